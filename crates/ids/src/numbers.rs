@@ -1,0 +1,125 @@
+use std::fmt;
+use std::num::ParseIntError;
+use std::ops::{Add, Sub};
+use std::str::FromStr;
+use std::time::{Duration, SystemTime};
+
+use serde::{Deserialize, Serialize};
+
+macro_rules! number {
+    ($(#[$doc:meta])* $name:ident($raw:ty)) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(pub $raw);
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl fmt::Debug for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                self.0.fmt(f)
+            }
+        }
+
+        impl FromStr for $name {
+            type Err = ParseIntError;
+
+            fn from_str(text: &str) -> Result<Self, Self::Err> {
+                text.parse().map(Self)
+            }
+        }
+    };
+}
+
+number! {
+    /// A node, whatever its roles. The operator chooses it.
+    NodeId(i32)
+}
+
+number! {
+    /// A record's place in its partition. An "end offset" is one past the last record.
+    Offset(i64)
+}
+
+number! {
+    /// Rises each time a partition's leader changes. One epoch never has two leaders.
+    LeaderEpoch(i32)
+}
+
+number! {
+    /// Rises with every change to a partition's replicas, leader or ISR.
+    PartitionEpoch(i32)
+}
+
+number! {
+    /// One registration of a broker. A restarted broker gets a higher one.
+    BrokerEpoch(i64)
+}
+
+number! {
+    /// An idempotent producer.
+    ProducerId(i64)
+}
+
+number! {
+    /// One life of a producer id. A higher one fences the lower.
+    ProducerEpoch(i16)
+}
+
+number! {
+    /// Wall-clock milliseconds since 1970, as records carry them.
+    Timestamp(i64)
+}
+
+impl LeaderEpoch {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+impl PartitionEpoch {
+    pub fn next(self) -> Self {
+        Self(self.0 + 1)
+    }
+}
+
+impl Add<i64> for Offset {
+    type Output = Self;
+
+    fn add(self, records: i64) -> Self {
+        Self(self.0 + records)
+    }
+}
+
+impl Sub for Offset {
+    type Output = i64;
+
+    fn sub(self, earlier: Self) -> i64 {
+        self.0 - earlier.0
+    }
+}
+
+impl Timestamp {
+    /// For the shells. The pure crates take the time as an argument.
+    pub fn now() -> Self {
+        let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self(0) + elapsed
+    }
+
+    /// Zero if `earlier` is not: wall clocks step back, and producers choose their own timestamps.
+    pub fn since(self, earlier: Self) -> Duration {
+        Duration::from_millis(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
+    }
+}
+
+impl Add<Duration> for Timestamp {
+    type Output = Self;
+
+    fn add(self, span: Duration) -> Self {
+        Self(self.0.saturating_add(i64::try_from(span.as_millis()).unwrap_or(i64::MAX)))
+    }
+}
