@@ -1,0 +1,16 @@
+//! The messages, clients and servers generated from `proto/`.
+
+mod enum_names;
+
+/// The public API, `raftsman.admin.v1`. Its messages implement `Serialize`.
+pub mod admin {
+    tonic::include_proto!("raftsman.admin.v1");
+
+    /// This package's files with their comments, encoded for gRPC reflection.
+    pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("admin_descriptors");
+}
+
+/// What nodes say to each other, `raftsman.peer.v1`.
+pub mod peer {
+    tonic::include_proto!("raftsman.peer.v1");
+}
