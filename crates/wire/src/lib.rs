@@ -1,0 +1,23 @@
+//! Kafka's protocol on a socket: framing, bounded decoding, the table of API versions, and a client connection.
+//!
+//! The messages are those of the `kafka-protocol` crate. This crate does not know what they mean.
+
+mod apis;
+mod connection;
+mod fetch_reply;
+mod frame;
+mod outbox;
+mod replica_tags;
+mod request;
+mod shape;
+
+pub use apis::{advertised, served};
+pub use connection::{Connection, Sent};
+pub use fetch_reply::{
+    AbortedTransaction, CurrentLeader, EpochEnd, FetchReply, FetchedPartition, FetchedTopic, NodeEndpoint,
+};
+pub use frame::{FrameError, FrameReader};
+pub use outbox::{FileRange, Outbox};
+pub use replica_tags::{epoch_start, reached_epoch, set_reached_epoch};
+pub use request::{DecodeError, Request};
+pub use shape::ShapeError;

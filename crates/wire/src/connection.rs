@@ -1,0 +1,87 @@
+use std::io;
+use std::marker::PhantomData;
+
+use bytes::Bytes;
+use kafka_protocol::messages::{RequestHeader, ResponseHeader};
+use kafka_protocol::protocol::{Decodable, HeaderVersion, Request, StrBytes};
+use tokio::net::{TcpStream, ToSocketAddrs};
+
+use crate::{FrameReader, Outbox};
+
+const CLIENT_ID: StrBytes = StrBytes::from_static_str("raftsman");
+/// The client bounds a response by what it asks for, and the reader's memory follows what arrives.
+const RESPONSE_LIMIT: usize = i32::MAX as usize;
+
+/// A client's connection to a node that it trusts: the array lengths in a response are believed.
+///
+/// It has no timeouts. After an error, or a call that was cancelled, connect again.
+#[derive(Debug)]
+pub struct Connection {
+    socket: TcpStream,
+    reader: FrameReader,
+    outbox: Outbox,
+    correlation_id: i32,
+}
+
+/// A request whose response has yet to be received.
+#[derive(Debug)]
+pub struct Sent<R> {
+    correlation_id: i32,
+    version: i16,
+    request: PhantomData<fn() -> R>,
+}
+
+impl Connection {
+    pub async fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
+        let socket = TcpStream::connect(address).await?;
+        socket.set_nodelay(true)?;
+        Ok(Self { socket, reader: FrameReader::new(RESPONSE_LIMIT), outbox: Outbox::default(), correlation_id: 0 })
+    }
+
+    /// The response's records are slices of the read buffer, which is used again if they are gone by the next call.
+    pub async fn call<R: Request>(&mut self, version: i16, request: &R) -> io::Result<R::Response> {
+        let sent = self.send(version, request).await?;
+        self.receive(sent).await
+    }
+
+    pub async fn send<R: Request>(&mut self, version: i16, request: &R) -> io::Result<Sent<R>> {
+        self.correlation_id = self.correlation_id.wrapping_add(1);
+        let header = RequestHeader::default()
+            .with_request_api_key(R::KEY)
+            .with_request_api_version(version)
+            .with_correlation_id(self.correlation_id)
+            .with_client_id(Some(CLIENT_ID));
+        self.outbox.push_frame(|outbox| {
+            outbox.put_message(&header, R::header_version(version))?;
+            outbox.put_message(request, version)
+        })?;
+        self.outbox.flush(&self.socket).await?;
+        Ok(Sent { correlation_id: self.correlation_id, version, request: PhantomData })
+    }
+
+    /// Responses are received in the order that their requests were sent.
+    pub async fn receive<R: Request>(&mut self, sent: Sent<R>) -> io::Result<R::Response> {
+        let mut frame = self.next_frame().await?;
+        let header = ResponseHeader::decode(&mut frame, R::Response::header_version(sent.version)).map_err(invalid)?;
+        if header.correlation_id != sent.correlation_id {
+            let (got, due) = (header.correlation_id, sent.correlation_id);
+            return Err(invalid(format!("the response to request {got} came when that to {due} was due")));
+        }
+        R::Response::decode(&mut frame, sent.version).map_err(invalid)
+    }
+
+    async fn next_frame(&mut self) -> io::Result<Bytes> {
+        loop {
+            if let Some(frame) = self.reader.next_frame().map_err(invalid)? {
+                return Ok(frame);
+            }
+            if self.reader.fill(&mut self.socket).await? == 0 {
+                return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "the peer closed the connection"));
+            }
+        }
+    }
+}
+
+fn invalid(error: impl Into<Box<dyn std::error::Error + Send + Sync>>) -> io::Error {
+    io::Error::new(io::ErrorKind::InvalidData, error)
+}

@@ -1,0 +1,189 @@
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use bytes::BufMut;
+use kafka_protocol::messages::FetchResponse;
+use kafka_protocol::protocol::{Encodable, HeaderVersion};
+use tokio::io::Interest;
+use tokio::net::TcpStream;
+
+use crate::FetchReply;
+
+/// Below this, copying a range costs less than the two further system calls that `sendfile` takes.
+const SENDFILE_THRESHOLD: usize = 32 << 10;
+/// The most buffer that an idle connection keeps.
+const IDLE_SIZE: usize = 4 << 10;
+
+/// What a connection has yet to send, in order. A push that fails leaves it as it was.
+#[derive(Debug, Default)]
+pub struct Outbox {
+    bytes: Vec<u8>,
+    /// How many of `bytes` the socket has taken.
+    sent: usize,
+    /// Ranges that leave straight from their files, each with the index in `bytes` before which it belongs.
+    ranges: VecDeque<(usize, FileRange)>,
+    range_bytes: usize,
+}
+
+/// Part of a file. Holding the file open keeps the bytes readable after it is deleted.
+#[derive(Clone, Debug)]
+pub struct FileRange {
+    pub file: Arc<File>,
+    pub position: u64,
+    pub length: usize,
+}
+
+impl Outbox {
+    /// Fails if the response sets a field that this version cannot carry and may not drop.
+    pub fn push_response<T>(&mut self, correlation_id: i32, version: i16, response: &T) -> io::Result<()>
+    where
+        T: Encodable + HeaderVersion,
+    {
+        self.push_frame(|outbox| {
+            outbox.put_response_header(correlation_id, T::header_version(version));
+            outbox.put_message(response, version)
+        })
+    }
+
+    /// Reads the reply's small ranges now, and fails if one cannot be read.
+    pub fn push_fetch(&mut self, correlation_id: i32, version: i16, reply: &FetchReply) -> io::Result<()> {
+        self.push_frame(|outbox| {
+            outbox.put_response_header(correlation_id, FetchResponse::header_version(version));
+            reply.encode(outbox, version)
+        })
+    }
+
+    /// The bytes yet to send, those in files included.
+    pub fn len(&self) -> usize {
+        self.bytes.len() - self.sent + self.range_bytes
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// Sends everything. Safe to cancel, and to push to afterwards. After an error the connection must be closed.
+    pub async fn flush(&mut self, socket: &TcpStream) -> io::Result<()> {
+        while !self.is_empty() {
+            socket.async_io(Interest::WRITABLE, || self.send_some(socket)).await?;
+        }
+        Ok(())
+    }
+
+    /// Gives back a buffer that has grown. Call it when the connection has been quiet for a while.
+    pub fn release(&mut self) {
+        self.bytes.shrink_to(IDLE_SIZE);
+        self.ranges.shrink_to_fit();
+    }
+
+    fn send_some(&mut self, socket: &TcpStream) -> io::Result<()> {
+        match self.ranges.front_mut() {
+            Some((index, range)) if *index == self.sent => {
+                let sent = system::send_file(socket, range)?;
+                if sent == 0 {
+                    return Err(cut_short());
+                }
+                range.position += sent as u64;
+                range.length -= sent;
+                self.range_bytes -= sent;
+                if range.length == 0 {
+                    self.ranges.pop_front();
+                }
+            }
+            Some((index, _)) => self.sent += system::send(socket, &self.bytes[self.sent..*index], true)?,
+            None => self.sent += system::send(socket, &self.bytes[self.sent..], false)?,
+        }
+        // A connection that is pushed to between cancelled flushes may never drain, so this does not wait for that.
+        if self.sent > self.bytes.len() / 2 {
+            self.bytes.drain(..self.sent);
+            self.ranges.iter_mut().for_each(|(index, _)| *index -= self.sent);
+            self.sent = 0;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn push_frame(&mut self, write: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
+        let (start, ranges, range_bytes) = (self.bytes.len(), self.ranges.len(), self.range_bytes);
+        self.bytes.put_i32(0);
+        let before = self.len();
+        let length = write(self).and_then(|()| {
+            i32::try_from(self.len() - before).map_err(|_| io::Error::other("a frame cannot hold 2 GiB or more"))
+        });
+        match length {
+            Ok(length) => (&mut self.bytes[start..]).put_i32(length),
+            Err(_) => {
+                self.bytes.truncate(start);
+                self.ranges.truncate(ranges);
+                self.range_bytes = range_bytes;
+            }
+        }
+        length.map(drop)
+    }
+
+    fn put_response_header(&mut self, correlation_id: i32, header_version: i16) {
+        self.bytes.put_i32(correlation_id);
+        if header_version >= 1 {
+            self.bytes.put_u8(0); // No tagged fields.
+        }
+    }
+
+    pub(crate) fn put_message(&mut self, message: &impl Encodable, version: i16) -> io::Result<()> {
+        message.encode(&mut self.bytes, version).map_err(io::Error::other)
+    }
+
+    pub(crate) fn put_range(&mut self, range: &FileRange) -> io::Result<()> {
+        let start = self.bytes.len();
+        if range.length >= SENDFILE_THRESHOLD {
+            self.ranges.push_back((start, range.clone()));
+            self.range_bytes += range.length;
+            return Ok(());
+        }
+        self.bytes.resize(start + range.length, 0);
+        let read = range.file.read_exact_at(&mut self.bytes[start..], range.position);
+        read.map_err(|error| if error.kind() == io::ErrorKind::UnexpectedEof { cut_short() } else { error })
+    }
+
+    pub(crate) fn bytes(&mut self) -> &mut Vec<u8> {
+        &mut self.bytes
+    }
+}
+
+fn cut_short() -> io::Error {
+    io::Error::new(io::ErrorKind::UnexpectedEof, "a log file was truncated while its records were being sent")
+}
+
+#[cfg(target_os = "linux")]
+mod system {
+    use rustix::net::SendFlags;
+
+    use super::*;
+
+    /// With `more`, the bytes wait to share a packet with the range that follows them.
+    pub(super) fn send(socket: &TcpStream, bytes: &[u8], more: bool) -> io::Result<usize> {
+        let more = if more { SendFlags::MORE } else { SendFlags::empty() };
+        Ok(rustix::net::send(socket, bytes, SendFlags::NOSIGNAL | more)?)
+    }
+
+    pub(super) fn send_file(socket: &TcpStream, range: &FileRange) -> io::Result<usize> {
+        let mut position = range.position;
+        Ok(rustix::fs::sendfile(socket, &range.file, Some(&mut position), range.length)?)
+    }
+}
+
+#[cfg(not(target_os = "linux"))]
+mod system {
+    use super::*;
+
+    pub(super) fn send(socket: &TcpStream, bytes: &[u8], _more: bool) -> io::Result<usize> {
+        Ok(rustix::io::write(socket, bytes)?)
+    }
+
+    pub(super) fn send_file(socket: &TcpStream, range: &FileRange) -> io::Result<usize> {
+        let mut chunk = [0; SENDFILE_THRESHOLD];
+        let read = range.file.read_at(&mut chunk[..range.length.min(SENDFILE_THRESHOLD)], range.position)?;
+        send(socket, &chunk[..read], false)
+    }
+}

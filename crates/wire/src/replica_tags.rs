@@ -1,0 +1,28 @@
+//! Two tagged fields that replicas add to Kafka's Fetch, from version 12.
+//!
+//! An epoch in which nothing was written leaves no batch behind, so the batches alone cannot tell a follower that
+//! it has reached such an epoch.
+
+use kafka_protocol::messages::fetch_request::FetchPartition;
+use kafka_protocol::messages::fetch_response::PartitionData;
+use raftsman_ids::{LeaderEpoch, Offset};
+
+// Kafka numbers its tags from 0, so these are far from any that it will assign.
+const REACHED_EPOCH_TAG: i32 = 10_000;
+pub(crate) const EPOCH_START_TAG: i32 = 10_000;
+
+/// The latest epoch whose start the follower's log has reached.
+pub fn reached_epoch(partition: &FetchPartition) -> Option<LeaderEpoch> {
+    let field = partition.unknown_tagged_fields.get(&REACHED_EPOCH_TAG)?;
+    Some(LeaderEpoch(i32::from_be_bytes(field[..].try_into().ok()?)))
+}
+
+pub fn set_reached_epoch(partition: &mut FetchPartition, epoch: LeaderEpoch) {
+    partition.unknown_tagged_fields.insert(REACHED_EPOCH_TAG, epoch.0.to_be_bytes().to_vec().into());
+}
+
+/// The offset at which the leader's current epoch starts.
+pub fn epoch_start(partition: &PartitionData) -> Option<Offset> {
+    let field = partition.unknown_tagged_fields.get(&EPOCH_START_TAG)?;
+    Some(Offset(i64::from_be_bytes(field[..].try_into().ok()?)))
+}
