@@ -52,7 +52,7 @@ impl Request {
         Ok(Self { key, version, correlation_id, client_id, body: frame, api })
     }
 
-    /// Decodes the body, with no copy of its records or strings. Bytes after its end are ignored, as Kafka ignores them.
+    /// Decodes the body, with no copy of its records or strings. Bytes after its end are ignored, as in Kafka.
     ///
     /// # Panics
     /// If `T` is not the request of `self.key`.

@@ -1,0 +1,21 @@
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// `group.min.session.timeout.ms`
+    pub min_session_timeout: Duration,
+    /// `group.max.session.timeout.ms`
+    pub max_session_timeout: Duration,
+    /// `group.initial.rebalance.delay.ms`
+    pub initial_rebalance_delay: Duration,
+    /// `group.max.size`
+    pub max_group_size: usize,
+    /// `offset.metadata.max.bytes`
+    pub max_offset_metadata: usize,
+    /// `offsets.retention.minutes`
+    pub offsets_retention: Duration,
+    /// `offsets.retention.check.interval.ms`
+    pub offsets_retention_check_interval: Duration,
+    /// The largest batch that the log accepts. A request that needs more is refused here, and harms no other group.
+    pub max_batch_bytes: usize,
+}

@@ -1,0 +1,118 @@
+use std::sync::Arc;
+use std::time::Instant;
+
+use raftsman_ids::Timestamp;
+
+use crate::{Config, GroupError, JoinRefused, Joined, RebalanceCause, Record, Synced};
+
+/// The header of a record batch.
+const BATCH_OVERHEAD: usize = 61;
+/// The most that a record adds to its key and value: four varints, and three fields of one byte.
+const RECORD_OVERHEAD: usize = 4 * 5 + 3;
+
+/// The work that a shard leaves to its shell.
+#[derive(Debug, Default)]
+pub struct Effects {
+    /// To append in order, each as one batch.
+    pub batches: Vec<Vec<Record>>,
+    /// Every ticket gets exactly one, for as long as the shard lives.
+    pub replies: Vec<(Ticket, Answer<Reply>)>,
+    /// The groups that began to rebalance, for the shell to log.
+    pub rebalances: Vec<(Arc<str>, RebalanceCause)>,
+}
+
+/// The shell's name for a request whose reply may depend on other members, and so come later.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Ticket(pub u64);
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Reply {
+    Join(Result<Joined, JoinRefused>),
+    Sync(Result<Synced, GroupError>),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Answer<T> {
+    pub value: T,
+    /// The value rests on records that may not be replicated yet. Send it once every batch so far is committed.
+    pub wait_for_commit: bool,
+}
+
+/// Timeouts run on the monotonic clock, so that a step of the wall clock expires no session.
+#[derive(Clone, Copy, Debug)]
+pub struct Now {
+    pub instant: Instant,
+    pub wall: Timestamp,
+}
+
+impl<T> Answer<T> {
+    pub(crate) fn at_once(value: T) -> Self {
+        Self { value, wait_for_commit: false }
+    }
+
+    pub(crate) fn once_committed(value: T) -> Self {
+        Self { value, wait_for_commit: true }
+    }
+}
+
+/// What a group can see and do while it handles one event.
+pub(crate) struct Step<'a> {
+    pub(crate) now: Now,
+    pub(crate) group: &'a Arc<str>,
+    pub(crate) config: &'a Config,
+    pub(crate) effects: &'a mut Effects,
+}
+
+impl Step<'_> {
+    pub(crate) fn reply(&mut self, ticket: Ticket, answer: Answer<Reply>) {
+        self.effects.replies.push((ticket, answer));
+    }
+
+    pub(crate) fn refuse_join(&mut self, ticket: Ticket, member_id: &str, error: GroupError) {
+        self.reply(ticket, Answer::at_once(Reply::Join(Err(JoinRefused { error, member_id: member_id.into() }))));
+    }
+
+    pub(crate) fn refuse_sync(&mut self, ticket: Ticket, error: GroupError) {
+        self.reply(ticket, Answer::at_once(Reply::Sync(Err(error))));
+    }
+
+    /// Writes the records as one batch, or says that they are too many for one. It encodes no more than could fit.
+    #[must_use]
+    pub(crate) fn write_together(&mut self, records: impl IntoIterator<Item = Record>) -> bool {
+        let (mut batch, mut size) = (Vec::new(), BATCH_OVERHEAD);
+        for record in records {
+            size += size_in_batch(&record);
+            if size > self.config.max_batch_bytes {
+                return false;
+            }
+            batch.push(record);
+        }
+        self.push_batch(batch);
+        true
+    }
+
+    /// Writes small records that need not be atomic, in as many batches as it takes.
+    pub(crate) fn write(&mut self, records: impl IntoIterator<Item = Record>) {
+        let (mut batch, mut size) = (Vec::new(), BATCH_OVERHEAD);
+        for record in records {
+            if size + size_in_batch(&record) > self.config.max_batch_bytes {
+                self.push_batch(std::mem::take(&mut batch));
+                size = BATCH_OVERHEAD;
+            }
+            size += size_in_batch(&record);
+            batch.push(record);
+        }
+        self.push_batch(batch);
+    }
+
+    fn push_batch(&mut self, batch: Vec<Record>) {
+        if !batch.is_empty() {
+            self.effects.batches.push(batch);
+        }
+    }
+}
+
+fn size_in_batch(record: &Record) -> usize {
+    RECORD_OVERHEAD + record.key.len() + record.value.as_ref().map_or(0, Vec::len)
+}

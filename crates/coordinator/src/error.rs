@@ -1,0 +1,44 @@
+/// Why a request was refused. Each has the name and the code of Kafka's error.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[repr(i16)]
+pub enum GroupError {
+    /// Kafka has no code of its own for this, and answers UNKNOWN_SERVER_ERROR.
+    #[error("the group's subscriptions and assignments do not fit in one record batch")]
+    GroupTooLargeToStore = -1,
+    #[error("the offset's metadata is longer than offset.metadata.max.bytes")]
+    OffsetMetadataTooLarge = 12,
+    #[error("the generation is not the group's current one")]
+    IllegalGeneration = 22,
+    #[error("the member has no protocol in common with the group")]
+    InconsistentGroupProtocol = 23,
+    #[error("the group id is empty or too long")]
+    InvalidGroupId = 24,
+    #[error("the group has no such member")]
+    UnknownMemberId = 25,
+    #[error("the session timeout is outside group.min.session.timeout.ms and group.max.session.timeout.ms")]
+    InvalidSessionTimeout = 26,
+    #[error("the group is rebalancing")]
+    RebalanceInProgress = 27,
+    #[error("the offsets do not fit in one record batch")]
+    InvalidCommitOffsetSize = 28,
+    #[error("a name in the request is too long to store")]
+    InvalidRequest = 42,
+    #[error("the group has members")]
+    NonEmptyGroup = 68,
+    #[error("the group does not exist")]
+    GroupIdNotFound = 69,
+    #[error("the member must join again with the id that it has been given")]
+    MemberIdRequired = 79,
+    #[error("the group already has group.max.size members")]
+    GroupMaxSizeReached = 81,
+    #[error("another member has taken over this group.instance.id")]
+    FencedInstanceId = 82,
+    #[error("the group is subscribed to the topic")]
+    GroupSubscribedToTopic = 86,
+}
+
+impl GroupError {
+    pub fn code(self) -> i16 {
+        self as i16
+    }
+}

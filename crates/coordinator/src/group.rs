@@ -1,0 +1,165 @@
+//! A group's offsets, which outlive its members and do not depend on the protocol by which they meet.
+
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use raftsman_ids::{Timestamp, TopicName, TopicPartition};
+
+use crate::classic::Classic;
+use crate::effects::Step;
+use crate::reader::fits_a_string;
+use crate::stored::Change;
+use crate::{CommitRequest, Committed, GroupError, GroupState, Offsets, PartitionCommit};
+
+/// So that a check interval of zero cannot spin.
+const MIN_EXPIRY_INTERVAL: Duration = Duration::from_millis(1);
+
+#[derive(Debug, Default)]
+pub(crate) struct Group {
+    pub(crate) membership: Classic,
+    pub(crate) offsets: Offsets,
+    expiry_check: Option<Instant>,
+}
+
+/// The topics whose offsets a group's members may still want.
+pub(crate) enum Subscribed<'a> {
+    Topics(BTreeSet<&'a str>),
+    /// The members are not consumers, or their subscriptions cannot be read.
+    Unknown,
+}
+
+impl Subscribed<'_> {
+    fn may_include(&self, topic: &str) -> bool {
+        match self {
+            Self::Topics(topics) => topics.contains(topic),
+            Self::Unknown => true,
+        }
+    }
+}
+
+impl Group {
+    /// What a record does, live and on replay.
+    pub(crate) fn apply(&mut self, change: Change) {
+        match change {
+            Change::Offset(partition, committed) => self.offsets.apply(partition, committed),
+            Change::Generation(generation) => self.membership.apply(generation),
+        }
+    }
+
+    /// Nothing tells it from a group that does not exist.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.offsets.is_empty() && self.membership.is_blank()
+    }
+
+    pub(crate) fn commit(&mut self, step: &mut Step, request: &CommitRequest) -> Vec<Result<(), GroupError>> {
+        let allowed = match request.caller.generation {
+            _ if !fits_a_string(step.group) => Err(GroupError::InvalidGroupId),
+            0.. if self.is_blank() => Err(GroupError::IllegalGeneration),
+            _ => self.membership.admit_commit(step, &request.caller),
+        };
+        let limit = step.config.max_offset_metadata;
+        let check = |commit: &PartitionCommit| {
+            let fits = commit.metadata.len() <= limit && fits_a_string(commit.metadata);
+            allowed.and(if fits { Ok(()) } else { Err(GroupError::OffsetMetadataTooLarge) })
+        };
+        let (at, group) = (step.now.wall, step.group);
+        let expires = request.retention.map(|retention| at + retention);
+        let change = |commit: &PartitionCommit| {
+            // The record format that has a place for the expiry has none for the epoch.
+            let leader_epoch = commit.leader_epoch.filter(|epoch| epoch.0 >= 0 && expires.is_none());
+            let committed =
+                Committed { offset: commit.offset, leader_epoch, metadata: commit.metadata.into(), at, expires };
+            Change::Offset(commit.partition.clone(), Some(committed))
+        };
+        let changes: Vec<_> = request.partitions.iter().filter(|commit| check(commit).is_ok()).map(change).collect();
+        let written = if step.write_together(changes.iter().map(|change| change.encode(group))) {
+            changes.into_iter().for_each(|change| self.apply(change));
+            Ok(())
+        } else {
+            Err(GroupError::InvalidCommitOffsetSize)
+        };
+        request.partitions.iter().map(|commit| check(commit).and(written)).collect()
+    }
+
+    pub(crate) fn delete_offsets(
+        &mut self,
+        step: &mut Step,
+        partitions: &[TopicPartition],
+    ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
+        if self.is_blank() {
+            return Err(GroupError::GroupIdNotFound);
+        }
+        if self.membership.state() != GroupState::Empty && !self.membership.is_of_consumers() {
+            return Err(GroupError::NonEmptyGroup);
+        }
+        let subscribed = self.membership.subscribed();
+        let check = |partition: &TopicPartition| {
+            if subscribed.may_include(&partition.topic) { Err(GroupError::GroupSubscribedToTopic) } else { Ok(()) }
+        };
+        let outcomes = partitions.iter().map(check).collect();
+        let doomed: BTreeSet<_> = partitions.iter().filter(|partition| check(partition).is_ok()).collect();
+        let tombstones = self.tombstones(|partition, _| doomed.contains(partition));
+        self.write(step, tombstones);
+        Ok(outcomes)
+    }
+
+    pub(crate) fn forget_topics(&mut self, step: &mut Step, is_deleted: impl Fn(&TopicName) -> bool) {
+        let tombstones = self.tombstones(|partition, _| is_deleted(&partition.topic));
+        self.write(step, tombstones);
+    }
+
+    pub(crate) fn delete(&mut self, step: &mut Step) -> Result<(), GroupError> {
+        if self.is_blank() {
+            return Err(GroupError::GroupIdNotFound);
+        }
+        if self.membership.state() != GroupState::Empty {
+            return Err(GroupError::NonEmptyGroup);
+        }
+        let mut tombstones = self.tombstones(|_, _| true);
+        tombstones.push(Change::Generation(None));
+        self.write(step, tombstones);
+        Ok(())
+    }
+
+    /// Starts the clock of the next expiry check if it is not running, and says when the group next has work.
+    pub(crate) fn schedule(&mut self, step: &Step) -> Instant {
+        let interval = step.config.offsets_retention_check_interval.max(MIN_EXPIRY_INTERVAL);
+        let check = *self.expiry_check.get_or_insert_with(|| step.now.instant + interval);
+        self.membership.next_deadline().map_or(check, |deadline| deadline.min(check))
+    }
+
+    pub(crate) fn handle_timeout(&mut self, step: &mut Step) {
+        self.membership.handle_timeout(step);
+        if self.expiry_check.take_if(|check| *check <= step.now.instant).is_some() {
+            self.expire(step);
+        }
+    }
+
+    /// Offsets go once they are old and no member wants them, and an empty group goes with its last offset.
+    fn expire(&mut self, step: &mut Step) {
+        if !matches!(self.membership.state(), GroupState::Empty | GroupState::Stable) {
+            return;
+        }
+        let subscribed = self.membership.subscribed();
+        let emptied = self.membership.empty_since().unwrap_or(Timestamp(0));
+        let mut tombstones = self.tombstones(|partition, committed| {
+            let expires = committed.expires.unwrap_or(committed.at.max(emptied) + step.config.offsets_retention);
+            expires <= step.now.wall && !subscribed.may_include(&partition.topic)
+        });
+        if self.membership.is_deserted() && tombstones.len() == self.offsets.iter().count() {
+            tombstones.push(Change::Generation(None));
+        }
+        self.write(step, tombstones);
+    }
+
+    fn tombstones(&self, doomed: impl Fn(&TopicPartition, &Committed) -> bool) -> Vec<Change> {
+        let doomed = self.offsets.iter().filter(|(partition, committed)| doomed(partition, committed));
+        doomed.map(|(partition, _)| Change::Offset(partition, None)).collect()
+    }
+
+    fn write(&mut self, step: &mut Step, tombstones: Vec<Change>) {
+        let group = step.group;
+        step.write(tombstones.iter().map(|change| change.encode(group)));
+        tombstones.into_iter().for_each(|change| self.apply(change));
+    }
+}

@@ -1,0 +1,98 @@
+use raftsman_ids::TopicName;
+
+/// Reads Kafka's primitive types. It allocates for what it has read, never for what a length claims.
+pub(crate) struct Reader<'a> {
+    rest: &'a [u8],
+    /// Lengths are varints, and structs end in tagged fields.
+    flexible: bool,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum MalformedRecord {
+    #[error("the record ends in the middle of a field")]
+    Truncated,
+    #[error("the record holds an invalid {0}")]
+    Invalid(&'static str),
+    #[error("the record's value has version {0}, which this release cannot read")]
+    UnknownVersion(i16),
+}
+
+type Read<T> = Result<T, MalformedRecord>;
+
+impl<'a> Reader<'a> {
+    pub(crate) fn new(bytes: &'a [u8]) -> Self {
+        Self { rest: bytes, flexible: false }
+    }
+
+    pub(crate) fn set_flexible(&mut self, flexible: bool) {
+        self.flexible = flexible;
+    }
+
+    pub(crate) fn i16(&mut self) -> Read<i16> {
+        self.fixed().map(i16::from_be_bytes)
+    }
+
+    pub(crate) fn i32(&mut self) -> Read<i32> {
+        self.fixed().map(i32::from_be_bytes)
+    }
+
+    pub(crate) fn i64(&mut self) -> Read<i64> {
+        self.fixed().map(i64::from_be_bytes)
+    }
+
+    pub(crate) fn nullable_string(&mut self) -> Read<Option<&'a str>> {
+        let length = if self.flexible { self.length()? } else { usize::try_from(self.i16()?).ok() };
+        let Some(length) = length else { return Ok(None) };
+        let text = str::from_utf8(self.take(length)?).ok().filter(|text| fits_a_string(text));
+        text.map(Some).ok_or(MalformedRecord::Invalid("string"))
+    }
+
+    /// Null reads as empty, as it does for bytes and arrays.
+    pub(crate) fn string(&mut self) -> Read<&'a str> {
+        self.nullable_string().map(Option::unwrap_or_default)
+    }
+
+    pub(crate) fn topic(&mut self) -> Read<TopicName> {
+        self.string()?.parse().map_err(|_| MalformedRecord::Invalid("topic name"))
+    }
+
+    pub(crate) fn bytes(&mut self) -> Read<&'a [u8]> {
+        let length = self.length()?.unwrap_or(0);
+        self.take(length)
+    }
+
+    pub(crate) fn array<T>(&mut self, mut element: impl FnMut(&mut Self) -> Read<T>) -> Read<Vec<T>> {
+        (0..self.length()?.unwrap_or(0)).map(|_| element(self)).collect()
+    }
+
+    pub(crate) fn skip_tagged_fields(&mut self) -> Read<()> {
+        for _ in 0..if self.flexible { self.varint()? } else { 0 } {
+            let (_tag, size) = (self.varint()?, self.varint()?);
+            self.take(size)?;
+        }
+        Ok(())
+    }
+
+    fn length(&mut self) -> Read<Option<usize>> {
+        Ok(if self.flexible { self.varint()?.checked_sub(1) } else { self.i32()?.try_into().ok() })
+    }
+
+    fn varint(&mut self) -> Read<usize> {
+        let last =
+            self.rest.iter().take(5).position(|byte| byte & 0x80 == 0).ok_or(MalformedRecord::Invalid("length"))?;
+        Ok(self.take(last + 1)?.iter().rev().fold(0, |value, byte| value << 7 | usize::from(byte & 0x7f)))
+    }
+
+    fn fixed<const N: usize>(&mut self) -> Read<[u8; N]> {
+        self.take(N)?.try_into().map_err(|_| MalformedRecord::Truncated)
+    }
+
+    fn take(&mut self, length: usize) -> Read<&'a [u8]> {
+        self.rest.split_off(..length).ok_or(MalformedRecord::Truncated)
+    }
+}
+
+/// A request's compact strings can be longer than the 16-bit lengths of a record allow.
+pub(crate) fn fits_a_string(text: &str) -> bool {
+    i16::try_from(text.len()).is_ok()
+}
