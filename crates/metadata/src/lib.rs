@@ -1,0 +1,12 @@
+//! What the cluster knows of itself: the image, the changes that make it, and the table of settings.
+
+mod change;
+mod image;
+mod node;
+pub mod settings;
+mod topic;
+
+pub use change::Change;
+pub use image::Image;
+pub use node::{Address, InvalidAddress, Listener, Node, NodeState, Roles};
+pub use topic::{OFFSETS_TOPIC, Partition, Reassignment, Topic};

@@ -1,0 +1,24 @@
+use std::sync::Arc;
+
+use raftsman_ids::{NodeId, PartitionId, ProducerId, TopicId};
+use serde::{Deserialize, Serialize};
+
+use crate::settings::Configs;
+use crate::{Node, Partition, Topic};
+
+/// One step from an image to the next.
+///
+/// Changes are stored in the Raft log, variants by name and fields by position. So never rename a variant, and
+/// add fields only at the end and with `#[serde(default)]`, here and in every type that a change holds.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum Change {
+    PutNode(Node),
+    RemoveNode(NodeId),
+    CreateTopic(Arc<Topic>),
+    DeleteTopic(TopicId),
+    ConfigureTopic { topic: TopicId, configs: Configs, min_insync_replicas: usize },
+    AddPartition(TopicId, Arc<Partition>),
+    PutPartition(PartitionId, Arc<Partition>),
+    ConfigureBrokers(Option<NodeId>, Configs),
+    ReserveProducerIds { next: ProducerId },
+}

@@ -1,0 +1,188 @@
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+
+use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
+use raftsman_ids::{BrokerEpoch, DirectoryId, NodeId, PartitionId, ProducerId, TopicId, TopicName};
+use serde::{Deserialize, Serialize};
+
+use crate::settings::Configs;
+use crate::{Change, Node, Partition, Topic};
+
+/// The state of the cluster, as every node has it. A clone shares all that it does not change.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Image {
+    version: u64,
+    nodes: Arc<BTreeMap<NodeId, Node>>,
+    /// The directories of decommissioned nodes, which a restart must not bring back.
+    retired: Arc<BTreeSet<DirectoryId>>,
+    topics: OrdMap<TopicId, Arc<Topic>>,
+    topic_ids: OrdMap<TopicName, TopicId>,
+    partition_count: usize,
+    /// The key `None` holds the defaults for every broker.
+    broker_configs: Arc<BTreeMap<Option<NodeId>, Configs>>,
+    next_producer_id: ProducerId,
+}
+
+impl Image {
+    /// The only mutation. Changes are decided against the image that they apply to, so one that does not fit
+    /// is a broken invariant.
+    pub fn apply(&mut self, change: &Change) {
+        self.version += 1;
+        match change {
+            Change::PutNode(node) => {
+                Arc::make_mut(&mut self.nodes).insert(node.id, node.clone());
+            }
+            Change::RemoveNode(id) => {
+                let node = Arc::make_mut(&mut self.nodes).remove(id).expect("a removed node existed");
+                Arc::make_mut(&mut self.retired).insert(node.directory);
+                Arc::make_mut(&mut self.broker_configs).remove(&Some(*id));
+            }
+            Change::CreateTopic(topic) => {
+                self.partition_count += topic.partitions.len();
+                self.topic_ids.insert(topic.name.clone(), topic.id);
+                self.topics.insert(topic.id, topic.clone());
+            }
+            Change::DeleteTopic(id) => {
+                let topic = self.topics.remove(id).expect("a deleted topic existed");
+                self.partition_count -= topic.partitions.len();
+                self.topic_ids.remove(&topic.name);
+            }
+            Change::ConfigureTopic { topic, configs, min_insync_replicas } => {
+                let topic = self.topic_mut(*topic);
+                topic.configs = configs.clone();
+                topic.min_insync_replicas = *min_insync_replicas;
+            }
+            Change::AddPartition(topic, partition) => {
+                self.partition_count += 1;
+                self.topic_mut(*topic).partitions.push(partition.clone());
+            }
+            Change::PutPartition(id, partition) => {
+                self.topic_mut(id.topic).partitions[id.index as usize] = partition.clone();
+            }
+            Change::ConfigureBrokers(node, configs) => {
+                Arc::make_mut(&mut self.broker_configs).insert(*node, configs.clone());
+            }
+            Change::ReserveProducerIds { next } => self.next_producer_id = *next,
+        }
+    }
+
+    fn topic_mut(&mut self, id: TopicId) -> &mut Topic {
+        Arc::make_mut(self.topics.get_mut(&id).expect("a changed topic exists"))
+    }
+
+    /// How many changes made this image.
+    pub fn version(&self) -> u64 {
+        self.version
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = &Node> + Clone {
+        self.nodes.values()
+    }
+
+    /// The nodes that hold replicas, whether up or down.
+    pub fn brokers(&self) -> impl Iterator<Item = &Node> + Clone {
+        self.nodes().filter(|node| node.roles.broker)
+    }
+
+    pub fn node(&self, id: NodeId) -> Option<&Node> {
+        self.nodes.get(&id)
+    }
+
+    /// The epoch of a node that is neither fenced nor stopping.
+    pub fn active_epoch(&self, id: NodeId) -> Option<BrokerEpoch> {
+        self.node(id).filter(|node| node.is_active()).map(|node| node.epoch)
+    }
+
+    pub fn is_retired(&self, directory: DirectoryId) -> bool {
+        self.retired.contains(&directory)
+    }
+
+    /// In order of name.
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
+        self.topic_ids.values().map(|id| &self.topics[id])
+    }
+
+    /// In order of name, beginning with `first` or the next after it.
+    pub fn topics_from<'a>(&'a self, first: &'a str) -> impl Iterator<Item = &'a Arc<Topic>> {
+        let names = (std::ops::Bound::Included(first), std::ops::Bound::Unbounded);
+        self.topic_ids.range::<_, str>(names).map(|(_, id)| &self.topics[id])
+    }
+
+    pub fn topic(&self, id: TopicId) -> Option<&Arc<Topic>> {
+        self.topics.get(&id)
+    }
+
+    pub fn topic_named(&self, name: &str) -> Option<&Arc<Topic>> {
+        self.topic(*self.topic_ids.get(name)?)
+    }
+
+    pub fn partition(&self, id: PartitionId) -> Option<&Arc<Partition>> {
+        self.topic(id.topic)?.partition(id.index)
+    }
+
+    /// Every partition of every topic.
+    pub fn partitions(&self) -> impl Iterator<Item = (&Arc<Topic>, PartitionId, &Arc<Partition>)> {
+        self.topics().flat_map(|topic| topic.partitions().map(move |(id, partition)| (topic, id, partition)))
+    }
+
+    pub fn partition_count(&self) -> usize {
+        self.partition_count
+    }
+
+    /// What was set while running for one broker or, with `None`, for all.
+    pub fn broker_configs(&self, node: Option<NodeId>) -> Option<&Configs> {
+        self.broker_configs.get(&node)
+    }
+
+    pub fn next_producer_id(&self) -> ProducerId {
+        self.next_producer_id
+    }
+
+    /// The topics that were created, changed or deleted since `earlier`, without a look at the rest.
+    pub fn topics_changed_since(&self, earlier: &Self) -> Vec<TopicId> {
+        let id = |item: DiffItem<'_, '_, TopicId, Arc<Topic>>| match item {
+            DiffItem::Add(id, _) | DiffItem::Remove(id, _) | DiffItem::Update { new: (id, _), .. } => *id,
+        };
+        earlier.topics.diff(&self.topics).map(id).collect()
+    }
+
+    pub fn nodes_changed_since(&self, earlier: &Self) -> bool {
+        self.nodes != earlier.nodes
+    }
+
+    pub fn broker_configs_changed_since(&self, earlier: &Self) -> bool {
+        self.broker_configs != earlier.broker_configs
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn create(number: u128) -> Change {
+        Change::CreateTopic(Arc::new(Topic {
+            id: TopicId::from_u128(number),
+            name: format!("t{number}").parse().unwrap(),
+            configs: Configs::new(),
+            min_insync_replicas: 1,
+            partitions: vec![Arc::default()],
+        }))
+    }
+
+    #[test]
+    fn a_clone_is_untouched_by_later_changes_and_names_what_they_touched() {
+        let mut image = Image::default();
+        (0..500).for_each(|number| image.apply(&create(number)));
+        let earlier = image.clone();
+        let [grown, deleted, created] = [7, 300, 900].map(TopicId::from_u128);
+
+        image.apply(&Change::AddPartition(grown, Arc::default()));
+        image.apply(&Change::DeleteTopic(deleted));
+        image.apply(&create(900));
+
+        assert_eq!(image.topics_changed_since(&earlier), [grown, deleted, created]);
+        assert_eq!((earlier.partition_count(), image.partition_count()), (500, 501));
+        assert!(earlier.topic_named("t300").is_some() && image.topic_named("t300").is_none());
+    }
+}

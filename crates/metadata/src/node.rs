@@ -1,0 +1,103 @@
+use std::fmt;
+use std::str::FromStr;
+
+use raftsman_ids::{BrokerEpoch, DirectoryId, IncarnationId, NodeId};
+use serde::{Deserialize, Serialize};
+
+/// A node as it last registered.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Node {
+    pub id: NodeId,
+    pub epoch: BrokerEpoch,
+    pub incarnation: IncarnationId,
+    pub directory: DirectoryId,
+    pub state: NodeState,
+    /// Being decommissioned: it gets no new replicas, and is removed once it has none.
+    pub draining: bool,
+    pub roles: Roles,
+    pub rack: Option<String>,
+    /// Where clients reach it. Empty unless it is a broker.
+    pub listeners: Vec<Listener>,
+    pub peer_address: Address,
+    pub admin_address: Address,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum NodeState {
+    #[default]
+    Active,
+    /// Its heartbeats stopped. It is active again when they resume.
+    Fenced,
+    /// It handed over its work on request. Only a new registration makes it active.
+    Stopped,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Roles {
+    pub broker: bool,
+    pub controller: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Listener {
+    pub name: String,
+    pub address: Address,
+}
+
+/// A host and port. A host name is kept as one, to be resolved on each connect.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Address {
+    pub host: String,
+    pub port: u16,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not an address: expected host:port")]
+pub struct InvalidAddress(String);
+
+impl Node {
+    pub fn is_active(&self) -> bool {
+        self.state == NodeState::Active
+    }
+
+    pub fn listener(&self, name: &str) -> Option<&Address> {
+        self.listeners.iter().find(|listener| listener.name == name).map(|listener| &listener.address)
+    }
+}
+
+impl FromStr for Address {
+    type Err = InvalidAddress;
+
+    /// The host may be empty, as in Kafka's `PLAINTEXT://:9092`.
+    fn from_str(text: &str) -> Result<Self, InvalidAddress> {
+        let invalid = || InvalidAddress(text.to_owned());
+        let (host, port) = text.trim().rsplit_once(':').ok_or_else(invalid)?;
+        let host = host.trim_start_matches('[').trim_end_matches(']');
+        if !host.chars().all(|c| c.is_ascii_alphanumeric() || "-._:".contains(c)) {
+            return Err(invalid());
+        }
+        Ok(Self { host: host.to_owned(), port: port.parse().map_err(|_| invalid())? })
+    }
+}
+
+impl fmt::Display for Address {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { host, port } = self;
+        if host.contains(':') { write!(f, "[{host}]:{port}") } else { write!(f, "{host}:{port}") }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn addresses_are_read_and_written_back() {
+        for text in ["node1:9092", "127.0.0.1:1", "[::1]:9092", ":9092"] {
+            assert_eq!(text.parse::<Address>().unwrap().to_string(), text);
+        }
+        for text in ["node1", "node1:http", "node1:70000", "a b:1", "http://a:1"] {
+            assert!(text.parse::<Address>().is_err(), "{text}");
+        }
+    }
+}

@@ -1,0 +1,68 @@
+use std::fmt;
+
+/// The values that a setting takes.
+#[derive(Debug, PartialEq)]
+pub enum Kind {
+    Flag,
+    /// A 32-bit integer, from this one up.
+    Int(i32),
+    /// A 64-bit integer, from this one up.
+    Long(i64),
+    Ratio,
+    OneOf(&'static [&'static str]),
+    /// One or more of these, separated by commas.
+    SomeOf(&'static [&'static str]),
+    /// `*`, or `partition:broker` pairs separated by commas.
+    Replicas,
+    /// Interpreted where it is used.
+    Text,
+}
+
+impl Kind {
+    /// The value in its one spelling, if it is of this kind.
+    pub(super) fn normalize(&self, value: &str) -> Option<String> {
+        let value = value.trim();
+        match *self {
+            Self::Flag => choose(&["true", "false"], value).map(str::to_owned),
+            Self::Int(least) => value.parse::<i32>().ok().filter(|n| *n >= least).map(|n| n.to_string()),
+            Self::Long(least) => value.parse::<i64>().ok().filter(|n| *n >= least).map(|n| n.to_string()),
+            Self::Ratio => value.parse::<f64>().ok().filter(|n| (0.0..=1.0).contains(n)).map(|n| n.to_string()),
+            Self::OneOf(choices) => choose(choices, value).map(str::to_owned),
+            Self::SomeOf(choices) => list(value, |item| choose(choices, item).map(str::to_owned)),
+            Self::Replicas if matches!(value, "" | "*") => Some(value.to_owned()),
+            Self::Replicas => list(value, |pair| {
+                let (partition, broker) = pair.split_once(':')?;
+                Some(format!("{}:{}", partition.parse::<u32>().ok()?, broker.parse::<u32>().ok()?))
+            }),
+            Self::Text => Some(value.to_owned()),
+        }
+    }
+
+    pub fn is_list(&self) -> bool {
+        matches!(self, Self::SomeOf(_) | Self::Replicas)
+    }
+}
+
+fn choose(choices: &[&'static str], value: &str) -> Option<&'static str> {
+    choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(value))
+}
+
+fn list(value: &str, item: impl Fn(&str) -> Option<String>) -> Option<String> {
+    let items: Option<Vec<String>> = value.split(',').map(|text| item(text.trim())).collect();
+    Some(items?.join(","))
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Flag => write!(f, "true or false"),
+            Self::Int(least) => write!(f, "a 32-bit integer, at least {least}"),
+            Self::Long(least) => write!(f, "an integer, at least {least}"),
+            Self::Ratio => write!(f, "a number from 0 to 1"),
+            Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
+            Self::SomeOf(choices) => write!(f, "one or more of {}", choices.join(", ")),
+            Self::Replicas => write!(f, "* or a list of partition:broker"),
+            Self::Text => write!(f, "text"),
+        }
+    }
+}

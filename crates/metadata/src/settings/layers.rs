@@ -1,0 +1,104 @@
+use std::time::Duration;
+
+use raftsman_ids::NodeId;
+
+use super::{Configs, Setting};
+use crate::Image;
+
+/// The places where a setting may have been given. The most particular one that has it wins.
+#[derive(Clone, Copy)]
+pub struct Layers<'a> {
+    topic: Option<&'a Configs>,
+    broker: Option<&'a Configs>,
+    cluster: Option<&'a Configs>,
+    startup: &'a Configs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Source {
+    Topic,
+    /// Set while running, for this broker.
+    Broker,
+    /// Set while running, for all brokers.
+    Cluster,
+    /// A node's file, flags or environment.
+    Startup,
+    Default,
+}
+
+impl<'a> Layers<'a> {
+    pub fn new(startup: &'a Configs) -> Self {
+        Self { topic: None, broker: None, cluster: None, startup }
+    }
+
+    /// Adds what was set while running: for all brokers and, if given, for `node`.
+    pub fn running(self, image: &'a Image, node: Option<NodeId>) -> Self {
+        Self { broker: node.and(image.broker_configs(node)), cluster: image.broker_configs(None), ..self }
+    }
+
+    pub fn topic(self, configs: &'a Configs) -> Self {
+        Self { topic: Some(configs), ..self }
+    }
+
+    /// Each value that the setting has, with the name it was given under. The first is in force.
+    pub fn values(&self, setting: &Setting) -> impl Iterator<Item = (Source, &'static str, &'a str)> + use<'a> {
+        let (topic_name, node_name) = (setting.topic_name(), setting.node_name());
+        let given = [
+            (Source::Topic, topic_name, self.topic),
+            (Source::Broker, node_name, self.broker),
+            (Source::Cluster, node_name, self.cluster),
+            (Source::Startup, node_name, Some(self.startup)),
+        ];
+        given
+            .into_iter()
+            .filter_map(|(source, name, configs)| Some((source, name?, configs?.get(name?)?.as_str())))
+            .chain(node_name.or(topic_name).map(|name| (Source::Default, name, setting.default)))
+    }
+
+    pub fn resolve(&self, setting: &Setting) -> (Source, &'a str) {
+        let (source, _, value) = self.values(setting).next().expect("every setting has a name and a default");
+        (source, value)
+    }
+
+    pub fn text(&self, setting: &Setting) -> &'a str {
+        self.resolve(setting).1
+    }
+
+    /// Whether anyone chose the value, rather than leaving the default.
+    pub fn is_set(&self, setting: &Setting) -> bool {
+        self.resolve(setting).0 != Source::Default
+    }
+
+    pub fn flag(&self, setting: &Setting) -> bool {
+        self.text(setting) == "true"
+    }
+
+    pub fn lists(&self, setting: &Setting, item: &str) -> bool {
+        self.text(setting).split(',').any(|listed| listed == item)
+    }
+
+    pub fn ratio(&self, setting: &Setting) -> f64 {
+        self.text(setting).parse().expect("a ratio was validated")
+    }
+
+    /// `None` for -1 and the largest integer, Kafka's two ways to say "no limit".
+    pub fn limit(&self, setting: &Setting) -> Option<u64> {
+        self.text(setting).parse().ok().filter(|limit| *limit < i64::MAX.unsigned_abs())
+    }
+
+    pub fn number(&self, setting: &Setting) -> u64 {
+        self.text(setting).parse().expect("a number that cannot be negative was validated")
+    }
+
+    pub fn size(&self, setting: &Setting) -> usize {
+        usize::try_from(self.number(setting)).unwrap_or(usize::MAX)
+    }
+
+    pub fn millis(&self, setting: &Setting) -> Duration {
+        Duration::from_millis(self.number(setting))
+    }
+
+    pub fn millis_limit(&self, setting: &Setting) -> Option<Duration> {
+        self.limit(setting).map(Duration::from_millis)
+    }
+}

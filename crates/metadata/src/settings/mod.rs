@@ -1,0 +1,65 @@
+//! Settings, under Kafka's names. Validation, DescribeConfigs and the manual all come from one table.
+
+mod kind;
+mod layers;
+mod table;
+mod validate;
+
+use std::collections::BTreeMap;
+
+pub use kind::Kind;
+pub use layers::{Layers, Source};
+pub use table::*;
+pub use validate::{InvalidSetting, Scope, Validated};
+
+/// Settings by name, with values that [`Scope::validate`] has checked and put in their one spelling.
+pub type Configs = BTreeMap<String, String>;
+
+#[derive(Debug, PartialEq)]
+pub struct Setting {
+    pub reach: Reach,
+    pub kind: Kind,
+    /// Empty where there is none.
+    pub default: &'static str,
+    doc: &'static str,
+}
+
+/// Where a setting can be given, and under which names.
+#[derive(Debug, PartialEq)]
+pub enum Reach {
+    /// Read when a node starts.
+    Startup(&'static str),
+    /// Also changed while running, for one broker or all.
+    Broker(&'static str),
+    /// Set for a topic under the first name, with a default that brokers give under the second.
+    Inherited(&'static str, &'static str),
+    /// Like `Inherited`, but the controller acts on it, so one broker cannot have a default of its own.
+    Controlled(&'static str, &'static str),
+    /// Set for a topic only.
+    Topic(&'static str),
+}
+
+impl Setting {
+    pub fn topic_name(&self) -> Option<&'static str> {
+        match self.reach {
+            Reach::Inherited(name, _) | Reach::Controlled(name, _) | Reach::Topic(name) => Some(name),
+            Reach::Startup(_) | Reach::Broker(_) => None,
+        }
+    }
+
+    pub fn node_name(&self) -> Option<&'static str> {
+        match self.reach {
+            Reach::Startup(name) | Reach::Broker(name) | Reach::Inherited(_, name) | Reach::Controlled(_, name) => {
+                Some(name)
+            }
+            Reach::Topic(_) => None,
+        }
+    }
+
+    pub fn doc(&self) -> &'static str {
+        self.doc.trim()
+    }
+}
+
+#[cfg(test)]
+mod tests;

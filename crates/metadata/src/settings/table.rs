@@ -1,0 +1,173 @@
+use super::Kind::{Flag, Int, Long, OneOf, Ratio, Replicas, SomeOf, Text};
+use super::Reach::{Broker, Controlled, Inherited, Startup, Topic};
+use super::Setting;
+
+const NEVER: &str = "9223372036854775807";
+
+macro_rules! table {
+    ($($(#[doc = $doc:literal])+ $constant:ident: $reach:expr, $kind:expr, $default:expr;)+) => {
+        $(
+            $(#[doc = $doc])+
+            pub const $constant: &Setting =
+                &Setting { reach: $reach, kind: $kind, default: $default, doc: concat!($($doc),+) };
+        )+
+        pub(super) const TABLE: &[&Setting] = &[$($constant),+];
+    };
+}
+
+table! {
+    /// The node's id, as `--node-id`.
+    NODE_ID: Startup("node.id"), Int(0), "1";
+    /// What the node does, as `--roles`.
+    PROCESS_ROLES: Startup("process.roles"), SomeOf(&["broker", "controller"]), "broker,controller";
+    /// The one data directory, as `--data-dir`.
+    LOG_DIRS: Startup("log.dirs"), Text, "data";
+    /// Where to listen, as `--listen` and, for the one that `controller.listener.names` names, `--peer-listen`.
+    LISTENERS: Startup("listeners"), Text, "";
+    /// What others are told to connect to, as `--advertise` and `--peer-advertise`.
+    ADVERTISED_LISTENERS: Startup("advertised.listeners"), Text, "";
+    /// Which of `listeners` is the peer listener.
+    CONTROLLER_LISTENER_NAMES: Startup("controller.listener.names"), Text, "CONTROLLER";
+    /// The protocol of each listener. A listener in use must be `PLAINTEXT`.
+    LISTENER_SECURITY_PROTOCOL_MAP: Startup("listener.security.protocol.map"), Text, "";
+    /// The controllers, as `--voters`.
+    CONTROLLER_QUORUM_VOTERS: Startup("controller.quorum.voters"), Text, "";
+    /// Accepted for a controller that is the only one. Others need `controller.quorum.voters`, which gives ids.
+    CONTROLLER_QUORUM_BOOTSTRAP_SERVERS: Startup("controller.quorum.bootstrap.servers"), Text, "";
+    /// The broker's rack, as `--rack`. A partition's replicas are spread over racks.
+    BROKER_RACK: Startup("broker.rack"), Text, "";
+
+    /// How long a node may be silent before it is fenced. One whose connections close is fenced sooner.
+    BROKER_SESSION_TIMEOUT_MS: Startup("broker.session.timeout.ms"), Int(100), "1500";
+    /// How often a node shows the controllers that it is alive; at least four times in a session timeout.
+    BROKER_HEARTBEAT_INTERVAL_MS: Startup("broker.heartbeat.interval.ms"), Int(1), "250";
+    /// Whether a client that asks for an unknown topic may create it.
+    AUTO_CREATE_TOPICS_ENABLE: Startup("auto.create.topics.enable"), Flag, "true";
+    /// Whether topics may be deleted.
+    DELETE_TOPIC_ENABLE: Startup("delete.topic.enable"), Flag, "true";
+    /// The partitions of a topic that is created without a count.
+    NUM_PARTITIONS: Startup("num.partitions"), Int(1), "1";
+    /// The replicas of a topic that is created without a count. Left unset, no more than there are brokers.
+    DEFAULT_REPLICATION_FACTOR: Startup("default.replication.factor"), Int(1), "3";
+    /// Whether leadership returns to preferred replicas by itself.
+    AUTO_LEADER_REBALANCE_ENABLE: Startup("auto.leader.rebalance.enable"), Flag, "true";
+    /// How often leadership is returned to preferred replicas.
+    LEADER_IMBALANCE_CHECK_INTERVAL_SECONDS: Startup("leader.imbalance.check.interval.seconds"), Int(1), "15";
+    /// How many entries the Raft log gains before it is replaced by a snapshot.
+    METADATA_LOG_MAX_ENTRIES_BETWEEN_SNAPSHOTS: Startup("metadata.log.max.entries.between.snapshots"), Int(1), "1000";
+
+    /// How far a follower may trail its leader before it leaves the ISR.
+    REPLICA_LAG_TIME_MAX_MS: Startup("replica.lag.time.max.ms"), Int(1), "5000";
+    /// How long an idle follower's fetch waits for records.
+    REPLICA_FETCH_WAIT_MAX_MS: Startup("replica.fetch.wait.max.ms"), Int(1), "500";
+    /// How much a follower fetches of one partition at a time. A larger batch still gets through.
+    REPLICA_FETCH_MAX_BYTES: Startup("replica.fetch.max.bytes"), Int(1), "1048576";
+    /// How much a follower fetches from one leader at a time.
+    REPLICA_FETCH_RESPONSE_MAX_BYTES: Startup("replica.fetch.response.max.bytes"), Int(1), "10485760";
+    /// How often high watermarks are written to disk.
+    REPLICA_HIGH_WATERMARK_CHECKPOINT_INTERVAL_MS:
+        Startup("replica.high.watermark.checkpoint.interval.ms"), Int(1), "5000";
+    /// Bytes a second that a broker sends to throttled replicas which are out of sync.
+    LEADER_REPLICATION_THROTTLED_RATE: Broker("leader.replication.throttled.rate"), Long(1), NEVER;
+    /// Bytes a second that a broker fetches for its throttled replicas which are out of sync.
+    FOLLOWER_REPLICATION_THROTTLED_RATE: Broker("follower.replication.throttled.rate"), Long(1), NEVER;
+
+    /// The largest request.
+    SOCKET_REQUEST_MAX_BYTES: Startup("socket.request.max.bytes"), Int(1), "104857600";
+    /// How long a connection may be idle before it is closed.
+    CONNECTIONS_MAX_IDLE_MS: Startup("connections.max.idle.ms"), Int(1), "600000";
+    /// The most records, in bytes, in the reply to one fetch. A larger batch still gets through.
+    FETCH_MAX_BYTES: Startup("fetch.max.bytes"), Int(1024), "57671680";
+    /// How many consumers' fetch sessions a broker keeps. Further consumers send full fetches.
+    MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS: Startup("max.incremental.fetch.session.cache.slots"), Int(0), "1000";
+    /// How long a partition remembers an idempotent producer that has stopped writing.
+    PRODUCER_ID_EXPIRATION_MS: Startup("producer.id.expiration.ms"), Int(1), "86400000";
+
+    /// How often logs are checked for segments past their retention.
+    LOG_RETENTION_CHECK_INTERVAL_MS: Startup("log.retention.check.interval.ms"), Long(1), "300000";
+    /// Whether compacted topics are compacted.
+    LOG_CLEANER_ENABLE: Startup("log.cleaner.enable"), Flag, "true";
+    /// How long the cleaner rests when no log needs compaction.
+    LOG_CLEANER_BACKOFF_MS: Startup("log.cleaner.backoff.ms"), Long(1), "15000";
+    /// The most memory that the cleaner uses for keys. A log with more keys takes several passes.
+    LOG_CLEANER_DEDUPE_BUFFER_SIZE: Startup("log.cleaner.dedupe.buffer.size"), Long(1024), "134217728";
+
+    /// How long a new group waits for more members before its first rebalance.
+    GROUP_INITIAL_REBALANCE_DELAY_MS: Startup("group.initial.rebalance.delay.ms"), Int(0), "300";
+    /// The shortest session timeout that a group member may ask for.
+    GROUP_MIN_SESSION_TIMEOUT_MS: Startup("group.min.session.timeout.ms"), Int(0), "6000";
+    /// The longest session timeout that a group member may ask for.
+    GROUP_MAX_SESSION_TIMEOUT_MS: Startup("group.max.session.timeout.ms"), Int(0), "1800000";
+    /// The most members in a group.
+    GROUP_MAX_SIZE: Startup("group.max.size"), Int(1), "2147483647";
+    /// The longest note that a committed offset may carry.
+    OFFSET_METADATA_MAX_BYTES: Startup("offset.metadata.max.bytes"), Int(0), "4096";
+    /// How long a commit waits to be replicated before it fails.
+    OFFSETS_COMMIT_TIMEOUT_MS: Startup("offsets.commit.timeout.ms"), Int(1), "5000";
+    /// How long offsets are kept once their group is empty or has stopped reading their topic.
+    OFFSETS_RETENTION_MINUTES: Startup("offsets.retention.minutes"), Int(1), "10080";
+    /// How often offsets are checked for expiry.
+    OFFSETS_RETENTION_CHECK_INTERVAL_MS: Startup("offsets.retention.check.interval.ms"), Long(1), "600000";
+    /// The partitions of `__consumer_offsets`, read when it is created.
+    OFFSETS_TOPIC_NUM_PARTITIONS: Startup("offsets.topic.num.partitions"), Int(1), "50";
+    /// The replicas that `__consumer_offsets` grows to as brokers join.
+    OFFSETS_TOPIC_REPLICATION_FACTOR: Startup("offsets.topic.replication.factor"), Int(1), "3";
+    /// The `segment.bytes` of `__consumer_offsets`, read when it is created.
+    OFFSETS_TOPIC_SEGMENT_BYTES: Startup("offsets.topic.segment.bytes"), Int(14), "104857600";
+
+    /// Whether old records go by age and size, by key, or both.
+    CLEANUP_POLICY: Inherited("cleanup.policy", "log.cleanup.policy"), SomeOf(&["compact", "delete"]), "delete";
+    /// The codec that batches are stored in. `producer` keeps them as they were sent, which costs least.
+    COMPRESSION_TYPE: Inherited("compression.type", "compression.type"),
+        OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]), "producer";
+    /// How long a tombstone outlives the compaction that first saw it.
+    DELETE_RETENTION_MS: Inherited("delete.retention.ms", "log.cleaner.delete.retention.ms"), Long(0), "86400000";
+    /// How long a deleted segment's files stay on disk.
+    FILE_DELETE_DELAY_MS: Inherited("file.delete.delay.ms", "log.segment.delete.delay.ms"), Long(0), "60000";
+    /// Fsync after this many records. With 1, a replica counts a record only once it is on its disk.
+    FLUSH_MESSAGES: Inherited("flush.messages", "log.flush.interval.messages"), Long(1), NEVER;
+    /// Fsync when a record has waited this long.
+    FLUSH_MS: Inherited("flush.ms", "log.flush.interval.ms"), Long(0), NEVER;
+    /// The replicas whose fetching `follower.replication.throttled.rate` limits.
+    FOLLOWER_REPLICATION_THROTTLED_REPLICAS: Topic("follower.replication.throttled.replicas"), Replicas, "";
+    /// The bytes of records between index entries.
+    INDEX_INTERVAL_BYTES: Inherited("index.interval.bytes", "log.index.interval.bytes"), Int(0), "4096";
+    /// The replicas whose sending `leader.replication.throttled.rate` limits.
+    LEADER_REPLICATION_THROTTLED_REPLICAS: Topic("leader.replication.throttled.replicas"), Replicas, "";
+    /// The longest that a record waits for compaction.
+    MAX_COMPACTION_LAG_MS: Inherited("max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms"), Long(1), NEVER;
+    /// The largest batch, as it is stored.
+    MAX_MESSAGE_BYTES: Inherited("max.message.bytes", "message.max.bytes"), Int(0), "1048588";
+    /// How far ahead of the broker's clock a record's timestamp may be.
+    MESSAGE_TIMESTAMP_AFTER_MAX_MS:
+        Inherited("message.timestamp.after.max.ms", "log.message.timestamp.after.max.ms"), Long(0), NEVER;
+    /// How far behind the broker's clock a record's timestamp may be.
+    MESSAGE_TIMESTAMP_BEFORE_MAX_MS:
+        Inherited("message.timestamp.before.max.ms", "log.message.timestamp.before.max.ms"), Long(0), NEVER;
+    /// Whether records keep the producer's timestamps or get the leader's.
+    MESSAGE_TIMESTAMP_TYPE: Inherited("message.timestamp.type", "log.message.timestamp.type"),
+        OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime";
+    /// The share of a log that must be new before it is compacted again.
+    MIN_CLEANABLE_DIRTY_RATIO: Inherited("min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio"), Ratio, "0.5";
+    /// The shortest that a record waits for compaction.
+    MIN_COMPACTION_LAG_MS: Inherited("min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms"), Long(0), "0";
+    /// The ISR size, leader included, below which `acks=all` is refused and nothing new becomes readable.
+    MIN_INSYNC_REPLICAS: Controlled("min.insync.replicas", "min.insync.replicas"), Int(1), "1";
+    /// Whether a segment's disk space is reserved when it is created.
+    PREALLOCATE: Inherited("preallocate", "log.preallocate"), Flag, "false";
+    /// The size past which a partition's oldest segments are deleted; -1 for no limit.
+    RETENTION_BYTES: Inherited("retention.bytes", "log.retention.bytes"), Long(-1), "-1";
+    /// The age past which segments are deleted; -1 for no limit.
+    RETENTION_MS: Inherited("retention.ms", "log.retention.ms"), Long(-1), "604800000";
+    /// The size at which a segment is rolled.
+    SEGMENT_BYTES: Inherited("segment.bytes", "log.segment.bytes"), Int(14), "1073741824";
+    /// The size of index at which a segment is rolled.
+    SEGMENT_INDEX_BYTES: Inherited("segment.index.bytes", "log.index.size.max.bytes"), Int(4), "10485760";
+    /// The most that is taken off `segment.ms` at random, so that partitions do not all roll at once.
+    SEGMENT_JITTER_MS: Inherited("segment.jitter.ms", "log.roll.jitter.ms"), Long(0), "0";
+    /// The age at which a segment is rolled.
+    SEGMENT_MS: Inherited("segment.ms", "log.roll.ms"), Long(1), "604800000";
+    /// Whether a partition with no safe leader takes the best that it has, and so may lose acknowledged records.
+    UNCLEAN_LEADER_ELECTION_ENABLE:
+        Controlled("unclean.leader.election.enable", "unclean.leader.election.enable"), Flag, "false";
+}

@@ -1,0 +1,101 @@
+use std::fmt::Write;
+
+use raftsman_ids::NodeId;
+
+use super::*;
+use crate::{Change, Image};
+
+/// Validates `key=value` pairs separated by semicolons, and writes the outcome the same way.
+fn validate(scope: Scope, pairs: &str) -> String {
+    match scope.validate(pairs.split(';').map(|pair| pair.split_once('=').unwrap())) {
+        Ok(valid) => valid.configs.iter().map(|(key, value)| format!("{key}={value}")).collect::<Vec<_>>().join(";"),
+        Err(error) => error.to_string(),
+    }
+}
+
+#[test]
+fn what_users_type_is_put_in_one_spelling() {
+    let cases = [
+        (Scope::Topic, " Cleanup.Policy = Compact , DELETE ", "cleanup.policy=compact,delete"),
+        (Scope::Topic, "message.timestamp.type=logappendtime", "message.timestamp.type=LogAppendTime"),
+        (Scope::Topic, "message.format.version=2.8", ""),
+        (
+            Scope::Topic,
+            "message.timestamp.after.max.ms=1;message.timestamp.difference.max.ms=5",
+            "message.timestamp.after.max.ms=1;message.timestamp.before.max.ms=5",
+        ),
+        (Scope::Startup, "log.retention.hours=1;num.io.threads=8", "log.retention.ms=3600000"),
+        (Scope::Startup, "log.retention.hours=1;log.retention.hours=2", "log.retention.ms=7200000"),
+        (Scope::Startup, "log.retention.minutes=1;log.retention.hours=1", "log.retention.ms=60000"),
+        (Scope::Startup, "log.retention.hours=-1", "log.retention.ms=-1"),
+    ];
+    for (scope, given, expected) in cases {
+        assert_eq!(validate(scope, given), expected);
+    }
+}
+
+#[test]
+fn a_refusal_names_its_cause() {
+    let cases = [
+        (Scope::Topic, "retension.ms=1", "the nearest known one is retention.ms"),
+        (Scope::Topic, "retention.ms=soon", "\"soon\" for retention.ms: expected an integer, at least -1"),
+        (Scope::Topic, "log.retention.hours=1", "unknown setting"),
+        (Scope::Topic, "min.cleanable.dirty.ratio=NaN", "a number from 0 to 1"),
+        (Scope::Cluster, "num.partitions=3", "cannot be changed while running"),
+        (Scope::Broker, "min.insync.replicas=2", "cannot differ between brokers"),
+    ];
+    for (scope, given, expected) in cases {
+        let outcome = validate(scope, given);
+        assert!(outcome.contains(expected), "{given}: {outcome}");
+    }
+}
+
+#[test]
+fn every_default_is_a_valid_value() {
+    for setting in TABLE {
+        assert_eq!(setting.kind.normalize(setting.default).as_deref(), Some(setting.default), "{setting:?}");
+    }
+}
+
+#[test]
+fn the_most_particular_layer_wins() {
+    let configs = |key: &str, value: &str| Configs::from([(key.to_owned(), value.to_owned())]);
+    let (startup, topic) = (configs("log.retention.ms", "1"), configs("retention.ms", "4"));
+    let mut image = Image::default();
+    image.apply(&Change::ConfigureBrokers(None, configs("log.retention.ms", "2")));
+    image.apply(&Change::ConfigureBrokers(Some(NodeId(1)), configs("log.retention.ms", "3")));
+
+    let layers = Layers::new(&startup).running(&image, Some(NodeId(1))).topic(&topic);
+    let values: Vec<_> = layers.values(RETENTION_MS).map(|(_, _, value)| value).collect();
+    assert_eq!(values, ["4", "3", "2", "1", "604800000"]);
+    assert_eq!(Layers::new(&startup).running(&image, Some(NodeId(2))).resolve(RETENTION_MS), (Source::Cluster, "2"));
+}
+
+/// With `UPDATE_DOCS=1` this writes the tables instead.
+#[test]
+fn the_manual_holds_the_table() {
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/settings.md");
+    let page = std::fs::read_to_string(path).unwrap();
+    let (prose, _) = page.split_once("## Topic settings").unwrap();
+    let code = |text: &str| match text {
+        "" => String::new(),
+        "9223372036854775807" => "no limit".to_owned(),
+        text => format!("`{text}`"),
+    };
+
+    let mut expected = format!("{prose}## Topic settings\n\n");
+    expected += "| Name | Name of the brokers' default | Default | Meaning |\n|---|---|---|---|\n";
+    for (name, setting) in Scope::Topic.settings() {
+        let (inherited, default) = (code(setting.node_name().unwrap_or_default()), code(setting.default));
+        writeln!(expected, "| `{name}` | {inherited} | {default} | {} |", setting.doc()).unwrap();
+    }
+    expected += "\n## Node settings\n\n| Name | Default | Meaning |\n|---|---|---|\n";
+    for (name, setting) in Scope::Startup.settings().filter(|(_, setting)| setting.topic_name().is_none()) {
+        writeln!(expected, "| `{name}` | {} | {} |", code(setting.default), setting.doc()).unwrap();
+    }
+
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(path, &expected).unwrap();
+    }
+    assert!(std::fs::read_to_string(path).unwrap() == expected, "docs/settings.md is stale: run with UPDATE_DOCS=1");
+}

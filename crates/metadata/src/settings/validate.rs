@@ -1,0 +1,170 @@
+use super::{Configs, Kind, Reach, Setting, TABLE};
+
+/// Where a setting is being given.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scope {
+    Topic,
+    /// A node's file, flags or environment.
+    Startup,
+    /// One broker, while it runs.
+    Broker,
+    /// All brokers, while they run.
+    Cluster,
+}
+
+#[derive(Debug, Default, PartialEq)]
+pub struct Validated {
+    pub configs: Configs,
+    /// Keys that Kafka knows and that mean nothing here. The caller names them, once.
+    pub ignored: Vec<String>,
+}
+
+#[derive(Debug, PartialEq, thiserror::Error)]
+pub enum InvalidSetting {
+    #[error("unknown setting {key:?}; the nearest known one is {nearest}")]
+    Unknown { key: String, nearest: &'static str },
+    #[error("invalid value {value:?} for {key}: expected {expected}")]
+    Value { key: String, value: String, expected: &'static Kind },
+    #[error("{0} cannot be changed while running: set it in each node's configuration, and restart")]
+    OnlyAtStartup(String),
+    #[error("{0} cannot differ between brokers: set it as the default for all, or on a topic")]
+    OnlyForAll(String),
+}
+
+/// Older keys, the settings that they stand for, and by how much their unit is larger.
+const ALIASES: &[(&str, &[&str], i64)] = &[
+    ("broker.id", &["node.id"], 1),
+    ("log.dir", &["log.dirs"], 1),
+    // Where several are given the finest unit wins, as in Kafka, so it comes first.
+    ("log.retention.minutes", &["log.retention.ms"], 60_000),
+    ("log.retention.hours", &["log.retention.ms"], 3_600_000),
+    ("log.roll.hours", &["log.roll.ms"], 3_600_000),
+    ("log.roll.jitter.hours", &["log.roll.jitter.ms"], 3_600_000),
+    ("message.timestamp.difference.max.ms", &["message.timestamp.before.max.ms", "message.timestamp.after.max.ms"], 1),
+    (
+        "log.message.timestamp.difference.max.ms",
+        &["log.message.timestamp.before.max.ms", "log.message.timestamp.after.max.ms"],
+        1,
+    ),
+];
+
+const RETIRED_TOPIC_KEYS: &[&str] = &["message.format.version", "message.downconversion.enable"];
+
+/// Keys that size or tune parts of Kafka which have no counterpart here.
+const FOREIGN_NODE_KEYS: &[&str] = &[
+    "background.threads",
+    "inter.broker.listener.name",
+    "inter.broker.protocol.version",
+    "kafka.metrics.polling.interval.secs",
+    "kafka.metrics.reporters",
+    "log.cleaner.io.buffer.load.factor",
+    "log.cleaner.io.buffer.size",
+    "log.cleaner.threads",
+    "log.message.downconversion.enable",
+    "log.message.format.version",
+    "metric.reporters",
+    "num.io.threads",
+    "num.network.threads",
+    "num.recovery.threads.per.data.dir",
+    "num.replica.fetchers",
+    "queued.max.requests",
+    "share.coordinator.state.topic.min.isr",
+    "share.coordinator.state.topic.replication.factor",
+    "socket.receive.buffer.bytes",
+    "socket.send.buffer.bytes",
+    "transaction.state.log.min.isr",
+    "transaction.state.log.replication.factor",
+];
+
+/// Longer keys are cut before they are compared or quoted. No real key comes near.
+const MAX_KEY_CHARS: usize = 100;
+
+impl Scope {
+    /// Checks keys and values, whatever their letter case and the spaces around them. A later pair beats an
+    /// earlier one.
+    pub fn validate<'a>(
+        self,
+        pairs: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> Result<Validated, InvalidSetting> {
+        let mut validated = Validated::default();
+        let mut aliased = Vec::new();
+        for (key, value) in pairs {
+            let key = canonical(key);
+            if self.ignores(&key) {
+                validated.ignored.push(key);
+            } else if let Some(rank) = self.alias(&key) {
+                aliased.push((rank, value));
+            } else {
+                let value = normalize(self.setting(&key)?, &key, value)?;
+                validated.configs.insert(key, value);
+            }
+        }
+        aliased.reverse();
+        aliased.sort_by_key(|(rank, _)| *rank);
+        for (rank, value) in aliased {
+            let (alias, names, unit) = ALIASES[rank];
+            let scaled = value.trim().parse::<i64>().ok().filter(|_| unit > 1);
+            let scaled = scaled.map(|number| number.saturating_mul(unit).max(-1).to_string());
+            for name in names {
+                let value = normalize(self.setting(name)?, alias, scaled.as_deref().unwrap_or(value))?;
+                validated.configs.entry((*name).to_owned()).or_insert(value);
+            }
+        }
+        Ok(validated)
+    }
+
+    /// The names of the settings that giving `key` sets, and so that deleting it unsets.
+    pub fn names_set_by(self, key: &str) -> Result<Vec<&'static str>, InvalidSetting> {
+        let key = canonical(key);
+        match self.alias(&key) {
+            Some(rank) => Ok(ALIASES[rank].1.to_vec()),
+            None if self.ignores(&key) => Ok(Vec::new()),
+            None => Ok(self.name_of(self.setting(&key)?).into_iter().collect()),
+        }
+    }
+
+    /// The setting that `key` names, if it can be given here.
+    pub fn setting(self, key: &str) -> Result<&'static Setting, InvalidSetting> {
+        let key = canonical(key);
+        let Some((_, setting)) = self.settings().find(|(name, _)| *name == key) else {
+            let names = self.settings().map(|(name, _)| name);
+            let nearest = names.min_by_key(|name| strsim::damerau_levenshtein(name, &key)).unwrap_or_default();
+            return Err(InvalidSetting::Unknown { key, nearest });
+        };
+        match (self, &setting.reach) {
+            (Self::Broker | Self::Cluster, Reach::Startup(_)) => Err(InvalidSetting::OnlyAtStartup(key)),
+            (Self::Broker, Reach::Controlled(..)) => Err(InvalidSetting::OnlyForAll(key)),
+            _ => Ok(setting),
+        }
+    }
+
+    /// The settings that a topic, or else a node, has, by the names that they go by there.
+    pub fn settings(self) -> impl Iterator<Item = (&'static str, &'static Setting)> {
+        TABLE.iter().filter_map(move |setting| Some((self.name_of(setting)?, *setting)))
+    }
+
+    fn name_of(self, setting: &Setting) -> Option<&'static str> {
+        if self == Self::Topic { setting.topic_name() } else { setting.node_name() }
+    }
+
+    fn alias(self, key: &str) -> Option<usize> {
+        let belongs_here = |wanted| self.settings().any(|(name, _)| name == wanted);
+        ALIASES.iter().position(|(alias, names, _)| *alias == key && belongs_here(names[0]))
+    }
+
+    fn ignores(self, key: &str) -> bool {
+        if self == Self::Topic { RETIRED_TOPIC_KEYS.contains(&key) } else { FOREIGN_NODE_KEYS.contains(&key) }
+    }
+}
+
+fn canonical(key: &str) -> String {
+    key.trim().chars().take(MAX_KEY_CHARS).map(|c| c.to_ascii_lowercase()).collect()
+}
+
+fn normalize(setting: &'static Setting, key: &str, value: &str) -> Result<String, InvalidSetting> {
+    setting.kind.normalize(value).ok_or_else(|| InvalidSetting::Value {
+        key: key.to_owned(),
+        value: value.chars().take(MAX_KEY_CHARS).collect(),
+        expected: &setting.kind,
+    })
+}

@@ -1,0 +1,97 @@
+use std::sync::Arc;
+
+use raftsman_ids::{LeaderEpoch, NodeId, PartitionEpoch, PartitionId, TopicId, TopicName, TopicPartition};
+use serde::{Deserialize, Serialize};
+
+use crate::settings::Configs;
+
+/// Where group coordinators keep offsets and group state.
+pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Topic {
+    pub id: TopicId,
+    pub name: TopicName,
+    /// Only what was set for this topic.
+    pub configs: Configs,
+    /// Resolved by the controller, so that a leader with another default cannot disagree with it.
+    pub min_insync_replicas: usize,
+    pub partitions: Vec<Arc<Partition>>,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Partition {
+    /// The first is the preferred leader. During a move, the old replicas and the new.
+    pub replicas: Vec<NodeId>,
+    pub leader: Option<NodeId>,
+    pub leader_epoch: LeaderEpoch,
+    pub epoch: PartitionEpoch,
+    pub isr: Vec<NodeId>,
+    /// Left an ISR that has been below its minimum ever since, and so hold everything committed.
+    pub eligible: Vec<NodeId>,
+    /// Held everything committed when the ISR emptied, though they may have lost an unsynced tail since.
+    pub last_holders: Vec<NodeId>,
+    /// Reported that their copy failed. They take no part until they register again.
+    pub failed: Vec<NodeId>,
+    pub reassignment: Option<Reassignment>,
+}
+
+/// A move under way.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Reassignment {
+    pub from: Vec<NodeId>,
+    pub to: Vec<NodeId>,
+    /// Bytes a second for the new replicas to catch up at. It ends with the move, so there is nothing to clear.
+    pub throttle: Option<u64>,
+}
+
+impl Topic {
+    pub fn partition(&self, index: i32) -> Option<&Arc<Partition>> {
+        self.partitions.get(usize::try_from(index).ok()?)
+    }
+
+    pub fn partitions(&self) -> impl Iterator<Item = (PartitionId, &Arc<Partition>)> {
+        (0..).map(|index| PartitionId { topic: self.id, index }).zip(&self.partitions)
+    }
+
+    pub fn partition_name(&self, index: i32) -> TopicPartition {
+        TopicPartition { topic: self.name.clone(), index }
+    }
+
+    pub fn replication_factor(&self) -> usize {
+        self.partitions.first().map_or(0, |partition| partition.target_replicas().len())
+    }
+
+    /// Written by the brokers alone.
+    pub fn is_internal(&self) -> bool {
+        &*self.name == OFFSETS_TOPIC
+    }
+}
+
+impl Partition {
+    /// The size, leader included, that the ISR needs for the high watermark to move. Replicas that a move is
+    /// still filling do not raise it, or the move would stop writes.
+    pub fn minimum_isr(&self, min_insync_replicas: usize) -> usize {
+        min_insync_replicas.min(self.settled_replicas().len())
+    }
+
+    /// The replicas as they are without the move under way, if any.
+    pub fn settled_replicas(&self) -> &[NodeId] {
+        self.reassignment.as_ref().map_or(&self.replicas, |moving| &moving.from)
+    }
+
+    /// The replicas as they will be after the move under way, if any.
+    pub fn target_replicas(&self) -> &[NodeId] {
+        self.reassignment.as_ref().map_or(&self.replicas, |moving| &moving.to)
+    }
+
+    /// The replicas that the move under way is filling.
+    pub fn adding(&self) -> impl Iterator<Item = NodeId> {
+        self.target_replicas().iter().copied().filter(|node| !self.settled_replicas().contains(node))
+    }
+
+    /// The replicas that go when the move under way is done.
+    pub fn removing(&self) -> impl Iterator<Item = NodeId> {
+        self.replicas.iter().copied().filter(|node| !self.target_replicas().contains(node))
+    }
+}

@@ -1,0 +1,67 @@
+use raftsman_ids::{LeaderEpoch, NodeId, Offset};
+
+use crate::{Divergence, History};
+
+/// One replica, for as long as it follows one leader in one epoch.
+#[derive(Debug)]
+pub struct Follower {
+    leader: NodeId,
+    epoch: LeaderEpoch,
+    high_watermark: Offset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Truncation {
+    pub to: Offset,
+    /// The cut is below the high watermark. Only an unclean election or a broken promise leads here.
+    pub loses_committed: bool,
+}
+
+impl Follower {
+    /// Nothing is truncated here. What lies above `high_watermark` may well be committed, and only the leader
+    /// can say (rule 4).
+    pub fn new(leader: NodeId, epoch: LeaderEpoch, high_watermark: Offset) -> Self {
+        Self { leader, epoch, high_watermark }
+    }
+
+    pub fn leader(&self) -> NodeId {
+        self.leader
+    }
+
+    pub fn epoch(&self) -> LeaderEpoch {
+        self.epoch
+    }
+
+    pub fn high_watermark(&self) -> Offset {
+        self.high_watermark
+    }
+
+    /// The leader agreed with the log, and its records are appended. It gives `epoch_start` until the follower
+    /// says that it has reached it. Returns that offset when the log must record so (rule 7).
+    pub fn handle_agreement(
+        &mut self,
+        log: &impl History,
+        high_watermark: Offset,
+        epoch_start: Option<Offset>,
+    ) -> Option<Offset> {
+        self.high_watermark = self.high_watermark.max(high_watermark.min(log.end()));
+        epoch_start.filter(|start| log.end() >= *start)
+    }
+
+    /// Says where to cut before asking again. Each cut shortens the log, so the two come to agree.
+    pub fn handle_divergence(&mut self, log: &impl History, divergence: Divergence) -> Truncation {
+        let own_limit = match divergence.epoch {
+            Some(epoch) => log.end_of_epoch(epoch).map_or(log.start(), |(_, end)| end),
+            None => self.high_watermark,
+        };
+        let to = own_limit.min(divergence.end);
+        let loses_committed = to < self.high_watermark;
+        self.high_watermark = self.high_watermark.min(to);
+        Truncation { to, loses_committed }
+    }
+
+    /// The log was cut, or started again, and may end elsewhere than was asked: batches are cut whole.
+    pub fn handle_rewind(&mut self, log: &impl History) {
+        self.high_watermark = self.high_watermark.clamp(log.start(), log.end());
+    }
+}
