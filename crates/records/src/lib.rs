@@ -1,0 +1,19 @@
+//! Kafka's v2 record batch: a view over bytes, the checks on a producer's batch, the codecs and a builder.
+
+mod admit;
+mod batch;
+mod builder;
+mod codec;
+mod header;
+mod record;
+mod snappy;
+#[cfg(test)]
+mod tests;
+mod varint;
+
+pub use admit::{Admitted, Refusal, Rules, admit};
+pub use batch::{Batch, Batches, Malformed};
+pub use builder::BatchBuilder;
+pub use codec::{Codec, MAX_DECOMPRESSED_BYTES};
+pub use header::{Header, NO_TIMESTAMP, Producer, TimestampType};
+pub use record::{Record, RecordHeaders, Records};

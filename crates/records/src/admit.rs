@@ -1,0 +1,205 @@
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use bytes::{Buf, Bytes};
+use raftsman_ids::Timestamp;
+
+use crate::{Batch, Codec, Header, Malformed, NO_TIMESTAMP, TimestampType};
+
+/// Checks what a producer sent for one partition, and readies it for the log.
+///
+/// The records are neither copied nor changed, unless the topic demands another codec.
+pub fn admit(mut bytes: Bytes, rules: &Rules, now: Timestamp) -> Result<Admitted, Refusal> {
+    if bytes.is_empty() {
+        return Err(Refusal::invalid(None, "a produce request must hold a batch for each partition"));
+    }
+    let batch = Batch::parse(&bytes)?;
+    let sent = *batch.header();
+    if sent.size() != bytes.len() {
+        return Err(Refusal::invalid(None, "a produce request must hold exactly one batch for each partition"));
+    }
+    rules.check_size(sent.size())?;
+    batch.check_crc()?;
+    check_header(&sent)?;
+    let max_timestamp = check_records(&batch, rules, now)?;
+
+    let mut header = sent;
+    match rules.timestamp_type {
+        TimestampType::CreateTime => header.set_max_timestamp(max_timestamp),
+        TimestampType::LogAppendTime => header.set_log_append_time(now),
+    }
+    bytes.advance(Header::SIZE);
+    if let Some(codec) = rules.codec.filter(|&codec| codec != sent.codec()) {
+        let mut body = Vec::new();
+        let recoded = sent.codec().decoder(&bytes).and_then(|records| codec.compress(records, &mut body));
+        recoded.map_err(|error| Malformed::Compression(error.to_string()))?;
+        rules.check_size(Header::SIZE + body.len())?;
+        header.set_codec(codec);
+        bytes = body.into();
+    }
+    if header != sent {
+        header.seal(&bytes);
+    }
+    Ok(Admitted { header, body: bytes })
+}
+
+/// What a topic demands of a batch. The default demands nothing.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Rules {
+    /// `max.message.bytes`
+    pub max_batch_bytes: usize,
+    /// `compression.type`, where `None` keeps the producer's codec.
+    pub codec: Option<Codec>,
+    /// `message.timestamp.type`
+    pub timestamp_type: TimestampType,
+    /// `message.timestamp.before.max.ms`
+    pub timestamp_before_max: Duration,
+    /// `message.timestamp.after.max.ms`
+    pub timestamp_after_max: Duration,
+    /// Whether `cleanup.policy` includes `compact`, so that every record needs a key.
+    pub compacted: bool,
+}
+
+/// A batch that is fit for a log, and lacks only its offset and leader epoch.
+#[derive(Clone, Debug)]
+pub struct Admitted {
+    header: Header,
+    body: Bytes,
+}
+
+/// Why a batch was not admitted. Each variant is one of Kafka's error codes.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Refusal {
+    #[error("{0}")]
+    CorruptMessage(Malformed),
+    #[error("{reason}")]
+    InvalidRecord { record: Option<i32>, reason: String },
+    #[error("{reason}")]
+    MessageTooLarge { reason: String },
+    #[error("{reason}")]
+    InvalidTimestamp { record: Option<i32>, reason: String },
+}
+
+impl Default for Rules {
+    fn default() -> Self {
+        Self {
+            max_batch_bytes: i32::MAX as usize,
+            codec: None,
+            timestamp_type: TimestampType::CreateTime,
+            timestamp_before_max: Duration::MAX,
+            timestamp_after_max: Duration::MAX,
+            compacted: false,
+        }
+    }
+}
+
+impl Rules {
+    fn check_size(&self, size: usize) -> Result<(), Refusal> {
+        if size <= self.max_batch_bytes {
+            return Ok(());
+        }
+        let reason = format!("the batch takes {size} bytes, and max.message.bytes is {}", self.max_batch_bytes);
+        Err(Refusal::MessageTooLarge { reason })
+    }
+
+    fn timestamps(&self, now: Timestamp) -> RangeInclusive<Timestamp> {
+        match self.timestamp_type {
+            TimestampType::CreateTime => {
+                let before = Timestamp(0) + self.timestamp_before_max;
+                Timestamp(now.0.saturating_sub(before.0))..=now + self.timestamp_after_max
+            }
+            TimestampType::LogAppendTime => Timestamp(i64::MIN)..=Timestamp(i64::MAX),
+        }
+    }
+}
+
+impl Admitted {
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    /// What follows the header.
+    pub fn body(&self) -> &[u8] {
+        &self.body
+    }
+}
+
+impl Refusal {
+    /// The index in the batch of the record at fault, if one is.
+    pub fn record(&self) -> Option<i32> {
+        match *self {
+            Self::InvalidRecord { record, .. } | Self::InvalidTimestamp { record, .. } => record,
+            Self::CorruptMessage(_) | Self::MessageTooLarge { .. } => None,
+        }
+    }
+
+    #[cold]
+    fn invalid(record: Option<i32>, reason: impl ToString) -> Self {
+        Self::InvalidRecord { record, reason: reason.to_string() }
+    }
+}
+
+impl From<Malformed> for Refusal {
+    fn from(malformed: Malformed) -> Self {
+        match malformed {
+            // Clients retry this code, so it is kept for damage that the way here could have done.
+            Malformed::Torn | Malformed::Header(_) | Malformed::Checksum { .. } => Self::CorruptMessage(malformed),
+            Malformed::Magic(_) | Malformed::Compression(_) | Malformed::Count(_) => Self::invalid(None, malformed),
+            Malformed::Record(index) => Self::invalid(Some(index), malformed),
+            Malformed::Oversized => Self::MessageTooLarge { reason: malformed.to_string() },
+        }
+    }
+}
+
+fn check_header(header: &Header) -> Result<(), Refusal> {
+    let reason = if header.base_offset().0 != 0 {
+        "a producer's batch must have a base offset of 0"
+    } else if header.record_count() <= 0 {
+        "the batch has no records"
+    } else if header.last_offset_delta() != header.record_count() - 1 {
+        "the batch's range of offsets does not match its count of records"
+    } else if header.is_control() {
+        "a producer may not write a control batch"
+    } else if header.delete_horizon().is_some() {
+        "a producer may not set a delete horizon"
+    } else if header.producer().is_some_and(|producer| producer.base_sequence < 0) {
+        "a batch with a producer id needs a sequence number"
+    } else if header.is_transactional() && header.producer().is_none() {
+        "a transactional batch needs a producer id"
+    } else if header.timestamp_type() == TimestampType::LogAppendTime {
+        let reason = "a producer may not set the timestamp type to LogAppendTime".to_owned();
+        return Err(Refusal::InvalidTimestamp { record: None, reason });
+    } else {
+        return Ok(());
+    };
+    Err(Refusal::invalid(None, reason))
+}
+
+/// Returns the greatest timestamp, which some clients leave out of the header.
+fn check_records(batch: &Batch<'_>, rules: &Rules, now: Timestamp) -> Result<Timestamp, Refusal> {
+    let allowed = rules.timestamps(now);
+    let mut records = batch.records();
+    let (mut index, mut max_timestamp) = (0, NO_TIMESTAMP);
+    while let Some(record) = records.next_record()? {
+        if record.offset.0 != i64::from(index) {
+            return Err(Refusal::invalid(Some(index), "the batch's offsets must rise by one from 0"));
+        }
+        if rules.compacted && record.key.is_none() {
+            return Err(Refusal::invalid(Some(index), "a compacted topic takes no record without a key"));
+        }
+        if !allowed.contains(&record.timestamp) && record.timestamp != NO_TIMESTAMP {
+            return Err(out_of_bounds(index, record.timestamp, &allowed));
+        }
+        max_timestamp = max_timestamp.max(record.timestamp);
+        index += 1;
+    }
+    Ok(max_timestamp)
+}
+
+#[cold]
+fn out_of_bounds(index: i32, timestamp: Timestamp, allowed: &RangeInclusive<Timestamp>) -> Refusal {
+    let (side, bound) =
+        if timestamp < *allowed.start() { ("before", allowed.start()) } else { ("after", allowed.end()) };
+    let reason = format!("timestamp {timestamp} is {side} {bound}, the limit set by message.timestamp.{side}.max.ms");
+    Refusal::InvalidTimestamp { record: Some(index), reason }
+}

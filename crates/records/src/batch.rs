@@ -1,0 +1,83 @@
+use crate::{Header, MAX_DECOMPRESSED_BYTES, Records};
+
+/// A view of one whole batch.
+#[derive(Clone, Copy, Debug)]
+pub struct Batch<'a> {
+    header: Header,
+    bytes: &'a [u8],
+}
+
+/// Why bytes are not a batch.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Malformed {
+    #[error("the batch is cut short")]
+    Torn,
+    #[error("the batch has format version {0}, and only version 2 is supported")]
+    Magic(u8),
+    #[error("the batch's header is invalid: {0}")]
+    Header(&'static str),
+    #[error("the batch fails its checksum: it says {stored:#010x}, and its bytes give {computed:#010x}")]
+    Checksum { stored: u32, computed: u32 },
+    #[error("the batch cannot be decompressed: {0}")]
+    Compression(String),
+    #[error("the batch decompresses to more than {MAX_DECOMPRESSED_BYTES} bytes")]
+    Oversized,
+    #[error("record {0} of the batch is cut short, or its fields do not fill its length")]
+    Record(i32),
+    #[error("the batch holds more or fewer records than the {0} that it declares")]
+    Count(i32),
+}
+
+impl<'a> Batch<'a> {
+    /// The batch at the start of `bytes`. Its checksum and its records are not looked at.
+    pub fn parse(bytes: &'a [u8]) -> Result<Self, Malformed> {
+        let header = Header::parse(bytes)?;
+        Ok(Self { header, bytes: bytes.get(..header.size()).ok_or(Malformed::Torn)? })
+    }
+
+    pub fn header(&self) -> &Header {
+        &self.header
+    }
+
+    pub fn as_bytes(&self) -> &'a [u8] {
+        self.bytes
+    }
+
+    pub fn check_crc(&self) -> Result<(), Malformed> {
+        let (stored, computed) = (self.header.crc(), self.header.checksum(self.body()));
+        if stored == computed { Ok(()) } else { Err(Malformed::Checksum { stored, computed }) }
+    }
+
+    pub fn records(&self) -> Records<'a> {
+        Records::new(self.header, self.body())
+    }
+
+    pub(crate) fn body(&self) -> &'a [u8] {
+        &self.bytes[Header::SIZE..]
+    }
+}
+
+/// The batches in a run of bytes. An error is the last item; [`Malformed::Torn`] means that the run ends within a batch.
+#[derive(Clone, Debug)]
+pub struct Batches<'a> {
+    rest: &'a [u8],
+}
+
+impl<'a> Batches<'a> {
+    pub fn new(bytes: &'a [u8]) -> Self {
+        Self { rest: bytes }
+    }
+}
+
+impl<'a> Iterator for Batches<'a> {
+    type Item = Result<Batch<'a>, Malformed>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        if self.rest.is_empty() {
+            return None;
+        }
+        let batch = Batch::parse(self.rest);
+        self.rest = batch.as_ref().map_or(&[], |batch| &self.rest[batch.bytes.len()..]);
+        Some(batch)
+    }
+}

@@ -1,0 +1,110 @@
+use bytes::Bytes;
+use raftsman_ids::Timestamp;
+
+use crate::{Codec, Header, Producer, Record, varint};
+
+/// Makes a batch: a new one, or what compaction leaves of an old one.
+pub struct BatchBuilder {
+    header: Header,
+    records: Vec<u8>,
+    scratch: Vec<u8>,
+}
+
+impl BatchBuilder {
+    /// A batch as a producer sends it, with offsets from zero.
+    pub fn new(codec: Codec) -> Self {
+        let mut header = Header::blank();
+        header.set_codec(codec);
+        Self::rewriting(&header, None)
+    }
+
+    /// A batch with the offsets, epoch, producer and codec of `original`, and only the records given to
+    /// [`keep`](Self::keep).
+    pub fn rewriting(original: &Header, delete_horizon: Option<Timestamp>) -> Self {
+        let mut header = *original;
+        header.set_record_count(0);
+        if let Some(horizon) = delete_horizon {
+            header.set_delete_horizon(horizon);
+        }
+        Self { header, records: Vec::new(), scratch: Vec::new() }
+    }
+
+    #[must_use]
+    pub fn producer(mut self, producer: Producer) -> Self {
+        self.header.set_producer(producer);
+        self
+    }
+
+    /// Adds a record at the next offset.
+    pub fn push(&mut self, timestamp: Timestamp, key: Option<&[u8]>, value: Option<&[u8]>) {
+        self.push_with_headers(timestamp, key, value, &[]);
+    }
+
+    pub fn push_with_headers(
+        &mut self,
+        timestamp: Timestamp,
+        key: Option<&[u8]>,
+        value: Option<&[u8]>,
+        headers: &[(&[u8], Option<&[u8]>)],
+    ) {
+        let offset_delta = self.header.record_count();
+        self.header.set_last_offset_delta(offset_delta);
+        self.encode(offset_delta.into(), timestamp, [key, value], headers.iter().copied());
+    }
+
+    /// Adds a record of the original batch, at the offset that it had.
+    pub fn keep(&mut self, record: &Record<'_>) {
+        let offset_delta = record.offset - self.header.base_offset();
+        self.encode(offset_delta, record.timestamp, [record.key, record.value], record.headers.clone());
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.records.is_empty()
+    }
+
+    /// The batch's size so far, before compression.
+    pub fn size(&self) -> usize {
+        Header::SIZE + self.records.len()
+    }
+
+    pub fn finish(mut self) -> Bytes {
+        if self.is_empty() {
+            self.header.set_codec(Codec::None);
+        }
+        let mut bytes = vec![0; Header::SIZE];
+        self.header.codec().compress(&self.records[..], &mut bytes).expect("memory is read and written without fail");
+        self.header.seal(&bytes[Header::SIZE..]);
+        bytes[..Header::SIZE].copy_from_slice(self.header.as_bytes());
+        bytes.into()
+    }
+
+    fn encode<'a>(
+        &mut self,
+        offset_delta: i64,
+        timestamp: Timestamp,
+        [key, value]: [Option<&[u8]>; 2],
+        headers: impl ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+    ) {
+        if self.is_empty() && self.header.delete_horizon().is_none() {
+            self.header.set_base_timestamp(timestamp);
+        }
+        if self.is_empty() || timestamp > self.header.max_timestamp() {
+            self.header.set_max_timestamp(timestamp);
+        }
+        self.header.set_record_count(self.header.record_count() + 1);
+
+        let record = &mut self.scratch;
+        record.clear();
+        record.push(0); // Attributes, of which none is defined.
+        varint::put(record, timestamp.0.wrapping_sub(self.header.base_timestamp().0));
+        varint::put(record, offset_delta);
+        varint::put_bytes(record, key);
+        varint::put_bytes(record, value);
+        varint::put(record, headers.len() as i64);
+        for (name, value) in headers {
+            varint::put_bytes(record, Some(name));
+            varint::put_bytes(record, value);
+        }
+        varint::put_bytes(&mut self.records, Some(record));
+    }
+}

@@ -1,0 +1,79 @@
+use std::fmt;
+use std::io::{self, Read, Write};
+
+use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
+
+use crate::snappy;
+
+/// How a batch's records are compressed. The numbers are the wire's.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Codec {
+    #[default]
+    None = 0,
+    Gzip = 1,
+    Snappy = 2,
+    Lz4 = 3,
+    Zstd = 4,
+}
+
+/// Bounds the time and memory that one batch can cost. It is above the largest request, so whatever could be sent
+/// uncompressed can be sent compressed.
+pub const MAX_DECOMPRESSED_BYTES: usize = 128 << 20;
+
+/// The window of zstd's highest level, which clients may choose. Its pages are touched only as output arrives.
+/// The other formats bound their own: 32 KiB in gzip, and two blocks of 4 MiB in LZ4.
+const MAX_ZSTD_WINDOW_LOG: u32 = 27;
+
+impl Codec {
+    pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
+
+    /// As a producer's `compression.type` spells it.
+    pub fn name(self) -> &'static str {
+        ["none", "gzip", "snappy", "lz4", "zstd"][self as usize]
+    }
+
+    pub(crate) fn from_id(id: u8) -> Option<Self> {
+        Self::ALL.get(usize::from(id)).copied()
+    }
+
+    pub(crate) fn decoder<'a>(self, body: &'a [u8]) -> io::Result<Box<dyn Read + Send + 'a>> {
+        Ok(match self {
+            Self::None => Box::new(body),
+            Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(body)),
+            Self::Snappy => Box::new(snappy::Decoder::new(body)),
+            Self::Lz4 => Box::new(FrameDecoder::new(body)),
+            Self::Zstd => {
+                let mut decoder = zstd::Decoder::with_buffer(body)?;
+                decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;
+                Box::new(decoder)
+            }
+        })
+    }
+
+    /// Compresses all of `input` onto the end of `output`. Only reading `input` can fail.
+    pub(crate) fn compress(self, mut input: impl Read, output: &mut Vec<u8>) -> io::Result<()> {
+        match self {
+            Self::None => input.read_to_end(output).map(drop),
+            Self::Gzip => {
+                let mut encoder = flate2::write::GzEncoder::new(output, flate2::Compression::default());
+                io::copy(&mut input, &mut encoder)?;
+                encoder.finish()?.flush()
+            }
+            Self::Snappy => snappy::compress(input, output),
+            Self::Lz4 => {
+                // Java's reader takes only independent blocks, which is the default here.
+                let mut encoder =
+                    FrameEncoder::with_frame_info(FrameInfo::new().block_size(BlockSize::Max64KB), output);
+                io::copy(&mut input, &mut encoder)?;
+                encoder.finish()?.flush()
+            }
+            Self::Zstd => zstd::stream::copy_encode(input, output, zstd::DEFAULT_COMPRESSION_LEVEL),
+        }
+    }
+}
+
+impl fmt::Display for Codec {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
