@@ -1,0 +1,43 @@
+//! One partition on disk: segments, indexes, leader epochs, producer state, recovery, retention and compaction.
+//!
+//! A [`Log`] is a plain value, meant to be kept under a mutex and called from threads that serve sockets. So its
+//! methods neither fsync nor read cold data. Slow work is a job: planned under the lock, run on a blocking thread
+//! without it, and finished under the lock again. A job that a truncation or deletion overtakes does no harm.
+//! The few methods that block say so.
+
+mod append;
+mod checkpoint;
+mod config;
+mod directory;
+mod epochs;
+mod error;
+mod file_cache;
+mod index;
+mod log;
+mod log_dir;
+mod lookup;
+mod producers;
+mod read;
+mod recovery;
+mod recovery_point;
+mod scan;
+mod segment;
+mod small_file;
+mod sync;
+mod tail;
+#[cfg(test)]
+mod tests;
+mod truncate;
+
+pub use append::{AppendError, Appended, ReplicateError};
+pub use checkpoint::Checkpoint;
+pub use config::LogConfig;
+pub use error::LogError;
+pub use file_cache::FileCache;
+pub use log::Log;
+pub use log_dir::LogDir;
+pub use lookup::{Found, LookupJob};
+pub use producers::SequenceError;
+pub use read::{Read, ReadJob, Slice};
+pub use small_file::replace_file;
+pub use sync::{SyncJob, SyncKind, SyncOutcome};

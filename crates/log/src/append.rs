@@ -1,0 +1,151 @@
+//! Appending, as a leader and as a follower.
+
+use std::io::IoSlice;
+
+use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
+use raftsman_records::{Admitted, Batch, Batches, Header, Malformed};
+
+use crate::error::{LogError, Result};
+use crate::segment::Segment;
+use crate::tail::Tail;
+use crate::{Log, SequenceError};
+
+/// Where a producer's batch lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Appended {
+    pub base_offset: Offset,
+    pub end_offset: Offset,
+    /// Under `LogAppendTime`, the time of the append.
+    pub max_timestamp: Timestamp,
+    /// The batch was a retry. Nothing was written, and the other fields describe the original.
+    pub duplicate: bool,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum AppendError {
+    #[error(transparent)]
+    Sequence(#[from] SequenceError),
+    #[error(transparent)]
+    Log(#[from] LogError),
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ReplicateError {
+    /// The batches before it were appended.
+    #[error("the leader's batch for offset {offset} is refused: {reason}")]
+    BadBatch { offset: Offset, reason: String },
+    #[error(transparent)]
+    Log(#[from] LogError),
+}
+
+impl Log {
+    /// Appends a producer's batch as the leader of `epoch`, which must not be below the last batch's.
+    pub fn append(&mut self, batch: &Admitted, epoch: LeaderEpoch, now: Timestamp) -> Result<Appended, AppendError> {
+        self.check_open()?;
+        assert!(self.last_epoch() <= Some(epoch), "the leader of epoch {epoch} has a later epoch in its log");
+        let header = batch.header().placed(self.end_offset(), epoch);
+        let appended = |base_offset: Offset, max_timestamp, duplicate| Appended {
+            base_offset,
+            end_offset: base_offset + header.record_count().into(),
+            max_timestamp,
+            duplicate,
+        };
+        if let Some(original) = self.producers.check(&header, self.config.producer_expiry, now)? {
+            return Ok(appended(original.base_offset, original.max_timestamp, true));
+        }
+        self.guarded(|log| {
+            if log.active().must_roll_for(&header, 0, &log.config, now) {
+                log.roll(now)?;
+            }
+            log.write(&mut [IoSlice::new(header.as_bytes()), IoSlice::new(batch.body())])
+        })?;
+        self.observe(&header, now);
+        Ok(appended(header.base_offset(), header.max_timestamp(), false))
+    }
+
+    /// Appends a run of the leader's batches as they are. A partial batch at the end is ignored.
+    pub fn append_replicated(&mut self, run: &[u8], now: Timestamp) -> Result<(), ReplicateError> {
+        self.check_open()?;
+        let (mut end, mut epoch) = (self.end_offset(), self.last_epoch());
+        let mut queued = 0..0;
+        let mut outcome = Ok(());
+        for batch in Batches::new(run).take_while(|batch| !matches!(batch, Err(Malformed::Torn))) {
+            let header = match check_follows(batch, end, epoch) {
+                Ok(header) => header,
+                Err(reason) => {
+                    outcome = Err(ReplicateError::BadBatch { offset: end, reason });
+                    break;
+                }
+            };
+            if self.active().must_roll_for(&header, queued.len(), &self.config, now) {
+                self.write_run(&run[queued.clone()], now)?;
+                queued.start = queued.end;
+                self.guarded(|log| log.roll(now))?;
+            }
+            queued.end += header.size();
+            (end, epoch) = (header.end_offset(), Some(header.leader_epoch()));
+        }
+        self.write_run(&run[queued], now)?;
+        outcome
+    }
+
+    /// Seals the active segment, which must not be empty, and starts the next.
+    pub(crate) fn roll(&mut self, now: Timestamp) -> Result<()> {
+        let (end, config) = (self.end_offset(), self.config.clone());
+        self.active_mut().seal(&config)?;
+        self.segments.push(Segment::create(&self.dir, end, now)?);
+        self.tail = Tail::at(end);
+        self.durability.directory.touch();
+        self.durability.recovery_point.touch();
+        Ok(())
+    }
+
+    fn write_run(&mut self, run: &[u8], now: Timestamp) -> Result<()> {
+        if !run.is_empty() {
+            self.guarded(|log| log.write(&mut [IoSlice::new(run)]))?;
+            Batches::new(run).flatten().for_each(|batch| self.observe(batch.header(), now));
+        }
+        Ok(())
+    }
+
+    fn write(&mut self, parts: &mut [IoSlice<'_>]) -> Result<()> {
+        let preallocate = self.config.preallocate.then_some(self.config.segment_bytes);
+        self.active_mut().write(parts, preallocate)
+    }
+
+    fn observe(&mut self, batch: &Header, now: Timestamp) {
+        let (position, index_interval) = (self.active().summary.size, self.config.index_interval_bytes);
+        self.active_mut().observe(batch, index_interval, now);
+        self.tail.push(batch.end_offset(), position..self.active().summary.size);
+        self.epochs.observe(batch);
+        self.producers.observe(batch, self.config.producer_expiry, now);
+        self.durability.appended(batch.size() as u64);
+    }
+}
+
+fn check_follows(
+    batch: Result<Batch<'_>, Malformed>,
+    end: Offset,
+    epoch: Option<LeaderEpoch>,
+) -> Result<Header, String> {
+    let header = batch.and_then(|batch| batch.check_crc().map(|()| *batch.header())).map_err(|why| why.to_string())?;
+    check_order(&header, end, epoch)?;
+    Ok(header)
+}
+
+/// Checks the fields that the checksum leaves out. Offsets may skip, since compaction leaves gaps.
+pub(crate) fn check_order(batch: &Header, end: Offset, epoch: Option<LeaderEpoch>) -> Result<(), String> {
+    if batch.base_offset() < end || batch.last_offset() < batch.base_offset() {
+        return Err(format!(
+            "offsets {} to {} cannot follow a log end of {end}",
+            batch.base_offset(),
+            batch.last_offset()
+        ));
+    }
+    match epoch {
+        Some(epoch) if batch.leader_epoch() < epoch => {
+            Err(format!("leader epoch {} cannot follow epoch {epoch}", batch.leader_epoch()))
+        }
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,120 @@
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use parking_lot::{Mutex, MutexGuard};
+use raftsman_ids::{Offset, TopicId};
+
+use crate::error::{During, LogError, Result};
+use crate::file_cache::{CachedFile, FileCache};
+use crate::small_file;
+
+/// One partition's directory, shared by its log and the log's jobs.
+pub(crate) struct Directory {
+    path: PathBuf,
+    files: Arc<FileCache>,
+    gate: Mutex<Gate>,
+}
+
+/// Held by a job while it changes the directory, so that the change cannot land after a truncation or deletion.
+pub(crate) struct Gate {
+    /// Rises with each truncation, restart, close or deletion. A job from an earlier generation is void.
+    pub(crate) generation: u64,
+    /// What the start offset's file says.
+    pub(crate) start: Offset,
+}
+
+pub(crate) const TOPIC_ID: &str = "partition.metadata";
+pub(crate) const RECOVERY_POINT: &str = "recovery-point";
+pub(crate) const REACHED_EPOCH: &str = "reached-epoch";
+pub(crate) const START_OFFSET: &str = "log-start-offset";
+
+// The extensions of files that are named for an offset.
+pub(crate) const LOG: &str = "log";
+pub(crate) const OFFSET_INDEX: &str = "index";
+pub(crate) const TIME_INDEX: &str = "timeindex";
+pub(crate) const PRODUCERS: &str = "producers";
+/// The log comes first: once it is gone or replaced, its indexes are known to be stale.
+pub(crate) const SEGMENT_FILES: [&str; 3] = [LOG, OFFSET_INDEX, TIME_INDEX];
+
+// Extensions that are added to those.
+pub(crate) const DELETED: &str = "deleted";
+pub(crate) const CLEANED: &str = "cleaned";
+pub(crate) const ORPHANED: &str = "orphaned";
+
+const OFFSET_DIGITS: usize = 20;
+
+impl Directory {
+    pub(crate) fn new(path: &Path, files: &Arc<FileCache>) -> Arc<Self> {
+        let gate = Mutex::new(Gate { generation: 0, start: Offset(0) });
+        Arc::new(Self { path: path.into(), files: files.clone(), gate })
+    }
+
+    pub(crate) fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub(crate) fn named(&self, name: &str) -> PathBuf {
+        self.path.join(name)
+    }
+
+    pub(crate) fn numbered(&self, offset: Offset, extension: &str) -> PathBuf {
+        self.path.join(format!("{:0OFFSET_DIGITS$}.{extension}", offset.0))
+    }
+
+    pub(crate) fn file(&self, mut path: PathBuf) -> Arc<CachedFile> {
+        path.shrink_to_fit();
+        self.files.file(path)
+    }
+
+    pub(crate) fn gate(&self) -> MutexGuard<'_, Gate> {
+        self.gate.lock()
+    }
+
+    /// The gate, for a job that was planned in `generation`.
+    pub(crate) fn enter(&self, generation: u64) -> Result<MutexGuard<'_, Gate>> {
+        Some(self.gate()).filter(|gate| gate.generation == generation).ok_or(LogError::Overtaken)
+    }
+
+    pub(crate) fn sync(&self) -> Result<()> {
+        small_file::sync_path(&self.path)
+    }
+
+    /// The files that are named for an offset, in order, each with all that follows its first dot.
+    pub(crate) fn list(&self) -> Result<Vec<(Offset, String)>> {
+        let mut files = Vec::new();
+        for entry in fs::read_dir(&self.path).opening(&self.path)? {
+            let name = entry.reading(&self.path)?.file_name();
+            if let Some((digits, extension)) = name.to_str().and_then(|name| name.split_once('.'))
+                && digits.len() == OFFSET_DIGITS
+                && digits.bytes().all(|byte| byte.is_ascii_digit())
+                && let Ok(offset) = digits.parse()
+            {
+                files.push((offset, extension.to_owned()));
+            }
+        }
+        files.sort();
+        Ok(files)
+    }
+
+    pub(crate) fn remove_segment(&self, base: Offset) -> Result<()> {
+        SEGMENT_FILES.iter().try_for_each(|extension| small_file::remove(&self.numbered(base, extension)))
+    }
+
+    pub(crate) fn write_topic_id(&self, id: TopicId) -> Result<()> {
+        let path = self.named(TOPIC_ID);
+        fs::write(&path, format!("version: 0\ntopic_id: {id}")).writing(&path)
+    }
+
+    pub(crate) fn store_start(&self, gate: &mut Gate, start: Offset) -> Result<()> {
+        small_file::replace(&self.named(START_OFFSET), &small_file::encode(&start))?;
+        gate.start = start;
+        Ok(())
+    }
+}
+
+/// `None` if the file is missing or incomplete, as a crash before its first sync may leave it.
+pub(crate) fn read_topic_id(partition: &Path) -> Result<Option<TopicId>> {
+    let bytes = small_file::read(&partition.join(TOPIC_ID))?.unwrap_or_default();
+    Ok(String::from_utf8_lossy(&bytes).lines().find_map(|line| line.strip_prefix("topic_id:")?.trim().parse().ok()))
+}

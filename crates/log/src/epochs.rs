@@ -1,0 +1,118 @@
+//! Leader epochs: those of the log's batches, and the latest whose start the log has reached.
+
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+use raftsman_ids::{LeaderEpoch, Offset};
+use raftsman_records::Header;
+use serde::{Deserialize, Serialize};
+
+use crate::directory::REACHED_EPOCH;
+use crate::error::{During, Result};
+use crate::{Log, small_file};
+
+impl Log {
+    /// The last batch's epoch. It outlasts the batch if retention empties the log.
+    pub fn last_epoch(&self) -> Option<LeaderEpoch> {
+        self.epochs.0.last().map(|last| last.epoch)
+    }
+
+    /// The largest epoch not above `epoch` that has a batch, and the offset where it ends.
+    pub fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        let (until, after) = self.epochs.0.split_at(self.epochs.0.partition_point(|entry| entry.epoch <= epoch));
+        Some((until.last()?.epoch, after.first().map_or(self.end_offset(), |next| next.start)))
+    }
+
+    /// The epoch of the batch that holds `offset`, or else of the last one before it.
+    pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        Some(self.epochs.0[self.epochs.index_at(offset)?].epoch)
+    }
+
+    /// The oldest epoch that has a batch, and its first offset in the log.
+    pub fn first_epoch_start(&self) -> Option<(LeaderEpoch, Offset)> {
+        self.epochs.0.first().map(|first| (first.epoch, first.start.max(self.start)))
+    }
+
+    /// The latest epoch whose start the log has reached, whether or not the epoch has a batch.
+    pub fn reached_epoch(&self) -> Option<LeaderEpoch> {
+        self.mark.map(|mark| mark.epoch).max(self.last_epoch())
+    }
+
+    /// Records that the log has reached `start`, where `epoch` begins. This survives the process at once, and the
+    /// machine after the next sync. An epoch that is marked already, or older, changes nothing.
+    pub fn reach_epoch(&mut self, epoch: LeaderEpoch, start: Offset) -> Result<()> {
+        self.guarded(|log| match log.mark {
+            Some(mark) if mark.epoch >= epoch => Ok(()),
+            _ => log.write_mark(Mark { epoch, start: start.min(log.end_offset()) }),
+        })
+    }
+
+    /// Moves the mark down to a log end that has fallen below it.
+    pub(crate) fn lower_mark(&mut self, end: Offset) -> Result<()> {
+        match self.mark {
+            Some(mark) if mark.start > end => {
+                self.write_mark(Mark { start: end, ..mark })?;
+                small_file::sync_path(&self.dir.named(REACHED_EPOCH))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Writes in place and always the same length, so that a kill leaves the old mark or the new.
+    fn write_mark(&mut self, mark: Mark) -> Result<()> {
+        let path = self.dir.named(REACHED_EPOCH);
+        let file = File::options().write(true).create(true).truncate(false).open(&path).opening(&path)?;
+        file.write_all_at(&mark.encode(), 0).writing(&path)?;
+        self.durability.mark.touch();
+        if self.mark.replace(mark).is_none() {
+            self.durability.directory.touch();
+        }
+        Ok(())
+    }
+}
+
+/// An epoch and the offset where it begins.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Mark {
+    pub(crate) epoch: LeaderEpoch,
+    pub(crate) start: Offset,
+}
+
+impl Mark {
+    fn encode(self) -> Vec<u8> {
+        let mut bytes = [&self.epoch.0.to_be_bytes()[..], &self.start.0.to_be_bytes()].concat();
+        bytes.extend(crc32c::crc32c(&bytes).to_be_bytes());
+        bytes
+    }
+
+    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+        let (epoch, rest) = bytes.split_first_chunk()?;
+        let start = Offset(i64::from_be_bytes(*rest.first_chunk()?));
+        Some(Self { epoch: LeaderEpoch(i32::from_be_bytes(*epoch)), start }).filter(|mark| mark.encode() == bytes)
+    }
+}
+
+/// The first offset of each epoch that has a batch, rising.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Epochs(Vec<Mark>);
+
+impl Epochs {
+    pub(crate) fn observe(&mut self, batch: &Header) {
+        if self.0.last().is_none_or(|last| last.epoch < batch.leader_epoch()) {
+            self.0.push(Mark { epoch: batch.leader_epoch(), start: batch.base_offset() });
+        }
+    }
+
+    pub(crate) fn truncate(&mut self, end: Offset) {
+        self.0.retain(|entry| entry.start < end);
+    }
+
+    /// Forgets the epochs that lie wholly below `start`.
+    pub(crate) fn advance(&mut self, start: Offset) {
+        self.0.drain(..self.index_at(start).unwrap_or(0));
+    }
+
+    fn index_at(&self, offset: Offset) -> Option<usize> {
+        self.0.partition_point(|entry| entry.start <= offset).checked_sub(1)
+    }
+}

@@ -1,0 +1,60 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use raftsman_ids::TopicId;
+
+/// Why a log, or a job of one, could not do its work.
+#[derive(Debug, thiserror::Error)]
+pub enum LogError {
+    /// Nothing was changed, so the work can be tried again: the process may only be out of descriptors.
+    #[error("cannot open {path:?}: {cause}")]
+    Open { path: PathBuf, cause: io::Error },
+    #[error("cannot read {path:?}: {cause}")]
+    Read { path: PathBuf, cause: io::Error },
+    /// What the disk holds is now unknown, so the log is poisoned.
+    #[error("cannot write {path:?}: {cause}")]
+    Write { path: PathBuf, cause: io::Error },
+    #[error("{path:?} is damaged at byte {position}: {reason}")]
+    Damaged { path: PathBuf, position: u32, reason: String },
+    /// The directory is left from an earlier topic of the same name, and is to be deleted.
+    #[error("{path:?} belongs to another topic, with id {found}")]
+    OtherTopic { path: PathBuf, found: TopicId },
+    #[error("the log is offline, since a write to it failed")]
+    Poisoned,
+    #[error("the log is closed")]
+    Closed,
+    /// No fault: plan the job again, if it is still wanted.
+    #[error("the log changed while the job ran")]
+    Overtaken,
+}
+
+pub(crate) type Result<T, E = LogError> = std::result::Result<T, E>;
+
+/// Says what was being done to which file.
+pub(crate) trait During<T> {
+    fn opening(self, path: &Path) -> Result<T>;
+    fn reading(self, path: &Path) -> Result<T>;
+    fn writing(self, path: &Path) -> Result<T>;
+}
+
+impl<T> During<T> for io::Result<T> {
+    fn opening(self, path: &Path) -> Result<T> {
+        self.map_err(|cause| LogError::Open { path: path.into(), cause })
+    }
+
+    fn reading(self, path: &Path) -> Result<T> {
+        self.map_err(|cause| LogError::Read { path: path.into(), cause })
+    }
+
+    fn writing(self, path: &Path) -> Result<T> {
+        self.map_err(|cause| LogError::Write { path: path.into(), cause })
+    }
+}
+
+/// Turns "no such file" into `None`.
+pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}

@@ -1,0 +1,147 @@
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftsman_ids::{Offset, ProducerId, Timestamp};
+
+use crate::LogConfig;
+use crate::directory::Directory;
+use crate::epochs::{Epochs, Mark};
+use crate::error::{LogError, Result};
+use crate::log_dir::move_to_trash;
+use crate::producers::Producers;
+use crate::recovery_point::Snapshot;
+use crate::segment::Segment;
+use crate::sync::Durability;
+use crate::tail::Tail;
+
+/// One partition's records. Its methods are spread by subject over `recovery`, `append`, `read`, `lookup`, `epochs`,
+/// `sync`, `truncate`, `retention` and `compaction`.
+pub struct Log {
+    pub(crate) dir: Arc<Directory>,
+    pub(crate) config: Arc<LogConfig>,
+    /// Never empty. Each begins at the offset where the last batch of the one before it ends, which is how recovery
+    /// tells a lost tail from a gap that compaction made. The last takes the appends.
+    pub(crate) segments: Vec<Segment>,
+    pub(crate) start: Offset,
+    pub(crate) tail: Tail,
+    pub(crate) epochs: Epochs,
+    pub(crate) mark: Option<Mark>,
+    pub(crate) producers: Producers,
+    pub(crate) snapshots: Vec<Snapshot>,
+    pub(crate) durability: Durability,
+    /// A copy of the gate's, which can be read without waiting for a job.
+    pub(crate) generation: u64,
+    pub(crate) state: State,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum State {
+    Open,
+    Poisoned,
+    Closed,
+}
+
+/// After this long the last batches may have left the page cache, so reading them is a job again.
+const TAIL_LIFETIME: Duration = Duration::from_secs(60);
+
+impl Log {
+    pub fn path(&self) -> &Path {
+        self.dir.path()
+    }
+
+    pub fn config(&self) -> &Arc<LogConfig> {
+        &self.config
+    }
+
+    pub fn set_config(&mut self, config: Arc<LogConfig>) {
+        self.config = config;
+    }
+
+    pub fn start_offset(&self) -> Offset {
+        self.start
+    }
+
+    pub fn end_offset(&self) -> Offset {
+        self.active().summary.end
+    }
+
+    pub fn size_bytes(&self) -> u64 {
+        self.segments.iter().map(Segment::size).sum()
+    }
+
+    pub fn segment_count(&self) -> usize {
+        self.segments.len()
+    }
+
+    /// Whether a write or an fsync has failed. Only opening the log again tells what the disk holds.
+    pub fn is_poisoned(&self) -> bool {
+        self.state == State::Poisoned
+    }
+
+    /// Whether the producer's next sequence number is known. If not, it may start at any.
+    pub fn knows_producer(&self, id: ProducerId, now: Timestamp) -> bool {
+        self.producers.is_known(id, self.config.producer_expiry, now)
+    }
+
+    /// Frees the memory of expired producers, and of a tail that has gone idle. Call it every minute or so.
+    pub fn expire(&mut self, now: Timestamp) {
+        self.producers.expire(self.config.producer_expiry, now);
+        if now.since(self.active().summary.modified) > TAIL_LIFETIME {
+            self.tail = Tail::at(self.end_offset());
+        }
+    }
+
+    /// Moves the directory into the trash, for [`LogDir::empty_trash`](crate::LogDir::empty_trash). It works on a
+    /// poisoned log too. It blocks.
+    pub fn delete(&mut self) -> Result<()> {
+        if self.state == State::Closed {
+            return Err(LogError::Closed);
+        }
+        self.shut();
+        move_to_trash(self.dir.path())
+    }
+
+    pub(crate) fn active(&self) -> &Segment {
+        self.segments.last().expect("a log has a segment")
+    }
+
+    pub(crate) fn active_mut(&mut self) -> &mut Segment {
+        self.segments.last_mut().expect("a log has a segment")
+    }
+
+    /// The segments that hold `offset` or anything after it.
+    pub(crate) fn segments_from(&self, offset: Offset) -> &[Segment] {
+        &self.segments[self.segments.partition_point(|segment| segment.summary.end <= offset)..]
+    }
+
+    pub(crate) fn check_open(&self) -> Result<()> {
+        match self.state {
+            State::Open => Ok(()),
+            State::Poisoned => Err(LogError::Poisoned),
+            State::Closed => Err(LogError::Closed),
+        }
+    }
+
+    /// Runs `work` on an open log, and poisons the log if a write fails.
+    pub(crate) fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+        self.check_open()?;
+        work(self).inspect_err(|error| {
+            if matches!(error, LogError::Write { .. }) {
+                self.state = State::Poisoned;
+            }
+        })
+    }
+
+    /// Waits for any job that is changing the directory, and voids the rest.
+    pub(crate) fn void_jobs(&mut self) {
+        self.generation += 1;
+        self.dir.gate().generation = self.generation;
+    }
+
+    pub(crate) fn shut(&mut self) {
+        self.void_jobs();
+        self.segments.iter().for_each(Segment::retire);
+        self.state = State::Closed;
+    }
+}

@@ -1,0 +1,132 @@
+use std::collections::HashMap;
+use std::time::Duration;
+
+use raftsman_ids::{Offset, ProducerEpoch, ProducerId, Timestamp};
+use raftsman_records::Header;
+use serde::{Deserialize, Serialize};
+
+/// The last few batches of each idempotent producer, which tell a retry from the next batch and from a gap.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Producers(HashMap<ProducerId, History>);
+
+#[derive(Serialize, Deserialize)]
+struct History {
+    epoch: ProducerEpoch,
+    /// By this node's clock. A record's own timestamp may be years old.
+    last_seen: Timestamp,
+    /// Where its last batch of any kind ends.
+    end_offset: Offset,
+    batches: Vec<Stored>,
+}
+
+/// A batch that a retry may ask about.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Stored {
+    base_sequence: i32,
+    records: u32,
+    pub(crate) base_offset: Offset,
+    pub(crate) max_timestamp: Timestamp,
+}
+
+/// Why a producer's batch is not the one that may come next.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum SequenceError {
+    /// Kafka's `OUT_OF_ORDER_SEQUENCE_NUMBER`.
+    #[error("producer {producer} sent sequence number {sent}, and the next is {expected}")]
+    OutOfOrder { producer: ProducerId, sent: i32, expected: i32 },
+    /// Kafka's `INVALID_PRODUCER_EPOCH`.
+    #[error("producer {producer} sent epoch {sent}, and has already written with epoch {current}")]
+    OldEpoch { producer: ProducerId, sent: ProducerEpoch, current: ProducerEpoch },
+}
+
+/// As many as a client may have in flight.
+const BATCHES_KEPT: usize = 5;
+
+impl Producers {
+    /// Returns the original if `batch` is a retry.
+    pub(crate) fn check(
+        &self,
+        batch: &Header,
+        expiry: Duration,
+        now: Timestamp,
+    ) -> Result<Option<Stored>, SequenceError> {
+        let Some(sent) = batch.producer() else { return Ok(None) };
+        let Some(known) = self.live(sent.id, expiry, now) else { return Ok(None) };
+        if sent.epoch < known.epoch {
+            return Err(SequenceError::OldEpoch { producer: sent.id, sent: sent.epoch, current: known.epoch });
+        }
+        let batches = if sent.epoch == known.epoch { &known.batches[..] } else { &[] };
+        let identity = (sent.base_sequence, sequences_in(batch));
+        if let Some(original) = batches.iter().find(|stored| (stored.base_sequence, stored.records) == identity) {
+            return Ok(Some(*original));
+        }
+        // Sequence numbers wrap from the greatest to zero.
+        let expected =
+            batches.last().map_or(0, |last| last.base_sequence.wrapping_add_unsigned(last.records) & i32::MAX);
+        if sent.base_sequence != expected {
+            return Err(SequenceError::OutOfOrder { producer: sent.id, sent: sent.base_sequence, expected });
+        }
+        Ok(None)
+    }
+
+    /// Takes note of a batch that is in the log.
+    pub(crate) fn observe(&mut self, batch: &Header, expiry: Duration, now: Timestamp) {
+        let Some(sent) = batch.producer() else { return };
+        if self.0.len() == self.0.capacity() && !self.0.contains_key(&sent.id) {
+            // Sweeping only as the table fills, and leaving it half empty, keeps the cost per producer constant.
+            self.expire(expiry, now);
+            self.0.reserve(self.0.len());
+        }
+        let fresh =
+            || History { epoch: sent.epoch, last_seen: now, end_offset: batch.end_offset(), batches: Vec::new() };
+        let history = self.0.entry(sent.id).or_insert_with(fresh);
+        if history.epoch != sent.epoch || history.is_expired(expiry, now) {
+            *history = fresh();
+        }
+        (history.last_seen, history.end_offset) = (now, batch.end_offset());
+        if !batch.is_control() {
+            if history.batches.len() == BATCHES_KEPT {
+                history.batches.remove(0);
+            }
+            history.batches.reserve_exact(1);
+            history.batches.push(Stored {
+                base_sequence: sent.base_sequence,
+                records: sequences_in(batch),
+                base_offset: batch.base_offset(),
+                max_timestamp: batch.max_timestamp(),
+            });
+        }
+    }
+
+    pub(crate) fn expire(&mut self, expiry: Duration, now: Timestamp) {
+        self.0.retain(|_, history| !history.is_expired(expiry, now));
+        self.0.shrink_to(2 * self.0.len());
+    }
+
+    pub(crate) fn is_known(&self, id: ProducerId, expiry: Duration, now: Timestamp) -> bool {
+        self.live(id, expiry, now).is_some()
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn any_wrote_past(&self, offset: Offset) -> bool {
+        self.0.values().any(|history| history.end_offset > offset)
+    }
+
+    fn live(&self, id: ProducerId, expiry: Duration, now: Timestamp) -> Option<&History> {
+        self.0.get(&id).filter(|history| !history.is_expired(expiry, now))
+    }
+}
+
+impl History {
+    fn is_expired(&self, expiry: Duration, now: Timestamp) -> bool {
+        now.since(self.last_seen) >= expiry
+    }
+}
+
+/// Not the count of records, which compaction lowers.
+fn sequences_in(batch: &Header) -> u32 {
+    batch.last_offset_delta().unsigned_abs() + 1
+}

@@ -1,0 +1,110 @@
+//! Finding the bytes that a fetch takes.
+
+use std::fs::File;
+use std::io;
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::{Arc, LazyLock};
+
+use raftsman_ids::Offset;
+
+use crate::Log;
+use crate::error::{During, Result};
+use crate::segment::Segment;
+
+pub enum Read {
+    Empty,
+    Ready(Slice),
+    Cold(Box<ReadJob>),
+}
+
+/// Whole batches in a segment file, to be sent by `sendfile` or copied.
+///
+/// No position in a file is ever written twice, so a slice never shows other batches. But a truncation can cut it
+/// short, and a reader that meets the end of the file must give up.
+#[derive(Clone, Debug)]
+pub struct Slice {
+    pub file: Arc<File>,
+    pub position: u64,
+    pub len: usize,
+}
+
+/// Searches a segment on disk, and brings what it finds into the page cache.
+pub struct ReadJob {
+    segment: Segment,
+    offsets: Range<Offset>,
+    max_bytes: u32,
+    at_least_one_batch: bool,
+}
+
+impl Log {
+    /// Whole batches of one segment, from the one that holds `from` (or the next) up to `until`.
+    ///
+    /// The caller checks `from` against the log's range. With `at_least_one_batch`, the first may exceed `max_bytes`.
+    pub fn read(&self, from: Offset, until: Offset, max_bytes: usize, at_least_one_batch: bool) -> Result<Read> {
+        self.check_open()?;
+        let offsets = from.max(self.start)..until.min(self.end_offset());
+        let max_bytes = u32::try_from(max_bytes).unwrap_or(u32::MAX);
+        if offsets.is_empty() || (max_bytes == 0 && !at_least_one_batch) {
+            return Ok(Read::Empty);
+        }
+        if !self.tail.covers(offsets.start) {
+            let segment = self.segments_from(offsets.start)[0].clone();
+            return Ok(Read::Cold(Box::new(ReadJob { segment, offsets, max_bytes, at_least_one_batch })));
+        }
+        Ok(match self.tail.locate(offsets, max_bytes, at_least_one_batch) {
+            Some(bytes) => Read::Ready(Slice::new(self.active().file.open()?, bytes)),
+            None => Read::Empty,
+        })
+    }
+}
+
+impl ReadJob {
+    /// `None` is an empty read. After [`LogError::Overtaken`](crate::LogError::Overtaken), read again.
+    pub fn run(self) -> Result<Option<Slice>> {
+        self.segment.unless_retired(self.find())
+    }
+
+    fn find(&self) -> Result<Option<Slice>> {
+        let mut scan = self.segment.scan_from(self.offsets.start)?;
+        let Some(first) = scan.next()? else { return Ok(None) };
+        let start = scan.position();
+        let max_bytes = self.max_bytes.max(if self.at_least_one_batch { first.size() as u32 } else { 0 });
+        let end = self.segment.scan_to(self.offsets.end, start.saturating_add(max_bytes))?.position();
+        if end <= start {
+            return Ok(None);
+        }
+        let slice = Slice::new(self.segment.file.open()?, start..end);
+        slice.warm().reading(self.segment.file.path())?;
+        Ok(Some(slice))
+    }
+}
+
+impl Slice {
+    fn new(file: Arc<File>, bytes: Range<u32>) -> Self {
+        Self { file, position: bytes.start.into(), len: bytes.len() }
+    }
+
+    /// Copies the batches onto the end of `output`, which an error leaves as it was.
+    pub fn read_into(&self, output: &mut Vec<u8>) -> io::Result<()> {
+        let start = output.len();
+        output.resize(start + self.len, 0);
+        self.file.read_exact_at(&mut output[start..], self.position).inspect_err(|_| output.truncate(start))
+    }
+
+    /// Sending to the null device waits for the disk as a read would, and copies nothing.
+    fn warm(&self) -> io::Result<()> {
+        static NULL: LazyLock<Option<File>> = LazyLock::new(|| File::options().write(true).open("/dev/null").ok());
+        let Some(null) = &*NULL else { return self.read_into(&mut Vec::new()) };
+        let (mut position, end) = (self.position, self.position + self.len as u64);
+        while position < end {
+            let left = (end - position) as usize;
+            match rustix::fs::sendfile(null, &self.file, Some(&mut position), left) {
+                Ok(1..) => {}
+                // A plain read works on any file system, and names the fault if there is one.
+                Ok(0) | Err(_) => return self.read_into(&mut Vec::new()),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,299 @@
+//! Opening a log. The segments are the truth; everything else is checked against them, and rebuilt if need be.
+
+use std::collections::BTreeSet;
+use std::fs;
+use std::io::ErrorKind;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use raftsman_ids::{Offset, Timestamp, TopicId};
+
+use crate::append::check_order;
+use crate::directory::{
+    CLEANED, DELETED, Directory, LOG, ORPHANED, REACHED_EPOCH, RECOVERY_POINT, SEGMENT_FILES, START_OFFSET,
+    read_topic_id,
+};
+use crate::epochs::{Epochs, Mark};
+use crate::error::{During, LogError, Result};
+use crate::log::State;
+use crate::producers::Producers;
+use crate::recovery_point::{RecoveryPoint, Vouched};
+use crate::scan::Scan;
+use crate::segment::Segment;
+use crate::small_file::{self, TEMPORARY};
+use crate::sync::Durability;
+use crate::tail::Tail;
+use crate::{FileCache, Log, LogConfig};
+
+impl Log {
+    /// Opens the log in `path`, or creates it. `clean` says that it was closed when it was last in use.
+    ///
+    /// It blocks, though creating a log takes no fsync.
+    pub fn open(
+        path: &Path,
+        topic_id: TopicId,
+        config: Arc<LogConfig>,
+        files: &Arc<FileCache>,
+        clean: bool,
+        now: Timestamp,
+    ) -> Result<Self> {
+        let is_new = match fs::create_dir(path) {
+            Err(error) if error.kind() == ErrorKind::AlreadyExists => false,
+            other => other.map(|()| true).writing(path)?,
+        };
+        let mut log = Self {
+            dir: Directory::new(path, files),
+            config,
+            segments: Vec::with_capacity(1),
+            start: Offset(0),
+            tail: Tail::at(Offset(0)),
+            epochs: Epochs::default(),
+            mark: None,
+            producers: Producers::default(),
+            snapshots: Vec::new(),
+            durability: Durability::default(),
+            generation: 0,
+            state: State::Open,
+        };
+        let found = if is_new { None } else { read_topic_id(path)? };
+        match found {
+            Some(found) if found != topic_id => return Err(LogError::OtherTopic { path: path.into(), found }),
+            Some(_) => {}
+            None => log.dir.write_topic_id(topic_id)?,
+        }
+        if found.is_none() || !clean {
+            log.durability.identity.touch();
+            log.durability.directory.touch();
+            log.durability.mark.touch();
+        }
+        if is_new {
+            log.segments.push(Segment::create(&log.dir, Offset(0), now)?);
+        } else {
+            Recovery { log: &mut log, clean, now, repairs: BTreeSet::new(), unsynced_from: None }.run()?;
+        }
+        Ok(log)
+    }
+}
+
+struct Recovery<'a> {
+    log: &'a mut Log,
+    clean: bool,
+    now: Timestamp,
+    /// For the one warning.
+    repairs: BTreeSet<String>,
+    /// The first offset that was scanned.
+    unsynced_from: Option<Offset>,
+}
+
+impl Recovery<'_> {
+    fn run(mut self) -> Result<()> {
+        let dir = self.log.dir.clone();
+        self.log.start = self.load(START_OFFSET, small_file::decode)?.unwrap_or_default();
+        dir.gate().start = self.log.start;
+        let point: RecoveryPoint = self.load(RECOVERY_POINT, small_file::decode)?.unwrap_or_default();
+        let bases = self.sweep()?;
+        self.recover_segments(&bases, &point)?;
+
+        let log = &mut *self.log;
+        let found_end = log.segments.last().map(|last| last.summary.end);
+        let lost = found_end.unwrap_or_default().max(log.start)..point.offset();
+        if !lost.is_empty() {
+            self.repairs.insert(format!("offsets {} to {} were on disk, and are lost", lost.start, lost.end + -1));
+        }
+        if found_end < Some(log.start) {
+            log.clear(log.start, self.now)?;
+            log.durability.directory.touch();
+        } else {
+            log.start = log.start.max(log.segments[0].summary.base);
+            self.recover_state(point)?;
+        }
+
+        let end = self.log.end_offset();
+        self.log.tail = Tail::at(end);
+        self.log.durability.synced_end = self.unsynced_from.map_or(end, |from| from.min(end));
+        self.log.mark = self.load(REACHED_EPOCH, Mark::decode)?;
+        if self.log.mark.take_if(|mark| mark.start > end).is_some() {
+            self.forget(REACHED_EPOCH)?;
+        }
+        if !self.repairs.is_empty() {
+            let repairs = Vec::from_iter(self.repairs).join("; ");
+            tracing::warn!(log = ?dir.path(), end_offset = %end, "repaired a log: {repairs}");
+        }
+        Ok(())
+    }
+
+    fn repaired(&mut self, what: impl Into<String>) {
+        self.repairs.insert(what.into());
+    }
+
+    /// Reads a small file, and removes it if it is garbled.
+    fn load<T>(&mut self, name: &str, decode: impl Fn(&[u8]) -> Option<T>) -> Result<Option<T>> {
+        let Some(bytes) = small_file::read(&self.log.dir.named(name))? else { return Ok(None) };
+        let value = decode(&bytes);
+        if value.is_none() {
+            self.repaired(format!("{name} was garbled"));
+            self.forget(name)?;
+        }
+        Ok(value)
+    }
+
+    /// Durably, since the file could look right again once the log has grown.
+    fn forget(&self, name: &str) -> Result<()> {
+        small_file::remove(&self.log.dir.named(name))?;
+        self.log.dir.sync()
+    }
+
+    /// Removes what interrupted work left behind, and returns the segments' base offsets.
+    fn sweep(&self) -> Result<Vec<Offset>> {
+        let files = self.log.dir.list()?;
+        let bases: Vec<_> = files.iter().filter(|(_, extension)| extension == LOG).map(|(base, _)| *base).collect();
+        for (base, extension) in &files {
+            let is_unwanted = SEGMENT_FILES.contains(&extension.as_str()) && bases.binary_search(base).is_err();
+            if is_unwanted || [DELETED, CLEANED, TEMPORARY].iter().any(|suffix| extension.ends_with(suffix)) {
+                small_file::remove(&self.log.dir.numbered(*base, extension))?;
+            }
+        }
+        Ok(bases)
+    }
+
+    fn recover_segments(&mut self, bases: &[Offset], point: &RecoveryPoint) -> Result<()> {
+        let dir = self.log.dir.clone();
+        self.log.durability.checkpoint_end = point.offset();
+        for (index, &base) in bases.iter().enumerate() {
+            let end = self.log.segments.last().map_or(base, |last| last.summary.end);
+            if base < end {
+                // Compaction merged it into the segment before. That must be durable before this goes.
+                dir.sync()?;
+                dir.remove_segment(base)?;
+                continue;
+            }
+            if base <= self.log.start {
+                // Whatever came before lies below the log start, and was on its way out.
+                self.log.segments.drain(..).try_for_each(|segment| dir.remove_segment(segment.summary.base))?;
+            } else if base > end {
+                return self.drop_after_hole(&bases[index..], point);
+            }
+            let segment = self.recover_segment(base, point)?;
+            self.log.segments.push(segment);
+        }
+        Ok(())
+    }
+
+    /// A log is a prefix of its leader's, so it cannot keep what follows a lost stretch. What was known to be on disk
+    /// did not follow a torn tail but damage, and is set aside for an operator.
+    fn drop_after_hole(&mut self, bases: &[Offset], point: &RecoveryPoint) -> Result<()> {
+        let (dir, end) = (self.log.dir.clone(), self.log.end_offset());
+        let is_damage = end < point.offset() || point.segments.is_empty();
+        for &base in bases.iter().rev() {
+            if is_damage {
+                let path = dir.numbered(base, LOG);
+                fs::rename(&path, path.with_added_extension(ORPHANED)).writing(&path)?;
+            }
+            dir.remove_segment(base)?;
+        }
+        let fate = if is_damage { format!("renamed to *.{ORPHANED}") } else { "removed".to_owned() };
+        self.repaired(format!("offsets {end} to {} are missing, so the later segments were {fate}", bases[0] + -1));
+        dir.sync()
+    }
+
+    fn recover_segment(&mut self, base: Offset, point: &RecoveryPoint) -> Result<Segment> {
+        let mut segment = Segment::new(&self.log.dir, base, self.now);
+        let metadata = fs::metadata(segment.file.path()).reading(segment.file.path())?;
+        let size = u32::try_from(metadata.len()).unwrap_or(u32::MAX);
+        let age = metadata.modified().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+        let modified = age.map_or(self.now, |age| self.now.min(Timestamp(0) + age));
+
+        // Batches that are known to be on disk need no checksum, even if their indexes are to be rebuilt.
+        let mut trusted = 0;
+        let vouched = point.segment(base);
+        match vouched {
+            Some(vouched) if self.is_same_file(&segment, size, vouched, point)? => {
+                trusted = vouched.summary.size;
+                if let Some((offsets, times)) = vouched.indexes
+                    && segment.offsets.restore(offsets)?
+                    && segment.times.restore(times)?
+                {
+                    segment.summary = vouched.summary;
+                } else {
+                    self.repaired("missing or garbled indexes were rebuilt");
+                }
+            }
+            Some(_) => self.repaired("a segment changed since the recovery point, and was scanned"),
+            None if self.clean && size > 0 => self.repaired("the recovery point was rebuilt"),
+            None => {}
+        }
+        if segment.summary.size == size && (size > 0 || base >= point.offset()) {
+            return Ok(segment);
+        }
+        if segment.summary.size == 0 {
+            segment.reset()?;
+        }
+        let durability = &mut self.log.durability;
+        durability.checkpoint_end = durability.checkpoint_end.min(segment.summary.end);
+        durability.recovery_point.touch();
+        match self.scan(&mut segment, size, trusted, modified) {
+            Err(LogError::Damaged { position, reason, .. }) => {
+                self.repaired(format!("{} bytes were cut from segment {base}, where {reason}", size - position));
+                segment.trim()?;
+                segment.file.sync()?;
+            }
+            other => other?,
+        }
+        segment.write_indexes()?;
+        Ok(segment)
+    }
+
+    /// Whether the file still begins with the batches that the recovery point saw in it.
+    fn is_same_file(&self, segment: &Segment, size: u32, vouched: &Vouched, point: &RecoveryPoint) -> Result<bool> {
+        let summary = &vouched.summary;
+        if summary.size == 0 || size < summary.size {
+            return Ok(summary.size == 0);
+        }
+        let (position, crc) = summary.last_batch;
+        let mut scan = Scan::new(&segment.file, position..summary.size)?;
+        let same = scan.next().and_then(|last| {
+            if summary.end == point.offset() && (!self.clean || size > summary.size) {
+                scan.batch()?;
+            }
+            Ok(last.is_some_and(|last| (last.crc(), last.end_offset()) == (crc, summary.end)))
+        });
+        if matches!(same, Err(LogError::Damaged { .. })) { Ok(false) } else { same }
+    }
+
+    /// Takes in the batches from the segment's known end to `size`, checking those that end past `trusted`.
+    fn scan(&mut self, segment: &mut Segment, size: u32, trusted: u32, modified: Timestamp) -> Result<()> {
+        let mut scan = Scan::new(&segment.file, segment.summary.size..size)?;
+        let mut epoch = None;
+        while let Some(batch) = scan.next()? {
+            check_order(&batch, segment.summary.end, epoch).map_err(|reason| scan.damaged(reason))?;
+            if scan.position() >= trusted {
+                scan.batch()?;
+                self.unsynced_from.get_or_insert(segment.summary.end);
+                self.log.durability.appended(batch.size() as u64);
+            }
+            segment.observe(&batch, self.log.config.index_interval_bytes, modified);
+            segment.write_indexes_if_due()?;
+            epoch = Some(batch.leader_epoch());
+        }
+        Ok(())
+    }
+
+    /// Brings the epochs and producers from the recovery point to the log end.
+    fn recover_state(&mut self, point: RecoveryPoint) -> Result<()> {
+        let (end, vouched_end) = (self.log.end_offset(), point.offset());
+        if end < vouched_end {
+            self.forget(RECOVERY_POINT)?;
+            self.log.durability.recovery_point.touch();
+        }
+        let log = &mut *self.log;
+        (log.epochs, log.snapshots) = (point.epochs, point.snapshots);
+        log.epochs.truncate(end);
+        log.drop_snapshots(|snapshot| snapshot > end)?;
+        if !log.replay(vouched_end, self.now)? {
+            log.durability.recovery_point.touch();
+            self.repaired("a missing or garbled producer snapshot was rebuilt");
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,127 @@
+//! What a checkpoint stores so that recovery need not scan: the recovery point, and snapshots of the producers.
+
+use std::sync::atomic::Ordering::Relaxed;
+
+use raftsman_ids::{Offset, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::directory::{Directory, PRODUCERS, RECOVERY_POINT};
+use crate::epochs::Epochs;
+use crate::error::Result;
+use crate::index::Extent;
+use crate::producers::Producers;
+use crate::segment::Summary;
+use crate::{Log, small_file};
+
+/// The log as it was at a moment when all of it was on disk.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct RecoveryPoint {
+    pub(crate) segments: Vec<Vouched>,
+    pub(crate) epochs: Epochs,
+    pub(crate) snapshots: Vec<Snapshot>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Vouched {
+    pub(crate) summary: Summary,
+    /// Of the offset index and the time index, unless they are known to be wrong.
+    pub(crate) indexes: Option<(Extent, Extent)>,
+}
+
+/// The producers as they were at a log end.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Snapshot {
+    pub(crate) offset: Offset,
+    /// With no producers there is no file.
+    pub(crate) has_file: bool,
+}
+
+/// A truncation seldom reaches back further than this many checkpoints. Behind them, each segment keeps one snapshot.
+const RECENT_SNAPSHOTS: usize = 3;
+
+impl RecoveryPoint {
+    pub(crate) fn offset(&self) -> Offset {
+        self.segments.last().map_or(Offset(0), |last| last.summary.end)
+    }
+
+    pub(crate) fn segment(&self, base: Offset) -> Option<&Vouched> {
+        self.segments.binary_search_by_key(&base, |vouched| vouched.summary.base).ok().map(|at| &self.segments[at])
+    }
+}
+
+/// The files of a checkpoint, to be stored once the segments that they describe are synced.
+pub(crate) struct Draft {
+    recovery_point: Vec<u8>,
+    producers: Option<(Offset, Vec<u8>)>,
+    pub(crate) snapshots: Vec<Snapshot>,
+    obsolete: Vec<Snapshot>,
+}
+
+impl Draft {
+    pub(crate) fn store(&self, dir: &Directory) -> Result<()> {
+        if let Some((offset, producers)) = &self.producers {
+            small_file::replace(&dir.numbered(*offset, PRODUCERS), producers)?;
+        }
+        small_file::replace(&dir.named(RECOVERY_POINT), &self.recovery_point)?;
+        self.obsolete.iter().try_for_each(|snapshot| small_file::remove(&dir.numbered(snapshot.offset, PRODUCERS)))
+    }
+}
+
+impl Log {
+    pub(crate) fn draft_checkpoint(&self) -> Draft {
+        let end = self.end_offset();
+        let mut snapshots = self.snapshots.clone();
+        let mut producers = None;
+        if snapshots.last().is_none_or(|last| last.offset < end) {
+            producers = (!self.producers.is_empty()).then(|| (end, small_file::encode(&self.producers)));
+            snapshots.push(Snapshot { offset: end, has_file: producers.is_some() });
+        }
+        let (older, mut previous) = (snapshots.len().saturating_sub(RECENT_SNAPSHOTS), 0);
+        let obsolete = snapshots.extract_if(..older, |snapshot| {
+            let segment = self.segments.partition_point(|segment| segment.summary.base <= snapshot.offset);
+            std::mem::replace(&mut previous, segment) == segment
+        });
+        let obsolete = obsolete.filter(|snapshot| snapshot.has_file).collect();
+
+        let segments = self.segments.iter().map(|segment| Vouched {
+            summary: segment.summary,
+            indexes: (!segment.misindexed.load(Relaxed)).then(|| (segment.offsets.extent(), segment.times.extent())),
+        });
+        let point = RecoveryPoint { segments: segments.collect(), epochs: self.epochs.clone(), snapshots };
+        Draft { recovery_point: small_file::encode(&point), producers, snapshots: point.snapshots, obsolete }
+    }
+
+    /// Rebuilds the producers from the latest usable snapshot and the batches after it, and adds the epochs of the
+    /// batches from `epochs_from`. Returns false if a snapshot was missing or garbled.
+    pub(crate) fn replay(&mut self, epochs_from: Offset, now: Timestamp) -> Result<bool> {
+        let (mut producers_from, mut intact) = (Offset(0), true);
+        self.producers = Producers::default();
+        while let Some(&Snapshot { offset, has_file }) = self.snapshots.last() {
+            let path = self.dir.numbered(offset, PRODUCERS);
+            let stored = match has_file {
+                true => small_file::read(&path)?.and_then(|bytes| small_file::decode(&bytes)),
+                false => Some(Producers::default()),
+            };
+            if let Some(producers) = stored {
+                (self.producers, producers_from) = (producers, offset);
+                break;
+            }
+            small_file::remove(&path)?;
+            self.snapshots.pop();
+            intact = false;
+        }
+
+        let (from, expiry) = (producers_from.min(epochs_from), self.config.producer_expiry);
+        for segment in self.segments.iter().filter(|segment| segment.summary.end > from && segment.size() > 0) {
+            let mut scan = segment.scan_from(from)?;
+            while let Some(batch) = scan.next()? {
+                self.epochs.observe(&batch);
+                if batch.last_offset() >= producers_from && now.since(segment.summary.modified) < expiry {
+                    self.producers.observe(&batch, expiry, segment.summary.modified);
+                }
+            }
+        }
+        self.epochs.advance(self.start);
+        Ok(intact)
+    }
+}

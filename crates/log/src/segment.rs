@@ -1,0 +1,290 @@
+use std::io::{self, IoSlice};
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use raftsman_ids::{Offset, Timestamp};
+use raftsman_records::{Header, NO_TIMESTAMP};
+use rustix::fs::FallocateFlags;
+use serde::{Deserialize, Serialize};
+
+use crate::LogConfig;
+use crate::directory::{Directory, LOG, OFFSET_INDEX, TIME_INDEX};
+use crate::error::{During, LogError, Result};
+use crate::file_cache::CachedFile;
+use crate::index::{Entry, OffsetIndex, TimeIndex};
+use crate::scan::Scan;
+
+/// A file of batches and its two indexes. A clone is a cheap, fixed view for a job to read.
+#[derive(Clone)]
+pub(crate) struct Segment {
+    pub(crate) summary: Summary,
+    pub(crate) file: Arc<CachedFile>,
+    pub(crate) offsets: OffsetIndex,
+    pub(crate) times: TimeIndex,
+    /// Set by a job that finds an index entry wrong, so that the next start rebuilds the indexes.
+    pub(crate) misindexed: Arc<AtomicBool>,
+    /// The share of `segment.jitter.ms` that this segment rolls early by.
+    jitter: f32,
+    preallocated: bool,
+}
+
+/// What a scan of a segment would tell.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(crate) struct Summary {
+    pub(crate) base: Offset,
+    pub(crate) end: Offset,
+    pub(crate) size: u32,
+    /// The first batch's greatest timestamp, or the time of its append if it has none.
+    pub(crate) first_timestamp: Timestamp,
+    pub(crate) max_timestamp: Timestamp,
+    /// The last offset of the first batch with the greatest timestamp.
+    max_timestamp_offset: Offset,
+    /// No batch was appended later than this.
+    pub(crate) modified: Timestamp,
+    /// The position and checksum of the last batch, by which recovery knows the file again.
+    pub(crate) last_batch: (u32, u32),
+    /// The earliest time at which compaction may remove a tombstone.
+    pub(crate) delete_horizon: Option<Timestamp>,
+}
+
+/// Kafka's indexes hold positions and relative offsets as signed 32-bit numbers.
+pub(crate) const MAX_SPAN: i64 = i32::MAX as i64;
+
+impl Summary {
+    fn empty(base: Offset, now: Timestamp) -> Self {
+        Self {
+            base,
+            end: base,
+            size: 0,
+            first_timestamp: now,
+            max_timestamp: NO_TIMESTAMP,
+            max_timestamp_offset: base,
+            modified: now,
+            last_batch: (0, 0),
+            delete_horizon: None,
+        }
+    }
+}
+
+impl Segment {
+    /// An empty segment. No file is touched.
+    pub(crate) fn new(dir: &Directory, base: Offset, now: Timestamp) -> Self {
+        Self::with_paths(dir, base, now, |extension| dir.numbered(base, extension))
+    }
+
+    pub(crate) fn with_paths(dir: &Directory, base: Offset, now: Timestamp, path: impl Fn(&str) -> PathBuf) -> Self {
+        Self {
+            summary: Summary::empty(base, now),
+            file: dir.file(path(LOG)),
+            offsets: OffsetIndex::new(dir.file(path(OFFSET_INDEX))),
+            times: TimeIndex::new(dir.file(path(TIME_INDEX))),
+            misindexed: Arc::default(),
+            jitter: fastrand::f32(),
+            preallocated: false,
+        }
+    }
+
+    pub(crate) fn create(dir: &Directory, base: Offset, now: Timestamp) -> Result<Self> {
+        let segment = Self::new(dir, base, now);
+        segment.file.create()?;
+        Ok(segment)
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        self.summary.size.into()
+    }
+
+    /// Whether `batch` belongs in a new segment, given `queued` bytes that go into this one before it.
+    pub(crate) fn must_roll_for(&self, batch: &Header, queued: usize, config: &LogConfig, now: Timestamp) -> bool {
+        let size = self.size() + queued as u64;
+        let age = known_or(batch.max_timestamp(), now).since(self.summary.first_timestamp);
+        let jitter = || config.segment_jitter.min(config.segment_age).mul_f32(self.jitter);
+        let is_old = self.size() > 0 && age.saturating_add(config.segment_jitter) > config.segment_age;
+        size > 0
+            && (size + batch.size() as u64 > u64::from(config.segment_bytes).min(MAX_SPAN as u64)
+                || (is_old && age + jitter() > config.segment_age)
+                || batch.last_offset() - self.summary.base > MAX_SPAN
+                || self.offsets.is_full(config.segment_index_bytes)
+                || self.times.is_full(config.segment_index_bytes))
+    }
+
+    /// Writes at the end of the file. The caller then calls [`observe`](Self::observe) for each batch.
+    pub(crate) fn write(&mut self, mut parts: &mut [IoSlice<'_>], preallocate: Option<u32>) -> Result<()> {
+        self.write_indexes_if_due()?;
+        let file = self.file.open()?;
+        if let Some(bytes) = preallocate.filter(|_| !self.preallocated) {
+            // Only advice: a file system that cannot, or has no room for it all, may still take the write.
+            let _ = rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, bytes.into());
+            self.preallocated = true;
+        }
+        let mut position = self.size();
+        while !parts.is_empty() {
+            let written = match rustix::io::retry_on_intr(|| rustix::io::pwritev(&file, parts, position)) {
+                Ok(0) => Err(io::ErrorKind::WriteZero.into()),
+                other => other.map_err(io::Error::from),
+            };
+            let written = written.writing(self.file.path())?;
+            position += written as u64;
+            IoSlice::advance_slices(&mut parts, written);
+        }
+        Ok(())
+    }
+
+    /// Takes note of the next batch in the file.
+    pub(crate) fn observe(&mut self, batch: &Header, index_interval: u32, now: Timestamp) {
+        let summary = &mut self.summary;
+        let position = summary.size;
+        if position == 0 {
+            summary.first_timestamp = known_or(batch.max_timestamp(), now);
+        }
+        if batch.max_timestamp() > summary.max_timestamp {
+            (summary.max_timestamp, summary.max_timestamp_offset) = (batch.max_timestamp(), batch.last_offset());
+        }
+        summary.end = batch.end_offset();
+        summary.size += batch.size() as u32;
+        summary.modified = now;
+        summary.last_batch = (position, batch.crc());
+        summary.delete_horizon = summary.delete_horizon.into_iter().chain(batch.delete_horizon()).min();
+
+        let relative = batch.last_offset() - summary.base;
+        if position - self.offsets.last().map_or(0, |last| last.value) > index_interval && relative <= MAX_SPAN {
+            self.offsets.push(Entry { key: relative, value: position });
+            if summary.max_timestamp.0 > self.times.last().map_or(NO_TIMESTAMP.0, |last| last.key) {
+                let value = (summary.max_timestamp_offset - summary.base) as u32;
+                self.times.push(Entry { key: summary.max_timestamp.0, value });
+            }
+        }
+    }
+
+    pub(crate) fn write_indexes_if_due(&mut self) -> Result<()> {
+        self.offsets.write_if_due()?;
+        self.times.write_if_due()
+    }
+
+    pub(crate) fn write_indexes(&mut self) -> Result<()> {
+        self.offsets.write()?;
+        self.times.write()
+    }
+
+    pub(crate) fn index_files(&self) -> impl Iterator<Item = Arc<CachedFile>> + use<> {
+        self.offsets.written_file().into_iter().chain(self.times.written_file())
+    }
+
+    /// Readies the segment to take no more batches.
+    pub(crate) fn seal(&mut self, config: &LogConfig) -> Result<()> {
+        self.write_indexes()?;
+        if std::mem::take(&mut self.preallocated) || config.preallocate {
+            self.trim()?;
+        }
+        Ok(())
+    }
+
+    /// Drops whatever the file has past the last batch, preallocated space included.
+    pub(crate) fn trim(&self) -> Result<()> {
+        self.file.open()?.set_len(self.size()).writing(self.file.path())
+    }
+
+    pub(crate) fn retire(&self) {
+        [&self.file, self.offsets.file(), self.times.file()].iter().for_each(|file| file.retire());
+    }
+
+    /// Forgets every batch, so that a scan can find them again.
+    pub(crate) fn reset(&mut self) -> Result<()> {
+        self.summary = Summary::empty(self.summary.base, self.summary.modified);
+        self.misindexed = Arc::default();
+        self.offsets.cut(0)?;
+        self.times.cut(0)
+    }
+
+    /// Removes the batch that holds `offset`, and all after it.
+    pub(crate) fn truncate(&mut self, offset: Offset, index_interval: u32) -> Result<()> {
+        let (base, size) = (self.summary.base, self.summary.size);
+        self.file.renew();
+        // The indexes tell how things stood at each of their entries, so only the stretch after one is scanned.
+        let kept = self.offsets.search(|entry| entry.key < offset - base)?;
+        let time = self.times.search(|time| kept.is_some_and(|(entry, _)| i64::from(time.value) <= entry.key))?;
+        match kept {
+            Some((entry, entries))
+                if self.scan_at(entry)?.is_some() && time.map_or(Ok(true), |(time, _)| self.confirms(time))? =>
+            {
+                self.offsets.cut(entries)?;
+                self.times.cut(time.map_or(0, |(_, entries)| entries))?;
+                self.summary.size = entry.value;
+                (self.summary.max_timestamp, self.summary.max_timestamp_offset) =
+                    time.map_or((NO_TIMESTAMP, base), |(time, _)| (Timestamp(time.key), base + time.value.into()));
+            }
+            _ => self.reset()?,
+        }
+        let mut scan = Scan::new(&self.file, self.summary.size..size)?;
+        while let Some(batch) = scan.next()?.filter(|batch| batch.last_offset() < offset) {
+            self.observe(&batch, index_interval, self.summary.modified);
+        }
+        self.write_indexes()?;
+        self.trim()
+    }
+
+    /// A scan whose next batch is the one that holds `offset`, or else the first after it.
+    pub(crate) fn scan_from(&self, offset: Offset) -> Result<Scan> {
+        self.scan_to(offset, u32::MAX)
+    }
+
+    /// A scan whose next batch is the first that reaches `offset` or ends past the position `limit`.
+    pub(crate) fn scan_to(&self, offset: Offset, limit: u32) -> Result<Scan> {
+        let entry = self.offsets.search(|entry| entry.key <= offset - self.summary.base && entry.value <= limit)?;
+        let indexed = entry.map(|(entry, _)| self.scan_at(entry)).transpose()?.flatten();
+        let mut scan = indexed.map_or_else(|| Scan::new(&self.file, 0..self.summary.size), Ok)?;
+        while let Some(batch) = scan.next()? {
+            if batch.last_offset() >= offset || scan.position() + batch.size() as u32 > limit {
+                scan.step_back();
+                break;
+            }
+        }
+        Ok(scan)
+    }
+
+    /// The last entry of the time index that is `before` the target: a timestamp that no record up to the offset passes.
+    pub(crate) fn time_floor(&self, before: impl Fn(Timestamp, Offset) -> bool) -> Result<Option<(Timestamp, Offset)>> {
+        let decode = |entry: Entry| (Timestamp(entry.key), self.summary.base + entry.value.into());
+        let found = self.times.search(|entry| before(decode(entry).0, decode(entry).1))?;
+        match found {
+            Some((entry, _)) if self.confirms(entry)? => Ok(Some(decode(entry))),
+            _ => Ok(None),
+        }
+    }
+
+    /// A scan from an entry of the offset index, unless the entry is wrong.
+    fn scan_at(&self, entry: Entry) -> Result<Option<Scan>> {
+        let mut scan = Scan::new(&self.file, entry.value..self.summary.size)?;
+        let right = match scan.next() {
+            Err(LogError::Damaged { .. }) => false,
+            batch => batch?.is_some_and(|batch| batch.last_offset() - self.summary.base == entry.key),
+        };
+        scan.step_back();
+        Ok(self.believe(right).then_some(scan))
+    }
+
+    /// Whether an entry of the time index is right.
+    fn confirms(&self, entry: Entry) -> Result<bool> {
+        let offset = self.summary.base + entry.value.into();
+        let batch = self.scan_from(offset)?.next()?;
+        Ok(self
+            .believe(batch.is_some_and(|batch| (batch.last_offset(), batch.max_timestamp().0) == (offset, entry.key))))
+    }
+
+    fn believe(&self, right: bool) -> bool {
+        if !right && !self.file.is_retired() && !self.misindexed.swap(true, Relaxed) {
+            tracing::warn!(segment = ?self.file.path(), "an index entry is wrong; the next start rebuilds the index");
+        }
+        right
+    }
+
+    /// A job's result, unless the segment was cut, replaced or removed while the job read it.
+    pub(crate) fn unless_retired<T>(&self, result: Result<T>) -> Result<T> {
+        if self.file.is_retired() { Err(LogError::Overtaken) } else { result }
+    }
+}
+
+pub(crate) fn known_or(timestamp: Timestamp, otherwise: Timestamp) -> Timestamp {
+    if timestamp.0 >= 0 { timestamp } else { otherwise }
+}

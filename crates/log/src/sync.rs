@@ -1,0 +1,187 @@
+//! Making the log durable.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+
+use raftsman_ids::Offset;
+
+use crate::directory::{Directory, REACHED_EPOCH, TOPIC_ID};
+use crate::error::{LogError, Result};
+use crate::file_cache::CachedFile;
+use crate::recovery_point::Draft;
+use crate::{Log, small_file};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SyncKind {
+    /// Syncs only the data that is dirty.
+    Plain,
+    /// Also stores the indexes, epochs and producers, so that recovery scans only what comes after.
+    Checkpoint,
+}
+
+/// A log runs one of these at a time.
+pub struct SyncJob {
+    dir: Arc<Directory>,
+    generation: u64,
+    /// What the job makes durable.
+    goal: Durability,
+    end: Offset,
+    files: Vec<Arc<CachedFile>>,
+    paths: Vec<PathBuf>,
+    checkpoint: Option<Draft>,
+}
+
+#[must_use = "give it to Log::finish_sync"]
+pub struct SyncOutcome {
+    job: SyncJob,
+    result: Result<()>,
+}
+
+/// What a crash of the machine would lose.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Durability {
+    pub(crate) synced_end: Offset,
+    /// The indexes of segments that end above this may be unsynced.
+    pub(crate) checkpoint_end: Offset,
+    /// Counts bytes.
+    pub(crate) records: Changes,
+    /// Counts bytes, and one for any other change.
+    pub(crate) recovery_point: Changes,
+    pub(crate) directory: Changes,
+    pub(crate) mark: Changes,
+    /// The topic id, and the directory's entry in its parent.
+    pub(crate) identity: Changes,
+}
+
+/// Counted and not flagged, since more may come while a job runs.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Changes {
+    made: u64,
+    synced: u64,
+}
+
+impl Changes {
+    pub(crate) fn touch(&mut self) {
+        self.made += 1;
+    }
+
+    fn unsynced(self) -> u64 {
+        self.made - self.synced
+    }
+
+    fn is_dirty(self) -> bool {
+        self.unsynced() > 0
+    }
+
+    fn reach(&mut self, goal: Self) {
+        self.synced = self.synced.max(goal.made);
+    }
+}
+
+impl Durability {
+    pub(crate) fn appended(&mut self, bytes: u64) {
+        self.records.made += bytes;
+        self.recovery_point.made += bytes;
+    }
+}
+
+impl Log {
+    /// Everything below this offset is on disk.
+    pub fn synced_end(&self) -> Offset {
+        self.durability.synced_end
+    }
+
+    pub fn unsynced_bytes(&self) -> u64 {
+        self.durability.records.unsynced()
+    }
+
+    /// Whether a plain sync has work: records, the reached epoch, or a new log's directory.
+    pub fn has_unsynced(&self) -> bool {
+        let Durability { records, directory, mark, identity, .. } = self.durability;
+        [records, directory, mark, identity].into_iter().any(Changes::is_dirty)
+    }
+
+    /// About how much recovery would scan. It is zero only if a checkpoint would store nothing new.
+    pub fn uncheckpointed_bytes(&self) -> u64 {
+        self.durability.recovery_point.unsynced()
+    }
+
+    /// `None` if there is nothing to do.
+    pub fn plan_sync(&mut self, kind: SyncKind) -> Result<Option<SyncJob>> {
+        self.guarded(|log| {
+            let checkpointing = kind == SyncKind::Checkpoint && log.uncheckpointed_bytes() > 0;
+            if !checkpointing && !log.has_unsynced() {
+                return Ok(None);
+            }
+            let goal = log.durability;
+            let mut files: Vec<_> = log.segments_from(goal.synced_end).iter().map(|dirty| dirty.file.clone()).collect();
+            if checkpointing {
+                for segment in log.segments.iter_mut().filter(|segment| segment.summary.end > goal.checkpoint_end) {
+                    segment.write_indexes()?;
+                    files.extend(segment.index_files());
+                }
+            }
+            let (dir, mut paths) = (log.dir.clone(), Vec::new());
+            paths.extend(goal.mark.is_dirty().then(|| dir.named(REACHED_EPOCH)));
+            paths.extend(goal.identity.is_dirty().then(|| dir.named(TOPIC_ID)));
+            paths.extend(goal.directory.is_dirty().then(|| dir.path().into()));
+            paths.extend(goal.identity.is_dirty().then(|| small_file::parent(dir.path()).into()));
+            let checkpoint = checkpointing.then(|| log.draft_checkpoint());
+            Ok(Some(SyncJob { dir, generation: log.generation, goal, end: log.end_offset(), files, paths, checkpoint }))
+        })
+    }
+
+    /// A job that was overtaken changes nothing and is no error: whatever overtook it synced the log.
+    pub fn finish_sync(&mut self, SyncOutcome { job, result }: SyncOutcome) -> Result<()> {
+        match self.guarded(|_| result) {
+            Ok(()) if job.generation == self.generation => {}
+            Ok(()) | Err(LogError::Overtaken | LogError::Closed) => return Ok(()),
+            Err(error) => return Err(error),
+        }
+        let state = &mut self.durability;
+        state.synced_end = state.synced_end.max(job.end);
+        state.records.reach(job.goal.records);
+        state.directory.reach(job.goal.directory);
+        state.mark.reach(job.goal.mark);
+        state.identity.reach(job.goal.identity);
+        if let Some(checkpoint) = job.checkpoint {
+            state.checkpoint_end = job.end;
+            state.recovery_point.reach(job.goal.recovery_point);
+            self.snapshots = checkpoint.snapshots;
+        }
+        Ok(())
+    }
+
+    /// Syncs and checkpoints, so that the next open scans nothing. The log then refuses all work. It blocks.
+    pub fn close(&mut self) -> Result<()> {
+        self.check_open()?;
+        self.void_jobs();
+        if self.segments.iter().any(|segment| segment.misindexed.load(Relaxed)) {
+            self.durability.recovery_point.touch();
+        }
+        self.checkpoint()?;
+        self.shut();
+        Ok(())
+    }
+
+    pub(crate) fn checkpoint(&mut self) -> Result<()> {
+        self.plan_sync(SyncKind::Checkpoint)?.map_or(Ok(()), |job| self.finish_sync(job.run()))
+    }
+}
+
+impl SyncJob {
+    pub fn run(self) -> SyncOutcome {
+        SyncOutcome { result: self.sync(), job: self }
+    }
+
+    fn sync(&self) -> Result<()> {
+        self.files.iter().try_for_each(CachedFile::sync)?;
+        self.paths.iter().try_for_each(|path| small_file::sync_path(path))?;
+        if let Some(checkpoint) = &self.checkpoint {
+            let _gate = self.dir.enter(self.generation)?;
+            checkpoint.store(&self.dir)?;
+        }
+        Ok(())
+    }
+}

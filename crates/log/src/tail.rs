@@ -1,0 +1,52 @@
+use std::collections::VecDeque;
+use std::ops::Range;
+
+use raftsman_ids::Offset;
+
+/// Where the active segment's last batches lie, so that a reader who keeps up costs no system call.
+pub(crate) struct Tail {
+    /// Every batch that ends after this offset is in the ring.
+    start: Offset,
+    ring: VecDeque<Place>,
+}
+
+#[derive(Clone, Copy)]
+struct Place {
+    end_offset: Offset,
+    start: u32,
+    end: u32,
+}
+
+/// Deeper than a follower falls behind pipelined producers of tiny batches. It takes 64 KiB when full.
+const MAX_BATCHES: usize = 4096;
+
+/// Older bytes than these are not trusted to be in the page cache.
+const MAX_BYTES: u32 = 128 << 20;
+
+impl Tail {
+    pub(crate) fn at(end: Offset) -> Self {
+        Self { start: end, ring: VecDeque::new() }
+    }
+
+    pub(crate) fn push(&mut self, end_offset: Offset, Range { start, end }: Range<u32>) {
+        while let Some(oldest) = self.ring.front()
+            && (self.ring.len() == MAX_BATCHES || start - oldest.start > MAX_BYTES)
+        {
+            self.start = oldest.end_offset;
+            self.ring.pop_front();
+        }
+        self.ring.push_back(Place { end_offset, start, end });
+    }
+
+    pub(crate) fn covers(&self, offset: Offset) -> bool {
+        offset >= self.start
+    }
+
+    /// The whole batches that a read takes, or `None` if it takes none.
+    pub(crate) fn locate(&self, offsets: Range<Offset>, max_bytes: u32, at_least_one: bool) -> Option<Range<u32>> {
+        let first = self.ring.get(self.ring.partition_point(|batch| batch.end_offset <= offsets.start))?;
+        let limit = first.start.saturating_add(max_bytes).max(if at_least_one { first.end } else { 0 });
+        let taken = self.ring.partition_point(|batch| batch.end_offset <= offsets.end && batch.end <= limit);
+        Some(first.start..self.ring[taken.checked_sub(1)?].end).filter(|bytes| !bytes.is_empty())
+    }
+}

@@ -1,0 +1,114 @@
+//! Taking records back. Both ways are durable on return, and a crash within either leaves a prefix of the log.
+
+use raftsman_ids::{Offset, Timestamp};
+
+use crate::directory::{PRODUCERS, RECOVERY_POINT, SEGMENT_FILES};
+use crate::epochs::Epochs;
+use crate::error::Result;
+use crate::log::State;
+use crate::producers::Producers;
+use crate::segment::Segment;
+use crate::tail::Tail;
+use crate::{Log, small_file};
+
+impl Log {
+    /// Removes the batch that holds `offset` and all after it, so the log may end below `offset`. An offset below
+    /// the log start restarts the log there. It blocks.
+    pub fn truncate(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
+        if offset >= self.end_offset() {
+            return self.check_open();
+        }
+        self.rewrite(|log| {
+            // A job may have stored a later start than the log has heard of.
+            log.start = log.start.max(log.dir.gate().start);
+            if offset < log.start { log.clear(offset.max(Offset(0)), now) } else { log.cut(offset, now) }
+        })
+    }
+
+    /// Removes everything, and begins again at `offset`. It blocks.
+    pub fn restart_at(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
+        assert!(offset >= Offset(0), "a log cannot start at {offset}");
+        self.rewrite(|log| log.clear(offset, now))
+    }
+
+    /// Any failure part way leaves memory and disk at odds, so it poisons the log.
+    fn rewrite(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+        self.check_open()?;
+        self.void_jobs();
+        let result = change(self).and_then(|()| {
+            let end = self.end_offset();
+            self.tail = Tail::at(end);
+            self.durability.synced_end = self.durability.synced_end.min(end);
+            self.durability.directory.touch();
+            self.durability.recovery_point.touch();
+            self.checkpoint()
+        });
+        result.inspect_err(|_| self.state = State::Poisoned)
+    }
+
+    fn cut(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
+        let kept = self.segments.len() - self.segments_from(offset).len() + 1;
+        self.segments.drain(kept..).for_each(|segment| segment.retire());
+        let (base, index_interval) = (self.active().summary.base, self.config.index_interval_bytes);
+        self.remove_segments_from(base + 1)?;
+        self.active_mut().truncate(offset, index_interval)?;
+        self.active().file.sync()?;
+        self.durability.checkpoint_end = self.durability.checkpoint_end.min(base);
+
+        // A slice in flight may still name the positions that were cut, so appends go to another file.
+        let end = self.end_offset();
+        if end == base {
+            self.active().retire();
+            self.dir.remove_segment(base)?;
+            *self.active_mut() = Segment::create(&self.dir, base, now)?;
+        } else {
+            self.roll(now)?;
+        }
+        if end < self.start {
+            self.dir.store_start(&mut self.dir.gate(), end)?;
+            self.start = end;
+        }
+        self.lower_mark(end)?;
+        self.epochs.truncate(end);
+        self.epochs.advance(self.start);
+        self.drop_snapshots(|snapshot| snapshot > end)?;
+        if self.producers.any_wrote_past(end) {
+            self.replay(end, now)?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn clear(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
+        self.segments.iter().for_each(Segment::retire);
+        small_file::remove(&self.dir.named(RECOVERY_POINT))?;
+        self.remove_segments_from(Offset(0))?;
+        self.drop_snapshots(|_| true)?;
+        self.dir.store_start(&mut self.dir.gate(), offset)?;
+        self.segments = vec![Segment::create(&self.dir, offset, now)?];
+        self.lower_mark(offset)?;
+        (self.start, self.epochs, self.producers) = (offset, Epochs::default(), Producers::default());
+        (self.durability.synced_end, self.durability.checkpoint_end) = (offset, offset);
+        Ok(())
+    }
+
+    /// Goes by the directory, which may still hold segments that compaction has replaced.
+    fn remove_segments_from(&self, first: Offset) -> Result<()> {
+        for (base, extension) in self.dir.list()?.iter().rev() {
+            if *base >= first && SEGMENT_FILES.contains(&extension.as_str()) {
+                small_file::remove(&self.dir.numbered(*base, extension))?;
+            }
+        }
+        self.dir.sync()
+    }
+
+    /// Removes the snapshots at the offsets that are `unwanted`, and any that an overtaken job left.
+    pub(crate) fn drop_snapshots(&mut self, unwanted: impl Fn(Offset) -> bool) -> Result<()> {
+        self.snapshots.retain(|snapshot| !unwanted(snapshot.offset));
+        for (offset, extension) in self.dir.list()? {
+            if extension == PRODUCERS && self.snapshots.binary_search_by_key(&offset, |kept| kept.offset).is_err() {
+                small_file::remove(&self.dir.numbered(offset, PRODUCERS))?;
+            }
+        }
+        Ok(())
+    }
+}
