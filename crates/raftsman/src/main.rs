@@ -1,1 +1,105 @@
-fn main() {}
+//! The `raftsman` command. Each subcommand is a module with an `Args` and a `run`.
+
+mod admin_client;
+mod arguments;
+mod cluster;
+mod consume;
+mod dev;
+mod interrupt;
+mod kafka_client;
+mod log;
+mod output;
+mod produce;
+mod topic;
+
+use std::process::ExitCode;
+
+use clap::{CommandFactory, Parser};
+use clap_complete::Shell;
+
+/// A replicated log that speaks the Apache Kafka protocol
+#[derive(Parser)]
+#[command(version, max_term_width = 120, after_help = "To try it out, start with `raftsman dev`.")]
+enum Command {
+    /// Run a cluster of three nodes on this machine
+    Dev(dev::Args),
+    /// Show the cluster's nodes and health
+    Cluster(cluster::Args),
+    /// Create, inspect, change and delete topics
+    Topic(topic::Args),
+    /// Write records to a topic: lines of standard input, or numbered ones
+    Produce(produce::Args),
+    /// Print a topic's records
+    Consume(consume::Args),
+    /// Inspect log files on disk
+    Log(log::Args),
+    /// Print a completion script for a shell
+    Completions { shell: Shell },
+}
+
+fn main() -> ExitCode {
+    dev::stop_with_supervisor();
+    let outcome = match Command::parse() {
+        Command::Dev(args) => dev::run(args),
+        Command::Cluster(args) => cluster::run(args),
+        Command::Topic(args) => topic::run(args),
+        Command::Produce(args) => produce::run(args),
+        Command::Consume(args) => consume::run(args),
+        Command::Log(args) => log::run(args),
+        Command::Completions { shell } => print_completions(shell),
+    };
+    match output::unless_closed(outcome) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            output::note(format_args!("error: {error:#}"));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn print_completions(shell: Shell) -> anyhow::Result<()> {
+    // The generator panics when a write fails, so it gets a buffer.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Command::command(), "raftsman", &mut script);
+    output::print(String::from_utf8_lossy(&script).trim_end())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn refusal(line: &str) -> Option<String> {
+        Command::try_parse_from(["raftsman"].into_iter().chain(line.split(' '))).err().map(|error| error.to_string())
+    }
+
+    #[test]
+    fn documented_command_lines_parse() {
+        Command::command().debug_assert();
+        for line in [
+            "cluster status --admin a:1,b:2 --output json",
+            "topic --admin a:1 list",
+            "topic create t --replica-assignment 3:2,2:1 -c cleanup.policy=compact,delete -c retention.ms=-1",
+            "topic alter t --delete-config retention.ms",
+            "produce t -X acks=1 --count 10 --rate 0.5 --round-robin",
+            "consume t --from-beginning --max-messages 2 --print partition,offset,key",
+        ] {
+            assert_eq!(refusal(line), None, "{line}");
+        }
+    }
+
+    #[test]
+    fn a_refusal_names_what_is_wrong() {
+        for (line, cause) in [
+            ("topic create t --partitions 0", "--partitions"),
+            ("topic create t --partitions 2 --replica-assignment 1:2", "cannot be used with"),
+            ("topic create a/b", "'/'"),
+            ("topic alter t", "--delete-config"),
+            ("produce t --partition 1 --round-robin", "cannot be used with"),
+            ("produce t --count 1 --rate 0", "records a second"),
+            ("consume t --bootstrap-server localhost", "host:port"),
+        ] {
+            let refusal = refusal(line).unwrap_or_default();
+            assert!(refusal.contains(cause), "{line}: {refusal}");
+        }
+    }
+}

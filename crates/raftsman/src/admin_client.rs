@@ -1,0 +1,268 @@
+//! Calls the gRPC admin API on whichever node of a list is fit to answer.
+
+use std::error::Error;
+use std::time::Duration;
+
+use anyhow::{anyhow, bail};
+use raftsman_rpc::admin::DescribeClusterRequest;
+use raftsman_rpc::admin::cluster_service_client::ClusterServiceClient;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+use tonic::transport::{Channel, Endpoint};
+use tonic::{Code, Response, Status};
+
+use crate::arguments;
+
+/// How long a node has to answer before the next is asked too. A working one needs a few milliseconds.
+const HEAD_START: Duration = Duration::from_millis(250);
+/// A node that leaves a probe or a ping unanswered for this long is frozen or cut off.
+const SILENCE_LIMIT: Duration = Duration::from_secs(3);
+/// Longer than a node waits for an election, so that its own account of a failure arrives first.
+const CALL_TIMEOUT: Duration = Duration::from_secs(45);
+
+/// The `--admin` flag.
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Args {
+    /// Admin addresses of one or more nodes
+    #[arg(long, global = true, env = "RAFTSMAN_ADMIN", value_name = "HOST:PORT,...", value_delimiter = ',')]
+    #[arg(value_parser = arguments::address, default_value = "127.0.0.1:9644,127.0.0.1:9645,127.0.0.1:9646")]
+    admin: Vec<String>,
+}
+
+pub(crate) struct AdminClient {
+    /// The addresses that have not failed yet, in the user's order.
+    candidates: Vec<String>,
+    /// What went wrong with each of the others.
+    failures: Vec<String>,
+    chosen: Option<Node>,
+}
+
+#[derive(Clone)]
+struct Node {
+    address: String,
+    channel: Channel,
+    has_quorum: bool,
+}
+
+/// A node's own answer that a call failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{message}")]
+pub(crate) struct Refusal {
+    code: Code,
+    message: String,
+}
+
+impl AdminClient {
+    pub(crate) fn new(args: Args) -> Self {
+        Self { candidates: args.admin, failures: Vec::new(), chosen: None }
+    }
+
+    /// Makes a call that changes nothing, on one node after another until one answers.
+    pub(crate) async fn read<T>(
+        &mut self,
+        call: impl AsyncFn(Channel) -> Result<Response<T>, Status>,
+    ) -> anyhow::Result<T> {
+        loop {
+            let node = self.node().await?;
+            match within(CALL_TIMEOUT, call(node.channel)).await {
+                Ok(response) => return Ok(response),
+                Err(status) if outcome_is_unknown(&status) => self.give_up_on(&node.address, &status),
+                Err(status) => return Err(refusal(&status)),
+            }
+        }
+    }
+
+    /// Makes a change, on one node only: a call that got no answer may have taken effect all the same.
+    /// `check` is the command that shows whether it did.
+    pub(crate) async fn write<T>(
+        &mut self,
+        check: &str,
+        call: impl AsyncFnOnce(Channel) -> Result<Response<T>, Status>,
+    ) -> anyhow::Result<T> {
+        let node = self.node().await?;
+        within(CALL_TIMEOUT, call(node.channel)).await.map_err(|status| {
+            if !outcome_is_unknown(&status) {
+                return refusal(&status);
+            }
+            anyhow!(
+                "{}: {}\nThe change may still take effect. Run `raftsman cluster status` to see which nodes are up, \
+                 and `{check}` before you try again.",
+                node.address,
+                cause(&status)
+            )
+        })
+    }
+
+    async fn node(&mut self) -> anyhow::Result<Node> {
+        let node = match self.chosen.take() {
+            Some(node) => node,
+            None => self.choose().await?,
+        };
+        Ok(self.chosen.insert(node).clone())
+    }
+
+    /// The first node that answers and sees a quorum, or failing that, the first that answers.
+    async fn choose(&mut self) -> anyhow::Result<Node> {
+        let mut unasked = self.candidates.clone().into_iter();
+        let mut probes = JoinSet::new();
+        let mut without_quorum = None;
+        loop {
+            if let Some(address) = unasked.next() {
+                probes.spawn(async move { (probe(&address).await, address) });
+            }
+            let Ok(finished) = timeout(HEAD_START, probes.join_next()).await else { continue };
+            match finished.transpose()? {
+                Some((Ok(node), _)) if node.has_quorum => return Ok(node),
+                Some((Ok(node), _)) => without_quorum = without_quorum.or(Some(node)),
+                Some((Err(status), address)) => self.give_up_on(&address, &status),
+                None => break,
+            }
+        }
+        let Some(node) = without_quorum else {
+            bail!(
+                "no node answered on the admin API\n  {}\nStart a cluster with `raftsman dev`, or give its admin \
+                 addresses in --admin or RAFTSMAN_ADMIN.",
+                self.failures.join("\n  ")
+            );
+        };
+        Ok(node)
+    }
+
+    fn give_up_on(&mut self, address: &str, status: &Status) {
+        self.chosen = None;
+        self.candidates.retain(|candidate| candidate != address);
+        self.failures.push(format!("{address}: {}", cause(status)));
+    }
+}
+
+impl Refusal {
+    pub(crate) fn is(error: &anyhow::Error, code: Code) -> bool {
+        error.downcast_ref::<Self>().is_some_and(|refusal| refusal.code == code)
+    }
+}
+
+/// The kernel accepts connections for a frozen process, so only an answer shows that a node is there.
+async fn probe(address: &str) -> Result<Node, Status> {
+    let channel = Endpoint::from_shared(format!("http://{address}"))
+        .map_err(|error| Status::from_error(error.into()))?
+        .http2_keep_alive_interval(SILENCE_LIMIT)
+        .keep_alive_timeout(SILENCE_LIMIT)
+        .connect_lazy();
+    let mut client = ClusterServiceClient::new(channel.clone());
+    let cluster = within(SILENCE_LIMIT, client.describe_cluster(DescribeClusterRequest {})).await?;
+    Ok(Node { address: address.into(), channel, has_quorum: cluster.has_quorum })
+}
+
+async fn within<T>(limit: Duration, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, Status> {
+    let silence = |_| Status::deadline_exceeded(format!("no answer in {} s", limit.as_secs()));
+    timeout(limit, call).await.map_err(silence)?.map(Response::into_inner)
+}
+
+/// A status with a source was made on this side, from a broken connection.
+fn outcome_is_unknown(status: &Status) -> bool {
+    status.source().is_some()
+        || matches!(status.code(), Code::Unavailable | Code::DeadlineExceeded | Code::Cancelled | Code::Unknown)
+}
+
+/// The innermost error says "Connection refused" where the outer ones say "transport error".
+fn cause(status: &Status) -> String {
+    match std::iter::successors(status.source(), |&error| error.source()).last() {
+        Some(innermost) => innermost.to_string(),
+        None if status.message().is_empty() => status.code().description().into(),
+        None => status.message().into(),
+    }
+}
+
+fn refusal(status: &Status) -> anyhow::Error {
+    Refusal { code: status.code(), message: cause(status) }.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+
+    use raftsman_rpc::admin::cluster_service_server::{ClusterService, ClusterServiceServer};
+    use raftsman_rpc::admin::{CheckHealthRequest, CheckHealthResponse, DescribeClusterResponse};
+    use tokio::net::TcpListener;
+    use tonic::Request;
+    use tonic::transport::Server;
+    use tonic::transport::server::TcpIncoming;
+
+    use super::*;
+
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    enum Fake {
+        Down,
+        Frozen,
+        CutOff,
+        /// Passes the probe and fails the call.
+        Failing,
+        Up,
+    }
+
+    #[tonic::async_trait]
+    impl ClusterService for Fake {
+        async fn describe_cluster(
+            &self,
+            _: Request<DescribeClusterRequest>,
+        ) -> Result<Response<DescribeClusterResponse>, Status> {
+            Ok(Response::new(DescribeClusterResponse { has_quorum: *self != Self::CutOff, ..Default::default() }))
+        }
+
+        async fn check_health(&self, _: Request<CheckHealthRequest>) -> Result<Response<CheckHealthResponse>, Status> {
+            match self {
+                Self::Failing => Err(Status::unavailable("stopping")),
+                _ => Ok(Response::new(CheckHealthResponse { healthy: *self == Self::Up, problems: Vec::new() })),
+            }
+        }
+    }
+
+    async fn client_of(nodes: &[Fake]) -> AdminClient {
+        let mut admin = Vec::new();
+        for &node in nodes {
+            let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+            admin.push(listener.local_addr().unwrap().to_string());
+            tokio::spawn(async move {
+                match node {
+                    Fake::Down => drop(listener),
+                    Fake::Frozen => std::future::pending().await,
+                    _ => Server::builder()
+                        .serve_with_incoming(ClusterServiceServer::new(node), TcpIncoming::from(listener))
+                        .await
+                        .unwrap(),
+                }
+            });
+        }
+        AdminClient::new(Args { admin })
+    }
+
+    async fn check_health(channel: Channel) -> Result<Response<CheckHealthResponse>, Status> {
+        ClusterServiceClient::new(channel).check_health(CheckHealthRequest {}).await
+    }
+
+    #[tokio::test]
+    async fn a_read_finds_the_best_node() {
+        use Fake::*;
+        for (nodes, healthy) in [
+            (&[Down, Frozen, CutOff, Failing, Up][..], Some(true)),
+            (&[CutOff, Down], Some(false)),
+            (&[Down, Failing], None),
+        ] {
+            let answer = client_of(nodes).await.read(check_health).await;
+            assert_eq!(answer.ok().map(|health| health.healthy), healthy, "{nodes:?}");
+        }
+    }
+
+    #[tokio::test]
+    async fn a_write_with_an_unknown_outcome_is_not_repeated() {
+        let calls = Cell::new(0);
+        let mut client = client_of(&[Fake::Down, Fake::Failing, Fake::Failing]).await;
+        let write = client.write("look", async |channel| {
+            calls.set(calls.get() + 1);
+            check_health(channel).await
+        });
+        assert!(write.await.unwrap_err().to_string().contains("may still take effect"));
+        assert_eq!(calls.get(), 1);
+    }
+}

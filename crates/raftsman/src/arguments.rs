@@ -1,0 +1,42 @@
+//! Parsers for the kinds of value that several commands take.
+
+use tonic::codegen::http::uri::Authority;
+
+/// One `host:port` of an address list.
+pub(crate) fn address(text: &str) -> Result<String, String> {
+    let text = text.trim();
+    match text.parse::<Authority>() {
+        Ok(parsed) if parsed.port().is_some() && !parsed.host().is_empty() && !text.contains('@') => Ok(text.into()),
+        _ => Err("expected host:port, or several with commas between".into()),
+    }
+}
+
+/// `key=value`. The value may be empty, or hold more `=`.
+pub(crate) fn key_value(text: &str) -> Result<(String, String), String> {
+    match text.split_once('=') {
+        Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().into(), value.into())),
+        _ => Err("expected key=value".into()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_has_a_host_and_a_port() {
+        for good in ["node1:9644", " 127.0.0.1:1", "[::1]:9644"] {
+            assert_eq!(address(good).as_deref(), Ok(good.trim()));
+        }
+        for bad in ["", "node1", ":9644", "node1:", "node1:70000", "http://node1:9644", "a b:1", "me@node1:1"] {
+            assert!(address(bad).is_err(), "{bad}");
+        }
+    }
+
+    #[test]
+    fn a_pair_splits_at_its_first_equals_sign() {
+        assert_eq!(key_value("a=b=c"), Ok(("a".into(), "b=c".into())));
+        assert_eq!(key_value("a="), Ok(("a".into(), String::new())));
+        assert!(key_value("a").is_err() && key_value("=b").is_err());
+    }
+}

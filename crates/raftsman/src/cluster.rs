@@ -1,0 +1,169 @@
+//! `raftsman cluster`: the nodes, the Raft group and what is wrong with them.
+
+use anyhow::ensure;
+use raftsman_rpc::admin::cluster_service_client::ClusterServiceClient;
+use raftsman_rpc::admin::{
+    CheckHealthRequest, CheckHealthResponse, DescribeClusterRequest, DescribeClusterResponse, Node, NodeRole,
+    NodeState, RaftMembership,
+};
+
+use crate::admin_client::{self, AdminClient};
+use crate::output::{self, Output, commas, counted, or_else, table};
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    admin: admin_client::Args,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// Show the Raft leader, and each node's state, addresses and share of the partitions
+    Status,
+    /// Exit 0 if every node is up and every partition fully replicated; otherwise say what is wrong
+    Health,
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let admin = AdminClient::new(args.admin);
+    match args.command {
+        Command::Status => status(admin, args.output).await,
+        Command::Health => health(admin, args.output).await,
+    }
+}
+
+async fn status(mut admin: AdminClient, output: Output) -> anyhow::Result<()> {
+    let call = async |channel| ClusterServiceClient::new(channel).describe_cluster(DescribeClusterRequest {}).await;
+    let cluster = admin.read(call).await?;
+    output.result(&cluster, status_text)?;
+    if !cluster.has_quorum {
+        output::warn(no_quorum_advice(&cluster));
+    }
+    Ok(())
+}
+
+async fn health(mut admin: AdminClient, output: Output) -> anyhow::Result<()> {
+    let call = async |channel| ClusterServiceClient::new(channel).check_health(CheckHealthRequest {}).await;
+    let health = admin.read(call).await?;
+    output.result(&health, health_text)?;
+    ensure!(
+        health.healthy,
+        "the cluster has {}\n`raftsman cluster status` shows the nodes, and `raftsman topic describe` the partitions.",
+        counted(health.problems.len(), "problem")
+    );
+    Ok(())
+}
+
+fn status_text(cluster: &DescribeClusterResponse) -> String {
+    let raft = cluster.raft.unwrap_or_default();
+    let header = ["NODE", "STATE", "ROLES", "RAFT", "RACK", "REPLICAS", "LEADERS", "CLIENTS", "PEER", "ADMIN"];
+    format!(
+        "Cluster: {}  RaftLeader: {}  Quorum: {}\nAnsweredBy: {}  Term: {}  Committed: {}  Applied: {}\n\n{}",
+        if cluster.cluster_id.is_empty() { "none" } else { &cluster.cluster_id },
+        or_else(cluster.raft_leader, "none"),
+        if cluster.has_quorum { "yes" } else { "no" },
+        cluster.answering_node,
+        raft.term,
+        raft.commit_index,
+        raft.applied_index,
+        table(header, cluster.nodes.iter().map(|node| node_row(node, cluster.raft_leader))),
+    )
+}
+
+fn node_row(node: &Node, raft_leader: i32) -> [String; 10] {
+    let state = match node.state() {
+        NodeState::Up => "up",
+        NodeState::Down => "down",
+        NodeState::Stopping => "stopping",
+        NodeState::Unspecified => "",
+    };
+    let roles = node.roles().map(|role| match role {
+        NodeRole::Broker => "broker",
+        NodeRole::Controller => "controller",
+        NodeRole::Unspecified => "unknown",
+    });
+    let raft = match node.raft_membership() {
+        _ if node.id == raft_leader => "leader",
+        RaftMembership::Voter => "voter",
+        RaftMembership::Learner => "learner",
+        RaftMembership::Unspecified => "",
+    };
+    let clients = match &node.listeners[..] {
+        [only] => only.address.clone(),
+        several => commas(several.iter().map(|listener| format!("{}://{}", listener.name, listener.address))),
+    };
+    [
+        node.id.to_string(),
+        state.into(),
+        commas(roles),
+        raft.into(),
+        node.rack.clone(),
+        node.replica_count.to_string(),
+        node.leader_count.to_string(),
+        clients,
+        node.peer_address.clone(),
+        node.admin_address.clone(),
+    ]
+}
+
+fn no_quorum_advice(cluster: &DescribeClusterResponse) -> String {
+    let voters: Vec<_> = cluster.nodes.iter().filter(|node| node.raft_membership() == RaftMembership::Voter).collect();
+    let needed = match voters.len() {
+        0 => "every node in --voters is".into(),
+        count => format!("{} of the voters {} are", count / 2 + 1, commas(voters.iter().map(|node| node.id))),
+    };
+    format!(
+        "node {} sees no Raft quorum, so this is only what it last knew\nLeaders that are up keep serving, but no \
+         leader can be elected and no topic changed. Start the stopped nodes, or repair the network between them, \
+         until {needed} in touch.",
+        cluster.answering_node
+    )
+}
+
+fn health_text(health: &CheckHealthResponse) -> String {
+    let verdict = if health.healthy { "Healthy" } else { "Unhealthy" };
+    health.problems.iter().fold(verdict.into(), |text, problem| text + "\n  " + &problem.message)
+}
+
+#[cfg(test)]
+mod tests {
+    use raftsman_rpc::admin::Listener;
+
+    use super::*;
+
+    fn cluster() -> DescribeClusterResponse {
+        let node = |id, state: NodeState| Node {
+            id,
+            roles: vec![NodeRole::Broker.into(), NodeRole::Controller.into()],
+            state: state.into(),
+            raft_membership: RaftMembership::Voter.into(),
+            listeners: vec![Listener { name: "PLAINTEXT".into(), address: format!("n{id}:9092") }],
+            ..Node::default()
+        };
+        let nodes = vec![node(1, NodeState::Up), node(2, NodeState::Down), node(3, NodeState::Stopping)];
+        DescribeClusterResponse { raft_leader: 1, answering_node: 1, nodes, ..Default::default() }
+    }
+
+    #[test]
+    fn status_has_a_row_for_each_node() {
+        assert_eq!(
+            status_text(&cluster()).lines().skip(3).collect::<Vec<_>>(),
+            [
+                "NODE  STATE     ROLES              RAFT    RACK  REPLICAS  LEADERS  CLIENTS  PEER  ADMIN",
+                "1     up        broker,controller  leader  -     0         0        n1:9092  -     -",
+                "2     down      broker,controller  voter   -     0         0        n2:9092  -     -",
+                "3     stopping  broker,controller  voter   -     0         0        n3:9092  -     -",
+            ]
+        );
+    }
+
+    #[test]
+    fn the_advice_counts_a_majority() {
+        assert!(no_quorum_advice(&cluster()).ends_with("until 2 of the voters 1,2,3 are in touch."));
+    }
+}

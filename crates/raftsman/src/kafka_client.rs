@@ -1,0 +1,168 @@
+//! What `produce` and `consume` share: librdkafka's settings, its complaints, and first contact with a cluster.
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, bail, ensure};
+use rdkafka::client::Client;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{ClientConfig, ClientContext};
+
+use crate::interrupt::{CHECK_INTERVAL, Interrupt};
+use crate::{arguments, output};
+
+/// How long the brokers have to give a first answer.
+const CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long one of them has. librdkafka turns from a frozen broker to the next only when asked again.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a topic that was just created may take to reach the broker that is asked.
+const NEW_TOPIC_GRACE: Duration = Duration::from_secs(1);
+
+/// librdkafka's second names for options that have a default here. Given both names, it would keep either value.
+const ALIASES: [(&str, &str); 3] = [
+    ("request.required.acks", "acks"),
+    ("message.timeout.ms", "delivery.timeout.ms"),
+    ("metadata.broker.list", "bootstrap.servers"),
+];
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Args {
+    /// Kafka addresses of one or more nodes
+    #[arg(short, long, env = "RAFTSMAN_BOOTSTRAP_SERVER", value_name = "HOST:PORT,...", value_delimiter = ',')]
+    #[arg(value_parser = arguments::address, default_value = "127.0.0.1:9092,127.0.0.1:9093,127.0.0.1:9094")]
+    bootstrap_server: Vec<String>,
+    /// Set a librdkafka option, such as compression.type=zstd; may be repeated
+    #[arg(short = 'X', value_name = "OPTION=VALUE", value_parser = arguments::key_value)]
+    options: Vec<(String, String)>,
+}
+
+impl Args {
+    /// A command's defaults, under the user's options.
+    pub(crate) fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", self.bootstrap_server.join(",")).set("client.id", "raftsman");
+        for &(key, value) in defaults {
+            config.set(key, value);
+        }
+        for (key, value) in &self.options {
+            config.set(ALIASES.iter().find(|(alias, _)| alias == key).map_or(key.as_str(), |(_, name)| name), value);
+        }
+        if config.get("debug").is_some() {
+            config.set_log_level(RDKafkaLogLevel::Debug);
+        }
+        config
+    }
+}
+
+/// Explains why librdkafka made no client.
+pub(crate) fn bad_option(error: KafkaError) -> anyhow::Error {
+    let cause = match error {
+        KafkaError::ClientConfig(_, cause, ..) | KafkaError::ClientCreation(cause) => cause,
+        other => other.to_string(),
+    };
+    anyhow!("{cause}\n-X takes the options in librdkafka's CONFIGURATION.md.")
+}
+
+/// Waits for the cluster to say how many partitions a topic has, and checks that `wanted` is one of them.
+pub(crate) fn partition_count(
+    client: &Client<impl ClientContext>,
+    topic: &str,
+    wanted: Option<i32>,
+    interrupt: &Interrupt,
+) -> anyhow::Result<i32> {
+    let start = Instant::now();
+    let mut first_answer = None;
+    let count = loop {
+        ensure!(!interrupt.is_raised(), "interrupted while waiting for the cluster");
+        let Ok(metadata) = client.fetch_metadata(Some(topic), ATTEMPT_TIMEOUT) else {
+            ensure!(
+                start.elapsed() < CONTACT_TIMEOUT,
+                "no broker answered in {} s\nStart a cluster with `raftsman dev`, or give its Kafka addresses in \
+                 --bootstrap-server or RAFTSMAN_BOOTSTRAP_SERVER.",
+                CONTACT_TIMEOUT.as_secs()
+            );
+            thread::sleep(CHECK_INTERVAL);
+            continue;
+        };
+        let patient = first_answer.get_or_insert_with(Instant::now).elapsed() < NEW_TOPIC_GRACE;
+        let found = metadata.topics().first();
+        match (found.and_then(|found| found.error()).map(Into::into), found.map_or(0, |found| found.partitions().len()))
+        {
+            (None, count @ 1..) => break i32::try_from(count)?,
+            (None | Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) if patient => {}
+            (None | Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) => {
+                bail!("topic {topic} does not exist\nCreate it with `raftsman topic create {topic}`.")
+            }
+            (Some(RDKafkaErrorCode::LeaderNotAvailable), _) if start.elapsed() < CONTACT_TIMEOUT => {}
+            (Some(error), _) => bail!("cannot use topic {topic}: {error}\nSee `raftsman cluster health`."),
+        }
+        thread::sleep(CHECK_INTERVAL);
+    };
+    if let Some(wanted) = wanted {
+        ensure!(wanted < count, "topic {topic} has no partition {wanted}: its last is {}", count - 1);
+    }
+    Ok(count)
+}
+
+/// Passes on librdkafka's complaints, each once: it repeats them for as long as it retries.
+#[derive(Default)]
+pub(crate) struct Warnings {
+    said: Mutex<HashSet<String>>,
+}
+
+impl Warnings {
+    pub(crate) fn once(&self, warning: &str) {
+        let warning = without_particulars(warning);
+        if self.said.lock().expect("no holder panics").insert(warning.into()) {
+            output::warn(warning);
+        }
+    }
+}
+
+impl ClientContext for Warnings {
+    fn error(&self, _: KafkaError, reason: &str) {
+        // The group that `consume` names is a formality, and so is its coordinator.
+        if !reason.starts_with("GroupCoordinator") {
+            self.once(reason);
+        }
+    }
+
+    /// Only what `-X debug=...` asks for. Anything graver reaches `error` too.
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        if matches!(level, RDKafkaLogLevel::Debug) {
+            output::note(format_args!("{facility}: {message}"));
+        }
+    }
+}
+
+impl ConsumerContext for Warnings {}
+
+/// Drops the timings and counts that make each repetition differ.
+fn without_particulars(warning: &str) -> &str {
+    warning.split_once(" (after ").map_or(warning, |(gist, _)| gist)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_option_beats_a_default_under_either_of_its_names() {
+        for name in ["acks", "request.required.acks"] {
+            let args = Args { bootstrap_server: Vec::new(), options: vec![(name.into(), "1".into())] };
+            let config = args.config(&[("acks", "all")]);
+            assert_eq!((config.get("acks"), config.get("request.required.acks")), (Some("1"), None));
+        }
+    }
+
+    #[test]
+    fn a_repeated_warning_reads_the_same() {
+        let warning = "n1:9092/1: Connection refused (after 3ms in state CONNECT, 4 identical error(s) suppressed)";
+        assert_eq!(without_particulars(warning), "n1:9092/1: Connection refused");
+    }
+}

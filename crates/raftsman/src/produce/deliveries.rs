@@ -1,0 +1,206 @@
+//! The fate of each record, and the sum of them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::io::{self, Write};
+use std::sync::{Mutex, MutexGuard};
+use std::time::{Duration, Instant};
+
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::producer::{DeliveryResult, ProducerContext};
+use rdkafka::{ClientContext, Message};
+use serde::Serialize;
+
+use crate::interrupt::Interrupt;
+use crate::kafka_client::Warnings;
+use crate::output::{self, Output, counted, or_else};
+
+pub(super) struct Deliveries {
+    /// How to print each record's fate, if at all.
+    receipts: Option<Output>,
+    /// Raised when receipts can no longer be printed.
+    interrupt: Interrupt,
+    warnings: Warnings,
+    tally: Mutex<Tally>,
+}
+
+#[derive(Default)]
+struct Tally {
+    begun: u64,
+    summary: Summary,
+    print_error: Option<anyhow::Error>,
+}
+
+/// Travels with a record through librdkafka.
+pub(super) struct Sent {
+    /// From 1, so that it is the line number too.
+    number: u64,
+    at: Instant,
+}
+
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Receipt<'a> {
+    Acknowledged { record: u64, partition: i32, offset: i64, wait_ms: u128 },
+    Failed { record: u64, error: &'a str },
+}
+
+#[derive(Clone, Default, Serialize)]
+pub(super) struct Summary {
+    acknowledged: u64,
+    pub(super) failed: u64,
+    elapsed_ms: u128,
+    /// From handing a record over to its acknowledgement. In a failover drill, this is the outage.
+    longest_wait_ms: u128,
+    /// How many records failed for each cause.
+    failures: BTreeMap<String, u64>,
+}
+
+impl Deliveries {
+    pub(super) fn new(receipts: Option<Output>, interrupt: Interrupt) -> Self {
+        Self { receipts, interrupt, warnings: Warnings::default(), tally: Mutex::default() }
+    }
+
+    /// Numbers the next record, which is outstanding until it is delivered or `failed`.
+    pub(super) fn begin(&self) -> Box<Sent> {
+        let mut tally = self.tally();
+        tally.begun += 1;
+        Box::new(Sent { number: tally.begun, at: Instant::now() })
+    }
+
+    /// Forgets the record last begun, which was never handed over.
+    pub(super) fn withdraw_last(&self) {
+        self.tally().begun -= 1;
+    }
+
+    pub(super) fn failed(&self, sent: &Sent, cause: String) {
+        self.print(&Receipt::Failed { record: sent.number, error: &cause });
+        let summary = &mut self.tally().summary;
+        if self.receipts.is_none() && !summary.failures.contains_key(&cause) {
+            output::warn(format_args!("line {} failed: {cause}", sent.number));
+        }
+        summary.failed += 1;
+        *summary.failures.entry(cause).or_default() += 1;
+    }
+
+    fn acknowledged(&self, sent: &Sent, partition: i32, offset: i64) {
+        let wait_ms = sent.at.elapsed().as_millis();
+        // With acks=0 there is no offset, and librdkafka has a negative number of its own for that.
+        self.print(&Receipt::Acknowledged { record: sent.number, partition, offset: offset.max(-1), wait_ms });
+        let summary = &mut self.tally().summary;
+        summary.acknowledged += 1;
+        summary.longest_wait_ms = summary.longest_wait_ms.max(wait_ms);
+    }
+
+    pub(super) fn any_outstanding(&self) -> bool {
+        let tally = self.tally();
+        tally.begun > tally.summary.acknowledged + tally.summary.failed
+    }
+
+    pub(super) fn summary(&self, elapsed: Duration) -> Summary {
+        Summary { elapsed_ms: elapsed.as_millis(), ..self.tally().summary.clone() }
+    }
+
+    /// Fails if a receipt that somebody wanted was lost.
+    pub(super) fn printing(&self) -> anyhow::Result<()> {
+        output::unless_closed(self.tally().print_error.take().map_or(Ok(()), Err))
+    }
+
+    fn print(&self, receipt: &Receipt) {
+        let Some(format) = self.receipts else { return };
+        let write = |line| writeln!(io::stdout(), "{line}").map_err(output::write_error);
+        if let Err(error) = format.line(receipt).and_then(write) {
+            self.tally().print_error = Some(error);
+            self.interrupt.raise();
+        }
+    }
+
+    fn tally(&self) -> MutexGuard<'_, Tally> {
+        self.tally.lock().expect("no holder panics")
+    }
+}
+
+impl ClientContext for Deliveries {
+    fn error(&self, error: KafkaError, reason: &str) {
+        self.warnings.error(error, reason);
+    }
+
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        self.warnings.log(level, facility, message);
+    }
+}
+
+impl ProducerContext for Deliveries {
+    type DeliveryOpaque = Box<Sent>;
+
+    fn delivery(&self, result: &DeliveryResult<'_>, sent: Box<Sent>) {
+        match result {
+            Ok(record) => self.acknowledged(&sent, record.partition(), record.offset()),
+            Err((error, _)) => self.failed(&sent, explain(error)),
+        }
+    }
+}
+
+pub(super) fn explain(error: &KafkaError) -> String {
+    use RDKafkaErrorCode::*;
+    match error.rdkafka_error_code() {
+        Some(MessageTimedOut | RequestTimedOut) => {
+            "not acknowledged in time, though perhaps written; `raftsman cluster health` shows whether the partition \
+             lacks a leader or in-sync replicas"
+        }
+        Some(NotEnoughReplicas) => "fewer replicas are in sync than min.insync.replicas; see `raftsman cluster health`",
+        Some(MessageSizeTooLarge) => "too large for the topic's max.message.bytes, or for -X message.max.bytes",
+        Some(PurgeQueue | PurgeInflight) => "not acknowledged before the interrupt, though perhaps written",
+        Some(other) => return other.to_string(),
+        None => return error.to_string(),
+    }
+    .into()
+}
+
+impl Summary {
+    pub(super) fn causes(&self) -> String {
+        let lines = self.failures.iter().map(|(cause, count)| format!("  {}: {cause}", counted(count, "record")));
+        lines.collect::<Vec<_>>().join("\n")
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { acknowledged, failed, elapsed_ms, longest_wait_ms, .. } = self;
+        write!(f, "Acknowledged: {acknowledged}  Failed: {failed}  ")?;
+        write!(f, "Elapsed: {elapsed_ms} ms  LongestWait: {longest_wait_ms} ms")
+    }
+}
+
+impl fmt::Display for Receipt<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Acknowledged { record, partition, offset, wait_ms } => {
+                let offset = or_else(offset, "unknown");
+                write!(f, "Record: {record}  Partition: {partition}  Offset: {offset}  Wait: {wait_ms} ms")
+            }
+            Self::Failed { record, error } => write!(f, "Record: {record}  Failed: {error}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_summary_accounts_for_every_record() {
+        let deliveries = Deliveries::new(None, Interrupt::default());
+        let [slow, quick, lost] = [(); 3].map(|()| deliveries.begin());
+        deliveries.acknowledged(&Sent { at: slow.at - Duration::from_secs(2), ..*slow }, 0, 0);
+        deliveries.acknowledged(&quick, 0, 1);
+        assert!(deliveries.any_outstanding());
+        deliveries.failed(&lost, "refused".into());
+        assert!(!deliveries.any_outstanding());
+
+        let summary = deliveries.summary(Duration::ZERO);
+        assert_eq!((summary.acknowledged, summary.failed, &*summary.causes()), (2, 1, "  1 record: refused"));
+        assert!(summary.longest_wait_ms >= 2000);
+    }
+}
