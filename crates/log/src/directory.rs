@@ -102,8 +102,7 @@ impl Directory {
     }
 
     pub(crate) fn write_topic_id(&self, id: TopicId) -> Result<()> {
-        let path = self.named(TOPIC_ID);
-        fs::write(&path, format!("version: 0\ntopic_id: {id}")).writing(&path)
+        small_file::overwrite(&self.named(TOPIC_ID), format!("version: 0\ntopic_id: {id}").as_bytes())
     }
 
     pub(crate) fn store_start(&self, gate: &mut Gate, start: Offset) -> Result<()> {

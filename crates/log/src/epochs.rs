@@ -103,6 +103,10 @@ impl Epochs {
         }
     }
 
+    pub(crate) fn starts(&self) -> impl Iterator<Item = Offset> {
+        self.0.iter().map(|entry| entry.start)
+    }
+
     pub(crate) fn truncate(&mut self, end: Offset) {
         self.0.retain(|entry| entry.start < end);
     }

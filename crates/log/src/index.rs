@@ -48,6 +48,14 @@ impl<const KEY_BYTES: usize> Index<KEY_BYTES> {
         Self { file, written: 0, waiting: Vec::new(), last: None }
     }
 
+    pub(crate) fn moved_to(&self, file: &Arc<CachedFile>) -> Self {
+        Self { file: file.clone(), ..self.clone() }
+    }
+
+    pub(crate) fn size(&self) -> u64 {
+        Self::position(self.len())
+    }
+
     pub(crate) fn file(&self) -> &Arc<CachedFile> {
         &self.file
     }
@@ -113,6 +121,11 @@ impl<const KEY_BYTES: usize> Index<KEY_BYTES> {
             }
         }
         Ok(found)
+    }
+
+    /// The last of the first `entries` and the one after it, as far as they exist.
+    pub(crate) fn around(&self, entries: u32) -> Result<Vec<Entry>> {
+        (entries.saturating_sub(1)..self.len().min(entries + 1)).map(|index| self.get(index)).collect()
     }
 
     /// Keeps the first `entries`.

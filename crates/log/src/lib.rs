@@ -7,6 +7,7 @@
 
 mod append;
 mod checkpoint;
+mod compaction;
 mod config;
 mod directory;
 mod epochs;
@@ -20,6 +21,7 @@ mod producers;
 mod read;
 mod recovery;
 mod recovery_point;
+mod retention;
 mod scan;
 mod segment;
 mod small_file;
@@ -31,6 +33,7 @@ mod truncate;
 
 pub use append::{AppendError, Appended, ReplicateError};
 pub use checkpoint::Checkpoint;
+pub use compaction::{Compaction, CompactionJob, CompactionOutcome};
 pub use config::LogConfig;
 pub use error::LogError;
 pub use file_cache::FileCache;
@@ -39,5 +42,6 @@ pub use log_dir::LogDir;
 pub use lookup::{Found, LookupJob};
 pub use producers::SequenceError;
 pub use read::{Read, ReadJob, Slice};
+pub use retention::{Garbage, StartJob, StartOutcome};
 pub use small_file::replace_file;
 pub use sync::{SyncJob, SyncKind, SyncOutcome};

@@ -1,4 +1,5 @@
-use std::fs;
+use std::fs::{self, File};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use raftsman_ids::{TopicId, TopicPartition};
@@ -52,6 +53,11 @@ impl LogDir {
             if_present(fs::remove_dir_all(&path)).writing(&path)?;
         }
         Ok(())
+    }
+
+    pub(crate) fn sync_file_system(&self) -> Result<()> {
+        let root = File::open(&self.root).opening(&self.root)?;
+        rustix::fs::syncfs(root).map_err(io::Error::from).writing(&self.root)
     }
 }
 

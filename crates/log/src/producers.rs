@@ -115,6 +115,13 @@ impl Producers {
         self.0.values().any(|history| history.end_offset > offset)
     }
 
+    /// Where each producer's last batch below `offset` starts, or `None` if all that are remembered come later.
+    pub(crate) fn last_batches_below(&self, offset: Offset) -> HashMap<ProducerId, Option<Offset>> {
+        let last =
+            |history: &History| history.batches.iter().map(|batch| batch.base_offset).rfind(|base| *base < offset);
+        self.0.iter().map(|(id, history)| (*id, last(history))).collect()
+    }
+
     fn live(&self, id: ProducerId, expiry: Duration, now: Timestamp) -> Option<&History> {
         self.0.get(&id).filter(|history| !history.is_expired(expiry, now))
     }

@@ -288,8 +288,8 @@ impl Recovery<'_> {
         }
         let log = &mut *self.log;
         (log.epochs, log.snapshots) = (point.epochs, point.snapshots);
-        log.epochs.truncate(end);
-        log.drop_snapshots(|snapshot| snapshot > end)?;
+        // If retention has passed the recovery point, nothing tells which epochs came between.
+        log.epochs.truncate(if vouched_end < log.segments[0].summary.base { Offset(0) } else { end });
         if !log.replay(vouched_end, self.now)? {
             log.durability.recovery_point.touch();
             self.repaired("a missing or garbled producer snapshot was rebuilt");

@@ -1,5 +1,6 @@
 //! What a checkpoint stores so that recovery need not scan: the recovery point, and snapshots of the producers.
 
+use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
 use raftsman_ids::{Offset, Timestamp};
@@ -58,11 +59,11 @@ pub(crate) struct Draft {
 }
 
 impl Draft {
-    pub(crate) fn store(&self, dir: &Directory) -> Result<()> {
+    pub(crate) fn store(&self, dir: &Directory, replace: fn(&Path, &[u8]) -> Result<()>) -> Result<()> {
         if let Some((offset, producers)) = &self.producers {
-            small_file::replace(&dir.numbered(*offset, PRODUCERS), producers)?;
+            replace(&dir.numbered(*offset, PRODUCERS), producers)?;
         }
-        small_file::replace(&dir.named(RECOVERY_POINT), &self.recovery_point)?;
+        replace(&dir.named(RECOVERY_POINT), &self.recovery_point)?;
         self.obsolete.iter().try_for_each(|snapshot| small_file::remove(&dir.numbered(snapshot.offset, PRODUCERS)))
     }
 }
@@ -96,6 +97,10 @@ impl Log {
     pub(crate) fn replay(&mut self, epochs_from: Offset, now: Timestamp) -> Result<bool> {
         let (mut producers_from, mut intact) = (Offset(0), true);
         self.producers = Producers::default();
+        // Below the first segment, retention has taken batches that a snapshot lacks. A producer
+        // is better unknown than misjudged.
+        let usable = self.segments[0].summary.base..=self.end_offset();
+        self.drop_snapshots(|snapshot| !usable.contains(&snapshot))?;
         while let Some(&Snapshot { offset, has_file }) = self.snapshots.last() {
             let path = self.dir.numbered(offset, PRODUCERS);
             let stored = match has_file {

@@ -59,8 +59,13 @@ impl Scan {
     /// The current batch, with its checksum verified.
     pub(crate) fn batch(&mut self) -> Result<Batch<'_>> {
         self.load(self.current.clone())?;
-        let batch = Batch::parse(&self.buffer[(self.current.start - self.buffered.start) as usize..]);
+        let batch = Batch::parse(self.loaded());
         batch.and_then(|batch| batch.check_crc().map(|()| batch)).map_err(|malformed| self.damaged(malformed))
+    }
+
+    /// The bytes of the current batch, once it has been read.
+    pub(crate) fn loaded(&self) -> &[u8] {
+        &self.buffer[(self.current.start - self.buffered.start) as usize..][..self.current.len()]
     }
 
     /// Runs `inspect` on the current batch, and takes its complaint as damage.

@@ -91,6 +91,18 @@ impl Segment {
         Ok(segment)
     }
 
+    /// This segment as it is once its files have their proper names.
+    pub(crate) fn moved_to(&self, dir: &Directory) -> Self {
+        let moved = Self::new(dir, self.summary.base, self.summary.modified);
+        let (offsets, times) = (self.offsets.moved_to(moved.offsets.file()), self.times.moved_to(moved.times.file()));
+        Self { summary: self.summary, offsets, times, ..moved }
+    }
+
+    /// The time of the newest record, or else of the last append.
+    pub(crate) fn latest_time(&self) -> Timestamp {
+        known_or(self.summary.max_timestamp, self.summary.modified)
+    }
+
     pub(crate) fn size(&self) -> u64 {
         self.summary.size.into()
     }
@@ -185,8 +197,12 @@ impl Segment {
         self.file.open()?.set_len(self.size()).writing(self.file.path())
     }
 
+    pub(crate) fn files(&self) -> [&Arc<CachedFile>; 3] {
+        [&self.file, self.offsets.file(), self.times.file()]
+    }
+
     pub(crate) fn retire(&self) {
-        [&self.file, self.offsets.file(), self.times.file()].iter().for_each(|file| file.retire());
+        self.files().iter().for_each(|file| file.retire());
     }
 
     /// Forgets every batch, so that a scan can find them again.
@@ -204,12 +220,16 @@ impl Segment {
         // The indexes tell how things stood at each of their entries, so only the stretch after one is scanned.
         let kept = self.offsets.search(|entry| entry.key < offset - base)?;
         let time = self.times.search(|time| kept.is_some_and(|(entry, _)| i64::from(time.value) <= entry.key))?;
+        let time_entries = time.map_or(0, |(_, entries)| entries);
+        // A wrong entry on either side of the cut would misplace it.
+        let mut sound = true;
+        for entry in self.times.around(time_entries)? {
+            sound &= self.confirms(entry)?;
+        }
         match kept {
-            Some((entry, entries))
-                if self.scan_at(entry)?.is_some() && time.map_or(Ok(true), |(time, _)| self.confirms(time))? =>
-            {
+            Some((entry, entries)) if sound && self.scan_at(entry)?.is_some() => {
                 self.offsets.cut(entries)?;
-                self.times.cut(time.map_or(0, |(_, entries)| entries))?;
+                self.times.cut(time_entries)?;
                 self.summary.size = entry.value;
                 (self.summary.max_timestamp, self.summary.max_timestamp_offset) =
                     time.map_or((NO_TIMESTAMP, base), |(time, _)| (Timestamp(time.key), base + time.value.into()));
@@ -243,7 +263,7 @@ impl Segment {
         Ok(scan)
     }
 
-    /// The last entry of the time index that is `before` the target: a timestamp that no record up to the offset passes.
+    /// The last time index entry that is `before` the target. No record up to its offset is later than its timestamp.
     pub(crate) fn time_floor(&self, before: impl Fn(Timestamp, Offset) -> bool) -> Result<Option<(Timestamp, Offset)>> {
         let decode = |entry: Entry| (Timestamp(entry.key), self.summary.base + entry.value.into());
         let found = self.times.search(|entry| before(decode(entry).0, decode(entry).1))?;
@@ -285,6 +305,6 @@ impl Segment {
     }
 }
 
-pub(crate) fn known_or(timestamp: Timestamp, otherwise: Timestamp) -> Timestamp {
+fn known_or(timestamp: Timestamp, otherwise: Timestamp) -> Timestamp {
     if timestamp.0 >= 0 { timestamp } else { otherwise }
 }

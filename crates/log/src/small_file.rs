@@ -27,6 +27,10 @@ pub(crate) fn replace(path: &Path, contents: &[u8]) -> Result<()> {
     sync_path(parent(path))
 }
 
+pub(crate) fn overwrite(path: &Path, contents: &[u8]) -> Result<()> {
+    File::create(path).opening(path)?.write_all(contents).writing(path)
+}
+
 /// Syncs a file or a directory, unless it is gone.
 pub(crate) fn sync_path(path: &Path) -> Result<()> {
     if_present(File::open(path)).opening(path)?.map_or(Ok(()), |file| file.sync_all().writing(path))

@@ -10,7 +10,7 @@ use crate::directory::{Directory, REACHED_EPOCH, TOPIC_ID};
 use crate::error::{LogError, Result};
 use crate::file_cache::CachedFile;
 use crate::recovery_point::Draft;
-use crate::{Log, small_file};
+use crate::{Log, LogDir, small_file};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SyncKind {
@@ -155,14 +155,36 @@ impl Log {
 
     /// Syncs and checkpoints, so that the next open scans nothing. The log then refuses all work. It blocks.
     pub fn close(&mut self) -> Result<()> {
+        if let Some(job) = self.plan_close()? {
+            self.finish_sync(job.run())?;
+        }
+        self.shut();
+        Ok(())
+    }
+
+    /// Closes the logs of one directory with two syncs of its file system, where [`close`](Self::close) takes several
+    /// fsyncs for each. After an error, none counts as closed cleanly. It blocks.
+    pub fn close_all<'a>(dir: &LogDir, logs: impl IntoIterator<Item = &'a mut Self>) -> Result<()> {
+        let mut jobs = Vec::new();
+        for log in logs {
+            jobs.extend(log.plan_close()?);
+            log.shut();
+        }
+        dir.sync_file_system()?;
+        for job in jobs {
+            // A crash before the second sync may garble these, which costs only a scan.
+            job.checkpoint.iter().try_for_each(|draft| draft.store(&job.dir, small_file::overwrite))?;
+        }
+        dir.sync_file_system()
+    }
+
+    fn plan_close(&mut self) -> Result<Option<SyncJob>> {
         self.check_open()?;
         self.void_jobs();
         if self.segments.iter().any(|segment| segment.misindexed.load(Relaxed)) {
             self.durability.recovery_point.touch();
         }
-        self.checkpoint()?;
-        self.shut();
-        Ok(())
+        self.plan_sync(SyncKind::Checkpoint)
     }
 
     pub(crate) fn checkpoint(&mut self) -> Result<()> {
@@ -180,7 +202,7 @@ impl SyncJob {
         self.paths.iter().try_for_each(|path| small_file::sync_path(path))?;
         if let Some(checkpoint) = &self.checkpoint {
             let _gate = self.dir.enter(self.generation)?;
-            checkpoint.store(&self.dir)?;
+            checkpoint.store(&self.dir, small_file::replace)?;
         }
         Ok(())
     }

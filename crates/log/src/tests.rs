@@ -1,18 +1,20 @@
 //! Scenarios, a model, and the bench that both run on.
 
+mod cleanup;
 mod model;
 mod scenarios;
 
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use bytes::Bytes;
 use raftsman_ids::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp, TopicId};
 use raftsman_records::{Admitted, BatchBuilder, Batches, Codec, Producer, Rules, admit};
 use tempfile::TempDir;
 
-use crate::{AppendError, Appended, FileCache, Log, LogConfig, Read, Slice, SyncKind};
+use crate::{AppendError, Appended, Compaction, FileCache, Garbage, Log, LogConfig, Read, Slice, StartJob, SyncKind};
 
 const TOPIC: TopicId = TopicId::from_u128(7);
 
@@ -63,6 +65,21 @@ impl Bench {
     fn sync(&mut self, kind: SyncKind) {
         if let Some(job) = self.log.plan_sync(kind).unwrap() {
             self.log.finish_sync(job.run()).unwrap();
+        }
+    }
+
+    fn move_start(&mut self, job: Option<StartJob>) -> Option<Garbage> {
+        job.map(|job| self.log.finish_start(job.run()).unwrap())
+    }
+
+    /// Runs a whole pass, if one is due.
+    fn compact(&mut self, first_dirty: Offset, high_watermark: Offset, map_bytes: usize) -> Option<Offset> {
+        let mut job = self.log.plan_compaction(first_dirty, high_watermark, map_bytes, self.now).unwrap()?;
+        loop {
+            match self.log.finish_compaction(job.run(&AtomicBool::new(false))).unwrap() {
+                Compaction::Continue(next) => job = next,
+                Compaction::Done { first_dirty } => return Some(first_dirty),
+            }
         }
     }
 

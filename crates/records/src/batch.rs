@@ -57,7 +57,7 @@ impl<'a> Batch<'a> {
     }
 }
 
-/// The batches in a run of bytes. An error is the last item; [`Malformed::Torn`] means that the run ends within a batch.
+/// The batches in a run of bytes. An error is the last item, and [`Malformed::Torn`] if the run ends in a batch.
 #[derive(Clone, Debug)]
 pub struct Batches<'a> {
     rest: &'a [u8],

@@ -19,13 +19,11 @@ impl BatchBuilder {
     }
 
     /// A batch with the offsets, epoch, producer and codec of `original`, and only the records given to
-    /// [`keep`](Self::keep).
+    /// [`keep`](Self::keep). The delete horizon replaces any that it had.
     pub fn rewriting(original: &Header, delete_horizon: Option<Timestamp>) -> Self {
         let mut header = *original;
         header.set_record_count(0);
-        if let Some(horizon) = delete_horizon {
-            header.set_delete_horizon(horizon);
-        }
+        header.set_delete_horizon(delete_horizon);
         Self { header, records: Vec::new(), scratch: Vec::new() }
     }
 

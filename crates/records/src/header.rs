@@ -188,9 +188,9 @@ impl Header {
         self.set_max_timestamp(now);
     }
 
-    pub(crate) fn set_delete_horizon(&mut self, horizon: Timestamp) {
-        self.0[FLAGS] |= DELETE_HORIZON;
-        self.set_base_timestamp(horizon);
+    pub(crate) fn set_delete_horizon(&mut self, horizon: Option<Timestamp>) {
+        self.0[FLAGS] = self.0[FLAGS] & !DELETE_HORIZON | horizon.map_or(0, |_| DELETE_HORIZON);
+        self.set_base_timestamp(horizon.unwrap_or(NO_TIMESTAMP));
     }
 
     pub(crate) fn set_base_timestamp(&mut self, timestamp: Timestamp) {

@@ -1,6 +1,7 @@
 //! Seeded runs of every operation, with crashes between them, against a model that is two plain lists.
 
 use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
@@ -8,13 +9,14 @@ use fastrand::Rng;
 use raftsman_records::Header;
 
 use super::*;
-use crate::{Found, LogError, SyncJob};
+use crate::{CompactionOutcome, Found, LogError, SyncJob};
 
 const SEEDS: u64 = 60;
-const STEPS: usize = 120;
+const STEPS: usize = 160;
 
 #[test]
 fn the_log_agrees_with_its_model() {
+    // For a longer search.
     let seeds = std::env::var("RAFTSMAN_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         let mut run = Run::new(seed);
@@ -33,6 +35,14 @@ struct Run {
     batches: Vec<(Header, Admitted)>,
     /// Planned, and left to run after whatever comes next.
     sync_job: Option<SyncJob>,
+    /// Likewise, so that anything can come between two steps of a pass, or between a step and its swap.
+    compaction: Option<CompactionOutcome>,
+    high_watermark: Offset,
+    /// The log's own figure can fall when it reopens, though the disk keeps what it had.
+    synced: Offset,
+    first_dirty: Offset,
+    /// No pass has reached beyond this.
+    compacted: Offset,
 }
 
 impl Run {
@@ -43,10 +53,26 @@ impl Run {
             segment_age: Duration::from_millis(rng.u64(100..3000)),
             index_interval_bytes: rng.u32(0..400),
             preallocate: rng.bool(),
+            retention_bytes: Some(rng.u64(1000..8000)),
+            compact: rng.u8(0..3) > 0,
+            min_cleanable_dirty_ratio: 0.1,
+            delete_retention: Duration::from_millis(200),
             ..LogConfig::default()
         };
         let bench = Bench::new(config);
-        Self { bench, rng, epoch: LeaderEpoch(0), rows: Vec::new(), batches: Vec::new(), sync_job: None }
+        Self {
+            bench,
+            rng,
+            epoch: LeaderEpoch(0),
+            rows: Vec::new(),
+            batches: Vec::new(),
+            sync_job: None,
+            compaction: None,
+            high_watermark: Offset(0),
+            synced: Offset(0),
+            first_dirty: Offset(0),
+            compacted: Offset(0),
+        }
     }
 
     fn step(&mut self) {
@@ -57,8 +83,12 @@ impl Run {
             9..19 => self.sync(),
             19..24 => self.crash(),
             24..26 => self.restart(),
+            26..29 => self.advance_start(),
+            29..34 => self.high_watermark = self.high_watermark.max(self.boundary()),
+            34..50 => self.compact(),
             _ => self.append(),
         }
+        self.synced = self.synced.max(self.bench.log.synced_end());
         self.check_reads();
         self.check_lookups();
         self.check_epochs();
@@ -95,7 +125,7 @@ impl Run {
 
     fn truncate(&mut self) {
         let (start, end) = (self.bench.log.start_offset(), self.bench.log.end_offset());
-        let offset = (end + -self.rng.i64(0..20)).max(start);
+        let offset = (end + -self.rng.i64(0..20)).max(self.high_watermark);
         let reader = self.bench.log.read(start, end, 1000, true).unwrap();
         let before = self.bench.read(start, end, 1000, true);
         self.bench.log.truncate(offset, self.bench.now).unwrap();
@@ -133,15 +163,15 @@ impl Run {
     fn restart(&mut self) {
         let end = self.bench.log.end_offset();
         self.bench.log.close().unwrap();
-        self.sync_job = None;
-        self.bench.reopen(true);
+        self.synced = end;
+        self.reopen(true);
         assert_eq!((self.bench.log.end_offset(), self.bench.log.has_unsynced()), (end, false));
     }
 
     /// Each segment may lose any of its unsynced bytes, and each hint may be lost or garbled.
     fn crash(&mut self) {
-        let (synced, rng) = (self.bench.log.synced_end(), &mut self.rng);
-        self.sync_job = None;
+        // Compaction syncs what it reads and what it writes.
+        let (synced, rng) = (self.synced.max(self.compacted), &mut self.rng);
         for path in self.bench.paths(".log") {
             edit(&path, |bytes| {
                 let sizes = Batches::new(bytes).flatten().filter(|batch| batch.header().end_offset() <= synced);
@@ -160,16 +190,84 @@ impl Run {
                 _ => {}
             }
         }
-        self.bench.reopen(false);
+        self.reopen(false);
         let end = self.bench.log.end_offset();
         assert!(end >= synced);
         self.forget_from(end);
+        self.high_watermark = self.high_watermark.min(end);
+    }
+
+    fn reopen(&mut self, clean: bool) {
+        let start = self.bench.log.start_offset();
+        self.bench.reopen(clean);
+        assert_eq!(self.bench.log.start_offset(), start);
+        assert!(self.bench.paths(".cleaned").is_empty() && self.bench.paths(".deleted").is_empty());
+        (self.sync_job, self.compaction) = (None, None);
+    }
+
+    fn advance_start(&mut self) {
+        let (log, now) = (&mut self.bench.log, self.bench.now);
+        let asked = self.batches.get(self.rng.usize(..=self.batches.len())).map(|(header, _)| header.end_offset());
+        let job = match asked.filter(|asked| *asked <= self.high_watermark && self.rng.bool()) {
+            Some(asked) => log.plan_advance_start(asked, now),
+            None => log.plan_retention(self.high_watermark, now),
+        };
+        drop(self.bench.move_start(job.unwrap()));
+        let start = self.bench.log.start_offset();
+        assert!(start <= self.high_watermark);
+        self.rows.retain(|row| row.offset >= start);
+    }
+
+    /// Starts a pass, or swaps in one step and perhaps runs the next.
+    fn compact(&mut self) {
+        let (log, go_on) = (&mut self.bench.log, AtomicBool::new(false));
+        let Some(outcome) = self.compaction.take() else {
+            let job =
+                log.plan_compaction(self.first_dirty, self.high_watermark, self.rng.usize(0..600), self.bench.now);
+            self.compaction = job.unwrap().map(|job| job.run(&go_on));
+            if self.compaction.is_some() {
+                let ends = self.bench.log.segments.iter().rev().skip(1).map(|segment| segment.summary.end);
+                self.compacted = ends.filter(|end| *end <= self.high_watermark).fold(self.compacted, Offset::max);
+            }
+            return;
+        };
+        match log.finish_compaction(outcome) {
+            Ok(Compaction::Continue(_)) if self.rng.u8(0..4) == 0 => {
+                self.adopt_compacted_rows();
+                return self.crash();
+            }
+            Ok(Compaction::Continue(job)) => self.compaction = Some(job.run(&go_on)),
+            Ok(Compaction::Done { first_dirty }) => {
+                assert!(first_dirty <= self.high_watermark);
+                self.first_dirty = first_dirty;
+                let mut keys = HashSet::new();
+                assert!(self.rows.iter().filter(|row| row.offset < first_dirty).all(|row| keys.insert(&row.key)));
+            }
+            Err(error) => assert!(matches!(error, LogError::Overtaken), "{error}"),
+        }
+        self.adopt_compacted_rows();
+    }
+
+    /// Compaction may only remove committed records, and only so that every key keeps its committed value.
+    fn adopt_compacted_rows(&mut self) {
+        let left = self.bench.rows();
+        assert!(left.iter().all(|row| self.rows.contains(row)));
+        let view = |rows: &[Row]| {
+            let (committed, rest): (Vec<_>, Vec<_>) =
+                rows.iter().cloned().partition(|row| row.offset < self.high_watermark);
+            let mut latest: BTreeMap<_, _> = committed.into_iter().map(|row| (row.key.clone(), row)).collect();
+            latest.retain(|_, row| row.value.is_some());
+            (latest, rest)
+        };
+        assert_eq!(view(&left), view(&self.rows));
+        self.rows = left;
     }
 
     fn forget_from(&mut self, offset: Offset) {
         self.batches.retain(|(header, _)| header.end_offset() <= offset);
         let end = self.batches.last().map_or(Offset(0), |(last, _)| last.end_offset());
         self.rows.retain(|row| row.offset < end);
+        self.synced = self.synced.min(end);
     }
 
     /// A batch boundary, as a high watermark is.
@@ -208,8 +306,14 @@ impl Run {
         let headers = || self.batches.iter().map(|(header, _)| header);
         let epoch = headers().map(Header::leader_epoch).filter(|epoch| *epoch <= asked).max();
         let end = headers().find(|header| header.leader_epoch() > asked).map_or(log.end_offset(), Header::base_offset);
-        assert_eq!(log.end_of_epoch(asked), epoch.map(|epoch| (epoch, end)));
-        assert_eq!(log.last_epoch(), headers().map(Header::leader_epoch).max());
+        // An epoch with no records left may be forgotten, but is never misplaced.
+        let start = log.start_offset();
+        let holds_none = self.rows.iter().all(|row| row.epoch > asked);
+        let found = log.end_of_epoch(asked);
+        assert!(found == epoch.map(|epoch| (epoch, end)) || (found.is_none() && holds_none), "{found:?}");
+        if log.end_offset() > start || log.last_epoch().is_some() {
+            assert_eq!(log.last_epoch(), headers().map(Header::leader_epoch).max());
+        }
         assert!(self.rows.iter().all(|row| log.epoch_at(row.offset) == Some(row.epoch)));
     }
 
@@ -217,8 +321,11 @@ impl Run {
     fn check_retries(&mut self) {
         let id = ProducerId(self.rng.i64(0..3));
         let own = self.batches.iter().rev().filter(|(header, _)| header.producer().is_some_and(|sent| sent.id == id));
-        assert_eq!(self.bench.log.knows_producer(id, self.bench.now), own.clone().next().is_some());
-        for (age, (header, sent)) in own.take(6).enumerate() {
+        let (start, last) = (self.bench.log.start_offset(), own.clone().next());
+        assert!(last.is_some() || !self.bench.log.knows_producer(id, self.bench.now));
+        // State that was rebuilt by a scan lacks the batches that retention and compaction took.
+        let own = own.take(6).enumerate().filter(|(_, (header, _))| header.base_offset() >= start.max(self.compacted));
+        for (age, (header, sent)) in own {
             let retried = self.bench.log.append(sent, self.epoch, self.bench.now).ok();
             let expected = (age < 5).then(|| (header.base_offset(), true));
             assert_eq!(retried.map(|retried| (retried.base_offset, retried.duplicate)), expected);

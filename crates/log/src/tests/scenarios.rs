@@ -168,6 +168,15 @@ fn after_a_kill_what_follows_the_checkpoint_counts_as_unsynced() {
 }
 
 #[test]
+fn logs_that_are_closed_together_open_with_no_scan() {
+    let mut bench = filled();
+    Log::close_all(&LogDir::new(bench.root.path()), [&mut bench.log]).unwrap();
+    bench.reopen(true);
+    assert_eq!((bench.log.synced_end(), bench.log.uncheckpointed_bytes()), (Offset(30), 0));
+    assert!(bench.log.knows_producer(ProducerId(1), bench.now));
+}
+
+#[test]
 fn the_reached_epoch_outlasts_a_kill_and_a_truncation_but_not_a_lost_tail() {
     let mut bench = filled();
     bench.log.reach_epoch(LeaderEpoch(5), Offset(30)).unwrap();

@@ -1,0 +1,275 @@
+//! Keeping only each key's latest record.
+//!
+//! A pass maps the keys of the dirty records, then rewrites the log from its start, one group of segments a step. So it
+//! needs room on disk for one segment, and older values are gone before the tombstones that hide them.
+//!
+//! A group becomes one file, which is renamed over the group's first. That is the whole commit: the file ends where
+//! the group did, so recovery knows the group's other segments by their overlap, and removes them.
+
+mod key_map;
+mod output;
+mod sieve;
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use raftsman_ids::{Offset, Timestamp};
+use raftsman_records::Header;
+
+use self::key_map::KeyMap;
+use self::output::Output;
+use self::sieve::{Pins, Sieve, Verdict};
+use crate::directory::Directory;
+use crate::error::{LogError, Result};
+use crate::file_cache::CachedFile;
+use crate::scan::Scan;
+use crate::segment::{MAX_SPAN, Segment};
+use crate::{Log, LogConfig};
+
+/// The next step of a pass. A log runs one pass at a time.
+pub struct CompactionJob(Box<Pass>);
+
+#[must_use = "give it to Log::finish_compaction"]
+pub struct CompactionOutcome {
+    pass: Box<Pass>,
+    result: Result<Step, Halt>,
+}
+
+#[must_use]
+pub enum Compaction {
+    Continue(CompactionJob),
+    /// The offset is for the next pass. It is below the end of the dirty records if their keys did not all fit in the
+    /// map, and has not moved if the pass was stopped.
+    Done {
+        first_dirty: Offset,
+    },
+}
+
+struct Pass {
+    dir: Arc<Directory>,
+    config: Arc<LogConfig>,
+    generation: u64,
+    now: Timestamp,
+    first_dirty: Offset,
+    dirty_ratio: f64,
+    map_bytes: usize,
+    pins: Pins,
+    /// Those not yet rewritten.
+    segments: VecDeque<Segment>,
+    /// A record may displace another only once it is on disk itself.
+    unsynced: Vec<Arc<CachedFile>>,
+    sieve: Option<Sieve>,
+    /// The group of the last step, to be removed by the next.
+    replaced: Vec<Segment>,
+    /// Holding the group's first file open keeps the freeing of its blocks out of the rename, and so out of the lock.
+    held: Option<Arc<File>>,
+}
+
+enum Step {
+    Swap(Box<Output>),
+    Done { first_dirty: Offset },
+}
+
+/// Why a step ends early.
+enum Halt {
+    Stopped,
+    /// The log's own files could not be synced or removed, which poisons it.
+    LogFailed(LogError),
+    /// Anything else leaves the log as it was, even a full disk.
+    PassFailed(LogError),
+}
+
+impl Log {
+    /// Plans a pass if one is due. The key map takes 25 bytes for each dirty record, up to `map_bytes`.
+    ///
+    /// `first_dirty` is what the last pass returned. One that lies outside the log counts as the log start.
+    pub fn plan_compaction(
+        &mut self,
+        first_dirty: Offset,
+        high_watermark: Offset,
+        map_bytes: usize,
+        now: Timestamp,
+    ) -> Result<Option<CompactionJob>> {
+        self.check_open()?;
+        let config = self.config.clone();
+        if !config.compact {
+            return Ok(None);
+        }
+        let is_overdue = |segment: &Segment| now.since(segment.summary.first_timestamp) > config.max_compaction_lag;
+        if self.active().size() > 0 && is_overdue(self.active()) {
+            self.guarded(|log| log.roll(now))?;
+        }
+        let first_dirty = if first_dirty > self.end_offset() { self.start } else { first_dirty.max(self.start) };
+        let is_dirty = |segment: &&Segment| segment.summary.end > first_dirty;
+        let sealed = &self.segments[..self.segments.len() - 1];
+        let cleanable = sealed.iter().take_while(|segment| {
+            let is_recent = is_dirty(segment) && now.since(segment.latest_time()) < config.min_compaction_lag;
+            segment.summary.end <= high_watermark && !is_recent
+        });
+
+        let dirty_bytes: u64 = cleanable.clone().filter(is_dirty).map(Segment::size).sum();
+        let dirty_ratio = dirty_bytes as f64 / cleanable.clone().map(Segment::size).sum::<u64>().max(1) as f64;
+        let is_due = (dirty_bytes > 0 && dirty_ratio >= config.min_cleanable_dirty_ratio)
+            || cleanable.clone().filter(is_dirty).any(is_overdue)
+            || cleanable.clone().any(|segment| segment.summary.delete_horizon.is_some_and(|horizon| horizon <= now));
+        if !is_due {
+            return Ok(None);
+        }
+        let end = cleanable.clone().last().map_or(self.start, |last| last.summary.end);
+        let unsynced = cleanable.clone().filter(|segment| segment.summary.end > self.synced_end());
+        Ok(Some(CompactionJob(Box::new(Pass {
+            dir: self.dir.clone(),
+            generation: self.generation,
+            now,
+            first_dirty,
+            dirty_ratio,
+            map_bytes,
+            pins: Pins { epochs: self.epochs.starts().collect(), producers: self.producers.last_batches_below(end) },
+            unsynced: unsynced.map(|segment| segment.file.clone()).collect(),
+            segments: cleanable.cloned().collect(),
+            sieve: None,
+            replaced: Vec::new(),
+            held: None,
+            config,
+        }))))
+    }
+
+    /// Swaps in what the step wrote. After an error the log is sound unless it [is poisoned](Self::is_poisoned), and
+    /// the first dirty offset has not moved.
+    pub fn finish_compaction(&mut self, CompactionOutcome { pass, result }: CompactionOutcome) -> Result<Compaction> {
+        let step = match result {
+            Ok(step) => step,
+            Err(Halt::Stopped) => Step::Done { first_dirty: pass.first_dirty },
+            Err(Halt::LogFailed(error)) => return self.guarded(|_| Err(error)),
+            Err(Halt::PassFailed(_)) if pass.generation != self.generation => return Err(LogError::Overtaken),
+            Err(Halt::PassFailed(error)) => return Err(error),
+        };
+        self.guarded(|log| match step {
+            _ if pass.generation != log.generation => Err(LogError::Overtaken),
+            Step::Done { first_dirty } => Ok(Compaction::Done { first_dirty }),
+            Step::Swap(output) => log.swap(&pass.replaced, &output).map(|()| Compaction::Continue(CompactionJob(pass))),
+        })
+    }
+
+    fn swap(&mut self, group: &[Segment], output: &Output) -> Result<()> {
+        if group.iter().any(|segment| segment.file.is_retired()) {
+            return Err(LogError::Overtaken);
+        }
+        let first = self.segments.partition_point(|segment| segment.summary.base < group[0].summary.base);
+        group.iter().for_each(Segment::retire);
+        self.segments.splice(first..first + group.len(), [output.install(&self.dir)?]);
+        self.durability.directory.touch();
+        self.durability.recovery_point.touch();
+        Ok(())
+    }
+}
+
+impl CompactionJob {
+    /// The dirty share of what the pass covers, for choosing among logs.
+    pub fn dirty_ratio(&self) -> f64 {
+        self.0.dirty_ratio
+    }
+
+    /// Setting `stop` ends the pass within a batch.
+    pub fn run(mut self, stop: &AtomicBool) -> CompactionOutcome {
+        let result = self.0.step(stop);
+        if !matches!(result, Ok(Step::Swap(_))) {
+            // Unmapping a large map is too slow to do under the log's lock.
+            self.0.sieve = None;
+        }
+        CompactionOutcome { pass: self.0, result }
+    }
+}
+
+impl Pass {
+    fn step(&mut self, stop: &AtomicBool) -> Result<Step, Halt> {
+        self.settle().map_err(Halt::LogFailed)?;
+        let sieve = match &mut self.sieve {
+            Some(sieve) => sieve,
+            empty => {
+                let dirty = self.segments.iter().filter(|segment| segment.summary.end > self.first_dirty);
+                let keys = KeyMap::build(dirty, self.first_dirty, self.map_bytes, stop)?;
+                let pins = std::mem::take(&mut self.pins).resolve(&self.segments, stop)?;
+                let horizon = self.now + self.config.delete_retention;
+                empty.insert(Sieve { keys, pins, now: self.now, horizon })
+            }
+        };
+        self.segments.retain(|segment| segment.summary.base < sieve.keys.end());
+        while let Some(group) = take_group(&mut self.segments, &self.config) {
+            let end = group.last().expect("a group has a segment").summary.end;
+            if let [only] = &group[..]
+                && !sieve.would_change(only, stop)?
+            {
+                continue;
+            }
+            let mut output = Output::create(&self.dir, &group, &self.config)?;
+            for segment in &group {
+                walk(segment, Offset(0), stop, |scan, _| {
+                    match scan.inspect(|batch| sieve.judge(&batch, end))? {
+                        Verdict::Keep => output.push(scan.loaded())?,
+                        Verdict::Rewrite(batch) => output.push(&batch)?,
+                        Verdict::Drop => {}
+                    }
+                    Ok(true)
+                })?;
+            }
+            output.seal()?;
+            self.held = Some(group[0].file.open()?);
+            self.replaced = group;
+            return Ok(Step::Swap(output));
+        }
+        Ok(Step::Done { first_dirty: sieve.keys.end() })
+    }
+
+    /// Makes durable whatever the next swap relies on, the last swap included, and removes what that one replaced.
+    fn settle(&mut self) -> Result<()> {
+        self.held = None;
+        self.unsynced.drain(..).try_for_each(|file| file.sync())?;
+        let _gate = self.dir.enter(self.generation)?;
+        self.dir.sync()?;
+        self.replaced.drain(..).skip(1).try_for_each(|segment| self.dir.remove_segment(segment.summary.base))
+    }
+}
+
+/// The next segments that fit in one, at the sizes that they have before this pass.
+fn take_group(segments: &mut VecDeque<Segment>, config: &LogConfig) -> Option<Vec<Segment>> {
+    let base = segments.front()?.summary.base;
+    let (mut size, mut index_size) = (0, 0);
+    let fitting = segments.iter().take_while(|segment| {
+        size += segment.size();
+        index_size += segment.offsets.size().max(segment.times.size());
+        size <= u64::from(config.segment_bytes).min(MAX_SPAN as u64)
+            && index_size <= config.segment_index_bytes.into()
+            && segment.summary.end - base <= MAX_SPAN
+    });
+    let count = fitting.count().max(1);
+    Some(segments.drain(..count).collect())
+}
+
+/// Visits a segment's batches from `from` for as long as `visit` returns true. Returns whether it did to the end.
+fn walk(
+    segment: &Segment,
+    from: Offset,
+    stop: &AtomicBool,
+    mut visit: impl FnMut(&mut Scan, &Header) -> Result<bool>,
+) -> Result<bool, Halt> {
+    let mut walk = || {
+        let mut scan = segment.scan_from(from)?;
+        while let Some(header) = scan.next()? {
+            if stop.load(Relaxed) || !visit(&mut scan, &header)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
+    };
+    let whole = segment.unless_retired(walk())?;
+    if stop.load(Relaxed) { Err(Halt::Stopped) } else { Ok(whole) }
+}
+
+impl From<LogError> for Halt {
+    fn from(error: LogError) -> Self {
+        Self::PassFailed(error)
+    }
+}

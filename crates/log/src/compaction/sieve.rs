@@ -1,0 +1,102 @@
+use std::collections::{HashMap, HashSet, VecDeque};
+use std::sync::atomic::AtomicBool;
+
+use bytes::Bytes;
+use raftsman_ids::{Offset, ProducerId, Timestamp};
+use raftsman_records::{Batch, BatchBuilder, Malformed};
+
+use super::key_map::KeyMap;
+use super::{Halt, walk};
+use crate::segment::Segment;
+
+/// Decides what is left of each batch.
+pub(super) struct Sieve {
+    pub(super) keys: KeyMap,
+    /// The base offsets of the batches that [`Pins`] names.
+    pub(super) pins: HashSet<Offset>,
+    pub(super) now: Timestamp,
+    /// For tombstones that this pass is the first to keep.
+    pub(super) horizon: Timestamp,
+}
+
+/// Each leader epoch's first batch, and each producer's last in the pass, since a crash or a truncation may take its
+/// later ones. These stay even with no records, so that a scan or a new follower learns the same state from the log.
+#[derive(Default)]
+pub(super) struct Pins {
+    pub(super) epochs: HashSet<Offset>,
+    pub(super) producers: HashMap<ProducerId, Option<Offset>>,
+}
+
+pub(super) enum Verdict {
+    Keep,
+    Rewrite(Bytes),
+    Drop,
+}
+
+impl Sieve {
+    /// The batch that ends at `group_end` always stays: it carries readers over the gap to the next segment.
+    pub(super) fn judge(&self, batch: &Batch<'_>, group_end: Offset) -> Result<Verdict, Malformed> {
+        let header = batch.header();
+        if header.is_control() || header.base_offset() >= self.keys.end() {
+            return Ok(Verdict::Keep);
+        }
+        // A tombstone may go, or start to wait, only once it has been mapped and has removed its key's older values.
+        let is_mapped = header.end_offset() <= self.keys.end();
+        let is_expired = is_mapped && header.delete_horizon().is_some_and(|horizon| horizon <= self.now);
+        let (mut kept, mut has_tombstone) = (Vec::new(), false);
+        let mut records = batch.records();
+        while let Some(record) = records.next_record()? {
+            // As in Kafka, a record with no key, from before the topic was compacted, is dropped.
+            let is_latest = record.key.is_some_and(|key| self.keys.latest(key) <= Some(record.offset));
+            let keep = is_latest && (record.value.is_some() || !is_expired);
+            has_tombstone |= keep && record.value.is_none();
+            kept.push(keep);
+        }
+
+        let is_pinned = header.end_offset() == group_end || self.pins.contains(&header.base_offset());
+        if !is_pinned && !kept.contains(&true) {
+            return Ok(Verdict::Drop);
+        }
+        let horizon = header.delete_horizon().or(is_mapped.then_some(self.horizon)).filter(|_| has_tombstone);
+        if horizon == header.delete_horizon() && !kept.contains(&false) {
+            return Ok(Verdict::Keep);
+        }
+        let (mut builder, mut records) = (BatchBuilder::rewriting(header, horizon), batch.records());
+        for keep in kept {
+            if let Some(record) = records.next_record()?.filter(|_| keep) {
+                builder.keep(&record);
+            }
+        }
+        Ok(Verdict::Rewrite(builder.finish()))
+    }
+
+    /// Reads up to the first change, which saves writing a segment again as it is.
+    pub(super) fn would_change(&self, segment: &Segment, stop: &AtomicBool) -> Result<bool, Halt> {
+        let unchanged = walk(segment, Offset(0), stop, |scan, _| {
+            Ok(matches!(scan.inspect(|batch| self.judge(&batch, segment.summary.end))?, Verdict::Keep))
+        })?;
+        Ok(!unchanged)
+    }
+}
+
+impl Pins {
+    /// Searches the segments for the producers whose last batch in them is not remembered.
+    pub(super) fn resolve(self, segments: &VecDeque<Segment>, stop: &AtomicBool) -> Result<HashSet<Offset>, Halt> {
+        let Self { epochs: mut pins, mut producers } = self;
+        pins.extend(producers.extract_if(|_, last| last.is_some()).filter_map(|(_, last)| last));
+        if !producers.is_empty() {
+            for segment in segments {
+                walk(segment, Offset(0), stop, |_, batch| {
+                    if let Some(last) = batch.producer().and_then(|sent| producers.get_mut(&sent.id))
+                        && !batch.is_control()
+                    {
+                        *last = Some(batch.base_offset());
+                    }
+                    Ok(true)
+                })?;
+            }
+        }
+        pins.extend(producers.into_values().flatten());
+        Ok(pins)
+    }
+}

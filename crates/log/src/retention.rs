@@ -1,0 +1,115 @@
+//! Moving the log start. The new start is stored before any segment goes, so a crash never brings records back.
+
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftsman_ids::{Offset, Timestamp};
+
+use crate::directory::{DELETED, Directory, SEGMENT_FILES};
+use crate::error::{During, LogError, Result, if_present};
+use crate::{Log, small_file};
+
+/// Stores a new log start. Any number may run at once.
+pub struct StartJob {
+    dir: Arc<Directory>,
+    generation: u64,
+    start: Offset,
+}
+
+#[must_use = "give it to Log::finish_start"]
+pub struct StartOutcome {
+    job: StartJob,
+    result: Result<()>,
+}
+
+/// Files that the log has let go of. If they are never removed, the next open removes them.
+#[must_use = "remove the files after the delay"]
+pub struct Garbage {
+    paths: Vec<PathBuf>,
+    delay: Duration,
+}
+
+impl Log {
+    /// For DeleteRecords, and for a follower that hears of its leader's start. The caller keeps `start` at or below
+    /// the high watermark. `None` if the log starts there already.
+    pub fn plan_advance_start(&mut self, start: Offset, now: Timestamp) -> Result<Option<StartJob>> {
+        self.guarded(|log| {
+            let start = start.min(log.end_offset());
+            if start <= log.start {
+                return Ok(None);
+            }
+            if start == log.end_offset() && log.active().size() > 0 {
+                log.roll(now)?;
+            }
+            Ok(Some(StartJob { dir: log.dir.clone(), generation: log.generation, start }))
+        })
+    }
+
+    /// Plans to drop the oldest segments that are past `retention.ms`, or that `retention.bytes` can do without.
+    pub fn plan_retention(&mut self, high_watermark: Offset, now: Timestamp) -> Result<Option<StartJob>> {
+        let (mut start, mut size) = (self.start, self.size_bytes());
+        let committed = self.segments.iter().take_while(|segment| segment.summary.end <= high_watermark);
+        for segment in committed.filter(|_| self.config.delete) {
+            size -= segment.size();
+            let is_old = self.config.retention_age.is_some_and(|limit| now.since(segment.latest_time()) > limit);
+            let is_surplus = self.config.retention_bytes.is_some_and(|limit| size >= limit);
+            if !is_old && !is_surplus {
+                break;
+            }
+            start = segment.summary.end;
+        }
+        self.plan_advance_start(start, now)
+    }
+
+    /// Moves the start, and renames the segments below it to `*.deleted`.
+    pub fn finish_start(&mut self, StartOutcome { job, result }: StartOutcome) -> Result<Garbage> {
+        self.guarded(|log| {
+            result?;
+            if job.generation != log.generation {
+                return Err(LogError::Overtaken);
+            }
+            log.start = log.start.max(job.start);
+            log.epochs.advance(log.start);
+            let below = log.segments.len() - log.segments_from(log.start).len().max(1);
+            let mut paths = Vec::new();
+            for segment in log.segments.drain(..below) {
+                segment.retire();
+                for extension in SEGMENT_FILES {
+                    let path = log.dir.numbered(segment.summary.base, extension);
+                    let deleted = path.with_added_extension(DELETED);
+                    paths.extend(if_present(fs::rename(&path, &deleted)).writing(&path)?.map(|()| deleted));
+                }
+                log.durability.recovery_point.touch();
+            }
+            Ok(Garbage { paths, delay: log.config.file_delete_delay })
+        })
+    }
+}
+
+impl StartJob {
+    pub fn run(self) -> StartOutcome {
+        let result = self.dir.enter(self.generation).and_then(|mut gate| match gate.start < self.start {
+            true => self.dir.store_start(&mut gate, self.start),
+            false => Ok(()),
+        });
+        StartOutcome { job: self, result }
+    }
+}
+
+impl Garbage {
+    pub fn is_empty(&self) -> bool {
+        self.paths.is_empty()
+    }
+
+    /// `file.delete.delay.ms`
+    pub fn delay(&self) -> Duration {
+        self.delay
+    }
+
+    /// It blocks.
+    pub fn remove(self) -> Result<()> {
+        self.paths.iter().try_for_each(|path| small_file::remove(path))
+    }
+}
