@@ -1,0 +1,23 @@
+//! The controller: pure decisions in [`decide`], and around them the Raft group that commits them.
+//!
+//! Every node runs a [`Controller`]. Those with the controller role vote, and the Raft leader among them decides;
+//! the rest are learners, which hold the image and pass requests on.
+
+mod codec;
+mod controller;
+pub mod decide;
+mod duties;
+mod heartbeat;
+mod liveness;
+mod peer;
+mod question;
+mod raft;
+mod startup;
+mod status;
+mod stop;
+mod submit;
+
+pub use controller::{Config, Controller, Ending};
+pub use question::{AskReplicas, Question, ReplicaReport, ReplicaReports};
+pub use startup::StartupError;
+pub use status::{Member, Status};

@@ -45,7 +45,7 @@ pub struct Listener {
 }
 
 /// A host and port. A host name is kept as one, to be resolved on each connect.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Address {
     pub host: String,
     pub port: u16,

@@ -1,0 +1,183 @@
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, OnceLock};
+use std::time::Instant;
+
+use futures_util::Stream;
+use openraft::async_runtime::WatchReceiver;
+use parking_lot::Mutex;
+use raftsman_ids::{BrokerEpoch, ClusterId, NodeId};
+use raftsman_metadata::settings::{
+    BROKER_SESSION_TIMEOUT_MS, Configs, Layers, METADATA_LOG_MAX_ENTRIES_BETWEEN_SNAPSHOTS,
+};
+use raftsman_metadata::{Address, Image, Node};
+use serde::{Deserialize, Serialize};
+use tokio::net::TcpStream;
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio_util::task::AbortOnDropHandle;
+
+use crate::liveness::Liveness;
+use crate::peer::{self, Peers};
+use crate::question::Answerers;
+use crate::raft::{self, Metrics, Raft, RaftId};
+use crate::{duties, heartbeat, status};
+
+pub struct Config {
+    /// This node, as it will register.
+    pub node: Node,
+    /// The controllers to ask at startup. If none of them knows of a cluster, they form one.
+    pub voters: BTreeMap<NodeId, Address>,
+    /// Where the Raft log and snapshot are kept.
+    pub directory: PathBuf,
+    pub settings: Configs,
+}
+
+/// This node's part in the cluster. It can be cloned, and used from any runtime: its work runs on the one that
+/// started it, so that a saturated broker is not taken for dead.
+#[derive(Clone)]
+pub struct Controller(pub(crate) Arc<Shared>);
+
+pub(crate) struct Shared {
+    pub(crate) config: Config,
+    pub(crate) runtime: Handle,
+    pub(crate) raft: Raft,
+    pub(crate) peers: Arc<Peers>,
+    pub(crate) images: watch::Receiver<Image>,
+    pub(crate) liveness: Mutex<Liveness>,
+    pub(crate) answerers: Answerers,
+    /// Held from a decision to its commit, so that each is made against the one before.
+    pub(crate) deciding: tokio::sync::Mutex<()>,
+    /// The Raft leader by hearsay, for a node that the Raft group does not include yet.
+    pub(crate) rumoured_leader: Mutex<Option<(RaftId, Address)>>,
+    pub(crate) epoch: OnceLock<BrokerEpoch>,
+    pub(crate) stopping: AtomicBool,
+    pub(crate) ending: watch::Sender<Option<Ending>>,
+}
+
+/// Why a node cannot go on.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Ending {
+    #[error("this node has been decommissioned")]
+    Decommissioned,
+    #[error("another process has registered under this node's id")]
+    Replaced,
+    #[error("Raft has stopped: {0}")]
+    Failed(String),
+}
+
+impl Controller {
+    /// Opens the Raft store, and serves other nodes' `connections`. Next comes [`Self::find_cluster`].
+    pub async fn start(
+        config: Config,
+        connections: impl Stream<Item = TcpStream> + Send + 'static,
+    ) -> io::Result<Self> {
+        let settings = Layers::new(&config.settings);
+        let id = RaftId { node: config.node.id, directory: config.node.directory };
+        let peers = Arc::new(Peers::new(id, config.voters.clone()));
+        let (publisher, images) = watch::channel(Image::default());
+        let snapshot_every = settings.number(METADATA_LOG_MAX_ENTRIES_BETWEEN_SNAPSHOTS);
+        let shared = Arc::new(Shared {
+            runtime: Handle::current(),
+            raft: raft::start(id, &config.directory, snapshot_every, peers.clone(), publisher).await?,
+            peers,
+            images,
+            liveness: Mutex::new(Liveness::new(Instant::now(), settings.millis(BROKER_SESSION_TIMEOUT_MS))),
+            answerers: Answerers::default(),
+            deciding: tokio::sync::Mutex::default(),
+            rumoured_leader: Mutex::default(),
+            epoch: OnceLock::new(),
+            stopping: AtomicBool::new(false),
+            ending: watch::Sender::default(),
+            config,
+        });
+        let controller = Self(shared.clone());
+        status::answer_progress(&controller);
+        tokio::spawn(peer::serve(shared.clone(), connections));
+        tokio::spawn(heartbeat::run(shared.clone()));
+        duties::spawn(&controller);
+        Ok(controller)
+    }
+
+    pub fn node_id(&self) -> NodeId {
+        self.0.config.node.id
+    }
+
+    /// `None` until [`Self::find_cluster`] has found one.
+    pub fn cluster_id(&self) -> Option<ClusterId> {
+        self.0.peers.cluster_id()
+    }
+
+    /// The settings that this node started with.
+    pub fn settings(&self) -> &Configs {
+        &self.0.config.settings
+    }
+
+    /// The latest image that this node has applied. It is stale until [`Self::register`] has returned.
+    pub fn image(&self) -> Image {
+        self.0.image()
+    }
+
+    pub fn images(&self) -> watch::Receiver<Image> {
+        self.0.images.clone()
+    }
+
+    /// Resolves when this node must stop, though no one asked it to.
+    pub async fn ending(&self) -> Ending {
+        let mut ending = self.0.ending.subscribe();
+        let ending = ending.wait_for(Option::is_some).await.expect("the sender lives as long as self");
+        ending.clone().expect("it was waited for")
+    }
+
+    /// Runs `work` on the controller's runtime for as long as the caller waits.
+    pub(crate) async fn run<F>(&self, work: impl FnOnce(Self) -> F) -> F::Output
+    where
+        F: Future<Output: Send + 'static> + Send + 'static,
+    {
+        match AbortOnDropHandle::new(self.0.runtime.spawn(work(self.clone()))).await {
+            Ok(output) => output,
+            Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+            // The runtime is shutting down, and the process with it.
+            Err(_) => std::future::pending().await,
+        }
+    }
+}
+
+impl Shared {
+    pub(crate) fn id(&self) -> RaftId {
+        self.peers.own_id()
+    }
+
+    pub(crate) fn image(&self) -> Image {
+        self.images.borrow().clone()
+    }
+
+    pub(crate) fn settings(&self) -> Layers<'_> {
+        Layers::new(&self.config.settings)
+    }
+
+    pub(crate) fn read_metrics<T>(&self, read: impl FnOnce(&Metrics) -> T) -> T {
+        read(&self.raft.metrics().borrow_watched())
+    }
+
+    /// The Raft leader as this node's own Raft knows it.
+    pub(crate) fn leader(&self) -> Option<(RaftId, Address)> {
+        self.read_metrics(|metrics| {
+            let leader = metrics.current_leader?;
+            Some((leader, metrics.membership_config.membership().get_node(&leader)?.clone()))
+        })
+    }
+
+    pub(crate) fn voters(&self) -> BTreeMap<RaftId, Address> {
+        self.read_metrics(|metrics| {
+            let membership = metrics.membership_config.membership();
+            membership.voter_ids().filter_map(|id| Some((id, membership.get_node(&id)?.clone()))).collect()
+        })
+    }
+
+    pub(crate) fn end(&self, ending: Ending) {
+        self.ending.send_if_modified(|first| first.is_none() && first.replace(ending).is_none());
+    }
+}

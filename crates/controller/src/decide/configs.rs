@@ -1,0 +1,166 @@
+//! Changing the settings of topics and brokers while they run.
+
+use raftsman_ids::NodeId;
+use raftsman_metadata::settings::{
+    Configs, MAX_COMPACTION_LAG_MS, MIN_COMPACTION_LAG_MS, MIN_INSYNC_REPLICAS, Scope, Validated,
+};
+use raftsman_metadata::{Change, Topic};
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, Draft, Operation, Refusal};
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Configure {
+    pub target: ConfigTarget,
+    pub edits: Vec<(String, ConfigEdit)>,
+    /// Whether what the edits do not name returns to its default.
+    pub replace_all: bool,
+    pub validate_only: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ConfigTarget {
+    Topic(String),
+    Broker(NodeId),
+    AllBrokers,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum ConfigEdit {
+    Set(String),
+    Delete,
+    /// Adds items to a list.
+    Append(String),
+    Subtract(String),
+}
+
+impl Operation for Configure {
+    const NAME: &str = "Configure";
+    /// Warnings.
+    type Reply = Vec<String>;
+
+    fn decide(&self, draft: &mut Draft<'_>) -> Result<Vec<String>, Refusal> {
+        match &self.target {
+            ConfigTarget::Topic(name) => self.configure_topic(draft, name)?,
+            ConfigTarget::Broker(node) => self.configure_brokers(draft, Some(*node))?,
+            ConfigTarget::AllBrokers => self.configure_brokers(draft, None)?,
+        }
+        if self.validate_only {
+            draft.changes.clear();
+        }
+        Ok(draft.warnings.clone())
+    }
+
+    fn reason(&self) -> String {
+        "settings were changed".to_owned()
+    }
+}
+
+impl Configure {
+    fn configure_topic(&self, draft: &mut Draft<'_>, name: &str) -> Result<(), Refusal> {
+        let topic = draft.topic_named(name)?;
+        let Validated { configs, ignored } = self.edit(draft, Scope::Topic, &topic.configs)?;
+        check_consistent(draft, &configs)?;
+        put_topic_configs(draft, &topic, configs);
+        draft.warnings = warnings(&*draft.topic_named(name)?, &ignored);
+        Ok(())
+    }
+
+    fn configure_brokers(&self, draft: &mut Draft<'_>, node: Option<NodeId>) -> Result<(), Refusal> {
+        if let Some(id) = node.filter(|id| draft.image.node(*id).is_none()) {
+            return Err(Cause::InvalidRequest.because(format!("node {id} is not in the cluster")));
+        }
+        let current = draft.image.broker_configs(node).cloned().unwrap_or_default();
+        let scope = if node.is_some() { Scope::Broker } else { Scope::Cluster };
+        let Validated { configs, ignored } = self.edit(draft, scope, &current)?;
+        draft.warnings = ignored.iter().map(|key| ignored_warning(key)).collect();
+        draft.push(Change::ConfigureBrokers(node, configs));
+        follow_default_minimum(draft);
+        Ok(())
+    }
+
+    fn edit(&self, draft: &Draft<'_>, scope: Scope, current: &Configs) -> Result<Validated, Refusal> {
+        let mut configs = if self.replace_all { Configs::new() } else { current.clone() };
+        let mut given = Vec::new();
+        for (key, edit) in &self.edits {
+            let value = match edit {
+                ConfigEdit::Set(value) => value.clone(),
+                ConfigEdit::Delete => {
+                    scope.names_set_by(key)?.into_iter().for_each(|name| drop(configs.remove(name)));
+                    continue;
+                }
+                ConfigEdit::Append(items) | ConfigEdit::Subtract(items) => {
+                    let mut list: Vec<&str> = items_of(current_list(draft, scope, current, key)?).collect();
+                    list.retain(|listed| !items_of(items).any(|item| item.eq_ignore_ascii_case(listed)));
+                    list.extend(items_of(items).filter(|_| matches!(edit, ConfigEdit::Append(_))));
+                    list.join(",")
+                }
+            };
+            given.push((key.as_str(), value));
+        }
+        let validated = scope.validate(given.iter().map(|(key, value)| (*key, value.as_str())))?;
+        configs.extend(validated.configs);
+        Ok(Validated { configs, ignored: validated.ignored })
+    }
+}
+
+fn current_list<'a>(draft: &'a Draft<'_>, scope: Scope, current: &'a Configs, key: &str) -> Result<&'a str, Refusal> {
+    let setting = scope.setting(key)?;
+    if !setting.kind.is_list() {
+        return Err(Cause::InvalidConfig.because(format!("{key} is not a list, so it can only be set or deleted")));
+    }
+    let own = setting.node_name().filter(|_| scope != Scope::Topic).and_then(|name| current.get(name));
+    Ok(own.map_or_else(|| draft.settings().topic(current).text(setting), String::as_str))
+}
+
+fn items_of(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+pub(super) fn min_insync_replicas(draft: &Draft<'_>, configs: &Configs) -> usize {
+    draft.settings().topic(configs).size(MIN_INSYNC_REPLICAS)
+}
+
+/// Brings topics that inherit `min.insync.replicas` into line with its default.
+pub(super) fn follow_default_minimum(draft: &mut Draft<'_>) {
+    for topic in draft.image.clone().topics() {
+        if topic.min_insync_replicas != min_insync_replicas(draft, &topic.configs) {
+            put_topic_configs(draft, topic, topic.configs.clone());
+        }
+    }
+}
+
+fn put_topic_configs(draft: &mut Draft<'_>, topic: &Topic, configs: Configs) {
+    let min_insync_replicas = min_insync_replicas(draft, &configs);
+    draft.push(Change::ConfigureTopic { topic: topic.id, configs, min_insync_replicas });
+    for (id, partition) in topic.partitions() {
+        if partition.minimum_isr(min_insync_replicas) != partition.minimum_isr(topic.min_insync_replicas) {
+            let _ = draft.try_edit(id, |partition| {
+                partition.forget_eligible();
+                Ok(())
+            });
+        }
+    }
+}
+
+pub(super) fn check_consistent(draft: &Draft<'_>, configs: &Configs) -> Result<(), Refusal> {
+    let settings = draft.settings().topic(configs);
+    let (least, most) = (settings.number(MIN_COMPACTION_LAG_MS), settings.number(MAX_COMPACTION_LAG_MS));
+    if least > most {
+        let message = format!("min.compaction.lag.ms ({least}) is above max.compaction.lag.ms ({most})");
+        return Err(Cause::InvalidConfig.because(message));
+    }
+    Ok(())
+}
+
+pub(super) fn warnings(topic: &Topic, ignored: &[String]) -> Vec<String> {
+    let (name, minimum, replicas) = (&topic.name, topic.min_insync_replicas, topic.replication_factor());
+    let too_high = (minimum > replicas).then(|| {
+        format!("min.insync.replicas of {name} is {minimum}, above its replication factor, so it acts as {replicas}")
+    });
+    ignored.iter().map(|key| ignored_warning(key)).chain(too_high).collect()
+}
+
+fn ignored_warning(key: &str) -> String {
+    format!("{key} has no meaning here, and is ignored")
+}

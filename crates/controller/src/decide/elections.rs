@@ -1,0 +1,139 @@
+//! Elections that no node's coming or going sets off.
+
+use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionId};
+use raftsman_metadata::settings::UNCLEAN_LEADER_ELECTION_ENABLE;
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, Draft, Operation, Outcomes, Refusal, Transition, listed};
+
+/// Returns the lead to the first replica.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ElectPreferred {
+    /// `None` for every partition whose first replica does not lead.
+    pub partitions: Option<Vec<PartitionId>>,
+}
+
+impl Operation for ElectPreferred {
+    const NAME: &str = "ElectPreferred";
+    type Reply = Outcomes;
+
+    fn decide(&self, draft: &mut Draft<'_>) -> Result<Outcomes, Refusal> {
+        let astray = draft.image.partitions().filter(|(_, _, p)| p.leader != p.replicas.first().copied());
+        let partitions = self.partitions.clone().unwrap_or_else(|| astray.map(|(_, id, _)| id).collect());
+        Ok(partitions.into_iter().map(|id| (id, draft.try_edit(id, elect_preferred))).collect())
+    }
+
+    fn reason(&self) -> String {
+        "the preferred replica takes the lead".to_owned()
+    }
+}
+
+fn elect_preferred(partition: &mut Transition<'_>) -> Result<(), Refusal> {
+    let preferred = partition.replicas[0];
+    if partition.leader == Some(preferred) {
+        return Err(Cause::ElectionNotNeeded.because(format!("the preferred replica, node {preferred}, already leads")));
+    }
+    if !partition.isr.contains(&preferred) || !partition.can_lead(preferred) {
+        let message = format!("the preferred replica, node {preferred}, is down or out of sync");
+        return Err(Cause::PreferredLeaderUnavailable.because(message));
+    }
+    partition.set_leader(Some(preferred));
+    Ok(())
+}
+
+/// Elects by comparing logs, where no live replica is known to hold everything committed (rule 7).
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Recover(pub Vec<Survey>);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Survey {
+    pub partition: PartitionId,
+    pub reports: Vec<LogReport>,
+    pub patience: Patience,
+}
+
+/// How far one replica's log reaches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct LogReport {
+    pub node: NodeId,
+    pub broker_epoch: BrokerEpoch,
+    /// The epoch that the replica was in. Only in the leaderless one is its log sure to stand still.
+    pub leader_epoch: LeaderEpoch,
+    pub reached_epoch: Option<LeaderEpoch>,
+    pub end: Offset,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Patience {
+    /// Wait for every replica.
+    Waiting,
+    /// The wait is over: a last holder is enough.
+    Spent,
+    /// An operator accepts the loss of acknowledged records.
+    Overridden,
+}
+
+impl Operation for Recover {
+    const NAME: &str = "Recover";
+    type Reply = Outcomes;
+
+    fn decide(&self, draft: &mut Draft<'_>) -> Result<Outcomes, Refusal> {
+        let mut warnings = Vec::new();
+        let outcomes = self.0.iter().map(|survey| {
+            let outcome = draft.try_edit(survey.partition, |partition| {
+                warnings.extend(survey.elect(partition)?);
+                Ok(())
+            });
+            (survey.partition, outcome)
+        });
+        let outcomes = outcomes.collect();
+        draft.warnings = warnings;
+        Ok(outcomes)
+    }
+
+    fn reason(&self) -> String {
+        "no live replica was known to be complete, so the fullest log leads".to_owned()
+    }
+}
+
+impl Survey {
+    /// Returns a warning if the choice may lose records.
+    fn elect(&self, partition: &mut Transition<'_>) -> Result<Option<String>, Refusal> {
+        if let Some(leader) = partition.leader {
+            return Err(Cause::ElectionNotNeeded.because(format!("node {leader} already leads")));
+        }
+        if partition.eligible.iter().any(|node| partition.can_lead(*node)) {
+            return Ok(None); // `finish` elects it.
+        }
+        let current = |report: &&LogReport| {
+            report.leader_epoch == partition.leader_epoch
+                && partition.draft().image.active_epoch(report.node) == Some(report.broker_epoch)
+                && partition.can_lead(report.node)
+        };
+        let report_of = |node: &NodeId| self.reports.iter().filter(current).find(|report| report.node == *node);
+        // Of equals `max` keeps the last, so the reversal favours the preferred replica.
+        let best = partition.replicas.iter().rev().filter_map(report_of).max_by_key(|r| (r.reached_epoch, r.end));
+        let best = best.ok_or_else(|| Cause::NoEligibleLeader.because("no replica is up"))?.node;
+
+        let silent: Vec<NodeId> = partition.replicas.iter().copied().filter(|node| report_of(node).is_none()).collect();
+        let holder_answered = partition.last_holders.iter().any(|node| report_of(node).is_some());
+        let (name, missing) = (partition.topic().partition_name(self.partition.index), listed(&silent));
+        let warning = if holder_answered && silent.is_empty() {
+            None
+        } else if holder_answered && self.patience == Patience::Spent {
+            Some(format!("{name}: node {best} leads though node {missing} did not return, and may hold later records"))
+        } else if self.allows_unclean(partition, &silent) {
+            Some(format!("{name}: unclean election of node {best}; acknowledged records may be lost"))
+        } else {
+            return Err(Cause::NoEligibleLeader.because("a replica that may hold acknowledged records is down"));
+        };
+        partition.start_over_from(best);
+        Ok(warning)
+    }
+
+    fn allows_unclean(&self, partition: &Transition<'_>, silent: &[NodeId]) -> bool {
+        let enabled =
+            partition.draft().settings().topic(&partition.topic().configs).flag(UNCLEAN_LEADER_ELECTION_ENABLE);
+        self.patience == Patience::Overridden || (enabled && !silent.iter().any(|node| partition.can_lead(*node)))
+    }
+}

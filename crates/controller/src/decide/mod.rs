@@ -1,0 +1,145 @@
+//! What the controller decides, as pure functions from an image and a request to changes and a reply.
+
+mod configs;
+mod elections;
+mod isr;
+mod moves;
+mod nodes;
+mod placement;
+mod producers;
+mod refusal;
+mod topics;
+mod transition;
+mod upkeep;
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use raftsman_ids::{BrokerEpoch, IncarnationId, NodeId, PartitionId};
+use raftsman_metadata::settings::{Configs, Layers};
+use raftsman_metadata::{Change, Image, Partition, Topic};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub use configs::{ConfigEdit, ConfigTarget, Configure};
+pub use elections::{ElectPreferred, LogReport, Patience, Recover, Survey};
+pub use isr::{AlterIsr, FailReplicas, IsrChange};
+pub use moves::{Move, Reassign};
+pub use nodes::{Decommission, Fence, Register, Stop, Unfence};
+pub use producers::ReserveProducerIds;
+pub use refusal::{Cause, Refusal};
+pub use topics::{AddPartitions, CreateTopic, Created, DeleteTopic, Layout};
+use transition::Transition;
+pub use upkeep::Upkeep;
+
+/// Something that the controller can be asked to do.
+pub trait Operation: Serialize + DeserializeOwned + Send + Sync + 'static {
+    const NAME: &str;
+    type Reply: Serialize + DeserializeOwned + Send + 'static;
+
+    /// A reply may be lost and the request sent again, so deciding it twice must do no harm.
+    fn decide(&self, draft: &mut Draft<'_>) -> Result<Self::Reply, Refusal>;
+
+    /// Why its changes happened, for the log.
+    fn reason(&self) -> String;
+}
+
+/// What the controller knows beside the image.
+#[derive(Clone, Copy)]
+pub struct Facts<'a> {
+    /// The settings that the deciding node started with.
+    pub settings: &'a Configs,
+    pub heartbeating: &'a BTreeSet<IncarnationId>,
+}
+
+#[derive(Debug)]
+pub struct Decision<R> {
+    /// To be committed as one entry, however many partitions they touch.
+    pub changes: Vec<Change>,
+    pub warnings: Vec<String>,
+    pub reply: R,
+}
+
+/// The outcome for each partition of a request, where one refusal does not stop the others.
+pub type Outcomes = Vec<(PartitionId, Result<(), Refusal>)>;
+
+pub fn decide<O: Operation>(image: &Image, facts: Facts<'_>, operation: &O) -> Result<Decision<O::Reply>, Refusal> {
+    let mut draft = Draft { image: image.clone(), facts, changes: Vec::new(), warnings: Vec::new() };
+    let reply = operation.decide(&mut draft)?;
+    Ok(Decision { changes: draft.changes, warnings: draft.warnings, reply })
+}
+
+/// A decision in the making, with its own copy of the image so that each step sees those before it.
+pub struct Draft<'a> {
+    image: Image,
+    facts: Facts<'a>,
+    changes: Vec<Change>,
+    warnings: Vec<String>,
+}
+
+impl Draft<'_> {
+    fn push(&mut self, change: Change) {
+        self.image.apply(&change);
+        self.changes.push(change);
+    }
+
+    /// Active, and heard from of late: fit to be given a partition.
+    fn is_live(&self, node: NodeId) -> bool {
+        self.image
+            .node(node)
+            .is_some_and(|node| node.is_active() && self.facts.heartbeating.contains(&node.incarnation))
+    }
+
+    fn settings(&self) -> Layers<'_> {
+        Layers::new(self.facts.settings).running(&self.image, None)
+    }
+
+    fn topic_named(&self, name: &str) -> Result<Arc<Topic>, Refusal> {
+        self.image.topic_named(name).cloned().ok_or_else(|| Refusal::unknown_topic(name))
+    }
+
+    fn check_sender(&self, node: NodeId, epoch: BrokerEpoch) -> Result<(), Refusal> {
+        match self.image.node(node) {
+            Some(registered) if registered.epoch == epoch => Ok(()),
+            _ => Err(Cause::StaleBrokerEpoch.because(format!("node {node} is no longer registered in epoch {epoch}"))),
+        }
+    }
+
+    /// Records what `edit` does to a partition, unless it refuses.
+    fn try_edit(
+        &mut self,
+        id: PartitionId,
+        edit: impl FnOnce(&mut Transition<'_>) -> Result<(), Refusal>,
+    ) -> Result<(), Refusal> {
+        let topic = self.image.topic(id.topic);
+        let (topic, before) = topic.zip(self.image.partition(id)).ok_or_else(|| match topic {
+            Some(topic) => Cause::UnknownTopic.because(format!("{} has no partition {}", topic.name, id.index)),
+            None => Refusal::unknown_topic_id(id.topic),
+        })?;
+        let mut transition = Transition::new(self, topic, before);
+        edit(&mut transition)?;
+        if let Some(after) = transition.finish() {
+            self.push(Change::PutPartition(id, Arc::new(after)));
+        }
+        Ok(())
+    }
+
+    fn edit_where(&mut self, wanted: impl Fn(&Topic, &Partition) -> bool, edit: impl Fn(&mut Transition<'_>)) {
+        let image = self.image.clone();
+        for (topic, id, before) in image.partitions().filter(|(topic, _, partition)| wanted(topic, partition)) {
+            let mut transition = Transition::new(self, topic, before);
+            edit(&mut transition);
+            if let Some(after) = transition.finish() {
+                self.push(Change::PutPartition(id, Arc::new(after)));
+            }
+        }
+    }
+}
+
+/// `1,2,3`, as node ids are shown everywhere.
+pub(crate) fn listed(nodes: &[NodeId]) -> String {
+    nodes.iter().map(NodeId::to_string).collect::<Vec<_>>().join(",")
+}
+
+#[cfg(test)]
+mod scenarios;

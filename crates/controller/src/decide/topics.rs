@@ -1,0 +1,258 @@
+//! Creating, growing and deleting topics.
+
+use std::sync::Arc;
+
+use raftsman_ids::{NodeId, TopicId, TopicName};
+use raftsman_metadata::settings::{Configs, DEFAULT_REPLICATION_FACTOR, DELETE_TOPIC_ENABLE, NUM_PARTITIONS, Scope};
+use raftsman_metadata::{Change, Image, OFFSETS_TOPIC, Partition, Topic};
+use serde::{Deserialize, Serialize};
+
+use super::{Cause, Draft, Operation, Refusal, configs, listed, placement};
+
+/// Every node holds every partition's state in memory, and a failover changes them all in one Raft entry.
+const MAX_PARTITIONS: usize = 200_000;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct CreateTopic {
+    /// Chosen by the sender, so that a repeated request is told from someone else's.
+    pub id: TopicId,
+    pub name: String,
+    pub layout: Layout,
+    pub configs: Vec<(String, String)>,
+    pub validate_only: bool,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Layout {
+    /// `None` takes the default.
+    Counts { partitions: Option<i32>, replication_factor: Option<i32> },
+    /// The replicas of each partition.
+    Assigned(Vec<Vec<NodeId>>),
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Created {
+    pub id: TopicId,
+    pub partitions: usize,
+    pub replication_factor: usize,
+    pub configs: Configs,
+    pub warnings: Vec<String>,
+}
+
+impl CreateTopic {
+    /// With the default partitions, replicas and configs.
+    pub fn named(name: impl Into<String>) -> Self {
+        let layout = Layout::Counts { partitions: None, replication_factor: None };
+        Self { id: TopicId::random(), name: name.into(), layout, configs: Vec::new(), validate_only: false }
+    }
+
+    fn replicas(&self, draft: &Draft<'_>) -> Result<Vec<Vec<NodeId>>, Refusal> {
+        let (partitions, replication_factor) = match &self.layout {
+            Layout::Assigned(assigned) => {
+                check_room(draft, assigned.len())?;
+                check_assigned(&draft.image, assigned, assigned.first().map_or(0, Vec::len))?;
+                return Ok(assigned.clone());
+            }
+            Layout::Counts { partitions, replication_factor } => (partitions, replication_factor),
+        };
+        let settings = draft.settings();
+        let count = |given: i32| usize::try_from(given).unwrap_or(0);
+        let mut default_factor = settings.size(DEFAULT_REPLICATION_FACTOR);
+        if !settings.is_set(DEFAULT_REPLICATION_FACTOR) {
+            default_factor = default_factor.min(placement::open_brokers(&draft.image).count()).max(1);
+        }
+        let partitions = partitions.map_or(settings.size(NUM_PARTITIONS), count);
+        check_room(draft, partitions)?;
+        placement::place(draft, partitions, replication_factor.map_or(default_factor, count))
+    }
+}
+
+impl Operation for CreateTopic {
+    const NAME: &str = "CreateTopic";
+    type Reply = Created;
+
+    fn decide(&self, draft: &mut Draft<'_>) -> Result<Created, Refusal> {
+        let name: TopicName = self.name.parse()?;
+        let validated = Scope::Topic.validate(self.configs.iter().map(|(key, value)| (key.as_str(), value.as_str())));
+        let existing = draft.image.topic_named(&name).cloned();
+        if existing.as_ref().is_some_and(|topic| topic.id != self.id) || &*name == OFFSETS_TOPIC {
+            return Err(Cause::TopicExists.because(format!("topic {name} already exists")));
+        }
+        let validated = validated?;
+        configs::check_consistent(draft, &validated.configs)?;
+        let topic = match existing {
+            Some(repeated) => repeated,
+            None => {
+                let topic = new_topic(draft, self.id, name, validated.configs, self.replicas(draft)?);
+                if !self.validate_only {
+                    draft.push(Change::CreateTopic(topic.clone()));
+                }
+                topic
+            }
+        };
+        draft.warnings = configs::warnings(&topic, &validated.ignored);
+        Ok(Created {
+            id: topic.id,
+            partitions: topic.partitions.len(),
+            replication_factor: topic.replication_factor(),
+            configs: topic.configs.clone(),
+            warnings: draft.warnings.clone(),
+        })
+    }
+
+    fn reason(&self) -> String {
+        "a topic was created".to_owned()
+    }
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct AddPartitions {
+    pub topic: String,
+    /// The count afterwards.
+    pub total: i32,
+    /// The replicas of each new partition.
+    pub assigned: Option<Vec<Vec<NodeId>>>,
+    pub validate_only: bool,
+}
+
+impl Operation for AddPartitions {
+    const NAME: &str = "AddPartitions";
+    type Reply = ();
+
+    fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
+        let topic = draft.topic_named(&self.topic)?;
+        check_not_internal(&topic)?;
+        let (name, has, total) = (&topic.name, topic.partitions.len(), self.total);
+        let added = usize::try_from(total).unwrap_or(0).saturating_sub(has);
+        if added == 0 {
+            let message =
+                format!("topic {name} has {has} partitions, and {total} is not more; the count can only rise");
+            return Err(Cause::InvalidPartitions.because(message));
+        }
+        check_room(draft, added)?;
+        let replicas = match &self.assigned {
+            Some(assigned) if assigned.len() != added => {
+                let message = format!("{added} partitions are added, but {} are assigned", assigned.len());
+                return Err(Cause::InvalidAssignment.because(message));
+            }
+            Some(assigned) => {
+                check_assigned(&draft.image, assigned, topic.replication_factor())?;
+                assigned.clone()
+            }
+            None => placement::place(draft, added, topic.replication_factor())?,
+        };
+        for replicas in replicas.into_iter().filter(|_| !self.validate_only) {
+            draft.push(Change::AddPartition(topic.id, new_partition(draft, replicas)));
+        }
+        Ok(())
+    }
+
+    fn reason(&self) -> String {
+        "partitions were added".to_owned()
+    }
+}
+
+/// By id, so that a repeated request cannot take a newer topic of the same name.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct DeleteTopic(pub TopicId);
+
+impl Operation for DeleteTopic {
+    const NAME: &str = "DeleteTopic";
+    type Reply = ();
+
+    fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
+        if !draft.settings().flag(DELETE_TOPIC_ENABLE) {
+            return Err(Cause::DeletionDisabled.because("topics cannot be deleted: delete.topic.enable is false"));
+        }
+        if let Some(topic) = draft.image.topic(self.0) {
+            check_not_internal(topic)?;
+            draft.push(Change::DeleteTopic(self.0));
+        }
+        Ok(())
+    }
+
+    fn reason(&self) -> String {
+        "a topic was deleted".to_owned()
+    }
+}
+
+pub(super) fn new_topic(
+    draft: &Draft<'_>,
+    id: TopicId,
+    name: TopicName,
+    configs: Configs,
+    replicas: Vec<Vec<NodeId>>,
+) -> Arc<Topic> {
+    let partitions = replicas.into_iter().map(|replicas| new_partition(draft, replicas)).collect();
+    Arc::new(Topic {
+        id,
+        name,
+        min_insync_replicas: configs::min_insync_replicas(draft, &configs),
+        configs,
+        partitions,
+    })
+}
+
+fn new_partition(draft: &Draft<'_>, replicas: Vec<NodeId>) -> Arc<Partition> {
+    let isr: Vec<NodeId> = replicas.iter().copied().filter(|node| draft.image.active_epoch(*node).is_some()).collect();
+    let leader = isr.iter().find(|node| draft.is_live(**node)).or(isr.first()).copied();
+    Arc::new(Partition { replicas, leader, isr, ..Partition::default() })
+}
+
+fn check_not_internal(topic: &Topic) -> Result<(), Refusal> {
+    if topic.is_internal() {
+        let message = format!("{} holds every group's offsets, and cannot be deleted or repartitioned", topic.name);
+        return Err(Cause::InvalidRequest.because(message));
+    }
+    Ok(())
+}
+
+fn check_room(draft: &Draft<'_>, partitions: usize) -> Result<(), Refusal> {
+    let existing = draft.image.partition_count();
+    if partitions == 0 {
+        return Err(Cause::InvalidPartitions.because("a topic needs at least one partition"));
+    }
+    if partitions > MAX_PARTITIONS.saturating_sub(existing) {
+        let message =
+            format!("{partitions} more partitions pass the cluster's limit of {MAX_PARTITIONS}; it has {existing}");
+        return Err(Cause::InvalidPartitions.because(message));
+    }
+    Ok(())
+}
+
+fn check_assigned(image: &Image, assigned: &[Vec<NodeId>], replication_factor: usize) -> Result<(), Refusal> {
+    for replicas in assigned {
+        check_replicas(image, replicas, &[])?;
+        let nodes = || listed(replicas);
+        if replicas.len() != replication_factor {
+            let message = format!("each partition needs {replication_factor} replicas, but one has [{}]", nodes());
+            return Err(Cause::InvalidAssignment.because(message));
+        }
+        if replicas.iter().all(|node| image.active_epoch(*node).is_none()) {
+            return Err(Cause::InvalidAssignment.because(format!("every one of the replicas [{}] is down", nodes())));
+        }
+    }
+    Ok(())
+}
+
+/// A node that is being decommissioned may stay among `current` replicas, but not join them.
+pub(super) fn check_replicas(image: &Image, replicas: &[NodeId], current: &[NodeId]) -> Result<(), Refusal> {
+    let refuse = |message: String| Err(Cause::InvalidAssignment.because(message));
+    if replicas.is_empty() {
+        return refuse("a partition needs at least one replica".to_owned());
+    }
+    for (position, id) in replicas.iter().enumerate() {
+        match image.node(*id).filter(|node| node.roles.broker) {
+            None => {
+                let brokers: Vec<NodeId> = image.brokers().map(|node| node.id).collect();
+                return refuse(format!("{id} is not a broker; the brokers are {}", listed(&brokers)));
+            }
+            Some(node) if node.draining && !current.contains(id) => {
+                return refuse(format!("broker {id} is being decommissioned"));
+            }
+            Some(_) if replicas[..position].contains(id) => return refuse(format!("broker {id} is listed twice")),
+            Some(_) => {}
+        }
+    }
+    Ok(())
+}

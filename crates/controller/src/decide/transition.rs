@@ -1,0 +1,186 @@
+//! Every choice of a partition's leader, ISR and replicas. The rules are those of `docs/replication.md`.
+
+use std::ops::Deref;
+
+use raftsman_ids::NodeId;
+use raftsman_metadata::{Partition, Reassignment, Topic};
+
+use super::Draft;
+
+/// A partition on its way from one epoch to the next. It reads as the partition, as changed so far.
+pub(super) struct Transition<'a> {
+    draft: &'a Draft<'a>,
+    topic: &'a Topic,
+    before: &'a Partition,
+    next: Partition,
+    new_leader_epoch: bool,
+    new_partition_epoch: bool,
+}
+
+impl<'a> Transition<'a> {
+    pub(super) fn new(draft: &'a Draft<'a>, topic: &'a Topic, before: &'a Partition) -> Self {
+        Self { draft, topic, before, next: before.clone(), new_leader_epoch: false, new_partition_epoch: false }
+    }
+
+    /// Completes a move that is ready and fills a vacant lead. `None` if nothing changed.
+    pub(super) fn finish(mut self) -> Option<Partition> {
+        self.elect_if_vacant();
+        self.complete_move();
+        if self.minimum_isr() != self.before.minimum_isr(self.topic.min_insync_replicas) {
+            self.forget_eligible();
+        }
+        if self.new_leader_epoch {
+            self.next.leader_epoch = self.leader_epoch.next();
+        }
+        let changed = self.new_partition_epoch || self.next != *self.before;
+        changed.then(|| Partition { epoch: self.before.epoch.next(), ..self.next })
+    }
+
+    pub(super) fn topic(&self) -> &Topic {
+        self.topic
+    }
+
+    pub(super) fn draft(&self) -> &Draft<'_> {
+        self.draft
+    }
+
+    /// Moves the partition epoch even if nothing else changes, which voids all that was proposed against it.
+    pub(super) fn void_proposals(&mut self) {
+        self.new_partition_epoch = true;
+    }
+
+    /// Rule 6. Whoever leaves an ISR that is then below its minimum holds all that will be committed until it
+    /// is restored.
+    pub(super) fn set_isr(&mut self, isr: Vec<NodeId>) {
+        let old = std::mem::replace(&mut self.next.isr, isr);
+        let restored = self.isr.len() >= self.minimum_isr();
+        let Partition { isr, eligible, last_holders, .. } = &mut self.next;
+        eligible.extend(&old);
+        eligible.retain(|node| !restored && !isr.contains(node));
+        if !isr.is_empty() {
+            last_holders.clear();
+        } else if !old.is_empty() {
+            last_holders.clone_from(eligible);
+        }
+        if self.leader.is_some_and(|leader| !self.isr.contains(&leader)) {
+            self.set_leader(None);
+        }
+    }
+
+    /// Rule 7. If no member that would stay is heartbeating, all leave together: were they to go one by one,
+    /// the last to be noticed would seem to be the only one that held everything.
+    pub(super) fn leave_isr(&mut self, gone: &[NodeId]) {
+        let staying: Vec<NodeId> = self.isr.iter().copied().filter(|node| !gone.contains(node)).collect();
+        if staying.len() < self.isr.len() {
+            let anyone_lives = staying.iter().any(|node| self.can_lead(*node));
+            self.set_isr(if anyone_lives { staying } else { Vec::new() });
+        }
+    }
+
+    /// Rule 7. The node may have lost its unsynced tail.
+    pub(super) fn distrust(&mut self, node: NodeId) {
+        self.next.eligible.retain(|eligible| *eligible != node);
+    }
+
+    /// Rule 7. The node has another disk.
+    pub(super) fn revoke_claims(&mut self, node: NodeId) {
+        self.distrust(node);
+        self.next.last_holders.retain(|holder| *holder != node);
+    }
+
+    /// Rule 11.
+    pub(super) fn fail(&mut self, node: NodeId) {
+        if self.replicas.contains(&node) && !self.failed.contains(&node) {
+            self.next.failed.push(node);
+            self.leave_isr(&[node]);
+            self.distrust(node);
+        }
+    }
+
+    pub(super) fn readmit(&mut self, node: NodeId) {
+        self.next.failed.retain(|failed| *failed != node);
+    }
+
+    /// Rule 6. They were eligible only for as long as the old minimum held the high watermark still.
+    pub(super) fn forget_eligible(&mut self) {
+        self.next.eligible.clear();
+    }
+
+    pub(super) fn can_lead(&self, node: NodeId) -> bool {
+        self.draft.is_live(node) && !self.failed.contains(&node)
+    }
+
+    /// Gives the lead to a member of the ISR.
+    pub(super) fn set_leader(&mut self, leader: Option<NodeId>) {
+        self.new_leader_epoch |= leader != self.leader;
+        self.next.leader = leader;
+    }
+
+    /// Gives the lead to a replica from outside the ISR, whose log then defines the partition.
+    pub(super) fn start_over_from(&mut self, leader: NodeId) {
+        self.set_isr(vec![leader]);
+        self.forget_eligible();
+        self.set_leader(Some(leader));
+    }
+
+    /// Rule 6.
+    fn elect_if_vacant(&mut self) {
+        if self.leader.is_some() {
+            return;
+        }
+        let first_live =
+            |among: &[NodeId]| self.replicas.iter().copied().find(|n| among.contains(n) && self.can_lead(*n));
+        if let Some(leader) = first_live(&self.isr) {
+            self.set_leader(Some(leader));
+        } else if let Some(leader) = first_live(&self.eligible) {
+            self.set_isr(vec![leader]);
+            self.set_leader(Some(leader));
+        }
+    }
+
+    /// Starts, replaces or (with the settled replicas as `to`) cancels a move.
+    pub(super) fn move_to(&mut self, to: Vec<NodeId>, throttle: Option<u64>) {
+        let from = self.settled_replicas().to_vec();
+        // What an abandoned move added goes at once, unless it may be needed to keep what is committed.
+        let needed =
+            |node: &NodeId| [&from, &self.isr, &self.eligible, &self.last_holders].iter().any(|s| s.contains(node));
+        let others = self.replicas.iter().filter(|node| !to.contains(node) && needed(node));
+        self.set_replicas(to.iter().chain(others).copied().collect());
+        self.next.reassignment = Some(Reassignment { from, to, throttle });
+    }
+
+    /// Old replicas leave once the new are in sync, and never so that fewer are in sync than before.
+    fn complete_move(&mut self) {
+        let Some(Reassignment { from, to, .. }) = self.reassignment.clone() else { return };
+        let in_sync =
+            |among: &[NodeId]| self.isr.iter().copied().filter(|node| among.contains(node)).collect::<Vec<_>>();
+        let isr = in_sync(&to);
+        let wanted = in_sync(&from).len().max(self.topic.min_insync_replicas).min(to.len());
+        let can_take_over = isr.len() >= wanted && isr.iter().any(|node| self.can_lead(*node));
+        if self.adding().all(|node| isr.contains(&node)) && (can_take_over || self.removing().next().is_none()) {
+            self.next.reassignment = None;
+            self.set_replicas(to);
+            self.set_isr(isr);
+            self.elect_if_vacant();
+        }
+    }
+
+    fn set_replicas(&mut self, replicas: Vec<NodeId>) {
+        // A dropped replica deletes its log. In a new epoch the leader cannot credit it with that log if it returns.
+        self.new_leader_epoch |= self.replicas.iter().any(|node| !replicas.contains(node));
+        self.next.failed.retain(|node| replicas.contains(node));
+        self.next.replicas = replicas;
+    }
+
+    fn minimum_isr(&self) -> usize {
+        self.next.minimum_isr(self.topic.min_insync_replicas)
+    }
+}
+
+impl Deref for Transition<'_> {
+    type Target = Partition;
+
+    fn deref(&self) -> &Partition {
+        &self.next
+    }
+}

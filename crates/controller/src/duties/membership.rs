@@ -1,0 +1,129 @@
+//! The Raft group follows the image: every registered node is a member, and those with the controller role vote.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use openraft::ChangeMembers;
+use raftsman_metadata::{Address, Image, Node};
+use tracing::info;
+
+use super::Duty;
+use crate::controller::Controller;
+use crate::raft::{Membership, RaftId};
+
+/// A learner within this many entries of the commit index can vote without holding anything up.
+const CAUGHT_UP_WITHIN: u64 = 10;
+
+#[derive(Default)]
+pub(super) struct Reconciler;
+
+impl Duty for Reconciler {
+    async fn perform(&mut self, Controller(shared): &Controller) {
+        let (image, heartbeating) = (shared.image(), shared.liveness.lock().heartbeating());
+        let step = shared.read_metrics(|metrics| {
+            // A new leader's image may be older than its membership.
+            metrics.last_applied.filter(|applied| Some(applied.index) == metrics.last_log_index)?;
+            let is_current = |id: RaftId| {
+                let matched = metrics.replication.as_ref().and_then(|all| *all.get(&id)?);
+                let caught_up = matched.is_some_and(|at| Some(at.index + CAUGHT_UP_WITHIN) >= metrics.last_log_index);
+                let registered = image.node(id.node).filter(|node| node.directory == id.directory);
+                registered.is_some_and(|node| heartbeating.contains(&node.incarnation))
+                    && (caught_up || id == metrics.id)
+            };
+            next_step(metrics.membership_config.membership(), &image, is_current)
+        });
+        // The image was read first, so it must not have moved on by the time that the log was found applied.
+        let Some(step) = step.filter(|_| shared.images.borrow().version() == image.version()) else { return };
+        let voters = |voters: &BTreeSet<RaftId>| voters.iter().map(|id| id.node).collect::<Vec<_>>();
+        let announcement = if let ChangeMembers::ReplaceAllVoters(to) = &step { Some(voters(to)) } else { None };
+        if shared.raft.change_membership(step, true).await.is_ok()
+            && let Some(voters) = announcement
+        {
+            info!("the voters are now {}", crate::decide::listed(&voters));
+        }
+    }
+}
+
+fn next_step(
+    membership: &Membership,
+    image: &Image,
+    is_current: impl Fn(RaftId) -> bool,
+) -> Option<ChangeMembers<RaftId, Address>> {
+    let id_of = |node: &Node| RaftId { node: node.id, directory: node.directory };
+    let unlisted = image.nodes().filter(|node| membership.get_node(&id_of(node)) != Some(&node.peer_address));
+    let unlisted: BTreeMap<RaftId, Address> = unlisted.map(|node| (id_of(node), node.peer_address.clone())).collect();
+    if !unlisted.is_empty() {
+        return Some(ChangeMembers::SetNodes(unlisted));
+    }
+
+    // A founder that has yet to register is not gone.
+    let is_gone = |id: &RaftId| image.is_retired(id.directory) || image.node(id.node).is_some_and(|n| id_of(n) != *id);
+    let voters: BTreeSet<RaftId> = membership.voter_ids().collect();
+    let should_vote = |id: &RaftId| {
+        !is_gone(id)
+            && image.node(id.node).is_none_or(|node| node.roles.controller)
+            && (voters.contains(id) || is_current(*id))
+    };
+    let wanted: BTreeSet<RaftId> = membership.nodes().map(|(id, _)| *id).filter(should_vote).collect();
+    let would_have_quorum = wanted.iter().filter(|id| is_current(**id)).count() * 2 > wanted.len();
+    // A joint membership is a change that an earlier leader did not finish.
+    if would_have_quorum && (wanted != voters || membership.get_joint_config().len() > 1) {
+        return Some(ChangeMembers::ReplaceAllVoters(wanted));
+    }
+
+    let gone: BTreeSet<RaftId> = membership.learner_ids().filter(is_gone).collect();
+    (!gone.is_empty()).then_some(ChangeMembers::RemoveNodes(gone))
+}
+
+#[cfg(test)]
+mod tests {
+    use raftsman_ids::{DirectoryId, NodeId};
+    use raftsman_metadata::{Change, Roles};
+
+    use super::*;
+
+    /// The tens are the node, and the units tell its directories apart.
+    fn id(number: i32) -> RaftId {
+        RaftId { node: NodeId(number / 10), directory: DirectoryId::from_u128(number as u128) }
+    }
+
+    fn ids(numbers: &[i32]) -> BTreeSet<RaftId> {
+        numbers.iter().copied().map(id).collect()
+    }
+
+    /// Registered nodes below 90 are controllers.
+    fn step(
+        voters: &[i32],
+        learners: &[i32],
+        registered: &[i32],
+        current: &[i32],
+    ) -> Option<ChangeMembers<RaftId, Address>> {
+        let mut image = Image::default();
+        for &number in registered {
+            let (RaftId { node, directory }, roles) = (id(number), Roles { broker: true, controller: number < 90 });
+            image.apply(&Change::PutNode(Node { id: node, directory, roles, ..Node::default() }));
+        }
+        let membership = Membership::new_with_defaults(vec![ids(voters)], ids(learners));
+        next_step(&membership, &image, |member| ids(current).contains(&member))
+    }
+
+    #[test]
+    fn a_node_with_a_new_disk_learns_first_and_votes_once_it_has_caught_up() {
+        let registered = [10, 20, 31];
+        let add = ChangeMembers::SetNodes(BTreeMap::from([(id(31), Address::default())]));
+        assert_eq!(step(&[10, 20, 30], &[], &registered, &[10, 20]), Some(add));
+        assert_eq!(step(&[10, 20, 30], &[31], &registered, &[10, 20]), Some(ids(&[10, 20]).into()));
+        assert_eq!(step(&[10, 20], &[30, 31], &registered, &[10, 20]), Some(ChangeMembers::RemoveNodes(ids(&[30]))));
+        assert_eq!(step(&[10, 20], &[31], &registered, &registered), Some(ids(&registered).into()));
+        assert_eq!(step(&registered, &[], &registered, &registered), None);
+    }
+
+    #[test]
+    fn a_broker_never_votes_and_a_founder_that_is_late_keeps_its_vote() {
+        assert_eq!(step(&[10, 20, 30], &[90], &[10, 20, 90], &[10, 20, 90]), None);
+    }
+
+    #[test]
+    fn no_change_is_made_that_would_leave_the_voters_without_a_quorum() {
+        assert_eq!(step(&[10, 20, 30], &[31], &[10, 20, 31], &[10]), None);
+    }
+}

@@ -1,0 +1,42 @@
+//! What the Raft leader does unasked. Each duty runs by itself, so that a slow one holds up no other.
+
+pub(crate) mod journal;
+mod membership;
+mod recovery;
+mod review;
+
+use std::time::Duration;
+
+use openraft::async_runtime::WatchReceiver;
+use tokio::time::{sleep, timeout};
+
+use crate::controller::Controller;
+use crate::liveness::TICK;
+
+/// A round that takes this long is waiting for a quorum, and is better begun again with fresh facts.
+const ROUND_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Made anew each time this node becomes the Raft leader.
+trait Duty: Default + Send + 'static {
+    fn perform(&mut self, controller: &Controller) -> impl Future<Output = ()> + Send;
+}
+
+pub(crate) fn spawn(controller: &Controller) {
+    tokio::spawn(while_leading::<review::Review>(controller.clone()));
+    tokio::spawn(while_leading::<recovery::Recovery>(controller.clone()));
+    tokio::spawn(while_leading::<membership::Reconciler>(controller.clone()));
+}
+
+async fn while_leading<D: Duty>(controller: Controller) {
+    let mut server = controller.0.raft.server_metrics();
+    loop {
+        let mut duty = D::default();
+        while server.borrow_watched().state.is_leader() {
+            let _ = timeout(ROUND_TIMEOUT, duty.perform(&controller)).await;
+            sleep(TICK).await;
+        }
+        if server.changed().await.is_err() {
+            return;
+        }
+    }
+}

@@ -1,0 +1,72 @@
+//! Finding a leader for a partition by asking its replicas how far their logs reach.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use raftsman_ids::{LeaderEpoch, PartitionId};
+use raftsman_metadata::Image;
+
+use super::Duty;
+use crate::controller::Controller;
+use crate::decide::{Outcomes, Patience, Recover, Refusal, Survey};
+
+/// How long after the first replica answers the others have to come back.
+const PATIENCE: Duration = Duration::from_secs(30);
+/// How often a survey that elected no one is repeated while the image stays the same.
+const REPEAT_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(super) struct Recovery {
+    /// The image that was last surveyed and, if it left partitions without a leader, when to look again.
+    surveyed: Option<(u64, Option<Instant>)>,
+    first_answered: BTreeMap<(PartitionId, LeaderEpoch), Instant>,
+}
+
+impl Duty for Recovery {
+    async fn perform(&mut self, controller: &Controller) {
+        let (image, now) = (controller.image(), Instant::now());
+        if self.surveyed.is_some_and(|(version, again)| version == image.version() && again.is_none_or(|at| now < at)) {
+            return;
+        }
+        let leaderless = leaderless(&image);
+        let mut surveys = survey(controller, &image, &leaderless, Patience::Waiting).await;
+        surveys.retain(|survey| !survey.reports.is_empty());
+        let earlier = std::mem::take(&mut self.first_answered);
+        for survey in &mut surveys {
+            let vacancy = (survey.partition, survey.reports[0].leader_epoch);
+            let since = *self.first_answered.entry(vacancy).or_insert(earlier.get(&vacancy).copied().unwrap_or(now));
+            if now - since >= PATIENCE {
+                survey.patience = Patience::Spent;
+            }
+        }
+        if surveys.is_empty() || controller.0.commit(&Recover(surveys)).await.is_ok() {
+            self.surveyed = Some((image.version(), (!leaderless.is_empty()).then_some(now + REPEAT_AFTER)));
+        }
+    }
+}
+
+impl Controller {
+    /// Gives each partition without a leader (all of them, for `None`) to its fullest live replica, though that
+    /// may lose acknowledged records.
+    pub async fn elect_uncleanly(&self, partitions: Option<Vec<PartitionId>>) -> Result<Outcomes, Refusal> {
+        let image = self.image();
+        let partitions = partitions.unwrap_or_else(|| leaderless(&image));
+        self.submit(Recover(survey(self, &image, &partitions, Patience::Overridden).await)).await
+    }
+}
+
+fn leaderless(image: &Image) -> Vec<PartitionId> {
+    image.partitions().filter(|(_, _, partition)| partition.leader.is_none()).map(|(_, id, _)| id).collect()
+}
+
+async fn survey(controller: &Controller, image: &Image, partitions: &[PartitionId], patience: Patience) -> Vec<Survey> {
+    let replicas =
+        |id: PartitionId| image.partition(id).into_iter().flat_map(|p| &p.replicas).map(move |node| (id, *node));
+    let asked: Vec<_> = partitions.iter().copied().flat_map(replicas).collect();
+    let reports = controller.ask_replicas(image, asked).await;
+    let survey = |&partition: &PartitionId| {
+        let reports = replicas(partition).filter_map(|replica| Some(reports.get(&replica)?.of_log())).collect();
+        Survey { partition, reports, patience }
+    };
+    partitions.iter().map(survey).collect()
+}

@@ -1,0 +1,86 @@
+use std::collections::BTreeSet;
+use std::time::{Duration, Instant};
+
+use raftsman_ids::{IncarnationId, TopicId};
+use raftsman_metadata::NodeState;
+use raftsman_metadata::settings::{AUTO_LEADER_REBALANCE_ENABLE, LEADER_IMBALANCE_CHECK_INTERVAL_SECONDS};
+use tracing::info;
+
+use super::Duty;
+use crate::controller::{Controller, Shared};
+use crate::decide::{ElectPreferred, Fence, Unfence, Upkeep};
+
+/// How long a new cluster waits for its voters to register before the offsets topic is placed without them.
+const ARRIVAL_WAIT: Duration = Duration::from_secs(3);
+
+/// Fences and unfences nodes by their heartbeats, and keeps the cluster in trim.
+pub(super) struct Review {
+    leading_since: Instant,
+    announced: bool,
+    balanced_at: Instant,
+    /// What upkeep last ran on. Until that changes it would find nothing, so an idle cluster costs nothing.
+    kept_up: Option<(u64, BTreeSet<IncarnationId>, bool)>,
+}
+
+impl Default for Review {
+    fn default() -> Self {
+        Self { leading_since: Instant::now(), announced: false, balanced_at: Instant::now(), kept_up: None }
+    }
+}
+
+impl Duty for Review {
+    async fn perform(&mut self, Controller(shared): &Controller) {
+        if !std::mem::replace(&mut self.announced, true) {
+            info!("node {} leads the Raft group in term {}", shared.id().node, shared.read_metrics(|m| m.current_term));
+        }
+        fence_and_unfence(shared).await;
+        self.keep_up(shared).await;
+        self.balance_leaders(shared).await;
+    }
+}
+
+async fn fence_and_unfence(shared: &Shared) {
+    let (mut silent, mut back) = (Vec::new(), Vec::new());
+    {
+        let (image, mut liveness) = (shared.image(), shared.liveness.lock());
+        liveness.tick(Instant::now());
+        let heartbeating = liveness.heartbeating();
+        for node in image.nodes() {
+            match node.state {
+                NodeState::Active if liveness.is_overdue(node.incarnation) => silent.push((node.id, node.epoch)),
+                NodeState::Fenced if heartbeating.contains(&node.incarnation) => back.push((node.id, node.epoch)),
+                _ => {}
+            }
+        }
+    }
+    // Whatever fails here is found again in the next round.
+    if !back.is_empty() {
+        let _ = shared.commit(&Unfence(back)).await;
+    }
+    if !silent.is_empty() {
+        let _ = shared.commit(&Fence(silent)).await;
+    }
+}
+
+impl Review {
+    async fn keep_up(&mut self, shared: &Shared) {
+        let image = shared.image();
+        let all_arrived = shared.voters().keys().all(|voter| image.node(voter.node).is_some());
+        let settled = all_arrived || self.leading_since.elapsed() > ARRIVAL_WAIT;
+        let situation = Some((image.version(), shared.liveness.lock().heartbeating(), settled));
+        if situation != self.kept_up
+            && shared.commit(&Upkeep { offsets_topic: settled.then(TopicId::random) }).await.is_ok()
+        {
+            self.kept_up = situation;
+        }
+    }
+
+    async fn balance_leaders(&mut self, shared: &Shared) {
+        let settings = shared.settings();
+        let interval = Duration::from_secs(settings.number(LEADER_IMBALANCE_CHECK_INTERVAL_SECONDS));
+        if self.balanced_at.elapsed() >= interval && settings.flag(AUTO_LEADER_REBALANCE_ENABLE) {
+            self.balanced_at = Instant::now();
+            let _ = shared.commit(&ElectPreferred { partitions: None }).await;
+        }
+    }
+}

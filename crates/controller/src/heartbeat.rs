@@ -1,0 +1,113 @@
+//! Both ends of the stream that each node holds open to every voter. Heartbeats never enter the Raft log.
+
+use std::collections::BTreeMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::{Stream, TryStreamExt};
+use raftsman_ids::{BrokerEpoch, IncarnationId};
+use raftsman_metadata::Address;
+use raftsman_metadata::settings::{BROKER_HEARTBEAT_INTERVAL_MS, BROKER_SESSION_TIMEOUT_MS};
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc;
+use tokio::time::{sleep, timeout};
+use tokio_util::task::AbortOnDropHandle;
+use tonic::Status;
+
+use crate::controller::{Ending, Shared};
+use crate::liveness::TICK;
+use crate::peer::Peer;
+use crate::raft::RaftId;
+
+/// Well inside the grace that a broken stream gets.
+const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
+/// So that a session survives a few late heartbeats.
+const MIN_BEATS_IN_SESSION: u32 = 4;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Heartbeat {
+    sender: RaftId,
+    incarnation: IncarnationId,
+    /// `None` until it has registered.
+    epoch: Option<BrokerEpoch>,
+}
+
+/// Keeps a stream to each voter as the voters change, and keeps the clock of this node's own liveness table.
+pub(crate) async fn run(shared: Arc<Shared>) {
+    let mut streams: BTreeMap<(RaftId, Address), AbortOnDropHandle<()>> = BTreeMap::new();
+    loop {
+        shared.liveness.lock().tick(Instant::now());
+        if let Err(fatal) = shared.read_metrics(|metrics| metrics.running_state.clone()) {
+            return shared.end(Ending::Failed(fatal.to_string()));
+        }
+        let mut voters = shared.voters();
+        voters.extend(shared.rumoured_leader.lock().clone());
+        streams.retain(|(id, address), _| voters.get(id) == Some(address));
+        for voter in voters {
+            streams.entry(voter).or_insert_with_key(|(id, address)| {
+                AbortOnDropHandle::new(tokio::spawn(beat(shared.clone(), shared.peers.peer(*id, address))))
+            });
+        }
+        sleep(TICK).await;
+    }
+}
+
+async fn beat(shared: Arc<Shared>, voter: Peer) {
+    let longest = shared.settings().millis(BROKER_SESSION_TIMEOUT_MS) / MIN_BEATS_IN_SESSION;
+    let period = shared.settings().millis(BROKER_HEARTBEAT_INTERVAL_MS).min(longest);
+    loop {
+        let (stream, beats) = mpsc::channel(1);
+        let mut call = pin!(voter.heartbeat(beats.into()));
+        let outcome = loop {
+            let (sender, incarnation) = (shared.id(), shared.config.node.incarnation);
+            // If the last one has not left yet, it will do.
+            let _ = stream.try_send(Heartbeat { sender, incarnation, epoch: shared.epoch.get().copied() });
+            if let Ok(outcome) = timeout(period, &mut call).await {
+                break outcome;
+            }
+        };
+        match outcome {
+            Ok(ending) => return shared.end(ending),
+            Err(_) => sleep(RECONNECT_PAUSE).await,
+        }
+    }
+}
+
+/// Hears one stream until it breaks, or until its sender turns out to have no place in the cluster.
+pub(crate) async fn listen(
+    shared: &Shared,
+    beats: impl Stream<Item = Result<Heartbeat, Status>>,
+) -> Result<Ending, Status> {
+    let mut beats = pin!(beats);
+    let mut stream = None;
+    while let Some(beat) = beats.try_next().await? {
+        stream.get_or_insert_with(|| OpenStream::new(shared, beat.incarnation));
+        shared.liveness.lock().handle_heartbeat(beat.incarnation);
+        let Some(epoch) = beat.epoch else { continue };
+        let image = shared.images.borrow();
+        if image.is_retired(beat.sender.directory) {
+            return Ok(Ending::Decommissioned);
+        }
+        if image.node(beat.sender.node).is_some_and(|registered| registered.epoch > epoch) {
+            return Ok(Ending::Replaced);
+        }
+    }
+    Err(Status::cancelled("the sender closed its stream"))
+}
+
+/// Counts a stream as open however its handler ends, since a broken connection just drops the handler.
+struct OpenStream<'a>(&'a Shared, IncarnationId);
+
+impl<'a> OpenStream<'a> {
+    fn new(shared: &'a Shared, sender: IncarnationId) -> Self {
+        shared.liveness.lock().handle_open(sender);
+        Self(shared, sender)
+    }
+}
+
+impl Drop for OpenStream<'_> {
+    fn drop(&mut self) {
+        self.0.liveness.lock().handle_close(self.1);
+    }
+}

@@ -1,0 +1,120 @@
+//! Who is alive, judged from heartbeats alone. Every voter keeps this, so a new Raft leader starts out knowing.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use raftsman_ids::IncarnationId;
+
+/// How often [`Liveness::tick`] must be called.
+pub(crate) const TICK: Duration = Duration::from_millis(50);
+/// A longer gap between calls means that this node stood still, and so could not have heard anyone.
+const LONGEST_STEP: Duration = Duration::from_millis(100);
+/// How long a node whose stream broke has to open another. A live one tries at once.
+const RECONNECT_GRACE: Duration = Duration::from_millis(200);
+/// How long a process that is neither heard from nor asked about is remembered.
+const MEMORY: Duration = Duration::from_secs(600);
+
+pub(crate) struct Liveness {
+    session_timeout: Duration,
+    /// Counts only the time that this node was running.
+    clock: Duration,
+    last_tick: Instant,
+    contacts: BTreeMap<IncarnationId, Contact>,
+}
+
+struct Contact {
+    streams: usize,
+    /// On `clock`.
+    overdue_at: Duration,
+}
+
+impl Liveness {
+    pub(crate) fn new(now: Instant, session_timeout: Duration) -> Self {
+        Self { session_timeout, clock: Duration::ZERO, last_tick: now, contacts: BTreeMap::new() }
+    }
+
+    pub(crate) fn tick(&mut self, now: Instant) {
+        self.clock += now.saturating_duration_since(self.last_tick).min(LONGEST_STEP);
+        self.last_tick = now;
+        self.contacts.retain(|_, contact| contact.streams > 0 || self.clock < contact.overdue_at + MEMORY);
+    }
+
+    pub(crate) fn handle_open(&mut self, process: IncarnationId) {
+        self.contact(process).streams += 1;
+    }
+
+    pub(crate) fn handle_heartbeat(&mut self, process: IncarnationId) {
+        self.contact(process).overdue_at = self.clock + self.session_timeout;
+    }
+
+    pub(crate) fn handle_close(&mut self, process: IncarnationId) {
+        let grace_ends = self.clock + RECONNECT_GRACE;
+        let contact = self.contact(process);
+        contact.streams -= 1;
+        if contact.streams == 0 {
+            contact.overdue_at = contact.overdue_at.min(grace_ends);
+        }
+    }
+
+    pub(crate) fn heartbeating(&self) -> BTreeSet<IncarnationId> {
+        let heard = self.contacts.iter().filter(|(_, contact)| contact.streams > 0 && self.clock < contact.overdue_at);
+        heard.map(|(process, _)| *process).collect()
+    }
+
+    /// One that was never heard from gets a session timeout from the first time that this is asked.
+    pub(crate) fn is_overdue(&mut self, process: IncarnationId) -> bool {
+        let now = self.clock;
+        self.contact(process).overdue_at <= now
+    }
+
+    fn contact(&mut self, process: IncarnationId) -> &mut Contact {
+        self.contacts.entry(process).or_insert(Contact { streams: 0, overdue_at: self.clock + self.session_timeout })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NODE: IncarnationId = IncarnationId::from_u128(1);
+
+    fn connected() -> Liveness {
+        let mut liveness = Liveness::new(Instant::now(), Duration::from_millis(1500));
+        liveness.handle_open(NODE);
+        liveness.handle_heartbeat(NODE);
+        liveness
+    }
+
+    fn millis_until_overdue(liveness: &mut Liveness) -> u128 {
+        let start = liveness.last_tick;
+        while !liveness.is_overdue(NODE) {
+            liveness.tick(liveness.last_tick + TICK);
+        }
+        (liveness.last_tick - start).as_millis()
+    }
+
+    #[test]
+    fn silence_takes_a_session_timeout_and_a_broken_stream_a_moment() {
+        assert_eq!(millis_until_overdue(&mut connected()), 1500);
+        let mut broken = connected();
+        broken.handle_close(NODE);
+        assert!(broken.heartbeating().is_empty());
+        assert_eq!(millis_until_overdue(&mut broken), 200);
+    }
+
+    #[test]
+    fn the_end_of_a_stream_that_was_already_replaced_means_nothing() {
+        let mut liveness = connected();
+        liveness.handle_open(NODE);
+        liveness.handle_close(NODE);
+        assert_eq!(millis_until_overdue(&mut liveness), 1500);
+    }
+
+    #[test]
+    fn time_that_the_controller_stood_still_does_not_count() {
+        let mut liveness = connected();
+        liveness.tick(liveness.last_tick + Duration::from_secs(60));
+        assert_eq!(liveness.heartbeating(), BTreeSet::from([NODE]));
+        assert_eq!(millis_until_overdue(&mut liveness), 1400);
+    }
+}

@@ -1,0 +1,103 @@
+use std::convert::Infallible;
+use std::fmt::Display;
+use std::sync::Arc;
+
+use futures_util::{Stream, StreamExt};
+use openraft::Snapshot;
+use raftsman_rpc::peer::peer_service_server::{PeerService, PeerServiceServer};
+use raftsman_rpc::peer::{Envelope, ProbeRequest, Reply};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use tokio::net::TcpStream;
+use tonic::transport::Server;
+use tonic::{Request, Response, Status, Streaming};
+
+use super::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, Probe};
+use crate::codec::{decode, encode};
+use crate::controller::{Ending, Shared};
+use crate::heartbeat;
+
+type Outcome = Result<Response<Reply>, Status>;
+
+pub(crate) async fn serve(shared: Arc<Shared>, connections: impl Stream<Item = TcpStream> + Send + 'static) {
+    let service = PeerServiceServer::new(Service(shared.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let server =
+        Server::builder().http2_keepalive_interval(Some(PING_INTERVAL)).http2_keepalive_timeout(Some(PING_TIMEOUT));
+    if let Err(error) = server.serve_with_incoming(service, connections.map(Ok::<_, Infallible>)).await {
+        shared.end(Ending::Failed(error.to_string()));
+    }
+}
+
+struct Service(Arc<Shared>);
+
+impl Service {
+    /// A wiped node must never answer as its former self, nor any node for another cluster.
+    fn admit(&self, envelope: Envelope) -> Result<Envelope, Status> {
+        let own = self.0.id();
+        if self.0.peers.cluster_id().is_none_or(|cluster| cluster.0.as_bytes() != &*envelope.cluster_id) {
+            return Err(Status::failed_precondition(format!("node {} is not in the sender's cluster", own.node)));
+        }
+        if envelope.target_node != own.node.0 || own.directory.0.as_bytes() != &*envelope.target_directory {
+            return Err(Status::failed_precondition(format!("this is node {own}, not the one addressed")));
+        }
+        Ok(envelope)
+    }
+
+    fn open<T: DeserializeOwned>(&self, request: Request<Envelope>) -> Result<T, Status> {
+        Ok(decode(&self.admit(request.into_inner())?.body)?)
+    }
+}
+
+#[tonic::async_trait]
+impl PeerService for Service {
+    async fn probe(&self, _: Request<ProbeRequest>) -> Outcome {
+        reply(Ok::<_, Infallible>(Probe {
+            id: self.0.id(),
+            cluster_id: self.0.peers.cluster_id(),
+            formed: !self.0.voters().is_empty(),
+            term: self.0.read_metrics(|metrics| metrics.current_term),
+            leader: self.0.leader(),
+        }))
+    }
+
+    async fn append_entries(&self, request: Request<Envelope>) -> Outcome {
+        reply(self.0.raft.append_entries(self.open(request)?).await)
+    }
+
+    async fn pre_vote(&self, request: Request<Envelope>) -> Outcome {
+        reply(self.0.raft.pre_vote(self.open(request)?).await)
+    }
+
+    async fn vote(&self, request: Request<Envelope>) -> Outcome {
+        reply(self.0.raft.vote(self.open(request)?).await)
+    }
+
+    async fn transfer_leader(&self, request: Request<Envelope>) -> Outcome {
+        reply(self.0.raft.handle_transfer_leader(self.open(request)?).await)
+    }
+
+    async fn install_snapshot(&self, request: Request<Envelope>) -> Outcome {
+        let (vote, meta, snapshot) = self.open(request)?;
+        reply(self.0.raft.install_full_snapshot(vote, Snapshot { meta, snapshot }).await)
+    }
+
+    async fn decide(&self, request: Request<Envelope>) -> Outcome {
+        let envelope = self.admit(request.into_inner())?;
+        Ok(Response::new(Reply { body: self.0.commit_forwarded(&envelope.kind, &envelope.body).await?.into() }))
+    }
+
+    async fn heartbeat(&self, request: Request<Streaming<Envelope>>) -> Outcome {
+        let beats = request.into_inner().map(|envelope| Ok(decode(&self.admit(envelope?)?.body)?));
+        reply(Ok::<_, Infallible>(heartbeat::listen(&self.0, beats).await?))
+    }
+
+    async fn inquire(&self, request: Request<Envelope>) -> Outcome {
+        let envelope = self.admit(request.into_inner())?;
+        Ok(Response::new(Reply { body: self.0.answerers.answer(&envelope.kind, &envelope.body).await?.into() }))
+    }
+}
+
+fn reply(outcome: Result<impl Serialize, impl Display>) -> Outcome {
+    let body = outcome.map_err(|error| Status::unavailable(error.to_string()))?;
+    Ok(Response::new(Reply { body: encode(&body).into() }))
+}

@@ -1,0 +1,149 @@
+//! Applies committed entries to the image, and keeps its snapshot in a plain file.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use futures_util::{Stream, TryStreamExt};
+use openraft::storage::{EntryResponder, RaftStateMachine};
+use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
+use parking_lot::Mutex;
+use raftsman_metadata::Image;
+use tokio::sync::watch;
+
+use super::{Applied, Proposal, Types};
+use crate::codec::{decode, encode};
+
+const SNAPSHOT_FILE: &str = "snapshot";
+
+type Snapshot = SnapshotOf<Types, Image>;
+
+pub(crate) struct StateMachine {
+    applied: Snapshot,
+    file: Arc<SnapshotFile>,
+    images: watch::Sender<Image>,
+}
+
+impl StateMachine {
+    pub(super) fn open(directory: &Path, images: watch::Sender<Image>) -> io::Result<Self> {
+        let file = SnapshotFile::open(directory)?;
+        let blank = || Snapshot { meta: SnapshotMetaOf::<Types>::default(), snapshot: Image::default() };
+        let applied = file.current.lock().clone().unwrap_or_else(blank);
+        images.send_replace(applied.snapshot.clone());
+        Ok(Self { applied, file: Arc::new(file), images })
+    }
+
+    fn apply_proposal(&mut self, proposal: &Proposal) -> Applied {
+        let image = &mut self.applied.snapshot;
+        if proposal.based_on != image.version() {
+            return false;
+        }
+        proposal.changes.iter().for_each(|change| image.apply(change));
+        self.images.send_replace(image.clone());
+        true
+    }
+}
+
+impl RaftStateMachine<Types> for StateMachine {
+    type SnapshotData = Image;
+    type SnapshotBuilder = SnapshotBuilder;
+
+    async fn applied_state(&mut self) -> io::Result<(Option<LogIdOf<Types>>, StoredMembershipOf<Types>)> {
+        Ok((self.applied.meta.last_log_id, self.applied.meta.last_membership.clone()))
+    }
+
+    async fn apply<S>(&mut self, mut entries: S) -> io::Result<()>
+    where
+        S: Stream<Item = io::Result<EntryResponder<Types>>> + Unpin + Send,
+    {
+        while let Some((entry, responder)) = entries.try_next().await? {
+            self.applied.meta.last_log_id = Some(entry.log_id);
+            let applied = match entry.payload {
+                EntryPayload::Blank => false,
+                EntryPayload::Normal(proposal) => self.apply_proposal(&proposal),
+                EntryPayload::Membership(membership) => {
+                    self.applied.meta.last_membership = StoredMembership::new(Some(entry.log_id), membership);
+                    false
+                }
+            };
+            if let Some(responder) = responder {
+                responder.send(applied);
+            }
+        }
+        Ok(())
+    }
+
+    async fn get_snapshot_builder(&mut self) -> SnapshotBuilder {
+        SnapshotBuilder { snapshot: self.applied.clone(), file: self.file.clone() }
+    }
+
+    async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, image: Image) -> io::Result<()> {
+        self.applied = Snapshot { meta: meta.clone(), snapshot: image };
+        self.get_snapshot_builder().await.build_snapshot().await?;
+        self.images.send_replace(self.applied.snapshot.clone());
+        Ok(())
+    }
+
+    async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
+        Ok(self.file.current.lock().clone())
+    }
+}
+
+pub(crate) struct SnapshotBuilder {
+    snapshot: Snapshot,
+    file: Arc<SnapshotFile>,
+}
+
+impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
+    type SnapshotData = Image;
+
+    async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
+        let (file, snapshot) = (self.file.clone(), self.snapshot.clone());
+        tokio::task::spawn_blocking(move || file.replace(snapshot)).await??;
+        Ok(self.snapshot.clone())
+    }
+}
+
+/// A CRC-32C, then the snapshot's place in the log and the image.
+struct SnapshotFile {
+    directory: PathBuf,
+    writing: Mutex<()>,
+    current: Mutex<Option<Snapshot>>,
+}
+
+impl SnapshotFile {
+    fn open(directory: &Path) -> io::Result<Self> {
+        let path = directory.join(SNAPSHOT_FILE);
+        let current = path.try_exists()?.then(|| Self::read(&path)).transpose()?;
+        Ok(Self { directory: directory.to_owned(), writing: Mutex::default(), current: Mutex::new(current) })
+    }
+
+    fn read(path: &Path) -> io::Result<Snapshot> {
+        let bytes = fs::read(path)?;
+        let intact = bytes.split_first_chunk().filter(|(crc, body)| u32::from_be_bytes(**crc) == crc32c::crc32c(body));
+        let (_, body) = intact.ok_or_else(|| io::Error::other(format!("{} fails its checksum", path.display())))?;
+        let (meta, snapshot) = decode(body)?;
+        Ok(Snapshot { meta, snapshot })
+    }
+
+    fn replace(&self, snapshot: Snapshot) -> io::Result<()> {
+        let _writing = self.writing.lock();
+        // One that the leader sent may have overtaken one that was being built.
+        if self.current.lock().as_ref().is_some_and(|current| current.meta.last_log_id > snapshot.meta.last_log_id) {
+            return Ok(());
+        }
+        let body = encode(&(&snapshot.meta, &snapshot.snapshot));
+        let path = self.directory.join(SNAPSHOT_FILE);
+        let draft = path.with_extension("new");
+        let mut file = File::create(&draft)?;
+        file.write_all(&crc32c::crc32c(&body).to_be_bytes())?;
+        file.write_all(&body)?;
+        file.sync_all()?;
+        fs::rename(draft, path)?;
+        File::open(&self.directory)?.sync_all()?;
+        *self.current.lock() = Some(snapshot);
+        Ok(())
+    }
+}

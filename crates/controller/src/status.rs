@@ -1,0 +1,109 @@
+//! How the Raft group stands, as one node sees it.
+
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use openraft::Instant;
+use raftsman_ids::{DirectoryId, NodeId};
+use raftsman_metadata::Address;
+use serde::{Deserialize, Serialize};
+
+use crate::controller::{Controller, Shared};
+use crate::question::Question;
+use crate::raft::ELECTION_TIMEOUT_MS;
+
+#[derive(Debug)]
+pub struct Status {
+    /// The leader, if a majority hears it. openraft goes on naming one that is dead or cut off.
+    pub leader: Option<NodeId>,
+    pub term: u64,
+    pub commit_index: u64,
+    pub applied_index: u64,
+    /// The Raft group or, before this node is in one, the configured voters.
+    pub members: Vec<Member>,
+}
+
+#[derive(Debug)]
+pub struct Member {
+    pub node: NodeId,
+    pub directory: Option<DirectoryId>,
+    pub address: Address,
+    pub voter: bool,
+    /// Whether it answered just now. Without a quorum nothing else tells, since no one is fenced.
+    pub reachable: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct AskProgress;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Progress {
+    pub(crate) image_version: u64,
+    pub(crate) stopping: bool,
+    pub(crate) leads_quorum: bool,
+}
+
+impl Question for AskProgress {
+    const NAME: &str = "AskProgress";
+    const TIMEOUT: Duration = Duration::from_millis(750);
+    type Answer = Progress;
+}
+
+pub(crate) fn answer_progress(controller: &Controller) {
+    let shared = controller.0.clone();
+    controller.answer(move |AskProgress| {
+        let (image_version, stopping) = (shared.images.borrow().version(), shared.stopping.load(Ordering::Relaxed));
+        std::future::ready(Progress { image_version, stopping, leads_quorum: shared.leads_quorum() })
+    });
+}
+
+impl Controller {
+    pub async fn status(&self) -> Status {
+        let progress = self.ask_progress().await;
+        let reachable = |node| node == self.node_id() || progress.iter().any(|(id, _)| *id == node);
+        let mut status = self.0.read_metrics(|metrics| {
+            let membership = metrics.membership_config.membership();
+            let members = membership.nodes().map(|(id, address)| Member {
+                node: id.node,
+                directory: Some(id.directory),
+                address: address.clone(),
+                voter: membership.voter_ids().any(|voter| voter == *id),
+                reachable: reachable(id.node),
+            });
+            Status {
+                leader: progress.iter().find(|(_, progress)| progress.leads_quorum).map(|(node, _)| *node),
+                term: metrics.current_term,
+                commit_index: metrics.local_committed.map_or(0, |id| id.index),
+                applied_index: metrics.last_applied.map_or(0, |id| id.index),
+                members: members.collect(),
+            }
+        });
+        if status.members.is_empty() {
+            status.members.extend(self.0.config.voters.iter().map(|(&node, address)| Member {
+                node,
+                directory: None,
+                address: address.clone(),
+                voter: true,
+                reachable: reachable(node),
+            }));
+        }
+        status
+    }
+
+    /// The answers of the registered nodes that give one, this node among them.
+    pub(crate) async fn ask_progress(&self) -> Vec<(NodeId, Progress)> {
+        let image = self.image();
+        let asked = image.nodes().map(async |node| Some((node.id, self.ask(node.id, AskProgress).await.ok()?)));
+        futures_util::future::join_all(asked).await.into_iter().flatten().collect()
+    }
+}
+
+impl Shared {
+    fn leads_quorum(&self) -> bool {
+        let successor_due = Duration::from_millis(2 * ELECTION_TIMEOUT_MS.end);
+        let (alone, acknowledged) = self.read_metrics(|metrics| {
+            (metrics.membership_config.voter_ids().count() == 1, metrics.last_quorum_acked.map(|at| at.elapsed()))
+        });
+        self.raft.is_leader() && (alone || acknowledged.is_some_and(|ago| ago < successor_due))
+    }
+}

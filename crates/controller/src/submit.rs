@@ -1,0 +1,150 @@
+//! An operation's way from any node to the Raft leader, and into the log.
+
+use std::time::{Duration, Instant};
+
+use openraft::ReadPolicy;
+use openraft::async_runtime::WatchReceiver;
+use raftsman_metadata::Address;
+use serde::{Deserialize, Serialize};
+use tokio::time::{sleep, timeout};
+use tonic::Status;
+
+use crate::codec::{decode, encode};
+use crate::controller::{Controller, Shared};
+use crate::decide::{self, Cause, Facts, Operation, Refusal};
+use crate::duties::journal;
+use crate::peer::Method;
+use crate::raft::{Proposal, RaftId};
+
+/// Many elections long, so that only the lack of a quorum outlasts it.
+const SUBMIT_TIMEOUT: Duration = Duration::from_secs(8);
+const RETRY_PAUSE: Duration = Duration::from_millis(20);
+
+/// What the Raft leader made of an operation.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Committed<R> {
+    /// The version of the first image that shows it.
+    version: u64,
+    pub(crate) outcome: Result<R, Refusal>,
+}
+
+impl Controller {
+    /// Has the Raft leader decide `operation`, waiting out an election. Returns once this node's own image
+    /// shows the result.
+    pub async fn submit<O: Operation>(&self, operation: O) -> Result<O::Reply, Refusal> {
+        let submitted = self.run(async move |this| timeout(SUBMIT_TIMEOUT, this.0.submit(&operation)).await).await;
+        submitted.unwrap_or_else(|_| {
+            Err(Cause::Unavailable.because(format!(
+                "no controller quorum answered within {} s: a majority of the controllers must be up and able to \
+                 reach each other. The change may still take effect when they are",
+                SUBMIT_TIMEOUT.as_secs()
+            )))
+        })
+    }
+}
+
+impl Shared {
+    async fn submit<O: Operation>(&self, operation: &O) -> Result<O::Reply, Refusal> {
+        loop {
+            match self.send_to_leader(operation).await {
+                None | Some(Committed { outcome: Err(Refusal { cause: Cause::Unavailable, .. }), .. }) => {
+                    sleep(RETRY_PAUSE).await;
+                }
+                // A node that was refused its registration is sent no images to wait for.
+                Some(Committed { outcome: Err(refusal), .. }) if self.epoch.get().is_none() => return Err(refusal),
+                Some(Committed { version, outcome }) => {
+                    let _ = self.images.clone().wait_for(|image| image.version() >= version).await;
+                    return outcome;
+                }
+            }
+        }
+    }
+
+    async fn send_to_leader<O: Operation>(&self, operation: &O) -> Option<Committed<O::Reply>> {
+        let known = self.leader();
+        let (leader, address) = if self.epoch.get().is_some() { known.clone() } else { self.ask_for_leader().await }?;
+        if leader == self.id() {
+            return self.commit(operation).await.ok();
+        }
+        let peer = self.peers.peer(leader, &address);
+        tokio::select! {
+            committed = peer.call(Method::Decide(O::NAME), operation) => committed.ok(),
+            // A frozen leader neither answers nor hangs up.
+            () = self.leader_changes_from(known) => None,
+        }
+    }
+
+    /// Until it has registered, a node may be outside the Raft group, and hear nothing from it.
+    async fn ask_for_leader(&self) -> Option<(RaftId, Address)> {
+        let mut probes = self.peers.probe_voters().await;
+        probes.retain(|probe| probe.cluster_id == self.peers.cluster_id() && probe.leader.is_some());
+        let own_term = self.read_metrics(|metrics| metrics.current_term);
+        let latest = probes.into_iter().max_by_key(|probe| probe.term).filter(|probe| probe.term >= own_term);
+        let leader = latest.and_then(|probe| probe.leader).or_else(|| self.leader());
+        self.rumoured_leader.lock().clone_from(&leader);
+        leader
+    }
+
+    async fn leader_changes_from(&self, known: Option<(RaftId, Address)>) {
+        let mut metrics = self.raft.metrics();
+        while self.leader() == known && metrics.changed().await.is_ok() {}
+    }
+
+    /// Decides and commits on this node, which fails unless it is the Raft leader and has a quorum.
+    pub(crate) async fn commit<O: Operation>(&self, operation: &O) -> Result<Committed<O::Reply>, Status> {
+        let _deciding = self.deciding.lock().await;
+        // This keeps a leader that is cut off from refusing on stale grounds, or logging what might commit much later.
+        self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(unavailable)?;
+        let heartbeating = {
+            let mut liveness = self.liveness.lock();
+            liveness.tick(Instant::now());
+            liveness.heartbeating()
+        };
+        let image = self.image();
+        let facts = Facts { settings: &self.config.settings, heartbeating: &heartbeating };
+        let decision = match decide::decide(&image, facts, operation) {
+            Ok(decision) => decision,
+            Err(refusal) => return Ok(Committed { version: image.version(), outcome: Err(refusal) }),
+        };
+        let version = image.version() + decision.changes.len() as u64;
+        if !decision.changes.is_empty() {
+            let proposal =
+                Proposal { based_on: image.version(), reason: operation.reason(), changes: decision.changes };
+            if !self.raft.client_write(proposal.clone()).await.map_err(unavailable)?.data {
+                return Err(unavailable("another decision was committed first"));
+            }
+            journal::record(&image, &proposal, &decision.warnings);
+        }
+        Ok(Committed { version, outcome: Ok(decision.reply) })
+    }
+
+    pub(crate) async fn commit_forwarded(&self, kind: &str, body: &[u8]) -> Result<Vec<u8>, Status> {
+        macro_rules! dispatch {
+            ($($operation:ident),+) => {
+                match kind {
+                    $(decide::$operation::NAME => Ok(encode(&self.commit::<decide::$operation>(&decode(body)?).await?)),)+
+                    _ => Err(Status::unimplemented(format!("unknown operation {kind:?}"))),
+                }
+            };
+        }
+        dispatch!(
+            Register,
+            Stop,
+            Decommission,
+            AlterIsr,
+            FailReplicas,
+            ReserveProducerIds,
+            CreateTopic,
+            AddPartitions,
+            DeleteTopic,
+            Configure,
+            ElectPreferred,
+            Recover,
+            Reassign
+        )
+    }
+}
+
+fn unavailable(error: impl ToString) -> Status {
+    Status::unavailable(error.to_string())
+}
