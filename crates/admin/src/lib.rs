@@ -1,0 +1,14 @@
+//! The gRPC admin API. Each service translates between `raftsman.admin.v1` and the controller, and decides nothing.
+
+mod admin;
+mod cluster;
+mod health;
+mod members;
+mod server;
+mod status;
+mod topics;
+
+#[cfg(test)]
+mod fixture;
+
+pub use server::serve;

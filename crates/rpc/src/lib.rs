@@ -6,6 +6,9 @@ mod enum_names;
 pub mod admin {
     tonic::include_proto!("raftsman.admin.v1");
 
+    /// For both ends: room for a million partitions. gRPC's usual 4 MiB ends near 30,000.
+    pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
+
     /// This package's files with their comments, encoded for gRPC reflection.
     pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("admin_descriptors");
 }

@@ -8,7 +8,7 @@ use raftsman_ids::TopicName;
 use raftsman_rpc::admin::topic_service_client::TopicServiceClient;
 use raftsman_rpc::admin::{
     AlterTopicRequest, CreateTopicRequest, DeleteTopicRequest, DescribeTopicRequest, DescribeTopicResponse,
-    ListTopicsRequest, ListTopicsResponse, ReplicaAssignment, Topic,
+    ListTopicsRequest, ListTopicsResponse, MAX_MESSAGE_BYTES, ReplicaAssignment, Topic,
 };
 use serde::Serialize;
 use tonic::Code;
@@ -17,9 +17,6 @@ use tonic::transport::Channel;
 use crate::admin_client::{self, AdminClient, Refusal};
 use crate::arguments::key_value;
 use crate::output::{self, Output};
-
-/// Room for a topic of a million partitions. gRPC's usual 4 MiB ends near 50,000.
-const MAX_RESPONSE_BYTES: usize = 256 << 20;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -214,7 +211,7 @@ async fn list(admin: &mut AdminClient, include_internal: bool) -> anyhow::Result
 }
 
 fn client(channel: Channel) -> TopicServiceClient<Channel> {
-    TopicServiceClient::new(channel).max_decoding_message_size(MAX_RESPONSE_BYTES)
+    TopicServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }
 
 fn describe_command(name: &TopicName) -> String {

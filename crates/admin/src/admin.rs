@@ -1,0 +1,68 @@
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftsman_controller::Controller;
+use raftsman_controller::decide::{Operation, Refusal};
+use raftsman_ids::NodeId;
+use raftsman_metadata::{Image, Topic};
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tonic::{Response, Status};
+
+use crate::status::refused;
+
+/// Covers an ordinary start, and is short enough that a client soon tries another node.
+const READY_WAIT: Duration = Duration::from_secs(3);
+
+/// What every service is implemented on.
+#[derive(Clone)]
+pub(crate) struct Admin {
+    pub(crate) controller: Controller,
+    ready: watch::Receiver<bool>,
+}
+
+pub(crate) type Reply<T> = Result<Response<T>, Status>;
+
+impl Admin {
+    pub(crate) fn new(controller: Controller, ready: watch::Receiver<bool>) -> Self {
+        Self { controller, ready }
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        *self.ready.borrow()
+    }
+
+    /// The image, once this node is ready. Before that it is whatever the node had when it last stopped.
+    pub(crate) async fn image(&self) -> Result<Image, Status> {
+        if !matches!(timeout(READY_WAIT, self.ready.clone().wait_for(|ready| *ready)).await, Ok(Ok(_))) {
+            return Err(Status::unavailable(format!(
+                "node {} is starting or stopping; a node cannot start until a majority of the controllers is up",
+                self.controller.node_id()
+            )));
+        }
+        Ok(self.controller.image())
+    }
+
+    pub(crate) async fn topic(&self, name: &str) -> Result<Arc<Topic>, Status> {
+        topic_named(&self.image().await?, name).cloned()
+    }
+
+    pub(crate) async fn submit<O: Operation>(&self, operation: O) -> Result<O::Reply, Status> {
+        self.controller.submit(operation).await.map_err(refused)
+    }
+}
+
+pub(crate) fn topic_named<'a>(image: &'a Image, name: &str) -> Result<&'a Arc<Topic>, Status> {
+    if name.is_empty() {
+        return Err(Status::invalid_argument("the request names no topic"));
+    }
+    image.topic_named(name).ok_or_else(|| refused(Refusal::unknown_topic(name)))
+}
+
+pub(crate) fn numbers(nodes: &[NodeId]) -> Vec<i32> {
+    nodes.iter().map(|node| node.0).collect()
+}
+
+pub(crate) fn node_ids(numbers: &[i32]) -> Vec<NodeId> {
+    numbers.iter().copied().map(NodeId).collect()
+}

@@ -1,0 +1,142 @@
+//! What is wrong with a cluster.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use raftsman_controller::{ReplicaReports, Status};
+use raftsman_ids::NodeId;
+use raftsman_metadata::{Image, Partition, Topic};
+use raftsman_rpc::admin::{Node, NodeRole, NodeState, Problem, ProblemKind, RaftMembership};
+
+use crate::members;
+
+/// How many partitions one problem names. A lost node can affect thousands.
+const NAMED_AT_MOST: usize = 10;
+
+pub(crate) fn problems(image: &Image, status: &Status) -> Vec<Problem> {
+    let nodes = members::describe(image, status);
+    let no_quorum = status.leader.is_none().then(|| {
+        let message = "there is no Raft quorum: nothing can be elected or changed until most voters are up";
+        problem(ProblemKind::NoQuorum, message.into())
+    });
+    // Without a quorum a dead node stays leader and in sync, as far as the image says.
+    let up: BTreeSet<NodeId> =
+        nodes.iter().filter(|node| node.state() == NodeState::Up).map(|node| NodeId(node.id)).collect();
+    let mut affected: BTreeMap<(ProblemKind, &str), Vec<String>> = BTreeMap::new();
+    for (topic, id, partition) in image.partitions() {
+        if let Some(ailment) = ailment(topic, partition, &up) {
+            affected.entry(ailment).or_default().push(topic.partition_name(id.index).to_string());
+        }
+    }
+    let of_partitions = affected.into_iter().map(|((kind, state), names)| summary(kind, state, &names));
+    no_quorum.into_iter().chain(nodes.iter().filter_map(node_problem)).chain(of_partitions).collect()
+}
+
+pub(crate) fn not_ready(node: NodeId) -> Problem {
+    problem(ProblemKind::NodeNotReady, format!("node {node}, which gave this answer, is starting or stopping"))
+}
+
+pub(crate) fn uncleanable(image: &Image, reports: &ReplicaReports) -> Option<Problem> {
+    let failures = reports.values().filter_map(|report| {
+        let name = image.topic(report.partition.topic)?.partition_name(report.partition.index);
+        Some(format!("{name} on node {} ({})", report.node, report.cleaning_error.as_ref()?))
+    });
+    let failures: Vec<String> = failures.collect();
+    (!failures.is_empty()).then(|| summary(ProblemKind::PartitionUncleanable, "impossible to clean", &failures))
+}
+
+fn node_problem(node: &Node) -> Option<Problem> {
+    let lacks_vote =
+        node.roles().any(|role| role == NodeRole::Controller) && node.raft_membership() != RaftMembership::Voter;
+    let (kind, state) = match node.state() {
+        NodeState::Down => (ProblemKind::NodeDown, "is down"),
+        NodeState::Stopping => (ProblemKind::NodeStopping, "is stopping"),
+        _ if lacks_vote => (ProblemKind::VoterBeingReplaced, "is a controller, and has no vote until it catches up"),
+        _ => return None,
+    };
+    Some(problem(kind, format!("node {} {state}", node.id)))
+}
+
+/// The worst that can be said of a partition.
+fn ailment(topic: &Topic, partition: &Partition, up: &BTreeSet<NodeId>) -> Option<(ProblemKind, &'static str)> {
+    let in_sync = |node: &&NodeId| partition.isr.contains(node) && up.contains(node);
+    if !partition.leader.is_some_and(|leader| up.contains(&leader)) {
+        Some((ProblemKind::PartitionOffline, "offline"))
+    } else if partition.isr.iter().filter(in_sync).count() < partition.minimum_isr(topic.min_insync_replicas) {
+        Some((ProblemKind::PartitionUnderMinIsr, "below min.insync.replicas, and refusing acks=all"))
+    } else if !partition.settled_replicas().iter().all(|node| in_sync(&node)) {
+        Some((ProblemKind::PartitionUnderReplicated, "under-replicated"))
+    } else {
+        None
+    }
+}
+
+fn summary(kind: ProblemKind, state: &str, partitions: &[String]) -> Problem {
+    let (named, rest) = partitions.split_at(partitions.len().min(NAMED_AT_MOST));
+    let subject = if partitions.len() == 1 { "partition is" } else { "partitions are" };
+    let more = if rest.is_empty() { String::new() } else { format!(" and {} more", rest.len()) };
+    problem(kind, format!("{} {subject} {state}: {}{more}", partitions.len(), named.join(", ")))
+}
+
+fn problem(kind: ProblemKind, message: String) -> Problem {
+    Problem { kind: kind.into(), message }
+}
+
+#[cfg(test)]
+mod tests {
+    use raftsman_controller::Member;
+    use raftsman_ids::DirectoryId;
+    use raftsman_metadata::Address;
+
+    use super::*;
+    use crate::fixture::{image, moving, partition};
+
+    /// What is said of three nodes and these partitions, once `upset` has changed how the Raft group stands.
+    fn messages(partitions: Vec<Partition>, upset: impl FnOnce(&mut Status)) -> Vec<String> {
+        let member = |id| Member {
+            node: NodeId(id),
+            directory: Some(DirectoryId::default()),
+            address: Address::default(),
+            voter: true,
+            reachable: true,
+        };
+        let members = [1, 2, 3].map(member).into();
+        let mut status = Status { leader: Some(NodeId(1)), term: 1, commit_index: 1, applied_index: 1, members };
+        upset(&mut status);
+        problems(&image(partitions), &status).into_iter().map(|problem| problem.message).collect()
+    }
+
+    #[test]
+    fn a_replica_that_a_move_is_filling_is_no_problem() {
+        assert!(messages(vec![moving(&[1, 2], &[1, 3], &[1, 2])], |_| {}).is_empty());
+    }
+
+    #[test]
+    fn each_partition_is_counted_under_its_worst_problem() {
+        let mut partitions = vec![partition(&[1], &[]), partition(&[1, 2], &[1])];
+        partitions.extend(vec![partition(&[1, 2, 3], &[1, 2]); 12]);
+        assert_eq!(
+            messages(partitions, |_| {}),
+            [
+                "1 partition is offline: t-0",
+                "1 partition is below min.insync.replicas, and refusing acks=all: t-1",
+                "12 partitions are under-replicated: t-2, t-3, t-4, t-5, t-6, t-7, t-8, t-9, t-10, t-11 and 2 more",
+            ]
+        );
+    }
+
+    #[test]
+    fn without_a_quorum_silence_tells_what_the_image_cannot() {
+        let said = messages(vec![partition(&[2, 1], &[2, 1])], |status| {
+            status.leader = None;
+            status.members[1..].iter_mut().for_each(|member| member.reachable = false);
+        });
+        assert!(said[0].starts_with("there is no Raft quorum"));
+        assert_eq!(said[1..], ["node 2 is down", "node 3 is down", "1 partition is offline: t-0"]);
+    }
+
+    #[test]
+    fn the_vote_of_a_former_directory_does_not_count() {
+        let said = messages(Vec::new(), |status| status.members[2].directory = Some(DirectoryId::from_u128(9)));
+        assert_eq!(said, ["node 3 is a controller, and has no vote until it catches up"]);
+    }
+}

@@ -1,0 +1,72 @@
+//! One port for gRPC and plain HTTP.
+
+use std::io;
+
+use axum::Router;
+use axum::http::StatusCode;
+use axum::routing::get;
+use axum::serve::ListenerExt;
+use raftsman_controller::Controller;
+use raftsman_rpc::admin::cluster_service_server::{self, ClusterServiceServer};
+use raftsman_rpc::admin::topic_service_server::{self, TopicServiceServer};
+use raftsman_rpc::admin::{FILE_DESCRIPTOR_SET, MAX_MESSAGE_BYTES};
+use tokio::net::TcpListener;
+use tokio::sync::watch;
+use tonic::service::Routes;
+use tonic_health::ServingStatus;
+use tonic_health::server::{HealthReporter, health_reporter};
+
+use crate::admin::Admin;
+
+/// The names that gRPC health answers for. The empty one stands for the node.
+const SERVICES: &[&str] = &["", cluster_service_server::SERVICE_NAME, topic_service_server::SERVICE_NAME];
+
+/// Serves the admin API, `/healthz` and `/readyz` for as long as it is polled. `ready` is false while the node
+/// starts and stops.
+pub async fn serve(listener: TcpListener, controller: Controller, ready: watch::Receiver<bool>) -> io::Result<()> {
+    let admin = Admin::new(controller, ready.clone());
+    let (reporter, health) = health_reporter();
+    report(&reporter, false).await;
+    let routes = Routes::from(probes(admin.clone()))
+        .add_service(ClusterServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(TopicServiceServer::new(admin).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(health)
+        .add_service(reflection().build_v1().map_err(io::Error::other)?)
+        .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
+
+    // This fails only for a connection that is closed already.
+    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
+    // axum pauses after an accept error, where tonic's server would end.
+    let serving = axum::serve(listener, routes.prepare().into_axum_router()).into_future();
+    tokio::try_join!(serving, follow_readiness(reporter, ready)).map(drop)
+}
+
+fn probes(admin: Admin) -> Router {
+    let readiness = async move || match admin.is_ready() {
+        true => (StatusCode::OK, "ready\n"),
+        false => (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n"),
+    };
+    Router::new().route("/healthz", get("running\n")).route("/readyz", get(readiness))
+}
+
+fn reflection() -> tonic_reflection::server::Builder<'static> {
+    tonic_reflection::server::Builder::configure()
+        .register_encoded_file_descriptor_set(FILE_DESCRIPTOR_SET)
+        .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
+}
+
+async fn follow_readiness(reporter: HealthReporter, mut ready: watch::Receiver<bool>) -> io::Result<()> {
+    ready.mark_changed();
+    while ready.changed().await.is_ok() {
+        let is_ready = *ready.borrow_and_update();
+        report(&reporter, is_ready).await;
+    }
+    Ok(())
+}
+
+async fn report(reporter: &HealthReporter, is_ready: bool) {
+    let status = if is_ready { ServingStatus::Serving } else { ServingStatus::NotServing };
+    for service in SERVICES {
+        reporter.set_service_status(service, status).await;
+    }
+}

@@ -1,0 +1,26 @@
+use raftsman_controller::decide::{Cause, Refusal};
+use tonic::{Code, Status};
+
+/// A refusal in gRPC's terms.
+pub(crate) fn refused(Refusal { cause, message }: Refusal) -> Status {
+    let code = match cause {
+        Cause::UnknownTopic | Cause::UnknownTopicId | Cause::UnknownNode => Code::NotFound,
+        Cause::TopicExists | Cause::DuplicateNode => Code::AlreadyExists,
+        Cause::InvalidTopic
+        | Cause::InvalidPartitions
+        | Cause::InvalidReplicationFactor
+        | Cause::InvalidAssignment
+        | Cause::InvalidConfig
+        | Cause::InvalidRequest => Code::InvalidArgument,
+        Cause::DeletionDisabled
+        | Cause::ElectionNotNeeded
+        | Cause::PreferredLeaderUnavailable
+        | Cause::NoEligibleLeader
+        | Cause::NoMoveUnderWay
+        | Cause::RetiredNode
+        | Cause::StaleBrokerEpoch
+        | Cause::Unsafe => Code::FailedPrecondition,
+        Cause::Unavailable => Code::Unavailable,
+    };
+    Status::new(code, message)
+}

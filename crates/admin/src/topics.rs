@@ -1,0 +1,171 @@
+//! `TopicService`.
+
+use raftsman_controller::decide::{
+    AddPartitions, ConfigEdit, ConfigTarget, Configure, CreateTopic, DeleteTopic, Layout,
+};
+use raftsman_controller::{ReplicaReport, ReplicaReports};
+use raftsman_ids::{NodeId, PartitionId, TopicId};
+use raftsman_metadata::settings::{Layers, Scope, Source};
+use raftsman_metadata::{self as metadata, Image};
+use raftsman_rpc::admin::topic_service_server::TopicService;
+use raftsman_rpc::admin::{
+    AlterTopicRequest, AlterTopicResponse, ConfigEntry, ConfigSource, CreateTopicRequest, CreateTopicResponse,
+    DeleteTopicRequest, DeleteTopicResponse, DescribeTopicRequest, DescribeTopicResponse, ListTopicsRequest,
+    ListTopicsResponse, Partition, ReplicaState, Topic, TopicSummary,
+};
+use tonic::{Request, Response, Status};
+
+use crate::admin::{Admin, Reply, node_ids, numbers, topic_named};
+
+#[tonic::async_trait]
+impl TopicService for Admin {
+    async fn create_topic(&self, request: Request<CreateTopicRequest>) -> Reply<CreateTopicResponse> {
+        let request = request.into_inner();
+        let layout = layout(&request)?;
+        let CreateTopicRequest { name, configs, validate_only, .. } = request;
+        let (id, configs) = (TopicId::random(), configs.into_iter().collect());
+        let created = self.submit(CreateTopic { id, name: name.clone(), layout, configs, validate_only }).await?;
+        let topic = TopicSummary {
+            name,
+            id: if validate_only { String::new() } else { created.id.to_string() },
+            partition_count: created.partitions as i32,
+            replication_factor: created.replication_factor as i32,
+            internal: false,
+        };
+        Ok(Response::new(CreateTopicResponse { topic: Some(topic), warnings: created.warnings }))
+    }
+
+    async fn list_topics(&self, request: Request<ListTopicsRequest>) -> Reply<ListTopicsResponse> {
+        let image = self.image().await?;
+        let topics = image.topics().filter(|topic| request.get_ref().include_internal || !topic.is_internal());
+        Ok(Response::new(ListTopicsResponse { topics: topics.map(|topic| summary(topic)).collect() }))
+    }
+
+    async fn describe_topic(&self, request: Request<DescribeTopicRequest>) -> Reply<DescribeTopicResponse> {
+        let (request, image) = (request.into_inner(), self.image().await?);
+        let topic = topic_named(&image, &request.name)?;
+        let reports = self.ask_all_replicas(&image, topic.partitions().map(|(id, _)| id).collect()).await;
+        let TopicSummary { name, id, replication_factor, internal, .. } = summary(topic);
+        let topic = Topic {
+            name,
+            id,
+            partitions: topic.partitions().map(|(id, partition)| describe(id, partition, &reports)).collect(),
+            replication_factor,
+            internal,
+            configs: topic.configs.clone(),
+            all_configs: if request.include_all_configs { self.configs_in_effect(&image, topic) } else { Vec::new() },
+        };
+        Ok(Response::new(DescribeTopicResponse { topic: Some(topic) }))
+    }
+
+    async fn alter_topic(&self, request: Request<AlterTopicRequest>) -> Reply<AlterTopicResponse> {
+        let request = request.into_inner();
+        let (configure, grows) = (configure(&request)?, request.partitions != 0);
+        let AlterTopicRequest { name, partitions: total, validate_only, .. } = request;
+        let grow = |validate_only| AddPartitions { topic: name.clone(), total, assigned: None, validate_only };
+        // The count is checked first, so that a bad one does not leave the configs changed.
+        if grows {
+            self.submit(grow(true)).await?;
+        }
+        let warnings = if configure.edits.is_empty() { Vec::new() } else { self.submit(configure).await? };
+        if grows && !validate_only {
+            self.submit(grow(false)).await?;
+        }
+        let mut topic = summary(&*self.topic(&name).await?);
+        topic.partition_count = topic.partition_count.max(total);
+        Ok(Response::new(AlterTopicResponse { topic: Some(topic), warnings }))
+    }
+
+    async fn delete_topic(&self, request: Request<DeleteTopicRequest>) -> Reply<DeleteTopicResponse> {
+        let topic = self.topic(&request.get_ref().name).await?;
+        self.submit(DeleteTopic(topic.id)).await?;
+        Ok(Response::new(DeleteTopicResponse {}))
+    }
+}
+
+impl Admin {
+    fn configs_in_effect(&self, image: &Image, topic: &metadata::Topic) -> Vec<ConfigEntry> {
+        let node = Layers::new(self.controller.settings()).running(image, Some(self.controller.node_id()));
+        let entries = Scope::Topic.settings().map(|(name, setting)| {
+            let (source, value) = node.topic(&topic.configs).resolve(setting);
+            let source = match source {
+                Source::Topic => ConfigSource::Topic,
+                Source::Cluster => ConfigSource::Cluster,
+                Source::Broker | Source::Startup => ConfigSource::Node,
+                Source::Default => ConfigSource::Default,
+            };
+            ConfigEntry { name: name.into(), value: value.into(), source: source.into() }
+        });
+        let mut entries: Vec<ConfigEntry> = entries.collect();
+        entries.sort_by(|a, b| a.name.cmp(&b.name));
+        entries
+    }
+
+    pub(crate) async fn ask_all_replicas(&self, image: &Image, partitions: Vec<PartitionId>) -> ReplicaReports {
+        let mut replicas = Vec::new();
+        for id in partitions {
+            replicas.extend(image.partition(id).into_iter().flat_map(|held| &held.replicas).map(|node| (id, *node)));
+        }
+        self.controller.ask_replicas(image, replicas).await
+    }
+}
+
+fn layout(request: &CreateTopicRequest) -> Result<Layout, Status> {
+    let given = |count: i32| (count != 0).then_some(count);
+    match (given(request.partitions), given(request.replication_factor), &request.replica_assignment[..]) {
+        (partitions, replication_factor, []) => Ok(Layout::Counts { partitions, replication_factor }),
+        (None, None, assigned) => Ok(Layout::Assigned(assigned.iter().map(|one| node_ids(&one.replicas)).collect())),
+        _ => Err(Status::invalid_argument("with a replica_assignment, leave partitions and replication_factor at 0")),
+    }
+}
+
+fn configure(request: &AlterTopicRequest) -> Result<Configure, Status> {
+    if let Some(key) = request.delete_configs.iter().find(|key| request.set_configs.contains_key(*key)) {
+        return Err(Status::invalid_argument(format!("config {key:?} is both set and deleted")));
+    }
+    let set = request.set_configs.iter().map(|(key, value)| (key.clone(), ConfigEdit::Set(value.clone())));
+    Ok(Configure {
+        target: ConfigTarget::Topic(request.name.clone()),
+        edits: set.chain(request.delete_configs.iter().map(|key| (key.clone(), ConfigEdit::Delete))).collect(),
+        replace_all: false,
+        validate_only: request.validate_only,
+    })
+}
+
+fn summary(topic: &metadata::Topic) -> TopicSummary {
+    TopicSummary {
+        name: topic.name.to_string(),
+        id: topic.id.to_string(),
+        partition_count: topic.partitions.len() as i32,
+        replication_factor: topic.replication_factor() as i32,
+        internal: topic.is_internal(),
+    }
+}
+
+fn describe(id: PartitionId, partition: &metadata::Partition, reports: &ReplicaReports) -> Partition {
+    let of_leader = partition.leader.and_then(|leader| reports.get(&(id, leader)));
+    Partition {
+        index: id.index,
+        leader: partition.leader.map_or(-1, |leader| leader.0),
+        leader_epoch: partition.leader_epoch.0,
+        partition_epoch: partition.epoch.0,
+        replicas: numbers(&partition.replicas),
+        isr: numbers(&partition.isr),
+        eligible: numbers(&partition.eligible),
+        high_watermark: of_leader.map_or(-1, |report| report.high_watermark.0),
+        log_start_offset: of_leader.map_or(-1, |report| report.start.0),
+        replica_states: partition.replicas.iter().map(|&node| replica_state(node, reports.get(&(id, node)))).collect(),
+    }
+}
+
+fn replica_state(node: NodeId, report: Option<&ReplicaReport>) -> ReplicaState {
+    ReplicaState {
+        node: node.0,
+        reachable: report.is_some(),
+        leader_epoch: report.map_or(-1, |report| report.leader_epoch.0),
+        log_start_offset: report.map_or(-1, |report| report.start.0),
+        log_end_offset: report.map_or(-1, |report| report.end.0),
+        high_watermark: report.map_or(-1, |report| report.high_watermark.0),
+        size_bytes: report.map_or(-1, |report| report.size_bytes.cast_signed()),
+    }
+}
