@@ -8,8 +8,9 @@ mod controller;
 pub mod decide;
 mod duties;
 mod heartbeat;
-mod liveness;
+pub mod liveness;
 mod peer;
+pub mod plan;
 mod question;
 mod raft;
 mod startup;
@@ -19,5 +20,5 @@ mod submit;
 
 pub use controller::{Config, Controller, Ending};
 pub use question::{AskReplicas, Question, ReplicaReport, ReplicaReports};
-pub use startup::StartupError;
+pub use startup::{StartupError, identify};
 pub use status::{Member, Status};

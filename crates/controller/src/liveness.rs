@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use raftsman_ids::IncarnationId;
 
 /// How often [`Liveness::tick`] must be called.
-pub(crate) const TICK: Duration = Duration::from_millis(50);
+pub const TICK: Duration = Duration::from_millis(50);
 /// A longer gap between calls means that this node stood still, and so could not have heard anyone.
 const LONGEST_STEP: Duration = Duration::from_millis(100);
 /// How long a node whose stream broke has to open another. A live one tries at once.
@@ -14,7 +14,7 @@ const RECONNECT_GRACE: Duration = Duration::from_millis(200);
 /// How long a process that is neither heard from nor asked about is remembered.
 const MEMORY: Duration = Duration::from_secs(600);
 
-pub(crate) struct Liveness {
+pub struct Liveness {
     session_timeout: Duration,
     /// Counts only the time that this node was running.
     clock: Duration,
@@ -29,25 +29,25 @@ struct Contact {
 }
 
 impl Liveness {
-    pub(crate) fn new(now: Instant, session_timeout: Duration) -> Self {
+    pub fn new(now: Instant, session_timeout: Duration) -> Self {
         Self { session_timeout, clock: Duration::ZERO, last_tick: now, contacts: BTreeMap::new() }
     }
 
-    pub(crate) fn tick(&mut self, now: Instant) {
+    pub fn tick(&mut self, now: Instant) {
         self.clock += now.saturating_duration_since(self.last_tick).min(LONGEST_STEP);
         self.last_tick = now;
         self.contacts.retain(|_, contact| contact.streams > 0 || self.clock < contact.overdue_at + MEMORY);
     }
 
-    pub(crate) fn handle_open(&mut self, process: IncarnationId) {
+    pub fn handle_open(&mut self, process: IncarnationId) {
         self.contact(process).streams += 1;
     }
 
-    pub(crate) fn handle_heartbeat(&mut self, process: IncarnationId) {
+    pub fn handle_heartbeat(&mut self, process: IncarnationId) {
         self.contact(process).overdue_at = self.clock + self.session_timeout;
     }
 
-    pub(crate) fn handle_close(&mut self, process: IncarnationId) {
+    pub fn handle_close(&mut self, process: IncarnationId) {
         let grace_ends = self.clock + RECONNECT_GRACE;
         let contact = self.contact(process);
         contact.streams -= 1;
@@ -56,13 +56,13 @@ impl Liveness {
         }
     }
 
-    pub(crate) fn heartbeating(&self) -> BTreeSet<IncarnationId> {
+    pub fn heartbeating(&self) -> BTreeSet<IncarnationId> {
         let heard = self.contacts.iter().filter(|(_, contact)| contact.streams > 0 && self.clock < contact.overdue_at);
         heard.map(|(process, _)| *process).collect()
     }
 
     /// One that was never heard from gets a session timeout from the first time that this is asked.
-    pub(crate) fn is_overdue(&mut self, process: IncarnationId) -> bool {
+    pub fn is_overdue(&mut self, process: IncarnationId) -> bool {
         let now = self.clock;
         self.contact(process).overdue_at <= now
     }

@@ -1,0 +1,53 @@
+//! The fault bounds. An election by survey is the only step that may cost a committed record, and this says when.
+
+use std::collections::BTreeSet;
+
+use raftsman_controller::decide::Patience;
+use raftsman_ids::{IncarnationId, Offset};
+use raftsman_metadata::Image;
+
+use crate::message::{Answer, Poll};
+use crate::setup::PARTITION;
+use crate::world::Context;
+
+/// `poll` has given the partition a leader.
+///
+/// The winner may lack a committed record only if no replica that answered still holds it, with the epoch that
+/// committed it. Unless an unclean election was asked for, every replica must also have answered or run out of
+/// time, and one that answered must have lost the record with an unsynced tail.
+pub(crate) fn judge(cx: &mut Context, poll: &Poll, heartbeating: &BTreeSet<IncarnationId>, before: &Image) {
+    let (vacant, filled) = (before.partition(PARTITION).expect("it exists"), cx.partition());
+    let leader = filled.leader.expect("it was elected");
+    if cx.ledger.is_forfeited() || vacant.eligible.contains(&leader) {
+        return;
+    }
+    cx.ledger.count("surveys that elected");
+    let is_current = |Answer { report, process, .. }: &&Answer| {
+        report.leader_epoch == vacant.leader_epoch
+            && before.node(report.node).is_some_and(|node| node.incarnation == *process && node.is_active())
+            && heartbeating.contains(process)
+            && !vacant.failed.contains(&report.node)
+    };
+    let answers: Vec<&Answer> = poll.answers.iter().filter(is_current).collect();
+    let winner = answers.iter().find(|answer| answer.report.node == leader);
+    let winner = winner.unwrap_or_else(|| panic!("node {leader} is elected on a stale report: {poll:?}"));
+
+    let requested = poll.patience == Patience::Overridden || cx.setup.unclean_elections;
+    let may_settle = requested || poll.patience == Patience::Spent;
+    let all_answered = answers.len() == vacant.replicas.len();
+    if !all_answered {
+        cx.ledger.note_unsure(filled.leader_epoch);
+    }
+    let Some((lost, committed_in)) = cx.ledger.first_missing(&winner.log) else { return };
+    assert!(all_answered || may_settle, "offset {lost} is lost without a wait for every replica: {poll:?}");
+    assert!(
+        requested || answers.iter().any(|answer| cx.ledger.was_complete(&answer.log)),
+        "offset {lost} is lost to replicas that never held everything: {poll:?}"
+    );
+    let survivor = answers.iter().find(|Answer { log, report, .. }| {
+        cx.ledger.agreement(log, Offset(0)) > lost && report.reached_epoch >= Some(committed_in)
+    });
+    assert!(survivor.is_none(), "offset {lost} is lost to {winner:?}, though it survived in {survivor:?}");
+    trace!(cx.net, "offset {lost} is lost, outside the bounds");
+    cx.ledger.forfeit();
+}

@@ -1,0 +1,123 @@
+//! All that can happen in a run.
+
+use std::collections::BTreeSet;
+use std::rc::Rc;
+
+use raftsman_controller::decide::{IsrChange, LogReport, Patience};
+use raftsman_ids::{BrokerEpoch, IncarnationId, LeaderEpoch, NodeId, Offset};
+use raftsman_metadata::{Change, Node};
+use raftsman_replication::{Position, Verdict};
+
+use crate::log::{Log, Record, SyncJob, Write};
+
+#[derive(Clone, Debug)]
+pub(crate) enum Event {
+    Tick,
+    Fault,
+    Start(NodeId),
+    Broker(NodeId, ToBroker),
+    Controller(ToController),
+    Produced(Produced),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum ToBroker {
+    /// Raft has brought the node this far through the committed images.
+    Image(usize),
+    Question {
+        survey: u64,
+        image: usize,
+    },
+    Replica(ToReplica),
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum ToReplica {
+    Produce(Produce),
+    Fetch(Fetch),
+    Fetched(Fetched),
+    Synced(SyncJob),
+}
+
+/// Batches that a client pipelines on one connection.
+#[derive(Clone, Debug)]
+pub(crate) struct Produce {
+    pub(crate) writes: Vec<Write>,
+    pub(crate) acks_all: bool,
+}
+
+/// The answer to an `acks=all` batch.
+#[derive(Clone, Debug)]
+pub(crate) enum Produced {
+    Acknowledged(Write, Offset),
+    OutOfOrder(Write),
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Fetch {
+    /// Stands for the connection and correlation id, which bring a reply to its own request alone.
+    pub(crate) request: u64,
+    pub(crate) node: NodeId,
+    pub(crate) broker_epoch: BrokerEpoch,
+    pub(crate) leader_epoch: LeaderEpoch,
+    pub(crate) position: Position,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Fetched {
+    pub(crate) request: u64,
+    pub(crate) verdict: Verdict,
+    pub(crate) records: Vec<Rc<Record>>,
+    pub(crate) log_start: Offset,
+    pub(crate) high_watermark: Offset,
+    pub(crate) epoch_start: Option<Offset>,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) enum ToController {
+    Request(Request),
+    Answer { survey: u64, answer: Answer },
+    Commit(Entry),
+}
+
+/// The controller's operations, in a form that the network can repeat.
+#[derive(Clone, Debug)]
+pub(crate) enum Request {
+    Register(Box<Node>, Option<BrokerEpoch>),
+    Fence(Vec<(NodeId, BrokerEpoch)>),
+    Unfence(Vec<(NodeId, BrokerEpoch)>),
+    Stop(NodeId, BrokerEpoch),
+    AlterIsr(NodeId, BrokerEpoch, IsrChange),
+    FailReplica(NodeId, BrokerEpoch),
+    Recover(Poll),
+    /// `None` cancels.
+    Move(Option<Vec<NodeId>>),
+    SetMinimum(usize),
+    ElectPreferred,
+    Upkeep,
+}
+
+/// What a survey heard.
+#[derive(Clone, Debug)]
+pub(crate) struct Poll {
+    pub(crate) answers: Vec<Answer>,
+    pub(crate) patience: Patience,
+}
+
+/// The controller sees only the report. The rest is the truth behind it, for the checks.
+#[derive(Clone, Debug)]
+pub(crate) struct Answer {
+    pub(crate) report: LogReport,
+    pub(crate) process: IncarnationId,
+    pub(crate) log: Rc<Log>,
+}
+
+/// A decision on its way through Raft.
+#[derive(Clone, Debug)]
+pub(crate) struct Entry {
+    pub(crate) term: u64,
+    pub(crate) based_on: u64,
+    pub(crate) changes: Vec<Change>,
+    /// The survey that led to it, and who was heartbeating as it was decided.
+    pub(crate) poll: Option<(Poll, BTreeSet<IncarnationId>)>,
+}

@@ -1,0 +1,75 @@
+use std::time::Duration;
+
+use fastrand::Rng;
+use raftsman_ids::{NodeId, PartitionId, TopicId};
+
+use crate::faults::Fault;
+
+pub(crate) const TOPIC: &str = "t";
+pub(crate) const PARTITION: PartitionId = PartitionId { topic: TopicId::from_u128(1), index: 0 };
+/// Enough for a change of controller to bring another view of who is alive.
+pub(crate) const VOTERS: usize = 2;
+
+/// What stays the same through one run. Each seed draws its own, and leaves out about half the kinds of fault,
+/// since a run with every kind seldom gets deep into any.
+#[derive(Debug)]
+pub(crate) struct Setup {
+    pub(crate) brokers: usize,
+    pub(crate) replicas: usize,
+    pub(crate) min_insync_replicas: usize,
+    /// `flush.messages=1`
+    pub(crate) sync_every_write: bool,
+    /// `unclean.leader.election.enable`
+    pub(crate) unclean_elections: bool,
+    pub(crate) max_lag: Duration,
+    pub(crate) session_timeout: Duration,
+    /// How long a survey waits for every replica. Shorter ones than the real 30 s run out more often.
+    pub(crate) patience: Duration,
+    pub(crate) faults: Vec<Fault>,
+    /// When the faults stop.
+    pub(crate) calm_at: Duration,
+    /// Chances for each tick.
+    pub(crate) fault_rate: f64,
+    pub(crate) write_rate: f64,
+    pub(crate) writeback_rate: f64,
+    /// The chance that a fault follows hard on a change to the partition, where the races are.
+    pub(crate) ambush_rate: f64,
+    /// The chance for each message to be lost, and likewise to be repeated, and to be very late.
+    pub(crate) mishap_rate: f64,
+    pub(crate) records_per_fetch: usize,
+}
+
+impl Setup {
+    pub(crate) fn draw(rng: &mut Rng) -> Self {
+        let replicas = pick(rng, &[1, 2, 2, 3, 3, 3, 3, 4]);
+        let mut faults = Fault::ALL.to_vec();
+        rng.shuffle(&mut faults);
+        faults.truncate(rng.usize(2..=faults.len()));
+        Self {
+            brokers: (replicas + rng.usize(0..=2)).min(5),
+            replicas,
+            min_insync_replicas: pick(rng, &[1, 1, 2, 2, 2, 3]),
+            sync_every_write: rng.u8(0..5) == 0,
+            unclean_elections: rng.u8(0..30) == 0,
+            max_lag: Duration::from_millis(pick(rng, &[700, 700, 1500, 5000])),
+            session_timeout: Duration::from_millis(pick(rng, &[400, 400, 1500])),
+            patience: Duration::from_secs(pick(rng, &[1, 3, 30])),
+            faults,
+            calm_at: Duration::from_secs(rng.u64(8..30)),
+            fault_rate: pick(rng, &[0.03, 0.06, 0.15]),
+            write_rate: pick(rng, &[0.02, 0.1, 0.3]),
+            writeback_rate: pick(rng, &[0.0, 0.01, 0.05]),
+            ambush_rate: pick(rng, &[0.0, 0.2, 0.5]),
+            mishap_rate: pick(rng, &[0.0, 0.01, 0.05, 0.12]),
+            records_per_fetch: pick(rng, &[2, 5, 100]),
+        }
+    }
+
+    pub(crate) fn nodes(&self) -> impl Iterator<Item = NodeId> + use<> {
+        (0..).map(NodeId).take(self.brokers)
+    }
+}
+
+pub(crate) fn pick<T: Copy>(rng: &mut Rng, among: &[T]) -> T {
+    among[rng.usize(..among.len())]
+}
