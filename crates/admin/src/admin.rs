@@ -1,10 +1,11 @@
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::Duration;
 
 use raftsman_controller::Controller;
 use raftsman_controller::decide::{Operation, Refusal};
-use raftsman_ids::NodeId;
-use raftsman_metadata::{Image, Topic};
+use raftsman_ids::{NodeId, PartitionId};
+use raftsman_metadata::{Image, Partition, Topic};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tonic::{Response, Status};
@@ -57,6 +58,27 @@ pub(crate) fn topic_named<'a>(image: &'a Image, name: &str) -> Result<&'a Arc<To
         return Err(Status::invalid_argument("the request names no topic"));
     }
     image.topic_named(name).ok_or_else(|| refused(Refusal::unknown_topic(name)))
+}
+
+pub(crate) fn partition_of(topic: &Topic, index: i32) -> Result<(PartitionId, &Partition), Status> {
+    let (name, last) = (&topic.name, topic.partitions.len() - 1);
+    let missing = || Status::not_found(format!("topic {name} has no partition {index}: its last is {last}"));
+    Ok((PartitionId { topic: topic.id, index }, topic.partition(index).ok_or_else(missing)?))
+}
+
+/// The given partitions of a topic, each once, or all of them if none is given.
+pub(crate) fn partitions_of(topic: &Topic, indexes: &[i32]) -> Result<Vec<PartitionId>, Status> {
+    if indexes.is_empty() {
+        return Ok(topic.partitions().map(|(id, _)| id).collect());
+    }
+    BTreeSet::from_iter(indexes).into_iter().map(|index| Ok(partition_of(topic, *index)?.0)).collect()
+}
+
+/// A request's limit in bytes a second, where 0 means none.
+pub(crate) fn throttle(rate: i64) -> Result<Option<u64>, Status> {
+    let rate =
+        u64::try_from(rate).map_err(|_| Status::invalid_argument(format!("the throttle, {rate}, is negative")))?;
+    Ok((rate > 0).then_some(rate))
 }
 
 pub(crate) fn numbers(nodes: &[NodeId]) -> Vec<i32> {

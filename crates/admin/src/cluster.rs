@@ -1,16 +1,19 @@
 //! `ClusterService`.
 
+use raftsman_controller::decide::Decommission;
 use raftsman_ids::NodeId;
 use raftsman_metadata::Image;
 use raftsman_metadata::settings::{CLEANUP_POLICY, Layers};
 use raftsman_rpc::admin::cluster_service_server::ClusterService;
 use raftsman_rpc::admin::{
-    CheckHealthRequest, CheckHealthResponse, DescribeClusterRequest, DescribeClusterResponse, Problem, RaftStatus,
+    CheckHealthRequest, CheckHealthResponse, DecommissionNodeRequest, DecommissionNodeResponse, DescribeClusterRequest,
+    DescribeClusterResponse, ElectLeadersRequest, ElectLeadersResponse, Problem, RaftStatus, RebalanceRequest,
+    RebalanceResponse,
 };
-use tonic::{Request, Response};
+use tonic::{Request, Response, Status};
 
-use crate::admin::{Admin, Reply};
-use crate::{health, members};
+use crate::admin::{Admin, Reply, throttle};
+use crate::{balance, health, members};
 
 #[tonic::async_trait]
 impl ClusterService for Admin {
@@ -41,6 +44,23 @@ impl ClusterService for Admin {
             problems.push(health::not_ready(self.controller.node_id()));
         }
         Ok(Response::new(CheckHealthResponse { healthy: problems.is_empty(), problems }))
+    }
+
+    async fn elect_leaders(&self, request: Request<ElectLeadersRequest>) -> Reply<ElectLeadersResponse> {
+        balance::elect_leaders(self, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn rebalance(&self, request: Request<RebalanceRequest>) -> Reply<RebalanceResponse> {
+        balance::rebalance(self, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn decommission_node(&self, request: Request<DecommissionNodeRequest>) -> Reply<DecommissionNodeResponse> {
+        let request = request.into_inner();
+        let node = NodeId(request.node.ok_or_else(|| Status::invalid_argument("the request names no node"))?);
+        self.submit(Decommission { node, throttle: throttle(request.throttle)? }).await?;
+        let image = self.controller.image();
+        let held = image.partitions().filter(|(_, _, partition)| partition.replicas.contains(&node));
+        Ok(Response::new(DecommissionNodeResponse { replicas_left: held.count() as i32 }))
     }
 }
 

@@ -8,6 +8,7 @@ use axum::routing::get;
 use axum::serve::ListenerExt;
 use raftsman_controller::Controller;
 use raftsman_rpc::admin::cluster_service_server::{self, ClusterServiceServer};
+use raftsman_rpc::admin::reassignment_service_server::{self, ReassignmentServiceServer};
 use raftsman_rpc::admin::topic_service_server::{self, TopicServiceServer};
 use raftsman_rpc::admin::{FILE_DESCRIPTOR_SET, MAX_MESSAGE_BYTES};
 use tokio::net::TcpListener;
@@ -19,7 +20,12 @@ use tonic_health::server::{HealthReporter, health_reporter};
 use crate::admin::Admin;
 
 /// The names that gRPC health answers for. The empty one stands for the node.
-const SERVICES: &[&str] = &["", cluster_service_server::SERVICE_NAME, topic_service_server::SERVICE_NAME];
+const SERVICES: &[&str] = &[
+    "",
+    cluster_service_server::SERVICE_NAME,
+    reassignment_service_server::SERVICE_NAME,
+    topic_service_server::SERVICE_NAME,
+];
 
 /// Serves the admin API, `/healthz` and `/readyz` for as long as it is polled. `ready` is false while the node
 /// starts and stops.
@@ -29,6 +35,7 @@ pub async fn serve(listener: TcpListener, controller: Controller, ready: watch::
     report(&reporter, false).await;
     let routes = Routes::from(probes(admin.clone()))
         .add_service(ClusterServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(ReassignmentServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(TopicServiceServer::new(admin).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(health)
         .add_service(reflection().build_v1().map_err(io::Error::other)?)

@@ -1,5 +1,6 @@
 //! Calls the gRPC admin API on whichever node of a list is fit to answer.
 
+use std::collections::BTreeMap;
 use std::error::Error;
 use std::time::Duration;
 
@@ -31,10 +32,10 @@ pub(crate) struct Args {
 }
 
 pub(crate) struct AdminClient {
-    /// The addresses that have not failed yet, in the user's order.
-    candidates: Vec<String>,
-    /// What went wrong with each of the others.
-    failures: Vec<String>,
+    /// In the user's order.
+    addresses: Vec<String>,
+    /// The addresses that have failed the present call, and how.
+    failures: BTreeMap<String, String>,
     chosen: Option<Node>,
 }
 
@@ -55,7 +56,14 @@ pub(crate) struct Refusal {
 
 impl AdminClient {
     pub(crate) fn new(args: Args) -> Self {
-        Self { candidates: args.admin, failures: Vec::new(), chosen: None }
+        Self { addresses: args.admin, failures: BTreeMap::new(), chosen: None }
+    }
+
+    /// Adds a node to turn to after those that the user gave.
+    pub(crate) fn fall_back_on(&mut self, address: String) {
+        if !self.addresses.contains(&address) {
+            self.addresses.push(address);
+        }
     }
 
     /// Makes a call that changes nothing, on one node after another until one answers.
@@ -63,6 +71,8 @@ impl AdminClient {
         &mut self,
         call: impl AsyncFn(Channel) -> Result<Response<T>, Status>,
     ) -> anyhow::Result<T> {
+        // A command that runs for long may see every node restart.
+        self.failures.clear();
         loop {
             let node = self.node().await?;
             match within(CALL_TIMEOUT, call(node.channel)).await {
@@ -104,7 +114,8 @@ impl AdminClient {
 
     /// The first node that answers and sees a quorum, or failing that, the first that answers.
     async fn choose(&mut self) -> anyhow::Result<Node> {
-        let mut unasked = self.candidates.clone().into_iter();
+        let candidates = self.addresses.iter().filter(|address| !self.failures.contains_key(*address));
+        let mut unasked = candidates.cloned().collect::<Vec<_>>().into_iter();
         let mut probes = JoinSet::new();
         let mut without_quorum = None;
         loop {
@@ -123,7 +134,7 @@ impl AdminClient {
             bail!(
                 "no node answered on the admin API\n  {}\nStart a cluster with `raftsman dev`, or give its admin \
                  addresses in --admin or RAFTSMAN_ADMIN.",
-                self.failures.join("\n  ")
+                self.failures.iter().map(|(address, why)| format!("{address}: {why}")).collect::<Vec<_>>().join("\n  ")
             );
         };
         Ok(node)
@@ -131,8 +142,7 @@ impl AdminClient {
 
     fn give_up_on(&mut self, address: &str, status: &Status) {
         self.chosen = None;
-        self.candidates.retain(|candidate| candidate != address);
-        self.failures.push(format!("{address}: {}", cause(status)));
+        self.failures.insert(address.into(), cause(status));
     }
 }
 
@@ -183,7 +193,10 @@ mod tests {
     use std::cell::Cell;
 
     use raftsman_rpc::admin::cluster_service_server::{ClusterService, ClusterServiceServer};
-    use raftsman_rpc::admin::{CheckHealthRequest, CheckHealthResponse, DescribeClusterResponse};
+    use raftsman_rpc::admin::{
+        CheckHealthRequest, CheckHealthResponse, DecommissionNodeRequest, DecommissionNodeResponse,
+        DescribeClusterResponse, ElectLeadersRequest, ElectLeadersResponse, RebalanceRequest, RebalanceResponse,
+    };
     use tokio::net::TcpListener;
     use tonic::Request;
     use tonic::transport::Server;
@@ -215,6 +228,24 @@ mod tests {
                 Self::Failing => Err(Status::unavailable("stopping")),
                 _ => Ok(Response::new(CheckHealthResponse { healthy: *self == Self::Up, problems: Vec::new() })),
             }
+        }
+
+        async fn elect_leaders(
+            &self,
+            _: Request<ElectLeadersRequest>,
+        ) -> Result<Response<ElectLeadersResponse>, Status> {
+            Err(Status::unimplemented(""))
+        }
+
+        async fn rebalance(&self, _: Request<RebalanceRequest>) -> Result<Response<RebalanceResponse>, Status> {
+            Err(Status::unimplemented(""))
+        }
+
+        async fn decommission_node(
+            &self,
+            _: Request<DecommissionNodeRequest>,
+        ) -> Result<Response<DecommissionNodeResponse>, Status> {
+            Err(Status::unimplemented(""))
         }
     }
 

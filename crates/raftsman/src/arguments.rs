@@ -19,6 +19,11 @@ pub(crate) fn key_value(text: &str) -> Result<(String, String), String> {
     }
 }
 
+/// One id of a list of nodes.
+pub(crate) fn node_id(text: &str) -> Result<i32, String> {
+    text.trim().parse().ok().filter(|id| *id >= 0).ok_or_else(|| "expected a node id, such as 1".into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -8,8 +8,11 @@ mod dev;
 mod interrupt;
 mod kafka_client;
 mod log;
+mod moves;
+mod node;
 mod output;
 mod produce;
+mod reassign;
 mod topic;
 
 use std::process::ExitCode;
@@ -23,7 +26,7 @@ use clap_complete::Shell;
 enum Command {
     /// Run a cluster of three nodes on this machine
     Dev(dev::Args),
-    /// Show the cluster's nodes and health
+    /// Show the cluster's nodes and health, and balance it
     Cluster(cluster::Args),
     /// Create, inspect, change and delete topics
     Topic(topic::Args),
@@ -31,6 +34,10 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's records
     Consume(consume::Args),
+    /// Move partitions between brokers
+    Reassign(reassign::Args),
+    /// Remove a node from the cluster
+    Node(node::Args),
     /// Inspect log files on disk
     Log(log::Args),
     /// Print a completion script for a shell
@@ -45,6 +52,8 @@ fn main() -> ExitCode {
         Command::Topic(args) => topic::run(args),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
+        Command::Reassign(args) => reassign::run(args),
+        Command::Node(args) => node::run(args),
         Command::Log(args) => log::run(args),
         Command::Completions { shell } => print_completions(shell),
     };
@@ -79,6 +88,12 @@ mod tests {
             "cluster status --admin a:1,b:2 --output json",
             "topic --admin a:1 list",
             "topic create t --replica-assignment 3:2,2:1 -c cleanup.policy=compact,delete -c retention.ms=-1",
+            "cluster rebalance --throttle 1000000 --no-wait",
+            "cluster elect-leaders --unclean --topic t --partition 0",
+            "reassign generate --topics-to-move-json-file - --broker-list 1,2",
+            "reassign execute --reassignment-json-file f --throttle 5 --wait",
+            "reassign cancel",
+            "node decommission 3 --wait",
             "topic alter t --delete-config retention.ms",
             "produce t -X acks=1 --count 10 --rate 0.5 --round-robin",
             "consume t --from-beginning --max-messages 2 --print partition,offset,key",
@@ -93,6 +108,8 @@ mod tests {
             ("topic create t --partitions 0", "--partitions"),
             ("topic create t --partitions 2 --replica-assignment 1:2", "cannot be used with"),
             ("topic create a/b", "'/'"),
+            ("cluster elect-leaders --partition 0", "--topic"),
+            ("reassign execute --reassignment-json-file f --throttle 0", "--throttle"),
             ("topic alter t", "--delete-config"),
             ("produce t --partition 1 --round-robin", "cannot be used with"),
             ("produce t --count 1 --rate 0", "records a second"),

@@ -2,10 +2,12 @@
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::time::Duration;
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use comfy_table::{Table, presets};
+use indicatif::HumanBytes;
 use serde::Serialize;
 use serde_json::{Value, json};
 
@@ -107,6 +109,22 @@ pub(crate) fn commas(items: impl IntoIterator<Item = impl ToString>) -> String {
 pub(crate) fn counted(count: impl Display, noun: &str) -> String {
     let count = count.to_string();
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
+}
+
+/// `1.50 MiB`
+pub(crate) fn byte_size(bytes: impl TryInto<u64>) -> String {
+    bytes.try_into().map_or("unknown".into(), |bytes| HumanBytes(bytes).to_string())
+}
+
+/// `1m20s`, `3h05m`: the two largest units, in one word so that `awk` can count.
+pub(crate) fn span(span: Duration) -> String {
+    let seconds = span.as_secs();
+    match (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60, seconds % 60) {
+        (0, 0, 0, seconds) => format!("{seconds}s"),
+        (0, 0, minutes, seconds) => format!("{minutes}m{seconds:02}s"),
+        (0, hours, minutes, _) => format!("{hours}h{minutes:02}m"),
+        (days, hours, ..) => format!("{days}d{hours:02}h"),
+    }
 }
 
 /// The protocols write "no node" and "no offset" as a negative number.

@@ -236,7 +236,7 @@ fn check_assigned(image: &Image, assigned: &[Vec<NodeId>], replication_factor: u
 }
 
 /// A node that is being decommissioned may stay among `current` replicas, but not join them.
-pub(super) fn check_replicas(image: &Image, replicas: &[NodeId], current: &[NodeId]) -> Result<(), Refusal> {
+pub(crate) fn check_replicas(image: &Image, replicas: &[NodeId], current: &[NodeId]) -> Result<(), Refusal> {
     let refuse = |message: String| Err(Cause::InvalidAssignment.because(message));
     if replicas.is_empty() {
         return refuse("a partition needs at least one replica".to_owned());

@@ -1,11 +1,15 @@
-//! `raftsman cluster`: the nodes, the Raft group and what is wrong with them.
+//! `raftsman cluster`: the nodes, the Raft group, what is wrong with them, and their balance.
+
+mod elect;
+mod rebalance;
 
 use anyhow::ensure;
 use raftsman_rpc::admin::cluster_service_client::ClusterServiceClient;
 use raftsman_rpc::admin::{
-    CheckHealthRequest, CheckHealthResponse, DescribeClusterRequest, DescribeClusterResponse, Node, NodeRole,
-    NodeState, RaftMembership,
+    CheckHealthRequest, CheckHealthResponse, DescribeClusterRequest, DescribeClusterResponse, MAX_MESSAGE_BYTES, Node,
+    NodeRole, NodeState, RaftMembership,
 };
+use tonic::transport::Channel;
 
 use crate::admin_client::{self, AdminClient};
 use crate::output::{self, Output, commas, counted, or_else, table};
@@ -26,6 +30,10 @@ enum Command {
     Status,
     /// Exit 0 if every node is up and every partition fully replicated; otherwise say what is wrong
     Health,
+    /// Move partitions until the brokers have even shares of replicas, bytes and leaders
+    Rebalance(rebalance::Args),
+    /// Hand the lead to preferred replicas or, with --unclean, bring offline partitions back
+    ElectLeaders(elect::Args),
 }
 
 #[tokio::main(flavor = "current_thread")]
@@ -34,12 +42,21 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     match args.command {
         Command::Status => status(admin, args.output).await,
         Command::Health => health(admin, args.output).await,
+        Command::Rebalance(rebalance) => rebalance.run(admin, args.output).await,
+        Command::ElectLeaders(elect) => elect.run(admin, args.output).await,
     }
 }
 
+pub(crate) fn client(channel: Channel) -> ClusterServiceClient<Channel> {
+    ClusterServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+pub(crate) async fn describe(admin: &mut AdminClient) -> anyhow::Result<DescribeClusterResponse> {
+    admin.read(async |channel| client(channel).describe_cluster(DescribeClusterRequest {}).await).await
+}
+
 async fn status(mut admin: AdminClient, output: Output) -> anyhow::Result<()> {
-    let call = async |channel| ClusterServiceClient::new(channel).describe_cluster(DescribeClusterRequest {}).await;
-    let cluster = admin.read(call).await?;
+    let cluster = describe(&mut admin).await?;
     output.result(&cluster, status_text)?;
     if !cluster.has_quorum {
         output::warn(no_quorum_advice(&cluster));
@@ -48,7 +65,7 @@ async fn status(mut admin: AdminClient, output: Output) -> anyhow::Result<()> {
 }
 
 async fn health(mut admin: AdminClient, output: Output) -> anyhow::Result<()> {
-    let call = async |channel| ClusterServiceClient::new(channel).check_health(CheckHealthRequest {}).await;
+    let call = async |channel| client(channel).check_health(CheckHealthRequest {}).await;
     let health = admin.read(call).await?;
     output.result(&health, health_text)?;
     ensure!(
@@ -87,11 +104,14 @@ fn node_row(node: &Node, raft_leader: i32) -> [String; 10] {
         NodeRole::Controller => "controller",
         NodeRole::Unspecified => "unknown",
     });
-    let raft = match node.raft_membership() {
+    // Votes follow the controller role, with a delay.
+    let raft = match (node.raft_membership(), node.roles().any(|role| role == NodeRole::Controller)) {
         _ if node.id == raft_leader => "leader",
-        RaftMembership::Voter => "voter",
-        RaftMembership::Learner => "learner",
-        RaftMembership::Unspecified => "",
+        (RaftMembership::Voter, true) => "voter",
+        (RaftMembership::Voter, false) => "leaving",
+        (_, true) => "joining",
+        (RaftMembership::Learner, false) => "learner",
+        (RaftMembership::Unspecified, false) => "",
     };
     let clients = match &node.listeners[..] {
         [only] => only.address.clone(),
@@ -99,7 +119,7 @@ fn node_row(node: &Node, raft_leader: i32) -> [String; 10] {
     };
     [
         node.id.to_string(),
-        state.into(),
+        if node.draining { format!("{state},draining") } else { state.into() },
         commas(roles),
         raft.into(),
         node.rack.clone(),
