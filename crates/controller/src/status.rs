@@ -31,6 +31,8 @@ pub struct Member {
     pub voter: bool,
     /// Whether it answered just now. Without a quorum nothing else tells, since no one is fenced.
     pub reachable: bool,
+    /// One past the last entry in its Raft log, if it answered.
+    pub log_end: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -39,6 +41,7 @@ pub(crate) struct AskProgress;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Progress {
     pub(crate) image_version: u64,
+    log_end: u64,
     pub(crate) stopping: bool,
     pub(crate) leads_quorum: bool,
 }
@@ -53,7 +56,8 @@ pub(crate) fn answer_progress(controller: &Controller) {
     let shared = controller.0.clone();
     controller.answer(move |AskProgress| {
         let (image_version, stopping) = (shared.images.borrow().version(), shared.stopping.load(Ordering::Relaxed));
-        std::future::ready(Progress { image_version, stopping, leads_quorum: shared.leads_quorum() })
+        let log_end = shared.read_metrics(|metrics| metrics.last_log_index.map_or(0, |last| last + 1));
+        std::future::ready(Progress { image_version, log_end, stopping, leads_quorum: shared.leads_quorum() })
     });
 }
 
@@ -69,6 +73,7 @@ impl Controller {
                 address: address.clone(),
                 voter: membership.voter_ids().any(|voter| voter == *id),
                 reachable: reachable(id.node),
+                log_end: progress.iter().find(|(node, _)| *node == id.node).map(|(_, progress)| progress.log_end),
             });
             Status {
                 leader: progress.iter().find(|(_, progress)| progress.leads_quorum).map(|(node, _)| *node),
@@ -85,6 +90,7 @@ impl Controller {
                 address: address.clone(),
                 voter: true,
                 reachable: reachable(node),
+                log_end: None,
             }));
         }
         status

@@ -4,14 +4,14 @@ use std::time::{Duration, Instant};
 
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
-use raftsman_metadata::Address;
+use raftsman_metadata::{Address, Image};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
 use crate::codec::{decode, encode};
 use crate::controller::{Controller, Shared};
-use crate::decide::{self, Cause, Facts, Operation, Refusal};
+use crate::decide::*;
 use crate::duties::journal;
 use crate::peer::Method;
 use crate::raft::{Proposal, RaftId};
@@ -40,6 +40,28 @@ impl Controller {
                 SUBMIT_TIMEOUT.as_secs()
             )))
         })
+    }
+
+    /// An image that shows everything committed before this call, through whichever node.
+    pub async fn fresh_image(&self) -> Result<Image, Refusal> {
+        self.submit(CatchUp).await.map(|()| self.image())
+    }
+}
+
+/// Changes nothing, but like any operation returns only once the sender has the Raft leader's image.
+#[derive(Serialize, Deserialize)]
+struct CatchUp;
+
+impl Operation for CatchUp {
+    const NAME: &str = "CatchUp";
+    type Reply = ();
+
+    fn decide(&self, _: &mut Draft<'_>) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    fn reason(&self) -> String {
+        String::new()
     }
 }
 
@@ -102,7 +124,7 @@ impl Shared {
         };
         let image = self.image();
         let facts = Facts { settings: &self.config.settings, heartbeating: &heartbeating };
-        let decision = match decide::decide(&image, facts, operation) {
+        let decision = match decide(&image, facts, operation) {
             Ok(decision) => decision,
             Err(refusal) => return Ok(Committed { version: image.version(), outcome: Err(refusal) }),
         };
@@ -122,12 +144,13 @@ impl Shared {
         macro_rules! dispatch {
             ($($operation:ident),+) => {
                 match kind {
-                    $(decide::$operation::NAME => Ok(encode(&self.commit::<decide::$operation>(&decode(body)?).await?)),)+
+                    $($operation::NAME => Ok(encode(&self.commit::<$operation>(&decode(body)?).await?)),)+
                     _ => Err(Status::unimplemented(format!("unknown operation {kind:?}"))),
                 }
             };
         }
         dispatch!(
+            CatchUp,
             Register,
             Stop,
             Decommission,

@@ -41,7 +41,7 @@ impl Connection {
     /// The response's records are slices of the read buffer, which is used again if they are gone by the next call.
     pub async fn call<R: Request>(&mut self, version: i16, request: &R) -> io::Result<R::Response> {
         let sent = self.send(version, request).await?;
-        self.receive(sent).await
+        self.receive(&sent).await
     }
 
     pub async fn send<R: Request>(&mut self, version: i16, request: &R) -> io::Result<Sent<R>> {
@@ -59,8 +59,8 @@ impl Connection {
         Ok(Sent { correlation_id: self.correlation_id, version, request: PhantomData })
     }
 
-    /// Responses are received in the order that their requests were sent.
-    pub async fn receive<R: Request>(&mut self, sent: Sent<R>) -> io::Result<R::Response> {
+    /// Responses are received in the order that their requests were sent. Safe to cancel.
+    pub async fn receive<R: Request>(&mut self, sent: &Sent<R>) -> io::Result<R::Response> {
         let mut frame = self.next_frame().await?;
         let header = ResponseHeader::decode(&mut frame, R::Response::header_version(sent.version)).map_err(invalid)?;
         if header.correlation_id != sent.correlation_id {

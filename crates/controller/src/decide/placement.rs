@@ -77,12 +77,12 @@ pub(super) fn drain(
     image: &Image,
     leaving: NodeId,
     staying: &[&Node],
-) -> Result<Vec<(PartitionId, Vec<NodeId>)>, (TopicPartition, usize)> {
+) -> Result<BTreeMap<PartitionId, Vec<NodeId>>, (TopicPartition, usize)> {
     let mut load: BTreeMap<NodeId, usize> = BTreeMap::new();
     for node in image.partitions().flat_map(|(_, _, partition)| partition.target_replicas()) {
         *load.entry(*node).or_default() += 1;
     }
-    let mut moves = Vec::new();
+    let mut moves = BTreeMap::new();
     for (topic, id, partition) in image.partitions() {
         let mut to = partition.target_replicas().to_vec();
         let Some(vacated) = to.iter().position(|node| *node == leaving) else { continue };
@@ -95,7 +95,7 @@ pub(super) fn drain(
             }
             None => return Err((topic.partition_name(id.index), to.len())),
         }
-        moves.push((id, to));
+        moves.insert(id, to);
     }
     Ok(moves)
 }

@@ -139,6 +139,6 @@ async fn pipelined_requests_are_answered_in_order() {
     outbox.push_response(requests[1].correlation_id, 3, &versions).unwrap();
     outbox.flush(&server).await.unwrap();
 
-    assert_eq!(client.receive(first).await.unwrap().responses.len(), 1);
-    assert_eq!(client.receive(second).await.unwrap(), versions);
+    assert_eq!(client.receive(&first).await.unwrap().responses.len(), 1);
+    assert_eq!(client.receive(&second).await.unwrap(), versions);
 }

@@ -1,0 +1,177 @@
+//! What the members of a group say: finding the coordinator, joining, syncing, heartbeating and leaving.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::find_coordinator_response::Coordinator;
+use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
+use kafka_protocol::messages::leave_group_request::MemberIdentity;
+use kafka_protocol::messages::leave_group_response::MemberResponse;
+use kafka_protocol::messages::{
+    BrokerId, FindCoordinatorRequest, FindCoordinatorResponse, HeartbeatRequest, HeartbeatResponse, JoinGroupRequest,
+    JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
+};
+use kafka_protocol::protocol::StrBytes;
+use raftsman_coordinator::{Caller, GroupError, JoinRequest, Joined, Leaver, Reply, SyncRequest, partition_for};
+use raftsman_metadata::OFFSETS_TOPIC;
+
+use super::Call;
+use super::translate::text;
+
+const GROUP_KEY: i8 = 0;
+
+pub(super) async fn find_coordinator(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
+    let view = call.node.view();
+    let find = |key: StrBytes| {
+        let coordinator = view.image.topic_named(OFFSETS_TOPIC).and_then(|topic| {
+            let leader = topic.partition(partition_for(&key, topic.partitions.len() as i32))?.leader?;
+            Some((leader, call.address_of(view.image.node(leader)?)?))
+        });
+        let answer = Coordinator::default().with_key(key).with_node_id(BrokerId(-1)).with_port(-1);
+        let refuse = |error: ResponseError, why| {
+            answer.clone().with_error_code(error.code()).with_error_message(Some(text(why)))
+        };
+        match coordinator {
+            _ if request.key_type != GROUP_KEY => {
+                refuse(ResponseError::InvalidRequest, "transactions and share groups are not supported")
+            }
+            None => refuse(
+                ResponseError::CoordinatorNotAvailable,
+                "the group's partition of __consumer_offsets has no leader",
+            ),
+            Some((node, address)) => answer
+                .with_node_id(BrokerId(node.0))
+                .with_host(text(&address.host))
+                .with_port(address.port.into())
+                .with_error_message(None),
+        }
+    };
+    if call.version >= 4 {
+        return FindCoordinatorResponse::default()
+            .with_coordinators(request.coordinator_keys.into_iter().map(find).collect());
+    }
+    let Coordinator { error_code, error_message, node_id, host, port, .. } = find(request.key);
+    let response = FindCoordinatorResponse::default().with_error_code(error_code).with_error_message(error_message);
+    response.with_node_id(node_id).with_host(host).with_port(port)
+}
+
+pub(super) async fn join(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResponse {
+    let client_host = format!("/{}", call.host);
+    let join = JoinRequest {
+        group: &request.group_id,
+        member_id: &request.member_id,
+        instance_id: request.group_instance_id.as_deref(),
+        client_id: &call.client_id,
+        client_host: &client_host,
+        session_timeout_ms: request.session_timeout_ms,
+        rebalance_timeout_ms: request.rebalance_timeout_ms,
+        protocol_type: &request.protocol_type,
+        protocols: request.protocols.iter().map(|protocol| (protocol.name.as_str(), &protocol.metadata[..])).collect(),
+        reason: request.reason.as_deref(),
+        require_member_id: call.version >= 4,
+        can_skip_assignment: call.version >= 9,
+    };
+    let reply = call.node.groups.converse(join.group, |shard, now, ticket| shard.handle_join(now, ticket, &join)).await;
+    let refuse = |code: i16, member_id: &str| {
+        let no_protocol = (call.version < 7).then(StrBytes::default);
+        JoinGroupResponse::default()
+            .with_error_code(code)
+            .with_member_id(text(member_id))
+            .with_protocol_name(no_protocol)
+    };
+    match reply {
+        Ok(Reply::Join(Ok(joined))) => welcome(joined),
+        Ok(Reply::Join(Err(refused))) => refuse(refused.error.code(), &refused.member_id),
+        Ok(Reply::Sync(_)) => unreachable!("a ticket is answered in kind"),
+        Err(error) => refuse(error.code(), join.member_id),
+    }
+}
+
+fn welcome(joined: Joined) -> JoinGroupResponse {
+    let members = joined.members.into_iter().map(|member| {
+        let described =
+            JoinGroupResponseMember::default().with_member_id(text(&member.member_id)).with_metadata(member.metadata);
+        described.with_group_instance_id(member.instance_id.as_deref().map(text))
+    });
+    JoinGroupResponse::default()
+        .with_generation_id(joined.generation)
+        .with_protocol_type(Some(text(&joined.protocol_type)))
+        .with_protocol_name(Some(text(&joined.protocol)))
+        .with_leader(text(&joined.leader))
+        .with_skip_assignment(joined.skip_assignment)
+        .with_member_id(text(&joined.member_id))
+        .with_members(members.collect())
+}
+
+pub(super) async fn sync(call: &Call<'_>, request: SyncGroupRequest) -> SyncGroupResponse {
+    let sync = SyncRequest {
+        caller: Caller {
+            group: &request.group_id,
+            generation: request.generation_id,
+            member_id: &request.member_id,
+            instance_id: request.group_instance_id.as_deref(),
+        },
+        protocol_type: request.protocol_type.as_deref(),
+        protocol: request.protocol_name.as_deref(),
+        assignments: request
+            .assignments
+            .iter()
+            .map(|given| (given.member_id.as_str(), &given.assignment[..]))
+            .collect(),
+    };
+    let response = SyncGroupResponse::default();
+    match call.node.groups.converse(sync.caller.group, |shard, now, ticket| shard.handle_sync(now, ticket, &sync)).await
+    {
+        Ok(Reply::Sync(Ok(synced))) => response
+            .with_protocol_type(Some(text(&synced.protocol_type)))
+            .with_protocol_name(Some(text(&synced.protocol)))
+            .with_assignment(synced.assignment),
+        Ok(Reply::Sync(Err(error))) => response.with_error_code(error.code()),
+        Ok(Reply::Join(_)) => unreachable!("a ticket is answered in kind"),
+        Err(error) => response.with_error_code(error.code()),
+    }
+}
+
+pub(super) async fn heartbeat(call: &Call<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
+    let caller = Caller {
+        group: &request.group_id,
+        generation: request.generation_id,
+        member_id: &request.member_id,
+        instance_id: request.group_instance_id.as_deref(),
+    };
+    let outcome = call.node.groups.ask(caller.group, |shard, now| shard.handle_heartbeat(now, &caller)).await;
+    HeartbeatResponse::default().with_error_code(flatten(outcome).err().unwrap_or(0))
+}
+
+pub(super) async fn leave(call: &Call<'_>, request: LeaveGroupRequest) -> LeaveGroupResponse {
+    let is_batched = call.version >= 3;
+    let members =
+        if is_batched { request.members } else { vec![MemberIdentity::default().with_member_id(request.member_id)] };
+    let leavers = members.iter().map(|member| Leaver {
+        member_id: &member.member_id,
+        instance_id: member.group_instance_id.as_deref(),
+        reason: member.reason.as_deref(),
+    });
+    let (group, leavers) = (&request.group_id, leavers.collect::<Vec<_>>());
+    let outcomes =
+        match flatten(call.node.groups.ask(group, |shard, now| shard.handle_leave(now, group, &leavers)).await) {
+            Ok(outcomes) if is_batched => outcomes,
+            Ok(outcomes) => {
+                return LeaveGroupResponse::default().with_error_code(outcomes.first().map_or(0, group_code));
+            }
+            Err(code) => return LeaveGroupResponse::default().with_error_code(code),
+        };
+    let members = members.into_iter().zip(&outcomes).map(|(member, outcome)| {
+        let response =
+            MemberResponse::default().with_member_id(member.member_id).with_group_instance_id(member.group_instance_id);
+        response.with_error_code(group_code(outcome))
+    });
+    LeaveGroupResponse::default().with_members(members.collect())
+}
+
+/// A request can fail on its way to the group, or in it. Either is an error code.
+pub(super) fn flatten<T>(outcome: Result<Result<T, GroupError>, ResponseError>) -> Result<T, i16> {
+    outcome.map_err(|error| error.code())?.map_err(GroupError::code)
+}
+
+pub(super) fn group_code(outcome: &Result<(), GroupError>) -> i16 {
+    outcome.err().map_or(0, GroupError::code)
+}

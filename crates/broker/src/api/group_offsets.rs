@@ -1,0 +1,164 @@
+//! A group's committed offsets.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
+use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic};
+use kafka_protocol::messages::offset_fetch_response::{
+    OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions, OffsetFetchResponseTopic,
+    OffsetFetchResponseTopics,
+};
+use kafka_protocol::messages::{
+    OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse, OffsetFetchRequest,
+    OffsetFetchResponse, TopicName,
+};
+use raftsman_coordinator::{Answer, Caller, CommitRequest, Committed, GroupError, Offsets, PartitionCommit};
+use raftsman_ids::{Offset, TopicPartition};
+use raftsman_metadata::Image;
+
+use super::Call;
+use super::group_members::{flatten, group_code};
+use super::translate::{distinct, known_epoch, text, topic_name};
+
+fn existing(image: &Image, topic: &str, index: i32) -> Option<TopicPartition> {
+    image.topic_named(topic).filter(|topic| topic.partition(index).is_some()).map(|topic| topic.partition_name(index))
+}
+
+/// The code for each partition of a request in turn, where the coordinator was given only those that exist.
+fn codes(outcomes: Result<Vec<Result<(), GroupError>>, i16>) -> impl FnMut(bool) -> i16 {
+    let mut outcomes = outcomes.map(Vec::into_iter);
+    move |exists| match &mut outcomes {
+        _ if !exists => ResponseError::UnknownTopicOrPartition.code(),
+        Ok(outcomes) => group_code(&outcomes.next().expect("there is an outcome for each partition given")),
+        Err(code) => *code,
+    }
+}
+
+pub(super) async fn commit(call: &Call<'_>, request: OffsetCommitRequest) -> OffsetCommitResponse {
+    let view = call.node.view();
+    let mut commit = CommitRequest {
+        caller: Caller {
+            group: &request.group_id,
+            generation: request.generation_id_or_member_epoch,
+            member_id: &request.member_id,
+            instance_id: request.group_instance_id.as_deref(),
+        },
+        retention: request.retention_time_ms.try_into().ok().map(Duration::from_millis),
+        partitions: Vec::new(),
+    };
+    for topic in &request.topics {
+        commit.partitions.extend(topic.partitions.iter().filter_map(|given| {
+            Some(PartitionCommit {
+                partition: existing(&view.image, &topic.name, given.partition_index)?,
+                offset: Offset(given.committed_offset),
+                leader_epoch: known_epoch(given.committed_leader_epoch),
+                metadata: given.committed_metadata.as_deref().unwrap_or_default(),
+            })
+        }));
+    }
+    let mut next_code = codes(call.node.groups.commit(&commit).await.map_err(|error| error.code()));
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|given| {
+            let code = next_code(existing(&view.image, &topic.name, given.partition_index).is_some());
+            OffsetCommitResponsePartition::default().with_partition_index(given.partition_index).with_error_code(code)
+        });
+        OffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+    });
+    OffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+pub(super) async fn delete(call: &Call<'_>, request: OffsetDeleteRequest) -> OffsetDeleteResponse {
+    let (view, group) = (call.node.view(), &request.group_id);
+    let mut partitions = Vec::new();
+    for topic in &request.topics {
+        partitions.extend(
+            topic.partitions.iter().filter_map(|given| existing(&view.image, &topic.name, given.partition_index)),
+        );
+    }
+    let outcomes =
+        flatten(call.node.groups.ask(group, |shard, now| shard.handle_delete_offsets(now, group, &partitions)).await);
+    if let Err(code) = outcomes {
+        return OffsetDeleteResponse::default().with_error_code(code);
+    }
+    let mut next_code = codes(outcomes);
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|given| {
+            let code = next_code(existing(&view.image, &topic.name, given.partition_index).is_some());
+            OffsetDeleteResponsePartition::default().with_partition_index(given.partition_index).with_error_code(code)
+        });
+        OffsetDeleteResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+    });
+    OffsetDeleteResponse::default().with_topics(topics.collect())
+}
+
+/// Partitions by topic. `None` asks for all that the group has committed.
+type Asked = Option<Vec<(TopicName, Vec<i32>)>>;
+
+pub(super) async fn fetch(call: &Call<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
+    if call.version >= 8 {
+        let mut response = OffsetFetchResponse::default();
+        for group in distinct(request.groups, |group| group.group_id.clone()) {
+            let asked = group
+                .topics
+                .map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
+            response.groups.push(fetch_group(call, &group.group_id, asked).await.with_group_id(group.group_id));
+        }
+        return response;
+    }
+    let asked: Asked =
+        request.topics.map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
+    let mut group = fetch_group(call, &request.group_id, asked.clone()).await;
+    // Version 1 has no code for the whole, so each partition carries it.
+    if call.version < 2 && group.error_code != 0 {
+        group.topics = look_up(None, asked);
+    }
+    let topics = group.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.into_iter().map(|found| {
+            OffsetFetchResponsePartition::default()
+                .with_partition_index(found.partition_index)
+                .with_committed_offset(found.committed_offset)
+                .with_committed_leader_epoch(found.committed_leader_epoch)
+                .with_metadata(found.metadata)
+                .with_error_code(group.error_code)
+        });
+        OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
+    });
+    OffsetFetchResponse::default().with_error_code(group.error_code).with_topics(topics.collect())
+}
+
+async fn fetch_group(call: &Call<'_>, group: &str, asked: Asked) -> OffsetFetchResponseGroup {
+    let found = call.node.groups.ask(group, |shard, _| {
+        let Answer { value, wait_for_commit } = shard.offsets(group);
+        Answer { value: look_up(Some(value), asked), wait_for_commit }
+    });
+    match found.await {
+        Ok(topics) => OffsetFetchResponseGroup::default().with_topics(topics),
+        Err(error) => OffsetFetchResponseGroup::default().with_error_code(error.code()),
+    }
+}
+
+fn look_up(offsets: Option<&Offsets>, asked: Asked) -> Vec<OffsetFetchResponseTopics> {
+    let all = || {
+        offsets
+            .into_iter()
+            .flat_map(Offsets::topics)
+            .map(|(name, held)| (topic_name(name), held.keys().copied().collect()))
+    };
+    let describe = |index: i32, committed: Option<&Committed>| {
+        OffsetFetchResponsePartitions::default()
+            .with_partition_index(index)
+            .with_committed_offset(committed.map_or(-1, |committed| committed.offset.0))
+            .with_committed_leader_epoch(
+                committed.and_then(|committed| committed.leader_epoch).map_or(-1, |epoch| epoch.0),
+            )
+            .with_metadata(Some(text(committed.map_or("", |committed| &committed.metadata))))
+    };
+    let topics = asked.unwrap_or_else(|| all().collect()).into_iter().map(|(name, indexes)| {
+        let partitions = distinct(indexes, |index| *index)
+            .into_iter()
+            .map(|index| describe(index, offsets.and_then(|held| held.get(&name, index))));
+        OffsetFetchResponseTopics::default().with_partitions(partitions.collect()).with_name(name)
+    });
+    topics.collect()
+}

@@ -1,0 +1,194 @@
+//! Where partitions are.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::describe_topic_partitions_response::{
+    Cursor, DescribeTopicPartitionsResponsePartition, DescribeTopicPartitionsResponseTopic,
+};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::metadata_response::{
+    MetadataResponseBroker, MetadataResponsePartition, MetadataResponseTopic,
+};
+use kafka_protocol::messages::{
+    BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, MetadataRequest, MetadataResponse,
+};
+use raftsman_controller::decide::{Cause, CreateTopic};
+use raftsman_ids::{TopicId, TopicName};
+use raftsman_metadata::{Image, Partition, Topic};
+
+use super::Call;
+use super::translate::{
+    CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_id, broker_ids, distinct, error_for, operations, text, topic_name,
+};
+
+/// Metadata must stay quick without a quorum, so it waits no longer for topics that it creates.
+const AUTO_CREATE_WAIT: Duration = Duration::from_secs(1);
+/// Kafka's `max.request.partition.size.limit`.
+const MAX_PARTITIONS_IN_PAGE: i32 = 2000;
+
+pub(super) async fn metadata(call: &Call<'_>, request: MetadataRequest) -> MetadataResponse {
+    // In version 0 an empty list stands for all.
+    let asked = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
+    let may_create = request.allow_auto_topic_creation && call.node.settings.auto_create_topics;
+    let deadline = tokio::time::Instant::now() + AUTO_CREATE_WAIT;
+    let mut found = Vec::new();
+    for asked in
+        asked.clone().map(|asked| distinct(asked, |topic| (topic.name.clone(), topic.topic_id))).unwrap_or_default()
+    {
+        found.push((find(call, &asked, may_create, deadline).await, asked));
+    }
+
+    let view = call.node.view();
+    let image = &view.image;
+    let topic_operations = operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
+    let describe = |topic: &Topic| describe(call, image, topic).with_topic_authorized_operations(topic_operations);
+    let describe_asked = |(found, asked): (Result<Arc<Topic>, ResponseError>, MetadataRequestTopic)| match found {
+        Ok(topic) => describe(&topic),
+        Err(error) => {
+            let name = asked.name.or_else(|| (call.version < 12).then(Default::default));
+            MetadataResponseTopic::default().with_error_code(error.code()).with_name(name).with_topic_id(asked.topic_id)
+        }
+    };
+    let brokers = image.brokers().filter(|node| node.is_active()).filter_map(|node| {
+        let address = call.address_of(node)?;
+        let broker = MetadataResponseBroker::default()
+            .with_node_id(BrokerId(node.id.0))
+            .with_rack(node.rack.as_deref().map(text));
+        Some(broker.with_host(text(&address.host)).with_port(address.port.into()))
+    });
+    MetadataResponse::default()
+        .with_cluster_id(Some(text(&call.node.cluster_id)))
+        .with_controller_id(contact_for_admin(call, image))
+        .with_cluster_authorized_operations(operations(
+            request.include_cluster_authorized_operations,
+            CLUSTER_OPERATIONS,
+        ))
+        .with_brokers(brokers.collect())
+        .with_topics(match asked {
+            Some(_) => found.into_iter().map(describe_asked).collect(),
+            None => image.topics().map(|topic| describe(topic)).collect(),
+        })
+}
+
+/// Any broker passes admin requests on, so the best "controller" is the one that the client has already reached.
+pub(super) fn contact_for_admin(call: &Call<'_>, image: &Image) -> BrokerId {
+    let active = image.brokers().filter(|node| node.is_active());
+    broker_id(active.min_by_key(|node| node.id != call.node.id).map(|node| node.id))
+}
+
+async fn find(
+    call: &Call<'_>,
+    asked: &MetadataRequestTopic,
+    may_create: bool,
+    deadline: tokio::time::Instant,
+) -> Result<Arc<Topic>, ResponseError> {
+    let Some(name) = asked.name.as_ref().filter(|name| asked.topic_id.is_nil() || !name.is_empty()) else {
+        return Ok(call.node.view().topic(TopicId(asked.topic_id))?.topic.clone());
+    };
+    let look_up = || Ok(call.node.view().topic_named(name)?.topic.clone());
+    name.parse::<TopicName>().map_err(|_| ResponseError::InvalidTopicException)?;
+    if look_up().is_ok() || !may_create {
+        return look_up();
+    }
+    if tokio::time::Instant::now() >= deadline {
+        return Err(ResponseError::LeaderNotAvailable);
+    }
+    match tokio::time::timeout_at(deadline, call.node.submit(CreateTopic::named(name.as_str()))).await {
+        Ok(Err(refusal)) if refusal.cause != Cause::TopicExists => Err(error_for(refusal.cause)),
+        _ => look_up().map_err(|_: ResponseError| ResponseError::LeaderNotAvailable),
+    }
+}
+
+fn describe(call: &Call<'_>, image: &Image, topic: &Topic) -> MetadataResponseTopic {
+    let partitions = topic.partitions().map(|(id, partition)| {
+        let (error_code, leader) = reachable_leader(call, image, partition);
+        MetadataResponsePartition::default()
+            .with_error_code(error_code)
+            .with_partition_index(id.index)
+            .with_leader_id(leader)
+            .with_leader_epoch(partition.leader_epoch.0)
+            .with_replica_nodes(broker_ids(&partition.replicas))
+            .with_isr_nodes(broker_ids(&partition.isr))
+            .with_offline_replicas(offline_replicas(image, partition))
+    });
+    MetadataResponseTopic::default()
+        .with_name(Some(topic_name(&topic.name)))
+        .with_topic_id(topic.id.0)
+        .with_is_internal(topic.is_internal())
+        .with_partitions(partitions.collect())
+}
+
+fn reachable_leader(call: &Call<'_>, image: &Image, partition: &Partition) -> (i16, BrokerId) {
+    match partition.leader.and_then(|leader| image.node(leader)) {
+        Some(leader) if call.address_of(leader).is_some() => (0, BrokerId(leader.id.0)),
+        _ => (ResponseError::LeaderNotAvailable.code(), broker_id(None)),
+    }
+}
+
+fn offline_replicas(image: &Image, partition: &Partition) -> Vec<BrokerId> {
+    broker_ids(
+        partition
+            .replicas
+            .iter()
+            .filter(|node| image.active_epoch(**node).is_none() || partition.failed.contains(node)),
+    )
+}
+
+pub(super) async fn describe_topic_partitions(
+    call: &Call<'_>,
+    request: DescribeTopicPartitionsRequest,
+) -> DescribeTopicPartitionsResponse {
+    let view = call.node.view();
+    let (image, cursor) = (&view.image, request.cursor.unwrap_or_default());
+    let mut names: Vec<&str> = request.topics.iter().map(|topic| topic.name.as_str()).collect();
+    names.sort_unstable();
+    names.dedup();
+    let all = image.topics_from(&cursor.topic_name).map(|topic| &*topic.name).take_while(|_| request.topics.is_empty());
+    let mut room = request.response_partition_limit.clamp(1, MAX_PARTITIONS_IN_PAGE) as usize;
+    let mut response = DescribeTopicPartitionsResponse::default();
+
+    for name in names.into_iter().filter(|name| *name >= cursor.topic_name.as_str()).chain(all) {
+        let entry = DescribeTopicPartitionsResponseTopic::default().with_name(Some(topic_name(name)));
+        let Some(topic) = image.topic_named(name) else {
+            let is_legal = name.parse::<TopicName>().is_ok();
+            let error =
+                if is_legal { ResponseError::UnknownTopicOrPartition } else { ResponseError::InvalidTopicException };
+            response.topics.push(entry.with_error_code(error.code()));
+            continue;
+        };
+        let first = if name == cursor.topic_name.as_str() { cursor.partition_index.max(0) as usize } else { 0 };
+        let page = topic.partitions().skip(first).take(room);
+        let page: Vec<_> = page.map(|(id, partition)| describe_partition(call, image, id.index, partition)).collect();
+        let next = first + page.len();
+        if room > 0 {
+            room -= page.len();
+            let entry = entry.with_topic_id(topic.id.0).with_is_internal(topic.is_internal());
+            response.topics.push(entry.with_topic_authorized_operations(TOPIC_OPERATIONS).with_partitions(page));
+        }
+        if next < topic.partitions.len() {
+            response.next_cursor =
+                Some(Cursor::default().with_topic_name(topic_name(name)).with_partition_index(next as i32));
+            break;
+        }
+    }
+    response
+}
+
+fn describe_partition(
+    call: &Call<'_>,
+    image: &Image,
+    index: i32,
+    partition: &Partition,
+) -> DescribeTopicPartitionsResponsePartition {
+    DescribeTopicPartitionsResponsePartition::default()
+        .with_partition_index(index)
+        .with_leader_id(reachable_leader(call, image, partition).1)
+        .with_leader_epoch(partition.leader_epoch.0)
+        .with_replica_nodes(broker_ids(&partition.replicas))
+        .with_isr_nodes(broker_ids(&partition.isr))
+        .with_eligible_leader_replicas(Some(broker_ids(&partition.eligible)))
+        .with_last_known_elr(Some(broker_ids(&partition.last_holders)))
+        .with_offline_replicas(offline_replicas(image, partition))
+}

@@ -1,0 +1,137 @@
+//! The Kafka APIs. Each handler only translates: the work is done by a replica, a coordinator or the controller.
+
+mod cluster;
+mod configs;
+mod group_admin;
+mod group_members;
+mod group_offsets;
+mod hints;
+mod metadata;
+mod moves;
+mod offsets;
+pub(crate) mod produce;
+mod topics;
+mod translate;
+
+use std::net::IpAddr;
+use std::ops::Deref;
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+use kafka_protocol::protocol::StrBytes;
+use raftsman_metadata::Address;
+use raftsman_wire::{Outbox, Request};
+
+use crate::connection::{Hangup, Origin};
+use crate::node::Node;
+pub(crate) use hints::LeaderHints;
+pub(crate) use translate::{known_epoch, text};
+
+/// Who is at the other end of a connection.
+pub(crate) struct Caller {
+    pub(crate) node: Arc<Node>,
+    pub(crate) origin: Origin,
+    pub(crate) host: IpAddr,
+}
+
+/// One request's caller and header.
+struct Call<'a> {
+    caller: &'a Caller,
+    version: i16,
+    client_id: StrBytes,
+}
+
+/// What is routed is what is advertised.
+macro_rules! routes {
+    ($($key:ident => $handler:path,)+) => {
+        const SERVED: &[ApiKey] = &[ApiKey::Produce, ApiKey::Fetch, $(ApiKey::$key),+];
+
+        /// Serves any request but Produce and Fetch, which the connection has paths of its own for.
+        pub(crate) async fn serve(caller: &Caller, request: Request, outbox: &mut Outbox) -> Result<(), Hangup> {
+            let call = Call { caller, version: request.version, client_id: request.client_id.clone() };
+            match request.key {
+                $(ApiKey::$key => {
+                    // Boxed, or every idle connection would be as large as the largest handler.
+                    let response = Box::pin($handler(&call, request.decode()?)).await;
+                    Ok(outbox.push_response(request.correlation_id, request.version, &response)?)
+                })+
+                other => Err(Hangup::NotServed(other)),
+            }
+        }
+    };
+}
+
+routes! {
+    ApiVersions => api_versions,
+    Metadata => metadata::metadata,
+    DescribeTopicPartitions => metadata::describe_topic_partitions,
+    DescribeCluster => cluster::describe_cluster,
+    DescribeQuorum => cluster::describe_quorum,
+    DescribeLogDirs => cluster::describe_log_dirs,
+    InitProducerId => produce::init_producer_id,
+    ListOffsets => offsets::list_offsets,
+    OffsetForLeaderEpoch => offsets::offset_for_leader_epoch,
+    DeleteRecords => offsets::delete_records,
+    CreateTopics => topics::create_topics,
+    CreatePartitions => topics::create_partitions,
+    DeleteTopics => topics::delete_topics,
+    DescribeConfigs => configs::describe_configs,
+    AlterConfigs => configs::alter_configs,
+    IncrementalAlterConfigs => configs::incremental_alter_configs,
+    ElectLeaders => moves::elect_leaders,
+    AlterPartitionReassignments => moves::alter_reassignments,
+    ListPartitionReassignments => moves::list_reassignments,
+    FindCoordinator => group_members::find_coordinator,
+    JoinGroup => group_members::join,
+    SyncGroup => group_members::sync,
+    Heartbeat => group_members::heartbeat,
+    LeaveGroup => group_members::leave,
+    OffsetCommit => group_offsets::commit,
+    OffsetFetch => group_offsets::fetch,
+    OffsetDelete => group_offsets::delete,
+    ListGroups => group_admin::list,
+    DescribeGroups => group_admin::describe,
+    DeleteGroups => group_admin::delete,
+}
+
+async fn api_versions(_: &Call<'_>, _: ApiVersionsRequest) -> ApiVersionsResponse {
+    versions()
+}
+
+/// To be sent in version 0, which every client can read.
+pub(crate) fn versions_for_a_newer_client() -> ApiVersionsResponse {
+    versions().with_error_code(ResponseError::UnsupportedVersion.code())
+}
+
+fn versions() -> ApiVersionsResponse {
+    let advertise = |&key: &ApiKey| {
+        let versions = raftsman_wire::advertised(key).expect("every API that is served can be decoded");
+        ApiVersion::default()
+            .with_api_key(key as i16)
+            .with_min_version(*versions.start())
+            .with_max_version(*versions.end())
+    };
+    let mut api_keys: Vec<ApiVersion> = SERVED.iter().map(advertise).collect();
+    api_keys.sort_by_key(|api| api.api_key);
+    ApiVersionsResponse::default().with_api_keys(api_keys)
+}
+
+impl Caller {
+    /// Where this caller can reach `node`: on the listener of the name that it came in on.
+    pub(crate) fn address_of<'a>(&self, node: &'a raftsman_metadata::Node) -> Option<&'a Address> {
+        match &self.origin {
+            Origin::Client(listener) => node.listener(listener),
+            Origin::Peer => None,
+        }
+    }
+}
+
+impl Deref for Call<'_> {
+    type Target = Caller;
+
+    fn deref(&self) -> &Caller {
+        self.caller
+    }
+}

@@ -1,0 +1,124 @@
+//! Between the protocol's types and the product's.
+
+use std::collections::HashSet;
+use std::hash::Hash;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{BrokerId, TopicName};
+use kafka_protocol::protocol::StrBytes;
+use raftsman_controller::decide::{Cause, Operation, Refusal};
+use raftsman_ids::{LeaderEpoch, NodeId};
+
+use crate::node::Node;
+
+/// With no authorizer every operation is allowed. These are the bits of those that apply to each kind of thing.
+pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub(super) const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
+pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+/// Old versions give a string's length in 16 bits, and a message may quote what the client sent.
+const MAX_MESSAGE_CHARS: usize = 2000;
+
+pub(crate) fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+pub(super) fn topic_name(name: &str) -> TopicName {
+    TopicName(text(name))
+}
+
+/// The protocol writes "none" as -1.
+pub(crate) fn known_epoch(epoch: i32) -> Option<LeaderEpoch> {
+    (epoch >= 0).then_some(LeaderEpoch(epoch))
+}
+
+pub(super) fn broker_id(node: Option<NodeId>) -> BrokerId {
+    BrokerId(node.map_or(-1, |node| node.0))
+}
+
+pub(super) fn broker_ids<'a>(nodes: impl IntoIterator<Item = &'a NodeId>) -> Vec<BrokerId> {
+    nodes.into_iter().map(|node| BrokerId(node.0)).collect()
+}
+
+pub(super) fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
+    brokers.iter().map(|broker| NodeId(broker.0)).collect()
+}
+
+/// What to say of `authorized_operations`: the least integer means that it was not asked for.
+pub(super) fn operations(asked: bool, allowed: i32) -> i32 {
+    if asked { allowed } else { i32::MIN }
+}
+
+pub(super) fn code<T>(outcome: &Result<T, ResponseError>) -> i16 {
+    outcome.as_ref().err().map_or(0, ResponseError::code)
+}
+
+/// The error code and message of a controller's outcome.
+pub(super) fn status<T>(outcome: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
+    let Err(refusal) = outcome else { return (0, None) };
+    (
+        error_for(refusal.cause).code(),
+        Some(StrBytes::from_string(refusal.message.chars().take(MAX_MESSAGE_CHARS).collect())),
+    )
+}
+
+pub(super) fn error_for(cause: Cause) -> ResponseError {
+    match cause {
+        Cause::InvalidTopic => ResponseError::InvalidTopicException,
+        Cause::TopicExists => ResponseError::TopicAlreadyExists,
+        Cause::UnknownTopic => ResponseError::UnknownTopicOrPartition,
+        Cause::UnknownTopicId => ResponseError::UnknownTopicId,
+        Cause::InvalidPartitions => ResponseError::InvalidPartitions,
+        Cause::InvalidReplicationFactor => ResponseError::InvalidReplicationFactor,
+        Cause::InvalidAssignment => ResponseError::InvalidReplicaAssignment,
+        Cause::InvalidConfig => ResponseError::InvalidConfig,
+        Cause::InvalidRequest | Cause::Unsafe | Cause::RetiredNode => ResponseError::InvalidRequest,
+        Cause::DeletionDisabled => ResponseError::TopicDeletionDisabled,
+        Cause::ElectionNotNeeded => ResponseError::ElectionNotNeeded,
+        Cause::PreferredLeaderUnavailable => ResponseError::PreferredLeaderNotAvailable,
+        Cause::NoEligibleLeader => ResponseError::EligibleLeadersNotAvailable,
+        Cause::NoMoveUnderWay => ResponseError::NoReassignmentInProgress,
+        Cause::UnknownNode => ResponseError::BrokerIdNotRegistered,
+        Cause::DuplicateNode => ResponseError::DuplicateBrokerRegistration,
+        Cause::StaleBrokerEpoch => ResponseError::StaleBrokerEpoch,
+        Cause::Unavailable => ResponseError::RequestTimedOut,
+    }
+}
+
+/// Keeps the first of each, so that naming one large thing many times cannot make a huge reply.
+pub(super) fn distinct<T, K: Eq + Hash>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    let mut seen = HashSet::new();
+    items.retain(|item| seen.insert(key(item)));
+    items
+}
+
+/// Refuses every item whose key comes twice, as Kafka does: it is not known which was meant.
+pub(super) fn repeats<T, K: Eq + Hash + Clone>(
+    items: &[T],
+    key: impl Fn(&T) -> K,
+) -> impl Fn(&T) -> Result<(), Refusal> {
+    let mut seen = HashSet::new();
+    let repeated: HashSet<K> = items.iter().map(&key).filter(|key| !seen.insert(key.clone())).collect();
+    move |item| match repeated.contains(&key(item)) {
+        true => Err(Cause::InvalidRequest.because("it is named more than once in the request")),
+        false => Ok(()),
+    }
+}
+
+/// Submits the operations of one request in order. Once one finds no quorum, the rest do not wait to find the same.
+pub(super) async fn submit_each<O: Operation>(
+    node: &Node,
+    operations: Vec<Result<O, Refusal>>,
+) -> Vec<Result<O::Reply, Refusal>> {
+    let (mut outcomes, mut no_quorum) = (Vec::new(), None);
+    for operation in operations {
+        let outcome = match (operation, no_quorum.clone()) {
+            (Err(refusal), _) | (_, Some(refusal)) => Err(refusal),
+            (Ok(operation), None) => node.submit(operation).await,
+        };
+        no_quorum =
+            no_quorum.or_else(|| outcome.as_ref().err().filter(|refusal| refusal.cause == Cause::Unavailable).cloned());
+        outcomes.push(outcome);
+    }
+    outcomes
+}

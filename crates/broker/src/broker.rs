@@ -1,0 +1,77 @@
+use std::io;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use raftsman_controller::Controller;
+use raftsman_ids::BrokerEpoch;
+use tokio::net::{TcpListener, TcpStream};
+use tracing::{debug, warn};
+
+use crate::connection::{self, Origin};
+use crate::node::Node;
+use crate::reconcile::Reconciler;
+use crate::storage::Storage;
+use crate::{answers, blocking, upkeep};
+
+/// Accepting fails when descriptors run out, and trying again at once would only spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+
+#[derive(Clone)]
+pub struct Broker(Arc<Node>);
+
+impl Broker {
+    /// Takes up the replicas that the image assigns. `epoch` is from the registration that `controller` has applied.
+    pub async fn start(storage: Storage, controller: Controller, epoch: BrokerEpoch) -> Self {
+        let Storage { disk, found, .. } = storage;
+        let (node, queues) = Node::new(disk, controller, epoch);
+        let reconciler = Reconciler::new(node.clone(), found).apply(node.controller.image()).await;
+        node.tasks.spawn(reconciler.run());
+        upkeep::spawn(&node, queues);
+        answers::register(&node);
+        Self(node)
+    }
+
+    /// Clients that connect here are told the other brokers' listeners of the same name.
+    pub fn serve_clients(&self, name: String, listener: TcpListener) {
+        let (node, name) = (self.0.clone(), Arc::<str>::from(name));
+        self.0.spawn(async move {
+            let mut failing = false;
+            loop {
+                match listener.accept().await {
+                    Ok((socket, _)) => {
+                        failing = false;
+                        tokio::spawn(connection::serve(node.clone(), socket, Origin::Client(name.clone())));
+                    }
+                    Err(error) => {
+                        if !std::mem::replace(&mut failing, true) {
+                            warn!("cannot accept connections on listener {name}: {error}");
+                        }
+                        tokio::time::sleep(ACCEPT_PAUSE).await;
+                    }
+                }
+            }
+        });
+    }
+
+    /// Serves a follower's connection from the peer listener. It may be called from any thread.
+    pub fn serve_peer(&self, socket: std::net::TcpStream) {
+        let node = self.0.clone();
+        self.0.runtime.spawn(async move {
+            match TcpStream::from_std(socket) {
+                Ok(socket) => connection::serve(node, socket, Origin::Peer).await,
+                Err(error) => debug!("cannot serve a follower: {error}"),
+            }
+        });
+    }
+
+    /// Answers whoever still waits, syncs every log, and marks a clean stop so that the next start scans nothing.
+    pub async fn stop(&self) -> io::Result<()> {
+        let node = self.0.clone();
+        node.stop_compaction.store(true, Ordering::Relaxed);
+        node.stopping.cancel();
+        node.tasks.close();
+        node.tasks.wait().await;
+        blocking(move || node.disk.close(&node.view(), node.epoch)).await
+    }
+}

@@ -1,0 +1,192 @@
+//! One connection. Produce requests are pipelined: each is appended as it arrives, while earlier ones wait for
+//! their followers. Any other request takes its turn alone. Replies leave in order, as many at a time as are ready.
+
+use std::collections::VecDeque;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use kafka_protocol::messages::ApiKey;
+use raftsman_wire::{DecodeError, FrameError, FrameReader, Outbox, Request};
+use tokio::net::TcpStream;
+use tracing::debug;
+
+use crate::api::produce::{PendingProduce, Refusals};
+use crate::api::{self, Caller};
+use crate::fetch::{self, SharedSession};
+use crate::node::Node;
+
+/// With this many batches unanswered the connection is not read, which pushes back on the producer.
+const MAX_PENDING_BATCHES: usize = 4096;
+/// A connection that has been quiet for this long gives back its buffers.
+const QUIET_PERIOD: Duration = Duration::from_secs(2);
+
+/// Which listener a connection came in on.
+#[derive(Clone)]
+pub(crate) enum Origin {
+    Client(Arc<str>),
+    Peer,
+}
+
+/// Why a connection is closed. Nothing else is ever affected.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Hangup {
+    #[error("the other end closed it")]
+    Closed,
+    #[error("it was idle for connections.max.idle.ms")]
+    Idle,
+    #[error("{0:?} is not served on this listener")]
+    NotServed(ApiKey),
+    #[error("a produce with acks=0 failed, and there is no other way to say so")]
+    UnacknowledgedFailure,
+    #[error("too many of its producers have been refused")]
+    TooManyRefusals,
+    #[error(transparent)]
+    Frame(#[from] FrameError),
+    #[error(transparent)]
+    Decode(#[from] DecodeError),
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+struct Connection {
+    caller: Caller,
+    socket: TcpStream,
+    reader: FrameReader,
+    outbox: Outbox,
+    pending: VecDeque<PendingProduce>,
+    pending_batches: usize,
+    refusals: Refusals,
+    session: Option<SharedSession>,
+}
+
+pub(crate) async fn serve(node: Arc<Node>, socket: TcpStream, origin: Origin) {
+    let (Ok(address), Ok(())) = (socket.peer_addr(), socket.set_nodelay(true)) else { return };
+    let mut connection = Connection {
+        reader: FrameReader::new(node.settings.max_request_bytes),
+        caller: Caller { node, origin, host: address.ip() },
+        socket,
+        outbox: Outbox::default(),
+        pending: VecDeque::new(),
+        pending_batches: 0,
+        refusals: Refusals::default(),
+        session: None,
+    };
+    let Err(reason) = connection.run().await;
+    debug!("closing the connection from {address}: {reason}");
+}
+
+impl Connection {
+    async fn run(&mut self) -> Result<std::convert::Infallible, Hangup> {
+        // One timer, seldom moved, since setting one for each request would cost more than the request.
+        let mut timer = pin!(tokio::time::sleep(QUIET_PERIOD));
+        let (mut was_active, mut quiet_since) = (true, Instant::now());
+        loop {
+            self.collect_replies()?;
+            let has_room = self.pending_batches < MAX_PENDING_BATCHES;
+            if has_room && let Some(frame) = self.reader.next_frame()? {
+                was_active = true;
+                self.handle(frame).await?;
+                continue;
+            }
+            self.flush().await?;
+            let first = self.pending.front_mut();
+            if let Some(first) = first.as_ref().filter(|first| first.deadline < timer.deadline().into_std()) {
+                timer.as_mut().reset(first.deadline.into());
+            }
+            tokio::select! {
+                biased;
+                Some(()) = async { Some(first?.settled().await) } => {}
+                received = self.reader.fill(&mut self.socket), if has_room => {
+                    if received? == 0 {
+                        return Err(Hangup::Closed);
+                    }
+                }
+                () = &mut timer => {
+                    let now = Instant::now();
+                    self.pending.iter_mut().for_each(|produce| produce.expire(now));
+                    if std::mem::take(&mut was_active) || !self.pending.is_empty() {
+                        quiet_since = now;
+                    } else if now - quiet_since >= self.caller.node.settings.max_idle {
+                        return Err(Hangup::Idle);
+                    } else {
+                        self.reader.release();
+                        self.outbox.release();
+                    }
+                    timer.as_mut().reset((now + QUIET_PERIOD).into());
+                }
+            }
+        }
+    }
+
+    async fn handle(&mut self, frame: Bytes) -> Result<(), Hangup> {
+        let request = match Request::parse(frame) {
+            Err(DecodeError::UnsupportedVersion { key: ApiKey::ApiVersions, correlation_id, .. }) => {
+                self.finish_pending().await?;
+                return Ok(self.outbox.push_response(correlation_id, 0, &api::versions_for_a_newer_client())?);
+            }
+            request => request?,
+        };
+        if matches!(self.caller.origin, Origin::Peer) && !matches!(request.key, ApiKey::Fetch | ApiKey::ApiVersions) {
+            return Err(Hangup::NotServed(request.key));
+        }
+        if request.key == ApiKey::Produce {
+            let produce = api::produce::begin(&self.caller, &mut self.refusals, &request)?;
+            self.pending_batches += produce.as_ref().map_or(0, PendingProduce::batches);
+            self.pending.extend(produce);
+            return Ok(());
+        }
+        self.finish_pending().await?;
+        if request.key == ApiKey::Fetch {
+            self.fetch(request).await
+        } else {
+            api::serve(&self.caller, request, &mut self.outbox).await
+        }
+    }
+
+    async fn fetch(&mut self, request: Request) -> Result<(), Hangup> {
+        let (correlation_id, version, body) = (request.correlation_id, request.version, request.decode()?);
+        drop(request);
+        let (is_peer, has_more) = (matches!(self.caller.origin, Origin::Peer), self.reader.buffered() > 0);
+        // No one waits for a reader that has hung up, or for a follower that has something else to ask.
+        let cut_short = async {
+            let has_more = has_more || self.socket.peek(&mut [0]).await.is_ok_and(|bytes| bytes > 0);
+            if has_more && !is_peer {
+                std::future::pending::<()>().await;
+            }
+        };
+        let reply = fetch::serve(&self.caller, &mut self.session, body, cut_short).await;
+        Ok(self.outbox.push_fetch(correlation_id, version, &reply)?)
+    }
+
+    /// Moves the replies that are ready, up to the first that is not, to the outbox.
+    fn collect_replies(&mut self) -> io::Result<()> {
+        while let Some(produce) = self.pending.pop_front_if(PendingProduce::is_settled) {
+            self.pending_batches -= produce.batches();
+            produce.reply(&self.caller, &mut self.outbox)?;
+        }
+        Ok(())
+    }
+
+    /// Sends all that came before a request which may wait, or may depend on it.
+    async fn finish_pending(&mut self) -> Result<(), Hangup> {
+        loop {
+            self.collect_replies()?;
+            self.flush().await?;
+            let Some(first) = self.pending.front_mut() else { return Ok(()) };
+            let _ = tokio::time::timeout_at(first.deadline.into(), first.settled()).await;
+            first.expire(Instant::now());
+        }
+    }
+
+    /// A client that stops reading is as good as idle.
+    async fn flush(&mut self) -> Result<(), Hangup> {
+        if self.outbox.is_empty() {
+            return Ok(());
+        }
+        let flushed = tokio::time::timeout(self.caller.node.settings.max_idle, self.outbox.flush(&self.socket)).await;
+        Ok(flushed.map_err(|_| Hangup::Idle)??)
+    }
+}

@@ -1,0 +1,101 @@
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use super::Session;
+
+/// A session that has been used since is never evicted, so a full cache does not thrash.
+const MIN_IDLE_TO_EVICT: Duration = Duration::from_secs(120);
+
+pub(crate) type SharedSession = Arc<Entry>;
+
+/// Consumers' fetch sessions, which outlive their connections.
+pub(crate) struct SessionCache {
+    capacity: usize,
+    entries: Mutex<HashMap<i32, SharedSession>>,
+}
+
+pub(crate) struct Entry {
+    pub(super) id: i32,
+    pub(super) session: tokio::sync::Mutex<Session>,
+    /// `None` once it is closed.
+    last_used: Mutex<Option<Instant>>,
+}
+
+impl SessionCache {
+    pub(crate) fn new(capacity: usize) -> Self {
+        Self { capacity, entries: Mutex::default() }
+    }
+
+    /// `None` if there is no room. The consumer then goes on with full fetches.
+    pub(super) fn create(&self, now: Instant) -> Option<SharedSession> {
+        self.evict_idle_if(now, |count| count >= self.capacity);
+        let mut entries = self.entries.lock();
+        let id = std::iter::repeat_with(|| fastrand::i32(1..)).find(|id| !entries.contains_key(id))?;
+        (entries.len() < self.capacity).then(|| entries.entry(id).or_insert(Entry::new(id, now)).clone())
+    }
+
+    pub(super) fn find(&self, id: i32) -> Option<SharedSession> {
+        self.entries.lock().get(&id).cloned()
+    }
+
+    pub(super) fn remove(&self, id: i32) {
+        let removed = self.entries.lock().remove(&id);
+        removed.inspect(|entry| entry.close());
+    }
+
+    /// A consumer that vanished leaves a session that still holds its replicas.
+    pub(crate) fn evict_idle(&self, now: Instant) {
+        self.evict_idle_if(now, |_| true);
+    }
+
+    fn evict_idle_if(&self, now: Instant, count_is_too_high: impl Fn(usize) -> bool) {
+        let mut entries = self.entries.lock();
+        if count_is_too_high(entries.len()) {
+            let is_idle = |entry: &Entry| entry.last_used.lock().is_none_or(|at| now - at >= MIN_IDLE_TO_EVICT);
+            entries.extract_if(|_, entry| is_idle(entry)).for_each(|(_, entry)| entry.close());
+        }
+    }
+}
+
+pub(super) fn uncached() -> SharedSession {
+    Entry::new(1, Instant::now())
+}
+
+impl Entry {
+    fn new(id: i32, now: Instant) -> SharedSession {
+        Arc::new(Self { id, session: tokio::sync::Mutex::default(), last_used: Mutex::new(Some(now)) })
+    }
+
+    pub(super) fn is_open(&self) -> bool {
+        self.last_used.lock().is_some()
+    }
+
+    pub(super) fn touch(&self, now: Instant) {
+        self.last_used.lock().iter_mut().for_each(|at| *at = now);
+    }
+
+    fn close(&self) {
+        *self.last_used.lock() = None;
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_full_cache_gives_up_only_a_session_that_has_gone_idle() {
+        let (cache, start) = (SessionCache::new(2), Instant::now());
+        let (idle, busy) = (cache.create(start).unwrap(), cache.create(start).unwrap());
+        assert!(cache.create(start + MIN_IDLE_TO_EVICT / 2).is_none());
+        busy.touch(start + MIN_IDLE_TO_EVICT / 2);
+        assert!(cache.create(start + MIN_IDLE_TO_EVICT).is_some());
+        assert_eq!(
+            (idle.is_open(), cache.find(idle.id).is_some(), cache.find(busy.id).is_some()),
+            (false, false, true)
+        );
+    }
+}

@@ -1,0 +1,119 @@
+//! Serving Fetch, to consumers and to followers.
+
+mod cache;
+mod session;
+
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use raftsman_ids::{BrokerEpoch, NodeId};
+use raftsman_wire::{CurrentLeader, FetchReply, NodeEndpoint};
+
+use crate::api::{Caller, LeaderHints};
+use crate::connection::Origin;
+use crate::replica::Reader;
+pub(crate) use cache::{SessionCache, SharedSession};
+use session::{Limits, Session};
+
+/// Asks for a new session.
+const INITIAL_EPOCH: i32 = 0;
+/// Asks for none.
+const FINAL_EPOCH: i32 = -1;
+
+pub(crate) fn next_session_epoch(epoch: i32) -> i32 {
+    epoch.checked_add(1).unwrap_or(1)
+}
+
+/// `last_used` is the connection's own, and spares it a look in the broker's cache. The wait ends early with
+/// `cut_short`.
+pub(crate) async fn serve(
+    caller: &Caller,
+    last_used: &mut Option<SharedSession>,
+    request: FetchRequest,
+    cut_short: impl Future<Output = ()>,
+) -> FetchReply {
+    let served = async {
+        let reader = identify(caller, &request)?;
+        let shared = find_session(caller, last_used, &request)?;
+        let mut guard = match &shared {
+            // A second fetch in a session that is still serving one cannot have the right epoch.
+            Some(shared) => Some(shared.session.try_lock().map_err(|_| ResponseError::InvalidFetchSessionEpoch)?),
+            None => None,
+        };
+        let mut own = None;
+        let session: &mut Session = guard.as_deref_mut().unwrap_or_else(|| own.insert(Session::default()));
+        session.update(&request)?;
+        let limits = Limits {
+            min_bytes: usize::try_from(request.min_bytes).unwrap_or(0),
+            max_bytes: usize::try_from(request.max_bytes).unwrap_or(0).min(caller.node.settings.max_fetch_bytes),
+            deadline: Instant::now() + Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0)),
+            committed_only: request.isolation_level == 1,
+        };
+        // It holds slices of the connection's buffer, and the wait may be long.
+        drop(request);
+        let topics = session.fetch(&caller.node, reader, limits, cut_short).await;
+        Ok(FetchReply { session_id: shared.as_ref().map_or(0, |shared| shared.id), topics, ..FetchReply::default() })
+    };
+    let mut reply = served.await.unwrap_or_else(|error| FetchReply { error: Some(error), ..FetchReply::default() });
+    add_leader_hints(caller, &mut reply);
+    reply
+}
+
+/// Only the peer listener believes a replica id.
+fn identify(caller: &Caller, request: &FetchRequest) -> Result<Reader, ResponseError> {
+    match caller.origin {
+        Origin::Client(_) => Ok(Reader::Consumer),
+        Origin::Peer if request.cluster_id.as_deref() != Some(caller.node.cluster_id.as_str()) => {
+            Err(ResponseError::InconsistentClusterId)
+        }
+        Origin::Peer => {
+            let replica = &request.replica_state;
+            Ok(Reader::Follower(NodeId(replica.replica_id.0), BrokerEpoch(replica.replica_epoch)))
+        }
+    }
+}
+
+fn find_session(
+    caller: &Caller,
+    last_used: &mut Option<SharedSession>,
+    request: &FetchRequest,
+) -> Result<Option<SharedSession>, ResponseError> {
+    let (cache, id) = (&caller.node.sessions, request.session_id);
+    let is_peer = matches!(caller.origin, Origin::Peer);
+    if matches!(request.session_epoch, INITIAL_EPOCH | FINAL_EPOCH) {
+        if id != 0 && !is_peer {
+            cache.remove(id);
+        }
+        *last_used = match (request.session_epoch, is_peer) {
+            (FINAL_EPOCH, _) => None,
+            // It lives and dies with its connection, so no crowd of consumers can take a follower's place.
+            (_, true) => Some(cache::uncached()),
+            (_, false) => cache.create(Instant::now()),
+        };
+        return Ok(last_used.clone());
+    }
+    if !last_used.as_ref().is_some_and(|session| session.id == id && session.is_open()) {
+        *last_used = cache.find(id).filter(|_| !is_peer);
+    }
+    let session = last_used.clone().ok_or(ResponseError::FetchSessionIdNotFound)?;
+    session.touch(Instant::now());
+    Ok(Some(session))
+}
+
+fn add_leader_hints(caller: &Caller, reply: &mut FetchReply) {
+    let mut hints = LeaderHints::new(caller);
+    for topic in &mut reply.topics {
+        for partition in &mut topic.partitions {
+            let leader = partition.error.and_then(|error| hints.find(error, &topic.name, topic.id, partition.index));
+            partition.current_leader = leader.map(|(id, epoch)| CurrentLeader { id, epoch });
+        }
+    }
+    let endpoint = |(node, address): (&raftsman_metadata::Node, &raftsman_metadata::Address)| NodeEndpoint {
+        id: node.id,
+        host: address.host.clone(),
+        port: address.port,
+        rack: node.rack.clone(),
+    };
+    reply.node_endpoints = hints.endpoints().map(endpoint).collect();
+}

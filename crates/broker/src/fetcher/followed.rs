@@ -1,0 +1,154 @@
+//! The partitions that follow one leader, and what that leader's fetch session holds of them.
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
+use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use raftsman_ids::{NodeId, PartitionId, TopicId};
+use tracing::warn;
+
+use crate::replica::{FetchPlan, FetchPosition, FollowUp, Replica};
+
+/// Most errors only mean that the leader has yet to apply the image that this broker has.
+const FIRST_BACKOFF: Duration = Duration::from_millis(5);
+const MAX_BACKOFF: Duration = Duration::from_millis(500);
+/// After this many errors in a row, some seconds' worth, it is more than that.
+const ERRORS_BEFORE_WARNING: u32 = 20;
+/// A throttle's debt may be forgiven, so even a long pause is looked at again after this.
+const MAX_THROTTLE_PAUSE: Duration = Duration::from_secs(1);
+
+pub(super) struct Followed {
+    leader: NodeId,
+    max_partition_bytes: i32,
+    partitions: HashMap<PartitionId, Member>,
+    /// Those whose entry in the session may be out of date. A fetch costs only as much as there are of these.
+    stale: BTreeSet<PartitionId>,
+    paused: BTreeSet<(Instant, PartitionId)>,
+}
+
+struct Member {
+    replica: Arc<Replica>,
+    in_session: Option<FetchPosition>,
+    paused_until: Option<Instant>,
+    errors: u32,
+}
+
+impl Followed {
+    pub(super) fn new(leader: NodeId, max_partition_bytes: i32) -> Self {
+        Self {
+            leader,
+            max_partition_bytes,
+            partitions: HashMap::new(),
+            stale: BTreeSet::new(),
+            paused: BTreeSet::new(),
+        }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.partitions.is_empty()
+    }
+
+    pub(super) fn handle_changed(&mut self, replicas: Vec<Arc<Replica>>) {
+        for replica in replicas {
+            let id = replica.id;
+            let in_session = self.partitions.get(&id).and_then(|member| member.in_session);
+            self.partitions.insert(id, Member { replica, in_session, paused_until: None, errors: 0 });
+            self.stale.insert(id);
+        }
+    }
+
+    pub(super) fn handle_new_session(&mut self) {
+        self.partitions.values_mut().for_each(|member| member.in_session = None);
+        self.stale.extend(self.partitions.keys());
+    }
+
+    pub(super) fn next_deadline(&self) -> Option<Instant> {
+        self.paused.first().map(|(until, _)| *until)
+    }
+
+    /// Says what has changed since the last request.
+    pub(super) fn fill(&mut self, request: &mut FetchRequest, now: Instant) {
+        while self.next_deadline().is_some_and(|until| until <= now) {
+            self.stale.extend(self.paused.pop_first().map(|(_, id)| id));
+        }
+        for id in std::mem::take(&mut self.stale) {
+            let Some(member) = self.partitions.get_mut(&id) else { continue };
+            let plan = match member.paused_until.filter(|until| *until > now) {
+                Some(until) => FetchPlan::Throttled(until),
+                None => member.replica.plan_fetch(self.leader, now),
+            };
+            let position = if let FetchPlan::Fetch(position) = plan { Some(position) } else { None };
+            if std::mem::replace(&mut member.in_session, position) != position {
+                match position {
+                    Some(position) => add(request, id, position, self.max_partition_bytes),
+                    None => forget(request, id),
+                }
+            }
+            match plan {
+                FetchPlan::Fetch(_) => {}
+                FetchPlan::Throttled(until) => _ = self.paused.insert((until.min(now + MAX_THROTTLE_PAUSE), id)),
+                FetchPlan::Unsynced => _ = self.paused.insert((now + FIRST_BACKOFF, id)),
+                FetchPlan::NotFollowing => _ = self.partitions.remove(&id),
+            }
+        }
+    }
+
+    /// Appends the reply's records. Returns whether there were any, and what is left to do on the disk.
+    pub(super) fn handle_reply(&mut self, reply: FetchResponse) -> (bool, Vec<(Arc<Replica>, FollowUp)>) {
+        let (mut had_records, mut follow_ups) = (false, Vec::new());
+        for (topic, data) in
+            reply.responses.iter().flat_map(|topic| topic.partitions.iter().map(move |data| (topic, data)))
+        {
+            let id = PartitionId { topic: TopicId(topic.topic_id), index: data.partition_index };
+            let Some(member) = self.partitions.get_mut(&id) else { continue };
+            let Some(asked) = member.in_session else { continue };
+            had_records |= data.records.as_ref().is_some_and(|records| !records.is_empty());
+            self.stale.insert(id);
+            match member.replica.handle_reply(asked, data) {
+                Ok(follow_up) => {
+                    member.errors = 0;
+                    follow_ups.extend(follow_up.map(|follow_up| (member.replica.clone(), follow_up)));
+                }
+                Err(reason) => {
+                    member.paused_until =
+                        Some(Instant::now() + MAX_BACKOFF.min(FIRST_BACKOFF * (1 << member.errors.min(10))));
+                    member.errors = member.errors.saturating_add(1);
+                    if member.errors == ERRORS_BEFORE_WARNING {
+                        warn!(
+                            "{}: cannot copy from node {}, and will keep trying: {reason}",
+                            member.replica.name, self.leader
+                        );
+                    }
+                }
+            }
+        }
+        (had_records, follow_ups)
+    }
+}
+
+fn add(request: &mut FetchRequest, id: PartitionId, at: FetchPosition, max_bytes: i32) {
+    let mut partition = FetchPartition::default()
+        .with_partition(id.index)
+        .with_current_leader_epoch(at.leader_epoch.0)
+        .with_fetch_offset(at.position.end.0)
+        .with_last_fetched_epoch(at.position.last_epoch.map_or(-1, |epoch| epoch.0))
+        .with_log_start_offset(at.log_start.0)
+        .with_partition_max_bytes(max_bytes);
+    if let Some(reached) = at.position.reached_epoch.filter(|reached| Some(*reached) != at.position.last_epoch) {
+        raftsman_wire::set_reached_epoch(&mut partition, reached);
+    }
+    match request.topics.last_mut().filter(|topic| topic.topic_id == id.topic.0) {
+        Some(topic) => topic.partitions.push(partition),
+        None => request.topics.push(FetchTopic::default().with_topic_id(id.topic.0).with_partitions(vec![partition])),
+    }
+}
+
+fn forget(request: &mut FetchRequest, id: PartitionId) {
+    let topics = &mut request.forgotten_topics_data;
+    match topics.last_mut().filter(|topic| topic.topic_id == id.topic.0) {
+        Some(topic) => topic.partitions.push(id.index),
+        None => topics.push(ForgottenTopic::default().with_topic_id(id.topic.0).with_partitions(vec![id.index])),
+    }
+}

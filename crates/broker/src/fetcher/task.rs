@@ -1,0 +1,119 @@
+//! The conversation with one leader.
+
+use std::io;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_request::ReplicaState;
+use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, FetchResponse};
+use kafka_protocol::protocol::StrBytes;
+use raftsman_ids::NodeId;
+use raftsman_metadata::Address;
+use raftsman_wire::Connection;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::{sleep, sleep_until, timeout};
+use tracing::warn;
+
+use super::followed::Followed;
+use crate::fetch::next_session_epoch;
+use crate::node::Node;
+use crate::replica::Replica;
+
+const FETCH_VERSION: i16 = 17;
+const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// On top of the wait that the fetch asks for. A cut network closes no socket, so only this ends the connection.
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
+const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
+/// A leader that has died is fenced well before this many attempts, which ends the task.
+const FAILURES_BEFORE_WARNING: u32 = 100;
+/// The high watermark comes with the next reply. So that it comes soon when writes pause, the wait is short after
+/// records, and grows while there are none.
+const WAIT_AFTER_RECORDS: Duration = Duration::from_millis(20);
+
+type Inbox = UnboundedReceiver<Vec<Arc<Replica>>>;
+
+struct Fetcher {
+    node: Arc<Node>,
+    inbox: Inbox,
+    /// Taken from the inbox while a fetch was out, whose reply is still for the replicas as they were.
+    changed: Vec<Arc<Replica>>,
+    followed: Followed,
+    failures: u32,
+}
+
+pub(super) async fn run(node: Arc<Node>, leader: NodeId, address: Address, inbox: Inbox) {
+    let followed = Followed::new(leader, node.settings.replica_fetch_partition_bytes);
+    let mut fetcher = Fetcher { node, inbox, changed: Vec::new(), followed, failures: 0 };
+    loop {
+        if fetcher.followed.is_empty() {
+            let Some(changed) = fetcher.inbox.recv().await else { return };
+            fetcher.followed.handle_changed(changed);
+        }
+        if let Err(error) = fetcher.converse(&address).await {
+            fetcher.failures += 1;
+            if fetcher.failures == FAILURES_BEFORE_WARNING {
+                warn!("cannot fetch from node {leader} at {address}, and will keep trying: {error}");
+            }
+            sleep(RECONNECT_PAUSE).await;
+        }
+    }
+}
+
+impl Fetcher {
+    /// Runs one connection and its session, until it fails or nothing follows this leader any more.
+    async fn converse(&mut self, address: &Address) -> io::Result<()> {
+        let mut connection =
+            timeout(CONNECT_TIMEOUT, Connection::connect((address.host.as_str(), address.port))).await??;
+        let mut request = FetchRequest::default()
+            .with_cluster_id(Some(StrBytes::from_string(self.node.cluster_id.clone())))
+            .with_replica_state(
+                ReplicaState::default().with_replica_id(self.node.id.0.into()).with_replica_epoch(self.node.epoch.0),
+            )
+            .with_min_bytes(1)
+            .with_max_bytes(self.node.settings.replica_fetch_bytes)
+            .with_session_epoch(0);
+        let (longest_wait, mut wait) = (self.node.settings.replica_fetch_wait, WAIT_AFTER_RECORDS);
+        self.followed.handle_new_session();
+        loop {
+            self.changed.extend(std::iter::from_fn(|| self.inbox.try_recv().ok()).flatten());
+            self.followed.handle_changed(std::mem::take(&mut self.changed));
+            request.topics.clear();
+            request.forgotten_topics_data.clear();
+            self.followed.fill(&mut request, Instant::now());
+            if self.followed.is_empty() {
+                return Ok(());
+            }
+            request.max_wait_ms = wait.min(longest_wait).as_millis() as i32;
+            let reply = timeout(longest_wait + REPLY_TIMEOUT, self.fetch(&mut connection, &request)).await??;
+            if let Some(error) = ResponseError::try_from_code(reply.error_code) {
+                return Err(io::Error::other(error));
+            }
+            self.failures = 0;
+            request.session_id = reply.session_id;
+            request.session_epoch = next_session_epoch(request.session_epoch);
+
+            let (had_records, follow_ups) = self.followed.handle_reply(reply);
+            wait = if had_records { WAIT_AFTER_RECORDS } else { longest_wait.min(wait * 4) };
+            if !follow_ups.is_empty() {
+                join_all(follow_ups.into_iter().map(|(replica, follow_up)| replica.follow_up(follow_up))).await;
+            }
+        }
+    }
+
+    async fn fetch(&mut self, connection: &mut Connection, request: &FetchRequest) -> io::Result<FetchResponse> {
+        let sent = connection.send(FETCH_VERSION, request).await?;
+        let unpause = self.followed.next_deadline();
+        tokio::select! {
+            biased;
+            reply = connection.receive(&sent) => return reply,
+            Some(changed) = self.inbox.recv() => self.changed.extend(changed),
+            () = async { sleep_until(unpause.unwrap_or_else(Instant::now).into()).await }, if unpause.is_some() => {}
+        }
+        // The leader ends a follower's wait when another request is behind it, and this is the cheapest.
+        let nudge = connection.send(0, &ApiVersionsRequest::default()).await?;
+        let reply = connection.receive(&sent).await?;
+        connection.receive(&nudge).await.map(|_| reply)
+    }
+}

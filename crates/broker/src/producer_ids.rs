@@ -1,0 +1,43 @@
+use std::ops::Range;
+use std::time::Duration;
+
+use raftsman_controller::Controller;
+use raftsman_controller::decide::ReserveProducerIds;
+use raftsman_ids::ProducerId;
+use tokio::sync::{Mutex, mpsc};
+
+/// How long a producer waits for a block before it is told to try again.
+const BLOCK_WAIT: Duration = Duration::from_secs(2);
+
+/// Hands out producer ids, and always holds a block in reserve so that new producers can start without a quorum.
+pub(crate) struct ProducerIds(Mutex<Supply>);
+
+struct Supply {
+    current: Range<i64>,
+    reserve: mpsc::Receiver<Range<i64>>,
+}
+
+impl ProducerIds {
+    pub(crate) fn new(controller: Controller) -> Self {
+        let (blocks, reserve) = mpsc::channel(1);
+        tokio::spawn(async move {
+            while let Ok(room) = blocks.reserve().await {
+                if let Ok(block) = controller.submit(ReserveProducerIds).await {
+                    room.send(block);
+                }
+            }
+        });
+        Self(Mutex::new(Supply { current: 0..0, reserve }))
+    }
+
+    pub(crate) async fn next(&self) -> Option<ProducerId> {
+        let take = async {
+            let mut supply = self.0.lock().await;
+            if supply.current.is_empty() {
+                supply.current = supply.reserve.recv().await?;
+            }
+            supply.current.next().map(ProducerId)
+        };
+        tokio::time::timeout(BLOCK_WAIT, take).await.ok().flatten()
+    }
+}

@@ -1,0 +1,128 @@
+//! What the admin API asks a broker, through [`Controller::ask`](raftsman_controller::Controller::ask).
+
+use std::time::Duration;
+
+use raftsman_controller::Question;
+use raftsman_ids::{Offset, PartitionId, Timestamp, TopicPartition};
+use serde::{Deserialize, Serialize};
+
+/// Longer than a write waits for its replicas.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(12);
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+pub enum Failure {
+    /// The broker does not lead or coordinate this, or not yet. Look it up again, and ask again.
+    #[error("{0}")]
+    Elsewhere(String),
+    #[error("{0}")]
+    NotFound(String),
+    /// The group has members.
+    #[error("{0}")]
+    InUse(String),
+    #[error("{0}")]
+    Invalid(String),
+}
+
+/// The groups that a broker coordinates.
+#[derive(Serialize, Deserialize)]
+pub struct ListGroups;
+
+impl Question for ListGroups {
+    const NAME: &str = "ListGroups";
+    const TIMEOUT: Duration = WRITE_TIMEOUT;
+    type Answer = Result<Vec<GroupListing>, Failure>;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupListing {
+    pub id: String,
+    /// As the Kafka protocol spells it.
+    pub state: String,
+    pub protocol_type: String,
+}
+
+/// For the group's coordinator.
+#[derive(Serialize, Deserialize)]
+pub struct DescribeGroup(pub String);
+
+impl Question for DescribeGroup {
+    const NAME: &str = "DescribeGroup";
+    const TIMEOUT: Duration = WRITE_TIMEOUT;
+    type Answer = Result<GroupReport, Failure>;
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct GroupReport {
+    pub listing: GroupListing,
+    pub generation: i32,
+    /// The assignment strategy. Empty unless the group is stable.
+    pub protocol: String,
+    pub members: Vec<MemberReport>,
+    pub offsets: Vec<(TopicPartition, Offset)>,
+    /// When and why, if this coordinator saw it.
+    pub last_rebalance: Option<(Timestamp, String)>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct MemberReport {
+    pub member_id: String,
+    pub instance_id: Option<String>,
+    pub client_id: String,
+    pub client_host: String,
+    pub partitions: Vec<TopicPartition>,
+}
+
+/// For the group's coordinator. The group must have no members.
+#[derive(Serialize, Deserialize)]
+pub struct CommitOffsets {
+    pub group: String,
+    pub offsets: Vec<(TopicPartition, Offset)>,
+}
+
+impl Question for CommitOffsets {
+    const NAME: &str = "CommitOffsets";
+    const TIMEOUT: Duration = WRITE_TIMEOUT;
+    type Answer = Result<(), Failure>;
+}
+
+/// For the group's coordinator.
+#[derive(Serialize, Deserialize)]
+pub struct DeleteGroup(pub String);
+
+impl Question for DeleteGroup {
+    const NAME: &str = "DeleteGroup";
+    const TIMEOUT: Duration = WRITE_TIMEOUT;
+    type Answer = Result<(), Failure>;
+}
+
+/// For the partitions' leader. The answers are in the order asked, with `None` where no committed record fits.
+#[derive(Serialize, Deserialize)]
+pub struct FindRecords(pub Vec<(PartitionId, Sought)>);
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Sought {
+    /// The first record with this timestamp or a later one.
+    Time(Timestamp),
+    /// The first record at this offset or after it.
+    Offset(Offset),
+}
+
+impl Question for FindRecords {
+    const NAME: &str = "FindRecords";
+    const TIMEOUT: Duration = WRITE_TIMEOUT;
+    type Answer = Vec<Result<Option<(Offset, Timestamp)>, Failure>>;
+}
+
+/// For the partition's leader, which answers with the new log start once its ISR has stored it.
+#[derive(Serialize, Deserialize)]
+pub struct DeleteRecords {
+    pub partition: PartitionId,
+    /// `None` for the high watermark.
+    pub before: Option<Offset>,
+}
+
+impl Question for DeleteRecords {
+    const NAME: &str = "DeleteRecords";
+    const TIMEOUT: Duration = WRITE_TIMEOUT;
+    type Answer = Result<Offset, Failure>;
+}

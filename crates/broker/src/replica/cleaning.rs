@@ -1,0 +1,156 @@
+//! Removing records: by request, by retention and by compaction. Each replica does this for itself.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use raftsman_ids::{Offset, Timestamp};
+use raftsman_log::{Compaction, LogError, StartJob};
+use tracing::{info, warn};
+
+use super::{News, Replica, Role, State};
+use crate::blocking;
+
+/// How often a deletion looks whether the followers have stored it. It is too rare to be worth a wake-up path.
+const FOLLOWER_POLL: Duration = Duration::from_millis(10);
+
+impl Replica {
+    /// Deletes what lies before `offset`, or before the high watermark. Returns the log start once every member of
+    /// the ISR has stored it, so that no failover brings the records back.
+    pub(crate) async fn delete_records(self: &Arc<Self>, before: Option<Offset>) -> Result<Offset, ResponseError> {
+        let (epoch, start) = {
+            let state = self.state.lock();
+            let leader = state.leader(None)?;
+            if !state.settings.log.delete {
+                return Err(ResponseError::PolicyViolation);
+            }
+            let latest = leader.latest_offset().ok_or(ResponseError::LeaderNotAvailable);
+            let start = before.filter(|before| *before <= leader.high_watermark()).map_or(latest, Ok)?;
+            if before.is_some_and(|before| before != start || before < Offset(0)) {
+                return Err(ResponseError::OffsetOutOfRange);
+            }
+            (leader.epoch(), start)
+        };
+        self.advance_start(start).await?;
+        loop {
+            let lowest = self.state.lock().lowest_start(self, epoch)?;
+            match lowest.filter(|lowest| *lowest >= start) {
+                Some(lowest) => return Ok(lowest),
+                None => tokio::time::sleep(FOLLOWER_POLL).await,
+            }
+        }
+    }
+
+    pub(super) async fn advance_start(self: &Arc<Self>, start: Offset) -> Result<(), ResponseError> {
+        let replica = self.clone();
+        blocking(move || {
+            let outcome = replica
+                .move_start(|state| state.log.plan_advance_start(start.min(state.high_watermark), Timestamp::now()));
+            outcome.map(drop).map_err(|error| replica.handle_error(&mut replica.state.lock(), &error))
+        })
+        .await
+    }
+
+    /// It blocks.
+    pub(crate) fn apply_retention(&self) {
+        let outcome = self.move_start(|state| state.log.plan_retention(state.high_watermark, Timestamp::now()));
+        match outcome {
+            Ok(Some(start)) => {
+                info!("{}: the log starts at {start}, because older segments passed their retention", self.name)
+            }
+            Ok(None) | Err(LogError::Overtaken | LogError::Closed) => {}
+            Err(error) => _ = self.handle_error(&mut self.state.lock(), &error),
+        }
+    }
+
+    /// Returns the new start, if it moved.
+    fn move_start(
+        &self,
+        plan: impl FnOnce(&mut State) -> Result<Option<StartJob>, LogError>,
+    ) -> Result<Option<Offset>, LogError> {
+        let Some(job) = plan(&mut self.state.lock())? else { return Ok(None) };
+        let outcome = job.run();
+        let mut state = self.state.lock();
+        let garbage = state.log.finish_start(outcome)?;
+        state.subscribers.tell(News::Changed);
+        if !garbage.is_empty() {
+            self.services.runtime.spawn(async move {
+                tokio::time::sleep(garbage.delay()).await;
+                // What stays behind is removed when the log is next opened.
+                let _ = blocking(|| garbage.remove()).await;
+            });
+        }
+        Ok(Some(state.log.start_offset()))
+    }
+
+    /// Runs one pass if one is due, and returns whether it got further. It blocks.
+    pub(crate) fn compact(&self, memory: usize, stop: &AtomicBool) -> bool {
+        let outcome = self.run_compaction(memory, stop);
+        let state = &mut *self.state.lock();
+        match outcome {
+            Ok(first_dirty) => {
+                state.cleaning_error = None;
+                first_dirty.is_some_and(|next| std::mem::replace(&mut state.first_dirty, next) < next)
+            }
+            Err(LogError::Overtaken | LogError::Closed) => false,
+            Err(error) => {
+                self.handle_error(state, &error);
+                if state.cleaning_error.replace(error.to_string()).is_none() {
+                    warn!("{}: cannot be compacted, and will be tried again: {error}", self.name);
+                }
+                false
+            }
+        }
+    }
+
+    fn run_compaction(&self, memory: usize, stop: &AtomicBool) -> Result<Option<Offset>, LogError> {
+        let planned = {
+            let state = &mut *self.state.lock();
+            state.log.plan_compaction(state.first_dirty, state.high_watermark, memory, Timestamp::now())?
+        };
+        let Some(mut job) = planned else { return Ok(None) };
+        loop {
+            let outcome = job.run(stop);
+            match self.state.lock().log.finish_compaction(outcome)? {
+                Compaction::Continue(next) => job = next,
+                Compaction::Done { first_dirty } => return Ok(Some(first_dirty)),
+            }
+        }
+    }
+
+    /// Where the next compaction begins.
+    pub(crate) fn first_dirty(&self) -> Option<Offset> {
+        let state = self.state.lock();
+        (!matches!(state.role, Role::Gone)).then(|| state.first_dirty.max(state.log.start_offset()))
+    }
+
+    /// Makes compaction go on from `offset` if that lies in the log, and returns whether it does. If not, or for
+    /// `None`, compaction begins again at the log start, which is always safe.
+    pub(crate) fn resume_compaction(&self, offset: Option<Offset>) -> bool {
+        let mut state = self.state.lock();
+        let offset = offset.filter(|offset| (state.log.start_offset()..=state.log.end_offset()).contains(offset));
+        state.first_dirty = offset.unwrap_or(state.log.start_offset());
+        offset.is_some()
+    }
+
+    /// Frees what the log keeps for producers and readers that have gone away.
+    pub(crate) fn expire(&self, now: Timestamp) {
+        self.state.lock().log.expire(now);
+    }
+}
+
+impl State {
+    /// The lowest log start in the ISR, once every member has reported one.
+    fn lowest_start(
+        &self,
+        replica: &Replica,
+        epoch: raftsman_ids::LeaderEpoch,
+    ) -> Result<Option<Offset>, ResponseError> {
+        self.leader(Some(epoch)).map_err(|_| ResponseError::NotLeaderOrFollower)?;
+        let followers = self.partition.isr.iter().filter(|node| **node != replica.services.node);
+        let reported =
+            |node| self.follower_starts.iter().find(|(follower, _)| follower == node).map(|(_, start)| *start);
+        Ok(followers.map(reported).fold(Some(self.log.start_offset()), Option::min))
+    }
+}

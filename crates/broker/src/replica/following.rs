@@ -1,0 +1,188 @@
+//! What a follower asks its leader for, and what it does with the reply.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_response::PartitionData;
+use raftsman_ids::{LeaderEpoch, NodeId, Offset, Timestamp};
+use raftsman_log::{ReplicateError, SyncKind};
+use raftsman_replication::{Divergence, Position};
+use tracing::{error, info};
+
+use super::{Epochs, Replica, Role, State};
+use crate::blocking;
+
+/// What a fetch says of one partition.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct FetchPosition {
+    pub(crate) leader_epoch: LeaderEpoch,
+    pub(crate) position: Position,
+    pub(crate) log_start: Offset,
+}
+
+pub(crate) enum FetchPlan {
+    Fetch(FetchPosition),
+    Throttled(Instant),
+    /// The position may not be reported until the log is synced (rule 8).
+    Unsynced,
+    NotFollowing,
+}
+
+/// Work on the disk that must be done before the next fetch.
+pub(crate) enum FollowUp {
+    Truncate(FetchPosition, Divergence),
+    /// The leader has deleted all that this log holds, and starts here.
+    Restart(FetchPosition, Offset),
+    Store {
+        sync: bool,
+        log_start: Option<Offset>,
+    },
+}
+
+impl Replica {
+    pub(crate) fn followed_leader(&self) -> Option<NodeId> {
+        if let Role::Follower(follower) = &self.state.lock().role { Some(follower.leader()) } else { None }
+    }
+
+    pub(crate) fn plan_fetch(self: &Arc<Self>, leader: NodeId, now: Instant) -> FetchPlan {
+        let state = &mut *self.state.lock();
+        let Some(position) = state.fetch_position().filter(|_| state.partition.leader == Some(leader)) else {
+            return FetchPlan::NotFollowing;
+        };
+        if state.must_sync_before_fetch() {
+            self.sync_if_due(state);
+            return FetchPlan::Unsynced;
+        }
+        let throttled = self.fetch_rate(state).and_then(|_| self.services.fetching.blocked_until(now));
+        throttled.map_or(FetchPlan::Fetch(position), FetchPlan::Throttled)
+    }
+
+    /// Takes the leader's reply to a fetch from `asked`. An error says why it must be asked again, later.
+    pub(crate) fn handle_reply(
+        self: &Arc<Self>,
+        asked: FetchPosition,
+        reply: &PartitionData,
+    ) -> Result<Option<FollowUp>, String> {
+        let leader_start = Offset(reply.log_start_offset);
+        match ResponseError::try_from_code(reply.error_code) {
+            Some(ResponseError::OffsetOutOfRange) => return Ok(Some(FollowUp::Restart(asked, leader_start))),
+            Some(error) => return Err(error.to_string()),
+            None if reply.diverging_epoch.end_offset >= 0 => {
+                let epoch = (reply.diverging_epoch.epoch >= 0).then_some(LeaderEpoch(reply.diverging_epoch.epoch));
+                let divergence = Divergence { epoch, end: Offset(reply.diverging_epoch.end_offset) };
+                return Ok(Some(FollowUp::Truncate(asked, divergence)));
+            }
+            None => {}
+        }
+
+        let state = &mut *self.state.lock();
+        if !state.is_at(asked) {
+            return Ok(None);
+        }
+        let outcome = self.copy(state, reply);
+        self.settle(state);
+        self.start_ticking(state);
+        outcome?;
+        let log_start = Some(leader_start.min(state.high_watermark)).filter(|start| *start > state.log.start_offset());
+        let sync = state.must_sync_before_fetch();
+        Ok((sync || log_start.is_some()).then_some(FollowUp::Store { sync, log_start }))
+    }
+
+    fn copy(&self, state: &mut State, reply: &PartitionData) -> Result<(), String> {
+        let records = reply.records.as_deref().unwrap_or_default();
+        if let Some(rate) = self.fetch_rate(state) {
+            self.services.fetching.charge(Instant::now(), records.len(), rate);
+        }
+        let Role::Follower(follower) = &mut state.role else { return Ok(()) };
+        let copied = state.log.append_replicated(records, Timestamp::now()).and_then(|()| {
+            let (high_watermark, epoch_start) = (Offset(reply.high_watermark), raftsman_wire::epoch_start(reply));
+            let reached = follower.handle_agreement(&Epochs(&state.log), high_watermark, epoch_start);
+            Ok(reached.map_or(Ok(()), |start| state.log.reach_epoch(follower.epoch(), start))?)
+        });
+        copied.map_err(|error| {
+            if let ReplicateError::Log(error) = &error {
+                self.handle_error(state, error);
+            }
+            error.to_string()
+        })
+    }
+
+    pub(crate) async fn follow_up(self: Arc<Self>, follow_up: FollowUp) {
+        match follow_up {
+            FollowUp::Truncate(asked, divergence) => blocking(move || self.truncate(asked, divergence)).await,
+            FollowUp::Restart(asked, start) => blocking(move || self.restart(asked, start)).await,
+            FollowUp::Store { sync, log_start } => {
+                if sync {
+                    self.sync(SyncKind::Plain).await;
+                }
+                if let Some(start) = log_start {
+                    let _ = self.advance_start(start).await;
+                }
+            }
+        }
+    }
+
+    /// Rule 4.
+    fn truncate(self: &Arc<Self>, asked: FetchPosition, divergence: Divergence) {
+        let state = &mut *self.state.lock();
+        let (is_current, committed) = (state.is_at(asked), state.high_watermark);
+        let (true, Role::Follower(follower)) = (is_current, &mut state.role) else { return };
+        let cut = follower.handle_divergence(&Epochs(&state.log), divergence);
+        let (name, from, to, leader) = (&self.name, asked.position.end, cut.to, follower.leader());
+        if cut.loses_committed {
+            error!(
+                "{name}: truncating from {from} to {to}, below the high watermark {committed}: records are lost that leader {leader} lacks"
+            );
+        } else {
+            info!(
+                "{name}: truncating from {from} to {to}, because leader {leader} does not have those uncommitted records"
+            );
+        }
+        let outcome = state.log.truncate(to, Timestamp::now());
+        self.finish_rewind(state, outcome);
+    }
+
+    fn restart(self: &Arc<Self>, asked: FetchPosition, start: Offset) {
+        let state = &mut *self.state.lock();
+        if state.is_at(asked) && start > asked.position.end {
+            info!("{}: starting again at {start}, because the leader has deleted all that came before", self.name);
+            let outcome = state.log.restart_at(start, Timestamp::now());
+            self.finish_rewind(state, outcome);
+        }
+    }
+
+    fn finish_rewind(self: &Arc<Self>, state: &mut State, outcome: Result<(), raftsman_log::LogError>) {
+        if let Err(error) = outcome {
+            self.handle_error(state, &error);
+        } else if let Role::Follower(follower) = &mut state.role {
+            follower.handle_rewind(&Epochs(&state.log));
+            state.first_dirty = state.first_dirty.min(state.log.end_offset());
+            self.settle(state);
+        }
+    }
+
+    fn fetch_rate(&self, state: &State) -> Option<u64> {
+        state.catch_up_rate(self.services.node, state.settings.follower_throttle.rate_for(self.id.index))
+    }
+}
+
+impl State {
+    fn fetch_position(&self) -> Option<FetchPosition> {
+        let Role::Follower(follower) = &self.role else { return None };
+        let log = &self.log;
+        let position =
+            Position { end: log.end_offset(), last_epoch: log.last_epoch(), reached_epoch: log.reached_epoch() };
+        Some(FetchPosition { leader_epoch: follower.epoch(), position, log_start: log.start_offset() })
+    }
+
+    /// Whether a reply to a fetch from `asked` still fits. The role may have changed while it was on its way.
+    fn is_at(&self, asked: FetchPosition) -> bool {
+        self.fetch_position()
+            .is_some_and(|now| (now.leader_epoch, now.position) == (asked.leader_epoch, asked.position))
+    }
+
+    pub(super) fn must_sync_before_fetch(&self) -> bool {
+        matches!(self.role, Role::Follower(_)) && self.settings.syncs_every_write() && self.log.has_unsynced()
+    }
+}

@@ -1,0 +1,142 @@
+//! Writes, and the ISR that they wait for.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use kafka_protocol::ResponseError;
+use raftsman_controller::decide::IsrChange;
+use raftsman_ids::{LeaderEpoch, Offset, ProducerId, Timestamp};
+use raftsman_log::{AppendError, Appended, SequenceError};
+use raftsman_records::Admitted;
+use raftsman_replication::IsrProposal;
+
+use super::{Acknowledgement, News, Replica, Role, State};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Acks {
+    Leader,
+    All,
+}
+
+pub(crate) struct Written {
+    pub(crate) appended: Appended,
+    pub(crate) log_start: Offset,
+    /// What the reply must wait for, if anything.
+    pub(crate) acknowledgement: Option<Acknowledgement>,
+}
+
+#[derive(Clone)]
+pub(crate) struct WriteError {
+    pub(crate) code: ResponseError,
+    pub(crate) message: Option<String>,
+}
+
+impl Replica {
+    /// Appends a producer's batch (rule 2).
+    pub(crate) fn write(self: &Arc<Self>, batch: &Admitted, acks: Acks, now: Timestamp) -> Result<Written, WriteError> {
+        let state = &mut *self.state.lock();
+        if !state.leader(None)?.has_minimum_isr() && acks == Acks::All {
+            let message = format!(
+                "{} has {} in-sync replicas, fewer than min.insync.replicas",
+                self.name,
+                state.partition.isr.len()
+            );
+            return Err(WriteError { code: ResponseError::NotEnoughReplicas, message: Some(message) });
+        }
+        let appended = self.append(state, batch, now)?;
+        let end = appended.end_offset;
+        let acknowledgement = match acks {
+            Acks::All => (end > state.high_watermark).then(|| state.awaiting_commit.wait_for(end)),
+            Acks::Leader if state.settings.syncs_every_write() => {
+                (end > state.log.synced_end()).then(|| state.awaiting_sync.wait_for(end))
+            }
+            Acks::Leader => None,
+        };
+        Ok(Written { appended, log_start: state.log.start_offset(), acknowledgement })
+    }
+
+    /// Appends a coordinator's batch, if the replica still leads the epoch that the coordinator loaded. Returns its end.
+    pub(crate) fn write_in_epoch(self: &Arc<Self>, batch: &Admitted, epoch: LeaderEpoch) -> Result<Offset, WriteError> {
+        let state = &mut *self.state.lock();
+        state.leader(Some(epoch))?;
+        Ok(self.append(state, batch, Timestamp::now())?.end_offset)
+    }
+
+    /// What to wait for until everything before `end` is committed in `epoch`. `None` if it is already.
+    pub(crate) fn commit_of(&self, end: Offset, epoch: LeaderEpoch) -> Result<Option<Acknowledgement>, ResponseError> {
+        let mut state = self.state.lock();
+        let has_minimum = state.leader(Some(epoch))?.has_minimum_isr();
+        match end > state.high_watermark {
+            true if !has_minimum => Err(ResponseError::NotEnoughReplicas),
+            waits => Ok(waits.then(|| state.awaiting_commit.wait_for(end))),
+        }
+    }
+
+    fn append(self: &Arc<Self>, state: &mut State, batch: &Admitted, now: Timestamp) -> Result<Appended, WriteError> {
+        let Role::Leader(leader) = &mut state.role else { return Err(ResponseError::NotLeaderOrFollower.into()) };
+        let appended = match state.log.append(batch, leader.epoch(), now) {
+            Ok(appended) => appended,
+            Err(AppendError::Sequence(error)) => return Err(error.into()),
+            Err(AppendError::Log(error)) => {
+                return Err(WriteError { code: self.handle_error(state, &error), message: Some(error.to_string()) });
+            }
+        };
+        if !appended.duplicate {
+            leader.handle_append(Instant::now(), appended.end_offset);
+            state.subscribers.tell(News::Appended);
+            self.settle(state);
+            self.start_ticking(state);
+        }
+        Ok(appended)
+    }
+
+    pub(crate) fn knows_producer(&self, producer: ProducerId, now: Timestamp) -> bool {
+        self.state.lock().log.knows_producer(producer, now)
+    }
+
+    /// The epoch that this replica leads, if it does.
+    pub(crate) fn led_epoch(&self) -> Option<LeaderEpoch> {
+        self.state.lock().leader(None).ok().map(|leader| leader.epoch())
+    }
+
+    pub(crate) fn has_minimum_isr(&self) -> bool {
+        self.state.lock().leader(None).is_ok_and(|leader| leader.has_minimum_isr())
+    }
+
+    /// For when a follower may have become fit to join without fetching, as by being unfenced.
+    pub(crate) fn review_isr(self: &Arc<Self>, now: Instant) {
+        self.propose_isr(&mut self.state.lock(), now);
+    }
+
+    pub(super) fn propose_isr(self: &Arc<Self>, state: &mut State, now: Instant) {
+        let Role::Leader(leader) = &mut state.role else { return };
+        let available =
+            |node| self.services.images.borrow().active_epoch(node).filter(|_| !state.partition.failed.contains(&node));
+        if leader.poll_proposal(now, available).is_some() {
+            let _ = self.services.proposing.send(self.clone());
+        }
+    }
+
+    /// The ISR change that the controller has yet to settle (rule 5).
+    pub(crate) fn open_proposal(&self) -> Option<IsrChange> {
+        let IsrProposal { leader_epoch, partition_epoch, joining, leaving } =
+            self.state.lock().leader(None).ok()?.proposal()?.clone();
+        Some(IsrChange { partition: self.id, leader_epoch, partition_epoch, joining, leaving })
+    }
+}
+
+impl From<ResponseError> for WriteError {
+    fn from(code: ResponseError) -> Self {
+        Self { code, message: None }
+    }
+}
+
+impl From<SequenceError> for WriteError {
+    fn from(error: SequenceError) -> Self {
+        let code = match error {
+            SequenceError::OutOfOrder { .. } => ResponseError::OutOfOrderSequenceNumber,
+            SequenceError::OldEpoch { .. } => ResponseError::InvalidProducerEpoch,
+        };
+        Self { code, message: Some(error.to_string()) }
+    }
+}

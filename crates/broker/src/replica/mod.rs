@@ -1,0 +1,280 @@
+//! One partition on this broker: its log, its role, and whoever waits on it, under one lock.
+
+mod cleaning;
+mod following;
+mod leading;
+mod reading;
+mod services;
+mod syncing;
+mod waiters;
+mod watch;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use kafka_protocol::ResponseError;
+use parking_lot::Mutex;
+use raftsman_controller::ReplicaReport;
+use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionId, TopicPartition};
+use raftsman_log::{Log, LogDir, LogError};
+use raftsman_metadata::{Partition, Topic};
+use raftsman_replication::{Assignment, Follower, History, Leader};
+use tracing::{debug, error};
+
+use crate::settings::TopicSettings;
+use crate::storage::Recovered;
+pub(crate) use following::{FetchPlan, FetchPosition, FollowUp};
+pub(crate) use leading::{Acks, WriteError};
+pub(crate) use reading::{Reader, Reading, Wanted};
+pub(crate) use services::{Queues, Services};
+use syncing::Durability;
+pub(crate) use waiters::Acknowledgement;
+use waiters::Waiters;
+use watch::{News, Subscribers};
+pub(crate) use watch::{Subscription, Watcher};
+
+pub(crate) struct Replica {
+    pub(crate) id: PartitionId,
+    pub(crate) name: TopicPartition,
+    services: Arc<Services>,
+    state: Mutex<State>,
+    /// Held for the length of a sync, since a log runs one at a time. Taken before `state`.
+    sync_turn: Mutex<()>,
+}
+
+struct State {
+    log: Log,
+    role: Role,
+    partition: Arc<Partition>,
+    settings: Arc<TopicSettings>,
+    /// The role's, as waiters and subscribers last heard it. It passes from one role to the next.
+    high_watermark: Offset,
+    awaiting_commit: Waiters,
+    awaiting_sync: Waiters,
+    subscribers: Subscribers,
+    durability: Durability,
+    /// The log start that each follower last reported.
+    follower_starts: Vec<(NodeId, Offset)>,
+    /// Where the next compaction begins.
+    first_dirty: Offset,
+    cleaning_error: Option<String>,
+    /// Whether the ticker has it. An idle replica costs nothing.
+    is_ticking: bool,
+}
+
+enum Role {
+    Leader(Box<Leader>),
+    Follower(Follower),
+    /// The partition has no leader, or the broker is stopping.
+    Idle,
+    /// The log failed or was deleted. There is no way back.
+    Gone,
+}
+
+impl Replica {
+    pub(crate) fn new(
+        id: PartitionId,
+        name: TopicPartition,
+        Recovered { log, high_watermark, .. }: Recovered,
+        settings: Arc<TopicSettings>,
+        services: Arc<Services>,
+    ) -> Arc<Self> {
+        let state = State {
+            first_dirty: log.start_offset(),
+            log,
+            role: Role::Idle,
+            partition: Arc::default(),
+            settings,
+            high_watermark,
+            awaiting_commit: Waiters::default(),
+            awaiting_sync: Waiters::default(),
+            subscribers: Subscribers::default(),
+            durability: Durability::default(),
+            follower_starts: Vec::new(),
+            cleaning_error: None,
+            is_ticking: false,
+        };
+        Arc::new(Self { id, name, services, state: Mutex::new(state), sync_turn: Mutex::default() })
+    }
+
+    /// Takes the role that the controller has given it.
+    pub(crate) fn assign(self: &Arc<Self>, topic: &Topic, partition: &Arc<Partition>, settings: &Arc<TopicSettings>) {
+        let now = Instant::now();
+        let state = &mut *self.state.lock();
+        state.log.set_config(settings.log.clone());
+        state.settings = settings.clone();
+        let before = std::mem::replace(&mut state.partition, partition.clone());
+        let throttle = |partition: &Partition| partition.reassignment.as_ref().and_then(|moving| moving.throttle);
+        if throttle(&before).is_some() && partition.reassignment.is_some() && throttle(&before) != throttle(partition) {
+            self.services.reset_throttles();
+        }
+        let assignment = Assignment {
+            epoch: partition.epoch,
+            replicas: partition.replicas.clone(),
+            isr: partition.isr.clone(),
+            minimum_isr: partition.minimum_isr(topic.min_insync_replicas),
+            sync_every_write: settings.syncs_every_write(),
+        };
+        match &mut state.role {
+            Role::Gone => return,
+            Role::Leader(leader) if leader.epoch() == partition.leader_epoch => {
+                leader.handle_assignment(now, assignment)
+            }
+            Role::Follower(follower) if follower.epoch() == partition.leader_epoch => {}
+            _ => self.begin_epoch(state, now, assignment),
+        }
+        self.propose_isr(state, now);
+        self.settle(state);
+        self.start_ticking(state);
+    }
+
+    fn begin_epoch(&self, state: &mut State, now: Instant, assignment: Assignment) {
+        let (leader, epoch, end) = (state.partition.leader, state.partition.leader_epoch, state.log.end_offset());
+        let role = match leader {
+            None => Role::Idle,
+            Some(leader) if leader != self.services.node => {
+                Role::Follower(Follower::new(leader, epoch, state.high_watermark))
+            }
+            Some(_) => {
+                if let Err(error) = state.log.reach_epoch(epoch, end) {
+                    return self.go_offline(state, &error);
+                }
+                let config = self.services.leader_config;
+                Role::Leader(Box::new(Leader::new(now, config, epoch, assignment, end, state.high_watermark)))
+            }
+        };
+        debug!("{}: the leader is {leader:?} in epoch {epoch}, and the log ends at {end}", self.name);
+        state.change_role(role);
+    }
+
+    /// Lets everyone who waits on the replica see what the last event did. Every event ends with this.
+    fn settle(self: &Arc<Self>, state: &mut State) {
+        let high_watermark = match &state.role {
+            Role::Leader(leader) => leader.high_watermark(),
+            Role::Follower(follower) => follower.high_watermark(),
+            Role::Idle | Role::Gone => return,
+        };
+        if high_watermark != state.high_watermark {
+            state.high_watermark = high_watermark;
+            state.awaiting_commit.release_up_to(high_watermark);
+            state.subscribers.tell(News::Committed);
+            self.start_ticking(state);
+        }
+        self.sync_if_due(state);
+    }
+
+    /// What a client is told of an error from the log. If it was a failed write, the replica goes offline (rule 11).
+    fn handle_error(&self, state: &mut State, error: &LogError) -> ResponseError {
+        if state.log.is_poisoned() {
+            self.go_offline(state, error);
+        } else {
+            debug!("{}: {error}", self.name);
+        }
+        ResponseError::KafkaStorageError
+    }
+
+    fn go_offline(&self, state: &mut State, error: &LogError) {
+        if !matches!(state.role, Role::Gone) {
+            error!("{}: the replica is offline until this node restarts: {error}", self.name);
+            state.change_role(Role::Gone);
+            self.services.report_failure(self.id);
+        }
+    }
+
+    /// Neither leads nor follows from now on, since the broker is stopping.
+    pub(crate) fn resign(&self) {
+        let mut state = self.state.lock();
+        if !matches!(state.role, Role::Gone) {
+            state.change_role(Role::Idle);
+        }
+    }
+
+    /// It blocks.
+    pub(crate) fn delete(&self) -> Result<(), LogError> {
+        let mut state = self.state.lock();
+        state.change_role(Role::Gone);
+        state.log.delete()
+    }
+
+    /// Syncs and closes the logs, and returns whether none had failed. It blocks.
+    pub(crate) fn close_all<'a>(dir: &LogDir, replicas: impl Iterator<Item = &'a Arc<Self>>) -> Result<bool, LogError> {
+        let mut locked: Vec<_> = replicas.map(|replica| (replica.sync_turn.lock(), replica.state.lock())).collect();
+        let total = locked.len();
+        locked.retain(|(_, state)| !matches!(state.role, Role::Gone));
+        Log::close_all(dir, locked.iter_mut().map(|(_, state)| &mut state.log))?;
+        Ok(locked.len() == total)
+    }
+
+    pub(crate) fn high_watermark(&self) -> Option<Offset> {
+        let state = self.state.lock();
+        (!matches!(state.role, Role::Gone)).then_some(state.high_watermark)
+    }
+
+    /// `None` if the log has failed, since then nothing is known of it.
+    pub(crate) fn report(&self, broker_epoch: BrokerEpoch) -> Option<ReplicaReport> {
+        let state = self.state.lock();
+        (!matches!(state.role, Role::Gone)).then(|| ReplicaReport {
+            partition: self.id,
+            node: self.services.node,
+            broker_epoch,
+            leader_epoch: state.partition.leader_epoch,
+            reached_epoch: state.log.reached_epoch(),
+            start: state.log.start_offset(),
+            end: state.log.end_offset(),
+            high_watermark: state.high_watermark,
+            size_bytes: state.log.size_bytes(),
+            cleaning_error: state.cleaning_error.clone(),
+        })
+    }
+}
+
+impl State {
+    fn change_role(&mut self, role: Role) {
+        // Rule 2. With the very next epoch, no one else can have led in between.
+        let unbroken =
+            matches!((&self.role, &role), (Role::Leader(old), Role::Leader(new)) if old.epoch().next() == new.epoch());
+        if !unbroken {
+            self.awaiting_commit.fail_all();
+            self.awaiting_sync.fail_all();
+        }
+        self.role = role;
+        self.follower_starts.clear();
+        self.subscribers.tell(News::Changed);
+    }
+
+    /// The leader, if this replica is it and the caller knows of the same epoch.
+    fn leader(&self, known_epoch: Option<LeaderEpoch>) -> Result<&Leader, ResponseError> {
+        match (&self.role, known_epoch) {
+            (_, Some(known)) if known < self.partition.leader_epoch => Err(ResponseError::FencedLeaderEpoch),
+            (_, Some(known)) if known > self.partition.leader_epoch => Err(ResponseError::UnknownLeaderEpoch),
+            (Role::Leader(leader), _) => Ok(leader),
+            _ => Err(ResponseError::NotLeaderOrFollower),
+        }
+    }
+
+    /// The rate at which `follower` may be brought up to date, if it is limited. It never is for one in sync.
+    fn catch_up_rate(&self, follower: NodeId, configured: Option<u64>) -> Option<u64> {
+        if self.partition.isr.contains(&follower) {
+            return None;
+        }
+        let moving = self.partition.reassignment.as_ref().filter(|moving| !moving.from.contains(&follower));
+        moving.and_then(|moving| moving.throttle).or(configured)
+    }
+}
+
+/// A log, as the replication state machines see it.
+struct Epochs<'a>(&'a Log);
+
+impl History for Epochs<'_> {
+    fn start(&self) -> Offset {
+        self.0.start_offset()
+    }
+
+    fn end(&self) -> Offset {
+        self.0.end_offset()
+    }
+
+    fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
+        self.0.end_of_epoch(epoch)
+    }
+}

@@ -1,0 +1,263 @@
+//! What a leader gives to consumers and followers.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use kafka_protocol::ResponseError;
+use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, Timestamp};
+use raftsman_log::{Found, Log, LogError, LookupJob, Read, Slice};
+use raftsman_records::{Batch, Batches, NO_TIMESTAMP};
+use raftsman_replication::{Divergence, Position, Verdict};
+
+use super::{Epochs, Replica, Role, State};
+use crate::blocking;
+
+/// How much of the log is in memory at a time while the broker reads it for itself.
+const SCAN_BYTES: usize = 1 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Reader {
+    Consumer,
+    Follower(NodeId, BrokerEpoch),
+}
+
+/// One partition of a fetch.
+#[derive(Clone, Copy)]
+pub(crate) struct Wanted {
+    pub(crate) leader_epoch: Option<LeaderEpoch>,
+    pub(crate) position: Position,
+    /// The follower's own.
+    pub(crate) log_start: Offset,
+}
+
+pub(crate) struct Reading {
+    pub(crate) high_watermark: Offset,
+    pub(crate) log_start: Offset,
+    pub(crate) out_of_range: bool,
+    pub(crate) divergence: Option<Divergence>,
+    /// For a follower that has yet to say that it reached it.
+    pub(crate) epoch_start: Option<Offset>,
+    pub(crate) records: Option<Slice>,
+    /// Whether there are records at the offset, be they in `records` or held back.
+    pub(crate) has_records: bool,
+    /// The records came from further back than the tail, so more probably follow.
+    pub(crate) is_backlog: bool,
+    pub(crate) throttled_until: Option<Instant>,
+}
+
+impl Replica {
+    /// At most `max_bytes`, or with `at_least_one` a first batch of any size.
+    pub(crate) async fn read(
+        self: &Arc<Self>,
+        reader: Reader,
+        wanted: Wanted,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<Reading, ResponseError> {
+        loop {
+            let (mut reading, read, rate) = self.plan_read(reader, wanted, max_bytes, at_least_one)?;
+            reading.is_backlog = matches!(read, Read::Cold(_));
+            reading.records = match read {
+                Read::Empty => None,
+                Read::Ready(slice) => Some(slice),
+                Read::Cold(job) => match blocking(|| job.run()).await {
+                    Err(LogError::Overtaken) => continue,
+                    outcome => outcome.map_err(|error| self.handle_error(&mut self.state.lock(), &error))?,
+                },
+            };
+            if let Some((slice, rate)) = reading.records.as_ref().zip(rate) {
+                self.services.sending.charge(Instant::now(), slice.len, rate);
+            }
+            return Ok(reading);
+        }
+    }
+
+    /// Also returns the rate to charge the bytes at, if they are throttled.
+    fn plan_read(
+        self: &Arc<Self>,
+        reader: Reader,
+        wanted: Wanted,
+        max_bytes: usize,
+        at_least_one: bool,
+    ) -> Result<(Reading, Read, Option<u64>), ResponseError> {
+        let state = &mut *self.state.lock();
+        let leader = state.leader(wanted.leader_epoch)?;
+        let unreached = (wanted.position.reached_epoch != Some(leader.epoch())).then_some(leader.epoch_start());
+        let (from, log_start, log_end) = (wanted.position.end, state.log.start_offset(), state.log.end_offset());
+        let (verdict, until, epoch_start, rate) = match reader {
+            Reader::Follower(node, epoch) => {
+                let verdict = self.handle_follower(state, (node, epoch), wanted)?;
+                (
+                    verdict,
+                    log_end,
+                    unreached,
+                    state.catch_up_rate(node, state.settings.leader_throttle.rate_for(self.id.index)),
+                )
+            }
+            // Rule 3.
+            Reader::Consumer => (wanted.position.judge(&Epochs(&state.log)), state.high_watermark, None, None),
+        };
+        let divergence = match verdict {
+            Verdict::Diverges(divergence) if reader != Reader::Consumer || divergence.epoch.is_some() => {
+                Some(divergence)
+            }
+            _ => None,
+        };
+        let has_records = verdict == Verdict::Agrees && from < until;
+        let throttled_until =
+            rate.filter(|_| has_records).and_then(|_| self.services.sending.blocked_until(Instant::now()));
+        let read = match has_records && throttled_until.is_none() {
+            true => state
+                .log
+                .read(from, until, max_bytes, at_least_one)
+                .map_err(|error| self.handle_error(state, &error))?,
+            false => Read::Empty,
+        };
+        let reading = Reading {
+            high_watermark: state.high_watermark,
+            log_start,
+            out_of_range: verdict != Verdict::Agrees && divergence.is_none(),
+            divergence,
+            epoch_start,
+            records: None,
+            has_records,
+            is_backlog: false,
+            throttled_until,
+        };
+        Ok((reading, read, rate))
+    }
+
+    fn handle_follower(
+        self: &Arc<Self>,
+        state: &mut State,
+        (node, epoch): (NodeId, BrokerEpoch),
+        wanted: Wanted,
+    ) -> Result<Verdict, ResponseError> {
+        let Role::Leader(leader) = &mut state.role else { return Err(ResponseError::NotLeaderOrFollower) };
+        let now = Instant::now();
+        let verdict = leader.handle_fetch(now, &Epochs(&state.log), (node, epoch), wanted.position);
+        if !leader.is_in_sync(node) {
+            self.propose_isr(state, now);
+        }
+        state.follower_starts.retain(|(follower, _)| *follower != node);
+        state.follower_starts.push((node, wanted.log_start));
+        self.settle(state);
+        verdict.ok_or(ResponseError::NotLeaderOrFollower)
+    }
+
+    pub(crate) fn earliest(&self, known_epoch: Option<LeaderEpoch>) -> Result<Found, ResponseError> {
+        let state = self.state.lock();
+        let (current, offset) = (state.leader(known_epoch)?.epoch(), state.log.start_offset());
+        Ok(Found { offset, timestamp: NO_TIMESTAMP, epoch: state.log.epoch_at(offset).unwrap_or(current) })
+    }
+
+    pub(crate) fn latest(&self, known_epoch: Option<LeaderEpoch>) -> Result<Found, ResponseError> {
+        let state = self.state.lock();
+        let leader = state.leader(known_epoch)?;
+        let offset = leader.latest_offset().ok_or(ResponseError::OffsetNotAvailable)?;
+        Ok(Found { offset, timestamp: NO_TIMESTAMP, epoch: leader.epoch() })
+    }
+
+    /// The first committed record at `time` or later or, for `None`, the one with the greatest timestamp.
+    pub(crate) async fn find_by_time(
+        &self,
+        known_epoch: Option<LeaderEpoch>,
+        time: Option<Timestamp>,
+    ) -> Result<Option<Found>, ResponseError> {
+        let plan =
+            |log: &Log, until| time.map_or_else(|| log.plan_max_timestamp(until), |time| log.plan_lookup(time, until));
+        loop {
+            let (job, is_current): (Result<LookupJob, LogError>, bool) = {
+                let state = self.state.lock();
+                let leader = state.leader(known_epoch)?;
+                (plan(&state.log, leader.high_watermark()), leader.latest_offset().is_some())
+            };
+            return match blocking(|| job?.run()).await {
+                Err(LogError::Overtaken) => continue,
+                Err(error) => Err(self.handle_error(&mut self.state.lock(), &error)),
+                // Rule 3: an earlier leader may have shown a record that this one has yet to commit.
+                Ok(found) if !is_current && (found.is_none() || time.is_none()) => {
+                    Err(ResponseError::OffsetNotAvailable)
+                }
+                Ok(found) => Ok(found),
+            };
+        }
+    }
+
+    /// The first committed record at `offset` or after it.
+    pub(crate) async fn find_by_offset(
+        self: &Arc<Self>,
+        offset: Offset,
+    ) -> Result<Option<(Offset, Timestamp)>, ResponseError> {
+        let (replica, until) = (self.clone(), self.latest(None)?.offset);
+        let first = blocking(move || {
+            let from = offset.max(replica.state.lock().log.start_offset());
+            replica.scan(from, until, 1, |batch| {
+                let mut records = batch.records();
+                while let Ok(Some(record)) = records.next_record() {
+                    if record.offset >= from {
+                        return Some((record.offset, record.timestamp));
+                    }
+                }
+                None
+            })
+        });
+        first.await.map_err(|_| ResponseError::KafkaStorageError)
+    }
+
+    /// Shows `each` every batch in the log, and returns where it ended. It blocks.
+    pub(crate) fn replay(&self, mut each: impl FnMut(Batch<'_>)) -> std::io::Result<Offset> {
+        let end = self.state.lock().log.end_offset();
+        self.scan(Offset(0), end, SCAN_BYTES, |batch| {
+            each(batch);
+            None::<()>
+        })?;
+        Ok(end)
+    }
+
+    /// Shows `find` each batch until it finds something. It blocks.
+    fn scan<T>(
+        &self,
+        mut from: Offset,
+        until: Offset,
+        step_bytes: usize,
+        mut find: impl FnMut(Batch<'_>) -> Option<T>,
+    ) -> std::io::Result<Option<T>> {
+        let mut buffer = Vec::new();
+        loop {
+            let read = self.state.lock().log.read(from, until, step_bytes, true);
+            let slice = match read.map_err(std::io::Error::other)? {
+                Read::Empty => None,
+                Read::Ready(slice) => Some(slice),
+                Read::Cold(job) => match job.run() {
+                    Err(LogError::Overtaken) => continue,
+                    outcome => outcome.map_err(std::io::Error::other)?,
+                },
+            };
+            let Some(slice) = slice else { return Ok(None) };
+            buffer.clear();
+            slice.read_into(&mut buffer)?;
+            for batch in Batches::new(&buffer) {
+                let batch = batch.and_then(|batch| batch.check_crc().map(|()| batch)).map_err(std::io::Error::other)?;
+                from = batch.header().end_offset();
+                if let Some(found) = find(batch) {
+                    return Ok(Some(found));
+                }
+            }
+        }
+    }
+
+    /// The largest epoch not above `epoch`, and where it ends. `None` for one that is yet to come.
+    pub(crate) fn end_of_epoch(
+        &self,
+        known_epoch: Option<LeaderEpoch>,
+        epoch: LeaderEpoch,
+    ) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {
+        let state = self.state.lock();
+        let (current, log) = (state.leader(known_epoch)?.epoch(), &state.log);
+        Ok((LeaderEpoch(0)..=current).contains(&epoch).then(|| match epoch == current {
+            true => (current, log.end_offset()),
+            false => log.end_of_epoch(epoch).unwrap_or((epoch, log.start_offset())),
+        }))
+    }
+}

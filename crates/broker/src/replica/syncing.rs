@@ -1,0 +1,135 @@
+//! When a replica's log is synced, and the timers of a replica that is in use.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use raftsman_log::{LogError, SyncKind};
+
+use super::{Replica, Role, State};
+use crate::blocking;
+
+/// A log is checkpointed when this much is new. That keeps the kernel from writing back gigabytes at once, and
+/// bounds what a restart scans.
+const CHECKPOINT_BYTES: u64 = 32 << 20;
+/// A quieter one is checkpointed after this long, unless it has so little that scanning it costs less.
+const CHECKPOINT_AGE: Duration = Duration::from_secs(30);
+const NEGLIGIBLE_BYTES: u64 = 64 << 10;
+/// A sync that failed without harm, as for lack of descriptors, is tried again after this.
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+#[derive(Default)]
+pub(super) struct Durability {
+    /// A task is syncing for as long as a sync is due.
+    is_syncing: bool,
+    is_queued_for_checkpoint: bool,
+    /// When the ticker first saw records that `flush.ms` applies to.
+    unsynced_since: Option<Instant>,
+    uncheckpointed_since: Option<Instant>,
+}
+
+impl Replica {
+    /// Starts syncing if a promise calls for it: rule 8, `flush.messages` or `flush.ms`.
+    pub(super) fn sync_if_due(self: &Arc<Self>, state: &mut State) {
+        if state.durability.is_syncing || !state.sync_is_due() {
+            return;
+        }
+        state.durability.is_syncing = true;
+        let replica = self.clone();
+        self.services.runtime.spawn(async move {
+            loop {
+                if !replica.sync(SyncKind::Plain).await {
+                    tokio::time::sleep(RETRY_PAUSE).await;
+                }
+                let mut state = replica.state.lock();
+                state.durability.is_syncing = state.sync_is_due();
+                if !state.durability.is_syncing {
+                    return;
+                }
+            }
+        });
+    }
+
+    /// Returns whether it succeeded.
+    pub(crate) async fn sync(self: &Arc<Self>, kind: SyncKind) -> bool {
+        let (_permit, replica) = (self.services.syncs.acquire().await, self.clone());
+        blocking(move || {
+            let outcome = replica.run_sync(kind);
+            outcome.inspect_err(|error| _ = replica.handle_error(&mut replica.state.lock(), error)).is_ok()
+        })
+        .await
+    }
+
+    fn run_sync(self: &Arc<Self>, kind: SyncKind) -> Result<(), LogError> {
+        let _turn = self.sync_turn.lock();
+        let mut state = self.state.lock();
+        let began_in = state.partition.leader_epoch;
+        state.durability.unsynced_since = None;
+        if kind == SyncKind::Checkpoint {
+            state.durability.is_queued_for_checkpoint = false;
+            state.durability.uncheckpointed_since = None;
+        }
+        if let Some(job) = state.log.plan_sync(kind)? {
+            let outcome = parking_lot::MutexGuard::unlocked(&mut state, || job.run());
+            state.log.finish_sync(outcome)?;
+        }
+        let synced_end = state.log.synced_end();
+        if let Role::Leader(leader) = &mut state.role
+            && leader.epoch() == began_in
+        {
+            leader.handle_sync(synced_end);
+        }
+        state.awaiting_sync.release_up_to(synced_end);
+        self.settle(&mut state);
+        Ok(())
+    }
+
+    pub(super) fn start_ticking(self: &Arc<Self>, state: &mut State) {
+        if !std::mem::replace(&mut state.is_ticking, true) {
+            let _ = self.services.to_tick.send(self.clone());
+        }
+    }
+
+    /// Does what has come due, and returns whether anything else may.
+    pub(crate) fn tick(self: &Arc<Self>, now: Instant) -> bool {
+        let state = &mut *self.state.lock();
+        if matches!(state.role, Role::Gone) {
+            return false;
+        }
+        self.propose_isr(state, now);
+        let awaits_follower = state.leader(None).is_ok_and(|leader| leader.next_deadline().is_some());
+
+        let awaits_flush = state.settings.flush_after.is_some() && state.log.unsynced_bytes() > 0;
+        if awaits_flush {
+            state.durability.unsynced_since.get_or_insert(now);
+            self.sync_if_due(state);
+        }
+
+        let new_bytes = state.log.uncheckpointed_bytes();
+        let awaits_checkpoint = new_bytes > NEGLIGIBLE_BYTES;
+        if awaits_checkpoint {
+            let age = now - *state.durability.uncheckpointed_since.get_or_insert(now);
+            let is_due = new_bytes >= CHECKPOINT_BYTES || age >= CHECKPOINT_AGE;
+            if is_due && !std::mem::replace(&mut state.durability.is_queued_for_checkpoint, true) {
+                let _ = self.services.to_checkpoint.send(self.clone());
+            }
+        }
+        let has_waiters = state.awaiting_commit.prune() | state.awaiting_sync.prune();
+        state.is_ticking = awaits_follower || awaits_flush || awaits_checkpoint || has_waiters;
+        state.is_ticking
+    }
+}
+
+impl State {
+    fn sync_is_due(&self) -> bool {
+        let unsynced_records = (self.log.end_offset() - self.log.synced_end()).unsigned_abs();
+        let waited =
+            |limit: Duration| limit.is_zero() || self.durability.unsynced_since.is_some_and(|at| at.elapsed() >= limit);
+        let by_setting = self.settings.flush_messages.is_some_and(|limit| unsynced_records >= limit)
+            || (unsynced_records > 0 && self.settings.flush_after.is_some_and(waited));
+        match &self.role {
+            Role::Leader(leader) => by_setting || leader.needs_sync(),
+            Role::Follower(_) => by_setting || self.must_sync_before_fetch(),
+            Role::Idle | Role::Gone => false,
+        }
+    }
+}

@@ -1,0 +1,91 @@
+//! How a waiting fetch learns which of its partitions have news, without looking at the others.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+
+use super::Replica;
+
+/// One fetch's end. Each of its partitions is known by a number of the fetch's choosing.
+#[derive(Default)]
+pub(crate) struct Watcher {
+    flagged: Mutex<Vec<Arc<Flag>>>,
+    wake: Notify,
+}
+
+struct Flag {
+    slot: usize,
+    /// Set while it is in `flagged`, which so holds each partition once.
+    is_raised: AtomicBool,
+}
+
+/// A watcher's interest in one replica, until it is dropped.
+pub(crate) struct Subscription {
+    pub(crate) replica: Arc<Replica>,
+    flag: Arc<Flag>,
+}
+
+#[derive(Default)]
+pub(super) struct Subscribers(Vec<Subscriber>);
+
+struct Subscriber {
+    watcher: Arc<Watcher>,
+    flag: Arc<Flag>,
+    is_follower: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(super) enum News {
+    Appended,
+    Committed,
+    /// The role or the log start.
+    Changed,
+}
+
+impl Watcher {
+    pub(crate) fn take_news(&self, mut each: impl FnMut(usize)) {
+        for flag in self.flagged.lock().drain(..) {
+            flag.is_raised.store(false, Ordering::SeqCst);
+            each(flag.slot);
+        }
+    }
+
+    pub(crate) async fn woken(&self) {
+        self.wake.notified().await;
+    }
+}
+
+impl Replica {
+    pub(crate) fn subscribe(self: &Arc<Self>, watcher: &Arc<Watcher>, slot: usize, is_follower: bool) -> Subscription {
+        let flag = Arc::new(Flag { slot, is_raised: AtomicBool::new(false) });
+        self.state.lock().subscribers.0.push(Subscriber { watcher: watcher.clone(), flag: flag.clone(), is_follower });
+        Subscription { replica: self.clone(), flag }
+    }
+}
+
+impl Drop for Subscription {
+    fn drop(&mut self) {
+        self.replica.state.lock().subscribers.0.retain(|subscriber| !Arc::ptr_eq(&subscriber.flag, &self.flag));
+    }
+}
+
+impl Subscribers {
+    pub(super) fn tell(&self, news: News) {
+        for Subscriber { watcher, flag, is_follower } in &self.0 {
+            let wake = match (news, is_follower) {
+                (News::Appended, false) => continue,
+                // A follower hears of the high watermark with its next records, which saves a round trip.
+                (News::Committed, true) => false,
+                _ => true,
+            };
+            if !flag.is_raised.swap(true, Ordering::SeqCst) {
+                watcher.flagged.lock().push(flag.clone());
+            }
+            if wake {
+                watcher.wake.notify_one();
+            }
+        }
+    }
+}

@@ -1,0 +1,150 @@
+//! The table of settings, read once into the types that the broker works with.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftsman_ids::NodeId;
+use raftsman_log::LogConfig;
+use raftsman_metadata::settings::*;
+use raftsman_records::{Codec, Rules, TimestampType};
+
+pub(crate) struct NodeSettings {
+    pub(crate) auto_create_topics: bool,
+    pub(crate) max_request_bytes: usize,
+    pub(crate) max_idle: Duration,
+    pub(crate) max_fetch_bytes: usize,
+    pub(crate) max_fetch_sessions: usize,
+    pub(crate) max_replica_lag: Duration,
+    pub(crate) replica_fetch_wait: Duration,
+    pub(crate) replica_fetch_partition_bytes: i32,
+    pub(crate) replica_fetch_bytes: i32,
+    pub(crate) high_watermark_checkpoint_interval: Duration,
+    pub(crate) retention_check_interval: Duration,
+    pub(crate) cleaner_enabled: bool,
+    pub(crate) cleaner_backoff: Duration,
+    pub(crate) cleaner_memory: usize,
+    pub(crate) offsets_commit_timeout: Duration,
+}
+
+impl NodeSettings {
+    pub(crate) fn new(layers: Layers<'_>) -> Self {
+        Self {
+            auto_create_topics: layers.flag(AUTO_CREATE_TOPICS_ENABLE),
+            max_request_bytes: layers.size(SOCKET_REQUEST_MAX_BYTES),
+            max_idle: layers.millis(CONNECTIONS_MAX_IDLE_MS),
+            max_fetch_bytes: layers.size(FETCH_MAX_BYTES),
+            max_fetch_sessions: layers.size(MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS),
+            max_replica_lag: layers.millis(REPLICA_LAG_TIME_MAX_MS),
+            replica_fetch_wait: layers.millis(REPLICA_FETCH_WAIT_MAX_MS),
+            replica_fetch_partition_bytes: int(layers, REPLICA_FETCH_MAX_BYTES),
+            replica_fetch_bytes: int(layers, REPLICA_FETCH_RESPONSE_MAX_BYTES),
+            high_watermark_checkpoint_interval: layers.millis(REPLICA_HIGH_WATERMARK_CHECKPOINT_INTERVAL_MS),
+            retention_check_interval: layers.millis(LOG_RETENTION_CHECK_INTERVAL_MS),
+            cleaner_enabled: layers.flag(LOG_CLEANER_ENABLE),
+            cleaner_backoff: layers.millis(LOG_CLEANER_BACKOFF_MS),
+            cleaner_memory: layers.size(LOG_CLEANER_DEDUPE_BUFFER_SIZE),
+            offsets_commit_timeout: layers.millis(OFFSETS_COMMIT_TIMEOUT_MS),
+        }
+    }
+}
+
+pub(crate) struct TopicSettings {
+    pub(crate) log: Arc<LogConfig>,
+    pub(crate) rules: Rules,
+    pub(crate) flush_messages: Option<u64>,
+    pub(crate) flush_after: Option<Duration>,
+    pub(crate) leader_throttle: ThrottleSetting,
+    pub(crate) follower_throttle: ThrottleSetting,
+}
+
+impl TopicSettings {
+    pub(crate) fn new(layers: Layers<'_>, node: NodeId) -> Self {
+        let log = log_config(layers);
+        let codecs = [Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
+        let rules = Rules {
+            max_batch_bytes: layers.size(MAX_MESSAGE_BYTES),
+            codec: match layers.text(COMPRESSION_TYPE) {
+                "uncompressed" => Some(Codec::None),
+                name => codecs.into_iter().find(|codec| codec.name() == name),
+            },
+            timestamp_type: match layers.text(MESSAGE_TIMESTAMP_TYPE) {
+                "LogAppendTime" => TimestampType::LogAppendTime,
+                _ => TimestampType::CreateTime,
+            },
+            timestamp_before_max: layers.millis_limit(MESSAGE_TIMESTAMP_BEFORE_MAX_MS).unwrap_or(Duration::MAX),
+            timestamp_after_max: layers.millis_limit(MESSAGE_TIMESTAMP_AFTER_MAX_MS).unwrap_or(Duration::MAX),
+            compacted: log.compact,
+        };
+        let throttle = |rate, replicas| ThrottleSetting::new(layers.limit(rate), layers.text(replicas), node);
+        Self {
+            log: Arc::new(log),
+            rules,
+            flush_messages: layers.limit(FLUSH_MESSAGES),
+            flush_after: layers.millis_limit(FLUSH_MS),
+            leader_throttle: throttle(LEADER_REPLICATION_THROTTLED_RATE, LEADER_REPLICATION_THROTTLED_REPLICAS),
+            follower_throttle: throttle(FOLLOWER_REPLICATION_THROTTLED_RATE, FOLLOWER_REPLICATION_THROTTLED_REPLICAS),
+        }
+    }
+
+    pub(crate) fn syncs_every_write(&self) -> bool {
+        self.flush_messages == Some(1)
+    }
+}
+
+/// A broker's throttled rate, and which of its replicas of one topic it holds for.
+pub(crate) struct ThrottleSetting {
+    rate: Option<u64>,
+    /// `None` for all.
+    partitions: Option<HashSet<i32>>,
+}
+
+impl ThrottleSetting {
+    fn new(rate: Option<u64>, replicas: &str, node: NodeId) -> Self {
+        let suffix = format!(":{node}");
+        let listed = replicas.split(',').filter_map(|pair| pair.strip_suffix(&suffix)?.parse().ok());
+        Self { rate, partitions: (replicas != "*").then(|| listed.collect()) }
+    }
+
+    pub(crate) fn rate_for(&self, index: i32) -> Option<u64> {
+        self.rate.filter(|_| self.partitions.as_ref().is_none_or(|listed| listed.contains(&index)))
+    }
+}
+
+pub(crate) fn log_config(layers: Layers<'_>) -> LogConfig {
+    LogConfig {
+        segment_bytes: int(layers, SEGMENT_BYTES),
+        segment_age: layers.millis(SEGMENT_MS),
+        segment_jitter: layers.millis(SEGMENT_JITTER_MS),
+        segment_index_bytes: int(layers, SEGMENT_INDEX_BYTES),
+        index_interval_bytes: int(layers, INDEX_INTERVAL_BYTES),
+        preallocate: layers.flag(PREALLOCATE),
+        producer_expiry: layers.millis(PRODUCER_ID_EXPIRATION_MS),
+        delete: layers.lists(CLEANUP_POLICY, "delete"),
+        retention_age: layers.millis_limit(RETENTION_MS),
+        retention_bytes: layers.limit(RETENTION_BYTES),
+        file_delete_delay: layers.millis(FILE_DELETE_DELAY_MS),
+        compact: layers.lists(CLEANUP_POLICY, "compact"),
+        min_cleanable_dirty_ratio: layers.ratio(MIN_CLEANABLE_DIRTY_RATIO),
+        min_compaction_lag: layers.millis(MIN_COMPACTION_LAG_MS),
+        max_compaction_lag: layers.millis_limit(MAX_COMPACTION_LAG_MS).unwrap_or(Duration::MAX),
+        delete_retention: layers.millis(DELETE_RETENTION_MS),
+    }
+}
+
+pub(crate) fn group_config(layers: Layers<'_>) -> raftsman_coordinator::Config {
+    raftsman_coordinator::Config {
+        min_session_timeout: layers.millis(GROUP_MIN_SESSION_TIMEOUT_MS),
+        max_session_timeout: layers.millis(GROUP_MAX_SESSION_TIMEOUT_MS),
+        initial_rebalance_delay: layers.millis(GROUP_INITIAL_REBALANCE_DELAY_MS),
+        max_group_size: layers.size(GROUP_MAX_SIZE),
+        max_offset_metadata: layers.size(OFFSET_METADATA_MAX_BYTES),
+        offsets_retention: Duration::from_mins(layers.number(OFFSETS_RETENTION_MINUTES)),
+        offsets_retention_check_interval: layers.millis(OFFSETS_RETENTION_CHECK_INTERVAL_MS),
+        max_batch_bytes: layers.size(MAX_MESSAGE_BYTES),
+    }
+}
+
+fn int<T: TryFrom<u64>>(layers: Layers<'_>, setting: &Setting) -> T {
+    T::try_from(layers.number(setting)).ok().expect("a 32-bit integer was validated")
+}

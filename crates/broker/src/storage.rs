@@ -1,0 +1,161 @@
+//! The data directory, from recovery to the mark of a clean stop.
+
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use parking_lot::Mutex;
+use raftsman_ids::{BrokerEpoch, Offset, Timestamp, TopicId, TopicPartition};
+use raftsman_log::{FileCache, Log, LogConfig, LogDir, LogError, replace_file};
+use raftsman_metadata::settings::{Configs, Layers};
+use rustix::process::{Resource, getrlimit};
+use tracing::{info, warn};
+
+use crate::offset_file::OffsetFile;
+use crate::replica::Replica;
+use crate::settings::log_config;
+use crate::view::View;
+
+/// Holds the broker epoch in which the node last stopped, if everything was synced then.
+const CLEAN_STOP: &str = "clean-stop";
+const HIGH_WATERMARKS: &str = "replication-offset-checkpoint";
+const CLEANER_OFFSETS: &str = "cleaner-offset-checkpoint";
+
+/// A data directory whose logs have been recovered, and which waits to hear from the controller what they are for.
+pub struct Storage {
+    pub(crate) disk: Disk,
+    pub(crate) found: BTreeMap<TopicPartition, Option<Recovered>>,
+    clean_stop: Option<BrokerEpoch>,
+}
+
+pub(crate) struct Recovered {
+    pub(crate) topic: TopicId,
+    pub(crate) log: Log,
+    pub(crate) high_watermark: Offset,
+}
+
+pub(crate) struct Disk {
+    pub(crate) root: PathBuf,
+    pub(crate) logs: LogDir,
+    pub(crate) high_watermarks: OffsetFile,
+    pub(crate) cleaner_offsets: OffsetFile,
+    /// Some log could not be opened, so no stop can vouch for the directory.
+    pub(crate) has_failed: AtomicBool,
+    files: Arc<FileCache>,
+}
+
+impl Storage {
+    /// Opens every log, and after an unclean stop scans their tails. It blocks.
+    pub fn open(directory: &Path, settings: &Configs) -> io::Result<Self> {
+        let marked = take_clean_stop(directory)?;
+        // The other half is for connections.
+        let open_files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize) / 2;
+        let disk = Disk {
+            root: directory.to_owned(),
+            logs: LogDir::new(directory),
+            high_watermarks: OffsetFile::new(directory.join(HIGH_WATERMARKS)),
+            cleaner_offsets: OffsetFile::new(directory.join(CLEANER_OFFSETS)),
+            has_failed: AtomicBool::new(false),
+            files: FileCache::new(open_files),
+        };
+        let checkpoint = disk.high_watermarks.load();
+        if let Some(fault) = &checkpoint.garbled {
+            warn!("{HIGH_WATERMARKS} is garbled ({fault}); the high watermarks that it lacks will be learned again");
+        }
+        let mut found = disk.recover(Arc::new(log_config(Layers::new(settings))), marked.is_some())?;
+
+        // A mark vouches for what the node held when it stopped, and not for what was done to its files since.
+        let mut clean_stop = marked;
+        for (partition, &committed) in &checkpoint.offsets {
+            let recovered = found.get_mut(partition).and_then(Option::as_mut);
+            if recovered.as_ref().is_none_or(|found| found.log.end_offset() < committed) && clean_stop.take().is_some()
+            {
+                warn!("{partition} has lost records since the node stopped, so the stop does not count as clean");
+            }
+            if let Some(Recovered { log, high_watermark, .. }) = recovered {
+                *high_watermark = committed.clamp(log.start_offset(), log.end_offset());
+            }
+        }
+        if marked.is_none() && !found.is_empty() {
+            info!("recovered {} partitions after an unclean stop", found.len());
+        }
+        Ok(Self { disk, found, clean_stop })
+    }
+
+    /// The broker epoch in which the node last ran, if it then stopped cleanly.
+    pub fn clean_stop(&self) -> Option<BrokerEpoch> {
+        self.clean_stop
+    }
+}
+
+/// The mark must be gone for good before anything is written that it does not cover.
+fn take_clean_stop(directory: &Path) -> io::Result<Option<BrokerEpoch>> {
+    let path = directory.join(CLEAN_STOP);
+    if !path.try_exists()? {
+        return Ok(None);
+    }
+    let epoch = String::from_utf8_lossy(&fs::read(&path)?).trim().parse().ok();
+    fs::remove_file(path)?;
+    File::open(directory)?.sync_all()?;
+    Ok(epoch)
+}
+
+impl Disk {
+    /// A log that will not open is `None`. It is tried again, and reported, if it turns out to be assigned.
+    fn recover(&self, config: Arc<LogConfig>, clean: bool) -> io::Result<BTreeMap<TopicPartition, Option<Recovered>>> {
+        let listed = Mutex::new(self.logs.list().map_err(io::Error::other)?);
+        let found = Mutex::new(BTreeMap::new());
+        let next = || listed.lock().pop();
+        std::thread::scope(|scope| {
+            for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
+                scope.spawn(|| {
+                    while let Some((partition, topic)) = next() {
+                        let recovered =
+                            topic.and_then(|topic| self.open(&partition, topic, config.clone(), clean).ok());
+                        found.lock().insert(partition, recovered);
+                    }
+                });
+            }
+        });
+        Ok(found.into_inner())
+    }
+
+    /// Opens a log, or creates it. It blocks.
+    pub(crate) fn open(
+        &self,
+        partition: &TopicPartition,
+        topic: TopicId,
+        config: Arc<LogConfig>,
+        clean: bool,
+    ) -> Result<Recovered, LogError> {
+        let log = Log::open(&self.logs.path_of(partition), topic, config, &self.files, clean, Timestamp::now())?;
+        Ok(Recovered { topic, high_watermark: log.start_offset(), log })
+    }
+
+    /// It blocks.
+    pub(crate) fn close(&self, view: &View, epoch: BrokerEpoch) -> io::Result<()> {
+        view.replicas().for_each(|replica| replica.resign());
+        self.store_high_watermarks(view)?;
+        self.store_cleaner_offsets(view)?;
+        let all_sound = Replica::close_all(&self.logs, view.replicas()).map_err(io::Error::other)?;
+        if all_sound && !self.has_failed.load(Ordering::Relaxed) {
+            replace_file(&self.root.join(CLEAN_STOP), format!("{epoch}\n").as_bytes())?;
+        }
+        Ok(())
+    }
+
+    /// It blocks.
+    pub(crate) fn store_high_watermarks(&self, view: &View) -> io::Result<()> {
+        self.high_watermarks
+            .store(view.replicas().filter_map(|replica| Some((&replica.name, replica.high_watermark()?))))
+    }
+
+    /// It blocks.
+    pub(crate) fn store_cleaner_offsets(&self, view: &View) -> io::Result<()> {
+        let replicas = view.compacted_replicas();
+        self.cleaner_offsets.store(replicas.filter_map(|replica| Some((&replica.name, replica.first_dirty()?))))
+    }
+}

@@ -1,0 +1,79 @@
+//! What a broker does that no request asks for.
+
+mod cleaner;
+mod reports;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use raftsman_ids::Timestamp;
+use raftsman_log::SyncKind;
+use tokio::sync::Notify;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::sleep;
+use tracing::warn;
+
+use crate::blocking;
+use crate::node::Node;
+use crate::replica::{Queues, Replica};
+
+/// How late a follower's lag, `flush.ms` or a checkpoint may be acted on.
+const TICK: Duration = Duration::from_millis(50);
+const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
+
+pub(crate) fn spawn(node: &Arc<Node>, queues: Queues) {
+    let activity = Arc::new(Notify::new());
+    node.spawn(tick(queues.to_tick, activity.clone()));
+    node.spawn(store_high_watermarks(node.clone(), activity));
+    node.spawn(checkpoint(queues.to_checkpoint));
+    node.spawn(expire(node.clone()));
+    node.spawn(reports::send_proposals(node.clone(), queues.proposing));
+    node.spawn(reports::send_failures(node.clone(), queues.failed));
+    node.spawn(cleaner::apply_retention(node.clone()));
+    cleaner::spawn_compaction(node);
+}
+
+/// Runs the timers of the replicas that have any. With none, it sleeps.
+async fn tick(mut arrivals: UnboundedReceiver<Arc<Replica>>, activity: Arc<Notify>) {
+    let mut ticking = Vec::new();
+    loop {
+        if ticking.is_empty() {
+            ticking.extend(arrivals.recv().await);
+        }
+        sleep(TICK).await;
+        ticking.extend(std::iter::from_fn(|| arrivals.try_recv().ok()));
+        let now = Instant::now();
+        ticking.retain(|replica| replica.tick(now));
+        activity.notify_one();
+    }
+}
+
+async fn store_high_watermarks(node: Arc<Node>, activity: Arc<Notify>) {
+    let mut failing = false;
+    loop {
+        activity.notified().await;
+        sleep(node.settings.high_watermark_checkpoint_interval).await;
+        let node = node.clone();
+        let outcome = blocking(move || node.disk.store_high_watermarks(&node.view())).await;
+        if let Some(error) = outcome.as_ref().err().filter(|_| !failing) {
+            warn!("cannot store high watermarks, which a restart will then have to learn again: {error}");
+        }
+        failing = outcome.is_err();
+    }
+}
+
+/// One log at a time, so that writeback is steady and leaves the disk to syncs that someone waits for.
+async fn checkpoint(mut due: UnboundedReceiver<Arc<Replica>>) {
+    while let Some(replica) = due.recv().await {
+        replica.sync(SyncKind::Checkpoint).await;
+    }
+}
+
+async fn expire(node: Arc<Node>) {
+    loop {
+        sleep(EXPIRY_INTERVAL).await;
+        node.sessions.evict_idle(Instant::now());
+        let view = node.view();
+        blocking(move || view.replicas().for_each(|replica| replica.expire(Timestamp::now()))).await;
+    }
+}

@@ -1,0 +1,74 @@
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use raftsman_ids::{PartitionId, TopicId, TopicName};
+use raftsman_metadata::{Image, Topic};
+
+use crate::replica::Replica;
+use crate::settings::TopicSettings;
+
+/// An image, and the replicas that have been brought into line with it. Requests are served from one of these,
+/// so a broker never names itself the leader of what it cannot serve yet.
+#[derive(Clone, Default)]
+pub(crate) struct View {
+    pub(crate) image: Image,
+    by_id: imbl::HashMap<TopicId, Arc<LocalTopic>>,
+    by_name: imbl::HashMap<TopicName, Arc<LocalTopic>>,
+}
+
+pub(crate) struct LocalTopic {
+    pub(crate) topic: Arc<Topic>,
+    pub(crate) settings: Arc<TopicSettings>,
+    /// By partition. `None` where this broker holds no replica.
+    pub(crate) replicas: Vec<Option<Arc<Replica>>>,
+}
+
+impl View {
+    pub(crate) fn topic(&self, id: TopicId) -> Result<&Arc<LocalTopic>, ResponseError> {
+        self.by_id.get(&id).ok_or(ResponseError::UnknownTopicId)
+    }
+
+    pub(crate) fn topic_named(&self, name: &str) -> Result<&Arc<LocalTopic>, ResponseError> {
+        self.by_name.get(name).ok_or(ResponseError::UnknownTopicOrPartition)
+    }
+
+    pub(crate) fn replica(&self, id: PartitionId) -> Result<&Arc<Replica>, ResponseError> {
+        self.topic(id.topic)?.replica(id.index)
+    }
+
+    pub(crate) fn replica_named(&self, topic: &str, index: i32) -> Result<&Arc<Replica>, ResponseError> {
+        self.topic_named(topic)?.replica(index)
+    }
+
+    pub(crate) fn topics(&self) -> impl Iterator<Item = &Arc<LocalTopic>> {
+        self.by_id.values()
+    }
+
+    pub(crate) fn replicas(&self) -> impl Iterator<Item = &Arc<Replica>> {
+        self.topics().flat_map(|topic| topic.replicas.iter().flatten())
+    }
+
+    /// Those of compacted topics.
+    pub(crate) fn compacted_replicas(&self) -> impl Iterator<Item = &Arc<Replica>> {
+        self.topics().filter(|topic| topic.settings.log.compact).flat_map(|topic| topic.replicas.iter().flatten())
+    }
+
+    pub(crate) fn insert(&mut self, topic: LocalTopic) {
+        let topic = Arc::new(topic);
+        self.by_name.insert(topic.topic.name.clone(), topic.clone());
+        self.by_id.insert(topic.topic.id, topic);
+    }
+
+    pub(crate) fn remove(&mut self, id: TopicId) {
+        if let Some(removed) = self.by_id.remove(&id) {
+            self.by_name.remove(&removed.topic.name);
+        }
+    }
+}
+
+impl LocalTopic {
+    pub(crate) fn replica(&self, index: i32) -> Result<&Arc<Replica>, ResponseError> {
+        let slot = usize::try_from(index).ok().and_then(|index| self.replicas.get(index));
+        slot.ok_or(ResponseError::UnknownTopicOrPartition)?.as_ref().ok_or(ResponseError::NotLeaderOrFollower)
+    }
+}
