@@ -41,10 +41,8 @@ pub(crate) async fn elect_leaders(admin: &Admin, request: ElectLeadersRequest) -
 
 pub(crate) async fn rebalance(admin: &Admin, request: RebalanceRequest) -> Result<RebalanceResponse, Status> {
     let (throttle, image) = (throttle(request.throttle)?, admin.image().await?);
-    let leaders: Vec<_> = image.partitions().filter_map(|(_, id, partition)| Some((id, partition.leader?))).collect();
-    let reports = admin.controller.ask_replicas(&image, leaders).await;
-    let sizes: BTreeMap<PartitionId, u64> =
-        reports.values().map(|report| (report.partition, report.size_bytes)).collect();
+    let reports = admin.leader_reports(&image, image.partitions().map(|(_, id, _)| id).collect()).await;
+    let sizes: BTreeMap<PartitionId, u64> = reports.into_iter().map(|(id, report)| (id, report.size_bytes)).collect();
     // Planning for many partitions would hold up this thread's other work.
     let planning = tokio::task::spawn_blocking(move || (plan::rebalance(&image, &sizes), image, sizes));
     let (plan, image, sizes) = planning.await.map_err(|error| Status::internal(error.to_string()))?;

@@ -98,6 +98,7 @@ mod tests {
             address: Address::default(),
             voter: true,
             reachable: true,
+            log_end: Default::default(),
         };
         let members = [1, 2, 3].map(member).into();
         let mut status = Status { leader: Some(NodeId(1)), term: 1, commit_index: 1, applied_index: 1, members };

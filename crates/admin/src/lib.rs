@@ -1,11 +1,15 @@
-//! The gRPC admin API. Each service translates between `raftsman.admin.v1` and the controller, and decides nothing.
+//! The gRPC admin API. Each service translates between `raftsman.admin.v1` and the controller or the
+//! brokers, which make the decisions.
 
 mod admin;
 mod balance;
 mod cluster;
+mod groups;
 mod health;
+mod leaders;
 mod members;
 mod reassignments;
+mod records;
 mod server;
 mod status;
 mod topics;

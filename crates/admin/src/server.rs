@@ -8,6 +8,7 @@ use axum::routing::get;
 use axum::serve::ListenerExt;
 use raftsman_controller::Controller;
 use raftsman_rpc::admin::cluster_service_server::{self, ClusterServiceServer};
+use raftsman_rpc::admin::group_service_server::{self, GroupServiceServer};
 use raftsman_rpc::admin::reassignment_service_server::{self, ReassignmentServiceServer};
 use raftsman_rpc::admin::topic_service_server::{self, TopicServiceServer};
 use raftsman_rpc::admin::{FILE_DESCRIPTOR_SET, MAX_MESSAGE_BYTES};
@@ -23,6 +24,7 @@ use crate::admin::Admin;
 const SERVICES: &[&str] = &[
     "",
     cluster_service_server::SERVICE_NAME,
+    group_service_server::SERVICE_NAME,
     reassignment_service_server::SERVICE_NAME,
     topic_service_server::SERVICE_NAME,
 ];
@@ -35,6 +37,7 @@ pub async fn serve(listener: TcpListener, controller: Controller, ready: watch::
     report(&reporter, false).await;
     let routes = Routes::from(probes(admin.clone()))
         .add_service(ClusterServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(GroupServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(ReassignmentServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(TopicServiceServer::new(admin).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(health)

@@ -1,7 +1,8 @@
+use raftsman_broker::questions::Failure;
 use raftsman_controller::decide::{Cause, Refusal};
 use tonic::{Code, Status};
 
-/// A refusal in gRPC's terms.
+/// The controller's refusal in gRPC's terms.
 pub(crate) fn refused(Refusal { cause, message }: Refusal) -> Status {
     let code = match cause {
         Cause::UnknownTopic | Cause::UnknownTopicId | Cause::UnknownNode => Code::NotFound,
@@ -23,4 +24,14 @@ pub(crate) fn refused(Refusal { cause, message }: Refusal) -> Status {
         Cause::Unavailable => Code::Unavailable,
     };
     Status::new(code, message)
+}
+
+/// A broker's failure in gRPC's terms.
+pub(crate) fn failed(failure: Failure) -> Status {
+    match failure {
+        Failure::Elsewhere(message) => Status::unavailable(message),
+        Failure::NotFound(message) => Status::not_found(message),
+        Failure::InUse(message) => Status::failed_precondition(message),
+        Failure::Invalid(message) => Status::invalid_argument(message),
+    }
 }

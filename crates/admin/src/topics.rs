@@ -10,12 +10,13 @@ use raftsman_metadata::{self as metadata, Image};
 use raftsman_rpc::admin::topic_service_server::TopicService;
 use raftsman_rpc::admin::{
     AlterTopicRequest, AlterTopicResponse, ConfigEntry, ConfigSource, CreateTopicRequest, CreateTopicResponse,
-    DeleteTopicRequest, DeleteTopicResponse, DescribeTopicRequest, DescribeTopicResponse, ListTopicsRequest,
-    ListTopicsResponse, Partition, ReplicaState, Topic, TopicSummary,
+    DeleteRecordsRequest, DeleteRecordsResponse, DeleteTopicRequest, DeleteTopicResponse, DescribeTopicRequest,
+    DescribeTopicResponse, ListTopicsRequest, ListTopicsResponse, Partition, ReplicaState, Topic, TopicSummary,
 };
 use tonic::{Request, Response, Status};
 
 use crate::admin::{Admin, Reply, node_ids, numbers, topic_named};
+use crate::records;
 
 #[tonic::async_trait]
 impl TopicService for Admin {
@@ -80,6 +81,10 @@ impl TopicService for Admin {
         let topic = self.topic(&request.get_ref().name).await?;
         self.submit(DeleteTopic(topic.id)).await?;
         Ok(Response::new(DeleteTopicResponse {}))
+    }
+
+    async fn delete_records(&self, request: Request<DeleteRecordsRequest>) -> Reply<DeleteRecordsResponse> {
+        records::delete(self, request.into_inner()).await.map(Response::new)
     }
 }
 

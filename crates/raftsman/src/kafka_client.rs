@@ -126,7 +126,7 @@ impl Warnings {
 
 impl ClientContext for Warnings {
     fn error(&self, _: KafkaError, reason: &str) {
-        // The group that `consume` names is a formality, and so is its coordinator.
+        // Without --group the coordinator is a formality. With it, the same broker is reported under its own name.
         if !reason.starts_with("GroupCoordinator") {
             self.once(reason);
         }

@@ -5,6 +5,7 @@ mod arguments;
 mod cluster;
 mod consume;
 mod dev;
+mod group;
 mod interrupt;
 mod kafka_client;
 mod log;
@@ -34,6 +35,8 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's records
     Consume(consume::Args),
+    /// Show consumer groups and their lag, and reset or delete them
+    Group(group::Args),
     /// Move partitions between brokers
     Reassign(reassign::Args),
     /// Remove a node from the cluster
@@ -52,6 +55,7 @@ fn main() -> ExitCode {
         Command::Topic(args) => topic::run(args),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
+        Command::Group(args) => group::run(args),
         Command::Reassign(args) => reassign::run(args),
         Command::Node(args) => node::run(args),
         Command::Log(args) => log::run(args),
@@ -93,6 +97,10 @@ mod tests {
             "reassign generate --topics-to-move-json-file - --broker-list 1,2",
             "reassign execute --reassignment-json-file f --throttle 5 --wait",
             "reassign cancel",
+            "group describe g --watch",
+            "group reset-offsets g --topic t:0,1 --topic u --shift-by -5 --execute",
+            "topic delete-records t --partition 0,1 --before-offset 7",
+            "consume t --group g --from-beginning",
             "node decommission 3 --wait",
             "topic alter t --delete-config retention.ms",
             "produce t -X acks=1 --count 10 --rate 0.5 --round-robin",
@@ -110,6 +118,10 @@ mod tests {
             ("topic create a/b", "'/'"),
             ("cluster elect-leaders --partition 0", "--topic"),
             ("reassign execute --reassignment-json-file f --throttle 0", "--throttle"),
+            ("group reset-offsets g", "--to-earliest"),
+            ("group reset-offsets g --to-earliest --to-latest", "cannot be used with"),
+            ("topic delete-records t", "--before-offset"),
+            ("consume t --group g --partition 0", "cannot be used with"),
             ("topic alter t", "--delete-config"),
             ("produce t --partition 1 --round-robin", "cannot be used with"),
             ("produce t --count 1 --rate 0", "records a second"),

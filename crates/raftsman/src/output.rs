@@ -93,7 +93,9 @@ pub(crate) fn json_bytes(bytes: Option<&[u8]>) -> Value {
 pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<Item = [String; N]>) -> String {
     let mut table = Table::new();
     table.load_preset(presets::NOTHING).set_header(header);
-    table.add_rows(rows.into_iter().map(|row| row.map(|cell| if cell.is_empty() { "-".into() } else { cell })));
+    // Clients choose their own names, which must not start a row of their own.
+    let cell = |text: String| if text.is_empty() { "-".into() } else { printable(&text).replace('\n', "\\n") };
+    table.add_rows(rows.into_iter().map(|row| row.map(cell)));
     for column in table.column_iter_mut() {
         column.set_padding((0, 2));
     }

@@ -1,12 +1,14 @@
-//! `raftsman consume`: prints a topic's records. It assigns itself the partitions, and needs no group coordinator.
+//! `raftsman consume`: prints a topic's records. Unless it is given a group, it needs no group coordinator.
 
 mod epochs;
 mod format;
+mod sink;
 
-use std::io::{self, BufWriter, IsTerminal, Write};
+use std::io::{self, IsTerminal};
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
+use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
 use raftsman_ids::TopicName;
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
@@ -14,19 +16,22 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use self::epochs::Epochs;
-use self::format::{Field, Record, Style};
+use self::format::{Field, Style};
+use self::sink::Sink;
 use crate::interrupt::{CHECK_INTERVAL, Interrupt};
 use crate::kafka_client::{self, Warnings};
-use crate::output::{self, Output, counted, write_error};
+use crate::output::{self, Output, counted};
 
-const DEFAULTS: [(&str, &str); 4] = [
+/// librdkafka's own pause of a second, each time its queue fills, would set the pace of a long read.
+const SHORT_BACKOFF: (&str, &str) = ("fetch.queue.backoff.ms", "10");
+
+const WITHOUT_GROUP: [(&str, &str); 4] = [
     // librdkafka assigns nothing without a group id. The group is never joined, and nothing is committed to it.
     ("group.id", "raftsman-consume"),
     ("enable.auto.commit", "false"),
     // A reader that retention overtakes goes on from the oldest record, not the newest.
     ("auto.offset.reset", "earliest"),
-    // librdkafka's own pause of a second, each time its queue fills, would set the pace of a long read.
-    ("fetch.queue.backoff.ms", "10"),
+    SHORT_BACKOFF,
 ];
 
 /// Enough to hear of every broker that could not be reached.
@@ -37,7 +42,10 @@ type Consumer = BaseConsumer<Warnings>;
 #[derive(clap::Args)]
 pub(crate) struct Args {
     topic: TopicName,
-    /// Start at the oldest record [default: only those written from now on]
+    /// Share the partitions with this group's members, go on from its offsets, and commit what is printed
+    #[arg(short, long, value_name = "G", conflicts_with = "partition", value_parser = NonEmptyStringValueParser::new())]
+    group: Option<String>,
+    /// Start at the oldest record, where the group has no offset [default: only those written from now on]
     #[arg(long)]
     from_beginning: bool,
     /// Read only this partition
@@ -60,25 +68,41 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let interrupt = Interrupt::on_signal()?;
-    let config = args.kafka.config(&DEFAULTS);
+    let config = match &args.group {
+        None => args.kafka.config(&WITHOUT_GROUP),
+        Some(group) => args.kafka.config(&[
+            ("group.id", group),
+            ("enable.auto.offset.store", "false"),
+            ("auto.offset.reset", if args.from_beginning { "earliest" } else { "latest" }),
+            SHORT_BACKOFF,
+        ]),
+    };
     let consumer: Consumer = config.create_with_context(Warnings::default()).map_err(kafka_client::bad_option)?;
     let count = kafka_client::partition_count(consumer.client(), &args.topic, args.partition, &interrupt);
     // librdkafka tells why it could not connect only when polled, and goes on telling for as long as it is.
     let count = count.inspect_err(|_| (0..BACKLOG_POLLS).for_each(|_| drop(consumer.poll(Duration::ZERO))))?;
 
-    let start = if args.from_beginning { Offset::Beginning } else { Offset::End };
-    let mut assignment = TopicPartitionList::new();
-    for partition in args.partition.map_or(0..count, |only| only..only + 1) {
-        assignment.add_partition_offset(&args.topic, partition, start)?;
-    }
-    consumer.assign(&assignment)?;
-    if !args.from_beginning && io::stderr().is_terminal() {
-        output::note("Waiting for new records. --from-beginning reads the earlier ones too, and Ctrl-C stops.");
+    if args.group.is_some() {
+        consumer.subscribe(&[&args.topic])?;
+    } else {
+        assign(&consumer, &args, count)?;
     }
 
     let printed = print_records(&consumer, &args, &interrupt)?;
     output::note(format_args!("Read {}.", counted(printed, "record")));
     Ok(())
+}
+
+fn assign(consumer: &Consumer, args: &Args, partition_count: i32) -> anyhow::Result<()> {
+    let start = if args.from_beginning { Offset::Beginning } else { Offset::End };
+    let mut assignment = TopicPartitionList::new();
+    for partition in args.partition.map_or(0..partition_count, |only| only..only + 1) {
+        assignment.add_partition_offset(&args.topic, partition, start)?;
+    }
+    if !args.from_beginning && io::stderr().is_terminal() {
+        output::note("Waiting for new records. --from-beginning reads the earlier ones too, and Ctrl-C stops.");
+    }
+    Ok(consumer.assign(&assignment)?)
 }
 
 fn print_records(consumer: &Consumer, args: &Args, interrupt: &Interrupt) -> anyhow::Result<u64> {
@@ -88,20 +112,19 @@ fn print_records(consumer: &Consumer, args: &Args, interrupt: &Interrupt) -> any
         (false, false) => Style::Raw,
     };
     let mut epochs = args.print.contains(&Field::Epoch).then(|| Epochs::new(consumer, &args.topic)).transpose()?;
-    let mut stdout = BufWriter::new(io::stdout().lock());
+    let mut sink = Sink::new(consumer, args, style);
     let mut printed = 0;
     let mut last_record = Instant::now();
     while args.max_messages != Some(printed) && !interrupt.is_raised() {
         let mut polled = consumer.poll(Duration::ZERO);
         if polled.is_none() {
-            stdout.flush().map_err(write_error)?;
+            sink.flush()?;
             polled = consumer.poll(CHECK_INTERVAL);
         }
         match polled {
             Some(Ok(message)) => {
                 let epoch = epochs.as_mut().map(|epochs| epochs.of(message.partition(), message.offset(), interrupt));
-                let record = Record { message: &message, epoch: epoch.flatten() };
-                record.write(&mut stdout, &args.print, style).map_err(write_error)?;
+                sink.write(&message, epoch.flatten())?;
                 printed += 1;
                 last_record = Instant::now();
             }
@@ -110,7 +133,7 @@ fn print_records(consumer: &Consumer, args: &Args, interrupt: &Interrupt) -> any
             None => {}
         }
     }
-    stdout.flush().map_err(write_error)?;
+    sink.close()?;
     Ok(printed)
 }
 
@@ -125,6 +148,13 @@ fn survive(error: KafkaError, topic: &str) -> anyhow::Result<()> {
         | KafkaError::MessageConsumption(
             cause @ (TopicAuthorizationFailed | AutoOffsetReset | BadMessage | BadCompression | NotImplemented),
         ) => bail!("cannot read on in topic {topic}: {cause}"),
+        KafkaError::MessageConsumption(
+            cause @ (InvalidGroupId
+            | InconsistentGroupProtocol
+            | InvalidSessionTimeout
+            | GroupMaxSizeReached
+            | GroupAuthorizationFailed),
+        ) => bail!("cannot join the group: {cause}"),
         _ => Ok(()),
     }
 }

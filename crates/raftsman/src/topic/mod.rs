@@ -1,5 +1,6 @@
 //! `raftsman topic`: topics and their configs.
 
+mod delete_records;
 mod text;
 
 use anyhow::{Context, anyhow};
@@ -44,6 +45,8 @@ enum Command {
     Alter(Alter),
     /// Delete a topic and its records for good
     Delete(Delete),
+    /// Delete a topic's oldest records for good
+    DeleteRecords(delete_records::Args),
 }
 
 #[derive(clap::Args)]
@@ -117,6 +120,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         Command::Describe(describe) => describe.run(admin, output).await,
         Command::Alter(alter) => alter.run(admin, output).await,
         Command::Delete(delete) => delete.run(admin, output).await,
+        Command::DeleteRecords(delete) => delete.run(admin, output).await,
     };
     outcome.map_err(with_next_step)
 }

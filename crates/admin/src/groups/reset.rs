@@ -1,0 +1,103 @@
+//! Choosing and committing a group's new offsets.
+
+use std::collections::BTreeMap;
+
+use raftsman_broker::questions::{CommitOffsets, DescribeGroup, Sought};
+use raftsman_ids::{Offset, PartitionId, Timestamp, TopicPartition};
+use raftsman_metadata::Image;
+use raftsman_rpc::admin::reset_offsets_request::To;
+use raftsman_rpc::admin::{OffsetReset, ResetOffsetsRequest, ResetOffsetsResponse, TopicPartitions};
+use tonic::{Code, Status};
+
+use super::id_of;
+use crate::admin::{Admin, partitions_of, topic_named};
+use crate::leaders::Patience;
+use crate::status::failed;
+
+type Offsets = BTreeMap<TopicPartition, Offset>;
+type Scope = BTreeMap<TopicPartition, PartitionId>;
+
+pub(super) async fn reset_offsets(admin: &Admin, request: ResetOffsetsRequest) -> Result<ResetOffsetsResponse, Status> {
+    let ResetOffsetsRequest { id: group, topics, dry_run, to } = request;
+    let to = to.filter(|to| !matches!(to, To::Earliest(false) | To::Latest(false) | To::TimestampMs(..0)));
+    let to =
+        to.ok_or_else(|| Status::invalid_argument("give earliest, latest, offset, shift or a timestamp since 1970"))?;
+    let committed = match committed_by_idle(admin, &group).await {
+        Err(status) if status.code() == Code::NotFound && !topics.is_empty() => Offsets::new(),
+        committed => committed?,
+    };
+    let scope = scope(&admin.image().await?, &topics, &committed)?;
+    if scope.is_empty() {
+        return Err(Status::failed_precondition(format!("group {group:?} has no offsets; name the topics to set")));
+    }
+    let patience = Patience::new();
+    let chosen = loop {
+        match choose(admin, &scope, &committed, to).await {
+            Err(status) if status.code() == Code::Unavailable && patience.allows_retry().await => {}
+            chosen => break chosen?,
+        }
+    };
+    if !dry_run {
+        admin.ask_coordinator(&group, || CommitOffsets { group: group.clone(), offsets: chosen.clone() }).await?;
+    }
+    let reset = |(name, new): (TopicPartition, Offset)| OffsetReset {
+        topic: name.topic.to_string(),
+        partition: name.index,
+        old_offset: committed.get(&name).map_or(-1, |old| old.0),
+        new_offset: new.0,
+    };
+    Ok(ResetOffsetsResponse { offsets: chosen.into_iter().map(reset).collect() })
+}
+
+/// The coordinator refuses a commit to a group with members. This makes a dry run say so too.
+async fn committed_by_idle(admin: &Admin, group: &str) -> Result<Offsets, Status> {
+    let (report, _) = admin.ask_coordinator(group, || DescribeGroup(group.into())).await?;
+    if !report.members.is_empty() {
+        return Err(Status::failed_precondition(format!("group {group:?} has members; stop them first")));
+    }
+    Ok(report.offsets.into_iter().filter(|(_, offset)| offset.0 >= 0).collect())
+}
+
+fn scope(image: &Image, topics: &[TopicPartitions], committed: &Offsets) -> Result<Scope, Status> {
+    if topics.is_empty() {
+        return Ok(committed.keys().filter_map(|name| Some((name.clone(), id_of(image, name)?))).collect());
+    }
+    let mut scope = Scope::new();
+    for TopicPartitions { name, partitions } in topics {
+        let topic = topic_named(image, name)?;
+        scope.extend(partitions_of(topic, partitions)?.into_iter().map(|id| (topic.partition_name(id.index), id)));
+    }
+    Ok(scope)
+}
+
+async fn choose(
+    admin: &Admin,
+    scope: &Scope,
+    committed: &Offsets,
+    to: To,
+) -> Result<Vec<(TopicPartition, Offset)>, Status> {
+    let image = admin.controller.image();
+    let logs = admin.leader_reports(&image, scope.values().copied().collect()).await;
+    let sought = match to {
+        To::TimestampMs(time) => scope.values().map(|id| (*id, Sought::Time(Timestamp(time)))).collect(),
+        _ => Vec::new(),
+    };
+    let mut findings = admin.find_records(&image, sought).await;
+    let mut chosen = Vec::new();
+    for (name, id) in scope {
+        let log = logs.get(id).ok_or_else(|| Status::unavailable(format!("{name} has no leader that answers")))?;
+        let found = findings.remove(id).transpose().map_err(failed)?.flatten();
+        let wanted = match to {
+            To::Earliest(_) => log.start,
+            To::Latest(_) => log.high_watermark,
+            To::Offset(offset) => Offset(offset),
+            To::TimestampMs(_) => found.map_or(log.high_watermark, |(offset, _)| offset),
+            To::Shift(by) => {
+                let unset = || Status::failed_precondition(format!("{name} has no committed offset to shift"));
+                Offset(committed.get(name).ok_or_else(unset)?.0.saturating_add(by))
+            }
+        };
+        chosen.push((name.clone(), wanted.min(log.high_watermark).max(log.start)));
+    }
+    Ok(chosen)
+}

@@ -1,0 +1,108 @@
+//! Asking whichever broker leads a partition, through a failover if need be.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use futures_util::future::join_all;
+use raftsman_broker::questions::{Failure, FindRecords, Sought};
+use raftsman_controller::{Question, ReplicaReport};
+use raftsman_ids::{NodeId, Offset, PartitionId, Timestamp};
+use raftsman_metadata::Image;
+
+use crate::admin::Admin;
+
+/// A few times what it takes to fence a node, elect, and load a coordinator's groups.
+const FAILOVER_WAIT: Duration = Duration::from_secs(5);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// The time that a call may spend on trying again.
+pub(crate) struct Patience(Instant);
+
+impl Patience {
+    pub(crate) fn new() -> Self {
+        Self(Instant::now() + FAILOVER_WAIT)
+    }
+
+    /// Pauses, unless it is time to give up.
+    pub(crate) async fn allows_retry(&self) -> bool {
+        let allowed = Instant::now() < self.0;
+        if allowed {
+            tokio::time::sleep(RETRY_PAUSE).await;
+        }
+        allowed
+    }
+}
+
+/// A record's offset and timestamp, if one fits what was sought.
+pub(crate) type Finding = Result<Option<(Offset, Timestamp)>, Failure>;
+
+impl Admin {
+    /// Returns the answer, and who gave it.
+    pub(crate) async fn ask_leader<T, Q: Question<Answer = Result<T, Failure>>>(
+        &self,
+        partition: PartitionId,
+        patience: &Patience,
+        question: impl Fn() -> Q,
+    ) -> Result<(T, NodeId), Failure> {
+        loop {
+            let outcome = match leader_of(&self.controller.image(), partition) {
+                Ok(leader) => self.ask_broker(leader, question()).await.flatten().map(|answer| (answer, leader)),
+                Err(leaderless) => Err(leaderless),
+            };
+            if !matches!(outcome, Err(Failure::Elsewhere(_))) || !patience.allows_retry().await {
+                return outcome;
+            }
+        }
+    }
+
+    /// Stops waiting when the broker is fenced: a frozen one neither answers nor hangs up.
+    pub(crate) async fn ask_broker<Q: Question>(&self, node: NodeId, question: Q) -> Result<Q::Answer, Failure> {
+        let mut images = self.controller.images();
+        tokio::select! {
+            answer = self.controller.ask(node, question) => answer.map_err(|refusal| Failure::Elsewhere(refusal.message)),
+            _ = images.wait_for(|image| image.active_epoch(node).is_none()) => {
+                Err(Failure::Elsewhere(format!("node {node} is down")))
+            }
+        }
+    }
+
+    /// The reports of the leaders that answer.
+    pub(crate) async fn leader_reports(
+        &self,
+        image: &Image,
+        partitions: Vec<PartitionId>,
+    ) -> BTreeMap<PartitionId, ReplicaReport> {
+        let leaders: Vec<_> =
+            partitions.into_iter().filter_map(|id| Some((id, image.partition(id)?.leader?))).collect();
+        let reports = self.controller.ask_replicas(image, leaders).await;
+        reports.into_values().map(|report| (report.partition, report)).collect()
+    }
+
+    /// Asks each leader once, for all that is sought of it.
+    pub(crate) async fn find_records(
+        &self,
+        image: &Image,
+        sought: Vec<(PartitionId, Sought)>,
+    ) -> BTreeMap<PartitionId, Finding> {
+        let (mut findings, mut by_leader) = (BTreeMap::new(), BTreeMap::<NodeId, Vec<_>>::new());
+        for (id, sought) in sought {
+            match leader_of(image, id) {
+                Ok(leader) => by_leader.entry(leader).or_default().push((id, sought)),
+                Err(leaderless) => drop(findings.insert(id, Err(leaderless))),
+            }
+        }
+        let asked = by_leader.iter().map(|(leader, sought)| self.ask_broker(*leader, FindRecords(sought.clone())));
+        let answers = join_all(asked).await;
+        for (sought, answer) in by_leader.values().zip(answers) {
+            let answer = answer.unwrap_or_else(|failure| vec![Err(failure); sought.len()]);
+            findings.extend(sought.iter().map(|(id, _)| *id).zip(answer));
+        }
+        findings
+    }
+}
+
+fn leader_of(image: &Image, id: PartitionId) -> Result<NodeId, Failure> {
+    let topic = image.topic(id.topic).ok_or_else(|| Failure::NotFound("the topic has been deleted".into()))?;
+    let leader = topic.partition(id.index).and_then(|partition| partition.leader);
+    leader.ok_or_else(|| Failure::Elsewhere(format!("{} has no leader", topic.partition_name(id.index))))
+}

@@ -1,0 +1,39 @@
+//! `TopicService.DeleteRecords`.
+
+use futures_util::{StreamExt, stream};
+use raftsman_broker::questions::DeleteRecords;
+use raftsman_ids::{Offset, PartitionId};
+use raftsman_rpc::admin::delete_records_request::Records;
+use raftsman_rpc::admin::{DeleteRecordsRequest, DeleteRecordsResponse, LogStart};
+use tonic::Status;
+
+use crate::admin::{Admin, partitions_of};
+use crate::leaders::Patience;
+use crate::status::failed;
+
+/// Each waits for its followers' disks, so many go at once, but not so many as to crowd out other calls.
+const PARTITIONS_AT_ONCE: usize = 64;
+
+pub(crate) async fn delete(admin: &Admin, request: DeleteRecordsRequest) -> Result<DeleteRecordsResponse, Status> {
+    let before = match request.records {
+        Some(Records::BeforeOffset(offset @ 0..)) => Some(Offset(offset)),
+        Some(Records::All(true)) => None,
+        _ => return Err(Status::invalid_argument("give either a before_offset of 0 or more, or all")),
+    };
+    let partitions = partitions_of(&*admin.topic(&request.name).await?, &request.partitions)?;
+    let patience = &Patience::new();
+    let delete = |partition: PartitionId| async move {
+        (partition.index, admin.ask_leader(partition, patience, || DeleteRecords { partition, before }).await)
+    };
+    let outcomes: Vec<_> = stream::iter(partitions).map(delete).buffered(PARTITIONS_AT_ONCE).collect().await;
+    if let (_, Err(first)) = &outcomes[0]
+        && outcomes.iter().all(|(_, outcome)| outcome.is_err())
+    {
+        return Err(failed(first.clone()));
+    }
+    let starts = outcomes.into_iter().map(|(partition, outcome)| match outcome {
+        Ok((start, _)) => LogStart { partition, log_start_offset: start.0, error: String::new() },
+        Err(failure) => LogStart { partition, log_start_offset: -1, error: failure.to_string() },
+    });
+    Ok(DeleteRecordsResponse { partitions: starts.collect() })
+}

@@ -1,0 +1,67 @@
+use std::collections::BTreeMap;
+use std::io::{self, BufWriter, StdoutLock, Write};
+use std::time::{Duration, Instant};
+
+use raftsman_ids::LeaderEpoch;
+use rdkafka::consumer::{CommitMode, Consumer as _};
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::{Message, Offset, TopicPartitionList};
+
+use super::format::{Record, Style};
+use super::{Args, Consumer};
+use crate::output::{self, write_error};
+
+/// A reader that is never idle still flushes this often, so that its group's offsets keep up.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(100);
+
+/// Standard output. A record counts as read by the group only once it has left the buffer.
+pub(super) struct Sink<'a> {
+    consumer: &'a Consumer,
+    args: &'a Args,
+    style: Style,
+    stdout: BufWriter<StdoutLock<'static>>,
+    /// The offset after each partition's last record since the last flush.
+    unflushed: BTreeMap<i32, i64>,
+    flushed_at: Instant,
+}
+
+impl<'a> Sink<'a> {
+    pub(super) fn new(consumer: &'a Consumer, args: &'a Args, style: Style) -> Self {
+        let stdout = BufWriter::new(io::stdout().lock());
+        Self { consumer, args, style, stdout, unflushed: BTreeMap::new(), flushed_at: Instant::now() }
+    }
+
+    pub(super) fn write(&mut self, message: &impl Message, epoch: Option<LeaderEpoch>) -> anyhow::Result<()> {
+        Record { message, epoch }.write(&mut self.stdout, &self.args.print, self.style).map_err(write_error)?;
+        if self.args.group.is_some() {
+            self.unflushed.insert(message.partition(), message.offset() + 1);
+        }
+        if self.flushed_at.elapsed() < FLUSH_INTERVAL { Ok(()) } else { self.flush() }
+    }
+
+    pub(super) fn flush(&mut self) -> anyhow::Result<()> {
+        self.stdout.flush().map_err(write_error)?;
+        self.flushed_at = Instant::now();
+        let mut read = TopicPartitionList::new();
+        for (partition, next) in std::mem::take(&mut self.unflushed) {
+            read.add_partition_offset(&self.args.topic, partition, Offset::Offset(next))?;
+        }
+        if read.count() > 0 {
+            // This fails for a partition that has just gone to another member, which then reads those records again.
+            let _ = self.consumer.store_offsets(&read);
+        }
+        Ok(())
+    }
+
+    /// librdkafka commits when it closes, too, but tells no one if that fails.
+    pub(super) fn close(mut self) -> anyhow::Result<()> {
+        self.flush()?;
+        if self.args.group.is_some() {
+            match self.consumer.commit_consumer_state(CommitMode::Sync) {
+                Ok(()) | Err(KafkaError::ConsumerCommit(RDKafkaErrorCode::NoOffset)) => {}
+                Err(error) => output::warn(format_args!("the group may read the last records again: {error}")),
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,123 @@
+//! `raftsman group`: consumer groups, their lag and their offsets.
+
+mod reset;
+mod text;
+
+use std::io::{self, IsTerminal, Write};
+use std::time::Duration;
+
+use anyhow::{anyhow, ensure};
+use raftsman_ids::Timestamp;
+use raftsman_rpc::admin::group_service_client::GroupServiceClient;
+use raftsman_rpc::admin::{
+    DeleteGroupRequest, DescribeGroupRequest, DescribeGroupResponse, ListGroupsRequest, MAX_MESSAGE_BYTES,
+};
+use tonic::Code;
+use tonic::transport::Channel;
+
+use crate::admin_client::{self, AdminClient, Refusal};
+use crate::output::{self, Output, printable, write_error};
+
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(subcommand)]
+    command: Command,
+    #[command(flatten)]
+    admin: admin_client::Args,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(clap::Subcommand)]
+enum Command {
+    /// List the groups
+    List,
+    /// Show a group's offsets, lag and members, and why it last rebalanced
+    Describe {
+        group: String,
+        /// Show it again every second, until Ctrl-C
+        #[arg(short, long)]
+        watch: bool,
+    },
+    /// Set where a group without members reads next. This is a dry run unless --execute is given
+    ResetOffsets(reset::Args),
+    /// Delete a group without members, and its offsets
+    Delete { group: String },
+}
+
+#[tokio::main(flavor = "current_thread")]
+pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
+    let (admin, output) = (&mut AdminClient::new(args.admin), args.output);
+    let outcome = match args.command {
+        Command::List => list(admin, output).await,
+        Command::Describe { group, watch: true } => watch(admin, output, &group).await,
+        Command::Describe { group, watch: false } => {
+            describe(admin, &group).await.and_then(|group| output.result(&group, render))
+        }
+        Command::ResetOffsets(reset) => reset.run(admin, output).await,
+        Command::Delete { group } => delete(admin, output, group).await,
+    };
+    outcome.map_err(with_next_step)
+}
+
+async fn list(admin: &mut AdminClient, output: Output) -> anyhow::Result<()> {
+    let listed = admin.read(async |channel| client(channel).list_groups(ListGroupsRequest {}).await).await?;
+    output.result(&listed, text::list)?;
+    listed.warnings.iter().for_each(output::warn);
+    ensure!(listed.warnings.is_empty(), "the list is not whole\n`raftsman cluster health` shows what is down.");
+    Ok(())
+}
+
+async fn describe(admin: &mut AdminClient, id: &str) -> anyhow::Result<DescribeGroupResponse> {
+    admin.read(async |channel| client(channel).describe_group(DescribeGroupRequest { id: id.into() }).await).await
+}
+
+/// Once it has shown the group, it rides out an outage, and warns of it once.
+async fn watch(admin: &mut AdminClient, output: Output, id: &str) -> anyhow::Result<()> {
+    let lead = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
+    let mut latest = Some(describe(admin, id).await?);
+    loop {
+        if let Some(group) = &latest {
+            let frame = if output.is_json() {
+                serde_json::to_string(group)?
+            } else {
+                format!("{lead}{}\n", printable(&render(group)))
+            };
+            writeln!(io::stdout(), "{frame}").map_err(write_error)?;
+        }
+        tokio::time::sleep(WATCH_INTERVAL).await;
+        match describe(admin, id).await {
+            Ok(group) => latest = Some(group),
+            Err(refusal) if refusal.is::<Refusal>() => return Err(refusal),
+            Err(outage) => latest.take().into_iter().for_each(|_| output::warn(&outage)),
+        }
+    }
+}
+
+async fn delete(admin: &mut AdminClient, output: Output, id: String) -> anyhow::Result<()> {
+    let request = DeleteGroupRequest { id: id.clone() };
+    let deleted =
+        admin.write("raftsman group list", async |channel| client(channel).delete_group(request).await).await?;
+    output.result(&deleted, |_| format!("Deleted group {id}."))
+}
+
+fn render(described: &DescribeGroupResponse) -> String {
+    described.group.as_ref().map(|group| text::describe(group, Timestamp::now())).unwrap_or_default()
+}
+
+fn client(channel: Channel) -> GroupServiceClient<Channel> {
+    GroupServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}
+
+fn with_next_step(error: anyhow::Error) -> anyhow::Error {
+    if Refusal::is(&error, Code::NotFound) {
+        anyhow!("{error}\n`raftsman group list` and `raftsman topic list` show what exists.")
+    } else if Refusal::is(&error, Code::FailedPrecondition) {
+        anyhow!("{error}\n`raftsman group describe` shows a group's members and offsets.")
+    } else {
+        error
+    }
+}

@@ -1,0 +1,120 @@
+//! Groups as people read them. `kafka-consumer-groups` sets the shape, and what it lacks goes on the right or below.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use raftsman_ids::Timestamp;
+use raftsman_rpc::admin::{Group, GroupMember, GroupSummary, ListGroupsResponse, PartitionLag};
+
+use crate::output::{or_else, span, table};
+
+const HEADER: [&str; 10] = [
+    "GROUP",
+    "TOPIC",
+    "PARTITION",
+    "CURRENT-OFFSET",
+    "LOG-END-OFFSET",
+    "LAG",
+    "CONSUMER-ID",
+    "HOST",
+    "CLIENT-ID",
+    "OLDEST-UNREAD",
+];
+
+pub(super) fn list(listed: &ListGroupsResponse) -> String {
+    let row = |group: &GroupSummary| {
+        [group.id.clone(), group.state.clone(), group.protocol_type.clone(), group.coordinator.to_string()]
+    };
+    table(["GROUP", "STATE", "TYPE", "COORDINATOR"], listed.groups.iter().map(row))
+}
+
+pub(super) fn describe(group: &Group, now: Timestamp) -> String {
+    let members: BTreeMap<&str, &GroupMember> = group.members.iter().map(|member| (&*member.id, member)).collect();
+    let assigned = group.partitions.iter().map(|lag| row(group, Some(lag), members.get(&*lag.member_id).copied()));
+    let busy: BTreeSet<&str> = group.partitions.iter().map(|lag| &*lag.member_id).collect();
+    let idle =
+        members.values().filter(|member| !busy.contains(&*member.id)).map(|member| row(group, None, Some(member)));
+    let last_rebalance = group.last_rebalance.as_ref().map_or("none seen by this coordinator".into(), |last| {
+        format!("{} ago, {}", span(now.since(Timestamp(last.timestamp_ms))), last.reason)
+    });
+    let strategy = if group.protocol.is_empty() { String::new() } else { format!("  Strategy: {}", group.protocol) };
+    format!(
+        "{}\n\nTotalLag: {}  Members: {}\nState: {}  Coordinator: {}\nGeneration: {}{strategy}\nLastRebalance: {last_rebalance}",
+        table(HEADER, assigned.chain(idle)),
+        group.total_lag,
+        group.members.len(),
+        group.state,
+        group.coordinator,
+        group.generation,
+    )
+}
+
+fn row(group: &Group, lag: Option<&PartitionLag>, member: Option<&GroupMember>) -> [String; 10] {
+    let number = |of: fn(&PartitionLag) -> i64| or_else(lag.map_or(-1, of), "");
+    let age = lag.and_then(|lag| u64::try_from(lag.oldest_unread_age_ms).ok());
+    let GroupMember { id, host, client_id, .. } = member.cloned().unwrap_or_default();
+    [
+        group.id.clone(),
+        lag.map(|lag| lag.topic.clone()).unwrap_or_default(),
+        number(|lag| lag.partition.into()),
+        number(|lag| lag.committed_offset),
+        number(|lag| lag.log_end_offset),
+        number(|lag| lag.lag),
+        id,
+        host,
+        client_id,
+        age.map(|ms| span(Duration::from_millis(ms))).unwrap_or_default(),
+    ]
+}
+
+#[cfg(test)]
+mod tests {
+    use raftsman_rpc::admin::GroupRebalance;
+
+    use super::*;
+
+    #[test]
+    fn a_description_has_kafkas_columns_and_a_row_for_an_idle_member() {
+        let member =
+            |id: &str| GroupMember { id: id.into(), host: "/h".into(), client_id: "a\nb".into(), ..Default::default() };
+        let read = PartitionLag {
+            topic: "t".into(),
+            partition: 0,
+            committed_offset: 2,
+            log_end_offset: 4,
+            lag: 2,
+            oldest_unread_age_ms: 61_000,
+            member_id: "m1".into(),
+        };
+        let unread = PartitionLag {
+            partition: 1,
+            committed_offset: -1,
+            lag: -1,
+            oldest_unread_age_ms: -1,
+            member_id: String::new(),
+            ..read.clone()
+        };
+        let group = Group {
+            id: "g".into(),
+            state: "Stable".into(),
+            protocol: "range".into(),
+            members: vec![member("m1"), member("m2")],
+            partitions: vec![read, unread],
+            total_lag: 2,
+            last_rebalance: Some(GroupRebalance { timestamp_ms: 1000, reason: "member \"m2\" joined".into() }),
+            ..Default::default()
+        };
+        assert_eq!(
+            describe(&group, Timestamp(6000)),
+            r#"GROUP  TOPIC  PARTITION  CURRENT-OFFSET  LOG-END-OFFSET  LAG  CONSUMER-ID  HOST  CLIENT-ID  OLDEST-UNREAD
+g      t      0          2               4               2    m1           /h    a\nb       1m01s
+g      t      1          -               4               -    -            -     -          -
+g      -      -          -               -               -    m2           /h    a\nb       -
+
+TotalLag: 2  Members: 2
+State: Stable  Coordinator: 0
+Generation: 0  Strategy: range
+LastRebalance: 5s ago, member "m2" joined"#
+        );
+    }
+}
