@@ -4,14 +4,16 @@ use std::collections::BTreeMap;
 use std::io;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use raftsman_ids::{BrokerEpoch, ClusterId, NodeId};
+use raftsman_metadata::Address;
 use raftsman_metadata::settings::BROKER_SESSION_TIMEOUT_MS;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
 use crate::controller::Controller;
 use crate::decide::{Cause, Refusal, Register, listed};
-use crate::peer::Probe;
+use crate::peer::{Probe, node_at};
 
 const PROBE_PAUSE: Duration = Duration::from_millis(50);
 /// Nodes that are started together have found each other by then.
@@ -119,5 +121,21 @@ impl Controller {
 
     async fn probe_voters(&self) -> Vec<Probe> {
         self.run(async |this| this.0.peers.probe_voters().await).await
+    }
+}
+
+/// Makes [`Config::voters`](crate::Config::voters) for a broker that was given addresses without ids. One answer is
+/// enough, since that controller knows the rest.
+pub async fn identify(controllers: &[Address]) -> BTreeMap<NodeId, Address> {
+    let mut warn_at = Some(Instant::now() + QUIET_WAIT);
+    loop {
+        let answers = join_all(controllers.iter().map(async |at| Some((node_at(at).await?, at.clone())))).await;
+        if answers.iter().any(Option::is_some) {
+            return answers.into_iter().flatten().collect();
+        }
+        if warn_at.take_if(|at| *at <= Instant::now()).is_some() {
+            warn!("waiting for a controller: none in controller.quorum.bootstrap.servers answers");
+        }
+        sleep(PROBE_PAUSE).await;
     }
 }

@@ -93,6 +93,12 @@ impl Peers {
     }
 }
 
+/// The id of the node at `address`, if one answers.
+pub(crate) async fn node_at(address: &Address) -> Option<NodeId> {
+    let reply = tokio::time::timeout(PROBE_TIMEOUT, connect_lazily(address).probe(ProbeRequest {})).await.ok()?;
+    Some(open::<Probe>(reply).ok()?.id.node)
+}
+
 impl Peer {
     pub(crate) async fn call<R: DeserializeOwned>(&self, method: Method, body: &impl Serialize) -> Result<R, Status> {
         let (mut client, envelope) = (self.client.clone(), self.envelope(body));

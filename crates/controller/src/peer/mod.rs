@@ -10,7 +10,7 @@ use raftsman_metadata::Address;
 use serde::{Deserialize, Serialize};
 
 use crate::raft::RaftId;
-pub(crate) use client::{Method, Peer, Peers};
+pub(crate) use client::{Method, Peer, Peers, node_at};
 pub(crate) use service::serve;
 
 /// A snapshot of the largest cluster fits several times.

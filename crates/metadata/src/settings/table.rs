@@ -32,7 +32,7 @@ table! {
     LISTENER_SECURITY_PROTOCOL_MAP: Startup("listener.security.protocol.map"), Text, "";
     /// The controllers, as `--voters`.
     CONTROLLER_QUORUM_VOTERS: Startup("controller.quorum.voters"), Text, "";
-    /// Accepted for a controller that is the only one. Others need `controller.quorum.voters`, which gives ids.
+    /// The controllers, without ids. Enough for a broker or a sole controller; others need `controller.quorum.voters`.
     CONTROLLER_QUORUM_BOOTSTRAP_SERVERS: Startup("controller.quorum.bootstrap.servers"), Text, "";
     /// The broker's rack, as `--rack`. A partition's replicas are spread over racks.
     BROKER_RACK: Startup("broker.rack"), Text, "";
