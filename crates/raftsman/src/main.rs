@@ -13,7 +13,9 @@ mod moves;
 mod node;
 mod output;
 mod produce;
+mod ready;
 mod reassign;
+mod server;
 mod topic;
 
 use std::process::ExitCode;
@@ -25,6 +27,8 @@ use clap_complete::Shell;
 #[derive(Parser)]
 #[command(version, max_term_width = 120, after_help = "To try it out, start with `raftsman dev`.")]
 enum Command {
+    /// Run one node
+    Server(server::Args),
     /// Run a cluster of three nodes on this machine
     Dev(dev::Args),
     /// Show the cluster's nodes and health, and balance it
@@ -43,6 +47,8 @@ enum Command {
     Node(node::Args),
     /// Inspect log files on disk
     Log(log::Args),
+    /// Exit 0 if one node is ready for clients, as a health check for its container
+    Ready(ready::Args),
     /// Print a completion script for a shell
     Completions { shell: Shell },
 }
@@ -50,6 +56,7 @@ enum Command {
 fn main() -> ExitCode {
     dev::stop_with_supervisor();
     let outcome = match Command::parse() {
+        Command::Server(args) => server::run(args),
         Command::Dev(args) => dev::run(args),
         Command::Cluster(args) => cluster::run(args),
         Command::Topic(args) => topic::run(args),
@@ -59,6 +66,7 @@ fn main() -> ExitCode {
         Command::Reassign(args) => reassign::run(args),
         Command::Node(args) => node::run(args),
         Command::Log(args) => log::run(args),
+        Command::Ready(args) => ready::run(args),
         Command::Completions { shell } => print_completions(shell),
     };
     match output::unless_closed(outcome) {

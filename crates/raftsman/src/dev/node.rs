@@ -12,13 +12,12 @@ use std::{env, thread};
 
 use anyhow::{Context, anyhow};
 use rustix::process::{Pid, Signal, getpid, kill_process};
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 use super::Args;
 use crate::output::commas;
+use crate::ready::answers_ready;
 
 const NODE_COUNT: u16 = 3;
 const FIRST_KAFKA_PORT: u16 = 9092;
@@ -129,7 +128,8 @@ impl Node {
         if process.ready {
             return Ok(None);
         }
-        process.ready = matches!(timeout(READY_CHECK_TIMEOUT, answers_ready(self.admin)).await, Ok(Ok(true)));
+        let answer = timeout(READY_CHECK_TIMEOUT, answers_ready(&self.admin.to_string())).await;
+        process.ready = matches!(answer, Ok(Ok(true)));
         Ok(process.ready.then_some(Change::Ready))
     }
 
@@ -172,15 +172,6 @@ impl Node {
         let last = &lines[lines.len().saturating_sub(LAST_WORDS_LINES)..];
         Ok(last.iter().map(|line| String::from_utf8_lossy(line).into()).collect())
     }
-}
-
-async fn answers_ready(admin: SocketAddr) -> io::Result<bool> {
-    const READY: &[u8] = b"HTTP/1.1 200";
-    let mut stream = TcpStream::connect(admin).await?;
-    stream.write_all(format!("GET /readyz HTTP/1.1\r\nHost: {admin}\r\nConnection: close\r\n\r\n").as_bytes()).await?;
-    let mut status = [0; READY.len()];
-    stream.read_exact(&mut status).await?;
-    Ok(status == READY)
 }
 
 /// In a child of `dev`, arranges a graceful stop for when `dev` is gone, even if it was killed. Otherwise does nothing.

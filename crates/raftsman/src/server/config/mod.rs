@@ -1,0 +1,149 @@
+//! From flags, variables and a file to one node's configuration.
+
+mod listeners;
+mod sources;
+mod syntax;
+#[cfg(test)]
+mod tests;
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use anyhow::{bail, ensure};
+use clap::ValueEnum;
+use raftsman_ids::NodeId;
+use raftsman_metadata::settings::{
+    ADVERTISED_LISTENERS, BROKER_RACK, CONTROLLER_QUORUM_BOOTSTRAP_SERVERS, CONTROLLER_QUORUM_VOTERS, Configs,
+    LISTENERS, LOG_DIRS, NODE_ID, PROCESS_ROLES,
+};
+use raftsman_metadata::{Address, Listener, Node, Roles};
+
+use self::listeners::{Endpoint, Listeners};
+use self::sources::Sources;
+pub(super) use self::syntax::{Voter, address, listener, voter};
+use self::syntax::{is_loopback, is_wildcard};
+use super::Args;
+use crate::output::commas;
+
+pub(super) struct Config {
+    /// What this node tells the cluster of itself, but for the ids of its directory and its run.
+    pub(super) node: Node,
+    pub(super) data_dir: PathBuf,
+    pub(super) listen: Vec<Listener>,
+    pub(super) peer_listen: Address,
+    pub(super) admin_listen: Address,
+    pub(super) voters: Voters,
+    /// They include all of the above that has a setting, wherever it came from.
+    pub(super) settings: Configs,
+    /// The keys that were given and mean nothing here.
+    pub(super) ignored: Vec<String>,
+}
+
+pub(super) enum Voters {
+    Named(BTreeMap<NodeId, Address>),
+    /// Controllers that must be asked for their ids.
+    Bootstrap(Vec<Address>),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(super) enum Role {
+    Broker,
+    Controller,
+}
+
+impl Config {
+    /// `set_variable` is the text of `RAFTSMAN_SET`. A listener on every interface advertises `host_name`.
+    pub(super) fn resolve(args: Args, set_variable: &str, host_name: &str) -> anyhow::Result<Self> {
+        let mut sources = Sources::read(&args, set_variable)?;
+        let id = NodeId(sources.flag(NODE_ID, args.node_id).unwrap_or(sources.text(NODE_ID).parse()?));
+        let roles = sources.list(PROCESS_ROLES, |role| Role::from_str(role, true))?;
+        let roles = sources.flags_or(PROCESS_ROLES, args.roles.clone(), roles);
+        let roles = Roles { broker: roles.contains(&Role::Broker), controller: roles.contains(&Role::Controller) };
+        let rack = sources.flag(BROKER_RACK, args.rack.as_deref()).unwrap_or(sources.text(BROKER_RACK)).trim();
+        let named_voters = named_voters(&args, &sources)?;
+        let listeners = Listeners::resolve(&args, &sources, roles.broker, named_voters.get(&id), host_name)?;
+
+        let mut admin_address = args.admin_listen.clone();
+        if is_wildcard(&admin_address) {
+            admin_address.host.clone_from(&listeners.peer.advertised.host);
+        }
+        let node = Node {
+            id,
+            roles,
+            rack: (!rack.is_empty()).then(|| rack.to_owned()),
+            listeners: listeners.clients.iter().map(Endpoint::as_advertised).collect(),
+            peer_address: listeners.peer.advertised.clone(),
+            admin_address,
+            ..Node::default()
+        };
+        let (data_dir, voters) = (data_dir(&args, &sources)?, voters(named_voters, &node, &sources)?);
+
+        record_node(&mut sources, &node, &listeners, &voters);
+        sources.record(LOG_DIRS, data_dir.display());
+        Ok(Self {
+            node,
+            data_dir,
+            listen: listeners.clients.iter().map(Endpoint::as_bound).collect(),
+            peer_listen: listeners.peer.bound,
+            admin_listen: args.admin_listen,
+            voters,
+            settings: sources.settings,
+            ignored: sources.ignored.into_iter().collect(),
+        })
+    }
+}
+
+fn data_dir(args: &Args, sources: &Sources) -> anyhow::Result<PathBuf> {
+    let listed = sources.list(LOG_DIRS, |path| Ok(PathBuf::from(path)))?;
+    match sources.flags_or(LOG_DIRS, Vec::from_iter(args.data_dir.clone()), listed).as_slice() {
+        [only] => Ok(only.clone()),
+        _ => Err(sources.invalid(LOG_DIRS, "expected one directory; to use several disks, run a node on each")),
+    }
+}
+
+fn named_voters(args: &Args, sources: &Sources) -> anyhow::Result<BTreeMap<NodeId, Address>> {
+    let listed = sources.list(CONTROLLER_QUORUM_VOTERS, voter)?;
+    let mut voters = BTreeMap::new();
+    for (id, address) in sources.flags_or(CONTROLLER_QUORUM_VOTERS, args.voters.clone(), listed) {
+        ensure!(voters.values().all(|other| *other != address), "{address} is among the voters twice");
+        ensure!(voters.insert(id, address).is_none(), "node {id} is among the voters twice");
+    }
+    Ok(voters)
+}
+
+fn voters(named: BTreeMap<NodeId, Address>, node: &Node, sources: &Sources) -> anyhow::Result<Voters> {
+    let Node { id, roles, peer_address, .. } = node;
+    if !named.is_empty() {
+        ensure!(
+            roles.controller || !named.contains_key(id),
+            "node {id} is among the voters and lacks the controller role; add it to --roles, or use another --node-id"
+        );
+        return Ok(Voters::Named(named));
+    }
+    let bootstrap = sources.list(CONTROLLER_QUORUM_BOOTSTRAP_SERVERS, syntax::destination)?;
+    let is_own = |server: &Address| server == peer_address || is_loopback(server) && server.port == peer_address.port;
+    match (roles.controller, bootstrap.is_empty()) {
+        (false, true) => bail!("a node that is only a broker needs --voters, to find the controllers"),
+        (false, false) => Ok(Voters::Bootstrap(bootstrap)),
+        (true, _) if bootstrap.iter().all(is_own) => Ok(Voters::Named([(*id, peer_address.clone())].into())),
+        (true, _) => Err(sources.invalid(
+            CONTROLLER_QUORUM_BOOTSTRAP_SERVERS,
+            "a controller needs the ids of the others: give controller.quorum.voters=1@host:port,… instead",
+        )),
+    }
+}
+
+fn record_node(sources: &mut Sources, node: &Node, listeners: &Listeners, voters: &Voters) {
+    let written = |side: fn(&Endpoint) -> Listener| {
+        commas(listeners.all().map(side).map(|Listener { name, address }| format!("{name}://{address}")))
+    };
+    let roles = [node.roles.broker.then_some("broker"), node.roles.controller.then_some("controller")];
+    sources.record(NODE_ID, node.id);
+    sources.record(PROCESS_ROLES, commas(roles.into_iter().flatten()));
+    sources.record(LISTENERS, written(Endpoint::as_bound));
+    sources.record(ADVERTISED_LISTENERS, written(Endpoint::as_advertised));
+    sources.record(BROKER_RACK, node.rack.as_deref().unwrap_or_default());
+    if let Voters::Named(voters) = voters {
+        sources.record(CONTROLLER_QUORUM_VOTERS, commas(voters.iter().map(|(id, at)| format!("{id}@{at}"))));
+    }
+}

@@ -1,0 +1,203 @@
+//! The data directory: its lock, and `meta.properties`, which says whose it is.
+
+use std::collections::HashMap;
+use std::fmt::Display;
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use anyhow::{Context, anyhow, bail, ensure};
+use raftsman_ids::{ClusterId, DirectoryId, NodeId};
+use raftsman_log::{LogDir, replace_file};
+
+use super::properties;
+
+const META: &str = "meta.properties";
+const RAFT: &str = "raft";
+/// Rises when the layout changes so that an older release could not read it.
+const FORMAT_VERSION: u32 = 1;
+
+/// A directory that no other process uses for as long as this lives.
+pub(super) struct DataDir {
+    path: PathBuf,
+    meta: Meta,
+    _lock: File,
+}
+
+#[derive(Clone, Copy)]
+struct Meta {
+    node: NodeId,
+    directory: DirectoryId,
+    cluster: Option<ClusterId>,
+}
+
+impl DataDir {
+    /// Opens the directory of `node`, or durably makes a blank one its own. One that is refused is left as it was.
+    pub(super) fn open(path: &Path, node: NodeId) -> anyhow::Result<Self> {
+        let open = || {
+            let lock = lock(path)?;
+            let meta = if path.join(META).try_exists()? { recognise(path, node)? } else { claim(path, node)? };
+            anyhow::Ok(Self { path: path.to_owned(), meta, _lock: lock })
+        };
+        open().with_context(|| format!("cannot use the data directory {}", path.display()))
+    }
+
+    pub(super) fn id(&self) -> DirectoryId {
+        self.meta.directory
+    }
+
+    /// The cluster that the directory belonged to when it was opened.
+    pub(super) fn cluster_id(&self) -> Option<ClusterId> {
+        self.meta.cluster
+    }
+
+    pub(super) fn raft(&self) -> PathBuf {
+        self.path.join(RAFT)
+    }
+
+    /// Durably ties the directory to a cluster.
+    pub(super) fn enter(&self, cluster: ClusterId) -> io::Result<()> {
+        Meta { cluster: Some(cluster), ..self.meta }.write(&self.path)
+    }
+}
+
+/// Locks the directory itself, so that no file is left in one that is then refused.
+fn lock(path: &Path) -> anyhow::Result<File> {
+    ensure!(!path.is_file(), "it is a file");
+    fs::create_dir_all(path)?;
+    let directory = File::open(path)?;
+    match directory.try_lock() {
+        Ok(()) => Ok(directory),
+        Err(TryLockError::WouldBlock) => bail!("another process has locked it; each node needs its own --data-dir"),
+        Err(TryLockError::Error(error)) => Err(error).context("cannot lock it"),
+    }
+}
+
+fn recognise(path: &Path, node: NodeId) -> anyhow::Result<Meta> {
+    let meta = Meta::read(path).context(META)?;
+    ensure!(
+        meta.node == node,
+        "it belongs to node {owner}, and this is node {node}; use --node-id {owner} or another --data-dir",
+        owner = meta.node
+    );
+    // Under the same directory id, a node that has forgotten its votes could vote twice in a term.
+    ensure!(
+        path.join(RAFT).is_dir(),
+        "it has {META} but no {RAFT}/; restore that, or empty the directory so that the node joins as a new disk"
+    );
+    Ok(meta)
+}
+
+fn claim(path: &Path, node: NodeId) -> anyhow::Result<Meta> {
+    let raft = path.join(RAFT);
+    let partition = LogDir::new(path).list()?.first().map(|(partition, _)| partition.to_string());
+    let raft_state = fs::read_dir(&raft).is_ok_and(|mut entries| entries.next().is_some()).then(|| RAFT.to_owned());
+    // A cluster that has never heard of these partitions would delete them.
+    if let Some(data) = partition.or(raft_state) {
+        bail!("it holds {data}/ but no {META} to say whose that is; restore the file, or use an empty directory");
+    }
+    fs::create_dir_all(&raft)?;
+    for created in raft.canonicalize()?.ancestors().take(3) {
+        // The parent may be one that this user can pass through and not read.
+        if let Ok(created) = File::open(created) {
+            created.sync_all()?;
+        }
+    }
+    let meta = Meta { node, directory: DirectoryId::random(), cluster: None };
+    meta.write(path).with_context(|| format!("cannot write {META}"))?;
+    Ok(meta)
+}
+
+impl Meta {
+    fn read(directory: &Path) -> anyhow::Result<Self> {
+        let pairs: HashMap<_, _> = properties::read(&directory.join(META))?.into_iter().collect();
+        ensure!(
+            !pairs.contains_key("version"),
+            "Apache Kafka wrote it, and Raftsman cannot take over Kafka's data; use an empty directory"
+        );
+        let version: u32 = field(&pairs, "format.version")?;
+        ensure!(
+            version <= FORMAT_VERSION,
+            "its format is version {version}, and this release reads version {FORMAT_VERSION}; run a newer release"
+        );
+        Ok(Self {
+            node: field(&pairs, "node.id")?,
+            directory: field(&pairs, "directory.id")?,
+            cluster: pairs.contains_key("cluster.id").then(|| field(&pairs, "cluster.id")).transpose()?,
+        })
+    }
+
+    fn write(self, path: &Path) -> io::Result<()> {
+        let Self { node, directory, cluster } = self;
+        let cluster = cluster.map(|id| format!("cluster.id={id}\n")).unwrap_or_default();
+        let text = format!("format.version={FORMAT_VERSION}\n{cluster}node.id={node}\ndirectory.id={directory}\n");
+        replace_file(&path.join(META), text.as_bytes())
+    }
+}
+
+fn field<T: FromStr<Err: Display>>(pairs: &HashMap<String, String>, key: &str) -> anyhow::Result<T> {
+    let value = pairs.get(key).with_context(|| format!("{key} is missing"))?;
+    value.parse().map_err(|error| anyhow!("invalid {key}: {error}"))
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::tempdir;
+
+    use super::*;
+
+    const NODE_1: &str = "format.version=1\nnode.id=1\ndirectory.id=AAAAAAAAAAAAAAAAAAAAAQ\n";
+
+    fn refusal(path: &Path) -> String {
+        format!("{:#}", DataDir::open(path, NodeId(1)).err().expect("it is refused"))
+    }
+
+    #[test]
+    fn a_directory_keeps_its_identity_and_serves_one_process_at_a_time() {
+        let root = tempdir().unwrap();
+        let (path, cluster) = (root.path().join("new/data"), ClusterId::random());
+        let first = DataDir::open(&path, NodeId(1)).unwrap();
+        assert_eq!(first.cluster_id(), None);
+        first.enter(cluster).unwrap();
+        assert!(refusal(&path).contains("locked"));
+
+        let id = first.id();
+        drop(first);
+        let second = DataDir::open(&path, NodeId(1)).unwrap();
+        assert_eq!((second.id(), second.cluster_id()), (id, Some(cluster)));
+    }
+
+    #[test]
+    fn a_first_start_that_crashed_is_taken_up_again() {
+        let root = tempdir().unwrap();
+        for left_over in [RAFT, "lost+found"] {
+            fs::create_dir(root.path().join(left_over)).unwrap();
+        }
+        assert_eq!(DataDir::open(root.path(), NodeId(1)).unwrap().cluster_id(), None);
+    }
+
+    #[test]
+    fn a_refused_directory_is_left_as_it_was() {
+        let cases = [
+            (Some(NODE_1.replace("node.id=1", "node.id=2")), RAFT, "belongs to node 2"),
+            (Some(NODE_1.replace("version=1", "version=2")), RAFT, "version 2"),
+            (Some(NODE_1.replace("AQ", "")), RAFT, "invalid directory.id"),
+            (Some(String::new()), RAFT, "format.version is missing"),
+            (Some("version=1\nnode.id=1\n".to_owned()), "__cluster_metadata-0", "Apache Kafka"),
+            (Some(NODE_1.to_owned()), "orders-0", "no raft/"),
+            (None, "orders-0", "holds orders-0/"),
+            (None, "raft/log", "holds raft/"),
+        ];
+        for (meta, subdirectory, cause) in cases {
+            let root = tempdir().unwrap();
+            fs::create_dir_all(root.path().join(subdirectory)).unwrap();
+            meta.iter().for_each(|meta| fs::write(root.path().join(META), meta).unwrap());
+
+            let refusal = refusal(root.path());
+            assert!(refusal.contains(cause), "{cause}: {refusal}");
+            assert_eq!(fs::read_to_string(root.path().join(META)).ok(), meta);
+            assert_eq!(fs::read_dir(root.path()).unwrap().count(), 1 + meta.iter().count());
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! `raftsman server`: one node.
+
+mod config;
+mod data_dir;
+mod node;
+mod peer_listener;
+mod ports;
+mod process;
+mod properties;
+
+use std::env;
+use std::path::PathBuf;
+
+use anyhow::Context;
+use raftsman_metadata::{Address, Listener};
+use tokio::runtime::{Builder, Runtime};
+use tracing::{error, info};
+
+use self::config::{Config, Role, Voter};
+use self::process::LogFormat;
+use crate::arguments::key_value;
+
+/// With two, one can take heartbeats while the other applies a large change.
+const CONTROL_THREADS: usize = 2;
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    /// This node's id, which no other in the cluster may have [default: 1]
+    #[arg(long, env = "RAFTSMAN_NODE_ID", value_name = "ID", value_parser = clap::value_parser!(i32).range(0..))]
+    node_id: Option<i32>,
+    /// What this node does [default: broker,controller]
+    #[arg(long, env = "RAFTSMAN_ROLES", value_delimiter = ',', ignore_case = true)]
+    roles: Vec<Role>,
+    /// Where this node keeps its data [default: data]
+    #[arg(long, env = "RAFTSMAN_DATA_DIR", value_name = "DIR")]
+    data_dir: Option<PathBuf>,
+    /// Where Kafka clients connect; may be repeated, under different names [default: 127.0.0.1:9092]
+    #[arg(long, env = "RAFTSMAN_LISTEN", value_name = "[NAME://]HOST:PORT")]
+    #[arg(value_delimiter = ',', value_parser = config::listener)]
+    listen: Vec<Listener>,
+    /// What the clients of a listener are told to connect to; may be repeated [default: as --listen]
+    #[arg(long, env = "RAFTSMAN_ADVERTISE", value_name = "[NAME://]HOST:PORT")]
+    #[arg(value_delimiter = ',', value_parser = config::listener)]
+    advertise: Vec<Listener>,
+    /// Where other nodes connect [default: this node's entry in --voters, else port 9192 on the host of --listen]
+    #[arg(long, env = "RAFTSMAN_PEER_LISTEN", value_name = "HOST:PORT", value_parser = config::address)]
+    peer_listen: Option<Address>,
+    /// What other nodes are told to connect to [default: this node's entry in --voters, else as --peer-listen]
+    #[arg(long, env = "RAFTSMAN_PEER_ADVERTISE", value_name = "HOST:PORT", value_parser = config::address)]
+    peer_advertise: Option<Address>,
+    /// Where the admin API and the health checks are served
+    #[arg(long, env = "RAFTSMAN_ADMIN_LISTEN", value_name = "HOST:PORT", value_parser = config::address)]
+    #[arg(default_value = "127.0.0.1:9644")]
+    admin_listen: Address,
+    /// The controllers' ids and peer addresses [default: this node alone]
+    #[arg(long, env = "RAFTSMAN_VOTERS", value_name = "ID@HOST:PORT")]
+    #[arg(value_delimiter = ',', value_parser = config::voter)]
+    voters: Vec<Voter>,
+    /// This broker's rack; a partition's replicas are spread over racks
+    #[arg(long, env = "RAFTSMAN_RACK")]
+    rack: Option<String>,
+    /// A file of settings, such as Kafka's server.properties; flags and variables beat it
+    #[arg(long, env = "RAFTSMAN_CONFIG", value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// Give a setting, such as num.partitions=3; may be repeated [env: RAFTSMAN_SET, with ';' between settings]
+    #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
+    set: Vec<(String, String)>,
+    /// How to write the log on standard error; RUST_LOG sets how much
+    #[arg(long, env = "RAFTSMAN_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
+    log_format: LogFormat,
+}
+
+pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    let log_format = args.log_format;
+    process::prepare(log_format)?;
+    match serve(args) {
+        // Whatever reads a JSON log could not parse the usual last line.
+        Err(error) if log_format == LogFormat::Json => {
+            error!("{error:#}");
+            std::process::exit(1)
+        }
+        outcome => outcome,
+    }
+}
+
+fn serve(args: Args) -> anyhow::Result<()> {
+    // Read here, since clap would drop the whole variable as soon as one `--set` is given.
+    let set_variable = env::var_os("RAFTSMAN_SET").unwrap_or_default();
+    let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let config = Config::resolve(args, &set_variable.to_string_lossy(), &host_name)?;
+    if !config.ignored.is_empty() {
+        info!("ignoring settings that have no counterpart here: {}", config.ignored.join(", "));
+    }
+    let control = runtime(Builder::new_multi_thread().thread_name("control").worker_threads(CONTROL_THREADS))?;
+    let main = runtime(Builder::new_multi_thread().thread_name("broker"))?;
+    main.block_on(node::run(&config, control.handle()))
+}
+
+/// It lasts as long as the process. Dropping it would wait for blocking work, such as a long recovery.
+fn runtime(builder: &mut Builder) -> anyhow::Result<&'static Runtime> {
+    Ok(Box::leak(Box::new(builder.enable_all().build().context("cannot start threads")?)))
+}

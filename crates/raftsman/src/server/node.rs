@@ -1,0 +1,157 @@
+//! A node's life: the order in which its parts start and stop.
+
+use std::convert::Infallible;
+use std::sync::{Arc, OnceLock};
+
+use anyhow::{Context, anyhow};
+use raftsman_broker::{Broker, Storage};
+use raftsman_controller::{Controller, Ending};
+use raftsman_ids::{ClusterId, IncarnationId};
+use raftsman_metadata::Node;
+use tokio::runtime::Handle;
+use tokio::sync::watch;
+use tokio::task::spawn_blocking;
+use tracing::info;
+
+use super::config::{Config, Voters};
+use super::data_dir::DataDir;
+use super::peer_listener;
+use super::ports::Port;
+use crate::interrupt::StopSignals;
+use crate::output::commas;
+
+/// Runs a node until a signal comes or it cannot go on. Raft and heartbeats run on `control`.
+pub(super) async fn run(config: &Config, control: &Handle) -> anyhow::Result<()> {
+    let mut signals = StopSignals::new()?;
+    let parts = Parts::default();
+    let outcome = tokio::select! {
+        outcome = parts.live(config, control) => outcome,
+        () = signals.next() => {
+            info!("stopping");
+            parts.hand_over().await;
+            Ok(())
+        }
+    };
+    let stopped = parts.stop().await;
+    outcome.and(stopped).inspect(|()| info!("stopped"))
+}
+
+/// What has been started so far, and so what a stop must deal with.
+#[derive(Default)]
+struct Parts {
+    controller: OnceLock<Controller>,
+    broker: Arc<OnceLock<Broker>>,
+    ready: watch::Sender<bool>,
+}
+
+impl Parts {
+    /// Returns `Ok` only for a node that has been decommissioned.
+    async fn live(&self, config: &Config, control: &Handle) -> anyhow::Result<()> {
+        let peer_port = Port::bind(&config.peer_listen, "--peer-listen").await?;
+        let admin_listener = Port::bind(&config.admin_listen, "--admin-listen").await?.listen()?;
+        let mut client_ports = Vec::new();
+        for listener in &config.listen {
+            client_ports.push((listener.name.clone(), Port::bind(&listener.address, "--listen").await?));
+        }
+        // Leaked, so that it stays locked for as long as any thread may write there.
+        let directory = Box::leak(Box::new(DataDir::open(&config.data_dir, config.node.id)?));
+
+        let controller = self.start_controller(config, directory, peer_port, control).await?;
+        let admin = tokio::spawn(raftsman_admin::serve(admin_listener, controller.clone(), self.ready.subscribe()));
+        tokio::select! {
+            Err(error) = self.serve(config, directory, controller, client_ports) => Err(error),
+            failure = admin => failure?.context("the admin listener has failed"),
+            ending = controller.ending() => match ending {
+                Ending::Decommissioned => {
+                    info!("{ending}");
+                    Ok(())
+                }
+                _ => Err(anyhow!(ending)),
+            },
+        }
+    }
+
+    async fn start_controller(
+        &self,
+        config: &Config,
+        directory: &DataDir,
+        peer_port: Port,
+        control: &Handle,
+    ) -> anyhow::Result<&Controller> {
+        let controller_config = raftsman_controller::Config {
+            node: Node { directory: directory.id(), incarnation: IncarnationId::random(), ..config.node.clone() },
+            voters: match &config.voters {
+                Voters::Named(voters) => voters.clone(),
+                Voters::Bootstrap(addresses) => raftsman_controller::identify(addresses).await,
+            },
+            directory: directory.raft(),
+            settings: config.settings.clone(),
+        };
+        let broker = self.broker.clone();
+        let started = control.spawn(async move {
+            let failure = format!("cannot open the Raft store in {}", controller_config.directory.display());
+            let connections = peer_listener::spawn(peer_port.listen()?, broker);
+            Controller::start(controller_config, connections).await.context(failure)
+        });
+        let controller = started.await??;
+        Ok(self.controller.get_or_init(|| controller))
+    }
+
+    /// Joins the cluster, and then serves clients.
+    async fn serve(
+        &self,
+        config: &Config,
+        directory: &DataDir,
+        controller: &Controller,
+        client_ports: Vec<(String, Port)>,
+    ) -> anyhow::Result<Infallible> {
+        let cluster = async { Ok(controller.find_cluster(directory.cluster_id(), |id| directory.enter(id)).await?) };
+        let (cluster, storage) = tokio::try_join!(cluster, recover(config))?;
+        let registered = controller.register(storage.as_ref().and_then(Storage::clean_stop)).await;
+        let epoch = registered.with_context(|| format!("node {} cannot join cluster {cluster}", config.node.id))?;
+        if let Some(storage) = storage {
+            let broker = Broker::start(storage, controller.clone(), epoch).await;
+            let broker = self.broker.get_or_init(|| broker);
+            for (name, port) in client_ports {
+                broker.serve_clients(name, port.listen()?);
+            }
+        }
+        self.ready.send_replace(true);
+        announce(&config.node, cluster);
+        std::future::pending().await
+    }
+
+    async fn hand_over(&self) {
+        self.ready.send_replace(false);
+        if let Some(controller) = self.controller.get() {
+            controller.hand_over().await;
+        }
+    }
+
+    async fn stop(&self) -> anyhow::Result<()> {
+        self.ready.send_replace(false);
+        match self.broker.get() {
+            Some(broker) => broker.stop().await.context("cannot stop cleanly, so the next start will check the logs"),
+            None => Ok(()),
+        }
+    }
+}
+
+/// Opens the logs, if this node is a broker.
+async fn recover(config: &Config) -> anyhow::Result<Option<Storage>> {
+    if !config.node.roles.broker {
+        return Ok(None);
+    }
+    let (path, settings) = (config.data_dir.clone(), config.settings.clone());
+    let storage = spawn_blocking(move || Storage::open(&path, &settings)).await?;
+    storage.map(Some).with_context(|| format!("cannot open the logs in {}", config.data_dir.display()))
+}
+
+fn announce(node: &Node, cluster: ClusterId) {
+    let clients = match node.listeners.as_slice() {
+        [] => String::new(),
+        all => format!("clients at {}; ", commas(all.iter().map(|one| format!("{}://{}", one.name, one.address)))),
+    };
+    let Node { id, peer_address, admin_address, .. } = node;
+    info!("node {id} of cluster {cluster} is ready: {clients}peers at {peer_address}; admin at {admin_address}");
+}

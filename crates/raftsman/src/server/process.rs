@@ -1,0 +1,64 @@
+//! What a node sets for its whole process: the log, the limit on open files, and what a panic does.
+
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::io::{self, IsTerminal};
+use std::{env, panic, process};
+
+use anyhow::anyhow;
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+use tracing::{error, warn};
+use tracing_subscriber::EnvFilter;
+
+/// openraft and sled repeat themselves for as long as a node is down. `RUST_LOG` can name them to turn them on.
+const DEFAULT_FILTER: &str = "info,openraft=off,sled=off";
+/// What Rust exits with when the main thread panics.
+const PANIC_STATUS: i32 = 101;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+pub(super) enum LogFormat {
+    Text,
+    Json,
+}
+
+pub(super) fn prepare(log_format: LogFormat) -> anyhow::Result<()> {
+    start_log(log_format)?;
+    stop_on_panic();
+    raise_open_file_limit();
+    Ok(())
+}
+
+fn start_log(format: LogFormat) -> anyhow::Result<()> {
+    let wanted = env::var("RUST_LOG").unwrap_or_default();
+    let filter = EnvFilter::builder().parse(format!("{DEFAULT_FILTER},{wanted}"));
+    let log = tracing_subscriber::fmt()
+        .with_env_filter(filter.map_err(|error| anyhow!("invalid RUST_LOG {wanted:?}: {error}"))?)
+        .with_writer(io::stderr)
+        // It would report a failed write on stderr too, and panic when that fails.
+        .log_internal_errors(false);
+    match format {
+        LogFormat::Text if io::stderr().is_terminal() => log.init(),
+        LogFormat::Text => log.with_ansi(false).init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
+    }
+    Ok(())
+}
+
+/// A node that has lost one task would still send heartbeats, and so no replica would take over its work.
+fn stop_on_panic() {
+    panic::set_hook(Box::new(|panic| {
+        let backtrace = Backtrace::capture();
+        match backtrace.status() {
+            BacktraceStatus::Captured => error!("stopping on a bug: {panic}\n{backtrace}"),
+            _ => error!("stopping on a bug: {panic}"),
+        }
+        process::exit(PANIC_STATUS);
+    }));
+}
+
+/// The usual soft limit of 1024 is there for programs that call `select`.
+fn raise_open_file_limit() {
+    let limit = getrlimit(Resource::Nofile);
+    if let Err(error) = setrlimit(Resource::Nofile, Rlimit { current: limit.maximum, ..limit }) {
+        warn!("cannot raise the limit on open files: {error}");
+    }
+}

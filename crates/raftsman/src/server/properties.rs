@@ -1,0 +1,25 @@
+//! Java's `.properties` files.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::ensure;
+use java_properties::PropertiesIter;
+
+/// Far above any real file. A wrong path may lead to a segment or a device.
+const MAX_BYTES: u64 = 1 << 20;
+
+/// The pairs in the file's order. It is UTF-8, unless a byte order mark says otherwise.
+pub(super) fn read(path: &Path) -> anyhow::Result<Vec<(String, String)>> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    ensure!(bytes.len() as u64 <= MAX_BYTES, "it is too large to be a properties file");
+    let mut pairs = Vec::new();
+    PropertiesIter::new_with_encoding(bytes.as_slice(), encoding_rs::UTF_8)
+        .read_into(|key, value| pairs.push((key, value.trim().to_owned())))?;
+    for (key, value) in &pairs {
+        ensure!(!value.contains(char::REPLACEMENT_CHARACTER), "the value of {key:?} is not UTF-8");
+    }
+    Ok(pairs)
+}
