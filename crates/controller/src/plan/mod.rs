@@ -43,7 +43,10 @@ pub fn generate(image: &Image, topics: &[&Topic], brokers: &[NodeId]) -> Result<
         for (id, partition) in topic.partitions() {
             let (name, needed, given) = (topic.partition_name(id.index), partition.target_replicas(), brokers.len());
             if needed.len() > given {
-                let message = format!("{name} has {} replicas, which the {given} listed cannot hold", needed.len());
+                let message = format!(
+                    "{name} has {} replicas, so it needs as many brokers, and the list has {given}",
+                    needed.len()
+                );
                 return Err(Cause::InvalidReplicationFactor.because(message));
             }
             pieces.push(Piece::new(id, needed, 0));

@@ -3,7 +3,7 @@
 use std::io::{self, Read};
 use std::path::Path;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, anyhow, ensure};
 use raftsman_rpc::admin::PartitionAssignment;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -98,8 +98,9 @@ impl PartitionEntry {
 }
 
 /// A byte order mark chooses the encoding: Windows PowerShell's `>` writes UTF-16.
-fn json<T: DeserializeOwned>(bytes: &[u8]) -> serde_json::Result<T> {
+fn json<T: DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T> {
     serde_json::from_str(&encoding_rs::UTF_8.decode(bytes).0)
+        .map_err(|error| if error.is_data() { error.into() } else { anyhow!("not valid JSON: {error}") })
 }
 
 fn check_version(version: Option<i64>) -> anyhow::Result<()> {
