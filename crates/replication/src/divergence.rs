@@ -54,6 +54,17 @@ impl Position {
         }
     }
 
+    /// Stricter than [`Self::judge`], since a replica keeps what lies before its position. If it ends just where
+    /// the leader starts, nothing vouches for that, and it would come to lie below the high watermark.
+    pub(crate) fn judge_replica(&self, leader: &impl History) -> Verdict {
+        match self.judge(leader) {
+            Verdict::Agrees if self.last_epoch.is_some_and(|epoch| leader.end_of_epoch(epoch).is_none()) => {
+                Verdict::Diverges(Divergence { epoch: None, end: leader.start() })
+            }
+            verdict => verdict,
+        }
+    }
+
     fn agrees_up_to(&self, limit: Divergence) -> Verdict {
         if self.end <= limit.end { Verdict::Agrees } else { Verdict::Diverges(limit) }
     }

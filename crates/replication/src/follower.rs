@@ -13,6 +13,8 @@ pub struct Follower {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Truncation {
     pub to: Offset,
+    /// The log must be emptied and forget its epochs, and begin again at `to`.
+    pub starts_over: bool,
     /// The cut is below the high watermark. Only an unclean election or a broken promise leads here.
     pub loses_committed: bool,
 }
@@ -48,16 +50,17 @@ impl Follower {
         epoch_start.filter(|start| log.end() >= *start)
     }
 
-    /// Says where to cut before asking again. Each cut shortens the log, so the two come to agree.
+    /// Says where to cut before asking again. Each cut shortens the log or empties it, so the two come to agree.
     pub fn handle_divergence(&mut self, log: &impl History, divergence: Divergence) -> Truncation {
-        let own_limit = match divergence.epoch {
-            Some(epoch) => log.end_of_epoch(epoch).map_or(log.start(), |(_, end)| end),
-            None => self.high_watermark,
-        };
-        let to = own_limit.min(divergence.end);
+        let own_limit = divergence.epoch.map(|epoch| log.end_of_epoch(epoch).map_or(log.start(), |(_, end)| end));
+        let to = own_limit.map_or(divergence.end, |limit| limit.min(divergence.end));
+        // Where the leader cannot place the epoch, only what is below the high watermark is sure, and the leader has
+        // deleted that. To stop there on the way would leave an in-sync replica short of committed offsets.
+        // And a log that retention has emptied has nothing to cut, yet remembers the epoch that is in dispute.
+        let starts_over = own_limit.is_none() || to >= log.end();
         let loses_committed = to < self.high_watermark;
         self.high_watermark = self.high_watermark.min(to);
-        Truncation { to, loses_committed }
+        Truncation { to, starts_over, loses_committed }
     }
 
     /// The log was cut, or started again, and may end elsewhere than was asked: batches are cut whole.

@@ -108,7 +108,7 @@ impl Leader {
         position: Position,
     ) -> Option<Verdict> {
         let follower = self.followers.iter_mut().find(|follower| follower.node == node)?;
-        let verdict = position.judge(log);
+        let verdict = position.judge_replica(log);
         // A follower counts only once it knows that it reached this epoch. Otherwise a record could be committed
         // on its word, and then lose to a stale log of a later epoch when all replicas are compared (rule 7).
         let counts = verdict == Verdict::Agrees && position.reached_epoch == Some(self.epoch);

@@ -106,7 +106,12 @@ impl Script {
             }
             Verdict::Diverges(divergence) => {
                 let cut = follower.handle_divergence(log, divergence);
-                log.epochs.truncate((cut.to - log.start()) as usize);
+                if cut.starts_over {
+                    *log = Log { start: cut.to.0, epochs: Vec::new(), ..*log };
+                } else {
+                    log.epochs.truncate((cut.to - log.start()) as usize);
+                }
+                follower.handle_rewind(log);
                 cuts.push(cut);
             }
             Verdict::LeftBehind => {
@@ -230,10 +235,26 @@ fn rule_4_a_follower_asks_again_until_the_epochs_agree() {
 }
 
 #[test]
-fn rule_4_where_the_leader_cannot_place_the_epoch_the_cut_is_at_the_high_watermark() {
+fn rule_4_where_the_leader_cannot_place_the_epoch_the_follower_goes_straight_to_its_start() {
     let mut script = Script::elected(&[&[2, 2, 4, 4], &[2, 2, 3]], 1, &[1, 2], 1);
     script.log = Log { start: 2, epochs: vec![4, 4], reached: None };
-    script.catch_up(2).expect_cuts(2, &[1]).expect_high_watermark(4);
+    assert_eq!(script.fetch(2, 0).replica(2).log.end(), Offset(2), "it may be elected at any moment");
+    script.catch_up(2).expect_cuts(2, &[2]).expect_high_watermark(4);
+}
+
+#[test]
+fn rule_4_a_log_that_ends_where_the_leaders_starts_is_not_taken_on_trust() {
+    let mut script = Script::elected(&[&[2, 4, 4, 4], &[2, 3]], 1, &[1], 1);
+    script.log = Log { start: 2, epochs: vec![4, 4], reached: None };
+    script.catch_up(2).expect_cuts(2, &[2]);
+}
+
+#[test]
+fn rule_4_a_log_with_nothing_left_to_cut_starts_over() {
+    let emptied = Log { start: 3, ..Log::default() };
+    let divergence = Divergence { epoch: Some(LeaderEpoch(1)), end: Offset(5) };
+    let cut = Follower::new(NodeId(1), LeaderEpoch(EPOCH), Offset(3)).handle_divergence(&emptied, divergence);
+    assert_eq!((cut.to, cut.starts_over), (Offset(3), true));
 }
 
 #[test]

@@ -57,10 +57,14 @@ impl Following {
                 if cut.loses_committed {
                     cx.ledger.check_loss_is_excused(log, cut.to);
                 }
-                log.truncate(cut.to);
+                if cut.starts_over {
+                    log.restart_at(cut.to)
+                } else {
+                    log.truncate(cut.to)
+                }
                 self.follower.handle_rewind(log);
                 cx.ledger.count("logs cut");
-                cx.ambush();
+                cx.ambush(Some(self.follower.leader()));
             }
             Verdict::LeftBehind => {
                 log.restart_at(reply.log_start);
