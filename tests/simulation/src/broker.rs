@@ -38,7 +38,6 @@ struct Disk {
 pub(crate) struct Process {
     pub(crate) incarnation: IncarnationId,
     pub(crate) replica: Option<Replica>,
-    pub(crate) paused_until: Duration,
     /// It is handing over, and exits by then at the latest.
     pub(crate) stop_by: Option<Duration>,
     /// A write has failed, though the replica may have been deleted since.
@@ -47,6 +46,7 @@ pub(crate) struct Process {
     /// Known once it has applied its own registration.
     epoch: Option<BrokerEpoch>,
     applied: usize,
+    paused_until: Duration,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,6 +81,9 @@ impl Broker {
         if let Some(process) = self.process.take() {
             let failed = process.replica.as_ref().is_some_and(|replica| replica.failed);
             if let Some(replica) = process.replica {
+                if ending == Ending::Stop {
+                    self.disk.high_watermark = replica.high_watermark();
+                }
                 self.disk.log = Some(replica.log);
             }
             if failed {
@@ -195,22 +198,21 @@ impl Broker {
             });
             replica.handle_image(cx, image);
         } else {
-            (process.replica, self.disk.log) = (None, None);
+            (process.replica, self.disk.log, self.disk.high_watermark) = (None, None, Offset(0));
         }
     }
 }
 
 impl Process {
+    pub(crate) fn pause(&mut self, until: Duration) {
+        self.paused_until = self.paused_until.max(until);
+    }
+
     fn answer(&self) -> Option<Answer> {
         let Replica { log, broker_epoch, epoch, .. } = self.replica.as_ref().filter(|replica| !replica.failed)?;
-        let position = log.position();
-        let report = LogReport {
-            node: log.id.0,
-            broker_epoch: *broker_epoch,
-            leader_epoch: (*epoch)?,
-            reached_epoch: position.reached_epoch,
-            end: position.end,
-        };
+        let (reached_epoch, end) = log.reach();
+        let report =
+            LogReport { node: log.id.0, broker_epoch: *broker_epoch, leader_epoch: (*epoch)?, reached_epoch, end };
         Some(Answer { report, process: self.incarnation, log: Rc::new(log.clone()) })
     }
 }

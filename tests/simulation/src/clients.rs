@@ -16,6 +16,7 @@ const REQUEST_TIMEOUT: Duration = Duration::from_millis(300);
 const STALEST_METADATA: usize = 4;
 
 pub(crate) struct Producer {
+    pub(crate) quiet_until: Duration,
     id: u64,
     /// With `acks=all` it retries until it is answered. With `acks=1` it sends each batch once, and so leaves
     /// uncommitted tails even below the minimum.
@@ -29,13 +30,17 @@ pub(crate) struct Producer {
 
 impl Producer {
     pub(crate) fn new(cx: &mut Context, acks_all: bool) -> Self {
-        let (id, retry_at) = (cx.net.unique(), Duration::ZERO);
-        Self { id, acks_all, unanswered: 0..0, leader: NodeId(0), retry_at, served_in_calm: false }
+        let (id, retry_at, quiet_until) = (cx.net.unique(), Duration::ZERO, Duration::ZERO);
+        Self { quiet_until, id, acks_all, unanswered: 0..0, leader: NodeId(0), retry_at, served_in_calm: false }
     }
 
     pub(crate) fn tick(&mut self, cx: &mut Context) {
-        let has_more = if cx.is_calm() { self.acks_all && !self.served_in_calm } else { true };
-        let writes = has_more && self.unanswered.len() < BATCHES_KEPT as usize && cx.net.chance(cx.setup.write_rate);
+        if !cx.is_calm() && cx.net.now < self.quiet_until {
+            return;
+        }
+        let has_more =
+            if cx.is_calm() { self.acks_all && !self.served_in_calm } else { cx.net.chance(cx.setup.write_rate) };
+        let writes = has_more && self.unanswered.len() < BATCHES_KEPT as usize;
         let timed_out = self.retry_at <= cx.net.now;
         if !writes && (self.unanswered.is_empty() || !timed_out) {
             return;
@@ -75,5 +80,13 @@ impl Producer {
     /// Gives up on what is unanswered, and takes a new producer id.
     fn start_over(&mut self, cx: &mut Context) {
         (self.id, self.unanswered) = (cx.net.unique(), 0..0);
+    }
+}
+
+/// About half of all new leaders get an `acks=1` write at once, so that even short epochs leave logs that diverge.
+pub(crate) fn greet(cx: &mut Context, leader: NodeId) {
+    if cx.net.rng.bool() {
+        let writes = vec![Write { producer: cx.net.unique(), sequence: 0 }];
+        cx.send_to_replica(Site::Clients, leader, ToReplica::Produce(Produce { writes, acks_all: false }));
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use raftsman_controller::decide::Patience;
-use raftsman_ids::{IncarnationId, Offset};
+use raftsman_ids::{IncarnationId, NodeId, Offset};
 use raftsman_metadata::Image;
 
 use crate::message::{Answer, Poll};
@@ -50,4 +50,25 @@ pub(crate) fn judge(cx: &mut Context, poll: &Poll, heartbeating: &BTreeSet<Incar
     assert!(survivor.is_none(), "offset {lost} is lost to {winner:?}, though it survived in {survivor:?}");
     trace!(cx.net, "offset {lost} is lost, outside the bounds");
     cx.ledger.forfeit();
+}
+
+/// Rules 5 to 7, where they keep a partition available: breaking these costs no record, only a leader.
+pub(crate) fn check_sets(before: &Image, after: &Image) {
+    let Some(((old_topic, _, old), (topic, _, new))) = before.partitions().zip(after.partitions()).next() else {
+        return;
+    };
+    let is_unfit = |node: &NodeId| after.active_epoch(*node).is_none() || new.failed.contains(node);
+    assert!(!new.isr.iter().any(is_unfit), "a fenced, stopping or failed replica is in the ISR: {new:?}");
+    assert!(new.leader.is_none() == new.isr.is_empty(), "an ISR has no member that can lead: {new:?}");
+
+    let minimum = new.minimum_isr(topic.min_insync_replicas);
+    if new.isr.len() < minimum && minimum == old.minimum_isr(old_topic.min_insync_replicas) {
+        let is_same_run =
+            |node: NodeId| before.node(node).map(|node| node.epoch) == after.node(node).map(|node| node.epoch);
+        let mut left = old.isr.iter().filter(|node| !new.isr.contains(node) && !new.failed.contains(node));
+        assert!(
+            left.all(|node| !is_same_run(*node) || new.eligible.contains(node)),
+            "a holder is not eligible: {new:?}"
+        );
+    }
 }

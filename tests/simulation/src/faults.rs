@@ -27,10 +27,12 @@ pub(crate) enum Fault {
     ElectPreferred,
     ElectUncleanly,
     DropHead,
+    /// No one writes for a while, so that epochs pass without a batch.
+    Lull,
 }
 
 impl Fault {
-    pub(crate) const ALL: [Self; 16] = [
+    pub(crate) const ALL: [Self; 17] = [
         Self::End(Ending::Stop),
         Self::End(Ending::Kill),
         Self::End(Ending::PowerCut),
@@ -47,6 +49,7 @@ impl Fault {
         Self::ElectPreferred,
         Self::ElectUncleanly,
         Self::DropHead,
+        Self::Lull,
     ];
 
     /// The chance that it goes ahead when drawn. A run proves less once it has lost a record within the rules.
@@ -60,15 +63,15 @@ impl Fault {
 }
 
 impl World {
-    pub(crate) fn inject_fault(&mut self) {
-        let Self { cx, brokers, quorum, .. } = self;
+    pub(crate) fn inject_fault(&mut self, target: Option<NodeId>) {
+        let Self { cx, brokers, quorum, producers } = self;
         let fault = pick(&mut cx.net.rng, &cx.setup.faults);
         if cx.is_calm() || !cx.net.chance(fault.likelihood()) {
             return;
         }
         let (partition, mut nodes) = (cx.partition(), cx.setup.nodes().collect::<Vec<_>>());
         cx.net.rng.shuffle(&mut nodes);
-        let node = partition.leader.filter(|_| cx.net.chance(0.35)).unwrap_or(nodes[0]);
+        let node = target.or(partition.leader.filter(|_| cx.net.chance(0.35))).unwrap_or(nodes[0]);
         let (broker, length) = (&mut brokers[node.0 as usize], cx.outage_length());
         let outage = Outage { until: cx.net.now + length, holds: cx.net.rng.bool() };
         trace!(cx.net, "FAULT {fault:?} on node {node} for {length:?}");
@@ -87,7 +90,7 @@ impl World {
                     }
                 }
             }
-            Fault::Pause => broker.process.iter_mut().for_each(|process| process.paused_until = outage.until),
+            Fault::Pause => broker.process.iter_mut().for_each(|process| process.pause(outage.until)),
             Fault::FailWrite => broker.fail_write(),
             Fault::CutLink => cx.net.cut(Site::Broker(nodes[nodes.len() - 1]), Site::Broker(node), outage),
             Fault::Isolate | Fault::CutFromController => {
@@ -114,6 +117,7 @@ impl World {
             }
             Fault::ElectPreferred => cx.submit(Site::Clients, Request::ElectPreferred),
             Fault::ElectUncleanly => quorum.begin_survey(cx, Patience::Overridden),
+            Fault::Lull => producers.iter_mut().for_each(|producer| producer.quiet_until = outage.until + length),
             Fault::DropHead => broker.replica_mut().into_iter().for_each(|replica| replica.drop_head(cx)),
         }
     }

@@ -6,9 +6,10 @@ use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
 use raftsman_metadata::Image;
 use raftsman_replication::{Assignment, History, IsrProposal, Leader, LeaderConfig, Verdict};
 
+use crate::clients;
 use crate::log::{Log, Record, Sequence, Write};
 use crate::message::{Event, Fetch, Fetched, Produce, Produced, Request, ToReplica};
-use crate::network::Site;
+use crate::network::{Outage, Site};
 use crate::replica::SLOWEST_SYNC;
 use crate::setup::PARTITION;
 use crate::world::Context;
@@ -50,6 +51,8 @@ impl Leading {
         log.reach_epoch(epoch, log.end());
         cx.ledger.begin_lead(config.node, epoch);
         cx.ledger.note_reach(log);
+        clients::greet(cx, config.node);
+        cx.ambush(Some(config.node));
         let leader = Leader::new(cx.net.instant(), config, epoch, assignment.clone(), log.end(), high_watermark);
         Self { leader, assignment, waiters: Vec::new(), parked: Vec::new(), committed: None, alone: None }
     }
@@ -90,11 +93,8 @@ impl Leading {
     }
 
     pub(crate) fn handle_fetch(&mut self, cx: &mut Context, log: &Log, fetch: Fetch) {
-        let (high_watermark, follower) = (self.leader.high_watermark(), (fetch.node, fetch.broker_epoch));
-        if fetch.leader_epoch != self.leader.epoch() {
-            return;
-        }
-        match self.leader.handle_fetch(cx.net.instant(), log, follower, fetch.position) {
+        let high_watermark = self.leader.high_watermark();
+        match self.judge(cx, log, fetch) {
             Some(Verdict::Agrees) => self.parked.push(Parked { fetch, high_watermark, until: cx.net.now + FETCH_WAIT }),
             Some(verdict) => self.answer(cx, log, fetch, verdict),
             None => {}
@@ -119,15 +119,22 @@ impl Leading {
             position.end < log.end() || position.reached_epoch < Some(epoch) || *known < high_watermark || *until <= now
         };
         for Parked { fetch, .. } in self.parked.extract_if(.., has_news).collect::<Vec<_>>() {
-            let verdict = if fetch.position.end < log.start() { Verdict::LeftBehind } else { Verdict::Agrees };
-            self.answer(cx, log, fetch, verdict);
+            // It is judged anew, since retention may have moved the log's start meanwhile.
+            if let Some(verdict) = self.judge(cx, log, fetch) {
+                self.answer(cx, log, fetch, verdict);
+            }
         }
 
         let failed = |node| image.partition(PARTITION).is_some_and(|partition| partition.failed.contains(&node));
         let available = |node| image.active_epoch(node).filter(|_| !failed(node));
-        if self.leader.poll_proposal(cx.net.instant(), available).is_some() {
+        if let Some(proposal) = self.leader.poll_proposal(cx.net.instant(), available) {
+            // Much can befall a joiner while the word on it is held up.
+            if !cx.is_calm() && cx.net.chance(cx.setup.ambush_rate) {
+                let outage = Outage { until: cx.net.now + cx.net.span(100, 1600), holds: true };
+                cx.net.cut(Site::Broker(log.id.0), Site::Voter(cx.controller), outage);
+            }
+            cx.ambush(proposal.joining.first().map(|(node, _)| *node));
             self.send_proposal(cx, log.id.0, broker_epoch);
-            cx.ambush();
         }
     }
 
@@ -147,6 +154,14 @@ impl Leading {
         let (committed, elapsed) = self.alone.get_or_insert((self.leader.high_watermark(), Duration::ZERO));
         *elapsed += TICK;
         assert!(*elapsed <= TIME_TO_SYNC || log.synced_end() >= *committed, "{log:?} is alone, and is not synced");
+    }
+
+    fn judge(&mut self, cx: &Context, log: &Log, fetch: Fetch) -> Option<Verdict> {
+        let Fetch { node, broker_epoch, leader_epoch, position, .. } = fetch;
+        if leader_epoch != self.leader.epoch() {
+            return None;
+        }
+        self.leader.handle_fetch(cx.net.instant(), log, (node, broker_epoch), position)
     }
 
     fn answer(&self, cx: &mut Context, log: &Log, fetch: Fetch, verdict: Verdict) {

@@ -79,9 +79,15 @@ impl Ledger {
 
     /// Rules 5 to 7: a replica that may be given the lead unasked holds all that is committed.
     pub(crate) fn check_complete(&self, log: &Log) {
-        // Each append was checked against the one before it, so the last record speaks for the rest.
-        let complete = self.forfeited || self.agreement(log, log.end().min(self.end() + -1)) == self.end();
+        let complete = self.forfeited || self.is_complete(log);
         assert!(complete, "{log:?} is trusted, and lacks some of the {} committed records", self.end());
+    }
+
+    /// Rule 7: were a survey held now, no log that lacks a committed record would beat that of the leader.
+    pub(crate) fn check_rank(&self, leader: &Log, high_watermark: Offset, other: &Log) {
+        if !self.forfeited && high_watermark == self.end() && !self.is_complete(other) {
+            assert!(other.reach() < leader.reach(), "{other:?} lacks a committed record, and outranks {leader:?}");
+        }
     }
 
     pub(crate) fn check_acknowledged(&self, write: Write, offset: Offset) {
@@ -150,6 +156,11 @@ impl Ledger {
         let committed = self.committed.iter().skip(from.0 as usize);
         let same = log.read(from).iter().zip(committed).take_while(|(held, (record, _))| Rc::ptr_eq(held, record));
         (from + same.count() as i64).min(self.end())
+    }
+
+    /// The last record speaks for the rest, which `check_visible` sees once a high watermark passes them.
+    fn is_complete(&self, log: &Log) -> bool {
+        self.agreement(log, log.end().min(self.end() + -1)) == self.end()
     }
 
     fn end(&self) -> Offset {

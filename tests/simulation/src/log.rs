@@ -106,6 +106,11 @@ impl Log {
         Position { end: self.end(), last_epoch, reached_epoch: self.mark.map(|mark| mark.epoch).max(last_epoch) }
     }
 
+    /// What a survey is told, and ranks it by.
+    pub(crate) fn reach(&self) -> (Option<LeaderEpoch>, Offset) {
+        (self.position().reached_epoch, self.end())
+    }
+
     pub(crate) fn reach_epoch(&mut self, epoch: LeaderEpoch, start: Offset) {
         if self.mark.is_none_or(|mark| mark.epoch < epoch) {
             self.mark = Some(Mark { epoch, start: start.min(self.end()) });

@@ -13,7 +13,8 @@ use crate::log::{Log, Record, SyncJob, Write};
 #[derive(Clone, Debug)]
 pub(crate) enum Event {
     Tick,
-    Fault,
+    /// Aimed at a node, or at any.
+    Fault(Option<NodeId>),
     Start(NodeId),
     Broker(NodeId, ToBroker),
     Controller(ToController),

@@ -201,13 +201,11 @@ fn publish(cx: &mut Context, changes: &[Change]) {
     changes.iter().for_each(|change| image.apply(change));
     if let Some(partition) = image.partition(PARTITION) {
         trace!(cx.net, "image {}: {partition:?}", cx.images.len());
-        let inactive = partition.isr.iter().find(|node| image.active_epoch(**node).is_none());
-        assert_eq!(inactive, None, "a fenced or stopping node is in the ISR: {partition:?}");
-        assert_eq!(partition.leader.is_none(), partition.isr.is_empty(), "an ISR has no leader: {partition:?}");
+        election::check_sets(cx.image(), &image);
     }
     cx.images.push(Rc::new(image));
     cx.setup.nodes().for_each(|node| cx.send_image(node));
-    cx.ambush();
+    cx.ambush(None);
 }
 
 fn decide_request(image: &Image, live: &BTreeSet<IncarnationId>, request: Request) -> Vec<Change> {

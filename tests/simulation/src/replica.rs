@@ -125,6 +125,10 @@ impl Replica {
         }
     }
 
+    pub(crate) fn is_leading(&self) -> bool {
+        matches!(self.role, Role::Leading(_))
+    }
+
     pub(crate) fn high_watermark(&self) -> Offset {
         match &self.role {
             Role::Idle(high_watermark) => *high_watermark,

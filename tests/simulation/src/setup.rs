@@ -3,6 +3,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use raftsman_ids::{NodeId, PartitionId, TopicId};
 
+use crate::broker::Ending;
 use crate::faults::Fault;
 
 pub(crate) const TOPIC: &str = "t";
@@ -10,7 +11,7 @@ pub(crate) const PARTITION: PartitionId = PartitionId { topic: TopicId::from_u12
 /// Enough for a change of controller to bring another view of who is alive.
 pub(crate) const VOTERS: usize = 2;
 
-/// What stays the same through one run. Each seed draws its own, and leaves out about half the kinds of fault,
+/// What stays the same through one run. Each seed draws its own, and leaves out many kinds of fault,
 /// since a run with every kind seldom gets deep into any.
 #[derive(Debug)]
 pub(crate) struct Setup {
@@ -44,7 +45,9 @@ impl Setup {
         let replicas = pick(rng, &[1, 2, 2, 3, 3, 3, 3, 4]);
         let mut faults = Fault::ALL.to_vec();
         rng.shuffle(&mut faults);
-        faults.truncate(rng.usize(2..=faults.len()));
+        faults.truncate(pick(rng, &[2, 3, 5, 8, 12, Fault::ALL.len()]));
+        // Most of what can go wrong takes a change of leader, or several.
+        faults.extend(rng.bool().then_some(Fault::End(Ending::Kill)));
         Self {
             brokers: (replicas + rng.usize(0..=2)).min(5),
             replicas,
@@ -59,7 +62,7 @@ impl Setup {
             fault_rate: pick(rng, &[0.03, 0.06, 0.15]),
             write_rate: pick(rng, &[0.02, 0.1, 0.3]),
             writeback_rate: pick(rng, &[0.0, 0.01, 0.05]),
-            ambush_rate: pick(rng, &[0.0, 0.2, 0.5]),
+            ambush_rate: pick(rng, &[0.0, 0.2, 0.4, 0.7]),
             mishap_rate: pick(rng, &[0.0, 0.01, 0.05, 0.12]),
             records_per_fetch: pick(rng, &[2, 5, 100]),
         }

@@ -28,7 +28,7 @@ pub(crate) struct World {
     pub(crate) cx: Context,
     pub(crate) brokers: Vec<Broker>,
     pub(crate) quorum: Quorum,
-    producers: Vec<Producer>,
+    pub(crate) producers: Vec<Producer>,
 }
 
 /// What every part of the world may use.
@@ -78,12 +78,12 @@ impl World {
     fn step(&mut self) {
         let Self { cx, brokers, quorum, producers } = self;
         let event = cx.net.next_event();
-        if !matches!(event, Event::Tick | Event::Fault | Event::Controller(ToController::Commit(_))) {
+        if !matches!(event, Event::Tick | Event::Fault(_) | Event::Controller(ToController::Commit(_))) {
             trace!(cx.net, "  {event:?}");
         }
         match event {
             Event::Tick => self.tick(),
-            Event::Fault => self.inject_fault(),
+            Event::Fault(target) => self.inject_fault(target),
             Event::Start(node) => brokers[node.0 as usize].start(cx),
             Event::Broker(node, message) => brokers[node.0 as usize].handle(cx, message),
             Event::Controller(message) => quorum.handle(cx, message),
@@ -102,10 +102,15 @@ impl World {
         cx.net.schedule(TICK, Event::Tick);
         brokers.iter_mut().for_each(|broker| broker.tick(cx, quorum));
         quorum.tick(cx);
+        for leader in brokers.iter().filter_map(Broker::replica).filter(|replica| replica.is_leading()) {
+            for log in brokers.iter().filter_map(Broker::log) {
+                cx.ledger.check_rank(&leader.log, leader.high_watermark(), log);
+            }
+        }
         let Some(partition) = cx.image().partition(PARTITION).cloned() else { return };
         producers.iter_mut().for_each(|producer| producer.tick(cx));
         if cx.net.chance(cx.setup.fault_rate) {
-            cx.net.schedule(Duration::ZERO, Event::Fault);
+            cx.net.schedule(Duration::ZERO, Event::Fault(None));
         }
         let stranded = partition.leader.is_none() && partition.last_holders.is_empty();
         if stranded && cx.is_calm() && cx.net.chance(OPERATOR_RATE) {
@@ -190,10 +195,10 @@ impl Context {
     }
 
     /// Something delicate has just begun, so now is a good time for a fault.
-    pub(crate) fn ambush(&mut self) {
+    pub(crate) fn ambush(&mut self, target: Option<NodeId>) {
         if self.image().partition(PARTITION).is_some() && self.net.chance(self.setup.ambush_rate) {
             let delay = self.net.span(1, 64);
-            self.net.schedule(delay, Event::Fault);
+            self.net.schedule(delay, Event::Fault(target));
         }
     }
 
