@@ -139,7 +139,8 @@ impl Replica {
                 "{name}: truncating from {from} to {to}, because leader {leader} does not have those uncommitted records"
             );
         }
-        let outcome = state.log.truncate(to, Timestamp::now());
+        let now = Timestamp::now();
+        let outcome = if cut.starts_over { state.log.restart_at(to, now) } else { state.log.truncate(to, now) };
         self.finish_rewind(state, outcome);
     }
 
