@@ -17,12 +17,18 @@ use crate::codec::{decode, encode};
 use crate::controller::{Ending, Shared};
 use crate::heartbeat;
 
+/// Calls that their sender gave up on pile up while this node is stalled. Past h2's own limit of 20 it would close
+/// the connection, and with it the sender's heartbeat stream.
+const MAX_ABANDONED_CALLS: usize = 4096;
+
 type Outcome = Result<Response<Reply>, Status>;
 
 pub(crate) async fn serve(shared: Arc<Shared>, connections: impl Stream<Item = TcpStream> + Send + 'static) {
     let service = PeerServiceServer::new(Service(shared.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
-    let server =
-        Server::builder().http2_keepalive_interval(Some(PING_INTERVAL)).http2_keepalive_timeout(Some(PING_TIMEOUT));
+    let server = Server::builder()
+        .http2_keepalive_interval(Some(PING_INTERVAL))
+        .http2_keepalive_timeout(Some(PING_TIMEOUT))
+        .http2_max_pending_accept_reset_streams(Some(MAX_ABANDONED_CALLS));
     if let Err(error) = server.serve_with_incoming(service, connections.map(Ok::<_, Infallible>)).await {
         shared.end(Ending::Failed(error.to_string()));
     }
