@@ -1,0 +1,34 @@
+# From source, with the repository as the context:
+#     docker build -f deploy/Dockerfile -t raftsman .
+# From a binary that was built on a Linux host, with no image to pull:
+#     deploy/image-files target/release/raftsman target/image
+#     docker build -f deploy/Dockerfile -t raftsman --target prebuilt target/image
+
+ARG BUILDER=rust:1.95-bookworm
+
+FROM scratch AS runtime
+ENV PATH=/usr/local/bin \
+    RAFTSMAN_DATA_DIR=/data \
+    RAFTSMAN_LISTEN=0.0.0.0:9092 \
+    RAFTSMAN_PEER_LISTEN=0.0.0.0:9192 \
+    RAFTSMAN_ADMIN_LISTEN=0.0.0.0:9644
+USER 65532:65532
+VOLUME /data
+EXPOSE 9092 9192 9644
+HEALTHCHECK --interval=2s --timeout=5s --start-period=60s CMD ["raftsman", "ready"]
+ENTRYPOINT ["raftsman"]
+CMD ["server"]
+
+# Before the build stage, because Docker's legacy builder runs every stage above the one that it is asked for.
+FROM runtime AS prebuilt
+COPY program/ /
+COPY --chown=65532:65532 volume/ /
+
+FROM ${BUILDER} AS build
+WORKDIR /source
+COPY . .
+RUN cargo build --release --locked --package raftsman && deploy/image-files target/release/raftsman /image
+
+FROM runtime
+COPY --from=build /image/program/ /
+COPY --from=build --chown=65532:65532 /image/volume/ /

@@ -1,0 +1,167 @@
+//! The containers of one compose file, and what can be done to them.
+
+use std::net::{Ipv4Addr, SocketAddr, TcpListener};
+use std::process::Command;
+
+use anyhow::{Context, ensure};
+use rdkafka::ClientConfig;
+
+use crate::admin::Admin;
+use crate::docker::{Engine, PROJECT, clean_up, command, docker, output, output_given};
+use crate::wait;
+
+pub(crate) const BROKERS: [i32; 3] = [1, 2, 3];
+/// Below the ports that Linux gives to outgoing connections, one of which could take a killed node's.
+const HOST_PORTS: std::ops::Range<u16> = 31_000..32_000;
+/// A network with no way out, for a node that is cut off. There it can still resolve its own name.
+const ISLAND: &str = "raftsman-drill-island";
+
+#[derive(Clone, Copy)]
+pub(crate) struct Layout {
+    file: &'static str,
+    /// With an id after it, the name of a broker's service.
+    broker_prefix: &'static str,
+}
+
+pub(crate) const COMBINED: Layout = Layout { file: "docker-compose.yml", broker_prefix: "node" };
+pub(crate) const SPLIT_ROLES: Layout = Layout { file: "deploy/split-roles.yml", broker_prefix: "broker" };
+
+/// Removes its containers, networks and volumes when it is dropped.
+pub(crate) struct Cluster<'a> {
+    engine: &'a Engine,
+    layout: Layout,
+    kafka: Vec<SocketAddr>,
+    pub(crate) admin: Admin,
+}
+
+impl<'a> Cluster<'a> {
+    pub(crate) fn new(engine: &'a Engine, layout: Layout) -> anyhow::Result<Self> {
+        let addresses = HOST_PORTS.map(|port| SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
+        let mut free = addresses.filter(|address| TcpListener::bind(address).is_ok());
+        let [kafka, admin]: [Vec<_>; 2] = [(); 2].map(|()| free.by_ref().take(BROKERS.len()).collect());
+        ensure!(admin.len() == BROKERS.len(), "too few of the ports {HOST_PORTS:?} are free");
+        Ok(Self { engine, layout, kafka, admin: Admin::new(admin)? })
+    }
+
+    pub(crate) fn up(&self) -> anyhow::Result<()> {
+        self.down()?;
+        output(self.compose().args(["up", "--detach", "--no-build"]))?;
+        let containers = output(self.compose().args(["ps", "--quiet"]))?;
+        wait::until("Docker finds every container healthy", || {
+            let mut inspect = command(&["docker", "inspect", "--format", "{{.State.Health.Status}}"]);
+            let states = output(inspect.args(containers.lines()))?;
+            ensure!(states.lines().all(|state| state == "healthy"), "they are {states:?}");
+            Ok(())
+        })?;
+        self.admin.wait_until_healthy()
+    }
+
+    /// For a client on the host.
+    pub(crate) fn client_config(&self) -> ClientConfig {
+        let servers: Vec<_> = self.kafka.iter().map(SocketAddr::to_string).collect();
+        let mut config = ClientConfig::new();
+        config.set("bootstrap.servers", servers.join(","));
+        config
+    }
+
+    pub(crate) fn kill(&self, nodes: &[i32]) -> anyhow::Result<()> {
+        self.on_containers("kill", nodes).map(drop)
+    }
+
+    /// As `docker compose stop`, which kills a node that takes over ten seconds.
+    pub(crate) fn stop(&self, nodes: &[i32]) -> anyhow::Result<()> {
+        output(self.compose().arg("stop").args(nodes.iter().map(|node| self.service(*node))))?;
+        let statuses = self.on_containers("wait", nodes)?;
+        ensure!(statuses.lines().all(|status| status == "0"), "nodes {nodes:?} exited with {statuses:?}");
+        Ok(())
+    }
+
+    /// Starts the last nodes that are down, and waits until every replica has caught up.
+    pub(crate) fn restore(&self, nodes: &[i32]) -> anyhow::Result<()> {
+        self.on_containers("start", nodes)?;
+        self.admin.wait_until_healthy()
+    }
+
+    /// The other nodes hear nothing more from it, not even that its connections have closed.
+    pub(crate) fn cut_off(&self, node: i32) -> anyhow::Result<()> {
+        docker(&["network", "create", "--internal", ISLAND])?;
+        self.move_between(node, &format!("{PROJECT}_default"), ISLAND)
+    }
+
+    pub(crate) fn reconnect(&self, node: i32) -> anyhow::Result<()> {
+        self.move_between(node, ISLAND, &format!("{PROJECT}_default"))?;
+        self.admin.wait_until_healthy()
+    }
+
+    /// Runs `docker compose exec nodeN raftsman` with the words of `line`.
+    pub(crate) fn raftsman(&self, node: i32, line: &str) -> anyhow::Result<String> {
+        self.raftsman_given(node, line, "")
+    }
+
+    pub(crate) fn raftsman_given(&self, node: i32, line: &str, input: &str) -> anyhow::Result<String> {
+        let mut exec = self.compose();
+        output_given(exec.args(["exec", "-T", &self.service(node), "raftsman"]).args(line.split(' ')), input)
+    }
+
+    /// Every batch and record in one replica's files, but not where it lies: each replica rolls its own segments.
+    pub(crate) fn dump(&self, node: i32, topic: &str, partition: i32) -> anyhow::Result<Vec<String>> {
+        let dump = self.raftsman(node, &format!("log dump --records /data/{topic}-{partition}"))?;
+        let unplaced = |line: &str| match line.split_once(" position: ") {
+            Some((before, after)) => format!("{before}{}", after.trim_start_matches(char::is_numeric)),
+            None => line.to_owned(),
+        };
+        Ok(dump.lines().filter(|line| !line.starts_with("segment: ")).map(unplaced).collect())
+    }
+
+    pub(crate) fn print_logs(&self) {
+        match output(self.compose().args(["logs", "--no-color"])) {
+            Ok(logs) => eprintln!("{logs}"),
+            Err(error) => eprintln!("warning: cannot show the logs: {error:#}"),
+        }
+    }
+
+    fn move_between(&self, node: i32, from: &str, to: &str) -> anyhow::Result<()> {
+        let container = self.container(node)?;
+        docker(&["network", "disconnect", from, &container])?;
+        docker(&["network", "connect", "--alias", &self.service(node), to, &container]).map(drop)
+    }
+
+    fn on_containers(&self, verb: &str, nodes: &[i32]) -> anyhow::Result<String> {
+        let containers: anyhow::Result<Vec<_>> = nodes.iter().map(|node| self.container(*node)).collect();
+        output(command(&["docker", verb]).args(containers?))
+    }
+
+    /// By its labels, since each version of Compose names containers its own way.
+    fn container(&self, node: i32) -> anyhow::Result<String> {
+        let project = format!("label=com.docker.compose.project={PROJECT}");
+        let service = format!("label=com.docker.compose.service={}", self.service(node));
+        let found = docker(&["ps", "--all", "--quiet", "--filter", &project, "--filter", &service])?;
+        found.lines().next().map(str::to_owned).with_context(|| format!("node {node} has no container"))
+    }
+
+    fn service(&self, node: i32) -> String {
+        format!("{}{node}", self.layout.broker_prefix)
+    }
+
+    fn compose(&self) -> Command {
+        let mut compose = self.engine.compose(self.layout.file);
+        for (node, (kafka, admin)) in BROKERS.iter().zip(self.kafka.iter().zip(&self.admin.addresses)) {
+            compose.env(format!("KAFKA_PORT_{node}"), kafka.port().to_string());
+            compose.env(format!("ADMIN_PORT_{node}"), admin.port().to_string());
+        }
+        compose
+    }
+
+    fn down(&self) -> anyhow::Result<String> {
+        let removed = output(self.compose().args(["down", "--volumes", "--remove-orphans", "--timeout", "0"]));
+        // Most drills make none.
+        let _ = docker(&["network", "rm", ISLAND]);
+        removed
+    }
+}
+
+impl Drop for Cluster<'_> {
+    fn drop(&mut self) {
+        clean_up(self.down());
+    }
+}

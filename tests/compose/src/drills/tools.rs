@@ -1,0 +1,35 @@
+//! The README's calls to the containers.
+
+use anyhow::ensure;
+
+use crate::cluster::Cluster;
+use crate::docker::{command, output};
+
+pub(super) fn create_and_describe(cluster: &Cluster) -> anyhow::Result<()> {
+    cluster.raftsman(1, "topic create orders --partitions 3 -c min.insync.replicas=2")?;
+    expect(&cluster.raftsman(2, "topic describe orders")?, &["PartitionCount: 3", "ReplicationFactor: 3"])?;
+    cluster.raftsman_given(1, "produce orders", "hello\n")?;
+    expect(&cluster.raftsman(3, "consume orders --from-beginning --max-messages 1")?, &["hello"])?;
+    println!("  the command line works inside the containers");
+
+    if output(&mut command(&["grpcurl", "-version"])).is_err() {
+        println!("  the grpcurl calls did NOT run: it is not installed");
+        return Ok(());
+    }
+    let admin = cluster.admin.addresses[0].to_string();
+    let topics = |method: &str, request: &str| {
+        let method = format!("raftsman.admin.v1.TopicService/{method}");
+        output(&mut command(&["grpcurl", "-plaintext", "-d", request, &admin, &method]))
+    };
+    let services = output(&mut command(&["grpcurl", "-plaintext", &admin, "list"]))?;
+    expect(&services, &["raftsman.admin.v1.ClusterService", "raftsman.admin.v1.TopicService"])?;
+    topics("CreateTopic", r#"{"name": "payments", "partitions": 3, "replication_factor": 3}"#)?;
+    expect(&topics("DescribeTopic", r#"{"name": "payments"}"#)?, &[r#""name": "payments""#, "leader", "isr"])?;
+    println!("  grpcurl lists the services, and creates and describes a topic");
+    Ok(())
+}
+
+fn expect(output: &str, parts: &[&str]) -> anyhow::Result<()> {
+    ensure!(parts.iter().all(|part| output.contains(part)), "expected {parts:?} in:\n{output}");
+    Ok(())
+}

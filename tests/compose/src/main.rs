@@ -1,0 +1,73 @@
+//! The compose drill. It needs a Docker engine, so `cargo test` leaves it out:
+//!
+//! ```text
+//! cargo build --workspace && target/debug/compose-drill [NAME]...
+//! ```
+//!
+//! It makes an image of the `raftsman` beside it, and has its own project, image and ports, so it can run next to a
+//! cluster that `docker compose up` started.
+
+mod admin;
+mod cluster;
+mod docker;
+mod drills;
+mod group;
+mod traffic;
+mod wait;
+
+use std::env;
+use std::process::ExitCode;
+use std::time::Instant;
+
+use anyhow::{Context, ensure};
+
+use crate::cluster::Cluster;
+use crate::docker::Engine;
+use crate::drills::{DRILLS, Drill};
+
+/// Tells "did not run" from a failure, and above all from a pass.
+const DID_NOT_RUN: u8 = 2;
+
+fn main() -> ExitCode {
+    let prepared = chosen_drills().and_then(|drills| Ok((drills, Engine::find()?)));
+    let (drills, engine) = match prepared {
+        Ok(prepared) => prepared,
+        Err(error) => {
+            eprintln!("The compose drill did not run: {error:#}");
+            return ExitCode::from(DID_NOT_RUN);
+        }
+    };
+    match run(&drills, &engine) {
+        Ok(()) => {
+            println!("The compose drill passed: {} of its {} parts ran.", drills.len(), DRILLS.len());
+            ExitCode::SUCCESS
+        }
+        Err(error) => {
+            eprintln!("The compose drill failed: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn chosen_drills() -> anyhow::Result<Vec<&'static Drill>> {
+    let wanted: Vec<String> = env::args().skip(1).collect();
+    let known: Vec<&str> = DRILLS.iter().map(|drill| drill.name).collect();
+    for name in &wanted {
+        ensure!(known.contains(&name.as_str()), "it has no part {name:?}, only {}", known.join(", "));
+    }
+    Ok(DRILLS.iter().filter(|drill| wanted.is_empty() || wanted.iter().any(|name| name == drill.name)).collect())
+}
+
+fn run(drills: &[&Drill], engine: &Engine) -> anyhow::Result<()> {
+    wait::give_up_on_signal()?;
+    let _image = engine.build_image(&env::current_exe()?.with_file_name("raftsman"))?;
+    for drill in drills {
+        println!("{}", drill.name);
+        let started = Instant::now();
+        let cluster = Cluster::new(engine, drill.layout)?;
+        let outcome = cluster.up().and_then(|()| (drill.run)(&cluster));
+        outcome.inspect_err(|_| cluster.print_logs()).context(drill.name)?;
+        println!("  passed in {:.0?}", started.elapsed());
+    }
+    Ok(())
+}
