@@ -1,9 +1,7 @@
 use std::fmt;
 use std::io::{self, Read, Write};
 
-use lz4_flex::frame::{BlockSize, FrameDecoder, FrameEncoder, FrameInfo};
-
-use crate::snappy;
+use crate::{lz4, snappy};
 
 /// How a batch's records are compressed. The numbers are the wire's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,7 +19,7 @@ pub enum Codec {
 pub const MAX_DECOMPRESSED_BYTES: usize = 128 << 20;
 
 /// The window of zstd's highest level, which clients may choose. Its pages are touched only as output arrives.
-/// The other formats bound their own: 32 KiB in gzip, and two blocks of 4 MiB in LZ4.
+/// The other formats bound their own: 32 KiB in gzip, and a block of 4 MiB in LZ4.
 const MAX_ZSTD_WINDOW_LOG: u32 = 27;
 
 impl Codec {
@@ -41,7 +39,7 @@ impl Codec {
             Self::None => Box::new(body),
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(body)),
             Self::Snappy => Box::new(snappy::Decoder::new(body)),
-            Self::Lz4 => Box::new(FrameDecoder::new(body)),
+            Self::Lz4 => Box::new(lz4::Decoder::new(body)?),
             Self::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(body)?;
                 decoder.window_log_max(MAX_ZSTD_WINDOW_LOG)?;
@@ -60,13 +58,7 @@ impl Codec {
                 encoder.finish()?.flush()
             }
             Self::Snappy => snappy::compress(input, output),
-            Self::Lz4 => {
-                // Java's reader takes only independent blocks, which is the default here.
-                let mut encoder =
-                    FrameEncoder::with_frame_info(FrameInfo::new().block_size(BlockSize::Max64KB), output);
-                io::copy(&mut input, &mut encoder)?;
-                encoder.finish()?.flush()
-            }
+            Self::Lz4 => lz4::compress(input, output),
             Self::Zstd => zstd::stream::copy_encode(input, output, zstd::DEFAULT_COMPRESSION_LEVEL),
         }
     }

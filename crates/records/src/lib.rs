@@ -5,6 +5,7 @@ mod batch;
 mod builder;
 mod codec;
 mod header;
+mod lz4;
 mod record;
 mod snappy;
 #[cfg(test)]

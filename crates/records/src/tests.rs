@@ -1,7 +1,8 @@
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
 use std::time::Duration;
 
 use bytes::Bytes;
+use lz4_flex::frame::{BlockMode, FrameEncoder, FrameInfo};
 use raftsman_ids::{Offset, ProducerEpoch, ProducerId, Timestamp};
 
 use super::*;
@@ -80,6 +81,36 @@ fn a_batch_is_stored_as_sent_unless_the_topic_has_another_codec() {
 fn snappy_is_also_read_without_framing() {
     let raw = forged(|header, body| (header[22], *body) = (2, snap::raw::Encoder::new().compress_vec(body).unwrap()));
     assert_eq!(rows(&raw), rows(&sample(Codec::None)));
+}
+
+#[test]
+fn lz4_is_admitted_only_as_one_whole_frame_of_independent_blocks() {
+    let plain = &sample(Codec::None)[Header::SIZE..];
+    let frame = |info: FrameInfo, plain: &[u8]| {
+        let mut encoder = FrameEncoder::with_frame_info(info, Vec::new());
+        encoder.write_all(plain).unwrap();
+        encoder.finish().unwrap()
+    };
+    let good = frame(FrameInfo::new(), plain);
+    let (header, blocks) = good.split_at(7);
+    let with_every_option =
+        FrameInfo::new().block_checksums(true).content_checksum(true).content_size(Some(plain.len() as u64));
+    let legacy_block = lz4_flex::compress(plain);
+    let cases = [
+        (good.clone(), true),
+        (frame(with_every_option, plain), true),
+        (frame(FrameInfo::new().block_mode(BlockMode::Linked), plain), false),
+        ([&plain[..12], &plain[12..]].map(|part| frame(FrameInfo::new(), part)).concat(), false),
+        (good[..good.len() - 4].to_vec(), false),
+        ([&good[..], b"more"].concat(), false),
+        ([header, b"\x01\0\0\0\0", blocks].concat(), false),
+        ([&good[..good.len() - 4], b"\0\0\0\x80\0\0\0\0"].concat(), false),
+        ([b"\x02\x21\x4c\x18", &(legacy_block.len() as u32).to_le_bytes(), &legacy_block[..]].concat(), false),
+    ];
+    for (case, (compressed, is_admitted)) in cases.into_iter().enumerate() {
+        let bytes = forged(|header, body| (header[22], *body) = (Codec::Lz4 as u8, compressed));
+        assert_eq!(admit(bytes, &Rules::default(), NOW).is_ok(), is_admitted, "case {case}");
+    }
 }
 
 #[test]
