@@ -1,13 +1,13 @@
 //! `ClusterService`.
 
+use futures_util::future::join_all;
+use raftsman_broker::questions::ListTroubles;
 use raftsman_controller::decide::Decommission;
 use raftsman_ids::NodeId;
-use raftsman_metadata::Image;
-use raftsman_metadata::settings::{CLEANUP_POLICY, Layers};
 use raftsman_rpc::admin::cluster_service_server::ClusterService;
 use raftsman_rpc::admin::{
     CheckHealthRequest, CheckHealthResponse, DecommissionNodeRequest, DecommissionNodeResponse, DescribeClusterRequest,
-    DescribeClusterResponse, ElectLeadersRequest, ElectLeadersResponse, Problem, RaftStatus, RebalanceRequest,
+    DescribeClusterResponse, ElectLeadersRequest, ElectLeadersResponse, RaftStatus, RebalanceRequest,
     RebalanceResponse,
 };
 use tonic::{Request, Response, Status};
@@ -38,8 +38,10 @@ impl ClusterService for Admin {
         let image = self.controller.image();
         let mut problems = health::problems(&image, &status);
         if self.is_ready() {
-            let answers = |node| status.members.iter().any(|member| member.node == node && member.reachable);
-            problems.extend(self.cleaning_problem(&image, answers).await);
+            let answering = status.members.iter().filter(|member| member.reachable).map(|member| member.node);
+            let brokers = answering.filter(|id| image.node(*id).is_some_and(|node| node.roles.broker));
+            let asked = brokers.map(async |node| Some((node, self.controller.ask(node, ListTroubles).await.ok()?)));
+            problems.extend(health::of_disks(&join_all(asked).await.into_iter().flatten().collect::<Vec<_>>()));
         } else {
             problems.push(health::not_ready(self.controller.node_id()));
         }
@@ -61,18 +63,5 @@ impl ClusterService for Admin {
         let image = self.controller.image();
         let held = image.partitions().filter(|(_, _, partition)| partition.replicas.contains(&node));
         Ok(Response::new(DecommissionNodeResponse { replicas_left: held.count() as i32 }))
-    }
-}
-
-impl Admin {
-    async fn cleaning_problem(&self, image: &Image, answers: impl Fn(NodeId) -> bool) -> Option<Problem> {
-        let settings = Layers::new(self.controller.settings()).running(image, None);
-        let mut replicas = Vec::new();
-        for topic in image.topics().filter(|topic| settings.topic(&topic.configs).lists(CLEANUP_POLICY, "compact")) {
-            for (id, partition) in topic.partitions() {
-                replicas.extend(partition.replicas.iter().filter(|node| answers(**node)).map(|node| (id, *node)));
-            }
-        }
-        health::uncleanable(image, &self.controller.ask_replicas(image, replicas).await)
     }
 }

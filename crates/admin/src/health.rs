@@ -2,8 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use raftsman_controller::{ReplicaReports, Status};
-use raftsman_ids::NodeId;
+use raftsman_broker::questions::Troubles;
+use raftsman_controller::Status;
+use raftsman_ids::{NodeId, TopicPartition};
 use raftsman_metadata::{Image, Partition, Topic};
 use raftsman_rpc::admin::{Node, NodeRole, NodeState, Problem, ProblemKind, RaftMembership};
 
@@ -35,13 +36,19 @@ pub(crate) fn not_ready(node: NodeId) -> Problem {
     problem(ProblemKind::NodeNotReady, format!("node {node}, which gave this answer, is starting or stopping"))
 }
 
-pub(crate) fn uncleanable(image: &Image, reports: &ReplicaReports) -> Option<Problem> {
-    let failures = reports.values().filter_map(|report| {
-        let name = image.topic(report.partition.topic)?.partition_name(report.partition.index);
-        Some(format!("{name} on node {} ({})", report.node, report.cleaning_error.as_ref()?))
-    });
-    let failures: Vec<String> = failures.collect();
-    (!failures.is_empty()).then(|| summary(ProblemKind::PartitionUncleanable, "impossible to clean", &failures))
+pub(crate) fn of_disks(brokers: &[(NodeId, Troubles)]) -> Vec<Problem> {
+    let of_logs = |kind, state, listed: fn(&Troubles) -> &[(TopicPartition, String)]| {
+        let each = brokers.iter().flat_map(|(node, troubles)| listed(troubles).iter().map(move |one| (node, one)));
+        let named: Vec<String> = each.map(|(node, (name, fault))| format!("{name} on node {node} ({fault})")).collect();
+        (!named.is_empty()).then(|| summary(kind, state, &named))
+    };
+    let full = brokers.iter().filter(|(_, troubles)| troubles.disk_is_full);
+    full.map(|(node, _)| {
+        problem(ProblemKind::DiskFull, format!("node {node} has a nearly full disk, and refuses writes"))
+    })
+    .chain(of_logs(ProblemKind::PartitionDamaged, "damaged", |troubles| &troubles.damaged))
+    .chain(of_logs(ProblemKind::PartitionUncleanable, "impossible to clean", |troubles| &troubles.uncleanable))
+    .collect()
 }
 
 fn node_problem(node: &Node) -> Option<Problem> {

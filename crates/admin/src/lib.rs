@@ -7,6 +7,7 @@ mod cluster;
 mod groups;
 mod health;
 mod leaders;
+mod listener;
 mod members;
 mod reassignments;
 mod records;

@@ -5,7 +5,6 @@ use std::io;
 use axum::Router;
 use axum::http::StatusCode;
 use axum::routing::get;
-use axum::serve::ListenerExt;
 use raftsman_controller::Controller;
 use raftsman_rpc::admin::cluster_service_server::{self, ClusterServiceServer};
 use raftsman_rpc::admin::group_service_server::{self, GroupServiceServer};
@@ -19,6 +18,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::{HealthReporter, health_reporter};
 
 use crate::admin::Admin;
+use crate::listener::Limited;
 
 /// The names that gRPC health answers for. The empty one stands for the node.
 const SERVICES: &[&str] = &[
@@ -44,10 +44,8 @@ pub async fn serve(listener: TcpListener, controller: Controller, ready: watch::
         .add_service(reflection().build_v1().map_err(io::Error::other)?)
         .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
 
-    // This fails only for a connection that is closed already.
-    let listener = listener.tap_io(|connection| drop(connection.set_nodelay(true)));
     // axum pauses after an accept error, where tonic's server would end.
-    let serving = axum::serve(listener, routes.prepare().into_axum_router()).into_future();
+    let serving = axum::serve(Limited::new(listener), routes.prepare().into_axum_router()).into_future();
     tokio::try_join!(serving, follow_readiness(reporter, ready)).map(drop)
 }
 

@@ -10,10 +10,11 @@ use raftsman_coordinator::{
 };
 use raftsman_ids::{Offset, PartitionId, Timestamp, TopicPartition};
 
+use crate::blocking;
 use crate::node::Node;
 use crate::questions::{
     CommitOffsets, DeleteGroup, DeleteRecords, DescribeGroup, Failure, FindRecords, GroupListing, GroupReport,
-    ListGroups, MemberReport, Sought,
+    ListGroups, ListTroubles, MemberReport, ReadBatches, Scrub, Sought, SoundCopy, Troubles,
 };
 
 /// Longer than a follower takes to leave the ISR, and shorter than the asker waits.
@@ -28,6 +29,9 @@ pub(crate) fn register(node: &Arc<Node>) {
         node.controller.answer(move |question| answer(shared.clone(), question));
     }
     on(node, report_replicas);
+    on(node, list_troubles);
+    on(node, scrub);
+    on(node, read_batches);
     on(node, find_records);
     on(node, delete_records);
     on(node, list_groups);
@@ -39,6 +43,29 @@ pub(crate) fn register(node: &Arc<Node>) {
 async fn report_replicas(node: Arc<Node>, question: AskReplicas) -> Vec<ReplicaReport> {
     let view = node.view_since(question.image_version).await;
     question.partitions.into_iter().filter_map(|id| view.replica(id).ok()?.report(node.epoch)).collect()
+}
+
+async fn list_troubles(node: Arc<Node>, _: ListTroubles) -> Troubles {
+    let mut all = Troubles { disk_is_full: node.services.space.is_full(), ..Troubles::default() };
+    for replica in node.view().replicas() {
+        let troubles = replica.troubles();
+        all.damaged.extend(troubles.damage.map(|damage| (replica.name.clone(), damage)));
+        all.uncleanable.extend(troubles.cleaning_error.map(|error| (replica.name.clone(), error)));
+    }
+    all
+}
+
+async fn scrub(node: Arc<Node>, Scrub(partition): Scrub) {
+    node.view().replica(partition).iter().for_each(|replica| replica.suspect());
+}
+
+async fn read_batches(
+    node: Arc<Node>,
+    ReadBatches { partition, offsets, max_bytes }: ReadBatches,
+) -> Option<SoundCopy> {
+    let replica = node.view().replica(partition).ok()?.clone();
+    let has_damage = replica.troubles().damage.is_some();
+    blocking(move || replica.sound_batches(offsets, max_bytes)).await.map(|batches| SoundCopy { batches, has_damage })
 }
 
 async fn find_records(

@@ -1,8 +1,9 @@
 use std::io;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use raftsman_controller::Controller;
 use raftsman_ids::BrokerEpoch;
 use tokio::net::{TcpListener, TcpStream};
@@ -16,6 +17,8 @@ use crate::{answers, blocking, upkeep};
 
 /// Accepting fails when descriptors run out, and trying again at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// Refusals that come closer together than this are one event, with one warning.
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
 
 #[derive(Clone)]
 pub struct Broker(Arc<Node>);
@@ -36,17 +39,27 @@ impl Broker {
     pub fn serve_clients(&self, name: String, listener: TcpListener) {
         let (node, name) = (self.0.clone(), Arc::<str>::from(name));
         self.0.spawn(async move {
-            let mut failing = false;
+            let mut warned_at: Option<Instant> = None;
+            let mut warn = |problem: String| {
+                if warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
+                    warn!("refusing connections on listener {name}: {problem}");
+                }
+                warned_at = Some(Instant::now());
+            };
             loop {
-                match listener.accept().await {
-                    Ok((socket, _)) => {
-                        failing = false;
-                        tokio::spawn(connection::serve(node.clone(), socket, Origin::Client(name.clone())));
+                match listener.accept().await.map(|(socket, _)| (socket, node.limits.admit_connection())) {
+                    Ok((socket, Some(place))) => {
+                        let serving = connection::serve(node.clone(), socket, Origin::Client(name.clone()));
+                        tokio::spawn(serving.map(|()| drop(place)));
+                    }
+                    Ok((_, None)) => {
+                        let limit = node.limits.max_connections;
+                        warn(format!(
+                            "{limit} are open, which is all that max.connections and the open-file limit allow"
+                        ));
                     }
                     Err(error) => {
-                        if !std::mem::replace(&mut failing, true) {
-                            warn!("cannot accept connections on listener {name}: {error}");
-                        }
+                        warn(error.to_string());
                         tokio::time::sleep(ACCEPT_PAUSE).await;
                     }
                 }

@@ -8,13 +8,14 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
+use futures_util::future::OptionFuture;
 use kafka_protocol::messages::ApiKey;
 use raftsman_wire::{DecodeError, FrameError, FrameReader, Outbox, Request};
 use tokio::net::TcpStream;
 use tracing::debug;
 
-use crate::api::produce::{PendingProduce, Refusals};
-use crate::api::{self, Caller};
+use crate::api::produce::PendingProduce;
+use crate::api::{self, Caller, Refusals};
 use crate::fetch::{self, SharedSession};
 use crate::node::Node;
 
@@ -43,6 +44,8 @@ pub(crate) enum Hangup {
     UnacknowledgedFailure,
     #[error("too many of its producers have been refused")]
     TooManyRefusals,
+    #[error("its unfinished request does not fit in queued.max.request.bytes")]
+    OutOfMemory,
     #[error(transparent)]
     Frame(#[from] FrameError),
     #[error(transparent)]
@@ -83,6 +86,8 @@ impl Connection {
         // One timer, seldom moved, since setting one for each request would cost more than the request.
         let mut timer = pin!(tokio::time::sleep(QUIET_PERIOD));
         let (mut was_active, mut quiet_since) = (true, Instant::now());
+        let node = self.caller.node.clone();
+        let mut memory = node.limits.request_memory();
         loop {
             self.collect_replies()?;
             let has_room = self.pending_batches < MAX_PENDING_BATCHES;
@@ -91,6 +96,9 @@ impl Connection {
                 self.handle(frame).await?;
                 continue;
             }
+            if !memory.hold(self.reader.buffered(), !was_active && quiet_since.elapsed() >= QUIET_PERIOD) {
+                return Err(Hangup::OutOfMemory);
+            }
             self.flush().await?;
             let first = self.pending.front_mut();
             if let Some(first) = first.as_ref().filter(|first| first.deadline < timer.deadline().into_std()) {
@@ -98,7 +106,7 @@ impl Connection {
             }
             tokio::select! {
                 biased;
-                Some(()) = async { Some(first?.settled().await) } => {}
+                Some(()) = OptionFuture::from(first.map(PendingProduce::settled)) => {}
                 received = self.reader.fill(&mut self.socket), if has_room => {
                     if received? == 0 {
                         return Err(Hangup::Closed);
@@ -109,7 +117,7 @@ impl Connection {
                     self.pending.iter_mut().for_each(|produce| produce.expire(now));
                     if std::mem::take(&mut was_active) || !self.pending.is_empty() {
                         quiet_since = now;
-                    } else if now - quiet_since >= self.caller.node.settings.max_idle {
+                    } else if now - quiet_since >= node.settings.max_idle {
                         return Err(Hangup::Idle);
                     } else {
                         self.reader.release();

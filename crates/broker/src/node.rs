@@ -14,9 +14,11 @@ use tokio_util::task::TaskTracker;
 
 use crate::fetch::SessionCache;
 use crate::groups::Groups;
+use crate::limits::Limits;
 use crate::producer_ids::ProducerIds;
 use crate::replica::{Queues, Services};
 use crate::settings::NodeSettings;
+use crate::space::Space;
 use crate::storage::Disk;
 use crate::view::View;
 
@@ -29,6 +31,7 @@ pub(crate) struct Node {
     pub(crate) settings: NodeSettings,
     pub(crate) disk: Disk,
     pub(crate) services: Arc<Services>,
+    pub(crate) limits: Limits,
     pub(crate) sessions: SessionCache,
     pub(crate) groups: Groups,
     pub(crate) producer_ids: ProducerIds,
@@ -44,13 +47,15 @@ pub(crate) struct Node {
 impl Node {
     pub(crate) fn new(disk: Disk, controller: Controller, epoch: BrokerEpoch) -> (Arc<Self>, Queues) {
         let (id, settings) = (controller.node_id(), NodeSettings::new(Layers::new(controller.settings())));
-        let (services, queues) = Services::new(id, settings.max_replica_lag, controller.images());
+        let space = Space::new(disk.root.clone(), settings.disk_reserve);
+        let (services, queues) = Services::new(id, settings.max_replica_lag, controller.images(), space);
         let node = Self {
             id,
             epoch,
             cluster_id: controller.cluster_id().expect("a registered node is in a cluster").to_string(),
             disk,
             services,
+            limits: Limits::new(settings.max_connections, settings.max_request_memory),
             sessions: SessionCache::new(settings.max_fetch_sessions),
             groups: Groups::default(),
             producer_ids: ProducerIds::new(controller.clone()),

@@ -1,5 +1,6 @@
-//! What the admin API asks a broker, through [`Controller::ask`](raftsman_controller::Controller::ask).
+//! What the admin API and other brokers ask a broker, through [`Controller::ask`](raftsman_controller::Controller::ask).
 
+use std::ops::Range;
 use std::time::Duration;
 
 use raftsman_controller::Question;
@@ -125,4 +126,52 @@ impl Question for DeleteRecords {
     const NAME: &str = "DeleteRecords";
     const TIMEOUT: Duration = WRITE_TIMEOUT;
     type Answer = Result<Offset, Failure>;
+}
+
+/// What is wrong with a broker's disk and logs.
+#[derive(Serialize, Deserialize)]
+pub struct ListTroubles;
+
+impl Question for ListTroubles {
+    const NAME: &str = "ListTroubles";
+    type Answer = Troubles;
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Troubles {
+    pub disk_is_full: bool,
+    /// With the offsets and the fault.
+    pub damaged: Vec<(TopicPartition, String)>,
+    pub uncleanable: Vec<(TopicPartition, String)>,
+}
+
+/// Tells a leader that what it sends is refused, so that it checks its log.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Scrub(pub(crate) PartitionId);
+
+impl Question for Scrub {
+    const NAME: &str = "Scrub";
+    type Answer = ();
+}
+
+/// For any replica, by one that has lost these offsets. `None` unless it has a sound copy.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ReadBatches {
+    pub(crate) partition: PartitionId,
+    pub(crate) offsets: Range<Offset>,
+    pub(crate) max_bytes: usize,
+}
+
+impl Question for ReadBatches {
+    const NAME: &str = "ReadBatches";
+    const TIMEOUT: Duration = WRITE_TIMEOUT;
+    type Answer = Option<SoundCopy>;
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SoundCopy {
+    #[serde(with = "serde_bytes")]
+    pub(crate) batches: Vec<u8>,
+    /// Elsewhere in its log.
+    pub(crate) has_damage: bool,
 }

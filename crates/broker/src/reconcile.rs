@@ -58,7 +58,6 @@ impl Reconciler {
             changed = changed.into_iter().chain(image.topics().map(|topic| topic.id)).collect();
             changed.sort_unstable();
             changed.dedup();
-            self.node.services.reset_throttles();
         }
 
         // Deletions come first, since a new topic may need an old one's directories.

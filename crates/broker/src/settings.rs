@@ -9,9 +9,14 @@ use raftsman_log::LogConfig;
 use raftsman_metadata::settings::*;
 use raftsman_records::{Codec, Rules, TimestampType};
 
+/// The leader of a group is sent every member in one reply.
+const MAX_GROUP_MEMBERS: usize = 50_000;
+
 pub(crate) struct NodeSettings {
     pub(crate) auto_create_topics: bool,
     pub(crate) max_request_bytes: usize,
+    pub(crate) max_request_memory: usize,
+    pub(crate) max_connections: usize,
     pub(crate) max_idle: Duration,
     pub(crate) max_fetch_bytes: usize,
     pub(crate) max_fetch_sessions: usize,
@@ -21,6 +26,8 @@ pub(crate) struct NodeSettings {
     pub(crate) replica_fetch_bytes: i32,
     pub(crate) high_watermark_checkpoint_interval: Duration,
     pub(crate) retention_check_interval: Duration,
+    pub(crate) scrub_interval: Duration,
+    pub(crate) disk_reserve: u64,
     pub(crate) cleaner_enabled: bool,
     pub(crate) cleaner_backoff: Duration,
     pub(crate) cleaner_memory: usize,
@@ -32,6 +39,8 @@ impl NodeSettings {
         Self {
             auto_create_topics: layers.flag(AUTO_CREATE_TOPICS_ENABLE),
             max_request_bytes: layers.size(SOCKET_REQUEST_MAX_BYTES),
+            max_request_memory: layers.limit(QUEUED_MAX_REQUEST_BYTES).map_or(usize::MAX, |limit| limit as usize),
+            max_connections: layers.size(MAX_CONNECTIONS),
             max_idle: layers.millis(CONNECTIONS_MAX_IDLE_MS),
             max_fetch_bytes: layers.size(FETCH_MAX_BYTES),
             max_fetch_sessions: layers.size(MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS),
@@ -41,6 +50,8 @@ impl NodeSettings {
             replica_fetch_bytes: int(layers, REPLICA_FETCH_RESPONSE_MAX_BYTES),
             high_watermark_checkpoint_interval: layers.millis(REPLICA_HIGH_WATERMARK_CHECKPOINT_INTERVAL_MS),
             retention_check_interval: layers.millis(LOG_RETENTION_CHECK_INTERVAL_MS),
+            scrub_interval: layers.millis(LOG_SCRUB_INTERVAL_MS),
+            disk_reserve: layers.number(LOG_DIR_RESERVE_BYTES),
             cleaner_enabled: layers.flag(LOG_CLEANER_ENABLE),
             cleaner_backoff: layers.millis(LOG_CLEANER_BACKOFF_MS),
             cleaner_memory: layers.size(LOG_CLEANER_DEDUPE_BUFFER_SIZE),
@@ -137,7 +148,7 @@ pub(crate) fn group_config(layers: Layers<'_>) -> raftsman_coordinator::Config {
         min_session_timeout: layers.millis(GROUP_MIN_SESSION_TIMEOUT_MS),
         max_session_timeout: layers.millis(GROUP_MAX_SESSION_TIMEOUT_MS),
         initial_rebalance_delay: layers.millis(GROUP_INITIAL_REBALANCE_DELAY_MS),
-        max_group_size: layers.size(GROUP_MAX_SIZE),
+        max_group_size: layers.size(GROUP_MAX_SIZE).min(MAX_GROUP_MEMBERS),
         max_offset_metadata: layers.size(OFFSET_METADATA_MAX_BYTES),
         offsets_retention: Duration::from_mins(layers.number(OFFSETS_RETENTION_MINUTES)),
         offsets_retention_check_interval: layers.millis(OFFSETS_RETENTION_CHECK_INTERVAL_MS),

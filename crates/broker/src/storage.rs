@@ -11,9 +11,9 @@ use parking_lot::Mutex;
 use raftsman_ids::{BrokerEpoch, Offset, Timestamp, TopicId, TopicPartition};
 use raftsman_log::{FileCache, Log, LogConfig, LogDir, LogError, replace_file};
 use raftsman_metadata::settings::{Configs, Layers};
-use rustix::process::{Resource, getrlimit};
 use tracing::{info, warn};
 
+use crate::limits::descriptor_share;
 use crate::offset_file::OffsetFile;
 use crate::replica::Replica;
 use crate::settings::log_config;
@@ -51,15 +51,13 @@ impl Storage {
     /// Opens every log, and after an unclean stop scans their tails. It blocks.
     pub fn open(directory: &Path, settings: &Configs) -> io::Result<Self> {
         let marked = take_clean_stop(directory)?;
-        // The other half is for connections.
-        let open_files = getrlimit(Resource::Nofile).current.map_or(usize::MAX, |limit| limit as usize) / 2;
         let disk = Disk {
             root: directory.to_owned(),
             logs: LogDir::new(directory),
             high_watermarks: OffsetFile::new(directory.join(HIGH_WATERMARKS)),
             cleaner_offsets: OffsetFile::new(directory.join(CLEANER_OFFSETS)),
             has_failed: AtomicBool::new(false),
-            files: FileCache::new(open_files),
+            files: FileCache::new(descriptor_share()),
         };
         let checkpoint = disk.high_watermarks.load();
         if let Some(fault) = &checkpoint.garbled {

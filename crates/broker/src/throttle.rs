@@ -7,29 +7,41 @@ const MAX_CREDIT: Duration = Duration::from_millis(250);
 
 /// Paces one direction of a broker's catch-up traffic. Bytes are paid for after they move, with time.
 pub(crate) struct Throttle {
-    paid_until: Mutex<Instant>,
+    debt: Mutex<Debt>,
+}
+
+struct Debt {
+    paid_until: Instant,
+    bytes_per_second: u64,
 }
 
 impl Throttle {
     pub(crate) fn new(now: Instant) -> Self {
-        Self { paid_until: Mutex::new(now) }
+        Self { debt: Mutex::new(Debt { paid_until: now, bytes_per_second: 1 }) }
     }
 
     /// When more may move, if not now.
-    pub(crate) fn blocked_until(&self, now: Instant) -> Option<Instant> {
-        Some(*self.paid_until.lock()).filter(|until| *until > now)
+    pub(crate) fn blocked_until(&self, now: Instant, bytes_per_second: u64) -> Option<Instant> {
+        let mut debt = self.debt.lock();
+        debt.pay_at(now, bytes_per_second);
+        Some(debt.paid_until).filter(|until| *until > now)
     }
 
     pub(crate) fn charge(&self, now: Instant, bytes: usize, bytes_per_second: u64) {
-        let mut paid_until = self.paid_until.lock();
-        let from = now.checked_sub(MAX_CREDIT).unwrap_or(now).max(*paid_until);
-        *paid_until = from + Duration::from_secs_f64(bytes as f64 / bytes_per_second.max(1) as f64);
+        let mut debt = self.debt.lock();
+        debt.pay_at(now, bytes_per_second);
+        let from = now.checked_sub(MAX_CREDIT).unwrap_or(now).max(debt.paid_until);
+        debt.paid_until = from + Duration::from_secs_f64(bytes as f64 / debt.bytes_per_second as f64);
     }
+}
 
-    /// Forgives the debt, which was run up at rates that may no longer hold.
-    pub(crate) fn reset(&self, now: Instant) {
-        let mut paid_until = self.paid_until.lock();
-        *paid_until = now.min(*paid_until);
+impl Debt {
+    /// What is owed is bytes, so a rate that no longer holds delays nothing.
+    fn pay_at(&mut self, now: Instant, bytes_per_second: u64) {
+        let before = std::mem::replace(&mut self.bytes_per_second, bytes_per_second.max(1));
+        if before != self.bytes_per_second && self.paid_until > now {
+            self.paid_until = now + (self.paid_until - now).mul_f64(before as f64 / self.bytes_per_second as f64);
+        }
     }
 }
 
@@ -42,10 +54,19 @@ mod tests {
         let start = Instant::now();
         let (throttle, mut now) = (Throttle::new(start), start + Duration::from_secs(100));
         for _ in 0..100 {
-            now = throttle.blocked_until(now).unwrap_or(now) + Duration::from_millis(40);
+            now = throttle.blocked_until(now, 1000).unwrap_or(now) + Duration::from_millis(40);
             throttle.charge(now, 100, 1000);
         }
-        let took = throttle.blocked_until(now).unwrap() - start - Duration::from_secs(100);
+        let took = throttle.blocked_until(now, 1000).unwrap() - start - Duration::from_secs(100);
         assert_eq!(took.as_millis(), 10_000 + 40 - MAX_CREDIT.as_millis());
+    }
+
+    #[test]
+    fn a_debt_run_up_at_a_low_rate_is_paid_at_the_present_one() {
+        let now = Instant::now();
+        let throttle = Throttle::new(now);
+        throttle.charge(now, 1024, 1);
+        assert_eq!(throttle.blocked_until(now, 1024), Some(now + Duration::from_secs(1)));
+        assert_eq!(throttle.blocked_until(now + Duration::from_secs(1), 1024), None);
     }
 }

@@ -52,8 +52,6 @@ pub struct ReplicaReport {
     pub end: Offset,
     pub high_watermark: Offset,
     pub size_bytes: u64,
-    /// Why its log cannot be cleaned, if so.
-    pub cleaning_error: Option<String>,
 }
 
 pub type ReplicaReports = BTreeMap<(PartitionId, NodeId), ReplicaReport>;

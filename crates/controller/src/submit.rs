@@ -156,6 +156,8 @@ impl Shared {
             Decommission,
             AlterIsr,
             FailReplicas,
+            WithdrawReplica,
+            RestoreReplica,
             ReserveProducerIds,
             CreateTopic,
             AddPartitions,

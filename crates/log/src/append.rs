@@ -6,6 +6,7 @@ use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
 use raftsman_records::{Admitted, Batch, Batches, Header, Malformed};
 
 use crate::error::{LogError, Result};
+use crate::log::State;
 use crate::segment::Segment;
 use crate::tail::Tail;
 use crate::{Log, SequenceError};
@@ -66,6 +67,9 @@ impl Log {
     /// Appends a run of the leader's batches as they are. A partial batch at the end is ignored.
     pub fn append_replicated(&mut self, run: &[u8], now: Timestamp) -> Result<(), ReplicateError> {
         self.check_open()?;
+        if let Ok(first) = Batch::parse(run) {
+            self.make_way_for(first, now)?;
+        }
         let (mut end, mut epoch) = (self.end_offset(), self.last_epoch());
         let mut queued = 0..0;
         let mut outcome = Ok(());
@@ -87,6 +91,25 @@ impl Log {
         }
         self.write_run(&run[queued], now)?;
         outcome
+    }
+
+    /// A log start may lie inside a batch. A log that begins there, empty, takes the batch whole and keeps its start.
+    fn make_way_for(&mut self, batch: Batch<'_>, now: Timestamp) -> Result<()> {
+        let (base, start) = (batch.header().base_offset(), self.active().summary.base);
+        let straddles = (base + 1..batch.header().end_offset()).contains(&start);
+        if !straddles || self.segments.len() > 1 || self.active().size() > 0 || batch.check_crc().is_err() {
+            return Ok(());
+        }
+        // With no segment at all, or an empty one below the start, recovery begins again at the start.
+        self.void_jobs();
+        self.active().retire();
+        let replaced = self.dir.remove_segment(start).and_then(|()| Segment::create(&self.dir, base, now));
+        self.segments[0] = replaced.inspect_err(|_| self.state = State::Poisoned)?;
+        self.tail = Tail::at(base);
+        (self.durability.synced_end, self.durability.checkpoint_end) = (base, base);
+        self.durability.directory.touch();
+        self.durability.recovery_point.touch();
+        Ok(())
     }
 
     /// Seals the active segment, which must not be empty, and starts the next.

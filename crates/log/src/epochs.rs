@@ -25,7 +25,7 @@ impl Log {
 
     /// The epoch of the batch that holds `offset`, or else of the last one before it.
     pub fn epoch_at(&self, offset: Offset) -> Option<LeaderEpoch> {
-        Some(self.epochs.0[self.epochs.index_at(offset)?].epoch)
+        self.epochs.at(offset)
     }
 
     /// The oldest epoch that has a batch, and its first offset in the log.
@@ -35,41 +35,57 @@ impl Log {
 
     /// The latest epoch whose start the log has reached, whether or not the epoch has a batch.
     pub fn reached_epoch(&self) -> Option<LeaderEpoch> {
-        self.mark.map(|mark| mark.epoch).max(self.last_epoch())
+        self.marks.last().map(|mark| mark.epoch).max(self.last_epoch())
     }
 
     /// Records that the log has reached `start`, where `epoch` begins. This survives the process at once, and the
     /// machine after the next sync. An epoch that is marked already, or older, changes nothing.
     pub fn reach_epoch(&mut self, epoch: LeaderEpoch, start: Offset) -> Result<()> {
-        self.guarded(|log| match log.mark {
-            Some(mark) if mark.epoch >= epoch => Ok(()),
-            _ => log.write_mark(Mark { epoch, start: start.min(log.end_offset()) }),
+        self.guarded(|log| {
+            if log.marks.last().is_some_and(|mark| mark.epoch >= epoch) {
+                return Ok(());
+            }
+            // A power cut may keep a mark and lose the records before it, so earlier ones stay to fall back on.
+            let on_disk = log.marks.iter().rposition(|mark| mark.start <= log.synced_end());
+            let mut marks = log.marks[on_disk.unwrap_or(0)..].to_vec();
+            if marks.len() == MARK_SLOTS {
+                marks.remove(1);
+            }
+            marks.push(Mark { epoch, start: start.min(log.end_offset()) });
+            log.write_marks(marks)
         })
     }
 
-    /// Moves the mark down to a log end that has fallen below it.
-    pub(crate) fn lower_mark(&mut self, end: Offset) -> Result<()> {
-        match self.mark {
-            Some(mark) if mark.start > end => {
-                self.write_mark(Mark { start: end, ..mark })?;
-                small_file::sync_path(&self.dir.named(REACHED_EPOCH))
-            }
+    /// Moves the marks down to a log end that has fallen below them.
+    pub(crate) fn lower_marks(&mut self, end: Offset) -> Result<()> {
+        match self.marks.last() {
+            Some(&mark) if mark.start > end => self.store_marks(vec![Mark { start: end, ..mark }]),
             _ => Ok(()),
         }
     }
 
-    /// Writes in place and always the same length, so that a kill leaves the old mark or the new.
-    fn write_mark(&mut self, mark: Mark) -> Result<()> {
+    pub(crate) fn store_marks(&mut self, marks: Vec<Mark>) -> Result<()> {
+        self.write_marks(marks)?;
+        small_file::sync_path(&self.dir.named(REACHED_EPOCH))
+    }
+
+    /// Writes in place and always the same length, so that a kill leaves the old marks or the new.
+    fn write_marks(&mut self, marks: Vec<Mark>) -> Result<()> {
         let path = self.dir.named(REACHED_EPOCH);
         let file = File::options().write(true).create(true).truncate(false).open(&path).opening(&path)?;
-        file.write_all_at(&mark.encode(), 0).writing(&path)?;
+        let mut bytes: Vec<u8> = marks.iter().flat_map(|mark| mark.encode()).collect();
+        bytes.resize(MARK_SLOTS * Mark::SIZE, 0);
+        file.write_all_at(&bytes, 0).writing(&path)?;
         self.durability.mark.touch();
-        if self.mark.replace(mark).is_none() {
+        if std::mem::replace(&mut self.marks, marks).is_empty() {
             self.durability.directory.touch();
         }
         Ok(())
     }
 }
+
+/// More elections than this between two syncs are rare, and cost only the precision of the fall-back.
+const MARK_SLOTS: usize = 8;
 
 /// An epoch and the offset where it begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -79,13 +95,21 @@ pub(crate) struct Mark {
 }
 
 impl Mark {
+    const SIZE: usize = 16;
+
+    /// The slots in use, which come first.
+    pub(crate) fn decode_all(bytes: &[u8]) -> Option<Vec<Self>> {
+        let used = bytes.chunks(Self::SIZE).take_while(|slot| *slot != [0; Self::SIZE]);
+        used.map(Self::decode).collect::<Option<Vec<_>>>().filter(|marks| marks.len() <= MARK_SLOTS)
+    }
+
     fn encode(self) -> Vec<u8> {
         let mut bytes = [&self.epoch.0.to_be_bytes()[..], &self.start.0.to_be_bytes()].concat();
         bytes.extend(crc32c::crc32c(&bytes).to_be_bytes());
         bytes
     }
 
-    pub(crate) fn decode(bytes: &[u8]) -> Option<Self> {
+    fn decode(bytes: &[u8]) -> Option<Self> {
         let (epoch, rest) = bytes.split_first_chunk()?;
         let start = Offset(i64::from_be_bytes(*rest.first_chunk()?));
         Some(Self { epoch: LeaderEpoch(i32::from_be_bytes(*epoch)), start }).filter(|mark| mark.encode() == bytes)
@@ -101,6 +125,10 @@ impl Epochs {
         if self.0.last().is_none_or(|last| last.epoch < batch.leader_epoch()) {
             self.0.push(Mark { epoch: batch.leader_epoch(), start: batch.base_offset() });
         }
+    }
+
+    pub(crate) fn at(&self, offset: Offset) -> Option<LeaderEpoch> {
+        Some(self.0[self.index_at(offset)?].epoch)
     }
 
     pub(crate) fn starts(&self) -> impl Iterator<Item = Offset> {

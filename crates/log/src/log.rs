@@ -26,7 +26,8 @@ pub struct Log {
     pub(crate) start: Offset,
     pub(crate) tail: Tail,
     pub(crate) epochs: Epochs,
-    pub(crate) mark: Option<Mark>,
+    /// Rising. The last is the latest epoch whose start the log has reached.
+    pub(crate) marks: Vec<Mark>,
     pub(crate) producers: Producers,
     pub(crate) snapshots: Vec<Snapshot>,
     pub(crate) durability: Durability,
@@ -82,6 +83,10 @@ impl Log {
     /// Whether the producer's next sequence number is known. If not, it may start at any.
     pub fn knows_producer(&self, id: ProducerId, now: Timestamp) -> bool {
         self.producers.is_known(id, self.config.producer_expiry, now)
+    }
+
+    pub fn producer_count(&self) -> usize {
+        self.producers.count()
     }
 
     /// Frees the memory of expired producers, and of a tail that has gone idle. Call it every minute or so.

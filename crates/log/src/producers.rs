@@ -43,6 +43,10 @@ pub enum SequenceError {
 const BATCHES_KEPT: usize = 5;
 
 impl Producers {
+    pub(crate) fn count(&self) -> usize {
+        self.0.len()
+    }
+
     /// Returns the original if `batch` is a retry.
     pub(crate) fn check(
         &self,

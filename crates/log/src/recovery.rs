@@ -2,7 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::fs;
-use std::io::ErrorKind;
+use std::io::{ErrorKind, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -20,7 +21,8 @@ use crate::log::State;
 use crate::producers::Producers;
 use crate::recovery_point::{RecoveryPoint, Vouched};
 use crate::scan::Scan;
-use crate::segment::Segment;
+use crate::scrub::next_sound_batch;
+use crate::segment::{MAX_SPAN, Segment, Summary};
 use crate::small_file::{self, TEMPORARY};
 use crate::sync::Durability;
 use crate::tail::Tail;
@@ -49,7 +51,7 @@ impl Log {
             start: Offset(0),
             tail: Tail::at(Offset(0)),
             epochs: Epochs::default(),
-            mark: None,
+            marks: Vec::new(),
             producers: Producers::default(),
             snapshots: Vec::new(),
             durability: Durability::default(),
@@ -112,9 +114,10 @@ impl Recovery<'_> {
         let end = self.log.end_offset();
         self.log.tail = Tail::at(end);
         self.log.durability.synced_end = self.unsynced_from.map_or(end, |from| from.min(end));
-        self.log.mark = self.load(REACHED_EPOCH, Mark::decode)?;
-        if self.log.mark.take_if(|mark| mark.start > end).is_some() {
-            self.forget(REACHED_EPOCH)?;
+        self.log.marks = self.load(REACHED_EPOCH, Mark::decode_all)?.unwrap_or_default();
+        let reached: Vec<Mark> = self.log.marks.iter().copied().take_while(|mark| mark.start <= end).collect();
+        if reached != self.log.marks {
+            self.log.store_marks(reached)?;
         }
         if !self.repairs.is_empty() {
             let repairs = Vec::from_iter(self.repairs).join("; ");
@@ -235,6 +238,7 @@ impl Recovery<'_> {
         match self.scan(&mut segment, size, trusted, modified) {
             Err(LogError::Damaged { position, reason, .. }) => {
                 self.repaired(format!("{} bytes were cut from segment {base}, where {reason}", size - position));
+                self.set_aside(&segment, position + 1..size)?;
                 segment.trim()?;
                 segment.file.sync()?;
             }
@@ -242,6 +246,29 @@ impl Recovery<'_> {
         }
         segment.write_indexes()?;
         Ok(segment)
+    }
+
+    /// Sound batches after a bad one mean damage rather than a torn tail, and this may be their only copy.
+    fn set_aside(&mut self, segment: &Segment, bytes: Range<u32>) -> Result<()> {
+        let Summary { base, end, .. } = segment.summary;
+        let Some((position, first)) =
+            next_sound_batch(&segment.file, bytes, end..Offset(base.0.saturating_add(MAX_SPAN)))?
+        else {
+            return Ok(());
+        };
+        let path = self.log.dir.numbered(first, LOG).with_added_extension(ORPHANED);
+        let mut source = fs::File::open(segment.file.path()).opening(segment.file.path())?;
+        let copied = fs::File::create(&path).and_then(|mut copy| {
+            source.seek(SeekFrom::Start(position.into()))?;
+            std::io::copy(&mut source, &mut copy)?;
+            copy.sync_all()
+        });
+        copied.writing(&path)?;
+        self.repaired(format!(
+            "offsets {end} to {} are damaged, and what follows them is kept in {path:?}",
+            first + -1
+        ));
+        self.log.dir.sync()
     }
 
     /// Whether the file still begins with the batches that the recovery point saw in it.

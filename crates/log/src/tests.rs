@@ -1,6 +1,7 @@
 //! Scenarios, a model, and the bench that both run on.
 
 mod cleanup;
+mod damage;
 mod model;
 mod scenarios;
 

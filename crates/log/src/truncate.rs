@@ -68,7 +68,7 @@ impl Log {
             self.dir.store_start(&mut self.dir.gate(), end)?;
             self.start = end;
         }
-        self.lower_mark(end)?;
+        self.lower_marks(end)?;
         self.epochs.truncate(end);
         self.epochs.advance(self.start);
         self.drop_snapshots(|snapshot| snapshot > end)?;
@@ -85,7 +85,7 @@ impl Log {
         self.drop_snapshots(|_| true)?;
         self.dir.store_start(&mut self.dir.gate(), offset)?;
         self.segments = vec![Segment::create(&self.dir, offset, now)?];
-        self.lower_mark(offset)?;
+        self.lower_marks(offset)?;
         (self.start, self.epochs, self.producers) = (offset, Epochs::default(), Producers::default());
         (self.durability.synced_end, self.durability.checkpoint_end) = (offset, offset);
         Ok(())

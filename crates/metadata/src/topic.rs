@@ -31,7 +31,7 @@ pub struct Partition {
     pub eligible: Vec<NodeId>,
     /// Held everything committed when the ISR emptied, though they may have lost an unsynced tail since.
     pub last_holders: Vec<NodeId>,
-    /// Reported that their copy failed. They take no part until they register again.
+    /// Reported that their copy failed or is damaged. They count for nothing until restored or registered again.
     pub failed: Vec<NodeId>,
     pub reassignment: Option<Reassignment>,
 }

@@ -56,7 +56,7 @@ pub(super) async fn describe_quorum(call: &Call<'_>, request: DescribeQuorumRequ
     let topics = request.topics.into_iter().map(|topic| {
         let partitions =
             topic.partitions.iter().map(|asked| match (topic.topic_name.as_str(), asked.partition_index) {
-                (METADATA_TOPIC, 0) => describe_raft_log(&status),
+                (METADATA_TOPIC, 0) => describe_raft_log(&status, call.version),
                 (_, index) => PartitionData::default()
                     .with_partition_index(index)
                     .with_error_code(ResponseError::UnknownTopicOrPartition.code()),
@@ -75,13 +75,13 @@ pub(super) async fn describe_quorum(call: &Call<'_>, request: DescribeQuorumRequ
     DescribeQuorumResponse::default().with_error_message(None).with_topics(topics.collect()).with_nodes(nodes.collect())
 }
 
-fn describe_raft_log(status: &Status) -> PartitionData {
+fn describe_raft_log(status: &Status, version: i16) -> PartitionData {
     let now = Timestamp::now().0;
     let describe = |member: &Member| {
         let is_caught_up = member.log_end.is_some_and(|end| end > status.commit_index);
         ReplicaState::default()
             .with_replica_id(BrokerId(member.node.0))
-            .with_replica_directory_id(member.directory.unwrap_or_default().0)
+            .with_replica_directory_id(member.directory.filter(|_| version >= 2).unwrap_or_default().0)
             .with_log_end_offset(member.log_end.map_or(-1, u64::cast_signed))
             .with_last_fetch_timestamp(if member.reachable { now } else { -1 })
             .with_last_caught_up_timestamp(if is_caught_up { now } else { -1 })

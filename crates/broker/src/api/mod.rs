@@ -10,6 +10,7 @@ mod metadata;
 mod moves;
 mod offsets;
 pub(crate) mod produce;
+mod refusals;
 mod topics;
 mod translate;
 
@@ -27,6 +28,7 @@ use raftsman_wire::{Outbox, Request};
 use crate::connection::{Hangup, Origin};
 use crate::node::Node;
 pub(crate) use hints::LeaderHints;
+pub(crate) use refusals::Refusals;
 pub(crate) use translate::{known_epoch, text};
 
 /// Who is at the other end of a connection.

@@ -1,6 +1,5 @@
 //! Produce, in two halves: the appends as the request arrives, and the reply once they are safe.
 
-use std::collections::HashMap;
 use std::io;
 use std::time::{Duration, Instant};
 
@@ -11,20 +10,18 @@ use kafka_protocol::messages::produce_response::{
 };
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
-use raftsman_ids::{ProducerId, Timestamp};
-use raftsman_records::{Header, Producer, Refusal, TimestampType, admit};
+use raftsman_ids::Timestamp;
+use raftsman_records::{Header, Refusal, TimestampType, admit};
 use raftsman_wire::{Outbox, Request};
 use tokio::sync::oneshot::error::TryRecvError;
 use uuid::Uuid;
 
+use super::refusals::{Refusals, Refused};
 use super::translate::{broker_id, text, topic_name};
 use super::{Call, Caller, LeaderHints};
 use crate::connection::Hangup;
-use crate::replica::{Acknowledgement, Acks, WriteError};
+use crate::replica::{Acknowledgement, Acks, Replica, WriteError};
 use crate::view::LocalTopic;
-
-/// One for each partition of a cluster, so a real producer never gets there.
-const MAX_REFUSALS: usize = 200_000;
 
 /// A request whose batches are in their logs.
 pub(crate) struct PendingProduce {
@@ -36,10 +33,6 @@ pub(crate) struct PendingProduce {
     /// With the topic's and the partition's place in the response.
     awaited: Vec<(usize, usize, Acknowledgement)>,
 }
-
-/// The first batch of each producer that a connection has had refused, and not yet sent again (rule 9).
-#[derive(Default)]
-pub(crate) struct Refusals(HashMap<(String, i32, ProducerId), Producer>);
 
 /// `None` for `acks=0`, which is never answered.
 pub(crate) fn begin(
@@ -76,7 +69,7 @@ pub(crate) fn begin(
             TopicProduceResponse::default().with_name(topic_name(&data.name)).with_partition_responses(answers);
         pending.response.responses.push(answer);
     }
-    if refusals.0.len() > MAX_REFUSALS {
+    if refusals.is_overfull() {
         return Err(Hangup::TooManyRefusals);
     }
     Ok((acks != 0).then_some(pending))
@@ -107,15 +100,11 @@ impl Batch<'_> {
     ) -> Answer {
         let (name, index) = (self.topic, self.index);
         let producer = Header::parse(&self.bytes).ok().and_then(|header| header.producer());
-        let key = |producer: Producer| (name.to_owned(), index, producer.id);
-        let earlier =
-            producer.filter(|_| !refusals.0.is_empty()).and_then(|producer| refusals.0.remove(&key(producer)));
-        let skipped = earlier.filter(|earlier| {
-            producer.is_some_and(|this| this.epoch == earlier.epoch && this.base_sequence > earlier.base_sequence)
-        });
-
-        self.write(topic, acks, now, skipped).unwrap_or_else(|Rejection { error, record }| {
-            refusals.0.extend(skipped.or(producer).map(|first| (key(first), first)));
+        let overtaken = producer.and_then(|batch| refusals.take_overtaken(name, index, batch));
+        self.write(topic, acks, now, overtaken).unwrap_or_else(|Rejection { error, record }| {
+            if let Some(first) = overtaken.or(producer.map(|batch| Refused::new(batch, error.code))) {
+                refusals.note(name, index, first);
+            }
             let message = error.message.map(StrBytes::from_string);
             let at_fault = |record| {
                 BatchIndexAndErrorMessage::default()
@@ -127,13 +116,12 @@ impl Batch<'_> {
         })
     }
 
-    /// `skipped` is a refused batch of the same producer that this one comes after.
     fn write(
         self,
         topic: Result<&LocalTopic, ResponseError>,
         acks: i16,
         now: Timestamp,
-        skipped: Option<Producer>,
+        overtaken: Option<Refused>,
     ) -> Result<Answer, Rejection> {
         let acks = match acks {
             -1 => Acks::All,
@@ -154,12 +142,8 @@ impl Batch<'_> {
         if batch.header().is_transactional() {
             return Err(reject(ResponseError::InvalidTxnState, "transactions are not supported"));
         }
-        // The log would take an unknown producer at any sequence, and the refused batch could then never follow.
-        if let Some(skipped) = skipped.filter(|skipped| !replica.knows_producer(skipped.id, now)) {
-            replica.led_epoch().ok_or(ResponseError::NotLeaderOrFollower)?;
-            let message =
-                format!("the batch at sequence {} was refused, and must be sent again first", skipped.base_sequence);
-            return Err(reject(ResponseError::OutOfOrderSequenceNumber, message));
+        if let Some(refused) = overtaken {
+            check_overtaking(replica, refused, now)?;
         }
         let written = replica.write(&batch, acks, now)?;
         let append_time =
@@ -171,6 +155,17 @@ impl Batch<'_> {
             .with_log_start_offset(written.log_start.0);
         Ok((answer, written.acknowledgement))
     }
+}
+
+/// Rule 9. The log would take an unknown producer at any sequence, and the refused batch could then never follow.
+fn check_overtaking(replica: &Replica, refused: Refused, now: Timestamp) -> Result<(), Rejection> {
+    replica.led_epoch().ok_or(ResponseError::NotLeaderOrFollower)?;
+    let is_known = replica.knows_producer(refused.batch.id, now);
+    let error = if is_known { refused.error_to_repeat() } else { Some(ResponseError::OutOfOrderSequenceNumber) };
+    let sequence = refused.batch.base_sequence;
+    error.map_or(Ok(()), |error| {
+        Err(reject(error, format!("the batch at sequence {sequence} was refused, and must come first")))
+    })
 }
 
 impl PendingProduce {

@@ -14,9 +14,11 @@ use crate::replica::{FetchPlan, FetchPosition, FollowUp, Replica};
 /// Most errors only mean that the leader has yet to apply the image that this broker has.
 const FIRST_BACKOFF: Duration = Duration::from_millis(5);
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
+/// Records that are refused this often were not spoiled on their way.
+const ERRORS_BEFORE_SCRUB: u32 = 3;
 /// After this many errors in a row, some seconds' worth, it is more than that.
 const ERRORS_BEFORE_WARNING: u32 = 20;
-/// A throttle's debt may be forgiven, so even a long pause is looked at again after this.
+/// A throttle's rate may be raised, so even a long pause is looked at again after this.
 const MAX_THROTTLE_PAUSE: Duration = Duration::from_secs(1);
 
 pub(super) struct Followed {
@@ -26,6 +28,8 @@ pub(super) struct Followed {
     /// Those whose entry in the session may be out of date. A fetch costs only as much as there are of these.
     stale: BTreeSet<PartitionId>,
     paused: BTreeSet<(Instant, PartitionId)>,
+    /// Those that have failed for so long that the leader should check its log for damage.
+    pub(super) stuck: Vec<PartitionId>,
 }
 
 struct Member {
@@ -43,6 +47,7 @@ impl Followed {
             partitions: HashMap::new(),
             stale: BTreeSet::new(),
             paused: BTreeSet::new(),
+            stuck: Vec::new(),
         }
     }
 
@@ -115,7 +120,11 @@ impl Followed {
                     member.paused_until =
                         Some(Instant::now() + MAX_BACKOFF.min(FIRST_BACKOFF * (1 << member.errors.min(10))));
                     member.errors = member.errors.saturating_add(1);
-                    if member.errors == ERRORS_BEFORE_WARNING {
+                    if member.errors == ERRORS_BEFORE_SCRUB
+                        && data.records.as_ref().is_some_and(|sent| !sent.is_empty())
+                    {
+                        self.stuck.push(id);
+                    } else if member.errors == ERRORS_BEFORE_WARNING {
                         warn!(
                             "{}: cannot copy from node {}, and will keep trying: {reason}",
                             member.replica.name, self.leader

@@ -19,6 +19,7 @@ use tracing::warn;
 use super::followed::Followed;
 use crate::fetch::next_session_epoch;
 use crate::node::Node;
+use crate::questions::Scrub;
 use crate::replica::Replica;
 
 const FETCH_VERSION: i16 = 17;
@@ -36,6 +37,7 @@ type Inbox = UnboundedReceiver<Vec<Arc<Replica>>>;
 
 struct Fetcher {
     node: Arc<Node>,
+    leader: NodeId,
     inbox: Inbox,
     /// Taken from the inbox while a fetch was out, whose reply is still for the replicas as they were.
     changed: Vec<Arc<Replica>>,
@@ -45,7 +47,7 @@ struct Fetcher {
 
 pub(super) async fn run(node: Arc<Node>, leader: NodeId, address: Address, inbox: Inbox) {
     let followed = Followed::new(leader, node.settings.replica_fetch_partition_bytes);
-    let mut fetcher = Fetcher { node, inbox, changed: Vec::new(), followed, failures: 0 };
+    let mut fetcher = Fetcher { node, leader, inbox, changed: Vec::new(), followed, failures: 0 };
     loop {
         if fetcher.followed.is_empty() {
             let Some(changed) = fetcher.inbox.recv().await else { return };
@@ -96,6 +98,10 @@ impl Fetcher {
 
             let (had_records, follow_ups) = self.followed.handle_reply(reply);
             wait = if had_records { WAIT_AFTER_RECORDS } else { longest_wait.min(wait * 4) };
+            for partition in self.followed.stuck.drain(..).filter(|_| !self.node.services.space.is_full()) {
+                let (controller, leader) = (self.node.controller.clone(), self.leader);
+                tokio::spawn(async move { controller.ask(leader, Scrub(partition)).await });
+            }
             if !follow_ups.is_empty() {
                 join_all(follow_ups.into_iter().map(|(replica, follow_up)| replica.follow_up(follow_up))).await;
             }

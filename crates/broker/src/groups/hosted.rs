@@ -5,11 +5,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
-use raftsman_coordinator::{Answer, Config, Effects, Loader, Now, Record, Reply, Shard, Ticket};
+use raftsman_coordinator::{
+    Answer, CommitRequest, Config, Effects, GroupError, Loader, Now, Record, Reply, Shard, Ticket,
+};
 use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
 use raftsman_metadata::Image;
 use raftsman_records::{BatchBuilder, Codec, Rules, admit};
-use tokio::sync::{Mutex, Notify, oneshot};
+use tokio::sync::{Mutex, Notify, oneshot, watch};
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 use tracing::{error, info, warn};
@@ -27,6 +29,7 @@ const RELOAD_PAUSE: Duration = Duration::from_secs(1);
 pub(super) struct Hosted {
     pub(super) epoch: LeaderEpoch,
     replica: Arc<Replica>,
+    images: watch::Receiver<Image>,
     commit_timeout: Duration,
     /// Locked throughout a load. `None` after a failed write, until the shard is loaded again.
     live: Arc<Mutex<Option<Live>>>,
@@ -46,10 +49,11 @@ struct Live {
 }
 
 impl Hosted {
-    pub(super) fn start(node: &Arc<Node>, replica: Arc<Replica>, epoch: LeaderEpoch, topic: &LocalTopic) -> Arc<Self> {
+    pub(super) fn start(node: &Node, replica: Arc<Replica>, epoch: LeaderEpoch, topic: &LocalTopic) -> Arc<Self> {
         let hosted = Arc::new(Self {
             epoch,
             replica,
+            images: node.controller.images(),
             commit_timeout: node.settings.offsets_commit_timeout,
             live: Arc::default(),
             needs_attention: Notify::new(),
@@ -59,9 +63,9 @@ impl Hosted {
         let config = group_config(node.layers(&image).topic(&topic.topic.configs));
         // Taken before anyone can ask, so that the first requests wait for the load.
         let loading = hosted.live.clone().try_lock_owned().expect("no one else has the shard yet");
-        let (node, this) = (node.clone(), hosted.clone());
-        node.runtime.clone().spawn(async move {
-            this.retired.run_until_cancelled(this.run(&node, config, loading)).await;
+        let this = hosted.clone();
+        node.runtime.spawn(async move {
+            this.retired.run_until_cancelled(this.run(config, loading)).await;
             this.live.lock().await.take();
         });
         hosted
@@ -72,7 +76,7 @@ impl Hosted {
         self.retired.cancel();
     }
 
-    async fn run(&self, node: &Node, config: Config, mut loading: tokio::sync::OwnedMutexGuard<Option<Live>>) {
+    async fn run(&self, config: Config, mut loading: tokio::sync::OwnedMutexGuard<Option<Live>>) {
         let mut has_failed = false;
         loop {
             match self.load(config.clone()).await {
@@ -84,12 +88,12 @@ impl Hosted {
                 }
             }
             // Topics may have been deleted while no one led this shard.
-            let image = node.controller.image();
+            let image = self.images.borrow().clone();
             let _ = self.step(&mut loading, |live, now| {
                 live.shard.handle_deleted_topics(now, |name| image.topic_named(name).is_none())
             });
             drop(loading);
-            self.keep_time(node, image).await;
+            self.keep_time(image).await;
             sleep(RELOAD_PAUSE).await;
             loading = self.live.clone().lock_owned().await;
         }
@@ -117,8 +121,8 @@ impl Hosted {
     }
 
     /// Runs the shard's timers and tells it of deleted topics, for as long as it is live.
-    async fn keep_time(&self, node: &Node, mut seen: Image) {
-        let mut images = node.controller.images();
+    async fn keep_time(&self, mut seen: Image) {
+        let mut images = self.images.clone();
         loop {
             let image = images.borrow_and_update().clone();
             let gone = image.topics_changed_since(&seen).into_iter().filter(|id| image.topic(*id).is_none());
@@ -136,7 +140,7 @@ impl Hosted {
             tokio::select! {
                 () = self.needs_attention.notified() => {}
                 Ok(()) = images.changed() => {}
-                Some(()) = async { Some(tokio::time::sleep_until(deadline?.into()).await) } => {}
+                () = tokio::time::sleep_until(deadline.unwrap_or_else(Instant::now).into()), if deadline.is_some() => {}
             }
         }
     }
@@ -158,12 +162,24 @@ impl Hosted {
         self.release(answer, written).await
     }
 
-    /// A commit that could not be replicated is better refused than written.
-    pub(super) fn check_writable(&self) -> Result<(), ResponseError> {
-        match self.replica.has_minimum_isr() {
-            false if self.replica.led_epoch().is_some() => Err(ResponseError::CoordinatorNotAvailable),
-            _ => Ok(()),
+    pub(super) async fn commit(
+        &self,
+        request: &CommitRequest<'_>,
+    ) -> Result<Vec<Result<(), GroupError>>, ResponseError> {
+        // One that could not be replicated is better refused than written.
+        if !self.replica.can_commit_offsets() && self.replica.led_epoch().is_some() {
+            return Err(ResponseError::CoordinatorNotAvailable);
         }
+        self.ask(|shard, now| {
+            let answer = shard.handle_commit(now, request);
+            // The shard may have heard of a deletion since the caller saw the topic, and will not hear of it again.
+            let image = self.images.borrow();
+            if request.partitions.iter().any(|commit| image.topic_named(&commit.partition.topic).is_none()) {
+                shard.handle_deleted_topics(now, |name| image.topic_named(name).is_none());
+            }
+            answer
+        })
+        .await
     }
 
     async fn enter<T>(&self, act: impl FnOnce(&mut Live, Now) -> T) -> Result<(T, Offset), ResponseError> {

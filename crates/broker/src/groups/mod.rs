@@ -26,7 +26,7 @@ struct Shards {
 
 impl Groups {
     /// Loads the shards that this broker has begun to lead, and drops those that it no longer does.
-    pub(crate) fn reconcile(&self, node: &Arc<Node>, view: &View) {
+    pub(crate) fn reconcile(&self, node: &Node, view: &View) {
         let Ok(topic) = view.topic_named(OFFSETS_TOPIC) else { return };
         let mut earlier = self.0.load().hosted.clone();
         let mut hosted = BTreeMap::new();
@@ -62,9 +62,7 @@ impl Groups {
         &self,
         request: &CommitRequest<'_>,
     ) -> Result<Vec<Result<(), GroupError>>, ResponseError> {
-        let shard = self.shard_of(request.caller.group)?;
-        shard.check_writable()?;
-        shard.ask(|shard, now| shard.handle_commit(now, request)).await
+        self.shard_of(request.caller.group)?.commit(request).await
     }
 
     pub(crate) async fn list(&self) -> Result<Vec<GroupSummary>, ResponseError> {

@@ -5,7 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use raftsman_ids::{Offset, Timestamp};
+use raftsman_ids::{LeaderEpoch, NodeId, Offset, Timestamp};
 use raftsman_log::{Compaction, LogError, StartJob};
 use tracing::{info, warn};
 
@@ -34,7 +34,7 @@ impl Replica {
         };
         self.advance_start(start).await?;
         loop {
-            let lowest = self.state.lock().lowest_start(self, epoch)?;
+            let lowest = self.state.lock().lowest_start(self.services.node, epoch)?;
             match lowest.filter(|lowest| *lowest >= start) {
                 Some(lowest) => return Ok(lowest),
                 None => tokio::time::sleep(FOLLOWER_POLL).await,
@@ -75,8 +75,9 @@ impl Replica {
         let garbage = state.log.finish_start(outcome)?;
         state.subscribers.tell(News::Changed);
         if !garbage.is_empty() {
+            let delay = if self.services.space.is_full() { Duration::ZERO } else { garbage.delay() };
             self.services.runtime.spawn(async move {
-                tokio::time::sleep(garbage.delay()).await;
+                tokio::time::sleep(delay).await;
                 // What stays behind is removed when the log is next opened.
                 let _ = blocking(|| garbage.remove()).await;
             });
@@ -90,13 +91,13 @@ impl Replica {
         let state = &mut *self.state.lock();
         match outcome {
             Ok(first_dirty) => {
-                state.cleaning_error = None;
+                state.troubles.cleaning_error = None;
                 first_dirty.is_some_and(|next| std::mem::replace(&mut state.first_dirty, next) < next)
             }
             Err(LogError::Overtaken | LogError::Closed) => false,
             Err(error) => {
                 self.handle_error(state, &error);
-                if state.cleaning_error.replace(error.to_string()).is_none() {
+                if state.troubles.cleaning_error.replace(error.to_string()).is_none() {
                     warn!("{}: cannot be compacted, and will be tried again: {error}", self.name);
                 }
                 false
@@ -141,16 +142,13 @@ impl Replica {
 }
 
 impl State {
-    /// The lowest log start in the ISR, once every member has reported one.
-    fn lowest_start(
-        &self,
-        replica: &Replica,
-        epoch: raftsman_ids::LeaderEpoch,
-    ) -> Result<Option<Offset>, ResponseError> {
-        self.leader(Some(epoch)).map_err(|_| ResponseError::NotLeaderOrFollower)?;
-        let followers = self.partition.isr.iter().filter(|node| **node != replica.services.node);
-        let reported =
-            |node| self.follower_starts.iter().find(|(follower, _)| follower == node).map(|(_, start)| *start);
-        Ok(followers.map(reported).fold(Some(self.log.start_offset()), Option::min))
+    /// The lowest log start among the replicas that could be elected, once each has reported one. Below the
+    /// minimum ISR there are eligible replicas, which cannot.
+    fn lowest_start(&self, own: NodeId, epoch: LeaderEpoch) -> Result<Option<Offset>, ResponseError> {
+        let leader = self.leader(Some(epoch)).map_err(|_| ResponseError::NotLeaderOrFollower)?;
+        let joining = leader.proposal().into_iter().flat_map(|proposal| &proposal.joining).map(|(node, _)| node);
+        let followers = self.partition.isr.iter().chain(joining).filter(|node| **node != own);
+        let own_start = leader.has_minimum_isr().then_some(self.log.start_offset());
+        Ok(followers.map(|node| self.reported_start(*node)).fold(own_start, Option::min))
     }
 }

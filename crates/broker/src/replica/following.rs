@@ -7,6 +7,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use raftsman_ids::{LeaderEpoch, NodeId, Offset, Timestamp};
 use raftsman_log::{ReplicateError, SyncKind};
+use raftsman_metadata::OFFSETS_TOPIC;
 use raftsman_replication::{Divergence, Position};
 use tracing::{error, info};
 
@@ -54,7 +55,7 @@ impl Replica {
             self.sync_if_due(state);
             return FetchPlan::Unsynced;
         }
-        let throttled = self.fetch_rate(state).and_then(|_| self.services.fetching.blocked_until(now));
+        let throttled = self.fetch_rate(state).and_then(|rate| self.services.fetching.blocked_until(now, rate));
         throttled.map_or(FetchPlan::Fetch(position), FetchPlan::Throttled)
     }
 
@@ -83,24 +84,39 @@ impl Replica {
         let outcome = self.copy(state, reply);
         self.settle(state);
         self.start_ticking(state);
-        outcome?;
+        let had_room = outcome?;
         let log_start = Some(leader_start.min(state.high_watermark)).filter(|start| *start > state.log.start_offset());
+        if !had_room && log_start.is_none() {
+            return Err("the disk is nearly full".to_owned());
+        }
         let sync = state.must_sync_before_fetch();
         Ok((sync || log_start.is_some()).then_some(FollowUp::Store { sync, log_start }))
     }
 
-    fn copy(&self, state: &mut State, reply: &PartitionData) -> Result<(), String> {
+    /// Returns whether there was room for the records.
+    fn copy(&self, state: &mut State, reply: &PartitionData) -> Result<bool, String> {
         let records = reply.records.as_deref().unwrap_or_default();
         if let Some(rate) = self.fetch_rate(state) {
             self.services.fetching.charge(Instant::now(), records.len(), rate);
         }
-        let Role::Follower(follower) = &mut state.role else { return Ok(()) };
-        let copied = state.log.append_replicated(records, Timestamp::now()).and_then(|()| {
+        let (space, now) = (&self.services.space, Timestamp::now());
+        let has_room = || {
+            if &*self.name.topic == OFFSETS_TOPIC {
+                space.admits_offsets(now)
+            } else {
+                space.admits(records.len(), now)
+            }
+        };
+        // With no room for records, a log start must still get through: it is what makes room.
+        let records = if records.is_empty() || has_room() { records } else { &[] };
+        let is_refused = records.len() < reply.records.as_ref().map_or(0, |sent| sent.len());
+        let Role::Follower(follower) = &mut state.role else { return Ok(true) };
+        let copied = state.log.append_replicated(records, now).and_then(|()| {
             let (high_watermark, epoch_start) = (Offset(reply.high_watermark), raftsman_wire::epoch_start(reply));
             let reached = follower.handle_agreement(&Epochs(&state.log), high_watermark, epoch_start);
             Ok(reached.map_or(Ok(()), |start| state.log.reach_epoch(follower.epoch(), start))?)
         });
-        copied.map_err(|error| {
+        copied.map(|()| !is_refused).map_err(|error| {
             if let ReplicateError::Log(error) = &error {
                 self.handle_error(state, error);
             }
@@ -153,7 +169,7 @@ impl Replica {
         }
     }
 
-    fn finish_rewind(self: &Arc<Self>, state: &mut State, outcome: Result<(), raftsman_log::LogError>) {
+    pub(super) fn finish_rewind(self: &Arc<Self>, state: &mut State, outcome: Result<(), raftsman_log::LogError>) {
         if let Err(error) = outcome {
             self.handle_error(state, &error);
         } else if let Role::Follower(follower) = &mut state.role {

@@ -7,10 +7,13 @@ use kafka_protocol::ResponseError;
 use raftsman_controller::decide::IsrChange;
 use raftsman_ids::{LeaderEpoch, Offset, ProducerId, Timestamp};
 use raftsman_log::{AppendError, Appended, SequenceError};
-use raftsman_records::Admitted;
+use raftsman_records::{Admitted, Producer};
 use raftsman_replication::IsrProposal;
 
 use super::{Acknowledgement, News, Replica, Role, State};
+
+/// Each costs memory on every replica until it expires. Only a client that makes a producer for each record gets here.
+const MAX_PRODUCERS: usize = 500_000;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Acks {
@@ -43,6 +46,7 @@ impl Replica {
             );
             return Err(WriteError { code: ResponseError::NotEnoughReplicas, message: Some(message) });
         }
+        self.check_room(state, batch, now)?;
         let appended = self.append(state, batch, now)?;
         let end = appended.end_offset;
         let acknowledgement = match acks {
@@ -53,6 +57,24 @@ impl Replica {
             Acks::Leader => None,
         };
         Ok(Written { appended, log_start: state.log.start_offset(), acknowledgement })
+    }
+
+    fn check_room(&self, state: &State, batch: &Admitted, now: Timestamp) -> Result<(), WriteError> {
+        let refuse = |code, message| Err(WriteError { code, message: Some(message) });
+        if !self.services.space.admits(batch.header().size(), now) {
+            let message = format!(
+                "the disk of broker {} is nearly full; it takes writes again when there is room",
+                self.services.node
+            );
+            return refuse(ResponseError::KafkaStorageError, message);
+        }
+        let is_new = |producer: Producer| !state.log.knows_producer(producer.id, now);
+        if state.log.producer_count() >= MAX_PRODUCERS && batch.header().producer().is_some_and(is_new) {
+            let message =
+                format!("{} has {MAX_PRODUCERS} producers; reuse them, or lower producer.id.expiration.ms", self.name);
+            return refuse(ResponseError::PolicyViolation, message);
+        }
+        Ok(())
     }
 
     /// Appends a coordinator's batch, if the replica still leads the epoch that the coordinator loaded. Returns its end.
@@ -99,8 +121,10 @@ impl Replica {
         self.state.lock().leader(None).ok().map(|leader| leader.epoch())
     }
 
-    pub(crate) fn has_minimum_isr(&self) -> bool {
+    /// Whether a leader has the replicas and the room to commit offsets.
+    pub(crate) fn can_commit_offsets(&self) -> bool {
         self.state.lock().leader(None).is_ok_and(|leader| leader.has_minimum_isr())
+            && self.services.space.admits_offsets(Timestamp::now())
     }
 
     /// For when a follower may have become fit to join without fetching, as by being unfenced.
@@ -109,9 +133,12 @@ impl Replica {
     }
 
     pub(super) fn propose_isr(self: &Arc<Self>, state: &mut State, now: Instant) {
-        let Role::Leader(leader) = &mut state.role else { return };
-        let available =
-            |node| self.services.images.borrow().active_epoch(node).filter(|_| !state.partition.failed.contains(&node));
+        let State { role: Role::Leader(leader), partition, follower_starts, log, .. } = state else { return };
+        // One that still holds deleted records would bring them back if it were elected.
+        let has_deleted =
+            |node| follower_starts.iter().any(|&(follower, start)| follower == node && start >= log.start_offset());
+        let is_fit = |node| has_deleted(node) && !partition.failed.contains(&node);
+        let available = |node| self.services.images.borrow().active_epoch(node).filter(|_| is_fit(node));
         if leader.poll_proposal(now, available).is_some() {
             let _ = self.services.proposing.send(self.clone());
         }

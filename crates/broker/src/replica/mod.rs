@@ -4,6 +4,7 @@ mod cleaning;
 mod following;
 mod leading;
 mod reading;
+mod scrubbing;
 mod services;
 mod syncing;
 mod waiters;
@@ -26,6 +27,7 @@ use crate::storage::Recovered;
 pub(crate) use following::{FetchPlan, FetchPosition, FollowUp};
 pub(crate) use leading::{Acks, WriteError};
 pub(crate) use reading::{Reader, Reading, Wanted};
+use scrubbing::Troubles;
 pub(crate) use services::{Queues, Services};
 use syncing::Durability;
 pub(crate) use waiters::Acknowledgement;
@@ -57,7 +59,9 @@ struct State {
     follower_starts: Vec<(NodeId, Offset)>,
     /// Where the next compaction begins.
     first_dirty: Offset,
-    cleaning_error: Option<String>,
+    troubles: Troubles,
+    /// Whether the scrubber has it.
+    is_suspect: bool,
     /// Whether the ticker has it. An idle replica costs nothing.
     is_ticking: bool,
 }
@@ -91,7 +95,8 @@ impl Replica {
             subscribers: Subscribers::default(),
             durability: Durability::default(),
             follower_starts: Vec::new(),
-            cleaning_error: None,
+            troubles: Troubles::default(),
+            is_suspect: false,
             is_ticking: false,
         };
         Arc::new(Self { id, name, services, state: Mutex::new(state), sync_turn: Mutex::default() })
@@ -104,10 +109,6 @@ impl Replica {
         state.log.set_config(settings.log.clone());
         state.settings = settings.clone();
         let before = std::mem::replace(&mut state.partition, partition.clone());
-        let throttle = |partition: &Partition| partition.reassignment.as_ref().and_then(|moving| moving.throttle);
-        if throttle(&before).is_some() && partition.reassignment.is_some() && throttle(&before) != throttle(partition) {
-            self.services.reset_throttles();
-        }
         let assignment = Assignment {
             epoch: partition.epoch,
             replicas: partition.replicas.clone(),
@@ -116,7 +117,9 @@ impl Replica {
             sync_every_write: settings.syncs_every_write(),
         };
         match &mut state.role {
-            Role::Gone => return,
+            Role::Gone if partition.failed.contains(&self.services.node) => return,
+            // The controller may have forgotten, as when a move took the replica away and another brought it back.
+            Role::Gone => return self.services.report_failure(self.id),
             Role::Leader(leader) if leader.epoch() == partition.leader_epoch => {
                 leader.handle_assignment(now, assignment)
             }
@@ -167,6 +170,8 @@ impl Replica {
     fn handle_error(&self, state: &mut State, error: &LogError) -> ResponseError {
         if state.log.is_poisoned() {
             self.go_offline(state, error);
+        } else if matches!(error, LogError::Damaged { .. } | LogError::Read { .. }) {
+            self.request_scrub(state);
         } else {
             debug!("{}: {error}", self.name);
         }
@@ -205,6 +210,10 @@ impl Replica {
         Ok(locked.len() == total)
     }
 
+    pub(crate) fn is_gone(&self) -> bool {
+        matches!(self.state.lock().role, Role::Gone)
+    }
+
     pub(crate) fn high_watermark(&self) -> Option<Offset> {
         let state = self.state.lock();
         (!matches!(state.role, Role::Gone)).then_some(state.high_watermark)
@@ -223,7 +232,6 @@ impl Replica {
             end: state.log.end_offset(),
             high_watermark: state.high_watermark,
             size_bytes: state.log.size_bytes(),
-            cleaning_error: state.cleaning_error.clone(),
         })
     }
 }
@@ -250,6 +258,10 @@ impl State {
             (Role::Leader(leader), _) => Ok(leader),
             _ => Err(ResponseError::NotLeaderOrFollower),
         }
+    }
+
+    fn reported_start(&self, follower: NodeId) -> Option<Offset> {
+        self.follower_starts.iter().find(|(node, _)| *node == follower).map(|(_, start)| *start)
     }
 
     /// The rate at which `follower` may be brought up to date, if it is limited. It never is for one in sync.

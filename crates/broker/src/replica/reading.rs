@@ -13,7 +13,7 @@ use super::{Epochs, Replica, Role, State};
 use crate::blocking;
 
 /// How much of the log is in memory at a time while the broker reads it for itself.
-const SCAN_BYTES: usize = 1 << 20;
+pub(super) const SCAN_BYTES: usize = 1 << 20;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reader {
@@ -105,7 +105,7 @@ impl Replica {
         };
         let has_records = verdict == Verdict::Agrees && from < until;
         let throttled_until =
-            rate.filter(|_| has_records).and_then(|_| self.services.sending.blocked_until(Instant::now()));
+            rate.filter(|_| has_records).and_then(|rate| self.services.sending.blocked_until(Instant::now(), rate));
         let read = match has_records && throttled_until.is_none() {
             true => state
                 .log
@@ -136,11 +136,12 @@ impl Replica {
         let Role::Leader(leader) = &mut state.role else { return Err(ResponseError::NotLeaderOrFollower) };
         let now = Instant::now();
         let verdict = leader.handle_fetch(now, &Epochs(&state.log), (node, epoch), wanted.position);
-        if !leader.is_in_sync(node) {
-            self.propose_isr(state, now);
-        }
+        let may_join = !leader.is_in_sync(node);
         state.follower_starts.retain(|(follower, _)| *follower != node);
         state.follower_starts.push((node, wanted.log_start));
+        if may_join {
+            self.propose_isr(state, now);
+        }
         self.settle(state);
         verdict.ok_or(ResponseError::NotLeaderOrFollower)
     }
@@ -216,7 +217,7 @@ impl Replica {
     }
 
     /// Shows `find` each batch until it finds something. It blocks.
-    fn scan<T>(
+    pub(super) fn scan<T>(
         &self,
         mut from: Offset,
         until: Offset,

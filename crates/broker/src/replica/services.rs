@@ -9,6 +9,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Semaphore, watch};
 
 use super::Replica;
+use crate::space::Space;
 use crate::throttle::Throttle;
 
 /// Enough for the file system to commit many in one go, and few enough to leave threads for cold reads.
@@ -16,6 +17,7 @@ const CONCURRENT_SYNCS: usize = 32;
 
 /// What replicas need of the broker around them. A replica is in each queue at most once, which bounds them.
 pub(crate) struct Services {
+    pub(crate) space: Space,
     pub(super) node: NodeId,
     pub(super) leader_config: LeaderConfig,
     pub(super) images: watch::Receiver<Image>,
@@ -26,6 +28,7 @@ pub(crate) struct Services {
     pub(super) to_tick: UnboundedSender<Arc<Replica>>,
     pub(super) to_checkpoint: UnboundedSender<Arc<Replica>>,
     pub(super) proposing: UnboundedSender<Arc<Replica>>,
+    pub(super) suspects: UnboundedSender<PartitionId>,
     failed: UnboundedSender<PartitionId>,
 }
 
@@ -34,14 +37,21 @@ pub(crate) struct Queues {
     pub(crate) to_tick: UnboundedReceiver<Arc<Replica>>,
     pub(crate) to_checkpoint: UnboundedReceiver<Arc<Replica>>,
     pub(crate) proposing: UnboundedReceiver<Arc<Replica>>,
+    pub(crate) suspects: UnboundedReceiver<PartitionId>,
     pub(crate) failed: UnboundedReceiver<PartitionId>,
 }
 
 impl Services {
-    pub(crate) fn new(node: NodeId, max_lag: Duration, images: watch::Receiver<Image>) -> (Arc<Self>, Queues) {
+    pub(crate) fn new(
+        node: NodeId,
+        max_lag: Duration,
+        images: watch::Receiver<Image>,
+        space: Space,
+    ) -> (Arc<Self>, Queues) {
         let (to_tick, to_checkpoint) = (unbounded_channel(), unbounded_channel());
-        let (proposing, failed) = (unbounded_channel(), unbounded_channel());
+        let (proposing, suspects, failed) = (unbounded_channel(), unbounded_channel(), unbounded_channel());
         let services = Self {
+            space,
             node,
             leader_config: LeaderConfig { node, max_lag },
             images,
@@ -52,19 +62,20 @@ impl Services {
             to_tick: to_tick.0,
             to_checkpoint: to_checkpoint.0,
             proposing: proposing.0,
+            suspects: suspects.0,
             failed: failed.0,
         };
-        let queues =
-            Queues { to_tick: to_tick.1, to_checkpoint: to_checkpoint.1, proposing: proposing.1, failed: failed.1 };
+        let queues = Queues {
+            to_tick: to_tick.1,
+            to_checkpoint: to_checkpoint.1,
+            proposing: proposing.1,
+            suspects: suspects.1,
+            failed: failed.1,
+        };
         (Arc::new(services), queues)
     }
 
     pub(crate) fn report_failure(&self, partition: PartitionId) {
         let _ = self.failed.send(partition);
-    }
-
-    pub(crate) fn reset_throttles(&self) {
-        self.sending.reset(Instant::now());
-        self.fetching.reset(Instant::now());
     }
 }

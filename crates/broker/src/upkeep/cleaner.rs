@@ -47,7 +47,12 @@ impl Cleaner {
         let (node, view) = (self.node.clone(), self.node.view());
         self.heal_checkpoint(&view);
         self.store_checkpoint();
-        let goes_on = |_: &_| node.settings.cleaner_enabled && !node.stop_compaction.load(Ordering::Relaxed);
+        // Compaction writes before it frees, and the reserve is not its to use.
+        let goes_on = |_: &_| {
+            node.settings.cleaner_enabled
+                && !node.stop_compaction.load(Ordering::Relaxed)
+                && !node.services.space.is_full()
+        };
         let replicas = view.compacted_replicas().take_while(goes_on);
         let advanced =
             replicas.filter(|replica| replica.compact(node.settings.cleaner_memory, &node.stop_compaction)).count();

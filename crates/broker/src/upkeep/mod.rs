@@ -2,6 +2,7 @@
 
 mod cleaner;
 mod reports;
+mod scrubber;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -29,6 +30,8 @@ pub(crate) fn spawn(node: &Arc<Node>, queues: Queues) {
     node.spawn(expire(node.clone()));
     node.spawn(reports::send_proposals(node.clone(), queues.proposing));
     node.spawn(reports::send_failures(node.clone(), queues.failed));
+    node.spawn(scrubber::patrol(node.clone()));
+    node.spawn(scrubber::attend(node.clone(), queues.suspects));
     node.spawn(cleaner::apply_retention(node.clone()));
     cleaner::spawn_compaction(node);
 }

@@ -96,3 +96,59 @@ impl Operation for FailReplicas {
         format!("the replica on node {} failed", self.node)
     }
 }
+
+/// A replica has found damage in its log. It neither leads nor counts until it is restored, unless it is the only
+/// one that could. The reply says whether it has stood aside.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct WithdrawReplica {
+    pub node: NodeId,
+    pub broker_epoch: BrokerEpoch,
+    pub partition: PartitionId,
+}
+
+impl Operation for WithdrawReplica {
+    const NAME: &str = "WithdrawReplica";
+    type Reply = bool;
+
+    fn decide(&self, draft: &mut Draft<'_>) -> Result<bool, Refusal> {
+        draft.check_sender(self.node, self.broker_epoch)?;
+        let mut has_stand_in = false;
+        draft.try_edit(self.partition, |partition| {
+            has_stand_in = partition.isr.iter().any(|other| *other != self.node && partition.can_lead(*other));
+            if has_stand_in {
+                partition.fail(self.node);
+            }
+            Ok(())
+        })?;
+        Ok(has_stand_in)
+    }
+
+    fn reason(&self) -> String {
+        format!("the replica on node {} is damaged", self.node)
+    }
+}
+
+/// A withdrawn replica may catch up and join the ISR again.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct RestoreReplica {
+    pub node: NodeId,
+    pub broker_epoch: BrokerEpoch,
+    pub partition: PartitionId,
+}
+
+impl Operation for RestoreReplica {
+    const NAME: &str = "RestoreReplica";
+    type Reply = ();
+
+    fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
+        draft.check_sender(self.node, self.broker_epoch)?;
+        draft.try_edit(self.partition, |partition| {
+            partition.restore(self.node);
+            Ok(())
+        })
+    }
+
+    fn reason(&self) -> String {
+        format!("the damaged replica on node {} has done what it can to repair itself", self.node)
+    }
+}

@@ -23,7 +23,7 @@ use serde::de::DeserializeOwned;
 
 pub use configs::{ConfigEdit, ConfigTarget, Configure};
 pub use elections::{ElectPreferred, LogReport, Patience, Recover, Survey};
-pub use isr::{AlterIsr, FailReplicas, IsrChange};
+pub use isr::{AlterIsr, FailReplicas, IsrChange, RestoreReplica, WithdrawReplica};
 pub use moves::{Move, Reassign};
 pub use nodes::{Decommission, Fence, Register, Stop, Unfence};
 pub(crate) use placement::rack_mates;

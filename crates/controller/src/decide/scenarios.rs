@@ -287,6 +287,17 @@ fn rule_11_a_failed_replica_is_out_until_its_node_restarts() {
 }
 
 #[test]
+fn a_damaged_replica_stands_aside_unless_it_is_the_only_one_in_sync() {
+    let mut cluster = Cluster::with_partition(&[1, 2], 1);
+    let [first, second] =
+        [1, 2].map(|id| WithdrawReplica { node: NodeId(id), broker_epoch: cluster.node(id).epoch, partition: ID });
+    let restore = RestoreReplica { node: first.node, broker_epoch: first.broker_epoch, partition: ID };
+    assert_eq!((cluster.submit(first), cluster.submit(second)), (Ok(true), Ok(false)));
+    cluster.propose(&[1], &[]).expect(2, &[2], &[]).submit(restore).unwrap();
+    assert_eq!(cluster.propose(&[1], &[]).expect(2, &[1, 2], &[]).partition().leader_epoch, LeaderEpoch(2));
+}
+
+#[test]
 fn the_preferred_replica_leads_again_only_once_it_is_in_sync() {
     let mut cluster = Cluster::with_partition(&[1, 2], 1);
     let outcomes = cluster.fence(1).unfence(1).submit(ElectPreferred { partitions: None }).unwrap();

@@ -101,6 +101,12 @@ impl<'a> Transition<'a> {
         self.next.failed.retain(|failed| *failed != node);
     }
 
+    /// In a new leader epoch, so that the leader forgets what the replica held before.
+    pub(super) fn restore(&mut self, node: NodeId) {
+        self.new_leader_epoch |= self.failed.contains(&node);
+        self.readmit(node);
+    }
+
     /// Rule 6. They were eligible only for as long as the old minimum held the high watermark still.
     pub(super) fn forget_eligible(&mut self) {
         self.next.eligible.clear();

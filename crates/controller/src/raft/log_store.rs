@@ -6,7 +6,7 @@ use std::fs::{self, File};
 use std::io;
 use std::ops::RangeBounds;
 use std::path::{Path, PathBuf};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
@@ -15,6 +15,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
 use super::Types;
+use super::headroom::{Ballast, outlasting_descriptor_shortage};
 use crate::codec::{decode, encode};
 
 /// sled's default is 1 GiB. Only the newest entries are ever read twice.
@@ -33,6 +34,7 @@ pub(crate) struct LogStore {
     db: sled::Db,
     /// Fsync has a thread of its own, so that a slow disk does not hold up Raft's heartbeats.
     syncer: mpsc::Sender<OnSynced>,
+    ballast: Arc<Ballast>,
 }
 
 impl LogStore {
@@ -41,7 +43,7 @@ impl LogStore {
         let syncer = Syncer::new(db.clone(), directory)?;
         let (sender, requests) = mpsc::channel();
         std::thread::Builder::new().name("raft-sync".to_owned()).spawn(move || syncer.serve(&requests))?;
-        Ok(Self { db, syncer: sender })
+        Ok(Self { db, syncer: sender, ballast: Arc::new(Ballast::open(&directory.with_file_name("ballast"))?) })
     }
 
     fn get<T: DeserializeOwned>(&self, key: &[u8]) -> io::Result<Option<T>> {
@@ -65,6 +67,7 @@ impl LogStore {
     }
 
     fn when_synced(&self, then: impl FnOnce(io::Result<()>) + Send + 'static) -> io::Result<()> {
+        self.ballast.adjust();
         self.syncer.send(Box::new(then)).map_err(|_| io::Error::other("an earlier fsync of the Raft log failed"))
     }
 
@@ -165,7 +168,7 @@ impl Syncer {
     fn serve(mut self, requests: &mpsc::Receiver<OnSynced>) {
         while let Ok(first) = requests.recv() {
             let waiting: Vec<OnSynced> = std::iter::once(first).chain(requests.try_iter()).collect();
-            if let Err(error) = self.sync() {
+            if let Err(error) = outlasting_descriptor_shortage(|| self.sync()) {
                 return waiting.into_iter().for_each(|then| then(Err(io::Error::new(error.kind(), error.to_string()))));
             }
             waiting.into_iter().for_each(|then| then(Ok(())));

@@ -1,5 +1,6 @@
 //! openraft, and the storage and network that it runs on.
 
+mod headroom;
 mod log_store;
 mod network;
 mod state_machine;
@@ -9,6 +10,8 @@ use std::io;
 use std::path::Path;
 use std::sync::Arc;
 
+use futures_util::future::BoxFuture;
+use openraft::errors::Fatal;
 use openraft::{Config, SnapshotPolicy};
 use raftsman_ids::{DirectoryId, NodeId};
 use raftsman_metadata::{Address, Change, Image};
@@ -77,7 +80,19 @@ pub(crate) async fn start(
     let config = Arc::new(config.validate().map_err(io::Error::other)?);
     let log = LogStore::open(&directory.join("log"))?;
     let state_machine = StateMachine::open(directory, images)?;
-    Raft::new(id, config, Network(peers), log, state_machine).await.map_err(io::Error::other)
+    launch(id, config, Network(peers), log, state_machine).await.map_err(io::Error::other)
+}
+
+/// Boxed, so that openraft is compiled once, here, and not again in each crate that awaits it.
+#[inline(never)]
+fn launch(
+    id: RaftId,
+    config: Arc<Config>,
+    network: Network,
+    log: LogStore,
+    state_machine: StateMachine,
+) -> BoxFuture<'static, Result<Raft, Fatal<Types>>> {
+    Box::pin(Raft::new(id, config, network, log, state_machine))
 }
 
 impl fmt::Display for RaftId {

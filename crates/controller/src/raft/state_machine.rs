@@ -13,6 +13,7 @@ use parking_lot::Mutex;
 use raftsman_metadata::Image;
 use tokio::sync::watch;
 
+use super::headroom::outlasting_descriptor_shortage;
 use super::{Applied, Proposal, Types};
 use crate::codec::{decode, encode};
 
@@ -101,7 +102,8 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let (file, snapshot) = (self.file.clone(), self.snapshot.clone());
-        tokio::task::spawn_blocking(move || file.replace(snapshot)).await??;
+        tokio::task::spawn_blocking(move || outlasting_descriptor_shortage(|| file.replace(snapshot.clone())))
+            .await??;
         Ok(self.snapshot.clone())
     }
 }

@@ -74,6 +74,10 @@ table! {
 
     /// The largest request.
     SOCKET_REQUEST_MAX_BYTES: Startup("socket.request.max.bytes"), Int(1), "104857600";
+    /// The most memory for requests that are still arriving. Those over 2 MiB share half of it.
+    QUEUED_MAX_REQUEST_BYTES: Startup("queued.max.request.bytes"), Long(-1), "536870912";
+    /// The most client connections. There are never more than fit in half of the open-file limit.
+    MAX_CONNECTIONS: Startup("max.connections"), Int(1), "2147483647";
     /// How long a connection may be idle before it is closed.
     CONNECTIONS_MAX_IDLE_MS: Startup("connections.max.idle.ms"), Int(1), "600000";
     /// The most records, in bytes, in the reply to one fetch. A larger batch still gets through.
@@ -85,6 +89,10 @@ table! {
 
     /// How often logs are checked for segments past their retention.
     LOG_RETENTION_CHECK_INTERVAL_MS: Startup("log.retention.check.interval.ms"), Long(1), "300000";
+    /// How often every stored batch is read and checked.
+    LOG_SCRUB_INTERVAL_MS: Startup("log.scrub.interval.ms"), Long(1), "86400000";
+    /// The free space below which writes are refused; at most a tenth of the disk.
+    LOG_DIR_RESERVE_BYTES: Startup("log.dir.reserve.bytes"), Long(0), "1073741824";
     /// Whether compacted topics are compacted.
     LOG_CLEANER_ENABLE: Startup("log.cleaner.enable"), Flag, "true";
     /// How long the cleaner rests when no log needs compaction.
@@ -98,7 +106,7 @@ table! {
     GROUP_MIN_SESSION_TIMEOUT_MS: Startup("group.min.session.timeout.ms"), Int(0), "6000";
     /// The longest session timeout that a group member may ask for.
     GROUP_MAX_SESSION_TIMEOUT_MS: Startup("group.max.session.timeout.ms"), Int(0), "1800000";
-    /// The most members in a group.
+    /// The most members in a group. There are never more than 50,000.
     GROUP_MAX_SIZE: Startup("group.max.size"), Int(1), "2147483647";
     /// The longest note that a committed offset may carry.
     OFFSET_METADATA_MAX_BYTES: Startup("offset.metadata.max.bytes"), Int(0), "4096";

@@ -1,0 +1,101 @@
+//! Damage in a replica's log: finding it, and giving another replica the bytes to mend its own.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use raftsman_ids::{Offset, Timestamp};
+use raftsman_log::{Damage, LogError};
+
+use super::reading::SCAN_BYTES;
+use super::{Replica, Role, State};
+
+/// What `cluster health` tells of a replica.
+#[derive(Clone, Default)]
+pub(crate) struct Troubles {
+    pub(crate) damage: Option<String>,
+    pub(crate) cleaning_error: Option<String>,
+}
+
+impl Replica {
+    /// Has the log checked now, rather than when its turn comes.
+    pub(crate) fn suspect(&self) {
+        self.request_scrub(&mut self.state.lock());
+    }
+
+    pub(super) fn request_scrub(&self, state: &mut State) {
+        if !std::mem::replace(&mut state.is_suspect, true) {
+            let _ = self.services.suspects.send(self.id);
+        }
+    }
+
+    /// The last check found nothing wrong, or all is mended.
+    pub(crate) fn clear_suspicion(&self) {
+        let mut state = self.state.lock();
+        (state.is_suspect, state.troubles.damage) = (false, None);
+    }
+
+    /// Returns whether that is news.
+    pub(crate) fn record_damage(&self, description: &str) -> bool {
+        self.state.lock().troubles.damage.replace(description.to_owned()).as_deref() != Some(description)
+    }
+
+    pub(crate) fn troubles(&self) -> Troubles {
+        self.state.lock().troubles.clone()
+    }
+
+    /// Checks the segments that hold `offsets`. `pace` is told of each batch, and ends the work by returning false.
+    /// It blocks.
+    pub(crate) fn scrub(
+        &self,
+        offsets: Range<Offset>,
+        mut pace: impl FnMut(usize) -> bool,
+    ) -> Result<Vec<Damage>, LogError> {
+        let (mut next, end) = (offsets.start, offsets.end.min(self.state.lock().log.end_offset()));
+        let (mut found, mut goes_on) = (Vec::new(), true);
+        while next < end {
+            let Some(job) = self.state.lock().log.plan_scrub(next)? else { break };
+            let segment_end = job.end();
+            match job.run(|bytes| {
+                goes_on = pace(bytes);
+                goes_on
+            }) {
+                Err(LogError::Overtaken) if goes_on => continue,
+                outcome => found.extend(outcome?),
+            }
+            next = segment_end;
+        }
+        Ok(found)
+    }
+
+    /// The batches that hold `offsets`, if this log has them all, they are sound, and they are no larger than
+    /// `max_bytes` by more than a batch. It blocks.
+    pub(crate) fn sound_batches(&self, offsets: Range<Offset>, max_bytes: usize) -> Option<Vec<u8>> {
+        if self.state.lock().log.end_offset() < offsets.end {
+            return None;
+        }
+        let mut batches = Vec::new();
+        let scanned = self.scan(offsets.start, offsets.end, SCAN_BYTES, |batch| {
+            batches.extend(batch.as_bytes());
+            (batches.len() > max_bytes).then_some(())
+        });
+        scanned.ok().map(|_| batches)
+    }
+
+    /// It blocks.
+    pub(crate) fn mend(&self, damage: &Damage, batches: &[u8]) -> bool {
+        damage.mend(batches).inspect_err(|error| _ = self.handle_error(&mut self.state.lock(), error)).unwrap_or(false)
+    }
+
+    /// Empties the log, to copy it afresh. It does so only while the controller counts on it for nothing, and
+    /// returns whether it did. It blocks.
+    pub(crate) fn start_over(self: &Arc<Self>) -> bool {
+        let state = &mut *self.state.lock();
+        let is_withdrawn =
+            matches!(state.role, Role::Follower(_)) && state.partition.failed.contains(&self.services.node);
+        if is_withdrawn {
+            let outcome = state.log.restart_at(state.log.start_offset(), Timestamp::now());
+            self.finish_rewind(state, outcome);
+        }
+        is_withdrawn
+    }
+}

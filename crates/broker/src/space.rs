@@ -1,0 +1,70 @@
+//! Refusing writes before the disk is full, so that none ever fails for lack of room.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
+
+use raftsman_ids::Timestamp;
+use tracing::{info, warn};
+
+/// The disk is looked at again after this many bytes, or this long: others may be filling it too.
+const MAX_CREDIT_BYTES: u64 = 4 << 20;
+const MAX_CREDIT_MILLIS: u64 = 10;
+/// A small disk keeps no more than this share in reserve.
+const MAX_RESERVE_SHARE: u64 = 10;
+
+/// Keeps a reserve for the Raft log, indexes, checkpoints and committed offsets.
+pub(crate) struct Space {
+    directory: PathBuf,
+    reserve: u64,
+    /// What may be written before the next look.
+    credit: AtomicI64,
+    looked_at: AtomicI64,
+    is_full: AtomicBool,
+}
+
+impl Space {
+    pub(crate) fn new(directory: PathBuf, reserve: u64) -> Self {
+        Self {
+            directory,
+            reserve,
+            credit: AtomicI64::new(0),
+            looked_at: AtomicI64::new(0),
+            is_full: AtomicBool::new(false),
+        }
+    }
+
+    /// Whether there is room for records.
+    pub(crate) fn admits(&self, bytes: usize, now: Timestamp) -> bool {
+        let is_fresh = now.0.abs_diff(self.looked_at.load(Relaxed)) < MAX_CREDIT_MILLIS;
+        if is_fresh && self.credit.fetch_sub(bytes as i64, Relaxed) > bytes as i64 {
+            return true;
+        }
+        let Some((free, reserve)) = self.look() else { return true };
+        let room = free.saturating_sub(reserve).checked_sub(bytes as u64).filter(|room| *room > 0);
+        self.credit.store(room.unwrap_or(0).min(MAX_CREDIT_BYTES).cast_signed(), Relaxed);
+        self.looked_at.store(now.0, Relaxed);
+        // Only real room counts as room again, or the last few bytes would have it flap.
+        if room.is_none() && !self.is_full.swap(true, Relaxed) {
+            warn!(
+                "refusing writes: {free} bytes are free, and {reserve} are kept in reserve; delete records or add room"
+            );
+        } else if room.is_some_and(|room| room > reserve.min(MAX_CREDIT_BYTES)) && self.is_full.swap(false, Relaxed) {
+            info!("taking writes again: {free} bytes are free");
+        }
+        !self.is_full.load(Relaxed)
+    }
+
+    /// Committed offsets may use half of the reserve, since consumers must be able to go on.
+    pub(crate) fn admits_offsets(&self, now: Timestamp) -> bool {
+        self.admits(0, now) || self.look().is_none_or(|(free, reserve)| free > reserve / 2)
+    }
+
+    pub(crate) fn is_full(&self) -> bool {
+        !self.admits(0, Timestamp::now())
+    }
+
+    fn look(&self) -> Option<(u64, u64)> {
+        let disk = rustix::fs::statvfs(&self.directory).ok().filter(|disk| disk.f_blocks > 0)?;
+        Some((disk.f_bavail * disk.f_frsize, self.reserve.min(disk.f_blocks * disk.f_frsize / MAX_RESERVE_SHARE)))
+    }
+}

@@ -1,0 +1,162 @@
+//! Reading every log now and then to find rot while other replicas still have the bytes, and repairing it.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use raftsman_controller::decide::{RestoreReplica, WithdrawReplica};
+use raftsman_ids::{Offset, PartitionId};
+use raftsman_log::Damage;
+use tokio::sync::mpsc::UnboundedReceiver;
+use tokio::time::sleep;
+use tracing::{error, info};
+
+use crate::blocking;
+use crate::node::Node;
+use crate::questions::ReadBatches;
+use crate::replica::Replica;
+
+/// The first round comes no later, so that a node which restarts every day is still scrubbed.
+const FIRST_ROUND_AFTER: Duration = Duration::from_mins(15);
+/// A round is spread over half of its interval, but is never slower than this.
+const MIN_BYTES_PER_SECOND: f64 = 8e6;
+/// Damage beyond this is not sent in one message. The log is copied afresh.
+const MAX_MEND_BYTES: usize = 32 << 20;
+/// How often damage is taken to the other replicas again, and the least time between checks of one suspect.
+const RETRY_PAUSE: Duration = Duration::from_secs(5);
+const WHOLE_LOG: Range<Offset> = Offset(0)..Offset(i64::MAX);
+
+pub(super) async fn patrol(node: Arc<Node>) {
+    let interval = node.settings.scrub_interval;
+    sleep(interval.min(FIRST_ROUND_AFTER)).await;
+    loop {
+        let (began, view) = (Instant::now(), node.view());
+        let total: u64 =
+            view.replicas().filter_map(|replica| replica.report(node.epoch)).map(|report| report.size_bytes).sum();
+        let rate = MIN_BYTES_PER_SECOND.max(2.0 * total as f64 / interval.as_secs_f64());
+        let stopping = node.stopping.child_token();
+        blocking(move || {
+            let mut read = 0;
+            let mut pace = |bytes: usize| {
+                read += bytes;
+                std::thread::sleep(Duration::from_secs_f64(read as f64 / rate).saturating_sub(began.elapsed()));
+                !stopping.is_cancelled()
+            };
+            let damaged = view
+                .replicas()
+                .filter(|replica| replica.scrub(WHOLE_LOG, &mut pace).is_ok_and(|found| !found.is_empty()));
+            damaged.for_each(|replica| replica.suspect());
+        })
+        .await;
+        sleep(interval.saturating_sub(began.elapsed())).await;
+    }
+}
+
+/// Each suspect has a task of its own, since one whose damage no replica can mend keeps it for good.
+pub(super) async fn attend(node: Arc<Node>, mut suspects: UnboundedReceiver<PartitionId>) {
+    while let Some(id) = suspects.recv().await {
+        if let Ok(replica) = node.view().replica(id) {
+            node.spawn(Repair { node: node.clone(), replica: replica.clone() }.run());
+        }
+    }
+}
+
+struct Repair {
+    node: Arc<Node>,
+    replica: Arc<Replica>,
+}
+
+enum Outcome {
+    Mended,
+    /// The leader has the records, but in a form that cannot be written over the damage.
+    NeedsFreshCopy,
+    NoSoundCopy,
+}
+
+impl Repair {
+    async fn run(self) {
+        let mut damage = self.find(WHOLE_LOG).await;
+        if damage.is_empty() {
+            sleep(RETRY_PAUSE).await;
+        }
+        while let Some((first, last)) = damage.first().zip(damage.last()) {
+            let span = first.offsets.start..last.offsets.end;
+            let is_news = self.announce(&damage);
+            self.attempt(damage, is_news).await;
+            damage = self.find(span).await;
+            if !damage.is_empty() {
+                sleep(RETRY_PAUSE).await;
+            } else if !self.replica.is_gone() {
+                info!("{}: the damage is repaired", self.replica.name);
+            }
+        }
+        self.replica.clear_suspicion();
+    }
+
+    async fn find(&self, offsets: Range<Offset>) -> Vec<Damage> {
+        let (replica, stopping) = (self.replica.clone(), self.node.stopping.child_token());
+        blocking(move || replica.scrub(offsets, |_| !stopping.is_cancelled())).await.unwrap_or_default()
+    }
+
+    /// Returns whether it had not been told before.
+    fn announce(&self, damage: &[Damage]) -> bool {
+        let Damage { offsets, reason, .. } = &damage[0];
+        let more = if damage.len() > 1 { format!(", and in {} more places", damage.len() - 1) } else { String::new() };
+        let description = format!("offsets {} to {}: {reason}{more}", offsets.start, offsets.end + -1);
+        let is_news = self.replica.record_damage(&description);
+        if is_news {
+            error!(
+                "{}: the log is damaged at {description}; it is kept, and mended if another replica can",
+                self.replica.name
+            );
+        }
+        is_news
+    }
+
+    /// The replica stands aside only for the length of an attempt: if every copy has the same damage, keeping them
+    /// out of the ISR would stop writes and save nothing.
+    async fn attempt(&self, damage: Vec<Damage>, is_news: bool) {
+        let (node, broker_epoch, partition) = (self.node.id, self.node.epoch, self.replica.id);
+        let withdraw = || self.node.submit(WithdrawReplica { node, broker_epoch, partition });
+        let mut may_be_withdrawn = is_news && withdraw().await != Ok(false);
+        for damage in damage {
+            if matches!(self.mend(damage).await, Outcome::NeedsFreshCopy) {
+                may_be_withdrawn = true;
+                let replica = self.replica.clone();
+                if withdraw().await == Ok(true) && blocking(move || replica.start_over()).await {
+                    break;
+                }
+            }
+        }
+        while may_be_withdrawn
+            && !self.replica.is_gone()
+            && self.node.submit(RestoreReplica { node, broker_epoch, partition }).await.is_err()
+        {
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    async fn mend(&self, damage: Damage) -> Outcome {
+        let (image, damage) = (self.node.controller.image(), Arc::new(damage));
+        let Some(partition) = image.partition(self.replica.id) else { return Outcome::NoSoundCopy };
+        let mut outcome = Outcome::NoSoundCopy;
+        for &peer in
+            partition.replicas.iter().filter(|peer| **peer != self.node.id && image.active_epoch(**peer).is_some())
+        {
+            let (offsets, max_bytes) = (damage.offsets.clone(), damage.size().min(MAX_MEND_BYTES));
+            let question = ReadBatches { partition: self.replica.id, offsets, max_bytes };
+            let Ok(Some(copy)) = self.node.controller.ask(peer, question).await else { continue };
+            let (replica, damage) = (self.replica.clone(), damage.clone());
+            if blocking(move || replica.mend(&damage, &copy.batches)).await {
+                return Outcome::Mended;
+            }
+            // A leader's damage is mended by its successor, once it has stood aside.
+            let could_lead = partition.leader == Some(peer)
+                || (partition.leader == Some(self.node.id) && partition.isr.contains(&peer));
+            if could_lead && !copy.has_damage {
+                outcome = Outcome::NeedsFreshCopy;
+            }
+        }
+        outcome
+    }
+}

@@ -1,0 +1,185 @@
+//! Finding damage in what is stored, and mending it in place with another replica's bytes.
+
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::sync::Arc;
+
+use raftsman_ids::Offset;
+use raftsman_records::{Batch, Batches, Header};
+
+use crate::Log;
+use crate::append::check_order;
+use crate::directory::Directory;
+use crate::epochs::Epochs;
+use crate::error::{During, LogError, Result};
+use crate::file_cache::CachedFile;
+use crate::scan::Scan;
+use crate::segment::Segment;
+
+/// How much is read at a time in the search for the batch that follows damage.
+const SEARCH_WINDOW: u32 = 256 << 10;
+
+/// Checks one segment.
+pub struct ScrubJob(Arc<Subject>);
+
+/// A stretch of a segment that does not hold what was written there. What lies around it is sound.
+pub struct Damage {
+    pub offsets: Range<Offset>,
+    pub reason: String,
+    bytes: Range<u32>,
+    subject: Arc<Subject>,
+}
+
+struct Subject {
+    segment: Segment,
+    log_start: Offset,
+    epochs: Epochs,
+    dir: Arc<Directory>,
+    generation: u64,
+}
+
+/// A place between two batches.
+#[derive(Clone, Copy)]
+struct Boundary {
+    position: u32,
+    offset: Offset,
+}
+
+impl Log {
+    /// For the segment that holds `offset`, or the next. `None` past the end of the log.
+    pub fn plan_scrub(&self, offset: Offset) -> Result<Option<ScrubJob>> {
+        self.check_open()?;
+        Ok(self.segments_from(offset.max(self.start)).first().map(|segment| {
+            let (segment, epochs, dir) = (segment.clone(), self.epochs.clone(), self.dir.clone());
+            ScrubJob(Arc::new(Subject { segment, log_start: self.start, epochs, dir, generation: self.generation }))
+        }))
+    }
+}
+
+impl ScrubJob {
+    /// Where the next job begins.
+    pub fn end(&self) -> Offset {
+        self.0.segment.summary.end
+    }
+
+    /// `pace` is told the size of each batch that was read, and may sleep. If it returns false the job ends as
+    /// [`LogError::Overtaken`].
+    pub fn run(self, mut pace: impl FnMut(usize) -> bool) -> Result<Vec<Damage>> {
+        let subject = &self.0;
+        let summary = &subject.segment.summary;
+        let end = Boundary { position: summary.size, offset: summary.end };
+        let (mut sound, mut found) = (Boundary { position: 0, offset: summary.base }, Vec::new());
+        while let Some((position, reason)) = subject.segment.unless_retired(subject.verify(&mut sound, &mut pace))? {
+            let resumes =
+                next_sound_batch(&subject.segment.file, position + 1..end.position, sound.offset..end.offset)?;
+            let resumes = resumes.map_or(end, |(position, offset)| Boundary { position, offset });
+            let (offsets, bytes) = (sound.offset..resumes.offset, sound.position..resumes.position);
+            found.push(Damage { offsets, reason, bytes, subject: subject.clone() });
+            sound = resumes;
+        }
+        // A truncation cuts a segment in place, which looks just like damage.
+        drop(subject.dir.enter(subject.generation)?);
+        found.retain(|damage| damage.offsets.end > subject.log_start);
+        Ok(found)
+    }
+}
+
+impl Subject {
+    /// Moves `sound` on for as long as the batches are. Returns where they cease to be, and why.
+    fn verify(&self, sound: &mut Boundary, pace: &mut impl FnMut(usize) -> bool) -> Result<Option<(u32, String)>> {
+        let summary = &self.segment.summary;
+        let mut scan = Scan::new(&self.segment.file, sound.position..summary.size)?;
+        let mut end = sound.offset;
+        loop {
+            let checked = scan.next().and_then(|header| {
+                let Some(header) = header else { return Ok(None) };
+                scan.batch()?;
+                self.check_place(&header, end..summary.end).map_err(|reason| scan.damaged(reason))?;
+                Ok(Some(header))
+            });
+            let header = match checked {
+                Ok(Some(header)) => header,
+                Ok(None) => return Ok(None),
+                Err(LogError::Damaged { position, reason, .. }) => return Ok(Some((position, reason))),
+                Err(LogError::Read { cause, .. }) => return Ok(Some((scan.position(), cause.to_string()))),
+                Err(error) => return Err(error),
+            };
+            // No checksum covers the offset, so one that leaves a gap is believed only once another follows it.
+            let before = Boundary { position: scan.position(), offset: end };
+            let after = Boundary { position: before.position + header.size() as u32, offset: header.end_offset() };
+            *sound = if header.base_offset() == end { after } else { before };
+            end = after.offset;
+            if !pace(header.size()) {
+                return Err(LogError::Overtaken);
+            }
+        }
+    }
+
+    /// Checks the fields that the checksum leaves out.
+    fn check_place(&self, batch: &Header, within: Range<Offset>) -> Result<(), String> {
+        check_order(batch, within.start, None)?;
+        if batch.end_offset() > within.end {
+            return Err(format!("offset {} lies past {}", batch.last_offset(), within.end));
+        }
+        match self.epochs.at(batch.base_offset()).filter(|_| batch.base_offset() >= self.log_start) {
+            Some(epoch) if epoch != batch.leader_epoch() => {
+                Err(format!("epoch {} stands for {epoch}", batch.leader_epoch()))
+            }
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Damage {
+    /// Its length in bytes.
+    pub fn size(&self) -> usize {
+        self.bytes.len()
+    }
+
+    /// Overwrites the damage with `batches` if they are what stood there, and returns whether they are. Another
+    /// replica's are, unless it has compacted them differently. It blocks.
+    pub fn mend(&self, batches: &[u8]) -> Result<bool> {
+        let Subject { segment, dir, generation, .. } = &*self.subject;
+        let follow = |end: Offset, batch: Result<Batch<'_>, _>| {
+            let batch = batch.ok().filter(|batch| batch.check_crc().is_ok())?;
+            self.subject.check_place(batch.header(), end..self.offsets.end).ok().map(|()| batch.header().end_offset())
+        };
+        if batches.len() != self.size() || Batches::new(batches).try_fold(self.offsets.start, follow).is_none() {
+            return Ok(false);
+        }
+        let _gate = dir.enter(*generation)?;
+        let written = segment.file.open().and_then(|file| {
+            file.write_all_at(batches, self.bytes.start.into())
+                .and_then(|()| file.sync_data())
+                .writing(segment.file.path())
+        });
+        segment.unless_retired(written).map(|()| true)
+    }
+}
+
+/// The position and base offset of the first batch among `bytes` that lies within `offsets` and passes its checksum.
+pub(crate) fn next_sound_batch(
+    handle: &Arc<CachedFile>,
+    bytes: Range<u32>,
+    offsets: Range<Offset>,
+) -> Result<Option<(u32, Offset)>> {
+    let file = handle.open()?;
+    let mut window = Vec::new();
+    for first in bytes.clone().step_by(SEARCH_WINDOW as usize) {
+        window.resize((bytes.end - first).min(SEARCH_WINDOW + Header::SIZE as u32 - 1) as usize, 0);
+        // What cannot be read is part of the damage.
+        if file.read_exact_at(&mut window, first.into()).is_err() {
+            continue;
+        }
+        for (position, candidate) in (first..).zip(window.windows(Header::SIZE)) {
+            let Ok(header) = Header::parse(candidate) else { continue };
+            if offsets.start < header.base_offset() && header.end_offset() <= offsets.end {
+                let mut scan = Scan::new(handle, position..bytes.end)?;
+                if scan.next().is_ok() && scan.batch().is_ok() {
+                    return Ok(Some((position, header.base_offset())));
+                }
+            }
+        }
+    }
+    Ok(None)
+}

@@ -1,0 +1,81 @@
+//! Bytes that rot on disk, and a start that lies inside a batch.
+
+use std::ops::Range;
+
+use super::*;
+use crate::Damage;
+
+/// Five batches of two records, all of one size. Returns their bytes.
+fn filled() -> (Bench, Vec<u8>) {
+    let mut bench = Bench::new(LogConfig::default());
+    for epoch in [1, 1, 1, 2, 2] {
+        bench.write(epoch, "a=1 b=2");
+    }
+    let bytes = bench.bytes();
+    (bench, bytes)
+}
+
+fn scrub(bench: &Bench) -> Vec<Damage> {
+    bench.log.plan_scrub(Offset(0)).unwrap().unwrap().run(|_| true).unwrap()
+}
+
+#[test]
+fn any_flipped_byte_is_found_within_its_offsets_and_mended() {
+    let (bench, sound) = filled();
+    let (path, batch_size) = (&bench.paths(".log")[0], sound.len() / 5);
+    assert!(scrub(&bench).is_empty());
+    for (position, mask) in (0..sound.len()).flat_map(|position| [(position, 0x01), (position, 0xff)]) {
+        edit(path, |bytes| bytes[position] ^= mask);
+        let [damage] = &scrub(&bench)[..] else { panic!("byte {position} is not found once") };
+        let Range { start, end } = damage.offsets;
+        assert!(damage.offsets.contains(&Offset(position as i64 / batch_size as i64 * 2)), "byte {position}");
+        assert!(end - start <= 4, "byte {position} spoils {start} to {end}");
+        let copy = &sound[start.0 as usize / 2 * batch_size..end.0 as usize / 2 * batch_size];
+        assert!(damage.mend(copy).unwrap(), "byte {position}");
+        assert_eq!(fs::read(path).unwrap(), sound);
+    }
+}
+
+#[test]
+fn other_batches_do_not_mend_and_what_follows_damage_stays_readable() {
+    let (bench, sound) = filled();
+    let size = sound.len() / 5;
+    edit(&bench.paths(".log")[0], |bytes| bytes[2 * size - 1] ^= 1);
+    let damage = scrub(&bench).remove(0);
+    assert_eq!(damage.offsets, Offset(2)..Offset(4));
+    assert!(!damage.mend(&sound[..size]).unwrap() && !damage.mend(&sound[size..3 * size]).unwrap());
+    assert_eq!(bench.read(Offset(4), Offset(10), 1 << 20, true), sound[2 * size..]);
+}
+
+#[test]
+fn recovery_sets_aside_sound_batches_that_it_must_cut() {
+    let (mut bench, sound) = filled();
+    let size = sound.len() / 5;
+    edit(&bench.paths(".log")[0], |bytes| bytes[2 * size - 1] ^= 1);
+    bench.reopen(false);
+    assert_eq!(bench.log.end_offset(), Offset(2));
+    assert_eq!(fs::read(&bench.paths("04.log.orphaned")[0]).unwrap(), sound[2 * size..]);
+}
+
+#[test]
+fn a_follower_that_starts_inside_a_batch_takes_it_whole() {
+    let (mut bench, sound) = filled();
+    bench.log.restart_at(Offset(3), bench.now).unwrap();
+    bench.log.append_replicated(&sound[sound.len() / 5..], bench.now).unwrap();
+    for _ in 0..2 {
+        assert_eq!(bench.rows().iter().map(|row| row.offset.0).collect::<Vec<_>>(), [3, 4, 5, 6, 7, 8, 9]);
+        bench.reopen(false);
+    }
+}
+
+#[test]
+fn a_mark_that_outlives_its_records_falls_back_to_the_one_before() {
+    let (mut bench, sound) = filled();
+    bench.log.reach_epoch(LeaderEpoch(4), Offset(10)).unwrap();
+    bench.sync(SyncKind::Plain);
+    bench.write(5, "c=3");
+    bench.log.reach_epoch(LeaderEpoch(7), Offset(11)).unwrap();
+    edit(&bench.paths(".log")[0], |bytes| bytes.truncate(sound.len()));
+    bench.reopen(false);
+    assert_eq!(bench.log.reached_epoch(), Some(LeaderEpoch(4)));
+}
