@@ -108,7 +108,7 @@ impl Replica {
         let state = &mut *self.state.lock();
         state.log.set_config(settings.log.clone());
         state.settings = settings.clone();
-        let before = std::mem::replace(&mut state.partition, partition.clone());
+        state.partition = partition.clone();
         let assignment = Assignment {
             epoch: partition.epoch,
             replicas: partition.replicas.clone(),
