@@ -19,10 +19,10 @@ HEALTHCHECK --interval=2s --timeout=5s --start-period=60s CMD ["raftsman", "read
 ENTRYPOINT ["raftsman"]
 CMD ["server"]
 
-# Before the build stage, because Docker's legacy builder runs every stage above the one that it is asked for.
+# Docker's legacy builder runs every stage above the one that it is asked for. So this one comes before the build,
+# and names no file that the repository lacks.
 FROM runtime AS prebuilt
-COPY program/ /
-COPY --chown=65532:65532 volume/ /
+COPY . /
 
 FROM ${BUILDER} AS build
 WORKDIR /source
@@ -30,5 +30,4 @@ COPY . .
 RUN cargo build --release --locked --package raftsman && deploy/image-files target/release/raftsman /image
 
 FROM runtime
-COPY --from=build /image/program/ /
-COPY --from=build --chown=65532:65532 /image/volume/ /
+COPY --from=build /image/ /
