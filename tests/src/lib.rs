@@ -1,0 +1,24 @@
+//! Runs clusters of real `raftsman` processes under real clients. The tests in `tests/cluster` stand on it, and so does
+//! the `chaos` binary. Whatever goes wrong panics.
+
+mod admin;
+mod client;
+mod cluster;
+mod history;
+mod load;
+mod node;
+mod ports;
+mod process;
+pub mod requests;
+mod stored;
+mod wait;
+
+pub use admin::Admin;
+pub use client::Client;
+pub use cluster::Cluster;
+pub use load::{Load, read_all};
+pub use node::Node;
+pub use ports::Ports;
+pub use process::{Process, Reaper};
+pub use stored::{Entry, Replica, entries};
+pub use wait::{until, until_eq};

@@ -1,0 +1,115 @@
+//! What is on disk before it is acknowledged, and what a failing disk does.
+
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use raftsman_tests::requests::{ALL, LEADER, batch};
+use raftsman_tests::{Cluster, read_all, until_eq};
+
+use crate::strace::{Disk, Syncs};
+use crate::{assert_contains, planned};
+
+const SLOW: Disk = Disk::Slow(Duration::from_millis(100));
+const SEGMENT: &str = "t-0/00000000000000000000.log";
+
+/// Of three nodes, with broker 2 on `disk`.
+fn traced_broker(disk: Disk) -> Option<(Cluster, Syncs)> {
+    let mut cluster = planned(1, &[]);
+    cluster.add_broker(3);
+    let syncs = Syncs::trace(cluster.add_broker(2), &[SEGMENT], disk)?;
+    cluster.start();
+    Some((cluster, syncs))
+}
+
+/// Each write gets its reply only after a sync of its own.
+fn assert_each_write_is_synced(cluster: &Cluster, syncs: &Syncs, acks: i16) {
+    let mut client = cluster.leader("t").client();
+    for _ in 0..3 {
+        let before = syncs.count(SEGMENT);
+        assert_eq!(client.produce("t", batch("v"), acks).error_code, 0);
+        assert!(syncs.count(SEGMENT) > before);
+    }
+}
+
+#[test]
+fn with_flush_messages_1_a_leader_syncs_before_it_answers() {
+    let Some((cluster, syncs)) = traced_broker(SLOW) else { return };
+    cluster.create_topic("t", "2", &["flush.messages=1"]);
+    assert_each_write_is_synced(&cluster, &syncs, LEADER);
+    assert_each_write_is_synced(&cluster, &syncs, ALL);
+}
+
+#[test]
+fn with_flush_messages_1_a_follower_syncs_before_it_counts() {
+    let Some((cluster, syncs)) = traced_broker(SLOW) else { return };
+    cluster.create_topic("t", "3:2", &["flush.messages=1"]);
+    assert_each_write_is_synced(&cluster, &syncs, ALL);
+}
+
+#[test]
+fn flush_messages_counts_records_and_flush_ms_syncs_the_rest() {
+    let Some((cluster, syncs)) = traced_broker(SLOW) else { return };
+    cluster.create_topic("t", "2", &["flush.messages=10"]);
+    let (mut client, before) = (cluster[2].client(), syncs.count(SEGMENT));
+    for round in 1..=2 {
+        (0..10).for_each(|_| _ = client.append("t", batch("v")));
+        until_eq(|| syncs.count(SEGMENT), before + round);
+    }
+    cluster.run(&format!("topic alter t -c flush.ms=50 --admin {}", cluster.ports().admin(2)));
+    client.append("t", batch("v"));
+    until_eq(|| syncs.count(SEGMENT), before + 3);
+}
+
+#[test]
+fn a_leader_left_alone_syncs_what_it_holds_and_then_each_write() {
+    let Some((mut cluster, syncs)) = traced_broker(SLOW) else { return };
+    cluster.create_topic("t", "2:3", &[]);
+    let before = syncs.count(SEGMENT);
+    (0..10).for_each(|_| _ = cluster[2].client().append("t", batch("v")));
+    assert_eq!(syncs.count(SEGMENT), before, "two copies need no sync");
+
+    cluster[3].kill();
+    until_eq(|| syncs.count(SEGMENT) > before, true);
+    assert_each_write_is_synced(&cluster, &syncs, ALL);
+}
+
+#[test]
+fn a_failed_sync_takes_the_replica_offline_and_moves_leadership() {
+    let Some((cluster, _)) = traced_broker(Disk::Failing) else { return };
+    cluster.create_topic("t", "2:3", &[]);
+    cluster[2].client().append("t", batch("v"));
+    cluster.run("topic alter t -c flush.ms=1");
+    cluster[2].client().produce("t", batch("v"), LEADER);
+
+    until_eq(|| cluster.partition("t").isr, [3]);
+    assert_eq!(cluster.leader("t").id, 3);
+    assert_contains(&cluster[2].log(), "Input/output error");
+}
+
+#[test]
+fn a_failed_write_takes_one_replica_offline_until_a_restart() {
+    let mut cluster = planned(1, &[]);
+    // No file may pass 4 MiB: a write that would fails, as on a full disk.
+    cluster.add_broker(2).wrapper =
+        ["sh", "-c", r#"trap '' XFSZ; ulimit -f 8192; exec "$@""#, "sh"].map(String::from).into();
+    cluster.start();
+    cluster.create_topic("t", "2:1", &[]);
+    cluster.create_topic("other", "2:1", &[]);
+
+    let (mut client, large) = (cluster[2].client(), batch("v".repeat(1_000_000)));
+    let mut errors = (0..10).map(|_| client.produce("t", large.clone(), ALL).error_code).enumerate();
+    let (acknowledged, error) = errors.find(|(_, error)| *error != 0).expect("the limit has no effect");
+    assert_eq!(error, ResponseError::KafkaStorageError.code());
+    assert_ne!(client.produce("t", batch("small enough to fit"), LEADER).error_code, 0);
+
+    until_eq(|| cluster.partition("t").isr, [1]);
+    assert_eq!(cluster.leader("t").client().append("t", large), acknowledged as i64);
+    assert_eq!(read_all(&cluster, "t", 0).len(), acknowledged + 1);
+    assert_eq!(client.append("other", batch("v")), 0);
+    assert_contains(&cluster.try_run("cluster health").unwrap_err(), "under-replicated: t-0");
+
+    cluster[2].stop();
+    cluster[2].wrapper.clear();
+    cluster.start();
+    assert!(cluster[2].replica("t-0").bytes() == cluster[1].replica("t-0").bytes());
+}

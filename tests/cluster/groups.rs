@@ -1,0 +1,85 @@
+//! Consumer groups and their offsets.
+
+use kafka_protocol::messages::DescribeGroupsRequest;
+use raftsman_tests::requests::{self, batch, text};
+use raftsman_tests::{Cluster, Load, until_eq};
+
+use crate::running;
+
+/// Each member's id and assignment, if the group is stable.
+fn members(cluster: &Cluster, group: &str) -> Vec<(String, Vec<u8>)> {
+    let request = DescribeGroupsRequest::default().with_groups(vec![text(group)]);
+    let group = cluster.coordinator(group).client().call(&request).groups.remove(0);
+    let members = group.members.iter().filter(|_| &*group.group_state == "Stable");
+    let mut members: Vec<_> = members.map(|one| (one.member_id.to_string(), one.member_assignment.to_vec())).collect();
+    members.sort();
+    members
+}
+
+/// By topic, for first partitions.
+fn committed(cluster: &Cluster, group: &str) -> Vec<String> {
+    let topics = cluster.coordinator(group).client().call_at(7, &requests::offset_fetch(group)).topics;
+    let mut offsets: Vec<_> =
+        topics.iter().map(|one| format!("{}@{}", one.name.0, one.partitions[0].committed_offset)).collect();
+    offsets.sort();
+    offsets
+}
+
+fn commit(cluster: &Cluster, group: &str, topic: &str, offset: i64) {
+    let reply = cluster.coordinator(group).client().call(&requests::offset_commit(group, topic, offset));
+    assert_eq!(reply.topics[0].partitions[0].error_code, 0);
+}
+
+#[test]
+fn members_carry_on_through_their_coordinators_death_without_a_rebalance() {
+    let mut cluster = running(3, &[]);
+    cluster.create_topic("t", "1:2:3,2:3:1,3:1:2", &["min.insync.replicas=2"]);
+    let load = Load::start(&cluster, "t", 3);
+    until_eq(|| members(&cluster, "t").len(), 3);
+    load.wait_for_progress();
+    let before = (members(&cluster, "t"), load.assignments());
+
+    for _ in 0..2 {
+        let coordinator = cluster.coordinator("t").id;
+        cluster[coordinator].kill();
+        load.wait_for_progress();
+        cluster.start();
+    }
+    assert_eq!((members(&cluster, "t"), load.assignments()), before);
+    load.finish(&cluster);
+}
+
+#[test]
+fn offsets_go_with_their_topic_and_a_new_topic_does_not_inherit_them() {
+    let mut cluster = running(1, &[]);
+    for topic in ["deleted", "kept"] {
+        cluster.create_topic(topic, "1", &[]);
+        commit(&cluster, "g", topic, 5);
+    }
+    assert_eq!(committed(&cluster, "g"), ["deleted@5", "kept@5"]);
+    cluster.run("topic delete deleted");
+    cluster.create_topic("deleted", "1", &[]);
+    until_eq(|| committed(&cluster, "g"), ["kept@5"]);
+
+    cluster[1].kill();
+    cluster.start();
+    assert_eq!(committed(&cluster, "g"), ["kept@5"]);
+}
+
+#[test]
+fn the_command_line_reads_in_a_group_shows_its_lag_and_resets_it() {
+    let cluster = running(1, &[]);
+    cluster.create_topic("t", "1", &[]);
+    ["a", "b", "c"].into_iter().for_each(|value| _ = cluster[1].client().append("t", batch(value)));
+    assert_eq!(cluster.run("consume t --group g --from-beginning --max-messages 2"), "a\nb\nRead 2 records.\n");
+
+    let described = cluster.run("group describe g");
+    let row = described.lines().find(|line| line.starts_with("g ")).expect(&described);
+    assert_eq!(row.split_whitespace().take(6).collect::<Vec<_>>(), ["g", "t", "0", "2", "3", "1"]);
+    assert_eq!(cluster.run("consume t --group g --max-messages 1"), "c\nRead 1 record.\n");
+
+    cluster.run("group reset-offsets g --topic t --to-earliest --execute");
+    assert_eq!(committed(&cluster, "g"), ["t@0"]);
+    cluster.run("group delete g");
+    assert_eq!(committed(&cluster, "g"), [""; 0]);
+}

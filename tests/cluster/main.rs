@@ -1,0 +1,57 @@
+//! End-to-end tests: the `raftsman` that this build made, under real clients. Each module is a subject.
+
+mod cleanup;
+mod command_line;
+mod configs;
+mod disks;
+mod durability;
+mod failover;
+mod fetching;
+mod groups;
+mod limits;
+mod log_settings;
+mod membership;
+mod metadata_log;
+mod moves;
+mod replication;
+mod stopping;
+mod strace;
+mod versions;
+
+use raftsman_tests::Cluster;
+
+const SETTINGS: &[&str] = &[
+    // A busy machine can stall a node for seconds. That, or a timer, must not move a leader under a test's feet.
+    "broker.session.timeout.ms=10000",
+    "replica.lag.time.max.ms=30000",
+    "auto.leader.rebalance.enable=false",
+    "offsets.topic.num.partitions=3",
+    "log.retention.check.interval.ms=100",
+    "log.cleaner.backoff.ms=100",
+    "log.segment.delete.delay.ms=0",
+];
+
+/// Nodes 1 to `voters`, with both roles, not yet started.
+fn planned(voters: i32, settings: &[&str]) -> Cluster {
+    Cluster::new(env!("CARGO_BIN_EXE_raftsman").as_ref(), voters, &[SETTINGS, settings].concat())
+}
+
+fn running(voters: i32, settings: &[&str]) -> Cluster {
+    let mut cluster = planned(voters, settings);
+    cluster.start();
+    cluster
+}
+
+/// Node 1 is the only voter, so whatever is done to the brokers after it, there is a quorum and no election. One that
+/// is frozen is not fenced.
+fn with_one_voter(nodes: i32, settings: &[&str]) -> Cluster {
+    let mut cluster = planned(1, &[&["broker.session.timeout.ms=60000"], settings].concat());
+    (2..=nodes).for_each(|id| _ = cluster.add_broker(id));
+    cluster.start();
+    cluster
+}
+
+#[track_caller]
+fn assert_contains(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is not in {text}");
+}

@@ -1,0 +1,101 @@
+//! The Raft log: what is synced before it is acknowledged, and snapshots.
+
+use std::collections::HashMap;
+use std::fs;
+use std::time::Duration;
+
+use anyhow::ensure;
+use raftsman_ids::{ClusterId, DirectoryId};
+use raftsman_rpc::peer::Envelope;
+use raftsman_rpc::peer::peer_service_client::PeerServiceClient;
+use raftsman_tests::requests::batch;
+use raftsman_tests::{Admin, Cluster, Node, until, until_eq};
+use serde::de::IgnoredAny;
+
+use crate::strace::{Disk, Syncs};
+use crate::{planned, running};
+
+const STORE: &str = "raft/log/db";
+
+/// Every voter is needed for a quorum, and the last has a slow disk.
+fn with_slow_voter(voters: i32) -> Option<(Cluster, Syncs)> {
+    let mut cluster = planned(voters, &[]);
+    let syncs = Syncs::trace(&mut cluster[voters], &[STORE], Disk::Slow(Duration::from_millis(60)))?;
+    cluster.start();
+    Some((cluster, syncs))
+}
+
+fn identity(node: &Node) -> (ClusterId, DirectoryId) {
+    let meta = fs::read_to_string(node.directory.join("meta.properties")).unwrap();
+    let meta: HashMap<_, _> = meta.lines().filter_map(|line| line.split_once('=')).collect();
+    (meta["cluster.id"].parse().unwrap(), meta["directory.id"].parse().unwrap())
+}
+
+#[test]
+fn a_change_is_answered_only_once_a_quorum_has_synced_it() {
+    for voters in [1, 2] {
+        let Some((cluster, syncs)) = with_slow_voter(voters) else { return };
+        for round in 0..5 {
+            let before = syncs.count(STORE);
+            cluster.admin().create_topic(&format!("t{round}"), "1", &[]);
+            assert!(syncs.count(STORE) > before, "of {voters} voters, the last has not synced");
+        }
+    }
+}
+
+#[test]
+fn a_vote_is_granted_only_once_it_is_synced() {
+    let Some((mut cluster, syncs)) = with_slow_voter(2) else { return };
+    cluster[1].kill();
+    cluster[2].kill();
+    cluster[2].spawn();
+
+    // The test stands in for node 1. These tuples are how openraft's vote and log id are encoded.
+    let ((cluster_id, voter), (_, candidate)) = (identity(&cluster[2]), identity(&cluster[1]));
+    let ballot = (1000, (1, candidate));
+    let envelope = Envelope {
+        cluster_id: cluster_id.0.as_bytes().to_vec().into(),
+        target_node: 2,
+        target_directory: voter.0.as_bytes().to_vec().into(),
+        body: rmp_serde::to_vec(&((ballot, false), Some(((999, (1, candidate)), 1000)), false)).unwrap().into(),
+        ..Envelope::default()
+    };
+    let peer = Admin::at(cluster[2].peer_address());
+    until("node 2 is up", || Ok(cluster[2].admin().cluster()?));
+    let before = until("node 2 votes", || {
+        let before = syncs.count(STORE);
+        let reply = peer.call(async |channel| PeerServiceClient::new(channel).vote(envelope.clone()).await)?;
+        let (_, granted, _): (IgnoredAny, bool, IgnoredAny) = rmp_serde::from_slice(&reply.body)?;
+        ensure!(granted, "it refuses");
+        Ok(before)
+    });
+    assert!(syncs.count(STORE) > before);
+}
+
+#[test]
+fn a_restarted_and_a_wiped_node_catch_up_from_a_snapshot() {
+    let mut cluster = running(3, &["metadata.log.max.entries.between.snapshots=10"]);
+    cluster.create_topic("first", "3:2:1", &[]);
+    cluster[3].client().append("first", batch("kept"));
+    cluster[3].kill();
+    let snapshot = |node: &Node| fs::read(node.directory.join("raft/snapshot")).unwrap_or_default();
+    let holds = |node: &Node, topic: &str| snapshot(node).windows(topic.len()).any(|bytes| bytes == topic.as_bytes());
+    (0..40).for_each(|number| cluster.admin().create_topic(&format!("topic-{number}"), "1:2", &[]));
+    until_eq(|| [1, 2].map(|id| holds(&cluster[id], "topic-25")), [true; 2]);
+
+    // It now takes no snapshot of its own, so it has one only if the entries that it lacks were purged.
+    cluster[3].flag("--set", "metadata.log.max.entries.between.snapshots=1000000");
+    cluster.start();
+    assert!(holds(&cluster[3], "topic-15"));
+
+    cluster[2].wipe();
+    cluster.start();
+    assert_eq!(cluster[2].replica("first-0").values(), ["kept"]);
+
+    // Only the two that caught up are left to say what the cluster holds.
+    (1..=3).for_each(|id| cluster[id].kill());
+    [2, 3].into_iter().for_each(|id| cluster[id].spawn());
+    [2, 3].into_iter().for_each(|id| cluster[id].wait_until_ready());
+    cluster.admin().create_topic("last", "2:3", &[]);
+    assert_eq!(cluster.run("topic list").matches("topic-").count(), 40);
+}

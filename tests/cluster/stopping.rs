@@ -1,0 +1,68 @@
+//! SIGTERM, for one node or several at once.
+
+use std::time::{Duration, Instant};
+
+use raftsman_tests::{Cluster, Load};
+
+use crate::{assert_contains, running};
+
+/// After this, Docker kills.
+const GRACE: Duration = Duration::from_secs(10);
+
+fn loaded(min_insync_replicas: &str) -> (Cluster, Load) {
+    let cluster = running(3, &[]);
+    cluster.create_topic("t", "1:2:3,2:3:1,3:1:2", &[&format!("min.insync.replicas={min_insync_replicas}")]);
+    let load = Load::start(&cluster, "t", 1);
+    (cluster, load)
+}
+
+fn stop_at_once(cluster: &mut Cluster, nodes: &[i32]) {
+    let started = Instant::now();
+    nodes.iter().for_each(|id| cluster[*id].terminate());
+    nodes.iter().for_each(|id| cluster[*id].wait_until_stopped());
+    assert!(started.elapsed() < GRACE, "the stop took {:?}", started.elapsed());
+}
+
+fn finish_with_no_recovery(cluster: &Cluster, load: Load) {
+    load.finish(cluster);
+    cluster.live().for_each(|node| assert!(!node.log().contains("unclean"), "node {} stopped uncleanly", node.id));
+}
+
+#[test]
+fn each_node_of_a_rolling_restart_hands_over_before_it_exits() {
+    let (mut cluster, load) = loaded("2");
+    for id in 1..=3 {
+        stop_at_once(&mut cluster, &[id]);
+        for node in cluster.live() {
+            let partitions = node.admin().partitions("t").unwrap();
+            assert!(
+                partitions.iter().all(|one| one.isr.contains(&one.leader) && !one.isr.contains(&id)),
+                "{partitions:?}"
+            );
+        }
+        load.wait_for_progress();
+        cluster.start();
+    }
+    assert_eq!(load.assignments(), 1);
+    finish_with_no_recovery(&cluster, load);
+}
+
+#[test]
+fn after_two_stop_at_once_the_last_serves_old_and_new_clients() {
+    let (mut cluster, load) = loaded("1");
+    cluster.create_topic("other", "1:2:3", &[]);
+    stop_at_once(&mut cluster, &[1, 2]);
+    load.wait_for_progress();
+    cluster.run("produce other --count 3");
+    assert_contains(&cluster.run("consume other --group new --from-beginning --max-messages 3"), "1\n2\n3\n");
+    cluster.start();
+    finish_with_no_recovery(&cluster, load);
+}
+
+#[test]
+fn all_three_stop_at_once_and_come_back_with_everything() {
+    let (mut cluster, load) = loaded("2");
+    stop_at_once(&mut cluster, &[1, 2, 3]);
+    cluster.start();
+    finish_with_no_recovery(&cluster, load);
+}

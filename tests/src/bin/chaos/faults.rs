@@ -1,0 +1,88 @@
+//! The faults, and how a seed deals them into rounds.
+
+use std::iter;
+
+use fastrand::Rng;
+use raftsman_tests::Cluster;
+
+use crate::lost_tail;
+use crate::network::{self, Source};
+
+/// The most faults that overlap.
+const MAX_IN_A_ROUND: usize = 3;
+
+/// Each lasts until the end of its round.
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum Fault {
+    Kill(i32),
+    /// And start again at once, before the others have taken it in.
+    Bounce(i32),
+    KillAll,
+    Stop(i32),
+    Freeze(i32),
+    /// From the other nodes. Clients still reach it.
+    Isolate(i32),
+    /// From clients too.
+    Unplug(i32),
+    /// Both still reach the rest.
+    Separate(i32, i32),
+    /// The first cannot call the second, which can still call it.
+    BlockCalls(i32, i32),
+    /// What it sends arrives, and what other nodes send it does not.
+    Deafen(i32),
+    /// A kill that takes unsynced records with it.
+    LoseTail(i32),
+}
+
+/// Every kind of fault opens a round before any opens a second, so that a short run sees them all.
+///
+/// A tail is lost only at the start of a round, when the cluster is whole. Nothing is promised if a second node loses
+/// one before the first has caught up.
+pub(crate) fn rounds(mut rng: Rng, nodes: i32) -> impl Iterator<Item = Vec<Fault>> {
+    let mut openers = Vec::new();
+    iter::repeat_with(move || {
+        if openers.is_empty() {
+            openers = deck(&mut rng, nodes);
+        }
+        let further = deck(&mut rng, nodes).into_iter().filter(|fault| !matches!(fault, Fault::LoseTail(_)));
+        openers.pop().into_iter().chain(further.take(rng.usize(..MAX_IN_A_ROUND))).collect()
+    })
+}
+
+fn deck(rng: &mut Rng, nodes: i32) -> Vec<Fault> {
+    use Fault::*;
+    let mut deck = vec![KillAll];
+    deck.extend(
+        [Kill, Bounce, Stop, Freeze, Isolate, Unplug, Deafen, LoseTail, LoseTail].map(|of| of(rng.i32(1..=nodes))),
+    );
+    deck.extend([Separate, BlockCalls].map(|of| {
+        let first = rng.i32(0..nodes);
+        of(first + 1, (first + rng.i32(1..nodes)) % nodes + 1)
+    }));
+    rng.shuffle(&mut deck);
+    deck
+}
+
+impl Fault {
+    /// One that an earlier fault has made pointless does nothing.
+    pub(crate) fn inflict(self, cluster: &mut Cluster, rng: Rng) {
+        let live: Vec<i32> = cluster.live().map(|node| node.id).collect();
+        match self {
+            Self::Kill(id) | Self::Bounce(id) | Self::Stop(id) | Self::Freeze(id) if !live.contains(&id) => {}
+            Self::Kill(id) => cluster[id].kill(),
+            Self::Bounce(id) => {
+                cluster[id].kill();
+                cluster[id].spawn();
+            }
+            Self::KillAll => live.iter().for_each(|id| cluster[*id].kill()),
+            Self::Stop(id) => cluster[id].stop(),
+            Self::Freeze(id) => cluster[id].freeze(),
+            Self::Isolate(id) => network::cut(id, Source::Nodes),
+            Self::Unplug(id) => network::cut(id, Source::Everyone),
+            Self::Separate(first, second) => network::cut(first, Source::Node(second)),
+            Self::BlockCalls(from, to) => network::block_calls(from, to, cluster[to].peer_address().port()),
+            Self::Deafen(id) => network::deafen(id, Source::Nodes),
+            Self::LoseTail(id) => lost_tail::inflict(cluster, id, rng),
+        }
+    }
+}

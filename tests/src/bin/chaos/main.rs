@@ -1,0 +1,144 @@
+//! Chaos on real processes: seeded faults under librdkafka producers and committing groups, whose history is checked
+//! afterwards. The seed fixes the faults, and not how they fall among the requests.
+
+mod faults;
+mod lost_tail;
+mod network;
+
+use std::num::NonZeroU64;
+use std::ops::Range;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+use std::{panic, thread};
+
+use clap::{Parser, value_parser};
+use fastrand::Rng;
+use raftsman_ids::Timestamp;
+use raftsman_tests::{Cluster, Load};
+
+use faults::Fault;
+
+/// Tells "did not run" from a failure, as the compose drill does.
+const NOT_RUN: u8 = 2;
+const VOTERS: i32 = 3;
+const PRODUCERS: usize = 2;
+const MEMBERS: usize = 2;
+/// With a minimum of 1 a leader carries on alone, and with 2 it must not.
+const TOPICS: [(&str, &str); 2] = [("one", "min.insync.replicas=1"), ("two", "min.insync.replicas=2")];
+const SETTINGS: &[&str] = &[
+    "offsets.topic.num.partitions=3",
+    "log.segment.bytes=262144",
+    "metadata.log.max.entries.between.snapshots=50",
+    "leader.imbalance.check.interval.seconds=3",
+    // Short enough that some faults outlast it.
+    "replica.lag.time.max.ms=2000",
+];
+/// From too short to be noticed, to longer than it takes to fence a node and to shrink an ISR.
+const HOLD_MS: Range<u64> = 0..4000;
+
+/// Kills, freezes and cuts off the nodes of a cluster under load, and checks that nothing was lost. It needs root,
+/// iproute2 and nftables, and exits with 2 if it cannot make network namespaces.
+#[derive(Parser)]
+struct Args {
+    /// The `raftsman` to test
+    binary: PathBuf,
+    /// Chooses the faults [default: at random]
+    #[arg(long)]
+    seed: Option<u64>,
+    /// How long to keep starting faults
+    #[arg(long, default_value = "60")]
+    seconds: NonZeroU64,
+    /// Those past the third are brokers only
+    #[arg(long, default_value_t = VOTERS, value_parser = value_parser!(i32).range(3..=9))]
+    nodes: i32,
+    /// A librdkafka option for the producers. To see the checks fail: -X enable.idempotence=false -X acks=1
+    #[arg(short = 'X', value_name = "OPTION=VALUE", value_parser = option)]
+    options: Vec<(String, String)>,
+}
+
+fn option(text: &str) -> Result<(String, String), &'static str> {
+    text.split_once('=').map(|(key, value)| (key.into(), value.into())).ok_or("expected OPTION=VALUE")
+}
+
+fn main() -> ExitCode {
+    let mut args = Args::parse();
+    args.binary = match args.binary.canonicalize() {
+        Ok(binary) => binary,
+        Err(error) => {
+            eprintln!("cannot find {}: {error}", args.binary.display());
+            return ExitCode::FAILURE;
+        }
+    };
+    if let Err(error) = network::leave_the_hosts() {
+        eprintln!("Chaos did not run: it needs root, iproute2 and nftables to make network namespaces: {error:#}");
+        return NOT_RUN.into();
+    }
+    let seed = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
+    let passed = panic::catch_unwind(|| run(&args, seed)).is_ok();
+    println!("chaos {} with --seed {seed} --nodes {}", if passed { "passed" } else { "FAILED" }, args.nodes);
+    if passed { ExitCode::SUCCESS } else { ExitCode::FAILURE }
+}
+
+fn run(args: &Args, seed: u64) {
+    println!("chaos for {} s with --seed {seed}", args.seconds);
+    let mut cluster = start_cluster(args);
+    let mut loads = TOPICS.map(|(topic, config)| start_load(&cluster, topic, config, args));
+    let (mut rng, started) = (Rng::with_seed(seed), Instant::now());
+    let mut rounds = faults::rounds(rng.fork(), args.nodes);
+    while started.elapsed().as_secs() < args.seconds.get() {
+        for fault in rounds.next().expect("they never end") {
+            println!("{} {fault:?}", time_of_day());
+            inflict(&mut cluster, &mut loads, &fault, &mut rng);
+        }
+        network::heal(args.nodes);
+        (1..=args.nodes).for_each(|id| cluster[id].thaw());
+        let healed = Instant::now();
+        cluster.start();
+        for load in &loads {
+            load.look_up_offsets(&cluster);
+            load.wait_for_progress();
+        }
+        println!("{}   whole again after {:.1?}", time_of_day(), healed.elapsed());
+    }
+    // Each is checked even if the other fails.
+    let verdicts = loads.map(|load| panic::catch_unwind(panic::AssertUnwindSafe(|| load.finish(&cluster))));
+    for ((topic, _), verdict) in TOPICS.iter().zip(verdicts) {
+        println!("{topic}: {}", verdict.unwrap_or_else(|failure| panic::resume_unwind(failure)));
+    }
+}
+
+fn inflict(cluster: &mut Cluster, loads: &mut [Load], fault: &Fault, rng: &mut Rng) {
+    if rng.u8(..4) == 0 {
+        loads[rng.usize(..loads.len())].replace_member();
+    }
+    fault.inflict(cluster, rng.fork());
+    thread::sleep(Duration::from_millis(rng.u64(HOLD_MS)));
+}
+
+fn start_cluster(args: &Args) -> Cluster {
+    network::build(args.nodes);
+    let mut cluster = Cluster::on_hosts(&args.binary, VOTERS, SETTINGS, network::host);
+    (VOTERS + 1..=args.nodes).for_each(|id| _ = cluster.add_broker(id));
+    (1..=args.nodes).for_each(|id| cluster[id].wrapper = network::on_host(id));
+    cluster.start();
+    println!("the nodes log to {}", cluster.path("node*.log").display());
+    cluster
+}
+
+/// Each node is the preferred leader of one partition.
+fn start_load(cluster: &Cluster, topic: &str, config: &str, args: &Args) -> Load {
+    let replicas = |first: i32| [0, 1, 2].map(|step| ((first + step) % args.nodes + 1).to_string()).join(":");
+    cluster.create_topic(topic, &(0..args.nodes).map(replicas).collect::<Vec<_>>().join(","), &[config]);
+    let mut load = Load::new(cluster, topic);
+    (0..PRODUCERS).for_each(|_| load.add_producer(&args.options));
+    (0..MEMBERS).for_each(|_| load.add_member());
+    load.wait_for_progress();
+    load
+}
+
+/// In UTC, as the nodes log it.
+fn time_of_day() -> String {
+    let ms = Timestamp::now().0;
+    format!("{:02}:{:02}:{:02}.{:03}", ms / 3_600_000 % 24, ms / 60_000 % 60, ms / 1000 % 60, ms % 1000)
+}
