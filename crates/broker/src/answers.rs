@@ -9,13 +9,15 @@ use raftsman_coordinator::{
     Answer, Caller, CommitRequest, GroupDescription, GroupError, GroupSummary, PartitionCommit,
 };
 use raftsman_ids::{Offset, PartitionId, Timestamp, TopicPartition};
+use serde_bytes::ByteBuf;
 
 use crate::blocking;
 use crate::node::Node;
 use crate::questions::{
-    CommitOffsets, DeleteGroup, DeleteRecords, DescribeGroup, Failure, FindRecords, GroupListing, GroupReport,
-    ListGroups, ListTroubles, MemberReport, ReadBatches, Scrub, Sought, SoundCopy, Troubles,
+    CommitOffsets, DeleteGroup, DeleteRecords, DescribeGroup, Failure, FindRecords, GroupListing, GroupReport, IsSound,
+    ListGroups, ListTroubles, MemberReport, ReadBatches, Scrub, Sought, Troubles,
 };
+use crate::upkeep::scrubber;
 
 /// Longer than a follower takes to leave the ISR, and shorter than the asker waits.
 const DELETE_RECORDS_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,6 +33,7 @@ pub(crate) fn register(node: &Arc<Node>) {
     on(node, report_replicas);
     on(node, list_troubles);
     on(node, scrub);
+    on(node, is_sound);
     on(node, read_batches);
     on(node, find_records);
     on(node, delete_records);
@@ -59,13 +62,14 @@ async fn scrub(node: Arc<Node>, Scrub(partition): Scrub) {
     node.view().replica(partition).iter().for_each(|replica| replica.suspect());
 }
 
-async fn read_batches(
-    node: Arc<Node>,
-    ReadBatches { partition, offsets, max_bytes }: ReadBatches,
-) -> Option<SoundCopy> {
+async fn is_sound(node: Arc<Node>, IsSound(partition): IsSound) -> bool {
+    let Ok(replica) = node.view().replica(partition).cloned() else { return false };
+    replica.troubles().damage.is_none() && scrubber::is_sound(&node, &replica).await
+}
+
+async fn read_batches(node: Arc<Node>, ReadBatches { partition, offsets, max_bytes }: ReadBatches) -> Option<ByteBuf> {
     let replica = node.view().replica(partition).ok()?.clone();
-    let has_damage = replica.troubles().damage.is_some();
-    blocking(move || replica.sound_batches(offsets, max_bytes)).await.map(|batches| SoundCopy { batches, has_damage })
+    blocking(move || replica.sound_batches(offsets, max_bytes)).await.map(ByteBuf::from)
 }
 
 async fn find_records(

@@ -79,6 +79,10 @@ pub(crate) async fn serve(node: Arc<Node>, socket: TcpStream, origin: Origin) {
     };
     let Err(reason) = connection.run().await;
     debug!("closing the connection from {address}: {reason}");
+    if !matches!(reason, Hangup::Closed | Hangup::Idle | Hangup::Io(_)) {
+        // The requests before a bad one have taken effect, and are owed their replies.
+        let _ = tokio::time::timeout(QUIET_PERIOD, connection.finish_pending()).await;
+    }
 }
 
 impl Connection {
@@ -165,7 +169,7 @@ impl Connection {
                 std::future::pending::<()>().await;
             }
         };
-        let reply = fetch::serve(&self.caller, &mut self.session, body, cut_short).await;
+        let reply = fetch::serve(&self.caller, &mut self.session, (body, version), cut_short).await;
         Ok(self.outbox.push_fetch(correlation_id, version, &reply)?)
     }
 

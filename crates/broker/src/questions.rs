@@ -165,13 +165,15 @@ pub(crate) struct ReadBatches {
 impl Question for ReadBatches {
     const NAME: &str = "ReadBatches";
     const TIMEOUT: Duration = WRITE_TIMEOUT;
-    type Answer = Option<SoundCopy>;
+    type Answer = Option<serde_bytes::ByteBuf>;
 }
 
+/// Has a replica check its whole log before it answers.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct SoundCopy {
-    #[serde(with = "serde_bytes")]
-    pub(crate) batches: Vec<u8>,
-    /// Elsewhere in its log.
-    pub(crate) has_damage: bool,
+pub(crate) struct IsSound(pub(crate) PartitionId);
+
+impl Question for IsSound {
+    const NAME: &str = "IsSound";
+    const TIMEOUT: Duration = Duration::from_hours(6);
+    type Answer = bool;
 }

@@ -41,8 +41,6 @@ impl Space {
         }
         let Some((free, reserve)) = self.look() else { return true };
         let room = free.saturating_sub(reserve).checked_sub(bytes as u64).filter(|room| *room > 0);
-        self.credit.store(room.unwrap_or(0).min(MAX_CREDIT_BYTES).cast_signed(), Relaxed);
-        self.looked_at.store(now.0, Relaxed);
         // Only real room counts as room again, or the last few bytes would have it flap.
         if room.is_none() && !self.is_full.swap(true, Relaxed) {
             warn!(
@@ -51,7 +49,10 @@ impl Space {
         } else if room.is_some_and(|room| room > reserve.min(MAX_CREDIT_BYTES)) && self.is_full.swap(false, Relaxed) {
             info!("taking writes again: {free} bytes are free");
         }
-        !self.is_full.load(Relaxed)
+        let room = room.filter(|_| !self.is_full.load(Relaxed));
+        self.credit.store(room.unwrap_or(0).min(MAX_CREDIT_BYTES).cast_signed(), Relaxed);
+        self.looked_at.store(now.0, Relaxed);
+        room.is_some()
     }
 
     /// Committed offsets may use half of the reserve, since consumers must be able to go on.

@@ -9,15 +9,14 @@ use futures_util::Stream;
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use raftsman_ids::{BrokerEpoch, ClusterId, NodeId};
-use raftsman_metadata::settings::{
-    BROKER_SESSION_TIMEOUT_MS, Configs, Layers, METADATA_LOG_MAX_ENTRIES_BETWEEN_SNAPSHOTS,
-};
+use raftsman_metadata::settings::*;
 use raftsman_metadata::{Address, Image, Node};
 use serde::{Deserialize, Serialize};
 use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
+use tracing::warn;
 
 use crate::liveness::Liveness;
 use crate::peer::{self, Peers};
@@ -75,6 +74,9 @@ impl Controller {
         connections: impl Stream<Item = TcpStream> + Send + 'static,
     ) -> io::Result<Self> {
         let settings = Layers::new(&config.settings);
+        if !config.node.roles.controller {
+            warn_of_controller_settings(settings);
+        }
         let id = RaftId { node: config.node.id, directory: config.node.directory };
         let peers = Arc::new(Peers::new(id, config.voters.clone()));
         let (publisher, images) = watch::channel(Image::default());
@@ -179,5 +181,17 @@ impl Shared {
 
     pub(crate) fn end(&self, ending: Ending) {
         self.ending.send_if_modified(|first| first.is_none() && first.replace(ending).is_none());
+    }
+}
+
+/// In Kafka a broker applies some of these itself, so its file may well be the only one that has them.
+fn warn_of_controller_settings(settings: Layers<'_>) {
+    let decided =
+        [MIN_INSYNC_REPLICAS, UNCLEAN_LEADER_ELECTION_ENABLE, DELETE_TOPIC_ENABLE, AUTO_LEADER_REBALANCE_ENABLE];
+    let of_offsets = [OFFSETS_TOPIC_NUM_PARTITIONS, OFFSETS_TOPIC_REPLICATION_FACTOR, OFFSETS_TOPIC_SEGMENT_BYTES];
+    let given = decided.into_iter().chain(of_offsets).filter(|setting| settings.text(setting) != setting.default);
+    let names: Vec<&str> = given.filter_map(Setting::node_name).collect();
+    if !names.is_empty() {
+        warn!("{} must be set on the controllers too: this node is only a broker, and theirs hold", names.join(", "));
     }
 }

@@ -70,27 +70,43 @@ impl Log {
         if let Ok(first) = Batch::parse(run) {
             self.make_way_for(first, now)?;
         }
-        let (mut end, mut epoch) = (self.end_offset(), self.last_epoch());
+        let (headers, outcome) = self.check_run(run);
         let mut queued = 0..0;
-        let mut outcome = Ok(());
-        for batch in Batches::new(run).take_while(|batch| !matches!(batch, Err(Malformed::Torn))) {
-            let header = match check_follows(batch, end, epoch) {
-                Ok(header) => header,
-                Err(reason) => {
-                    outcome = Err(ReplicateError::BadBatch { offset: end, reason });
-                    break;
-                }
-            };
+        for header in headers {
             if self.active().must_roll_for(&header, queued.len(), &self.config, now) {
                 self.write_run(&run[queued.clone()], now)?;
                 queued.start = queued.end;
                 self.guarded(|log| log.roll(now))?;
             }
             queued.end += header.size();
-            (end, epoch) = (header.end_offset(), Some(header.leader_epoch()));
         }
         self.write_run(&run[queued], now)?;
         outcome
+    }
+
+    /// The headers of the batches to append, and what is wrong with the next, if anything.
+    fn check_run(&self, run: &[u8]) -> (Vec<Header>, Result<(), ReplicateError>) {
+        let (mut end, mut epoch) = (self.end_offset(), self.last_epoch());
+        let (mut headers, mut last_left_gap, mut outcome) = (Vec::new(), false, Ok(()));
+        for batch in Batches::new(run).take_while(|batch| !matches!(batch, Err(Malformed::Torn))) {
+            match check_follows(batch, end, epoch) {
+                Ok(header) => {
+                    last_left_gap = header.base_offset() > end;
+                    (end, epoch) = (header.end_offset(), Some(header.leader_epoch()));
+                    headers.push(header);
+                }
+                Err(reason) => {
+                    outcome = Err(ReplicateError::BadBatch { offset: end, reason });
+                    break;
+                }
+            }
+        }
+        // No checksum covers the offset, so a gap may be rot. Where none is expected it is believed once a batch
+        // follows it, or when the leader has nothing else to send.
+        if last_left_gap && (outcome.is_err() || (headers.len() > 1 && !self.config.compact)) {
+            headers.pop();
+        }
+        (headers, outcome)
     }
 
     /// A log start may lie inside a batch. A log that begins there, empty, takes the batch whole and keeps its start.

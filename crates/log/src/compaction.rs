@@ -53,7 +53,6 @@ struct Pass {
     generation: u64,
     now: Timestamp,
     first_dirty: Offset,
-    dirty_ratio: f64,
     map_bytes: usize,
     pins: Pins,
     /// Those not yet rewritten.
@@ -124,7 +123,6 @@ impl Log {
             generation: self.generation,
             now,
             first_dirty,
-            dirty_ratio,
             map_bytes,
             pins: Pins { epochs: self.epochs.starts().collect(), producers: self.producers.last_batches_below(end) },
             unsynced: unsynced.map(|segment| segment.file.clone()).collect(),
@@ -167,11 +165,6 @@ impl Log {
 }
 
 impl CompactionJob {
-    /// The dirty share of what the pass covers, for choosing among logs.
-    pub fn dirty_ratio(&self) -> f64 {
-        self.0.dirty_ratio
-    }
-
     /// Setting `stop` ends the pass within a batch.
     pub fn run(mut self, stop: &AtomicBool) -> CompactionOutcome {
         let result = self.0.step(stop);

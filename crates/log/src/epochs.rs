@@ -28,11 +28,6 @@ impl Log {
         self.epochs.at(offset)
     }
 
-    /// The oldest epoch that has a batch, and its first offset in the log.
-    pub fn first_epoch_start(&self) -> Option<(LeaderEpoch, Offset)> {
-        self.epochs.0.first().map(|first| (first.epoch, first.start.max(self.start)))
-    }
-
     /// The latest epoch whose start the log has reached, whether or not the epoch has a batch.
     pub fn reached_epoch(&self) -> Option<LeaderEpoch> {
         self.marks.last().map(|mark| mark.epoch).max(self.last_epoch())

@@ -71,10 +71,6 @@ impl Log {
         self.segments.iter().map(Segment::size).sum()
     }
 
-    pub fn segment_count(&self) -> usize {
-        self.segments.len()
-    }
-
     /// Whether a write or an fsync has failed. Only opening the log again tells what the disk holds.
     pub fn is_poisoned(&self) -> bool {
         self.state == State::Poisoned

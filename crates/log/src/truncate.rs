@@ -31,6 +31,11 @@ impl Log {
         self.rewrite(|log| log.clear(offset, now))
     }
 
+    /// Removes everything though it may be committed, and with it the claim to have reached any epoch. It blocks.
+    pub fn discard_all(&mut self, now: Timestamp) -> Result<()> {
+        self.rewrite(|log| log.store_marks(Vec::new()).and_then(|()| log.clear(log.start, now)))
+    }
+
     /// Any failure part way leaves memory and disk at odds, so it poisons the log.
     fn rewrite(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.check_open()?;

@@ -132,7 +132,7 @@ impl Header {
         self.flag(DELETE_HORIZON).then(|| self.base_timestamp())
     }
 
-    pub fn base_timestamp(&self) -> Timestamp {
+    pub(crate) fn base_timestamp(&self) -> Timestamp {
         Timestamp(self.long(BASE_TIMESTAMP))
     }
 

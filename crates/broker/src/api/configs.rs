@@ -9,7 +9,7 @@ use kafka_protocol::messages::describe_configs_response::{
 use kafka_protocol::messages::{
     AlterConfigsRequest, AlterConfigsResponse, DescribeConfigsRequest, DescribeConfigsResponse,
     IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, alter_configs_response,
-    incremental_alter_configs_request, incremental_alter_configs_response,
+    incremental_alter_configs_response,
 };
 use kafka_protocol::protocol::StrBytes;
 use raftsman_controller::decide::{Cause, ConfigEdit, ConfigTarget, Configure, Refusal};
@@ -21,6 +21,11 @@ use super::translate::{distinct, repeats, status, submit_each, text};
 
 const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
+
+const SET: i8 = 0;
+const DELETE: i8 = 1;
+const APPEND: i8 = 2;
+const SUBTRACT: i8 = 3;
 
 pub(super) async fn describe_configs(call: &Call<'_>, mut request: DescribeConfigsRequest) -> DescribeConfigsResponse {
     let view = call.node.view();
@@ -132,12 +137,15 @@ pub(super) async fn alter_configs(call: &Call<'_>, request: AlterConfigsRequest)
     let check_once = repeats(&request.resources, |resource| (resource.resource_type, resource.resource_name.clone()));
     let operations = request.resources.iter().map(|resource| {
         check_once(resource)?;
-        let given = resource
-            .configs
-            .iter()
-            .filter_map(|config| Some((config.name.to_string(), ConfigEdit::Set(config.value.as_ref()?.to_string()))));
+        resource.configs.iter().try_for_each(repeats(&resource.configs, |config| config.name.clone()))?;
+        let edits = resource.configs.iter().map(|config| edit(&config.name, SET, config.value.as_deref()));
         let target = target(resource.resource_type, &resource.resource_name)?;
-        Ok(Configure { target, edits: given.collect(), replace_all: true, validate_only: request.validate_only })
+        Ok(Configure {
+            target,
+            edits: edits.collect::<Result<_, _>>()?,
+            replace_all: true,
+            validate_only: request.validate_only,
+        })
     });
     let outcomes = submit_each(&call.node, operations.collect()).await;
     let responses = request.resources.iter().zip(outcomes).map(|(resource, outcome)| {
@@ -158,7 +166,11 @@ pub(super) async fn incremental_alter_configs(
     let operations = request.resources.iter().map(|resource| {
         check_once(resource)?;
         resource.configs.iter().try_for_each(repeats(&resource.configs, |config| config.name.clone()))?;
-        let edits = resource.configs.iter().map(edit).collect::<Result<_, _>>()?;
+        let edits = resource
+            .configs
+            .iter()
+            .map(|config| edit(&config.name, config.config_operation, config.value.as_deref()))
+            .collect::<Result<_, _>>()?;
         let target = target(resource.resource_type, &resource.resource_name)?;
         Ok(Configure { target, edits, replace_all: false, validate_only: request.validate_only })
     });
@@ -174,15 +186,14 @@ pub(super) async fn incremental_alter_configs(
     IncrementalAlterConfigsResponse::default().with_responses(responses.collect())
 }
 
-fn edit(config: &incremental_alter_configs_request::AlterableConfig) -> Result<(String, ConfigEdit), Refusal> {
-    let name = config.name.to_string();
-    let edit = match (config.config_operation, config.value.as_ref().map(StrBytes::to_string)) {
-        (0, Some(value)) => ConfigEdit::Set(value),
-        (1, _) => ConfigEdit::Delete,
-        (2, Some(items)) => ConfigEdit::Append(items),
-        (3, Some(items)) => ConfigEdit::Subtract(items),
-        (0 | 2 | 3, None) => return Err(Cause::InvalidRequest.because(format!("{name:?} has no value"))),
+fn edit(name: &str, operation: i8, value: Option<&str>) -> Result<(String, ConfigEdit), Refusal> {
+    let edit = match (operation, value.map(str::to_owned)) {
+        (SET, Some(value)) => ConfigEdit::Set(value),
+        (DELETE, _) => ConfigEdit::Delete,
+        (APPEND, Some(items)) => ConfigEdit::Append(items),
+        (SUBTRACT, Some(items)) => ConfigEdit::Subtract(items),
+        (SET | APPEND | SUBTRACT, None) => return Err(Cause::InvalidRequest.because(format!("{name:?} has no value"))),
         (other, _) => return Err(Cause::InvalidRequest.because(format!("{other} is not a config operation"))),
     };
-    Ok((name, edit))
+    Ok((name.to_owned(), edit))
 }

@@ -14,8 +14,9 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{
     BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, MetadataRequest, MetadataResponse,
 };
-use raftsman_controller::decide::{Cause, CreateTopic};
+use raftsman_controller::decide::{Cause, CreateTopic, Layout};
 use raftsman_ids::{TopicId, TopicName};
+use raftsman_metadata::settings::{DEFAULT_REPLICATION_FACTOR, Layers, NUM_PARTITIONS};
 use raftsman_metadata::{Image, Partition, Topic};
 
 use super::Call;
@@ -84,6 +85,9 @@ async fn find(
     may_create: bool,
     deadline: tokio::time::Instant,
 ) -> Result<Arc<Topic>, ResponseError> {
+    if call.version < 12 && (asked.name.is_none() || !asked.topic_id.is_nil()) {
+        return Err(ResponseError::InvalidRequest);
+    }
     let Some(name) = asked.name.as_ref().filter(|name| asked.topic_id.is_nil() || !name.is_empty()) else {
         return Ok(call.node.view().topic(TopicId(asked.topic_id))?.topic.clone());
     };
@@ -95,10 +99,19 @@ async fn find(
     if tokio::time::Instant::now() >= deadline {
         return Err(ResponseError::LeaderNotAvailable);
     }
-    match tokio::time::timeout_at(deadline, call.node.submit(CreateTopic::named(name.as_str()))).await {
+    match tokio::time::timeout_at(deadline, call.node.submit(auto_creation(call, name))).await {
         Ok(Err(refusal)) if refusal.cause != Cause::TopicExists => Err(error_for(refusal.cause)),
         _ => look_up().map_err(|_: ResponseError| ResponseError::LeaderNotAvailable),
     }
+}
+
+/// As in Kafka, this broker's own defaults hold if it was given any, and the controller's if not.
+fn auto_creation(call: &Call<'_>, name: &str) -> CreateTopic {
+    let own = Layers::new(call.node.controller.settings());
+    let given = |setting| own.is_set(setting).then(|| own.number(setting) as i32);
+    let layout =
+        Layout::Counts { partitions: given(NUM_PARTITIONS), replication_factor: given(DEFAULT_REPLICATION_FACTOR) };
+    CreateTopic { layout, ..CreateTopic::named(name) }
 }
 
 fn describe(call: &Call<'_>, image: &Image, topic: &Topic) -> MetadataResponseTopic {

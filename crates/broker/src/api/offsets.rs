@@ -16,7 +16,7 @@ use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
 use raftsman_log::Found;
 
 use super::Call;
-use super::translate::{code, known_epoch};
+use super::translate::{code, known_epoch, repeats};
 use crate::view::View;
 
 const LATEST: i64 = -1;
@@ -29,8 +29,13 @@ pub(super) async fn list_offsets(call: &Call<'_>, request: ListOffsetsRequest) -
     let (view, mut response) = (call.node.view(), ListOffsetsResponse::default());
     for topic in request.topics {
         let mut partitions = Vec::new();
+        let check_once = repeats(&topic.partitions, |asked| asked.partition_index);
         for asked in &topic.partitions {
-            let outcome = look_up(&view, &topic.name, asked).await.map_err(|error| match error {
+            let outcome = match check_once(asked) {
+                Ok(()) => look_up(&view, &topic.name, asked, call.version).await,
+                Err(_) => Err(ResponseError::InvalidRequest),
+            };
+            let outcome = outcome.map_err(|error| match error {
                 ResponseError::OffsetNotAvailable if call.version < 5 => ResponseError::LeaderNotAvailable,
                 error => error,
             });
@@ -50,14 +55,19 @@ pub(super) async fn list_offsets(call: &Call<'_>, request: ListOffsetsRequest) -
     response
 }
 
-async fn look_up(view: &View, topic: &str, asked: &ListOffsetsPartition) -> Result<Option<Found>, ResponseError> {
+async fn look_up(
+    view: &View,
+    topic: &str,
+    asked: &ListOffsetsPartition,
+    version: i16,
+) -> Result<Option<Found>, ResponseError> {
     let (replica, epoch) = (view.replica_named(topic, asked.partition_index)?, known_epoch(asked.current_leader_epoch));
-    match asked.timestamp {
-        LATEST => replica.latest(epoch).map(Some),
-        EARLIEST | EARLIEST_LOCAL => replica.earliest(epoch).map(Some),
-        LATEST_TIERED => replica.earliest(epoch).map(|_| None),
-        MAX_TIMESTAMP => replica.find_by_time(epoch, None).await,
-        time @ 0.. => replica.find_by_time(epoch, Some(Timestamp(time))).await,
+    match (asked.timestamp, version) {
+        (LATEST, _) => replica.latest(epoch).map(Some),
+        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => replica.earliest(epoch).map(Some),
+        (LATEST_TIERED, 9..) => replica.earliest(epoch).map(|_| None),
+        (MAX_TIMESTAMP, 7..) => replica.find_by_time(epoch, None).await,
+        (time @ 0.., _) => replica.find_by_time(epoch, Some(Timestamp(time))).await,
         _ => Err(ResponseError::UnsupportedVersion),
     }
 }

@@ -11,7 +11,7 @@ use kafka_protocol::messages::produce_response::{
 use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse};
 use kafka_protocol::protocol::StrBytes;
 use raftsman_ids::Timestamp;
-use raftsman_records::{Header, Refusal, TimestampType, admit};
+use raftsman_records::{Codec, Header, Refusal, TimestampType, admit};
 use raftsman_wire::{Outbox, Request};
 use tokio::sync::oneshot::error::TryRecvError;
 use uuid::Uuid;
@@ -22,6 +22,8 @@ use super::{Call, Caller, LeaderHints};
 use crate::connection::Hangup;
 use crate::replica::{Acknowledgement, Acks, Replica, WriteError};
 use crate::view::LocalTopic;
+
+const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 
 /// A request whose batches are in their logs.
 pub(crate) struct PendingProduce {
@@ -50,16 +52,19 @@ pub(crate) fn begin(
         response: ProduceResponse::default(),
         awaited: Vec::new(),
     };
+    let mut any_failed = false;
     for (topic_place, data) in topic_data.into_iter().enumerate() {
         let topic = view.topic_named(&data.name).map(|topic| &**topic);
         let mut answers = Vec::with_capacity(data.partition_data.len());
         for partition in data.partition_data {
-            let batch =
-                Batch { topic: &data.name, index: partition.index, bytes: partition.records.unwrap_or_default() };
+            let batch = Batch {
+                topic: &data.name,
+                index: partition.index,
+                bytes: partition.records.unwrap_or_default(),
+                version: request.version,
+            };
             let (answer, acknowledgement) = batch.produce(topic, acks, now, refusals);
-            if acks == 0 && answer.error_code != 0 {
-                return Err(Hangup::UnacknowledgedFailure);
-            }
+            any_failed |= answer.error_code != 0;
             pending.awaited.extend(acknowledgement.map(|awaited| (topic_place, answers.len(), awaited)));
             answers.push(answer);
         }
@@ -68,6 +73,9 @@ pub(crate) fn begin(
         let answer =
             TopicProduceResponse::default().with_name(topic_name(&data.name)).with_partition_responses(answers);
         pending.response.responses.push(answer);
+    }
+    if acks == 0 && any_failed {
+        return Err(Hangup::UnacknowledgedFailure);
     }
     if refusals.is_overfull() {
         return Err(Hangup::TooManyRefusals);
@@ -80,6 +88,7 @@ struct Batch<'a> {
     topic: &'a str,
     index: i32,
     bytes: Bytes,
+    version: i16,
 }
 
 struct Rejection {
@@ -138,7 +147,19 @@ impl Batch<'_> {
             return Err(reject(ResponseError::InvalidTopicException, format!("only brokers write to {}", self.topic)));
         }
         let (replica, rules) = (topic.replica(self.index)?, &topic.settings.rules);
+        if self.version < FIRST_VERSION_WITH_ZSTD
+            && Header::parse(&self.bytes).is_ok_and(|sent| sent.codec() == Codec::Zstd)
+        {
+            return Err(ResponseError::UnsupportedCompressionType.into());
+        }
         let batch = admit(self.bytes, rules, now).map_err(|refusal| rejection_of(&refusal))?;
+        let (size, segment_bytes) = (batch.header().size(), topic.settings.log.segment_bytes);
+        if size > segment_bytes as usize {
+            return Err(reject(
+                ResponseError::RecordListTooLarge,
+                format!("the batch has {size} bytes, and segment.bytes is {segment_bytes}"),
+            ));
+        }
         if batch.header().is_transactional() {
             return Err(reject(ResponseError::InvalidTxnState, "transactions are not supported"));
         }

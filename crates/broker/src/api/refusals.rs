@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
-use raftsman_ids::ProducerId;
+use raftsman_ids::{ProducerId, TopicName};
 use raftsman_records::Producer;
 
 /// One for each partition of a cluster, so a real producer never gets there.
@@ -26,7 +26,7 @@ pub(super) struct Refused {
 impl Refusals {
     /// The refused batch that `batch` would overtake, if any. It is forgotten unless it is given to [`Self::note`].
     pub(super) fn take_overtaken(&mut self, topic: &str, index: i32, batch: Producer) -> Option<Refused> {
-        if self.0.is_empty() {
+        if self.0.is_empty() || topic.len() > TopicName::MAX_LENGTH {
             return None;
         }
         let earlier = self.0.remove(&(topic.to_owned(), index, batch.id))?;
@@ -34,7 +34,9 @@ impl Refusals {
     }
 
     pub(super) fn note(&mut self, topic: &str, index: i32, refused: Refused) {
-        self.0.insert((topic.to_owned(), index, refused.batch.id), refused);
+        if topic.len() <= TopicName::MAX_LENGTH {
+            self.0.insert((topic.to_owned(), index, refused.batch.id), refused);
+        }
     }
 
     pub(super) fn is_overfull(&self) -> bool {

@@ -89,7 +89,8 @@ fn describe_created(
 
 pub(super) async fn create_partitions(call: &Call<'_>, request: CreatePartitionsRequest) -> CreatePartitionsResponse {
     let check_once = repeats(&request.topics, |topic| topic.name.clone());
-    let operations = request.topics.iter().map(|topic| {
+    let topics = distinct(request.topics.iter().collect(), |topic| topic.name.clone());
+    let operations = topics.iter().map(|topic| {
         check_once(topic).map(|()| AddPartitions {
             topic: topic.name.to_string(),
             total: topic.count,
@@ -98,7 +99,7 @@ pub(super) async fn create_partitions(call: &Call<'_>, request: CreatePartitions
         })
     });
     let outcomes = submit_each(&call.node, operations.collect()).await;
-    let results = request.topics.iter().zip(outcomes).map(|(topic, outcome)| {
+    let results = topics.iter().zip(outcomes).map(|(topic, outcome)| {
         let (error_code, message) = status(&outcome);
         CreatePartitionsTopicResult::default()
             .with_name(topic.name.clone())
@@ -110,11 +111,15 @@ pub(super) async fn create_partitions(call: &Call<'_>, request: CreatePartitions
 
 pub(super) async fn delete_topics(call: &Call<'_>, request: DeleteTopicsRequest) -> DeleteTopicsResponse {
     let named = request.topic_names.into_iter().map(|name| DeleteTopicState::default().with_name(Some(name)));
-    let mut topics: Vec<DeleteTopicState> = named.chain(request.topics).collect();
+    let topics: Vec<DeleteTopicState> = named.chain(request.topics).collect();
+    let key = |topic: &DeleteTopicState| (topic.name.clone(), topic.topic_id);
+    let (check_once, mut topics) = (repeats(&topics, key), distinct(topics.clone(), key));
     // One that was created through another broker a moment ago must not be taken for absent.
     let image = call.node.controller.fresh_image().await;
-    let operations =
-        topics.iter_mut().map(|topic| identify(image.as_ref().map_err(Clone::clone)?, topic).map(DeleteTopic));
+    let operations = topics.iter_mut().map(|topic| {
+        check_once(topic)?;
+        identify(image.as_ref().map_err(Clone::clone)?, topic).map(DeleteTopic)
+    });
     let outcomes = submit_each(&call.node, operations.collect()).await;
     let results = topics.into_iter().zip(outcomes).map(|(topic, outcome)| {
         let (error_code, message) = status(&outcome);
@@ -129,8 +134,8 @@ fn identify(image: &Image, asked: &mut DeleteTopicState) -> Result<TopicId, Refu
     let id = TopicId(asked.topic_id);
     let topic = match &asked.name {
         Some(name) if asked.topic_id.is_nil() => image.topic_named(name).ok_or_else(|| Refusal::unknown_topic(name)),
-        Some(_) => Err(Cause::InvalidRequest.because("give a topic's name or its id, not both")),
-        None => image.topic(id).ok_or_else(|| Refusal::unknown_topic_id(id)),
+        None if !asked.topic_id.is_nil() => image.topic(id).ok_or_else(|| Refusal::unknown_topic_id(id)),
+        _ => Err(Cause::InvalidRequest.because("give either a topic's name or its id")),
     }?;
     (asked.name, asked.topic_id) = (Some(topic_name(&topic.name)), topic.id.0);
     Ok(topic.id)

@@ -16,6 +16,7 @@ use crate::replica::Reader;
 pub(crate) use cache::{SessionCache, SharedSession};
 use session::{Limits, Session};
 
+const FIRST_VERSION_WITH_ZSTD: i16 = 10;
 /// Asks for a new session.
 const INITIAL_EPOCH: i32 = 0;
 /// Asks for none.
@@ -30,7 +31,7 @@ pub(crate) fn next_session_epoch(epoch: i32) -> i32 {
 pub(crate) async fn serve(
     caller: &Caller,
     last_used: &mut Option<SharedSession>,
-    request: FetchRequest,
+    (request, version): (FetchRequest, i16),
     cut_short: impl Future<Output = ()>,
 ) -> FetchReply {
     let served = async {
@@ -49,6 +50,7 @@ pub(crate) async fn serve(
             max_bytes: usize::try_from(request.max_bytes).unwrap_or(0).min(caller.node.settings.max_fetch_bytes),
             deadline: Instant::now() + Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0)),
             committed_only: request.isolation_level == 1,
+            knows_zstd: version >= FIRST_VERSION_WITH_ZSTD,
         };
         // It holds slices of the connection's buffer, and the wait may be long.
         drop(request);

@@ -10,6 +10,7 @@ use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::protocol::StrBytes;
 use raftsman_ids::{LeaderEpoch, Offset, TopicId};
+use raftsman_records::Codec;
 use raftsman_replication::Position;
 use raftsman_wire::{EpochEnd, FetchedPartition, FetchedTopic, FileRange};
 use slab::Slab;
@@ -57,6 +58,7 @@ pub(super) struct Limits {
     pub(super) max_bytes: usize,
     pub(super) deadline: Instant,
     pub(super) committed_only: bool,
+    pub(super) knows_zstd: bool,
 }
 
 /// What one look at the queue found.
@@ -80,7 +82,7 @@ impl Session {
         self.next_epoch = next_session_epoch(self.next_epoch);
         for topic in &request.topics {
             // The request's own is a slice of the connection's buffer.
-            let name = if topic.topic.is_empty() { StrBytes::default() } else { text(&*topic.topic) };
+            let name = if topic.topic.is_empty() { StrBytes::default() } else { text(&topic.topic) };
             for partition in &topic.partitions {
                 self.want(Key { name: name.clone(), id: topic.topic_id, index: partition.partition }, partition);
             }
@@ -138,7 +140,7 @@ impl Session {
         let mut cut_short = pin!(cut_short);
         let mut is_last_look = self.slots.is_empty() && reader == Reader::Consumer;
         loop {
-            let gathered = self.gather(node, reader, limits.max_bytes).await;
+            let gathered = self.gather(node, reader, &limits).await;
             if is_last_look || gathered.is_urgent || gathered.bytes >= limits.min_bytes {
                 return self.report(gathered, limits.committed_only);
             }
@@ -154,12 +156,16 @@ impl Session {
     }
 
     /// Reads each queued slot, and drops from the queue those with nothing to report.
-    async fn gather(&mut self, node: &Node, reader: Reader, mut budget: usize) -> Gathered {
+    async fn gather(&mut self, node: &Node, reader: Reader, limits: &Limits) -> Gathered {
+        let mut budget = limits.max_bytes;
         self.watcher.take_news(|number| enqueue(&mut self.slots, &mut self.queue, number));
         let mut gathered = Gathered::default();
         for &number in &self.queue {
             let slot = &mut self.slots[number];
-            let outcome = slot.read(node, (&self.watcher, number), reader, budget, gathered.bytes == 0).await;
+            let outcome = match !limits.knows_zstd && slot.is_stored_as_zstd(node) {
+                true => Err(ResponseError::UnsupportedCompressionType),
+                false => slot.read(node, (&self.watcher, number), reader, budget, gathered.bytes == 0).await,
+            };
             let Ok(reading) = &outcome else {
                 gathered.is_urgent = true;
                 gathered.found.push((number, outcome));
@@ -246,6 +252,10 @@ impl Slot {
         let reading = subscription.replica.read(reader, self.wanted, self.max_bytes.min(budget), at_least_one).await?;
         self.subscription = Some(subscription);
         Ok(reading)
+    }
+
+    fn is_stored_as_zstd(&self, node: &Node) -> bool {
+        node.peek_view().topic_named(&self.key.name).is_ok_and(|topic| topic.settings.rules.codec == Some(Codec::Zstd))
     }
 
     fn is_urgent(&self, reader: Reader, reading: &Reading) -> bool {

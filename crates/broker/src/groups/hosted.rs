@@ -84,6 +84,7 @@ impl Hosted {
                 Err(_) if has_failed || self.replica.led_epoch() != Some(self.epoch) => {}
                 Err(error) => {
                     has_failed = true;
+                    self.replica.suspect();
                     error!("{}: its groups are unavailable, since it cannot be read: {error}", self.replica.name);
                 }
             }

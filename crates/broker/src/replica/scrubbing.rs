@@ -70,7 +70,9 @@ impl Replica {
     /// The batches that hold `offsets`, if this log has them all, they are sound, and they are no larger than
     /// `max_bytes` by more than a batch. It blocks.
     pub(crate) fn sound_batches(&self, offsets: Range<Offset>, max_bytes: usize) -> Option<Vec<u8>> {
-        if self.state.lock().log.end_offset() < offsets.end {
+        let holds_all =
+            |state: &State| state.log.start_offset() <= offsets.start && state.log.end_offset() >= offsets.end;
+        if !holds_all(&self.state.lock()) {
             return None;
         }
         let mut batches = Vec::new();
@@ -81,9 +83,9 @@ impl Replica {
         scanned.ok().map(|_| batches)
     }
 
-    /// It blocks.
-    pub(crate) fn mend(&self, damage: &Damage, batches: &[u8]) -> bool {
-        damage.mend(batches).inspect_err(|error| _ = self.handle_error(&mut self.state.lock(), error)).unwrap_or(false)
+    /// Whether the batches fit, and are written. `None` if that could not be told. It blocks.
+    pub(crate) fn mend(&self, damage: &Damage, batches: &[u8]) -> Option<bool> {
+        damage.mend(batches).inspect_err(|error| _ = self.handle_error(&mut self.state.lock(), error)).ok()
     }
 
     /// Empties the log, to copy it afresh. It does so only while the controller counts on it for nothing, and
@@ -93,7 +95,7 @@ impl Replica {
         let is_withdrawn =
             matches!(state.role, Role::Follower(_)) && state.partition.failed.contains(&self.services.node);
         if is_withdrawn {
-            let outcome = state.log.restart_at(state.log.start_offset(), Timestamp::now());
+            let outcome = state.log.discard_all(Timestamp::now());
             self.finish_rewind(state, outcome);
         }
         is_withdrawn

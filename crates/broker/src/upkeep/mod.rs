@@ -2,7 +2,7 @@
 
 mod cleaner;
 mod reports;
-mod scrubber;
+pub(crate) mod scrubber;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};

@@ -6,14 +6,14 @@ use std::time::{Duration, Instant};
 
 use raftsman_controller::decide::{RestoreReplica, WithdrawReplica};
 use raftsman_ids::{Offset, PartitionId};
-use raftsman_log::Damage;
+use raftsman_log::{Damage, LogError};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::sleep;
 use tracing::{error, info};
 
 use crate::blocking;
 use crate::node::Node;
-use crate::questions::ReadBatches;
+use crate::questions::{IsSound, ReadBatches};
 use crate::replica::Replica;
 
 /// The first round comes no later, so that a node which restarts every day is still scrubbed.
@@ -44,7 +44,7 @@ pub(super) async fn patrol(node: Arc<Node>) {
             };
             let damaged = view
                 .replicas()
-                .filter(|replica| replica.scrub(WHOLE_LOG, &mut pace).is_ok_and(|found| !found.is_empty()));
+                .filter(|replica| !replica.scrub(WHOLE_LOG, &mut pace).is_ok_and(|found| found.is_empty()));
             damaged.for_each(|replica| replica.suspect());
         })
         .await;
@@ -66,66 +66,75 @@ struct Repair {
     replica: Arc<Replica>,
 }
 
+/// From best to worst.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Outcome {
     Mended,
-    /// The leader has the records, but in a form that cannot be written over the damage.
+    /// A replica in sync has the records, but in a form that cannot be written over the damage.
     NeedsFreshCopy,
     NoSoundCopy,
 }
 
 impl Repair {
     async fn run(self) {
-        let mut damage = self.find(WHOLE_LOG).await;
-        if damage.is_empty() {
-            sleep(RETRY_PAUSE).await;
-        }
-        while let Some((first, last)) = damage.first().zip(damage.last()) {
-            let span = first.offsets.start..last.offsets.end;
-            let is_news = self.announce(&damage);
-            self.attempt(damage, is_news).await;
-            damage = self.find(span).await;
-            if !damage.is_empty() {
-                sleep(RETRY_PAUSE).await;
-            } else if !self.replica.is_gone() {
-                info!("{}: the damage is repaired", self.replica.name);
+        let (mut span, mut whole_checked_at, mut was_damaged) = (WHOLE_LOG, Instant::now(), false);
+        while !self.replica.is_gone() {
+            match find(&self.node, &self.replica, span.clone()).await {
+                Ok(damage) if damage.is_empty() => break,
+                Ok(damage) => {
+                    span = damage[0].offsets.start..damage[damage.len() - 1].offsets.end;
+                    let is_news = self.announce(describe(&damage));
+                    was_damaged = true;
+                    if self.attempt(damage, is_news).await {
+                        continue;
+                    }
+                }
+                Err(LogError::Overtaken | LogError::Closed | LogError::Poisoned) => {}
+                Err(error) => _ = self.announce(error.to_string()),
             }
+            sleep(RETRY_PAUSE).await;
+            if whole_checked_at.elapsed() >= self.node.settings.scrub_interval {
+                (span, whole_checked_at) = (WHOLE_LOG, Instant::now());
+            }
+        }
+        if !was_damaged {
+            sleep(RETRY_PAUSE).await;
+        } else if !self.replica.is_gone() {
+            info!("{}: the damage is repaired", self.replica.name);
         }
         self.replica.clear_suspicion();
     }
 
-    async fn find(&self, offsets: Range<Offset>) -> Vec<Damage> {
-        let (replica, stopping) = (self.replica.clone(), self.node.stopping.child_token());
-        blocking(move || replica.scrub(offsets, |_| !stopping.is_cancelled())).await.unwrap_or_default()
-    }
-
     /// Returns whether it had not been told before.
-    fn announce(&self, damage: &[Damage]) -> bool {
-        let Damage { offsets, reason, .. } = &damage[0];
-        let more = if damage.len() > 1 { format!(", and in {} more places", damage.len() - 1) } else { String::new() };
-        let description = format!("offsets {} to {}: {reason}{more}", offsets.start, offsets.end + -1);
+    fn announce(&self, description: String) -> bool {
         let is_news = self.replica.record_damage(&description);
         if is_news {
             error!(
-                "{}: the log is damaged at {description}; it is kept, and mended if another replica can",
+                "{}: the log is damaged ({description}); it is kept, and mended if another replica can",
                 self.replica.name
             );
         }
         is_news
     }
 
-    /// The replica stands aside only for the length of an attempt: if every copy has the same damage, keeping them
-    /// out of the ISR would stop writes and save nothing.
-    async fn attempt(&self, damage: Vec<Damage>, is_news: bool) {
+    /// Returns whether all is put right. The replica stands aside only for the length of an attempt: if every copy
+    /// has the same damage, keeping them out of the ISR would stop writes and save nothing.
+    async fn attempt(&self, damage: Vec<Damage>, is_news: bool) -> bool {
         let (node, broker_epoch, partition) = (self.node.id, self.node.epoch, self.replica.id);
         let withdraw = || self.node.submit(WithdrawReplica { node, broker_epoch, partition });
         let mut may_be_withdrawn = is_news && withdraw().await != Ok(false);
+        let mut worst = Outcome::Mended;
         for damage in damage {
-            if matches!(self.mend(damage).await, Outcome::NeedsFreshCopy) {
-                may_be_withdrawn = true;
-                let replica = self.replica.clone();
-                if withdraw().await == Ok(true) && blocking(move || replica.start_over()).await {
-                    break;
-                }
+            worst = worst.max(self.mend(damage).await);
+        }
+        if worst == Outcome::NeedsFreshCopy {
+            may_be_withdrawn = true;
+            let replica = self.replica.clone();
+            if withdraw().await == Ok(true)
+                && self.leader_is_sound().await
+                && blocking(move || replica.start_over()).await
+            {
+                worst = Outcome::Mended;
             }
         }
         while may_be_withdrawn
@@ -134,6 +143,7 @@ impl Repair {
         {
             sleep(RETRY_PAUSE).await;
         }
+        worst == Outcome::Mended
     }
 
     async fn mend(&self, damage: Damage) -> Outcome {
@@ -145,18 +155,40 @@ impl Repair {
         {
             let (offsets, max_bytes) = (damage.offsets.clone(), damage.size().min(MAX_MEND_BYTES));
             let question = ReadBatches { partition: self.replica.id, offsets, max_bytes };
-            let Ok(Some(copy)) = self.node.controller.ask(peer, question).await else { continue };
+            let Ok(Some(batches)) = self.node.controller.ask(peer, question).await else { continue };
             let (replica, damage) = (self.replica.clone(), damage.clone());
-            if blocking(move || replica.mend(&damage, &copy.batches)).await {
-                return Outcome::Mended;
-            }
-            // A leader's damage is mended by its successor, once it has stood aside.
-            let could_lead = partition.leader == Some(peer)
-                || (partition.leader == Some(self.node.id) && partition.isr.contains(&peer));
-            if could_lead && !copy.has_damage {
-                outcome = Outcome::NeedsFreshCopy;
+            match blocking(move || replica.mend(&damage, &batches)).await {
+                Some(true) => return Outcome::Mended,
+                Some(false) if partition.isr.contains(&peer) => outcome = Outcome::NeedsFreshCopy,
+                Some(false) | None => {}
             }
         }
         outcome
     }
+
+    /// This log may hold the last sound copy of something that the leader does not know it has lost.
+    async fn leader_is_sound(&self) -> bool {
+        let Some(leader) = self.replica.followed_leader() else { return false };
+        self.node.controller.ask(leader, IsSound(self.replica.id)).await == Ok(true)
+    }
+}
+
+/// Checks the whole log, at full speed.
+pub(crate) async fn is_sound(node: &Node, replica: &Arc<Replica>) -> bool {
+    let is_sound = find(node, replica, WHOLE_LOG).await.is_ok_and(|damage| damage.is_empty());
+    if !is_sound {
+        replica.suspect();
+    }
+    is_sound
+}
+
+async fn find(node: &Node, replica: &Arc<Replica>, offsets: Range<Offset>) -> Result<Vec<Damage>, LogError> {
+    let (replica, stopping) = (replica.clone(), node.stopping.child_token());
+    blocking(move || replica.scrub(offsets, |_| !stopping.is_cancelled())).await
+}
+
+fn describe(damage: &[Damage]) -> String {
+    let Damage { offsets, reason, .. } = &damage[0];
+    let more = if damage.len() > 1 { format!(", and in {} more places", damage.len() - 1) } else { String::new() };
+    format!("offsets {} to {}: {reason}{more}", offsets.start, offsets.end + -1)
 }

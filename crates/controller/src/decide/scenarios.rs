@@ -307,6 +307,14 @@ fn the_preferred_replica_leads_again_only_once_it_is_in_sync() {
 }
 
 #[test]
+fn names_may_not_differ_in_dots_and_underscores_alone() {
+    let mut cluster = Cluster::with_racks(&[""]);
+    let causes =
+        ["a.b_c", "a.b_cd", "a_b.c", "a_b"].map(|name| cluster.submit(CreateTopic::named(name)).err().map(|r| r.cause));
+    assert_eq!(causes, [None, None, Some(Cause::InvalidTopic), None]);
+}
+
+#[test]
 fn a_second_process_with_a_live_nodes_id_is_refused() {
     let mut cluster = Cluster::with_racks(&[""]);
     assert_eq!(cluster.register(cluster.node(1), None).unwrap_err().cause, Cause::DuplicateNode);

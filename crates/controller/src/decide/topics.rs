@@ -78,6 +78,7 @@ impl Operation for CreateTopic {
         if existing.as_ref().is_some_and(|topic| topic.id != self.id) || &*name == OFFSETS_TOPIC {
             return Err(Cause::TopicExists.because(format!("topic {name} already exists")));
         }
+        check_no_collision(&draft.image, &name)?;
         let validated = validated?;
         configs::check_consistent(draft, &validated.configs)?;
         let topic = match existing {
@@ -197,6 +198,27 @@ fn new_partition(draft: &Draft<'_>, replicas: Vec<NodeId>) -> Arc<Partition> {
     let isr: Vec<NodeId> = replicas.iter().copied().filter(|node| draft.image.active_epoch(*node).is_some()).collect();
     let leader = isr.iter().find(|node| draft.is_live(**node)).or(isr.first()).copied();
     Arc::new(Partition { replicas, leader, isr, ..Partition::default() })
+}
+
+/// Metrics systems write `.` and `_` alike, so as in Kafka two topics may not differ in that alone.
+fn check_no_collision(image: &Image, name: &str) -> Result<(), Refusal> {
+    // Only prefixes that some topic has are followed, so the cost does not grow with the number of topics.
+    let mut prefixes = vec![String::new()];
+    for (position, part) in name.split(['.', '_']).enumerate() {
+        let joints: &[&str] = if position == 0 { &[""] } else { &[".", "_"] };
+        let longer =
+            prefixes.iter().flat_map(|prefix| joints.iter().map(move |joint| format!("{prefix}{joint}{part}")));
+        prefixes = longer
+            .filter(|prefix| image.topics_from(prefix).next().is_some_and(|topic| topic.name.starts_with(prefix)))
+            .collect();
+    }
+    match prefixes.iter().find(|other| *other != name && image.topic_named(other).is_some()) {
+        Some(other) => {
+            Err(Cause::InvalidTopic
+                .because(format!("topic {name} collides with {other}: they differ only in '.' and '_'")))
+        }
+        None => Ok(()),
+    }
 }
 
 fn check_not_internal(topic: &Topic) -> Result<(), Refusal> {

@@ -79,3 +79,24 @@ fn a_mark_that_outlives_its_records_falls_back_to_the_one_before() {
     bench.reopen(false);
     assert_eq!(bench.log.reached_epoch(), Some(LeaderEpoch(4)));
 }
+
+#[test]
+fn a_discarded_log_claims_no_epoch() {
+    let (mut bench, _) = filled();
+    bench.log.reach_epoch(LeaderEpoch(4), Offset(10)).unwrap();
+    bench.log.discard_all(bench.now).unwrap();
+    bench.reopen(false);
+    assert_eq!((bench.log.end_offset(), bench.log.reached_epoch()), (Offset(0), None));
+}
+
+#[test]
+fn a_follower_does_not_copy_an_offset_that_has_rotted() {
+    let (_, sound) = filled();
+    let size = sound.len() / 5;
+    for rotten in [1, 4] {
+        let (mut follower, mut run) = (Bench::new(LogConfig::default()), sound.clone());
+        run[rotten * size + 7] += 1;
+        let _ = follower.log.append_replicated(&run, follower.now);
+        assert_eq!(follower.bytes(), sound[..rotten * size]);
+    }
+}

@@ -103,6 +103,8 @@ fn a_follower_copies_a_run_across_segments_and_a_gap_of_billions() {
     let mut run = leader.bytes();
     run[29 * SMALL as usize + 2] = 1;
     follower.log.append_replicated(&run, follower.now).unwrap();
+    assert_eq!(follower.log.end_offset(), Offset(29), "a gap that ends a run is asked for again");
+    follower.log.append_replicated(&run[29 * SMALL as usize..], follower.now).unwrap();
     follower.write(0, "b=2");
     follower.reopen(false);
     assert_eq!(follower.log.end_offset(), Offset((1 << 40) + 31));

@@ -163,6 +163,8 @@ table! {
     MIN_INSYNC_REPLICAS: Controlled("min.insync.replicas", "min.insync.replicas"), Int(1), "1";
     /// Whether a segment's disk space is reserved when it is created.
     PREALLOCATE: Inherited("preallocate", "log.preallocate"), Flag, "false";
+    /// There is no tiered storage, so this cannot be turned on.
+    REMOTE_STORAGE_ENABLE: Topic("remote.storage.enable"), OneOf(&["false"]), "false";
     /// The size past which a partition's oldest segments are deleted; -1 for no limit.
     RETENTION_BYTES: Inherited("retention.bytes", "log.retention.bytes"), Long(-1), "-1";
     /// The age past which segments are deleted; -1 for no limit.

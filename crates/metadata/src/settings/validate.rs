@@ -48,7 +48,18 @@ const ALIASES: &[(&str, &[&str], i64)] = &[
     ),
 ];
 
-const RETIRED_TOPIC_KEYS: &[&str] = &["message.format.version", "message.downconversion.enable"];
+/// Keys that Kafka has retired, or that tune what has no counterpart here. Tools copy them from topic to topic.
+const FOREIGN_TOPIC_KEYS: &[&str] = &[
+    "compression.gzip.level",
+    "compression.lz4.level",
+    "compression.zstd.level",
+    "local.retention.bytes",
+    "local.retention.ms",
+    "message.downconversion.enable",
+    "message.format.version",
+    "remote.log.copy.disable",
+    "remote.log.delete.on.disable",
+];
 
 /// Keys that size or tune parts of Kafka which have no counterpart here.
 const FOREIGN_NODE_KEYS: &[&str] = &[
@@ -68,6 +79,7 @@ const FOREIGN_NODE_KEYS: &[&str] = &[
     "num.recovery.threads.per.data.dir",
     "num.replica.fetchers",
     "queued.max.requests",
+    "replica.alter.log.dirs.io.max.bytes.per.second",
     "share.coordinator.state.topic.min.isr",
     "share.coordinator.state.topic.replication.factor",
     "socket.receive.buffer.bytes",
@@ -153,7 +165,7 @@ impl Scope {
     }
 
     fn ignores(self, key: &str) -> bool {
-        if self == Self::Topic { RETIRED_TOPIC_KEYS.contains(&key) } else { FOREIGN_NODE_KEYS.contains(&key) }
+        if self == Self::Topic { FOREIGN_TOPIC_KEYS.contains(&key) } else { FOREIGN_NODE_KEYS.contains(&key) }
     }
 }
 
