@@ -8,9 +8,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::directory::{Directory, PRODUCERS, RECOVERY_POINT};
 use crate::epochs::Epochs;
-use crate::error::Result;
+use crate::error::{LogError, Result};
 use crate::index::Extent;
 use crate::producers::Producers;
+use crate::scan::Scan;
+use crate::scrub::next_sound_batch;
 use crate::segment::Summary;
 use crate::{Log, small_file};
 
@@ -118,12 +120,27 @@ impl Log {
 
         let (from, expiry) = (producers_from.min(epochs_from), self.config.producer_expiry);
         for segment in self.segments.iter().filter(|segment| segment.summary.end > from && segment.size() > 0) {
-            let mut scan = segment.scan_from(from)?;
-            while let Some(batch) = scan.next()? {
-                self.epochs.observe(&batch);
-                if batch.last_offset() >= producers_from && now.since(segment.summary.modified) < expiry {
-                    self.producers.observe(&batch, expiry, segment.summary.modified);
-                }
+            let Summary { base, end, size, modified, .. } = segment.summary;
+            let mut scan = segment.scan_from(from);
+            loop {
+                let replayed = scan.and_then(|mut scan| {
+                    while let Some(batch) = scan.next()? {
+                        if (epochs_from..end).contains(&batch.last_offset()) {
+                            self.epochs.observe(&batch);
+                        }
+                        if batch.last_offset() >= producers_from && now.since(modified) < expiry {
+                            self.producers.observe(&batch, expiry, modified);
+                        }
+                    }
+                    Ok(())
+                });
+                let Err(LogError::Damaged { position, .. }) = replayed else { break replayed? };
+                // The log must open for a scrub to report and mend this. Any producer may have written here.
+                self.producers = Producers::default();
+                let Some((position, _)) = next_sound_batch(&segment.file, position + 1..size, base..end)? else {
+                    break;
+                };
+                scan = Scan::new(&segment.file, position..size);
             }
         }
         self.epochs.advance(self.start);

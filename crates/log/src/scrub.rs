@@ -79,7 +79,10 @@ impl ScrubJob {
         }
         // A truncation cuts a segment in place, which looks just like damage.
         drop(subject.dir.enter(subject.generation)?);
-        found.retain(|damage| damage.offsets.end > subject.log_start);
+        let deleted = found.partition_point(|damage| damage.offsets.end <= subject.log_start);
+        if found[..deleted].last().is_some_and(|last| subject.reads_get_past(last.bytes.end)) {
+            found.drain(..deleted);
+        }
         Ok(found)
     }
 }
@@ -113,6 +116,19 @@ impl Subject {
                 return Err(LogError::Overtaken);
             }
         }
+    }
+
+    /// Whether a read from the log start finds its batch, in spite of damage to deleted ones before `position`.
+    /// It walks their headers from the last index entry.
+    fn reads_get_past(&self, position: u32) -> bool {
+        let start_of_first = |mut scan: Scan| {
+            while scan.next()?.is_some_and(|batch| batch.last_offset() < self.log_start) {}
+            Ok(scan.position())
+        };
+        let right = Scan::new(&self.segment.file, position..self.segment.summary.size).and_then(start_of_first);
+        let found = self.segment.scan_from(self.log_start).map(|scan| scan.position());
+        // Damage further on fails both, and is reported in its own right.
+        right.ok() == found.ok()
     }
 
     /// Checks the fields that the checksum leaves out.

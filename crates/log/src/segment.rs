@@ -287,7 +287,11 @@ impl Segment {
     /// Whether an entry of the time index is right.
     fn confirms(&self, entry: Entry) -> Result<bool> {
         let offset = self.summary.base + entry.value.into();
-        let batch = self.scan_from(offset)?.next()?;
+        let batch = match self.scan_from(offset).and_then(|mut scan| scan.next()) {
+            // The entry may name a deleted batch, which the caller has no need to read.
+            Err(LogError::Damaged { .. }) => return Ok(false),
+            batch => batch?,
+        };
         Ok(self
             .believe(batch.is_some_and(|batch| (batch.last_offset(), batch.max_timestamp().0) == (offset, entry.key))))
     }

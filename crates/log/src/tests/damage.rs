@@ -48,6 +48,37 @@ fn other_batches_do_not_mend_and_what_follows_damage_stays_readable() {
 }
 
 #[test]
+fn rot_that_is_met_while_producers_are_rebuilt_is_left_for_the_scrub() {
+    // The second batch's format version, and then its epoch.
+    for (position, knows_first) in [(16, false), (12, true)] {
+        let mut bench = Bench::new(LogConfig::default());
+        (1..=3).for_each(|id| _ = bench.write_as(producer(id, 0, 0), 1, "a=1").unwrap());
+        bench.log.close().unwrap();
+        edit(&bench.paths(".log")[0], |bytes| {
+            let second = bytes.len() / 3;
+            bytes[second + position] ^= 1;
+        });
+        fs::remove_file(&bench.paths(".producers")[0]).unwrap();
+        bench.reopen(true);
+        assert_eq!((bench.log.end_offset(), bench.log.last_epoch()), (Offset(3), Some(LeaderEpoch(1))));
+        assert_eq!([1, 3].map(|id| bench.log.knows_producer(ProducerId(id), bench.now)), [knows_first, true]);
+        assert_eq!(scrub(&bench)[0].offsets, Offset(1)..Offset(2));
+    }
+}
+
+#[test]
+fn rot_below_the_log_start_is_reported_only_if_it_misleads_a_read() {
+    // The first batch's offset, length, format version and last record.
+    for (position, is_reported) in [(0, true), (11, true), (16, true), (70, false)] {
+        let (mut bench, _) = filled();
+        let job = bench.log.plan_advance_start(Offset(4), bench.now).unwrap();
+        bench.move_start(job);
+        edit(&bench.paths(".log")[0], |bytes| bytes[position] ^= 1);
+        assert_eq!(!scrub(&bench).is_empty(), is_reported, "byte {position}");
+    }
+}
+
+#[test]
 fn recovery_sets_aside_sound_batches_that_it_must_cut() {
     let (mut bench, sound) = filled();
     let size = sound.len() / 5;
