@@ -1,0 +1,5 @@
+#![no_main]
+
+use raftsman_parsers::batches::{check, seeds};
+
+libfuzzer_sys::fuzz_target!(init: raftsman_fuzz::sow(&seeds()), |input: &[u8]| check(input));
