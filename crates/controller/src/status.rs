@@ -97,7 +97,7 @@ impl Controller {
     }
 
     /// The answers of the registered nodes that give one, this node among them.
-    pub(crate) async fn ask_progress(&self) -> Vec<(NodeId, Progress)> {
+    async fn ask_progress(&self) -> Vec<(NodeId, Progress)> {
         let image = self.image();
         let asked = image.nodes().map(async |node| Some((node.id, self.ask(node.id, AskProgress).await.ok()?)));
         futures_util::future::join_all(asked).await.into_iter().flatten().collect()

@@ -1,8 +1,10 @@
 //! Leaving the cluster without anyone having to notice a failure.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use futures_util::future::join_all;
 use raftsman_ids::NodeId;
 use raftsman_metadata::NodeState;
 use tokio::time::{sleep, timeout};
@@ -10,16 +12,27 @@ use tracing::warn;
 
 use crate::controller::Controller;
 use crate::decide::Stop;
-use crate::status::Progress;
+use crate::question::Question;
+use crate::raft::RaftId;
+use crate::status::{AskProgress, Progress};
 
-/// Leaves half of Docker's ten seconds for syncing.
-const DEADLINE: Duration = Duration::from_secs(5);
-/// With no quorum for this long, it is not just an election.
-const QUORUM_WAIT: Duration = Duration::from_millis(1500);
+/// Leaves four of Docker's ten seconds for syncing.
+const DEADLINE: Duration = Duration::from_secs(6);
 /// Nodes that are stopped together get their signals within this of each other. It also lets clients hear of the
 /// new leaders from this node, rather than find it gone.
 const LINGER: Duration = Duration::from_millis(500);
+/// Each request to take over starts an election, so it is not repeated while one may be under way.
+const TRANSFER_WAIT: Duration = Duration::from_secs(1);
 const POLL_PAUSE: Duration = Duration::from_millis(25);
+
+enum Presence {
+    Answered(Progress),
+    /// Busy, frozen or cut off. It may yet answer.
+    Slow,
+    Gone,
+}
+
+type Presences = BTreeMap<NodeId, Presence>;
 
 impl Controller {
     /// Gives up this node's partitions and Raft leadership. Returns once the nodes that stay have applied that,
@@ -30,14 +43,8 @@ impl Controller {
         let handover = async {
             let started = Instant::now();
             if self.submit(Stop(self.node_id(), epoch)).await.is_ok() {
-                loop {
-                    let lingered = started.elapsed() >= LINGER;
-                    if self.is_needed(&self.ask_progress().await).await || !lingered {
-                        sleep(POLL_PAUSE).await;
-                    } else {
-                        break;
-                    }
-                }
+                sleep(LINGER.saturating_sub(started.elapsed())).await;
+                self.wait_until_unneeded().await;
             }
         };
         tokio::select! {
@@ -46,30 +53,68 @@ impl Controller {
                     warn!("stopping before the other nodes have confirmed the handover");
                 }
             }
-            () = self.quorum_stays_lost() => warn!("stopping without a quorum to confirm the handover"),
-        }
-    }
-
-    async fn is_needed(&self, nodes: &[(NodeId, Progress)]) -> bool {
-        let image = self.image();
-        let staying = || nodes.iter().filter(|(_, progress)| !progress.stopping);
-        let successor = self.0.voters().into_keys().find(|voter| staying().any(|(node, _)| *node == voter.node));
-        if let Some(successor) = successor.filter(|_| self.0.raft.is_leader()) {
-            let _ = self.0.raft.trigger().transfer_leader(successor).await;
-            return true;
-        }
-        let has_stopped = |node: NodeId| image.node(node).is_none_or(|node| node.state == NodeState::Stopped);
-        nodes.iter().any(|(node, progress)| progress.stopping && !has_stopped(*node))
-            || staying().any(|(_, progress)| progress.image_version < image.version())
-    }
-
-    async fn quorum_stays_lost(&self) {
-        let mut last_seen = Instant::now();
-        while last_seen.elapsed() < QUORUM_WAIT {
-            sleep(POLL_PAUSE * 4).await;
-            if self.status().await.leader.is_some() {
-                last_seen = Instant::now();
+            () = self.quorum_is_gone() => {
+                if !self.has_stopped(self.node_id()) {
+                    warn!("stopping without a handover, since most of the controllers are down");
+                }
             }
         }
+    }
+
+    /// The lead is passed on last. Until then it is the quickest way for the others to catch up.
+    async fn wait_until_unneeded(&self) {
+        loop {
+            let nodes = self.presences().await;
+            if self.someone_is_behind(&nodes) {
+                sleep(POLL_PAUSE).await;
+                continue;
+            }
+            let Some(successor) = self.successor(&nodes).filter(|_| self.0.raft.is_leader()) else { return };
+            let _ = self.0.raft.trigger().transfer_leader(successor).await;
+            let _ = self.0.raft.wait(Some(TRANSFER_WAIT)).current_leader(successor, "a handover").await;
+        }
+    }
+
+    fn someone_is_behind(&self, nodes: &Presences) -> bool {
+        let image = self.image();
+        nodes.iter().any(|(&node, presence)| match presence {
+            Presence::Answered(progress) if progress.stopping => !self.has_stopped(node),
+            Presence::Answered(progress) => progress.image_version < image.version(),
+            Presence::Slow => image.active_epoch(node).is_some(),
+            Presence::Gone => false,
+        })
+    }
+
+    /// `None` if the voters that stay will have no quorum to lead.
+    fn successor(&self, nodes: &Presences) -> Option<RaftId> {
+        let stays = |voter: &RaftId| matches!(nodes.get(&voter.node), Some(Presence::Answered(p)) if !p.stopping);
+        let voters = self.0.voters();
+        let staying: Vec<RaftId> = voters.keys().copied().filter(stays).collect();
+        staying.first().copied().filter(|_| staying.len() * 2 > voters.len())
+    }
+
+    async fn quorum_is_gone(&self) {
+        loop {
+            sleep(LINGER).await;
+            let (nodes, voters) = (self.presences().await, self.0.voters());
+            let gone = voters.keys().filter(|voter| matches!(nodes.get(&voter.node), Some(Presence::Gone)));
+            if gone.count() * 2 >= voters.len() {
+                return;
+            }
+        }
+    }
+
+    fn has_stopped(&self, node: NodeId) -> bool {
+        self.image().node(node).is_none_or(|node| node.state == NodeState::Stopped)
+    }
+
+    async fn presences(&self) -> Presences {
+        let (image, asked_at) = (self.image(), Instant::now());
+        let asked = image.nodes().map(async |node| match self.ask(node.id, AskProgress).await {
+            Ok(progress) => (node.id, Presence::Answered(progress)),
+            Err(_) if asked_at.elapsed() >= AskProgress::TIMEOUT => (node.id, Presence::Slow),
+            Err(_) => (node.id, Presence::Gone),
+        });
+        join_all(asked).await.into_iter().collect()
     }
 }
