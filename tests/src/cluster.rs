@@ -92,14 +92,17 @@ impl Cluster {
     /// In the eyes of every node, each of which knows all the others.
     #[track_caller]
     pub fn wait_until_healthy(&self) {
-        until("the cluster is healthy", || {
-            self.live().try_for_each(|node| {
-                let (problems, known) = (node.admin().problems()?, node.admin().cluster()?.nodes.len());
-                ensure!(problems.is_empty(), "node {} says {problems:?}", node.id);
-                ensure!(known == self.live().count(), "node {} knows {known} nodes", node.id);
+        // One at a time: on a starved machine, a node's probes of the others time out now and then.
+        for node in self.live() {
+            let admin = node.admin();
+            until(&format!("node {} finds the cluster healthy", node.id), || {
+                let known = admin.cluster()?.nodes.len();
+                ensure!(known == self.live().count(), "it knows {known} nodes");
+                let problems = admin.problems()?;
+                ensure!(problems.is_empty(), "it says {problems:?}");
                 Ok(())
-            })
-        });
+            });
+        }
     }
 
     pub fn live(&self) -> impl Iterator<Item = &Node> {
