@@ -137,7 +137,7 @@ impl Subject {
         if batch.end_offset() > within.end {
             return Err(format!("offset {} lies past {}", batch.last_offset(), within.end));
         }
-        match self.epochs.at(batch.base_offset()).filter(|_| batch.base_offset() >= self.log_start) {
+        match self.epochs.at(batch.last_offset()).filter(|_| batch.last_offset() >= self.log_start) {
             Some(epoch) if epoch != batch.leader_epoch() => {
                 Err(format!("epoch {} stands for {epoch}", batch.leader_epoch()))
             }

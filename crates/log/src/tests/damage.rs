@@ -79,6 +79,15 @@ fn rot_below_the_log_start_is_reported_only_if_it_misleads_a_read() {
 }
 
 #[test]
+fn the_epoch_of_the_batch_that_holds_the_log_start_is_checked() {
+    let (mut bench, _) = filled();
+    let job = bench.log.plan_advance_start(Offset(1), bench.now).unwrap();
+    bench.move_start(job);
+    edit(&bench.paths(".log")[0], |bytes| bytes[12] ^= 1);
+    assert_eq!(scrub(&bench)[0].offsets, Offset(0)..Offset(2));
+}
+
+#[test]
 fn recovery_sets_aside_sound_batches_that_it_must_cut() {
     let (mut bench, sound) = filled();
     let size = sound.len() / 5;
