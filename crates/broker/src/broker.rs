@@ -25,14 +25,15 @@ pub struct Broker(Arc<Node>);
 
 impl Broker {
     /// Takes up the replicas that the image assigns. `epoch` is from the registration that `controller` has applied.
-    pub async fn start(storage: Storage, controller: Controller, epoch: BrokerEpoch) -> Self {
+    pub async fn start(storage: Storage, controller: Controller, epoch: BrokerEpoch) -> io::Result<Self> {
         let Storage { disk, found, .. } = storage;
+        let disk = blocking(|| disk.remove_clean_stop().map(|()| disk)).await?;
         let (node, queues) = Node::new(disk, controller, epoch);
         let reconciler = Reconciler::new(node.clone(), found).apply(node.controller.image()).await;
         node.tasks.spawn(reconciler.run());
         upkeep::spawn(&node, queues);
         answers::register(&node);
-        Self(node)
+        Ok(Self(node))
     }
 
     /// Clients that connect here are told the other brokers' listeners of the same name.

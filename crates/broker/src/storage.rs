@@ -50,7 +50,7 @@ pub(crate) struct Disk {
 impl Storage {
     /// Opens every log, and after an unclean stop scans their tails. It blocks.
     pub fn open(directory: &Path, settings: &Configs) -> io::Result<Self> {
-        let marked = take_clean_stop(directory)?;
+        let marked = read_clean_stop(directory)?;
         let disk = Disk {
             root: directory.to_owned(),
             logs: LogDir::new(directory),
@@ -89,19 +89,24 @@ impl Storage {
     }
 }
 
-/// The mark must be gone for good before anything is written that it does not cover.
-fn take_clean_stop(directory: &Path) -> io::Result<Option<BrokerEpoch>> {
+fn read_clean_stop(directory: &Path) -> io::Result<Option<BrokerEpoch>> {
     let path = directory.join(CLEAN_STOP);
-    if !path.try_exists()? {
-        return Ok(None);
-    }
-    let epoch = String::from_utf8_lossy(&fs::read(&path)?).trim().parse().ok();
-    fs::remove_file(path)?;
-    File::open(directory)?.sync_all()?;
-    Ok(epoch)
+    let text = path.try_exists()?.then(|| fs::read(path)).transpose()?;
+    Ok(text.and_then(|text| String::from_utf8_lossy(&text).trim().parse().ok()))
 }
 
 impl Disk {
+    /// The mark must be gone for good before anything is written that it does not cover. Until then it stays, so
+    /// that a node which is stopped while it waits for a quorum loses nothing by it. It blocks.
+    pub(crate) fn remove_clean_stop(&self) -> io::Result<()> {
+        let path = self.root.join(CLEAN_STOP);
+        if path.try_exists()? {
+            fs::remove_file(path)?;
+            File::open(&self.root)?.sync_all()?;
+        }
+        Ok(())
+    }
+
     /// A log that will not open is `None`. It is tried again, and reported, if it turns out to be assigned.
     fn recover(&self, config: Arc<LogConfig>, clean: bool) -> io::Result<BTreeMap<TopicPartition, Option<Recovered>>> {
         let listed = Mutex::new(self.logs.list().map_err(io::Error::other)?);

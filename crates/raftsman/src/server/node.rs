@@ -110,7 +110,9 @@ impl Parts {
         let registered = controller.register(storage.as_ref().and_then(Storage::clean_stop)).await;
         let epoch = registered.with_context(|| format!("node {} cannot join cluster {cluster}", config.node.id))?;
         if let Some(storage) = storage {
-            let broker = Broker::start(storage, controller.clone(), epoch).await;
+            let broker = Broker::start(storage, controller.clone(), epoch)
+                .await
+                .context("cannot remove the mark of a clean stop")?;
             let broker = self.broker.get_or_init(|| broker);
             for (name, port) in client_ports {
                 broker.serve_clients(name, port.listen()?);
