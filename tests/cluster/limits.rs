@@ -22,11 +22,17 @@ fn assert_closed(mut stream: TcpStream) {
 }
 
 #[test]
-fn an_idle_connection_and_an_oversized_frame_are_closed() {
-    let cluster = running(1, &["connections.max.idle.ms=100", "socket.request.max.bytes=1000"]);
-    let (idle, mut oversized) = (connect(&cluster[1]), connect(&cluster[1]));
+fn an_idle_connection_is_closed() {
+    let cluster = running(1, &["connections.max.idle.ms=100"]);
+    assert_closed(connect(&cluster[1]));
+}
+
+#[test]
+fn an_oversized_frame_is_refused_by_its_length_alone() {
+    let cluster = running(1, &["socket.request.max.bytes=1000"]);
+    let mut oversized = connect(&cluster[1]);
     oversized.write_all(&1001_i32.to_be_bytes()).unwrap();
-    [oversized, idle].into_iter().for_each(assert_closed);
+    assert_closed(oversized);
 }
 
 #[test]
