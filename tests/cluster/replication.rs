@@ -114,3 +114,21 @@ fn a_producers_last_five_batches_are_known_after_a_failover_and_a_crash() {
         assert_eq!(client.list_offset("t", LATEST).offset, 6);
     }
 }
+
+#[test]
+fn a_gap_that_a_passing_refusal_left_is_blamed_on_that_refusal() {
+    let mut cluster = with_one_voter(2, &[]);
+    cluster.create_topic("t", "1:2", &["min.insync.replicas=2"]);
+    let mut client = cluster[1].client();
+    let producer = client.new_producer();
+    client.append("t", sequenced(producer, 0, "v"));
+    cluster[2].kill();
+    until_eq(|| cluster.partition("t").isr, [1]);
+    let mut produce = |sequence| client.produce("t", sequenced(producer, sequence, "v"), ALL).error_code;
+    assert_eq!(produce(1), ResponseError::NotEnoughReplicas.code());
+
+    cluster.start();
+    until_eq(|| cluster.partition("t").isr, [1, 2]);
+    let (blamed, gap) = (ResponseError::NotEnoughReplicas.code(), ResponseError::OutOfOrderSequenceNumber.code());
+    assert_eq!([2, 2, 1, 2].map(produce), [blamed, gap, 0, 0]);
+}

@@ -166,7 +166,10 @@ impl Batch<'_> {
         if let Some(refused) = overtaken {
             check_overtaking(replica, refused, now)?;
         }
-        let written = replica.write(&batch, acks, now)?;
+        let written = replica.write(&batch, acks, now).map_err(|error| {
+            let is_gap = error.code == ResponseError::OutOfOrderSequenceNumber;
+            overtaken.and_then(|refused| refused.cause_of_gap()).filter(|_| is_gap).map_or(error, WriteError::from)
+        })?;
         let append_time =
             (rules.timestamp_type == TimestampType::LogAppendTime).then_some(written.appended.max_timestamp);
         let answer = PartitionProduceResponse::default()

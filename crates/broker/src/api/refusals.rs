@@ -21,6 +21,10 @@ pub(super) struct Refused {
     pub(super) batch: Producer,
     error: ResponseError,
     at: Instant,
+    /// The sequence of the last batch that came after it.
+    overtaken_by: i32,
+    /// Whether that one was sent again, and so is the first that its producer still holds.
+    is_abandoned: bool,
 }
 
 impl Refusals {
@@ -30,7 +34,12 @@ impl Refusals {
             return None;
         }
         let earlier = self.0.remove(&(topic.to_owned(), index, batch.id))?;
-        (batch.epoch == earlier.batch.epoch && batch.base_sequence > earlier.batch.base_sequence).then_some(earlier)
+        let (overtaken_by, is_abandoned) = (batch.base_sequence, batch.base_sequence <= earlier.overtaken_by);
+        (batch.epoch == earlier.batch.epoch && overtaken_by > earlier.batch.base_sequence).then_some(Refused {
+            overtaken_by,
+            is_abandoned,
+            ..earlier
+        })
     }
 
     pub(super) fn note(&mut self, topic: &str, index: i32, refused: Refused) {
@@ -46,13 +55,19 @@ impl Refusals {
 
 impl Refused {
     pub(super) fn new(batch: Producer, error: ResponseError) -> Self {
-        Self { batch, error, at: Instant::now() }
+        Self { batch, error, at: Instant::now(), overtaken_by: batch.base_sequence, is_abandoned: false }
     }
 
     /// What to tell the batches that were in flight behind it, even if the log would take them as duplicates or
     /// as next in line. librdkafka takes their success for that of the refused one, and never learns its offset.
     pub(super) fn error_to_repeat(&self) -> Option<ResponseError> {
-        let passes = self.error.is_retriable() && self.error != ResponseError::CorruptMessage;
-        (passes && self.at.elapsed() < IN_FLIGHT_TIME).then_some(self.error)
+        self.cause_of_gap().filter(|_| self.at.elapsed() < IN_FLIGHT_TIME)
+    }
+
+    /// What to say in place of "out of order", however late. On hearing that, librdkafka takes a new epoch, and
+    /// sends again under it what any partition may already hold.
+    pub(super) fn cause_of_gap(&self) -> Option<ResponseError> {
+        let may_pass = self.error.is_retriable() && self.error != ResponseError::CorruptMessage;
+        (may_pass && !self.is_abandoned).then_some(self.error)
     }
 }
