@@ -2,7 +2,7 @@
 
 use kafka_protocol::ResponseError;
 use raftsman_tests::requests::{self, ALL, LATEST, LEADER, batch, sequenced};
-use raftsman_tests::{entries, until_eq};
+use raftsman_tests::{Cluster, entries, until_eq};
 
 use crate::moves::assignment_file;
 use crate::{running, with_one_voter};
@@ -41,6 +41,36 @@ fn a_leader_that_is_replaced_fails_the_writes_that_wait() {
     cluster.run(&format!("reassign execute {}", assignment_file(&cluster, "t", &[2, 1, 3])));
     cluster.run("cluster elect-leaders --topic t");
     assert_eq!(client.produced(&waiting).error_code, ResponseError::NotLeaderOrFollower.code());
+}
+
+#[test]
+fn a_gap_left_by_a_truncated_batch_is_blamed_on_the_change_of_leader() {
+    let mut cluster = with_one_voter(2, &["replica.fetch.max.bytes=1000"]);
+    let elect = |cluster: &Cluster, replicas: &[i32]| {
+        cluster.run(&format!("reassign execute {}", assignment_file(cluster, "t", replicas)));
+        cluster.run("cluster elect-leaders --topic t");
+    };
+    cluster.create_topic("t", "1:2", &[]);
+    let mut client = cluster[1].client();
+    let producer = client.new_producer();
+    let large = |sequence| sequenced(producer, sequence, "v".repeat(1000));
+    client.append("t", large(0));
+    // The fetch that it has waiting takes one batch at most.
+    cluster[2].freeze();
+    let in_flight = [1, 2].map(|sequence| client.send(&requests::produce("t", large(sequence), ALL)));
+    until_eq(|| cluster[1].replica("t-0").headers().len(), 3);
+    elect(&cluster, &[2, 1]);
+    cluster[2].thaw();
+    until_eq(|| cluster[2].client().list_offset("t", LATEST).error_code, 0);
+    cluster[2].client().append("t", batch("another's"));
+    elect(&cluster, &[1, 2]);
+    until_eq(|| cluster[1].client().list_offset("t", LATEST).error_code, 0);
+
+    let late = client.send(&requests::produce("t", large(3), ALL));
+    for sent in in_flight.iter().chain([&late]) {
+        assert_eq!(client.produced(sent).error_code, ResponseError::NotLeaderOrFollower.code());
+    }
+    (1..=3).for_each(|sequence| _ = client.append("t", large(sequence)));
 }
 
 #[test]

@@ -14,8 +14,7 @@ use raftsman_wire::{DecodeError, FrameError, FrameReader, Outbox, Request};
 use tokio::net::TcpStream;
 use tracing::debug;
 
-use crate::api::produce::PendingProduce;
-use crate::api::{self, Caller, Refusals};
+use crate::api::{self, Caller, PendingProduce, Refusals};
 use crate::fetch::{self, SharedSession};
 use crate::node::Node;
 
@@ -62,6 +61,8 @@ struct Connection {
     pending: VecDeque<PendingProduce>,
     pending_batches: usize,
     refusals: Refusals,
+    /// The image as of which `refusals` has every failure in `pending`.
+    swept_at: u64,
     session: Option<SharedSession>,
 }
 
@@ -75,6 +76,7 @@ pub(crate) async fn serve(node: Arc<Node>, socket: TcpStream, origin: Origin) {
         pending: VecDeque::new(),
         pending_batches: 0,
         refusals: Refusals::default(),
+        swept_at: 0,
         session: None,
     };
     let Err(reason) = connection.run().await;
@@ -110,7 +112,7 @@ impl Connection {
             }
             tokio::select! {
                 biased;
-                Some(()) = OptionFuture::from(first.map(PendingProduce::settled)) => {}
+                Some(()) = OptionFuture::from(first.map(|first| first.settled(&mut self.refusals))) => {}
                 received = self.reader.fill(&mut self.socket), if has_room => {
                     if received? == 0 {
                         return Err(Hangup::Closed);
@@ -118,7 +120,7 @@ impl Connection {
                 }
                 () = &mut timer => {
                     let now = Instant::now();
-                    self.pending.iter_mut().for_each(|produce| produce.expire(now));
+                    self.pending.iter_mut().for_each(|produce| produce.expire(now, &mut self.refusals));
                     if std::mem::take(&mut was_active) || !self.pending.is_empty() {
                         quiet_since = now;
                     } else if now - quiet_since >= node.settings.max_idle {
@@ -145,6 +147,7 @@ impl Connection {
             return Err(Hangup::NotServed(request.key));
         }
         if request.key == ApiKey::Produce {
+            self.sweep_failures();
             let produce = api::produce::begin(&self.caller, &mut self.refusals, &request)?;
             self.pending_batches += produce.as_ref().map_or(0, PendingProduce::batches);
             self.pending.extend(produce);
@@ -173,9 +176,17 @@ impl Connection {
         Ok(self.outbox.push_fetch(correlation_id, version, &reply)?)
     }
 
+    /// A replica that has lost the lead and won it back may have truncated batches whose replies are still to go.
+    fn sweep_failures(&mut self) {
+        let version = self.caller.node.peek_view().image.version();
+        if std::mem::replace(&mut self.swept_at, version) != version {
+            self.pending.iter_mut().for_each(|produce| produce.sweep(&mut self.refusals));
+        }
+    }
+
     /// Moves the replies that are ready, up to the first that is not, to the outbox.
     fn collect_replies(&mut self) -> io::Result<()> {
-        while let Some(produce) = self.pending.pop_front_if(PendingProduce::is_settled) {
+        while let Some(produce) = self.pending.pop_front_if(|first| first.is_settled(&mut self.refusals)) {
             self.pending_batches -= produce.batches();
             produce.reply(&self.caller, &mut self.outbox)?;
         }
@@ -188,8 +199,8 @@ impl Connection {
             self.collect_replies()?;
             self.flush().await?;
             let Some(first) = self.pending.front_mut() else { return Ok(()) };
-            let _ = tokio::time::timeout_at(first.deadline.into(), first.settled()).await;
-            first.expire(Instant::now());
+            let _ = tokio::time::timeout_at(first.deadline.into(), first.settled(&mut self.refusals)).await;
+            first.expire(Instant::now(), &mut self.refusals);
         }
     }
 

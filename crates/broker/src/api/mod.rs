@@ -9,6 +9,7 @@ mod hints;
 mod metadata;
 mod moves;
 mod offsets;
+mod pending;
 pub(crate) mod produce;
 mod refusals;
 mod topics;
@@ -28,6 +29,7 @@ use raftsman_wire::{Outbox, Request};
 use crate::connection::{Hangup, Origin};
 use crate::node::Node;
 pub(crate) use hints::LeaderHints;
+pub(crate) use pending::PendingProduce;
 pub(crate) use refusals::Refusals;
 pub(crate) use translate::{known_epoch, text};
 

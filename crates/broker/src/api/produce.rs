@@ -1,40 +1,22 @@
-//! Produce, in two halves: the appends as the request arrives, and the reply once they are safe.
-
-use std::io;
-use std::time::{Duration, Instant};
+//! Produce: the appends, made as the request arrives.
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::produce_response::{
-    BatchIndexAndErrorMessage, LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
-};
-use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceRequest, ProduceResponse};
+use kafka_protocol::messages::produce_response::{BatchIndexAndErrorMessage, PartitionProduceResponse};
+use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceRequest};
 use kafka_protocol::protocol::StrBytes;
 use raftsman_ids::Timestamp;
-use raftsman_records::{Codec, Header, Refusal, TimestampType, admit};
-use raftsman_wire::{Outbox, Request};
-use tokio::sync::oneshot::error::TryRecvError;
-use uuid::Uuid;
+use raftsman_records::{Codec, Header, Producer, Refusal, TimestampType, admit};
+use raftsman_wire::Request;
 
+use super::pending::{PendingProduce, failure};
 use super::refusals::{Refusals, Refused};
-use super::translate::{broker_id, text, topic_name};
-use super::{Call, Caller, LeaderHints};
+use super::{Call, Caller};
 use crate::connection::Hangup;
 use crate::replica::{Acknowledgement, Acks, Replica, WriteError};
 use crate::view::LocalTopic;
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
-
-/// A request whose batches are in their logs.
-pub(crate) struct PendingProduce {
-    pub(crate) deadline: Instant,
-    correlation_id: i32,
-    version: i16,
-    batches: usize,
-    response: ProduceResponse,
-    /// With the topic's and the partition's place in the response.
-    awaited: Vec<(usize, usize, Acknowledgement)>,
-}
 
 /// `None` for `acks=0`, which is never answered.
 pub(crate) fn begin(
@@ -44,35 +26,18 @@ pub(crate) fn begin(
 ) -> Result<Option<PendingProduce>, Hangup> {
     let ProduceRequest { acks, timeout_ms, topic_data, .. } = request.decode()?;
     let (view, now) = (caller.node.peek_view(), Timestamp::now());
-    let mut pending = PendingProduce {
-        deadline: Instant::now() + Duration::from_millis(timeout_ms.try_into().unwrap_or(0)),
-        correlation_id: request.correlation_id,
-        version: request.version,
-        batches: 1,
-        response: ProduceResponse::default(),
-        awaited: Vec::new(),
-    };
-    let mut any_failed = false;
-    for (topic_place, data) in topic_data.into_iter().enumerate() {
+    let (mut pending, mut any_failed) = (PendingProduce::new(request, timeout_ms), false);
+    for data in topic_data {
         let topic = view.topic_named(&data.name).map(|topic| &**topic);
-        let mut answers = Vec::with_capacity(data.partition_data.len());
+        pending.push_topic(&data.name, data.partition_data.len());
         for partition in data.partition_data {
-            let batch = Batch {
-                topic: &data.name,
-                index: partition.index,
-                bytes: partition.records.unwrap_or_default(),
-                version: request.version,
-            };
+            let bytes = partition.records.unwrap_or_default();
+            let producer = Header::parse(&bytes).ok().and_then(|header| header.producer());
+            let batch = Batch { topic: &data.name, index: partition.index, bytes, producer, version: request.version };
             let (answer, acknowledgement) = batch.produce(topic, acks, now, refusals);
             any_failed |= answer.error_code != 0;
-            pending.awaited.extend(acknowledgement.map(|awaited| (topic_place, answers.len(), awaited)));
-            answers.push(answer);
+            pending.push_answer(answer, producer, acknowledgement);
         }
-        pending.batches += answers.len();
-        // The request's own name is a slice of the connection's buffer, which must be free for the next.
-        let answer =
-            TopicProduceResponse::default().with_name(topic_name(&data.name)).with_partition_responses(answers);
-        pending.response.responses.push(answer);
     }
     if acks == 0 && any_failed {
         return Err(Hangup::UnacknowledgedFailure);
@@ -88,6 +53,7 @@ struct Batch<'a> {
     topic: &'a str,
     index: i32,
     bytes: Bytes,
+    producer: Option<Producer>,
     version: i16,
 }
 
@@ -107,8 +73,7 @@ impl Batch<'_> {
         now: Timestamp,
         refusals: &mut Refusals,
     ) -> Answer {
-        let (name, index) = (self.topic, self.index);
-        let producer = Header::parse(&self.bytes).ok().and_then(|header| header.producer());
+        let (name, index, producer) = (self.topic, self.index, self.producer);
         let overtaken = producer.and_then(|batch| refusals.take_overtaken(name, index, batch));
         self.write(topic, acks, now, overtaken).unwrap_or_else(|Rejection { error, record }| {
             if let Some(first) = overtaken.or(producer.map(|batch| Refused::new(batch, error.code))) {
@@ -184,77 +149,14 @@ impl Batch<'_> {
 /// Rule 9. The log would take an unknown producer at any sequence, and the refused batch could then never follow.
 fn check_overtaking(replica: &Replica, refused: Refused, now: Timestamp) -> Result<(), Rejection> {
     replica.led_epoch().ok_or(ResponseError::NotLeaderOrFollower)?;
-    let is_known = replica.knows_producer(refused.batch.id, now);
-    let error = if is_known { refused.error_to_repeat() } else { Some(ResponseError::OutOfOrderSequenceNumber) };
+    let error = match replica.knows_producer(refused.batch.id, now) {
+        true => refused.error_to_repeat(),
+        false => refused.cause_of_gap().or(Some(ResponseError::OutOfOrderSequenceNumber)),
+    };
     let sequence = refused.batch.base_sequence;
     error.map_or(Ok(()), |error| {
         Err(reject(error, format!("the batch at sequence {sequence} was refused, and must come first")))
     })
-}
-
-impl PendingProduce {
-    /// Its weight in the connection's pipeline.
-    pub(crate) fn batches(&self) -> usize {
-        self.batches
-    }
-
-    pub(crate) fn is_settled(&mut self) -> bool {
-        while let Some((_, _, acknowledgement)) = self.awaited.last_mut() {
-            match acknowledgement.try_recv() {
-                Err(TryRecvError::Empty) => return false,
-                outcome => self.settle_last(outcome.map_err(|_| ResponseError::NotLeaderOrFollower)),
-            }
-        }
-        true
-    }
-
-    /// Safe to cancel.
-    pub(crate) async fn settled(&mut self) {
-        while let Some((_, _, acknowledgement)) = self.awaited.last_mut() {
-            let outcome = acknowledgement.await;
-            self.settle_last(outcome.map_err(|_| ResponseError::NotLeaderOrFollower));
-        }
-    }
-
-    pub(crate) fn expire(&mut self, now: Instant) {
-        while now >= self.deadline && !self.is_settled() {
-            self.settle_last(Err(ResponseError::RequestTimedOut));
-        }
-    }
-
-    fn settle_last(&mut self, outcome: Result<(), ResponseError>) {
-        if let (Some((topic, partition, _)), Err(error)) = (self.awaited.pop(), outcome) {
-            let answer = &mut self.response.responses[topic].partition_responses[partition];
-            *answer = failure(answer.index, error);
-        }
-    }
-
-    pub(crate) fn reply(mut self, caller: &Caller, outbox: &mut Outbox) -> io::Result<()> {
-        let mut hints = LeaderHints::new(caller);
-        for topic in &mut self.response.responses {
-            for answer in &mut topic.partition_responses {
-                let error = ResponseError::try_from_code(answer.error_code);
-                if let Some((leader, epoch)) =
-                    error.and_then(|error| hints.find(error, &topic.name, Uuid::nil(), answer.index))
-                {
-                    answer.current_leader =
-                        LeaderIdAndEpoch::default().with_leader_id(broker_id(Some(leader))).with_leader_epoch(epoch.0);
-                }
-            }
-        }
-        self.response.node_endpoints.extend(hints.endpoints().map(|(node, address)| {
-            NodeEndpoint::default()
-                .with_node_id(broker_id(Some(node.id)))
-                .with_host(text(&address.host))
-                .with_port(address.port.into())
-                .with_rack(node.rack.as_deref().map(text))
-        }));
-        outbox.push_response(self.correlation_id, self.version, &self.response)
-    }
-}
-
-fn failure(index: i32, error: ResponseError) -> PartitionProduceResponse {
-    PartitionProduceResponse::default().with_index(index).with_error_code(error.code()).with_base_offset(-1)
 }
 
 fn reject(code: ResponseError, message: impl Into<String>) -> Rejection {

@@ -1,5 +1,6 @@
 //! Rule 9. A producer pipelines batches, so those behind a refused one are already on their way.
 
+use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -45,6 +46,15 @@ impl Refusals {
     pub(super) fn note(&mut self, topic: &str, index: i32, refused: Refused) {
         if topic.len() <= TopicName::MAX_LENGTH {
             self.0.insert((topic.to_owned(), index, refused.batch.id), refused);
+        }
+    }
+
+    /// For a batch that failed after its append. It may be truncated, and so leave a gap like a refused one.
+    pub(super) fn note_in_doubt(&mut self, topic: &str, index: i32, failed: Refused) {
+        let first = self.0.entry((topic.to_owned(), index, failed.batch.id)).or_insert(failed);
+        let order = |refused: &Refused| (refused.batch.epoch, Reverse(refused.batch.base_sequence));
+        if order(&failed) > order(first) {
+            *first = failed;
         }
     }
 
