@@ -2,13 +2,15 @@
 
 use std::collections::HashMap;
 use std::fs;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::ensure;
+use kafka_protocol::messages::CreatePartitionsRequest;
+use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
 use raftsman_ids::{ClusterId, DirectoryId};
 use raftsman_rpc::peer::Envelope;
 use raftsman_rpc::peer::peer_service_client::PeerServiceClient;
-use raftsman_tests::requests::batch;
+use raftsman_tests::requests::{batch, text};
 use raftsman_tests::{Admin, Cluster, Node, until, until_eq};
 use serde::de::IgnoredAny;
 
@@ -98,4 +100,20 @@ fn a_restarted_and_a_wiped_node_catch_up_from_a_snapshot() {
     [2, 3].into_iter().for_each(|id| cluster[id].wait_until_ready());
     cluster.admin().create_topic("last", "2:3", &[]);
     assert_eq!(cluster.run("topic list").matches("topic-").count(), 40);
+}
+
+#[test]
+fn a_voter_that_was_needed_for_a_change_gives_no_metadata_from_before_it() {
+    let cluster = running(2, &[]);
+    let (leader, follower) = (cluster.raft_leader().id, 3 - cluster.raft_leader().id);
+    let (mut at_leader, mut at_follower) = (cluster[leader].client(), cluster[follower].client());
+    cluster.create_topic("t", &leader.to_string(), &[]);
+    for partitions in 2..20 {
+        let started = Instant::now();
+        let grown = CreatePartitionsTopic::default().with_name(text("t")).with_count(partitions).with_assignments(None);
+        at_leader.call(&CreatePartitionsRequest::default().with_topics(vec![grown]).with_timeout_ms(60_000));
+        let is_current = at_follower.topic("t").partitions.len() == partitions as usize;
+        let may_have_given_up = started.elapsed() >= Duration::from_millis(500);
+        assert!(is_current || may_have_given_up, "the follower has not heard of {partitions} partitions");
+    }
 }

@@ -191,6 +191,8 @@ impl Cluster {
         config.set("bootstrap.servers", commas(self.brokers().map(Node::kafka_address)));
         // Left alone, it waits up to ten seconds before it tries a restarted node.
         config.set("reconnect.backoff.max.ms", "200");
+        // And five minutes before it doubts a dead leader, if a broker that was behind has named one.
+        config.set("topic.metadata.refresh.interval.ms", "10000");
         config
     }
 

@@ -3,7 +3,7 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use futures_util::Stream;
 use openraft::async_runtime::WatchReceiver;
@@ -21,7 +21,7 @@ use tracing::warn;
 use crate::liveness::Liveness;
 use crate::peer::{self, Peers};
 use crate::question::Answerers;
-use crate::raft::{self, Metrics, Raft, RaftId};
+use crate::raft::{self, Metrics, NewestEntry, Raft, RaftId};
 use crate::{duties, heartbeat, status};
 
 pub struct Config {
@@ -43,6 +43,7 @@ pub(crate) struct Shared {
     pub(crate) config: Config,
     pub(crate) runtime: Handle,
     pub(crate) raft: Raft,
+    newest_entry: NewestEntry,
     pub(crate) peers: Arc<Peers>,
     pub(crate) images: watch::Receiver<Image>,
     pub(crate) liveness: Mutex<Liveness>,
@@ -81,9 +82,11 @@ impl Controller {
         let peers = Arc::new(Peers::new(id, config.voters.clone()));
         let (publisher, images) = watch::channel(Image::default());
         let snapshot_every = settings.number(METADATA_LOG_MAX_ENTRIES_BETWEEN_SNAPSHOTS);
+        let (raft, newest_entry) = raft::start(id, &config.directory, snapshot_every, peers.clone(), publisher).await?;
         let shared = Arc::new(Shared {
             runtime: Handle::current(),
-            raft: raft::start(id, &config.directory, snapshot_every, peers.clone(), publisher).await?,
+            raft,
+            newest_entry,
             peers,
             images,
             liveness: Mutex::new(Liveness::new(Instant::now(), settings.millis(BROKER_SESSION_TIMEOUT_MS))),
@@ -124,6 +127,14 @@ impl Controller {
 
     pub fn images(&self) -> watch::Receiver<Image> {
         self.0.images.clone()
+    }
+
+    /// Waits for the entries that this node has stored, and others may have applied, until they are `patience` old.
+    pub async fn apply_stored(&self, patience: Duration) {
+        let Some((index, stored_at)) = *self.0.newest_entry.lock() else { return };
+        if let Some(left) = patience.checked_sub(stored_at.elapsed()) {
+            let _ = self.0.raft.wait(Some(left)).applied_index_at_least(Some(index), "a stored entry").await;
+        }
     }
 
     /// Resolves when this node must stop, though no one asked it to.

@@ -46,6 +46,8 @@ impl Args {
     pub(crate) fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", self.bootstrap_server.join(",")).set("client.id", "raftsman");
+        // Sent to a dead leader by a broker that was behind, it would otherwise not ask again for five minutes.
+        config.set("topic.metadata.refresh.interval.ms", "10000");
         for &(key, value) in defaults {
             config.set(key, value);
         }

@@ -26,10 +26,13 @@ use super::translate::{
 
 /// Metadata must stay quick without a quorum, so it waits no longer for topics that it creates.
 const AUTO_CREATE_WAIT: Duration = Duration::from_secs(1);
+/// Nor for a change that is on its way.
+const NEWS_WAIT: Duration = Duration::from_millis(500);
 /// Kafka's `max.request.partition.size.limit`.
 const MAX_PARTITIONS_IN_PAGE: i32 = 2000;
 
 pub(super) async fn metadata(call: &Call<'_>, request: MetadataRequest) -> MetadataResponse {
+    wait_for_news(call).await;
     // In version 0 an empty list stands for all.
     let asked = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
     let may_create = request.allow_auto_topic_creation && call.node.settings.auto_create_topics;
@@ -73,6 +76,16 @@ pub(super) async fn metadata(call: &Call<'_>, request: MetadataRequest) -> Metad
             Some(_) => found.into_iter().map(describe_asked).collect(),
             None => image.topics().map(|topic| describe(topic)).collect(),
         })
+}
+
+/// Another broker may have told the client of it already. librdkafka can take older news for newer, turn back to a
+/// leader that is dead, and not ask again for minutes.
+async fn wait_for_news(call: &Call<'_>) {
+    let applied = async {
+        call.node.controller.apply_stored(NEWS_WAIT).await;
+        call.node.catch_up().await;
+    };
+    let _ = tokio::time::timeout(NEWS_WAIT, applied).await;
 }
 
 /// Any broker passes admin requests on, so the best "controller" is the one that the client has already reached.

@@ -7,10 +7,12 @@ use std::io;
 use std::ops::RangeBounds;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
+use std::time::Instant;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
 use openraft::{LogState, RaftLogReader};
+use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use tokio::sync::oneshot;
 
@@ -35,7 +37,11 @@ pub(crate) struct LogStore {
     /// Fsync has a thread of its own, so that a slow disk does not hold up Raft's heartbeats.
     syncer: mpsc::Sender<OnSynced>,
     ballast: Arc<Ballast>,
+    pub(super) newest: NewestEntry,
 }
+
+/// The index of the entry that was last stored, and when.
+pub(crate) type NewestEntry = Arc<Mutex<Option<(u64, Instant)>>>;
 
 impl LogStore {
     pub(super) fn open(directory: &Path) -> io::Result<Self> {
@@ -43,7 +49,8 @@ impl LogStore {
         let syncer = Syncer::new(db.clone(), directory)?;
         let (sender, requests) = mpsc::channel();
         std::thread::Builder::new().name("raft-sync".to_owned()).spawn(move || syncer.serve(&requests))?;
-        Ok(Self { db, syncer: sender, ballast: Arc::new(Ballast::open(&directory.with_file_name("ballast"))?) })
+        let ballast = Arc::new(Ballast::open(&directory.with_file_name("ballast"))?);
+        Ok(Self { db, syncer: sender, ballast, newest: Arc::default() })
     }
 
     fn get<T: DeserializeOwned>(&self, key: &[u8]) -> io::Result<Option<T>> {
@@ -129,6 +136,7 @@ impl RaftLogStorage<Types> for LogStore {
     {
         for entry in entries {
             self.db.insert(entry.log_id.index.to_be_bytes(), encode(&entry))?;
+            *self.newest.lock() = Some((entry.log_id.index, Instant::now()));
         }
         self.when_synced(|outcome| flushed.io_completed(outcome))
     }

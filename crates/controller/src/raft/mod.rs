@@ -20,6 +20,7 @@ use tokio::sync::watch;
 
 use crate::peer::Peers;
 use log_store::LogStore;
+pub(crate) use log_store::NewestEntry;
 use network::Network;
 use state_machine::StateMachine;
 
@@ -64,7 +65,7 @@ pub(crate) async fn start(
     entries_between_snapshots: u64,
     peers: Arc<Peers>,
     images: watch::Sender<Image>,
-) -> io::Result<Raft> {
+) -> io::Result<(Raft, NewestEntry)> {
     let config = Config {
         heartbeat_interval: HEARTBEAT_INTERVAL_MS,
         election_timeout_min: ELECTION_TIMEOUT_MS.start,
@@ -80,7 +81,8 @@ pub(crate) async fn start(
     let config = Arc::new(config.validate().map_err(io::Error::other)?);
     let log = LogStore::open(&directory.join("log"))?;
     let state_machine = StateMachine::open(directory, images)?;
-    launch(id, config, Network(peers), log, state_machine).await.map_err(io::Error::other)
+    let newest = log.newest.clone();
+    Ok((launch(id, config, Network(peers), log, state_machine).await.map_err(io::Error::other)?, newest))
 }
 
 /// Boxed, so that openraft is compiled once, here, and not again in each crate that awaits it.
