@@ -1,5 +1,6 @@
 //! End-to-end tests: the `raftsman` that this build made, under real clients. Each module is a subject.
 
+mod bench;
 mod cleanup;
 mod command_line;
 mod configs;

@@ -24,6 +24,11 @@ pub(crate) fn node_id(text: &str) -> Result<i32, String> {
     text.trim().parse().ok().filter(|id| *id >= 0).ok_or_else(|| "expected a node id, such as 1".into())
 }
 
+/// Records a second.
+pub(crate) fn rate(text: &str) -> Result<f64, String> {
+    text.parse().ok().filter(|rate| *rate > 0.0).ok_or_else(|| "expected records a second, above 0".into())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

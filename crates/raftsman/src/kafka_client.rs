@@ -1,4 +1,4 @@
-//! What `produce` and `consume` share: librdkafka's settings, its complaints, and first contact with a cluster.
+//! What `produce`, `consume` and `bench` share: librdkafka's settings, its complaints, and first contact with a cluster.
 
 use std::collections::HashSet;
 use std::sync::Mutex;
@@ -10,6 +10,7 @@ use rdkafka::client::Client;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::ConsumerContext;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::metadata::Metadata;
 use rdkafka::{ClientConfig, ClientContext};
 
 use crate::interrupt::{CHECK_INTERVAL, Interrupt};
@@ -22,8 +23,12 @@ const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a topic that was just created may take to reach the broker that is asked.
 const NEW_TOPIC_GRACE: Duration = Duration::from_secs(1);
 
+/// Left alone, a producer that asks about a topic creates it.
+pub(crate) const NO_AUTO_CREATION: (&str, &str) = ("allow.auto.create.topics", "false");
+
 /// librdkafka's second names for options that have a default here. Given both names, it would keep either value.
-const ALIASES: [(&str, &str); 3] = [
+const ALIASES: [(&str, &str); 4] = [
+    ("compression.codec", "compression.type"),
     ("request.required.acks", "acks"),
     ("message.timeout.ms", "delivery.timeout.ms"),
     ("metadata.broker.list", "bootstrap.servers"),
@@ -70,6 +75,28 @@ pub(crate) fn bad_option(error: KafkaError) -> anyhow::Error {
     anyhow!("{cause}\n-X takes the options in librdkafka's CONFIGURATION.md.")
 }
 
+/// Waits for any broker to describe one topic, or all.
+pub(crate) fn metadata(
+    client: &Client<impl ClientContext>,
+    topic: Option<&str>,
+    interrupt: &Interrupt,
+) -> anyhow::Result<Metadata> {
+    let start = Instant::now();
+    loop {
+        ensure!(!interrupt.is_raised(), "interrupted while waiting for the cluster");
+        if let Ok(metadata) = client.fetch_metadata(topic, ATTEMPT_TIMEOUT) {
+            return Ok(metadata);
+        }
+        ensure!(
+            start.elapsed() < CONTACT_TIMEOUT,
+            "no broker answered in {} s\nStart a cluster with `raftsman dev`, or give its Kafka addresses in \
+             --bootstrap-server or RAFTSMAN_BOOTSTRAP_SERVER.",
+            CONTACT_TIMEOUT.as_secs()
+        );
+        thread::sleep(CHECK_INTERVAL);
+    }
+}
+
 /// Waits for the cluster to say how many partitions a topic has, and checks that `wanted` is one of them.
 pub(crate) fn partition_count(
     client: &Client<impl ClientContext>,
@@ -80,17 +107,7 @@ pub(crate) fn partition_count(
     let start = Instant::now();
     let mut first_answer = None;
     let count = loop {
-        ensure!(!interrupt.is_raised(), "interrupted while waiting for the cluster");
-        let Ok(metadata) = client.fetch_metadata(Some(topic), ATTEMPT_TIMEOUT) else {
-            ensure!(
-                start.elapsed() < CONTACT_TIMEOUT,
-                "no broker answered in {} s\nStart a cluster with `raftsman dev`, or give its Kafka addresses in \
-                 --bootstrap-server or RAFTSMAN_BOOTSTRAP_SERVER.",
-                CONTACT_TIMEOUT.as_secs()
-            );
-            thread::sleep(CHECK_INTERVAL);
-            continue;
-        };
+        let metadata = metadata(client, Some(topic), interrupt)?;
         let patient = first_answer.get_or_insert_with(Instant::now).elapsed() < NEW_TOPIC_GRACE;
         let found = metadata.topics().first();
         match (found.and_then(|found| found.error()).map(Into::into), found.map_or(0, |found| found.partitions().len()))

@@ -2,6 +2,7 @@
 
 mod admin_client;
 mod arguments;
+mod bench;
 mod cluster;
 mod consume;
 mod dev;
@@ -39,6 +40,8 @@ enum Command {
     Produce(produce::Args),
     /// Print a topic's records
     Consume(consume::Args),
+    /// Measure the throughput and latency of any Kafka cluster, on a topic of its own
+    Bench(bench::Args),
     /// Show consumer groups and their lag, and reset or delete them
     Group(group::Args),
     /// Move partitions between brokers
@@ -62,6 +65,7 @@ fn main() -> ExitCode {
         Command::Topic(args) => topic::run(args),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
+        Command::Bench(args) => bench::run(args),
         Command::Group(args) => group::run(args),
         Command::Reassign(args) => reassign::run(args),
         Command::Node(args) => node::run(args),
@@ -111,6 +115,7 @@ mod tests {
             "consume t --group g --from-beginning",
             "node decommission 3 --wait",
             "topic alter t --delete-config retention.ms",
+            "bench --record-size 100 --rate 5000 --duration 0.5 --compression lz4 --consume after -c flush.ms=1",
             "produce t -X acks=1 --count 10 --rate 0.5 --round-robin",
             "consume t --from-beginning --max-messages 2 --print partition,offset,key",
         ] {
@@ -131,6 +136,8 @@ mod tests {
             ("topic delete-records t", "--before-offset"),
             ("consume t --group g --partition 0", "cannot be used with"),
             ("topic alter t", "--delete-config"),
+            ("bench --record-size 7", "8..="),
+            ("bench --duration inf", "expected seconds"),
             ("produce t --partition 1 --round-robin", "cannot be used with"),
             ("produce t --count 1 --rate 0", "records a second"),
             ("consume t --bootstrap-server localhost", "host:port"),

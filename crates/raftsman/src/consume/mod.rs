@@ -25,7 +25,7 @@ use crate::output::{self, Output, counted};
 /// librdkafka's own pause of a second, each time its queue fills, would set the pace of a long read.
 const SHORT_BACKOFF: (&str, &str) = ("fetch.queue.backoff.ms", "10");
 
-const WITHOUT_GROUP: [(&str, &str); 4] = [
+pub(crate) const WITHOUT_GROUP: [(&str, &str); 4] = [
     // librdkafka assigns nothing without a group id. The group is never joined, and nothing is committed to it.
     ("group.id", "raftsman-consume"),
     ("enable.auto.commit", "false"),
@@ -138,7 +138,7 @@ fn print_records(consumer: &Consumer, args: &Args, interrupt: &Interrupt) -> any
 }
 
 /// librdkafka recovers from most errors by itself, and `Warnings` has told of them.
-fn survive(error: KafkaError, topic: &str) -> anyhow::Result<()> {
+pub(crate) fn survive(error: KafkaError, topic: &str) -> anyhow::Result<()> {
     use RDKafkaErrorCode::*;
     match error {
         KafkaError::MessageConsumption(UnknownTopicOrPartition | UnknownTopic | UnknownPartition) => {

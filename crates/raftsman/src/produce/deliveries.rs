@@ -142,7 +142,7 @@ impl ProducerContext for Deliveries {
     }
 }
 
-pub(super) fn explain(error: &KafkaError) -> String {
+pub(crate) fn explain(error: &KafkaError) -> String {
     use RDKafkaErrorCode::*;
     match error.rdkafka_error_code() {
         Some(MessageTimedOut | RequestTimedOut) => {

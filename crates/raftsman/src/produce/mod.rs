@@ -10,16 +10,18 @@ use anyhow::{bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
 use raftsman_ids::TopicName;
-use rdkafka::ClientConfig;
+use rdkafka::client::Client;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::producer::{BaseRecord, Producer as _, PurgeConfig, ThreadedProducer};
+use rdkafka::producer::{BaseRecord, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer};
+use rdkafka::{ClientConfig, ClientContext};
 
+pub(crate) use self::deliveries::explain;
 use self::deliveries::{Deliveries, Sent};
 use crate::interrupt::Interrupt;
-use crate::kafka_client;
 use crate::output::{self, Output, counted};
+use crate::{arguments, kafka_client};
 
-const DEFAULTS: [(&str, &str); 3] = [
+pub(crate) const DEFAULTS: [(&str, &str); 3] = [
     ("acks", "all"),
     // Ample for a failover. librdkafka's own five minutes look like a hang.
     ("delivery.timeout.ms", "30000"),
@@ -32,7 +34,7 @@ const WARM_UP_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long records that are on their way get after Ctrl-C.
 const WIND_UP_TIMEOUT: Duration = Duration::from_secs(5);
 /// The pause between looks at librdkafka's queue, when it is full or draining.
-const QUEUE_PAUSE: Duration = Duration::from_millis(5);
+pub(crate) const QUEUE_PAUSE: Duration = Duration::from_millis(5);
 
 type Producer = ThreadedProducer<Deliveries>;
 
@@ -52,7 +54,7 @@ pub(crate) struct Args {
     #[arg(short = 'n', long, value_name = "N")]
     count: Option<u64>,
     /// Write R numbered records a second [default: as fast as the cluster takes them]
-    #[arg(long, value_name = "R", requires = "count", value_parser = rate)]
+    #[arg(long, value_name = "R", requires = "count", value_parser = arguments::rate)]
     rate: Option<f64>,
     #[command(flatten)]
     kafka: kafka_client::Args,
@@ -64,14 +66,11 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let interrupt = Interrupt::on_signal()?;
     let receipts = args.count.map(|_| args.output);
     let producer = create(&args.kafka.config(&DEFAULTS), || Deliveries::new(receipts, interrupt.clone()))?;
-    let partitions = kafka_client::partition_count(producer.client(), &args.topic, args.partition, &interrupt)?;
-    // The first answer came from a bootstrap address. One from a broker proper makes librdkafka ask for its producer
-    // id now, and not half a second into the first record's wait.
-    let _ = producer.client().fetch_metadata(Some(&args.topic), WARM_UP_TIMEOUT);
+    let partitions = connect(producer.client(), &args.topic, args.partition, &interrupt)?;
 
     let start = Instant::now();
     let sending = send_all(&producer, &args, partitions, &interrupt);
-    drain(&producer, &interrupt);
+    drain(&producer, &interrupt, || producer.context().any_outstanding());
 
     let summary = producer.context().summary(start.elapsed());
     if args.count.is_some() || args.output.is_json() {
@@ -86,13 +85,30 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 }
 
 /// Makes an idempotent producer, unless an option such as `acks=1` rules that out.
-fn create(config: &ClientConfig, deliveries: impl Fn() -> Deliveries) -> anyhow::Result<Producer> {
+pub(crate) fn create<C: ProducerContext>(
+    config: &ClientConfig,
+    deliveries: impl Fn() -> C,
+) -> anyhow::Result<ThreadedProducer<C>> {
     if config.get("enable.idempotence").is_none()
         && let Ok(producer) = config.clone().set("enable.idempotence", "true").create_with_context(deliveries())
     {
         return Ok(producer);
     }
     config.create_with_context(deliveries()).map_err(kafka_client::bad_option)
+}
+
+/// As [`kafka_client::partition_count`], and readies the producer for its first record.
+pub(crate) fn connect(
+    producer: &Client<impl ClientContext>,
+    topic: &str,
+    wanted: Option<i32>,
+    interrupt: &Interrupt,
+) -> anyhow::Result<i32> {
+    let partitions = kafka_client::partition_count(producer, topic, wanted, interrupt)?;
+    // The first answer came from a bootstrap address. One from a broker proper makes librdkafka ask for its producer
+    // id now, and not half a second into the first record's wait.
+    let _ = producer.fetch_metadata(Some(topic), WARM_UP_TIMEOUT);
+    Ok(partitions)
 }
 
 fn send_all(producer: &Producer, args: &Args, partitions: i32, interrupt: &Interrupt) -> anyhow::Result<()> {
@@ -132,7 +148,7 @@ fn send(
             record = unsent;
             continue;
         }
-        producer.context().failed(&unsent.delivery_opaque, deliveries::explain(&error));
+        producer.context().failed(&unsent.delivery_opaque, explain(&error));
         if let Some((_, reason)) = producer.client().fatal_error() {
             bail!("the producer cannot go on: {reason}");
         }
@@ -142,16 +158,16 @@ fn send(
 }
 
 /// Returns once every record has been acknowledged or has failed.
-fn drain(producer: &Producer, interrupt: &Interrupt) {
+pub(crate) fn drain(
+    producer: &ThreadedProducer<impl ProducerContext>,
+    interrupt: &Interrupt,
+    any_outstanding: impl Fn() -> bool,
+) {
     let mut interrupted_at = None;
-    while producer.context().any_outstanding() {
+    while any_outstanding() {
         if interrupt.is_raised() && interrupted_at.get_or_insert_with(Instant::now).elapsed() > WIND_UP_TIMEOUT {
             producer.purge(PurgeConfig::default().queue().inflight());
         }
         thread::sleep(QUEUE_PAUSE);
     }
-}
-
-fn rate(text: &str) -> Result<f64, String> {
-    text.parse().ok().filter(|rate| *rate > 0.0).ok_or_else(|| "expected records a second, above 0".into())
 }

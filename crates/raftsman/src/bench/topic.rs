@@ -1,0 +1,97 @@
+//! The benchmark's own topic. No other is ever written to or deleted.
+
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use clap::value_parser;
+use raftsman_ids::TopicName;
+use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication, TopicResult};
+use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
+
+use crate::interrupt::Interrupt;
+use crate::kafka_client::{self, Warnings};
+use crate::{arguments, output};
+
+/// How long the cluster has to create or delete the topic.
+const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
+/// In place of a replication factor.
+const CLUSTER_DEFAULT: i32 = -1;
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "The topic")]
+pub(super) struct Args {
+    /// Its name, which no topic may have yet [default: raftsman-bench- and a random suffix]
+    #[arg(long, value_name = "NAME")]
+    topic: Option<TopicName>,
+    /// How many partitions
+    #[arg(short, long, value_name = "N", default_value_t = 6, value_parser = value_parser!(i32).range(1..))]
+    pub(super) partitions: i32,
+    /// How many replicas of each [default: the cluster's default.replication.factor]
+    #[arg(short, long, value_name = "R", value_parser = value_parser!(i32).range(1..))]
+    replication_factor: Option<i32>,
+    /// Set a topic config, such as min.insync.replicas=2; may be repeated
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = arguments::key_value)]
+    config: Vec<(String, String)>,
+    /// Do not delete it at the end
+    #[arg(long)]
+    keep: bool,
+}
+
+/// A topic that the cluster has said it created for this run. It is deleted on drop.
+pub(super) struct Scratch {
+    admin: AdminClient<Warnings>,
+    name: String,
+    keep: bool,
+}
+
+impl Scratch {
+    pub(super) fn create(args: &Args, kafka: &kafka_client::Args, interrupt: &Interrupt) -> anyhow::Result<Self> {
+        let config = kafka.config(&[kafka_client::NO_AUTO_CREATION]);
+        let admin: AdminClient<_> =
+            config.create_with_context(Warnings::default()).map_err(kafka_client::bad_option)?;
+        let random = || format!("raftsman-bench-{:08x}", fastrand::u32(..));
+        let name = args.topic.as_ref().map_or_else(random, TopicName::to_string);
+        kafka_client::metadata(admin.inner(), None, interrupt)?;
+
+        let replication = TopicReplication::Fixed(args.replication_factor.unwrap_or(CLUSTER_DEFAULT));
+        let mut topic = NewTopic::new(&name, args.partitions, replication);
+        topic.config = args.config.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
+        let unsure = || format!("cannot tell whether topic {name} was created; if it was, it is empty and stays");
+        match outcome(admin.create_topics([&topic], &options())).with_context(unsure)? {
+            Ok(()) => Ok(Self { admin, name, keep: args.keep }),
+            Err(RDKafkaErrorCode::TopicAlreadyExists) => bail!(
+                "topic {name} exists, and the benchmark writes only to a topic of its own\nGive --topic a new name, \
+                 or leave it out."
+            ),
+            Err(cause @ RDKafkaErrorCode::RequestTimedOut) => bail!("{}: {cause}", unsure()),
+            Err(cause) => bail!("cannot create topic {name}: {cause}"),
+        }
+    }
+
+    pub(super) fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        if self.keep {
+            return;
+        }
+        let deleted = outcome(self.admin.delete_topics(&[&self.name], &options())).and_then(|answer| Ok(answer?));
+        if let Err(error) = deleted {
+            output::warn(format_args!("topic {} is left for you to delete: {error:#}", self.name));
+        }
+    }
+}
+
+fn options() -> AdminOptions {
+    AdminOptions::new().request_timeout(Some(ADMIN_TIMEOUT)).operation_timeout(Some(ADMIN_TIMEOUT))
+}
+
+/// The cluster's answer about one topic, if it gave one.
+fn outcome(call: impl Future<Output = KafkaResult<Vec<TopicResult>>>) -> anyhow::Result<Result<(), RDKafkaErrorCode>> {
+    let mut answers = tokio::runtime::Builder::new_current_thread().build()?.block_on(call)?;
+    Ok(answers.pop().context("the answer names no topic")?.map(drop).map_err(|(_, cause)| cause))
+}
