@@ -23,7 +23,12 @@ pub struct Client(Connection);
 impl Client {
     #[track_caller]
     pub fn connect(address: SocketAddr) -> Self {
-        Self(block_on(Connection::connect(address)).expect("cannot connect"))
+        Self::try_connect(address).expect("cannot connect")
+    }
+
+    #[track_caller]
+    pub fn try_connect(address: SocketAddr) -> io::Result<Self> {
+        block_on(Connection::connect(address)).map(Self)
     }
 
     /// At the latest version.

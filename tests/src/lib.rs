@@ -1,5 +1,5 @@
-//! Runs clusters of real `raftsman` processes under real clients. The tests in `tests/cluster` stand on it, and so does
-//! the `chaos` binary. Whatever goes wrong panics.
+//! Runs clusters of real `raftsman` processes under real clients. The tests in `tests/cluster` stand on it, and so do
+//! the `chaos` binary and the benchmark. Whatever goes wrong panics.
 
 mod admin;
 mod client;
@@ -21,4 +21,4 @@ pub use node::Node;
 pub use ports::Ports;
 pub use process::{Process, Reaper};
 pub use stored::{Entry, Replica, entries};
-pub use wait::{until, until_eq};
+pub use wait::{until, until_eq, until_within};

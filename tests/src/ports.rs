@@ -51,6 +51,10 @@ impl Ports {
         self.address(KAFKA, node)
     }
 
+    pub fn peer(&self, node: i32) -> SocketAddr {
+        self.address(PEER, node)
+    }
+
     pub fn admin(&self, node: i32) -> SocketAddr {
         self.address(ADMIN, node)
     }

@@ -14,14 +14,25 @@ pub(crate) const POLL_PAUSE: Duration = Duration::from_millis(25);
 
 /// Tries until `attempt` succeeds, and otherwise panics with its last error.
 #[track_caller]
-pub fn until<T>(what: &str, mut attempt: impl FnMut() -> anyhow::Result<T>) -> T {
-    let deadline = Instant::now() + PATIENCE;
+pub fn until<T>(what: &str, attempt: impl FnMut() -> anyhow::Result<T>) -> T {
+    until_within(PATIENCE, POLL_PAUSE, what, attempt)
+}
+
+/// As [`until`], with a `pause` between attempts.
+#[track_caller]
+pub fn until_within<T>(
+    patience: Duration,
+    pause: Duration,
+    what: &str,
+    mut attempt: impl FnMut() -> anyhow::Result<T>,
+) -> T {
+    let deadline = Instant::now() + patience;
     loop {
         match attempt() {
             Ok(value) => return value,
-            Err(error) => assert!(Instant::now() < deadline, "waited {PATIENCE:?} until {what}: {error:#}"),
+            Err(error) => assert!(Instant::now() < deadline, "waited {patience:?} until {what}: {error:#}"),
         }
-        thread::sleep(POLL_PAUSE);
+        thread::sleep(pause);
     }
 }
 

@@ -1,0 +1,252 @@
+//! Load that is cheap enough to leave the cores to the nodes: one prepared `acks=all` request, sent again and again from
+//! one thread, and a reader that looks only at batch headers.
+
+use std::collections::VecDeque;
+use std::net::SocketAddr;
+use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::thread;
+use std::time::{Duration, Instant};
+
+use base2histogram::Histogram;
+use bytes::{BufMut, Bytes};
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{ApiKey, RequestHeader};
+use kafka_protocol::protocol::Encodable;
+use raftsman_ids::Timestamp;
+use raftsman_records::{BatchBuilder, Batches, Codec};
+use raftsman_tests::Client;
+use raftsman_tests::requests::{self, ALL, FETCH_BY_NAME};
+use raftsman_wire::FrameReader;
+use tokio::io::AsyncWriteExt;
+use tokio::net::TcpStream;
+use tokio::sync::mpsc;
+use tokio::task::JoinSet;
+
+use crate::cluster::{Cluster, PATIENCE, until};
+use crate::topic::{PARTITIONS, PRODUCE_VERSION, Topic};
+
+/// The bits of a latency that are kept, which puts a percentile within 0.2%.
+const PRECISION_BITS: usize = 10;
+const MAX_REPLY_BYTES: usize = 1 << 10;
+/// What Java's consumer asks of a partition.
+const FETCH_BYTES: i32 = 1 << 20;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Load {
+    /// In a batch, and so in a request.
+    pub(crate) records: u64,
+    pub(crate) record_bytes: u64,
+    /// How many of the topic's partitions are written to.
+    pub(crate) partitions: i32,
+    /// To each of them.
+    pub(crate) connections: u32,
+    /// On each of those.
+    pub(crate) in_flight: usize,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Pace {
+    /// Until the time is up or the bytes are written. Each connection sends at least one request.
+    FlatOut { time: Duration, max_bytes: u64 },
+    /// A request's latency counts from when it was due, so a stall shows in every request that it held back.
+    Steady { time: Duration, bytes_per_second: u64 },
+}
+
+/// A load whose connections are open, and which no longer needs its cluster.
+pub(crate) struct Connected {
+    load: Load,
+    /// Each socket, and the request that it sends.
+    streams: Vec<(std::net::TcpStream, Bytes)>,
+    /// Where a reply has its error code.
+    error_at: usize,
+}
+
+pub(crate) struct Written {
+    pub(crate) requests: u64,
+    pub(crate) records: u64,
+    /// Of the records' values.
+    pub(crate) bytes: u64,
+    latency_nanos: Histogram,
+}
+
+impl Load {
+    pub(crate) const SINGLE: Self =
+        Self { records: 1, record_bytes: 100, partitions: PARTITIONS, connections: 1, in_flight: 5 };
+    /// The Java client's default batch.
+    pub(crate) const SMALL: Self = Self { records: 16, record_bytes: 1000, ..Self::SINGLE };
+    pub(crate) const LARGE: Self = Self { records: 512, ..Self::SMALL };
+    pub(crate) const LONE: Self = Self { records: 1, partitions: 1, in_flight: 1, ..Self::SMALL };
+
+    pub(crate) fn run(self, cluster: &Cluster, topic: &mut Topic, pace: Pace) -> Written {
+        let written = self.connect(cluster, topic).run(pace);
+        topic.records += written.records;
+        written
+    }
+
+    pub(crate) fn connect(self, cluster: &Cluster, topic: &Topic) -> Connected {
+        let mut batch = BatchBuilder::new(Codec::None);
+        let mut value = vec![0; self.record_bytes as usize];
+        for _ in 0..self.records {
+            fastrand::fill(&mut value);
+            batch.push(Timestamp::now(), None, Some(&value));
+        }
+        let batch = batch.finish();
+        let mut streams = Vec::new();
+        for (partition, leader) in (0..self.partitions).zip(leader_addresses(cluster, topic)) {
+            let frame = frame(&topic.name, partition, batch.clone());
+            let connect = |_| (std::net::TcpStream::connect(leader).expect("cannot connect"), frame.clone());
+            streams.extend((0..self.connections).map(connect));
+        }
+        // After the correlation id, the count of topics, the name, the count of partitions and the index.
+        Connected { load: self, streams, error_at: 4 + 4 + (2 + topic.name.len()) + 4 + 4 }
+    }
+
+    fn bytes(self) -> u64 {
+        self.records * self.record_bytes
+    }
+}
+
+fn leader_addresses(cluster: &Cluster, topic: &Topic) -> Vec<SocketAddr> {
+    until("the leaders are known", || topic.leaders(cluster)).into_iter().map(|node| cluster.address(node)).collect()
+}
+
+fn frame(topic: &str, partition: i32, batch: Bytes) -> Bytes {
+    let key = ApiKey::Produce;
+    let header = RequestHeader::default().with_request_api_key(key as i16).with_request_api_version(PRODUCE_VERSION);
+    let (mut body, mut frame) = (Vec::new(), Vec::new());
+    header.encode(&mut body, key.request_header_version(PRODUCE_VERSION)).unwrap();
+    requests::produce_to(topic, partition, batch, ALL).encode(&mut body, PRODUCE_VERSION).unwrap();
+    frame.put_u32(body.len() as u32);
+    frame.put_slice(&body);
+    frame.into()
+}
+
+impl Connected {
+    /// Returns once every request is acknowledged. No connection closes before that.
+    pub(crate) fn run(self, pace: Pace) -> Written {
+        let Self { load, streams, error_at } = self;
+        let latencies = Arc::new(Mutex::new(Histogram::with_log_scale(PRECISION_BITS, 1)));
+        let (Pace::FlatOut { time, .. } | Pace::Steady { time, .. }) = pace;
+        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+        runtime.block_on(async {
+            let (turns, mut tasks) = (Turns::for_each_of(streams.len(), load, pace), JoinSet::new());
+            for ((socket, frame), turns) in streams.into_iter().zip(turns) {
+                socket.set_nodelay(true).and(socket.set_nonblocking(true)).unwrap();
+                let stream = Stream { socket: TcpStream::from_std(socket).unwrap(), frame, error_at };
+                tasks.spawn(stream.run(turns, load.in_flight, latencies.clone()));
+            }
+            tokio::time::timeout(time + PATIENCE, tasks.join_all()).await.expect("requests are still unanswered");
+        });
+        let latency_nanos = Arc::into_inner(latencies).unwrap().into_inner().unwrap();
+        let requests = latency_nanos.total();
+        Written { requests, records: requests * load.records, bytes: requests * load.bytes(), latency_nanos }
+    }
+}
+
+impl Written {
+    pub(crate) fn latency_ms(&self, percentile: f64) -> f64 {
+        self.latency_nanos.percentile(percentile / 100.0) as f64 / 1e6
+    }
+}
+
+struct Stream {
+    socket: TcpStream,
+    frame: Bytes,
+    error_at: usize,
+}
+
+impl Stream {
+    async fn run(mut self, mut turns: Turns, in_flight: usize, latencies: Arc<Mutex<Histogram>>) -> Self {
+        let (mut replies, mut unanswered, mut is_sending) = (FrameReader::new(MAX_REPLY_BYTES), VecDeque::new(), true);
+        loop {
+            tokio::select! {
+                biased;
+                turn = turns.next(), if is_sending && unanswered.len() < in_flight => match turn {
+                    Some(due) => {
+                        unanswered.push_back(due);
+                        self.socket.write_all(&self.frame).await.expect("cannot send a request");
+                    }
+                    None => is_sending = false,
+                },
+                read = replies.fill(&mut self.socket), if !unanswered.is_empty() => {
+                    assert!(read.expect("cannot read a reply") > 0, "a node closed its connection");
+                    while let Some(reply) = replies.next_frame().unwrap() {
+                        let code = i16::from_be_bytes([reply[self.error_at], reply[self.error_at + 1]]);
+                        assert_eq!(ResponseError::try_from_code(code), None, "a write was refused");
+                        let due: Instant = unanswered.pop_front().expect("a reply has no request");
+                        latencies.lock().unwrap().record(due.elapsed().as_nanos() as u64);
+                    }
+                }
+                else => return self,
+            }
+        }
+    }
+}
+
+/// When one connection's requests are due.
+enum Turns {
+    FlatOut { is_first: bool, deadline: Instant, requests_left: Arc<AtomicI64> },
+    Steady(mpsc::UnboundedReceiver<Instant>),
+}
+
+impl Turns {
+    fn for_each_of(connections: usize, load: Load, pace: Pace) -> Vec<Self> {
+        let start = Instant::now();
+        match pace {
+            Pace::FlatOut { time, max_bytes } => {
+                let (deadline, left) = (start + time, Arc::new(AtomicI64::new((max_bytes / load.bytes()) as i64)));
+                let turns = |_| Self::FlatOut { is_first: true, deadline, requests_left: left.clone() };
+                (0..connections).map(turns).collect()
+            }
+            Pace::Steady { time, bytes_per_second } => {
+                let (senders, receivers): (Vec<_>, Vec<_>) =
+                    (0..connections).map(|_| mpsc::unbounded_channel()).unzip();
+                let interval = Duration::from_secs_f64(load.bytes() as f64 / bytes_per_second as f64);
+                // tokio's timers are late by up to a millisecond, which is as long as a write takes.
+                thread::spawn(move || {
+                    let schedule = (0..).map(|turn| start + interval * turn).take_while(|due| *due <= start + time);
+                    schedule.zip(senders.iter().cycle()).try_for_each(|(due, connection)| {
+                        thread::sleep(due.saturating_duration_since(Instant::now()));
+                        connection.send(due)
+                    })
+                });
+                receivers.into_iter().map(Self::Steady).collect()
+            }
+        }
+    }
+
+    /// Safe to cancel.
+    async fn next(&mut self) -> Option<Instant> {
+        match self {
+            Self::Steady(schedule) => schedule.recv().await,
+            Self::FlatOut { is_first, deadline, requests_left } => {
+                let now = Instant::now();
+                let has_more = requests_left.fetch_sub(1, Relaxed) > 0 && now < *deadline;
+                (std::mem::take(is_first) || has_more).then_some(now)
+            }
+        }
+    }
+}
+
+/// Fetches a whole topic, a partition at a time, checks that it gets every record, and returns how many bytes came.
+pub(crate) fn read_back(cluster: &Cluster, topic: &Topic) -> u64 {
+    let (mut records, mut bytes) = (0, 0);
+    for (partition, leader) in (0..).zip(leader_addresses(cluster, topic)) {
+        let (mut client, mut offset, mut end) = (Client::connect(leader), 0, 1);
+        while offset < end {
+            let mut request = requests::fetch(&topic.name, &[(partition, offset)]);
+            request.topics[0].partitions[0].partition_max_bytes = FETCH_BYTES;
+            let reply = client.call_at(FETCH_BY_NAME, &request).responses.remove(0).partitions.remove(0);
+            assert_eq!(ResponseError::try_from_code(reply.error_code), None, "a read was refused");
+            for batch in Batches::new(&reply.records.unwrap_or_default()).flatten() {
+                offset = batch.header().end_offset().0;
+                records += batch.header().record_count() as u64;
+                bytes += batch.header().size() as u64;
+            }
+            end = reply.high_watermark;
+        }
+    }
+    assert_eq!(records, topic.records, "records read, and records acknowledged");
+    bytes
+}

@@ -1,0 +1,85 @@
+//! The scenarios, in the order that they run. Each is a function from a cluster to its figures.
+
+mod failover;
+mod false_alarms;
+mod size;
+mod speed;
+
+use std::fmt;
+
+use clap::ValueEnum;
+
+use crate::cluster::Cluster;
+use crate::plan::Plan;
+use crate::product::Product;
+use crate::report::Figure;
+
+/// The one setting that is not stock: without it, each deleted topic would keep its disk space for a minute.
+const PROMPT_DELETION: &str = "log.segment.delete.delay.ms=0";
+/// A busy machine can stall a debug build for seconds, which must move no leader in a smoke run.
+const PATIENT: [&str; 2] = ["broker.session.timeout.ms=30000", "replica.lag.time.max.ms=30000"];
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub(crate) enum Scenario {
+    /// Flat out with four shapes of request: rate, CPU and memory
+    Throughput,
+    /// One write in flight, and a steady 40 MB/s
+    Latency,
+    /// A real producer and consumer, compressed and not
+    Librdkafka,
+    /// With flush.messages=1
+    Flush,
+    /// kill -9, a freeze and SIGTERM, of each node in turn
+    Failover,
+    /// An idle cluster, and a restart after all nodes are killed
+    Footprint,
+    /// A topic of --partitions
+    Scale,
+    /// Pass or fail: one node serves --connections at once
+    Connections,
+    /// Pass or fail: ten minutes flat out, beside a reader of cold data, move no leader and change no ISR
+    FalseAlarms,
+}
+
+impl Scenario {
+    /// These want a warm cluster and leave it as they found it, so one start and one warm-up do for them all.
+    pub(crate) fn shares_nodes(self) -> bool {
+        matches!(self, Self::Throughput | Self::Latency | Self::Librdkafka | Self::Flush)
+    }
+
+    /// Those that pass or fail are no comparison.
+    pub(crate) fn is_run_on(self, product: &Product) -> bool {
+        !(product.is_kafka() && matches!(self, Self::Connections | Self::FalseAlarms))
+    }
+
+    pub(crate) fn prepare(self, product: &Product, plan: &Plan) -> Cluster {
+        let mut settings = vec![PROMPT_DELETION];
+        settings.extend((self == Self::FalseAlarms).then_some(false_alarms::PROMPT_RETENTION));
+        settings.extend(PATIENT.into_iter().filter(|_| plan.smoke && self != Self::Failover));
+        let cluster = Cluster::start(product, &plan.directory, &settings);
+        if self.shares_nodes() {
+            speed::warm_up(&cluster, plan);
+        }
+        cluster
+    }
+
+    pub(crate) fn run(self, cluster: &mut Cluster, plan: &Plan) -> Vec<Figure> {
+        match self {
+            Self::Throughput => speed::throughput(cluster, plan),
+            Self::Latency => speed::latency(cluster, plan),
+            Self::Librdkafka => speed::librdkafka(cluster, plan),
+            Self::Flush => speed::flush(cluster, plan),
+            Self::Failover => failover::run(cluster, plan),
+            Self::Footprint => size::footprint(cluster, plan),
+            Self::Scale => size::scale(cluster, plan),
+            Self::Connections => size::connections(cluster, plan),
+            Self::FalseAlarms => false_alarms::run(cluster, plan),
+        }
+    }
+}
+
+impl fmt::Display for Scenario {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.to_possible_value().expect("none is skipped").get_name())
+    }
+}

@@ -1,0 +1,107 @@
+//! Throughput and latency of a healthy, warm cluster.
+
+use crate::cluster::Cluster;
+use crate::librdkafka::Clients;
+use crate::load::{self, Load, Pace};
+use crate::plan::Plan;
+use crate::report::Figure;
+use crate::topic::{PARTITIONS, Topic};
+
+const SHAPES: [(&str, Load); 4] = [
+    ("100 B single", Load::SINGLE),
+    ("16 KB batches", Load::SMALL),
+    ("16 KB, 60 connections", Load { connections: 10, in_flight: 1, ..Load::SMALL }),
+    ("512 KB batches", Load::LARGE),
+];
+const ROUNDS: usize = 3;
+const ROUND_SECONDS: u64 = 2;
+/// The most that is written to a topic flat out. The disk holds three times as much.
+const MAX_TOPIC_BYTES: u64 = 1_000_000_000;
+
+pub(super) fn flat_out(plan: &Plan, seconds: u64) -> Pace {
+    Pace::FlatOut { time: plan.seconds(seconds), max_bytes: plan.at_most(MAX_TOPIC_BYTES) }
+}
+
+/// A JVM is several times slower until it has compiled its hot paths, which takes long on few cores.
+pub(super) fn warm_up(cluster: &Cluster, plan: &Plan) {
+    let seconds = if cluster.product.is_kafka() { [40, 8, 4, 2] } else { [1; 4] };
+    for ((_, load), seconds) in SHAPES.into_iter().zip(seconds) {
+        round(cluster, "warm-up", load, flat_out(plan, seconds), &[]);
+    }
+}
+
+pub(super) fn throughput(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
+    let pace = flat_out(plan, ROUND_SECONDS);
+    let medians = |(name, load)| Figure::medians([(); ROUNDS].map(|()| round(cluster, name, load, pace, &[])));
+    let mut figures: Vec<_> = SHAPES.into_iter().flat_map(medians).collect();
+    figures.push(Figure::cost("Memory after load: MB a node", cluster.memory_mb()));
+    figures
+}
+
+/// Writes to a new topic, and reads it back.
+fn round(cluster: &Cluster, name: &str, load: Load, pace: Pace, configs: &[&str]) -> Vec<Figure> {
+    let mut topic = Topic::create(cluster, PARTITIONS, configs);
+    let connected = load.connect(cluster, &topic);
+    let (written, writing) = cluster.cost_of(|| connected.run(pace));
+    topic.records += written.records;
+    let (_, reading) = cluster.cost_of(|| load::read_back(cluster, &topic));
+    topic.finish(cluster);
+
+    let (requests, gigabytes) = (written.requests as f64, written.bytes as f64 / 1e9);
+    match load.records {
+        1 => vec![
+            Figure::gain(format!("{name}: requests/s"), requests / writing.wall),
+            Figure::cost(format!("{name}: CPU µs/request"), writing.cpu * 1e6 / requests),
+        ],
+        _ => vec![
+            Figure::gain(format!("{name}: MB/s"), gigabytes * 1e3 / writing.wall),
+            Figure::cost(format!("{name}: CPU s/GB"), writing.cpu / gigabytes),
+            Figure::cost(format!("{name}: consume CPU s/GB"), reading.cpu / gigabytes),
+        ],
+    }
+}
+
+pub(super) fn latency(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
+    let steady = Pace::Steady { time: plan.seconds(40), bytes_per_second: 40_000_000 };
+    let mut figures = percentiles(cluster, "1 in flight", Load::LONE, flat_out(plan, 8), &[]);
+    figures.extend(percentiles(cluster, "Steady 40 MB/s", Load { records: 128, ..Load::SMALL }, steady, &[]));
+    figures
+}
+
+fn percentiles(cluster: &Cluster, name: &str, load: Load, pace: Pace, configs: &[&str]) -> Vec<Figure> {
+    let mut topic = Topic::create(cluster, PARTITIONS, configs);
+    let written = load.run(cluster, &mut topic, pace);
+    topic.finish(cluster);
+    [50.0, 99.0, 99.9].map(|at| Figure::cost(format!("{name}: p{at} ms"), written.latency_ms(at))).into()
+}
+
+pub(super) fn flush(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
+    let (configs, pace) = (["flush.messages=1"], flat_out(plan, 4));
+    let mut figures = round(cluster, "flush.messages=1, 16 KB", Load::SMALL, pace, &configs);
+    // Reading is as it is without the setting, and there are too few writes for a p99.9.
+    figures.pop();
+    figures
+        .extend(percentiles(cluster, "flush.messages=1, 1 in flight", Load::LONE, pace, &configs).into_iter().take(2));
+    figures
+}
+
+pub(super) fn librdkafka(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
+    const RECORD_BYTES: u64 = 1000;
+    let flat_out = format!("--count {}", plan.at_most(MAX_TOPIC_BYTES / RECORD_BYTES));
+    let steady = format!("--rate 10000 --count {}", plan.at_most(40_000));
+    // librdkafka can take most of a second to get going. Flat out, nothing but its shortness bounds what this writes.
+    let warm_up = plan.at_most(1500) as f64 / 1e3;
+    let mut figures = Vec::new();
+    for (name, codec) in [("librdkafka", "none"), ("librdkafka, lz4", "lz4")] {
+        let [flat_out, steady] = [&flat_out, &steady].map(|pace| {
+            let flags = format!("--record-size {RECORD_BYTES} --compression {codec} --warm-up {warm_up} {pace}");
+            Clients::start(cluster, plan, &flags).finish(cluster)
+        });
+        figures.push(Figure::gain(format!("{name}: MB/s written and read"), flat_out.get("/consume/mb_per_second")));
+        for at in ["p50", "p99"] {
+            let latency = steady.get(&format!("/consume/latency_ms/{at}"));
+            figures.push(Figure::cost(format!("{name}, 10 MB/s: end-to-end {at} ms"), latency));
+        }
+    }
+    figures
+}
