@@ -18,6 +18,7 @@ mod replication;
 mod stopping;
 mod strace;
 mod versions;
+mod watching;
 
 use raftsman_tests::Cluster;
 

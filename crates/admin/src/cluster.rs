@@ -8,15 +8,17 @@ use raftsman_rpc::admin::cluster_service_server::ClusterService;
 use raftsman_rpc::admin::{
     CheckHealthRequest, CheckHealthResponse, DecommissionNodeRequest, DecommissionNodeResponse, DescribeClusterRequest,
     DescribeClusterResponse, ElectLeadersRequest, ElectLeadersResponse, RaftStatus, RebalanceRequest,
-    RebalanceResponse,
+    RebalanceResponse, WatchClusterRequest,
 };
 use tonic::{Request, Response, Status};
 
 use crate::admin::{Admin, Reply, throttle};
-use crate::{balance, health, members};
+use crate::{balance, events, health, members};
 
 #[tonic::async_trait]
 impl ClusterService for Admin {
+    type WatchClusterStream = events::Events;
+
     async fn describe_cluster(&self, _: Request<DescribeClusterRequest>) -> Reply<DescribeClusterResponse> {
         let status = self.controller.status().await;
         Ok(Response::new(DescribeClusterResponse {
@@ -34,7 +36,7 @@ impl ClusterService for Admin {
     }
 
     async fn check_health(&self, _: Request<CheckHealthRequest>) -> Reply<CheckHealthResponse> {
-        let status = self.controller.status().await;
+        let status = self.controller.settled_status().await;
         let image = self.controller.image();
         let mut problems = health::problems(&image, &status);
         if self.is_ready() {
@@ -46,6 +48,10 @@ impl ClusterService for Admin {
             problems.push(health::not_ready(self.controller.node_id()));
         }
         Ok(Response::new(CheckHealthResponse { healthy: problems.is_empty(), problems }))
+    }
+
+    async fn watch_cluster(&self, request: Request<WatchClusterRequest>) -> Reply<events::Events> {
+        events::watch(self, request.into_inner()).await.map(Response::new)
     }
 
     async fn elect_leaders(&self, request: Request<ElectLeadersRequest>) -> Reply<ElectLeadersResponse> {

@@ -4,6 +4,7 @@
 mod admin;
 mod balance;
 mod cluster;
+mod events;
 mod groups;
 mod health;
 mod leaders;

@@ -3,29 +3,37 @@ use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 use std::task::{Context, Poll};
+use std::time::Duration;
 
 use axum::serve::Listener;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::{Instant, Sleep, sleep};
 
 /// Far more than tools and probes hold open, and well within the descriptors that a node keeps for itself.
 const MAX_CONNECTIONS: usize = 256;
+/// Longer than any call takes, and than Prometheus waits between scrapes by default.
+pub(crate) const MAX_SILENCE: Duration = Duration::from_secs(90);
 
-/// Closes at once the connections that pass the limit.
+/// Closes at once the connections that pass the limit, and in time those that hold a place for nothing.
 pub(crate) struct Limited {
     listener: TcpListener,
     room: Arc<Semaphore>,
+    max_silence: Duration,
 }
 
 pub(crate) struct Admitted {
     stream: TcpStream,
+    max_silence: Duration,
+    /// Only a write puts it off, so a client that is idle, dribbles a request or does not read runs into it.
+    deadline: Pin<Box<Sleep>>,
     _place: OwnedSemaphorePermit,
 }
 
 impl Limited {
-    pub(crate) fn new(listener: TcpListener) -> Self {
-        Self { listener, room: Arc::new(Semaphore::new(MAX_CONNECTIONS)) }
+    pub(crate) fn new(listener: TcpListener, max_silence: Duration) -> Self {
+        Self { listener, room: Arc::new(Semaphore::new(MAX_CONNECTIONS)), max_silence }
     }
 }
 
@@ -37,7 +45,8 @@ impl Listener for Limited {
         loop {
             let (stream, address) = Listener::accept(&mut self.listener).await;
             if let (Ok(place), Ok(())) = (self.room.clone().try_acquire_owned(), stream.set_nodelay(true)) {
-                return (Admitted { stream, _place: place }, address);
+                let (max_silence, deadline) = (self.max_silence, Box::pin(sleep(self.max_silence)));
+                return (Admitted { stream, max_silence, deadline, _place: place }, address);
             }
         }
     }
@@ -47,19 +56,34 @@ impl Listener for Limited {
     }
 }
 
+impl Admitted {
+    fn unless_overdue<T>(&mut self, poll: Poll<io::Result<T>>, context: &mut Context<'_>) -> Poll<io::Result<T>> {
+        match poll {
+            Poll::Pending => self.deadline.as_mut().poll(context).map(|()| Err(io::ErrorKind::TimedOut.into())),
+            ready => ready,
+        }
+    }
+}
+
 impl AsyncRead for Admitted {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
         buffer: &mut ReadBuf<'_>,
     ) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_read(context, buffer)
+        let read = Pin::new(&mut self.stream).poll_read(context, buffer);
+        self.unless_overdue(read, context)
     }
 }
 
 impl AsyncWrite for Admitted {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        Pin::new(&mut self.stream).poll_write(context, bytes)
+        let written = Pin::new(&mut self.stream).poll_write(context, bytes);
+        if written.is_ready() {
+            let deadline = Instant::now() + self.max_silence;
+            self.deadline.as_mut().reset(deadline);
+        }
+        self.unless_overdue(written, context)
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
@@ -68,5 +92,38 @@ impl AsyncWrite for Admitted {
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
         Pin::new(&mut self.stream).poll_shutdown(context)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tokio::io::{AsyncReadExt, AsyncWriteExt};
+
+    use super::*;
+
+    /// The server's end, and the client's.
+    async fn connection(max_silence: Duration) -> (Admitted, TcpStream) {
+        let mut listener = Limited::new(TcpListener::bind("127.0.0.1:0").await.unwrap(), max_silence);
+        let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
+        (listener.accept().await.0, client)
+    }
+
+    #[tokio::test]
+    async fn a_client_that_does_not_ask_or_does_not_read_loses_its_place() {
+        let (mut served, _client) = connection(Duration::from_millis(10)).await;
+        assert_eq!(served.read_u8().await.unwrap_err().kind(), io::ErrorKind::TimedOut);
+        let flood = tokio::io::copy(&mut tokio::io::repeat(0), &mut served).await;
+        assert_eq!(flood.unwrap_err().kind(), io::ErrorKind::TimedOut);
+    }
+
+    #[tokio::test]
+    async fn an_answer_puts_the_deadline_off_and_part_of_a_request_does_not() {
+        let (mut served, mut client) = connection(MAX_SILENCE).await;
+        let first = served.deadline.deadline();
+        client.write_u8(0).await.unwrap();
+        served.read_u8().await.unwrap();
+        assert_eq!(served.deadline.deadline(), first);
+        served.write_u8(0).await.unwrap();
+        assert!(served.deadline.deadline() > first);
     }
 }

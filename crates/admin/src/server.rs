@@ -18,7 +18,7 @@ use tonic_health::ServingStatus;
 use tonic_health::server::{HealthReporter, health_reporter};
 
 use crate::admin::Admin;
-use crate::listener::Limited;
+use crate::listener::{Limited, MAX_SILENCE};
 
 /// The names that gRPC health answers for. The empty one stands for the node.
 const SERVICES: &[&str] = &[
@@ -45,7 +45,7 @@ pub async fn serve(listener: TcpListener, controller: Controller, ready: watch::
         .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
 
     // axum pauses after an accept error, where tonic's server would end.
-    let serving = axum::serve(Limited::new(listener), routes.prepare().into_axum_router()).into_future();
+    let serving = axum::serve(Limited::new(listener, MAX_SILENCE), routes.prepare().into_axum_router()).into_future();
     tokio::try_join!(serving, follow_readiness(reporter, ready)).map(drop)
 }
 

@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
+use crate::events::{History, Journal, Tally};
 use crate::liveness::Liveness;
 use crate::peer::{self, Peers};
 use crate::question::Answerers;
@@ -46,6 +47,8 @@ pub(crate) struct Shared {
     newest_entry: NewestEntry,
     pub(crate) peers: Arc<Peers>,
     pub(crate) images: watch::Receiver<Image>,
+    history: watch::Receiver<History>,
+    pub(crate) journal: Journal,
     pub(crate) liveness: Mutex<Liveness>,
     pub(crate) answerers: Answerers,
     /// Held from a decision to its commit, so that each is made against the one before.
@@ -81,14 +84,18 @@ impl Controller {
         let id = RaftId { node: config.node.id, directory: config.node.directory };
         let peers = Arc::new(Peers::new(id, config.voters.clone()));
         let (publisher, images) = watch::channel(Image::default());
+        let (historian, history) = watch::channel(History::default());
         let snapshot_every = settings.number(METADATA_LOG_MAX_ENTRIES_BETWEEN_SNAPSHOTS);
-        let (raft, newest_entry) = raft::start(id, &config.directory, snapshot_every, peers.clone(), publisher).await?;
+        let (raft, newest_entry) =
+            raft::start(id, &config.directory, snapshot_every, peers.clone(), publisher, historian).await?;
         let shared = Arc::new(Shared {
             runtime: Handle::current(),
             raft,
             newest_entry,
             peers,
             images,
+            history,
+            journal: Journal::default(),
             liveness: Mutex::new(Liveness::new(Instant::now(), settings.millis(BROKER_SESSION_TIMEOUT_MS))),
             answerers: Answerers::default(),
             deciding: tokio::sync::Mutex::default(),
@@ -135,6 +142,14 @@ impl Controller {
         if let Some(left) = patience.checked_sub(stored_at.elapsed()) {
             let _ = self.0.raft.wait(Some(left)).applied_index_at_least(Some(index), "a stored entry").await;
         }
+    }
+
+    pub fn history(&self) -> watch::Receiver<History> {
+        self.0.history.clone()
+    }
+
+    pub fn tally(&self) -> Tally {
+        self.0.journal.tally()
     }
 
     /// Resolves when this node must stop, though no one asked it to.

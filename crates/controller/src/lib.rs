@@ -7,6 +7,7 @@ mod codec;
 mod controller;
 pub mod decide;
 mod duties;
+pub mod events;
 mod heartbeat;
 pub mod liveness;
 mod peer;

@@ -68,6 +68,9 @@ impl Controller {
         let unanswered = |why: &str| Cause::Unavailable.because(format!("node {node} did not answer: {why}"));
         let target = self.image().node(node).cloned().ok_or_else(|| unanswered("it has not registered"))?;
         let call = self.run(async move |this| {
+            if node == this.node_id() {
+                return tokio::time::timeout(Q::TIMEOUT, this.0.answerers.answer_own(&question)).await;
+            }
             let peer = this.0.peers.peer(RaftId { node, directory: target.directory }, &target.peer_address);
             tokio::time::timeout(Q::TIMEOUT, peer.call(Method::Inquire(Q::NAME), &question)).await
         });
@@ -111,6 +114,10 @@ type Answerer = Arc<dyn Fn(&[u8]) -> io::Result<BoxFuture<'static, io::Result<Ve
 pub(crate) struct Answerers(RwLock<HashMap<&'static str, Answerer>>);
 
 impl Answerers {
+    async fn answer_own<Q: Question>(&self, question: &Q) -> Result<Q::Answer, Status> {
+        Ok(decode(&self.answer(Q::NAME, &encode(question)).await?)?)
+    }
+
     pub(crate) async fn answer(&self, kind: &str, body: &[u8]) -> Result<Vec<u8>, Status> {
         let answerer = self.0.read().get(kind).cloned();
         let answerer = answerer.ok_or_else(|| Status::unavailable("it is starting, or is not a broker"))?;

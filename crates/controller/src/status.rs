@@ -1,9 +1,11 @@
 //! How the Raft group stands, as one node sees it.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use openraft::Instant;
+use futures_util::future::join_all;
+use openraft::Instant as _;
 use raftsman_ids::{DirectoryId, NodeId};
 use raftsman_metadata::Address;
 use serde::{Deserialize, Serialize};
@@ -11,6 +13,10 @@ use serde::{Deserialize, Serialize};
 use crate::controller::{Controller, Shared};
 use crate::question::Question;
 use crate::raft::ELECTION_TIMEOUT_MS;
+
+/// Several elections long.
+const SETTLING_TIME: Duration = Duration::from_secs(3);
+const SETTLING_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
 pub struct Status {
@@ -36,15 +42,24 @@ pub struct Member {
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct AskProgress;
+struct AskProgress;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Progress {
     pub(crate) image_version: u64,
     log_end: u64,
     pub(crate) stopping: bool,
     pub(crate) leads_quorum: bool,
 }
+
+pub(crate) enum Presence {
+    Answered(Progress),
+    /// Busy, frozen or cut off. It may yet answer.
+    Slow,
+    Gone,
+}
+
+pub(crate) type Presences = BTreeMap<NodeId, Presence>;
 
 impl Question for AskProgress {
     const NAME: &str = "AskProgress";
@@ -62,8 +77,37 @@ pub(crate) fn answer_progress(controller: &Controller) {
 }
 
 impl Controller {
+    /// From one look, which a node that is slow for a moment may miss.
     pub async fn status(&self) -> Status {
-        let progress = self.ask_progress().await;
+        self.status_from(&self.presences().await)
+    }
+
+    /// Looks again, for a few seconds, while a slow node or an election may be all that is wrong.
+    pub async fn settled_status(&self) -> Status {
+        let deadline = Instant::now() + SETTLING_TIME;
+        let mut nodes = self.presences().await;
+        loop {
+            let (status, image) = (self.status_from(&nodes), self.image());
+            let is_slow = |(node, presence): (&NodeId, &Presence)| {
+                matches!(presence, Presence::Slow) && image.active_epoch(*node).is_some()
+            };
+            let may_elect = status.leader.is_none() && !self.most_voters_are_gone(&nodes);
+            if !(may_elect || nodes.iter().any(is_slow)) || Instant::now() >= deadline {
+                return status;
+            }
+            tokio::time::sleep(SETTLING_PAUSE).await;
+            // An answer stands until its node gives another, or is gone.
+            let news = self.presences().await.into_iter().filter(|(_, presence)| !matches!(presence, Presence::Slow));
+            nodes.extend(news);
+        }
+    }
+
+    fn status_from(&self, nodes: &Presences) -> Status {
+        let answer = |(node, presence): (&NodeId, &Presence)| match presence {
+            Presence::Answered(progress) => Some((*node, *progress)),
+            Presence::Slow | Presence::Gone => None,
+        };
+        let progress: Vec<_> = nodes.iter().filter_map(answer).collect();
         let reachable = |node| node == self.node_id() || progress.iter().any(|(id, _)| *id == node);
         let mut status = self.0.read_metrics(|metrics| {
             let membership = metrics.membership_config.membership();
@@ -96,11 +140,21 @@ impl Controller {
         status
     }
 
-    /// The answers of the registered nodes that give one, this node among them.
-    async fn ask_progress(&self) -> Vec<(NodeId, Progress)> {
-        let image = self.image();
-        let asked = image.nodes().map(async |node| Some((node.id, self.ask(node.id, AskProgress).await.ok()?)));
-        futures_util::future::join_all(asked).await.into_iter().flatten().collect()
+    /// Of the registered nodes, this one among them.
+    pub(crate) async fn presences(&self) -> Presences {
+        let (image, asked_at) = (self.image(), Instant::now());
+        let asked = image.nodes().map(async |node| match self.ask(node.id, AskProgress).await {
+            Ok(progress) => (node.id, Presence::Answered(progress)),
+            Err(_) if asked_at.elapsed() >= AskProgress::TIMEOUT => (node.id, Presence::Slow),
+            Err(_) => (node.id, Presence::Gone),
+        });
+        join_all(asked).await.into_iter().collect()
+    }
+
+    pub(crate) fn most_voters_are_gone(&self, nodes: &Presences) -> bool {
+        let voters = self.0.voters();
+        let gone = voters.keys().filter(|voter| matches!(nodes.get(&voter.node), Some(Presence::Gone)));
+        gone.count() * 2 >= voters.len()
     }
 }
 

@@ -1,10 +1,8 @@
 //! Leaving the cluster without anyone having to notice a failure.
 
-use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
 use raftsman_ids::NodeId;
 use raftsman_metadata::NodeState;
 use tokio::time::{sleep, timeout};
@@ -12,9 +10,8 @@ use tracing::warn;
 
 use crate::controller::Controller;
 use crate::decide::Stop;
-use crate::question::Question;
 use crate::raft::RaftId;
-use crate::status::{AskProgress, Progress};
+use crate::status::{Presence, Presences};
 
 /// Leaves four of Docker's ten seconds for syncing.
 const DEADLINE: Duration = Duration::from_secs(6);
@@ -24,15 +21,6 @@ const LINGER: Duration = Duration::from_millis(500);
 /// Each request to take over starts an election, so it is not repeated while one may be under way.
 const TRANSFER_WAIT: Duration = Duration::from_secs(1);
 const POLL_PAUSE: Duration = Duration::from_millis(25);
-
-enum Presence {
-    Answered(Progress),
-    /// Busy, frozen or cut off. It may yet answer.
-    Slow,
-    Gone,
-}
-
-type Presences = BTreeMap<NodeId, Presence>;
 
 impl Controller {
     /// Gives up this node's partitions and Raft leadership. Returns once the nodes that stay have applied that,
@@ -96,9 +84,7 @@ impl Controller {
     async fn quorum_is_gone(&self) {
         loop {
             sleep(LINGER).await;
-            let (nodes, voters) = (self.presences().await, self.0.voters());
-            let gone = voters.keys().filter(|voter| matches!(nodes.get(&voter.node), Some(Presence::Gone)));
-            if gone.count() * 2 >= voters.len() {
+            if self.most_voters_are_gone(&self.presences().await) {
                 return;
             }
         }
@@ -106,15 +92,5 @@ impl Controller {
 
     fn has_stopped(&self, node: NodeId) -> bool {
         self.image().node(node).is_none_or(|node| node.state == NodeState::Stopped)
-    }
-
-    async fn presences(&self) -> Presences {
-        let (image, asked_at) = (self.image(), Instant::now());
-        let asked = image.nodes().map(async |node| match self.ask(node.id, AskProgress).await {
-            Ok(progress) => (node.id, Presence::Answered(progress)),
-            Err(_) if asked_at.elapsed() >= AskProgress::TIMEOUT => (node.id, Presence::Slow),
-            Err(_) => (node.id, Presence::Gone),
-        });
-        join_all(asked).await.into_iter().collect()
     }
 }

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
+use raftsman_ids::Timestamp;
 use raftsman_metadata::{Address, Image};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
@@ -12,7 +13,6 @@ use tonic::Status;
 use crate::codec::{decode, encode};
 use crate::controller::{Controller, Shared};
 use crate::decide::*;
-use crate::duties::journal;
 use crate::peer::Method;
 use crate::raft::{Proposal, RaftId};
 
@@ -130,12 +130,12 @@ impl Shared {
         };
         let version = image.version() + decision.changes.len() as u64;
         if !decision.changes.is_empty() {
-            let proposal =
-                Proposal { based_on: image.version(), reason: operation.reason(), changes: decision.changes };
+            let (reason, decided_at) = (operation.reason(), Timestamp::now());
+            let proposal = Proposal { based_on: image.version(), reason, changes: decision.changes, decided_at };
             if !self.raft.client_write(proposal.clone()).await.map_err(unavailable)?.data {
                 return Err(unavailable("another decision was committed first"));
             }
-            journal::record(&image, &proposal, &decision.warnings);
+            self.journal.record(&image, &proposal, &decision.warnings);
         }
         Ok(Committed { version, outcome: Ok(decision.reply) })
     }

@@ -196,6 +196,7 @@ mod tests {
     use raftsman_rpc::admin::{
         CheckHealthRequest, CheckHealthResponse, DecommissionNodeRequest, DecommissionNodeResponse,
         DescribeClusterResponse, ElectLeadersRequest, ElectLeadersResponse, RebalanceRequest, RebalanceResponse,
+        WatchClusterRequest, WatchClusterResponse,
     };
     use tokio::net::TcpListener;
     use tonic::Request;
@@ -216,6 +217,8 @@ mod tests {
 
     #[tonic::async_trait]
     impl ClusterService for Fake {
+        type WatchClusterStream = tokio_stream::Empty<Result<WatchClusterResponse, Status>>;
+
         async fn describe_cluster(
             &self,
             _: Request<DescribeClusterRequest>,
@@ -228,6 +231,13 @@ mod tests {
                 Self::Failing => Err(Status::unavailable("stopping")),
                 _ => Ok(Response::new(CheckHealthResponse { healthy: *self == Self::Up, problems: Vec::new() })),
             }
+        }
+
+        async fn watch_cluster(
+            &self,
+            _: Request<WatchClusterRequest>,
+        ) -> Result<Response<Self::WatchClusterStream>, Status> {
+            Err(Status::unimplemented(""))
         }
 
         async fn elect_leaders(

@@ -1,6 +1,5 @@
 //! What the Raft leader does unasked. Each duty runs by itself, so that a slow one holds up no other.
 
-pub(crate) mod journal;
 mod membership;
 mod recovery;
 mod review;

@@ -4,11 +4,11 @@ use std::time::{Duration, Instant};
 use raftsman_ids::{IncarnationId, TopicId};
 use raftsman_metadata::NodeState;
 use raftsman_metadata::settings::{AUTO_LEADER_REBALANCE_ENABLE, LEADER_IMBALANCE_CHECK_INTERVAL_SECONDS};
-use tracing::info;
 
 use super::Duty;
 use crate::controller::{Controller, Shared};
 use crate::decide::{ElectPreferred, Fence, Unfence, Upkeep};
+use crate::events::Event;
 
 /// How long a new cluster waits for its voters to register before the offsets topic is placed without them.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(3);
@@ -31,7 +31,8 @@ impl Default for Review {
 impl Duty for Review {
     async fn perform(&mut self, Controller(shared): &Controller) {
         if !std::mem::replace(&mut self.announced, true) {
-            info!("node {} leads the Raft group in term {}", shared.id().node, shared.read_metrics(|m| m.current_term));
+            let term = shared.read_metrics(|metrics| metrics.current_term);
+            shared.journal.record_election(&Event::RaftLeader { node: shared.id().node, term });
         }
         fence_and_unfence(shared).await;
         self.keep_up(shared).await;

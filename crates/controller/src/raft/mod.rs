@@ -13,11 +13,12 @@ use std::sync::Arc;
 use futures_util::future::BoxFuture;
 use openraft::errors::Fatal;
 use openraft::{Config, SnapshotPolicy};
-use raftsman_ids::{DirectoryId, NodeId};
+use raftsman_ids::{DirectoryId, NodeId, Timestamp};
 use raftsman_metadata::{Address, Change, Image};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
+use crate::events::History;
 use crate::peer::Peers;
 use log_store::LogStore;
 pub(crate) use log_store::NewestEntry;
@@ -54,6 +55,8 @@ pub(crate) struct Proposal {
     pub(crate) based_on: u64,
     pub(crate) reason: String,
     pub(crate) changes: Vec<Change>,
+    #[serde(default)]
+    pub(crate) decided_at: Timestamp,
 }
 
 /// Whether an entry changed the image.
@@ -65,6 +68,7 @@ pub(crate) async fn start(
     entries_between_snapshots: u64,
     peers: Arc<Peers>,
     images: watch::Sender<Image>,
+    history: watch::Sender<History>,
 ) -> io::Result<(Raft, NewestEntry)> {
     let config = Config {
         heartbeat_interval: HEARTBEAT_INTERVAL_MS,
@@ -80,7 +84,7 @@ pub(crate) async fn start(
     };
     let config = Arc::new(config.validate().map_err(io::Error::other)?);
     let log = LogStore::open(&directory.join("log"))?;
-    let state_machine = StateMachine::open(directory, images)?;
+    let state_machine = StateMachine::open(directory, images, history)?;
     let newest = log.newest.clone();
     Ok((launch(id, config, Network(peers), log, state_machine).await.map_err(io::Error::other)?, newest))
 }
@@ -129,7 +133,7 @@ mod tests {
         async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
             let directory = TempDir::new().unwrap();
             let log = LogStore::open(&directory.path().join("log")).unwrap();
-            let state_machine = StateMachine::open(directory.path(), watch::Sender::default()).unwrap();
+            let state_machine = StateMachine::open(directory.path(), Default::default(), Default::default()).unwrap();
             Ok((directory, log, state_machine))
         }
     }

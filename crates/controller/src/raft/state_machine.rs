@@ -10,12 +10,14 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use parking_lot::Mutex;
+use raftsman_ids::Timestamp;
 use raftsman_metadata::Image;
 use tokio::sync::watch;
 
 use super::headroom::outlasting_descriptor_shortage;
 use super::{Applied, Proposal, Types};
 use crate::codec::{decode, encode};
+use crate::events::{self, Entry, Event, History};
 
 const SNAPSHOT_FILE: &str = "snapshot";
 
@@ -25,24 +27,52 @@ pub(crate) struct StateMachine {
     applied: Snapshot,
     file: Arc<SnapshotFile>,
     images: watch::Sender<Image>,
+    history: watch::Sender<History>,
 }
 
 impl StateMachine {
-    pub(super) fn open(directory: &Path, images: watch::Sender<Image>) -> io::Result<Self> {
+    pub(super) fn open(
+        directory: &Path,
+        images: watch::Sender<Image>,
+        history: watch::Sender<History>,
+    ) -> io::Result<Self> {
         let file = SnapshotFile::open(directory)?;
         let blank = || Snapshot { meta: SnapshotMetaOf::<Types>::default(), snapshot: Image::default() };
         let applied = file.current.lock().clone().unwrap_or_else(blank);
-        images.send_replace(applied.snapshot.clone());
-        Ok(Self { applied, file: Arc::new(file), images })
+        let machine = Self { applied, file: Arc::new(file), images, history };
+        machine.publish_snapshot();
+        Ok(machine)
     }
 
-    fn apply_proposal(&mut self, proposal: &Proposal) -> Applied {
+    fn publish_snapshot(&self) {
+        self.images.send_replace(self.applied.snapshot.clone());
+        let index = self.applied.meta.last_log_id.map_or(0, |id| id.index);
+        self.history.send_modify(|history| history.restart_at(index));
+    }
+
+    /// A leader's first entry is blank.
+    fn apply_blank(&self, id: LogIdOf<Types>) -> Applied {
+        let events = vec![Event::RaftLeader { node: id.leader_id.node_id.node, term: id.leader_id.term }];
+        let reason = "a majority of the voters chose it".to_owned();
+        self.tell(Entry { index: id.index, at: Timestamp::now(), reason, events });
+        false
+    }
+
+    fn tell(&self, entry: Entry) {
+        if !entry.events.is_empty() {
+            self.history.send_modify(|history| history.push(entry));
+        }
+    }
+
+    fn apply_proposal(&mut self, index: u64, Proposal { based_on, reason, changes, decided_at }: Proposal) -> Applied {
         let image = &mut self.applied.snapshot;
-        if proposal.based_on != image.version() {
+        if based_on != image.version() {
             return false;
         }
-        proposal.changes.iter().for_each(|change| image.apply(change));
+        let events = events::of(image, &changes);
+        changes.iter().for_each(|change| image.apply(change));
         self.images.send_replace(image.clone());
+        self.tell(Entry { index, at: decided_at, reason, events });
         true
     }
 }
@@ -62,8 +92,8 @@ impl RaftStateMachine<Types> for StateMachine {
         while let Some((entry, responder)) = entries.try_next().await? {
             self.applied.meta.last_log_id = Some(entry.log_id);
             let applied = match entry.payload {
-                EntryPayload::Blank => false,
-                EntryPayload::Normal(proposal) => self.apply_proposal(&proposal),
+                EntryPayload::Blank => self.apply_blank(entry.log_id),
+                EntryPayload::Normal(proposal) => self.apply_proposal(entry.log_id.index, proposal),
                 EntryPayload::Membership(membership) => {
                     self.applied.meta.last_membership = StoredMembership::new(Some(entry.log_id), membership);
                     false
@@ -83,7 +113,7 @@ impl RaftStateMachine<Types> for StateMachine {
     async fn install_snapshot(&mut self, meta: &SnapshotMetaOf<Types>, image: Image) -> io::Result<()> {
         self.applied = Snapshot { meta: meta.clone(), snapshot: image };
         self.get_snapshot_builder().await.build_snapshot().await?;
-        self.images.send_replace(self.applied.snapshot.clone());
+        self.publish_snapshot();
         Ok(())
     }
 

@@ -2,6 +2,7 @@
 
 mod elect;
 mod rebalance;
+mod watch;
 
 use anyhow::ensure;
 use raftsman_rpc::admin::cluster_service_client::ClusterServiceClient;
@@ -30,6 +31,8 @@ enum Command {
     Status,
     /// Exit 0 if every node is up and every partition fully replicated; otherwise say what is wrong
     Health,
+    /// Print each change of a node, leader, ISR or epoch with its reason, as it happens, until Ctrl-C
+    Watch(watch::Args),
     /// Move partitions until the brokers have even shares of replicas, bytes and leaders
     Rebalance(rebalance::Args),
     /// Hand the lead to preferred replicas or, with --unclean, bring offline partitions back
@@ -42,6 +45,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     match args.command {
         Command::Status => status(admin, args.output).await,
         Command::Health => health(admin, args.output).await,
+        Command::Watch(watch) => watch.run(admin, args.output).await,
         Command::Rebalance(rebalance) => rebalance.run(admin, args.output).await,
         Command::ElectLeaders(elect) => elect.run(admin, args.output).await,
     }

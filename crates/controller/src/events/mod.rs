@@ -1,0 +1,229 @@
+//! What a committed decision did, and why, as people are told of it.
+
+mod history;
+mod journal;
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use raftsman_ids::{LeaderEpoch, NodeId, PartitionId, TopicName, TopicPartition};
+use raftsman_metadata::{Change, Image, NodeState, Partition};
+
+use crate::decide::listed;
+pub use history::{Entry, History};
+pub(crate) use journal::Journal;
+pub use journal::Tally;
+
+/// A decision that changes more partitions than this is summarised.
+const MAX_PARTITION_EVENTS: usize = 200;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Event {
+    RaftLeader {
+        node: NodeId,
+        term: u64,
+    },
+    Node {
+        node: NodeId,
+        state: NodeState,
+        draining: bool,
+    },
+    NodeRemoved(NodeId),
+    TopicCreated {
+        topic: TopicName,
+        partitions: usize,
+        replicas: usize,
+    },
+    TopicGrown {
+        topic: TopicName,
+        partitions: usize,
+    },
+    TopicDeleted(TopicName),
+    /// Only the names of the settings, since a value may be a secret.
+    TopicConfigured {
+        topic: TopicName,
+        keys: Vec<String>,
+    },
+    BrokersConfigured {
+        node: Option<NodeId>,
+        keys: Vec<String>,
+    },
+    Partition {
+        name: TopicPartition,
+        before: Placement,
+        after: Placement,
+    },
+    ManyPartitions {
+        changed: usize,
+        new_leaders: usize,
+        offline: usize,
+    },
+}
+
+/// What an event tells of a partition.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Placement {
+    pub leader: Option<NodeId>,
+    pub leader_epoch: LeaderEpoch,
+    pub isr: Vec<NodeId>,
+    pub replicas: Vec<NodeId>,
+}
+
+/// What `changes` do to `image`. Partitions come last.
+pub(crate) fn of(image: &Image, changes: &[Change]) -> Vec<Event> {
+    let mut events = Vec::new();
+    for change in changes {
+        match (change, events.last_mut()) {
+            // They come in a run, for one topic.
+            (Change::AddPartition(..), Some(Event::TopicGrown { partitions, .. })) => *partitions += 1,
+            _ => events.extend(describe(image, change)),
+        }
+    }
+    let edits: Vec<_> = edits(image, changes).collect();
+    if edits.len() > MAX_PARTITION_EVENTS {
+        let new_leaders = edits.iter().filter(|(_, before, after)| before.leader != after.leader).count();
+        let offline = edits.iter().filter(|(_, _, after)| after.leader.is_none()).count();
+        events.push(Event::ManyPartitions { changed: edits.len(), new_leaders, offline });
+        return events;
+    }
+    events.extend(edits.into_iter().filter_map(|(id, before, after)| {
+        let (name, before, after) = (image.topic(id.topic)?.partition_name(id.index), before.into(), after.into());
+        (before != after).then_some(Event::Partition { name, before, after })
+    }));
+    events
+}
+
+/// Each changed partition, as it was and as it ends up. One decision may change it in several steps.
+fn edits<'a>(
+    image: &'a Image,
+    changes: &'a [Change],
+) -> impl Iterator<Item = (PartitionId, &'a Partition, &'a Partition)> {
+    let mut last = BTreeMap::new();
+    for change in changes {
+        if let Change::PutPartition(id, after) = change {
+            last.insert(*id, &**after);
+        }
+    }
+    last.into_iter().filter_map(|(id, after)| Some((id, &**image.partition(id)?, after)))
+}
+
+fn describe(image: &Image, change: &Change) -> Option<Event> {
+    let name = |id| image.topic(id).map(|topic| topic.name.clone());
+    Some(match change {
+        Change::PutNode(node) => Event::Node { node: node.id, state: node.state, draining: node.draining },
+        Change::RemoveNode(node) => Event::NodeRemoved(*node),
+        Change::CreateTopic(topic) => Event::TopicCreated {
+            topic: topic.name.clone(),
+            partitions: topic.partitions.len(),
+            replicas: topic.replication_factor(),
+        },
+        Change::AddPartition(id, _) => {
+            Event::TopicGrown { topic: name(*id)?, partitions: image.topic(*id)?.partitions.len() + 1 }
+        }
+        Change::DeleteTopic(id) => Event::TopicDeleted(name(*id)?),
+        Change::ConfigureTopic { topic, configs, .. } => {
+            Event::TopicConfigured { topic: name(*topic)?, keys: configs.keys().cloned().collect() }
+        }
+        Change::ConfigureBrokers(node, configs) => {
+            Event::BrokersConfigured { node: *node, keys: configs.keys().cloned().collect() }
+        }
+        Change::PutPartition(..) | Change::ReserveProducerIds { .. } => return None,
+    })
+}
+
+impl From<&Partition> for Placement {
+    fn from(Partition { leader, leader_epoch, isr, replicas, .. }: &Partition) -> Self {
+        Self { leader: *leader, leader_epoch: *leader_epoch, isr: isr.clone(), replicas: replicas.clone() }
+    }
+}
+
+impl fmt::Display for Event {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::RaftLeader { node, term } => write!(f, "node {node} leads the Raft group in term {term}"),
+            Self::Node { node, state, draining } => {
+                let state = match state {
+                    NodeState::Active if *draining => "being drained",
+                    NodeState::Active => "up",
+                    NodeState::Fenced => "fenced",
+                    NodeState::Stopped => "handing over",
+                };
+                write!(f, "node {node} is {state}")
+            }
+            Self::NodeRemoved(node) => write!(f, "node {node} holds nothing and is removed"),
+            Self::TopicCreated { topic, partitions, replicas } => {
+                write!(f, "topic {topic} has {partitions} partitions of {replicas} replicas")
+            }
+            Self::TopicGrown { topic, partitions } => write!(f, "topic {topic} has {partitions} partitions"),
+            Self::TopicDeleted(topic) => write!(f, "topic {topic} is gone"),
+            Self::TopicConfigured { topic, keys } => write!(f, "topic {topic} sets [{}]", keys.join(",")),
+            Self::BrokersConfigured { node: Some(node), keys } => write!(f, "broker {node} sets [{}]", keys.join(",")),
+            Self::BrokersConfigured { node: None, keys } => write!(f, "all brokers set [{}]", keys.join(",")),
+            Self::Partition { name, before, after } => write!(f, "{name}: {}", differences(before, after).join(", ")),
+            Self::ManyPartitions { changed, new_leaders, offline } => {
+                write!(f, "{changed} partitions changed, {new_leaders} of them their leader, and {offline} have none")
+            }
+        }
+    }
+}
+
+fn differences(before: &Placement, after: &Placement) -> Vec<String> {
+    let mut parts = Vec::new();
+    if before.leader_epoch != after.leader_epoch {
+        let [old, new] = [before, after].map(|one| one.leader.map_or("none".to_owned(), |node| node.to_string()));
+        parts.push(format!("leader {old} -> {new} in epoch {}", after.leader_epoch));
+    }
+    for (what, old, new) in [("ISR", &before.isr, &after.isr), ("replicas", &before.replicas, &after.replicas)] {
+        if old != new {
+            parts.push(format!("{what} [{}] -> [{}]", listed(old), listed(new)));
+        }
+    }
+    parts
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use raftsman_ids::TopicId;
+    use raftsman_metadata::Topic;
+
+    use super::*;
+
+    const TOPIC: TopicId = TopicId::from_u128(1);
+
+    fn led_by(isr: &[i32], epoch: i32) -> Arc<Partition> {
+        let isr: Vec<NodeId> = isr.iter().copied().map(NodeId).collect();
+        Arc::new(Partition {
+            leader: isr.first().copied(),
+            leader_epoch: LeaderEpoch(epoch),
+            isr,
+            ..Default::default()
+        })
+    }
+
+    fn put(index: usize, partition: Arc<Partition>) -> Change {
+        Change::PutPartition(PartitionId { topic: TOPIC, index: index as i32 }, partition)
+    }
+
+    fn told(partitions: usize, changes: &[Change]) -> Vec<String> {
+        let (name, partitions) = ("t".parse().unwrap(), vec![led_by(&[1, 2, 3], 0); partitions]);
+        let topic = Topic { id: TOPIC, name, configs: Default::default(), min_insync_replicas: 1, partitions };
+        let mut image = Image::default();
+        image.apply(&Change::CreateTopic(Arc::new(topic)));
+        of(&image, changes).iter().map(Event::to_string).collect()
+    }
+
+    #[test]
+    fn a_partition_is_told_of_once_and_only_if_it_shows_a_change() {
+        let changes = [put(0, led_by(&[2, 3], 1)), put(1, led_by(&[1, 2, 3], 0)), put(0, led_by(&[3], 2))];
+        assert_eq!(told(2, &changes), ["t-0: leader 1 -> 3 in epoch 2, ISR [1,2,3] -> [3]"]);
+    }
+
+    #[test]
+    fn many_changes_are_one_event() {
+        let failover: Vec<_> = (0..300).map(|index| put(index, led_by(&[1, 2][index % 3..], 1))).collect();
+        assert_eq!(told(300, &failover), ["300 partitions changed, 200 of them their leader, and 100 have none"]);
+        assert_eq!(told(2, &vec![Change::AddPartition(TOPIC, Arc::default()); 3]), ["topic t has 5 partitions"]);
+    }
+}
