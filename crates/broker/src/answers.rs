@@ -11,13 +11,13 @@ use raftsman_coordinator::{
 use raftsman_ids::{Offset, PartitionId, Timestamp, TopicPartition};
 use serde_bytes::ByteBuf;
 
-use crate::blocking;
 use crate::node::Node;
 use crate::questions::{
     CommitOffsets, DeleteGroup, DeleteRecords, DescribeGroup, Failure, FindRecords, GroupListing, GroupReport, IsSound,
     ListGroups, ListTroubles, MemberReport, ReadBatches, Scrub, Sought, Troubles,
 };
 use crate::upkeep::scrubber;
+use crate::{blocking, excerpts, measurements};
 
 /// Longer than a follower takes to leave the ISR, and shorter than the asker waits.
 const DELETE_RECORDS_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,6 +32,9 @@ pub(crate) fn register(node: &Arc<Node>) {
     }
     on(node, report_replicas);
     on(node, list_troubles);
+    on(node, measurements::measure);
+    on(node, measurements::recent_traffic);
+    on(node, excerpts::read);
     on(node, scrub);
     on(node, is_sound);
     on(node, read_batches);

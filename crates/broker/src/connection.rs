@@ -82,6 +82,7 @@ pub(crate) async fn serve(node: Arc<Node>, socket: TcpStream, origin: Origin) {
     let Err(reason) = connection.run().await;
     debug!("closing the connection from {address}: {reason}");
     if !matches!(reason, Hangup::Closed | Hangup::Idle | Hangup::Io(_)) {
+        connection.caller.node.services.meters.bad_connections.add(1);
         // The requests before a bad one have taken effect, and are owed their replies.
         let _ = tokio::time::timeout(QUIET_PERIOD, connection.finish_pending()).await;
     }
@@ -172,7 +173,9 @@ impl Connection {
                 std::future::pending::<()>().await;
             }
         };
+        let began = Instant::now();
         let reply = fetch::serve(&self.caller, &mut self.session, (body, version), cut_short).await;
+        self.caller.node.services.meters.fetched(&self.caller.origin, &reply, began);
         Ok(self.outbox.push_fetch(correlation_id, version, &reply)?)
     }
 

@@ -43,6 +43,10 @@ impl Limits {
         self.connections.clone().try_acquire_owned().ok()
     }
 
+    pub(crate) fn open_connections(&self) -> usize {
+        self.max_connections - self.connections.available_permits()
+    }
+
     pub(crate) fn request_memory(&self) -> RequestMemory<'_> {
         RequestMemory { limits: self, counted: 0 }
     }

@@ -6,6 +6,8 @@ use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use raftsman_ids::Timestamp;
 use tracing::{info, warn};
 
+use crate::measurements::DiskSpace;
+
 /// The disk is looked at again after this many bytes, or this long: others may be filling it too.
 const MAX_CREDIT_BYTES: u64 = 4 << 20;
 const MAX_CREDIT_MILLIS: u64 = 10;
@@ -39,7 +41,7 @@ impl Space {
         if is_fresh && self.credit.fetch_sub(bytes as i64, Relaxed) > bytes as i64 {
             return true;
         }
-        let Some((free, reserve)) = self.look() else { return true };
+        let Some(DiskSpace { free, reserve, .. }) = self.look() else { return true };
         let room = free.saturating_sub(reserve).checked_sub(bytes as u64).filter(|room| *room > 0);
         // Only real room counts as room again, or the last few bytes would have it flap.
         if room.is_none() && !self.is_full.swap(true, Relaxed) {
@@ -57,15 +59,16 @@ impl Space {
 
     /// Committed offsets may use half of the reserve, since consumers must be able to go on.
     pub(crate) fn admits_offsets(&self, now: Timestamp) -> bool {
-        self.admits(0, now) || self.look().is_none_or(|(free, reserve)| free > reserve / 2)
+        self.admits(0, now) || self.look().is_none_or(|disk| disk.free > disk.reserve / 2)
     }
 
     pub(crate) fn is_full(&self) -> bool {
         !self.admits(0, Timestamp::now())
     }
 
-    fn look(&self) -> Option<(u64, u64)> {
+    pub(crate) fn look(&self) -> Option<DiskSpace> {
         let disk = rustix::fs::statvfs(&self.directory).ok().filter(|disk| disk.f_blocks > 0)?;
-        Some((disk.f_bavail * disk.f_frsize, self.reserve.min(disk.f_blocks * disk.f_frsize / MAX_RESERVE_SHARE)))
+        let (size, free) = (disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize);
+        Some(DiskSpace { size, free, reserve: self.reserve.min(size / MAX_RESERVE_SHARE) })
     }
 }

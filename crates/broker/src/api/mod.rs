@@ -18,6 +18,7 @@ mod translate;
 use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::Arc;
+use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::ApiVersion;
@@ -55,10 +56,12 @@ macro_rules! routes {
         /// Serves any request but Produce and Fetch, which the connection has paths of its own for.
         pub(crate) async fn serve(caller: &Caller, request: Request, outbox: &mut Outbox) -> Result<(), Hangup> {
             let call = Call { caller, version: request.version, client_id: request.client_id.clone() };
+            let began = Instant::now();
             match request.key {
                 $(ApiKey::$key => {
                     // Boxed, or every idle connection would be as large as the largest handler.
                     let response = Box::pin($handler(&call, request.decode()?)).await;
+                    caller.node.services.meters.served(request.key, began);
                     Ok(outbox.push_response(request.correlation_id, request.version, &response)?)
                 })+
                 other => Err(Hangup::NotServed(other)),

@@ -20,6 +20,7 @@ use crate::replica::Acknowledgement;
 
 /// A request whose batches are in their logs.
 pub(crate) struct PendingProduce {
+    began: Instant,
     pub(crate) deadline: Instant,
     correlation_id: i32,
     version: i16,
@@ -37,8 +38,10 @@ struct Awaited {
 
 impl PendingProduce {
     pub(super) fn new(request: &Request, timeout_ms: i32) -> Self {
+        let began = Instant::now();
         Self {
-            deadline: Instant::now() + Duration::from_millis(timeout_ms.try_into().unwrap_or(0)),
+            began,
+            deadline: began + Duration::from_millis(timeout_ms.try_into().unwrap_or(0)),
             correlation_id: request.correlation_id,
             version: request.version,
             batches: 1,
@@ -120,6 +123,7 @@ impl PendingProduce {
     }
 
     pub(crate) fn reply(mut self, caller: &Caller, outbox: &mut Outbox) -> io::Result<()> {
+        caller.node.services.meters.produced(&self.response, self.began);
         let mut hints = LeaderHints::new(caller);
         for topic in &mut self.response.responses {
             for answer in &mut topic.partition_responses {

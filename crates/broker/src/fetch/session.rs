@@ -142,7 +142,7 @@ impl Session {
         loop {
             let gathered = self.gather(node, reader, &limits).await;
             if is_last_look || gathered.is_urgent || gathered.bytes >= limits.min_bytes {
-                return self.report(gathered, limits.committed_only);
+                return self.report(gathered, reader, limits.committed_only);
             }
             let wake_at = gathered.throttled_until.map_or(limits.deadline, |until| until.min(limits.deadline));
             drop(gathered);
@@ -195,12 +195,13 @@ impl Session {
         gathered
     }
 
-    fn report(&mut self, gathered: Gathered, committed_only: bool) -> Vec<FetchedTopic> {
+    fn report(&mut self, gathered: Gathered, reader: Reader, committed_only: bool) -> Vec<FetchedTopic> {
         let (mut topics, mut served): (Vec<FetchedTopic>, _) = (Vec::new(), Vec::new());
         for (number, outcome) in gathered.found {
             let slot = &mut self.slots[number];
             slot.reported = outcome.as_ref().ok().map(|reading| (reading.high_watermark, reading.log_start));
-            if outcome.as_ref().is_ok_and(|reading| reading.records.is_some()) {
+            if let Ok(Reading { records: Some(records), .. }) = &outcome {
+                slot.subscription.iter().for_each(|one| one.replica.meter.sent(reader, records.len));
                 slot.is_queued = false;
                 served.push(number);
             }

@@ -104,6 +104,7 @@ impl Replica {
             }
         };
         if !appended.duplicate {
+            self.meter.appended(batch.header());
             leader.handle_append(Instant::now(), appended.end_offset);
             state.subscribers.tell(News::Appended);
             self.settle(state);

@@ -22,6 +22,7 @@ use raftsman_metadata::{Partition, Topic};
 use raftsman_replication::{Assignment, Follower, History, Leader};
 use tracing::{debug, error};
 
+use crate::meters::TopicMeter;
 use crate::settings::TopicSettings;
 use crate::storage::Recovered;
 pub(crate) use following::{FetchPlan, FetchPosition, FollowUp};
@@ -38,6 +39,7 @@ pub(crate) use watch::{Subscription, Watcher};
 pub(crate) struct Replica {
     pub(crate) id: PartitionId,
     pub(crate) name: TopicPartition,
+    pub(crate) meter: Arc<TopicMeter>,
     services: Arc<Services>,
     state: Mutex<State>,
     /// Held for the length of a sync, since a log runs one at a time. Taken before `state`.
@@ -99,7 +101,8 @@ impl Replica {
             is_suspect: false,
             is_ticking: false,
         };
-        Arc::new(Self { id, name, services, state: Mutex::new(state), sync_turn: Mutex::default() })
+        let meter = services.meters.topics.of(id.topic);
+        Arc::new(Self { id, name, meter, services, state: Mutex::new(state), sync_turn: Mutex::default() })
     }
 
     /// Takes the role that the controller has given it.
@@ -217,6 +220,10 @@ impl Replica {
     pub(crate) fn high_watermark(&self) -> Option<Offset> {
         let state = self.state.lock();
         (!matches!(state.role, Role::Gone)).then_some(state.high_watermark)
+    }
+
+    pub(crate) fn size_bytes(&self) -> u64 {
+        self.state.lock().log.size_bytes()
     }
 
     /// `None` if the log has failed, since then nothing is known of it.

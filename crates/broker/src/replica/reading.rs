@@ -6,7 +6,7 @@ use std::time::Instant;
 use kafka_protocol::ResponseError;
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, Timestamp};
 use raftsman_log::{Found, Log, LogError, LookupJob, Read, Slice};
-use raftsman_records::{Batch, Batches, NO_TIMESTAMP};
+use raftsman_records::{Batch, Batches, NO_TIMESTAMP, Record};
 use raftsman_replication::{Divergence, Position, Verdict};
 
 use super::{Epochs, Replica, Role, State};
@@ -191,19 +191,28 @@ impl Replica {
         offset: Offset,
     ) -> Result<Option<(Offset, Timestamp)>, ResponseError> {
         let (replica, until) = (self.clone(), self.latest(None)?.offset);
-        let first = blocking(move || {
-            let from = offset.max(replica.state.lock().log.start_offset());
-            replica.scan(from, until, 1, |batch| {
-                let mut records = batch.records();
-                while let Ok(Some(record)) = records.next_record() {
-                    if record.offset >= from {
-                        return Some((record.offset, record.timestamp));
-                    }
-                }
-                None
-            })
-        });
+        let first =
+            blocking(move || replica.find_record(offset, until, |record| Some((record.offset, record.timestamp))));
         first.await.map_err(|_| ResponseError::KafkaStorageError)
+    }
+
+    /// Shows `find` each record that is no control record, until it finds something. It blocks.
+    pub(crate) fn find_record<T>(
+        &self,
+        from: Offset,
+        until: Offset,
+        mut find: impl FnMut(Record<'_>) -> Option<T>,
+    ) -> std::io::Result<Option<T>> {
+        let from = from.max(self.state.lock().log.start_offset());
+        self.scan(from, until, 1, |batch| {
+            let mut records = (!batch.header().is_control()).then(|| batch.records())?;
+            while let Ok(Some(record)) = records.next_record() {
+                if let Some(found) = Some(record).filter(|record| record.offset >= from).and_then(&mut find) {
+                    return Some(found);
+                }
+            }
+            None
+        })
     }
 
     /// Shows `each` every batch in the log, and returns where it ended. It blocks.

@@ -9,6 +9,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Semaphore, watch};
 
 use super::Replica;
+use crate::meters::Meters;
 use crate::space::Space;
 use crate::throttle::Throttle;
 
@@ -18,6 +19,7 @@ const CONCURRENT_SYNCS: usize = 32;
 /// What replicas need of the broker around them. A replica is in each queue at most once, which bounds them.
 pub(crate) struct Services {
     pub(crate) space: Space,
+    pub(crate) meters: Meters,
     pub(super) node: NodeId,
     pub(super) leader_config: LeaderConfig,
     pub(super) images: watch::Receiver<Image>,
@@ -52,6 +54,7 @@ impl Services {
         let (proposing, suspects, failed) = (unbounded_channel(), unbounded_channel(), unbounded_channel());
         let services = Self {
             space,
+            meters: Meters::default(),
             node,
             leader_config: LeaderConfig { node, max_lag },
             images,

@@ -69,7 +69,8 @@ impl Replica {
             state.durability.uncheckpointed_since = None;
         }
         if let Some(job) = state.log.plan_sync(kind)? {
-            let outcome = parking_lot::MutexGuard::unlocked(&mut state, || job.run());
+            let outcome =
+                parking_lot::MutexGuard::unlocked(&mut state, || self.services.meters.fsyncs.time(|| job.run()));
             state.log.finish_sync(outcome)?;
         }
         let synced_end = state.log.synced_end();

@@ -54,8 +54,9 @@ impl Cleaner {
                 && !node.services.space.is_full()
         };
         let replicas = view.compacted_replicas().take_while(goes_on);
-        let advanced =
-            replicas.filter(|replica| replica.compact(node.settings.cleaner_memory, &node.stop_compaction)).count();
+        let compacted = replicas.filter(|replica| replica.compact(node.settings.cleaner_memory, &node.stop_compaction));
+        let advanced = compacted.inspect(|_| node.services.meters.compactions.add(1)).count();
+        node.services.meters.cleaner_rounds.add(1);
         if advanced > 0 {
             self.store_checkpoint();
         }

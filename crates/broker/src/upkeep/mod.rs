@@ -33,6 +33,8 @@ pub(crate) fn spawn(node: &Arc<Node>, queues: Queues) {
     node.spawn(scrubber::patrol(node.clone()));
     node.spawn(scrubber::attend(node.clone(), queues.suspects));
     node.spawn(cleaner::apply_retention(node.clone()));
+    let services = node.services.clone();
+    node.spawn(async move { services.meters.topics.keep_history().await });
     cleaner::spawn_compaction(node);
 }
 

@@ -1,0 +1,107 @@
+//! What flows through each topic, and through the broker of late.
+
+use std::collections::{HashMap, VecDeque};
+use std::sync::Arc;
+use std::time::Instant;
+
+use parking_lot::Mutex;
+use raftsman_ids::{Timestamp, TopicId};
+use raftsman_records::Header;
+use tokio::time::sleep;
+
+use super::Counter;
+use crate::measurements::{RecentTraffic, Traffic};
+use crate::replica::Reader;
+
+/// Shared by a topic's replicas, so that its counts do not fall when one of them moves away.
+#[derive(Default)]
+pub(crate) struct TopicMeter {
+    records_in: Counter,
+    bytes_in: Counter,
+    bytes_out: Counter,
+    replication_bytes_out: Counter,
+}
+
+/// Its lock is taken to make a replica and to read, and never to count.
+#[derive(Default)]
+pub(crate) struct TopicMeters(Mutex<Registry>);
+
+#[derive(Default)]
+struct Registry {
+    meters: HashMap<TopicId, Arc<TopicMeter>>,
+    /// Of the topics that have no replica here any more.
+    retired: Traffic,
+    recent: VecDeque<(i64, Traffic)>,
+}
+
+impl TopicMeter {
+    pub(crate) fn appended(&self, batch: &Header) {
+        self.records_in.add(batch.record_count().unsigned_abs().into());
+        self.bytes_in.add(batch.size() as u64);
+    }
+
+    pub(crate) fn sent(&self, reader: Reader, bytes: usize) {
+        if reader == Reader::Consumer { &self.bytes_out } else { &self.replication_bytes_out }.add(bytes as u64);
+    }
+
+    pub(crate) fn read(&self) -> Traffic {
+        Traffic {
+            records_in: self.records_in.get(),
+            bytes_in: self.bytes_in.get(),
+            bytes_out: self.bytes_out.get(),
+            replication_bytes_out: self.replication_bytes_out.get(),
+        }
+    }
+}
+
+impl TopicMeters {
+    pub(crate) fn of(&self, topic: TopicId) -> Arc<TopicMeter> {
+        self.0.lock().meters.entry(topic).or_default().clone()
+    }
+
+    pub(crate) fn recent(&self) -> Vec<(i64, Traffic)> {
+        self.0.lock().recent.iter().copied().collect()
+    }
+
+    /// Notes the rates at the end of each slot of the wall clock, so that the brokers' histories line up.
+    pub(crate) async fn keep_history(&self) {
+        let (mut before, mut since) = (Traffic::default(), Instant::now());
+        loop {
+            let now = Timestamp::now();
+            let slot = RecentTraffic::slot_at(now);
+            sleep(RecentTraffic::start_of(slot + 1).since(now).min(RecentTraffic::SLOT)).await;
+            let mut registry = self.0.lock();
+            let (total, seconds) = (registry.total(), since.elapsed().as_secs_f64());
+            if registry.recent.len() == RecentTraffic::SLOTS {
+                registry.recent.pop_front();
+            }
+            let rates = total.combine(before, |total, before| ((total - before) as f64 / seconds).ceil() as u64);
+            registry.recent.push_back((slot, rates));
+            (before, since) = (total, Instant::now());
+        }
+    }
+}
+
+impl Registry {
+    fn total(&mut self) -> Traffic {
+        let unused = self.meters.extract_if(|_, meter| Arc::get_mut(meter).is_some());
+        self.retired = unused.fold(self.retired, |sum, (_, meter)| sum + meter.read());
+        self.meters.values().fold(self.retired, |sum, meter| sum + meter.read())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_topic_that_leaves_is_forgotten_and_the_total_does_not_fall() {
+        let meters = TopicMeters::default();
+        let [kept, left] = [1, 2].map(|id| meters.of(TopicId::from_u128(id)));
+        kept.sent(Reader::Consumer, 5);
+        left.sent(Reader::Consumer, 7);
+        drop(left);
+        let mut registry = meters.0.lock();
+        assert_eq!((registry.total().bytes_out, registry.total().bytes_out, registry.meters.len()), (12, 12, 1));
+    }
+}
