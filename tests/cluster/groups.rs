@@ -4,7 +4,7 @@ use kafka_protocol::messages::DescribeGroupsRequest;
 use raftsman_tests::requests::{self, batch, text};
 use raftsman_tests::{Cluster, Load, until_eq};
 
-use crate::running;
+use crate::{running, with_one_voter};
 
 /// Each member's id and assignment, if the group is stable.
 fn members(cluster: &Cluster, group: &str) -> Vec<(String, Vec<u8>)> {
@@ -62,6 +62,26 @@ fn offsets_go_with_their_topic_and_a_new_topic_does_not_inherit_them() {
     until_eq(|| committed(&cluster, "g"), ["kept@5"]);
 
     cluster[1].kill();
+    cluster.start();
+    assert_eq!(committed(&cluster, "g"), ["kept@5"]);
+}
+
+#[test]
+fn a_topic_that_is_made_again_while_the_coordinator_is_down_has_no_offsets() {
+    let mut cluster = with_one_voter(2, &["offsets.topic.num.partitions=1", "offsets.topic.replication.factor=1"]);
+    let plan = cluster.path("plan.json");
+    let moved = r#"{"version":1,"partitions":[{"topic":"__consumer_offsets","partition":0,"replicas":[2]}]}"#;
+    std::fs::write(&plan, moved).unwrap();
+    cluster.run(&format!("reassign execute --reassignment-json-file {} --wait", plan.display()));
+    until_eq(|| cluster.coordinator("g").id, 2);
+    for topic in ["deleted", "kept"] {
+        cluster.create_topic(topic, "1", &[]);
+        commit(&cluster, "g", topic, 5);
+    }
+
+    cluster[2].stop();
+    cluster.run("topic delete deleted");
+    cluster.create_topic("deleted", "1", &[]);
     cluster.start();
     assert_eq!(committed(&cluster, "g"), ["kept@5"]);
 }

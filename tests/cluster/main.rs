@@ -4,6 +4,7 @@ mod bench;
 mod cleanup;
 mod command_line;
 mod configs;
+mod consumer_groups;
 mod disks;
 mod durability;
 mod failover;

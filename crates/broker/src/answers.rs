@@ -153,6 +153,7 @@ fn listing(group: &GroupSummary) -> GroupListing {
         id: group.id.to_string(),
         state: group.state.name().to_owned(),
         protocol_type: group.protocol_type.to_string(),
+        group_protocol: group.group_protocol.name().to_owned(),
     }
 }
 

@@ -70,7 +70,7 @@ pub(crate) async fn serve(node: Arc<Node>, socket: TcpStream, origin: Origin) {
     let (Ok(address), Ok(())) = (socket.peer_addr(), socket.set_nodelay(true)) else { return };
     let mut connection = Connection {
         reader: FrameReader::new(node.settings.max_request_bytes),
-        caller: Caller { node, origin, host: address.ip() },
+        caller: Caller { node, origin, host: address.ip(), connected: Instant::now() },
         socket,
         outbox: Outbox::default(),
         pending: VecDeque::new(),

@@ -40,6 +40,8 @@ pub struct GroupListing {
     /// As the Kafka protocol spells it.
     pub state: String,
     pub protocol_type: String,
+    #[serde(default)]
+    pub group_protocol: String,
 }
 
 /// For the group's coordinator.
@@ -56,7 +58,7 @@ impl Question for DescribeGroup {
 pub struct GroupReport {
     pub listing: GroupListing,
     pub generation: i32,
-    /// The assignment strategy. Empty unless the group is stable.
+    /// The assignment strategy. Empty while a classic group is not stable.
     pub protocol: String,
     pub members: Vec<MemberReport>,
     pub offsets: Vec<(TopicPartition, Offset)>,

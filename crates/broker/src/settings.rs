@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftsman_coordinator::{Assignor, ConsumerConfig};
 use raftsman_ids::NodeId;
 use raftsman_log::LogConfig;
 use raftsman_metadata::settings::*;
@@ -153,6 +154,12 @@ pub(crate) fn group_config(layers: Layers<'_>) -> raftsman_coordinator::Config {
         offsets_retention: Duration::from_mins(layers.number(OFFSETS_RETENTION_MINUTES)),
         offsets_retention_check_interval: layers.millis(OFFSETS_RETENTION_CHECK_INTERVAL_MS),
         max_batch_bytes: layers.size(MAX_MESSAGE_BYTES),
+        consumer: ConsumerConfig {
+            session_timeout: layers.millis(GROUP_CONSUMER_SESSION_TIMEOUT_MS),
+            heartbeat_interval: layers.millis(GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS),
+            max_group_size: layers.size(GROUP_CONSUMER_MAX_SIZE).min(MAX_GROUP_MEMBERS),
+            assignors: layers.text(GROUP_CONSUMER_ASSIGNORS).split(',').filter_map(Assignor::named).collect(),
+        },
     }
 }
 

@@ -1,5 +1,7 @@
 use std::time::Duration;
 
+use crate::Assignor;
+
 #[derive(Clone, Debug)]
 pub struct Config {
     /// `group.min.session.timeout.ms`
@@ -18,4 +20,24 @@ pub struct Config {
     pub offsets_retention_check_interval: Duration,
     /// The largest batch that the log accepts. A request that needs more is refused here, and harms no other group.
     pub max_batch_bytes: usize,
+    pub consumer: ConsumerConfig,
+}
+
+/// For groups with `group.protocol=consumer`.
+#[derive(Clone, Debug)]
+pub struct ConsumerConfig {
+    /// `group.consumer.session.timeout.ms`
+    pub session_timeout: Duration,
+    /// `group.consumer.heartbeat.interval.ms`
+    pub heartbeat_interval: Duration,
+    /// `group.consumer.max.size`
+    pub max_group_size: usize,
+    /// `group.consumer.assignors`. The first is the default.
+    pub assignors: Vec<Assignor>,
+}
+
+impl ConsumerConfig {
+    pub(crate) fn offers(&self, assignor: &str) -> bool {
+        self.assignors.iter().any(|offered| offered.name() == assignor)
+    }
 }

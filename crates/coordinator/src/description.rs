@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use raftsman_ids::{Timestamp, TopicPartition};
+use raftsman_ids::{Timestamp, TopicName, TopicPartition};
 
 use crate::consumer_protocol;
 
@@ -14,8 +14,9 @@ const MAX_REASON: usize = 255;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupDescription {
     pub summary: GroupSummary,
+    /// With `group.protocol=consumer`, the group's epoch.
     pub generation: i32,
-    /// Empty unless the group is stable, as are its members' metadata and assignments.
+    /// The assignor. Empty while a classic group is not stable, as are its members' metadata and assignments.
     pub protocol: Arc<str>,
     pub members: Vec<MemberDescription>,
     /// Kafka's record has no place for this, so a coordinator knows only of the rebalances that it has seen.
@@ -28,6 +29,14 @@ pub struct GroupSummary {
     pub state: GroupState,
     /// Empty for a group that has only ever held offsets.
     pub protocol_type: Arc<str>,
+    pub group_protocol: GroupProtocol,
+}
+
+/// The `group.protocol` of a group's members, or of its last ones.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum GroupProtocol {
+    Classic,
+    Consumer,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -35,6 +44,10 @@ pub enum GroupState {
     Empty,
     PreparingRebalance,
     CompletingRebalance,
+    /// With `group.protocol=consumer`: something has changed, and the next heartbeat makes new targets.
+    Assigning,
+    /// With `group.protocol=consumer`: some member has not reached its target.
+    Reconciling,
     Stable,
 }
 
@@ -79,6 +92,16 @@ pub enum RebalanceCause {
     },
     TooLargeToStore,
     OverMaxSize,
+    Resubscribed {
+        member: Arc<str>,
+    },
+    NeverRevoked {
+        member: Arc<str>,
+    },
+    TopicChanged {
+        topic: TopicName,
+    },
+    ChangedWhileLoading,
 }
 
 impl GroupDescription {
@@ -96,7 +119,27 @@ impl GroupState {
             Self::Empty => "Empty",
             Self::PreparingRebalance => "PreparingRebalance",
             Self::CompletingRebalance => "CompletingRebalance",
+            Self::Assigning => "Assigning",
+            Self::Reconciling => "Reconciling",
             Self::Stable => "Stable",
+        }
+    }
+
+    /// The nearest state that a client of the classic protocol knows.
+    pub fn in_classic_terms(self) -> Self {
+        match self {
+            Self::Assigning => Self::PreparingRebalance,
+            Self::Reconciling => Self::CompletingRebalance,
+            shared => shared,
+        }
+    }
+}
+
+impl GroupProtocol {
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Classic => "classic",
+            Self::Consumer => "consumer",
         }
     }
 }
@@ -113,6 +156,12 @@ impl fmt::Display for RebalanceCause {
             Self::Left { member, reason } => (member, "left", reason),
             Self::SessionExpired { member } => (member, "sent no heartbeat within its session timeout", &None),
             Self::NeverSynced { member } => (member, "did not ask for its assignment in time", &None),
+            Self::Resubscribed { member } => (member, "changed its subscription or its assignor", &None),
+            Self::NeverRevoked { member } => (member, "did not give up partitions within its rebalance timeout", &None),
+            Self::TopicChanged { topic } => return write!(f, "topic {topic} was created, deleted or given partitions"),
+            Self::ChangedWhileLoading => {
+                return f.write_str("its topics or assignor changed while it had no coordinator");
+            }
             Self::TooLargeToStore => return f.write_str("the assignment did not fit in one record batch"),
             Self::OverMaxSize => return f.write_str("the group had more than group.max.size members"),
         };

@@ -1,7 +1,8 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use raftsman_ids::Timestamp;
+use raftsman_ids::{Timestamp, TopicId};
+use raftsman_metadata::Image;
 
 use crate::{Config, GroupError, JoinRefused, Joined, RebalanceCause, Record, Synced};
 
@@ -9,6 +10,8 @@ use crate::{Config, GroupError, JoinRefused, Joined, RebalanceCause, Record, Syn
 const BATCH_OVERHEAD: usize = 61;
 /// The most that a record adds to its key and value: four varints, and three fields of one byte.
 const RECORD_OVERHEAD: usize = 4 * 5 + 3;
+/// Its name and value, each with a length of one byte.
+const TOPIC_ID_HEADER_BYTES: usize = 2 + Record::TOPIC_ID_HEADER.len() + size_of::<TopicId>();
 
 /// The work that a shard leaves to its shell.
 #[derive(Debug, Default)]
@@ -61,7 +64,10 @@ pub(crate) struct Step<'a> {
     pub(crate) now: Now,
     pub(crate) group: &'a Arc<str>,
     pub(crate) config: &'a Config,
+    pub(crate) image: &'a Image,
     pub(crate) effects: &'a mut Effects,
+    /// How many more bytes [`Step::write`] may add to the last batch.
+    pub(crate) room: usize,
 }
 
 impl Step<'_> {
@@ -88,31 +94,32 @@ impl Step<'_> {
             }
             batch.push(record);
         }
-        self.push_batch(batch);
+        self.effects.batches.extend((!batch.is_empty()).then_some(batch));
+        self.room = 0;
         true
     }
 
-    /// Writes small records that need not be atomic, in as many batches as it takes.
+    /// Writes records that need not be atomic, in as few batches as it takes. One too large for any gets its own.
     pub(crate) fn write(&mut self, records: impl IntoIterator<Item = Record>) {
-        let (mut batch, mut size) = (Vec::new(), BATCH_OVERHEAD);
         for record in records {
-            if size + size_in_batch(&record) > self.config.max_batch_bytes {
-                self.push_batch(std::mem::take(&mut batch));
-                size = BATCH_OVERHEAD;
+            let size = size_in_batch(&record);
+            match self.effects.batches.last_mut() {
+                Some(batch) if size <= self.room => batch.push(record),
+                _ => {
+                    self.effects.batches.push(vec![record]);
+                    self.room = self.config.max_batch_bytes.saturating_sub(BATCH_OVERHEAD);
+                }
             }
-            size += size_in_batch(&record);
-            batch.push(record);
+            self.room = self.room.saturating_sub(size);
         }
-        self.push_batch(batch);
     }
 
-    fn push_batch(&mut self, batch: Vec<Record>) {
-        if !batch.is_empty() {
-            self.effects.batches.push(batch);
-        }
+    pub(crate) fn fits_a_batch(&self, record: &Record) -> bool {
+        BATCH_OVERHEAD + size_in_batch(record) <= self.config.max_batch_bytes
     }
 }
 
 fn size_in_batch(record: &Record) -> usize {
-    RECORD_OVERHEAD + record.key.len() + record.value.as_ref().map_or(0, Vec::len)
+    let header = record.topic_id.map_or(0, |_| TOPIC_ID_HEADER_BYTES);
+    RECORD_OVERHEAD + header + record.key.len() + record.value.as_ref().map_or(0, Vec::len)
 }

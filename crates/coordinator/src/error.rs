@@ -5,6 +5,8 @@ pub enum GroupError {
     /// Kafka has no code of its own for this, and answers UNKNOWN_SERVER_ERROR.
     #[error("the group's subscriptions and assignments do not fit in one record batch")]
     GroupTooLargeToStore = -1,
+    #[error("the topic does not exist")]
+    UnknownTopicOrPartition = 3,
     #[error("the offset's metadata is longer than offset.metadata.max.bytes")]
     OffsetMetadataTooLarge = 12,
     #[error("the generation is not the group's current one")]
@@ -29,12 +31,22 @@ pub enum GroupError {
     GroupIdNotFound = 69,
     #[error("the member must join again with the id that it has been given")]
     MemberIdRequired = 79,
-    #[error("the group already has group.max.size members")]
+    #[error("the group already has as many members as it may")]
     GroupMaxSizeReached = 81,
     #[error("another member has taken over this group.instance.id")]
     FencedInstanceId = 82,
     #[error("the group is subscribed to the topic")]
     GroupSubscribedToTopic = 86,
+    #[error("the member's epoch is not its current one: it must give up its partitions and join again")]
+    FencedMemberEpoch = 110,
+    #[error("a member with this group.instance.id has not left")]
+    UnreleasedInstanceId = 111,
+    #[error("the assignor is not among group.consumer.assignors")]
+    UnsupportedAssignor = 112,
+    #[error("the member's epoch is not its current one")]
+    StaleMemberEpoch = 113,
+    #[error("the regular expression cannot be used")]
+    InvalidRegularExpression = 128,
 }
 
 impl GroupError {

@@ -3,10 +3,10 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use raftsman_ids::{Timestamp, TopicName, TopicPartition};
+use raftsman_ids::{Timestamp, TopicPartition};
 
-use crate::classic::Classic;
 use crate::effects::Step;
+use crate::membership::Membership;
 use crate::reader::fits_a_string;
 use crate::stored::Change;
 use crate::{CommitRequest, Committed, GroupError, GroupState, Offsets, PartitionCommit};
@@ -16,7 +16,7 @@ const MIN_EXPIRY_INTERVAL: Duration = Duration::from_millis(1);
 
 #[derive(Debug, Default)]
 pub(crate) struct Group {
-    pub(crate) membership: Classic,
+    pub(crate) membership: Membership,
     pub(crate) offsets: Offsets,
     expiry_check: Option<Instant>,
 }
@@ -42,7 +42,8 @@ impl Group {
     pub(crate) fn apply(&mut self, change: Change) {
         match change {
             Change::Offset(partition, committed) => self.offsets.apply(partition, committed),
-            Change::Generation(generation) => self.membership.apply(generation),
+            Change::Generation(generation) => self.membership.classic.apply(generation),
+            Change::Incremental(entry) => self.membership.incremental.apply(entry),
         }
     }
 
@@ -57,18 +58,21 @@ impl Group {
             0.. if self.is_blank() => Err(GroupError::IllegalGeneration),
             _ => self.membership.admit_commit(step, &request.caller),
         };
-        let limit = step.config.max_offset_metadata;
+        let (limit, image) = (step.config.max_offset_metadata, step.image);
+        let topic_id = |commit: &PartitionCommit| image.topic_named(&commit.partition.topic).map(|topic| topic.id);
         let check = |commit: &PartitionCommit| {
             let fits = commit.metadata.len() <= limit && fits_a_string(commit.metadata);
-            allowed.and(if fits { Ok(()) } else { Err(GroupError::OffsetMetadataTooLarge) })
+            // It may have been deleted since the shell saw it.
+            let exists = topic_id(commit).ok_or(GroupError::UnknownTopicOrPartition);
+            allowed.and(exists).and(if fits { Ok(()) } else { Err(GroupError::OffsetMetadataTooLarge) })
         };
         let (at, group) = (step.now.wall, step.group);
         let expires = request.retention.map(|retention| at + retention);
         let change = |commit: &PartitionCommit| {
             // The record format that has a place for the expiry has none for the epoch.
             let leader_epoch = commit.leader_epoch.filter(|epoch| epoch.0 >= 0 && expires.is_none());
-            let committed =
-                Committed { offset: commit.offset, leader_epoch, metadata: commit.metadata.into(), at, expires };
+            let (metadata, topic_id) = (commit.metadata.into(), topic_id(commit));
+            let committed = Committed { offset: commit.offset, leader_epoch, metadata, at, expires, topic_id };
             Change::Offset(commit.partition.clone(), Some(committed))
         };
         let changes: Vec<_> = request.partitions.iter().filter(|commit| check(commit).is_ok()).map(change).collect();
@@ -103,8 +107,8 @@ impl Group {
         Ok(outcomes)
     }
 
-    pub(crate) fn forget_topics(&mut self, step: &mut Step, is_deleted: impl Fn(&TopicName) -> bool) {
-        let tombstones = self.tombstones(|partition, _| is_deleted(&partition.topic));
+    pub(crate) fn forget_deleted_topics(&mut self, step: &mut Step) {
+        let tombstones = self.tombstones(|partition, committed| committed.is_orphaned(&partition.topic, step.image));
         self.write(step, tombstones);
     }
 
@@ -115,9 +119,8 @@ impl Group {
         if self.membership.state() != GroupState::Empty {
             return Err(GroupError::NonEmptyGroup);
         }
-        let mut tombstones = self.tombstones(|_, _| true);
-        tombstones.push(Change::Generation(None));
-        self.write(step, tombstones);
+        self.write(step, self.tombstones(|_, _| true));
+        self.membership.dissolve(step);
         Ok(())
     }
 
@@ -142,14 +145,14 @@ impl Group {
         }
         let subscribed = self.membership.subscribed();
         let emptied = self.membership.empty_since().unwrap_or(Timestamp(0));
-        let mut tombstones = self.tombstones(|partition, committed| {
+        let tombstones = self.tombstones(|partition, committed| {
             let expires = committed.expires.unwrap_or(committed.at.max(emptied) + step.config.offsets_retention);
             expires <= step.now.wall && !subscribed.may_include(&partition.topic)
         });
-        if self.membership.is_deserted() && tombstones.len() == self.offsets.iter().count() {
-            tombstones.push(Change::Generation(None));
-        }
         self.write(step, tombstones);
+        if self.membership.is_deserted() && self.offsets.is_empty() {
+            self.membership.dissolve(step);
+        }
     }
 
     fn tombstones(&self, doomed: impl Fn(&TopicPartition, &Committed) -> bool) -> Vec<Change> {

@@ -5,7 +5,7 @@
 //! 1. on becoming leader, replays the partition through a [`Loader`];
 //! 2. after each call, takes the [`Effects`] and appends their batches to the log, in order and before the next call;
 //! 3. holds back each [`Answer`] that waits for the commit until the high watermark passes the last batch appended;
-//! 4. calls [`Shard::handle_timeout`] at [`Shard::next_deadline`];
+//! 4. calls [`Shard::handle_timeout`] at [`Shard::next_deadline`], and [`Shard::handle_image`] with each new image;
 //! 5. if an append is refused or leadership is lost, drops the shard and fails every request that it still holds.
 
 mod classic;
@@ -16,6 +16,8 @@ mod description;
 mod effects;
 mod error;
 mod group;
+mod incremental;
+mod membership;
 mod messages;
 mod offsets;
 mod reader;
@@ -24,10 +26,16 @@ mod scenarios;
 mod shard;
 mod stored;
 
-pub use config::Config;
-pub use description::{GroupDescription, GroupState, GroupSummary, MemberDescription, Rebalance, RebalanceCause};
+pub use config::{Config, ConsumerConfig};
+pub use description::{
+    GroupDescription, GroupProtocol, GroupState, GroupSummary, MemberDescription, Rebalance, RebalanceCause,
+};
 pub use effects::{Answer, Effects, Now, Reply, Ticket};
 pub use error::GroupError;
+pub use incremental::{
+    Assignor, ConsumerDescription, ConsumerGroupDescription, ConsumerHeartbeat, HeartbeatRefused, Partitions, Standing,
+    by_topic,
+};
 pub use messages::{
     Caller, CommitRequest, JoinRefused, JoinRequest, Joined, JoinedMember, Leaver, PartitionCommit, SyncRequest, Synced,
 };

@@ -1,6 +1,7 @@
 use std::collections::BTreeMap;
 
-use raftsman_ids::{LeaderEpoch, Offset, Timestamp, TopicName, TopicPartition};
+use raftsman_ids::{LeaderEpoch, Offset, Timestamp, TopicId, TopicName, TopicPartition};
+use raftsman_metadata::Image;
 
 /// One group's committed offsets.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -16,6 +17,15 @@ pub struct Committed {
     pub at: Timestamp,
     /// Set if the client chose a retention of its own.
     pub expires: Option<Timestamp>,
+    /// Tells its topic from a later one of the same name. `None` in a record that does not say.
+    pub topic_id: Option<TopicId>,
+}
+
+impl Committed {
+    /// Its topic has been deleted, whether or not another has taken the name.
+    pub(crate) fn is_orphaned(&self, topic: &str, image: &Image) -> bool {
+        image.topic_named(topic).is_none_or(|topic| self.topic_id.is_some_and(|id| id != topic.id))
+    }
 }
 
 impl Offsets {

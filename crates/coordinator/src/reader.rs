@@ -1,4 +1,4 @@
-use raftsman_ids::TopicName;
+use raftsman_ids::{TopicId, TopicName};
 
 /// Reads Kafka's primitive types. It allocates for what it has read, never for what a length claims.
 pub(crate) struct Reader<'a> {
@@ -26,6 +26,10 @@ impl<'a> Reader<'a> {
 
     pub(crate) fn set_flexible(&mut self, flexible: bool) {
         self.flexible = flexible;
+    }
+
+    pub(crate) fn i8(&mut self) -> Read<i8> {
+        self.fixed().map(i8::from_be_bytes)
     }
 
     pub(crate) fn i16(&mut self) -> Read<i16> {
@@ -56,6 +60,10 @@ impl<'a> Reader<'a> {
         self.string()?.parse().map_err(|_| MalformedRecord::Invalid("topic name"))
     }
 
+    pub(crate) fn topic_id(&mut self) -> Read<TopicId> {
+        self.fixed().map(u128::from_be_bytes).map(TopicId::from_u128)
+    }
+
     pub(crate) fn bytes(&mut self) -> Read<&'a [u8]> {
         let length = self.length()?.unwrap_or(0);
         self.take(length)
@@ -66,11 +74,18 @@ impl<'a> Reader<'a> {
     }
 
     pub(crate) fn skip_tagged_fields(&mut self) -> Read<()> {
+        self.tagged_field(0).map(drop)
+    }
+
+    /// Reads past all of a struct's tagged fields, and returns the one that is `wanted`.
+    pub(crate) fn tagged_field(&mut self, wanted: usize) -> Read<Option<Self>> {
+        let mut found = None;
         for _ in 0..if self.flexible { self.varint()? } else { 0 } {
-            let (_tag, size) = (self.varint()?, self.varint()?);
-            self.take(size)?;
+            let (tag, size) = (self.varint()?, self.varint()?);
+            let rest = self.take(size)?;
+            found = found.or((tag == wanted).then_some(Self { rest, flexible: true }));
         }
-        Ok(())
+        Ok(found)
     }
 
     fn length(&mut self) -> Read<Option<usize>> {

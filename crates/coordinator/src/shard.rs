@@ -2,22 +2,26 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use raftsman_ids::{TopicName, TopicPartition};
+use raftsman_ids::{TopicId, TopicPartition};
+use raftsman_metadata::Image;
 
 use crate::classic::MemberIds;
 use crate::deadlines::Deadlines;
 use crate::effects::Step;
 use crate::group::Group;
+use crate::incremental::Incremental;
 use crate::stored::Change;
 use crate::{
-    Answer, Caller, CommitRequest, Config, Effects, GroupDescription, GroupError, GroupSummary, JoinRequest, Leaver,
-    MalformedRecord, Now, Offsets, SyncRequest, Ticket,
+    Answer, Caller, CommitRequest, Config, ConsumerGroupDescription, ConsumerHeartbeat, Effects, GroupDescription,
+    GroupError, GroupSummary, HeartbeatRefused, JoinRequest, Leaver, MalformedRecord, Now, Offsets, Standing,
+    SyncRequest, Ticket,
 };
 
 /// The groups of one `__consumer_offsets` partition. Its state runs ahead of the partition's high watermark.
 #[derive(Debug)]
 pub struct Shard {
     config: Config,
+    image: Image,
     groups: BTreeMap<Arc<str>, Group>,
     deadlines: Deadlines,
     member_ids: MemberIds,
@@ -30,17 +34,34 @@ type Outcomes = Vec<Result<(), GroupError>>;
 impl Shard {
     /// The reply comes through the effects, now or when the other members have joined.
     pub fn handle_join(&mut self, now: Now, ticket: Ticket, request: &JoinRequest) {
-        let spare_id = self.member_ids.next(request);
+        let spare_id = self.member_ids.next(request.instance_id, request.client_id);
         self.with_group(now, request.group, |group, step| group.membership.join(step, ticket, request, spare_id));
     }
 
     /// The reply comes through the effects, now or when the leader has made the assignment.
     pub fn handle_sync(&mut self, now: Now, ticket: Ticket, request: &SyncRequest) {
-        self.with_group(now, request.caller.group, |group, step| group.membership.sync(step, ticket, request));
+        self.with_group(now, request.caller.group, |group, step| group.membership.classic.sync(step, ticket, request));
     }
 
     pub fn handle_heartbeat(&mut self, now: Now, caller: &Caller) -> Answer<Result<(), GroupError>> {
-        Answer::at_once(self.with_group(now, caller.group, |group, step| group.membership.heartbeat(step, caller)))
+        Answer::at_once(
+            self.with_group(now, caller.group, |group, step| group.membership.classic.heartbeat(step, caller)),
+        )
+    }
+
+    pub fn handle_consumer_heartbeat(
+        &mut self,
+        now: Now,
+        request: &ConsumerHeartbeat,
+    ) -> Answer<Result<Standing, HeartbeatRefused>> {
+        let id = match request.member_id {
+            "" => self.member_ids.next(request.instance_id, request.client_id),
+            id => id.into(),
+        };
+        // Even one that writes nothing may repeat a request whose records are not yet committed.
+        Answer::once_committed(
+            self.with_group(now, request.group, |group, step| group.membership.consumer_heartbeat(step, request, id)),
+        )
     }
 
     pub fn handle_leave(&mut self, now: Now, group: &str, leavers: &[Leaver]) -> Answer<Result<Outcomes, GroupError>> {
@@ -70,12 +91,25 @@ impl Shard {
         Answer::once_committed(self.with_group(now, group, Group::delete))
     }
 
-    /// Drops every group's offsets for these topics. Call it after a load too, for deletions that no leader saw.
-    pub fn handle_deleted_topics(&mut self, now: Now, is_deleted: impl Fn(&TopicName) -> bool) {
-        let affected =
-            self.groups.iter().filter(|(_, group)| group.offsets.topics().any(|(topic, _)| is_deleted(topic)));
-        for id in affected.map(|(id, _)| id.clone()).collect::<Vec<_>>() {
-            self.with_group(now, &id, |group, step| group.forget_topics(step, &is_deleted));
+    /// Drops the offsets of deleted topics, and rebalances the groups whose topics have come, gone or grown.
+    pub fn handle_image(&mut self, now: Now, image: &Image) {
+        if image.version() <= self.image.version() {
+            return;
+        }
+        let before = std::mem::replace(&mut self.image, image.clone());
+        let size = |image: &Image, id: &TopicId| image.topic(*id).map(|topic| topic.partitions.len());
+        let mut ids = image.topics_changed_since(&before);
+        ids.retain(|id| size(image, id) != size(&before, id));
+        let any_deleted = ids.iter().any(|id| image.topic(*id).is_none());
+        let topics = ids.into_iter().filter_map(|id| image.topic(id).or_else(|| before.topic(id)));
+        let changed: Vec<_> = topics.map(|topic| topic.name.clone()).collect();
+        if !changed.is_empty() {
+            self.with_every_group(now, |group, step| {
+                if any_deleted {
+                    group.forget_deleted_topics(step);
+                }
+                group.membership.incremental.handle_changed_topics(step, &changed);
+            });
         }
     }
 
@@ -100,7 +134,25 @@ impl Shard {
     }
 
     pub fn describe(&self, group: &str) -> Answer<Option<GroupDescription>> {
-        Answer::once_committed(self.groups.get_key_value(group).map(|(id, group)| group.membership.describe(id)))
+        let describe = |(id, group): (_, &Group)| match group.membership.as_incremental() {
+            Some(group) => group.describe(id, &self.config.consumer, &self.image),
+            None => group.membership.classic.describe(id),
+        };
+        Answer::once_committed(self.groups.get_key_value(group).map(describe))
+    }
+
+    /// `None` unless it is a group with `group.protocol=consumer`.
+    pub fn describe_consumers(&self, group: &str) -> Answer<Option<ConsumerGroupDescription>> {
+        Answer::once_committed(self.incremental(group).map(|group| group.describe_in_full(&self.config.consumer)))
+    }
+
+    /// Whether offsets may be read. A member with `group.protocol=consumer` must know its epoch.
+    pub fn admit_fetch(&self, caller: &Caller) -> Result<(), GroupError> {
+        self.incremental(caller.group).map_or(Ok(()), |group| group.admit_fetch(caller))
+    }
+
+    fn incremental(&self, group: &str) -> Option<&Incremental> {
+        self.groups.get(group)?.membership.as_incremental()
     }
 
     /// In order of id.
@@ -108,11 +160,18 @@ impl Shard {
         Answer::once_committed(self.groups.iter().map(|(id, group)| group.membership.summary(id)).collect())
     }
 
+    fn with_every_group(&mut self, now: Now, act: impl Fn(&mut Group, &mut Step)) {
+        for id in self.groups.keys().cloned().collect::<Vec<_>>() {
+            self.with_group(now, &id, &act);
+        }
+    }
+
     /// A group that does not exist is lent as a blank one, and one that is left blank ceases to exist.
     fn with_group<T>(&mut self, now: Now, id: &str, act: impl FnOnce(&mut Group, &mut Step) -> T) -> T {
         let id = self.groups.get_key_value(id).map_or_else(|| id.into(), |(id, _)| id.clone());
         let group = self.groups.entry(id.clone()).or_default();
-        let mut step = Step { now, group: &id, config: &self.config, effects: &mut self.effects };
+        let (config, image) = (&self.config, &self.image);
+        let mut step = Step { now, group: &id, config, image, effects: &mut self.effects, room: 0 };
         let outcome = act(group, &mut step);
         if group.is_blank() {
             self.groups.remove(&id);
@@ -132,10 +191,15 @@ pub struct Loader {
 
 impl Loader {
     /// Records of unknown types are skipped. After an error the record has had no effect, and loading can go on.
-    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), MalformedRecord> {
+    pub fn replay(
+        &mut self,
+        key: &[u8],
+        value: Option<&[u8]>,
+        topic_id: Option<TopicId>,
+    ) -> Result<(), MalformedRecord> {
         let Some((id, change)) = Change::decode(key, value)? else { return Ok(()) };
         let group = self.groups.entry(id.into()).or_default();
-        group.apply(change);
+        group.apply(change.with_topic_id(topic_id));
         if group.is_blank() {
             self.groups.remove(id);
         }
@@ -143,18 +207,20 @@ impl Loader {
     }
 
     /// Every member's session starts now. `unique` is random: it keeps new member ids apart from all earlier ones.
-    pub fn finish(self, config: Config, now: Now, unique: u128) -> Shard {
-        let ids: Vec<_> = self.groups.keys().cloned().collect();
+    pub fn finish(self, config: Config, image: Image, now: Now, unique: u128) -> Shard {
         let mut shard = Shard {
             config,
+            image,
             groups: self.groups,
             deadlines: Deadlines::default(),
             member_ids: MemberIds::starting_at(unique),
             effects: Effects::default(),
         };
-        for id in ids {
-            shard.with_group(now, &id, |group, step| group.membership.resume(step));
-        }
+        shard.with_every_group(now, |group, step| {
+            // Topics may have been deleted while no one led the partition.
+            group.forget_deleted_topics(step);
+            group.membership.resume(step);
+        });
         shard
     }
 }

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
-use raftsman_ids::{LeaderEpoch, Offset, Timestamp, TopicPartition};
+use raftsman_ids::{LeaderEpoch, Offset, Timestamp, TopicId, TopicPartition};
 
 use crate::Committed;
+use crate::incremental::Entry;
 use crate::reader::{MalformedRecord, Reader};
 
 // A key's version is its type. Version 0 is an offset too, and those above 2 belong to newer group protocols.
@@ -22,6 +23,17 @@ pub struct Record {
     pub key: Vec<u8>,
     /// `None` is a tombstone.
     pub value: Option<Vec<u8>>,
+    /// Of a committed offset. The value that lag monitors read has no place for it, so it goes in a header.
+    pub topic_id: Option<TopicId>,
+}
+
+impl Record {
+    /// The name of the header that holds [`Record::topic_id`], in 16 bytes.
+    pub const TOPIC_ID_HEADER: &[u8] = b"topic";
+
+    pub fn new(key: Vec<u8>, value: Option<Vec<u8>>) -> Self {
+        Self { key, value, topic_id: None }
+    }
 }
 
 /// What one record says of its group. `None` deletes.
@@ -29,6 +41,7 @@ pub struct Record {
 pub(crate) enum Change {
     Offset(TopicPartition, Option<Committed>),
     Generation(Option<Generation>),
+    Incremental(Entry),
 }
 
 /// A classic group at the end of a rebalance.
@@ -69,9 +82,11 @@ impl Change {
                 put_string(&mut key, Some(group));
                 put_string(&mut key, Some(&partition.topic));
                 key.put_i32(partition.index);
-                Record { key, value: committed.as_ref().map(encode_offset) }
+                let topic_id = committed.as_ref().and_then(|committed| committed.topic_id);
+                Record { key, value: committed.as_ref().map(encode_offset), topic_id }
             }
             Self::Generation(generation) => generation_record(group, generation.as_ref()),
+            Self::Incremental(entry) => entry.encode(group),
         }
     }
 
@@ -84,15 +99,23 @@ impl Change {
                 Some((group, Self::Offset(partition, value.map(decode_offset).transpose()?)))
             }
             GROUP_KEY => Some((key.string()?, Self::Generation(value.map(decode_generation).transpose()?))),
-            _ => None,
+            kind => Entry::decode(kind, key, value)?.map(|(group, entry)| (group, Self::Incremental(entry))),
         })
+    }
+
+    /// Adds what the record's header says.
+    pub(crate) fn with_topic_id(mut self, topic_id: Option<TopicId>) -> Self {
+        if let Self::Offset(_, Some(committed)) = &mut self {
+            committed.topic_id = topic_id;
+        }
+        self
     }
 }
 
 pub(crate) fn generation_record(group: &str, generation: Option<&Generation>) -> Record {
     let mut key = GROUP_KEY.to_be_bytes().to_vec();
     put_string(&mut key, Some(group));
-    Record { key, value: generation.map(encode_generation) }
+    Record::new(key, generation.map(encode_generation))
 }
 
 fn encode_offset(committed: &Committed) -> Vec<u8> {
@@ -116,6 +139,7 @@ fn decode_offset(value: &[u8]) -> Result<Committed, MalformedRecord> {
         metadata: value.string()?.into(),
         at: Timestamp(value.i64()?),
         expires: if version == EXPIRING_VALUE { known_time(value.i64()?) } else { None },
+        topic_id: None,
     })
 }
 
@@ -191,26 +215,33 @@ pub(crate) fn millis(count: i32) -> Option<Duration> {
     count.try_into().ok().map(Duration::from_millis)
 }
 
-fn put_string(out: &mut Vec<u8>, text: Option<&str>) {
+pub(crate) fn put_string(out: &mut Vec<u8>, text: Option<&str>) {
     out.put_i16(text.map_or(-1, |text| text.len().try_into().expect("a string is measured when it arrives")));
     out.put_slice(text.unwrap_or_default().as_bytes());
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
 
     const OFFSET_KEY_BYTES: &str = "0001 0001 67 0001 74 00000007";
     const GROUP_KEY_BYTES: &str = "0002 0001 67";
 
-    fn hex(text: &str) -> Vec<u8> {
+    pub(crate) fn hex(text: &str) -> Vec<u8> {
         let digits = text.replace(' ', "");
         (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect()
     }
 
     fn offset(leader_epoch: Option<i32>, expires: Option<i64>) -> Change {
         let (leader_epoch, expires) = (leader_epoch.map(LeaderEpoch), expires.map(Timestamp));
-        let committed = Committed { offset: Offset(42), leader_epoch, metadata: "n".into(), at: Timestamp(9), expires };
+        let committed = Committed {
+            offset: Offset(42),
+            leader_epoch,
+            metadata: "n".into(),
+            at: Timestamp(9),
+            expires,
+            topic_id: None,
+        };
         Change::Offset(TopicPartition::parse("t-7").unwrap(), Some(committed))
     }
 
@@ -259,7 +290,7 @@ mod tests {
                  01 8101 02 eeee 00".into()),
             (Change::Generation(None), true, g, String::new()),
         ];
-        let record = |key, value: String| Record { key: hex(key), value: (!value.is_empty()).then(|| hex(&value)) };
+        let record = |key, value: String| Record::new(hex(key), (!value.is_empty()).then(|| hex(&value)));
         rows.into_iter().map(|(change, written, key, value)| (change, written, record(key, value))).collect()
     }
 
@@ -273,14 +304,14 @@ mod tests {
 
     #[test]
     fn an_unknown_type_is_skipped_and_an_unknown_value_is_an_error() {
-        assert_eq!(Change::decode(&hex("0003 0001 67"), Some(b"anything")), Ok(None));
+        assert_eq!(Change::decode(&hex("0063 0001 67"), Some(b"anything")), Ok(None));
         assert_eq!(Change::decode(&hex(GROUP_KEY_BYTES), Some(&hex("0005"))), Err(MalformedRecord::UnknownVersion(5)));
     }
 
     #[test]
     fn whatever_a_garbled_record_reads_as_can_be_written_again() {
         let mut random = fastrand::Rng::with_seed(1);
-        for (_, _, Record { key, value }) in examples() {
+        for (_, _, Record { key, value, .. }) in examples() {
             let Some(value) = value else { continue };
             for _ in 0..500 {
                 let mut garbled = value.clone();

@@ -48,6 +48,10 @@ static APIS: &[Api] = &[
     ]),
     api::<HeartbeatRequest>(0..=4, &[STRING, INT32, STRING, STRING.since(3)]),
     api::<LeaveGroupRequest>(0..=5, &[STRING, STRING.until(2), structs(&[STRING, STRING, STRING.since(5)]).since(3)]),
+    api::<ConsumerGroupHeartbeatRequest>(0..=1, &[
+        STRING, STRING, INT32, STRING, STRING, INT32, STRINGS, STRING.since(1), STRING, structs(&[UUID, INT32S]),
+    ]),
+    api::<ConsumerGroupDescribeRequest>(0..=1, &[STRINGS, BOOL]),
     api::<OffsetCommitRequest>(2..=9, &[
         STRING, INT32, STRING, STRING.since(7), INT64.until(4),
         structs(&[STRING, structs(&[INT32, INT64, INT32.since(6), STRING])]),

@@ -18,6 +18,8 @@ pub(super) const CHECKS: &[Check] = &[
     (ApiKey::SyncGroup, sync_group),
     (ApiKey::Heartbeat, heartbeat),
     (ApiKey::LeaveGroup, leave_group),
+    (ApiKey::ConsumerGroupHeartbeat, consumer_group_heartbeat),
+    (ApiKey::ConsumerGroupDescribe, consumer_group_describe),
     (ApiKey::OffsetCommit, offset_commit),
     (ApiKey::OffsetFetch, offset_fetch),
     (ApiKey::OffsetDelete, offset_delete),
@@ -107,6 +109,42 @@ fn leave_group(trial: &mut Trial) {
         if trial.since(3) { reply.members[0].error_code } else { reply.error_code }
     });
     assert_eq!(errors, [0, ResponseError::UnknownMemberId.code()]);
+}
+
+fn consumer_join(trial: &Trial) -> ConsumerGroupHeartbeatRequest {
+    let request = ConsumerGroupHeartbeatRequest::default().with_group_id(text(&trial.name));
+    request.with_rebalance_timeout_ms(60_000).with_subscribed_topic_names(Some(vec![text("t")]))
+}
+
+fn consumer_group_heartbeat(trial: &mut Trial) {
+    let member = trial.call(&consumer_join(trial));
+    assert_eq!((member.error_code, member.member_epoch, member.heartbeat_interval_ms), (0, 1, 5000));
+    assert_eq!(member.assignment.unwrap().topic_partitions[0].partitions, [0]);
+
+    let fetch = OffsetFetchRequestGroup::default().with_group_id(text(&trial.name));
+    let fetch = vec![fetch.with_member_id(member.member_id.clone()).with_member_epoch(2)];
+    let fetched = trial.client.call_at(9, &OffsetFetchRequest::default().with_groups(fetch));
+    assert_eq!(fetched.groups[0].error_code, ResponseError::StaleMemberEpoch.code());
+
+    let request = consumer_join(trial).with_member_id(member.member_id.unwrap());
+    let errors = [2, -1, 1].map(|epoch| trial.call(&request.clone().with_member_epoch(epoch)).error_code);
+    assert_eq!(errors, [ResponseError::FencedMemberEpoch.code(), 0, ResponseError::UnknownMemberId.code()]);
+}
+
+fn consumer_group_describe(trial: &mut Trial) {
+    let id = consumer_join(trial).group_id;
+    trial.client.call(&consumer_join(trial));
+    let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![id.clone(), text("absent")]);
+    let groups = trial.call(&request).groups;
+    let [group, absent] = &groups[..] else { panic!("{groups:?}") };
+    assert_eq!((&*group.group_state, group.group_epoch, &*group.assignor_name), ("Stable", 1, "uniform"));
+    assert_eq!(group.members[0].target_assignment.topic_partitions[0].topic_name.as_str(), "t");
+    assert_eq!(absent.error_code, ResponseError::GroupIdNotFound.code());
+
+    for (kind, is_listed) in [("Consumer", true), ("Classic", false)] {
+        let listed = trial.client.call(&ListGroupsRequest::default().with_types_filter(vec![text(kind)])).groups;
+        assert_eq!(listed.iter().any(|group| group.group_id == id), is_listed);
+    }
 }
 
 fn offset_commit(trial: &mut Trial) {

@@ -24,11 +24,12 @@ pub(super) async fn describe(admin: &Admin, report: GroupReport, coordinator: No
     measure(admin, &mut standings).await;
     let now = Timestamp::now();
     let partitions: Vec<_> = standings.into_iter().map(|(name, standing)| standing.into_lag(&name, now)).collect();
-    let GroupListing { id, state, protocol_type } = report.listing;
+    let GroupListing { id, state, protocol_type, group_protocol } = report.listing;
     Group {
         id,
         state,
         protocol_type,
+        group_protocol,
         coordinator: coordinator.0,
         generation: report.generation,
         protocol: report.protocol,

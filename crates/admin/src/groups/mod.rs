@@ -92,8 +92,11 @@ impl Admin {
     }
 }
 
-fn summary(GroupListing { id, state, protocol_type }: GroupListing, coordinator: NodeId) -> GroupSummary {
-    GroupSummary { id, state, protocol_type, coordinator: coordinator.0 }
+fn summary(
+    GroupListing { id, state, protocol_type, group_protocol }: GroupListing,
+    coordinator: NodeId,
+) -> GroupSummary {
+    GroupSummary { id, state, protocol_type, group_protocol, coordinator: coordinator.0 }
 }
 
 /// `None` if there is no such partition any more.

@@ -15,22 +15,19 @@ use super::Call;
 use super::group_members::flatten;
 use super::translate::{GROUP_OPERATIONS, code, distinct, operations, text};
 
-const CLASSIC: &str = "classic";
-
 pub(super) async fn list(call: &Call<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
     let passes = |filter: &[StrBytes], value: &str| {
         filter.is_empty() || filter.iter().any(|wanted| wanted.eq_ignore_ascii_case(value))
     };
     let groups = call.node.groups.list().await;
-    let wanted = groups
-        .iter()
-        .flatten()
-        .filter(|group| passes(&request.states_filter, group.state.name()) && passes(&request.types_filter, CLASSIC));
+    let wanted = groups.iter().flatten().filter(|group| {
+        passes(&request.states_filter, group.state.name()) && passes(&request.types_filter, group.group_protocol.name())
+    });
     let listed = wanted.map(|group| {
         let listed = ListedGroup::default()
             .with_group_id(GroupId(text(&group.id)))
             .with_protocol_type(text(&group.protocol_type));
-        listed.with_group_state(text(group.state.name())).with_group_type(text(CLASSIC))
+        listed.with_group_state(text(group.state.name())).with_group_type(text(group.group_protocol.name()))
     });
     ListGroupsResponse::default().with_error_code(code(&groups)).with_groups(listed.collect())
 }
@@ -62,7 +59,7 @@ fn describe_group(group: GroupDescription) -> DescribedGroup {
             .with_member_assignment(member.assignment)
     });
     DescribedGroup::default()
-        .with_group_state(text(group.summary.state.name()))
+        .with_group_state(text(group.summary.state.in_classic_terms().name()))
         .with_protocol_type(text(&group.summary.protocol_type))
         .with_protocol_data(text(&group.protocol))
         .with_members(members.collect())

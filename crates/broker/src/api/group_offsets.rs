@@ -102,13 +102,15 @@ pub(super) async fn fetch(call: &Call<'_>, request: OffsetFetchRequest) -> Offse
             let asked = group
                 .topics
                 .map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
-            response.groups.push(fetch_group(call, &group.group_id, asked).await.with_group_id(group.group_id));
+            let member_id = group.member_id.as_deref().unwrap_or_default();
+            let caller = Caller { generation: group.member_epoch, member_id, ..Caller::outsider(&group.group_id) };
+            response.groups.push(fetch_group(call, &caller, asked).await.with_group_id(group.group_id));
         }
         return response;
     }
     let asked: Asked =
         request.topics.map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
-    let mut group = fetch_group(call, &request.group_id, asked.clone()).await;
+    let mut group = fetch_group(call, &Caller::outsider(&request.group_id), asked.clone()).await;
     // Version 1 has no code for the whole, so each partition carries it.
     if call.version < 2 && group.error_code != 0 {
         group.topics = look_up(None, asked);
@@ -127,14 +129,15 @@ pub(super) async fn fetch(call: &Call<'_>, request: OffsetFetchRequest) -> Offse
     OffsetFetchResponse::default().with_error_code(group.error_code).with_topics(topics.collect())
 }
 
-async fn fetch_group(call: &Call<'_>, group: &str, asked: Asked) -> OffsetFetchResponseGroup {
+async fn fetch_group(call: &Call<'_>, caller: &Caller<'_>, asked: Asked) -> OffsetFetchResponseGroup {
+    let group = caller.group;
     let found = call.node.groups.ask(group, |shard, _| {
         let Answer { value, wait_for_commit } = shard.offsets(group);
-        Answer { value: look_up(Some(value), asked), wait_for_commit }
+        Answer { value: shard.admit_fetch(caller).map(|()| look_up(Some(value), asked)), wait_for_commit }
     });
-    match found.await {
+    match flatten(found.await) {
         Ok(topics) => OffsetFetchResponseGroup::default().with_topics(topics),
-        Err(error) => OffsetFetchResponseGroup::default().with_error_code(error.code()),
+        Err(code) => OffsetFetchResponseGroup::default().with_error_code(code),
     }
 }
 

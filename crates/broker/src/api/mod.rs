@@ -2,6 +2,7 @@
 
 mod cluster;
 mod configs;
+mod consumer_groups;
 mod group_admin;
 mod group_members;
 mod group_offsets;
@@ -39,6 +40,7 @@ pub(crate) struct Caller {
     pub(crate) node: Arc<Node>,
     pub(crate) origin: Origin,
     pub(crate) host: IpAddr,
+    pub(crate) connected: Instant,
 }
 
 /// One request's caller and header.
@@ -95,6 +97,8 @@ routes! {
     SyncGroup => group_members::sync,
     Heartbeat => group_members::heartbeat,
     LeaveGroup => group_members::leave,
+    ConsumerGroupHeartbeat => consumer_groups::heartbeat,
+    ConsumerGroupDescribe => consumer_groups::describe,
     OffsetCommit => group_offsets::commit,
     OffsetFetch => group_offsets::fetch,
     OffsetDelete => group_offsets::delete,

@@ -1,6 +1,6 @@
 //! One shard, and the log that it is written to and loaded from.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError;
 use raftsman_coordinator::{
     Answer, CommitRequest, Config, Effects, GroupError, Loader, Now, Record, Reply, Shard, Ticket,
 };
-use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
+use raftsman_ids::{LeaderEpoch, Offset, Timestamp, TopicId};
 use raftsman_metadata::Image;
 use raftsman_records::{BatchBuilder, Codec, Rules, admit};
 use tokio::sync::{Mutex, Notify, oneshot, watch};
@@ -88,13 +88,8 @@ impl Hosted {
                     error!("{}: its groups are unavailable, since it cannot be read: {error}", self.replica.name);
                 }
             }
-            // Topics may have been deleted while no one led this shard.
-            let image = self.images.borrow().clone();
-            let _ = self.step(&mut loading, |live, now| {
-                live.shard.handle_deleted_topics(now, |name| image.topic_named(name).is_none())
-            });
             drop(loading);
-            self.keep_time(image).await;
+            self.keep_time().await;
             sleep(RELOAD_PAUSE).await;
             loading = self.live.clone().lock_owned().await;
         }
@@ -108,7 +103,8 @@ impl Hosted {
             let written = replica.replay(|batch| {
                 let mut records = batch.records();
                 while let Ok(Some(record)) = records.next_record() {
-                    skipped += usize::from(loader.replay(record.key.unwrap_or_default(), record.value).is_err());
+                    let (key, topic_id) = (record.key.unwrap_or_default(), topic_id_of(&record));
+                    skipped += usize::from(loader.replay(key, record.value, topic_id).is_err());
                 }
             })?;
             if skipped > 0 {
@@ -117,22 +113,17 @@ impl Hosted {
             std::io::Result::Ok((loader, written))
         })
         .await?;
-        let shard = loader.finish(config, now(), fastrand::u128(..));
+        let image = self.images.borrow().clone();
+        let shard = loader.finish(config, image, now(), fastrand::u128(..));
         Ok(Live { shard, written, last_ticket: 0, waiting: HashMap::new(), deadline: None })
     }
 
-    /// Runs the shard's timers and tells it of deleted topics, for as long as it is live.
-    async fn keep_time(&self, mut seen: Image) {
+    /// Runs the shard's timers and wakes it for each new image, for as long as it is live.
+    async fn keep_time(&self) {
         let mut images = self.images.clone();
         loop {
-            let image = images.borrow_and_update().clone();
-            let gone = image.topics_changed_since(&seen).into_iter().filter(|id| image.topic(*id).is_none());
-            let deleted: BTreeSet<_> = gone.filter_map(|id| Some(seen.topic(id)?.name.clone())).collect();
-            seen = image;
+            images.mark_unchanged();
             let stepped = self.step(&mut *self.live.lock().await, |live, now| {
-                if !deleted.is_empty() {
-                    live.shard.handle_deleted_topics(now, |name| deleted.contains(name));
-                }
                 live.shard.handle_timeout(now);
                 live.deadline = live.shard.next_deadline();
                 live.deadline
@@ -171,16 +162,7 @@ impl Hosted {
         if !self.replica.can_commit_offsets() && self.replica.led_epoch().is_some() {
             return Err(ResponseError::CoordinatorNotAvailable);
         }
-        self.ask(|shard, now| {
-            let answer = shard.handle_commit(now, request);
-            // The shard may have heard of a deletion since the caller saw the topic, and will not hear of it again.
-            let image = self.images.borrow();
-            if request.partitions.iter().any(|commit| image.topic_named(&commit.partition.topic).is_none()) {
-                shard.handle_deleted_topics(now, |name| image.topic_named(name).is_none());
-            }
-            answer
-        })
-        .await
+        self.ask(|shard, now| shard.handle_commit(now, request)).await
     }
 
     async fn enter<T>(&self, act: impl FnOnce(&mut Live, Now) -> T) -> Result<(T, Offset), ResponseError> {
@@ -197,6 +179,9 @@ impl Hosted {
     ) -> Result<(T, Offset), ResponseError> {
         let live = slot.as_mut().ok_or(ResponseError::NotCoordinator)?;
         let now = now();
+        // No request meets a shard that knows less of the topics than its handler does.
+        let image = self.images.borrow().clone();
+        live.shard.handle_image(now, &image);
         let value = act(live, now);
         let Effects { batches, replies, rebalances } = live.shard.take_effects();
         for records in batches {
@@ -222,7 +207,10 @@ impl Hosted {
 
     fn append(&self, records: &[Record], now: Timestamp) -> Option<Offset> {
         let mut builder = BatchBuilder::new(Codec::None);
-        records.iter().for_each(|record| builder.push(now, Some(&record.key), record.value.as_deref()));
+        for Record { key, value, topic_id } in records {
+            let header = topic_id.as_ref().map(|id| (Record::TOPIC_ID_HEADER, Some(&id.0.as_bytes()[..])));
+            builder.push_with_headers(now, Some(key), value.as_deref(), header.as_slice());
+        }
         // The shard keeps to the size limit itself.
         let batch = admit(builder.finish(), &Rules { max_batch_bytes: usize::MAX, ..Rules::default() }, now);
         self.replica.write_in_epoch(&batch.expect("a built batch is valid"), self.epoch).ok()
@@ -241,6 +229,11 @@ impl Hosted {
         }
         Ok(answer.value)
     }
+}
+
+fn topic_id_of(record: &raftsman_records::Record) -> Option<TopicId> {
+    let (_, value) = record.headers.clone().find(|(name, _)| *name == Record::TOPIC_ID_HEADER)?;
+    Some(TopicId::from_u128(u128::from_be_bytes(value?.try_into().ok()?)))
 }
 
 fn now() -> Now {

@@ -206,9 +206,9 @@ impl MemberIds {
         Self(unique)
     }
 
-    pub(crate) fn next(&mut self, request: &JoinRequest) -> Arc<str> {
+    pub(crate) fn next(&mut self, instance_id: Option<&str>, client_id: &str) -> Arc<str> {
         self.0 = self.0.wrapping_add(1);
-        let name = request.instance_id.unwrap_or(request.client_id);
+        let name = instance_id.unwrap_or(client_id);
         format!("{}-{}", &name[..name.floor_char_boundary(MAX_ID_PREFIX)], Uuid::from_u128(self.0)).into()
     }
 }

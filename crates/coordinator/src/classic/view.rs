@@ -8,7 +8,7 @@ use raftsman_ids::Timestamp;
 use super::members::Member;
 use super::{Classic, Phase};
 use crate::group::Subscribed;
-use crate::{GroupDescription, GroupState, GroupSummary, MemberDescription, consumer_protocol};
+use crate::{GroupDescription, GroupProtocol, GroupState, GroupSummary, MemberDescription, consumer_protocol};
 
 impl Classic {
     pub(crate) fn state(&self) -> GroupState {
@@ -50,7 +50,8 @@ impl Classic {
     }
 
     pub(crate) fn summary(&self, id: &Arc<str>) -> GroupSummary {
-        GroupSummary { id: id.clone(), state: self.state(), protocol_type: self.protocol_type.clone() }
+        let protocol_type = self.protocol_type.clone();
+        GroupSummary { id: id.clone(), state: self.state(), protocol_type, group_protocol: GroupProtocol::Classic }
     }
 
     pub(crate) fn describe(&self, id: &Arc<str>) -> GroupDescription {

@@ -1,8 +1,11 @@
 //! Scripts on a manual clock. `World` plays the shell and the clients, which it knows by name.
 
+mod consumer;
+mod consumers;
 mod membership;
 mod offsets;
 mod random;
+mod random_consumers;
 mod static_members;
 
 use std::collections::BTreeMap;
@@ -10,7 +13,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bytes::BufMut;
-use raftsman_ids::{Offset, Timestamp, TopicPartition};
+use raftsman_ids::{Offset, Timestamp, TopicId, TopicPartition};
+use raftsman_metadata::{Change, Image, Topic};
 
 use crate::*;
 
@@ -25,6 +29,7 @@ const SUBSCRIPTION: &[u8] = b"\0\0\0\0\0\x01\0\x01a\xff\xff\xff\xff";
 
 struct World {
     config: Config,
+    image: Image,
     shard: Shard,
     now: Now,
     log: Vec<Vec<Record>>,
@@ -67,11 +72,25 @@ impl World {
             offsets_retention: RETENTION,
             offsets_retention_check_interval: EXPIRY_CHECK,
             max_batch_bytes: 1 << 20,
+            consumer: ConsumerConfig {
+                session_timeout: SESSION,
+                heartbeat_interval: Duration::from_secs(1),
+                max_group_size: usize::MAX,
+                assignors: vec![Assignor::Uniform, Assignor::Range],
+            },
         };
         adjust(&mut config);
         let now = Now { instant: Instant::now(), wall: Timestamp(1_700_000_000_000) };
-        let shard = Loader::default().finish(config.clone(), now, 0);
-        Self { config, shard, now, log: Vec::new(), clients: BTreeMap::new(), held: BTreeMap::new(), counter: 0 }
+        let mut image = Image::default();
+        ["a", "b"].into_iter().for_each(|name| set_topic(&mut image, name, 4));
+        let shard = Loader::default().finish(config.clone(), image.clone(), now, 0);
+        Self { config, image, shard, now, log: Vec::new(), clients: BTreeMap::new(), held: BTreeMap::new(), counter: 0 }
+    }
+
+    fn set_topic(&mut self, name: &str, partitions: usize) {
+        set_topic(&mut self.image, name, partitions);
+        self.shard.handle_image(self.now, &self.image);
+        self.settle();
     }
 
     /// Brings these clients, and no others, into a stable group. The first leads, if none does yet.
@@ -179,9 +198,22 @@ impl World {
 
     fn replayed(&mut self) -> Shard {
         let mut loader = Loader::default();
-        self.log.iter().flatten().for_each(|record| loader.replay(&record.key, record.value.as_deref()).unwrap());
+        self.log
+            .iter()
+            .flatten()
+            .for_each(|record| loader.replay(&record.key, record.value.as_deref(), record.topic_id).unwrap());
         self.counter += 1;
-        loader.finish(self.config.clone(), self.now, u128::from(self.counter) << 64)
+        loader.finish(self.config.clone(), self.image.clone(), self.now, u128::from(self.counter) << 64)
+    }
+
+    /// Keeps, of the first so many batches, only each key's last record.
+    fn compact(&mut self, batches: usize) {
+        let mut seen = std::collections::BTreeSet::new();
+        for batch in self.log[..batches].iter_mut().rev() {
+            batch.reverse();
+            batch.retain(|record| seen.insert(record.key.clone()));
+            batch.reverse();
+        }
     }
 
     fn fail_over(&mut self) {
@@ -264,6 +296,23 @@ impl World {
     fn offsets(&self) -> Vec<String> {
         let offsets = self.shard.offsets(GROUP).value.iter();
         offsets.map(|(partition, committed)| format!("{partition}={}", committed.offset)).collect()
+    }
+}
+
+/// Creates or grows a topic or, with no partitions, deletes it.
+fn set_topic(image: &mut Image, name: &str, partitions: usize) {
+    match image.topic_named(name).cloned() {
+        Some(topic) if partitions == 0 => image.apply(&Change::DeleteTopic(topic.id)),
+        Some(topic) => (topic.partitions.len()..partitions)
+            .for_each(|_| image.apply(&Change::AddPartition(topic.id, Arc::default()))),
+        None if partitions == 0 => {}
+        None => image.apply(&Change::CreateTopic(Arc::new(Topic {
+            id: TopicId::from_u128(image.version().into()),
+            name: name.parse().unwrap(),
+            configs: Default::default(),
+            min_insync_replicas: 1,
+            partitions: vec![Arc::default(); partitions],
+        }))),
     }
 }
 

@@ -127,8 +127,18 @@ fn a_deleted_topic_takes_its_offsets_even_from_subscribers() {
     let mut world = World::new();
     world.form(&["ann"]);
     world.commit_with("ann", vec![commit_of("a-0", 1), commit_of("a-1", 1), commit_of("b-0", 1)], None);
-    world.shard.handle_deleted_topics(world.now, |topic| &**topic == "a");
-    world.settle();
+    world.set_topic("a", 0);
+    assert_eq!(world.commit("ann", "a-0", 2), Err(UnknownTopicOrPartition));
+    assert_eq!(world.offsets(), ["b-0=1"]);
+    world.fail_over();
+    assert_eq!(world.offsets(), ["b-0=1"]);
+}
+
+#[test]
+fn a_topic_that_is_made_again_while_no_coordinator_looks_has_no_offsets() {
+    let mut world = World::new();
+    world.commit_with("outsider", vec![commit_of("a-0", 1), commit_of("b-0", 1)], None);
+    [0, 4].into_iter().for_each(|partitions| set_topic(&mut world.image, "a", partitions));
     world.fail_over();
     assert_eq!(world.offsets(), ["b-0=1"]);
 }

@@ -4,6 +4,15 @@ use super::Setting;
 
 const NEVER: &str = "9223372036854775807";
 
+/// Pairs of a node's settings, of which the first may not be above the second.
+pub const ORDERED: &[(&Setting, &Setting)] = &[
+    (GROUP_CONSUMER_MIN_HEARTBEAT_INTERVAL_MS, GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS),
+    (GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS, GROUP_CONSUMER_MAX_HEARTBEAT_INTERVAL_MS),
+    (GROUP_CONSUMER_MIN_SESSION_TIMEOUT_MS, GROUP_CONSUMER_SESSION_TIMEOUT_MS),
+    (GROUP_CONSUMER_SESSION_TIMEOUT_MS, GROUP_CONSUMER_MAX_SESSION_TIMEOUT_MS),
+    (GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS, GROUP_CONSUMER_SESSION_TIMEOUT_MS),
+];
+
 macro_rules! table {
     ($($(#[doc = $doc:literal])+ $constant:ident: $reach:expr, $kind:expr, $default:expr;)+) => {
         $(
@@ -106,8 +115,26 @@ table! {
     GROUP_MIN_SESSION_TIMEOUT_MS: Startup("group.min.session.timeout.ms"), Int(0), "6000";
     /// The longest session timeout that a group member may ask for.
     GROUP_MAX_SESSION_TIMEOUT_MS: Startup("group.max.session.timeout.ms"), Int(0), "1800000";
-    /// The most members in a group. There are never more than 50,000.
+    /// The most members in a classic group. There are never more than 50,000.
     GROUP_MAX_SIZE: Startup("group.max.size"), Int(1), "2147483647";
+    /// The assignors on offer with `group.protocol=consumer`. The first is for groups whose members name none.
+    GROUP_CONSUMER_ASSIGNORS: Startup("group.consumer.assignors"), SomeOf(&["uniform", "range"]), "uniform,range";
+    /// How often a member with `group.protocol=consumer` sends a heartbeat, and so how soon it hears of a change.
+    GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS: Startup("group.consumer.heartbeat.interval.ms"), Int(1), "5000";
+    /// The least that `group.consumer.heartbeat.interval.ms` may be.
+    GROUP_CONSUMER_MIN_HEARTBEAT_INTERVAL_MS: Startup("group.consumer.min.heartbeat.interval.ms"), Int(1), "5000";
+    /// The most that `group.consumer.heartbeat.interval.ms` may be.
+    GROUP_CONSUMER_MAX_HEARTBEAT_INTERVAL_MS: Startup("group.consumer.max.heartbeat.interval.ms"), Int(1), "15000";
+    /// How long a member with `group.protocol=consumer` may be silent before its partitions go to others.
+    GROUP_CONSUMER_SESSION_TIMEOUT_MS: Startup("group.consumer.session.timeout.ms"), Int(1), "45000";
+    /// The least that `group.consumer.session.timeout.ms` may be.
+    GROUP_CONSUMER_MIN_SESSION_TIMEOUT_MS: Startup("group.consumer.min.session.timeout.ms"), Int(1), "45000";
+    /// The most that `group.consumer.session.timeout.ms` may be.
+    GROUP_CONSUMER_MAX_SESSION_TIMEOUT_MS: Startup("group.consumer.max.session.timeout.ms"), Int(1), "60000";
+    /// The most members in a group with `group.protocol=consumer`. There are never more than 50,000.
+    GROUP_CONSUMER_MAX_SIZE: Startup("group.consumer.max.size"), Int(1), "2147483647";
+    /// A group changes protocol only while it has no members, so this cannot be turned on.
+    GROUP_CONSUMER_MIGRATION_POLICY: Startup("group.consumer.migration.policy"), OneOf(&["disabled"]), "disabled";
     /// The longest note that a committed offset may carry.
     OFFSET_METADATA_MAX_BYTES: Startup("offset.metadata.max.bytes"), Int(0), "4096";
     /// How long a commit waits to be replicated before it fails.

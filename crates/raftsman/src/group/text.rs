@@ -23,9 +23,10 @@ const HEADER: [&str; 10] = [
 
 pub(super) fn list(listed: &ListGroupsResponse) -> String {
     let row = |group: &GroupSummary| {
-        [group.id.clone(), group.state.clone(), group.protocol_type.clone(), group.coordinator.to_string()]
+        let GroupSummary { id, state, protocol_type, coordinator, group_protocol } = group.clone();
+        [id, state, protocol_type, coordinator.to_string(), group_protocol]
     };
-    table(["GROUP", "STATE", "TYPE", "COORDINATOR"], listed.groups.iter().map(row))
+    table(["GROUP", "STATE", "TYPE", "COORDINATOR", "PROTOCOL"], listed.groups.iter().map(row))
 }
 
 pub(super) fn describe(group: &Group, now: Timestamp) -> String {
@@ -39,12 +40,13 @@ pub(super) fn describe(group: &Group, now: Timestamp) -> String {
     });
     let strategy = if group.protocol.is_empty() { String::new() } else { format!("  Strategy: {}", group.protocol) };
     format!(
-        "{}\n\nTotalLag: {}  Members: {}\nState: {}  Coordinator: {}\nGeneration: {}{strategy}\nLastRebalance: {last_rebalance}",
+        "{}\n\nTotalLag: {}  Members: {}\nState: {}  Coordinator: {}  Protocol: {}\nGeneration: {}{strategy}\nLastRebalance: {last_rebalance}",
         table(HEADER, assigned.chain(idle)),
         group.total_lag,
         group.members.len(),
         group.state,
         group.coordinator,
+        group.group_protocol,
         group.generation,
     )
 }
@@ -98,6 +100,7 @@ mod tests {
             id: "g".into(),
             state: "Stable".into(),
             protocol: "range".into(),
+            group_protocol: "classic".into(),
             members: vec![member("m1"), member("m2")],
             partitions: vec![read, unread],
             total_lag: 2,
@@ -112,7 +115,7 @@ g      t      1          -               4               -    -            -    
 g      -      -          -               -               -    m2           /h    a\nb       -
 
 TotalLag: 2  Members: 2
-State: Stable  Coordinator: 0
+State: Stable  Coordinator: 0  Protocol: classic
 Generation: 0  Strategy: range
 LastRebalance: 5s ago, member "m2" joined"#
         );

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use anyhow::{Context, anyhow};
-use raftsman_metadata::settings::{Configs, Layers, Scope, Setting};
+use anyhow::{Context, anyhow, ensure};
+use raftsman_metadata::settings::{Configs, Layers, ORDERED, Scope, Setting};
 
 use crate::arguments::key_value;
 use crate::server::{Args, properties};
@@ -30,7 +30,14 @@ impl Sources {
         let pairs = pairs.map(|pair| key_value(pair).map_err(|error| anyhow!("RAFTSMAN_SET: {pair:?}: {error}")));
         sources.add("RAFTSMAN_SET", &pairs.collect::<anyhow::Result<Vec<_>>>()?)?;
         sources.add(SET_FLAG, &args.set)?;
+        ORDERED.iter().try_for_each(|(lower, higher)| sources.check_order(lower, higher))?;
         Ok(sources)
+    }
+
+    fn check_order(&self, lower: &Setting, higher: &Setting) -> anyhow::Result<()> {
+        let [low, high] = [lower, higher].map(|setting| Layers::new(&self.settings).number(setting));
+        ensure!(low <= high, "{}, which is {low}, must not be above {}, which is {high}", name(lower), name(higher));
+        Ok(())
     }
 
     /// Each source is validated alone, so that an alias in a stronger one beats the main name in a weaker.

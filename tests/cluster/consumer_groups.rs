@@ -1,0 +1,141 @@
+//! Groups with `group.protocol=consumer`, under librdkafka.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use anyhow::{bail, ensure};
+use kafka_protocol::messages::ConsumerGroupDescribeRequest;
+use raftsman_tests::requests::{batch, text};
+use raftsman_tests::{Cluster, until, until_eq};
+use rdkafka::Message;
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+
+use crate::{assert_contains, planned, running};
+
+/// librdkafka gives up on a heartbeat after one interval, so this allows for a busy machine.
+const QUICK: &[&str] = &["group.consumer.heartbeat.interval.ms=1000", "group.consumer.min.heartbeat.interval.ms=1000"];
+const CONSUMER: (&str, &str) = ("group.protocol", "consumer");
+const POLL: Duration = Duration::from_millis(10);
+
+fn member(cluster: &Cluster, topic: &str, options: &[(&str, &str)]) -> BaseConsumer {
+    let mut config = cluster.client_config();
+    config.set("group.id", "g").set("enable.auto.commit", "false").set("auto.offset.reset", "earliest");
+    options.iter().for_each(|(key, value)| _ = config.set(*key, *value));
+    let consumer: BaseConsumer = config.create().unwrap();
+    consumer.subscribe(&[topic]).unwrap();
+    consumer
+}
+
+fn share(member: &BaseConsumer) -> BTreeSet<String> {
+    member.assignment().unwrap().elements().iter().map(|one| format!("{}-{}", one.topic(), one.partition())).collect()
+}
+
+/// Polls until the members have this many partitions each. None may have one that another has, at any time.
+#[track_caller]
+fn wait_for_shares(members: &[&BaseConsumer], sizes: &[usize]) {
+    let observe = || {
+        members.iter().for_each(|member| _ = member.poll(POLL));
+        let shares: Vec<_> = members.iter().map(|member| share(member)).collect();
+        assert_eq!(
+            shares.iter().flatten().collect::<BTreeSet<_>>().len(),
+            shares.iter().flatten().count(),
+            "{shares:?}"
+        );
+        shares.iter().map(BTreeSet::len).collect::<Vec<_>>()
+    };
+    until_eq(observe, sizes);
+}
+
+#[track_caller]
+fn read_and_commit(member: &BaseConsumer) -> String {
+    let record = until("a record comes", || match member.poll(POLL) {
+        Some(Ok(record)) => Ok(record),
+        other => bail!("{other:?}"),
+    });
+    until("the commit is taken", || Ok(member.commit_message(&record, CommitMode::Sync)?));
+    String::from_utf8_lossy(record.payload().unwrap()).into()
+}
+
+/// The group's epoch and its members' ids, once it is stable.
+fn stable(cluster: &Cluster, members: &[&BaseConsumer]) -> (i32, Vec<String>) {
+    until("the group is stable", || {
+        members.iter().for_each(|member| _ = member.poll(POLL));
+        let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![text("g")]);
+        let group = cluster.coordinator("g").client().call(&request).groups.remove(0);
+        ensure!(&*group.group_state == "Stable" && group.members.len() == members.len(), "{group:?}");
+        Ok((group.group_epoch, group.members.iter().map(|member| member.member_id.to_string()).collect()))
+    })
+}
+
+#[test]
+fn members_keep_their_partitions_through_their_coordinators_death_and_rebalance_after_it() {
+    let mut cluster = running(3, QUICK);
+    cluster.create_topic("t", "1:2:3,2:3:1,3:1:2,1:3:2", &[]);
+    let [first, second] = [(); 2].map(|()| member(&cluster, "t", &[CONSUMER]));
+    wait_for_shares(&[&first, &second], &[2, 2]);
+    let before = stable(&cluster, &[&first, &second]);
+
+    let coordinator = cluster.coordinator("g").id;
+    cluster[coordinator].kill();
+    assert_eq!(stable(&cluster, &[&first, &second]), before);
+
+    let [third, fourth] = [(); 2].map(|()| member(&cluster, "t", &[CONSUMER]));
+    wait_for_shares(&[&first, &second, &third, &fourth], &[1; 4]);
+    drop((second, third, fourth));
+    wait_for_shares(&[&first], &[4]);
+    cluster.leader("t").client().append("t", batch("after"));
+    assert_eq!(read_and_commit(&first), "after");
+}
+
+#[test]
+fn a_static_member_with_a_pattern_follows_topics_and_restarts_without_a_rebalance() {
+    let cluster = running(1, QUICK);
+    let options = [CONSUMER, ("group.instance.id", "one"), ("group.remote.assignor", "range")];
+    ["eu-1", "us-1"].into_iter().for_each(|topic| cluster.create_topic(topic, "1", &[]));
+    let first = member(&cluster, "^eu-.*", &options);
+    wait_for_shares(&[&first], &[1]);
+    cluster.create_topic("eu-2", "1,1,1", &[]);
+    wait_for_shares(&[&first], &[4]);
+    cluster.run("topic delete eu-1");
+    wait_for_shares(&[&first], &[3]);
+    let (epoch, _) = stable(&cluster, &[&first]);
+
+    let described = cluster.run("group describe g");
+    for part in ["Protocol: consumer", "Strategy: range", "topic eu-1 was created, deleted", "g      eu-2   2"] {
+        assert_contains(&described, part);
+    }
+    drop(first);
+    let again = member(&cluster, "^eu-.*", &options);
+    wait_for_shares(&[&again], &[3]);
+    assert_eq!(stable(&cluster, &[&again]).0, epoch);
+}
+
+#[test]
+fn an_empty_group_changes_protocol_with_its_offsets_and_a_live_one_refuses() {
+    let cluster = running(1, QUICK);
+    cluster.create_topic("t", "1", &[]);
+    for (value, protocol, other) in
+        [("a", "classic", "consumer"), ("b", "consumer", "classic"), ("c", "classic", "consumer")]
+    {
+        cluster[1].client().append("t", batch(value));
+        let reader = member(&cluster, "t", &[("group.protocol", protocol)]);
+        assert_eq!(read_and_commit(&reader), value);
+        assert!(cluster.run("group list").trim_end().ends_with(protocol));
+
+        let intruder = member(&cluster, "t", &[("group.protocol", other)]);
+        until("the other protocol is refused", || {
+            let said = format!("{:?} {:?}", intruder.poll(POLL), intruder.client().fatal_error());
+            ensure!(said.contains("Inconsistent group protocol"), "{said}");
+            Ok(())
+        });
+        drop((intruder, reader));
+        until_eq(|| cluster.run("group list").contains("Empty"), true);
+    }
+}
+
+#[test]
+fn a_heartbeat_interval_outside_its_bounds_stops_a_node_from_starting() {
+    let mut cluster = planned(1, &["group.consumer.heartbeat.interval.ms=100"]);
+    cluster[1].spawn();
+    assert_contains(&cluster[1].wait_for_failure(), "group.consumer.min.heartbeat.interval.ms, which is 5000");
+}
