@@ -1,7 +1,7 @@
 //! The Raft leader logs and counts what it commits. No other node does, so sums over the nodes are right.
 
 use parking_lot::Mutex;
-use raftsman_metadata::{Image, NodeState};
+use raftsman_metadata::{Image, NodeState, OFFSETS_TOPIC};
 use tracing::{info, warn};
 
 use super::Event;
@@ -9,6 +9,8 @@ use crate::raft::Proposal;
 
 /// A decision that draws more warnings has the rest counted.
 const MAX_WARNINGS: usize = 200;
+/// Every failover changes dozens of `__consumer_offsets` partitions, which would bury the lines about users' own.
+const MAX_INTERNAL_LINES: usize = 3;
 
 #[derive(Default)]
 pub(crate) struct Journal(Mutex<Tally>);
@@ -37,7 +39,7 @@ impl Journal {
 
     pub(crate) fn record(&self, image: &Image, Proposal { reason, changes, .. }: &Proposal, warnings: &[String]) {
         let events = super::of(image, changes);
-        events.iter().for_each(|event| info!("{event}, because {reason}"));
+        lines(&events).iter().for_each(|line| info!("{line}, because {reason}"));
         warnings.iter().take(MAX_WARNINGS).for_each(|warning| warn!("{warning}"));
         if warnings.len() > MAX_WARNINGS {
             warn!("and {} more of the same", warnings.len() - MAX_WARNINGS);
@@ -52,5 +54,47 @@ impl Journal {
             tally.isr_expansions += u64::from(after.isr.iter().any(|node| !before.isr.contains(node)));
             tally.moves_ended += u64::from(before.reassignment.is_some() && after.reassignment.is_none());
         }
+    }
+}
+
+fn lines(events: &[Event]) -> Vec<String> {
+    let internal = |event: &Event| match event {
+        Event::Partition { name, before, after } if *name.topic == *OFFSETS_TOPIC => {
+            Some((before.leader, after.leader))
+        }
+        _ => None,
+    };
+    let leaders: Vec<_> = events.iter().filter_map(internal).collect();
+    if leaders.len() <= MAX_INTERNAL_LINES {
+        return events.iter().map(Event::to_string).collect();
+    }
+    let summary = Event::ManyPartitions {
+        changed: leaders.len(),
+        new_leaders: leaders.iter().filter(|(before, after)| before != after).count(),
+        offline: leaders.iter().filter(|(_, after)| after.is_none()).count(),
+    };
+    let others = events.iter().filter(|event| internal(event).is_none());
+    others.map(Event::to_string).chain([format!("{OFFSETS_TOPIC}: {summary}")]).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use raftsman_ids::{NodeId, TopicPartition};
+    use raftsman_metadata::Partition;
+
+    use super::*;
+
+    #[test]
+    fn a_failover_of_the_offsets_topic_is_one_line() {
+        let led = Partition { leader: Some(NodeId(1)), isr: vec![NodeId(1)], ..Partition::default() };
+        let event = |topic: &str, index| Event::Partition {
+            name: TopicPartition { topic: topic.parse().unwrap(), index },
+            before: (&Partition::default()).into(),
+            after: (&led).into(),
+        };
+        let events: Vec<_> = (0..50).map(|index| event(OFFSETS_TOPIC, index)).chain([event("t", 0)]).collect();
+        let summary = "__consumer_offsets: 50 partitions changed, 50 of them their leader, and 0 have none";
+        assert_eq!(lines(&events), ["t-0: ISR [] -> [1]", summary]);
+        assert_eq!(lines(&events[49..]), ["__consumer_offsets-49: ISR [] -> [1]", "t-0: ISR [] -> [1]"]);
     }
 }
