@@ -10,6 +10,7 @@ mod durability;
 mod failover;
 mod fetching;
 mod groups;
+mod java_tools;
 mod limits;
 mod log_settings;
 mod membership;

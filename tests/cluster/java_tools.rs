@@ -1,0 +1,187 @@
+//! Apache Kafka's own tools, and so its Java clients. These tests run where `KAFKA_HOME` names an installed Kafka.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::Command;
+use std::{env, fs, thread};
+
+use raftsman_tests::requests::batch;
+use raftsman_tests::{Cluster, Reaper, read_all, until_eq};
+use serde_json::Value;
+
+use crate::{assert_contains, with_one_voter};
+
+struct Tools {
+    home: PathBuf,
+    reaper: Reaper,
+    cluster: Cluster,
+}
+
+impl Tools {
+    /// With three nodes. Where there is no Kafka, it says that the test did not run, and gives `None`.
+    fn start(settings: &[&str]) -> Option<Self> {
+        let Some(home) = env::var_os("KAFKA_HOME").filter(|home| !home.is_empty()) else {
+            // The harness would swallow `eprintln!`.
+            _ = writeln!(
+                io::stderr(),
+                "{} was skipped: it needs KAFKA_HOME",
+                thread::current().name().unwrap_or("a test")
+            );
+            return None;
+        };
+        Some(Self { home: home.into(), reaper: Reaper::default(), cluster: with_one_voter(3, settings) })
+    }
+
+    /// Runs a tool that must succeed, with no complaint, and whose output must have each of the `expected` parts.
+    #[track_caller]
+    fn check(&self, line: &str, expected: &[&str]) -> String {
+        let output = self.try_run(line).unwrap_or_else(|output| panic!("{line} failed: {output}"));
+        assert!(!output.contains("Exception") && !output.contains("ERROR"), "{line} complained: {output}");
+        expected.iter().for_each(|part| assert_contains(&output, part));
+        output
+    }
+
+    /// `BROKER` in the line is a node's address. In the output, one space stands for any run of spaces and tabs.
+    #[track_caller]
+    fn try_run(&self, line: &str) -> Result<String, String> {
+        let line = line.replace("BROKER", &self.cluster[2].kafka_address().to_string());
+        let (tool, flags) = line.split_once(' ').unwrap();
+        let mut command = Command::new(self.home.join(format!("bin/{tool}.sh")));
+        command.args(flags.split(' ')).current_dir(self.cluster.path("")).env("LOG_DIR", self.cluster.path("logs"));
+        // These make a JVM cheaper to start.
+        command.env("KAFKA_JVM_PERFORMANCE_OPTS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC");
+        let mut process = self.reaper.spawn(&mut command, &self.cluster.path("tools.log"));
+        let (status, output) = (process.wait(), process.output());
+        println!("$ {line}\n{output}");
+        let output = output.lines().map(|row| row.split_whitespace().collect::<Vec<_>>().join(" ") + "\n").collect();
+        if status.success() { Ok(output) } else { Err(output) }
+    }
+}
+
+#[test]
+fn topics_and_configs() {
+    let Some(tools) = Tools::start(&[]) else { return };
+    let (topics, configs) = ("kafka-topics --bootstrap-server BROKER", "kafka-configs --bootstrap-server BROKER");
+    let create = format!("{topics} --create --topic t --replica-assignment 3:1 --config retention.ms=9000000");
+    tools.check(&create, &["Created topic t."]);
+    assert_contains(&tools.try_run(&create).unwrap_err(), "already exists");
+    tools.check(&format!("{topics} --alter --topic t --partitions 2"), &[]);
+    tools.check(&format!("{topics} --list"), &["__consumer_offsets\nt\n"]);
+
+    let change = "--add-config cleanup.policy=[compact,delete] --delete-config retention.ms";
+    tools.check(&format!("{configs} --alter --topic t {change}"), &["Completed updating config for topic t."]);
+    let described = [
+        "PartitionCount: 2 ReplicationFactor: 2 Configs: cleanup.policy=compact,delete",
+        "Topic: t Partition: 0 Leader: 3 Replicas: 3,1 Isr: 3,1",
+    ];
+    assert!(!tools.check(&format!("{topics} --describe --topic t"), &described).contains("retention.ms"));
+    let synonyms = "{DYNAMIC_TOPIC_CONFIG:cleanup.policy=compact,delete, DEFAULT_CONFIG:log.cleanup.policy=delete}";
+    tools.check(
+        &format!("{configs} --describe --topic t"),
+        &["cleanup.policy=compact,delete sensitive=false", synonyms],
+    );
+    let refusal = tools.try_run(&format!("{configs} --alter --topic t --add-config retention.ms=soon")).unwrap_err();
+    assert_contains(&refusal, r#"invalid value "soon" for retention.ms"#);
+
+    tools.check(&format!("{configs} --alter --broker-defaults --add-config log.retention.ms=7000000"), &["Completed"]);
+    tools.check(&format!("{configs} --alter --broker 2 --add-config message.max.bytes=5000"), &["Completed"]);
+    let effective =
+        ["DYNAMIC_DEFAULT_BROKER_CONFIG:log.retention.ms=7000000", "DYNAMIC_BROKER_CONFIG:message.max.bytes=5000"];
+    tools.check(&format!("{configs} --describe --broker 2 --all"), &effective);
+
+    tools.check(&format!("{topics} --delete --topic t"), &[]);
+    until_eq(|| tools.cluster[3].replica("t-0").directory.exists(), false);
+}
+
+#[test]
+fn a_group_reads_what_the_verifiable_producer_wrote_and_is_reset() {
+    let Some(tools) = Tools::start(&[]) else { return };
+    tools.cluster.create_topic("t", "1:2:3", &["min.insync.replicas=2"]);
+    let events = tools.check("kafka-verifiable-producer --bootstrap-server BROKER --topic t --max-messages 100", &[]);
+    let events = events.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
+    let sent = events.filter(|event| event["name"] == "producer_send_success");
+    let placed: Vec<_> = sent.map(|event| (event["offset"].clone(), event["value"].clone())).collect();
+    assert_eq!(placed, (0..100).map(|number| (number.into(), number.to_string().into())).collect::<Vec<_>>());
+
+    let consumer = "kafka-console-consumer --bootstrap-server BROKER --topic t --group g --from-beginning";
+    let groups = "kafka-consumer-groups --bootstrap-server BROKER";
+    let read = |first: i32, count: i32| {
+        let output =
+            tools.check(&format!("{consumer} --max-messages {count}"), &[&format!("total of {count} messages")]);
+        let values: Vec<i32> = output.lines().filter_map(|line| line.parse().ok()).collect();
+        assert_eq!(values, Vec::from_iter(first..first + count));
+    };
+    read(0, 60);
+    tools.check(&format!("{groups} --describe --group g"), &["has no active members", "g t 0 60 100 40 - - -"]);
+    read(60, 10);
+    tools.check(&format!("{groups} --reset-offsets --group g --topic t --shift-by -50 --execute"), &["g t 0 20"]);
+    read(20, 80);
+
+    let member = tools.cluster.spawn("consume t --group g");
+    until_eq(|| tools.cluster.run("group describe g").contains("State: Stable"), true);
+    tools.check(&format!("{groups} --list --state"), &["g Stable"]);
+    tools.check(&format!("{groups} --describe --group g"), &["g t 0 100 100 0 raftsman-", "127.0.0.1 raftsman"]);
+    drop(member);
+}
+
+#[test]
+fn the_perf_test_writes_in_every_codec_and_dump_log_reads_it() {
+    const RECORDS: usize = 500;
+    let Some(mut tools) = Tools::start(&[]) else { return };
+    tools.cluster.create_topic("t", "1:2:3", &["min.insync.replicas=2"]);
+    let codecs = ["none", "gzip", "snappy", "lz4", "zstd"];
+    for codec in codecs {
+        let load = format!("--num-records {RECORDS} --record-size 100 --throughput -1");
+        let producer = format!("--producer-props bootstrap.servers=BROKER compression.type={codec}");
+        tools.check(
+            &format!("kafka-producer-perf-test --topic t {load} {producer}"),
+            &[&format!("{RECORDS} records sent")],
+        );
+    }
+    let written = read_all(&tools.cluster, "t", 0);
+    assert_eq!(written.len(), codecs.len() * RECORDS);
+
+    // A stop writes the indexes out.
+    tools.cluster[3].stop();
+    let replica = tools.cluster[3].replica("t-0");
+    let [log, index, times] = ["log", "index", "timeindex"].map(|kind| replica.files(kind)[0].display().to_string());
+    let dump = tools.check(&format!("kafka-dump-log --print-data-log --files {log}"), &["Log starting offset: 0"]);
+    codecs.iter().for_each(|codec| assert_contains(&dump, &format!("compresscodec: {codec}")));
+    assert!(!dump.contains("isvalid: false") && !dump.contains("invalid bytes") && !dump.contains("Non-consecutive"));
+    let dumped: Vec<_> = dump.lines().filter_map(|line| Some(line.split_once(" payload: ")?.1)).collect();
+    assert!(written.iter().map(|entry| &entry.value).eq(dumped), "librdkafka read other records");
+
+    let indexes = tools.check(&format!("kafka-dump-log --files {index},{times}"), &[" position: ", "timestamp: "]);
+    assert!(!indexes.contains("ismatch") && !indexes.contains("Found ") && !indexes.contains("not found"), "{indexes}");
+}
+
+#[test]
+fn a_reassignment_keeps_to_its_throttle_and_verify_clears_it() {
+    let Some(tools) = Tools::start(&["replica.fetch.max.bytes=1000"]) else { return };
+    let (cluster, reassign) = (&tools.cluster, "kafka-reassign-partitions --bootstrap-server BROKER");
+    cluster.create_topic("t", "1:2", &[]);
+    let mut client = cluster[1].client();
+    (0..10).for_each(|_| _ = client.append("t", batch([0; 100_000])));
+
+    fs::write(cluster.path("topics.json"), r#"{"version":1,"topics":[{"topic":"t"}]}"#).unwrap();
+    let generate = format!("{reassign} --generate --topics-to-move-json-file topics.json --broker-list 2,3");
+    let plans = tools.check(&generate, &[r#"{"topic":"t","partition":0,"replicas":[1,2],"#, "Proposed partition"]);
+    fs::write(cluster.path("moves.json"), plans.lines().rfind(|line| line.starts_with('{')).unwrap()).unwrap();
+
+    let moves = format!("{reassign} --reassignment-json-file moves.json");
+    let started = ["throttle limit was set to 1 B/s", "Successfully started partition reassignment for t-0"];
+    tools.check(&format!("{moves} --execute --throttle 1"), &started);
+    tools.check(&format!("{reassign} --list"), &["t-0: replicas: ", "adding: 3. removing: 1."]);
+    tools.check(&format!("{moves} --verify"), &["Reassignment of partition t-0 is still in progress."]);
+    assert!(cluster[3].replica("t-0").headers().len() < 10);
+
+    tools.check(&format!("{moves} --execute --additional --throttle 50000000"), &["was set to 50000000 B/s"]);
+    until_eq(|| cluster.admin().reassignments().len(), 0);
+    let done = ["Reassignment of partition t-0 is completed.", "Clearing broker-level", "Clearing topic-level"];
+    tools.check(&format!("{moves} --verify"), &done);
+    assert_eq!((cluster.partition("t").isr, cluster[3].replica("t-0").headers().len()), (vec![2, 3], 10));
+    let throttles = ["--topic t", "--entity-type brokers"].map(|entity| {
+        tools.check(&format!("kafka-configs --bootstrap-server BROKER --describe {entity}"), &["configs for"])
+    });
+    assert!(!throttles.concat().contains("throttled"), "{throttles:?}");
+}
