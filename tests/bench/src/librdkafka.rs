@@ -40,15 +40,14 @@ impl Clients {
         self.process.signal(Signal::INT);
     }
 
-    /// Waits for them to end, and then as [`Topic::finish`].
-    pub(crate) fn finish(mut self, cluster: &Cluster) -> Results {
+    /// Waits for them to end, and notes in the topic how many records it acknowledged.
+    pub(crate) fn wait(&mut self) -> Results {
         let (status, output) = (self.process.wait(), self.process.output());
         assert!(status.success(), "raftsman bench failed: {output}");
         // Warnings share its output.
         let report = &output[output.find("{\n").expect(&output)..];
         let results = Results(serde_json::Deserializer::from_str(report).into_iter().next().unwrap().expect(report));
         self.topic.records = results.get("/acknowledged") as u64;
-        self.topic.finish(cluster);
         results
     }
 }

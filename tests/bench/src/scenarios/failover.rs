@@ -54,7 +54,8 @@ fn worst_outage(cluster: &mut Cluster, plan: &Plan, fault: Fault, mut producer: 
         producer.iter().for_each(|producer| producer.topic.settle(cluster));
         thread::sleep(plan.seconds(2));
     }
-    probed.finish(cluster);
+    // It is not deleted: it is small, and a Kafka that has just started removes no files for 30 s.
+    probed.verify(cluster);
     worst
 }
 
@@ -80,5 +81,7 @@ fn wait_for_progress(producer: &mut Clients, cluster: &Cluster, records: i64) {
 fn longest_wait(mut producer: Clients, cluster: &Cluster) -> f64 {
     wait_for_progress(&mut producer, cluster, PROGRESS);
     producer.interrupt();
-    producer.finish(cluster).get("/produce/latency_ms/max") / 1e3
+    let results = producer.wait();
+    producer.topic.verify(cluster);
+    results.get("/produce/latency_ms/max") / 1e3
 }

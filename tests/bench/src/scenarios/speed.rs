@@ -95,7 +95,10 @@ pub(super) fn librdkafka(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
     for (name, codec) in [("librdkafka", "none"), ("librdkafka, lz4", "lz4")] {
         let [flat_out, steady] = [&flat_out, &steady].map(|pace| {
             let flags = format!("--record-size {RECORD_BYTES} --compression {codec} --warm-up {warm_up} {pace}");
-            Clients::start(cluster, plan, &flags).finish(cluster)
+            let mut clients = Clients::start(cluster, plan, &flags);
+            let results = clients.wait();
+            clients.topic.finish(cluster);
+            results
         });
         figures.push(Figure::gain(format!("{name}: MB/s written and read"), flat_out.get("/consume/mb_per_second")));
         for at in ["p50", "p99"] {
