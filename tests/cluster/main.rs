@@ -19,6 +19,7 @@ mod moves;
 mod replication;
 mod stopping;
 mod strace;
+mod transactions;
 mod versions;
 mod watching;
 
@@ -30,6 +31,7 @@ const SETTINGS: &[&str] = &[
     "replica.lag.time.max.ms=30000",
     "auto.leader.rebalance.enable=false",
     "offsets.topic.num.partitions=3",
+    "transaction.state.log.num.partitions=3",
     "log.retention.check.interval.ms=100",
     "log.cleaner.backoff.ms=100",
     "log.segment.delete.delay.ms=0",

@@ -9,7 +9,8 @@ use std::rc::Rc;
 use std::thread;
 
 use anyhow::{Context, ensure};
-use kafka_protocol::messages::FindCoordinatorRequest;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{DescribeTransactionsRequest, FindCoordinatorRequest};
 use raftsman_rpc::admin::Partition;
 use rdkafka::ClientConfig;
 use tempfile::{NamedTempFile, TempDir};
@@ -150,6 +151,20 @@ impl Cluster {
         })
     }
 
+    /// The same, for a transactional id.
+    #[track_caller]
+    pub fn transaction_coordinator(&self, id: &str) -> &Node {
+        until(&format!("{id} has a coordinator"), || {
+            let request = FindCoordinatorRequest::default().with_key(text(id)).with_key_type(1);
+            let named: Vec<i32> = self.brokers().map(|node| node.client().call_at(3, &request).node_id.0).collect();
+            let (coordinator, request) = (self.agreed(&named)?, DescribeTransactionsRequest::default());
+            let described = coordinator.client().call(&request.with_transactional_ids(vec![text(id)]));
+            let error = ResponseError::try_from_code(described.transaction_states[0].error_code);
+            ensure!(!error.is_some_and(|error| error.is_retriable()), "node {} answers {error:?}", coordinator.id);
+            Ok(coordinator)
+        })
+    }
+
     #[track_caller]
     pub fn raft_leader(&self) -> &Node {
         until("there is a Raft leader", || {
@@ -187,13 +202,7 @@ impl Cluster {
 
     /// For a librdkafka client.
     pub fn client_config(&self) -> ClientConfig {
-        let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", commas(self.brokers().map(Node::kafka_address)));
-        // Left alone, it waits up to ten seconds before it tries a restarted node.
-        config.set("reconnect.backoff.max.ms", "200");
-        // And five minutes before it doubts a dead leader, if a broker that was behind has named one.
-        config.set("topic.metadata.refresh.interval.ms", "10000");
-        config
+        client_config(&commas(self.brokers().map(Node::kafka_address)))
     }
 
     /// Runs a command that must succeed, and returns both of its streams.
@@ -218,6 +227,17 @@ impl Cluster {
         command.arg(&self.binary).args(line.split(' ')).current_dir(&self.directory);
         self.reaper.spawn(&mut command, &log)
     }
+}
+
+/// For a librdkafka client of these brokers.
+pub fn client_config(servers: &str) -> ClientConfig {
+    let mut config = ClientConfig::new();
+    config.set("bootstrap.servers", servers);
+    // Left alone, it waits up to ten seconds before it tries a restarted node.
+    config.set("reconnect.backoff.max.ms", "200");
+    // And five minutes before it doubts a dead leader, if a broker that was behind has named one.
+    config.set("topic.metadata.refresh.interval.ms", "10000");
+    config
 }
 
 fn commas(addresses: impl Iterator<Item = SocketAddr>) -> String {

@@ -11,14 +11,16 @@ mod ports;
 mod process;
 pub mod requests;
 mod stored;
+mod transactor;
 mod wait;
 
 pub use admin::Admin;
 pub use client::Client;
-pub use cluster::Cluster;
+pub use cluster::{Cluster, client_config};
 pub use load::{Load, read_all};
 pub use node::Node;
 pub use ports::Ports;
 pub use process::{Process, Reaper};
 pub use stored::{Entry, Replica, entries};
+pub use transactor::Transactor;
 pub use wait::{until, until_eq, until_within};

@@ -55,15 +55,8 @@ impl Admin {
         }
     }
 
-    /// Stops waiting when the broker is fenced: a frozen one neither answers nor hangs up.
     pub(crate) async fn ask_broker<Q: Question>(&self, node: NodeId, question: Q) -> Result<Q::Answer, Failure> {
-        let mut images = self.controller.images();
-        tokio::select! {
-            answer = self.controller.ask(node, question) => answer.map_err(|refusal| Failure::Elsewhere(refusal.message)),
-            _ = images.wait_for(|image| image.active_epoch(node).is_none()) => {
-                Err(Failure::Elsewhere(format!("node {node} is down")))
-            }
-        }
+        self.controller.ask_while_active(node, question).await.map_err(|refusal| Failure::Elsewhere(refusal.message))
     }
 
     /// The reports of the leaders that answer.

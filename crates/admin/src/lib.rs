@@ -4,6 +4,7 @@
 mod admin;
 mod balance;
 mod cluster;
+mod coordinators;
 mod events;
 mod groups;
 mod health;
@@ -15,6 +16,7 @@ mod records;
 mod server;
 mod status;
 mod topics;
+mod transactions;
 
 #[cfg(test)]
 mod fixture;

@@ -10,6 +10,7 @@ use raftsman_rpc::admin::cluster_service_server::{self, ClusterServiceServer};
 use raftsman_rpc::admin::group_service_server::{self, GroupServiceServer};
 use raftsman_rpc::admin::reassignment_service_server::{self, ReassignmentServiceServer};
 use raftsman_rpc::admin::topic_service_server::{self, TopicServiceServer};
+use raftsman_rpc::admin::transaction_service_server::{self, TransactionServiceServer};
 use raftsman_rpc::admin::{FILE_DESCRIPTOR_SET, MAX_MESSAGE_BYTES};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
@@ -27,6 +28,7 @@ const SERVICES: &[&str] = &[
     group_service_server::SERVICE_NAME,
     reassignment_service_server::SERVICE_NAME,
     topic_service_server::SERVICE_NAME,
+    transaction_service_server::SERVICE_NAME,
 ];
 
 /// Serves the admin API, `/healthz` and `/readyz` for as long as it is polled. `ready` is false while the node
@@ -39,6 +41,7 @@ pub async fn serve(listener: TcpListener, controller: Controller, ready: watch::
         .add_service(ClusterServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(GroupServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(ReassignmentServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(TransactionServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(TopicServiceServer::new(admin).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(health)
         .add_service(reflection().build_v1().map_err(io::Error::other)?)

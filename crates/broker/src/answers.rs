@@ -22,14 +22,15 @@ use crate::{blocking, excerpts, measurements};
 /// Longer than a follower takes to leave the ISR, and shorter than the asker waits.
 const DELETE_RECORDS_TIMEOUT: Duration = Duration::from_secs(10);
 
+pub(crate) fn on<Q: Question, F>(node: &Arc<Node>, answer: fn(Arc<Node>, Q) -> F)
+where
+    F: Future<Output = Q::Answer> + Send + 'static,
+{
+    let shared = node.clone();
+    node.controller.answer(move |question| answer(shared.clone(), question));
+}
+
 pub(crate) fn register(node: &Arc<Node>) {
-    fn on<Q: Question, F>(node: &Arc<Node>, answer: fn(Arc<Node>, Q) -> F)
-    where
-        F: Future<Output = Q::Answer> + Send + 'static,
-    {
-        let shared = node.clone();
-        node.controller.answer(move |question| answer(shared.clone(), question));
-    }
     on(node, report_replicas);
     on(node, list_troubles);
     on(node, measurements::measure);
@@ -95,7 +96,7 @@ async fn find_record(
     match sought {
         Sought::Offset(offset) => replica.find_by_offset(offset).await,
         Sought::Time(time) => {
-            Ok(replica.find_by_time(None, Some(time)).await?.map(|found| (found.offset, found.timestamp)))
+            Ok(replica.find_by_time(None, Some(time), false).await?.map(|found| (found.offset, found.timestamp)))
         }
     }
 }
@@ -138,7 +139,7 @@ async fn commit_offsets(node: Arc<Node>, CommitOffsets { group, offsets }: Commi
         partitions: offsets.into_iter().map(commit).collect(),
     };
     node.groups
-        .commit(&request)
+        .commit(&request, None)
         .await?
         .into_iter()
         .try_for_each(|outcome| outcome.map_err(|error| refusal(&group, error)))

@@ -14,7 +14,7 @@ use raftsman_wire::{DecodeError, FrameError, FrameReader, Outbox, Request};
 use tokio::net::TcpStream;
 use tracing::debug;
 
-use crate::api::{self, Caller, PendingProduce, Refusals};
+use crate::api::{self, Caller, Clearances, PendingProduce, Refusals};
 use crate::fetch::{self, SharedSession};
 use crate::node::Node;
 
@@ -148,8 +148,13 @@ impl Connection {
             return Err(Hangup::NotServed(request.key));
         }
         if request.key == ApiKey::Produce {
+            let clearances = match Clearances::are_needed(&request) {
+                // No further request is read meanwhile, so none can overtake this one.
+                true => Box::pin(Clearances::seek(&self.caller.node, &request)).await?,
+                false => Clearances::default(),
+            };
             self.sweep_failures();
-            let produce = api::produce::begin(&self.caller, &mut self.refusals, &request)?;
+            let produce = api::produce::begin(&self.caller, &mut self.refusals, &request, &clearances)?;
             self.pending_batches += produce.as_ref().map_or(0, PendingProduce::batches);
             self.pending.extend(produce);
             return Ok(());

@@ -63,11 +63,13 @@ impl Excerpt {
 
 pub(crate) async fn read(node: Arc<Node>, ReadExcerpt(partition, sought): ReadExcerpt) -> Result<Excerpt, Failure> {
     let replica = node.view().replica(partition)?.clone();
-    let (log_start, log_end) = (replica.earliest(None)?.offset, replica.latest(None)?.offset);
+    let (log_start, log_end) = (replica.earliest(None)?.offset, replica.latest(None, false)?.offset);
     let from = match sought {
         None => log_end + -(Excerpt::RECORDS as i64),
         Some(Sought::Offset(offset)) => offset,
-        Some(Sought::Time(time)) => replica.find_by_time(None, Some(time)).await?.map_or(log_end, |found| found.offset),
+        Some(Sought::Time(time)) => {
+            replica.find_by_time(None, Some(time), false).await?.map_or(log_end, |found| found.offset)
+        }
     };
     let from = from.min(log_end).max(log_start);
     let records = blocking(move || {

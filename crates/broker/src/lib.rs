@@ -21,14 +21,17 @@ pub mod questions;
 mod reconcile;
 mod replica;
 mod settings;
+mod shards;
 mod space;
 mod storage;
 mod throttle;
+mod transactions;
 mod upkeep;
 mod view;
 
 pub use broker::Broker;
 pub use storage::Storage;
+pub use transactions::questions as transaction_questions;
 
 /// Runs work that waits for a disk, away from the threads that serve sockets.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

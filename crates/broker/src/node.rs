@@ -20,6 +20,7 @@ use crate::replica::{Queues, Services};
 use crate::settings::NodeSettings;
 use crate::space::Space;
 use crate::storage::Disk;
+use crate::transactions::Transactions;
 use crate::view::View;
 
 /// What the broker's tasks share.
@@ -34,6 +35,7 @@ pub(crate) struct Node {
     pub(crate) limits: Limits,
     pub(crate) sessions: SessionCache,
     pub(crate) groups: Groups,
+    pub(crate) transactions: Transactions,
     pub(crate) producer_ids: ProducerIds,
     pub(crate) runtime: Handle,
     pub(crate) tasks: TaskTracker,
@@ -58,6 +60,7 @@ impl Node {
             limits: Limits::new(settings.max_connections, settings.max_request_memory),
             sessions: SessionCache::new(settings.max_fetch_sessions),
             groups: Groups::default(),
+            transactions: Transactions::default(),
             producer_ids: ProducerIds::new(controller.clone()),
             runtime: Handle::current(),
             tasks: TaskTracker::new(),

@@ -8,7 +8,7 @@ use raftsman_ids::{Offset, PartitionId, Timestamp, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 /// Longer than a write waits for its replicas.
-const WRITE_TIMEOUT: Duration = Duration::from_secs(12);
+pub(crate) const WRITE_TIMEOUT: Duration = Duration::from_secs(12);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
 pub enum Failure {

@@ -68,6 +68,7 @@ impl Reconciler {
         }
         let view = Arc::new(self.view.clone());
         self.node.groups.reconcile(&self.node, &view);
+        self.node.transactions.reconcile(&self.node, &view);
         self.node.publish(view);
         self.fetchers.release();
 

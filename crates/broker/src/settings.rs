@@ -163,6 +163,16 @@ pub(crate) fn group_config(layers: Layers<'_>) -> raftsman_coordinator::Config {
     }
 }
 
+pub(crate) fn transaction_config(layers: Layers<'_>) -> raftsman_coordinator::transactions::Config {
+    raftsman_coordinator::transactions::Config {
+        max_timeout: layers.millis(TRANSACTION_MAX_TIMEOUT_MS),
+        timeout_check_interval: layers.millis(TRANSACTION_TIMEOUT_CHECK_INTERVAL_MS),
+        id_expiry: layers.millis(TRANSACTIONAL_ID_EXPIRATION_MS),
+        expiry_check_interval: layers.millis(TRANSACTION_EXPIRY_CHECK_INTERVAL_MS),
+        max_record_bytes: layers.size(MAX_MESSAGE_BYTES),
+    }
+}
+
 fn int<T: TryFrom<u64>>(layers: Layers<'_>, setting: &Setting) -> T {
     T::try_from(layers.number(setting)).ok().expect("a 32-bit integer was validated")
 }

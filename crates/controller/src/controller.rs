@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
+use crate::decide::internal;
 use crate::events::{History, Journal, Tally};
 use crate::liveness::Liveness;
 use crate::peer::{self, Peers};
@@ -214,8 +215,9 @@ impl Shared {
 fn warn_of_controller_settings(settings: Layers<'_>) {
     let decided =
         [MIN_INSYNC_REPLICAS, UNCLEAN_LEADER_ELECTION_ENABLE, DELETE_TOPIC_ENABLE, AUTO_LEADER_REBALANCE_ENABLE];
-    let of_offsets = [OFFSETS_TOPIC_NUM_PARTITIONS, OFFSETS_TOPIC_REPLICATION_FACTOR, OFFSETS_TOPIC_SEGMENT_BYTES];
-    let given = decided.into_iter().chain(of_offsets).filter(|setting| settings.text(setting) != setting.default);
+    let of_internal_topics = internal::OFFSETS.settings().chain(internal::TRANSACTIONS.settings());
+    let given =
+        decided.into_iter().chain(of_internal_topics).filter(|setting| settings.text(setting) != setting.default);
     let names: Vec<&str> = given.filter_map(Setting::node_name).collect();
     if !names.is_empty() {
         warn!("{} must be set on the controllers too: this node is only a broker, and theirs hold", names.join(", "));

@@ -77,6 +77,17 @@ impl Controller {
         call.await.map_err(|_| unanswered("it took too long"))?.map_err(|status| unanswered(status.message()))
     }
 
+    /// Stops waiting when the node is fenced: a frozen one neither answers nor hangs up.
+    pub async fn ask_while_active<Q: Question>(&self, node: NodeId, question: Q) -> Result<Q::Answer, Refusal> {
+        let mut images = self.images();
+        tokio::select! {
+            answer = self.ask(node, question) => answer,
+            _ = images.wait_for(|image| image.active_epoch(node).is_none()) => {
+                Err(Cause::Unavailable.because(format!("node {node} is down")))
+            }
+        }
+    }
+
     /// Makes `answer` this node's way of answering a kind of question, on the runtime that this is called from.
     pub fn answer<Q: Question, F>(&self, answer: impl Fn(Q) -> F + Send + Sync + 'static)
     where

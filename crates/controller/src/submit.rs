@@ -159,6 +159,7 @@ impl Shared {
             WithdrawReplica,
             RestoreReplica,
             ReserveProducerIds,
+            ProvideTransactionsTopic,
             CreateTopic,
             AddPartitions,
             DeleteTopic,

@@ -1,9 +1,11 @@
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
 use raftsman_ids::{Timestamp, TopicId};
 use raftsman_metadata::Image;
 
+use crate::transactions::Identity;
 use crate::{Config, GroupError, JoinRefused, Joined, RebalanceCause, Record, Synced};
 
 /// The header of a record batch.
@@ -18,6 +20,8 @@ const TOPIC_ID_HEADER_BYTES: usize = 2 + Record::TOPIC_ID_HEADER.len() + size_of
 pub struct Effects {
     /// To append in order, each as one batch.
     pub batches: Vec<Vec<Record>>,
+    /// The places in `batches` of those that belong to a transaction, each with its producer.
+    pub transactional: BTreeMap<usize, Identity>,
     /// Every ticket gets exactly one, for as long as the shard lives.
     pub replies: Vec<(Ticket, Answer<Reply>)>,
     /// The groups that began to rebalance, for the shell to log.

@@ -3,13 +3,14 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use raftsman_ids::{Timestamp, TopicPartition};
+use raftsman_ids::{Outcome, ProducerId, Timestamp, TopicPartition};
 
 use crate::effects::Step;
 use crate::membership::Membership;
+use crate::pending::Pending;
 use crate::reader::fits_a_string;
 use crate::stored::Change;
-use crate::{CommitRequest, Committed, GroupError, GroupState, Offsets, PartitionCommit};
+use crate::{Caller, CommitRequest, Committed, GroupError, GroupState, Offsets, PartitionCommit};
 
 /// So that a check interval of zero cannot spin.
 const MIN_EXPIRY_INTERVAL: Duration = Duration::from_millis(1);
@@ -18,6 +19,7 @@ const MIN_EXPIRY_INTERVAL: Duration = Duration::from_millis(1);
 pub(crate) struct Group {
     pub(crate) membership: Membership,
     pub(crate) offsets: Offsets,
+    pub(crate) pending: Pending,
     expiry_check: Option<Instant>,
 }
 
@@ -41,21 +43,44 @@ impl Group {
     /// What a record does, live and on replay.
     pub(crate) fn apply(&mut self, change: Change) {
         match change {
-            Change::Offset(partition, committed) => self.offsets.apply(partition, committed),
+            Change::Offset(partition, committed) => {
+                self.pending.supersede(&partition);
+                self.offsets.apply(partition, committed);
+            }
             Change::Generation(generation) => self.membership.classic.apply(generation),
             Change::Incremental(entry) => self.membership.incremental.apply(entry),
         }
     }
 
-    /// Nothing tells it from a group that does not exist.
-    pub(crate) fn is_blank(&self) -> bool {
-        self.offsets.is_empty() && self.membership.is_blank()
+    /// What a record does that may belong to a producer's transaction.
+    pub(crate) fn apply_as(&mut self, producer: Option<ProducerId>, change: Change) {
+        match (producer, change) {
+            (Some(producer), Change::Offset(partition, Some(offset))) => self.pending.add(producer, partition, offset),
+            (_, change) => self.apply(change),
+        }
     }
 
-    pub(crate) fn commit(&mut self, step: &mut Step, request: &CommitRequest) -> Vec<Result<(), GroupError>> {
+    pub(crate) fn apply_marker(&mut self, producer: ProducerId, outcome: Outcome) {
+        for (partition, committed) in self.pending.end(producer, outcome) {
+            self.offsets.apply(partition, Some(committed));
+        }
+    }
+
+    /// Nothing tells it from a group that does not exist.
+    pub(crate) fn is_blank(&self) -> bool {
+        self.offsets.is_empty() && self.pending.is_empty() && self.membership.is_blank()
+    }
+
+    pub(crate) fn commit(
+        &mut self,
+        step: &mut Step,
+        request: &CommitRequest,
+        producer: Option<ProducerId>,
+    ) -> Vec<Result<(), GroupError>> {
         let allowed = match request.caller.generation {
             _ if !fits_a_string(step.group) => Err(GroupError::InvalidGroupId),
             0.. if self.is_blank() => Err(GroupError::IllegalGeneration),
+            _ if producer.is_some() => self.admit_producer(step, &request.caller),
             _ => self.membership.admit_commit(step, &request.caller),
         };
         let (limit, image) = (step.config.max_offset_metadata, step.image);
@@ -77,12 +102,25 @@ impl Group {
         };
         let changes: Vec<_> = request.partitions.iter().filter(|commit| check(commit).is_ok()).map(change).collect();
         let written = if step.write_together(changes.iter().map(|change| change.encode(group))) {
-            changes.into_iter().for_each(|change| self.apply(change));
+            changes.into_iter().for_each(|change| self.apply_as(producer, change));
             Ok(())
         } else {
             Err(GroupError::InvalidCommitOffsetSize)
         };
         request.partitions.iter().map(|commit| check(commit).and(written)).collect()
+    }
+
+    /// A producer need not say which member it commits for. If it does, that fences one that has lost its partitions.
+    fn admit_producer(&mut self, step: &mut Step, caller: &Caller) -> Result<(), GroupError> {
+        if caller.generation < 0 && caller.member_id.is_empty() && caller.instance_id.is_none() {
+            return Ok(());
+        }
+        match self.membership.admit_commit(step, caller) {
+            Err(GroupError::RebalanceInProgress) => Ok(()),
+            // Producers know only the classic error.
+            Err(GroupError::StaleMemberEpoch) => Err(GroupError::IllegalGeneration),
+            outcome => outcome,
+        }
     }
 
     pub(crate) fn delete_offsets(
@@ -140,7 +178,7 @@ impl Group {
 
     /// Offsets go once they are old and no member wants them, and an empty group goes with its last offset.
     fn expire(&mut self, step: &mut Step) {
-        if !matches!(self.membership.state(), GroupState::Empty | GroupState::Stable) {
+        if !matches!(self.membership.state(), GroupState::Empty | GroupState::Stable) || !self.pending.is_empty() {
             return;
         }
         let subscribed = self.membership.subscribed();
@@ -155,9 +193,15 @@ impl Group {
         }
     }
 
+    /// Each also takes the partition's pending offsets.
     fn tombstones(&self, doomed: impl Fn(&TopicPartition, &Committed) -> bool) -> Vec<Change> {
-        let doomed = self.offsets.iter().filter(|(partition, committed)| doomed(partition, committed));
-        doomed.map(|(partition, _)| Change::Offset(partition, None)).collect()
+        let doomed = self
+            .offsets
+            .iter()
+            .chain(self.pending.iter())
+            .filter(|(partition, committed)| doomed(partition, committed));
+        let partitions: BTreeSet<_> = doomed.map(|(partition, _)| partition).collect();
+        partitions.into_iter().map(|partition| Change::Offset(partition, None)).collect()
     }
 
     fn write(&mut self, step: &mut Step, tombstones: Vec<Change>) {

@@ -7,6 +7,8 @@
 //! 3. holds back each [`Answer`] that waits for the commit until the high watermark passes the last batch appended;
 //! 4. calls [`Shard::handle_timeout`] at [`Shard::next_deadline`], and [`Shard::handle_image`] with each new image;
 //! 5. if an append is refused or leadership is lost, drops the shard and fails every request that it still holds.
+//!
+//! [`transactions`] is the other coordinator, and runs in the same shell.
 
 mod classic;
 mod config;
@@ -20,11 +22,13 @@ mod incremental;
 mod membership;
 mod messages;
 mod offsets;
+mod pending;
 mod reader;
 #[cfg(test)]
 mod scenarios;
 mod shard;
 mod stored;
+pub mod transactions;
 
 pub use config::{Config, ConsumerConfig};
 pub use description::{

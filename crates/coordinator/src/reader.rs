@@ -74,18 +74,25 @@ impl<'a> Reader<'a> {
     }
 
     pub(crate) fn skip_tagged_fields(&mut self) -> Read<()> {
-        self.tagged_field(0).map(drop)
+        self.tagged_fields(|_, _| Ok(()))
     }
 
     /// Reads past all of a struct's tagged fields, and returns the one that is `wanted`.
     pub(crate) fn tagged_field(&mut self, wanted: usize) -> Read<Option<Self>> {
         let mut found = None;
+        self.tagged_fields(|tag, field| {
+            found = found.take().or((tag == wanted).then_some(field));
+            Ok(())
+        })?;
+        Ok(found)
+    }
+
+    pub(crate) fn tagged_fields(&mut self, mut field: impl FnMut(usize, Self) -> Read<()>) -> Read<()> {
         for _ in 0..if self.flexible { self.varint()? } else { 0 } {
             let (tag, size) = (self.varint()?, self.varint()?);
-            let rest = self.take(size)?;
-            found = found.or((tag == wanted).then_some(Self { rest, flexible: true }));
+            field(tag, Self { rest: self.take(size)?, flexible: true })?;
         }
-        Ok(found)
+        Ok(())
     }
 
     fn length(&mut self) -> Read<Option<usize>> {

@@ -1,3 +1,5 @@
+mod transactional;
+
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
@@ -5,6 +7,7 @@ use std::time::Instant;
 use raftsman_ids::{TopicId, TopicPartition};
 use raftsman_metadata::Image;
 
+use self::transactional::Involved;
 use crate::classic::MemberIds;
 use crate::deadlines::Deadlines;
 use crate::effects::Step;
@@ -23,6 +26,7 @@ pub struct Shard {
     config: Config,
     image: Image,
     groups: BTreeMap<Arc<str>, Group>,
+    involved: Involved,
     deadlines: Deadlines,
     member_ids: MemberIds,
     effects: Effects,
@@ -71,7 +75,7 @@ impl Shard {
     }
 
     pub fn handle_commit(&mut self, now: Now, request: &CommitRequest) -> Answer<Outcomes> {
-        let value = self.with_group(now, request.caller.group, |group, step| group.commit(step, request));
+        let value = self.with_group(now, request.caller.group, |group, step| group.commit(step, request, None));
         Answer { wait_for_commit: value.iter().any(Result::is_ok), value }
     }
 
@@ -187,6 +191,7 @@ impl Shard {
 #[derive(Debug, Default)]
 pub struct Loader {
     groups: BTreeMap<Arc<str>, Group>,
+    involved: Involved,
 }
 
 impl Loader {
@@ -212,6 +217,7 @@ impl Loader {
             config,
             image,
             groups: self.groups,
+            involved: self.involved,
             deadlines: Deadlines::default(),
             member_ids: MemberIds::starting_at(unique),
             effects: Effects::default(),

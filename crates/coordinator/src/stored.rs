@@ -206,7 +206,7 @@ fn versioned(value: &[u8]) -> Result<(i16, Reader<'_>), MalformedRecord> {
     }
 }
 
-fn known_time(millis: i64) -> Option<Timestamp> {
+pub(crate) fn known_time(millis: i64) -> Option<Timestamp> {
     (millis >= 0).then_some(Timestamp(millis))
 }
 

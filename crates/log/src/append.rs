@@ -3,7 +3,7 @@
 use std::io::IoSlice;
 
 use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
-use raftsman_records::{Admitted, Batch, Batches, Header, Malformed};
+use raftsman_records::{Admitted, Batch, Batches, Header, Malformed, Marker};
 
 use crate::error::{LogError, Result};
 use crate::log::State;
@@ -43,7 +43,6 @@ impl Log {
     /// Appends a producer's batch as the leader of `epoch`, which must not be below the last batch's.
     pub fn append(&mut self, batch: &Admitted, epoch: LeaderEpoch, now: Timestamp) -> Result<Appended, AppendError> {
         self.check_open()?;
-        assert!(self.last_epoch() <= Some(epoch), "the leader of epoch {epoch} has a later epoch in its log");
         let header = batch.header().placed(self.end_offset(), epoch);
         let appended = |base_offset: Offset, max_timestamp, duplicate| Appended {
             base_offset,
@@ -54,14 +53,45 @@ impl Log {
         if let Some(original) = self.producers.check(&header, self.config.producer_expiry, now)? {
             return Ok(appended(original.base_offset, original.max_timestamp, true));
         }
+        if let Some(sent) =
+            header.producer().filter(|sent| !header.is_transactional() && self.transactions.is_open(sent.id))
+        {
+            return Err(SequenceError::OutsideTransaction(sent.id).into());
+        }
+        self.write_one(&header, batch.body(), now)?;
+        self.observe(&header, None, now);
+        Ok(appended(header.base_offset(), header.max_timestamp(), false))
+    }
+
+    /// Ends a transaction as the leader of `epoch`. A marker that comes again is a duplicate, however late: it must
+    /// not end the producer's next transaction.
+    pub fn append_marker(
+        &mut self,
+        marker: Marker,
+        epoch: LeaderEpoch,
+        now: Timestamp,
+    ) -> Result<Appended, AppendError> {
+        self.check_open()?;
+        let original = self.producers.find_marker(&marker);
+        if original.is_none() {
+            let batch = Admitted::from(marker);
+            let header = batch.header().placed(self.end_offset(), epoch);
+            self.write_one(&header, batch.body(), now)?;
+            self.observe(&header, Some(&marker), now);
+        }
+        let (end_offset, duplicate) = (original.unwrap_or(self.end_offset()), original.is_some());
+        Ok(Appended { base_offset: end_offset + -1, end_offset, max_timestamp: marker.decided, duplicate })
+    }
+
+    fn write_one(&mut self, header: &Header, body: &[u8], now: Timestamp) -> Result<()> {
+        let epoch = header.leader_epoch();
+        assert!(self.last_epoch() <= Some(epoch), "the leader of epoch {epoch} has a later epoch in its log");
         self.guarded(|log| {
-            if log.active().must_roll_for(&header, 0, &log.config, now) {
+            if log.active().must_roll_for(header, 0, &log.config, now) {
                 log.roll(now)?;
             }
-            log.write(&mut [IoSlice::new(header.as_bytes()), IoSlice::new(batch.body())])
-        })?;
-        self.observe(&header, now);
-        Ok(appended(header.base_offset(), header.max_timestamp(), false))
+            log.write(&mut [IoSlice::new(header.as_bytes()), IoSlice::new(body)])
+        })
     }
 
     /// Appends a run of the leader's batches as they are. A partial batch at the end is ignored.
@@ -142,7 +172,9 @@ impl Log {
     fn write_run(&mut self, run: &[u8], now: Timestamp) -> Result<()> {
         if !run.is_empty() {
             self.guarded(|log| log.write(&mut [IoSlice::new(run)]))?;
-            Batches::new(run).flatten().for_each(|batch| self.observe(batch.header(), now));
+            Batches::new(run)
+                .flatten()
+                .for_each(|batch| self.observe(batch.header(), Marker::of(&batch).as_ref(), now));
         }
         Ok(())
     }
@@ -152,12 +184,15 @@ impl Log {
         self.active_mut().write(parts, preallocate)
     }
 
-    fn observe(&mut self, batch: &Header, now: Timestamp) {
+    fn observe(&mut self, batch: &Header, marker: Option<&Marker>, now: Timestamp) {
         let (position, index_interval) = (self.active().summary.size, self.config.index_interval_bytes);
         self.active_mut().observe(batch, index_interval, now);
         self.tail.push(batch.end_offset(), position..self.active().summary.size);
         self.epochs.observe(batch);
-        self.producers.observe(batch, self.config.producer_expiry, now);
+        self.producers.observe(batch, marker, self.config.producer_expiry, now);
+        if batch.is_transactional() {
+            self.aborted.extend(self.transactions.observe(batch, marker));
+        }
         self.durability.appended(batch.size() as u64);
     }
 }

@@ -7,6 +7,7 @@
 //! the group did, so recovery knows the group's other segments by their overlap, and removes them.
 
 mod key_map;
+mod outcomes;
 mod output;
 mod sieve;
 
@@ -19,13 +20,14 @@ use raftsman_ids::{Offset, Timestamp};
 use raftsman_records::Header;
 
 use self::key_map::KeyMap;
+use self::outcomes::Evidence;
 use self::output::Output;
 use self::sieve::{Pins, Sieve, Verdict};
 use crate::directory::Directory;
 use crate::error::{LogError, Result};
 use crate::file_cache::CachedFile;
 use crate::scan::Scan;
-use crate::segment::{MAX_SPAN, Segment};
+use crate::segment::{MAX_SPAN, Segment, Summary};
 use crate::{Log, LogConfig};
 
 /// The next step of a pass. A log runs one pass at a time.
@@ -55,6 +57,7 @@ struct Pass {
     first_dirty: Offset,
     map_bytes: usize,
     pins: Pins,
+    evidence: Option<Evidence>,
     /// Those not yet rewritten.
     segments: VecDeque<Segment>,
     /// A record may displace another only once it is on disk itself.
@@ -102,10 +105,11 @@ impl Log {
         }
         let first_dirty = if first_dirty > self.end_offset() { self.start } else { first_dirty.max(self.start) };
         let is_dirty = |segment: &&Segment| segment.summary.end > first_dirty;
+        let stable = self.last_stable_offset(high_watermark);
         let sealed = &self.segments[..self.segments.len() - 1];
         let cleanable = sealed.iter().take_while(|segment| {
             let is_recent = is_dirty(segment) && now.since(segment.latest_time()) < config.min_compaction_lag;
-            segment.summary.end <= high_watermark && !is_recent
+            segment.summary.end <= stable && !is_recent
         });
 
         let dirty_bytes: u64 = cleanable.clone().filter(is_dirty).map(Segment::size).sum();
@@ -125,6 +129,7 @@ impl Log {
             first_dirty,
             map_bytes,
             pins: Pins { epochs: self.epochs.starts().collect(), producers: self.producers.last_batches_below(end) },
+            evidence: self.evidence(),
             unsynced: unsynced.map(|segment| segment.file.clone()).collect(),
             segments: cleanable.cloned().collect(),
             sieve: None,
@@ -147,17 +152,20 @@ impl Log {
         self.guarded(|log| match step {
             _ if pass.generation != log.generation => Err(LogError::Overtaken),
             Step::Done { first_dirty } => Ok(Compaction::Done { first_dirty }),
-            Step::Swap(output) => log.swap(&pass.replaced, &output).map(|()| Compaction::Continue(CompactionJob(pass))),
+            Step::Swap(output) => log.swap(&pass, &output).map(|()| Compaction::Continue(CompactionJob(pass))),
         })
     }
 
-    fn swap(&mut self, group: &[Segment], output: &Output) -> Result<()> {
+    fn swap(&mut self, pass: &Pass, output: &Output) -> Result<()> {
+        let group = &pass.replaced;
         if group.iter().any(|segment| segment.file.is_retired()) {
             return Err(LogError::Overtaken);
         }
         let first = self.segments.partition_point(|segment| segment.summary.base < group[0].summary.base);
         group.iter().for_each(Segment::retire);
         self.segments.splice(first..first + group.len(), [output.install(&self.dir)?]);
+        let Summary { base, end, .. } = self.segments[first].summary;
+        pass.sieve.iter().for_each(|sieve| sieve.outcomes.prune(&mut self.aborted, base..end));
         self.durability.directory.touch();
         self.durability.recovery_point.touch();
         Ok(())
@@ -182,11 +190,13 @@ impl Pass {
         let sieve = match &mut self.sieve {
             Some(sieve) => sieve,
             empty => {
+                let outcomes = self.evidence.take().map(|evidence| evidence.weigh(&self.segments, stop));
+                let outcomes = outcomes.transpose()?.unwrap_or_default();
                 let dirty = self.segments.iter().filter(|segment| segment.summary.end > self.first_dirty);
-                let keys = KeyMap::build(dirty, self.first_dirty, self.map_bytes, stop)?;
+                let keys = KeyMap::build(dirty, self.first_dirty, &outcomes, self.map_bytes, stop)?;
                 let pins = std::mem::take(&mut self.pins).resolve(&self.segments, stop)?;
                 let horizon = self.now + self.config.delete_retention;
-                empty.insert(Sieve { keys, pins, now: self.now, horizon })
+                empty.insert(Sieve { keys, pins, outcomes, now: self.now, horizon })
             }
         };
         self.segments.retain(|segment| segment.summary.base < sieve.keys.end());

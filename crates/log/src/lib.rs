@@ -5,6 +5,7 @@
 //! without it, and finished under the lock again. A job that a truncation or deletion overtakes does no harm.
 //! The few methods that block say so.
 
+mod aborted;
 mod append;
 mod checkpoint;
 mod compaction;
@@ -30,8 +31,10 @@ mod sync;
 mod tail;
 #[cfg(test)]
 mod tests;
+mod transactions;
 mod truncate;
 
+pub use aborted::{Aborted, AbortedIndex};
 pub use append::{AppendError, Appended, ReplicateError};
 pub use checkpoint::Checkpoint;
 pub use compaction::{Compaction, CompactionJob, CompactionOutcome};
@@ -41,7 +44,7 @@ pub use file_cache::FileCache;
 pub use log::Log;
 pub use log_dir::LogDir;
 pub use lookup::{Found, LookupJob};
-pub use producers::SequenceError;
+pub use producers::{ProducerState, SequenceError};
 pub use read::{Read, ReadJob, Slice};
 pub use retention::{Garbage, StartJob, StartOutcome};
 pub use scrub::{Damage, ScrubJob};

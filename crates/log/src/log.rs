@@ -5,18 +5,20 @@ use std::time::Duration;
 use raftsman_ids::{Offset, ProducerId, Timestamp};
 
 use crate::LogConfig;
+use crate::aborted::AbortedIndex;
 use crate::directory::Directory;
 use crate::epochs::{Epochs, Mark};
 use crate::error::{LogError, Result};
 use crate::log_dir::move_to_trash;
-use crate::producers::Producers;
+use crate::producers::{ProducerState, Producers};
 use crate::recovery_point::Snapshot;
 use crate::segment::Segment;
 use crate::sync::Durability;
 use crate::tail::Tail;
+use crate::transactions::Transactions;
 
 /// One partition's records. Its methods are spread by subject over `recovery`, `append`, `read`, `lookup`, `epochs`,
-/// `sync`, `truncate`, `retention` and `compaction`.
+/// `transactions`, `sync`, `truncate`, `retention` and `compaction`.
 pub struct Log {
     pub(crate) dir: Arc<Directory>,
     pub(crate) config: Arc<LogConfig>,
@@ -29,6 +31,8 @@ pub struct Log {
     /// Rising. The last is the latest epoch whose start the log has reached.
     pub(crate) marks: Vec<Mark>,
     pub(crate) producers: Producers,
+    pub(crate) transactions: Transactions,
+    pub(crate) aborted: AbortedIndex,
     pub(crate) snapshots: Vec<Snapshot>,
     pub(crate) durability: Durability,
     /// A copy of the gate's, which can be read without waiting for a job.
@@ -79,6 +83,11 @@ impl Log {
     /// Whether the producer's next sequence number is known. If not, it may start at any.
     pub fn knows_producer(&self, id: ProducerId, now: Timestamp) -> bool {
         self.producers.is_known(id, self.config.producer_expiry, now)
+    }
+
+    /// What the log knows of a producer, apart from its open transaction.
+    pub fn producer(&self, id: ProducerId) -> Option<ProducerState> {
+        self.producers.state(id)
     }
 
     pub fn producer_count(&self) -> usize {

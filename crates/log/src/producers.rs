@@ -2,7 +2,7 @@ use std::collections::HashMap;
 use std::time::Duration;
 
 use raftsman_ids::{Offset, ProducerEpoch, ProducerId, Timestamp};
-use raftsman_records::Header;
+use raftsman_records::{Header, Marker, NO_TIMESTAMP};
 use serde::{Deserialize, Serialize};
 
 /// The last few batches of each idempotent producer, which tell a retry from the next batch and from a gap.
@@ -17,6 +17,22 @@ struct History {
     /// Where its last batch of any kind ends.
     end_offset: Offset,
     batches: Vec<Stored>,
+    /// When its last transaction in this epoch was decided, and in which epoch of its coordinator.
+    last_marker: Option<(Timestamp, i32)>,
+}
+
+/// What a log knows of one producer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ProducerState {
+    pub id: ProducerId,
+    pub epoch: ProducerEpoch,
+    pub last_sequence: Option<i32>,
+    pub last_timestamp: Timestamp,
+    /// When its last transaction in this epoch was decided.
+    pub last_decided: Option<Timestamp>,
+    pub coordinator_epoch: Option<i32>,
+    /// The first offset of its open transaction.
+    pub open_since: Option<Offset>,
 }
 
 /// A batch that a retry may ask about.
@@ -37,6 +53,9 @@ pub enum SequenceError {
     /// Kafka's `INVALID_PRODUCER_EPOCH`.
     #[error("producer {producer} sent epoch {sent}, and has already written with epoch {current}")]
     OldEpoch { producer: ProducerId, sent: ProducerEpoch, current: ProducerEpoch },
+    /// Kafka's `INVALID_TXN_STATE`.
+    #[error("producer {0} has an open transaction, and sent a batch that is not transactional")]
+    OutsideTransaction(ProducerId),
 }
 
 /// As many as a client may have in flight.
@@ -59,6 +78,9 @@ impl Producers {
         if sent.epoch < known.epoch {
             return Err(SequenceError::OldEpoch { producer: sent.id, sent: sent.epoch, current: known.epoch });
         }
+        if sent.base_sequence < 0 {
+            return Ok(None);
+        }
         let batches = if sent.epoch == known.epoch { &known.batches[..] } else { &[] };
         let identity = (sent.base_sequence, sequences_in(batch));
         if let Some(original) = batches.iter().find(|stored| (stored.base_sequence, stored.records) == identity) {
@@ -73,21 +95,36 @@ impl Producers {
         Ok(None)
     }
 
+    /// Whether the log has this marker already, or what could only come after it. If so, it lies below the result.
+    pub(crate) fn find_marker(&self, marker: &Marker) -> Option<Offset> {
+        let known = self.0.get(&marker.producer).filter(|_| marker.coordinator_epoch != Marker::BY_OPERATOR)?;
+        let latest = (known.epoch, known.last_marker.map(|(decided, _)| decided));
+        (latest >= (marker.epoch, Some(marker.decided))).then_some(known.end_offset)
+    }
+
     /// Takes note of a batch that is in the log.
-    pub(crate) fn observe(&mut self, batch: &Header, expiry: Duration, now: Timestamp) {
+    pub(crate) fn observe(&mut self, batch: &Header, marker: Option<&Marker>, expiry: Duration, now: Timestamp) {
         let Some(sent) = batch.producer() else { return };
         if self.0.len() == self.0.capacity() && !self.0.contains_key(&sent.id) {
             // Sweeping only as the table fills, and leaving it half empty, keeps the cost per producer constant.
             self.expire(expiry, now);
             self.0.reserve(self.0.len());
         }
-        let fresh =
-            || History { epoch: sent.epoch, last_seen: now, end_offset: batch.end_offset(), batches: Vec::new() };
+        let fresh = || History {
+            epoch: sent.epoch,
+            last_seen: now,
+            end_offset: batch.end_offset(),
+            batches: Vec::new(),
+            last_marker: None,
+        };
         let history = self.0.entry(sent.id).or_insert_with(fresh);
         if history.epoch != sent.epoch || history.is_expired(expiry, now) {
             *history = fresh();
         }
         (history.last_seen, history.end_offset) = (now, batch.end_offset());
+        if let Some(marker) = marker.filter(|marker| marker.coordinator_epoch != Marker::BY_OPERATOR) {
+            history.last_marker = Some((marker.decided, marker.coordinator_epoch));
+        }
         if !batch.is_control() {
             if history.batches.len() == BATCHES_KEPT {
                 history.batches.remove(0);
@@ -111,6 +148,14 @@ impl Producers {
         self.live(id, expiry, now).is_some()
     }
 
+    pub(crate) fn state(&self, id: ProducerId) -> Option<ProducerState> {
+        self.0.get(&id).map(|history| history.state(id))
+    }
+
+    pub(crate) fn states(&self) -> impl Iterator<Item = ProducerState> {
+        self.0.iter().map(|(id, history)| history.state(*id))
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -131,7 +176,26 @@ impl Producers {
     }
 }
 
+impl ProducerState {
+    pub(crate) fn blank(id: ProducerId, epoch: ProducerEpoch) -> Self {
+        let (last_sequence, last_decided, coordinator_epoch, open_since) = Default::default();
+        Self { id, epoch, last_sequence, last_timestamp: NO_TIMESTAMP, last_decided, coordinator_epoch, open_since }
+    }
+}
+
 impl History {
+    fn state(&self, id: ProducerId) -> ProducerState {
+        let (last, (last_decided, coordinator_epoch)) = (self.batches.last(), self.last_marker.unzip());
+        let sequenced = last.filter(|last| last.base_sequence >= 0);
+        ProducerState {
+            last_sequence: sequenced.map(|last| last.base_sequence.wrapping_add_unsigned(last.records - 1) & i32::MAX),
+            last_timestamp: last.map(|last| last.max_timestamp).max(last_decided).unwrap_or(NO_TIMESTAMP),
+            last_decided,
+            coordinator_epoch,
+            ..ProducerState::blank(id, self.epoch)
+        }
+    }
+
     fn is_expired(&self, expiry: Duration, now: Timestamp) -> bool {
         now.since(self.last_seen) >= expiry
     }

@@ -27,6 +27,8 @@ pub struct Slice {
     pub file: Arc<File>,
     pub position: u64,
     pub len: usize,
+    /// None of the batches reaches this offset.
+    pub until: Offset,
 }
 
 /// Searches a segment on disk, and brings what it finds into the page cache.
@@ -52,8 +54,9 @@ impl Log {
             let segment = self.segments_from(offsets.start)[0].clone();
             return Ok(Read::Cold(Box::new(ReadJob { segment, offsets, max_bytes, at_least_one_batch })));
         }
+        let until = offsets.end;
         Ok(match self.tail.locate(offsets, max_bytes, at_least_one_batch) {
-            Some(bytes) => Read::Ready(Slice::new(self.active().file.open()?, bytes)),
+            Some(bytes) => Read::Ready(Slice::new(self.active().file.open()?, bytes, until)),
             None => Read::Empty,
         })
     }
@@ -70,19 +73,21 @@ impl ReadJob {
         let Some(first) = scan.next()? else { return Ok(None) };
         let start = scan.position();
         let max_bytes = self.max_bytes.max(if self.at_least_one_batch { first.size() as u32 } else { 0 });
-        let end = self.segment.scan_to(self.offsets.end, start.saturating_add(max_bytes))?.position();
+        let mut rest = self.segment.scan_to(self.offsets.end, start.saturating_add(max_bytes))?;
+        let end = rest.position();
         if end <= start {
             return Ok(None);
         }
-        let slice = Slice::new(self.segment.file.open()?, start..end);
+        let until = rest.next()?.map_or(self.segment.summary.end, |next| next.base_offset());
+        let slice = Slice::new(self.segment.file.open()?, start..end, until);
         slice.warm().reading(self.segment.file.path())?;
         Ok(Some(slice))
     }
 }
 
 impl Slice {
-    fn new(file: Arc<File>, bytes: Range<u32>) -> Self {
-        Self { file, position: bytes.start.into(), len: bytes.len() }
+    fn new(file: Arc<File>, bytes: Range<u32>, until: Offset) -> Self {
+        Self { file, position: bytes.start.into(), len: bytes.len(), until }
     }
 
     /// Copies the batches onto the end of `output`, which an error leaves as it was.

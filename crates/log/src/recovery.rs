@@ -10,6 +10,7 @@ use std::time::SystemTime;
 
 use raftsman_ids::{Offset, Timestamp, TopicId};
 
+use crate::aborted::AbortedIndex;
 use crate::append::check_order;
 use crate::directory::{
     CLEANED, DELETED, Directory, LOG, ORPHANED, REACHED_EPOCH, RECOVERY_POINT, SEGMENT_FILES, START_OFFSET,
@@ -26,6 +27,7 @@ use crate::segment::{MAX_SPAN, Segment, Summary};
 use crate::small_file::{self, TEMPORARY};
 use crate::sync::Durability;
 use crate::tail::Tail;
+use crate::transactions::Transactions;
 use crate::{FileCache, Log, LogConfig};
 
 impl Log {
@@ -53,6 +55,8 @@ impl Log {
             epochs: Epochs::default(),
             marks: Vec::new(),
             producers: Producers::default(),
+            transactions: Transactions::default(),
+            aborted: AbortedIndex::default(),
             snapshots: Vec::new(),
             durability: Durability::default(),
             generation: 0,
@@ -306,7 +310,7 @@ impl Recovery<'_> {
         Ok(())
     }
 
-    /// Brings the epochs and producers from the recovery point to the log end.
+    /// Brings the epochs, producers and transactions from the recovery point to the log end.
     fn recover_state(&mut self, point: RecoveryPoint) -> Result<()> {
         let (end, vouched_end) = (self.log.end_offset(), point.offset());
         if end < vouched_end {
@@ -315,6 +319,10 @@ impl Recovery<'_> {
         }
         let log = &mut *self.log;
         (log.epochs, log.snapshots) = (point.epochs, point.snapshots);
+        // Compaction may have removed markers from the segments that changed since.
+        let (mut aborted, unchanged_end) = (point.aborted, log.durability.checkpoint_end);
+        aborted.retain(|marker| marker < unchanged_end || log.may_hold_marker(marker));
+        log.aborted = aborted;
         // If retention has passed the recovery point, nothing tells which epochs came between.
         log.epochs.truncate(if vouched_end < log.segments[0].summary.base { Offset(0) } else { end });
         if !log.replay(vouched_end, self.now)? {

@@ -1,11 +1,14 @@
-//! What a checkpoint stores so that recovery need not scan: the recovery point, and snapshots of the producers.
+//! What a checkpoint stores so that recovery need not scan: the recovery point, and snapshots of the producers and
+//! their transactions.
 
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
 use raftsman_ids::{Offset, Timestamp};
+use raftsman_records::Marker;
 use serde::{Deserialize, Serialize};
 
+use crate::aborted::AbortedIndex;
 use crate::directory::{Directory, PRODUCERS, RECOVERY_POINT};
 use crate::epochs::Epochs;
 use crate::error::{LogError, Result};
@@ -14,6 +17,7 @@ use crate::producers::Producers;
 use crate::scan::Scan;
 use crate::scrub::next_sound_batch;
 use crate::segment::Summary;
+use crate::transactions::Transactions;
 use crate::{Log, small_file};
 
 /// The log as it was at a moment when all of it was on disk.
@@ -22,6 +26,8 @@ pub(crate) struct RecoveryPoint {
     pub(crate) segments: Vec<Vouched>,
     pub(crate) epochs: Epochs,
     pub(crate) snapshots: Vec<Snapshot>,
+    #[serde(default)]
+    pub(crate) aborted: AbortedIndex,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -37,6 +43,9 @@ pub(crate) struct Snapshot {
     pub(crate) offset: Offset,
     /// With no producers there is no file.
     pub(crate) has_file: bool,
+    /// Whether a transaction was open.
+    #[serde(default)]
+    pub(crate) has_open: bool,
 }
 
 /// A truncation seldom reaches back further than this many checkpoints. Behind them, each segment keeps one snapshot.
@@ -75,14 +84,16 @@ impl Log {
         let end = self.end_offset();
         let mut snapshots = self.snapshots.clone();
         let mut producers = None;
-        if snapshots.last().is_none_or(|last| last.offset < end) {
-            producers = (!self.producers.is_empty()).then(|| (end, small_file::encode(&self.producers)));
-            snapshots.push(Snapshot { offset: end, has_file: producers.is_some() });
+        if snapshots.last().is_none_or(|last| last.offset < end) && !self.transactions.is_in_doubt() {
+            let has_file = !self.producers.is_empty() || self.transactions.were_used();
+            producers = has_file.then(|| (end, small_file::encode(&(&self.producers, &self.transactions))));
+            snapshots.push(Snapshot { offset: end, has_file, has_open: self.transactions.any_is_open() });
         }
         let (older, mut previous) = (snapshots.len().saturating_sub(RECENT_SNAPSHOTS), 0);
         let obsolete = snapshots.extract_if(..older, |snapshot| {
             let segment = self.segments.partition_point(|segment| segment.summary.base <= snapshot.offset);
-            std::mem::replace(&mut previous, segment) == segment
+            // One with open transactions keeps compaction from removing the markers after it.
+            (snapshot.has_open && self.config.compact) || std::mem::replace(&mut previous, segment) == segment
         });
         let obsolete = obsolete.filter(|snapshot| snapshot.has_file).collect();
 
@@ -90,27 +101,28 @@ impl Log {
             summary: segment.summary,
             indexes: (!segment.misindexed.load(Relaxed)).then(|| (segment.offsets.extent(), segment.times.extent())),
         });
-        let point = RecoveryPoint { segments: segments.collect(), epochs: self.epochs.clone(), snapshots };
+        let (epochs, aborted) = (self.epochs.clone(), self.aborted.clone());
+        let point = RecoveryPoint { segments: segments.collect(), epochs, snapshots, aborted };
         Draft { recovery_point: small_file::encode(&point), producers, snapshots: point.snapshots, obsolete }
     }
 
-    /// Rebuilds the producers from the latest usable snapshot and the batches after it, and adds the epochs of the
-    /// batches from `epochs_from`. Returns false if a snapshot was missing or garbled.
+    /// Rebuilds the producers and transactions from the latest usable snapshot and the batches after it, and adds the
+    /// epochs of the batches from `epochs_from`. Returns false if a snapshot was missing or garbled.
     pub(crate) fn replay(&mut self, epochs_from: Offset, now: Timestamp) -> Result<bool> {
         let (mut producers_from, mut intact) = (Offset(0), true);
-        self.producers = Producers::default();
+        (self.producers, self.transactions) = Default::default();
         // Below the first segment, retention has taken batches that a snapshot lacks. A producer
         // is better unknown than misjudged.
         let usable = self.segments[0].summary.base..=self.end_offset();
         self.drop_snapshots(|snapshot| !usable.contains(&snapshot))?;
-        while let Some(&Snapshot { offset, has_file }) = self.snapshots.last() {
+        while let Some(&Snapshot { offset, has_file, .. }) = self.snapshots.last() {
             let path = self.dir.numbered(offset, PRODUCERS);
             let stored = match has_file {
                 true => small_file::read(&path)?.and_then(|bytes| small_file::decode(&bytes)),
-                false => Some(Producers::default()),
+                false => Some(<(Producers, Transactions)>::default()),
             };
-            if let Some(producers) = stored {
-                (self.producers, producers_from) = (producers, offset);
+            if let Some(state) = stored {
+                ((self.producers, self.transactions), producers_from) = (state, offset);
                 break;
             }
             small_file::remove(&path)?;
@@ -118,32 +130,51 @@ impl Log {
             intact = false;
         }
 
+        self.aborted.confine(Offset(0)..producers_from);
         let (from, expiry) = (producers_from.min(epochs_from), self.config.producer_expiry);
         for segment in self.segments.iter().filter(|segment| segment.summary.end > from && segment.size() > 0) {
             let Summary { base, end, size, modified, .. } = segment.summary;
-            let mut scan = segment.scan_from(from);
+            let (mut scan, mut reached) = (segment.scan_from(from), base.max(producers_from));
             loop {
                 let replayed = scan.and_then(|mut scan| {
                     while let Some(batch) = scan.next()? {
                         if (epochs_from..end).contains(&batch.last_offset()) {
                             self.epochs.observe(&batch);
                         }
-                        if batch.last_offset() >= producers_from && now.since(modified) < expiry {
-                            self.producers.observe(&batch, expiry, modified);
+                        if batch.last_offset() < producers_from {
+                            continue;
                         }
+                        let marker = if batch.is_control() { Marker::of(&scan.batch()?) } else { None };
+                        if now.since(modified) < expiry {
+                            self.producers.observe(&batch, marker.as_ref(), expiry, modified);
+                        }
+                        if batch.is_transactional() {
+                            self.aborted.extend(self.transactions.observe(&batch, marker.as_ref()));
+                        }
+                        reached = batch.end_offset();
                     }
                     Ok(())
                 });
                 let Err(LogError::Damaged { position, .. }) = replayed else { break replayed? };
                 // The log must open for a scrub to report and mend this. Any producer may have written here.
                 self.producers = Producers::default();
-                let Some((position, _)) = next_sound_batch(&segment.file, position + 1..size, base..end)? else {
-                    break;
-                };
+                let resumes = next_sound_batch(&segment.file, position + 1..size, base..end)?;
+                let skipped = reached..resumes.map_or(end, |(_, offset)| offset);
+                if !skipped.is_empty() {
+                    self.transactions.doubt(skipped);
+                }
+                let Some((position, _)) = resumes else { break };
                 scan = Scan::new(&segment.file, position..size);
             }
         }
-        self.epochs.advance(self.start);
+        self.forget_below_start();
         Ok(intact)
+    }
+
+    /// What cannot be read is for the scrubber to find.
+    pub(crate) fn may_hold_marker(&self, offset: Offset) -> bool {
+        let Some(segment) = self.segments_from(offset).first() else { return false };
+        let next = segment.scan_from(offset).and_then(|mut scan| scan.next());
+        next.map_or(true, |next| next.is_some_and(|batch| batch.base_offset() == offset && batch.record_count() > 0))
     }
 }

@@ -71,7 +71,7 @@ impl Log {
                 return Err(LogError::Overtaken);
             }
             log.start = log.start.max(job.start);
-            log.epochs.advance(log.start);
+            log.forget_below_start();
             let below = log.segments.len() - log.segments_from(log.start).len().max(1);
             let mut paths = Vec::new();
             for segment in log.segments.drain(..below) {
@@ -85,6 +85,12 @@ impl Log {
             }
             Ok(Garbage { paths, delay: log.config.file_delete_delay })
         })
+    }
+
+    pub(crate) fn forget_below_start(&mut self) {
+        self.epochs.advance(self.start);
+        self.aborted.confine(self.start..self.end_offset());
+        self.transactions.review_doubt(self.start);
     }
 }
 

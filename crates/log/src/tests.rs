@@ -4,6 +4,7 @@ mod cleanup;
 mod damage;
 mod model;
 mod scenarios;
+mod transactions;
 
 use std::fs;
 use std::path::PathBuf;

@@ -37,7 +37,7 @@ impl Log {
     }
 
     /// Any failure part way leaves memory and disk at odds, so it poisons the log.
-    fn rewrite(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    pub(crate) fn rewrite(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.check_open()?;
         self.void_jobs();
         let result = change(self).and_then(|()| {
@@ -77,7 +77,7 @@ impl Log {
         self.epochs.truncate(end);
         self.epochs.advance(self.start);
         self.drop_snapshots(|snapshot| snapshot > end)?;
-        if self.producers.any_wrote_past(end) {
+        if self.producers.any_wrote_past(end) || self.transactions.any_wrote_past(end) {
             self.replay(end, now)?;
         }
         Ok(())
@@ -92,6 +92,7 @@ impl Log {
         self.segments = vec![Segment::create(&self.dir, offset, now)?];
         self.lower_marks(offset)?;
         (self.start, self.epochs, self.producers) = (offset, Epochs::default(), Producers::default());
+        (self.transactions, self.aborted) = Default::default();
         (self.durability.synced_end, self.durability.checkpoint_end) = (offset, offset);
         Ok(())
     }

@@ -9,4 +9,4 @@ mod topic;
 pub use change::Change;
 pub use image::Image;
 pub use node::{Address, InvalidAddress, Listener, Node, NodeState, Roles};
-pub use topic::{OFFSETS_TOPIC, Partition, Reassignment, Topic};
+pub use topic::{INTERNAL_TOPICS, OFFSETS_TOPIC, Partition, Reassignment, TRANSACTIONS_TOPIC, Topic};

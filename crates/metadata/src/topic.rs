@@ -7,6 +7,9 @@ use crate::settings::Configs;
 
 /// Where group coordinators keep offsets and group state.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
+/// Holds each transactional id's producer and latest transaction.
+pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
+pub const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Topic {
@@ -64,7 +67,7 @@ impl Topic {
 
     /// Written by the brokers alone.
     pub fn is_internal(&self) -> bool {
-        &*self.name == OFFSETS_TOPIC
+        INTERNAL_TOPICS.contains(&&*self.name)
     }
 }
 

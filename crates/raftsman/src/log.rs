@@ -5,7 +5,8 @@ use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use raftsman_records::{Batch, Header, Malformed, Record, TimestampType};
+use raftsman_ids::Outcome;
+use raftsman_records::{Batch, Header, Malformed, Marker, Record, TimestampType};
 use serde_json::{Value, json};
 
 use crate::output::{self, Output, json_bytes, printable, write_error};
@@ -102,6 +103,9 @@ impl<W: Write> Dump<W> {
         if let Err(cause) = checked {
             return self.damaged(path, position, &cause.to_string());
         }
+        if let Some(marker) = Marker::of(&batch).filter(|_| self.records) {
+            return self.line("| ", &marker_fields(batch.header(), marker));
+        }
         let mut records = batch.records();
         while self.records {
             match records.next_record() {
@@ -174,6 +178,15 @@ fn batch_fields(header: &Header, position: u64, valid: bool) -> [(&'static str, 
         ("compresscodec", json!(header.codec().name())),
         ("crc", json!(header.crc())),
         ("isvalid", json!(valid)),
+    ]
+}
+
+fn marker_fields(header: &Header, marker: Marker) -> [(&'static str, Value); 4] {
+    [
+        ("offset", json!(header.base_offset())),
+        ("timestamp", json!(marker.decided)),
+        ("endTxnMarker", json!(if marker.outcome == Outcome::Commit { "COMMIT" } else { "ABORT" })),
+        ("coordinatorEpoch", json!(marker.coordinator_epoch)),
     ]
 }
 

@@ -18,6 +18,7 @@ mod ready;
 mod reassign;
 mod server;
 mod topic;
+mod transaction;
 
 use std::process::ExitCode;
 
@@ -44,6 +45,8 @@ enum Command {
     Bench(bench::Args),
     /// Show consumer groups and their lag, and reset or delete them
     Group(group::Args),
+    /// Show transactions and what they hold back, and abort them
+    Transaction(transaction::Args),
     /// Move partitions between brokers
     Reassign(reassign::Args),
     /// Remove a node from the cluster
@@ -67,6 +70,7 @@ fn main() -> ExitCode {
         Command::Consume(args) => consume::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Group(args) => group::run(args),
+        Command::Transaction(args) => transaction::run(args),
         Command::Reassign(args) => reassign::run(args),
         Command::Node(args) => node::run(args),
         Command::Log(args) => log::run(args),
@@ -113,6 +117,8 @@ mod tests {
             "group reset-offsets g --topic t:0,1 --topic u --shift-by -5 --execute",
             "topic delete-records t --partition 0,1 --before-offset 7",
             "consume t --group g --from-beginning",
+            "transaction describe --topic t --partition 0",
+            "transaction abort x",
             "node decommission 3 --wait",
             "topic alter t --delete-config retention.ms",
             "bench --record-size 100 --rate 5000 --duration 0.5 --compression lz4 --consume after -c flush.ms=1",
@@ -135,6 +141,10 @@ mod tests {
             ("group reset-offsets g --to-earliest --to-latest", "cannot be used with"),
             ("topic delete-records t", "--before-offset"),
             ("consume t --group g --partition 0", "cannot be used with"),
+            ("transaction describe", "--topic"),
+            ("transaction describe --topic t", "--partition"),
+            ("transaction abort --topic t --partition 0", "--start-offset"),
+            ("transaction abort x --start-offset 0", "cannot be used with"),
             ("topic alter t", "--delete-config"),
             ("bench --record-size 7", "8..="),
             ("bench --duration inf", "expected seconds"),

@@ -4,7 +4,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use raftsman_ids::Timestamp;
 
-use crate::{Batch, Codec, Header, Malformed, NO_TIMESTAMP, TimestampType};
+use crate::{Batch, BatchBuilder, Codec, Header, Malformed, NO_TIMESTAMP, TimestampType};
 
 /// Checks what a producer sent for one partition, and readies it for the log.
 ///
@@ -121,6 +121,14 @@ impl Admitted {
     /// What follows the header.
     pub fn body(&self) -> &[u8] {
         &self.body
+    }
+}
+
+/// A broker's own batch needs no checks.
+impl From<BatchBuilder> for Admitted {
+    fn from(builder: BatchBuilder) -> Self {
+        let bytes = builder.finish();
+        Self { header: Header::parse(&bytes).expect("a built batch has a header"), body: bytes.slice(Header::SIZE..) }
     }
 }
 

@@ -33,6 +33,17 @@ impl BatchBuilder {
         self
     }
 
+    #[must_use]
+    pub fn transactional(mut self) -> Self {
+        self.header.set_transactional();
+        self
+    }
+
+    pub(crate) fn control(mut self) -> Self {
+        self.header.set_control();
+        self
+    }
+
     /// Adds a record at the next offset.
     pub fn push(&mut self, timestamp: Timestamp, key: Option<&[u8]>, value: Option<&[u8]>) {
         self.push_with_headers(timestamp, key, value, &[]);

@@ -21,8 +21,15 @@ pub enum TimestampType {
 pub struct Producer {
     pub id: ProducerId,
     pub epoch: ProducerEpoch,
-    /// Negative in a control batch.
+    /// Negative in a batch that a broker made.
     pub base_sequence: i32,
+}
+
+impl Producer {
+    /// For a batch that a broker writes in a producer's name.
+    pub fn unsequenced(id: ProducerId, epoch: ProducerEpoch) -> Self {
+        Self { id, epoch, base_sequence: -1 }
+    }
 }
 
 /// What a record carries when its producer gave it no time.
@@ -186,6 +193,14 @@ impl Header {
     pub(crate) fn set_log_append_time(&mut self, now: Timestamp) {
         self.0[FLAGS] |= LOG_APPEND_TIME;
         self.set_max_timestamp(now);
+    }
+
+    pub(crate) fn set_transactional(&mut self) {
+        self.0[FLAGS] |= TRANSACTIONAL;
+    }
+
+    pub(crate) fn set_control(&mut self) {
+        self.0[FLAGS] |= CONTROL;
     }
 
     pub(crate) fn set_delete_horizon(&mut self, horizon: Option<Timestamp>) {

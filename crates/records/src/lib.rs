@@ -6,6 +6,7 @@ mod builder;
 mod codec;
 mod header;
 mod lz4;
+mod marker;
 mod record;
 mod snappy;
 #[cfg(test)]
@@ -17,4 +18,5 @@ pub use batch::{Batch, Batches, Malformed};
 pub use builder::BatchBuilder;
 pub use codec::{Codec, MAX_DECOMPRESSED_BYTES};
 pub use header::{Header, NO_TIMESTAMP, Producer, TimestampType};
+pub use marker::Marker;
 pub use record::{Record, RecordHeaders, Records};

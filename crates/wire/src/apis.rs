@@ -15,7 +15,6 @@ const PARTITIONS: Field = structs(&[STRING, INT32S]);
 /// Fields stand in the order of Kafka's message definitions, which also give their names.
 #[rustfmt::skip]
 static APIS: &[Api] = &[
-    // Version 12 implies the second transaction protocol only where `transaction.version` is announced.
     api::<ProduceRequest>(3..=12, &[STRING, INT16, INT32, structs(&[STRING, structs(&[INT32, BYTES])])]),
     api::<FetchRequest>(4..=17, &[
         INT32.until(14), INT32, INT32, INT32, INT8, INT32.since(7), INT32.since(7),
@@ -65,6 +64,18 @@ static APIS: &[Api] = &[
     api::<ListGroupsRequest>(0..=5, &[STRINGS.since(4), STRINGS.since(5)]),
     api::<DescribeGroupsRequest>(0..=6, &[STRINGS, BOOL.since(3)]),
     api::<DeleteGroupsRequest>(0..=2, &[STRINGS]),
+
+    // Later versions, like WriteTxnMarkers, are for brokers, which here ask each other over the peer listener.
+    api::<AddPartitionsToTxnRequest>(0..=3, &[STRING, INT64, INT16, PARTITIONS]),
+    api::<AddOffsetsToTxnRequest>(0..=4, &[STRING, INT64, INT16, STRING]),
+    api::<EndTxnRequest>(0..=5, &[STRING, INT64, INT16, BOOL]),
+    api::<TxnOffsetCommitRequest>(0..=5, &[
+        STRING, STRING, INT64, INT16, INT32.since(3), STRING.since(3), STRING.since(3),
+        structs(&[STRING, structs(&[INT32, INT64, INT32.since(2), STRING])]),
+    ]),
+    api::<ListTransactionsRequest>(0..=1, &[STRINGS, array(&INT64), INT64.since(1)]),
+    api::<DescribeTransactionsRequest>(0..=0, &[STRINGS]),
+    api::<DescribeProducersRequest>(0..=0, &[PARTITIONS]),
 
     api::<CreateTopicsRequest>(2..=7, &[
         structs(&[STRING, INT32, INT16, structs(&[INT32, INT32S]), structs(&[STRING, STRING])]), INT32, BOOL,

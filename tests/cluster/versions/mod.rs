@@ -3,6 +3,7 @@
 mod administration;
 mod groups;
 mod records;
+mod transactions;
 
 use std::collections::BTreeSet;
 
@@ -65,6 +66,11 @@ fn of_groups() {
 }
 
 #[test]
+fn of_transactions() {
+    run(transactions::CHECKS, 1);
+}
+
+#[test]
 fn of_administration() {
     run(administration::CHECKS, 2);
 }
@@ -73,7 +79,7 @@ fn of_administration() {
 fn every_advertised_api_is_checked_and_other_versions_close_the_connection() {
     let cluster = running(1, &[]);
     let offers = cluster[1].client().call_at(0, &ApiVersionsRequest::default()).api_keys;
-    let checked = [records::CHECKS, groups::CHECKS, administration::CHECKS].concat();
+    let checked = [records::CHECKS, groups::CHECKS, transactions::CHECKS, administration::CHECKS].concat();
     let checked: BTreeSet<i16> = checked.iter().map(|(key, _)| *key as i16).collect();
     assert_eq!(checked, offers.iter().map(|offer| offer.api_key).collect());
 

@@ -79,6 +79,9 @@ fn decode(frame: Bytes) -> Result<(), DecodeError> {
         OffsetCommitRequest, OffsetFetchRequest, OffsetDeleteRequest, ListGroupsRequest, DescribeGroupsRequest,
         DeleteGroupsRequest, ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest,
 
+        AddPartitionsToTxnRequest, AddOffsetsToTxnRequest, EndTxnRequest, TxnOffsetCommitRequest,
+        ListTransactionsRequest, DescribeTransactionsRequest, DescribeProducersRequest,
+
         CreateTopicsRequest, DeleteTopicsRequest, CreatePartitionsRequest, DeleteRecordsRequest,
         DescribeConfigsRequest, AlterConfigsRequest, IncrementalAlterConfigsRequest, DescribeClusterRequest,
         DescribeTopicPartitionsRequest, DescribeLogDirsRequest, DescribeQuorumRequest, ElectLeadersRequest,

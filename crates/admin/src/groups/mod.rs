@@ -3,12 +3,10 @@
 mod lag;
 mod reset;
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
-use futures_util::future::join_all;
 use raftsman_broker::questions::{DeleteGroup, DescribeGroup, Failure, GroupListing, ListGroups};
 use raftsman_controller::Question;
-use raftsman_coordinator::partition_for;
 use raftsman_ids::{NodeId, PartitionId, TopicPartition};
 use raftsman_metadata::{Image, OFFSETS_TOPIC};
 use raftsman_rpc::admin::group_service_server::GroupService;
@@ -19,22 +17,15 @@ use raftsman_rpc::admin::{
 use tonic::{Request, Response, Status};
 
 use crate::admin::{Admin, Reply};
-use crate::leaders::Patience;
-use crate::status::failed;
-
-/// The longest string that Kafka's protocol and its record formats can hold.
-const MAX_GROUP_ID_BYTES: usize = i16::MAX as usize;
+use crate::coordinators::Listing;
 
 #[tonic::async_trait]
 impl GroupService for Admin {
     async fn list_groups(&self, _: Request<ListGroupsRequest>) -> Reply<ListGroupsResponse> {
-        let patience = Patience::new();
-        loop {
-            let listed = self.ask_every_coordinator(&self.image().await?).await;
-            if listed.warnings.is_empty() || !patience.allows_retry().await {
-                return Ok(Response::new(listed));
-            }
-        }
+        let Listing { items, warnings } = self.ask_every_coordinator((OFFSETS_TOPIC, "groups"), || ListGroups).await?;
+        let by_id: BTreeMap<_, _> =
+            items.into_iter().map(|(group, node)| (group.id.clone(), summary(group, node))).collect();
+        Ok(Response::new(ListGroupsResponse { groups: by_id.into_values().collect(), warnings }))
     }
 
     async fn describe_group(&self, request: Request<DescribeGroupRequest>) -> Reply<DescribeGroupResponse> {
@@ -60,35 +51,9 @@ impl Admin {
         group: &str,
         question: impl Fn() -> Q,
     ) -> Result<(T, NodeId), Status> {
-        if !(1..=MAX_GROUP_ID_BYTES).contains(&group.len()) {
-            return Err(Status::invalid_argument(format!("a group's id has 1 to {MAX_GROUP_ID_BYTES} bytes")));
-        }
         let offsets = self.image().await?.topic_named(OFFSETS_TOPIC).cloned();
         let offsets = offsets.ok_or_else(|| Status::unavailable("no broker has started yet to coordinate groups"))?;
-        let partition = PartitionId { topic: offsets.id, index: partition_for(group, offsets.partitions.len() as i32) };
-        self.ask_leader(partition, &Patience::new(), question).await.map_err(|failure| match failure {
-            Failure::Elsewhere(why) => {
-                Status::unavailable(format!("group {group:?} has no coordinator at hand: {why}"))
-            }
-            failure => failed(failure),
-        })
-    }
-
-    async fn ask_every_coordinator(&self, image: &Image) -> ListGroupsResponse {
-        let partitions = image.topic_named(OFFSETS_TOPIC).map_or(&[][..], |topic| &topic.partitions);
-        let coordinators: BTreeSet<NodeId> = partitions.iter().filter_map(|partition| partition.leader).collect();
-        let (mut groups, mut warnings) = (BTreeMap::new(), Vec::new());
-        if partitions.iter().any(|partition| partition.leader.is_none()) {
-            warnings.push(format!("the groups in offline partitions of {OFFSETS_TOPIC} are missing"));
-        }
-        let answers = join_all(coordinators.iter().map(|node| self.ask_broker(*node, ListGroups))).await;
-        for (node, answer) in coordinators.into_iter().zip(answers) {
-            match answer.flatten() {
-                Ok(listed) => groups.extend(listed.into_iter().map(|group| (group.id.clone(), summary(group, node)))),
-                Err(why) => warnings.push(format!("the groups of node {node} are missing: {why}")),
-            }
-        }
-        ListGroupsResponse { groups: groups.into_values().collect(), warnings }
+        self.ask_coordinator_in(&offsets, ("group", group), question).await
     }
 }
 

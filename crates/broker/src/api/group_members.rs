@@ -1,5 +1,7 @@
 //! What the members of a group say: finding the coordinator, joining, syncing, heartbeating and leaving.
 
+use std::time::Duration;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
@@ -10,33 +12,40 @@ use kafka_protocol::messages::{
     JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
 };
 use kafka_protocol::protocol::StrBytes;
+use raftsman_controller::decide::ProvideTransactionsTopic;
 use raftsman_coordinator::{Caller, GroupError, JoinRequest, Joined, Leaver, Reply, SyncRequest, partition_for};
-use raftsman_metadata::OFFSETS_TOPIC;
+use raftsman_ids::TopicId;
+use raftsman_metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
 use super::Call;
 use super::translate::text;
 
 const GROUP_KEY: i8 = 0;
+const TRANSACTION_KEY: i8 = 1;
+/// How long the first transactional producer waits for `__transaction_state` before it is told to ask again.
+const CREATION_WAIT: Duration = Duration::from_secs(2);
 
 pub(super) async fn find_coordinator(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
+    let name = if request.key_type == TRANSACTION_KEY { TRANSACTIONS_TOPIC } else { OFFSETS_TOPIC };
+    if request.key_type == TRANSACTION_KEY && call.node.view().topic_named(name).is_err() {
+        let _ =
+            tokio::time::timeout(CREATION_WAIT, call.node.submit(ProvideTransactionsTopic(TopicId::random()))).await;
+    }
     let view = call.node.view();
     let find = |key: StrBytes| {
-        let coordinator = view.image.topic_named(OFFSETS_TOPIC).and_then(|topic| {
+        let coordinator = view.image.topic_named(name).and_then(|topic| {
             let leader = topic.partition(partition_for(&key, topic.partitions.len() as i32))?.leader?;
             Some((leader, call.address_of(view.image.node(leader)?)?))
         });
         let answer = Coordinator::default().with_key(key).with_node_id(BrokerId(-1)).with_port(-1);
-        let refuse = |error: ResponseError, why| {
+        let refuse = |error: ResponseError, why: &str| {
             answer.clone().with_error_code(error.code()).with_error_message(Some(text(why)))
         };
         match coordinator {
-            _ if request.key_type != GROUP_KEY => {
-                refuse(ResponseError::InvalidRequest, "transactions and share groups are not supported")
+            _ if ![GROUP_KEY, TRANSACTION_KEY].contains(&request.key_type) => {
+                refuse(ResponseError::InvalidRequest, "share groups are not supported")
             }
-            None => refuse(
-                ResponseError::CoordinatorNotAvailable,
-                "the group's partition of __consumer_offsets has no leader",
-            ),
+            None => refuse(ResponseError::CoordinatorNotAvailable, &format!("its partition of {name} has no leader")),
             Some((node, address)) => answer
                 .with_node_id(BrokerId(node.0))
                 .with_host(text(&address.host))

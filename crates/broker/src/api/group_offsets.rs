@@ -1,5 +1,6 @@
 //! A group's committed offsets.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
@@ -21,12 +22,12 @@ use super::Call;
 use super::group_members::{flatten, group_code};
 use super::translate::{distinct, known_epoch, text, topic_name};
 
-fn existing(image: &Image, topic: &str, index: i32) -> Option<TopicPartition> {
+pub(super) fn existing(image: &Image, topic: &str, index: i32) -> Option<TopicPartition> {
     image.topic_named(topic).filter(|topic| topic.partition(index).is_some()).map(|topic| topic.partition_name(index))
 }
 
 /// The code for each partition of a request in turn, where the coordinator was given only those that exist.
-fn codes(outcomes: Result<Vec<Result<(), GroupError>>, i16>) -> impl FnMut(bool) -> i16 {
+pub(super) fn codes(outcomes: Result<Vec<Result<(), GroupError>>, i16>) -> impl FnMut(bool) -> i16 {
     let mut outcomes = outcomes.map(Vec::into_iter);
     move |exists| match &mut outcomes {
         _ if !exists => ResponseError::UnknownTopicOrPartition.code(),
@@ -57,7 +58,7 @@ pub(super) async fn commit(call: &Call<'_>, request: OffsetCommitRequest) -> Off
             })
         }));
     }
-    let mut next_code = codes(call.node.groups.commit(&commit).await.map_err(|error| error.code()));
+    let mut next_code = codes(call.node.groups.commit(&commit, None).await.map_err(|error| error.code()));
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|given| {
             let code = next_code(existing(&view.image, &topic.name, given.partition_index).is_some());
@@ -104,16 +105,19 @@ pub(super) async fn fetch(call: &Call<'_>, request: OffsetFetchRequest) -> Offse
                 .map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
             let member_id = group.member_id.as_deref().unwrap_or_default();
             let caller = Caller { generation: group.member_epoch, member_id, ..Caller::outsider(&group.group_id) };
-            response.groups.push(fetch_group(call, &caller, asked).await.with_group_id(group.group_id));
+            response
+                .groups
+                .push(fetch_group(call, &caller, asked, request.require_stable).await.with_group_id(group.group_id));
         }
         return response;
     }
     let asked: Asked =
         request.topics.map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
-    let mut group = fetch_group(call, &Caller::outsider(&request.group_id), asked.clone()).await;
+    let mut group =
+        fetch_group(call, &Caller::outsider(&request.group_id), asked.clone(), request.require_stable).await;
     // Version 1 has no code for the whole, so each partition carries it.
     if call.version < 2 && group.error_code != 0 {
-        group.topics = look_up(None, asked);
+        group.topics = look_up(None, &BTreeSet::new(), asked);
     }
     let topics = group.topics.into_iter().map(|topic| {
         let partitions = topic.partitions.into_iter().map(|found| {
@@ -122,18 +126,24 @@ pub(super) async fn fetch(call: &Call<'_>, request: OffsetFetchRequest) -> Offse
                 .with_committed_offset(found.committed_offset)
                 .with_committed_leader_epoch(found.committed_leader_epoch)
                 .with_metadata(found.metadata)
-                .with_error_code(group.error_code)
+                .with_error_code(if group.error_code == 0 { found.error_code } else { group.error_code })
         });
         OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
     });
     OffsetFetchResponse::default().with_error_code(group.error_code).with_topics(topics.collect())
 }
 
-async fn fetch_group(call: &Call<'_>, caller: &Caller<'_>, asked: Asked) -> OffsetFetchResponseGroup {
+async fn fetch_group(
+    call: &Call<'_>,
+    caller: &Caller<'_>,
+    asked: Asked,
+    require_stable: bool,
+) -> OffsetFetchResponseGroup {
     let group = caller.group;
     let found = call.node.groups.ask(group, |shard, _| {
         let Answer { value, wait_for_commit } = shard.offsets(group);
-        Answer { value: shard.admit_fetch(caller).map(|()| look_up(Some(value), asked)), wait_for_commit }
+        let unstable = shard.pending(group).filter(|_| require_stable).map(|one| (&*one.topic, one.index)).collect();
+        Answer { value: shard.admit_fetch(caller).map(|()| look_up(Some(value), &unstable, asked)), wait_for_commit }
     });
     match flatten(found.await) {
         Ok(topics) => OffsetFetchResponseGroup::default().with_topics(topics),
@@ -141,7 +151,12 @@ async fn fetch_group(call: &Call<'_>, caller: &Caller<'_>, asked: Asked) -> Offs
     }
 }
 
-fn look_up(offsets: Option<&Offsets>, asked: Asked) -> Vec<OffsetFetchResponseTopics> {
+/// The client asks again for those that are `unstable`, until their transactions have ended.
+fn look_up(
+    offsets: Option<&Offsets>,
+    unstable: &BTreeSet<(&str, i32)>,
+    asked: Asked,
+) -> Vec<OffsetFetchResponseTopics> {
     let all = || {
         offsets
             .into_iter()
@@ -158,9 +173,12 @@ fn look_up(offsets: Option<&Offsets>, asked: Asked) -> Vec<OffsetFetchResponseTo
             .with_metadata(Some(text(committed.map_or("", |committed| &committed.metadata))))
     };
     let topics = asked.unwrap_or_else(|| all().collect()).into_iter().map(|(name, indexes)| {
-        let partitions = distinct(indexes, |index| *index)
-            .into_iter()
-            .map(|index| describe(index, offsets.and_then(|held| held.get(&name, index))));
+        let partitions = distinct(indexes, |index| *index).into_iter().map(|index| {
+            match unstable.contains(&(name.as_str(), index)) {
+                true => describe(index, None).with_error_code(ResponseError::UnstableOffsetCommit.code()),
+                false => describe(index, offsets.and_then(|held| held.get(&name, index))),
+            }
+        });
         OffsetFetchResponseTopics::default().with_partitions(partitions.collect()).with_name(name)
     });
     topics.collect()

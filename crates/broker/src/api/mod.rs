@@ -1,5 +1,6 @@
 //! The Kafka APIs. Each handler only translates: the work is done by a replica, a coordinator or the controller.
 
+mod clearances;
 mod cluster;
 mod configs;
 mod consumer_groups;
@@ -14,6 +15,8 @@ mod pending;
 pub(crate) mod produce;
 mod refusals;
 mod topics;
+mod transaction_admin;
+mod transactions;
 mod translate;
 
 use std::net::IpAddr;
@@ -22,7 +25,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::ApiVersion;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::StrBytes;
 use raftsman_metadata::Address;
@@ -30,10 +33,14 @@ use raftsman_wire::{Outbox, Request};
 
 use crate::connection::{Hangup, Origin};
 use crate::node::Node;
+pub(crate) use clearances::Clearances;
 pub(crate) use hints::LeaderHints;
 pub(crate) use pending::PendingProduce;
 pub(crate) use refusals::Refusals;
 pub(crate) use translate::{known_epoch, text};
+
+/// Each is fixed at one level. At this one, a client may take a new epoch with each transaction (KIP-890).
+const FEATURES: &[(&str, i16)] = &[("transaction.version", 2)];
 
 /// Who is at the other end of a connection.
 pub(crate) struct Caller {
@@ -79,7 +86,6 @@ routes! {
     DescribeCluster => cluster::describe_cluster,
     DescribeQuorum => cluster::describe_quorum,
     DescribeLogDirs => cluster::describe_log_dirs,
-    InitProducerId => produce::init_producer_id,
     ListOffsets => offsets::list_offsets,
     OffsetForLeaderEpoch => offsets::offset_for_leader_epoch,
     DeleteRecords => offsets::delete_records,
@@ -105,10 +111,25 @@ routes! {
     ListGroups => group_admin::list,
     DescribeGroups => group_admin::describe,
     DeleteGroups => group_admin::delete,
+    InitProducerId => transactions::init_producer_id,
+    AddPartitionsToTxn => transactions::add_partitions,
+    AddOffsetsToTxn => transactions::add_offsets,
+    TxnOffsetCommit => transactions::commit_offsets,
+    EndTxn => transactions::end,
+    ListTransactions => transaction_admin::list,
+    DescribeTransactions => transaction_admin::describe,
+    DescribeProducers => transaction_admin::describe_producers,
 }
 
 async fn api_versions(_: &Call<'_>, _: ApiVersionsRequest) -> ApiVersionsResponse {
-    versions()
+    let supported = FEATURES.iter().map(|&(name, level)| {
+        SupportedFeatureKey::default().with_name(text(name)).with_min_version(level).with_max_version(level)
+    });
+    let finalized = FEATURES.iter().map(|&(name, level)| {
+        FinalizedFeatureKey::default().with_name(text(name)).with_min_version_level(level).with_max_version_level(level)
+    });
+    let response = versions().with_supported_features(supported.collect()).with_finalized_features(finalized.collect());
+    response.with_finalized_features_epoch(1)
 }
 
 /// To be sent in version 0, which every client can read.

@@ -32,7 +32,7 @@ pub(super) async fn list_offsets(call: &Call<'_>, request: ListOffsetsRequest) -
         let check_once = repeats(&topic.partitions, |asked| asked.partition_index);
         for asked in &topic.partitions {
             let outcome = match check_once(asked) {
-                Ok(()) => look_up(&view, &topic.name, asked, call.version).await,
+                Ok(()) => look_up(&view, &topic.name, asked, call.version, request.isolation_level == 1).await,
                 Err(_) => Err(ResponseError::InvalidRequest),
             };
             let outcome = outcome.map_err(|error| match error {
@@ -60,14 +60,15 @@ async fn look_up(
     topic: &str,
     asked: &ListOffsetsPartition,
     version: i16,
+    stable_only: bool,
 ) -> Result<Option<Found>, ResponseError> {
     let (replica, epoch) = (view.replica_named(topic, asked.partition_index)?, known_epoch(asked.current_leader_epoch));
     match (asked.timestamp, version) {
-        (LATEST, _) => replica.latest(epoch).map(Some),
+        (LATEST, _) => replica.latest(epoch, stable_only).map(Some),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => replica.earliest(epoch).map(Some),
         (LATEST_TIERED, 9..) => replica.earliest(epoch).map(|_| None),
-        (MAX_TIMESTAMP, 7..) => replica.find_by_time(epoch, None).await,
-        (time @ 0.., _) => replica.find_by_time(epoch, Some(Timestamp(time))).await,
+        (MAX_TIMESTAMP, 7..) => replica.find_by_time(epoch, None, stable_only).await,
+        (time @ 0.., _) => replica.find_by_time(epoch, Some(Timestamp(time)), stable_only).await,
         _ => Err(ResponseError::UnsupportedVersion),
     }
 }

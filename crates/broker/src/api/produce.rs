@@ -2,8 +2,8 @@
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_response::{BatchIndexAndErrorMessage, PartitionProduceResponse};
-use kafka_protocol::messages::{InitProducerIdRequest, InitProducerIdResponse, ProduceRequest};
 use kafka_protocol::protocol::StrBytes;
 use raftsman_ids::Timestamp;
 use raftsman_records::{Codec, Header, Producer, Refusal, TimestampType, admit};
@@ -11,7 +11,7 @@ use raftsman_wire::Request;
 
 use super::pending::{PendingProduce, failure};
 use super::refusals::{Refusals, Refused};
-use super::{Call, Caller};
+use super::{Caller, Clearances};
 use crate::connection::Hangup;
 use crate::replica::{Acknowledgement, Acks, Replica, WriteError};
 use crate::view::LocalTopic;
@@ -23,6 +23,7 @@ pub(crate) fn begin(
     caller: &Caller,
     refusals: &mut Refusals,
     request: &Request,
+    clearances: &Clearances,
 ) -> Result<Option<PendingProduce>, Hangup> {
     let ProduceRequest { acks, timeout_ms, topic_data, .. } = request.decode()?;
     let (view, now) = (caller.node.peek_view(), Timestamp::now());
@@ -33,7 +34,14 @@ pub(crate) fn begin(
         for partition in data.partition_data {
             let bytes = partition.records.unwrap_or_default();
             let producer = Header::parse(&bytes).ok().and_then(|header| header.producer());
-            let batch = Batch { topic: &data.name, index: partition.index, bytes, producer, version: request.version };
+            let batch = Batch {
+                topic: &data.name,
+                index: partition.index,
+                bytes,
+                producer,
+                version: request.version,
+                clearances,
+            };
             let (answer, acknowledgement) = batch.produce(topic, acks, now, refusals);
             any_failed |= answer.error_code != 0;
             pending.push_answer(answer, producer, acknowledgement);
@@ -55,6 +63,7 @@ struct Batch<'a> {
     bytes: Bytes,
     producer: Option<Producer>,
     version: i16,
+    clearances: &'a Clearances,
 }
 
 struct Rejection {
@@ -125,13 +134,11 @@ impl Batch<'_> {
                 format!("the batch has {size} bytes, and segment.bytes is {segment_bytes}"),
             ));
         }
-        if batch.header().is_transactional() {
-            return Err(reject(ResponseError::InvalidTxnState, "transactions are not supported"));
-        }
+        let clearance = self.clearances.of(replica, batch.header())?;
         if let Some(refused) = overtaken {
             check_overtaking(replica, refused, now)?;
         }
-        let written = replica.write(&batch, acks, now).map_err(|error| {
+        let written = replica.write(&batch, clearance, acks, now).map_err(|error| {
             let is_gap = error.code == ResponseError::OutOfOrderSequenceNumber;
             overtaken.and_then(|refused| refused.cause_of_gap()).filter(|_| is_gap).map_or(error, WriteError::from)
         })?;
@@ -177,15 +184,4 @@ fn rejection_of(refusal: &Refusal) -> Rejection {
         Refusal::InvalidTimestamp { .. } => ResponseError::InvalidTimestamp,
     };
     Rejection { record: refusal.record(), ..reject(code, refusal.to_string()) }
-}
-
-pub(super) async fn init_producer_id(call: &Call<'_>, request: InitProducerIdRequest) -> InitProducerIdResponse {
-    let id = match request.transactional_id {
-        Some(_) => Err(ResponseError::InvalidRequest),
-        None => call.node.producer_ids.next().await.ok_or(ResponseError::CoordinatorLoadInProgress),
-    };
-    match id {
-        Ok(id) => InitProducerIdResponse::default().with_producer_id(id.0.into()),
-        Err(error) => InitProducerIdResponse::default().with_error_code(error.code()).with_producer_epoch(-1),
-    }
 }

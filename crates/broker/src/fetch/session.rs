@@ -12,7 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 use raftsman_ids::{LeaderEpoch, Offset, TopicId};
 use raftsman_records::Codec;
 use raftsman_replication::Position;
-use raftsman_wire::{EpochEnd, FetchedPartition, FetchedTopic, FileRange};
+use raftsman_wire::{AbortedTransaction, EpochEnd, FetchedPartition, FetchedTopic, FileRange};
 use slab::Slab;
 use uuid::Uuid;
 
@@ -109,6 +109,7 @@ impl Session {
                 reached_epoch: raftsman_wire::reached_epoch(asked).or(last_epoch),
             },
             log_start: Offset(asked.log_start_offset),
+            stable_only: false,
         };
         let max_bytes = usize::try_from(asked.partition_max_bytes).unwrap_or(0);
         let number = *self.numbers.entry(key).or_insert_with_key(|key| {
@@ -142,7 +143,7 @@ impl Session {
         loop {
             let gathered = self.gather(node, reader, &limits).await;
             if is_last_look || gathered.is_urgent || gathered.bytes >= limits.min_bytes {
-                return self.report(gathered, reader, limits.committed_only);
+                return self.report(gathered, reader);
             }
             let wake_at = gathered.throttled_until.map_or(limits.deadline, |until| until.min(limits.deadline));
             drop(gathered);
@@ -162,6 +163,7 @@ impl Session {
         let mut gathered = Gathered::default();
         for &number in &self.queue {
             let slot = &mut self.slots[number];
+            slot.wanted.stable_only = limits.committed_only;
             let outcome = match !limits.knows_zstd && slot.is_stored_as_zstd(node) {
                 true => Err(ResponseError::UnsupportedCompressionType),
                 false => slot.read(node, (&self.watcher, number), reader, budget, gathered.bytes == 0).await,
@@ -195,7 +197,7 @@ impl Session {
         gathered
     }
 
-    fn report(&mut self, gathered: Gathered, reader: Reader, committed_only: bool) -> Vec<FetchedTopic> {
+    fn report(&mut self, gathered: Gathered, reader: Reader) -> Vec<FetchedTopic> {
         let (mut topics, mut served): (Vec<FetchedTopic>, _) = (Vec::new(), Vec::new());
         for (number, outcome) in gathered.found {
             let slot = &mut self.slots[number];
@@ -206,7 +208,7 @@ impl Session {
                 served.push(number);
             }
             let Key { name, id, index } = &slot.key;
-            let partition = describe(*index, outcome, committed_only);
+            let partition = describe(*index, outcome, &slot.wanted);
             match topics.last_mut().filter(|topic| (&topic.name, &topic.id) == (name, id)) {
                 Some(topic) => topic.partitions.push(partition),
                 None => topics.push(FetchedTopic { name: name.clone(), id: *id, partitions: vec![partition] }),
@@ -272,7 +274,7 @@ impl Slot {
     }
 }
 
-fn describe(index: i32, outcome: Result<Reading, ResponseError>, committed_only: bool) -> FetchedPartition {
+fn describe(index: i32, outcome: Result<Reading, ResponseError>, wanted: &Wanted) -> FetchedPartition {
     let blank = FetchedPartition::new(index);
     let reading = match outcome {
         Ok(reading) => reading,
@@ -281,9 +283,9 @@ fn describe(index: i32, outcome: Result<Reading, ResponseError>, committed_only:
     FetchedPartition {
         error: reading.out_of_range.then_some(ResponseError::OffsetOutOfRange),
         high_watermark: reading.high_watermark,
-        last_stable_offset: reading.high_watermark,
+        last_stable_offset: reading.last_stable_offset,
         log_start_offset: reading.log_start,
-        aborted_transactions: committed_only.then(Vec::new),
+        aborted_transactions: wanted.stable_only.then(|| aborted_among(&reading, wanted.position.end)),
         diverging_epoch: (reading.divergence).map(|divergence| EpochEnd {
             epoch: divergence.epoch.unwrap_or(LeaderEpoch(-1)),
             end_offset: divergence.end,
@@ -296,4 +298,10 @@ fn describe(index: i32, outcome: Result<Reading, ResponseError>, committed_only:
         }),
         ..blank
     }
+}
+
+fn aborted_among(reading: &Reading, from: Offset) -> Vec<AbortedTransaction> {
+    let Some((index, records)) = reading.aborted.as_ref().zip(reading.records.as_ref()) else { return Vec::new() };
+    let aborted = index.overlapping(from..records.until).into_iter();
+    aborted.map(|one| AbortedTransaction { producer: one.producer, first_offset: one.first_offset }).collect()
 }

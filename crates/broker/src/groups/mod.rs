@@ -1,43 +1,27 @@
-//! The shell around the group coordinator: one shard for each partition of `__consumer_offsets` that this broker
-//! leads, for as long as it leads it.
+//! The group coordinator, on the partitions of `__consumer_offsets` that this broker leads.
 
-mod hosted;
+mod machine;
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use arc_swap::ArcSwap;
 use kafka_protocol::ResponseError;
-use raftsman_coordinator::{Answer, CommitRequest, GroupError, GroupSummary, Now, Reply, Shard, Ticket, partition_for};
-use raftsman_metadata::OFFSETS_TOPIC;
+use raftsman_coordinator::{Answer, CommitRequest, GroupError, GroupSummary, Now, Reply, Shard, Ticket};
+use raftsman_ids::{LeaderEpoch, Offset};
+use raftsman_records::Marker;
+use tokio::sync::oneshot;
 
 use crate::node::Node;
+use crate::replica::Clearance;
+use crate::shards::Shards;
 use crate::view::View;
-use hosted::Hosted;
+use machine::GroupShard;
 
 #[derive(Default)]
-pub(crate) struct Groups(ArcSwap<Shards>);
-
-#[derive(Default)]
-struct Shards {
-    partition_count: usize,
-    hosted: BTreeMap<i32, Arc<Hosted>>,
-}
+pub(crate) struct Groups(Shards<GroupShard>);
 
 impl Groups {
-    /// Loads the shards that this broker has begun to lead, and drops those that it no longer does.
-    pub(crate) fn reconcile(&self, node: &Node, view: &View) {
-        let Ok(topic) = view.topic_named(OFFSETS_TOPIC) else { return };
-        let mut earlier = self.0.load().hosted.clone();
-        let mut hosted = BTreeMap::new();
-        for replica in topic.replicas.iter().flatten() {
-            let (index, Some(epoch)) = (replica.id.index, replica.led_epoch()) else { continue };
-            let kept =
-                earlier.get(&index).is_some_and(|shard| shard.epoch == epoch).then(|| earlier.remove(&index)).flatten();
-            hosted.insert(index, kept.unwrap_or_else(|| Hosted::start(node, replica.clone(), epoch, topic)));
-        }
-        self.0.store(Arc::new(Shards { partition_count: topic.replicas.len(), hosted }));
-        earlier.values().for_each(|shard| shard.retire());
+    pub(crate) fn reconcile(&self, node: &Arc<Node>, view: &View) {
+        self.0.reconcile(node, view);
     }
 
     /// Puts a request to the group's shard, and returns its answer once that is safe to give (rule 10).
@@ -46,7 +30,7 @@ impl Groups {
         group: &str,
         request: impl FnOnce(&mut Shard, Now) -> Answer<T>,
     ) -> Result<T, ResponseError> {
-        self.shard_of(group)?.ask(request).await
+        self.0.shard_of(group)?.ask(|groups, now| request(&mut groups.shard, now)).await
     }
 
     /// For a request whose reply may have to wait for the other members.
@@ -55,37 +39,55 @@ impl Groups {
         group: &str,
         request: impl FnOnce(&mut Shard, Now, Ticket),
     ) -> Result<Reply, ResponseError> {
-        self.shard_of(group)?.converse(request).await
+        let (hosted, (sender, reply)) = (self.0.shard_of(group)?, oneshot::channel());
+        let handed_in = hosted.enter(|live, now| {
+            let ticket = live.machine.issue_ticket(sender);
+            request(&mut live.machine.shard, now, ticket);
+        });
+        handed_in.await?;
+        let (answer, written) = reply.await.map_err(|_| ResponseError::NotCoordinator)?;
+        hosted.release(answer, written).await
     }
 
+    /// With a clearance the offsets belong to that transaction, and wait for its marker.
     pub(crate) async fn commit(
         &self,
         request: &CommitRequest<'_>,
+        clearance: Option<Clearance>,
     ) -> Result<Vec<Result<(), GroupError>>, ResponseError> {
-        self.shard_of(request.caller.group)?.commit(request).await
+        let hosted = self.0.shard_of(request.caller.group)?;
+        hosted.check_writable()?;
+        let entered = hosted.enter(|live, now| {
+            let shard = &mut live.machine.shard;
+            let Some(clearance) = clearance else { return Ok(shard.handle_commit(now, request)) };
+            // Markers pass through the shard too, so none can come between this check and the append.
+            let cleared = hosted.replica.check_clearance(clearance).map_err(|error| error.code);
+            cleared.map(|()| shard.handle_pending_commit(now, clearance.producer, request))
+        });
+        let (answer, written) = entered.await?;
+        hosted.release(answer?, written).await
+    }
+
+    /// As [`Replica::write_marker`](crate::replica::Replica::write_marker), and tells the partition's shard.
+    pub(crate) async fn write_marker(
+        &self,
+        index: i32,
+        marker: Marker,
+        only_if_open_since: Option<Offset>,
+    ) -> Result<(Offset, LeaderEpoch), ResponseError> {
+        let hosted = self.0.shard_at(index)?;
+        let entered = hosted.enter(|live, now| {
+            let appended = hosted.replica.write_marker(marker, hosted.epoch, only_if_open_since)?;
+            if !appended.duplicate {
+                live.written = appended.end_offset;
+                live.machine.shard.handle_marker(now, marker.producer, marker.outcome);
+            }
+            Ok((appended.end_offset, hosted.epoch))
+        });
+        entered.await?.0
     }
 
     pub(crate) async fn list(&self) -> Result<Vec<GroupSummary>, ResponseError> {
-        let mut groups = Vec::new();
-        for shard in self.0.load_full().hosted.values() {
-            match shard.ask(|shard, _| shard.list()).await {
-                // It has moved since, and its new coordinator lists it.
-                Err(ResponseError::NotCoordinator) => {}
-                listed => groups.extend(listed?),
-            }
-        }
-        Ok(groups)
-    }
-
-    fn shard_of(&self, group: &str) -> Result<Arc<Hosted>, ResponseError> {
-        let shards = self.0.load();
-        if shards.partition_count == 0 {
-            return Err(ResponseError::CoordinatorNotAvailable);
-        }
-        shards
-            .hosted
-            .get(&partition_for(group, shards.partition_count as i32))
-            .cloned()
-            .ok_or(ResponseError::NotCoordinator)
+        self.0.ask_each(|groups| groups.shard.list()).await
     }
 }

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use raftsman_ids::{LeaderEpoch, NodeId, Offset, Timestamp};
 use raftsman_log::{ReplicateError, SyncKind};
-use raftsman_metadata::OFFSETS_TOPIC;
+use raftsman_metadata::INTERNAL_TOPICS;
 use raftsman_replication::{Divergence, Position};
 use tracing::{error, info};
 
@@ -101,7 +101,7 @@ impl Replica {
         }
         let (space, now) = (&self.services.space, Timestamp::now());
         let has_room = || {
-            if &*self.name.topic == OFFSETS_TOPIC {
+            if INTERNAL_TOPICS.contains(&&*self.name.topic) {
                 space.admits_offsets(now)
             } else {
                 space.admits(records.len(), now)

@@ -6,11 +6,11 @@ use std::time::Instant;
 use kafka_protocol::ResponseError;
 use raftsman_controller::decide::IsrChange;
 use raftsman_ids::{LeaderEpoch, Offset, ProducerId, Timestamp};
-use raftsman_log::{AppendError, Appended, SequenceError};
+use raftsman_log::{AppendError, Appended, Log, SequenceError};
 use raftsman_records::{Admitted, Producer};
 use raftsman_replication::IsrProposal;
 
-use super::{Acknowledgement, News, Replica, Role, State};
+use super::{Acknowledgement, Clearance, News, Replica, Role, State};
 
 /// Each costs memory on every replica until it expires. Only a client that makes a producer for each record gets here.
 const MAX_PRODUCERS: usize = 500_000;
@@ -35,8 +35,14 @@ pub(crate) struct WriteError {
 }
 
 impl Replica {
-    /// Appends a producer's batch (rule 2).
-    pub(crate) fn write(self: &Arc<Self>, batch: &Admitted, acks: Acks, now: Timestamp) -> Result<Written, WriteError> {
+    /// Appends a producer's batch (rule 2). A transactional one comes with a clearance.
+    pub(crate) fn write(
+        self: &Arc<Self>,
+        batch: &Admitted,
+        clearance: Option<Clearance>,
+        acks: Acks,
+        now: Timestamp,
+    ) -> Result<Written, WriteError> {
         let state = &mut *self.state.lock();
         if !state.leader(None)?.has_minimum_isr() && acks == Acks::All {
             let message = format!(
@@ -47,7 +53,8 @@ impl Replica {
             return Err(WriteError { code: ResponseError::NotEnoughReplicas, message: Some(message) });
         }
         self.check_room(state, batch, now)?;
-        let appended = self.append(state, batch, now)?;
+        clearance.map_or(Ok(()), |clearance| state.check_clearance(clearance))?;
+        let appended = self.append_batch(state, batch, now)?;
         let end = appended.end_offset;
         let acknowledgement = match acks {
             Acks::All => (end > state.high_watermark).then(|| state.awaiting_commit.wait_for(end)),
@@ -81,7 +88,7 @@ impl Replica {
     pub(crate) fn write_in_epoch(self: &Arc<Self>, batch: &Admitted, epoch: LeaderEpoch) -> Result<Offset, WriteError> {
         let state = &mut *self.state.lock();
         state.leader(Some(epoch))?;
-        Ok(self.append(state, batch, Timestamp::now())?.end_offset)
+        Ok(self.append_batch(state, batch, Timestamp::now())?.end_offset)
     }
 
     /// What to wait for until everything before `end` is committed in `epoch`. `None` if it is already.
@@ -94,9 +101,26 @@ impl Replica {
         }
     }
 
-    fn append(self: &Arc<Self>, state: &mut State, batch: &Admitted, now: Timestamp) -> Result<Appended, WriteError> {
+    fn append_batch(
+        self: &Arc<Self>,
+        state: &mut State,
+        batch: &Admitted,
+        now: Timestamp,
+    ) -> Result<Appended, WriteError> {
+        let appended = self.append(state, |log, epoch| log.append(batch, epoch, now))?;
+        if !appended.duplicate {
+            self.meter.appended(batch.header());
+        }
+        Ok(appended)
+    }
+
+    pub(super) fn append(
+        self: &Arc<Self>,
+        state: &mut State,
+        append: impl FnOnce(&mut Log, LeaderEpoch) -> Result<Appended, AppendError>,
+    ) -> Result<Appended, WriteError> {
         let Role::Leader(leader) = &mut state.role else { return Err(ResponseError::NotLeaderOrFollower.into()) };
-        let appended = match state.log.append(batch, leader.epoch(), now) {
+        let appended = match append(&mut state.log, leader.epoch()) {
             Ok(appended) => appended,
             Err(AppendError::Sequence(error)) => return Err(error.into()),
             Err(AppendError::Log(error)) => {
@@ -104,7 +128,6 @@ impl Replica {
             }
         };
         if !appended.duplicate {
-            self.meter.appended(batch.header());
             leader.handle_append(Instant::now(), appended.end_offset);
             state.subscribers.tell(News::Appended);
             self.settle(state);
@@ -164,6 +187,7 @@ impl From<SequenceError> for WriteError {
         let code = match error {
             SequenceError::OutOfOrder { .. } => ResponseError::OutOfOrderSequenceNumber,
             SequenceError::OldEpoch { .. } => ResponseError::InvalidProducerEpoch,
+            SequenceError::OutsideTransaction(_) => ResponseError::InvalidTxnState,
         };
         Self { code, message: Some(error.to_string()) }
     }

@@ -7,6 +7,7 @@ mod reading;
 mod scrubbing;
 mod services;
 mod syncing;
+mod transacting;
 mod waiters;
 mod watch;
 
@@ -31,6 +32,7 @@ pub(crate) use reading::{Reader, Reading, Wanted};
 use scrubbing::Troubles;
 pub(crate) use services::{Queues, Services};
 use syncing::Durability;
+pub(crate) use transacting::Clearance;
 pub(crate) use waiters::Acknowledgement;
 use waiters::Waiters;
 use watch::{News, Subscribers};
@@ -162,6 +164,7 @@ impl Replica {
         };
         if high_watermark != state.high_watermark {
             state.high_watermark = high_watermark;
+            state.log.handle_high_watermark(high_watermark);
             state.awaiting_commit.release_up_to(high_watermark);
             state.subscribers.tell(News::Committed);
             self.start_ticking(state);

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, Timestamp};
-use raftsman_log::{Found, Log, LogError, LookupJob, Read, Slice};
+use raftsman_log::{AbortedIndex, Found, Log, LogError, LookupJob, Read, Slice};
 use raftsman_records::{Batch, Batches, NO_TIMESTAMP, Record};
 use raftsman_replication::{Divergence, Position, Verdict};
 
@@ -28,10 +28,15 @@ pub(crate) struct Wanted {
     pub(crate) position: Position,
     /// The follower's own.
     pub(crate) log_start: Offset,
+    /// `read_committed`: nothing from the last stable offset on.
+    pub(crate) stable_only: bool,
 }
 
 pub(crate) struct Reading {
     pub(crate) high_watermark: Offset,
+    pub(crate) last_stable_offset: Offset,
+    /// For a reader who must skip them, if the log has any.
+    pub(crate) aborted: Option<Box<AbortedIndex>>,
     pub(crate) log_start: Offset,
     pub(crate) out_of_range: bool,
     pub(crate) divergence: Option<Divergence>,
@@ -84,6 +89,8 @@ impl Replica {
         let leader = state.leader(wanted.leader_epoch)?;
         let unreached = (wanted.position.reached_epoch != Some(leader.epoch())).then_some(leader.epoch_start());
         let (from, log_start, log_end) = (wanted.position.end, state.log.start_offset(), state.log.end_offset());
+        let last_stable_offset = state.log.last_stable_offset(state.high_watermark);
+        let visible = if wanted.stable_only { last_stable_offset } else { state.high_watermark };
         let (verdict, until, epoch_start, rate) = match reader {
             Reader::Follower(node, epoch) => {
                 let verdict = self.handle_follower(state, (node, epoch), wanted)?;
@@ -95,7 +102,7 @@ impl Replica {
                 )
             }
             // Rule 3.
-            Reader::Consumer => (wanted.position.judge(&Epochs(&state.log)), state.high_watermark, None, None),
+            Reader::Consumer => (wanted.position.judge(&Epochs(&state.log)), visible, None, None),
         };
         let divergence = match verdict {
             Verdict::Diverges(divergence) if reader != Reader::Consumer || divergence.epoch.is_some() => {
@@ -115,6 +122,8 @@ impl Replica {
         };
         let reading = Reading {
             high_watermark: state.high_watermark,
+            last_stable_offset,
+            aborted: (wanted.stable_only && has_records).then(|| state.log.aborted()).flatten().map(Box::new),
             log_start,
             out_of_range: verdict != Verdict::Agrees && divergence.is_none(),
             divergence,
@@ -152,10 +161,11 @@ impl Replica {
         Ok(Found { offset, timestamp: NO_TIMESTAMP, epoch: state.log.epoch_at(offset).unwrap_or(current) })
     }
 
-    pub(crate) fn latest(&self, known_epoch: Option<LeaderEpoch>) -> Result<Found, ResponseError> {
+    pub(crate) fn latest(&self, known_epoch: Option<LeaderEpoch>, stable_only: bool) -> Result<Found, ResponseError> {
         let state = self.state.lock();
         let leader = state.leader(known_epoch)?;
         let offset = leader.latest_offset().ok_or(ResponseError::OffsetNotAvailable)?;
+        let offset = if stable_only { state.log.last_stable_offset(offset) } else { offset };
         Ok(Found { offset, timestamp: NO_TIMESTAMP, epoch: leader.epoch() })
     }
 
@@ -164,6 +174,7 @@ impl Replica {
         &self,
         known_epoch: Option<LeaderEpoch>,
         time: Option<Timestamp>,
+        stable_only: bool,
     ) -> Result<Option<Found>, ResponseError> {
         let plan =
             |log: &Log, until| time.map_or_else(|| log.plan_max_timestamp(until), |time| log.plan_lookup(time, until));
@@ -171,7 +182,9 @@ impl Replica {
             let (job, is_current): (Result<LookupJob, LogError>, bool) = {
                 let state = self.state.lock();
                 let leader = state.leader(known_epoch)?;
-                (plan(&state.log, leader.high_watermark()), leader.latest_offset().is_some())
+                let committed = leader.high_watermark();
+                let until = if stable_only { state.log.last_stable_offset(committed) } else { committed };
+                (plan(&state.log, until), leader.latest_offset().is_some())
             };
             return match blocking(|| job?.run()).await {
                 Err(LogError::Overtaken) => continue,
@@ -190,7 +203,7 @@ impl Replica {
         self: &Arc<Self>,
         offset: Offset,
     ) -> Result<Option<(Offset, Timestamp)>, ResponseError> {
-        let (replica, until) = (self.clone(), self.latest(None)?.offset);
+        let (replica, until) = (self.clone(), self.latest(None, false)?.offset);
         let first =
             blocking(move || replica.find_record(offset, until, |record| Some((record.offset, record.timestamp))));
         first.await.map_err(|_| ResponseError::KafkaStorageError)

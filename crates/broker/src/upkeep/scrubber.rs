@@ -123,9 +123,14 @@ impl Repair {
         let (node, broker_epoch, partition) = (self.node.id, self.node.epoch, self.replica.id);
         let withdraw = || self.node.submit(WithdrawReplica { node, broker_epoch, partition });
         let mut may_be_withdrawn = is_news && withdraw().await != Ok(false);
-        let mut worst = Outcome::Mended;
+        let (mut worst, mut first_mended) = (Outcome::Mended, None);
         for damage in damage {
-            worst = worst.max(self.mend(damage).await);
+            let (start, outcome) = (damage.offsets.start, self.mend(damage).await);
+            first_mended = first_mended.or((outcome == Outcome::Mended).then_some(start));
+            worst = worst.max(outcome);
+        }
+        if let Some((offset, replica)) = first_mended.map(|offset| (offset, self.replica.clone())) {
+            blocking(move || replica.reread_transactions(offset)).await;
         }
         if worst == Outcome::NeedsFreshCopy {
             may_be_withdrawn = true;

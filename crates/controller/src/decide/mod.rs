@@ -2,6 +2,7 @@
 
 mod configs;
 mod elections;
+pub(crate) mod internal;
 mod isr;
 mod moves;
 mod nodes;
@@ -23,6 +24,7 @@ use serde::de::DeserializeOwned;
 
 pub use configs::{ConfigEdit, ConfigTarget, Configure};
 pub use elections::{ElectPreferred, LogReport, Patience, Recover, Survey};
+pub use internal::ProvideTransactionsTopic;
 pub use isr::{AlterIsr, FailReplicas, IsrChange, RestoreReplica, WithdrawReplica};
 pub use moves::{Move, Reassign};
 pub use nodes::{Decommission, Fence, Register, Stop, Unfence};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use raftsman_ids::{NodeId, TopicId, TopicName};
 use raftsman_metadata::settings::{Configs, DEFAULT_REPLICATION_FACTOR, DELETE_TOPIC_ENABLE, NUM_PARTITIONS, Scope};
-use raftsman_metadata::{Change, Image, OFFSETS_TOPIC, Partition, Topic};
+use raftsman_metadata::{Change, INTERNAL_TOPICS, Image, Partition, Topic};
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Draft, Operation, Refusal, configs, listed, placement};
@@ -75,8 +75,11 @@ impl Operation for CreateTopic {
         let name: TopicName = self.name.parse()?;
         let validated = Scope::Topic.validate(self.configs.iter().map(|(key, value)| (key.as_str(), value.as_str())));
         let existing = draft.image.topic_named(&name).cloned();
-        if existing.as_ref().is_some_and(|topic| topic.id != self.id) || &*name == OFFSETS_TOPIC {
+        if existing.as_ref().is_some_and(|topic| topic.id != self.id) {
             return Err(Cause::TopicExists.because(format!("topic {name} already exists")));
+        }
+        if INTERNAL_TOPICS.contains(&&*name) {
+            return Err(Cause::TopicExists.because(format!("topic {name} is one that the cluster creates for itself")));
         }
         check_no_collision(&draft.image, &name)?;
         let validated = validated?;
@@ -223,7 +226,7 @@ fn check_no_collision(image: &Image, name: &str) -> Result<(), Refusal> {
 
 fn check_not_internal(topic: &Topic) -> Result<(), Refusal> {
     if topic.is_internal() {
-        let message = format!("{} holds every group's offsets, and cannot be deleted or repartitioned", topic.name);
+        let message = format!("{} holds the coordinators' state, and cannot be deleted or repartitioned", topic.name);
         return Err(Cause::InvalidRequest.because(message));
     }
     Ok(())

@@ -1,7 +1,7 @@
 //! The Raft leader logs and counts what it commits. No other node does, so sums over the nodes are right.
 
 use parking_lot::Mutex;
-use raftsman_metadata::{Image, NodeState, OFFSETS_TOPIC};
+use raftsman_metadata::{INTERNAL_TOPICS, Image, NodeState};
 use tracing::{info, warn};
 
 use super::Event;
@@ -9,7 +9,7 @@ use crate::raft::Proposal;
 
 /// A decision that draws more warnings has the rest counted.
 const MAX_WARNINGS: usize = 200;
-/// Every failover changes dozens of `__consumer_offsets` partitions, which would bury the lines about users' own.
+/// Every failover changes dozens of the coordinators' partitions, which would bury the lines about users' own.
 const MAX_INTERNAL_LINES: usize = 3;
 
 #[derive(Default)]
@@ -58,29 +58,30 @@ impl Journal {
 }
 
 fn lines(events: &[Event]) -> Vec<String> {
-    let internal = |event: &Event| match event {
-        Event::Partition { name, before, after } if *name.topic == *OFFSETS_TOPIC => {
-            Some((before.leader, after.leader))
+    let (mut events, mut summaries) = (Vec::from_iter(events), Vec::new());
+    for topic in INTERNAL_TOPICS {
+        let leaders_of = |event: &Event| match event {
+            Event::Partition { name, before, after } if *name.topic == *topic => Some((before.leader, after.leader)),
+            _ => None,
+        };
+        let leaders: Vec<_> = events.iter().copied().filter_map(leaders_of).collect();
+        if leaders.len() > MAX_INTERNAL_LINES {
+            let summary = Event::ManyPartitions {
+                changed: leaders.len(),
+                new_leaders: leaders.iter().filter(|(before, after)| before != after).count(),
+                offline: leaders.iter().filter(|(_, after)| after.is_none()).count(),
+            };
+            summaries.push(format!("{topic}: {summary}"));
+            events.retain(|event| leaders_of(event).is_none());
         }
-        _ => None,
-    };
-    let leaders: Vec<_> = events.iter().filter_map(internal).collect();
-    if leaders.len() <= MAX_INTERNAL_LINES {
-        return events.iter().map(Event::to_string).collect();
     }
-    let summary = Event::ManyPartitions {
-        changed: leaders.len(),
-        new_leaders: leaders.iter().filter(|(before, after)| before != after).count(),
-        offline: leaders.iter().filter(|(_, after)| after.is_none()).count(),
-    };
-    let others = events.iter().filter(|event| internal(event).is_none());
-    others.map(Event::to_string).chain([format!("{OFFSETS_TOPIC}: {summary}")]).collect()
+    events.into_iter().map(Event::to_string).chain(summaries).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use raftsman_ids::{NodeId, TopicPartition};
-    use raftsman_metadata::Partition;
+    use raftsman_metadata::{OFFSETS_TOPIC, Partition};
 
     use super::*;
 

@@ -4,6 +4,7 @@ mod consumer;
 mod consumers;
 mod membership;
 mod offsets;
+mod pending;
 mod random;
 mod random_consumers;
 mod static_members;

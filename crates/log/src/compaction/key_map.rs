@@ -3,6 +3,7 @@ use std::sync::atomic::AtomicBool;
 
 use raftsman_ids::Offset;
 
+use super::outcomes::Outcomes;
 use super::{Halt, walk};
 use crate::segment::Segment;
 
@@ -26,10 +27,11 @@ type Slot = [u32; 5];
 const MAX_LOAD_PERCENT: usize = 80;
 
 impl KeyMap {
-    /// Maps the records from `from` on, until they end or the table is full.
+    /// Maps the records that were not aborted, from `from` on, until they end or the table is full.
     pub(super) fn build<'a>(
         segments: impl Iterator<Item = &'a Segment> + Clone,
         from: Offset,
+        outcomes: &Outcomes,
         max_bytes: usize,
         stop: &AtomicBool,
     ) -> Result<Self, Halt> {
@@ -46,10 +48,11 @@ impl KeyMap {
         let mut map = Self { secret: RandomState::new(), slots, room, base: None, end: from };
         for segment in segments {
             let whole = walk(segment, from, stop, |scan, header| {
+                let counts = !header.is_control() && !outcomes.is_aborted(header);
                 scan.inspect(|batch| {
                     let mut records = batch.records();
                     while let Some(record) = records.next_record()? {
-                        let key = record.key.filter(|_| record.offset >= from && !header.is_control());
+                        let key = record.key.filter(|_| record.offset >= from && counts);
                         if key.is_some_and(|key| !map.put(key, record.offset)) {
                             map.end = record.offset;
                             return Ok(false);

@@ -6,6 +6,7 @@ use raftsman_ids::{Offset, ProducerId, Timestamp};
 use raftsman_records::{Batch, BatchBuilder, Malformed};
 
 use super::key_map::KeyMap;
+use super::outcomes::Outcomes;
 use super::{Halt, walk};
 use crate::segment::Segment;
 
@@ -14,6 +15,7 @@ pub(super) struct Sieve {
     pub(super) keys: KeyMap,
     /// The base offsets of the batches that [`Pins`] names.
     pub(super) pins: HashSet<Offset>,
+    pub(super) outcomes: Outcomes,
     pub(super) now: Timestamp,
     /// For tombstones that this pass is the first to keep.
     pub(super) horizon: Timestamp,
@@ -37,9 +39,10 @@ impl Sieve {
     /// The batch that ends at `group_end` always stays: it carries readers over the gap to the next segment.
     pub(super) fn judge(&self, batch: &Batch<'_>, group_end: Offset) -> Result<Verdict, Malformed> {
         let header = batch.header();
-        if header.is_control() || header.base_offset() >= self.keys.end() {
+        if header.base_offset() >= self.keys.end() {
             return Ok(Verdict::Keep);
         }
+        let (is_aborted, is_spent) = (self.outcomes.is_aborted(header), self.outcomes.is_spent(header.base_offset()));
         // A tombstone may go, or start to wait, only once it has been mapped and has removed its key's older values.
         let is_mapped = header.end_offset() <= self.keys.end();
         let is_expired = is_mapped && header.delete_horizon().is_some_and(|horizon| horizon <= self.now);
@@ -48,8 +51,10 @@ impl Sieve {
         while let Some(record) = records.next_record()? {
             // As in Kafka, a record with no key, from before the topic was compacted, is dropped.
             let is_latest = record.key.is_some_and(|key| self.keys.latest(key) <= Some(record.offset));
-            let keep = is_latest && (record.value.is_some() || !is_expired);
-            has_tombstone |= keep && record.value.is_none();
+            // A marker with no batch left to end waits as a tombstone does, for readers who saw those batches.
+            let is_tombstone = record.value.is_none() || is_spent;
+            let keep = (header.is_control() || (is_latest && !is_aborted)) && !(is_tombstone && is_expired);
+            has_tombstone |= keep && is_tombstone;
             kept.push(keep);
         }
 

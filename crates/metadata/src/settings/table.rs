@@ -137,7 +137,7 @@ table! {
     GROUP_CONSUMER_MIGRATION_POLICY: Startup("group.consumer.migration.policy"), OneOf(&["disabled"]), "disabled";
     /// The longest note that a committed offset may carry.
     OFFSET_METADATA_MAX_BYTES: Startup("offset.metadata.max.bytes"), Int(0), "4096";
-    /// How long a commit waits to be replicated before it fails.
+    /// How long a commit, or a step of a transaction, waits to be replicated before it fails.
     OFFSETS_COMMIT_TIMEOUT_MS: Startup("offsets.commit.timeout.ms"), Int(1), "5000";
     /// How long offsets are kept once their group is empty or has stopped reading their topic.
     OFFSETS_RETENTION_MINUTES: Startup("offsets.retention.minutes"), Int(1), "10080";
@@ -149,6 +149,28 @@ table! {
     OFFSETS_TOPIC_REPLICATION_FACTOR: Startup("offsets.topic.replication.factor"), Int(1), "3";
     /// The `segment.bytes` of `__consumer_offsets`, read when it is created.
     OFFSETS_TOPIC_SEGMENT_BYTES: Startup("offsets.topic.segment.bytes"), Int(14), "104857600";
+
+    /// The longest `transaction.timeout.ms` that a producer may ask for.
+    TRANSACTION_MAX_TIMEOUT_MS: Startup("transaction.max.timeout.ms"), Int(1), "900000";
+    /// How often transactions are checked against their timeouts.
+    TRANSACTION_TIMEOUT_CHECK_INTERVAL_MS:
+        Startup("transaction.abort.timed.out.transaction.cleanup.interval.ms"), Int(1), "10000";
+    /// How long a transactional id is kept once it has no open transaction.
+    TRANSACTIONAL_ID_EXPIRATION_MS: Startup("transactional.id.expiration.ms"), Int(1), "604800000";
+    /// How often transactional ids are checked for expiry.
+    TRANSACTION_EXPIRY_CHECK_INTERVAL_MS:
+        Startup("transaction.remove.expired.transaction.cleanup.interval.ms"), Int(1), "3600000";
+    /// A leader always asks the coordinator before a transaction's first write, so this cannot be turned off.
+    TRANSACTION_PARTITION_VERIFICATION_ENABLE:
+        Startup("transaction.partition.verification.enable"), OneOf(&["true"]), "true";
+    /// The partitions of `__transaction_state`, read when it is created.
+    TRANSACTION_STATE_LOG_NUM_PARTITIONS: Startup("transaction.state.log.num.partitions"), Int(1), "50";
+    /// The replicas that `__transaction_state` grows to as brokers join.
+    TRANSACTION_STATE_LOG_REPLICATION_FACTOR: Startup("transaction.state.log.replication.factor"), Int(1), "3";
+    /// The `min.insync.replicas` of `__transaction_state`, read when it is created.
+    TRANSACTION_STATE_LOG_MIN_ISR: Startup("transaction.state.log.min.isr"), Int(1), "2";
+    /// The `segment.bytes` of `__transaction_state`, read when it is created.
+    TRANSACTION_STATE_LOG_SEGMENT_BYTES: Startup("transaction.state.log.segment.bytes"), Int(14), "104857600";
 
     /// Whether old records go by age and size, by key, or both.
     CLEANUP_POLICY: Inherited("cleanup.policy", "log.cleanup.policy"), SomeOf(&["compact", "delete"]), "delete";

@@ -84,8 +84,7 @@ const FOREIGN_NODE_KEYS: &[&str] = &[
     "share.coordinator.state.topic.replication.factor",
     "socket.receive.buffer.bytes",
     "socket.send.buffer.bytes",
-    "transaction.state.log.min.isr",
-    "transaction.state.log.replication.factor",
+    "transaction.state.log.load.buffer.size",
 ];
 
 /// Longer keys are cut before they are compared or quoted. No real key comes near.

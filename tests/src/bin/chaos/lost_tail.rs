@@ -13,6 +13,7 @@ use fastrand::Rng;
 use raftsman_rpc::admin::Partition;
 use raftsman_tests::{Cluster, Replica};
 
+use crate::pipeline::OUTPUT;
 use crate::{TOPICS, time_of_day};
 
 /// How long the tail grows.
@@ -50,7 +51,7 @@ pub(crate) fn inflict(cluster: &mut Cluster, id: i32, mut rng: Rng) {
 }
 
 fn marks(cluster: &Cluster, id: i32) -> Vec<Mark> {
-    let topics = TOPICS.iter().map(|(topic, _)| *topic).chain(["__consumer_offsets"]);
+    let topics = TOPICS.iter().map(|(topic, _)| *topic).chain([OUTPUT, "__consumer_offsets", "__transaction_state"]);
     let partitions = topics
         .flat_map(|topic| cluster[id].admin().partitions(topic).unwrap().into_iter().map(move |one| (topic, one)));
     let whole = partitions.filter(|(_, one)| one.isr.contains(&id) && one.isr.len() == one.replicas.len());

@@ -1,9 +1,12 @@
-//! Chaos on real processes: seeded faults under librdkafka producers and committing groups, whose history is checked
-//! afterwards. The seed fixes the faults, and not how they fall among the requests.
+//! Chaos on real processes: seeded faults under librdkafka producers, committing groups and a transactional
+//! pipeline, whose history is checked afterwards. The seed fixes the faults, and not how they fall among the
+//! requests.
 
 mod faults;
 mod lost_tail;
 mod network;
+mod pipeline;
+mod worker;
 
 use std::num::NonZeroU64;
 use std::ops::Range;
@@ -18,6 +21,7 @@ use raftsman_ids::Timestamp;
 use raftsman_tests::{Cluster, Load};
 
 use faults::Fault;
+use pipeline::Pipeline;
 
 /// Tells "did not run" from a failure, as the compose drill does.
 const NOT_RUN: u8 = 2;
@@ -28,6 +32,8 @@ const MEMBERS: usize = 2;
 const TOPICS: [(&str, &str); 2] = [("one", "min.insync.replicas=1"), ("two", "min.insync.replicas=2")];
 const SETTINGS: &[&str] = &[
     "offsets.topic.num.partitions=3",
+    "transaction.state.log.num.partitions=3",
+    "transaction.abort.timed.out.transaction.cleanup.interval.ms=1000",
     "log.segment.bytes=262144",
     "metadata.log.max.entries.between.snapshots=50",
     "leader.imbalance.check.interval.seconds=3",
@@ -62,6 +68,13 @@ fn option(text: &str) -> Result<(String, String), &'static str> {
 }
 
 fn main() -> ExitCode {
+    if let [_, command, servers, id] = &Vec::from_iter(std::env::args())[..]
+        && command == worker::COMMAND
+    {
+        let Err(error) = worker::run(servers, id);
+        eprintln!("{} {id} gives up: {error:#}", time_of_day());
+        return ExitCode::FAILURE;
+    }
     let mut args = Args::parse();
     args.binary = match args.binary.canonicalize() {
         Ok(binary) => binary,
@@ -84,12 +97,13 @@ fn run(args: &Args, seed: u64) {
     println!("chaos for {} s with --seed {seed}", args.seconds);
     let mut cluster = start_cluster(args);
     let mut loads = TOPICS.map(|(topic, config)| start_load(&cluster, topic, config, args));
+    let mut pipeline = Pipeline::start(&cluster, args);
     let (mut rng, started) = (Rng::with_seed(seed), Instant::now());
     let mut rounds = faults::rounds(rng.fork(), args.nodes);
     while started.elapsed().as_secs() < args.seconds.get() {
         for fault in rounds.next().expect("they never end") {
             println!("{} {fault:?}", time_of_day());
-            inflict(&mut cluster, &mut loads, &fault, &mut rng);
+            inflict(&mut cluster, &mut loads, &mut pipeline, &fault, &mut rng);
         }
         network::heal(args.nodes);
         (1..=args.nodes).for_each(|id| cluster[id].thaw());
@@ -99,18 +113,24 @@ fn run(args: &Args, seed: u64) {
             load.look_up_offsets(&cluster);
             load.wait_for_progress();
         }
+        pipeline.wait_for_progress(&cluster);
         println!("{}   whole again after {:.1?}", time_of_day(), healed.elapsed());
     }
-    // Each is checked even if the other fails.
+    // Each is checked even if another fails.
     let verdicts = loads.map(|load| panic::catch_unwind(panic::AssertUnwindSafe(|| load.finish(&cluster))));
-    for ((topic, _), verdict) in TOPICS.iter().zip(verdicts) {
-        println!("{topic}: {}", verdict.unwrap_or_else(|failure| panic::resume_unwind(failure)));
+    let exactly_once = panic::catch_unwind(panic::AssertUnwindSafe(|| pipeline.finish(&cluster)));
+    let names = TOPICS.iter().map(|(topic, _)| *topic).chain(["pipeline"]);
+    for (name, verdict) in names.zip(verdicts.into_iter().chain([exactly_once])) {
+        println!("{name}: {}", verdict.unwrap_or_else(|failure| panic::resume_unwind(failure)));
     }
 }
 
-fn inflict(cluster: &mut Cluster, loads: &mut [Load], fault: &Fault, rng: &mut Rng) {
+fn inflict(cluster: &mut Cluster, loads: &mut [Load], pipeline: &mut Pipeline, fault: &Fault, rng: &mut Rng) {
     if rng.u8(..4) == 0 {
         loads[rng.usize(..loads.len())].replace_member();
+    }
+    if rng.u8(..3) == 0 {
+        pipeline.disturb(cluster, rng);
     }
     fault.inflict(cluster, rng.fork());
     thread::sleep(Duration::from_millis(rng.u64(HOLD_MS)));
@@ -127,9 +147,13 @@ fn start_cluster(args: &Args) -> Cluster {
 }
 
 /// Each node is the preferred leader of one partition.
-fn start_load(cluster: &Cluster, topic: &str, config: &str, args: &Args) -> Load {
+fn create_topic(cluster: &Cluster, topic: &str, config: &str, args: &Args) {
     let replicas = |first: i32| [0, 1, 2].map(|step| ((first + step) % args.nodes + 1).to_string()).join(":");
     cluster.create_topic(topic, &(0..args.nodes).map(replicas).collect::<Vec<_>>().join(","), &[config]);
+}
+
+fn start_load(cluster: &Cluster, topic: &str, config: &str, args: &Args) -> Load {
+    create_topic(cluster, topic, config, args);
     let mut load = Load::new(cluster, topic);
     (0..PRODUCERS).for_each(|_| load.add_producer(&args.options));
     (0..MEMBERS).for_each(|_| load.add_member());

@@ -1,0 +1,95 @@
+//! Clearing a Produce request's transactional batches with their coordinator, before any of it is appended.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ProduceRequest;
+use raftsman_coordinator::transactions::Identity;
+use raftsman_ids::PartitionId;
+use raftsman_records::Header;
+use raftsman_wire::{DecodeError, Request};
+
+use crate::node::Node;
+use crate::replica::{Clearance, Replica, WriteError};
+use crate::transactions::{Applicant, seek_clearance};
+
+const FIRST_FLEXIBLE_VERSION: i16 = 9;
+const FIRST_VERSION_WITH_ABORTABLE: i16 = 11;
+const FIRST_VERSION_THAT_ADDS: i16 = 12;
+
+/// What each partition's transactional batch may do. A request with no transactional id has none.
+#[derive(Default)]
+pub(crate) struct Clearances(Option<HashMap<PartitionId, Result<Clearance, WriteError>>>);
+
+impl Clearances {
+    /// Looks only at the request's first field, which is its transactional id.
+    pub(crate) fn are_needed(request: &Request) -> bool {
+        let null: &[u8] = if request.version >= FIRST_FLEXIBLE_VERSION { &[0] } else { &[0xff, 0xff] };
+        !request.body.starts_with(null)
+    }
+
+    /// It waits for the coordinator only when a batch is its transaction's first in a partition.
+    pub(crate) async fn seek(node: &Node, request: &Request) -> Result<Self, DecodeError> {
+        let ProduceRequest { transactional_id, topic_data, .. } = request.decode()?;
+        let Some(id) = transactional_id else { return Ok(Self::default()) };
+        let (view, mut found, mut applicant) = (node.view(), HashMap::new(), None);
+        let mut unknown = BTreeMap::<PartitionId, Arc<Replica>>::new();
+        for (topic, data) in
+            topic_data.iter().flat_map(|topic| topic.partition_data.iter().map(move |data| (topic, data)))
+        {
+            let header = data.records.as_ref().and_then(|bytes| Header::parse(bytes).ok());
+            let Some(sent) = header.filter(Header::is_transactional).and_then(|header| header.producer()) else {
+                continue;
+            };
+            let target = view.topic_named(&topic.name).ok().filter(|topic| !topic.topic.is_internal());
+            let Some(replica) = target.and_then(|topic| topic.replica(data.index).ok()) else { continue };
+            // A request has one producer. A batch of any other fails the check at its append.
+            let producer = *applicant.get_or_insert(Identity { id: sent.id, epoch: sent.epoch });
+            match replica.standing_clearance(producer).transpose() {
+                Some(known) => drop(found.insert(replica.id, known.map_err(WriteError::from))),
+                None => drop(unknown.insert(replica.id, replica.clone())),
+            }
+        }
+        if let Some(producer) = applicant.filter(|_| !unknown.is_empty()) {
+            let applicant =
+                Applicant { id: &id, producer, adds_partitions: request.version >= FIRST_VERSION_THAT_ADDS };
+            let outcome = seek_clearance(node, applicant, &Vec::from_iter(unknown.values().cloned())).await;
+            let outcome = outcome.map_err(|error| refusal(error, request.version));
+            found.extend(unknown.into_keys().map(|partition| (partition, outcome.clone())));
+        }
+        Ok(Self(Some(found)))
+    }
+
+    /// `None` for a batch that is not transactional.
+    pub(super) fn of(&self, replica: &Replica, batch: &Header) -> Result<Option<Clearance>, WriteError> {
+        let Some(sent) = batch.producer().filter(|_| batch.is_transactional()) else { return Ok(None) };
+        let refuse = |code, message: &str| WriteError { code, message: Some(message.to_owned()) };
+        let all = self.0.as_ref().ok_or_else(|| {
+            refuse(ResponseError::TransactionalIdAuthorizationFailed, "a transactional batch needs a transactional id")
+        })?;
+        // The replica came to this broker while the coordinator was asked.
+        let clearance = all.get(&replica.id).ok_or(ResponseError::NotLeaderOrFollower)?.clone()?;
+        match clearance.producer == (Identity { id: sent.id, epoch: sent.epoch }) {
+            true => Ok(Some(clearance)),
+            false => {
+                Err(refuse(ResponseError::InvalidRecord, "a request's transactional batches must share a producer"))
+            }
+        }
+    }
+}
+
+fn refusal(error: ResponseError, version: i16) -> WriteError {
+    let (code, message) = match error {
+        // As in Kafka: every client tries again after this, and none looks for another leader.
+        ResponseError::CoordinatorNotAvailable => {
+            (ResponseError::NotEnoughReplicas, "the transaction's coordinator cannot be asked about the partition yet")
+        }
+        ResponseError::TransactionAbortable => {
+            let code = if version >= FIRST_VERSION_WITH_ABORTABLE { error } else { ResponseError::InvalidTxnState };
+            (code, "the partition was not added to an open transaction")
+        }
+        _ => (error, "the transaction's coordinator refuses the write"),
+    };
+    WriteError { code, message: Some(message.to_owned()) }
+}

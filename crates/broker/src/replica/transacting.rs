@@ -1,0 +1,84 @@
+//! What a leader asks of a transaction's writes, and how it ends one.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use raftsman_coordinator::transactions::Identity;
+use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
+use raftsman_log::{Appended, ProducerState, SequenceError};
+use raftsman_records::Marker;
+
+use super::{News, Replica, State, WriteError};
+
+/// A coordinator's word that the partition is in a producer's open transaction (KIP-890).
+#[derive(Clone, Copy)]
+pub(crate) struct Clearance {
+    pub(crate) producer: Identity,
+    /// The transaction was undecided then. `None` if the coordinator was not asked, since the log had it open.
+    pub(crate) as_of: Option<Timestamp>,
+}
+
+impl Replica {
+    /// The clearance of a transaction that is open in the log. `None` if the coordinator must give one.
+    pub(crate) fn standing_clearance(&self, producer: Identity) -> Result<Option<Clearance>, ResponseError> {
+        let state = self.state.lock();
+        state.leader(None)?;
+        Ok(state.has_open(producer).then_some(Clearance { producer, as_of: None }))
+    }
+
+    pub(crate) fn check_clearance(&self, clearance: Clearance) -> Result<(), WriteError> {
+        self.state.lock().check_clearance(clearance)
+    }
+
+    /// It takes no account of room or of the ISR: the transaction is decided, and readers wait for its marker.
+    pub(crate) fn write_marker(
+        self: &Arc<Self>,
+        marker: Marker,
+        epoch: LeaderEpoch,
+        only_if_open_since: Option<Offset>,
+    ) -> Result<Appended, ResponseError> {
+        let state = &mut *self.state.lock();
+        state.leader(Some(epoch))?;
+        let open_since = state.log.open_transaction(marker.producer).map(|(first_offset, _)| first_offset);
+        if only_if_open_since.is_some() && only_if_open_since != open_since {
+            return Err(ResponseError::InvalidTxnState);
+        }
+        self.append(state, |log, epoch| log.append_marker(marker, epoch, Timestamp::now())).map_err(|error| error.code)
+    }
+
+    pub(crate) fn producers(&self) -> Result<Vec<ProducerState>, ResponseError> {
+        let state = self.state.lock();
+        state.leader(None).map(|_| state.log.producers())
+    }
+
+    /// For when damage from `offset` on is mended. It blocks.
+    pub(crate) fn reread_transactions(&self, offset: Offset) {
+        let state = &mut *self.state.lock();
+        if let Err(error) = state.log.reread_transactions(offset, Timestamp::now()) {
+            self.handle_error(state, &error);
+        }
+        state.subscribers.tell(News::Changed);
+    }
+}
+
+impl State {
+    /// A write that lands after its transaction's marker would open one that no coordinator ever ends.
+    pub(super) fn check_clearance(&self, Clearance { producer, as_of }: Clearance) -> Result<(), WriteError> {
+        let known = self.log.producer(producer.id).filter(|known| known.epoch >= producer.epoch);
+        if let Some(newer) = known.filter(|known| known.epoch > producer.epoch) {
+            return Err(
+                SequenceError::OldEpoch { producer: producer.id, sent: producer.epoch, current: newer.epoch }.into()
+            );
+        }
+        let last_decided = known.and_then(|known| known.last_decided);
+        if as_of.map_or_else(|| self.has_open(producer), |as_of| last_decided <= Some(as_of)) {
+            return Ok(());
+        }
+        let message = format!("the transaction of producer {} ended while this write was on its way", producer.id);
+        Err(WriteError { code: ResponseError::InvalidTxnState, message: Some(message) })
+    }
+
+    fn has_open(&self, producer: Identity) -> bool {
+        self.log.open_transaction(producer.id).is_some_and(|(_, epoch)| epoch == producer.epoch)
+    }
+}

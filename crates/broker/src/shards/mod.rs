@@ -1,0 +1,126 @@
+//! The shell that both coordinators run in: one shard for each partition of their topic that this broker leads, for
+//! as long as it leads it.
+
+mod hosted;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use arc_swap::ArcSwap;
+use kafka_protocol::ResponseError;
+use raftsman_coordinator::{Answer, Now, Record, partition_for};
+use raftsman_ids::{Offset, Timestamp, TopicId};
+use raftsman_metadata::Image;
+use raftsman_metadata::settings::Layers;
+use raftsman_records::{Batch, BatchBuilder, Codec};
+
+use crate::node::Node;
+use crate::view::View;
+pub(crate) use hosted::{Hosted, Live};
+
+/// A coordinator's state for one partition.
+pub(crate) trait Machine: Sized + Send + 'static {
+    const TOPIC: &str;
+    type Loader: Default + Send + 'static;
+    /// What a step calls for besides its batches.
+    type Sequel;
+
+    /// Returns how many of the batch's records could not be read.
+    fn replay(loader: &mut Self::Loader, batch: Batch<'_>) -> usize;
+
+    fn start(loader: Self::Loader, settings: Layers<'_>, image: &Image, now: Now) -> Self;
+
+    /// Called before every step, so that no request meets a shard that knows less of the topics than its handler.
+    fn handle_image(&mut self, _: Now, _: &Image) {}
+
+    fn handle_timeout(&mut self, now: Now);
+
+    fn next_deadline(&self) -> Option<Instant>;
+
+    fn take_work(&mut self, now: Timestamp) -> (Vec<BatchBuilder>, Self::Sequel);
+
+    /// The batches are in the log, which ends at `written`.
+    fn follow_up(&mut self, sequel: Self::Sequel, hosted: &Arc<Hosted<Self>>, written: Offset);
+}
+
+pub(crate) struct Shards<M>(ArcSwap<Led<M>>);
+
+struct Led<M> {
+    partition_count: usize,
+    hosted: BTreeMap<i32, Arc<Hosted<M>>>,
+}
+
+impl<M> Default for Shards<M> {
+    fn default() -> Self {
+        Self(ArcSwap::from_pointee(Led { partition_count: 0, hosted: BTreeMap::new() }))
+    }
+}
+
+impl<M: Machine> Shards<M> {
+    /// Loads the shards that this broker has begun to lead, and drops those that it no longer does.
+    pub(crate) fn reconcile(&self, node: &Arc<Node>, view: &View) {
+        let Ok(topic) = view.topic_named(M::TOPIC) else { return };
+        let mut earlier = self.0.load().hosted.clone();
+        let mut hosted = BTreeMap::new();
+        for replica in topic.replicas.iter().flatten() {
+            let (index, Some(epoch)) = (replica.id.index, replica.led_epoch()) else { continue };
+            let kept =
+                earlier.get(&index).is_some_and(|shard| shard.epoch == epoch).then(|| earlier.remove(&index)).flatten();
+            hosted.insert(index, kept.unwrap_or_else(|| Hosted::start(node, replica.clone(), epoch, topic)));
+        }
+        self.0.store(Arc::new(Led { partition_count: topic.replicas.len(), hosted }));
+        earlier.values().for_each(|shard| shard.retire());
+    }
+
+    /// Gathers the answers of all shards.
+    pub(crate) async fn ask_each<T>(&self, request: impl Fn(&M) -> Answer<Vec<T>>) -> Result<Vec<T>, ResponseError> {
+        let mut all = Vec::new();
+        for shard in self.0.load_full().hosted.values() {
+            match shard.ask(|machine, _| request(machine)).await {
+                // It has moved since, and its new coordinator answers for it.
+                Err(ResponseError::NotCoordinator) => {}
+                answer => all.extend(answer?),
+            }
+        }
+        Ok(all)
+    }
+
+    /// The one that holds a group or a transactional id.
+    pub(crate) fn shard_of(&self, key: &str) -> Result<Arc<Hosted<M>>, ResponseError> {
+        match self.0.load().partition_count {
+            0 => Err(ResponseError::CoordinatorNotAvailable),
+            count => self.shard_at(partition_for(key, count as i32)),
+        }
+    }
+
+    pub(crate) fn shard_at(&self, index: i32) -> Result<Arc<Hosted<M>>, ResponseError> {
+        self.0.load().hosted.get(&index).cloned().ok_or(ResponseError::NotCoordinator)
+    }
+}
+
+pub(crate) fn batch_of(records: &[Record], now: Timestamp) -> BatchBuilder {
+    let mut builder = BatchBuilder::new(Codec::None);
+    for Record { key, value, topic_id } in records {
+        let header = topic_id.as_ref().map(|id| (Record::TOPIC_ID_HEADER, Some(&id.0.as_bytes()[..])));
+        builder.push_with_headers(now, Some(key), value.as_deref(), header.as_slice());
+    }
+    builder
+}
+
+/// Gives `replay` each key, value and topic id, and returns how many it refused.
+pub(crate) fn replay_records<E>(
+    batch: Batch<'_>,
+    mut replay: impl FnMut(&[u8], Option<&[u8]>, Option<TopicId>) -> Result<(), E>,
+) -> usize {
+    let (mut records, mut skipped) = (batch.records(), 0);
+    while let Ok(Some(record)) = records.next_record() {
+        skipped += usize::from(replay(record.key.unwrap_or_default(), record.value, topic_id_of(&record)).is_err());
+    }
+    skipped
+}
+
+fn topic_id_of(record: &raftsman_records::Record) -> Option<TopicId> {
+    let (_, value) = record.headers.clone().find(|(name, _)| *name == Record::TOPIC_ID_HEADER)?;
+    Some(TopicId::from_u128(u128::from_be_bytes(value?.try_into().ok()?)))
+}

@@ -1,0 +1,51 @@
+//! Asking a coordinator whether a write may begin a transaction in a partition (KIP-890).
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use raftsman_coordinator::partition_for;
+use raftsman_coordinator::transactions::Identity;
+use raftsman_metadata::TRANSACTIONS_TOPIC;
+
+use super::error_of;
+use super::questions::Verify;
+use crate::node::Node;
+use crate::replica::{Clearance, Replica};
+
+#[derive(Clone, Copy)]
+pub(crate) struct Applicant<'a> {
+    pub(crate) id: &'a str,
+    pub(crate) producer: Identity,
+    /// A client that takes a new epoch with each transaction leaves it to the leader to add the partition.
+    pub(crate) adds_partitions: bool,
+}
+
+/// One clearance for all of `replicas`. When no coordinator answers, the error is `COORDINATOR_NOT_AVAILABLE`.
+pub(crate) async fn seek_clearance(
+    node: &Node,
+    Applicant { id, producer, adds_partitions }: Applicant<'_>,
+    replicas: &[Arc<Replica>],
+) -> Result<Clearance, ResponseError> {
+    let image = node.controller.image();
+    let topic = image.topic_named(TRANSACTIONS_TOPIC);
+    let leader = topic.and_then(|topic| topic.partition(partition_for(id, topic.partitions.len() as i32))?.leader);
+    let question = Verify {
+        id: id.to_owned(),
+        producer: (producer.id, producer.epoch),
+        partitions: replicas.iter().map(|replica| replica.name.clone()).collect(),
+        verify_only: !adds_partitions,
+        image_version: image.version(),
+    };
+    let answer =
+        node.controller.ask_while_active(leader.ok_or(ResponseError::CoordinatorNotAvailable)?, question).await;
+    match answer.map_err(|_| ResponseError::CoordinatorNotAvailable)?.map_err(error_of) {
+        Ok(as_of) => Ok(Clearance { producer, as_of: Some(as_of) }),
+        Err(ResponseError::ProducerFenced) => Err(ResponseError::InvalidProducerEpoch),
+        Err(
+            ResponseError::NotCoordinator
+            | ResponseError::CoordinatorLoadInProgress
+            | ResponseError::ConcurrentTransactions,
+        ) => Err(ResponseError::CoordinatorNotAvailable),
+        Err(error) => Err(error),
+    }
+}

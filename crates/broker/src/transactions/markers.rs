@@ -1,0 +1,96 @@
+//! Getting a decided transaction's markers into its partitions.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::future::join_all;
+use kafka_protocol::ResponseError;
+use raftsman_coordinator::Answer;
+use raftsman_coordinator::transactions::Ending;
+use raftsman_ids::{NodeId, Offset, PartitionId, TopicPartition};
+use raftsman_metadata::OFFSETS_TOPIC;
+use raftsman_records::Marker;
+use tokio::time::{sleep, timeout};
+
+use super::TransactionShard;
+use super::questions::WriteMarkers;
+use crate::node::Node;
+use crate::shards::{Hosted, Live};
+
+/// Between attempts the pause doubles from the first to the second. A new image cuts it short.
+const MIN_PAUSE: Duration = Duration::from_millis(10);
+const MAX_PAUSE: Duration = Duration::from_secs(1);
+/// How long a leader waits for a marker to be committed before it is asked again.
+const COMMIT_WAIT: Duration = Duration::from_secs(5);
+
+/// It never gives up. `written` is where the record of the decision ends.
+pub(super) async fn finish(hosted: Arc<Hosted<TransactionShard>>, ending: Ending, written: Offset) {
+    // A decision that a failover could take back must not be seen.
+    while hosted.release(Answer { value: (), wait_for_commit: true }, written).await.is_err() {
+        sleep(MAX_PAUSE).await;
+    }
+    let Ending { producer, outcome, decided, .. } = ending;
+    let marker =
+        Marker { producer: producer.id, epoch: producer.epoch, outcome, coordinator_epoch: hosted.epoch.0, decided };
+    deliver(&hosted.node, marker, ending.partitions.iter().cloned().collect()).await;
+    let complete = |live: &mut Live<TransactionShard>, now| {
+        live.machine.shard.handle_markers_written(now, &ending);
+        live.machine.completions.send_replace(());
+    };
+    // After any other error the shard is gone, and its next load gives the ending again.
+    while hosted.enter(complete).await == Err(ResponseError::CoordinatorLoadInProgress) {}
+}
+
+async fn deliver(node: &Node, marker: Marker, mut left: Vec<TopicPartition>) {
+    let (mut images, mut pause) = (node.controller.images(), MIN_PAUSE);
+    loop {
+        let image = images.borrow_and_update().clone();
+        let mut by_leader = BTreeMap::<NodeId, Vec<(TopicPartition, PartitionId)>>::new();
+        for name in std::mem::take(&mut left) {
+            // A partition that has been deleted needs none.
+            let Some(topic) = image.topic_named(&name.topic) else { continue };
+            let id = PartitionId { topic: topic.id, index: name.index };
+            match topic.partition(name.index).map(|partition| partition.leader) {
+                Some(Some(leader)) => by_leader.entry(leader).or_default().push((name, id)),
+                Some(None) => left.push(name),
+                None => {}
+            }
+        }
+        let asked = by_leader.iter().map(|(leader, partitions)| {
+            let partitions = partitions.iter().map(|(_, id)| *id).collect();
+            node.controller.ask_while_active(*leader, WriteMarkers { marker, partitions })
+        });
+        let answers = join_all(asked).await;
+        for (partitions, answer) in by_leader.into_values().zip(answers) {
+            let mut is_committed = answer.unwrap_or_default().into_iter();
+            left.extend(partitions.into_iter().filter(|_| is_committed.next() != Some(true)).map(|(name, _)| name));
+        }
+        if left.is_empty() {
+            return;
+        }
+        tokio::select! {
+            Ok(()) = images.changed() => pause = MIN_PAUSE,
+            () = sleep(pause) => pause = MAX_PAUSE.min(2 * pause),
+        }
+    }
+}
+
+/// The leader's side. It returns once the marker is committed.
+pub(super) async fn write(
+    node: &Node,
+    partition: PartitionId,
+    marker: Marker,
+    only_if_open_since: Option<Offset>,
+) -> Result<(), ResponseError> {
+    let replica = node.view().replica(partition)?.clone();
+    let (end, epoch) = if &*replica.name.topic == OFFSETS_TOPIC {
+        node.groups.write_marker(partition.index, marker, only_if_open_since).await?
+    } else {
+        let epoch = replica.led_epoch().ok_or(ResponseError::NotLeaderOrFollower)?;
+        (replica.write_marker(marker, epoch, only_if_open_since)?.end_offset, epoch)
+    };
+    let Some(acknowledgement) = replica.commit_of(end, epoch)? else { return Ok(()) };
+    let outcome = timeout(COMMIT_WAIT, acknowledgement).await.map_err(|_| ResponseError::RequestTimedOut)?;
+    outcome.map_err(|_| ResponseError::NotLeaderOrFollower)
+}

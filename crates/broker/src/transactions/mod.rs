@@ -1,0 +1,148 @@
+//! The transaction coordinator, on the partitions of `__transaction_state` that this broker leads, and its dealings
+//! with partitions' leaders. Those go over the peer listener, so no client can forge a marker or a clearance.
+
+pub(crate) mod answers;
+mod clearance;
+mod markers;
+pub mod questions;
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use kafka_protocol::ResponseError;
+use raftsman_coordinator::transactions::{
+    AddRequest, Effects, EndRequest, Identity, Loader, Shard, Transaction, TransactionError,
+};
+use raftsman_coordinator::{Answer, Now};
+use raftsman_ids::{Offset, ProducerId, Timestamp};
+use raftsman_metadata::settings::Layers;
+use raftsman_metadata::{Image, TRANSACTIONS_TOPIC};
+use raftsman_records::{Batch, BatchBuilder};
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tracing::info;
+
+use crate::node::Node;
+use crate::settings::transaction_config;
+use crate::shards::{Hosted, Machine, Shards, batch_of, replay_records};
+use crate::view::View;
+pub(crate) use clearance::{Applicant, seek_clearance};
+
+/// Markers are usually in by then, and waiting for them is quicker than the client's own retry.
+const ENDING_WAIT: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub(crate) struct Transactions(Shards<TransactionShard>);
+
+struct TransactionShard {
+    shard: Shard,
+    /// Told each time that a transaction has all its markers.
+    completions: watch::Sender<()>,
+}
+
+impl Transactions {
+    pub(crate) fn reconcile(&self, node: &Arc<Node>, view: &View) {
+        self.0.reconcile(node, view);
+    }
+
+    /// Puts a request that may write to the id's shard, with a spare producer id if it needs one.
+    pub(crate) async fn ask<T>(
+        &self,
+        id: &str,
+        request: impl Fn(&mut Shard, Now, Option<ProducerId>) -> Answer<Result<T, TransactionError>>,
+    ) -> Result<T, ResponseError> {
+        let hosted = self.0.shard_of(id)?;
+        hosted.check_writable()?;
+        let (mut spare, mut has_waited) = (None, false);
+        loop {
+            match hosted.ask(|machine, now| request(&mut machine.shard, now, spare)).await? {
+                Err(TransactionError::NeedsProducerId) if spare.is_none() => {
+                    spare =
+                        Some(hosted.node.producer_ids.next().await.ok_or(ResponseError::CoordinatorLoadInProgress)?);
+                }
+                Err(TransactionError::Concurrent) if !has_waited => {
+                    wait_for_markers(&hosted, id).await;
+                    has_waited = true;
+                }
+                outcome => return outcome.map_err(|error| error_of(error.code())),
+            }
+        }
+    }
+
+    pub(crate) async fn add(&self, request: &AddRequest<'_>) -> Result<Timestamp, ResponseError> {
+        self.ask(request.id, |shard, now, _| shard.handle_add(now, request)).await
+    }
+
+    /// The outcome is sure once it is stored. Waiting a moment more lets the producer read what it has committed.
+    pub(crate) async fn end(&self, request: &EndRequest<'_>) -> Result<Identity, ResponseError> {
+        let next = self.ask(request.id, |shard, now, spare| shard.handle_end(now, request, spare)).await?;
+        self.settle(request.id).await;
+        Ok(next)
+    }
+
+    async fn settle(&self, id: &str) {
+        if let Ok(hosted) = self.0.shard_of(id) {
+            wait_for_markers(&hosted, id).await;
+        }
+    }
+
+    pub(crate) async fn describe(&self, id: &str) -> Result<Transaction, ResponseError> {
+        let found = self.0.shard_of(id)?.ask(|machine, _| machine.shard.describe(id)).await?;
+        found.ok_or(ResponseError::TransactionalIdNotFound)
+    }
+
+    pub(crate) async fn list(&self) -> Result<Vec<(Arc<str>, Transaction)>, ResponseError> {
+        self.0.ask_each(|machine| machine.shard.list()).await
+    }
+}
+
+/// Returns once the id has no transaction that lacks markers, or after [`ENDING_WAIT`].
+async fn wait_for_markers(hosted: &Arc<Hosted<TransactionShard>>, id: &str) {
+    let _ = timeout(ENDING_WAIT, async {
+        let watch = |machine: &TransactionShard| machine.shard.is_ending(id).then(|| machine.completions.subscribe());
+        while let Ok((Some(mut completions), _)) = hosted.enter(|live, _| watch(&live.machine)).await {
+            let _ = completions.changed().await;
+        }
+    })
+    .await;
+}
+
+fn error_of(code: i16) -> ResponseError {
+    ResponseError::try_from_code(code).unwrap_or(ResponseError::UnknownServerError)
+}
+
+impl Machine for TransactionShard {
+    const TOPIC: &str = TRANSACTIONS_TOPIC;
+    type Loader = Loader;
+    type Sequel = Effects;
+
+    fn replay(loader: &mut Loader, batch: Batch<'_>) -> usize {
+        replay_records(batch, |key, value, _| loader.replay(key, value))
+    }
+
+    fn start(loader: Loader, settings: Layers<'_>, _: &Image, now: Now) -> Self {
+        Self { shard: loader.finish(transaction_config(settings), now), completions: watch::Sender::default() }
+    }
+
+    fn handle_timeout(&mut self, now: Now) {
+        self.shard.handle_timeout(now);
+    }
+
+    fn next_deadline(&self) -> Option<Instant> {
+        self.shard.next_deadline()
+    }
+
+    fn take_work(&mut self, now: Timestamp) -> (Vec<BatchBuilder>, Effects) {
+        let effects = self.shard.take_effects();
+        (effects.records.chunks(1).map(|record| batch_of(record, now)).collect(), effects)
+    }
+
+    fn follow_up(&mut self, effects: Effects, hosted: &Arc<Hosted<Self>>, written: Offset) {
+        for id in effects.timed_out {
+            info!("the transaction of {id:?} is aborted, because it has outlasted its timeout");
+        }
+        for ending in effects.endings {
+            hosted.spawn(markers::finish(hosted.clone(), ending, written));
+        }
+    }
+}

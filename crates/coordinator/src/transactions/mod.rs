@@ -1,0 +1,166 @@
+//! The transaction coordinator: the transactional ids of one `__transaction_state` partition.
+//!
+//! Its shell does as for groups, and one thing more. Once the record behind an [`Ending`] is committed, it gets a
+//! marker committed in each of the ending's partitions, and then calls [`Shard::handle_markers_written`]. A shard that
+//! is loaded gives the endings of its predecessor again.
+
+mod error;
+mod requests;
+#[cfg(test)]
+mod scenarios;
+#[cfg(test)]
+mod simulation;
+mod stored;
+mod transaction;
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use raftsman_ids::{Outcome, Timestamp, TopicPartition};
+
+use crate::{Answer, MalformedRecord, Now, Record};
+pub use error::TransactionError;
+pub use requests::{AddRequest, EndRequest, InitRequest};
+pub use transaction::{Identity, State, Transaction};
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// `transaction.max.timeout.ms`
+    pub max_timeout: Duration,
+    /// `transaction.abort.timed.out.transaction.cleanup.interval.ms`
+    pub timeout_check_interval: Duration,
+    /// `transactional.id.expiration.ms`
+    pub id_expiry: Duration,
+    /// `transaction.remove.expired.transaction.cleanup.interval.ms`
+    pub expiry_check_interval: Duration,
+    /// The largest record, which bounds the partitions of a transaction.
+    pub max_record_bytes: usize,
+}
+
+/// Its state runs ahead of the partition's high watermark, so every answer waits for the commit.
+#[derive(Debug)]
+pub struct Shard {
+    config: Config,
+    ids: Loader,
+    timeout_check: Instant,
+    expiry_check: Instant,
+    effects: Effects,
+}
+
+/// The work that a shard leaves to its shell.
+#[derive(Debug, Default)]
+pub struct Effects {
+    /// To append in order.
+    pub records: Vec<Record>,
+    pub endings: Vec<Ending>,
+    /// The ids whose transactions ran out of time, for the shell to log.
+    pub timed_out: Vec<Arc<str>>,
+}
+
+/// A transaction that is decided, and needs its markers.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Ending {
+    pub id: Arc<str>,
+    pub producer: Identity,
+    pub outcome: Outcome,
+    /// Later than any earlier decision for this id, whatever the clocks do.
+    pub decided: Timestamp,
+    pub partitions: BTreeSet<TopicPartition>,
+}
+
+impl Shard {
+    /// It may be told more than once, and late.
+    pub fn handle_markers_written(&mut self, now: Now, ending: &Ending) {
+        let awaited = (State::Prepare(ending.outcome), ending.decided);
+        if let Some(prepared) = self.get(&ending.id).filter(|found| (found.state, found.updated) == awaited) {
+            self.write(&ending.id, Some(prepared.completed(ending.outcome, now.wall)));
+        }
+    }
+
+    /// A shard with no ids has none.
+    pub fn next_deadline(&self) -> Option<Instant> {
+        (!self.ids.0.is_empty()).then(|| self.timeout_check.min(self.expiry_check))
+    }
+
+    pub fn handle_timeout(&mut self, now: Now) {
+        if self.timeout_check <= now.instant {
+            self.timeout_check = now.instant + self.config.timeout_check_interval;
+            for (id, overdue) in self.select(|transaction| transaction.is_overdue(now.wall)) {
+                // No other instance has started, so the producer may ask for a new epoch and carry on.
+                self.write(&id, Some(overdue.fenced(Some(overdue.producer), now.wall)));
+                self.effects.timed_out.push(id);
+            }
+        }
+        if self.expiry_check <= now.instant {
+            self.expiry_check = now.instant + self.config.expiry_check_interval;
+            let expiry = self.config.id_expiry;
+            for (id, _) in self.select(|idle| !idle.state.is_open() && now.wall.since(idle.updated) >= expiry) {
+                self.write(&id, None);
+            }
+        }
+    }
+
+    pub fn take_effects(&mut self) -> Effects {
+        std::mem::take(&mut self.effects)
+    }
+
+    pub fn describe(&self, id: &str) -> Answer<Option<Transaction>> {
+        Answer::once_committed(self.get(id).cloned())
+    }
+
+    /// In order of id.
+    pub fn list(&self) -> Answer<Vec<(Arc<str>, Transaction)>> {
+        Answer::once_committed(self.select(|_| true))
+    }
+
+    /// Whether the id's transaction is decided and still needs markers. Until it has them, no other can begin.
+    pub fn is_ending(&self, id: &str) -> bool {
+        self.get(id).is_some_and(|transaction| matches!(transaction.state, State::Prepare(_)))
+    }
+
+    fn get(&self, id: &str) -> Option<&Transaction> {
+        self.ids.0.get(id)
+    }
+
+    fn select(&self, wanted: impl Fn(&Transaction) -> bool) -> Vec<(Arc<str>, Transaction)> {
+        self.ids.0.iter().filter(|(_, one)| wanted(one)).map(|(id, one)| (id.clone(), one.clone())).collect()
+    }
+
+    fn write(&mut self, id: &str, transaction: Option<Transaction>) {
+        self.effects.records.push(stored::encode(id, transaction.as_ref()));
+        self.effects.endings.extend(transaction.as_ref().and_then(|transaction| transaction.ending(id)));
+        self.ids.apply(id, transaction);
+    }
+}
+
+/// Builds a [`Shard`] from its partition's records.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Loader(BTreeMap<Arc<str>, Transaction>);
+
+impl Loader {
+    /// Records of unknown types are skipped. After an error the record has had no effect, and loading can go on.
+    pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), MalformedRecord> {
+        stored::decode(key, value)?.into_iter().for_each(|(id, transaction)| self.apply(id, transaction));
+        Ok(())
+    }
+
+    pub fn finish(self, config: Config, now: Now) -> Shard {
+        let endings = self.0.iter().filter_map(|(id, transaction)| transaction.ending(id)).collect();
+        Shard {
+            timeout_check: now.instant + config.timeout_check_interval,
+            expiry_check: now.instant + config.expiry_check_interval,
+            effects: Effects { endings, ..Effects::default() },
+            ids: self,
+            config,
+        }
+    }
+
+    /// What a record does, live and on replay.
+    fn apply(&mut self, id: &str, transaction: Option<Transaction>) {
+        match transaction {
+            Some(transaction) => self.0.insert(id.into(), transaction),
+            None => self.0.remove(id),
+        };
+    }
+}

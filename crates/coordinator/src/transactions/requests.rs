@@ -1,0 +1,170 @@
+//! What producers, partitions' leaders and operators ask. Any request may be a repeat of one that took effect.
+
+use raftsman_ids::{Outcome, ProducerId, Timestamp, TopicPartition};
+
+use super::{Identity, Shard, State, Transaction, TransactionError, stored};
+use crate::reader::fits_a_string;
+use crate::stored::millis;
+use crate::{Answer, Now};
+
+type Result<T> = std::result::Result<T, TransactionError>;
+
+#[derive(Clone, Copy, Debug)]
+pub struct InitRequest<'a> {
+    pub id: &'a str,
+    pub timeout_ms: i32,
+    /// Given by a running producer that wants a new epoch, and not by a new instance.
+    pub producer: Option<Identity>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct AddRequest<'a> {
+    pub id: &'a str,
+    pub producer: Identity,
+    pub partitions: &'a [TopicPartition],
+    /// Only asks whether they are in the transaction already.
+    pub verify_only: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct EndRequest<'a> {
+    pub id: &'a str,
+    pub producer: Identity,
+    pub outcome: Outcome,
+    /// From version 5: the producer takes a new epoch with each transaction (KIP-890).
+    pub renews_epoch: bool,
+}
+
+impl Shard {
+    /// `spare` is an unused producer id. It is seldom needed, so the shell first tries without.
+    pub fn handle_init(
+        &mut self,
+        now: Now,
+        request: &InitRequest,
+        spare: Option<ProducerId>,
+    ) -> Answer<Result<Identity>> {
+        Answer::once_committed(self.init(now.wall, request, spare))
+    }
+
+    /// The result is a time that is no earlier than any decision on the producer's earlier transactions, and earlier
+    /// than that on this one. So a partition can tell whether this one has ended since.
+    pub fn handle_add(&mut self, now: Now, request: &AddRequest) -> Answer<Result<Timestamp>> {
+        Answer::once_committed(self.add(now.wall, request))
+    }
+
+    /// The result is who the producer is for its next transaction.
+    pub fn handle_end(
+        &mut self,
+        now: Now,
+        request: &EndRequest,
+        spare: Option<ProducerId>,
+    ) -> Answer<Result<Identity>> {
+        Answer::once_committed(self.end(now.wall, request, spare))
+    }
+
+    /// An operator's abort, which fences the producer.
+    pub fn handle_abort(&mut self, now: Now, id: &str) -> Answer<Result<()>> {
+        Answer::once_committed(match self.get(id) {
+            None => Err(TransactionError::NotFound),
+            Some(open) if open.state == State::Ongoing => {
+                self.write(id, Some(open.fenced(None, now.wall)));
+                Ok(())
+            }
+            Some(ended) if ended.state.outcome() == Some(Outcome::Abort) => Ok(()),
+            Some(_) => Err(TransactionError::InvalidState),
+        })
+    }
+
+    fn init(&mut self, now: Timestamp, request: &InitRequest, spare: Option<ProducerId>) -> Result<Identity> {
+        let &InitRequest { id, timeout_ms, producer: claimed } = request;
+        check_id(id)?;
+        let timeout = millis(timeout_ms).filter(|timeout| !timeout.is_zero() && *timeout <= self.config.max_timeout);
+        let timeout = timeout.ok_or(TransactionError::InvalidTimeout)?;
+        let known = self.get(id);
+        if let Some(known) = known {
+            let is_repeat = claimed.is_some() && claimed == known.previous;
+            if !is_repeat && claimed.is_some_and(|claimed| claimed != known.holder()) {
+                return Err(TransactionError::Fenced);
+            }
+            match known.state {
+                State::Empty if is_repeat => return Ok(known.producer),
+                State::Empty | State::Complete(_) => {}
+                State::Prepare(_) => return Err(TransactionError::Concurrent),
+                State::Ongoing => {
+                    self.write(id, Some(known.fenced(claimed, now)));
+                    return Err(TransactionError::Concurrent);
+                }
+            }
+        }
+        let next = known.map(|known| known.producer.in_next_epoch()).filter(|next| next.is_usable());
+        let producer = next.or(spare.map(Identity::first)).ok_or(TransactionError::NeedsProducerId)?;
+        let now = known.map_or(now, |known| known.updated.max(now));
+        self.write(id, Some(Transaction::empty(producer, claimed, timeout, now)));
+        Ok(producer)
+    }
+
+    fn add(&mut self, now: Timestamp, request: &AddRequest) -> Result<Timestamp> {
+        let known = self.held_by(request.id, request.producer)?;
+        let has_all = request.partitions.iter().all(|partition| known.partitions.contains(partition));
+        match known.state {
+            State::Prepare(_) => Err(TransactionError::Concurrent),
+            State::Ongoing if has_all => Ok(known.updated),
+            _ if request.verify_only => Err(TransactionError::NotInTransaction),
+            _ => {
+                let extended = known.extended(request.partitions, now);
+                if stored::size(&extended) > self.config.max_record_bytes {
+                    return Err(TransactionError::TooLargeToStore);
+                }
+                let updated = extended.updated;
+                self.write(request.id, Some(extended));
+                Ok(updated)
+            }
+        }
+    }
+
+    fn end(&mut self, now: Timestamp, request: &EndRequest, spare: Option<ProducerId>) -> Result<Identity> {
+        let &EndRequest { id, producer, outcome, renews_epoch } = request;
+        let repeated = self.get(id).filter(|known| renews_epoch && known.previous == Some(producer));
+        if let Some(known) =
+            repeated.filter(|known| known.state.outcome() == Some(outcome) && known.holder().is_usable())
+        {
+            return Ok(known.holder());
+        }
+        let known = self.held_by(id, producer)?;
+        let prepared = match (known.state, renews_epoch) {
+            (State::Ongoing, false) => known.prepared(outcome, now),
+            (ended, false) if ended.outcome() == Some(outcome) => return Ok(producer),
+            (_, false) => return Err(TransactionError::InvalidState),
+            (State::Prepare(_), true) => return Err(TransactionError::Concurrent),
+            (State::Empty | State::Complete(_), true) if outcome == Outcome::Commit => {
+                return Err(TransactionError::InvalidState);
+            }
+            // Even with nothing to abort: a write that would begin the transaction may still be on its way.
+            (_, true) => {
+                let mut renewed = known.renewed(outcome, Some(producer), now);
+                if !renewed.producer.is_usable() {
+                    renewed.next_id = Some(spare.ok_or(TransactionError::NeedsProducerId)?);
+                }
+                renewed
+            }
+        };
+        let holder = prepared.holder();
+        self.write(id, Some(prepared));
+        Ok(holder)
+    }
+
+    fn held_by(&self, id: &str, producer: Identity) -> Result<&Transaction> {
+        check_id(id)?;
+        let known = self.get(id).ok_or(TransactionError::UnknownProducer)?;
+        if producer == known.holder() && producer.is_usable() {
+            return Ok(known);
+        }
+        let mut holders = [known.producer, known.holder()].into_iter().chain(known.previous);
+        let has_held = holders.any(|holder| holder.id == producer.id);
+        Err(if has_held { TransactionError::Fenced } else { TransactionError::UnknownProducer })
+    }
+}
+
+fn check_id(id: &str) -> Result<()> {
+    if id.is_empty() || !fits_a_string(id) { Err(TransactionError::InvalidId) } else { Ok(()) }
+}

@@ -1,0 +1,247 @@
+//! Instances of one producer against a coordinator that fails over and loses its uncommitted records, over a network
+//! that delays, repeats and drops requests, verifications and markers.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use fastrand::Rng;
+use raftsman_ids::{Outcome, ProducerEpoch, ProducerId, Timestamp};
+
+use super::scenarios::{Bench, TIMEOUT};
+use super::{Ending, Identity, TransactionError};
+
+const PARTITIONS: usize = 3;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Request {
+    Init(Option<Identity>),
+    Add(Identity, usize),
+    Write(Identity, usize),
+    End(Identity, Outcome),
+}
+
+#[derive(Clone, Debug)]
+enum Message {
+    /// With the number of the step of the producer that sent it.
+    Request(usize, Request),
+    /// A write that the coordinator has allowed, on its way back to the partition.
+    Verified {
+        step: usize,
+        producer: Identity,
+        partition: usize,
+        at: Timestamp,
+    },
+    Marker(Ending, usize),
+    Reply(usize, Result<Option<Identity>, TransactionError>),
+}
+
+/// The rules by which a log takes writes and markers. A record is the number of the step that wrote it.
+#[derive(Default)]
+struct Partition {
+    latest: BTreeMap<ProducerId, (ProducerEpoch, Option<Timestamp>)>,
+    open: BTreeMap<ProducerId, BTreeSet<usize>>,
+    ended: BTreeMap<usize, Outcome>,
+}
+
+#[derive(Default)]
+struct Attempt {
+    writes: Vec<usize>,
+    asked: Option<Outcome>,
+    is_acknowledged: bool,
+}
+
+struct World {
+    random: Rng,
+    bench: Bench,
+    renews_epoch: bool,
+    committed: usize,
+    /// What waits for the log to be committed.
+    held: Vec<Message>,
+    network: Vec<Message>,
+    /// The endings whose markers are on their way, with the partitions that have yet to answer.
+    marking: Vec<(Ending, BTreeSet<usize>)>,
+    partitions: [Partition; PARTITIONS],
+    step: usize,
+    request: Request,
+    attempts: Vec<Attempt>,
+}
+
+impl World {
+    fn run(seed: u64) -> Self {
+        let mut random = Rng::with_seed(seed);
+        let mut world = Self {
+            bench: Bench::at_epoch(random.choice([0, i16::MAX - 9]).unwrap()).0,
+            renews_epoch: random.bool(),
+            committed: 1,
+            held: Vec::new(),
+            network: Vec::new(),
+            marking: Vec::new(),
+            partitions: Default::default(),
+            step: 0,
+            request: Request::Init(None),
+            attempts: vec![Attempt::default()],
+            random,
+        };
+        (0..1500).for_each(|_| world.stir());
+        while !world.network.is_empty() || world.bench.state().is_some_and(|state| state.is_open()) {
+            world.bench.pass(TIMEOUT);
+            world.commit();
+            world.send_markers();
+            std::mem::take(&mut world.network).into_iter().for_each(|message| world.deliver(message));
+        }
+        world
+    }
+
+    fn stir(&mut self) {
+        match self.random.u32(..200) {
+            0 => self.begin(Request::Init(None)),
+            1 => self.bench.pass(TIMEOUT / 2),
+            2..=3 => self.fail_over(),
+            4..=29 => self.network.push(Message::Request(self.step, self.request)),
+            30..=39 => self.send_markers(),
+            40..=79 => self.commit(),
+            _ if self.network.is_empty() => {}
+            _ => {
+                let place = self.random.usize(..self.network.len());
+                match self.random.u8(..10) {
+                    0 => drop(self.network.swap_remove(place)),
+                    1..=2 => self.deliver(self.network[place].clone()),
+                    _ => {
+                        let message = self.network.swap_remove(place);
+                        self.deliver(message);
+                    }
+                }
+            }
+        }
+    }
+
+    /// The successor's clock may be behind.
+    fn fail_over(&mut self) {
+        self.bench.log.truncate(self.random.usize(self.committed..=self.bench.log.len()));
+        self.bench.now.wall.0 -= self.random.i64(0..1000);
+        self.bench.fail_over();
+        self.held.clear();
+        self.marking.clear();
+    }
+
+    fn commit(&mut self) {
+        self.committed = self.bench.log.len();
+        self.network.append(&mut self.held);
+        for ending in self.bench.endings.drain(..) {
+            let partitions = ending.partitions.iter().map(|partition| partition.index as usize).collect();
+            self.marking.push((ending, partitions));
+        }
+        for (ending, _) in Vec::from_iter(self.marking.extract_if(.., |(_, left)| left.is_empty())) {
+            self.bench.step(|shard, now, _| shard.handle_markers_written(now, &ending));
+        }
+        self.bench.now.wall = self.bench.now.wall + Duration::from_millis(self.random.u64(..2));
+    }
+
+    fn send_markers(&mut self) {
+        for (ending, left) in &self.marking {
+            self.network.extend(left.iter().map(|partition| Message::Marker(ending.clone(), *partition)));
+        }
+    }
+
+    fn deliver(&mut self, message: Message) {
+        match message {
+            Message::Request(step, request) => self.serve(step, request),
+            Message::Verified { step, producer, partition, at } => {
+                let log = &mut self.partitions[partition];
+                let latest = log.latest.entry(producer.id).or_insert((producer.epoch, None));
+                let has_ended = *latest > (producer.epoch, Some(at));
+                // Sequence numbers keep out a repeat, and a write that a later one has overtaken.
+                if !has_ended && !log.ended.contains_key(&step) {
+                    *latest = (*latest).max((producer.epoch, None));
+                    log.open.entry(producer.id).or_default().insert(step);
+                }
+                self.network
+                    .push(Message::Reply(step, if has_ended { Err(TransactionError::Fenced) } else { Ok(None) }));
+            }
+            Message::Marker(ending, partition) => {
+                let (log, Identity { id, epoch }) = (&mut self.partitions[partition], ending.producer);
+                if log.latest.get(&id) < Some(&(epoch, Some(ending.decided))) {
+                    log.latest.insert(id, (epoch, Some(ending.decided)));
+                    log.ended.extend(log.open.remove(&id).into_iter().flatten().map(|step| (step, ending.outcome)));
+                }
+                self.marking
+                    .iter_mut()
+                    .filter(|(other, _)| *other == ending)
+                    .for_each(|(_, left)| _ = left.remove(&partition));
+            }
+            Message::Reply(step, reply) if step == self.step => self.hear(reply),
+            Message::Reply(..) => {}
+        }
+    }
+
+    fn serve(&mut self, step: usize, request: Request) {
+        let reply = match request {
+            // Nothing tells a late end of one transaction from the end of the next, unless they differ in epoch.
+            Request::End(..) if !self.renews_epoch && step != self.step => return,
+            Request::End(producer, outcome) => self.bench.end(producer, outcome, self.renews_epoch).map(Some),
+            Request::Init(producer) => self.bench.init(producer).map(Some),
+            Request::Add(producer, partition) => self.bench.add(producer, partition as i32, false).map(|_| None),
+            Request::Write(producer, partition) => match self.bench.add(producer, partition as i32, !self.renews_epoch)
+            {
+                Ok(at) => return self.held.push(Message::Verified { step, producer, partition, at }),
+                Err(error) => Err(error),
+            },
+        };
+        self.held.push(Message::Reply(step, reply));
+    }
+
+    fn hear(&mut self, reply: Result<Option<Identity>, TransactionError>) {
+        let (attempt, partition) = (self.attempts.last_mut().unwrap(), self.random.usize(..PARTITIONS));
+        let write = |producer| {
+            if self.renews_epoch { Request::Write(producer, partition) } else { Request::Add(producer, partition) }
+        };
+        match (self.request, reply) {
+            (_, Err(TransactionError::Concurrent)) => {}
+            (Request::Init(_), Err(_)) => self.begin(Request::Init(None)),
+            (Request::Add(producer, _) | Request::Write(producer, _) | Request::End(producer, _), Err(_)) => {
+                self.begin(Request::Init(Some(producer)));
+            }
+            (Request::Add(producer, partition), Ok(_)) => self.ask(Request::Write(producer, partition)),
+            (Request::Write(producer, _), Ok(_)) => {
+                attempt.writes.push(self.step);
+                attempt.asked = self.random.choice([None, None, Some(Outcome::Commit), Some(Outcome::Abort)]).unwrap();
+                let next = attempt.asked.map_or(write(producer), |outcome| Request::End(producer, outcome));
+                self.ask(next);
+            }
+            (Request::Init(_) | Request::End(..), Ok(producer)) => {
+                attempt.is_acknowledged = true;
+                self.begin(write(producer.unwrap()));
+            }
+        }
+    }
+
+    fn begin(&mut self, request: Request) {
+        self.attempts.push(Attempt::default());
+        self.ask(request);
+    }
+
+    fn ask(&mut self, request: Request) {
+        (self.step, self.request) = (self.step + 1, request);
+    }
+}
+
+#[test]
+fn every_transaction_ends_whole_and_as_its_producer_was_told() {
+    let mut acknowledged = 0;
+    for seed in 0..300 {
+        let World { partitions, attempts, .. } = World::run(seed);
+        assert!(partitions.iter().all(|log| log.open.is_empty()), "seed {seed}: a transaction hangs");
+        let mut ended: BTreeMap<_, _> = partitions.into_iter().flat_map(|log| log.ended).collect();
+        for Attempt { writes, asked, is_acknowledged } in attempts.iter().filter(|attempt| !attempt.writes.is_empty()) {
+            let outcomes: Vec<_> = writes.iter().map(|step| ended.remove(step)).collect();
+            let is_right = outcomes[0] == *asked || (outcomes[0] == Some(Outcome::Abort) && !is_acknowledged);
+            assert!(
+                is_right && outcomes.iter().all(|one| *one == outcomes[0]),
+                "seed {seed}: {asked:?} gave {outcomes:?}"
+            );
+            acknowledged += usize::from(*is_acknowledged);
+        }
+        assert!(ended.values().all(|one| *one == Outcome::Abort), "seed {seed}: an unanswered write was committed");
+    }
+    assert!(acknowledged > 1000, "only {acknowledged} transactions ended");
+}

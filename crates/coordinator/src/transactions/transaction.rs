@@ -1,0 +1,146 @@
+//! What is stored for a transactional id, with one function for each transition.
+
+use std::collections::BTreeSet;
+use std::time::Duration;
+
+use raftsman_ids::{Outcome, ProducerEpoch, ProducerId, Timestamp, TopicPartition};
+
+use super::Ending;
+
+/// A transactional id's producer, and its latest transaction.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Transaction {
+    pub producer: Identity,
+    pub timeout: Duration,
+    pub state: State,
+    pub partitions: BTreeSet<TopicPartition>,
+    pub started: Option<Timestamp>,
+    /// It never falls, and it rises with each decision.
+    pub updated: Timestamp,
+    /// Who the producer was before its epoch last rose, if it may not have heard and no other has taken over.
+    pub(super) previous: Option<Identity>,
+    /// The producer's id once this transaction is complete, if its markers take the last epoch.
+    pub(super) next_id: Option<ProducerId>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Identity {
+    pub id: ProducerId,
+    pub epoch: ProducerEpoch,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Empty,
+    Ongoing,
+    /// Decided, with markers to write.
+    Prepare(Outcome),
+    Complete(Outcome),
+}
+
+impl Transaction {
+    pub(super) fn empty(producer: Identity, previous: Option<Identity>, timeout: Duration, now: Timestamp) -> Self {
+        let (state, partitions) = (State::Empty, BTreeSet::new());
+        Self { producer, timeout, state, partitions, started: None, updated: now, previous, next_id: None }
+    }
+
+    pub(super) fn extended(&self, partitions: &[TopicPartition], now: Timestamp) -> Self {
+        Self {
+            state: State::Ongoing,
+            partitions: self.partitions.iter().chain(partitions).cloned().collect(),
+            started: self.started.filter(|_| self.state == State::Ongoing).or(Some(now)),
+            updated: now.max(self.updated),
+            previous: None,
+            ..*self
+        }
+    }
+
+    pub(super) fn prepared(&self, outcome: Outcome, now: Timestamp) -> Self {
+        let updated = now.max(self.updated + Duration::from_millis(1));
+        Self { state: State::Prepare(outcome), updated, ..self.clone() }
+    }
+
+    /// Ends it with markers of the next epoch, so that partitions refuse whatever is still on its way.
+    pub(super) fn renewed(&self, outcome: Outcome, previous: Option<Identity>, now: Timestamp) -> Self {
+        Self { producer: self.producer.in_next_epoch(), previous, ..self.prepared(outcome, now) }
+    }
+
+    /// Aborts it over its producer's head.
+    pub(super) fn fenced(&self, previous: Option<Identity>, now: Timestamp) -> Self {
+        self.renewed(Outcome::Abort, previous, now)
+    }
+
+    pub(super) fn completed(&self, outcome: Outcome, now: Timestamp) -> Self {
+        Self {
+            producer: self.holder(),
+            state: State::Complete(outcome),
+            partitions: BTreeSet::new(),
+            updated: now.max(self.updated),
+            next_id: None,
+            ..*self
+        }
+    }
+
+    /// Who may begin the next transaction.
+    pub(super) fn holder(&self) -> Identity {
+        self.next_id.map_or(self.producer, Identity::first)
+    }
+
+    pub(super) fn is_overdue(&self, now: Timestamp) -> bool {
+        self.state == State::Ongoing && now.since(self.started.unwrap_or(self.updated)) > self.timeout
+    }
+
+    pub(super) fn ending(&self, id: &str) -> Option<Ending> {
+        let State::Prepare(outcome) = self.state else { return None };
+        let (producer, partitions) = (self.producer, self.partitions.clone());
+        Some(Ending { id: id.into(), producer, outcome, decided: self.updated, partitions })
+    }
+}
+
+impl Identity {
+    pub(super) fn first(id: ProducerId) -> Self {
+        Self { id, epoch: ProducerEpoch(0) }
+    }
+
+    pub(super) fn in_next_epoch(self) -> Self {
+        Self { epoch: ProducerEpoch(self.epoch.0.saturating_add(1)), ..self }
+    }
+
+    /// No producer is given the last epoch, so that there is always one left to fence it with.
+    pub(super) fn is_usable(self) -> bool {
+        self.epoch.0 < i16::MAX
+    }
+}
+
+impl State {
+    /// In the order of their codes in a record.
+    pub const ALL: [Self; 6] = [
+        Self::Empty,
+        Self::Ongoing,
+        Self::Prepare(Outcome::Commit),
+        Self::Prepare(Outcome::Abort),
+        Self::Complete(Outcome::Commit),
+        Self::Complete(Outcome::Abort),
+    ];
+
+    /// As the Kafka protocol spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Empty => "Empty",
+            Self::Ongoing => "Ongoing",
+            Self::Prepare(Outcome::Commit) => "PrepareCommit",
+            Self::Prepare(Outcome::Abort) => "PrepareAbort",
+            Self::Complete(Outcome::Commit) => "CompleteCommit",
+            Self::Complete(Outcome::Abort) => "CompleteAbort",
+        }
+    }
+
+    /// Whether it may be holding readers back.
+    pub fn is_open(self) -> bool {
+        matches!(self, Self::Ongoing | Self::Prepare(_))
+    }
+
+    pub(super) fn outcome(self) -> Option<Outcome> {
+        if let Self::Prepare(outcome) | Self::Complete(outcome) = self { Some(outcome) } else { None }
+    }
+}

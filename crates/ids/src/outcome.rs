@@ -1,0 +1,8 @@
+use serde::{Deserialize, Serialize};
+
+/// How a transaction ends.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Outcome {
+    Abort,
+    Commit,
+}

@@ -1,0 +1,56 @@
+use std::ops::Range;
+
+use imbl::Vector;
+use raftsman_ids::{Offset, ProducerId};
+use serde::{Deserialize, Serialize};
+
+/// A log's aborted transactions, in order of marker. It is stored in the recovery point. Cheap to clone.
+///
+/// An entry must never outlive its marker: a consumer would go on to skip the producer's later transactions.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct AbortedIndex(Vector<Aborted>);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Aborted {
+    pub producer: ProducerId,
+    pub first_offset: Offset,
+    pub(crate) marker: Offset,
+    /// No transaction with a later marker begins below this, which is what ends a search.
+    pub(crate) stable_after: Offset,
+}
+
+impl AbortedIndex {
+    /// Those that a reader of `offsets` must know of.
+    pub fn overlapping(&self, offsets: Range<Offset>) -> Vec<Aborted> {
+        let mut found = Vec::new();
+        for aborted in self.0.skip(self.place_of(offsets.start)).iter() {
+            found.extend((aborted.first_offset < offsets.end).then_some(*aborted));
+            if aborted.stable_after >= offsets.end {
+                break;
+            }
+        }
+        found
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
+    pub(crate) fn extend(&mut self, aborted: Option<Aborted>) {
+        self.0.extend(aborted);
+    }
+
+    /// Keeps those whose markers lie in `offsets`.
+    pub(crate) fn confine(&mut self, offsets: Range<Offset>) {
+        drop(self.0.split_off(self.place_of(offsets.end)));
+        self.0 = self.0.skip(self.place_of(offsets.start));
+    }
+
+    pub(crate) fn retain(&mut self, mut keeps_marker: impl FnMut(Offset) -> bool) {
+        self.0 = self.0.iter().copied().filter(|aborted| keeps_marker(aborted.marker)).collect();
+    }
+
+    fn place_of(&self, marker: Offset) -> usize {
+        self.0.binary_search_by_key(&marker, |aborted| aborted.marker).unwrap_or_else(|place| place)
+    }
+}

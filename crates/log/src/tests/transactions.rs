@@ -1,0 +1,207 @@
+//! Transactions: what a stable reader is given, whatever is done to the log.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use raftsman_ids::Outcome::{self, Abort, Commit};
+use raftsman_records::Marker;
+
+use super::*;
+use crate::SequenceError;
+
+const EPOCH: LeaderEpoch = LeaderEpoch(1);
+
+impl Bench {
+    /// One record, whose value is its offset.
+    fn transact(&mut self, id: i64, key: &str) -> Offset {
+        let producer = Producer::unsequenced(ProducerId(id), ProducerEpoch(0));
+        let mut builder = BatchBuilder::new(Codec::None).producer(producer).transactional();
+        builder.push(self.now, Some(key.as_bytes()), Some(self.log.end_offset().to_string().as_bytes()));
+        self.log.append(&builder.into(), EPOCH, self.now).unwrap().base_offset
+    }
+
+    fn end(&mut self, id: i64, outcome: Outcome) -> Marker {
+        self.now.0 += 1;
+        let marker = Marker {
+            producer: ProducerId(id),
+            epoch: ProducerEpoch(0),
+            outcome,
+            coordinator_epoch: 0,
+            decided: self.now,
+        };
+        assert!(!self.log.append_marker(marker, EPOCH, self.now).unwrap().duplicate);
+        marker
+    }
+
+    fn stable(&self) -> i64 {
+        self.log.last_stable_offset(self.log.end_offset()).0
+    }
+
+    /// What a `read_committed` consumer makes of its fetches.
+    fn committed(&self) -> Vec<Row> {
+        let (mut found, mut next, stable) = (Vec::new(), self.log.start_offset(), Offset(self.stable()));
+        while let Some(slice) = self.slice(next, stable, 200, true) {
+            let mut coming = self.log.aborted().unwrap_or_default().overlapping(next..slice.until);
+            let (mut bytes, mut skipping) = (Vec::new(), BTreeSet::new());
+            slice.read_into(&mut bytes).unwrap();
+            for batch in Batches::new(&bytes).map(Result::unwrap) {
+                let (id, last) = (batch.header().producer().unwrap().id, batch.header().last_offset());
+                skipping
+                    .extend(coming.extract_if(.., |aborted| aborted.first_offset <= last).map(|begun| begun.producer));
+                if Marker::of(&batch).is_some_and(|marker| marker.outcome == Abort) {
+                    skipping.remove(&id);
+                } else if !batch.header().is_control() && !skipping.contains(&id) {
+                    found.extend(rows(batch.as_bytes()));
+                }
+                next = last + 1;
+            }
+        }
+        found
+    }
+
+    fn committed_offsets(&self) -> Vec<i64> {
+        self.committed().iter().map(|row| row.offset.0).collect()
+    }
+}
+
+fn compacting() -> LogConfig {
+    let delete_retention = Duration::from_millis(5);
+    LogConfig {
+        compact: true,
+        min_cleanable_dirty_ratio: 0.0,
+        segment_bytes: 400,
+        delete_retention,
+        ..LogConfig::default()
+    }
+}
+
+#[test]
+fn readers_wait_for_the_earliest_open_transaction_and_for_its_marker_to_be_committed() {
+    let mut bench = Bench::new(LogConfig::default());
+    [1, 2].into_iter().for_each(|id| _ = bench.transact(id, "k"));
+    bench.end(2, Commit);
+    assert_eq!(bench.stable(), 0);
+    bench.end(1, Abort);
+    assert_eq!([3, 4].map(|high_watermark| bench.log.last_stable_offset(Offset(high_watermark)).0), [0, 4]);
+    assert_eq!(bench.committed_offsets(), [1]);
+}
+
+#[test]
+fn a_late_marker_does_not_end_the_next_transaction_and_no_plain_batch_joins_one() {
+    let mut bench = Bench::new(LogConfig::default());
+    bench.transact(1, "k");
+    let first = bench.end(1, Commit);
+    bench.transact(1, "k");
+    bench.reopen(false);
+    assert!(bench.log.append_marker(first, EPOCH, bench.now).unwrap().duplicate);
+    let plain = bench.write_as(producer(1, 0, 0), 1, "a=1");
+    assert!(matches!(plain, Err(AppendError::Sequence(SequenceError::OutsideTransaction(_)))), "{plain:?}");
+    assert_eq!((bench.stable(), bench.log.end_offset()), (2, Offset(3)));
+}
+
+#[test]
+fn a_marker_stays_for_as_long_as_its_records_and_then_as_a_tombstone_does() {
+    let mut bench = Bench::new(compacting());
+    for (key, outcome) in [("first", Commit), ("k", Commit), ("k", Commit), ("k", Abort), ("last", Commit)] {
+        bench.transact(1, key);
+        bench.end(1, outcome);
+    }
+    let pass = |bench: &mut Bench| {
+        bench.log.roll(bench.now).unwrap();
+        bench.compact(Offset(0), bench.log.end_offset(), 1 << 10).unwrap();
+        assert_eq!(bench.committed_offsets()[..3], [0, 4, 8]);
+        bench.transact(2, "other");
+        bench.end(2, Commit);
+        bench.rows().iter().map(|row| row.offset.0).filter(|offset| *offset < 10).collect::<Vec<_>>()
+    };
+    for _ in 0..3 {
+        assert_eq!(pass(&mut bench), [0, 1, 3, 4, 5, 7, 8, 9]);
+    }
+    bench.now.0 += 5;
+    assert_eq!(pass(&mut bench), [0, 1, 4, 5, 8, 9]);
+    assert!(bench.log.aborted().is_none());
+}
+
+#[test]
+fn damage_that_may_hide_a_marker_holds_readers_back_until_it_is_mended() {
+    let mut bench = Bench::new(LogConfig::default());
+    for outcome in [Commit, Abort, Commit] {
+        bench.transact(1, "k");
+        bench.end(1, outcome);
+    }
+    let marker = bench.read(Offset(3), Offset(4), 1000, true);
+    let end_of_marker = bench.read(Offset(0), Offset(4), 1000, true).len();
+    bench.log.close().unwrap();
+    edit(&bench.paths(".log")[0], |bytes| bytes[end_of_marker - 2] ^= 1);
+    fs::remove_file(&bench.paths(".producers")[0]).unwrap();
+    for _ in 0..2 {
+        bench.reopen(true);
+        assert_eq!(bench.committed_offsets(), [0]);
+        bench.log.close().unwrap();
+    }
+    bench.reopen(true);
+    let damage = bench.log.plan_scrub(Offset(0)).unwrap().unwrap().run(|_| true).unwrap().remove(0);
+    assert!(damage.mend(&marker).unwrap());
+    bench.log.reread_transactions(damage.offsets.start, bench.now).unwrap();
+    assert_eq!(bench.committed_offsets(), [0, 4]);
+}
+
+/// A record's producer and key, and its transaction's marker once it has one.
+type Written = (i64, String, Option<(Offset, Outcome)>);
+
+#[test]
+fn stable_readers_get_what_was_committed_through_crashes_cuts_retention_and_compaction() {
+    for seed in 0..60 {
+        let (mut random, compacts) = (fastrand::Rng::with_seed(seed), seed % 2 == 0);
+        let mut bench = Bench::new(LogConfig { compact: compacts, ..compacting() });
+        let (mut model, mut high_watermark) = (BTreeMap::<Offset, Written>::new(), Offset(0));
+        for step in 0..200 {
+            let (id, end) = (random.i64(1..=3), bench.log.end_offset());
+            match random.u8(..20) {
+                0..=6 => {
+                    let key = random.u8(..4).to_string();
+                    model.insert(bench.transact(id, &key), (id, key, None));
+                }
+                7..=12 => {
+                    let outcome = bench.end(id, if random.bool() { Commit } else { Abort }).outcome;
+                    model
+                        .values_mut()
+                        .filter(|one| one.0 == id)
+                        .for_each(|one| _ = one.2.get_or_insert((end, outcome)));
+                }
+                13 => bench.sync(SyncKind::Checkpoint),
+                14 => bench.reopen(false),
+                15 => {
+                    let cut = Offset(random.i64(high_watermark.0..=end.0));
+                    bench.log.truncate(cut, bench.now).unwrap();
+                    model.split_off(&cut);
+                    model.values_mut().for_each(|one| _ = one.2.take_if(|(marker, _)| *marker >= cut));
+                }
+                16 => {
+                    high_watermark = Offset(random.i64(high_watermark.0..=end.0));
+                    bench.log.handle_high_watermark(high_watermark);
+                }
+                17 if !compacts => {
+                    let job =
+                        bench.log.plan_advance_start(Offset(random.i64(0..=high_watermark.0)), bench.now).unwrap();
+                    drop(bench.move_start(job));
+                }
+                _ => drop(bench.compact(Offset(0), high_watermark, 1 << 10)),
+            }
+
+            let (start, stable) = (bench.log.start_offset(), Offset(bench.stable()));
+            let mut open = model.iter().filter(|(_, one)| one.2.is_none()).map(|(offset, _)| *offset);
+            let first_open = open.clone().find(|offset| *offset >= start).unwrap_or(bench.log.end_offset());
+            let may_be_held = open.any(|offset| offset < start) && stable == start;
+            assert!(stable == first_open || may_be_held, "seed {seed} step {step}: {stable} and {first_open}");
+            let committed = model.range(start..stable).filter(|(_, one)| matches!(one.2, Some((_, Commit))));
+            let mut expected: BTreeMap<_, _> = committed.map(|(offset, one)| (*offset, &one.1)).collect();
+            let latest: BTreeMap<_, _> = expected.iter().map(|(offset, key)| (*key, *offset)).collect();
+            for row in bench.committed() {
+                assert!(expected.remove(&row.offset).is_some(), "seed {seed} step {step}: {} was read", row.offset);
+            }
+            let is_superseded = |(offset, key): (&Offset, &&String)| compacts && latest[key] > *offset;
+            assert!(expected.iter().all(is_superseded), "seed {seed} step {step}: {expected:?} are missing");
+        }
+    }
+}

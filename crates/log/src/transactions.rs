@@ -1,0 +1,142 @@
+//! Which of a log's records belong to transactions that are undecided, and so where stable reads must stop.
+
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
+use std::ops::Range;
+
+use raftsman_ids::{Offset, Outcome, ProducerEpoch, ProducerId, Timestamp};
+use raftsman_records::{Header, Marker};
+use serde::{Deserialize, Serialize};
+
+use crate::Log;
+use crate::aborted::{Aborted, AbortedIndex};
+use crate::error::Result;
+use crate::producers::ProducerState;
+
+/// It is stored in the snapshots, beside the producers.
+#[derive(Default, Serialize, Deserialize)]
+pub(crate) struct Transactions {
+    open: BTreeMap<ProducerId, Open>,
+    /// Of those in `open`.
+    first_offsets: BTreeSet<Offset>,
+    /// From the first offset to the marker, for those whose marker may not be committed. In order of marker.
+    ending: VecDeque<Range<Offset>>,
+    /// Where the last transactional batch ends. `None` in a log that has never had one.
+    end_offset: Option<Offset>,
+    /// Damage that a replay had to skip may hide a marker. This runs from what was stable before it to its end.
+    #[serde(skip)]
+    doubt: Option<Range<Offset>>,
+    /// Such damage may also hide the log's only transactions.
+    #[serde(skip)]
+    has_skipped: bool,
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+struct Open {
+    first_offset: Offset,
+    epoch: ProducerEpoch,
+}
+
+/// Forgetting one early shows nothing that could be taken back, since its coordinator has stored the outcome.
+const MAX_ENDING: usize = 4096;
+
+impl Transactions {
+    /// Takes note of a transactional batch that is in the log. Returns the transaction that it aborts, if it does.
+    pub(crate) fn observe(&mut self, batch: &Header, marker: Option<&Marker>) -> Option<Aborted> {
+        let (producer, offset) = (batch.producer()?, batch.base_offset());
+        self.end_offset = Some(batch.end_offset());
+        if !batch.is_control() {
+            let open = self.open.entry(producer.id).or_insert(Open { first_offset: offset, epoch: producer.epoch });
+            open.epoch = producer.epoch;
+            self.first_offsets.insert(open.first_offset);
+        }
+        let (outcome, Open { first_offset, .. }) = (marker?.outcome, self.open.remove(&producer.id)?);
+        self.first_offsets.remove(&first_offset);
+        if self.ending.len() == MAX_ENDING {
+            self.ending.pop_front();
+        }
+        self.ending.push_back(first_offset..offset);
+        let stable_after = self.first_offsets.first().copied().unwrap_or(batch.end_offset());
+        (outcome == Outcome::Abort).then_some(Aborted {
+            producer: producer.id,
+            first_offset,
+            marker: offset,
+            stable_after,
+        })
+    }
+
+    pub(crate) fn is_open(&self, producer: ProducerId) -> bool {
+        self.open.contains_key(&producer)
+    }
+
+    pub(crate) fn any_is_open(&self) -> bool {
+        !self.open.is_empty()
+    }
+
+    pub(crate) fn were_used(&self) -> bool {
+        self.end_offset.is_some()
+    }
+
+    pub(crate) fn any_wrote_past(&self, offset: Offset) -> bool {
+        self.end_offset > Some(offset) || self.is_in_doubt()
+    }
+
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        self.doubt.is_some()
+    }
+
+    pub(crate) fn doubt(&mut self, skipped: Range<Offset>) {
+        let earlier = self.doubt.iter().map(|doubt| doubt.start).chain(self.first_offsets.first().copied());
+        self.doubt = Some(earlier.fold(skipped.start, Offset::min)..skipped.end);
+        self.has_skipped = true;
+    }
+
+    /// Damage matters neither below the log start, nor in a log with no sign of transactions.
+    pub(crate) fn review_doubt(&mut self, log_start: Offset) {
+        self.doubt.take_if(|doubt| doubt.end <= log_start || self.end_offset.is_none());
+    }
+}
+
+impl Log {
+    /// Every transaction that has records below this has a committed marker.
+    pub fn last_stable_offset(&self, high_watermark: Offset) -> Offset {
+        let Transactions { first_offsets, ending, doubt, .. } = &self.transactions;
+        let ending = ending.iter().rev().take_while(|span| span.end >= high_watermark);
+        let unstable = ending.chain(doubt).map(|span| span.start).chain(first_offsets.first().copied());
+        unstable.min().map_or(high_watermark, |first| first.max(self.start).min(high_watermark))
+    }
+
+    /// Lets go of the transactions whose markers it has passed.
+    pub fn handle_high_watermark(&mut self, high_watermark: Offset) {
+        while self.transactions.ending.pop_front_if(|span| span.end < high_watermark).is_some() {}
+    }
+
+    /// A view that later changes to the log leave as it is. `None` if it would be empty.
+    pub fn aborted(&self) -> Option<AbortedIndex> {
+        (!self.aborted.is_empty()).then(|| self.aborted.clone())
+    }
+
+    /// Where the producer's open transaction begins, and the epoch that it last wrote with.
+    pub fn open_transaction(&self, producer: ProducerId) -> Option<(Offset, ProducerEpoch)> {
+        self.transactions.open.get(&producer).map(|open| (open.first_offset, open.epoch))
+    }
+
+    /// In order of id. One with an open transaction is among them even if it has expired.
+    pub fn producers(&self) -> Vec<ProducerState> {
+        let mut all: BTreeMap<_, _> = self.producers.states().map(|state| (state.id, state)).collect();
+        for (&id, open) in &self.transactions.open {
+            all.entry(id).or_insert(ProducerState::blank(id, open.epoch)).open_since = Some(open.first_offset);
+        }
+        all.into_values().collect()
+    }
+
+    /// Learns the transactions again from `offset` on, once damage there is mended. It blocks.
+    pub fn reread_transactions(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
+        if !self.transactions.were_used() && !self.transactions.has_skipped {
+            return Ok(());
+        }
+        self.rewrite(|log| {
+            log.drop_snapshots(|snapshot| snapshot > offset)?;
+            log.replay(log.end_offset(), now).map(drop)
+        })
+    }
+}

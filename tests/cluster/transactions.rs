@@ -1,0 +1,180 @@
+//! Transactions, through failures of coordinators and of leaders.
+
+use std::fs;
+
+use kafka_protocol::ResponseError::*;
+use kafka_protocol::messages::{ApiVersionsRequest, ProduceRequest};
+use raftsman_tests::requests::{self, FETCH_BY_NAME, LATEST, batch};
+use raftsman_tests::{Client, Cluster, Transactor, read_all, until_eq};
+
+use crate::{assert_contains, running, with_one_voter};
+
+/// The last versions with which a producer keeps its epoch, and adds its partitions itself.
+const OLD_PRODUCE: i16 = 11;
+const OLD_END: i16 = 4;
+
+fn committed(cluster: &Cluster, topic: &str) -> Vec<String> {
+    read_all(cluster, topic, 0).into_iter().map(|entry| entry.value).collect()
+}
+
+/// As Fetch and ListOffsets both give it.
+fn last_stable(cluster: &Cluster, topic: &str) -> Option<i64> {
+    let mut leader = cluster.leader(topic).client();
+    let fetch = requests::fetch(topic, &[(0, 0)]).with_isolation_level(1);
+    let fetched = leader.call_at(FETCH_BY_NAME, &fetch).responses[0].partitions[0].last_stable_offset;
+    let listed =
+        leader.call(&requests::list_offsets(topic, LATEST).with_isolation_level(1)).topics[0].partitions[0].offset;
+    (fetched == listed).then_some(listed)
+}
+
+fn write(client: &mut Client, version: i16, request: &ProduceRequest) -> i16 {
+    client.call_at(version, request).responses[0].partition_responses[0].error_code
+}
+
+/// As a client that leaves it to the leader to add the partition.
+fn append(cluster: &Cluster, producer: &Transactor, topic: &str, value: &str) {
+    until_eq(|| write(&mut cluster.leader(topic).client(), OLD_PRODUCE + 1, &producer.produce(topic, 0, value)), 0);
+}
+
+fn end(cluster: &Cluster, producer: &mut Transactor, commits: bool) {
+    let reply = cluster.transaction_coordinator(&producer.id).client().call(&producer.end(commits));
+    assert_eq!((reply.error_code, reply.producer_epoch), (0, producer.epoch + 1));
+    producer.epoch = reply.producer_epoch;
+}
+
+#[test]
+fn only_committed_records_are_read_and_a_fenced_producer_writes_none() {
+    let cluster = running(1, &[]);
+    let features = cluster[1].client().call(&ApiVersionsRequest::default()).finalized_features;
+    assert!(features.iter().any(|one| (&*one.name, one.max_version_level) == ("transaction.version", 2)));
+    cluster.create_topic("t", "1", &[]);
+    let mut zombie = Transactor::start(&cluster, "x");
+    for (value, commits) in [("kept", true), ("aborted", false)] {
+        append(&cluster, &zombie, "t", value);
+        end(&cluster, &mut zombie, commits);
+    }
+    append(&cluster, &zombie, "t", "left open");
+    let (mut heir, client) = (Transactor::start(&cluster, "x"), &mut cluster[1].client());
+    assert_eq!(write(client, OLD_PRODUCE + 1, &zombie.produce("t", 1, "late")), InvalidProducerEpoch.code());
+    assert_eq!(client.call(&zombie.end(true)).error_code, ProducerFenced.code());
+    append(&cluster, &heir, "t", "heir");
+    end(&cluster, &mut heir, true);
+    until_eq(|| committed(&cluster, "t"), ["kept", "heir"]);
+    assert_eq!(cluster.run("consume t --from-beginning --max-messages 2"), "kept\nheir\nRead 2 records.\n");
+    assert_contains(&cluster.run("log dump node1/t-0 --records"), "offset: 3 timestamp");
+    assert_contains(&cluster.run("log dump node1/t-0 --records"), "endTxnMarker: \"ABORT\"");
+}
+
+#[test]
+fn a_write_outside_its_transaction_is_refused_and_pipelined_ones_keep_their_order() {
+    let cluster = running(1, &[]);
+    cluster.create_topic("t", "1", &[]);
+    let (producer, client) = (Transactor::start(&cluster, "x"), &mut cluster[1].client());
+    let first = producer.produce("t", 0, "v");
+    assert_eq!(
+        [write(client, 10, &first), write(client, 11, &first)],
+        [InvalidTxnState.code(), TransactionAbortable.code()]
+    );
+    assert_eq!(
+        write(client, 11, &first.clone().with_transactional_id(None)),
+        TransactionalIdAuthorizationFailed.code()
+    );
+
+    let sent =
+        [first, producer.produce("t", 1, "v"), requests::produce("t", batch("plain"), -1)].map(|one| client.send(&one));
+    assert_eq!(sent.map(|sent| client.produced(&sent).base_offset), [0, 1, 2]);
+    assert_eq!(client.call_at(OLD_END, &producer.end(false)).error_code, 0);
+    until_eq(|| write(client, OLD_PRODUCE, &producer.produce("t", 2, "late")), TransactionAbortable.code());
+    assert_eq!((last_stable(&cluster, "t"), committed(&cluster, "t")), (Some(4), vec!["plain".to_owned()]));
+}
+
+#[test]
+fn a_successor_finishes_the_commit_that_a_dead_coordinator_had_prepared() {
+    let settings = [
+        "transaction.state.log.num.partitions=1",
+        "transaction.state.log.replication.factor=2",
+        "transaction.state.log.min.isr=1",
+    ];
+    let mut cluster = with_one_voter(4, &settings);
+    cluster.create_topic("t", "4", &[]);
+    let mut producer = Transactor::start(&cluster, "x");
+    let plan = r#"{"version":1,"partitions":[{"topic":"__transaction_state","partition":0,"replicas":[2,3]}]}"#;
+    fs::write(cluster.path("plan.json"), plan).unwrap();
+    cluster.run("reassign execute --reassignment-json-file plan.json --wait");
+    append(&cluster, &producer, "t", "prepared");
+
+    // With its partition's only replica down, the commit cannot get further than its decision.
+    cluster[4].stop();
+    end(&cluster, &mut producer, true);
+    let coordinator = cluster.transaction_coordinator("x").id;
+    cluster[coordinator].kill();
+    cluster.transaction_coordinator("x");
+    assert_contains(&cluster.run("transaction describe x"), "PrepareCommit");
+    cluster[4].start();
+    until_eq(|| committed(&cluster, "t"), ["prepared"]);
+    until_eq(|| cluster.run("transaction list --open").lines().count(), 1);
+}
+
+#[test]
+fn open_and_aborted_transactions_and_pending_offsets_survive_a_failover_and_a_restart() {
+    let mut cluster = running(3, &[]);
+    cluster.create_topic("t", "1:2:3", &["min.insync.replicas=2"]);
+    let mut producer = Transactor::start(&cluster, "x");
+    append(&cluster, &producer, "t", "aborted");
+    end(&cluster, &mut producer, false);
+    append(&cluster, &producer, "t", "open");
+    cluster.leader("t").client().append("t", batch("plain"));
+    assert_eq!(
+        cluster.coordinator("g").client().call(&requests::offset_commit("g", "t", 1)).topics[0].partitions[0]
+            .error_code,
+        0
+    );
+    let pending = producer.commit_offset("g", "t", 9);
+    until_eq(|| cluster.coordinator("g").client().call(&pending).topics[0].partitions[0].error_code, 0);
+    let offsets = |cluster: &Cluster| {
+        [false, true].map(|stable| {
+            let request = requests::offset_fetch("g").with_require_stable(stable);
+            let found = cluster.coordinator("g").client().call_at(7, &request).topics.remove(0).partitions.remove(0);
+            (found.committed_offset, found.error_code)
+        })
+    };
+
+    for victims in [&[1][..], &[1, 2, 3]] {
+        victims.iter().for_each(|id| cluster[*id].kill());
+        if cluster.live().count() == 0 {
+            cluster.start();
+        }
+        until_eq(|| last_stable(&cluster, "t"), Some(2));
+        assert_eq!(committed(&cluster, "t"), [""; 0]);
+        assert_eq!(offsets(&cluster), [(1, 0), (-1, UnstableOffsetCommit.code())]);
+        cluster.start();
+    }
+    end(&cluster, &mut producer, true);
+    until_eq(|| committed(&cluster, "t"), ["open", "plain"]);
+    until_eq(|| offsets(&cluster), [(9, 0); 2]);
+}
+
+#[test]
+fn an_operator_aborts_a_transaction_by_its_id_and_in_one_partition_only_if_it_hangs() {
+    let mut cluster = running(1, &["transaction.state.log.num.partitions=1"]);
+    assert_contains(&cluster.try_run("transaction describe x").unwrap_err(), "no transactional producer");
+    cluster.create_topic("t", "1", &[]);
+    let [known, forgotten] = ["x", "y"].map(|id| Transactor::start(&cluster, id));
+    append(&cluster, &known, "t", "known");
+    append(&cluster, &forgotten, "t", "forgotten");
+    assert_contains(&cluster.run("transaction describe x"), "Partitions: t-0");
+    assert_contains(
+        &cluster.try_run("transaction abort --topic t -p 0 --start-offset 0").unwrap_err(),
+        "does not hang",
+    );
+    cluster.run("transaction abort x");
+    until_eq(|| last_stable(&cluster, "t"), Some(1));
+    assert_eq!(cluster[1].client().call(&known.end(true)).error_code, ProducerFenced.code());
+
+    cluster[1].kill();
+    fs::remove_dir_all(cluster[1].replica("__transaction_state-0").directory).unwrap();
+    cluster.start();
+    assert!(cluster.run("transaction describe --topic t -p 0").ends_with(" 1\n"));
+    cluster.run("transaction abort --topic t -p 0 --start-offset 1");
+    assert_eq!((last_stable(&cluster, "t"), committed(&cluster, "t").len()), (Some(4), 0));
+}

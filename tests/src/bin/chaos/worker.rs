@@ -1,0 +1,89 @@
+//! One worker of the pipeline, in a process of its own so that it can be killed. At any error it exits, and its
+//! successor starts from the committed offsets.
+
+use std::collections::BTreeMap;
+use std::convert::Infallible;
+use std::mem::ManuallyDrop;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use parking_lot::Mutex;
+use raftsman_tests::client_config;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
+use rdkafka::producer::{BaseRecord, DefaultProducerContext, Producer, ThreadedProducer};
+use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
+
+use crate::pipeline::{INPUT, OUTPUT};
+
+/// As the first argument, it makes `chaos` a worker.
+pub(crate) const COMMAND: &str = "--pipeline-worker";
+/// The value of the records that a worker writes in order to abort them.
+pub(crate) const DOOMED: &str = "doomed";
+const GROUP: &str = "pipeline";
+const GATHER_TIME: Duration = Duration::from_millis(100);
+const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+
+pub(crate) fn transform((partition, offset): (i32, i64), value: &str) -> String {
+    format!("{partition}@{offset} {value}")
+}
+
+/// What has been read for the next transaction.
+#[derive(Default)]
+struct Gathered(Mutex<BTreeMap<(i32, i64), String>>);
+
+impl ClientContext for Gathered {}
+
+impl ConsumerContext for Gathered {
+    /// Whoever gets the partitions reads these again.
+    fn pre_rebalance(&self, _: &BaseConsumer<Self>, _: &Rebalance) {
+        self.0.lock().clear();
+    }
+}
+
+pub(crate) fn run(servers: &str, id: &str) -> anyhow::Result<Infallible> {
+    let mut config = client_config(servers);
+    config.set("transactional.id", id).set("transaction.timeout.ms", "10000");
+    let producer: ThreadedProducer<DefaultProducerContext> = config.create()?;
+    producer.init_transactions(CALL_TIMEOUT)?;
+    let mut config = client_config(servers);
+    config.set("group.id", GROUP).set("enable.auto.commit", "false").set("auto.offset.reset", "earliest");
+    config
+        .set("isolation.level", "read_committed")
+        .set("heartbeat.interval.ms", "200")
+        .set("session.timeout.ms", "6000");
+    let consumer: BaseConsumer<_> = config.create_with_context(Gathered::default())?;
+    consumer.subscribe(&[INPUT])?;
+    // Dropping them would wait for a cluster that may be down.
+    let (producer, consumer) = (ManuallyDrop::new(producer), ManuallyDrop::new(consumer));
+    let send =
+        |value: &str| producer.send(BaseRecord::to(OUTPUT).key(value).payload(value)).map_err(|(error, _)| error);
+    loop {
+        let started = Instant::now();
+        while started.elapsed() < GATHER_TIME {
+            if let Some(Ok(record)) = consumer.poll(GATHER_TIME) {
+                let value = String::from_utf8_lossy(record.payload().unwrap_or_default()).into_owned();
+                consumer.context().0.lock().insert((record.partition(), record.offset()), value);
+            }
+        }
+        let gathered = std::mem::take(&mut *consumer.context().0.lock());
+        // A member that has lost its partitions may also have forgotten who it was, and then could not be fenced.
+        let member = consumer.group_metadata().context("it has no group")?;
+        if gathered.is_empty() || consumer.assignment_lost() {
+            continue;
+        }
+        if fastrand::u8(..5) == 0 {
+            producer.begin_transaction()?;
+            send(DOOMED)?;
+            producer.flush(CALL_TIMEOUT)?;
+            producer.abort_transaction(CALL_TIMEOUT)?;
+        }
+        producer.begin_transaction()?;
+        gathered.iter().try_for_each(|(place, value)| send(&transform(*place, value)))?;
+        let mut offsets = TopicPartitionList::new();
+        for (partition, last) in BTreeMap::from_iter(gathered.into_keys()) {
+            offsets.add_partition_offset(INPUT, partition, Offset::Offset(last + 1))?;
+        }
+        producer.send_offsets_to_transaction(&offsets, &member, CALL_TIMEOUT)?;
+        producer.commit_transaction(CALL_TIMEOUT)?;
+    }
+}
