@@ -94,6 +94,25 @@ fn topics_and_configs() {
 }
 
 #[test]
+fn transactions_are_written_listed_and_decoded() {
+    let Some(tools) = Tools::start(&["transaction.state.log.num.partitions=1"]) else { return };
+    tools.cluster.create_topic("t", "1:2:3", &[]);
+    let load = "--num-records 50 --record-size 10 --throughput 100 --transactional-id x --transaction-duration-ms 100";
+    let producer = format!("kafka-producer-perf-test --topic t {load} --producer-props bootstrap.servers=BROKER");
+    tools.check(&producer, &["50 records sent"]);
+    until_eq(|| read_all(&tools.cluster, "t", 0).len(), 50);
+    until_eq(|| tools.cluster.run("transaction describe x").contains("CompleteCommit"), true);
+
+    let transactions = "kafka-transactions --bootstrap-server BROKER";
+    tools.check(&format!("{transactions} list"), &["\nx ", " CompleteCommit"]);
+    tools.check(&format!("{transactions} describe-producers --topic t --partition 0"), &[" 49 ", " None"]);
+    let dump = |partition: &str| format!("kafka-dump-log --files node1/{partition}/{:020}.log", 0);
+    tools.check(&format!("{} --print-data-log", dump("t-0")), &["endTxnMarker: COMMIT coordinatorEpoch: 0"]);
+    let decoded = ["transactionalId=x", "state=PrepareCommit,partitions=[t-0]"];
+    tools.check(&format!("{} --transaction-log-decoder", dump("__transaction_state-0")), &decoded);
+}
+
+#[test]
 fn a_group_reads_what_the_verifiable_producer_wrote_and_is_reset() {
     let Some(tools) = Tools::start(&[]) else { return };
     tools.cluster.create_topic("t", "1:2:3", &["min.insync.replicas=2"]);

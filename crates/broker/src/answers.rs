@@ -16,6 +16,7 @@ use crate::questions::{
     CommitOffsets, DeleteGroup, DeleteRecords, DescribeGroup, Failure, FindRecords, GroupListing, GroupReport, IsSound,
     ListGroups, ListTroubles, MemberReport, ReadBatches, Scrub, Sought, Troubles,
 };
+use crate::replica::Isolation;
 use crate::upkeep::scrubber;
 use crate::{blocking, excerpts, measurements};
 
@@ -95,9 +96,10 @@ async fn find_record(
     let replica = node.view().replica(partition)?.clone();
     match sought {
         Sought::Offset(offset) => replica.find_by_offset(offset).await,
-        Sought::Time(time) => {
-            Ok(replica.find_by_time(None, Some(time), false).await?.map(|found| (found.offset, found.timestamp)))
-        }
+        Sought::Time(time) => Ok(replica
+            .find_by_time(None, Some(time), Isolation::ReadUncommitted)
+            .await?
+            .map(|found| (found.offset, found.timestamp))),
     }
 }
 

@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::blocking;
 use crate::node::Node;
 use crate::questions::{Failure, Sought};
+use crate::replica::Isolation;
 
 /// Of a key or a value.
 const MAX_FIELD_BYTES: usize = 2048;
@@ -63,13 +64,15 @@ impl Excerpt {
 
 pub(crate) async fn read(node: Arc<Node>, ReadExcerpt(partition, sought): ReadExcerpt) -> Result<Excerpt, Failure> {
     let replica = node.view().replica(partition)?.clone();
-    let (log_start, log_end) = (replica.earliest(None)?.offset, replica.latest(None, false)?.offset);
+    let (log_start, log_end) =
+        (replica.earliest(None)?.offset, replica.latest(None, Isolation::ReadUncommitted)?.offset);
     let from = match sought {
         None => log_end + -(Excerpt::RECORDS as i64),
         Some(Sought::Offset(offset)) => offset,
-        Some(Sought::Time(time)) => {
-            replica.find_by_time(None, Some(time), false).await?.map_or(log_end, |found| found.offset)
-        }
+        Some(Sought::Time(time)) => replica
+            .find_by_time(None, Some(time), Isolation::ReadUncommitted)
+            .await?
+            .map_or(log_end, |found| found.offset),
     };
     let from = from.min(log_end).max(log_start);
     let records = blocking(move || {

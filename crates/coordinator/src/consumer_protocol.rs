@@ -8,7 +8,7 @@ use bytes::{BufMut, Bytes};
 use raftsman_ids::TopicPartition;
 
 use crate::reader::{MalformedRecord, Reader};
-use crate::stored::put_string;
+use crate::writer::put_string;
 
 pub(crate) const TYPE: &str = "consumer";
 const WRITTEN_VERSION: i16 = 0;

@@ -29,6 +29,7 @@ mod scenarios;
 mod shard;
 mod stored;
 pub mod transactions;
+mod writer;
 
 pub use config::{Config, ConsumerConfig};
 pub use description::{

@@ -9,6 +9,7 @@ use raftsman_ids::{LeaderEpoch, Offset, Timestamp, TopicId, TopicPartition};
 use crate::Committed;
 use crate::incremental::Entry;
 use crate::reader::{MalformedRecord, Reader};
+use crate::writer::put_string;
 
 // A key's version is its type. Version 0 is an offset too, and those above 2 belong to newer group protocols.
 const OFFSET_KEY: i16 = 1;
@@ -213,11 +214,6 @@ pub(crate) fn known_time(millis: i64) -> Option<Timestamp> {
 /// `None` if negative.
 pub(crate) fn millis(count: i32) -> Option<Duration> {
     count.try_into().ok().map(Duration::from_millis)
-}
-
-pub(crate) fn put_string(out: &mut Vec<u8>, text: Option<&str>) {
-    out.put_i16(text.map_or(-1, |text| text.len().try_into().expect("a string is measured when it arrives")));
-    out.put_slice(text.unwrap_or_default().as_bytes());
 }
 
 #[cfg(test)]

@@ -17,6 +17,7 @@ use raftsman_log::Found;
 
 use super::Call;
 use super::translate::{code, known_epoch, repeats};
+use crate::replica::Isolation;
 use crate::view::View;
 
 const LATEST: i64 = -1;
@@ -27,12 +28,13 @@ const LATEST_TIERED: i64 = -5;
 
 pub(super) async fn list_offsets(call: &Call<'_>, request: ListOffsetsRequest) -> ListOffsetsResponse {
     let (view, mut response) = (call.node.view(), ListOffsetsResponse::default());
+    let isolation = Isolation::of_level(request.isolation_level);
     for topic in request.topics {
         let mut partitions = Vec::new();
         let check_once = repeats(&topic.partitions, |asked| asked.partition_index);
         for asked in &topic.partitions {
             let outcome = match check_once(asked) {
-                Ok(()) => look_up(&view, &topic.name, asked, call.version, request.isolation_level == 1).await,
+                Ok(()) => look_up(&view, &topic.name, asked, call.version, isolation).await,
                 Err(_) => Err(ResponseError::InvalidRequest),
             };
             let outcome = outcome.map_err(|error| match error {
@@ -60,15 +62,15 @@ async fn look_up(
     topic: &str,
     asked: &ListOffsetsPartition,
     version: i16,
-    stable_only: bool,
+    isolation: Isolation,
 ) -> Result<Option<Found>, ResponseError> {
     let (replica, epoch) = (view.replica_named(topic, asked.partition_index)?, known_epoch(asked.current_leader_epoch));
     match (asked.timestamp, version) {
-        (LATEST, _) => replica.latest(epoch, stable_only).map(Some),
+        (LATEST, _) => replica.latest(epoch, isolation).map(Some),
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => replica.earliest(epoch).map(Some),
         (LATEST_TIERED, 9..) => replica.earliest(epoch).map(|_| None),
-        (MAX_TIMESTAMP, 7..) => replica.find_by_time(epoch, None, stable_only).await,
-        (time @ 0.., _) => replica.find_by_time(epoch, Some(Timestamp(time)), stable_only).await,
+        (MAX_TIMESTAMP, 7..) => replica.find_by_time(epoch, None, isolation).await,
+        (time @ 0.., _) => replica.find_by_time(epoch, Some(Timestamp(time)), isolation).await,
         _ => Err(ResponseError::UnsupportedVersion),
     }
 }

@@ -12,7 +12,7 @@ use raftsman_wire::{CurrentLeader, FetchReply, NodeEndpoint};
 
 use crate::api::{Caller, LeaderHints};
 use crate::connection::Origin;
-use crate::replica::Reader;
+use crate::replica::{Isolation, Reader};
 pub(crate) use cache::{SessionCache, SharedSession};
 use session::{Limits, Session};
 
@@ -49,7 +49,7 @@ pub(crate) async fn serve(
             min_bytes: usize::try_from(request.min_bytes).unwrap_or(0),
             max_bytes: usize::try_from(request.max_bytes).unwrap_or(0).min(caller.node.settings.max_fetch_bytes),
             deadline: Instant::now() + Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0)),
-            committed_only: request.isolation_level == 1,
+            isolation: Isolation::of_level(request.isolation_level),
             knows_zstd: version >= FIRST_VERSION_WITH_ZSTD,
         };
         // It holds slices of the connection's buffer, and the wait may be long.

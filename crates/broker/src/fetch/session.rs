@@ -19,7 +19,7 @@ use uuid::Uuid;
 use super::next_session_epoch;
 use crate::api::{known_epoch, text};
 use crate::node::Node;
-use crate::replica::{Reader, Reading, Subscription, Wanted, Watcher};
+use crate::replica::{Isolation, Reader, Reading, Subscription, Wanted, Watcher};
 
 /// As many as a cluster can have, so that only requests for partitions that do not exist can pass it.
 const MAX_PARTITIONS: usize = 250_000;
@@ -57,7 +57,7 @@ pub(super) struct Limits {
     pub(super) min_bytes: usize,
     pub(super) max_bytes: usize,
     pub(super) deadline: Instant,
-    pub(super) committed_only: bool,
+    pub(super) isolation: Isolation,
     pub(super) knows_zstd: bool,
 }
 
@@ -109,7 +109,7 @@ impl Session {
                 reached_epoch: raftsman_wire::reached_epoch(asked).or(last_epoch),
             },
             log_start: Offset(asked.log_start_offset),
-            stable_only: false,
+            isolation: Isolation::ReadUncommitted,
         };
         let max_bytes = usize::try_from(asked.partition_max_bytes).unwrap_or(0);
         let number = *self.numbers.entry(key).or_insert_with_key(|key| {
@@ -163,7 +163,7 @@ impl Session {
         let mut gathered = Gathered::default();
         for &number in &self.queue {
             let slot = &mut self.slots[number];
-            slot.wanted.stable_only = limits.committed_only;
+            slot.wanted.isolation = limits.isolation;
             let outcome = match !limits.knows_zstd && slot.is_stored_as_zstd(node) {
                 true => Err(ResponseError::UnsupportedCompressionType),
                 false => slot.read(node, (&self.watcher, number), reader, budget, gathered.bytes == 0).await,
@@ -285,7 +285,8 @@ fn describe(index: i32, outcome: Result<Reading, ResponseError>, wanted: &Wanted
         high_watermark: reading.high_watermark,
         last_stable_offset: reading.last_stable_offset,
         log_start_offset: reading.log_start,
-        aborted_transactions: wanted.stable_only.then(|| aborted_among(&reading, wanted.position.end)),
+        aborted_transactions: (wanted.isolation == Isolation::ReadCommitted)
+            .then(|| aborted_among(&reading, wanted.position.end)),
         diverging_epoch: (reading.divergence).map(|divergence| EpochEnd {
             epoch: divergence.epoch.unwrap_or(LeaderEpoch(-1)),
             end_offset: divergence.end,

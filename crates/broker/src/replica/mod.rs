@@ -32,7 +32,7 @@ pub(crate) use reading::{Reader, Reading, Wanted};
 use scrubbing::Troubles;
 pub(crate) use services::{Queues, Services};
 use syncing::Durability;
-pub(crate) use transacting::Clearance;
+pub(crate) use transacting::{Clearance, Isolation};
 pub(crate) use waiters::Acknowledgement;
 use waiters::Waiters;
 use watch::{News, Subscribers};

@@ -9,7 +9,7 @@ use raftsman_log::{AbortedIndex, Found, Log, LogError, LookupJob, Read, Slice};
 use raftsman_records::{Batch, Batches, NO_TIMESTAMP, Record};
 use raftsman_replication::{Divergence, Position, Verdict};
 
-use super::{Epochs, Replica, Role, State};
+use super::{Epochs, Isolation, Replica, Role, State};
 use crate::blocking;
 
 /// How much of the log is in memory at a time while the broker reads it for itself.
@@ -28,8 +28,7 @@ pub(crate) struct Wanted {
     pub(crate) position: Position,
     /// The follower's own.
     pub(crate) log_start: Offset,
-    /// `read_committed`: nothing from the last stable offset on.
-    pub(crate) stable_only: bool,
+    pub(crate) isolation: Isolation,
 }
 
 pub(crate) struct Reading {
@@ -90,7 +89,8 @@ impl Replica {
         let unreached = (wanted.position.reached_epoch != Some(leader.epoch())).then_some(leader.epoch_start());
         let (from, log_start, log_end) = (wanted.position.end, state.log.start_offset(), state.log.end_offset());
         let last_stable_offset = state.log.last_stable_offset(state.high_watermark);
-        let visible = if wanted.stable_only { last_stable_offset } else { state.high_watermark };
+        let reads_committed = wanted.isolation == Isolation::ReadCommitted;
+        let visible = if reads_committed { last_stable_offset } else { state.high_watermark };
         let (verdict, until, epoch_start, rate) = match reader {
             Reader::Follower(node, epoch) => {
                 let verdict = self.handle_follower(state, (node, epoch), wanted)?;
@@ -123,7 +123,7 @@ impl Replica {
         let reading = Reading {
             high_watermark: state.high_watermark,
             last_stable_offset,
-            aborted: (wanted.stable_only && has_records).then(|| state.log.aborted()).flatten().map(Box::new),
+            aborted: (reads_committed && has_records).then(|| state.log.aborted()).flatten().map(Box::new),
             log_start,
             out_of_range: verdict != Verdict::Agrees && divergence.is_none(),
             divergence,
@@ -161,11 +161,15 @@ impl Replica {
         Ok(Found { offset, timestamp: NO_TIMESTAMP, epoch: state.log.epoch_at(offset).unwrap_or(current) })
     }
 
-    pub(crate) fn latest(&self, known_epoch: Option<LeaderEpoch>, stable_only: bool) -> Result<Found, ResponseError> {
+    pub(crate) fn latest(
+        &self,
+        known_epoch: Option<LeaderEpoch>,
+        isolation: Isolation,
+    ) -> Result<Found, ResponseError> {
         let state = self.state.lock();
         let leader = state.leader(known_epoch)?;
         let offset = leader.latest_offset().ok_or(ResponseError::OffsetNotAvailable)?;
-        let offset = if stable_only { state.log.last_stable_offset(offset) } else { offset };
+        let offset = isolation.end(&state.log, offset);
         Ok(Found { offset, timestamp: NO_TIMESTAMP, epoch: leader.epoch() })
     }
 
@@ -174,7 +178,7 @@ impl Replica {
         &self,
         known_epoch: Option<LeaderEpoch>,
         time: Option<Timestamp>,
-        stable_only: bool,
+        isolation: Isolation,
     ) -> Result<Option<Found>, ResponseError> {
         let plan =
             |log: &Log, until| time.map_or_else(|| log.plan_max_timestamp(until), |time| log.plan_lookup(time, until));
@@ -182,8 +186,7 @@ impl Replica {
             let (job, is_current): (Result<LookupJob, LogError>, bool) = {
                 let state = self.state.lock();
                 let leader = state.leader(known_epoch)?;
-                let committed = leader.high_watermark();
-                let until = if stable_only { state.log.last_stable_offset(committed) } else { committed };
+                let until = isolation.end(&state.log, leader.high_watermark());
                 (plan(&state.log, until), leader.latest_offset().is_some())
             };
             return match blocking(|| job?.run()).await {
@@ -203,7 +206,7 @@ impl Replica {
         self: &Arc<Self>,
         offset: Offset,
     ) -> Result<Option<(Offset, Timestamp)>, ResponseError> {
-        let (replica, until) = (self.clone(), self.latest(None, false)?.offset);
+        let (replica, until) = (self.clone(), self.latest(None, Isolation::ReadUncommitted)?.offset);
         let first =
             blocking(move || replica.find_record(offset, until, |record| Some((record.offset, record.timestamp))));
         first.await.map_err(|_| ResponseError::KafkaStorageError)

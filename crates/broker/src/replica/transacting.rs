@@ -1,11 +1,11 @@
-//! What a leader asks of a transaction's writes, and how it ends one.
+//! What a leader asks of a transaction's writes, how it ends one, and what it shows of one.
 
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use raftsman_coordinator::transactions::Identity;
 use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
-use raftsman_log::{Appended, ProducerState, SequenceError};
+use raftsman_log::{Appended, Log, ProducerState, SequenceError};
 use raftsman_records::Marker;
 
 use super::{News, Replica, State, WriteError};
@@ -16,6 +16,24 @@ pub(crate) struct Clearance {
     pub(crate) producer: Identity,
     /// The transaction was undecided then. `None` if the coordinator was not asked, since the log had it open.
     pub(crate) as_of: Option<Timestamp>,
+}
+
+/// Whether a consumer is given the records of transactions that may yet abort.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Isolation {
+    ReadUncommitted,
+    ReadCommitted,
+}
+
+impl Isolation {
+    pub(crate) fn of_level(level: i8) -> Self {
+        if level == 1 { Self::ReadCommitted } else { Self::ReadUncommitted }
+    }
+
+    /// Where such a consumer must stop.
+    pub(super) fn end(self, log: &Log, high_watermark: Offset) -> Offset {
+        if self == Self::ReadCommitted { log.last_stable_offset(high_watermark) } else { high_watermark }
+    }
 }
 
 impl Replica {

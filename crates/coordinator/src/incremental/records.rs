@@ -9,7 +9,8 @@ use super::holding::{Holding, Progress};
 use super::{Epoch, Member, Partitions, Subscription};
 use crate::Record;
 use crate::reader::{MalformedRecord, Reader};
-use crate::stored::{millis, put_string};
+use crate::stored::millis;
+use crate::writer::{put_length, put_string, put_text, put_varint};
 
 // Type 4 is Kafka's copy of the topics' metadata. A load looks at the topics themselves, and has no need of it.
 const EPOCH_KEY: i16 = 3;
@@ -164,23 +165,6 @@ fn partitions(value: &mut Reader) -> Read<Partitions> {
         Ok(partitions)
     })?;
     Ok(topics.into_iter().flatten().collect())
-}
-
-fn put_text(out: &mut Vec<u8>, text: Option<&str>) {
-    put_varint(out, text.map_or(0, |text| text.len() + 1));
-    out.put_slice(text.unwrap_or_default().as_bytes());
-}
-
-fn put_length(out: &mut Vec<u8>, length: usize) {
-    put_varint(out, length + 1);
-}
-
-fn put_varint(out: &mut Vec<u8>, mut number: usize) {
-    while number >= 0x80 {
-        out.put_u8(number as u8 | 0x80);
-        number >>= 7;
-    }
-    out.put_u8(number as u8);
 }
 
 #[cfg(test)]

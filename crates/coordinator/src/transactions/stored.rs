@@ -6,7 +6,8 @@ use raftsman_ids::{ProducerEpoch, ProducerId, Timestamp, TopicPartition};
 use super::{Identity, State, Transaction};
 use crate::Record;
 use crate::reader::{MalformedRecord, Reader};
-use crate::stored::{known_time, millis, put_string};
+use crate::stored::{known_time, millis};
+use crate::writer::{put_length, put_string, put_text, put_varint};
 
 const KEY: i16 = 0;
 /// The flexible version. Version 0 has the same fields, and no tagged ones.
@@ -48,9 +49,8 @@ fn encode_value(transaction: &Transaction) -> Vec<u8> {
     let topics = Vec::from_iter(partitions.chunk_by(|first, second| first.topic == second.topic));
     put_varint(&mut out, if *state == State::Empty { 0 } else { topics.len() + 1 });
     for topic in topics {
-        put_varint(&mut out, topic[0].topic.len() + 1);
-        out.put_slice(topic[0].topic.as_bytes());
-        put_varint(&mut out, topic.len() + 1);
+        put_text(&mut out, Some(&topic[0].topic));
+        put_length(&mut out, topic.len());
         topic.iter().for_each(|partition| out.put_i32(partition.index));
         put_varint(&mut out, 0);
     }
@@ -99,14 +99,6 @@ fn decode_value(value: &[u8]) -> Result<Transaction, MalformedRecord> {
     let previous = previous_id.zip(previous_epoch).map(|(id, epoch)| Identity { id, epoch });
     let partitions = topics.into_iter().flatten().collect();
     Ok(Transaction { producer, timeout, state, partitions, started, updated, previous, next_id })
-}
-
-fn put_varint(out: &mut Vec<u8>, mut value: usize) {
-    while value >= 0x80 {
-        out.push(value as u8 | 0x80);
-        value >>= 7;
-    }
-    out.push(value as u8);
 }
 
 #[cfg(test)]
