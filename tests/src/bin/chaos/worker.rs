@@ -21,7 +21,8 @@ pub(crate) const COMMAND: &str = "--pipeline-worker";
 pub(crate) const DOOMED: &str = "doomed";
 const GROUP: &str = "pipeline";
 const GATHER_TIME: Duration = Duration::from_millis(100);
-const CALL_TIMEOUT: Duration = Duration::from_secs(30);
+/// For a transaction too. A worker that waits in a call holds up its group's rebalance, and so the other worker.
+const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) fn transform((partition, offset): (i32, i64), value: &str) -> String {
     format!("{partition}@{offset} {value}")
@@ -42,9 +43,9 @@ impl ConsumerContext for Gathered {
 
 pub(crate) fn run(servers: &str, id: &str) -> anyhow::Result<Infallible> {
     let mut config = client_config(servers);
-    config.set("transactional.id", id).set("transaction.timeout.ms", "10000");
+    config.set("transactional.id", id).set("transaction.timeout.ms", TIMEOUT.as_millis().to_string());
     let producer: ThreadedProducer<DefaultProducerContext> = config.create()?;
-    producer.init_transactions(CALL_TIMEOUT)?;
+    producer.init_transactions(TIMEOUT)?;
     let mut config = client_config(servers);
     config.set("group.id", GROUP).set("enable.auto.commit", "false").set("auto.offset.reset", "earliest");
     config
@@ -74,8 +75,8 @@ pub(crate) fn run(servers: &str, id: &str) -> anyhow::Result<Infallible> {
         if fastrand::u8(..5) == 0 {
             producer.begin_transaction()?;
             send(DOOMED)?;
-            producer.flush(CALL_TIMEOUT)?;
-            producer.abort_transaction(CALL_TIMEOUT)?;
+            producer.flush(TIMEOUT)?;
+            producer.abort_transaction(TIMEOUT)?;
         }
         producer.begin_transaction()?;
         gathered.iter().try_for_each(|(place, value)| send(&transform(*place, value)))?;
@@ -83,7 +84,7 @@ pub(crate) fn run(servers: &str, id: &str) -> anyhow::Result<Infallible> {
         for (partition, last) in BTreeMap::from_iter(gathered.into_keys()) {
             offsets.add_partition_offset(INPUT, partition, Offset::Offset(last + 1))?;
         }
-        producer.send_offsets_to_transaction(&offsets, &member, CALL_TIMEOUT)?;
-        producer.commit_transaction(CALL_TIMEOUT)?;
+        producer.send_offsets_to_transaction(&offsets, &member, TIMEOUT)?;
+        producer.commit_transaction(TIMEOUT)?;
     }
 }
