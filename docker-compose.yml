@@ -4,6 +4,9 @@
 #     Kafka        127.0.0.1:9092 to 9094    node1:9092, node2:9092, node3:9092
 #     Admin API    127.0.0.1:9644 to 9646    node1:9644, node2:9644, node3:9644
 #
+# The admin ports also serve the console and /metrics. `docker compose --profile monitoring up` adds Grafana at
+# 127.0.0.1:3000, Prometheus at 127.0.0.1:9090 and Alertmanager at 127.0.0.1:9095.
+#
 # KAFKA_PORT_1 to 3 and ADMIN_PORT_1 to 3 move the host's ports. There is no restart policy, so a node that you kill
 # stays down until `docker compose start`.
 
@@ -64,7 +67,41 @@ services:
     volumes:
       - node3:/data
 
+  prometheus:
+    profiles: [monitoring]
+    image: prom/prometheus:v3.5.0
+    ports:
+      - 127.0.0.1:9090:9090
+    volumes:
+      - ./deploy/monitoring/prometheus.yml:/etc/prometheus/prometheus.yml:ro
+      - ./deploy/monitoring/alerts.yml:/etc/prometheus/alerts.yml:ro
+      - prometheus:/prometheus
+
+  alertmanager:
+    profiles: [monitoring]
+    image: prom/alertmanager:v0.28.1
+    command: [--config.file=/etc/alertmanager/alertmanager.yml, --storage.path=/alertmanager, --cluster.listen-address=]
+    ports:
+      # The host's 9093 is node2's.
+      - 127.0.0.1:9095:9093
+    volumes:
+      - ./deploy/monitoring/alertmanager.yml:/etc/alertmanager/alertmanager.yml:ro
+
+  grafana:
+    profiles: [monitoring]
+    image: grafana/grafana:12.1.0
+    environment:
+      GF_AUTH_ANONYMOUS_ENABLED: "true"
+      GF_ANALYTICS_REPORTING_ENABLED: "false"
+      GF_DASHBOARDS_DEFAULT_HOME_DASHBOARD_PATH: /etc/grafana/dashboards/raftsman.json
+    ports:
+      - 127.0.0.1:3000:3000
+    volumes:
+      - ./deploy/monitoring/grafana/provisioning:/etc/grafana/provisioning:ro
+      - ./deploy/monitoring/grafana/dashboards:/etc/grafana/dashboards:ro
+
 volumes:
+  prometheus:
   node1:
   node2:
   node3:

@@ -1,0 +1,111 @@
+# promtool test rules deploy/monitoring/alerts-test.yml
+rule_files: [alerts.yml]
+evaluation_interval: 30s
+
+tests:
+  - name: a stall fires across a change of coordinator, and a healthy group does not
+    interval: 30s
+    input_series:
+      - {series: 'raftsman_consumergroup_health{consumergroup="g",health="stalled",instance="a"}', values: 0 1 stale}
+      - {series: 'raftsman_consumergroup_health{consumergroup="g",health="stalled",instance="b"}', values: _ _ 1 1 0}
+      - {series: 'raftsman_consumergroup_health{consumergroup="h",health="ok"}', values: 1x4}
+    alert_rule_test:
+      - {alertname: RaftsmanGroupStalled, eval_time: 1m}
+      - alertname: RaftsmanGroupStalled
+        eval_time: 90s
+        exp_alerts:
+          - exp_labels: {consumergroup: g, severity: critical}
+            exp_annotations:
+              summary: Group g has members, and makes no progress
+              description: "`raftsman group describe` shows the partition and the member that are stuck."
+      - {alertname: RaftsmanGroupStalled, eval_time: 2m}
+
+  - name: lasting lag fires, and a burst does not
+    interval: 1m
+    input_series:
+      - {series: 'raftsman_consumergroup_health{consumergroup="g",health="falling-behind"}', values: 1x25}
+      - {series: 'raftsman_consumergroup_health{consumergroup="h",health="falling-behind"}', values: 0x16 1x8}
+      - {series: 'raftsman_consumergroup_lag_seconds{consumergroup="g",topic="t",partition="0"}', values: 0+60x25}
+      - {series: 'raftsman_consumergroup_lag_seconds{consumergroup="g",topic="t",partition="1"}', values: 0x25}
+      - {series: 'raftsman_consumergroup_lag_seconds{consumergroup="h",topic="t",partition="0"}', values: 800x25}
+    alert_rule_test:
+      - alertname: RaftsmanGroupFallingBehind
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {consumergroup: g, severity: warning}
+            exp_annotations:
+              summary: Group g reads more slowly than its topics are written
+              description: Add members, up to one for each partition, or make them faster.
+      - alertname: RaftsmanGroupLagging
+        eval_time: 25m
+        exp_alerts:
+          - exp_labels: {consumergroup: g, topic: t, severity: warning}
+            exp_annotations:
+              summary: Group g is 25m 0s behind in t
+              description: Start its consumers or, if it is no longer used, delete it.
+
+  - name: the quorum is lost when no node sees it or none answers, and not when one is cut off
+    interval: 1m
+    input_series:
+      - {series: 'raftsman_raft_has_quorum{instance="a"}', values: 0 0 0 0 0 0 stale}
+      - {series: 'raftsman_raft_has_quorum{instance="b"}', values: 1 1 0 0 1 1 stale}
+      - {series: 'up{job="raftsman",instance="a"}', values: 1 1 1 1 1 1 0 0}
+    alert_rule_test:
+      - {alertname: RaftsmanQuorumLost, eval_time: 1m}
+      - alertname: RaftsmanQuorumLost
+        eval_time: 3m
+        exp_alerts: &lost
+          - exp_labels: {severity: critical}
+            exp_annotations:
+              summary: No node sees a Raft quorum
+              description: Nothing can be elected or changed until most controllers are up and in touch.
+      - {alertname: RaftsmanQuorumLost, eval_time: 5m}
+      - {alertname: RaftsmanQuorumLost, eval_time: 7m, exp_alerts: *lost}
+
+  - name: a short restart is quiet, and a lost node is not
+    interval: 1m
+    input_series:
+      - {series: 'raftsman_node_up{node="1"}', values: 1 0 1 0x6}
+      - {series: 'raftsman_node_up{node="2"}', values: 1x9}
+      - {series: raftsman_partitions_under_replicated, values: 0 4 0 4x6}
+      - {series: raftsman_partitions_under_min_isr, values: 0 0 0 2x6}
+      - {series: raftsman_partitions_offline, values: 0 0 0 1x6}
+    promql_expr_test:
+      - {expr: 'ALERTS{alertstate="firing"}', eval_time: 90s}
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 9m
+        exp_samples:
+          - {labels: '{alertname="RaftsmanNodeDown",node="1"}', value: 1}
+          - {labels: '{alertname="RaftsmanPartitionsUnderReplicated"}', value: 1}
+          - {labels: '{alertname="RaftsmanPartitionsUnderMinIsr"}', value: 1}
+          - {labels: '{alertname="RaftsmanPartitionsOffline"}', value: 1}
+
+  - name: each trouble of a disk fires for its own node only
+    interval: 1m
+    input_series:
+      - {series: 'raftsman_disk_size_bytes{instance="filling"}', values: 1000x90}
+      - {series: 'raftsman_disk_free_bytes{instance="filling"}', values: 390-1x90}
+      - {series: 'raftsman_disk_reserve_bytes{instance="filling"}', values: 50x90}
+      - {series: 'raftsman_disk_size_bytes{instance="steady"}', values: 1000x90}
+      - {series: 'raftsman_disk_free_bytes{instance="steady"}', values: 100x90}
+      - {series: 'raftsman_disk_reserve_bytes{instance="steady"}', values: 50x90}
+      - {series: 'raftsman_disk_full{instance="steady"}', values: 0x90}
+      - {series: 'raftsman_disk_full{instance="full"}', values: 1x90}
+      - {series: 'raftsman_damaged_replicas{instance="damaged"}', values: 1x90}
+      - {series: 'raftsman_damaged_replicas{instance="mended"}', values: 0x85 1x4}
+      - {series: 'raftsman_cleaner_uncleanable_replicas{instance="failing"}', values: 1x90}
+      - {series: 'raftsman_cleaner_rounds_total{instance="hung"}', values: 7x90}
+      - {series: 'raftsman_cleaner_compactions_total{instance="hung"}', values: 3x90}
+      - {series: 'raftsman_cleaner_rounds_total{instance="busy"}', values: 7x90}
+      - {series: 'raftsman_cleaner_compactions_total{instance="busy"}', values: 0+1x90}
+      - {series: 'raftsman_cleaner_rounds_total{instance="steady"}', values: 0+4x90}
+      - {series: 'raftsman_cleaner_compactions_total{instance="steady"}', values: 0x90}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 90m
+        exp_samples:
+          - {labels: '{alertname="RaftsmanDiskFilling",instance="filling"}', value: 1}
+          - {labels: '{alertname="RaftsmanDiskFull",instance="full"}', value: 1}
+          - {labels: '{alertname="RaftsmanReplicaDamaged",instance="damaged"}', value: 1}
+          - {labels: '{alertname="RaftsmanCleanerStuck",instance="failing"}', value: 1}
+          - {labels: '{alertname="RaftsmanCleanerStuck",instance="hung"}', value: 1}
