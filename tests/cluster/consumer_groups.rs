@@ -120,7 +120,7 @@ fn an_empty_group_changes_protocol_with_its_offsets_and_a_live_one_refuses() {
         cluster[1].client().append("t", batch(value));
         let reader = member(&cluster, "t", &[("group.protocol", protocol)]);
         assert_eq!(read_and_commit(&reader), value);
-        assert!(cluster.run("group list").trim_end().ends_with(protocol));
+        assert_eq!(cluster.run("group list").lines().nth(1).unwrap().split_whitespace().nth(4), Some(protocol));
 
         let intruder = member(&cluster, "t", &[("group.protocol", other)]);
         until("the other protocol is refused", || {

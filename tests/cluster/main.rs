@@ -15,6 +15,7 @@ mod limits;
 mod log_settings;
 mod membership;
 mod metadata_log;
+mod monitoring;
 mod moves;
 mod replication;
 mod stopping;

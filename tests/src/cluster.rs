@@ -221,11 +221,15 @@ impl Cluster {
     pub fn spawn(&self, line: &str) -> Process {
         let admin = format!("RAFTSMAN_ADMIN={}", commas(self.live().map(|node| node.addresses.admin)));
         let bootstrap = format!("RAFTSMAN_BOOTSTRAP_SERVER={}", commas(self.brokers().map(Node::kafka_address)));
-        let (_, log) = NamedTempFile::with_prefix_in("command-", &self.directory).unwrap().keep().unwrap();
         let mut command = Command::new("env");
         command.args([admin, bootstrap].iter().filter(|variable| !variable.ends_with('=')));
-        command.arg(&self.binary).args(line.split(' ')).current_dir(&self.directory);
-        self.reaper.spawn(&mut command, &log)
+        self.spawn_program(command.arg(&self.binary).args(line.split(' ')))
+    }
+
+    /// Starts any program in the cluster's directory.
+    pub fn spawn_program(&self, command: &mut Command) -> Process {
+        let (_, log) = NamedTempFile::with_prefix_in("command-", &self.directory).unwrap().keep().unwrap();
+        self.reaper.spawn(command.current_dir(&self.directory), &log)
     }
 }
 

@@ -5,6 +5,7 @@ mod admin;
 mod client;
 mod cluster;
 mod history;
+pub mod http;
 mod load;
 mod node;
 mod ports;

@@ -10,7 +10,7 @@ use anyhow::ensure;
 use rustix::process::{Signal, WaitId, WaitIdOptions, waitid};
 
 use crate::ports::Addresses;
-use crate::{Admin, Client, Process, Reaper, Replica, until};
+use crate::{Admin, Client, Process, Reaper, Replica, http, until};
 
 pub struct Node {
     pub id: i32,
@@ -168,6 +168,12 @@ impl Node {
 
     pub fn admin(&self) -> Admin {
         Admin::at(self.addresses.admin)
+    }
+
+    /// A page of its admin port.
+    #[track_caller]
+    pub fn get(&self, path: &str) -> http::Response {
+        http::get(self.addresses.admin, path).unwrap()
     }
 
     /// Its files of a partition such as `orders-0`.

@@ -4,12 +4,14 @@ use std::time::Duration;
 
 use raftsman_controller::Controller;
 use raftsman_controller::decide::{Operation, Refusal};
-use raftsman_ids::{NodeId, PartitionId};
+use raftsman_ids::{NodeId, PartitionId, TopicPartition};
 use raftsman_metadata::{Image, Partition, Topic};
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tonic::{Response, Status};
 
+use crate::console::Throughput;
+use crate::lag::Monitor;
 use crate::status::refused;
 
 /// Covers an ordinary start, and is short enough that a client soon tries another node.
@@ -19,6 +21,8 @@ const READY_WAIT: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub(crate) struct Admin {
     pub(crate) controller: Controller,
+    pub(crate) lag: Arc<Monitor>,
+    pub(crate) throughput: Arc<Throughput>,
     ready: watch::Receiver<bool>,
 }
 
@@ -26,7 +30,7 @@ pub(crate) type Reply<T> = Result<Response<T>, Status>;
 
 impl Admin {
     pub(crate) fn new(controller: Controller, ready: watch::Receiver<bool>) -> Self {
-        Self { controller, ready }
+        Self { controller, lag: Arc::default(), throughput: Arc::default(), ready }
     }
 
     pub(crate) fn is_ready(&self) -> bool {
@@ -64,6 +68,12 @@ pub(crate) fn partition_of(topic: &Topic, index: i32) -> Result<(PartitionId, &P
     let (name, last) = (&topic.name, topic.partitions.len() - 1);
     let missing = || Status::not_found(format!("topic {name} has no partition {index}: its last is {last}"));
     Ok((PartitionId { topic: topic.id, index }, topic.partition(index).ok_or_else(missing)?))
+}
+
+/// `None` if there is no such partition any more.
+pub(crate) fn id_of(image: &Image, name: &TopicPartition) -> Option<PartitionId> {
+    let topic = image.topic_named(&name.topic)?;
+    topic.partition(name.index).map(|_| PartitionId { topic: topic.id, index: name.index })
 }
 
 /// The given partitions of a topic, each once, or all of them if none is given.

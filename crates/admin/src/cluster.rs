@@ -4,10 +4,11 @@ use futures_util::future::join_all;
 use raftsman_broker::questions::ListTroubles;
 use raftsman_controller::decide::Decommission;
 use raftsman_ids::NodeId;
+use raftsman_metadata::Image;
 use raftsman_rpc::admin::cluster_service_server::ClusterService;
 use raftsman_rpc::admin::{
     CheckHealthRequest, CheckHealthResponse, DecommissionNodeRequest, DecommissionNodeResponse, DescribeClusterRequest,
-    DescribeClusterResponse, ElectLeadersRequest, ElectLeadersResponse, RaftStatus, RebalanceRequest,
+    DescribeClusterResponse, ElectLeadersRequest, ElectLeadersResponse, Problem, RaftStatus, RebalanceRequest,
     RebalanceResponse, WatchClusterRequest,
 };
 use tonic::{Request, Response, Status};
@@ -37,16 +38,7 @@ impl ClusterService for Admin {
 
     async fn check_health(&self, _: Request<CheckHealthRequest>) -> Reply<CheckHealthResponse> {
         let status = self.controller.settled_status().await;
-        let image = self.controller.image();
-        let mut problems = health::problems(&image, &status);
-        if self.is_ready() {
-            let answering = status.members.iter().filter(|member| member.reachable).map(|member| member.node);
-            let brokers = answering.filter(|id| image.node(*id).is_some_and(|node| node.roles.broker));
-            let asked = brokers.map(async |node| Some((node, self.controller.ask(node, ListTroubles).await.ok()?)));
-            problems.extend(health::of_disks(&join_all(asked).await.into_iter().flatten().collect::<Vec<_>>()));
-        } else {
-            problems.push(health::not_ready(self.controller.node_id()));
-        }
+        let problems = self.problems(&self.controller.image(), &status).await;
         Ok(Response::new(CheckHealthResponse { healthy: problems.is_empty(), problems }))
     }
 
@@ -69,5 +61,20 @@ impl ClusterService for Admin {
         let image = self.controller.image();
         let held = image.partitions().filter(|(_, _, partition)| partition.replicas.contains(&node));
         Ok(Response::new(DecommissionNodeResponse { replicas_left: held.count() as i32 }))
+    }
+}
+
+impl Admin {
+    pub(crate) async fn problems(&self, image: &Image, status: &raftsman_controller::Status) -> Vec<Problem> {
+        let mut problems = health::problems(image, status);
+        if self.is_ready() {
+            let answering = status.members.iter().filter(|member| member.reachable).map(|member| member.node);
+            let brokers = answering.filter(|id| image.node(*id).is_some_and(|node| node.roles.broker));
+            let asked = brokers.map(async |node| Some((node, self.controller.ask(node, ListTroubles).await.ok()?)));
+            problems.extend(health::of_disks(&join_all(asked).await.into_iter().flatten().collect::<Vec<_>>()));
+        } else {
+            problems.push(health::not_ready(self.controller.node_id()));
+        }
+        problems
     }
 }

@@ -19,11 +19,11 @@ pub(crate) fn problems(image: &Image, status: &Status) -> Vec<Problem> {
         let message = "there is no Raft quorum: nothing can be elected or changed until most voters are up";
         problem(ProblemKind::NoQuorum, message.into())
     });
-    // Without a quorum a dead node stays leader and in sync, as far as the image says.
-    let up: BTreeSet<NodeId> =
-        nodes.iter().filter(|node| node.state() == NodeState::Up).map(|node| NodeId(node.id)).collect();
+    let up = members::up(&nodes);
     let mut affected: BTreeMap<(ProblemKind, &str), Vec<String>> = BTreeMap::new();
-    for (topic, id, partition) in image.partitions() {
+    // Users' own topics come first, since only a few partitions are named.
+    let of = |internal| image.partitions().filter(move |(topic, ..)| topic.is_internal() == internal);
+    for (topic, id, partition) in of(false).chain(of(true)) {
         if let Some(ailment) = ailment(topic, partition, &up) {
             affected.entry(ailment).or_default().push(topic.partition_name(id.index).to_string());
         }
@@ -64,7 +64,11 @@ fn node_problem(node: &Node) -> Option<Problem> {
 }
 
 /// The worst that can be said of a partition.
-fn ailment(topic: &Topic, partition: &Partition, up: &BTreeSet<NodeId>) -> Option<(ProblemKind, &'static str)> {
+pub(crate) fn ailment(
+    topic: &Topic,
+    partition: &Partition,
+    up: &BTreeSet<NodeId>,
+) -> Option<(ProblemKind, &'static str)> {
     let in_sync = |node: &&NodeId| partition.isr.contains(node) && up.contains(node);
     if !partition.leader.is_some_and(|leader| up.contains(&leader)) {
         Some((ProblemKind::PartitionOffline, "offline"))

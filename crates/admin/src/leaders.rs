@@ -59,6 +59,12 @@ impl Admin {
         self.controller.ask_while_active(node, question).await.map_err(|refusal| Failure::Elsewhere(refusal.message))
     }
 
+    /// Fails if this node is no broker, or not yet.
+    pub(crate) async fn ask_own_broker<Q: Question>(&self, question: Q) -> Result<Q::Answer, Failure> {
+        let answer = self.controller.ask(self.controller.node_id(), question).await;
+        answer.map_err(|refusal| Failure::Elsewhere(refusal.message))
+    }
+
     /// The reports of the leaders that answer.
     pub(crate) async fn leader_reports(
         &self,
@@ -71,26 +77,22 @@ impl Admin {
         reports.into_values().map(|report| (report.partition, report)).collect()
     }
 
-    /// Asks each leader once, for all that is sought of it.
-    pub(crate) async fn find_records(
-        &self,
-        image: &Image,
-        sought: Vec<(PartitionId, Sought)>,
-    ) -> BTreeMap<PartitionId, Finding> {
-        let (mut findings, mut by_leader) = (BTreeMap::new(), BTreeMap::<NodeId, Vec<_>>::new());
-        for (id, sought) in sought {
-            match leader_of(image, id) {
-                Ok(leader) => by_leader.entry(leader).or_default().push((id, sought)),
-                Err(leaderless) => drop(findings.insert(id, Err(leaderless))),
-            }
+    /// Asks each leader once, for all that is sought of it. The findings are in the order asked.
+    pub(crate) async fn find_records(&self, image: &Image, sought: Vec<(PartitionId, Sought)>) -> Vec<Finding> {
+        let leaders: Vec<_> = sought.iter().map(|(id, _)| leader_of(image, *id)).collect();
+        let mut by_leader = BTreeMap::<NodeId, Vec<_>>::new();
+        for (leader, one) in leaders.iter().zip(sought) {
+            leader.iter().for_each(|leader| by_leader.entry(*leader).or_default().push(one));
         }
-        let asked = by_leader.iter().map(|(leader, sought)| self.ask_broker(*leader, FindRecords(sought.clone())));
-        let answers = join_all(asked).await;
-        for (sought, answer) in by_leader.values().zip(answers) {
-            let answer = answer.unwrap_or_else(|failure| vec![Err(failure); sought.len()]);
-            findings.extend(sought.iter().map(|(id, _)| *id).zip(answer));
-        }
-        findings
+        let asked = by_leader.into_iter().map(async |(leader, sought)| {
+            (leader, self.ask_broker(leader, FindRecords(sought)).await.map(Vec::into_iter))
+        });
+        let mut answers: BTreeMap<_, _> = join_all(asked).await.into_iter().collect();
+        let next_of = |leader: Result<NodeId, Failure>| match answers.get_mut(&leader?).expect("it was asked") {
+            Ok(findings) => findings.next().unwrap_or(Ok(None)),
+            Err(failure) => Err(failure.clone()),
+        };
+        leaders.into_iter().map(next_of).collect()
     }
 }
 

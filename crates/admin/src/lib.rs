@@ -1,16 +1,19 @@
-//! The gRPC admin API. Each service translates between `raftsman.admin.v1` and the controller or the
-//! brokers, which make the decisions.
+//! The admin port: the gRPC API, the metrics and the console. They translate for the controller and the brokers, which
+//! make the decisions and keep the counts. Only lag health is worked out here.
 
 mod admin;
 mod balance;
 mod cluster;
+mod console;
 mod coordinators;
 mod events;
 mod groups;
 mod health;
+mod lag;
 mod leaders;
 mod listener;
 mod members;
+mod metrics;
 mod reassignments;
 mod records;
 mod server;

@@ -1,6 +1,6 @@
 //! The nodes, from what the image says of them and from whether they answer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use raftsman_controller::{Member, Status};
 use raftsman_ids::NodeId;
@@ -21,6 +21,11 @@ pub(crate) fn describe(image: &Image, status: &Status) -> Vec<Node> {
         }
     }
     nodes.into_values().collect()
+}
+
+/// Without a quorum a dead node stays leader and in sync, as far as the image says. This knows better.
+pub(crate) fn up(nodes: &[Node]) -> BTreeSet<NodeId> {
+    nodes.iter().filter(|node| node.state() == NodeState::Up).map(|node| NodeId(node.id)).collect()
 }
 
 fn registered(node: &metadata::Node, status: &Status) -> Node {

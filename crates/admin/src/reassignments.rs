@@ -64,11 +64,7 @@ impl ReassignmentService for Admin {
     }
 
     async fn list_reassignments(&self, _: Request<ListReassignmentsRequest>) -> Reply<ListReassignmentsResponse> {
-        let image = self.image().await?;
-        let moving = moving(&image);
-        let reports = self.ask_all_replicas(&image, moving.iter().map(|found| found.id).collect()).await;
-        let reassignments = moving.iter().map(|found| found.progress(&image, &reports)).collect();
-        Ok(Response::new(ListReassignmentsResponse { reassignments }))
+        Ok(Response::new(ListReassignmentsResponse { reassignments: self.moves(&self.image().await?).await }))
     }
 
     async fn cancel_reassignments(
@@ -89,6 +85,14 @@ impl ReassignmentService for Admin {
         Ok(Response::new(CancelReassignmentsResponse {
             cancelled: cancelled.map(|(found, _)| found.settled()).collect(),
         }))
+    }
+}
+
+impl Admin {
+    pub(crate) async fn moves(&self, image: &Image) -> Vec<Reassignment> {
+        let moving = moving(image);
+        let reports = self.ask_all_replicas(image, moving.iter().map(|found| found.id).collect()).await;
+        moving.iter().map(|found| found.progress(image, &reports)).collect()
     }
 }
 

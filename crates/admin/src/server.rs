@@ -3,8 +3,10 @@
 use std::io;
 
 use axum::Router;
+use axum::extract::State;
 use axum::http::StatusCode;
 use axum::routing::get;
+use futures_util::FutureExt;
 use raftsman_controller::Controller;
 use raftsman_rpc::admin::cluster_service_server::{self, ClusterServiceServer};
 use raftsman_rpc::admin::group_service_server::{self, GroupServiceServer};
@@ -20,6 +22,7 @@ use tonic_health::server::{HealthReporter, health_reporter};
 
 use crate::admin::Admin;
 use crate::listener::{Limited, MAX_SILENCE};
+use crate::{console, lag, metrics};
 
 /// The names that gRPC health answers for. The empty one stands for the node.
 const SERVICES: &[&str] = &[
@@ -31,33 +34,49 @@ const SERVICES: &[&str] = &[
     transaction_service_server::SERVICE_NAME,
 ];
 
-/// Serves the admin API, `/healthz` and `/readyz` for as long as it is polled. `ready` is false while the node
+/// Serves the admin API and the pages of `http_routes` for as long as it is polled. `ready` is false while the node
 /// starts and stops.
 pub async fn serve(listener: TcpListener, controller: Controller, ready: watch::Receiver<bool>) -> io::Result<()> {
     let admin = Admin::new(controller, ready.clone());
     let (reporter, health) = health_reporter();
     report(&reporter, false).await;
-    let routes = Routes::from(probes(admin.clone()))
+    let routes = Routes::from(http_routes().with_state(admin.clone()))
         .add_service(ClusterServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(GroupServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(ReassignmentServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(TopicServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(TransactionServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(TopicServiceServer::new(admin).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(health)
         .add_service(reflection().build_v1().map_err(io::Error::other)?)
         .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
 
     // axum pauses after an accept error, where tonic's server would end.
     let serving = axum::serve(Limited::new(listener, MAX_SILENCE), routes.prepare().into_axum_router()).into_future();
-    tokio::try_join!(serving, follow_readiness(reporter, ready)).map(drop)
+    tokio::try_join!(serving, follow_readiness(reporter, ready), lag::run(admin).map(Ok)).map(drop)
 }
 
-fn probes(admin: Admin) -> Router {
-    let readiness = async move || match admin.is_ready() {
+/// Every path that is not gRPC's.
+fn http_routes() -> Router<Admin> {
+    Router::new()
+        .route("/healthz", get("running\n"))
+        .route("/readyz", get(readiness))
+        .route("/metrics", get(metrics::scrape))
+        .route("/", get(console::overview::show))
+        .route("/topics", get(console::topics::list))
+        .route("/topics/{name}", get(console::topic::show))
+        .route("/topics/{name}/records", get(console::records::show))
+        .route("/groups", get(console::groups::list))
+        .route("/group", get(console::groups::show))
+        .route("/assets/console.css", get(console::style))
+        .route("/assets/live.js", get(console::script))
+        .route("/assets/icon.svg", get(console::icon))
+}
+
+async fn readiness(State(admin): State<Admin>) -> (StatusCode, &'static str) {
+    match admin.is_ready() {
         true => (StatusCode::OK, "ready\n"),
         false => (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n"),
-    };
-    Router::new().route("/healthz", get("running\n")).route("/readyz", get(readiness))
+    }
 }
 
 fn reflection() -> tonic_reflection::server::Builder<'static> {

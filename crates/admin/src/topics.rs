@@ -89,7 +89,7 @@ impl TopicService for Admin {
 }
 
 impl Admin {
-    fn configs_in_effect(&self, image: &Image, topic: &metadata::Topic) -> Vec<ConfigEntry> {
+    pub(crate) fn configs_in_effect(&self, image: &Image, topic: &metadata::Topic) -> Vec<ConfigEntry> {
         let node = Layers::new(self.controller.settings()).running(image, Some(self.controller.node_id()));
         let entries = Scope::Topic.settings().map(|(name, setting)| {
             let (source, value) = node.topic(&topic.configs).resolve(setting);

@@ -11,6 +11,20 @@ pub mod admin {
 
     /// This package's files with their comments, encoded for gRPC reflection.
     pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("admin_descriptors");
+
+    impl LagHealth {
+        /// As the command line, the metrics and the console spell it.
+        pub fn word(self) -> &'static str {
+            match self {
+                Self::Unspecified => "unknown",
+                Self::Ok => "ok",
+                Self::FallingBehind => "falling-behind",
+                Self::Stalled => "stalled",
+                Self::Stopped => "stopped",
+                Self::Rewound => "rewound",
+            }
+        }
+    }
 }
 
 /// What nodes say to each other, `raftsman.peer.v1`.

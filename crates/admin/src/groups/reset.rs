@@ -9,8 +9,7 @@ use raftsman_rpc::admin::reset_offsets_request::To;
 use raftsman_rpc::admin::{OffsetReset, ResetOffsetsRequest, ResetOffsetsResponse, TopicPartitions};
 use tonic::{Code, Status};
 
-use super::id_of;
-use crate::admin::{Admin, partitions_of, topic_named};
+use crate::admin::{Admin, id_of, partitions_of, topic_named};
 use crate::leaders::Patience;
 use crate::status::failed;
 
@@ -82,11 +81,11 @@ async fn choose(
         To::TimestampMs(time) => scope.values().map(|id| (*id, Sought::Time(Timestamp(time)))).collect(),
         _ => Vec::new(),
     };
-    let mut findings = admin.find_records(&image, sought).await;
+    let mut findings = admin.find_records(&image, sought).await.into_iter();
     let mut chosen = Vec::new();
     for (name, id) in scope {
         let log = logs.get(id).ok_or_else(|| Status::unavailable(format!("{name} has no leader that answers")))?;
-        let found = findings.remove(id).transpose().map_err(failed)?.flatten();
+        let found = findings.next().transpose().map_err(failed)?.flatten();
         let wanted = match to {
             To::Earliest(_) => log.start,
             To::Latest(_) => log.high_watermark,

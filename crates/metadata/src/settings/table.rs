@@ -135,6 +135,8 @@ table! {
     GROUP_CONSUMER_MAX_SIZE: Startup("group.consumer.max.size"), Int(1), "2147483647";
     /// A group changes protocol only while it has no members, so this cannot be turned on.
     GROUP_CONSUMER_MIGRATION_POLICY: Startup("group.consumer.migration.policy"), OneOf(&["disabled"]), "disabled";
+    /// How far back lag health looks. It should be at least twice the time between a consumer's commits.
+    GROUP_LAG_WINDOW_MS: Startup("group.lag.window.ms"), Int(1000), "60000";
     /// The longest note that a committed offset may carry.
     OFFSET_METADATA_MAX_BYTES: Startup("offset.metadata.max.bytes"), Int(0), "4096";
     /// How long a commit, or a step of a transaction, waits to be replicated before it fails.

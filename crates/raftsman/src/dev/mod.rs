@@ -192,6 +192,7 @@ fn welcome(nodes: &[Node], args: &Args) -> String {
     };
     format!(
         "The cluster is ready. Kafka clients connect to {bootstrap}
+The console is at http://{console}, and at every other admin address.
 
 {roster}
 
@@ -204,6 +205,7 @@ Try this in another terminal:
 
 A killed node stays down until you type its number and Enter here, or run: kill -USR1 {supervisor}
 Ctrl-C stops all three.",
+        console = nodes[nodes.len() - 1].admin,
         roster = roster(nodes),
         victim = commas(nodes[0].pid()),
         supervisor = process::id(),

@@ -10,8 +10,10 @@ use anyhow::{anyhow, ensure};
 use raftsman_ids::Timestamp;
 use raftsman_rpc::admin::group_service_client::GroupServiceClient;
 use raftsman_rpc::admin::{
-    DeleteGroupRequest, DescribeGroupRequest, DescribeGroupResponse, ListGroupsRequest, MAX_MESSAGE_BYTES,
+    DeleteGroupRequest, DescribeGroupRequest, DescribeGroupResponse, ListGroupsRequest, ListGroupsResponse,
+    MAX_MESSAGE_BYTES,
 };
+use serde::Serialize;
 use tonic::Code;
 use tonic::transport::Channel;
 
@@ -33,8 +35,12 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// List the groups
-    List,
+    /// List the groups, with their lag and its health
+    List {
+        /// Show them again every second, until Ctrl-C
+        #[arg(short, long)]
+        watch: bool,
+    },
     /// Show a group's offsets, lag and members, and why it last rebalanced
     Describe {
         group: String,
@@ -52,8 +58,9 @@ enum Command {
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (admin, output) = (&mut AdminClient::new(args.admin), args.output);
     let outcome = match args.command {
-        Command::List => list(admin, output).await,
-        Command::Describe { group, watch: true } => watch(admin, output, &group).await,
+        Command::List { watch: true } => watch(output, async || list(admin).await, text::list_with_warnings).await,
+        Command::List { watch: false } => list(admin).await.and_then(|listed| show_list(&listed, output)),
+        Command::Describe { group, watch: true } => watch(output, async || describe(admin, &group).await, render).await,
         Command::Describe { group, watch: false } => {
             describe(admin, &group).await.and_then(|group| output.result(&group, render))
         }
@@ -63,9 +70,12 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     outcome.map_err(with_next_step)
 }
 
-async fn list(admin: &mut AdminClient, output: Output) -> anyhow::Result<()> {
-    let listed = admin.read(async |channel| client(channel).list_groups(ListGroupsRequest {}).await).await?;
-    output.result(&listed, text::list)?;
+async fn list(admin: &mut AdminClient) -> anyhow::Result<ListGroupsResponse> {
+    admin.read(async |channel| client(channel).list_groups(ListGroupsRequest {}).await).await
+}
+
+fn show_list(listed: &ListGroupsResponse, output: Output) -> anyhow::Result<()> {
+    output.result(listed, text::list)?;
     listed.warnings.iter().for_each(output::warn);
     ensure!(listed.warnings.is_empty(), "the list is not whole\n`raftsman cluster health` shows what is down.");
     Ok(())
@@ -75,22 +85,26 @@ async fn describe(admin: &mut AdminClient, id: &str) -> anyhow::Result<DescribeG
     admin.read(async |channel| client(channel).describe_group(DescribeGroupRequest { id: id.into() }).await).await
 }
 
-/// Once it has shown the group, it rides out an outage, and warns of it once.
-async fn watch(admin: &mut AdminClient, output: Output, id: &str) -> anyhow::Result<()> {
+/// Once it has shown an answer, it rides out an outage, and warns of it once.
+async fn watch<T: Serialize>(
+    output: Output,
+    mut ask: impl AsyncFnMut() -> anyhow::Result<T>,
+    render: fn(&T) -> String,
+) -> anyhow::Result<()> {
     let lead = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
-    let mut latest = Some(describe(admin, id).await?);
+    let mut latest = Some(ask().await?);
     loop {
-        if let Some(group) = &latest {
+        if let Some(answer) = &latest {
             let frame = if output.is_json() {
-                serde_json::to_string(group)?
+                serde_json::to_string(answer)?
             } else {
-                format!("{lead}{}\n", printable(&render(group)))
+                format!("{lead}{}\n", printable(&render(answer)))
             };
             writeln!(io::stdout(), "{frame}").map_err(write_error)?;
         }
         tokio::time::sleep(WATCH_INTERVAL).await;
-        match describe(admin, id).await {
-            Ok(group) => latest = Some(group),
+        match ask().await {
+            Ok(answer) => latest = Some(answer),
             Err(refusal) if refusal.is::<Refusal>() => return Err(refusal),
             Err(outage) => latest.take().into_iter().for_each(|_| output::warn(&outage)),
         }

@@ -8,7 +8,7 @@ use raftsman_rpc::admin::{Group, GroupMember, GroupSummary, ListGroupsResponse, 
 
 use crate::output::{or_else, span, table};
 
-const HEADER: [&str; 10] = [
+const HEADER: [&str; 12] = [
     "GROUP",
     "TOPIC",
     "PARTITION",
@@ -19,14 +19,24 @@ const HEADER: [&str; 10] = [
     "HOST",
     "CLIENT-ID",
     "OLDEST-UNREAD",
+    "HEALTH",
+    "CATCH-UP",
 ];
 
 pub(super) fn list(listed: &ListGroupsResponse) -> String {
     let row = |group: &GroupSummary| {
-        let GroupSummary { id, state, protocol_type, coordinator, group_protocol } = group.clone();
-        [id, state, protocol_type, coordinator.to_string(), group_protocol]
+        let GroupSummary { id, state, protocol_type, coordinator, group_protocol, .. } = group.clone();
+        let (lag, health) = (or_else(group.total_lag, ""), group.health().word().into());
+        [id, state, protocol_type, coordinator.to_string(), group_protocol, lag, health, time(group.catch_up_ms)]
     };
-    table(["GROUP", "STATE", "TYPE", "COORDINATOR", "PROTOCOL"], listed.groups.iter().map(row))
+    table(
+        ["GROUP", "STATE", "TYPE", "COORDINATOR", "PROTOCOL", "LAG", "HEALTH", "CATCH-UP"],
+        listed.groups.iter().map(row),
+    )
+}
+
+pub(super) fn list_with_warnings(listed: &ListGroupsResponse) -> String {
+    listed.warnings.iter().fold(list(listed), |text, warning| text + "\nwarning: " + warning)
 }
 
 pub(super) fn describe(group: &Group, now: Timestamp) -> String {
@@ -40,10 +50,13 @@ pub(super) fn describe(group: &Group, now: Timestamp) -> String {
     });
     let strategy = if group.protocol.is_empty() { String::new() } else { format!("  Strategy: {}", group.protocol) };
     format!(
-        "{}\n\nTotalLag: {}  Members: {}\nState: {}  Coordinator: {}  Protocol: {}\nGeneration: {}{strategy}\nLastRebalance: {last_rebalance}",
+        "{}\n\nTotalLag: {}  Members: {}  Health: {}  CatchUp: {}\nState: {}  Coordinator: {}  Protocol: {}\n\
+         Generation: {}{strategy}\nLastRebalance: {last_rebalance}",
         table(HEADER, assigned.chain(idle)),
         group.total_lag,
         group.members.len(),
+        group.health().word(),
+        if group.catch_up_ms < 0 { "-".into() } else { time(group.catch_up_ms) },
         group.state,
         group.coordinator,
         group.group_protocol,
@@ -51,9 +64,8 @@ pub(super) fn describe(group: &Group, now: Timestamp) -> String {
     )
 }
 
-fn row(group: &Group, lag: Option<&PartitionLag>, member: Option<&GroupMember>) -> [String; 10] {
+fn row(group: &Group, lag: Option<&PartitionLag>, member: Option<&GroupMember>) -> [String; 12] {
     let number = |of: fn(&PartitionLag) -> i64| or_else(lag.map_or(-1, of), "");
-    let age = lag.and_then(|lag| u64::try_from(lag.oldest_unread_age_ms).ok());
     let GroupMember { id, host, client_id, .. } = member.cloned().unwrap_or_default();
     [
         group.id.clone(),
@@ -65,13 +77,20 @@ fn row(group: &Group, lag: Option<&PartitionLag>, member: Option<&GroupMember>) 
         id,
         host,
         client_id,
-        age.map(|ms| span(Duration::from_millis(ms))).unwrap_or_default(),
+        time(lag.map_or(-1, |lag| lag.oldest_unread_age_ms)),
+        lag.map_or("", |lag| lag.health().word()).into(),
+        time(lag.map_or(-1, |lag| lag.catch_up_ms)),
     ]
+}
+
+/// Empty if it is not known.
+fn time(millis: i64) -> String {
+    u64::try_from(millis).map(|millis| span(Duration::from_millis(millis))).unwrap_or_default()
 }
 
 #[cfg(test)]
 mod tests {
-    use raftsman_rpc::admin::GroupRebalance;
+    use raftsman_rpc::admin::{GroupRebalance, LagHealth};
 
     use super::*;
 
@@ -87,6 +106,8 @@ mod tests {
             lag: 2,
             oldest_unread_age_ms: 61_000,
             member_id: "m1".into(),
+            health: LagHealth::Ok.into(),
+            catch_up_ms: 3000,
         };
         let unread = PartitionLag {
             partition: 1,
@@ -94,6 +115,8 @@ mod tests {
             lag: -1,
             oldest_unread_age_ms: -1,
             member_id: String::new(),
+            health: LagHealth::Unspecified.into(),
+            catch_up_ms: -1,
             ..read.clone()
         };
         let group = Group {
@@ -104,17 +127,19 @@ mod tests {
             members: vec![member("m1"), member("m2")],
             partitions: vec![read, unread],
             total_lag: 2,
+            health: LagHealth::Ok.into(),
+            catch_up_ms: 3000,
             last_rebalance: Some(GroupRebalance { timestamp_ms: 1000, reason: "member \"m2\" joined".into() }),
             ..Default::default()
         };
         assert_eq!(
             describe(&group, Timestamp(6000)),
-            r#"GROUP  TOPIC  PARTITION  CURRENT-OFFSET  LOG-END-OFFSET  LAG  CONSUMER-ID  HOST  CLIENT-ID  OLDEST-UNREAD
-g      t      0          2               4               2    m1           /h    a\nb       1m01s
-g      t      1          -               4               -    -            -     -          -
-g      -      -          -               -               -    m2           /h    a\nb       -
+            r#"GROUP  TOPIC  PARTITION  CURRENT-OFFSET  LOG-END-OFFSET  LAG  CONSUMER-ID  HOST  CLIENT-ID  OLDEST-UNREAD  HEALTH   CATCH-UP
+g      t      0          2               4               2    m1           /h    a\nb       1m01s          ok       3s
+g      t      1          -               4               -    -            -     -          -              unknown  -
+g      -      -          -               -               -    m2           /h    a\nb       -              -        -
 
-TotalLag: 2  Members: 2
+TotalLag: 2  Members: 2  Health: ok  CatchUp: 3s
 State: Stable  Coordinator: 0  Protocol: classic
 Generation: 0  Strategy: range
 LastRebalance: 5s ago, member "m2" joined"#

@@ -1,0 +1,197 @@
+//! `/groups` and `/group?id=`: members, lag and its health. An id may be any text, so it is never part of a path.
+
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet};
+
+use axum::extract::State;
+use futures_util::future::join_all;
+use maud::{Markup, html};
+use raftsman_broker::measurements::RecentTraffic;
+use raftsman_ids::{NodeId, Timestamp};
+use raftsman_rpc::admin::{Group, GroupSummary, LagHealth, PartitionLag};
+use serde::Deserialize;
+
+use super::chart::{Series, sparkline, stacked};
+use super::figures::{ago, count, counted, rounded, span, visible};
+use super::frame::{Page, Section, Shown, Tone, badge, nothing, stat, topic_link};
+use super::paging::Paging;
+use super::{Query, query};
+use crate::admin::Admin;
+use crate::lag::{LagHistory, RecentLag};
+
+const MEMBERS_AT_MOST: usize = 200;
+
+#[derive(Deserialize)]
+pub(crate) struct Chosen {
+    id: String,
+}
+
+/// Those in trouble come first.
+pub(crate) async fn list(State(admin): State<Admin>, Query(paging): Query<Paging>) -> Shown {
+    let mut listed = admin.groups().await?;
+    listed.groups.retain(|group| paging.matches(&group.id));
+    listed.groups.sort_by_key(|group| Reverse(tone(group.health())));
+    let (groups, links) = paging.cut(&listed.groups, "group", &[]);
+    let histories = histories(&admin, groups.iter().map(|group| (&*group.id, group.coordinator)).collect()).await;
+    let live = html! {
+        @if !listed.warnings.is_empty() {
+            section.banner.warning { h2 { "Some groups are missing" } ul { @for warning in &listed.warnings { li { (warning) } } } }
+        }
+        section.card {
+            @if groups.is_empty() { (nothing("There is no such group yet.")) } @else {
+                table {
+                    thead {
+                        tr {
+                            th { "Group" } th { "Health" } th { "State" } th.number { "Members" } th.number { "Lag" }
+                            th { "Trend" } th.number { "Catches up in" } th.number { "Coordinator" }
+                        }
+                    }
+                    tbody { @for group in groups { (summary(group, histories.get(&*group.id))) } }
+                }
+            }
+            (links)
+        }
+    };
+    let head = html! { h1 { "Groups" } (paging.search("Find a group")) };
+    Ok(Page { section: Section::Groups, title: "Groups".into(), head, live })
+}
+
+pub(crate) async fn show(
+    State(admin): State<Admin>,
+    Query(Chosen { id }): Query<Chosen>,
+    Query(paging): Query<Paging>,
+) -> Shown {
+    let group = admin.group(&id).await?;
+    let history = histories(&admin, vec![(&id, group.coordinator)]).await;
+    let (partitions, links) = paging.cut(&group.partitions, "partition", &[("id", &id)]);
+    let live = html! {
+        dl.card.stats {
+            (stat("Health", health(group.health())))
+            (stat("Lag", count(group.total_lag)))
+            (stat("Catches up in", catch_up(group.catch_up_ms)))
+            (stat("State", &group.state))
+            (stat("Members", count(group.members.len())))
+            (stat("Coordinator", format!("Node {}", group.coordinator)))
+        }
+        (stacked("Lag, in records", &[series(history.get(&*id), group.health())], rounded))
+        section.card {
+            table {
+                thead {
+                    tr {
+                        th { "Topic" } th.number { "Partition" } th.number { "Committed" } th.number { "End" } th.number { "Lag" }
+                        th.number { "Oldest unread" } th { "Health" } th { "Member" }
+                    }
+                }
+                tbody { @for one in partitions { (partition(one)) } }
+            }
+            (links)
+        }
+        (members(&group))
+    };
+    let head = html! { h1 { a href="/groups" { "Groups" } (visible(&id)) } };
+    Ok(Page { section: Section::Groups, title: visible(&id), head, live })
+}
+
+/// Takes each group's id and coordinator.
+async fn histories<'a>(admin: &Admin, groups: Vec<(&'a str, i32)>) -> BTreeMap<&'a str, LagHistory> {
+    let coordinators: BTreeSet<i32> = groups.iter().map(|(_, coordinator)| *coordinator).collect();
+    let asked = coordinators.into_iter().map(async |node| {
+        let ids: Vec<&str> = groups.iter().filter(|(_, coordinator)| *coordinator == node).map(|(id, _)| *id).collect();
+        let answer = admin.ask_broker(NodeId(node), RecentLag(ids.iter().map(|id| id.to_string()).collect())).await;
+        ids.into_iter().zip(answer.unwrap_or_default())
+    });
+    join_all(asked).await.into_iter().flatten().collect()
+}
+
+fn series(history: Option<&LagHistory>, health: LagHealth) -> Series {
+    let (history, now) = (history.map_or(&[][..], Vec::as_slice), RecentTraffic::slot_at(Timestamp::now()));
+    let standing_in = |slot| history.iter().rfind(|(at, _)| RecentTraffic::slot_at(*at) <= slot);
+    let values = (now + 1 - RecentTraffic::SLOTS as i64..=now).filter_map(standing_in);
+    Series {
+        colour: usize::from(tone(health) >= Tone::Warning) * 3,
+        values: values.map(|(_, lag)| lag.unsigned_abs()).collect(),
+    }
+}
+
+fn summary(group: &GroupSummary, history: Option<&LagHistory>) -> Markup {
+    html! {
+        tr {
+            td { a.name href={ "/group" (query(&[("id", &group.id)])) } { (visible(&group.id)) } }
+            td { (health(group.health())) }
+            td { (group.state) }
+            td.number { (count(group.member_count)) }
+            td.number { (count(group.total_lag)) }
+            td { (sparkline(series(history, group.health()))) }
+            td.number { (catch_up(group.catch_up_ms)) }
+            td.number { "Node " (group.coordinator) }
+        }
+    }
+}
+
+fn partition(lag: &PartitionLag) -> Markup {
+    html! {
+        tr {
+            td { (topic_link(&lag.topic)) }
+            td.number { (lag.partition) }
+            td.number { (count(lag.committed_offset)) }
+            td.number { (count(lag.log_end_offset)) }
+            td.number { (count(lag.lag)) }
+            td.number {
+                @if lag.oldest_unread_age_ms < 0 { (span(-1)) } @else {
+                    a href={ "/topics/" (lag.topic) "/records?partition=" (lag.partition) "&offset=" (lag.committed_offset) } {
+                        (span(lag.oldest_unread_age_ms))
+                    }
+                }
+            }
+            td { (health(lag.health())) }
+            td { code.quiet { (visible(&lag.member_id)) } }
+        }
+    }
+}
+
+fn members(group: &Group) -> Markup {
+    let assigned = |id: &str| group.partitions.iter().filter(|partition| partition.member_id == id).count();
+    html! {
+        section.card {
+            h2 { "Members" }
+            @if group.members.is_empty() { (nothing("The group has no members.")) } @else {
+                table {
+                    thead { tr { th { "Member" } th { "Client" } th { "Instance" } th { "Host" } th.number { "Partitions" } } }
+                    tbody {
+                        @for member in group.members.iter().take(MEMBERS_AT_MOST) {
+                            tr {
+                                td { code { (visible(&member.id)) } }
+                                td { (visible(&member.client_id)) } td { (visible(&member.instance_id)) } td { (member.host) }
+                                td.number { (count(assigned(&member.id))) }
+                            }
+                        }
+                    }
+                }
+            }
+            footer {
+                span {
+                    (counted(group.members.len(), "member")) " in generation " (group.generation) ". "
+                    @if let Some(last) = &group.last_rebalance { "It last rebalanced " (ago(Timestamp(last.timestamp_ms))) ", because " (last.reason) "." }
+                }
+            }
+        }
+    }
+}
+
+fn catch_up(millis: i64) -> String {
+    if millis == 0 { "caught up".into() } else { span(millis) }
+}
+
+fn health(health: LagHealth) -> Markup {
+    badge(tone(health), health.word().replace('-', " "))
+}
+
+fn tone(health: LagHealth) -> Tone {
+    match health {
+        LagHealth::Unspecified => Tone::Plain,
+        LagHealth::Ok => Tone::Good,
+        LagHealth::Rewound => Tone::Notice,
+        LagHealth::FallingBehind | LagHealth::Stopped => Tone::Warning,
+        LagHealth::Stalled => Tone::Bad,
+    }
+}

@@ -1,0 +1,70 @@
+//! The read-only console. Pages are whole HTML from the server, and a small script fetches each again to keep it live.
+//!
+//! maud escapes all that it is given, and nothing here is marked as already escaped.
+
+mod chart;
+mod events;
+mod figures;
+mod frame;
+pub(crate) mod groups;
+mod moves;
+pub(crate) mod overview;
+mod paging;
+pub(crate) mod records;
+mod replicas;
+mod throughput;
+pub(crate) mod topic;
+pub(crate) mod topics;
+
+use axum::extract::FromRequestParts;
+use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::request::Parts;
+use axum::response::{IntoResponse, Response};
+use serde::de::DeserializeOwned;
+use tonic::Status;
+
+use frame::Failed;
+pub(crate) use throughput::Throughput;
+
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
+                      form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
+
+pub(crate) async fn style() -> Response {
+    respond("text/css; charset=utf-8", include_str!("assets/console.css"))
+}
+
+pub(crate) async fn script() -> Response {
+    respond("text/javascript; charset=utf-8", include_str!("assets/live.js"))
+}
+
+pub(crate) async fn icon() -> Response {
+    respond("image/svg+xml", include_str!("assets/icon.svg"))
+}
+
+fn respond(content_type: &'static str, body: impl IntoResponse) -> Response {
+    let headers = [
+        (CONTENT_TYPE, content_type),
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (CACHE_CONTROL, "no-store"),
+    ];
+    (headers, body).into_response()
+}
+
+/// What follows the `?` of an address. If it is wrong, the answer is a page that says so.
+pub(crate) struct Query<T>(T);
+
+impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
+    type Rejection = Failed;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failed> {
+        let parsed = serde_urlencoded::from_str(parts.uri.query().unwrap_or_default());
+        parsed.map(Self).map_err(|error| Status::invalid_argument(format!("the address is wrong: {error}")).into())
+    }
+}
+
+/// `?a=1&b=2`, without those that are empty.
+fn query(pairs: &[(&str, &str)]) -> String {
+    let given: Vec<_> = pairs.iter().filter(|(_, value)| !value.is_empty()).collect();
+    format!("?{}", serde_urlencoded::to_string(given).expect("pairs of strings can be encoded"))
+}

@@ -1,0 +1,88 @@
+//! `/`: health, the nodes, throughput, moves and events.
+
+use axum::extract::State;
+use maud::{Markup, html};
+use raftsman_ids::NodeId;
+use raftsman_metadata::Image;
+use raftsman_rpc::admin::{Node, NodeRole, NodeState, Problem, ProblemKind, RaftMembership};
+
+use super::chart::colour;
+use super::figures::{count, counted};
+use super::frame::{Page, Section, Tone, answered_by, badge, stat};
+use super::{events, moves, throughput};
+use crate::admin::Admin;
+use crate::members;
+
+/// It works with no quorum, and before the node is ready, since that is when it is needed.
+pub(crate) async fn show(State(admin): State<Admin>) -> Page {
+    let (status, image) = (admin.controller.settled_status().await, admin.controller.image());
+    let nodes = members::describe(&image, &status);
+    let (ids, up) = (nodes.iter().map(|node| NodeId(node.id)).collect::<Vec<_>>(), members::up(&nodes));
+    let (problems, charts, moving) =
+        tokio::join!(admin.problems(&image, &status), throughput::charts(&admin, &ids, &up), admin.moves(&image));
+    let live = html! {
+        (health(&problems, &image, up.len(), nodes.len()))
+        div.grid {
+            @for (index, node) in nodes.iter().enumerate() {
+                (card(node, index, (status.leader == Some(NodeId(node.id))).then_some(status.term)))
+            }
+        }
+        (charts)
+        (moves::table(&moving))
+        (events::recent(&admin))
+    };
+    let cluster = admin.controller.cluster_id().map(|id| id.to_string()).unwrap_or_default();
+    let head = html! { h1 { "Cluster" } code.quiet { (cluster) } (answered_by(&admin)) };
+    Page { section: Section::Overview, title: "Overview".into(), head, live }
+}
+
+fn health(problems: &[Problem], image: &Image, up: usize, nodes: usize) -> Markup {
+    let (tone, verdict) = match problems.iter().map(|problem| severity(problem.kind())).max() {
+        None => (Tone::Good, "Healthy"),
+        Some(Tone::Bad) => (Tone::Bad, "Unhealthy"),
+        Some(tone) => (tone, "Degraded"),
+    };
+    html! {
+        section.banner.(tone) {
+            h2 { (verdict) }
+            p { (up) " of " (counted(nodes, "node")) " up · " (counted(image.topics().count(), "topic")) " · " (counted(image.partition_count(), "partition")) }
+            @if !problems.is_empty() { ul { @for problem in problems { li { (problem.message) } } } }
+        }
+    }
+}
+
+/// Bad means that some client is being refused.
+pub(super) fn severity(kind: ProblemKind) -> Tone {
+    use ProblemKind::*;
+    match kind {
+        NoQuorum | PartitionOffline | PartitionUnderMinIsr | PartitionDamaged | DiskFull => Tone::Bad,
+        _ => Tone::Warning,
+    }
+}
+
+fn card(node: &Node, index: usize, leads_term: Option<u64>) -> Markup {
+    let (tone, state) = match node.state() {
+        NodeState::Up if node.draining => (Tone::Notice, "draining"),
+        NodeState::Up => (Tone::Good, "up"),
+        NodeState::Stopping => (Tone::Warning, "stopping"),
+        NodeState::Down | NodeState::Unspecified => (Tone::Bad, "down"),
+    };
+    let roles: Vec<_> =
+        node.roles().map(|role| if role == NodeRole::Broker { "broker" } else { "controller" }).collect();
+    let vote = if node.raft_membership() == RaftMembership::Voter { "voter" } else { "learner" };
+    html! {
+        section.card.node.(state) #{ "node-" (node.id) } {
+            h2 {
+                i.swatch.(colour(index)) {} "Node " (node.id)
+                @if let Some(term) = leads_term { (badge(Tone::Notice, format!("Raft leader, term {term}"))) }
+                (badge(tone, state))
+            }
+            dl.stats { (stat("Leads", count(node.leader_count))) (stat("Replicas", count(node.replica_count))) (stat("Raft", vote)) }
+            p.quiet {
+                (roles.join(" and "))
+                @if !node.rack.is_empty() { " in " (node.rack) }
+                @for listener in node.listeners.iter().take(1) { " · " (listener.address) }
+            }
+        }
+    }
+}

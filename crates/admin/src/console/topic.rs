@@ -1,0 +1,100 @@
+//! `/topics/{name}`: one topic's partitions, replica by replica, and its configs.
+
+use std::slice;
+
+use axum::extract::{Path, State};
+use maud::{Markup, html};
+use raftsman_controller::ReplicaReports;
+use raftsman_ids::PartitionId;
+use raftsman_metadata::Topic;
+use raftsman_rpc::admin::{ConfigEntry, ConfigSource};
+
+use super::figures::{bytes, count, counted};
+use super::frame::{Page, Section, Shown, Tone, badge, stat};
+use super::paging::Paging;
+use super::replicas::Map;
+use super::{Query, moves};
+use crate::admin::{Admin, topic_named};
+
+pub(crate) async fn show(State(admin): State<Admin>, Path(name): Path<String>, Query(paging): Query<Paging>) -> Shown {
+    let map = Map::of(&admin).await?;
+    let topic = topic_named(&map.image, &name)?;
+    let all: Vec<PartitionId> = topic.partitions().map(|(id, _)| id).collect();
+    let (ids, links) = paging.cut(&all, "partition", &[]);
+    let (reports, mut moving) = tokio::join!(admin.ask_all_replicas(&map.image, ids.to_vec()), admin.moves(&map.image));
+    moving.retain(|one| one.topic == name);
+    let live = html! {
+        dl.card.stats {
+            (stat("Health", map.health(topic, &topic.partitions)))
+            (stat("Partitions", count(all.len())))
+            (stat("Replicas", topic.replication_factor()))
+            (stat("Minimum in sync", topic.min_insync_replicas))
+        }
+        (moves::table(&moving))
+        section.card {
+            table {
+                thead {
+                    tr {
+                        th { "Partition" } th.number { "Epoch" } th.number { "Start" } th.number { "End" } th.number { "Size" }
+                        (map.broker_headings()) th { "Health" } th {}
+                    }
+                }
+                tbody { @for id in ids { (row(&map, topic, *id, &reports)) } }
+            }
+            (links)
+        }
+        (configs(admin.configs_in_effect(&map.image, topic)))
+    };
+    let head = html! { h1 { a href="/topics" { "Topics" } (name) } a.button href={ "/topics/" (name) "/records" } { "Browse records" } };
+    Ok(Page { section: Section::Topics, title: name.clone(), head, live })
+}
+
+fn row(map: &Map, topic: &Topic, id: PartitionId, reports: &ReplicaReports) -> Markup {
+    let partition = &topic.partitions[id.index as usize];
+    let led = partition.leader.and_then(|leader| reports.get(&(id, leader)));
+    let behind = |node| led.zip(reports.get(&(id, node))).map_or(0, |(led, own)| led.high_watermark - own.end);
+    html! {
+        tr {
+            td { (id.index) }
+            td.number { (partition.leader_epoch.0) }
+            td.number { (count(led.map_or(-1, |led| led.start.0))) }
+            td.number { (count(led.map_or(-1, |led| led.high_watermark.0))) }
+            td.number { (bytes(led.map_or(-1, |led| led.size_bytes.cast_signed()))) }
+            @for node in map.brokers() {
+                td.replica {
+                    @if let Some(part) = map.part(partition, node) {
+                        (part.tile(part.name())) (part.name())
+                        @if !partition.isr.contains(&node) && behind(node) > 0 { span.quiet { " " (counted(behind(node), "record")) " behind" } }
+                    }
+                }
+            }
+            td { (map.health(topic, slice::from_ref(partition))) }
+            td.number { a href={ "/topics/" (&*topic.name) "/records?partition=" (id.index) } { "Records" } }
+        }
+    }
+}
+
+fn configs(mut entries: Vec<ConfigEntry>) -> Markup {
+    entries.sort_by_key(|entry| entry.source() == ConfigSource::Default);
+    html! {
+        section.card {
+            h2 { "Configs" }
+            dl.configs {
+                @for entry in &entries {
+                    div {
+                        dt { (entry.name) }
+                        dd {
+                            @match entry.source() {
+                                ConfigSource::Topic => (badge(Tone::Notice, "topic")),
+                                ConfigSource::Cluster => (badge(Tone::Plain, "cluster")),
+                                ConfigSource::Node => (badge(Tone::Plain, "node")),
+                                _ => {},
+                            }
+                            code { (entry.value) }
+                        }
+                    }
+                }
+            }
+        }
+    }
+}

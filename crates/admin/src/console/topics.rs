@@ -1,0 +1,66 @@
+//! `/topics`: every topic's partitions over the brokers.
+
+use axum::extract::State;
+use maud::{Markup, html};
+use raftsman_ids::NodeId;
+use raftsman_metadata::Topic;
+
+use super::figures::count;
+use super::frame::{Page, Section, Shown, nothing, topic_link};
+use super::paging::Paging;
+use super::replicas::{Map, legend};
+use super::{Query, moves};
+use crate::admin::Admin;
+
+/// The topic's own page has the rest.
+const TILES_AT_MOST: usize = 64;
+
+pub(crate) async fn list(State(admin): State<Admin>, Query(paging): Query<Paging>) -> Shown {
+    let map = Map::of(&admin).await?;
+    let moving = admin.moves(&map.image).await;
+    let mut all: Vec<_> = map.image.topics().filter(|topic| paging.matches(&topic.name)).collect();
+    all.sort_by_key(|topic| topic.is_internal());
+    let (topics, links) = paging.cut(&all, "topic", &[]);
+    let live = html! {
+        (moves::table(&moving))
+        section.card {
+            (legend())
+            @if topics.is_empty() { (nothing("No topic matches.")) } @else {
+                table.map {
+                    thead { tr { th { "Topic" } th.number { "Partitions" } th.number { "Replicas" } (map.broker_headings()) th { "Health" } } }
+                    tbody { @for topic in topics { (row(&map, topic)) } }
+                }
+            }
+            (links)
+        }
+    };
+    let head = html! { h1 { "Topics" } (paging.search("Find a topic")) };
+    Ok(Page { section: Section::Topics, title: "Topics".into(), head, live })
+}
+
+fn row(map: &Map, topic: &Topic) -> Markup {
+    html! {
+        tr {
+            td { (topic_link(&topic.name)) @if topic.is_internal() { span.quiet { " internal" } } }
+            td.number { (count(topic.partitions.len())) }
+            td.number { (topic.replication_factor()) }
+            @for node in map.brokers() { td { (tiles(map, topic, node)) } }
+            td { (map.health(topic, &topic.partitions)) }
+        }
+    }
+}
+
+/// A partition has the same place in each broker's column.
+fn tiles(map: &Map, topic: &Topic, node: NodeId) -> Markup {
+    html! {
+        div.tiles {
+            @for (id, partition) in topic.partitions().take(TILES_AT_MOST) {
+                @match map.part(partition, node) {
+                    Some(part) => (part.tile(&format!("Partition {}: {}", id.index, part.name()))),
+                    None => i.tile {},
+                }
+            }
+            @if topic.partitions.len() > TILES_AT_MOST { span.quiet { "+" (count(topic.partitions.len() - TILES_AT_MOST)) } }
+        }
+    }
+}

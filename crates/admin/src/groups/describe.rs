@@ -1,0 +1,102 @@
+//! Groups in the API's terms, where -1 stands for what is not known.
+
+use std::time::Duration;
+
+use raftsman_broker::questions::{GroupListing, MemberReport};
+use raftsman_ids::{NodeId, Timestamp, TopicPartition};
+use raftsman_rpc::admin::{Group, GroupMember, GroupRebalance, GroupSummary, LagHealth, PartitionLag};
+
+use crate::lag::{Assessment, Standing, Summary, Verdict};
+
+pub(super) fn group(assessment: Assessment, coordinator: NodeId) -> Group {
+    let (total_lag, verdict, now) = (assessment.total_lag(), assessment.verdict(), Timestamp::now());
+    let Assessment { report, partitions } = assessment;
+    let GroupListing { id, state, protocol_type, group_protocol } = report.listing;
+    Group {
+        id,
+        state,
+        protocol_type,
+        group_protocol,
+        coordinator: coordinator.0,
+        generation: report.generation,
+        protocol: report.protocol,
+        members: report.members.into_iter().map(member).collect(),
+        total_lag,
+        partitions: partitions.into_iter().map(|(name, standing)| partition(&name, standing, now)).collect(),
+        last_rebalance: report.last_rebalance.map(|(began, reason)| GroupRebalance { timestamp_ms: began.0, reason }),
+        health: health(verdict).into(),
+        catch_up_ms: catch_up_ms(verdict),
+    }
+}
+
+pub(super) fn summary(Summary { listing, members, total_lag, verdict }: Summary, coordinator: NodeId) -> GroupSummary {
+    let GroupListing { id, state, protocol_type, group_protocol } = listing;
+    GroupSummary {
+        id,
+        state,
+        protocol_type,
+        group_protocol,
+        coordinator: coordinator.0,
+        member_count: members as i32,
+        total_lag,
+        health: health(verdict).into(),
+        catch_up_ms: catch_up_ms(verdict),
+    }
+}
+
+fn partition(name: &TopicPartition, standing: Standing, now: Timestamp) -> PartitionLag {
+    PartitionLag {
+        topic: name.topic.to_string(),
+        partition: name.index,
+        committed_offset: standing.committed.map_or(-1, |offset| offset.0),
+        log_end_offset: standing.end.map_or(-1, |offset| offset.0),
+        lag: standing.lag().unwrap_or(-1),
+        oldest_unread_age_ms: millis(standing.oldest_unread_age(now)),
+        health: health(standing.verdict).into(),
+        catch_up_ms: catch_up_ms(standing.verdict),
+        member_id: standing.member,
+    }
+}
+
+fn member(report: MemberReport) -> GroupMember {
+    let MemberReport { member_id: id, instance_id, client_id, client_host: host, .. } = report;
+    GroupMember { id, instance_id: instance_id.unwrap_or_default(), client_id, host }
+}
+
+fn health(verdict: Option<Verdict>) -> LagHealth {
+    verdict.map_or(LagHealth::Unspecified, |verdict| verdict.health.into())
+}
+
+fn catch_up_ms(verdict: Option<Verdict>) -> i64 {
+    millis(verdict.and_then(|verdict| verdict.catch_up))
+}
+
+fn millis(span: Option<Duration>) -> i64 {
+    span.and_then(|span| span.as_millis().try_into().ok()).unwrap_or(-1)
+}
+
+#[cfg(test)]
+mod tests {
+    use raftsman_ids::Offset;
+
+    use super::*;
+    use crate::lag::Unread;
+
+    #[test]
+    fn what_is_not_known_is_not_shown_as_zero() {
+        for (committed, end, written, lag_and_age) in [
+            (Some(2), Some(4), Some(400), (2, 600)),
+            (Some(2), Some(4), Some(-1), (2, -1)),
+            (Some(2), Some(4), Some(5000), (2, 0)),
+            (Some(9), Some(4), None, (0, -1)),
+            (None, Some(4), None, (-1, -1)),
+            (Some(2), None, None, (-1, -1)),
+        ] {
+            let unread = written.map(Timestamp).map_or(Unread::Unknown, Unread::WrittenAt);
+            let standing =
+                Standing { committed: committed.map(Offset), end: end.map(Offset), unread, ..Standing::default() };
+            let shown = partition(&TopicPartition::parse("t-0").unwrap(), standing, Timestamp(1000));
+            assert_eq!((shown.lag, shown.oldest_unread_age_ms), lag_and_age);
+        }
+    }
+}

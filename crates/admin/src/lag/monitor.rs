@@ -1,0 +1,149 @@
+//! Looks at the groups that this broker coordinates: when asked, and often enough in between to judge them.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use raftsman_broker::questions::{DescribeGroup, Failure, GroupListing, ListGroups, Sought};
+use raftsman_controller::Question;
+use raftsman_ids::{Offset, PartitionId, Timestamp};
+use raftsman_metadata::Image;
+use raftsman_metadata::settings::{GROUP_LAG_WINDOW_MS, Layers};
+
+use super::tracked::Tracked;
+use super::window::SAMPLES_IN_WINDOW;
+use super::{AssessGroup, Assessment, LagHistory, RecentLag, SummarizeGroups, Summary, Unread, Verdict};
+use crate::admin::{Admin, id_of};
+
+/// Each may wait for a commit.
+const DESCRIBED_AT_ONCE: usize = 64;
+
+#[derive(Default)]
+pub(crate) struct Monitor(Mutex<BTreeMap<String, Tracked>>);
+
+/// Finding a partition's first unread record takes a read of its log.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Depth {
+    /// Only where the group has not moved, which is all that a verdict needs.
+    Health,
+    Ages,
+}
+
+/// A group, and when its offsets were read.
+type Look = (Assessment, Range<Instant>);
+
+/// Answers other nodes' questions, and samples for as long as it is polled.
+pub(crate) async fn run(admin: Admin) {
+    fn on<Q: Question, F: Future<Output = Q::Answer> + Send + 'static>(admin: &Admin, answer: fn(Admin, Q) -> F) {
+        let shared = admin.clone();
+        admin.controller.answer(move |question| answer(shared.clone(), question));
+    }
+    on(&admin, assess_group);
+    on(&admin, summarize_groups);
+    on(&admin, recent_lag);
+    let span = admin.lag_window();
+    loop {
+        tokio::time::sleep(span / SAMPLES_IN_WINDOW).await;
+        let Ok(mut groups) = admin.own_groups().await else { continue };
+        let now = Instant::now();
+        groups.retain(|group| admin.lag.0.lock().get(&group.id).is_none_or(|tracked| tracked.is_due(now, span)));
+        admin.assess_all(&groups, Depth::Health).await;
+    }
+}
+
+async fn assess_group(admin: Admin, AssessGroup(id): AssessGroup) -> Result<Assessment, Failure> {
+    let look = admin.look_at(id).await?;
+    Ok(admin.assess(vec![look], Depth::Ages).await.remove(0))
+}
+
+async fn summarize_groups(admin: Admin, _: SummarizeGroups) -> Result<Vec<Summary>, Failure> {
+    let groups = admin.own_groups().await?;
+    let assessed = admin.assess_all(&groups, Depth::Health).await;
+    let mut summaries: BTreeMap<_, _> = assessed.into_iter().map(|one| (one.id().to_owned(), one.summary())).collect();
+    let unassessed = |listing| Summary { listing, members: 0, total_lag: -1, verdict: None };
+    Ok(groups.into_iter().map(|group| summaries.remove(&group.id).unwrap_or_else(|| unassessed(group))).collect())
+}
+
+async fn recent_lag(admin: Admin, RecentLag(ids): RecentLag) -> Vec<LagHistory> {
+    let tracked = admin.lag.0.lock();
+    ids.iter().map(|id| tracked.get(id).map(Tracked::history).unwrap_or_default()).collect()
+}
+
+impl Admin {
+    /// Forgets those that have been deleted, or have another coordinator now.
+    pub(crate) async fn own_groups(&self) -> Result<Vec<GroupListing>, Failure> {
+        let groups = self.ask_own_broker(ListGroups).await??;
+        let ids: BTreeSet<&str> = groups.iter().map(|group| &*group.id).collect();
+        self.lag.0.lock().retain(|id, _| ids.contains(&**id));
+        Ok(groups)
+    }
+
+    /// Leaves out those that the broker cannot describe just now.
+    pub(crate) async fn assess_all(&self, groups: &[GroupListing], depth: Depth) -> Vec<Assessment> {
+        let looks: Vec<_> = groups.iter().map(|group| self.look_at(group.id.clone())).collect();
+        let looks: Vec<_> = stream::iter(looks).buffered(DESCRIBED_AT_ONCE).collect().await;
+        self.assess(looks.into_iter().flatten().collect(), depth).await
+    }
+
+    async fn look_at(&self, id: String) -> Result<Look, Failure> {
+        let began = Instant::now();
+        let report = self.ask_own_broker(DescribeGroup(id)).await??;
+        Ok((Assessment::new(report), began..Instant::now()))
+    }
+
+    /// A leader that does not answer leaves its figures unknown, and holds up no others.
+    async fn assess(&self, mut looks: Vec<Look>, depth: Depth) -> Vec<Assessment> {
+        let (image, span) = (self.controller.image(), self.lag_window());
+        self.measure_ends(&image, &mut looks).await;
+        self.find_unread(&image, &mut looks, depth).await;
+        let (mut all, now) = (self.lag.0.lock(), Timestamp::now());
+        let judge = |(mut group, read): Look| {
+            let tracked = all.entry(group.id().to_owned()).or_insert_with(|| Tracked::new(read.start));
+            tracked.judge(&mut group, read, span);
+            tracked.note_total(now);
+            group
+        };
+        looks.into_iter().map(judge).collect()
+    }
+
+    async fn measure_ends(&self, image: &Image, looks: &mut [Look]) {
+        let names = looks.iter().flat_map(|(group, _)| group.partitions.keys());
+        let ids: BTreeSet<PartitionId> = names.filter_map(|name| id_of(image, name)).collect();
+        let reports = self.leader_reports(image, ids.into_iter().collect()).await;
+        for (name, standing) in looks.iter_mut().flat_map(|(group, _)| &mut group.partitions) {
+            let Some(report) = id_of(image, name).and_then(|id| reports.get(&id)) else { continue };
+            standing.end = Some(report.high_watermark);
+            if standing.committed.unwrap_or_default().max(report.start) >= report.high_watermark {
+                (standing.unread, standing.verdict) = (Unread::Nothing, Some(Verdict::CAUGHT_UP));
+            }
+        }
+    }
+
+    async fn find_unread(&self, image: &Image, looks: &mut [Look], depth: Depth) {
+        let mut sought: BTreeMap<(PartitionId, Offset), Vec<&mut Unread>> = BTreeMap::new();
+        for (Assessment { report, partitions }, _) in looks {
+            let all = self.lag.0.lock();
+            let tracked = all.get(&report.listing.id);
+            for (name, standing) in partitions.iter_mut().filter(|(_, one)| one.unread == Unread::Unknown) {
+                let Some(place) = id_of(image, name).zip(standing.lag().and(standing.committed)) else { continue };
+                // Where no member reads, one look decides, so it must be a close one.
+                match tracked.and_then(|tracked| tracked.unread_at(name, standing)) {
+                    None if depth == Depth::Health && !standing.member.is_empty() => {}
+                    None | Some(Unread::Unknown) => sought.entry(place).or_default().push(&mut standing.unread),
+                    Some(known) => standing.unread = known,
+                }
+            }
+        }
+        let places = sought.keys().map(|(id, offset)| (*id, Sought::Offset(*offset))).collect();
+        for (finding, waiting) in self.find_records(image, places).await.into_iter().zip(sought.into_values()) {
+            let found = finding.map(|record| record.map_or(Unread::Nothing, |(_, at)| Unread::WrittenAt(at)));
+            waiting.into_iter().for_each(|unread| *unread = found.clone().unwrap_or_default());
+        }
+    }
+
+    fn lag_window(&self) -> Duration {
+        Layers::new(self.controller.settings()).millis(GROUP_LAG_WINDOW_MS)
+    }
+}

@@ -1,0 +1,100 @@
+//! What a coordinator remembers of one group between looks at it.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::ops::Range;
+use std::time::{Duration, Instant};
+
+use raftsman_broker::measurements::RecentTraffic;
+use raftsman_ids::{Offset, Timestamp, TopicPartition};
+
+use super::window::{Sample, Window};
+use super::{Assessment, LagHistory, Standing, Unread};
+
+pub(super) struct Tracked {
+    partitions: BTreeMap<TopicPartition, Followed>,
+    /// Of the total lag, as fine and as long as that of the traffic.
+    history: VecDeque<(Timestamp, i64)>,
+    /// When the offsets that were last recorded had been read.
+    read_by: Instant,
+    /// When an offset or the number of members last changed.
+    changed_at: Instant,
+    members: usize,
+}
+
+struct Followed {
+    window: Window,
+    committed: Offset,
+    end: Offset,
+    unread: Unread,
+}
+
+impl Tracked {
+    pub(super) fn new(now: Instant) -> Self {
+        Self { partitions: BTreeMap::new(), history: VecDeque::new(), read_by: now, changed_at: now, members: 0 }
+    }
+
+    /// A group in which nothing has moved for a whole window is looked at only twice in each.
+    pub(super) fn is_due(&self, now: Instant, span: Duration) -> bool {
+        now - self.changed_at < span || now - self.read_by >= span / 2
+    }
+
+    /// What an earlier look found at this committed offset, if there was one.
+    pub(super) fn unread_at(&self, name: &TopicPartition, standing: &Standing) -> Option<Unread> {
+        let followed = self.partitions.get(name).filter(|followed| Some(followed.committed) == standing.committed)?;
+        let has_grown = followed.unread == Unread::Nothing && Some(followed.end) != standing.end;
+        Some(if has_grown { Unread::Unknown } else { followed.unread })
+    }
+
+    /// Gives each partition its verdict. `read` is when the group's offsets were read: of two looks that overlap, the
+    /// second to get here may hold the older offsets, which would pass for a rewind.
+    pub(super) fn judge(&mut self, group: &mut Assessment, read: Range<Instant>, span: Duration) {
+        if read.start >= self.read_by {
+            self.read_by = read.end;
+            self.record(group, span);
+        }
+        for (name, standing) in group.partitions.iter_mut().filter(|(_, standing)| standing.lag().is_some()) {
+            standing.verdict = self.partitions.get(name).map(|followed| followed.window.verdict());
+        }
+    }
+
+    fn record(&mut self, group: &Assessment, span: Duration) {
+        let (at, members) = (self.read_by, group.report.members.len());
+        let mut has_changed = std::mem::replace(&mut self.members, members) != members;
+        let is_shared_out = group.is_shared_out();
+        self.partitions.retain(|name, _| group.partitions.get(name).is_some_and(|one| one.committed.is_some()));
+        for (name, standing) in &group.partitions {
+            let Standing { committed: Some(committed), end: Some(end), unread, .. } = *standing else { continue };
+            // A group may keep offsets in a topic that it no longer reads.
+            let has_members = if is_shared_out { !standing.member.is_empty() } else { members > 0 };
+            let sample = Sample { at, committed, end, has_unread: unread != Unread::Nothing, has_members };
+            if let Some(followed) = self.partitions.get_mut(name) {
+                has_changed |= (followed.committed, followed.end) != (committed, end);
+                (followed.committed, followed.end, followed.unread) = (committed, end, unread);
+                followed.window.observe(sample);
+            } else {
+                has_changed = true;
+                let window = Window::new(span, sample);
+                self.partitions.insert(name.clone(), Followed { window, committed, end, unread });
+            }
+        }
+        if has_changed {
+            self.changed_at = at;
+        }
+    }
+
+    /// A partition whose leader has not answered counts as it last stood, so that a failover leaves no dip.
+    pub(super) fn note_total(&mut self, now: Timestamp) {
+        let total = self.partitions.values().map(|followed| (followed.end - followed.committed).max(0)).sum();
+        self.history.pop_back_if(|(at, _)| RecentTraffic::slot_at(*at) == RecentTraffic::slot_at(now));
+        if self.history.back().is_none_or(|(_, last)| *last != total) {
+            if self.history.len() == RecentTraffic::SLOTS {
+                self.history.pop_front();
+            }
+            self.history.push_back((now, total));
+        }
+    }
+
+    pub(super) fn history(&self) -> LagHistory {
+        self.history.iter().copied().collect()
+    }
+}

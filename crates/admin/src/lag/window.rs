@@ -1,0 +1,276 @@
+//! How a group is doing in one partition, judged from the last stretch of time. It has no clock and no thresholds.
+
+use std::collections::VecDeque;
+use std::time::{Duration, Instant};
+
+use raftsman_ids::Offset;
+use serde::{Deserialize, Serialize};
+
+pub(super) const SAMPLES_IN_WINDOW: u32 = 12;
+
+/// From the best to the worst.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) enum Health {
+    Ok,
+    Rewound,
+    FallingBehind,
+    Stopped,
+    Stalled,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Verdict {
+    pub(crate) health: Health,
+    /// `None` if it would not catch up at the present rates.
+    pub(crate) catch_up: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Sample {
+    pub(super) at: Instant,
+    pub(super) committed: Offset,
+    pub(super) end: Offset,
+    /// False if the offsets in between hold nothing for a consumer, as after a transaction's marker.
+    pub(super) has_unread: bool,
+    pub(super) has_members: bool,
+}
+
+pub(super) struct Window {
+    span: Duration,
+    /// Each stands until the next, so an idle partition has one. The first may be from before the window.
+    earlier: VecDeque<Sample>,
+    latest: Sample,
+    /// Since when a record has waited with no commit and, if there are members, with someone to read it.
+    waiting_since: Option<Instant>,
+    /// When it last went back, and from where.
+    rewind: Option<(Instant, Offset)>,
+    /// Its last commit came from outside, as from a consumer that assigns itself partitions.
+    reads_without_members: bool,
+    is_falling_behind: bool,
+}
+
+impl Window {
+    pub(super) fn new(span: Duration, first: Sample) -> Self {
+        let waiting_since = first.has_unread.then_some(first.at);
+        Self {
+            span,
+            earlier: [first].into(),
+            latest: first,
+            waiting_since,
+            rewind: None,
+            reads_without_members: false,
+            is_falling_behind: false,
+        }
+    }
+
+    pub(super) fn observe(&mut self, sample: Sample) {
+        let before = std::mem::replace(&mut self.latest, sample);
+        if sample.committed < before.committed {
+            let furthest = self.rewind.map_or(before.committed, |(_, from)| from.max(before.committed));
+            // Rates from before the jump say nothing of those after it.
+            *self = Self { rewind: Some((sample.at, furthest)), ..Self::new(self.span, sample) };
+            return;
+        }
+        let has_advanced = sample.committed > before.committed;
+        if has_advanced || sample.has_members {
+            self.reads_without_members = !sample.has_members && !before.has_members;
+        }
+        let begins_anew = has_advanced || (sample.has_members && !before.has_members);
+        self.waiting_since =
+            self.waiting_since.filter(|_| !begins_anew).or(Some(sample.at)).filter(|_| sample.has_unread);
+        self.rewind = self.rewind.filter(|(at, from)| sample.committed < *from && sample.at - *at < self.span);
+        self.remember(before, sample);
+        // Once begun it lasts while the lag grows, or each commit near the line would end it.
+        self.is_falling_behind =
+            sample.has_unread && self.is_losing_ground() && (self.is_falling_behind || self.is_far_behind());
+    }
+
+    fn remember(&mut self, before: Sample, sample: Sample) {
+        let last = *self.earlier.back().expect("there is always one");
+        let step = self.span / SAMPLES_IN_WINDOW;
+        if sample.offsets() != last.offsets() && sample.at - last.at >= step {
+            // Rates count from the end of a quiet time, and not from its start.
+            if before.offsets() == last.offsets() && before.at - last.at >= step {
+                self.earlier.push_back(before);
+            }
+            self.earlier.push_back(sample);
+        }
+        while self.earlier.get(1).is_some_and(|second| sample.at - second.at >= self.span) {
+            self.earlier.pop_front();
+        }
+    }
+
+    pub(super) fn verdict(&self) -> Verdict {
+        let Sample { at: now, has_unread, has_members, .. } = self.latest;
+        let is_stuck = self.waiting_since.is_some_and(|since| now - since >= self.span);
+        let health = match () {
+            () if !has_unread => return Verdict::CAUGHT_UP,
+            () if self.rewind.is_some() => Health::Rewound,
+            () if !has_members && (is_stuck || !self.reads_without_members) => Health::Stopped,
+            () if is_stuck => Health::Stalled,
+            () if self.is_falling_behind => Health::FallingBehind,
+            () => Health::Ok,
+        };
+        Verdict { health, catch_up: self.catch_up().filter(|_| matches!(health, Health::Ok | Health::Rewound)) }
+    }
+
+    /// It has yet to read what was there half a window ago. A consumer that keeps up has lag too, between its commits.
+    fn is_far_behind(&self) -> bool {
+        let midway = self.samples().rfind(|sample| self.age(sample) >= self.span / 2);
+        self.latest.committed < midway.unwrap_or(&self.earlier[0]).end
+    }
+
+    /// Lag rises and falls with each commit, so the lowest of each half of the window are compared.
+    fn is_losing_ground(&self) -> bool {
+        let lowest = |is_recent: bool| {
+            self.samples().filter(|sample| (self.age(sample) < self.span / 2) == is_recent).map(Sample::lag).min()
+        };
+        self.age(&self.earlier[0]) >= self.span && lowest(true) > lowest(false) && self.last_idle().is_some()
+    }
+
+    /// The last sample before the first commit in the window. `None` if there has been no commit.
+    fn last_idle(&self) -> Option<&Sample> {
+        let idle = self.samples().take_while(|sample| sample.committed == self.earlier[0].committed).last();
+        idle.filter(|idle| idle.committed < self.latest.committed)
+    }
+
+    fn catch_up(&self) -> Option<Duration> {
+        let from = self.last_idle()?;
+        // One that keeps up never gains on the writers, and is as far behind as its lag takes to read.
+        let gained =
+            if self.is_far_behind() { from.lag() - self.latest.lag() } else { self.latest.committed - from.committed };
+        let seconds = self.age(from).as_secs_f64() * self.latest.lag() as f64 / gained as f64;
+        Duration::try_from_secs_f64(seconds).ok()
+    }
+
+    fn samples(&self) -> impl DoubleEndedIterator<Item = &Sample> {
+        self.earlier.iter().chain([&self.latest])
+    }
+
+    fn age(&self, sample: &Sample) -> Duration {
+        self.latest.at - sample.at
+    }
+}
+
+impl Sample {
+    fn lag(&self) -> i64 {
+        (self.end - self.committed).max(0)
+    }
+
+    fn offsets(&self) -> (Offset, Offset) {
+        (self.committed, self.end)
+    }
+}
+
+impl Verdict {
+    pub(super) const CAUGHT_UP: Self = Self { health: Health::Ok, catch_up: Some(Duration::ZERO) };
+
+    /// A group is as well as its worst partition, and has caught up when its last has.
+    pub(super) fn worse(self, other: Self) -> Self {
+        let catch_up = self.catch_up.zip(other.catch_up).map(|(one, other)| one.max(other));
+        Self { health: self.health.max(other.health), catch_up }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::Health::*;
+    use super::*;
+
+    /// The committed offset, the log's end, and whether there are members.
+    type State = (i64, i64, bool);
+
+    /// Samples each second, with a window of a minute. Returns each change of health, and the window as it ends.
+    fn run(seconds: i64, at: impl Fn(i64) -> State) -> (Vec<(i64, Health)>, Window) {
+        let start = Instant::now();
+        let sample = |second: i64| {
+            let (committed, end, has_members) = at(second);
+            let at = start + Duration::from_secs(second as u64);
+            Sample { at, committed: Offset(committed), end: Offset(end), has_unread: committed < end, has_members }
+        };
+        let mut window = Window::new(Duration::from_secs(60), sample(0));
+        let mut changes = vec![(0, window.verdict().health)];
+        for second in 1..=seconds {
+            window.observe(sample(second));
+            changes.push((second, window.verdict().health));
+            assert!(window.earlier.len() <= 2 * SAMPLES_IN_WINDOW as usize + 2);
+        }
+        changes.dedup_by_key(|(_, health)| *health);
+        (changes, window)
+    }
+
+    fn changes(at: impl Fn(i64) -> State) -> Vec<(i64, Health)> {
+        run(600, at).0
+    }
+
+    /// Where a consumer is that reads `rate` a second and commits every seven.
+    fn reading(rate: i64, second: i64) -> i64 {
+        rate * (second - second % 7)
+    }
+
+    #[test]
+    fn an_idle_topic_is_ok_with_or_without_members_and_costs_one_sample() {
+        let (changes, window) = run(600, |second| (5, 5, second < 300));
+        assert_eq!((changes, window.verdict(), window.earlier.len()), (vec![(0, Ok)], Verdict::CAUGHT_UP, 1));
+    }
+
+    #[test]
+    fn a_consumer_that_keeps_up_is_ok_whatever_its_lag_and_however_traffic_grows() {
+        assert_eq!(changes(|s| (reading(1_000_000, s), 1_000_000 * s, true)), [(0, Ok)]);
+        assert_eq!(changes(|s| (reading(1, s).pow(2), s.pow(2), true)), [(0, Ok)]);
+    }
+
+    #[test]
+    fn a_first_record_after_a_long_quiet_is_no_stall() {
+        assert_eq!(changes(|s| (i64::from(s > 305), i64::from(s > 300), true)), [(0, Ok)]);
+    }
+
+    #[test]
+    fn a_slow_consumer_is_falling_behind() {
+        let (changes, window) = run(600, |s| (reading(50, s), 100 * s, true));
+        assert!(matches!(changes[..], [(0, Ok), (60..=80, FallingBehind)]), "{changes:?}");
+        assert_eq!(window.verdict().catch_up, None);
+        let recovers = run(600, |s| (if s < 200 { 50 * s } else { (150 * s - 20_000).min(100 * s) }, 100 * s, true)).0;
+        assert!(matches!(recovers[..], [(0, Ok), (_, FallingBehind), (200..=260, Ok)]), "{recovers:?}");
+    }
+
+    #[test]
+    fn a_backlog_that_shrinks_is_ok_and_its_end_is_foreseen() {
+        let (changes, window) = run(100, |s| (300 * s, 80_000 + 100 * s, true));
+        assert_eq!((changes, window.verdict().catch_up), (vec![(0, Ok)], Some(Duration::from_secs(300))));
+    }
+
+    #[test]
+    fn members_that_commit_nothing_for_a_window_are_stalled_until_they_do() {
+        assert_eq!(changes(|s| (if s < 200 { 2 } else { 9 }, 9, true)), [(0, Ok), (60, Stalled), (200, Ok)]);
+        assert_eq!(changes(|s| (2, 9 + s, true)), [(0, Ok), (60, Stalled)]);
+    }
+
+    #[test]
+    fn lag_and_no_members_is_stopped_at_once_and_new_members_get_a_whole_window() {
+        let changes = changes(|s| (s.min(100), s + 1, !(101..300).contains(&s)));
+        assert_eq!(changes, [(0, Ok), (101, Stopped), (300, Ok), (360, Stalled)]);
+    }
+
+    #[test]
+    fn commits_from_outside_the_group_count_as_reading() {
+        assert_eq!(
+            changes(|s| (reading(1, s.min(140)), s + 1, false)),
+            [(0, Stopped), (7, Ok), (170, FallingBehind), (200, Stopped)]
+        );
+    }
+
+    #[test]
+    fn a_rewind_shows_until_it_is_made_up_for_or_leaves_the_window() {
+        let back_to = |offset| move |s| (if s < 100 { 1000 + s } else { offset + 2 * (s - 100) }, 5000, true);
+        assert_eq!(changes(back_to(1079)), [(0, Ok), (100, Rewound), (110, Ok)]);
+        assert_eq!(changes(back_to(0)), [(0, Ok), (100, Rewound), (160, Ok)]);
+    }
+
+    #[test]
+    fn lag_that_holds_no_record_is_none() {
+        let (_, mut window) = run(100, |_| (8, 9, true));
+        window.observe(Sample { has_unread: false, ..window.latest });
+        assert_eq!(window.verdict(), Verdict::CAUGHT_UP);
+    }
+}

@@ -1,0 +1,85 @@
+//! The groups that this broker coordinates. A figure that is not known has no series.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::time::Duration;
+
+use raftsman_ids::Timestamp;
+use raftsman_rpc::admin::LagHealth;
+use tokio::time::timeout;
+
+use super::page::Label::{self, Number, Text};
+use super::page::{Labels, Page};
+use crate::admin::Admin;
+use crate::lag::{Assessment, Depth, Health, Standing, Unread};
+
+/// A coordinator that cannot commit keeps its askers waiting, and must not take the whole scrape with it.
+const LIST_WAIT: Duration = Duration::from_secs(2);
+const HEALTHS: [Health; 5] = [Health::Ok, Health::Rewound, Health::FallingBehind, Health::Stopped, Health::Stalled];
+
+pub(super) struct Figures(Vec<Assessment>);
+
+impl Figures {
+    pub(super) async fn gather(admin: &Admin) -> Self {
+        let Ok(Ok(groups)) = timeout(LIST_WAIT, admin.own_groups()).await else { return Self(Vec::new()) };
+        Self(admin.assess_all(&groups, Depth::Ages).await)
+    }
+
+    pub(super) fn write(&self, page: &mut Page<'_>) -> fmt::Result {
+        let committed = |standing: &Standing| standing.committed.map(|offset| offset.0);
+        page.gauges("kafka_consumergroup_current_offset", "The committed offset.", self.by_partition(committed))?;
+        page.gauges("kafka_consumergroup_current_offset_sum", "Its sum over a topic.", self.by_topic(committed))?;
+        page.gauges("kafka_consumergroup_lag", "From there to the high watermark.", self.by_partition(Standing::lag))?;
+        page.gauges("kafka_consumergroup_lag_sum", "Its sum over a topic.", self.by_topic(Standing::lag))?;
+        let members = self.0.iter().map(|group| ([named(group)], group.report.members.len()));
+        page.gauges("kafka_consumergroup_members", "The members of a group.", members)?;
+
+        let now = Timestamp::now();
+        let ages = self.by_partition(|standing| match standing.unread {
+            Unread::Nothing => Some(0.0),
+            _ => standing.oldest_unread_age(now).map(|age| age.as_secs_f64()),
+        });
+        page.gauges("raftsman_consumergroup_lag_seconds", "The age of the first unread record.", ages)?;
+        let healths = self.by_partition(|standing| standing.verdict);
+        let healths = healths.map(|(labels, verdict)| ((labels, [label(verdict.health)]), 1));
+        page.gauges("raftsman_consumergroup_partition_health", "1, with the lag health of a partition.", healths)?;
+
+        let verdicts = self.0.iter().filter_map(|group| Some((named(group), group.verdict()?)));
+        let healths = verdicts.clone().flat_map(|(group, verdict)| {
+            HEALTHS.map(|health| ([group, label(health)], i32::from(health == verdict.health)))
+        });
+        page.gauges(
+            "raftsman_consumergroup_health",
+            "1 for the lag health of a group, and 0 for the others.",
+            healths,
+        )?;
+        let times = verdicts.filter_map(|(group, verdict)| Some(([group], verdict.catch_up?.as_secs_f64())));
+        page.gauges("raftsman_consumergroup_catch_up_seconds", "How long it needs to catch up, if it will.", times)
+    }
+
+    fn by_partition<V>(&self, figure: impl Fn(&Standing) -> Option<V>) -> impl Iterator<Item = (Labels<'_, 3>, V)> {
+        let all = self.0.iter().flat_map(|group| group.partitions.iter().map(move |one| (group, one)));
+        all.filter_map(move |(group, (name, standing))| {
+            Some(([named(group), ("partition", Number(name.index)), ("topic", Text(&name.topic))], figure(standing)?))
+        })
+    }
+
+    fn by_topic(&self, figure: impl Fn(&Standing) -> Option<i64>) -> impl Iterator<Item = (Labels<'_, 2>, i64)> {
+        self.0.iter().flat_map(move |group| {
+            let mut sums = BTreeMap::<&str, i64>::new();
+            for (name, value) in group.partitions.iter().filter_map(|(name, one)| Some((name, figure(one)?))) {
+                // A client may commit any offset.
+                sums.entry(&name.topic).and_modify(|sum| *sum = sum.saturating_add(value)).or_insert(value);
+            }
+            sums.into_iter().map(|(topic, sum)| ([named(group), ("topic", Text(topic))], sum))
+        })
+    }
+}
+
+fn named(group: &Assessment) -> (&'static str, Label<'_>) {
+    ("consumergroup", Text(group.id()))
+}
+
+fn label(health: Health) -> (&'static str, Label<'static>) {
+    ("health", Text(LagHealth::from(health).word()))
+}

@@ -1,0 +1,66 @@
+//! `/metrics`. A scrape gathers what the other crates have counted, and keeps nothing.
+//!
+//! Each series about the cluster comes from one node, so that sums are right: a partition's from its leader, a group's
+//! from its coordinator, and the rest from the node with the lowest id that is up.
+
+mod broker;
+mod cluster;
+mod groups;
+mod page;
+mod partitions;
+
+use std::fmt;
+
+use axum::extract::State;
+use axum::http::header::CONTENT_TYPE;
+use axum::response::{IntoResponse, Response};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
+use prometheus_client::registry::Registry;
+use tokio::sync::Semaphore;
+
+use crate::admin::Admin;
+use page::Page;
+
+/// A page for tens of thousands of partitions is many megabytes, so further scrapes wait their turn.
+static TURNS: Semaphore = Semaphore::const_new(2);
+
+struct Scrape {
+    cluster: cluster::Figures,
+    partitions: partitions::Figures,
+    broker: Option<broker::Figures>,
+    groups: groups::Figures,
+}
+
+pub(crate) async fn scrape(State(admin): State<Admin>) -> Response {
+    let turn = TURNS.acquire().await;
+    let of_cluster = async {
+        let cluster = cluster::Figures::gather(&admin).await;
+        (partitions::Figures::gather(&admin, cluster.speaks_for_all()).await, cluster)
+    };
+    let ((partitions, cluster), broker, groups) =
+        tokio::join!(of_cluster, broker::Figures::gather(&admin), groups::Figures::gather(&admin));
+    let written = tokio::task::spawn_blocking(move || {
+        let (_turn, mut registry, mut text) = (turn, Registry::default(), String::new());
+        registry.register_collector(Box::new(Scrape { cluster, partitions, broker, groups }));
+        prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
+        text
+    });
+    ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], written.await.unwrap_or_default()).into_response()
+}
+
+impl Collector for Scrape {
+    fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
+        let page = &mut Page(encoder);
+        self.cluster.write(page)?;
+        self.broker.iter().try_for_each(|broker| broker.write(page))?;
+        self.groups.write(page)?;
+        self.partitions.write(page)
+    }
+}
+
+impl fmt::Debug for Scrape {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Scrape")
+    }
+}

@@ -1,0 +1,118 @@
+//! The console, in a browser and over plain HTTP.
+
+use raftsman_ids::Timestamp;
+use raftsman_tests::requests::{batch_at, keyed};
+use raftsman_tests::until_eq;
+
+use super::browser::{self, Browser};
+use super::{MARKUP, SHORT_WINDOW, append, are_installed, commit, stuck_member};
+use crate::{assert_contains, running, with_one_voter};
+
+#[test]
+fn a_browser_opens_each_page_and_sees_a_node_die() {
+    if !are_installed(&[browser::PROGRAM]) {
+        return;
+    }
+    let mut cluster = running(3, &[SHORT_WINDOW]);
+    cluster.create_topic("orders", "1:2:3,2:3:1,3:1:2", &["retention.ms=9000000"]);
+    cluster.leader("orders").client().append("orders", keyed(MARKUP, Some("<script>alert(2)</script>")));
+    append(&cluster, "orders", 30);
+    commit(&cluster, MARKUP, "orders", 1);
+    let member = stuck_member(&cluster, MARKUP, "orders");
+    let (mut browser, console) = (Browser::start(&cluster), cluster.ports().admin(2));
+
+    browser.open(console, "/groups");
+    browser.see("tbody tr", "stalled");
+    browser.photograph("groups");
+    browser.click("a.name");
+    browser.see("h1", "<img src=x onerror=alert(1)>");
+    browser.see("tbody tr", "rdkafka");
+    browser.photograph("group");
+    browser.click("a[href*=records]");
+    browser.see("footer", "starts at offset 0 and ends at 31");
+    browser.click("footer a[href$='offset=0']");
+    browser.see(".records", "<script>alert(2)</script>");
+    assert_eq!(browser.evaluate("document.querySelectorAll('main img, main script').length").unwrap(), 0);
+    browser.photograph("records");
+    browser.click("h1 a[href='/topics/orders']");
+    browser.see(".configs div", "9000000");
+    drop(member);
+
+    browser.open(console, "/");
+    browser.see(".banner", "Healthy");
+    browser.see(".node", "Raft leader");
+    browser.see(".chart", "Records in");
+    browser.evaluate("window.neverReloaded = true").unwrap();
+    cluster[1].kill();
+    browser.see("#node-1", "down");
+    browser.see(".banner", "node 1 is down");
+    browser.see("#events", "orders-0: leader 1 → 2");
+    browser.see("#events", "because the heartbeats of node 1 stopped");
+    assert_eq!(browser.evaluate("window.neverReloaded").unwrap(), true);
+    browser.photograph("overview");
+
+    browser.click("nav a[href='/topics']");
+    browser.see(".map tbody tr", "3 under-replicated");
+    browser.photograph("topics");
+    browser.click("a.name");
+    browser.see("td.replica", "down");
+    browser.photograph("topic");
+    cluster[2].kill();
+    browser.see(".lost", "This node does not answer");
+    browser.open(cluster.ports().admin(3), "/");
+    browser.see(".banner", "there is no Raft quorum");
+    assert!(browser.complaints.is_empty(), "{:?}", browser.complaints);
+}
+
+#[test]
+fn topics_are_paged_and_found_and_a_move_shows_its_progress() {
+    let cluster = with_one_voter(2, &[]);
+    (0..55).for_each(|number| cluster.admin().create_topic(&format!("t{number:02}"), "1", &[]));
+    let page = |path| cluster[1].get(path).body;
+    let listed = |path| ["t00", "t49", "t50"].map(|name| page(path).contains(&format!(">{name}</a>")));
+    assert_eq!(listed("/topics"), [true, true, false]);
+    assert_eq!(listed("/topics?page=2"), [false, false, true]);
+    assert_eq!(listed("/topics?q=T4"), [false, true, false]);
+
+    (0..3).for_each(|_| _ = cluster.leader("t00").client().append("t00", keyed("k", Some(&"v".repeat(900_000)))));
+    let plan = r#"{"version":1,"partitions":[{"topic":"t00","partition":0,"replicas":[2]}]}"#;
+    std::fs::write(cluster.path("plan.json"), plan).unwrap();
+    cluster.run("reassign execute --reassignment-json-file plan.json --throttle 1");
+    for path in ["/", "/topics", "/topics/t00"] {
+        until_eq(|| page(path).contains("1 → 2</td><td><progress"), true);
+    }
+    assert_contains(&page("/topics/t00/records"), "cut from 900 kB");
+}
+
+#[test]
+fn records_are_found_by_offset_or_time_and_a_wrong_address_is_explained() {
+    let cluster = running(1, &[]);
+    cluster.create_topic("t", "1", &["retention.ms=-1"]);
+    let mut client = cluster[1].client();
+    (0..60).for_each(|minute| _ = client.append("t", batch_at(Timestamp(minute * 60_000), format!("v{minute}"))));
+    let first = |query: &str| {
+        let page = cluster[1].get(&format!("/topics/t/records?{query}")).body;
+        page.split(['<', '>'])
+            .find(|text| text.strip_prefix('v').is_some_and(|n| n.parse::<u8>().is_ok()))
+            .map(String::from)
+    };
+    let queries = ["", "offset=7&time=", "offset=-9223372036854775808", "time=1970-01-01T00:09", "offset=60"];
+    assert_eq!(
+        queries.map(first).each_ref().map(Option::as_deref),
+        [Some("v35"), Some("v7"), Some("v0"), Some("v9"), None]
+    );
+
+    for (path, status, cause) in [
+        ("/topics/missing", 404, "missing"),
+        ("/topics/t/records?partition=1", 404, "has no partition 1"),
+        ("/topics/t/records?offset=%3Cb%3E", 400, "&lt;b&gt;&quot; is not an offset"),
+        ("/topics/t/records?offset=1&time=1970-01-01T00:09", 400, "not both"),
+        ("/topics?page=x", 400, "invalid digit"),
+        ("/group?id=%3Cb%3E", 404, "&lt;b&gt;&quot; does not exist"),
+    ] {
+        let response = cluster[1].get(path);
+        assert_eq!(response.status, status, "{path}");
+        assert_contains(&response.body, cause);
+        assert_contains(&response.headers, "content-security-policy: default-src 'none'; script-src 'self';");
+    }
+}

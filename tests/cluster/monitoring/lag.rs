@@ -1,0 +1,76 @@
+//! Lag health, as users see it.
+
+use std::time::Duration;
+
+use raftsman_tests::{Cluster, until_eq};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
+
+use super::metrics::values;
+use super::{SHORT_WINDOW, append, commit, stuck_member};
+use crate::{assert_contains, with_one_voter};
+
+/// The LAG and HEALTH of the only group.
+fn listed(cluster: &Cluster) -> String {
+    let list = cluster.try_run("group list").unwrap_or_default();
+    let rows: Vec<Vec<&str>> = list.lines().map(|line| line.split_whitespace().collect()).collect();
+    let [header, row] = &rows[..] else { return list };
+    ["LAG", "HEALTH"].map(|name| row[header.iter().position(|column| *column == name).unwrap()]).join(" ")
+}
+
+#[test]
+fn a_group_is_ok_then_stopped_then_stalled() {
+    let cluster = with_one_voter(2, &[SHORT_WINDOW]);
+    cluster.create_topic("t", "2", &[]);
+    append(&cluster, "t", 2);
+    commit(&cluster, "g", "t", 2);
+    until_eq(|| listed(&cluster), "0 ok");
+    let watcher = cluster.spawn("group describe g --watch");
+    watcher.wait_for_output("Health: ok  CatchUp: 0s");
+
+    append(&cluster, "t", 3);
+    until_eq(|| listed(&cluster), "3 stopped");
+    let member = stuck_member(&cluster, "g", "t");
+    watcher.wait_for_output("Health: stalled  CatchUp: -");
+    assert_contains(&cluster.run("group list --output json"), r#""health": "STALLED""#);
+    until_eq(|| values(&cluster, r#"raftsman_consumergroup_health{consumergroup="g",health="stalled"}"#), [1.0]);
+    let age = r#"raftsman_consumergroup_lag_seconds{consumergroup="g",partition="0",topic="t"}"#;
+    until_eq(|| values(&cluster, age).iter().any(|seconds| *seconds >= 2.0), true);
+
+    // The member does not subscribe to this one.
+    cluster.create_topic("former", "1", &[]);
+    append(&cluster, "former", 1);
+    drop(member);
+    until_eq(|| listed(&cluster), "3 stopped");
+    commit(&cluster, "g", "former", 0);
+    let _member = stuck_member(&cluster, "g", "t");
+    let health = |topic, health| {
+        let labels = format!(r#"consumergroup="g",partition="0",topic="{topic}",health="{health}""#);
+        values(&cluster, &format!("raftsman_consumergroup_partition_health{{{labels}}}"))
+    };
+    until_eq(|| [health("t", "stalled"), health("former", "stopped")], [[1.0], [1.0]]);
+}
+
+#[test]
+fn a_reset_shows_as_a_rewind_and_deleted_records_are_no_lag() {
+    let cluster = with_one_voter(1, &["group.lag.window.ms=600000"]);
+    cluster.create_topic("t", "1", &[]);
+    append(&cluster, "t", 4);
+    commit(&cluster, "g", "t", 4);
+    until_eq(|| listed(&cluster), "0 ok");
+    cluster.run("group reset-offsets g --to-earliest --execute");
+    until_eq(|| listed(&cluster), "4 rewound");
+    cluster.run("topic delete-records t --all");
+    until_eq(|| listed(&cluster), "4 ok");
+}
+
+#[test]
+fn the_marker_of_a_transaction_is_nothing_to_read() {
+    let (cluster, patience) = (with_one_voter(1, &["transaction.state.log.num.partitions=1"]), Duration::from_secs(60));
+    cluster.create_topic("t", "1", &[]);
+    let producer: BaseProducer = cluster.client_config().set("transactional.id", "p").create().unwrap();
+    producer.init_transactions(patience).and_then(|()| producer.begin_transaction()).unwrap();
+    producer.send(BaseRecord::<str, str>::to("t").payload("v")).unwrap();
+    producer.commit_transaction(patience).unwrap();
+    commit(&cluster, "g", "t", 1);
+    until_eq(|| listed(&cluster), "1 ok");
+}
