@@ -136,9 +136,6 @@ impl Incremental {
         self.contacts.remove(id);
         self.sessions.remove(id);
         self.revocations.remove(id);
-        if self.members.is_empty() {
-            self.patterns = Patterns::default();
-        }
     }
 
     /// Deletes what is left of a group that has no members.

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use super::holding::Holding;
 use super::messages::{AWAY, JOINING};
-use super::{ConsumerHeartbeat, Contact, Entry, Incremental};
+use super::{ConsumerHeartbeat, Contact, Entry, Incremental, Patterns};
 use crate::description::kept_reason;
 use crate::effects::Step;
 use crate::{Caller, GroupError, Leaver, RebalanceCause};
@@ -59,6 +59,9 @@ impl Incremental {
     fn expel(&mut self, step: &mut Step, id: &Arc<str>, cause: RebalanceCause) {
         self.begin_rebalance(step, cause);
         self.remove(step, id);
+        if self.members.is_empty() {
+            self.patterns = Patterns::default();
+        }
     }
 
     /// Carries on from the log. The members could reach no coordinator for a while, and that is not held against them.

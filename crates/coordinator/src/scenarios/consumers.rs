@@ -106,6 +106,25 @@ fn a_static_member_that_restarts_gets_its_partitions_back_with_no_rebalance() {
 }
 
 #[test]
+fn a_lone_static_member_keeps_its_pattern_through_a_restart() {
+    let mut world = World::new();
+    let [mut old, mut new] = ["static1", "static1-again"].map(|name| Consumer {
+        topics: vec![],
+        pattern: "[ac]".into(),
+        ..Consumer::new(&world, name)
+    });
+    world.beat(&mut old).unwrap();
+    world.ask(&ConsumerHeartbeat { member_epoch: -2, ..old.request() }).unwrap();
+    world.beat(&mut new).unwrap();
+    let deleted = world.shard.handle_delete_offsets(world.now, GROUP, &[partition("a-0")]).value;
+    assert_eq!(deleted, Ok(vec![Err(GroupSubscribedToTopic)]));
+
+    world.set_topic("c", 1);
+    world.converge(&mut [&mut new]);
+    assert_eq!(world.shown(&new.told), "a0 a1 a2 a3 c0");
+}
+
+#[test]
 fn assignments_follow_topics_that_come_grow_and_go() {
     for (topics, pattern) in [(vec!["c"], ""), (vec![], "[c-z]")] {
         let mut world = World::new();
