@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use kafka_protocol::messages::ConsumerGroupDescribeRequest;
+use kafka_protocol::messages::{ApiVersionsRequest, ConsumerGroupDescribeRequest};
 use raftsman_tests::requests::{batch, text};
 use raftsman_tests::{Cluster, until, until_eq};
 use rdkafka::Message;
@@ -113,6 +113,8 @@ fn a_static_member_with_a_pattern_follows_topics_and_restarts_without_a_rebalanc
 #[test]
 fn an_empty_group_changes_protocol_with_its_offsets_and_a_live_one_refuses() {
     let cluster = running(1, QUICK);
+    let features = cluster[1].client().call(&ApiVersionsRequest::default()).finalized_features;
+    assert!(features.iter().any(|one| (&*one.name, one.max_version_level) == ("group.version", 1)));
     cluster.create_topic("t", "1", &[]);
     for (value, protocol, other) in
         [("a", "classic", "consumer"), ("b", "consumer", "classic"), ("c", "classic", "consumer")]

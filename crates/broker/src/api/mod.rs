@@ -39,8 +39,13 @@ pub(crate) use pending::PendingProduce;
 pub(crate) use refusals::Refusals;
 pub(crate) use translate::{known_epoch, text};
 
-/// Each is fixed at one level. At this one, a client may take a new epoch with each transaction (KIP-890).
-const FEATURES: &[(&str, i16)] = &[("transaction.version", 2)];
+/// Each is fixed at one level.
+const FEATURES: &[(&str, i16)] = &[
+    // A client may use `group.protocol=consumer` (KIP-848).
+    ("group.version", 1),
+    // A client may take a new epoch with each transaction (KIP-890).
+    ("transaction.version", 2),
+];
 
 /// Who is at the other end of a connection.
 pub(crate) struct Caller {
