@@ -1,11 +1,11 @@
-//! The stream of events.
+//! The stream of events, and the check of health.
 
 use raftsman_rpc::admin::cluster_service_client::ClusterServiceClient;
 use raftsman_rpc::admin::{EventKind, WatchClusterRequest, WatchClusterResponse};
 use raftsman_tests::{Node, until_eq};
 use tonic::{Code, Response, Status};
 
-use crate::{assert_contains, running};
+use crate::{assert_contains, running, with_one_voter};
 
 /// The first response with an event of this kind.
 fn first(node: &Node, after_index: i64, kind: EventKind) -> Result<WatchClusterResponse, Status> {
@@ -55,4 +55,14 @@ fn a_watcher_is_told_of_what_a_snapshot_has_replaced() {
     cluster.start();
     assert!(first(&cluster[1], 0, EventKind::EventsMissed).unwrap().index > 0);
     assert_eq!(first(&cluster[1], -1, EventKind::NodeUp).unwrap_err().code(), Code::InvalidArgument);
+}
+
+#[test]
+fn health_names_a_frozen_node_and_does_not_doubt_the_quorum_for_it() {
+    let mut cluster = with_one_voter(2, &[]);
+    cluster[2].freeze();
+    let problems = cluster[1].admin().problems().unwrap();
+    assert_eq!(problems[0], "node 2 is down", "{problems:?}");
+    cluster[2].thaw();
+    cluster.wait_until_healthy();
 }

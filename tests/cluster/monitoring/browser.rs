@@ -17,7 +17,8 @@ use serde_json::{Value, json};
 pub(super) const PROGRAM: &str = "chromium-headless-shell";
 /// Its sandbox does not start for root, as CI may be. It is shown only the console.
 const FLAGS: &str = "--no-sandbox --remote-debugging-pipe --disable-gpu --disable-dev-shm-usage --no-proxy-server \
-                     --disable-background-networking --disable-component-update --hide-scrollbars --window-size=1280,860";
+                     --disable-background-networking --disable-component-update \
+                     --hide-scrollbars --window-size=1280,860";
 const ONLY_LOOPBACK: &str = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1";
 const PATIENCE: Duration = Duration::from_secs(120);
 

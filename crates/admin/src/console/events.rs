@@ -32,7 +32,9 @@ fn decision(Entry { at, reason, events, .. }: &Entry) -> Markup {
             div {
                 @for event in &shown { p { (event.to_string().replace("->", "→")) } }
                 @if shown.is_empty() { p { (counted(rest, "internal partition")) " changed" } }
-                p.quiet { @if rest > 0 && !shown.is_empty() { "and " (counted(rest, "more change")) ", " } "because " (reason) }
+                p.quiet {
+                    @if rest > 0 && !shown.is_empty() { "and " (counted(rest, "more change")) ", " } "because " (reason)
+                }
             }
         }
     }

@@ -66,7 +66,9 @@ impl IntoResponse for Page {
                         }
                         span.pulse { "Live" }
                     }
-                    p.lost role="alert" { "This node does not answer, so the page is out of date. Every other node serves it too." }
+                    p.lost role="alert" {
+                        "This node does not answer, so the page is out of date. Every other node serves it too."
+                    }
                     main { div.head { (self.head) } div #live { (self.live) } }
                 }
             }

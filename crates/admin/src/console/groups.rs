@@ -35,7 +35,9 @@ pub(crate) async fn list(State(admin): State<Admin>, Query(paging): Query<Paging
     let histories = histories(&admin, groups.iter().map(|group| (&*group.id, group.coordinator)).collect()).await;
     let live = html! {
         @if !listed.warnings.is_empty() {
-            section.banner.warning { h2 { "Some groups are missing" } ul { @for warning in &listed.warnings { li { (warning) } } } }
+            section.banner.warning {
+                h2 { "Some groups are missing" } ul { @for warning in &listed.warnings { li { (warning) } } }
+            }
         }
         section.card {
             @if groups.is_empty() { (nothing("There is no such group yet.")) } @else {
@@ -78,7 +80,11 @@ pub(crate) async fn show(
             table {
                 thead {
                     tr {
-                        th { "Topic" } th.number { "Partition" } th.number { "Committed" } th.number { "End" } th.number { "Lag" }
+                        th { "Topic" }
+                        th.number { "Partition" }
+                        th.number { "Committed" }
+                        th.number { "End" }
+                        th.number { "Lag" }
                         th.number { "Oldest unread" } th { "Health" } th { "Member" }
                     }
                 }
@@ -129,6 +135,8 @@ fn summary(group: &GroupSummary, history: Option<&LagHistory>) -> Markup {
 }
 
 fn partition(lag: &PartitionLag) -> Markup {
+    let first_unread =
+        format!("/topics/{}/records?partition={}&offset={}", lag.topic, lag.partition, lag.committed_offset);
     html! {
         tr {
             td { (topic_link(&lag.topic)) }
@@ -138,9 +146,7 @@ fn partition(lag: &PartitionLag) -> Markup {
             td.number { (count(lag.lag)) }
             td.number {
                 @if lag.oldest_unread_age_ms < 0 { (span(-1)) } @else {
-                    a href={ "/topics/" (lag.topic) "/records?partition=" (lag.partition) "&offset=" (lag.committed_offset) } {
-                        (span(lag.oldest_unread_age_ms))
-                    }
+                    a href=(first_unread) { (span(lag.oldest_unread_age_ms)) }
                 }
             }
             td { (health(lag.health())) }
@@ -156,12 +162,18 @@ fn members(group: &Group) -> Markup {
             h2 { "Members" }
             @if group.members.is_empty() { (nothing("The group has no members.")) } @else {
                 table {
-                    thead { tr { th { "Member" } th { "Client" } th { "Instance" } th { "Host" } th.number { "Partitions" } } }
+                    thead {
+                        tr {
+                            th { "Member" } th { "Client" } th { "Instance" } th { "Host" } th.number { "Partitions" }
+                        }
+                    }
                     tbody {
                         @for member in group.members.iter().take(MEMBERS_AT_MOST) {
                             tr {
                                 td { code { (visible(&member.id)) } }
-                                td { (visible(&member.client_id)) } td { (visible(&member.instance_id)) } td { (member.host) }
+                                td { (visible(&member.client_id)) }
+                                td { (visible(&member.instance_id)) }
+                                td { (member.host) }
                                 td.number { (count(assigned(&member.id))) }
                             }
                         }
@@ -171,7 +183,9 @@ fn members(group: &Group) -> Markup {
             footer {
                 span {
                     (counted(group.members.len(), "member")) " in generation " (group.generation) ". "
-                    @if let Some(last) = &group.last_rebalance { "It last rebalanced " (ago(Timestamp(last.timestamp_ms))) ", because " (last.reason) "." }
+                    @if let Some(last) = &group.last_rebalance {
+                        "It last rebalanced " (ago(Timestamp(last.timestamp_ms))) ", because " (last.reason) "."
+                    }
                 }
             }
         }

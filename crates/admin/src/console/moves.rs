@@ -15,10 +15,23 @@ pub(super) fn table(moves: &[Reassignment]) -> Markup {
             section.card #moves {
                 h2 { "Moves" }
                 table {
-                    thead { tr { th { "Partition" } th { "Replicas" } th.wide { "Copied" } th.number { "Left" } th.number { "Throttle" } } }
+                    thead {
+                        tr {
+                            th { "Partition" }
+                            th { "Replicas" }
+                            th.wide { "Copied" }
+                            th.number { "Left" }
+                            th.number { "Throttle" }
+                        }
+                    }
                     tbody { @for one in moves.iter().take(SHOWN_AT_MOST) { (row(one)) } }
                 }
-                footer { span { (counted(moves.len(), "move")) ", with " (bytes(moves.iter().map(left).sum::<i64>())) " left to copy" } }
+                footer {
+                    span {
+                        (counted(moves.len(), "move")) ", with "
+                        (bytes(moves.iter().map(left).sum::<i64>())) " left to copy"
+                    }
+                }
             }
         }
     }

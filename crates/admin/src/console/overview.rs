@@ -45,7 +45,10 @@ fn health(problems: &[Problem], image: &Image, up: usize, nodes: usize) -> Marku
     html! {
         section.banner.(tone) {
             h2 { (verdict) }
-            p { (up) " of " (counted(nodes, "node")) " up · " (counted(image.topics().count(), "topic")) " · " (counted(image.partition_count(), "partition")) }
+            p {
+                (up) " of " (counted(nodes, "node")) " up · "
+                (counted(image.topics().count(), "topic")) " · " (counted(image.partition_count(), "partition"))
+            }
             @if !problems.is_empty() { ul { @for problem in problems { li { (problem.message) } } } }
         }
     }
@@ -77,7 +80,11 @@ fn card(node: &Node, index: usize, leads_term: Option<u64>) -> Markup {
                 @if let Some(term) = leads_term { (badge(Tone::Notice, format!("Raft leader, term {term}"))) }
                 (badge(tone, state))
             }
-            dl.stats { (stat("Leads", count(node.leader_count))) (stat("Replicas", count(node.replica_count))) (stat("Raft", vote)) }
+            dl.stats {
+                (stat("Leads", count(node.leader_count)))
+                (stat("Replicas", count(node.replica_count)))
+                (stat("Raft", vote))
+            }
             p.quiet {
                 (roles.join(" and "))
                 @if !node.rack.is_empty() { " in " (node.rack) }

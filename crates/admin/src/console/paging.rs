@@ -23,7 +23,11 @@ impl Paging {
     }
 
     pub(super) fn search(&self, placeholder: &str) -> Markup {
-        html! { form role="search" { input type="search" name="q" value=(self.q) placeholder=(placeholder) aria-label=(placeholder); } }
+        html! {
+            form role="search" {
+                input type="search" name="q" value=(self.q) placeholder=(placeholder) aria-label=(placeholder);
+            }
+        }
     }
 
     /// This page's items, and the links to the others, which also keep `kept` of the address.

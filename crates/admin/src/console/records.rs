@@ -32,10 +32,14 @@ pub(crate) async fn show(State(admin): State<Admin>, Path(name): Path<String>, Q
     let (topic, sought) = (admin.topic(&name).await?, place.sought()?);
     let (id, _) = partition_of(&topic, place.partition)?;
     let (excerpt, _) = admin.ask_leader(id, &Patience::new(), || ReadExcerpt(id, sought)).await.map_err(failed)?;
+    let last = topic.partitions.len() - 1;
     let head = html! {
         h1 { a href="/topics" { "Topics" } a href={ "/topics/" (name) } { (name) } "Records" }
         form {
-            label { "Partition" input type="number" name="partition" value=(place.partition) min="0" max=(topic.partitions.len() - 1) required; }
+            label {
+                "Partition"
+                input type="number" name="partition" value=(place.partition) min="0" max=(last) required;
+            }
             label { "From offset" input type="number" name="offset" min="0"; }
             label { "or time, UTC" input type="datetime-local" name="time" step="1"; }
             button.button { "Show" }
@@ -79,7 +83,8 @@ fn links(&Excerpt { log_start, log_end, from, ref records }: &Excerpt, partition
     html! {
         footer {
             span {
-                "Partition " (partition) " starts at offset " (count(log_start.0)) " and ends at " (count(log_end.0)) ". "
+                "Partition " (partition) " starts at offset " (count(log_start.0))
+                " and ends at " (count(log_end.0)) ". "
                 @if follows { "New records appear as they come." }
             }
             a.button href=[earlier.map(|_| to(log_start))] { "Oldest" }
@@ -99,7 +104,9 @@ fn row(record: &ClippedRecord) -> Markup {
             td {
                 (field(record.value.as_ref()))
                 @for (name, value) in &record.headers { p.header { (field(Some(name))) ": " (field(value.as_ref())) } }
-                @if record.header_count > record.headers.len() { p.header { (count(record.header_count)) " headers in all" } }
+                @if record.header_count > record.headers.len() {
+                    p.header { (count(record.header_count)) " headers in all" }
+                }
             }
         }
     }

@@ -43,7 +43,11 @@ impl Map {
     }
 
     pub(super) fn broker_headings(&self) -> Markup {
-        html! { @for node in self.brokers() { th { "Node " (node.0) @if !self.is_up(node) { " " (badge(Tone::Bad, "down")) } } } }
+        html! {
+            @for node in self.brokers() {
+                th { "Node " (node.0) @if !self.is_up(node) { " " (badge(Tone::Bad, "down")) } }
+            }
+        }
     }
 
     /// `None` if the node has no replica of it.

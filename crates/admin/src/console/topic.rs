@@ -35,7 +35,11 @@ pub(crate) async fn show(State(admin): State<Admin>, Path(name): Path<String>, Q
             table {
                 thead {
                     tr {
-                        th { "Partition" } th.number { "Epoch" } th.number { "Start" } th.number { "End" } th.number { "Size" }
+                        th { "Partition" }
+                        th.number { "Epoch" }
+                        th.number { "Start" }
+                        th.number { "End" }
+                        th.number { "Size" }
                         (map.broker_headings()) th { "Health" } th {}
                     }
                 }
@@ -45,7 +49,9 @@ pub(crate) async fn show(State(admin): State<Admin>, Path(name): Path<String>, Q
         }
         (configs(admin.configs_in_effect(&map.image, topic)))
     };
-    let head = html! { h1 { a href="/topics" { "Topics" } (name) } a.button href={ "/topics/" (name) "/records" } { "Browse records" } };
+    let head = html! {
+        h1 { a href="/topics" { "Topics" } (name) } a.button href={ "/topics/" (name) "/records" } { "Browse records" }
+    };
     Ok(Page { section: Section::Topics, title: name.clone(), head, live })
 }
 
@@ -64,7 +70,9 @@ fn row(map: &Map, topic: &Topic, id: PartitionId, reports: &ReplicaReports) -> M
                 td.replica {
                     @if let Some(part) = map.part(partition, node) {
                         (part.tile(part.name())) (part.name())
-                        @if !partition.isr.contains(&node) && behind(node) > 0 { span.quiet { " " (counted(behind(node), "record")) " behind" } }
+                        @if !partition.isr.contains(&node) && behind(node) > 0 {
+                            span.quiet { " " (counted(behind(node), "record")) " behind" }
+                        }
                     }
                 }
             }

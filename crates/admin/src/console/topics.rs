@@ -27,7 +27,14 @@ pub(crate) async fn list(State(admin): State<Admin>, Query(paging): Query<Paging
             (legend())
             @if topics.is_empty() { (nothing("No topic matches.")) } @else {
                 table.map {
-                    thead { tr { th { "Topic" } th.number { "Partitions" } th.number { "Replicas" } (map.broker_headings()) th { "Health" } } }
+                    thead {
+                        tr {
+                            th { "Topic" }
+                            th.number { "Partitions" }
+                            th.number { "Replicas" }
+                            (map.broker_headings()) th { "Health" }
+                        }
+                    }
                     tbody { @for topic in topics { (row(&map, topic)) } }
                 }
             }
@@ -60,7 +67,9 @@ fn tiles(map: &Map, topic: &Topic, node: NodeId) -> Markup {
                     None => i.tile {},
                 }
             }
-            @if topic.partitions.len() > TILES_AT_MOST { span.quiet { "+" (count(topic.partitions.len() - TILES_AT_MOST)) } }
+            @if topic.partitions.len() > TILES_AT_MOST {
+                span.quiet { "+" (count(topic.partitions.len() - TILES_AT_MOST)) }
+            }
         }
     }
 }
