@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use raftsman_ids::{PartitionId, TopicId, TopicPartition};
 use raftsman_log::LogError;
@@ -17,6 +17,10 @@ use crate::replica::Replica;
 use crate::settings::TopicSettings;
 use crate::storage::Recovered;
 use crate::view::{LocalTopic, View};
+
+/// Leader and follower both have a file to write for each new epoch, so a change to many partitions takes them a
+/// while. Shrinking ISRs meanwhile would only add to the work.
+const ALLOWANCE_FOR_A_PARTITION: Duration = Duration::from_millis(1);
 
 pub(crate) struct Reconciler {
     node: Arc<Node>,
@@ -63,8 +67,14 @@ impl Reconciler {
         // Deletions come first, since a new topic may need an old one's directories.
         let deleted = self.delete_unassigned(&image, &changed);
         self.fetchers.drop_stale(&image);
-        for topic in changed.iter().filter_map(|id| image.topic(*id)) {
-            self.reconcile_topic(topic, defaults_changed);
+        let topics = || changed.iter().filter_map(|id| image.topic(*id));
+        let is_new = |(id, now): &(PartitionId, &Arc<Partition>)| {
+            earlier.partition(*id).is_none_or(|before| before.leader_epoch != now.leader_epoch)
+        };
+        let new_epochs = topics().flat_map(|topic| topic.partitions()).filter(is_new).count();
+        let allowance = ALLOWANCE_FOR_A_PARTITION * new_epochs as u32;
+        for topic in topics() {
+            self.reconcile_topic(topic, defaults_changed, allowance);
         }
         let view = Arc::new(self.view.clone());
         self.node.groups.reconcile(&self.node, &view);
@@ -126,7 +136,7 @@ impl Reconciler {
         is_first || !deleted.is_empty()
     }
 
-    fn reconcile_topic(&mut self, topic: &Arc<Topic>, defaults_changed: bool) {
+    fn reconcile_topic(&mut self, topic: &Arc<Topic>, defaults_changed: bool, allowance: Duration) {
         let earlier = self.view.topic(topic.id).ok().cloned();
         let same_configs = |earlier: &&Arc<LocalTopic>| {
             let before = &earlier.topic;
@@ -150,7 +160,7 @@ impl Reconciler {
                 let replica = held.or_else(|| self.open(topic, id, partition, &settings));
                 replica.inspect(|replica| {
                     let followed = replica.followed_leader();
-                    replica.assign(topic, partition, &settings);
+                    replica.assign(topic, partition, &settings, allowance);
                     self.fetchers.notify(followed, replica);
                     self.fetchers.notify(replica.followed_leader().filter(|leader| Some(*leader) != followed), replica);
                 })

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
+use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use raftsman_ids::{NodeId, PartitionId, TopicId};
 use tracing::warn;
@@ -101,12 +102,11 @@ impl Followed {
     }
 
     /// Appends the reply's records. Returns whether there were any, and what is left to do on the disk.
-    pub(super) fn handle_reply(&mut self, reply: FetchResponse) -> (bool, Vec<(Arc<Replica>, FollowUp)>) {
+    pub(super) async fn handle_reply(&mut self, reply: FetchResponse) -> (bool, Vec<(Arc<Replica>, FollowUp)>) {
         let (mut had_records, mut follow_ups) = (false, Vec::new());
-        for (topic, data) in
-            reply.responses.iter().flat_map(|topic| topic.partitions.iter().map(move |data| (topic, data)))
-        {
-            let id = PartitionId { topic: TopicId(topic.topic_id), index: data.partition_index };
+        for (id, data) in reply.responses.iter().flat_map(partitions_of) {
+            // A reply for thousands of partitions takes long enough to starve the thread's other work.
+            tokio::task::coop::consume_budget().await;
             let Some(member) = self.partitions.get_mut(&id) else { continue };
             let Some(asked) = member.in_session else { continue };
             had_records |= data.records.as_ref().is_some_and(|records| !records.is_empty());
@@ -135,6 +135,11 @@ impl Followed {
         }
         (had_records, follow_ups)
     }
+}
+
+fn partitions_of(topic: &FetchableTopicResponse) -> impl Iterator<Item = (PartitionId, &PartitionData)> {
+    let id = |index| PartitionId { topic: TopicId(topic.topic_id), index };
+    topic.partitions.iter().map(move |data| (id(data.partition_index), data))
 }
 
 fn add(request: &mut FetchRequest, id: PartitionId, at: FetchPosition, max_bytes: i32) {

@@ -96,7 +96,7 @@ impl Fetcher {
             request.session_id = reply.session_id;
             request.session_epoch = next_session_epoch(request.session_epoch);
 
-            let (had_records, follow_ups) = self.followed.handle_reply(reply);
+            let (had_records, follow_ups) = self.followed.handle_reply(reply).await;
             wait = if had_records { WAIT_AFTER_RECORDS } else { longest_wait.min(wait * 4) };
             for partition in self.followed.stuck.drain(..).filter(|_| !self.node.services.space.is_full()) {
                 let (controller, leader) = (self.node.controller.clone(), self.leader);

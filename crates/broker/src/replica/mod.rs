@@ -12,7 +12,7 @@ mod waiters;
 mod watch;
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
@@ -107,8 +107,14 @@ impl Replica {
         Arc::new(Self { id, name, meter, services, state: Mutex::new(state), sync_turn: Mutex::default() })
     }
 
-    /// Takes the role that the controller has given it.
-    pub(crate) fn assign(self: &Arc<Self>, topic: &Topic, partition: &Arc<Partition>, settings: &Arc<TopicSettings>) {
+    /// Takes the role that the controller has given it. In a new epoch, followers' lag counts only after `allowance`.
+    pub(crate) fn assign(
+        self: &Arc<Self>,
+        topic: &Topic,
+        partition: &Arc<Partition>,
+        settings: &Arc<TopicSettings>,
+        allowance: Duration,
+    ) {
         let now = Instant::now();
         let state = &mut *self.state.lock();
         state.log.set_config(settings.log.clone());
@@ -129,14 +135,14 @@ impl Replica {
                 leader.handle_assignment(now, assignment)
             }
             Role::Follower(follower) if follower.epoch() == partition.leader_epoch => {}
-            _ => self.begin_epoch(state, now, assignment),
+            _ => self.begin_epoch(state, now + allowance, assignment),
         }
         self.propose_isr(state, now);
         self.settle(state);
         self.start_ticking(state);
     }
 
-    fn begin_epoch(&self, state: &mut State, now: Instant, assignment: Assignment) {
+    fn begin_epoch(&self, state: &mut State, from: Instant, assignment: Assignment) {
         let (leader, epoch, end) = (state.partition.leader, state.partition.leader_epoch, state.log.end_offset());
         let role = match leader {
             None => Role::Idle,
@@ -148,7 +154,7 @@ impl Replica {
                     return self.go_offline(state, &error);
                 }
                 let config = self.services.leader_config;
-                Role::Leader(Box::new(Leader::new(now, config, epoch, assignment, end, state.high_watermark)))
+                Role::Leader(Box::new(Leader::new(from, config, epoch, assignment, end, state.high_watermark)))
             }
         };
         debug!("{}: the leader is {leader:?} in epoch {epoch}, and the log ends at {end}", self.name);
