@@ -8,8 +8,8 @@ mod ports;
 mod process;
 mod properties;
 
-use std::env;
 use std::path::PathBuf;
+use std::{env, thread};
 
 use anyhow::Context;
 use raftsman_metadata::{Address, Listener};
@@ -59,6 +59,9 @@ pub(crate) struct Args {
     /// This broker's rack; a partition's replicas are spread over racks
     #[arg(long, env = "RAFTSMAN_RACK")]
     rack: Option<String>,
+    /// How many threads serve clients and followers [default: one for each core but one]
+    #[arg(long, env = "RAFTSMAN_THREADS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
     /// A file of settings, such as Kafka's server.properties; flags and variables beat it
     #[arg(long, env = "RAFTSMAN_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
@@ -87,13 +90,19 @@ fn serve(args: Args) -> anyhow::Result<()> {
     // Read here, since clap would drop the whole variable as soon as one `--set` is given.
     let set_variable = env::var_os("RAFTSMAN_SET").unwrap_or_default();
     let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
+    let threads = args.threads.map_or_else(default_threads, usize::from);
     let config = Config::resolve(args, &set_variable.to_string_lossy(), &host_name)?;
     if !config.ignored.is_empty() {
         info!("ignoring settings that have no counterpart here: {}", config.ignored.join(", "));
     }
     let control = runtime(Builder::new_multi_thread().thread_name("control").worker_threads(CONTROL_THREADS))?;
-    let main = runtime(Builder::new_multi_thread().thread_name("broker"))?;
+    let main = runtime(Builder::new_multi_thread().thread_name("broker").worker_threads(threads))?;
     main.block_on(node::run(&config, control.handle()))
+}
+
+/// One core is left to Raft, syncs and the kernel. On two cores, a second thread mostly wakes the first.
+fn default_threads() -> usize {
+    thread::available_parallelism().map_or(1, |cores| cores.get() - 1).max(1)
 }
 
 /// It lasts as long as the process. Dropping it would wait for blocking work, such as a long recovery.
