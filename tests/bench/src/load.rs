@@ -8,8 +8,8 @@ use std::sync::{Arc, Mutex};
 use std::thread;
 use std::time::{Duration, Instant};
 
-use base2histogram::Histogram;
 use bytes::{BufMut, Bytes};
+use hdrhistogram::Histogram;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::Encodable;
@@ -26,8 +26,8 @@ use tokio::task::JoinSet;
 use crate::cluster::{Cluster, PATIENCE, until};
 use crate::topic::{PARTITIONS, PRODUCE_VERSION, Topic};
 
-/// The bits of a latency that are kept, which puts a percentile within 0.2%.
-const PRECISION_BITS: usize = 10;
+/// Of a latency, which puts a percentile within 0.1%.
+const SIGNIFICANT_DIGITS: u8 = 3;
 const MAX_REPLY_BYTES: usize = 1 << 10;
 /// What Java's consumer asks of a partition.
 const FETCH_BYTES: i32 = 1 << 20;
@@ -67,7 +67,7 @@ pub(crate) struct Written {
     pub(crate) records: u64,
     /// Of the records' values.
     pub(crate) bytes: u64,
-    latency_nanos: Histogram,
+    latency_nanos: Histogram<u64>,
 }
 
 impl Load {
@@ -126,7 +126,7 @@ impl Connected {
     /// Returns once every request is acknowledged. No connection closes before that.
     pub(crate) fn run(self, pace: Pace) -> Written {
         let Self { load, streams, error_at } = self;
-        let latencies = Arc::new(Mutex::new(Histogram::with_log_scale(PRECISION_BITS, 1)));
+        let latencies = Arc::new(Mutex::new(Histogram::new(SIGNIFICANT_DIGITS).unwrap()));
         let (Pace::FlatOut { time, .. } | Pace::Steady { time, .. }) = pace;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {
@@ -139,14 +139,14 @@ impl Connected {
             tokio::time::timeout(time + PATIENCE, tasks.join_all()).await.expect("requests are still unanswered");
         });
         let latency_nanos = Arc::into_inner(latencies).unwrap().into_inner().unwrap();
-        let requests = latency_nanos.total();
+        let requests = latency_nanos.len();
         Written { requests, records: requests * load.records, bytes: requests * load.bytes(), latency_nanos }
     }
 }
 
 impl Written {
     pub(crate) fn latency_ms(&self, percentile: f64) -> f64 {
-        self.latency_nanos.percentile(percentile / 100.0) as f64 / 1e6
+        self.latency_nanos.value_at_percentile(percentile) as f64 / 1e6
     }
 }
 
@@ -157,7 +157,7 @@ struct Stream {
 }
 
 impl Stream {
-    async fn run(mut self, mut turns: Turns, in_flight: usize, latencies: Arc<Mutex<Histogram>>) -> Self {
+    async fn run(mut self, mut turns: Turns, in_flight: usize, latencies: Arc<Mutex<Histogram<u64>>>) -> Self {
         let (mut replies, mut unanswered, mut is_sending) = (FrameReader::new(MAX_REPLY_BYTES), VecDeque::new(), true);
         loop {
             tokio::select! {
@@ -175,7 +175,7 @@ impl Stream {
                         let code = i16::from_be_bytes([reply[self.error_at], reply[self.error_at + 1]]);
                         assert_eq!(ResponseError::try_from_code(code), None, "a write was refused");
                         let due: Instant = unanswered.pop_front().expect("a reply has no request");
-                        latencies.lock().unwrap().record(due.elapsed().as_nanos() as u64);
+                        latencies.lock().unwrap().record(due.elapsed().as_nanos() as u64).unwrap();
                     }
                 }
                 else => return self,

@@ -3,21 +3,21 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
-use base2histogram::Histogram;
+use hdrhistogram::Histogram;
 use serde::Serialize;
 
 use super::writing::Written;
 use super::{Clock, Run};
 use crate::output::{self, counted};
 
-/// The bits of a latency that are kept, which puts a percentile within 1%.
-const PRECISION_BITS: usize = 8;
+/// Of a latency, which puts a percentile within 0.1%.
+const SIGNIFICANT_DIGITS: u8 = 3;
 
 pub(super) struct Meter {
     records: u64,
     /// From the end of the warm-up to the last arrival.
     elapsed: Duration,
-    latency_micros: Histogram,
+    latency_micros: Histogram<u64>,
     max_latency: Duration,
 }
 
@@ -54,7 +54,7 @@ struct Latency {
 
 impl Default for Meter {
     fn default() -> Self {
-        let latency_micros = Histogram::with_log_scale(PRECISION_BITS, 1);
+        let latency_micros = Histogram::new(SIGNIFICANT_DIGITS).expect("it takes up to five");
         Self { records: 0, elapsed: Duration::ZERO, latency_micros, max_latency: Duration::ZERO }
     }
 }
@@ -69,7 +69,7 @@ impl Meter {
         self.records += 1;
         self.elapsed = now.saturating_sub(clock.warm_up);
         if let Some(latency) = due.map(|due| now.saturating_sub(due)) {
-            self.latency_micros.record(latency.as_micros() as u64);
+            self.latency_micros += latency.as_micros() as u64;
             self.max_latency = self.max_latency.max(latency);
         }
     }
@@ -88,8 +88,8 @@ impl Meter {
         let seconds = self.elapsed.as_secs_f64();
         let records_per_second = if seconds > 0.0 { self.records as f64 / seconds } else { 0.0 };
         let max = self.max_latency.as_micros() as f64 / 1e3;
-        let latency_ms = (self.latency_micros.total() > 0).then(|| {
-            let at = |share| max.min(self.latency_micros.percentile(share) as f64 / 1e3);
+        let latency_ms = (!self.latency_micros.is_empty()).then(|| {
+            let at = |share| max.min(self.latency_micros.value_at_quantile(share) as f64 / 1e3);
             Latency { p50: at(0.5), p95: at(0.95), p99: at(0.99), p999: at(0.999), max }
         });
         let mb_per_second = records_per_second * f64::from(record_size) / 1e6;
