@@ -153,12 +153,12 @@ impl Batch<'_> {
     }
 }
 
-/// Rule 9. The log would take an unknown producer at any sequence, and the refused batch could then never follow.
+/// Rule 9.
 fn check_overtaking(replica: &Replica, refused: Refused, now: Timestamp) -> Result<(), Rejection> {
     replica.led_epoch().ok_or(ResponseError::NotLeaderOrFollower)?;
     let error = match replica.knows_producer(refused.batch.id, now) {
         true => refused.error_to_repeat(),
-        false => refused.cause_of_gap().or(Some(ResponseError::OutOfOrderSequenceNumber)),
+        false => refused.error_for_an_unknown_producer(),
     };
     let sequence = refused.batch.base_sequence;
     error.map_or(Ok(()), |error| {

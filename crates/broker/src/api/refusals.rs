@@ -1,6 +1,5 @@
 //! Rule 9. A producer pipelines batches, so those behind a refused one are already on their way.
 
-use std::cmp::Reverse;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
@@ -35,8 +34,8 @@ impl Refusals {
             return None;
         }
         let earlier = self.0.remove(&(topic.to_owned(), index, batch.id))?;
-        let (overtaken_by, is_abandoned) = (batch.base_sequence, batch.base_sequence <= earlier.overtaken_by);
-        (batch.epoch == earlier.batch.epoch && overtaken_by > earlier.batch.base_sequence).then_some(Refused {
+        let (overtaken_by, is_abandoned) = (batch.base_sequence, !is_after(batch.base_sequence, earlier.overtaken_by));
+        (batch.epoch == earlier.batch.epoch && is_after(overtaken_by, earlier.batch.base_sequence)).then_some(Refused {
             overtaken_by,
             is_abandoned,
             ..earlier
@@ -52,8 +51,10 @@ impl Refusals {
     /// For a batch that failed after its append. It may be truncated, and so leave a gap like a refused one.
     pub(super) fn note_in_doubt(&mut self, topic: &str, index: i32, failed: Refused) {
         let first = self.0.entry((topic.to_owned(), index, failed.batch.id)).or_insert(failed);
-        let order = |refused: &Refused| (refused.batch.epoch, Reverse(refused.batch.base_sequence));
-        if order(&failed) > order(first) {
+        let (noted, batch) = (first.batch, failed.batch);
+        if batch.epoch > noted.epoch
+            || (batch.epoch == noted.epoch && is_after(noted.base_sequence, batch.base_sequence))
+        {
             *first = failed;
         }
     }
@@ -77,7 +78,44 @@ impl Refused {
     /// What to say in place of "out of order", however late. On hearing that, librdkafka takes a new epoch, and
     /// sends again under it what any partition may already hold.
     pub(super) fn cause_of_gap(&self) -> Option<ResponseError> {
-        let may_pass = self.error.is_retriable() && self.error != ResponseError::CorruptMessage;
-        (may_pass && !self.is_abandoned).then_some(self.error)
+        (self.may_pass() && !self.is_abandoned).then_some(self.error)
+    }
+
+    /// The log would take an unknown producer at any sequence, and the refused batch could then never follow.
+    pub(super) fn error_for_an_unknown_producer(&self) -> Option<ResponseError> {
+        let got_in_elsewhere = self.may_pass() && self.is_abandoned && self.at.elapsed() >= IN_FLIGHT_TIME;
+        (!got_in_elsewhere).then(|| self.cause_of_gap().unwrap_or(ResponseError::OutOfOrderSequenceNumber))
+    }
+
+    fn may_pass(&self) -> bool {
+        self.error.is_retriable() && self.error != ResponseError::CorruptMessage
+    }
+}
+
+/// Sequence numbers wrap from the greatest to zero.
+fn is_after(sequence: i32, other: i32) -> bool {
+    (1..1 << 30).contains(&(sequence.wrapping_sub(other) & i32::MAX))
+}
+
+#[cfg(test)]
+mod tests {
+    use raftsman_ids::ProducerEpoch;
+
+    use super::*;
+
+    fn batch(base_sequence: i32) -> Producer {
+        Producer { id: ProducerId(1), epoch: ProducerEpoch(0), base_sequence }
+    }
+
+    #[test]
+    fn an_unknown_producer_is_held_back_until_it_shows_that_it_holds_nothing_earlier() {
+        let (mut refusals, error) = (Refusals::default(), ResponseError::NotLeaderOrFollower);
+        refusals.note("t", 0, Refused { at: Instant::now() - IN_FLIGHT_TIME, ..Refused::new(batch(i32::MAX), error) });
+        let answers = [0, 1, 0].map(|sequence| {
+            let overtaken = refusals.take_overtaken("t", 0, batch(sequence)).unwrap();
+            refusals.note("t", 0, overtaken);
+            overtaken.error_for_an_unknown_producer()
+        });
+        assert_eq!(answers, [Some(error), Some(error), None]);
     }
 }
