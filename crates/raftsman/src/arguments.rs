@@ -26,7 +26,10 @@ pub(crate) fn node_id(text: &str) -> Result<i32, String> {
 
 /// Records a second.
 pub(crate) fn rate(text: &str) -> Result<f64, String> {
-    text.parse().ok().filter(|rate| *rate > 0.0).ok_or_else(|| "expected records a second, above 0".into())
+    text.parse()
+        .ok()
+        .filter(|rate: &f64| rate.is_finite() && *rate > 0.0)
+        .ok_or_else(|| "expected records a second, above 0".into())
 }
 
 #[cfg(test)]

@@ -7,8 +7,10 @@ use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, ensure};
-use kafka_protocol::messages::MetadataRequest;
+use kafka_protocol::messages::describe_quorum_request::TopicData;
+use kafka_protocol::messages::{DescribeQuorumRequest, MetadataRequest};
 use kafka_protocol::protocol::Request;
+use raftsman_tests::requests::text;
 use raftsman_tests::{Admin, Client, Ports, Process, Reaper, until_within};
 use rustix::process::Signal;
 use tempfile::TempDir;
@@ -115,6 +117,16 @@ impl Cluster {
 
     pub(crate) fn call_any<R: Request>(&self, version: i16, request: &R) -> anyhow::Result<R::Response> {
         self.call(self.serving().next().expect("no node is up"), version, request)
+    }
+
+    pub(crate) fn raft_leader(&self) -> i32 {
+        let log = TopicData::default().with_topic_name(text("__cluster_metadata"));
+        let request = DescribeQuorumRequest::default().with_topics(vec![log.with_partitions(vec![Default::default()])]);
+        until("the Raft leader is known", || {
+            let reply = self.call_any(0, &request)?;
+            let leader = reply.topics.first().and_then(|log| log.partitions.first()).map(|log| log.leader_id.0);
+            leader.filter(|leader| NODES.contains(leader)).context("there is none")
+        })
     }
 
     /// Only Raftsman has one.

@@ -11,11 +11,11 @@ use raftsman_tests::Replica;
 
 const READ_BYTES: usize = 64 << 10;
 
-/// Checks that the replicas hold the same batches, with good checksums and no gap, up to `end`. They are compared from
-/// the first offset that retention has left to all.
-pub(crate) fn compare(replicas: &[Replica], end: i64) -> anyhow::Result<()> {
+/// Checks that the replicas hold the same batches, with good checksums and no gap, up to `end`. Under retention they
+/// are compared from the first offset that it has left to all.
+pub(crate) fn compare(replicas: &[Replica], end: i64, has_retention: bool) -> anyhow::Result<()> {
     let first_offset = |replica: &Replica| replica.segments().first()?.file_stem()?.to_str()?.parse::<i64>().ok();
-    let start = replicas.iter().filter_map(first_offset).max().unwrap_or(0);
+    let start = replicas.iter().filter_map(first_offset).max().filter(|_| has_retention).unwrap_or(0);
     let mut agreed = None;
     for replica in replicas {
         let digest = digest(replica, start, end).with_context(|| replica.directory.display().to_string())?;
@@ -89,7 +89,8 @@ mod tests {
                 fs::write(directory.join(format!("{first:020}.log")), bytes).unwrap();
                 Replica { directory }
             };
-            let outcome = compare(&[replica("leader", 0, vec![&a, &b, &c]), replica("follower", first, batches)], 3);
+            let outcome =
+                compare(&[replica("leader", 0, vec![&a, &b, &c]), replica("follower", first, batches)], 3, true);
             assert_eq!(outcome.is_ok(), passes, "{outcome:?}");
         }
     }

@@ -26,17 +26,19 @@ pub(crate) struct Topic {
     pub(crate) partitions: i32,
     /// What every replica must hold.
     pub(crate) records: u64,
+    has_retention: bool,
 }
 
 impl Topic {
     /// One that does not exist yet.
     pub(crate) fn planned(partitions: i32) -> Self {
-        Self { name: format!("bench{:08x}", fastrand::u32(..)), partitions, records: 0 }
+        Self { name: format!("bench{:08x}", fastrand::u32(..)), partitions, records: 0, has_retention: false }
     }
 
     /// Returns once each partition has taken a write.
     pub(crate) fn create(cluster: &Cluster, partitions: i32, configs: &[&str]) -> Self {
-        let mut topic = Self::planned(partitions);
+        let has_retention = configs.iter().any(|config| config.starts_with("retention."));
+        let mut topic = Self { has_retention, ..Self::planned(partitions) };
         let configs = CONFIGS.iter().chain(configs).map(|pair| pair.split_once('=').unwrap());
         let configs = configs
             .map(|(key, value)| CreatableTopicConfig::default().with_name(text(key)).with_value(Some(text(value))));
@@ -142,7 +144,9 @@ impl Topic {
         assert_eq!(ends.iter().sum::<i64>() as u64, self.records, "records committed, and records acknowledged");
         for (index, end) in (0..).zip(ends) {
             let replicas = NODES.map(|node| self.replica(cluster, node, index));
-            raftsman_tests::until("every replica holds the data", || replicas::compare(&replicas, end));
+            raftsman_tests::until("every replica holds the data", || {
+                replicas::compare(&replicas, end, self.has_retention)
+            });
         }
     }
 

@@ -128,6 +128,8 @@ fn measure(
         (written, live.map(|thread| thread.join().expect("the consumer does not panic")))
     });
     let written = written?;
+    let has_outcome = written.meter.records() > 0 || !written.failures.is_empty() || interrupt.is_raised();
+    ensure!(has_outcome, "no record was reported as written: check --duration, and any -X on delivery reports");
     let read = read.or_else(|| reader.filter(|_| !interrupt.is_raised()).map(|reader| reader.catch_up(&run)));
     let read = read.transpose()?;
 

@@ -74,9 +74,12 @@ impl Writer {
         let (mut measured, mut next_look) = (0, Duration::ZERO);
         run.progress.set_length(STEPS);
         for sent in 0u64.. {
-            // On a schedule, a record that has to wait for room is late, and that counts in its latency.
-            let on_schedule = |rate| Duration::try_from_secs_f64(sent as f64 / rate).unwrap_or(Duration::MAX);
-            let due = args.rate.map_or_else(|| clock.now(), on_schedule);
+            // On a schedule, a record that has to wait for room is late, and that counts in its latency. The schedule
+            // starts again after the warm-up, however far behind it was.
+            let (start, place) =
+                if clock.now() < clock.warm_up { (Duration::ZERO, sent) } else { (clock.warm_up, measured) };
+            let offset = |rate| Duration::try_from_secs_f64(place as f64 / rate).unwrap_or(Duration::MAX);
+            let due = args.rate.map_or_else(|| clock.now(), |rate| start.saturating_add(offset(rate)));
             let done = share_done(args, due.max(clock.now()), measured);
             if done >= 1.0 || !wait_until(due, run) {
                 break;

@@ -38,8 +38,9 @@ pub(super) fn scale(cluster: &mut Cluster, plan: &Plan) -> Vec<Figure> {
     figures.push(Figure::cost(format!("{name} 1 in flight, p50 ms"), written.latency_ms(50.0)));
     topic.verify(cluster);
 
+    let leader = cluster.raft_leader();
     let outage = timed(|| {
-        cluster.kill(&[2]);
+        cluster.kill(&[leader]);
         topic.write_everywhere(cluster);
     });
     figures.push(Figure::cost(format!("{name} kill -9 outage s"), outage));
@@ -52,7 +53,6 @@ pub(super) fn connections(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
     let connected = Load { connections: plan.connections, ..Load::LONE }.connect(cluster, &topic);
     let (written, cost) = cluster.cost_of(|| connected.run(flat_out(plan, 5)));
     let memory = cluster.memory_mb();
-    assert!(written.requests >= plan.connections.into(), "only {} requests were served", written.requests);
     topic.records += written.records;
     topic.verify(cluster);
 

@@ -17,6 +17,7 @@ const ROUNDS: usize = 3;
 const ROUND_SECONDS: u64 = 2;
 /// The most that is written to a topic flat out. The disk holds three times as much.
 const MAX_TOPIC_BYTES: u64 = 1_000_000_000;
+const MAX_READ_PASSES: u64 = 10;
 
 pub(super) fn flat_out(plan: &Plan, seconds: u64) -> Pace {
     Pace::FlatOut { time: plan.seconds(seconds), max_bytes: plan.at_most(MAX_TOPIC_BYTES) }
@@ -44,7 +45,9 @@ fn round(cluster: &Cluster, name: &str, load: Load, pace: Pace, configs: &[&str]
     let connected = load.connect(cluster, &topic);
     let (written, writing) = cluster.cost_of(|| connected.run(pace));
     topic.records += written.records;
-    let (_, reading) = cluster.cost_of(|| load::read_back(cluster, &topic));
+    // CPU is counted in ticks, so the slower product must not be judged by less data.
+    let passes = if load.records == 1 { 1 } else { (MAX_TOPIC_BYTES / written.bytes).clamp(1, MAX_READ_PASSES) };
+    let ((), reading) = cluster.cost_of(|| (0..passes).for_each(|_| _ = load::read_back(cluster, &topic)));
     topic.finish(cluster);
 
     let (requests, gigabytes) = (written.requests as f64, written.bytes as f64 / 1e9);
@@ -56,7 +59,7 @@ fn round(cluster: &Cluster, name: &str, load: Load, pace: Pace, configs: &[&str]
         _ => vec![
             Figure::gain(format!("{name}: MB/s"), gigabytes * 1e3 / writing.wall),
             Figure::cost(format!("{name}: CPU s/GB"), writing.cpu / gigabytes),
-            Figure::cost(format!("{name}: consume CPU s/GB"), reading.cpu / gigabytes),
+            Figure::cost(format!("{name}: consume CPU s/GB"), reading.cpu / gigabytes / passes as f64),
         ],
     }
 }
@@ -93,7 +96,8 @@ pub(super) fn librdkafka(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
     let warm_up = plan.at_most(1500) as f64 / 1e3;
     let mut figures = Vec::new();
     for (name, codec) in [("librdkafka", "none"), ("librdkafka, lz4", "lz4")] {
-        let [flat_out, steady] = [&flat_out, &steady].map(|pace| {
+        // The first pass only warms the codec's path, and that of idempotent writes.
+        let [_, flat_out, steady] = [&flat_out, &flat_out, &steady].map(|pace| {
             let flags = format!("--record-size {RECORD_BYTES} --compression {codec} --warm-up {warm_up} {pace}");
             let mut clients = Clients::start(cluster, plan, &flags);
             let results = clients.wait();
