@@ -20,6 +20,8 @@ use crate::node::Node;
 
 /// With this many batches unanswered the connection is not read, which pushes back on the producer.
 const MAX_PENDING_BATCHES: usize = 4096;
+/// A client that always has more to send lets the thread's other connections run after this much.
+const TURN_BYTES: usize = 1 << 20;
 /// A connection that has been quiet for this long gives back its buffers.
 const QUIET_PERIOD: Duration = Duration::from_secs(2);
 
@@ -92,7 +94,7 @@ impl Connection {
     async fn run(&mut self) -> Result<std::convert::Infallible, Hangup> {
         // One timer, seldom moved, since setting one for each request would cost more than the request.
         let mut timer = pin!(tokio::time::sleep(QUIET_PERIOD));
-        let (mut was_active, mut quiet_since) = (true, Instant::now());
+        let (mut was_active, mut quiet_since, mut turn_bytes) = (true, Instant::now(), 0);
         let node = self.caller.node.clone();
         let mut memory = node.limits.request_memory();
         loop {
@@ -100,7 +102,12 @@ impl Connection {
             let has_room = self.pending_batches < MAX_PENDING_BATCHES;
             if has_room && let Some(frame) = self.reader.next_frame()? {
                 was_active = true;
+                turn_bytes += frame.len();
                 self.handle(frame).await?;
+                if turn_bytes >= TURN_BYTES {
+                    turn_bytes = 0;
+                    tokio::task::yield_now().await;
+                }
                 continue;
             }
             if !memory.hold(self.reader.buffered(), !was_active && quiet_since.elapsed() >= QUIET_PERIOD) {

@@ -25,6 +25,7 @@ mod shards;
 mod space;
 mod storage;
 mod throttle;
+mod timer;
 mod transactions;
 mod upkeep;
 mod view;

@@ -21,6 +21,8 @@ use crate::view::{LocalTopic, View};
 /// Leader and follower both have a file to write for each new epoch, so a change to many partitions takes them a
 /// while. Shrinking ISRs meanwhile would only add to the work.
 const ALLOWANCE_FOR_A_PARTITION: Duration = Duration::from_millis(1);
+/// With the lag time on top, it stays under a client's usual timeout.
+const MAX_ALLOWANCE: Duration = Duration::from_secs(15);
 
 pub(crate) struct Reconciler {
     node: Arc<Node>,
@@ -69,10 +71,11 @@ impl Reconciler {
         self.fetchers.drop_stale(&image);
         let topics = || changed.iter().filter_map(|id| image.topic(*id));
         let is_new = |(id, now): &(PartitionId, &Arc<Partition>)| {
-            earlier.partition(*id).is_none_or(|before| before.leader_epoch != now.leader_epoch)
+            now.replicas.contains(&self.node.id)
+                && earlier.partition(*id).is_none_or(|before| before.leader_epoch != now.leader_epoch)
         };
         let new_epochs = topics().flat_map(|topic| topic.partitions()).filter(is_new).count();
-        let allowance = ALLOWANCE_FOR_A_PARTITION * new_epochs as u32;
+        let allowance = MAX_ALLOWANCE.min(ALLOWANCE_FOR_A_PARTITION * new_epochs as u32);
         for topic in topics() {
             self.reconcile_topic(topic, defaults_changed, allowance);
         }

@@ -8,7 +8,7 @@ use crate::replica::Replica;
 use crate::settings::TopicSettings;
 
 /// An image, and the replicas that have been brought into line with it. Requests are served from one of these,
-/// so a broker never names itself the leader of what it cannot serve yet.
+/// so a broker names no partition that it has yet to create.
 #[derive(Clone, Default)]
 pub(crate) struct View {
     pub(crate) image: Image,

@@ -44,10 +44,13 @@ pub(super) async fn metadata(call: &Call<'_>, request: MetadataRequest) -> Metad
         found.push((find(call, &asked, may_create, deadline).await, asked));
     }
 
-    let view = call.node.view();
-    let image = &view.image;
+    // In a large change the replicas lag the image, and a leader that is not ready yet is better than a dead one.
+    let (view, image) = (call.node.view(), &call.node.controller.image());
     let topic_operations = operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
-    let describe = |topic: &Topic| describe(call, image, topic).with_topic_authorized_operations(topic_operations);
+    let describe = |topic: &Topic| {
+        let latest = image.topic(topic.id).filter(|latest| latest.partitions.len() == topic.partitions.len());
+        describe(call, image, latest.map_or(topic, |latest| latest)).with_topic_authorized_operations(topic_operations)
+    };
     let describe_asked = |(found, asked): (Result<Arc<Topic>, ResponseError>, MetadataRequestTopic)| match found {
         Ok(topic) => describe(&topic),
         Err(error) => {
@@ -74,7 +77,7 @@ pub(super) async fn metadata(call: &Call<'_>, request: MetadataRequest) -> Metad
         .with_brokers(brokers.collect())
         .with_topics(match asked {
             Some(_) => found.into_iter().map(describe_asked).collect(),
-            None => image.topics().map(|topic| describe(topic)).collect(),
+            None => view.image.topics().map(|topic| describe(topic)).collect(),
         })
 }
 

@@ -20,6 +20,7 @@ use super::next_session_epoch;
 use crate::api::{known_epoch, text};
 use crate::node::Node;
 use crate::replica::{Isolation, Reader, Reading, Subscription, Wanted, Watcher};
+use crate::timer::Timer;
 
 /// As many as a cluster can have, so that only requests for partitions that do not exist can pass it.
 const MAX_PARTITIONS: usize = 250_000;
@@ -33,6 +34,7 @@ pub(super) struct Session {
     /// The slots that may have something to report, in the order in which they get their share of the bytes.
     queue: Vec<usize>,
     watcher: Arc<Watcher>,
+    timer: Timer,
 }
 
 /// A topic goes by name up to version 12, and by id after it.
@@ -151,7 +153,7 @@ impl Session {
                 biased;
                 () = self.watcher.woken() => Instant::now() >= limits.deadline,
                 () = &mut cut_short => true,
-                () = sleep_until(wake_at) => wake_at == limits.deadline,
+                () = self.timer.sleep_until(wake_at) => wake_at == limits.deadline,
             };
         }
     }
@@ -162,6 +164,8 @@ impl Session {
         self.watcher.take_news(|number| enqueue(&mut self.slots, &mut self.queue, number));
         let mut gathered = Gathered::default();
         for &number in &self.queue {
+            // Thousands of partitions with news take long enough to starve the thread's other work.
+            tokio::task::coop::consume_budget().await;
             let slot = &mut self.slots[number];
             slot.wanted.isolation = limits.isolation;
             let outcome = match !limits.knows_zstd && slot.is_stored_as_zstd(node) {
@@ -224,13 +228,6 @@ impl Session {
 fn enqueue(slots: &mut Slab<Slot>, queue: &mut Vec<usize>, number: usize) {
     if slots.get_mut(number).is_some_and(|slot| !std::mem::replace(&mut slot.is_queued, true)) {
         queue.push(number);
-    }
-}
-
-/// A timer rounds up to its next millisecond, which a fetch that asks for no wait should not have to see out.
-async fn sleep_until(deadline: Instant) {
-    if Instant::now() < deadline {
-        tokio::time::sleep_until(deadline.into()).await;
     }
 }
 

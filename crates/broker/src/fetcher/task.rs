@@ -21,6 +21,7 @@ use crate::fetch::next_session_epoch;
 use crate::node::Node;
 use crate::questions::Scrub;
 use crate::replica::Replica;
+use crate::timer::Timer;
 
 const FETCH_VERSION: i16 = 17;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -77,18 +78,24 @@ impl Fetcher {
             .with_max_bytes(self.node.settings.replica_fetch_bytes)
             .with_session_epoch(0);
         let (longest_wait, mut wait) = (self.node.settings.replica_fetch_wait, WAIT_AFTER_RECORDS);
+        let mut timer = Timer::default();
         self.followed.handle_new_session();
         loop {
             self.changed.extend(std::iter::from_fn(|| self.inbox.try_recv().ok()).flatten());
             self.followed.handle_changed(std::mem::take(&mut self.changed));
             request.topics.clear();
             request.forgotten_topics_data.clear();
-            self.followed.fill(&mut request, Instant::now());
+            let now = Instant::now();
+            self.followed.fill(&mut request, now);
             if self.followed.is_empty() {
                 return Ok(());
             }
             request.max_wait_ms = wait.min(longest_wait).as_millis() as i32;
-            let reply = timeout(longest_wait + REPLY_TIMEOUT, self.fetch(&mut connection, &request)).await??;
+            let reply = tokio::select! {
+                biased;
+                reply = self.fetch(&mut connection, &request) => reply?,
+                () = timer.sleep_until(now + longest_wait + REPLY_TIMEOUT) => return Err(io::ErrorKind::TimedOut.into()),
+            };
             if let Some(error) = ResponseError::try_from_code(reply.error_code) {
                 return Err(io::Error::other(error));
             }

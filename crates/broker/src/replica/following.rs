@@ -12,7 +12,6 @@ use raftsman_replication::{Divergence, Position};
 use tracing::{error, info};
 
 use super::{Epochs, Replica, Role, State};
-use crate::blocking;
 
 /// What a fetch says of one partition.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -126,8 +125,8 @@ impl Replica {
 
     pub(crate) async fn follow_up(self: Arc<Self>, follow_up: FollowUp) {
         match follow_up {
-            FollowUp::Truncate(asked, divergence) => blocking(move || self.truncate(asked, divergence)).await,
-            FollowUp::Restart(asked, start) => blocking(move || self.restart(asked, start)).await,
+            FollowUp::Truncate(asked, divergence) => self.with_syncs(move |own| own.truncate(asked, divergence)).await,
+            FollowUp::Restart(asked, start) => self.with_syncs(move |own| own.restart(asked, start)).await,
             FollowUp::Store { sync, log_start } => {
                 if sync {
                     self.sync(SyncKind::Plain).await;

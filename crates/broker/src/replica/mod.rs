@@ -3,6 +3,7 @@
 mod cleaning;
 mod following;
 mod leading;
+mod lock;
 mod reading;
 mod scrubbing;
 mod services;
@@ -28,6 +29,7 @@ use crate::settings::TopicSettings;
 use crate::storage::Recovered;
 pub(crate) use following::{FetchPlan, FetchPosition, FollowUp};
 pub(crate) use leading::{Acks, WriteError};
+use lock::Lock;
 pub(crate) use reading::{Reader, Reading, Wanted};
 use scrubbing::Troubles;
 pub(crate) use services::{Queues, Services};
@@ -43,7 +45,7 @@ pub(crate) struct Replica {
     pub(crate) name: TopicPartition,
     pub(crate) meter: Arc<TopicMeter>,
     services: Arc<Services>,
-    state: Mutex<State>,
+    state: Lock<State>,
     /// Held for the length of a sync, since a log runs one at a time. Taken before `state`.
     sync_turn: Mutex<()>,
 }
@@ -104,7 +106,7 @@ impl Replica {
             is_ticking: false,
         };
         let meter = services.meters.topics.of(id.topic);
-        Arc::new(Self { id, name, meter, services, state: Mutex::new(state), sync_turn: Mutex::default() })
+        Arc::new(Self { id, name, meter, services, state: Lock::new(state), sync_turn: Mutex::default() })
     }
 
     /// Takes the role that the controller has given it. In a new epoch, followers' lag counts only after `allowance`.

@@ -51,12 +51,20 @@ impl Replica {
 
     /// Returns whether it succeeded.
     pub(crate) async fn sync(self: &Arc<Self>, kind: SyncKind) -> bool {
-        let (_permit, replica) = (self.services.syncs.acquire().await, self.clone());
-        blocking(move || {
+        self.with_syncs(move |replica| {
             let outcome = replica.run_sync(kind);
             outcome.inspect_err(|error| _ = replica.handle_error(&mut replica.state.lock(), error)).is_ok()
         })
         .await
+    }
+
+    /// Runs work that waits for fsync, in its turn and on another thread.
+    pub(super) async fn with_syncs<T: Send + 'static>(
+        self: &Arc<Self>,
+        work: impl FnOnce(&Arc<Self>) -> T + Send + 'static,
+    ) -> T {
+        let (_permit, replica) = (self.services.syncs.acquire().await, self.clone());
+        blocking(move || work(&replica)).await
     }
 
     fn run_sync(self: &Arc<Self>, kind: SyncKind) -> Result<(), LogError> {
