@@ -14,6 +14,7 @@ pub(crate) struct Stamp {
 pub(crate) struct History {
     /// How many records each producer has sent.
     pub(crate) sent: HashMap<usize, u64>,
+    /// The offset is negative where librdkafka took the success of a later batch for that of this one.
     pub(crate) acknowledged: Vec<(i64, Stamp)>,
     /// What the group's members were given. `None` is a value that is no stamp.
     pub(crate) read: Vec<(i64, Option<Stamp>)>,
@@ -32,7 +33,7 @@ pub(crate) struct Resumption {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Anomaly {
-    /// An acknowledged record is not at the offset that it was given.
+    /// An acknowledged record is not in the log, or not at the offset that it was given.
     Lost,
     Doubled,
     /// A producer's records are not in the order that it sent them.
@@ -64,7 +65,11 @@ impl History {
             report(anomaly, format!("{value:?} at {offset}"));
         }
 
-        let acknowledged = self.acknowledged.iter().map(|&(offset, stamp)| (Anomaly::Lost, offset, Some(stamp)));
+        let (placed, implied): (Vec<_>, Vec<_>) = self.acknowledged.iter().partition(|(offset, _)| *offset >= 0);
+        for (_, stamp) in implied.into_iter().filter(|(_, stamp)| !seen.contains(stamp)) {
+            report(Anomaly::Lost, format!("{stamp:?}, which is nowhere in the log"));
+        }
+        let acknowledged = placed.into_iter().map(|(offset, stamp)| (Anomaly::Lost, offset, Some(stamp)));
         let read = self.read.iter().map(|&(offset, value)| (Anomaly::TakenBack, offset, value));
         for (anomaly, offset, value) in acknowledged.chain(read).filter(|(_, at, value)| log.get(at) != Some(value)) {
             report(anomaly, format!("{value:?} at {offset}, where the log has {:?}", log.get(&offset)));
@@ -102,6 +107,14 @@ mod tests {
             .zip(text.split(' '))
             .filter(|(_, value)| *value != "-")
             .map(|(at, value)| (at, Stamp::decode(value.as_bytes())))
+    }
+
+    #[test]
+    fn a_record_that_was_acknowledged_without_an_offset_may_be_anywhere_but_must_be_there() {
+        let acknowledged = vec![(-1001, Stamp { producer: 0, number: 1 })];
+        let history = History { sent: [(0, 2)].into(), acknowledged, ..History::default() };
+        let anomalies = |log| Vec::from_iter(history.check(&values(log).collect()).into_keys());
+        assert_eq!((anomalies("0:0 0:1"), anomalies("0:0")), (vec![], vec![Lost]));
     }
 
     #[test]
