@@ -11,6 +11,10 @@ use crate::blocking;
 /// A log is checkpointed when this much is new. That keeps the kernel from writing back gigabytes at once, and
 /// bounds what a restart scans.
 const CHECKPOINT_BYTES: u64 = 32 << 20;
+/// But no more often than this, up to a size. A checkpoint takes several fsyncs however little it covers, and a short
+/// burst of writes need not share the CPU with its own writeback.
+const CHECKPOINT_PAUSE: Duration = Duration::from_secs(3);
+const MAX_UNCHECKPOINTED_BYTES: u64 = 256 << 20;
 /// A quieter one is checkpointed after this long, unless it has so little that scanning it costs less.
 const CHECKPOINT_AGE: Duration = Duration::from_secs(30);
 const NEGLIGIBLE_BYTES: u64 = 64 << 10;
@@ -117,7 +121,8 @@ impl Replica {
         let awaits_checkpoint = new_bytes > NEGLIGIBLE_BYTES;
         if awaits_checkpoint {
             let age = now - *state.durability.uncheckpointed_since.get_or_insert(now);
-            let is_due = new_bytes >= CHECKPOINT_BYTES || age >= CHECKPOINT_AGE;
+            let enough = if age < CHECKPOINT_PAUSE { MAX_UNCHECKPOINTED_BYTES } else { CHECKPOINT_BYTES };
+            let is_due = new_bytes >= enough || age >= CHECKPOINT_AGE;
             if is_due && !std::mem::replace(&mut state.durability.is_queued_for_checkpoint, true) {
                 let _ = self.services.to_checkpoint.send(self.clone());
             }
