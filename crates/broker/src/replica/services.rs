@@ -2,6 +2,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use raftsman_ids::{NodeId, PartitionId};
+use raftsman_log::SyncKind;
 use raftsman_metadata::Image;
 use raftsman_replication::LeaderConfig;
 use tokio::runtime::Handle;
@@ -28,7 +29,7 @@ pub(crate) struct Services {
     pub(super) sending: Throttle,
     pub(super) fetching: Throttle,
     pub(super) to_tick: UnboundedSender<Arc<Replica>>,
-    pub(super) to_checkpoint: UnboundedSender<Arc<Replica>>,
+    pub(super) to_write_back: UnboundedSender<(Arc<Replica>, SyncKind)>,
     pub(super) proposing: UnboundedSender<Arc<Replica>>,
     pub(super) suspects: UnboundedSender<PartitionId>,
     failed: UnboundedSender<PartitionId>,
@@ -37,7 +38,7 @@ pub(crate) struct Services {
 /// The other ends, for the tasks of `upkeep`.
 pub(crate) struct Queues {
     pub(crate) to_tick: UnboundedReceiver<Arc<Replica>>,
-    pub(crate) to_checkpoint: UnboundedReceiver<Arc<Replica>>,
+    pub(crate) to_write_back: UnboundedReceiver<(Arc<Replica>, SyncKind)>,
     pub(crate) proposing: UnboundedReceiver<Arc<Replica>>,
     pub(crate) suspects: UnboundedReceiver<PartitionId>,
     pub(crate) failed: UnboundedReceiver<PartitionId>,
@@ -50,7 +51,7 @@ impl Services {
         images: watch::Receiver<Image>,
         space: Space,
     ) -> (Arc<Self>, Queues) {
-        let (to_tick, to_checkpoint) = (unbounded_channel(), unbounded_channel());
+        let (to_tick, to_write_back) = (unbounded_channel(), unbounded_channel());
         let (proposing, suspects, failed) = (unbounded_channel(), unbounded_channel(), unbounded_channel());
         let services = Self {
             space,
@@ -63,14 +64,14 @@ impl Services {
             sending: Throttle::new(Instant::now()),
             fetching: Throttle::new(Instant::now()),
             to_tick: to_tick.0,
-            to_checkpoint: to_checkpoint.0,
+            to_write_back: to_write_back.0,
             proposing: proposing.0,
             suspects: suspects.0,
             failed: failed.0,
         };
         let queues = Queues {
             to_tick: to_tick.1,
-            to_checkpoint: to_checkpoint.1,
+            to_write_back: to_write_back.1,
             proposing: proposing.1,
             suspects: suspects.1,
             failed: failed.1,

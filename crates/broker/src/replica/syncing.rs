@@ -8,13 +8,14 @@ use raftsman_log::{LogError, SyncKind};
 use super::{Replica, Role, State};
 use crate::blocking;
 
-/// A log is checkpointed when this much is new. That keeps the kernel from writing back gigabytes at once, and
-/// bounds what a restart scans.
+/// A log is synced when this much is new. Writes are held up for less by many small syncs than by a few large ones.
+const WRITEBACK_BYTES: u64 = 4 << 20;
+/// It is checkpointed when this much is new, which bounds what a restart scans.
 const CHECKPOINT_BYTES: u64 = 32 << 20;
-/// But no more often than this, up to a size. A checkpoint takes several fsyncs however little it covers, and a short
-/// burst of writes need not share the CPU with its own writeback.
-const CHECKPOINT_PAUSE: Duration = Duration::from_secs(3);
-const MAX_UNCHECKPOINTED_BYTES: u64 = 256 << 20;
+/// Writeback takes a third of the CPU, so a burst at over this many bytes a second goes first, up to these limits.
+const BURST_RATE: f64 = 16e6;
+const MAX_BURST_TIME: Duration = Duration::from_secs(3);
+const MAX_BURST_BYTES: u64 = 256 << 20;
 /// A quieter one is checkpointed after this long, unless it has so little that scanning it costs less.
 const CHECKPOINT_AGE: Duration = Duration::from_secs(30);
 const NEGLIGIBLE_BYTES: u64 = 64 << 10;
@@ -25,7 +26,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 pub(super) struct Durability {
     /// A task is syncing for as long as a sync is due.
     is_syncing: bool,
-    is_queued_for_checkpoint: bool,
+    is_queued_for_writeback: bool,
     /// When the ticker first saw records that `flush.ms` applies to.
     unsynced_since: Option<Instant>,
     uncheckpointed_since: Option<Instant>,
@@ -53,6 +54,12 @@ impl Replica {
         });
     }
 
+    /// Runs a sync that the ticker has queued.
+    pub(crate) async fn write_back(self: &Arc<Self>, kind: SyncKind) {
+        self.sync(kind).await;
+        self.state.lock().durability.is_queued_for_writeback = false;
+    }
+
     /// Returns whether it succeeded.
     pub(crate) async fn sync(self: &Arc<Self>, kind: SyncKind) -> bool {
         self.with_syncs(move |replica| {
@@ -77,7 +84,6 @@ impl Replica {
         let began_in = state.partition.leader_epoch;
         state.durability.unsynced_since = None;
         if kind == SyncKind::Checkpoint {
-            state.durability.is_queued_for_checkpoint = false;
             state.durability.uncheckpointed_since = None;
         }
         if let Some(job) = state.log.plan_sync(kind)? {
@@ -121,15 +127,27 @@ impl Replica {
         let awaits_checkpoint = new_bytes > NEGLIGIBLE_BYTES;
         if awaits_checkpoint {
             let age = now - *state.durability.uncheckpointed_since.get_or_insert(now);
-            let enough = if age < CHECKPOINT_PAUSE { MAX_UNCHECKPOINTED_BYTES } else { CHECKPOINT_BYTES };
-            let is_due = new_bytes >= enough || age >= CHECKPOINT_AGE;
-            if is_due && !std::mem::replace(&mut state.durability.is_queued_for_checkpoint, true) {
-                let _ = self.services.to_checkpoint.send(self.clone());
+            if let Some(kind) = due_writeback(state.log.unsynced_bytes(), new_bytes, age)
+                && !std::mem::replace(&mut state.durability.is_queued_for_writeback, true)
+            {
+                let _ = self.services.to_write_back.send((self.clone(), kind));
             }
         }
         let has_waiters = state.awaiting_commit.prune() | state.awaiting_sync.prune();
         state.is_ticking = awaits_follower || awaits_flush || awaits_checkpoint || has_waiters;
         state.is_ticking
+    }
+}
+
+/// For a log that has gained `new_bytes` in the `age` since its last checkpoint.
+fn due_writeback(unsynced_bytes: u64, new_bytes: u64, age: Duration) -> Option<SyncKind> {
+    let is_burst = new_bytes as f64 > BURST_RATE * age.as_secs_f64();
+    if is_burst && age < MAX_BURST_TIME && new_bytes < MAX_BURST_BYTES {
+        None
+    } else if new_bytes >= CHECKPOINT_BYTES || age >= CHECKPOINT_AGE {
+        Some(SyncKind::Checkpoint)
+    } else {
+        (unsynced_bytes >= WRITEBACK_BYTES).then_some(SyncKind::Plain)
     }
 }
 
@@ -144,6 +162,27 @@ impl State {
             Role::Leader(leader) => by_setting || leader.needs_sync(),
             Role::Follower(_) => by_setting || self.must_sync_before_fetch(),
             Role::Idle | Role::Gone => false,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_steady_log_is_synced_in_small_steps_and_a_burst_goes_first() {
+        for (unsynced_mib, new_mib, millis, expected) in [
+            (3, 20, 3000, None),
+            (4, 20, 3000, Some(SyncKind::Plain)),
+            (1, 32, 5000, Some(SyncKind::Checkpoint)),
+            (1, 1, 30_000, Some(SyncKind::Checkpoint)),
+            (200, 200, 2900, None),
+            (200, 200, 3000, Some(SyncKind::Checkpoint)),
+            (256, 256, 500, Some(SyncKind::Checkpoint)),
+        ] {
+            let due = due_writeback(unsynced_mib << 20, new_mib << 20, Duration::from_millis(millis));
+            assert_eq!(due, expected, "{unsynced_mib} of {new_mib} MiB in {millis} ms");
         }
     }
 }

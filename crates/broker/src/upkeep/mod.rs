@@ -26,7 +26,7 @@ pub(crate) fn spawn(node: &Arc<Node>, queues: Queues) {
     let activity = Arc::new(Notify::new());
     node.spawn(tick(queues.to_tick, activity.clone()));
     node.spawn(store_high_watermarks(node.clone(), activity));
-    node.spawn(checkpoint(queues.to_checkpoint));
+    node.spawn(write_back(queues.to_write_back));
     node.spawn(expire(node.clone()));
     node.spawn(reports::send_proposals(node.clone(), queues.proposing));
     node.spawn(reports::send_failures(node.clone(), queues.failed));
@@ -68,9 +68,9 @@ async fn store_high_watermarks(node: Arc<Node>, activity: Arc<Notify>) {
 }
 
 /// One log at a time, so that writeback is steady and leaves the disk to syncs that someone waits for.
-async fn checkpoint(mut due: UnboundedReceiver<Arc<Replica>>) {
-    while let Some(replica) = due.recv().await {
-        replica.sync(SyncKind::Checkpoint).await;
+async fn write_back(mut due: UnboundedReceiver<(Arc<Replica>, SyncKind)>) {
+    while let Some((replica, kind)) = due.recv().await {
+        replica.write_back(kind).await;
     }
 }
 
