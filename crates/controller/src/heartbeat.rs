@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use futures_util::{Stream, TryStreamExt};
@@ -49,8 +49,14 @@ pub(crate) async fn run(shared: Arc<Shared>) {
                 AbortOnDropHandle::new(tokio::spawn(beat(shared.clone(), shared.peers.peer(*id, address))))
             });
         }
-        sleep(TICK).await;
+        next_tick().await;
     }
+}
+
+/// All who wait for it wake together, and waking is most of what an idle node costs.
+pub(crate) async fn next_tick() {
+    static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
+    sleep(TICK - Duration::from_nanos_u128(FIRST.elapsed().as_nanos() % TICK.as_nanos())).await;
 }
 
 async fn beat(shared: Arc<Shared>, voter: Peer) {

@@ -7,10 +7,10 @@ mod review;
 use std::time::Duration;
 
 use openraft::async_runtime::WatchReceiver;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
 use crate::controller::Controller;
-use crate::liveness::TICK;
+use crate::heartbeat::next_tick;
 
 /// A round that takes this long is waiting for a quorum, and is better begun again with fresh facts.
 const ROUND_TIMEOUT: Duration = Duration::from_secs(10);
@@ -32,7 +32,7 @@ async fn while_leading<D: Duty>(controller: Controller) {
         let mut duty = D::default();
         while server.borrow_watched().state.is_leader() {
             let _ = timeout(ROUND_TIMEOUT, duty.perform(&controller)).await;
-            sleep(TICK).await;
+            next_tick().await;
         }
         if server.changed().await.is_err() {
             return;

@@ -25,7 +25,7 @@ pub(crate) use log_store::NewestEntry;
 use network::Network;
 use state_machine::StateMachine;
 
-const HEARTBEAT_INTERVAL_MS: u64 = 75;
+const HEARTBEAT_INTERVAL_MS: u64 = 100;
 /// A dead leader is replaced after the longest of these, which is its lease, plus one drawn from the range.
 pub(crate) const ELECTION_TIMEOUT_MS: std::ops::Range<u64> = 200..350;
 

@@ -49,7 +49,7 @@ table! {
     /// How long a node may be silent before it is fenced. One whose connections close is fenced sooner.
     BROKER_SESSION_TIMEOUT_MS: Startup("broker.session.timeout.ms"), Int(100), "1500";
     /// How often a node shows the controllers that it is alive; at least four times in a session timeout.
-    BROKER_HEARTBEAT_INTERVAL_MS: Startup("broker.heartbeat.interval.ms"), Int(1), "250";
+    BROKER_HEARTBEAT_INTERVAL_MS: Startup("broker.heartbeat.interval.ms"), Int(1), "375";
     /// Whether a client that asks for an unknown topic may create it.
     AUTO_CREATE_TOPICS_ENABLE: Startup("auto.create.topics.enable"), Flag, "true";
     /// Whether topics may be deleted.
