@@ -65,6 +65,7 @@ tests:
   - name: a short restart is quiet, and a lost node is not
     interval: 1m
     input_series:
+      - {series: raftsman_raft_has_quorum, values: 1x9}
       - {series: 'raftsman_node_up{node="1"}', values: 1 0 1 0x6}
       - {series: 'raftsman_node_up{node="2"}', values: 1x9}
       - {series: raftsman_partitions_under_replicated, values: 0 4 0 4x6}
@@ -74,11 +75,29 @@ tests:
       - {expr: 'ALERTS{alertstate="firing"}', eval_time: 90s}
       - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
         eval_time: 9m
-        exp_samples:
+        exp_samples: &node_lost
           - {labels: '{alertname="RaftsmanNodeDown",node="1"}', value: 1}
           - {labels: '{alertname="RaftsmanPartitionsUnderReplicated"}', value: 1}
           - {labels: '{alertname="RaftsmanPartitionsUnderMinIsr"}', value: 1}
           - {labels: '{alertname="RaftsmanPartitionsOffline"}', value: 1}
+
+  - name: a node that is cut off, and still scraped, hides nothing
+    interval: 1m
+    input_series:
+      - {series: 'raftsman_raft_has_quorum{instance="a"}', values: 0x9}
+      - {series: 'raftsman_node_up{instance="a",node="1"}', values: 1x9}
+      - {series: 'raftsman_partitions_under_replicated{instance="a"}', values: 0x9}
+      - {series: 'raftsman_partitions_under_min_isr{instance="a"}', values: 0x9}
+      - {series: 'raftsman_partitions_offline{instance="a"}', values: 0x9}
+      - {series: 'raftsman_raft_has_quorum{instance="b"}', values: 1x9}
+      - {series: 'raftsman_node_up{instance="b",node="1"}', values: 0x9}
+      - {series: 'raftsman_partitions_under_replicated{instance="b"}', values: 4x9}
+      - {series: 'raftsman_partitions_under_min_isr{instance="b"}', values: 2x9}
+      - {series: 'raftsman_partitions_offline{instance="b"}', values: 1x9}
+    promql_expr_test:
+      - expr: count by (alertname, node) (ALERTS{alertstate="firing"})
+        eval_time: 9m
+        exp_samples: *node_lost
 
   - name: each trouble of a disk fires for its own node only
     interval: 1m

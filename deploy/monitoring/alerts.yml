@@ -36,8 +36,9 @@ groups:
           summary: No node sees a Raft quorum
           description: Nothing can be elected or changed until most controllers are up and in touch.
 
+      # A node that is cut off goes on exporting what it last knew, so these four heed only nodes with a quorum.
       - alert: RaftsmanNodeDown
-        expr: max by (node) (raftsman_node_up) == 0
+        expr: max by (node) (raftsman_node_up and on (instance) raftsman_raft_has_quorum == 1) == 0
         for: 2m
         labels: {severity: warning}
         annotations:
@@ -45,7 +46,7 @@ groups:
           description: "`raftsman cluster watch` shows when and why it left."
 
       - alert: RaftsmanPartitionsOffline
-        expr: min(raftsman_partitions_offline) > 0
+        expr: min(raftsman_partitions_offline and on (instance) raftsman_raft_has_quorum == 1) > 0
         for: 30s
         labels: {severity: critical}
         annotations:
@@ -53,7 +54,7 @@ groups:
           description: "They can be neither read nor written. `raftsman cluster health` names them."
 
       - alert: RaftsmanPartitionsUnderMinIsr
-        expr: min(raftsman_partitions_under_min_isr) > 0
+        expr: min(raftsman_partitions_under_min_isr and on (instance) raftsman_raft_has_quorum == 1) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -61,7 +62,7 @@ groups:
           description: "They refuse writes with acks=all. `raftsman cluster health` names them."
 
       - alert: RaftsmanPartitionsUnderReplicated
-        expr: min(raftsman_partitions_under_replicated) > 0
+        expr: min(raftsman_partitions_under_replicated and on (instance) raftsman_raft_has_quorum == 1) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

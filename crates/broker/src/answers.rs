@@ -13,8 +13,8 @@ use serde_bytes::ByteBuf;
 
 use crate::node::Node;
 use crate::questions::{
-    CommitOffsets, DeleteGroup, DeleteRecords, DescribeGroup, Failure, FindRecords, GroupListing, GroupReport, IsSound,
-    ListGroups, ListTroubles, MemberReport, ReadBatches, Scrub, Sought, Troubles,
+    CommitOffsets, DeleteGroup, DeleteRecords, DescribeGroup, Failure, FindRecords, GroupListing, GroupReport,
+    GroupSurvey, IsSound, ListGroups, ListTroubles, MemberReport, ReadBatches, Scrub, Sought, SurveyGroups, Troubles,
 };
 use crate::replica::Isolation;
 use crate::upkeep::scrubber;
@@ -22,6 +22,8 @@ use crate::{blocking, excerpts, measurements};
 
 /// Longer than a follower takes to leave the ISR, and shorter than the asker waits.
 const DELETE_RECORDS_TIMEOUT: Duration = Duration::from_secs(10);
+/// For each shard, and shorter than the asker waits.
+const SURVEY_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) fn on<Q: Question, F>(node: &Arc<Node>, answer: fn(Arc<Node>, Q) -> F)
 where
@@ -43,6 +45,7 @@ pub(crate) fn register(node: &Arc<Node>) {
     on(node, find_records);
     on(node, delete_records);
     on(node, list_groups);
+    on(node, survey_groups);
     on(node, describe_group);
     on(node, commit_offsets);
     on(node, delete_group);
@@ -121,6 +124,12 @@ async fn delete_records(node: Arc<Node>, question: DeleteRecords) -> Result<Offs
 
 async fn list_groups(node: Arc<Node>, _: ListGroups) -> Result<Vec<GroupListing>, Failure> {
     Ok(node.groups.list().await?.iter().map(listing).collect())
+}
+
+async fn survey_groups(node: Arc<Node>, _: SurveyGroups) -> GroupSurvey {
+    let shards = node.groups.survey(SURVEY_WAIT).await;
+    let groups = shards.iter().flatten().flatten().map(listing).collect();
+    GroupSurvey { groups, is_complete: shards.iter().all(Option::is_some) }
 }
 
 async fn describe_group(node: Arc<Node>, DescribeGroup(id): DescribeGroup) -> Result<GroupReport, Failure> {

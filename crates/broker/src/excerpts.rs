@@ -6,6 +6,7 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use raftsman_controller::Question;
 use raftsman_ids::{Offset, PartitionId, Timestamp};
+use raftsman_log::AbortedIndex;
 use raftsman_records::Record;
 use serde::{Deserialize, Serialize};
 
@@ -77,7 +78,7 @@ pub(crate) async fn read(node: Arc<Node>, ReadExcerpt(partition, sought): ReadEx
     let from = from.min(log_end).max(log_start);
     let records = blocking(move || {
         let mut records = Vec::new();
-        let search = replica.find_record(from, log_end, |record| {
+        let search = replica.find_record(from, log_end, &AbortedIndex::default(), |record| {
             records.push(clip_record(record));
             (records.len() == Excerpt::RECORDS).then_some(())
         });

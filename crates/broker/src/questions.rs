@@ -34,6 +34,22 @@ impl Question for ListGroups {
     type Answer = Result<Vec<GroupListing>, Failure>;
 }
 
+/// As [`ListGroups`], but it leaves out each shard that is loading, has failed or cannot commit.
+#[derive(Serialize, Deserialize)]
+pub struct SurveyGroups;
+
+impl Question for SurveyGroups {
+    const NAME: &str = "SurveyGroups";
+    type Answer = GroupSurvey;
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct GroupSurvey {
+    pub groups: Vec<GroupListing>,
+    /// No shard was left out.
+    pub is_complete: bool,
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct GroupListing {
     pub id: String,
@@ -106,7 +122,7 @@ pub struct FindRecords(pub Vec<(PartitionId, Sought)>);
 pub enum Sought {
     /// The first record with this timestamp or a later one.
     Time(Timestamp),
-    /// The first record at this offset or after it.
+    /// The first record at this offset or after it. [`FindRecords`] passes over aborted ones.
     Offset(Offset),
 }
 

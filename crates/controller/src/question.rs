@@ -52,6 +52,9 @@ pub struct ReplicaReport {
     pub end: Offset,
     pub high_watermark: Offset,
     pub size_bytes: u64,
+    /// The log holds an aborted transaction.
+    #[serde(default)]
+    pub has_aborts: bool,
 }
 
 pub type ReplicaReports = BTreeMap<(PartitionId, NodeId), ReplicaReport>;

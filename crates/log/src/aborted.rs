@@ -2,6 +2,7 @@ use std::ops::Range;
 
 use imbl::Vector;
 use raftsman_ids::{Offset, ProducerId};
+use raftsman_records::Header;
 use serde::{Deserialize, Serialize};
 
 /// A log's aborted transactions, in order of marker. It is stored in the recovery point. Cheap to clone.
@@ -30,6 +31,12 @@ impl AbortedIndex {
             }
         }
         found
+    }
+
+    /// Whether the batch belongs to one of them.
+    pub fn covers(&self, batch: &Header) -> bool {
+        let Some(producer) = batch.producer().filter(|_| batch.is_transactional()) else { return false };
+        self.overlapping(batch.base_offset()..batch.end_offset()).iter().any(|aborted| aborted.producer == producer.id)
     }
 
     pub(crate) fn is_empty(&self) -> bool {

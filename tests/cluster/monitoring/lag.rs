@@ -64,7 +64,7 @@ fn a_reset_shows_as_a_rewind_and_deleted_records_are_no_lag() {
 }
 
 #[test]
-fn the_marker_of_a_transaction_is_nothing_to_read() {
+fn markers_and_aborted_records_are_nothing_to_read() {
     let (cluster, patience) = (with_one_voter(1, &["transaction.state.log.num.partitions=1"]), Duration::from_secs(60));
     cluster.create_topic("t", "1", &[]);
     let producer: BaseProducer = cluster.client_config().set("transactional.id", "p").create().unwrap();
@@ -73,4 +73,33 @@ fn the_marker_of_a_transaction_is_nothing_to_read() {
     producer.commit_transaction(patience).unwrap();
     commit(&cluster, "g", "t", 1);
     until_eq(|| listed(&cluster), "1 ok");
+
+    let begin_and_write = || {
+        producer.begin_transaction().unwrap();
+        producer.send(BaseRecord::<str, str>::to("t").payload("v")).unwrap();
+        producer.flush(patience).unwrap();
+    };
+    begin_and_write();
+    until_eq(|| listed(&cluster), "2 stopped");
+    producer.abort_transaction(patience).unwrap();
+    until_eq(|| listed(&cluster), "3 ok");
+    begin_and_write();
+    producer.commit_transaction(patience).unwrap();
+    until_eq(|| listed(&cluster), "5 stopped");
+}
+
+#[test]
+fn the_age_is_that_of_the_first_record_that_is_left() {
+    let cluster = with_one_voter(1, &[]);
+    cluster.create_topic("t", "1", &["retention.ms=-1"]);
+    let producer: BaseProducer = cluster.client_config().create().unwrap();
+    let old = BaseRecord::<str, str>::to("t").payload("old").timestamp(1);
+    [old, BaseRecord::to("t").payload("new")].into_iter().for_each(|record| producer.send(record).unwrap());
+    producer.flush(Duration::from_secs(60)).unwrap();
+    commit(&cluster, "g", "t", 0);
+    let age = r#"raftsman_consumergroup_lag_seconds{consumergroup="g",partition="0",topic="t"}"#;
+    let is_ancient = || values(&cluster, age).first().map(|seconds| *seconds > 1e9);
+    until_eq(is_ancient, Some(true));
+    cluster.run("topic delete-records t --before-offset 1");
+    until_eq(is_ancient, Some(false));
 }

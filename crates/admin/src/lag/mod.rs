@@ -65,6 +65,11 @@ pub(crate) struct Standing {
     pub(crate) end: Option<Offset>,
     pub(crate) unread: Unread,
     pub(crate) verdict: Option<Verdict>,
+    /// These two are of the log, and are known when `end` is. They stay with the coordinator.
+    #[serde(skip)]
+    pub(crate) start: Offset,
+    #[serde(skip)]
+    pub(crate) has_aborts: bool,
 }
 
 /// The first record that a group has not read.

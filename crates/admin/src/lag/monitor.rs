@@ -6,11 +6,12 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
-use raftsman_broker::questions::{DescribeGroup, Failure, GroupListing, ListGroups, Sought};
+use raftsman_broker::questions::{DescribeGroup, Failure, GroupListing, ListGroups, Sought, SurveyGroups};
 use raftsman_controller::Question;
 use raftsman_ids::{Offset, PartitionId, Timestamp};
 use raftsman_metadata::Image;
 use raftsman_metadata::settings::{GROUP_LAG_WINDOW_MS, Layers};
+use tokio::time::timeout_at;
 
 use super::tracked::Tracked;
 use super::window::SAMPLES_IN_WINDOW;
@@ -29,6 +30,8 @@ pub(crate) enum Depth {
     /// Only where the group has not moved, which is all that a verdict needs.
     Health,
     Ages,
+    /// They stay unknown if the search has not ended by then.
+    AgesUntil(Instant),
 }
 
 /// A group, and when its offsets were read.
@@ -46,7 +49,7 @@ pub(crate) async fn run(admin: Admin) {
     let span = admin.lag_window();
     loop {
         tokio::time::sleep(span / SAMPLES_IN_WINDOW).await;
-        let Ok(mut groups) = admin.own_groups().await else { continue };
+        let mut groups = admin.available_groups().await;
         let now = Instant::now();
         groups.retain(|group| admin.lag.0.lock().get(&group.id).is_none_or(|tracked| tracked.is_due(now, span)));
         admin.assess_all(&groups, Depth::Health).await;
@@ -59,7 +62,7 @@ async fn assess_group(admin: Admin, AssessGroup(id): AssessGroup) -> Result<Asse
 }
 
 async fn summarize_groups(admin: Admin, _: SummarizeGroups) -> Result<Vec<Summary>, Failure> {
-    let groups = admin.own_groups().await?;
+    let groups = admin.ask_own_broker(ListGroups).await??;
     let assessed = admin.assess_all(&groups, Depth::Health).await;
     let mut summaries: BTreeMap<_, _> = assessed.into_iter().map(|one| (one.id().to_owned(), one.summary())).collect();
     let unassessed = |listing| Summary { listing, members: 0, total_lag: -1, verdict: None };
@@ -72,12 +75,14 @@ async fn recent_lag(admin: Admin, RecentLag(ids): RecentLag) -> Vec<LagHistory> 
 }
 
 impl Admin {
-    /// Forgets those that have been deleted, or have another coordinator now.
-    pub(crate) async fn own_groups(&self) -> Result<Vec<GroupListing>, Failure> {
-        let groups = self.ask_own_broker(ListGroups).await??;
-        let ids: BTreeSet<&str> = groups.iter().map(|group| &*group.id).collect();
-        self.lag.0.lock().retain(|id, _| ids.contains(&**id));
-        Ok(groups)
+    /// Those of the shards that answer. If all do, it forgets the groups that are deleted or have another coordinator.
+    pub(crate) async fn available_groups(&self) -> Vec<GroupListing> {
+        let Ok(survey) = self.ask_own_broker(SurveyGroups).await else { return Vec::new() };
+        if survey.is_complete {
+            let ids: BTreeSet<&str> = survey.groups.iter().map(|group| &*group.id).collect();
+            self.lag.0.lock().retain(|id, _| ids.contains(&**id));
+        }
+        survey.groups
     }
 
     /// Leaves out those that the broker cannot describe just now.
@@ -115,6 +120,7 @@ impl Admin {
         for (name, standing) in looks.iter_mut().flat_map(|(group, _)| &mut group.partitions) {
             let Some(report) = id_of(image, name).and_then(|id| reports.get(&id)) else { continue };
             standing.end = Some(report.high_watermark);
+            (standing.start, standing.has_aborts) = (report.start, report.has_aborts);
             if standing.committed.unwrap_or_default().max(report.start) >= report.high_watermark {
                 (standing.unread, standing.verdict) = (Unread::Nothing, Some(Verdict::CAUGHT_UP));
             }
@@ -137,7 +143,12 @@ impl Admin {
             }
         }
         let places = sought.keys().map(|(id, offset)| (*id, Sought::Offset(*offset))).collect();
-        for (finding, waiting) in self.find_records(image, places).await.into_iter().zip(sought.into_values()) {
+        let search = self.find_records(image, places);
+        let findings = match depth {
+            Depth::AgesUntil(deadline) => timeout_at(deadline.into(), search).await.unwrap_or_default(),
+            Depth::Health | Depth::Ages => search.await,
+        };
+        for (finding, waiting) in findings.into_iter().zip(sought.into_values()) {
             let found = finding.map(|record| record.map_or(Unread::Nothing, |(_, at)| Unread::WrittenAt(at)));
             waiting.into_iter().for_each(|unread| *unread = found.clone().unwrap_or_default());
         }

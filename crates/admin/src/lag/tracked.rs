@@ -24,6 +24,7 @@ pub(super) struct Tracked {
 struct Followed {
     window: Window,
     committed: Offset,
+    start: Offset,
     end: Offset,
     unread: Unread,
 }
@@ -38,11 +39,14 @@ impl Tracked {
         now - self.changed_at < span || now - self.read_by >= span / 2
     }
 
-    /// What an earlier look found at this committed offset, if there was one.
+    /// What an earlier look found at this committed offset, if there was one. `Unknown` if it may no longer hold.
     pub(super) fn unread_at(&self, name: &TopicPartition, standing: &Standing) -> Option<Unread> {
         let followed = self.partitions.get(name).filter(|followed| Some(followed.committed) == standing.committed)?;
-        let has_grown = followed.unread == Unread::Nothing && Some(followed.end) != standing.end;
-        Some(if has_grown { Unread::Unknown } else { followed.unread })
+        let may_be_deleted = standing.start > followed.start.max(followed.committed);
+        // What was appended may be a first record, or the marker that aborts the one that was found.
+        let may_be_outdated =
+            Some(followed.end) != standing.end && (followed.unread == Unread::Nothing || standing.has_aborts);
+        Some(if may_be_deleted || may_be_outdated { Unread::Unknown } else { followed.unread })
     }
 
     /// Gives each partition its verdict. `read` is when the group's offsets were read: of two looks that overlap, the
@@ -63,18 +67,20 @@ impl Tracked {
         let is_shared_out = group.is_shared_out();
         self.partitions.retain(|name, _| group.partitions.get(name).is_some_and(|one| one.committed.is_some()));
         for (name, standing) in &group.partitions {
-            let Standing { committed: Some(committed), end: Some(end), unread, .. } = *standing else { continue };
+            let Standing { committed: Some(committed), start, end: Some(end), unread, .. } = *standing else {
+                continue;
+            };
             // A group may keep offsets in a topic that it no longer reads.
             let has_members = if is_shared_out { !standing.member.is_empty() } else { members > 0 };
             let sample = Sample { at, committed, end, has_unread: unread != Unread::Nothing, has_members };
             if let Some(followed) = self.partitions.get_mut(name) {
                 has_changed |= (followed.committed, followed.end) != (committed, end);
-                (followed.committed, followed.end, followed.unread) = (committed, end, unread);
+                (followed.committed, followed.start, followed.end, followed.unread) = (committed, start, end, unread);
                 followed.window.observe(sample);
             } else {
                 has_changed = true;
                 let window = Window::new(span, sample);
-                self.partitions.insert(name.clone(), Followed { window, committed, end, unread });
+                self.partitions.insert(name.clone(), Followed { window, committed, start, end, unread });
             }
         }
         if has_changed {

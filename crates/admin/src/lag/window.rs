@@ -81,8 +81,8 @@ impl Window {
         self.rewind = self.rewind.filter(|(at, from)| sample.committed < *from && sample.at - *at < self.span);
         self.remember(before, sample);
         // Once begun it lasts while the lag grows, or each commit near the line would end it.
-        self.is_falling_behind =
-            sample.has_unread && self.is_losing_ground() && (self.is_falling_behind || self.is_far_behind());
+        let may_begin = self.is_far_behind() && self.is_still_written();
+        self.is_falling_behind = sample.has_unread && self.is_losing_ground() && (self.is_falling_behind || may_begin);
     }
 
     fn remember(&mut self, before: Sample, sample: Sample) {
@@ -118,6 +118,11 @@ impl Window {
     fn is_far_behind(&self) -> bool {
         let midway = self.samples().rfind(|sample| self.age(sample) >= self.span / 2);
         self.latest.committed < midway.unwrap_or(&self.earlier[0]).end
+    }
+
+    /// The log grew in the later half of the window. One who reads off a burst that is over can only gain.
+    fn is_still_written(&self) -> bool {
+        self.samples().any(|sample| self.age(sample) < self.span / 2 && sample.end < self.latest.end)
     }
 
     /// Lag rises and falls with each commit, so the lowest of each half of the window are compared.
@@ -232,6 +237,14 @@ mod tests {
         assert_eq!(window.verdict().catch_up, None);
         let recovers = run(600, |s| (if s < 200 { 50 * s } else { (150 * s - 20_000).min(100 * s) }, 100 * s, true)).0;
         assert!(matches!(recovers[..], [(0, Ok), (_, FallingBehind), (200..=260, Ok)]), "{recovers:?}");
+    }
+
+    #[test]
+    fn a_burst_on_an_idle_topic_is_ok_while_it_is_read() {
+        for seconds in [1, 4] {
+            let written = |s: i64| (s - 100).clamp(0, seconds) * 20_000 / seconds;
+            assert_eq!(changes(|s| (reading(100, (s - 100).max(0)).min(20_000), written(s), true)), [(0, Ok)]);
+        }
     }
 
     #[test]

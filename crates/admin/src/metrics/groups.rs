@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use raftsman_ids::Timestamp;
 use raftsman_rpc::admin::LagHealth;
@@ -13,16 +13,19 @@ use super::page::{Labels, Page};
 use crate::admin::Admin;
 use crate::lag::{Assessment, Depth, Health, Standing, Unread};
 
-/// A coordinator that cannot commit keeps its askers waiting, and must not take the whole scrape with it.
-const LIST_WAIT: Duration = Duration::from_secs(2);
+/// A coordinator or leader that keeps its askers waiting must not take the whole scrape with it.
+const GATHER_WAIT: Duration = Duration::from_secs(3);
+/// Ends first, so that slow logs cost only the ages.
+const AGES_WAIT: Duration = Duration::from_millis(2500);
 const HEALTHS: [Health; 5] = [Health::Ok, Health::Rewound, Health::FallingBehind, Health::Stopped, Health::Stalled];
 
 pub(super) struct Figures(Vec<Assessment>);
 
 impl Figures {
     pub(super) async fn gather(admin: &Admin) -> Self {
-        let Ok(Ok(groups)) = timeout(LIST_WAIT, admin.own_groups()).await else { return Self(Vec::new()) };
-        Self(admin.assess_all(&groups, Depth::Ages).await)
+        let depth = Depth::AgesUntil(Instant::now() + AGES_WAIT);
+        let assessed = async { admin.assess_all(&admin.available_groups().await, depth).await };
+        Self(timeout(GATHER_WAIT, assessed).await.unwrap_or_default())
     }
 
     pub(super) fn write(&self, page: &mut Page<'_>) -> fmt::Result {

@@ -3,6 +3,7 @@
 mod machine;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use raftsman_coordinator::{Answer, CommitRequest, GroupError, GroupSummary, Now, Reply, Shard, Ticket};
@@ -89,5 +90,10 @@ impl Groups {
 
     pub(crate) async fn list(&self) -> Result<Vec<GroupSummary>, ResponseError> {
         self.0.ask_each(|groups| groups.shard.list()).await
+    }
+
+    /// The groups of each shard that answers within `wait`.
+    pub(crate) async fn survey(&self, wait: Duration) -> Vec<Option<Vec<GroupSummary>>> {
+        self.0.survey(wait, |groups| groups.shard.list()).await
     }
 }

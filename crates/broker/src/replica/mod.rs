@@ -250,6 +250,7 @@ impl Replica {
             end: state.log.end_offset(),
             high_watermark: state.high_watermark,
             size_bytes: state.log.size_bytes(),
+            has_aborts: state.log.aborted().is_some(),
         })
     }
 }

@@ -201,27 +201,31 @@ impl Replica {
         }
     }
 
-    /// The first committed record at `offset` or after it.
+    /// The first committed record at `offset` or after it that has not been aborted.
     pub(crate) async fn find_by_offset(
         self: &Arc<Self>,
         offset: Offset,
     ) -> Result<Option<(Offset, Timestamp)>, ResponseError> {
         let (replica, until) = (self.clone(), self.latest(None, Isolation::ReadUncommitted)?.offset);
-        let first =
-            blocking(move || replica.find_record(offset, until, |record| Some((record.offset, record.timestamp))));
+        let aborted = self.state.lock().log.aborted().unwrap_or_default();
+        let first = blocking(move || {
+            replica.find_record(offset, until, &aborted, |record| Some((record.offset, record.timestamp)))
+        });
         first.await.map_err(|_| ResponseError::KafkaStorageError)
     }
 
-    /// Shows `find` each record that is no control record, until it finds something. It blocks.
+    /// Shows `find` each record that is neither a control record nor among `skipped`, until it finds something. It blocks.
     pub(crate) fn find_record<T>(
         &self,
         from: Offset,
         until: Offset,
+        skipped: &AbortedIndex,
         mut find: impl FnMut(Record<'_>) -> Option<T>,
     ) -> std::io::Result<Option<T>> {
         let from = from.max(self.state.lock().log.start_offset());
         self.scan(from, until, 1, |batch| {
-            let mut records = (!batch.header().is_control()).then(|| batch.records())?;
+            let is_shown = !batch.header().is_control() && !skipped.covers(batch.header());
+            let mut records = is_shown.then(|| batch.records())?;
             while let Ok(Some(record)) = records.next_record() {
                 if let Some(found) = Some(record).filter(|record| record.offset >= from).and_then(&mut find) {
                     return Some(found);

@@ -5,15 +5,17 @@ mod hosted;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use raftsman_coordinator::{Answer, Now, Record, partition_for};
 use raftsman_ids::{Offset, Timestamp, TopicId};
 use raftsman_metadata::Image;
 use raftsman_metadata::settings::Layers;
 use raftsman_records::{Batch, BatchBuilder, Codec};
+use tokio::time::timeout;
 
 use crate::node::Node;
 use crate::view::View;
@@ -84,6 +86,13 @@ impl<M: Machine> Shards<M> {
             }
         }
         Ok(all)
+    }
+
+    /// The answer of each shard, or `None` for one that fails or takes longer than `wait`.
+    pub(crate) async fn survey<T>(&self, wait: Duration, request: impl Fn(&M) -> Answer<T>) -> Vec<Option<T>> {
+        let led = self.0.load_full();
+        let asked = led.hosted.values().map(|shard| timeout(wait, shard.ask(|machine, _| request(machine))));
+        join_all(asked).await.into_iter().map(|answer| answer.ok()?.ok()).collect()
     }
 
     /// The one that holds a group or a transactional id.
