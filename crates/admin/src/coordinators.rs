@@ -42,11 +42,11 @@ impl Admin {
         })
     }
 
-    /// Asks every leader of `topic` for its `things`, until all answer or patience runs out.
+    /// Asks every leader of `topic` for the `things` in its partitions, until all answer or patience runs out.
     pub(crate) async fn ask_every_coordinator<T, Q: Question<Answer = Result<Vec<T>, Failure>>>(
         &self,
         (topic, things): (&str, &str),
-        question: impl Fn() -> Q,
+        question: impl Fn(Vec<i32>) -> Q,
     ) -> Result<Listing<T>, Status> {
         let patience = Patience::new();
         loop {
@@ -57,7 +57,11 @@ impl Admin {
             if partitions.iter().any(|partition| partition.leader.is_none()) {
                 warnings.push(format!("the {things} in offline partitions of {topic} are missing"));
             }
-            let answers = join_all(coordinators.iter().map(|node| self.ask_broker(*node, question()))).await;
+            let led_by = |node| {
+                (0..).zip(partitions).filter(|(_, one)| one.leader == Some(node)).map(|(index, _)| index).collect()
+            };
+            let answers =
+                join_all(coordinators.iter().map(|&node| self.ask_broker(node, question(led_by(node))))).await;
             for (node, answer) in coordinators.into_iter().zip(answers) {
                 match answer.flatten() {
                     Ok(listed) => items.extend(listed.into_iter().map(|item| (item, node))),

@@ -71,7 +71,11 @@ impl TransactionService for Admin {
 
 impl Admin {
     async fn transactions(&self, only_open: bool) -> Result<Listing<TransactionReport>, Status> {
-        self.ask_every_coordinator((TRANSACTIONS_TOPIC, "transactions"), || ListTransactions { only_open }).await
+        self.ask_every_coordinator((TRANSACTIONS_TOPIC, "transactions"), |shards| ListTransactions {
+            only_open,
+            shards,
+        })
+        .await
     }
 
     async fn ask_transaction_coordinator<T, Q: Question<Answer = Result<T, Failure>>>(

@@ -85,11 +85,6 @@ impl Log {
         self.producers.is_known(id, self.config.producer_expiry, now)
     }
 
-    /// What the log knows of a producer, apart from its open transaction.
-    pub fn producer(&self, id: ProducerId) -> Option<ProducerState> {
-        self.producers.state(id)
-    }
-
     pub fn producer_count(&self) -> usize {
         self.producers.count()
     }

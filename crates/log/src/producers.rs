@@ -19,6 +19,12 @@ struct History {
     batches: Vec<Stored>,
     /// When its last transaction in this epoch was decided, and in which epoch of its coordinator.
     last_marker: Option<(Timestamp, i32)>,
+    /// It does not expire meanwhile.
+    #[serde(default)]
+    is_in_transaction: bool,
+    /// The log has seen only its markers, and so cannot tell what its next sequence number is.
+    #[serde(default)]
+    is_known_by_markers: bool,
 }
 
 /// What a log knows of one producer.
@@ -56,6 +62,9 @@ pub enum SequenceError {
     /// Kafka's `INVALID_TXN_STATE`.
     #[error("producer {0} has an open transaction, and sent a batch that is not transactional")]
     OutsideTransaction(ProducerId),
+    /// Also `INVALID_TXN_STATE`.
+    #[error("the transaction of producer {0} ended while this write was on its way, or an earlier one hangs")]
+    NotCleared(ProducerId),
 }
 
 /// As many as a client may have in flight.
@@ -78,7 +87,7 @@ impl Producers {
         if sent.epoch < known.epoch {
             return Err(SequenceError::OldEpoch { producer: sent.id, sent: sent.epoch, current: known.epoch });
         }
-        if sent.base_sequence < 0 {
+        if sent.base_sequence < 0 || known.is_known_by_markers {
             return Ok(None);
         }
         let batches = if sent.epoch == known.epoch { &known.batches[..] } else { &[] };
@@ -116,11 +125,17 @@ impl Producers {
             end_offset: batch.end_offset(),
             batches: Vec::new(),
             last_marker: None,
+            is_in_transaction: false,
+            is_known_by_markers: true,
         };
         let history = self.0.entry(sent.id).or_insert_with(fresh);
-        if history.epoch != sent.epoch || history.is_expired(expiry, now) {
+        if history.is_expired(expiry, now) {
             *history = fresh();
+        } else if history.epoch != sent.epoch {
+            *history = History { is_known_by_markers: history.is_known_by_markers, ..fresh() };
         }
+        history.is_in_transaction = batch.is_transactional() && !batch.is_control();
+        history.is_known_by_markers &= batch.is_control();
         (history.last_seen, history.end_offset) = (now, batch.end_offset());
         if let Some(marker) = marker.filter(|marker| marker.coordinator_epoch != Marker::BY_OPERATOR) {
             history.last_marker = Some((marker.decided, marker.coordinator_epoch));
@@ -145,7 +160,7 @@ impl Producers {
     }
 
     pub(crate) fn is_known(&self, id: ProducerId, expiry: Duration, now: Timestamp) -> bool {
-        self.live(id, expiry, now).is_some()
+        self.live(id, expiry, now).is_some_and(|history| !history.is_known_by_markers)
     }
 
     pub(crate) fn state(&self, id: ProducerId) -> Option<ProducerState> {
@@ -197,7 +212,7 @@ impl History {
     }
 
     fn is_expired(&self, expiry: Duration, now: Timestamp) -> bool {
-        now.since(self.last_seen) >= expiry
+        !self.is_in_transaction && now.since(self.last_seen) >= expiry
     }
 }
 

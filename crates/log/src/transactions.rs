@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::Log;
 use crate::aborted::{Aborted, AbortedIndex};
 use crate::error::Result;
-use crate::producers::ProducerState;
+use crate::producers::{ProducerState, SequenceError};
 
 /// It is stored in the snapshots, beside the producers.
 #[derive(Default, Serialize, Deserialize)]
@@ -120,7 +120,28 @@ impl Log {
         self.transactions.open.get(&producer).map(|open| (open.first_offset, open.epoch))
     }
 
-    /// In order of id. One with an open transaction is among them even if it has expired.
+    /// Whether a write may join the transaction that its coordinator found undecided `as_of` a time or, with none, the
+    /// one that is open here. One that lands after its marker would open a transaction that no coordinator ever ends.
+    pub fn check_clearance(
+        &self,
+        producer: ProducerId,
+        epoch: ProducerEpoch,
+        as_of: Option<Timestamp>,
+    ) -> Result<(), SequenceError> {
+        let known = self.producers.state(producer).filter(|known| known.epoch >= epoch);
+        if let Some(newer) = known.filter(|known| known.epoch > epoch) {
+            return Err(SequenceError::OldEpoch { producer, sent: epoch, current: newer.epoch });
+        }
+        let is_cleared = match (self.open_transaction(producer), as_of) {
+            // Its marker was lost, and this transaction's would decide its records too.
+            (Some((_, open_in)), _) if open_in < epoch => false,
+            (_, Some(_)) => known.and_then(|known| known.last_decided) <= as_of,
+            (open, None) => open.is_some(),
+        };
+        is_cleared.then_some(()).ok_or(SequenceError::NotCleared(producer))
+    }
+
+    /// In order of id.
     pub fn producers(&self) -> Vec<ProducerState> {
         let mut all: BTreeMap<_, _> = self.producers.states().map(|state| (state.id, state)).collect();
         for (&id, open) in &self.transactions.open {

@@ -44,7 +44,7 @@ impl GroupService for Admin {
 impl Admin {
     pub(crate) async fn groups(&self) -> Result<ListGroupsResponse, Status> {
         let Listing { items, warnings } =
-            self.ask_every_coordinator((OFFSETS_TOPIC, "groups"), || SummarizeGroups).await?;
+            self.ask_every_coordinator((OFFSETS_TOPIC, "groups"), |_| SummarizeGroups).await?;
         let by_id: BTreeMap<_, _> =
             items.into_iter().map(|(group, node)| (group.listing.id.clone(), describe::summary(group, node))).collect();
         Ok(ListGroupsResponse { groups: by_id.into_values().collect(), warnings })

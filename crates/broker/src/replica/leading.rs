@@ -146,7 +146,7 @@ impl Replica {
     }
 
     /// Whether a leader has the replicas and the room to commit offsets.
-    pub(crate) fn can_commit_offsets(&self) -> bool {
+    pub(crate) fn can_commit(&self) -> bool {
         self.state.lock().leader(None).is_ok_and(|leader| leader.has_minimum_isr())
             && self.services.space.admits_offsets(Timestamp::now())
     }
@@ -187,7 +187,7 @@ impl From<SequenceError> for WriteError {
         let code = match error {
             SequenceError::OutOfOrder { .. } => ResponseError::OutOfOrderSequenceNumber,
             SequenceError::OldEpoch { .. } => ResponseError::InvalidProducerEpoch,
-            SequenceError::OutsideTransaction(_) => ResponseError::InvalidTxnState,
+            SequenceError::OutsideTransaction(_) | SequenceError::NotCleared(_) => ResponseError::InvalidTxnState,
         };
         Self { code, message: Some(error.to_string()) }
     }

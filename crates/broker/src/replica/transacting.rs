@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use raftsman_coordinator::transactions::Identity;
 use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
-use raftsman_log::{Appended, Log, ProducerState, SequenceError};
+use raftsman_log::{Appended, Log, ProducerState};
 use raftsman_records::Marker;
 
 use super::{News, Replica, State, WriteError};
@@ -80,20 +80,8 @@ impl Replica {
 }
 
 impl State {
-    /// A write that lands after its transaction's marker would open one that no coordinator ever ends.
     pub(super) fn check_clearance(&self, Clearance { producer, as_of }: Clearance) -> Result<(), WriteError> {
-        let known = self.log.producer(producer.id).filter(|known| known.epoch >= producer.epoch);
-        if let Some(newer) = known.filter(|known| known.epoch > producer.epoch) {
-            return Err(
-                SequenceError::OldEpoch { producer: producer.id, sent: producer.epoch, current: newer.epoch }.into()
-            );
-        }
-        let last_decided = known.and_then(|known| known.last_decided);
-        if as_of.map_or_else(|| self.has_open(producer), |as_of| last_decided <= Some(as_of)) {
-            return Ok(());
-        }
-        let message = format!("the transaction of producer {} ended while this write was on its way", producer.id);
-        Err(WriteError { code: ResponseError::InvalidTxnState, message: Some(message) })
+        Ok(self.log.check_clearance(producer.id, producer.epoch, as_of)?)
     }
 
     fn has_open(&self, producer: Identity) -> bool {

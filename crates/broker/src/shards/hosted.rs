@@ -175,7 +175,7 @@ impl<M: Machine> Hosted<M> {
 
     /// A write that could not be replicated is better refused than made.
     pub(crate) fn check_writable(&self) -> Result<(), ResponseError> {
-        let is_writable = self.replica.can_commit_offsets() || self.replica.led_epoch().is_none();
+        let is_writable = self.replica.can_commit() || self.replica.led_epoch().is_none();
         if is_writable { Ok(()) } else { Err(ResponseError::CoordinatorNotAvailable) }
     }
 

@@ -81,7 +81,8 @@ impl<M: Machine> Shards<M> {
         for shard in self.0.load_full().hosted.values() {
             match shard.ask(|machine, _| request(machine)).await {
                 // It has moved since, and its new coordinator answers for it.
-                Err(ResponseError::NotCoordinator) => {}
+                Err(ResponseError::NotCoordinator) if shard.replica.led_epoch() != Some(shard.epoch) => {}
+                Err(ResponseError::NotCoordinator) => return Err(ResponseError::CoordinatorNotAvailable),
                 answer => all.extend(answer?),
             }
         }

@@ -36,15 +36,23 @@ async fn verify(node: Arc<Node>, question: Verify) -> Result<Timestamp, i16> {
     node.transactions.add(&request).await.map_err(|error| error.code())
 }
 
-async fn write_markers(node: Arc<Node>, WriteMarkers { marker, partitions }: WriteMarkers) -> Vec<bool> {
+async fn write_markers(node: Arc<Node>, WriteMarkers { marker, shard, partitions }: WriteMarkers) -> Vec<bool> {
+    // A log that has forgotten the producer could not tell a deposed coordinator's marker from the next one.
+    if node.controller.image().partition(shard).is_some_and(|led| led.leader_epoch.0 > marker.coordinator_epoch) {
+        return vec![false; partitions.len()];
+    }
     let writes = partitions.into_iter().map(|partition| markers::write(&node, partition, marker, None));
     join_all(writes).await.iter().map(Result::is_ok).collect()
 }
 
 async fn list(node: Arc<Node>, question: ListTransactions) -> Result<Vec<TransactionReport>, Failure> {
-    let wanted =
-        node.transactions.list().await?.into_iter().filter(|(_, one)| one.state.is_open() || !question.only_open);
-    Ok(wanted.map(|(id, transaction)| report(&id, transaction)).collect())
+    let mut reports = Vec::new();
+    for index in question.shards {
+        let listed =
+            node.transactions.0.shard_at(index)?.ask(|machine, _| machine.shard.list(question.only_open)).await?;
+        reports.extend(listed.into_iter().map(|(id, transaction)| report(&id, transaction)));
+    }
+    Ok(reports)
 }
 
 async fn describe(node: Arc<Node>, DescribeTransaction(id): DescribeTransaction) -> Result<TransactionReport, Failure> {

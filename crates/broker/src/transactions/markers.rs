@@ -33,7 +33,7 @@ pub(super) async fn finish(hosted: Arc<Hosted<TransactionShard>>, ending: Ending
     let Ending { producer, outcome, decided, .. } = ending;
     let marker =
         Marker { producer: producer.id, epoch: producer.epoch, outcome, coordinator_epoch: hosted.epoch.0, decided };
-    deliver(&hosted.node, marker, ending.partitions.iter().cloned().collect()).await;
+    deliver(&hosted.node, hosted.replica.id, marker, ending.partitions.iter().cloned().collect()).await;
     let complete = |live: &mut Live<TransactionShard>, now| {
         live.machine.shard.handle_markers_written(now, &ending);
         live.machine.completions.send_replace(());
@@ -42,7 +42,7 @@ pub(super) async fn finish(hosted: Arc<Hosted<TransactionShard>>, ending: Ending
     while hosted.enter(complete).await == Err(ResponseError::CoordinatorLoadInProgress) {}
 }
 
-async fn deliver(node: &Node, marker: Marker, mut left: Vec<TopicPartition>) {
+async fn deliver(node: &Node, shard: PartitionId, marker: Marker, mut left: Vec<TopicPartition>) {
     let (mut images, mut pause) = (node.controller.images(), MIN_PAUSE);
     loop {
         let image = images.borrow_and_update().clone();
@@ -59,7 +59,7 @@ async fn deliver(node: &Node, marker: Marker, mut left: Vec<TopicPartition>) {
         }
         let asked = by_leader.iter().map(|(leader, partitions)| {
             let partitions = partitions.iter().map(|(_, id)| *id).collect();
-            node.controller.ask_while_active(*leader, WriteMarkers { marker, partitions })
+            node.controller.ask_while_active(*leader, WriteMarkers { marker, shard, partitions })
         });
         let answers = join_all(asked).await;
         for (partitions, answer) in by_leader.into_values().zip(answers) {

@@ -92,7 +92,7 @@ impl Transactions {
     }
 
     pub(crate) async fn list(&self) -> Result<Vec<(Arc<str>, Transaction)>, ResponseError> {
-        self.0.ask_each(|machine| machine.shard.list()).await
+        self.0.ask_each(|machine| machine.shard.list(false)).await
     }
 }
 

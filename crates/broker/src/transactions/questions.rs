@@ -14,6 +14,8 @@ use crate::questions::{Failure, WRITE_TIMEOUT};
 #[derive(Serialize, Deserialize)]
 pub struct ListTransactions {
     pub only_open: bool,
+    /// The partitions of `__transaction_state` to list. It fails unless it leads them all.
+    pub shards: Vec<i32>,
 }
 
 impl Question for ListTransactions {
@@ -82,6 +84,8 @@ impl Question for AbortHanging {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct WriteMarkers {
     pub(super) marker: Marker,
+    /// The coordinator's own partition.
+    pub(super) shard: PartitionId,
     pub(super) partitions: Vec<PartitionId>,
 }
 

@@ -10,6 +10,8 @@ pub enum TransactionError {
     NeedsProducerId = 14,
     #[error("the transactional id is empty or too long")]
     InvalidId = 42,
+    #[error("there are too many transactional ids; reuse them, or lower transactional.id.expiration.ms")]
+    TooManyIds = 44,
     #[error("no transaction is open, or it has ended the other way")]
     InvalidState = 48,
     #[error("the producer id does not belong to the transactional id, which may have expired")]

@@ -110,8 +110,8 @@ impl Shard {
     }
 
     /// In order of id.
-    pub fn list(&self) -> Answer<Vec<(Arc<str>, Transaction)>> {
-        Answer::once_committed(self.select(|_| true))
+    pub fn list(&self, only_open: bool) -> Answer<Vec<(Arc<str>, Transaction)>> {
+        Answer::once_committed(self.select(|transaction| transaction.state.is_open() || !only_open))
     }
 
     /// Whether the id's transaction is decided and still needs markers. Until it has them, no other can begin.

@@ -7,6 +7,9 @@ use crate::reader::fits_a_string;
 use crate::stored::millis;
 use crate::{Answer, Now};
 
+/// In one shard. Only a client that makes up an id for each transaction gets here.
+const MAX_IDS: usize = 200_000;
+
 type Result<T> = std::result::Result<T, TransactionError>;
 
 #[derive(Clone, Copy, Debug)]
@@ -59,7 +62,14 @@ impl Shard {
         request: &EndRequest,
         spare: Option<ProducerId>,
     ) -> Answer<Result<Identity>> {
-        Answer::once_committed(self.end(now.wall, request, spare))
+        let written = self.effects.records.len();
+        let result = self.end(now.wall, request, spare);
+        // Only a write shows that this shard still leads. A deposed one would answer for an earlier transaction.
+        let is_final = !matches!(result, Err(TransactionError::Concurrent | TransactionError::NeedsProducerId));
+        if is_final && self.effects.records.len() == written && check_id(request.id).is_ok() {
+            self.effects.records.push(stored::encode(request.id, self.get(request.id)));
+        }
+        Answer::once_committed(result)
     }
 
     /// An operator's abort, which fences the producer.
@@ -81,6 +91,9 @@ impl Shard {
         let timeout = millis(timeout_ms).filter(|timeout| !timeout.is_zero() && *timeout <= self.config.max_timeout);
         let timeout = timeout.ok_or(TransactionError::InvalidTimeout)?;
         let known = self.get(id);
+        if known.is_none() && self.ids.0.len() >= MAX_IDS {
+            return Err(TransactionError::TooManyIds);
+        }
         if let Some(known) = known {
             let is_repeat = claimed.is_some() && claimed == known.previous;
             if !is_repeat && claimed.is_some_and(|claimed| claimed != known.holder()) {

@@ -202,3 +202,15 @@ fn what_could_not_be_stored_is_refused() {
     }
     assert_eq!((0..100).find_map(|index| bench.add(producer, index, false).err()), Some(TooLargeToStore));
 }
+
+#[test]
+fn the_answer_to_a_repeated_end_rests_on_a_new_record() {
+    let (mut bench, producer) = Bench::at_epoch(0);
+    let add = AddRequest { id: ID, producer, partitions: &[partition(0)], verify_only: false };
+    bench.step(|shard, now, _| shard.handle_add(now, &add)).value.unwrap();
+    for (outcome, answer) in [(Commit, Ok(producer)), (Commit, Ok(producer)), (Abort, Err(InvalidState))] {
+        let (stored, end) = (bench.log.len(), EndRequest { id: ID, producer, outcome, renews_epoch: false });
+        assert_eq!(bench.step(|shard, now, spare| shard.handle_end(now, &end, spare)).value, answer);
+        assert_eq!((bench.log.len(), bench.endings.len()), (stored + 1, 1));
+    }
+}

@@ -83,7 +83,9 @@ impl World {
             random,
         };
         (0..1500).for_each(|_| world.stir());
+        let mut rounds = 0..100;
         while !world.network.is_empty() || world.bench.state().is_some_and(|state| state.is_open()) {
+            assert!(rounds.next().is_some(), "seed {seed}: the transaction never ends");
             world.bench.pass(TIMEOUT);
             world.commit();
             world.send_markers();

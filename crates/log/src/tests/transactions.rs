@@ -205,3 +205,27 @@ fn stable_readers_get_what_was_committed_through_crashes_cuts_retention_and_comp
         }
     }
 }
+
+#[test]
+fn a_write_is_cleared_only_for_a_transaction_that_has_no_marker_yet() {
+    let mut bench = Bench::new(LogConfig::default());
+    let is_cleared =
+        |bench: &Bench, epoch, as_of| bench.log.check_clearance(ProducerId(1), ProducerEpoch(epoch), as_of).is_ok();
+    let before = Some(bench.now);
+    assert!(is_cleared(&bench, 0, before) && !is_cleared(&bench, 0, None));
+    bench.transact(1, "k");
+    assert!(is_cleared(&bench, 0, None) && !is_cleared(&bench, 1, before));
+    let decided = bench.end(1, Abort).decided;
+    assert_eq!([None, before, Some(decided)].map(|as_of| is_cleared(&bench, 0, as_of)), [false, false, true]);
+}
+
+#[test]
+fn a_producer_lasts_as_long_as_its_transaction_and_a_marker_alone_tells_no_sequence() {
+    let mut bench = Bench::new(LogConfig { producer_expiry: Duration::from_secs(1), ..LogConfig::default() });
+    bench.transact(1, "k");
+    bench.now.0 += 2000;
+    bench.log.expire(bench.now);
+    bench.end(1, Commit);
+    bench.end(2, Commit);
+    assert_eq!([1, 2].map(|id| bench.log.knows_producer(ProducerId(id), bench.now)), [true, false]);
+}
