@@ -10,7 +10,7 @@ use crate::directory::Directory;
 use crate::epochs::{Epochs, Mark};
 use crate::error::{LogError, Result};
 use crate::log_dir::move_to_trash;
-use crate::producers::{ProducerState, Producers};
+use crate::producers::Producers;
 use crate::recovery_point::Snapshot;
 use crate::segment::Segment;
 use crate::sync::Durability;
