@@ -23,6 +23,7 @@ receivers:
         channel: "#alerts"
         send_resolved: true
         title: "{{ .CommonLabels.alertname }} is {{ .Status }}"
+        fallback: "{{ .CommonLabels.alertname }} is {{ .Status }}"
         # A group's id is any text that a client chose. Escaped, it cannot make a link or call the channel.
         text: |-
           {{ range .Alerts }}{{ .Annotations.summary | reReplaceAll "&" "&amp;" | reReplaceAll "<" "&lt;" | reReplaceAll ">" "&gt;" }}

@@ -2,6 +2,7 @@
 
 use maud::{Markup, html};
 use raftsman_controller::events::{Entry, Event};
+use raftsman_metadata::INTERNAL_TOPICS;
 use raftsman_metadata::NodeState;
 
 use super::figures::{ago, counted, utc};
@@ -23,7 +24,8 @@ pub(super) fn recent(admin: &Admin) -> Markup {
 }
 
 fn decision(Entry { at, reason, events, .. }: &Entry) -> Markup {
-    let is_internal = |event: &&Event| matches!(event, Event::Partition { name, .. } if name.topic.starts_with("__"));
+    let is_internal =
+        |event: &&Event| matches!(event, Event::Partition { name, .. } if INTERNAL_TOPICS.contains(&&*name.topic));
     let shown: Vec<&Event> = events.iter().filter(|event| !is_internal(event)).take(EVENTS_OF_EACH).collect();
     let rest = events.len() - shown.len();
     html! {

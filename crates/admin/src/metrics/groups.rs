@@ -69,12 +69,14 @@ impl Figures {
 
     fn by_topic(&self, figure: impl Fn(&Standing) -> Option<i64>) -> impl Iterator<Item = (Labels<'_, 2>, i64)> {
         self.0.iter().flat_map(move |group| {
-            let mut sums = BTreeMap::<&str, i64>::new();
-            for (name, value) in group.partitions.iter().filter_map(|(name, one)| Some((name, figure(one)?))) {
+            // A sum with a part missing would read as progress.
+            let mut sums = BTreeMap::<&str, Option<i64>>::new();
+            for (name, standing) in group.partitions.iter().filter(|(_, one)| one.committed.is_some()) {
+                let sum = sums.entry(&name.topic).or_insert(Some(0));
                 // A client may commit any offset.
-                sums.entry(&name.topic).and_modify(|sum| *sum = sum.saturating_add(value)).or_insert(value);
+                *sum = sum.zip(figure(standing)).map(|(sum, value)| sum.saturating_add(value));
             }
-            sums.into_iter().map(|(topic, sum)| ([named(group), ("topic", Text(topic))], sum))
+            sums.into_iter().filter_map(|(topic, sum)| Some(([named(group), ("topic", Text(topic))], sum?)))
         })
     }
 }

@@ -4,6 +4,7 @@ use std::io::{self, Write};
 use std::time::Duration;
 
 use chrono::DateTime;
+use raftsman_metadata::INTERNAL_TOPICS;
 use raftsman_rpc::admin::{ClusterEvent, WatchClusterRequest, WatchClusterResponse};
 use tonic::Streaming;
 
@@ -72,7 +73,8 @@ async fn reopen(
 }
 
 fn lines(response: &WatchClusterResponse, show_internal: bool) -> Vec<String> {
-    let is_folded = |event: &&ClusterEvent| !show_internal && event.partition >= 0 && event.topic.starts_with("__");
+    let is_folded =
+        |event: &&ClusterEvent| !show_internal && event.partition >= 0 && INTERNAL_TOPICS.contains(&&*event.topic);
     let (folded, shown): (Vec<_>, Vec<_>) = response.events.iter().partition(is_folded);
     let summary = (!folded.is_empty()).then(|| format!("{} changed", counted(folded.len(), "internal partition")));
     let time = DateTime::from_timestamp_millis(response.timestamp_ms).unwrap_or_default().format("%FT%T%.3fZ");

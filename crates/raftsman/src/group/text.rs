@@ -48,7 +48,11 @@ pub(super) fn describe(group: &Group, now: Timestamp) -> String {
     let last_rebalance = group.last_rebalance.as_ref().map_or("none seen by this coordinator".into(), |last| {
         format!("{} ago, {}", span(now.since(Timestamp(last.timestamp_ms))), last.reason)
     });
-    let strategy = if group.protocol.is_empty() { String::new() } else { format!("  Strategy: {}", group.protocol) };
+    let strategy = if group.protocol.is_empty() {
+        String::new()
+    } else {
+        format!("  Strategy: {}", group.protocol.escape_debug())
+    };
     format!(
         "{}\n\nTotalLag: {}  Members: {}  Health: {}  CatchUp: {}\nState: {}  Coordinator: {}  Protocol: {}\n\
          Generation: {}{strategy}\nLastRebalance: {last_rebalance}",

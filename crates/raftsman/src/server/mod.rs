@@ -97,7 +97,9 @@ fn serve(args: Args) -> anyhow::Result<()> {
     }
     let control = runtime(Builder::new_multi_thread().thread_name("control").worker_threads(CONTROL_THREADS))?;
     let main = runtime(Builder::new_multi_thread().thread_name("broker").worker_threads(threads))?;
-    main.block_on(node::run(&config, control.handle()))
+    // A scrape of thousands of partitions must hold up neither records nor heartbeats.
+    let admin = runtime(Builder::new_multi_thread().thread_name("admin").worker_threads(1))?;
+    main.block_on(node::run(&config, control.handle(), admin.handle()))
 }
 
 /// One core is left to Raft, syncs and the kernel. On two cores, a second thread mostly wakes the first.

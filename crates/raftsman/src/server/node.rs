@@ -21,11 +21,11 @@ use crate::interrupt::StopSignals;
 use crate::output::commas;
 
 /// Runs a node until a signal comes or it cannot go on. Raft and heartbeats run on `control`.
-pub(super) async fn run(config: &Config, control: &Handle) -> anyhow::Result<()> {
+pub(super) async fn run(config: &Config, control: &Handle, admin: &Handle) -> anyhow::Result<()> {
     let mut signals = StopSignals::new()?;
     let parts = Parts::default();
     let outcome = tokio::select! {
-        outcome = parts.live(config, control) => outcome,
+        outcome = parts.live(config, control, admin) => outcome,
         () = signals.next() => {
             info!("stopping");
             parts.hand_over().await;
@@ -46,9 +46,10 @@ struct Parts {
 
 impl Parts {
     /// Returns `Ok` only for a node that has been decommissioned.
-    async fn live(&self, config: &Config, control: &Handle) -> anyhow::Result<()> {
+    async fn live(&self, config: &Config, control: &Handle, admin: &Handle) -> anyhow::Result<()> {
         let peer_port = Port::bind(&config.peer_listen, "--peer-listen").await?;
-        let admin_listener = Port::bind(&config.admin_listen, "--admin-listen").await?.listen()?;
+        let admin_port = Port::bind(&config.admin_listen, "--admin-listen").await?;
+        let admin_listener = admin.spawn(async { admin_port.listen() }).await??;
         let mut client_ports = Vec::new();
         for listener in &config.listen {
             client_ports.push((listener.name.clone(), Port::bind(&listener.address, "--listen").await?));
@@ -57,7 +58,7 @@ impl Parts {
         let directory = Box::leak(Box::new(DataDir::open(&config.data_dir, config.node.id)?));
 
         let controller = self.start_controller(config, directory, peer_port, control).await?;
-        let admin = tokio::spawn(raftsman_admin::serve(admin_listener, controller.clone(), self.ready.subscribe()));
+        let admin = admin.spawn(raftsman_admin::serve(admin_listener, controller.clone(), self.ready.subscribe()));
         tokio::select! {
             Err(error) = self.serve(config, directory, controller, client_ports) => Err(error),
             failure = admin => failure?.context("the admin listener has failed"),
