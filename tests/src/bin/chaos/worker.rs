@@ -4,7 +4,9 @@
 use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::mem::ManuallyDrop;
+use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::{Duration, Instant};
+use std::{process, thread};
 
 use anyhow::Context;
 use parking_lot::Mutex;
@@ -42,6 +44,7 @@ impl ConsumerContext for Gathered {
 }
 
 pub(crate) fn run(servers: &str, id: &str) -> anyhow::Result<Infallible> {
+    let doing = watchdog(id);
     let mut config = client_config(servers);
     config.set("transactional.id", id).set("transaction.timeout.ms", TIMEOUT.as_millis().to_string());
     let producer: ThreadedProducer<DefaultProducerContext> = config.create()?;
@@ -52,6 +55,8 @@ pub(crate) fn run(servers: &str, id: &str) -> anyhow::Result<Infallible> {
         .set("isolation.level", "read_committed")
         .set("heartbeat.interval.ms", "200")
         .set("session.timeout.ms", "6000");
+    // A worker that hangs in a call still sends heartbeats, and would hold up a rebalance for five minutes.
+    config.set("max.poll.interval.ms", "15000");
     let consumer: BaseConsumer<_> = config.create_with_context(Gathered::default())?;
     consumer.subscribe(&[INPUT])?;
     // Dropping them would wait for a cluster that may be down.
@@ -59,6 +64,7 @@ pub(crate) fn run(servers: &str, id: &str) -> anyhow::Result<Infallible> {
     let send =
         |value: &str| producer.send(BaseRecord::to(OUTPUT).key(value).payload(value)).map_err(|(error, _)| error);
     loop {
+        doing("reading");
         let started = Instant::now();
         while started.elapsed() < GATHER_TIME {
             if let Some(Ok(record)) = consumer.poll(GATHER_TIME) {
@@ -73,6 +79,7 @@ pub(crate) fn run(servers: &str, id: &str) -> anyhow::Result<Infallible> {
             continue;
         }
         if fastrand::u8(..5) == 0 {
+            doing("aborting");
             producer.begin_transaction()?;
             send(DOOMED)?;
             producer.flush(TIMEOUT)?;
@@ -84,7 +91,27 @@ pub(crate) fn run(servers: &str, id: &str) -> anyhow::Result<Infallible> {
         for (partition, last) in BTreeMap::from_iter(gathered.into_keys()) {
             offsets.add_partition_offset(INPUT, partition, Offset::Offset(last + 1))?;
         }
+        doing("sending offsets");
         producer.send_offsets_to_transaction(&offsets, &member, TIMEOUT)?;
+        doing("committing");
         producer.commit_transaction(TIMEOUT)?;
     }
+}
+
+/// Ends the process if librdkafka overstays its timeouts. The result is to be told of each step.
+fn watchdog(id: &str) -> impl Fn(&'static str) {
+    let (id, (steps, taken)) = (id.to_owned(), mpsc::channel());
+    thread::spawn(move || {
+        let mut last = "starting";
+        loop {
+            match taken.recv_timeout(TIMEOUT * 5 / 2) {
+                Ok(step) => last = step,
+                Err(RecvTimeoutError::Timeout) => break,
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+        }
+        eprintln!("{id} hangs while {last}");
+        process::exit(1)
+    });
+    move |step| steps.send(step).unwrap()
 }
