@@ -4,11 +4,14 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
+use kafka_protocol::ResponseError::UnstableOffsetCommit;
+use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup;
 use kafka_protocol::messages::{ApiVersionsRequest, ConsumerGroupDescribeRequest};
-use raftsman_tests::requests::{batch, text};
+use raftsman_tests::requests::{self, batch, text};
 use raftsman_tests::{Cluster, until, until_eq};
-use rdkafka::Message;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::producer::{BaseProducer, Producer};
+use rdkafka::{Message, Offset, TopicPartitionList};
 
 use crate::{assert_contains, planned, running};
 
@@ -16,6 +19,9 @@ use crate::{assert_contains, planned, running};
 const QUICK: &[&str] = &["group.consumer.heartbeat.interval.ms=1000", "group.consumer.min.heartbeat.interval.ms=1000"];
 const CONSUMER: (&str, &str) = ("group.protocol", "consumer");
 const POLL: Duration = Duration::from_millis(10);
+const PATIENCE: Duration = Duration::from_secs(60);
+/// The epoch of a static member that has left, and means to come back.
+const AWAY: i32 = -2;
 
 fn member(cluster: &Cluster, topic: &str, options: &[(&str, &str)]) -> BaseConsumer {
     let mut config = cluster.client_config();
@@ -56,12 +62,16 @@ fn read_and_commit(member: &BaseConsumer) -> String {
     String::from_utf8_lossy(record.payload().unwrap()).into()
 }
 
+fn describe(cluster: &Cluster) -> DescribedGroup {
+    let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![text("g")]);
+    cluster.coordinator("g").client().call(&request).groups.remove(0)
+}
+
 /// The group's epoch and its members' ids, once it is stable.
 fn stable(cluster: &Cluster, members: &[&BaseConsumer]) -> (i32, Vec<String>) {
     until("the group is stable", || {
         members.iter().for_each(|member| _ = member.poll(POLL));
-        let request = ConsumerGroupDescribeRequest::default().with_group_ids(vec![text("g")]);
-        let group = cluster.coordinator("g").client().call(&request).groups.remove(0);
+        let group = describe(cluster);
         ensure!(&*group.group_state == "Stable" && group.members.len() == members.len(), "{group:?}");
         Ok((group.group_epoch, group.members.iter().map(|member| member.member_id.to_string()).collect()))
     })
@@ -105,6 +115,8 @@ fn a_static_member_with_a_pattern_follows_topics_and_restarts_without_a_rebalanc
         assert_contains(&described, part);
     }
     drop(first);
+    // A member that comes before the coordinator has heard of this is refused for good.
+    until_eq(|| describe(&cluster).members[0].member_epoch, AWAY);
     let again = member(&cluster, "^eu-.*", &options);
     wait_for_shares(&[&again], &[3]);
     assert_eq!(stable(&cluster, &[&again]).0, epoch);
@@ -133,6 +145,36 @@ fn an_empty_group_changes_protocol_with_its_offsets_and_a_live_one_refuses() {
         drop((intruder, reader));
         until_eq(|| cluster.run("group list").contains("Empty"), true);
     }
+}
+
+#[test]
+fn a_members_offsets_are_committed_and_aborted_with_its_transactions() {
+    let cluster = running(1, &[]);
+    cluster.create_topic("t", "1", &[]);
+    cluster[1].client().append("t", batch("v"));
+    let reader = member(&cluster, "t", &[CONSUMER]);
+    assert_eq!(read_and_commit(&reader), "v");
+    let producer: BaseProducer = cluster.client_config().set("transactional.id", "x").create().unwrap();
+    producer.init_transactions(PATIENCE).unwrap();
+    let stable_offset = || {
+        let request = requests::offset_fetch("g").with_require_stable(true);
+        let found = cluster.coordinator("g").client().call_at(7, &request).topics.remove(0).partitions.remove(0);
+        (found.committed_offset, found.error_code)
+    };
+    let begin_with = |offset| {
+        let mut offsets = TopicPartitionList::new();
+        offsets.add_partition_offset("t", 0, Offset::Offset(offset)).unwrap();
+        producer.begin_transaction().unwrap();
+        producer.send_offsets_to_transaction(&offsets, &reader.group_metadata().unwrap(), PATIENCE).unwrap();
+        assert_eq!(stable_offset(), (-1, UnstableOffsetCommit.code()));
+    };
+
+    begin_with(5);
+    producer.commit_transaction(PATIENCE).unwrap();
+    until_eq(stable_offset, (5, 0));
+    begin_with(9);
+    producer.abort_transaction(PATIENCE).unwrap();
+    until_eq(stable_offset, (5, 0));
 }
 
 #[test]

@@ -31,6 +31,8 @@ const SETTINGS: &[&str] = &[
     "broker.session.timeout.ms=10000",
     "replica.lag.time.max.ms=30000",
     "auto.leader.rebalance.enable=false",
+    // Nor may it fail a commit, or a step of a transaction.
+    "offsets.commit.timeout.ms=60000",
     "offsets.topic.num.partitions=3",
     "transaction.state.log.num.partitions=3",
     "log.retention.check.interval.ms=100",

@@ -2,10 +2,11 @@
 
 use std::fs;
 
+use anyhow::ensure;
 use kafka_protocol::ResponseError::*;
-use kafka_protocol::messages::{ApiVersionsRequest, ProduceRequest};
-use raftsman_tests::requests::{self, FETCH_BY_NAME, LATEST, batch};
-use raftsman_tests::{Client, Cluster, Transactor, read_all, until_eq};
+use kafka_protocol::messages::{ApiVersionsRequest, DescribeTransactionsRequest, ProduceRequest};
+use raftsman_tests::requests::{self, FETCH_BY_NAME, LATEST, batch, text};
+use raftsman_tests::{Client, Cluster, Transactor, read_all, until, until_eq};
 
 use crate::{assert_contains, running, with_one_voter};
 
@@ -27,6 +28,11 @@ fn last_stable(cluster: &Cluster, topic: &str) -> Option<i64> {
     (fetched == listed).then_some(listed)
 }
 
+fn state(cluster: &Cluster, id: &str) -> String {
+    let request = DescribeTransactionsRequest::default().with_transactional_ids(vec![text(id)]);
+    cluster.transaction_coordinator(id).client().call(&request).transaction_states[0].transaction_state.to_string()
+}
+
 fn write(client: &mut Client, version: i16, request: &ProduceRequest) -> i16 {
     client.call_at(version, request).responses[0].partition_responses[0].error_code
 }
@@ -37,9 +43,12 @@ fn append(cluster: &Cluster, producer: &Transactor, topic: &str, value: &str) {
 }
 
 fn end(cluster: &Cluster, producer: &mut Transactor, commits: bool) {
-    let reply = cluster.transaction_coordinator(&producer.id).client().call(&producer.end(commits));
-    assert_eq!((reply.error_code, reply.producer_epoch), (0, producer.epoch + 1));
-    producer.epoch = reply.producer_epoch;
+    let attempt = || {
+        let reply = cluster.transaction_coordinator(&producer.id).client().call(&producer.end(commits));
+        (reply.error_code, reply.producer_epoch)
+    };
+    until_eq(attempt, (0, producer.epoch + 1));
+    producer.epoch += 1;
 }
 
 #[test]
@@ -84,8 +93,29 @@ fn a_write_outside_its_transaction_is_refused_and_pipelined_ones_keep_their_orde
         [first, producer.produce("t", 1, "v"), requests::produce("t", batch("plain"), -1)].map(|one| client.send(&one));
     assert_eq!(sent.map(|sent| client.produced(&sent).base_offset), [0, 1, 2]);
     assert_eq!(client.call_at(OLD_END, &producer.end(false)).error_code, 0);
-    until_eq(|| write(client, OLD_PRODUCE, &producer.produce("t", 2, "late")), TransactionAbortable.code());
+    // EndTxn may answer before its marker is in. Until then a write is taken, or told to try again.
+    until_eq(|| last_stable(&cluster, "t"), Some(4));
+    until_eq(|| state(&cluster, "x"), "CompleteAbort");
+    assert_eq!(write(client, OLD_PRODUCE, &producer.produce("t", 2, "late")), TransactionAbortable.code());
     assert_eq!((last_stable(&cluster, "t"), committed(&cluster, "t")), (Some(4), vec!["plain".to_owned()]));
+}
+
+#[test]
+fn a_transaction_that_outlasts_its_timeout_is_aborted_and_holds_no_reader_back() {
+    let cluster = running(1, &["transaction.abort.timed.out.transaction.cleanup.interval.ms=100"]);
+    cluster.create_topic("t", "1", &[]);
+    let client = &mut cluster[1].client();
+    // On a busy machine the timeout can overtake the write itself.
+    let slow = until("a transaction has a record", || {
+        let producer = Transactor::with_timeout(&cluster, "x", 200);
+        let error = write(client, OLD_PRODUCE + 1, &producer.produce("t", 0, "timed out"));
+        ensure!(error == 0, "the error is {error}");
+        Ok(producer)
+    });
+    client.append("t", batch("plain"));
+    until_eq(|| state(&cluster, "x"), "CompleteAbort");
+    assert_eq!(client.call(&slow.end(true)).error_code, ProducerFenced.code());
+    until_eq(|| committed(&cluster, "t"), ["plain"]);
 }
 
 #[test]
@@ -112,7 +142,7 @@ fn a_successor_finishes_the_commit_that_a_dead_coordinator_had_prepared() {
     assert_contains(&cluster.run("transaction describe x"), "PrepareCommit");
     cluster[4].start();
     until_eq(|| committed(&cluster, "t"), ["prepared"]);
-    until_eq(|| cluster.run("transaction list --open").lines().count(), 1);
+    until_eq(|| cluster.try_run("transaction list --open").map(|listed| listed.lines().count()), Ok(1));
 }
 
 #[test]
@@ -124,11 +154,8 @@ fn open_and_aborted_transactions_and_pending_offsets_survive_a_failover_and_a_re
     end(&cluster, &mut producer, false);
     append(&cluster, &producer, "t", "open");
     cluster.leader("t").client().append("t", batch("plain"));
-    assert_eq!(
-        cluster.coordinator("g").client().call(&requests::offset_commit("g", "t", 1)).topics[0].partitions[0]
-            .error_code,
-        0
-    );
+    let plain = requests::offset_commit("g", "t", 1);
+    until_eq(|| cluster.coordinator("g").client().call(&plain).topics[0].partitions[0].error_code, 0);
     let pending = producer.commit_offset("g", "t", 9);
     until_eq(|| cluster.coordinator("g").client().call(&pending).topics[0].partitions[0].error_code, 0);
     let offsets = |cluster: &Cluster| {
@@ -139,14 +166,22 @@ fn open_and_aborted_transactions_and_pending_offsets_survive_a_failover_and_a_re
         })
     };
 
-    for victims in [&[1][..], &[1, 2, 3]] {
-        victims.iter().for_each(|id| cluster[*id].kill());
+    // Each is looked up in its turn, since a kill moves the others' roles too.
+    let rounds: [fn(&Cluster) -> Vec<i32>; 4] = [
+        |cluster| vec![cluster.leader("t").id],
+        |cluster| vec![cluster.coordinator("g").id],
+        |cluster| vec![cluster.transaction_coordinator("x").id],
+        |_| vec![1, 2, 3],
+    ];
+    for victims in rounds {
+        victims(&cluster).into_iter().for_each(|id| cluster[id].kill());
         if cluster.live().count() == 0 {
             cluster.start();
         }
         until_eq(|| last_stable(&cluster, "t"), Some(2));
         assert_eq!(committed(&cluster, "t"), [""; 0]);
         assert_eq!(offsets(&cluster), [(1, 0), (-1, UnstableOffsetCommit.code())]);
+        until_eq(|| state(&cluster, "x"), "Ongoing");
         cluster.start();
     }
     end(&cluster, &mut producer, true);
@@ -174,7 +209,10 @@ fn an_operator_aborts_a_transaction_by_its_id_and_in_one_partition_only_if_it_ha
     cluster[1].kill();
     fs::remove_dir_all(cluster[1].replica("__transaction_state-0").directory).unwrap();
     cluster.start();
+    cluster.leader("t");
+    cluster.transaction_coordinator("y");
     assert!(cluster.run("transaction describe --topic t -p 0").ends_with(" 1\n"));
     cluster.run("transaction abort --topic t -p 0 --start-offset 1");
-    assert_eq!((last_stable(&cluster, "t"), committed(&cluster, "t").len()), (Some(4), 0));
+    until_eq(|| last_stable(&cluster, "t"), Some(4));
+    assert_eq!(committed(&cluster, "t"), [""; 0]);
 }

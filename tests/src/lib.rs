@@ -18,7 +18,7 @@ mod wait;
 pub use admin::Admin;
 pub use client::Client;
 pub use cluster::{Cluster, client_config};
-pub use load::{Load, read_all};
+pub use load::{Load, read_all, read_uncommitted};
 pub use node::Node;
 pub use ports::Ports;
 pub use process::{Process, Reaper};

@@ -24,8 +24,13 @@ impl Transactor {
     /// Its transactions never time out within a test.
     #[track_caller]
     pub fn start(cluster: &Cluster, id: &str) -> Self {
+        Self::with_timeout(cluster, id, 900_000)
+    }
+
+    #[track_caller]
+    pub fn with_timeout(cluster: &Cluster, id: &str, timeout_ms: i32) -> Self {
         let request = InitProducerIdRequest::default().with_transactional_id(Some(text(id)));
-        let request = request.with_transaction_timeout_ms(900_000);
+        let request = request.with_transaction_timeout_ms(timeout_ms);
         crate::until("a producer gets its id", || {
             let reply = cluster.transaction_coordinator(id).client().call(&request);
             anyhow::ensure!(reply.error_code == 0, "the error is {}", reply.error_code);

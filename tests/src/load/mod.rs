@@ -187,10 +187,22 @@ impl Drop for Worker {
     }
 }
 
-/// What librdkafka reads of a partition, from its start to its high watermark.
+/// What librdkafka reads of a partition, from its start to its last stable offset.
 #[track_caller]
 pub fn read_all(cluster: &Cluster, topic: &str, partition: i32) -> Vec<Entry> {
+    read_at("read_committed", cluster, topic, partition)
+}
+
+/// The same up to the high watermark, with the records of open and aborted transactions.
+#[track_caller]
+pub fn read_uncommitted(cluster: &Cluster, topic: &str, partition: i32) -> Vec<Entry> {
+    read_at("read_uncommitted", cluster, topic, partition)
+}
+
+#[track_caller]
+fn read_at(isolation_level: &str, cluster: &Cluster, topic: &str, partition: i32) -> Vec<Entry> {
     let mut config = cluster.client_config();
+    config.set("isolation.level", isolation_level);
     config.set("group.id", "unused").set("enable.auto.commit", "false").set("enable.partition.eof", "true");
     let consumer: BaseConsumer = config.set("check.crcs", "true").set("fetch.wait.max.ms", "10").create().unwrap();
     let mut start = TopicPartitionList::new();

@@ -120,8 +120,12 @@ fn run(args: &Args, seed: u64) {
     let verdicts = loads.map(|load| panic::catch_unwind(panic::AssertUnwindSafe(|| load.finish(&cluster))));
     let exactly_once = panic::catch_unwind(panic::AssertUnwindSafe(|| pipeline.finish(&cluster)));
     let names = TOPICS.iter().map(|(topic, _)| *topic).chain(["pipeline"]);
-    for (name, verdict) in names.zip(verdicts.into_iter().chain([exactly_once])) {
-        println!("{name}: {}", verdict.unwrap_or_else(|failure| panic::resume_unwind(failure)));
+    let verdicts: Vec<_> = verdicts.into_iter().chain([exactly_once]).collect();
+    for (name, verdict) in names.zip(&verdicts) {
+        println!("{name}: {}", verdict.as_deref().unwrap_or("FAILED, as its panic above says"));
+    }
+    if let Some(failure) = verdicts.into_iter().find_map(Result::err) {
+        panic::resume_unwind(failure);
     }
 }
 

@@ -14,7 +14,7 @@ use kafka_protocol::messages::DescribeProducersRequest;
 use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use parking_lot::Mutex;
 use raftsman_tests::requests::text;
-use raftsman_tests::{Cluster, Load, Process, Reaper, read_all, until};
+use raftsman_tests::{Cluster, Entry, Load, Process, Reaper, read_all, read_uncommitted, until};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{ClientConfig, Message};
 use rustix::process::Signal;
@@ -26,14 +26,17 @@ pub(crate) const INPUT: &str = "input";
 pub(crate) const OUTPUT: &str = "output";
 const WORKERS: usize = 2;
 
+/// A partition and an offset.
+type Place = (i32, i64);
+
 pub(crate) struct Pipeline {
     input: Option<Load>,
     servers: String,
     workers: Vec<Process>,
     reaper: Reaper,
     restarts: usize,
-    /// What a `read_committed` consumer has been given as it followed the output, by partition and offset.
-    seen: Arc<Mutex<BTreeMap<(i32, i64), String>>>,
+    /// What a `read_committed` consumer has been given as it followed the output. Two values from one place are both kept.
+    seen: Arc<Mutex<BTreeSet<(Place, String)>>>,
     reader: Option<JoinHandle<()>>,
     stop: Arc<AtomicBool>,
 }
@@ -68,7 +71,8 @@ impl Pipeline {
         self.reaper.spawn(&mut command, &cluster.path(&format!("worker{number}.log")))
     }
 
-    /// Kills a worker and starts another with its id, or freezes one, which is a zombie by the time that it thaws.
+    /// Kills a worker and starts another with its id, or freezes one until the round ends. A frozen one keeps its id,
+    /// but may lose its partitions and have its transaction time out.
     pub(crate) fn disturb(&mut self, cluster: &Cluster, rng: &mut Rng) {
         let (number, kills) = (rng.usize(..WORKERS), rng.u8(..3) > 0);
         println!("{} {}Worker({number})", time_of_day(), if kills { "Kill" } else { "Freeze" });
@@ -106,11 +110,11 @@ impl Pipeline {
     /// Returns a summary.
     pub(crate) fn finish(mut self, cluster: &Cluster) -> String {
         self.input.take().unwrap().finish(cluster);
-        let inputs = read_topic(cluster, INPUT);
+        let inputs = read_topic(cluster, INPUT, read_all);
         until("the pipeline catches up", || {
             self.revive(cluster);
             let seen = self.seen.lock();
-            let seen: BTreeSet<&String> = seen.values().collect();
+            let seen: BTreeSet<&String> = seen.iter().map(|(_, value)| value).collect();
             let missing = inputs.iter().filter(|(place, value)| !seen.contains(&worker::transform(**place, value)));
             let missing: Vec<_> = missing.map(|(place, _)| place).collect();
             ensure!(missing.is_empty(), "{} inputs are not in the output, from {:?}", missing.len(), missing[0]);
@@ -121,7 +125,7 @@ impl Pipeline {
         self.stop.store(true, Relaxed);
         self.reader.take().unwrap().join().expect("the reader failed");
 
-        let outputs = read_topic(cluster, OUTPUT);
+        let outputs = read_topic(cluster, OUTPUT, read_all);
         let mut copies: BTreeMap<_, usize> =
             inputs.iter().map(|(place, value)| (worker::transform(*place, value), 0)).collect();
         let mut faults = Vec::new();
@@ -148,25 +152,30 @@ impl Pipeline {
             faults.len(),
             faults[..faults.len().min(20)].join("\n")
         );
-        format!("{} inputs are in the output once each; {} workers were killed or gave up", inputs.len(), self.restarts)
+        let doomed = read_topic(cluster, OUTPUT, read_uncommitted).values().filter(|value| *value == DOOMED).count();
+        assert!(doomed > 0, "the output has no aborted record, so nothing shows that readers skip them");
+        format!(
+            "{} inputs are output once each; {doomed} doomed records are hidden; {} workers were killed or gave up",
+            inputs.len(),
+            self.restarts
+        )
     }
 }
 
-fn follow(mut config: ClientConfig, seen: &Mutex<BTreeMap<(i32, i64), String>>, stop: &AtomicBool) {
+fn follow(mut config: ClientConfig, seen: &Mutex<BTreeSet<(Place, String)>>, stop: &AtomicBool) {
     config.set("group.id", OUTPUT).set("isolation.level", "read_committed").set("auto.offset.reset", "earliest");
     let consumer: BaseConsumer = config.set("heartbeat.interval.ms", "200").create().unwrap();
     consumer.subscribe(&[OUTPUT]).unwrap();
     while !stop.load(Relaxed) {
         if let Some(Ok(record)) = consumer.poll(Duration::from_millis(100)) {
             let value = String::from_utf8_lossy(record.payload().unwrap_or_default()).into_owned();
-            seen.lock().insert((record.partition(), record.offset()), value);
+            seen.lock().insert(((record.partition(), record.offset()), value));
         }
     }
 }
 
-fn read_topic(cluster: &Cluster, topic: &str) -> BTreeMap<(i32, i64), String> {
-    let read =
-        |index| read_all(cluster, topic, index).into_iter().map(move |entry| ((index, entry.offset), entry.value));
+fn read_topic(cluster: &Cluster, topic: &str, read: fn(&Cluster, &str, i32) -> Vec<Entry>) -> BTreeMap<Place, String> {
+    let read = |index| read(cluster, topic, index).into_iter().map(move |entry| ((index, entry.offset), entry.value));
     cluster.wait_until_level(topic).iter().flat_map(|partition| read(partition.index)).collect()
 }
 

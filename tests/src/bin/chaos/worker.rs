@@ -63,6 +63,8 @@ pub(crate) fn run(servers: &str, id: &str) -> anyhow::Result<Infallible> {
     let (producer, consumer) = (ManuallyDrop::new(producer), ManuallyDrop::new(consumer));
     let send =
         |value: &str| producer.send(BaseRecord::to(OUTPUT).key(value).payload(value)).map_err(|(error, _)| error);
+    // The first comes before any fault, so every run has an aborted record to hide.
+    let mut aborts_one = true;
     loop {
         doing("reading");
         let started = Instant::now();
@@ -78,7 +80,7 @@ pub(crate) fn run(servers: &str, id: &str) -> anyhow::Result<Infallible> {
         if gathered.is_empty() || consumer.assignment_lost() {
             continue;
         }
-        if fastrand::u8(..5) == 0 {
+        if std::mem::replace(&mut aborts_one, fastrand::u8(..5) == 0) {
             doing("aborting");
             producer.begin_transaction()?;
             send(DOOMED)?;
