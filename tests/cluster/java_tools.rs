@@ -123,7 +123,8 @@ fn a_group_reads_what_the_verifiable_producer_wrote_and_is_reset() {
     assert_eq!(placed, (0..100).map(|number| (number.into(), number.to_string().into())).collect::<Vec<_>>());
 
     let consumer = "kafka-console-consumer --bootstrap-server BROKER --topic t --group g --from-beginning";
-    let groups = "kafka-consumer-groups --bootstrap-server BROKER";
+    // Its usual five seconds are too few for a JVM on a busy machine.
+    let groups = "kafka-consumer-groups --bootstrap-server BROKER --timeout 50000";
     let read = |first: i32, count: i32| {
         let output =
             tools.check(&format!("{consumer} --max-messages {count}"), &[&format!("total of {count} messages")]);
