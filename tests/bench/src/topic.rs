@@ -140,8 +140,13 @@ impl Topic {
 
     /// Checks that the partitions hold as many records as were acknowledged, and that each node has them all, intact.
     pub(crate) fn verify(&self, cluster: &Cluster) {
-        let ends = until("the high watermarks are known", || self.ends(cluster));
-        assert_eq!(ends.iter().sum::<i64>() as u64, self.records, "records committed, and records acknowledged");
+        // A new leader's high watermark may trail for a moment.
+        let ends = raftsman_tests::until("all that was acknowledged is committed", || {
+            let ends = self.ends(cluster)?;
+            let committed = ends.iter().sum::<i64>() as u64;
+            ensure!(committed == self.records, "{committed} records are, of {}", self.records);
+            Ok(ends)
+        });
         for (index, end) in (0..).zip(ends) {
             let replicas = NODES.map(|node| self.replica(cluster, node, index));
             raftsman_tests::until("every replica holds the data", || {
