@@ -1,0 +1,1 @@
+//! TLS, SASL, and the decision of who may do what.
