@@ -4,7 +4,7 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use raftsman_ids::Timestamp;
 
-use crate::{Batch, BatchBuilder, Codec, Header, Malformed, NO_TIMESTAMP, TimestampType};
+use crate::{Batch, BatchBuilder, Codec, Header, Malformed, NO_TIMESTAMP, Records, TimestampType};
 
 /// Checks what a producer sent for one partition, and readies it for the log.
 ///
@@ -186,7 +186,7 @@ fn check_header(header: &Header) -> Result<(), Refusal> {
 /// Returns the greatest timestamp, which some clients leave out of the header.
 fn check_records(batch: &Batch<'_>, rules: &Rules, now: Timestamp) -> Result<Timestamp, Refusal> {
     let allowed = rules.timestamps(now);
-    let mut records = batch.records();
+    let mut records = Records::new(*batch.header(), batch.body(), Codec::strict_decoder);
     let (mut index, mut max_timestamp) = (0, NO_TIMESTAMP);
     while let Some(record) = records.next_record()? {
         if record.offset.0 != i64::from(index) {

@@ -1,4 +1,4 @@
-use crate::{Header, MAX_DECOMPRESSED_BYTES, Records};
+use crate::{Codec, Header, MAX_DECOMPRESSED_BYTES, Records};
 
 /// A view of one whole batch.
 #[derive(Clone, Copy, Debug)]
@@ -49,7 +49,7 @@ impl<'a> Batch<'a> {
     }
 
     pub fn records(&self) -> Records<'a> {
-        Records::new(self.header, self.body())
+        Records::new(self.header, self.body(), Codec::decoder)
     }
 
     pub(crate) fn body(&self) -> &'a [u8] {

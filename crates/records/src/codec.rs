@@ -1,7 +1,7 @@
 use std::fmt;
 use std::io::{self, Read, Write};
 
-use crate::{lz4, snappy};
+use crate::{gzip, lz4, snappy};
 
 /// How a batch's records are compressed. The numbers are the wire's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -16,11 +16,13 @@ pub enum Codec {
 
 /// Bounds the time and memory that one batch can cost. It is above the largest request, so whatever could be sent
 /// uncompressed can be sent compressed.
-pub const MAX_DECOMPRESSED_BYTES: usize = 128 << 20;
+pub(crate) const MAX_DECOMPRESSED_BYTES: usize = 128 << 20;
 
 /// The window of zstd's highest level, which clients may choose. Its pages are touched only as output arrives.
 /// The other formats bound their own: 32 KiB in gzip, and a block of 4 MiB in LZ4.
 const MAX_ZSTD_WINDOW_LOG: u32 = 27;
+
+pub(crate) type Decoder<'a> = Box<dyn Read + Send + 'a>;
 
 impl Codec {
     pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
@@ -34,7 +36,7 @@ impl Codec {
         Self::ALL.get(usize::from(id)).copied()
     }
 
-    pub(crate) fn decoder<'a>(self, body: &'a [u8]) -> io::Result<Box<dyn Read + Send + 'a>> {
+    pub(crate) fn decoder<'a>(self, body: &'a [u8]) -> io::Result<Decoder<'a>> {
         Ok(match self {
             Self::None => Box::new(body),
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(body)),
@@ -46,6 +48,11 @@ impl Codec {
                 Box::new(decoder)
             }
         })
+    }
+
+    /// For a producer's batch. A log may hold gzip that this refuses, so what is stored is read by [`Self::decoder`].
+    pub(crate) fn strict_decoder(self, body: &[u8]) -> io::Result<Decoder<'_>> {
+        if self == Self::Gzip { Ok(Box::new(gzip::OneMember::new(body))) } else { self.decoder(body) }
     }
 
     /// Compresses all of `input` onto the end of `output`. Only reading `input` can fail.

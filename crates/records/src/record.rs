@@ -2,6 +2,7 @@ use std::io::{self, Read};
 
 use raftsman_ids::{Offset, Timestamp};
 
+use crate::codec::Decoder;
 use crate::{Codec, Header, MAX_DECOMPRESSED_BYTES, Malformed, TimestampType, varint};
 
 /// One record, borrowed from its batch or from the decompressor.
@@ -36,12 +37,12 @@ enum Source<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub(crate) fn new(header: Header, body: &'a [u8]) -> Self {
+    pub(crate) fn new(header: Header, body: &'a [u8], open: fn(Codec, &'a [u8]) -> io::Result<Decoder<'a>>) -> Self {
         let source = match header.codec() {
             Codec::None => Source::Plain(body),
             // A batch that compaction emptied may keep its codec and have no stream.
             _ if body.is_empty() => Source::Plain(body),
-            codec => match codec.decoder(body) {
+            codec => match open(codec, body) {
                 Ok(decoder) => Source::Compressed(Inflater { decoder, window: Vec::new(), start: 0, total: 0 }),
                 Err(error) => Source::Failed(undecodable(&error)),
             },
@@ -114,7 +115,7 @@ impl ExactSizeIterator for RecordHeaders<'_> {}
 
 /// A window on a decompressed stream. It grows with the bytes that arrive, never with a length that they claim.
 struct Inflater<'a> {
-    decoder: Box<dyn Read + Send + 'a>,
+    decoder: Decoder<'a>,
     window: Vec<u8>,
     start: usize,
     total: usize,

@@ -114,6 +114,25 @@ fn lz4_is_admitted_only_as_one_whole_frame_of_independent_blocks() {
 }
 
 #[test]
+fn gzip_is_admitted_only_as_one_member_and_read_as_any_number() {
+    let gzipped = |parts: &[&[u8]]| {
+        forged(|header, body| {
+            header[22] = Codec::Gzip as u8;
+            body.clear();
+            parts.iter().for_each(|part| Codec::Gzip.compress(*part, body).unwrap());
+        })
+    };
+    let plain = &sample(Codec::None)[Header::SIZE..];
+    assert!(admit(gzipped(&[plain]), &Rules::default(), NOW).is_ok());
+    for cut in [0, 12, plain.len()] {
+        let batch = gzipped(&[&plain[..cut], &plain[cut..]]);
+        assert_eq!(rows(&batch), rows(&sample(Codec::None)));
+        let reason = "the batch cannot be decompressed: it is not exactly one gzip member".to_owned();
+        assert_eq!(admit(batch, &Rules::default(), NOW).unwrap_err(), Refusal::InvalidRecord { record: None, reason });
+    }
+}
+
+#[test]
 fn timestamps_in_the_header_are_put_right() {
     assert_eq!(stored(forged(|header, _| header[35..43].fill(0xff)), &Rules::default()), sample(Codec::None));
     let rules =
