@@ -80,8 +80,10 @@ async fn start(nodes: &mut [Node], args: &Args) -> anyhow::Result<()> {
     while !nodes.iter().all(Node::is_ready) {
         sleep(CHECK_INTERVAL).await;
         for node in &mut *nodes {
-            if let Some(Change::Exited { account }) = node.poll().await? {
-                bail!("node {} {account}", node.id);
+            match node.poll().await? {
+                Some(Change::Exited { account }) => bail!("node {} {account}", node.id),
+                Some(Change::Decommissioned) => bail!("node {} is decommissioned", node.id),
+                Some(Change::Ready) | None => {}
             }
         }
         if slow_at.take_if(|at| *at < Instant::now()).is_some() {
@@ -101,6 +103,7 @@ async fn report_changes(nodes: &mut [Node]) -> anyhow::Result<()> {
                 "Node {id} {account}\nTo start it again, type {id} and Enter, or run: kill -USR1 {}",
                 process::id()
             ))?,
+            Some(Change::Decommissioned) => node.retirement().map_or(Ok(()), |advice| output::print(&advice))?,
             None => {}
         }
     }
@@ -120,6 +123,9 @@ async fn obey(nodes: &mut [Node], line: &str) -> anyhow::Result<()> {
 
 /// A node that cannot start is no reason to stop the others.
 fn start_again(node: &mut Node) -> anyhow::Result<()> {
+    if let Some(advice) = node.retirement() {
+        return output::print(&advice);
+    }
     match node.check_ports().and_then(|()| node.start()) {
         Ok(()) => output::print(&format!("Node {} is starting, with pid {}.", node.id, commas(node.pid()))),
         Err(error) => {

@@ -11,6 +11,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, anyhow};
+use raftsman_controller::Ending;
 use rustix::process::{Pid, Signal, getpid, kill_process};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
@@ -42,6 +43,8 @@ pub(super) struct Node {
     data_dir: PathBuf,
     arguments: Vec<OsString>,
     process: Option<Process>,
+    /// Its last run ended because it was decommissioned.
+    is_retired: bool,
 }
 
 struct Process {
@@ -55,6 +58,7 @@ struct Process {
 
 pub(super) enum Change {
     Ready,
+    Decommissioned,
     /// The account completes a sentence that begins with the node's name.
     Exited {
         account: String,
@@ -75,7 +79,17 @@ impl Node {
             let settings = args.set.iter().flat_map(|(key, value)| ["--set".into(), format!("{key}={value}").into()]);
             let arguments = flags.split(' ').map(OsString::from).chain(settings).collect();
             let data_dir = args.data_dir.join(format!("node{id}"));
-            Self { id, kafka, admin, log: data_dir.with_extension("log"), peer, data_dir, arguments, process: None }
+            Self {
+                id,
+                kafka,
+                admin,
+                log: data_dir.with_extension("log"),
+                peer,
+                data_dir,
+                arguments,
+                process: None,
+                is_retired: false,
+            }
         };
         (1..=NODE_COUNT).map(node).collect()
     }
@@ -113,6 +127,7 @@ impl Node {
             .process_group(0)
             .spawn()
             .with_context(|| format!("cannot run {} for node {}", program.display(), self.id))?;
+        self.is_retired = false;
         self.process = Some(Process { _lifeline: child.stdin.take(), child, log_start, ready: false });
         Ok(())
     }
@@ -123,7 +138,7 @@ impl Node {
         if let Some(status) = process.child.try_wait()? {
             let log_start = process.log_start;
             self.process = None;
-            return Ok(Some(Change::Exited { account: self.account(status, log_start) }));
+            return Ok(Some(self.handle_exit(status, log_start)));
         }
         if process.ready {
             return Ok(None);
@@ -154,6 +169,27 @@ impl Node {
         }
     }
 
+    /// `Some` while its directory holds the data of a decommissioned node, with which the cluster would refuse it.
+    pub(super) fn retirement(&self) -> Option<String> {
+        let has_data = || fs::read_dir(&self.data_dir).is_ok_and(|mut entries| entries.next().is_some());
+        let (id, directory) = (self.id, self.data_dir.display());
+        (self.is_retired && has_data()).then(|| {
+            format!("Node {id} is decommissioned. To add a new node {id}, empty {directory}, then type {id} and Enter.")
+        })
+    }
+
+    /// A decommissioned node exits as any other does that stops, so only its log tells.
+    fn handle_exit(&mut self, status: ExitStatus, log_start: u64) -> Change {
+        let farewell = Ending::Decommissioned.to_string();
+        let is_told = |lines: Vec<String>| lines.iter().any(|line| line.contains(&farewell));
+        self.is_retired = status.success() && self.log_tail(log_start).is_ok_and(is_told);
+        if self.is_retired {
+            Change::Decommissioned
+        } else {
+            Change::Exited { account: self.account(status, log_start) }
+        }
+    }
+
     fn account(&self, status: ExitStatus, log_start: u64) -> String {
         if status.success() {
             return "has stopped.".into();
@@ -161,16 +197,15 @@ impl Node {
         if status.signal() == Some(Signal::KILL.as_raw()) {
             return "was killed.".into();
         }
-        let last_words = self.last_words(log_start).unwrap_or_else(|error| vec![format!("(unreadable: {error})")]);
+        let lines = self.log_tail(log_start).unwrap_or_else(|error| vec![format!("(unreadable: {error})")]);
+        let last_words = &lines[lines.len().saturating_sub(LAST_WORDS_LINES)..];
         format!("failed ({status}). {} ends:\n  {}", self.log.display(), last_words.join("\n  "))
     }
 
-    fn last_words(&self, log_start: u64) -> io::Result<Vec<String>> {
+    fn log_tail(&self, log_start: u64) -> io::Result<Vec<String>> {
         let mut log = File::open(&self.log)?;
         log.seek(SeekFrom::Start(log_start.max(log.metadata()?.len().saturating_sub(LAST_WORDS_BYTES))))?;
-        let lines = BufReader::new(log).split(b'\n').collect::<io::Result<Vec<_>>>()?;
-        let last = &lines[lines.len().saturating_sub(LAST_WORDS_LINES)..];
-        Ok(last.iter().map(|line| String::from_utf8_lossy(line).into()).collect())
+        BufReader::new(log).split(b'\n').map(|line| Ok(String::from_utf8_lossy(&line?).into())).collect()
     }
 }
 
@@ -209,5 +244,22 @@ mod tests {
         fs::write(&node.log, "earlier\nerror: the directory is locked\n").unwrap();
         let account = node.account(ExitStatus::from_raw(1 << 8), 8);
         assert!(account.ends_with("node1.log ends:\n  error: the directory is locked"), "{account}");
+    }
+
+    #[test]
+    fn a_decommissioned_node_may_start_only_with_an_empty_directory() {
+        let directory = tempfile::tempdir().unwrap();
+        let mut node =
+            Node::three(&Args { data_dir: directory.path().into(), port_offset: 0, set: Vec::new() }).remove(0);
+        fs::create_dir_all(node.data_dir.join("raft")).unwrap();
+        let earlier_run = format!("INFO {}\nINFO stopped\n", Ending::Decommissioned);
+        fs::write(&node.log, format!("{earlier_run}INFO stopped\n")).unwrap();
+
+        assert!(matches!(node.handle_exit(ExitStatus::default(), earlier_run.len() as u64), Change::Exited { .. }));
+        assert_eq!(node.retirement(), None);
+        assert!(matches!(node.handle_exit(ExitStatus::default(), 0), Change::Decommissioned));
+        assert!(node.retirement().unwrap().starts_with("Node 1 is decommissioned."));
+        fs::remove_dir(node.data_dir.join("raft")).unwrap();
+        assert_eq!(node.retirement(), None);
     }
 }
