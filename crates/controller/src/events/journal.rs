@@ -81,21 +81,23 @@ fn lines(events: &[Event]) -> Vec<String> {
 #[cfg(test)]
 mod tests {
     use raftsman_ids::{NodeId, TopicPartition};
-    use raftsman_metadata::{OFFSETS_TOPIC, Partition};
+    use raftsman_metadata::Partition;
 
     use super::*;
 
     #[test]
-    fn a_failover_of_the_offsets_topic_is_one_line() {
+    fn a_failover_of_an_internal_topic_is_one_line() {
         let led = Partition { leader: Some(NodeId(1)), isr: vec![NodeId(1)], ..Partition::default() };
         let event = |topic: &str, index| Event::Partition {
             name: TopicPartition { topic: topic.parse().unwrap(), index },
             before: (&Partition::default()).into(),
             after: (&led).into(),
         };
-        let events: Vec<_> = (0..50).map(|index| event(OFFSETS_TOPIC, index)).chain([event("t", 0)]).collect();
-        let summary = "__consumer_offsets: 50 partitions changed, 50 of them their leader, and 0 have none";
-        assert_eq!(lines(&events), ["t-0: ISR [] -> [1]", summary]);
-        assert_eq!(lines(&events[49..]), ["__consumer_offsets-49: ISR [] -> [1]", "t-0: ISR [] -> [1]"]);
+        for topic in ["__consumer_offsets", "__transaction_state"] {
+            let events: Vec<_> = (0..50).map(|index| event(topic, index)).chain([event("t", 0)]).collect();
+            let summary = format!("{topic}: 50 partitions changed, 50 of them their leader, and 0 have none");
+            assert_eq!(lines(&events), ["t-0: ISR [] -> [1]", &summary]);
+            assert_eq!(lines(&events[49..]), [&format!("{topic}-49: ISR [] -> [1]"), "t-0: ISR [] -> [1]"]);
+        }
     }
 }
