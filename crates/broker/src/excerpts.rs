@@ -68,7 +68,7 @@ pub(crate) async fn read(node: Arc<Node>, ReadExcerpt(partition, sought): ReadEx
     let (log_start, log_end) =
         (replica.earliest(None)?.offset, replica.latest(None, Isolation::ReadUncommitted)?.offset);
     let from = match sought {
-        None => log_end + -(Excerpt::RECORDS as i64),
+        None => log_end - Excerpt::RECORDS as i64,
         Some(Sought::Offset(offset)) => offset,
         Some(Sought::Time(time)) => replica
             .find_by_time(None, Some(time), Isolation::ReadUncommitted)

@@ -95,6 +95,14 @@ impl Add<i64> for Offset {
     }
 }
 
+impl Sub<i64> for Offset {
+    type Output = Self;
+
+    fn sub(self, records: i64) -> Self {
+        Self(self.0 - records)
+    }
+}
+
 impl Sub for Offset {
     type Output = i64;
 

@@ -80,7 +80,7 @@ impl Log {
             self.observe(&header, Some(&marker), now);
         }
         let (end_offset, duplicate) = (original.unwrap_or(self.end_offset()), original.is_some());
-        Ok(Appended { base_offset: end_offset + -1, end_offset, max_timestamp: marker.decided, duplicate })
+        Ok(Appended { base_offset: end_offset - 1, end_offset, max_timestamp: marker.decided, duplicate })
     }
 
     fn write_one(&mut self, header: &Header, body: &[u8], now: Timestamp) -> Result<()> {
@@ -202,7 +202,7 @@ fn check_follows(
     end: Offset,
     epoch: Option<LeaderEpoch>,
 ) -> Result<Header, String> {
-    let header = batch.and_then(|batch| batch.check_crc().map(|()| *batch.header())).map_err(|why| why.to_string())?;
+    let header = *batch.and_then(Batch::checked).map_err(|why| why.to_string())?.header();
     check_order(&header, end, epoch)?;
     Ok(header)
 }

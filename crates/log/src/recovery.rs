@@ -105,7 +105,7 @@ impl Recovery<'_> {
         let found_end = log.segments.last().map(|last| last.summary.end);
         let lost = found_end.unwrap_or_default().max(log.start)..point.offset();
         if !lost.is_empty() {
-            self.repairs.insert(format!("offsets {} to {} were on disk, and are lost", lost.start, lost.end + -1));
+            self.repairs.insert(format!("offsets {} to {} were on disk, and are lost", lost.start, lost.end - 1));
         }
         if found_end < Some(log.start) {
             log.clear(log.start, self.now)?;
@@ -200,7 +200,7 @@ impl Recovery<'_> {
             dir.remove_segment(base)?;
         }
         let fate = if is_damage { format!("renamed to *.{ORPHANED}") } else { "removed".to_owned() };
-        self.repaired(format!("offsets {end} to {} are missing, so the later segments were {fate}", bases[0] + -1));
+        self.repaired(format!("offsets {end} to {} are missing, so the later segments were {fate}", bases[0] - 1));
         dir.sync()
     }
 
@@ -268,10 +268,7 @@ impl Recovery<'_> {
             copy.sync_all()
         });
         copied.writing(&path)?;
-        self.repaired(format!(
-            "offsets {end} to {} are damaged, and what follows them is kept in {path:?}",
-            first + -1
-        ));
+        self.repaired(format!("offsets {end} to {} are damaged, and what follows them is kept in {path:?}", first - 1));
         self.log.dir.sync()
     }
 

@@ -59,8 +59,7 @@ impl Scan {
     /// The current batch, with its checksum verified.
     pub(crate) fn batch(&mut self) -> Result<Batch<'_>> {
         self.load(self.current.clone())?;
-        let batch = Batch::parse(self.loaded());
-        batch.and_then(|batch| batch.check_crc().map(|()| batch)).map_err(|malformed| self.damaged(malformed))
+        Batch::parse(self.loaded()).and_then(Batch::checked).map_err(|malformed| self.damaged(malformed))
     }
 
     /// The bytes of the current batch, once it has been read.

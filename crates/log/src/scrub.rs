@@ -157,7 +157,7 @@ impl Damage {
     pub fn mend(&self, batches: &[u8]) -> Result<bool> {
         let Subject { segment, dir, generation, .. } = &*self.subject;
         let follow = |end: Offset, batch: Result<Batch<'_>, _>| {
-            let batch = batch.ok().filter(|batch| batch.check_crc().is_ok())?;
+            let batch = batch.and_then(Batch::checked).ok()?;
             self.subject.check_place(batch.header(), end..self.offsets.end).ok().map(|()| batch.header().end_offset())
         };
         if batches.len() != self.size() || Batches::new(batches).try_fold(self.offsets.start, follow).is_none() {

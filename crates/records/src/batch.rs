@@ -48,6 +48,11 @@ impl<'a> Batch<'a> {
         if stored == computed { Ok(()) } else { Err(Malformed::Checksum { stored, computed }) }
     }
 
+    /// The batch, if it passes its checksum.
+    pub fn checked(self) -> Result<Self, Malformed> {
+        self.check_crc().map(|()| self)
+    }
+
     pub fn records(&self) -> Records<'a> {
         Records::new(self.header, self.body(), Codec::decoder)
     }

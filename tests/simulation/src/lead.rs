@@ -78,7 +78,7 @@ impl Leading {
                 Sequence::Next => {
                     log.append(Record::new(write, self.leader.epoch()));
                     self.leader.handle_append(cx.net.instant(), log.end());
-                    log.end() + -1
+                    log.end() - 1
                 }
                 Sequence::Retry(original) => {
                     cx.ledger.count("retries recognised");

@@ -160,7 +160,7 @@ impl Ledger {
 
     /// The last record speaks for the rest, which `check_visible` sees once a high watermark passes them.
     fn is_complete(&self, log: &Log) -> bool {
-        self.agreement(log, log.end().min(self.end() + -1)) == self.end()
+        self.agreement(log, log.end().min(self.end() - 1)) == self.end()
     }
 
     fn end(&self) -> Offset {

@@ -268,7 +268,7 @@ impl Replica {
             buffer.clear();
             slice.read_into(&mut buffer)?;
             for batch in Batches::new(&buffer) {
-                let batch = batch.and_then(|batch| batch.check_crc().map(|()| batch)).map_err(std::io::Error::other)?;
+                let batch = batch.and_then(Batch::checked).map_err(std::io::Error::other)?;
                 from = batch.header().end_offset();
                 if let Some(found) = find(batch) {
                     return Ok(Some(found));

@@ -195,5 +195,5 @@ async fn find(node: &Node, replica: &Arc<Replica>, offsets: Range<Offset>) -> Re
 fn describe(damage: &[Damage]) -> String {
     let Damage { offsets, reason, .. } = &damage[0];
     let more = if damage.len() > 1 { format!(", and in {} more places", damage.len() - 1) } else { String::new() };
-    format!("offsets {} to {}: {reason}{more}", offsets.start, offsets.end + -1)
+    format!("offsets {} to {}: {reason}{more}", offsets.start, offsets.end - 1)
 }
