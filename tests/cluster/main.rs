@@ -18,6 +18,7 @@ mod metadata_log;
 mod monitoring;
 mod moves;
 mod replication;
+mod security;
 mod stopping;
 mod strace;
 mod transactions;

@@ -12,10 +12,12 @@ use kafka_protocol::messages::{ApiKey, InitProducerIdRequest, ProduceRequest};
 use kafka_protocol::protocol::Request;
 use raftsman_ids::{ProducerEpoch, ProducerId};
 use raftsman_records::Producer;
+use raftsman_security::Speech;
 use raftsman_wire::{Connection, Sent};
 
 use crate::requests::{self, ALL, FETCH_BY_NAME};
 use crate::wait::block_on;
+use crate::{Login, Pass};
 
 /// One connection. Methods that take a topic are about its first partition.
 pub struct Client(Connection);
@@ -28,7 +30,18 @@ impl Client {
 
     #[track_caller]
     pub fn try_connect(address: SocketAddr) -> io::Result<Self> {
-        block_on(Connection::connect(address)).map(Self)
+        Self::try_connect_as(address, &Pass::default())
+    }
+
+    #[track_caller]
+    pub fn try_connect_as(address: SocketAddr, pass: &Pass) -> io::Result<Self> {
+        block_on(async {
+            let mut connection = Connection::new(pass.connect(address, Speech::Kafka).await?);
+            if let Some(Login { mechanism, user, password }) = &pass.login {
+                connection.log_in(*mechanism, user, password).await?;
+            }
+            Ok(Self(connection))
+        })
     }
 
     /// At the latest version.

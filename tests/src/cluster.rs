@@ -12,12 +12,14 @@ use anyhow::{Context, ensure};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{DescribeTransactionsRequest, FindCoordinatorRequest};
 use raftsman_rpc::admin::Partition;
+use raftsman_security::Protocol;
+use raftsman_security::sasl::Mechanism;
 use rdkafka::ClientConfig;
 use tempfile::{NamedTempFile, TempDir};
 
 use crate::ports::Addresses;
 use crate::requests::{self, LATEST, text};
-use crate::{Admin, Node, Ports, Process, Reaper, until};
+use crate::{Admin, Certifier, Node, Pass, Ports, Process, Reaper, until};
 
 /// How much of each node's log a failure prints.
 const LAST_LINES: usize = 60;
@@ -28,6 +30,7 @@ pub struct Cluster {
     nodes: BTreeMap<i32, Node>,
     voters: i32,
     settings: Vec<String>,
+    pass: Pass,
     binary: PathBuf,
     reaper: Rc<Reaper>,
     directory: TempDir,
@@ -36,6 +39,8 @@ pub struct Cluster {
 }
 
 impl Cluster {
+    pub const ADMIN_PASSWORD: &str = "first-secret";
+
     /// Nodes 1 to `voters`, on loopback and not yet started. Of two settings with one key, the later holds.
     pub fn new(binary: &Path, voters: i32, settings: &[&str]) -> Self {
         Self::on_hosts(binary, voters, settings, |_| Ipv4Addr::LOCALHOST)
@@ -46,6 +51,7 @@ impl Cluster {
             nodes: BTreeMap::new(),
             voters,
             settings: settings.iter().map(|setting| setting.to_string()).collect(),
+            pass: Pass::default(),
             binary: binary.to_owned(),
             reaper: Rc::default(),
             directory: TempDir::with_prefix("raftsman-").unwrap(),
@@ -56,11 +62,46 @@ impl Cluster {
         cluster
     }
 
+    /// Before it starts: clients and the admin port get `protocol`, nodes get mutual TLS, and ACLs are on. The
+    /// cluster's own clients are superusers, by a login if the protocol has one and otherwise by a certificate.
+    pub fn secure(&mut self, protocol: Protocol) -> Certifier {
+        let certifier = Certifier::create(self.path("certificates"));
+        let hosts =
+            Vec::from_iter(self.nodes.keys().map(|id| (self.host)(*id).to_string()).chain(["localhost".into()]));
+        let settings = [
+            format!("listener.security.protocol.map=PLAINTEXT:{protocol},CONTROLLER:SSL"),
+            format!("ssl.keystore.location={}", certifier.issue("node", &hosts).display()),
+            format!("ssl.truststore.location={}", certifier.own_certificate().display()),
+            "ssl.client.auth=requested".into(),
+            format!("sasl.bootstrap.password={}", Self::ADMIN_PASSWORD),
+            "authorizer.class.name=StandardAuthorizer".into(),
+            "super.users=User:CN=operator".into(),
+        ];
+        let pass = Pass { authorities: protocol.has_tls().then(|| certifier.own_certificate()), ..Pass::default() };
+        self.pass = match protocol.has_sasl() {
+            true => pass.with_login(Mechanism::Plain, "admin", Self::ADMIN_PASSWORD),
+            false => pass.with_certificate(certifier.issue("operator", &[])),
+        };
+        // In front, so that a test's own settings hold.
+        for node in self.nodes.values_mut() {
+            node.flags.splice(..0, settings.iter().flat_map(|setting| ["--set".into(), setting.clone()]));
+            node.pass = self.pass.clone();
+        }
+        self.settings.splice(..0, settings);
+        certifier
+    }
+
+    /// A superuser's, if the cluster is secured.
+    pub fn pass(&self) -> Pass {
+        self.pass.clone()
+    }
+
     /// Adds a node that is not yet started.
     pub fn add(&mut self, id: i32) -> &mut Node {
         let directory = self.path(&format!("node{id}"));
         let mut node = Node::new(id, directory, self.addresses(id), self.binary.clone(), self.reaper.clone());
         let voters: Vec<_> = (1..=self.voters).map(|id| format!("{id}@{}", self.addresses(id).peer)).collect();
+        node.pass = self.pass.clone();
         node.flag("--voters", voters.join(","));
         self.settings.iter().for_each(|setting| _ = node.flag("--set", setting));
         self.nodes.entry(id).insert_entry(node).into_mut()
@@ -202,7 +243,11 @@ impl Cluster {
 
     /// For a librdkafka client.
     pub fn client_config(&self) -> ClientConfig {
-        client_config(&commas(self.brokers().map(Node::kafka_address)))
+        self.client_config_as(&self.pass)
+    }
+
+    pub fn client_config_as(&self, pass: &Pass) -> ClientConfig {
+        pass.configure(client_config(&commas(self.brokers().map(Node::kafka_address))))
     }
 
     /// Runs a command that must succeed, and returns both of its streams.

@@ -1,16 +1,16 @@
 //! One `raftsman server`, through any number of restarts.
 
-use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus};
 use std::rc::Rc;
+use std::{fs, io};
 
 use anyhow::ensure;
 use rustix::process::{Signal, WaitId, WaitIdOptions, waitid};
 
 use crate::ports::Addresses;
-use crate::{Admin, Client, Process, Reaper, Replica, http, until};
+use crate::{Admin, Client, Pass, Process, Reaper, Replica, http, until};
 
 pub struct Node {
     pub id: i32,
@@ -19,6 +19,8 @@ pub struct Node {
     pub flags: Vec<String>,
     /// A command that becomes the node, such as `ip netns exec NAME`.
     pub wrapper: Vec<String>,
+    /// What its clients show unless they are told otherwise.
+    pub pass: Pass,
     pub(crate) addresses: Addresses,
     pub(crate) log: PathBuf,
     binary: PathBuf,
@@ -30,7 +32,19 @@ pub struct Node {
 impl Node {
     pub(crate) fn new(id: i32, directory: PathBuf, addresses: Addresses, binary: PathBuf, reaper: Rc<Reaper>) -> Self {
         let (log, flags, wrapper) = (directory.with_extension("log"), Vec::new(), Vec::new());
-        Self { id, directory, flags, wrapper, addresses, log, binary, reaper, process: None, is_frozen: false }
+        Self {
+            id,
+            directory,
+            flags,
+            wrapper,
+            pass: Pass::default(),
+            addresses,
+            log,
+            binary,
+            reaper,
+            process: None,
+            is_frozen: false,
+        }
     }
 
     pub fn flag(&mut self, name: &str, value: impl ToString) -> &mut Self {
@@ -162,8 +176,14 @@ impl Node {
         self.addresses.peer
     }
 
+    #[track_caller]
     pub fn client(&self) -> Client {
-        Client::connect(self.addresses.kafka)
+        self.client_as(&self.pass).expect("cannot connect")
+    }
+
+    #[track_caller]
+    pub fn client_as(&self, pass: &Pass) -> io::Result<Client> {
+        Client::try_connect_as(self.addresses.kafka, pass)
     }
 
     pub fn admin(&self) -> Admin {

@@ -117,7 +117,12 @@ fn translate(happened: &Event) -> ClusterEvent {
             after: Some(placement(after)),
             ..of_topic(&name.topic)
         },
-        Event::BrokersConfigured { node: None, .. } | Event::ManyPartitions { .. } => blank,
+        Event::BrokersConfigured { node: None, .. }
+        | Event::ManyPartitions { .. }
+        | Event::CredentialsSet(_)
+        | Event::UserDeleted(_)
+        | Event::AclCreated(_)
+        | Event::AclDeleted(_) => blank,
     }
 }
 
@@ -137,6 +142,8 @@ pub(crate) fn kind(event: &Event) -> EventKind {
         Event::Partition { before, after, .. } if before.replicas != after.replicas => EventKind::ReplicasChanged,
         Event::Partition { before, after, .. } if before.isr != after.isr => EventKind::IsrChanged,
         Event::Partition { .. } => EventKind::EpochChanged,
+        Event::CredentialsSet(_) | Event::UserDeleted(_) => EventKind::UserChanged,
+        Event::AclCreated(_) | Event::AclDeleted(_) => EventKind::AclChanged,
         Event::ManyPartitions { .. } => EventKind::ManyPartitionsChanged,
     }
 }

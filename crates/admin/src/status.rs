@@ -5,13 +5,15 @@ use tonic::{Code, Status};
 /// The controller's refusal in gRPC's terms.
 pub(crate) fn refused(Refusal { cause, message }: Refusal) -> Status {
     let code = match cause {
-        Cause::UnknownTopic | Cause::UnknownTopicId | Cause::UnknownNode => Code::NotFound,
-        Cause::TopicExists | Cause::DuplicateNode => Code::AlreadyExists,
+        Cause::UnknownTopic | Cause::UnknownTopicId | Cause::UnknownNode | Cause::UnknownUser => Code::NotFound,
+        Cause::TopicExists | Cause::DuplicateNode | Cause::UserExists => Code::AlreadyExists,
         Cause::InvalidTopic
         | Cause::InvalidPartitions
         | Cause::InvalidReplicationFactor
         | Cause::InvalidAssignment
         | Cause::InvalidConfig
+        | Cause::InvalidCredential
+        | Cause::UnknownMechanism
         | Cause::InvalidRequest => Code::InvalidArgument,
         Cause::DeletionDisabled
         | Cause::ElectionNotNeeded

@@ -6,10 +6,11 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use raftsman_controller::Controller;
 use raftsman_ids::BrokerEpoch;
-use tokio::net::{TcpListener, TcpStream};
+use raftsman_security::{Authorizer, Entrance, Identity, Socket};
+use tokio::net::TcpListener;
 use tracing::{debug, warn};
 
-use crate::connection::{self, Origin};
+use crate::connection;
 use crate::node::Node;
 use crate::reconcile::Reconciler;
 use crate::storage::Storage;
@@ -25,10 +26,15 @@ pub struct Broker(Arc<Node>);
 
 impl Broker {
     /// Takes up the replicas that the image assigns. `epoch` is from the registration that `controller` has applied.
-    pub async fn start(storage: Storage, controller: Controller, epoch: BrokerEpoch) -> io::Result<Self> {
+    pub async fn start(
+        storage: Storage,
+        controller: Controller,
+        epoch: BrokerEpoch,
+        authorizer: Arc<Authorizer>,
+    ) -> io::Result<Self> {
         let Storage { disk, found, .. } = storage;
         let disk = blocking(|| disk.remove_clean_stop().map(|()| disk)).await?;
-        let (node, queues) = Node::new(disk, controller, epoch);
+        let (node, queues) = Node::new(disk, controller, epoch, authorizer);
         let reconciler = Reconciler::new(node.clone(), found).apply(node.controller.image()).await;
         node.tasks.spawn(reconciler.run());
         upkeep::spawn(&node, queues);
@@ -38,20 +44,20 @@ impl Broker {
     }
 
     /// Clients that connect here are told the other brokers' listeners of the same name.
-    pub fn serve_clients(&self, name: String, listener: TcpListener) {
-        let (node, name) = (self.0.clone(), Arc::<str>::from(name));
+    pub fn serve_clients(&self, entrance: Arc<Entrance>, listener: TcpListener) {
+        let node = self.0.clone();
         self.0.spawn(async move {
             let mut warned_at: Option<Instant> = None;
             let mut warn = |problem: String| {
                 if warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
-                    warn!("refusing connections on listener {name}: {problem}");
+                    warn!("refusing connections on listener {}: {problem}", entrance.name());
                 }
                 warned_at = Some(Instant::now());
             };
             loop {
                 match listener.accept().await.map(|(socket, _)| (socket, node.limits.admit_connection())) {
                     Ok((socket, Some(place))) => {
-                        let serving = connection::serve(node.clone(), socket, Origin::Client(name.clone()));
+                        let serving = connection::serve_client(node.clone(), entrance.clone(), socket);
                         tokio::spawn(serving.map(|()| drop(place)));
                     }
                     Ok((_, None)) => {
@@ -70,11 +76,11 @@ impl Broker {
     }
 
     /// Serves a follower's connection from the peer listener. It may be called from any thread.
-    pub fn serve_peer(&self, socket: std::net::TcpStream) {
+    pub fn serve_peer(&self, mut socket: Socket, identity: Identity) {
         let node = self.0.clone();
         self.0.runtime.spawn(async move {
-            match TcpStream::from_std(socket) {
-                Ok(socket) => connection::serve(node, socket, Origin::Peer).await,
+            match socket.move_to_this_runtime() {
+                Ok(()) => connection::serve_follower(node, socket, identity).await,
                 Err(error) => debug!("cannot serve a follower: {error}"),
             }
         });

@@ -10,12 +10,14 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use kafka_protocol::messages::ApiKey;
+use raftsman_security::{Entrance, Identity, Socket};
 use raftsman_wire::{DecodeError, FrameError, FrameReader, Outbox, Request};
 use tokio::net::TcpStream;
 use tracing::debug;
 
 use crate::api::{self, Caller, Clearances, PendingProduce, Refusals};
 use crate::fetch::{self, SharedSession};
+use crate::login::Login;
 use crate::node::Node;
 
 /// With this many batches unanswered the connection is not read, which pushes back on the producer.
@@ -28,7 +30,7 @@ const QUIET_PERIOD: Duration = Duration::from_secs(2);
 /// Which listener a connection came in on.
 #[derive(Clone)]
 pub(crate) enum Origin {
-    Client(Arc<str>),
+    Client(Arc<Entrance>),
     Peer,
 }
 
@@ -41,6 +43,10 @@ pub(crate) enum Hangup {
     Idle,
     #[error("{0:?} is not served on this listener")]
     NotServed(ApiKey),
+    #[error("it did not log in")]
+    NotLoggedIn,
+    #[error("its user has been deleted")]
+    UserDeleted,
     #[error("a produce with acks=0 failed, and there is no other way to say so")]
     UnacknowledgedFailure,
     #[error("too many of its producers have been refused")]
@@ -57,7 +63,7 @@ pub(crate) enum Hangup {
 
 struct Connection {
     caller: Caller,
-    socket: TcpStream,
+    socket: Socket,
     reader: FrameReader,
     outbox: Outbox,
     pending: VecDeque<PendingProduce>,
@@ -65,33 +71,73 @@ struct Connection {
     refusals: Refusals,
     /// The image as of which `refusals` has every failure in `pending`.
     swept_at: u64,
+    /// The image in which the caller's user was last seen, if it logged in as one.
+    user_seen_at: Option<u64>,
     session: Option<SharedSession>,
 }
 
-pub(crate) async fn serve(node: Arc<Node>, socket: TcpStream, origin: Origin) {
-    let (Ok(address), Ok(())) = (socket.peer_addr(), socket.set_nodelay(true)) else { return };
-    let mut connection = Connection {
-        reader: FrameReader::new(node.settings.max_request_bytes),
-        caller: Caller { node, origin, host: address.ip(), connected: Instant::now() },
-        socket,
-        outbox: Outbox::default(),
-        pending: VecDeque::new(),
-        pending_batches: 0,
-        refusals: Refusals::default(),
-        swept_at: 0,
-        session: None,
-    };
-    let Err(reason) = connection.run().await;
-    debug!("closing the connection from {address}: {reason}");
-    if !matches!(reason, Hangup::Closed | Hangup::Idle | Hangup::Io(_)) {
-        connection.caller.node.services.meters.bad_connections.add(1);
-        // The requests before a bad one have taken effect, and are owed their replies.
-        let _ = tokio::time::timeout(QUIET_PERIOD, connection.finish_pending()).await;
+pub(crate) async fn serve_client(node: Arc<Node>, entrance: Arc<Entrance>, stream: TcpStream) {
+    if let Some((socket, identity)) = entrance.admit(stream).await {
+        Connection::new(node, Origin::Client(entrance), socket, identity).serve().await;
     }
 }
 
+pub(crate) async fn serve_follower(node: Arc<Node>, socket: Socket, identity: Identity) {
+    Connection::new(node, Origin::Peer, socket, identity).serve().await;
+}
+
 impl Connection {
+    fn new(node: Arc<Node>, origin: Origin, socket: Socket, identity: Identity) -> Self {
+        Self {
+            reader: FrameReader::new(node.settings.max_request_bytes),
+            caller: Caller { node, origin, identity, connected: Instant::now() },
+            socket,
+            outbox: Outbox::default(),
+            pending: VecDeque::new(),
+            pending_batches: 0,
+            refusals: Refusals::default(),
+            swept_at: 0,
+            user_seen_at: None,
+            session: None,
+        }
+    }
+
+    async fn serve(&mut self) {
+        let Err(reason) = self.run().await;
+        debug!("closing the connection of {}: {reason}", self.caller.identity);
+        if !matches!(reason, Hangup::Closed | Hangup::Idle | Hangup::Io(_)) {
+            self.caller.node.services.meters.bad_connections.add(1);
+            // The requests before a bad one have taken effect, and are owed their replies.
+            let _ = tokio::time::timeout(QUIET_PERIOD, self.finish_pending()).await;
+        }
+    }
+
+    /// Returns at once on a listener that asks for no login.
+    async fn log_in(&mut self) -> Result<(), Hangup> {
+        let Self { caller, socket, reader, outbox, .. } = self;
+        if let Origin::Client(entrance) = &caller.origin
+            && !entrance.mechanisms().is_empty()
+        {
+            let login = Login { caller, entrance, socket, reader, outbox };
+            // Boxed, or the connection would keep room for it.
+            self.caller.identity.principal = Box::pin(login.run()).await?;
+            self.user_seen_at = Some(0);
+        }
+        Ok(())
+    }
+
+    fn check_user(&mut self) -> Result<(), Hangup> {
+        let Some(seen_at) = &mut self.user_seen_at else { return Ok(()) };
+        let image = &self.caller.node.peek_view().image;
+        if *seen_at != image.version() {
+            image.user(self.caller.identity.principal.name()).ok_or(Hangup::UserDeleted)?;
+            *seen_at = image.version();
+        }
+        Ok(())
+    }
+
     async fn run(&mut self) -> Result<std::convert::Infallible, Hangup> {
+        self.log_in().await?;
         // One timer, seldom moved, since setting one for each request would cost more than the request.
         let mut timer = pin!(tokio::time::sleep(QUIET_PERIOD));
         let (mut was_active, mut quiet_since, mut turn_bytes) = (true, Instant::now(), 0);
@@ -144,6 +190,7 @@ impl Connection {
     }
 
     async fn handle(&mut self, frame: Bytes) -> Result<(), Hangup> {
+        self.check_user()?;
         let request = match Request::parse(frame) {
             Err(DecodeError::UnsupportedVersion { key: ApiKey::ApiVersions, correlation_id, .. }) => {
                 self.finish_pending().await?;
@@ -157,7 +204,7 @@ impl Connection {
         if request.key == ApiKey::Produce {
             let clearances = match Clearances::are_needed(&request) {
                 // No further request is read meanwhile, so none can overtake this one.
-                true => Box::pin(Clearances::seek(&self.caller.node, &request)).await?,
+                true => Box::pin(Clearances::seek(&self.caller, &request)).await?,
                 false => Clearances::default(),
             };
             self.sweep_failures();
@@ -180,7 +227,7 @@ impl Connection {
         let (is_peer, has_more) = (matches!(self.caller.origin, Origin::Peer), self.reader.buffered() > 0);
         // No one waits for a reader that has hung up, or for a follower that has something else to ask.
         let cut_short = async {
-            let has_more = has_more || self.socket.peek(&mut [0]).await.is_ok_and(|bytes| bytes > 0);
+            let has_more = has_more || self.socket.peek().await.is_ok_and(|byte| byte.is_some());
             if has_more && !is_peer {
                 std::future::pending::<()>().await;
             }
@@ -224,7 +271,8 @@ impl Connection {
         if self.outbox.is_empty() {
             return Ok(());
         }
-        let flushed = tokio::time::timeout(self.caller.node.settings.max_idle, self.outbox.flush(&self.socket)).await;
+        let flushed =
+            tokio::time::timeout(self.caller.node.settings.max_idle, self.outbox.flush(&mut self.socket)).await;
         Ok(flushed.map_err(|_| Hangup::Idle)??)
     }
 }

@@ -12,6 +12,7 @@ mod fetch;
 mod fetcher;
 mod groups;
 mod limits;
+mod login;
 pub mod measurements;
 mod meters;
 mod node;

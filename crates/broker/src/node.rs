@@ -7,6 +7,7 @@ use raftsman_controller::decide::{Operation, Refusal};
 use raftsman_ids::{BrokerEpoch, NodeId};
 use raftsman_metadata::Image;
 use raftsman_metadata::settings::Layers;
+use raftsman_security::Authorizer;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::sync::CancellationToken;
@@ -29,6 +30,7 @@ pub(crate) struct Node {
     pub(crate) epoch: BrokerEpoch,
     pub(crate) cluster_id: String,
     pub(crate) controller: Controller,
+    pub(crate) authorizer: Arc<Authorizer>,
     pub(crate) settings: NodeSettings,
     pub(crate) disk: Disk,
     pub(crate) services: Arc<Services>,
@@ -47,7 +49,12 @@ pub(crate) struct Node {
 }
 
 impl Node {
-    pub(crate) fn new(disk: Disk, controller: Controller, epoch: BrokerEpoch) -> (Arc<Self>, Queues) {
+    pub(crate) fn new(
+        disk: Disk,
+        controller: Controller,
+        epoch: BrokerEpoch,
+        authorizer: Arc<Authorizer>,
+    ) -> (Arc<Self>, Queues) {
         let (id, settings) = (controller.node_id(), NodeSettings::new(Layers::new(controller.settings())));
         let space = Space::new(disk.root.clone(), settings.disk_reserve);
         let (services, queues) = Services::new(id, settings.max_replica_lag, controller.images(), space);
@@ -70,6 +77,7 @@ impl Node {
             applied: watch::Sender::default(),
             settings,
             controller,
+            authorizer,
         };
         (Arc::new(node), queues)
     }

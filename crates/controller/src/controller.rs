@@ -11,8 +11,8 @@ use parking_lot::Mutex;
 use raftsman_ids::{BrokerEpoch, ClusterId, NodeId};
 use raftsman_metadata::settings::*;
 use raftsman_metadata::{Address, Image, Node};
+use raftsman_security::{Connector, Socket};
 use serde::{Deserialize, Serialize};
-use tokio::net::TcpStream;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
@@ -34,6 +34,8 @@ pub struct Config {
     /// Where the Raft log and snapshot are kept.
     pub directory: PathBuf,
     pub settings: Configs,
+    /// How to reach other nodes' peer listeners.
+    pub connector: Connector,
 }
 
 /// This node's part in the cluster. It can be cloned, and used from any runtime: its work runs on the one that
@@ -74,16 +76,13 @@ pub enum Ending {
 
 impl Controller {
     /// Opens the Raft store, and serves other nodes' `connections`. Next comes [`Self::find_cluster`].
-    pub async fn start(
-        config: Config,
-        connections: impl Stream<Item = TcpStream> + Send + 'static,
-    ) -> io::Result<Self> {
+    pub async fn start(config: Config, connections: impl Stream<Item = Socket> + Send + 'static) -> io::Result<Self> {
         let settings = Layers::new(&config.settings);
         if !config.node.roles.controller {
             warn_of_controller_settings(settings);
         }
         let id = RaftId { node: config.node.id, directory: config.node.directory };
-        let peers = Arc::new(Peers::new(id, config.voters.clone()));
+        let peers = Arc::new(Peers::new(id, config.voters.clone(), config.connector.clone()));
         let (publisher, images) = watch::channel(Image::default());
         let (historian, history) = watch::channel(History::default());
         let snapshot_every = settings.number(METADATA_LOG_MAX_ENTRIES_BETWEEN_SNAPSHOTS);
@@ -126,6 +125,10 @@ impl Controller {
     /// The settings that this node started with.
     pub fn settings(&self) -> &Configs {
         &self.0.config.settings
+    }
+
+    pub fn connector(&self) -> &Connector {
+        &self.0.config.connector
     }
 
     /// The latest image that this node has applied. It is stale until [`Self::register`] has returned.

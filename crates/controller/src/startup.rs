@@ -8,6 +8,7 @@ use futures_util::future::join_all;
 use raftsman_ids::{BrokerEpoch, ClusterId, NodeId};
 use raftsman_metadata::Address;
 use raftsman_metadata::settings::BROKER_SESSION_TIMEOUT_MS;
+use raftsman_security::Connector;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
@@ -126,10 +127,11 @@ impl Controller {
 
 /// Makes [`Config::voters`](crate::Config::voters) for a broker that was given addresses without ids. One answer is
 /// enough, since that controller knows the rest.
-pub async fn identify(controllers: &[Address]) -> BTreeMap<NodeId, Address> {
+pub async fn identify(connector: &Connector, controllers: &[Address]) -> BTreeMap<NodeId, Address> {
     let mut warn_at = Some(Instant::now() + QUIET_WAIT);
     loop {
-        let answers = join_all(controllers.iter().map(async |at| Some((node_at(at).await?, at.clone())))).await;
+        let answers =
+            join_all(controllers.iter().map(async |at| Some((node_at(connector, at).await?, at.clone())))).await;
         if answers.iter().any(Option::is_some) {
             return answers.into_iter().flatten().collect();
         }

@@ -166,7 +166,10 @@ impl Shared {
             Configure,
             ElectPreferred,
             Recover,
-            Reassign
+            Reassign,
+            AlterUser,
+            CreateAcls,
+            DeleteAcls
         )
     }
 }

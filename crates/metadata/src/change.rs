@@ -3,8 +3,9 @@ use std::sync::Arc;
 use raftsman_ids::{NodeId, PartitionId, ProducerId, TopicId};
 use serde::{Deserialize, Serialize};
 
+use crate::acl::Acl;
 use crate::settings::Configs;
-use crate::{Node, Partition, Topic};
+use crate::{Credentials, Node, Partition, Topic};
 
 /// One step from an image to the next.
 ///
@@ -21,4 +22,8 @@ pub enum Change {
     PutPartition(PartitionId, Arc<Partition>),
     ConfigureBrokers(Option<NodeId>, Configs),
     ReserveProducerIds { next: ProducerId },
+    PutUser(String, Credentials),
+    RemoveUser(String),
+    AddAcl(Acl),
+    RemoveAcl(Acl),
 }

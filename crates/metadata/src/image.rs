@@ -6,8 +6,9 @@ use imbl::ordmap::DiffItem;
 use raftsman_ids::{BrokerEpoch, DirectoryId, NodeId, PartitionId, ProducerId, TopicId, TopicName};
 use serde::{Deserialize, Serialize};
 
+use crate::acl::Acls;
 use crate::settings::Configs;
-use crate::{Change, Node, Partition, Topic};
+use crate::{Change, Credentials, Node, Partition, Topic};
 
 /// The state of the cluster, as every node has it. A clone shares all that it does not change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -22,6 +23,10 @@ pub struct Image {
     /// The key `None` holds the defaults for every broker.
     broker_configs: Arc<BTreeMap<Option<NodeId>, Configs>>,
     next_producer_id: ProducerId,
+    #[serde(default)]
+    users: OrdMap<String, Credentials>,
+    #[serde(default)]
+    acls: Acls,
 }
 
 impl Image {
@@ -64,6 +69,10 @@ impl Image {
                 Arc::make_mut(&mut self.broker_configs).insert(*node, configs.clone());
             }
             Change::ReserveProducerIds { next } => self.next_producer_id = *next,
+            Change::PutUser(name, credentials) => drop(self.users.insert(name.clone(), credentials.clone())),
+            Change::RemoveUser(name) => drop(self.users.remove(name)),
+            Change::AddAcl(acl) => self.acls.insert(acl.clone()),
+            Change::RemoveAcl(acl) => self.acls.remove(acl),
         }
     }
 
@@ -137,6 +146,19 @@ impl Image {
 
     pub fn next_producer_id(&self) -> ProducerId {
         self.next_producer_id
+    }
+
+    /// In order of name.
+    pub fn users(&self) -> impl ExactSizeIterator<Item = (&String, &Credentials)> {
+        self.users.iter()
+    }
+
+    pub fn user(&self, name: &str) -> Option<&Credentials> {
+        self.users.get(name)
+    }
+
+    pub fn acls(&self) -> &Acls {
+        &self.acls
     }
 
     /// The topics that were created, changed or deleted since `earlier`, without a look at the rest.

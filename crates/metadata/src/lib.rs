@@ -1,12 +1,15 @@
 //! What the cluster knows of itself: the image, the changes that make it, and the table of settings.
 
+pub mod acl;
 mod change;
 mod image;
 mod node;
 pub mod settings;
 mod topic;
+mod user;
 
 pub use change::Change;
 pub use image::Image;
 pub use node::{Address, InvalidAddress, Listener, Node, NodeState, Roles};
 pub use topic::{INTERNAL_TOPICS, OFFSETS_TOPIC, Partition, Reassignment, TRANSACTIONS_TOPIC, Topic};
+pub use user::{Credential, Credentials, Scram};

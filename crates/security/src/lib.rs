@@ -1,1 +1,21 @@
-//! TLS, SASL, and the decision of who may do what.
+//! Who is at the other end of a connection, and what they may do: TLS, SASL and the decisions of ACLs.
+//!
+//! It does not know which request needs which right. The broker and the admin port each say that in one place.
+
+mod audit;
+mod authority;
+mod authorizer;
+mod credentials;
+mod entrance;
+mod identity;
+pub mod sasl;
+mod socket;
+mod tls;
+
+pub use authority::{Authority, Issued};
+pub use authorizer::{Access, Authorizer, Denied, Resource};
+pub use credentials::{check_password, credential_from_salted, read_password, salt_password};
+pub use entrance::{Entrance, Protocol, SetupError};
+pub use identity::{Identity, Principal};
+pub use socket::{Socket, Speech};
+pub use tls::{Connector, TlsFiles};

@@ -11,6 +11,8 @@ const INT32S: Field = array(&INT32);
 const STRINGS: Field = array(&STRING);
 /// Topics, each with the indexes of some of its partitions.
 const PARTITIONS: Field = structs(&[STRING, INT32S]);
+/// An ACL, or a filter of them.
+const ACL: &[Field] = &[INT8, STRING, INT8, STRING, STRING, INT8, INT8];
 
 /// Fields stand in the order of Kafka's message definitions, which also give their names.
 #[rustfmt::skip]
@@ -93,6 +95,16 @@ static APIS: &[Api] = &[
     api::<ElectLeadersRequest>(0..=2, &[INT8.since(1), PARTITIONS, INT32]),
     api::<AlterPartitionReassignmentsRequest>(0..=0, &[INT32, structs(&[STRING, structs(&[INT32, INT32S])])]),
     api::<ListPartitionReassignmentsRequest>(0..=0, &[INT32, PARTITIONS]),
+
+    api::<SaslHandshakeRequest>(0..=1, &[STRING]),
+    api::<SaslAuthenticateRequest>(0..=2, &[BYTES]),
+    api::<DescribeAclsRequest>(1..=3, ACL),
+    api::<CreateAclsRequest>(1..=3, &[structs(ACL)]),
+    api::<DeleteAclsRequest>(1..=3, &[structs(ACL)]),
+    api::<DescribeUserScramCredentialsRequest>(0..=0, &[structs(&[STRING])]),
+    api::<AlterUserScramCredentialsRequest>(0..=0, &[
+        structs(&[STRING, INT8]), structs(&[STRING, INT8, INT32, BYTES, BYTES]),
+    ]),
 ];
 
 /// The versions of an API that can be decoded, if any can.

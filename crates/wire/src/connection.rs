@@ -2,9 +2,10 @@ use std::io;
 use std::marker::PhantomData;
 
 use bytes::Bytes;
-use kafka_protocol::messages::{RequestHeader, ResponseHeader};
+use kafka_protocol::messages::{RequestHeader, ResponseHeader, SaslAuthenticateRequest, SaslHandshakeRequest};
 use kafka_protocol::protocol::{Decodable, HeaderVersion, Request, StrBytes};
-use tokio::net::{TcpStream, ToSocketAddrs};
+use raftsman_security::Socket;
+use raftsman_security::sasl::{self, Mechanism};
 
 use crate::{FrameReader, Outbox};
 
@@ -17,7 +18,7 @@ const RESPONSE_LIMIT: usize = i32::MAX as usize;
 /// It has no timeouts. After an error, or a call that was cancelled, connect again.
 #[derive(Debug)]
 pub struct Connection {
-    socket: TcpStream,
+    socket: Socket,
     reader: FrameReader,
     outbox: Outbox,
     correlation_id: i32,
@@ -32,10 +33,26 @@ pub struct Sent<R> {
 }
 
 impl Connection {
-    pub async fn connect(address: impl ToSocketAddrs) -> io::Result<Self> {
-        let socket = TcpStream::connect(address).await?;
-        socket.set_nodelay(true)?;
-        Ok(Self { socket, reader: FrameReader::new(RESPONSE_LIMIT), outbox: Outbox::default(), correlation_id: 0 })
+    pub fn new(socket: Socket) -> Self {
+        Self { socket, reader: FrameReader::new(RESPONSE_LIMIT), outbox: Outbox::default(), correlation_id: 0 }
+    }
+
+    /// A refusal is of the kind `PermissionDenied`.
+    pub async fn log_in(&mut self, mechanism: Mechanism, user: &str, password: &str) -> io::Result<()> {
+        let refused = |cause: String| io::Error::new(io::ErrorKind::PermissionDenied, cause);
+        let offer = self.call(1, &SaslHandshakeRequest::default().with_mechanism(mechanism.name().into())).await?;
+        if offer.error_code != 0 {
+            return Err(refused(format!("the listener does not take {}", mechanism.name())));
+        }
+        let mut next = Some(sasl::Client::new(mechanism, user, password));
+        while let Some((message, client)) = next {
+            let answer = self.call(1, &SaslAuthenticateRequest::default().with_auth_bytes(message.into())).await?;
+            if answer.error_code != 0 {
+                return Err(refused(answer.error_message.unwrap_or_default().to_string()));
+            }
+            next = client.handle(&answer.auth_bytes).map_err(|failure| refused(failure.to_string()))?;
+        }
+        Ok(())
     }
 
     /// The response's records are slices of the read buffer, which is used again if they are gone by the next call.
@@ -55,7 +72,7 @@ impl Connection {
             outbox.put_message(&header, R::header_version(version))?;
             outbox.put_message(request, version)
         })?;
-        self.outbox.flush(&self.socket).await?;
+        self.outbox.flush(&mut self.socket).await?;
         Ok(Sent { correlation_id: self.correlation_id, version, request: PhantomData })
     }
 

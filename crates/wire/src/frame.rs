@@ -39,6 +39,11 @@ impl FrameReader {
         Self { buffer: BytesMut::new(), size: 0, limit }
     }
 
+    /// It holds for every frame that has not been handed out.
+    pub fn set_limit(&mut self, limit: usize) {
+        self.limit = limit;
+    }
+
     /// The next frame without its prefix, if all of it has arrived. After an error the connection is of no more use.
     pub fn next_frame(&mut self) -> Result<Option<Bytes>, FrameError> {
         let Some(end) = self.frame_end()?.filter(|&end| end <= self.buffer.len()) else { return Ok(None) };

@@ -7,13 +7,16 @@ use std::sync::Arc;
 use bytes::BufMut;
 use kafka_protocol::messages::FetchResponse;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
-use tokio::io::Interest;
+use raftsman_security::Socket;
+use tokio::io::{AsyncWriteExt, Interest};
 use tokio::net::TcpStream;
 
 use crate::FetchReply;
 
 /// Below this, copying a range costs less than the two further system calls that `sendfile` takes.
 const SENDFILE_THRESHOLD: usize = 32 << 10;
+/// How much of a file is read at a time to be encrypted. rustls buffers no more than this.
+const CHUNK_SIZE: usize = 64 << 10;
 /// The most buffer that an idle connection keeps.
 const IDLE_SIZE: usize = 4 << 10;
 
@@ -26,6 +29,8 @@ pub struct Outbox {
     /// Ranges that leave straight from their files, each with the index in `bytes` before which it belongs.
     ranges: VecDeque<(usize, FileRange)>,
     range_bytes: usize,
+    /// Where a range passes through on its way to TLS.
+    chunk: Vec<u8>,
 }
 
 /// Part of a file. Holding the file open keeps the bytes readable after it is deleted.
@@ -56,6 +61,14 @@ impl Outbox {
         })
     }
 
+    /// A frame with no header, as a login that began with version 0 of SaslHandshake has them.
+    pub fn push_token(&mut self, token: &[u8]) -> io::Result<()> {
+        self.push_frame(|outbox| {
+            outbox.bytes.put_slice(token);
+            Ok(())
+        })
+    }
+
     /// The bytes yet to send, those in files included.
     pub fn len(&self) -> usize {
         self.bytes.len() - self.sent + self.range_bytes
@@ -66,26 +79,43 @@ impl Outbox {
     }
 
     /// Sends everything. Safe to cancel, and to push to afterwards. After an error the connection must be closed.
-    pub async fn flush(&mut self, socket: &TcpStream) -> io::Result<()> {
+    pub async fn flush(&mut self, socket: &mut Socket) -> io::Result<()> {
         while !self.is_empty() {
-            socket.async_io(Interest::WRITABLE, || self.send_some(socket)).await?;
+            let sent = match socket.as_plain() {
+                Some(plain) => plain.async_io(Interest::WRITABLE, || self.next().send(plain)).await?,
+                None => self.encrypt_next(socket).await?,
+            };
+            self.advance(sent)?;
         }
-        Ok(())
+        socket.flush().await
     }
 
     /// Gives back a buffer that has grown. Call it when the connection has been quiet for a while.
     pub fn release(&mut self) {
         self.bytes.shrink_to(IDLE_SIZE);
         self.ranges.shrink_to_fit();
+        self.chunk = Vec::new();
     }
 
-    fn send_some(&mut self, socket: &TcpStream) -> io::Result<()> {
+    fn next(&self) -> Piece<'_> {
+        Piece::at(&self.bytes, self.sent, self.ranges.front())
+    }
+
+    async fn encrypt_next(&mut self, socket: &mut Socket) -> io::Result<usize> {
+        match Piece::at(&self.bytes, self.sent, self.ranges.front()) {
+            Piece::Bytes { bytes, .. } => socket.write(bytes).await,
+            Piece::Range(range) => {
+                self.chunk.resize(CHUNK_SIZE, 0);
+                let read = range.file.read_at(&mut self.chunk[..range.length.min(CHUNK_SIZE)], range.position)?;
+                socket.write(&self.chunk[..read]).await
+            }
+        }
+    }
+
+    fn advance(&mut self, sent: usize) -> io::Result<()> {
         match self.ranges.front_mut() {
+            Some((index, _)) if *index == self.sent && sent == 0 => return Err(cut_short()),
             Some((index, range)) if *index == self.sent => {
-                let sent = system::send_file(socket, range)?;
-                if sent == 0 {
-                    return Err(cut_short());
-                }
                 range.position += sent as u64;
                 range.length -= sent;
                 self.range_bytes -= sent;
@@ -93,8 +123,8 @@ impl Outbox {
                     self.ranges.pop_front();
                 }
             }
-            Some((index, _)) => self.sent += system::send(socket, &self.bytes[self.sent..*index], true)?,
-            None => self.sent += system::send(socket, &self.bytes[self.sent..], false)?,
+            _ if sent == 0 => return Err(io::ErrorKind::WriteZero.into()),
+            _ => self.sent += sent,
         }
         // A connection that is pushed to between cancelled flushes may never drain, so this does not wait for that.
         if self.sent > self.bytes.len() / 2 {
@@ -148,6 +178,29 @@ impl Outbox {
 
     pub(crate) fn bytes(&mut self) -> &mut Vec<u8> {
         &mut self.bytes
+    }
+}
+
+/// What is to be sent next.
+enum Piece<'a> {
+    Bytes { bytes: &'a [u8], before_range: bool },
+    Range(&'a FileRange),
+}
+
+impl<'a> Piece<'a> {
+    fn at(bytes: &'a [u8], sent: usize, next_range: Option<&'a (usize, FileRange)>) -> Self {
+        match next_range {
+            Some((index, range)) if *index == sent => Self::Range(range),
+            Some((index, _)) => Self::Bytes { bytes: &bytes[sent..*index], before_range: true },
+            None => Self::Bytes { bytes: &bytes[sent..], before_range: false },
+        }
+    }
+
+    fn send(self, socket: &TcpStream) -> io::Result<usize> {
+        match self {
+            Self::Bytes { bytes, before_range } => system::send(socket, bytes, before_range),
+            Self::Range(range) => system::send_file(socket, range),
+        }
     }
 }
 

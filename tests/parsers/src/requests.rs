@@ -86,6 +86,9 @@ fn decode(frame: Bytes) -> Result<(), DecodeError> {
         DescribeConfigsRequest, AlterConfigsRequest, IncrementalAlterConfigsRequest, DescribeClusterRequest,
         DescribeTopicPartitionsRequest, DescribeLogDirsRequest, DescribeQuorumRequest, ElectLeadersRequest,
         AlterPartitionReassignmentsRequest, ListPartitionReassignmentsRequest,
+
+        SaslHandshakeRequest, SaslAuthenticateRequest, DescribeAclsRequest, CreateAclsRequest, DeleteAclsRequest,
+        DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest,
     }
     panic!("{:?} is served, so add its request to the list above", request.key)
 }

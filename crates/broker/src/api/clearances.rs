@@ -10,7 +10,7 @@ use raftsman_ids::PartitionId;
 use raftsman_records::Header;
 use raftsman_wire::{DecodeError, Request};
 
-use crate::node::Node;
+use super::{Caller, guard};
 use crate::replica::{Clearance, Replica, WriteError};
 use crate::transactions::{Applicant, seek_clearance};
 
@@ -30,10 +30,12 @@ impl Clearances {
     }
 
     /// It waits for the coordinator only when a batch is its transaction's first in a partition.
-    pub(crate) async fn seek(node: &Node, request: &Request) -> Result<Self, DecodeError> {
+    pub(crate) async fn seek(caller: &Caller, request: &Request) -> Result<Self, DecodeError> {
         let ProduceRequest { transactional_id, topic_data, .. } = request.decode()?;
-        let Some(id) = transactional_id else { return Ok(Self::default()) };
-        let (view, mut found, mut applicant) = (node.view(), HashMap::new(), None);
+        let (view, mut found, mut applicant) = (caller.node.view(), HashMap::new(), None);
+        let Some(id) = transactional_id.filter(|id| guard::may_transact(caller, &view, id)) else {
+            return Ok(Self::default());
+        };
         let mut unknown = BTreeMap::<PartitionId, Arc<Replica>>::new();
         for (topic, data) in
             topic_data.iter().flat_map(|topic| topic.partition_data.iter().map(move |data| (topic, data)))
@@ -42,7 +44,8 @@ impl Clearances {
             let Some(sent) = header.filter(Header::is_transactional).and_then(|header| header.producer()) else {
                 continue;
             };
-            let target = view.topic_named(&topic.name).ok().filter(|topic| !topic.topic.is_internal());
+            let target =
+                guard::topic_to_write(caller, &view, &topic.name).ok().filter(|topic| !topic.topic.is_internal());
             let Some(replica) = target.and_then(|topic| topic.replica(data.index).ok()) else { continue };
             // A request has one producer. A batch of any other fails the check at its append.
             let producer = *applicant.get_or_insert(Identity { id: sent.id, epoch: sent.epoch });
@@ -54,7 +57,7 @@ impl Clearances {
         if let Some(producer) = applicant.filter(|_| !unknown.is_empty()) {
             let applicant =
                 Applicant { id: &id, producer, adds_partitions: request.version >= FIRST_VERSION_THAT_ADDS };
-            let outcome = seek_clearance(node, applicant, &Vec::from_iter(unknown.values().cloned())).await;
+            let outcome = seek_clearance(&caller.node, applicant, &Vec::from_iter(unknown.values().cloned())).await;
             let outcome = outcome.map_err(|error| refusal(error, request.version));
             found.extend(unknown.into_keys().map(|partition| (partition, outcome.clone())));
         }
@@ -66,7 +69,8 @@ impl Clearances {
         let Some(sent) = batch.producer().filter(|_| batch.is_transactional()) else { return Ok(None) };
         let refuse = |code, message: &str| WriteError { code, message: Some(message.to_owned()) };
         let all = self.0.as_ref().ok_or_else(|| {
-            refuse(ResponseError::TransactionalIdAuthorizationFailed, "a transactional batch needs a transactional id")
+            let message = "a transactional batch needs a transactional id, and the right to Write to it";
+            refuse(ResponseError::TransactionalIdAuthorizationFailed, message)
         })?;
         // The replica came to this broker while the coordinator was asked.
         let clearance = all.get(&replica.id).ok_or(ResponseError::NotLeaderOrFollower)?.clone()?;

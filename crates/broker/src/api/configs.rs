@@ -19,7 +19,7 @@ use raftsman_metadata::settings::{Kind, Layers, Reach, Scope, Setting, Source};
 use super::Call;
 use super::translate::{distinct, repeats, status, submit_each, text};
 
-const TOPIC: i8 = 2;
+pub(super) const TOPIC: i8 = 2;
 const BROKER: i8 = 4;
 
 const SET: i8 = 0;
@@ -80,16 +80,18 @@ fn describe_setting(
     layers: Layers<'_>,
     request: &DescribeConfigsRequest,
 ) -> DescribeConfigsResourceResult {
-    let (source, value) = layers.resolve(setting);
+    let ((source, value), is_secret) = (layers.resolve(setting), setting.kind == Kind::Secret);
+    let shown = |value| (!is_secret).then(|| text(value));
     let synonyms = layers.values(setting).filter(|_| request.include_synonyms).map(|(source, name, value)| {
         DescribeConfigsSynonym::default()
             .with_name(text(name))
-            .with_value(Some(text(value)))
+            .with_value(shown(value))
             .with_source(source_code(source))
     });
     DescribeConfigsResourceResult::default()
         .with_name(text(name))
-        .with_value(Some(text(value)))
+        .with_value(shown(value))
+        .with_is_sensitive(is_secret)
         .with_read_only(matches!(setting.reach, Reach::Startup(_)))
         .with_config_source(source_code(source))
         .with_synonyms(synonyms.collect())
@@ -115,6 +117,7 @@ fn type_code(kind: &Kind) -> i8 {
         Kind::Long(_) => 5,
         Kind::Ratio => 6,
         Kind::SomeOf(_) | Kind::Replicas => 7,
+        Kind::Secret => 9,
     }
 }
 

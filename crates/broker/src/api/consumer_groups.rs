@@ -29,7 +29,7 @@ pub(super) async fn heartbeat(
         });
         partitions.collect()
     });
-    let client_host = format!("/{}", call.host);
+    let client_host = format!("/{}", call.identity.host);
     let heartbeat = ConsumerHeartbeat {
         group: &request.group_id,
         member_id: &request.member_id,

@@ -1,69 +1,21 @@
-//! What the members of a group say: finding the coordinator, joining, syncing, heartbeating and leaving.
-
-use std::time::Duration;
+//! What the members of a group say: joining, syncing, heartbeating and leaving.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
 use kafka_protocol::messages::{
-    BrokerId, FindCoordinatorRequest, FindCoordinatorResponse, HeartbeatRequest, HeartbeatResponse, JoinGroupRequest,
-    JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse, SyncGroupRequest, SyncGroupResponse,
+    HeartbeatRequest, HeartbeatResponse, JoinGroupRequest, JoinGroupResponse, LeaveGroupRequest, LeaveGroupResponse,
+    SyncGroupRequest, SyncGroupResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use raftsman_controller::decide::ProvideTransactionsTopic;
-use raftsman_coordinator::{Caller, GroupError, JoinRequest, Joined, Leaver, Reply, SyncRequest, partition_for};
-use raftsman_ids::TopicId;
-use raftsman_metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
+use raftsman_coordinator::{Caller, GroupError, JoinRequest, Joined, Leaver, Reply, SyncRequest};
 
 use super::Call;
 use super::translate::text;
 
-const GROUP_KEY: i8 = 0;
-const TRANSACTION_KEY: i8 = 1;
-/// How long the first transactional producer waits for `__transaction_state` before it is told to ask again.
-const CREATION_WAIT: Duration = Duration::from_secs(2);
-
-pub(super) async fn find_coordinator(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
-    let name = if request.key_type == TRANSACTION_KEY { TRANSACTIONS_TOPIC } else { OFFSETS_TOPIC };
-    if request.key_type == TRANSACTION_KEY && call.node.view().topic_named(name).is_err() {
-        let _ =
-            tokio::time::timeout(CREATION_WAIT, call.node.submit(ProvideTransactionsTopic(TopicId::random()))).await;
-    }
-    let view = call.node.view();
-    let find = |key: StrBytes| {
-        let coordinator = view.image.topic_named(name).and_then(|topic| {
-            let leader = topic.partition(partition_for(&key, topic.partitions.len() as i32))?.leader?;
-            Some((leader, call.address_of(view.image.node(leader)?)?))
-        });
-        let answer = Coordinator::default().with_key(key).with_node_id(BrokerId(-1)).with_port(-1);
-        let refuse = |error: ResponseError, why: &str| {
-            answer.clone().with_error_code(error.code()).with_error_message(Some(text(why)))
-        };
-        match coordinator {
-            _ if ![GROUP_KEY, TRANSACTION_KEY].contains(&request.key_type) => {
-                refuse(ResponseError::InvalidRequest, "share groups are not supported")
-            }
-            None => refuse(ResponseError::CoordinatorNotAvailable, &format!("its partition of {name} has no leader")),
-            Some((node, address)) => answer
-                .with_node_id(BrokerId(node.0))
-                .with_host(text(&address.host))
-                .with_port(address.port.into())
-                .with_error_message(None),
-        }
-    };
-    if call.version >= 4 {
-        return FindCoordinatorResponse::default()
-            .with_coordinators(request.coordinator_keys.into_iter().map(find).collect());
-    }
-    let Coordinator { error_code, error_message, node_id, host, port, .. } = find(request.key);
-    let response = FindCoordinatorResponse::default().with_error_code(error_code).with_error_message(error_message);
-    response.with_node_id(node_id).with_host(host).with_port(port)
-}
-
 pub(super) async fn join(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResponse {
-    let client_host = format!("/{}", call.host);
+    let client_host = format!("/{}", call.identity.host);
     let join = JoinRequest {
         group: &request.group_id,
         member_id: &request.member_id,

@@ -22,6 +22,9 @@ use super::Call;
 use super::group_members::{flatten, group_code};
 use super::translate::{distinct, known_epoch, text, topic_name};
 
+/// From this version, OffsetFetch asks about a list of groups.
+pub(super) const FIRST_BATCHED_FETCH: i16 = 8;
+
 pub(super) fn existing(image: &Image, topic: &str, index: i32) -> Option<TopicPartition> {
     image.topic_named(topic).filter(|topic| topic.partition(index).is_some()).map(|topic| topic.partition_name(index))
 }
@@ -97,7 +100,7 @@ pub(super) async fn delete(call: &Call<'_>, request: OffsetDeleteRequest) -> Off
 type Asked = Option<Vec<(TopicName, Vec<i32>)>>;
 
 pub(super) async fn fetch(call: &Call<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
-    if call.version >= 8 {
+    if call.version >= FIRST_BATCHED_FETCH {
         let mut response = OffsetFetchResponse::default();
         for group in distinct(request.groups, |group| group.group_id.clone()) {
             let asked = group

@@ -29,7 +29,7 @@ const AUTO_CREATE_WAIT: Duration = Duration::from_secs(1);
 /// Nor for a change that is on its way.
 const NEWS_WAIT: Duration = Duration::from_millis(500);
 /// Kafka's `max.request.partition.size.limit`.
-const MAX_PARTITIONS_IN_PAGE: i32 = 2000;
+pub(super) const MAX_PARTITIONS_IN_PAGE: i32 = 2000;
 
 pub(super) async fn metadata(call: &Call<'_>, request: MetadataRequest) -> MetadataResponse {
     wait_for_news(call).await;

@@ -1,12 +1,15 @@
 //! The Kafka APIs. Each handler only translates: the work is done by a replica, a coordinator or the controller.
 
+mod acls;
 mod clearances;
 mod cluster;
 mod configs;
 mod consumer_groups;
+mod coordinators;
 mod group_admin;
 mod group_members;
 mod group_offsets;
+pub(crate) mod guard;
 mod hints;
 mod metadata;
 mod moves;
@@ -14,12 +17,13 @@ mod offsets;
 mod pending;
 pub(crate) mod produce;
 mod refusals;
+mod sasl;
 mod topics;
 mod transaction_admin;
 mod transactions;
 mod translate;
+mod users;
 
-use std::net::IpAddr;
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
@@ -29,6 +33,7 @@ use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatu
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
 use kafka_protocol::protocol::StrBytes;
 use raftsman_metadata::Address;
+use raftsman_security::Identity;
 use raftsman_wire::{Outbox, Request};
 
 use crate::connection::{Hangup, Origin};
@@ -51,7 +56,7 @@ const FEATURES: &[(&str, i16)] = &[
 pub(crate) struct Caller {
     pub(crate) node: Arc<Node>,
     pub(crate) origin: Origin,
-    pub(crate) host: IpAddr,
+    pub(crate) identity: Identity,
     pub(crate) connected: Instant,
 }
 
@@ -62,7 +67,7 @@ struct Call<'a> {
     client_id: StrBytes,
 }
 
-/// What is routed is what is advertised.
+/// What is routed is what is advertised. Nothing can be routed that has no guard.
 macro_rules! routes {
     ($($key:ident => $handler:path,)+) => {
         const SERVED: &[ApiKey] = &[ApiKey::Produce, ApiKey::Fetch, $(ApiKey::$key),+];
@@ -74,7 +79,7 @@ macro_rules! routes {
             match request.key {
                 $(ApiKey::$key => {
                     // Boxed, or every idle connection would be as large as the largest handler.
-                    let response = Box::pin($handler(&call, request.decode()?)).await;
+                    let response = Box::pin(guard::around(&call, request.decode()?, |body| $handler(&call, body))).await;
                     caller.node.services.meters.served(request.key, began);
                     Ok(outbox.push_response(request.correlation_id, request.version, &response)?)
                 })+
@@ -86,6 +91,8 @@ macro_rules! routes {
 
 routes! {
     ApiVersions => api_versions,
+    SaslHandshake => sasl::handshake,
+    SaslAuthenticate => sasl::authenticate,
     Metadata => metadata::metadata,
     DescribeTopicPartitions => metadata::describe_topic_partitions,
     DescribeCluster => cluster::describe_cluster,
@@ -103,7 +110,7 @@ routes! {
     ElectLeaders => moves::elect_leaders,
     AlterPartitionReassignments => moves::alter_reassignments,
     ListPartitionReassignments => moves::list_reassignments,
-    FindCoordinator => group_members::find_coordinator,
+    FindCoordinator => coordinators::find,
     JoinGroup => group_members::join,
     SyncGroup => group_members::sync,
     Heartbeat => group_members::heartbeat,
@@ -124,6 +131,11 @@ routes! {
     ListTransactions => transaction_admin::list,
     DescribeTransactions => transaction_admin::describe,
     DescribeProducers => transaction_admin::describe_producers,
+    DescribeAcls => acls::describe,
+    CreateAcls => acls::create,
+    DeleteAcls => acls::delete,
+    DescribeUserScramCredentials => users::describe,
+    AlterUserScramCredentials => users::alter,
 }
 
 async fn api_versions(_: &Call<'_>, _: ApiVersionsRequest) -> ApiVersionsResponse {
@@ -159,7 +171,7 @@ impl Caller {
     /// Where this caller can reach `node`: on the listener of the name that it came in on.
     pub(crate) fn address_of<'a>(&self, node: &'a raftsman_metadata::Node) -> Option<&'a Address> {
         match &self.origin {
-            Origin::Client(listener) => node.listener(listener),
+            Origin::Client(entrance) => node.listener(entrance.name()),
             Origin::Peer => None,
         }
     }

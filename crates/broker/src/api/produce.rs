@@ -11,7 +11,7 @@ use raftsman_wire::Request;
 
 use super::pending::{PendingProduce, failure};
 use super::refusals::{Refusals, Refused};
-use super::{Caller, Clearances};
+use super::{Caller, Clearances, guard};
 use crate::connection::Hangup;
 use crate::replica::{Acknowledgement, Acks, Replica, WriteError};
 use crate::view::LocalTopic;
@@ -29,7 +29,7 @@ pub(crate) fn begin(
     let (view, now) = (caller.node.peek_view(), Timestamp::now());
     let (mut pending, mut any_failed) = (PendingProduce::new(request, timeout_ms), false);
     for data in topic_data {
-        let topic = view.topic_named(&data.name).map(|topic| &**topic);
+        let topic = guard::topic_to_write(caller, &view, &data.name);
         pending.push_topic(&data.name, data.partition_data.len());
         for partition in data.partition_data {
             let bytes = partition.records.unwrap_or_default();

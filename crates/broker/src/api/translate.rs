@@ -11,7 +11,7 @@ use raftsman_ids::{LeaderEpoch, NodeId};
 
 use crate::node::Node;
 
-/// With no authorizer every operation is allowed. These are the bits of those that apply to each kind of thing.
+/// The bits of the operations that apply to each kind of thing. The guard clears those that the caller may not do.
 pub(super) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
 pub(super) const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
 pub(super) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
@@ -81,6 +81,10 @@ pub(super) fn error_for(cause: Cause) -> ResponseError {
         Cause::UnknownNode => ResponseError::BrokerIdNotRegistered,
         Cause::DuplicateNode => ResponseError::DuplicateBrokerRegistration,
         Cause::StaleBrokerEpoch => ResponseError::StaleBrokerEpoch,
+        Cause::UnknownUser => ResponseError::ResourceNotFound,
+        Cause::UserExists => ResponseError::DuplicateResource,
+        Cause::InvalidCredential => ResponseError::UnacceptableCredential,
+        Cause::UnknownMechanism => ResponseError::UnsupportedSaslMechanism,
         Cause::Unavailable => ResponseError::RequestTimedOut,
     }
 }

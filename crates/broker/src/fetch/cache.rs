@@ -3,6 +3,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use raftsman_security::Principal;
 
 use super::Session;
 
@@ -19,6 +20,8 @@ pub(crate) struct SessionCache {
 
 pub(crate) struct Entry {
     pub(super) id: i32,
+    /// To anyone else who names its id, it does not exist.
+    owner: Principal,
     pub(super) session: tokio::sync::Mutex<Session>,
     /// `None` once it is closed.
     last_used: Mutex<Option<Instant>>,
@@ -30,20 +33,22 @@ impl SessionCache {
     }
 
     /// `None` if there is no room. The consumer then goes on with full fetches.
-    pub(super) fn create(&self, now: Instant) -> Option<SharedSession> {
+    pub(super) fn create(&self, owner: &Principal, now: Instant) -> Option<SharedSession> {
         self.evict_idle_if(now, |count| count >= self.capacity);
         let mut entries = self.entries.lock();
         let id = std::iter::repeat_with(|| fastrand::i32(1..)).find(|id| !entries.contains_key(id))?;
-        (entries.len() < self.capacity).then(|| entries.entry(id).or_insert(Entry::new(id, now)).clone())
+        (entries.len() < self.capacity).then(|| entries.entry(id).or_insert(Entry::new(id, owner, now)).clone())
     }
 
-    pub(super) fn find(&self, id: i32) -> Option<SharedSession> {
-        self.entries.lock().get(&id).cloned()
+    pub(super) fn find(&self, id: i32, owner: &Principal) -> Option<SharedSession> {
+        self.entries.lock().get(&id).filter(|entry| entry.owner == *owner).cloned()
     }
 
-    pub(super) fn remove(&self, id: i32) {
-        let removed = self.entries.lock().remove(&id);
-        removed.inspect(|entry| entry.close());
+    pub(super) fn remove(&self, id: i32, owner: &Principal) {
+        if let Some(entry) = self.find(id, owner) {
+            self.entries.lock().remove(&id);
+            entry.close();
+        }
     }
 
     /// A consumer that vanished leaves a session that still holds its replicas.
@@ -60,13 +65,18 @@ impl SessionCache {
     }
 }
 
-pub(super) fn uncached() -> SharedSession {
-    Entry::new(1, Instant::now())
+pub(super) fn uncached(owner: &Principal) -> SharedSession {
+    Entry::new(1, owner, Instant::now())
 }
 
 impl Entry {
-    fn new(id: i32, now: Instant) -> SharedSession {
-        Arc::new(Self { id, session: tokio::sync::Mutex::default(), last_used: Mutex::new(Some(now)) })
+    fn new(id: i32, owner: &Principal, now: Instant) -> SharedSession {
+        Arc::new(Self {
+            id,
+            owner: owner.clone(),
+            session: tokio::sync::Mutex::default(),
+            last_used: Mutex::new(Some(now)),
+        })
     }
 
     pub(super) fn is_open(&self) -> bool {
@@ -88,14 +98,22 @@ mod tests {
 
     #[test]
     fn a_full_cache_gives_up_only_a_session_that_has_gone_idle() {
-        let (cache, start) = (SessionCache::new(2), Instant::now());
-        let (idle, busy) = (cache.create(start).unwrap(), cache.create(start).unwrap());
-        assert!(cache.create(start + MIN_IDLE_TO_EVICT / 2).is_none());
+        let (cache, start, ann) = (SessionCache::new(2), Instant::now(), &Principal::named("ann"));
+        let (idle, busy) = (cache.create(ann, start).unwrap(), cache.create(ann, start).unwrap());
+        assert!(cache.create(ann, start + MIN_IDLE_TO_EVICT / 2).is_none());
         busy.touch(start + MIN_IDLE_TO_EVICT / 2);
-        assert!(cache.create(start + MIN_IDLE_TO_EVICT).is_some());
+        assert!(cache.create(ann, start + MIN_IDLE_TO_EVICT).is_some());
         assert_eq!(
-            (idle.is_open(), cache.find(idle.id).is_some(), cache.find(busy.id).is_some()),
+            (idle.is_open(), cache.find(idle.id, ann).is_some(), cache.find(busy.id, ann).is_some()),
             (false, false, true)
         );
+    }
+
+    #[test]
+    fn a_session_is_its_owners_alone() {
+        let (cache, [ann, bob]) = (SessionCache::new(1), ["ann", "bob"].map(Principal::named));
+        let id = cache.create(&ann, Instant::now()).unwrap().id;
+        cache.remove(id, &bob);
+        assert_eq!([&ann, &bob].map(|who| cache.find(id, who).is_some()), [true, false]);
     }
 }

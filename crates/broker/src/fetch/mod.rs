@@ -54,7 +54,7 @@ pub(crate) async fn serve(
         };
         // It holds slices of the connection's buffer, and the wait may be long.
         drop(request);
-        let topics = session.fetch(&caller.node, reader, limits, cut_short).await;
+        let topics = session.fetch(caller, reader, limits, cut_short).await;
         Ok(FetchReply { session_id: shared.as_ref().map_or(0, |shared| shared.id), topics, ..FetchReply::default() })
     };
     let mut reply = served.await.unwrap_or_else(|error| FetchReply { error: Some(error), ..FetchReply::default() });
@@ -81,22 +81,22 @@ fn find_session(
     last_used: &mut Option<SharedSession>,
     request: &FetchRequest,
 ) -> Result<Option<SharedSession>, ResponseError> {
-    let (cache, id) = (&caller.node.sessions, request.session_id);
+    let (cache, id, owner) = (&caller.node.sessions, request.session_id, &caller.identity.principal);
     let is_peer = matches!(caller.origin, Origin::Peer);
     if matches!(request.session_epoch, INITIAL_EPOCH | FINAL_EPOCH) {
         if id != 0 && !is_peer {
-            cache.remove(id);
+            cache.remove(id, owner);
         }
         *last_used = match (request.session_epoch, is_peer) {
             (FINAL_EPOCH, _) => None,
             // It lives and dies with its connection, so no crowd of consumers can take a follower's place.
-            (_, true) => Some(cache::uncached()),
-            (_, false) => cache.create(Instant::now()),
+            (_, true) => Some(cache::uncached(owner)),
+            (_, false) => cache.create(owner, Instant::now()),
         };
         return Ok(last_used.clone());
     }
     if !last_used.as_ref().is_some_and(|session| session.id == id && session.is_open()) {
-        *last_used = cache.find(id).filter(|_| !is_peer);
+        *last_used = cache.find(id, owner).filter(|_| !is_peer);
     }
     let session = last_used.clone().ok_or(ResponseError::FetchSessionIdNotFound)?;
     session.touch(Instant::now());

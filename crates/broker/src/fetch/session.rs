@@ -17,7 +17,7 @@ use slab::Slab;
 use uuid::Uuid;
 
 use super::next_session_epoch;
-use crate::api::{known_epoch, text};
+use crate::api::{Caller, guard, known_epoch, text};
 use crate::node::Node;
 use crate::replica::{Isolation, Reader, Reading, Subscription, Wanted, Watcher};
 use crate::timer::Timer;
@@ -135,7 +135,7 @@ impl Session {
     /// Waits until there is enough to say or the time is up.
     pub(super) async fn fetch(
         &mut self,
-        node: &Node,
+        caller: &Caller,
         reader: Reader,
         limits: Limits,
         cut_short: impl Future<Output = ()>,
@@ -143,7 +143,7 @@ impl Session {
         let mut cut_short = pin!(cut_short);
         let mut is_last_look = self.slots.is_empty() && reader == Reader::Consumer;
         loop {
-            let gathered = self.gather(node, reader, &limits).await;
+            let gathered = self.gather(caller, reader, &limits).await;
             if is_last_look || gathered.is_urgent || gathered.bytes >= limits.min_bytes {
                 return self.report(gathered, reader);
             }
@@ -159,8 +159,8 @@ impl Session {
     }
 
     /// Reads each queued slot, and drops from the queue those with nothing to report.
-    async fn gather(&mut self, node: &Node, reader: Reader, limits: &Limits) -> Gathered {
-        let mut budget = limits.max_bytes;
+    async fn gather(&mut self, caller: &Caller, reader: Reader, limits: &Limits) -> Gathered {
+        let (node, mut budget) = (&*caller.node, limits.max_bytes);
         self.watcher.take_news(|number| enqueue(&mut self.slots, &mut self.queue, number));
         let mut gathered = Gathered::default();
         for &number in &self.queue {
@@ -168,9 +168,12 @@ impl Session {
             tokio::task::coop::consume_budget().await;
             let slot = &mut self.slots[number];
             slot.wanted.isolation = limits.isolation;
-            let outcome = match !limits.knows_zstd && slot.is_stored_as_zstd(node) {
-                true => Err(ResponseError::UnsupportedCompressionType),
-                false => slot.read(node, (&self.watcher, number), reader, budget, gathered.bytes == 0).await,
+            let outcome = match guard::check_fetch(caller, &slot.key.name, TopicId(slot.key.id)) {
+                Err(denied) => Err(denied),
+                Ok(()) if !limits.knows_zstd && slot.is_stored_as_zstd(node) => {
+                    Err(ResponseError::UnsupportedCompressionType)
+                }
+                Ok(()) => slot.read(node, (&self.watcher, number), reader, budget, gathered.bytes == 0).await,
             };
             let Ok(reading) = &outcome else {
                 gathered.is_urgent = true;

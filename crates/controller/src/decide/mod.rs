@@ -1,5 +1,6 @@
 //! What the controller decides, as pure functions from an image and a request to changes and a reply.
 
+mod access;
 mod configs;
 mod elections;
 pub(crate) mod internal;
@@ -22,6 +23,7 @@ use raftsman_metadata::{Change, Image, Partition, Topic};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
+pub use access::{AlterUser, CreateAcls, DeleteAcls, UserEdit};
 pub use configs::{ConfigEdit, ConfigTarget, Configure};
 pub use elections::{ElectPreferred, LogReport, Patience, Recover, Survey};
 pub use internal::ProvideTransactionsTopic;

@@ -31,6 +31,10 @@ pub enum Cause {
     DuplicateNode,
     RetiredNode,
     StaleBrokerEpoch,
+    UnknownUser,
+    UserExists,
+    InvalidCredential,
+    UnknownMechanism,
     /// The cluster would be left without enough replicas or voters.
     Unsafe,
     /// No decision was heard of in time. One may still be made.

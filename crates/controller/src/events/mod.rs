@@ -7,6 +7,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use raftsman_ids::{LeaderEpoch, NodeId, PartitionId, TopicName, TopicPartition};
+use raftsman_metadata::acl::Acl;
 use raftsman_metadata::{Change, Image, NodeState, Partition};
 
 use crate::decide::listed;
@@ -48,6 +49,10 @@ pub enum Event {
         node: Option<NodeId>,
         keys: Vec<String>,
     },
+    CredentialsSet(String),
+    UserDeleted(String),
+    AclCreated(Acl),
+    AclDeleted(Acl),
     Partition {
         name: TopicPartition,
         before: Placement,
@@ -127,6 +132,10 @@ fn describe(image: &Image, change: &Change) -> Option<Event> {
         Change::ConfigureBrokers(node, configs) => {
             Event::BrokersConfigured { node: *node, keys: configs.keys().cloned().collect() }
         }
+        Change::PutUser(name, _) => Event::CredentialsSet(name.clone()),
+        Change::RemoveUser(name) => Event::UserDeleted(name.clone()),
+        Change::AddAcl(acl) => Event::AclCreated(acl.clone()),
+        Change::RemoveAcl(acl) => Event::AclDeleted(acl.clone()),
         Change::PutPartition(..) | Change::ReserveProducerIds { .. } => return None,
     })
 }
@@ -159,6 +168,10 @@ impl fmt::Display for Event {
             Self::TopicConfigured { topic, keys } => write!(f, "topic {topic} sets [{}]", keys.join(",")),
             Self::BrokersConfigured { node: Some(node), keys } => write!(f, "broker {node} sets [{}]", keys.join(",")),
             Self::BrokersConfigured { node: None, keys } => write!(f, "all brokers set [{}]", keys.join(",")),
+            Self::CredentialsSet(user) => write!(f, "user {user:?} has changed credentials"),
+            Self::UserDeleted(user) => write!(f, "user {user:?} is gone"),
+            Self::AclCreated(acl) => write!(f, "an ACL is new: {acl}"),
+            Self::AclDeleted(acl) => write!(f, "an ACL is gone: {acl}"),
             Self::Partition { name, before, after } => write!(f, "{name}: {}", differences(before, after).join(", ")),
             Self::ManyPartitions { changed, new_leaders, offline } => {
                 write!(f, "{changed} partitions changed, {new_leaders} of them their leader, and {offline} have none")

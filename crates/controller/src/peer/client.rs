@@ -5,12 +5,13 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use raftsman_ids::{ClusterId, NodeId};
 use raftsman_metadata::Address;
 use raftsman_rpc::peer::peer_service_client::PeerServiceClient;
 use raftsman_rpc::peer::{Envelope, ProbeRequest, Reply};
+use raftsman_security::{Connector, Speech};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_stream::wrappers::ReceiverStream;
@@ -34,6 +35,7 @@ pub(crate) struct Peers {
     own_id: RaftId,
     cluster_id: OnceLock<ClusterId>,
     configured_voters: BTreeMap<NodeId, Address>,
+    connector: Connector,
     clients: Mutex<HashMap<Address, Client>>,
 }
 
@@ -57,8 +59,8 @@ pub(crate) enum Method {
 }
 
 impl Peers {
-    pub(crate) fn new(own_id: RaftId, configured_voters: BTreeMap<NodeId, Address>) -> Self {
-        Self { own_id, cluster_id: OnceLock::new(), configured_voters, clients: Mutex::default() }
+    pub(crate) fn new(own_id: RaftId, configured_voters: BTreeMap<NodeId, Address>, connector: Connector) -> Self {
+        Self { own_id, cluster_id: OnceLock::new(), configured_voters, connector, clients: Mutex::default() }
     }
 
     pub(crate) fn own_id(&self) -> RaftId {
@@ -89,13 +91,14 @@ impl Peers {
     }
 
     fn client(&self, address: &Address) -> Client {
-        self.clients.lock().entry(address.clone()).or_insert_with(|| connect_lazily(address)).clone()
+        self.clients.lock().entry(address.clone()).or_insert_with(|| connect_lazily(&self.connector, address)).clone()
     }
 }
 
 /// The id of the node at `address`, if one answers.
-pub(crate) async fn node_at(address: &Address) -> Option<NodeId> {
-    let reply = tokio::time::timeout(PROBE_TIMEOUT, connect_lazily(address).probe(ProbeRequest {})).await.ok()?;
+pub(crate) async fn node_at(connector: &Connector, address: &Address) -> Option<NodeId> {
+    let mut client = connect_lazily(connector, address);
+    let reply = tokio::time::timeout(PROBE_TIMEOUT, client.probe(ProbeRequest {})).await.ok()?;
     Some(open::<Probe>(reply).ok()?.id.node)
 }
 
@@ -135,9 +138,12 @@ fn open<R: DeserializeOwned>(reply: Result<Response<Reply>, Status>) -> Result<R
     Ok(decode(&reply?.into_inner().body)?)
 }
 
-fn connect_lazily(address: &Address) -> Client {
-    let mut connector = HttpConnector::new();
-    connector.set_nodelay(true);
+fn connect_lazily(connector: &Connector, address: &Address) -> Client {
+    let (connector, target) = (connector.clone(), address.clone());
+    let connector = tower::service_fn(move |_| {
+        let (connector, target) = (connector.clone(), target.clone());
+        async move { connector.connect(&target, Speech::Http).await.map(TokioIo::new) }
+    });
     let channel = Endpoint::from_shared(format!("http://{address}"))
         .expect("an address is a valid authority")
         .connect_timeout(CONNECT_TIMEOUT)

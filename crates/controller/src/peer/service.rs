@@ -6,9 +6,9 @@ use futures_util::{Stream, StreamExt};
 use openraft::Snapshot;
 use raftsman_rpc::peer::peer_service_server::{PeerService, PeerServiceServer};
 use raftsman_rpc::peer::{Envelope, ProbeRequest, Reply};
+use raftsman_security::Socket;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::net::TcpStream;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status, Streaming};
 
@@ -23,7 +23,7 @@ const MAX_ABANDONED_CALLS: usize = 4096;
 
 type Outcome = Result<Response<Reply>, Status>;
 
-pub(crate) async fn serve(shared: Arc<Shared>, connections: impl Stream<Item = TcpStream> + Send + 'static) {
+pub(crate) async fn serve(shared: Arc<Shared>, connections: impl Stream<Item = Socket> + Send + 'static) {
     let service = PeerServiceServer::new(Service(shared.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
     let server = Server::builder()
         .http2_keepalive_interval(Some(PING_INTERVAL))

@@ -16,6 +16,8 @@ pub enum Kind {
     Replicas,
     /// Interpreted where it is used.
     Text,
+    /// Text that is never shown.
+    Secret,
 }
 
 impl Kind {
@@ -34,7 +36,7 @@ impl Kind {
                 let (partition, broker) = pair.split_once(':')?;
                 Some(format!("{}:{}", partition.parse::<u32>().ok()?, broker.parse::<u32>().ok()?))
             }),
-            Self::Text => Some(value.to_owned()),
+            Self::Text | Self::Secret => Some(value.to_owned()),
         }
     }
 
@@ -62,7 +64,7 @@ impl fmt::Display for Kind {
             Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
             Self::SomeOf(choices) => write!(f, "one or more of {}", choices.join(", ")),
             Self::Replicas => write!(f, "* or a list of partition:broker"),
-            Self::Text => write!(f, "text"),
+            Self::Text | Self::Secret => write!(f, "text"),
         }
     }
 }

@@ -2,7 +2,7 @@ use std::time::Duration;
 
 use raftsman_ids::NodeId;
 
-use super::{Configs, Setting};
+use super::{Configs, LISTENER_PREFIX, Setting};
 use crate::Image;
 
 /// The places where a setting may have been given. The most particular one that has it wins.
@@ -62,6 +62,12 @@ impl<'a> Layers<'a> {
 
     pub fn text(&self, setting: &Setting) -> &'a str {
         self.resolve(setting).1
+    }
+
+    /// What was given for this listener alone.
+    pub fn of_listener(&self, listener: &str, setting: &Setting) -> Option<&'a str> {
+        let key = format!("{LISTENER_PREFIX}{}.{}", listener.to_ascii_lowercase(), setting.node_name()?);
+        self.startup.get(&key).map(String::as_str)
     }
 
     /// Whether anyone chose the value, rather than leaving the default.

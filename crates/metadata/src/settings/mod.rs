@@ -15,6 +15,9 @@ pub use validate::{InvalidSetting, Scope, Validated};
 /// Settings by name, with values that [`Scope::validate`] has checked and put in their one spelling.
 pub type Configs = BTreeMap<String, String>;
 
+/// A listener's name in lower case, a dot and a setting's name come after it.
+pub const LISTENER_PREFIX: &str = "listener.name.";
+
 #[derive(Debug, PartialEq)]
 pub struct Setting {
     pub reach: Reach,

@@ -1,4 +1,4 @@
-use super::Kind::{Flag, Int, Long, OneOf, Ratio, Replicas, SomeOf, Text};
+use super::Kind::{Flag, Int, Long, OneOf, Ratio, Replicas, Secret, SomeOf, Text};
 use super::Reach::{Broker, Controlled, Inherited, Startup, Topic};
 use super::Setting;
 
@@ -11,6 +11,17 @@ pub const ORDERED: &[(&Setting, &Setting)] = &[
     (GROUP_CONSUMER_MIN_SESSION_TIMEOUT_MS, GROUP_CONSUMER_SESSION_TIMEOUT_MS),
     (GROUP_CONSUMER_SESSION_TIMEOUT_MS, GROUP_CONSUMER_MAX_SESSION_TIMEOUT_MS),
     (GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS, GROUP_CONSUMER_SESSION_TIMEOUT_MS),
+];
+
+/// The settings that one listener can have a value of its own for, as `listener.name.<name>.<setting>`.
+pub(super) const PER_LISTENER: &[&Setting] = &[
+    SSL_KEYSTORE_LOCATION,
+    SSL_KEY_LOCATION,
+    SSL_KEYSTORE_TYPE,
+    SSL_TRUSTSTORE_LOCATION,
+    SSL_TRUSTSTORE_TYPE,
+    SSL_CLIENT_AUTH,
+    SASL_ENABLED_MECHANISMS,
 ];
 
 macro_rules! table {
@@ -37,7 +48,7 @@ table! {
     ADVERTISED_LISTENERS: Startup("advertised.listeners"), Text, "";
     /// Which of `listeners` is the peer listener.
     CONTROLLER_LISTENER_NAMES: Startup("controller.listener.names"), Text, "CONTROLLER";
-    /// The protocol of each listener. A listener in use must be `PLAINTEXT`.
+    /// Listeners' protocols, as `NAME:PROTOCOL,…`: `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`.
     LISTENER_SECURITY_PROTOCOL_MAP: Startup("listener.security.protocol.map"), Text, "";
     /// The controllers, as `--voters`.
     CONTROLLER_QUORUM_VOTERS: Startup("controller.quorum.voters"), Text, "";
@@ -45,6 +56,40 @@ table! {
     CONTROLLER_QUORUM_BOOTSTRAP_SERVERS: Startup("controller.quorum.bootstrap.servers"), Text, "";
     /// The broker's rack, as `--rack`. A partition's replicas are spread over racks.
     BROKER_RACK: Startup("broker.rack"), Text, "";
+
+    /// A PEM file with the node's certificate and its chain, and its key unless `ssl.key.location` is given.
+    SSL_KEYSTORE_LOCATION: Startup("ssl.keystore.location"), Text, "";
+    /// A PEM file with the node's private key, unencrypted.
+    SSL_KEY_LOCATION: Startup("ssl.key.location"), Text, "";
+    /// Only PEM is read.
+    SSL_KEYSTORE_TYPE: Startup("ssl.keystore.type"), OneOf(&["PEM"]), "PEM";
+    /// A PEM file with the authorities whose certificates are trusted, for clients and for other nodes.
+    SSL_TRUSTSTORE_LOCATION: Startup("ssl.truststore.location"), Text, "";
+    /// Only PEM is read.
+    SSL_TRUSTSTORE_TYPE: Startup("ssl.truststore.type"), OneOf(&["PEM"]), "PEM";
+    /// Whether clients of an `SSL` listener show a certificate, whose subject is then their name.
+    SSL_CLIENT_AUTH: Startup("ssl.client.auth"), OneOf(&["none", "requested", "required"]), "none";
+    /// How clients of a SASL listener may log in.
+    SASL_ENABLED_MECHANISMS: Startup("sasl.enabled.mechanisms"),
+        SomeOf(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]), "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512";
+    /// The first superuser. It is created at startup unless it exists, if a password is given.
+    SASL_BOOTSTRAP_USER: Startup("sasl.bootstrap.user"), Text, "admin";
+    /// The first superuser's password, as `RAFTSMAN_BOOTSTRAP_PASSWORD`.
+    SASL_BOOTSTRAP_PASSWORD: Startup("sasl.bootstrap.password"), Secret, "";
+    /// A file that holds the first superuser's password.
+    SASL_BOOTSTRAP_PASSWORD_FILE: Startup("sasl.bootstrap.password.file"), Text, "";
+    /// How long a connection has for its TLS handshake and its login.
+    CONNECTION_LOGIN_TIMEOUT_MS: Startup("connection.login.timeout.ms"), Int(1), "10000";
+    /// How long a failed login waits for its answer, to slow guessing.
+    CONNECTION_FAILED_AUTHENTICATION_DELAY_MS: Startup("connection.failed.authentication.delay.ms"), Int(0), "100";
+    /// `StandardAuthorizer`, with or without Kafka's package name, turns ACLs on.
+    AUTHORIZER_CLASS_NAME: Startup("authorizer.class.name"), Text, "";
+    /// Those whom no ACL binds, as `User:name;User:name`.
+    SUPER_USERS: Startup("super.users"), Text, "";
+    /// Whether a resource that no ACL covers is open to all.
+    ALLOW_EVERYONE_IF_NO_ACL_FOUND: Startup("allow.everyone.if.no.acl.found"), Flag, "false";
+    /// Further host names under which the console may be opened, separated by commas; `*` for any.
+    ADMIN_ALLOWED_HOSTS: Startup("admin.allowed.hosts"), Text, "";
 
     /// How long a node may be silent before it is fenced. One whose connections close is fenced sooner.
     BROKER_SESSION_TIMEOUT_MS: Startup("broker.session.timeout.ms"), Int(100), "1500";

@@ -27,6 +27,7 @@ fn what_users_type_is_put_in_one_spelling() {
         (Scope::Startup, "log.retention.hours=1;num.io.threads=8", "log.retention.ms=3600000"),
         (Scope::Startup, "log.retention.hours=1;log.retention.hours=2", "log.retention.ms=7200000"),
         (Scope::Startup, "log.retention.minutes=1;log.retention.hours=1", "log.retention.ms=60000"),
+        (Scope::Startup, "listener.name.HOST.ssl.client.auth=Required", "listener.name.host.ssl.client.auth=required"),
         (Scope::Startup, "log.retention.hours=-1", "log.retention.ms=-1"),
     ];
     for (scope, given, expected) in cases {
@@ -41,6 +42,7 @@ fn a_refusal_names_its_cause() {
         (Scope::Topic, "retention.ms=soon", "\"soon\" for retention.ms: expected an integer, at least -1"),
         (Scope::Topic, "log.retention.hours=1", "unknown setting"),
         (Scope::Topic, "min.cleanable.dirty.ratio=NaN", "a number from 0 to 1"),
+        (Scope::Startup, "listener.name.host.num.partitions=3", "unknown setting"),
         (Scope::Cluster, "num.partitions=3", "cannot be changed while running"),
         (Scope::Broker, "min.insync.replicas=2", "cannot differ between brokers"),
     ];

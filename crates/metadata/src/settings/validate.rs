@@ -1,4 +1,4 @@
-use super::{Configs, Kind, Reach, Setting, TABLE};
+use super::{Configs, Kind, LISTENER_PREFIX, PER_LISTENER, Reach, Setting, TABLE};
 
 /// Where a setting is being given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,7 +106,8 @@ impl Scope {
             } else if let Some(rank) = self.alias(&key) {
                 aliased.push((rank, value));
             } else {
-                let value = normalize(self.setting(&key)?, &key, value)?;
+                let setting = self.of_listener(&key).map_or_else(|| self.setting(&key), Ok)?;
+                let value = normalize(setting, &key, value)?;
                 validated.configs.insert(key, value);
             }
         }
@@ -156,6 +157,11 @@ impl Scope {
 
     fn name_of(self, setting: &Setting) -> Option<&'static str> {
         if self == Self::Topic { setting.topic_name() } else { setting.node_name() }
+    }
+
+    fn of_listener(self, key: &str) -> Option<&'static Setting> {
+        let (_, name) = key.strip_prefix(LISTENER_PREFIX).filter(|_| self == Self::Startup)?.split_once('.')?;
+        PER_LISTENER.iter().copied().find(|setting| setting.node_name() == Some(name))
     }
 
     fn alias(self, key: &str) -> Option<usize> {

@@ -86,7 +86,9 @@ impl<'a> Epochs<'a> {
             // A connection goes back only after a whole exchange.
             let mut connection = match self.connections.remove(&leader.id()) {
                 Some(connection) => connection,
-                None => Connection::connect((leader.host(), u16::try_from(leader.port())?)).await?,
+                None => Connection::new(
+                    tokio::net::TcpStream::connect((leader.host(), u16::try_from(leader.port())?)).await?.into(),
+                ),
             };
             let response = connection.call(FETCH_VERSION, &request).await?;
             self.connections.insert(leader.id(), connection);

@@ -2,8 +2,9 @@
 
 use std::collections::HashMap;
 use std::fmt::Display;
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
+use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -97,7 +98,8 @@ fn claim(path: &Path, node: NodeId) -> anyhow::Result<Meta> {
     if let Some(data) = partition.or(raft_state) {
         bail!("it holds {data}/ but no {META} to say whose that is; restore the file, or use an empty directory");
     }
-    fs::create_dir_all(&raft)?;
+    // It holds users' credentials.
+    DirBuilder::new().recursive(true).mode(0o700).create(&raft)?;
     for created in raft.canonicalize()?.ancestors().take(3) {
         // The parent may be one that this user can pass through and not read.
         if let Ok(created) = File::open(created) {

@@ -7,6 +7,7 @@ mod peer_listener;
 mod ports;
 mod process;
 mod properties;
+mod security;
 
 use std::path::PathBuf;
 use std::{env, thread};
@@ -16,7 +17,7 @@ use raftsman_metadata::{Address, Listener};
 use tokio::runtime::{Builder, Runtime};
 use tracing::{error, info};
 
-use self::config::{Config, Role, Voter};
+use self::config::{Config, Role, Variables, Voter};
 use self::process::LogFormat;
 use crate::arguments::key_value;
 
@@ -87,11 +88,12 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn serve(args: Args) -> anyhow::Result<()> {
-    // Read here, since clap would drop the whole variable as soon as one `--set` is given.
-    let set_variable = env::var_os("RAFTSMAN_SET").unwrap_or_default();
+    let variable = |name| env::var_os(name).unwrap_or_default().to_string_lossy().into_owned();
+    let variables =
+        Variables { set: variable("RAFTSMAN_SET"), bootstrap_password: variable("RAFTSMAN_BOOTSTRAP_PASSWORD") };
     let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let threads = args.threads.map_or_else(default_threads, usize::from);
-    let config = Config::resolve(args, &set_variable.to_string_lossy(), &host_name)?;
+    let config = Config::resolve(args, &variables, &host_name)?;
     if !config.ignored.is_empty() {
         info!("ignoring settings that have no counterpart here: {}", config.ignored.join(", "));
     }

@@ -17,15 +17,18 @@ use super::config::{Config, Voters};
 use super::data_dir::DataDir;
 use super::peer_listener;
 use super::ports::Port;
+use super::security::Security;
 use crate::interrupt::StopSignals;
 use crate::output::commas;
 
 /// Runs a node until a signal comes or it cannot go on. Raft and heartbeats run on `control`.
 pub(super) async fn run(config: &Config, control: &Handle, admin: &Handle) -> anyhow::Result<()> {
     let mut signals = StopSignals::new()?;
+    let security = Security::set_up(config)?;
     let parts = Parts::default();
     let outcome = tokio::select! {
-        outcome = parts.live(config, control, admin) => outcome,
+        outcome = parts.live(config, &security, control, admin) => outcome,
+        never = security.reload_certificates() => match never {},
         () = signals.next() => {
             info!("stopping");
             parts.hand_over().await;
@@ -46,21 +49,21 @@ struct Parts {
 
 impl Parts {
     /// Returns `Ok` only for a node that has been decommissioned.
-    async fn live(&self, config: &Config, control: &Handle, admin: &Handle) -> anyhow::Result<()> {
-        let peer_port = Port::bind(&config.peer_listen, "--peer-listen").await?;
-        let admin_port = Port::bind(&config.admin_listen, "--admin-listen").await?;
+    async fn live(&self, config: &Config, security: &Security, control: &Handle, admin: &Handle) -> anyhow::Result<()> {
+        let peer_port = Port::bind(&config.doors.peer.address, "--peer-listen").await?;
+        let admin_port = Port::bind(&config.doors.admin.address, "--admin-listen").await?;
         let admin_listener = admin.spawn(async { admin_port.listen() }).await??;
         let mut client_ports = Vec::new();
-        for listener in &config.listen {
-            client_ports.push((listener.name.clone(), Port::bind(&listener.address, "--listen").await?));
+        for door in &config.doors.clients {
+            client_ports.push(Port::bind(&door.address, "--listen").await?);
         }
         // Leaked, so that it stays locked for as long as any thread may write there.
         let directory = Box::leak(Box::new(DataDir::open(&config.data_dir, config.node.id)?));
 
-        let controller = self.start_controller(config, directory, peer_port, control).await?;
+        let controller = self.start_controller(config, security, directory, peer_port, control).await?;
         let admin = admin.spawn(raftsman_admin::serve(admin_listener, controller.clone(), self.ready.subscribe()));
         tokio::select! {
-            Err(error) = self.serve(config, directory, controller, client_ports) => Err(error),
+            Err(error) = self.serve(config, security, directory, controller, client_ports) => Err(error),
             failure = admin => failure?.context("the admin listener has failed"),
             ending = controller.ending() => match ending {
                 Ending::Decommissioned => {
@@ -75,23 +78,26 @@ impl Parts {
     async fn start_controller(
         &self,
         config: &Config,
+        security: &Security,
         directory: &DataDir,
         peer_port: Port,
         control: &Handle,
     ) -> anyhow::Result<&Controller> {
+        let connector = security.peer.connector();
         let controller_config = raftsman_controller::Config {
             node: Node { directory: directory.id(), incarnation: IncarnationId::random(), ..config.node.clone() },
             voters: match &config.voters {
                 Voters::Named(voters) => voters.clone(),
-                Voters::Bootstrap(addresses) => raftsman_controller::identify(addresses).await,
+                Voters::Bootstrap(addresses) => raftsman_controller::identify(&connector, addresses).await,
             },
             directory: directory.raft(),
             settings: config.settings.clone(),
+            connector,
         };
-        let broker = self.broker.clone();
+        let (entrance, authorizer, broker) = (security.peer.clone(), security.authorizer.clone(), self.broker.clone());
         let started = control.spawn(async move {
             let failure = format!("cannot open the Raft store in {}", controller_config.directory.display());
-            let connections = peer_listener::spawn(peer_port.listen()?, broker);
+            let connections = peer_listener::spawn(peer_port.listen()?, entrance, authorizer, broker);
             Controller::start(controller_config, connections).await.context(failure)
         });
         let controller = started.await??;
@@ -102,21 +108,23 @@ impl Parts {
     async fn serve(
         &self,
         config: &Config,
+        security: &Security,
         directory: &DataDir,
         controller: &Controller,
-        client_ports: Vec<(String, Port)>,
+        client_ports: Vec<Port>,
     ) -> anyhow::Result<Infallible> {
         let cluster = async { Ok(controller.find_cluster(directory.cluster_id(), |id| directory.enter(id)).await?) };
         let (cluster, storage) = tokio::try_join!(cluster, recover(config))?;
         let registered = controller.register(storage.as_ref().and_then(Storage::clean_stop)).await;
         let epoch = registered.with_context(|| format!("node {} cannot join cluster {cluster}", config.node.id))?;
+        security.create_first_user(controller).await?;
         if let Some(storage) = storage {
-            let broker = Broker::start(storage, controller.clone(), epoch)
+            let broker = Broker::start(storage, controller.clone(), epoch, security.authorizer.clone())
                 .await
                 .context("cannot remove the mark of a clean stop")?;
             let broker = self.broker.get_or_init(|| broker);
-            for (name, port) in client_ports {
-                broker.serve_clients(name, port.listen()?);
+            for (entrance, port) in security.clients.iter().zip(client_ports) {
+                broker.serve_clients(entrance.clone(), port.listen()?);
             }
         }
         self.ready.send_replace(true);

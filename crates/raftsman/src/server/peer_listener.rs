@@ -1,35 +1,35 @@
 //! The peer port carries two protocols: gRPC for the controller, and Kafka's for the broker's followers.
 
-use std::io;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use raftsman_broker::Broker;
+use raftsman_security::{Authorizer, Entrance, Socket, Speech};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tracing::warn;
 
-/// HTTP/2 opens with `PRI `. A Kafka frame that began with this byte would be over a gigabyte long.
-const HTTP2_FIRST_BYTE: u8 = b'P';
-/// A node speaks as soon as it has connected.
-const FIRST_BYTE_TIMEOUT: Duration = Duration::from_secs(10);
 /// Accepting fails when files run out, and others need time to close some.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// The controller takes connections as they come, once it has opened its store.
 const WAITING_CONNECTIONS: usize = 64;
 
 /// Accepts on the current runtime, and returns the controller's connections. The rest go to `broker` once it is set.
-pub(super) fn spawn(listener: TcpListener, broker: Arc<OnceLock<Broker>>) -> ReceiverStream<TcpStream> {
+pub(super) fn spawn(
+    listener: TcpListener,
+    entrance: Arc<Entrance>,
+    authorizer: Arc<Authorizer>,
+    broker: Arc<OnceLock<Broker>>,
+) -> ReceiverStream<Socket> {
     let (controller, connections) = mpsc::channel(WAITING_CONNECTIONS);
+    let router = Arc::new(Router { entrance, authorizer, controller, broker });
     tokio::spawn(async move {
         let mut warned = false;
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => {
-                    tokio::spawn(timeout(FIRST_BYTE_TIMEOUT, route(stream, controller.clone(), broker.clone())));
-                }
+                Ok((stream, _)) => drop(tokio::spawn(router.clone().route(stream))),
                 Err(error) => {
                     if !std::mem::replace(&mut warned, true) {
                         warn!("cannot accept another node's connection, and will keep trying: {error}");
@@ -42,21 +42,22 @@ pub(super) fn spawn(listener: TcpListener, broker: Arc<OnceLock<Broker>>) -> Rec
     ReceiverStream::new(connections)
 }
 
-/// A connection that no one takes is closed, and the other node tries again.
-async fn route(
-    stream: TcpStream,
-    controller: mpsc::Sender<TcpStream>,
+struct Router {
+    entrance: Arc<Entrance>,
+    authorizer: Arc<Authorizer>,
+    controller: mpsc::Sender<Socket>,
     broker: Arc<OnceLock<Broker>>,
-) -> io::Result<()> {
-    stream.set_nodelay(true)?;
-    let mut first = [0];
-    if stream.peek(&mut first).await? == 0 {
-        return Ok(());
+}
+
+impl Router {
+    /// A connection that no one takes is closed, and the other node tries again.
+    async fn route(self: Arc<Self>, stream: TcpStream) -> Option<()> {
+        let (mut socket, identity) = self.entrance.admit_node(stream, &self.authorizer).await?;
+        // A node speaks as soon as it has connected.
+        let patience = self.entrance.login_timeout();
+        match timeout(patience, socket.speech()).await.ok()?.ok()? {
+            Speech::Http => self.controller.send_timeout(socket, patience).await.ok(),
+            Speech::Kafka => self.broker.get().map(|broker| broker.serve_peer(socket, identity)),
+        }
     }
-    if first == [HTTP2_FIRST_BYTE] {
-        let _ = controller.send(stream).await;
-    } else if let Some(broker) = broker.get() {
-        broker.serve_peer(stream.into_std()?);
-    }
-    Ok(())
 }

@@ -6,15 +6,16 @@ use std::sync::Arc;
 use bytes::Bytes;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse, FetchRequest, FetchResponse};
+use raftsman_security::Socket;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
 use crate::{Connection, FrameReader, Request, epoch_start, reached_epoch, served, set_reached_epoch};
 
-async fn connected() -> (Connection, TcpStream) {
+async fn connected() -> (Connection, Socket) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let client = Connection::connect(listener.local_addr().unwrap()).await.unwrap();
-    (client, listener.accept().await.unwrap().0)
+    let client = Connection::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap().into());
+    (client, listener.accept().await.unwrap().0.into())
 }
 
 /// A range in the middle of a new file, and the bytes in it.
@@ -36,9 +37,10 @@ fn holding(range: &FileRange) -> FetchedPartition {
 }
 
 async fn delivered(version: i16, reply: &FetchReply) -> FetchResponse {
-    let ((mut client, server), mut outbox, request) = (connected().await, Outbox::default(), FetchRequest::default());
+    let ((mut client, mut server), mut outbox, request) =
+        (connected().await, Outbox::default(), FetchRequest::default());
     outbox.push_fetch(1, version, reply).unwrap();
-    let (flushed, response) = tokio::join!(outbox.flush(&server), client.call(version, &request));
+    let (flushed, response) = tokio::join!(outbox.flush(&mut server), client.call(version, &request));
     flushed.and(response).unwrap()
 }
 
@@ -106,14 +108,14 @@ async fn copied_and_spliced_ranges_arrive_in_order() {
 
 #[tokio::test]
 async fn a_file_that_turns_out_short_is_an_error() {
-    let ((_client, server), mut outbox) = (connected().await, Outbox::default());
+    let ((_client, mut server), mut outbox) = (connected().await, Outbox::default());
     let [small, large] = [100, 40_000].map(|length| records(length).0);
     [&small, &large].iter().for_each(|range| range.file.set_len(50).unwrap());
 
     let refused = outbox.push_fetch(1, 17, &reply_of(vec![holding(&large), holding(&small)]));
     assert_eq!((refused.unwrap_err().kind(), outbox.len()), (io::ErrorKind::UnexpectedEof, 0));
     outbox.push_fetch(1, 17, &reply_of(vec![holding(&large)])).unwrap();
-    assert_eq!(outbox.flush(&server).await.unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
+    assert_eq!(outbox.flush(&mut server).await.unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
 }
 
 #[tokio::test]
@@ -137,7 +139,7 @@ async fn pipelined_requests_are_answered_in_order() {
     let versions = ApiVersionsResponse::default().with_throttle_time_ms(9);
     outbox.push_fetch(requests[0].correlation_id, 17, &reply_of(Vec::new())).unwrap();
     outbox.push_response(requests[1].correlation_id, 3, &versions).unwrap();
-    outbox.flush(&server).await.unwrap();
+    outbox.flush(&mut server).await.unwrap();
 
     assert_eq!(client.receive(&first).await.unwrap().responses.len(), 1);
     assert_eq!(client.receive(&second).await.unwrap(), versions);

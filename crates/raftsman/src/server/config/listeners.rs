@@ -1,11 +1,9 @@
 //! Where a node listens, and what it tells others to connect to.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use anyhow::{bail, ensure};
-use raftsman_metadata::settings::{
-    ADVERTISED_LISTENERS, CONTROLLER_LISTENER_NAMES, LISTENER_SECURITY_PROTOCOL_MAP, LISTENERS,
-};
+use raftsman_metadata::settings::{ADVERTISED_LISTENERS, CONTROLLER_LISTENER_NAMES, LISTENERS};
 use raftsman_metadata::{Address, Listener};
 
 use super::sources::Sources;
@@ -15,8 +13,6 @@ use crate::server::Args;
 const DEFAULT_HOST: &str = "127.0.0.1";
 const DEFAULT_CLIENT_PORT: u16 = 9092;
 const DEFAULT_PEER_PORT: u16 = 9192;
-/// A listener that is named after one of these and has no mapping speaks it, as in Kafka.
-const SECURE_PROTOCOLS: [&str; 3] = ["SSL", "SASL_PLAINTEXT", "SASL_SSL"];
 
 pub(super) struct Listeners {
     pub(super) clients: Vec<Endpoint>,
@@ -24,7 +20,7 @@ pub(super) struct Listeners {
 }
 
 pub(super) struct Endpoint {
-    name: String,
+    pub(super) name: String,
     pub(super) bound: Address,
     pub(super) advertised: Address,
 }
@@ -72,26 +68,11 @@ impl Listeners {
             let advertised = advertise.iter().find(|told| told.name == name).map(|told| &told.address);
             Endpoint::new(name, address, advertised, host_name)
         });
-        let listeners = Self { clients: clients.collect::<anyhow::Result<_>>()?, peer };
-        listeners.ensure_plaintext(sources)?;
-        Ok(listeners)
+        Ok(Self { clients: clients.collect::<anyhow::Result<_>>()?, peer })
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Endpoint> {
         self.clients.iter().chain([&self.peer])
-    }
-
-    /// Serving in the clear what the user meant to be secured would be worse than not starting.
-    fn ensure_plaintext(&self, sources: &Sources) -> anyhow::Result<()> {
-        let protocols: HashMap<_, _> =
-            sources.list(LISTENER_SECURITY_PROTOCOL_MAP, syntax::protocol_mapping)?.into_iter().collect();
-        for Endpoint { name, .. } in self.all() {
-            let implied = SECURE_PROTOCOLS.into_iter().find(|protocol| protocol == name);
-            if let Some(protocol) = protocols.get(name).map(String::as_str).or(implied) {
-                ensure!(protocol == "PLAINTEXT", "listener {name} asks for {protocol}, and only PLAINTEXT is served");
-            }
-        }
-        Ok(())
     }
 }
 

@@ -1,6 +1,7 @@
 //! From flags, variables and a file to one node's configuration.
 
 mod listeners;
+mod protocols;
 mod sources;
 mod syntax;
 #[cfg(test)]
@@ -14,11 +15,12 @@ use clap::ValueEnum;
 use raftsman_ids::NodeId;
 use raftsman_metadata::settings::{
     ADVERTISED_LISTENERS, BROKER_RACK, CONTROLLER_QUORUM_BOOTSTRAP_SERVERS, CONTROLLER_QUORUM_VOTERS, Configs,
-    LISTENERS, LOG_DIRS, NODE_ID, PROCESS_ROLES,
+    LISTENERS, LOG_DIRS, NODE_ID, PROCESS_ROLES, SASL_BOOTSTRAP_PASSWORD,
 };
 use raftsman_metadata::{Address, Listener, Node, Roles};
 
 use self::listeners::{Endpoint, Listeners};
+pub(super) use self::protocols::{Door, Doors};
 use self::sources::Sources;
 pub(super) use self::syntax::{Voter, address, listener, voter};
 use self::syntax::{is_loopback, is_wildcard};
@@ -29,14 +31,21 @@ pub(super) struct Config {
     /// What this node tells the cluster of itself, but for the ids of its directory and its run.
     pub(super) node: Node,
     pub(super) data_dir: PathBuf,
-    pub(super) listen: Vec<Listener>,
-    pub(super) peer_listen: Address,
-    pub(super) admin_listen: Address,
+    pub(super) doors: Doors,
     pub(super) voters: Voters,
     /// They include all of the above that has a setting, wherever it came from.
     pub(super) settings: Configs,
     /// The keys that were given and mean nothing here.
     pub(super) ignored: Vec<String>,
+}
+
+/// The variables that clap does not read.
+#[derive(Default)]
+pub(super) struct Variables {
+    /// `RAFTSMAN_SET`, which clap would drop whole as soon as one `--set` is given.
+    pub(super) set: String,
+    /// `RAFTSMAN_BOOTSTRAP_PASSWORD`. It has no flag, since anyone on a machine can read a command line.
+    pub(super) bootstrap_password: String,
 }
 
 pub(super) enum Voters {
@@ -52,9 +61,12 @@ pub(super) enum Role {
 }
 
 impl Config {
-    /// `set_variable` is the text of `RAFTSMAN_SET`. A listener on every interface advertises `host_name`.
-    pub(super) fn resolve(args: Args, set_variable: &str, host_name: &str) -> anyhow::Result<Self> {
-        let mut sources = Sources::read(&args, set_variable)?;
+    /// A listener on every interface advertises `host_name`.
+    pub(super) fn resolve(args: Args, variables: &Variables, host_name: &str) -> anyhow::Result<Self> {
+        let mut sources = Sources::read(&args, &variables.set)?;
+        if !variables.bootstrap_password.is_empty() {
+            sources.record(SASL_BOOTSTRAP_PASSWORD, &variables.bootstrap_password);
+        }
         let id = NodeId(sources.flag(NODE_ID, args.node_id).unwrap_or(sources.text(NODE_ID).parse()?));
         let roles = sources.list(PROCESS_ROLES, |role| Role::from_str(role, true))?;
         let roles = sources.flags_or(PROCESS_ROLES, args.roles.clone(), roles);
@@ -83,9 +95,7 @@ impl Config {
         Ok(Self {
             node,
             data_dir,
-            listen: listeners.clients.iter().map(Endpoint::as_bound).collect(),
-            peer_listen: listeners.peer.bound,
-            admin_listen: args.admin_listen,
+            doors: Doors::resolve(&listeners, args.admin_listen, &sources)?,
             voters,
             settings: sources.settings,
             ignored: sources.ignored.into_iter().collect(),

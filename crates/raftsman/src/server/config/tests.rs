@@ -31,11 +31,13 @@ fn check(given: Given, expected: &[&str]) {
     std::fs::write(&path, given.file).unwrap();
     let words = ["server", "--config", path.to_str().unwrap()].into_iter().chain(given.flags.split_whitespace());
     let config = Command::try_parse_from(words).map_err(anyhow::Error::from);
-    let outcome = match config.and_then(|command| Config::resolve(command.args, given.set_variable, "box")) {
-        Ok(Config { settings, node, ignored, voters, .. }) => {
+    let variables = Variables { set: given.set_variable.into(), ..Variables::default() };
+    let outcome = match config.and_then(|command| Config::resolve(command.args, &variables, "box")) {
+        Ok(Config { settings, node, ignored, voters, doors, .. }) => {
+            let speaks: String = doors.all().map(|door| format!("{}={}\n", door.name, door.protocol)).collect();
             let settings: String = settings.iter().map(|(key, value)| format!("\n{key}={value}")).collect();
             let asks = matches!(voters, Voters::Bootstrap(_));
-            format!("{settings}\nadmin={}\nignored={}\nasks={asks}\n", node.admin_address, ignored.join(","))
+            format!("{settings}\nadmin={}\nignored={}\nasks={asks}\n{speaks}", node.admin_address, ignored.join(","))
         }
         Err(error) => format!("{error:#}"),
     };
@@ -106,6 +108,19 @@ fn kafkas_own_files_are_understood() {
 }
 
 #[test]
+fn the_admin_port_is_as_strict_as_the_other_listeners_unless_told_otherwise() {
+    for (given, map, expected) in [
+        ("--listen a:1", "", &["PLAINTEXT=PLAINTEXT", "CONTROLLER=PLAINTEXT", "ADMIN=PLAINTEXT"][..]),
+        ("--listen SSL://a:1", "", &["SSL=SSL", "ADMIN=SSL"]),
+        ("--listen SSL://a:1,IN://a:2", "in:sasl_plaintext", &["IN=SASL_PLAINTEXT", "ADMIN=SASL_SSL"]),
+        ("--listen SASL_SSL://a:1", "ADMIN:PLAINTEXT", &["ADMIN=PLAINTEXT"]),
+        ("--roles controller", "CONTROLLER:SSL", &["CONTROLLER=SSL", "ADMIN=SASL_SSL"]),
+    ] {
+        check(flags(&format!("{given} --set listener.security.protocol.map={map}")), expected);
+    }
+}
+
+#[test]
 fn a_file_is_read_as_editors_save_it() {
     let saved =
         "\u{feff}node.id = 7 \r\n# note\r\n\r\n  log.dirs: /srv/données\t\r\nlisteners=A://a:1, \\\r\n B://a:2,";
@@ -118,8 +133,10 @@ fn a_refusal_names_its_cause() {
         (file("num.partition=3"), "server.properties: unknown setting \"num.partition\"; the nearest"),
         (file("listeners=PLAINTEXT://a"), "server.properties: listeners: \"a\" is not an address"),
         (file("log.dirs=a,b"), "server.properties: log.dirs: expected one directory"),
-        (file("listeners=SSL://a:1"), "listener SSL asks for SSL"),
-        (file("listeners=A://a:1\nlistener.security.protocol.map=a:sasl_ssl"), "listener A asks for SASL_SSL"),
+        (file("listener.security.protocol.map=a:tls"), "\"tls\" is not PLAINTEXT, SSL"),
+        (file("listeners=SSL://a:1,INSIDE://a:2"), "say what INSIDE speaks"),
+        (file("listener.name.hots.ssl.client.auth=required"), "no listener is named HOTS"),
+        (flags("--listen admin://a:1"), "the admin port's name"),
         (file("controller.quorum.bootstrap.servers=a:9192"), "give controller.quorum.voters"),
         (Given { set_variable: "num.partitions", ..Given::default() }, "RAFTSMAN_SET: \"num.partitions\": expected"),
         (flags("--set num.partitions=0"), "--set: invalid value \"0\" for num.partitions"),

@@ -1,0 +1,183 @@
+//! Listing, creating and deleting ACLs.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::create_acls_request::AclCreation;
+use kafka_protocol::messages::create_acls_response::AclCreationResult;
+use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
+use kafka_protocol::messages::delete_acls_response::{DeleteAclsFilterResult, DeleteAclsMatchingAcl};
+use kafka_protocol::messages::describe_acls_response::{AclDescription, DescribeAclsResource};
+use kafka_protocol::messages::{
+    CreateAclsRequest, CreateAclsResponse, DeleteAclsRequest, DeleteAclsResponse, DescribeAclsRequest,
+    DescribeAclsResponse,
+};
+use kafka_protocol::protocol::StrBytes;
+use raftsman_controller::decide::{Cause, CreateAcls, DeleteAcls, Refusal};
+use raftsman_metadata::acl::{Acl, AclFilter, Action, Pattern, PatternFilter, Permission, ResourceKind, Rule};
+
+use super::Call;
+use super::translate::{status, text};
+
+/// In a filter.
+const ANY: i8 = 1;
+const MATCH: i8 = 2;
+
+const RESOURCES: &[(i8, ResourceKind)] = &[
+    (2, ResourceKind::Topic),
+    (3, ResourceKind::Group),
+    (4, ResourceKind::Cluster),
+    (5, ResourceKind::TransactionalId),
+];
+const PATTERNS: &[(i8, Pattern)] = &[(3, Pattern::Literal), (4, Pattern::Prefixed)];
+const PERMISSIONS: &[(i8, Permission)] = &[(2, Permission::Deny), (3, Permission::Allow)];
+pub(super) const ACTIONS: &[(i8, Action)] = &[
+    (2, Action::All),
+    (3, Action::Read),
+    (4, Action::Write),
+    (5, Action::Create),
+    (6, Action::Delete),
+    (7, Action::Alter),
+    (8, Action::Describe),
+    (9, Action::ClusterAction),
+    (10, Action::DescribeConfigs),
+    (11, Action::AlterConfigs),
+    (12, Action::IdempotentWrite),
+];
+
+/// An error code and its message.
+type Status = (i16, Option<StrBytes>);
+
+pub(super) async fn describe(call: &Call<'_>, request: DescribeAclsRequest) -> DescribeAclsResponse {
+    let asked = DeleteAclsFilter::default()
+        .with_resource_type_filter(request.resource_type_filter)
+        .with_resource_name_filter(request.resource_name_filter)
+        .with_pattern_type_filter(request.pattern_type_filter)
+        .with_principal_filter(request.principal_filter)
+        .with_host_filter(request.host_filter)
+        .with_operation(request.operation)
+        .with_permission_type(request.permission_type);
+    let selected = async {
+        let filter = checked(call, filter(&asked))?;
+        let image = call.node.controller.fresh_image().await.map_err(failure)?;
+        Ok(Vec::from_iter(image.acls().iter().filter(|acl| filter.selects(acl))))
+    };
+    let acls = match selected.await {
+        Ok(acls) => acls,
+        Err((code, message)) => {
+            return DescribeAclsResponse::default().with_error_code(code).with_error_message(message);
+        }
+    };
+    let is_same_resource =
+        |one: &Acl, next: &Acl| (one.resource, one.pattern, &one.name) == (next.resource, next.pattern, &next.name);
+    let resources = acls.chunk_by(is_same_resource).map(|acls| {
+        let rules = acls.iter().map(|Acl { rule, .. }| {
+            AclDescription::default()
+                .with_principal(text(&rule.principal))
+                .with_host(text(&rule.host_text()))
+                .with_operation(code_of(ACTIONS, rule.action))
+                .with_permission_type(code_of(PERMISSIONS, rule.permission))
+        });
+        DescribeAclsResource::default()
+            .with_resource_type(code_of(RESOURCES, acls[0].resource))
+            .with_resource_name(text(&acls[0].name))
+            .with_pattern_type(code_of(PATTERNS, acls[0].pattern))
+            .with_acls(rules.collect())
+    });
+    DescribeAclsResponse::default().with_error_message(None).with_resources(resources.collect())
+}
+
+pub(super) async fn create(call: &Call<'_>, request: CreateAclsRequest) -> CreateAclsResponse {
+    let acls = Vec::from_iter(request.creations.iter().map(|asked| checked(call, acl(asked))));
+    let valid = Vec::from_iter(acls.iter().flatten().cloned());
+    let outcome = status(&if valid.is_empty() { Ok(()) } else { call.node.submit(CreateAcls(valid)).await });
+    let results = acls.into_iter().map(|acl| {
+        let (code, message) = acl.err().unwrap_or_else(|| outcome.clone());
+        AclCreationResult::default().with_error_code(code).with_error_message(message)
+    });
+    CreateAclsResponse::default().with_results(results.collect())
+}
+
+pub(super) async fn delete(call: &Call<'_>, request: DeleteAclsRequest) -> DeleteAclsResponse {
+    let filters = Vec::from_iter(request.filters.iter().map(|asked| checked(call, filter(asked))));
+    let valid = Vec::from_iter(filters.iter().flatten().cloned());
+    let outcome = if valid.is_empty() { Ok(Vec::new()) } else { call.node.submit(DeleteAcls(valid)).await };
+    let (outcome, mut removed) = (status(&outcome), outcome.into_iter().flatten());
+    let results = filters.into_iter().map(|filter| {
+        let matching = filter.as_ref().ok().and_then(|_| removed.next()).into_iter().flatten().map(describe_removed);
+        let (code, message) = filter.err().unwrap_or_else(|| outcome.clone());
+        DeleteAclsFilterResult::default()
+            .with_error_code(code)
+            .with_error_message(message)
+            .with_matching_acls(matching.collect())
+    });
+    DeleteAclsResponse::default().with_filter_results(results.collect())
+}
+
+fn describe_removed(Acl { resource, pattern, name, rule }: Acl) -> DeleteAclsMatchingAcl {
+    DeleteAclsMatchingAcl::default()
+        .with_error_message(None)
+        .with_resource_type(code_of(RESOURCES, resource))
+        .with_resource_name(text(&name))
+        .with_pattern_type(code_of(PATTERNS, pattern))
+        .with_principal(text(&rule.principal))
+        .with_host(text(&rule.host_text()))
+        .with_operation(code_of(ACTIONS, rule.action))
+        .with_permission_type(code_of(PERMISSIONS, rule.permission))
+}
+
+/// Kafka's tools rely on this error to tell that no ACL is in force.
+fn checked<T>(call: &Call<'_>, translated: Result<T, Refusal>) -> Result<T, Status> {
+    if !call.node.authorizer.is_on() {
+        return Err((ResponseError::SecurityDisabled.code(), Some(text("ACLs are off: set authorizer.class.name"))));
+    }
+    translated.map_err(failure)
+}
+
+fn failure(refusal: Refusal) -> Status {
+    status(&Err::<(), _>(refusal))
+}
+
+fn acl(asked: &AclCreation) -> Result<Acl, Refusal> {
+    let rule = Rule {
+        principal: asked.principal.to_string(),
+        host: Rule::parse_host(&asked.host).map_err(|error| Cause::InvalidRequest.because(error.to_string()))?,
+        action: decode(ACTIONS, "operation", asked.operation)?,
+        permission: decode(PERMISSIONS, "permission", asked.permission_type)?,
+    };
+    let acl = Acl {
+        resource: decode(RESOURCES, "resource type", asked.resource_type)?,
+        pattern: decode(PATTERNS, "pattern type", asked.resource_pattern_type)?,
+        name: asked.resource_name.to_string(),
+        rule,
+    };
+    CreateAcls::check(&acl).map(|()| acl)
+}
+
+fn filter(asked: &DeleteAclsFilter) -> Result<AclFilter, Refusal> {
+    let owned = |given: &Option<StrBytes>| given.as_deref().map(str::to_owned);
+    Ok(AclFilter {
+        resource: decode_unless_any(RESOURCES, "resource type", asked.resource_type_filter)?,
+        pattern: match asked.pattern_type_filter {
+            ANY => PatternFilter::Any,
+            MATCH => PatternFilter::Covering,
+            code => PatternFilter::Only(decode(PATTERNS, "pattern type", code)?),
+        },
+        name: owned(&asked.resource_name_filter),
+        principal: owned(&asked.principal_filter),
+        host: owned(&asked.host_filter),
+        action: decode_unless_any(ACTIONS, "operation", asked.operation)?,
+        permission: decode_unless_any(PERMISSIONS, "permission", asked.permission_type)?,
+    })
+}
+
+fn decode<T: Copy>(table: &[(i8, T)], what: &str, code: i8) -> Result<T, Refusal> {
+    let found = table.iter().find(|(known, _)| *known == code).map(|(_, value)| *value);
+    found.ok_or_else(|| Cause::InvalidRequest.because(format!("no ACL here can have the {what} {code}")))
+}
+
+fn decode_unless_any<T: Copy>(table: &[(i8, T)], what: &str, code: i8) -> Result<Option<T>, Refusal> {
+    (code != ANY).then(|| decode(table, what, code)).transpose()
+}
+
+fn code_of<T: PartialEq>(table: &[(i8, T)], value: T) -> i8 {
+    table.iter().find(|(_, known)| *known == value).expect("every value has a code").0
+}

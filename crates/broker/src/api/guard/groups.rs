@@ -1,0 +1,103 @@
+//! Being in a group, and administering groups.
+
+use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
+use kafka_protocol::messages::*;
+use kafka_protocol::protocol::StrBytes;
+use raftsman_ids::TopicId;
+use raftsman_metadata::acl::Action::{Delete, Describe, Read};
+use raftsman_security::Resource::{Cluster, Group, Topic};
+
+use super::{GROUP_DENIED, Gate, Guarded, TOPIC_DENIED, Verdict, adding, amended, needs};
+
+impl Guarded for JoinGroupRequest {
+    fn screen(&mut self, gate: &Gate<'_>) -> Verdict<JoinGroupResponse> {
+        let refusal = JoinGroupResponse::default().with_protocol_name((gate.call.version < 7).then(StrBytes::default));
+        gate.require(Read, Group(&self.group_id), |code| refusal.with_error_code(code))
+    }
+}
+
+impl Guarded for SyncGroupRequest {
+    fn screen(&mut self, gate: &Gate<'_>) -> Verdict<SyncGroupResponse> {
+        gate.require(Read, Group(&self.group_id), |code| SyncGroupResponse::default().with_error_code(code))
+    }
+}
+
+impl Guarded for HeartbeatRequest {
+    fn screen(&mut self, gate: &Gate<'_>) -> Verdict<HeartbeatResponse> {
+        gate.require(Read, Group(&self.group_id), |code| HeartbeatResponse::default().with_error_code(code))
+    }
+}
+
+impl Guarded for LeaveGroupRequest {
+    fn screen(&mut self, gate: &Gate<'_>) -> Verdict<LeaveGroupResponse> {
+        gate.require(Read, Group(&self.group_id), |code| LeaveGroupResponse::default().with_error_code(code))
+    }
+}
+
+impl Guarded for ConsumerGroupHeartbeatRequest {
+    fn screen(&mut self, gate: &Gate<'_>) -> Verdict<ConsumerGroupHeartbeatResponse> {
+        let refusal = |code| ConsumerGroupHeartbeatResponse::default().with_error_code(code);
+        if gate.denies(Read, Group(&self.group_id)) {
+            return Err(refusal(GROUP_DENIED.code()).with_error_message(needs("Read on the group")));
+        }
+        if self.subscribed_topic_names.iter().flatten().any(|name| gate.denies(Describe, Topic(name))) {
+            return Err(refusal(TOPIC_DENIED.code()).with_error_message(needs("Describe on every topic")));
+        }
+        // A pattern may match topics that are hidden from the caller.
+        amended(|response: &mut ConsumerGroupHeartbeatResponse, gate| {
+            let is_shown = |id| gate.image.topic(TopicId(id)).is_none_or(|topic| gate.shows(Topic(&topic.name)));
+            response.assignment.iter_mut().for_each(|all| all.topic_partitions.retain(|one| is_shown(one.topic_id)));
+        })
+    }
+}
+
+impl Guarded for ConsumerGroupDescribeRequest {
+    fn screen(&mut self, gate: &Gate<'_>) -> Verdict<ConsumerGroupDescribeResponse> {
+        let denied = gate.withhold(&mut self.group_ids, Describe, |id| Group(id));
+        amended(|response: &mut ConsumerGroupDescribeResponse, gate| {
+            let refusal = |id, code| {
+                consumer_group_describe_response::DescribedGroup::default().with_group_id(id).with_error_code(code)
+            };
+            for group in &mut response.groups {
+                gate.narrow(&mut group.authorized_operations, Group(&group.group_id));
+                let assignments =
+                    group.members.iter().flat_map(|member| [&member.assignment, &member.target_assignment]);
+                if assignments.flat_map(|all| &all.topic_partitions).any(|one| !gate.shows(Topic(&one.topic_name))) {
+                    *group = refusal(group.group_id.clone(), TOPIC_DENIED.code())
+                        .with_error_message(needs("Describe on every topic that the group reads"));
+                }
+            }
+            response.groups.extend(denied.into_iter().map(|id| refusal(id, GROUP_DENIED.code())));
+        })
+    }
+}
+
+impl Guarded for ListGroupsRequest {
+    fn screen(&mut self, _: &Gate<'_>) -> Verdict<ListGroupsResponse> {
+        amended(|response: &mut ListGroupsResponse, gate| {
+            let shows_all = gate.shows(Cluster);
+            response.groups.retain(|group| shows_all || gate.shows(Group(&group.group_id)));
+        })
+    }
+}
+
+impl Guarded for DescribeGroupsRequest {
+    fn screen(&mut self, gate: &Gate<'_>) -> Verdict<DescribeGroupsResponse> {
+        let denied = gate.withhold(&mut self.groups, Describe, |id| Group(id));
+        amended(|response: &mut DescribeGroupsResponse, gate| {
+            for group in &mut response.groups {
+                gate.narrow(&mut group.authorized_operations, Group(&group.group_id));
+            }
+            let refusal = describe_groups_response::DescribedGroup::default().with_error_code(GROUP_DENIED.code());
+            response.groups.extend(denied.into_iter().map(|id| refusal.clone().with_group_id(id)));
+        })
+    }
+}
+
+impl Guarded for DeleteGroupsRequest {
+    fn screen(&mut self, gate: &Gate<'_>) -> Verdict<DeleteGroupsResponse> {
+        let refusal = DeletableGroupResult::default().with_error_code(GROUP_DENIED.code());
+        let denied = gate.withhold(&mut self.groups_names, Delete, |id| Group(id));
+        adding(|response| &mut response.results, denied.into_iter().map(|id| refusal.clone().with_group_id(id)))
+    }
+}

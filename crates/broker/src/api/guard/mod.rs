@@ -1,0 +1,130 @@
+//! Authorisation: which request needs which right, as in Kafka. No handler knows of it.
+//!
+//! A guard takes out of a request what the caller may not ask. Once the handler has answered the rest, the guard adds
+//! its refusals to the response, and takes out what the caller may not see.
+
+mod cluster;
+mod groups;
+mod metadata;
+mod offsets;
+mod records;
+mod topics;
+mod transactions;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::protocol::{Request, StrBytes};
+use raftsman_metadata::Image;
+use raftsman_metadata::acl::Action;
+use raftsman_security::{Access, Resource};
+
+use super::acls::ACTIONS;
+use super::{Call, Caller, text};
+use crate::connection::Origin;
+pub(crate) use records::{check_fetch, may_transact, topic_to_write};
+
+const CLUSTER_DENIED: ResponseError = ResponseError::ClusterAuthorizationFailed;
+const GROUP_DENIED: ResponseError = ResponseError::GroupAuthorizationFailed;
+const TOPIC_DENIED: ResponseError = ResponseError::TopicAuthorizationFailed;
+const TRANSACTION_DENIED: ResponseError = ResponseError::TransactionalIdAuthorizationFailed;
+
+pub(super) trait Guarded: Request {
+    /// `Err` is the whole response, and then the handler does not run.
+    fn screen(&mut self, gate: &Gate<'_>) -> Verdict<Self::Response>;
+}
+
+type Verdict<R> = Result<Amendment<R>, R>;
+type Amendment<R> = Box<dyn FnOnce(&mut R, &Gate<'_>) + Send>;
+
+/// One caller's rights, as of one image.
+pub(super) struct Gate<'a> {
+    call: &'a Call<'a>,
+    image: &'a Image,
+    access: Access<'a>,
+}
+
+pub(super) async fn around<R: Guarded, F: Future<Output = R::Response>>(
+    call: &Call<'_>,
+    mut request: R,
+    handler: impl FnOnce(R) -> F,
+) -> R::Response {
+    if is_unrestricted(call) {
+        return handler(request).await;
+    }
+    let amendment = match Gate::with(call, |gate| request.screen(gate)) {
+        Ok(amendment) => amendment,
+        Err(refusal) => return refusal,
+    };
+    let mut response = handler(request).await;
+    Gate::with(call, |gate| amendment(&mut response, gate));
+    response
+}
+
+/// The peer listener lets only nodes in.
+fn is_unrestricted(caller: &Caller) -> bool {
+    matches!(caller.origin, Origin::Peer) || !caller.node.authorizer.binds(&caller.identity.principal)
+}
+
+impl Gate<'_> {
+    fn with<T>(call: &Call<'_>, judge: impl FnOnce(&Gate<'_>) -> T) -> T {
+        let image = &call.node.controller.image();
+        judge(&Gate { call, image, access: call.node.authorizer.access(image.acls(), &call.identity) })
+    }
+
+    /// For what was asked for by name. A denial is logged.
+    fn denies(&self, action: Action, resource: Resource<'_>) -> bool {
+        self.access.check(action, resource).is_err()
+    }
+
+    fn shows(&self, resource: Resource<'_>) -> bool {
+        self.access.allows(Action::Describe, resource)
+    }
+
+    /// For a request that needs one right, and is then answered whole.
+    fn require<R>(&self, action: Action, resource: Resource<'_>, refusal: impl FnOnce(i16) -> R) -> Verdict<R> {
+        if self.denies(action, resource) { Err(refusal(denial(resource).code())) } else { unamended() }
+    }
+
+    /// Takes the items that are denied out of a request.
+    fn withhold<T>(&self, items: &mut Vec<T>, action: Action, resource: fn(&T) -> Resource<'_>) -> Vec<T> {
+        items.extract_if(.., |item| self.denies(action, resource(item))).collect()
+    }
+
+    /// Narrows a response's `authorized_operations`, if they were asked for.
+    fn narrow(&self, operations: &mut i32, resource: Resource<'_>) {
+        for &(code, action) in ACTIONS {
+            if *operations > 0 && *operations & 1 << code != 0 && !self.access.allows(action, resource) {
+                *operations &= !(1 << code);
+            }
+        }
+    }
+}
+
+fn unamended<R>() -> Verdict<R> {
+    Ok(Box::new(|_, _| ()))
+}
+
+fn amended<R>(amendment: impl FnOnce(&mut R, &Gate<'_>) + Send + 'static) -> Verdict<R> {
+    Ok(Box::new(amendment))
+}
+
+/// Adds refusals to one of the response's lists.
+fn adding<R: 'static, T: Send + 'static>(
+    list: fn(&mut R) -> &mut Vec<T>,
+    refusals: impl IntoIterator<Item = T>,
+) -> Verdict<R> {
+    let refusals = Vec::from_iter(refusals);
+    amended(move |response, _| list(response).extend(refusals))
+}
+
+fn denial(resource: Resource<'_>) -> ResponseError {
+    match resource {
+        Resource::Cluster => CLUSTER_DENIED,
+        Resource::Topic(_) => TOPIC_DENIED,
+        Resource::Group(_) => GROUP_DENIED,
+        Resource::TransactionalId(_) => TRANSACTION_DENIED,
+    }
+}
+
+fn needs(right: &str) -> Option<StrBytes> {
+    Some(text(&format!("Authorization failed: it needs {right}")))
+}

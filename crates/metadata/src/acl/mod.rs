@@ -1,0 +1,97 @@
+//! Access control entries, in Kafka's model.
+
+mod filter;
+mod set;
+
+use std::fmt;
+use std::net::IpAddr;
+
+pub use filter::{AclFilter, PatternFilter};
+use serde::{Deserialize, Serialize};
+pub use set::Acls;
+
+/// As a literal name it stands for every resource, and as a host for every host.
+pub const WILDCARD: &str = "*";
+pub const EVERYONE: &str = "User:*";
+/// The one name that the cluster has as a resource.
+pub const CLUSTER_NAME: &str = "kafka-cluster";
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Acl {
+    pub resource: ResourceKind,
+    pub pattern: Pattern,
+    pub name: String,
+    pub rule: Rule,
+}
+
+/// What an ACL says about the resources that it covers.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Rule {
+    /// `User:` and a name.
+    pub principal: String,
+    /// `None` for every host.
+    pub host: Option<IpAddr>,
+    pub action: Action,
+    pub permission: Permission,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum ResourceKind {
+    Topic,
+    Group,
+    Cluster,
+    TransactionalId,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Pattern {
+    Literal,
+    Prefixed,
+}
+
+/// Kafka calls it an operation.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Action {
+    All,
+    Read,
+    Write,
+    Create,
+    Delete,
+    Alter,
+    Describe,
+    ClusterAction,
+    DescribeConfigs,
+    AlterConfigs,
+    IdempotentWrite,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub enum Permission {
+    Deny,
+    Allow,
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("the host of an ACL must be an IP address or *, since clients are known only by their addresses")]
+pub struct InvalidHost;
+
+impl Rule {
+    pub fn parse_host(text: &str) -> Result<Option<IpAddr>, InvalidHost> {
+        match text.trim() {
+            WILDCARD => Ok(None),
+            address => address.parse().map(|address: IpAddr| Some(address.to_canonical())).map_err(|_| InvalidHost),
+        }
+    }
+
+    pub fn host_text(&self) -> String {
+        self.host.map_or(WILDCARD.to_owned(), |address| address.to_string())
+    }
+}
+
+impl fmt::Display for Acl {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { resource, pattern, name, rule: Rule { principal, action, permission, .. } } = self;
+        let host = self.rule.host_text();
+        write!(f, "{permission:?} {principal:?} from {host} to {action:?} {pattern:?} {resource:?} {name:?}")
+    }
+}

@@ -1,0 +1,104 @@
+//! Sets up what guards a node: each listener's entrance, the authorizer, and the first superuser.
+
+use std::convert::Infallible;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, bail};
+use raftsman_controller::Controller;
+use raftsman_controller::decide::{AlterUser, Cause, UserEdit};
+use raftsman_metadata::settings::{Layers, SASL_BOOTSTRAP_PASSWORD, SASL_BOOTSTRAP_PASSWORD_FILE, SASL_BOOTSTRAP_USER};
+use raftsman_security::{Authorizer, Entrance, read_password, salt_password};
+use tokio::task::spawn_blocking;
+use tokio::time::sleep;
+use tracing::warn;
+
+use super::config::{Config, Door, Doors};
+use crate::output::commas;
+
+/// How often certificates' files are looked at.
+const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+pub(super) struct Security {
+    /// In the order of the configuration's.
+    pub(super) clients: Vec<Arc<Entrance>>,
+    pub(super) peer: Arc<Entrance>,
+    pub(super) admin: Arc<Entrance>,
+    pub(super) authorizer: Arc<Authorizer>,
+    /// A name and a password.
+    first_user: Option<(String, String)>,
+}
+
+impl Security {
+    /// Reads every file that it needs, so that a fault is reported before anything has started.
+    pub(super) fn set_up(config: &Config) -> anyhow::Result<Self> {
+        let (Doors { clients, peer, admin }, settings) = (&config.doors, Layers::new(&config.settings));
+        let clients =
+            clients.iter().map(|door| Entrance::for_clients(&door.name, door.protocol, settings).map(Arc::new));
+        let security = Self {
+            clients: clients.collect::<Result<_, _>>()?,
+            peer: Entrance::for_nodes(&peer.name, peer.protocol, settings)?.into(),
+            admin: Entrance::for_admins(&admin.name, admin.protocol, settings)?.into(),
+            authorizer: Authorizer::new(settings)?.into(),
+            first_user: first_password(settings)?.map(|password| (settings.text(SASL_BOOTSTRAP_USER).into(), password)),
+        };
+        security.warn_if_open(&config.doors);
+        Ok(security)
+    }
+
+    /// In the order of [`Doors::all`].
+    fn entrances(&self) -> impl Iterator<Item = &Arc<Entrance>> {
+        self.clients.iter().chain([&self.peer, &self.admin])
+    }
+
+    fn warn_if_open(&self, doors: &Doors) {
+        let open =
+            doors.all().zip(self.entrances()).filter(|(door, it)| !door.is_on_loopback() && !it.needs_identity());
+        let open = commas(open.map(|(Door { name, address, .. }, _)| format!("{name}://{address}")));
+        if !open.is_empty() {
+            warn!("listening beyond loopback with no authentication: {open}; docs/security.md says how to secure it");
+        }
+    }
+
+    /// Takes up renewed certificates for as long as it is polled.
+    pub(super) async fn reload_certificates(&self) -> Infallible {
+        let secured: Arc<[_]> = self.entrances().filter(|entrance| entrance.has_tls()).cloned().collect();
+        if secured.is_empty() {
+            return std::future::pending().await;
+        }
+        loop {
+            sleep(RELOAD_INTERVAL).await;
+            let secured = secured.clone();
+            let _ = spawn_blocking(move || secured.iter().for_each(|entrance| entrance.reload())).await;
+        }
+    }
+
+    /// A user that exists keeps its password, which may have been changed since.
+    pub(super) async fn create_first_user(&self, controller: &Controller) -> anyhow::Result<()> {
+        let Some((name, password)) = &self.first_user else { return Ok(()) };
+        while controller.image().user(name).is_none() {
+            let creation = AlterUser { name: name.clone(), edit: UserEdit::Create(salt_password(password)) };
+            match controller.submit(creation).await {
+                // Another node came first, or there is an election.
+                Err(refusal) if matches!(refusal.cause, Cause::UserExists | Cause::Unavailable) => {
+                    sleep(RETRY_PAUSE).await
+                }
+                outcome => outcome.context("cannot create sasl.bootstrap.user")?,
+            }
+        }
+        Ok(())
+    }
+}
+
+fn first_password(settings: Layers<'_>) -> anyhow::Result<Option<String>> {
+    match [SASL_BOOTSTRAP_PASSWORD, SASL_BOOTSTRAP_PASSWORD_FILE].map(|setting| settings.text(setting)) {
+        ["", ""] => Ok(None),
+        [password, ""] => Ok(Some(password.to_owned())),
+        ["", path] => read_password(Path::new(path))
+            .map(Some)
+            .with_context(|| format!("cannot use {path}, which is sasl.bootstrap.password.file")),
+        _ => bail!("the first superuser has both a password and a password file; give one"),
+    }
+}

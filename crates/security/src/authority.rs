@@ -1,0 +1,72 @@
+//! A small certificate authority, for clusters whose owners have none.
+
+use std::time::{Duration, SystemTime};
+
+use rcgen::{
+    BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
+    KeyUsagePurpose,
+};
+
+use crate::SetupError;
+
+const NAME: &str = "Raftsman authority";
+/// Clocks differ, and a certificate should work at once on all of them.
+const BACKDATING: Duration = Duration::from_secs(24 * 3600);
+
+pub struct Authority(Issuer<'static, KeyPair>);
+
+/// Both are PEM.
+pub struct Issued {
+    pub certificate: String,
+    pub key: String,
+}
+
+impl Authority {
+    /// With its own certificate, for others to trust, and the key for [`Self::open`].
+    pub fn create(expires: SystemTime) -> Result<(Self, Issued), SetupError> {
+        let (key, params) = (KeyPair::generate()?, until(own_params(), expires));
+        let own = Issued { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() };
+        Ok((Self(Issuer::new(params, key)), own))
+    }
+
+    /// One that [`Self::create`] made.
+    pub fn open(key: &str) -> Result<Self, SetupError> {
+        Ok(Self(Issuer::new(own_params(), KeyPair::from_pem(key)?)))
+    }
+
+    /// A certificate with the subject `CN=name`. With `hosts`, which are names or addresses, it can also serve.
+    pub fn issue(&self, name: &str, hosts: &[String], expires: SystemTime) -> Result<Issued, SetupError> {
+        let (key, mut params) = (KeyPair::generate()?, until(CertificateParams::new(hosts)?, expires));
+        params.distinguished_name = common_name(name);
+        params.use_authority_key_identifier_extension = true;
+        params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
+        params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
+        params.extended_key_usages.extend((!hosts.is_empty()).then_some(ExtendedKeyUsagePurpose::ServerAuth));
+        Ok(Issued { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
+    }
+}
+
+fn own_params() -> CertificateParams {
+    let mut params = CertificateParams::default();
+    params.distinguished_name = common_name(NAME);
+    params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
+    params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
+    params
+}
+
+fn until(mut params: CertificateParams, expires: SystemTime) -> CertificateParams {
+    (params.not_before, params.not_after) = ((expires.min(SystemTime::now()) - BACKDATING).into(), expires.into());
+    params
+}
+
+fn common_name(name: &str) -> DistinguishedName {
+    let mut subject = DistinguishedName::new();
+    subject.push(DnType::CommonName, name);
+    subject
+}
+
+impl From<rcgen::Error> for SetupError {
+    fn from(error: rcgen::Error) -> Self {
+        Self::new(format!("cannot make a certificate: {error}"))
+    }
+}

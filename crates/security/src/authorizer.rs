@@ -1,0 +1,275 @@
+//! The one decision of whether someone may do something.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use raftsman_metadata::acl::{Acls, Action, CLUSTER_NAME, EVERYONE, Pattern, Permission, ResourceKind, Rule};
+use raftsman_metadata::settings::{
+    ALLOW_EVERYONE_IF_NO_ACL_FOUND, AUTHORIZER_CLASS_NAME, Layers, SASL_BOOTSTRAP_PASSWORD,
+    SASL_BOOTSTRAP_PASSWORD_FILE, SASL_BOOTSTRAP_USER, SUPER_USERS,
+};
+
+use crate::audit::Audit;
+use crate::{Identity, Principal, SetupError};
+
+const CLASS: &str = "StandardAuthorizer";
+const KAFKA_PACKAGE: &str = "org.apache.kafka.metadata.authorizer.";
+/// No ACL's name holds it, so a name that ends in it is covered only by prefixes and the wildcard.
+const UNNAMED: char = '\0';
+
+/// A node's rules, which with the cluster's ACLs decide who may do what.
+#[derive(Default)]
+pub struct Authorizer {
+    is_on: bool,
+    superusers: HashSet<Principal>,
+    uncovered_is_open: bool,
+    audit: Audit,
+}
+
+/// What one caller may do, as of one image.
+#[derive(Clone, Copy)]
+pub struct Access<'a> {
+    authorizer: &'a Authorizer,
+    acls: &'a Acls,
+    identity: &'a Identity,
+    is_unrestricted: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Resource<'a> {
+    Cluster,
+    Topic(&'a str),
+    Group(&'a str),
+    TransactionalId(&'a str),
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Denied(String);
+
+impl Authorizer {
+    pub fn new(settings: Layers<'_>) -> Result<Self, SetupError> {
+        let class = settings.text(AUTHORIZER_CLASS_NAME);
+        let is_on = class.strip_prefix(KAFKA_PACKAGE).unwrap_or(class).eq_ignore_ascii_case(CLASS);
+        if !is_on && !class.is_empty() {
+            return Err(SetupError::new(format!("authorizer.class.name is {class:?}, and only {CLASS} is built in")));
+        }
+        let listed = settings.text(SUPER_USERS).split(';').map(str::trim).filter(|item| !item.is_empty()).map(|item| {
+            // A certificate's subject has commas of its own, so they cannot separate.
+            Principal::parse(item).filter(|_| !item.replace(' ', "").contains(",User:")).ok_or_else(|| {
+                SetupError::new(format!("super.users holds {item:?}: expected User:NAME, with ';' between them"))
+            })
+        });
+        let has_first =
+            [SASL_BOOTSTRAP_PASSWORD, SASL_BOOTSTRAP_PASSWORD_FILE].map(|one| settings.text(one)) != ["", ""];
+        let first = has_first.then(|| Ok(Principal::named(settings.text(SASL_BOOTSTRAP_USER))));
+        Ok(Self {
+            is_on,
+            superusers: listed.chain(first).collect::<Result<_, _>>()?,
+            uncovered_is_open: settings.flag(ALLOW_EVERYONE_IF_NO_ACL_FOUND),
+            audit: Audit::default(),
+        })
+    }
+
+    /// While it is off, everyone who gets in may do everything.
+    pub fn is_on(&self) -> bool {
+        self.is_on
+    }
+
+    /// Whether ACLs have any say over this principal.
+    pub fn binds(&self, principal: &Principal) -> bool {
+        self.is_on && !self.is_superuser(principal)
+    }
+
+    pub(crate) fn is_superuser(&self, principal: &Principal) -> bool {
+        self.superusers.contains(principal)
+    }
+
+    pub fn access<'a>(&'a self, acls: &'a Acls, identity: &'a Identity) -> Access<'a> {
+        Access { authorizer: self, acls, identity, is_unrestricted: !self.binds(&identity.principal) }
+    }
+}
+
+impl Access<'_> {
+    pub fn is_unrestricted(&self) -> bool {
+        self.is_unrestricted
+    }
+
+    /// For what the caller asked for by name. A denial is logged.
+    pub fn check(&self, action: Action, resource: Resource<'_>) -> Result<(), Denied> {
+        if self.allows(action, resource) {
+            return Ok(());
+        }
+        let denied = Denied(format!("{} may not {action:?} {resource}", self.identity));
+        self.authorizer.audit.note(format_args!("denied: {denied}"));
+        Err(denied)
+    }
+
+    /// For leaving things out of a list, which is no denial and is not logged.
+    pub fn allows(&self, action: Action, resource: Resource<'_>) -> bool {
+        let (kind, name) = resource.parts();
+        self.allows_named(action, kind, name)
+    }
+
+    /// Whether there is any name under which the caller could do this.
+    pub fn allows_some(&self, action: Action, kind: ResourceKind) -> bool {
+        let is_allowed_by = |pattern| {
+            self.acls.of_kind(kind, pattern).filter(|(_, rule)| self.is_allowed_by(rule, action)).map(|(name, _)| name)
+        };
+        let allows_beneath = |prefix: &str| self.allows_named(action, kind, &format!("{prefix}{UNNAMED}"));
+        allows_beneath("")
+            || is_allowed_by(Pattern::Literal).any(|name| self.allows_named(action, kind, name))
+            || is_allowed_by(Pattern::Prefixed).any(allows_beneath)
+    }
+
+    fn allows_named(&self, action: Action, kind: ResourceKind, name: &str) -> bool {
+        if self.is_unrestricted {
+            return true;
+        }
+        let (mut is_covered, mut is_allowed) = (false, false);
+        for rule in self.acls.covering(kind, name) {
+            if self.is_denied_by(rule, action) {
+                return false;
+            }
+            is_covered = true;
+            is_allowed |= self.is_allowed_by(rule, action);
+        }
+        is_allowed || !is_covered && self.authorizer.uncovered_is_open
+    }
+
+    fn is_denied_by(&self, rule: &Rule, action: Action) -> bool {
+        rule.permission == Permission::Deny && [action, Action::All].contains(&rule.action) && self.is_bound_by(rule)
+    }
+
+    /// The right to do something implies the right to see what it is done to. A denial implies nothing.
+    fn is_allowed_by(&self, rule: &Rule, action: Action) -> bool {
+        let is_implied = matches!(
+            (rule.action, action),
+            (Action::All, _)
+                | (Action::Read | Action::Write | Action::Delete | Action::Alter, Action::Describe)
+                | (Action::AlterConfigs, Action::DescribeConfigs)
+        );
+        rule.permission == Permission::Allow && (rule.action == action || is_implied) && self.is_bound_by(rule)
+    }
+
+    fn is_bound_by(&self, rule: &Rule) -> bool {
+        [self.identity.principal.as_str(), EVERYONE].contains(&rule.principal.as_str())
+            && rule.host.is_none_or(|host| host == self.identity.host.to_canonical())
+    }
+}
+
+impl<'a> Resource<'a> {
+    fn parts(self) -> (ResourceKind, &'a str) {
+        match self {
+            Self::Cluster => (ResourceKind::Cluster, CLUSTER_NAME),
+            Self::Topic(name) => (ResourceKind::Topic, name),
+            Self::Group(name) => (ResourceKind::Group, name),
+            Self::TransactionalId(name) => (ResourceKind::TransactionalId, name),
+        }
+    }
+}
+
+impl fmt::Display for Resource<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cluster => f.write_str("the cluster"),
+            Self::Topic(name) => write!(f, "topic {name:?}"),
+            Self::Group(name) => write!(f, "group {name:?}"),
+            Self::TransactionalId(name) => write!(f, "transactional id {name:?}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use raftsman_metadata::acl::Acl;
+    use raftsman_metadata::acl::Action::*;
+    use raftsman_metadata::settings::Configs;
+    use raftsman_metadata::{Change, Image};
+
+    use super::*;
+
+    const ON: (&str, &str) = ("authorizer.class.name", "org.apache.kafka.metadata.authorizer.StandardAuthorizer");
+    const OPEN: (&str, &str) = ("allow.everyone.if.no.acl.found", "true");
+
+    fn authorizer(settings: &[(&str, &str)]) -> Result<Authorizer, SetupError> {
+        Authorizer::new(Layers::new(&Configs::from_iter(
+            settings.iter().map(|&(key, value)| (key.into(), value.into())),
+        )))
+    }
+
+    /// `+ann@host topic`, where `-` denies and a name that ends in `…` is a prefix.
+    fn image(acls: &[(&str, Action)]) -> Image {
+        let mut image = Image::default();
+        for &(text, action) in acls {
+            let (who, name) = text[1..].split_once(' ').unwrap();
+            let (user, host) = who.split_once('@').unwrap_or((who, "*"));
+            let permission = if text.starts_with('+') { Permission::Allow } else { Permission::Deny };
+            let pattern = if name.ends_with('…') { Pattern::Prefixed } else { Pattern::Literal };
+            let rule =
+                Rule { principal: format!("User:{user}"), host: Rule::parse_host(host).unwrap(), action, permission };
+            let name = name.trim_end_matches('…').into();
+            image.apply(&Change::AddAcl(Acl { resource: ResourceKind::Topic, pattern, name, rule }));
+        }
+        image
+    }
+
+    fn ann() -> Identity {
+        Identity { principal: Principal::named("ann"), host: "::ffff:10.0.0.1".parse().unwrap() }
+    }
+
+    #[test]
+    fn decisions_are_kafkas() {
+        for (settings, acls, action, expected) in [
+            (&[][..], &[("-ann orders", All)][..], Read, true),
+            (&[ON], &[], Read, false),
+            (&[ON], &[("+ann orders", Read)], Read, true),
+            (&[ON], &[("+ann orders", Read)], Write, false),
+            (&[ON], &[("+ann orders", Write)], Describe, true),
+            (&[ON], &[("+ann orders", Create)], Describe, false),
+            (&[ON], &[("+ann orders", AlterConfigs)], DescribeConfigs, true),
+            (&[ON], &[("+ann order", Read), ("+bob orders", Read), ("+ann orders2…", Read)], Read, false),
+            (&[ON], &[("+ann ord…", Read)], Read, true),
+            (&[ON], &[("+* *", All)], Delete, true),
+            (&[ON], &[("+ann orders", All), ("-* o…", Read)], Read, false),
+            (&[ON], &[("+ann orders", Read), ("-ann orders", Read)], Describe, true),
+            (&[ON], &[("+ann@10.0.0.1 orders", Read), ("-ann@10.0.0.2 orders", Read)], Read, true),
+            (&[ON], &[("+ann@10.0.0.2 orders", Read)], Read, false),
+            (&[ON, OPEN], &[("+bob other", Read)], Read, true),
+            (&[ON, OPEN], &[("+bob o…", Write)], Read, false),
+            (&[ON, ("super.users", "User:CN=a,O=b; User:ann")], &[("-ann *", All)], Read, true),
+            (&[ON, ("sasl.bootstrap.user", "ann")], &[], Read, false),
+            (&[ON, ("sasl.bootstrap.user", "ann"), ("sasl.bootstrap.password", "x")], &[], Read, true),
+        ] {
+            let (authorizer, image, ann) = (authorizer(settings).unwrap(), image(acls), ann());
+            let access = authorizer.access(image.acls(), &ann);
+            assert_eq!(access.check(action, Resource::Topic("orders")).is_ok(), expected, "{action:?} {acls:?}");
+        }
+    }
+
+    #[test]
+    fn some_name_is_allowed_unless_denials_cover_all() {
+        for (acls, expected) in [
+            (&[("+bob a", Write), ("+ann a", Read)][..], false),
+            (&[("+ann *", Write), ("-ann a…", Write)], true),
+            (&[("+ann a…", Write), ("-ann a", Write)], true),
+            (&[("+ann ab…", Write), ("+ann ac", Write), ("-ann a…", All)], false),
+        ] {
+            let (authorizer, image, ann) = (authorizer(&[ON]).unwrap(), image(acls), ann());
+            assert_eq!(
+                authorizer.access(image.acls(), &ann).allows_some(Write, ResourceKind::Topic),
+                expected,
+                "{acls:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_setting_that_would_be_misread_is_refused() {
+        for setting in
+            [("authorizer.class.name", "com.example.Own"), ("super.users", "ann"), ("super.users", "User:a, User:b")]
+        {
+            assert!(authorizer(&[setting]).is_err_and(|error| error.to_string().contains(setting.0)));
+        }
+    }
+}

@@ -1,0 +1,117 @@
+//! Salted passwords (RFC 5802). As in Kafka, a password is its UTF-8 bytes, with no normalisation.
+
+use std::io;
+use std::num::NonZeroU32;
+use std::path::Path;
+
+use raftsman_metadata::{Credential, Credentials, Image, Scram};
+use ring::rand::{SecureRandom, SystemRandom};
+use ring::{digest, hmac, pbkdf2};
+use subtle::ConstantTimeEq;
+use tokio::sync::Semaphore;
+
+/// Kafka's default.
+const ITERATIONS: u32 = 4096;
+const SALT_BYTES: usize = 24;
+/// Salting takes milliseconds, so a flood of logins queues here and leaves the cores to those who are in.
+static SALTING: Semaphore = Semaphore::const_new(1);
+
+/// A new credential for each mechanism.
+pub fn salt_password(password: &str) -> Credentials {
+    let credential = |scram| {
+        let salt = random::<SALT_BYTES>().to_vec();
+        let salted = salted(scram, password, &salt, ITERATIONS);
+        (scram, derive(scram, &salted, salt, ITERATIONS))
+    };
+    Scram::ALL.into_iter().map(credential).collect()
+}
+
+/// For a password that a client has salted. `None` if that is not as long as the mechanism makes it.
+pub fn credential_from_salted(scram: Scram, salted: &[u8], salt: &[u8], iterations: u32) -> Option<Credential> {
+    (salted.len() == length(scram)).then(|| derive(scram, salted, salt.to_vec(), iterations))
+}
+
+/// It takes as long for a user that does not exist.
+pub async fn check_password(image: &Image, user: &str, password: &str) -> bool {
+    let held = image.user(user).and_then(Credentials::first_key_value);
+    let scram = held.map_or(Scram::Sha256, |(scram, _)| *scram);
+    let (credential, password) = (credential_or_decoy(image, user, scram), password.to_owned());
+    let turn = SALTING.acquire().await;
+    let checked = tokio::task::spawn_blocking(move || {
+        let (_turn, salted) = (turn, salted(scram, &password, &credential.salt, credential.iterations));
+        is_client_key(scram, &credential, &client_key(scram, &salted))
+    });
+    checked.await.unwrap_or(false)
+}
+
+/// A file's text, without the BOM, line ends and spaces that editors put around it.
+pub fn read_password(path: &Path) -> io::Result<String> {
+    let text = std::fs::read_to_string(path)?;
+    match text.trim_start_matches('\u{feff}').trim() {
+        "" => Err(io::Error::other("it is empty")),
+        lines if lines.contains(['\r', '\n']) => Err(io::Error::other("it has more than one line")),
+        password => Ok(password.to_owned()),
+    }
+}
+
+/// No password fits a decoy. Its salt is the same on every node and at every try, as a real one is, and cannot be
+/// worked out from the name, so that a stranger cannot tell which users exist.
+pub(crate) fn credential_or_decoy(image: &Image, user: &str, scram: Scram) -> Credential {
+    image.user(user).and_then(|held| held.get(&scram)).cloned().unwrap_or_else(|| {
+        let secret = image.users().flat_map(|(_, held)| held.values()).next().map(|any| &any.stored_key[..]);
+        let salt = sign(scram, secret.unwrap_or_default(), format!("decoy {user}").as_bytes())[..SALT_BYTES].to_vec();
+        Credential { salt, iterations: ITERATIONS, stored_key: Vec::new(), server_key: Vec::new() }
+    })
+}
+
+fn derive(scram: Scram, salted: &[u8], salt: Vec<u8>, iterations: u32) -> Credential {
+    let stored_key = hash(scram, &client_key(scram, salted));
+    Credential { salt, iterations, stored_key, server_key: server_key(scram, salted) }
+}
+
+pub(crate) fn is_client_key(scram: Scram, credential: &Credential, key: &[u8]) -> bool {
+    hash(scram, key).ct_eq(&credential.stored_key).into()
+}
+
+pub(crate) fn salted(scram: Scram, password: &str, salt: &[u8], iterations: u32) -> Vec<u8> {
+    let algorithm = match scram {
+        Scram::Sha256 => pbkdf2::PBKDF2_HMAC_SHA256,
+        Scram::Sha512 => pbkdf2::PBKDF2_HMAC_SHA512,
+    };
+    let (mut salted, iterations) = (vec![0; length(scram)], NonZeroU32::new(iterations).unwrap_or(NonZeroU32::MIN));
+    pbkdf2::derive(algorithm, iterations, salt, password.as_bytes(), &mut salted);
+    salted
+}
+
+pub(crate) fn client_key(scram: Scram, salted: &[u8]) -> Vec<u8> {
+    sign(scram, salted, b"Client Key")
+}
+
+pub(crate) fn server_key(scram: Scram, salted: &[u8]) -> Vec<u8> {
+    sign(scram, salted, b"Server Key")
+}
+
+pub(crate) fn sign(scram: Scram, key: &[u8], message: &[u8]) -> Vec<u8> {
+    hmac::sign(&hmac::Key::new(algorithm(scram), key), message).as_ref().to_vec()
+}
+
+pub(crate) fn hash(scram: Scram, bytes: &[u8]) -> Vec<u8> {
+    digest::digest(algorithm(scram).digest_algorithm(), bytes).as_ref().to_vec()
+}
+
+fn length(scram: Scram) -> usize {
+    algorithm(scram).digest_algorithm().output_len()
+}
+
+fn algorithm(scram: Scram) -> hmac::Algorithm {
+    match scram {
+        Scram::Sha256 => hmac::HMAC_SHA256,
+        Scram::Sha512 => hmac::HMAC_SHA512,
+    }
+}
+
+pub(crate) fn random<const N: usize>() -> [u8; N] {
+    let mut bytes = [0; N];
+    SystemRandom::new().fill(&mut bytes).expect("the system gives random bytes");
+    bytes
+}

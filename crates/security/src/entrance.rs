@@ -1,0 +1,240 @@
+//! What a listener asks of those who connect.
+
+use std::fmt::{self, Display};
+use std::io;
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::str::FromStr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftsman_metadata::settings::{
+    CONNECTION_FAILED_AUTHENTICATION_DELAY_MS, CONNECTION_LOGIN_TIMEOUT_MS, Layers, SASL_ENABLED_MECHANISMS,
+    SSL_CLIENT_AUTH, SSL_KEY_LOCATION, SSL_KEYSTORE_LOCATION, SSL_TRUSTSTORE_LOCATION, Setting,
+};
+use tokio::net::TcpStream;
+use tokio::time::{sleep, timeout};
+
+use crate::audit::Audit;
+use crate::sasl::Mechanism;
+use crate::tls::{Role, Tls};
+use crate::{Authorizer, Connector, Identity, Principal, Socket, Speech, TlsFiles};
+
+pub struct Entrance {
+    name: String,
+    tls: Option<Arc<Tls>>,
+    client_auth: ClientAuth,
+    mechanisms: Vec<Mechanism>,
+    login_timeout: Duration,
+    failure_delay: Duration,
+    audit: Audit,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Protocol {
+    #[default]
+    Plaintext,
+    Ssl,
+    SaslPlaintext,
+    SaslSsl,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum ClientAuth {
+    None,
+    Requested,
+    Required,
+}
+
+/// Why a node's or a client's security cannot be set up as it was given.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct SetupError(String);
+
+impl Entrance {
+    /// A listener for Kafka's clients.
+    pub fn for_clients(name: &str, protocol: Protocol, settings: Layers<'_>) -> Result<Self, SetupError> {
+        // As in Kafka, the setting for all listeners does not ask those who log in for a certificate too.
+        let inherited = if protocol.has_sasl() { SSL_CLIENT_AUTH.default } else { settings.text(SSL_CLIENT_AUTH) };
+        let client_auth = ClientAuth::of(settings.of_listener(name, SSL_CLIENT_AUTH).unwrap_or(inherited));
+        let role = Role::Server { speech: Speech::Kafka, needs_certificate: client_auth == ClientAuth::Required };
+        Self::new(name, protocol, client_auth, role, settings)
+    }
+
+    /// The admin port. Its handshake insists on no certificate, so that health checks need none: whoever serves its
+    /// requests must heed [`Self::needs_identity`].
+    pub fn for_admins(name: &str, protocol: Protocol, settings: Layers<'_>) -> Result<Self, SetupError> {
+        let client_auth = ClientAuth::of(text(settings, name, SSL_CLIENT_AUTH));
+        Self::new(
+            name,
+            protocol,
+            client_auth,
+            Role::Server { speech: Speech::Http, needs_certificate: false },
+            settings,
+        )
+    }
+
+    /// The peer listener.
+    pub fn for_nodes(name: &str, protocol: Protocol, settings: Layers<'_>) -> Result<Self, SetupError> {
+        if protocol.has_sasl() {
+            let cause = "nodes know each other by their certificates, since users are stored behind this listener";
+            return Err(SetupError(format!("the peer listener {name} cannot be {protocol}: use SSL; {cause}")));
+        }
+        Self::new(name, protocol, ClientAuth::Required, Role::Node, settings)
+    }
+
+    fn new(
+        name: &str,
+        protocol: Protocol,
+        client_auth: ClientAuth,
+        role: Role,
+        settings: Layers<'_>,
+    ) -> Result<Self, SetupError> {
+        let path = |setting| Some(text(settings, name, setting)).filter(|path| !path.is_empty()).map(PathBuf::from);
+        let needed = |setting: &'static Setting| {
+            let key = setting.node_name().unwrap_or_default();
+            path(setting).ok_or_else(|| SetupError(format!("listener {name} is {protocol}, and needs {key}")))
+        };
+        let load = || {
+            let certificate = Some(needed(SSL_KEYSTORE_LOCATION)?);
+            let authorities = (client_auth != ClientAuth::None).then(|| needed(SSL_TRUSTSTORE_LOCATION)).transpose()?;
+            Tls::load(TlsFiles { certificate, key: path(SSL_KEY_LOCATION), authorities }, role)
+        };
+        let mechanisms = text(settings, name, SASL_ENABLED_MECHANISMS).split(',').filter(|_| protocol.has_sasl());
+        Ok(Self {
+            name: name.to_owned(),
+            tls: protocol.has_tls().then(load).transpose()?,
+            client_auth: if protocol.has_tls() { client_auth } else { ClientAuth::None },
+            mechanisms: mechanisms.map(|name| name.parse().expect("a mechanism was validated")).collect(),
+            login_timeout: settings.millis(CONNECTION_LOGIN_TIMEOUT_MS),
+            failure_delay: settings.millis(CONNECTION_FAILED_AUTHENTICATION_DELAY_MS),
+            audit: Audit::default(),
+        })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+
+    pub fn has_tls(&self) -> bool {
+        self.tls.is_some()
+    }
+
+    /// Takes up changed certificates for new connections. It reads from disk.
+    pub fn reload(&self) {
+        self.tls.iter().for_each(|tls| tls.reload(&self.name));
+    }
+
+    /// Empty unless clients log in with a password.
+    pub fn mechanisms(&self) -> &[Mechanism] {
+        &self.mechanisms
+    }
+
+    /// Whether the anonymous are kept out.
+    pub fn needs_identity(&self) -> bool {
+        !self.mechanisms.is_empty() || self.client_auth == ClientAuth::Required
+    }
+
+    pub fn login_timeout(&self) -> Duration {
+        self.login_timeout
+    }
+
+    /// For the peer listener: how this node reaches the others'.
+    pub fn connector(&self) -> Connector {
+        Connector(self.tls.clone())
+    }
+
+    /// Shakes hands, if the listener has TLS. The identity is the certificate's, or else anonymous. A failure is
+    /// logged.
+    pub async fn admit(&self, stream: TcpStream) -> Option<(Socket, Identity)> {
+        let host = stream.set_nodelay(true).and(stream.peer_addr()).ok()?.ip();
+        let (socket, name) = match &self.tls {
+            None => (stream.into(), None),
+            // Boxed, or every connection would keep room for a handshake.
+            Some(tls) => match timeout(self.login_timeout, Box::pin(tls.accept(stream))).await {
+                Ok(Ok(accepted)) => accepted,
+                // Probes connect and hang up.
+                Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => return None,
+                Ok(Err(error)) => return self.refuse(host, format_args!("the TLS handshake failed: {error}")),
+                Err(_) => return self.refuse(host, "the TLS handshake took too long"),
+            },
+        };
+        Some((socket, Identity { principal: name.unwrap_or_else(Principal::anonymous), host }))
+    }
+
+    /// The same for the peer listener. Clients may have certificates from the same authority, so a node's must also
+    /// bear this node's own subject, or a superuser's.
+    pub async fn admit_node(&self, stream: TcpStream, authorizer: &Authorizer) -> Option<(Socket, Identity)> {
+        let (socket, identity) = self.admit(stream).await?;
+        let Identity { principal, host } = &identity;
+        let is_node = |tls: &Arc<Tls>| tls.own_name().as_ref() == Some(principal) || authorizer.is_superuser(principal);
+        if !self.tls.as_ref().is_none_or(is_node) {
+            let name = principal.as_str();
+            return self.refuse(*host, format_args!("{name:?} is neither this node's own subject nor in super.users"));
+        }
+        Some((socket, identity))
+    }
+
+    /// Logs a failed login, and waits so that guessing is slow.
+    pub async fn refuse_login(&self, host: IpAddr, cause: impl Display) {
+        self.refuse::<()>(host, cause);
+        sleep(self.failure_delay).await;
+    }
+
+    fn refuse<T>(&self, host: IpAddr, cause: impl Display) -> Option<T> {
+        self.audit.note(format_args!("refused {host} on listener {}: {cause}", self.name));
+        None
+    }
+}
+
+fn text<'a>(settings: Layers<'a>, listener: &str, setting: &Setting) -> &'a str {
+    settings.of_listener(listener, setting).unwrap_or_else(|| settings.text(setting))
+}
+
+impl ClientAuth {
+    fn of(validated: &str) -> Self {
+        match validated {
+            "none" => Self::None,
+            "requested" => Self::Requested,
+            _ => Self::Required,
+        }
+    }
+}
+
+impl Protocol {
+    const ALL: [Self; 4] = [Self::Plaintext, Self::Ssl, Self::SaslPlaintext, Self::SaslSsl];
+
+    pub fn has_tls(self) -> bool {
+        matches!(self, Self::Ssl | Self::SaslSsl)
+    }
+
+    pub fn has_sasl(self) -> bool {
+        matches!(self, Self::SaslPlaintext | Self::SaslSsl)
+    }
+}
+
+impl Display for Protocol {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Plaintext => "PLAINTEXT",
+            Self::Ssl => "SSL",
+            Self::SaslPlaintext => "SASL_PLAINTEXT",
+            Self::SaslSsl => "SASL_SSL",
+        })
+    }
+}
+
+impl FromStr for Protocol {
+    type Err = String;
+
+    fn from_str(name: &str) -> Result<Self, String> {
+        let found = Self::ALL.into_iter().find(|protocol| protocol.to_string().eq_ignore_ascii_case(name.trim()));
+        found.ok_or_else(|| format!("{name:?} is not PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL"))
+    }
+}
+
+impl SetupError {
+    pub(crate) fn new(message: impl Into<String>) -> Self {
+        Self(message.into())
+    }
+}

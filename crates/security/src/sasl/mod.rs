@@ -1,0 +1,132 @@
+//! Logging in with SASL, as the messages of each side. Whoever has the connection carries them.
+
+mod scram;
+#[cfg(test)]
+mod tests;
+
+use std::str::FromStr;
+
+use raftsman_metadata::{Image, Scram};
+
+use crate::{Principal, check_password};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Mechanism {
+    Plain,
+    Scram(Scram),
+}
+
+/// Why a login failed. It never quotes the client, who may have typed a password in the wrong place.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    #[error("the user name or the password is wrong")]
+    Credentials,
+    #[error("the SASL message is malformed")]
+    Malformed,
+    #[error("a user cannot act as another")]
+    Impersonation,
+    #[error("the server does not know this user's password, and so may be an impostor")]
+    Impostor,
+}
+
+/// A node's side of one login.
+pub struct Server(ServerState);
+
+enum ServerState {
+    Began(Mechanism),
+    Challenged(scram::Challenge),
+}
+
+pub enum Step {
+    /// Send this, and hand the client's answer to the server that comes with it.
+    Challenge(Vec<u8>, Server),
+    /// Send this last.
+    Done(Vec<u8>, Principal),
+}
+
+impl Server {
+    pub fn new(mechanism: Mechanism) -> Self {
+        Self(ServerState::Began(mechanism))
+    }
+
+    pub async fn handle(self, message: &[u8], image: &Image) -> Result<Step, Failure> {
+        let message = str::from_utf8(message).map_err(|_| Failure::Malformed)?;
+        match self.0 {
+            ServerState::Began(Mechanism::Plain) => Ok(Step::Done(Vec::new(), check_plain(message, image).await?)),
+            ServerState::Began(Mechanism::Scram(scram)) => {
+                let (text, challenge) = scram::Challenge::new(scram, message, image, &scram::nonce())?;
+                Ok(Step::Challenge(text.into(), Self(ServerState::Challenged(challenge))))
+            }
+            ServerState::Challenged(challenge) => {
+                let (text, user) = challenge.verify(message, image)?;
+                Ok(Step::Done(text.into(), Principal::named(&user)))
+            }
+        }
+    }
+}
+
+/// RFC 4616.
+async fn check_plain(message: &str, image: &Image) -> Result<Principal, Failure> {
+    let [acting_as, user, password] = message.split('\0').collect::<Vec<_>>()[..] else {
+        return Err(Failure::Malformed);
+    };
+    if !acting_as.is_empty() && acting_as != user {
+        return Err(Failure::Impersonation);
+    }
+    check_password(image, user, password).await.then(|| Principal::named(user)).ok_or(Failure::Credentials)
+}
+
+/// A client's side of one login.
+pub struct Client(ClientState);
+
+enum ClientState {
+    Greeted(scram::Greeting),
+    /// Only this last message from the server is the right one.
+    Awaiting(String),
+}
+
+impl Client {
+    /// With the message to send first.
+    pub fn new(mechanism: Mechanism, user: &str, password: &str) -> (Vec<u8>, Self) {
+        let (text, state) = match mechanism {
+            Mechanism::Plain => (format!("\0{user}\0{password}"), ClientState::Awaiting(String::new())),
+            Mechanism::Scram(scram) => {
+                let (text, greeting) = scram::Greeting::new(scram, user, password, scram::nonce());
+                (text, ClientState::Greeted(greeting))
+            }
+        };
+        (text.into(), Self(state))
+    }
+
+    /// The next message to send, or `None` once the login is complete.
+    pub fn handle(self, message: &[u8]) -> Result<Option<(Vec<u8>, Self)>, Failure> {
+        match self.0 {
+            ClientState::Greeted(greeting) => {
+                let (proof, due) = greeting.prove(str::from_utf8(message).map_err(|_| Failure::Malformed)?)?;
+                Ok(Some((proof.into(), Self(ClientState::Awaiting(due)))))
+            }
+            ClientState::Awaiting(due) if due.as_bytes() == message => Ok(None),
+            ClientState::Awaiting(_) => Err(Failure::Impostor),
+        }
+    }
+}
+
+impl Mechanism {
+    pub const ALL: [Self; 3] = [Self::Plain, Self::Scram(Scram::Sha256), Self::Scram(Scram::Sha512)];
+
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Plain => "PLAIN",
+            Self::Scram(scram) => scram.name(),
+        }
+    }
+}
+
+impl FromStr for Mechanism {
+    type Err = &'static str;
+
+    fn from_str(name: &str) -> Result<Self, Self::Err> {
+        let found = Self::ALL.into_iter().find(|mechanism| mechanism.name().eq_ignore_ascii_case(name.trim()));
+        found.ok_or("expected PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+    }
+}

@@ -1,0 +1,120 @@
+//! SCRAM's four messages (RFC 5802), without channel binding.
+
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD as BASE64;
+use raftsman_metadata::{Image, Scram};
+
+use super::Failure;
+use crate::credentials::{client_key, credential_or_decoy, hash, is_client_key, random, salted, server_key, sign};
+
+/// A client that asks for no channel binding, and acts as itself.
+const PLAIN_HEADER: &str = "n,,";
+/// A client does no more work than a node would let a credential ask for, and no less.
+const ITERATIONS: std::ops::RangeInclusive<u32> = 4096..=16384;
+
+/// What the server remembers between the client's two messages.
+pub(super) struct Challenge {
+    scram: Scram,
+    user: String,
+    header: String,
+    client_nonce: String,
+    /// The client's, and then the server's.
+    nonce: String,
+    transcript: String,
+}
+
+impl Challenge {
+    /// With the server's first message.
+    pub(super) fn new(scram: Scram, first: &str, image: &Image, own_nonce: &str) -> Result<(String, Self), Failure> {
+        let ["n" | "y", acting_as, bare] = first.splitn(3, ',').collect::<Vec<_>>()[..] else {
+            return Err(Failure::Malformed);
+        };
+        let [name, client_nonce] = attributes(bare, ["n=", "r="])?;
+        if !acting_as.is_empty() && acting_as.strip_prefix("a=") != Some(name) {
+            return Err(Failure::Impersonation);
+        }
+        let user = name.replace("=2C", ",").replace("=3D", "=");
+        let (credential, nonce) = (credential_or_decoy(image, &user, scram), format!("{client_nonce}{own_nonce}"));
+        let reply = format!("r={nonce},s={},i={}", BASE64.encode(&credential.salt), credential.iterations);
+        let (header, transcript) = (first[..first.len() - bare.len()].to_owned(), format!("{bare},{reply}"));
+        Ok((reply, Self { scram, user, header, client_nonce: client_nonce.to_owned(), nonce, transcript }))
+    }
+
+    /// The server's last message, and the user's name.
+    pub(super) fn verify(self, last: &str, image: &Image) -> Result<(String, String), Failure> {
+        let Self { scram, user, .. } = &self;
+        let (signed, proof) = last.rsplit_once(",p=").ok_or(Failure::Malformed)?;
+        let [binding, nonce] = attributes(signed, ["c=", "r="])?;
+        // librdkafka before 2.6.1 puts its own nonce in front a second time.
+        let is_fresh = nonce == self.nonce || nonce.strip_prefix(&self.client_nonce) == Some(&self.nonce);
+        if !is_fresh || decode(binding)? != self.header.as_bytes() {
+            return Err(Failure::Malformed);
+        }
+        // Looked up again, since the password may have been changed after the challenge.
+        let (credential, proof) = (credential_or_decoy(image, user, *scram), decode(proof)?);
+        let transcript = format!("{},{signed}", self.transcript);
+        let signature = sign(*scram, &credential.stored_key, transcript.as_bytes());
+        if proof.len() != signature.len() || !is_client_key(*scram, &credential, &xor(&proof, &signature)) {
+            return Err(Failure::Credentials);
+        }
+        Ok((verifier(*scram, &credential.server_key, &transcript), self.user))
+    }
+}
+
+/// What the client remembers until it is challenged.
+pub(super) struct Greeting {
+    scram: Scram,
+    password: String,
+    nonce: String,
+    bare: String,
+}
+
+impl Greeting {
+    /// With the client's first message.
+    pub(super) fn new(scram: Scram, user: &str, password: &str, nonce: String) -> (String, Self) {
+        let bare = format!("n={},r={nonce}", user.replace('=', "=3D").replace(',', "=2C"));
+        (format!("{PLAIN_HEADER}{bare}"), Self { scram, password: password.to_owned(), nonce, bare })
+    }
+
+    /// The client's last message, and the one that the server must answer with.
+    pub(super) fn prove(self, challenge: &str) -> Result<(String, String), Failure> {
+        let [nonce, _, _] = attributes(challenge, ["r=", "s=", "i="])?;
+        if !nonce.starts_with(&self.nonce) {
+            return Err(Failure::Malformed);
+        }
+        self.sign(challenge, nonce)
+    }
+
+    pub(super) fn sign(&self, challenge: &str, nonce: &str) -> Result<(String, String), Failure> {
+        let ([_, salt, iterations], scram) = (attributes(challenge, ["r=", "s=", "i="])?, self.scram);
+        let iterations =
+            iterations.parse().ok().filter(|count| ITERATIONS.contains(count)).ok_or(Failure::Malformed)?;
+        let salted = salted(scram, &self.password, &decode(salt)?, iterations);
+        let signed = format!("c={},r={nonce}", BASE64.encode(PLAIN_HEADER));
+        let (transcript, key) = (format!("{},{challenge},{signed}", self.bare), client_key(scram, &salted));
+        let proof = xor(&key, &sign(scram, &hash(scram, &key), transcript.as_bytes()));
+        Ok((format!("{signed},p={}", BASE64.encode(proof)), verifier(scram, &server_key(scram, &salted), &transcript)))
+    }
+}
+
+pub(super) fn nonce() -> String {
+    random::<16>().iter().map(|byte| format!("{byte:02x}")).collect()
+}
+
+fn verifier(scram: Scram, server_key: &[u8], transcript: &str) -> String {
+    format!("v={}", BASE64.encode(sign(scram, server_key, transcript.as_bytes())))
+}
+
+/// The values of the attributes that a message must begin with. Any after them are extensions.
+fn attributes<'a, const N: usize>(message: &'a str, names: [&str; N]) -> Result<[&'a str; N], Failure> {
+    let values = message.split(',').zip(names).map_while(|(attribute, name)| attribute.strip_prefix(name));
+    Vec::from_iter(values.filter(|value| !value.is_empty())).try_into().map_err(|_| Failure::Malformed)
+}
+
+fn decode(text: &str) -> Result<Vec<u8>, Failure> {
+    BASE64.decode(text).map_err(|_| Failure::Malformed)
+}
+
+fn xor(one: &[u8], other: &[u8]) -> Vec<u8> {
+    one.iter().zip(other).map(|(one, other)| one ^ other).collect()
+}

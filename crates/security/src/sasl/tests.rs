@@ -1,0 +1,97 @@
+use raftsman_metadata::Change;
+
+use super::scram::{Challenge, Greeting};
+use super::*;
+use crate::salt_password;
+
+const USER: &str = "a=n,n=2C é";
+const PASSWORD: &str = "pa,ss=wörd";
+
+fn image() -> Image {
+    let mut image = Image::default();
+    image.apply(&Change::PutUser(USER.into(), salt_password(PASSWORD)));
+    image
+}
+
+async fn log_in(mechanism: Mechanism, user: &str, password: &str) -> Result<Principal, Failure> {
+    let (image, mut server, (mut message, mut client)) =
+        (image(), Server::new(mechanism), Client::new(mechanism, user, password));
+    loop {
+        match server.handle(&message, &image).await? {
+            Step::Challenge(challenge, next) => {
+                (server, (message, client)) = (next, client.handle(&challenge)?.unwrap())
+            }
+            Step::Done(last, principal) => {
+                assert!(client.handle(&last)?.is_none());
+                return Ok(principal);
+            }
+        }
+    }
+}
+
+#[tokio::test]
+async fn only_the_right_password_of_a_known_user_gets_in() {
+    for mechanism in Mechanism::ALL {
+        assert_eq!(log_in(mechanism, USER, PASSWORD).await, Ok(Principal::named(USER)));
+        for (user, password) in [(USER, "other"), (USER, ""), ("nobody", PASSWORD), ("nobody", "")] {
+            assert_eq!(log_in(mechanism, user, password).await, Err(Failure::Credentials));
+        }
+    }
+}
+
+#[test]
+fn a_repeated_nonce_gets_in_with_the_right_proof_and_no_other_nonce_does() {
+    let image = image();
+    for (password, nonce, expected) in [
+        (PASSWORD, "ownother", Ok(())),
+        (PASSWORD, "ownownother", Ok(())),
+        ("wrong", "ownownother", Err(Failure::Credentials)),
+        (PASSWORD, "own", Err(Failure::Malformed)),
+        (PASSWORD, "ownstale", Err(Failure::Malformed)),
+        (PASSWORD, "xownother", Err(Failure::Malformed)),
+    ] {
+        let (first, greeting) = Greeting::new(Scram::Sha512, USER, password, "own".into());
+        let (text, challenge) = Challenge::new(Scram::Sha512, &first, &image, "other").unwrap();
+        let (last, due) = greeting.sign(&text, nonce).unwrap();
+        assert_eq!(challenge.verify(&last, &image), expected.map(|()| (due, USER.into())), "{nonce}");
+    }
+}
+
+#[test]
+fn no_change_to_the_last_message_gets_in() {
+    let (image, (first, greeting)) = (image(), Greeting::new(Scram::Sha256, USER, PASSWORD, "own".into()));
+    let challenge = || Challenge::new(Scram::Sha256, &first, &image, "other").unwrap();
+    let (last, _) = greeting.prove(&challenge().0).unwrap();
+    for at in 0..last.len() {
+        let other = if last[at..].starts_with('A') { "Q" } else { "A" };
+        for changed in [last[..at].to_owned(), format!("{}{other}{}", &last[..at], &last[at + 1..])] {
+            assert!(challenge().1.verify(&changed, &image).is_err(), "{changed}");
+        }
+    }
+}
+
+#[test]
+fn an_unknown_user_is_challenged_as_a_known_one_is() {
+    let image = image();
+    let challenge = |user| Challenge::new(Scram::Sha256, &format!("n,,n={user},r=a"), &image, "b").unwrap().0;
+    assert_eq!(challenge("nobody"), challenge("nobody"));
+    assert_ne!(challenge("nobody"), challenge("other"));
+    assert_eq!(challenge("nobody").len(), challenge("a=3Dn=2Cn=3D2C é").len());
+}
+
+#[tokio::test]
+async fn a_bad_first_message_says_what_kind_of_fault_it_has() {
+    let (scram, image) = (Mechanism::Scram(Scram::Sha256), image());
+    for (mechanism, message, failure) in [
+        (Mechanism::Plain, &b""[..], Failure::Malformed),
+        (Mechanism::Plain, b"\0a\0b\0c", Failure::Malformed),
+        (Mechanism::Plain, b"\0a\0\xff", Failure::Malformed),
+        (Mechanism::Plain, b"admin\0ann\0secret", Failure::Impersonation),
+        (scram, b"n,,", Failure::Malformed),
+        (scram, b"n,,n=ann,r=", Failure::Malformed),
+        (scram, b"p=tls-unique,,n=ann,r=x", Failure::Malformed),
+        (scram, b"n,a=admin,n=ann,r=x", Failure::Impersonation),
+    ] {
+        assert_eq!(Server::new(mechanism).handle(message, &image).await.err(), Some(failure), "{message:?}");
+    }
+}

@@ -1,0 +1,129 @@
+use std::io::{self, IoSlice};
+use std::os::fd::AsFd;
+use std::pin::Pin;
+use std::task::{Context, Poll};
+
+use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
+use tokio::net::TcpStream;
+use tokio_rustls::TlsStream;
+use tonic::transport::server::Connected;
+
+/// rustls asks for 4 KiB at a time, which would be four system calls for each TLS record.
+const TLS_READ_BYTES: usize = 64 << 10;
+/// HTTP/2 opens with `PRI `. A Kafka frame that began with this byte would be over a gigabyte long.
+const HTTP2_FIRST_BYTE: u8 = b'P';
+
+/// A connection, encrypted or not.
+#[derive(Debug)]
+pub struct Socket(Layer);
+
+#[derive(Debug)]
+enum Layer {
+    Plain(TcpStream),
+    Tls(Box<TlsStream<BufReader<TcpStream>>>),
+}
+
+/// What a connection carries.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Speech {
+    Kafka,
+    Http,
+}
+
+impl Socket {
+    pub(crate) fn beneath_tls(stream: TcpStream) -> BufReader<TcpStream> {
+        BufReader::with_capacity(TLS_READ_BYTES, stream)
+    }
+
+    pub(crate) fn encrypted(stream: impl Into<TlsStream<BufReader<TcpStream>>>) -> Self {
+        Self(Layer::Tls(Box::new(stream.into())))
+    }
+
+    /// `None` if it is encrypted, so that nothing may be written past TLS.
+    pub fn as_plain(&self) -> Option<&TcpStream> {
+        match &self.0 {
+            Layer::Plain(stream) => Some(stream),
+            Layer::Tls(_) => None,
+        }
+    }
+
+    /// Waits for the next byte and leaves it unread. `None` once the other end has closed. Safe to cancel.
+    pub async fn peek(&mut self) -> io::Result<Option<u8>> {
+        match &mut self.0 {
+            Layer::Plain(stream) => {
+                let mut byte = [0];
+                Ok((stream.peek(&mut byte).await? > 0).then_some(byte[0]))
+            }
+            Layer::Tls(stream) => Ok(stream.fill_buf().await?.first().copied()),
+        }
+    }
+
+    /// Tells gRPC from Kafka's protocol by the first byte.
+    pub async fn speech(&mut self) -> io::Result<Speech> {
+        let first = self.peek().await?.ok_or(io::ErrorKind::UnexpectedEof)?;
+        Ok(if first == HTTP2_FIRST_BYTE { Speech::Http } else { Speech::Kafka })
+    }
+
+    /// From now on it is the current runtime that watches it, and not the one that accepted it.
+    pub fn move_to_this_runtime(&mut self) -> io::Result<()> {
+        let stream = match &mut self.0 {
+            Layer::Plain(stream) => stream,
+            Layer::Tls(stream) => stream.get_mut().0.get_mut(),
+        };
+        *stream = TcpStream::from_std(stream.as_fd().try_clone_to_owned()?.into())?;
+        Ok(())
+    }
+}
+
+impl From<TcpStream> for Socket {
+    fn from(stream: TcpStream) -> Self {
+        Self(Layer::Plain(stream))
+    }
+}
+
+impl Connected for Socket {
+    type ConnectInfo = ();
+
+    fn connect_info(&self) {}
+}
+
+macro_rules! delegate {
+    ($socket:ident.$method:ident($($argument:ident),+)) => {
+        match &mut $socket.get_mut().0 {
+            Layer::Plain(stream) => Pin::new(stream).$method($($argument),+),
+            Layer::Tls(stream) => Pin::new(stream).$method($($argument),+),
+        }
+    };
+}
+
+impl AsyncRead for Socket {
+    fn poll_read(self: Pin<&mut Self>, context: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        delegate!(self.poll_read(context, buffer))
+    }
+}
+
+impl AsyncWrite for Socket {
+    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        delegate!(self.poll_write(context, bytes))
+    }
+
+    fn poll_write_vectored(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        delegate!(self.poll_write_vectored(context, parts))
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        delegate!(self.poll_flush(context))
+    }
+
+    fn poll_shutdown(self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
+        delegate!(self.poll_shutdown(context))
+    }
+}

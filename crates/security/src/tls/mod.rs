@@ -1,0 +1,140 @@
+//! TLS from PEM files, which are read again while the node runs.
+
+mod files;
+#[cfg(test)]
+mod tests;
+
+use std::io;
+use std::sync::Arc;
+
+use arc_swap::ArcSwap;
+use parking_lot::Mutex;
+use raftsman_metadata::Address;
+use rustls::pki_types::ServerName;
+use rustls::{ClientConfig, CommonState, ServerConfig};
+use tokio::net::TcpStream;
+use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tracing::{info, warn};
+
+use self::files::Contents;
+pub use self::files::TlsFiles;
+use crate::{Principal, SetupError, Socket, Speech};
+
+const HTTP2: &[u8] = b"h2";
+const HTTP1: &[u8] = b"http/1.1";
+
+/// A set of PEM files, and what was last made of them.
+pub(crate) struct Tls {
+    files: TlsFiles,
+    role: Role,
+    current: ArcSwap<Configs>,
+    /// What the files held at the last look, so that each change is acted on and told of once.
+    seen: Mutex<Result<Contents, SetupError>>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Role {
+    Client,
+    Server {
+        speech: Speech,
+        needs_certificate: bool,
+    },
+    /// Both, and each side shows a certificate.
+    Node,
+}
+
+#[derive(Default)]
+struct Configs {
+    server: Option<Arc<ServerConfig>>,
+    client: Option<Arc<ClientConfig>>,
+    own_name: Option<Principal>,
+}
+
+/// Opens connections. The default one does not encrypt them.
+#[derive(Clone, Default)]
+pub struct Connector(pub(crate) Option<Arc<Tls>>);
+
+impl Tls {
+    pub(crate) fn load(files: TlsFiles, role: Role) -> Result<Arc<Self>, SetupError> {
+        let contents = files.read()?;
+        let current = ArcSwap::from_pointee(Configs::new(&contents, role)?);
+        Ok(Arc::new(Self { files, role, current, seen: Mutex::new(Ok(contents)) }))
+    }
+
+    /// Takes up changed files for new connections. If they cannot be used, as when only one of a pair has been
+    /// replaced yet, the old ones stay in force. It reads from disk.
+    pub(crate) fn reload(&self, listener: &str) {
+        let (found, mut seen) = (self.files.read(), self.seen.lock());
+        if found == *seen {
+            return;
+        }
+        match found.as_ref().map_err(Clone::clone).and_then(|contents| Configs::new(contents, self.role)) {
+            Ok(configs) => {
+                self.current.store(configs.into());
+                info!("listener {listener} has reloaded its certificates");
+            }
+            Err(error) => warn!("listener {listener} keeps the certificates that it has: {error}"),
+        }
+        *seen = found;
+    }
+
+    /// The subject of its own certificate.
+    pub(crate) fn own_name(&self) -> Option<Principal> {
+        self.current.load().own_name.clone()
+    }
+
+    /// With the subject of the client's certificate, if it showed one.
+    pub(crate) async fn accept(&self, stream: TcpStream) -> io::Result<(Socket, Option<Principal>)> {
+        let config = self.current.load().server.clone().expect("a listener's files are loaded for a server");
+        let stream = TlsAcceptor::from(config).accept(Socket::beneath_tls(stream)).await?;
+        let name = name_of(stream.get_ref().1)?;
+        Ok((Socket::encrypted(stream), name))
+    }
+}
+
+fn name_of(other_end: &CommonState) -> io::Result<Option<Principal>> {
+    let certificate = other_end.peer_certificates().and_then(<[_]>::first);
+    certificate
+        .map(|one| files::subject(one).ok_or_else(|| io::Error::other("its certificate has no subject")))
+        .transpose()
+}
+
+impl Configs {
+    fn new(contents: &Contents, role: Role) -> Result<Self, SetupError> {
+        let server = |speech, needs_certificate| {
+            let mut config = contents.server(needs_certificate)?;
+            if speech == Speech::Http {
+                config.alpn_protocols = vec![HTTP2.into(), HTTP1.into()];
+            }
+            Ok::<_, SetupError>(Some(config.into()))
+        };
+        let client = || contents.client().map(|config| Some(config.into()));
+        Ok(match role {
+            Role::Client => Self { client: client()?, ..Self::default() },
+            Role::Server { speech, needs_certificate } => {
+                Self { server: server(speech, needs_certificate)?, ..Self::default() }
+            }
+            Role::Node => {
+                Self { server: server(Speech::Http, true)?, client: client()?, own_name: contents.own_name() }
+            }
+        })
+    }
+}
+
+impl Connector {
+    pub fn encrypting(files: TlsFiles) -> Result<Self, SetupError> {
+        Ok(Self(Some(Tls::load(files, Role::Client)?)))
+    }
+
+    /// With TLS, the other end's certificate must be for the address's host.
+    pub async fn connect(&self, Address { host, port }: &Address, speech: Speech) -> io::Result<Socket> {
+        let stream = TcpStream::connect((host.as_str(), *port)).await?;
+        stream.set_nodelay(true)?;
+        let Some(tls) = &self.0 else { return Ok(stream.into()) };
+        let config = tls.current.load().client.clone().expect("a connector's files are loaded for a client");
+        let name = ServerName::try_from(host.clone()).map_err(io::Error::other)?;
+        let protocols = if speech == Speech::Http { vec![HTTP2.into()] } else { Vec::new() };
+        let connecting = TlsConnector::from(config).with_alpn(protocols).connect(name, Socket::beneath_tls(stream));
+        Ok(Socket::encrypted(connecting.await?))
+    }
+}

@@ -1,0 +1,116 @@
+//! Certificates for a secured cluster, and what a client shows to get into one.
+
+use std::fs;
+use std::io;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use raftsman_metadata::Address;
+use raftsman_security::sasl::Mechanism;
+use raftsman_security::{Authority, Connector, Issued, Socket, Speech, TlsFiles};
+use rdkafka::ClientConfig;
+
+const LIFETIME: Duration = Duration::from_secs(24 * 3600);
+
+/// The default one is for a cluster with no security.
+#[derive(Clone, Debug, Default)]
+pub struct Pass {
+    /// If given, connections use TLS.
+    pub authorities: Option<PathBuf>,
+    /// With its key.
+    pub certificate: Option<PathBuf>,
+    pub login: Option<Login>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Login {
+    pub mechanism: Mechanism,
+    pub user: String,
+    pub password: String,
+}
+
+/// An authority that keeps its files in a directory.
+pub struct Certifier {
+    authority: Authority,
+    directory: PathBuf,
+}
+
+impl Pass {
+    pub fn with_login(self, mechanism: Mechanism, user: &str, password: &str) -> Self {
+        Self { login: Some(Login { mechanism, user: user.into(), password: password.into() }), ..self }
+    }
+
+    pub fn with_certificate(self, certificate: PathBuf) -> Self {
+        Self { certificate: Some(certificate), ..self }
+    }
+
+    /// With TLS if this has it, and nothing to say who it is.
+    pub fn anonymous(&self) -> Self {
+        Self { authorities: self.authorities.clone(), ..Self::default() }
+    }
+
+    /// Does not log in.
+    pub async fn connect(&self, address: SocketAddr, speech: Speech) -> io::Result<Socket> {
+        let files =
+            TlsFiles { certificate: self.certificate.clone(), key: None, authorities: self.authorities.clone() };
+        let connector =
+            if self.authorities.is_some() { Connector::encrypting(files).unwrap() } else { Connector::default() };
+        connector.connect(&Address { host: address.ip().to_string(), port: address.port() }, speech).await
+    }
+
+    /// As librdkafka's options.
+    pub fn options(&self) -> Vec<(&'static str, String)> {
+        let protocol = match (&self.login, &self.authorities) {
+            (None, None) => return Vec::new(),
+            (None, Some(_)) => "SSL",
+            (Some(_), None) => "SASL_PLAINTEXT",
+            (Some(_), Some(_)) => "SASL_SSL",
+        };
+        let paths = [
+            ("ssl.ca.location", &self.authorities),
+            ("ssl.certificate.location", &self.certificate),
+            ("ssl.key.location", &self.certificate),
+        ];
+        let paths = paths.into_iter().filter_map(|(key, path)| Some((key, path.as_ref()?.display().to_string())));
+        let login = self.login.clone().into_iter().flat_map(|Login { mechanism, user, password }| {
+            [("sasl.mechanism", mechanism.name().into()), ("sasl.username", user), ("sasl.password", password)]
+        });
+        paths.chain(login).chain([("security.protocol", protocol.into())]).collect()
+    }
+
+    pub fn configure(&self, mut config: ClientConfig) -> ClientConfig {
+        self.options().into_iter().for_each(|(key, value)| _ = config.set(key, value));
+        config
+    }
+}
+
+impl Certifier {
+    pub fn create(directory: PathBuf) -> Self {
+        let (authority, own) = Authority::create(SystemTime::now() + LIFETIME).unwrap();
+        let certifier = Self { authority, directory };
+        fs::create_dir_all(&certifier.directory).unwrap();
+        fs::write(certifier.own_certificate(), own.certificate).unwrap();
+        certifier
+    }
+
+    pub fn own_certificate(&self) -> PathBuf {
+        self.directory.join("ca.pem")
+    }
+
+    /// A file with a certificate for `CN=name` and its key. With `hosts`, it can serve.
+    pub fn issue(&self, name: &str, hosts: &[String]) -> PathBuf {
+        self.issue_until(name, hosts, SystemTime::now() + LIFETIME)
+    }
+
+    pub fn issue_expired(&self, name: &str, hosts: &[String]) -> PathBuf {
+        self.issue_until(name, hosts, SystemTime::now() - LIFETIME)
+    }
+
+    fn issue_until(&self, name: &str, hosts: &[String], expires: SystemTime) -> PathBuf {
+        let (Issued { certificate, key }, path) =
+            (self.authority.issue(name, hosts, expires).unwrap(), self.directory.join(format!("{name}.pem")));
+        fs::write(&path, certificate + &key).unwrap();
+        path
+    }
+}
