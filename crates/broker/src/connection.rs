@@ -15,7 +15,8 @@ use raftsman_wire::{DecodeError, FrameError, FrameReader, Outbox, Request};
 use tokio::net::TcpStream;
 use tracing::debug;
 
-use crate::api::{self, Caller, Clearances, PendingProduce, Refusals};
+use crate::api::produce::{Clearances, PendingProduce, Refusals};
+use crate::api::{self, Caller};
 use crate::fetch::{self, SharedSession};
 use crate::login::Login;
 use crate::node::Node;

@@ -1,7 +1,6 @@
 //! The Kafka APIs. Each handler only translates: the work is done by a replica, a coordinator or the controller.
 
 mod acls;
-mod clearances;
 mod cluster;
 mod configs;
 mod consumer_groups;
@@ -14,9 +13,7 @@ mod hints;
 mod metadata;
 mod moves;
 mod offsets;
-mod pending;
 pub(crate) mod produce;
-mod refusals;
 mod sasl;
 mod topics;
 mod transaction_admin;
@@ -38,10 +35,7 @@ use raftsman_wire::{Outbox, Request};
 
 use crate::connection::{Hangup, Origin};
 use crate::node::Node;
-pub(crate) use clearances::Clearances;
 pub(crate) use hints::LeaderHints;
-pub(crate) use pending::PendingProduce;
-pub(crate) use refusals::Refusals;
 pub(crate) use translate::{known_epoch, text};
 
 /// Each is fixed at one level.

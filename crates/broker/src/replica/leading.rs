@@ -34,6 +34,12 @@ pub(crate) struct WriteError {
     pub(crate) message: Option<String>,
 }
 
+impl WriteError {
+    pub(crate) fn new(code: ResponseError, message: impl Into<String>) -> Self {
+        Self { code, message: Some(message.into()) }
+    }
+}
+
 impl Replica {
     /// Appends a producer's batch (rule 2). A transactional one comes with a clearance.
     pub(crate) fn write(
@@ -50,7 +56,7 @@ impl Replica {
                 self.name,
                 state.partition.isr.len()
             );
-            return Err(WriteError { code: ResponseError::NotEnoughReplicas, message: Some(message) });
+            return Err(WriteError::new(ResponseError::NotEnoughReplicas, message));
         }
         self.check_room(state, batch, now)?;
         clearance.map_or(Ok(()), |clearance| state.check_clearance(clearance))?;
@@ -67,7 +73,7 @@ impl Replica {
     }
 
     fn check_room(&self, state: &State, batch: &Admitted, now: Timestamp) -> Result<(), WriteError> {
-        let refuse = |code, message| Err(WriteError { code, message: Some(message) });
+        let refuse = |code, message: String| Err(WriteError::new(code, message));
         if !self.services.space.admits(batch.header().size(), now) {
             let message = format!(
                 "the disk of broker {} is nearly full; it takes writes again when there is room",
@@ -124,7 +130,7 @@ impl Replica {
             Ok(appended) => appended,
             Err(AppendError::Sequence(error)) => return Err(error.into()),
             Err(AppendError::Log(error)) => {
-                return Err(WriteError { code: self.handle_error(state, &error), message: Some(error.to_string()) });
+                return Err(WriteError::new(self.handle_error(state, &error), error.to_string()));
             }
         };
         if !appended.duplicate {

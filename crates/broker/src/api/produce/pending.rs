@@ -14,8 +14,8 @@ use tokio::sync::oneshot::error::TryRecvError;
 use uuid::Uuid;
 
 use super::refusals::{Refusals, Refused};
-use super::translate::{broker_id, text, topic_name};
-use super::{Caller, LeaderHints};
+use crate::api::translate::{broker_id, text, topic_name};
+use crate::api::{Caller, LeaderHints};
 use crate::replica::Acknowledgement;
 
 /// A request whose batches are in their logs.

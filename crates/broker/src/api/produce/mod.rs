@@ -1,5 +1,9 @@
 //! Produce: the appends, made as the request arrives.
 
+mod clearances;
+mod pending;
+mod refusals;
+
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceRequest;
@@ -9,12 +13,15 @@ use raftsman_ids::Timestamp;
 use raftsman_records::{Codec, Header, Producer, Refusal, TimestampType, admit};
 use raftsman_wire::Request;
 
-use super::pending::{PendingProduce, failure};
-use super::refusals::{Refusals, Refused};
-use super::{Caller, Clearances, guard};
+use super::{Caller, guard};
 use crate::connection::Hangup;
 use crate::replica::{Acknowledgement, Acks, Replica, WriteError};
 use crate::view::LocalTopic;
+pub(crate) use clearances::Clearances;
+pub(crate) use pending::PendingProduce;
+use pending::failure;
+pub(crate) use refusals::Refusals;
+use refusals::Refused;
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 
@@ -167,7 +174,7 @@ fn check_overtaking(replica: &Replica, refused: Refused, now: Timestamp) -> Resu
 }
 
 fn reject(code: ResponseError, message: impl Into<String>) -> Rejection {
-    WriteError { code, message: Some(message.into()) }.into()
+    WriteError::new(code, message).into()
 }
 
 impl<E: Into<WriteError>> From<E> for Rejection {

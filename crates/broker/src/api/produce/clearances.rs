@@ -10,7 +10,7 @@ use raftsman_ids::PartitionId;
 use raftsman_records::Header;
 use raftsman_wire::{DecodeError, Request};
 
-use super::{Caller, guard};
+use crate::api::{Caller, guard};
 use crate::replica::{Clearance, Replica, WriteError};
 use crate::transactions::{Applicant, seek_clearance};
 
@@ -67,18 +67,18 @@ impl Clearances {
     /// `None` for a batch that is not transactional.
     pub(super) fn of(&self, replica: &Replica, batch: &Header) -> Result<Option<Clearance>, WriteError> {
         let Some(sent) = batch.producer().filter(|_| batch.is_transactional()) else { return Ok(None) };
-        let refuse = |code, message: &str| WriteError { code, message: Some(message.to_owned()) };
         let all = self.0.as_ref().ok_or_else(|| {
             let message = "a transactional batch needs a transactional id, and the right to Write to it";
-            refuse(ResponseError::TransactionalIdAuthorizationFailed, message)
+            WriteError::new(ResponseError::TransactionalIdAuthorizationFailed, message)
         })?;
         // The replica came to this broker while the coordinator was asked.
         let clearance = all.get(&replica.id).ok_or(ResponseError::NotLeaderOrFollower)?.clone()?;
         match clearance.producer == (Identity { id: sent.id, epoch: sent.epoch }) {
             true => Ok(Some(clearance)),
-            false => {
-                Err(refuse(ResponseError::InvalidRecord, "a request's transactional batches must share a producer"))
-            }
+            false => Err(WriteError::new(
+                ResponseError::InvalidRecord,
+                "a request's transactional batches must share a producer",
+            )),
         }
     }
 }
@@ -95,5 +95,5 @@ fn refusal(error: ResponseError, version: i16) -> WriteError {
         }
         _ => (error, "the transaction's coordinator refuses the write"),
     };
-    WriteError { code, message: Some(message.to_owned()) }
+    WriteError::new(code, message)
 }
