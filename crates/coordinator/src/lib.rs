@@ -23,6 +23,7 @@ mod membership;
 mod messages;
 mod offsets;
 mod pending;
+mod placement;
 mod reader;
 #[cfg(test)]
 mod scenarios;
@@ -45,6 +46,7 @@ pub use messages::{
     Caller, CommitRequest, JoinRefused, JoinRequest, Joined, JoinedMember, Leaver, PartitionCommit, SyncRequest, Synced,
 };
 pub use offsets::{Committed, Offsets};
+pub use placement::{coordinator_of, home_of, partition_for};
 pub use reader::MalformedRecord;
-pub use shard::{Loader, Shard, partition_for};
+pub use shard::{Loader, Shard};
 pub use stored::Record;

@@ -1,3 +1,4 @@
+mod loader;
 mod transactional;
 
 use std::collections::BTreeMap;
@@ -7,17 +8,16 @@ use std::time::Instant;
 use raftsman_ids::{TopicId, TopicPartition};
 use raftsman_metadata::Image;
 
+pub use self::loader::Loader;
 use self::transactional::Involved;
 use crate::classic::MemberIds;
 use crate::deadlines::Deadlines;
 use crate::effects::Step;
 use crate::group::Group;
 use crate::incremental::Incremental;
-use crate::stored::Change;
 use crate::{
     Answer, Caller, CommitRequest, Config, ConsumerGroupDescription, ConsumerHeartbeat, Effects, GroupDescription,
-    GroupError, GroupSummary, HeartbeatRefused, JoinRequest, Leaver, MalformedRecord, Now, Offsets, Standing,
-    SyncRequest, Ticket,
+    GroupError, GroupSummary, HeartbeatRefused, JoinRequest, Leaver, Now, Offsets, Standing, SyncRequest, Ticket,
 };
 
 /// The groups of one `__consumer_offsets` partition. Its state runs ahead of the partition's high watermark.
@@ -184,70 +184,5 @@ impl Shard {
             self.deadlines.set(&id, group.schedule(&step));
         }
         outcome
-    }
-}
-
-/// Builds a [`Shard`] from its partition's records.
-#[derive(Debug, Default)]
-pub struct Loader {
-    groups: BTreeMap<Arc<str>, Group>,
-    involved: Involved,
-}
-
-impl Loader {
-    /// Records of unknown types are skipped. After an error the record has had no effect, and loading can go on.
-    pub fn replay(
-        &mut self,
-        key: &[u8],
-        value: Option<&[u8]>,
-        topic_id: Option<TopicId>,
-    ) -> Result<(), MalformedRecord> {
-        let Some((id, change)) = Change::decode(key, value)? else { return Ok(()) };
-        let group = self.groups.entry(id.into()).or_default();
-        group.apply(change.with_topic_id(topic_id));
-        if group.is_blank() {
-            self.groups.remove(id);
-        }
-        Ok(())
-    }
-
-    /// Every member's session starts now. `unique` is random: it keeps new member ids apart from all earlier ones.
-    pub fn finish(self, config: Config, image: Image, now: Now, unique: u128) -> Shard {
-        let mut shard = Shard {
-            config,
-            image,
-            groups: self.groups,
-            involved: self.involved,
-            deadlines: Deadlines::default(),
-            member_ids: MemberIds::starting_at(unique),
-            effects: Effects::default(),
-        };
-        shard.with_every_group(now, |group, step| {
-            // Topics may have been deleted while no one led the partition.
-            group.forget_deleted_topics(step);
-            group.membership.resume(step);
-        });
-        shard
-    }
-}
-
-/// Which of `count` partitions holds a group: Kafka's choice, by Java's hash of the id.
-pub fn partition_for(group: &str, count: i32) -> i32 {
-    let hash = group.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
-    hash.checked_abs().unwrap_or(0) % count
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn groups_are_placed_by_javas_hash() {
-        // Their hashes are 0, 99162322, -264365365, the lowest integer, and 1772899 from a surrogate pair.
-        for (group, partition) in
-            [("", 0), ("hello", 22), ("email-send-group", 15), ("polygenelubricants", 0), ("😀", 49)]
-        {
-            assert_eq!(partition_for(group, 50), partition, "{group}");
-        }
     }
 }

@@ -7,7 +7,7 @@ use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
 use raftsman_controller::decide::ProvideTransactionsTopic;
-use raftsman_coordinator::partition_for;
+use raftsman_coordinator::coordinator_of;
 use raftsman_ids::TopicId;
 use raftsman_metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 
@@ -29,7 +29,7 @@ pub(super) async fn find(call: &Call<'_>, request: FindCoordinatorRequest) -> Fi
     let view = call.node.view();
     let find = |key: StrBytes| {
         let coordinator = view.image.topic_named(name).and_then(|topic| {
-            let leader = topic.partition(partition_for(&key, topic.partitions.len() as i32))?.leader?;
+            let leader = coordinator_of(&key, topic)?;
             Some((leader, call.address_of(view.image.node(leader)?)?))
         });
         let answer = Coordinator::default().with_key(key).with_node_id(BrokerId(-1)).with_port(-1);

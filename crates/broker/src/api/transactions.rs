@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
     TxnOffsetCommitResponse,
 };
 use raftsman_coordinator::transactions::{AddRequest, EndRequest, Identity, InitRequest};
-use raftsman_coordinator::{Caller, CommitRequest, PartitionCommit, partition_for};
+use raftsman_coordinator::{Caller, CommitRequest, PartitionCommit, home_of};
 use raftsman_ids::{Offset, Outcome, ProducerEpoch, ProducerId, TopicPartition};
 use raftsman_metadata::{Image, OFFSETS_TOPIC};
 
@@ -92,7 +92,7 @@ pub(super) async fn add_partitions(call: &Call<'_>, request: AddPartitionsToTxnR
 
 fn partition_of_group(image: &Image, group: &str) -> Result<TopicPartition, ResponseError> {
     let topic = image.topic_named(OFFSETS_TOPIC).ok_or(ResponseError::CoordinatorNotAvailable)?;
-    Ok(topic.partition_name(partition_for(group, topic.partitions.len() as i32)))
+    Ok(home_of(group, topic))
 }
 
 pub(super) async fn add_offsets(call: &Call<'_>, request: AddOffsetsToTxnRequest) -> AddOffsetsToTxnResponse {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use raftsman_coordinator::partition_for;
+use raftsman_coordinator::coordinator_of;
 use raftsman_coordinator::transactions::Identity;
 use raftsman_metadata::TRANSACTIONS_TOPIC;
 
@@ -27,8 +27,7 @@ pub(crate) async fn seek_clearance(
     replicas: &[Arc<Replica>],
 ) -> Result<Clearance, ResponseError> {
     let image = node.controller.image();
-    let topic = image.topic_named(TRANSACTIONS_TOPIC);
-    let leader = topic.and_then(|topic| topic.partition(partition_for(id, topic.partitions.len() as i32))?.leader);
+    let leader = image.topic_named(TRANSACTIONS_TOPIC).and_then(|topic| coordinator_of(id, topic));
     let question = Verify {
         id: id.to_owned(),
         producer: (producer.id, producer.epoch),

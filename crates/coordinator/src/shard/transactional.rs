@@ -3,12 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use raftsman_ids::{Outcome, ProducerId, TopicId, TopicPartition};
+use raftsman_ids::{Outcome, ProducerId, TopicPartition};
 
-use super::{Loader, Outcomes, Shard};
-use crate::stored::Change;
+use super::{Outcomes, Shard};
 use crate::transactions::Identity;
-use crate::{Answer, CommitRequest, MalformedRecord, Now};
+use crate::{Answer, CommitRequest, Now};
 
 /// The groups in which each producer's open transaction has offsets.
 pub(super) type Involved = BTreeMap<ProducerId, BTreeSet<Arc<str>>>;
@@ -36,28 +35,5 @@ impl Shard {
     /// The partitions whose offsets an open transaction may yet change.
     pub fn pending(&self, group: &str) -> impl Iterator<Item = &TopicPartition> {
         self.groups.get(group).into_iter().flat_map(|group| group.pending.partitions())
-    }
-}
-
-impl Loader {
-    /// As [`Self::replay`], for a record of a transactional batch.
-    pub fn replay_pending(
-        &mut self,
-        producer: ProducerId,
-        key: &[u8],
-        value: Option<&[u8]>,
-        topic_id: Option<TopicId>,
-    ) -> Result<(), MalformedRecord> {
-        if let Some((id, change)) = Change::decode(key, value)? {
-            self.groups.entry(id.into()).or_default().apply_as(Some(producer), change.with_topic_id(topic_id));
-            self.involved.entry(producer).or_default().insert(id.into());
-        }
-        Ok(())
-    }
-
-    pub fn replay_marker(&mut self, producer: ProducerId, outcome: Outcome) {
-        for id in self.involved.remove(&producer).unwrap_or_default() {
-            self.groups.get_mut(&id).into_iter().for_each(|group| group.apply_marker(producer, outcome));
-        }
     }
 }

@@ -42,11 +42,14 @@ pub struct Config {
 #[derive(Debug)]
 pub struct Shard {
     config: Config,
-    ids: Loader,
+    ids: Ids,
     timeout_check: Instant,
     expiry_check: Instant,
     effects: Effects,
 }
+
+/// Each transactional id's producer and latest transaction.
+type Ids = BTreeMap<Arc<str>, Transaction>;
 
 /// The work that a shard leaves to its shell.
 #[derive(Debug, Default)]
@@ -80,7 +83,7 @@ impl Shard {
 
     /// A shard with no ids has none.
     pub fn next_deadline(&self) -> Option<Instant> {
-        (!self.ids.0.is_empty()).then(|| self.timeout_check.min(self.expiry_check))
+        (!self.ids.is_empty()).then(|| self.timeout_check.min(self.expiry_check))
     }
 
     pub fn handle_timeout(&mut self, now: Now) {
@@ -120,28 +123,28 @@ impl Shard {
     }
 
     fn get(&self, id: &str) -> Option<&Transaction> {
-        self.ids.0.get(id)
+        self.ids.get(id)
     }
 
     fn select(&self, wanted: impl Fn(&Transaction) -> bool) -> Vec<(Arc<str>, Transaction)> {
-        self.ids.0.iter().filter(|(_, one)| wanted(one)).map(|(id, one)| (id.clone(), one.clone())).collect()
+        self.ids.iter().filter(|(_, one)| wanted(one)).map(|(id, one)| (id.clone(), one.clone())).collect()
     }
 
     fn write(&mut self, id: &str, transaction: Option<Transaction>) {
         self.effects.records.push(stored::encode(id, transaction.as_ref()));
         self.effects.endings.extend(transaction.as_ref().and_then(|transaction| transaction.ending(id)));
-        self.ids.apply(id, transaction);
+        apply(&mut self.ids, id, transaction);
     }
 }
 
 /// Builds a [`Shard`] from its partition's records.
-#[derive(Debug, Default, PartialEq, Eq)]
-pub struct Loader(BTreeMap<Arc<str>, Transaction>);
+#[derive(Debug, Default)]
+pub struct Loader(Ids);
 
 impl Loader {
     /// Records of unknown types are skipped. After an error the record has had no effect, and loading can go on.
     pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), MalformedRecord> {
-        stored::decode(key, value)?.into_iter().for_each(|(id, transaction)| self.apply(id, transaction));
+        stored::decode(key, value)?.into_iter().for_each(|(id, transaction)| apply(&mut self.0, id, transaction));
         Ok(())
     }
 
@@ -151,16 +154,16 @@ impl Loader {
             timeout_check: now.instant + config.timeout_check_interval,
             expiry_check: now.instant + config.expiry_check_interval,
             effects: Effects { endings, ..Effects::default() },
-            ids: self,
+            ids: self.0,
             config,
         }
     }
+}
 
-    /// What a record does, live and on replay.
-    fn apply(&mut self, id: &str, transaction: Option<Transaction>) {
-        match transaction {
-            Some(transaction) => self.0.insert(id.into(), transaction),
-            None => self.0.remove(id),
-        };
-    }
+/// What a record does, live and on replay.
+fn apply(ids: &mut Ids, id: &str, transaction: Option<Transaction>) {
+    match transaction {
+        Some(transaction) => ids.insert(id.into(), transaction),
+        None => ids.remove(id),
+    };
 }

@@ -91,7 +91,7 @@ impl Shard {
         let timeout = millis(timeout_ms).filter(|timeout| !timeout.is_zero() && *timeout <= self.config.max_timeout);
         let timeout = timeout.ok_or(TransactionError::InvalidTimeout)?;
         let known = self.get(id);
-        if known.is_none() && self.ids.0.len() >= MAX_IDS {
+        if known.is_none() && self.ids.len() >= MAX_IDS {
             return Err(TransactionError::TooManyIds);
         }
         if let Some(known) = known {

@@ -1,0 +1,35 @@
+//! Where a group or a transactional id is kept, in its coordinator's topic.
+
+use raftsman_ids::{NodeId, TopicPartition};
+use raftsman_metadata::Topic;
+
+/// The partition of `topic` that holds `id`.
+pub fn home_of(id: &str, topic: &Topic) -> TopicPartition {
+    topic.partition_name(partition_for(id, topic.partitions.len() as i32))
+}
+
+/// The leader of that partition, if it has one.
+pub fn coordinator_of(id: &str, topic: &Topic) -> Option<NodeId> {
+    topic.partition(home_of(id, topic).index)?.leader
+}
+
+/// Which of `count` partitions holds `id`: Kafka's choice, by Java's hash.
+pub fn partition_for(id: &str, count: i32) -> i32 {
+    let hash = id.encode_utf16().fold(0i32, |hash, unit| hash.wrapping_mul(31).wrapping_add(unit.into()));
+    hash.checked_abs().unwrap_or(0) % count
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn groups_are_placed_by_javas_hash() {
+        // Their hashes are 0, 99162322, -264365365, the lowest integer, and 1772899 from a surrogate pair.
+        for (group, partition) in
+            [("", 0), ("hello", 22), ("email-send-group", 15), ("polygenelubricants", 0), ("😀", 49)]
+        {
+            assert_eq!(partition_for(group, 50), partition, "{group}");
+        }
+    }
+}
