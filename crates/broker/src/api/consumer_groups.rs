@@ -1,7 +1,5 @@
 //! The APIs of `group.protocol=consumer`.
 
-use std::time::Duration;
-
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::consumer_group_describe_response::{self as described, DescribedGroup};
 use kafka_protocol::messages::consumer_group_heartbeat_response::{Assignment, TopicPartitions};
@@ -14,7 +12,7 @@ use raftsman_ids::{PartitionId, TopicId};
 use raftsman_metadata::Image;
 
 use super::Call;
-use super::translate::{GROUP_OPERATIONS, distinct, operations, text, topic_name};
+use super::translate::{GROUP_OPERATIONS, distinct, millis, operations, text, topic_name};
 
 /// Kafka's groups can have classic members too, while they change protocol.
 const CONSUMER_MEMBER: i8 = 1;
@@ -39,7 +37,7 @@ pub(super) async fn heartbeat(
         client_id: &call.client_id,
         client_host: &client_host,
         connected: call.connected,
-        rebalance_timeout: request.rebalance_timeout_ms.try_into().ok().map(Duration::from_millis),
+        rebalance_timeout: millis(request.rebalance_timeout_ms),
         topics: request.subscribed_topic_names.as_ref().map(|names| names.iter().map(|name| name.as_str()).collect()),
         pattern: request.subscribed_topic_regex.as_deref(),
         assignor: request.server_assignor.as_deref(),

@@ -12,8 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 use raftsman_coordinator::GroupDescription;
 
 use super::Call;
-use super::group_members::flatten;
-use super::translate::{GROUP_OPERATIONS, code, distinct, operations, text};
+use super::translate::{GROUP_OPERATIONS, code, distinct, flatten, operations, text};
 
 pub(super) async fn list(call: &Call<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
     let passes = |filter: &[StrBytes], value: &str| {

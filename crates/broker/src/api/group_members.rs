@@ -1,6 +1,5 @@
 //! What the members of a group say: joining, syncing, heartbeating and leaving.
 
-use kafka_protocol::ResponseError;
 use kafka_protocol::messages::join_group_response::JoinGroupResponseMember;
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::leave_group_response::MemberResponse;
@@ -9,10 +8,10 @@ use kafka_protocol::messages::{
     SyncGroupRequest, SyncGroupResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use raftsman_coordinator::{Caller, GroupError, JoinRequest, Joined, Leaver, Reply, SyncRequest};
+use raftsman_coordinator::{Caller, JoinRequest, Joined, Leaver, Reply, SyncRequest};
 
 use super::Call;
-use super::translate::text;
+use super::translate::{flatten, group_code, text};
 
 pub(super) async fn join(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResponse {
     let client_host = format!("/{}", call.identity.host);
@@ -126,13 +125,4 @@ pub(super) async fn leave(call: &Call<'_>, request: LeaveGroupRequest) -> LeaveG
         response.with_error_code(group_code(outcome))
     });
     LeaveGroupResponse::default().with_members(members.collect())
-}
-
-/// A request can fail on its way to the group, or in it. Either is an error code.
-pub(super) fn flatten<T>(outcome: Result<Result<T, GroupError>, ResponseError>) -> Result<T, i16> {
-    outcome.map_err(|error| error.code())?.map_err(GroupError::code)
-}
-
-pub(super) fn group_code(outcome: &Result<(), GroupError>) -> i16 {
-    outcome.err().map_or(0, GroupError::code)
 }

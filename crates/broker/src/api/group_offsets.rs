@@ -1,7 +1,6 @@
 //! A group's committed offsets.
 
 use std::collections::BTreeSet;
-use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
@@ -10,27 +9,42 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions, OffsetFetchResponseTopic,
     OffsetFetchResponseTopics,
 };
+use kafka_protocol::messages::txn_offset_commit_response::{
+    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
+};
 use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse, OffsetFetchRequest,
-    OffsetFetchResponse, TopicName,
+    OffsetFetchResponse, TopicName, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
 use raftsman_coordinator::{Answer, Caller, CommitRequest, Committed, GroupError, Offsets, PartitionCommit};
-use raftsman_ids::{Offset, TopicPartition};
-use raftsman_metadata::Image;
+use raftsman_ids::Offset;
 
 use super::Call;
-use super::group_members::{flatten, group_code};
-use super::translate::{distinct, known_epoch, text, topic_name};
+use super::transactions::clear_offsets;
+use super::translate::{distinct, existing, flatten, group_code, known_epoch, millis, text, topic_name};
 
 /// From this version, OffsetFetch asks about a list of groups.
 pub(super) const FIRST_BATCHED_FETCH: i16 = 8;
+/// From this version, TxnOffsetCommit knows `TRANSACTION_ABORTABLE`.
+const FIRST_COMMIT_WITH_ABORTABLE: i16 = 4;
 
-pub(super) fn existing(image: &Image, topic: &str, index: i32) -> Option<TopicPartition> {
-    image.topic_named(topic).filter(|topic| topic.partition(index).is_some()).map(|topic| topic.partition_name(index))
+/// A request's offsets, for the partitions that exist. A macro, since the two kinds of commit share no type.
+macro_rules! partition_commits {
+    ($image:expr, $request:expr) => {{
+        let all = $request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |given| (topic, given)));
+        Vec::from_iter(all.filter_map(|(topic, given)| {
+            Some(PartitionCommit {
+                partition: existing($image, &topic.name, given.partition_index)?,
+                offset: Offset(given.committed_offset),
+                leader_epoch: known_epoch(given.committed_leader_epoch),
+                metadata: given.committed_metadata.as_deref().unwrap_or_default(),
+            })
+        }))
+    }};
 }
 
 /// The code for each partition of a request in turn, where the coordinator was given only those that exist.
-pub(super) fn codes(outcomes: Result<Vec<Result<(), GroupError>>, i16>) -> impl FnMut(bool) -> i16 {
+fn codes(outcomes: Result<Vec<Result<(), GroupError>>, i16>) -> impl FnMut(bool) -> i16 {
     let mut outcomes = outcomes.map(Vec::into_iter);
     move |exists| match &mut outcomes {
         _ if !exists => ResponseError::UnknownTopicOrPartition.code(),
@@ -41,26 +55,16 @@ pub(super) fn codes(outcomes: Result<Vec<Result<(), GroupError>>, i16>) -> impl 
 
 pub(super) async fn commit(call: &Call<'_>, request: OffsetCommitRequest) -> OffsetCommitResponse {
     let view = call.node.view();
-    let mut commit = CommitRequest {
+    let commit = CommitRequest {
         caller: Caller {
             group: &request.group_id,
             generation: request.generation_id_or_member_epoch,
             member_id: &request.member_id,
             instance_id: request.group_instance_id.as_deref(),
         },
-        retention: request.retention_time_ms.try_into().ok().map(Duration::from_millis),
-        partitions: Vec::new(),
+        retention: millis(request.retention_time_ms),
+        partitions: partition_commits!(&view.image, request),
     };
-    for topic in &request.topics {
-        commit.partitions.extend(topic.partitions.iter().filter_map(|given| {
-            Some(PartitionCommit {
-                partition: existing(&view.image, &topic.name, given.partition_index)?,
-                offset: Offset(given.committed_offset),
-                leader_epoch: known_epoch(given.committed_leader_epoch),
-                metadata: given.committed_metadata.as_deref().unwrap_or_default(),
-            })
-        }));
-    }
     let mut next_code = codes(call.node.groups.commit(&commit, None).await.map_err(|error| error.code()));
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|given| {
@@ -70,6 +74,40 @@ pub(super) async fn commit(call: &Call<'_>, request: OffsetCommitRequest) -> Off
         OffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
     });
     OffsetCommitResponse::default().with_topics(topics.collect())
+}
+
+pub(super) async fn commit_in_transaction(call: &Call<'_>, request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
+    let view = call.node.view();
+    let commit = CommitRequest {
+        caller: Caller {
+            group: &request.group_id,
+            generation: request.generation_id,
+            member_id: &request.member_id,
+            instance_id: request.group_instance_id.as_deref(),
+        },
+        retention: None,
+        partitions: partition_commits!(&view.image, request),
+    };
+    let committed = async {
+        let clearance = clear_offsets(call, &view, &request).await?;
+        call.node.groups.commit(&commit, Some(clearance)).await
+    };
+    let mut next_code = codes(committed.await.map_err(|error| match error {
+        ResponseError::TransactionAbortable if call.version < FIRST_COMMIT_WITH_ABORTABLE => {
+            ResponseError::InvalidTxnState.code()
+        }
+        error => error.code(),
+    }));
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|given| {
+            let code = next_code(existing(&view.image, &topic.name, given.partition_index).is_some());
+            TxnOffsetCommitResponsePartition::default()
+                .with_partition_index(given.partition_index)
+                .with_error_code(code)
+        });
+        TxnOffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+    });
+    TxnOffsetCommitResponse::default().with_topics(topics.collect())
 }
 
 pub(super) async fn delete(call: &Call<'_>, request: OffsetDeleteRequest) -> OffsetDeleteResponse {

@@ -36,7 +36,7 @@ use raftsman_wire::{Outbox, Request};
 use crate::connection::{Hangup, Origin};
 use crate::node::Node;
 pub(crate) use hints::LeaderHints;
-pub(crate) use translate::{known_epoch, text};
+pub(crate) use translate::{known_epoch, millis, text};
 
 /// Each is fixed at one level.
 const FEATURES: &[(&str, i16)] = &[
@@ -120,7 +120,7 @@ routes! {
     InitProducerId => transactions::init_producer_id,
     AddPartitionsToTxn => transactions::add_partitions,
     AddOffsetsToTxn => transactions::add_offsets,
-    TxnOffsetCommit => transactions::commit_offsets,
+    TxnOffsetCommit => group_offsets::commit_in_transaction,
     EndTxn => transactions::end,
     ListTransactions => transaction_admin::list,
     DescribeTransactions => transaction_admin::describe,

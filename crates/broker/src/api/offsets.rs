@@ -1,7 +1,5 @@
 //! A partition's offsets: looking them up, and moving its start.
 
-use std::time::Duration;
-
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
@@ -16,7 +14,7 @@ use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
 use raftsman_log::Found;
 
 use super::Call;
-use super::translate::{code, known_epoch, repeats};
+use super::translate::{code, known_epoch, millis, repeats};
 use crate::replica::Isolation;
 use crate::view::View;
 
@@ -98,7 +96,7 @@ pub(super) async fn offset_for_leader_epoch(
 }
 
 pub(super) async fn delete_records(call: &Call<'_>, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
-    let (view, timeout) = (&call.node.view(), Duration::from_millis(request.timeout_ms.try_into().unwrap_or(0)));
+    let (view, timeout) = (&call.node.view(), millis(request.timeout_ms).unwrap_or_default());
     let topics = request.topics.iter().map(|topic| async move {
         let partitions = topic.partitions.iter().map(|asked| async move {
             let deletion = async {

@@ -1,7 +1,6 @@
 //! Looking at transactions: as their coordinators know them, and as a partition does.
 
 use std::collections::HashSet;
-use std::time::Duration;
 
 use kafka_protocol::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState as Described};
@@ -14,7 +13,7 @@ use raftsman_coordinator::transactions::{State, Transaction};
 use raftsman_ids::Timestamp;
 
 use super::Call;
-use super::translate::{code, distinct, text, topic_name};
+use super::translate::{code, distinct, millis, text, topic_name};
 
 /// Kafka knows these too. No id is ever stored in them.
 const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
@@ -23,7 +22,7 @@ pub(super) async fn list(call: &Call<'_>, request: ListTransactionsRequest) -> L
     let (listed, now) = (call.node.transactions.list().await, Timestamp::now());
     let states: HashSet<&str> = request.state_filters.iter().map(|state| state.as_str()).collect();
     let producers: HashSet<i64> = request.producer_id_filters.iter().map(|id| id.0).collect();
-    let min_age = request.duration_filter.try_into().ok().map(Duration::from_millis);
+    let min_age = millis(request.duration_filter);
     let is_wanted = |one: &Transaction| {
         (states.is_empty() || states.contains(one.state.name()))
             && (producers.is_empty() || producers.contains(&one.producer.id.0))

@@ -4,26 +4,27 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::add_partitions_to_txn_response::{
     AddPartitionsToTxnPartitionResult, AddPartitionsToTxnTopicResult,
 };
-use kafka_protocol::messages::txn_offset_commit_response::{
-    TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
-};
 use kafka_protocol::messages::{
     self, AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse,
     EndTxnRequest, EndTxnResponse, InitProducerIdRequest, InitProducerIdResponse, TxnOffsetCommitRequest,
-    TxnOffsetCommitResponse,
 };
+use raftsman_coordinator::home_of;
 use raftsman_coordinator::transactions::{AddRequest, EndRequest, Identity, InitRequest};
-use raftsman_coordinator::{Caller, CommitRequest, PartitionCommit, home_of};
-use raftsman_ids::{Offset, Outcome, ProducerEpoch, ProducerId, TopicPartition};
+use raftsman_ids::{Outcome, ProducerEpoch, ProducerId, TopicPartition};
 use raftsman_metadata::{Image, OFFSETS_TOPIC};
 
 use super::Call;
-use super::group_offsets::{codes, existing};
-use super::translate::{code, known_epoch};
+use super::translate::{code, existing};
+use crate::replica::Clearance;
 use crate::transactions::{Applicant, seek_clearance};
+use crate::view::View;
 
 /// From this version of EndTxn and of TxnOffsetCommit, each transaction has an epoch of its own (KIP-890).
 const FIRST_RENEWING_VERSION: i16 = 5;
+/// The first version of InitProducerId that knows `PRODUCER_FENCED`.
+const FIRST_INIT_WITH_FENCED: i16 = 4;
+/// The same for the steps of a transaction: AddPartitionsToTxn, AddOffsetsToTxn and EndTxn.
+const FIRST_STEP_WITH_FENCED: i16 = 2;
 
 fn identity(id: messages::ProducerId, epoch: i16) -> Identity {
     Identity { id: ProducerId(id.0), epoch: ProducerEpoch(epoch) }
@@ -57,7 +58,7 @@ pub(super) async fn init_producer_id(call: &Call<'_>, request: InitProducerIdReq
             call.node.transactions.ask(&id, |shard, now, spare| shard.handle_init(now, &init, spare)).await
         }
     };
-    let (error, (id, epoch)) = (code_for(call, 4, &outcome), on_the_wire(outcome));
+    let (error, (id, epoch)) = (code_for(call, FIRST_INIT_WITH_FENCED, &outcome), on_the_wire(outcome));
     InitProducerIdResponse::default().with_error_code(error).with_producer_id(id).with_producer_epoch(epoch)
 }
 
@@ -80,7 +81,7 @@ pub(super) async fn add_partitions(call: &Call<'_>, request: AddPartitionsToTxnR
     };
     let results = topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|&index| {
-            let error = code_for(call, 2, &check(&topic.name, index).and(outcome));
+            let error = code_for(call, FIRST_STEP_WITH_FENCED, &check(&topic.name, index).and(outcome));
             AddPartitionsToTxnPartitionResult::default().with_partition_index(index).with_partition_error_code(error)
         });
         AddPartitionsToTxnTopicResult::default()
@@ -101,7 +102,7 @@ pub(super) async fn add_offsets(call: &Call<'_>, request: AddOffsetsToTxnRequest
         let (id, producer) = (&request.transactional_id, identity(request.producer_id, request.producer_epoch));
         call.node.transactions.add(&AddRequest { id, producer, partitions, verify_only: false }).await
     };
-    AddOffsetsToTxnResponse::default().with_error_code(code_for(call, 2, &added.await))
+    AddOffsetsToTxnResponse::default().with_error_code(code_for(call, FIRST_STEP_WITH_FENCED, &added.await))
 }
 
 pub(super) async fn end(call: &Call<'_>, request: EndTxnRequest) -> EndTxnResponse {
@@ -112,57 +113,26 @@ pub(super) async fn end(call: &Call<'_>, request: EndTxnRequest) -> EndTxnRespon
         renews_epoch: call.version >= FIRST_RENEWING_VERSION,
     };
     let outcome = call.node.transactions.end(&end).await;
-    let response = EndTxnResponse::default().with_error_code(code_for(call, 2, &outcome));
+    let response = EndTxnResponse::default().with_error_code(code_for(call, FIRST_STEP_WITH_FENCED, &outcome));
     let (id, epoch) = on_the_wire(outcome);
     if end.renews_epoch { response.with_producer_id(id).with_producer_epoch(epoch) } else { response }
 }
 
-pub(super) async fn commit_offsets(call: &Call<'_>, request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
-    let view = call.node.view();
-    let caller = Caller {
-        group: &request.group_id,
-        generation: request.generation_id,
-        member_id: &request.member_id,
-        instance_id: request.group_instance_id.as_deref(),
-    };
-    let mut commit = CommitRequest { caller, retention: None, partitions: Vec::new() };
-    for topic in &request.topics {
-        commit.partitions.extend(topic.partitions.iter().filter_map(|given| {
-            Some(PartitionCommit {
-                partition: existing(&view.image, &topic.name, given.partition_index)?,
-                offset: Offset(given.committed_offset),
-                leader_epoch: known_epoch(given.committed_leader_epoch),
-                metadata: given.committed_metadata.as_deref().unwrap_or_default(),
-            })
-        }));
-    }
+/// Whether the offsets may be written as a part of their producer's transaction.
+pub(super) async fn clear_offsets(
+    call: &Call<'_>,
+    view: &View,
+    request: &TxnOffsetCommitRequest,
+) -> Result<Clearance, ResponseError> {
     let applicant = Applicant {
         id: &request.transactional_id,
         producer: identity(request.producer_id, request.producer_epoch),
         adds_partitions: call.version >= FIRST_RENEWING_VERSION,
     };
-    let committed = async {
-        let name = partition_of_group(&view.image, caller.group)?;
-        let replica = view.replica_named(&name.topic, name.index).map_err(|_| ResponseError::NotCoordinator)?;
-        let clearance =
-            match replica.standing_clearance(applicant.producer).map_err(|_| ResponseError::NotCoordinator)? {
-                Some(standing) => standing,
-                None => seek_clearance(&call.node, applicant, std::slice::from_ref(replica)).await?,
-            };
-        call.node.groups.commit(&commit, Some(clearance)).await
-    };
-    let mut next_code = codes(committed.await.map_err(|error| match error {
-        ResponseError::TransactionAbortable if call.version < 4 => ResponseError::InvalidTxnState.code(),
-        error => error.code(),
-    }));
-    let topics = request.topics.iter().map(|topic| {
-        let partitions = topic.partitions.iter().map(|given| {
-            let code = next_code(existing(&view.image, &topic.name, given.partition_index).is_some());
-            TxnOffsetCommitResponsePartition::default()
-                .with_partition_index(given.partition_index)
-                .with_error_code(code)
-        });
-        TxnOffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
-    });
-    TxnOffsetCommitResponse::default().with_topics(topics.collect())
+    let name = partition_of_group(&view.image, &request.group_id)?;
+    let replica = view.replica_named(&name.topic, name.index).map_err(|_| ResponseError::NotCoordinator)?;
+    match replica.standing_clearance(applicant.producer).map_err(|_| ResponseError::NotCoordinator)? {
+        Some(standing) => Ok(standing),
+        None => seek_clearance(&call.node, applicant, std::slice::from_ref(replica)).await,
+    }
 }

@@ -2,12 +2,15 @@
 
 use std::collections::HashSet;
 use std::hash::Hash;
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use raftsman_controller::decide::{Cause, Operation, Refusal};
-use raftsman_ids::{LeaderEpoch, NodeId};
+use raftsman_coordinator::GroupError;
+use raftsman_ids::{LeaderEpoch, NodeId, TopicPartition};
+use raftsman_metadata::Image;
 
 use crate::node::Node;
 
@@ -32,6 +35,15 @@ pub(crate) fn known_epoch(epoch: i32) -> Option<LeaderEpoch> {
     (epoch >= 0).then_some(LeaderEpoch(epoch))
 }
 
+/// `None` if negative.
+pub(crate) fn millis(count: impl TryInto<u64>) -> Option<Duration> {
+    count.try_into().ok().map(Duration::from_millis)
+}
+
+pub(super) fn existing(image: &Image, topic: &str, index: i32) -> Option<TopicPartition> {
+    image.topic_named(topic).filter(|topic| topic.partition(index).is_some()).map(|topic| topic.partition_name(index))
+}
+
 pub(super) fn broker_id(node: Option<NodeId>) -> BrokerId {
     BrokerId(node.map_or(-1, |node| node.0))
 }
@@ -51,6 +63,15 @@ pub(super) fn operations(asked: bool, allowed: i32) -> i32 {
 
 pub(super) fn code<T>(outcome: &Result<T, ResponseError>) -> i16 {
     outcome.as_ref().err().map_or(0, ResponseError::code)
+}
+
+/// A request can fail on its way to the group, or in it. Either is an error code.
+pub(super) fn flatten<T>(outcome: Result<Result<T, GroupError>, ResponseError>) -> Result<T, i16> {
+    outcome.map_err(|error| error.code())?.map_err(GroupError::code)
+}
+
+pub(super) fn group_code(outcome: &Result<(), GroupError>) -> i16 {
+    outcome.err().map_or(0, GroupError::code)
 }
 
 /// The error code and message of a controller's outcome.

@@ -3,14 +3,14 @@
 mod cache;
 mod session;
 
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use raftsman_ids::{BrokerEpoch, NodeId};
 use raftsman_wire::{CurrentLeader, FetchReply, NodeEndpoint};
 
-use crate::api::{Caller, LeaderHints};
+use crate::api::{Caller, LeaderHints, millis};
 use crate::connection::Origin;
 use crate::replica::{Isolation, Reader};
 pub(crate) use cache::{SessionCache, SharedSession};
@@ -48,7 +48,7 @@ pub(crate) async fn serve(
         let limits = Limits {
             min_bytes: usize::try_from(request.min_bytes).unwrap_or(0),
             max_bytes: usize::try_from(request.max_bytes).unwrap_or(0).min(caller.node.settings.max_fetch_bytes),
-            deadline: Instant::now() + Duration::from_millis(request.max_wait_ms.try_into().unwrap_or(0)),
+            deadline: Instant::now() + millis(request.max_wait_ms).unwrap_or_default(),
             isolation: Isolation::of_level(request.isolation_level),
             knows_zstd: version >= FIRST_VERSION_WITH_ZSTD,
         };

@@ -1,7 +1,7 @@
 //! A produce request between its appends and its reply.
 
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceResponse;
@@ -14,7 +14,7 @@ use tokio::sync::oneshot::error::TryRecvError;
 use uuid::Uuid;
 
 use super::refusals::{Refusals, Refused};
-use crate::api::translate::{broker_id, text, topic_name};
+use crate::api::translate::{broker_id, millis, text, topic_name};
 use crate::api::{Caller, LeaderHints};
 use crate::replica::Acknowledgement;
 
@@ -41,7 +41,7 @@ impl PendingProduce {
         let began = Instant::now();
         Self {
             began,
-            deadline: began + Duration::from_millis(timeout_ms.try_into().unwrap_or(0)),
+            deadline: began + millis(timeout_ms).unwrap_or_default(),
             correlation_id: request.correlation_id,
             version: request.version,
             batches: 1,
