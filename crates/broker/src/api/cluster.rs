@@ -20,6 +20,8 @@ use super::metadata::contact_for_admin;
 use super::translate::{CLUSTER_OPERATIONS, broker_id, operations, text, topic_name};
 
 const BROKER_ENDPOINTS: i8 = 1;
+/// From this version, DescribeQuorum gives the nodes' addresses and directory ids.
+const FIRST_QUORUM_WITH_NODES: i16 = 2;
 /// Kafka's name for its Raft log, which its tools ask for.
 const METADATA_TOPIC: &str = "__cluster_metadata";
 
@@ -63,15 +65,12 @@ pub(super) async fn describe_quorum(call: &Call<'_>, request: DescribeQuorumRequ
             });
         TopicData::default().with_partitions(partitions.collect()).with_topic_name(topic.topic_name)
     });
-    let nodes = status.members.iter().filter(|member| member.voter && call.version >= 2).map(
-        |Member { node, address, .. }| {
-            let listener = Listener::default()
-                .with_name(text("CONTROLLER"))
-                .with_host(text(&address.host))
-                .with_port(address.port);
-            Node::default().with_node_id(BrokerId(node.0)).with_listeners(vec![listener])
-        },
-    );
+    let voters = status.members.iter().filter(|member| member.voter && call.version >= FIRST_QUORUM_WITH_NODES);
+    let nodes = voters.map(|Member { node, address, .. }| {
+        let listener =
+            Listener::default().with_name(text("CONTROLLER")).with_host(text(&address.host)).with_port(address.port);
+        Node::default().with_node_id(BrokerId(node.0)).with_listeners(vec![listener])
+    });
     DescribeQuorumResponse::default().with_error_message(None).with_topics(topics.collect()).with_nodes(nodes.collect())
 }
 
@@ -81,7 +80,9 @@ fn describe_raft_log(status: &Status, version: i16) -> PartitionData {
         let is_caught_up = member.log_end.is_some_and(|end| end > status.commit_index);
         ReplicaState::default()
             .with_replica_id(BrokerId(member.node.0))
-            .with_replica_directory_id(member.directory.filter(|_| version >= 2).unwrap_or_default().0)
+            .with_replica_directory_id(
+                member.directory.filter(|_| version >= FIRST_QUORUM_WITH_NODES).unwrap_or_default().0,
+            )
             .with_log_end_offset(member.log_end.map_or(-1, u64::cast_signed))
             .with_last_fetch_timestamp(if member.reachable { now } else { -1 })
             .with_last_caught_up_timestamp(if is_caught_up { now } else { -1 })

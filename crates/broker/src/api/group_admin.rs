@@ -14,6 +14,9 @@ use raftsman_coordinator::GroupDescription;
 use super::Call;
 use super::translate::{GROUP_OPERATIONS, code, distinct, flatten, operations, text};
 
+/// Earlier versions of DescribeGroups call a group that does not exist dead, with no error.
+const FIRST_DESCRIBE_WITH_NOT_FOUND: i16 = 6;
+
 pub(super) async fn list(call: &Call<'_>, request: ListGroupsRequest) -> ListGroupsResponse {
     let passes = |filter: &[StrBytes], value: &str| {
         filter.is_empty() || filter.iter().any(|wanted| wanted.eq_ignore_ascii_case(value))
@@ -37,7 +40,9 @@ pub(super) async fn describe(call: &Call<'_>, request: DescribeGroupsRequest) ->
         let absent = DescribedGroup::default().with_group_state(text("Dead"));
         let described = match call.node.groups.ask(&id, |shard, _| shard.describe(&id)).await {
             Ok(Some(group)) => describe_group(group),
-            Ok(None) if call.version >= 6 => absent.with_error_code(ResponseError::GroupIdNotFound.code()),
+            Ok(None) if call.version >= FIRST_DESCRIBE_WITH_NOT_FOUND => {
+                absent.with_error_code(ResponseError::GroupIdNotFound.code())
+            }
             Ok(None) => absent,
             Err(error) => DescribedGroup::default().with_error_code(error.code()),
         };

@@ -13,6 +13,8 @@ use raftsman_coordinator::{Caller, JoinRequest, Joined, Leaver, Reply, SyncReque
 use super::Call;
 use super::translate::{flatten, group_code, text};
 
+const FIRST_JOIN_WITH_NULL_PROTOCOL: i16 = 7;
+
 pub(super) async fn join(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResponse {
     let client_host = format!("/{}", call.identity.host);
     let join = JoinRequest {
@@ -31,7 +33,7 @@ pub(super) async fn join(call: &Call<'_>, request: JoinGroupRequest) -> JoinGrou
     };
     let reply = call.node.groups.converse(join.group, |shard, now, ticket| shard.handle_join(now, ticket, &join)).await;
     let refuse = |code: i16, member_id: &str| {
-        let no_protocol = (call.version < 7).then(StrBytes::default);
+        let no_protocol = (call.version < FIRST_JOIN_WITH_NULL_PROTOCOL).then(StrBytes::default);
         JoinGroupResponse::default()
             .with_error_code(code)
             .with_member_id(text(member_id))

@@ -24,6 +24,8 @@ use super::translate::{
     CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_id, broker_ids, distinct, error_for, operations, text, topic_name,
 };
 
+/// From this version, Metadata may ask for a topic by its id, and an answer may lack a name.
+const FIRST_VERSION_WITH_IDS: i16 = 12;
 /// Metadata must stay quick without a quorum, so it waits no longer for topics that it creates.
 const AUTO_CREATE_WAIT: Duration = Duration::from_secs(1);
 /// Nor for a change that is on its way.
@@ -54,7 +56,7 @@ pub(super) async fn metadata(call: &Call<'_>, request: MetadataRequest) -> Metad
     let describe_asked = |(found, asked): (Result<Arc<Topic>, ResponseError>, MetadataRequestTopic)| match found {
         Ok(topic) => describe(&topic),
         Err(error) => {
-            let name = asked.name.or_else(|| (call.version < 12).then(Default::default));
+            let name = asked.name.or_else(|| (call.version < FIRST_VERSION_WITH_IDS).then(Default::default));
             MetadataResponseTopic::default().with_error_code(error.code()).with_name(name).with_topic_id(asked.topic_id)
         }
     };
@@ -103,7 +105,7 @@ async fn find(
     may_create: bool,
     deadline: tokio::time::Instant,
 ) -> Result<Arc<Topic>, ResponseError> {
-    if call.version < 12 && (asked.name.is_none() || !asked.topic_id.is_nil()) {
+    if call.version < FIRST_VERSION_WITH_IDS && (asked.name.is_none() || !asked.topic_id.is_nil()) {
         return Err(ResponseError::InvalidRequest);
     }
     let Some(name) = asked.name.as_ref().filter(|name| asked.topic_id.is_nil() || !name.is_empty()) else {

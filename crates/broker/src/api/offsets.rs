@@ -18,6 +18,9 @@ use super::translate::{code, known_epoch, millis, repeats};
 use crate::replica::Isolation;
 use crate::view::View;
 
+const FIRST_LIST_WITH_EPOCH: i16 = 4;
+const FIRST_LIST_WITH_NOT_AVAILABLE: i16 = 5;
+
 const LATEST: i64 = -1;
 const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
@@ -36,7 +39,9 @@ pub(super) async fn list_offsets(call: &Call<'_>, request: ListOffsetsRequest) -
                 Err(_) => Err(ResponseError::InvalidRequest),
             };
             let outcome = outcome.map_err(|error| match error {
-                ResponseError::OffsetNotAvailable if call.version < 5 => ResponseError::LeaderNotAvailable,
+                ResponseError::OffsetNotAvailable if call.version < FIRST_LIST_WITH_NOT_AVAILABLE => {
+                    ResponseError::LeaderNotAvailable
+                }
                 error => error,
             });
             let answer = ListOffsetsPartitionResponse::default()
@@ -46,7 +51,7 @@ pub(super) async fn list_offsets(call: &Call<'_>, request: ListOffsetsRequest) -
                 Ok(Some(Found { offset, timestamp, epoch })) => answer
                     .with_offset(offset.0)
                     .with_timestamp(timestamp.0)
-                    .with_leader_epoch(if call.version < 4 { -1 } else { epoch.0 }),
+                    .with_leader_epoch(if call.version < FIRST_LIST_WITH_EPOCH { -1 } else { epoch.0 }),
                 _ => answer,
             });
         }
