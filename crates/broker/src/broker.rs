@@ -14,7 +14,7 @@ use crate::connection;
 use crate::node::Node;
 use crate::reconcile::Reconciler;
 use crate::storage::Storage;
-use crate::{answers, blocking, transactions, upkeep};
+use crate::{answers, blocking, groups, transactions, upkeep};
 
 /// Accepting fails when descriptors run out, and trying again at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -39,6 +39,7 @@ impl Broker {
         node.tasks.spawn(reconciler.run());
         upkeep::spawn(&node, queues);
         answers::register(&node);
+        groups::answers::register(&node);
         transactions::answers::register(&node);
         Ok(Self(node))
     }

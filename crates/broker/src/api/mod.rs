@@ -20,14 +20,13 @@ mod transaction_admin;
 mod transactions;
 mod translate;
 mod users;
+mod versions;
 
 use std::ops::Deref;
 use std::sync::Arc;
 use std::time::Instant;
 
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::StrBytes;
 use raftsman_metadata::Address;
 use raftsman_security::Identity;
@@ -37,14 +36,7 @@ use crate::connection::{Hangup, Origin};
 use crate::node::Node;
 pub(crate) use hints::LeaderHints;
 pub(crate) use translate::{known_epoch, millis, text};
-
-/// Each is fixed at one level.
-const FEATURES: &[(&str, i16)] = &[
-    // A client may use `group.protocol=consumer` (KIP-848).
-    ("group.version", 1),
-    // A client may take a new epoch with each transaction (KIP-890).
-    ("transaction.version", 2),
-];
+pub(crate) use versions::versions_for_a_newer_client;
 
 /// Who is at the other end of a connection.
 pub(crate) struct Caller {
@@ -84,7 +76,7 @@ macro_rules! routes {
 }
 
 routes! {
-    ApiVersions => api_versions,
+    ApiVersions => versions::api_versions,
     SaslHandshake => sasl::handshake,
     SaslAuthenticate => sasl::authenticate,
     Metadata => metadata::metadata,
@@ -130,35 +122,6 @@ routes! {
     DeleteAcls => acls::delete,
     DescribeUserScramCredentials => users::describe,
     AlterUserScramCredentials => users::alter,
-}
-
-async fn api_versions(_: &Call<'_>, _: ApiVersionsRequest) -> ApiVersionsResponse {
-    let supported = FEATURES.iter().map(|&(name, level)| {
-        SupportedFeatureKey::default().with_name(text(name)).with_min_version(level).with_max_version(level)
-    });
-    let finalized = FEATURES.iter().map(|&(name, level)| {
-        FinalizedFeatureKey::default().with_name(text(name)).with_min_version_level(level).with_max_version_level(level)
-    });
-    let response = versions().with_supported_features(supported.collect()).with_finalized_features(finalized.collect());
-    response.with_finalized_features_epoch(1)
-}
-
-/// To be sent in version 0, which every client can read.
-pub(crate) fn versions_for_a_newer_client() -> ApiVersionsResponse {
-    versions().with_error_code(ResponseError::UnsupportedVersion.code())
-}
-
-fn versions() -> ApiVersionsResponse {
-    let advertise = |&key: &ApiKey| {
-        let versions = raftsman_wire::advertised(key).expect("every API that is served can be decoded");
-        ApiVersion::default()
-            .with_api_key(key as i16)
-            .with_min_version(*versions.start())
-            .with_max_version(*versions.end())
-    };
-    let mut api_keys: Vec<ApiVersion> = SERVED.iter().map(advertise).collect();
-    api_keys.sort_by_key(|api| api.api_key);
-    ApiVersionsResponse::default().with_api_keys(api_keys)
 }
 
 impl Caller {

@@ -2,6 +2,7 @@
 
 mod cache;
 mod session;
+mod slot;
 
 use std::time::Instant;
 

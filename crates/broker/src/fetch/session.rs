@@ -9,17 +9,14 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::protocol::StrBytes;
-use raftsman_ids::{LeaderEpoch, Offset, TopicId};
-use raftsman_records::Codec;
-use raftsman_replication::Position;
-use raftsman_wire::{AbortedTransaction, EpochEnd, FetchedPartition, FetchedTopic, FileRange};
+use raftsman_ids::TopicId;
+use raftsman_wire::FetchedTopic;
 use slab::Slab;
-use uuid::Uuid;
 
 use super::next_session_epoch;
-use crate::api::{Caller, guard, known_epoch, text};
-use crate::node::Node;
-use crate::replica::{Isolation, Reader, Reading, Subscription, Wanted, Watcher};
+use super::slot::{Key, Slot};
+use crate::api::{Caller, guard, text};
+use crate::replica::{Isolation, Reader, Reading, Watcher};
 use crate::timer::Timer;
 
 /// As many as a cluster can have, so that only requests for partitions that do not exist can pass it.
@@ -35,24 +32,6 @@ pub(super) struct Session {
     queue: Vec<usize>,
     watcher: Arc<Watcher>,
     timer: Timer,
-}
-
-/// A topic goes by name up to version 12, and by id after it.
-#[derive(Clone, PartialEq, Eq, Hash)]
-struct Key {
-    name: StrBytes,
-    id: Uuid,
-    index: i32,
-}
-
-struct Slot {
-    key: Key,
-    wanted: Wanted,
-    max_bytes: usize,
-    subscription: Option<Subscription>,
-    is_queued: bool,
-    /// The high watermark and log start that the fetcher was last told.
-    reported: Option<(Offset, Offset)>,
 }
 
 pub(super) struct Limits {
@@ -102,33 +81,9 @@ impl Session {
     }
 
     fn want(&mut self, key: Key, asked: &FetchPartition) {
-        let last_epoch = known_epoch(asked.last_fetched_epoch);
-        let wanted = Wanted {
-            leader_epoch: known_epoch(asked.current_leader_epoch),
-            position: Position {
-                end: Offset(asked.fetch_offset),
-                last_epoch,
-                reached_epoch: raftsman_wire::reached_epoch(asked).or(last_epoch),
-            },
-            log_start: Offset(asked.log_start_offset),
-            isolation: Isolation::ReadUncommitted,
-        };
-        let max_bytes = usize::try_from(asked.partition_max_bytes).unwrap_or(0);
-        let number = *self.numbers.entry(key).or_insert_with_key(|key| {
-            self.slots.insert(Slot {
-                key: key.clone(),
-                wanted,
-                max_bytes,
-                subscription: None,
-                is_queued: false,
-                reported: None,
-            })
-        });
-        let slot = &mut self.slots[number];
-        if slot.wanted.leader_epoch != wanted.leader_epoch {
-            slot.reported = None;
-        }
-        (slot.wanted, slot.max_bytes) = (wanted, max_bytes);
+        let slots = &mut self.slots;
+        let known = self.numbers.entry(key).and_modify(|number| slots[*number].update(asked));
+        let number = *known.or_insert_with_key(|key| slots.insert(Slot::new(key.clone(), asked)));
         enqueue(&mut self.slots, &mut self.queue, number);
     }
 
@@ -214,8 +169,7 @@ impl Session {
                 slot.is_queued = false;
                 served.push(number);
             }
-            let Key { name, id, index } = &slot.key;
-            let partition = describe(*index, outcome, &slot.wanted);
+            let (Key { name, id, .. }, partition) = (&slot.key, slot.describe(outcome));
             match topics.last_mut().filter(|topic| (&topic.name, &topic.id) == (name, id)) {
                 Some(topic) => topic.partitions.push(partition),
                 None => topics.push(FetchedTopic { name: name.clone(), id: *id, partitions: vec![partition] }),
@@ -232,77 +186,4 @@ fn enqueue(slots: &mut Slab<Slot>, queue: &mut Vec<usize>, number: usize) {
     if slots.get_mut(number).is_some_and(|slot| !std::mem::replace(&mut slot.is_queued, true)) {
         queue.push(number);
     }
-}
-
-impl Slot {
-    async fn read(
-        &mut self,
-        node: &Node,
-        (watcher, number): (&Arc<Watcher>, usize),
-        reader: Reader,
-        budget: usize,
-        at_least_one: bool,
-    ) -> Result<Reading, ResponseError> {
-        // After an error it is looked up afresh, since the replica may have been deleted and made again.
-        let subscription = match self.subscription.take() {
-            Some(subscription) => subscription,
-            None => {
-                let (view, Key { name, id, index }) = (node.peek_view(), &self.key);
-                let topic = if name.is_empty() { view.topic(TopicId(*id)) } else { view.topic_named(name) };
-                topic?.replica(*index)?.subscribe(watcher, number, reader != Reader::Consumer)
-            }
-        };
-        let reading = subscription.replica.read(reader, self.wanted, self.max_bytes.min(budget), at_least_one).await?;
-        self.subscription = Some(subscription);
-        Ok(reading)
-    }
-
-    fn is_stored_as_zstd(&self, node: &Node) -> bool {
-        node.peek_view().topic_named(&self.key.name).is_ok_and(|topic| topic.settings.rules.codec == Some(Codec::Zstd))
-    }
-
-    fn is_urgent(&self, reader: Reader, reading: &Reading) -> bool {
-        let wanted = &self.wanted;
-        // Commits wait for the follower to hear of the epoch's start, and DeleteRecords of the log's.
-        let follower_must_hear = reading.epoch_start.is_some_and(|start| start <= wanted.position.end)
-            || (reading.log_start > wanted.log_start
-                && self.reported.is_none_or(|(_, start)| start != reading.log_start));
-        reading.out_of_range
-            || reading.divergence.is_some()
-            || (reading.is_backlog && reading.records.is_some())
-            || (reader != Reader::Consumer && follower_must_hear)
-    }
-}
-
-fn describe(index: i32, outcome: Result<Reading, ResponseError>, wanted: &Wanted) -> FetchedPartition {
-    let blank = FetchedPartition::new(index);
-    let reading = match outcome {
-        Ok(reading) => reading,
-        Err(error) => return FetchedPartition { error: Some(error), ..blank },
-    };
-    FetchedPartition {
-        error: reading.out_of_range.then_some(ResponseError::OffsetOutOfRange),
-        high_watermark: reading.high_watermark,
-        last_stable_offset: reading.last_stable_offset,
-        log_start_offset: reading.log_start,
-        aborted_transactions: (wanted.isolation == Isolation::ReadCommitted)
-            .then(|| aborted_among(&reading, wanted.position.end)),
-        diverging_epoch: (reading.divergence).map(|divergence| EpochEnd {
-            epoch: divergence.epoch.unwrap_or(LeaderEpoch(-1)),
-            end_offset: divergence.end,
-        }),
-        epoch_start: reading.epoch_start,
-        records: reading.records.map(|slice| FileRange {
-            file: slice.file,
-            position: slice.position,
-            length: slice.len,
-        }),
-        ..blank
-    }
-}
-
-fn aborted_among(reading: &Reading, from: Offset) -> Vec<AbortedTransaction> {
-    let Some((index, records)) = reading.aborted.as_ref().zip(reading.records.as_ref()) else { return Vec::new() };
-    let aborted = index.overlapping(from..records.until).into_iter();
-    aborted.map(|one| AbortedTransaction { producer: one.producer, first_offset: one.first_offset }).collect()
 }

@@ -1,5 +1,6 @@
 //! The group coordinator, on the partitions of `__consumer_offsets` that this broker leads.
 
+pub(crate) mod answers;
 mod machine;
 
 use std::sync::Arc;

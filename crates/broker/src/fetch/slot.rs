@@ -1,0 +1,136 @@
+//! One partition of a fetch session: what is asked of it, and what is said of it.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_request::FetchPartition;
+use kafka_protocol::protocol::StrBytes;
+use raftsman_ids::{LeaderEpoch, Offset, TopicId};
+use raftsman_records::Codec;
+use raftsman_replication::Position;
+use raftsman_wire::{AbortedTransaction, EpochEnd, FetchedPartition, FileRange};
+use uuid::Uuid;
+
+use crate::api::known_epoch;
+use crate::node::Node;
+use crate::replica::{Isolation, Reader, Reading, Subscription, Wanted, Watcher};
+
+/// A topic goes by name up to version 12, and by id after it.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(super) struct Key {
+    pub(super) name: StrBytes,
+    pub(super) id: Uuid,
+    pub(super) index: i32,
+}
+
+pub(super) struct Slot {
+    pub(super) key: Key,
+    pub(super) wanted: Wanted,
+    pub(super) max_bytes: usize,
+    pub(super) subscription: Option<Subscription>,
+    pub(super) is_queued: bool,
+    /// The high watermark and log start that the fetcher was last told.
+    pub(super) reported: Option<(Offset, Offset)>,
+}
+
+impl Slot {
+    pub(super) fn new(key: Key, asked: &FetchPartition) -> Self {
+        let (wanted, max_bytes) = wanted_by(asked);
+        Self { key, wanted, max_bytes, subscription: None, is_queued: false, reported: None }
+    }
+
+    pub(super) fn update(&mut self, asked: &FetchPartition) {
+        let (wanted, max_bytes) = wanted_by(asked);
+        if self.wanted.leader_epoch != wanted.leader_epoch {
+            self.reported = None;
+        }
+        (self.wanted, self.max_bytes) = (wanted, max_bytes);
+    }
+
+    pub(super) async fn read(
+        &mut self,
+        node: &Node,
+        (watcher, number): (&Arc<Watcher>, usize),
+        reader: Reader,
+        budget: usize,
+        at_least_one: bool,
+    ) -> Result<Reading, ResponseError> {
+        // After an error it is looked up afresh, since the replica may have been deleted and made again.
+        let subscription = match self.subscription.take() {
+            Some(subscription) => subscription,
+            None => {
+                let (view, Key { name, id, index }) = (node.peek_view(), &self.key);
+                let topic = if name.is_empty() { view.topic(TopicId(*id)) } else { view.topic_named(name) };
+                topic?.replica(*index)?.subscribe(watcher, number, reader != Reader::Consumer)
+            }
+        };
+        let reading = subscription.replica.read(reader, self.wanted, self.max_bytes.min(budget), at_least_one).await?;
+        self.subscription = Some(subscription);
+        Ok(reading)
+    }
+
+    pub(super) fn is_stored_as_zstd(&self, node: &Node) -> bool {
+        node.peek_view().topic_named(&self.key.name).is_ok_and(|topic| topic.settings.rules.codec == Some(Codec::Zstd))
+    }
+
+    pub(super) fn is_urgent(&self, reader: Reader, reading: &Reading) -> bool {
+        let wanted = &self.wanted;
+        // Commits wait for the follower to hear of the epoch's start, and DeleteRecords of the log's.
+        let follower_must_hear = reading.epoch_start.is_some_and(|start| start <= wanted.position.end)
+            || (reading.log_start > wanted.log_start
+                && self.reported.is_none_or(|(_, start)| start != reading.log_start));
+        reading.out_of_range
+            || reading.divergence.is_some()
+            || (reading.is_backlog && reading.records.is_some())
+            || (reader != Reader::Consumer && follower_must_hear)
+    }
+
+    pub(super) fn describe(&self, outcome: Result<Reading, ResponseError>) -> FetchedPartition {
+        let (blank, wanted) = (FetchedPartition::new(self.key.index), &self.wanted);
+        let reading = match outcome {
+            Ok(reading) => reading,
+            Err(error) => return FetchedPartition { error: Some(error), ..blank },
+        };
+        FetchedPartition {
+            error: reading.out_of_range.then_some(ResponseError::OffsetOutOfRange),
+            high_watermark: reading.high_watermark,
+            last_stable_offset: reading.last_stable_offset,
+            log_start_offset: reading.log_start,
+            aborted_transactions: (wanted.isolation == Isolation::ReadCommitted)
+                .then(|| aborted_among(&reading, wanted.position.end)),
+            diverging_epoch: (reading.divergence).map(|divergence| EpochEnd {
+                epoch: divergence.epoch.unwrap_or(LeaderEpoch(-1)),
+                end_offset: divergence.end,
+            }),
+            epoch_start: reading.epoch_start,
+            records: reading.records.map(|slice| FileRange {
+                file: slice.file,
+                position: slice.position,
+                length: slice.len,
+            }),
+            ..blank
+        }
+    }
+}
+
+/// Also returns the most bytes that are wanted.
+fn wanted_by(asked: &FetchPartition) -> (Wanted, usize) {
+    let last_epoch = known_epoch(asked.last_fetched_epoch);
+    let wanted = Wanted {
+        leader_epoch: known_epoch(asked.current_leader_epoch),
+        position: Position {
+            end: Offset(asked.fetch_offset),
+            last_epoch,
+            reached_epoch: raftsman_wire::reached_epoch(asked).or(last_epoch),
+        },
+        log_start: Offset(asked.log_start_offset),
+        isolation: Isolation::ReadUncommitted,
+    };
+    (wanted, usize::try_from(asked.partition_max_bytes).unwrap_or(0))
+}
+
+fn aborted_among(reading: &Reading, from: Offset) -> Vec<AbortedTransaction> {
+    let Some((index, records)) = reading.aborted.as_ref().zip(reading.records.as_ref()) else { return Vec::new() };
+    let aborted = index.overlapping(from..records.until).into_iter();
+    aborted.map(|one| AbortedTransaction { producer: one.producer, first_offset: one.first_offset }).collect()
+}
