@@ -97,7 +97,7 @@ impl RecentTraffic {
         time.0 / Self::SLOT.as_millis() as i64
     }
 
-    pub fn start_of(slot: i64) -> Timestamp {
+    pub(crate) fn start_of(slot: i64) -> Timestamp {
         Timestamp(slot * Self::SLOT.as_millis() as i64)
     }
 }

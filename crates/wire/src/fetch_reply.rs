@@ -18,7 +18,6 @@ const NODE_ENDPOINTS_TAG: usize = 0;
 /// A Fetch response whose records are still in their files. What a version cannot carry is left out of it.
 #[derive(Clone, Debug, Default)]
 pub struct FetchReply {
-    pub throttle_time_ms: i32,
     pub error: Option<ResponseError>,
     pub session_id: i32,
     pub topics: Vec<FetchedTopic>,
@@ -44,7 +43,6 @@ pub struct FetchedPartition {
     pub log_start_offset: Offset,
     /// `None` unless the fetch reads committed records only.
     pub aborted_transactions: Option<Vec<AbortedTransaction>>,
-    pub preferred_read_replica: Option<NodeId>,
     pub diverging_epoch: Option<EpochEnd>,
     pub current_leader: Option<CurrentLeader>,
     /// For replicas: see [`epoch_start`](crate::epoch_start).
@@ -88,7 +86,6 @@ impl FetchedPartition {
             last_stable_offset: Offset(-1),
             log_start_offset: Offset(-1),
             aborted_transactions: None,
-            preferred_read_replica: None,
             diverging_epoch: None,
             current_leader: None,
             epoch_start: None,
@@ -101,7 +98,7 @@ impl FetchReply {
     pub(crate) fn encode(&self, outbox: &mut Outbox, version: i16) -> io::Result<()> {
         let format = Format { version };
         let out = outbox.bytes();
-        out.put_i32(self.throttle_time_ms);
+        out.put_i32(0); // The throttle time: there are no quotas.
         if version >= 7 {
             out.put_i16(self.error.map_or(0, |error| error.code()));
             out.put_i32(self.session_id);
@@ -148,7 +145,7 @@ impl Format {
             self.tag_count(out, 0);
         }
         if self.version >= 11 {
-            out.put_i32(partition.preferred_read_replica.map_or(-1, |node| node.0));
+            out.put_i32(-1); // The preferred read replica: only leaders serve consumers.
         }
         // Empty and never null, which some clients cannot read.
         self.length(out, Some(partition.records.as_ref().map_or(0, |range| range.length)));

@@ -54,14 +54,12 @@ async fn every_version_carries_the_fields_that_it_has() {
         last_stable_offset: Offset(20),
         log_start_offset: Offset(10),
         aborted_transactions: Some(vec![AbortedTransaction { producer: ProducerId(5), first_offset: Offset(15) }]),
-        preferred_read_replica: Some(NodeId(2)),
         diverging_epoch: Some(EpochEnd { epoch: LeaderEpoch(6), end_offset: Offset(25) }),
         current_leader: Some(CurrentLeader { id: NodeId(1), epoch: LeaderEpoch(7) }),
         epoch_start: Some(Offset(28)),
         records: Some(range),
     };
     let reply = FetchReply {
-        throttle_time_ms: 8,
         error: Some(ResponseError::FetchSessionIdNotFound),
         session_id: 44,
         node_endpoints: vec![NodeEndpoint { id: NodeId(1), host: "node1".into(), port: 9092, rack: None }],
@@ -74,14 +72,13 @@ async fn every_version_carries_the_fields_that_it_has() {
         let aborted = &full.aborted_transactions.as_ref().unwrap()[0];
         let endpoint = response.node_endpoints.first().map(|node| (node.node_id.0, &*node.host, node.port));
         let fields = [
-            (4, response.throttle_time_ms == 8 && (full.partition_index, full.error_code) == (3, 6)),
+            (4, response.throttle_time_ms == 0 && (full.partition_index, full.error_code) == (3, 6)),
             (4, (full.high_watermark, full.last_stable_offset) == (30, 20) && full.records.as_ref() == Some(&bytes)),
             (4, (aborted.producer_id.0, aborted.first_offset) == (5, 15)),
             (4, bare.aborted_transactions.is_none() && bare.records == Some(Bytes::new())),
             (4, bare.preferred_read_replica.0 == -1 && epoch_start(bare).is_none()),
             (5, full.log_start_offset == 10),
             (7, (response.error_code, response.session_id) == (70, 44)),
-            (11, full.preferred_read_replica.0 == 2),
             (12, (full.diverging_epoch.epoch, full.diverging_epoch.end_offset) == (6, 25)),
             (12, (full.current_leader.leader_id.0, full.current_leader.leader_epoch) == (1, 7)),
             (12, epoch_start(full) == Some(Offset(28))),
