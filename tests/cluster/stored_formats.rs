@@ -1,0 +1,144 @@
+//! Data directories that releases wrote. Each must open, whole, in every later release.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use kafka_protocol::ResponseError::TopicAuthorizationFailed;
+use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
+use kafka_protocol::messages::{DescribeConfigsRequest, DescribeTransactionsRequest};
+use raftsman_security::Protocol;
+use raftsman_security::sasl::Mechanism;
+use raftsman_tests::requests::{self, ALL, TOPIC, batch, keyed, text};
+use raftsman_tests::{Cluster, Pass, Transactor, read_all, read_uncommitted, until_eq};
+
+use crate::security::{add_acls, add_user, all_acls};
+use crate::{assert_contains, planned};
+
+const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/format-1");
+
+/// Not yet started. However old its data is, nothing expires.
+fn timeless() -> Cluster {
+    let settings = [
+        "log.retention.ms=-1",
+        "offsets.retention.minutes=2147483647",
+        "transaction.abort.timed.out.transaction.cleanup.interval.ms=2147483647",
+        "offsets.topic.num.partitions=1",
+        "transaction.state.log.num.partitions=1",
+        // So that there is a snapshot, and a log after it.
+        "metadata.log.max.entries.between.snapshots=8",
+    ];
+    let mut cluster = planned(1, &settings);
+    cluster.secure(Protocol::SaslPlaintext);
+    cluster
+}
+
+/// By their paths below `root`.
+fn files(root: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
+    let entries = fs::read_dir(root).unwrap().map(Result::unwrap);
+    let below = |entry: fs::DirEntry| match entry.path() {
+        path if path.is_dir() => Vec::from_iter(
+            files(&path).into_iter().map(|(name, bytes)| (Path::new(&entry.file_name()).join(name), bytes)),
+        ),
+        path => vec![(entry.file_name().into(), fs::read(path).unwrap())],
+    };
+    entries.flat_map(below).collect()
+}
+
+fn copy(from: &Path, to: &Path) {
+    // The ballast is megabytes of nothing, and a node makes it again.
+    for (name, bytes) in files(from).into_iter().filter(|(name, _)| !name.ends_with("ballast")) {
+        fs::create_dir_all(to.join(&name).parent().unwrap()).unwrap();
+        fs::write(to.join(name), bytes).unwrap();
+    }
+}
+
+/// Gives a node all that [`check_whole`] looks for, and stops it.
+fn write() -> Cluster {
+    let mut cluster = timeless();
+    cluster.start();
+    add_user(&cluster, "ann");
+    add_acls(&cluster, &["allow ann Read topic ord…", "deny ann Write topic orders"]);
+    cluster.create_topic("orders", "1,1", &["max.message.bytes=54321"]);
+    cluster.create_topic("prices", "1", &["cleanup.policy=compact"]);
+    let mut client = cluster[1].client();
+    client.append("orders", batch("plain"));
+    client.append("prices", keyed("tea", Some("3")));
+    cluster.coordinator("billing").client().call(&requests::offset_commit("billing", "orders", 1));
+    for (id, is_committed) in [("committed", Some(true)), ("aborted", Some(false)), ("open", None)] {
+        let producer = Transactor::start(&cluster, id);
+        assert_eq!(client.call(&producer.produce("orders", 0, id)).responses[0].partition_responses[0].error_code, 0);
+        match is_committed {
+            Some(committed) => assert_eq!(client.call(&producer.end(committed)).error_code, 0),
+            None => assert_eq!(
+                client.call(&producer.commit_offset("billing", "orders", 4)).topics[0].partitions[0].error_code,
+                0
+            ),
+        }
+    }
+    until_eq(|| read_all(&cluster, "orders", 0).len(), 2);
+    cluster[1].stop();
+    cluster
+}
+
+fn check_whole(stored: &Path) {
+    let mut cluster = timeless();
+    copy(stored, &cluster[1].directory);
+    cluster.start();
+    let mut client = cluster.leader("orders").client();
+    let values = |entries: Vec<raftsman_tests::Entry>| Vec::from_iter(entries.into_iter().map(|entry| entry.value));
+    let offset = || {
+        cluster.coordinator("billing").client().call_at(7, &requests::offset_fetch("billing")).topics[0].partitions[0]
+            .committed_offset
+    };
+
+    let orders = DescribeConfigsResource::default().with_resource_type(TOPIC).with_resource_name(text("orders"));
+    let orders = orders.with_configuration_keys(Some(vec![text("max.message.bytes")]));
+    let config =
+        client.call(&DescribeConfigsRequest::default().with_resources(vec![orders])).results[0].configs.remove(0);
+    assert_eq!((client.topic("orders").partitions.len(), config.value), (2, Some(text("54321"))));
+    assert_eq!(values(read_all(&cluster, "prices", 0)), ["3"]);
+    assert_eq!(values(read_uncommitted(&cluster, "orders", 0)), ["plain", "committed", "aborted", "open"]);
+    assert_eq!((values(read_all(&cluster, "orders", 0)), offset()), (vec!["plain".into(), "committed".into()], 1));
+
+    assert_eq!(client.call(&all_acls()).resources.len(), 2);
+    for mechanism in Mechanism::ALL {
+        let mut ann = cluster[1].client_as(&Pass::default().with_login(mechanism, "ann", "ann-secret")).unwrap();
+        let errors = (ann.fetch("orders", 0).error_code, ann.produce("orders", batch("v"), ALL).error_code);
+        assert_eq!(errors, (0, TopicAuthorizationFailed.code()));
+    }
+
+    let request = DescribeTransactionsRequest::default().with_transactional_ids(vec![text("open")]);
+    let open = cluster.transaction_coordinator("open").client().call(&request).transaction_states.remove(0);
+    assert_eq!(&*open.transaction_state, "Ongoing");
+    let producer = Transactor { id: "open".into(), producer_id: open.producer_id, epoch: open.producer_epoch };
+    assert_eq!(client.call(&producer.end(true)).error_code, 0);
+    until_eq(|| values(read_all(&cluster, "orders", 0)), ["plain", "committed", "open"]);
+    until_eq(offset, 4);
+    assert!(!cluster[1].log().contains("WARN"), "something was repaired");
+}
+
+#[test]
+fn format_1_opens_whole() {
+    check_whole(FORMAT_1.as_ref());
+}
+
+/// With `KEEP_FIXTURE=DIR` it also keeps what it wrote, as the fixture of a new format.
+#[test]
+fn what_this_build_writes_opens_whole() {
+    let written = write();
+    check_whole(&written[1].directory);
+    std::env::var_os("KEEP_FIXTURE").iter().for_each(|path| copy(&written[1].directory, path.as_ref()));
+}
+
+#[test]
+fn a_newer_format_is_refused_untouched() {
+    let mut cluster = timeless();
+    let (directory, meta) = (cluster[1].directory.clone(), cluster[1].directory.join("meta.properties"));
+    copy(FORMAT_1.as_ref(), &directory);
+    fs::write(&meta, fs::read_to_string(&meta).unwrap().replace("format.version=1", "format.version=99")).unwrap();
+    let before = files(&directory);
+    cluster[1].spawn();
+    assert_contains(&cluster[1].wait_for_failure(), "its format is version 99");
+    assert!(files(&directory) == before);
+}
