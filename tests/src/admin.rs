@@ -1,5 +1,6 @@
 //! The gRPC admin API of one node.
 
+use std::fs;
 use std::net::SocketAddr;
 
 use anyhow::Context;
@@ -10,21 +11,60 @@ use raftsman_rpc::admin::{
     CheckHealthRequest, CreateTopicRequest, DescribeClusterRequest, DescribeClusterResponse, DescribeTopicRequest,
     ListReassignmentsRequest, Partition, Reassignment, ReplicaAssignment,
 };
-use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Response, Status};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
+use tonic::{Code, Request, Response, Status};
 
+use crate::Pass;
 use crate::wait::{block_on, until};
 
-pub struct Admin(Endpoint);
+pub struct Admin {
+    endpoint: Endpoint,
+    authorization: Authorization,
+}
+
+pub type Channel = InterceptedService<tonic::transport::Channel, Authorization>;
+
+/// The header of that name, if there is a login.
+#[derive(Clone)]
+pub struct Authorization(Option<AsciiMetadataValue>);
+
+impl Interceptor for Authorization {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        self.0.iter().for_each(|header| _ = request.metadata_mut().insert("authorization", header.clone()));
+        Ok(request)
+    }
+}
 
 impl Admin {
     pub fn at(address: SocketAddr) -> Self {
-        Self(Endpoint::from_shared(format!("http://{address}")).unwrap())
+        Self::at_as(address, &Pass::default())
+    }
+
+    /// Its TLS is tonic's own, and not that of `raftsman`.
+    pub fn at_as(address: SocketAddr, pass: &Pass) -> Self {
+        let scheme = if pass.authorities.is_some() { "https" } else { "http" };
+        let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}")).unwrap();
+        if let Some(authorities) = &pass.authorities {
+            let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(fs::read(authorities).unwrap()));
+            if let Some(own) = pass.certificate.as_ref().map(|path| fs::read(path).unwrap()) {
+                tls = tls.identity(Identity::from_pem(&own, &own));
+            }
+            endpoint = endpoint.tls_config(tls).unwrap();
+        }
+        Self { endpoint, authorization: Authorization(pass.authorization().map(|header| header.parse().unwrap())) }
+    }
+
+    /// A new connection. It needs a runtime.
+    pub fn channel(&self) -> Channel {
+        Channel::new(self.endpoint.connect_lazy(), self.authorization.clone())
     }
 
     #[track_caller]
     pub fn call<T>(&self, call: impl AsyncFnOnce(Channel) -> Result<Response<T>, Status>) -> Result<T, Status> {
-        block_on(async { call(self.0.connect_lazy()).await.map(Response::into_inner) })
+        block_on(async { call(self.channel()).await.map(Response::into_inner) })
     }
 
     pub fn cluster(&self) -> Result<DescribeClusterResponse, Status> {

@@ -258,16 +258,26 @@ impl Cluster {
 
     #[track_caller]
     pub fn try_run(&self, line: &str) -> Result<String, String> {
-        let mut process = self.spawn(line);
+        self.try_run_as(&self.pass, line)
+    }
+
+    #[track_caller]
+    pub fn try_run_as(&self, pass: &Pass, line: &str) -> Result<String, String> {
+        let mut process = self.spawn_as(pass, line);
         if process.wait().success() { Ok(process.output()) } else { Err(process.output()) }
     }
 
     /// Starts `raftsman` in the cluster's directory, pointed at its live nodes.
     pub fn spawn(&self, line: &str) -> Process {
+        self.spawn_as(&self.pass, line)
+    }
+
+    pub fn spawn_as(&self, pass: &Pass, line: &str) -> Process {
         let admin = format!("RAFTSMAN_ADMIN={}", commas(self.live().map(|node| node.addresses.admin)));
         let bootstrap = format!("RAFTSMAN_BOOTSTRAP_SERVER={}", commas(self.brokers().map(Node::kafka_address)));
         let mut command = Command::new("env");
         command.args([admin, bootstrap].iter().filter(|variable| !variable.ends_with('=')));
+        command.args(pass.variables().into_iter().map(|(name, value)| format!("{name}={value}")));
         self.spawn_program(command.arg(&self.binary).args(line.split(' ')))
     }
 

@@ -1,11 +1,13 @@
-//! Plain HTTP, in version 1.0, where a body is all that comes before the connection closes.
+//! HTTP, in version 1.0, where a body is all that comes before the connection closes.
 
-use std::io::{Read, Write};
-use std::net::{SocketAddr, TcpStream};
+use std::net::SocketAddr;
 
 use anyhow::Context;
+use raftsman_security::Speech;
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::wait::PATIENCE;
+use crate::Pass;
+use crate::wait::block_on;
 
 #[derive(Debug)]
 pub struct Response {
@@ -15,10 +17,20 @@ pub struct Response {
 }
 
 pub fn get(address: SocketAddr, path: &str) -> anyhow::Result<Response> {
-    let (mut stream, mut text) = (TcpStream::connect(address)?, String::new());
-    stream.set_read_timeout(Some(PATIENCE))?;
-    stream.write_all(format!("GET {path} HTTP/1.0\r\nHost: {address}\r\n\r\n").as_bytes())?;
-    stream.read_to_string(&mut text)?;
+    send(address, &Pass::default(), &format!("GET {path} HTTP/1.0\r\nHost: {address}"))
+}
+
+/// `head` is the request's first line and headers, without the login.
+pub fn send(address: SocketAddr, pass: &Pass, head: &str) -> anyhow::Result<Response> {
+    let login = pass.authorization().map(|login| format!("\r\nAuthorization: {login}")).unwrap_or_default();
+    let mut text = String::new();
+    block_on(async {
+        // Speech::Http would agree on HTTP/2.
+        let mut socket = pass.connect(address, Speech::Kafka).await?;
+        socket.write_all(format!("{head}{login}\r\n\r\n").as_bytes()).await?;
+        socket.flush().await?;
+        socket.read_to_string(&mut text).await
+    })?;
     let (headers, body) = text.split_once("\r\n\r\n").context("the response is cut short")?;
     let status = headers.split(' ').nth(1).unwrap_or_default().parse()?;
     Ok(Response { status, headers: headers.into(), body: body.into() })

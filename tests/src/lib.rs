@@ -16,7 +16,7 @@ mod stored;
 mod transactor;
 mod wait;
 
-pub use admin::Admin;
+pub use admin::{Admin, Authorization, Channel};
 pub use client::Client;
 pub use cluster::{Cluster, client_config};
 pub use load::{Load, read_all, read_uncommitted};

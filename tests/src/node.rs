@@ -172,6 +172,10 @@ impl Node {
         self.addresses.kafka
     }
 
+    pub fn admin_address(&self) -> SocketAddr {
+        self.addresses.admin
+    }
+
     pub fn peer_address(&self) -> SocketAddr {
         self.addresses.peer
     }
@@ -187,13 +191,23 @@ impl Node {
     }
 
     pub fn admin(&self) -> Admin {
-        Admin::at(self.addresses.admin)
+        self.admin_as(&self.pass)
+    }
+
+    pub fn admin_as(&self, pass: &Pass) -> Admin {
+        Admin::at_as(self.addresses.admin, pass)
     }
 
     /// A page of its admin port.
     #[track_caller]
     pub fn get(&self, path: &str) -> http::Response {
-        http::get(self.addresses.admin, path).unwrap()
+        self.get_as(&self.pass, path)
+    }
+
+    #[track_caller]
+    pub fn get_as(&self, pass: &Pass, path: &str) -> http::Response {
+        let address = self.addresses.admin;
+        http::send(address, pass, &format!("GET {path} HTTP/1.0\r\nHost: {address}")).unwrap()
     }
 
     /// Its files of a partition such as `orders-0`.

@@ -6,6 +6,8 @@ use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use raftsman_metadata::Address;
 use raftsman_security::sasl::Mechanism;
 use raftsman_security::{Authority, Connector, Issued, Socket, Speech, TlsFiles};
@@ -77,6 +79,26 @@ impl Pass {
             [("sasl.mechanism", mechanism.name().into()), ("sasl.username", user), ("sasl.password", password)]
         });
         paths.chain(login).chain([("security.protocol", protocol.into())]).collect()
+    }
+
+    /// As the variables of `raftsman`.
+    pub fn variables(&self) -> Vec<(&'static str, String)> {
+        let paths = [("RAFTSMAN_TLS_CA", &self.authorities), ("RAFTSMAN_TLS_CERT", &self.certificate)];
+        let paths = paths.into_iter().filter_map(|(name, path)| Some((name, path.as_ref()?.display().to_string())));
+        let login = self.login.clone().into_iter().flat_map(|Login { mechanism, user, password }| {
+            [
+                ("RAFTSMAN_SASL_MECHANISM", mechanism.name().into()),
+                ("RAFTSMAN_USER", user),
+                ("RAFTSMAN_PASSWORD", password),
+            ]
+        });
+        paths.chain(login).collect()
+    }
+
+    /// As HTTP's header of that name.
+    pub fn authorization(&self) -> Option<String> {
+        let Login { user, password, .. } = self.login.as_ref()?;
+        Some(format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))))
     }
 
     pub fn configure(&self, mut config: ClientConfig) -> ClientConfig {

@@ -6,6 +6,7 @@ use raftsman_controller::Controller;
 use raftsman_controller::decide::{Operation, Refusal};
 use raftsman_ids::{NodeId, PartitionId, TopicPartition};
 use raftsman_metadata::{Image, Partition, Topic};
+use raftsman_security::Authorizer;
 use tokio::sync::watch;
 use tokio::time::timeout;
 use tonic::{Response, Status};
@@ -21,6 +22,7 @@ const READY_WAIT: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub(crate) struct Admin {
     pub(crate) controller: Controller,
+    pub(crate) authorizer: Arc<Authorizer>,
     pub(crate) lag: Arc<Monitor>,
     pub(crate) throughput: Arc<Throughput>,
     ready: watch::Receiver<bool>,
@@ -29,8 +31,8 @@ pub(crate) struct Admin {
 pub(crate) type Reply<T> = Result<Response<T>, Status>;
 
 impl Admin {
-    pub(crate) fn new(controller: Controller, ready: watch::Receiver<bool>) -> Self {
-        Self { controller, lag: Arc::default(), throughput: Arc::default(), ready }
+    pub(crate) fn new(controller: Controller, authorizer: Arc<Authorizer>, ready: watch::Receiver<bool>) -> Self {
+        Self { controller, authorizer, lag: Arc::default(), throughput: Arc::default(), ready }
     }
 
     pub(crate) fn is_ready(&self) -> bool {
@@ -46,6 +48,11 @@ impl Admin {
             )));
         }
         Ok(self.controller.image())
+    }
+
+    /// With all that the cluster had committed when it was asked for.
+    pub(crate) async fn fresh_image(&self) -> Result<Image, Status> {
+        self.controller.fresh_image().await.map_err(refused)
     }
 
     pub(crate) async fn topic(&self, name: &str) -> Result<Arc<Topic>, Status> {

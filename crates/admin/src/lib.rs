@@ -1,6 +1,7 @@
 //! The admin port: the gRPC API, the metrics and the console. They translate for the controller and the brokers, which
 //! make the decisions and keep the counts. Only lag health is worked out here.
 
+mod acls;
 mod admin;
 mod balance;
 mod cluster;
@@ -8,6 +9,7 @@ mod console;
 mod coordinators;
 mod events;
 mod groups;
+mod guard;
 mod health;
 mod lag;
 mod leaders;
@@ -20,6 +22,7 @@ mod server;
 mod status;
 mod topics;
 mod transactions;
+mod users;
 
 #[cfg(test)]
 mod fixture;

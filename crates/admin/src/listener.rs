@@ -5,11 +5,16 @@ use std::sync::Arc;
 use std::task::{Context, Poll};
 use std::time::Duration;
 
-use axum::serve::Listener;
+use axum::extract::connect_info::Connected;
+use axum::serve::{IncomingStream, Listener};
+use raftsman_security::{Entrance, Socket};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep, sleep};
+
+use crate::guard::Visitor;
 
 /// Far more than tools and probes hold open, and well within the descriptors that a node keeps for itself.
 const MAX_CONNECTIONS: usize = 256;
@@ -19,12 +24,16 @@ pub(crate) const MAX_SILENCE: Duration = Duration::from_secs(90);
 /// Closes at once the connections that pass the limit, and in time those that hold a place for nothing.
 pub(crate) struct Limited {
     listener: TcpListener,
+    entrance: Arc<Entrance>,
+    /// Each in a task of its own, so that a slow one holds up no other.
+    handshakes: JoinSet<Option<(Admitted, SocketAddr)>>,
     room: Arc<Semaphore>,
     max_silence: Duration,
 }
 
 pub(crate) struct Admitted {
-    stream: TcpStream,
+    stream: Socket,
+    visitor: Visitor,
     max_silence: Duration,
     /// Only a write puts it off, so a client that is idle, dribbles a request or does not read runs into it.
     deadline: Pin<Box<Sleep>>,
@@ -32,8 +41,25 @@ pub(crate) struct Admitted {
 }
 
 impl Limited {
-    pub(crate) fn new(listener: TcpListener, max_silence: Duration) -> Self {
-        Self { listener, room: Arc::new(Semaphore::new(MAX_CONNECTIONS)), max_silence }
+    pub(crate) fn new(listener: TcpListener, entrance: Arc<Entrance>, max_silence: Duration) -> Self {
+        let (handshakes, room) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        Self { listener, entrance, handshakes, room, max_silence }
+    }
+
+    fn shake_hands(&mut self, stream: TcpStream, address: SocketAddr) {
+        let Ok(place) = self.room.clone().try_acquire_owned() else { return };
+        let (entrance, max_silence) = (self.entrance.clone(), self.max_silence);
+        self.handshakes.spawn(async move {
+            let (stream, identity) = entrance.admit(stream).await?;
+            let (visitor, deadline) = (Visitor::new(entrance, identity), Box::pin(sleep(max_silence)));
+            Some((Admitted { stream, visitor, max_silence, deadline, _place: place }, address))
+        });
+    }
+}
+
+impl Connected<IncomingStream<'_, Limited>> for Visitor {
+    fn connect_info(incoming: IncomingStream<'_, Limited>) -> Self {
+        incoming.io().visitor.clone()
     }
 }
 
@@ -43,10 +69,13 @@ impl Listener for Limited {
 
     async fn accept(&mut self) -> (Admitted, SocketAddr) {
         loop {
-            let (stream, address) = Listener::accept(&mut self.listener).await;
-            if let (Ok(place), Ok(())) = (self.room.clone().try_acquire_owned(), stream.set_nodelay(true)) {
-                let (max_silence, deadline) = (self.max_silence, Box::pin(sleep(self.max_silence)));
-                return (Admitted { stream, max_silence, deadline, _place: place }, address);
+            tokio::select! {
+                (stream, address) = Listener::accept(&mut self.listener) => self.shake_hands(stream, address),
+                Some(outcome) = self.handshakes.join_next() => {
+                    if let Ok(Some(admitted)) = outcome {
+                        return admitted;
+                    }
+                }
             }
         }
     }
@@ -87,23 +116,28 @@ impl AsyncWrite for Admitted {
     }
 
     fn poll_flush(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_flush(context)
+        let flushed = Pin::new(&mut self.stream).poll_flush(context);
+        self.unless_overdue(flushed, context)
     }
 
     fn poll_shutdown(mut self: Pin<&mut Self>, context: &mut Context<'_>) -> Poll<io::Result<()>> {
-        Pin::new(&mut self.stream).poll_shutdown(context)
+        let shut = Pin::new(&mut self.stream).poll_shutdown(context);
+        self.unless_overdue(shut, context)
     }
 }
 
 #[cfg(test)]
 mod tests {
+    use raftsman_metadata::settings::{Configs, Layers};
+    use raftsman_security::Protocol;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
 
     /// The server's end, and the client's.
     async fn connection(max_silence: Duration) -> (Admitted, TcpStream) {
-        let mut listener = Limited::new(TcpListener::bind("127.0.0.1:0").await.unwrap(), max_silence);
+        let entrance = Entrance::for_admins("ADMIN", Protocol::Plaintext, Layers::new(&Configs::new())).unwrap();
+        let mut listener = Limited::new(TcpListener::bind("127.0.0.1:0").await.unwrap(), entrance.into(), max_silence);
         let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         (listener.accept().await.0, client)
     }

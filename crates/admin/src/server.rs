@@ -1,19 +1,24 @@
 //! One port for gRPC and plain HTTP.
 
 use std::io;
+use std::sync::Arc;
 
 use axum::Router;
 use axum::extract::State;
 use axum::http::StatusCode;
+use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use futures_util::FutureExt;
 use raftsman_controller::Controller;
+use raftsman_rpc::admin::acl_service_server::{self, AclServiceServer};
 use raftsman_rpc::admin::cluster_service_server::{self, ClusterServiceServer};
 use raftsman_rpc::admin::group_service_server::{self, GroupServiceServer};
 use raftsman_rpc::admin::reassignment_service_server::{self, ReassignmentServiceServer};
 use raftsman_rpc::admin::topic_service_server::{self, TopicServiceServer};
 use raftsman_rpc::admin::transaction_service_server::{self, TransactionServiceServer};
+use raftsman_rpc::admin::user_service_server::{self, UserServiceServer};
 use raftsman_rpc::admin::{FILE_DESCRIPTOR_SET, MAX_MESSAGE_BYTES};
+use raftsman_security::{Authorizer, Entrance};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tonic::service::Routes;
@@ -21,52 +26,60 @@ use tonic_health::ServingStatus;
 use tonic_health::server::{HealthReporter, health_reporter};
 
 use crate::admin::Admin;
+use crate::guard::{self, Guarded, Visitor};
 use crate::listener::{Limited, MAX_SILENCE};
-use crate::{console, lag, metrics};
+use crate::{console, lag};
 
 /// The names that gRPC health answers for. The empty one stands for the node.
 const SERVICES: &[&str] = &[
     "",
+    acl_service_server::SERVICE_NAME,
     cluster_service_server::SERVICE_NAME,
     group_service_server::SERVICE_NAME,
     reassignment_service_server::SERVICE_NAME,
     topic_service_server::SERVICE_NAME,
     transaction_service_server::SERVICE_NAME,
+    user_service_server::SERVICE_NAME,
 ];
 
-/// Serves the admin API and the pages of `http_routes` for as long as it is polled. `ready` is false while the node
-/// starts and stops.
-pub async fn serve(listener: TcpListener, controller: Controller, ready: watch::Receiver<bool>) -> io::Result<()> {
-    let admin = Admin::new(controller, ready.clone());
+/// Serves the admin port for as long as it is polled. `ready` is false while the node starts and stops.
+pub async fn serve(
+    listener: TcpListener,
+    entrance: Arc<Entrance>,
+    authorizer: Arc<Authorizer>,
+    controller: Controller,
+    ready: watch::Receiver<bool>,
+) -> io::Result<()> {
+    let admin = Admin::new(controller, authorizer, ready.clone());
     let (reporter, health) = health_reporter();
     report(&reporter, false).await;
-    let routes = Routes::from(http_routes().with_state(admin.clone()))
-        .add_service(ClusterServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(GroupServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(ReassignmentServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(TopicServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(TransactionServiceServer::new(admin.clone()).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(health)
-        .add_service(reflection().build_v1().map_err(io::Error::other)?)
-        .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
+    let routes = Routes::from(guarded_routes(&admin)?.merge(public_routes().with_state(admin.clone())));
+    let service = routes.add_service(health).into_axum_router().into_make_service_with_connect_info::<Visitor>();
 
     // axum pauses after an accept error, where tonic's server would end.
-    let serving = axum::serve(Limited::new(listener, MAX_SILENCE), routes.prepare().into_axum_router()).into_future();
+    let serving = axum::serve(Limited::new(listener, entrance, MAX_SILENCE), service).into_future();
     tokio::try_join!(serving, follow_readiness(reporter, ready), lag::run(admin).map(Ok)).map(drop)
 }
 
-/// Every path that is not gRPC's.
-fn http_routes() -> Router<Admin> {
+fn guarded_routes(admin: &Admin) -> io::Result<Router> {
+    let routes = Routes::from(guard::pages().with_state(admin.clone()))
+        .add_service(AclServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(ClusterServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(GroupServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(ReassignmentServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(TopicServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(TransactionServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(UserServiceServer::new(Guarded))
+        .add_service(reflection().build_v1().map_err(io::Error::other)?)
+        .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
+    Ok(routes.prepare().into_axum_router().route_layer(from_fn_with_state(admin.clone(), guard::identify)))
+}
+
+/// With gRPC health, all that needs no identity. None of it tells anything of the cluster.
+fn public_routes() -> Router<Admin> {
     Router::new()
         .route("/healthz", get("running\n"))
         .route("/readyz", get(readiness))
-        .route("/metrics", get(metrics::scrape))
-        .route("/", get(console::overview::show))
-        .route("/topics", get(console::topics::list))
-        .route("/topics/{name}", get(console::topic::show))
-        .route("/topics/{name}/records", get(console::records::show))
-        .route("/groups", get(console::groups::list))
-        .route("/group", get(console::groups::show))
         .route("/assets/console.css", get(console::style))
         .route("/assets/live.js", get(console::script))
         .route("/assets/icon.svg", get(console::icon))

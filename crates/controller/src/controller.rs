@@ -117,6 +117,11 @@ impl Controller {
         self.0.config.node.id
     }
 
+    /// As it registers itself.
+    pub fn own_node(&self) -> &raftsman_metadata::Node {
+        &self.0.config.node
+    }
+
     /// `None` until [`Self::find_cluster`] has found one.
     pub fn cluster_id(&self) -> Option<ClusterId> {
         self.0.peers.cluster_id()

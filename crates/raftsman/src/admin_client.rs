@@ -4,15 +4,24 @@ use std::collections::BTreeMap;
 use std::error::Error;
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
+use anyhow::{anyhow, bail, ensure};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use hyper_util::rt::TokioIo;
+use raftsman_metadata::Address;
 use raftsman_rpc::admin::DescribeClusterRequest;
 use raftsman_rpc::admin::cluster_service_client::ClusterServiceClient;
+use raftsman_security::Speech;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use tonic::transport::{Channel, Endpoint};
-use tonic::{Code, Response, Status};
+use tonic::metadata::AsciiMetadataValue;
+use tonic::service::Interceptor;
+use tonic::service::interceptor::InterceptedService;
+use tonic::transport::Endpoint;
+use tonic::{Code, Request, Response, Status};
 
 use crate::arguments;
+use crate::client_security::{Login, LoginArgs, NO_RIGHT_HINT, Obstacle, TlsArgs, Transport};
 
 /// How long a node has to answer before the next is asked too. A working one needs a few milliseconds.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -21,14 +30,21 @@ const SILENCE_LIMIT: Duration = Duration::from_secs(3);
 /// Longer than a node waits for an election, so that its own account of a failure arrives first.
 const CALL_TIMEOUT: Duration = Duration::from_secs(45);
 
-/// The `--admin` flag.
-#[derive(clap::Args)]
+/// A connection to one node, on which every call carries the user's login.
+pub(crate) type Channel = InterceptedService<tonic::transport::Channel, Authorization>;
+
+/// Where the admin API is, and how to get in.
+#[derive(Default, clap::Args)]
 #[group(skip)]
 pub(crate) struct Args {
     /// Admin addresses of one or more nodes
     #[arg(long, global = true, env = "RAFTSMAN_ADMIN", value_name = "HOST:PORT,...", value_delimiter = ',')]
     #[arg(value_parser = arguments::address, default_value = "127.0.0.1:9644,127.0.0.1:9645,127.0.0.1:9646")]
     admin: Vec<String>,
+    #[command(flatten)]
+    tls: TlsArgs,
+    #[command(flatten)]
+    login: LoginArgs,
 }
 
 pub(crate) struct AdminClient {
@@ -37,13 +53,25 @@ pub(crate) struct AdminClient {
     /// The addresses that have failed the present call, and how.
     failures: BTreeMap<String, String>,
     chosen: Option<Node>,
+    transport: Transport,
+    authorization: Authorization,
 }
+
+/// The header of that name, if there is a login.
+#[derive(Clone)]
+pub(crate) struct Authorization(Option<AsciiMetadataValue>);
 
 #[derive(Clone)]
 struct Node {
     address: String,
     channel: Channel,
     has_quorum: bool,
+}
+
+/// Why a node is of no use.
+enum Unfit {
+    Failed(Status),
+    Barred(Obstacle),
 }
 
 /// A node's own answer that a call failed.
@@ -55,8 +83,9 @@ pub(crate) struct Refusal {
 }
 
 impl AdminClient {
-    pub(crate) fn new(args: Args) -> Self {
-        Self { addresses: args.admin, failures: BTreeMap::new(), chosen: None }
+    pub(crate) fn new(args: Args) -> anyhow::Result<Self> {
+        let (transport, authorization) = (args.tls.open()?, Authorization::new(args.login.read(None)?)?);
+        Ok(Self { addresses: args.admin, failures: BTreeMap::new(), chosen: None, transport, authorization })
     }
 
     /// Adds a node to turn to after those that the user gave.
@@ -78,7 +107,7 @@ impl AdminClient {
             match within(CALL_TIMEOUT, call(node.channel)).await {
                 Ok(response) => return Ok(response),
                 Err(status) if outcome_is_unknown(&status) => self.give_up_on(&node.address, &status),
-                Err(status) => return Err(refusal(&status)),
+                Err(status) => return Err(self.refusal(&status)),
             }
         }
     }
@@ -93,7 +122,7 @@ impl AdminClient {
         let node = self.node().await?;
         within(CALL_TIMEOUT, call(node.channel)).await.map_err(|status| {
             if !outcome_is_unknown(&status) {
-                return refusal(&status);
+                return self.refusal(&status);
             }
             anyhow!(
                 "{}: {}\nThe change may still take effect. Run `raftsman cluster status` to see which nodes are up, \
@@ -117,20 +146,26 @@ impl AdminClient {
         let candidates = self.addresses.iter().filter(|address| !self.failures.contains_key(*address));
         let mut unasked = candidates.cloned().collect::<Vec<_>>().into_iter();
         let mut probes = JoinSet::new();
-        let mut without_quorum = None;
+        let (mut without_quorum, mut barred) = (None, None);
         loop {
             if let Some(address) = unasked.next() {
-                probes.spawn(async move { (probe(&address).await, address) });
+                let (transport, authorization) = (self.transport.clone(), self.authorization.clone());
+                probes.spawn(async move { (probe(&address, transport, authorization).await, address) });
             }
             let Ok(finished) = timeout(HEAD_START, probes.join_next()).await else { continue };
             match finished.transpose()? {
                 Some((Ok(node), _)) if node.has_quorum => return Ok(node),
                 Some((Ok(node), _)) => without_quorum = without_quorum.or(Some(node)),
-                Some((Err(status), address)) => self.give_up_on(&address, &status),
+                Some((Err(Unfit::Failed(status)), _)) if status.code() == Code::Unauthenticated => {
+                    return Err(self.refusal(&status));
+                }
+                Some((Err(Unfit::Failed(status)), address)) => self.give_up_on(&address, &status),
+                Some((Err(Unfit::Barred(obstacle)), address)) => barred = barred.or(Some(obstacle.at(address))),
                 None => break,
             }
         }
         let Some(node) = without_quorum else {
+            barred.map_or(Ok(()), Err)?;
             bail!(
                 "no node answered on the admin API\n  {}\nStart a cluster with `raftsman dev`, or give its admin \
                  addresses in --admin or RAFTSMAN_ADMIN.",
@@ -144,6 +179,37 @@ impl AdminClient {
         self.chosen = None;
         self.failures.insert(address.into(), cause(status));
     }
+
+    fn refusal(&self, status: &Status) -> anyhow::Error {
+        let (code, cause) = (status.code(), cause(status));
+        let message = match (code, &self.authorization.0) {
+            (Code::Unauthenticated, Some(_)) => Obstacle::LoginRefused(cause).to_string(),
+            (Code::Unauthenticated, None) => format!("{cause}\nSay who you are with --user or --tls-cert."),
+            (Code::PermissionDenied, _) => format!("{cause}\n{NO_RIGHT_HINT}"),
+            _ => cause,
+        };
+        Refusal { code, message }.into()
+    }
+}
+
+impl Authorization {
+    fn new(login: Option<Login>) -> anyhow::Result<Self> {
+        let Some(Login { user, password }) = login else { return Ok(Self(None)) };
+        ensure!(!user.contains(':'), "--user cannot hold a colon on the admin API; give the name without `User:`");
+        let mut header: AsciiMetadataValue =
+            format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))).parse()?;
+        header.set_sensitive(true);
+        Ok(Self(Some(header)))
+    }
+}
+
+impl Interceptor for Authorization {
+    fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
+        if let Some(header) = &self.0 {
+            request.metadata_mut().insert("authorization", header.clone());
+        }
+        Ok(request)
+    }
 }
 
 impl Refusal {
@@ -153,15 +219,30 @@ impl Refusal {
 }
 
 /// The kernel accepts connections for a frozen process, so only an answer shows that a node is there.
-async fn probe(address: &str) -> Result<Node, Status> {
-    let channel = Endpoint::from_shared(format!("http://{address}"))
-        .map_err(|error| Status::from_error(error.into()))?
-        .http2_keep_alive_interval(SILENCE_LIMIT)
-        .keep_alive_timeout(SILENCE_LIMIT)
-        .connect_lazy();
+async fn probe(address: &str, transport: Transport, authorization: Authorization) -> Result<Node, Unfit> {
+    let target: Address = address.parse().map_err(|error| Unfit::Failed(Status::from_error(Box::new(error))))?;
+    let channel = Channel::new(connect_lazily(&target, &transport).map_err(Unfit::Failed)?, authorization);
     let mut client = ClusterServiceClient::new(channel.clone());
-    let cluster = within(SILENCE_LIMIT, client.describe_cluster(DescribeClusterRequest {})).await?;
-    Ok(Node { address: address.into(), channel, has_quorum: cluster.has_quorum })
+    let has_quorum = match within(SILENCE_LIMIT, client.describe_cluster(DescribeClusterRequest {})).await {
+        Ok(cluster) => cluster.has_quorum,
+        Err(status) if status.source().is_some() => {
+            return Err(transport.obstacle(&target, Speech::Http).await.map_or(Unfit::Failed(status), Unfit::Barred));
+        }
+        Err(status) => return Err(Unfit::Failed(status)),
+    };
+    Ok(Node { address: address.into(), channel, has_quorum })
+}
+
+fn connect_lazily(address: &Address, transport: &Transport) -> Result<tonic::transport::Channel, Status> {
+    let endpoint =
+        Endpoint::from_shared(format!("http://{address}")).map_err(|error| Status::from_error(error.into()))?;
+    let (address, transport) = (address.clone(), transport.clone());
+    let connect = tower::service_fn(move |_| {
+        let (address, transport) = (address.clone(), transport.clone());
+        async move { transport.connect(&address, Speech::Http).await.map(TokioIo::new) }
+    });
+    let endpoint = endpoint.http2_keep_alive_interval(SILENCE_LIMIT).keep_alive_timeout(SILENCE_LIMIT);
+    Ok(endpoint.connect_with_connector_lazy(connect))
 }
 
 async fn within<T>(limit: Duration, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, Status> {
@@ -184,10 +265,6 @@ fn cause(status: &Status) -> String {
     }
 }
 
-fn refusal(status: &Status) -> anyhow::Error {
-    Refusal { code: status.code(), message: cause(status) }.into()
-}
-
 #[cfg(test)]
 mod tests {
     use std::cell::Cell;
@@ -199,7 +276,6 @@ mod tests {
         WatchClusterRequest, WatchClusterResponse,
     };
     use tokio::net::TcpListener;
-    use tonic::Request;
     use tonic::transport::Server;
     use tonic::transport::server::TcpIncoming;
 
@@ -275,7 +351,7 @@ mod tests {
                 }
             });
         }
-        AdminClient::new(Args { admin })
+        AdminClient::new(Args { admin, ..Args::default() }).unwrap()
     }
 
     async fn check_health(channel: Channel) -> Result<Response<CheckHealthResponse>, Status> {

@@ -1,8 +1,11 @@
 //! The `raftsman` command. Each subcommand is a module with an `Args` and a `run`.
 
+mod acl;
 mod admin_client;
 mod arguments;
 mod bench;
+mod certs;
+mod client_security;
 mod cluster;
 mod consume;
 mod dev;
@@ -19,6 +22,7 @@ mod reassign;
 mod server;
 mod topic;
 mod transaction;
+mod user;
 
 use std::process::ExitCode;
 
@@ -51,6 +55,12 @@ enum Command {
     Reassign(reassign::Args),
     /// Remove a node from the cluster
     Node(node::Args),
+    /// Create, list and delete the users who can log in
+    User(user::Args),
+    /// Say who may do what
+    Acl(acl::Args),
+    /// Make an authority, and certificates for the nodes and their clients
+    Certs(certs::Args),
     /// Inspect log files on disk
     Log(log::Args),
     /// Exit 0 if one node is ready for clients, as a health check for its container
@@ -73,6 +83,9 @@ fn main() -> ExitCode {
         Command::Transaction(args) => transaction::run(args),
         Command::Reassign(args) => reassign::run(args),
         Command::Node(args) => node::run(args),
+        Command::User(args) => user::run(args),
+        Command::Acl(args) => acl::run(args),
+        Command::Certs(args) => certs::run(args),
         Command::Log(args) => log::run(args),
         Command::Ready(args) => ready::run(args),
         Command::Completions { shell } => print_completions(shell),
@@ -113,6 +126,12 @@ mod tests {
             "reassign generate --topics-to-move-json-file - --broker-list 1,2",
             "reassign execute --reassignment-json-file f --throttle 5 --wait",
             "reassign cancel",
+            "topic --tls-ca ca.pem list --tls-cert ann.pem --user ann --password-file f",
+            "produce t --tls-ca ca.pem --user ann --sasl-mechanism plain",
+            "certs --dir d --host node1,::1 --host *.example.org --client ann@example.org --days 30",
+            "user create ann --new-password-file - --user admin --password-file f",
+            "acl add --allow ann --deny bob --host ::1 --operation read,DescribeConfigs --topic a --topic b --prefixed",
+            "acl list --principal ann --cluster",
             "group describe g --watch",
             "group reset-offsets g --topic t:0,1 --topic u --shift-by -5 --execute",
             "topic delete-records t --partition 0,1 --before-offset 7",
@@ -145,6 +164,18 @@ mod tests {
             ("transaction describe --topic t", "--partition"),
             ("transaction abort --topic t --partition 0", "--start-offset"),
             ("transaction abort x --start-offset 0", "cannot be used with"),
+            ("consume t --sasl-mechanism GSSAPI", "expected PLAIN"),
+            ("certs --dir d --host node1:9092", "no port"),
+            ("certs --dir d --client ../ann", "a letter or digit"),
+            ("certs --dir d --client a/b", "a letter or digit"),
+            ("certs --dir d --client CA", "is taken"),
+            ("certs --dir d --client node", "is taken"),
+            ("acl add --operation Read --topic t", "--allow"),
+            ("acl add --allow ann --topic t", "--operation"),
+            ("acl add --allow ann --operation Read", "--topic"),
+            ("acl add --allow ann --consumer --topic t", "--group"),
+            ("acl remove --allow ann --operation Fly --topic t", "DescribeConfigs"),
+            ("certs --dir d --days 0", "--days"),
             ("topic alter t", "--delete-config"),
             ("bench --record-size 7", "8..="),
             ("bench --duration inf", "expected seconds"),

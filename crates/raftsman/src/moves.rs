@@ -7,9 +7,8 @@ use clap::value_parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use raftsman_rpc::admin::reassignment_service_client::ReassignmentServiceClient;
 use raftsman_rpc::admin::{ListReassignmentsRequest, ListReassignmentsResponse, MAX_MESSAGE_BYTES, Reassignment};
-use tonic::transport::Channel;
 
-use crate::admin_client::AdminClient;
+use crate::admin_client::{AdminClient, Channel};
 use crate::output::{self, byte_size, counted, span};
 
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(250);

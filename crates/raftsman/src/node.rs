@@ -39,7 +39,7 @@ struct Decommission {
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let Command::Decommission(decommission) = args.command;
-    decommission.run(&mut AdminClient::new(args.admin), args.output).await.map_err(|error| {
+    decommission.run(&mut AdminClient::new(args.admin)?, args.output).await.map_err(|error| {
         if Refusal::is(&error, Code::NotFound) {
             anyhow!("{error}\n`raftsman cluster status` shows the nodes.")
         } else {

@@ -1,13 +1,16 @@
 //! `raftsman ready`: a health check for an image that has no shell and no curl.
 
 use std::io;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use raftsman_metadata::Address;
+use raftsman_security::Speech;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
-use tokio::net::TcpStream;
 use tokio::time::timeout;
+
+use crate::client_security::{TlsArgs, Transport};
 
 /// A node answers from memory, so only a frozen one takes this long.
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -17,22 +20,33 @@ pub(crate) struct Args {
     /// The node's admin listener
     #[arg(long, env = "RAFTSMAN_ADMIN_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9644")]
     admin_listen: Address,
+    #[command(flatten)]
+    tls: TlsArgs,
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub(crate) async fn run(Args { admin_listen: mut admin }: Args) -> anyhow::Result<()> {
-    if admin.host.is_empty() {
+pub(crate) async fn run(Args { admin_listen: mut admin, tls }: Args) -> anyhow::Result<()> {
+    // No certificate is for the address that means every address.
+    if admin.host.is_empty() || admin.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
         admin.host = "localhost".into();
     }
-    let answer = timeout(TIMEOUT, answers_ready(&admin.to_string())).await.unwrap_or_else(|late| Err(late.into()));
+    let transport = tls.open()?;
+    let answer = timeout(TIMEOUT, answers_ready(&transport, &admin)).await;
+    if let Ok(Err(_)) = answer
+        && let Some(obstacle) = transport.obstacle(&admin, Speech::Http).await
+    {
+        return Err(obstacle.at(admin));
+    }
+    let answer = answer.unwrap_or_else(|late| Err(late.into()));
     let is_ready = answer.with_context(|| format!("no node answers at {admin}"))?;
     ensure!(is_ready, "the node at {admin} is starting or stopping; its log says more");
     Ok(())
 }
 
-pub(crate) async fn answers_ready(admin: &str) -> io::Result<bool> {
+pub(crate) async fn answers_ready(transport: &Transport, admin: &Address) -> io::Result<bool> {
     const READY: &[u8] = b"HTTP/1.1 200";
-    let mut stream = TcpStream::connect(admin).await?;
+    // Speech::Http would agree on HTTP/2.
+    let mut stream = transport.connect(admin, Speech::Kafka).await?;
     stream.write_all(format!("GET /readyz HTTP/1.1\r\nHost: {admin}\r\nConnection: close\r\n\r\n").as_bytes()).await?;
     let mut status = [0; READY.len()];
     stream.read_exact(&mut status).await?;

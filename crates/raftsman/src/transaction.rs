@@ -11,9 +11,8 @@ use raftsman_rpc::admin::{
     ListTransactionsRequest, MAX_MESSAGE_BYTES, PartitionProducer, Transaction,
 };
 use tonic::Code;
-use tonic::transport::Channel;
 
-use crate::admin_client::{self, AdminClient, Refusal};
+use crate::admin_client::{self, AdminClient, Channel, Refusal};
 use crate::output::{self, Output, commas, or_else, span, table};
 
 #[derive(clap::Args)]
@@ -61,7 +60,7 @@ struct Subject {
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let (admin, output) = (&mut AdminClient::new(args.admin), args.output);
+    let (admin, output) = (&mut AdminClient::new(args.admin)?, args.output);
     let outcome = match args.command {
         Command::List { open } => list(admin, output, open).await,
         Command::Describe(Subject { id: Some(id), .. }) => describe(admin, output, id).await,

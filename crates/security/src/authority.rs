@@ -6,6 +6,10 @@ use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
 };
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use x509_cert::Certificate;
+use x509_cert::der::Decode;
 
 use crate::SetupError;
 
@@ -30,8 +34,15 @@ impl Authority {
     }
 
     /// One that [`Self::create`] made.
-    pub fn open(key: &str) -> Result<Self, SetupError> {
-        Ok(Self(Issuer::new(own_params(), KeyPair::from_pem(key)?)))
+    pub fn open(certificates: &str, key: &str) -> Result<Self, SetupError> {
+        let key = KeyPair::from_pem(key).map_err(|_| SetupError::new("the key is not an unencrypted one in PEM"))?;
+        let certificates = CertificateDer::pem_slice_iter(certificates.as_bytes()).flatten();
+        let is_own = certificates.filter_map(|der| Certificate::from_der(&der).ok()).any(|one| {
+            let (subject, public) = (one.tbs_certificate.subject, one.tbs_certificate.subject_public_key_info);
+            subject.to_string() == format!("CN={NAME}") && public.subject_public_key.raw_bytes() == key.public_key_raw()
+        });
+        let unpaired = || SetupError::new("they are not a pair that `raftsman certs` made");
+        is_own.then(|| Self(Issuer::new(own_params(), key))).ok_or_else(unpaired)
     }
 
     /// A certificate with the subject `CN=name`. With `hosts`, which are names or addresses, it can also serve.

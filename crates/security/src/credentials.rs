@@ -32,7 +32,7 @@ pub fn credential_from_salted(scram: Scram, salted: &[u8], salt: &[u8], iteratio
 }
 
 /// It takes as long for a user that does not exist.
-pub async fn check_password(image: &Image, user: &str, password: &str) -> bool {
+pub(crate) async fn check_password(image: &Image, user: &str, password: &str) -> bool {
     let held = image.user(user).and_then(Credentials::first_key_value);
     let scram = held.map_or(Scram::Sha256, |(scram, _)| *scram);
     let (credential, password) = (credential_or_decoy(image, user, scram), password.to_owned());
@@ -42,6 +42,19 @@ pub async fn check_password(image: &Image, user: &str, password: &str) -> bool {
         is_client_key(scram, &credential, &client_key(scram, &salted))
     });
     checked.await.unwrap_or(false)
+}
+
+/// For a connection that sends its password with every request. It is salted again only if it or the user has changed.
+#[derive(Default)]
+pub struct RememberedLogin(Option<(Credentials, Vec<u8>)>);
+
+impl RememberedLogin {
+    pub async fn check(&mut self, image: &Image, user: &str, password: &str) -> bool {
+        let shown = image.user(user).map(|held| (held.clone(), hash(Scram::Sha256, password.as_bytes())));
+        let is_right = shown.is_some() && shown == self.0 || check_password(image, user, password).await;
+        self.0 = shown.filter(|_| is_right);
+        is_right
+    }
 }
 
 /// A file's text, without the BOM, line ends and spaces that editors put around it.

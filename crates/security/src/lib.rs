@@ -14,7 +14,7 @@ mod tls;
 
 pub use authority::{Authority, Issued};
 pub use authorizer::{Access, Authorizer, Denied, Resource};
-pub use credentials::{check_password, credential_from_salted, read_password, salt_password};
+pub use credentials::{RememberedLogin, credential_from_salted, read_password, salt_password};
 pub use entrance::{Entrance, Protocol, SetupError};
 pub use identity::{Identity, Principal};
 pub use socket::{Socket, Speech};

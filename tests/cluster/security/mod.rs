@@ -1,6 +1,12 @@
 //! TLS, logins and ACLs.
 
+mod acls;
+mod admin_port;
+mod commands;
+mod every_api;
+mod every_route;
 mod logins;
+mod walk;
 
 use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
 use kafka_protocol::messages::create_acls_request::AclCreation;

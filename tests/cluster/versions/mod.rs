@@ -3,15 +3,18 @@
 mod administration;
 mod groups;
 mod records;
+mod security;
 mod transactions;
 
 use std::collections::BTreeSet;
 
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 use kafka_protocol::protocol::Request;
+use raftsman_security::Protocol;
 use raftsman_tests::requests::{self, ALL, batch};
 use raftsman_tests::{Client, Cluster};
 
+use crate::security::secured;
 use crate::{running, with_one_voter};
 
 /// One API at one version, on a cluster whose topic `t` holds the record "first" on node 1.
@@ -41,13 +44,17 @@ fn run(checks: &[Check], nodes: i32) {
     cluster.create_topic("t", "1", &["retention.ms=9000000"]);
     cluster[1].client().append("t", batch("first"));
     cluster.coordinator("any");
+    run_on(&cluster, checks);
+}
+
+fn run_on(cluster: &Cluster, checks: &[Check]) {
     for offer in cluster[1].client().call_at(0, &ApiVersionsRequest::default()).api_keys {
         let Some((key, check)) = checks.iter().find(|(key, _)| *key as i16 == offer.api_key) else { continue };
         let first = if *key == ApiKey::Produce { FIRST_PRODUCE } else { offer.min_version };
         for version in first..=offer.max_version {
             let name = format!("{key:?}-{version}");
             println!("{name}");
-            check(&mut Trial { cluster: &cluster, client: cluster[1].client(), version, name });
+            check(&mut Trial { cluster, client: cluster[1].client(), version, name });
         }
     }
 }
@@ -76,10 +83,16 @@ fn of_administration() {
 }
 
 #[test]
+fn of_security() {
+    run_on(&secured(1, Protocol::SaslPlaintext, &[]).0, security::CHECKS);
+}
+
+#[test]
 fn every_advertised_api_is_checked_and_other_versions_close_the_connection() {
     let cluster = running(1, &[]);
     let offers = cluster[1].client().call_at(0, &ApiVersionsRequest::default()).api_keys;
-    let checked = [records::CHECKS, groups::CHECKS, transactions::CHECKS, administration::CHECKS].concat();
+    let checked =
+        [records::CHECKS, groups::CHECKS, transactions::CHECKS, administration::CHECKS, security::CHECKS].concat();
     let checked: BTreeSet<i16> = checked.iter().map(|(key, _)| *key as i16).collect();
     assert_eq!(checked, offers.iter().map(|offer| offer.api_key).collect());
 

@@ -1,12 +1,16 @@
 //! What every page has around it, and the small parts that they share.
 
 use axum::http::StatusCode;
+use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
 use maud::{DOCTYPE, Markup, Render, html};
 use tonic::{Code, Status};
 
 use super::respond;
 use crate::admin::Admin;
+
+/// Makes a browser ask for a login.
+const CHALLENGE: &str = r#"Basic realm="Raftsman", charset="UTF-8""#;
 
 pub(crate) type Shown = Result<Page, Failed>;
 
@@ -88,10 +92,13 @@ impl IntoResponse for Failed {
         let (code, title) = match self.0.code() {
             Code::NotFound => (StatusCode::NOT_FOUND, "Not found"),
             Code::InvalidArgument => (StatusCode::BAD_REQUEST, "Not understood"),
+            Code::Unauthenticated => (StatusCode::UNAUTHORIZED, "Not logged in"),
+            Code::PermissionDenied => (StatusCode::FORBIDDEN, "Not allowed"),
             _ => (StatusCode::SERVICE_UNAVAILABLE, "Not available"),
         };
         let live = html! { section.banner.warning { h2 { (title) } p { (self.0.message()) } } };
-        (code, Page { section: Section::None, title: title.into(), head: html! {}, live }).into_response()
+        let challenge = (code == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, CHALLENGE)]);
+        (code, challenge, Page { section: Section::None, title: title.into(), head: html! {}, live }).into_response()
     }
 }
 

@@ -17,19 +17,20 @@ use super::frame::{Page, Section, Shown, Tone, badge, nothing, stat, topic_link}
 use super::paging::Paging;
 use super::{Query, query};
 use crate::admin::Admin;
+use crate::guard::Caller;
 use crate::lag::{LagHistory, RecentLag};
 
 const MEMBERS_AT_MOST: usize = 200;
 
 #[derive(Deserialize)]
 pub(crate) struct Chosen {
-    id: String,
+    pub(crate) id: String,
 }
 
 /// Those in trouble come first.
-pub(crate) async fn list(State(admin): State<Admin>, Query(paging): Query<Paging>) -> Shown {
+pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(paging): Query<Paging>) -> Shown {
     let mut listed = admin.groups().await?;
-    listed.groups.retain(|group| paging.matches(&group.id));
+    listed.groups.retain(|group| paging.matches(&group.id) && caller.lists_group(&group.id));
     listed.groups.sort_by_key(|group| Reverse(tone(group.health())));
     let (groups, links) = paging.cut(&listed.groups, "group", &[]);
     let histories = histories(&admin, groups.iter().map(|group| (&*group.id, group.coordinator)).collect()).await;
@@ -60,10 +61,12 @@ pub(crate) async fn list(State(admin): State<Admin>, Query(paging): Query<Paging
 
 pub(crate) async fn show(
     State(admin): State<Admin>,
+    caller: Caller,
     Query(Chosen { id }): Query<Chosen>,
     Query(paging): Query<Paging>,
 ) -> Shown {
-    let group = admin.group(&id).await?;
+    let mut group = admin.group(&id).await?;
+    group.partitions.retain(|partition| caller.sees_topic(&partition.topic));
     let history = histories(&admin, vec![(&id, group.coordinator)]).await;
     let (partitions, links) = paging.cut(&group.partitions, "partition", &[("id", &id)]);
     let live = html! {

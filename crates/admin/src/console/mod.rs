@@ -23,7 +23,7 @@ use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 use tonic::Status;
 
-use frame::Failed;
+pub(crate) use frame::Failed;
 pub(crate) use throughput::Throughput;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
@@ -52,7 +52,7 @@ fn respond(content_type: &'static str, body: impl IntoResponse) -> Response {
 }
 
 /// What follows the `?` of an address. If it is wrong, the answer is a page that says so.
-pub(crate) struct Query<T>(T);
+pub(crate) struct Query<T>(pub(crate) T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
     type Rejection = Failed;

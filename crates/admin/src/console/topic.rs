@@ -7,7 +7,9 @@ use maud::{Markup, html};
 use raftsman_controller::ReplicaReports;
 use raftsman_ids::PartitionId;
 use raftsman_metadata::Topic;
+use raftsman_metadata::acl::Action;
 use raftsman_rpc::admin::{ConfigEntry, ConfigSource};
+use raftsman_security::Resource;
 
 use super::figures::{bytes, count, counted};
 use super::frame::{Page, Section, Shown, Tone, badge, stat};
@@ -15,8 +17,14 @@ use super::paging::Paging;
 use super::replicas::Map;
 use super::{Query, moves};
 use crate::admin::{Admin, topic_named};
+use crate::guard::Caller;
 
-pub(crate) async fn show(State(admin): State<Admin>, Path(name): Path<String>, Query(paging): Query<Paging>) -> Shown {
+pub(crate) async fn show(
+    State(admin): State<Admin>,
+    caller: Caller,
+    Path(name): Path<String>,
+    Query(paging): Query<Paging>,
+) -> Shown {
     let map = Map::of(&admin).await?;
     let topic = topic_named(&map.image, &name)?;
     let all: Vec<PartitionId> = topic.partitions().map(|(id, _)| id).collect();
@@ -47,7 +55,9 @@ pub(crate) async fn show(State(admin): State<Admin>, Path(name): Path<String>, Q
             }
             (links)
         }
-        (configs(admin.configs_in_effect(&map.image, topic)))
+        @if caller.may(Action::DescribeConfigs, Resource::Topic(&name)) {
+            (configs(admin.configs_in_effect(&map.image, topic)))
+        }
     };
     let head = html! {
         h1 { a href="/topics" { "Topics" } (name) } a.button href={ "/topics/" (name) "/records" } { "Browse records" }

@@ -11,14 +11,17 @@ use super::paging::Paging;
 use super::replicas::{Map, legend};
 use super::{Query, moves};
 use crate::admin::Admin;
+use crate::guard::Caller;
 
 /// The topic's own page has the rest.
 const TILES_AT_MOST: usize = 64;
 
-pub(crate) async fn list(State(admin): State<Admin>, Query(paging): Query<Paging>) -> Shown {
+pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(paging): Query<Paging>) -> Shown {
     let map = Map::of(&admin).await?;
-    let moving = admin.moves(&map.image).await;
-    let mut all: Vec<_> = map.image.topics().filter(|topic| paging.matches(&topic.name)).collect();
+    let mut moving = admin.moves(&map.image).await;
+    moving.retain(|one| caller.sees_topic(&one.topic));
+    let seen = map.image.topics().filter(|topic| caller.sees_topic(&topic.name));
+    let mut all: Vec<_> = seen.filter(|topic| paging.matches(&topic.name)).collect();
     all.sort_by_key(|topic| topic.is_internal());
     let (topics, links) = paging.cut(&all, "topic", &[]);
     let live = html! {

@@ -27,7 +27,7 @@ pub(super) async fn reset_offsets(admin: &Admin, request: ResetOffsetsRequest) -
     };
     let scope = scope(&admin.image().await?, &topics, &committed)?;
     if scope.is_empty() {
-        return Err(Status::failed_precondition(format!("group {group:?} has no offsets; name the topics to set")));
+        return Err(no_offsets(&group));
     }
     let patience = Patience::new();
     let chosen = loop {
@@ -46,6 +46,10 @@ pub(super) async fn reset_offsets(admin: &Admin, request: ResetOffsetsRequest) -
         new_offset: new.0,
     };
     Ok(ResetOffsetsResponse { offsets: chosen.into_iter().map(reset).collect() })
+}
+
+pub(crate) fn no_offsets(group: &str) -> Status {
+    Status::failed_precondition(format!("group {group:?} has no offsets; name the topics to set"))
 }
 
 /// The coordinator refuses a commit to a group with members. This makes a dry run say so too.

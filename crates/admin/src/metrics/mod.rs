@@ -12,6 +12,7 @@ mod partitions;
 use std::fmt;
 
 use axum::extract::State;
+use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
 use prometheus_client::collector::Collector;
@@ -46,7 +47,8 @@ pub(crate) async fn scrape(State(admin): State<Admin>) -> Response {
         prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
         text
     });
-    ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], written.await.unwrap_or_default()).into_response()
+    let page = written.await.map(|text| ([(CONTENT_TYPE, prometheus_text::CONTENT_TYPE)], text));
+    page.map_err(|_| StatusCode::SERVICE_UNAVAILABLE).into_response()
 }
 
 impl Collector for Scrape {

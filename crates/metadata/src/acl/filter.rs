@@ -24,6 +24,18 @@ pub enum PatternFilter {
 }
 
 impl AclFilter {
+    pub fn only(Acl { resource, pattern, name, rule }: Acl) -> Self {
+        Self {
+            resource: Some(resource),
+            pattern: PatternFilter::Only(pattern),
+            name: Some(name),
+            host: Some(rule.host_text()),
+            principal: Some(rule.principal),
+            action: Some(rule.action),
+            permission: Some(rule.permission),
+        }
+    }
+
     pub fn selects(&self, acl: &Acl) -> bool {
         let rule = &acl.rule;
         self.resource.is_none_or(|resource| resource == acl.resource)

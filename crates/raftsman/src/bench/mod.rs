@@ -20,6 +20,7 @@ use self::report::Report;
 use self::topic::Scratch;
 use self::writing::Writer;
 use crate::interrupt::Interrupt;
+use crate::kafka_client::Brokers;
 use crate::output::{self, Output, counted};
 use crate::{arguments, kafka_client};
 
@@ -91,12 +92,13 @@ struct Clock {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    let brokers = args.kafka.open()?;
     let interrupt = Interrupt::on_signal()?;
     // The clients come first, so that a bad option is refused before there is a topic.
-    let writer = Writer::new(&args)?;
-    let reader = (args.consume != Consume::Never).then(|| Reader::new(&args)).transpose()?;
-    let topic = Scratch::create(&args.topic, &args.kafka, &interrupt)?;
-    let report = measure(&args, topic.name(), writer, reader, &interrupt)?;
+    let writer = Writer::new(&args, &brokers)?;
+    let reader = (args.consume != Consume::Never).then(|| Reader::new(&brokers)).transpose()?;
+    let topic = Scratch::create(&args.topic, &brokers, &interrupt)?;
+    let report = measure(&args, &brokers, topic.name(), writer, reader, &interrupt)?;
 
     args.output.result(&report, Report::text)?;
     let failed: u64 = report.failures.values().sum();
@@ -106,14 +108,15 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
 fn measure(
     args: &Args,
+    brokers: &Brokers,
     topic: &str,
     writer: Writer,
     reader: Option<Reader>,
     interrupt: &Interrupt,
 ) -> anyhow::Result<Report> {
     let partitions = args.topic.partitions;
-    writer.connect(topic, partitions, interrupt)?;
-    reader.iter().try_for_each(|reader| reader.connect(topic, partitions, interrupt))?;
+    writer.connect(brokers, topic, partitions, interrupt)?;
+    reader.iter().try_for_each(|reader| reader.connect(brokers, topic, partitions, interrupt))?;
     let live = reader.as_ref().filter(|_| args.consume == Consume::Live);
     live.iter().try_for_each(|reader| reader.assign(topic, partitions))?;
     let style = ProgressStyle::with_template("{prefix}  {bar:30} {percent:>3}%  {wide_msg}")?;

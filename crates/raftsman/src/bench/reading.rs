@@ -7,10 +7,10 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::report::Meter;
-use super::{Args, Clock, Run, payload};
+use super::{Clock, Run, payload};
 use crate::consume;
 use crate::interrupt::{CHECK_INTERVAL, Interrupt};
-use crate::kafka_client::{self, Warnings};
+use crate::kafka_client::{self, Brokers, Warnings};
 use crate::output::counted;
 
 /// How long the consumer goes without a record, when some are acknowledged and unread, before it gives them up.
@@ -21,14 +21,20 @@ const PROGRESS_RECORDS: u64 = 1000;
 pub(super) struct Reader(BaseConsumer<Warnings>);
 
 impl Reader {
-    pub(super) fn new(args: &Args) -> anyhow::Result<Self> {
-        let config = args.kafka.config(&consume::WITHOUT_GROUP);
+    pub(super) fn new(brokers: &Brokers) -> anyhow::Result<Self> {
+        let config = brokers.config(&consume::WITHOUT_GROUP);
         config.create_with_context(Warnings::default()).map(Self).map_err(kafka_client::bad_option)
     }
 
     /// Finds the leaders now, and not in the time that is measured.
-    pub(super) fn connect(&self, topic: &str, partitions: i32, interrupt: &Interrupt) -> anyhow::Result<()> {
-        kafka_client::partition_count(self.0.client(), topic, Some(partitions - 1), interrupt).map(drop)
+    pub(super) fn connect(
+        &self,
+        brokers: &Brokers,
+        topic: &str,
+        partitions: i32,
+        interrupt: &Interrupt,
+    ) -> anyhow::Result<()> {
+        brokers.partition_count(self.0.client(), topic, Some(partitions - 1), interrupt).map(drop)
     }
 
     /// librdkafka begins to fetch at once.
@@ -72,7 +78,7 @@ impl Reader {
                     (read, stalled_since) = (read + 1, None);
                     continue;
                 }
-                Some(Err(error)) => consume::survive(error, run.topic)?,
+                Some(Err(error)) => consume::survive(error, run.topic, None)?,
                 None => {}
             }
             if let Some(written) = run.written.get() {

@@ -8,8 +8,9 @@ use raftsman_ids::TopicName;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication, TopicResult};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 
+use crate::client_security::NO_RIGHT_HINT;
 use crate::interrupt::Interrupt;
-use crate::kafka_client::{self, Warnings};
+use crate::kafka_client::{self, Brokers, Warnings};
 use crate::{arguments, output};
 
 /// How long the cluster has to create or delete the topic.
@@ -46,13 +47,13 @@ pub(super) struct Scratch {
 }
 
 impl Scratch {
-    pub(super) fn create(args: &Args, kafka: &kafka_client::Args, interrupt: &Interrupt) -> anyhow::Result<Self> {
-        let config = kafka.config(&[kafka_client::NO_AUTO_CREATION]);
+    pub(super) fn create(args: &Args, brokers: &Brokers, interrupt: &Interrupt) -> anyhow::Result<Self> {
+        let config = brokers.config(&[kafka_client::NO_AUTO_CREATION]);
         let admin: AdminClient<_> =
             config.create_with_context(Warnings::default()).map_err(kafka_client::bad_option)?;
         let random = || format!("raftsman-bench-{:08x}", fastrand::u32(..));
         let name = args.topic.as_ref().map_or_else(random, TopicName::to_string);
-        kafka_client::metadata(admin.inner(), None, interrupt)?;
+        brokers.metadata(admin.inner(), None, interrupt)?;
 
         let replication = TopicReplication::Fixed(args.replication_factor.unwrap_or(CLUSTER_DEFAULT));
         let mut topic = NewTopic::new(&name, args.partitions, replication);
@@ -65,6 +66,9 @@ impl Scratch {
                  or leave it out."
             ),
             Err(cause @ RDKafkaErrorCode::RequestTimedOut) => bail!("{}: {cause}", unsure()),
+            Err(RDKafkaErrorCode::TopicAuthorizationFailed) => {
+                bail!("no ACL allows creating topic {name}\n{NO_RIGHT_HINT}")
+            }
             Err(cause) => bail!("cannot create topic {name}: {cause}"),
         }
     }

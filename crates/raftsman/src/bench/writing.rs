@@ -15,7 +15,7 @@ use super::payload::{self, Payloads};
 use super::report::Meter;
 use super::{Args, Clock, Run};
 use crate::interrupt::{CHECK_INTERVAL, Interrupt};
-use crate::kafka_client::{self, Warnings};
+use crate::kafka_client::{self, Brokers, Warnings};
 use crate::produce::{self, QUEUE_PAUSE};
 
 /// As much as Java's producer holds. librdkafka's own gigabyte would only add waiting.
@@ -45,9 +45,9 @@ struct Acknowledgements {
 }
 
 impl Writer {
-    pub(super) fn new(args: &Args) -> anyhow::Result<Self> {
+    pub(super) fn new(args: &Args, brokers: &Brokers) -> anyhow::Result<Self> {
         let defaults = [&produce::DEFAULTS[..], &[QUEUE_SIZE, kafka_client::NO_AUTO_CREATION]].concat();
-        let mut config = args.kafka.config(&defaults);
+        let mut config = brokers.config(&defaults);
         if let Some(codec) = &args.compression {
             ensure!(config.get("compression.type").is_none(), "--compression and -X both name a codec");
             config.set("compression.type", codec);
@@ -56,8 +56,14 @@ impl Writer {
         Ok(Self { producer, payloads: Payloads::new(args.record_size as usize) })
     }
 
-    pub(super) fn connect(&self, topic: &str, partitions: i32, interrupt: &Interrupt) -> anyhow::Result<()> {
-        produce::connect(self.producer.client(), topic, Some(partitions - 1), interrupt).map(drop)
+    pub(super) fn connect(
+        &self,
+        brokers: &Brokers,
+        topic: &str,
+        partitions: i32,
+        interrupt: &Interrupt,
+    ) -> anyhow::Result<()> {
+        produce::connect(brokers, self.producer.client(), topic, Some(partitions - 1), interrupt).map(drop)
     }
 
     /// Returns once every record has been acknowledged or has failed.

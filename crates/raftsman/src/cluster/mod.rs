@@ -10,9 +10,9 @@ use raftsman_rpc::admin::{
     CheckHealthRequest, CheckHealthResponse, DescribeClusterRequest, DescribeClusterResponse, MAX_MESSAGE_BYTES, Node,
     NodeRole, NodeState, RaftMembership,
 };
-use tonic::transport::Channel;
 
-use crate::admin_client::{self, AdminClient};
+use crate::admin_client::{self, AdminClient, Channel};
+use crate::client_security::NO_RIGHT_HINT;
 use crate::output::{self, Output, commas, counted, or_else, table};
 
 #[derive(clap::Args)]
@@ -41,7 +41,7 @@ enum Command {
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let admin = AdminClient::new(args.admin);
+    let admin = AdminClient::new(args.admin)?;
     match args.command {
         Command::Status => status(admin, args.output).await,
         Command::Health => health(admin, args.output).await,
@@ -56,7 +56,9 @@ pub(crate) fn client(channel: Channel) -> ClusterServiceClient<Channel> {
 }
 
 pub(crate) async fn describe(admin: &mut AdminClient) -> anyhow::Result<DescribeClusterResponse> {
-    admin.read(async |channel| client(channel).describe_cluster(DescribeClusterRequest {}).await).await
+    let cluster = admin.read(async |channel| client(channel).describe_cluster(DescribeClusterRequest {}).await).await?;
+    ensure!(cluster.raft.is_some(), "only those who may Describe the cluster see its nodes\n{NO_RIGHT_HINT}");
+    Ok(cluster)
 }
 
 async fn status(mut admin: AdminClient, output: Output) -> anyhow::Result<()> {

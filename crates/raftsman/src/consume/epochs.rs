@@ -1,14 +1,15 @@
 //! Finds the leader epoch of a record. rdkafka's safe API does not give it, so the batch headers are fetched again.
 
 use std::collections::{HashMap, VecDeque};
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{io, thread};
 
 use anyhow::{Context, ensure};
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::{FetchRequest, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use raftsman_ids::LeaderEpoch;
+use raftsman_metadata::Address;
 use raftsman_records::Batches;
 use raftsman_wire::Connection;
 use rdkafka::consumer::Consumer as _;
@@ -17,6 +18,7 @@ use tokio::time::timeout;
 
 use super::Consumer;
 use crate::interrupt::{CHECK_INTERVAL, Interrupt};
+use crate::kafka_client::{Brokers, Direct};
 
 /// The last version that names a topic, and so needs no topic id.
 const FETCH_VERSION: i16 = 11;
@@ -31,6 +33,7 @@ pub(super) struct Epochs<'a> {
     consumer: &'a Consumer,
     topic: &'a str,
     runtime: Runtime,
+    direct: Direct,
     /// By node id.
     connections: HashMap<i32, Connection>,
     /// By partition, the batches ahead of the reader. A committed record's epoch never changes.
@@ -43,9 +46,10 @@ struct Span {
 }
 
 impl<'a> Epochs<'a> {
-    pub(super) fn new(consumer: &'a Consumer, topic: &'a str) -> io::Result<Self> {
+    pub(super) fn new(brokers: &Brokers, consumer: &'a Consumer, topic: &'a str) -> anyhow::Result<Self> {
+        let direct = brokers.direct().context("--print epoch makes connections of its own")?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        Ok(Self { consumer, topic, runtime, connections: HashMap::new(), ahead: HashMap::new() })
+        Ok(Self { consumer, topic, runtime, direct, connections: HashMap::new(), ahead: HashMap::new() })
     }
 
     /// Nothing, after a warning, if the leader will not say. Offsets within a partition must not go back.
@@ -86,9 +90,11 @@ impl<'a> Epochs<'a> {
             // A connection goes back only after a whole exchange.
             let mut connection = match self.connections.remove(&leader.id()) {
                 Some(connection) => connection,
-                None => Connection::new(
-                    tokio::net::TcpStream::connect((leader.host(), u16::try_from(leader.port())?)).await?.into(),
-                ),
+                None => {
+                    self.direct
+                        .connect(&Address { host: leader.host().into(), port: leader.port().try_into()? })
+                        .await?
+                }
             };
             let response = connection.call(FETCH_VERSION, &request).await?;
             self.connections.insert(leader.id(), connection);

@@ -18,8 +18,9 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use self::epochs::Epochs;
 use self::format::{Field, Style};
 use self::sink::Sink;
+use crate::client_security::NO_RIGHT_HINT;
 use crate::interrupt::{CHECK_INTERVAL, Interrupt};
-use crate::kafka_client::{self, Warnings};
+use crate::kafka_client::{self, Brokers, Warnings};
 use crate::output::{self, Output, counted};
 
 /// librdkafka's own pause of a second, each time its queue fills, would set the pace of a long read.
@@ -67,10 +68,11 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    let brokers = args.kafka.open()?;
     let interrupt = Interrupt::on_signal()?;
     let config = match &args.group {
-        None => args.kafka.config(&WITHOUT_GROUP),
-        Some(group) => args.kafka.config(&[
+        None => brokers.config(&WITHOUT_GROUP),
+        Some(group) => brokers.config(&[
             ("group.id", group),
             ("enable.auto.offset.store", "false"),
             ("auto.offset.reset", if args.from_beginning { "earliest" } else { "latest" }),
@@ -78,7 +80,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         ]),
     };
     let consumer: Consumer = config.create_with_context(Warnings::default()).map_err(kafka_client::bad_option)?;
-    let count = kafka_client::partition_count(consumer.client(), &args.topic, args.partition, &interrupt);
+    let count = brokers.partition_count(consumer.client(), &args.topic, args.partition, &interrupt);
     // librdkafka tells why it could not connect only when polled, and goes on telling for as long as it is.
     let count = count.inspect_err(|_| (0..BACKLOG_POLLS).for_each(|_| drop(consumer.poll(Duration::ZERO))))?;
 
@@ -88,7 +90,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         assign(&consumer, &args, count)?;
     }
 
-    let printed = print_records(&consumer, &args, &interrupt)?;
+    let printed = print_records(&brokers, &consumer, &args, &interrupt)?;
     output::note(format_args!("Read {}.", counted(printed, "record")));
     Ok(())
 }
@@ -105,13 +107,14 @@ fn assign(consumer: &Consumer, args: &Args, partition_count: i32) -> anyhow::Res
     Ok(consumer.assign(&assignment)?)
 }
 
-fn print_records(consumer: &Consumer, args: &Args, interrupt: &Interrupt) -> anyhow::Result<u64> {
+fn print_records(brokers: &Brokers, consumer: &Consumer, args: &Args, interrupt: &Interrupt) -> anyhow::Result<u64> {
     let style = match (args.output.is_json(), io::stdout().is_terminal()) {
         (true, _) => Style::Json,
         (false, true) => Style::Escaped,
         (false, false) => Style::Raw,
     };
-    let mut epochs = args.print.contains(&Field::Epoch).then(|| Epochs::new(consumer, &args.topic)).transpose()?;
+    let mut epochs =
+        args.print.contains(&Field::Epoch).then(|| Epochs::new(brokers, consumer, &args.topic)).transpose()?;
     let mut sink = Sink::new(consumer, args, style);
     let mut printed = 0;
     let mut last_record = Instant::now();
@@ -128,7 +131,7 @@ fn print_records(consumer: &Consumer, args: &Args, interrupt: &Interrupt) -> any
                 printed += 1;
                 last_record = Instant::now();
             }
-            Some(Err(error)) => survive(error, &args.topic)?,
+            Some(Err(error)) => survive(error, &args.topic, args.group.as_deref())?,
             None if args.timeout_ms.is_some_and(|limit| last_record.elapsed() >= Duration::from_millis(limit)) => break,
             None => {}
         }
@@ -138,22 +141,25 @@ fn print_records(consumer: &Consumer, args: &Args, interrupt: &Interrupt) -> any
 }
 
 /// librdkafka recovers from most errors by itself, and `Warnings` has told of them.
-pub(crate) fn survive(error: KafkaError, topic: &str) -> anyhow::Result<()> {
+pub(crate) fn survive(error: KafkaError, topic: &str, group: Option<&str>) -> anyhow::Result<()> {
     use RDKafkaErrorCode::*;
     match error {
         KafkaError::MessageConsumption(UnknownTopicOrPartition | UnknownTopic | UnknownPartition) => {
             bail!("topic {topic} no longer exists")
         }
+        KafkaError::MessageConsumption(TopicAuthorizationFailed) => {
+            bail!("no ACL allows reading topic {topic}\n{NO_RIGHT_HINT}")
+        }
+        // librdkafka also looks for the coordinator of a group that it will never join.
+        KafkaError::MessageConsumption(GroupAuthorizationFailed) => {
+            group.map_or(Ok(()), |group| bail!("no ACL allows joining group {group}\n{NO_RIGHT_HINT}"))
+        }
         KafkaError::MessageConsumptionFatal(cause)
-        | KafkaError::MessageConsumption(
-            cause @ (TopicAuthorizationFailed | AutoOffsetReset | BadMessage | BadCompression | NotImplemented),
-        ) => bail!("cannot read on in topic {topic}: {cause}"),
+        | KafkaError::MessageConsumption(cause @ (AutoOffsetReset | BadMessage | BadCompression | NotImplemented)) => {
+            bail!("cannot read on in topic {topic}: {cause}")
+        }
         KafkaError::MessageConsumption(
-            cause @ (InvalidGroupId
-            | InconsistentGroupProtocol
-            | InvalidSessionTimeout
-            | GroupMaxSizeReached
-            | GroupAuthorizationFailed),
+            cause @ (InvalidGroupId | InconsistentGroupProtocol | InvalidSessionTimeout | GroupMaxSizeReached),
         ) => bail!("cannot join the group: {cause}"),
         _ => Ok(()),
     }

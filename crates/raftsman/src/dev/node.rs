@@ -17,8 +17,10 @@ use tokio::process::{Child, Command};
 use tokio::time::timeout;
 
 use super::Args;
+use crate::client_security::Transport;
 use crate::output::commas;
 use crate::ready::answers_ready;
+use raftsman_metadata::Address;
 
 const NODE_COUNT: u16 = 3;
 const FIRST_KAFKA_PORT: u16 = 9092;
@@ -143,7 +145,8 @@ impl Node {
         if process.ready {
             return Ok(None);
         }
-        let answer = timeout(READY_CHECK_TIMEOUT, answers_ready(&self.admin.to_string())).await;
+        let admin = Address { host: self.admin.ip().to_string(), port: self.admin.port() };
+        let answer = timeout(READY_CHECK_TIMEOUT, answers_ready(&Transport::default(), &admin)).await;
         process.ready = matches!(answer, Ok(Ok(true)));
         Ok(process.ready.then_some(Change::Ready))
     }

@@ -15,9 +15,8 @@ use raftsman_rpc::admin::{
 };
 use serde::Serialize;
 use tonic::Code;
-use tonic::transport::Channel;
 
-use crate::admin_client::{self, AdminClient, Refusal};
+use crate::admin_client::{self, AdminClient, Channel, Refusal};
 use crate::output::{self, Output, printable, write_error};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -56,7 +55,7 @@ enum Command {
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let (admin, output) = (&mut AdminClient::new(args.admin), args.output);
+    let (admin, output) = (&mut AdminClient::new(args.admin)?, args.output);
     let outcome = match args.command {
         Command::List { watch: true } => watch(output, async || list(admin).await, text::list_with_warnings).await,
         Command::List { watch: false } => list(admin).await.and_then(|listed| show_list(&listed, output)),

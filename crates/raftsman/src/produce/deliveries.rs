@@ -151,6 +151,9 @@ pub(crate) fn explain(error: &KafkaError) -> String {
         }
         Some(NotEnoughReplicas) => "fewer replicas are in sync than min.insync.replicas; see `raftsman cluster health`",
         Some(MessageSizeTooLarge) => "too large for the topic's max.message.bytes, or for -X message.max.bytes",
+        Some(TopicAuthorizationFailed | ClusterAuthorizationFailed) => {
+            "no ACL allows writing to the topic; a superuser can grant that with `raftsman acl add --producer`"
+        }
         Some(PurgeQueue | PurgeInflight) => "not acknowledged before the interrupt, though perhaps written",
         Some(other) => return other.to_string(),
         None => return error.to_string(),

@@ -18,6 +18,7 @@ use rdkafka::{ClientConfig, ClientContext};
 pub(crate) use self::deliveries::explain;
 use self::deliveries::{Deliveries, Sent};
 use crate::interrupt::Interrupt;
+use crate::kafka_client::Brokers;
 use crate::output::{self, Output, counted};
 use crate::{arguments, kafka_client};
 
@@ -63,10 +64,11 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    let brokers = args.kafka.open()?;
     let interrupt = Interrupt::on_signal()?;
     let receipts = args.count.map(|_| args.output);
-    let producer = create(&args.kafka.config(&DEFAULTS), || Deliveries::new(receipts, interrupt.clone()))?;
-    let partitions = connect(producer.client(), &args.topic, args.partition, &interrupt)?;
+    let producer = create(&brokers.config(&DEFAULTS), || Deliveries::new(receipts, interrupt.clone()))?;
+    let partitions = connect(&brokers, producer.client(), &args.topic, args.partition, &interrupt)?;
 
     let start = Instant::now();
     let sending = send_all(&producer, &args, partitions, &interrupt);
@@ -97,14 +99,15 @@ pub(crate) fn create<C: ProducerContext>(
     config.create_with_context(deliveries()).map_err(kafka_client::bad_option)
 }
 
-/// As [`kafka_client::partition_count`], and readies the producer for its first record.
+/// As [`Brokers::partition_count`], and readies the producer for its first record.
 pub(crate) fn connect(
+    brokers: &Brokers,
     producer: &Client<impl ClientContext>,
     topic: &str,
     wanted: Option<i32>,
     interrupt: &Interrupt,
 ) -> anyhow::Result<i32> {
-    let partitions = kafka_client::partition_count(producer, topic, wanted, interrupt)?;
+    let partitions = brokers.partition_count(producer, topic, wanted, interrupt)?;
     // The first answer came from a bootstrap address. One from a broker proper makes librdkafka ask for its producer
     // id now, and not half a second into the first record's wait.
     let _ = producer.fetch_metadata(Some(topic), WARM_UP_TIMEOUT);

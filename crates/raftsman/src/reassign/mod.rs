@@ -71,7 +71,7 @@ enum Command {
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let (admin, output) = (&mut AdminClient::new(args.admin), args.output);
+    let (admin, output) = (&mut AdminClient::new(args.admin)?, args.output);
     match args.command {
         Command::Generate { topics_to_move_json_file: file, broker_list: brokers } => {
             generate(admin, output, GenerateReassignmentRequest { topics: files::read(&file, files::topics)?, brokers })

@@ -61,7 +61,9 @@ impl Parts {
         let directory = Box::leak(Box::new(DataDir::open(&config.data_dir, config.node.id)?));
 
         let controller = self.start_controller(config, security, directory, peer_port, control).await?;
-        let admin = admin.spawn(raftsman_admin::serve(admin_listener, controller.clone(), self.ready.subscribe()));
+        let (entrance, authorizer, ready) =
+            (security.admin.clone(), security.authorizer.clone(), self.ready.subscribe());
+        let admin = admin.spawn(raftsman_admin::serve(admin_listener, entrance, authorizer, controller.clone(), ready));
         tokio::select! {
             Err(error) = self.serve(config, security, directory, controller, client_ports) => Err(error),
             failure = admin => failure?.context("the admin listener has failed"),

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use raftsman_controller::Controller;
 use raftsman_controller::decide::{AlterUser, Cause, UserEdit};
 use raftsman_metadata::settings::{Layers, SASL_BOOTSTRAP_PASSWORD, SASL_BOOTSTRAP_PASSWORD_FILE, SASL_BOOTSTRAP_USER};
@@ -34,7 +34,8 @@ pub(super) struct Security {
 impl Security {
     /// Reads every file that it needs, so that a fault is reported before anything has started.
     pub(super) fn set_up(config: &Config) -> anyhow::Result<Self> {
-        let (Doors { clients, peer, admin }, settings) = (&config.doors, Layers::new(&config.settings));
+        let (Doors { clients, peer, admin, admin_is_mapped }, settings) =
+            (&config.doors, Layers::new(&config.settings));
         let clients =
             clients.iter().map(|door| Entrance::for_clients(&door.name, door.protocol, settings).map(Arc::new));
         let security = Self {
@@ -44,6 +45,14 @@ impl Security {
             authorizer: Authorizer::new(settings)?.into(),
             first_user: first_password(settings)?.map(|password| (settings.text(SASL_BOOTSTRAP_USER).into(), password)),
         };
+        if let Some(strict) = security.clients.iter().find(|entrance| entrance.needs_identity()) {
+            ensure!(
+                *admin_is_mapped || security.admin.needs_identity(),
+                "listener {} needs a certificate, and the admin port would not: set \
+                 listener.name.admin.ssl.client.auth=required, or name ADMIN in listener.security.protocol.map",
+                strict.name()
+            );
+        }
         security.warn_if_open(&config.doors);
         Ok(security)
     }

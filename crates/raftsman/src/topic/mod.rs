@@ -13,9 +13,8 @@ use raftsman_rpc::admin::{
 };
 use serde::Serialize;
 use tonic::Code;
-use tonic::transport::Channel;
 
-use crate::admin_client::{self, AdminClient, Refusal};
+use crate::admin_client::{self, AdminClient, Channel, Refusal};
 use crate::arguments::key_value;
 use crate::output::{self, Output};
 
@@ -113,7 +112,7 @@ struct Delete {
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let (admin, output) = (&mut AdminClient::new(args.admin), args.output);
+    let (admin, output) = (&mut AdminClient::new(args.admin)?, args.output);
     let outcome = match args.command {
         Command::Create(create) => create.run(admin, output).await,
         Command::List { internal } => output.result(&list(admin, internal).await?, text::list),

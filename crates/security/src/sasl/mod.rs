@@ -8,7 +8,8 @@ use std::str::FromStr;
 
 use raftsman_metadata::{Image, Scram};
 
-use crate::{Principal, check_password};
+use crate::Principal;
+use crate::credentials::check_password;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mechanism {

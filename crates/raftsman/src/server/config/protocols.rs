@@ -25,6 +25,8 @@ pub(in crate::server) struct Doors {
     pub(in crate::server) clients: Vec<Door>,
     pub(in crate::server) peer: Door,
     pub(in crate::server) admin: Door,
+    /// Whether the admin port's protocol was chosen for it, and not taken from the other listeners.
+    pub(in crate::server) admin_is_mapped: bool,
 }
 
 impl Doors {
@@ -48,7 +50,8 @@ impl Doors {
             return Err(sources.invalid(LISTENER_SECURITY_PROTOCOL_MAP, &cause));
         }
         let protocol = chosen(ADMIN_LISTENER).unwrap_or_else(|| as_strict_as(&clients, &peer));
-        let doors = Self { clients, peer, admin: Door { name: ADMIN_LISTENER.into(), address: admin, protocol } };
+        let admin = Door { name: ADMIN_LISTENER.into(), address: admin, protocol };
+        let doors = Self { clients, peer, admin, admin_is_mapped: mapped.contains_key(ADMIN_LISTENER) };
         doors.ensure_settings_name_listeners(sources, &mapped)?;
         Ok(doors)
     }

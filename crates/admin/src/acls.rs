@@ -1,0 +1,110 @@
+//! `AclService`.
+
+use raftsman_controller::decide::{CreateAcls, DeleteAcls};
+use raftsman_metadata::acl::{
+    Acl, AclFilter, Action, CLUSTER_NAME, EVERYONE, Pattern, PatternFilter, Permission, ResourceKind, Rule, WILDCARD,
+};
+use raftsman_rpc::admin::acl_service_server::AclService;
+use raftsman_rpc::admin::{
+    self as api, AclOperation, AclPermission, AclResourceType, CreateAclsRequest, CreateAclsResponse,
+    DeleteAclsRequest, DeleteAclsResponse, ListAclsRequest, ListAclsResponse,
+};
+use tonic::{Request, Response, Status};
+
+use crate::admin::{Admin, Reply};
+use crate::status::refused;
+
+const PERMISSIONS: &[(AclPermission, Permission)] =
+    &[(AclPermission::Allow, Permission::Allow), (AclPermission::Deny, Permission::Deny)];
+const RESOURCES: &[(AclResourceType, ResourceKind)] = &[
+    (AclResourceType::Topic, ResourceKind::Topic),
+    (AclResourceType::Group, ResourceKind::Group),
+    (AclResourceType::Cluster, ResourceKind::Cluster),
+    (AclResourceType::TransactionalId, ResourceKind::TransactionalId),
+];
+const ACTIONS: &[(AclOperation, Action)] = &[
+    (AclOperation::All, Action::All),
+    (AclOperation::Read, Action::Read),
+    (AclOperation::Write, Action::Write),
+    (AclOperation::Create, Action::Create),
+    (AclOperation::Delete, Action::Delete),
+    (AclOperation::Alter, Action::Alter),
+    (AclOperation::Describe, Action::Describe),
+    (AclOperation::ClusterAction, Action::ClusterAction),
+    (AclOperation::DescribeConfigs, Action::DescribeConfigs),
+    (AclOperation::AlterConfigs, Action::AlterConfigs),
+    (AclOperation::IdempotentWrite, Action::IdempotentWrite),
+];
+
+#[tonic::async_trait]
+impl AclService for Admin {
+    async fn create_acls(&self, request: Request<CreateAclsRequest>) -> Reply<CreateAclsResponse> {
+        let wanted = parse_all(request.into_inner().acls)?;
+        let acls = wanted.iter().cloned().map(describe).collect();
+        self.submit(CreateAcls(wanted)).await?;
+        Ok(Response::new(CreateAclsResponse { acls, enforced: self.authorizer.is_on() }))
+    }
+
+    async fn list_acls(&self, request: Request<ListAclsRequest>) -> Reply<ListAclsResponse> {
+        let ListAclsRequest { principal, resource_type, resource_name } = request.into_inner();
+        let filter = AclFilter {
+            resource: (resource_type != 0).then(|| decode(RESOURCES, "resource_type", resource_type)).transpose()?,
+            pattern: PatternFilter::Covering,
+            name: Some(resource_name).filter(|name| !name.is_empty()),
+            ..AclFilter::default()
+        };
+        let binds = |acl: &Acl| principal.is_empty() || [&principal, EVERYONE].contains(&&*acl.rule.principal);
+        let image = self.fresh_image().await?;
+        let acls = image.acls().iter().filter(|acl| filter.selects(acl) && binds(acl)).map(describe).collect();
+        Ok(Response::new(ListAclsResponse { acls, enforced: self.authorizer.is_on() }))
+    }
+
+    async fn delete_acls(&self, request: Request<DeleteAclsRequest>) -> Reply<DeleteAclsResponse> {
+        let filters = parse_all(request.into_inner().acls)?.into_iter().map(AclFilter::only).collect();
+        let deleted = self.submit(DeleteAcls(filters)).await?;
+        Ok(Response::new(DeleteAclsResponse { acls: deleted.into_iter().flatten().map(describe).collect() }))
+    }
+}
+
+fn parse_all(acls: Vec<api::Acl>) -> Result<Vec<Acl>, Status> {
+    if acls.is_empty() {
+        return Err(Status::invalid_argument("the request names no ACL"));
+    }
+    acls.into_iter().map(parse).collect()
+}
+
+fn parse(given: api::Acl) -> Result<Acl, Status> {
+    let host = if given.host.is_empty() { WILDCARD } else { &given.host };
+    let rule = Rule {
+        host: Rule::parse_host(host).map_err(|error| Status::invalid_argument(error.to_string()))?,
+        principal: given.principal,
+        action: decode(ACTIONS, "operation", given.operation)?,
+        permission: decode(PERMISSIONS, "permission", given.permission)?,
+    };
+    let resource = decode(RESOURCES, "resource_type", given.resource_type)?;
+    let is_unnamed_cluster = resource == ResourceKind::Cluster && given.resource_name.is_empty();
+    let name = if is_unnamed_cluster { CLUSTER_NAME.into() } else { given.resource_name };
+    let acl = Acl { resource, pattern: if given.prefixed { Pattern::Prefixed } else { Pattern::Literal }, name, rule };
+    CreateAcls::check(&acl).map(|()| acl).map_err(refused)
+}
+
+fn describe(Acl { resource, pattern, name, rule }: Acl) -> api::Acl {
+    api::Acl {
+        permission: encode(PERMISSIONS, rule.permission),
+        host: rule.host_text(),
+        principal: rule.principal,
+        operation: encode(ACTIONS, rule.action),
+        resource_type: encode(RESOURCES, resource),
+        resource_name: name,
+        prefixed: pattern == Pattern::Prefixed,
+    }
+}
+
+fn decode<T: Copy>(table: &[(impl Into<i32> + Copy, T)], field: &str, number: i32) -> Result<T, Status> {
+    let found = table.iter().find(|&&(known, _)| known.into() == number).map(|(_, value)| *value);
+    found.ok_or_else(|| Status::invalid_argument(format!("the {field} is missing or unknown")))
+}
+
+fn encode<T: PartialEq>(table: &[(impl Into<i32> + Copy, T)], value: T) -> i32 {
+    table.iter().find(|(_, known)| *known == value).expect("every value has a number").0.into()
+}

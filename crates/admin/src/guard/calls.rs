@@ -1,0 +1,189 @@
+//! The right that each gRPC call needs. Only [`Guarded`] is served, so a call that is missing here does not compile.
+
+use futures_util::StreamExt;
+use raftsman_metadata::acl::Action::{Alter, AlterConfigs, Create, Delete, Describe, DescribeConfigs, Read, Write};
+use raftsman_rpc::admin::acl_service_server::AclService;
+use raftsman_rpc::admin::cluster_service_server::ClusterService;
+use raftsman_rpc::admin::group_service_server::GroupService;
+use raftsman_rpc::admin::reassignment_service_server::ReassignmentService;
+use raftsman_rpc::admin::topic_service_server::TopicService;
+use raftsman_rpc::admin::transaction_service_server::TransactionService;
+use raftsman_rpc::admin::user_service_server::UserService;
+use raftsman_rpc::admin::{self as api, *};
+use raftsman_security::Resource::{Cluster, Group, Topic, TransactionalId};
+use tonic::{Request, Status};
+
+use super::Caller;
+use crate::admin::Reply;
+use crate::events::Events;
+
+/// Serves a call for whoever has the right to it.
+#[derive(Clone, Copy)]
+pub(crate) struct Guarded;
+
+/// Each row is a method, what it `needs` of the request, and what the answer then `hides`.
+macro_rules! guard {
+    (($caller:ident, $asked:ident, $answer:ident) $(
+        $service:ident $(with $stream:ident)? {
+            $($method:ident($request:ty) -> $response:ty { $(needs: $needs:expr,)? $(hides: $hides:expr,)? })+
+        }
+    )+) => {$(
+        #[tonic::async_trait]
+        #[allow(unused_mut, unused_variables, reason = "not every row looks at both the request and the answer")]
+        impl $service for Guarded {
+            $(type $stream = Events;)?
+            $(async fn $method(&self, mut request: Request<$request>) -> Reply<$response> {
+                let ($caller, $asked) = (Caller::of(request.extensions())?, request.get_mut());
+                $($needs?;)?
+                let mut response = $service::$method(&$caller.admin, request).await?;
+                $(let $answer = response.get_mut(); $hides;)?
+                Ok(response)
+            })+
+        }
+    )+};
+}
+
+guard! {
+    (caller, asked, answer)
+
+    ClusterService with WatchClusterStream {
+        describe_cluster(DescribeClusterRequest) -> DescribeClusterResponse {
+            // Every command asks whether a node has a quorum, before it trusts the node with its own call.
+            hides: if !caller.may(Describe, Cluster) { (answer.nodes, answer.raft) = (Vec::new(), None) },
+        }
+        check_health(CheckHealthRequest) -> CheckHealthResponse { needs: caller.needs(Describe, Cluster), }
+        watch_cluster(WatchClusterRequest) -> Events {
+            needs: caller.needs(Describe, Cluster),
+            hides: end_with_the_right(caller, answer),
+        }
+        elect_leaders(ElectLeadersRequest) -> ElectLeadersResponse { needs: caller.needs(Alter, Cluster), }
+        rebalance(RebalanceRequest) -> RebalanceResponse {
+            needs: caller.needs(if asked.dry_run { Describe } else { Alter }, Cluster),
+        }
+        decommission_node(DecommissionNodeRequest) -> DecommissionNodeResponse { needs: caller.needs(Alter, Cluster), }
+    }
+
+    TopicService {
+        create_topic(CreateTopicRequest) -> CreateTopicResponse {
+            needs: caller.needs(Create, if caller.may(Create, Cluster) { Cluster } else { Topic(&asked.name) }),
+        }
+        list_topics(ListTopicsRequest) -> ListTopicsResponse {
+            hides: answer.topics.retain(|topic| caller.sees_topic(&topic.name)),
+        }
+        describe_topic(DescribeTopicRequest) -> DescribeTopicResponse {
+            needs: describe_topic(&caller, asked),
+            hides: answer.topic.iter_mut().for_each(|topic| hide_configs(&caller, topic)),
+        }
+        alter_topic(AlterTopicRequest) -> AlterTopicResponse { needs: alter_topic(&caller, asked), }
+        delete_topic(DeleteTopicRequest) -> DeleteTopicResponse { needs: caller.needs(Delete, Topic(&asked.name)), }
+        delete_records(DeleteRecordsRequest) -> DeleteRecordsResponse {
+            needs: caller.needs(Delete, Topic(&asked.name)),
+        }
+    }
+
+    GroupService {
+        list_groups(ListGroupsRequest) -> ListGroupsResponse {
+            hides: answer.groups.retain(|group| caller.lists_group(&group.id)),
+        }
+        describe_group(DescribeGroupRequest) -> DescribeGroupResponse {
+            needs: caller.needs(Describe, Group(&asked.id)),
+            hides: answer.group.iter_mut().for_each(|group| group.partitions.retain(|at| caller.sees_topic(&at.topic))),
+        }
+        reset_offsets(ResetOffsetsRequest) -> ResetOffsetsResponse { needs: reset_offsets(&caller, asked).await, }
+        delete_group(DeleteGroupRequest) -> DeleteGroupResponse { needs: caller.needs(Delete, Group(&asked.id)), }
+    }
+
+    TransactionService {
+        list_transactions(ListTransactionsRequest) -> ListTransactionsResponse {
+            hides: answer.transactions.retain_mut(|transaction| {
+                hide_partitions(&caller, transaction);
+                caller.may(Describe, TransactionalId(&transaction.id))
+            }),
+        }
+        describe_transaction(DescribeTransactionRequest) -> DescribeTransactionResponse {
+            needs: caller.needs(Describe, TransactionalId(&asked.id)),
+            hides: answer.transaction.iter_mut().for_each(|transaction| hide_partitions(&caller, transaction)),
+        }
+        abort_transaction(AbortTransactionRequest) -> AbortTransactionResponse {
+            needs: caller.needs(Write, TransactionalId(&asked.id)),
+        }
+        describe_producers(DescribeProducersRequest) -> DescribeProducersResponse {
+            needs: caller.needs(Read, Topic(&asked.topic)),
+        }
+        abort_hanging_transaction(AbortHangingTransactionRequest) -> AbortHangingTransactionResponse {
+            needs: caller.needs(Alter, Cluster),
+        }
+    }
+
+    ReassignmentService {
+        generate_reassignment(GenerateReassignmentRequest) -> GenerateReassignmentResponse {
+            needs: caller.needs(Describe, Cluster),
+        }
+        execute_reassignment(ExecuteReassignmentRequest) -> ExecuteReassignmentResponse {
+            needs: caller.needs(Alter, Cluster),
+        }
+        verify_reassignment(VerifyReassignmentRequest) -> VerifyReassignmentResponse {
+            needs: caller.needs(Describe, Cluster),
+        }
+        list_reassignments(ListReassignmentsRequest) -> ListReassignmentsResponse {
+            needs: caller.needs(Describe, Cluster),
+        }
+        cancel_reassignments(CancelReassignmentsRequest) -> CancelReassignmentsResponse {
+            needs: caller.needs(Alter, Cluster),
+        }
+    }
+
+    UserService {
+        create_user(CreateUserRequest) -> CreateUserResponse { needs: caller.needs(Alter, Cluster), }
+        list_users(ListUsersRequest) -> ListUsersResponse { needs: caller.needs(Describe, Cluster), }
+        set_password(SetPasswordRequest) -> SetPasswordResponse { needs: caller.needs(Alter, Cluster), }
+        delete_user(DeleteUserRequest) -> DeleteUserResponse { needs: caller.needs(Alter, Cluster), }
+    }
+
+    AclService {
+        create_acls(CreateAclsRequest) -> CreateAclsResponse { needs: caller.needs(Alter, Cluster), }
+        list_acls(ListAclsRequest) -> ListAclsResponse { needs: caller.needs(Describe, Cluster), }
+        delete_acls(DeleteAclsRequest) -> DeleteAclsResponse { needs: caller.needs(Alter, Cluster), }
+    }
+}
+
+fn end_with_the_right(caller: Caller, events: &mut Events) {
+    let unguarded = std::mem::replace(events, futures_util::stream::empty().boxed());
+    *events = unguarded.map(move |event| caller.again()?.needs(Describe, Cluster).and(event)).boxed();
+}
+
+fn describe_topic(caller: &Caller, asked: &DescribeTopicRequest) -> Result<(), Status> {
+    caller.needs(Describe, Topic(&asked.name))?;
+    if asked.include_all_configs { caller.needs(DescribeConfigs, Topic(&asked.name)) } else { Ok(()) }
+}
+
+fn hide_configs(caller: &Caller, topic: &mut api::Topic) {
+    if !caller.may(DescribeConfigs, Topic(&topic.name)) {
+        topic.configs.clear();
+    }
+}
+
+fn alter_topic(caller: &Caller, asked: &AlterTopicRequest) -> Result<(), Status> {
+    let (grows, configures) =
+        (asked.partitions != 0, !asked.set_configs.is_empty() || !asked.delete_configs.is_empty());
+    let needed = [(grows, Alter), (configures, AlterConfigs), (!grows && !configures, Describe)];
+    needed.into_iter().filter(|(is, _)| *is).try_for_each(|(_, action)| caller.needs(action, Topic(&asked.name)))
+}
+
+/// A request for all of a group's topics is made to name them, so that those checked are those reset.
+async fn reset_offsets(caller: &Caller, asked: &mut ResetOffsetsRequest) -> Result<(), Status> {
+    caller.needs(Read, Group(&asked.id))?;
+    if asked.topics.is_empty() && !caller.access().is_unrestricted() {
+        let committed =
+            caller.admin.group(&asked.id).await?.partitions.into_iter().filter(|at| at.committed_offset >= 0);
+        asked.topics.extend(committed.map(|at| TopicPartitions { name: at.topic, partitions: vec![at.partition] }));
+        if asked.topics.is_empty() {
+            return Err(crate::groups::no_offsets(&asked.id));
+        }
+    }
+    asked.topics.iter().try_for_each(|topic| caller.needs(Read, Topic(&topic.name)))
+}
+
+fn hide_partitions(caller: &Caller, transaction: &mut Transaction) {
+    transaction.partitions.retain(|partition| caller.sees_topic(&partition.topic));
+}

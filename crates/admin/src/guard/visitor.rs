@@ -1,0 +1,103 @@
+//! Finds out who made a request: by HTTP Basic, or else by the connection's certificate.
+
+use std::sync::Arc;
+
+use axum::extract::{ConnectInfo, Request, State};
+use axum::http::header::{AUTHORIZATION, ORIGIN};
+use axum::http::{HeaderValue, Method};
+use axum::middleware::Next;
+use axum::response::{IntoResponse, Response};
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
+use raftsman_security::{Entrance, Identity, Principal, RememberedLogin};
+use tokio::sync::Mutex;
+use tonic::Status;
+
+use super::Caller;
+use crate::admin::Admin;
+use crate::console::Failed;
+
+/// The other end of a connection.
+#[derive(Clone)]
+pub(crate) struct Visitor {
+    entrance: Arc<Entrance>,
+    /// By its certificate, or else anonymous.
+    identity: Identity,
+    /// Held through the delay of a failure, so that HTTP/2's streams cannot guess side by side.
+    login: Arc<Mutex<RememberedLogin>>,
+}
+
+/// Lets a request through with its [`Caller`], before any of its body is read.
+pub(crate) async fn identify(
+    State(admin): State<Admin>,
+    ConnectInfo(visitor): ConnectInfo<Visitor>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let is_call = request.method() == Method::POST;
+    // Any web page can make a browser POST, with the login that the browser remembers or to a port that needs none.
+    if is_call && request.headers().contains_key(ORIGIN) {
+        return Status::permission_denied("the gRPC API takes no calls from web pages").into_http();
+    }
+    match visitor.caller(admin, request.headers().get(AUTHORIZATION)).await {
+        Ok(caller) => {
+            request.extensions_mut().insert(caller);
+            next.run(request).await
+        }
+        Err(status) if is_call => status.into_http(),
+        Err(status) => Failed::from(status).into_response(),
+    }
+}
+
+impl Visitor {
+    pub(crate) fn new(entrance: Arc<Entrance>, identity: Identity) -> Self {
+        Self { entrance, identity, login: Arc::default() }
+    }
+
+    async fn caller(&self, admin: Admin, authorization: Option<&HeaderValue>) -> Result<Caller, Status> {
+        let (mut identity, takes_logins) = (self.identity.clone(), !self.entrance.mechanisms().is_empty());
+        let login = authorization.filter(|_| takes_logins);
+        if login.is_none() && identity.principal.is_anonymous() && self.entrance.needs_identity() {
+            let lacking = if takes_logins { "a login" } else { "a client certificate" };
+            return Err(Status::unauthenticated(format!("the admin port needs {lacking}")));
+        }
+        // Until a node is ready, it may have users and ACLs that the cluster has since dropped.
+        let is_decided_by_image = login.is_some() || admin.authorizer.binds(&identity.principal);
+        let image = if is_decided_by_image { admin.image().await? } else { admin.controller.image() };
+        if let Some(header) = login {
+            let unreadable = || Status::unauthenticated("the authorization header is not a login by HTTP Basic");
+            let (user, password) = basic_login(header).ok_or_else(unreadable)?;
+            let mut remembered = self.login.lock().await;
+            if !remembered.check(&image, &user, &password).await {
+                let cause = format!("wrong password or unknown user {user:?}");
+                self.entrance.refuse_login(identity.host, &cause).await;
+                return Err(Status::unauthenticated(cause));
+            }
+            identity.principal = Principal::named(&user);
+        }
+        Ok(Caller { admin, identity, has_logged_in: login.is_some(), image })
+    }
+}
+
+/// A user and a password (RFC 7617).
+fn basic_login(header: &HeaderValue) -> Option<(String, String)> {
+    let (_, encoded) =
+        header.to_str().ok()?.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
+    let text = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
+    text.split_once(':').map(|(user, password)| (user.into(), password.into()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_login_splits_at_its_first_colon() {
+        let parse = |text: &str| basic_login(&text.parse().unwrap());
+        let encoded = STANDARD.encode("änn:a:b");
+        assert_eq!(parse(&format!("bASIC  {encoded}")), Some(("änn".into(), "a:b".into())));
+        for wrong in ["Basic", "Basic !", "Basic YW5u", "Basic /zo=", &format!("Bearer {encoded}")] {
+            assert_eq!(parse(wrong), None, "{wrong}");
+        }
+    }
+}

@@ -1,0 +1,108 @@
+//! The flags with which a command gets into a secured cluster.
+
+mod obstacle;
+
+use std::env;
+use std::io::{self, IsTerminal};
+use std::path::PathBuf;
+
+use anyhow::{Context, ensure};
+use clap::builder::NonEmptyStringValueParser;
+use raftsman_metadata::Address;
+use raftsman_security::{Connector, Socket, Speech, TlsFiles, read_password};
+
+pub(crate) use self::obstacle::Obstacle;
+
+pub(crate) const HEADING: &str = "Security";
+pub(crate) const NO_RIGHT_HINT: &str = "A superuser can grant that with `raftsman acl add`.";
+/// It has no flag, since anyone on a machine can read a command line.
+const PASSWORD_VARIABLE: &str = "RAFTSMAN_PASSWORD";
+
+#[derive(Clone, Default, clap::Args)]
+#[group(skip)]
+pub(crate) struct TlsArgs {
+    /// Use TLS, and trust the authorities in this PEM file
+    #[arg(long, global = true, env = "RAFTSMAN_TLS_CA", value_name = "FILE", help_heading = HEADING)]
+    tls_ca: Option<PathBuf>,
+    /// Show the certificate in this PEM file
+    #[arg(long, global = true, env = "RAFTSMAN_TLS_CERT", value_name = "FILE", help_heading = HEADING)]
+    tls_cert: Option<PathBuf>,
+    /// Its key [default: in the certificate's file]
+    #[arg(long, global = true, env = "RAFTSMAN_TLS_KEY", value_name = "FILE", help_heading = HEADING)]
+    tls_key: Option<PathBuf>,
+}
+
+#[derive(Default, clap::Args)]
+#[group(skip)]
+pub(crate) struct LoginArgs {
+    /// Log in, with the password from --password-file, or else RAFTSMAN_PASSWORD, or else a prompt
+    #[arg(long = "user", global = true, env = "RAFTSMAN_USER", value_name = "NAME", help_heading = HEADING)]
+    #[arg(value_parser = NonEmptyStringValueParser::new())]
+    own_user: Option<String>,
+    /// A file that holds the password of --user
+    #[arg(long, global = true, env = "RAFTSMAN_PASSWORD_FILE", value_name = "FILE", help_heading = HEADING)]
+    password_file: Option<PathBuf>,
+}
+
+/// Opens connections, with TLS or without.
+#[derive(Clone, Default)]
+pub(crate) struct Transport {
+    connector: Connector,
+    files: Option<TlsFiles>,
+}
+
+#[derive(Clone)]
+pub(crate) struct Login {
+    pub(crate) user: String,
+    pub(crate) password: String,
+}
+
+impl TlsArgs {
+    pub(crate) fn open(&self) -> anyhow::Result<Transport> {
+        let Self { tls_ca: authorities, tls_cert: certificate, tls_key: key } = self.clone();
+        ensure!(key.is_none() || certificate.is_some(), "--tls-key needs --tls-cert");
+        ensure!(certificate.is_none() || authorities.is_some(), "--tls-cert needs --tls-ca, which turns TLS on");
+        Transport::new(authorities.is_some().then_some(TlsFiles { certificate, key, authorities }))
+    }
+}
+
+impl LoginArgs {
+    /// The password is looked for only if the caller does not have it already.
+    pub(crate) fn read(&self, password: Option<&str>) -> anyhow::Result<Option<Login>> {
+        let Some(user) = self.own_user.clone() else { return Ok(None) };
+        let password = password.map_or_else(|| self.password(&user), |known| Ok(known.into()))?;
+        Ok(Some(Login { user, password }))
+    }
+
+    fn password(&self, user: &str) -> anyhow::Result<String> {
+        if let Some(path) = &self.password_file {
+            return read_password(path).with_context(|| format!("cannot use the password file {}", path.display()));
+        }
+        if let Some(password) = env::var_os(PASSWORD_VARIABLE).filter(|password| !password.is_empty()) {
+            return password.into_string().ok().with_context(|| format!("{PASSWORD_VARIABLE} is not UTF-8"));
+        }
+        // The prompt is on the terminal itself, so records may come through standard input.
+        ensure!(
+            io::stdin().is_terminal() || io::stderr().is_terminal(),
+            "user {user} needs a password, and there is no terminal to ask on\nGive --password-file, or set \
+             {PASSWORD_VARIABLE}."
+        );
+        rpassword::prompt_password(format!("Password of {user}: ")).context("cannot read the password")
+    }
+}
+
+impl Transport {
+    /// Reads the files, and names one that is unfit.
+    pub(crate) fn new(files: Option<TlsFiles>) -> anyhow::Result<Self> {
+        Ok(Self { connector: files.clone().map(Connector::encrypting).transpose()?.unwrap_or_default(), files })
+    }
+
+    /// `None` without TLS.
+    pub(crate) fn files(&self) -> Option<&TlsFiles> {
+        self.files.as_ref()
+    }
+
+    pub(crate) async fn connect(&self, address: &Address, speech: Speech) -> io::Result<Socket> {
+        self.connector.connect(address, speech).await
+    }
+}

@@ -1,0 +1,110 @@
+//! Finds out why a node will not have a client. gRPC and librdkafka often see no more than a closed connection.
+
+use std::io;
+use std::time::Duration;
+
+use raftsman_metadata::Address;
+use raftsman_security::Speech;
+use rustls::{AlertDescription, CertificateError};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::timeout;
+
+use super::Transport;
+
+const TIMEOUT: Duration = Duration::from_secs(2);
+/// What a TLS server's answer to anything but TLS begins with.
+const TLS_ALERT: u8 = 0x15;
+const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+const API_VERSIONS_REQUEST: &[u8] = b"\0\0\0\x0a\0\x12\0\0\0\0\0\0\0\0";
+
+/// A failure that trying again will not mend.
+#[derive(Clone, Debug, thiserror::Error)]
+pub(crate) enum Obstacle {
+    #[error("it speaks TLS\nGive its authority's certificate in --tls-ca or RAFTSMAN_TLS_CA.")]
+    NeedsTls,
+    #[error("it does not speak TLS\nLeave out --tls-ca and RAFTSMAN_TLS_CA, or give a port that does.")]
+    HasNoTls,
+    #[error(
+        "its certificate is not from a trusted authority\nGive the certificate of the one that signed it in --tls-ca."
+    )]
+    Untrusted,
+    #[error("its certificate has expired, or is not valid yet\nRenew it, and check this machine's clock.")]
+    Expired,
+    #[error("its certificate is for other hosts\nReach it by a name in its certificate, or issue one for this name.")]
+    OtherHost,
+    #[error("its certificate cannot be used: {0}\nGive the node another.")]
+    Unfit(CertificateError),
+    #[error("it needs a client certificate\nGive one in --tls-cert or RAFTSMAN_TLS_CERT.")]
+    NeedsCertificate,
+    #[error(
+        "it does not trust the client certificate\nGive --tls-cert one from an authority in the node's truststore."
+    )]
+    OwnUntrusted,
+    #[error("it says that the client certificate has expired\nRenew the one in --tls-cert.")]
+    OwnExpired,
+    #[error("it needs a login\nGive --user or RAFTSMAN_USER.")]
+    NeedsLogin,
+    #[error("it takes no login\nLeave out --user and RAFTSMAN_USER.")]
+    TakesNoLogin,
+    #[error("it takes only {0}\nChoose with --sasl-mechanism.")]
+    OtherMechanisms(String),
+    #[error("{0}\nCheck --user and its password. A superuser can give it a new one with `raftsman user set-password`.")]
+    LoginRefused(String),
+}
+
+impl Obstacle {
+    pub(crate) fn at(self, address: impl std::fmt::Display) -> anyhow::Error {
+        anyhow::Error::new(self).context(format!("cannot connect to {address}"))
+    }
+
+    fn of_certificates(error: &io::Error) -> Option<Self> {
+        use {AlertDescription as Alert, CertificateError as Fault};
+        Some(match error.get_ref()?.downcast_ref()? {
+            rustls::Error::InvalidCertificate(fault) => match fault {
+                // Two authorities may have one name.
+                Fault::UnknownIssuer | Fault::BadSignature => Self::Untrusted,
+                Fault::ExpiredContext { .. } | Fault::NotValidYetContext { .. } => Self::Expired,
+                Fault::NotValidForName | Fault::NotValidForNameContext { .. } => Self::OtherHost,
+                other => Self::Unfit(other.clone()),
+            },
+            rustls::Error::AlertReceived(Alert::CertificateRequired) => Self::NeedsCertificate,
+            rustls::Error::AlertReceived(Alert::CertificateExpired) => Self::OwnExpired,
+            rustls::Error::AlertReceived(
+                Alert::UnknownCA
+                | Alert::DecryptError
+                | Alert::BadCertificate
+                | Alert::CertificateUnknown
+                | Alert::UnsupportedCertificate,
+            ) => Self::OwnUntrusted,
+            _ => return None,
+        })
+    }
+}
+
+impl Transport {
+    /// Looks, on a connection of its own, for a disagreement about TLS. A node that is down or frozen shows none.
+    pub(crate) async fn obstacle(&self, address: &Address, speech: Speech) -> Option<Obstacle> {
+        let look = async {
+            match self.greet(address, speech).await {
+                Ok(first) => (first == TLS_ALERT).then_some(Obstacle::NeedsTls),
+                Err(_) if self.files.is_none() => None,
+                Err(error) => match Obstacle::of_certificates(&error) {
+                    None => {
+                        let first = Self::default().greet(address, speech).await.ok()?;
+                        (first != TLS_ALERT).then_some(Obstacle::HasNoTls)
+                    }
+                    found => found,
+                },
+            }
+        };
+        timeout(TIMEOUT, look).await.ok()?
+    }
+
+    /// The first byte of the answer to something that anyone may send.
+    async fn greet(&self, address: &Address, speech: Speech) -> io::Result<u8> {
+        let mut socket = self.connect(address, speech).await?;
+        // In TLS 1.3 a client's certificate is refused after the handshake, and only a read tells why.
+        let _ = socket.write_all(if speech == Speech::Http { HTTP2_PREFACE } else { API_VERSIONS_REQUEST }).await;
+        socket.read_u8().await
+    }
+}

@@ -1,0 +1,98 @@
+//! Connections that do not go through librdkafka, and are secured as its options say.
+
+use std::io;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, anyhow, bail};
+use kafka_protocol::messages::SaslHandshakeRequest;
+use raftsman_metadata::Address;
+use raftsman_security::sasl::Mechanism;
+use raftsman_security::{Protocol, Speech, TlsFiles};
+use raftsman_wire::Connection;
+use rdkafka::ClientConfig;
+use tokio::task::JoinSet;
+use tokio::time::timeout;
+
+use super::security::{self, AUTHORITIES, CERTIFICATE, KEY, MECHANISM, PASSWORD, PROTOCOL, USER};
+use crate::client_security::{Login, Obstacle, Transport};
+use crate::output::commas;
+
+/// For each broker, in a search for what keeps a client out.
+const SEARCH_TIMEOUT: Duration = Duration::from_secs(3);
+
+#[derive(Clone)]
+pub(crate) struct Direct {
+    transport: Transport,
+    login: Option<(Mechanism, Login)>,
+}
+
+impl Direct {
+    /// Fails if `-X` asks for security that only librdkafka has.
+    pub(super) fn new(config: &ClientConfig) -> anyhow::Result<Self> {
+        if let Some(option) = config.config_map().keys().find(|option| security::has_no_flag(option)) {
+            bail!("it cannot follow -X {option}");
+        }
+        let needed = |option| config.get(option).with_context(|| format!("it needs {option}"));
+        let protocol: Protocol =
+            config.get(PROTOCOL).map_or(Ok(Protocol::Plaintext), str::parse).map_err(|why| anyhow!("{why}"))?;
+        let [certificate, key, authorities] =
+            [CERTIFICATE, KEY, AUTHORITIES].map(|it| config.get(it).map(PathBuf::from));
+        let transport = Transport::new(protocol.has_tls().then_some(TlsFiles { certificate, key, authorities }))?;
+        let login = || {
+            let mechanism = needed(MECHANISM)?.parse().map_err(|why| anyhow!("{MECHANISM}: {why}"))?;
+            anyhow::Ok((mechanism, Login { user: needed(USER)?.into(), password: needed(PASSWORD)?.into() }))
+        };
+        Ok(Self { transport, login: protocol.has_sasl().then(login).transpose()? })
+    }
+
+    pub(crate) async fn connect(&self, address: &Address) -> io::Result<Connection> {
+        let mut connection = Connection::new(self.transport.connect(address, Speech::Kafka).await?);
+        if let Some((mechanism, Login { user, password })) = &self.login {
+            connection.log_in(*mechanism, user, password).await?;
+        }
+        Ok(connection)
+    }
+
+    /// Fails if one of the brokers turns this client away, and none lets it in.
+    #[tokio::main(flavor = "current_thread")]
+    pub(super) async fn ensure_welcome(&self, brokers: Vec<Address>) -> anyhow::Result<()> {
+        let mut visits = JoinSet::new();
+        for address in brokers {
+            let this = self.clone();
+            visits.spawn(async move { (timeout(SEARCH_TIMEOUT, this.obstacle(&address)).await, address) });
+        }
+        let mut verdict = Ok(());
+        while let Some(visit) = visits.join_next().await {
+            match visit? {
+                (Ok(Ok(None)), _) => return Ok(()),
+                (Ok(Ok(Some(obstacle))), address) => verdict = Err(obstacle.at(address)),
+                _ => {}
+            }
+        }
+        verdict
+    }
+
+    /// An error is an outage, which may pass.
+    async fn obstacle(&self, address: &Address) -> io::Result<Option<Obstacle>> {
+        if let Some(obstacle) = self.transport.obstacle(address, Speech::Kafka).await {
+            return Ok(Some(obstacle));
+        }
+        let wanted = self.login.as_ref().map_or(Mechanism::Plain, |(mechanism, _)| *mechanism).name();
+        let mut connection = Connection::new(self.transport.connect(address, Speech::Kafka).await?);
+        let offered =
+            connection.call(1, &SaslHandshakeRequest::default().with_mechanism(wanted.into())).await?.mechanisms;
+        Ok(match (&self.login, offered.is_empty()) {
+            (None, true) => None,
+            (None, false) => Some(Obstacle::NeedsLogin),
+            (Some(_), true) => Some(Obstacle::TakesNoLogin),
+            _ if offered.iter().all(|name| name.as_str() != wanted) => Some(Obstacle::OtherMechanisms(commas(offered))),
+            _ => match self.connect(address).await {
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    Some(Obstacle::LoginRefused(error.to_string()))
+                }
+                outcome => outcome.map(|_| None)?,
+            },
+        })
+    }
+}

@@ -1,0 +1,245 @@
+//! What `produce`, `consume` and `bench` share: librdkafka's settings, its complaints, and first contact with a cluster.
+
+mod direct;
+mod security;
+
+use std::collections::HashSet;
+use std::sync::Mutex;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{anyhow, bail, ensure};
+use rdkafka::client::Client;
+use rdkafka::config::RDKafkaLogLevel;
+use rdkafka::consumer::ConsumerContext;
+use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::metadata::Metadata;
+use rdkafka::{ClientConfig, ClientContext};
+
+pub(crate) use self::direct::Direct;
+use crate::client_security::NO_RIGHT_HINT;
+use crate::interrupt::{CHECK_INTERVAL, Interrupt};
+use crate::{arguments, output};
+
+/// How long the brokers have to give a first answer.
+const CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
+/// How long one of them has. librdkafka turns from a frozen broker to the next only when asked again.
+const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a topic that was just created may take to reach the broker that is asked.
+const NEW_TOPIC_GRACE: Duration = Duration::from_secs(1);
+
+const COMMON_DEFAULTS: [(&str, &str); 2] = [
+    ("client.id", "raftsman"),
+    // Sent to a dead leader by a broker that was behind, it would otherwise not ask again for five minutes.
+    ("topic.metadata.refresh.interval.ms", "10000"),
+];
+
+/// Left alone, a producer that asks about a topic creates it.
+pub(crate) const NO_AUTO_CREATION: (&str, &str) = ("allow.auto.create.topics", "false");
+
+/// librdkafka's second names for options that have a default here. Given both names, it would keep either value.
+const ALIASES: [(&str, &str); 5] = [
+    ("compression.codec", "compression.type"),
+    ("request.required.acks", "acks"),
+    ("message.timeout.ms", "delivery.timeout.ms"),
+    ("metadata.broker.list", "bootstrap.servers"),
+    ("sasl.mechanisms", security::MECHANISM),
+];
+
+#[derive(clap::Args)]
+#[group(skip)]
+pub(crate) struct Args {
+    /// Kafka addresses of one or more nodes
+    #[arg(short, long, env = "RAFTSMAN_BOOTSTRAP_SERVER", value_name = "HOST:PORT,...", value_delimiter = ',')]
+    #[arg(value_parser = arguments::address, default_value = "127.0.0.1:9092,127.0.0.1:9093,127.0.0.1:9094")]
+    bootstrap_server: Vec<String>,
+    /// Set a librdkafka option, such as compression.type=zstd; may be repeated
+    #[arg(short = 'X', value_name = "OPTION=VALUE", value_parser = arguments::key_value)]
+    options: Vec<(String, String)>,
+    #[command(flatten)]
+    security: security::Args,
+}
+
+/// Where the brokers are and how to get in, with whatever else the user has set.
+pub(crate) struct Brokers(ClientConfig);
+
+impl Args {
+    /// Reads the files that the flags name, and may ask for a password.
+    pub(crate) fn open(&self) -> anyhow::Result<Brokers> {
+        let mut given = ClientConfig::new();
+        given.set("bootstrap.servers", self.bootstrap_server.join(","));
+        for (key, value) in &self.options {
+            given.set(ALIASES.iter().find(|(alias, _)| alias == key).map_or(key.as_str(), |(_, name)| name), value);
+        }
+        self.security.fill_in(&mut given)?;
+        Ok(Brokers(given))
+    }
+}
+
+impl Brokers {
+    /// A command's defaults, under the user's options.
+    pub(crate) fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
+        let mut config = self.0.clone();
+        for &(key, value) in defaults.iter().chain(&COMMON_DEFAULTS) {
+            if config.get(key).is_none() {
+                config.set(key, value);
+            }
+        }
+        if config.get("debug").is_some() {
+            config.set_log_level(RDKafkaLogLevel::Debug);
+        }
+        config
+    }
+
+    pub(crate) fn direct(&self) -> anyhow::Result<Direct> {
+        Direct::new(&self.0)
+    }
+
+    /// librdkafka would go on trying a wrong password or certificate.
+    fn ensure_welcome(&self) -> anyhow::Result<()> {
+        let Ok(direct) = self.direct() else { return Ok(()) };
+        let addresses = self.0.get("bootstrap.servers").unwrap_or_default().split(',');
+        direct.ensure_welcome(addresses.filter_map(|address| address.parse().ok()).collect())
+    }
+
+    /// Waits for any broker to describe one topic, or all.
+    pub(crate) fn metadata(
+        &self,
+        client: &Client<impl ClientContext>,
+        topic: Option<&str>,
+        interrupt: &Interrupt,
+    ) -> anyhow::Result<Metadata> {
+        let start = Instant::now();
+        loop {
+            ensure!(!interrupt.is_raised(), "interrupted while waiting for the cluster");
+            if let Ok(metadata) = client.fetch_metadata(topic, ATTEMPT_TIMEOUT) {
+                return Ok(metadata);
+            }
+            self.ensure_welcome()?;
+            ensure!(
+                start.elapsed() < CONTACT_TIMEOUT,
+                "no broker answered in {} s\nStart a cluster with `raftsman dev`, or give its Kafka addresses in \
+             --bootstrap-server or RAFTSMAN_BOOTSTRAP_SERVER.",
+                CONTACT_TIMEOUT.as_secs()
+            );
+            thread::sleep(CHECK_INTERVAL);
+        }
+    }
+
+    /// Waits for the cluster to say how many partitions a topic has, and checks that `wanted` is one of them.
+    pub(crate) fn partition_count(
+        &self,
+        client: &Client<impl ClientContext>,
+        topic: &str,
+        wanted: Option<i32>,
+        interrupt: &Interrupt,
+    ) -> anyhow::Result<i32> {
+        let start = Instant::now();
+        let mut first_answer = None;
+        let count = loop {
+            let metadata = self.metadata(client, Some(topic), interrupt)?;
+            let patient = first_answer.get_or_insert_with(Instant::now).elapsed() < NEW_TOPIC_GRACE;
+            let found = metadata.topics().first();
+            match (
+                found.and_then(|found| found.error()).map(Into::into),
+                found.map_or(0, |found| found.partitions().len()),
+            ) {
+                (None, count @ 1..) => break i32::try_from(count)?,
+                (None | Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) if patient => {}
+                (None | Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) => {
+                    bail!("topic {topic} does not exist\nCreate it with `raftsman topic create {topic}`.")
+                }
+                (Some(RDKafkaErrorCode::LeaderNotAvailable), _) if start.elapsed() < CONTACT_TIMEOUT => {}
+                (Some(RDKafkaErrorCode::TopicAuthorizationFailed), _) => {
+                    bail!("no ACL allows the use of topic {topic}\n{NO_RIGHT_HINT}")
+                }
+                (Some(error), _) => bail!("cannot use topic {topic}: {error}\nSee `raftsman cluster health`."),
+            }
+            thread::sleep(CHECK_INTERVAL);
+        };
+        if let Some(wanted) = wanted {
+            ensure!(wanted < count, "topic {topic} has no partition {wanted}: its last is {}", count - 1);
+        }
+        Ok(count)
+    }
+}
+
+/// Explains why librdkafka made no client.
+pub(crate) fn bad_option(error: KafkaError) -> anyhow::Error {
+    let cause = match error {
+        KafkaError::ClientConfig(_, cause, ..) | KafkaError::ClientCreation(cause) => cause,
+        other => other.to_string(),
+    };
+    anyhow!("{cause}\n-X takes the options in librdkafka's CONFIGURATION.md.")
+}
+
+/// Passes on librdkafka's complaints, each once: it repeats them for as long as it retries.
+#[derive(Default)]
+pub(crate) struct Warnings {
+    said: Mutex<HashSet<String>>,
+}
+
+impl Warnings {
+    pub(crate) fn once(&self, warning: &str) {
+        let warning = without_particulars(warning);
+        if self.said.lock().expect("no holder panics").insert(warning.into()) {
+            output::warn(warning);
+        }
+    }
+}
+
+impl ClientContext for Warnings {
+    fn error(&self, _: KafkaError, reason: &str) {
+        // Without --group the coordinator is a formality. With it, the same broker is reported under its own name.
+        if !reason.starts_with("GroupCoordinator") {
+            self.once(reason);
+        }
+    }
+
+    /// Only what `-X debug=...` asks for. Anything graver reaches `error` too.
+    fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
+        if matches!(level, RDKafkaLogLevel::Debug) {
+            output::note(format_args!("{facility}: {message}"));
+        }
+    }
+}
+
+impl ConsumerContext for Warnings {}
+
+/// Drops the timings and counts that make each repetition differ.
+fn without_particulars(warning: &str) -> &str {
+    warning.split_once(" (after ").map_or(warning, |(gist, _)| gist)
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::{Args as _, Command, FromArgMatches};
+
+    use super::*;
+
+    fn config(flags: &str, defaults: &[(&str, &str)]) -> ClientConfig {
+        let matches = Args::augment_args(Command::default().no_binary_name(true)).get_matches_from(flags.split(' '));
+        Args::from_arg_matches(&matches).unwrap().open().unwrap().config(defaults)
+    }
+
+    #[test]
+    fn an_option_beats_a_default_under_either_of_its_names() {
+        for name in ["acks", "request.required.acks"] {
+            let config = config(&format!("-X {name}=1"), &[("acks", "all")]);
+            assert_eq!((config.get("acks"), config.get("request.required.acks")), (Some("1"), None));
+        }
+    }
+
+    #[test]
+    fn an_option_beats_a_flag() {
+        let config = config("--user ann -X sasl.password=secret -X sasl.mechanisms=PLAIN", &[]);
+        let values = ["sasl.username", "sasl.password", "sasl.mechanism"].map(|option| config.get(option));
+        assert_eq!(values, ["ann", "secret", "PLAIN"].map(Some));
+    }
+
+    #[test]
+    fn a_repeated_warning_reads_the_same() {
+        let warning = "n1:9092/1: Connection refused (after 3ms in state CONNECT, 4 identical error(s) suppressed)";
+        assert_eq!(without_particulars(warning), "n1:9092/1: Connection refused");
+    }
+}

@@ -1,0 +1,87 @@
+//! ACLs, where one request or one session mixes what is allowed with what is not.
+
+use kafka_protocol::ResponseError::{FetchSessionIdNotFound, SecurityDisabled, TopicAuthorizationFailed};
+use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::*;
+use raftsman_security::Protocol;
+use raftsman_tests::requests::{self, ALL, FETCH_BY_NAME, batch};
+use raftsman_tests::{Client, Cluster};
+
+use super::{add_acls, add_user, all_acls, secured};
+use crate::running;
+
+/// Topics `a-open`, `b-closed` and `c-open`, and a client that may use those that are open.
+fn with_ann() -> (Cluster, Client) {
+    let (cluster, _) = secured(1, Protocol::SaslPlaintext, &[]);
+    ["a-open", "b-closed", "c-open"].iter().for_each(|name| cluster.create_topic(name, "1", &[]));
+    let ann = add_user(&cluster, "ann");
+    let acls = [
+        "allow ann Read topic *",
+        "allow ann Write topic *",
+        "deny * All topic b-…",
+        "deny ann All topic __…",
+        "allow ann Read group g",
+    ];
+    add_acls(&cluster, &acls);
+    let client = cluster[1].client_as(&ann).unwrap();
+    (cluster, client)
+}
+
+#[test]
+fn the_allowed_part_of_a_request_is_served() {
+    let (cluster, mut ann) = with_ann();
+    let denied = TopicAuthorizationFailed.code();
+    let mut produce = requests::produce("b-closed", batch("v"), ALL);
+    produce.topic_data.extend(requests::produce("a-open", batch("v"), ALL).topic_data);
+    assert_eq!(
+        Vec::from_iter(ann.call(&produce).responses.iter().map(|one| one.partition_responses[0].error_code)),
+        [denied, 0]
+    );
+    assert_eq!(["a-open-0", "b-closed-0"].map(|name| cluster[1].replica(name).values().len()), [1, 0]);
+
+    cluster.coordinator("g").client().call(&requests::offset_commit("g", "b-closed", 5));
+    let mut commit = requests::offset_commit("g", "a-open", 7);
+    commit.topics.extend(requests::offset_commit("g", "b-closed", 7).topics);
+    assert_eq!(Vec::from_iter(ann.call(&commit).topics.iter().map(|one| one.partitions[0].error_code)), [0, denied]);
+    let offsets = |client: &mut Client| {
+        Vec::from_iter(
+            client.call_at(7, &requests::offset_fetch("g")).topics.iter().map(|one| one.partitions[0].committed_offset),
+        )
+    };
+    assert_eq!((offsets(&mut ann), offsets(&mut cluster[1].client())), (vec![7], vec![7, 5]));
+}
+
+#[test]
+fn a_hidden_topic_is_not_named_by_its_id_or_by_a_cursor_and_rights_are_told_as_they_are() {
+    let (cluster, mut ann) = with_ann();
+    let by_id =
+        MetadataRequestTopic::default().with_name(None).with_topic_id(cluster[1].client().topic("b-closed").topic_id);
+    let found = ann.call(&MetadataRequest::default().with_topics(Some(vec![by_id]))).topics.remove(0);
+    assert_eq!((found.error_code, found.name, found.partitions.len()), (TopicAuthorizationFailed.code(), None, 0));
+
+    let page = ann.call(&DescribeTopicPartitionsRequest::default().with_response_partition_limit(1));
+    assert_eq!(page.next_cursor.unwrap().topic_name.as_str(), "c-open");
+    let (read, write, describe) = (1 << 3, 1 << 4, 1 << 8);
+    assert_eq!(page.topics[0].topic_authorized_operations, read | write | describe);
+}
+
+#[test]
+fn a_fetch_session_is_its_owners_and_ends_with_the_right_to_read() {
+    let (cluster, mut ann) = with_ann();
+    let session_id = ann.call_at(FETCH_BY_NAME, &requests::fetch("a-open", &[(0, 0)]).with_session_epoch(0)).session_id;
+    let next = FetchRequest::default().with_session_id(session_id).with_session_epoch(1);
+    assert_eq!(cluster[1].client().call_at(FETCH_BY_NAME, &next).error_code, FetchSessionIdNotFound.code());
+
+    add_acls(&cluster, &["deny ann Read topic a-open"]);
+    cluster[1].client().append("a-open", batch("later"));
+    let partition = ann.call_at(FETCH_BY_NAME, &next).responses[0].partitions.remove(0);
+    assert_eq!(
+        (partition.error_code, partition.records.unwrap_or_default().len()),
+        (TopicAuthorizationFailed.code(), 0)
+    );
+}
+
+#[test]
+fn with_no_authorizer_kafkas_tools_are_told_that_security_is_off() {
+    assert_eq!(running(1, &[])[1].client().call(&all_acls()).error_code, SecurityDisabled.code());
+}

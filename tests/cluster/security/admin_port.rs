@@ -1,0 +1,98 @@
+//! Who gets into the admin port, and for how long.
+
+use raftsman_rpc::admin::topic_service_client::TopicServiceClient;
+use raftsman_rpc::admin::user_service_client::UserServiceClient;
+use raftsman_rpc::admin::{DeleteUserRequest, ListTopicsRequest, SetPasswordRequest};
+use raftsman_security::Protocol;
+use raftsman_security::sasl::Mechanism;
+use raftsman_tests::{Certifier, Cluster, Pass, http, until};
+use tonic::{Code, Response};
+
+use super::{add_acls, add_user, secured};
+use crate::{assert_contains, planned, running};
+
+#[test]
+fn a_login_or_a_certificate_gets_in_and_a_wrong_one_does_not() {
+    let (cluster, certifier) = secured(1, Protocol::SaslSsl, &[]);
+    let (node, bare) = (&cluster[1], cluster.pass().anonymous());
+    let status = |pass: &Pass| http::send(node.admin_address(), pass, "GET /metrics HTTP/1.0").ok().map(|it| it.status);
+    let login = |user, password| status(&bare.clone().with_login(Mechanism::Plain, user, password));
+    let logins = [login("admin", Cluster::ADMIN_PASSWORD), login("admin", "bad-secret"), login("eve", "eve-secret")];
+    assert_eq!(logins, [200, 401, 401].map(Some));
+    assert_contains(&node.get_as(&bare, "/").headers, "www-authenticate: Basic");
+    assert_contains(&node.log(), "refused 127.0.0.1 on listener ADMIN: wrong password or unknown user \"eve\"");
+    assert!(!node.log().contains("-secret"));
+
+    let showing = |certificate| status(&bare.clone().with_certificate(certificate));
+    assert_eq!(showing(certifier.issue("operator", &[])), Some(200));
+    assert_eq!(showing(certifier.issue_expired("operator", &[])), None);
+    assert_eq!(showing(Certifier::create(cluster.path("stranger")).issue("operator", &[])), None);
+    assert_eq!(status(&Pass::default()), None);
+}
+
+#[test]
+fn an_open_connection_does_not_keep_an_old_password_in_force() {
+    let (cluster, _) = secured(1, Protocol::SaslPlaintext, &[]);
+    let (ann, first) = (cluster[1].admin_as(&add_user(&cluster, "ann")), cluster[1].admin());
+    let codes = ann.call(async |channel| {
+        let (mut topics, mut users) = (TopicServiceClient::new(channel), UserServiceClient::new(first.channel()));
+        let mut list =
+            async || topics.list_topics(ListTopicsRequest::default()).await.err().map(|status| status.code());
+        let set = |password: &str| SetPasswordRequest { name: "ann".into(), password: password.into() };
+        let mut codes = vec![list().await];
+        for password in ["other", "ann-secret"] {
+            users.set_password(set(password)).await?;
+            codes.push(list().await);
+        }
+        users.delete_user(DeleteUserRequest { name: "ann".into() }).await?;
+        codes.push(list().await);
+        Ok(Response::new(codes))
+    });
+    assert_eq!(codes.unwrap(), [None, Some(Code::Unauthenticated), None, Some(Code::Unauthenticated)]);
+}
+
+#[test]
+fn a_watch_ends_with_the_right_to_it() {
+    let (cluster, _) = secured(1, Protocol::SaslPlaintext, &[]);
+    let ann = add_user(&cluster, "ann");
+    add_acls(&cluster, &["allow ann Describe cluster"]);
+    let mut watch = cluster.spawn_as(&ann, "cluster watch --recent 1");
+    until("the watch has begun", || Ok(anyhow::ensure!(watch.output().contains("an ACL is new"))));
+    add_acls(&cluster, &["deny ann Describe cluster"]);
+    assert!(!watch.wait().success());
+    assert_contains(&watch.output(), "may not Describe the cluster");
+    assert!(!watch.output().contains("Deny"));
+}
+
+#[test]
+fn a_node_that_cannot_catch_up_trusts_no_stored_password() {
+    let (mut cluster, certifier) = secured(2, Protocol::SaslSsl, &[]);
+    [1, 2].into_iter().for_each(|id| cluster[id].kill());
+    cluster[1].spawn();
+    let operator = cluster.pass().anonymous().with_certificate(certifier.issue("operator", &[]));
+    until("a superuser's certificate gets in", || Ok(cluster[1].admin_as(&operator).cluster()?));
+    assert_eq!(cluster[1].admin().cluster().unwrap_err().code(), Code::Unavailable);
+}
+
+#[test]
+fn the_admin_port_is_not_left_open_beside_a_listener_that_needs_a_certificate() {
+    let mut cluster = planned(1, &["listener.name.plaintext.ssl.client.auth=required"]);
+    cluster.secure(Protocol::Ssl);
+    cluster[1].spawn();
+    assert_contains(&cluster[1].wait_for_failure(), "listener.name.admin.ssl.client.auth=required");
+}
+
+#[test]
+fn a_strangers_web_page_can_neither_read_the_console_nor_call_the_api() {
+    let cluster = running(1, &["admin.allowed.hosts=console.example.org"]);
+    let send = |head: &str| http::send(cluster[1].admin_address(), &Pass::default(), head).unwrap();
+    let status = |path, host| send(&format!("GET {path} HTTP/1.0\r\nHost: {host}")).status;
+    for path in ["/", "/topics", "/topics/t", "/topics/t/records", "/groups", "/group?id=g"] {
+        assert_eq!(status(path, "other.example.org"), 403, "{path}");
+    }
+    let allowed = [status("/", "console.example.org:443"), status("/", "localhost"), status("/metrics", "scraped-as")];
+    assert_eq!(allowed, [200; 3]);
+
+    let call = send("POST /raftsman.admin.v1.TopicService/DeleteTopic HTTP/1.0\r\nOrigin: http://other.example.org");
+    assert_contains(&call.headers, &format!("grpc-status: {}", Code::PermissionDenied as i32));
+}
