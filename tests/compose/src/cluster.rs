@@ -4,7 +4,11 @@ use std::net::{Ipv4Addr, SocketAddr, TcpListener};
 use std::process::Command;
 
 use anyhow::{Context, ensure};
+use raftsman_security::sasl::Mechanism;
+use raftsman_tests::Pass;
 use rdkafka::ClientConfig;
+use tempfile::TempDir;
+use tonic::Code;
 
 use crate::admin::Admin;
 use crate::docker::{Engine, PROJECT, clean_up, command, docker, output, output_given};
@@ -15,8 +19,11 @@ pub(crate) const BROKERS: [i32; 3] = [1, 2, 3];
 const HOST_PORTS: std::ops::Range<u16> = 31_000..32_000;
 /// A network with no way out, for a node that is cut off. There it can still resolve its own name.
 const ISLAND: &str = "raftsman-drill-island";
+const ADMIN_PASSWORD: &str = "admin-secret";
+/// The user of the clients on the host, who is no superuser.
+const APPLICATION: (&str, &str) = ("application", "application-secret");
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Layout {
     file: &'static str,
     /// With an id after it, the name of a broker's service.
@@ -24,6 +31,7 @@ pub(crate) struct Layout {
 }
 
 pub(crate) const COMBINED: Layout = Layout { file: "docker-compose.yml", broker_prefix: "node" };
+pub(crate) const SECURED: Layout = Layout { file: "deploy/secured.yml", ..COMBINED };
 pub(crate) const SPLIT_ROLES: Layout = Layout { file: "deploy/split-roles.yml", broker_prefix: "broker" };
 
 /// Removes its containers, networks and volumes when it is dropped.
@@ -32,6 +40,8 @@ pub(crate) struct Cluster<'a> {
     layout: Layout,
     kafka: Vec<SocketAddr>,
     pub(crate) admin: Admin,
+    /// Holds the host's copy of the authority's certificate.
+    _files: TempDir,
 }
 
 impl<'a> Cluster<'a> {
@@ -40,20 +50,51 @@ impl<'a> Cluster<'a> {
         let mut free = addresses.filter(|address| TcpListener::bind(address).is_ok());
         let [kafka, admin]: [Vec<_>; 2] = [(); 2].map(|()| free.by_ref().take(BROKERS.len()).collect());
         ensure!(admin.len() == BROKERS.len(), "too few of the ports {HOST_PORTS:?} are free");
-        Ok(Self { engine, layout, kafka, admin: Admin::new(admin)? })
+        let files = TempDir::new()?;
+        let encrypted = Pass { authorities: Some(files.path().join("ca.pem")), ..Pass::default() };
+        let pass = (layout == SECURED).then(|| encrypted.with_login(Mechanism::Plain, "admin", ADMIN_PASSWORD));
+        Ok(Self { engine, layout, kafka, admin: Admin::new(admin, pass.unwrap_or_default())?, _files: files })
     }
 
     pub(crate) fn up(&self) -> anyhow::Result<()> {
         self.down()?;
         output(self.compose().args(["up", "--detach", "--no-build"]))?;
         let containers = output(self.compose().args(["ps", "--quiet"]))?;
+        // The one that makes certificates has no check.
+        let format = "{{if .State.Health}}{{.State.Health.Status}}{{else}}{{.State.Status}}{{end}}";
         wait::until("Docker finds every container healthy", || {
-            let mut inspect = command(&["docker", "inspect", "--format", "{{.State.Health.Status}}"]);
+            let mut inspect = command(&["docker", "inspect", "--format", format]);
             let states = output(inspect.args(containers.lines()))?;
-            ensure!(states.lines().all(|state| state == "healthy"), "they are {states:?}");
+            ensure!(states.lines().all(|state| matches!(state, "healthy" | "exited")), "they are {states:?}");
             Ok(())
         })?;
+        if let Some(authorities) = &self.admin.pass.authorities {
+            docker(&["cp", &format!("{}:/certificates/ca.pem", self.container(1)?), &authorities.to_string_lossy()])?;
+            self.admit_application()?;
+        }
         self.admin.wait_until_healthy()
+    }
+
+    /// Also makes sure that the cluster is not open all the same.
+    fn admit_application(&self) -> anyhow::Result<()> {
+        let (user, password) = APPLICATION;
+        self.raftsman_given(1, &format!("user create {user} --new-password-file -"), password)?;
+        self.raftsman(1, &format!("acl add --allow {user} --producer --consumer --topic * --group *"))?;
+        // A node that lists ACLs has caught up with them.
+        BROKERS.iter().try_for_each(|node| self.raftsman(*node, "acl list").map(drop))?;
+        let refusal = |pass: &Pass| raftsman_tests::Admin::at_as(self.admin.addresses[0], pass).problems().err();
+        let codes = [self.admin.pass.anonymous(), self.application()].map(|pass| refusal(&pass).map(|it| it.code()));
+        ensure!(codes == [Code::Unauthenticated, Code::PermissionDenied].map(Some), "the admin port answers {codes:?}");
+        Ok(())
+    }
+
+    fn application(&self) -> Pass {
+        let (anonymous, (user, password)) = (self.admin.pass.anonymous(), APPLICATION);
+        if self.layout == SECURED {
+            anonymous.with_login("SCRAM-SHA-512".parse().unwrap(), user, password)
+        } else {
+            anonymous
+        }
     }
 
     /// For a client on the host.
@@ -61,7 +102,7 @@ impl<'a> Cluster<'a> {
         let servers: Vec<_> = self.kafka.iter().map(SocketAddr::to_string).collect();
         let mut config = ClientConfig::new();
         config.set("bootstrap.servers", servers.join(","));
-        config
+        self.application().configure(config)
     }
 
     pub(crate) fn kill(&self, nodes: &[i32]) -> anyhow::Result<()> {
@@ -145,6 +186,7 @@ impl<'a> Cluster<'a> {
 
     fn compose(&self) -> Command {
         let mut compose = self.engine.compose(self.layout.file);
+        compose.env("RAFTSMAN_PASSWORD", ADMIN_PASSWORD);
         for (node, (kafka, admin)) in BROKERS.iter().zip(self.kafka.iter().zip(&self.admin.addresses)) {
             compose.env(format!("KAFKA_PORT_{node}"), kafka.port().to_string());
             compose.env(format!("ADMIN_PORT_{node}"), admin.port().to_string());

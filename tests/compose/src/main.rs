@@ -1,7 +1,7 @@
 //! The compose drill. It needs a Docker engine, so `cargo test` leaves it out:
 //!
 //! ```text
-//! cargo build --workspace && target/debug/compose-drill [NAME]...
+//! cargo build --workspace && target/debug/compose-drill [--secured] [NAME]...
 //! ```
 //!
 //! It makes an image of the `raftsman` beside it, and has its own project, image and ports, so it can run next to a
@@ -21,7 +21,7 @@ use std::time::Instant;
 
 use anyhow::{Context, ensure};
 
-use crate::cluster::Cluster;
+use crate::cluster::{COMBINED, Cluster, SECURED};
 use crate::docker::Engine;
 use crate::drills::{DRILLS, Drill};
 
@@ -49,16 +49,23 @@ fn main() -> ExitCode {
     }
 }
 
-fn chosen_drills() -> anyhow::Result<Vec<&'static Drill>> {
-    let wanted: Vec<String> = env::args().skip(1).collect();
-    let known: Vec<&str> = DRILLS.iter().map(|drill| drill.name).collect();
+/// With `--secured`, those of `docker-compose.yml` run on `deploy/secured.yml` instead.
+fn chosen_drills() -> anyhow::Result<Vec<Drill>> {
+    let (secured, wanted): (Vec<_>, Vec<_>) = env::args().skip(1).partition(|word| word == "--secured");
+    let mut drills = DRILLS.to_vec();
+    if !secured.is_empty() {
+        drills.retain(|drill| drill.layout == COMBINED);
+        drills.iter_mut().for_each(|drill| drill.layout = SECURED);
+    }
+    let known: Vec<&str> = drills.iter().map(|drill| drill.name).collect();
     for name in &wanted {
         ensure!(known.contains(&name.as_str()), "it has no part {name:?}, only {}", known.join(", "));
     }
-    Ok(DRILLS.iter().filter(|drill| wanted.is_empty() || wanted.iter().any(|name| name == drill.name)).collect())
+    drills.retain(|drill| wanted.is_empty() || wanted.iter().any(|name| name == drill.name));
+    Ok(drills)
 }
 
-fn run(drills: &[&Drill], engine: &Engine) -> anyhow::Result<()> {
+fn run(drills: &[Drill], engine: &Engine) -> anyhow::Result<()> {
     wait::give_up_on_signal()?;
     let _image = engine.build_image(&env::current_exe()?.with_file_name("raftsman"))?;
     for drill in drills {

@@ -17,6 +17,7 @@ pub(crate) const DRILLS: &[Drill] = &[
     Drill { name: "reassignment", layout: COMBINED, run: operations::move_a_partition },
 ];
 
+#[derive(Clone)]
 pub(crate) struct Drill {
     pub(crate) name: &'static str,
     pub(crate) layout: Layout,

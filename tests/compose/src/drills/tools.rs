@@ -17,11 +17,19 @@ pub(super) fn create_and_describe(cluster: &Cluster) -> anyhow::Result<()> {
         return Ok(());
     }
     let admin = cluster.admin.addresses[0].to_string();
+    let grpcurl = || {
+        let (mut grpcurl, pass) = (command(&["grpcurl"]), &cluster.admin.pass);
+        match pass.authorities.as_ref().zip(pass.authorization()) {
+            Some((file, login)) => grpcurl.arg("-cacert").arg(file).args(["-H", &format!("authorization: {login}")]),
+            None => grpcurl.arg("-plaintext"),
+        };
+        grpcurl
+    };
     let topics = |method: &str, request: &str| {
         let method = format!("raftsman.admin.v1.TopicService/{method}");
-        output(&mut command(&["grpcurl", "-plaintext", "-d", request, &admin, &method]))
+        output(grpcurl().args(["-d", request, &admin, &method]))
     };
-    let services = output(&mut command(&["grpcurl", "-plaintext", &admin, "list"]))?;
+    let services = output(grpcurl().args([&admin, "list"]))?;
     expect(&services, &["raftsman.admin.v1.ClusterService", "raftsman.admin.v1.TopicService"])?;
     topics("CreateTopic", r#"{"name": "payments", "partitions": 3, "replication_factor": 3}"#)?;
     expect(&topics("DescribeTopic", r#"{"name": "payments"}"#)?, &[r#""name": "payments""#, "leader", "isr"])?;
