@@ -29,7 +29,8 @@ impl Clients {
             NODES.len(),
             CONFIGS.join(" -c ")
         );
-        Self { process: cluster.spawn(Command::new(&plan.binary).args(line.split(' '))), topic }
+        let mut command = Command::new(&plan.binary);
+        Self { process: cluster.spawn(command.args(line.split(' ')).envs(cluster.pass.variables())), topic }
     }
 
     pub(crate) fn assert_running(&mut self) {

@@ -15,11 +15,12 @@ use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::Encodable;
 use raftsman_ids::Timestamp;
 use raftsman_records::{BatchBuilder, Batches, Codec};
+use raftsman_security::{Socket, Speech};
 use raftsman_tests::Client;
 use raftsman_tests::requests::{self, ALL, FETCH_BY_NAME};
 use raftsman_wire::FrameReader;
 use tokio::io::AsyncWriteExt;
-use tokio::net::TcpStream;
+use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
@@ -57,7 +58,8 @@ pub(crate) enum Pace {
 pub(crate) struct Connected {
     load: Load,
     /// Each socket, and the request that it sends.
-    streams: Vec<(std::net::TcpStream, Bytes)>,
+    streams: Vec<(Socket, Bytes)>,
+    runtime: Runtime,
     /// Where a reply has its error code.
     error_at: usize,
 }
@@ -92,14 +94,14 @@ impl Load {
             batch.push(Timestamp::now(), None, Some(&value));
         }
         let batch = batch.finish();
-        let mut streams = Vec::new();
+        let (mut streams, runtime) = (Vec::new(), Builder::new_current_thread().enable_all().build().unwrap());
         for (partition, leader) in (0..self.partitions).zip(leader_addresses(cluster, topic)) {
             let frame = frame(&topic.name, partition, batch.clone());
-            let connect = |_| (std::net::TcpStream::connect(leader).expect("cannot connect"), frame.clone());
-            streams.extend((0..self.connections).map(connect));
+            let connect = |_| runtime.block_on(cluster.pass.connect(leader, Speech::Kafka)).expect("cannot connect");
+            streams.extend((0..self.connections).map(connect).map(|socket| (socket, frame.clone())));
         }
         // After the correlation id, the count of topics, the name, the count of partitions and the index.
-        Connected { load: self, streams, error_at: 4 + 4 + (2 + topic.name.len()) + 4 + 4 }
+        Connected { load: self, streams, runtime, error_at: 4 + 4 + (2 + topic.name.len()) + 4 + 4 }
     }
 
     fn bytes(self) -> u64 {
@@ -125,15 +127,13 @@ fn frame(topic: &str, partition: i32, batch: Bytes) -> Bytes {
 impl Connected {
     /// Returns once every request is acknowledged. No connection closes before that.
     pub(crate) fn run(self, pace: Pace) -> Written {
-        let Self { load, streams, error_at } = self;
+        let Self { load, streams, runtime, error_at } = self;
         let latencies = Arc::new(Mutex::new(Histogram::new(SIGNIFICANT_DIGITS).unwrap()));
         let (Pace::FlatOut { time, .. } | Pace::Steady { time, .. }) = pace;
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
         runtime.block_on(async {
             let (turns, mut tasks) = (Turns::for_each_of(streams.len(), load, pace), JoinSet::new());
             for ((socket, frame), turns) in streams.into_iter().zip(turns) {
-                socket.set_nodelay(true).and(socket.set_nonblocking(true)).unwrap();
-                let stream = Stream { socket: TcpStream::from_std(socket).unwrap(), frame, error_at };
+                let stream = Stream { socket, frame, error_at };
                 tasks.spawn(stream.run(turns, load.in_flight, latencies.clone()));
             }
             tokio::time::timeout(time + PATIENCE, tasks.join_all()).await.expect("requests are still unanswered");
@@ -151,7 +151,7 @@ impl Written {
 }
 
 struct Stream {
-    socket: TcpStream,
+    socket: Socket,
     frame: Bytes,
     error_at: usize,
 }
@@ -166,6 +166,7 @@ impl Stream {
                     Some(due) => {
                         unanswered.push_back(due);
                         self.socket.write_all(&self.frame).await.expect("cannot send a request");
+                        self.socket.flush().await.expect("cannot send a request");
                     }
                     None => is_sending = false,
                 },
@@ -233,7 +234,7 @@ impl Turns {
 pub(crate) fn read_back(cluster: &Cluster, topic: &Topic) -> u64 {
     let (mut records, mut bytes) = (0, 0);
     for (partition, leader) in (0..).zip(leader_addresses(cluster, topic)) {
-        let (mut client, mut offset, mut end) = (Client::connect(leader), 0, 1);
+        let (mut client, mut offset, mut end) = (Client::try_connect_as(leader, &cluster.pass).unwrap(), 0, 1);
         while offset < end {
             let mut request = requests::fetch(&topic.name, &[(partition, offset)]);
             request.topics[0].partitions[0].partition_max_bytes = FETCH_BYTES;

@@ -36,6 +36,10 @@ impl Figure {
         Self { name: name.into(), value, more_is_better: false }
     }
 
+    pub(crate) fn under(self, condition: &str) -> Self {
+        Self { name: format!("{condition}, {}", self.name), ..self }
+    }
+
     /// Each figure's median over rounds that gave the same figures.
     pub(crate) fn medians<const N: usize>(rounds: [Vec<Self>; N]) -> Vec<Self> {
         let across = |at: usize| median(rounds.each_ref().map(|round| round[at].value));

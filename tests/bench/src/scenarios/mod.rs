@@ -8,6 +8,7 @@ mod speed;
 use std::fmt;
 
 use clap::ValueEnum;
+use raftsman_tests::{Certifier, Pass};
 
 use crate::cluster::Cluster;
 use crate::plan::Plan;
@@ -29,6 +30,8 @@ pub(crate) enum Scenario {
     Librdkafka,
     /// With flush.messages=1
     Flush,
+    /// Throughput and latency again, with TLS to clients and between nodes
+    Tls,
     /// kill -9, a freeze and SIGTERM, of each node in turn
     Failover,
     /// An idle cluster, and a restart after all nodes are killed
@@ -56,8 +59,10 @@ impl Scenario {
         let mut settings = vec![PROMPT_DELETION];
         settings.extend((self == Self::FalseAlarms).then_some(false_alarms::PROMPT_RETENTION));
         settings.extend(PATIENT.into_iter().filter(|_| plan.smoke && self != Self::Failover));
-        let cluster = Cluster::start(product, &plan.directory, &settings);
-        if self.shares_nodes() {
+        let (encryption, pass) = if self == Self::Tls { encryption(plan) } else { Default::default() };
+        settings.extend(encryption.iter().map(String::as_str));
+        let cluster = Cluster::start(product, &plan.directory, &settings, pass);
+        if self.shares_nodes() || self == Self::Tls {
             speed::warm_up(&cluster, plan);
         }
         cluster
@@ -69,6 +74,7 @@ impl Scenario {
             Self::Latency => speed::latency(cluster, plan),
             Self::Librdkafka => speed::librdkafka(cluster, plan),
             Self::Flush => speed::flush(cluster, plan),
+            Self::Tls => speed::tls(cluster, plan),
             Self::Failover => failover::run(cluster, plan),
             Self::Footprint => size::footprint(cluster, plan),
             Self::Scale => size::scale(cluster, plan),
@@ -76,6 +82,19 @@ impl Scenario {
             Self::FalseAlarms => false_alarms::run(cluster, plan),
         }
     }
+}
+
+/// The settings that give every listener TLS, and what a client needs then.
+fn encryption(plan: &Plan) -> (Vec<String>, Pass) {
+    let certifier = Certifier::create(plan.directory.join("certificates"));
+    let settings = vec![
+        "listener.security.protocol.map=PLAINTEXT:SSL,CONTROLLER:SSL".into(),
+        "ssl.keystore.type=PEM".into(),
+        "ssl.truststore.type=PEM".into(),
+        format!("ssl.keystore.location={}", certifier.issue("node", &["127.0.0.1".into()]).display()),
+        format!("ssl.truststore.location={}", certifier.own_certificate().display()),
+    ];
+    (settings, Pass { authorities: Some(certifier.own_certificate()), ..Pass::default() })
 }
 
 impl fmt::Display for Scenario {

@@ -39,6 +39,12 @@ pub(super) fn throughput(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
     figures
 }
 
+pub(super) fn tls(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
+    let mut figures = throughput(cluster, plan);
+    figures.extend(percentiles(cluster, "1 in flight", Load::LONE, flat_out(plan, 8), &[]).into_iter().take(2));
+    figures.into_iter().map(|figure| figure.under("TLS")).collect()
+}
+
 /// Writes to a new topic, and reads it back.
 fn round(cluster: &Cluster, name: &str, load: Load, pace: Pace, configs: &[&str]) -> Vec<Figure> {
     let mut topic = Topic::create(cluster, PARTITIONS, configs);
