@@ -26,7 +26,7 @@ fn a_watcher_outlives_its_node_and_is_told_of_each_change_once_with_its_reason()
     let mut cluster = running(3, &[]);
     cluster.create_topic("t", "1:2:3", &[]);
     let watcher = cluster.spawn("cluster watch --recent 100");
-    watcher.wait_for_output("topic t has 1 partitions of 3 replicas, because a topic was created");
+    watcher.wait_for_output("topic t has 1 partition of 3 replicas, because a topic was created");
 
     cluster[1].kill();
     watcher.wait_for_output("t-0: leader 1 -> 2 in epoch 1, ISR [1,2,3] -> [2,3], because the heartbeats of node 1");

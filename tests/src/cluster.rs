@@ -243,11 +243,7 @@ impl Cluster {
 
     /// For a librdkafka client.
     pub fn client_config(&self) -> ClientConfig {
-        self.client_config_as(&self.pass)
-    }
-
-    pub fn client_config_as(&self, pass: &Pass) -> ClientConfig {
-        pass.configure(client_config(&commas(self.brokers().map(Node::kafka_address))))
+        self.pass.configure(client_config(&commas(self.brokers().map(Node::kafka_address))))
     }
 
     /// Runs a command that must succeed, and returns both of its streams.

@@ -35,8 +35,10 @@ pub(crate) struct Admitted {
     stream: Socket,
     visitor: Visitor,
     max_silence: Duration,
-    /// Only a write puts it off, so a client that is idle, dribbles a request or does not read runs into it.
+    /// Only a write to one who is let in puts it off. A client that is idle, dribbles a request, does not read or never
+    /// logs in runs into it.
     deadline: Pin<Box<Sleep>>,
+    was_let_in: bool,
     _place: OwnedSemaphorePermit,
 }
 
@@ -51,8 +53,11 @@ impl Limited {
         let (entrance, max_silence) = (self.entrance.clone(), self.max_silence);
         self.handshakes.spawn(async move {
             let (stream, identity) = entrance.admit(stream).await?;
-            let (visitor, deadline) = (Visitor::new(entrance, identity), Box::pin(sleep(max_silence)));
-            Some((Admitted { stream, visitor, max_silence, deadline, _place: place }, address))
+            let deadline =
+                Box::pin(sleep(if entrance.needs_identity() { entrance.login_timeout() } else { max_silence }));
+            let visitor = Visitor::new(entrance, identity);
+            let was_let_in = visitor.is_let_in();
+            Some((Admitted { stream, visitor, max_silence, deadline, was_let_in, _place: place }, address))
         });
     }
 }
@@ -86,11 +91,22 @@ impl Listener for Limited {
 }
 
 impl Admitted {
-    fn unless_overdue<T>(&mut self, poll: Poll<io::Result<T>>, context: &mut Context<'_>) -> Poll<io::Result<T>> {
-        match poll {
-            Poll::Pending => self.deadline.as_mut().poll(context).map(|()| Err(io::ErrorKind::TimedOut.into())),
-            ready => ready,
+    fn put_off_deadline(&mut self) {
+        if self.visitor.is_let_in() {
+            self.deadline.as_mut().reset(Instant::now() + self.max_silence);
         }
+    }
+
+    fn unless_overdue<T>(&mut self, poll: Poll<io::Result<T>>, context: &mut Context<'_>) -> Poll<io::Result<T>> {
+        if poll.is_ready() {
+            return poll;
+        }
+        // A client's first call may take longer than it had to log in.
+        if !self.was_let_in && self.visitor.is_let_in() {
+            self.was_let_in = true;
+            self.put_off_deadline();
+        }
+        self.deadline.as_mut().poll(context).map(|()| Err(io::ErrorKind::TimedOut.into()))
     }
 }
 
@@ -109,8 +125,7 @@ impl AsyncWrite for Admitted {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(context, bytes);
         if written.is_ready() {
-            let deadline = Instant::now() + self.max_silence;
-            self.deadline.as_mut().reset(deadline);
+            self.put_off_deadline();
         }
         self.unless_overdue(written, context)
     }

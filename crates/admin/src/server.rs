@@ -42,6 +42,9 @@ const SERVICES: &[&str] = &[
     user_service_server::SERVICE_NAME,
 ];
 
+/// Anyone may send one, and all that it holds is a name of the above.
+const MAX_HEALTH_REQUEST_BYTES: usize = 1024;
+
 /// Serves the admin port for as long as it is polled. `ready` is false while the node starts and stops.
 pub async fn serve(
     listener: TcpListener,
@@ -54,7 +57,10 @@ pub async fn serve(
     let (reporter, health) = health_reporter();
     report(&reporter, false).await;
     let routes = Routes::from(guarded_routes(&admin)?.merge(public_routes().with_state(admin.clone())));
-    let service = routes.add_service(health).into_axum_router().into_make_service_with_connect_info::<Visitor>();
+    let service = routes
+        .add_service(health.max_decoding_message_size(MAX_HEALTH_REQUEST_BYTES))
+        .into_axum_router()
+        .into_make_service_with_connect_info::<Visitor>();
 
     // axum pauses after an accept error, where tonic's server would end.
     let serving = axum::serve(Limited::new(listener, entrance, MAX_SILENCE), service).into_future();

@@ -27,6 +27,7 @@ const MAX_PENDING_BATCHES: usize = 4096;
 const TURN_BYTES: usize = 1 << 20;
 /// A connection that has been quiet for this long gives back its buffers.
 const QUIET_PERIOD: Duration = Duration::from_secs(2);
+const REFUSAL_LINGER: Duration = Duration::from_millis(200);
 
 /// Which listener a connection came in on.
 #[derive(Clone)]
@@ -72,7 +73,7 @@ struct Connection {
     refusals: Refusals,
     /// The image as of which `refusals` has every failure in `pending`.
     swept_at: u64,
-    /// The image in which the caller's user was last seen, if it logged in as one.
+    /// The latest image that is known to have the caller's user, if it logged in as one.
     user_seen_at: Option<u64>,
     session: Option<SharedSession>,
 }
@@ -111,6 +112,10 @@ impl Connection {
             // The requests before a bad one have taken effect, and are owed their replies.
             let _ = tokio::time::timeout(QUIET_PERIOD, self.finish_pending()).await;
         }
+        if matches!(reason, Hangup::NotLoggedIn) {
+            // kafka-python drops an answer that it reads together with the close, and so could not say why it failed.
+            let _ = tokio::time::timeout(REFUSAL_LINGER, self.socket.peek()).await;
+        }
     }
 
     /// Returns at once on a listener that asks for no login.
@@ -119,10 +124,10 @@ impl Connection {
         if let Origin::Client(entrance) = &caller.origin
             && !entrance.mechanisms().is_empty()
         {
+            self.user_seen_at = Some(caller.node.controller.image().version());
             let login = Login { caller, entrance, socket, reader, outbox };
             // Boxed, or the connection would keep room for it.
             self.caller.identity.principal = Box::pin(login.run()).await?;
-            self.user_seen_at = Some(0);
         }
         Ok(())
     }
@@ -130,8 +135,10 @@ impl Connection {
     fn check_user(&mut self) -> Result<(), Hangup> {
         let Some(seen_at) = &mut self.user_seen_at else { return Ok(()) };
         let image = &self.caller.node.peek_view().image;
-        if *seen_at != image.version() {
-            image.user(self.caller.identity.principal.name()).ok_or(Hangup::UserDeleted)?;
+        if *seen_at < image.version() {
+            if !image.has_kept_user(self.caller.identity.principal.name(), *seen_at) {
+                return Err(Hangup::UserDeleted);
+            }
             *seen_at = image.version();
         }
         Ok(())

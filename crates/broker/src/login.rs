@@ -58,7 +58,7 @@ impl Login<'_> {
                 Ok(Step::Challenge(answer, server)) => (answer, Err(server)),
                 Ok(Step::Done(answer, principal)) => (answer, Ok(principal)),
                 Err(failure) => {
-                    let hangup = self.refuse(&failure).await;
+                    let hangup = self.refuse(failure.in_full()).await;
                     if let Some(Request { correlation_id, version, .. }) = request {
                         let response = response
                             .with_error_code(ResponseError::SaslAuthenticationFailed.code())

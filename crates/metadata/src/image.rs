@@ -23,10 +23,28 @@ pub struct Image {
     /// The key `None` holds the defaults for every broker.
     broker_configs: Arc<BTreeMap<Option<NodeId>, Configs>>,
     next_producer_id: ProducerId,
-    #[serde(default)]
-    users: OrdMap<String, Credentials>,
-    #[serde(default)]
+    /// Left out while it is empty, so that a cluster with no security writes what a release without it can read.
+    #[serde(default, skip_serializing_if = "Security::is_empty")]
+    security: Security,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+struct Security {
+    users: OrdMap<String, User>,
     acls: Acls,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+struct User {
+    credentials: Credentials,
+    /// The version of the first image that had it.
+    since: u64,
+}
+
+impl Security {
+    fn is_empty(&self) -> bool {
+        self.users.is_empty() && self.acls.count() == 0
+    }
 }
 
 impl Image {
@@ -69,10 +87,13 @@ impl Image {
                 Arc::make_mut(&mut self.broker_configs).insert(*node, configs.clone());
             }
             Change::ReserveProducerIds { next } => self.next_producer_id = *next,
-            Change::PutUser(name, credentials) => drop(self.users.insert(name.clone(), credentials.clone())),
-            Change::RemoveUser(name) => drop(self.users.remove(name)),
-            Change::AddAcl(acl) => self.acls.insert(acl.clone()),
-            Change::RemoveAcl(acl) => self.acls.remove(acl),
+            Change::PutUser(name, credentials) => {
+                let since = self.security.users.get(name).map_or(self.version, |user| user.since);
+                self.security.users.insert(name.clone(), User { credentials: credentials.clone(), since });
+            }
+            Change::RemoveUser(name) => drop(self.security.users.remove(name)),
+            Change::AddAcl(acl) => self.security.acls.insert(acl.clone()),
+            Change::RemoveAcl(acl) => self.security.acls.remove(acl),
         }
     }
 
@@ -150,15 +171,20 @@ impl Image {
 
     /// In order of name.
     pub fn users(&self) -> impl ExactSizeIterator<Item = (&String, &Credentials)> {
-        self.users.iter()
+        self.security.users.iter().map(|(name, user)| (name, &user.credentials))
     }
 
     pub fn user(&self, name: &str) -> Option<&Credentials> {
-        self.users.get(name)
+        self.security.users.get(name).map(|user| &user.credentials)
+    }
+
+    /// Whether a user has existed since the image of that version, and is not a new one of the same name.
+    pub fn has_kept_user(&self, name: &str, version: u64) -> bool {
+        self.security.users.get(name).is_some_and(|user| user.since <= version)
     }
 
     pub fn acls(&self) -> &Acls {
-        &self.acls
+        &self.security.acls
     }
 
     /// The topics that were created, changed or deleted since `earlier`, without a look at the rest.

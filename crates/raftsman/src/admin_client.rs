@@ -7,7 +7,6 @@ use std::time::Duration;
 use anyhow::{anyhow, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use hyper_util::rt::TokioIo;
 use raftsman_metadata::Address;
 use raftsman_rpc::admin::DescribeClusterRequest;
 use raftsman_rpc::admin::cluster_service_client::ClusterServiceClient;
@@ -184,7 +183,9 @@ impl AdminClient {
         let (code, cause) = (status.code(), cause(status));
         let message = match (code, &self.authorization.0) {
             (Code::Unauthenticated, Some(_)) => Obstacle::LoginRefused(cause).to_string(),
-            (Code::Unauthenticated, None) => format!("{cause}\nSay who you are with --user or --tls-cert."),
+            (Code::Unauthenticated, None) => {
+                format!("{cause}\nGive --user, or --tls-cert if the node has ssl.client.auth set.")
+            }
             (Code::PermissionDenied, _) => format!("{cause}\n{NO_RIGHT_HINT}"),
             _ => cause,
         };
@@ -221,7 +222,9 @@ impl Refusal {
 /// The kernel accepts connections for a frozen process, so only an answer shows that a node is there.
 async fn probe(address: &str, transport: Transport, authorization: Authorization) -> Result<Node, Unfit> {
     let target: Address = address.parse().map_err(|error| Unfit::Failed(Status::from_error(Box::new(error))))?;
-    let channel = Channel::new(connect_lazily(&target, &transport).map_err(Unfit::Failed)?, authorization);
+    let pinging =
+        |endpoint: Endpoint| endpoint.http2_keep_alive_interval(SILENCE_LIMIT).keep_alive_timeout(SILENCE_LIMIT);
+    let channel = Channel::new(transport.connector.channel(&target, pinging), authorization);
     let mut client = ClusterServiceClient::new(channel.clone());
     let has_quorum = match within(SILENCE_LIMIT, client.describe_cluster(DescribeClusterRequest {})).await {
         Ok(cluster) => cluster.has_quorum,
@@ -231,18 +234,6 @@ async fn probe(address: &str, transport: Transport, authorization: Authorization
         Err(status) => return Err(Unfit::Failed(status)),
     };
     Ok(Node { address: address.into(), channel, has_quorum })
-}
-
-fn connect_lazily(address: &Address, transport: &Transport) -> Result<tonic::transport::Channel, Status> {
-    let endpoint =
-        Endpoint::from_shared(format!("http://{address}")).map_err(|error| Status::from_error(error.into()))?;
-    let (address, transport) = (address.clone(), transport.clone());
-    let connect = tower::service_fn(move |_| {
-        let (address, transport) = (address.clone(), transport.clone());
-        async move { transport.connect(&address, Speech::Http).await.map(TokioIo::new) }
-    });
-    let endpoint = endpoint.http2_keep_alive_interval(SILENCE_LIMIT).keep_alive_timeout(SILENCE_LIMIT);
-    Ok(endpoint.connect_with_connector_lazy(connect))
 }
 
 async fn within<T>(limit: Duration, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, Status> {

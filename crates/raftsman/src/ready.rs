@@ -46,7 +46,7 @@ pub(crate) async fn run(Args { admin_listen: mut admin, tls }: Args) -> anyhow::
 pub(crate) async fn answers_ready(transport: &Transport, admin: &Address) -> io::Result<bool> {
     const READY: &[u8] = b"HTTP/1.1 200";
     // Speech::Http would agree on HTTP/2.
-    let mut stream = transport.connect(admin, Speech::Kafka).await?;
+    let mut stream = transport.connector.connect(admin, Speech::Kafka).await?;
     stream.write_all(format!("GET /readyz HTTP/1.1\r\nHost: {admin}\r\nConnection: close\r\n\r\n").as_bytes()).await?;
     let mut status = [0; READY.len()];
     stream.read_exact(&mut status).await?;

@@ -44,7 +44,6 @@ enum Command {
 #[derive(clap::Args)]
 struct NewLogin {
     /// Without `User:`
-    #[arg(value_parser = name)]
     name: String,
     /// A file that holds the new password, or - for standard input [default: a prompt]
     #[arg(long, value_name = "FILE")]
@@ -107,10 +106,6 @@ impl NewLogin {
         ensure!(ask("Once more: ")? == password, "the two passwords differ, so nothing was changed");
         Ok(password)
     }
-}
-
-fn name(text: &str) -> Result<String, &'static str> {
-    (!text.contains(':')).then(|| text.into()).ok_or("expected no colon, since HTTP's logins cannot carry one")
 }
 
 fn client(channel: Channel) -> UserServiceClient<Channel> {

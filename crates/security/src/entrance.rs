@@ -62,9 +62,15 @@ impl Entrance {
     }
 
     /// The admin port. Its handshake insists on no certificate, so that health checks need none: whoever serves its
-    /// requests must heed [`Self::needs_identity`].
+    /// requests must heed [`Self::needs_certificate`].
     pub fn for_admins(name: &str, protocol: Protocol, settings: Layers<'_>) -> Result<Self, SetupError> {
-        let client_auth = ClientAuth::of(text(settings, name, SSL_CLIENT_AUTH));
+        let client_auth =
+            match (settings.of_listener(name, SSL_CLIENT_AUTH), ClientAuth::of(settings.text(SSL_CLIENT_AUTH))) {
+                (Some(own), _) => ClientAuth::of(own),
+                // As for clients, the setting for all listeners does not ask those who log in for a certificate too.
+                (None, ClientAuth::Required) if protocol.has_sasl() => ClientAuth::Requested,
+                (None, inherited) => inherited,
+            };
         Self::new(
             name,
             protocol,
@@ -132,7 +138,11 @@ impl Entrance {
 
     /// Whether the anonymous are kept out.
     pub fn needs_identity(&self) -> bool {
-        !self.mechanisms.is_empty() || self.client_auth == ClientAuth::Required
+        !self.mechanisms.is_empty() || self.needs_certificate()
+    }
+
+    pub fn needs_certificate(&self) -> bool {
+        self.client_auth == ClientAuth::Required
     }
 
     pub fn login_timeout(&self) -> Duration {
@@ -155,7 +165,7 @@ impl Entrance {
                 Ok(Ok(accepted)) => accepted,
                 // Probes connect and hang up.
                 Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => return None,
-                Ok(Err(error)) => return self.refuse(host, format_args!("the TLS handshake failed: {error}")),
+                Ok(Err(error)) => return self.refuse(host, format_args!("the TLS handshake failed: {}", gist(&error))),
                 Err(_) => return self.refuse(host, "the TLS handshake took too long"),
             },
         };
@@ -184,6 +194,16 @@ impl Entrance {
     fn refuse<T>(&self, host: IpAddr, cause: impl Display) -> Option<T> {
         self.audit.note(format_args!("refused {host} on listener {}: {cause}", self.name));
         None
+    }
+}
+
+/// Without the time of day, which would make each repeat a new line of the log.
+fn gist(error: &io::Error) -> String {
+    use rustls::CertificateError::{ExpiredContext, NotValidYetContext};
+    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
+        Some(rustls::Error::InvalidCertificate(ExpiredContext { .. })) => "the certificate has expired".into(),
+        Some(rustls::Error::InvalidCertificate(NotValidYetContext { .. })) => "the certificate is not valid yet".into(),
+        _ => error.to_string(),
     }
 }
 

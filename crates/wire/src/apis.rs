@@ -101,6 +101,7 @@ static APIS: &[Api] = &[
     api::<DescribeAclsRequest>(1..=3, ACL),
     api::<CreateAclsRequest>(1..=3, &[structs(ACL)]),
     api::<DeleteAclsRequest>(1..=3, &[structs(ACL)]),
+    api::<DescribeClientQuotasRequest>(0..=1, &[structs(&[STRING, INT8, STRING]), BOOL]),
     api::<DescribeUserScramCredentialsRequest>(0..=0, &[structs(&[STRING])]),
     api::<AlterUserScramCredentialsRequest>(0..=0, &[
         structs(&[STRING, INT8]), structs(&[STRING, INT8, INT32, BYTES, BYTES]),

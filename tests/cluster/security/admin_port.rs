@@ -1,11 +1,14 @@
 //! Who gets into the admin port, and for how long.
 
+use std::io::{Read, Write};
+use std::net::TcpStream;
+
 use raftsman_rpc::admin::topic_service_client::TopicServiceClient;
 use raftsman_rpc::admin::user_service_client::UserServiceClient;
 use raftsman_rpc::admin::{DeleteUserRequest, ListTopicsRequest, SetPasswordRequest};
 use raftsman_security::Protocol;
 use raftsman_security::sasl::Mechanism;
-use raftsman_tests::{Certifier, Cluster, Pass, http, until};
+use raftsman_tests::{Certifier, Cluster, Pass, http, until, until_eq};
 use tonic::{Code, Response};
 
 use super::{add_acls, add_user, secured};
@@ -20,8 +23,8 @@ fn a_login_or_a_certificate_gets_in_and_a_wrong_one_does_not() {
     let logins = [login("admin", Cluster::ADMIN_PASSWORD), login("admin", "bad-secret"), login("eve", "eve-secret")];
     assert_eq!(logins, [200, 401, 401].map(Some));
     assert_contains(&node.get_as(&bare, "/").headers, "www-authenticate: Basic");
-    assert_contains(&node.log(), "refused 127.0.0.1 on listener ADMIN: wrong password or unknown user \"eve\"");
-    assert!(!node.log().contains("-secret"));
+    assert_contains(&node.log(), "refused 127.0.0.1 on listener ADMIN: the password of user \"admin\" is wrong");
+    assert!(!node.log().contains("-secret") && !node.log().contains("\"eve\""));
 
     let showing = |certificate| status(&bare.clone().with_certificate(certificate));
     assert_eq!(showing(certifier.issue("operator", &[])), Some(200));
@@ -57,7 +60,7 @@ fn a_watch_ends_with_the_right_to_it() {
     let ann = add_user(&cluster, "ann");
     add_acls(&cluster, &["allow ann Describe cluster"]);
     let mut watch = cluster.spawn_as(&ann, "cluster watch --recent 1");
-    until("the watch has begun", || Ok(anyhow::ensure!(watch.output().contains("an ACL is new"))));
+    until_eq(|| watch.output().contains("an ACL is new"), true);
     add_acls(&cluster, &["deny ann Describe cluster"]);
     assert!(!watch.wait().success());
     assert_contains(&watch.output(), "may not Describe the cluster");
@@ -93,6 +96,28 @@ fn a_strangers_web_page_can_neither_read_the_console_nor_call_the_api() {
     let allowed = [status("/", "console.example.org:443"), status("/", "localhost"), status("/metrics", "scraped-as")];
     assert_eq!(allowed, [200; 3]);
 
-    let call = send("POST /raftsman.admin.v1.TopicService/DeleteTopic HTTP/1.0\r\nOrigin: http://other.example.org");
-    assert_contains(&call.headers, &format!("grpc-status: {}", Code::PermissionDenied as i32));
+    for method in ["POST", "PUT"] {
+        let call =
+            format!("{method} /raftsman.admin.v1.TopicService/DeleteTopic HTTP/1.0\r\nOrigin: http://example.org");
+        assert_contains(&send(&call).headers, &format!("grpc-status: {}", Code::PermissionDenied as i32));
+    }
+}
+
+#[test]
+fn the_admin_port_can_ask_for_both_a_certificate_and_a_login() {
+    let mut cluster = planned(1, &["listener.name.admin.ssl.client.auth=required"]);
+    let certificate = cluster.secure(Protocol::SaslSsl).issue("ann", &[]);
+    cluster[1].start();
+    let passes = [cluster.pass(), cluster.pass().with_certificate(certificate)];
+    assert_eq!(passes.map(|pass| cluster[1].get_as(&pass, "/metrics").status), [401, 200]);
+}
+
+#[test]
+fn a_connection_that_never_logs_in_is_closed_though_it_is_answered() {
+    let settings = ["listener.security.protocol.map=ADMIN:SASL_PLAINTEXT", "connection.login.timeout.ms=200"];
+    let mut cluster = planned(1, &settings);
+    cluster[1].start();
+    let mut stream = TcpStream::connect(cluster[1].admin_address()).unwrap();
+    let mut ask = || stream.write_all(b"GET /healthz HTTP/1.1\r\n\r\n").and_then(|()| stream.read(&mut [0; 1000]));
+    until_eq(|| matches!(ask(), Ok(1..)), false);
 }

@@ -133,6 +133,7 @@ fn probes(cluster: &Cluster, producer: &Transactor) -> Vec<Probe> {
         refused(&["Describe cluster"], DescribeQuorumRequest::default()),
         refused(&["Describe cluster"], ListPartitionReassignmentsRequest::default()),
         refused(&["Describe cluster"], all_acls()),
+        refused(&["DescribeConfigs cluster"], DescribeClientQuotasRequest::default()),
         refused(&["Describe cluster"], DescribeUserScramCredentialsRequest::default()),
         refused(&["Alter cluster"], AlterPartitionReassignmentsRequest::default()),
         refused(&["Alter cluster"], ElectLeadersRequest::default().with_topic_partitions(Some(one(

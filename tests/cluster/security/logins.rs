@@ -55,7 +55,7 @@ fn a_wrong_password_and_an_unknown_user_are_told_the_same_and_no_secret_is_shown
     assert!(configs.iter().any(|config| &*config.name == "sasl.bootstrap.password" && config.is_sensitive));
     assert_contains(
         &cluster[1].log(),
-        "refused 127.0.0.1 on listener PLAINTEXT: the user name or the password is wrong",
+        "refused 127.0.0.1 on listener PLAINTEXT: the password of user \"ann\" is wrong",
     );
     assert!(!format!("{configs:?}{}", cluster[1].log()).contains("-secret"));
 }
@@ -68,7 +68,9 @@ fn a_new_password_holds_at_once_and_through_a_restart_and_a_deleted_user_is_cut_
     let deletions = [1, 2].map(|code| ScramCredentialDeletion::default().with_name(text("ann")).with_mechanism(code));
     let deletion = AlterUserScramCredentialsRequest::default().with_deletions(deletions.into());
     assert_eq!(cluster[1].client().call(&deletion).results[0].error_code, 0);
-    assert!(connected.try_call_at(1, &requests::metadata("t")).is_err());
+    add_user(&cluster, "ann");
+    assert!(connected.try_call_at(1, &requests::metadata("t")).is_err(), "a namesake keeps it logged in");
+    assert_eq!(cluster[1].client().call(&deletion).results[0].error_code, 0);
 
     assert_eq!(cluster[1].client().call(&set_password("admin", "later")).results[0].error_code, 0);
     cluster[1].kill();
@@ -88,8 +90,13 @@ fn before_a_login_frames_are_small_and_time_is_short() {
     assert_eq!(closes(&cluster, &20_000_i32.to_be_bytes()), 0);
     assert_contains(&cluster[1].log(), "a frame announces 20000 bytes, and the limit is 16384");
 
-    let mut cluster =
-        planned(1, &["connection.login.timeout.ms=50", "listener.security.protocol.map=PLAINTEXT:SASL_PLAINTEXT"]);
+    let mut cluster = planned(
+        1,
+        &[
+            "connection.login.timeout.ms=50",
+            "listener.security.protocol.map=PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT",
+        ],
+    );
     cluster[1].start();
     assert_eq!(closes(&cluster, &[0, 0]), 0);
     assert_contains(&cluster[1].log(), "it took longer than connection.login.timeout.ms to log in");
@@ -155,6 +162,15 @@ fn the_peer_listener_lets_in_only_nodes() {
     {
         assert!(!gets_in(cluster[1].peer_address(), &refused), "{refused:?}");
     }
+}
+
+#[test]
+fn silent_strangers_on_the_peer_listener_make_room_for_nodes() {
+    let (cluster, _) = secured(1, Protocol::SaslSsl, &["connection.login.timeout.ms=600000"]);
+    let mut strangers = Vec::from_iter((0..200).map(|_| TcpStream::connect(cluster[1].peer_address()).unwrap()));
+    assert_eq!(strangers[0].read(&mut [0]).unwrap(), 0);
+    let node = cluster.pass().anonymous().with_certificate(cluster.path("certificates/node.pem"));
+    assert!(gets_in(cluster[1].peer_address(), &node));
 }
 
 #[test]

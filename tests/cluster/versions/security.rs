@@ -16,6 +16,7 @@ pub(super) const CHECKS: &[Check] = &[
     (ApiKey::DescribeAcls, describe_acls),
     (ApiKey::CreateAcls, create_acls),
     (ApiKey::DeleteAcls, delete_acls),
+    (ApiKey::DescribeClientQuotas, describe_quotas),
     (ApiKey::DescribeUserScramCredentials, describe_users),
     (ApiKey::AlterUserScramCredentials, alter_users),
 ];
@@ -86,6 +87,12 @@ fn delete_acls(trial: &mut Trial) {
         [(InvalidRequest.code(), 0), (0, 1)]
     );
     assert_eq!(trial.client.call(&own_acls(trial)).resources[0].acls.len(), 1);
+}
+
+fn describe_quotas(trial: &mut Trial) {
+    let user = describe_client_quotas_request::ComponentData::default().with_entity_type(text("user"));
+    let found = trial.call(&DescribeClientQuotasRequest::default().with_components(vec![user]));
+    assert_eq!((found.error_code, found.entries), (0, Some(Vec::new())));
 }
 
 fn describe_users(trial: &mut Trial) {

@@ -88,7 +88,7 @@ fn decode(frame: Bytes) -> Result<(), DecodeError> {
         AlterPartitionReassignmentsRequest, ListPartitionReassignmentsRequest,
 
         SaslHandshakeRequest, SaslAuthenticateRequest, DescribeAclsRequest, CreateAclsRequest, DeleteAclsRequest,
-        DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest,
+        DescribeClientQuotasRequest, DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest,
     }
     panic!("{:?} is served, so add its request to the list above", request.key)
 }

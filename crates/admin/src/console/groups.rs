@@ -66,7 +66,7 @@ pub(crate) async fn show(
     Query(paging): Query<Paging>,
 ) -> Shown {
     let mut group = admin.group(&id).await?;
-    group.partitions.retain(|partition| caller.sees_topic(&partition.topic));
+    caller.narrow_group(&mut group);
     let history = histories(&admin, vec![(&id, group.coordinator)]).await;
     let (partitions, links) = paging.cut(&group.partitions, "partition", &[("id", &id)]);
     let live = html! {

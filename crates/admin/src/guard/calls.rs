@@ -1,7 +1,9 @@
 //! The right that each gRPC call needs. Only [`Guarded`] is served, so a call that is missing here does not compile.
 
 use futures_util::StreamExt;
-use raftsman_metadata::acl::Action::{Alter, AlterConfigs, Create, Delete, Describe, DescribeConfigs, Read, Write};
+use raftsman_metadata::acl::Action::{
+    self, Alter, AlterConfigs, Create, Delete, Describe, DescribeConfigs, Read, Write,
+};
 use raftsman_rpc::admin::acl_service_server::AclService;
 use raftsman_rpc::admin::cluster_service_server::ClusterService;
 use raftsman_rpc::admin::group_service_server::GroupService;
@@ -65,7 +67,7 @@ guard! {
 
     TopicService {
         create_topic(CreateTopicRequest) -> CreateTopicResponse {
-            needs: caller.needs(Create, if caller.may(Create, Cluster) { Cluster } else { Topic(&asked.name) }),
+            needs: on_cluster_or_topic(&caller, Create, &asked.name),
         }
         list_topics(ListTopicsRequest) -> ListTopicsResponse {
             hides: answer.topics.retain(|topic| caller.sees_topic(&topic.name)),
@@ -75,7 +77,9 @@ guard! {
             hides: answer.topic.iter_mut().for_each(|topic| hide_configs(&caller, topic)),
         }
         alter_topic(AlterTopicRequest) -> AlterTopicResponse { needs: alter_topic(&caller, asked), }
-        delete_topic(DeleteTopicRequest) -> DeleteTopicResponse { needs: caller.needs(Delete, Topic(&asked.name)), }
+        delete_topic(DeleteTopicRequest) -> DeleteTopicResponse {
+            needs: on_cluster_or_topic(&caller, Delete, &asked.name),
+        }
         delete_records(DeleteRecordsRequest) -> DeleteRecordsResponse {
             needs: caller.needs(Delete, Topic(&asked.name)),
         }
@@ -87,7 +91,7 @@ guard! {
         }
         describe_group(DescribeGroupRequest) -> DescribeGroupResponse {
             needs: caller.needs(Describe, Group(&asked.id)),
-            hides: answer.group.iter_mut().for_each(|group| group.partitions.retain(|at| caller.sees_topic(&at.topic))),
+            hides: answer.group.iter_mut().for_each(|group| caller.narrow_group(group)),
         }
         reset_offsets(ResetOffsetsRequest) -> ResetOffsetsResponse { needs: reset_offsets(&caller, asked).await, }
         delete_group(DeleteGroupRequest) -> DeleteGroupResponse { needs: caller.needs(Delete, Group(&asked.id)), }
@@ -150,6 +154,10 @@ guard! {
 fn end_with_the_right(caller: Caller, events: &mut Events) {
     let unguarded = std::mem::replace(events, futures_util::stream::empty().boxed());
     *events = unguarded.map(move |event| caller.again()?.needs(Describe, Cluster).and(event)).boxed();
+}
+
+fn on_cluster_or_topic(caller: &Caller, action: Action, topic: &str) -> Result<(), Status> {
+    if caller.may(action, Cluster) { Ok(()) } else { caller.needs(action, Topic(topic)) }
 }
 
 fn describe_topic(caller: &Caller, asked: &DescribeTopicRequest) -> Result<(), Status> {

@@ -12,6 +12,7 @@ use axum::http::Extensions;
 use axum::http::request::Parts;
 use raftsman_metadata::Image;
 use raftsman_metadata::acl::Action;
+use raftsman_rpc::admin::Group;
 use raftsman_security::{Access, Identity, Resource};
 use tonic::Status;
 
@@ -38,7 +39,7 @@ impl Caller {
     /// With the users and ACLs of now, for a call that lasts.
     fn again(&self) -> Result<Self, Status> {
         let image = self.admin.controller.image();
-        if self.has_logged_in && image.user(self.identity.principal.name()).is_none() {
+        if self.has_logged_in && !image.has_kept_user(self.identity.principal.name(), self.image.version()) {
             return Err(Status::unauthenticated("the user has been deleted"));
         }
         Ok(Self { image, ..self.clone() })
@@ -61,6 +62,19 @@ impl Caller {
     /// As in Kafka, whoever may describe the cluster finds every group in a list.
     pub(crate) fn lists_group(&self, id: &str) -> bool {
         self.may(Action::Describe, Resource::Cluster) || self.may(Action::Describe, Resource::Group(id))
+    }
+
+    /// Leaves out the topics that it may not see.
+    pub(crate) fn narrow_group(&self, group: &mut Group) {
+        if self.access().is_unrestricted() {
+            return;
+        }
+        group.partitions.retain(|partition| self.sees_topic(&partition.topic));
+        group.total_lag = group.partitions.iter().map(|partition| partition.lag.max(0)).sum();
+        // One that is not about a member may name a topic.
+        if let Some(rebalance) = group.last_rebalance.as_mut().filter(|last| !last.reason.starts_with("member ")) {
+            rebalance.reason = "the group's topics or settings called for it".into();
+        }
     }
 
     fn access(&self) -> Access<'_> {

@@ -1,6 +1,8 @@
 //! Finds out who made a request: by HTTP Basic, or else by the connection's certificate.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
 
 use axum::extract::{ConnectInfo, Request, State};
 use axum::http::header::{AUTHORIZATION, ORIGIN};
@@ -9,6 +11,7 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use raftsman_security::sasl::Failure;
 use raftsman_security::{Entrance, Identity, Principal, RememberedLogin};
 use tokio::sync::Mutex;
 use tonic::Status;
@@ -25,6 +28,7 @@ pub(crate) struct Visitor {
     identity: Identity,
     /// Held through the delay of a failure, so that HTTP/2's streams cannot guess side by side.
     login: Arc<Mutex<RememberedLogin>>,
+    is_let_in: Arc<AtomicBool>,
 }
 
 /// Lets a request through with its [`Caller`], before any of its body is read.
@@ -34,8 +38,8 @@ pub(crate) async fn identify(
     mut request: Request,
     next: Next,
 ) -> Response {
-    let is_call = request.method() == Method::POST;
-    // Any web page can make a browser POST, with the login that the browser remembers or to a port that needs none.
+    let is_call = !matches!(*request.method(), Method::GET | Method::HEAD);
+    // Any web page can make a browser send a body, with the login that the browser remembers or to a port that needs none.
     if is_call && request.headers().contains_key(ORIGIN) {
         return Status::permission_denied("the gRPC API takes no calls from web pages").into_http();
     }
@@ -51,15 +55,23 @@ pub(crate) async fn identify(
 
 impl Visitor {
     pub(crate) fn new(entrance: Arc<Entrance>, identity: Identity) -> Self {
-        Self { entrance, identity, login: Arc::default() }
+        let is_let_in = AtomicBool::new(!entrance.needs_identity()).into();
+        Self { entrance, identity, login: Arc::default(), is_let_in }
+    }
+
+    /// Whether it has yet shown what the listener asks for.
+    pub(crate) fn is_let_in(&self) -> bool {
+        self.is_let_in.load(Relaxed)
     }
 
     async fn caller(&self, admin: Admin, authorization: Option<&HeaderValue>) -> Result<Caller, Status> {
         let (mut identity, takes_logins) = (self.identity.clone(), !self.entrance.mechanisms().is_empty());
         let login = authorization.filter(|_| takes_logins);
-        if login.is_none() && identity.principal.is_anonymous() && self.entrance.needs_identity() {
-            let lacking = if takes_logins { "a login" } else { "a client certificate" };
-            return Err(Status::unauthenticated(format!("the admin port needs {lacking}")));
+        if identity.principal.is_anonymous() && self.entrance.needs_certificate() {
+            return Err(Status::unauthenticated("the admin port needs a client certificate"));
+        }
+        if identity.principal.is_anonymous() && takes_logins && login.is_none() {
+            return Err(Status::unauthenticated("the admin port needs a login"));
         }
         // Until a node is ready, it may have users and ACLs that the cluster has since dropped.
         let is_decided_by_image = login.is_some() || admin.authorizer.binds(&identity.principal);
@@ -69,12 +81,13 @@ impl Visitor {
             let (user, password) = basic_login(header).ok_or_else(unreadable)?;
             let mut remembered = self.login.lock().await;
             if !remembered.check(&image, &user, &password).await {
-                let cause = format!("wrong password or unknown user {user:?}");
-                self.entrance.refuse_login(identity.host, &cause).await;
-                return Err(Status::unauthenticated(cause));
+                let failure = Failure::of_credentials(&image, &user);
+                self.entrance.refuse_login(identity.host, failure.in_full()).await;
+                return Err(Status::unauthenticated(failure.to_string()));
             }
             identity.principal = Principal::named(&user);
         }
+        self.is_let_in.store(true, Relaxed);
         Ok(Caller { admin, identity, has_logged_in: login.is_some(), image })
     }
 }

@@ -120,6 +120,7 @@ routes! {
     DescribeAcls => acls::describe,
     CreateAcls => acls::create,
     DeleteAcls => acls::delete,
+    DescribeClientQuotas => users::describe_quotas,
     DescribeUserScramCredentials => users::describe,
     AlterUserScramCredentials => users::alter,
 }

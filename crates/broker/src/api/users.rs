@@ -9,8 +9,8 @@ use kafka_protocol::messages::describe_user_scram_credentials_response::{
     CredentialInfo, DescribeUserScramCredentialsResult,
 };
 use kafka_protocol::messages::{
-    AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse, DescribeUserScramCredentialsRequest,
-    DescribeUserScramCredentialsResponse,
+    AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse, DescribeClientQuotasRequest,
+    DescribeClientQuotasResponse, DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
 };
 use raftsman_controller::decide::{AlterUser, Cause, Refusal, UserEdit};
 use raftsman_metadata::{Credential, Scram};
@@ -49,6 +49,11 @@ pub(super) async fn describe(
         result.with_error_code(error.code()).with_error_message(Some(text(why)))
     });
     response.with_results(results.collect())
+}
+
+/// No user has a quota. `kafka-configs.sh` asks, and will not describe a user without an answer.
+pub(super) async fn describe_quotas(_: &Call<'_>, _: DescribeClientQuotasRequest) -> DescribeClientQuotasResponse {
+    DescribeClientQuotasResponse::default().with_error_message(None).with_entries(Some(Vec::new()))
 }
 
 fn summarise((scram, credential): (&Scram, &Credential)) -> CredentialInfo {

@@ -50,6 +50,11 @@ impl Operation for AlterUser {
             UserEdit::Create(new) if before.as_ref().is_some_and(|before| before != new) => {
                 return Err(Cause::UserExists.because(format!("user {name:?} exists already")));
             }
+            UserEdit::Create(_) if name.contains(':') => {
+                return Err(
+                    Cause::InvalidCredential.because("a user's name has no colon: HTTP's logins cannot carry one")
+                );
+            }
             UserEdit::Create(new) => new.clone(),
             UserEdit::Replace(new) => existing().map(|_| new.clone())?,
             UserEdit::Delete => existing().map(|_| Credentials::new())?,

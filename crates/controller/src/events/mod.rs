@@ -161,7 +161,8 @@ impl fmt::Display for Event {
             }
             Self::NodeRemoved(node) => write!(f, "node {node} holds nothing and is removed"),
             Self::TopicCreated { topic, partitions, replicas } => {
-                write!(f, "topic {topic} has {partitions} partitions of {replicas} replicas")
+                let [many, copied] = [partitions, replicas].map(|count| if *count == 1 { "" } else { "s" });
+                write!(f, "topic {topic} has {partitions} partition{many} of {replicas} replica{copied}")
             }
             Self::TopicGrown { topic, partitions } => write!(f, "topic {topic} has {partitions} partitions"),
             Self::TopicDeleted(topic) => write!(f, "topic {topic} is gone"),

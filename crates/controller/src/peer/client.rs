@@ -5,17 +5,16 @@ use std::time::Duration;
 use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
-use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use raftsman_ids::{ClusterId, NodeId};
 use raftsman_metadata::Address;
 use raftsman_rpc::peer::peer_service_client::PeerServiceClient;
 use raftsman_rpc::peer::{Envelope, ProbeRequest, Reply};
-use raftsman_security::{Connector, Speech};
+use raftsman_security::Connector;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use tokio_stream::wrappers::ReceiverStream;
-use tonic::transport::{Channel, Endpoint};
+use tonic::transport::Channel;
 use tonic::{Response, Status};
 
 use super::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, Probe};
@@ -139,17 +138,9 @@ fn open<R: DeserializeOwned>(reply: Result<Response<Reply>, Status>) -> Result<R
 }
 
 fn connect_lazily(connector: &Connector, address: &Address) -> Client {
-    let (connector, target) = (connector.clone(), address.clone());
-    let connector = tower::service_fn(move |_| {
-        let (connector, target) = (connector.clone(), target.clone());
-        async move { connector.connect(&target, Speech::Http).await.map(TokioIo::new) }
+    let channel = connector.channel(address, |endpoint| {
+        let endpoint = endpoint.connect_timeout(CONNECT_TIMEOUT).keep_alive_while_idle(true);
+        endpoint.http2_keep_alive_interval(PING_INTERVAL).keep_alive_timeout(PING_TIMEOUT)
     });
-    let channel = Endpoint::from_shared(format!("http://{address}"))
-        .expect("an address is a valid authority")
-        .connect_timeout(CONNECT_TIMEOUT)
-        .http2_keep_alive_interval(PING_INTERVAL)
-        .keep_alive_timeout(PING_TIMEOUT)
-        .keep_alive_while_idle(true)
-        .connect_with_connector_lazy(connector);
     Client::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES)
 }

@@ -23,6 +23,8 @@ pub struct Validated {
 pub enum InvalidSetting {
     #[error("unknown setting {key:?}; the nearest known one is {nearest}")]
     Unknown { key: String, nearest: &'static str },
+    #[error("{key} is not supported: {instead}")]
+    Unsupported { key: String, instead: &'static str },
     #[error("invalid value {value:?} for {key}: expected {expected}")]
     Value { key: String, value: String, expected: &'static Kind },
     #[error("{0} cannot be changed while running: set it in each node's configuration, and restart")]
@@ -87,6 +89,21 @@ const FOREIGN_NODE_KEYS: &[&str] = &[
     "transaction.state.log.load.buffer.size",
 ];
 
+/// The ends of Kafka's security keys that would be unsafe to ignore, and what takes their place.
+const UNSUPPORTED: &[(&[&str], &str)] = &[
+    (
+        &[
+            "security.inter.broker.protocol",
+            "sasl.mechanism.inter.broker.protocol",
+            "sasl.mechanism.controller.protocol",
+        ],
+        "nodes use only the peer listener, which CONTROLLER:SSL in listener.security.protocol.map secures",
+    ),
+    (&["ssl.key.password", "ssl.keystore.password", "ssl.truststore.password"], "the files are unencrypted PEM"),
+    (&["sasl.jaas.config"], "every mechanism checks the users of `raftsman user`"),
+    (&["ssl.principal.mapping.rules"], "a certificate's whole subject is its name"),
+];
+
 /// Longer keys are cut before they are compared or quoted. No real key comes near.
 const MAX_KEY_CHARS: usize = 100;
 
@@ -139,6 +156,9 @@ impl Scope {
     pub fn setting(self, key: &str) -> Result<&'static Setting, InvalidSetting> {
         let key = canonical(key);
         let Some((_, setting)) = self.settings().find(|(name, _)| *name == key) else {
+            if let Some((_, instead)) = UNSUPPORTED.iter().find(|(ends, _)| ends.iter().any(|end| key.ends_with(end))) {
+                return Err(InvalidSetting::Unsupported { key, instead });
+            }
             let names = self.settings().map(|(name, _)| name);
             let nearest = names.min_by_key(|name| strsim::damerau_levenshtein(name, &key)).unwrap_or_default();
             return Err(InvalidSetting::Unknown { key, nearest });

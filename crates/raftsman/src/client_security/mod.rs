@@ -8,8 +8,7 @@ use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use raftsman_metadata::Address;
-use raftsman_security::{Connector, Socket, Speech, TlsFiles, read_password};
+use raftsman_security::{Connector, TlsFiles, read_password};
 
 pub(crate) use self::obstacle::Obstacle;
 
@@ -47,7 +46,7 @@ pub(crate) struct LoginArgs {
 /// Opens connections, with TLS or without.
 #[derive(Clone, Default)]
 pub(crate) struct Transport {
-    connector: Connector,
+    pub(crate) connector: Connector,
     files: Option<TlsFiles>,
 }
 
@@ -100,9 +99,5 @@ impl Transport {
     /// `None` without TLS.
     pub(crate) fn files(&self) -> Option<&TlsFiles> {
         self.files.as_ref()
-    }
-
-    pub(crate) async fn connect(&self, address: &Address, speech: Speech) -> io::Result<Socket> {
-        self.connector.connect(address, speech).await
     }
 }

@@ -102,7 +102,7 @@ impl Transport {
 
     /// The first byte of the answer to something that anyone may send.
     async fn greet(&self, address: &Address, speech: Speech) -> io::Result<u8> {
-        let mut socket = self.connect(address, speech).await?;
+        let mut socket = self.connector.connect(address, speech).await?;
         // In TLS 1.3 a client's certificate is refused after the handshake, and only a read tells why.
         let _ = socket.write_all(if speech == Speech::Http { HTTP2_PREFACE } else { API_VERSIONS_REQUEST }).await;
         socket.read_u8().await

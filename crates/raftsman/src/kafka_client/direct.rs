@@ -47,7 +47,7 @@ impl Direct {
     }
 
     pub(crate) async fn connect(&self, address: &Address) -> io::Result<Connection> {
-        let mut connection = Connection::new(self.transport.connect(address, Speech::Kafka).await?);
+        let mut connection = Connection::new(self.transport.connector.connect(address, Speech::Kafka).await?);
         if let Some((mechanism, Login { user, password })) = &self.login {
             connection.log_in(*mechanism, user, password).await?;
         }
@@ -79,7 +79,7 @@ impl Direct {
             return Ok(Some(obstacle));
         }
         let wanted = self.login.as_ref().map_or(Mechanism::Plain, |(mechanism, _)| *mechanism).name();
-        let mut connection = Connection::new(self.transport.connect(address, Speech::Kafka).await?);
+        let mut connection = Connection::new(self.transport.connector.connect(address, Speech::Kafka).await?);
         let offered =
             connection.call(1, &SaslHandshakeRequest::default().with_mechanism(wanted.into())).await?.mechanisms;
         Ok(match (&self.login, offered.is_empty()) {

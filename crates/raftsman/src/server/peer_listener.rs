@@ -1,5 +1,6 @@
 //! The peer port carries two protocols: gRPC for the controller, and Kafka's for the broker's followers.
 
+use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
@@ -7,6 +8,7 @@ use raftsman_broker::Broker;
 use raftsman_security::{Authorizer, Entrance, Socket, Speech};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tracing::warn;
@@ -15,6 +17,9 @@ use tracing::warn;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 /// The controller takes connections as they come, once it has opened its store.
 const WAITING_CONNECTIONS: usize = 64;
+/// Of connections that have yet to show what they are. Past it the oldest is closed, so that strangers who say nothing
+/// can neither use up the node's files nor keep the other nodes out.
+const MAX_UNKNOWN: usize = 128;
 
 /// Accepts on the current runtime, and returns the controller's connections. The rest go to `broker` once it is set.
 pub(super) fn spawn(
@@ -26,10 +31,14 @@ pub(super) fn spawn(
     let (controller, connections) = mpsc::channel(WAITING_CONNECTIONS);
     let router = Arc::new(Router { entrance, authorizer, controller, broker });
     tokio::spawn(async move {
-        let mut warned = false;
+        let (mut warned, mut unknown) = (false, VecDeque::<JoinHandle<_>>::new());
         loop {
             match listener.accept().await {
-                Ok((stream, _)) => drop(tokio::spawn(router.clone().route(stream))),
+                Ok((stream, _)) => {
+                    unknown.retain(|routing| !routing.is_finished());
+                    unknown.drain(..unknown.len().saturating_sub(MAX_UNKNOWN - 1)).for_each(|oldest| oldest.abort());
+                    unknown.push_back(tokio::spawn(router.clone().route(stream)));
+                }
                 Err(error) => {
                     if !std::mem::replace(&mut warned, true) {
                         warn!("cannot accept another node's connection, and will keep trying: {error}");

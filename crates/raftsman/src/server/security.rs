@@ -9,10 +9,10 @@ use anyhow::{Context, bail, ensure};
 use raftsman_controller::Controller;
 use raftsman_controller::decide::{AlterUser, Cause, UserEdit};
 use raftsman_metadata::settings::{Layers, SASL_BOOTSTRAP_PASSWORD, SASL_BOOTSTRAP_PASSWORD_FILE, SASL_BOOTSTRAP_USER};
-use raftsman_security::{Authorizer, Entrance, read_password, salt_password};
+use raftsman_security::{Authorizer, Entrance, Protocol, read_password, salt_password};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::config::{Config, Door, Doors};
 use crate::output::commas;
@@ -53,7 +53,17 @@ impl Security {
                 strict.name()
             );
         }
-        security.warn_if_open(&config.doors);
+        let open = security.open_doors(&config.doors);
+        if !open.is_empty() {
+            warn!("listening beyond loopback with no authentication: {open}; docs/security.md says how to secure it");
+        }
+        let about_tls = config.settings.keys().filter(|key| key.starts_with("ssl.") || key.contains(".ssl."));
+        if let Some(key) = about_tls.min().filter(|_| !security.entrances().any(|entrance| entrance.has_tls())) {
+            warn!("{key} is set, and no listener has TLS; listener.security.protocol.map gives it to them");
+        }
+        if admin.protocol != Protocol::Plaintext {
+            info!("the admin port speaks {}", admin.protocol);
+        }
         Ok(security)
     }
 
@@ -62,13 +72,11 @@ impl Security {
         self.clients.iter().chain([&self.peer, &self.admin])
     }
 
-    fn warn_if_open(&self, doors: &Doors) {
+    /// The listeners that let the anonymous in from other machines.
+    pub(super) fn open_doors(&self, doors: &Doors) -> String {
         let open =
             doors.all().zip(self.entrances()).filter(|(door, it)| !door.is_on_loopback() && !it.needs_identity());
-        let open = commas(open.map(|(Door { name, address, .. }, _)| format!("{name}://{address}")));
-        if !open.is_empty() {
-            warn!("listening beyond loopback with no authentication: {open}; docs/security.md says how to secure it");
-        }
+        commas(open.map(|(Door { name, address, .. }, _)| format!("{name}://{address}")))
     }
 
     /// Takes up renewed certificates for as long as it is polled.

@@ -21,13 +21,28 @@ pub enum Mechanism {
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
     #[error("the user name or the password is wrong")]
-    Credentials,
+    Credentials { known_user: Option<String> },
     #[error("the SASL message is malformed")]
     Malformed,
     #[error("a user cannot act as another")]
     Impersonation,
     #[error("the server does not know this user's password, and so may be an impostor")]
     Impostor,
+}
+
+impl Failure {
+    pub fn of_credentials(image: &Image, user: &str) -> Self {
+        Self::Credentials { known_user: image.user(user).map(|_| user.into()) }
+    }
+
+    /// For the node's log. The client is not told whether the user exists.
+    pub fn in_full(&self) -> String {
+        match self {
+            Self::Credentials { known_user: Some(user) } => format!("the password of user {user:?} is wrong"),
+            Self::Credentials { known_user: None } => "there is no such user".into(),
+            other => other.to_string(),
+        }
+    }
 }
 
 /// A node's side of one login.
@@ -74,7 +89,8 @@ async fn check_plain(message: &str, image: &Image) -> Result<Principal, Failure>
     if !acting_as.is_empty() && acting_as != user {
         return Err(Failure::Impersonation);
     }
-    check_password(image, user, password).await.then(|| Principal::named(user)).ok_or(Failure::Credentials)
+    let is_right = check_password(image, user, password).await;
+    is_right.then(|| Principal::named(user)).ok_or_else(|| Failure::of_credentials(image, user))
 }
 
 /// A client's side of one login.

@@ -55,7 +55,7 @@ impl Challenge {
         let transcript = format!("{},{signed}", self.transcript);
         let signature = sign(*scram, &credential.stored_key, transcript.as_bytes());
         if proof.len() != signature.len() || !is_client_key(*scram, &credential, &xor(&proof, &signature)) {
-            return Err(Failure::Credentials);
+            return Err(Failure::of_credentials(image, user));
         }
         Ok((verifier(*scram, &credential.server_key, &transcript), self.user))
     }

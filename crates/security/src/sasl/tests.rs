@@ -34,7 +34,8 @@ async fn only_the_right_password_of_a_known_user_gets_in() {
     for mechanism in Mechanism::ALL {
         assert_eq!(log_in(mechanism, USER, PASSWORD).await, Ok(Principal::named(USER)));
         for (user, password) in [(USER, "other"), (USER, ""), ("nobody", PASSWORD), ("nobody", "")] {
-            assert_eq!(log_in(mechanism, user, password).await, Err(Failure::Credentials));
+            let known_user = (user == USER).then(|| user.into());
+            assert_eq!(log_in(mechanism, user, password).await, Err(Failure::Credentials { known_user }));
         }
     }
 }
@@ -45,7 +46,7 @@ fn a_repeated_nonce_gets_in_with_the_right_proof_and_no_other_nonce_does() {
     for (password, nonce, expected) in [
         (PASSWORD, "ownother", Ok(())),
         (PASSWORD, "ownownother", Ok(())),
-        ("wrong", "ownownother", Err(Failure::Credentials)),
+        ("wrong", "ownownother", Err(Failure::of_credentials(&image, USER))),
         (PASSWORD, "own", Err(Failure::Malformed)),
         (PASSWORD, "ownstale", Err(Failure::Malformed)),
         (PASSWORD, "xownother", Err(Failure::Malformed)),

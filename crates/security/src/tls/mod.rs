@@ -8,12 +8,14 @@ use std::io;
 use std::sync::Arc;
 
 use arc_swap::ArcSwap;
+use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
 use raftsman_metadata::Address;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, CommonState, ServerConfig};
 use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
+use tonic::transport::{Channel, Endpoint};
 use tracing::{info, warn};
 
 use self::files::Contents;
@@ -124,6 +126,16 @@ impl Configs {
 impl Connector {
     pub fn encrypting(files: TlsFiles) -> Result<Self, SetupError> {
         Ok(Self(Some(Tls::load(files, Role::Client)?)))
+    }
+
+    /// A gRPC channel that connects when it is first used, and again after a failure.
+    pub fn channel(&self, address: &Address, tune: impl FnOnce(Endpoint) -> Endpoint) -> Channel {
+        let endpoint = tune(Endpoint::from_shared(format!("http://{address}")).expect("an address is an authority"));
+        let (connector, address) = (self.clone(), address.clone());
+        endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
+            let (connector, address) = (connector.clone(), address.clone());
+            async move { connector.connect(&address, Speech::Http).await.map(TokioIo::new) }
+        }))
     }
 
     /// With TLS, the other end's certificate must be for the address's host.

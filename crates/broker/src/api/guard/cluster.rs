@@ -5,7 +5,7 @@ use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::delete_acls_response::DeleteAclsFilterResult;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::*;
-use raftsman_metadata::acl::Action::{Alter, Describe};
+use raftsman_metadata::acl::Action::{Alter, Describe, DescribeConfigs};
 use raftsman_security::Resource::Cluster;
 
 use super::{Gate, Guarded, Verdict, needs};
@@ -76,6 +76,14 @@ impl Guarded for DeleteAclsRequest {
             let refusal = DeleteAclsFilterResult::default().with_error_code(code).with_error_message(needs(TO_ALTER));
             DeleteAclsResponse::default().with_filter_results(vec![refusal; self.filters.len()])
         })
+    }
+}
+
+impl Guarded for DescribeClientQuotasRequest {
+    fn screen(&mut self, gate: &Gate<'_>) -> Verdict<DescribeClientQuotasResponse> {
+        let refusal =
+            DescribeClientQuotasResponse::default().with_error_message(needs("DescribeConfigs on the cluster"));
+        gate.require(DescribeConfigs, Cluster, |code| refusal.with_error_code(code).with_entries(None))
     }
 }
 

@@ -64,7 +64,7 @@ impl Config {
     /// A listener on every interface advertises `host_name`.
     pub(super) fn resolve(args: Args, variables: &Variables, host_name: &str) -> anyhow::Result<Self> {
         let mut sources = Sources::read(&args, &variables.set)?;
-        if !variables.bootstrap_password.is_empty() {
+        if sources.flag(SASL_BOOTSTRAP_PASSWORD, !variables.bootstrap_password.is_empty()) {
             sources.record(SASL_BOOTSTRAP_PASSWORD, &variables.bootstrap_password);
         }
         let id = NodeId(sources.flag(NODE_ID, args.node_id).unwrap_or(sources.text(NODE_ID).parse()?));

@@ -44,7 +44,7 @@ impl Doors {
         };
         let (clients, peer) = (Vec::from_iter(listeners.clients.iter().map(door)), door(&listeners.peer));
         // A slip in a name must not leave one listener open beside the rest.
-        if let Some(open) = clients.iter().find(|door| is_secured && chosen(&door.name).is_none()) {
+        if let Some(open) = clients.iter().chain([&peer]).find(|door| is_secured && chosen(&door.name).is_none()) {
             let cause =
                 format!("other listeners are secured, so say what {0} speaks, even as {0}:PLAINTEXT", open.name);
             return Err(sources.invalid(LISTENER_SECURITY_PROTOCOL_MAP, &cause));

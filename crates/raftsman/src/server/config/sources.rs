@@ -26,9 +26,7 @@ impl Sources {
             let pairs = properties::read(path).with_context(|| format!("cannot read {}", path.display()))?;
             sources.add(&path.display().to_string(), &pairs)?;
         }
-        let pairs = set_variable.split([';', '\n']).filter(|pair| !pair.trim().is_empty());
-        let pairs = pairs.map(|pair| key_value(pair).map_err(|error| anyhow!("RAFTSMAN_SET: {pair:?}: {error}")));
-        sources.add("RAFTSMAN_SET", &pairs.collect::<anyhow::Result<Vec<_>>>()?)?;
+        sources.add("RAFTSMAN_SET", &pairs_of(set_variable)?)?;
         sources.add(SET_FLAG, &args.set)?;
         ORDERED.iter().try_for_each(|(lower, higher)| sources.check_order(lower, higher))?;
         Ok(sources)
@@ -82,6 +80,19 @@ impl Sources {
     fn origin(&self, setting: &Setting) -> &str {
         self.origins.get(name(setting)).map_or("the default", String::as_str)
     }
+}
+
+/// A line or a `;` ends a pair, but for the `;` between the principals of `super.users`.
+fn pairs_of(variable: &str) -> anyhow::Result<Vec<(String, String)>> {
+    let mut pairs: Vec<(String, String)> = Vec::new();
+    for (item, number) in variable.split([';', '\n']).filter(|item| !item.trim().is_empty()).zip(1..) {
+        match pairs.last_mut() {
+            Some((_, value)) if item.trim_start().starts_with("User:") => value.extend([";", item]),
+            // It is not quoted, since it may be the rest of a password.
+            _ => pairs.push(key_value(item).map_err(|error| anyhow!("RAFTSMAN_SET: item {number}: {error}"))?),
+        }
+    }
+    Ok(pairs)
 }
 
 fn name(setting: &Setting) -> &'static str {

@@ -1,6 +1,7 @@
 use clap::Parser;
 
 use super::*;
+use crate::server::security::Security;
 
 #[derive(Parser)]
 struct Command {
@@ -111,13 +112,31 @@ fn kafkas_own_files_are_understood() {
 fn the_admin_port_is_as_strict_as_the_other_listeners_unless_told_otherwise() {
     for (given, map, expected) in [
         ("--listen a:1", "", &["PLAINTEXT=PLAINTEXT", "CONTROLLER=PLAINTEXT", "ADMIN=PLAINTEXT"][..]),
-        ("--listen SSL://a:1", "", &["SSL=SSL", "ADMIN=SSL"]),
-        ("--listen SSL://a:1,IN://a:2", "in:sasl_plaintext", &["IN=SASL_PLAINTEXT", "ADMIN=SASL_SSL"]),
-        ("--listen SASL_SSL://a:1", "ADMIN:PLAINTEXT", &["ADMIN=PLAINTEXT"]),
+        ("--listen SSL://a:1", "CONTROLLER:SSL", &["SSL=SSL", "ADMIN=SSL"]),
+        (
+            "--listen SSL://a:1,IN://a:2",
+            "in:sasl_plaintext,controller:plaintext",
+            &["IN=SASL_PLAINTEXT", "ADMIN=SASL_SSL"],
+        ),
+        ("--listen SASL_SSL://a:1", "ADMIN:PLAINTEXT,CONTROLLER:SSL", &["ADMIN=PLAINTEXT"]),
         ("--roles controller", "CONTROLLER:SSL", &["CONTROLLER=SSL", "ADMIN=SASL_SSL"]),
     ] {
         check(flags(&format!("{given} --set listener.security.protocol.map={map}")), expected);
     }
+}
+
+#[test]
+fn the_set_variable_can_list_superusers() {
+    let given = Given { set_variable: "super.users=User:a;User:CN=b;num.partitions=2", ..Given::default() };
+    check(given, &["super.users=User:a;User:CN=b", "num.partitions=2"]);
+}
+
+#[test]
+fn only_listeners_beyond_loopback_that_ask_for_no_identity_are_warned_of() {
+    let flags = "server --listen SASL_PLAINTEXT://a:1,OPEN://a:2,OWN://localhost:3 --peer-listen a:4 --set \
+                 listener.security.protocol.map=OPEN:PLAINTEXT,OWN:PLAINTEXT,CONTROLLER:PLAINTEXT";
+    let config = Config::resolve(Command::parse_from(flags.split(' ')).args, &Variables::default(), "box").unwrap();
+    assert_eq!(Security::set_up(&config).unwrap().open_doors(&config.doors), "OPEN://a:2,CONTROLLER://a:4");
 }
 
 #[test]
@@ -135,10 +154,12 @@ fn a_refusal_names_its_cause() {
         (file("log.dirs=a,b"), "server.properties: log.dirs: expected one directory"),
         (file("listener.security.protocol.map=a:tls"), "\"tls\" is not PLAINTEXT, SSL"),
         (file("listeners=SSL://a:1,INSIDE://a:2"), "say what INSIDE speaks"),
+        (file("listeners=SSL://a:1\nlistener.security.protocol.map=CONTROLER:SSL"), "say what CONTROLLER speaks"),
+        (file("security.inter.broker.protocol=SSL"), "is not supported: nodes use only the peer listener"),
         (file("listener.name.hots.ssl.client.auth=required"), "no listener is named HOTS"),
         (flags("--listen admin://a:1"), "the admin port's name"),
         (file("controller.quorum.bootstrap.servers=a:9192"), "give controller.quorum.voters"),
-        (Given { set_variable: "num.partitions", ..Given::default() }, "RAFTSMAN_SET: \"num.partitions\": expected"),
+        (Given { set_variable: "num.partitions", ..Given::default() }, "RAFTSMAN_SET: item 1: expected"),
         (flags("--set num.partitions=0"), "--set: invalid value \"0\" for num.partitions"),
         (flags("--roles broker"), "needs --voters"),
         (flags("--roles broker --voters 1@a:1"), "lacks the controller role"),
