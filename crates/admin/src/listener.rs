@@ -53,10 +53,9 @@ impl Limited {
         let (entrance, max_silence) = (self.entrance.clone(), self.max_silence);
         self.handshakes.spawn(async move {
             let (stream, identity) = entrance.admit(stream).await?;
-            let deadline =
-                Box::pin(sleep(if entrance.needs_identity() { entrance.login_timeout() } else { max_silence }));
-            let visitor = Visitor::new(entrance, identity);
+            let (login_timeout, visitor) = (entrance.login_timeout(), Visitor::new(entrance, identity));
             let was_let_in = visitor.is_let_in();
+            let deadline = Box::pin(sleep(if was_let_in { max_silence } else { login_timeout }));
             Some((Admitted { stream, visitor, max_silence, deadline, was_let_in, _place: place }, address))
         });
     }

@@ -124,10 +124,10 @@ impl Connection {
         if let Origin::Client(entrance) = &caller.origin
             && !entrance.mechanisms().is_empty()
         {
-            self.user_seen_at = Some(caller.node.controller.image().version());
             let login = Login { caller, entrance, socket, reader, outbox };
             // Boxed, or the connection would keep room for it.
-            self.caller.identity.principal = Box::pin(login.run()).await?;
+            let (principal, version) = Box::pin(login.run()).await?;
+            (self.caller.identity.principal, self.user_seen_at) = (principal, Some(version));
         }
         Ok(())
     }

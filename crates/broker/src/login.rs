@@ -29,8 +29,9 @@ pub(crate) struct Login<'a> {
 }
 
 impl Login<'_> {
-    /// A failure is logged, and what the client is told of it is left in the outbox.
-    pub(crate) async fn run(mut self) -> Result<Principal, Hangup> {
+    /// With the version of the image that the password was checked against. A failure is logged, and what the client
+    /// is told of it is left in the outbox.
+    pub(crate) async fn run(mut self) -> Result<(Principal, u64), Hangup> {
         self.reader.set_limit(MAX_FRAME_BYTES);
         let outcome = timeout(self.entrance.login_timeout(), self.converse()).await;
         self.reader.set_limit(self.caller.node.settings.max_request_bytes);
@@ -44,7 +45,7 @@ impl Login<'_> {
         }
     }
 
-    async fn converse(&mut self) -> Result<Principal, Hangup> {
+    async fn converse(&mut self) -> Result<(Principal, u64), Hangup> {
         let handshake = self.next_handshake().await?;
         let mut server = Server::new(self.agree(&handshake).await?);
         // So that a user who has just been created on this node is known.
@@ -54,7 +55,8 @@ impl Login<'_> {
             // After version 0 of the handshake, SASL's messages travel with no request around them.
             let (request, message) = if handshake.version == 0 { (None, frame) } else { unwrap_message(frame)? };
             let response = SaslAuthenticateResponse::default().with_error_message(None);
-            let (answer, next) = match server.handle(&message, &self.caller.node.view().image).await {
+            let view = self.caller.node.view();
+            let (answer, next) = match server.handle(&message, &view.image).await {
                 Ok(Step::Challenge(answer, server)) => (answer, Err(server)),
                 Ok(Step::Done(answer, principal)) => (answer, Ok(principal)),
                 Err(failure) => {
@@ -75,7 +77,7 @@ impl Login<'_> {
                 None => self.outbox.push_token(&answer)?,
             }
             match next {
-                Ok(principal) => return Ok(principal),
+                Ok(principal) => return Ok((principal, view.image.version())),
                 Err(challenged) => server = challenged,
             }
         }

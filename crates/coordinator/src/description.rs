@@ -158,6 +158,7 @@ impl fmt::Display for RebalanceCause {
             Self::NeverSynced { member } => (member, "did not ask for its assignment in time", &None),
             Self::Resubscribed { member } => (member, "changed its subscription or its assignor", &None),
             Self::NeverRevoked { member } => (member, "did not give up partitions within its rebalance timeout", &None),
+            // The admin port knows it by its first word, and hides the name from callers under ACLs.
             Self::TopicChanged { topic } => return write!(f, "topic {topic} was created, deleted or given partitions"),
             Self::ChangedWhileLoading => {
                 return f.write_str("its topics or assignor changed while it had no coordinator");

@@ -1,4 +1,5 @@
 use std::fmt;
+use std::net::Ipv6Addr;
 use std::str::FromStr;
 
 use raftsman_ids::{BrokerEpoch, DirectoryId, IncarnationId, NodeId};
@@ -73,7 +74,7 @@ impl FromStr for Address {
         let invalid = || InvalidAddress(text.to_owned());
         let (host, port) = text.trim().rsplit_once(':').ok_or_else(invalid)?;
         let host = host.trim_start_matches('[').trim_end_matches(']');
-        if !host.chars().all(|c| c.is_ascii_alphanumeric() || "-._:".contains(c)) {
+        if !host.chars().all(|c| c.is_ascii_alphanumeric() || "-._".contains(c)) && host.parse::<Ipv6Addr>().is_err() {
             return Err(invalid());
         }
         Ok(Self { host: host.to_owned(), port: port.parse().map_err(|_| invalid())? })
@@ -96,7 +97,7 @@ mod tests {
         for text in ["node1:9092", "127.0.0.1:1", "[::1]:9092", ":9092"] {
             assert_eq!(text.parse::<Address>().unwrap().to_string(), text);
         }
-        for text in ["node1", "node1:http", "node1:70000", "a b:1", "http://a:1"] {
+        for text in ["node1", "node1:http", "node1:70000", "a b:1", "http://a:1", "a:b:1"] {
             assert!(text.parse::<Address>().is_err(), "{text}");
         }
     }

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::TcpStream;
 
+use anyhow::Context;
 use raftsman_rpc::admin::topic_service_client::TopicServiceClient;
 use raftsman_rpc::admin::user_service_client::UserServiceClient;
 use raftsman_rpc::admin::{DeleteUserRequest, ListTopicsRequest, SetPasswordRequest};
@@ -117,7 +118,13 @@ fn a_connection_that_never_logs_in_is_closed_though_it_is_answered() {
     let settings = ["listener.security.protocol.map=ADMIN:SASL_PLAINTEXT", "connection.login.timeout.ms=200"];
     let mut cluster = planned(1, &settings);
     cluster[1].start();
-    let mut stream = TcpStream::connect(cluster[1].admin_address()).unwrap();
-    let mut ask = || stream.write_all(b"GET /healthz HTTP/1.1\r\n\r\n").and_then(|()| stream.read(&mut [0; 1000]));
-    until_eq(|| matches!(ask(), Ok(1..)), false);
+    let is_answered = |stream: &mut TcpStream| {
+        let answer = stream.write_all(b"GET /healthz HTTP/1.1\r\n\r\n").and_then(|()| stream.read(&mut [0; 1000]));
+        matches!(answer, Ok(1..))
+    };
+    let mut stream = until("a connection is answered", || {
+        let mut stream = TcpStream::connect(cluster[1].admin_address())?;
+        is_answered(&mut stream).then_some(stream).context("it was closed first")
+    });
+    until_eq(|| is_answered(&mut stream), false);
 }

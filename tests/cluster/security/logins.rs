@@ -168,6 +168,7 @@ fn the_peer_listener_lets_in_only_nodes() {
 fn silent_strangers_on_the_peer_listener_make_room_for_nodes() {
     let (cluster, _) = secured(1, Protocol::SaslSsl, &["connection.login.timeout.ms=600000"]);
     let mut strangers = Vec::from_iter((0..200).map(|_| TcpStream::connect(cluster[1].peer_address()).unwrap()));
+    strangers[0].set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
     assert_eq!(strangers[0].read(&mut [0]).unwrap(), 0);
     let node = cluster.pass().anonymous().with_certificate(cluster.path("certificates/node.pem"));
     assert!(gets_in(cluster[1].peer_address(), &node));

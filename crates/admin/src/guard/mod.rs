@@ -71,9 +71,9 @@ impl Caller {
         }
         group.partitions.retain(|partition| self.sees_topic(&partition.topic));
         group.total_lag = group.partitions.iter().map(|partition| partition.lag.max(0)).sum();
-        // One that is not about a member may name a topic.
-        if let Some(rebalance) = group.last_rebalance.as_mut().filter(|last| !last.reason.starts_with("member ")) {
-            rebalance.reason = "the group's topics or settings called for it".into();
+        // The coordinator's only reason that names a topic.
+        if let Some(rebalance) = group.last_rebalance.as_mut().filter(|last| last.reason.starts_with("topic ")) {
+            rebalance.reason = "a topic was created, deleted or given partitions".into();
         }
     }
 

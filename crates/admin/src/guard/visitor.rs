@@ -55,7 +55,7 @@ pub(crate) async fn identify(
 
 impl Visitor {
     pub(crate) fn new(entrance: Arc<Entrance>, identity: Identity) -> Self {
-        let is_let_in = AtomicBool::new(!entrance.needs_identity()).into();
+        let is_let_in = AtomicBool::new(!entrance.needs_identity() || !identity.principal.is_anonymous()).into();
         Self { entrance, identity, login: Arc::default(), is_let_in }
     }
 

@@ -65,8 +65,10 @@ impl Router {
         // A node speaks as soon as it has connected.
         let patience = self.entrance.login_timeout();
         match timeout(patience, socket.speech()).await.ok()?.ok()? {
-            Speech::Http => self.controller.send_timeout(socket, patience).await.ok(),
-            Speech::Kafka => self.broker.get().map(|broker| broker.serve_peer(socket, identity)),
+            // In a task of its own, since it no longer counts as unknown.
+            Speech::Http => drop(tokio::spawn(async move { self.controller.send_timeout(socket, patience).await })),
+            Speech::Kafka => self.broker.get()?.serve_peer(socket, identity),
         }
+        Some(())
     }
 }
