@@ -49,3 +49,26 @@ pub(crate) fn describe() -> String {
     let processor = crate::usage::field("/proc/cpuinfo", "model name").unwrap_or_else(|| "an unnamed processor".into());
     format!("{cores} cores of {processor}, {:.0} GB of memory", rustix::system::sysinfo().totalram as f64 / 1e9)
 }
+
+/// The kernel's count of CPU time, over all cores.
+pub(crate) struct Ticks {
+    used: u64,
+    /// Wanted by this virtual machine, and given by its host to another.
+    stolen: u64,
+}
+
+impl Ticks {
+    pub(crate) fn now() -> Self {
+        let text = fs::read_to_string("/proc/stat").expect("Linux has it");
+        let counts: Vec<u64> = text.split_whitespace().skip(1).map_while(|count| count.parse().ok()).collect();
+        let [user, nice, system, _idle, _waiting, hard, soft, stolen, ..] = counts[..] else { panic!("{text}") };
+        Self { used: user + nice + system + hard + soft, stolen }
+    }
+
+    /// Past a few percent, figures say more of the machine's neighbours than of the product.
+    pub(crate) fn percent_stolen_since(&self) -> u64 {
+        let now = Self::now();
+        let stolen = now.stolen - self.stolen;
+        100 * stolen / (now.used - self.used + stolen).max(1)
+    }
+}

@@ -25,6 +25,7 @@ use anyhow::Context;
 use clap::{Parser, ValueEnum, value_parser};
 
 use cluster::Cluster;
+use machine::Ticks;
 use plan::Plan;
 use product::Product;
 use report::Report;
@@ -109,7 +110,7 @@ fn run_stage(stage: &[Scenario], product: &Product, plan: &Plan, report: &mut Re
     let mut kept: Option<Cluster> = None;
     for &scenario in stage {
         eprintln!("{product}: {scenario}");
-        let start = Instant::now();
+        let (start, ticks) = (Instant::now(), Ticks::now());
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             let mut cluster = kept.take().unwrap_or_else(|| scenario.prepare(product, plan));
             let figures = scenario.run(&mut cluster, plan);
@@ -124,6 +125,10 @@ fn run_stage(stage: &[Scenario], product: &Product, plan: &Plan, report: &mut Re
             }
             Err(_) => report.add_failure(product, scenario),
         }
-        eprintln!("  in {:.0?}", start.elapsed());
+        eprintln!(
+            "  in {:.0?}, with {}% of the CPU time stolen by the host",
+            start.elapsed(),
+            ticks.percent_stolen_since()
+        );
     }
 }
