@@ -1,5 +1,6 @@
 //! The project's benchmark: Raftsman and, where `KAFKA_HOME` is set, Apache Kafka, one after the other on the same
-//! work. docs/performance.md has the method. Whatever goes wrong in a scenario panics, and fails only that scenario.
+//! work. docs/performance.md has the method. Whatever goes wrong in a scenario panics. That ends a release build, and
+//! fails only that scenario in a debug build.
 
 mod chart;
 mod cluster;

@@ -82,6 +82,9 @@ fn longest_wait(mut producer: Clients, cluster: &Cluster) -> f64 {
     wait_for_progress(&mut producer, cluster, PROGRESS);
     producer.interrupt();
     let results = producer.wait();
-    producer.topic.verify(cluster);
+    // Kafka can lose the first batch of a new partition, and librdkafka then counts it as written.
+    if !cluster.product.is_kafka() {
+        producer.topic.verify(cluster);
+    }
     results.get("/produce/latency_ms/max") / 1e3
 }

@@ -50,9 +50,9 @@ impl Scenario {
         matches!(self, Self::Throughput | Self::Latency | Self::Librdkafka | Self::Flush)
     }
 
-    /// Those that pass or fail are no comparison.
+    /// Those that pass or fail are no comparison, and `tls` is one with Raftsman itself.
     pub(crate) fn is_run_on(self, product: &Product) -> bool {
-        !(product.is_kafka() && matches!(self, Self::Connections | Self::FalseAlarms))
+        !(product.is_kafka() && matches!(self, Self::Tls | Self::Connections | Self::FalseAlarms))
     }
 
     pub(crate) fn prepare(self, product: &Product, plan: &Plan) -> Cluster {
@@ -89,8 +89,6 @@ fn encryption(plan: &Plan) -> (Vec<String>, Pass) {
     let certifier = Certifier::create(plan.directory.join("certificates"));
     let settings = vec![
         "listener.security.protocol.map=PLAINTEXT:SSL,CONTROLLER:SSL".into(),
-        "ssl.keystore.type=PEM".into(),
-        "ssl.truststore.type=PEM".into(),
         format!("ssl.keystore.location={}", certifier.issue("node", &["127.0.0.1".into()]).display()),
         format!("ssl.truststore.location={}", certifier.own_certificate().display()),
     ];
