@@ -12,6 +12,8 @@ x-node: &node
 x-controller: &controller
   RAFTSMAN_ROLES: controller
   RAFTSMAN_VOTERS: 101@controller1:9192,102@controller2:9192,103@controller3:9192
+  # So that a topic cannot get fewer by being created before every broker has registered
+  RAFTSMAN_SET: default.replication.factor=3
   # For `docker compose exec controller1 raftsman ...`
   RAFTSMAN_BOOTSTRAP_SERVER: broker1:9092,broker2:9092,broker3:9092
   RAFTSMAN_ADMIN: controller1:9644,controller2:9644,controller3:9644

@@ -5,7 +5,7 @@ use std::fs;
 
 use raftsman_rpc::admin::RaftMembership::{Learner, Voter};
 use raftsman_tests::requests::{self, batch};
-use raftsman_tests::{Load, until_eq};
+use raftsman_tests::{Load, until, until_eq};
 
 use crate::{assert_contains, planned, running, with_one_voter};
 
@@ -33,6 +33,17 @@ fn with_a_separate_controller_the_last_broker_takes_over() {
     cluster.start();
     load.finish(&cluster);
     assert_eq!(cluster.admin().cluster().unwrap().nodes[0].replica_count, 0);
+}
+
+#[test]
+fn a_topic_created_while_the_cluster_forms_gets_all_its_replicas() {
+    // The nodes register within a moment of each other, which a single round can miss.
+    for _ in 0..3 {
+        let mut cluster = planned(3, &[]);
+        (1..=3).for_each(|id| cluster[id].spawn());
+        let created = until("the topic is created", || cluster.try_run("topic create t").map_err(anyhow::Error::msg));
+        assert_contains(&created, "replication factor 3");
+    }
 }
 
 #[test]

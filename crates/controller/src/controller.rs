@@ -214,6 +214,11 @@ impl Shared {
         })
     }
 
+    /// Those that formed a cluster vote before they register.
+    pub(crate) fn voters_have_registered(&self, image: &Image) -> bool {
+        self.voters().keys().all(|voter| image.node(voter.node).is_some())
+    }
+
     pub(crate) fn end(&self, ending: Ending) {
         self.ending.send_if_modified(|first| first.is_none() && first.replace(ending).is_none());
     }

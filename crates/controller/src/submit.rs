@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use raftsman_ids::Timestamp;
-use raftsman_metadata::{Address, Image};
+use raftsman_metadata::{Address, Image, OFFSETS_TOPIC};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
@@ -123,6 +123,9 @@ impl Shared {
             liveness.heartbeating()
         };
         let image = self.image();
+        if O::AWAITS_VOTERS && self.is_forming(&image) {
+            return Err(unavailable("the cluster is still forming"));
+        }
         let facts = Facts { settings: &self.config.settings, heartbeating: &heartbeating };
         let decision = match decide(&image, facts, operation) {
             Ok(decision) => decision,
@@ -138,6 +141,11 @@ impl Shared {
             self.journal.record(&image, &proposal, &decision.warnings);
         }
         Ok(Committed { version, outcome: Ok(decision.reply) })
+    }
+
+    /// The offsets topic shows that the Raft leader has given up on a voter that never came.
+    fn is_forming(&self, image: &Image) -> bool {
+        image.topic_named(OFFSETS_TOPIC).is_none() && !self.voters_have_registered(image)
     }
 
     pub(crate) async fn commit_forwarded(&self, kind: &str, body: &[u8]) -> Result<Vec<u8>, Status> {

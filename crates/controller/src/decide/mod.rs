@@ -41,6 +41,8 @@ pub use upkeep::Upkeep;
 /// Something that the controller can be asked to do.
 pub trait Operation: Serialize + DeserializeOwned + Send + Sync + 'static {
     const NAME: &str;
+    /// Whether a new cluster holds it back while its voters register.
+    const AWAITS_VOTERS: bool = false;
     type Reply: Serialize + DeserializeOwned + Send + 'static;
 
     /// A reply may be lost and the request sent again, so deciding it twice must do no harm.

@@ -69,6 +69,8 @@ impl CreateTopic {
 
 impl Operation for CreateTopic {
     const NAME: &str = "CreateTopic";
+    // The default replication factor counts the registered brokers, and a topic keeps it.
+    const AWAITS_VOTERS: bool = true;
     type Reply = Created;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<Created, Refusal> {

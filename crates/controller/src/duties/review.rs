@@ -10,8 +10,8 @@ use crate::controller::{Controller, Shared};
 use crate::decide::{ElectPreferred, Fence, Unfence, Upkeep};
 use crate::events::Event;
 
-/// How long a new cluster waits for its voters to register before the offsets topic is placed without them.
-const ARRIVAL_WAIT: Duration = Duration::from_secs(3);
+/// How long a new cluster waits for its voters to register before topics are placed without them.
+const ARRIVAL_WAIT: Duration = Duration::from_secs(5);
 
 /// Fences and unfences nodes by their heartbeats, and keeps the cluster in trim.
 pub(super) struct Review {
@@ -66,8 +66,7 @@ async fn fence_and_unfence(shared: &Shared) {
 impl Review {
     async fn keep_up(&mut self, shared: &Shared) {
         let image = shared.image();
-        let all_arrived = shared.voters().keys().all(|voter| image.node(voter.node).is_some());
-        let settled = all_arrived || self.leading_since.elapsed() > ARRIVAL_WAIT;
+        let settled = shared.voters_have_registered(&image) || self.leading_since.elapsed() > ARRIVAL_WAIT;
         let situation = Some((image.version(), shared.liveness.lock().heartbeating(), settled));
         if situation != self.kept_up
             && shared.commit(&Upkeep { offsets_topic: settled.then(TopicId::random) }).await.is_ok()
