@@ -23,22 +23,28 @@ use crate::events::Events;
 #[derive(Clone, Copy)]
 pub(crate) struct Guarded;
 
-/// Each row is a method, what it `needs` of the request, and what the answer then `hides`.
+/// Each row is a method, what it `needs` of the caller, and what the answer then `hides`. A name in brackets is
+/// bound to the request or the answer.
 macro_rules! guard {
-    (($caller:ident, $asked:ident, $answer:ident) $(
-        $service:ident $(with $stream:ident)? {
-            $($method:ident($request:ty) -> $response:ty { $(needs: $needs:expr,)? $(hides: $hides:expr,)? })+
-        }
+    (($caller:ident) $(
+        $service:ident $(with $stream:ident)? {$(
+            $method:ident($request:ty) -> $response:ty {
+                $(needs $(($asked:ident))?: $needs:expr,)?
+                $(hides($answer:ident): $hides:expr,)?
+            }
+        )+}
     )+) => {$(
         #[tonic::async_trait]
-        #[allow(unused_mut, unused_variables, reason = "not every row looks at both the request and the answer")]
         impl $service for Guarded {
             $(type $stream = Events;)?
-            $(async fn $method(&self, mut request: Request<$request>) -> Reply<$response> {
-                let ($caller, $asked) = (Caller::of(request.extensions())?, request.get_mut());
-                $($needs?;)?
-                let mut response = $service::$method(&$caller.admin, request).await?;
-                $(let $answer = response.get_mut(); $hides;)?
+            $(async fn $method(&self, request: Request<$request>) -> Reply<$response> {
+                let $caller = Caller::of(request.extensions())?;
+                $(
+                    $(let mut request = request; let $asked = request.get_mut();)?
+                    $needs?;
+                )?
+                let response = $service::$method(&$caller.admin, request).await?;
+                $(let mut response = response; let $answer = response.get_mut(); $hides;)?
                 Ok(response)
             })+
         }
@@ -46,73 +52,77 @@ macro_rules! guard {
 }
 
 guard! {
-    (caller, asked, answer)
+    (caller)
 
     ClusterService with WatchClusterStream {
         describe_cluster(DescribeClusterRequest) -> DescribeClusterResponse {
             // Every command asks whether a node has a quorum, before it trusts the node with its own call.
-            hides: if !caller.may(Describe, Cluster) { (answer.nodes, answer.raft) = (Vec::new(), None) },
+            hides(answer): if !caller.may(Describe, Cluster) { (answer.nodes, answer.raft) = (Vec::new(), None) },
         }
         check_health(CheckHealthRequest) -> CheckHealthResponse { needs: caller.needs(Describe, Cluster), }
         watch_cluster(WatchClusterRequest) -> Events {
             needs: caller.needs(Describe, Cluster),
-            hides: end_with_the_right(caller, answer),
+            hides(answer): end_with_the_right(caller, answer),
         }
         elect_leaders(ElectLeadersRequest) -> ElectLeadersResponse { needs: caller.needs(Alter, Cluster), }
         rebalance(RebalanceRequest) -> RebalanceResponse {
-            needs: caller.needs(if asked.dry_run { Describe } else { Alter }, Cluster),
+            needs(asked): caller.needs(if asked.dry_run { Describe } else { Alter }, Cluster),
         }
         decommission_node(DecommissionNodeRequest) -> DecommissionNodeResponse { needs: caller.needs(Alter, Cluster), }
     }
 
     TopicService {
         create_topic(CreateTopicRequest) -> CreateTopicResponse {
-            needs: on_cluster_or_topic(&caller, Create, &asked.name),
+            needs(asked): on_cluster_or_topic(&caller, Create, &asked.name),
         }
         list_topics(ListTopicsRequest) -> ListTopicsResponse {
-            hides: answer.topics.retain(|topic| caller.sees_topic(&topic.name)),
+            hides(answer): answer.topics.retain(|topic| caller.sees_topic(&topic.name)),
         }
         describe_topic(DescribeTopicRequest) -> DescribeTopicResponse {
-            needs: describe_topic(&caller, asked),
-            hides: answer.topic.iter_mut().for_each(|topic| hide_configs(&caller, topic)),
+            needs(asked): describe_topic(&caller, asked),
+            hides(answer): answer.topic.iter_mut().for_each(|topic| hide_configs(&caller, topic)),
         }
-        alter_topic(AlterTopicRequest) -> AlterTopicResponse { needs: alter_topic(&caller, asked), }
+        alter_topic(AlterTopicRequest) -> AlterTopicResponse { needs(asked): alter_topic(&caller, asked), }
         delete_topic(DeleteTopicRequest) -> DeleteTopicResponse {
-            needs: on_cluster_or_topic(&caller, Delete, &asked.name),
+            needs(asked): on_cluster_or_topic(&caller, Delete, &asked.name),
         }
         delete_records(DeleteRecordsRequest) -> DeleteRecordsResponse {
-            needs: caller.needs(Delete, Topic(&asked.name)),
+            needs(asked): caller.needs(Delete, Topic(&asked.name)),
         }
     }
 
     GroupService {
         list_groups(ListGroupsRequest) -> ListGroupsResponse {
-            hides: answer.groups.retain(|group| caller.lists_group(&group.id)),
+            hides(answer): answer.groups.retain(|group| caller.lists_group(&group.id)),
         }
         describe_group(DescribeGroupRequest) -> DescribeGroupResponse {
-            needs: caller.needs(Describe, Group(&asked.id)),
-            hides: answer.group.iter_mut().for_each(|group| caller.narrow_group(group)),
+            needs(asked): caller.needs(Describe, Group(&asked.id)),
+            hides(answer): answer.group.iter_mut().for_each(|group| caller.narrow_group(group)),
         }
-        reset_offsets(ResetOffsetsRequest) -> ResetOffsetsResponse { needs: reset_offsets(&caller, asked).await, }
-        delete_group(DeleteGroupRequest) -> DeleteGroupResponse { needs: caller.needs(Delete, Group(&asked.id)), }
+        reset_offsets(ResetOffsetsRequest) -> ResetOffsetsResponse {
+            needs(asked): reset_offsets(&caller, asked).await,
+        }
+        delete_group(DeleteGroupRequest) -> DeleteGroupResponse {
+            needs(asked): caller.needs(Delete, Group(&asked.id)),
+        }
     }
 
     TransactionService {
         list_transactions(ListTransactionsRequest) -> ListTransactionsResponse {
-            hides: answer.transactions.retain_mut(|transaction| {
+            hides(answer): answer.transactions.retain_mut(|transaction| {
                 hide_partitions(&caller, transaction);
                 caller.may(Describe, TransactionalId(&transaction.id))
             }),
         }
         describe_transaction(DescribeTransactionRequest) -> DescribeTransactionResponse {
-            needs: caller.needs(Describe, TransactionalId(&asked.id)),
-            hides: answer.transaction.iter_mut().for_each(|transaction| hide_partitions(&caller, transaction)),
+            needs(asked): caller.needs(Describe, TransactionalId(&asked.id)),
+            hides(answer): answer.transaction.iter_mut().for_each(|transaction| hide_partitions(&caller, transaction)),
         }
         abort_transaction(AbortTransactionRequest) -> AbortTransactionResponse {
-            needs: caller.needs(Write, TransactionalId(&asked.id)),
+            needs(asked): caller.needs(Write, TransactionalId(&asked.id)),
         }
         describe_producers(DescribeProducersRequest) -> DescribeProducersResponse {
-            needs: caller.needs(Read, Topic(&asked.topic)),
+            needs(asked): caller.needs(Read, Topic(&asked.topic)),
         }
         abort_hanging_transaction(AbortHangingTransactionRequest) -> AbortHangingTransactionResponse {
             needs: caller.needs(Alter, Cluster),
