@@ -6,6 +6,7 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{bail, ensure};
+use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer, ConsumerContext, Rebalance};
 use rdkafka::{ClientConfig, ClientContext};
 
@@ -18,15 +19,17 @@ const MEMBERS: usize = 3;
 const COMMIT_LIMIT: Duration = Duration::from_secs(5);
 /// How many more commits of each member make it sure that they flow.
 const PROGRESS: usize = 10;
+/// How much of a stuck member's log is shown: enough for its way into a loop, and a few turns of it.
+const LOG_LINES: usize = 400;
 
 pub(crate) struct Group {
-    members: Vec<Member>,
+    members: Vec<Arc<BaseConsumer<Member>>>,
     stopping: Arc<AtomicBool>,
     threads: Vec<JoinHandle<()>>,
 }
 
-#[derive(Clone, Default)]
-struct Member(Arc<Mutex<Tally>>);
+#[derive(Default)]
+struct Member(Mutex<Tally>);
 
 #[derive(Default)]
 struct Tally {
@@ -35,6 +38,8 @@ struct Tally {
     longest_commit: Duration,
     /// The first failed commit or rebalance.
     upset: Option<String>,
+    /// What librdkafka has said since the last commit.
+    log: Vec<String>,
 }
 
 impl Group {
@@ -42,25 +47,26 @@ impl Group {
     pub(crate) fn join(cluster: &Cluster, name: &str, topic: &str) -> anyhow::Result<Self> {
         let mut config = cluster.client_config();
         config.set("group.id", name).set("enable.auto.commit", "false").set("auto.offset.reset", "earliest");
+        config.set("debug", "cgrp,broker,metadata").set_log_level(RDKafkaLogLevel::Debug);
         let mut group = Self { members: Vec::new(), stopping: Arc::default(), threads: Vec::new() };
         (0..MEMBERS).try_for_each(|_| group.add_member(&config, topic))?;
         wait::until("each member has one partition", || {
-            let shares: Vec<_> = group.members.iter().map(|member| member.tally().partitions).collect();
+            let shares: Vec<_> = group.members.iter().map(|member| member.context().tally().partitions).collect();
             ensure!(shares == [1; MEMBERS], "they have {shares:?}");
             Ok(())
         })?;
         group.wait_for_progress()?;
         for member in &group.members {
-            *member.tally() = Tally::default();
+            *member.context().tally() = Tally::default();
         }
         Ok(group)
     }
 
     fn add_member(&mut self, config: &ClientConfig, topic: &str) -> anyhow::Result<()> {
-        let (member, stopping) = (Member::default(), self.stopping.clone());
-        let consumer: BaseConsumer<Member> = config.create_with_context(member.clone())?;
+        let consumer: Arc<BaseConsumer<_>> = Arc::new(config.create_with_context(Member::default())?);
         consumer.subscribe(&[topic])?;
-        self.members.push(member);
+        self.members.push(consumer.clone());
+        let stopping = self.stopping.clone();
         self.threads.push(thread::spawn(move || {
             while !stopping.load(Ordering::Relaxed) {
                 read_and_commit(&consumer);
@@ -71,12 +77,13 @@ impl Group {
 
     pub(crate) fn wait_for_progress(&self) -> anyhow::Result<()> {
         self.members.iter().try_for_each(|member| {
-            let goal = member.tally().commits + PROGRESS;
+            let goal = member.context().tally().commits + PROGRESS;
             wait::until("each member commits", || {
-                let Tally { commits, upset, .. } = &*member.tally();
+                let Tally { commits, upset, .. } = &*member.context().tally();
                 ensure!(*commits >= goal, "one is stuck; its first upset was {upset:?}");
                 Ok(())
             })
+            .inspect_err(|_| print_log(member))
         })
     }
 
@@ -84,7 +91,7 @@ impl Group {
     pub(crate) fn finish(mut self) -> anyhow::Result<()> {
         let (mut commits, mut longest) = (0, Duration::ZERO);
         for member in &self.members {
-            let tally = member.tally();
+            let tally = member.context().tally();
             if let Some(upset) = &tally.upset {
                 bail!("a member met {upset}");
             }
@@ -113,11 +120,23 @@ fn read_and_commit(consumer: &BaseConsumer<Member>) {
     let mut tally = consumer.context().tally();
     tally.longest_commit = tally.longest_commit.max(started.elapsed());
     match outcome {
-        Ok(()) => tally.commits += 1,
+        Ok(()) => {
+            tally.commits += 1;
+            tally.log.clear();
+        }
         Err(error) => {
             tally.upset.get_or_insert(error.to_string());
         }
     }
+}
+
+fn print_log(consumer: &BaseConsumer<Member>) {
+    // The lines arrive only through a poll, which a member that hangs in a commit no longer makes.
+    let deadline = Instant::now() + COMMIT_LIMIT;
+    while consumer.context().tally().log.len() < LOG_LINES && Instant::now() < deadline {
+        consumer.poll(POLL_PAUSE);
+    }
+    eprintln!("The stuck member's log since its last commit:\n{}", consumer.context().tally().log.join("\n"));
 }
 
 impl Member {
@@ -126,7 +145,14 @@ impl Member {
     }
 }
 
-impl ClientContext for Member {}
+impl ClientContext for Member {
+    fn log(&self, _: RDKafkaLogLevel, facility: &str, message: &str) {
+        let log = &mut self.tally().log;
+        if log.len() < LOG_LINES {
+            log.push(format!("{facility} {message}"));
+        }
+    }
+}
 
 impl ConsumerContext for Member {
     fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance) {
