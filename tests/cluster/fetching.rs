@@ -95,6 +95,25 @@ fn a_waiting_fetch_ends_on_a_write_and_on_the_deletion_of_its_topic() {
 }
 
 #[test]
+fn of_the_requests_behind_a_waiting_fetch_only_a_search_for_a_coordinator_ends_it() {
+    let cluster = running(1, &[]);
+    cluster.create_topic("t", "1", &[]);
+    let mut client = cluster[1].client();
+    let from =
+        |offset| by_id(&cluster, requests::fetch("t", &[(0, offset)])).with_min_bytes(1).with_max_wait_ms(i32::MAX);
+
+    let (first, second) = (client.send(&from(0)), client.send(&from(1)));
+    let metadata = client.send(&requests::metadata("t"));
+    write(&cluster, 0);
+    assert_eq!(contents(&client.receive(&first)), [(0, vec![0])]);
+
+    let search = client.send(&FindCoordinatorRequest::default().with_coordinator_keys(vec![text("g")]));
+    assert_eq!(contents(&client.receive(&second)), [(0, vec![])]);
+    assert_eq!(client.receive(&metadata).topics.len(), 1);
+    assert_eq!(&*client.receive(&search).coordinators[0].key, "g");
+}
+
+#[test]
 fn a_replica_id_on_the_client_listener_neither_reads_nor_commits_a_tail() {
     let mut cluster = with_one_voter(2, &[]);
     cluster.create_topic("t", "1:2", &[]);

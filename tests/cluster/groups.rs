@@ -1,8 +1,13 @@
 //! Consumer groups and their offsets.
 
+use std::time::Duration;
+
+use anyhow::Context;
 use kafka_protocol::messages::DescribeGroupsRequest;
 use raftsman_tests::requests::{self, batch, text};
-use raftsman_tests::{Cluster, Load, until_eq};
+use raftsman_tests::{Cluster, Load, client_config, until, until_eq};
+use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
+use rdkafka::{Offset, TopicPartitionList};
 
 use crate::{running, with_one_voter};
 
@@ -47,6 +52,32 @@ fn members_carry_on_through_their_coordinators_death_without_a_rebalance() {
     }
     assert_eq!((members(&cluster, "t"), load.assignments()), before);
     load.finish(&cluster);
+}
+
+#[test]
+fn a_commit_finds_its_new_coordinator_while_the_consumer_waits_for_records() {
+    let mut cluster = running(3, &[]);
+    let coordinator = cluster.coordinator("g").id;
+    let leader = coordinator % 3 + 1;
+    cluster.create_topic("t", &leader.to_string(), &[]);
+    cluster[leader].client().append("t", batch("v"));
+
+    // Its one connection, besides the coordinator's, has a fetch that outlasts the test's patience.
+    let mut config = client_config(&cluster[leader].kafka_address().to_string());
+    config.set("fetch.wait.max.ms", "200000").set("socket.timeout.ms", "300000");
+    let consumer: BaseConsumer = config.set("group.id", "g").set("enable.auto.commit", "false").create().unwrap();
+    let at = |offset| {
+        let mut partitions = TopicPartitionList::new();
+        partitions.add_partition_offset("t", 0, Offset::Offset(offset)).unwrap();
+        partitions
+    };
+    consumer.assign(&at(0)).unwrap();
+    consumer.commit(&at(0), CommitMode::Sync).unwrap();
+    until("the record is read", || Ok(consumer.poll(Duration::ZERO).context("there is none")?.map(drop)?));
+
+    cluster[coordinator].stop();
+    consumer.commit(&at(1), CommitMode::Async).unwrap();
+    until_eq(|| committed(&cluster, "g"), ["t@1"]);
 }
 
 #[test]

@@ -232,14 +232,7 @@ impl Connection {
     async fn fetch(&mut self, request: Request) -> Result<(), Hangup> {
         let (correlation_id, version, body) = (request.correlation_id, request.version, request.decode()?);
         drop(request);
-        let (is_peer, has_more) = (matches!(self.caller.origin, Origin::Peer), self.reader.buffered() > 0);
-        // No one waits for a reader that has hung up, or for a follower that has something else to ask.
-        let cut_short = async {
-            let has_more = has_more || self.socket.peek().await.is_ok_and(|byte| byte.is_some());
-            if has_more && !is_peer {
-                std::future::pending::<()>().await;
-            }
-        };
+        let cut_short = fetch::interruption(&self.caller.origin, &mut self.reader, &mut self.socket);
         let began = Instant::now();
         let reply = fetch::serve(&self.caller, &mut self.session, (body, version), cut_short).await;
         self.caller.node.services.meters.fetched(&self.caller.origin, &reply, began);

@@ -66,6 +66,17 @@ impl FrameReader {
         self.buffer.len()
     }
 
+    /// The API key of each request that has begun to arrive and has not been handed out.
+    pub fn queued_api_keys(&self) -> impl Iterator<Item = i16> {
+        let mut rest = &self.buffer[..];
+        std::iter::from_fn(move || {
+            let length = usize::try_from(rest.try_get_i32().ok()?).ok()?;
+            let (mut frame, after) = rest.split_at(length.min(rest.len()));
+            rest = after;
+            frame.try_get_i16().ok()
+        })
+    }
+
     /// Gives back a buffer that has grown. Call it when the connection has been quiet for a while.
     pub fn release(&mut self) {
         if self.size > IDLE_SIZE && self.buffer.len() < IDLE_SIZE {
@@ -161,6 +172,26 @@ mod tests {
             assert!(moved < stream.len() / 2 / 16, "frames of {length}: {moved} bytes moved");
             reader.release();
             assert_eq!(reader.size, IDLE_SIZE);
+        }
+    }
+
+    #[tokio::test]
+    async fn the_keys_of_queued_requests_show_as_far_as_they_have_arrived_and_make_sense() {
+        let two = framed(&[vec![0, 3, 9, 9], vec![0, 10, 9]]);
+        let after = |prefix: i32| [&two[..8], &prefix.to_be_bytes(), &two].concat();
+        for (arrived, keys) in [
+            (&two[..], &[3, 10][..]),
+            (&two[..14], &[3, 10]),
+            (&two[..13], &[3]),
+            (&two[..3], &[]),
+            (&after(0), &[3]),
+            (&after(-1), &[3]),
+            (&after(i32::MAX), &[3, 0]),
+        ] {
+            let mut reader = FrameReader::new(1 << 20);
+            reader.fill(&mut &*arrived).await.unwrap();
+            assert_eq!(Vec::from_iter(reader.queued_api_keys()), keys, "{arrived:?}");
+            assert_eq!(reader.buffered(), arrived.len());
         }
     }
 

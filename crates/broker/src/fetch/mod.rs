@@ -1,6 +1,7 @@
 //! Serving Fetch, to consumers and to followers.
 
 mod cache;
+mod interruption;
 mod session;
 mod slot;
 
@@ -15,6 +16,7 @@ use crate::api::{Caller, LeaderHints, millis};
 use crate::connection::Origin;
 use crate::replica::{Isolation, Reader};
 pub(crate) use cache::{SessionCache, SharedSession};
+pub(crate) use interruption::interruption;
 use session::{Limits, Session};
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 10;

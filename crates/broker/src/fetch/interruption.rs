@@ -1,0 +1,36 @@
+//! What ends the wait of a fetch from its own connection.
+
+use kafka_protocol::messages::ApiKey;
+use raftsman_security::Socket;
+use raftsman_wire::FrameReader;
+
+use crate::connection::Origin;
+
+/// How far a connection is read behind a fetch that waits.
+const LOOKAHEAD_BYTES: usize = 32 << 10;
+/// And how many requests there are looked at, since each read looks at them again.
+const LOOKAHEAD_REQUESTS: usize = 64;
+
+/// Resolves once the other end has hung up, or has sent something that must not wait. Safe to cancel.
+pub(crate) async fn interruption(origin: &Origin, reader: &mut FrameReader, socket: &mut Socket) {
+    while !has_urgent_request(origin, reader) {
+        if reader.buffered() >= LOOKAHEAD_BYTES {
+            return std::future::pending().await;
+        }
+        if let Ok(0) | Err(_) = reader.fill(socket).await {
+            return;
+        }
+    }
+}
+
+fn has_urgent_request(origin: &Origin, reader: &FrameReader) -> bool {
+    match origin {
+        // A follower sends more only to have its fetch answered.
+        Origin::Peer => reader.buffered() > 0,
+        // librdkafka asks on a connection that it fetches from. If the answer comes later than its retry of a commit,
+        // it fails the retry and asks again, without end.
+        Origin::Client(_) => {
+            reader.queued_api_keys().take(LOOKAHEAD_REQUESTS).any(|key| key == ApiKey::FindCoordinator as i16)
+        }
+    }
+}
