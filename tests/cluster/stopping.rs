@@ -2,7 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use raftsman_tests::{Cluster, Load};
+use anyhow::ensure;
+use raftsman_tests::{Cluster, Load, requests, until, until_eq};
 
 use crate::{assert_contains, running};
 
@@ -45,6 +46,32 @@ fn each_node_of_a_rolling_restart_hands_over_before_it_exits() {
     }
     assert_eq!(load.assignments(), 1);
     finish_with_no_recovery(&cluster, load);
+}
+
+#[test]
+fn clients_hear_of_the_new_leader_before_the_stopping_one_leaves_the_list_of_brokers() {
+    let mut cluster = running(3, &[]);
+    cluster.create_topic("t", "1:2", &[]);
+    let mut client = cluster[3].client();
+    let mut leader_and_brokers = || {
+        let reply = client.call(&requests::metadata("t"));
+        (reply.topics[0].partitions[0].leader_id.0, Vec::from_iter(reply.brokers.iter().map(|one| one.node_id.0)))
+    };
+    // It lasts only a moment, which a busy machine can miss.
+    until("a handover is seen with all brokers listed", || {
+        cluster.start();
+        let leader = cluster.leader("t").id;
+        cluster[leader].terminate();
+        let brokers = until("the lead moves", || {
+            let (named, brokers) = leader_and_brokers();
+            ensure!(named != leader);
+            Ok(brokers)
+        });
+        cluster[leader].wait_until_stopped();
+        until_eq(|| leader_and_brokers().1.contains(&leader), false);
+        ensure!(brokers == [1, 2, 3], "they were {brokers:?}");
+        Ok(())
+    });
 }
 
 #[test]

@@ -21,6 +21,7 @@ mod producer_ids;
 pub mod questions;
 mod reconcile;
 mod replica;
+mod roster;
 mod settings;
 mod shards;
 mod space;

@@ -58,6 +58,7 @@ impl Reconciler {
 
     fn reconcile(&mut self, image: Image) {
         let earlier = std::mem::replace(&mut self.view.image, image.clone());
+        self.view.roster.update(&image, Instant::now());
         let mut changed = image.topics_changed_since(&earlier);
         let defaults_changed = image.broker_configs_changed_since(&earlier);
         if defaults_changed {

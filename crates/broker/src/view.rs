@@ -5,6 +5,7 @@ use raftsman_ids::{PartitionId, TopicId, TopicName};
 use raftsman_metadata::{Image, Topic};
 
 use crate::replica::Replica;
+use crate::roster::Roster;
 use crate::settings::TopicSettings;
 
 /// An image, and the replicas that have been brought into line with it. Requests are served from one of these,
@@ -12,6 +13,7 @@ use crate::settings::TopicSettings;
 #[derive(Clone, Default)]
 pub(crate) struct View {
     pub(crate) image: Image,
+    pub(crate) roster: Roster,
     by_id: imbl::HashMap<TopicId, Arc<LocalTopic>>,
     by_name: imbl::HashMap<TopicName, Arc<LocalTopic>>,
 }

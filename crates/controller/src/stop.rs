@@ -1,7 +1,7 @@
 //! Leaving the cluster without anyone having to notice a failure.
 
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use raftsman_ids::NodeId;
 use raftsman_metadata::NodeState;
@@ -15,9 +15,9 @@ use crate::status::{Presence, Presences};
 
 /// Leaves four of Docker's ten seconds for syncing.
 const DEADLINE: Duration = Duration::from_secs(6);
-/// Nodes that are stopped together get their signals within this of each other. It also lets clients hear of the
-/// new leaders from this node, rather than find it gone.
-const LINGER: Duration = Duration::from_millis(500);
+/// How long a node serves on after its handover. Nodes that are stopped together get their signals within this of each
+/// other. It also lets clients hear of the new leaders from this node, rather than find it gone.
+pub const LINGER: Duration = Duration::from_millis(500);
 /// Each request to take over starts an election, so it is not repeated while one may be under way.
 const TRANSFER_WAIT: Duration = Duration::from_secs(1);
 const POLL_PAUSE: Duration = Duration::from_millis(25);
@@ -29,9 +29,8 @@ impl Controller {
         let Some(&epoch) = self.0.epoch.get() else { return };
         self.0.stopping.store(true, Ordering::Relaxed);
         let handover = async {
-            let started = Instant::now();
             if self.submit(Stop(self.node_id(), epoch)).await.is_ok() {
-                sleep(LINGER.saturating_sub(started.elapsed())).await;
+                sleep(LINGER).await;
                 self.wait_until_unneeded().await;
             }
         };

@@ -1,7 +1,7 @@
 //! Where partitions are.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_topic_partitions_response::{
@@ -61,8 +61,8 @@ pub(super) async fn metadata(call: &Call<'_>, request: MetadataRequest) -> Metad
         }
     };
     // Clients forget the brokers that are not listed, so an empty list would leave them no one to ask.
-    let none_is_active = !image.brokers().any(|node| node.is_active());
-    let brokers = image.brokers().filter(|node| node.is_active() || none_is_active).filter_map(|node| {
+    let (none_is_active, now) = (!image.brokers().any(|node| node.is_active()), Instant::now());
+    let brokers = image.brokers().filter(|node| view.roster.lists(node, now) || none_is_active).filter_map(|node| {
         let address = call.address_of(node)?;
         let broker = MetadataResponseBroker::default()
             .with_node_id(BrokerId(node.id.0))
