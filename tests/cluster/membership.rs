@@ -2,7 +2,9 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::process::Command;
 
+use anyhow::ensure;
 use raftsman_rpc::admin::RaftMembership::{Learner, Voter};
 use raftsman_tests::requests::{self, batch};
 use raftsman_tests::{Load, until, until_eq};
@@ -44,6 +46,23 @@ fn a_topic_created_while_the_cluster_forms_gets_all_its_replicas() {
         let created = until("the topic is created", || cluster.try_run("topic create t").map_err(anyhow::Error::msg));
         assert_contains(&created, "replication factor 3");
     }
+}
+
+#[test]
+fn a_new_cluster_gives_up_on_a_voter_that_never_registers() {
+    let mut cluster = planned(3, &[]);
+    (1..=2).for_each(|id| _ = cluster[id].flag("--roles", "controller"));
+    // It votes, but its recovery never gets past this file.
+    fs::create_dir_all(&cluster[3].directory).unwrap();
+    assert!(Command::new("mkfifo").arg(cluster[3].directory.join("clean-stop")).status().unwrap().success());
+    (1..=3).for_each(|id| cluster[id].spawn());
+    until("the lack of brokers is blamed", || {
+        let error = cluster.try_run("topic create t").unwrap_err();
+        ensure!(error.contains("there are 0"), "{error}");
+        Ok(())
+    });
+    cluster.add_broker(4).start();
+    assert_contains(&cluster.run("topic create t"), "replication factor 1");
 }
 
 #[test]

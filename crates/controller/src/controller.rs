@@ -1,7 +1,7 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::path::PathBuf;
-use std::sync::atomic::AtomicBool;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -10,7 +10,7 @@ use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use raftsman_ids::{BrokerEpoch, ClusterId, NodeId};
 use raftsman_metadata::settings::*;
-use raftsman_metadata::{Address, Image, Node};
+use raftsman_metadata::{Address, Image, Node, OFFSETS_TOPIC};
 use raftsman_security::{Connector, Socket};
 use serde::{Deserialize, Serialize};
 use tokio::runtime::Handle;
@@ -60,6 +60,8 @@ pub(crate) struct Shared {
     pub(crate) rumoured_leader: Mutex<Option<(RaftId, Address)>>,
     pub(crate) epoch: OnceLock<BrokerEpoch>,
     pub(crate) stopping: AtomicBool,
+    /// This node has led for too long to expect the voters that have not registered.
+    pub(crate) gave_up_on_voters: AtomicBool,
     pub(crate) ending: watch::Sender<Option<Ending>>,
 }
 
@@ -102,6 +104,7 @@ impl Controller {
             rumoured_leader: Mutex::default(),
             epoch: OnceLock::new(),
             stopping: AtomicBool::new(false),
+            gave_up_on_voters: AtomicBool::new(false),
             ending: watch::Sender::default(),
             config,
         });
@@ -214,9 +217,12 @@ impl Shared {
         })
     }
 
-    /// Those that formed a cluster vote before they register.
-    pub(crate) fn voters_have_registered(&self, image: &Image) -> bool {
-        self.voters().keys().all(|voter| image.node(voter.node).is_some())
+    /// Those that formed a cluster vote before they register. The offsets topic shows that an earlier Raft leader
+    /// stopped waiting for them.
+    pub(crate) fn is_forming(&self, image: &Image) -> bool {
+        !self.gave_up_on_voters.load(Ordering::Relaxed)
+            && image.topic_named(OFFSETS_TOPIC).is_none()
+            && self.voters().keys().any(|voter| image.node(voter.node).is_none())
     }
 
     pub(crate) fn end(&self, ending: Ending) {

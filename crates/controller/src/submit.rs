@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use raftsman_ids::Timestamp;
-use raftsman_metadata::{Address, Image, OFFSETS_TOPIC};
+use raftsman_metadata::{Address, Image};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
 use tonic::Status;
@@ -141,11 +141,6 @@ impl Shared {
             self.journal.record(&image, &proposal, &decision.warnings);
         }
         Ok(Committed { version, outcome: Ok(decision.reply) })
-    }
-
-    /// The offsets topic shows that the Raft leader has given up on a voter that never came.
-    fn is_forming(&self, image: &Image) -> bool {
-        image.topic_named(OFFSETS_TOPIC).is_none() && !self.voters_have_registered(image)
     }
 
     pub(crate) async fn commit_forwarded(&self, kind: &str, body: &[u8]) -> Result<Vec<u8>, Status> {

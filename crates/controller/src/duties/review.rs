@@ -1,4 +1,5 @@
 use std::collections::BTreeSet;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use raftsman_ids::{IncarnationId, TopicId};
@@ -66,7 +67,8 @@ async fn fence_and_unfence(shared: &Shared) {
 impl Review {
     async fn keep_up(&mut self, shared: &Shared) {
         let image = shared.image();
-        let settled = shared.voters_have_registered(&image) || self.leading_since.elapsed() > ARRIVAL_WAIT;
+        shared.gave_up_on_voters.fetch_or(self.leading_since.elapsed() > ARRIVAL_WAIT, Ordering::Relaxed);
+        let settled = !shared.is_forming(&image);
         let situation = Some((image.version(), shared.liveness.lock().heartbeating(), settled));
         if situation != self.kept_up
             && shared.commit(&Upkeep { offsets_topic: settled.then(TopicId::random) }).await.is_ok()
