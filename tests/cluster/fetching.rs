@@ -114,6 +114,22 @@ fn of_the_requests_behind_a_waiting_fetch_only_a_search_for_a_coordinator_ends_i
 }
 
 #[test]
+fn a_long_queue_behind_a_waiting_fetch_is_not_searched_and_is_answered_in_order() {
+    let cluster = running(1, &[]);
+    cluster.create_topic("t", "1", &[]);
+    let mut client = cluster[1].client();
+    let fetch = by_id(&cluster, requests::fetch("t", &[(0, 0)])).with_min_bytes(1).with_max_wait_ms(i32::MAX);
+    let waiting = client.send(&fetch);
+    let queue = Vec::from_iter((0..1000).map(|_| client.send(&requests::metadata("t"))));
+    let search = client.send(&FindCoordinatorRequest::default().with_coordinator_keys(vec![text("g")]));
+
+    write(&cluster, 0);
+    assert_eq!(contents(&client.receive(&waiting)), [(0, vec![0])]);
+    queue.iter().for_each(|metadata| assert_eq!(client.receive(metadata).topics.len(), 1));
+    assert_eq!(&*client.receive(&search).coordinators[0].key, "g");
+}
+
+#[test]
 fn a_replica_id_on_the_client_listener_neither_reads_nor_commits_a_tail() {
     let mut cluster = with_one_voter(2, &[]);
     cluster.create_topic("t", "1:2", &[]);

@@ -9,7 +9,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 /// Descriptors that neither logs nor clients may take: for Raft, other nodes, the admin port and small files.
 const RESERVED_DESCRIPTORS: usize = 1024;
 /// A connection's first bytes are its own, which keeps small requests off the shared counter.
-const UNCOUNTED_BYTES: usize = 64 << 10;
+pub(crate) const UNCOUNTED_BYTES: usize = 64 << 10;
 /// Clients' requests stay below this unless they are told otherwise.
 const ORDINARY_REQUEST_BYTES: usize = 2 << 20;
 

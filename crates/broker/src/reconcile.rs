@@ -58,7 +58,6 @@ impl Reconciler {
 
     fn reconcile(&mut self, image: Image) {
         let earlier = std::mem::replace(&mut self.view.image, image.clone());
-        self.view.roster.update(&image, Instant::now());
         let mut changed = image.topics_changed_since(&earlier);
         let defaults_changed = image.broker_configs_changed_since(&earlier);
         if defaults_changed {
@@ -80,6 +79,8 @@ impl Reconciler {
         for topic in topics() {
             self.reconcile_topic(topic, defaults_changed, allowance);
         }
+        // Metadata waits for this round, so a stopped broker's moment on the list counts from its end.
+        self.view.roster.update(&image, Instant::now());
         let view = Arc::new(self.view.clone());
         self.node.groups.reconcile(&self.node, &view);
         self.node.transactions.reconcile(&self.node, &view);

@@ -6,37 +6,48 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use raftsman_controller::LINGER;
+use raftsman_controller::HANDOVER_LINGER;
 use raftsman_ids::NodeId;
 use raftsman_metadata::{Image, Node, NodeState};
 
-/// It ends before the broker exits, so that no client is sent to one that is gone.
-const FAREWELL: Duration = LINGER.saturating_sub(Duration::from_millis(100));
+/// Leaves this broker time to see the handover. If it takes longer, it briefly lists a broker that has exited.
+const FAREWELL: Duration = HANDOVER_LINGER.saturating_sub(Duration::from_millis(100));
 
 #[derive(Clone, Default)]
 pub(crate) struct Roster {
-    /// Of the brokers that were seen active and not fenced since, each with when it was seen to stop.
-    stopped_at: BTreeMap<NodeId, Option<Instant>>,
+    /// The brokers that were seen active, and not fenced since.
+    seen: BTreeMap<NodeId, Seen>,
+}
+
+#[derive(Clone, Copy)]
+enum Seen {
+    Active,
+    StoppedAt(Instant),
 }
 
 impl Roster {
-    pub(crate) fn update(&mut self, image: &Image, now: Instant) {
-        let stopped_at = |node: &Node| match node.state {
-            NodeState::Active => Some(None),
-            NodeState::Stopped => self.stopped_at.get(&node.id).map(|at| at.or(Some(now))),
-            NodeState::Fenced => None,
-        };
-        self.stopped_at = image.brokers().filter_map(|node| Some((node.id, stopped_at(node)?))).collect();
+    /// `image` may be later than that of the last update.
+    pub(crate) fn listed<'a>(&self, image: &'a Image, now: Instant) -> impl Iterator<Item = &'a Node> {
+        // An empty list would leave clients no one to ask.
+        let none_is_active = !image.brokers().any(Node::is_active);
+        image.brokers().filter(move |node| node.is_active() || self.is_leaving(node, now) || none_is_active)
     }
 
-    /// `node` may be from a later image than the last update.
-    pub(crate) fn lists(&self, node: &Node, now: Instant) -> bool {
-        match node.state {
-            NodeState::Active => true,
-            NodeState::Stopped => {
-                self.stopped_at.get(&node.id).is_some_and(|at| at.is_none_or(|at| now < at + FAREWELL))
-            }
-            NodeState::Fenced => false,
+    pub(crate) fn update(&mut self, image: &Image, now: Instant) {
+        let see = |node: &Node| match (node.state, self.seen.get(&node.id)) {
+            (NodeState::Active, _) => Some(Seen::Active),
+            (NodeState::Stopped, Some(Seen::Active)) => Some(Seen::StoppedAt(now)),
+            (NodeState::Stopped, earlier) => earlier.copied(),
+            (NodeState::Fenced, _) => None,
+        };
+        self.seen = image.brokers().filter_map(|node| Some((node.id, see(node)?))).collect();
+    }
+
+    fn is_leaving(&self, node: &Node, now: Instant) -> bool {
+        match (node.state, self.seen.get(&node.id)) {
+            (NodeState::Stopped, Some(Seen::Active)) => true,
+            (NodeState::Stopped, Some(&Seen::StoppedAt(at))) => now < at + FAREWELL,
+            _ => false,
         }
     }
 }
@@ -48,16 +59,21 @@ mod tests {
 
     use super::*;
 
-    /// Whether a broker is listed after each step, which gives it a state at a time.
+    fn put_broker(image: &mut Image, id: i32, state: NodeState) {
+        let roles = Roles { broker: true, controller: false };
+        image.apply(&Change::PutNode(Node { id: NodeId(id), state, roles, ..Node::default() }));
+    }
+
+    /// Whether a broker is listed beside an active one after each step, which gives it a state at a time.
     fn listed(steps: &[(NodeState, Duration)]) -> Vec<bool> {
         let (mut image, mut roster, start) = (Image::default(), Roster::default(), Instant::now());
+        put_broker(&mut image, 1, Active);
         let take = |&(state, at): &(NodeState, Duration)| {
-            let node = Node { state, roles: Roles { broker: true, controller: false }, ..Node::default() };
-            image.apply(&Change::PutNode(node.clone()));
-            let before_the_update = roster.lists(&node, start + at);
+            put_broker(&mut image, 2, state);
+            let before_the_update = roster.listed(&image, start + at).count();
             roster.update(&image, start + at);
-            assert_eq!(roster.lists(&node, start + at), before_the_update);
-            before_the_update
+            assert_eq!(roster.listed(&image, start + at).count(), before_the_update);
+            before_the_update == 2
         };
         steps.iter().map(take).collect()
     }
@@ -74,5 +90,13 @@ mod tests {
     fn a_broker_that_failed_or_stopped_long_ago_is_not_listed() {
         assert_eq!(listed(&[Active, Fenced, Stopped].map(|state| (state, Duration::ZERO))), [true, false, false]);
         assert_eq!(listed(&[(Stopped, Duration::ZERO)]), [false]);
+    }
+
+    #[test]
+    fn all_are_listed_while_none_is_active() {
+        let mut image = Image::default();
+        put_broker(&mut image, 1, Fenced);
+        put_broker(&mut image, 2, Stopped);
+        assert_eq!(Roster::default().listed(&image, Instant::now()).count(), 2);
     }
 }

@@ -23,4 +23,4 @@ pub use controller::{Config, Controller, Ending};
 pub use question::{AskReplicas, Question, ReplicaReport, ReplicaReports};
 pub use startup::{StartupError, identify};
 pub use status::{Member, Status};
-pub use stop::LINGER;
+pub use stop::HANDOVER_LINGER;

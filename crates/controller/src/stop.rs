@@ -17,7 +17,7 @@ use crate::status::{Presence, Presences};
 const DEADLINE: Duration = Duration::from_secs(6);
 /// How long a node serves on after its handover. Nodes that are stopped together get their signals within this of each
 /// other. It also lets clients hear of the new leaders from this node, rather than find it gone.
-pub const LINGER: Duration = Duration::from_millis(500);
+pub const HANDOVER_LINGER: Duration = Duration::from_millis(500);
 /// Each request to take over starts an election, so it is not repeated while one may be under way.
 const TRANSFER_WAIT: Duration = Duration::from_secs(1);
 const POLL_PAUSE: Duration = Duration::from_millis(25);
@@ -30,7 +30,7 @@ impl Controller {
         self.0.stopping.store(true, Ordering::Relaxed);
         let handover = async {
             if self.submit(Stop(self.node_id(), epoch)).await.is_ok() {
-                sleep(LINGER).await;
+                sleep(HANDOVER_LINGER).await;
                 self.wait_until_unneeded().await;
             }
         };
@@ -82,7 +82,8 @@ impl Controller {
 
     async fn quorum_is_gone(&self) {
         loop {
-            sleep(LINGER).await;
+            // The wait comes first, so that a node with no quorum lingers for its clients too.
+            sleep(HANDOVER_LINGER).await;
             if self.most_voters_are_gone(&self.presences().await) {
                 return;
             }

@@ -60,9 +60,7 @@ pub(super) async fn metadata(call: &Call<'_>, request: MetadataRequest) -> Metad
             MetadataResponseTopic::default().with_error_code(error.code()).with_name(name).with_topic_id(asked.topic_id)
         }
     };
-    // Clients forget the brokers that are not listed, so an empty list would leave them no one to ask.
-    let (none_is_active, now) = (!image.brokers().any(|node| node.is_active()), Instant::now());
-    let brokers = image.brokers().filter(|node| view.roster.lists(node, now) || none_is_active).filter_map(|node| {
+    let brokers = view.roster.listed(image, Instant::now()).filter_map(|node| {
         let address = call.address_of(node)?;
         let broker = MetadataResponseBroker::default()
             .with_node_id(BrokerId(node.id.0))

@@ -5,10 +5,11 @@ use raftsman_security::Socket;
 use raftsman_wire::FrameReader;
 
 use crate::connection::Origin;
+use crate::limits::UNCOUNTED_BYTES;
 
-/// How far a connection is read behind a fetch that waits.
-const LOOKAHEAD_BYTES: usize = 32 << 10;
-/// And how many requests there are looked at, since each read looks at them again.
+/// Reading behind a fetch stops at this, since what is read here is not counted against the memory for requests.
+const LOOKAHEAD_BYTES: usize = UNCOUNTED_BYTES / 2;
+/// Each read looks at the queued requests again, so only the first few are looked at.
 const LOOKAHEAD_REQUESTS: usize = 64;
 
 /// Resolves once the other end has hung up, or has sent something that must not wait. Safe to cancel.
