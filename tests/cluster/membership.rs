@@ -7,7 +7,7 @@ use std::process::Command;
 use anyhow::ensure;
 use raftsman_rpc::admin::RaftMembership::{Learner, Voter};
 use raftsman_tests::requests::{self, batch};
-use raftsman_tests::{Load, until, until_eq};
+use raftsman_tests::{Load, Node, until, until_eq};
 
 use crate::{assert_contains, planned, running, with_one_voter};
 
@@ -52,9 +52,7 @@ fn a_topic_created_while_the_cluster_forms_gets_all_its_replicas() {
 fn a_new_cluster_gives_up_on_a_voter_that_never_registers() {
     let mut cluster = planned(3, &[]);
     (1..=2).for_each(|id| _ = cluster[id].flag("--roles", "controller"));
-    // It votes, but its recovery never gets past this file.
-    fs::create_dir_all(&cluster[3].directory).unwrap();
-    assert!(Command::new("mkfifo").arg(cluster[3].directory.join("clean-stop")).status().unwrap().success());
+    keep_from_registering(&cluster[3]);
     (1..=3).for_each(|id| cluster[id].spawn());
     until("the lack of brokers is blamed", || {
         let error = cluster.try_run("topic create t").unwrap_err();
@@ -63,6 +61,26 @@ fn a_new_cluster_gives_up_on_a_voter_that_never_registers() {
     });
     cluster.add_broker(4).start();
     assert_contains(&cluster.run("topic create t"), "replication factor 1");
+}
+
+#[test]
+fn a_broker_that_is_ready_needs_no_quorum_for_new_groups_and_producers() {
+    let mut cluster = planned(3, &[]);
+    cluster[2].flag("--roles", "controller");
+    // The offsets topic waits for it, and so comes long after the registration of node 1.
+    keep_from_registering(&cluster[3]);
+    (1..=3).for_each(|id| cluster[id].spawn());
+    cluster[1].wait_until_ready();
+    (2..=3).for_each(|id| cluster[id].kill());
+
+    assert_contains(&cluster.try_run("group describe g").unwrap_err(), "does not exist");
+    cluster[1].client().new_producer();
+}
+
+/// It votes, but its recovery never gets past this file.
+fn keep_from_registering(node: &Node) {
+    fs::create_dir_all(&node.directory).unwrap();
+    assert!(Command::new("mkfifo").arg(node.directory.join("clean-stop")).status().unwrap().success());
 }
 
 #[test]

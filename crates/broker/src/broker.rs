@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use futures_util::FutureExt;
 use raftsman_controller::Controller;
 use raftsman_ids::BrokerEpoch;
+use raftsman_metadata::OFFSETS_TOPIC;
 use raftsman_security::{Authorizer, Entrance, Identity, Socket};
 use tokio::net::TcpListener;
 use tracing::{debug, warn};
@@ -42,6 +43,15 @@ impl Broker {
         groups::answers::register(&node);
         transactions::answers::register(&node);
         Ok(Self(node))
+    }
+
+    /// Waits for what new producers and groups need, and only a quorum can give: producer ids and the offsets topic.
+    pub async fn wait_until_self_sufficient(&self) {
+        self.0.producer_ids.wait_for_first_block().await;
+        let mut view = self.0.view();
+        while view.topic_named(OFFSETS_TOPIC).is_err() {
+            view = self.0.view_since(view.image.version() + 1).await;
+        }
     }
 
     /// Clients that connect here are told the other brokers' listeners of the same name.

@@ -1,16 +1,20 @@
 use std::ops::Range;
+use std::sync::Arc;
 use std::time::Duration;
 
 use raftsman_controller::Controller;
 use raftsman_controller::decide::ReserveProducerIds;
 use raftsman_ids::ProducerId;
-use tokio::sync::{Mutex, mpsc};
+use tokio::sync::{Mutex, SetOnce, mpsc};
 
 /// How long a producer waits for a block before it is told to try again.
 const BLOCK_WAIT: Duration = Duration::from_secs(2);
 
 /// Hands out producer ids, and always holds a block in reserve so that new producers can start without a quorum.
-pub(crate) struct ProducerIds(Mutex<Supply>);
+pub(crate) struct ProducerIds {
+    supply: Mutex<Supply>,
+    stocked: Arc<SetOnce<()>>,
+}
 
 struct Supply {
     current: Range<i64>,
@@ -20,19 +24,26 @@ struct Supply {
 impl ProducerIds {
     pub(crate) fn new(controller: Controller) -> Self {
         let (blocks, reserve) = mpsc::channel(1);
+        let ids = Self { supply: Mutex::new(Supply { current: 0..0, reserve }), stocked: Arc::default() };
+        let stocked = ids.stocked.clone();
         tokio::spawn(async move {
             while let Ok(room) = blocks.reserve().await {
                 if let Ok(block) = controller.submit(ReserveProducerIds).await {
                     room.send(block);
+                    let _ = stocked.set(());
                 }
             }
         });
-        Self(Mutex::new(Supply { current: 0..0, reserve }))
+        ids
+    }
+
+    pub(crate) async fn wait_for_first_block(&self) {
+        self.stocked.wait().await;
     }
 
     pub(crate) async fn next(&self) -> Option<ProducerId> {
         let take = async {
-            let mut supply = self.0.lock().await;
+            let mut supply = self.supply.lock().await;
             if supply.current.is_empty() {
                 supply.current = supply.reserve.recv().await?;
             }
