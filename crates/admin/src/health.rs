@@ -96,13 +96,13 @@ fn problem(kind: ProblemKind, message: String) -> Problem {
 mod tests {
     use raftsman_controller::Member;
     use raftsman_ids::DirectoryId;
-    use raftsman_metadata::Address;
+    use raftsman_metadata::{Address, Change};
 
     use super::*;
     use crate::fixture::{image, moving, partition};
 
-    /// What is said of three nodes and these partitions, once `upset` has changed how the Raft group stands.
-    fn messages(partitions: Vec<Partition>, upset: impl FnOnce(&mut Status)) -> Vec<String> {
+    /// What is said of an image of three nodes, once `upset` has changed how the Raft group stands.
+    fn messages(image: &Image, upset: impl FnOnce(&mut Status)) -> Vec<String> {
         let member = |id| Member {
             node: NodeId(id),
             directory: Some(DirectoryId::default()),
@@ -114,12 +114,12 @@ mod tests {
         let members = [1, 2, 3].map(member).into();
         let mut status = Status { leader: Some(NodeId(1)), term: 1, commit_index: 1, applied_index: 1, members };
         upset(&mut status);
-        problems(&image(partitions), &status).into_iter().map(|problem| problem.message).collect()
+        problems(image, &status).into_iter().map(|problem| problem.message).collect()
     }
 
     #[test]
     fn a_replica_that_a_move_is_filling_is_no_problem() {
-        assert!(messages(vec![moving(&[1, 2], &[1, 3], &[1, 2])], |_| {}).is_empty());
+        assert!(messages(&image(vec![moving(&[1, 2], &[1, 3], &[1, 2])]), |_| {}).is_empty());
     }
 
     #[test]
@@ -127,7 +127,7 @@ mod tests {
         let mut partitions = vec![partition(&[1], &[]), partition(&[1, 2], &[1])];
         partitions.extend(vec![partition(&[1, 2, 3], &[1, 2]); 12]);
         assert_eq!(
-            messages(partitions, |_| {}),
+            messages(&image(partitions), |_| {}),
             [
                 "1 partition is offline: t-0",
                 "1 partition is below min.insync.replicas, and refusing acks=all: t-1",
@@ -138,7 +138,7 @@ mod tests {
 
     #[test]
     fn without_a_quorum_silence_tells_what_the_image_cannot() {
-        let said = messages(vec![partition(&[2, 1], &[2, 1])], |status| {
+        let said = messages(&image(vec![partition(&[2, 1], &[2, 1])]), |status| {
             status.leader = None;
             status.members[1..].iter_mut().for_each(|member| member.reachable = false);
         });
@@ -148,7 +148,15 @@ mod tests {
 
     #[test]
     fn the_vote_of_a_former_directory_does_not_count() {
-        let said = messages(Vec::new(), |status| status.members[2].directory = Some(DirectoryId::from_u128(9)));
+        let said = messages(&image(Vec::new()), |status| status.members[2].directory = Some(DirectoryId::from_u128(9)));
         assert_eq!(said, ["node 3 is a controller, and has no vote until it catches up"]);
+    }
+
+    #[test]
+    fn a_decommissioned_node_is_missed_until_it_has_lost_its_vote() {
+        let mut image = image(Vec::new());
+        image.apply(&Change::RemoveNode(NodeId(3)));
+        assert_eq!(messages(&image, |_| {}), ["node 3 is down"]);
+        assert!(messages(&image, |status| status.members[2].voter = false).is_empty());
     }
 }

@@ -7,10 +7,12 @@ use raftsman_ids::NodeId;
 use raftsman_metadata::{self as metadata, Image};
 use raftsman_rpc::admin::{Listener, Node, NodeRole, NodeState, RaftMembership};
 
-/// Every node that has registered, and every voter that has yet to.
+/// Every node that has registered, and every voter that has yet to, or that is decommissioned and has yet to lose its
+/// vote.
 pub(crate) fn describe(image: &Image, status: &Status) -> Vec<Node> {
-    let awaited = status.members.iter().filter(|member| !member.directory.is_some_and(|id| image.is_retired(id)));
-    let mut nodes: BTreeMap<NodeId, Node> = awaited.map(|member| (member.node, unregistered(member))).collect();
+    let is_retired = |member: &Member| member.directory.is_some_and(|id| image.is_retired(id));
+    let counted = status.members.iter().filter(|member| member.voter || !is_retired(member));
+    let mut nodes: BTreeMap<NodeId, Node> = counted.map(|member| (member.node, unregistered(member))).collect();
     nodes.extend(image.nodes().map(|node| (node.id, registered(node, status))));
     for (_, _, partition) in image.partitions() {
         for replica in &partition.replicas {

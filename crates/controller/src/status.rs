@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::controller::{Controller, Shared};
 use crate::question::Question;
-use crate::raft::ELECTION_TIMEOUT_MS;
+use crate::raft::{ELECTION_TIMEOUT_MS, Membership, RaftId};
 
 /// Several elections long.
 const SETTLING_TIME: Duration = Duration::from_secs(3);
@@ -115,7 +115,7 @@ impl Controller {
                 node: id.node,
                 directory: Some(id.directory),
                 address: address.clone(),
-                voter: membership.voter_ids().any(|voter| voter == *id),
+                voter: has_vote(membership, id),
                 reachable: reachable(id.node),
                 log_end: progress.iter().find(|(node, _)| *node == id.node).map(|(_, progress)| progress.log_end),
             });
@@ -158,6 +158,11 @@ impl Controller {
     }
 }
 
+/// A change of voters counts only once it is complete: until then, a quorum needs most of the former ones.
+fn has_vote(membership: &Membership, id: &RaftId) -> bool {
+    membership.get_joint_config().first().is_some_and(|voters| voters.contains(id))
+}
+
 impl Shared {
     fn leads_quorum(&self) -> bool {
         let successor_due = Duration::from_millis(2 * ELECTION_TIMEOUT_MS.end);
@@ -165,5 +170,18 @@ impl Shared {
             (metrics.membership_config.voter_ids().count() == 1, metrics.last_quorum_acked.map(|at| at.elapsed()))
         });
         self.raft.is_leader() && (alone || acknowledged.is_some_and(|ago| ago < successor_due))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn halfway_through_a_change_the_former_voters_are_the_voters() {
+        let [leaving, staying, joining] =
+            [1, 2, 3].map(|node| RaftId { node: NodeId(node), directory: DirectoryId::default() });
+        let joint = Membership::new_with_defaults(vec![[leaving, staying].into(), [staying, joining].into()], []);
+        assert_eq!([leaving, staying, joining].map(|id| has_vote(&joint, &id)), [true, true, false]);
     }
 }
