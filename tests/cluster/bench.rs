@@ -20,14 +20,17 @@ fn the_figures_are_of_the_records_that_were_stored() {
     let cluster = running(1, &[]);
     let flags = "--count 300 --rate 1000 --warm-up 0.1 --record-size 500 --compression zstd --round-robin";
     let live = report(&cluster.run(&format!("bench {flags} --topic t --partitions 2 --keep --output json")));
-    assert_eq!(live["acknowledged"], 400);
+    // The warm-up ends on time, so a writer that is late sends fewer than its 100 records.
+    let acknowledged = live["acknowledged"].as_u64().unwrap() as usize;
+    assert!((300..=400).contains(&acknowledged), "{live}");
     for side in [&live["produce"], &live["consume"]] {
         let [p50, p99, max] = ["p50", "p99", "max"].map(|name| side["latency_ms"][name].as_f64().unwrap());
         assert!(side["records"] == 300 && 0.0 < p50 && p50 <= p99 && p99 <= max, "{side}");
         assert!(side["records_per_second"].as_f64().unwrap() < 1004.0, "{side}");
     }
-    for replica in ["t-0", "t-1"].map(|name| cluster[1].replica(name)) {
-        assert_eq!(replica.entries().len(), 200);
+    for (name, share) in [("t-0", acknowledged.div_ceil(2)), ("t-1", acknowledged / 2)] {
+        let replica = cluster[1].replica(name);
+        assert_eq!(replica.entries().len(), share);
         assert!(replica.headers().iter().any(|header| header.codec() == Codec::Zstd));
     }
 

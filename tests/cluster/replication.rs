@@ -60,6 +60,7 @@ fn a_gap_left_by_a_truncated_batch_is_blamed_on_the_change_of_leader() {
     let in_flight = [1, 2].map(|sequence| client.send(&requests::produce("t", large(sequence), ALL)));
     until_eq(|| cluster[1].replica("t-0").headers().len(), 3);
     elect(&cluster, &[2, 1]);
+    until_eq(|| cluster[1].client().list_offset("t", LATEST).error_code, ResponseError::NotLeaderOrFollower.code());
     cluster[2].thaw();
     until_eq(|| cluster[2].client().list_offset("t", LATEST).error_code, 0);
     cluster[2].client().append("t", batch("another's"));
