@@ -81,7 +81,7 @@ impl<'a> Cluster<'a> {
         self.raftsman_given(1, &format!("user create {user} --new-password-file -"), password)?;
         self.raftsman(1, &format!("acl add --allow {user} --producer --consumer --topic * --group *"))?;
         // A node that lists ACLs has caught up with them.
-        BROKERS.iter().try_for_each(|node| self.raftsman(*node, "acl list").map(drop))?;
+        BROKERS.iter().try_for_each(|node| self.raftsman(1, &format!("acl list --admin node{node}:9644")).map(drop))?;
         let refusal = |pass: &Pass| raftsman_tests::Admin::at_as(self.admin.addresses[0], pass).problems().err();
         let codes = [self.admin.pass.anonymous(), self.application()].map(|pass| refusal(&pass).map(|it| it.code()));
         ensure!(codes == [Code::Unauthenticated, Code::PermissionDenied].map(Some), "the admin port answers {codes:?}");
@@ -100,9 +100,7 @@ impl<'a> Cluster<'a> {
     /// For a client on the host.
     pub(crate) fn client_config(&self) -> ClientConfig {
         let servers: Vec<_> = self.kafka.iter().map(SocketAddr::to_string).collect();
-        let mut config = ClientConfig::new();
-        config.set("bootstrap.servers", servers.join(","));
-        self.application().configure(config)
+        self.application().configure(raftsman_tests::client_config(&servers.join(",")))
     }
 
     pub(crate) fn kill(&self, nodes: &[i32]) -> anyhow::Result<()> {
