@@ -84,6 +84,20 @@ fn keep_from_registering(node: &Node) {
 }
 
 #[test]
+fn a_decommissioned_voter_stays_until_the_quorum_no_longer_needs_it() {
+    for leader_leaves in [false, true] {
+        // The answer to a heartbeat is what ends it, so one must come before the voters can change.
+        let mut cluster = running(2, &["broker.heartbeat.interval.ms=2", "offsets.topic.replication.factor=1"]);
+        let leader = cluster.raft_leader().id;
+        let leaving = if leader_leaves { leader } else { 3 - leader };
+        cluster.run(&format!("node decommission {leaving}"));
+        cluster[leaving].wait_until_stopped();
+        cluster.wait_until_healthy();
+        cluster.run("topic create t");
+    }
+}
+
+#[test]
 fn each_partition_gets_a_replica_in_each_rack() {
     let rack = |id: i32| if id <= 2 { "east" } else { "west" };
     let mut cluster = planned(1, &[]);

@@ -67,6 +67,9 @@ impl ClusterService for Admin {
 impl Admin {
     pub(crate) async fn problems(&self, image: &Image, status: &raftsman_controller::Status) -> Vec<Problem> {
         let mut problems = health::problems(image, status);
+        if status.leader.is_some() && self.controller.voters_are_changing() {
+            problems.push(health::voters_changing());
+        }
         if self.is_ready() {
             let answering = status.members.iter().filter(|member| member.reachable).map(|member| member.node);
             let brokers = answering.filter(|id| image.node(*id).is_some_and(|node| node.roles.broker));

@@ -36,6 +36,10 @@ pub(crate) fn not_ready(node: NodeId) -> Problem {
     problem(ProblemKind::NodeNotReady, format!("node {node}, which gave this answer, is starting or stopping"))
 }
 
+pub(crate) fn voters_changing() -> Problem {
+    problem(ProblemKind::VoterBeingReplaced, "the voters are changing: stop no node until that is done".into())
+}
+
 pub(crate) fn of_disks(brokers: &[(NodeId, Troubles)]) -> Vec<Problem> {
     let of_logs = |kind, state, listed: fn(&Troubles) -> &[(TopicPartition, String)]| {
         let each = brokers.iter().flat_map(|(node, troubles)| listed(troubles).iter().map(move |one| (node, one)));
@@ -52,13 +56,14 @@ pub(crate) fn of_disks(brokers: &[(NodeId, Troubles)]) -> Vec<Problem> {
 }
 
 fn node_problem(node: &Node) -> Option<Problem> {
-    let lacks_vote =
-        node.roles().any(|role| role == NodeRole::Controller) && node.raft_membership() != RaftMembership::Voter;
+    let is_controller = node.roles().any(|role| role == NodeRole::Controller);
+    let votes = node.raft_membership() == RaftMembership::Voter;
     let (kind, state) = match node.state() {
         NodeState::Down => (ProblemKind::NodeDown, "is down"),
         NodeState::Stopping => (ProblemKind::NodeStopping, "is stopping"),
-        _ if lacks_vote => (ProblemKind::VoterBeingReplaced, "is a controller, and has no vote until it catches up"),
-        _ => return None,
+        _ if is_controller == votes => return None,
+        _ if votes => (ProblemKind::VoterBeingReplaced, "is no longer a controller, and has yet to lose its vote"),
+        _ => (ProblemKind::VoterBeingReplaced, "is a controller, and has no vote until it catches up"),
     };
     Some(problem(kind, format!("node {} {state}", node.id)))
 }
@@ -96,7 +101,7 @@ fn problem(kind: ProblemKind, message: String) -> Problem {
 mod tests {
     use raftsman_controller::Member;
     use raftsman_ids::DirectoryId;
-    use raftsman_metadata::{Address, Change};
+    use raftsman_metadata::{self as metadata, Address, Change, Roles};
 
     use super::*;
     use crate::fixture::{image, moving, partition};
@@ -153,10 +158,18 @@ mod tests {
     }
 
     #[test]
-    fn a_decommissioned_node_is_missed_until_it_has_lost_its_vote() {
+    fn a_former_controller_is_a_problem_until_it_has_lost_its_vote() {
+        let (mut image, roles) = (image(Vec::new()), Roles { broker: true, controller: false });
+        image.apply(&Change::PutNode(metadata::Node { id: NodeId(3), roles, ..Default::default() }));
+        assert_eq!(messages(&image, |_| {}), ["node 3 is no longer a controller, and has yet to lose its vote"]);
+        assert!(messages(&image, |status| status.members[2].voter = false).is_empty());
+    }
+
+    #[test]
+    fn a_decommissioned_node_is_stopping_until_it_has_left_the_raft_group() {
         let mut image = image(Vec::new());
         image.apply(&Change::RemoveNode(NodeId(3)));
-        assert_eq!(messages(&image, |_| {}), ["node 3 is down"]);
-        assert!(messages(&image, |status| status.members[2].voter = false).is_empty());
+        assert_eq!(messages(&image, |_| {}), ["node 3 is stopping"]);
+        assert!(messages(&image, |status| status.members.truncate(2)).is_empty());
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::controller::{Controller, Shared};
 use crate::question::Question;
-use crate::raft::{ELECTION_TIMEOUT_MS, Membership, RaftId};
+use crate::raft::ELECTION_TIMEOUT_MS;
 
 /// Several elections long.
 const SETTLING_TIME: Duration = Duration::from_secs(3);
@@ -82,6 +82,14 @@ impl Controller {
         self.status_from(&self.presences().await)
     }
 
+    /// Until a change of voters is committed, a quorum may need most of the former ones and most of the new.
+    pub fn voters_are_changing(&self) -> bool {
+        self.0.read_metrics(|metrics| {
+            let latest = [&metrics.membership_config, &metrics.committed_membership_config];
+            latest.iter().any(|stored| stored.membership().get_joint_config().len() > 1)
+        })
+    }
+
     /// Looks again, for a few seconds, while a slow node or an election may be all that is wrong.
     pub async fn settled_status(&self) -> Status {
         let deadline = Instant::now() + SETTLING_TIME;
@@ -115,7 +123,7 @@ impl Controller {
                 node: id.node,
                 directory: Some(id.directory),
                 address: address.clone(),
-                voter: has_vote(membership, id),
+                voter: membership.voter_ids().any(|voter| voter == *id),
                 reachable: reachable(id.node),
                 log_end: progress.iter().find(|(node, _)| *node == id.node).map(|(_, progress)| progress.log_end),
             });
@@ -158,11 +166,6 @@ impl Controller {
     }
 }
 
-/// A change of voters counts only once it is complete: until then, a quorum needs most of the former ones.
-fn has_vote(membership: &Membership, id: &RaftId) -> bool {
-    membership.get_joint_config().first().is_some_and(|voters| voters.contains(id))
-}
-
 impl Shared {
     fn leads_quorum(&self) -> bool {
         let successor_due = Duration::from_millis(2 * ELECTION_TIMEOUT_MS.end);
@@ -170,18 +173,5 @@ impl Shared {
             (metrics.membership_config.voter_ids().count() == 1, metrics.last_quorum_acked.map(|at| at.elapsed()))
         });
         self.raft.is_leader() && (alone || acknowledged.is_some_and(|ago| ago < successor_due))
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn halfway_through_a_change_the_former_voters_are_the_voters() {
-        let [leaving, staying, joining] =
-            [1, 2, 3].map(|node| RaftId { node: NodeId(node), directory: DirectoryId::default() });
-        let joint = Membership::new_with_defaults(vec![[leaving, staying].into(), [staying, joining].into()], []);
-        assert_eq!([leaving, staying, joining].map(|id| has_vote(&joint, &id)), [true, true, false]);
     }
 }
