@@ -10,15 +10,9 @@ use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use raftsman_ids::{NodeId, PartitionId, TopicId};
 use tracing::warn;
 
+use super::errors::{Errors, FIRST_BACKOFF, Reaction};
 use crate::replica::{FetchPlan, FetchPosition, FollowUp, Replica};
 
-/// Most errors only mean that the leader has yet to apply the image that this broker has.
-const FIRST_BACKOFF: Duration = Duration::from_millis(5);
-const MAX_BACKOFF: Duration = Duration::from_millis(500);
-/// Records that are refused this often were not spoiled on their way.
-const ERRORS_BEFORE_SCRUB: u32 = 3;
-/// After this many errors in a row, some seconds' worth, it is more than that.
-const ERRORS_BEFORE_WARNING: u32 = 20;
 /// A throttle's rate may be raised, so even a long pause is looked at again after this.
 const MAX_THROTTLE_PAUSE: Duration = Duration::from_secs(1);
 
@@ -37,7 +31,7 @@ struct Member {
     replica: Arc<Replica>,
     in_session: Option<FetchPosition>,
     paused_until: Option<Instant>,
-    errors: u32,
+    errors: Errors,
 }
 
 impl Followed {
@@ -60,7 +54,7 @@ impl Followed {
         for replica in replicas {
             let id = replica.id;
             let in_session = self.partitions.get(&id).and_then(|member| member.in_session);
-            self.partitions.insert(id, Member { replica, in_session, paused_until: None, errors: 0 });
+            self.partitions.insert(id, Member { replica, in_session, paused_until: None, errors: Errors::default() });
             self.stale.insert(id);
         }
     }
@@ -109,22 +103,19 @@ impl Followed {
             tokio::task::coop::consume_budget().await;
             let Some(member) = self.partitions.get_mut(&id) else { continue };
             let Some(asked) = member.in_session else { continue };
-            had_records |= data.records.as_ref().is_some_and(|records| !records.is_empty());
+            let has_records = data.records.as_ref().is_some_and(|records| !records.is_empty());
+            had_records |= has_records;
             self.stale.insert(id);
             match member.replica.handle_reply(asked, data) {
                 Ok(follow_up) => {
-                    member.errors = 0;
+                    member.errors = Errors::default();
                     follow_ups.extend(follow_up.map(|follow_up| (member.replica.clone(), follow_up)));
                 }
                 Err(reason) => {
-                    member.paused_until =
-                        Some(Instant::now() + MAX_BACKOFF.min(FIRST_BACKOFF * (1 << member.errors.min(10))));
-                    member.errors = member.errors.saturating_add(1);
-                    if member.errors == ERRORS_BEFORE_SCRUB
-                        && data.records.as_ref().is_some_and(|sent| !sent.is_empty())
-                    {
-                        self.stuck.push(id);
-                    } else if member.errors == ERRORS_BEFORE_WARNING {
+                    let Reaction { pause, suspect_leader, warn } = member.errors.add(has_records);
+                    member.paused_until = Some(Instant::now() + pause);
+                    self.stuck.extend(suspect_leader.then_some(id));
+                    if warn {
                         warn!(
                             "{}: cannot copy from node {}, and will keep trying: {reason}",
                             member.replica.name, self.leader
