@@ -18,11 +18,11 @@ fn topics(cluster: &Cluster) -> Vec<String> {
 #[test]
 fn the_figures_are_of_the_records_that_were_stored() {
     let cluster = running(1, &[]);
-    let flags = "--count 300 --rate 1000 --warm-up 0.1 --record-size 500 --compression zstd --round-robin";
+    let flags = "--count 300 --rate 1000 --warm-up 1 --record-size 500 --compression zstd --round-robin";
     let live = report(&cluster.run(&format!("bench {flags} --topic t --partitions 2 --keep --output json")));
-    // The warm-up ends on time, so a writer that is late sends fewer than its 100 records.
+    // The warm-up ends on time, so a writer that is late sends fewer than its 1,000 records.
     let acknowledged = live["acknowledged"].as_u64().unwrap() as usize;
-    assert!((300..=400).contains(&acknowledged), "{live}");
+    assert!((301..=1300).contains(&acknowledged), "{live}");
     for side in [&live["produce"], &live["consume"]] {
         let [p50, p99, max] = ["p50", "p99", "max"].map(|name| side["latency_ms"][name].as_f64().unwrap());
         assert!(side["records"] == 300 && 0.0 < p50 && p50 <= p99 && p99 <= max, "{side}");

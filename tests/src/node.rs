@@ -103,12 +103,12 @@ impl Node {
         assert!(status.success(), "node {} ended with {status}", self.id);
     }
 
-    /// Waits for it to exit with an error, and returns its last line.
+    /// Waits for it to exit with an error, and returns that. Work that it had begun may log after it.
     #[track_caller]
     pub fn wait_for_failure(&mut self) -> String {
         let (status, output) = self.wait_for_exit();
         assert_eq!(status.code(), Some(1), "the exit status of node {}", self.id);
-        output.lines().last().unwrap_or_default().to_owned()
+        output.lines().find(|line| line.starts_with("error: ")).unwrap_or_default().to_owned()
     }
 
     #[track_caller]

@@ -98,6 +98,7 @@ fn before_a_login_frames_are_small_and_time_is_short() {
         ],
     );
     cluster[1].start();
+    // Bytes that came after the deadline would turn the close into a reset.
     assert_eq!(closes(&cluster, &[]), 0);
     assert_contains(&cluster[1].log(), "it took longer than connection.login.timeout.ms to log in");
 }

@@ -3,7 +3,7 @@
 use anyhow::{Context, bail, ensure};
 use raftsman_rpc::admin::Partition;
 
-use super::DURABLE;
+use super::{DURABLE, THIRD_IS_NEXT};
 use crate::cluster::{BROKERS, Cluster};
 use crate::group::Group;
 use crate::traffic::{Traffic, read_all};
@@ -110,9 +110,7 @@ pub(super) fn kill_the_coordinator(cluster: &Cluster) -> anyhow::Result<()> {
 
 pub(super) fn kill_two_brokers(cluster: &Cluster) -> anyhow::Result<()> {
     let [victims @ .., survivor] = BROKERS;
-    // The survivor is next in line everywhere: librdkafka can hang if a broker dies just after it has taken a lead.
-    let options = "--replica-assignment 1:3:2,2:3:1,3:1:2 -c min.insync.replicas=1";
-    let traffic = Traffic::on_new_topic(cluster, TOPIC, options)?;
+    let traffic = Traffic::on_new_topic(cluster, TOPIC, THIRD_IS_NEXT)?;
     let group = Group::join(cluster, "billing", TOPIC)?;
 
     cluster.kill(&victims)?;
