@@ -45,8 +45,8 @@ impl Broker {
         Ok(Self(node))
     }
 
-    /// Waits for what new producers and groups need, and only a quorum can give: producer ids and the offsets topic.
-    pub async fn wait_until_self_sufficient(&self) {
+    /// Waits for what only a quorum can give: ids for idempotent producers, and the offsets topic for groups.
+    pub async fn wait_until_able_to_serve_without_quorum(&self) {
         self.0.producer_ids.wait_for_first_block().await;
         let mut view = self.0.view();
         while view.topic_named(OFFSETS_TOPIC).is_err() {

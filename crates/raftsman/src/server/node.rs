@@ -128,7 +128,7 @@ impl Parts {
             for (entrance, port) in security.clients.iter().zip(client_ports) {
                 broker.serve_clients(entrance.clone(), port.listen()?);
             }
-            broker.wait_until_self_sufficient().await;
+            broker.wait_until_able_to_serve_without_quorum().await;
         }
         self.ready.send_replace(true);
         announce(&config.node, cluster);
