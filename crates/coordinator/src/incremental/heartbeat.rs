@@ -37,7 +37,7 @@ impl Incremental {
         self.update_targets(step);
         let nothing = Partitions::new();
         let owned = if request.is_join() { Some(&nothing) } else { request.owned.as_ref() };
-        let is_reassigned = self.reconcile(step, &id, owned);
+        let is_reassigned = self.reconcile(step, &id, owned.filter(|_| !self.is_taking_up(request, &id)));
         let was_informed = self.contacts.get(&id).is_some_and(|contact| contact.is_informed) && !is_reassigned;
         let is_informed = owned.map_or(was_informed, |owned| *owned == self.holding(&id).assigned);
         self.contacts.insert(id.clone(), Contact { connected: request.connected, is_informed });
@@ -105,6 +105,16 @@ impl Incremental {
         });
         [entry].into_iter().chain(inherited).for_each(|entry| self.record(step, entry));
         Ok(())
+    }
+
+    /// librdkafka says that it owns nothing while it looks up the topics of an assignment that it has heard, and then
+    /// takes all of it. So what is no longer the member's must be revoked all the same.
+    fn is_taking_up(&self, request: &ConsumerHeartbeat, id: &Arc<str>) -> bool {
+        let has_heard = |contact: &Contact| contact.connected == request.connected && !contact.is_informed;
+        !request.is_join()
+            && request.owned.as_ref().is_some_and(Partitions::is_empty)
+            && self.contacts.get(id).is_some_and(has_heard)
+            && self.holding(id).revoking.is_empty()
     }
 
     /// Moves a member as far towards its target as is safe. Returns whether its assignment changed.

@@ -41,6 +41,19 @@ fn a_partition_moves_only_once_its_owner_has_let_go_even_across_a_failover() {
 }
 
 #[test]
+fn what_a_member_has_heard_but_not_yet_taken_up_is_revoked_before_it_moves() {
+    let mut world = World::new();
+    let [mut ann, mut bob] = ["ann", "bob"].map(|name| world.consumer(name));
+    let standing = world.ask(&ConsumerHeartbeat { owned: Some(Partitions::new()), ..ann.request() }).unwrap();
+    world.beat(&mut bob).unwrap();
+    assert_eq!((world.shown(&ann.owned), bob.told.len()), ("a0 a1 a2 a3".into(), 0));
+
+    ann.hear(standing);
+    world.converge(&mut [&mut ann, &mut bob]);
+    assert_eq!(world.shown(&bob.owned), "a2 a3");
+}
+
+#[test]
 fn the_assignment_is_repeated_until_it_is_reported_and_then_a_heartbeat_writes_nothing() {
     let mut world = World::new();
     let mut ann = world.consumer("ann");
