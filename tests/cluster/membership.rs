@@ -5,6 +5,7 @@ use std::fs;
 use std::process::Command;
 
 use anyhow::ensure;
+use raftsman_rpc::admin::NodeState;
 use raftsman_rpc::admin::RaftMembership::{Learner, Voter};
 use raftsman_tests::requests::{self, batch};
 use raftsman_tests::{Load, Node, until, until_eq};
@@ -95,6 +96,31 @@ fn a_decommissioned_voter_stays_until_the_quorum_no_longer_needs_it() {
         cluster.wait_until_healthy();
         cluster.run("topic create t");
     }
+}
+
+#[test]
+fn a_decommission_waits_for_a_controller_that_fails_meanwhile() {
+    let mut cluster = planned(3, &["offsets.topic.replication.factor=1"]);
+    (2..=3).for_each(|id| _ = cluster[id].flag("--roles", "controller"));
+    cluster.add_broker(4);
+    cluster.start();
+    cluster.create_topic("t", "1", &[]);
+    // It holds up the move, and is not yet taken for dead.
+    cluster[4].freeze();
+    let mut command = cluster.spawn("node decommission 1");
+    command.wait_for_output("is draining");
+    cluster[3].kill();
+    until_eq(|| cluster.admin().cluster().unwrap().nodes[2].state(), NodeState::Down);
+    cluster[4].thaw();
+    command.wait_for_output("node 3 is down, and node 1 may keep its vote");
+
+    cluster[1].kill();
+    cluster[1].start();
+    cluster.run("topic create u --replica-assignment 4");
+    cluster[3].start();
+    assert!(command.wait().success(), "{}", command.output());
+    cluster[1].wait_until_stopped();
+    cluster.wait_until_healthy();
 }
 
 #[test]

@@ -61,9 +61,13 @@ fn node_problem(node: &Node) -> Option<Problem> {
     let (kind, state) = match node.state() {
         NodeState::Down => (ProblemKind::NodeDown, "is down"),
         NodeState::Stopping => (ProblemKind::NodeStopping, "is stopping"),
-        _ if is_controller == votes => return None,
-        _ if votes => (ProblemKind::VoterBeingReplaced, "is no longer a controller, and has yet to lose its vote"),
-        _ => (ProblemKind::VoterBeingReplaced, "is a controller, and has no vote until it catches up"),
+        _ if votes && !is_controller => {
+            (ProblemKind::VoterBeingReplaced, "is no longer a controller, and has yet to lose its vote")
+        }
+        _ if is_controller && !votes && !node.draining => {
+            (ProblemKind::VoterBeingReplaced, "is a controller, and has no vote until it catches up")
+        }
+        _ => return None,
     };
     Some(problem(kind, format!("node {} {state}", node.id)))
 }
@@ -163,13 +167,5 @@ mod tests {
         image.apply(&Change::PutNode(metadata::Node { id: NodeId(3), roles, ..Default::default() }));
         assert_eq!(messages(&image, |_| {}), ["node 3 is no longer a controller, and has yet to lose its vote"]);
         assert!(messages(&image, |status| status.members[2].voter = false).is_empty());
-    }
-
-    #[test]
-    fn a_decommissioned_node_is_stopping_until_it_has_left_the_raft_group() {
-        let mut image = image(Vec::new());
-        image.apply(&Change::RemoveNode(NodeId(3)));
-        assert_eq!(messages(&image, |_| {}), ["node 3 is stopping"]);
-        assert!(messages(&image, |status| status.members.truncate(2)).is_empty());
     }
 }

@@ -7,10 +7,10 @@ use raftsman_ids::NodeId;
 use raftsman_metadata::{self as metadata, Image};
 use raftsman_rpc::admin::{Listener, Node, NodeRole, NodeState, RaftMembership};
 
-/// Every registered node, and the rest of the Raft group: those that have yet to register, or are decommissioned.
+/// Every node that has registered, and every voter that has yet to.
 pub(crate) fn describe(image: &Image, status: &Status) -> Vec<Node> {
-    let mut nodes: BTreeMap<NodeId, Node> =
-        status.members.iter().map(|member| (member.node, unregistered(image, member))).collect();
+    let awaited = status.members.iter().filter(|member| !member.directory.is_some_and(|id| image.is_retired(id)));
+    let mut nodes: BTreeMap<NodeId, Node> = awaited.map(|member| (member.node, unregistered(member))).collect();
     nodes.extend(image.nodes().map(|node| (node.id, registered(node, status))));
     for (_, _, partition) in image.partitions() {
         for replica in &partition.replicas {
@@ -55,13 +55,11 @@ fn registered(node: &metadata::Node, status: &Status) -> Node {
     }
 }
 
-fn unregistered(image: &Image, member: &Member) -> Node {
-    let is_retired = member.directory.is_some_and(|id| image.is_retired(id));
+fn unregistered(member: &Member) -> Node {
     Node {
         id: member.node.0,
-        roles: (member.voter && !is_retired).then_some(NodeRole::Controller.into()).into_iter().collect(),
-        state: if is_retired { NodeState::Stopping } else { NodeState::Down }.into(),
-        draining: is_retired,
+        roles: member.voter.then_some(NodeRole::Controller.into()).into_iter().collect(),
+        state: NodeState::Down.into(),
         raft_membership: membership(member).into(),
         peer_address: member.address.to_string(),
         ..Node::default()

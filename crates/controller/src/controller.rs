@@ -217,10 +217,6 @@ impl Shared {
         })
     }
 
-    pub(crate) fn has_member(&self, id: RaftId) -> bool {
-        self.read_metrics(|metrics| metrics.membership_config.membership().get_node(&id).is_some())
-    }
-
     /// Those that formed a cluster vote before they register. The offsets topic shows that an earlier Raft leader
     /// stopped waiting for them.
     pub(crate) fn is_forming(&self, image: &Image) -> bool {

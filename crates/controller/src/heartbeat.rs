@@ -91,9 +91,8 @@ pub(crate) async fn listen(
         stream.get_or_insert_with(|| OpenStream::new(shared, beat.incarnation));
         shared.liveness.lock().handle_heartbeat(beat.incarnation);
         let Some(epoch) = beat.epoch else { continue };
-        let image = shared.image();
-        // The quorum that takes its vote away may need that vote, so it stays until it is out of the Raft group.
-        if image.is_retired(beat.sender.directory) && !shared.has_member(beat.sender) {
+        let image = shared.images.borrow();
+        if image.is_retired(beat.sender.directory) {
             return Ok(Ending::Decommissioned);
         }
         if image.node(beat.sender.node).is_some_and(|registered| registered.epoch > epoch) {

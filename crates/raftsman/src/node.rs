@@ -1,7 +1,9 @@
 //! `raftsman node`: taking a node out of the cluster.
 
+use std::collections::BTreeSet;
+
 use anyhow::{anyhow, ensure};
-use raftsman_rpc::admin::DecommissionNodeRequest;
+use raftsman_rpc::admin::{DecommissionNodeRequest, Node, NodeState, RaftMembership};
 use tonic::Code;
 
 use crate::admin_client::{self, AdminClient, Refusal};
@@ -71,13 +73,20 @@ impl Decommission {
 
 async fn await_removal(admin: &mut AdminClient, id: i32) -> anyhow::Result<()> {
     moves::follow(admin, |moving| moving.removing.contains(&id)).await?;
-    while let Some(node) = cluster::describe(admin).await?.nodes.into_iter().find(|node| node.id == id) {
+    let mut known_down = BTreeSet::new();
+    loop {
+        let nodes = cluster::describe(admin).await?.nodes;
+        let Some(node) = nodes.iter().find(|node| node.id == id) else { return Ok(()) };
         ensure!(
             node.replica_count == 0,
             "node {id} still holds {}, whose moves were cancelled or replaced\nRun this command again to move them.",
             counted(node.replica_count, "replica")
         );
+        let votes = |node: &Node| node.raft_membership() == RaftMembership::Voter;
+        let down = nodes.iter().filter(|other| other.id != id && votes(other) && other.state() == NodeState::Down);
+        for other in down.filter(|other| votes(node) && known_down.insert(other.id)) {
+            output::warn(format_args!("node {} is down, and node {id} may keep its vote until it is back", other.id));
+        }
         tokio::time::sleep(POLL_INTERVAL).await;
     }
-    Ok(())
 }

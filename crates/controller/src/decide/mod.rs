@@ -30,6 +30,7 @@ pub use internal::ProvideTransactionsTopic;
 pub use isr::{AlterIsr, FailReplicas, IsrChange, RestoreReplica, WithdrawReplica};
 pub use moves::{Move, Reassign};
 pub use nodes::{Decommission, Fence, Register, Stop, Unfence};
+pub(crate) use nodes::{Retire, is_drained};
 pub(crate) use placement::rack_mates;
 pub use producers::ReserveProducerIds;
 pub use refusal::{Cause, Refusal};

@@ -1,7 +1,7 @@
 //! Nodes coming and going.
 
 use raftsman_ids::{BrokerEpoch, NodeId};
-use raftsman_metadata::{Change, Node, NodeState};
+use raftsman_metadata::{Change, Image, Node, NodeState};
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Draft, Operation, Refusal, listed, placement};
@@ -210,4 +210,28 @@ fn take_work_from(draft: &mut Draft<'_>, gone: &[NodeId]) {
 
 fn ids(nodes: &[(NodeId, BrokerEpoch)]) -> String {
     listed(&nodes.iter().map(|(id, _)| *id).collect::<Vec<_>>())
+}
+
+/// Ends a decommission. The node must have lost its vote first: it exits now, and that change may need it.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Retire(pub(crate) NodeId);
+
+impl Operation for Retire {
+    const NAME: &str = "Retire";
+    type Reply = ();
+
+    fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
+        if draft.image.node(self.0).is_some_and(|node| is_drained(&draft.image, node)) {
+            draft.push(Change::RemoveNode(self.0));
+        }
+        Ok(())
+    }
+
+    fn reason(&self) -> String {
+        "it was decommissioned".to_owned()
+    }
+}
+
+pub(crate) fn is_drained(image: &Image, node: &Node) -> bool {
+    node.draining && !image.partitions().any(|(_, _, partition)| partition.replicas.contains(&node.id))
 }

@@ -343,8 +343,10 @@ fn a_decommissioned_node_is_drained_removed_and_kept_out() {
     cluster.submit(Decommission { node: NodeId(1), throttle: None }).unwrap();
     let refusal = cluster.submit(Decommission { node: NodeId(2), throttle: None }).unwrap_err();
     assert!(refusal.message.contains("t-0 has 3 replicas"), "{refusal}");
-    assert!(cluster.upkeep().image.node(NodeId(1)).is_some());
-    assert!(cluster.propose(&[4], &[]).expect_replicas(&[4, 2, 3], false).upkeep().image.node(NodeId(1)).is_none());
+    cluster.submit(Retire(NodeId(1))).unwrap();
+    assert!(cluster.image.node(NodeId(1)).is_some());
+    cluster.propose(&[4], &[]).expect_replicas(&[4, 2, 3], false).submit(Retire(NodeId(1))).unwrap();
+    assert!(cluster.image.node(NodeId(1)).is_none());
     assert_eq!(cluster.register(leaving, None).unwrap_err().cause, Cause::RetiredNode);
 }
 

@@ -1,7 +1,4 @@
-use std::collections::BTreeSet;
-
-use raftsman_ids::{NodeId, TopicId};
-use raftsman_metadata::Change;
+use raftsman_ids::TopicId;
 use serde::{Deserialize, Serialize};
 
 use super::{Draft, Operation, Refusal, configs, internal};
@@ -21,7 +18,6 @@ impl Operation for Upkeep {
         // Elections and moves that were waiting for a heartbeat.
         draft.edit_where(|_, partition| partition.leader.is_none() || partition.reassignment.is_some(), |_| {});
         configs::follow_default_minimum(draft);
-        remove_drained_nodes(draft);
         if let Some(id) = self.offsets_topic {
             // This is refused while every broker is down, and tried again when one is back.
             let _ = internal::OFFSETS.create(draft, id);
@@ -33,15 +29,4 @@ impl Operation for Upkeep {
     fn reason(&self) -> String {
         "the set of live nodes changed".to_owned()
     }
-}
-
-fn remove_drained_nodes(draft: &mut Draft<'_>) {
-    let mut drained: BTreeSet<NodeId> = draft.image.nodes().filter(|node| node.draining).map(|node| node.id).collect();
-    if drained.is_empty() {
-        return;
-    }
-    for node in draft.image.partitions().flat_map(|(_, _, partition)| &partition.replicas) {
-        drained.remove(node);
-    }
-    drained.into_iter().for_each(|node| draft.push(Change::RemoveNode(node)));
 }

@@ -1,4 +1,5 @@
 //! The Raft group follows the image: every registered node is a member, and those with the controller role vote.
+//! One that is drained loses its vote, and only then leaves the image.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -7,7 +8,8 @@ use raftsman_metadata::{Address, Image, Node};
 use tracing::info;
 
 use super::Duty;
-use crate::controller::Controller;
+use crate::controller::{Controller, Shared};
+use crate::decide::{Retire, is_drained};
 use crate::raft::{Membership, RaftId};
 
 /// A learner within this many entries of the commit index can vote without holding anything up.
@@ -18,6 +20,7 @@ pub(super) struct Reconciler;
 
 impl Duty for Reconciler {
     async fn perform(&mut self, Controller(shared): &Controller) {
+        retire_a_drained_node(shared).await;
         let (image, heartbeating) = (shared.image(), shared.liveness.lock().heartbeating());
         let step = shared.read_metrics(|metrics| {
             // A new leader's image may be older than its membership.
@@ -43,6 +46,16 @@ impl Duty for Reconciler {
     }
 }
 
+async fn retire_a_drained_node(shared: &Shared) {
+    let image = shared.image();
+    let votes = |node: &Node| shared.voters().keys().any(|voter| voter.node == node.id);
+    let drained = image.nodes().find(|node| is_drained(&image, node) && !votes(node)).map(|node| node.id);
+    if let Some(node) = drained {
+        // If this fails, it is found again in the next round.
+        let _ = shared.commit(&Retire(node)).await;
+    }
+}
+
 fn next_step(
     membership: &Membership,
     image: &Image,
@@ -60,7 +73,7 @@ fn next_step(
     let voters: BTreeSet<RaftId> = membership.voter_ids().collect();
     let should_vote = |id: &RaftId| {
         !is_gone(id)
-            && image.node(id.node).is_none_or(|node| node.roles.controller)
+            && image.node(id.node).is_none_or(|node| node.roles.controller && !is_drained(image, node))
             && (voters.contains(id) || is_current(*id))
     };
     let wanted: BTreeSet<RaftId> = membership.nodes().map(|(id, _)| *id).filter(should_vote).collect();

@@ -113,6 +113,7 @@ fn node_row(node: &Node, raft_leader: i32) -> [String; 10] {
     // Votes follow the controller role, with a delay.
     let raft = match (node.raft_membership(), node.roles().any(|role| role == NodeRole::Controller)) {
         _ if node.id == raft_leader => "leader",
+        (RaftMembership::Learner, _) if node.draining => "learner",
         (RaftMembership::Voter, true) => "voter",
         (RaftMembership::Voter, false) => "leaving",
         (_, true) => "joining",
