@@ -37,10 +37,14 @@ impl Incremental {
         self.update_targets(step);
         let nothing = Partitions::new();
         let owned = if request.is_join() { Some(&nothing) } else { request.owned.as_ref() };
-        let is_reassigned = self.reconcile(step, &id, owned.filter(|_| !self.is_taking_up(request, &id)));
+        let was_starting = self.contacts.get(&id).is_some_and(|contact| contact.is_starting);
+        let is_starting = request.is_join() || (was_starting && request.is_full() && owned == Some(&nothing));
+        // It may yet take all that it has heard of, so it is believed only once it has been told what to give up.
+        let is_credible = request.is_join() || !is_starting || !self.holding(&id).revoking.is_empty();
+        let is_reassigned = self.reconcile(step, &id, owned.filter(|_| is_credible));
         let was_informed = self.contacts.get(&id).is_some_and(|contact| contact.is_informed) && !is_reassigned;
         let is_informed = owned.map_or(was_informed, |owned| *owned == self.holding(&id).assigned);
-        self.contacts.insert(id.clone(), Contact { connected: request.connected, is_informed });
+        self.contacts.insert(id.clone(), Contact { connected: request.connected, is_informed, is_starting });
         self.renew_session(step, &id);
         Ok(self.standing(step, id, request.is_full() || is_reassigned || !is_informed))
     }
@@ -105,16 +109,6 @@ impl Incremental {
         });
         [entry].into_iter().chain(inherited).for_each(|entry| self.record(step, entry));
         Ok(())
-    }
-
-    /// librdkafka says that it owns nothing while it looks up the topics of an assignment that it has heard, and then
-    /// takes all of it. So what is no longer the member's must be revoked all the same.
-    fn is_taking_up(&self, request: &ConsumerHeartbeat, id: &Arc<str>) -> bool {
-        let has_heard = |contact: &Contact| contact.connected == request.connected && !contact.is_informed;
-        !request.is_join()
-            && request.owned.as_ref().is_some_and(Partitions::is_empty)
-            && self.contacts.get(id).is_some_and(has_heard)
-            && self.holding(id).revoking.is_empty()
     }
 
     /// Moves a member as far towards its target as is safe. Returns whether its assignment changed.

@@ -92,6 +92,9 @@ struct Contact {
     connected: Instant,
     /// It has reported the assignment that it has now, so replies can leave that out.
     is_informed: bool,
+    /// Ever since it joined it has said in full that it owns nothing, as librdkafka does while it looks up the topics
+    /// of its first assignment.
+    is_starting: bool,
 }
 
 impl Incremental {

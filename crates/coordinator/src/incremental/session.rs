@@ -41,7 +41,8 @@ impl Incremental {
             return self.expel(step, id, RebalanceCause::Left { member: id.clone(), reason: None });
         }
         self.record(step, Entry::Holding(id.clone(), Some(self.holding(id).while_away())));
-        self.contacts.insert(id.clone(), Contact { connected: request.connected, is_informed: false });
+        self.contacts
+            .insert(id.clone(), Contact { connected: request.connected, is_informed: false, is_starting: false });
         self.revocations.remove(id);
         self.renew_session(step, id);
     }

@@ -54,6 +54,18 @@ fn what_a_member_has_heard_but_not_yet_taken_up_is_revoked_before_it_moves() {
 }
 
 #[test]
+fn a_member_that_is_not_new_is_believed_at_once_that_it_owns_nothing() {
+    let mut world = World::new();
+    let [mut ann, mut bob] = pair(&mut world, ["ann", "bob"]);
+    // It has nothing to give up, so it would never say that it has done so.
+    ann.stop_reading();
+    ann.topics.clear();
+    world.beat(&mut ann).unwrap();
+    world.beat(&mut bob).unwrap();
+    assert_eq!(world.shown(&bob.told), "a0 a1 a2 a3");
+}
+
+#[test]
 fn the_assignment_is_repeated_until_it_is_reported_and_then_a_heartbeat_writes_nothing() {
     let mut world = World::new();
     let mut ann = world.consumer("ann");
