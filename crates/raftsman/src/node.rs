@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use anyhow::{anyhow, ensure};
-use raftsman_rpc::admin::{DecommissionNodeRequest, Node, NodeState, RaftMembership};
+use raftsman_rpc::admin::{DecommissionNodeRequest, DescribeClusterResponse, Node, NodeState, RaftMembership};
 use tonic::Code;
 
 use crate::admin_client::{self, AdminClient, Refusal};
@@ -73,9 +73,17 @@ impl Decommission {
 
 async fn await_removal(admin: &mut AdminClient, id: i32) -> anyhow::Result<()> {
     moves::follow(admin, |moving| moving.removing.contains(&id)).await?;
+    let mut newest = cluster::describe(admin).await?.raft.unwrap_or_default().applied_index;
     let mut known_down = BTreeSet::new();
     loop {
-        let nodes = cluster::describe(admin).await?.nodes;
+        tokio::time::sleep(POLL_INTERVAL).await;
+        let DescribeClusterResponse { nodes, raft, .. } = cluster::describe(admin).await?;
+        // A node that has just restarted tells of the past.
+        let applied = raft.unwrap_or_default().applied_index;
+        if applied < newest {
+            continue;
+        }
+        newest = applied;
         let Some(node) = nodes.iter().find(|node| node.id == id) else { return Ok(()) };
         ensure!(
             node.replica_count == 0,
@@ -87,6 +95,5 @@ async fn await_removal(admin: &mut AdminClient, id: i32) -> anyhow::Result<()> {
         for other in down.filter(|other| votes(node) && known_down.insert(other.id)) {
             output::warn(format_args!("node {} is down, and node {id} may keep its vote until it is back", other.id));
         }
-        tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
