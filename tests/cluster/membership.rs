@@ -124,6 +124,23 @@ fn a_decommission_waits_for_a_controller_that_fails_meanwhile() {
 }
 
 #[test]
+fn a_raft_leader_that_is_to_lose_its_vote_passes_the_lead_on_first() {
+    let mut cluster = running(3, &[]);
+    // Node 2 misses this, and so cannot win against node 1.
+    cluster[2].kill();
+    cluster.create_topic("t", "1", &[]);
+    [1, 3].into_iter().for_each(|id| cluster[id].kill());
+    cluster[1].flags[1] = [2, 3].map(|id| format!("{id}@{}", cluster[id].peer_address())).join(",");
+    cluster[1].flag("--roles", "broker").spawn();
+    cluster[2].start();
+
+    cluster.start();
+    assert_eq!(cluster.admin().cluster().unwrap().nodes[0].raft_membership(), Learner);
+    assert_ne!(cluster.raft_leader().id, 1);
+    assert_eq!(cluster.leader("t").client().append("t", batch("v")), 0);
+}
+
+#[test]
 fn each_partition_gets_a_replica_in_each_rack() {
     let rack = |id: i32| if id <= 2 { "east" } else { "west" };
     let mut cluster = planned(1, &[]);

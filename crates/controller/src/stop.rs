@@ -8,7 +8,7 @@ use raftsman_metadata::NodeState;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
-use crate::controller::Controller;
+use crate::controller::{Controller, Shared};
 use crate::decide::Stop;
 use crate::raft::RaftId;
 use crate::status::{Presence, Presences};
@@ -57,8 +57,7 @@ impl Controller {
                 continue;
             }
             let Some(successor) = self.successor(&nodes).filter(|_| self.0.raft.is_leader()) else { return };
-            let _ = self.0.raft.trigger().transfer_leader(successor).await;
-            let _ = self.0.raft.wait(Some(TRANSFER_WAIT)).current_leader(successor, "a handover").await;
+            self.0.pass_lead_to(successor).await;
         }
     }
 
@@ -92,5 +91,13 @@ impl Controller {
 
     fn has_stopped(&self, node: NodeId) -> bool {
         self.image().node(node).is_none_or(|node| node.state == NodeState::Stopped)
+    }
+}
+
+impl Shared {
+    /// It may fail, and leave this node the leader.
+    pub(crate) async fn pass_lead_to(&self, successor: RaftId) {
+        let _ = self.raft.trigger().transfer_leader(successor).await;
+        let _ = self.raft.wait(Some(TRANSFER_WAIT)).current_leader(successor, "a handover").await;
     }
 }

@@ -135,7 +135,7 @@ impl Operation for Stop {
     }
 }
 
-/// Moves every replica off a node. [`super::Upkeep`] removes the node once they are gone.
+/// Moves every replica off a node. Once they are gone it loses its vote, and is then retired.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Decommission {
     pub node: NodeId,

@@ -18,6 +18,12 @@ const CAUGHT_UP_WITHIN: u64 = 10;
 #[derive(Default)]
 pub(super) struct Reconciler;
 
+#[derive(Debug, PartialEq)]
+enum Step {
+    Change(ChangeMembers<RaftId, Address>),
+    HandOver(RaftId),
+}
+
 impl Duty for Reconciler {
     async fn perform(&mut self, Controller(shared): &Controller) {
         retire_a_drained_node(shared).await;
@@ -32,17 +38,24 @@ impl Duty for Reconciler {
                 registered.is_some_and(|node| heartbeating.contains(&node.incarnation))
                     && (caught_up || id == metrics.id)
             };
-            next_step(metrics.membership_config.membership(), &image, is_current)
+            next_step(metrics.membership_config.membership(), &image, metrics.id, is_current)
         });
         // The image was read first, so it must not have moved on by the time that the log was found applied.
-        let Some(step) = step.filter(|_| shared.images.borrow().version() == image.version()) else { return };
-        let voters = |voters: &BTreeSet<RaftId>| voters.iter().map(|id| id.node).collect::<Vec<_>>();
-        let announcement = if let ChangeMembers::ReplaceAllVoters(to) = &step { Some(voters(to)) } else { None };
-        if shared.raft.change_membership(step, true).await.is_ok()
-            && let Some(voters) = announcement
-        {
-            info!("the voters are now {}", crate::decide::listed(&voters));
+        match step.filter(|_| shared.images.borrow().version() == image.version()) {
+            Some(Step::Change(change)) => change_members(shared, change).await,
+            Some(Step::HandOver(successor)) => shared.pass_lead_to(successor).await,
+            None => {}
         }
+    }
+}
+
+async fn change_members(shared: &Shared, change: ChangeMembers<RaftId, Address>) {
+    let voters = |voters: &BTreeSet<RaftId>| voters.iter().map(|id| id.node).collect::<Vec<_>>();
+    let announcement = if let ChangeMembers::ReplaceAllVoters(to) = &change { Some(voters(to)) } else { None };
+    if shared.raft.change_membership(change, true).await.is_ok()
+        && let Some(voters) = announcement
+    {
+        info!("the voters are now {}", crate::decide::listed(&voters));
     }
 }
 
@@ -59,13 +72,14 @@ async fn retire_a_drained_node(shared: &Shared) {
 fn next_step(
     membership: &Membership,
     image: &Image,
+    leader: RaftId,
     is_current: impl Fn(RaftId) -> bool,
-) -> Option<ChangeMembers<RaftId, Address>> {
+) -> Option<Step> {
     let id_of = |node: &Node| RaftId { node: node.id, directory: node.directory };
     let unlisted = image.nodes().filter(|node| membership.get_node(&id_of(node)) != Some(&node.peer_address));
     let unlisted: BTreeMap<RaftId, Address> = unlisted.map(|node| (id_of(node), node.peer_address.clone())).collect();
     if !unlisted.is_empty() {
-        return Some(ChangeMembers::SetNodes(unlisted));
+        return Some(Step::Change(ChangeMembers::SetNodes(unlisted)));
     }
 
     // A founder that has yet to register is not gone.
@@ -76,15 +90,21 @@ fn next_step(
             && image.node(id.node).is_none_or(|node| node.roles.controller && !is_drained(image, node))
             && (voters.contains(id) || is_current(*id))
     };
-    let wanted: BTreeSet<RaftId> = membership.nodes().map(|(id, _)| *id).filter(should_vote).collect();
+    let mut wanted: BTreeSet<RaftId> = membership.nodes().map(|(id, _)| *id).filter(should_vote).collect();
     let would_have_quorum = wanted.iter().filter(|id| is_current(**id)).count() * 2 > wanted.len();
     // A joint membership is a change that an earlier leader did not finish.
     if would_have_quorum && (wanted != voters || membership.get_joint_config().len() > 1) {
-        return Some(ChangeMembers::ReplaceAllVoters(wanted));
+        // Only voters get heartbeats, so a leader without a vote would fence everyone. A successor takes it away.
+        let successor = wanted.intersection(&voters).copied().find(|id| is_current(*id));
+        if let Some(successor) = successor.filter(|_| !wanted.contains(&leader)) {
+            return Some(Step::HandOver(successor));
+        }
+        wanted.insert(leader);
+        return Some(Step::Change(ChangeMembers::ReplaceAllVoters(wanted)));
     }
 
     let gone: BTreeSet<RaftId> = membership.learner_ids().filter(is_gone).collect();
-    (!gone.is_empty()).then_some(ChangeMembers::RemoveNodes(gone))
+    (!gone.is_empty()).then_some(Step::Change(ChangeMembers::RemoveNodes(gone)))
 }
 
 #[cfg(test)]
@@ -103,36 +123,44 @@ mod tests {
         numbers.iter().copied().map(id).collect()
     }
 
-    /// Registered nodes below 90 are controllers.
-    fn step(
-        voters: &[i32],
-        learners: &[i32],
-        registered: &[i32],
-        current: &[i32],
-    ) -> Option<ChangeMembers<RaftId, Address>> {
+    fn vote(numbers: &[i32]) -> Option<Step> {
+        Some(Step::Change(ChangeMembers::ReplaceAllVoters(ids(numbers))))
+    }
+
+    /// Registered nodes below 90 are controllers, and the first voter leads.
+    fn step(voters: &[i32], learners: &[i32], registered: &[i32], current: &[i32]) -> Option<Step> {
         let mut image = Image::default();
         for &number in registered {
             let (RaftId { node, directory }, roles) = (id(number), Roles { broker: true, controller: number < 90 });
             image.apply(&Change::PutNode(Node { id: node, directory, roles, ..Node::default() }));
         }
         let membership = Membership::new_with_defaults(vec![ids(voters)], ids(learners));
-        next_step(&membership, &image, |member| ids(current).contains(&member))
+        next_step(&membership, &image, id(voters[0]), |member| ids(current).contains(&member))
     }
 
     #[test]
     fn a_node_with_a_new_disk_learns_first_and_votes_once_it_has_caught_up() {
         let registered = [10, 20, 31];
         let add = ChangeMembers::SetNodes(BTreeMap::from([(id(31), Address::default())]));
-        assert_eq!(step(&[10, 20, 30], &[], &registered, &[10, 20]), Some(add));
-        assert_eq!(step(&[10, 20, 30], &[31], &registered, &[10, 20]), Some(ids(&[10, 20]).into()));
-        assert_eq!(step(&[10, 20], &[30, 31], &registered, &[10, 20]), Some(ChangeMembers::RemoveNodes(ids(&[30]))));
-        assert_eq!(step(&[10, 20], &[31], &registered, &registered), Some(ids(&registered).into()));
+        assert_eq!(step(&[10, 20, 30], &[], &registered, &[10, 20]), Some(Step::Change(add)));
+        assert_eq!(step(&[10, 20, 30], &[31], &registered, &[10, 20]), vote(&[10, 20]));
+        let remove = ChangeMembers::RemoveNodes(ids(&[30]));
+        assert_eq!(step(&[10, 20], &[30, 31], &registered, &[10, 20]), Some(Step::Change(remove)));
+        assert_eq!(step(&[10, 20], &[31], &registered, &registered), vote(&registered));
         assert_eq!(step(&registered, &[], &registered, &registered), None);
     }
 
     #[test]
     fn a_broker_never_votes_and_a_founder_that_is_late_keeps_its_vote() {
         assert_eq!(step(&[10, 20, 30], &[90], &[10, 20, 90], &[10, 20, 90]), None);
+    }
+
+    #[test]
+    fn a_leader_leaves_it_to_a_successor_to_take_its_vote() {
+        let all = [10, 90];
+        assert_eq!(step(&[90], &[10], &all, &all), vote(&all));
+        assert_eq!(step(&[90, 10], &[], &all, &all), Some(Step::HandOver(id(10))));
+        assert_eq!(step(&[10, 90], &[], &all, &all), vote(&[10]));
     }
 
     #[test]
