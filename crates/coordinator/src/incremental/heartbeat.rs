@@ -39,9 +39,9 @@ impl Incremental {
         let owned = if request.is_join() { Some(&nothing) } else { request.owned.as_ref() };
         let was_starting = self.contacts.get(&id).is_some_and(|contact| contact.is_starting);
         let is_starting = request.is_join() || (was_starting && request.is_full() && owned == Some(&nothing));
-        // It may yet take all that it has heard of, so it is believed only once it has been told what to give up.
-        let is_credible = request.is_join() || !is_starting || !self.holding(&id).revoking.is_empty();
-        let is_reassigned = self.reconcile(step, &id, owned.filter(|_| is_credible));
+        // It may yet take up the assignment that it last heard, so it counts as the owner of that.
+        let heard = (is_starting && !request.is_join()).then(|| self.holding(&id).assigned.clone());
+        let is_reassigned = self.reconcile(step, &id, heard.as_ref().or(owned));
         let was_informed = self.contacts.get(&id).is_some_and(|contact| contact.is_informed) && !is_reassigned;
         let is_informed = owned.map_or(was_informed, |owned| *owned == self.holding(&id).assigned);
         self.contacts.insert(id.clone(), Contact { connected: request.connected, is_informed, is_starting });

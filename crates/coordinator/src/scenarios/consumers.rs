@@ -54,6 +54,27 @@ fn what_a_member_has_heard_but_not_yet_taken_up_is_revoked_before_it_moves() {
 }
 
 #[test]
+fn a_member_that_is_still_taking_up_its_partitions_is_told_of_each_further_loss() {
+    let mut world = World::new();
+    let mut ann = world.consumer("ann");
+    let mut others = Vec::new();
+    for newcomers in [&["bob"][..], &["cat", "dan"]] {
+        others.extend(newcomers.iter().map(|name| world.consumer(name)));
+        let heard = ann.told.clone();
+        ann.stop_reading();
+        world.beat(&mut ann).unwrap();
+        for other in &mut others {
+            world.beat(other).unwrap();
+            assert!(other.told.is_disjoint(&heard), "{} has what ann may be taking up", other.id);
+        }
+    }
+
+    ann.revoke();
+    world.converge(&mut others.iter_mut().chain([&mut ann]).collect::<Vec<_>>());
+    assert_eq!(world.shown(&ann.owned), "a0");
+}
+
+#[test]
 fn a_member_that_is_not_new_is_believed_at_once_that_it_owns_nothing() {
     let mut world = World::new();
     let [mut ann, mut bob] = pair(&mut world, ["ann", "bob"]);
