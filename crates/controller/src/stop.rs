@@ -95,7 +95,7 @@ impl Controller {
 }
 
 impl Shared {
-    /// It may fail, and leave this node the leader.
+    /// If the successor does not take over, an ordinary election follows, which this node may win.
     pub(crate) async fn pass_lead_to(&self, successor: RaftId) {
         let _ = self.raft.trigger().transfer_leader(successor).await;
         let _ = self.raft.wait(Some(TRANSFER_WAIT)).current_leader(successor, "a handover").await;

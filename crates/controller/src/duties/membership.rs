@@ -4,7 +4,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use openraft::ChangeMembers;
-use raftsman_metadata::{Address, Image, Node};
+use raftsman_metadata::{Address, Image, Node, NodeState};
 use tracing::info;
 
 use super::Duty;
@@ -35,8 +35,9 @@ impl Duty for Reconciler {
                 let matched = metrics.replication.as_ref().and_then(|all| *all.get(&id)?);
                 let caught_up = matched.is_some_and(|at| Some(at.index + CAUGHT_UP_WITHIN) >= metrics.last_log_index);
                 let registered = image.node(id.node).filter(|node| node.directory == id.directory);
-                registered.is_some_and(|node| heartbeating.contains(&node.incarnation))
-                    && (caught_up || id == metrics.id)
+                // A node that has handed over still heartbeats, but is about to exit.
+                let stays = |node: &Node| node.state != NodeState::Stopped && heartbeating.contains(&node.incarnation);
+                registered.is_some_and(stays) && (caught_up || id == metrics.id)
             };
             next_step(metrics.membership_config.membership(), &image, metrics.id, is_current)
         });
