@@ -17,13 +17,35 @@ pub enum Change {
     RemoveNode(NodeId),
     CreateTopic(Arc<Topic>),
     DeleteTopic(TopicId),
-    ConfigureTopic { topic: TopicId, configs: Configs, min_insync_replicas: usize },
+    ConfigureTopic {
+        topic: TopicId,
+        configs: Configs,
+        min_insync_replicas: usize,
+    },
     AddPartition(TopicId, Arc<Partition>),
     PutPartition(PartitionId, Arc<Partition>),
     ConfigureBrokers(Option<NodeId>, Configs),
-    ReserveProducerIds { next: ProducerId },
+    ReserveProducerIds {
+        next: ProducerId,
+    },
     PutUser(String, Credentials),
     RemoveUser(String),
     AddAcl(Acl),
     RemoveAcl(Acl),
+    /// A broker is to make a stray directory its replica of a new partition.
+    AdoptStray {
+        node: NodeId,
+        partition: PartitionId,
+        path: String,
+    },
+    /// A broker has done the directory tasks of the image with this version.
+    FinishDirectoryTasks {
+        node: NodeId,
+        through: u64,
+    },
+    /// `cluster recover` begins a new history, with versions beyond any that the lost voters reached.
+    Recover {
+        survivor: NodeId,
+        skipped_versions: u64,
+    },
 }

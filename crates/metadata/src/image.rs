@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::acl::Acls;
 use crate::settings::Configs;
-use crate::{Change, Credentials, Node, Partition, Topic};
+use crate::{Change, Credentials, DirectoryTask, DirectoryTasks, Node, Partition, Topic};
 
 /// The state of the cluster, as every node has it. A clone shares all that it does not change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -23,9 +23,20 @@ pub struct Image {
     /// The key `None` holds the defaults for every broker.
     broker_configs: Arc<BTreeMap<Option<NodeId>, Configs>>,
     next_producer_id: ProducerId,
-    /// Left out while it is empty, so that a cluster with no security writes what a release without it can read.
-    #[serde(default, skip_serializing_if = "Security::is_empty")]
+    #[serde(default)]
     security: Security,
+    #[serde(default)]
+    directory_tasks: DirectoryTasks,
+    #[serde(default)]
+    recovery: Recovery,
+}
+
+/// The latest `cluster recover` in an image's history. A later one supersedes whatever was decided without it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub struct Recovery {
+    /// How many there have been.
+    pub count: u32,
+    pub survivor: NodeId,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -41,12 +52,6 @@ struct User {
     since: u64,
 }
 
-impl Security {
-    fn is_empty(&self) -> bool {
-        self.users.is_empty() && self.acls.count() == 0
-    }
-}
-
 impl Image {
     /// The only mutation. Changes are decided against the image that they apply to, so one that does not fit
     /// is a broken invariant.
@@ -60,6 +65,7 @@ impl Image {
                 let node = Arc::make_mut(&mut self.nodes).remove(id).expect("a removed node existed");
                 Arc::make_mut(&mut self.retired).insert(node.directory);
                 Arc::make_mut(&mut self.broker_configs).remove(&Some(*id));
+                self.directory_tasks.finish(*id, self.version);
             }
             Change::CreateTopic(topic) => {
                 self.partition_count += topic.partitions.len();
@@ -70,6 +76,7 @@ impl Image {
                 let topic = self.topics.remove(id).expect("a deleted topic existed");
                 self.partition_count -= topic.partitions.len();
                 self.topic_ids.remove(&topic.name);
+                self.directory_tasks.handle_deleted_topic(&topic, self.version);
             }
             Change::ConfigureTopic { topic, configs, min_insync_replicas } => {
                 let topic = self.topic_mut(*topic);
@@ -81,7 +88,9 @@ impl Image {
                 self.topic_mut(*topic).partitions.push(partition.clone());
             }
             Change::PutPartition(id, partition) => {
-                self.topic_mut(id.topic).partitions[id.index as usize] = partition.clone();
+                let slot = &mut self.topic_mut(id.topic).partitions[id.index as usize];
+                let before = std::mem::replace(slot, partition.clone());
+                self.directory_tasks.handle_changed_partition(*id, &before, partition, self.version);
             }
             Change::ConfigureBrokers(node, configs) => {
                 Arc::make_mut(&mut self.broker_configs).insert(*node, configs.clone());
@@ -94,6 +103,14 @@ impl Image {
             Change::RemoveUser(name) => drop(self.security.users.remove(name)),
             Change::AddAcl(acl) => self.security.acls.insert(acl.clone()),
             Change::RemoveAcl(acl) => self.security.acls.remove(acl),
+            Change::AdoptStray { node, partition, path } => {
+                self.directory_tasks.add(*node, *partition, DirectoryTask::Adopt { path: path.clone() }, self.version);
+            }
+            Change::FinishDirectoryTasks { node, through } => self.directory_tasks.finish(*node, *through),
+            Change::Recover { survivor, skipped_versions } => {
+                self.version += skipped_versions;
+                self.recovery = Recovery { count: self.recovery.count + 1, survivor: *survivor };
+            }
         }
     }
 
@@ -101,7 +118,7 @@ impl Image {
         Arc::make_mut(self.topics.get_mut(&id).expect("a changed topic exists"))
     }
 
-    /// How many changes made this image.
+    /// Rises by one with each change, and leaps with a [`Recovery`].
     pub fn version(&self) -> u64 {
         self.version
     }
@@ -187,6 +204,14 @@ impl Image {
         &self.security.acls
     }
 
+    pub fn directory_tasks(&self) -> &DirectoryTasks {
+        &self.directory_tasks
+    }
+
+    pub fn recovery(&self) -> Recovery {
+        self.recovery
+    }
+
     /// The topics that were created, changed or deleted since `earlier`, without a look at the rest.
     pub fn topics_changed_since(&self, earlier: &Self) -> Vec<TopicId> {
         let id = |item: DiffItem<'_, '_, TopicId, Arc<Topic>>| match item {
@@ -205,32 +230,4 @@ impl Image {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::*;
-
-    fn create(number: u128) -> Change {
-        Change::CreateTopic(Arc::new(Topic {
-            id: TopicId::from_u128(number),
-            name: format!("t{number}").parse().unwrap(),
-            configs: Configs::new(),
-            min_insync_replicas: 1,
-            partitions: vec![Arc::default()],
-        }))
-    }
-
-    #[test]
-    fn a_clone_is_untouched_by_later_changes_and_names_what_they_touched() {
-        let mut image = Image::default();
-        (0..500).for_each(|number| image.apply(&create(number)));
-        let earlier = image.clone();
-        let [grown, deleted, created] = [7, 300, 900].map(TopicId::from_u128);
-
-        image.apply(&Change::AddPartition(grown, Arc::default()));
-        image.apply(&Change::DeleteTopic(deleted));
-        image.apply(&create(900));
-
-        assert_eq!(image.topics_changed_since(&earlier), [grown, deleted, created]);
-        assert_eq!((earlier.partition_count(), image.partition_count()), (500, 501));
-        assert!(earlier.topic_named("t300").is_some() && image.topic_named("t300").is_none());
-    }
-}
+mod tests;

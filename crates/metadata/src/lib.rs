@@ -2,6 +2,7 @@
 
 pub mod acl;
 mod change;
+mod directory_tasks;
 mod image;
 mod node;
 pub mod settings;
@@ -9,7 +10,8 @@ mod topic;
 mod user;
 
 pub use change::Change;
-pub use image::Image;
+pub use directory_tasks::{DirectoryTask, DirectoryTasks};
+pub use image::{Image, Recovery};
 pub use node::{Address, InvalidAddress, Listener, Node, NodeState, Roles};
 pub use topic::{INTERNAL_TOPICS, OFFSETS_TOPIC, Partition, Reassignment, TRANSACTIONS_TOPIC, Topic};
 pub use user::{Credential, Credentials, Scram};

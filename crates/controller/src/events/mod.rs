@@ -136,7 +136,11 @@ fn describe(image: &Image, change: &Change) -> Option<Event> {
         Change::RemoveUser(name) => Event::UserDeleted(name.clone()),
         Change::AddAcl(acl) => Event::AclCreated(acl.clone()),
         Change::RemoveAcl(acl) => Event::AclDeleted(acl.clone()),
-        Change::PutPartition(..) | Change::ReserveProducerIds { .. } => return None,
+        Change::PutPartition(..)
+        | Change::ReserveProducerIds { .. }
+        | Change::AdoptStray { .. }
+        | Change::FinishDirectoryTasks { .. }
+        | Change::Recover { .. } => return None,
     })
 }
 
