@@ -12,6 +12,7 @@ use crate::members;
 
 /// How many partitions one problem names. A lost node can affect thousands.
 const NAMED_AT_MOST: usize = 10;
+const LOST_RECORDS: &str = "short of the stored high watermark, having lost committed records under write.caching=true";
 
 pub(crate) fn problems(image: &Image, status: &Status) -> Vec<Problem> {
     let nodes = members::describe(image, status);
@@ -52,6 +53,7 @@ pub(crate) fn of_disks(brokers: &[(NodeId, Troubles)]) -> Vec<Problem> {
     })
     .chain(of_logs(ProblemKind::PartitionDamaged, "damaged", |troubles| &troubles.damaged))
     .chain(of_logs(ProblemKind::PartitionUncleanable, "impossible to clean", |troubles| &troubles.uncleanable))
+    .chain(of_logs(ProblemKind::PartitionLostRecords, LOST_RECORDS, |troubles| &troubles.lost_tails))
     .collect()
 }
 

@@ -51,6 +51,8 @@ async fn list_troubles(node: Arc<Node>, _: ListTroubles) -> Troubles {
         let troubles = replica.troubles();
         all.damaged.extend(troubles.damage.map(|damage| (replica.name.clone(), damage)));
         all.uncleanable.extend(troubles.cleaning_error.map(|error| (replica.name.clone(), error)));
+        let lost = replica.lost_offsets().map(|lost| format!("offsets {} to {}", lost.start, lost.end - 1));
+        all.lost_tails.extend(lost.map(|lost| (replica.name.clone(), lost)));
     }
     all
 }

@@ -32,6 +32,10 @@ impl OffsetFile {
         (std::mem::replace(&mut held, found.garbled.is_none().then(|| found.offsets.clone())), found)
     }
 
+    pub(crate) fn get(&self, partition: &TopicPartition) -> Option<Offset> {
+        self.held.lock().as_ref()?.get(partition).copied()
+    }
+
     /// `offsets` is run through under the file's lock, so it cannot bring back what [`Self::forget`] has removed.
     pub(crate) fn store<'a>(&self, offsets: impl Iterator<Item = (&'a TopicPartition, Offset)>) -> io::Result<()> {
         let mut held = self.held.lock();

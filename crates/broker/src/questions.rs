@@ -161,6 +161,8 @@ pub struct Troubles {
     /// With the offsets and the fault.
     pub damaged: Vec<(TopicPartition, String)>,
     pub uncleanable: Vec<(TopicPartition, String)>,
+    /// With the committed offsets that the log had lost when the node started.
+    pub lost_tails: Vec<(TopicPartition, String)>,
 }
 
 /// Tells a leader that what it sends is refused, so that it checks its log.

@@ -64,6 +64,8 @@ impl NodeSettings {
 pub(crate) struct TopicSettings {
     pub(crate) log: Arc<LogConfig>,
     pub(crate) rules: Rules,
+    /// `write.caching`, unless `flush.messages=1` overrides it.
+    pub(crate) write_caching: bool,
     pub(crate) flush_messages: Option<u64>,
     pub(crate) flush_after: Option<Duration>,
     pub(crate) leader_throttle: ThrottleSetting,
@@ -88,17 +90,20 @@ impl TopicSettings {
             timestamp_after_max: layers.millis_limit(MESSAGE_TIMESTAMP_AFTER_MAX_MS).unwrap_or(Duration::MAX),
             compacted: log.compact,
         };
+        let flush_messages = layers.limit(FLUSH_MESSAGES);
         let throttle = |rate, replicas| ThrottleSetting::new(layers.limit(rate), layers.text(replicas), node);
         Self {
             log: Arc::new(log),
             rules,
-            flush_messages: layers.limit(FLUSH_MESSAGES),
+            write_caching: layers.flag(WRITE_CACHING) && flush_messages != Some(1),
+            flush_messages,
             flush_after: layers.millis_limit(FLUSH_MS),
             leader_throttle: throttle(LEADER_REPLICATION_THROTTLED_RATE, LEADER_REPLICATION_THROTTLED_REPLICAS),
             follower_throttle: throttle(FOLLOWER_REPLICATION_THROTTLED_RATE, FOLLOWER_REPLICATION_THROTTLED_REPLICAS),
         }
     }
 
+    /// Whether even `acks=1` waits for a sync.
     pub(crate) fn syncs_every_write(&self) -> bool {
         self.flush_messages == Some(1)
     }

@@ -35,6 +35,8 @@ pub(crate) struct Recovered {
     pub(crate) topic: TopicId,
     pub(crate) log: Log,
     pub(crate) high_watermark: Offset,
+    /// As the checkpoint has it, even if the log no longer reaches that far.
+    pub(crate) stored_high_watermark: Option<Offset>,
 }
 
 pub(crate) struct Disk {
@@ -135,7 +137,8 @@ impl Disk {
         clean: bool,
     ) -> Result<Recovered, LogError> {
         let log = Log::open(&self.logs.path_of(partition), topic, config, &self.files, clean, Timestamp::now())?;
-        Ok(Recovered { topic, high_watermark: log.start_offset(), log })
+        let stored_high_watermark = self.high_watermarks.get(partition);
+        Ok(Recovered { topic, high_watermark: log.start_offset(), stored_high_watermark, log })
     }
 
     /// It blocks.

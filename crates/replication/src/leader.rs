@@ -11,6 +11,8 @@ pub struct Leader {
     config: LeaderConfig,
     epoch: LeaderEpoch,
     epoch_start: Offset,
+    /// Followers' lag counts from then.
+    began: Instant,
     assignment: Assignment,
     followers: Vec<Progress>,
     /// Stands until the partition epoch moves, whatever replies say: one that seemed lost may yet be committed.
@@ -18,6 +20,8 @@ pub struct Leader {
     log_end: Offset,
     /// Unknown until a sync that began in this epoch is done, since the epoch's start must be on disk too.
     synced_end: Option<Offset>,
+    /// How long the last sync took, with its wait for a turn.
+    sync_time: Duration,
     high_watermark: Offset,
 }
 
@@ -35,8 +39,8 @@ pub struct Assignment {
     pub replicas: Vec<NodeId>,
     pub isr: Vec<NodeId>,
     pub minimum_isr: usize,
-    /// `flush.messages=1`.
-    pub sync_every_write: bool,
+    /// A replica counts what it holds in memory, and not only what it has synced (rule 12).
+    pub write_caching: bool,
 }
 
 /// A change to the ISR, for the controller to make (rule 5).
@@ -62,11 +66,13 @@ impl Leader {
             config,
             epoch,
             epoch_start: log_end,
+            began: now,
             assignment: assignment.clone(),
             followers: Vec::new(),
             proposal: None,
             log_end,
             synced_end: None,
+            sync_time: Duration::ZERO,
             high_watermark,
         };
         leader.handle_assignment(now, assignment);
@@ -82,6 +88,7 @@ impl Leader {
             }
         }
         self.assignment = assignment;
+        self.expect_syncs(now);
         self.advance_high_watermark();
     }
 
@@ -93,31 +100,35 @@ impl Leader {
         self.advance_high_watermark();
     }
 
-    /// A sync that began in this epoch is done.
-    pub fn handle_sync(&mut self, synced_end: Offset) {
-        self.synced_end = Some(synced_end);
+    /// A sync that began in this epoch is done, `took` after it was asked for.
+    pub fn handle_sync(&mut self, now: Instant, synced_end: Offset, took: Duration) {
+        (self.synced_end, self.sync_time) = (Some(synced_end), took);
+        self.expect_syncs(now);
         self.advance_high_watermark();
     }
 
-    /// `None` if `node` is not a replica.
+    /// `synced_end` is the follower's [`Follower::synced_end`](crate::Follower::synced_end). Returns `None` if `node`
+    /// is not a replica.
     pub fn handle_fetch(
         &mut self,
         now: Instant,
         log: &impl History,
         (node, broker_epoch): (NodeId, BrokerEpoch),
         position: Position,
+        synced_end: Option<Offset>,
     ) -> Option<Verdict> {
         let follower = self.followers.iter_mut().find(|follower| follower.node == node)?;
         let verdict = position.judge_replica(log);
         // A follower counts only once it knows that it reached this epoch. Otherwise a record could be committed
         // on its word, and then lose to a stale log of a later epoch when all replicas are compared (rule 7).
         let counts = verdict == Verdict::Agrees && position.reached_epoch == Some(self.epoch);
-        follower.handle_fetch(now, broker_epoch, counts.then_some(position.end), self.log_end);
+        follower.handle_fetch(now, broker_epoch, counts.then_some(position.end), synced_end, self.log_end);
+        self.expect_syncs(now);
         self.advance_high_watermark();
         Some(verdict)
     }
 
-    /// The ISR change that is due, once. Send it until the partition epoch moves.
+    /// The ISR change that is due, once. Send it until the partition epoch moves. The high watermark may move too.
     ///
     /// `available` gives the broker epoch of a replica that the controller would let in.
     pub fn poll_proposal(
@@ -125,24 +136,30 @@ impl Leader {
         now: Instant,
         available: impl Fn(NodeId) -> Option<BrokerEpoch>,
     ) -> Option<&IsrProposal> {
-        if self.proposal.is_some() {
-            return None;
-        }
         let (mut joining, mut leaving) = (Vec::new(), Vec::new());
-        for follower in &self.followers {
+        let needed = Some(self.high_watermark.max(self.epoch_start));
+        for index in 0..self.followers.len() {
+            let (follower, mut is_about_to_join) = (&self.followers[index], false);
             let lags = self.lag_deadline(follower).is_some_and(|deadline| deadline <= now);
             if self.is_in_sync(follower.node) {
                 leaving.extend(lags.then_some(follower.node));
-            } else if !lags && follower.end >= Some(self.high_watermark.max(self.epoch_start)) {
-                let epoch = available(follower.node).filter(|epoch| follower.broker_epoch == Some(*epoch));
-                joining.extend(epoch.map(|epoch| (follower.node, epoch)));
+            } else if !lags
+                && follower.end >= needed
+                && let Some(epoch) = available(follower.node).filter(|epoch| follower.broker_epoch == Some(*epoch))
+            {
+                joining.extend((self.counted_end(follower) >= needed).then_some((follower.node, epoch)));
+                is_about_to_join = !self.assignment.write_caching && !follower.last_sync_was_late();
             }
+            self.followers[index].is_about_to_join = is_about_to_join;
         }
-        if joining.is_empty() && leaving.is_empty() {
+        if self.proposal.is_some() || (joining.is_empty() && leaving.is_empty()) {
+            self.advance_high_watermark();
             return None;
         }
         let (leader_epoch, partition_epoch) = (self.epoch, self.assignment.epoch);
-        Some(self.proposal.insert(IsrProposal { leader_epoch, partition_epoch, joining, leaving }))
+        self.proposal = Some(IsrProposal { leader_epoch, partition_epoch, joining, leaving });
+        self.advance_high_watermark();
+        self.proposal.as_ref()
     }
 
     /// The proposal whose outcome is not yet known.
@@ -150,15 +167,20 @@ impl Leader {
         self.proposal.as_ref()
     }
 
-    /// When `poll_proposal` will drop a follower, unless it catches up first.
+    /// When `poll_proposal` will give up on a follower, unless it catches up first.
     pub fn next_deadline(&self) -> Option<Instant> {
-        let in_sync = self.followers.iter().filter(|follower| self.is_in_sync(follower.node));
-        in_sync.filter_map(|follower| self.lag_deadline(follower)).min()
+        self.followers
+            .iter()
+            .filter(|follower| self.is_in_sync(follower.node) || follower.is_about_to_join)
+            .filter_map(|follower| self.lag_deadline(follower))
+            .min()
     }
 
-    /// Whether the log must be synced now (rule 8).
-    pub fn needs_sync(&self) -> bool {
-        self.counts_only_synced() && self.synced_end < Some(self.log_end)
+    /// Whether a log that is on disk up to `synced_end` must be synced now (rules 8 and 12).
+    pub fn needs_sync(&self, synced_end: Offset) -> bool {
+        // The start of the epoch alone can wait, or a failover would queue thousands of idle logs before the busy ones.
+        let is_idle = !self.assignment.write_caching && self.high_watermark.min(synced_end) >= self.log_end;
+        self.counts_only_synced() && self.synced_end < Some(self.log_end) && !is_idle
     }
 
     /// Below the minimum, `acks=all` is refused before the append (rule 2).
@@ -192,22 +214,44 @@ impl Leader {
         if !self.has_minimum_isr() {
             return;
         }
-        let proposed = |node| self.proposal.iter().flat_map(|p| &p.joining).any(|(joining, _)| *joining == node);
         let own_end = if self.counts_only_synced() { self.synced_end } else { Some(self.log_end) };
-        let counted =
-            self.followers.iter().filter(|follower| self.is_in_sync(follower.node) || proposed(follower.node));
-        if let Some(lowest) = counted.map(|follower| follower.end).fold(own_end, Option::min) {
+        if let Some(lowest) =
+            self.counted_followers().map(|follower| self.counted_end(follower)).fold(own_end, Option::min)
+        {
             self.high_watermark = self.high_watermark.max(lowest);
+        }
+    }
+
+    /// The followers that the high watermark waits for.
+    fn counted_followers(&self) -> impl Iterator<Item = &Progress> {
+        let proposed = |node| self.proposal.iter().flat_map(|p| &p.joining).any(|(joining, _)| *joining == node);
+        self.followers.iter().filter(move |one| self.is_in_sync(one.node) || one.is_about_to_join || proposed(one.node))
+    }
+
+    /// How much of a follower's log counts towards the high watermark (rule 12).
+    fn counted_end(&self, follower: &Progress) -> Option<Offset> {
+        if self.assignment.write_caching { follower.end } else { follower.synced_end }
+    }
+
+    /// Followers' syncs are timed from the leader's own, and are allowed longer when that was slow. To drop a
+    /// follower whose disk is no worse than the leader's would make no commit faster.
+    fn expect_syncs(&mut self, now: Instant) {
+        let target = self.synced_end.filter(|_| !self.assignment.write_caching);
+        let deadline = now.max(self.began) + self.config.max_lag + 2 * self.sync_time;
+        for follower in &mut self.followers {
+            let is_waited_for = target > Some(self.high_watermark) || !self.assignment.isr.contains(&follower.node);
+            follower.expect_sync(now, target.filter(|_| is_waited_for), deadline);
         }
     }
 
     fn counts_only_synced(&self) -> bool {
         let alone = self.assignment.isr.len() == 1 && self.assignment.replicas.len() > 1;
-        alone || self.assignment.sync_every_write
+        alone || !self.assignment.write_caching
     }
 
     fn lag_deadline(&self, follower: &Progress) -> Option<Instant> {
-        follower.behind_since(self.log_end).map(|since| since + self.config.max_lag)
+        let to_copy = follower.behind_since(self.log_end).map(|since| since + self.config.max_lag);
+        to_copy.into_iter().chain(follower.sync_deadline()).min()
     }
 
     fn follower(&self, node: NodeId) -> Option<&Progress> {

@@ -10,25 +10,53 @@ pub(crate) struct Progress {
     pub(crate) broker_epoch: Option<BrokerEpoch>,
     /// Unknown until the follower has reached the start of the leader's epoch and said so.
     pub(crate) end: Option<Offset>,
+    /// How much of that is on its disk, along with the start of the epoch.
+    pub(crate) synced_end: Option<Offset>,
+    /// It is outside the ISR and lacks only a sync to join, so the high watermark waits for it. Under steady writes
+    /// its syncs could otherwise trail the high watermark for ever.
+    pub(crate) is_about_to_join: bool,
     /// The last moment whose whole log the follower is known to hold.
     caught_up_at: Instant,
     /// The leader's log end at some moment. Under steady writes a follower is never at the very end, so it is
     /// measured by how late it passes these.
     milestone: (Offset, Instant),
+    /// An offset that the leader has synced and the follower has not, and by when it must have.
+    sync_due: Option<(Offset, Instant)>,
+    last_sync_was_late: bool,
 }
 
 impl Progress {
     pub(crate) fn new(node: NodeId, log_end: Offset, now: Instant) -> Self {
-        Self { node, broker_epoch: None, end: None, caught_up_at: now, milestone: (log_end, now) }
+        Self {
+            node,
+            broker_epoch: None,
+            end: None,
+            synced_end: None,
+            is_about_to_join: false,
+            caught_up_at: now,
+            milestone: (log_end, now),
+            sync_due: None,
+            last_sync_was_late: false,
+        }
     }
 
-    pub(crate) fn handle_fetch(&mut self, now: Instant, epoch: BrokerEpoch, end: Option<Offset>, log_end: Offset) {
+    pub(crate) fn handle_fetch(
+        &mut self,
+        now: Instant,
+        epoch: BrokerEpoch,
+        end: Option<Offset>,
+        synced_end: Option<Offset>,
+        log_end: Offset,
+    ) {
         if Some(epoch) < self.broker_epoch {
             return;
         }
+        if self.broker_epoch.replace(epoch) != Some(epoch) {
+            (self.end, self.synced_end) = (None, None);
+        }
         // One run of a follower never gives back what a leader agreed with, so a lower end is a late request.
-        self.end = if Some(epoch) == self.broker_epoch { self.end.max(end) } else { end };
-        self.broker_epoch = Some(epoch);
+        self.end = self.end.max(end);
+        self.synced_end = self.synced_end.max(synced_end.min(end));
         if self.end >= Some(self.milestone.0) {
             self.caught_up_at = self.caught_up_at.max(self.milestone.1);
             self.milestone = (log_end, now);
@@ -40,6 +68,25 @@ impl Progress {
         if self.end == Some(old_end) {
             self.caught_up_at = now;
         }
+    }
+
+    /// Gives the follower until `deadline` to sync up to `target`, unless it still owes an earlier sync. With no
+    /// target it owes none.
+    pub(crate) fn expect_sync(&mut self, now: Instant, target: Option<Offset>, deadline: Instant) {
+        if let Some((_, due)) = self.sync_due.take_if(|(owed, _)| target.is_none() || self.synced_end >= Some(*owed)) {
+            self.last_sync_was_late = now > due;
+        }
+        if self.sync_due.is_none() && self.synced_end < target {
+            self.sync_due = target.map(|target| (target, deadline));
+        }
+    }
+
+    pub(crate) fn sync_deadline(&self) -> Option<Instant> {
+        self.sync_due.map(|(_, deadline)| deadline)
+    }
+
+    pub(crate) fn last_sync_was_late(&self) -> bool {
+        self.last_sync_was_late
     }
 
     /// `None` for a follower that holds the whole log: an idle partition needs no timer.

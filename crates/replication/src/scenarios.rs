@@ -68,7 +68,7 @@ impl Script {
             replicas: (1..=logs.len() as i32).map(NodeId).collect(),
             isr: nodes(isr),
             minimum_isr,
-            sync_every_write: false,
+            write_caching: true,
         };
         let (now, log) = (Instant::now(), log(logs[0]));
         let config = LeaderConfig { node: NodeId(1), max_lag: MAX_LAG };
@@ -95,7 +95,8 @@ impl Script {
         let Replica { log, follower, broker_epoch, cuts, .. } = self.replicas.get_mut(&node).unwrap();
         let last_epoch = log.epochs.last().copied().map(LeaderEpoch);
         let position = Position { end: log.end(), last_epoch, reached_epoch: log.reached.max(last_epoch) };
-        match self.leader.handle_fetch(self.now, &self.log, (NodeId(node), *broker_epoch), position).unwrap() {
+        let asker = (NodeId(node), *broker_epoch);
+        match self.leader.handle_fetch(self.now, &self.log, asker, position, follower.synced_end()).unwrap() {
             Verdict::Agrees => {
                 log.epochs
                     .extend(self.log.epochs.iter().skip((position.end - self.log.start()) as usize).take(records));
@@ -132,7 +133,31 @@ impl Script {
     }
 
     fn sync(&mut self) -> &mut Self {
-        self.leader.handle_sync(self.log.end());
+        self.sync_in(Duration::ZERO)
+    }
+
+    fn sync_in(&mut self, took: Duration) -> &mut Self {
+        self.now += took;
+        self.leader.handle_sync(self.now, self.log.end(), took);
+        self
+    }
+
+    /// For a leader's log of which nothing was on disk when it was elected.
+    fn needs_sync(&self) -> bool {
+        self.leader.needs_sync(Offset(0))
+    }
+
+    /// The follower syncs what it holds, and says so.
+    fn follower_syncs(&mut self, node: i32) -> &mut Self {
+        let Replica { log, follower, .. } = self.replica(node);
+        follower.handle_sync(log.reached, log.end());
+        self.fetch(node, 0)
+    }
+
+    /// Until this is called, a script commits from memory.
+    fn write_caching(&mut self, is_on: bool) -> &mut Self {
+        self.assignment.write_caching = is_on;
+        self.leader.handle_assignment(self.now, self.assignment.clone());
         self
     }
 
@@ -323,20 +348,81 @@ fn rule_7_a_follower_counts_only_once_it_knows_that_it_reached_the_epoch() {
 #[test]
 fn rule_8_a_leader_left_alone_syncs_at_once_and_before_each_commit() {
     let mut script = Script::settled(&[1, 2, 3], 1);
-    assert!(!script.append(1).catch_up(2).catch_up(3).expect_high_watermark(1).leader.needs_sync());
-    assert!(script.controller_sets_isr(&[1]).leader.needs_sync());
-    assert!(!script.sync().leader.needs_sync());
+    assert!(!script.append(1).catch_up(2).catch_up(3).expect_high_watermark(1).needs_sync());
+    assert!(script.controller_sets_isr(&[1]).needs_sync());
+    assert!(!script.sync().needs_sync());
     script.append(1).expect_high_watermark(1).sync().expect_high_watermark(2);
 }
 
 #[test]
 fn rule_8_a_partition_with_one_replica_commits_without_a_sync() {
-    assert!(!Script::elected(&[&[]], 0, &[1], 1).append(1).expect_high_watermark(1).leader.needs_sync());
+    assert!(!Script::elected(&[&[]], 0, &[1], 1).append(1).expect_high_watermark(1).needs_sync());
 }
 
 #[test]
-fn rule_8_with_flush_messages_1_the_leader_counts_only_what_it_synced() {
+fn rule_12_every_replica_counts_only_what_it_synced() {
+    let mut script = Script::settled(&[1, 2], 1);
+    script.write_caching(false).append(2).catch_up(2).sync().expect_high_watermark(0);
+    script.follower_syncs(2).expect_high_watermark(2);
+    script.append(1).catch_up(2).follower_syncs(2).expect_high_watermark(2).sync().expect_high_watermark(3);
+}
+
+#[test]
+fn rule_12_a_follower_counts_only_once_the_start_of_the_epoch_is_on_its_disk() {
+    let mut script = Script::elected(&[&[1, 1], &[1, 1]], 0, &[1, 2], 2);
+    script.write_caching(false).sync().follower_syncs(2).catch_up(2).expect_high_watermark(0);
+    script.follower_syncs(2).expect_high_watermark(2);
+}
+
+#[test]
+fn rule_12_a_new_epoch_calls_for_no_sync_until_there_is_something_to_commit() {
+    let mut script = Script::elected(&[&[1, 1], &[1, 1]], 2, &[1, 2], 2);
+    assert!(!script.write_caching(false).catch_up(2).leader.needs_sync(Offset(2)));
+    let at = Position { end: Offset(2), last_epoch: Some(LeaderEpoch(1)), reached_epoch: Some(LeaderEpoch(EPOCH)) };
+    assert!(!script.replica(2).follower.needs_sync(at, Offset(2), true));
+    assert!(script.replica(2).follower.needs_sync(at, Offset(2), false), "it needs one to join");
+    assert!(script.sync().wait(MAX_LAG).expect_no_proposal().append(1).leader.needs_sync(Offset(2)));
+}
+
+#[test]
+fn rule_12_turning_write_caching_off_syncs_what_was_committed_from_memory() {
+    let mut script = Script::settled(&[1, 2], 1);
+    assert!(!script.append(2).catch_up(2).expect_high_watermark(2).needs_sync());
+    assert!(script.write_caching(false).needs_sync());
+    script.append(1).catch_up(2).sync().expect_high_watermark(2).write_caching(true).expect_high_watermark(3);
+    assert_eq!(script.replica(3).follower.synced_end(), None);
+    assert_eq!(script.leader.next_deadline(), None, "no sync is owed any more");
+}
+
+#[test]
+fn rule_12_a_follower_that_copies_and_does_not_sync_leaves() {
     let mut script = Script::settled(&[1, 2, 3], 1);
-    script.assignment.sync_every_write = true;
-    script.controller_sets_isr(&[1, 2]).append(2).catch_up(2).expect_high_watermark(0).sync().expect_high_watermark(2);
+    script.write_caching(false).append(1).catch_up(2).catch_up(3).sync().follower_syncs(2);
+    script.wait(MAX_LAG / 2).expect_no_proposal().wait(MAX_LAG / 2).catch_up(3).expect_proposal(&[], &[3]);
+    script.controller_sets_isr(&[1, 2]).catch_up(3).expect_no_proposal().expect_high_watermark(1);
+}
+
+#[test]
+fn rule_12_followers_stay_whose_disks_are_as_slow_as_the_leaders() {
+    let mut script = Script::settled(&[1, 2, 3], 1);
+    script.write_caching(false).append(1).catch_up(2).catch_up(3).sync_in(MAX_LAG * 2).expect_no_proposal();
+    script.wait(MAX_LAG * 2).expect_no_proposal().follower_syncs(2).follower_syncs(3).expect_high_watermark(1);
+}
+
+#[test]
+fn rule_12_the_high_watermark_waits_for_the_sync_that_lets_a_follower_join() {
+    let mut script = Script::settled(&[1], 1);
+    script.replica(3).available = false;
+    script.write_caching(false).append(1).sync().catch_up(2).expect_no_proposal();
+    script.append(1).sync().expect_high_watermark(1).follower_syncs(2).expect_proposal(&[2], &[]);
+}
+
+#[test]
+fn rule_12_the_high_watermark_does_not_go_on_waiting_for_a_slow_disk_to_join() {
+    let mut script = Script::settled(&[1], 1);
+    script.replica(3).available = false;
+    script.write_caching(false).append(1).sync().catch_up(2).expect_no_proposal().append(1).sync().catch_up(2);
+    script.expect_high_watermark(1).wait(MAX_LAG * 2).expect_no_proposal().expect_high_watermark(2);
+    script.append(1).sync().follower_syncs(2).catch_up(2).expect_no_proposal();
+    script.append(1).sync().expect_high_watermark(4);
 }

@@ -1,7 +1,8 @@
-//! Two tagged fields that replicas add to Kafka's Fetch, from version 12.
+//! The tagged fields that replicas add to Kafka's Fetch, from version 12.
 //!
 //! An epoch in which nothing was written leaves no batch behind, so the batches alone cannot tell a follower that
-//! it has reached such an epoch.
+//! it has reached such an epoch. And a follower goes on fetching while it syncs, so its fetch offset does not tell
+//! what is on its disk.
 
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::messages::fetch_response::PartitionData;
@@ -9,6 +10,7 @@ use raftsman_ids::{LeaderEpoch, Offset};
 
 // Kafka numbers its tags from 0, so these are far from any that it will assign.
 const REACHED_EPOCH_TAG: i32 = 10_000;
+const SYNCED_END_TAG: i32 = 10_001;
 pub(crate) const EPOCH_START_TAG: i32 = 10_000;
 
 /// The latest epoch whose start the follower's log has reached.
@@ -19,6 +21,16 @@ pub fn reached_epoch(partition: &FetchPartition) -> Option<LeaderEpoch> {
 
 pub fn set_reached_epoch(partition: &mut FetchPartition, epoch: LeaderEpoch) {
     partition.unknown_tagged_fields.insert(REACHED_EPOCH_TAG, epoch.0.to_be_bytes().to_vec().into());
+}
+
+/// The offset below which the follower's log is on disk.
+pub fn synced_end(partition: &FetchPartition) -> Option<Offset> {
+    let field = partition.unknown_tagged_fields.get(&SYNCED_END_TAG)?;
+    Some(Offset(i64::from_be_bytes(field[..].try_into().ok()?)))
+}
+
+pub fn set_synced_end(partition: &mut FetchPartition, end: Offset) {
+    partition.unknown_tagged_fields.insert(SYNCED_END_TAG, end.0.to_be_bytes().to_vec().into());
 }
 
 /// The offset at which the leader's current epoch starts.

@@ -62,6 +62,9 @@ struct Args {
     #[arg(long, value_name = "N", default_value_t = 5000, default_value_if("smoke", "true", "200"))]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     connections: u32,
+    /// Run Raftsman with log.write.caching=true, so that it commits from memory as Kafka does
+    #[arg(long)]
+    write_caching: bool,
     /// Run every scenario for a moment, to check the benchmark itself. A debug build on a busy machine will do
     #[arg(long)]
     smoke: bool,
@@ -73,7 +76,8 @@ fn time_factor(text: &str) -> Result<f64, String> {
 }
 
 fn main() -> anyhow::Result<ExitCode> {
-    let Args { scenarios, binary, dir, chart, time_factor, partitions, connections, smoke } = Args::parse();
+    let Args { scenarios, binary, dir, chart, time_factor, partitions, connections, write_caching, smoke } =
+        Args::parse();
     let is_chosen = |scenario: &Scenario| match scenarios[..] {
         [] => smoke || *scenario != Scenario::FalseAlarms,
         _ => scenarios.contains(scenario),
@@ -85,7 +89,8 @@ fn main() -> anyhow::Result<ExitCode> {
     let here = env::current_exe()?.with_file_name("");
     let directory = machine::scratch_directory(dir.as_ref().unwrap_or(&here))?;
     let open_files = machine::limit_open_files()?;
-    let plan = Plan { binary, directory: directory.path().into(), time_factor, partitions, connections, smoke };
+    let plan =
+        Plan { binary, directory: directory.path().into(), time_factor, partitions, connections, write_caching, smoke };
 
     let mut report = Report::default();
     for stage in chosen.chunk_by(|one, next| one.shares_nodes() && next.shares_nodes()) {
@@ -95,6 +100,7 @@ fn main() -> anyhow::Result<ExitCode> {
     }
 
     println!("{}\n{}, and a limit of {open_files} open files.", report.markdown(), machine::describe());
+    println!("Raftsman ran with write.caching={write_caching}.");
     if chosen.contains(&Scenario::Throughput) {
         println!("The kernel's floor for three copies is {:.2} CPU s/GB.", floor::cpu_seconds_per_gb(&plan));
     }

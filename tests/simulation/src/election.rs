@@ -7,14 +7,14 @@ use raftsman_ids::{IncarnationId, NodeId, Offset};
 use raftsman_metadata::Image;
 
 use crate::message::{Answer, Poll};
-use crate::setup::PARTITION;
+use crate::setup::{PARTITION, WriteCaching};
 use crate::world::Context;
 
 /// `poll` has given the partition a leader.
 ///
 /// The winner may lack a committed record only if no replica that answered still holds it, with the epoch that
 /// committed it. Unless an unclean election was asked for, every replica must also have answered or run out of
-/// time, and one that answered must have lost the record with an unsynced tail.
+/// time, and one that answered must have lost the record with an unsynced tail, which takes `write.caching`.
 pub(crate) fn judge(cx: &mut Context, poll: &Poll, heartbeating: &BTreeSet<IncarnationId>, before: &Image) {
     let (vacant, filled) = (before.partition(PARTITION).expect("it exists"), cx.partition());
     let leader = filled.leader.expect("it was elected");
@@ -35,7 +35,7 @@ pub(crate) fn judge(cx: &mut Context, poll: &Poll, heartbeating: &BTreeSet<Incar
     let requested = poll.patience == Patience::Overridden || cx.setup.unclean_elections;
     let may_settle = requested || poll.patience == Patience::Spent;
     let all_answered = answers.len() == vacant.replicas.len();
-    if !all_answered {
+    if !all_answered && (requested || cx.setup.write_caching != WriteCaching::Off) {
         cx.ledger.note_unsure(filled.leader_epoch);
     }
     let Some((lost, committed_in)) = cx.ledger.first_missing(&winner.log) else { return };
@@ -43,6 +43,10 @@ pub(crate) fn judge(cx: &mut Context, poll: &Poll, heartbeating: &BTreeSet<Incar
     assert!(
         requested || answers.iter().any(|answer| cx.ledger.was_complete(&answer.log)),
         "offset {lost} is lost to replicas that never held everything: {poll:?}"
+    );
+    assert!(
+        requested || cx.setup.write_caching != WriteCaching::Off,
+        "offset {lost} is lost, though every commit waited for syncs: {poll:?}"
     );
     let survivor = answers.iter().find(|Answer { log, report, .. }| {
         cx.ledger.agreement(log, Offset(0)) > lost && report.reached_epoch >= Some(committed_in)

@@ -30,7 +30,8 @@ impl Following {
         if self.asked.is_none_or(|(_, deadline)| deadline <= cx.net.now) {
             let (request, node, leader_epoch) = (cx.net.unique(), log.id.0, self.follower.epoch());
             self.asked = Some((request, cx.net.now + FETCH_TIMEOUT));
-            let fetch = Fetch { request, node, broker_epoch, leader_epoch, position: log.position() };
+            let (position, synced_end) = (log.position(), self.follower.synced_end());
+            let fetch = Fetch { request, node, broker_epoch, leader_epoch, position, synced_end };
             cx.send_to_replica(Site::Broker(node), self.follower.leader(), ToReplica::Fetch(fetch));
         }
     }

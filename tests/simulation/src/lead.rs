@@ -102,6 +102,7 @@ impl Leading {
     }
 
     pub(crate) fn advance(&mut self, cx: &mut Context, log: &Log, image: &Image, broker_epoch: BrokerEpoch) {
+        self.propose(cx, log, image, broker_epoch);
         let (epoch, high_watermark) = (self.leader.epoch(), self.leader.high_watermark());
         if self.committed != Some(high_watermark) {
             let from = self.committed.replace(high_watermark).unwrap_or_default();
@@ -124,7 +125,9 @@ impl Leading {
                 self.answer(cx, log, fetch, verdict);
             }
         }
+    }
 
+    fn propose(&mut self, cx: &mut Context, log: &Log, image: &Image, broker_epoch: BrokerEpoch) {
         let failed = |node| image.partition(PARTITION).is_some_and(|partition| partition.failed.contains(&node));
         let available = |node| image.active_epoch(node).filter(|_| !failed(node));
         if let Some(proposal) = self.leader.poll_proposal(cx.net.instant(), available) {
@@ -157,11 +160,11 @@ impl Leading {
     }
 
     fn judge(&mut self, cx: &Context, log: &Log, fetch: Fetch) -> Option<Verdict> {
-        let Fetch { node, broker_epoch, leader_epoch, position, .. } = fetch;
+        let Fetch { node, broker_epoch, leader_epoch, position, synced_end, .. } = fetch;
         if leader_epoch != self.leader.epoch() {
             return None;
         }
-        self.leader.handle_fetch(cx.net.instant(), log, (node, broker_epoch), position)
+        self.leader.handle_fetch(cx.net.instant(), log, (node, broker_epoch), position, synced_end)
     }
 
     fn answer(&self, cx: &mut Context, log: &Log, fetch: Fetch, verdict: Verdict) {

@@ -57,15 +57,15 @@ impl Ledger {
         }
     }
 
-    /// Rules 1 and 8: how many machines a record must have reached before it is committed.
+    /// Rules 1, 8 and 12: how many machines a record must have reached before it is committed.
     fn check_copies(&self, record: &Record, epoch: LeaderEpoch, assignment: &Assignment) {
-        let Assignment { isr, replicas, minimum_isr, sync_every_write, .. } = assignment;
+        let Assignment { isr, replicas, minimum_isr, write_caching, .. } = assignment;
         let (held_by, synced_by) = (record.held_by.borrow(), record.synced_by.borrow());
         assert!(isr.len() >= *minimum_isr, "{record:?} is committed below the minimum: {assignment:?}");
         for node in isr {
             assert!(held_by.iter().any(|log| log.0 == *node), "{record:?} is committed without node {node}");
             assert!(self.reached[node] >= Some(epoch), "{record:?} is committed before node {node} reached its epoch");
-            if *sync_every_write || (isr.len() == 1 && replicas.len() > 1) {
+            if !write_caching || (isr.len() == 1 && replicas.len() > 1) {
                 assert!(synced_by.contains(node), "{record:?} is committed before node {node} synced it");
             }
         }

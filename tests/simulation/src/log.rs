@@ -147,10 +147,6 @@ impl Log {
         self.synced_end
     }
 
-    pub(crate) fn has_unsynced(&self) -> bool {
-        self.synced_end < self.end() || self.synced_mark != self.mark
-    }
-
     pub(crate) fn plan_sync(&self) -> SyncJob {
         SyncJob { log: self.id, generation: self.generation, mark: self.mark, end: self.end() }
     }
@@ -214,6 +210,12 @@ impl History for Log {
         let known = &self.records[self.index(self.epochs_from)..];
         let count = known.partition_point(|record| record.epoch <= epoch);
         Some((known[..count].last()?.epoch, self.epochs_from + count as i64))
+    }
+}
+
+impl SyncJob {
+    pub(crate) fn reached_epoch(&self) -> Option<LeaderEpoch> {
+        self.mark.map(|mark| mark.epoch)
     }
 }
 

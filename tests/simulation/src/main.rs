@@ -102,6 +102,9 @@ mod tests {
         {
             assert!(tally.contains_key(what), "no {what} in {tally:?}");
         }
+        for mode in ["off", "on", "switched"] {
+            assert!(tally.contains_key(&*format!("runs with write.caching {mode}")), "{tally:?}");
+        }
         assert!(tally["runs with a loss outside the bounds"] * 4 < tally["runs"], "too few runs prove much: {tally:?}");
     }
 

@@ -62,6 +62,7 @@ pub(crate) struct Fetch {
     pub(crate) broker_epoch: BrokerEpoch,
     pub(crate) leader_epoch: LeaderEpoch,
     pub(crate) position: Position,
+    pub(crate) synced_end: Option<Offset>,
 }
 
 #[derive(Clone, Debug)]

@@ -1,6 +1,7 @@
 //! The broker's shell around one partition's state machines. `lead` and `follow` hold its two roles.
 
 use std::rc::Rc;
+use std::time::Duration;
 
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
 use raftsman_metadata::Image;
@@ -27,8 +28,8 @@ pub(crate) struct Replica {
     pub(crate) failed: bool,
     role: Role,
     image: Rc<Image>,
-    /// The sync under way, and the epoch in which it was planned.
-    syncing: Option<(SyncJob, Option<LeaderEpoch>)>,
+    /// The sync under way, the epoch in which it was planned, and how long it takes.
+    syncing: Option<(SyncJob, Option<LeaderEpoch>, Duration)>,
 }
 
 enum Role {
@@ -52,7 +53,7 @@ impl Replica {
             replicas: partition.replicas.clone(),
             isr: partition.isr.clone(),
             minimum_isr: partition.minimum_isr(topic.min_insync_replicas),
-            sync_every_write: cx.setup.sync_every_write,
+            write_caching: cx.setup.write_caching.is_on(&image),
         };
         let (epoch, high_watermark) = (partition.leader_epoch, self.high_watermark());
         if self.epoch.replace(epoch) != Some(epoch) {
@@ -80,9 +81,13 @@ impl Replica {
             (ToReplica::Fetch(fetch), Role::Leading(leading)) => leading.handle_fetch(cx, &self.log, fetch),
             (ToReplica::Fetched(reply), Role::Following(following)) => following.handle_reply(cx, &mut self.log, reply),
             (ToReplica::Synced(job), role) if !self.failed => {
-                let Some((_, planned_in)) = self.syncing.take_if(|(running, _)| *running == job) else { return };
-                if let (true, Role::Leading(leading)) = (self.log.finish_sync(job) && planned_in == self.epoch, role) {
-                    leading.leader.handle_sync(job.end);
+                let Some((_, planned_in, took)) = self.syncing.take_if(|(running, ..)| *running == job) else { return };
+                match (self.log.finish_sync(job), role) {
+                    (true, Role::Leading(leading)) if planned_in == self.epoch => {
+                        leading.leader.handle_sync(cx.net.instant(), job.end, took);
+                    }
+                    (true, Role::Following(following)) => following.follower.handle_sync(job.reached_epoch(), job.end),
+                    _ => {}
                 }
             }
             _ => return,
@@ -143,12 +148,13 @@ impl Replica {
             Role::Idle(_) => false,
             Role::Leading(leading) => {
                 leading.advance(cx, &self.log, &self.image, self.broker_epoch);
-                leading.leader.needs_sync()
+                leading.leader.needs_sync(self.log.synced_end())
             }
-            Role::Following(_) if cx.setup.sync_every_write && self.log.has_unsynced() => true,
             Role::Following(following) => {
                 following.fetch(cx, &self.log, self.broker_epoch);
-                false
+                let is_in_sync = self.image.partition(PARTITION).is_some_and(|one| one.isr.contains(&self.log.id.0));
+                !cx.setup.write_caching.is_on(&self.image)
+                    && following.follower.needs_sync(self.log.position(), self.log.synced_end(), is_in_sync)
             }
         };
         if needs_sync {
@@ -159,7 +165,7 @@ impl Replica {
     fn begin_sync(&mut self, cx: &mut Context) {
         if self.syncing.is_none() {
             let (job, delay) = (self.log.plan_sync(), cx.net.span(1, SLOWEST_SYNC));
-            self.syncing = Some((job, self.epoch));
+            self.syncing = Some((job, self.epoch, delay));
             cx.net.schedule(delay, Event::Broker(self.node(), ToBroker::Replica(ToReplica::Synced(job))));
         }
     }

@@ -2,6 +2,7 @@ use std::time::Duration;
 
 use fastrand::Rng;
 use raftsman_ids::{NodeId, PartitionId, TopicId};
+use raftsman_metadata::Image;
 
 use crate::broker::Ending;
 use crate::faults::Fault;
@@ -18,8 +19,7 @@ pub(crate) struct Setup {
     pub(crate) brokers: usize,
     pub(crate) replicas: usize,
     pub(crate) min_insync_replicas: usize,
-    /// `flush.messages=1`
-    pub(crate) sync_every_write: bool,
+    pub(crate) write_caching: WriteCaching,
     /// `unclean.leader.election.enable`
     pub(crate) unclean_elections: bool,
     pub(crate) max_lag: Duration,
@@ -40,8 +40,24 @@ pub(crate) struct Setup {
     pub(crate) records_per_fetch: usize,
 }
 
+/// The topic's `write.caching`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum WriteCaching {
+    Off,
+    On,
+    /// It changes every few images, so replicas hear of it at different times.
+    Switched,
+}
+
+impl WriteCaching {
+    pub(crate) fn is_on(self, image: &Image) -> bool {
+        self == Self::On || (self == Self::Switched && image.version() % 8 < 4)
+    }
+}
+
 impl Setup {
     pub(crate) fn draw(rng: &mut Rng) -> Self {
+        use WriteCaching::*;
         let replicas = pick(rng, &[1, 2, 2, 3, 3, 3, 3, 4]);
         let mut faults = Fault::ALL.to_vec();
         rng.shuffle(&mut faults);
@@ -52,7 +68,7 @@ impl Setup {
             brokers: (replicas + rng.usize(0..=2)).min(5),
             replicas,
             min_insync_replicas: pick(rng, &[1, 1, 2, 2, 2, 3]),
-            sync_every_write: rng.u8(0..5) == 0,
+            write_caching: pick(rng, &[Off, Off, Off, On, On, Switched]),
             unclean_elections: rng.u8(0..30) == 0,
             max_lag: Duration::from_millis(pick(rng, &[700, 700, 1500, 5000])),
             session_timeout: Duration::from_millis(pick(rng, &[400, 400, 1500])),

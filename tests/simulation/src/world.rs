@@ -16,7 +16,7 @@ use crate::log::{Log, LogId};
 use crate::message::{Event, Produced, Request, ToBroker, ToController, ToReplica};
 use crate::network::{Network, Site};
 use crate::quorum::Quorum;
-use crate::setup::{PARTITION, Setup};
+use crate::setup::{PARTITION, Setup, WriteCaching};
 
 /// Once the faults stop. It outlasts any pause or delay that they leave behind, and needs no survey to run out.
 const TIME_TO_CONVERGE: Duration = Duration::from_secs(25);
@@ -71,6 +71,11 @@ impl World {
             self.step();
         }
         self.cx.ledger.count("runs");
+        self.cx.ledger.count(match self.cx.setup.write_caching {
+            WriteCaching::Off => "runs with write.caching off",
+            WriteCaching::On => "runs with write.caching on",
+            WriteCaching::Switched => "runs with write.caching switched",
+        });
         self.cx.ledger.tally.insert("events", self.cx.net.unique());
         self.cx.ledger.tally
     }

@@ -123,6 +123,7 @@ fn wanted_by(asked: &FetchPartition) -> (Wanted, usize) {
             last_epoch,
             reached_epoch: raftsman_wire::reached_epoch(asked).or(last_epoch),
         },
+        synced_end: raftsman_wire::synced_end(asked),
         log_start: Offset(asked.log_start_offset),
         isolation: Isolation::ReadUncommitted,
     };

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 /// Most errors only mean that the leader has yet to apply the image that this broker has.
-pub(super) const FIRST_BACKOFF: Duration = Duration::from_millis(5);
+const FIRST_BACKOFF: Duration = Duration::from_millis(5);
 const MAX_BACKOFF: Duration = Duration::from_millis(500);
 /// After this many errors in a row, some seconds' worth, it is more than that.
 const ERRORS_BEFORE_WARNING: u32 = 20;

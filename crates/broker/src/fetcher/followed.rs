@@ -4,17 +4,22 @@ use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::FutureExt;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use raftsman_ids::{NodeId, PartitionId, TopicId};
+use tokio::time::timeout;
 use tracing::warn;
 
-use super::errors::{Errors, FIRST_BACKOFF, Reaction};
-use crate::replica::{FetchPlan, FetchPosition, FollowUp, Replica};
+use super::disk_work::DiskWork;
+use super::errors::{Errors, Reaction};
+use crate::replica::{FetchPlan, FetchPosition, Replica};
 
 /// A throttle's rate may be raised, so even a long pause is looked at again after this.
 const MAX_THROTTLE_PAUSE: Duration = Duration::from_secs(1);
+/// How long the next fetch waits for the disk. A sync that ends after it costs a round trip more to report.
+const DISK_WAIT: Duration = Duration::from_millis(3);
 
 pub(super) struct Followed {
     leader: NodeId,
@@ -23,6 +28,7 @@ pub(super) struct Followed {
     /// Those whose entry in the session may be out of date. A fetch costs only as much as there are of these.
     stale: BTreeSet<PartitionId>,
     paused: BTreeSet<(Instant, PartitionId)>,
+    disk_work: DiskWork,
     /// Those that have failed for so long that the leader should check its log for damage.
     pub(super) stuck: Vec<PartitionId>,
 }
@@ -42,6 +48,7 @@ impl Followed {
             partitions: HashMap::new(),
             stale: BTreeSet::new(),
             paused: BTreeSet::new(),
+            disk_work: DiskWork::default(),
             stuck: Vec::new(),
         }
     }
@@ -68,13 +75,27 @@ impl Followed {
         self.paused.first().map(|(until, _)| *until)
     }
 
+    /// Waits until some partition's work on the disk is done, and returns false if there is none. Safe to cancel.
+    pub(super) async fn await_disk(&mut self) -> bool {
+        self.disk_work.next_done().await.map(|id| self.stale.insert(id)).is_some()
+    }
+
     /// Says what has changed since the last request.
     pub(super) fn fill(&mut self, request: &mut FetchRequest, now: Instant) {
+        while self.await_disk().now_or_never() == Some(true) {}
         while self.next_deadline().is_some_and(|until| until <= now) {
             self.stale.extend(self.paused.pop_first().map(|(_, id)| id));
         }
         for id in std::mem::take(&mut self.stale) {
             let Some(member) = self.partitions.get_mut(&id) else { continue };
+            if self.disk_work.has_follow_up(id) {
+                if member.in_session.take().is_some() {
+                    forget(request, id);
+                }
+                continue;
+            }
+            // This comes first, so that a sync which ends in between is not missed.
+            self.disk_work.watch_sync(&member.replica);
             let plan = match member.paused_until.filter(|until| *until > now) {
                 Some(until) => FetchPlan::Throttled(until),
                 None => member.replica.plan_fetch(self.leader, now),
@@ -89,15 +110,14 @@ impl Followed {
             match plan {
                 FetchPlan::Fetch(_) => {}
                 FetchPlan::Throttled(until) => _ = self.paused.insert((until.min(now + MAX_THROTTLE_PAUSE), id)),
-                FetchPlan::Unsynced => _ = self.paused.insert((now + FIRST_BACKOFF, id)),
                 FetchPlan::NotFollowing => _ = self.partitions.remove(&id),
             }
         }
     }
 
-    /// Appends the reply's records. Returns whether there were any, and what is left to do on the disk.
-    pub(super) async fn handle_reply(&mut self, reply: FetchResponse) -> (bool, Vec<(Arc<Replica>, FollowUp)>) {
-        let (mut had_records, mut follow_ups) = (false, Vec::new());
+    /// Appends the reply's records. Returns whether there were any.
+    pub(super) async fn handle_reply(&mut self, reply: FetchResponse) -> bool {
+        let (mut had_records, earlier_work) = (false, self.disk_work.len());
         for (id, data) in reply.responses.iter().flat_map(partitions_of) {
             // A reply for thousands of partitions takes long enough to starve the thread's other work.
             tokio::task::coop::consume_budget().await;
@@ -109,7 +129,10 @@ impl Followed {
             match member.replica.handle_reply(asked, data) {
                 Ok(follow_up) => {
                     member.errors = Errors::default();
-                    follow_ups.extend(follow_up.map(|follow_up| (member.replica.clone(), follow_up)));
+                    self.disk_work.watch_sync(&member.replica);
+                    if let Some(follow_up) = follow_up {
+                        self.disk_work.start_follow_up(&member.replica, follow_up);
+                    }
                 }
                 Err(reason) => {
                     let Reaction { pause, suspect_leader, warn } = member.errors.add(has_records);
@@ -124,7 +147,10 @@ impl Followed {
                 }
             }
         }
-        (had_records, follow_ups)
+        if self.disk_work.len() > earlier_work {
+            _ = timeout(DISK_WAIT, async { while self.await_disk().await {} }).await;
+        }
+        had_records
     }
 }
 
@@ -143,6 +169,9 @@ fn add(request: &mut FetchRequest, id: PartitionId, at: FetchPosition, max_bytes
         .with_partition_max_bytes(max_bytes);
     if let Some(reached) = at.position.reached_epoch.filter(|reached| Some(*reached) != at.position.last_epoch) {
         raftsman_wire::set_reached_epoch(&mut partition, reached);
+    }
+    if let Some(end) = at.synced_end {
+        raftsman_wire::set_synced_end(&mut partition, end);
     }
     match request.topics.last_mut().filter(|topic| topic.topic_id == id.topic.0) {
         Some(topic) => topic.partitions.push(partition),

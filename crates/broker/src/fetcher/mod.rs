@@ -1,5 +1,6 @@
 //! Copying from leaders: one task, one connection and one fetch session for each.
 
+mod disk_work;
 mod errors;
 mod followed;
 mod task;

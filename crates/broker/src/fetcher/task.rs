@@ -4,7 +4,6 @@ use std::io;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::ReplicaState;
 use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, FetchResponse};
@@ -104,14 +103,11 @@ impl Fetcher {
             request.session_id = reply.session_id;
             request.session_epoch = next_session_epoch(request.session_epoch);
 
-            let (had_records, follow_ups) = self.followed.handle_reply(reply).await;
+            let had_records = self.followed.handle_reply(reply).await;
             wait = if had_records { WAIT_AFTER_RECORDS } else { longest_wait.min(wait * 4) };
             for partition in self.followed.stuck.drain(..).filter(|_| !self.node.services.space.is_full()) {
                 let (controller, leader) = (self.node.controller.clone(), self.leader);
                 tokio::spawn(async move { controller.ask(leader, Scrub(partition)).await });
-            }
-            if !follow_ups.is_empty() {
-                join_all(follow_ups.into_iter().map(|(replica, follow_up)| replica.follow_up(follow_up))).await;
             }
         }
     }
@@ -123,6 +119,7 @@ impl Fetcher {
             biased;
             reply = connection.receive(&sent) => return reply,
             Some(changed) = self.inbox.recv() => self.changed.extend(changed),
+            true = self.followed.await_disk() => {}
             () = async { sleep_until(unpause.unwrap_or_else(Instant::now).into()).await }, if unpause.is_some() => {}
         }
         // The leader ends a follower's wait when another request is behind it, and this is the cheapest.

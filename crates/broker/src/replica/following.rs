@@ -6,38 +6,34 @@ use std::time::Instant;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use raftsman_ids::{LeaderEpoch, NodeId, Offset, Timestamp};
-use raftsman_log::{ReplicateError, SyncKind};
+use raftsman_log::ReplicateError;
 use raftsman_metadata::INTERNAL_TOPICS;
 use raftsman_replication::{Divergence, Position};
 use tracing::{error, info};
 
-use super::{Epochs, Replica, Role, State};
+use super::{Acknowledgement, Epochs, Replica, Role, State};
 
 /// What a fetch says of one partition.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct FetchPosition {
     pub(crate) leader_epoch: LeaderEpoch,
     pub(crate) position: Position,
+    pub(crate) synced_end: Option<Offset>,
     pub(crate) log_start: Offset,
 }
 
 pub(crate) enum FetchPlan {
     Fetch(FetchPosition),
     Throttled(Instant),
-    /// The position may not be reported until the log is synced (rule 8).
-    Unsynced,
     NotFollowing,
 }
 
-/// Work on the disk that must be done before the next fetch.
+/// Work on the disk that must be done before the partition is fetched again.
 pub(crate) enum FollowUp {
     Truncate(FetchPosition, Divergence),
     /// The leader has deleted all that this log holds, and starts here.
     Restart(FetchPosition, Offset),
-    Store {
-        sync: bool,
-        log_start: Option<Offset>,
-    },
+    AdvanceStart(Offset),
 }
 
 impl Replica {
@@ -45,15 +41,17 @@ impl Replica {
         if let Role::Follower(follower) = &self.state.lock().role { Some(follower.leader()) } else { None }
     }
 
-    pub(crate) fn plan_fetch(self: &Arc<Self>, leader: NodeId, now: Instant) -> FetchPlan {
-        let state = &mut *self.state.lock();
+    /// Resolves when a follower's next sync is done, if the leader is waiting to hear of one (rule 12).
+    pub(crate) fn next_sync(&self) -> Option<Acknowledgement> {
+        let mut state = self.state.lock();
+        state.follower_needs_sync(self.services.node).then(|| state.awaiting_sync.wait_for(Offset(0)))
+    }
+
+    pub(crate) fn plan_fetch(&self, leader: NodeId, now: Instant) -> FetchPlan {
+        let state = &*self.state.lock();
         let Some(position) = state.fetch_position().filter(|_| state.partition.leader == Some(leader)) else {
             return FetchPlan::NotFollowing;
         };
-        if state.must_sync_before_fetch() {
-            self.sync_if_due(state);
-            return FetchPlan::Unsynced;
-        }
         let throttled = self.fetch_rate(state).and_then(|rate| self.services.fetching.blocked_until(now, rate));
         throttled.map_or(FetchPlan::Fetch(position), FetchPlan::Throttled)
     }
@@ -88,8 +86,7 @@ impl Replica {
         if !had_room && log_start.is_none() {
             return Err("the disk is nearly full".to_owned());
         }
-        let sync = state.must_sync_before_fetch();
-        Ok((sync || log_start.is_some()).then_some(FollowUp::Store { sync, log_start }))
+        Ok(log_start.map(FollowUp::AdvanceStart))
     }
 
     /// Returns whether there was room for the records.
@@ -127,14 +124,7 @@ impl Replica {
         match follow_up {
             FollowUp::Truncate(asked, divergence) => self.with_syncs(move |own| own.truncate(asked, divergence)).await,
             FollowUp::Restart(asked, start) => self.with_syncs(move |own| own.restart(asked, start)).await,
-            FollowUp::Store { sync, log_start } => {
-                if sync {
-                    self.sync(SyncKind::Plain).await;
-                }
-                if let Some(start) = log_start {
-                    let _ = self.advance_start(start).await;
-                }
-            }
+            FollowUp::AdvanceStart(start) => _ = self.advance_start(start).await,
         }
     }
 
@@ -189,7 +179,12 @@ impl State {
         let log = &self.log;
         let position =
             Position { end: log.end_offset(), last_epoch: log.last_epoch(), reached_epoch: log.reached_epoch() };
-        Some(FetchPosition { leader_epoch: follower.epoch(), position, log_start: log.start_offset() })
+        Some(FetchPosition {
+            leader_epoch: follower.epoch(),
+            position,
+            synced_end: follower.synced_end(),
+            log_start: log.start_offset(),
+        })
     }
 
     /// Whether a reply to a fetch from `asked` still fits. The role may have changed while it was on its way.
@@ -198,7 +193,10 @@ impl State {
             .is_some_and(|now| (now.leader_epoch, now.position) == (asked.leader_epoch, asked.position))
     }
 
-    pub(super) fn must_sync_before_fetch(&self) -> bool {
-        matches!(self.role, Role::Follower(_)) && self.settings.syncs_every_write() && self.log.has_unsynced()
+    pub(super) fn follower_needs_sync(&self, node: NodeId) -> bool {
+        let Role::Follower(follower) = &self.role else { return false };
+        let (synced_end, is_in_sync) = (self.log.synced_end(), self.partition.isr.contains(&node));
+        !self.settings.write_caching
+            && self.fetch_position().is_some_and(|at| follower.needs_sync(at.position, synced_end, is_in_sync))
     }
 }

@@ -159,7 +159,9 @@ impl Replica {
 
     /// For when a follower may have become fit to join without fetching, as by being unfenced.
     pub(crate) fn review_isr(self: &Arc<Self>, now: Instant) {
-        self.propose_isr(&mut self.state.lock(), now);
+        let state = &mut *self.state.lock();
+        self.propose_isr(state, now);
+        self.settle(state);
     }
 
     pub(super) fn propose_isr(self: &Arc<Self>, state: &mut State, now: Instant) {

@@ -4,6 +4,7 @@ mod cleaning;
 mod following;
 mod leading;
 mod lock;
+mod lost_tail;
 mod reading;
 mod scrubbing;
 mod services;
@@ -30,6 +31,7 @@ use crate::storage::Recovered;
 pub(crate) use following::{FetchPlan, FetchPosition, FollowUp};
 pub(crate) use leading::{Acks, WriteError};
 use lock::Lock;
+use lost_tail::LostTail;
 pub(crate) use reading::{Reader, Reading, Wanted};
 use scrubbing::Troubles;
 pub(crate) use services::{Queues, Services};
@@ -66,6 +68,7 @@ struct State {
     /// Where the next compaction begins.
     first_dirty: Offset,
     troubles: Troubles,
+    lost_tail: Option<LostTail>,
     /// Whether the scrubber has it.
     is_suspect: bool,
     /// Whether the ticker has it. An idle replica costs nothing.
@@ -85,11 +88,12 @@ impl Replica {
     pub(crate) fn new(
         id: PartitionId,
         name: TopicPartition,
-        Recovered { log, high_watermark, .. }: Recovered,
+        Recovered { log, high_watermark, stored_high_watermark, .. }: Recovered,
         settings: Arc<TopicSettings>,
         services: Arc<Services>,
     ) -> Arc<Self> {
         let state = State {
+            lost_tail: LostTail::find(&name, &log, stored_high_watermark),
             first_dirty: log.start_offset(),
             log,
             role: Role::Idle,
@@ -122,12 +126,13 @@ impl Replica {
         state.log.set_config(settings.log.clone());
         state.settings = settings.clone();
         state.partition = partition.clone();
+        state.lost_tail.iter_mut().for_each(|lost| lost.handle_epoch(partition.leader_epoch));
         let assignment = Assignment {
             epoch: partition.epoch,
             replicas: partition.replicas.clone(),
             isr: partition.isr.clone(),
             minimum_isr: partition.minimum_isr(topic.min_insync_replicas),
-            sync_every_write: settings.syncs_every_write(),
+            write_caching: settings.write_caching,
         };
         match &mut state.role {
             Role::Gone if partition.failed.contains(&self.services.node) => return,
@@ -175,6 +180,9 @@ impl Replica {
             state.log.handle_high_watermark(high_watermark);
             state.awaiting_commit.release_up_to(high_watermark);
             state.subscribers.tell(News::Committed);
+            self.start_ticking(state);
+        }
+        if !state.is_ticking && state.awaits_follower() {
             self.start_ticking(state);
         }
         self.sync_if_due(state);
@@ -277,6 +285,11 @@ impl State {
             (Role::Leader(leader), _) => Ok(leader),
             _ => Err(ResponseError::NotLeaderOrFollower),
         }
+    }
+
+    /// Whether a leader has a follower to give up on, should it not catch up in time.
+    fn awaits_follower(&self) -> bool {
+        self.leader(None).is_ok_and(|leader| leader.next_deadline().is_some())
     }
 
     fn reported_start(&self, follower: NodeId) -> Option<Offset> {

@@ -26,6 +26,8 @@ pub(crate) enum Reader {
 pub(crate) struct Wanted {
     pub(crate) leader_epoch: Option<LeaderEpoch>,
     pub(crate) position: Position,
+    /// What a follower has on disk.
+    pub(crate) synced_end: Option<Offset>,
     /// The follower's own.
     pub(crate) log_start: Offset,
     pub(crate) isolation: Isolation,
@@ -144,7 +146,7 @@ impl Replica {
     ) -> Result<Verdict, ResponseError> {
         let Role::Leader(leader) = &mut state.role else { return Err(ResponseError::NotLeaderOrFollower) };
         let now = Instant::now();
-        let verdict = leader.handle_fetch(now, &Epochs(&state.log), (node, epoch), wanted.position);
+        let verdict = leader.handle_fetch(now, &Epochs(&state.log), (node, epoch), wanted.position, wanted.synced_end);
         let may_join = !leader.is_in_sync(node);
         state.follower_starts.retain(|(follower, _)| *follower != node);
         state.follower_starts.push((node, wanted.log_start));

@@ -14,8 +14,8 @@ use crate::meters::Meters;
 use crate::space::Space;
 use crate::throttle::Throttle;
 
-/// Enough for the file system to commit many in one go, and few enough to leave threads for cold reads.
-const CONCURRENT_SYNCS: usize = 32;
+/// Enough for a slow disk to commit hundreds of logs in a few goes, and few enough to leave threads for cold reads.
+const CONCURRENT_SYNCS: usize = 128;
 
 /// What replicas need of the broker around them. A replica is in each queue at most once, which bounds them.
 pub(crate) struct Services {

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use raftsman_ids::NodeId;
 use raftsman_log::{LogError, SyncKind};
 
 use super::{Replica, Role, State};
@@ -33,9 +34,9 @@ pub(super) struct Durability {
 }
 
 impl Replica {
-    /// Starts syncing if a promise calls for it: rule 8, `flush.messages` or `flush.ms`.
+    /// Starts syncing if a promise calls for it: rules 8 and 12, `flush.messages` or `flush.ms`.
     pub(super) fn sync_if_due(self: &Arc<Self>, state: &mut State) {
-        if state.durability.is_syncing || !state.sync_is_due() {
+        if state.durability.is_syncing || !state.sync_is_due(self.services.node) {
             return;
         }
         state.durability.is_syncing = true;
@@ -46,12 +47,18 @@ impl Replica {
                     tokio::time::sleep(RETRY_PAUSE).await;
                 }
                 let mut state = replica.state.lock();
-                state.durability.is_syncing = state.sync_is_due();
+                state.durability.is_syncing = state.sync_is_due(replica.services.node);
                 if !state.durability.is_syncing {
                     return;
                 }
             }
         });
+    }
+
+    fn queue_writeback(self: &Arc<Self>, state: &mut State, kind: SyncKind) {
+        if !std::mem::replace(&mut state.durability.is_queued_for_writeback, true) {
+            let _ = self.services.to_write_back.send((self.clone(), kind));
+        }
     }
 
     /// Runs a sync that the ticker has queued.
@@ -61,9 +68,10 @@ impl Replica {
     }
 
     /// Returns whether it succeeded.
-    pub(crate) async fn sync(self: &Arc<Self>, kind: SyncKind) -> bool {
+    async fn sync(self: &Arc<Self>, kind: SyncKind) -> bool {
+        let asked_at = Instant::now();
         self.with_syncs(move |replica| {
-            let outcome = replica.run_sync(kind);
+            let outcome = replica.run_sync(kind, asked_at);
             outcome.inspect_err(|error| _ = replica.handle_error(&mut replica.state.lock(), error)).is_ok()
         })
         .await
@@ -78,10 +86,10 @@ impl Replica {
         blocking(move || work(&replica)).await
     }
 
-    fn run_sync(self: &Arc<Self>, kind: SyncKind) -> Result<(), LogError> {
+    fn run_sync(self: &Arc<Self>, kind: SyncKind, asked_at: Instant) -> Result<(), LogError> {
         let _turn = self.sync_turn.lock();
         let mut state = self.state.lock();
-        let began_in = state.partition.leader_epoch;
+        let (began_in, reached_epoch) = (state.partition.leader_epoch, state.log.reached_epoch());
         state.durability.unsynced_since = None;
         if kind == SyncKind::Checkpoint {
             state.durability.uncheckpointed_since = None;
@@ -92,10 +100,12 @@ impl Replica {
             state.log.finish_sync(outcome)?;
         }
         let synced_end = state.log.synced_end();
-        if let Role::Leader(leader) = &mut state.role
-            && leader.epoch() == began_in
-        {
-            leader.handle_sync(synced_end);
+        match &mut state.role {
+            Role::Leader(leader) if leader.epoch() == began_in => {
+                leader.handle_sync(Instant::now(), synced_end, asked_at.elapsed());
+            }
+            Role::Follower(follower) => follower.handle_sync(reached_epoch, synced_end),
+            _ => {}
         }
         state.awaiting_sync.release_up_to(synced_end);
         self.settle(&mut state);
@@ -115,7 +125,7 @@ impl Replica {
             return false;
         }
         self.propose_isr(state, now);
-        let awaits_follower = state.leader(None).is_ok_and(|leader| leader.next_deadline().is_some());
+        self.settle(state);
 
         let awaits_flush = state.settings.flush_after.is_some() && state.log.unsynced_bytes() > 0;
         if awaits_flush {
@@ -127,14 +137,16 @@ impl Replica {
         let awaits_checkpoint = new_bytes > NEGLIGIBLE_BYTES;
         if awaits_checkpoint {
             let age = now - *state.durability.uncheckpointed_since.get_or_insert(now);
-            if let Some(kind) = due_writeback(state.log.unsynced_bytes(), new_bytes, age)
-                && !std::mem::replace(&mut state.durability.is_queued_for_writeback, true)
-            {
-                let _ = self.services.to_write_back.send((self.clone(), kind));
+            if let Some(kind) = due_writeback(state.log.unsynced_bytes(), new_bytes, age) {
+                self.queue_writeback(state, kind);
             }
         }
+        // A new directory or epoch is synced in the background, so that the first commit need not wait for that too.
+        if !state.settings.write_caching && !state.durability.is_syncing && state.log.has_unsynced() {
+            self.queue_writeback(state, SyncKind::Plain);
+        }
         let has_waiters = state.awaiting_commit.prune() | state.awaiting_sync.prune();
-        state.is_ticking = awaits_follower || awaits_flush || awaits_checkpoint || has_waiters;
+        state.is_ticking = state.awaits_follower() || awaits_flush || awaits_checkpoint || has_waiters;
         state.is_ticking
     }
 }
@@ -152,15 +164,15 @@ fn due_writeback(unsynced_bytes: u64, new_bytes: u64, age: Duration) -> Option<S
 }
 
 impl State {
-    fn sync_is_due(&self) -> bool {
+    fn sync_is_due(&self, node: NodeId) -> bool {
         let unsynced_records = (self.log.end_offset() - self.log.synced_end()).unsigned_abs();
         let waited =
             |limit: Duration| limit.is_zero() || self.durability.unsynced_since.is_some_and(|at| at.elapsed() >= limit);
         let by_setting = self.settings.flush_messages.is_some_and(|limit| unsynced_records >= limit)
             || (unsynced_records > 0 && self.settings.flush_after.is_some_and(waited));
         match &self.role {
-            Role::Leader(leader) => by_setting || leader.needs_sync(),
-            Role::Follower(_) => by_setting || self.must_sync_before_fetch(),
+            Role::Leader(leader) => by_setting || leader.needs_sync(self.log.synced_end()),
+            Role::Follower(_) => by_setting || self.follower_needs_sync(node),
             Role::Idle | Role::Gone => false,
         }
     }

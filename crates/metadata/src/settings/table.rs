@@ -228,7 +228,7 @@ table! {
     DELETE_RETENTION_MS: Inherited("delete.retention.ms", "log.cleaner.delete.retention.ms"), Long(0), "86400000";
     /// How long a deleted segment's files stay on disk.
     FILE_DELETE_DELAY_MS: Inherited("file.delete.delay.ms", "log.segment.delete.delay.ms"), Long(0), "60000";
-    /// Fsync after this many records. With 1, a replica counts a record only once it is on its disk.
+    /// Fsync after this many records. With 1, `acks=1` waits for it too, and `write.caching` has no effect.
     FLUSH_MESSAGES: Inherited("flush.messages", "log.flush.interval.messages"), Long(1), NEVER;
     /// Fsync when a record has waited this long.
     FLUSH_MS: Inherited("flush.ms", "log.flush.interval.ms"), Long(0), NEVER;
@@ -276,4 +276,6 @@ table! {
     /// Whether a partition with no safe leader takes the best that it has, and so may lose acknowledged records.
     UNCLEAN_LEADER_ELECTION_ENABLE:
         Controlled("unclean.leader.election.enable", "unclean.leader.election.enable"), Flag, "false";
+    /// Whether records are committed from memory, as in Kafka. That is faster, and a power cut can lose them.
+    WRITE_CACHING: Inherited("write.caching", "log.write.caching"), Flag, "false";
 }

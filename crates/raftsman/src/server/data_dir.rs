@@ -66,13 +66,21 @@ impl DataDir {
 /// Locks the directory itself, so that no file is left in one that is then refused.
 fn lock(path: &Path) -> anyhow::Result<File> {
     ensure!(!path.is_file(), "it is a file");
-    fs::create_dir_all(path)?;
+    create_durably(&std::path::absolute(path)?)?;
     let directory = File::open(path)?;
     match directory.try_lock() {
         Ok(()) => Ok(directory),
         Err(TryLockError::WouldBlock) => bail!("another process has locked it; each node needs its own --data-dir"),
         Err(TryLockError::Error(error)) => Err(error).context("cannot lock it"),
     }
+}
+
+/// Syncs the entry of each directory that it makes. A power cut could otherwise take one, with all that it holds.
+fn create_durably(path: &Path) -> io::Result<()> {
+    let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
+    create_durably(parent)?;
+    fs::create_dir_all(path)?;
+    File::open(parent)?.sync_all()
 }
 
 fn recognise(path: &Path, node: NodeId) -> anyhow::Result<Meta> {

@@ -58,6 +58,7 @@ impl Scenario {
     pub(crate) fn prepare(self, product: &Product, plan: &Plan) -> Cluster {
         let mut settings = vec![PROMPT_DELETION];
         settings.extend((self == Self::FalseAlarms).then_some(false_alarms::PROMPT_RETENTION));
+        settings.extend((plan.write_caching && !product.is_kafka()).then_some("log.write.caching=true"));
         settings.extend(PATIENT.into_iter().filter(|_| plan.smoke && self != Self::Failover));
         let (encryption, pass) = if self == Self::Tls { encryption(plan) } else { Default::default() };
         settings.extend(encryption.iter().map(String::as_str));
