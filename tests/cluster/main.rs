@@ -10,6 +10,7 @@ mod durability;
 mod failover;
 mod fetching;
 mod groups;
+mod hangup;
 mod java_tools;
 mod limits;
 mod log_settings;

@@ -112,7 +112,7 @@ impl Node {
     }
 
     #[track_caller]
-    fn wait_for_exit(&mut self) -> (ExitStatus, String) {
+    pub fn wait_for_exit(&mut self) -> (ExitStatus, String) {
         let mut process = self.process.take().expect("the node is not running");
         (process.wait(), process.output())
     }

@@ -18,6 +18,7 @@ use tokio::time::timeout;
 
 use super::Args;
 use crate::client_security::Transport;
+use crate::interrupt::HANGUP_STATUS;
 use crate::output::commas;
 use crate::ready::answers_ready;
 use raftsman_metadata::Address;
@@ -194,7 +195,7 @@ impl Node {
     }
 
     fn account(&self, status: ExitStatus, log_start: u64) -> String {
-        if status.success() {
+        if status.success() || status.code() == Some(HANGUP_STATUS) {
             return "has stopped.".into();
         }
         if status.signal() == Some(Signal::KILL.as_raw()) {

@@ -20,6 +20,7 @@ use tracing::{error, info};
 use self::config::{Config, Role, Variables, Voter};
 use self::process::LogFormat;
 use crate::arguments::key_value;
+use crate::interrupt::{HANGUP_STATUS, StopSignals};
 
 /// With two, one can take heartbeats while the other applies a large change.
 const CONTROL_THREADS: usize = 2;
@@ -101,7 +102,12 @@ fn serve(args: Args) -> anyhow::Result<()> {
     let main = runtime(Builder::new_multi_thread().thread_name("broker").worker_threads(threads))?;
     // A scrape of thousands of partitions must hold up neither records nor heartbeats.
     let admin = runtime(Builder::new_multi_thread().thread_name("admin").worker_threads(1))?;
-    main.block_on(node::run(&config, control.handle(), admin.handle()))
+    let mut signals = main.block_on(async { StopSignals::new() })?;
+    main.block_on(node::run(&config, control.handle(), admin.handle(), signals.next()))?;
+    if signals.has_hung_up() {
+        std::process::exit(HANGUP_STATUS);
+    }
+    Ok(())
 }
 
 /// One core is left to Raft, syncs and the kernel. On two cores, a second thread mostly wakes the first.

@@ -18,18 +18,16 @@ use super::data_dir::DataDir;
 use super::peer_listener;
 use super::ports::Port;
 use super::security::Security;
-use crate::interrupt::StopSignals;
 use crate::output::commas;
 
-/// Runs a node until a signal comes or it cannot go on. Raft and heartbeats run on `control`.
-pub(super) async fn run(config: &Config, control: &Handle, admin: &Handle) -> anyhow::Result<()> {
-    let mut signals = StopSignals::new()?;
+/// Runs a node until `stop` ends or it cannot go on. Raft and heartbeats run on `control`.
+pub(super) async fn run(config: &Config, control: &Handle, admin: &Handle, stop: impl Future) -> anyhow::Result<()> {
     let security = Security::set_up(config)?;
     let parts = Parts::default();
     let outcome = tokio::select! {
         outcome = parts.live(config, &security, control, admin) => outcome,
         never = security.reload_certificates() => match never {},
-        () = signals.next() => {
+        _ = stop => {
             info!("stopping");
             parts.hand_over().await;
             Ok(())
