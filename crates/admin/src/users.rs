@@ -19,7 +19,7 @@ const MAX_PASSWORD_BYTES: usize = 1024;
 impl UserService for Admin {
     async fn create_user(&self, request: Request<CreateUserRequest>) -> Reply<CreateUserResponse> {
         let CreateUserRequest { name, password } = request.into_inner();
-        self.submit(AlterUser { name, edit: UserEdit::Create(salted(&password)?) }).await?;
+        self.alter_user(name, UserEdit::Create(salted(&password)?)).await?;
         Ok(Response::new(CreateUserResponse {}))
     }
 
@@ -34,13 +34,19 @@ impl UserService for Admin {
 
     async fn set_password(&self, request: Request<SetPasswordRequest>) -> Reply<SetPasswordResponse> {
         let SetPasswordRequest { name, password } = request.into_inner();
-        self.submit(AlterUser { name, edit: UserEdit::Replace(salted(&password)?) }).await?;
+        self.alter_user(name, UserEdit::Replace(salted(&password)?)).await?;
         Ok(Response::new(SetPasswordResponse {}))
     }
 
     async fn delete_user(&self, request: Request<DeleteUserRequest>) -> Reply<DeleteUserResponse> {
-        self.submit(AlterUser { name: request.into_inner().name, edit: UserEdit::Delete }).await?;
+        self.alter_user(request.into_inner().name, UserEdit::Delete).await?;
         Ok(Response::new(DeleteUserResponse {}))
+    }
+}
+
+impl Admin {
+    async fn alter_user(&self, name: String, edit: UserEdit) -> Result<(), Status> {
+        self.submit(AlterUser { name, edit, superusers: self.authorizer.superusers() }).await
     }
 }
 

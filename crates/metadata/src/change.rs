@@ -30,6 +30,7 @@ pub enum Change {
     },
     PutUser(String, Credentials),
     RemoveUser(String),
+    NoteBootstrapUser(String),
     AddAcl(Acl),
     RemoveAcl(Acl),
     /// A broker is to make a stray directory its replica of a new partition.

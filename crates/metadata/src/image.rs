@@ -4,10 +4,11 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use raftsman_ids::{BrokerEpoch, DirectoryId, NodeId, PartitionId, ProducerId, TopicId, TopicName};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize};
 
 use crate::acl::Acls;
 use crate::settings::Configs;
+use crate::user::without_retired;
 use crate::{Change, Credentials, DirectoryTask, DirectoryTasks, Node, Partition, Topic};
 
 /// The state of the cluster, as every node has it. A clone shares all that it does not change.
@@ -43,13 +44,22 @@ pub struct Recovery {
 struct Security {
     users: OrdMap<String, User>,
     acls: Acls,
+    /// Each name that has been `sasl.bootstrap.user`, and so is never created that way again.
+    #[serde(default)]
+    bootstrap_users: Arc<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct User {
+    #[serde(deserialize_with = "credentials_in_force")]
     credentials: Credentials,
     /// The version of the first image that had it.
     since: u64,
+}
+
+/// Snapshots and changes that are older than [`crate::CredentialOrigin`] may hold retired credentials.
+fn credentials_in_force<'de, D: Deserializer<'de>>(stored: D) -> Result<Credentials, D::Error> {
+    Credentials::deserialize(stored).map(without_retired)
 }
 
 impl Image {
@@ -98,9 +108,14 @@ impl Image {
             Change::ReserveProducerIds { next } => self.next_producer_id = *next,
             Change::PutUser(name, credentials) => {
                 let since = self.security.users.get(name).map_or(self.version, |user| user.since);
-                self.security.users.insert(name.clone(), User { credentials: credentials.clone(), since });
+                self.security
+                    .users
+                    .insert(name.clone(), User { credentials: without_retired(credentials.clone()), since });
             }
             Change::RemoveUser(name) => drop(self.security.users.remove(name)),
+            Change::NoteBootstrapUser(name) => {
+                Arc::make_mut(&mut self.security.bootstrap_users).insert(name.clone());
+            }
             Change::AddAcl(acl) => self.security.acls.insert(acl.clone()),
             Change::RemoveAcl(acl) => self.security.acls.remove(acl),
             Change::AdoptStray { node, partition, path } => {
@@ -198,6 +213,11 @@ impl Image {
     /// Whether a user has existed since the image of that version, and is not a new one of the same name.
     pub fn has_kept_user(&self, name: &str, version: u64) -> bool {
         self.security.users.get(name).is_some_and(|user| user.since <= version)
+    }
+
+    /// Every name that a node has been given as `sasl.bootstrap.user`, whether or not that user still exists.
+    pub fn bootstrap_users(&self) -> &BTreeSet<String> {
+        &self.security.bootstrap_users
     }
 
     pub fn acls(&self) -> &Acls {

@@ -14,4 +14,4 @@ pub use directory_tasks::{DirectoryTask, DirectoryTasks};
 pub use image::{Image, Recovery};
 pub use node::{Address, InvalidAddress, Listener, Node, NodeState, Roles};
 pub use topic::{INTERNAL_TOPICS, OFFSETS_TOPIC, Partition, Reassignment, TRANSACTIONS_TOPIC, Topic};
-pub use user::{Credential, Credentials, Scram};
+pub use user::{Credential, CredentialOrigin, Credentials, Scram, Superusers};

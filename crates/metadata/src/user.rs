@@ -1,4 +1,4 @@
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
@@ -19,6 +19,56 @@ pub struct Credential {
     pub iterations: u32,
     pub stored_key: Vec<u8>,
     pub server_key: Vec<u8>,
+    #[serde(default)]
+    pub origin: CredentialOrigin,
+}
+
+/// How a credential came to be, which says whether a new password retires it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum CredentialOrigin {
+    /// It was stored before origins were.
+    #[default]
+    Unknown,
+    /// A node made it from a password, along with the other mechanism's.
+    Password,
+    /// A client set this mechanism through Kafka's API.
+    Client,
+    /// The same, and the other mechanism has been set since. It serves its own mechanism, and not PLAIN.
+    Superseded,
+}
+
+/// Who may do anything, by the settings of the node that asks for a change to users.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Superusers {
+    pub names: BTreeSet<String>,
+    /// One of them gets in by a certificate, or as `ANONYMOUS`.
+    pub one_needs_no_password: bool,
+    /// Without ACLs, every user is as good as a superuser.
+    pub acls_are_on: bool,
+}
+
+impl Credential {
+    pub const DEFAULT_ITERATIONS: u32 = 4096;
+    pub const SALT_BYTES: usize = 24;
+
+    /// Whether a node gave it to the user unasked. One of unknown origin is told by its salt, since the Java client's
+    /// and librdkafka's are longer.
+    pub fn is_from_password(&self) -> bool {
+        match self.origin {
+            CredentialOrigin::Unknown => {
+                (self.salt.len(), self.iterations) == (Self::SALT_BYTES, Self::DEFAULT_ITERATIONS)
+            }
+            origin => origin == CredentialOrigin::Password,
+        }
+    }
+}
+
+/// A node sets all mechanisms at once, so a client's credential beside a node's is the newer, and retires it.
+pub(crate) fn without_retired(mut credentials: Credentials) -> Credentials {
+    if !credentials.values().all(Credential::is_from_password) {
+        credentials.retain(|_, credential| !credential.is_from_password());
+    }
+    credentials
 }
 
 impl Scram {

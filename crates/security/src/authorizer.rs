@@ -1,8 +1,9 @@
 //! The one decision of whether someone may do something.
 
-use std::collections::HashSet;
 use std::fmt;
+use std::sync::Arc;
 
+use raftsman_metadata::Superusers;
 use raftsman_metadata::acl::{Acls, Action, CLUSTER_NAME, EVERYONE, Pattern, Permission, ResourceKind, Rule};
 use raftsman_metadata::settings::{
     ALLOW_EVERYONE_IF_NO_ACL_FOUND, AUTHORIZER_CLASS_NAME, Layers, SASL_BOOTSTRAP_PASSWORD,
@@ -10,7 +11,7 @@ use raftsman_metadata::settings::{
 };
 
 use crate::audit::Audit;
-use crate::{Identity, Principal, SetupError};
+use crate::{Entrance, Identity, Principal, SetupError};
 
 const CLASS: &str = "StandardAuthorizer";
 const KAFKA_PACKAGE: &str = "org.apache.kafka.metadata.authorizer.";
@@ -21,7 +22,9 @@ const UNNAMED: char = '\0';
 #[derive(Default)]
 pub struct Authorizer {
     is_on: bool,
-    superusers: HashSet<Principal>,
+    superusers: Vec<Principal>,
+    /// Whether a listener lets one of them in without a password.
+    superuser_needs_no_password: bool,
     uncovered_is_open: bool,
     audit: Audit,
 }
@@ -67,8 +70,25 @@ impl Authorizer {
             is_on,
             superusers: listed.chain(first).collect::<Result<_, _>>()?,
             uncovered_is_open: settings.flag(ALLOW_EVERYONE_IF_NO_ACL_FOUND),
-            audit: Audit::default(),
+            ..Self::default()
         })
+    }
+
+    /// Tells it by which listeners its superusers can get in.
+    pub fn behind(self, clients: &[Arc<Entrance>], admin: &Entrance) -> Self {
+        let gets_in = |superuser: &Principal| {
+            let by_client = |client: &Arc<Entrance>| client.mechanisms().is_empty() && client.can_identify(superuser);
+            clients.iter().any(by_client) || admin.can_identify(superuser) && !admin.needs_login(superuser, &self)
+        };
+        Self { superuser_needs_no_password: self.superusers.iter().any(gets_in), ..self }
+    }
+
+    pub fn superusers(&self) -> Superusers {
+        Superusers {
+            names: self.superusers.iter().map(|superuser| superuser.name().to_owned()).collect(),
+            one_needs_no_password: self.superuser_needs_no_password,
+            acls_are_on: self.is_on,
+        }
     }
 
     /// While it is off, everyone who gets in may do everything.
@@ -82,7 +102,7 @@ impl Authorizer {
     }
 
     pub(crate) fn is_superuser(&self, principal: &Principal) -> bool {
-        self.superusers.contains(principal)
+        self.superusers.iter().any(|listed| principal.answers_to(listed.as_str()))
     }
 
     pub fn access<'a>(&'a self, acls: &'a Acls, identity: &'a Identity) -> Access<'a> {
@@ -153,7 +173,7 @@ impl Access<'_> {
     }
 
     fn is_bound_by(&self, rule: &Rule) -> bool {
-        [self.identity.principal.as_str(), EVERYONE].contains(&rule.principal.as_str())
+        (rule.principal == EVERYONE || self.identity.principal.answers_to(&rule.principal))
             && rule.host.is_none_or(|host| host == self.identity.host.to_canonical())
     }
 }
@@ -244,6 +264,22 @@ mod tests {
             let (authorizer, image, ann) = (authorizer(settings).unwrap(), image(acls), ann());
             let access = authorizer.access(image.acls(), &ann);
             assert_eq!(access.check(action, Resource::Topic("orders")).is_ok(), expected, "{action:?} {acls:?}");
+        }
+    }
+
+    #[test]
+    fn each_spelling_of_a_subject_counts() {
+        let ann = Identity { principal: Principal::spelled("java", ["stored".into()]), ..ann() };
+        for (settings, acls, expected) in [
+            (&[ON][..], &[("+stored t", Read)][..], true),
+            (&[ON], &[("+java t", Read)], true),
+            (&[ON], &[("+java t", Read), ("-stored t", Read)], false),
+            (&[ON], &[("+stored t", Read), ("-java t", Read)], false),
+            (&[ON, ("super.users", "User:stored")], &[], true),
+            (&[ON, ("super.users", "User:java")], &[], true),
+        ] {
+            let (authorizer, image) = (authorizer(settings).unwrap(), image(acls));
+            assert_eq!(authorizer.access(image.acls(), &ann).allows(Read, Resource::Topic("t")), expected, "{acls:?}");
         }
     }
 

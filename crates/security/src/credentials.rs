@@ -4,15 +4,14 @@ use std::io;
 use std::num::NonZeroU32;
 use std::path::Path;
 
-use raftsman_metadata::{Credential, Credentials, Image, Scram};
+use raftsman_metadata::{Credential, CredentialOrigin, Credentials, Image, Scram};
 use ring::rand::{SecureRandom, SystemRandom};
 use ring::{digest, hmac, pbkdf2};
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
 
-/// Kafka's default.
-const ITERATIONS: u32 = 4096;
-const SALT_BYTES: usize = 24;
+const ITERATIONS: u32 = Credential::DEFAULT_ITERATIONS;
+const SALT_BYTES: usize = Credential::SALT_BYTES;
 /// Salting takes milliseconds, so a flood of logins queues here and leaves the cores to those who are in.
 static SALTING: Semaphore = Semaphore::const_new(1);
 
@@ -21,19 +20,19 @@ pub fn salt_password(password: &str) -> Credentials {
     let credential = |scram| {
         let salt = random::<SALT_BYTES>().to_vec();
         let salted = salted(scram, password, &salt, ITERATIONS);
-        (scram, derive(scram, &salted, salt, ITERATIONS))
+        (scram, derive(scram, &salted, salt, ITERATIONS, CredentialOrigin::Password))
     };
     Scram::ALL.into_iter().map(credential).collect()
 }
 
 /// For a password that a client has salted. `None` if that is not as long as the mechanism makes it.
 pub fn credential_from_salted(scram: Scram, salted: &[u8], salt: &[u8], iterations: u32) -> Option<Credential> {
-    (salted.len() == length(scram)).then(|| derive(scram, salted, salt.to_vec(), iterations))
+    (salted.len() == length(scram)).then(|| derive(scram, salted, salt.to_vec(), iterations, CredentialOrigin::Client))
 }
 
-/// It takes as long for a user that does not exist.
+/// Checks against the password that was set last. It takes as long for a user that does not exist.
 pub(crate) async fn check_password(image: &Image, user: &str, password: &str) -> bool {
-    let held = image.user(user).and_then(Credentials::first_key_value);
+    let held = image.user(user).into_iter().flatten().min_by_key(|(_, it)| it.origin == CredentialOrigin::Superseded);
     let scram = held.map_or(Scram::Sha256, |(scram, _)| *scram);
     let (credential, password) = (credential_or_decoy(image, user, scram), password.to_owned());
     let turn = SALTING.acquire().await;
@@ -73,13 +72,19 @@ pub(crate) fn credential_or_decoy(image: &Image, user: &str, scram: Scram) -> Cr
     image.user(user).and_then(|held| held.get(&scram)).cloned().unwrap_or_else(|| {
         let secret = image.users().flat_map(|(_, held)| held.values()).next().map(|any| &any.stored_key[..]);
         let salt = sign(scram, secret.unwrap_or_default(), format!("decoy {user}").as_bytes())[..SALT_BYTES].to_vec();
-        Credential { salt, iterations: ITERATIONS, stored_key: Vec::new(), server_key: Vec::new() }
+        Credential {
+            salt,
+            iterations: ITERATIONS,
+            stored_key: Vec::new(),
+            server_key: Vec::new(),
+            origin: CredentialOrigin::Unknown,
+        }
     })
 }
 
-fn derive(scram: Scram, salted: &[u8], salt: Vec<u8>, iterations: u32) -> Credential {
+fn derive(scram: Scram, salted: &[u8], salt: Vec<u8>, iterations: u32, origin: CredentialOrigin) -> Credential {
     let stored_key = hash(scram, &client_key(scram, salted));
-    Credential { salt, iterations, stored_key, server_key: server_key(scram, salted) }
+    Credential { salt, iterations, stored_key, server_key: server_key(scram, salted), origin }
 }
 
 pub(crate) fn is_client_key(scram: Scram, credential: &Credential, key: &[u8]) -> bool {

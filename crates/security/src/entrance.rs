@@ -25,6 +25,7 @@ pub struct Entrance {
     tls: Option<Arc<Tls>>,
     client_auth: ClientAuth,
     mechanisms: Vec<Mechanism>,
+    certificate_replaces_login: bool,
     login_timeout: Duration,
     failure_delay: Duration,
     audit: Audit,
@@ -61,23 +62,27 @@ impl Entrance {
         Self::new(name, protocol, client_auth, role, settings)
     }
 
-    /// The admin port. Its handshake insists on no certificate, so that health checks need none: whoever serves its
-    /// requests must heed [`Self::needs_certificate`].
-    pub fn for_admins(name: &str, protocol: Protocol, settings: Layers<'_>) -> Result<Self, SetupError> {
-        let client_auth =
-            match (settings.of_listener(name, SSL_CLIENT_AUTH), ClientAuth::of(settings.text(SSL_CLIENT_AUTH))) {
-                (Some(own), _) => ClientAuth::of(own),
-                // As for clients, the setting for all listeners does not ask those who log in for a certificate too.
-                (None, ClientAuth::Required) if protocol.has_sasl() => ClientAuth::Requested,
-                (None, inherited) => inherited,
-            };
-        Self::new(
-            name,
-            protocol,
-            client_auth,
-            Role::Server { speech: Speech::Http, needs_certificate: false },
-            settings,
-        )
+    /// The admin port, which asks for what all of `clients` do unless it has a setting of its own. Its handshake insists
+    /// on no certificate, so that health checks need none: whoever serves its requests must heed
+    /// [`Self::needs_certificate`] and [`Self::needs_login`].
+    pub fn for_admins(
+        name: &str,
+        protocol: Protocol,
+        settings: Layers<'_>,
+        clients: &[Arc<Self>],
+    ) -> Result<Self, SetupError> {
+        let own = settings.of_listener(name, SSL_CLIENT_AUTH);
+        let all = |asks: fn(&Self) -> bool| own.is_none() && !clients.is_empty() && clients.iter().all(|it| asks(it));
+        let all_log_in = protocol.has_sasl() && all(|client| !client.mechanisms.is_empty());
+        let client_auth = match (own, ClientAuth::of(settings.text(SSL_CLIENT_AUTH))) {
+            (Some(own), _) => ClientAuth::of(own),
+            (None, _) if all_log_in && all(Self::needs_certificate) => ClientAuth::Required,
+            // As for clients, the setting for all listeners does not ask those who log in for a certificate too.
+            (None, ClientAuth::Required) if protocol.has_sasl() => ClientAuth::Requested,
+            (None, inherited) => inherited,
+        };
+        let role = Role::Server { speech: Speech::Http, needs_certificate: false };
+        Ok(Self { certificate_replaces_login: !all_log_in, ..Self::new(name, protocol, client_auth, role, settings)? })
     }
 
     /// The peer listener.
@@ -112,6 +117,7 @@ impl Entrance {
             tls: protocol.has_tls().then(load).transpose()?,
             client_auth: if protocol.has_tls() { client_auth } else { ClientAuth::None },
             mechanisms: mechanisms.map(|name| name.parse().expect("a mechanism was validated")).collect(),
+            certificate_replaces_login: false,
             login_timeout: settings.millis(CONNECTION_LOGIN_TIMEOUT_MS),
             failure_delay: settings.millis(CONNECTION_FAILED_AUTHENTICATION_DELAY_MS),
             audit: Audit::default(),
@@ -143,6 +149,20 @@ impl Entrance {
 
     pub fn needs_certificate(&self) -> bool {
         self.client_auth == ClientAuth::Required
+    }
+
+    /// Whether a connection can be `principal` before any login. Only a certificate's subject holds a `=`.
+    pub(crate) fn can_identify(&self, principal: &Principal) -> bool {
+        match principal.is_anonymous() {
+            true => !self.needs_certificate(),
+            false => self.client_auth != ClientAuth::None && principal.name().contains('='),
+        }
+    }
+
+    /// For the admin port: whether someone who has got this far as `principal` must also give a password.
+    pub fn needs_login(&self, principal: &Principal, authorizer: &Authorizer) -> bool {
+        let is_enough = self.certificate_replaces_login || authorizer.is_superuser(principal);
+        !self.mechanisms.is_empty() && (principal.is_anonymous() || !is_enough)
     }
 
     pub fn login_timeout(&self) -> Duration {
@@ -177,7 +197,8 @@ impl Entrance {
     pub async fn admit_node(&self, stream: TcpStream, authorizer: &Authorizer) -> Option<(Socket, Identity)> {
         let (socket, identity) = self.admit(stream).await?;
         let Identity { principal, host } = &identity;
-        let is_node = |tls: &Arc<Tls>| tls.own_name().as_ref() == Some(principal) || authorizer.is_superuser(principal);
+        let is_namesake = |own: Principal| own.spellings().any(|spelling| principal.answers_to(spelling));
+        let is_node = |tls: &Arc<Tls>| tls.own_name().is_some_and(is_namesake) || authorizer.is_superuser(principal);
         if !self.tls.as_ref().is_none_or(is_node) {
             let name = principal.as_str();
             return self.refuse(*host, format_args!("{name:?} is neither this node's own subject nor in super.users"));
@@ -226,6 +247,11 @@ impl Protocol {
 
     pub fn has_tls(self) -> bool {
         matches!(self, Self::Ssl | Self::SaslSsl)
+    }
+
+    /// Whether it asks for all that `other` does.
+    pub fn covers(self, other: Self) -> bool {
+        self.has_tls() >= other.has_tls() && self.has_sasl() >= other.has_sasl()
     }
 
     pub fn has_sasl(self) -> bool {

@@ -3,7 +3,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 const KIND: &str = "User:";
-const ANONYMOUS: &str = "User:ANONYMOUS";
+const ANONYMOUS: &str = "ANONYMOUS";
 
 /// Who is asking, and from where.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -14,28 +14,45 @@ pub struct Identity {
 
 /// `User:` and then a login name, a certificate's subject, or `ANONYMOUS`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub struct Principal(Arc<str>);
+pub struct Principal {
+    /// Never empty. A certificate's subject can be written in several ways, and the first is the one that is shown.
+    spellings: Arc<[String]>,
+}
 
 impl Principal {
     pub fn named(name: &str) -> Self {
-        Self(format!("{KIND}{name}").into())
+        Self::spelled(name, [])
+    }
+
+    pub(crate) fn spelled(name: &str, others: impl IntoIterator<Item = String>) -> Self {
+        let names = [name.to_owned()].into_iter().chain(others.into_iter().filter(|other| other != name));
+        Self { spellings: names.map(|name| format!("{KIND}{name}")).collect() }
     }
 
     pub fn anonymous() -> Self {
-        Self(ANONYMOUS.into())
+        Self::named(ANONYMOUS)
     }
 
     pub fn is_anonymous(&self) -> bool {
-        *self.0 == *ANONYMOUS
+        self.name() == ANONYMOUS
     }
 
     pub fn name(&self) -> &str {
-        &self.0[KIND.len()..]
+        &self.as_str()[KIND.len()..]
     }
 
     /// As ACLs name it.
     pub fn as_str(&self) -> &str {
-        &self.0
+        &self.spellings[0]
+    }
+
+    /// An ACL or an entry of `super.users` that holds any of these is about this principal.
+    pub(crate) fn spellings(&self) -> impl Iterator<Item = &str> {
+        self.spellings.iter().map(String::as_str)
+    }
+
+    pub(crate) fn answers_to(&self, spelling: &str) -> bool {
+        self.spellings().any(|own| own == spelling)
     }
 
     pub(crate) fn parse(text: &str) -> Option<Self> {

@@ -114,6 +114,21 @@ fn the_admin_port_can_ask_for_both_a_certificate_and_a_login() {
 }
 
 #[test]
+fn the_admin_port_asks_for_no_less_than_every_client_listener_does() {
+    for (settings, expected) in [
+        (&[][..], [401, 200]),
+        (&["listener.name.admin.ssl.client.auth=requested"], [200, 200]),
+        (&["listener.name.plaintext.ssl.client.auth=required"], [401, 401]),
+    ] {
+        let mut cluster = planned(1, settings);
+        let certificate = cluster.secure(Protocol::SaslSsl).issue("ann", &[]);
+        cluster[1].start();
+        let passes = [cluster.pass().anonymous().with_certificate(certificate), cluster.pass()];
+        assert_eq!(passes.map(|pass| cluster[1].get_as(&pass, "/topics").status), expected, "{settings:?}");
+    }
+}
+
+#[test]
 fn a_connection_that_never_logs_in_is_closed_though_it_is_answered() {
     let settings = ["listener.security.protocol.map=ADMIN:SASL_PLAINTEXT", "connection.login.timeout.ms=200"];
     let mut cluster = planned(1, &settings);

@@ -80,6 +80,45 @@ fn a_new_password_holds_at_once_and_through_a_restart_and_a_deleted_user_is_cut_
 }
 
 #[test]
+fn a_password_that_one_mechanism_has_replaced_opens_nothing_that_was_not_set_on_its_own() {
+    let (cluster, _) = secured(1, Protocol::SaslPlaintext, &[]);
+    let mut admin = cluster[1].client();
+    let mut set = |password, index| {
+        let mut request = set_password("admin", password);
+        request.upsertions = vec![request.upsertions.remove(index)];
+        assert_eq!(admin.call(&request).results[0].error_code, 0);
+    };
+    // By PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512, and whether it opens the admin port.
+    let opens = |password| {
+        let passes = Mechanism::ALL.map(|mechanism| Pass::default().with_login(mechanism, "admin", password));
+        let is_page_shown = cluster[1].get_as(&passes[0], "/metrics").status == 200;
+        (passes.map(|pass| gets_in(cluster[1].kafka_address(), &pass)), is_page_shown)
+    };
+    set("second", 1);
+    assert_eq!(opens(Cluster::ADMIN_PASSWORD), ([false; 3], false));
+    set("second", 0);
+    assert_eq!(opens("second"), ([true; 3], true));
+    set("third", 1);
+    assert_eq!([opens("second"), opens("third")], [([false, true, false], false), ([true, false, true], true)]);
+}
+
+#[test]
+fn the_bootstrap_user_can_be_deleted_once_there_is_another_superuser_and_stays_deleted() {
+    // No listener asks for a certificate, so the second is of no use.
+    let (mut cluster, _) = secured(1, Protocol::SaslPlaintext, &["super.users=User:ops;User:CN=operator"]);
+    assert_contains(&cluster.try_run("user delete admin").unwrap_err(), "the only superuser");
+    let deletions = [1, 2].map(|code| ScramCredentialDeletion::default().with_name(text("admin")).with_mechanism(code));
+    let deletion = AlterUserScramCredentialsRequest::default().with_deletions(deletions.into());
+    assert_eq!(cluster[1].client().call(&deletion).results[0].error_code, ResponseError::InvalidRequest.code());
+
+    let ops = add_user(&cluster, "ops");
+    assert_eq!(cluster[1].client_as(&ops).unwrap().call(&deletion).results[0].error_code, 0);
+    cluster[1].stop();
+    cluster[1].start();
+    assert_eq!([&cluster.pass(), &ops].map(|pass| gets_in(cluster[1].kafka_address(), pass)), [false, true]);
+}
+
+#[test]
 fn before_a_login_frames_are_small_and_time_is_short() {
     let closes = |cluster: &Cluster, sent: &[u8]| {
         let mut stream = TcpStream::connect(cluster[1].kafka_address()).unwrap();

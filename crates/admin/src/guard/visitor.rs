@@ -70,7 +70,7 @@ impl Visitor {
         if identity.principal.is_anonymous() && self.entrance.needs_certificate() {
             return Err(Status::unauthenticated("the admin port needs a client certificate"));
         }
-        if identity.principal.is_anonymous() && takes_logins && login.is_none() {
+        if login.is_none() && self.entrance.needs_login(&identity.principal, &admin.authorizer) {
             return Err(Status::unauthenticated("the admin port needs a login"));
         }
         // Until a node is ready, it may have users and ACLs that the cluster has since dropped.

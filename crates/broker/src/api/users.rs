@@ -67,7 +67,9 @@ pub(super) async fn alter(
     let mut users = BTreeMap::<&str, Asked<'_>>::new();
     request.deletions.iter().for_each(|one| users.entry(&one.name).or_default().removals.push(one.mechanism));
     request.upsertions.iter().for_each(|one| users.entry(&one.name).or_default().additions.push(one));
-    let operations = users.iter().map(|(name, asked)| Ok(AlterUser { name: (*name).to_owned(), edit: asked.edit()? }));
+    let operations = users.iter().map(|(name, asked)| {
+        Ok(AlterUser { name: (*name).to_owned(), edit: asked.edit()?, superusers: call.node.authorizer.superusers() })
+    });
     let outcomes = submit_each(&call.node, operations.collect()).await;
     let results = users.keys().zip(outcomes).map(|(name, outcome)| {
         let (code, message) = status(&outcome);

@@ -1,7 +1,7 @@
 //! Users and ACLs.
 
-use raftsman_metadata::acl::{Acl, AclFilter, CLUSTER_NAME, Pattern, ResourceKind};
-use raftsman_metadata::{Change, Credential, Credentials, Scram};
+use raftsman_metadata::acl::{Acl, AclFilter, Action, CLUSTER_NAME, Pattern, Permission, ResourceKind};
+use raftsman_metadata::{Change, Credential, CredentialOrigin, Credentials, Image, Scram, Superusers};
 use serde::{Deserialize, Serialize};
 
 use super::{Cause, Draft, Operation, Refusal};
@@ -22,6 +22,7 @@ const RESERVED_NAMES: [&str; 2] = ["ANONYMOUS", "*"];
 pub struct AlterUser {
     pub name: String,
     pub edit: UserEdit,
+    pub superusers: Superusers,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -31,9 +32,11 @@ pub enum UserEdit {
     /// Replaces all that a user has, so that no mechanism keeps the old password.
     Replace(Credentials),
     Delete,
-    /// Sets some mechanisms and leaves the rest, whether or not the user exists.
+    /// Sets some mechanisms, whether or not the user exists. Of the rest, it keeps those that a client asked for.
     Merge(Credentials),
     Remove(Vec<Scram>),
+    /// Creates `sasl.bootstrap.user`, the first time that the cluster is given that name.
+    Bootstrap(Credentials),
 }
 
 impl Operation for AlterUser {
@@ -41,7 +44,7 @@ impl Operation for AlterUser {
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
-        let Self { name, edit } = self;
+        let Self { name, edit, .. } = self;
         check_name("a user's name", name).map_err(|why| Cause::InvalidCredential.because(why))?;
         let before = draft.image.user(name).cloned();
         let existing =
@@ -50,7 +53,7 @@ impl Operation for AlterUser {
             UserEdit::Create(new) if before.as_ref().is_some_and(|before| before != new) => {
                 return Err(Cause::UserExists.because(format!("user {name:?} exists already")));
             }
-            UserEdit::Create(_) if name.contains(':') => {
+            UserEdit::Create(_) | UserEdit::Bootstrap(_) if before.is_none() && name.contains(':') => {
                 return Err(
                     Cause::InvalidCredential.because("a user's name has no colon: HTTP's logins cannot carry one")
                 );
@@ -58,8 +61,20 @@ impl Operation for AlterUser {
             UserEdit::Create(new) => new.clone(),
             UserEdit::Replace(new) => existing().map(|_| new.clone())?,
             UserEdit::Delete => existing().map(|_| Credentials::new())?,
+            UserEdit::Bootstrap(_) if draft.image.bootstrap_users().contains(name) => return Ok(()),
+            UserEdit::Bootstrap(new) => {
+                let is_due = before.is_none() && !self.may_have_been_deleted(&draft.image);
+                draft.push(Change::NoteBootstrapUser(name.clone()));
+                if !is_due {
+                    return Ok(());
+                }
+                new.clone()
+            }
             UserEdit::Merge(new) => {
-                before.iter().flatten().chain(new).map(|(scram, one)| (*scram, one.clone())).collect()
+                let kept = before.iter().flatten().filter(|(_, held)| !held.is_from_password());
+                let kept = kept
+                    .map(|(scram, held)| (*scram, Credential { origin: CredentialOrigin::Superseded, ..held.clone() }));
+                kept.chain(new.clone()).collect()
             }
             UserEdit::Remove(mechanisms) => mechanisms.iter().try_fold(existing()?, |mut left, scram| {
                 let missing = || Cause::UnknownUser.because(format!("user {name:?} has no {}", scram.name()));
@@ -67,6 +82,10 @@ impl Operation for AlterUser {
             })?,
         };
         after.values().try_for_each(check_credential)?;
+        if after.is_empty() && self.superusers.names.contains(name) && !self.has_another_superuser(&draft.image) {
+            let advice = "first create another user that super.users names";
+            return Err(Cause::Unsafe.because(format!("user {name:?} is the only superuser who can log in; {advice}")));
+        }
         if before.is_none() && RESERVED_NAMES.contains(&name.as_str()) {
             return Err(Cause::InvalidCredential.because(format!("{name:?} has a meaning of its own in ACLs")));
         }
@@ -82,6 +101,27 @@ impl Operation for AlterUser {
 
     fn reason(&self) -> String {
         "a user was changed".to_owned()
+    }
+}
+
+impl AlterUser {
+    fn has_another_superuser(&self, image: &Image) -> bool {
+        let Superusers { names, one_needs_no_password, acls_are_on } = &self.superusers;
+        let mut others = image.users().map(|(name, _)| name).filter(|name| **name != self.name);
+        *one_needs_no_password || others.any(|name| !acls_are_on || names.contains(name))
+    }
+
+    /// Whether the bootstrap user may have been deleted before clusters noted theirs. It is left out only if someone
+    /// else can create it, so that nobody is locked out.
+    fn may_have_been_deleted(&self, image: &Image) -> bool {
+        let mut credentials = image.users().flat_map(|(_, held)| held.values());
+        let is_older =
+            image.bootstrap_users().is_empty() && credentials.any(|it| it.origin == CredentialOrigin::Unknown);
+        let can_alter_users = image
+            .acls()
+            .covering(ResourceKind::Cluster, CLUSTER_NAME)
+            .any(|rule| rule.permission == Permission::Allow && [Action::Alter, Action::All].contains(&rule.action));
+        is_older && (self.has_another_superuser(image) || can_alter_users)
     }
 }
 
@@ -196,7 +236,88 @@ mod tests {
     }
 
     fn salted(scram: Scram, iterations: u32) -> Credentials {
-        [(scram, Credential { salt: vec![1], iterations, stored_key: vec![2], server_key: vec![3] })].into()
+        [(
+            scram,
+            Credential {
+                salt: vec![1],
+                iterations,
+                stored_key: vec![2],
+                server_key: vec![3],
+                origin: CredentialOrigin::Client,
+            },
+        )]
+        .into()
+    }
+
+    /// Both mechanisms, with a salt such as a node makes.
+    fn from_password(origin: CredentialOrigin) -> Credentials {
+        let like = salted(Scram::Sha256, 4096).remove(&Scram::Sha256).unwrap();
+        Scram::ALL
+            .map(|scram| (scram, Credential { salt: vec![1; Credential::SALT_BYTES], origin, ..like.clone() }))
+            .into()
+    }
+
+    /// Where `admin` and `ops` are superusers.
+    fn alter(name: &str, edit: UserEdit) -> AlterUser {
+        let names = ["admin", "ops"].map(String::from).into();
+        AlterUser { name: name.into(), edit, superusers: Superusers { names, acls_are_on: true, ..Default::default() } }
+    }
+
+    fn with_users(names: &[&str], credentials: &Credentials) -> Image {
+        let mut image = Image::default();
+        names.iter().for_each(|name| image.apply(&Change::PutUser((*name).into(), credentials.clone())));
+        image
+    }
+
+    fn origins(image: &Image) -> Vec<(Scram, CredentialOrigin)> {
+        image.user("ann").unwrap().iter().map(|(scram, held)| (*scram, held.origin)).collect()
+    }
+
+    #[test]
+    fn setting_one_mechanism_retires_what_a_node_made_and_supersedes_what_a_client_set() {
+        use CredentialOrigin::{Client, Password, Superseded, Unknown};
+        for origin in [Password, Unknown] {
+            let mut image = with_users(&["ann"], &from_password(origin));
+            run(&mut image, &alter("ann", UserEdit::Merge(salted(Scram::Sha512, 4096)))).unwrap();
+            assert_eq!(origins(&image), [(Scram::Sha512, Client)]);
+            run(&mut image, &alter("ann", UserEdit::Merge(salted(Scram::Sha256, 4096)))).unwrap();
+            assert_eq!(origins(&image), [(Scram::Sha256, Client), (Scram::Sha512, Superseded)]);
+        }
+
+        let mut half_replaced = from_password(Unknown);
+        half_replaced.get_mut(&Scram::Sha512).unwrap().salt = b"a client's".into();
+        assert_eq!(origins(&with_users(&["ann"], &half_replaced)), [(Scram::Sha512, Unknown)]);
+    }
+
+    #[test]
+    fn the_only_superuser_who_can_get_in_stays() {
+        let held = from_password(CredentialOrigin::Password);
+        for edit in [UserEdit::Delete, UserEdit::Remove(Scram::ALL.into())] {
+            let mut deletion = alter("admin", edit);
+            let outcome = |users, deletion: &AlterUser| run(&mut with_users(users, &held), deletion);
+            assert_eq!(outcome(&["admin", "ann"], &deletion), Err(Cause::Unsafe));
+            assert_eq!(outcome(&["admin", "ops"], &deletion), Ok(()));
+            deletion.superusers.acls_are_on = false;
+            assert_eq!(outcome(&["admin"], &deletion), Err(Cause::Unsafe));
+            assert_eq!(outcome(&["admin", "ann"], &deletion), Ok(()));
+            deletion.superusers.one_needs_no_password = true;
+            assert_eq!(outcome(&["admin"], &deletion), Ok(()));
+        }
+    }
+
+    #[test]
+    fn a_bootstrap_user_is_created_once_and_not_where_an_older_cluster_may_have_deleted_it() {
+        use CredentialOrigin::{Password, Unknown};
+        let is_created = |image: &mut Image, name| {
+            run(image, &alter(name, UserEdit::Bootstrap(from_password(Password)))).unwrap();
+            image.user(name).is_some()
+        };
+        for (user, origin, expected) in [("ops", Password, true), ("ann", Unknown, true), ("ops", Unknown, false)] {
+            let mut image = with_users(&[user], &from_password(origin));
+            assert_eq!(is_created(&mut image, "admin"), expected, "{user} {origin:?}");
+            image.apply(&Change::RemoveUser("admin".into()));
+            assert!(!is_created(&mut image, "admin") && is_created(&mut image, "rescue"));
+        }
     }
 
     #[test]
@@ -215,13 +336,13 @@ mod tests {
             (UserEdit::Remove(vec![Sha512]), Ok(()), &[]),
             (UserEdit::Delete, Err(Cause::UnknownUser), &[]),
         ] {
-            let operation = AlterUser { name: "ann".into(), edit };
+            let operation = alter("ann", edit);
             assert_eq!(run(&mut image, &operation), outcome, "{operation:?}");
             assert_eq!(Vec::from_iter(image.users().flat_map(|(_, held)| held.keys().copied())), mechanisms);
             assert_eq!(image.user("ann").is_none(), mechanisms.is_empty());
         }
         for name in ["", "*", "ANONYMOUS", "a\nb"] {
-            let operation = AlterUser { name: name.into(), edit: UserEdit::Merge(salted(Sha256, 4096)) };
+            let operation = alter(name, UserEdit::Merge(salted(Sha256, 4096)));
             assert_eq!(run(&mut image, &operation), Err(Cause::InvalidCredential), "{name}");
         }
     }

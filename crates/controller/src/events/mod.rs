@@ -138,6 +138,7 @@ fn describe(image: &Image, change: &Change) -> Option<Event> {
         Change::RemoveAcl(acl) => Event::AclDeleted(acl.clone()),
         Change::PutPartition(..)
         | Change::ReserveProducerIds { .. }
+        | Change::NoteBootstrapUser(_)
         | Change::AdoptStray { .. }
         | Change::FinishDirectoryTasks { .. }
         | Change::Recover { .. } => return None,

@@ -38,11 +38,13 @@ impl Security {
             (&config.doors, Layers::new(&config.settings));
         let clients =
             clients.iter().map(|door| Entrance::for_clients(&door.name, door.protocol, settings).map(Arc::new));
+        let clients: Vec<_> = clients.collect::<Result<_, _>>()?;
+        let admin_entrance = Entrance::for_admins(&admin.name, admin.protocol, settings, &clients)?;
         let security = Self {
-            clients: clients.collect::<Result<_, _>>()?,
             peer: Entrance::for_nodes(&peer.name, peer.protocol, settings)?.into(),
-            admin: Entrance::for_admins(&admin.name, admin.protocol, settings)?.into(),
-            authorizer: Authorizer::new(settings)?.into(),
+            authorizer: Authorizer::new(settings)?.behind(&clients, &admin_entrance).into(),
+            admin: admin_entrance.into(),
+            clients,
             first_user: first_password(settings)?.map(|password| (settings.text(SASL_BOOTSTRAP_USER).into(), password)),
         };
         if let Some(strict) = security.clients.iter().find(|entrance| entrance.needs_identity()) {
@@ -92,18 +94,21 @@ impl Security {
         }
     }
 
-    /// A user that exists keeps its password, which may have been changed since.
+    /// A cluster creates each `sasl.bootstrap.user` once, so that a later password or a deletion lasts.
     pub(super) async fn create_first_user(&self, controller: &Controller) -> anyhow::Result<()> {
         let Some((name, password)) = &self.first_user else { return Ok(()) };
-        while controller.image().user(name).is_none() {
-            let creation = AlterUser { name: name.clone(), edit: UserEdit::Create(salt_password(password)) };
-            match controller.submit(creation).await {
-                // Another node came first, or there is an election.
-                Err(refusal) if matches!(refusal.cause, Cause::UserExists | Cause::Unavailable) => {
-                    sleep(RETRY_PAUSE).await
-                }
+        while !controller.image().bootstrap_users().contains(name) {
+            let (edit, superusers) = (UserEdit::Bootstrap(salt_password(password)), self.authorizer.superusers());
+            match controller.submit(AlterUser { name: name.clone(), edit, superusers }).await {
+                Err(refusal) if refusal.cause == Cause::Unavailable => sleep(RETRY_PAUSE).await,
                 outcome => outcome.context("cannot create sasl.bootstrap.user")?,
             }
+        }
+        if controller.image().user(name).is_none() {
+            warn!(
+                "user {name:?}, which is sasl.bootstrap.user, is taken to have been deleted and is not created again; \
+                 `raftsman user create` or another sasl.bootstrap.user makes a superuser"
+            );
         }
         Ok(())
     }

@@ -9,9 +9,8 @@ use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer};
 use rustls::server::{NoServerSessionStorage, WebPkiClientVerifier};
 use rustls::{ClientConfig, RootCertStore, ServerConfig};
-use x509_cert::Certificate;
-use x509_cert::der::Decode;
 
+use super::subject;
 use crate::{Principal, SetupError};
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -87,14 +86,8 @@ impl Contents {
     }
 
     pub(super) fn own_name(&self) -> Option<Principal> {
-        subject(self.own.as_ref()?.0.certificates().ok()?.first()?)
+        subject::principal(self.own.as_ref()?.0.certificates().ok()?.first()?)
     }
-}
-
-/// As Kafka writes it: `User:CN=ann,O=Example`. `None` for a certificate with no subject.
-pub(super) fn subject(certificate: &CertificateDer<'_>) -> Option<Principal> {
-    let subject = Certificate::from_der(certificate).ok()?.tbs_certificate.subject;
-    (!subject.is_empty()).then(|| Principal::named(&subject.to_string()))
 }
 
 #[allow(deprecated, reason = "ring lacks post-quantum key exchange; the other provider is a large C build")]

@@ -1,6 +1,7 @@
 //! TLS from PEM files, which are read again while the node runs.
 
 mod files;
+mod subject;
 #[cfg(test)]
 mod tests;
 
@@ -97,7 +98,7 @@ impl Tls {
 fn name_of(other_end: &CommonState) -> io::Result<Option<Principal>> {
     let certificate = other_end.peer_certificates().and_then(<[_]>::first);
     certificate
-        .map(|one| files::subject(one).ok_or_else(|| io::Error::other("its certificate has no subject")))
+        .map(|one| subject::principal(one).ok_or_else(|| io::Error::other("its certificate has no subject")))
         .transpose()
 }
 
