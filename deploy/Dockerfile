@@ -7,10 +7,11 @@
 ARG BUILDER=rust:1.95-bookworm
 
 FROM scratch AS runtime
+# A user's file and variables beat RAFTSMAN_DEFAULT_*. The file is read if it is there, which is where Kafka's image has it.
 ENV PATH=/usr/local/bin \
-    RAFTSMAN_DATA_DIR=/data \
-    RAFTSMAN_LISTEN=0.0.0.0:9092 \
-    RAFTSMAN_PEER_LISTEN=0.0.0.0:9192 \
+    RAFTSMAN_DEFAULT_CONFIG=/mnt/shared/config/server.properties \
+    RAFTSMAN_DEFAULT_DATA_DIR=/data \
+    RAFTSMAN_DEFAULT_HOST=0.0.0.0 \
     RAFTSMAN_ADMIN_LISTEN=0.0.0.0:9644
 USER 65532:65532
 VOLUME /data

@@ -119,6 +119,16 @@ fn the_bootstrap_user_can_be_deleted_once_there_is_another_superuser_and_stays_d
 }
 
 #[test]
+fn kafkas_variables_secure_a_node() {
+    let mut cluster = planned(1, &[]);
+    let map = "KAFKA_LISTENER_SECURITY_PROTOCOL_MAP=PLAINTEXT:SASL_PLAINTEXT,CONTROLLER:PLAINTEXT";
+    cluster[1].wrapper = ["env", map, "KAFKA_PORT=tcp://10.0.0.1:9092"].map(String::from).into();
+    cluster[1].start();
+    assert!(cluster[1].client().try_call_at(1, &requests::metadata("t")).is_err());
+    assert_eq!(cluster[1].get("/metrics").status, 401);
+}
+
+#[test]
 fn before_a_login_frames_are_small_and_time_is_short() {
     let closes = |cluster: &Cluster, sent: &[u8]| {
         let mut stream = TcpStream::connect(cluster[1].kafka_address()).unwrap();

@@ -3,6 +3,7 @@
 mod kind;
 mod layers;
 mod table;
+mod unsupported;
 mod validate;
 
 use std::collections::BTreeMap;

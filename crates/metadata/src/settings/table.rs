@@ -50,6 +50,11 @@ table! {
     CONTROLLER_LISTENER_NAMES: Startup("controller.listener.names"), Text, "CONTROLLER";
     /// Listeners' protocols, as `NAME:PROTOCOL,…`: `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`.
     LISTENER_SECURITY_PROTOCOL_MAP: Startup("listener.security.protocol.map"), Text, "";
+    /// Brokers talk over the peer listener, which must be `SSL` if this listener is secured.
+    INTER_BROKER_LISTENER_NAME: Startup("inter.broker.listener.name"), Text, "";
+    /// Brokers talk over the peer listener, which must be `SSL` unless this is `PLAINTEXT`.
+    SECURITY_INTER_BROKER_PROTOCOL: Startup("security.inter.broker.protocol"),
+        OneOf(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]), "PLAINTEXT";
     /// The controllers, as `--voters`.
     CONTROLLER_QUORUM_VOTERS: Startup("controller.quorum.voters"), Text, "";
     /// The controllers, without ids. Enough for a broker or a sole controller; others need `controller.quorum.voters`.
@@ -72,7 +77,7 @@ table! {
     /// How clients of a SASL listener may log in.
     SASL_ENABLED_MECHANISMS: Startup("sasl.enabled.mechanisms"),
         SomeOf(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]), "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512";
-    /// The first superuser. It is created at startup unless it exists, if a password is given.
+    /// The first superuser. If a password is given, a cluster creates it once.
     SASL_BOOTSTRAP_USER: Startup("sasl.bootstrap.user"), Text, "admin";
     /// The first superuser's password, as `RAFTSMAN_BOOTSTRAP_PASSWORD`.
     SASL_BOOTSTRAP_PASSWORD: Startup("sasl.bootstrap.password"), Secret, "";

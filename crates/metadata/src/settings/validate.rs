@@ -1,3 +1,4 @@
+use super::unsupported::Unsupported;
 use super::{Configs, Kind, LISTENER_PREFIX, PER_LISTENER, Reach, Setting, TABLE};
 
 /// Where a setting is being given.
@@ -66,7 +67,6 @@ const FOREIGN_TOPIC_KEYS: &[&str] = &[
 /// Keys that size or tune parts of Kafka which have no counterpart here.
 const FOREIGN_NODE_KEYS: &[&str] = &[
     "background.threads",
-    "inter.broker.listener.name",
     "inter.broker.protocol.version",
     "kafka.metrics.polling.interval.secs",
     "kafka.metrics.reporters",
@@ -89,21 +89,6 @@ const FOREIGN_NODE_KEYS: &[&str] = &[
     "transaction.state.log.load.buffer.size",
 ];
 
-/// The ends of Kafka's security keys that would be unsafe to ignore, and what takes their place.
-const UNSUPPORTED: &[(&[&str], &str)] = &[
-    (
-        &[
-            "security.inter.broker.protocol",
-            "sasl.mechanism.inter.broker.protocol",
-            "sasl.mechanism.controller.protocol",
-        ],
-        "nodes use only the peer listener, which CONTROLLER:SSL in listener.security.protocol.map secures",
-    ),
-    (&["ssl.key.password", "ssl.keystore.password", "ssl.truststore.password"], "the files are unencrypted PEM"),
-    (&["sasl.jaas.config"], "every mechanism checks the users of `raftsman user`"),
-    (&["ssl.principal.mapping.rules"], "a certificate's whole subject is its name"),
-];
-
 /// Longer keys are cut before they are compared or quoted. No real key comes near.
 const MAX_KEY_CHARS: usize = 100;
 
@@ -118,7 +103,8 @@ impl Scope {
         let mut aliased = Vec::new();
         for (key, value) in pairs {
             let key = canonical(key);
-            if self.ignores(&key) {
+            let is_harmless = self == Self::Startup && Unsupported::find(&key).is_some_and(|it| it.is_harmless(value));
+            if is_harmless || self.ignores(&key) {
                 validated.ignored.push(key);
             } else if let Some(rank) = self.alias(&key) {
                 aliased.push((rank, value));
@@ -156,7 +142,7 @@ impl Scope {
     pub fn setting(self, key: &str) -> Result<&'static Setting, InvalidSetting> {
         let key = canonical(key);
         let Some((_, setting)) = self.settings().find(|(name, _)| *name == key) else {
-            if let Some((_, instead)) = UNSUPPORTED.iter().find(|(ends, _)| ends.iter().any(|end| key.ends_with(end))) {
+            if let Some(Unsupported { instead, .. }) = Unsupported::find(&key) {
                 return Err(InvalidSetting::Unsupported { key, instead });
             }
             let names = self.settings().map(|(name, _)| name);

@@ -21,6 +21,7 @@ use crate::client_security::Transport;
 use crate::interrupt::HANGUP_STATUS;
 use crate::output::commas;
 use crate::ready::answers_ready;
+use crate::server::KAFKA_PREFIX;
 use raftsman_metadata::Address;
 
 const NODE_COUNT: u16 = 3;
@@ -116,7 +117,12 @@ impl Node {
         let log = log.with_context(|| format!("cannot open {}", self.log.display()))?;
         let log_start = log.metadata()?.len();
         let program = env::current_exe()?;
-        let mut child = Command::new(&program)
+        let mut command = Command::new(&program);
+        // In a developer's shell these are meant for a client, or for some other broker.
+        for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with(KAFKA_PREFIX)) {
+            command.env_remove(name);
+        }
+        let mut child = command
             .args(&self.arguments)
             .arg("--data-dir")
             .arg(&self.data_dir)

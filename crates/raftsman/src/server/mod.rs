@@ -10,13 +10,14 @@ mod properties;
 mod security;
 
 use std::path::PathBuf;
-use std::{env, thread};
+use std::thread;
 
 use anyhow::Context;
 use raftsman_metadata::{Address, Listener};
 use tokio::runtime::{Builder, Runtime};
 use tracing::{error, info};
 
+pub(crate) use self::config::KAFKA_PREFIX;
 use self::config::{Config, Role, Variables, Voter};
 use self::process::LogFormat;
 use crate::arguments::key_value;
@@ -64,7 +65,7 @@ pub(crate) struct Args {
     /// How many threads serve clients and followers [default: one for each core but one]
     #[arg(long, env = "RAFTSMAN_THREADS", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
-    /// A file of settings, such as Kafka's server.properties; flags and variables beat it
+    /// A file of settings, such as Kafka's server.properties; flags and variables, KAFKA_* among them, beat it
     #[arg(long, env = "RAFTSMAN_CONFIG", value_name = "FILE")]
     config: Option<PathBuf>,
     /// Give a setting, such as num.partitions=3; may be repeated [env: RAFTSMAN_SET, with ';' between settings]
@@ -89,14 +90,14 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 }
 
 fn serve(args: Args) -> anyhow::Result<()> {
-    let variable = |name| env::var_os(name).unwrap_or_default().to_string_lossy().into_owned();
-    let variables =
-        Variables { set: variable("RAFTSMAN_SET"), bootstrap_password: variable("RAFTSMAN_BOOTSTRAP_PASSWORD") };
     let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let threads = args.threads.map_or_else(default_threads, usize::from);
-    let config = Config::resolve(args, &variables, &host_name)?;
+    let config = Config::resolve(args, &Variables::of_process(), &host_name)?;
     if !config.ignored.is_empty() {
         info!("ignoring settings that have no counterpart here: {}", config.ignored.join(", "));
+    }
+    if !config.unread.is_empty() {
+        info!("ignoring variables that name no setting here: {}", config.unread.join(", "));
     }
     let control = runtime(Builder::new_multi_thread().thread_name("control").worker_threads(CONTROL_THREADS))?;
     let main = runtime(Builder::new_multi_thread().thread_name("broker").worker_threads(threads))?;

@@ -15,8 +15,18 @@ pub(super) fn read(path: &Path) -> anyhow::Result<Vec<(String, String)>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "it is too large to be a properties file");
+    parse(&bytes)
+}
+
+/// A value as it would be read from a file, on one line.
+pub(super) fn unescape(value: &str) -> anyhow::Result<String> {
+    let line = format!("value={}", value.replace(['\r', '\n'], " "));
+    Ok(parse(line.as_bytes())?.pop().unwrap_or_default().1)
+}
+
+fn parse(bytes: &[u8]) -> anyhow::Result<Vec<(String, String)>> {
     let mut pairs = Vec::new();
-    PropertiesIter::new_with_encoding(bytes.as_slice(), encoding_rs::UTF_8)
+    PropertiesIter::new_with_encoding(bytes, encoding_rs::UTF_8)
         .read_into(|key, value| pairs.push((key, value.trim().to_owned())))?;
     for (key, value) in &pairs {
         ensure!(!value.contains(char::REPLACEMENT_CHARACTER), "the value of {key:?} is not UTF-8");

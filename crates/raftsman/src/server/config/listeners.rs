@@ -3,7 +3,9 @@
 use std::collections::HashSet;
 
 use anyhow::{bail, ensure};
-use raftsman_metadata::settings::{ADVERTISED_LISTENERS, CONTROLLER_LISTENER_NAMES, LISTENERS};
+use raftsman_metadata::settings::{
+    ADVERTISED_LISTENERS, CONTROLLER_LISTENER_NAMES, INTER_BROKER_LISTENER_NAME, LISTENERS,
+};
 use raftsman_metadata::{Address, Listener};
 
 use super::sources::Sources;
@@ -17,6 +19,16 @@ const DEFAULT_PEER_PORT: u16 = 9192;
 pub(super) struct Listeners {
     pub(super) clients: Vec<Endpoint>,
     pub(super) peer: Endpoint,
+    /// The names of the client listeners that were given, which a node that is no broker does not open.
+    pub(super) given_names: Vec<String>,
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct Hosts<'a> {
+    /// What a listener on every interface advertises.
+    pub(super) name: &'a str,
+    /// Where the image has a node listen unless it is told otherwise.
+    pub(super) default: Option<&'a str>,
 }
 
 pub(super) struct Endpoint {
@@ -32,7 +44,7 @@ impl Listeners {
         sources: &Sources,
         is_broker: bool,
         as_voter: Option<&Address>,
-        host_name: &str,
+        hosts: Hosts<'_>,
     ) -> anyhow::Result<Self> {
         let peer_names = sources.list(CONTROLLER_LISTENER_NAMES, |name| Ok(name.to_ascii_uppercase()))?;
         let [peer_name] = peer_names.as_slice() else {
@@ -46,29 +58,28 @@ impl Listeners {
             let clients = sources.flags_or(setting, client_flags.to_vec(), clients);
             ensure_distinct(&clients)?;
             ensure!(clients.iter().all(|one| one.name != *peer_name), "{peer_name} is the peer listener's name");
-            Ok((if is_broker { clients } else { Vec::new() }, peer))
+            Ok((clients, peer))
         };
         let (mut listen, peer_listen) = given(LISTENERS, &args.listen, &args.peer_listen)?;
-        let (advertise, peer_advertise) = given(ADVERTISED_LISTENERS, &args.advertise, &args.peer_advertise)?;
+        let (mut advertise, peer_advertise) = given(ADVERTISED_LISTENERS, &args.advertise, &args.peer_advertise)?;
 
-        if is_broker && listen.is_empty() {
-            let address = Address { host: DEFAULT_HOST.into(), port: DEFAULT_CLIENT_PORT };
+        let given_names = Vec::from_iter(listen.iter().map(|one| one.name.clone()));
+        if !is_broker {
+            (listen, advertise) = Default::default();
+        } else if listen.is_empty() {
+            let address = Address { host: hosts.default.unwrap_or(DEFAULT_HOST).into(), port: DEFAULT_CLIENT_PORT };
             listen.push(Listener { name: DEFAULT_LISTENER.into(), address });
         }
         if let Some(stray) = advertise.iter().find(|told| listen.iter().all(|one| one.name != told.name)) {
             bail!("{name} is advertised, and no listener has that name; add --listen {name}://…", name = stray.name);
         }
-        // In Kafka a broker's followers connect where its clients do, so its file gives no other address.
-        let peer_listen = peer_listen.or(as_voter.cloned()).unwrap_or_else(|| Address {
-            host: listen.first().map_or(DEFAULT_HOST, |first| &first.address.host).to_owned(),
-            port: DEFAULT_PEER_PORT,
-        });
-        let peer = Endpoint::new(peer_name.clone(), peer_listen, peer_advertise.as_ref().or(as_voter), host_name)?;
+        let peer_listen = peer_listen.unwrap_or_else(|| default_peer_address(&listen, as_voter, hosts, sources));
+        let peer = Endpoint::new(peer_name.clone(), peer_listen, peer_advertise.as_ref().or(as_voter), hosts.name)?;
         let clients = listen.into_iter().map(|Listener { name, address }| {
             let advertised = advertise.iter().find(|told| told.name == name).map(|told| &told.address);
-            Endpoint::new(name, address, advertised, host_name)
+            Endpoint::new(name, address, advertised, hosts.name)
         });
-        Ok(Self { clients: clients.collect::<anyhow::Result<_>>()?, peer })
+        Ok(Self { clients: clients.collect::<anyhow::Result<_>>()?, peer, given_names })
     }
 
     pub(super) fn all(&self) -> impl Iterator<Item = &Endpoint> {
@@ -98,6 +109,24 @@ impl Endpoint {
     pub(super) fn as_advertised(&self) -> Listener {
         Listener { name: self.name.clone(), address: self.advertised.clone() }
     }
+}
+
+fn default_peer_address(
+    clients: &[Listener],
+    as_voter: Option<&Address>,
+    hosts: Hosts<'_>,
+    sources: &Sources,
+) -> Address {
+    let inter_broker =
+        clients.iter().find(|one| one.name.eq_ignore_ascii_case(sources.text(INTER_BROKER_LISTENER_NAME)));
+    let host = match (as_voter, inter_broker, hosts.default) {
+        (Some(address), _, None) => return address.clone(),
+        // Replication stays on the network that Kafka's file keeps it to.
+        (None, Some(listener), _) => &listener.address.host,
+        (_, _, Some(host)) => host,
+        (None, None, None) => clients.first().map_or(DEFAULT_HOST, |first| &first.address.host),
+    };
+    Address { host: host.to_owned(), port: DEFAULT_PEER_PORT }
 }
 
 fn ensure_distinct(listeners: &[Listener]) -> anyhow::Result<()> {

@@ -1,29 +1,33 @@
 //! From flags, variables and a file to one node's configuration.
 
+mod honoured;
 mod listeners;
 mod protocols;
 mod sources;
 mod syntax;
 #[cfg(test)]
 mod tests;
+mod variables;
 
 use std::collections::BTreeMap;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
 use clap::ValueEnum;
 use raftsman_ids::NodeId;
 use raftsman_metadata::settings::{
     ADVERTISED_LISTENERS, BROKER_RACK, CONTROLLER_QUORUM_BOOTSTRAP_SERVERS, CONTROLLER_QUORUM_VOTERS, Configs,
-    LISTENERS, LOG_DIRS, NODE_ID, PROCESS_ROLES, SASL_BOOTSTRAP_PASSWORD,
+    LISTENERS, LOG_DIRS, Layers, NODE_ID, PROCESS_ROLES, SASL_BOOTSTRAP_PASSWORD,
 };
 use raftsman_metadata::{Address, Listener, Node, Roles};
 
-use self::listeners::{Endpoint, Listeners};
+use self::listeners::{Endpoint, Hosts, Listeners};
 pub(super) use self::protocols::{Door, Doors};
 use self::sources::Sources;
 pub(super) use self::syntax::{Voter, address, listener, voter};
 use self::syntax::{is_loopback, is_wildcard};
+pub(crate) use self::variables::KAFKA_PREFIX;
+pub(super) use self::variables::Variables;
 use super::Args;
 use crate::output::commas;
 
@@ -37,15 +41,8 @@ pub(super) struct Config {
     pub(super) settings: Configs,
     /// The keys that were given and mean nothing here.
     pub(super) ignored: Vec<String>,
-}
-
-/// The variables that clap does not read.
-#[derive(Default)]
-pub(super) struct Variables {
-    /// `RAFTSMAN_SET`, which clap would drop whole as soon as one `--set` is given.
-    pub(super) set: String,
-    /// `RAFTSMAN_BOOTSTRAP_PASSWORD`. It has no flag, since anyone on a machine can read a command line.
-    pub(super) bootstrap_password: String,
+    /// The `KAFKA_*` variables that stand for no setting.
+    pub(super) unread: Vec<String>,
 }
 
 pub(super) enum Voters {
@@ -63,9 +60,9 @@ pub(super) enum Role {
 impl Config {
     /// A listener on every interface advertises `host_name`.
     pub(super) fn resolve(args: Args, variables: &Variables, host_name: &str) -> anyhow::Result<Self> {
-        let mut sources = Sources::read(&args, &variables.set)?;
-        if sources.flag(SASL_BOOTSTRAP_PASSWORD, !variables.bootstrap_password.is_empty()) {
-            sources.record(SASL_BOOTSTRAP_PASSWORD, &variables.bootstrap_password);
+        let mut sources = Sources::read(&args, variables)?;
+        if let Some(password) = sources.flag(SASL_BOOTSTRAP_PASSWORD, variables.get(variables::BOOTSTRAP_PASSWORD)) {
+            sources.record(SASL_BOOTSTRAP_PASSWORD, password);
         }
         let id = NodeId(sources.flag(NODE_ID, args.node_id).unwrap_or(sources.text(NODE_ID).parse()?));
         let roles = sources.list(PROCESS_ROLES, |role| Role::from_str(role, true))?;
@@ -73,7 +70,8 @@ impl Config {
         let roles = Roles { broker: roles.contains(&Role::Broker), controller: roles.contains(&Role::Controller) };
         let rack = sources.flag(BROKER_RACK, args.rack.as_deref()).unwrap_or(sources.text(BROKER_RACK)).trim();
         let named_voters = named_voters(&args, &sources)?;
-        let listeners = Listeners::resolve(&args, &sources, roles.broker, named_voters.get(&id), host_name)?;
+        let hosts = Hosts { name: host_name, default: variables.get(variables::DEFAULT_HOST) };
+        let listeners = Listeners::resolve(&args, &sources, roles.broker, named_voters.get(&id), hosts)?;
 
         let mut admin_address = args.admin_listen.clone();
         if is_wildcard(&admin_address) {
@@ -88,25 +86,42 @@ impl Config {
             admin_address,
             ..Node::default()
         };
-        let (data_dir, voters) = (data_dir(&args, &sources)?, voters(named_voters, &node, &sources)?);
+        let data_dir = data_dir(&args, &sources, variables.get(variables::DEFAULT_DATA_DIR).map(Path::new))?;
+        let voters = voters(named_voters, &node, &sources)?;
+        let doors = Doors::resolve(&listeners, args.admin_listen, &sources)?;
+        honoured::ensure_honoured(&sources, &doors)?;
 
         record_node(&mut sources, &node, &listeners, &voters);
         sources.record(LOG_DIRS, data_dir.display());
         Ok(Self {
             node,
             data_dir,
-            doors: Doors::resolve(&listeners, args.admin_listen, &sources)?,
+            doors,
             voters,
             settings: sources.settings,
             ignored: sources.ignored.into_iter().collect(),
+            unread: sources.unread,
         })
     }
 }
 
-fn data_dir(args: &Args, sources: &Sources) -> anyhow::Result<PathBuf> {
+/// `volume` is the image's default.
+fn data_dir(args: &Args, sources: &Sources, volume: Option<&Path>) -> anyhow::Result<PathBuf> {
+    if let Some(flagged) = sources.flag(LOG_DIRS, args.data_dir.clone()) {
+        return Ok(flagged);
+    }
     let listed = sources.list(LOG_DIRS, |path| Ok(PathBuf::from(path)))?;
-    match sources.flags_or(LOG_DIRS, Vec::from_iter(args.data_dir.clone()), listed).as_slice() {
-        [only] => Ok(only.clone()),
+    let is_used = |directory: &Path| directory.join("meta.properties").exists();
+    match (listed.as_slice(), volume) {
+        (_, Some(volume)) if !Layers::new(&sources.settings).is_set(LOG_DIRS) => Ok(volume.to_owned()),
+        // A setting that the image used to override must not have a node start afresh beside its data.
+        ([only], Some(volume)) if is_used(volume) && !is_used(only) => {
+            let (volume, only) = (volume.display(), only.display());
+            let cause =
+                format!("{only} holds no node's data, and {volume} does; set RAFTSMAN_DATA_DIR to the one to use");
+            Err(sources.invalid(LOG_DIRS, &cause))
+        }
+        ([only], _) => Ok(only.clone()),
         _ => Err(sources.invalid(LOG_DIRS, "expected one directory; to use several disks, run a node on each")),
     }
 }

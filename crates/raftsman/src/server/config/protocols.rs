@@ -1,10 +1,10 @@
 //! What each listener speaks.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 
 use anyhow::ensure;
 use raftsman_metadata::Address;
-use raftsman_metadata::settings::{LISTENER_PREFIX, LISTENER_SECURITY_PROTOCOL_MAP};
+use raftsman_metadata::settings::{AUTHORIZER_CLASS_NAME, LISTENER_PREFIX, LISTENER_SECURITY_PROTOCOL_MAP};
 use raftsman_security::Protocol;
 
 use super::listeners::{Endpoint, Listeners};
@@ -29,31 +29,51 @@ pub(in crate::server) struct Doors {
     pub(in crate::server) admin_is_mapped: bool,
 }
 
+/// `listener.security.protocol.map`.
+struct ProtocolMap(HashMap<String, Protocol>);
+
 impl Doors {
     pub(super) fn resolve(listeners: &Listeners, admin: Address, sources: &Sources) -> anyhow::Result<Self> {
         ensure!(listeners.all().all(|one| one.name != ADMIN_LISTENER), "{ADMIN_LISTENER} is the admin port's name");
-        let mapped: HashMap<_, _> =
-            sources.list(LISTENER_SECURITY_PROTOCOL_MAP, syntax::protocol_mapping)?.into_iter().collect();
-        // As in Kafka, a listener that is named after a protocol speaks it.
-        let chosen = |name: &str| mapped.get(name).copied().or_else(|| name.parse().ok());
-        let is_secured = listeners.all().any(|one| chosen(&one.name).is_some_and(|it| it != Protocol::Plaintext));
+        let map =
+            ProtocolMap(sources.list(LISTENER_SECURITY_PROTOCOL_MAP, syntax::protocol_mapping)?.into_iter().collect());
+        let secured = map.secured(listeners);
         let door = |Endpoint { name, bound, .. }: &Endpoint| Door {
             name: name.clone(),
             address: bound.clone(),
-            protocol: chosen(name).unwrap_or_default(),
+            protocol: map.get(name).unwrap_or_default(),
         };
         let (clients, peer) = (Vec::from_iter(listeners.clients.iter().map(door)), door(&listeners.peer));
-        // A slip in a name must not leave one listener open beside the rest.
-        if let Some(open) = clients.iter().chain([&peer]).find(|door| is_secured && chosen(&door.name).is_none()) {
-            let cause =
-                format!("other listeners are secured, so say what {0} speaks, even as {0}:PLAINTEXT", open.name);
+        let protocol = map.get(ADMIN_LISTENER).unwrap_or_else(|| match (clients.as_slice(), peer.protocol.has_tls()) {
+            ([], true) => Protocol::SaslSsl,
+            ([], false) if !secured.is_empty() => Protocol::SaslPlaintext,
+            _ => as_strict_as(&clients),
+        });
+        let admin = Door { name: ADMIN_LISTENER.into(), address: admin, protocol };
+        let doors = Self { clients, peer, admin, admin_is_mapped: map.0.contains_key(ADMIN_LISTENER) };
+        if let Some(cause) = doors.open_by_omission(listeners, &map, sources) {
             return Err(sources.invalid(LISTENER_SECURITY_PROTOCOL_MAP, &cause));
         }
-        let protocol = chosen(ADMIN_LISTENER).unwrap_or_else(|| as_strict_as(&clients, &peer));
-        let admin = Door { name: ADMIN_LISTENER.into(), address: admin, protocol };
-        let doors = Self { clients, peer, admin, admin_is_mapped: mapped.contains_key(ADMIN_LISTENER) };
-        doors.ensure_settings_name_listeners(sources, &mapped)?;
+        doors.ensure_settings_name_listeners(sources, &map.0)?;
         Ok(doors)
+    }
+
+    /// Where anything is secured, a listener is open only if the user says so, and not by a slip or a default.
+    fn open_by_omission(&self, listeners: &Listeners, map: &ProtocolMap, sources: &Sources) -> Option<String> {
+        let (Self { clients, peer, .. }, secured) = (self, map.secured(listeners));
+        let unmapped = clients.iter().chain([peer]).find(|door| map.get(&door.name).is_none());
+        if let Some(Door { name, .. }) = unmapped.filter(|_| !secured.is_empty()) {
+            return Some(format!("other listeners are secured, so say what {name} speaks, even as {name}:PLAINTEXT"));
+        }
+        let has_acls = !sources.text(AUTHORIZER_CLASS_NAME).is_empty();
+        if has_acls && map.get(&peer.name).is_none() && !peer.is_on_loopback() {
+            let name = &peer.name;
+            return Some(format!("ACLs do not guard the peer listener, so give {name}:SSL, or else {name}:PLAINTEXT"));
+        }
+        let has_open_default =
+            listeners.given_names.is_empty() && clients.iter().any(|door| door.protocol == Protocol::Plaintext);
+        let unused = secured.into_iter().find(|name| has_open_default && *name != peer.name)?;
+        Some(format!("it secures {unused}, and the only listener would be the open default; give listeners"))
     }
 
     pub(in crate::server) fn all(&self) -> impl Iterator<Item = &Door> {
@@ -78,6 +98,21 @@ impl Doors {
     }
 }
 
+impl ProtocolMap {
+    /// As in Kafka, a listener that is named after a protocol speaks it.
+    fn get(&self, listener: &str) -> Option<Protocol> {
+        self.0.get(listener).copied().or_else(|| listener.parse().ok())
+    }
+
+    /// The client and peer listeners that the settings secure, whether or not this node opens them.
+    fn secured<'a>(&'a self, listeners: &'a Listeners) -> BTreeSet<&'a str> {
+        // Kafka's stock map lists every protocol under its own name, which asks for nothing.
+        let mapped = self.0.keys().filter(|name| *name != ADMIN_LISTENER && name.parse().ok() != self.get(name));
+        let names = listeners.given_names.iter().chain([&listeners.peer.name]).chain(mapped).map(String::as_str);
+        names.filter(|name| self.get(name).is_some_and(|it| it != Protocol::Plaintext)).collect()
+    }
+}
+
 impl Door {
     pub(in crate::server) fn is_on_loopback(&self) -> bool {
         is_loopback(&self.address)
@@ -85,13 +120,12 @@ impl Door {
 }
 
 /// The admin port can do all that a client can, so it is not left open when the others are not.
-fn as_strict_as(clients: &[Door], peer: &Door) -> Protocol {
+fn as_strict_as(clients: &[Door]) -> Protocol {
     let any = |has: fn(Protocol) -> bool| clients.iter().any(|door| has(door.protocol));
     match (any(Protocol::has_sasl), any(Protocol::has_tls)) {
         (true, true) => Protocol::SaslSsl,
         (true, false) => Protocol::SaslPlaintext,
         (false, true) => Protocol::Ssl,
-        (false, false) if clients.is_empty() && peer.protocol.has_tls() => Protocol::SaslSsl,
         (false, false) => Protocol::Plaintext,
     }
 }

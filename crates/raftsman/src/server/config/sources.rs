@@ -1,35 +1,74 @@
 //! The settings that a node was given, and which source beats which.
 
 use std::collections::BTreeSet;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
-use raftsman_metadata::settings::{Configs, Layers, ORDERED, Scope, Setting};
+use raftsman_metadata::settings::{Configs, LISTENERS, Layers, ORDERED, Scope, Setting, Validated};
 
-use crate::arguments::key_value;
+use super::variables::{self, Variables};
+use crate::output::commas;
 use crate::server::{Args, properties};
 
-/// From weakest to strongest: the file, `RAFTSMAN_SET`, a setting's own variable, its own flag, and `--set`.
+/// From weakest to strongest: the file, `KAFKA_*`, `RAFTSMAN_SET`, a setting's own variable, its own flag, and `--set`.
 #[derive(Default)]
 pub(super) struct Sources {
     pub(super) settings: Configs,
     pub(super) ignored: BTreeSet<String>,
+    /// The `KAFKA_*` variables that stand for no setting.
+    pub(super) unread: Vec<String>,
+    /// All that any source says, whether or not a stronger one beats it.
+    pub(super) given: Vec<Given>,
     /// Where each setting came from, for errors.
     origins: Configs,
 }
 
+pub(super) struct Given {
+    pub(super) origin: String,
+    pub(super) key: String,
+    pub(super) value: String,
+}
+
 const SET_FLAG: &str = "--set";
+const LISTEN_VARIABLE: &str = "RAFTSMAN_LISTEN";
 
 impl Sources {
-    pub(super) fn read(args: &Args, set_variable: &str) -> anyhow::Result<Self> {
+    pub(super) fn read(args: &Args, variables: &Variables) -> anyhow::Result<Self> {
+        variables.ensure_none_is_misnamed()?;
         let mut sources = Self::default();
-        if let Some(path) = &args.config {
-            let pairs = properties::read(path).with_context(|| format!("cannot read {}", path.display()))?;
-            sources.add(&path.display().to_string(), &pairs)?;
+        let default_file = variables.get(variables::DEFAULT_CONFIG).map(PathBuf::from);
+        // A file that cannot be looked at is not taken for absent.
+        let default_file = default_file.filter(|path| path.try_exists().unwrap_or(true));
+        let file = args.config.as_deref().or(default_file.as_deref());
+        if let Some(path) = file {
+            sources.add(&path.display().to_string(), &read_file(path)?)?;
         }
-        sources.add("RAFTSMAN_SET", &pairs_of(set_variable)?)?;
+        let kafkas = variables.kafkas()?;
+        sources.unread = kafkas.unread;
+        sources.add("KAFKA_*", &kafkas.pairs)?;
+        sources.add(variables::SET, &variables.set_pairs()?)?;
         sources.add(SET_FLAG, &args.set)?;
         ORDERED.iter().try_for_each(|(lower, higher)| sources.check_order(lower, higher))?;
+
+        // clap shows only a flag where its variable is set too.
+        let flagged = commas(args.listen.iter().map(|one| format!("{}://{}", one.name, one.address)));
+        sources.note(LISTEN_VARIABLE, name(LISTENERS), variables.get(LISTEN_VARIABLE).unwrap_or_default());
+        sources.note("--listen", name(LISTENERS), &flagged);
+        let other_files = variables.get("RAFTSMAN_CONFIG").map(Path::new).into_iter().chain(default_file.as_deref());
+        other_files.filter(|path| Some(*path) != file).for_each(|path| sources.note_replaced_file(path));
         Ok(sources)
+    }
+
+    /// Nothing in it takes effect, so its faults are no matter.
+    fn note_replaced_file(&mut self, path: &Path) {
+        for (key, value) in read_file(path).unwrap_or_default() {
+            let Validated { configs, .. } = Scope::Startup.validate([(&*key, &*value)]).unwrap_or_default();
+            configs.iter().for_each(|(key, value)| self.note(&path.display().to_string(), key, value));
+        }
+    }
+
+    fn note(&mut self, origin: &str, key: &str, value: &str) {
+        self.given.push(Given { origin: origin.to_owned(), key: key.to_owned(), value: value.to_owned() });
     }
 
     fn check_order(&self, lower: &Setting, higher: &Setting) -> anyhow::Result<()> {
@@ -42,6 +81,7 @@ impl Sources {
     fn add(&mut self, origin: &str, pairs: &[(String, String)]) -> anyhow::Result<()> {
         let pairs = pairs.iter().map(|(key, value)| (key.as_str(), value.as_str()));
         let valid = Scope::Startup.validate(pairs).with_context(|| origin.to_owned())?;
+        valid.configs.iter().for_each(|(key, value)| self.note(origin, key, value));
         self.origins.extend(valid.configs.keys().map(|key| (key.clone(), origin.to_owned())));
         self.settings.extend(valid.configs);
         self.ignored.extend(valid.ignored);
@@ -53,8 +93,7 @@ impl Sources {
     }
 
     pub(super) fn list<T>(&self, setting: &Setting, parse: fn(&str) -> Result<T, String>) -> anyhow::Result<Vec<T>> {
-        let items = self.text(setting).split(',').map(str::trim).filter(|item| !item.is_empty());
-        items.map(|item| parse(item).map_err(|cause| self.invalid(setting, &cause))).collect()
+        items(self.text(setting)).map(|item| parse(item).map_err(|cause| self.invalid(setting, &cause))).collect()
     }
 
     /// What the flag or variable that stands for `setting` gave, unless `--set` beats it.
@@ -77,22 +116,28 @@ impl Sources {
         self.settings.insert(name(setting).to_owned(), value.to_string());
     }
 
-    fn origin(&self, setting: &Setting) -> &str {
-        self.origins.get(name(setting)).map_or("the default", String::as_str)
+    pub(super) fn origin(&self, setting: &Setting) -> &str {
+        self.origin_of(name(setting))
+    }
+
+    pub(super) fn origin_of(&self, key: &str) -> &str {
+        self.origins.get(key).map_or("the default", String::as_str)
     }
 }
 
-/// A line or a `;` ends a pair, but for the `;` between the principals of `super.users`.
-fn pairs_of(variable: &str) -> anyhow::Result<Vec<(String, String)>> {
-    let mut pairs: Vec<(String, String)> = Vec::new();
-    for (item, number) in variable.split([';', '\n']).filter(|item| !item.trim().is_empty()).zip(1..) {
-        match pairs.last_mut() {
-            Some((_, value)) if item.trim_start().starts_with("User:") => value.extend([";", item]),
-            // It is not quoted, since it may be the rest of a password.
-            _ => pairs.push(key_value(item).map_err(|error| anyhow!("RAFTSMAN_SET: item {number}: {error}"))?),
-        }
+impl Given {
+    pub(super) fn is(&self, setting: &Setting) -> bool {
+        self.key == name(setting)
     }
-    Ok(pairs)
+}
+
+/// Those of a list with commas.
+pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
+    list.split(',').map(str::trim).filter(|item| !item.is_empty())
+}
+
+fn read_file(path: &Path) -> anyhow::Result<Vec<(String, String)>> {
+    properties::read(path).with_context(|| format!("cannot read {}", path.display()))
 }
 
 fn name(setting: &Setting) -> &'static str {
