@@ -5,8 +5,8 @@ use std::iter;
 use fastrand::Rng;
 use raftsman_tests::Cluster;
 
-use crate::lost_tail;
 use crate::network::{self, Source};
+use crate::{disks, lost_tail};
 
 /// The most faults that overlap.
 const MAX_IN_A_ROUND: usize = 3;
@@ -30,16 +30,20 @@ pub(crate) enum Fault {
     BlockCalls(i32, i32),
     /// What it sends arrives, and what other nodes send it does not.
     Deafen(i32),
-    /// A kill that takes unsynced records with it.
+    /// The node loses all that it has not synced.
+    PowerCut(i32),
+    PowerCutAll,
+    /// A kill that takes synced records with it.
     LoseTail(i32),
 }
 
-/// Every kind of fault opens a round before any opens a second, so that a short run sees them all.
+/// Every kind of fault opens a round before any opens a second, so that a short run sees them all. The first
+/// round opens with a power cut of all nodes, so that even the shortest has one.
 ///
 /// A tail is lost only at the start of a round, when the cluster is whole. Nothing is promised if a second node loses
 /// one before the first has caught up.
 pub(crate) fn rounds(mut rng: Rng, nodes: i32) -> impl Iterator<Item = Vec<Fault>> {
-    let mut openers = Vec::new();
+    let mut openers = vec![Fault::PowerCutAll];
     iter::repeat_with(move || {
         if openers.is_empty() {
             openers = deck(&mut rng, nodes);
@@ -51,9 +55,9 @@ pub(crate) fn rounds(mut rng: Rng, nodes: i32) -> impl Iterator<Item = Vec<Fault
 
 fn deck(rng: &mut Rng, nodes: i32) -> Vec<Fault> {
     use Fault::*;
-    let mut deck = vec![KillAll];
+    let mut deck = vec![KillAll, PowerCutAll];
     deck.extend(
-        [Kill, Bounce, Stop, Freeze, Isolate, Unplug, Deafen, LoseTail, LoseTail].map(|of| of(rng.i32(1..=nodes))),
+        [Kill, Bounce, Stop, Freeze, Isolate, Unplug, Deafen, PowerCut, LoseTail].map(|of| of(rng.i32(1..=nodes))),
     );
     deck.extend([Separate, BlockCalls].map(|of| {
         let first = rng.i32(0..nodes);
@@ -65,7 +69,7 @@ fn deck(rng: &mut Rng, nodes: i32) -> Vec<Fault> {
 
 impl Fault {
     /// One that an earlier fault has made pointless does nothing.
-    pub(crate) fn inflict(self, cluster: &mut Cluster, rng: Rng) {
+    pub(crate) fn inflict(self, cluster: &mut Cluster, nodes: i32, rng: Rng) {
         let live: Vec<i32> = cluster.live().map(|node| node.id).collect();
         match self {
             Self::Kill(id) | Self::Bounce(id) | Self::Stop(id) | Self::Freeze(id) if !live.contains(&id) => {}
@@ -82,6 +86,8 @@ impl Fault {
             Self::Separate(first, second) => network::cut(first, Source::Node(second)),
             Self::BlockCalls(from, to) => network::block_calls(from, to, cluster[to].peer_address().port()),
             Self::Deafen(id) => network::deafen(id, Source::Nodes),
+            Self::PowerCut(id) => disks::cut_power(cluster, &[id]),
+            Self::PowerCutAll => disks::cut_power(cluster, &Vec::from_iter(1..=nodes)),
             Self::LoseTail(id) => lost_tail::inflict(cluster, id, rng),
         }
     }

@@ -1,7 +1,7 @@
-//! What a power cut does to logs: it takes some of what was never synced.
+//! What a power cut does to a disk that lies about fsync: it takes some of a log's tail, committed or not.
 //!
-//! With no `flush.*` setting, a log is synced at a checkpoint, which replaces its `recovery-point`, and when its leader
-//! is alone in the ISR. So what it gained while neither that file nor the partition changed was never synced.
+//! Only what the log gained while its ISR was full is taken, so other replicas have it. The tail also lies past the
+//! log's `recovery-point`, or its loss would count as damage.
 
 use std::fs::{self, File};
 use std::ops::Range;

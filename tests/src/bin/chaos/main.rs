@@ -2,10 +2,13 @@
 //! pipeline, whose history is checked afterwards. The seed fixes the faults, and not how they fall among the
 //! requests.
 
+mod disks;
 mod faults;
 mod lost_tail;
+mod many_topics;
 mod network;
 mod pipeline;
+mod shell;
 mod worker;
 
 use std::num::NonZeroU64;
@@ -20,7 +23,9 @@ use fastrand::Rng;
 use raftsman_ids::Timestamp;
 use raftsman_tests::{Cluster, Load};
 
+use disks::Disk;
 use faults::Fault;
+use many_topics::ManyTopics;
 use pipeline::Pipeline;
 
 /// Tells "did not run" from a failure, as the compose drill does.
@@ -43,8 +48,9 @@ const SETTINGS: &[&str] = &[
 /// From too short to be noticed, to longer than it takes to fence a node and to shrink an ISR.
 const HOLD_MS: Range<u64> = 0..4000;
 
-/// Kills, freezes and cuts off the nodes of a cluster under load, and checks that nothing was lost. It needs root,
-/// iproute2 and nftables, and exits with 2 if it cannot make network namespaces.
+/// Kills, freezes, cuts off and cuts the power of the nodes of a cluster under load, and checks that nothing was lost.
+/// It needs root, iproute2, nftables, e2fsprogs and xfsprogs, and exits with 2 if it cannot make network namespaces or
+/// loop devices.
 #[derive(Parser)]
 struct Args {
     /// The `raftsman` to test
@@ -61,6 +67,9 @@ struct Args {
     /// A librdkafka option for the producers. To see the checks fail: -X enable.idempotence=false -X acks=1
     #[arg(short = 'X', value_name = "OPTION=VALUE", value_parser = option)]
     options: Vec<(String, String)>,
+    /// A setting for the nodes. To see power cuts lose records: --set log.write.caching=true
+    #[arg(long = "set", value_name = "NAME=VALUE")]
+    settings: Vec<String>,
 }
 
 fn option(text: &str) -> Result<(String, String), &'static str> {
@@ -87,6 +96,10 @@ fn main() -> ExitCode {
         eprintln!("Chaos did not run: it needs root, iproute2 and nftables to make network namespaces: {error:#}");
         return NOT_RUN.into();
     }
+    if let Err(error) = disks::prepare(args.nodes) {
+        eprintln!("Chaos did not run: it needs loop devices, e2fsprogs and xfsprogs to cut a disk's power: {error:#}");
+        return NOT_RUN.into();
+    }
     let seed = args.seed.unwrap_or_else(|| fastrand::u32(..).into());
     let passed = panic::catch_unwind(|| run(&args, seed)).is_ok();
     println!("chaos {} with --seed {seed} --nodes {}", if passed { "passed" } else { "FAILED" }, args.nodes);
@@ -95,7 +108,11 @@ fn main() -> ExitCode {
 
 fn run(args: &Args, seed: u64) {
     println!("chaos for {} s with --seed {seed}", args.seconds);
-    let mut cluster = start_cluster(args);
+    let mut cluster = plan_cluster(args);
+    let _disks: Vec<_> = (1..=args.nodes).map(|id| Disk::create(&cluster[id].directory).unwrap()).collect();
+    cluster.start();
+    println!("the nodes log to {}", cluster.path("node*.log").display());
+    let many_topics = ManyTopics::start(&cluster, args.nodes);
     let mut loads = TOPICS.map(|(topic, config)| start_load(&cluster, topic, config, args));
     let mut pipeline = Pipeline::start(&cluster, args);
     let (mut rng, started) = (Rng::with_seed(seed), Instant::now());
@@ -103,24 +120,27 @@ fn run(args: &Args, seed: u64) {
     while started.elapsed().as_secs() < args.seconds.get() {
         for fault in rounds.next().expect("they never end") {
             println!("{} {fault:?}", time_of_day());
-            inflict(&mut cluster, &mut loads, &mut pipeline, &fault, &mut rng);
+            inflict(&mut cluster, &mut loads, &mut pipeline, &fault, args.nodes, &mut rng);
         }
         network::heal(args.nodes);
         (1..=args.nodes).for_each(|id| cluster[id].thaw());
         let healed = Instant::now();
         cluster.start();
+        many_topics.check_offsets(&cluster);
         for load in &loads {
             load.look_up_offsets(&cluster);
             load.wait_for_progress();
         }
         pipeline.wait_for_progress(&cluster);
+        many_topics.wait_for_progress(healed);
         println!("{}   whole again after {:.1?}", time_of_day(), healed.elapsed());
     }
     // Each is checked even if another fails.
     let verdicts = loads.map(|load| panic::catch_unwind(panic::AssertUnwindSafe(|| load.finish(&cluster))));
     let exactly_once = panic::catch_unwind(panic::AssertUnwindSafe(|| pipeline.finish(&cluster)));
-    let names = TOPICS.iter().map(|(topic, _)| *topic).chain(["pipeline"]);
-    let verdicts: Vec<_> = verdicts.into_iter().chain([exactly_once]).collect();
+    let small = panic::catch_unwind(panic::AssertUnwindSafe(|| many_topics.finish(&cluster)));
+    let names = TOPICS.iter().map(|(topic, _)| *topic).chain(["pipeline", "small topics"]);
+    let verdicts: Vec<_> = verdicts.into_iter().chain([exactly_once, small]).collect();
     for (name, verdict) in names.zip(&verdicts) {
         println!("{name}: {}", verdict.as_deref().unwrap_or("FAILED, as its panic above says"));
     }
@@ -129,31 +149,43 @@ fn run(args: &Args, seed: u64) {
     }
 }
 
-fn inflict(cluster: &mut Cluster, loads: &mut [Load], pipeline: &mut Pipeline, fault: &Fault, rng: &mut Rng) {
+fn inflict(
+    cluster: &mut Cluster,
+    loads: &mut [Load],
+    pipeline: &mut Pipeline,
+    fault: &Fault,
+    nodes: i32,
+    rng: &mut Rng,
+) {
     if rng.u8(..4) == 0 {
         loads[rng.usize(..loads.len())].replace_member();
     }
     if rng.u8(..3) == 0 {
         pipeline.disturb(cluster, rng);
     }
-    fault.inflict(cluster, rng.fork());
+    fault.inflict(cluster, nodes, rng.fork());
     thread::sleep(Duration::from_millis(rng.u64(HOLD_MS)));
 }
 
-fn start_cluster(args: &Args) -> Cluster {
+fn plan_cluster(args: &Args) -> Cluster {
     network::build(args.nodes);
-    let mut cluster = Cluster::on_hosts(&args.binary, VOTERS, SETTINGS, network::host);
+    let settings: Vec<&str> = SETTINGS.iter().copied().chain(args.settings.iter().map(String::as_str)).collect();
+    let mut cluster = Cluster::on_hosts(&args.binary, VOTERS, &settings, network::host);
     (VOTERS + 1..=args.nodes).for_each(|id| _ = cluster.add_broker(id));
     (1..=args.nodes).for_each(|id| cluster[id].wrapper = network::on_host(id));
-    cluster.start();
-    println!("the nodes log to {}", cluster.path("node*.log").display());
     cluster
 }
 
 /// Each node is the preferred leader of one partition.
 fn create_topic(cluster: &Cluster, topic: &str, config: &str, args: &Args) {
-    let replicas = |first: i32| [0, 1, 2].map(|step| ((first + step) % args.nodes + 1).to_string()).join(":");
-    cluster.create_topic(topic, &(0..args.nodes).map(replicas).collect::<Vec<_>>().join(","), &[config]);
+    let partitions: Vec<_> =
+        (0..args.nodes).map(|index| replicas(index, args.nodes).map(|id| id.to_string()).join(":")).collect();
+    cluster.create_topic(topic, &partitions.join(","), &[config]);
+}
+
+/// Three nodes in a row. Each `index` begins one node further on.
+fn replicas(index: i32, nodes: i32) -> [i32; 3] {
+    [0, 1, 2].map(|step| (index + step) % nodes + 1)
 }
 
 fn start_load(cluster: &Cluster, topic: &str, config: &str, args: &Args) -> Load {

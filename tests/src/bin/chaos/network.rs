@@ -8,7 +8,9 @@ use std::os::unix::process::CommandExt;
 use std::process::Command;
 use std::{env, fs};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
+
+use crate::shell::{run, shell};
 
 /// Names the network namespace that the process was started in.
 const LEFT: &str = "CHAOS_LEFT_NAMESPACE";
@@ -25,7 +27,8 @@ pub(crate) enum Source {
 pub(crate) fn leave_the_hosts() -> anyhow::Result<()> {
     let current = fs::read_link("/proc/self/ns/net").context("this is not Linux")?;
     if env::var_os(LEFT).is_some_and(|left| left != current) {
-        return Ok(());
+        // `ip netns` keeps its names under /run, and the nodes' disks are there too.
+        return run(Command::new("mount").args(["-t", "tmpfs", "none", "/run"]));
     }
     let unshare = || {
         let mut command = Command::new("unshare");
@@ -37,10 +40,8 @@ pub(crate) fn leave_the_hosts() -> anyhow::Result<()> {
 }
 
 pub(crate) fn build(nodes: i32) {
-    // `ip netns` keeps its names under /run.
     shell(&format!(
-        "mount -t tmpfs none /run
-         ip link set dev lo up
+        "ip link set dev lo up
          ip link add name switch up type bridge
          ip address add {CLIENTS}/24 dev switch"
     ));
@@ -61,9 +62,10 @@ pub(crate) fn host(id: i32) -> Ipv4Addr {
     Ipv4Addr::new(10, 0, 0, id as u8)
 }
 
-/// What goes before a command to run it on a node's host.
+/// What goes before a command to run it on a node's host. `ip netns exec` would give it mounts of its own, which would
+/// keep other nodes' disks in use.
 pub(crate) fn on_host(id: i32) -> Vec<String> {
-    ["ip", "netns", "exec", &format!("node{id}")].map(String::from).into()
+    vec!["nsenter".into(), format!("--net=/run/netns/node{id}")]
 }
 
 /// Drops packets both ways.
@@ -99,14 +101,4 @@ impl Source {
 
 fn nft(id: i32, commands: &str) {
     shell(&format!("{} nft '{commands}'", on_host(id).join(" ")));
-}
-
-fn shell(script: &str) {
-    run(Command::new("sh").args(["-ec", script])).unwrap_or_else(|error| panic!("{script}: {error:#}"));
-}
-
-fn run(command: &mut Command) -> anyhow::Result<()> {
-    let output = command.output().with_context(|| format!("cannot run {}", command.get_program().display()))?;
-    ensure!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr).trim());
-    Ok(())
 }

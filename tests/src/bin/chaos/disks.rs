@@ -1,0 +1,80 @@
+//! A file system for each node, on a loop device, and cutting its power.
+//!
+//! The images are in memory, since a loop device syncs one request at a time, and on a real disk that would be most of
+//! a run. All mounts lie in this process's own mount namespace, and a loop device goes with its last mount, so the
+//! kernel removes everything however the run ends.
+
+use std::fs::{self, File};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::thread;
+
+use raftsman_tests::Cluster;
+use rustix::process::Signal;
+
+use crate::shell::run;
+
+const IMAGES: &str = "/run/disks";
+/// An image is sparse, so only what a node writes takes memory.
+const DISK_BYTES: u64 = 4 << 30;
+
+/// Unmounted on drop, so that its directory can be removed. After a failure its image is saved beside that.
+pub(crate) struct Disk(PathBuf);
+
+impl Disk {
+    pub(crate) fn create(directory: &Path) -> anyhow::Result<Self> {
+        fs::create_dir(directory)?;
+        File::create(image(directory))?.set_len(DISK_BYTES)?;
+        let lazily = ["-E", "lazy_itable_init=1,lazy_journal_init=1"];
+        run(Command::new("mkfs.ext4").arg("-q").args(lazily).arg(image(directory)))?;
+        mount(directory)?;
+        Ok(Self(directory.to_owned()))
+    }
+}
+
+impl Drop for Disk {
+    fn drop(&mut self) {
+        // Its node may still be running.
+        let _ = run(Command::new("umount").arg("--lazy").arg(&self.0));
+        if thread::panicking() {
+            let _ =
+                run(Command::new("cp").arg("--sparse=always").arg(image(&self.0)).arg(self.0.with_extension("img")));
+        }
+    }
+}
+
+/// Makes room for the disks of `nodes`, and finds out whether this machine has what a power cut takes.
+pub(crate) fn prepare(nodes: i32) -> anyhow::Result<()> {
+    fs::create_dir(IMAGES)?;
+    let size = format!("size={}", DISK_BYTES * u64::from(nodes.unsigned_abs()));
+    run(Command::new("mount").args(["-t", "tmpfs", "-o", &size, "none", IMAGES]))?;
+    shut_down(&Disk::create(&Path::new(IMAGES).join("trial"))?.0)
+}
+
+/// Stops the nodes at one moment, and leaves on each one's disk only what had reached the device. A node that is
+/// down already loses what it left in the page cache.
+pub(crate) fn cut_power(cluster: &mut Cluster, ids: &[i32]) {
+    ids.iter().for_each(|id| cluster[*id].thaw());
+    let running: Vec<i32> = cluster.live().map(|node| node.id).filter(|id| ids.contains(id)).collect();
+    running.iter().for_each(|id| cluster[*id].process().signal(Signal::STOP));
+    ids.iter().for_each(|id| shut_down(&cluster[*id].directory).unwrap());
+    running.iter().for_each(|id| cluster[*id].kill());
+    for id in ids {
+        let directory = &cluster[*id].directory;
+        run(Command::new("umount").arg(directory)).and_then(|()| mount(directory)).unwrap();
+    }
+}
+
+/// Has the kernel end all writes to the device at once, flushing neither data nor the journal. This is how file
+/// systems' own tests cut power, and ext4 takes the same call as XFS.
+fn shut_down(directory: &Path) -> anyhow::Result<()> {
+    run(Command::new("xfs_io").args(["-x", "-c", "shutdown"]).arg(directory))
+}
+
+fn mount(directory: &Path) -> anyhow::Result<()> {
+    run(Command::new("mount").args(["-o", "loop,noinit_itable"]).arg(image(directory)).arg(directory))
+}
+
+fn image(directory: &Path) -> PathBuf {
+    Path::new(IMAGES).join(directory.file_name().expect("it has a name")).with_extension("img")
+}
