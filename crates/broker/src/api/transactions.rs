@@ -75,7 +75,10 @@ pub(super) async fn add_partitions(call: &Call<'_>, request: AddPartitionsToTxnR
         Ok(partitions) => {
             let producer = identity(request.v3_and_below_producer_id, request.v3_and_below_producer_epoch);
             let id = &request.v3_and_below_transactional_id;
-            call.node.transactions.add(&AddRequest { id, producer, partitions, verify_only: false }).await
+            call.node
+                .transactions
+                .add(&AddRequest { id, producer, partitions, verify_only: false }, Some(call.connected))
+                .await
         }
         Err(_) => Err(ResponseError::OperationNotAttempted),
     };
@@ -100,7 +103,10 @@ pub(super) async fn add_offsets(call: &Call<'_>, request: AddOffsetsToTxnRequest
     let added = async {
         let partitions = &[partition_of_group(&call.node.view().image, &request.group_id)?];
         let (id, producer) = (&request.transactional_id, identity(request.producer_id, request.producer_epoch));
-        call.node.transactions.add(&AddRequest { id, producer, partitions, verify_only: false }).await
+        call.node
+            .transactions
+            .add(&AddRequest { id, producer, partitions, verify_only: false }, Some(call.connected))
+            .await
     };
     AddOffsetsToTxnResponse::default().with_error_code(code_for(call, FIRST_STEP_WITH_FENCED, &added.await))
 }
@@ -112,7 +118,7 @@ pub(super) async fn end(call: &Call<'_>, request: EndTxnRequest) -> EndTxnRespon
         outcome: if request.committed { Outcome::Commit } else { Outcome::Abort },
         renews_epoch: call.version >= FIRST_RENEWING_VERSION,
     };
-    let outcome = call.node.transactions.end(&end).await;
+    let outcome = call.node.transactions.end(&end, call.connected).await;
     let response = EndTxnResponse::default().with_error_code(code_for(call, FIRST_STEP_WITH_FENCED, &outcome));
     let (id, epoch) = on_the_wire(outcome);
     if end.renews_epoch { response.with_producer_id(id).with_producer_epoch(epoch) } else { response }

@@ -33,7 +33,7 @@ async fn verify(node: Arc<Node>, question: Verify) -> Result<Timestamp, i16> {
     node.view_since(image_version).await;
     let request =
         AddRequest { id: &id, producer: Identity { id: producer, epoch }, partitions: &partitions, verify_only };
-    node.transactions.add(&request).await.map_err(|error| error.code())
+    node.transactions.add(&request, None).await.map_err(|error| error.code())
 }
 
 async fn write_markers(node: Arc<Node>, WriteMarkers { marker, shard, partitions }: WriteMarkers) -> Vec<bool> {

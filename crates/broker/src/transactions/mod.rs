@@ -3,6 +3,7 @@
 
 pub(crate) mod answers;
 mod clearance;
+mod late_ends;
 mod markers;
 pub mod questions;
 
@@ -27,6 +28,7 @@ use crate::settings::transaction_config;
 use crate::shards::{Hosted, Machine, Shards, batch_of, replay_records};
 use crate::view::View;
 pub(crate) use clearance::{Applicant, seek_clearance};
+use late_ends::LateEnds;
 
 /// Markers are usually in by then, and waiting for them is quicker than the client's own retry.
 const ENDING_WAIT: Duration = Duration::from_secs(1);
@@ -36,6 +38,7 @@ pub(crate) struct Transactions(Shards<TransactionShard>);
 
 struct TransactionShard {
     shard: Shard,
+    late_ends: LateEnds,
     /// Told each time that a transaction has all its markers.
     completions: watch::Sender<()>,
 }
@@ -51,11 +54,19 @@ impl Transactions {
         id: &str,
         request: impl Fn(&mut Shard, Now, Option<ProducerId>) -> Answer<Result<T, TransactionError>>,
     ) -> Result<T, ResponseError> {
+        self.ask_machine(id, |machine, now, spare| request(&mut machine.shard, now, spare)).await
+    }
+
+    async fn ask_machine<T>(
+        &self,
+        id: &str,
+        request: impl Fn(&mut TransactionShard, Now, Option<ProducerId>) -> Answer<Result<T, TransactionError>>,
+    ) -> Result<T, ResponseError> {
         let hosted = self.0.shard_of(id)?;
         hosted.check_writable()?;
         let (mut spare, mut has_waited) = (None, false);
         loop {
-            match hosted.ask(|machine, now| request(&mut machine.shard, now, spare)).await? {
+            match hosted.ask(|machine, now| request(machine, now, spare)).await? {
                 Err(TransactionError::NeedsProducerId) if spare.is_none() => {
                     spare =
                         Some(hosted.node.producer_ids.next().await.ok_or(ResponseError::CoordinatorLoadInProgress)?);
@@ -69,13 +80,32 @@ impl Transactions {
         }
     }
 
-    pub(crate) async fn add(&self, request: &AddRequest<'_>) -> Result<Timestamp, ResponseError> {
-        self.ask(request.id, |shard, now, _| shard.handle_add(now, request)).await
+    /// `connection` is when the producer's was opened, if the request is its own and not a partition leader's.
+    pub(crate) async fn add(
+        &self,
+        request: &AddRequest<'_>,
+        connection: Option<Instant>,
+    ) -> Result<Timestamp, ResponseError> {
+        let add = |machine: &mut TransactionShard, now, _| {
+            let answer = machine.shard.handle_add(now, request);
+            if let Some(connection) = connection.filter(|_| answer.value.is_ok()) {
+                machine.late_ends.handle_add(request.id, request.producer, connection);
+            }
+            answer
+        };
+        self.ask_machine(request.id, add).await
     }
 
     /// The outcome is sure once it is stored. Waiting a moment more lets the producer read what it has committed.
-    pub(crate) async fn end(&self, request: &EndRequest<'_>) -> Result<Identity, ResponseError> {
-        let next = self.ask(request.id, |shard, now, spare| shard.handle_end(now, request, spare)).await?;
+    pub(crate) async fn end(&self, request: &EndRequest<'_>, connection: Instant) -> Result<Identity, ResponseError> {
+        let end = |machine: &mut TransactionShard, now, spare| {
+            if !request.renews_epoch && machine.late_ends.refuses(request.id, request.producer, connection) {
+                return Answer { value: Ok(None), wait_for_commit: false };
+            }
+            let Answer { value, wait_for_commit } = machine.shard.handle_end(now, request, spare);
+            Answer { value: value.map(Some), wait_for_commit }
+        };
+        let next = self.ask_machine(request.id, end).await?.ok_or(ResponseError::CoordinatorLoadInProgress)?;
         self.settle(request.id).await;
         Ok(next)
     }
@@ -121,7 +151,12 @@ impl Machine for TransactionShard {
     }
 
     fn start(loader: Loader, settings: Layers<'_>, _: &Image, now: Now) -> Self {
-        Self { shard: loader.finish(transaction_config(settings), now), completions: watch::Sender::default() }
+        let (shard, mut late_ends) = (loader.finish(transaction_config(settings), now), LateEnds::default());
+        // Any connection from before the load may carry the end of an earlier transaction.
+        for (id, open) in shard.list(true).value {
+            late_ends.handle_add(&id, open.producer, now.instant);
+        }
+        Self { shard, late_ends, completions: watch::Sender::default() }
     }
 
     fn handle_timeout(&mut self, now: Now) {
@@ -142,6 +177,7 @@ impl Machine for TransactionShard {
             info!("the transaction of {id:?} is aborted, because it has outlasted its timeout");
         }
         for ending in effects.endings {
+            self.late_ends.handle_decision(&ending.id);
             hosted.spawn(markers::finish(hosted.clone(), ending, written));
         }
     }
