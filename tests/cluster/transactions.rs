@@ -5,8 +5,8 @@ use std::fs;
 use anyhow::ensure;
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::{ApiVersionsRequest, DescribeTransactionsRequest, ProduceRequest};
-use raftsman_tests::requests::{self, FETCH_BY_NAME, LATEST, batch, text};
-use raftsman_tests::{Client, Cluster, Transactor, read_all, until, until_eq};
+use raftsman_tests::requests::{self, FETCH_BY_NAME, LATEST, batch, keyed, text};
+use raftsman_tests::{Client, Cluster, Node, Transactor, read_all, until, until_eq};
 
 use crate::{assert_contains, running, with_one_voter};
 
@@ -215,4 +215,111 @@ fn an_operator_aborts_a_transaction_by_its_id_and_in_one_partition_only_if_it_ha
     cluster.run("transaction abort --topic t -p 0 --start-offset 1");
     until_eq(|| last_stable(&cluster, "t"), Some(4));
     assert_eq!(committed(&cluster, "t"), [""; 0]);
+}
+
+#[test]
+fn an_end_that_was_given_up_on_does_not_end_the_next_transaction() {
+    let cluster = running(1, &[]);
+    cluster.create_topic("t", "1", &[]);
+    let producer = Transactor::start(&cluster, "x");
+    let begin = |client: &mut Client, sequence, value| {
+        until_eq(
+            || {
+                client.call_at(3, &producer.add(&["t"])).results_by_topic_v3_and_below[0].results_by_partition[0]
+                    .partition_error_code
+            },
+            0,
+        );
+        assert_eq!(write(client, OLD_PRODUCE, &producer.produce("t", sequence, value)), 0);
+    };
+    let finish = |client: &mut Client, commits| client.call_at(OLD_END, &producer.end(commits)).error_code;
+    let mut older = cluster[1].client();
+    begin(&mut older, 0, "kept");
+    let mut newer = cluster[1].client();
+    assert_eq!(finish(&mut newer, true), 0);
+    begin(&mut newer, 1, "aborted");
+    assert_eq!(finish(&mut older, true), CoordinatorLoadInProgress.code());
+    assert_eq!(finish(&mut newer, false), 0);
+
+    // A producer that does use its older connection tries again.
+    begin(&mut newer, 2, "pooled");
+    assert_eq!([(); 2].map(|()| finish(&mut older, true)), [CoordinatorLoadInProgress.code(), 0]);
+    until_eq(|| committed(&cluster, "t"), ["kept", "pooled"]);
+}
+
+/// An aborted record at offset 0, its marker at 1, and a plain record at 2.
+fn abort_and_append(cluster: &Cluster, replicas: &str) {
+    cluster.create_topic("t", replicas, &[]);
+    let mut producer = Transactor::start(cluster, "x");
+    append(cluster, &producer, "t", "aborted");
+    end(cluster, &mut producer, false);
+    until_eq(|| last_stable(cluster, "t"), Some(2));
+    cluster.leader("t").client().append("t", batch("plain"));
+}
+
+/// Spoils the format version of these batches on a stopped node, and makes its next start replay them.
+fn damage_for_replay(node: &Node, batches: &[usize]) {
+    let replica = node.replica("t-0");
+    let mut bytes = replica.bytes();
+    for &nth in batches {
+        bytes[replica.headers()[..nth].iter().map(|header| header.size()).sum::<usize>() + 16] ^= 1;
+    }
+    fs::write(&replica.segments()[0], bytes).unwrap();
+    replica.files("producers").iter().for_each(|snapshot| fs::remove_file(snapshot).unwrap());
+}
+
+#[test]
+fn damage_that_hid_a_whole_transaction_is_mended_unasked_after_a_second_restart() {
+    let mut cluster = with_one_voter(3, &[]);
+    abort_and_append(&cluster, "2:3");
+    [2, 3].into_iter().for_each(|node| cluster[node].stop());
+    damage_for_replay(&cluster[2], &[0, 1]);
+    cluster[2].start();
+    cluster[2].stop();
+
+    cluster.start();
+    until_eq(|| cluster[2].replica("t-0").bytes() == cluster[3].replica("t-0").bytes(), true);
+    cluster.wait_until_healthy();
+    cluster[3].stop();
+    assert_eq!((committed(&cluster, "t"), last_stable(&cluster, "t")), (vec!["plain".to_owned()], Some(3)));
+}
+
+#[test]
+fn deleting_past_a_damaged_marker_in_the_only_copy_frees_readers() {
+    let mut cluster = running(1, &[]);
+    abort_and_append(&cluster, "1");
+    cluster[1].stop();
+    damage_for_replay(&cluster[1], &[1]);
+    cluster[1].start();
+    until_eq(|| cluster.admin().problems().unwrap().concat().contains("damaged: t-0"), true);
+    cluster.run("topic delete-records t --partition 0 --before-offset 2");
+    assert_eq!(committed(&cluster, "t"), ["plain"]);
+    cluster.wait_until_healthy();
+}
+
+#[test]
+fn a_replica_that_missed_a_marker_shows_no_aborted_record() {
+    let mut cluster = with_one_voter(3, &[]);
+    let compacted = ["cleanup.policy=compact", "min.cleanable.dirty.ratio=0", "delete.retention.ms=0"];
+    cluster.create_topic("t", "2:3", &["segment.bytes=600"]);
+    cluster[2].client().append("t", keyed("first", Some("first")));
+    let mut producer = Transactor::start(&cluster, "x");
+    append(&cluster, &producer, "t", "aborted");
+    cluster[3].stop();
+    end(&cluster, &mut producer, false);
+    // A producer's last batch stays, and would keep its marker.
+    append(&cluster, &producer, "t", "no key");
+    end(&cluster, &mut producer, true);
+    cluster.run(&format!("topic alter t -c {}", compacted.join(" -c ")));
+    let has_marker = || {
+        cluster[2].client().append("t", keyed("roll", Some("roll")));
+        cluster[2].replica("t-0").entries().iter().any(|entry| entry.offset == 2)
+    };
+    until_eq(has_marker, false);
+
+    cluster[3].flag("--set", "log.cleaner.enable=false");
+    cluster.start();
+    cluster.wait_until_healthy();
+    cluster[2].stop();
+    assert_eq!(committed(&cluster, "t").into_iter().filter(|value| value != "roll").collect::<Vec<_>>(), ["first"]);
 }

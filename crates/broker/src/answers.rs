@@ -10,7 +10,7 @@ use serde_bytes::ByteBuf;
 
 use crate::node::Node;
 use crate::questions::{
-    DeleteRecords, Failure, FindRecords, IsSound, ListTroubles, ReadBatches, Scrub, Sought, Troubles,
+    CopiedEnd, DeleteRecords, Failure, FindRecords, IsSound, ListTroubles, ReadBatches, Scrub, Sought, Troubles,
 };
 use crate::replica::Isolation;
 use crate::upkeep::scrubber;
@@ -33,6 +33,7 @@ pub(crate) fn register(node: &Arc<Node>) {
     on(node, measurements::measure);
     on(node, measurements::recent_traffic);
     on(node, excerpts::read);
+    on(node, copied_end);
     on(node, scrub);
     on(node, is_sound);
     on(node, read_batches);
@@ -55,6 +56,10 @@ async fn list_troubles(node: Arc<Node>, _: ListTroubles) -> Troubles {
         all.lost_tails.extend(lost.map(|lost| (replica.name.clone(), lost)));
     }
     all
+}
+
+async fn copied_end(node: Arc<Node>, CopiedEnd(partition): CopiedEnd) -> Option<Offset> {
+    node.view().replica(partition).ok()?.copied_end()
 }
 
 async fn scrub(node: Arc<Node>, Scrub(partition): Scrub) {

@@ -188,6 +188,15 @@ impl Question for ReadBatches {
     type Answer = Option<serde_bytes::ByteBuf>;
 }
 
+/// For a leader: the offset below which its followers may remove tombstones and markers (rule 15).
+#[derive(Serialize, Deserialize)]
+pub(crate) struct CopiedEnd(pub(crate) PartitionId);
+
+impl Question for CopiedEnd {
+    const NAME: &str = "CopiedEnd";
+    type Answer = Option<Offset>;
+}
+
 /// Has a replica check its whole log before it answers.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct IsSound(pub(crate) PartitionId);

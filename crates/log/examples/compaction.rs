@@ -35,7 +35,7 @@ fn main() -> Result<(), Box<dyn Error>> {
 
     let (started, later) = (Instant::now(), now + Duration::from_secs(1));
     let (mut first_dirty, mut passes) = (Offset(0), 0);
-    while let Some(mut job) = log.plan_compaction(first_dirty, log.end_offset(), map_bytes, later)? {
+    while let Some(mut job) = log.plan_compaction(first_dirty, log.end_offset(), log.end_offset(), map_bytes, later)? {
         first_dirty = loop {
             match log.finish_compaction(job.run(&AtomicBool::new(false)))? {
                 Compaction::Continue(next) => job = next,

@@ -86,6 +86,10 @@ impl Log {
     fn write_one(&mut self, header: &Header, body: &[u8], now: Timestamp) -> Result<()> {
         let epoch = header.leader_epoch();
         assert!(self.last_epoch() <= Some(epoch), "the leader of epoch {epoch} has a later epoch in its log");
+        if self.has_removals_past_end() {
+            // Only an unclean election makes such a log lead. Its own records take the offsets that it never copied.
+            self.copy_under(None, now)?;
+        }
         self.guarded(|log| {
             if log.active().must_roll_for(header, 0, &log.config, now) {
                 log.roll(now)?;
@@ -187,7 +191,12 @@ impl Log {
     fn observe(&mut self, batch: &Header, marker: Option<&Marker>, now: Timestamp) {
         let (position, index_interval) = (self.active().summary.size, self.config.index_interval_bytes);
         self.active_mut().observe(batch, index_interval, now);
-        self.tail.push(batch.end_offset(), position..self.active().summary.size);
+        if batch.is_thinned() {
+            // A consumer may have to be spared this batch, which takes a job.
+            self.tail = Tail::at(batch.end_offset());
+        } else {
+            self.tail.push(batch.end_offset(), position..self.active().summary.size);
+        }
         self.epochs.observe(batch);
         self.producers.observe(batch, marker, self.config.producer_expiry, now);
         if batch.is_transactional() {

@@ -11,6 +11,7 @@ mod outcomes;
 mod output;
 mod sieve;
 
+use std::cell::Cell;
 use std::collections::VecDeque;
 use std::fs::File;
 use std::sync::Arc;
@@ -26,6 +27,7 @@ use self::sieve::{Pins, Sieve, Verdict};
 use crate::directory::Directory;
 use crate::error::{LogError, Result};
 use crate::file_cache::CachedFile;
+use crate::removals::RemovalRecord;
 use crate::scan::Scan;
 use crate::segment::{MAX_SPAN, Segment, Summary};
 use crate::{Log, LogConfig};
@@ -55,6 +57,9 @@ struct Pass {
     generation: u64,
     now: Timestamp,
     first_dirty: Offset,
+    removable_end: Offset,
+    /// As of the last step. With none, nothing is removable.
+    removals: Option<RemovalRecord>,
     map_bytes: usize,
     pins: Pins,
     evidence: Option<Evidence>,
@@ -87,10 +92,12 @@ impl Log {
     /// Plans a pass if one is due. The key map takes 25 bytes for each dirty record, up to `map_bytes`.
     ///
     /// `first_dirty` is what the last pass returned. One that lies outside the log counts as the log start.
+    /// Tombstones and markers go only from segments that end by `copied_end` (rule 15).
     pub fn plan_compaction(
         &mut self,
         first_dirty: Offset,
         high_watermark: Offset,
+        copied_end: Offset,
         map_bytes: usize,
         now: Timestamp,
     ) -> Result<Option<CompactionJob>> {
@@ -112,11 +119,12 @@ impl Log {
             segment.summary.end <= stable && !is_recent
         });
 
+        let removable = cleanable.clone().filter(|one| one.summary.end <= copied_end && self.removals.is_some());
         let dirty_bytes: u64 = cleanable.clone().filter(is_dirty).map(Segment::size).sum();
         let dirty_ratio = dirty_bytes as f64 / cleanable.clone().map(Segment::size).sum::<u64>().max(1) as f64;
         let is_due = (dirty_bytes > 0 && dirty_ratio >= config.min_cleanable_dirty_ratio)
             || cleanable.clone().filter(is_dirty).any(is_overdue)
-            || cleanable.clone().any(|segment| segment.summary.delete_horizon.is_some_and(|horizon| horizon <= now));
+            || removable.clone().any(|segment| segment.has_expired_tombstones(now));
         if !is_due {
             return Ok(None);
         }
@@ -127,6 +135,8 @@ impl Log {
             generation: self.generation,
             now,
             first_dirty,
+            removable_end: removable.last().map_or(Offset(0), |last| last.summary.end),
+            removals: self.removals,
             map_bytes,
             pins: Pins { epochs: self.epochs.starts().collect(), producers: self.producers.last_batches_below(end) },
             evidence: self.evidence(),
@@ -137,6 +147,11 @@ impl Log {
             held: None,
             config,
         }))))
+    }
+
+    /// Whether any tombstone or marker has waited out `delete.retention.ms`.
+    pub fn has_expired_tombstones(&self, now: Timestamp) -> bool {
+        self.segments.iter().any(|segment| segment.has_expired_tombstones(now))
     }
 
     /// Swaps in what the step wrote. After an error the log is sound unless it [is poisoned](Self::is_poisoned), and
@@ -151,7 +166,10 @@ impl Log {
         };
         self.guarded(|log| match step {
             _ if pass.generation != log.generation => Err(LogError::Overtaken),
-            Step::Done { first_dirty } => Ok(Compaction::Done { first_dirty }),
+            Step::Done { first_dirty } => {
+                log.removals = pass.removals.or(log.removals);
+                Ok(Compaction::Done { first_dirty })
+            }
             Step::Swap(output) => log.swap(&pass, &output).map(|()| Compaction::Continue(CompactionJob(pass))),
         })
     }
@@ -164,6 +182,7 @@ impl Log {
         let first = self.segments.partition_point(|segment| segment.summary.base < group[0].summary.base);
         group.iter().for_each(Segment::retire);
         self.segments.splice(first..first + group.len(), [output.install(&self.dir)?]);
+        self.removals = pass.removals.or(self.removals);
         let Summary { base, end, .. } = self.segments[first].summary;
         pass.sieve.iter().for_each(|sieve| sieve.outcomes.prune(&mut self.aborted, base..end));
         self.durability.directory.touch();
@@ -196,7 +215,8 @@ impl Pass {
                 let keys = KeyMap::build(dirty, self.first_dirty, &outcomes, self.map_bytes, stop)?;
                 let pins = std::mem::take(&mut self.pins).resolve(&self.segments, stop)?;
                 let horizon = self.now + self.config.delete_retention;
-                empty.insert(Sieve { keys, pins, outcomes, now: self.now, horizon })
+                let (now, removable_end, removed_end) = (self.now, self.removable_end, Cell::default());
+                empty.insert(Sieve { keys, pins, outcomes, now, horizon, removable_end, removed_end })
             }
         };
         self.segments.retain(|segment| segment.summary.base < sieve.keys.end());
@@ -219,11 +239,22 @@ impl Pass {
                 })?;
             }
             output.seal()?;
+            if let Some((removals, removed_end)) = self.removals.as_mut().zip(sieve.removed_end.take()) {
+                // The record comes first: after a crash it may name a removal too many, but never one too few.
+                *removals = removals.extended(removed_end);
+                let _gate = self.dir.enter(self.generation)?;
+                removals.store(&self.dir)?;
+            }
             self.held = Some(group[0].file.open()?);
             self.replaced = group;
             return Ok(Step::Swap(output));
         }
-        Ok(Step::Done { first_dirty: sieve.keys.end() })
+        let first_dirty = sieve.keys.end();
+        if let Some(removals) = self.removals.and_then(|removals| removals.compacted_to(first_dirty)) {
+            let _gate = self.dir.enter(self.generation)?;
+            self.removals.insert(removals).store(&self.dir)?;
+        }
+        Ok(Step::Done { first_dirty })
     }
 
     /// Makes durable whatever the next swap relies on, the last swap included, and removes what that one replaced.

@@ -27,6 +27,7 @@ pub(crate) struct Gate {
 pub(crate) const TOPIC_ID: &str = "partition.metadata";
 pub(crate) const RECOVERY_POINT: &str = "recovery-point";
 pub(crate) const REACHED_EPOCH: &str = "reached-epoch";
+pub(crate) const REMOVALS: &str = "removals";
 pub(crate) const START_OFFSET: &str = "log-start-offset";
 
 // The extensions of files that are named for an offset.

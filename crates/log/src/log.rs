@@ -12,13 +12,14 @@ use crate::error::{LogError, Result};
 use crate::log_dir::move_to_trash;
 use crate::producers::Producers;
 use crate::recovery_point::Snapshot;
+use crate::removals::RemovalRecord;
 use crate::segment::Segment;
 use crate::sync::Durability;
 use crate::tail::Tail;
 use crate::transactions::Transactions;
 
 /// One partition's records. Its methods are spread by subject over `recovery`, `append`, `read`, `lookup`, `epochs`,
-/// `transactions`, `sync`, `truncate`, `retention` and `compaction`.
+/// `transactions`, `sync`, `truncate`, `retention`, `compaction` and `removals`.
 pub struct Log {
     pub(crate) dir: Arc<Directory>,
     pub(crate) config: Arc<LogConfig>,
@@ -34,6 +35,8 @@ pub struct Log {
     pub(crate) transactions: Transactions,
     pub(crate) aborted: AbortedIndex,
     pub(crate) snapshots: Vec<Snapshot>,
+    /// `None` if it is not known which tombstones and markers are gone.
+    pub(crate) removals: Option<RemovalRecord>,
     pub(crate) durability: Durability,
     /// A copy of the gate's, which can be read without waiting for a job.
     pub(crate) generation: u64,

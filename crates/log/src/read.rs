@@ -1,5 +1,7 @@
 //! Finding the bytes that a fetch takes.
 
+mod consumer;
+
 use std::fs::File;
 use std::io;
 use std::ops::Range;
@@ -8,6 +10,7 @@ use std::sync::{Arc, LazyLock};
 
 use raftsman_ids::Offset;
 
+pub use self::consumer::ConsumerRead;
 use crate::Log;
 use crate::error::{During, Result};
 use crate::segment::Segment;
@@ -25,7 +28,9 @@ pub enum Read {
 #[derive(Clone, Debug)]
 pub struct Slice {
     pub file: Arc<File>,
-    pub position: u64,
+    /// There are several only where a consumer is spared empty batches.
+    pub ranges: Vec<Range<u32>>,
+    /// Of all the ranges.
     pub len: usize,
     /// None of the batches reaches this offset.
     pub until: Offset,
@@ -56,7 +61,7 @@ impl Log {
         }
         let until = offsets.end;
         Ok(match self.tail.locate(offsets, max_bytes, at_least_one_batch) {
-            Some(bytes) => Read::Ready(Slice::new(self.active().file.open()?, bytes, until)),
+            Some(bytes) => Read::Ready(Slice::new(self.active().file.open()?, vec![bytes], until)),
             None => Read::Empty,
         })
     }
@@ -73,41 +78,53 @@ impl ReadJob {
         let Some(first) = scan.next()? else { return Ok(None) };
         let start = scan.position();
         let max_bytes = self.max_bytes.max(if self.at_least_one_batch { first.size() as u32 } else { 0 });
-        let mut rest = self.segment.scan_to(self.offsets.end, start.saturating_add(max_bytes))?;
+        let mut rest = self.segment.scan_to(self.offsets.end, start..start.saturating_add(max_bytes))?;
         let end = rest.position();
         if end <= start {
             return Ok(None);
         }
         let until = rest.next()?.map_or(self.segment.summary.end, |next| next.base_offset());
-        let slice = Slice::new(self.segment.file.open()?, start..end, until);
-        slice.warm().reading(self.segment.file.path())?;
+        self.slice(Vec::from_iter(Some(start..end)), until)
+    }
+
+    fn slice(&self, ranges: Vec<Range<u32>>, until: Offset) -> Result<Option<Slice>> {
+        if ranges.is_empty() {
+            return Ok(None);
+        }
+        let slice = Slice::new(self.segment.file.open()?, ranges, until);
+        slice.ranges.iter().try_for_each(|range| slice.warm(range)).reading(self.segment.file.path())?;
         Ok(Some(slice))
     }
 }
 
 impl Slice {
-    fn new(file: Arc<File>, bytes: Range<u32>, until: Offset) -> Self {
-        Self { file, position: bytes.start.into(), len: bytes.len(), until }
+    fn new(file: Arc<File>, ranges: Vec<Range<u32>>, until: Offset) -> Self {
+        Self { file, len: ranges.iter().map(Range::len).sum(), ranges, until }
     }
 
     /// Copies the batches onto the end of `output`, which an error leaves as it was.
     pub fn read_into(&self, output: &mut Vec<u8>) -> io::Result<()> {
         let start = output.len();
-        output.resize(start + self.len, 0);
-        self.file.read_exact_at(&mut output[start..], self.position).inspect_err(|_| output.truncate(start))
+        let copied = self.ranges.iter().try_for_each(|range| {
+            let at = output.len();
+            output.resize(at + range.len(), 0);
+            self.file.read_exact_at(&mut output[at..], range.start.into())
+        });
+        copied.inspect_err(|_| output.truncate(start))
     }
 
     /// Sending to the null device waits for the disk as a read would, and copies nothing.
-    fn warm(&self) -> io::Result<()> {
+    fn warm(&self, range: &Range<u32>) -> io::Result<()> {
         static NULL: LazyLock<Option<File>> = LazyLock::new(|| File::options().write(true).open("/dev/null").ok());
-        let Some(null) = &*NULL else { return self.read_into(&mut Vec::new()) };
-        let (mut position, end) = (self.position, self.position + self.len as u64);
+        let (mut position, end) = (u64::from(range.start), u64::from(range.end));
+        let read = || self.file.read_exact_at(&mut vec![0; range.len()], range.start.into());
+        let Some(null) = &*NULL else { return read() };
         while position < end {
             let left = (end - position) as usize;
             match rustix::fs::sendfile(null, &self.file, Some(&mut position), left) {
                 Ok(1..) => {}
                 // A plain read works on any file system, and names the fault if there is one.
-                Ok(0) | Err(_) => return self.read_into(&mut Vec::new()),
+                Ok(0) | Err(_) => return read(),
             }
         }
         Ok(())

@@ -12,7 +12,7 @@ use raftsman_ids::{Offset, Timestamp, TopicId};
 
 use crate::aborted::AbortedIndex;
 use crate::directory::{
-    CLEANED, DELETED, Directory, LOG, ORPHANED, REACHED_EPOCH, RECOVERY_POINT, SEGMENT_FILES, START_OFFSET,
+    CLEANED, DELETED, Directory, LOG, ORPHANED, REACHED_EPOCH, RECOVERY_POINT, REMOVALS, SEGMENT_FILES, START_OFFSET,
     read_topic_id,
 };
 use crate::epochs::{Epochs, Mark};
@@ -55,6 +55,7 @@ impl Log {
             transactions: Transactions::default(),
             aborted: AbortedIndex::default(),
             snapshots: Vec::new(),
+            removals: None,
             durability: Durability::default(),
             generation: 0,
             state: State::Open,
@@ -72,6 +73,9 @@ impl Log {
         }
         if is_new {
             log.segments.push(Segment::create(&log.dir, Offset(0), now)?);
+            if log.config.compact {
+                log.create_removals()?;
+            }
         } else {
             Recovery { log: &mut log, clean, now, repairs: BTreeSet::new(), unsynced_from: None }.run()?;
         }
@@ -95,6 +99,7 @@ impl Recovery<'_> {
         self.log.start = self.load(START_OFFSET, small_file::decode)?.unwrap_or_default();
         dir.gate().start = self.log.start;
         let point: RecoveryPoint = self.load(RECOVERY_POINT, small_file::decode)?.unwrap_or_default();
+        self.log.removals = self.load(REMOVALS, small_file::decode)?;
         let bases = self.sweep()?;
         self.recover_segments(&bases, &point)?;
 

@@ -4,20 +4,15 @@
 use std::path::Path;
 use std::sync::atomic::Ordering::Relaxed;
 
-use raftsman_ids::{Offset, Timestamp};
-use raftsman_records::Marker;
+use raftsman_ids::Offset;
 use serde::{Deserialize, Serialize};
 
 use crate::aborted::AbortedIndex;
 use crate::directory::{Directory, PRODUCERS, RECOVERY_POINT};
 use crate::epochs::Epochs;
-use crate::error::{LogError, Result};
+use crate::error::Result;
 use crate::index::Extent;
-use crate::producers::Producers;
-use crate::scan::Scan;
-use crate::scrub::next_sound_batch;
 use crate::segment::Summary;
-use crate::transactions::Transactions;
 use crate::{Log, small_file};
 
 /// The log as it was at a moment when all of it was on disk.
@@ -84,8 +79,9 @@ impl Log {
         let end = self.end_offset();
         let mut snapshots = self.snapshots.clone();
         let mut producers = None;
-        if snapshots.last().is_none_or(|last| last.offset < end) && !self.transactions.is_in_doubt() {
-            let has_file = !self.producers.is_empty() || self.transactions.were_used();
+        if snapshots.last().is_none_or(|last| last.offset < end) {
+            let has_file =
+                !self.producers.is_empty() || self.transactions.were_used() || self.skipped_damage().is_some();
             producers = has_file.then(|| (end, small_file::encode(&(&self.producers, &self.transactions))));
             snapshots.push(Snapshot { offset: end, has_file, has_open: self.transactions.any_is_open() });
         }
@@ -104,71 +100,6 @@ impl Log {
         let (epochs, aborted) = (self.epochs.clone(), self.aborted.clone());
         let point = RecoveryPoint { segments: segments.collect(), epochs, snapshots, aborted };
         Draft { recovery_point: small_file::encode(&point), producers, snapshots: point.snapshots, obsolete }
-    }
-
-    /// Rebuilds the producers and transactions from the latest usable snapshot and the batches after it, and adds the
-    /// epochs of the batches from `epochs_from`. Returns false if a snapshot was missing or garbled.
-    pub(crate) fn replay(&mut self, epochs_from: Offset, now: Timestamp) -> Result<bool> {
-        let (mut producers_from, mut intact) = (Offset(0), true);
-        (self.producers, self.transactions) = Default::default();
-        // Below the first segment, retention has taken batches that a snapshot lacks. A producer
-        // is better unknown than misjudged.
-        let usable = self.segments[0].summary.base..=self.end_offset();
-        self.drop_snapshots(|snapshot| !usable.contains(&snapshot))?;
-        while let Some(&Snapshot { offset, has_file, .. }) = self.snapshots.last() {
-            let path = self.dir.numbered(offset, PRODUCERS);
-            let stored = match has_file {
-                true => small_file::read(&path)?.and_then(|bytes| small_file::decode(&bytes)),
-                false => Some(<(Producers, Transactions)>::default()),
-            };
-            if let Some(state) = stored {
-                ((self.producers, self.transactions), producers_from) = (state, offset);
-                break;
-            }
-            small_file::remove(&path)?;
-            self.snapshots.pop();
-            intact = false;
-        }
-
-        self.aborted.confine(Offset(0)..producers_from);
-        let (from, expiry) = (producers_from.min(epochs_from), self.config.producer_expiry);
-        for segment in self.segments.iter().filter(|segment| segment.summary.end > from && segment.size() > 0) {
-            let Summary { base, end, size, modified, .. } = segment.summary;
-            let (mut scan, mut reached) = (segment.scan_from(from), base.max(producers_from));
-            loop {
-                let replayed = scan.and_then(|mut scan| {
-                    while let Some(batch) = scan.next()? {
-                        if (epochs_from..end).contains(&batch.last_offset()) {
-                            self.epochs.observe(&batch);
-                        }
-                        if batch.last_offset() < producers_from {
-                            continue;
-                        }
-                        let marker = if batch.is_control() { Marker::of(&scan.batch()?) } else { None };
-                        if now.since(modified) < expiry {
-                            self.producers.observe(&batch, marker.as_ref(), expiry, modified);
-                        }
-                        if batch.is_transactional() {
-                            self.aborted.extend(self.transactions.observe(&batch, marker.as_ref()));
-                        }
-                        reached = batch.end_offset();
-                    }
-                    Ok(())
-                });
-                let Err(LogError::Damaged { position, .. }) = replayed else { break replayed? };
-                // The log must open for a scrub to report and mend this. Any producer may have written here.
-                self.producers = Producers::default();
-                let resumes = next_sound_batch(&segment.file, position + 1..size, base..end)?;
-                let skipped = reached..resumes.map_or(end, |(_, offset)| offset);
-                if !skipped.is_empty() {
-                    self.transactions.doubt(skipped);
-                }
-                let Some((position, _)) = resumes else { break };
-                scan = Scan::new(&segment.file, position..size);
-            }
-        }
-        self.forget_below_start();
-        Ok(intact)
     }
 
     /// What cannot be read is for the scrubber to find.

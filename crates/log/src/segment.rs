@@ -48,6 +48,9 @@ pub(crate) struct Summary {
     pub(crate) last_batch: (u32, u32),
     /// The earliest time at which compaction may remove a tombstone.
     pub(crate) delete_horizon: Option<Timestamp>,
+    /// Every offset is known to have its record, so no one need look for what compaction left.
+    #[serde(default)]
+    pub(crate) is_dense: bool,
 }
 
 /// Kafka's indexes hold positions and relative offsets as signed 32-bit numbers.
@@ -65,6 +68,7 @@ impl Summary {
             modified: now,
             last_batch: (0, 0),
             delete_horizon: None,
+            is_dense: true,
         }
     }
 }
@@ -103,6 +107,10 @@ impl Segment {
     /// The time of the newest record, or else of the last append.
     pub(crate) fn latest_time(&self) -> Timestamp {
         known_or(self.summary.max_timestamp, self.summary.modified)
+    }
+
+    pub(crate) fn has_expired_tombstones(&self, now: Timestamp) -> bool {
+        self.summary.delete_horizon.is_some_and(|horizon| horizon <= now)
     }
 
     pub(crate) fn size(&self) -> u64 {
@@ -155,6 +163,7 @@ impl Segment {
         if batch.max_timestamp() > summary.max_timestamp {
             (summary.max_timestamp, summary.max_timestamp_offset) = (batch.max_timestamp(), batch.last_offset());
         }
+        summary.is_dense &= batch.base_offset() <= summary.end && !batch.is_thinned();
         summary.end = batch.end_offset();
         summary.size += batch.size() as u32;
         summary.modified = now;

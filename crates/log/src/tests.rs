@@ -1,8 +1,10 @@
 //! Scenarios, a model, and the bench that both run on.
 
 mod cleanup;
+mod consumers;
 mod damage;
 mod model;
+mod removals;
 mod scenarios;
 mod transactions;
 
@@ -16,7 +18,10 @@ use raftsman_ids::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp, To
 use raftsman_records::{Admitted, BatchBuilder, Batches, Codec, Producer, Rules, admit};
 use tempfile::TempDir;
 
-use crate::{AppendError, Appended, Compaction, FileCache, Garbage, Log, LogConfig, Read, Slice, StartJob, SyncKind};
+use crate::{
+    AppendError, Appended, Compaction, CompactionJob, ConsumerRead, Continuity, FileCache, Garbage, Log, LogConfig,
+    Read, Slice, StartJob, SyncKind,
+};
 
 const TOPIC: TopicId = TopicId::from_u128(7);
 
@@ -76,11 +81,15 @@ impl Bench {
 
     /// Runs a whole pass, if one is due.
     fn compact(&mut self, first_dirty: Offset, high_watermark: Offset, map_bytes: usize) -> Option<Offset> {
-        let mut job = self.log.plan_compaction(first_dirty, high_watermark, map_bytes, self.now).unwrap()?;
+        let job = self.log.plan_compaction(first_dirty, high_watermark, high_watermark, map_bytes, self.now);
+        job.unwrap().map(|job| self.run_pass(job))
+    }
+
+    fn run_pass(&mut self, mut job: CompactionJob) -> Offset {
         loop {
             match self.log.finish_compaction(job.run(&AtomicBool::new(false))).unwrap() {
                 Compaction::Continue(next) => job = next,
-                Compaction::Done { first_dirty } => return Some(first_dirty),
+                Compaction::Done { first_dirty } => return first_dirty,
             }
         }
     }
@@ -91,6 +100,33 @@ impl Bench {
             Read::Ready(slice) => Some(slice),
             Read::Cold(job) => job.run().unwrap(),
         }
+    }
+
+    /// What a consumer's fetch is given.
+    fn consume(&self, mut from: Offset, until: Offset, max_bytes: usize, takes_empty: bool) -> Option<Slice> {
+        loop {
+            match self.log.read(from, until, max_bytes, true).unwrap() {
+                Read::Empty => return None,
+                Read::Ready(slice) => return Some(slice),
+                Read::Cold(job) => match job.run_for_consumer(takes_empty).unwrap() {
+                    ConsumerRead::Done(slice) => return slice,
+                    ConsumerRead::Skipped(offset) => from = offset,
+                },
+            }
+        }
+    }
+
+    /// Copies one fetch of `leader`'s batches, as a follower does. Returns whether it had to start over.
+    fn copy(&mut self, leader: &Self, max_bytes: usize) -> bool {
+        let removals = leader.log.removals_from(self.log.end_offset());
+        let continuity = self.log.continuity(removals);
+        let starts_over = continuity == Continuity::Broken && self.log.size_bytes() > 0;
+        if continuity != Continuity::Unbroken {
+            self.log.copy_under(removals, self.now).unwrap();
+        }
+        let batches = leader.read(self.log.end_offset(), leader.log.end_offset(), max_bytes, true);
+        self.log.append_replicated(&batches, self.now).unwrap();
+        starts_over
     }
 
     fn read(&self, from: Offset, until: Offset, max_bytes: usize, at_least_one: bool) -> Vec<u8> {

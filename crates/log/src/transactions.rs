@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
 use raftsman_ids::{Offset, Outcome, ProducerEpoch, ProducerId, Timestamp};
-use raftsman_records::{Header, Marker};
+use raftsman_records::{Batches, Header, Marker};
 use serde::{Deserialize, Serialize};
 
 use crate::Log;
@@ -22,12 +22,10 @@ pub(crate) struct Transactions {
     ending: VecDeque<Range<Offset>>,
     /// Where the last transactional batch ends. `None` in a log that has never had one.
     end_offset: Option<Offset>,
-    /// Damage that a replay had to skip may hide a marker. This runs from what was stable before it to its end.
-    #[serde(skip)]
+    /// Damage that a replay had to skip may hide markers and whole transactions. This runs from what was stable
+    /// before it to its end. Snapshots keep it, so that none passes off what follows as the whole truth.
+    #[serde(default)]
     doubt: Option<Range<Offset>>,
-    /// Such damage may also hide the log's only transactions.
-    #[serde(skip)]
-    has_skipped: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -76,23 +74,27 @@ impl Transactions {
         self.end_offset.is_some()
     }
 
+    pub(crate) fn may_be_open(&self) -> bool {
+        self.any_is_open() || self.doubt.is_some()
+    }
+
     pub(crate) fn any_wrote_past(&self, offset: Offset) -> bool {
-        self.end_offset > Some(offset) || self.is_in_doubt()
+        self.end_offset > Some(offset) || self.doubt.is_some()
     }
 
-    pub(crate) fn is_in_doubt(&self) -> bool {
-        self.doubt.is_some()
-    }
-
-    pub(crate) fn doubt(&mut self, skipped: Range<Offset>) {
+    /// Takes note of damage in place of batches. The transactions that are open may have ended in it, so the doubt
+    /// stands in for them, and one that writes again begins anew. Nothing is then left once the log start has passed.
+    pub(crate) fn skip(&mut self, damage: Range<Offset>) {
         let earlier = self.doubt.iter().map(|doubt| doubt.start).chain(self.first_offsets.first().copied());
-        self.doubt = Some(earlier.fold(skipped.start, Offset::min)..skipped.end);
-        self.has_skipped = true;
+        let end = self.doubt.as_ref().map_or(damage.end, |doubt| doubt.end.max(damage.end));
+        self.doubt = Some(earlier.fold(damage.start, Offset::min)..end);
+        self.open.clear();
+        self.first_offsets.clear();
     }
 
-    /// Damage matters neither below the log start, nor in a log with no sign of transactions.
+    /// Damage below the log start does not matter.
     pub(crate) fn review_doubt(&mut self, log_start: Offset) {
-        self.doubt.take_if(|doubt| doubt.end <= log_start || self.end_offset.is_none());
+        self.doubt.take_if(|doubt| doubt.end <= log_start);
     }
 }
 
@@ -100,6 +102,8 @@ impl Log {
     /// Every transaction that has records below this has a committed marker.
     pub fn last_stable_offset(&self, high_watermark: Offset) -> Offset {
         let Transactions { first_offsets, ending, doubt, .. } = &self.transactions;
+        // With no sign of transactions, damage holds back no reader who seeks past it.
+        let doubt = doubt.iter().filter(|_| self.transactions.were_used());
         let ending = ending.iter().rev().take_while(|span| span.end >= high_watermark);
         let unstable = ending.chain(doubt).map(|span| span.start).chain(first_offsets.first().copied());
         unstable.min().map_or(high_watermark, |first| first.max(self.start).min(high_watermark))
@@ -150,11 +154,29 @@ impl Log {
         all.into_values().collect()
     }
 
-    /// Learns the transactions again from `offset` on, once damage there is mended. It blocks.
+    /// Where damage that a replay skipped lies. The producers and transactions may be wrong until it is mended and
+    /// they are [read again](Self::reread_transactions).
+    pub fn skipped_damage(&self) -> Option<Range<Offset>> {
+        self.transactions.doubt.clone()
+    }
+
+    /// Call it before damage at `offsets` is mended with `batches`. If they hold the log's only transactions, stable
+    /// readers must wait from now until they are read again.
+    pub fn prepare_mend(&mut self, offsets: Range<Offset>, batches: &[u8]) {
+        let is_transactional = Batches::new(batches).flatten().any(|batch| batch.header().is_transactional());
+        if is_transactional && !self.transactions.were_used() {
+            self.transactions.end_offset = Some(offsets.end);
+            self.transactions.skip(offsets);
+        }
+    }
+
+    /// Learns the producers and transactions again, once damage from `offset` on is mended. It blocks.
     pub fn reread_transactions(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
-        if !self.transactions.were_used() && !self.transactions.has_skipped {
+        let skipped = self.skipped_damage();
+        if !self.transactions.were_used() && skipped.is_none() {
             return Ok(());
         }
+        let offset = skipped.map_or(offset, |skipped| skipped.start.min(offset));
         self.rewrite(|log| {
             log.drop_snapshots(|snapshot| snapshot > offset)?;
             log.replay(log.end_offset(), now).map(drop)

@@ -7,6 +7,7 @@ use crate::epochs::Epochs;
 use crate::error::Result;
 use crate::log::State;
 use crate::producers::Producers;
+use crate::removals::RemovalRecord;
 use crate::segment::Segment;
 use crate::tail::Tail;
 use crate::{Log, small_file};
@@ -91,6 +92,9 @@ impl Log {
         self.dir.store_start(&mut self.dir.gate(), offset)?;
         self.segments = vec![Segment::create(&self.dir, offset, now)?];
         self.lower_marks(offset)?;
+        if self.removals.is_some_and(|record| record != RemovalRecord::default()) {
+            self.store_removals(RemovalRecord::default())?;
+        }
         (self.start, self.epochs, self.producers) = (offset, Epochs::default(), Producers::default());
         (self.transactions, self.aborted) = Default::default();
         (self.durability.synced_end, self.durability.checkpoint_end) = (offset, offset);

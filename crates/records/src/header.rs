@@ -160,6 +160,11 @@ impl Header {
         self.int(RECORD_COUNT)
     }
 
+    /// Whether compaction has removed any of its records.
+    pub fn is_thinned(&self) -> bool {
+        self.record_count() <= self.last_offset_delta()
+    }
+
     /// Gives the batch its place in a log. Both fields lie outside the checksum.
     #[must_use]
     pub fn placed(mut self, base_offset: Offset, epoch: LeaderEpoch) -> Self {

@@ -8,8 +8,8 @@ use kafka_protocol::protocol::StrBytes;
 use raftsman_ids::{LeaderEpoch, NodeId, Offset, ProducerId};
 use uuid::Uuid;
 
-use crate::replica_tags::EPOCH_START_TAG;
-use crate::{FileRange, Outbox};
+use crate::replica_tags::{EPOCH_START_TAG, REMOVALS_TAG};
+use crate::{FileRange, Outbox, Removals};
 
 const DIVERGING_EPOCH_TAG: usize = 0;
 const CURRENT_LEADER_TAG: usize = 1;
@@ -47,7 +47,10 @@ pub struct FetchedPartition {
     pub current_leader: Option<CurrentLeader>,
     /// For replicas: see [`epoch_start`](crate::epoch_start).
     pub epoch_start: Option<Offset>,
-    pub records: Option<FileRange>,
+    /// For replicas too.
+    pub removals: Option<Removals>,
+    /// Sent end to end.
+    pub records: Vec<FileRange>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,7 +92,8 @@ impl FetchedPartition {
             diverging_epoch: None,
             current_leader: None,
             epoch_start: None,
-            records: None,
+            removals: None,
+            records: Vec::new(),
         }
     }
 }
@@ -148,15 +152,15 @@ impl Format {
             out.put_i32(-1); // The preferred read replica: only leaders serve consumers.
         }
         // Empty and never null, which some clients cannot read.
-        self.length(out, Some(partition.records.as_ref().map_or(0, |range| range.length)));
+        self.length(out, Some(partition.records.iter().map(|range| range.length).sum()));
     }
 
     fn after_records(self, out: &mut Vec<u8>, partition: &FetchedPartition) {
         if !self.is_flexible() {
             return;
         }
-        let FetchedPartition { diverging_epoch, current_leader, epoch_start, .. } = partition;
-        let present = [diverging_epoch.is_some(), current_leader.is_some(), epoch_start.is_some()];
+        let FetchedPartition { diverging_epoch, current_leader, epoch_start, removals, .. } = partition;
+        let present = [diverging_epoch.is_some(), current_leader.is_some(), epoch_start.is_some(), removals.is_some()];
         self.tag_count(out, present.into_iter().map(usize::from).sum());
         if let Some(EpochEnd { epoch, end_offset }) = diverging_epoch {
             put_tagged(out, DIVERGING_EPOCH_TAG, &[&epoch.0.to_be_bytes(), &end_offset.0.to_be_bytes(), NO_TAGS]);
@@ -166,6 +170,9 @@ impl Format {
         }
         if let Some(offset) = epoch_start {
             put_tagged(out, EPOCH_START_TAG as usize, &[&offset.0.to_be_bytes()]);
+        }
+        if let Some(removals) = removals {
+            put_tagged(out, REMOVALS_TAG as usize, &[removals.encode().as_flattened()]);
         }
     }
 

@@ -12,6 +12,7 @@ use raftsman_ids::{LeaderEpoch, Offset};
 const REACHED_EPOCH_TAG: i32 = 10_000;
 const SYNCED_END_TAG: i32 = 10_001;
 pub(crate) const EPOCH_START_TAG: i32 = 10_000;
+pub(crate) const REMOVALS_TAG: i32 = 10_001;
 
 /// The latest epoch whose start the follower's log has reached.
 pub fn reached_epoch(partition: &FetchPartition) -> Option<LeaderEpoch> {
@@ -37,4 +38,26 @@ pub fn set_synced_end(partition: &mut FetchPartition, end: Offset) {
 pub fn epoch_start(partition: &PartitionData) -> Option<Offset> {
     let field = partition.unknown_tagged_fields.get(&EPOCH_START_TAG)?;
     Some(Offset(i64::from_be_bytes(field[..].try_into().ok()?)))
+}
+
+/// The tombstones and markers that the leader lacks. It is sent only to a follower whose log ends below one (rule 15).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Removals {
+    pub end: Offset,
+    pub id: u64,
+    pub compacted_end: Offset,
+}
+
+impl Removals {
+    pub(crate) fn encode(self) -> [[u8; 8]; 3] {
+        [self.end.0.to_be_bytes(), self.id.to_be_bytes(), self.compacted_end.0.to_be_bytes()]
+    }
+}
+
+pub fn removals(partition: &PartitionData) -> Option<Removals> {
+    let (&[end, id, compacted_end], []) = partition.unknown_tagged_fields.get(&REMOVALS_TAG)?.as_chunks() else {
+        return None;
+    };
+    let offset = |bytes| Offset(i64::from_be_bytes(bytes));
+    Some(Removals { end: offset(end), id: u64::from_be_bytes(id), compacted_end: offset(compacted_end) })
 }

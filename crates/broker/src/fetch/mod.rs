@@ -20,6 +20,8 @@ pub(crate) use interruption::interruption;
 use session::{Limits, Session};
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 10;
+/// The clients that fail on a reply of only an empty batch, kafka-go's reader and kafka-python 2.0.2, stop below this.
+const FIRST_VERSION_WITH_EMPTY_BATCHES: i16 = 11;
 /// Asks for a new session.
 const INITIAL_EPOCH: i32 = 0;
 /// Asks for none.
@@ -53,6 +55,7 @@ pub(crate) async fn serve(
             max_bytes: usize::try_from(request.max_bytes).unwrap_or(0).min(caller.node.settings.max_fetch_bytes),
             deadline: Instant::now() + millis(request.max_wait_ms).unwrap_or_default(),
             isolation: Isolation::of_level(request.isolation_level),
+            takes_empty_batch: version >= FIRST_VERSION_WITH_EMPTY_BATCHES,
             knows_zstd: version >= FIRST_VERSION_WITH_ZSTD,
         };
         // It holds slices of the connection's buffer, and the wait may be long.

@@ -39,6 +39,7 @@ pub(super) struct Limits {
     pub(super) max_bytes: usize,
     pub(super) deadline: Instant,
     pub(super) isolation: Isolation,
+    pub(super) takes_empty_batch: bool,
     pub(super) knows_zstd: bool,
 }
 
@@ -122,7 +123,7 @@ impl Session {
             // Thousands of partitions with news take long enough to starve the thread's other work.
             tokio::task::coop::consume_budget().await;
             let slot = &mut self.slots[number];
-            slot.wanted.isolation = limits.isolation;
+            (slot.wanted.isolation, slot.wanted.takes_empty_batch) = (limits.isolation, limits.takes_empty_batch);
             let outcome = match guard::check_fetch(caller, &slot.key.name, TopicId(slot.key.id)) {
                 Err(denied) => Err(denied),
                 Ok(()) if !limits.knows_zstd && slot.is_stored_as_zstd(node) => {

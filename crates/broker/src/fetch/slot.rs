@@ -6,9 +6,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::protocol::StrBytes;
 use raftsman_ids::{LeaderEpoch, Offset, TopicId};
+use raftsman_log::Slice;
 use raftsman_records::Codec;
 use raftsman_replication::Position;
-use raftsman_wire::{AbortedTransaction, EpochEnd, FetchedPartition, FileRange};
+use raftsman_wire::{AbortedTransaction, EpochEnd, FetchedPartition, FileRange, Removals};
 use uuid::Uuid;
 
 use crate::api::known_epoch;
@@ -103,11 +104,12 @@ impl Slot {
                 end_offset: divergence.end,
             }),
             epoch_start: reading.epoch_start,
-            records: reading.records.map(|slice| FileRange {
-                file: slice.file,
-                position: slice.position,
-                length: slice.len,
+            removals: reading.removals.map(|own| Removals {
+                end: own.end,
+                id: own.id,
+                compacted_end: own.compacted_end,
             }),
+            records: reading.records.map(ranges_of).unwrap_or_default(),
             ..blank
         }
     }
@@ -126,8 +128,16 @@ fn wanted_by(asked: &FetchPartition) -> (Wanted, usize) {
         synced_end: raftsman_wire::synced_end(asked),
         log_start: Offset(asked.log_start_offset),
         isolation: Isolation::ReadUncommitted,
+        takes_empty_batch: false,
     };
     (wanted, usize::try_from(asked.partition_max_bytes).unwrap_or(0))
+}
+
+fn ranges_of(Slice { file, ranges, .. }: Slice) -> Vec<FileRange> {
+    ranges
+        .iter()
+        .map(|range| FileRange { file: file.clone(), position: range.start.into(), length: range.len() })
+        .collect()
 }
 
 fn aborted_among(reading: &Reading, from: Offset) -> Vec<AbortedTransaction> {

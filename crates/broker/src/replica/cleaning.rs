@@ -85,9 +85,10 @@ impl Replica {
         Ok(Some(state.log.start_offset()))
     }
 
-    /// Runs one pass if one is due, and returns whether it got further. It blocks.
-    pub(crate) fn compact(&self, memory: usize, stop: &AtomicBool) -> bool {
-        let outcome = self.run_compaction(memory, stop);
+    /// Runs one pass if one is due, and returns whether it got further. Tombstones and markers from
+    /// `copied_end` on stay. It blocks.
+    pub(crate) fn compact(&self, copied_end: Offset, memory: usize, stop: &AtomicBool) -> bool {
+        let outcome = self.run_compaction(copied_end, memory, stop);
         let state = &mut *self.state.lock();
         match outcome {
             Ok(first_dirty) => {
@@ -105,10 +106,13 @@ impl Replica {
         }
     }
 
-    fn run_compaction(&self, memory: usize, stop: &AtomicBool) -> Result<Option<Offset>, LogError> {
+    fn run_compaction(&self, copied_end: Offset, memory: usize, stop: &AtomicBool) -> Result<Option<Offset>, LogError> {
+        self.survey_removals()?;
         let planned = {
             let state = &mut *self.state.lock();
-            state.log.plan_compaction(state.first_dirty, state.high_watermark, memory, Timestamp::now())?
+            // The checkpoint may date from before the log started over.
+            state.first_dirty = state.first_dirty.min(state.log.compacted_end());
+            state.log.plan_compaction(state.first_dirty, state.high_watermark, copied_end, memory, Timestamp::now())?
         };
         let Some(mut job) = planned else { return Ok(None) };
         loop {

@@ -6,7 +6,7 @@ use std::time::Instant;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
 use raftsman_ids::{LeaderEpoch, NodeId, Offset, Timestamp};
-use raftsman_log::ReplicateError;
+use raftsman_log::{Removals, ReplicateError};
 use raftsman_metadata::INTERNAL_TOPICS;
 use raftsman_replication::{Divergence, Position};
 use tracing::{error, info};
@@ -33,6 +33,8 @@ pub(crate) enum FollowUp {
     Truncate(FetchPosition, Divergence),
     /// The leader has deleted all that this log holds, and starts here.
     Restart(FetchPosition, Offset),
+    /// The log must take note of what the leader has removed, and perhaps start over (rule 15).
+    CopyUnder(FetchPosition, Option<Removals>),
     AdvanceStart(Offset),
 }
 
@@ -77,6 +79,11 @@ impl Replica {
         let state = &mut *self.state.lock();
         if !state.is_at(asked) {
             return Ok(None);
+        }
+        let removals = raftsman_wire::removals(reply);
+        let removals = removals.map(|told| Removals { end: told.end, id: told.id, compacted_end: told.compacted_end });
+        if let Some(follow_up) = self.check_continuity(state, asked, removals)? {
+            return Ok(Some(follow_up));
         }
         let outcome = self.copy(state, reply);
         self.settle(state);
@@ -124,6 +131,7 @@ impl Replica {
         match follow_up {
             FollowUp::Truncate(asked, divergence) => self.with_syncs(move |own| own.truncate(asked, divergence)).await,
             FollowUp::Restart(asked, start) => self.with_syncs(move |own| own.restart(asked, start)).await,
+            FollowUp::CopyUnder(asked, removals) => self.with_syncs(move |own| own.copy_under(asked, removals)).await,
             FollowUp::AdvanceStart(start) => _ = self.advance_start(start).await,
         }
     }
@@ -188,7 +196,7 @@ impl State {
     }
 
     /// Whether a reply to a fetch from `asked` still fits. The role may have changed while it was on its way.
-    fn is_at(&self, asked: FetchPosition) -> bool {
+    pub(super) fn is_at(&self, asked: FetchPosition) -> bool {
         self.fetch_position()
             .is_some_and(|now| (now.leader_epoch, now.position) == (asked.leader_epoch, asked.position))
     }

@@ -6,6 +6,7 @@ mod leading;
 mod lock;
 mod lost_tail;
 mod reading;
+mod removals;
 mod scrubbing;
 mod services;
 mod syncing;
@@ -33,6 +34,7 @@ pub(crate) use leading::{Acks, WriteError};
 use lock::Lock;
 use lost_tail::LostTail;
 pub(crate) use reading::{Reader, Reading, Wanted};
+use removals::Copying;
 use scrubbing::Troubles;
 pub(crate) use services::{Queues, Services};
 use syncing::Durability;
@@ -65,12 +67,15 @@ struct State {
     durability: Durability,
     /// The log start that each follower last reported.
     follower_starts: Vec<(NodeId, Offset)>,
+    copying: Copying,
     /// Where the next compaction begins.
     first_dirty: Offset,
     troubles: Troubles,
     lost_tail: Option<LostTail>,
     /// Whether the scrubber has it.
     is_suspect: bool,
+    /// Whether the scrubber is to take it out of the ISR, so that it can start over.
+    must_withdraw: bool,
     /// Whether the ticker has it. An idle replica costs nothing.
     is_ticking: bool,
 }
@@ -105,8 +110,10 @@ impl Replica {
             subscribers: Subscribers::default(),
             durability: Durability::default(),
             follower_starts: Vec::new(),
+            copying: Copying::new(Instant::now()),
             troubles: Troubles::default(),
             is_suspect: false,
+            must_withdraw: false,
             is_ticking: false,
         };
         let meter = services.meters.topics.of(id.topic);
@@ -170,6 +177,9 @@ impl Replica {
 
     /// Lets everyone who waits on the replica see what the last event did. Every event ends with this.
     fn settle(self: &Arc<Self>, state: &mut State) {
+        if state.log.skipped_damage().is_some() {
+            self.request_scrub(state);
+        }
         let high_watermark = match &state.role {
             Role::Leader(leader) => leader.high_watermark(),
             Role::Follower(follower) => follower.high_watermark(),
@@ -274,6 +284,7 @@ impl State {
         }
         self.role = role;
         self.follower_starts.clear();
+        self.copying = Copying::new(Instant::now());
         self.subscribers.tell(News::Changed);
     }
 

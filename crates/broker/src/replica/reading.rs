@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, Timestamp};
-use raftsman_log::{AbortedIndex, Found, Log, LogError, LookupJob, Read, Slice};
+use raftsman_log::{AbortedIndex, ConsumerRead, Found, Log, LogError, LookupJob, Read, Removals, Slice};
 use raftsman_records::{Batch, Batches, NO_TIMESTAMP, Record};
 use raftsman_replication::{Divergence, Position, Verdict};
 
@@ -31,6 +31,8 @@ pub(crate) struct Wanted {
     /// The follower's own.
     pub(crate) log_start: Offset,
     pub(crate) isolation: Isolation,
+    /// Whether a consumer may be sent an empty batch, to move it to the end of a log whose last records are gone.
+    pub(crate) takes_empty_batch: bool,
 }
 
 pub(crate) struct Reading {
@@ -43,6 +45,8 @@ pub(crate) struct Reading {
     pub(crate) divergence: Option<Divergence>,
     /// For a follower that has yet to say that it reached it.
     pub(crate) epoch_start: Option<Offset>,
+    /// For a follower whose log ends below them (rule 15).
+    pub(crate) removals: Option<Removals>,
     pub(crate) records: Option<Slice>,
     /// Whether there are records at the offset, be they in `records` or held back.
     pub(crate) has_records: bool,
@@ -60,16 +64,34 @@ impl Replica {
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<Reading, ResponseError> {
+        let mut from = wanted.position.end;
         loop {
-            let (mut reading, read, rate) = self.plan_read(reader, wanted, max_bytes, at_least_one)?;
+            let Some((mut reading, read, rate)) = self.plan_read(reader, wanted, from, max_bytes, at_least_one)? else {
+                let replica = self.clone();
+                match blocking(move || replica.survey_removals()).await {
+                    Ok(()) | Err(LogError::Overtaken) => continue,
+                    Err(error) => return Err(self.handle_error(&mut self.state.lock(), &error)),
+                }
+            };
             reading.is_backlog = matches!(read, Read::Cold(_));
             reading.records = match read {
                 Read::Empty => None,
                 Read::Ready(slice) => Some(slice),
-                Read::Cold(job) => match blocking(|| job.run()).await {
-                    Err(LogError::Overtaken) => continue,
-                    outcome => outcome.map_err(|error| self.handle_error(&mut self.state.lock(), &error))?,
-                },
+                Read::Cold(job) => {
+                    let run = move || match reader {
+                        Reader::Consumer => job.run_for_consumer(wanted.takes_empty_batch),
+                        Reader::Follower(..) => job.run().map(ConsumerRead::Done),
+                    };
+                    match blocking(run).await {
+                        Ok(ConsumerRead::Done(slice)) => slice,
+                        Ok(ConsumerRead::Skipped(offset)) => {
+                            from = offset;
+                            continue;
+                        }
+                        Err(LogError::Overtaken) => continue,
+                        Err(error) => return Err(self.handle_error(&mut self.state.lock(), &error)),
+                    }
+                }
             };
             if let Some((slice, rate)) = reading.records.as_ref().zip(rate) {
                 self.services.sending.charge(Instant::now(), slice.len, rate);
@@ -78,18 +100,23 @@ impl Replica {
         }
     }
 
-    /// Also returns the rate to charge the bytes at, if they are throttled.
+    /// Also returns the rate to charge the bytes at, if they are throttled. `None` if the log must be surveyed first.
     fn plan_read(
         self: &Arc<Self>,
         reader: Reader,
         wanted: Wanted,
+        from: Offset,
         max_bytes: usize,
         at_least_one: bool,
-    ) -> Result<(Reading, Read, Option<u64>), ResponseError> {
+    ) -> Result<Option<(Reading, Read, Option<u64>)>, ResponseError> {
         let state = &mut *self.state.lock();
         let leader = state.leader(wanted.leader_epoch)?;
         let unreached = (wanted.position.reached_epoch != Some(leader.epoch())).then_some(leader.epoch_start());
-        let (from, log_start, log_end) = (wanted.position.end, state.log.start_offset(), state.log.end_offset());
+        // Nothing is removed before the survey, so no follower can have missed what this leader wrote.
+        if reader != Reader::Consumer && from < leader.epoch_start() && state.log.needs_survey() {
+            return Ok(None);
+        }
+        let (log_start, log_end) = (state.log.start_offset(), state.log.end_offset());
         let last_stable_offset = state.log.last_stable_offset(state.high_watermark);
         let reads_committed = wanted.isolation == Isolation::ReadCommitted;
         let visible = if reads_committed { last_stable_offset } else { state.high_watermark };
@@ -130,12 +157,13 @@ impl Replica {
             out_of_range: verdict != Verdict::Agrees && divergence.is_none(),
             divergence,
             epoch_start,
+            removals: state.log.removals_from(from).filter(|_| reader != Reader::Consumer),
             records: None,
             has_records,
             is_backlog: false,
             throttled_until,
         };
-        Ok((reading, read, rate))
+        Ok(Some((reading, read, rate)))
     }
 
     fn handle_follower(
@@ -150,6 +178,7 @@ impl Replica {
         let may_join = !leader.is_in_sync(node);
         state.follower_starts.retain(|(follower, _)| *follower != node);
         state.follower_starts.push((node, wanted.log_start));
+        state.copying.handle_fetch(node, wanted.position.end, now);
         if may_join {
             self.propose_isr(state, now);
         }
@@ -237,14 +266,25 @@ impl Replica {
         })
     }
 
-    /// Shows `each` every batch in the log, and returns where it ended. It blocks.
-    pub(crate) fn replay(&self, mut each: impl FnMut(Batch<'_>)) -> std::io::Result<Offset> {
-        let end = self.state.lock().log.end_offset();
-        self.scan(Offset(0), end, SCAN_BYTES, |batch| {
-            each(batch);
-            None::<()>
-        })?;
-        Ok(end)
+    /// Builds a state from every batch in the log, and returns it with where the log ended. It blocks.
+    pub(crate) fn replay<T: Default>(&self, mut each: impl FnMut(&mut T, Batch<'_>)) -> std::io::Result<(T, Offset)> {
+        let last_removal = || self.state.lock().log.removals_from(Offset(0)).map(|removals| removals.id);
+        loop {
+            let (removal, mut built, mut reached) = (last_removal(), T::default(), Offset(0));
+            let end = self.state.lock().log.end_offset();
+            self.scan(Offset(0), end, SCAN_BYTES, |batch| {
+                reached = batch.header().end_offset();
+                each(&mut built, batch);
+                None::<()>
+            })?;
+            if reached.max(self.state.lock().log.start_offset()) < end {
+                return Err(std::io::Error::other(format!("the batch after offset {reached} is out of place")));
+            }
+            // A pass may have removed a tombstone or a marker after this had read what it ends (rule 15).
+            if last_removal() == removal {
+                return Ok((built, end));
+            }
+        }
     }
 
     /// Shows `find` each batch until it finds something. It blocks.
@@ -271,7 +311,12 @@ impl Replica {
             slice.read_into(&mut buffer)?;
             for batch in Batches::new(&buffer) {
                 let batch = batch.and_then(Batch::checked).map_err(std::io::Error::other)?;
-                from = batch.header().end_offset();
+                // No checksum covers the offset, and one that has rotted would make the scan skip or repeat batches.
+                let end = batch.header().end_offset();
+                if end <= from || end > slice.until {
+                    return Err(std::io::Error::other(format!("the batch after offset {from} is out of place")));
+                }
+                from = end;
                 if let Some(found) = find(batch) {
                     return Ok(Some(found));
                 }

@@ -34,6 +34,11 @@ impl Replica {
         (state.is_suspect, state.troubles.damage) = (false, None);
     }
 
+    /// Where a replay had to skip damage, if that has yet to be made good.
+    pub(crate) fn skipped_damage(&self) -> Option<Range<Offset>> {
+        self.state.lock().log.skipped_damage()
+    }
+
     /// Returns whether that is news.
     pub(crate) fn record_damage(&self, description: &str) -> bool {
         self.state.lock().troubles.damage.replace(description.to_owned()).as_deref() != Some(description)
@@ -85,6 +90,7 @@ impl Replica {
 
     /// Whether the batches fit, and are written. `None` if that could not be told. It blocks.
     pub(crate) fn mend(&self, damage: &Damage, batches: &[u8]) -> Option<bool> {
+        self.state.lock().log.prepare_mend(damage.offsets.clone(), batches);
         damage.mend(batches).inspect_err(|error| _ = self.handle_error(&mut self.state.lock(), error)).ok()
     }
 

@@ -93,8 +93,8 @@ impl<M: Machine> Hosted<M> {
     async fn load(&self, topic: &Topic) -> std::io::Result<Live<M>> {
         let replica = self.replica.clone();
         let (loader, written) = blocking(move || {
-            let (mut loader, mut skipped) = (M::Loader::default(), 0);
-            let written = replica.replay(|batch| skipped += M::replay(&mut loader, batch))?;
+            let ((loader, skipped), written) = replica
+                .replay(|(loader, skipped): &mut (M::Loader, usize), batch| *skipped += M::replay(loader, batch))?;
             if skipped > 0 {
                 warn!("{}: skipped {skipped} records that are not in a known format", replica.name);
             }

@@ -3,11 +3,14 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use raftsman_ids::Offset;
 use tokio::time::sleep;
 use tracing::warn;
 
 use crate::blocking;
 use crate::node::Node;
+use crate::questions::CopiedEnd;
+use crate::replica::Replica;
 use crate::view::View;
 
 pub(super) async fn apply_retention(node: Arc<Node>) {
@@ -35,6 +38,17 @@ pub(super) fn spawn_compaction(node: &Arc<Node>) {
     });
 }
 
+/// How far a pass may remove tombstones and markers (rule 15). Only the leader knows who is still copying, and a
+/// follower heeds it too, since it may be the next to lead them. It blocks.
+fn copied_end(node: &Node, replica: &Replica) -> Offset {
+    let ask_leader = || {
+        let leader = replica.followed_leader().filter(|_| replica.has_expired_tombstones())?;
+        let answer = node.stopping.run_until_cancelled(node.controller.ask_while_active(leader, CopiedEnd(replica.id)));
+        node.runtime.block_on(answer)?.ok()?
+    };
+    replica.copied_end().or_else(ask_leader).unwrap_or(Offset(0))
+}
+
 struct Cleaner {
     node: Arc<Node>,
     has_read_checkpoint: bool,
@@ -54,7 +68,9 @@ impl Cleaner {
                 && !node.services.space.is_full()
         };
         let replicas = view.compacted_replicas().take_while(goes_on);
-        let compacted = replicas.filter(|replica| replica.compact(node.settings.cleaner_memory, &node.stop_compaction));
+        let compacted = replicas.filter(|replica| {
+            replica.compact(copied_end(&node, replica), node.settings.cleaner_memory, &node.stop_compaction)
+        });
         let advanced = compacted.inspect(|_| node.services.meters.compactions.add(1)).count();
         node.services.meters.cleaner_rounds.add(1);
         if advanced > 0 {

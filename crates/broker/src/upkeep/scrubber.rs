@@ -55,6 +55,8 @@ pub(super) async fn patrol(node: Arc<Node>) {
 /// Each suspect has a task of its own, since one whose damage no replica can mend keeps it for good.
 pub(super) async fn attend(node: Arc<Node>, mut suspects: UnboundedReceiver<PartitionId>) {
     while let Some(id) = suspects.recv().await {
+        // A replica that has just been opened asks before the view shows it.
+        node.catch_up().await;
         if let Ok(replica) = node.view().replica(id) {
             node.spawn(Repair { node: node.clone(), replica: replica.clone() }.run());
         }
@@ -77,10 +79,21 @@ enum Outcome {
 
 impl Repair {
     async fn run(self) {
-        let (mut span, mut whole_checked_at, mut was_damaged) = (WHOLE_LOG, Instant::now(), false);
+        if self.replica.take_withdrawal() {
+            self.withdraw().await;
+            self.restore().await;
+        }
+        let mut span = self.replica.skipped_damage().unwrap_or(WHOLE_LOG);
+        let (mut whole_checked_at, mut was_damaged) = (Instant::now(), false);
         while !self.replica.is_gone() {
             match find(&self.node, &self.replica, span.clone()).await {
-                Ok(damage) if damage.is_empty() => break,
+                Ok(damage) if damage.is_empty() => {
+                    // The node may have stopped between mending the damage and reading past it again.
+                    if let Some(skipped) = self.replica.skipped_damage() {
+                        self.reread_transactions(skipped.start).await;
+                    }
+                    break;
+                }
                 Ok(damage) => {
                     span = damage[0].offsets.start..damage[damage.len() - 1].offsets.end;
                     let is_news = self.announce(describe(&damage));
@@ -120,35 +133,50 @@ impl Repair {
     /// Returns whether all is put right. The replica stands aside only for the length of an attempt: if every copy
     /// has the same damage, keeping them out of the ISR would stop writes and save nothing.
     async fn attempt(&self, damage: Vec<Damage>, is_news: bool) -> bool {
-        let (node, broker_epoch, partition) = (self.node.id, self.node.epoch, self.replica.id);
-        let withdraw = || self.node.submit(WithdrawReplica { node, broker_epoch, partition });
-        let mut may_be_withdrawn = is_news && withdraw().await != Ok(false);
+        let mut may_be_withdrawn = is_news && self.withdraw().await != Some(false);
         let (mut worst, mut first_mended) = (Outcome::Mended, None);
         for damage in damage {
             let (start, outcome) = (damage.offsets.start, self.mend(damage).await);
             first_mended = first_mended.or((outcome == Outcome::Mended).then_some(start));
             worst = worst.max(outcome);
         }
-        if let Some((offset, replica)) = first_mended.map(|offset| (offset, self.replica.clone())) {
-            blocking(move || replica.reread_transactions(offset)).await;
+        if let Some(offset) = first_mended {
+            self.reread_transactions(offset).await;
         }
         if worst == Outcome::NeedsFreshCopy {
             may_be_withdrawn = true;
             let replica = self.replica.clone();
-            if withdraw().await == Ok(true)
+            if self.withdraw().await == Some(true)
                 && self.leader_is_sound().await
                 && blocking(move || replica.start_over()).await
             {
                 worst = Outcome::Mended;
             }
         }
-        while may_be_withdrawn
-            && !self.replica.is_gone()
+        if may_be_withdrawn {
+            self.restore().await;
+        }
+        worst == Outcome::Mended
+    }
+
+    /// Returns whether another replica stands in. `None` if the controller did not say.
+    async fn withdraw(&self) -> Option<bool> {
+        let (node, broker_epoch, partition) = (self.node.id, self.node.epoch, self.replica.id);
+        self.node.submit(WithdrawReplica { node, broker_epoch, partition }).await.ok()
+    }
+
+    async fn restore(&self) {
+        let (node, broker_epoch, partition) = (self.node.id, self.node.epoch, self.replica.id);
+        while !self.replica.is_gone()
             && self.node.submit(RestoreReplica { node, broker_epoch, partition }).await.is_err()
         {
             sleep(RETRY_PAUSE).await;
         }
-        worst == Outcome::Mended
+    }
+
+    async fn reread_transactions(&self, offset: Offset) {
+        let replica = self.replica.clone();
+        blocking(move || replica.reread_transactions(offset)).await;
     }
 
     async fn mend(&self, damage: Damage) -> Outcome {

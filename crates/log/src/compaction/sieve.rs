@@ -1,3 +1,4 @@
+use std::cell::Cell;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::atomic::AtomicBool;
 
@@ -19,6 +20,10 @@ pub(super) struct Sieve {
     pub(super) now: Timestamp,
     /// For tombstones that this pass is the first to keep.
     pub(super) horizon: Timestamp,
+    /// Tombstones and markers from this offset on stay, though their time is up.
+    pub(super) removable_end: Offset,
+    /// Where the last batch ends that has lost a tombstone or marker, until the pass takes note of it.
+    pub(super) removed_end: Cell<Option<Offset>>,
 }
 
 /// Each leader epoch's first batch, and each producer's last in the pass, since a crash or a truncation may take its
@@ -45,7 +50,8 @@ impl Sieve {
         let (is_aborted, is_spent) = (self.outcomes.is_aborted(header), self.outcomes.is_spent(header.base_offset()));
         // A tombstone may go, or start to wait, only once it has been mapped and has removed its key's older values.
         let is_mapped = header.end_offset() <= self.keys.end();
-        let is_expired = is_mapped && header.delete_horizon().is_some_and(|horizon| horizon <= self.now);
+        let is_removable = is_mapped && header.end_offset() <= self.removable_end;
+        let is_expired = is_removable && header.delete_horizon().is_some_and(|horizon| horizon <= self.now);
         let (mut kept, mut has_tombstone) = (Vec::new(), false);
         let mut records = batch.records();
         while let Some(record) = records.next_record()? {
@@ -53,7 +59,11 @@ impl Sieve {
             let is_latest = record.key.is_some_and(|key| self.keys.latest(key) <= Some(record.offset));
             // A marker with no batch left to end waits as a tombstone does, for readers who saw those batches.
             let is_tombstone = record.value.is_none() || is_spent;
-            let keep = (header.is_control() || (is_latest && !is_aborted)) && !(is_tombstone && is_expired);
+            let counts = header.is_control() || (is_latest && !is_aborted);
+            let keep = counts && !(is_tombstone && is_expired);
+            if counts && !keep {
+                self.removed_end.set(Some(header.end_offset()));
+            }
             has_tombstone |= keep && is_tombstone;
             kept.push(keep);
         }

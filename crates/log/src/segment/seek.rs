@@ -1,27 +1,40 @@
 //! Finding a place in a segment by its indexes. They are hints, so each entry is checked against its batch.
 
+use std::ops::Range;
 use std::sync::atomic::Ordering::Relaxed;
 
 use raftsman_ids::{Offset, Timestamp};
 
-use super::Segment;
+use super::{Segment, Summary};
 use crate::error::{LogError, Result};
 use crate::index::Entry;
 use crate::scan::Scan;
+use crate::scrub::next_sound_batch;
 
 impl Segment {
-    /// A scan whose next batch is the one that holds `offset`, or else the first after it.
+    /// A scan whose next batch is the one that holds `offset`, or else the first after it. Damage that ends before
+    /// `offset` is passed over.
     pub(crate) fn scan_from(&self, offset: Offset) -> Result<Scan> {
-        self.scan_to(offset, u32::MAX)
+        let Summary { base, end, size, .. } = self.summary;
+        let mut start = 0;
+        loop {
+            let outcome = self.scan_to(offset, start..u32::MAX);
+            let Err(LogError::Damaged { position, .. }) = outcome else { return outcome };
+            match next_sound_batch(&self.file, position + 1..size, base..end)? {
+                Some((position, resumes)) if resumes <= offset => start = position,
+                _ => return outcome,
+            }
+        }
     }
 
-    /// A scan whose next batch is the first that reaches `offset` or ends past the position `limit`.
-    pub(crate) fn scan_to(&self, offset: Offset, limit: u32) -> Result<Scan> {
-        let entry = self.offsets.search(|entry| entry.key <= offset - self.summary.base && entry.value <= limit)?;
-        let indexed = entry.map(|(entry, _)| self.scan_at(entry)).transpose()?.flatten();
-        let mut scan = indexed.map_or_else(|| Scan::new(&self.file, 0..self.summary.size), Ok)?;
+    /// A scan whose next batch is the first that reaches `offset` or ends past `bytes`. A batch starts where they do.
+    pub(crate) fn scan_to(&self, offset: Offset, bytes: Range<u32>) -> Result<Scan> {
+        let entry = self.offsets.search(|entry| entry.key <= offset - self.summary.base && entry.value <= bytes.end)?;
+        let entry = entry.map(|(entry, _)| entry).filter(|entry| entry.value >= bytes.start);
+        let indexed = entry.map(|entry| self.scan_at(entry)).transpose()?.flatten();
+        let mut scan = indexed.map_or_else(|| Scan::new(&self.file, bytes.start..self.summary.size), Ok)?;
         while let Some(batch) = scan.next()? {
-            if batch.last_offset() >= offset || scan.position() + batch.size() as u32 > limit {
+            if batch.last_offset() >= offset || scan.position() + batch.size() as u32 > bytes.end {
                 scan.step_back();
                 break;
             }

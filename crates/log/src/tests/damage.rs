@@ -69,7 +69,7 @@ fn rot_that_is_met_while_producers_are_rebuilt_is_left_for_the_scrub() {
 #[test]
 fn rot_below_the_log_start_is_reported_only_if_it_misleads_a_read() {
     // The first batch's offset, length, format version and last record.
-    for (position, is_reported) in [(0, true), (11, true), (16, true), (70, false)] {
+    for (position, is_reported) in [(0, true), (11, false), (16, false), (70, false)] {
         let (mut bench, _) = filled();
         let job = bench.log.plan_advance_start(Offset(4), bench.now).unwrap();
         bench.move_start(job);

@@ -222,8 +222,8 @@ impl Run {
     fn compact(&mut self) {
         let (log, go_on) = (&mut self.bench.log, AtomicBool::new(false));
         let Some(outcome) = self.compaction.take() else {
-            let job =
-                log.plan_compaction(self.first_dirty, self.high_watermark, self.rng.usize(0..600), self.bench.now);
+            let (committed, map_bytes) = (self.high_watermark, self.rng.usize(0..600));
+            let job = log.plan_compaction(self.first_dirty, committed, committed, map_bytes, self.bench.now);
             self.compaction = job.unwrap().map(|job| job.run(&go_on));
             if self.compaction.is_some() {
                 let ends = self.bench.log.segments.iter().rev().skip(1).map(|segment| segment.summary.end);

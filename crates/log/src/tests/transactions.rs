@@ -1,6 +1,7 @@
 //! Transactions: what a stable reader is given, whatever is done to the log.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 use std::time::Duration;
 
 use raftsman_ids::Outcome::{self, Abort, Commit};
@@ -13,14 +14,14 @@ const EPOCH: LeaderEpoch = LeaderEpoch(1);
 
 impl Bench {
     /// One record, whose value is its offset.
-    fn transact(&mut self, id: i64, key: &str) -> Offset {
+    pub(super) fn transact(&mut self, id: i64, key: &str) -> Offset {
         let producer = Producer::unsequenced(ProducerId(id), ProducerEpoch(0));
         let mut builder = BatchBuilder::new(Codec::None).producer(producer).transactional();
         builder.push(self.now, Some(key.as_bytes()), Some(self.log.end_offset().to_string().as_bytes()));
         self.log.append(&builder.into(), EPOCH, self.now).unwrap().base_offset
     }
 
-    fn end(&mut self, id: i64, outcome: Outcome) -> Marker {
+    pub(super) fn end(&mut self, id: i64, outcome: Outcome) -> Marker {
         self.now.0 += 1;
         let marker = Marker {
             producer: ProducerId(id),
@@ -33,19 +34,20 @@ impl Bench {
         marker
     }
 
-    fn stable(&self) -> i64 {
+    pub(super) fn stable(&self) -> i64 {
         self.log.last_stable_offset(self.log.end_offset()).0
     }
 
     /// What a `read_committed` consumer makes of its fetches.
-    fn committed(&self) -> Vec<Row> {
+    pub(super) fn committed(&self) -> Vec<Row> {
         let (mut found, mut next, stable) = (Vec::new(), self.log.start_offset(), Offset(self.stable()));
-        while let Some(slice) = self.slice(next, stable, 200, true) {
+        while let Some(slice) = self.consume(next, stable, 200, true) {
             let mut coming = self.log.aborted().unwrap_or_default().overlapping(next..slice.until);
             let (mut bytes, mut skipping) = (Vec::new(), BTreeSet::new());
             slice.read_into(&mut bytes).unwrap();
             for batch in Batches::new(&bytes).map(Result::unwrap) {
-                let (id, last) = (batch.header().producer().unwrap().id, batch.header().last_offset());
+                let sent = batch.header().producer().filter(|_| batch.header().is_transactional());
+                let (id, last) = (sent.map_or(ProducerId(-1), |sent| sent.id), batch.header().last_offset());
                 skipping
                     .extend(coming.extract_if(.., |aborted| aborted.first_offset <= last).map(|begun| begun.producer));
                 if Marker::of(&batch).is_some_and(|marker| marker.outcome == Abort) {
@@ -64,7 +66,7 @@ impl Bench {
     }
 }
 
-fn compacting() -> LogConfig {
+pub(super) fn compacting() -> LogConfig {
     let delete_retention = Duration::from_millis(5);
     LogConfig {
         compact: true,
@@ -144,6 +146,86 @@ fn damage_that_may_hide_a_marker_holds_readers_back_until_it_is_mended() {
     assert!(damage.mend(&marker).unwrap());
     bench.log.reread_transactions(damage.offsets.start, bench.now).unwrap();
     assert_eq!(bench.committed_offsets(), [0, 4]);
+}
+
+/// Closes the log, spoils a byte of the batches at `offsets`, and opens it with no snapshot. Returns their sound bytes.
+fn replay_over_damage(bench: &mut Bench, offsets: Range<i64>, byte: usize) -> Vec<u8> {
+    let before = |offset| bench.read(Offset(0), Offset(offset), usize::MAX, true).len();
+    let positions: Vec<_> = offsets.clone().map(before).collect();
+    let sound = bench.read(Offset(offsets.start), Offset(offsets.end), usize::MAX, true);
+    bench.log.close().unwrap();
+    edit(&bench.paths(".log")[0], |bytes| positions.iter().for_each(|position| bytes[position + byte] ^= 0x10));
+    bench.paths(".producers").iter().for_each(|path| fs::remove_file(path).unwrap());
+    bench.reopen(true);
+    sound
+}
+
+const MAGIC: usize = 16;
+
+fn restart(bench: &mut Bench) {
+    bench.log.close().unwrap();
+    bench.reopen(true);
+}
+
+#[test]
+fn a_snapshot_does_not_forget_that_damage_hid_the_only_transaction() {
+    let mut bench = Bench::new(LogConfig::default());
+    bench.transact(1, "k");
+    bench.end(1, Abort);
+    bench.write_as(producer(2, 0, 0), 1, "a=1").unwrap();
+    let sound = replay_over_damage(&mut bench, 0..2, MAGIC);
+    restart(&mut bench);
+    assert_eq!((bench.log.skipped_damage(), bench.stable()), (Some(Offset(0)..Offset(2)), 3));
+
+    let damage = bench.log.plan_scrub(Offset(0)).unwrap().unwrap().run(|_| true).unwrap().remove(0);
+    bench.log.prepare_mend(damage.offsets.clone(), &sound);
+    assert!(damage.mend(&sound).unwrap());
+    assert_eq!(bench.committed_offsets(), [0; 0]);
+    // The node stops before it has read the transactions again.
+    restart(&mut bench);
+    bench.log.reread_transactions(bench.log.end_offset(), bench.now).unwrap();
+    restart(&mut bench);
+    assert_eq!((bench.committed_offsets(), bench.log.skipped_damage()), (vec![2], None));
+}
+
+#[test]
+fn a_replay_notices_rot_in_any_field_that_places_a_transaction() {
+    // The offset's high and low bytes, the transactional flag, and the producer id.
+    for (offset, byte) in [(0, 1), (2, 7), (1, 22), (2, 50), (3, 50)] {
+        let mut bench = Bench::new(LogConfig::default());
+        (0..2).for_each(|sequence| _ = bench.write_as(producer(2, 0, sequence), 1, "a=1").unwrap());
+        bench.transact(1, "k");
+        bench.end(1, Abort);
+        (0..20).for_each(|_| _ = bench.write(1, "a=1"));
+        replay_over_damage(&mut bench, offset..offset + 1, byte);
+        let skipped = bench.log.skipped_damage();
+        assert!(skipped.is_some_and(|skipped| skipped.contains(&Offset(offset))), "byte {byte} of batch {offset}");
+    }
+}
+
+#[test]
+fn a_start_past_a_damaged_marker_frees_readers_and_shows_nothing_aborted() {
+    for restarts in [false, true] {
+        let mut bench = Bench::new(LogConfig::default());
+        [1, 2, 3].into_iter().for_each(|id| _ = bench.transact(id, "k"));
+        bench.end(1, Commit);
+        for (id, outcome) in [(2, Abort), (4, Commit)] {
+            bench.transact(id, "k");
+            bench.end(id, outcome);
+        }
+        bench.transact(3, "k");
+        replay_over_damage(&mut bench, 3..4, MAGIC);
+        assert_eq!(bench.stable(), 0);
+
+        let job = bench.log.plan_advance_start(Offset(4), bench.now).unwrap();
+        drop(bench.move_start(job));
+        if restarts {
+            restart(&mut bench);
+        }
+        assert_eq!((bench.stable(), bench.committed_offsets()), (8, vec![6]));
+        bench.end(3, Abort);
+        assert_eq!((bench.stable(), bench.committed_offsets()), (10, vec![6]));
+    }
 }
 
 /// A record's producer and key, and its transaction's marker once it has one.

@@ -10,7 +10,7 @@ use raftsman_security::Socket;
 use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
-use crate::{Connection, FrameReader, Request, epoch_start, reached_epoch, served, set_reached_epoch};
+use crate::{Connection, FrameReader, Request, epoch_start, reached_epoch, removals, served, set_reached_epoch};
 
 async fn connected() -> (Connection, Socket) {
     let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -33,7 +33,7 @@ fn reply_of(partitions: Vec<FetchedPartition>) -> FetchReply {
 }
 
 fn holding(range: &FileRange) -> FetchedPartition {
-    FetchedPartition { records: Some(range.clone()), ..FetchedPartition::new(0) }
+    FetchedPartition { records: vec![range.clone()], ..FetchedPartition::new(0) }
 }
 
 async fn delivered(version: i16, reply: &FetchReply) -> FetchResponse {
@@ -57,7 +57,8 @@ async fn every_version_carries_the_fields_that_it_has() {
         diverging_epoch: Some(EpochEnd { epoch: LeaderEpoch(6), end_offset: Offset(25) }),
         current_leader: Some(CurrentLeader { id: NodeId(1), epoch: LeaderEpoch(7) }),
         epoch_start: Some(Offset(28)),
-        records: Some(range),
+        removals: Some(Removals { end: Offset(12), id: u64::MAX, compacted_end: Offset(14) }),
+        records: vec![FileRange { length: 100, ..range.clone() }, FileRange { position: 110, length: 200, ..range }],
     };
     let reply = FetchReply {
         error: Some(ResponseError::FetchSessionIdNotFound),
@@ -82,6 +83,7 @@ async fn every_version_carries_the_fields_that_it_has() {
             (12, (full.diverging_epoch.epoch, full.diverging_epoch.end_offset) == (6, 25)),
             (12, (full.current_leader.leader_id.0, full.current_leader.leader_epoch) == (1, 7)),
             (12, epoch_start(full) == Some(Offset(28))),
+            (12, removals(full) == reply.topics[0].partitions[0].removals && removals(bare).is_none()),
             (13, topic.topic_id == Uuid::from_u128(9)),
             (13, topic.topic.as_str() != "orders"),
             (16, endpoint == Some((1, "node1", 9092))),

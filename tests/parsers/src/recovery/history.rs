@@ -74,7 +74,7 @@ fn advance_start(log: &mut Log, start: Offset) {
 }
 
 fn compact(log: &mut Log) {
-    let mut next = log.plan_compaction(Offset(0), log.end_offset(), 4096, NOW).unwrap();
+    let mut next = log.plan_compaction(Offset(0), log.end_offset(), log.end_offset(), 4096, NOW).unwrap();
     while let Some(job) = next.take() {
         if let Compaction::Continue(job) = log.finish_compaction(job.run(&AtomicBool::new(false))).unwrap() {
             next = Some(job);

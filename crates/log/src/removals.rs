@@ -1,0 +1,196 @@
+//! Which tombstones and markers are gone from a log, so that no replica misses one (rule 15).
+//!
+//! A follower whose log ends below one that its leader has removed may hold the value that it deleted, or the
+//! transaction that it ended. It may go on copying only if all that it holds was copied after the removal.
+
+use std::sync::Arc;
+
+use raftsman_ids::{Offset, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use crate::directory::{Directory, REMOVALS};
+use crate::error::{LogError, Result};
+use crate::segment::Segment;
+use crate::{Log, small_file};
+
+/// What a leader tells a follower whose log ends below `end`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Removals {
+    /// The leader lacks no tombstone or marker from this offset on.
+    pub end: Offset,
+    /// Changes with each removal, and differs between replicas. `end` alone cannot show a removal, since a marker
+    /// waits for its records and so may go long after later ones.
+    pub id: u64,
+    /// The leader holds no value that a tombstone below this offset deleted.
+    pub compacted_end: Offset,
+}
+
+/// What a follower must do before it appends a leader's batches.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Continuity {
+    Unbroken,
+    /// The log is sound, and must record that it copies under other removals from now on.
+    NewSource,
+    /// The log may have missed a deletion, and must be emptied.
+    Broken,
+}
+
+/// The contents of the `removals` file.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct RemovalRecord {
+    /// As in [`Removals`]. It covers what was gone before this log copied it, and so survives failover.
+    end: Offset,
+    id: u64,
+    compacted_end: Offset,
+    /// What the log was copied under. It counts until the log reaches its `end`.
+    source: Option<Removals>,
+}
+
+/// Bounds the removals of a log that has no record of them by its last gap.
+pub struct SurveyJob {
+    dir: Arc<Directory>,
+    generation: u64,
+    segments: Vec<Segment>,
+}
+
+#[must_use = "give it to Log::finish_survey"]
+pub struct SurveyOutcome {
+    generation: u64,
+    result: Result<RemovalRecord>,
+}
+
+impl Log {
+    /// `None` if no tombstone or marker is gone from `offset` on.
+    pub fn removals_from(&self, offset: Offset) -> Option<Removals> {
+        let RemovalRecord { end, id, compacted_end, .. } = self.removals?;
+        Some(Removals { end: end.min(self.end_offset()), id, compacted_end }).filter(|removals| offset < removals.end)
+    }
+
+    /// How far passes are known to have got. Unlike a checkpoint outside the log, it never outlives the records.
+    pub fn compacted_end(&self) -> Offset {
+        self.removals.unwrap_or_default().compacted_end
+    }
+
+    /// `leader` is what the leader gave for this log's end.
+    pub fn continuity(&self, leader: Option<Removals>) -> Continuity {
+        match (leader, self.source()) {
+            (None, _) if self.has_removals_past_end() => Continuity::NewSource,
+            (None, _) => Continuity::Unbroken,
+            (Some(leader), Some(source)) if leader.id == source.id => Continuity::Unbroken,
+            (Some(leader), Some(source)) if leader.end <= source.compacted_end && !self.transactions.may_be_open() => {
+                Continuity::NewSource
+            }
+            (Some(_), _) => Continuity::Broken,
+        }
+    }
+
+    /// Makes the [continuity](Self::continuity) with `leader` unbroken, if need be by emptying the log. It blocks.
+    pub fn copy_under(&mut self, leader: Option<Removals>, now: Timestamp) -> Result<()> {
+        if self.continuity(leader) == Continuity::Broken {
+            self.discard_all(now)?;
+        }
+        let earlier = self.source().map_or(Offset(i64::MAX), |source| source.compacted_end);
+        let source = leader.map(|leader| Removals { compacted_end: leader.compacted_end.min(earlier), ..leader });
+        let own_end = self.removals.unwrap_or_default().end.min(self.end_offset());
+        let record = RemovalRecord {
+            compacted_end: self.compacted_end().min(self.end_offset()),
+            source,
+            ..RemovalRecord::up_to(source.map_or(own_end, |source| source.end))
+        };
+        self.rewrite(|log| log.store_removals(record))
+    }
+
+    /// Whether the log is compacted and has no record of its removals, as when an earlier release wrote it.
+    pub fn needs_survey(&self) -> bool {
+        self.removals.is_none() && self.config.compact
+    }
+
+    /// `None` unless the log [needs one](Self::needs_survey).
+    pub fn plan_survey(&self) -> Option<SurveyJob> {
+        self.needs_survey().then(|| SurveyJob {
+            dir: self.dir.clone(),
+            generation: self.generation,
+            segments: self.segments.iter().filter(|segment| !segment.summary.is_dense).cloned().collect(),
+        })
+    }
+
+    pub fn finish_survey(&mut self, SurveyOutcome { generation, result }: SurveyOutcome) -> Result<()> {
+        self.guarded(|log| match result? {
+            _ if generation != log.generation => Err(LogError::Overtaken),
+            record => Ok(_ = log.removals.get_or_insert(record)),
+        })
+    }
+
+    /// True of a log that is still copying, or has been cut.
+    pub(crate) fn has_removals_past_end(&self) -> bool {
+        self.removals.is_some_and(|record| record.end.max(record.compacted_end) > self.end_offset())
+    }
+
+    pub(crate) fn store_removals(&mut self, record: RemovalRecord) -> Result<()> {
+        record.store(&self.dir)?;
+        self.removals = Some(record);
+        Ok(())
+    }
+
+    /// Spares a new log the survey. The file takes no fsync, since losing it costs only that.
+    pub(crate) fn create_removals(&mut self) -> Result<()> {
+        let record = self.removals.insert(RemovalRecord::default());
+        small_file::overwrite(&self.dir.named(REMOVALS), &small_file::encode(record))
+    }
+
+    fn source(&self) -> Option<Removals> {
+        self.removals?.source.filter(|source| self.end_offset() < source.end)
+    }
+}
+
+impl RemovalRecord {
+    fn up_to(end: Offset) -> Self {
+        Self { end, id: fastrand::u64(..), ..Self::default() }
+    }
+
+    /// The record once tombstones or markers below `end` are gone too.
+    pub(crate) fn extended(self, end: Offset) -> Self {
+        Self { end: self.end.max(end), id: fastrand::u64(..), ..self }
+    }
+
+    /// The record once a pass has got to `end`, if that is further.
+    pub(crate) fn compacted_to(self, end: Offset) -> Option<Self> {
+        (end > self.compacted_end).then_some(Self { compacted_end: end, ..self })
+    }
+
+    pub(crate) fn store(&self, dir: &Directory) -> Result<()> {
+        small_file::replace(&dir.named(REMOVALS), &small_file::encode(self))
+    }
+}
+
+impl SurveyJob {
+    pub fn run(self) -> SurveyOutcome {
+        SurveyOutcome { generation: self.generation, result: self.survey() }
+    }
+
+    fn survey(&self) -> Result<RemovalRecord> {
+        let gaps = self.segments.iter().rev().map(|segment| segment.unless_retired(end_of_last_gap(segment)));
+        let end = gaps.filter_map(Result::transpose).next().transpose()?;
+        let _gate = self.dir.enter(self.generation)?;
+        // Another survey may have finished first, and a pass after it.
+        if let Some(stored) = small_file::read(&self.dir.named(REMOVALS))?.and_then(|bytes| small_file::decode(&bytes))
+        {
+            return Ok(stored);
+        }
+        let record = RemovalRecord::up_to(end.unwrap_or_default());
+        record.store(&self.dir).map(|()| record)
+    }
+}
+
+fn end_of_last_gap(segment: &Segment) -> Result<Option<Offset>> {
+    let (mut scan, mut next, mut found) = (segment.scan_from(Offset(0))?, segment.summary.base, None);
+    while let Some(batch) = scan.next()? {
+        if batch.is_thinned() {
+            found = Some(batch.end_offset());
+        } else if batch.base_offset() > next {
+            found = Some(batch.base_offset());
+        }
+        next = batch.end_offset();
+    }
+    Ok(found)
+}
