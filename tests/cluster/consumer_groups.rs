@@ -4,15 +4,19 @@ use std::collections::BTreeSet;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
-use kafka_protocol::ResponseError::UnstableOffsetCommit;
+use kafka_protocol::ResponseError::{UnknownMemberId, UnstableOffsetCommit};
 use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup;
-use kafka_protocol::messages::{ApiVersionsRequest, ConsumerGroupDescribeRequest};
+use kafka_protocol::messages::{
+    ApiVersionsRequest, ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest, DescribeGroupsRequest,
+};
+use raftsman_security::Protocol;
 use raftsman_tests::requests::{self, batch, text};
-use raftsman_tests::{Cluster, until, until_eq};
+use raftsman_tests::{Client, Cluster, until, until_eq};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
 use rdkafka::producer::{BaseProducer, Producer};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
+use crate::security::{add_acls, add_user, secured};
 use crate::{assert_contains, planned, running};
 
 /// librdkafka gives up on a heartbeat after one interval, so this allows for a busy machine.
@@ -182,4 +186,51 @@ fn a_heartbeat_interval_outside_its_bounds_stops_a_node_from_starting() {
     let mut cluster = planned(1, &["group.consumer.heartbeat.interval.ms=100"]);
     cluster[1].spawn();
     assert_contains(&cluster[1].wait_for_failure(), "group.consumer.min.heartbeat.interval.ms, which is 5000");
+}
+
+/// A heartbeat that says everything, of a member that subscribes to all topics and has yet to own any.
+fn heartbeat(member: &str, epoch: i32) -> ConsumerGroupHeartbeatRequest {
+    let request = ConsumerGroupHeartbeatRequest::default().with_group_id(text("g")).with_member_id(text(member));
+    let request = request.with_member_epoch(epoch).with_rebalance_timeout_ms(60_000);
+    request.with_subscribed_topic_regex(Some(text("[^_].*"))).with_topic_partitions(Some(Vec::new()))
+}
+
+#[test]
+fn a_leave_on_an_older_connection_takes_effect() {
+    let cluster = running(1, &[]);
+    let mut older = cluster.coordinator("g").client();
+    older.call(&ApiVersionsRequest::default());
+    let mut newer = cluster[1].client();
+    until_eq(|| newer.call(&heartbeat("m", 0)).member_epoch, 1);
+    assert_eq!(older.call(&heartbeat("m", -1)).member_epoch, -1);
+    assert_eq!(newer.call(&heartbeat("m", 1)).error_code, UnknownMemberId.code());
+}
+
+#[test]
+fn a_pattern_gives_and_shows_each_user_only_its_own_topics() {
+    let (cluster, _) = secured(1, Protocol::SaslPlaintext, &[]);
+    ["anns", "bobs", "secret"].into_iter().for_each(|topic| cluster.create_topic(topic, "1", &[]));
+    let [mut ann, mut bob] = ["ann", "bob"].map(|user| cluster[1].client_as(&add_user(&cluster, user)).unwrap());
+    add_acls(&cluster, &["allow * Read group g", "allow ann Read topic anns", "allow bob Read topic bobs"]);
+    add_acls(&cluster, &["allow bob Describe topic anns"]);
+    let id_of = |topic| cluster[1].client().topic(topic).topic_id;
+    let share = |client: &mut Client, member, epoch: &mut i32| {
+        let reply = client.call(&heartbeat(member, *epoch));
+        *epoch = reply.member_epoch;
+        Vec::from_iter(reply.assignment.into_iter().flat_map(|all| all.topic_partitions).map(|one| one.topic_id))
+    };
+    let (mut anns_epoch, mut bobs_epoch) = (0, 0);
+    until_eq(|| share(&mut bob, "bob", &mut bobs_epoch), [id_of("bobs")]);
+    until_eq(|| share(&mut ann, "ann", &mut anns_epoch), [id_of("anns")]);
+    let named_to = |client: &mut Client| {
+        let members =
+            client.call(&DescribeGroupsRequest::default().with_groups(vec![text("g")])).groups.remove(0).members;
+        let bytes = Vec::from_iter(members.into_iter().flat_map(|one| [one.member_metadata, one.member_assignment]));
+        ["anns", "bobs", "secret"].map(|topic| String::from_utf8_lossy(&bytes.concat()).contains(topic))
+    };
+    assert_eq!([named_to(&mut ann), named_to(&mut bob)], [[true, false, false], [true, true, false]]);
+
+    add_acls(&cluster, &["deny ann Read topic anns", "allow bob Read topic anns", "deny bob Read topic bobs"]);
+    let shares = || [share(&mut ann, "ann", &mut anns_epoch), share(&mut bob, "bob", &mut bobs_epoch)];
+    until_eq(shares, [vec![], vec![id_of("anns")]]);
 }

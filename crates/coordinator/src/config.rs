@@ -34,6 +34,8 @@ pub struct ConsumerConfig {
     pub max_group_size: usize,
     /// `group.consumer.assignors`. The first is the default.
     pub assignors: Vec<Assignor>,
+    /// `authorizer.class.name` is set, so a member may lack the right to a topic.
+    pub has_acls: bool,
 }
 
 impl ConsumerConfig {

@@ -102,6 +102,7 @@ pub enum RebalanceCause {
         topic: TopicName,
     },
     ChangedWhileLoading,
+    RightsChanged,
 }
 
 impl GroupDescription {
@@ -148,6 +149,16 @@ pub(crate) fn kept_reason(reason: Option<&str>) -> Option<String> {
     reason.filter(|reason| !reason.is_empty()).map(|reason| reason.chars().take(MAX_REASON).collect())
 }
 
+impl RebalanceCause {
+    /// Takes out of a displayed cause whatever may name a topic. Java's consumer names topics in its own reasons.
+    pub fn without_topics(displayed: &str) -> &str {
+        if displayed.starts_with("topic ") {
+            return "a topic was created, deleted or given partitions";
+        }
+        displayed.split_once(": \"").map_or(displayed, |(event, _)| event)
+    }
+}
+
 impl fmt::Display for RebalanceCause {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (member, event, reason) = match self {
@@ -158,15 +169,35 @@ impl fmt::Display for RebalanceCause {
             Self::NeverSynced { member } => (member, "did not ask for its assignment in time", &None),
             Self::Resubscribed { member } => (member, "changed its subscription or its assignor", &None),
             Self::NeverRevoked { member } => (member, "did not give up partitions within its rebalance timeout", &None),
-            // The admin port knows it by its first word, and hides the name from callers under ACLs.
             Self::TopicChanged { topic } => return write!(f, "topic {topic} was created, deleted or given partitions"),
             Self::ChangedWhileLoading => {
-                return f.write_str("its topics or assignor changed while it had no coordinator");
+                return f.write_str("its topics, ACLs or assignor changed while it had no coordinator");
             }
+            Self::RightsChanged => return f.write_str("the members' rights to its topics changed"),
             Self::TooLargeToStore => return f.write_str("the assignment did not fit in one record batch"),
             Self::OverMaxSize => return f.write_str("the group had more than group.max.size members"),
         };
         write!(f, "member {member:?} {event}")?;
         reason.iter().try_for_each(|reason| write!(f, ": {reason:?}"))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_cause_can_be_shown_without_topics() {
+        let reason = Some(r#"cached metadata has changed: "{secret=1}""#.into());
+        for (cause, shown) in [
+            (RebalanceCause::Rejoined { member: "m".into(), reason }, r#"member "m" joined again"#),
+            (RebalanceCause::Left { member: "m".into(), reason: None }, r#"member "m" left"#),
+            (
+                RebalanceCause::TopicChanged { topic: "secret".parse().unwrap() },
+                "a topic was created, deleted or given partitions",
+            ),
+        ] {
+            assert_eq!(RebalanceCause::without_topics(&cause.to_string()), shown);
+        }
     }
 }

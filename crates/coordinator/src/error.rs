@@ -9,6 +9,9 @@ pub enum GroupError {
     UnknownTopicOrPartition = 3,
     #[error("the offset's metadata is longer than offset.metadata.max.bytes")]
     OffsetMetadataTooLarge = 12,
+    /// The one error on which a member sends its heartbeat again in full, to the same coordinator.
+    #[error("the request must be sent again")]
+    CoordinatorLoadInProgress = 14,
     #[error("the generation is not the group's current one")]
     IllegalGeneration = 22,
     #[error("the member has no protocol in common with the group")]

@@ -33,6 +33,7 @@ pub mod transactions;
 mod writer;
 
 pub use config::{Config, ConsumerConfig};
+pub use consumer_protocol::hide_topics;
 pub use description::{
     GroupDescription, GroupProtocol, GroupState, GroupSummary, MemberDescription, Rebalance, RebalanceCause,
 };
@@ -40,7 +41,7 @@ pub use effects::{Answer, Effects, Now, Reply, Ticket};
 pub use error::GroupError;
 pub use incremental::{
     Assignor, ConsumerDescription, ConsumerGroupDescription, ConsumerHeartbeat, HeartbeatRefused, Partitions, Standing,
-    by_topic,
+    TopicRight, TopicRights, by_topic,
 };
 pub use messages::{
     Caller, CommitRequest, JoinRefused, JoinRequest, Joined, JoinedMember, Leaver, PartitionCommit, SyncRequest, Synced,

@@ -7,6 +7,7 @@ use std::time::Instant;
 
 use raftsman_ids::{TopicId, TopicPartition};
 use raftsman_metadata::Image;
+use raftsman_metadata::acl::{Pattern, ResourceKind};
 
 pub use self::loader::Loader;
 use self::transactional::Involved;
@@ -95,24 +96,30 @@ impl Shard {
         Answer::once_committed(self.with_group(now, group, Group::delete))
     }
 
-    /// Drops the offsets of deleted topics, and rebalances the groups whose topics have come, gone or grown.
+    /// Drops the offsets of deleted topics, and rebalances the groups whose topics have come, gone or grown, or whose
+    /// members' rights have changed.
     pub fn handle_image(&mut self, now: Now, image: &Image) {
         if image.version() <= self.image.version() {
             return;
         }
         let before = std::mem::replace(&mut self.image, image.clone());
+        let is_under_acls = |group: &Group| group.membership.incremental.is_under_acls();
+        let has_new_acls = self.groups.values().any(is_under_acls) && !have_same_topic_acls(image, &before);
         let size = |image: &Image, id: &TopicId| image.topic(*id).map(|topic| topic.partitions.len());
         let mut ids = image.topics_changed_since(&before);
         ids.retain(|id| size(image, id) != size(&before, id));
         let any_deleted = ids.iter().any(|id| image.topic(*id).is_none());
         let topics = ids.into_iter().filter_map(|id| image.topic(id).or_else(|| before.topic(id)));
         let changed: Vec<_> = topics.map(|topic| topic.name.clone()).collect();
-        if !changed.is_empty() {
+        if has_new_acls || !changed.is_empty() {
             self.with_every_group(now, |group, step| {
                 if any_deleted {
                     group.forget_deleted_topics(step);
                 }
                 group.membership.incremental.handle_changed_topics(step, &changed);
+                if has_new_acls {
+                    group.membership.incremental.handle_changed_acls(step.image);
+                }
             });
         }
     }
@@ -185,4 +192,11 @@ impl Shard {
         }
         outcome
     }
+}
+
+fn have_same_topic_acls(one: &Image, other: &Image) -> bool {
+    let are_same = |pattern| {
+        one.acls().of_kind(ResourceKind::Topic, pattern).eq(other.acls().of_kind(ResourceKind::Topic, pattern))
+    };
+    [Pattern::Literal, Pattern::Prefixed].into_iter().all(are_same)
 }

@@ -12,6 +12,7 @@ use raftsman_ids::{PartitionId, TopicId};
 use raftsman_metadata::Image;
 
 use super::Call;
+use super::guard::MemberRights;
 use super::translate::{GROUP_OPERATIONS, distinct, millis, operations, text, topic_name};
 
 /// Kafka's groups can have classic members too, while they change protocol.
@@ -37,6 +38,7 @@ pub(super) async fn heartbeat(
         client_id: &call.client_id,
         client_host: &client_host,
         connected: call.connected,
+        rights: MemberRights::of(call),
         rebalance_timeout: millis(request.rebalance_timeout_ms),
         topics: request.subscribed_topic_names.as_ref().map(|names| names.iter().map(|name| name.as_str()).collect()),
         pattern: request.subscribed_topic_regex.as_deref(),

@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::holding::Holding;
 use super::messages::{AWAY, JOINING, LEAVING};
 use super::{Assignor, ConsumerHeartbeat, Contact, Entry, HeartbeatRefused, Incremental, Member, Partitions, Standing};
 use crate::GroupError::{self, InvalidRequest};
@@ -10,7 +11,7 @@ use crate::reader::fits_a_string;
 use crate::{ConsumerConfig, RebalanceCause};
 
 impl Incremental {
-    /// `id` is the member's own, or a new one if it comes without. A refusal changes nothing.
+    /// `id` is the member's own, or a new one if it comes without. A refusal writes nothing.
     pub(crate) fn heartbeat(
         &mut self,
         step: &mut Step,
@@ -24,29 +25,54 @@ impl Incremental {
             self.authenticate(request)?;
             None
         };
-        // Its client has given up on it and said more since, so what it says may no longer be true.
-        if self.contacts.get(&id).is_some_and(|contact| request.connected < contact.connected) {
-            return Ok(self.standing(step, id, true));
+        let contact = self.contacts.get(&id).copied();
+        // A client that has used a newer connection may have given up on this request, and said otherwise since.
+        let may_be_stale =
+            contact.is_some_and(|seen| request.connected < seen.connected && seen.older != Some(request.connected));
+        if let Some(contact) = self.contacts.get_mut(&id).filter(|_| may_be_stale) {
+            contact.older = Some(request.connected);
         }
         if let LEAVING | AWAY = request.member_epoch {
-            self.leave(step, request, &id);
+            self.leave(step, request, &id, may_be_stale);
             return Ok(Standing { member_epoch: request.member_epoch, ..self.standing(step, id, false) });
+        }
+        if may_be_stale {
+            return self.stale_heartbeat(step, request, id);
         }
 
         self.update_member(step, request, &id, predecessor)?;
+        let is_same_connection = contact.is_some_and(|seen| seen.connected == request.connected);
+        if request.names_a_subscription() || !is_same_connection {
+            self.set_rights(&id, request.rights.as_ref(), step.image);
+        }
         self.update_targets(step);
-        let nothing = Partitions::new();
-        let owned = if request.is_join() { Some(&nothing) } else { request.owned.as_ref() };
-        let was_starting = self.contacts.get(&id).is_some_and(|contact| contact.is_starting);
-        let is_starting = request.is_join() || (was_starting && request.is_full() && owned == Some(&nothing));
-        // It may yet take up the assignment that it last heard, so it counts as the owner of that.
-        let heard = (is_starting && !request.is_join()).then(|| self.holding(&id).assigned.clone());
-        let is_reassigned = self.reconcile(step, &id, heard.as_ref().or(owned));
-        let was_informed = self.contacts.get(&id).is_some_and(|contact| contact.is_informed) && !is_reassigned;
-        let is_informed = owned.map_or(was_informed, |owned| *owned == self.holding(&id).assigned);
-        self.contacts.insert(id.clone(), Contact { connected: request.connected, is_informed, is_starting });
+        let is_reassigned = self.reconcile(step, request, &id, is_same_connection);
+        let was_informed = contact.is_some_and(|seen| seen.is_informed) && !is_reassigned;
+        let holding = self.holding(&id);
+        // That a starting member owns nothing does not show that it has heard of an empty assignment.
+        let is_informed =
+            !holding.is_starting && request.owns().map_or(was_informed, |owned| *owned == holding.assigned);
+        self.contacts.insert(id.clone(), Contact { connected: request.connected, older: None, is_informed });
         self.renew_session(step, &id);
         Ok(self.standing(step, id, request.is_full() || is_reassigned || !is_informed))
+    }
+
+    /// Answers a heartbeat that may be stale if it would change nothing. Otherwise its client, if there still is one,
+    /// is made to send it again.
+    fn stale_heartbeat(
+        &mut self,
+        step: &Step,
+        request: &ConsumerHeartbeat,
+        id: Arc<str>,
+    ) -> Result<Standing, HeartbeatRefused> {
+        let is_same_member = self.members.get(&id).is_some_and(|member| updated(member.clone(), request) == *member);
+        let held: Partitions = self.holding(&id).partitions().copied().collect();
+        if request.is_join() || !is_same_member || request.owns().is_some_and(|owned| *owned != held) {
+            let message = "the member has used a newer connection; send the heartbeat again";
+            return Err(GroupError::CoordinatorLoadInProgress.because(message));
+        }
+        self.renew_session(step, &id);
+        Ok(self.standing(step, id, true))
     }
 
     /// Returns the static member whose place the newcomer takes, if there is one.
@@ -112,13 +138,28 @@ impl Incremental {
     }
 
     /// Moves a member as far towards its target as is safe. Returns whether its assignment changed.
-    fn reconcile(&mut self, step: &mut Step, id: &Arc<str>, owned: Option<&Partitions>) -> bool {
-        let is_free = |partition: &_| self.owners.get(partition).is_none_or(|owner| owner == id);
+    ///
+    /// A request on the same connection as the one before shows that the reply to that one arrived.
+    fn reconcile(&mut self, step: &mut Step, request: &ConsumerHeartbeat, id: &Arc<str>, has_heard: bool) -> bool {
         let before = self.holding(id);
-        let Some(next) = before.towards(self.target(id), self.target_epoch(), owned, is_free) else { return false };
+        let still_owns_nothing = request.owns().is_none_or(|owned| owned.is_empty() && request.is_full());
+        let is_starting = request.is_join() || (before.is_starting && still_owns_nothing);
+        // A starting member may yet take up the assignment that it last heard, so it counts as the owner of that.
+        let owned = match request.owns() {
+            Some(_) if is_starting && !request.is_join() => has_heard.then_some(&before.assigned),
+            owned => owned,
+        };
+        let is_free = |partition: &_| self.owners.get(partition).is_none_or(|owner| owner == id);
+        let moved = before.towards(self.target(id), self.target_epoch(), owned, is_free);
+        let has_moved = moved.is_some();
+        let Some(next) = moved.or_else(|| (is_starting != before.is_starting).then(|| before.clone())) else {
+            return false;
+        };
         let is_reassigned = next.assigned != before.assigned;
-        self.record(step, Entry::Holding(id.clone(), Some(next)));
-        self.time_revocation(step, id);
+        self.record(step, Entry::Holding(id.clone(), Some(Holding { is_starting, ..next })));
+        if has_moved {
+            self.time_revocation(step, id);
+        }
         is_reassigned
     }
 

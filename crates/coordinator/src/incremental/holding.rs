@@ -3,7 +3,7 @@
 use raftsman_ids::PartitionId;
 
 use super::Partitions;
-use super::messages::{AWAY, JOINING};
+use super::messages::{AWAY, JOINING, LEAVING};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Holding {
@@ -14,6 +14,9 @@ pub(crate) struct Holding {
     pub(super) assigned: Partitions,
     /// It has been told to give these up, and has not yet said that it has.
     pub(super) revoking: Partitions,
+    /// Since it joined it has only ever said, in full, that it owns nothing. librdkafka does so while it looks up the
+    /// topics of its first assignment, which it then takes up all the same.
+    pub(super) is_starting: bool,
 }
 
 /// The numbers are those in Kafka's record.
@@ -31,6 +34,7 @@ pub(super) static NOTHING: Holding = Holding {
     progress: Progress::Settled,
     assigned: Partitions::new(),
     revoking: Partitions::new(),
+    is_starting: false,
 };
 
 impl Holding {
@@ -60,6 +64,7 @@ impl Holding {
             progress: if assigned.len() == target.len() { Progress::Settled } else { Progress::Waiting },
             assigned,
             revoking: Partitions::new(),
+            is_starting: self.is_starting,
         };
         (next != *self).then_some(next)
     }
@@ -67,6 +72,12 @@ impl Holding {
     /// A static member that has stopped reads nothing, so what it was giving up is free. The rest is kept for it.
     pub(super) fn while_away(&self) -> Self {
         Self { epoch: AWAY, assigned: self.assigned.clone(), ..NOTHING.clone() }
+    }
+
+    /// For a member that is out of the group, and may not know it yet.
+    pub(super) fn after_leaving(&self) -> Self {
+        let revoking = self.partitions().copied().collect();
+        Self { epoch: LEAVING, progress: Progress::Revoking, revoking, ..NOTHING.clone() }
     }
 
     pub(super) fn has_reached(&self, target_epoch: i32) -> bool {

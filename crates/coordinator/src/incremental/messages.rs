@@ -1,7 +1,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use super::Partitions;
+use super::{NO_PARTITIONS, Partitions, TopicRights};
 use crate::GroupError;
 
 pub(super) const JOINING: i32 = 0;
@@ -23,6 +23,8 @@ pub struct ConsumerHeartbeat<'a> {
     pub client_host: &'a str,
     /// When its connection was opened. That orders it against requests which the client has given up on.
     pub connected: Instant,
+    /// `None` for a client that ACLs do not bind.
+    pub rights: Option<Arc<dyn TopicRights>>,
     pub rebalance_timeout: Option<Duration>,
     pub topics: Option<Vec<&'a str>>,
     /// Empty for none.
@@ -62,6 +64,11 @@ impl From<GroupError> for HeartbeatRefused {
 impl ConsumerHeartbeat<'_> {
     pub(crate) fn is_join(&self) -> bool {
         self.member_epoch == JOINING
+    }
+
+    /// What the member says that it owns, if it says. One that joins owns nothing.
+    pub(super) fn owns(&self) -> Option<&Partitions> {
+        if self.is_join() { Some(&NO_PARTITIONS) } else { self.owned.as_ref() }
     }
 
     /// A client says everything when it joins, and again after any error.

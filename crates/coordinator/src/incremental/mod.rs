@@ -15,6 +15,7 @@ mod holding;
 mod messages;
 mod patterns;
 mod records;
+mod rights;
 mod session;
 mod target;
 mod view;
@@ -30,6 +31,8 @@ use self::holding::Holding;
 pub use self::messages::{ConsumerHeartbeat, HeartbeatRefused, Standing};
 use self::patterns::Patterns;
 pub(crate) use self::records::Entry;
+use self::rights::Restriction;
+pub use self::rights::{TopicRight, TopicRights};
 pub use self::view::{ConsumerDescription, ConsumerGroupDescription};
 use crate::deadlines::Deadlines;
 use crate::effects::Step;
@@ -53,6 +56,9 @@ pub(crate) struct Incremental {
     /// The current member id of each static member.
     instances: BTreeMap<Arc<str>, Arc<str>>,
     patterns: Patterns,
+    restrictions: BTreeMap<Arc<str>, Restriction>,
+    /// Rights have changed, so the targets may have to. If they do, this is the cause.
+    pending_review: Option<RebalanceCause>,
     contacts: BTreeMap<Arc<str>, Contact>,
     sessions: Deadlines,
     /// When each member must have given up what it was asked for.
@@ -88,13 +94,12 @@ struct Subscription {
 /// What this coordinator has seen of a member's requests.
 #[derive(Clone, Copy, Debug)]
 struct Contact {
-    /// When the newest connection that it has used was opened.
+    /// When the connection that it uses was opened.
     connected: Instant,
+    /// An older connection on which one request has come since. A second shows that the client has not given it up.
+    older: Option<Instant>,
     /// It has reported the assignment that it has now, so replies can leave that out.
     is_informed: bool,
-    /// Ever since it joined it has said in full that it owns nothing, as librdkafka does while it looks up the topics
-    /// of its first assignment.
-    is_starting: bool,
 }
 
 impl Incremental {
@@ -134,10 +139,16 @@ impl Incremental {
     /// Takes a member out, which frees its partitions.
     fn remove(&mut self, step: &mut Step, id: &Arc<str>) {
         self.record(step, Entry::Holding(id.clone(), None));
-        self.record(step, Entry::Target(id.clone(), None));
-        self.record(step, Entry::Member(id.clone(), None));
+        self.end_membership(step, id);
         self.contacts.remove(id);
         self.sessions.remove(id);
+    }
+
+    /// Takes a member out, and leaves its holding as it is.
+    fn end_membership(&mut self, step: &mut Step, id: &Arc<str>) {
+        self.record(step, Entry::Target(id.clone(), None));
+        self.record(step, Entry::Member(id.clone(), None));
+        self.restrictions.remove(id);
         self.revocations.remove(id);
     }
 
@@ -151,7 +162,7 @@ impl Incremental {
         }
     }
 
-    /// Every id that has a record. Each is a member's, unless a record could not be read.
+    /// Every id that has a record. Most are members', but a holding can outlast its member.
     fn ids(&self) -> BTreeSet<Arc<str>> {
         self.members.keys().chain(self.targets.keys()).chain(self.holdings.keys()).cloned().collect()
     }

@@ -21,6 +21,8 @@ const HOLDING_KEY: i16 = 8;
 const VALUE_VERSION: i16 = 0;
 /// When an epoch began, from which an empty group's offsets expire. Kafka's own tags count up from 0.
 const BEGAN_TAG: usize = 10_000;
+/// An empty field that marks a member which is starting.
+const STARTING_TAG: usize = 10_001;
 const NO_TAGS: u8 = 0;
 
 /// What one record says. `None` deletes.
@@ -135,7 +137,11 @@ fn put_holding(out: &mut Vec<u8>, holding: &Holding) {
     out.put_i8(holding.progress as i8);
     put_partitions(out, &holding.assigned);
     put_partitions(out, &holding.revoking);
-    out.put_u8(NO_TAGS);
+    if holding.is_starting {
+        [1, STARTING_TAG, 0].into_iter().for_each(|number| put_varint(out, number));
+    } else {
+        out.put_u8(NO_TAGS);
+    }
 }
 
 fn holding(value: &mut Reader) -> Read<Holding> {
@@ -143,7 +149,9 @@ fn holding(value: &mut Reader) -> Read<Holding> {
     let progress =
         [Progress::Settled, Progress::Revoking, Progress::Waiting].into_iter().find(|one| *one as i8 == state);
     let progress = progress.ok_or(MalformedRecord::Invalid("member state"))?;
-    Ok(Holding { epoch, previous_epoch, progress, assigned: partitions(value)?, revoking: partitions(value)? })
+    let (assigned, revoking) = (partitions(value)?, partitions(value)?);
+    let is_starting = value.tagged_field(STARTING_TAG)?.is_some();
+    Ok(Holding { epoch, previous_epoch, progress, assigned, revoking, is_starting })
 }
 
 fn put_partitions(out: &mut Vec<u8>, partitions: &Partitions) {
@@ -191,7 +199,15 @@ mod tests {
             assignor: Some("r".into()),
         };
         let progress = Progress::Revoking;
-        let holding = Holding { epoch: 5, previous_epoch: 4, progress, assigned: some(&[]), revoking: some(&[7]) };
+        let holding = Holding {
+            epoch: 5,
+            previous_epoch: 4,
+            progress,
+            assigned: some(&[]),
+            revoking: some(&[7]),
+            is_starting: false,
+        };
+        let starting = Holding { revoking: some(&[]), is_starting: true, ..holding.clone() };
         let epoch = |began| Entry::Epoch(Some(Epoch { number: 5, began }));
         #[rustfmt::skip]
         let rows = [
@@ -204,6 +220,8 @@ mod tests {
                 "0000 02 00000000000000000000000000000009 03 00000001 00000002 00 00"),
             (Entry::Holding("m".into(), Some(holding)), "0008 000167 00016d",
                 "0000 00000005 00000004 01 01 02 00000000000000000000000000000009 02 00000007 00 00"),
+            (Entry::Holding("m".into(), Some(starting)), "0008 000167 00016d",
+                "0000 00000005 00000004 01 01 01 01 914e 00"),
             (Entry::Holding("m".into(), None), "0008 000167 00016d", ""),
         ];
         for (entry, key, value) in rows {

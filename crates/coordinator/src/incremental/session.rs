@@ -5,10 +5,13 @@ use std::time::Instant;
 
 use super::holding::Holding;
 use super::messages::{AWAY, JOINING};
-use super::{ConsumerHeartbeat, Contact, Entry, Incremental, Patterns};
+use super::{ConsumerHeartbeat, Contact, Entry, Incremental, Partitions, Patterns};
 use crate::description::kept_reason;
 use crate::effects::Step;
 use crate::{Caller, GroupError, Leaver, RebalanceCause};
+
+/// A member that still runs learns at its next heartbeat that it is out of the group, and stops reading.
+const HEARTBEATS_TO_FIND_OUT: u32 = 2;
 
 impl Incremental {
     /// An outsider may commit while there are no members.
@@ -36,15 +39,28 @@ impl Incremental {
         }
     }
 
-    pub(super) fn leave(&mut self, step: &mut Step, request: &ConsumerHeartbeat, id: &Arc<str>) {
-        if request.member_epoch != AWAY {
-            return self.expel(step, id, RebalanceCause::Left { member: id.clone(), reason: None });
+    /// A leave always takes effect. But one that `may_be_stale` may have been overtaken by the member's next join, so
+    /// it frees no partition that the member may be reading until the member has had time to find out.
+    pub(super) fn leave(&mut self, step: &mut Step, request: &ConsumerHeartbeat, id: &Arc<str>, may_be_stale: bool) {
+        let (holding, cause) = (self.holding(id), RebalanceCause::Left { member: id.clone(), reason: None });
+        if request.member_epoch == AWAY {
+            let revoking = if may_be_stale { holding.revoking.clone() } else { Partitions::new() };
+            self.record(step, Entry::Holding(id.clone(), Some(Holding { revoking, ..holding.while_away() })));
+            if !may_be_stale {
+                self.contacts
+                    .insert(id.clone(), Contact { connected: request.connected, older: None, is_informed: false });
+            }
+            self.revocations.remove(id);
+            self.renew_session(step, id);
+        } else if may_be_stale && holding.epoch != AWAY {
+            let kept = holding.after_leaving();
+            self.begin_rebalance(step, cause);
+            self.record(step, Entry::Holding(id.clone(), Some(kept)));
+            self.end_membership(step, id);
+            self.sessions.set(id, step.now.instant + HEARTBEATS_TO_FIND_OUT * step.config.consumer.heartbeat_interval);
+        } else {
+            self.expel(step, id, cause);
         }
-        self.record(step, Entry::Holding(id.clone(), Some(self.holding(id).while_away())));
-        self.contacts
-            .insert(id.clone(), Contact { connected: request.connected, is_informed: false, is_starting: false });
-        self.revocations.remove(id);
-        self.renew_session(step, id);
     }
 
     /// LeaveGroup, by which a tool removes a static member that will not come back.
@@ -58,7 +74,9 @@ impl Incremental {
     }
 
     fn expel(&mut self, step: &mut Step, id: &Arc<str>, cause: RebalanceCause) {
-        self.begin_rebalance(step, cause);
+        if self.members.contains_key(id) {
+            self.begin_rebalance(step, cause);
+        }
         self.remove(step, id);
         if self.members.is_empty() {
             self.patterns = Patterns::default();

@@ -80,12 +80,18 @@ impl Incremental {
             for PartitionId { topic, index } in self.holding(id).partitions() {
                 image.topic(*topic).into_iter().for_each(|topic| held.entry(&topic.name).or_default().push(*index));
             }
+            let is_shown = |topic: &&str| {
+                member.subscription.names.contains(*topic)
+                    || self.allowed(id).is_none_or(|all| all.contains_key(*topic))
+            };
             MemberDescription {
                 member_id: id.clone(),
                 instance_id: member.instance_id.clone(),
                 client_id: member.client_id.clone(),
                 client_host: member.client_host.clone(),
-                metadata: consumer_protocol::subscription(&self.topics_of(&member.subscription).collect()),
+                metadata: consumer_protocol::subscription(
+                    &self.topics_of(&member.subscription).filter(is_shown).collect(),
+                ),
                 assignment: consumer_protocol::assignment(&held),
             }
         };

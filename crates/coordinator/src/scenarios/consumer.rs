@@ -1,5 +1,6 @@
 //! A client with `group.protocol=consumer`.
 
+use super::rights::User;
 use super::*;
 
 #[derive(Clone, Debug)]
@@ -11,6 +12,9 @@ pub(super) struct Consumer {
     pub(super) pattern: String,
     pub(super) assignor: Option<&'static str>,
     pub(super) connected: Instant,
+    pub(super) rights: Option<Arc<dyn TopicRights>>,
+    /// As librdkafka does before it has taken up a first partition, it says that it owns nothing.
+    pub(super) is_starting: bool,
     /// What it reads. It gains a partition as soon as it is told, and gives one up in its own time.
     pub(super) owned: Partitions,
     pub(super) told: Partitions,
@@ -27,6 +31,8 @@ impl Consumer {
             pattern: String::new(),
             assignor: None,
             connected: world.now.instant,
+            rights: world.config.consumer.has_acls.then(|| Arc::new(User(name)) as _),
+            is_starting: false,
             owned: Partitions::new(),
             told: Partitions::new(),
         }
@@ -42,11 +48,12 @@ impl Consumer {
             client_id: "client",
             client_host: "/10.0.0.1",
             connected: self.connected,
+            rights: self.rights.clone(),
             rebalance_timeout: Some(REBALANCE),
             topics: Some(self.topics.clone()),
             pattern: Some(&self.pattern),
             assignor: self.assignor,
-            owned: Some(self.owned.clone()),
+            owned: Some(if self.is_starting { Partitions::new() } else { self.owned.clone() }),
         }
     }
 
@@ -61,6 +68,9 @@ impl Consumer {
         if let Some(assignment) = standing.assignment {
             self.owned.extend(&assignment);
             self.told = assignment;
+        }
+        if self.is_starting {
+            self.revoke();
         }
     }
 

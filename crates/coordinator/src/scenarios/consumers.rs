@@ -75,9 +75,89 @@ fn a_member_that_is_still_taking_up_its_partitions_is_told_of_each_further_loss(
 }
 
 #[test]
+fn a_starting_member_keeps_what_it_may_have_heard_through_failovers() {
+    let mut world = World::new();
+    let [mut ann, mut bob] = ["ann", "bob"].map(|name| world.consumer(name));
+    ann.is_starting = true;
+    // She is told of her loss each time, and the reply is lost each time.
+    for _ in 0..2 {
+        world.fail_over();
+        world.ask(&ann.request()).unwrap();
+        world.beat(&mut bob).unwrap();
+        assert_eq!(world.shown(&bob.told), "");
+    }
+    world.converge(&mut [&mut ann, &mut bob]);
+    assert_eq!([&ann, &bob].map(|one| world.shown(&one.told)), ["a0 a1", "a2 a3"]);
+}
+
+#[test]
+fn a_starting_member_is_told_again_that_it_has_lost_everything() {
+    let mut world = World::new();
+    let mut ann = world.consumer("ann");
+    (ann.is_starting, ann.topics) = (true, vec![]);
+    world.ask(&ann.request()).unwrap();
+    ann.connected += MOMENT;
+    assert_eq!(world.ask(&ann.brief_request()).unwrap().assignment, Some(Partitions::new()));
+}
+
+#[test]
+fn a_leave_on_an_older_connection_removes_the_member_and_frees_its_partitions_once_it_can_know() {
+    for rejoins in [false, true] {
+        let mut world = World::new();
+        let [mut ann, mut bob] = pair(&mut world, ["ann", "bob"]);
+        let leave = Consumer { epoch: -1, ..ann.clone() };
+        ann.connected += MOMENT;
+        world.beat(&mut ann).unwrap();
+        assert_eq!(world.ask(&leave.request()).map(|standing| standing.member_epoch), Ok(-1));
+        assert_eq!((world.beat(&mut ann), world.why()), (Err(UnknownMemberId), r#"member "ann" left"#.into()));
+        world.beat(&mut bob).unwrap();
+        assert_eq!(bob.told.len(), 2);
+
+        ann.stop_reading();
+        ann.epoch = 0;
+        if rejoins {
+            world.converge(&mut [&mut ann, &mut bob]);
+        }
+        pass_with(&mut world, Duration::from_secs(3), &mut bob);
+        assert_eq!((ann.told.len(), bob.told.len()), if rejoins { (2, 2) } else { (0, 4) });
+        assert_eq!(world.state(), Some(GroupState::Stable));
+    }
+}
+
+#[test]
+fn a_static_member_is_closed_and_then_removed_on_older_connections() {
+    let mut world = World::new();
+    let [mut old, mut bob] = pair(&mut world, ["static1", "bob"]);
+    let oldest = old.connected;
+    old.connected += 2 * MOMENT;
+    world.beat(&mut old).unwrap();
+    world.ask(&ConsumerHeartbeat { member_epoch: -2, connected: oldest + MOMENT, ..old.request() }).unwrap();
+    assert_eq!(world.beat(&mut old), Err(FencedMemberEpoch));
+    world.ask(&ConsumerHeartbeat { member_epoch: -1, connected: oldest, ..old.request() }).unwrap();
+    world.beat(&mut bob).unwrap();
+    assert_eq!(bob.told.len(), 4);
+}
+
+#[test]
+fn a_change_on_an_older_connection_takes_effect_once_it_is_sent_again() {
+    let mut world = World::new();
+    let mut ann = world.consumer("ann");
+    let newer = Consumer { connected: ann.connected + MOMENT, ..ann.clone() };
+    world.ask(&newer.request()).unwrap();
+    assert_eq!(world.beat(&mut ann), Ok(()));
+
+    world.ask(&newer.request()).unwrap();
+    ann.topics = vec!["b"];
+    assert_eq!((world.beat(&mut ann), world.state()), (Err(CoordinatorLoadInProgress), Some(GroupState::Stable)));
+    world.converge(&mut [&mut ann]);
+    assert_eq!(world.shown(&ann.told), "b0 b1 b2 b3");
+}
+
+#[test]
 fn a_member_that_is_not_new_is_believed_at_once_that_it_owns_nothing() {
     let mut world = World::new();
     let [mut ann, mut bob] = pair(&mut world, ["ann", "bob"]);
+    world.fail_over();
     // It has nothing to give up, so it would never say that it has done so.
     ann.stop_reading();
     ann.topics.clear();
@@ -90,8 +170,9 @@ fn a_member_that_is_not_new_is_believed_at_once_that_it_owns_nothing() {
 fn the_assignment_is_repeated_until_it_is_reported_and_then_a_heartbeat_writes_nothing() {
     let mut world = World::new();
     let mut ann = world.consumer("ann");
-    let batches = world.log.len();
     assert_eq!(world.ask(&ann.brief_request()).unwrap().assignment.as_ref(), Some(&ann.told));
+    world.beat(&mut ann).unwrap();
+    let batches = world.log.len();
     world.beat(&mut ann).unwrap();
     assert_eq!((world.ask(&ann.brief_request()).unwrap().assignment, world.log.len()), (None, batches));
 }

@@ -7,6 +7,7 @@ mod offsets;
 mod pending;
 mod random;
 mod random_consumers;
+mod rights;
 mod static_members;
 
 use std::collections::BTreeMap;
@@ -78,6 +79,7 @@ impl World {
                 heartbeat_interval: Duration::from_secs(1),
                 max_group_size: usize::MAX,
                 assignors: vec![Assignor::Uniform, Assignor::Range],
+                has_acls: false,
             },
         };
         adjust(&mut config);

@@ -1,12 +1,15 @@
-//! Consumers on a network that delays, drops and repeats their requests, while topics and coordinators change.
+//! Consumers on a network that delays and drops their requests, while topics, ACLs and coordinators change.
 
 use fastrand::Rng;
 
 use super::consumer::Consumer;
+use super::rights::{User, set_right};
 use super::*;
 
 const NAMES: [&str; 5] = ["ann", "bob", "cy", "static1", "static2"];
 const TOPICS: [&str; 3] = ["a", "b", "c"];
+const RIGHTS: [Option<TopicRight>; 4] =
+    [None, Some(TopicRight::Describe), Some(TopicRight::Read), Some(TopicRight::Read)];
 
 #[test]
 fn no_partition_ever_has_two_readers_and_in_the_end_each_has_one() {
@@ -47,6 +50,8 @@ struct Run {
 struct Party {
     consumer: Consumer,
     is_waiting: bool,
+    /// Since when it has been out of the group.
+    outside_since: Option<Instant>,
     /// On its way, with the length of the log that it rests on.
     reply: Option<(Result<Standing, GroupError>, usize)>,
 }
@@ -61,8 +66,14 @@ impl Run {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         // Small enough that one event's records span batches, between which a log may end.
-        let world = World::with(|config| config.max_batch_bytes = random.usize(200..600));
-        let party = |name| Party { consumer: Consumer::new(&world, name), is_waiting: false, reply: None };
+        let mut world = World::with(|config| {
+            (config.max_batch_bytes, config.consumer.has_acls) = (random.usize(200..600), random.bool());
+        });
+        for (name, topic) in NAMES.into_iter().flat_map(|name| TOPICS.map(|topic| (name, topic))) {
+            world.set_right(name, topic, random.choice(RIGHTS).unwrap());
+        }
+        let party =
+            |name| Party { consumer: Consumer::new(&world, name), is_waiting: false, outside_since: None, reply: None };
         let clients = NAMES.map(party).into();
         Self {
             seed,
@@ -84,12 +95,18 @@ impl Run {
             48..60 if !self.network.is_empty() => {
                 let which = self.random.usize(..self.network.len());
                 self.deliver(which);
-                if self.random.u8(..4) > 0 {
-                    self.network.remove(which);
-                }
             }
             48..70 => self.receive(who),
-            70..84 => self.clients[who].consumer.revoke(),
+            70..80 => self.clients[who].consumer.revoke(),
+            80 => self.world.set_right(
+                NAMES[who],
+                self.random.choice(TOPICS).unwrap(),
+                self.random.choice(RIGHTS).unwrap(),
+            ),
+            81..84 => {
+                let consumer = &mut self.clients[who].consumer;
+                consumer.is_starting &= consumer.told.is_empty();
+            }
             84..89 => self.reconnect(who),
             89 => self.network.retain(|(sender, ..)| *sender != who),
             90..92 => self.leave(who),
@@ -121,15 +138,18 @@ impl Run {
     fn send(&mut self, who: usize) {
         let party = &mut self.clients[who];
         if !std::mem::replace(&mut party.is_waiting, true) {
+            if party.consumer.epoch == 0 {
+                party.consumer.is_starting = self.random.bool();
+            }
             let is_brief = party.consumer.epoch > 0 && self.random.u8(..4) == 0;
             self.network.push((who, party.consumer.clone(), if is_brief { Detail::Brief } else { Detail::Full }));
         }
     }
 
     fn deliver(&mut self, which: usize) {
-        let (who, then, detail) = &self.network[which];
-        let outcome = self.world.ask(&if *detail == Detail::Brief { then.brief_request() } else { then.request() });
-        let party = &mut self.clients[*who];
+        let (who, then, detail) = self.network.remove(which);
+        let outcome = self.world.ask(&if detail == Detail::Brief { then.brief_request() } else { then.request() });
+        let party = &mut self.clients[who];
         if then.connected == party.consumer.connected {
             party.reply = Some((outcome, self.world.log.len()));
         }
@@ -140,8 +160,6 @@ impl Run {
         let Some((outcome, rests_on)) = party.reply.take() else { return };
         self.committed = self.committed.max(rests_on);
         party.is_waiting = false;
-        // A connection keeps its order, so nothing that was sent on it comes after this.
-        self.network.retain(|(sender, then, _)| *sender != who || then.connected != party.consumer.connected);
         match outcome {
             Ok(standing) if standing.member_epoch > 0 => party.consumer.hear(standing),
             _ => {
@@ -185,24 +203,34 @@ impl Run {
         if self.random.bool() {
             set_topic(&mut self.world.image, self.random.choice(TOPICS).unwrap(), self.random.usize(..3));
         }
+        if self.random.bool() {
+            let (name, topic) = (self.random.choice(NAMES).unwrap(), self.random.choice(TOPICS).unwrap());
+            set_right(&mut self.world.image, name, topic, self.random.choice(RIGHTS).unwrap());
+        }
         self.world.fail_over();
         self.network.clear();
         (0..NAMES.len()).for_each(|who| self.reconnect(who));
     }
 
-    /// A client that times out stops reading by its own clock. Nothing else excuses it from the check.
+    /// A client stops reading by its own clock if it times out, or is out of the group and goes two heartbeats without
+    /// finding out. Nothing else excuses it from the check.
     fn pass(&mut self, span: Duration) {
         let members = |world: &World| -> Vec<_> {
             let group = world.shard.describe_consumers(GROUP).value;
-            group.into_iter().flat_map(|group| group.members).map(|member| member.member_id).collect()
+            group.into_iter().flat_map(|group| group.members).map(|member| member.member_id.to_string()).collect()
         };
-        let before = members(&self.world);
+        let (before, began) = (members(&self.world), self.world.now.instant);
         self.world.pass(span, &[]);
-        let after = members(&self.world);
-        for gone in before.iter().filter(|id| !after.contains(id)) {
-            let Some(who) = self.clients.iter().position(|party| party.consumer.id == **gone) else { continue };
-            self.clients[who].consumer.stop_reading();
-            self.reconnect(who);
+        let (after, patience) = (members(&self.world), 2 * self.world.config.consumer.heartbeat_interval);
+        for who in 0..NAMES.len() {
+            let Party { consumer, outside_since, .. } = &mut self.clients[who];
+            let is_outside = !after.contains(&consumer.id);
+            *outside_since = outside_since.or(Some(began)).filter(|_| is_outside);
+            let is_overdue = outside_since.is_some_and(|since| self.world.now.instant - since >= patience);
+            if is_outside && (before.contains(&consumer.id) || is_overdue) {
+                consumer.stop_reading();
+                self.reconnect(who);
+            }
         }
     }
 
@@ -230,10 +258,19 @@ impl Run {
             self.pass(Duration::from_secs(1));
         }
         let consumers = || self.clients.iter().map(|party| &party.consumer);
-        let reads = |one: &Consumer, topic: &str| one.topics.contains(&topic) || one.pattern.contains(topic);
-        let wanted = self.world.image.partitions().filter(|(topic, ..)| consumers().any(|one| reads(one, &topic.name)));
-        let read: Partitions = consumers().flat_map(|consumer| &consumer.owned).copied().collect();
-        assert_eq!(read, wanted.map(|(_, id, _)| id).collect(), "seed {}", self.seed);
+        for (topic, id, _) in self.world.image.partitions() {
+            let right = |(name, consumer): (_, &Consumer)| {
+                let right = consumer
+                    .rights
+                    .as_ref()
+                    .map_or(Some(TopicRight::Read), |_| User(name).right_to(&topic.name, &self.world.image));
+                let is_matched = consumer.pattern.contains(&*topic.name) && right == Some(TopicRight::Read);
+                right.filter(|_| is_matched || consumer.topics.contains(&&*topic.name))
+            };
+            let members = || NAMES.into_iter().zip(consumers());
+            let of_owner = members().find(|(_, consumer)| consumer.owned.contains(&id)).map(right);
+            assert_eq!(of_owner, members().filter_map(right).max().map(Some), "seed {}: {id:?}", self.seed);
+        }
         let group = (self.world.state(), self.world.members().len());
         assert_eq!(group, (Some(GroupState::Stable), NAMES.len()), "seed {}", self.seed);
     }

@@ -1,13 +1,19 @@
 //! Being in a group, and administering groups.
 
+use std::fmt;
+use std::sync::Arc;
+
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
-use raftsman_ids::TopicId;
+use raftsman_coordinator::{TopicRight, TopicRights, hide_topics};
+use raftsman_metadata::Image;
 use raftsman_metadata::acl::Action::{Delete, Describe, Read};
 use raftsman_security::Resource::{Cluster, Group, Topic};
+use raftsman_security::{Authorizer, Identity};
 
-use super::{GROUP_DENIED, Gate, Guarded, TOPIC_DENIED, Verdict, adding, amended, needs};
+use super::{GROUP_DENIED, Gate, Guarded, TOPIC_DENIED, Verdict, adding, amended, is_unrestricted, needs, unamended};
+use crate::api::Caller;
 
 impl Guarded for JoinGroupRequest {
     fn screen(&mut self, gate: &Gate<'_>) -> Verdict<JoinGroupResponse> {
@@ -43,11 +49,36 @@ impl Guarded for ConsumerGroupHeartbeatRequest {
         if self.subscribed_topic_names.iter().flatten().any(|name| gate.denies(Describe, Topic(name))) {
             return Err(refusal(TOPIC_DENIED.code()).with_error_message(needs("Describe on every topic")));
         }
-        // A pattern may match topics that are hidden from the caller.
-        amended(|response: &mut ConsumerGroupHeartbeatResponse, gate| {
-            let is_shown = |id| gate.image.topic(TopicId(id)).is_none_or(|topic| gate.shows(Topic(&topic.name)));
-            response.assignment.iter_mut().for_each(|all| all.topic_partitions.retain(|one| is_shown(one.topic_id)));
-        })
+        // The coordinator holds a pattern's matches to the member's rights.
+        unamended()
+    }
+}
+
+/// A member's rights, which its coordinator keeps in order to assign it only what it may read.
+pub(in crate::api) struct MemberRights {
+    authorizer: Arc<Authorizer>,
+    identity: Identity,
+}
+
+impl MemberRights {
+    /// `None` for a caller that ACLs do not bind.
+    pub(in crate::api) fn of(caller: &Caller) -> Option<Arc<dyn TopicRights>> {
+        let rights = || Self { authorizer: caller.node.authorizer.clone(), identity: caller.identity.clone() };
+        (!is_unrestricted(caller)).then(|| Arc::new(rights()) as _)
+    }
+}
+
+impl TopicRights for MemberRights {
+    fn right_to(&self, topic: &str, image: &Image) -> Option<TopicRight> {
+        let access = self.authorizer.access(image.acls(), &self.identity);
+        let right = if access.allows(Read, Topic(topic)) { TopicRight::Read } else { TopicRight::Describe };
+        access.allows(Describe, Topic(topic)).then_some(right)
+    }
+}
+
+impl fmt::Debug for MemberRights {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "the rights of {}", self.identity)
     }
 }
 
@@ -65,6 +96,9 @@ impl Guarded for ConsumerGroupDescribeRequest {
                 if assignments.flat_map(|all| &all.topic_partitions).any(|one| !gate.shows(Topic(&one.topic_name))) {
                     *group = refusal(group.group_id.clone(), TOPIC_DENIED.code())
                         .with_error_message(needs("Describe on every topic that the group reads"));
+                }
+                for member in &mut group.members {
+                    member.subscribed_topic_names.retain(|name| gate.shows(Topic(name)));
                 }
             }
             response.groups.extend(denied.into_iter().map(|id| refusal(id, GROUP_DENIED.code())));
@@ -87,6 +121,9 @@ impl Guarded for DescribeGroupsRequest {
         amended(|response: &mut DescribeGroupsResponse, gate| {
             for group in &mut response.groups {
                 gate.narrow(&mut group.authorized_operations, Group(&group.group_id));
+                let members =
+                    group.members.iter_mut().map(|one| (&mut one.member_metadata, &mut one.member_assignment));
+                hide_topics(&group.protocol_type, members.collect(), |name| gate.shows(Topic(name)));
             }
             let refusal = describe_groups_response::DescribedGroup::default().with_error_code(GROUP_DENIED.code());
             response.groups.extend(denied.into_iter().map(|id| refusal.clone().with_group_id(id)));

@@ -19,7 +19,8 @@ pub enum Assignor {
     Range,
 }
 
-/// Members with the same subscription. Most groups are one cohort, so the work does not grow as members times topics.
+/// Members with the same subscription and rights. Most groups are one cohort, so the work does not grow as members
+/// times topics.
 pub(super) struct Cohort {
     /// With their partition counts.
     pub(super) topics: BTreeMap<TopicId, usize>,
