@@ -15,8 +15,8 @@ use super::payload::{self, Payloads};
 use super::report::Meter;
 use super::{Args, Clock, Run};
 use crate::interrupt::{CHECK_INTERVAL, Interrupt};
-use crate::kafka_client::{self, Brokers, Warnings};
-use crate::produce::{self, QUEUE_PAUSE};
+use crate::kafka_client::{self, Brokers};
+use crate::produce::{self, Complaints, QUEUE_PAUSE};
 
 /// As much as Java's producer holds. librdkafka's own gigabyte would only add waiting.
 const QUEUE_SIZE: (&str, &str) = ("queue.buffering.max.kbytes", "32768");
@@ -37,9 +37,8 @@ pub(super) struct Written {
     pub(super) failures: BTreeMap<String, u64>,
 }
 
-#[derive(Default)]
 struct Acknowledgements {
-    warnings: Warnings,
+    complaints: Complaints,
     /// There is no clock until writing begins.
     tally: Mutex<(Option<Clock>, Written)>,
 }
@@ -52,7 +51,7 @@ impl Writer {
             ensure!(config.get("compression.type").is_none(), "--compression and -X both name a codec");
             config.set("compression.type", codec);
         }
-        let producer = produce::create(&config, Acknowledgements::default)?;
+        let producer = produce::create(&config, |complaints| Acknowledgements { complaints, tally: Mutex::default() })?;
         Ok(Self { producer, payloads: Payloads::new(args.record_size as usize) })
     }
 
@@ -156,11 +155,11 @@ impl Acknowledgements {
 
 impl ClientContext for Acknowledgements {
     fn error(&self, error: KafkaError, reason: &str) {
-        self.warnings.error(error, reason);
+        self.complaints.error(error, reason);
     }
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.warnings.log(level, facility, message);
+        self.complaints.log(level, facility, message);
     }
 }
 
@@ -174,7 +173,10 @@ impl ProducerContext for Acknowledgements {
                 written.acknowledged += 1;
                 written.meter.arrived(*clock, payload::due(record.payload()));
             }
-            Err((error, _)) => *written.failures.entry(produce::explain(error)).or_default() += 1,
+            Err((error, record)) => {
+                let sent = clock.start + payload::due(record.payload()).unwrap_or_default();
+                *written.failures.entry(self.complaints.explain(error, sent)).or_default() += 1;
+            }
         }
     }
 }

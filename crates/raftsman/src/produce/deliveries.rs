@@ -7,13 +7,13 @@ use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::error::{KafkaError, RDKafkaErrorCode};
+use rdkafka::error::KafkaError;
 use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientContext, Message};
 use serde::Serialize;
 
+use super::Complaints;
 use crate::interrupt::Interrupt;
-use crate::kafka_client::Warnings;
 use crate::output::{self, Output, counted, or_else};
 
 pub(super) struct Deliveries {
@@ -21,7 +21,7 @@ pub(super) struct Deliveries {
     receipts: Option<Output>,
     /// Raised when receipts can no longer be printed.
     interrupt: Interrupt,
-    warnings: Warnings,
+    complaints: Complaints,
     tally: Mutex<Tally>,
 }
 
@@ -58,8 +58,8 @@ pub(super) struct Summary {
 }
 
 impl Deliveries {
-    pub(super) fn new(receipts: Option<Output>, interrupt: Interrupt) -> Self {
-        Self { receipts, interrupt, warnings: Warnings::default(), tally: Mutex::default() }
+    pub(super) fn new(receipts: Option<Output>, interrupt: Interrupt, complaints: Complaints) -> Self {
+        Self { receipts, interrupt, complaints, tally: Mutex::default() }
     }
 
     /// Numbers the next record, which is outstanding until it is delivered or `failed`.
@@ -123,11 +123,11 @@ impl Deliveries {
 
 impl ClientContext for Deliveries {
     fn error(&self, error: KafkaError, reason: &str) {
-        self.warnings.error(error, reason);
+        self.complaints.error(error, reason);
     }
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.warnings.log(level, facility, message);
+        self.complaints.log(level, facility, message);
     }
 }
 
@@ -137,28 +137,9 @@ impl ProducerContext for Deliveries {
     fn delivery(&self, result: &DeliveryResult<'_>, sent: Box<Sent>) {
         match result {
             Ok(record) => self.acknowledged(&sent, record.partition(), record.offset()),
-            Err((error, _)) => self.failed(&sent, explain(error)),
+            Err((error, _)) => self.failed(&sent, self.complaints.explain(error, sent.at)),
         }
     }
-}
-
-pub(crate) fn explain(error: &KafkaError) -> String {
-    use RDKafkaErrorCode::*;
-    match error.rdkafka_error_code() {
-        Some(MessageTimedOut | RequestTimedOut) => {
-            "not acknowledged in time, though perhaps written; `raftsman cluster health` shows whether the partition \
-             lacks a leader or in-sync replicas"
-        }
-        Some(NotEnoughReplicas) => "fewer replicas are in sync than min.insync.replicas; see `raftsman cluster health`",
-        Some(MessageSizeTooLarge) => "too large for the topic's max.message.bytes, or for -X message.max.bytes",
-        Some(TopicAuthorizationFailed | ClusterAuthorizationFailed) => {
-            "no ACL allows writing to the topic; a superuser can grant that with `raftsman acl add --producer`"
-        }
-        Some(PurgeQueue | PurgeInflight) => "not acknowledged before the interrupt, though perhaps written",
-        Some(other) => return other.to_string(),
-        None => return error.to_string(),
-    }
-    .into()
 }
 
 impl Summary {
@@ -194,7 +175,7 @@ mod tests {
 
     #[test]
     fn the_summary_accounts_for_every_record() {
-        let deliveries = Deliveries::new(None, Interrupt::default());
+        let deliveries = Deliveries::new(None, Interrupt::default(), Complaints::default());
         let [slow, quick, lost] = [(); 3].map(|()| deliveries.begin());
         deliveries.acknowledged(&Sent { at: slow.at - Duration::from_secs(2), ..*slow }, 0, 0);
         deliveries.acknowledged(&quick, 0, 1);

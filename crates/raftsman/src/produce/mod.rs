@@ -1,5 +1,6 @@
 //! `raftsman produce`: writes lines of standard input, or numbered records at a steady rate.
 
+mod complaints;
 mod deliveries;
 mod source;
 
@@ -15,7 +16,7 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext};
 
-pub(crate) use self::deliveries::explain;
+pub(crate) use self::complaints::{Complaints, explain};
 use self::deliveries::{Deliveries, Sent};
 use crate::interrupt::Interrupt;
 use crate::kafka_client::Brokers;
@@ -67,7 +68,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let brokers = args.kafka.open()?;
     let interrupt = Interrupt::on_signal()?;
     let receipts = args.count.map(|_| args.output);
-    let producer = create(&brokers.config(&DEFAULTS), || Deliveries::new(receipts, interrupt.clone()))?;
+    let producer =
+        create(&brokers.config(&DEFAULTS), |complaints| Deliveries::new(receipts, interrupt.clone(), complaints))?;
     let partitions = connect(&brokers, producer.client(), &args.topic, args.partition, &interrupt)?;
 
     let start = Instant::now();
@@ -88,9 +90,10 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
 /// Makes an idempotent producer, unless an option such as `acks=1` rules that out.
 pub(crate) fn create<C: ProducerContext>(
-    config: &ClientConfig,
-    deliveries: impl Fn() -> C,
+    given: &ClientConfig,
+    context: impl Fn(Complaints) -> C,
 ) -> anyhow::Result<ThreadedProducer<C>> {
+    let (config, deliveries) = (Complaints::with_broker_log(given), || context(Complaints::of(given)));
     if config.get("enable.idempotence").is_none()
         && let Ok(producer) = config.clone().set("enable.idempotence", "true").create_with_context(deliveries())
     {
