@@ -20,6 +20,40 @@ tests:
               description: "`raftsman group describe` shows the partition and the member that are stuck."
       - {alertname: RaftsmanGroupStalled, eval_time: 2m}
 
+  - name: a failover resets no group's alert, pending or firing, and an unknown health raises none
+    interval: 1m
+    input_series:
+      - {series: 'raftsman_consumergroup_health{consumergroup="g",health="stalled",instance="a"}', values: 1x4 stale}
+      - {series: 'raftsman_consumergroup_health{consumergroup="g",health="stalled",instance="b"}', values: _x6 0x9}
+      - {series: 'raftsman_consumergroup_health{consumergroup="g",health="unknown",instance="b"}', values: _x6 1x5 0 1 1}
+      - {series: 'raftsman_consumergroup_health{consumergroup="h",health="falling-behind"}', values: 1x4 stale 0 0 1x7}
+      - {series: 'raftsman_consumergroup_health{consumergroup="h",health="unknown"}', values: 0x4 stale 1 1 0x7}
+      - {series: 'raftsman_consumergroup_health{consumergroup="new",health="unknown"}', values: 1x15}
+      - {series: 'raftsman_consumergroup_health{consumergroup="deleted",health="stalled"}', values: 1x4 stale}
+      - {series: 'raftsman_consumergroup_lag_seconds{consumergroup="h",topic="t",instance="a"}', values: 999x4 stale}
+      - {series: 'raftsman_consumergroup_lag_seconds{consumergroup="h",topic="t",instance="b"}', values: _x6 999x9}
+    promql_expr_test:
+      - expr: count by (alertname, consumergroup) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="RaftsmanGroupStalled",consumergroup="g"}', value: 1}
+          - {labels: '{alertname="RaftsmanGroupFallingBehind",consumergroup="h"}', value: 1}
+          - {labels: '{alertname="RaftsmanGroupLagging",consumergroup="h"}', value: 1}
+      - {expr: 'ALERTS{consumergroup="g"}', eval_time: 14m}
+
+  - name: an election resets no alert of the cluster
+    interval: 30s
+    input_series:
+      - {series: raftsman_raft_has_quorum, values: 1x7 0 1x3}
+      - {series: 'raftsman_node_up{node="1"}', values: 0x12}
+      - {series: raftsman_partitions_under_replicated, values: 4x12}
+    promql_expr_test:
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 5m
+        exp_samples:
+          - {labels: '{alertname="RaftsmanNodeDown"}', value: 1}
+          - {labels: '{alertname="RaftsmanPartitionsUnderReplicated"}', value: 1}
+
   - name: lasting lag fires, and a burst does not
     interval: 1m
     input_series:

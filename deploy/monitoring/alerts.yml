@@ -1,9 +1,29 @@
 # A series moves to another node with its leader or coordinator, so rules about the cluster drop the instance label.
+# It is missing while it moves, which would reset an alert, so they also go by its last value for a while.
 groups:
   - name: raftsman-groups
     rules:
+      # A coordinator that is cut off from the quorum is heeded only if no node sees one.
+      - record: consumergroup:raftsman_health:max
+        expr: |
+          max by (consumergroup, health) (
+            raftsman_consumergroup_health
+              unless on (instance) (raftsman_raft_has_quorum == 0 and on () max(raftsman_raft_has_quorum) == 1)
+          )
+
+      # After a failover a group has no series for a moment, and is then `unknown` for up to a window. Neither shows
+      # that it has recovered, so the next two alerts stay as they are, pending or firing, until its health is known.
+      - record: consumergroup:raftsman_health:unknown
+        expr: |
+          max by (consumergroup) (
+            last_over_time(consumergroup:raftsman_health:max{health="unknown"}[2m])
+          )
+
       - alert: RaftsmanGroupStalled
-        expr: max by (consumergroup) (raftsman_consumergroup_health{health="stalled"}) == 1
+        expr: |
+          max by (consumergroup) (last_over_time(consumergroup:raftsman_health:max{health="stalled"}[2m])) == 1
+            or consumergroup:raftsman_health:unknown == 1
+              and on (consumergroup) ALERTS{alertname="RaftsmanGroupStalled"}
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -11,7 +31,10 @@ groups:
           description: "`raftsman group describe` shows the partition and the member that are stuck."
 
       - alert: RaftsmanGroupFallingBehind
-        expr: max by (consumergroup) (raftsman_consumergroup_health{health="falling-behind"}) == 1
+        expr: |
+          max by (consumergroup) (last_over_time(consumergroup:raftsman_health:max{health="falling-behind"}[2m])) == 1
+            or consumergroup:raftsman_health:unknown == 1
+              and on (consumergroup) ALERTS{alertname="RaftsmanGroupFallingBehind"}
         for: 10m
         labels: {severity: warning}
         annotations:
@@ -19,7 +42,11 @@ groups:
           description: Add members, up to one for each partition, or make them faster.
 
       - alert: RaftsmanGroupLagging
-        expr: max by (consumergroup, topic) (raftsman_consumergroup_lag_seconds) > 15 * 60
+        expr: |
+          max by (consumergroup, topic) (
+            raftsman_consumergroup_lag_seconds
+              or on (consumergroup, topic, partition) last_over_time(raftsman_consumergroup_lag_seconds[2m])
+          ) > 15 * 60
         for: 5m
         labels: {severity: warning}
         annotations:
@@ -37,8 +64,17 @@ groups:
           description: Nothing can be elected or changed until most controllers are up and in touch.
 
       # A node that is cut off goes on exporting what it last knew, so these four heed only nodes with a quorum.
+      - record: node:raftsman_node_up:max
+        expr: max by (node) (raftsman_node_up and on (instance) raftsman_raft_has_quorum == 1)
+      - record: cluster:raftsman_partitions_offline:min
+        expr: min(raftsman_partitions_offline and on (instance) raftsman_raft_has_quorum == 1)
+      - record: cluster:raftsman_partitions_under_min_isr:min
+        expr: min(raftsman_partitions_under_min_isr and on (instance) raftsman_raft_has_quorum == 1)
+      - record: cluster:raftsman_partitions_under_replicated:min
+        expr: min(raftsman_partitions_under_replicated and on (instance) raftsman_raft_has_quorum == 1)
+
       - alert: RaftsmanNodeDown
-        expr: max by (node) (raftsman_node_up and on (instance) raftsman_raft_has_quorum == 1) == 0
+        expr: last_over_time(node:raftsman_node_up:max[1m]) == 0
         for: 2m
         labels: {severity: warning}
         annotations:
@@ -46,7 +82,7 @@ groups:
           description: "`raftsman cluster watch` shows when and why it left."
 
       - alert: RaftsmanPartitionsOffline
-        expr: min(raftsman_partitions_offline and on (instance) raftsman_raft_has_quorum == 1) > 0
+        expr: last_over_time(cluster:raftsman_partitions_offline:min[1m]) > 0
         for: 30s
         labels: {severity: critical}
         annotations:
@@ -54,7 +90,7 @@ groups:
           description: "They can be neither read nor written. `raftsman cluster health` names them."
 
       - alert: RaftsmanPartitionsUnderMinIsr
-        expr: min(raftsman_partitions_under_min_isr and on (instance) raftsman_raft_has_quorum == 1) > 0
+        expr: last_over_time(cluster:raftsman_partitions_under_min_isr:min[1m]) > 0
         for: 1m
         labels: {severity: critical}
         annotations:
@@ -62,7 +98,7 @@ groups:
           description: "They refuse writes with acks=all. `raftsman cluster health` names them."
 
       - alert: RaftsmanPartitionsUnderReplicated
-        expr: min(raftsman_partitions_under_replicated and on (instance) raftsman_raft_has_quorum == 1) > 0
+        expr: last_over_time(cluster:raftsman_partitions_under_replicated:min[1m]) > 0
         for: 5m
         labels: {severity: warning}
         annotations:

@@ -55,6 +55,9 @@ pub struct ReplicaReport {
     /// The log holds an aborted transaction.
     #[serde(default)]
     pub has_aborts: bool,
+    /// `None` unless it leads, and its high watermark has reached all that an earlier leader may have committed.
+    #[serde(default)]
+    pub last_stable_offset: Option<Offset>,
 }
 
 pub type ReplicaReports = BTreeMap<(PartitionId, NodeId), ReplicaReport>;

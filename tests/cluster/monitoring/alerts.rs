@@ -127,8 +127,8 @@ fn a_stalled_group_reaches_slack_and_mail_and_every_query_has_data() {
 
     let (panels, rules) = (dashboard_panels(), deployed("alerts.yml"));
     let targets = panels.iter().filter_map(|panel| panel["targets"].as_array()).flatten();
-    let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_');
-    let named_in_rules = words.filter(|word| word.starts_with("raftsman_"));
+    let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != ':');
+    let named_in_rules = words.filter(|word| word.contains("raftsman_"));
     for expression in targets.map(|target| target["expr"].as_str().unwrap()).chain(named_in_rules) {
         until(&format!("{expression} has data"), || {
             has_data(prometheus, expression).inspect_err(|_| append(&cluster, "t", 1))

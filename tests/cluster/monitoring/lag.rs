@@ -2,12 +2,14 @@
 
 use std::time::Duration;
 
-use raftsman_tests::{Cluster, until_eq};
+use anyhow::ensure;
+use raftsman_tests::requests::{self, batch};
+use raftsman_tests::{Cluster, until, until_eq};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::metrics::values;
 use super::{SHORT_WINDOW, append, commit, stuck_member};
-use crate::{assert_contains, with_one_voter};
+use crate::{assert_contains, running, with_one_voter};
 
 /// The LAG and HEALTH of the only group.
 fn listed(cluster: &Cluster) -> String {
@@ -102,4 +104,69 @@ fn the_age_is_that_of_the_first_record_that_is_left() {
     until_eq(is_ancient, Some(true));
     cluster.run("topic delete-records t --before-offset 1");
     until_eq(is_ancient, Some(false));
+}
+
+/// Waits for the only group to be listed as `wanted`, and holds that it is never `ok` until then.
+#[track_caller]
+fn never_ok_until(cluster: &Cluster, wanted: &str) {
+    let look = || {
+        let seen = listed(cluster);
+        assert!(!seen.ends_with(" ok"), "{seen}");
+        seen
+    };
+    until_eq(look, wanted);
+}
+
+#[test]
+fn a_group_that_is_stuck_on_its_first_record_is_stalled_and_a_failover_does_not_make_it_ok() {
+    let mut cluster = running(3, &[SHORT_WINDOW]);
+    cluster.create_topic("t", "1:2:3", &[]);
+    append(&cluster, "t", 2);
+    let _member = stuck_member(&cluster, "g", "t");
+    never_ok_until(&cluster, "2 stalled");
+    assert_contains(&cluster.run("group describe g"), "Uncommitted: 1 partition");
+    until_eq(|| values(&cluster, r#"kafka_consumergroup_lag_sum{consumergroup="g",topic="t"}"#), [2.0]);
+
+    let coordinator = cluster.coordinator("g").id;
+    cluster[coordinator].kill();
+    never_ok_until(&cluster, "2 stalled");
+}
+
+#[test]
+fn a_member_that_waits_for_an_open_transaction_is_not_stalled() {
+    let cluster = with_one_voter(1, &[SHORT_WINDOW, "transaction.state.log.num.partitions=1"]);
+    ["t", "clock"].into_iter().for_each(|topic| cluster.create_topic(topic, "1", &[]));
+    let patience = Duration::from_secs(60);
+    let producer: BaseProducer = cluster.client_config().set("transactional.id", "p").create().unwrap();
+    producer.init_transactions(patience).and_then(|()| producer.begin_transaction()).unwrap();
+    producer.send(BaseRecord::<str, str>::to("t").payload("v")).unwrap();
+    producer.flush(patience).unwrap();
+    commit(&cluster, "g", "t", 0);
+    let _waiting = stuck_member(&cluster, "g", "t");
+    // A group that gets stuck later shows that a whole window has passed.
+    append(&cluster, "clock", 1);
+    let _stuck = stuck_member(&cluster, "later", "clock");
+    let is_stalled = |group| cluster.run(&format!("group describe {group}")).contains("Health: stalled");
+    until_eq(|| is_stalled("later"), true);
+    assert_contains(&cluster.run("group describe g"), "TotalLag: 1  Members: 1  Health: ok  CatchUp: -");
+
+    producer.commit_transaction(patience).unwrap();
+    until_eq(|| is_stalled("g"), true);
+}
+
+#[test]
+fn a_total_says_that_it_leaves_partitions_out() {
+    let cluster = with_one_voter(1, &[]);
+    cluster.run("topic create t --partitions 3");
+    let mut elsewhere = requests::produce("t", batch("v"), requests::ALL);
+    elsewhere.topic_data[0].partition_data[0].index = 1;
+    until("partition 1 takes a record", || {
+        let reply = cluster[1].client().call(&elsewhere);
+        ensure!(reply.responses[0].partition_responses[0].error_code == 0, "{reply:?}");
+        Ok(())
+    });
+    commit(&cluster, "g", "t", 0);
+    until_eq(|| listed(&cluster), "0+ ok");
+    assert_contains(&cluster.run("group describe g"), "Uncounted: 1 partition");
+    assert_contains(&cluster[1].get("/group?id=g").body, "(1 not counted)");
 }

@@ -3,13 +3,14 @@
 use std::time::Duration;
 
 use raftsman_broker::questions::{GroupListing, MemberReport};
+use raftsman_coordinator::RebalanceCause;
 use raftsman_ids::{NodeId, Timestamp, TopicPartition};
 use raftsman_rpc::admin::{Group, GroupMember, GroupRebalance, GroupSummary, LagHealth, PartitionLag};
 
-use crate::lag::{Assessment, Standing, Summary, Verdict};
+use crate::lag::{Assessment, Standing, Summary, Total, Verdict};
 
 pub(super) fn group(assessment: Assessment, coordinator: NodeId) -> Group {
-    let (total_lag, verdict, now) = (assessment.total_lag(), assessment.verdict(), Timestamp::now());
+    let (total, verdict, now) = (assessment.total(), assessment.verdict(), Timestamp::now());
     let Assessment { report, partitions } = assessment;
     let GroupListing { id, state, protocol_type, group_protocol } = report.listing;
     Group {
@@ -21,7 +22,9 @@ pub(super) fn group(assessment: Assessment, coordinator: NodeId) -> Group {
         generation: report.generation,
         protocol: report.protocol,
         members: report.members.into_iter().map(member).collect(),
-        total_lag,
+        total_lag: total.lag,
+        uncommitted_partitions: total.uncommitted,
+        uncounted_partitions: total.uncounted,
         partitions: partitions.into_iter().map(|(name, standing)| partition(&name, standing, now)).collect(),
         last_rebalance: report.last_rebalance.map(|(began, reason)| GroupRebalance { timestamp_ms: began.0, reason }),
         health: health(verdict).into(),
@@ -29,7 +32,19 @@ pub(super) fn group(assessment: Assessment, coordinator: NodeId) -> Group {
     }
 }
 
-pub(super) fn summary(Summary { listing, members, total_lag, verdict }: Summary, coordinator: NodeId) -> GroupSummary {
+/// For a caller under ACLs: leaves out the topics that are not shown, and whatever else may name one.
+pub(crate) fn narrow(group: &mut Group, is_shown: impl Fn(&str) -> bool) {
+    group.partitions.retain(|partition| is_shown(&partition.topic));
+    let total =
+        Total::of(group.partitions.iter().map(|one| ((one.lag >= 0).then_some(one.lag), one.committed_offset >= 0)));
+    (group.total_lag, group.uncommitted_partitions, group.uncounted_partitions) =
+        (total.lag, total.uncommitted, total.uncounted);
+    if let Some(rebalance) = &mut group.last_rebalance {
+        rebalance.reason = RebalanceCause::without_topics(&rebalance.reason).into();
+    }
+}
+
+pub(super) fn summary(Summary { listing, members, total, verdict }: Summary, coordinator: NodeId) -> GroupSummary {
     let GroupListing { id, state, protocol_type, group_protocol } = listing;
     GroupSummary {
         id,
@@ -38,7 +53,9 @@ pub(super) fn summary(Summary { listing, members, total_lag, verdict }: Summary,
         group_protocol,
         coordinator: coordinator.0,
         member_count: members as i32,
-        total_lag,
+        total_lag: total.lag,
+        uncommitted_partitions: total.uncommitted,
+        uncounted_partitions: total.uncounted,
         health: health(verdict).into(),
         catch_up_ms: catch_up_ms(verdict),
     }
@@ -63,12 +80,13 @@ fn member(report: MemberReport) -> GroupMember {
     GroupMember { id, instance_id: instance_id.unwrap_or_default(), client_id, host }
 }
 
-fn health(verdict: Option<Verdict>) -> LagHealth {
-    verdict.map_or(LagHealth::Unspecified, |verdict| verdict.health.into())
+fn health(verdict: Verdict) -> LagHealth {
+    verdict.health.into()
 }
 
-fn catch_up_ms(verdict: Option<Verdict>) -> i64 {
-    millis(verdict.and_then(|verdict| verdict.catch_up))
+fn catch_up_ms(verdict: Verdict) -> i64 {
+    // Only a group that has caught up gets 0.
+    millis(verdict.catch_up.map(|time| if time.is_zero() { time } else { time.max(Duration::from_millis(1)) }))
 }
 
 fn millis(span: Option<Duration>) -> i64 {
@@ -89,10 +107,11 @@ mod tests {
             (Some(2), Some(4), Some(-1), (2, -1)),
             (Some(2), Some(4), Some(5000), (2, 0)),
             (Some(9), Some(4), None, (0, -1)),
-            (None, Some(4), None, (-1, -1)),
+            (None, Some(4), None, (4, -1)),
+            (None, None, None, (-1, -1)),
             (Some(2), None, None, (-1, -1)),
         ] {
-            let unread = written.map(Timestamp).map_or(Unread::Unknown, Unread::WrittenAt);
+            let unread = written.map_or(Unread::Unknown, |at| Unread::Record(Offset(2), Timestamp(at)));
             let standing =
                 Standing { committed: committed.map(Offset), end: end.map(Offset), unread, ..Standing::default() };
             let shown = partition(&TopicPartition::parse("t-0").unwrap(), standing, Timestamp(1000));

@@ -16,6 +16,7 @@ use raftsman_rpc::admin::{
 };
 use tonic::{Request, Response, Status};
 
+pub(crate) use self::describe::narrow;
 pub(crate) use self::reset::no_offsets;
 use crate::admin::{Admin, Reply};
 use crate::coordinators::Listing;

@@ -66,14 +66,8 @@ impl Caller {
 
     /// Leaves out the topics that it may not see.
     pub(crate) fn narrow_group(&self, group: &mut Group) {
-        if self.access().is_unrestricted() {
-            return;
-        }
-        group.partitions.retain(|partition| self.sees_topic(&partition.topic));
-        group.total_lag = group.partitions.iter().map(|partition| partition.lag.max(0)).sum();
-        // The coordinator's only reason that names a topic.
-        if let Some(rebalance) = group.last_rebalance.as_mut().filter(|last| last.reason.starts_with("topic ")) {
-            rebalance.reason = "a topic was created, deleted or given partitions".into();
+        if !self.access().is_unrestricted() {
+            crate::groups::narrow(group, |topic| self.sees_topic(topic));
         }
     }
 

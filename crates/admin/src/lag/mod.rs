@@ -4,13 +4,14 @@ mod monitor;
 mod tracked;
 mod window;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use raftsman_broker::questions::{DescribeGroup, Failure, GroupListing, GroupReport};
 use raftsman_controller::Question;
 use raftsman_coordinator::GroupState;
 use raftsman_ids::{Offset, Timestamp, TopicPartition};
+use raftsman_metadata::Image;
 use raftsman_rpc::admin::LagHealth;
 use serde::{Deserialize, Serialize};
 
@@ -53,7 +54,7 @@ pub(crate) type LagHistory = Vec<(Timestamp, i64)>;
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Assessment {
     pub(crate) report: GroupReport,
-    /// Those that it has committed or been assigned.
+    /// Those that it has committed or been assigned, and the others of the same topics that hold records.
     pub(crate) partitions: BTreeMap<TopicPartition, Standing>,
 }
 
@@ -64,12 +65,14 @@ pub(crate) struct Standing {
     pub(crate) member: String,
     pub(crate) end: Option<Offset>,
     pub(crate) unread: Unread,
-    pub(crate) verdict: Option<Verdict>,
-    /// These two are of the log, and are known when `end` is. They stay with the coordinator.
-    #[serde(skip)]
+    pub(crate) verdict: Verdict,
+    /// Nothing shows that the group reads it. A consumer that assigns itself partitions may take only some.
+    pub(crate) is_unclaimed: bool,
+    /// These three are of the log, as its leader reported it with `end`.
     pub(crate) start: Offset,
-    #[serde(skip)]
     pub(crate) has_aborts: bool,
+    /// `None` while a new leader's high watermark may be behind.
+    pub(crate) last_stable: Option<Offset>,
 }
 
 /// The first record that a group has not read.
@@ -78,19 +81,40 @@ pub(crate) enum Unread {
     #[default]
     Unknown,
     Nothing,
-    WrittenAt(Timestamp),
+    Record(Offset, Timestamp),
 }
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub(crate) listing: GroupListing,
     pub(crate) members: usize,
-    pub(crate) total_lag: i64,
-    pub(crate) verdict: Option<Verdict>,
+    pub(crate) total: Total,
+    pub(crate) verdict: Verdict,
+}
+
+/// A group's lag over all its partitions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Total {
+    pub(crate) lag: i64,
+    /// The partitions with no committed offset whose records are all counted.
+    pub(crate) uncommitted: i32,
+    /// The partitions whose lag is not known.
+    pub(crate) uncounted: i32,
+}
+
+impl Total {
+    /// Takes each partition's lag, and whether it has a committed offset.
+    pub(crate) fn of(partitions: impl Iterator<Item = (Option<i64>, bool)>) -> Self {
+        partitions.fold(Self::default(), |total, (lag, is_committed)| Self {
+            lag: total.lag.saturating_add(lag.unwrap_or(0)),
+            uncommitted: total.uncommitted + i32::from(!is_committed && lag > Some(0)),
+            uncounted: total.uncounted + i32::from(lag.is_none()),
+        })
+    }
 }
 
 impl Assessment {
-    fn new(report: GroupReport) -> Self {
+    fn new(report: GroupReport, image: &Image) -> Self {
         let mut partitions = BTreeMap::<_, Standing>::new();
         for (name, offset) in &report.offsets {
             // Clients commit -1 for "no offset".
@@ -101,6 +125,15 @@ impl Assessment {
                 partitions.entry(name.clone()).or_default().member.clone_from(&member.member_id);
             }
         }
+        let committed = partitions.iter().filter(|(_, standing)| standing.committed.is_some());
+        let topics: BTreeSet<_> = committed.map(|(name, _)| name.topic.clone()).collect();
+        let is_unclaimed = report.listing.protocol_type.is_empty();
+        for topic in topics.iter().filter_map(|name| image.topic_named(name)) {
+            for (id, _) in topic.partitions() {
+                let name = TopicPartition { topic: topic.name.clone(), index: id.index };
+                partitions.entry(name).or_insert_with(|| Standing { is_unclaimed, ..Standing::default() });
+            }
+        }
         Self { report, partitions }
     }
 
@@ -108,14 +141,13 @@ impl Assessment {
         &self.report.listing.id
     }
 
-    /// The sum of the lags that are known.
-    pub(crate) fn total_lag(&self) -> i64 {
-        self.partitions.values().filter_map(Standing::lag).sum()
+    pub(crate) fn total(&self) -> Total {
+        Total::of(self.partitions.values().map(|standing| (standing.lag(), standing.committed.is_some())))
     }
 
-    /// `None` if no partition could be judged.
-    pub(crate) fn verdict(&self) -> Option<Verdict> {
-        self.partitions.values().filter_map(|standing| standing.verdict).reduce(Verdict::worse)
+    pub(crate) fn verdict(&self) -> Verdict {
+        let claimed = self.partitions.values().filter(|standing| !standing.is_unclaimed);
+        claimed.map(|standing| standing.verdict).reduce(Verdict::worse).unwrap_or_default()
     }
 
     /// Whether it is known which member reads what.
@@ -125,20 +157,39 @@ impl Assessment {
     }
 
     fn summary(self) -> Summary {
-        let (total_lag, verdict) = (self.total_lag(), self.verdict());
-        Summary { members: self.report.members.len(), listing: self.report.listing, total_lag, verdict }
+        let (total, verdict) = (self.total(), self.verdict());
+        Summary { members: self.report.members.len(), listing: self.report.listing, total, verdict }
     }
 }
 
 impl Standing {
+    /// Where its unread records begin: at the log's start, until it has committed an offset.
+    fn position(&self) -> Option<Offset> {
+        self.committed.or(self.end.and(Some(self.start)).filter(|_| !self.is_unclaimed))
+    }
+
     pub(crate) fn lag(&self) -> Option<i64> {
-        self.end.zip(self.committed).map(|(end, committed)| (end - committed).max(0))
+        self.end.zip(self.position()).map(|(end, position)| (end - position).max(0))
+    }
+
+    /// Where the records end that it can read now. `None` if there are none.
+    ///
+    /// A group that has not gone past an open transaction is taken to wait for it, as `read_committed` does.
+    fn readable_end(&self) -> Option<Offset> {
+        let position = self.position()?;
+        let end = self.last_stable.filter(|stable| position <= *stable).or(self.end)?;
+        let next = match self.unread {
+            Unread::Nothing => return None,
+            Unread::Record(offset, _) => offset,
+            Unread::Unknown => position.max(self.start),
+        };
+        (next < end).then_some(end)
     }
 
     pub(crate) fn oldest_unread_age(&self, now: Timestamp) -> Option<Duration> {
         match self.unread {
             // A record may have no timestamp, which is written as -1.
-            Unread::WrittenAt(written @ Timestamp(0..)) => Some(now.since(written)),
+            Unread::Record(_, written @ Timestamp(0..)) => Some(now.since(written)),
             _ => None,
         }
     }
@@ -148,6 +199,7 @@ impl From<Health> for LagHealth {
     fn from(health: Health) -> Self {
         match health {
             Health::Ok => Self::Ok,
+            Health::Unknown => Self::Unspecified,
             Health::Rewound => Self::Rewound,
             Health::FallingBehind => Self::FallingBehind,
             Health::Stopped => Self::Stopped,

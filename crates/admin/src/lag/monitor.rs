@@ -15,7 +15,9 @@ use tokio::time::timeout_at;
 
 use super::tracked::Tracked;
 use super::window::SAMPLES_IN_WINDOW;
-use super::{AssessGroup, Assessment, LagHistory, RecentLag, SummarizeGroups, Summary, Unread, Verdict};
+use super::{
+    AssessGroup, Assessment, LagHistory, RecentLag, Standing, SummarizeGroups, Summary, Total, Unread, Verdict,
+};
 use crate::admin::{Admin, id_of};
 
 /// Each may wait for a commit.
@@ -65,7 +67,12 @@ async fn summarize_groups(admin: Admin, _: SummarizeGroups) -> Result<Vec<Summar
     let groups = admin.ask_own_broker(ListGroups).await??;
     let assessed = admin.assess_all(&groups, Depth::Health).await;
     let mut summaries: BTreeMap<_, _> = assessed.into_iter().map(|one| (one.id().to_owned(), one.summary())).collect();
-    let unassessed = |listing| Summary { listing, members: 0, total_lag: -1, verdict: None };
+    let unassessed = |listing| Summary {
+        listing,
+        members: 0,
+        total: Total { lag: -1, ..Total::default() },
+        verdict: Verdict::default(),
+    };
     Ok(groups.into_iter().map(|group| summaries.remove(&group.id).unwrap_or_else(|| unassessed(group))).collect())
 }
 
@@ -95,7 +102,9 @@ impl Admin {
     async fn look_at(&self, id: String) -> Result<Look, Failure> {
         let began = Instant::now();
         let report = self.ask_own_broker(DescribeGroup(id)).await??;
-        Ok((Assessment::new(report), began..Instant::now()))
+        let (read, mut group) = (began..Instant::now(), Assessment::new(report, &self.controller.image()));
+        self.lag.0.lock().get(group.id()).into_iter().for_each(|tracked| tracked.recall_uncommitted(&mut group));
+        Ok((group, read))
     }
 
     /// A leader that does not answer leaves its figures unknown, and holds up no others.
@@ -119,12 +128,15 @@ impl Admin {
         let reports = self.leader_reports(image, ids.into_iter().collect()).await;
         for (name, standing) in looks.iter_mut().flat_map(|(group, _)| &mut group.partitions) {
             let Some(report) = id_of(image, name).and_then(|id| reports.get(&id)) else { continue };
-            standing.end = Some(report.high_watermark);
+            (standing.end, standing.last_stable) = (Some(report.high_watermark), report.last_stable_offset);
             (standing.start, standing.has_aborts) = (report.start, report.has_aborts);
             if standing.committed.unwrap_or_default().max(report.start) >= report.high_watermark {
-                (standing.unread, standing.verdict) = (Unread::Nothing, Some(Verdict::CAUGHT_UP));
+                standing.unread = Unread::Nothing;
             }
         }
+        let matters =
+            |one: &Standing| one.committed.is_some() || !one.member.is_empty() || one.unread != Unread::Nothing;
+        looks.iter_mut().for_each(|(group, _)| group.partitions.retain(|_, standing| matters(standing)));
     }
 
     async fn find_unread(&self, image: &Image, looks: &mut [Look], depth: Depth) {
@@ -133,7 +145,7 @@ impl Admin {
             let all = self.lag.0.lock();
             let tracked = all.get(&report.listing.id);
             for (name, standing) in partitions.iter_mut().filter(|(_, one)| one.unread == Unread::Unknown) {
-                let Some(place) = id_of(image, name).zip(standing.lag().and(standing.committed)) else { continue };
+                let Some(place) = id_of(image, name).zip(standing.end.and(standing.position())) else { continue };
                 // Where no member reads, one look decides, so it must be a close one.
                 match tracked.and_then(|tracked| tracked.unread_at(name, standing)) {
                     None if depth == Depth::Health && !standing.member.is_empty() => {}
@@ -149,7 +161,7 @@ impl Admin {
             Depth::Health | Depth::Ages => search.await,
         };
         for (finding, waiting) in findings.into_iter().zip(sought.into_values()) {
-            let found = finding.map(|record| record.map_or(Unread::Nothing, |(_, at)| Unread::WrittenAt(at)));
+            let found = finding.map(|record| record.map_or(Unread::Nothing, |(offset, at)| Unread::Record(offset, at)));
             waiting.into_iter().for_each(|unread| *unread = found.clone().unwrap_or_default());
         }
     }

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use raftsman_broker::measurements::RecentTraffic;
+use raftsman_coordinator::GroupState;
 use raftsman_ids::{Offset, Timestamp, TopicPartition};
 
 use super::window::{Sample, Window};
@@ -23,7 +24,9 @@ pub(super) struct Tracked {
 
 struct Followed {
     window: Window,
-    committed: Offset,
+    committed: Option<Offset>,
+    /// The log's start when it was first seen. It stands in for a committed offset, and retention does not move it.
+    first_start: Offset,
     start: Offset,
     end: Offset,
     unread: Unread,
@@ -41,12 +44,20 @@ impl Tracked {
 
     /// What an earlier look found at this committed offset, if there was one. `Unknown` if it may no longer hold.
     pub(super) fn unread_at(&self, name: &TopicPartition, standing: &Standing) -> Option<Unread> {
-        let followed = self.partitions.get(name).filter(|followed| Some(followed.committed) == standing.committed)?;
-        let may_be_deleted = standing.start > followed.start.max(followed.committed);
+        let followed = self.partitions.get(name).filter(|followed| followed.committed == standing.committed)?;
+        let may_be_deleted = standing.start > followed.start.max(followed.committed.unwrap_or_default());
         // What was appended may be a first record, or the marker that aborts the one that was found.
         let may_be_outdated =
             Some(followed.end) != standing.end && (followed.unread == Unread::Nothing || standing.has_aborts);
         Some(if may_be_deleted || may_be_outdated { Unread::Unknown } else { followed.unread })
+    }
+
+    /// A group that is rebalancing shows no assignments, and so none of the partitions that it has yet to commit.
+    pub(super) fn recall_uncommitted(&self, group: &mut Assessment) {
+        if !group.report.members.is_empty() && group.report.listing.state != GroupState::Stable.name() {
+            let uncommitted = self.partitions.iter().filter(|(_, followed)| followed.committed.is_none());
+            uncommitted.for_each(|(name, _)| _ = group.partitions.entry(name.clone()).or_default());
+        }
     }
 
     /// Gives each partition its verdict. `read` is when the group's offsets were read: of two looks that overlap, the
@@ -56,8 +67,8 @@ impl Tracked {
             self.read_by = read.end;
             self.record(group, span);
         }
-        for (name, standing) in group.partitions.iter_mut().filter(|(_, standing)| standing.lag().is_some()) {
-            standing.verdict = self.partitions.get(name).map(|followed| followed.window.verdict());
+        for (name, standing) in group.partitions.iter_mut().filter(|(_, standing)| standing.last_stable.is_some()) {
+            standing.verdict = self.partitions.get(name).map(|followed| followed.window.verdict()).unwrap_or_default();
         }
     }
 
@@ -65,14 +76,25 @@ impl Tracked {
         let (at, members) = (self.read_by, group.report.members.len());
         let mut has_changed = std::mem::replace(&mut self.members, members) != members;
         let is_shared_out = group.is_shared_out();
-        self.partitions.retain(|name, _| group.partitions.get(name).is_some_and(|one| one.committed.is_some()));
-        for (name, standing) in &group.partitions {
-            let Standing { committed: Some(committed), start, end: Some(end), unread, .. } = *standing else {
+        self.partitions.retain(|name, followed| {
+            let is_kept =
+                |now: &Standing| !now.is_unclaimed && (now.committed.is_some() || followed.committed.is_none());
+            group.partitions.get(name).is_some_and(is_kept)
+        });
+        for (name, standing) in group.partitions.iter().filter(|(_, standing)| !standing.is_unclaimed) {
+            let Standing { committed, start, end: Some(end), last_stable: Some(_), unread, .. } = *standing else {
                 continue;
             };
-            // A group may keep offsets in a topic that it no longer reads.
-            let has_members = if is_shared_out { !standing.member.is_empty() } else { members > 0 };
-            let sample = Sample { at, committed, end, has_unread: unread != Unread::Nothing, has_members };
+            let first_start = self.partitions.get(name).map_or(start, |followed| followed.first_start);
+            let (position, readable_end) = (committed.unwrap_or(first_start), standing.readable_end());
+            let sample = Sample {
+                at,
+                committed: position,
+                end: readable_end.unwrap_or(position),
+                awaits_transaction: readable_end.is_none() && unread != Unread::Nothing,
+                // A group may keep offsets in a topic that it no longer reads.
+                has_members: if is_shared_out { !standing.member.is_empty() } else { members > 0 },
+            };
             if let Some(followed) = self.partitions.get_mut(name) {
                 has_changed |= (followed.committed, followed.end) != (committed, end);
                 (followed.committed, followed.start, followed.end, followed.unread) = (committed, start, end, unread);
@@ -80,7 +102,7 @@ impl Tracked {
             } else {
                 has_changed = true;
                 let window = Window::new(span, sample);
-                self.partitions.insert(name.clone(), Followed { window, committed, start, end, unread });
+                self.partitions.insert(name.clone(), Followed { window, committed, first_start, start, end, unread });
             }
         }
         if has_changed {
@@ -90,7 +112,8 @@ impl Tracked {
 
     /// A partition whose leader has not answered counts as it last stood, so that a failover leaves no dip.
     pub(super) fn note_total(&mut self, now: Timestamp) {
-        let total = self.partitions.values().map(|followed| (followed.end - followed.committed).max(0)).sum();
+        let lag = |followed: &Followed| (followed.end - followed.committed.unwrap_or(followed.start)).max(0);
+        let total = self.partitions.values().map(lag).sum();
         self.history.pop_back_if(|(at, _)| RecentTraffic::slot_at(*at) == RecentTraffic::slot_at(now));
         if self.history.back().is_none_or(|(_, last)| *last != total) {
             if self.history.len() == RecentTraffic::SLOTS {

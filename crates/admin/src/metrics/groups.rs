@@ -17,7 +17,8 @@ use crate::lag::{Assessment, Depth, Health, Standing, Unread};
 const GATHER_WAIT: Duration = Duration::from_secs(3);
 /// Ends first, so that slow logs cost only the ages.
 const AGES_WAIT: Duration = Duration::from_millis(2500);
-const HEALTHS: [Health; 5] = [Health::Ok, Health::Rewound, Health::FallingBehind, Health::Stopped, Health::Stalled];
+const HEALTHS: [Health; 6] =
+    [Health::Ok, Health::Unknown, Health::Rewound, Health::FallingBehind, Health::Stopped, Health::Stalled];
 
 pub(super) struct Figures(Vec<Assessment>);
 
@@ -31,11 +32,24 @@ impl Figures {
     pub(super) fn write(&self, page: &mut Page<'_>) -> fmt::Result {
         let committed = |standing: &Standing| standing.committed.map(|offset| offset.0);
         page.gauges("kafka_consumergroup_current_offset", "The committed offset.", self.by_partition(committed))?;
-        page.gauges("kafka_consumergroup_current_offset_sum", "Its sum over a topic.", self.by_topic(committed))?;
+        page.gauges(
+            "kafka_consumergroup_current_offset_sum",
+            "Its sum over a topic.",
+            self.by_topic(|one| Some(committed(one).unwrap_or(0))),
+        )?;
         page.gauges("kafka_consumergroup_lag", "From there to the high watermark.", self.by_partition(Standing::lag))?;
         page.gauges("kafka_consumergroup_lag_sum", "Its sum over a topic.", self.by_topic(Standing::lag))?;
         let members = self.0.iter().map(|group| ([named(group)], group.report.members.len()));
         page.gauges("kafka_consumergroup_members", "The members of a group.", members)?;
+
+        let uncommitted = self.0.iter().map(|group| ([named(group)], group.total().uncommitted));
+        page.gauges(
+            "raftsman_consumergroup_uncommitted_partitions",
+            "Those whose lag counts from the log's start.",
+            uncommitted,
+        )?;
+        let uncounted = self.0.iter().map(|group| ([named(group)], group.total().uncounted));
+        page.gauges("raftsman_consumergroup_uncounted_partitions", "Those whose lag is not known.", uncounted)?;
 
         let now = Timestamp::now();
         let ages = self.by_partition(|standing| match standing.unread {
@@ -43,11 +57,11 @@ impl Figures {
             _ => standing.oldest_unread_age(now).map(|age| age.as_secs_f64()),
         });
         page.gauges("raftsman_consumergroup_lag_seconds", "The age of the first unread record.", ages)?;
-        let healths = self.by_partition(|standing| standing.verdict);
+        let healths = self.by_partition(|standing| Some(standing.verdict));
         let healths = healths.map(|(labels, verdict)| ((labels, [label(verdict.health)]), 1));
         page.gauges("raftsman_consumergroup_partition_health", "1, with the lag health of a partition.", healths)?;
 
-        let verdicts = self.0.iter().filter_map(|group| Some((named(group), group.verdict()?)));
+        let verdicts = self.0.iter().map(|group| (named(group), group.verdict()));
         let healths = verdicts.clone().flat_map(|(group, verdict)| {
             HEALTHS.map(|health| ([group, label(health)], i32::from(health == verdict.health)))
         });
@@ -71,7 +85,7 @@ impl Figures {
         self.0.iter().flat_map(move |group| {
             // A sum with a part missing would read as progress.
             let mut sums = BTreeMap::<&str, Option<i64>>::new();
-            for (name, standing) in group.partitions.iter().filter(|(_, one)| one.committed.is_some()) {
+            for (name, standing) in group.partitions.iter().filter(|(_, one)| !one.is_unclaimed) {
                 let sum = sums.entry(&name.topic).or_insert(Some(0));
                 // A client may commit any offset.
                 *sum = sum.zip(figure(standing)).map(|(sum, value)| sum.saturating_add(value));

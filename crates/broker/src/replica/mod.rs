@@ -269,6 +269,8 @@ impl Replica {
             high_watermark: state.high_watermark,
             size_bytes: state.log.size_bytes(),
             has_aborts: state.log.aborted().is_some(),
+            last_stable_offset: (state.leader(None).ok().and_then(Leader::latest_offset))
+                .map(|latest| state.log.last_stable_offset(latest)),
         })
     }
 }

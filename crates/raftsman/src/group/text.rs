@@ -6,7 +6,7 @@ use std::time::Duration;
 use raftsman_ids::Timestamp;
 use raftsman_rpc::admin::{Group, GroupMember, GroupSummary, ListGroupsResponse, PartitionLag};
 
-use crate::output::{or_else, span, table};
+use crate::output::{counted, or_else, span, table};
 
 const HEADER: [&str; 12] = [
     "GROUP",
@@ -26,7 +26,7 @@ const HEADER: [&str; 12] = [
 pub(super) fn list(listed: &ListGroupsResponse) -> String {
     let row = |group: &GroupSummary| {
         let GroupSummary { id, state, protocol_type, coordinator, group_protocol, .. } = group.clone();
-        let (lag, health) = (or_else(group.total_lag, ""), group.health().word().into());
+        let (lag, health) = (total(group.total_lag, group.uncounted_partitions), group.health().word().into());
         [id, state, protocol_type, coordinator.to_string(), group_protocol, lag, health, time(group.catch_up_ms)]
     };
     table(
@@ -53,11 +53,14 @@ pub(super) fn describe(group: &Group, now: Timestamp) -> String {
     } else {
         format!("  Strategy: {}", group.protocol.escape_debug())
     };
+    let marks = [("Uncommitted", group.uncommitted_partitions), ("Uncounted", group.uncounted_partitions)];
+    let marks = marks.into_iter().filter(|(_, count)| *count > 0);
+    let marks: String = marks.map(|(label, count)| format!("  {label}: {}", counted(count, "partition"))).collect();
     format!(
-        "{}\n\nTotalLag: {}  Members: {}  Health: {}  CatchUp: {}\nState: {}  Coordinator: {}  Protocol: {}\n\
+        "{}\n\nTotalLag: {}  Members: {}  Health: {}  CatchUp: {}{marks}\nState: {}  Coordinator: {}  Protocol: {}\n\
          Generation: {}{strategy}\nLastRebalance: {last_rebalance}",
         table(HEADER, assigned.chain(idle)),
-        group.total_lag,
+        total(group.total_lag, group.uncounted_partitions),
         group.members.len(),
         group.health().word(),
         if group.catch_up_ms < 0 { "-".into() } else { time(group.catch_up_ms) },
@@ -85,6 +88,11 @@ fn row(group: &Group, lag: Option<&PartitionLag>, member: Option<&GroupMember>) 
         lag.map_or("", |lag| lag.health().word()).into(),
         time(lag.map_or(-1, |lag| lag.catch_up_ms)),
     ]
+}
+
+/// `12`, or `12+` if some partitions are not counted.
+fn total(lag: i64, uncounted: i32) -> String {
+    or_else(lag, "") + if uncounted > 0 { "+" } else { "" }
 }
 
 /// Empty if it is not known.
@@ -131,6 +139,7 @@ mod tests {
             members: vec![member("m1"), member("m2")],
             partitions: vec![read, unread],
             total_lag: 2,
+            uncounted_partitions: 1,
             health: LagHealth::Ok.into(),
             catch_up_ms: 3000,
             last_rebalance: Some(GroupRebalance { timestamp_ms: 1000, reason: "member \"m2\" joined".into() }),
@@ -143,7 +152,7 @@ g      t      0          2               4               2    m1           /h   
 g      t      1          -               4               -    -            -     -          -              unknown  -
 g      -      -          -               -               -    m2           /h    a\nb       -              -        -
 
-TotalLag: 2  Members: 2  Health: ok  CatchUp: 3s
+TotalLag: 2+  Members: 2  Health: ok  CatchUp: 3s  Uncounted: 1 partition
 State: Stable  Coordinator: 0  Protocol: classic
 Generation: 0  Strategy: range
 LastRebalance: 5s ago, member "m2" joined"#
