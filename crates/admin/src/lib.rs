@@ -16,6 +16,7 @@ mod leaders;
 mod listener;
 mod members;
 mod metrics;
+mod quorum;
 mod reassignments;
 mod records;
 mod server;

@@ -28,7 +28,7 @@ use tonic_health::server::{HealthReporter, health_reporter};
 use crate::admin::Admin;
 use crate::guard::{self, Guarded, Visitor};
 use crate::listener::{Limited, MAX_SILENCE};
-use crate::{console, lag};
+use crate::{console, lag, quorum};
 
 /// The names that gRPC health answers for. The empty one stands for the node.
 const SERVICES: &[&str] = &[
@@ -68,14 +68,16 @@ pub async fn serve(
 }
 
 fn guarded_routes(admin: &Admin) -> io::Result<Router> {
-    let routes = Routes::from(guard::pages().with_state(admin.clone()))
-        .add_service(AclServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(ClusterServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
+    let services = Routes::new(AclServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(GroupServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(ReassignmentServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(TopicServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(TransactionServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
-        .add_service(UserServiceServer::new(Guarded))
+        .add_service(UserServiceServer::new(Guarded));
+    // The pages and `ClusterService` tell of the quorum in their answers themselves.
+    let warned = services.into_axum_router().route_layer(from_fn_with_state(admin.clone(), quorum::warn));
+    let routes = Routes::from(guard::pages().with_state(admin.clone()).merge(warned.reset_fallback()))
+        .add_service(ClusterServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(reflection().build_v1().map_err(io::Error::other)?)
         .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
     Ok(routes.prepare().into_axum_router().route_layer(from_fn_with_state(admin.clone(), guard::identify)))

@@ -1,5 +1,7 @@
 //! `TopicService`.
 
+use std::collections::BTreeSet;
+
 use raftsman_controller::decide::{
     AddPartitions, ConfigEdit, ConfigTarget, Configure, CreateTopic, DeleteTopic, Layout,
 };
@@ -46,6 +48,7 @@ impl TopicService for Admin {
         let (request, image) = (request.into_inner(), self.image().await?);
         let topic = topic_named(&image, &request.name)?;
         let reports = self.ask_all_replicas(&image, topic.partitions().map(|(id, _)| id).collect()).await;
+        let warnings = self.quorum_warning().await.into_iter().chain(silent_leaders(topic, &reports)).collect();
         let TopicSummary { name, id, replication_factor, internal, .. } = summary(topic);
         let topic = Topic {
             name,
@@ -56,7 +59,7 @@ impl TopicService for Admin {
             configs: topic.configs.clone(),
             all_configs: if request.include_all_configs { self.configs_in_effect(&image, topic) } else { Vec::new() },
         };
-        Ok(Response::new(DescribeTopicResponse { topic: Some(topic) }))
+        Ok(Response::new(DescribeTopicResponse { topic: Some(topic), warnings }))
     }
 
     async fn alter_topic(&self, request: Request<AlterTopicRequest>) -> Reply<AlterTopicResponse> {
@@ -145,6 +148,13 @@ fn summary(topic: &metadata::Topic) -> TopicSummary {
         replication_factor: topic.replication_factor() as i32,
         internal: topic.is_internal(),
     }
+}
+
+/// A leader that has died stays in the image until a quorum has elected another.
+fn silent_leaders(topic: &metadata::Topic, reports: &ReplicaReports) -> impl Iterator<Item = String> {
+    let leaders = topic.partitions().filter_map(|(id, partition)| Some((id, partition.leader?)));
+    let silent: BTreeSet<_> = leaders.filter(|led| !reports.contains_key(led)).map(|(_, node)| node).collect();
+    silent.into_iter().map(|node| format!("node {node} is shown as a leader, but did not answer"))
 }
 
 fn describe(id: PartitionId, partition: &metadata::Partition, reports: &ReplicaReports) -> Partition {

@@ -82,6 +82,12 @@ impl Controller {
         self.status_from(&self.presences().await)
     }
 
+    /// Whether the Raft leader that this node follows still leads a quorum. It waits for no other node.
+    pub async fn sees_quorum(&self) -> bool {
+        let Some(leader) = self.0.read_metrics(|metrics| metrics.current_leader) else { return false };
+        self.ask(leader.node, AskProgress).await.is_ok_and(|progress| progress.leads_quorum)
+    }
+
     /// Until a change of voters is committed, a quorum may need most of the former ones and most of the new.
     pub fn voters_are_changing(&self) -> bool {
         self.0.read_metrics(|metrics| {

@@ -1,6 +1,6 @@
 //! Calls the gRPC admin API on whichever node of a list is fit to answer.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::error::Error;
 use std::time::Duration;
 
@@ -8,19 +8,19 @@ use anyhow::{anyhow, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use raftsman_metadata::Address;
-use raftsman_rpc::admin::DescribeClusterRequest;
 use raftsman_rpc::admin::cluster_service_client::ClusterServiceClient;
+use raftsman_rpc::admin::{DescribeClusterRequest, WARNING_HEADER};
 use raftsman_security::Speech;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
-use tonic::metadata::AsciiMetadataValue;
+use tonic::metadata::{AsciiMetadataValue, MetadataMap};
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::transport::Endpoint;
 use tonic::{Code, Request, Response, Status};
 
-use crate::arguments;
 use crate::client_security::{Login, LoginArgs, NO_RIGHT_HINT, Obstacle, TlsArgs, Transport};
+use crate::{arguments, output};
 
 /// How long a node has to answer before the next is asked too. A working one needs a few milliseconds.
 const HEAD_START: Duration = Duration::from_millis(250);
@@ -52,6 +52,9 @@ pub(crate) struct AdminClient {
     /// The addresses that have failed the present call, and how.
     failures: BTreeMap<String, String>,
     chosen: Option<Node>,
+    /// The warning that came with the last read, if its node saw no quorum.
+    staleness: Option<String>,
+    warned_of: BTreeSet<String>,
     transport: Transport,
     authorization: Authorization,
 }
@@ -84,7 +87,15 @@ pub(crate) struct Refusal {
 impl AdminClient {
     pub(crate) fn new(args: Args) -> anyhow::Result<Self> {
         let (transport, authorization) = (args.tls.open()?, Authorization::new(args.login.read(None)?)?);
-        Ok(Self { addresses: args.admin, failures: BTreeMap::new(), chosen: None, transport, authorization })
+        Ok(Self {
+            addresses: args.admin,
+            failures: BTreeMap::new(),
+            chosen: None,
+            staleness: None,
+            warned_of: BTreeSet::new(),
+            transport,
+            authorization,
+        })
     }
 
     /// Adds a node to turn to after those that the user gave.
@@ -104,10 +115,40 @@ impl AdminClient {
         loop {
             let node = self.node().await?;
             match within(CALL_TIMEOUT, call(node.channel)).await {
-                Ok(response) => return Ok(response),
+                Ok(response) => {
+                    self.note_staleness(response.metadata());
+                    return Ok(response.into_inner());
+                }
                 Err(status) if outcome_is_unknown(&status) => self.give_up_on(&node.address, &status),
-                Err(status) => return Err(self.refusal(&status)),
+                Err(status) => {
+                    self.note_staleness(status.metadata());
+                    return Err(self.refusal(&status));
+                }
             }
+        }
+    }
+
+    /// Why the last read may be out of date, if it may. The user has been warned of it once.
+    pub(crate) fn staleness(&self) -> Option<&str> {
+        self.staleness.as_deref()
+    }
+
+    pub(crate) fn warn_once(&mut self, warning: &str) {
+        if self.warned_of.insert(warning.into()) {
+            output::warn(warning);
+        }
+    }
+
+    fn note_staleness(&mut self, headers: &MetadataMap) {
+        let warning = headers.get(WARNING_HEADER).and_then(|warning| warning.to_str().ok());
+        match (warning, std::mem::replace(&mut self.staleness, warning.map(Into::into))) {
+            (Some(warning), _) => {
+                self.warn_once(warning);
+                // Another node may still see the quorum, unless this one was chosen for want of such a node.
+                self.chosen.take_if(|node| node.has_quorum);
+            }
+            (None, Some(past)) => _ = self.warned_of.remove(&past),
+            (None, None) => {}
         }
     }
 
@@ -119,7 +160,7 @@ impl AdminClient {
         call: impl AsyncFnOnce(Channel) -> Result<Response<T>, Status>,
     ) -> anyhow::Result<T> {
         let node = self.node().await?;
-        within(CALL_TIMEOUT, call(node.channel)).await.map_err(|status| {
+        within(CALL_TIMEOUT, call(node.channel)).await.map(Response::into_inner).map_err(|status| {
             if !outcome_is_unknown(&status) {
                 return self.refusal(&status);
             }
@@ -227,7 +268,7 @@ async fn probe(address: &str, transport: Transport, authorization: Authorization
     let channel = Channel::new(transport.connector.channel(&target, pinging), authorization);
     let mut client = ClusterServiceClient::new(channel.clone());
     let has_quorum = match within(SILENCE_LIMIT, client.describe_cluster(DescribeClusterRequest {})).await {
-        Ok(cluster) => cluster.has_quorum,
+        Ok(cluster) => cluster.get_ref().has_quorum,
         Err(status) if status.source().is_some() => {
             return Err(transport.obstacle(&target, Speech::Http).await.map_or(Unfit::Failed(status), Unfit::Barred));
         }
@@ -236,9 +277,9 @@ async fn probe(address: &str, transport: Transport, authorization: Authorization
     Ok(Node { address: address.into(), channel, has_quorum })
 }
 
-async fn within<T>(limit: Duration, call: impl Future<Output = Result<Response<T>, Status>>) -> Result<T, Status> {
+async fn within<T>(limit: Duration, call: impl Future<Output = Result<T, Status>>) -> Result<T, Status> {
     let silence = |_| Status::deadline_exceeded(format!("no answer in {} s", limit.as_secs()));
-    timeout(limit, call).await.map_err(silence)?.map(Response::into_inner)
+    timeout(limit, call).await.map_err(silence)?
 }
 
 /// A status with a source was made on this side, from a broken connection.

@@ -9,6 +9,9 @@ pub mod admin {
     /// For both ends: room for a million partitions. gRPC's usual 4 MiB ends near 30,000.
     pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
+    /// A reply's header that says why the reply may be out of date, for a person to read.
+    pub const WARNING_HEADER: &str = "raftsman-warning";
+
     /// This package's files with their comments, encoded for gRPC reflection.
     pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("admin_descriptors");
 

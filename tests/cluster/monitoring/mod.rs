@@ -5,6 +5,7 @@ mod browser;
 mod console;
 mod lag;
 mod metrics;
+mod warnings;
 
 use std::io::{self, Write};
 use std::process::Command;

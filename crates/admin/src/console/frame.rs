@@ -130,6 +130,12 @@ pub(super) fn topic_link(name: &str) -> Markup {
     html! { a.name href={ "/topics/" (name) } { (name) } }
 }
 
+/// A banner if the page may be out of date, and otherwise nothing.
+pub(super) async fn no_quorum(admin: &Admin) -> Markup {
+    let warning = admin.quorum_warning().await;
+    html! { @if let Some(warning) = warning { section.banner.bad { h2 { "No quorum" } p { (warning) } } } }
+}
+
 pub(super) fn answered_by(admin: &Admin) -> Markup {
     html! { span.quiet { "as node " (admin.controller.node_id().0) " sees it" } }
 }

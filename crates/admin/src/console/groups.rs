@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use super::chart::{Series, sparkline, stacked};
 use super::figures::{ago, count, counted, rounded, span, visible};
-use super::frame::{Page, Section, Shown, Tone, badge, nothing, stat, topic_link};
+use super::frame::{Page, Section, Shown, Tone, badge, no_quorum, nothing, stat, topic_link};
 use super::paging::Paging;
 use super::{Query, query};
 use crate::admin::Admin;
@@ -34,7 +34,9 @@ pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(pagin
     listed.groups.sort_by_key(|group| Reverse(tone(group.health())));
     let (groups, links) = paging.cut(&listed.groups, "group", &[]);
     let histories = histories(&admin, groups.iter().map(|group| (&*group.id, group.coordinator)).collect()).await;
+    let no_quorum = no_quorum(&admin).await;
     let live = html! {
+        (no_quorum)
         @if !listed.warnings.is_empty() {
             section.banner.warning {
                 h2 { "Some groups are missing" } ul { @for warning in &listed.warnings { li { (warning) } } }
@@ -69,10 +71,12 @@ pub(crate) async fn show(
     caller.narrow_group(&mut group);
     let history = histories(&admin, vec![(&id, group.coordinator)]).await;
     let (partitions, links) = paging.cut(&group.partitions, "partition", &[("id", &id)]);
+    let no_quorum = no_quorum(&admin).await;
     let live = html! {
+        (no_quorum)
         dl.card.stats {
             (stat("Health", health(group.health())))
-            (stat("Lag", count(group.total_lag)))
+            (stat("Lag", total(group.total_lag, group.uncommitted_partitions, group.uncounted_partitions)))
             (stat("Catches up in", catch_up(group.catch_up_ms)))
             (stat("State", &group.state))
             (stat("Members", count(group.members.len())))
@@ -129,7 +133,7 @@ fn summary(group: &GroupSummary, history: Option<&LagHistory>) -> Markup {
             td { (health(group.health())) }
             td { (group.state) }
             td.number { (count(group.member_count)) }
-            td.number { (count(group.total_lag)) }
+            td.number { (total(group.total_lag, group.uncommitted_partitions, group.uncounted_partitions)) }
             td { (sparkline(series(history, group.health()))) }
             td.number { (catch_up(group.catch_up_ms)) }
             td.number { "Node " (group.coordinator) }
@@ -139,7 +143,7 @@ fn summary(group: &GroupSummary, history: Option<&LagHistory>) -> Markup {
 
 fn partition(lag: &PartitionLag) -> Markup {
     let first_unread =
-        format!("/topics/{}/records?partition={}&offset={}", lag.topic, lag.partition, lag.committed_offset);
+        format!("/topics/{}/records?partition={}&offset={}", lag.topic, lag.partition, lag.log_end_offset - lag.lag);
     html! {
         tr {
             td { (topic_link(&lag.topic)) }
@@ -192,6 +196,15 @@ fn members(group: &Group) -> Markup {
                 }
             }
         }
+    }
+}
+
+/// A total lag, with what it assumes or leaves out.
+fn total(lag: i64, uncommitted: i32, uncounted: i32) -> Markup {
+    html! {
+        (count(lag))
+        @if uncounted > 0 { "+ " span.quiet { "(" (count(uncounted)) " not counted)" } }
+        @if uncommitted > 0 { " " span.quiet { "(" (count(uncommitted)) " with no commit)" } }
     }
 }
 

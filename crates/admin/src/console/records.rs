@@ -11,7 +11,7 @@ use tonic::Status;
 
 use super::Query;
 use super::figures::{bytes, count, utc, visible};
-use super::frame::{Page, Section, Shown, Tone, badge, nothing};
+use super::frame::{Page, Section, Shown, Tone, badge, no_quorum, nothing};
 use crate::admin::{Admin, partition_of};
 use crate::leaders::Patience;
 use crate::status::failed;
@@ -45,7 +45,9 @@ pub(crate) async fn show(State(admin): State<Admin>, Path(name): Path<String>, Q
             button.button { "Show" }
         }
     };
+    let no_quorum = no_quorum(&admin).await;
     let live = html! {
+        (no_quorum)
         section.card {
             @if excerpt.records.is_empty() { (nothing("There are no records from here on.")) } @else {
                 table.records {

@@ -12,7 +12,7 @@ use raftsman_rpc::admin::{ConfigEntry, ConfigSource};
 use raftsman_security::Resource;
 
 use super::figures::{bytes, count, counted};
-use super::frame::{Page, Section, Shown, Tone, badge, stat};
+use super::frame::{Page, Section, Shown, Tone, badge, no_quorum, stat};
 use super::paging::Paging;
 use super::replicas::Map;
 use super::{Query, moves};
@@ -31,7 +31,9 @@ pub(crate) async fn show(
     let (ids, links) = paging.cut(&all, "partition", &[]);
     let (reports, mut moving) = tokio::join!(admin.ask_all_replicas(&map.image, ids.to_vec()), admin.moves(&map.image));
     moving.retain(|one| one.topic == name);
+    let no_quorum = no_quorum(&admin).await;
     let live = html! {
+        (no_quorum)
         dl.card.stats {
             (stat("Health", map.health(topic, &topic.partitions)))
             (stat("Partitions", count(all.len())))

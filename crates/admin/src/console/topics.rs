@@ -6,7 +6,7 @@ use raftsman_ids::NodeId;
 use raftsman_metadata::Topic;
 
 use super::figures::count;
-use super::frame::{Page, Section, Shown, nothing, topic_link};
+use super::frame::{Page, Section, Shown, no_quorum, nothing, topic_link};
 use super::paging::Paging;
 use super::replicas::{Map, legend};
 use super::{Query, moves};
@@ -24,7 +24,9 @@ pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(pagin
     let mut all: Vec<_> = seen.filter(|topic| paging.matches(&topic.name)).collect();
     all.sort_by_key(|topic| topic.is_internal());
     let (topics, links) = paging.cut(&all, "topic", &[]);
+    let no_quorum = no_quorum(&admin).await;
     let live = html! {
+        (no_quorum)
         (moves::table(&moving))
         section.card {
             (legend())

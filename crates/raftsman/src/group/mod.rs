@@ -57,9 +57,11 @@ enum Command {
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (admin, output) = (&mut AdminClient::new(args.admin)?, args.output);
     let outcome = match args.command {
-        Command::List { watch: true } => watch(output, async || list(admin).await, text::list_with_warnings).await,
+        Command::List { watch: true } => watch(admin, output, list, text::list_with_warnings).await,
         Command::List { watch: false } => list(admin).await.and_then(|listed| show_list(&listed, output)),
-        Command::Describe { group, watch: true } => watch(output, async || describe(admin, &group).await, render).await,
+        Command::Describe { group, watch: true } => {
+            watch(admin, output, async |admin| describe(admin, &group).await, render).await
+        }
         Command::Describe { group, watch: false } => {
             describe(admin, &group).await.and_then(|group| output.result(&group, render))
         }
@@ -86,23 +88,26 @@ async fn describe(admin: &mut AdminClient, id: &str) -> anyhow::Result<DescribeG
 
 /// Once it has shown an answer, it rides out an outage, and warns of it once.
 async fn watch<T: Serialize>(
+    admin: &mut AdminClient,
     output: Output,
-    mut ask: impl AsyncFnMut() -> anyhow::Result<T>,
+    mut ask: impl AsyncFnMut(&mut AdminClient) -> anyhow::Result<T>,
     render: fn(&T) -> String,
 ) -> anyhow::Result<()> {
     let lead = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
-    let mut latest = Some(ask().await?);
+    let mut latest = Some(ask(admin).await?);
     loop {
         if let Some(answer) = &latest {
             let frame = if output.is_json() {
                 serde_json::to_string(answer)?
             } else {
-                format!("{lead}{}\n", printable(&render(answer)))
+                // The one on stderr is cleared from the screen with the frame.
+                let warning = admin.staleness().map(|warning| format!("\nwarning: {warning}")).unwrap_or_default();
+                format!("{lead}{}\n", printable(&(render(answer) + &warning)))
             };
             writeln!(io::stdout(), "{frame}").map_err(write_error)?;
         }
         tokio::time::sleep(WATCH_INTERVAL).await;
-        match ask().await {
+        match ask(admin).await {
             Ok(answer) => latest = Some(answer),
             Err(refusal) if refusal.is::<Refusal>() => return Err(refusal),
             Err(outage) => latest.take().into_iter().for_each(|_| output::warn(&outage)),

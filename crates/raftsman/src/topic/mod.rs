@@ -3,6 +3,8 @@
 mod delete_records;
 mod text;
 
+use std::collections::BTreeSet;
+
 use anyhow::{Context, anyhow};
 use clap::value_parser;
 use raftsman_ids::TopicName;
@@ -152,6 +154,7 @@ impl Describe {
         #[derive(Serialize)]
         struct Every {
             topics: Vec<Topic>,
+            warnings: BTreeSet<String>,
         }
 
         let render = |topic| text::describe(topic, self.replicas);
@@ -160,11 +163,15 @@ impl Describe {
             let topic = described.topic.as_ref().context("the node's answer holds no topic")?;
             return output.result(&described, |_| render(topic));
         }
-        let mut every = Every { topics: Vec::new() };
+        let mut every = Every { topics: Vec::new(), warnings: BTreeSet::new() };
         for listed in list(admin, false).await?.topics {
             match self.fetch(admin, &listed.name).await {
                 Err(deleted_since) if Refusal::is(&deleted_since, Code::NotFound) => {}
-                outcome => every.topics.extend(outcome?.topic),
+                outcome => {
+                    let described = outcome?;
+                    every.topics.extend(described.topic);
+                    every.warnings.extend(described.warnings);
+                }
             }
         }
         output.result(&every, |every| match &every.topics[..] {
@@ -175,7 +182,9 @@ impl Describe {
 
     async fn fetch(&self, admin: &mut AdminClient, name: &str) -> anyhow::Result<DescribeTopicResponse> {
         let request = DescribeTopicRequest { name: name.into(), include_all_configs: self.all_configs };
-        admin.read(async |channel| client(channel).describe_topic(request.clone()).await).await
+        let described = admin.read(async |channel| client(channel).describe_topic(request.clone()).await).await?;
+        described.warnings.iter().for_each(|warning| admin.warn_once(warning));
+        Ok(described)
     }
 }
 
