@@ -150,7 +150,7 @@ mod tests {
 
     /// The server's end, and the client's.
     async fn connection(max_silence: Duration) -> (Admitted, TcpStream) {
-        let entrance = Entrance::for_admins("ADMIN", Protocol::Plaintext, Layers::new(&Configs::new())).unwrap();
+        let entrance = Entrance::for_admins("ADMIN", Protocol::Plaintext, Layers::new(&Configs::new()), &[]).unwrap();
         let mut listener = Limited::new(TcpListener::bind("127.0.0.1:0").await.unwrap(), entrance.into(), max_silence);
         let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         (listener.accept().await.0, client)
