@@ -14,21 +14,25 @@ mod hangup;
 mod java_tools;
 mod limits;
 mod log_settings;
+mod lost_state;
 mod manual;
+mod many_topics;
 mod membership;
 mod metadata_log;
 mod monitoring;
 mod moves;
+mod recover;
 mod replication;
 mod security;
 mod stopping;
 mod stored_formats;
 mod strace;
+mod strays;
 mod transactions;
 mod versions;
 mod watching;
 
-use raftsman_tests::Cluster;
+use raftsman_tests::{Cluster, read_all};
 
 const SETTINGS: &[&str] = &[
     // A busy machine can stall a node for seconds. That, or a timer, must not move a leader under a test's feet.
@@ -62,6 +66,13 @@ fn with_one_voter(nodes: i32, settings: &[&str]) -> Cluster {
     (2..=nodes).for_each(|id| _ = cluster.add_broker(id));
     cluster.start();
     cluster
+}
+
+/// What a consumer reads from a topic's first partition, once that has a leader.
+#[track_caller]
+fn values(cluster: &Cluster, topic: &str) -> Vec<String> {
+    cluster.leader(topic);
+    read_all(cluster, topic, 0).into_iter().map(|entry| entry.value).collect()
 }
 
 #[track_caller]

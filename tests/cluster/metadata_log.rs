@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use kafka_protocol::messages::CreatePartitionsRequest;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
-use raftsman_ids::{ClusterId, DirectoryId};
+use raftsman_ids::{ClusterId, DirectoryId, RequestId};
 use raftsman_rpc::peer::Envelope;
 use raftsman_rpc::peer::peer_service_client::PeerServiceClient;
 use raftsman_tests::requests::{batch, text};
@@ -72,6 +72,34 @@ fn a_vote_is_granted_only_once_it_is_synced() {
         Ok(before)
     });
     assert!(syncs.count(STORE) > before);
+}
+
+#[test]
+fn a_change_that_is_resent_after_an_election_gets_its_first_reply() {
+    let mut cluster = running(3, &[]);
+    cluster.create_topic("t", "1:2:3", &[]);
+    // The test stands in for a node that forwards AddPartitions, and whose first reply is lost.
+    let succeeds = |leader: &Node, request: RequestId| {
+        let (cluster_id, directory) = identity(leader);
+        let envelope = Envelope {
+            cluster_id: cluster_id.0.as_bytes().to_vec().into(),
+            target_node: leader.id,
+            target_directory: directory.0.as_bytes().to_vec().into(),
+            kind: "AddPartitions".into(),
+            body: rmp_serde::to_vec(&(request, ("t", 2, None::<()>, false))).unwrap().into(),
+            ..Envelope::default()
+        };
+        let decide = async |channel| PeerServiceClient::new(channel).decide(envelope).await;
+        let reply = Admin::at(leader.peer_address()).call(decide)?;
+        let (_, outcome): (u64, Result<(), IgnoredAny>) = rmp_serde::from_slice(&reply.body)?;
+        anyhow::Ok(outcome.is_ok())
+    };
+    let request = RequestId::random();
+    assert!(until("it is decided", || succeeds(cluster.raft_leader(), request)));
+    let former = cluster.raft_leader().id;
+    cluster[former].kill();
+    assert!(until("it is decided again", || succeeds(cluster.raft_leader(), request)));
+    assert!(!until("another like it is decided", || succeeds(cluster.raft_leader(), RequestId::random())));
 }
 
 #[test]

@@ -1,8 +1,7 @@
 //! Data directories that releases wrote. Each must open, whole, in every later release.
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use kafka_protocol::ResponseError::TopicAuthorizationFailed;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
@@ -10,7 +9,7 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeTransactionsReque
 use raftsman_security::Protocol;
 use raftsman_security::sasl::Mechanism;
 use raftsman_tests::requests::{self, ALL, TOPIC, batch, keyed, text};
-use raftsman_tests::{Cluster, Pass, Transactor, read_all, read_uncommitted, until_eq};
+use raftsman_tests::{Cluster, Pass, Transactor, copy_directory, files_below, read_all, read_uncommitted, until_eq};
 
 use crate::security::{add_acls, add_user, all_acls};
 use crate::{assert_contains, planned};
@@ -31,26 +30,6 @@ fn timeless() -> Cluster {
     let mut cluster = planned(1, &settings);
     cluster.secure(Protocol::SaslPlaintext);
     cluster
-}
-
-/// By their paths below `root`.
-fn files(root: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
-    let entries = fs::read_dir(root).unwrap().map(Result::unwrap);
-    let below = |entry: fs::DirEntry| match entry.path() {
-        path if path.is_dir() => Vec::from_iter(
-            files(&path).into_iter().map(|(name, bytes)| (Path::new(&entry.file_name()).join(name), bytes)),
-        ),
-        path => vec![(entry.file_name().into(), fs::read(path).unwrap())],
-    };
-    entries.flat_map(below).collect()
-}
-
-fn copy(from: &Path, to: &Path) {
-    // The ballast is megabytes of nothing, and a node makes it again.
-    for (name, bytes) in files(from).into_iter().filter(|(name, _)| !name.ends_with("ballast")) {
-        fs::create_dir_all(to.join(&name).parent().unwrap()).unwrap();
-        fs::write(to.join(name), bytes).unwrap();
-    }
 }
 
 /// Gives a node all that [`check_whole`] looks for, and stops it.
@@ -83,7 +62,7 @@ fn write() -> Cluster {
 
 fn check_whole(stored: &Path) {
     let mut cluster = timeless();
-    copy(stored, &cluster[1].directory);
+    copy_directory(stored, &cluster[1].directory);
     cluster.start();
     let mut client = cluster.leader("orders").client();
     let values = |entries: Vec<raftsman_tests::Entry>| Vec::from_iter(entries.into_iter().map(|entry| entry.value));
@@ -128,17 +107,17 @@ fn format_1_opens_whole() {
 fn what_this_build_writes_opens_whole() {
     let written = write();
     check_whole(&written[1].directory);
-    std::env::var_os("KEEP_FIXTURE").iter().for_each(|path| copy(&written[1].directory, path.as_ref()));
+    std::env::var_os("KEEP_FIXTURE").iter().for_each(|path| copy_directory(&written[1].directory, path.as_ref()));
 }
 
 #[test]
 fn a_newer_format_is_refused_untouched() {
     let mut cluster = timeless();
     let (directory, meta) = (cluster[1].directory.clone(), cluster[1].directory.join("meta.properties"));
-    copy(FORMAT_1.as_ref(), &directory);
+    copy_directory(FORMAT_1.as_ref(), &directory);
     fs::write(&meta, fs::read_to_string(&meta).unwrap().replace("format.version=1", "format.version=99")).unwrap();
-    let before = files(&directory);
+    let before = files_below(&directory);
     cluster[1].spawn();
     assert_contains(&cluster[1].wait_for_failure(), "its format is version 99");
-    assert!(files(&directory) == before);
+    assert!(files_below(&directory) == before);
 }

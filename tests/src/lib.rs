@@ -4,6 +4,7 @@
 mod admin;
 mod client;
 mod cluster;
+mod files;
 mod history;
 pub mod http;
 mod load;
@@ -19,6 +20,7 @@ mod wait;
 pub use admin::{Admin, Authorization, Channel};
 pub use client::Client;
 pub use cluster::{Cluster, client_config};
+pub use files::{copy_directory, files_below};
 pub use load::{Load, read_all, read_uncommitted};
 pub use node::Node;
 pub use ports::Ports;

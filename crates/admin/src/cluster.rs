@@ -75,6 +75,8 @@ impl Admin {
             let brokers = answering.filter(|id| image.node(*id).is_some_and(|node| node.roles.broker));
             let asked = brokers.map(async |node| Some((node, self.controller.ask(node, ListTroubles).await.ok()?)));
             problems.extend(health::of_disks(&join_all(asked).await.into_iter().flatten().collect::<Vec<_>>()));
+        } else if self.controller.awaits_refill() {
+            problems.push(health::awaits_refill(self.controller.node_id()));
         } else {
             problems.push(health::not_ready(self.controller.node_id()));
         }

@@ -37,6 +37,11 @@ pub(crate) fn not_ready(node: NodeId) -> Problem {
     problem(ProblemKind::NodeNotReady, format!("node {node}, which gave this answer, is starting or stopping"))
 }
 
+pub(crate) fn awaits_refill(node: NodeId) -> Problem {
+    let message = format!("node {node} has a damaged Raft log, and does not vote until a Raft leader has refilled it");
+    problem(ProblemKind::NodeNotReady, message)
+}
+
 pub(crate) fn voters_changing() -> Problem {
     problem(ProblemKind::VoterBeingReplaced, "the voters are changing: stop no node until that is done".into())
 }
@@ -54,7 +59,16 @@ pub(crate) fn of_disks(brokers: &[(NodeId, Troubles)]) -> Vec<Problem> {
     .chain(of_logs(ProblemKind::PartitionDamaged, "damaged", |troubles| &troubles.damaged))
     .chain(of_logs(ProblemKind::PartitionUncleanable, "impossible to clean", |troubles| &troubles.uncleanable))
     .chain(of_logs(ProblemKind::PartitionLostRecords, LOST_RECORDS, |troubles| &troubles.lost_tails))
+    .chain(of_strays(brokers))
     .collect()
+}
+
+fn of_strays(brokers: &[(NodeId, Troubles)]) -> Option<Problem> {
+    let each = brokers.iter().flat_map(|(node, troubles)| troubles.strays.iter().map(move |stray| (node, stray)));
+    let named =
+        Vec::from_iter(each.map(|(node, stray)| format!("{} on node {node} ({})", stray.partition, stray.path)));
+    let state = "set aside, for an operator to remove or to bring back with `raftsman topic adopt`";
+    (!named.is_empty()).then(|| summary(ProblemKind::PartitionSetAside, state, &named))
 }
 
 fn node_problem(node: &Node) -> Option<Problem> {

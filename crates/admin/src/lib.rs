@@ -21,6 +21,7 @@ mod reassignments;
 mod records;
 mod server;
 mod status;
+mod strays;
 mod topics;
 mod transactions;
 mod users;

@@ -11,14 +11,15 @@ use raftsman_metadata::settings::{Layers, Scope, Source};
 use raftsman_metadata::{self as metadata, Image};
 use raftsman_rpc::admin::topic_service_server::TopicService;
 use raftsman_rpc::admin::{
-    AlterTopicRequest, AlterTopicResponse, ConfigEntry, ConfigSource, CreateTopicRequest, CreateTopicResponse,
-    DeleteRecordsRequest, DeleteRecordsResponse, DeleteTopicRequest, DeleteTopicResponse, DescribeTopicRequest,
-    DescribeTopicResponse, ListTopicsRequest, ListTopicsResponse, Partition, ReplicaState, Topic, TopicSummary,
+    AdoptTopicRequest, AdoptTopicResponse, AlterTopicRequest, AlterTopicResponse, ConfigEntry, ConfigSource,
+    CreateTopicRequest, CreateTopicResponse, DeleteRecordsRequest, DeleteRecordsResponse, DeleteTopicRequest,
+    DeleteTopicResponse, DescribeTopicRequest, DescribeTopicResponse, ListTopicsRequest, ListTopicsResponse, Partition,
+    ReplicaState, Topic, TopicSummary,
 };
 use tonic::{Request, Response, Status};
 
 use crate::admin::{Admin, Reply, node_ids, numbers, topic_named};
-use crate::records;
+use crate::{records, strays};
 
 #[tonic::async_trait]
 impl TopicService for Admin {
@@ -36,6 +37,10 @@ impl TopicService for Admin {
             internal: false,
         };
         Ok(Response::new(CreateTopicResponse { topic: Some(topic), warnings: created.warnings }))
+    }
+
+    async fn adopt_topic(&self, request: Request<AdoptTopicRequest>) -> Reply<AdoptTopicResponse> {
+        strays::adopt(self, request.into_inner()).await.map(Response::new)
     }
 
     async fn list_topics(&self, request: Request<ListTopicsRequest>) -> Reply<ListTopicsResponse> {

@@ -7,6 +7,7 @@ use kafka_protocol::ResponseError;
 use raftsman_controller::{AskReplicas, Question, ReplicaReport};
 use raftsman_ids::{Offset, PartitionId, Timestamp};
 use serde_bytes::ByteBuf;
+use tracing::warn;
 
 use crate::node::Node;
 use crate::questions::{
@@ -47,7 +48,10 @@ async fn report_replicas(node: Arc<Node>, question: AskReplicas) -> Vec<ReplicaR
 }
 
 async fn list_troubles(node: Arc<Node>, _: ListTroubles) -> Troubles {
-    let mut all = Troubles { disk_is_full: node.services.space.is_full(), ..Troubles::default() };
+    let logs = node.disk.logs.clone();
+    let strays = blocking(move || logs.strays()).await.inspect_err(|error| warn!("cannot list strays: {error}"));
+    let (disk_is_full, strays) = (node.services.space.is_full(), strays.unwrap_or_default());
+    let mut all = Troubles { disk_is_full, strays, ..Troubles::default() };
     for replica in node.view().replicas() {
         let troubles = replica.troubles();
         all.damaged.extend(troubles.damage.map(|damage| (replica.name.clone(), damage)));

@@ -15,7 +15,7 @@ use crate::connection;
 use crate::node::Node;
 use crate::reconcile::Reconciler;
 use crate::storage::Storage;
-use crate::{answers, blocking, groups, transactions, upkeep};
+use crate::{answers, blocking, directories, groups, transactions, upkeep};
 
 /// Accepting fails when descriptors run out, and trying again at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -38,6 +38,7 @@ impl Broker {
         let (node, queues) = Node::new(disk, controller, epoch, authorizer);
         let reconciler = Reconciler::new(node.clone(), found).apply(node.controller.image()).await;
         node.tasks.spawn(reconciler.run());
+        node.spawn(directories::report_done(node.clone()));
         upkeep::spawn(&node, queues);
         answers::register(&node);
         groups::answers::register(&node);

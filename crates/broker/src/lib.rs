@@ -7,6 +7,7 @@ mod answers;
 mod api;
 mod broker;
 mod connection;
+mod directories;
 pub mod excerpts;
 mod fetch;
 mod fetcher;

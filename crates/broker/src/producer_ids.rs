@@ -28,7 +28,7 @@ impl ProducerIds {
         let stocked = ids.stocked.clone();
         tokio::spawn(async move {
             while let Ok(room) = blocks.reserve().await {
-                if let Ok(block) = controller.submit(ReserveProducerIds).await {
+                if let Ok(block) = controller.submit(ReserveProducerIds::with_random_start()).await {
                     room.send(block);
                     let _ = stocked.set(());
                 }

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use raftsman_controller::Question;
 use raftsman_ids::{Offset, PartitionId, Timestamp, TopicPartition};
+pub use raftsman_log::Stray;
 use serde::{Deserialize, Serialize};
 
 /// Longer than a write waits for its replicas.
@@ -163,6 +164,7 @@ pub struct Troubles {
     pub uncleanable: Vec<(TopicPartition, String)>,
     /// With the committed offsets that the log had lost when the node started.
     pub lost_tails: Vec<(TopicPartition, String)>,
+    pub strays: Vec<Stray>,
 }
 
 /// Tells a leader that what it sends is refused, so that it checks its log.

@@ -1,16 +1,16 @@
 //! Brings the replicas into line with each new image: creates them, deletes them, and gives them their roles.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use raftsman_ids::{PartitionId, TopicId, TopicPartition};
-use raftsman_log::LogError;
 use raftsman_metadata::{Image, Partition, Topic};
-use tracing::{error, info, warn};
+use tracing::{error, warn};
 
 use crate::blocking;
+use crate::directories::Directories;
 use crate::fetcher::Fetchers;
 use crate::node::Node;
 use crate::replica::Replica;
@@ -27,14 +27,14 @@ const MAX_ALLOWANCE: Duration = Duration::from_secs(15);
 pub(crate) struct Reconciler {
     node: Arc<Node>,
     view: View,
-    /// What was on disk at startup and has not been claimed.
-    found: BTreeMap<TopicPartition, Option<Recovered>>,
+    directories: Directories,
     fetchers: Fetchers,
 }
 
 impl Reconciler {
     pub(crate) fn new(node: Arc<Node>, found: BTreeMap<TopicPartition, Option<Recovered>>) -> Self {
-        Self { fetchers: Fetchers::new(node.clone()), node, view: View::default(), found }
+        let (fetchers, directories) = (Fetchers::new(node.clone()), Directories::new(node.clone(), found));
+        Self { node, view: View::default(), directories, fetchers }
     }
 
     /// Images that arrive during a round are taken together in the next. A round is never cut short.
@@ -67,7 +67,7 @@ impl Reconciler {
         }
 
         // Deletions come first, since a new topic may need an old one's directories.
-        let deleted = self.delete_unassigned(&image, &changed);
+        let deleted = self.drop_unassigned(&image, &changed);
         self.fetchers.drop_stale(&image);
         let topics = || changed.iter().filter_map(|id| image.topic(*id));
         let is_new = |(id, now): &(PartitionId, &Arc<Partition>)| {
@@ -99,46 +99,22 @@ impl Reconciler {
     }
 
     /// Returns whether the trash may hold anything.
-    fn delete_unassigned(&mut self, image: &Image, changed: &[TopicId]) -> bool {
-        let (own, disk, is_first) = (self.node.id, &self.node.disk, self.view.topics().next().is_none());
+    fn drop_unassigned(&mut self, image: &Image, changed: &[TopicId]) -> bool {
+        let (own, is_first) = (self.node.id, self.view.topics().next().is_none());
         let is_assigned =
             |id: PartitionId| image.partition(id).is_some_and(|partition| partition.replicas.contains(&own));
-        let mut deleted = BTreeSet::new();
-        let mut note = |partition: &TopicPartition, outcome: Result<(), LogError>| {
-            outcome.unwrap_or_else(|error| error!("{partition}: cannot delete the replica: {error}"));
-            deleted.insert(partition.clone());
-        };
-
+        let mut dropped = Vec::new();
         for &id in changed {
             let held = self.view.topic(id).into_iter().flat_map(|topic| topic.replicas.iter().flatten());
             for replica in held.filter(|replica| !is_assigned(replica.id)) {
                 self.fetchers.notify(replica.followed_leader(), replica);
-                note(&replica.name, replica.delete());
+                dropped.push(replica.clone());
             }
             if image.topic(id).is_none() {
                 self.view.remove(id);
             }
         }
-        self.found.retain(|partition, recovered| {
-            let current = image.topic_named(&partition.topic).map(|topic| topic.id);
-            let stored = recovered.as_ref().map(|recovered| recovered.topic).or(current);
-            let keep = stored.is_some_and(|topic| is_assigned(PartitionId { topic, index: partition.index }));
-            if !keep {
-                note(
-                    partition,
-                    recovered.as_mut().map_or_else(|| disk.logs.discard(partition), |found| found.log.delete()),
-                );
-            }
-            keep
-        });
-
-        if let Some(first) = deleted.first() {
-            info!("deleted {} replicas that are no longer assigned here, {first} among them", deleted.len());
-            for file in [&disk.high_watermarks, &disk.cleaner_offsets] {
-                file.forget(&deleted).unwrap_or_else(|error| error!("cannot drop deleted replicas' offsets: {error}"));
-            }
-        }
-        is_first || !deleted.is_empty()
+        self.directories.clear(image, &dropped) || is_first
     }
 
     fn reconcile_topic(&mut self, topic: &Arc<Topic>, defaults_changed: bool, allowance: Duration) {
@@ -186,17 +162,12 @@ impl Reconciler {
         if partition.failed.contains(&self.node.id) {
             return None;
         }
-        let (name, disk) = (topic.partition_name(id.index), &self.node.disk);
-        let open = || disk.open(&name, topic.id, settings.log.clone(), false);
-        let opened = self.found.remove(&name).flatten().map_or_else(open, Ok).or_else(|error| match error {
-            LogError::OtherTopic { .. } => disk.logs.discard(&name).and_then(|()| open()),
-            error => Err(error),
-        });
-        match opened {
+        let name = topic.partition_name(id.index);
+        match self.directories.claim(&self.view.image, id, &name, &settings.log) {
             Ok(recovered) => Some(Replica::new(id, name, recovered, settings.clone(), self.node.services.clone())),
             Err(error) => {
                 error!("{name}: the replica is offline: {error}");
-                disk.has_failed.store(true, Ordering::Relaxed);
+                self.node.disk.has_failed.store(true, Ordering::Relaxed);
                 self.node.services.report_failure(id);
                 None
             }

@@ -18,12 +18,13 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
-use crate::decide::internal;
+use crate::decide::{Registrations, internal};
 use crate::events::{History, Journal, Tally};
 use crate::liveness::Liveness;
 use crate::peer::{self, Peers};
 use crate::question::Answerers;
-use crate::raft::{self, Metrics, NewestEntry, Raft, RaftId};
+use crate::raft::{self, Metrics, NewestEntry, Raft, RaftId, Replies, Started, Stored};
+use crate::store::{self, RAFT_DIRECTORY, RegistrationFile};
 use crate::{duties, heartbeat, status};
 
 pub struct Config {
@@ -31,8 +32,9 @@ pub struct Config {
     pub node: Node,
     /// The controllers to ask at startup. If none of them knows of a cluster, they form one.
     pub voters: BTreeMap<NodeId, Address>,
-    /// Where the Raft log and snapshot are kept.
-    pub directory: PathBuf,
+    pub data_dir: PathBuf,
+    /// The cluster that the data directory belongs to, if any yet.
+    pub cluster_id: Option<ClusterId>,
     pub settings: Configs,
     /// How to reach other nodes' peer listeners.
     pub connector: Connector,
@@ -48,6 +50,12 @@ pub(crate) struct Shared {
     pub(crate) runtime: Handle,
     pub(crate) raft: Raft,
     newest_entry: NewestEntry,
+    pub(crate) replies: Arc<Mutex<Replies>>,
+    awaits_refill: watch::Receiver<bool>,
+    /// Whether this process started with a Raft log. Raft's metrics are blank for a moment even then.
+    pub(crate) started_with_log: bool,
+    /// As they were when this process started.
+    pub(crate) registrations: Registrations,
     pub(crate) peers: Arc<Peers>,
     pub(crate) images: watch::Receiver<Image>,
     history: watch::Receiver<History>,
@@ -72,6 +80,8 @@ pub enum Ending {
     Decommissioned,
     #[error("another process has registered under this node's id")]
     Replaced,
+    #[error("the cluster was recovered from node {0} while this node ran; start it again, and it will rejoin")]
+    Superseded(NodeId),
     #[error("Raft has stopped: {0}")]
     Failed(String),
 }
@@ -84,16 +94,25 @@ impl Controller {
             warn_of_controller_settings(settings);
         }
         let id = RaftId { node: config.node.id, directory: config.node.directory };
-        let peers = Arc::new(Peers::new(id, config.voters.clone(), config.connector.clone()));
+        let directory = config.data_dir.join(RAFT_DIRECTORY);
+        let (stored, registrations) = (Stored::read(&directory)?, RegistrationFile::new(&config.data_dir).read()?);
+        store::check(&stored, &registrations, config.voters.keys().eq([&id.node]))?;
         let (publisher, images) = watch::channel(Image::default());
+        let peers = Arc::new(Peers::new(id, config.voters.clone(), config.connector.clone(), images.clone()));
+        config.cluster_id.into_iter().for_each(|cluster| peers.enter_cluster(cluster));
+        let started_with_log = stored.last_synced().is_some();
         let (historian, history) = watch::channel(History::default());
         let snapshot_every = settings.number(METADATA_LOG_MAX_ENTRIES_BETWEEN_SNAPSHOTS);
-        let (raft, newest_entry) =
-            raft::start(id, &config.directory, snapshot_every, peers.clone(), publisher, historian).await?;
+        let Started { raft, newest_entry, replies, awaits_refill } =
+            raft::start(id, &directory, stored, snapshot_every, peers.clone(), publisher, historian).await?;
         let shared = Arc::new(Shared {
             runtime: Handle::current(),
             raft,
             newest_entry,
+            replies,
+            awaits_refill,
+            started_with_log,
+            registrations,
             peers,
             images,
             history,
@@ -156,6 +175,11 @@ impl Controller {
         }
     }
 
+    /// Whether this node's Raft log has lost entries. It does not vote until a leader has sent them again (rule 14).
+    pub fn awaits_refill(&self) -> bool {
+        self.0.awaits_refill()
+    }
+
     pub fn history(&self) -> watch::Receiver<History> {
         self.0.history.clone()
     }
@@ -192,6 +216,10 @@ impl Shared {
 
     pub(crate) fn image(&self) -> Image {
         self.images.borrow().clone()
+    }
+
+    pub(crate) fn awaits_refill(&self) -> bool {
+        *self.awaits_refill.borrow()
     }
 
     pub(crate) fn settings(&self) -> Layers<'_> {

@@ -6,15 +6,16 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use raftsman_ids::{BrokerEpoch, ClusterId, NodeId};
-use raftsman_metadata::Address;
 use raftsman_metadata::settings::BROKER_SESSION_TIMEOUT_MS;
+use raftsman_metadata::{Address, Recovery};
 use raftsman_security::Connector;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use crate::controller::Controller;
+use crate::controller::{Controller, Ending};
 use crate::decide::{Cause, Refusal, Register, listed};
 use crate::peer::{Probe, node_at};
+use crate::store::RegistrationFile;
 
 const PROBE_PAUSE: Duration = Duration::from_millis(50);
 /// Nodes that are started together have found each other by then.
@@ -27,28 +28,28 @@ pub enum StartupError {
          point --voters at its own cluster, or use an empty directory"
     )]
     ForeignCluster { ours: ClusterId, theirs: ClusterId },
+    #[error(
+        "`cluster recover` was run on node {0} as well, and the cluster goes on from there; move this data directory \
+         away, and start the node with an empty one"
+    )]
+    RivalRecovery(NodeId),
     #[error(transparent)]
     Refused(#[from] Refusal),
-    #[error("cannot record the cluster id: {0}")]
+    #[error("cannot write to the data directory: {0}")]
     Save(#[from] io::Error),
 }
 
 impl Controller {
-    /// Learns which cluster the voters are in, or forms one with them. `known` is the id that the data directory
-    /// holds, and `save` must durably put one there. Next comes [`Self::register`].
-    pub async fn find_cluster(
-        &self,
-        known: Option<ClusterId>,
-        save: impl Fn(ClusterId) -> io::Result<()>,
-    ) -> Result<ClusterId, StartupError> {
+    /// Learns which cluster the voters are in, or forms one with them. `save` must durably put its id in the data
+    /// directory. Next comes [`Self::register`].
+    pub async fn find_cluster(&self, save: impl Fn(ClusterId) -> io::Result<()>) -> Result<ClusterId, StartupError> {
         let enter = |found: ClusterId| {
             if self.cluster_id().is_none() {
-                known.map_or_else(|| save(found), |_| Ok(()))?;
-                self.0.peers.enter_cluster(known.unwrap_or(found));
+                save(found)?;
+                self.0.peers.enter_cluster(found);
             }
             io::Result::Ok(self.cluster_id().unwrap_or(found))
         };
-        known.map(enter).transpose()?;
         let mut warn_at = Some(Instant::now() + QUIET_WAIT);
         loop {
             if let Some(id) = self.cluster_id().filter(|_| !self.0.voters().is_empty()) {
@@ -84,19 +85,54 @@ impl Controller {
     /// Returns once this node has applied its own new registration, however long a quorum takes. Only then is
     /// its image fit to act on.
     pub async fn register(&self, clean_stop: Option<BrokerEpoch>) -> Result<BrokerEpoch, StartupError> {
+        let (earlier, incarnation) = (self.0.registrations.clone(), self.own_node().incarnation);
+        self.write_registrations(move |file| file.note_attempt(&earlier, incarnation)).await?;
+        let (epoch, recovery) = self.request_epoch(clean_stop).await?;
+        self.write_registrations(move |file| file.note_epoch(epoch)).await?;
+        self.0.rumoured_leader.lock().take();
+        let shared = self.0.clone();
+        self.0.runtime.spawn(async move {
+            shared.end(Ending::Superseded(shared.peers.recoveries.later_than(recovery).await.survivor));
+        });
+        Ok(*self.0.epoch.get_or_init(|| epoch))
+    }
+
+    async fn write_registrations(
+        &self,
+        write: impl FnOnce(RegistrationFile) -> io::Result<()> + Send + 'static,
+    ) -> io::Result<()> {
+        let file = RegistrationFile::new(&self.0.config.data_dir);
+        tokio::task::spawn_blocking(|| write(file)).await?
+    }
+
+    /// Returns the new epoch, and the recovery whose history it belongs to.
+    async fn request_epoch(&self, clean_stop: Option<BrokerEpoch>) -> Result<(BrokerEpoch, Recovery), StartupError> {
         // A former process that died without closing its sockets seems alive for this long.
         let former_expires = 2 * self.0.settings().millis(BROKER_SESSION_TIMEOUT_MS);
+        let register = Register { node: self.own_node().clone(), clean_stop, earlier: self.0.registrations.clone() };
         let (mut first_clash, mut warned) = (None, false);
         loop {
-            match self.submit(Register { node: self.0.config.node.clone(), clean_stop }).await {
+            let outcome = self.submit(register.clone()).await;
+            if let Some(rival) = self.0.peers.recoveries.rival() {
+                return Err(StartupError::RivalRecovery(rival.survivor));
+            }
+            match outcome {
                 Ok(epoch) => {
-                    self.0.rumoured_leader.lock().take();
-                    return Ok(*self.0.epoch.get_or_init(|| epoch));
+                    // A recovered cluster's snapshot may have replaced the image that had the registration.
+                    let image = self.image();
+                    if image.node(self.node_id()).is_some_and(|node| node.incarnation == register.node.incarnation) {
+                        return Ok((epoch, image.recovery()));
+                    }
                 }
                 Err(Refusal { cause: Cause::Unavailable, .. }) => {
                     self.check_cluster().await?;
                     if !std::mem::replace(&mut warned, true) {
-                        warn!("waiting for a quorum: a majority of the controllers must be up");
+                        let without = if self.awaits_refill() {
+                            ", not counting this one, whose Raft log is damaged"
+                        } else {
+                            ""
+                        };
+                        warn!("waiting for a quorum: a majority of the controllers must be up{without}");
                     }
                 }
                 Err(Refusal { cause: Cause::DuplicateNode, .. })

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
-use raftsman_ids::Timestamp;
+use raftsman_ids::{RequestId, Timestamp};
 use raftsman_metadata::{Address, Image};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
@@ -14,7 +14,7 @@ use crate::codec::{decode, encode};
 use crate::controller::{Controller, Shared};
 use crate::decide::*;
 use crate::peer::Method;
-use crate::raft::{Proposal, RaftId};
+use crate::raft::{Proposal, RaftId, Reply};
 
 /// Many elections long, so that only the lack of a quorum outlasts it.
 const SUBMIT_TIMEOUT: Duration = Duration::from_secs(8);
@@ -67,8 +67,9 @@ impl Operation for CatchUp {
 
 impl Shared {
     async fn submit<O: Operation>(&self, operation: &O) -> Result<O::Reply, Refusal> {
+        let request = RequestId::random();
         loop {
-            match self.send_to_leader(operation).await {
+            match self.send_to_leader(request, operation).await {
                 None | Some(Committed { outcome: Err(Refusal { cause: Cause::Unavailable, .. }), .. }) => {
                     sleep(RETRY_PAUSE).await;
                 }
@@ -82,15 +83,15 @@ impl Shared {
         }
     }
 
-    async fn send_to_leader<O: Operation>(&self, operation: &O) -> Option<Committed<O::Reply>> {
+    async fn send_to_leader<O: Operation>(&self, request: RequestId, operation: &O) -> Option<Committed<O::Reply>> {
         let known = self.leader();
         let (leader, address) = if self.epoch.get().is_some() { known.clone() } else { self.ask_for_leader().await }?;
         if leader == self.id() {
-            return self.commit(operation).await.ok();
+            return self.commit_once(Some(request), operation).await.ok();
         }
-        let peer = self.peers.peer(leader, &address);
+        let (peer, body) = (self.peers.peer(leader, &address), (request, operation));
         tokio::select! {
-            committed = peer.call(Method::Decide(O::NAME), operation) => committed.ok(),
+            committed = peer.call(Method::Decide(O::NAME), &body) => committed.ok(),
             // A frozen leader neither answers nor hangs up.
             () = self.leader_changes_from(known) => None,
         }
@@ -99,10 +100,16 @@ impl Shared {
     /// Until it has registered, a node may be outside the Raft group, and hear nothing from it.
     async fn ask_for_leader(&self) -> Option<(RaftId, Address)> {
         let mut probes = self.peers.probe_voters().await;
-        probes.retain(|probe| probe.cluster_id == self.peers.cluster_id() && probe.leader.is_some());
+        let recoveries = &self.peers.recoveries;
+        probes.retain(|probe| {
+            probe.cluster_id == self.peers.cluster_id()
+                && probe.recovery == recoveries.latest()
+                && probe.leader.is_some()
+        });
         let own_term = self.read_metrics(|metrics| metrics.current_term);
         let latest = probes.into_iter().max_by_key(|probe| probe.term).filter(|probe| probe.term >= own_term);
-        let leader = latest.and_then(|probe| probe.leader).or_else(|| self.leader());
+        let leader =
+            latest.and_then(|probe| probe.leader).or_else(|| self.leader().filter(|_| !recoveries.is_superseded()));
         self.rumoured_leader.lock().clone_from(&leader);
         leader
     }
@@ -114,7 +121,19 @@ impl Shared {
 
     /// Decides and commits on this node, which fails unless it is the Raft leader and has a quorum.
     pub(crate) async fn commit<O: Operation>(&self, operation: &O) -> Result<Committed<O::Reply>, Status> {
+        self.commit_once(None, operation).await
+    }
+
+    /// As [`Self::commit`], but a request that this leader or an earlier one has committed gets its first reply.
+    async fn commit_once<O: Operation>(
+        &self,
+        request: Option<RequestId>,
+        operation: &O,
+    ) -> Result<Committed<O::Reply>, Status> {
         let _deciding = self.deciding.lock().await;
+        if self.peers.recoveries.is_superseded() {
+            return Err(unavailable("the cluster was recovered without this node"));
+        }
         // This keeps a leader that is cut off from refusing on stale grounds, or logging what might commit much later.
         self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(unavailable)?;
         let heartbeating = {
@@ -123,6 +142,9 @@ impl Shared {
             liveness.heartbeating()
         };
         let image = self.image();
+        if let Some(reply) = request.and_then(|request| self.replies.lock().get(request).map(decode)) {
+            return Ok(Committed { version: image.version(), outcome: Ok(reply?) });
+        }
         if O::AWAITS_VOTERS && self.is_forming(&image) {
             return Err(unavailable("the cluster is still forming"));
         }
@@ -134,7 +156,8 @@ impl Shared {
         let version = image.version() + decision.changes.len() as u64;
         if !decision.changes.is_empty() {
             let (reason, decided_at) = (operation.reason(), Timestamp::now());
-            let proposal = Proposal { based_on: image.version(), reason, changes: decision.changes, decided_at };
+            let reply = request.map(|request| Reply { request, body: encode(&decision.reply).into() });
+            let proposal = Proposal { based_on: image.version(), reason, changes: decision.changes, decided_at, reply };
             if !self.raft.client_write(proposal.clone()).await.map_err(unavailable)?.data {
                 return Err(unavailable("another decision was committed first"));
             }
@@ -147,7 +170,10 @@ impl Shared {
         macro_rules! dispatch {
             ($($operation:ident),+) => {
                 match kind {
-                    $($operation::NAME => Ok(encode(&self.commit::<$operation>(&decode(body)?).await?)),)+
+                    $($operation::NAME => {
+                        let (request, operation): (_, $operation) = decode(body)?;
+                        Ok(encode(&self.commit_once(Some(request), &operation).await?))
+                    })+
                     _ => Err(Status::unimplemented(format!("unknown operation {kind:?}"))),
                 }
             };
@@ -161,6 +187,7 @@ impl Shared {
             FailReplicas,
             WithdrawReplica,
             RestoreReplica,
+            FinishDirectoryTasks,
             ReserveProducerIds,
             ProvideTransactionsTopic,
             CreateTopic,

@@ -7,5 +7,5 @@ mod topic;
 
 pub use numbers::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch, ProducerEpoch, ProducerId, Timestamp};
 pub use outcome::Outcome;
-pub use random::{ClusterId, DirectoryId, IncarnationId, InvalidId, TopicId};
+pub use random::{ClusterId, DirectoryId, IncarnationId, InvalidId, RequestId, TopicId};
 pub use topic::{InvalidTopicName, PartitionId, TopicName, TopicPartition};

@@ -66,6 +66,11 @@ random_id! {
     IncarnationId
 }
 
+random_id! {
+    /// Tells an operation that is sent to the controller again from another that asks the same.
+    RequestId
+}
+
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not an id: expected 22 characters of URL-safe base64")]
 pub struct InvalidId(String);

@@ -44,7 +44,7 @@ pub use config::LogConfig;
 pub use error::LogError;
 pub use file_cache::FileCache;
 pub use log::Log;
-pub use log_dir::LogDir;
+pub use log_dir::{LogDir, Stray};
 pub use lookup::{Found, LookupJob};
 pub use producers::{ProducerState, SequenceError};
 pub use read::{ConsumerRead, Read, ReadJob, Slice};

@@ -2,14 +2,13 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftsman_ids::{Offset, ProducerId, Timestamp};
+use raftsman_ids::{LeaderEpoch, Offset, ProducerId, Timestamp};
 
 use crate::LogConfig;
 use crate::aborted::AbortedIndex;
 use crate::directory::Directory;
 use crate::epochs::{Epochs, Mark};
 use crate::error::{LogError, Result};
-use crate::log_dir::move_to_trash;
 use crate::producers::Producers;
 use crate::recovery_point::Snapshot;
 use crate::removals::RemovalRecord;
@@ -100,14 +99,11 @@ impl Log {
         }
     }
 
-    /// Moves the directory into the trash, for [`LogDir::empty_trash`](crate::LogDir::empty_trash). It works on a
-    /// poisoned log too. It blocks.
-    pub fn delete(&mut self) -> Result<()> {
-        if self.state == State::Closed {
-            return Err(LogError::Closed);
-        }
+    /// Closes the log without a sync, so that its directory can be deleted or set aside. It works on a poisoned log too,
+    /// and returns the leader epoch that the log had reached. It blocks.
+    pub fn abandon(&mut self) -> Option<LeaderEpoch> {
         self.shut();
-        move_to_trash(self.dir.path())
+        self.reached_epoch()
     }
 
     pub(crate) fn active(&self) -> &Segment {

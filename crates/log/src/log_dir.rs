@@ -1,12 +1,15 @@
+mod stray;
+
 use std::fs::{self, File};
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use raftsman_ids::{TopicId, TopicPartition};
 
 use crate::directory::read_topic_id;
 use crate::error::{During, Result, if_present};
-use crate::small_file::parent;
+use crate::small_file;
+pub use stray::Stray;
 
 /// The directory that holds a node's partitions. Its methods block.
 #[derive(Clone, Debug)]
@@ -40,9 +43,30 @@ impl LogDir {
         Ok(found)
     }
 
-    /// Moves a partition that is not open into the trash. For an open one there is [`Log::delete`](crate::Log::delete).
+    pub fn topic_id_of(&self, partition: &TopicPartition) -> Result<Option<TopicId>> {
+        read_topic_id(&self.path_of(partition))
+    }
+
+    /// Whether a partition's directory is certain to hold not one byte.
+    pub fn is_blank(&self, partition: &TopicPartition) -> bool {
+        let is_empty_file = |entry: io::Result<fs::DirEntry>| {
+            entry.and_then(|entry| entry.metadata()).is_ok_and(|file| file.is_file() && file.len() == 0)
+        };
+        if_present(fs::read_dir(self.path_of(partition)))
+            .is_ok_and(|files| files.into_iter().flatten().all(is_empty_file))
+    }
+
+    /// Moves a partition that is not open into the trash. That is durable after [`Self::sync`].
     pub fn discard(&self, partition: &TopicPartition) -> Result<()> {
-        move_to_trash(&self.path_of(partition))
+        let (path, trash) = (self.path_of(partition), self.root.join(TRASH));
+        fs::create_dir_all(&trash).writing(&trash)?;
+        // A partition's own name may leave no room for a suffix.
+        let target = trash.join(format!("{:032x}", fastrand::u128(..)));
+        if_present(fs::rename(&path, target)).map(drop).writing(&path)
+    }
+
+    pub fn sync(&self) -> Result<()> {
+        small_file::sync_path(&self.root)
     }
 
     /// Frees the space of deleted partitions. Call it at start, and after deleting.
@@ -59,13 +83,4 @@ impl LogDir {
         let root = File::open(&self.root).opening(&self.root)?;
         rustix::fs::syncfs(root).map_err(io::Error::from).writing(&self.root)
     }
-}
-
-/// Needs no fsync: a directory that a crash brings back still has its topic id, and is deleted again.
-pub(crate) fn move_to_trash(partition: &Path) -> Result<()> {
-    let trash = parent(partition).join(TRASH);
-    fs::create_dir_all(&trash).writing(&trash)?;
-    // A partition's own name may leave no room for a suffix.
-    let target = trash.join(format!("{:032x}", fastrand::u128(..)));
-    if_present(fs::rename(partition, target)).map(drop).writing(partition)
 }

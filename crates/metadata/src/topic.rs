@@ -37,6 +37,9 @@ pub struct Partition {
     /// Reported that their copy failed or is damaged. They count for nothing until restored or registered again.
     pub failed: Vec<NodeId>,
     pub reassignment: Option<Reassignment>,
+    /// Has had no leader since `cluster recover`, whose operator accepted the loss of what was only on the lost disks.
+    #[serde(default)]
+    pub recovering: bool,
 }
 
 /// A move under way.

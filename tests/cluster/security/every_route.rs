@@ -132,6 +132,7 @@ fn calls() -> Vec<Probe> {
         call!(topic_and_configs, Topics.describe_topic(DescribeTopicRequest, name: HIDDEN, include_all_configs: true)),
         call!(&["Create topic"], Topics.create_topic(CreateTopicRequest, name: "hidden2")),
         call!(&["Create cluster"], Topics.create_topic(CreateTopicRequest, name: "other")),
+        call!(&["Alter cluster", "Create topic"], Topics.adopt_topic(AdoptTopicRequest, from: "hidden2")),
         call!(&["Describe topic"], Topics.alter_topic(AlterTopicRequest, name: HIDDEN)),
         call!(&["Alter topic", "AlterConfigs topic"], Topics.alter_topic(AlterTopicRequest, name: HIDDEN, partitions: 2, delete_configs: ["flush.ms".into()])),
         call!(&["Delete topic"], Topics.delete_records(DeleteRecordsRequest, name: HIDDEN)),

@@ -210,7 +210,9 @@ fn publish(cx: &mut Context, changes: &[Change]) {
 
 fn decide_request(image: &Image, live: &BTreeSet<IncarnationId>, request: Request) -> Vec<Change> {
     match request {
-        Request::Register(node, clean_stop) => changes(image, live, Register { node: *node, clean_stop }),
+        Request::Register(node, clean_stop) => {
+            changes(image, live, Register { node: *node, clean_stop, earlier: Default::default() })
+        }
         Request::Fence(nodes) => changes(image, live, Fence(nodes)),
         Request::Unfence(nodes) => changes(image, live, Unfence(nodes)),
         Request::Stop(node, epoch) => changes(image, live, Stop(node, epoch)),

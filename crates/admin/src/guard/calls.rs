@@ -75,6 +75,7 @@ guard! {
         create_topic(CreateTopicRequest) -> CreateTopicResponse {
             needs(asked): on_cluster_or_topic(&caller, Create, &asked.name),
         }
+        adopt_topic(AdoptTopicRequest) -> AdoptTopicResponse { needs(asked): adopt_topic(&caller, asked), }
         list_topics(ListTopicsRequest) -> ListTopicsResponse {
             hides(answer): answer.topics.retain(|topic| caller.sees_topic(&topic.name)),
         }
@@ -168,6 +169,12 @@ fn end_with_the_right(caller: Caller, events: &mut Events) {
 
 fn on_cluster_or_topic(caller: &Caller, action: Action, topic: &str) -> Result<(), Status> {
     if caller.may(action, Cluster) { Ok(()) } else { caller.needs(action, Topic(topic)) }
+}
+
+/// The directories may hold any topic's records, so a right to the new name is not enough.
+fn adopt_topic(caller: &Caller, request: &AdoptTopicRequest) -> Result<(), Status> {
+    caller.needs(Alter, Cluster)?;
+    on_cluster_or_topic(caller, Create, if request.name.is_empty() { &request.from } else { &request.name })
 }
 
 fn describe_topic(caller: &Caller, asked: &DescribeTopicRequest) -> Result<(), Status> {

@@ -226,11 +226,11 @@ impl Replica {
         }
     }
 
-    /// It blocks.
-    pub(crate) fn delete(&self) -> Result<(), LogError> {
+    /// As [`Log::abandon`], since the replica is no longer assigned here. It blocks.
+    pub(crate) fn abandon(&self) -> Option<LeaderEpoch> {
         let mut state = self.state.lock();
         state.change_role(Role::Gone);
-        state.log.delete()
+        state.log.abandon()
     }
 
     /// Syncs and closes the logs, and returns whether none had failed. It blocks.

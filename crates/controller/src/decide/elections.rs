@@ -113,21 +113,25 @@ impl Survey {
         let report_of = |node: &NodeId| self.reports.iter().filter(current).find(|report| report.node == *node);
         // Of equals `max` keeps the last, so the reversal favours the preferred replica.
         let best = partition.replicas.iter().rev().filter_map(report_of).max_by_key(|r| (r.reached_epoch, r.end));
-        let best = best.ok_or_else(|| Cause::NoEligibleLeader.because("no replica is up"))?.node;
+        let best = best.ok_or_else(|| Cause::NoEligibleLeader.because("no replica is up"))?;
+        let (best, latest_epoch) = (best.node, best.reached_epoch);
 
         let silent: Vec<NodeId> = partition.replicas.iter().copied().filter(|node| report_of(node).is_none()).collect();
         let holder_answered = partition.last_holders.iter().any(|node| report_of(node).is_some());
         let (name, missing) = (partition.topic().partition_name(self.partition.index), listed(&silent));
+        // Waiting longer would bring no better log. One that was never written is still left to an operator.
+        let is_all_that_is_left = partition.recovering && silent.is_empty() && latest_epoch.is_some();
         let warning = if holder_answered && silent.is_empty() {
             None
         } else if holder_answered && self.patience == Patience::Spent {
             Some(format!("{name}: node {best} leads though node {missing} did not return, and may hold later records"))
-        } else if self.allows_unclean(partition, &silent) {
+        } else if is_all_that_is_left || self.allows_unclean(partition, &silent) {
             Some(format!("{name}: unclean election of node {best}; acknowledged records may be lost"))
         } else {
             return Err(Cause::NoEligibleLeader.because("a replica that may hold acknowledged records is down"));
         };
         partition.start_over_from(best);
+        partition.begin_epoch_after(latest_epoch.unwrap_or_default());
         Ok(warning)
     }
 

@@ -2,6 +2,7 @@
 
 mod access;
 mod configs;
+mod directories;
 mod elections;
 pub(crate) mod internal;
 mod isr;
@@ -9,6 +10,7 @@ mod moves;
 mod nodes;
 mod placement;
 mod producers;
+mod recovery;
 mod refusal;
 mod topics;
 mod transition;
@@ -25,14 +27,16 @@ use serde::de::DeserializeOwned;
 
 pub use access::{AlterUser, CreateAcls, DeleteAcls, UserEdit};
 pub use configs::{ConfigEdit, ConfigTarget, Configure};
+pub use directories::{FinishDirectoryTasks, Strays};
 pub use elections::{ElectPreferred, LogReport, Patience, Recover, Survey};
 pub use internal::ProvideTransactionsTopic;
 pub use isr::{AlterIsr, FailReplicas, IsrChange, RestoreReplica, WithdrawReplica};
 pub use moves::{Move, Reassign};
-pub use nodes::{Decommission, Fence, Register, Stop, Unfence};
+pub use nodes::{Decommission, Fence, Register, Registrations, Stop, Unfence};
 pub(crate) use nodes::{Retire, is_drained};
 pub(crate) use placement::rack_mates;
 pub use producers::ReserveProducerIds;
+pub(crate) use recovery::BeginRecovery;
 pub use refusal::{Cause, Refusal};
 pub(crate) use topics::check_replicas;
 pub use topics::{AddPartitions, CreateTopic, Created, DeleteTopic, Layout};
@@ -46,7 +50,7 @@ pub trait Operation: Serialize + DeserializeOwned + Send + Sync + 'static {
     const AWAITS_VOTERS: bool = false;
     type Reply: Serialize + DeserializeOwned + Send + 'static;
 
-    /// A reply may be lost and the request sent again, so deciding it twice must do no harm.
+    /// Its sender may give up on it and send another like it, so deciding it twice must do no harm.
     fn decide(&self, draft: &mut Draft<'_>) -> Result<Self::Reply, Refusal>;
 
     /// Why its changes happened, for the log.

@@ -1,6 +1,6 @@
 //! Nodes coming and going.
 
-use raftsman_ids::{BrokerEpoch, NodeId};
+use raftsman_ids::{BrokerEpoch, IncarnationId, NodeId};
 use raftsman_metadata::{Change, Image, Node, NodeState};
 use serde::{Deserialize, Serialize};
 
@@ -12,6 +12,23 @@ pub struct Register {
     pub node: Node,
     /// The epoch in which it last ran, if it then stopped with everything synced.
     pub clean_stop: Option<BrokerEpoch>,
+    pub earlier: Registrations,
+}
+
+/// What a data directory remembers of its node's earlier runs.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Registrations {
+    /// The epoch of the last run that stored one.
+    pub epoch: Option<BrokerEpoch>,
+    /// The runs since then. Each may have been registered, and have ended before it could store its epoch.
+    pub attempts: Vec<IncarnationId>,
+}
+
+impl Registrations {
+    /// Whether the node has run since this was written, which makes the directory an old copy (rule 14).
+    fn predate(&self, registered: &Node) -> bool {
+        self.epoch.is_some_and(|epoch| epoch < registered.epoch) && !self.attempts.contains(&registered.incarnation)
+    }
 }
 
 impl Operation for Register {
@@ -26,7 +43,12 @@ impl Operation for Register {
         }
         self.check(draft, former.as_ref())?;
 
-        let same_disk = former.as_ref().filter(|former| former.directory == self.node.directory);
+        let mut same_disk = former.as_ref().filter(|former| former.directory == self.node.directory);
+        if same_disk.take_if(|former| self.earlier.predate(former)).is_some() {
+            draft.warnings.push(format!(
+                "node {id} was started on an old copy of its data directory, so its replicas count as those of a new disk"
+            ));
+        }
         let clean = same_disk.is_some_and(|former| self.clean_stop == Some(former.epoch));
         let epoch = BrokerEpoch(draft.image.version().cast_signed() + 1);
         let draining = former.as_ref().is_some_and(|former| former.draining);

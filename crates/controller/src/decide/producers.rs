@@ -8,17 +8,30 @@ use super::{Draft, Operation, Refusal};
 
 /// Enough for a broker to go on admitting new producers through a long loss of quorum.
 const BLOCK_SIZE: i64 = 10_000;
+/// A cluster's ids begin at a random place in this range, so that its producers are not taken for those in a log that it
+/// adopts from another cluster. Kafka's begin at zero, and JSON's numbers are exact up to 2⁵³.
+const STARTS: Range<i64> = 1 << 40..1 << 52;
 
 /// Takes a block of producer ids that no one else will get.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct ReserveProducerIds;
+pub struct ReserveProducerIds {
+    /// Where the cluster's ids begin, if this is its first block.
+    start: i64,
+}
+
+impl ReserveProducerIds {
+    pub fn with_random_start() -> Self {
+        Self { start: fastrand::i64(STARTS) }
+    }
+}
 
 impl Operation for ReserveProducerIds {
     const NAME: &str = "ReserveProducerIds";
     type Reply = Range<i64>;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<Range<i64>, Refusal> {
-        let first = draft.image.next_producer_id().0;
+        let next = draft.image.next_producer_id().0;
+        let first = if next < STARTS.start { self.start } else { next };
         draft.push(Change::ReserveProducerIds { next: ProducerId(first + BLOCK_SIZE) });
         Ok(first..first + BLOCK_SIZE)
     }

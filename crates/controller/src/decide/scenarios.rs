@@ -62,7 +62,7 @@ impl Cluster {
         self.processes += 1;
         let incarnation = IncarnationId::from_u128(self.processes);
         self.heartbeating.insert(incarnation);
-        self.submit(Register { node: Node { incarnation, ..node }, clean_stop })
+        self.submit(Register { node: Node { incarnation, ..node }, clean_stop, earlier: Registrations::default() })
     }
 
     fn node(&self, id: i32) -> Node {
@@ -274,6 +274,37 @@ fn rule_7_a_stale_or_wiped_replica_leads_only_on_request() {
     cluster.restart(1, Start::NewDisk).survey(&[(1, 0, 0), (2, 0, 5)], Patience::Spent).expect(0, &[], &[]);
     cluster.survey(&[(1, 0, 0), (2, 0, 5)], Patience::Overridden).expect(2, &[2], &[]);
     assert!(cluster.warnings[0].contains("unclean"));
+}
+
+#[test]
+fn rule_14_an_old_copy_loses_its_claims_and_a_run_that_died_as_it_registered_does_not() {
+    for (attempted, leader) in [(false, None), (true, Some(NodeId(1)))] {
+        let mut cluster = Cluster::with_partition(&[1], 1);
+        let stored = cluster.node(1).epoch;
+        let unstored = cluster.restart(1, Start::Clean).silence(&[1]).node(1);
+        let earlier =
+            Registrations { epoch: Some(stored), attempts: Vec::from_iter(attempted.then_some(unstored.incarnation)) };
+        let node = Node { incarnation: IncarnationId::from_u128(99), ..unstored };
+        cluster.heartbeating.insert(node.incarnation);
+        cluster.submit(Register { node, clean_stop: Some(stored), earlier }).unwrap();
+        assert_eq!(cluster.survey(&[(1, 0, 5)], Patience::Spent).partition().leader, leader);
+    }
+}
+
+#[test]
+fn after_a_recovery_a_replica_that_was_out_of_sync_leads_only_once_every_other_has_answered() {
+    let mut cluster = Cluster::with_partition(&[1, 2], 1);
+    cluster.propose(&[], &[2]).submit(BeginRecovery { survivor: NodeId(2) }).unwrap();
+    cluster.restart(2, Start::Clean).survey(&[(2, 0, 5)], Patience::Spent).expect(0, &[], &[]);
+    cluster.restart(1, Start::NewDisk).survey(&[(1, 0, 0), (2, 0, 5)], Patience::Waiting).expect(2, &[2], &[]);
+    assert!(cluster.warnings[0].contains("unclean") && !cluster.partition().recovering);
+}
+
+#[test]
+fn a_surveyed_leader_begins_an_epoch_later_than_any_in_its_log() {
+    let mut cluster = Cluster::with_partition(&[1], 1);
+    cluster.restart(1, Start::Unclean).survey(&[(1, 40, 5)], Patience::Waiting).expect(1, &[1], &[]);
+    assert_eq!(cluster.partition().leader_epoch, LeaderEpoch(41));
 }
 
 #[test]

@@ -1,5 +1,6 @@
 //! Creating, growing and deleting topics.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use raftsman_ids::{NodeId, TopicId, TopicName};
@@ -7,7 +8,7 @@ use raftsman_metadata::settings::{Configs, DEFAULT_REPLICATION_FACTOR, DELETE_TO
 use raftsman_metadata::{Change, INTERNAL_TOPICS, Image, Partition, Topic};
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Draft, Operation, Refusal, configs, listed, placement};
+use super::{Cause, Draft, Operation, Refusal, Strays, configs, directories, listed, placement};
 
 /// Every node holds every partition's state in memory, and a failover changes them all in one Raft entry.
 const MAX_PARTITIONS: usize = 200_000;
@@ -28,6 +29,8 @@ pub enum Layout {
     Counts { partitions: Option<i32>, replication_factor: Option<i32> },
     /// The replicas of each partition.
     Assigned(Vec<Vec<NodeId>>),
+    /// The topic begins with the records in stray directories, which are listed by partition.
+    Adopted { partitions: i32, strays: BTreeMap<i32, Strays> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -52,6 +55,11 @@ impl CreateTopic {
                 check_room(draft, assigned.len())?;
                 check_assigned(&draft.image, assigned, assigned.first().map_or(0, Vec::len))?;
                 return Ok(assigned.clone());
+            }
+            Layout::Adopted { partitions, strays } => {
+                let partitions = usize::try_from(*partitions).unwrap_or(0);
+                check_room(draft, partitions)?;
+                return directories::replicas_of(draft, partitions, strays);
             }
             Layout::Counts { partitions, replication_factor } => (partitions, replication_factor),
         };
@@ -90,8 +98,10 @@ impl Operation for CreateTopic {
             Some(repeated) => repeated,
             None => {
                 let topic = new_topic(draft, self.id, name, validated.configs, self.replicas(draft)?);
-                if !self.validate_only {
-                    draft.push(Change::CreateTopic(topic.clone()));
+                match &self.layout {
+                    _ if self.validate_only => {}
+                    Layout::Adopted { strays, .. } => directories::create_from_strays(draft, &topic, strays),
+                    _ => draft.push(Change::CreateTopic(topic.clone())),
                 }
                 topic
             }

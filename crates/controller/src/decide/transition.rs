@@ -2,7 +2,7 @@
 
 use std::ops::Deref;
 
-use raftsman_ids::NodeId;
+use raftsman_ids::{LeaderEpoch, NodeId};
 use raftsman_metadata::{Partition, Reassignment, Topic};
 
 use super::Draft;
@@ -82,7 +82,7 @@ impl<'a> Transition<'a> {
         self.next.eligible.retain(|eligible| *eligible != node);
     }
 
-    /// Rule 7. The node has another disk.
+    /// Rules 7 and 14. The node has another disk, or an old copy of its own.
     pub(super) fn revoke_claims(&mut self, node: NodeId) {
         self.distrust(node);
         self.next.last_holders.retain(|holder| *holder != node);
@@ -122,11 +122,25 @@ impl<'a> Transition<'a> {
         self.next.leader = leader;
     }
 
+    /// After `cluster recover` the ISR may be outdated, so only a survey of the logs can find a leader.
+    pub(super) fn begin_recovery(&mut self) {
+        self.set_isr(Vec::new());
+        self.forget_eligible();
+        self.next.recovering = true;
+    }
+
+    /// Begins a leader epoch that is later than `used`, which a log or a client may know of though the image does not.
+    pub(super) fn begin_epoch_after(&mut self, used: LeaderEpoch) {
+        self.next.leader_epoch = self.leader_epoch.max(used);
+        self.new_leader_epoch = true;
+    }
+
     /// Gives the lead to a replica from outside the ISR, whose log then defines the partition.
     pub(super) fn start_over_from(&mut self, leader: NodeId) {
         self.set_isr(vec![leader]);
         self.forget_eligible();
         self.set_leader(Some(leader));
+        self.next.recovering = false;
     }
 
     /// Rule 6.

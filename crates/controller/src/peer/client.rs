@@ -7,16 +7,18 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use raftsman_ids::{ClusterId, NodeId};
-use raftsman_metadata::Address;
+use raftsman_metadata::{Address, Image};
 use raftsman_rpc::peer::peer_service_client::PeerServiceClient;
 use raftsman_rpc::peer::{Envelope, ProbeRequest, Reply};
 use raftsman_security::Connector;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use tokio::sync::watch;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
+use super::recoveries::Recoveries;
 use super::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, Probe};
 use crate::codec::{decode, encode};
 use crate::controller::Ending;
@@ -33,6 +35,7 @@ type Client = PeerServiceClient<Channel>;
 pub(crate) struct Peers {
     own_id: RaftId,
     cluster_id: OnceLock<ClusterId>,
+    pub(crate) recoveries: Recoveries,
     configured_voters: BTreeMap<NodeId, Address>,
     connector: Connector,
     clients: Mutex<HashMap<Address, Client>>,
@@ -58,8 +61,21 @@ pub(crate) enum Method {
 }
 
 impl Peers {
-    pub(crate) fn new(own_id: RaftId, configured_voters: BTreeMap<NodeId, Address>, connector: Connector) -> Self {
-        Self { own_id, cluster_id: OnceLock::new(), configured_voters, connector, clients: Mutex::default() }
+    pub(crate) fn new(
+        own_id: RaftId,
+        configured_voters: BTreeMap<NodeId, Address>,
+        connector: Connector,
+        images: watch::Receiver<Image>,
+    ) -> Self {
+        let recoveries = Recoveries::new(images);
+        Self {
+            own_id,
+            cluster_id: OnceLock::new(),
+            recoveries,
+            configured_voters,
+            connector,
+            clients: Mutex::default(),
+        }
     }
 
     pub(crate) fn own_id(&self) -> RaftId {
@@ -86,7 +102,11 @@ impl Peers {
             let reply = tokio::time::timeout(PROBE_TIMEOUT, self.client(address).probe(ProbeRequest {})).await.ok()?;
             open::<Probe>(reply).ok().filter(|probe| probe.id.node == *node)
         });
-        join_all(probes).await.into_iter().flatten().collect()
+        let probes: Vec<Probe> = join_all(probes).await.into_iter().flatten().collect();
+        for probe in probes.iter().filter(|probe| probe.cluster_id == self.cluster_id()) {
+            self.recoveries.hear_of(probe.recovery);
+        }
+        probes
     }
 
     fn client(&self, address: &Address) -> Client {
@@ -123,12 +143,15 @@ impl Peer {
     }
 
     fn envelope(&self, body: &impl Serialize) -> Envelope {
+        let recovery = self.peers.recoveries.own();
         Envelope {
             cluster_id: Bytes::copy_from_slice(self.peers.cluster_id().unwrap_or_default().0.as_bytes()),
             target_node: self.id.node.0,
             target_directory: Bytes::copy_from_slice(self.id.directory.0.as_bytes()),
             body: encode(body).into(),
             kind: String::new(),
+            recoveries: recovery.count,
+            survivor: recovery.survivor.0,
         }
     }
 }

@@ -1,12 +1,13 @@
 //! gRPC between nodes.
 
 mod client;
+mod recoveries;
 mod service;
 
 use std::time::Duration;
 
 use raftsman_ids::ClusterId;
-use raftsman_metadata::Address;
+use raftsman_metadata::{Address, Recovery};
 use serde::{Deserialize, Serialize};
 
 use crate::raft::RaftId;
@@ -24,8 +25,9 @@ const PING_TIMEOUT: Duration = Duration::from_secs(3);
 pub(crate) struct Probe {
     pub(crate) id: RaftId,
     pub(crate) cluster_id: Option<ClusterId>,
-    /// Whether its Raft log holds a membership.
+    /// Whether its Raft log holds a membership, or once did.
     pub(crate) formed: bool,
+    pub(crate) recovery: Recovery,
     pub(crate) term: u64,
     pub(crate) leader: Option<(RaftId, Address)>,
 }

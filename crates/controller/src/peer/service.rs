@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt};
 use openraft::Snapshot;
+use raftsman_ids::NodeId;
+use raftsman_metadata::Recovery;
 use raftsman_rpc::peer::peer_service_server::{PeerService, PeerServiceServer};
 use raftsman_rpc::peer::{Envelope, ProbeRequest, Reply};
 use raftsman_security::Socket;
@@ -43,15 +45,35 @@ impl Service {
         if self.0.peers.cluster_id().is_none_or(|cluster| cluster.0.as_bytes() != &*envelope.cluster_id) {
             return Err(Status::failed_precondition(format!("node {} is not in the sender's cluster", own.node)));
         }
+        self.0.peers.recoveries.hear_of(recovery_of(&envelope));
         if envelope.target_node != own.node.0 || own.directory.0.as_bytes() != &*envelope.target_directory {
             return Err(Status::failed_precondition(format!("this is node {own}, not the one addressed")));
         }
         Ok(envelope)
     }
 
+    /// Opens one of Raft's own messages.
     fn open<T: DeserializeOwned>(&self, request: Request<Envelope>) -> Result<T, Status> {
-        Ok(decode(&self.admit(request.into_inner())?.body)?)
+        let envelope = self.admit(request.into_inner())?;
+        if !self.0.peers.recoveries.admits(recovery_of(&envelope)) {
+            return Err(Status::failed_precondition("the cluster was recovered, and the two nodes' histories differ"));
+        }
+        Ok(decode(&envelope.body)?)
     }
+
+    /// Opens a request to vote or to stand for election. A log that has lost entries could elect a leader that lacks
+    /// committed ones (rule 14).
+    fn open_ballot<T: DeserializeOwned>(&self, request: Request<Envelope>) -> Result<T, Status> {
+        let ballot = self.open(request)?;
+        if self.0.awaits_refill() {
+            return Err(Status::unavailable("this node does not vote until its Raft log is refilled"));
+        }
+        Ok(ballot)
+    }
+}
+
+fn recovery_of(envelope: &Envelope) -> Recovery {
+    Recovery { count: envelope.recoveries, survivor: NodeId(envelope.survivor) }
 }
 
 #[tonic::async_trait]
@@ -60,7 +82,8 @@ impl PeerService for Service {
         reply(Ok::<_, Infallible>(Probe {
             id: self.0.id(),
             cluster_id: self.0.peers.cluster_id(),
-            formed: !self.0.voters().is_empty(),
+            formed: self.0.started_with_log || !self.0.voters().is_empty(),
+            recovery: self.0.peers.recoveries.own(),
             term: self.0.read_metrics(|metrics| metrics.current_term),
             leader: self.0.leader(),
         }))
@@ -71,15 +94,15 @@ impl PeerService for Service {
     }
 
     async fn pre_vote(&self, request: Request<Envelope>) -> Outcome {
-        reply(self.0.raft.pre_vote(self.open(request)?).await)
+        reply(self.0.raft.pre_vote(self.open_ballot(request)?).await)
     }
 
     async fn vote(&self, request: Request<Envelope>) -> Outcome {
-        reply(self.0.raft.vote(self.open(request)?).await)
+        reply(self.0.raft.vote(self.open_ballot(request)?).await)
     }
 
     async fn transfer_leader(&self, request: Request<Envelope>) -> Outcome {
-        reply(self.0.raft.handle_transfer_leader(self.open(request)?).await)
+        reply(self.0.raft.handle_transfer_leader(self.open_ballot(request)?).await)
     }
 
     async fn install_snapshot(&self, request: Request<Envelope>) -> Outcome {

@@ -1,25 +1,26 @@
 //! The Raft log and vote, in sled.
 
-use std::collections::HashSet;
 use std::fmt::Debug;
-use std::fs::{self, File};
 use std::io;
-use std::ops::RangeBounds;
-use std::path::{Path, PathBuf};
+use std::ops::{Bound, RangeBounds};
+use std::path::Path;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
-use openraft::type_config::alias::{EntryOf, LogIdOf, VoteOf};
-use openraft::{LogState, RaftLogReader};
+use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 
-use super::Types;
-use super::headroom::{Ballast, outlasting_descriptor_shortage};
+use super::headroom::Ballast;
+use super::synced::{Synced, SyncedFile};
+use super::syncer::{OnSynced, SledFiles, Syncer};
+use super::{Entry, LogId, Stored, Types, Vote};
 use crate::codec::{decode, encode};
 
+/// sled's directory.
+pub(super) const LOG: &str = "log";
 /// sled's default is 1 GiB. Only the newest entries are ever read twice.
 const CACHE_BYTES: u64 = 1 << 20;
 /// The most that is sent in one append, unless one entry is larger.
@@ -29,48 +30,49 @@ const MAX_APPEND_BYTES: usize = 1 << 20;
 const VOTE: &[u8] = b"\xff/vote";
 const PURGED: &[u8] = b"\xff/purged";
 
-type OnSynced = Box<dyn FnOnce(io::Result<()>) + Send>;
-
 #[derive(Clone)]
 pub(crate) struct LogStore {
-    db: sled::Db,
-    /// Fsync has a thread of its own, so that a slow disk does not hold up Raft's heartbeats.
+    tree: Tree,
+    written: Arc<Mutex<Synced>>,
     syncer: mpsc::Sender<OnSynced>,
     ballast: Arc<Ballast>,
     pub(super) newest: NewestEntry,
+    pub(super) awaits_refill: watch::Receiver<bool>,
 }
 
 /// The index of the entry that was last stored, and when.
 pub(crate) type NewestEntry = Arc<Mutex<Option<(u64, Instant)>>>;
 
 impl LogStore {
-    pub(super) fn open(directory: &Path) -> io::Result<Self> {
-        let db = sled::Config::new().path(directory).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?;
-        let syncer = Syncer::new(db.clone(), directory)?;
+    /// `stored` is what the directory was found to hold.
+    pub(super) fn open(directory: &Path, stored: &Stored) -> io::Result<Self> {
+        let (tree, vote) = (Tree::open(&directory.join(LOG))?, stored.vote());
+        if let Some(vote) = vote {
+            tree.0.insert(VOTE, encode(&vote))?;
+        }
+        let mut sled = SledFiles::new(tree.0.clone(), &directory.join(LOG))?;
+        sled.sync()?;
+        let file = SyncedFile::create(directory, Synced { vote, last: stored.last_synced() })?;
+        let written = Arc::new(Mutex::new(Synced { vote, last: stored.last_usable() }));
+        let lost = stored.last_synced().filter(|synced| stored.last_usable() < Some(*synced));
+        let (refill_news, awaits_refill) = watch::channel(lost.is_some());
+        let syncer = Syncer { sled, file, written: written.clone(), lost, awaits_refill: refill_news };
         let (sender, requests) = mpsc::channel();
         std::thread::Builder::new().name("raft-sync".to_owned()).spawn(move || syncer.serve(&requests))?;
-        let ballast = Arc::new(Ballast::open(&directory.with_file_name("ballast"))?);
-        Ok(Self { db, syncer: sender, ballast, newest: Arc::default() })
+        let ballast = Arc::new(Ballast::open(&directory.join("ballast"))?);
+        Ok(Self { tree, written, syncer: sender, ballast, newest: Arc::default(), awaits_refill })
     }
 
-    fn get<T: DeserializeOwned>(&self, key: &[u8]) -> io::Result<Option<T>> {
-        self.db.get(key)?.map(|value| decode(&value)).transpose()
-    }
-
-    fn entries(&self, indexes: impl RangeBounds<u64>) -> sled::Iter {
-        let end = match indexes.end_bound() {
-            std::ops::Bound::Unbounded => std::ops::Bound::Excluded(i64::MAX.to_be_bytes()),
-            bound => bound.map(|index| index.to_be_bytes()),
-        };
-        self.db.range((indexes.start_bound().map(|index| index.to_be_bytes()), end))
-    }
-
-    async fn remove(&self, indexes: impl RangeBounds<u64>, mut batch: sled::Batch) -> io::Result<()> {
-        for key in self.entries(indexes).keys() {
+    fn remove(&self, indexes: impl RangeBounds<u64>, mut batch: sled::Batch) -> io::Result<()> {
+        for key in self.tree.range(indexes).keys() {
             batch.remove(key?);
         }
-        self.db.apply_batch(batch)?;
-        self.sync().await
+        Ok(self.tree.0.apply_batch(batch)?)
+    }
+
+    fn reach(&self, id: LogId) {
+        let mut written = self.written.lock();
+        written.last = written.last.max(Some(id));
     }
 
     fn when_synced(&self, then: impl FnOnce(io::Result<()>) + Send + 'static) -> io::Result<()> {
@@ -86,16 +88,16 @@ impl LogStore {
 }
 
 impl RaftLogReader<Types> for LogStore {
-    async fn try_get_log_entries<R>(&mut self, indexes: R) -> io::Result<Vec<EntryOf<Types>>>
+    async fn try_get_log_entries<R>(&mut self, indexes: R) -> io::Result<Vec<Entry>>
     where
         R: RangeBounds<u64> + Clone + Debug + Send,
     {
-        self.entries(indexes).values().map(|value| decode(&value?)).collect()
+        self.tree.entries(indexes).collect()
     }
 
-    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<EntryOf<Types>>> {
+    async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         let (mut entries, mut bytes) = (Vec::new(), 0);
-        for value in self.entries(start..end).values() {
+        for value in self.tree.range(start..end).values() {
             let value = value?;
             bytes += value.len();
             if bytes > MAX_APPEND_BYTES && !entries.is_empty() {
@@ -106,8 +108,8 @@ impl RaftLogReader<Types> for LogStore {
         Ok(entries)
     }
 
-    async fn read_vote(&mut self) -> io::Result<Option<VoteOf<Types>>> {
-        self.get(VOTE)
+    async fn read_vote(&mut self) -> io::Result<Option<Vote>> {
+        self.tree.vote()
     }
 }
 
@@ -115,9 +117,7 @@ impl RaftLogStorage<Types> for LogStore {
     type LogReader = Self;
 
     async fn get_log_state(&mut self) -> io::Result<LogState<Types>> {
-        let last_purged_log_id = self.get(PURGED)?;
-        let last = self.entries(..).values().next_back().transpose()?;
-        let last: Option<EntryOf<Types>> = last.map(|value| decode(&value)).transpose()?;
+        let (last_purged_log_id, last) = (self.tree.purged()?, self.tree.entries(..).next_back().transpose()?);
         Ok(LogState { last_purged_log_id, last_log_id: last.map(|entry| entry.log_id).or(last_purged_log_id) })
     }
 
@@ -125,82 +125,71 @@ impl RaftLogStorage<Types> for LogStore {
         self.clone()
     }
 
-    async fn save_vote(&mut self, vote: &VoteOf<Types>) -> io::Result<()> {
-        self.db.insert(VOTE, encode(vote))?;
+    async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.tree.0.insert(VOTE, encode(vote))?;
+        self.written.lock().vote = Some(*vote);
         self.sync().await
     }
 
     async fn append<I>(&mut self, entries: I, flushed: IOFlushed<Types>) -> io::Result<()>
     where
-        I: IntoIterator<Item = EntryOf<Types>> + Send,
+        I: IntoIterator<Item = Entry> + Send,
     {
         for entry in entries {
-            self.db.insert(entry.log_id.index.to_be_bytes(), encode(&entry))?;
+            self.tree.0.insert(entry.log_id.index.to_be_bytes(), encode(&entry))?;
+            self.reach(entry.log_id);
             *self.newest.lock() = Some((entry.log_id.index, Instant::now()));
         }
         self.when_synced(|outcome| flushed.io_completed(outcome))
     }
 
-    async fn truncate_after(&mut self, last_kept: Option<LogIdOf<Types>>) -> io::Result<()> {
-        self.remove(last_kept.map_or(0, |kept| kept.index + 1).., sled::Batch::default()).await
+    async fn truncate_after(&mut self, last_kept: Option<LogId>) -> io::Result<()> {
+        // The last synced id falls first, or a crash in between would look like damage.
+        self.written.lock().last = last_kept;
+        self.sync().await?;
+        self.remove(last_kept.next_index().., sled::Batch::default())?;
+        self.sync().await
     }
 
-    async fn purge(&mut self, last_purged: LogIdOf<Types>) -> io::Result<()> {
+    async fn purge(&mut self, last_purged: LogId) -> io::Result<()> {
         let mut batch = sled::Batch::default();
         batch.insert(PURGED, encode(&last_purged));
-        self.remove(..=last_purged.index, batch).await
+        self.remove(..=last_purged.index, batch)?;
+        self.reach(last_purged);
+        self.sync().await
     }
 }
 
-/// Does what sled's `flush` does not. On Linux that is `sync_file_range`, which leaves the disk's cache and the
-/// file's size alone, and it never syncs the files in `blobs/` that hold large pages.
-struct Syncer {
-    db: sled::Db,
-    main_file: File,
-    blobs: PathBuf,
-    /// With their sizes, since one may have been seen while it was still being written.
-    synced_blobs: HashSet<(PathBuf, u64)>,
-}
+/// sled, read in Raft's terms.
+#[derive(Clone)]
+pub(super) struct Tree(sled::Db);
 
-impl Syncer {
-    fn new(db: sled::Db, directory: &Path) -> io::Result<Self> {
-        let files = fs::read_dir(directory)?.map(|entry| entry.map(|entry| entry.path()));
-        for path in files.chain(directory.ancestors().take(2).map(|path| Ok(path.to_owned()))) {
-            sync_if_present(&path?)?;
-        }
-        let main_file = File::open(directory.join("db"))?;
-        Ok(Self { db, main_file, blobs: directory.join("blobs"), synced_blobs: HashSet::new() })
+impl Tree {
+    pub(super) fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self(sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?))
     }
 
-    /// One fsync answers all who were waiting when it began. After a failure nothing is answered with success.
-    fn serve(mut self, requests: &mpsc::Receiver<OnSynced>) {
-        while let Ok(first) = requests.recv() {
-            let waiting: Vec<OnSynced> = std::iter::once(first).chain(requests.try_iter()).collect();
-            if let Err(error) = outlasting_descriptor_shortage(|| self.sync()) {
-                return waiting.into_iter().for_each(|then| then(Err(io::Error::new(error.kind(), error.to_string()))));
-            }
-            waiting.into_iter().for_each(|then| then(Ok(())));
-        }
+    pub(super) fn vote(&self) -> io::Result<Option<Vote>> {
+        self.get(VOTE)
     }
 
-    fn sync(&mut self) -> io::Result<()> {
-        self.db.flush()?;
-        let blobs =
-            fs::read_dir(&self.blobs)?.flatten().filter_map(|blob| Some((blob.path(), blob.metadata().ok()?.len())));
-        let blobs: HashSet<(PathBuf, u64)> = blobs.collect();
-        if !blobs.is_subset(&self.synced_blobs) {
-            let fresh = blobs.difference(&self.synced_blobs).map(|(path, _)| path);
-            fresh.chain([&self.blobs]).try_for_each(|path| sync_if_present(path))?;
-        }
-        self.synced_blobs = blobs;
-        self.main_file.sync_data()
+    pub(super) fn purged(&self) -> io::Result<Option<LogId>> {
+        self.get(PURGED)
     }
-}
 
-/// sled removes files that it no longer needs at any time.
-fn sync_if_present(path: &Path) -> io::Result<()> {
-    match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        file => file?.sync_all(),
+    pub(super) fn entries(&self, indexes: impl RangeBounds<u64>) -> impl DoubleEndedIterator<Item = io::Result<Entry>> {
+        self.range(indexes).values().map(|value| decode(&value?))
+    }
+
+    fn get<T: DeserializeOwned>(&self, key: &[u8]) -> io::Result<Option<T>> {
+        self.0.get(key)?.map(|value| decode(&value)).transpose()
+    }
+
+    fn range(&self, indexes: impl RangeBounds<u64>) -> sled::Iter {
+        let end = match indexes.end_bound() {
+            Bound::Unbounded => Bound::Excluded(i64::MAX.to_be_bytes()),
+            bound => bound.map(|index| index.to_be_bytes()),
+        };
+        self.0.range((indexes.start_bound().map(|index| index.to_be_bytes()), end))
     }
 }

@@ -3,7 +3,12 @@
 mod headroom;
 mod log_store;
 mod network;
+mod replies;
+mod snapshot_file;
 mod state_machine;
+mod stored;
+mod synced;
+mod syncer;
 
 use std::fmt;
 use std::io;
@@ -12,7 +17,9 @@ use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
 use openraft::errors::Fatal;
+use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotOf, VoteOf};
 use openraft::{Config, SnapshotPolicy};
+use parking_lot::Mutex;
 use raftsman_ids::{DirectoryId, NodeId, Timestamp};
 use raftsman_metadata::{Address, Change, Image};
 use serde::{Deserialize, Serialize};
@@ -23,7 +30,10 @@ use crate::peer::Peers;
 use log_store::LogStore;
 pub(crate) use log_store::NewestEntry;
 use network::Network;
+pub(crate) use replies::{Replies, Reply};
+pub(crate) use snapshot_file::SnapshotFile;
 use state_machine::StateMachine;
+pub(crate) use stored::Stored;
 
 const HEARTBEAT_INTERVAL_MS: u64 = 100;
 /// A dead leader is replaced after the longest of these, which is its lease, plus one drawn from the range.
@@ -40,6 +50,10 @@ openraft::declare_raft_types!(
 pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 pub(crate) type Metrics = openraft::RaftMetrics<Types>;
 pub(crate) type Membership = openraft::Membership<RaftId, Address>;
+pub(crate) type Entry = EntryOf<Types>;
+pub(crate) type LogId = LogIdOf<Types>;
+pub(crate) type Vote = VoteOf<Types>;
+pub(crate) type Snapshot = SnapshotOf<Types, Image>;
 
 /// A node on one data directory. With another it is another member, so it never votes twice in a term.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
@@ -57,23 +71,44 @@ pub(crate) struct Proposal {
     pub(crate) changes: Vec<Change>,
     #[serde(default)]
     pub(crate) decided_at: Timestamp,
+    /// `None` for what the Raft leader does unasked.
+    #[serde(default)]
+    pub(crate) reply: Option<Reply>,
 }
 
 /// Whether an entry changed the image.
 pub(crate) type Applied = bool;
 
+/// A running Raft, and what its stores share with the rest of the node.
+pub(crate) struct Started {
+    pub(crate) raft: Raft,
+    pub(crate) newest_entry: NewestEntry,
+    pub(crate) replies: Arc<Mutex<Replies>>,
+    /// True until the log has regained what it lost. The node must not vote meanwhile (rule 14).
+    pub(crate) awaits_refill: watch::Receiver<bool>,
+}
+
 pub(crate) async fn start(
     id: RaftId,
     directory: &Path,
+    stored: Stored,
     entries_between_snapshots: u64,
     peers: Arc<Peers>,
     images: watch::Sender<Image>,
     history: watch::Sender<History>,
-) -> io::Result<(Raft, NewestEntry)> {
+) -> io::Result<Started> {
+    stored.set_damage_aside(directory)?;
+    let log = LogStore::open(directory, &stored)?;
+    let state_machine = StateMachine::open(directory, images, history)?;
+    let (newest_entry, replies, awaits_refill) =
+        (log.newest.clone(), state_machine.replies.clone(), log.awaits_refill.clone());
     let config = Config {
         heartbeat_interval: HEARTBEAT_INTERVAL_MS,
         election_timeout_min: ELECTION_TIMEOUT_MS.start,
         election_timeout_max: ELECTION_TIMEOUT_MS.end,
+        enable_elect: !*awaits_refill.borrow(),
+        // Without this a leader never sends a follower what it once had.
+        allow_log_reversion: Some(true),
         enable_pre_vote: Some(true),
         // The commit index is not stored, so a restarted leader must win an election to learn it.
         enable_leader_restore: Some(false),
@@ -83,10 +118,18 @@ pub(crate) async fn start(
         ..Config::default()
     };
     let config = Arc::new(config.validate().map_err(io::Error::other)?);
-    let log = LogStore::open(&directory.join("log"))?;
-    let state_machine = StateMachine::open(directory, images, history)?;
-    let newest = log.newest.clone();
-    Ok((launch(id, config, Network(peers), log, state_machine).await.map_err(io::Error::other)?, newest))
+    let raft = launch(id, config, Network(peers), log, state_machine).await.map_err(io::Error::other)?;
+    if *awaits_refill.borrow() {
+        tokio::spawn(campaign_once_refilled(raft.clone(), awaits_refill.clone()));
+    }
+    Ok(Started { raft, newest_entry, replies, awaits_refill })
+}
+
+async fn campaign_once_refilled(raft: Raft, mut awaits_refill: watch::Receiver<bool>) {
+    if awaits_refill.wait_for(|awaits| !awaits).await.is_ok() {
+        tracing::info!("the Raft log is refilled, and this node votes again");
+        raft.runtime_config().elect(true);
+    }
 }
 
 /// Boxed, so that openraft is compiled once, here, and not again in each crate that awaits it.
@@ -114,32 +157,4 @@ impl fmt::Display for Proposal {
 }
 
 #[cfg(test)]
-mod tests {
-    use openraft::StorageError;
-    use openraft::testing::log::{StoreBuilder, Suite};
-    use tempfile::TempDir;
-
-    use super::*;
-
-    impl From<u64> for RaftId {
-        fn from(number: u64) -> Self {
-            Self { node: NodeId(number as i32), directory: DirectoryId::default() }
-        }
-    }
-
-    struct OnDisk;
-
-    impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for OnDisk {
-        async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
-            let directory = TempDir::new().unwrap();
-            let log = LogStore::open(&directory.path().join("log")).unwrap();
-            let state_machine = StateMachine::open(directory.path(), Default::default(), Default::default()).unwrap();
-            Ok((directory, log, state_machine))
-        }
-    }
-
-    #[tokio::test]
-    async fn the_store_passes_openrafts_suite() {
-        Suite::test_all(OnDisk).await.unwrap();
-    }
-}
+mod tests;

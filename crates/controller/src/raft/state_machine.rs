@@ -1,13 +1,13 @@
-//! Applies committed entries to the image, and keeps its snapshot in a plain file.
+//! Applies committed entries to the image.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
-use std::path::{Path, PathBuf};
+use std::io;
+use std::path::Path;
 use std::sync::Arc;
+use std::time::Instant;
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
-use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, SnapshotOf, StoredMembershipOf};
+use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use parking_lot::Mutex;
 use raftsman_ids::Timestamp;
@@ -15,19 +15,15 @@ use raftsman_metadata::Image;
 use tokio::sync::watch;
 
 use super::headroom::outlasting_descriptor_shortage;
-use super::{Applied, Proposal, Types};
-use crate::codec::{decode, encode};
+use super::{Applied, Proposal, Replies, Snapshot, SnapshotFile, Types};
 use crate::events::{self, Entry, Event, History};
-
-const SNAPSHOT_FILE: &str = "snapshot";
-
-type Snapshot = SnapshotOf<Types, Image>;
 
 pub(crate) struct StateMachine {
     applied: Snapshot,
     file: Arc<SnapshotFile>,
     images: watch::Sender<Image>,
     history: watch::Sender<History>,
+    pub(super) replies: Arc<Mutex<Replies>>,
 }
 
 impl StateMachine {
@@ -38,8 +34,8 @@ impl StateMachine {
     ) -> io::Result<Self> {
         let file = SnapshotFile::open(directory)?;
         let blank = || Snapshot { meta: SnapshotMetaOf::<Types>::default(), snapshot: Image::default() };
-        let applied = file.current.lock().clone().unwrap_or_else(blank);
-        let machine = Self { applied, file: Arc::new(file), images, history };
+        let applied = file.current().unwrap_or_else(blank);
+        let machine = Self { applied, file: Arc::new(file), images, history, replies: Arc::default() };
         machine.publish_snapshot();
         Ok(machine)
     }
@@ -64,13 +60,15 @@ impl StateMachine {
         }
     }
 
-    fn apply_proposal(&mut self, index: u64, Proposal { based_on, reason, changes, decided_at }: Proposal) -> Applied {
+    fn apply_proposal(&mut self, index: u64, proposal: Proposal) -> Applied {
+        let Proposal { based_on, reason, changes, decided_at, reply } = proposal;
         let image = &mut self.applied.snapshot;
         if based_on != image.version() {
             return false;
         }
         let events = events::of(image, &changes);
         changes.iter().for_each(|change| image.apply(change));
+        reply.into_iter().for_each(|reply| self.replies.lock().insert(Instant::now(), reply));
         self.images.send_replace(image.clone());
         self.tell(Entry { index, at: decided_at, reason, events });
         true
@@ -118,7 +116,7 @@ impl RaftStateMachine<Types> for StateMachine {
     }
 
     async fn get_current_snapshot(&mut self) -> io::Result<Option<Snapshot>> {
-        Ok(self.file.current.lock().clone())
+        Ok(self.file.current())
     }
 }
 
@@ -135,47 +133,5 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
         tokio::task::spawn_blocking(move || outlasting_descriptor_shortage(|| file.replace(snapshot.clone())))
             .await??;
         Ok(self.snapshot.clone())
-    }
-}
-
-/// A CRC-32C, then the snapshot's place in the log and the image.
-struct SnapshotFile {
-    directory: PathBuf,
-    writing: Mutex<()>,
-    current: Mutex<Option<Snapshot>>,
-}
-
-impl SnapshotFile {
-    fn open(directory: &Path) -> io::Result<Self> {
-        let path = directory.join(SNAPSHOT_FILE);
-        let current = path.try_exists()?.then(|| Self::read(&path)).transpose()?;
-        Ok(Self { directory: directory.to_owned(), writing: Mutex::default(), current: Mutex::new(current) })
-    }
-
-    fn read(path: &Path) -> io::Result<Snapshot> {
-        let bytes = fs::read(path)?;
-        let intact = bytes.split_first_chunk().filter(|(crc, body)| u32::from_be_bytes(**crc) == crc32c::crc32c(body));
-        let (_, body) = intact.ok_or_else(|| io::Error::other(format!("{} fails its checksum", path.display())))?;
-        let (meta, snapshot) = decode(body)?;
-        Ok(Snapshot { meta, snapshot })
-    }
-
-    fn replace(&self, snapshot: Snapshot) -> io::Result<()> {
-        let _writing = self.writing.lock();
-        // One that the leader sent may have overtaken one that was being built.
-        if self.current.lock().as_ref().is_some_and(|current| current.meta.last_log_id > snapshot.meta.last_log_id) {
-            return Ok(());
-        }
-        let body = encode(&(&snapshot.meta, &snapshot.snapshot));
-        let path = self.directory.join(SNAPSHOT_FILE);
-        let draft = path.with_extension("new");
-        let mut file = File::create(&draft)?;
-        file.write_all(&crc32c::crc32c(&body).to_be_bytes())?;
-        file.write_all(&body)?;
-        file.sync_all()?;
-        fs::rename(draft, path)?;
-        File::open(&self.directory)?.sync_all()?;
-        *self.current.lock() = Some(snapshot);
-        Ok(())
     }
 }

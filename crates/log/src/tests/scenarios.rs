@@ -220,7 +220,7 @@ fn a_failed_write_poisons_the_log() {
     assert!(matches!(bench.write_as(None, 0, "a=1"), Err(AppendError::Log(LogError::Write { .. }))));
     assert!(matches!(bench.write_as(None, 0, "a=1"), Err(AppendError::Log(LogError::Poisoned))));
     assert!(matches!(bench.log.plan_sync(SyncKind::Plain), Err(LogError::Poisoned)));
-    bench.log.delete().unwrap();
+    bench.log.abandon();
 }
 
 #[test]
@@ -241,8 +241,9 @@ fn the_jobs_of_a_deleted_log_leave_its_successor_alone() {
     let mut bench = filled();
     let sync = bench.log.plan_sync(SyncKind::Checkpoint).unwrap().unwrap();
     let Ok(Read::Cold(read)) = bench.log.read(Offset(0), Offset(30), 1, true) else { panic!("the read is cold") };
-    bench.log.delete().unwrap();
-    LogDir::new(bench.root.path()).empty_trash().unwrap();
+    bench.log.abandon();
+    let dir = LogDir::new(bench.root.path());
+    dir.discard(&TopicPartition::parse("orders-0").unwrap()).and_then(|()| dir.empty_trash()).unwrap();
     assert_eq!(fs::read_dir(bench.root.path().join("trash")).unwrap().count(), 0);
 
     bench.reopen(false);

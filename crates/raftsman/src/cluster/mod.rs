@@ -2,6 +2,7 @@
 
 mod elect;
 mod rebalance;
+mod recover;
 mod watch;
 
 use anyhow::ensure;
@@ -37,17 +38,20 @@ enum Command {
     Rebalance(rebalance::Args),
     /// Hand the lead to preferred replicas or, with --unclean, bring offline partitions back
     ElectLeaders(elect::Args),
+    /// Make a stopped node the only voter, when most controllers' disks are lost for good
+    Recover(recover::Args),
 }
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
-    let admin = AdminClient::new(args.admin)?;
+    let admin = || AdminClient::new(args.admin);
     match args.command {
-        Command::Status => status(admin, args.output).await,
-        Command::Health => health(admin, args.output).await,
-        Command::Watch(watch) => watch.run(admin, args.output).await,
-        Command::Rebalance(rebalance) => rebalance.run(admin, args.output).await,
-        Command::ElectLeaders(elect) => elect.run(admin, args.output).await,
+        Command::Status => status(admin()?, args.output).await,
+        Command::Health => health(admin()?, args.output).await,
+        Command::Watch(watch) => watch.run(admin()?, args.output).await,
+        Command::Rebalance(rebalance) => rebalance.run(admin()?, args.output).await,
+        Command::ElectLeaders(elect) => elect.run(admin()?, args.output).await,
+        Command::Recover(recover) => recover.run(args.output),
     }
 }
 

@@ -9,18 +9,18 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use raftsman_controller::RAFT_DIRECTORY as RAFT;
 use raftsman_ids::{ClusterId, DirectoryId, NodeId};
 use raftsman_log::{LogDir, replace_file};
 
 use super::properties;
 
 const META: &str = "meta.properties";
-const RAFT: &str = "raft";
 /// Rises when the layout changes so that an older release could not read it.
 const FORMAT_VERSION: u32 = 1;
 
 /// A directory that no other process uses for as long as this lives.
-pub(super) struct DataDir {
+pub(crate) struct DataDir {
     path: PathBuf,
     meta: Meta,
     _lock: File,
@@ -37,24 +37,34 @@ impl DataDir {
     /// Opens the directory of `node`, or durably makes a blank one its own. One that is refused is left as it was.
     pub(super) fn open(path: &Path, node: NodeId) -> anyhow::Result<Self> {
         let open = || {
-            let lock = lock(path)?;
+            let lock = lock(path, "each node needs its own --data-dir")?;
             let meta = if path.join(META).try_exists()? { recognise(path, node)? } else { claim(path, node)? };
             anyhow::Ok(Self { path: path.to_owned(), meta, _lock: lock })
         };
         open().with_context(|| format!("cannot use the data directory {}", path.display()))
     }
 
-    pub(super) fn id(&self) -> DirectoryId {
+    /// Opens a stopped node's directory, whichever node that is.
+    pub(crate) fn open_existing(path: &Path) -> anyhow::Result<Self> {
+        let open = || {
+            ensure!(path.join(META).try_exists()?, "it has no {META}, so it is no node's data directory");
+            let lock = lock(path, "stop the node first")?;
+            Ok(Self { path: path.to_owned(), meta: Meta::read(path).context(META)?, _lock: lock })
+        };
+        open().with_context(|| format!("cannot use the data directory {}", path.display()))
+    }
+
+    pub(crate) fn node(&self) -> NodeId {
+        self.meta.node
+    }
+
+    pub(crate) fn id(&self) -> DirectoryId {
         self.meta.directory
     }
 
     /// The cluster that the directory belonged to when it was opened.
-    pub(super) fn cluster_id(&self) -> Option<ClusterId> {
+    pub(crate) fn cluster_id(&self) -> Option<ClusterId> {
         self.meta.cluster
-    }
-
-    pub(super) fn raft(&self) -> PathBuf {
-        self.path.join(RAFT)
     }
 
     /// Durably ties the directory to a cluster.
@@ -64,13 +74,13 @@ impl DataDir {
 }
 
 /// Locks the directory itself, so that no file is left in one that is then refused.
-fn lock(path: &Path) -> anyhow::Result<File> {
+fn lock(path: &Path, advice: &str) -> anyhow::Result<File> {
     ensure!(!path.is_file(), "it is a file");
     create_durably(&std::path::absolute(path)?)?;
     let directory = File::open(path)?;
     match directory.try_lock() {
         Ok(()) => Ok(directory),
-        Err(TryLockError::WouldBlock) => bail!("another process has locked it; each node needs its own --data-dir"),
+        Err(TryLockError::WouldBlock) => bail!("another process has locked it; {advice}"),
         Err(TryLockError::Error(error)) => Err(error).context("cannot lock it"),
     }
 }
@@ -102,7 +112,7 @@ fn claim(path: &Path, node: NodeId) -> anyhow::Result<Meta> {
     let raft = path.join(RAFT);
     let partition = LogDir::new(path).list()?.first().map(|(partition, _)| partition.to_string());
     let raft_state = fs::read_dir(&raft).is_ok_and(|mut entries| entries.next().is_some()).then(|| RAFT.to_owned());
-    // A cluster that has never heard of these partitions would delete them.
+    // This is more likely a lost file than a new node, and a new identity would cost the node its vote and its replicas.
     if let Some(data) = partition.or(raft_state) {
         bail!("it holds {data}/ but no {META} to say whose that is; restore the file, or use an empty directory");
     }

@@ -19,6 +19,7 @@ use tracing::{error, info};
 
 pub(crate) use self::config::KAFKA_PREFIX;
 use self::config::{Config, Role, Variables, Voter};
+pub(crate) use self::data_dir::DataDir;
 use self::process::LogFormat;
 use crate::arguments::key_value;
 use crate::interrupt::{HANGUP_STATUS, StopSignals};

@@ -90,13 +90,14 @@ impl Parts {
                 Voters::Named(voters) => voters.clone(),
                 Voters::Bootstrap(addresses) => raftsman_controller::identify(&connector, addresses).await,
             },
-            directory: directory.raft(),
+            data_dir: config.data_dir.clone(),
+            cluster_id: directory.cluster_id(),
             settings: config.settings.clone(),
             connector,
         };
         let (entrance, authorizer, broker) = (security.peer.clone(), security.authorizer.clone(), self.broker.clone());
         let started = control.spawn(async move {
-            let failure = format!("cannot open the Raft store in {}", controller_config.directory.display());
+            let failure = format!("cannot open the Raft store in {}", controller_config.data_dir.display());
             let connections = peer_listener::spawn(peer_port.listen()?, entrance, authorizer, broker);
             Controller::start(controller_config, connections).await.context(failure)
         });
@@ -113,7 +114,7 @@ impl Parts {
         controller: &Controller,
         client_ports: Vec<Port>,
     ) -> anyhow::Result<Infallible> {
-        let cluster = async { Ok(controller.find_cluster(directory.cluster_id(), |id| directory.enter(id)).await?) };
+        let cluster = async { Ok(controller.find_cluster(|id| directory.enter(id)).await?) };
         let (cluster, storage) = tokio::try_join!(cluster, recover(config))?;
         let registered = controller.register(storage.as_ref().and_then(Storage::clean_stop)).await;
         let epoch = registered.with_context(|| format!("node {} cannot join cluster {cluster}", config.node.id))?;

@@ -1,5 +1,6 @@
 //! `raftsman topic`: topics and their configs.
 
+mod adopt;
 mod delete_records;
 mod text;
 
@@ -48,6 +49,8 @@ enum Command {
     Delete(Delete),
     /// Delete a topic's oldest records for good
     DeleteRecords(delete_records::Args),
+    /// Make a topic of partition directories that brokers have set aside
+    Adopt(adopt::Args),
 }
 
 #[derive(clap::Args)]
@@ -122,6 +125,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         Command::Alter(alter) => alter.run(admin, output).await,
         Command::Delete(delete) => delete.run(admin, output).await,
         Command::DeleteRecords(delete) => delete.run(admin, output).await,
+        Command::Adopt(adopt) => return adopt.run(admin, output).await,
     };
     outcome.map_err(with_next_step)
 }

@@ -1,0 +1,148 @@
+//! The partition directories that no replica has open. Each is opened, deleted on a recorded decision, or set aside
+//! (rule 13).
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftsman_controller::decide::FinishDirectoryTasks;
+use raftsman_ids::{LeaderEpoch, PartitionId, Timestamp, TopicId, TopicPartition};
+use raftsman_log::{LogConfig, LogError};
+use raftsman_metadata::{DirectoryTask, Image};
+use tracing::{error, info, warn};
+
+use crate::blocking;
+use crate::node::Node;
+use crate::replica::Replica;
+use crate::storage::Recovered;
+
+const RETRY_PAUSE: Duration = Duration::from_millis(100);
+
+/// Every method blocks.
+pub(crate) struct Directories {
+    node: Arc<Node>,
+    /// `None` for a log that has no topic id, or would not open.
+    unclaimed: BTreeMap<TopicPartition, Option<Recovered>>,
+}
+
+/// A closed log that has to leave its place.
+struct Unassigned {
+    name: TopicPartition,
+    topic: Option<TopicId>,
+    reached_epoch: Option<LeaderEpoch>,
+}
+
+impl Directories {
+    pub(crate) fn new(node: Arc<Node>, unclaimed: BTreeMap<TopicPartition, Option<Recovered>>) -> Self {
+        Self { node, unclaimed }
+    }
+
+    /// Deletes or sets aside the directories of `dropped`, and those unclaimed ones that `image` does not assign here.
+    /// Returns whether there were any.
+    pub(crate) fn clear(&mut self, image: &Image, dropped: &[Arc<Replica>]) -> bool {
+        let of_replica = |replica: &Arc<Replica>| Unassigned {
+            name: replica.name.clone(),
+            topic: Some(replica.id.topic),
+            reached_epoch: replica.abandon(),
+        };
+        let mut unassigned: Vec<Unassigned> = dropped.iter().map(of_replica).collect();
+        self.unclaimed.retain(|name, recovered| {
+            let stored = || self.node.disk.logs.topic_id_of(name).unwrap_or_default();
+            let topic = recovered.as_ref().map(|recovered| recovered.topic).or_else(stored);
+            let namesake = image.topic_named(&name.topic).filter(|now| topic.is_none_or(|topic| topic == now.id));
+            let partition = namesake.and_then(|namesake| namesake.partition(name.index));
+            let is_assigned = partition.is_some_and(|partition| partition.replicas.contains(&self.node.id));
+            if !is_assigned {
+                let reached_epoch = recovered.as_mut().and_then(|recovered| recovered.log.abandon());
+                unassigned.push(Unassigned { name: name.clone(), topic, reached_epoch });
+            }
+            is_assigned
+        });
+        self.dispose_of(image, &unassigned);
+        !unassigned.is_empty()
+    }
+
+    /// Opens the log of an assigned partition: the one in its place, the stray that it is to adopt, or a new one.
+    pub(crate) fn claim(
+        &mut self,
+        image: &Image,
+        id: PartitionId,
+        name: &TopicPartition,
+        config: &Arc<LogConfig>,
+    ) -> Result<Recovered, LogError> {
+        let opened = self.unclaimed.remove(name).flatten().map_or_else(|| self.open(image, id, name, config), Ok);
+        opened.inspect_err(|_| _ = self.unclaimed.insert(name.clone(), None))
+    }
+
+    fn open(
+        &self,
+        image: &Image,
+        id: PartitionId,
+        name: &TopicPartition,
+        config: &Arc<LogConfig>,
+    ) -> Result<Recovered, LogError> {
+        let disk = &self.node.disk;
+        if let Some(DirectoryTask::Adopt { path }) = image.directory_tasks().get(self.node.id, id) {
+            disk.logs.adopt(path, name, Timestamp::now())?;
+        }
+        let open = || disk.open(name, id.topic, config.clone(), false);
+        open().or_else(|error| match error {
+            LogError::OtherTopic { found, .. } => {
+                self.dispose_of(image, &[Unassigned { name: name.clone(), topic: Some(found), reached_epoch: None }]);
+                open()
+            }
+            error => Err(error),
+        })
+    }
+
+    fn dispose_of(&self, image: &Image, unassigned: &[Unassigned]) {
+        let (disk, mut deleted, mut strays) = (&self.node.disk, Vec::new(), Vec::new());
+        for Unassigned { name, topic, reached_epoch } in unassigned {
+            let is_deleted = match *topic {
+                Some(topic) => {
+                    let task = image.directory_tasks().get(self.node.id, PartitionId { topic, index: name.index });
+                    task.is_some_and(|task| task.deletes(*reached_epoch))
+                }
+                // A power cut leaves a new log like this.
+                None => disk.logs.is_blank(name),
+            };
+            let outcome = match is_deleted {
+                true => disk.logs.discard(name).map(|()| deleted.push(name)),
+                false => disk.logs.set_aside(name, Timestamp::now()).map(|path| strays.push(path)),
+            };
+            outcome.unwrap_or_else(|error| error!("{name} is not assigned here, and cannot be moved away: {error}"));
+        }
+        if let Some(first) = deleted.first() {
+            info!("deleted {} replicas that are no longer assigned here, {first} among them", deleted.len());
+        }
+        if let Some(first) = strays.first() {
+            warn!(
+                "set aside {} partition directories that the cluster has neither assigned here nor deleted, {first} among \
+                 them; `raftsman topic adopt` makes a topic of them",
+                strays.len()
+            );
+        }
+        let names: BTreeSet<TopicPartition> = unassigned.iter().map(|one| one.name.clone()).collect();
+        for file in [&disk.high_watermarks, &disk.cleaner_offsets].into_iter().filter(|_| !names.is_empty()) {
+            file.forget(&names).unwrap_or_else(|error| error!("cannot drop removed replicas' offsets: {error}"));
+        }
+    }
+}
+
+/// Tells the controller which directory tasks this broker has done, so that the image can forget them.
+pub(crate) async fn report_done(node: Arc<Node>) {
+    let mut unreported = 0;
+    loop {
+        let image = node.view_since(unreported).await.image.clone();
+        if image.directory_tasks().has_any_for(node.id) {
+            // A deleted directory that a power cut brought back would be a stray once its task is forgotten.
+            let logs = node.disk.logs.clone();
+            let done = FinishDirectoryTasks { node: node.id, broker_epoch: node.epoch, through: image.version() };
+            if blocking(move || logs.sync()).await.is_err() || node.submit(done).await.is_err() {
+                tokio::time::sleep(RETRY_PAUSE).await;
+                continue;
+            }
+        }
+        unreported = image.version() + 1;
+    }
+}

@@ -1,0 +1,154 @@
+//! Reading a node's Raft state without changing it, to find out whether it is whole (rule 14).
+
+use std::fs;
+use std::io::{self, ErrorKind};
+use std::path::Path;
+
+use openraft::{EntryPayload, LogIdOptionExt};
+use raftsman_ids::Timestamp;
+use raftsman_metadata::Image;
+
+use super::log_store::{LOG, Tree};
+use super::snapshot_file::{SNAPSHOT, SnapshotFile};
+use super::synced::Synced;
+use super::{Entry, LogId, Proposal, Snapshot, Vote};
+
+/// sled repairs what it opens, so it is shown a copy.
+const LOG_COPY: &str = "log.copy";
+/// The extension of a log or snapshot that could not be read. The latest of each is kept for an operator.
+const DAMAGED: &str = "damaged";
+
+/// What can be read of a node's `raft/`.
+pub(crate) struct Stored {
+    snapshot: Option<Snapshot>,
+    /// Those that follow the snapshot without a gap.
+    entries: Vec<Entry>,
+    vote: Option<Vote>,
+    /// `None` if the file is missing or damaged.
+    synced: Option<Synced>,
+    /// Why the log or the snapshot cannot be used as it is.
+    pub(crate) damage: Option<String>,
+}
+
+impl Stored {
+    /// It blocks.
+    pub(crate) fn read(directory: &Path) -> io::Result<Self> {
+        let synced = Synced::read(directory)?;
+        let mut stored = Self { snapshot: None, entries: Vec::new(), vote: None, synced, damage: None };
+        match SnapshotFile::read(directory) {
+            Err(error) if error.kind() == ErrorKind::InvalidData => stored.damage = Some(error.to_string()),
+            outcome => stored.snapshot = outcome?,
+        }
+        let (log, copy) = (directory.join(LOG), directory.join(LOG_COPY));
+        if log.try_exists()? {
+            remove(&copy)?;
+            copy_tree(&log, &copy)?;
+            if let Err(error) = stored.read_log(&copy) {
+                stored.damage.get_or_insert(format!("the Raft log cannot be read: {error}"));
+            }
+            remove(&copy)?;
+        }
+        Ok(stored)
+    }
+
+    fn read_log(&mut self, path: &Path) -> io::Result<()> {
+        let tree = Tree::open(path)?;
+        self.vote = tree.vote()?;
+        let (mut next, covered) = (tree.purged()?.next_index(), self.snapshot_end().next_index());
+        if next > covered {
+            return Err(io::Error::other(format!("it begins at entry {next}, and no snapshot holds those before")));
+        }
+        for entry in tree.entries(..) {
+            let entry = entry?;
+            if entry.log_id.index != next {
+                return Err(io::Error::other(format!("entry {next} is missing")));
+            }
+            self.entries.extend((next >= covered).then_some(entry));
+            next += 1;
+        }
+        Ok(())
+    }
+
+    fn snapshot_end(&self) -> Option<LogId> {
+        self.snapshot.as_ref()?.meta.last_log_id
+    }
+
+    /// The last entry that can be read.
+    pub(crate) fn last(&self) -> Option<LogId> {
+        self.entries.last().map(|entry| entry.log_id).or(self.snapshot_end())
+    }
+
+    /// The last entry that is known to have been synced here.
+    pub(crate) fn last_synced(&self) -> Option<LogId> {
+        self.synced.and_then(|synced| synced.last).max(self.last())
+    }
+
+    /// The last entry that Raft would start with. A damaged log is not used at all.
+    pub(crate) fn last_usable(&self) -> Option<LogId> {
+        if self.damage.is_some() { self.snapshot_end() } else { self.last() }
+    }
+
+    /// Whether there is a record of all that this node has promised to others, however much of it is left.
+    pub(crate) fn knows_what_was_synced(&self) -> bool {
+        self.synced.is_some()
+    }
+
+    /// The latest vote of which there is any trace. `cluster recover` leaves its own only in the snapshot.
+    pub(crate) fn vote(&self) -> Option<Vote> {
+        let of_snapshot = self.snapshot_end().map(|id| Vote { leader_id: id.leader_id, committed: false });
+        let votes = [self.vote, self.synced.and_then(|synced| synced.vote), of_snapshot];
+        votes.into_iter().flatten().max_by_key(|vote| (vote.leader_id, vote.committed))
+    }
+
+    pub(crate) fn last_decided_at(&self) -> Option<Timestamp> {
+        self.proposals().next_back().map(|proposal| proposal.decided_at)
+    }
+
+    fn proposals(&self) -> impl DoubleEndedIterator<Item = &Proposal> {
+        self.entries.iter().filter_map(|entry| match &entry.payload {
+            EntryPayload::Normal(proposal) => Some(proposal),
+            EntryPayload::Blank | EntryPayload::Membership(_) => None,
+        })
+    }
+
+    /// The image after every entry, committed or not.
+    pub(crate) fn image(&self) -> Image {
+        let mut image = self.snapshot.as_ref().map(|snapshot| snapshot.snapshot.clone()).unwrap_or_default();
+        for proposal in self.proposals() {
+            if proposal.based_on == image.version() {
+                proposal.changes.iter().for_each(|change| image.apply(change));
+            }
+        }
+        image
+    }
+
+    /// Moves a damaged log out of Raft's way, and then the snapshot if that is damaged too. It blocks.
+    pub(super) fn set_damage_aside(&self, directory: &Path) -> io::Result<()> {
+        let names = [Some(LOG), self.snapshot.is_none().then_some(SNAPSHOT)];
+        for path in names.into_iter().flatten().map(|name| directory.join(name)) {
+            if self.damage.is_some() && path.try_exists()? {
+                remove(&path.with_extension(DAMAGED))?;
+                fs::rename(&path, path.with_extension(DAMAGED))?;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+    if !from.is_dir() {
+        return fs::copy(from, to).map(drop);
+    }
+    fs::create_dir(to)?;
+    fs::read_dir(from)?.try_for_each(|entry| {
+        let name = entry?.file_name();
+        copy_tree(&from.join(&name), &to.join(&name))
+    })
+}
+
+fn remove(path: &Path) -> io::Result<()> {
+    match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        outcome => outcome,
+    }
+}

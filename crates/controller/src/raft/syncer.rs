@@ -1,0 +1,91 @@
+//! The thread that syncs the Raft log, so that a slow disk does not hold up Raft's heartbeats.
+
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, mpsc};
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::LogId;
+use super::headroom::outlasting_descriptor_shortage;
+use super::synced::{Synced, SyncedFile};
+
+pub(super) type OnSynced = Box<dyn FnOnce(io::Result<()>) + Send>;
+
+pub(super) struct Syncer {
+    pub(super) sled: SledFiles,
+    pub(super) file: SyncedFile,
+    /// What sled has been given, and so what the next sync makes durable.
+    pub(super) written: Arc<Mutex<Synced>>,
+    /// The last entry that the log had before it was damaged, until it has as much again.
+    pub(super) lost: Option<LogId>,
+    pub(super) awaits_refill: watch::Sender<bool>,
+}
+
+impl Syncer {
+    /// One sync answers all who were waiting when it began. After a failure nothing is answered with success.
+    pub(super) fn serve(mut self, requests: &mpsc::Receiver<OnSynced>) {
+        while let Ok(first) = requests.recv() {
+            let waiting: Vec<OnSynced> = std::iter::once(first).chain(requests.try_iter()).collect();
+            if let Err(error) = outlasting_descriptor_shortage(|| self.sync()) {
+                return waiting.into_iter().for_each(|then| then(Err(io::Error::new(error.kind(), error.to_string()))));
+            }
+            waiting.into_iter().for_each(|then| then(Ok(())));
+        }
+    }
+
+    fn sync(&mut self) -> io::Result<()> {
+        let written = *self.written.lock();
+        self.sled.sync()?;
+        self.file.store(Synced { last: written.last.max(self.lost), ..written })?;
+        if self.lost.take_if(|lost| written.last >= Some(*lost)).is_some() {
+            self.awaits_refill.send_replace(false);
+        }
+        Ok(())
+    }
+}
+
+/// Does what sled's `flush` does not. On Linux that is `sync_file_range`, which leaves the disk's cache and the
+/// file's size alone, and it never syncs the files in `blobs/` that hold large pages.
+pub(super) struct SledFiles {
+    db: sled::Db,
+    main_file: File,
+    blobs: PathBuf,
+    /// With their sizes, since one may have been seen while it was still being written.
+    synced_blobs: HashSet<(PathBuf, u64)>,
+}
+
+impl SledFiles {
+    pub(super) fn new(db: sled::Db, directory: &Path) -> io::Result<Self> {
+        let files = fs::read_dir(directory)?.map(|entry| entry.map(|entry| entry.path()));
+        for path in files.chain(directory.ancestors().take(2).map(|path| Ok(path.to_owned()))) {
+            sync_if_present(&path?)?;
+        }
+        let main_file = File::open(directory.join("db"))?;
+        Ok(Self { db, main_file, blobs: directory.join("blobs"), synced_blobs: HashSet::new() })
+    }
+
+    pub(super) fn sync(&mut self) -> io::Result<()> {
+        self.db.flush()?;
+        let blobs =
+            fs::read_dir(&self.blobs)?.flatten().filter_map(|blob| Some((blob.path(), blob.metadata().ok()?.len())));
+        let blobs: HashSet<(PathBuf, u64)> = blobs.collect();
+        if !blobs.is_subset(&self.synced_blobs) {
+            let fresh = blobs.difference(&self.synced_blobs).map(|(path, _)| path);
+            fresh.chain([&self.blobs]).try_for_each(|path| sync_if_present(path))?;
+        }
+        self.synced_blobs = blobs;
+        self.main_file.sync_data()
+    }
+}
+
+/// sled removes files that it no longer needs at any time.
+fn sync_if_present(path: &Path) -> io::Result<()> {
+    match File::open(path) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
+        file => file?.sync_all(),
+    }
+}

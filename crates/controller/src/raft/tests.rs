@@ -1,0 +1,78 @@
+use std::fs;
+
+use openraft::StorageError;
+use openraft::entry::RaftEntry;
+use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
+use openraft::testing::log::{StoreBuilder, Suite};
+use tempfile::TempDir;
+
+use super::*;
+
+impl From<u64> for RaftId {
+    fn from(number: u64) -> Self {
+        Self { node: NodeId(number as i32), directory: DirectoryId::default() }
+    }
+}
+
+fn open(directory: &Path) -> LogStore {
+    LogStore::open(directory, &Stored::read(directory).unwrap()).unwrap()
+}
+
+struct OnDisk;
+
+impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for OnDisk {
+    async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
+        let directory = TempDir::new().unwrap();
+        let log = open(directory.path());
+        let state_machine = StateMachine::open(directory.path(), Default::default(), Default::default()).unwrap();
+        Ok((directory, log, state_machine))
+    }
+}
+
+#[tokio::test]
+async fn the_store_passes_openrafts_suite() {
+    Suite::test_all(OnDisk).await.unwrap();
+}
+
+fn log_id(index: u64) -> LogId {
+    LogId::new(Vote::new(1, RaftId::from(1)).leader_id, index)
+}
+
+/// Entries 0 to 19, each synced by itself, and then a vote.
+async fn filled(directory: &Path) -> (LogStore, Vote) {
+    let (mut log, vote) = (open(directory), Vote::new(7, RaftId::from(2)));
+    for index in 0..20 {
+        log.blocking_append([Entry::new_blank(log_id(index))]).await.unwrap();
+    }
+    log.save_vote(&vote).await.unwrap();
+    (log, vote)
+}
+
+#[tokio::test]
+async fn rule_14_no_flipped_bit_loses_an_entry_or_the_vote_unnoticed() {
+    let directory = TempDir::new().unwrap();
+    let (_log, vote) = filled(directory.path()).await;
+    let path = directory.path().join("log/db");
+    let sound = fs::read(&path).unwrap();
+    let (mut random, used) = (fastrand::Rng::with_seed(1), sound.iter().rposition(|byte| *byte != 0).unwrap());
+    let mut losses = 0;
+    for _ in 0..150 {
+        let mut damaged = sound.clone();
+        damaged[random.usize(..=used)] ^= 1 << random.u8(..8);
+        fs::write(&path, &damaged).unwrap();
+        let stored = Stored::read(directory.path()).unwrap();
+        assert_eq!((stored.last_synced(), stored.vote()), (Some(log_id(19)), Some(vote)));
+        assert!(fs::read(&path).unwrap() == damaged);
+        losses += usize::from(stored.last_usable() < stored.last_synced());
+    }
+    assert!(losses > 50, "only {losses} flips cost an entry");
+}
+
+#[tokio::test]
+async fn rule_14_a_truncation_is_not_taken_for_damage() {
+    let directory = TempDir::new().unwrap();
+    let (mut log, _) = filled(directory.path()).await;
+    log.truncate_after(Some(log_id(4))).await.unwrap();
+    let stored = Stored::read(directory.path()).unwrap();
+    assert_eq!((stored.last_usable(), stored.last_synced()), (Some(log_id(4)), Some(log_id(4))));
+}
