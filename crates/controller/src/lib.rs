@@ -23,7 +23,7 @@ mod store;
 mod submit;
 
 pub use controller::{Config, Controller, Ending};
-pub use question::{AskReplicas, Question, ReplicaReport, ReplicaReports};
+pub use question::{AskReplicas, ClientKey, Question, ReplicaReport, ReplicaReports};
 pub use recover::Survivor;
 pub use startup::{StartupError, identify};
 pub use status::{Member, Status};

@@ -58,6 +58,19 @@ pub struct ReplicaReport {
     /// `None` unless it leads, and its high watermark has reached all that an earlier leader may have committed.
     #[serde(default)]
     pub last_stable_offset: Option<Offset>,
+    /// The clients that asked for the latest offset, if it is still the same.
+    pub tailers: Vec<ClientKey>,
+}
+
+/// A checksum of a client's id and host, which is all that ties a request for offsets to a group's member.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ClientKey(u32);
+
+impl ClientKey {
+    /// `client_host` is as DescribeGroups gives it.
+    pub fn new(client_id: &str, client_host: &str) -> Self {
+        Self(crc32c::crc32c(&encode(&(client_id, client_host))))
+    }
 }
 
 pub type ReplicaReports = BTreeMap<(PartitionId, NodeId), ReplicaReport>;

@@ -8,7 +8,7 @@ use raftsman_tests::{Cluster, until, until_eq};
 use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 
 use super::metrics::values;
-use super::{SHORT_WINDOW, append, commit, stuck_member};
+use super::{SHORT_WINDOW, append, commit, member_from, stuck_member};
 use crate::{assert_contains, running, with_one_voter};
 
 /// The LAG and HEALTH of the only group.
@@ -50,6 +50,28 @@ fn a_group_is_ok_then_stopped_then_stalled() {
         values(&cluster, &format!("raftsman_consumergroup_partition_health{{{labels}}}"))
     };
     until_eq(|| [health("t", "stalled"), health("former", "stopped")], [[1.0], [1.0]]);
+}
+
+#[test]
+fn a_member_that_starts_at_the_end_is_not_stalled_by_older_records() {
+    let cluster = with_one_voter(1, &[SHORT_WINDOW]);
+    cluster.create_topic("t", "1", &[]);
+    append(&cluster, "t", 2);
+    let health = |group: &str| {
+        let described = cluster.try_run(&format!("group describe {group}")).unwrap_or_default();
+        described.split_whitespace().skip_while(|word| *word != "Health:").nth(1).unwrap_or_default().to_owned()
+    };
+    let _tailing = member_from(&cluster, "tailing", "t", "latest");
+    until_eq(|| health("tailing"), "unknown");
+    // A later group shows that a whole window has passed.
+    cluster.create_topic("other", "1", &[]);
+    append(&cluster, "other", 1);
+    let _stuck = stuck_member(&cluster, "stuck", "other");
+    until_eq(|| health("stuck"), "stalled");
+    assert_eq!(health("tailing"), "unknown");
+
+    append(&cluster, "t", 1);
+    until_eq(|| health("tailing"), "stalled");
 }
 
 #[test]

@@ -46,7 +46,12 @@ fn commit(cluster: &Cluster, group: &str, topic: &str, offset: i64) {
 
 /// A member that holds its partitions, and commits nothing.
 fn stuck_member(cluster: &Cluster, group: &str, topic: &str) -> BaseConsumer {
+    member_from(cluster, group, topic, "earliest")
+}
+
+fn member_from(cluster: &Cluster, group: &str, topic: &str, auto_offset_reset: &str) -> BaseConsumer {
     let mut config = cluster.client_config();
+    config.set("auto.offset.reset", auto_offset_reset);
     let member: BaseConsumer = config.set("group.id", group).set("enable.auto.commit", "false").create().unwrap();
     member.subscribe(&[topic]).unwrap();
     until("a member is assigned partitions", || {

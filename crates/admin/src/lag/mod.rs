@@ -8,7 +8,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use raftsman_broker::questions::{DescribeGroup, Failure, GroupListing, GroupReport};
-use raftsman_controller::Question;
+use raftsman_controller::{ClientKey, Question};
 use raftsman_coordinator::GroupState;
 use raftsman_ids::{Offset, Timestamp, TopicPartition};
 use raftsman_metadata::Image;
@@ -63,6 +63,9 @@ pub(crate) struct Assessment {
 pub(crate) struct Standing {
     pub(crate) committed: Option<Offset>,
     pub(crate) member: String,
+    pub(crate) client: Option<ClientKey>,
+    /// It has committed nothing, and its member may have started at the log's present end.
+    pub(crate) may_be_tailing: bool,
     pub(crate) end: Option<Offset>,
     pub(crate) unread: Unread,
     pub(crate) verdict: Verdict,
@@ -121,8 +124,10 @@ impl Assessment {
             partitions.entry(name.clone()).or_default().committed = Some(*offset).filter(|offset| offset.0 >= 0);
         }
         for member in &report.members {
+            let client = ClientKey::new(&member.client_id, &member.client_host);
             for name in &member.partitions {
-                partitions.entry(name.clone()).or_default().member.clone_from(&member.member_id);
+                let standing = partitions.entry(name.clone()).or_default();
+                (standing.member, standing.client) = (member.member_id.clone(), Some(client));
             }
         }
         let committed = partitions.iter().filter(|(_, standing)| standing.committed.is_some());
@@ -176,7 +181,7 @@ impl Standing {
     ///
     /// A group that has not gone past an open transaction is taken to wait for it, as `read_committed` does.
     fn readable_end(&self) -> Option<Offset> {
-        let position = self.position()?;
+        let position = self.position().filter(|_| !self.may_be_tailing)?;
         let end = self.last_stable.filter(|stable| position <= *stable).or(self.end)?;
         let next = match self.unread {
             Unread::Nothing => return None,

@@ -132,6 +132,8 @@ impl Admin {
             (standing.start, standing.has_aborts) = (report.start, report.has_aborts);
             if standing.committed.unwrap_or_default().max(report.start) >= report.high_watermark {
                 standing.unread = Unread::Nothing;
+            } else if standing.committed.is_none() {
+                standing.may_be_tailing = standing.client.is_some_and(|client| report.tailers.contains(&client));
             }
         }
         let matters =
@@ -145,6 +147,10 @@ impl Admin {
             let all = self.lag.0.lock();
             let tracked = all.get(&report.listing.id);
             for (name, standing) in partitions.iter_mut().filter(|(_, one)| one.unread == Unread::Unknown) {
+                standing.may_be_tailing |= tracked.is_some_and(|tracked| tracked.was_tailing(name, standing));
+                if standing.may_be_tailing {
+                    continue;
+                }
                 let Some(place) = id_of(image, name).zip(standing.end.and(standing.position())) else { continue };
                 // Where no member reads, one look decides, so it must be a close one.
                 match tracked.and_then(|tracked| tracked.unread_at(name, standing)) {

@@ -30,6 +30,8 @@ struct Followed {
     start: Offset,
     end: Offset,
     unread: Unread,
+    /// The member that may have started at `end`. A new leader would not know of it.
+    tailing_member: Option<String>,
 }
 
 impl Tracked {
@@ -52,6 +54,13 @@ impl Tracked {
         Some(if may_be_deleted || may_be_outdated { Unread::Unknown } else { followed.unread })
     }
 
+    pub(super) fn was_tailing(&self, name: &TopicPartition, standing: &Standing) -> bool {
+        self.partitions.get(name).is_some_and(|followed| {
+            (standing.committed, standing.end) == (None, Some(followed.end))
+                && followed.tailing_member.as_ref() == Some(&standing.member)
+        })
+    }
+
     /// A group that is rebalancing shows no assignments, and so none of the partitions that it has yet to commit.
     pub(super) fn recall_uncommitted(&self, group: &mut Assessment) {
         if !group.report.members.is_empty() && group.report.listing.state != GroupState::Stable.name() {
@@ -67,7 +76,9 @@ impl Tracked {
             self.read_by = read.end;
             self.record(group, span);
         }
-        for (name, standing) in group.partitions.iter_mut().filter(|(_, standing)| standing.last_stable.is_some()) {
+        // Another client of the same name may have asked for the end, so a tailing member is not known to be well.
+        let can_be_judged = |standing: &Standing| standing.last_stable.is_some() && !standing.may_be_tailing;
+        for (name, standing) in group.partitions.iter_mut().filter(|(_, standing)| can_be_judged(standing)) {
             standing.verdict = self.partitions.get(name).map(|followed| followed.window.verdict()).unwrap_or_default();
         }
     }
@@ -95,14 +106,19 @@ impl Tracked {
                 // A group may keep offsets in a topic that it no longer reads.
                 has_members: if is_shared_out { !standing.member.is_empty() } else { members > 0 },
             };
+            let tailing_member = standing.may_be_tailing.then(|| standing.member.clone());
             if let Some(followed) = self.partitions.get_mut(name) {
+                followed.tailing_member = tailing_member;
                 has_changed |= (followed.committed, followed.end) != (committed, end);
                 (followed.committed, followed.start, followed.end, followed.unread) = (committed, start, end, unread);
                 followed.window.observe(sample);
             } else {
                 has_changed = true;
                 let window = Window::new(span, sample);
-                self.partitions.insert(name.clone(), Followed { window, committed, first_start, start, end, unread });
+                self.partitions.insert(
+                    name.clone(),
+                    Followed { window, committed, first_start, start, end, unread, tailing_member },
+                );
             }
         }
         if has_changed {

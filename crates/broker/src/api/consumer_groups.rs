@@ -28,7 +28,7 @@ pub(super) async fn heartbeat(
         });
         partitions.collect()
     });
-    let client_host = format!("/{}", call.identity.host);
+    let client_host = call.client_host();
     let heartbeat = ConsumerHeartbeat {
         group: &request.group_id,
         member_id: &request.member_id,

@@ -16,7 +16,7 @@ use super::translate::{flatten, group_code, text};
 const FIRST_JOIN_WITH_NULL_PROTOCOL: i16 = 7;
 
 pub(super) async fn join(call: &Call<'_>, request: JoinGroupRequest) -> JoinGroupResponse {
-    let client_host = format!("/{}", call.identity.host);
+    let client_host = call.client_host();
     let join = JoinRequest {
         group: &request.group_id,
         member_id: &request.member_id,

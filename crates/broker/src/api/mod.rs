@@ -53,6 +53,13 @@ struct Call<'a> {
     client_id: StrBytes,
 }
 
+impl Call<'_> {
+    /// As Kafka shows a group's member.
+    fn client_host(&self) -> String {
+        format!("/{}", self.identity.host)
+    }
+}
+
 /// What is routed is what is advertised. Nothing can be routed that has no guard.
 macro_rules! routes {
     ($($key:ident => $handler:path,)+) => {

@@ -10,6 +10,7 @@ use kafka_protocol::messages::{
     DeleteRecordsRequest, DeleteRecordsResponse, ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
     OffsetForLeaderEpochResponse,
 };
+use raftsman_controller::ClientKey;
 use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
 use raftsman_log::Found;
 
@@ -35,7 +36,7 @@ pub(super) async fn list_offsets(call: &Call<'_>, request: ListOffsetsRequest) -
         let check_once = repeats(&topic.partitions, |asked| asked.partition_index);
         for asked in &topic.partitions {
             let outcome = match check_once(asked) {
-                Ok(()) => look_up(&view, &topic.name, asked, call.version, isolation).await,
+                Ok(()) => look_up(&view, &topic.name, asked, call, isolation).await,
                 Err(_) => Err(ResponseError::InvalidRequest),
             };
             let outcome = outcome.map_err(|error| match error {
@@ -64,12 +65,16 @@ async fn look_up(
     view: &View,
     topic: &str,
     asked: &ListOffsetsPartition,
-    version: i16,
+    call: &Call<'_>,
     isolation: Isolation,
 ) -> Result<Option<Found>, ResponseError> {
     let (replica, epoch) = (view.replica_named(topic, asked.partition_index)?, known_epoch(asked.current_leader_epoch));
-    match (asked.timestamp, version) {
-        (LATEST, _) => replica.latest(epoch, isolation).map(Some),
+    match (asked.timestamp, call.version) {
+        (LATEST, _) => {
+            let latest = replica.latest(epoch, isolation)?;
+            replica.note_tailer(ClientKey::new(&call.client_id, &call.client_host()), latest.offset);
+            Ok(Some(latest))
+        }
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => replica.earliest(epoch).map(Some),
         (LATEST_TIERED, 9..) => replica.earliest(epoch).map(|_| None),
         (MAX_TIMESTAMP, 7..) => replica.find_by_time(epoch, None, isolation).await,

@@ -10,6 +10,7 @@ mod removals;
 mod scrubbing;
 mod services;
 mod syncing;
+mod tailers;
 mod transacting;
 mod waiters;
 mod watch;
@@ -67,6 +68,7 @@ struct State {
     durability: Durability,
     /// The log start that each follower last reported.
     follower_starts: Vec<(NodeId, Offset)>,
+    tailers: tailers::Tailers,
     copying: Copying,
     /// Where the next compaction begins.
     first_dirty: Offset,
@@ -110,6 +112,7 @@ impl Replica {
             subscribers: Subscribers::default(),
             durability: Durability::default(),
             follower_starts: Vec::new(),
+            tailers: tailers::Tailers::default(),
             copying: Copying::new(Instant::now()),
             troubles: Troubles::default(),
             is_suspect: false,
@@ -269,6 +272,7 @@ impl Replica {
             high_watermark: state.high_watermark,
             size_bytes: state.log.size_bytes(),
             has_aborts: state.log.aborted().is_some(),
+            tailers: state.tailers.at(state.high_watermark),
             last_stable_offset: (state.leader(None).ok().and_then(Leader::latest_offset))
                 .map(|latest| state.log.last_stable_offset(latest)),
         })
