@@ -2,6 +2,7 @@
 
 mod bench;
 mod cleanup;
+mod clocks;
 mod command_line;
 mod configs;
 mod consumer_groups;

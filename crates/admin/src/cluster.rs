@@ -2,6 +2,7 @@
 
 use futures_util::future::join_all;
 use raftsman_broker::questions::ListTroubles;
+use raftsman_controller::CheckClock;
 use raftsman_controller::decide::Decommission;
 use raftsman_ids::NodeId;
 use raftsman_metadata::Image;
@@ -72,9 +73,14 @@ impl Admin {
         }
         if self.is_ready() {
             let answering = status.members.iter().filter(|member| member.reachable).map(|member| member.node);
+            let check =
+                async |node| Some(health::wrong_clock(node, &self.controller.ask(node, CheckClock).await.ok()??));
+            let clocks = join_all(answering.clone().map(check));
             let brokers = answering.filter(|id| image.node(*id).is_some_and(|node| node.roles.broker));
             let asked = brokers.map(async |node| Some((node, self.controller.ask(node, ListTroubles).await.ok()?)));
-            problems.extend(health::of_disks(&join_all(asked).await.into_iter().flatten().collect::<Vec<_>>()));
+            let (troubles, clocks) = tokio::join!(join_all(asked), clocks);
+            problems.extend(health::of_disks(&troubles.into_iter().flatten().collect::<Vec<_>>()));
+            problems.extend(clocks.into_iter().flatten());
         } else if self.controller.awaits_refill() {
             problems.push(health::awaits_refill(self.controller.node_id()));
         } else {

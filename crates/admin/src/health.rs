@@ -42,6 +42,10 @@ pub(crate) fn awaits_refill(node: NodeId) -> Problem {
     problem(ProblemKind::NodeNotReady, message)
 }
 
+pub(crate) fn wrong_clock(node: NodeId, reason: &str) -> Problem {
+    problem(ProblemKind::ClockSkewed, format!("node {node} expires nothing by time, because {reason}"))
+}
+
 pub(crate) fn voters_changing() -> Problem {
     problem(ProblemKind::VoterBeingReplaced, "the voters are changing: stop no node until that is done".into())
 }

@@ -35,6 +35,7 @@ impl Broker {
     ) -> io::Result<Self> {
         let Storage { disk, found, .. } = storage;
         let disk = blocking(|| disk.remove_clean_stop().map(|()| disk)).await?;
+        controller.wait_for_clock_comparison().await;
         let (node, queues) = Node::new(disk, controller, epoch, authorizer);
         let reconciler = Reconciler::new(node.clone(), found).apply(node.controller.image()).await;
         node.tasks.spawn(reconciler.run());

@@ -57,7 +57,8 @@ impl Node {
     ) -> (Arc<Self>, Queues) {
         let (id, settings) = (controller.node_id(), NodeSettings::new(Layers::new(controller.settings())));
         let space = Space::new(disk.root.clone(), settings.disk_reserve);
-        let (services, queues) = Services::new(id, settings.max_replica_lag, controller.images(), space);
+        let (services, queues) =
+            Services::new(id, settings.max_replica_lag, controller.images(), space, controller.clock().clone());
         let node = Self {
             id,
             epoch,

@@ -18,6 +18,7 @@ use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
+use crate::clock::{self, Clock};
 use crate::decide::{Registrations, internal};
 use crate::events::{History, Journal, Tally};
 use crate::liveness::Liveness;
@@ -61,6 +62,7 @@ pub(crate) struct Shared {
     history: watch::Receiver<History>,
     pub(crate) journal: Journal,
     pub(crate) liveness: Mutex<Liveness>,
+    pub(crate) clock: Arc<Clock>,
     pub(crate) answerers: Answerers,
     /// Held from a decision to its commit, so that each is made against the one before.
     pub(crate) deciding: tokio::sync::Mutex<()>,
@@ -118,6 +120,7 @@ impl Controller {
             history,
             journal: Journal::default(),
             liveness: Mutex::new(Liveness::new(Instant::now(), settings.millis(BROKER_SESSION_TIMEOUT_MS))),
+            clock: Arc::default(),
             answerers: Answerers::default(),
             deciding: tokio::sync::Mutex::default(),
             rumoured_leader: Mutex::default(),
@@ -131,6 +134,7 @@ impl Controller {
         status::answer_progress(&controller);
         tokio::spawn(peer::serve(shared.clone(), connections));
         tokio::spawn(heartbeat::run(shared.clone()));
+        clock::spawn(&controller);
         duties::spawn(&controller);
         Ok(controller)
     }

@@ -6,7 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use futures_util::{Stream, TryStreamExt};
-use raftsman_ids::{BrokerEpoch, IncarnationId};
+use raftsman_ids::{BrokerEpoch, IncarnationId, Timestamp};
 use raftsman_metadata::Address;
 use raftsman_metadata::settings::{BROKER_HEARTBEAT_INTERVAL_MS, BROKER_SESSION_TIMEOUT_MS};
 use serde::{Deserialize, Serialize};
@@ -31,6 +31,8 @@ pub(crate) struct Heartbeat {
     incarnation: IncarnationId,
     /// `None` until it has registered.
     epoch: Option<BrokerEpoch>,
+    /// By the sender's own wall clock (rule 16).
+    sent_at: Timestamp,
 }
 
 /// Keeps a stream to each voter as the voters change, and keeps the clock of this node's own liveness table.
@@ -68,7 +70,12 @@ async fn beat(shared: Arc<Shared>, voter: Peer) {
         let outcome = loop {
             let (sender, incarnation) = (shared.id(), shared.config.node.incarnation);
             // If the last one has not left yet, it will do.
-            let _ = stream.try_send(Heartbeat { sender, incarnation, epoch: shared.epoch.get().copied() });
+            let _ = stream.try_send(Heartbeat {
+                sender,
+                incarnation,
+                epoch: shared.epoch.get().copied(),
+                sent_at: Timestamp::now(),
+            });
             if let Ok(outcome) = timeout(period, &mut call).await {
                 break outcome;
             }
@@ -90,6 +97,9 @@ pub(crate) async fn listen(
     while let Some(beat) = beats.try_next().await? {
         stream.get_or_insert_with(|| OpenStream::new(shared, beat.incarnation));
         shared.liveness.lock().handle_heartbeat(beat.incarnation);
+        if beat.sender.node != shared.id().node {
+            shared.clock.handle_heartbeat(beat.sender.node, beat.sent_at);
+        }
         let Some(epoch) = beat.epoch else { continue };
         let image = shared.images.borrow();
         if image.is_retired(beat.sender.directory) {

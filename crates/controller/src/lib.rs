@@ -3,6 +3,7 @@
 //! Every node runs a [`Controller`]. Those with the controller role vote, and the Raft leader among them decides;
 //! the rest are learners, which hold the image and pass requests on.
 
+mod clock;
 mod codec;
 mod controller;
 pub mod decide;
@@ -22,6 +23,7 @@ mod stop;
 mod store;
 mod submit;
 
+pub use clock::{CheckClock, Clock};
 pub use controller::{Config, Controller, Ending};
 pub use question::{AskReplicas, ClientKey, Question, ReplicaReport, ReplicaReports};
 pub use recover::Survivor;

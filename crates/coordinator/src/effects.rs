@@ -51,6 +51,8 @@ pub struct Answer<T> {
 pub struct Now {
     pub instant: Instant,
     pub wall: Timestamp,
+    /// Whether `wall` is sure enough to delete offsets and transactional ids by (rule 16).
+    pub may_expire: bool,
 }
 
 impl<T> Answer<T> {

@@ -171,7 +171,7 @@ impl Group {
 
     pub(crate) fn handle_timeout(&mut self, step: &mut Step) {
         self.membership.handle_timeout(step);
-        if self.expiry_check.take_if(|check| *check <= step.now.instant).is_some() {
+        if self.expiry_check.take_if(|check| *check <= step.now.instant).is_some() && step.now.may_expire {
             self.expire(step);
         }
     }

@@ -32,6 +32,9 @@ impl Log {
     /// Rebuilds the producers and transactions from the latest usable snapshot and the batches after it, and adds the
     /// epochs of the batches from `epochs_from`. Returns false if a snapshot was missing or garbled.
     pub(crate) fn replay(&mut self, epochs_from: Offset, now: Timestamp) -> Result<bool> {
+        // At a start nothing has checked the clock yet, so no producer is dropped for time since the last append.
+        let appended = self.segments.iter().filter(|segment| segment.size() > 0).map(|one| one.summary.modified);
+        let now = appended.max().map_or(now, |last| last.min(now));
         let (producers_from, intact) = self.load_snapshot()?;
         self.aborted.confine(Offset(0)..producers_from);
         let segments = self.segments_from(producers_from.min(epochs_from)).to_vec();

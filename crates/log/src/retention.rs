@@ -48,12 +48,19 @@ impl Log {
     }
 
     /// Plans to drop the oldest segments that are past `retention.ms`, or that `retention.bytes` can do without.
-    pub fn plan_retention(&mut self, high_watermark: Offset, now: Timestamp) -> Result<Option<StartJob>> {
+    /// Their age counts only if `by_time`.
+    pub fn plan_retention(
+        &mut self,
+        high_watermark: Offset,
+        now: Timestamp,
+        by_time: bool,
+    ) -> Result<Option<StartJob>> {
         let (mut start, mut size) = (self.start, self.size_bytes());
         let committed = self.segments.iter().take_while(|segment| segment.summary.end <= high_watermark);
         for segment in committed.filter(|_| self.config.delete) {
             size -= segment.size();
-            let is_old = self.config.retention_age.is_some_and(|limit| now.since(segment.latest_time()) > limit);
+            let is_old =
+                by_time && self.config.retention_age.is_some_and(|limit| now.since(segment.latest_time()) > limit);
             let is_surplus = self.config.retention_bytes.is_some_and(|limit| size >= limit);
             if !is_old && !is_surplus {
                 break;

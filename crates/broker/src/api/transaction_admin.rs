@@ -10,7 +10,6 @@ use kafka_protocol::messages::{
     ListTransactionsRequest, ListTransactionsResponse,
 };
 use raftsman_coordinator::transactions::{State, Transaction};
-use raftsman_ids::Timestamp;
 
 use super::Call;
 use super::translate::{code, distinct, millis, text, topic_name};
@@ -19,7 +18,7 @@ use super::translate::{code, distinct, millis, text, topic_name};
 const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
 
 pub(super) async fn list(call: &Call<'_>, request: ListTransactionsRequest) -> ListTransactionsResponse {
-    let (listed, now) = (call.node.transactions.list().await, Timestamp::now());
+    let (listed, now) = (call.node.transactions.list().await, call.node.services.clock.now());
     let states: HashSet<&str> = request.state_filters.iter().map(|state| state.as_str()).collect();
     let producers: HashSet<i64> = request.producer_id_filters.iter().map(|id| id.0).collect();
     let min_age = millis(request.duration_filter);

@@ -1,4 +1,4 @@
-//! Removing records: by request, by retention and by compaction. Each replica does this for itself.
+//! Removing records: by request, by retention and by compaction.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
@@ -43,18 +43,22 @@ impl Replica {
     }
 
     pub(super) async fn advance_start(self: &Arc<Self>, start: Offset) -> Result<(), ResponseError> {
-        let replica = self.clone();
+        let (replica, now) = (self.clone(), self.services.clock.now());
         blocking(move || {
-            let outcome = replica
-                .move_start(|state| state.log.plan_advance_start(start.min(state.high_watermark), Timestamp::now()));
+            let outcome =
+                replica.move_start(|state| state.log.plan_advance_start(start.min(state.high_watermark), now));
             outcome.map(drop).map_err(|error| replica.handle_error(&mut replica.state.lock(), &error))
         })
         .await
     }
 
-    /// It blocks.
+    /// Only a leader applies retention, and its followers take their log start from it (rule 16). It blocks.
     pub(crate) fn apply_retention(&self) {
-        let outcome = self.move_start(|state| state.log.plan_retention(state.high_watermark, Timestamp::now()));
+        let clock = &self.services.clock;
+        let outcome = self.move_start(|state| match state.role {
+            Role::Leader(_) => state.log.plan_retention(state.high_watermark, clock.now(), clock.may_expire()),
+            _ => Ok(None),
+        });
         match outcome {
             Ok(Some(start)) => {
                 info!("{}: the log starts at {start}, because older segments passed their retention", self.name)
@@ -112,7 +116,13 @@ impl Replica {
             let state = &mut *self.state.lock();
             // The checkpoint may date from before the log started over.
             state.first_dirty = state.first_dirty.min(state.log.compacted_end());
-            state.log.plan_compaction(state.first_dirty, state.high_watermark, copied_end, memory, Timestamp::now())?
+            state.log.plan_compaction(
+                state.first_dirty,
+                state.high_watermark,
+                copied_end,
+                memory,
+                self.services.clock.now(),
+            )?
         };
         let Some(mut job) = planned else { return Ok(None) };
         loop {

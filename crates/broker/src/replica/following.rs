@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
-use raftsman_ids::{LeaderEpoch, NodeId, Offset, Timestamp};
+use raftsman_ids::{LeaderEpoch, NodeId, Offset};
 use raftsman_log::{Removals, ReplicateError};
 use raftsman_metadata::INTERNAL_TOPICS;
 use raftsman_replication::{Divergence, Position};
@@ -102,7 +102,7 @@ impl Replica {
         if let Some(rate) = self.fetch_rate(state) {
             self.services.fetching.charge(Instant::now(), records.len(), rate);
         }
-        let (space, now) = (&self.services.space, Timestamp::now());
+        let (space, now) = (&self.services.space, self.services.clock.now());
         let has_room = || {
             if INTERNAL_TOPICS.contains(&&*self.name.topic) {
                 space.admits_offsets(now)
@@ -152,7 +152,7 @@ impl Replica {
                 "{name}: truncating from {from} to {to}, because leader {leader} does not have those uncommitted records"
             );
         }
-        let now = Timestamp::now();
+        let now = self.services.clock.now();
         let outcome = if cut.starts_over { state.log.restart_at(to, now) } else { state.log.truncate(to, now) };
         self.finish_rewind(state, outcome);
     }
@@ -161,7 +161,7 @@ impl Replica {
         let state = &mut *self.state.lock();
         if state.is_at(asked) && start > asked.position.end {
             info!("{}: starting again at {start}, because the leader has deleted all that came before", self.name);
-            let outcome = state.log.restart_at(start, Timestamp::now());
+            let outcome = state.log.restart_at(start, self.services.clock.now());
             self.finish_rewind(state, outcome);
         }
     }

@@ -94,7 +94,7 @@ impl Replica {
     pub(crate) fn write_in_epoch(self: &Arc<Self>, batch: &Admitted, epoch: LeaderEpoch) -> Result<Offset, WriteError> {
         let state = &mut *self.state.lock();
         state.leader(Some(epoch))?;
-        Ok(self.append_batch(state, batch, Timestamp::now())?.end_offset)
+        Ok(self.append_batch(state, batch, self.services.clock.now())?.end_offset)
     }
 
     /// What to wait for until everything before `end` is committed in `epoch`. `None` if it is already.
@@ -154,7 +154,7 @@ impl Replica {
     /// Whether a leader has the replicas and the room to commit offsets.
     pub(crate) fn can_commit(&self) -> bool {
         self.state.lock().leader(None).is_ok_and(|leader| leader.has_minimum_isr())
-            && self.services.space.admits_offsets(Timestamp::now())
+            && self.services.space.admits_offsets(self.services.clock.now())
     }
 
     /// For when a follower may have become fit to join without fetching, as by being unfenced.

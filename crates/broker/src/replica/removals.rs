@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use raftsman_ids::{NodeId, Offset, Timestamp};
+use raftsman_ids::{NodeId, Offset};
 use raftsman_log::{Continuity, LogError, Removals};
 use tracing::{info, warn};
 
@@ -57,7 +57,7 @@ impl Replica {
     }
 
     pub(crate) fn has_expired_tombstones(&self) -> bool {
-        self.state.lock().log.has_expired_tombstones(Timestamp::now())
+        self.state.lock().log.has_expired_tombstones(self.services.clock.now())
     }
 
     /// Finds out what may be gone from a log that has no record of it. It blocks.
@@ -97,7 +97,7 @@ impl Replica {
                 self.name, asked.position.end
             );
         }
-        let outcome = state.log.copy_under(removals, Timestamp::now());
+        let outcome = state.log.copy_under(removals, self.services.clock.now());
         self.finish_rewind(state, outcome);
     }
 

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use raftsman_ids::{Offset, Timestamp};
+use raftsman_ids::Offset;
 use raftsman_log::{Damage, LogError};
 
 use super::reading::SCAN_BYTES;
@@ -101,7 +101,7 @@ impl Replica {
         let is_withdrawn =
             matches!(state.role, Role::Follower(_)) && state.partition.failed.contains(&self.services.node);
         if is_withdrawn {
-            let outcome = state.log.discard_all(Timestamp::now());
+            let outcome = state.log.discard_all(self.services.clock.now());
             self.finish_rewind(state, outcome);
         }
         is_withdrawn

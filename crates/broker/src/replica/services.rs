@@ -1,6 +1,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use raftsman_controller::Clock;
 use raftsman_ids::{NodeId, PartitionId};
 use raftsman_log::SyncKind;
 use raftsman_metadata::Image;
@@ -21,6 +22,7 @@ const CONCURRENT_SYNCS: usize = 128;
 pub(crate) struct Services {
     pub(crate) space: Space,
     pub(crate) meters: Meters,
+    pub(crate) clock: Arc<Clock>,
     pub(super) node: NodeId,
     pub(super) leader_config: LeaderConfig,
     pub(super) images: watch::Receiver<Image>,
@@ -50,12 +52,14 @@ impl Services {
         max_lag: Duration,
         images: watch::Receiver<Image>,
         space: Space,
+        clock: Arc<Clock>,
     ) -> (Arc<Self>, Queues) {
         let (to_tick, to_write_back) = (unbounded_channel(), unbounded_channel());
         let (proposing, suspects, failed) = (unbounded_channel(), unbounded_channel(), unbounded_channel());
         let services = Self {
             space,
             meters: Meters::default(),
+            clock,
             node,
             leader_config: LeaderConfig { node, max_lag },
             images,

@@ -61,7 +61,8 @@ impl Replica {
         if only_if_open_since.is_some() && only_if_open_since != open_since {
             return Err(ResponseError::InvalidTxnState);
         }
-        self.append(state, |log, epoch| log.append_marker(marker, epoch, Timestamp::now())).map_err(|error| error.code)
+        self.append(state, |log, epoch| log.append_marker(marker, epoch, self.services.clock.now()))
+            .map_err(|error| error.code)
     }
 
     pub(crate) fn producers(&self) -> Result<Vec<ProducerState>, ResponseError> {
@@ -72,7 +73,7 @@ impl Replica {
     /// For when damage from `offset` on is mended. It blocks.
     pub(crate) fn reread_transactions(&self, offset: Offset) {
         let state = &mut *self.state.lock();
-        if let Err(error) = state.log.reread_transactions(offset, Timestamp::now()) {
+        if let Err(error) = state.log.reread_transactions(offset, self.services.clock.now()) {
             self.handle_error(state, &error);
         }
         state.subscribers.tell(News::Changed);

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use raftsman_coordinator::{Answer, Now};
-use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
+use raftsman_ids::{LeaderEpoch, Offset};
 use raftsman_metadata::Topic;
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard};
 use tokio::time::{sleep, timeout};
@@ -102,7 +102,7 @@ impl<M: Machine> Hosted<M> {
         })
         .await?;
         let image = self.node.controller.image();
-        let machine = M::start(loader, self.node.layers(&image).topic(&topic.configs), &image, now());
+        let machine = M::start(loader, self.node.layers(&image).topic(&topic.configs), &image, self.now());
         Ok(Live { machine, written, deadline: None })
     }
 
@@ -153,7 +153,7 @@ impl<M: Machine> Hosted<M> {
         act: impl FnOnce(&mut Live<M>, Now) -> T,
     ) -> Result<(T, Offset), ResponseError> {
         let live = slot.as_mut().ok_or(ResponseError::NotCoordinator)?;
-        let now = now();
+        let now = self.now();
         live.machine.handle_image(now, &self.node.controller.image());
         let value = act(live, now);
         let (batches, sequel) = live.machine.take_work(now.wall);
@@ -192,8 +192,9 @@ impl<M: Machine> Hosted<M> {
         }
         Ok(answer.value)
     }
-}
 
-fn now() -> Now {
-    Now { instant: Instant::now(), wall: Timestamp::now() }
+    fn now(&self) -> Now {
+        let clock = &self.node.services.clock;
+        Now { instant: Instant::now(), wall: clock.now(), may_expire: clock.may_expire() }
+    }
 }

@@ -73,7 +73,7 @@ async fn describe_producers(node: Arc<Node>, question: DescribeProducers) -> Res
 
 async fn abort_hanging(node: Arc<Node>, AbortHanging { partition, producer }: AbortHanging) -> Result<(), Failure> {
     let ProducerState { id, epoch, open_since, .. } = producer;
-    let (name, decided) = (node.view().replica(partition)?.name.clone(), Timestamp::now());
+    let (name, decided) = (node.view().replica(partition)?.name.clone(), node.services.clock.now());
     let ended = || Failure::InUse(format!("the transaction of producer {id} in {name} has ended"));
     let marker =
         Marker { producer: id, epoch, outcome: Outcome::Abort, coordinator_epoch: Marker::BY_OPERATOR, decided };

@@ -41,6 +41,10 @@ pub(super) fn spawn_compaction(node: &Arc<Node>) {
 /// How far a pass may remove tombstones and markers (rule 15). Only the leader knows who is still copying, and a
 /// follower heeds it too, since it may be the next to lead them. It blocks.
 fn copied_end(node: &Node, replica: &Replica) -> Offset {
+    // They go by age, so none does while the clock is in doubt (rule 16).
+    if !node.services.clock.may_expire() {
+        return Offset(0);
+    }
     let ask_leader = || {
         let leader = replica.followed_leader().filter(|_| replica.has_expired_tombstones())?;
         let answer = node.stopping.run_until_cancelled(node.controller.ask_while_active(leader, CopiedEnd(replica.id)));

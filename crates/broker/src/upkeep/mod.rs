@@ -7,7 +7,6 @@ pub(crate) mod scrubber;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use raftsman_ids::Timestamp;
 use raftsman_log::SyncKind;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -78,7 +77,9 @@ async fn expire(node: Arc<Node>) {
     loop {
         sleep(EXPIRY_INTERVAL).await;
         node.sessions.evict_idle(Instant::now());
-        let view = node.view();
-        blocking(move || view.replicas().for_each(|replica| replica.expire(Timestamp::now()))).await;
+        if node.services.clock.may_expire() {
+            let (view, now) = (node.view(), node.services.clock.now());
+            blocking(move || view.replicas().for_each(|replica| replica.expire(now))).await;
+        }
     }
 }

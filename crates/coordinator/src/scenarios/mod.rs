@@ -83,7 +83,7 @@ impl World {
             },
         };
         adjust(&mut config);
-        let now = Now { instant: Instant::now(), wall: Timestamp(1_700_000_000_000) };
+        let now = Now { instant: Instant::now(), wall: Timestamp(1_700_000_000_000), may_expire: true };
         let mut image = Image::default();
         ["a", "b"].into_iter().for_each(|name| set_topic(&mut image, name, 4));
         let shard = Loader::default().finish(config.clone(), image.clone(), now, 0);
@@ -189,7 +189,7 @@ impl World {
         while self.now.instant < end {
             let next =
                 self.shard.next_deadline().unwrap_or(end).min(end).min(self.now.instant + Duration::from_secs(1));
-            self.now = Now { instant: next, wall: self.now.wall + (next - self.now.instant) };
+            self.now = Now { instant: next, wall: self.now.wall + (next - self.now.instant), ..self.now };
             for name in alive {
                 let _ = self.heartbeat(name);
             }

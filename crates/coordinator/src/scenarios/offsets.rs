@@ -55,6 +55,18 @@ fn long_metadata_fails_its_own_partition_and_a_large_commit_fails_whole() {
 }
 
 #[test]
+fn no_offset_expires_while_the_clock_is_in_doubt() {
+    let mut world = World::new();
+    world.commit("outsider", "a-0", 1).unwrap();
+    world.now.may_expire = false;
+    world.pass(RETENTION * 2, &[]);
+    assert_eq!(world.offsets(), ["a-0=1"]);
+    world.now.may_expire = true;
+    world.pass(EXPIRY_CHECK, &[]);
+    assert!(world.offsets().is_empty());
+}
+
+#[test]
 fn an_outsiders_offsets_expire_one_by_one_and_the_group_with_the_last() {
     let mut world = World::new();
     world.commit("outsider", "a-0", 1).unwrap();

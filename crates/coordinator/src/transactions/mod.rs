@@ -98,7 +98,9 @@ impl Shard {
         if self.expiry_check <= now.instant {
             self.expiry_check = now.instant + self.config.expiry_check_interval;
             let expiry = self.config.id_expiry;
-            for (id, _) in self.select(|idle| !idle.state.is_open() && now.wall.since(idle.updated) >= expiry) {
+            for (id, _) in
+                self.select(|idle| now.may_expire && !idle.state.is_open() && now.wall.since(idle.updated) >= expiry)
+            {
                 self.write(&id, None);
             }
         }

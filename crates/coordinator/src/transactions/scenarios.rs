@@ -41,7 +41,7 @@ pub(super) fn partition(index: i32) -> TopicPartition {
 
 impl Bench {
     pub(super) fn new() -> Self {
-        let now = Now { instant: Instant::now(), wall: Timestamp(1_000_000) };
+        let now = Now { instant: Instant::now(), wall: Timestamp(1_000_000), may_expire: true };
         Self { shard: load(&[], now), log: Vec::new(), endings: Vec::new(), now, last_id: 0 }
     }
 
@@ -70,7 +70,7 @@ impl Bench {
     }
 
     pub(super) fn pass(&mut self, time: Duration) {
-        self.now = Now { instant: self.now.instant + time, wall: self.now.wall + time };
+        self.now = Now { instant: self.now.instant + time, wall: self.now.wall + time, ..self.now };
         self.step(|shard, now, _| shard.handle_timeout(now));
     }
 
@@ -184,6 +184,17 @@ fn an_id_expires_only_when_it_is_idle() {
     bench.pass(EXPIRY / 2);
     assert_eq!((bench.state(), bench.shard.next_deadline()), (None, None));
     assert_eq!(bench.add(producer, 0, false), Err(UnknownProducer));
+}
+
+#[test]
+fn no_id_expires_while_the_clock_is_in_doubt() {
+    let (mut bench, _) = Bench::at_epoch(0);
+    bench.now.may_expire = false;
+    bench.pass(EXPIRY * 2);
+    assert!(bench.state().is_some());
+    bench.now.may_expire = true;
+    bench.pass(EXPIRY);
+    assert_eq!(bench.state(), None);
 }
 
 #[test]

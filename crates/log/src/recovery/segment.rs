@@ -6,6 +6,7 @@ use std::ops::Range;
 use std::time::SystemTime;
 
 use raftsman_ids::{Offset, Timestamp};
+use raftsman_records::Header;
 
 use super::Recovery;
 use crate::append::check_order;
@@ -22,7 +23,7 @@ impl Recovery<'_> {
         let metadata = fs::metadata(segment.file.path()).reading(segment.file.path())?;
         let size = u32::try_from(metadata.len()).unwrap_or(u32::MAX);
         let age = metadata.modified().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
-        let modified = age.map_or(self.now, |age| self.now.min(Timestamp(0) + age));
+        let modified = age.map_or(self.now, |age| Timestamp(0) + age);
 
         // Batches that are known to be on disk need no checksum, even if their indexes are to be rebuilt.
         let mut trusted = 0;
@@ -113,10 +114,19 @@ impl Recovery<'_> {
                 self.unsynced_from.get_or_insert(segment.summary.end);
                 self.log.durability.appended(batch.size() as u64);
             }
-            segment.observe(&batch, self.log.config.index_interval_bytes, modified);
+            segment.observe(&batch, self.log.config.index_interval_bytes, append_time(&batch, modified, self.now));
             segment.write_indexes_if_due()?;
             epoch = Some(batch.leader_epoch());
         }
         Ok(())
+    }
+}
+
+/// When a scanned batch was appended, at the latest. The clock may have been wrong when the file was `modified`, or be
+/// wrong `now`, so the batch's own timestamp decides between the two (rule 16).
+fn append_time(batch: &Header, modified: Timestamp, now: Timestamp) -> Timestamp {
+    match batch.max_timestamp() {
+        Timestamp(..0) => modified,
+        own => own.clamp(modified.min(now), modified.max(now)),
     }
 }

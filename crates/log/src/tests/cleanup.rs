@@ -53,7 +53,7 @@ fn retention_takes_whole_committed_segments() {
     ];
     for (case, (config, high_watermark, start)) in cases.into_iter().enumerate() {
         let mut bench = segments(config, &["a=1", "b=1", "c=1"]);
-        let job = bench.log.plan_retention(Offset(high_watermark), bench.now).unwrap();
+        let job = bench.log.plan_retention(Offset(high_watermark), bench.now, true).unwrap();
         let garbage = bench.move_start(job);
         assert_eq!((bench.log.start_offset().0, bench.paths(".deleted").len() as i64), (start, start), "case {case}");
         garbage.map(Garbage::remove).transpose().unwrap();
@@ -65,7 +65,7 @@ fn retention_takes_whole_committed_segments() {
 fn retention_empties_the_active_segment_and_offsets_go_on() {
     let mut bench = Bench::new(LogConfig::default());
     bench.write(0, "a=1 b=1");
-    let job = bench.log.plan_retention(Offset(2), bench.now + Duration::from_hours(8 * 24)).unwrap();
+    let job = bench.log.plan_retention(Offset(2), bench.now + Duration::from_hours(8 * 24), true).unwrap();
     drop(bench.move_start(job));
     assert_eq!((bench.log.size_bytes(), bench.write(0, "c=1").base_offset), (0, Offset(2)));
 }

@@ -210,7 +210,7 @@ impl Run {
         let asked = self.batches.get(self.rng.usize(..=self.batches.len())).map(|(header, _)| header.end_offset());
         let job = match asked.filter(|asked| *asked <= self.high_watermark && self.rng.bool()) {
             Some(asked) => log.plan_advance_start(asked, now),
-            None => log.plan_retention(self.high_watermark, now),
+            None => log.plan_retention(self.high_watermark, now, true),
         };
         drop(self.bench.move_start(job.unwrap()));
         let start = self.bench.log.start_offset();

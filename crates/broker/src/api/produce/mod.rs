@@ -33,7 +33,7 @@ pub(crate) fn begin(
     clearances: &Clearances,
 ) -> Result<Option<PendingProduce>, Hangup> {
     let ProduceRequest { acks, timeout_ms, topic_data, .. } = request.decode()?;
-    let (view, now) = (caller.node.peek_view(), Timestamp::now());
+    let (view, now) = (caller.node.peek_view(), caller.node.services.clock.now());
     let (mut pending, mut any_failed) = (PendingProduce::new(request, timeout_ms), false);
     for data in topic_data {
         let topic = guard::topic_to_write(caller, &view, &data.name);
