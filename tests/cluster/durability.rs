@@ -74,6 +74,15 @@ fn turning_write_caching_off_syncs_what_is_held_and_then_each_write() {
 }
 
 #[test]
+fn a_follower_that_caches_writes_syncs_for_a_leader_that_does_not() {
+    let mut cluster = planned(1, &[]);
+    cluster.add_broker(2).flag("--set", "log.write.caching=true");
+    cluster.start();
+    cluster.create_topic("t", "1:2", &["min.insync.replicas=2"]);
+    assert_eq!(cluster[1].client().append("t", batch("v")), 0);
+}
+
+#[test]
 fn hundreds_of_partitions_on_slow_disks_keep_their_followers() {
     const PARTITIONS: i32 = 300;
     let mut cluster = planned(1, &["replica.lag.time.max.ms=5000"]);

@@ -86,6 +86,19 @@ fn a_voter_with_a_damaged_log_elects_nobody_until_it_is_refilled() {
 }
 
 #[test]
+fn the_first_node_of_a_grown_cluster_is_refilled_though_it_lists_only_itself() {
+    let mut cluster = running(1, &[]);
+    cluster.create_topic("payments", "1", &[]);
+    cluster[1].client().append("payments", batch("kept"));
+    (2..=3).for_each(|id| _ = cluster.add(id));
+    cluster.start();
+    cluster[1].stop();
+    damage_raft_log(&cluster[1], "payments");
+    cluster.start();
+    assert_eq!(values(&cluster, "payments"), ["kept"]);
+}
+
+#[test]
 fn a_node_whose_snapshot_or_log_is_unreadable_is_refilled() {
     let mut cluster = running(3, &["metadata.log.max.entries.between.snapshots=10"]);
     (0..15).for_each(|number| cluster.admin().create_topic(&format!("t{number}"), "3", &[]));
@@ -115,6 +128,29 @@ fn a_voter_that_is_restored_from_a_copy_rejoins_and_serves() {
     cluster.start();
     assert_eq!(cluster[id].replica("payments-0").values(), ["kept"]);
     cluster.create_topic("later", &id.to_string(), &[]);
+}
+
+#[test]
+fn a_broker_notices_that_its_only_controller_was_restored_and_can_be_recovered_instead() {
+    let mut cluster = with_one_voter(2, &[]);
+    cluster[1].stop();
+    copy_directory(&cluster[1].directory, &cluster.path("copy"));
+    cluster.start();
+    cluster.create_topic("later", "2", &[]);
+    cluster[2].client().append("later", batch("kept"));
+    cluster[1].kill();
+    restore(&cluster, 1, "");
+    cluster[1].spawn();
+    assert_contains(&cluster[2].wait_for_failure(), "the Raft leader lacks decisions that this node has applied");
+
+    cluster[1].kill();
+    assert_contains(&cluster.run("cluster recover --data-dir node2 --yes"), "with the controller role");
+    let voters = [1, 2].map(|id| format!("{id}@{}", cluster[id].peer_address())).join(",");
+    cluster[2].flags = cluster[1].flags.clone();
+    (1..=2).for_each(|id| cluster[id].flags[1].clone_from(&voters));
+    cluster[2].start();
+    cluster.start();
+    assert_eq!(values(&cluster, "later"), ["kept"]);
 }
 
 #[test]

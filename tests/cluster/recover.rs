@@ -3,7 +3,7 @@
 use std::fs;
 
 use raftsman_tests::requests::{self, batch};
-use raftsman_tests::{Cluster, files_below, until_eq};
+use raftsman_tests::{Cluster, entries, files_below, until_eq};
 
 use crate::{assert_contains, planned, running, values};
 
@@ -82,12 +82,34 @@ fn former_voters_that_return_join_the_recovered_cluster_with_their_records() {
     for id in 1..=2 {
         assert_contains(&cluster[id].wait_for_failure(), "the cluster was recovered from node 3");
     }
+    // They do not go back to their own history, even while the survivor is away.
+    cluster[3].kill();
     (1..=2).for_each(|id| cluster[id].spawn());
+    until_eq(|| cluster[1].process().output().contains("waiting for a quorum"), true);
+    assert!(!cluster[1].process().output().contains(" is ready: "));
+    cluster[3].spawn();
     (1..=3).for_each(|id| cluster[id].wait_until_ready());
     cluster.run("topic adopt unknown");
     cluster.wait_until_healthy();
     assert_eq!(values(&cluster, "orders"), ["first", "second"]);
     assert_eq!(values(&cluster, "unknown"), ["second"]);
+}
+
+#[test]
+fn a_node_that_returns_after_the_election_keeps_a_copy_of_what_it_gives_up() {
+    let mut cluster = in_use();
+    cluster[3].kill();
+    cluster.leader("orders").client().append("orders", batch("acknowledged"));
+    (1..=2).for_each(|id| cluster[id].kill());
+    cluster.run("cluster recover --data-dir node3 --yes");
+    cluster[3].start();
+    cluster.run("cluster elect-leaders --unclean");
+
+    cluster.start();
+    let replica = cluster[1].replica("orders-0");
+    assert_eq!(replica.values(), ["first"]);
+    let copied = replica.files("orphaned").into_iter().flat_map(|path| entries(&fs::read(path).unwrap()));
+    assert_contains(&copied.map(|entry| entry.value).collect::<String>(), "acknowledged");
 }
 
 #[test]

@@ -75,6 +75,18 @@ fn a_copy_of_a_deleted_topic_is_set_aside_reported_and_adopted() {
 }
 
 #[test]
+fn a_replica_whose_directory_was_set_aside_does_not_empty_the_others() {
+    let mut cluster = with_one_voter(3, &[]);
+    cluster.create_topic("t", "2:3", &[]);
+    cluster[2].client().append("t", batch("kept"));
+    [3, 2].into_iter().for_each(|id| cluster[id].stop());
+    let foreign = format!("version: 0\ntopic_id: {}", raftsman_ids::TopicId::random());
+    fs::write(cluster[2].replica("t-0").directory.join("partition.metadata"), foreign).unwrap();
+    [2, 3].into_iter().for_each(|id| cluster[id].start());
+    assert_eq!(values(&cluster, "t"), ["kept"]);
+}
+
+#[test]
 fn a_directory_in_the_place_of_a_new_topic_or_of_no_topic_is_kept() {
     let (mut cluster, other) = (running(1, &[]), running(1, &[]));
     other.create_topic("orders", "1", &[]);

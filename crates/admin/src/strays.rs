@@ -6,6 +6,7 @@ use futures_util::future::try_join_all;
 use raftsman_broker::questions::{ListTroubles, Stray};
 use raftsman_controller::decide::{CreateTopic, Layout, Strays};
 use raftsman_ids::{NodeId, TopicId};
+use raftsman_metadata::INTERNAL_TOPICS;
 use raftsman_rpc::admin::{AdoptTopicRequest, AdoptTopicResponse, AdoptedDirectory, TopicSummary};
 use tonic::Status;
 
@@ -20,6 +21,12 @@ pub(crate) async fn adopt(admin: &Admin, request: AdoptTopicRequest) -> Result<A
     let needed = chosen.keys().map(|(index, _)| index.saturating_add(1)).max().unwrap_or(0);
     let (name, validate_only) =
         (if request.name.is_empty() { request.from } else { request.name }, request.validate_only);
+    if INTERNAL_TOPICS.contains(&name.as_str()) {
+        let message = format!(
+            "the cluster keeps its own {name}; adopt the directories under another name to read them, or remove them"
+        );
+        return Err(Status::invalid_argument(message));
+    }
     if request.partitions != 0 && request.partitions < needed {
         let message = format!("the directories need {needed} partitions, and {} were asked for", request.partitions);
         return Err(Status::invalid_argument(message));

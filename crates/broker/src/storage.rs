@@ -19,7 +19,8 @@ use crate::replica::Replica;
 use crate::settings::log_config;
 use crate::view::View;
 
-/// Holds the broker epoch in which the node last stopped, if everything was synced then.
+/// Holds the broker epoch in which the node last stopped, if everything was synced then, and a checksum of which
+/// partitions it had.
 const CLEAN_STOP: &str = "clean-stop";
 const HIGH_WATERMARKS: &str = "replication-offset-checkpoint";
 const CLEANER_OFFSETS: &str = "cleaner-offset-checkpoint";
@@ -52,7 +53,7 @@ pub(crate) struct Disk {
 impl Storage {
     /// Opens every log, and after an unclean stop scans their tails. It blocks.
     pub fn open(directory: &Path, settings: &Configs) -> io::Result<Self> {
-        let marked = read_clean_stop(directory)?;
+        let (marked, marked_partitions) = read_clean_stop(directory)?;
         let disk = Disk {
             root: directory.to_owned(),
             logs: LogDir::new(directory),
@@ -69,6 +70,10 @@ impl Storage {
 
         // A mark vouches for what the node held when it stopped, and not for what was done to its files since.
         let mut clean_stop = marked;
+        if marked_partitions.is_some() && marked_partitions != Some(disk.checksum_of_partitions()?) {
+            warn!("partition directories have changed since the node stopped, so the stop does not count as clean");
+            clean_stop = None;
+        }
         for (partition, &committed) in &checkpoint.offsets {
             let recovered = found.get_mut(partition).and_then(Option::as_mut);
             if recovered.as_ref().is_none_or(|found| found.log.end_offset() < committed) && clean_stop.take().is_some()
@@ -91,10 +96,12 @@ impl Storage {
     }
 }
 
-fn read_clean_stop(directory: &Path) -> io::Result<Option<BrokerEpoch>> {
+fn read_clean_stop(directory: &Path) -> io::Result<(Option<BrokerEpoch>, Option<u32>)> {
     let path = directory.join(CLEAN_STOP);
     let text = path.try_exists()?.then(|| fs::read(path)).transpose()?;
-    Ok(text.and_then(|text| String::from_utf8_lossy(&text).trim().parse().ok()))
+    let text = String::from_utf8_lossy(text.as_deref().unwrap_or_default());
+    let mut words = text.split_whitespace();
+    Ok((words.next().and_then(|epoch| epoch.parse().ok()), words.next().and_then(|checksum| checksum.parse().ok())))
 }
 
 impl Disk {
@@ -107,6 +114,14 @@ impl Disk {
             File::open(&self.root)?.sync_all()?;
         }
         Ok(())
+    }
+
+    /// Of their names and topic ids. A replica whose directory is no longer its own begins empty, and must not lead as
+    /// one that has everything. It blocks.
+    fn checksum_of_partitions(&self) -> io::Result<u32> {
+        let partitions = self.logs.list().map_err(io::Error::other)?;
+        let lines = partitions.iter().map(|(name, id)| format!("{name} {}\n", id.unwrap_or_default()));
+        Ok(lines.fold(0, |checksum, line| crc32c::crc32c_append(checksum, line.as_bytes())))
     }
 
     /// A log that will not open is `None`. It is tried again, and reported, if it turns out to be assigned.
@@ -148,7 +163,8 @@ impl Disk {
         self.store_cleaner_offsets(view)?;
         let all_sound = Replica::close_all(&self.logs, view.replicas()).map_err(io::Error::other)?;
         if all_sound && !self.has_failed.load(Ordering::Relaxed) {
-            replace_file(&self.root.join(CLEAN_STOP), format!("{epoch}\n").as_bytes())?;
+            let mark = format!("{epoch}\n{}\n", self.checksum_of_partitions()?);
+            replace_file(&self.root.join(CLEAN_STOP), mark.as_bytes())?;
         }
         Ok(())
     }

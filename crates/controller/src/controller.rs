@@ -22,7 +22,7 @@ use crate::clock::{self, Clock};
 use crate::decide::{Registrations, internal};
 use crate::events::{History, Journal, Tally};
 use crate::liveness::Liveness;
-use crate::peer::{self, Peers};
+use crate::peer::{self, Diverged, Peers, Recoveries};
 use crate::question::Answerers;
 use crate::raft::{self, Metrics, NewestEntry, Raft, RaftId, Replies, Started, Stored};
 use crate::store::{self, RAFT_DIRECTORY, RegistrationFile};
@@ -84,6 +84,8 @@ pub enum Ending {
     Replaced,
     #[error("the cluster was recovered from node {0} while this node ran; start it again, and it will rejoin")]
     Superseded(NodeId),
+    #[error(transparent)]
+    Diverged(Diverged),
     #[error("Raft has stopped: {0}")]
     Failed(String),
 }
@@ -100,7 +102,14 @@ impl Controller {
         let (stored, registrations) = (Stored::read(&directory)?, RegistrationFile::new(&config.data_dir).read()?);
         store::check(&stored, &registrations, config.voters.keys().eq([&id.node]))?;
         let (publisher, images) = watch::channel(Image::default());
-        let peers = Arc::new(Peers::new(id, config.voters.clone(), config.connector.clone(), images.clone()));
+        let recoveries = Recoveries::open(&directory, images.clone())?;
+        let peers = Arc::new(Peers::new(
+            id,
+            config.node.incarnation,
+            config.voters.clone(),
+            config.connector.clone(),
+            recoveries,
+        ));
         config.cluster_id.into_iter().for_each(|cluster| peers.enter_cluster(cluster));
         let started_with_log = stored.last_synced().is_some();
         let (historian, history) = watch::channel(History::default());
@@ -136,6 +145,11 @@ impl Controller {
         tokio::spawn(heartbeat::run(shared.clone()));
         clock::spawn(&controller);
         duties::spawn(&controller);
+        tokio::spawn(async move {
+            if let Err(error) = shared.peers.recoveries.keep_stored().await {
+                shared.end(Ending::Failed(format!("cannot record that the cluster was recovered: {error}")));
+            }
+        });
         Ok(controller)
     }
 

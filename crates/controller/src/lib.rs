@@ -25,6 +25,7 @@ mod submit;
 
 pub use clock::{CheckClock, Clock};
 pub use controller::{Config, Controller, Ending};
+pub use peer::Diverged;
 pub use question::{AskReplicas, ClientKey, Question, ReplicaReport, ReplicaReports};
 pub use recover::Survivor;
 pub use startup::{StartupError, identify};

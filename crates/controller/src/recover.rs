@@ -10,10 +10,12 @@ use std::path::{Path, PathBuf};
 use openraft::StoredMembership;
 use openraft::type_config::alias::SnapshotMetaOf;
 use raftsman_ids::{DirectoryId, NodeId, Timestamp};
-use raftsman_metadata::Image;
 use raftsman_metadata::settings::Configs;
+use raftsman_metadata::{ClusterRecovery, Image};
 
 use crate::decide::{BeginRecovery, Facts, decide};
+use crate::files;
+use crate::peer::HEARD_OF;
 use crate::raft::{LogId, Membership, RaftId, Snapshot, SnapshotFile, Stored, Types, Vote};
 use crate::store::RAFT_DIRECTORY;
 
@@ -73,6 +75,8 @@ impl Survivor {
         let membership = Membership::new(vec![[self.id].into()], BTreeMap::from([(self.id, address)]));
         let last_membership = StoredMembership::new(last_log_id, membership.map_err(io::Error::other)?);
         let meta = SnapshotMetaOf::<Types> { last_log_id, last_membership };
-        SnapshotFile::write(&self.directory, &Snapshot { meta, snapshot: image })
+        SnapshotFile::write(&self.directory, &Snapshot { meta, snapshot: image })?;
+        // The survivor of an earlier recovery that this node never joined is given up too.
+        files::replace(&self.directory.join(HEARD_OF), &ClusterRecovery::default())
     }
 }

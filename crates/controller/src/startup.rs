@@ -7,14 +7,14 @@ use std::time::{Duration, Instant};
 use futures_util::future::join_all;
 use raftsman_ids::{BrokerEpoch, ClusterId, NodeId};
 use raftsman_metadata::settings::BROKER_SESSION_TIMEOUT_MS;
-use raftsman_metadata::{Address, Recovery};
+use raftsman_metadata::{Address, ClusterRecovery};
 use raftsman_security::Connector;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
 use crate::controller::{Controller, Ending};
 use crate::decide::{Cause, Refusal, Register, listed};
-use crate::peer::{Probe, node_at};
+use crate::peer::{Diverged, Probe, node_at};
 use crate::store::RegistrationFile;
 
 const PROBE_PAUSE: Duration = Duration::from_millis(50);
@@ -33,6 +33,8 @@ pub enum StartupError {
          away, and start the node with an empty one"
     )]
     RivalRecovery(NodeId),
+    #[error(transparent)]
+    Diverged(#[from] Diverged),
     #[error(transparent)]
     Refused(#[from] Refusal),
     #[error("cannot write to the data directory: {0}")]
@@ -106,29 +108,36 @@ impl Controller {
     }
 
     /// Returns the new epoch, and the recovery whose history it belongs to.
-    async fn request_epoch(&self, clean_stop: Option<BrokerEpoch>) -> Result<(BrokerEpoch, Recovery), StartupError> {
+    async fn request_epoch(
+        &self,
+        clean_stop: Option<BrokerEpoch>,
+    ) -> Result<(BrokerEpoch, ClusterRecovery), StartupError> {
         // A former process that died without closing its sockets seems alive for this long.
         let former_expires = 2 * self.0.settings().millis(BROKER_SESSION_TIMEOUT_MS);
         let register = Register { node: self.own_node().clone(), clean_stop, earlier: self.0.registrations.clone() };
         let (mut first_clash, mut warned) = (None, false);
         loop {
+            let recovery = self.image().recovery();
             let outcome = self.submit(register.clone()).await;
             if let Some(rival) = self.0.peers.recoveries.rival() {
                 return Err(StartupError::RivalRecovery(rival.survivor));
             }
             match outcome {
                 Ok(epoch) => {
-                    // A recovered cluster's snapshot may have replaced the image that had the registration.
                     let image = self.image();
                     if image.node(self.node_id()).is_some_and(|node| node.incarnation == register.node.incarnation) {
                         return Ok((epoch, image.recovery()));
+                    }
+                    // Only a recovered cluster's snapshot may replace the image that had the registration.
+                    if image.recovery() == recovery {
+                        return Err(Diverged.into());
                     }
                 }
                 Err(Refusal { cause: Cause::Unavailable, .. }) => {
                     self.check_cluster().await?;
                     if !std::mem::replace(&mut warned, true) {
                         let without = if self.awaits_refill() {
-                            ", not counting this one, whose Raft log is damaged"
+                            ", not counting this one, whose Raft log is damaged. If no majority is sound, see `raftsman cluster recover`"
                         } else {
                             ""
                         };

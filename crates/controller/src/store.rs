@@ -40,7 +40,9 @@ impl RegistrationFile {
 }
 
 /// Refuses a Raft state that has lost entries, unless a leader can safely refill it.
-pub(crate) fn check(stored: &Stored, registrations: &Registrations, is_sole_voter: bool) -> io::Result<()> {
+pub(crate) fn check(stored: &Stored, registrations: &Registrations, is_only_listed_voter: bool) -> io::Result<()> {
+    // The first node of a cluster that has grown may still list only itself.
+    let is_sole_voter = is_only_listed_voter && !stored.has_several_voters();
     // A broker epoch is the version of an image that the node had applied.
     let predates_last_run =
         || registrations.epoch.is_some_and(|epoch| epoch.0.cast_unsigned() > stored.image().version());

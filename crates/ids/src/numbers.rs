@@ -76,6 +76,14 @@ number! {
 }
 
 impl LeaderEpoch {
+    /// How many epochs `cluster recover` skips: far more than the lost voters can have begun.
+    pub const SKIPPED_BY_RECOVERY: i32 = 100_000;
+
+    /// Whether the cluster seems to have been recovered between this epoch and `later`.
+    pub fn predates_recovery(self, later: Self) -> bool {
+        later.0.saturating_sub(self.0) > Self::SKIPPED_BY_RECOVERY / 2
+    }
+
     pub fn next(self) -> Self {
         Self(self.0 + 1)
     }

@@ -83,17 +83,19 @@ impl Producers {
         now: Timestamp,
     ) -> Result<Option<Stored>, SequenceError> {
         let Some(sent) = batch.producer() else { return Ok(None) };
-        let Some(known) = self.live(sent.id, expiry, now) else { return Ok(None) };
+        let Some(known) = self.0.get(&sent.id) else { return Ok(None) };
+        // A retry is known for as long as its batch is, since `now` may be from a wrong clock (rule 16).
+        let batches = if sent.epoch == known.epoch { &known.batches[..] } else { &[] };
+        let identity = (sent.base_sequence, sequences_in(batch));
+        let original = batches.iter().find(|stored| (stored.base_sequence, stored.records) == identity);
+        if original.is_some() || known.is_expired(expiry, now) {
+            return Ok(original.copied());
+        }
         if sent.epoch < known.epoch {
             return Err(SequenceError::OldEpoch { producer: sent.id, sent: sent.epoch, current: known.epoch });
         }
         if sent.base_sequence < 0 || known.is_known_by_markers {
             return Ok(None);
-        }
-        let batches = if sent.epoch == known.epoch { &known.batches[..] } else { &[] };
-        let identity = (sent.base_sequence, sequences_in(batch));
-        if let Some(original) = batches.iter().find(|stored| (stored.base_sequence, stored.records) == identity) {
-            return Ok(Some(*original));
         }
         // Sequence numbers wrap from the greatest to zero.
         let expected =

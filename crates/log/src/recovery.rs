@@ -139,6 +139,10 @@ impl Recovery<'_> {
     /// Reads a small file, and removes it if it is garbled.
     fn load<T>(&mut self, name: &str, decode: impl Fn(&[u8]) -> Option<T>) -> Result<Option<T>> {
         let Some(bytes) = small_file::read(&self.log.dir.named(name))? else { return Ok(None) };
+        // A new log's record of removals takes no fsync, so a power cut may leave it empty.
+        if bytes.is_empty() && name == REMOVALS {
+            return Ok(None);
+        }
         let value = decode(&bytes);
         if value.is_none() {
             self.repaired(format!("{name} was garbled"));

@@ -2,9 +2,9 @@
 
 use raftsman_ids::{Offset, Timestamp};
 
-use crate::directory::{PRODUCERS, RECOVERY_POINT, SEGMENT_FILES};
+use crate::directory::{LOG, ORPHANED, PRODUCERS, RECOVERY_POINT, SEGMENT_FILES};
 use crate::epochs::Epochs;
-use crate::error::Result;
+use crate::error::{During, Result};
 use crate::log::State;
 use crate::producers::Producers;
 use crate::removals::RemovalRecord;
@@ -23,6 +23,20 @@ impl Log {
             // A job may have stored a later start than the log has heard of.
             log.start = log.start.max(log.dir.gate().start);
             if offset < log.start { log.clear(offset.max(Offset(0)), now) } else { log.cut(offset, now) }
+        })
+    }
+
+    /// Copies the segments that hold `offset` and all after it to `.orphaned` files, ahead of a truncation that may take
+    /// acknowledged records. It blocks.
+    pub fn keep_copy_from(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
+        self.guarded(|log| {
+            for segment in log.segments_from(offset).iter().filter(|segment| segment.summary.end > segment.summary.base)
+            {
+                let copy = log.dir.numbered(segment.summary.base, &format!("{now}.{LOG}.{ORPHANED}"));
+                std::fs::copy(segment.file.path(), &copy).writing(&copy)?;
+                small_file::sync_path(&copy)?;
+            }
+            log.dir.sync()
         })
     }
 

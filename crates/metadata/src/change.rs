@@ -45,7 +45,7 @@ pub enum Change {
         through: u64,
     },
     /// `cluster recover` begins a new history, with versions beyond any that the lost voters reached.
-    Recover {
+    RecoverCluster {
         survivor: NodeId,
         skipped_versions: u64,
     },

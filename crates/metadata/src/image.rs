@@ -29,12 +29,12 @@ pub struct Image {
     #[serde(default)]
     directory_tasks: DirectoryTasks,
     #[serde(default)]
-    recovery: Recovery,
+    recovery: ClusterRecovery,
 }
 
 /// The latest `cluster recover` in an image's history. A later one supersedes whatever was decided without it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Recovery {
+pub struct ClusterRecovery {
     /// How many there have been.
     pub count: u32,
     pub survivor: NodeId,
@@ -122,9 +122,9 @@ impl Image {
                 self.directory_tasks.add(*node, *partition, DirectoryTask::Adopt { path: path.clone() }, self.version);
             }
             Change::FinishDirectoryTasks { node, through } => self.directory_tasks.finish(*node, *through),
-            Change::Recover { survivor, skipped_versions } => {
+            Change::RecoverCluster { survivor, skipped_versions } => {
                 self.version += skipped_versions;
-                self.recovery = Recovery { count: self.recovery.count + 1, survivor: *survivor };
+                self.recovery = ClusterRecovery { count: self.recovery.count + 1, survivor: *survivor };
             }
         }
     }
@@ -133,7 +133,7 @@ impl Image {
         Arc::make_mut(self.topics.get_mut(&id).expect("a changed topic exists"))
     }
 
-    /// Rises by one with each change, and leaps with a [`Recovery`].
+    /// Rises by one with each change, and leaps with a [`ClusterRecovery`].
     pub fn version(&self) -> u64 {
         self.version
     }
@@ -228,7 +228,7 @@ impl Image {
         &self.directory_tasks
     }
 
-    pub fn recovery(&self) -> Recovery {
+    pub fn recovery(&self) -> ClusterRecovery {
         self.recovery
     }
 

@@ -21,6 +21,9 @@ pub struct Node {
     pub listeners: Vec<Listener>,
     pub peer_address: Address,
     pub admin_address: Address,
+    /// Its data directory remembers `epoch`. Those that release 0.1.0 registered do not.
+    #[serde(default)]
+    pub stores_epoch: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]

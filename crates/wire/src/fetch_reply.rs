@@ -8,7 +8,7 @@ use kafka_protocol::protocol::StrBytes;
 use raftsman_ids::{LeaderEpoch, NodeId, Offset, ProducerId};
 use uuid::Uuid;
 
-use crate::replica_tags::{EPOCH_START_TAG, REMOVALS_TAG};
+use crate::replica_tags::{AWAITS_SYNCS_TAG, EPOCH_START_TAG, REMOVALS_TAG};
 use crate::{FileRange, Outbox, Removals};
 
 const DIVERGING_EPOCH_TAG: usize = 0;
@@ -47,6 +47,8 @@ pub struct FetchedPartition {
     pub current_leader: Option<CurrentLeader>,
     /// For replicas: see [`epoch_start`](crate::epoch_start).
     pub epoch_start: Option<Offset>,
+    /// For replicas: see [`awaits_syncs`](crate::awaits_syncs).
+    pub awaits_syncs: bool,
     /// For replicas too.
     pub removals: Option<Removals>,
     /// Sent end to end.
@@ -92,6 +94,7 @@ impl FetchedPartition {
             diverging_epoch: None,
             current_leader: None,
             epoch_start: None,
+            awaits_syncs: false,
             removals: None,
             records: Vec::new(),
         }
@@ -159,8 +162,14 @@ impl Format {
         if !self.is_flexible() {
             return;
         }
-        let FetchedPartition { diverging_epoch, current_leader, epoch_start, removals, .. } = partition;
-        let present = [diverging_epoch.is_some(), current_leader.is_some(), epoch_start.is_some(), removals.is_some()];
+        let FetchedPartition { diverging_epoch, current_leader, epoch_start, removals, awaits_syncs, .. } = partition;
+        let present = [
+            diverging_epoch.is_some(),
+            current_leader.is_some(),
+            epoch_start.is_some(),
+            removals.is_some(),
+            *awaits_syncs,
+        ];
         self.tag_count(out, present.into_iter().map(usize::from).sum());
         if let Some(EpochEnd { epoch, end_offset }) = diverging_epoch {
             put_tagged(out, DIVERGING_EPOCH_TAG, &[&epoch.0.to_be_bytes(), &end_offset.0.to_be_bytes(), NO_TAGS]);
@@ -173,6 +182,9 @@ impl Format {
         }
         if let Some(removals) = removals {
             put_tagged(out, REMOVALS_TAG as usize, &[removals.encode().as_flattened()]);
+        }
+        if *awaits_syncs {
+            put_tagged(out, AWAITS_SYNCS_TAG as usize, &[]);
         }
     }
 

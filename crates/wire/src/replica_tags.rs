@@ -13,6 +13,7 @@ const REACHED_EPOCH_TAG: i32 = 10_000;
 const SYNCED_END_TAG: i32 = 10_001;
 pub(crate) const EPOCH_START_TAG: i32 = 10_000;
 pub(crate) const REMOVALS_TAG: i32 = 10_001;
+pub(crate) const AWAITS_SYNCS_TAG: i32 = 10_002;
 
 /// The latest epoch whose start the follower's log has reached.
 pub fn reached_epoch(partition: &FetchPartition) -> Option<LeaderEpoch> {
@@ -38,6 +39,11 @@ pub fn set_synced_end(partition: &mut FetchPartition, end: Offset) {
 pub fn epoch_start(partition: &PartitionData) -> Option<Offset> {
     let field = partition.unknown_tagged_fields.get(&EPOCH_START_TAG)?;
     Some(Offset(i64::from_be_bytes(field[..].try_into().ok()?)))
+}
+
+/// Whether the leader counts only what its followers have synced. Their own `log.write.caching` may differ from its.
+pub fn awaits_syncs(partition: &PartitionData) -> bool {
+    partition.unknown_tagged_fields.contains_key(&AWAITS_SYNCS_TAG)
 }
 
 /// The tombstones and markers that the leader lacks. It is sent only to a follower whose log ends below one (rule 15).

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use raftsman_controller::decide::{
     self, AlterIsr, ConfigEdit, ConfigTarget, Configure, CreateTopic, ElectPreferred, Facts, FailReplicas, Fence,
-    Layout, Move, Operation, Patience, Reassign, Recover, Register, Stop, Survey, Unfence, Upkeep,
+    Layout, Move, Operation, Patience, Reassign, Recover, Register, Registrations, Stop, Survey, Unfence, Upkeep,
 };
 use raftsman_controller::liveness::Liveness;
 use raftsman_ids::{IncarnationId, LeaderEpoch};
@@ -211,7 +211,12 @@ fn publish(cx: &mut Context, changes: &[Change]) {
 fn decide_request(image: &Image, live: &BTreeSet<IncarnationId>, request: Request) -> Vec<Change> {
     match request {
         Request::Register(node, clean_stop) => {
-            changes(image, live, Register { node: *node, clean_stop, earlier: Default::default() })
+            {
+                // No simulated disk is put back from a copy.
+                let earlier =
+                    Registrations { epoch: image.node(node.id).map(|former| former.epoch), attempts: Vec::new() };
+                changes(image, live, Register { node: *node, clean_stop, earlier })
+            }
         }
         Request::Fence(nodes) => changes(image, live, Fence(nodes)),
         Request::Unfence(nodes) => changes(image, live, Unfence(nodes)),

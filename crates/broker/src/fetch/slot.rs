@@ -104,6 +104,7 @@ impl Slot {
                 end_offset: divergence.end,
             }),
             epoch_start: reading.epoch_start,
+            awaits_syncs: reading.awaits_syncs,
             removals: reading.removals.map(|own| Removals {
                 end: own.end,
                 id: own.id,

@@ -114,6 +114,10 @@ impl Replica {
         self.survey_removals()?;
         let planned = {
             let state = &mut *self.state.lock();
+            // Only a clock that is not in doubt can tell that a record is old enough to go (rule 16).
+            if !state.settings.log.min_compaction_lag.is_zero() && !self.services.clock.may_expire() {
+                return Ok(None);
+            }
             // The checkpoint may date from before the log started over.
             state.first_dirty = state.first_dirty.min(state.log.compacted_end());
             state.log.plan_compaction(

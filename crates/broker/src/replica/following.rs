@@ -85,6 +85,7 @@ impl Replica {
         if let Some(follow_up) = self.check_continuity(state, asked, removals)? {
             return Ok(Some(follow_up));
         }
+        state.durability.leader_awaits_syncs = raftsman_wire::awaits_syncs(reply);
         let outcome = self.copy(state, reply);
         self.settle(state);
         self.start_ticking(state);
@@ -143,16 +144,23 @@ impl Replica {
         let (true, Role::Follower(follower)) = (is_current, &mut state.role) else { return };
         let cut = follower.handle_divergence(&Epochs(&state.log), divergence);
         let (name, from, to, leader) = (&self.name, asked.position.end, cut.to, follower.leader());
-        if cut.loses_committed {
+        // The stored high watermark can be behind, so what the metadata has lost track of may be committed too.
+        let epoch = follower.epoch();
+        let is_untracked = asked.position.last_epoch.is_some_and(|last| last > epoch || last.predates_recovery(epoch));
+        let now = self.services.clock.now();
+        if cut.loses_committed || is_untracked {
+            let place = if cut.loses_committed { "below" } else { "with" };
             error!(
-                "{name}: truncating from {from} to {to}, below the high watermark {committed}: records are lost that leader {leader} lacks"
+                "{name}: truncating from {from} to {to}, {place} the high watermark {committed}: records are lost that leader {leader} lacks. A copy stays in *.log.orphaned"
             );
+            if let Err(error) = state.log.keep_copy_from(to, now) {
+                return self.go_offline(state, &error);
+            }
         } else {
             info!(
                 "{name}: truncating from {from} to {to}, because leader {leader} does not have those uncommitted records"
             );
         }
-        let now = self.services.clock.now();
         let outcome = if cut.starts_over { state.log.restart_at(to, now) } else { state.log.truncate(to, now) };
         self.finish_rewind(state, outcome);
     }
@@ -204,7 +212,7 @@ impl State {
     pub(super) fn follower_needs_sync(&self, node: NodeId) -> bool {
         let Role::Follower(follower) = &self.role else { return false };
         let (synced_end, is_in_sync) = (self.log.synced_end(), self.partition.isr.contains(&node));
-        !self.settings.write_caching
+        (self.durability.leader_awaits_syncs || !self.settings.write_caching)
             && self.fetch_position().is_some_and(|at| follower.needs_sync(at.position, synced_end, is_in_sync))
     }
 }

@@ -45,6 +45,8 @@ pub(crate) struct Reading {
     pub(crate) divergence: Option<Divergence>,
     /// For a follower that has yet to say that it reached it.
     pub(crate) epoch_start: Option<Offset>,
+    /// For a follower, whose records count only once they are on its disk (rule 12).
+    pub(crate) awaits_syncs: bool,
     /// For a follower whose log ends below them (rule 15).
     pub(crate) removals: Option<Removals>,
     pub(crate) records: Option<Slice>,
@@ -157,6 +159,7 @@ impl Replica {
             out_of_range: verdict != Verdict::Agrees && divergence.is_none(),
             divergence,
             epoch_start,
+            awaits_syncs: reader != Reader::Consumer && !state.settings.write_caching,
             removals: state.log.removals_from(from).filter(|_| reader != Reader::Consumer),
             records: None,
             has_records,

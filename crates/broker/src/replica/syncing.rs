@@ -25,6 +25,8 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Default)]
 pub(super) struct Durability {
+    /// As the leader last told this follower.
+    pub(super) leader_awaits_syncs: bool,
     /// A task is syncing for as long as a sync is due.
     is_syncing: bool,
     is_queued_for_writeback: bool,

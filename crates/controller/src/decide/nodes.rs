@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Cause, Draft, Operation, Refusal, listed, placement};
 
-/// A node's process has started. Its `epoch`, `state` and `draining` are the controller's to fill in.
+/// A node's process has started. Its `epoch`, `state`, `draining` and `stores_epoch` are the controller's to fill in.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Register {
     pub node: Node,
@@ -27,7 +27,9 @@ pub struct Registrations {
 impl Registrations {
     /// Whether the node has run since this was written, which makes the directory an old copy (rule 14).
     fn predate(&self, registered: &Node) -> bool {
-        self.epoch.is_some_and(|epoch| epoch < registered.epoch) && !self.attempts.contains(&registered.incarnation)
+        registered.stores_epoch
+            && self.epoch < Some(registered.epoch)
+            && !self.attempts.contains(&registered.incarnation)
     }
 }
 
@@ -44,7 +46,7 @@ impl Operation for Register {
         self.check(draft, former.as_ref())?;
 
         let mut same_disk = former.as_ref().filter(|former| former.directory == self.node.directory);
-        if same_disk.take_if(|former| self.earlier.predate(former)).is_some() {
+        if same_disk.take_if(|former| self.clean_stop != Some(former.epoch) && self.earlier.predate(former)).is_some() {
             draft.warnings.push(format!(
                 "node {id} was started on an old copy of its data directory, so its replicas count as those of a new disk"
             ));
@@ -52,7 +54,13 @@ impl Operation for Register {
         let clean = same_disk.is_some_and(|former| self.clean_stop == Some(former.epoch));
         let epoch = BrokerEpoch(draft.image.version().cast_signed() + 1);
         let draining = former.as_ref().is_some_and(|former| former.draining);
-        draft.push(Change::PutNode(Node { epoch, state: NodeState::Active, draining, ..self.node.clone() }));
+        draft.push(Change::PutNode(Node {
+            epoch,
+            state: NodeState::Active,
+            draining,
+            stores_epoch: true,
+            ..self.node.clone()
+        }));
         draft.edit_where(
             |_, partition| partition.replicas.contains(&id),
             |partition| {

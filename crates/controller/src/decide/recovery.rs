@@ -8,7 +8,6 @@ use super::{Draft, Operation, Refusal};
 
 // Each is more than the lost voters can have given out, so that no number is used twice.
 const SKIPPED_VERSIONS: u64 = 10_000_000_000;
-const SKIPPED_LEADER_EPOCHS: i32 = 100_000;
 const SKIPPED_PRODUCER_IDS: i64 = 10_000_000_000;
 
 /// Trusts no leader and no ISR: every node must register again, and each partition goes to its fullest log (rule 7).
@@ -23,7 +22,7 @@ impl Operation for BeginRecovery {
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
         let before = draft.image.clone();
-        draft.push(Change::Recover { survivor: self.survivor, skipped_versions: SKIPPED_VERSIONS });
+        draft.push(Change::RecoverCluster { survivor: self.survivor, skipped_versions: SKIPPED_VERSIONS });
         draft.push(Change::ReserveProducerIds { next: ProducerId(before.next_producer_id().0 + SKIPPED_PRODUCER_IDS) });
         for node in before.nodes() {
             draft.push(Change::PutNode(Node { state: NodeState::Stopped, ..node.clone() }));
@@ -32,8 +31,9 @@ impl Operation for BeginRecovery {
             |_, _| true,
             |partition| {
                 partition.begin_recovery();
-                partition
-                    .begin_epoch_after(LeaderEpoch(partition.leader_epoch.0.saturating_add(SKIPPED_LEADER_EPOCHS)));
+                partition.begin_epoch_after(LeaderEpoch(
+                    partition.leader_epoch.0.saturating_add(LeaderEpoch::SKIPPED_BY_RECOVERY),
+                ));
             },
         );
         Ok(())

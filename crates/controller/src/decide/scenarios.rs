@@ -62,7 +62,8 @@ impl Cluster {
         self.processes += 1;
         let incarnation = IncarnationId::from_u128(self.processes);
         self.heartbeating.insert(incarnation);
-        self.submit(Register { node: Node { incarnation, ..node }, clean_stop, earlier: Registrations::default() })
+        let earlier = Registrations { epoch: self.image.node(node.id).map(|node| node.epoch), attempts: Vec::new() };
+        self.submit(Register { node: Node { incarnation, ..node }, clean_stop, earlier })
     }
 
     fn node(&self, id: i32) -> Node {
@@ -278,12 +279,15 @@ fn rule_7_a_stale_or_wiped_replica_leads_only_on_request() {
 
 #[test]
 fn rule_14_an_old_copy_loses_its_claims_and_a_run_that_died_as_it_registered_does_not() {
-    for (attempted, leader) in [(false, None), (true, Some(NodeId(1)))] {
+    // A copy that release 0.1.0 wrote has no epoch at all.
+    for (has_epoch, attempted, leader) in [(true, false, None), (false, false, None), (true, true, Some(NodeId(1)))] {
         let mut cluster = Cluster::with_partition(&[1], 1);
         let stored = cluster.node(1).epoch;
         let unstored = cluster.restart(1, Start::Clean).silence(&[1]).node(1);
-        let earlier =
-            Registrations { epoch: Some(stored), attempts: Vec::from_iter(attempted.then_some(unstored.incarnation)) };
+        let earlier = Registrations {
+            epoch: has_epoch.then_some(stored),
+            attempts: Vec::from_iter(attempted.then_some(unstored.incarnation)),
+        };
         let node = Node { incarnation: IncarnationId::from_u128(99), ..unstored };
         cluster.heartbeating.insert(node.incarnation);
         cluster.submit(Register { node, clean_stop: Some(stored), earlier }).unwrap();

@@ -141,7 +141,7 @@ fn describe(image: &Image, change: &Change) -> Option<Event> {
         | Change::NoteBootstrapUser(_)
         | Change::AdoptStray { .. }
         | Change::FinishDirectoryTasks { .. }
-        | Change::Recover { .. } => return None,
+        | Change::RecoverCluster { .. } => return None,
     })
 }
 

@@ -6,20 +6,18 @@ use bytes::Bytes;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
-use raftsman_ids::{ClusterId, NodeId};
-use raftsman_metadata::{Address, Image};
+use raftsman_ids::{ClusterId, IncarnationId, NodeId};
+use raftsman_metadata::Address;
 use raftsman_rpc::peer::peer_service_client::PeerServiceClient;
 use raftsman_rpc::peer::{Envelope, ProbeRequest, Reply};
 use raftsman_security::Connector;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use tokio::sync::watch;
 use tokio_stream::wrappers::ReceiverStream;
 use tonic::transport::Channel;
 use tonic::{Response, Status};
 
-use super::recoveries::Recoveries;
-use super::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, Probe};
+use super::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, Probe, Recoveries};
 use crate::codec::{decode, encode};
 use crate::controller::Ending;
 use crate::heartbeat::Heartbeat;
@@ -34,6 +32,7 @@ type Client = PeerServiceClient<Channel>;
 /// Who this node is to the others, and one connection to each.
 pub(crate) struct Peers {
     own_id: RaftId,
+    incarnation: IncarnationId,
     cluster_id: OnceLock<ClusterId>,
     pub(crate) recoveries: Recoveries,
     configured_voters: BTreeMap<NodeId, Address>,
@@ -63,13 +62,14 @@ pub(crate) enum Method {
 impl Peers {
     pub(crate) fn new(
         own_id: RaftId,
+        incarnation: IncarnationId,
         configured_voters: BTreeMap<NodeId, Address>,
         connector: Connector,
-        images: watch::Receiver<Image>,
+        recoveries: Recoveries,
     ) -> Self {
-        let recoveries = Recoveries::new(images);
         Self {
             own_id,
+            incarnation,
             cluster_id: OnceLock::new(),
             recoveries,
             configured_voters,
@@ -152,6 +152,7 @@ impl Peer {
             kind: String::new(),
             recoveries: recovery.count,
             survivor: recovery.survivor.0,
+            incarnation: Bytes::copy_from_slice(self.peers.incarnation.0.as_bytes()),
         }
     }
 }

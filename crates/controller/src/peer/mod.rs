@@ -1,17 +1,20 @@
 //! gRPC between nodes.
 
 mod client;
+mod divergence;
 mod recoveries;
 mod service;
 
 use std::time::Duration;
 
 use raftsman_ids::ClusterId;
-use raftsman_metadata::{Address, Recovery};
+use raftsman_metadata::{Address, ClusterRecovery};
 use serde::{Deserialize, Serialize};
 
 use crate::raft::RaftId;
 pub(crate) use client::{Method, Peer, Peers, node_at};
+pub use divergence::Diverged;
+pub(crate) use recoveries::{HEARD_OF, Recoveries};
 pub(crate) use service::serve;
 
 /// A snapshot of the largest cluster fits several times.
@@ -27,7 +30,7 @@ pub(crate) struct Probe {
     pub(crate) cluster_id: Option<ClusterId>,
     /// Whether its Raft log holds a membership, or once did.
     pub(crate) formed: bool,
-    pub(crate) recovery: Recovery,
+    pub(crate) recovery: ClusterRecovery,
     pub(crate) term: u64,
     pub(crate) leader: Option<(RaftId, Address)>,
 }

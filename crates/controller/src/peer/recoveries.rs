@@ -3,29 +3,57 @@
 //! Every call and every answer to a probe names the latest recovery in its sender's image. A node that hears of a later
 //! one than its own decides nothing and follows nobody else, until a leader of the recovered cluster sends it a snapshot.
 
-use raftsman_metadata::{Image, Recovery};
+use std::io;
+use std::path::{Path, PathBuf};
+
+use raftsman_metadata::{ClusterRecovery, Image};
 use tokio::sync::watch;
+
+use crate::files;
+
+/// In `raft/`, once the node has heard of a recovery. A restart must not let it go back to the former history.
+pub(crate) const HEARD_OF: &str = "recovery";
 
 pub(crate) struct Recoveries {
     images: watch::Receiver<Image>,
-    heard_of: watch::Sender<Recovery>,
+    path: PathBuf,
+    heard_of: watch::Sender<ClusterRecovery>,
+    stored: watch::Sender<ClusterRecovery>,
 }
 
 impl Recoveries {
-    pub(super) fn new(images: watch::Receiver<Image>) -> Self {
-        Self { images, heard_of: watch::Sender::default() }
+    /// It blocks.
+    pub(crate) fn open(directory: &Path, images: watch::Receiver<Image>) -> io::Result<Self> {
+        let path = directory.join(HEARD_OF);
+        let stored = files::read_unless_damaged(&path)?.unwrap_or_default();
+        Ok(Self { images, path, heard_of: watch::Sender::new(stored), stored: watch::Sender::new(stored) })
     }
 
-    pub(super) fn own(&self) -> Recovery {
+    pub(super) fn own(&self) -> ClusterRecovery {
         self.images.borrow().recovery()
     }
 
-    pub(crate) fn latest(&self) -> Recovery {
+    pub(crate) fn latest(&self) -> ClusterRecovery {
         self.own().max(*self.heard_of.borrow())
     }
 
-    pub(super) fn hear_of(&self, recovery: Recovery) {
+    pub(super) fn hear_of(&self, recovery: ClusterRecovery) {
         self.heard_of.send_if_modified(|latest| std::mem::replace(latest, recovery.max(*latest)) < recovery);
+    }
+
+    /// Stores each recovery that this node hears of. It ends only if that fails.
+    pub(crate) async fn keep_stored(&self) -> io::Result<()> {
+        loop {
+            let known = *self.stored.borrow();
+            let (latest, path) = (first_above(&self.heard_of, known).await, self.path.clone());
+            tokio::task::spawn_blocking(move || files::replace(&path, &latest)).await??;
+            self.stored.send_replace(latest);
+        }
+    }
+
+    /// Resolves once a later recovery than `known` is stored.
+    pub(crate) async fn later_than(&self, known: ClusterRecovery) -> ClusterRecovery {
+        first_above(&self.stored, known).await
     }
 
     /// Whether this node's image is of a history that a recovery has ended.
@@ -35,17 +63,17 @@ impl Recoveries {
 
     /// The recovery that prevails, if another node was recovered as well as this image's survivor. Raft cannot merge
     /// the two, since neither is ahead.
-    pub(crate) fn rival(&self) -> Option<Recovery> {
+    pub(crate) fn rival(&self) -> Option<ClusterRecovery> {
         let (own, latest) = (self.own(), self.latest());
         (own < latest && own.count == latest.count).then_some(latest)
     }
 
     /// Whether this node may heed the Raft messages of one whose image has this recovery.
-    pub(super) fn admits(&self, sender: Recovery) -> bool {
+    pub(super) fn admits(&self, sender: ClusterRecovery) -> bool {
         sender == self.latest() && self.rival().is_none()
     }
+}
 
-    pub(crate) async fn later_than(&self, known: Recovery) -> Recovery {
-        *self.heard_of.subscribe().wait_for(|latest| *latest > known).await.expect("the sender lives as long as self")
-    }
+async fn first_above(recoveries: &watch::Sender<ClusterRecovery>, known: ClusterRecovery) -> ClusterRecovery {
+    *recoveries.subscribe().wait_for(|latest| *latest > known).await.expect("the sender outlives the wait")
 }

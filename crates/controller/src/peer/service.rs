@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use futures_util::{Stream, StreamExt};
 use openraft::Snapshot;
-use raftsman_ids::NodeId;
-use raftsman_metadata::Recovery;
+use raftsman_ids::{IncarnationId, NodeId};
+use raftsman_metadata::ClusterRecovery;
 use raftsman_rpc::peer::peer_service_server::{PeerService, PeerServiceServer};
 use raftsman_rpc::peer::{Envelope, ProbeRequest, Reply};
 use raftsman_security::Socket;
@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use tonic::transport::Server;
 use tonic::{Request, Response, Status, Streaming};
 
+use super::divergence::LeaderCheck;
 use super::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, Probe};
 use crate::codec::{decode, encode};
 use crate::controller::{Ending, Shared};
@@ -26,7 +27,8 @@ const MAX_ABANDONED_CALLS: usize = 4096;
 type Outcome = Result<Response<Reply>, Status>;
 
 pub(crate) async fn serve(shared: Arc<Shared>, connections: impl Stream<Item = Socket> + Send + 'static) {
-    let service = PeerServiceServer::new(Service(shared.clone())).max_decoding_message_size(MAX_MESSAGE_BYTES);
+    let service = PeerServiceServer::new(Service(shared.clone(), LeaderCheck::default()))
+        .max_decoding_message_size(MAX_MESSAGE_BYTES);
     let server = Server::builder()
         .http2_keepalive_interval(Some(PING_INTERVAL))
         .http2_keepalive_timeout(Some(PING_TIMEOUT))
@@ -36,7 +38,7 @@ pub(crate) async fn serve(shared: Arc<Shared>, connections: impl Stream<Item = S
     }
 }
 
-struct Service(Arc<Shared>);
+struct Service(Arc<Shared>, LeaderCheck);
 
 impl Service {
     /// A wiped node must never answer as its former self, nor any node for another cluster.
@@ -58,6 +60,8 @@ impl Service {
         if !self.0.peers.recoveries.admits(recovery_of(&envelope)) {
             return Err(Status::failed_precondition("the cluster was recovered, and the two nodes' histories differ"));
         }
+        // A former voter that stood for election in the recovered cluster's terms would depose its leader.
+        self.0.raft.runtime_config().elect(!self.0.peers.recoveries.is_superseded() && !self.0.awaits_refill());
         Ok(decode(&envelope.body)?)
     }
 
@@ -72,8 +76,8 @@ impl Service {
     }
 }
 
-fn recovery_of(envelope: &Envelope) -> Recovery {
-    Recovery { count: envelope.recoveries, survivor: NodeId(envelope.survivor) }
+fn recovery_of(envelope: &Envelope) -> ClusterRecovery {
+    ClusterRecovery { count: envelope.recoveries, survivor: NodeId(envelope.survivor) }
 }
 
 #[tonic::async_trait]
@@ -90,7 +94,16 @@ impl PeerService for Service {
     }
 
     async fn append_entries(&self, request: Request<Envelope>) -> Outcome {
-        reply(self.0.raft.append_entries(self.open(request)?).await)
+        let sender = request.get_ref().incarnation[..].try_into().map(u128::from_be_bytes).unwrap_or_default();
+        let (sender, request) = (IncarnationId::from_u128(sender), self.open(request)?);
+        if let Err(diverged) = self.0.read_metrics(|own| self.1.check(own, &request, sender)) {
+            self.0.end(Ending::Diverged(diverged));
+        }
+        // The leader's next message would pass the check, and must not reach Raft while the node stops.
+        if let Some(ending @ Ending::Diverged(_)) = &*self.0.ending.borrow() {
+            return Err(Status::failed_precondition(ending.to_string()));
+        }
+        reply(self.0.raft.append_entries(request).await)
     }
 
     async fn pre_vote(&self, request: Request<Envelope>) -> Outcome {

@@ -14,6 +14,7 @@ use serde::de::DeserializeOwned;
 use tokio::sync::{oneshot, watch};
 
 use super::headroom::Ballast;
+use super::stored::membership_in;
 use super::synced::{Synced, SyncedFile};
 use super::syncer::{OnSynced, SledFiles, Syncer};
 use super::{Entry, LogId, Stored, Types, Vote};
@@ -52,8 +53,9 @@ impl LogStore {
         }
         let mut sled = SledFiles::new(tree.0.clone(), &directory.join(LOG))?;
         sled.sync()?;
-        let file = SyncedFile::create(directory, Synced { vote, last: stored.last_synced() })?;
-        let written = Arc::new(Mutex::new(Synced { vote, last: stored.last_usable() }));
+        let synced = Synced { vote, last: stored.last_synced(), has_several_voters: stored.has_several_voters() };
+        let file = SyncedFile::create(directory, synced)?;
+        let written = Arc::new(Mutex::new(Synced { last: stored.last_usable(), ..synced }));
         let lost = stored.last_synced().filter(|synced| stored.last_usable() < Some(*synced));
         let (refill_news, awaits_refill) = watch::channel(lost.is_some());
         let syncer = Syncer { sled, file, written: written.clone(), lost, awaits_refill: refill_news };
@@ -138,6 +140,10 @@ impl RaftLogStorage<Types> for LogStore {
         for entry in entries {
             self.tree.0.insert(entry.log_id.index.to_be_bytes(), encode(&entry))?;
             self.reach(entry.log_id);
+            // A log that is being refilled passes through memberships that are long over.
+            if let Some(membership) = membership_in(&entry).filter(|_| !*self.awaits_refill.borrow()) {
+                self.written.lock().has_several_voters = membership.voter_ids().count() > 1;
+            }
             *self.newest.lock() = Some((entry.log_id.index, Instant::now()));
         }
         self.when_synced(|outcome| flushed.io_completed(outcome))

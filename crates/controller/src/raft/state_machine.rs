@@ -16,6 +16,7 @@ use tokio::sync::watch;
 
 use super::headroom::outlasting_descriptor_shortage;
 use super::{Applied, Proposal, Replies, Snapshot, SnapshotFile, Types};
+use crate::Diverged;
 use crate::events::{self, Entry, Event, History};
 
 pub(crate) struct StateMachine {
@@ -91,6 +92,9 @@ impl RaftStateMachine<Types> for StateMachine {
             self.applied.meta.last_log_id = Some(entry.log_id);
             let applied = match entry.payload {
                 EntryPayload::Blank => self.apply_blank(entry.log_id),
+                EntryPayload::Normal(proposal) if proposal.based_on > self.applied.snapshot.version() => {
+                    return Err(io::Error::other(Diverged));
+                }
                 EntryPayload::Normal(proposal) => self.apply_proposal(entry.log_id.index, proposal),
                 EntryPayload::Membership(membership) => {
                     self.applied.meta.last_membership = StoredMembership::new(Some(entry.log_id), membership);

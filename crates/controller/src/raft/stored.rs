@@ -11,7 +11,7 @@ use raftsman_metadata::Image;
 use super::log_store::{LOG, Tree};
 use super::snapshot_file::{SNAPSHOT, SnapshotFile};
 use super::synced::Synced;
-use super::{Entry, LogId, Proposal, Snapshot, Vote};
+use super::{Entry, LogId, Membership, Proposal, Snapshot, Vote};
 
 /// sled repairs what it opens, so it is shown a copy.
 const LOG_COPY: &str = "log.copy";
@@ -42,11 +42,15 @@ impl Stored {
         let (log, copy) = (directory.join(LOG), directory.join(LOG_COPY));
         if log.try_exists()? {
             remove(&copy)?;
-            copy_tree(&log, &copy)?;
-            if let Err(error) = stored.read_log(&copy) {
-                stored.damage.get_or_insert(format!("the Raft log cannot be read: {error}"));
-            }
+            let outcome = copy_tree(&log, &copy).and_then(|()| stored.read_log(&copy));
             remove(&copy)?;
+            match outcome {
+                // An error from the system, such as a full disk, says nothing about the log.
+                Err(error) if error.raw_os_error().is_none() => {
+                    stored.damage.get_or_insert(format!("the Raft log cannot be read: {error}"));
+                }
+                outcome => outcome?,
+            }
         }
         Ok(stored)
     }
@@ -93,6 +97,15 @@ impl Stored {
         self.synced.is_some()
     }
 
+    pub(crate) fn has_several_voters(&self) -> bool {
+        if let Some(synced) = self.synced.filter(|synced| self.last_usable() < synced.last) {
+            return synced.has_several_voters;
+        }
+        let of_snapshot = self.snapshot.as_ref().map(|snapshot| snapshot.meta.last_membership.membership());
+        let latest = self.entries.iter().rev().find_map(membership_in).or(of_snapshot);
+        latest.is_some_and(|membership| membership.voter_ids().count() > 1)
+    }
+
     /// The latest vote of which there is any trace. `cluster recover` leaves its own only in the snapshot.
     pub(crate) fn vote(&self) -> Option<Vote> {
         let of_snapshot = self.snapshot_end().map(|id| Vote { leader_id: id.leader_id, committed: false });
@@ -133,6 +146,10 @@ impl Stored {
         }
         Ok(())
     }
+}
+
+pub(super) fn membership_in(entry: &Entry) -> Option<&Membership> {
+    if let EntryPayload::Membership(membership) = &entry.payload { Some(membership) } else { None }
 }
 
 fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {

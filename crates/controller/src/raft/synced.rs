@@ -19,6 +19,8 @@ const BODY_BYTES: usize = 508;
 pub(super) struct Synced {
     pub(super) vote: Option<Vote>,
     pub(super) last: Option<LogId>,
+    /// Whether the latest membership has several voters, which a damaged log may no longer show.
+    pub(super) has_several_voters: bool,
 }
 
 /// Written in place, so that it costs one fsync and no room.

@@ -47,6 +47,9 @@ fn a_producers_batch_is_stored_recognised_or_refused() {
     bench.now = bench.now + bench.log.config().producer_expiry;
     assert!(!bench.log.knows_producer(ProducerId(1), bench.now));
     assert!(!bench.write_as(producer(1, 0, 77), 0, "a=1").unwrap().duplicate);
+    // A clock that leaps ahead does not turn a retry into a new batch.
+    bench.now = bench.now + bench.log.config().producer_expiry;
+    assert!(bench.write_as(producer(1, 0, 77), 0, "a=1").unwrap().duplicate);
 }
 
 #[test]

@@ -132,6 +132,11 @@ impl Plan {
              aside, not deleted."
                 .into(),
         );
+        lines.push(
+            "  Later records that only other brokers have, unless those are started within 30 s of this node.".into(),
+        );
+        lines
+            .push("  Records that only a later, longer retention has kept, since the former one applies again.".into());
         if self.unreadable_entries > 0 {
             lines.push(format!(
                 "  Its log is damaged, and certainly lacks the last {} of its entries.",

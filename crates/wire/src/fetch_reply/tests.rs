@@ -57,6 +57,7 @@ async fn every_version_carries_the_fields_that_it_has() {
         diverging_epoch: Some(EpochEnd { epoch: LeaderEpoch(6), end_offset: Offset(25) }),
         current_leader: Some(CurrentLeader { id: NodeId(1), epoch: LeaderEpoch(7) }),
         epoch_start: Some(Offset(28)),
+        awaits_syncs: true,
         removals: Some(Removals { end: Offset(12), id: u64::MAX, compacted_end: Offset(14) }),
         records: vec![FileRange { length: 100, ..range.clone() }, FileRange { position: 110, length: 200, ..range }],
     };
@@ -82,6 +83,7 @@ async fn every_version_carries_the_fields_that_it_has() {
             (7, (response.error_code, response.session_id) == (70, 44)),
             (12, (full.diverging_epoch.epoch, full.diverging_epoch.end_offset) == (6, 25)),
             (12, (full.current_leader.leader_id.0, full.current_leader.leader_epoch) == (1, 7)),
+            (12, crate::awaits_syncs(full)),
             (12, epoch_start(full) == Some(Offset(28))),
             (12, removals(full) == reply.topics[0].partitions[0].removals && removals(bare).is_none()),
             (13, topic.topic_id == Uuid::from_u128(9)),
