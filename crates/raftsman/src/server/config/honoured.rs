@@ -4,8 +4,9 @@ use std::collections::HashMap;
 
 use anyhow::{Context, bail, ensure};
 use raftsman_metadata::settings::{
-    ALLOW_EVERYONE_IF_NO_ACL_FOUND, AUTHORIZER_CLASS_NAME, INTER_BROKER_LISTENER_NAME, LISTENER_PREFIX,
-    LISTENER_SECURITY_PROTOCOL_MAP, LISTENERS, Layers, SECURITY_INTER_BROKER_PROTOCOL, SSL_CLIENT_AUTH, Setting,
+    ADVERTISED_LISTENERS, ALLOW_EVERYONE_IF_NO_ACL_FOUND, AUTHORIZER_CLASS_NAME, INTER_BROKER_LISTENER_NAME,
+    LISTENER_PREFIX, LISTENER_SECURITY_PROTOCOL_MAP, LISTENERS, Layers, SECURITY_INTER_BROKER_PROTOCOL,
+    SSL_CLIENT_AUTH, Setting,
 };
 use raftsman_security::Protocol;
 
@@ -39,7 +40,7 @@ impl Check<'_> {
         let value = given.value.as_str();
         match given {
             _ if value.is_empty() => Ok(()),
-            _ if given.is(LISTENERS) => {
+            _ if given.is(LISTENERS) || given.is(ADVERTISED_LISTENERS) => {
                 items(value).flat_map(syntax::listener).try_for_each(|it| self.listener(&it.name))
             }
             _ if given.is(LISTENER_SECURITY_PROTOCOL_MAP) => {

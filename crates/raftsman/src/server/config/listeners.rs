@@ -4,9 +4,10 @@ use std::collections::HashSet;
 
 use anyhow::{bail, ensure};
 use raftsman_metadata::settings::{
-    ADVERTISED_LISTENERS, CONTROLLER_LISTENER_NAMES, INTER_BROKER_LISTENER_NAME, LISTENERS,
+    ADVERTISED_LISTENERS, CONTROLLER_LISTENER_NAMES, INTER_BROKER_LISTENER_NAME, LISTENERS, Layers,
+    SECURITY_INTER_BROKER_PROTOCOL, Setting,
 };
-use raftsman_metadata::{Address, Listener};
+use raftsman_metadata::{Address, Listener, Roles};
 
 use super::sources::Sources;
 use super::syntax::{self, DEFAULT_LISTENER, is_wildcard};
@@ -42,7 +43,7 @@ impl Listeners {
     pub(super) fn resolve(
         args: &Args,
         sources: &Sources,
-        is_broker: bool,
+        roles: Roles,
         as_voter: Option<&Address>,
         hosts: Hosts<'_>,
     ) -> anyhow::Result<Self> {
@@ -64,7 +65,7 @@ impl Listeners {
         let (mut advertise, peer_advertise) = given(ADVERTISED_LISTENERS, &args.advertise, &args.peer_advertise)?;
 
         let given_names = Vec::from_iter(listen.iter().map(|one| one.name.clone()));
-        if !is_broker {
+        if !roles.broker {
             (listen, advertise) = Default::default();
         } else if listen.is_empty() {
             let address = Address { host: hosts.default.unwrap_or(DEFAULT_HOST).into(), port: DEFAULT_CLIENT_PORT };
@@ -74,7 +75,12 @@ impl Listeners {
             bail!("{name} is advertised, and no listener has that name; add --listen {name}://…", name = stray.name);
         }
         let peer_listen = peer_listen.unwrap_or_else(|| default_peer_address(&listen, as_voter, hosts, sources));
-        let peer = Endpoint::new(peer_name.clone(), peer_listen, peer_advertise.as_ref().or(as_voter), hosts.name)?;
+        // Other brokers are known to reach the inter-broker listener's host, and may not know this machine's name.
+        let inter_broker = inter_broker_listener(&advertise, sources)
+            .filter(|_| !roles.controller && is_wildcard(&peer_listen))
+            .map(|told| Address { host: told.address.host.clone(), port: peer_listen.port });
+        let peer_advertise = peer_advertise.as_ref().or(as_voter).or(inter_broker.as_ref());
+        let peer = Endpoint::new(peer_name.clone(), peer_listen, peer_advertise, hosts.name)?;
         let clients = listen.into_iter().map(|Listener { name, address }| {
             let advertised = advertise.iter().find(|told| told.name == name).map(|told| &told.address);
             Endpoint::new(name, address, advertised, hosts.name)
@@ -127,6 +133,13 @@ fn default_peer_address(
         (None, None, None) => clients.first().map_or(DEFAULT_HOST, |first| &first.address.host),
     };
     Address { host: host.to_owned(), port: DEFAULT_PEER_PORT }
+}
+
+/// The one that the settings choose, by its name or else by its protocol.
+fn inter_broker_listener<'a>(listeners: &'a [Listener], sources: &Sources) -> Option<&'a Listener> {
+    let is_given = |setting: &&Setting| Layers::new(&sources.settings).is_set(setting);
+    let setting = [INTER_BROKER_LISTENER_NAME, SECURITY_INTER_BROKER_PROTOCOL].into_iter().find(is_given)?;
+    listeners.iter().find(|one| one.name.eq_ignore_ascii_case(sources.text(setting)))
 }
 
 fn ensure_distinct(listeners: &[Listener]) -> anyhow::Result<()> {

@@ -2,6 +2,7 @@
 
 mod honoured;
 mod listeners;
+mod misnamed;
 mod protocols;
 mod sources;
 mod syntax;
@@ -71,7 +72,7 @@ impl Config {
         let rack = sources.flag(BROKER_RACK, args.rack.as_deref()).unwrap_or(sources.text(BROKER_RACK)).trim();
         let named_voters = named_voters(&args, &sources)?;
         let hosts = Hosts { name: host_name, default: variables.get(variables::DEFAULT_HOST) };
-        let listeners = Listeners::resolve(&args, &sources, roles.broker, named_voters.get(&id), hosts)?;
+        let listeners = Listeners::resolve(&args, &sources, roles, named_voters.get(&id), hosts)?;
 
         let mut admin_address = args.admin_listen.clone();
         if is_wildcard(&admin_address) {

@@ -4,7 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
-use raftsman_metadata::settings::{Configs, LISTENERS, Layers, ORDERED, Scope, Setting, Validated};
+use raftsman_metadata::settings::{
+    ADVERTISED_LISTENERS, Configs, LISTENERS, Layers, ORDERED, Scope, Setting, Validated,
+};
 
 use super::variables::{self, Variables};
 use crate::output::commas;
@@ -30,7 +32,6 @@ pub(super) struct Given {
 }
 
 const SET_FLAG: &str = "--set";
-const LISTEN_VARIABLE: &str = "RAFTSMAN_LISTEN";
 
 impl Sources {
     pub(super) fn read(args: &Args, variables: &Variables) -> anyhow::Result<Self> {
@@ -45,15 +46,23 @@ impl Sources {
         }
         let kafkas = variables.kafkas()?;
         sources.unread = kafkas.unread;
-        sources.add("KAFKA_*", &kafkas.pairs)?;
+        let pairs = Vec::from_iter(kafkas.given.iter().map(|one| (one.key.clone(), one.value.clone())));
+        sources.add("KAFKA_*", &pairs)?;
+        // Two variables may spell one setting.
+        kafkas.given.iter().for_each(|one| sources.note_if_valid(&one.origin, &one.key, &one.value));
         sources.add(variables::SET, &variables.set_pairs()?)?;
         sources.add(SET_FLAG, &args.set)?;
         ORDERED.iter().try_for_each(|(lower, higher)| sources.check_order(lower, higher))?;
 
         // clap shows only a flag where its variable is set too.
-        let flagged = commas(args.listen.iter().map(|one| format!("{}://{}", one.name, one.address)));
-        sources.note(LISTEN_VARIABLE, name(LISTENERS), variables.get(LISTEN_VARIABLE).unwrap_or_default());
-        sources.note("--listen", name(LISTENERS), &flagged);
+        for (setting, variable, flag, flagged) in [
+            (LISTENERS, "RAFTSMAN_LISTEN", "--listen", &args.listen),
+            (ADVERTISED_LISTENERS, "RAFTSMAN_ADVERTISE", "--advertise", &args.advertise),
+        ] {
+            let flagged = commas(flagged.iter().map(|one| format!("{}://{}", one.name, one.address)));
+            sources.note(variable, name(setting), variables.get(variable).unwrap_or_default());
+            sources.note(flag, name(setting), &flagged);
+        }
         let other_files = variables.get("RAFTSMAN_CONFIG").map(Path::new).into_iter().chain(default_file.as_deref());
         other_files.filter(|path| Some(*path) != file).for_each(|path| sources.note_replaced_file(path));
         Ok(sources)
@@ -62,9 +71,13 @@ impl Sources {
     /// Nothing in it takes effect, so its faults are no matter.
     fn note_replaced_file(&mut self, path: &Path) {
         for (key, value) in read_file(path).unwrap_or_default() {
-            let Validated { configs, .. } = Scope::Startup.validate([(&*key, &*value)]).unwrap_or_default();
-            configs.iter().for_each(|(key, value)| self.note(&path.display().to_string(), key, value));
+            self.note_if_valid(&path.display().to_string(), &key, &value);
         }
+    }
+
+    fn note_if_valid(&mut self, origin: &str, key: &str, value: &str) {
+        let Validated { configs, .. } = Scope::Startup.validate([(key, value)]).unwrap_or_default();
+        configs.iter().for_each(|(key, value)| self.note(origin, key, value));
     }
 
     fn note(&mut self, origin: &str, key: &str, value: &str) {

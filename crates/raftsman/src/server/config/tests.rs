@@ -105,6 +105,21 @@ fn others_are_told_addresses_that_they_can_reach() {
 }
 
 #[test]
+fn a_broker_on_every_interface_is_reached_at_its_inter_broker_listeners_host() {
+    let broker = "--roles broker --voters 2@c:1 --listen OUT://:1,PLAINTEXT://:2 --advertise OUT://a:1,PLAINTEXT://b:2";
+    for (more, peer) in [
+        ("--set inter.broker.listener.name=plaintext", "b:9192"),
+        ("--set security.inter.broker.protocol=PLAINTEXT --peer-listen :3", "b:3"),
+        ("--set inter.broker.listener.name=PLAINTEXT --peer-listen d:3", "d:3"),
+        ("--set inter.broker.listener.name=PLAINTEXT --peer-advertise d:4", "d:4"),
+        ("", "box:9192"),
+    ] {
+        let expected = format!("advertised.listeners=OUT://a:1,PLAINTEXT://b:2,CONTROLLER://{peer}");
+        check(flags(&format!("{broker} {more}")), &[&expected]);
+    }
+}
+
+#[test]
 fn kafkas_own_files_are_understood() {
     let combined = "process.roles=broker,controller\nlisteners=PLAINTEXT://:9092,CONTROLLER://:9093\n\
                     advertised.listeners=PLAINTEXT://localhost:9092\nnum.io.threads=8\nnum.io.threads=9\n\
@@ -166,7 +181,19 @@ fn kafkas_variables_are_read_as_its_image_reads_them() {
 
 #[test]
 fn a_variable_that_names_no_setting_does_not_stop_a_start() {
-    for name in ["HOME", "HEAP_OPTS", "OPTS", "PORT", "SSL_SERVICE_HOST", "SASL_USERNAME", "UI_SASL_JAAS_CONFIG", ""] {
+    for name in [
+        "HOME",
+        "HEAP_OPTS",
+        "OPTS",
+        "PORT",
+        "SSL_SERVICE_HOST",
+        "SASL_USERNAME",
+        "UI_SASL_JAAS_CONFIG",
+        "LISTENERS_PORT",
+        "ADVERTISED_HOST_NAME",
+        "TLS_TYPE",
+        "",
+    ] {
         let name = format!("KAFKA_{name}");
         check(variables(&[(&name, r"C:\users")]), &[&format!("unread={name}")]);
     }
@@ -242,7 +269,17 @@ fn no_source_takes_away_the_security_that_another_asks_for() {
         ("authorizer.class.name=StandardAuthorizer", &[("KAFKA_AUTHORIZER_CLASS_NAME", "")], "", "less secure"),
         ("ssl.client.auth=required", &[], "--set ssl.client.auth=requested", "less secure"),
         ("allow.everyone.if.no.acl.found=false", &[], "--set allow.everyone.if.no.acl.found=true", "less secure"),
+        ("", &[("KAFKA_CFG_LISTENERS", "SSL://a:1"), ("KAFKA_LISTENERS", "a:1")], "", "KAFKA_CFG_LISTENERS: listeners"),
+        ("", &[("KAFKA_CFG_AUTHORIZER_CLASS_NAME", "A"), ("KAFKA_AUTHORIZER_CLASS_NAME", "")], "", "less secure"),
+        ("advertised.listeners=SASL_SSL://a:1", &[], "--listen a:1 --advertise a:1", replaced),
+        ("", &[("RAFTSMAN_ADVERTISE", "SSL://a:1")], "--advertise a:1", replaced),
         // These take nothing away.
+        (
+            "",
+            &[("KAFKA_CFG_AUTHORIZER_CLASS_NAME", ""), ("KAFKA_AUTHORIZER_CLASS_NAME", "A")],
+            "",
+            "authorizer.class.name=A",
+        ),
         ("listeners=SSL://a:1", &[("RAFTSMAN_SET", PEER)], "--listen SSL://b:2", "SSL=SSL"),
         ("listeners=SSL://a:1", &[("RAFTSMAN_SET", PEER)], "--listen SASL_SSL://b:2", "SASL_SSL=SASL_SSL"),
         ("allow.everyone.if.no.acl.found=true", &[], "--set allow.everyone.if.no.acl.found=false", "node.id=1"),
@@ -283,6 +320,14 @@ fn what_is_asked_for_security_is_honoured_or_refused() {
         ("KAFKA_LISTENER_NAME_SASL_SSL_SSL_CLIENT_AUTH", "required"),
         ("KAFKA_CONNECTIONS_MAX_REAUTH_MS", "1000"),
         ("KAFKA_ZOOKEEPER_CONNECT", "zookeeper:2181"),
+        ("KAFKA_TLS_CLIENT_AUTH", "required"),
+        ("KAFKA_TLS_OUT_CLIENT_AUTH", "required"),
+        ("KAFKA_CLIENT_USERS", "ann"),
+        ("KAFKA_AUTHORIZER_CLASS", "StandardAuthorizer"),
+        ("KAFKA_CFG_AUTHORISER", "StandardAuthorizer"),
+        ("KAFKA_SSL_CLIENT_AUTHENTICATION", "required"),
+        ("KAFKA_LISTENER", "SSL://a:1"),
+        ("KAFKA_LISTENERS_SECURITY_PROTOCOL_MAP", "PLAINTEXT:SSL"),
     ] {
         check(variables(&[(name, value)]), &[&format!("{name}: ")]);
     }

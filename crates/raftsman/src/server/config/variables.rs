@@ -6,6 +6,8 @@ use std::env;
 use anyhow::{Context, anyhow, bail, ensure};
 use raftsman_metadata::settings::{InvalidSetting, LISTENER_PREFIX, Scope};
 
+use super::misnamed;
+use super::sources::Given;
 use crate::arguments::key_value;
 use crate::server::properties;
 
@@ -19,8 +21,7 @@ pub(super) const DEFAULT_DATA_DIR: &str = "RAFTSMAN_DEFAULT_DATA_DIR";
 pub(super) const DEFAULT_HOST: &str = "RAFTSMAN_DEFAULT_HOST";
 
 pub(crate) const KAFKA_PREFIX: &str = "KAFKA_";
-/// Bitnami's image has this after [`KAFKA_PREFIX`].
-const BITNAMI_PREFIX: &str = "CFG_";
+const BITNAMI_PREFIX: &str = "KAFKA_CFG_";
 /// The beginnings of the Java options that bring users, or narrow TLS.
 const JAVA_SECURITY_OPTIONS: [&str; 4] =
     ["-Djava.security.auth.login.config", "-Djava.security.properties", "-Djdk.tls.", "-Dcom.sun.net.ssl."];
@@ -30,7 +31,8 @@ pub(in crate::server) struct Variables(pub(super) BTreeMap<String, String>);
 
 #[derive(Default)]
 pub(super) struct KafkaVariables {
-    pub(super) pairs: Vec<(String, String)>,
+    /// A later one beats an earlier, and Bitnami's come first.
+    pub(super) given: Vec<Given>,
     /// The names of those that stand for no setting, such as `KAFKA_HOME` and Kubernetes' `KAFKA_PORT`.
     pub(super) unread: Vec<String>,
 }
@@ -67,16 +69,18 @@ impl Variables {
             bail!("KAFKA_OPTS: {option} is not supported: users are those of `raftsman user`, and TLS is by rustls");
         }
         let mut found = KafkaVariables::default();
-        for (name, value) in &self.0 {
-            let Some(rest) = name.strip_prefix(KAFKA_PREFIX) else { continue };
-            let key = key_of(rest.strip_prefix(BITNAMI_PREFIX).unwrap_or(rest));
+        let (bitnamis, others): (Vec<_>, _) = self.0.iter().partition(|(name, _)| name.starts_with(BITNAMI_PREFIX));
+        for (name, value) in bitnamis.into_iter().chain(others) {
+            let Some(rest) = name.strip_prefix(BITNAMI_PREFIX).or(name.strip_prefix(KAFKA_PREFIX)) else { continue };
+            let key = key_of(rest);
             if !is_setting(&key) {
+                misnamed::ensure_asks_for_no_security(&key, value).with_context(|| name.clone())?;
                 found.unread.push(name.clone());
                 continue;
             }
             let value = properties::unescape(value).with_context(|| name.clone())?;
             Scope::Startup.validate([(key.as_str(), value.as_str())]).with_context(|| name.clone())?;
-            found.pairs.push((key, value));
+            found.given.push(Given { origin: name.clone(), key, value });
         }
         Ok(found)
     }
