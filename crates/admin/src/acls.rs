@@ -54,7 +54,7 @@ impl AclService for Admin {
             ..AclFilter::default()
         };
         let binds = |acl: &Acl| principal.is_empty() || [&principal, EVERYONE].contains(&&*acl.rule.principal);
-        let image = self.fresh_image().await?;
+        let image = self.latest_image().await?;
         let acls = image.acls().iter().filter(|acl| filter.selects(acl) && binds(acl)).map(describe).collect();
         Ok(Response::new(ListAclsResponse { acls, enforced: self.authorizer.is_on() }))
     }

@@ -50,11 +50,6 @@ impl Admin {
         Ok(self.controller.image())
     }
 
-    /// With all that the cluster had committed when it was asked for.
-    pub(crate) async fn fresh_image(&self) -> Result<Image, Status> {
-        self.controller.fresh_image().await.map_err(refused)
-    }
-
     pub(crate) async fn topic(&self, name: &str) -> Result<Arc<Topic>, Status> {
         topic_named(&self.image().await?, name).cloned()
     }

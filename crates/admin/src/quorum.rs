@@ -3,11 +3,25 @@
 use axum::extract::{Request, State};
 use axum::middleware::Next;
 use axum::response::Response;
+use raftsman_metadata::Image;
 use raftsman_rpc::admin::WARNING_HEADER;
+use tonic::Status;
 
 use crate::admin::Admin;
+use crate::status::refused;
 
 impl Admin {
+    /// With all that the cluster had committed when it was asked for. Without a quorum it is what this node last knew.
+    pub(crate) async fn latest_image(&self) -> Result<Image, Status> {
+        if self.controller.sees_quorum().await {
+            let fresh = self.controller.fresh_image().await;
+            if fresh.is_ok() || self.controller.sees_quorum().await {
+                return fresh.map_err(refused);
+            }
+        }
+        self.image().await
+    }
+
     pub(crate) async fn quorum_warning(&self) -> Option<String> {
         let node = self.controller.node_id();
         let warning =

@@ -24,7 +24,7 @@ impl UserService for Admin {
     }
 
     async fn list_users(&self, _: Request<ListUsersRequest>) -> Reply<ListUsersResponse> {
-        let image = self.fresh_image().await?;
+        let image = self.latest_image().await?;
         let users = image.users().map(|(name, credentials)| User {
             name: name.clone(),
             mechanisms: credentials.keys().map(|scram| scram.name().into()).collect(),

@@ -13,6 +13,7 @@ fn without_a_quorum_whatever_shows_the_last_known_state_says_so() {
     cluster.create_topic("t", "2:3", &[]);
     let group = (0..).map(|number| format!("g{number}")).find(|group| cluster.coordinator(group).id == 1).unwrap();
     commit(&cluster, &group, "t", 0);
+    cluster.run("acl add --allow ann --operation Read --topic t");
     let is_warned = |cluster: &Cluster| cluster[1].get("/topics").body.contains(NO_QUORUM);
     until_eq(|| is_warned(&cluster), false);
     // Frozen first, so that neither is fenced while the other still votes.
@@ -23,6 +24,10 @@ fn without_a_quorum_whatever_shows_the_last_known_state_says_so() {
     for command in ["topic list", "topic describe", "topic describe gone", &format!("group describe {group}")] {
         cluster.spawn(command).wait_for_output(NO_QUORUM);
     }
+    for command in ["acl list", "user list"] {
+        cluster.spawn(command).wait_for_output(NO_QUORUM);
+    }
+    assert_contains(&cluster.run("acl list"), "User:ann");
     let described = cluster.run("topic describe t --output json");
     assert_contains(&described, NO_QUORUM);
     assert_contains(&described, "node 2 is shown as a leader, but did not answer");
