@@ -4,12 +4,11 @@ use std::sync::Arc;
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use raftsman_ids::{BrokerEpoch, DirectoryId, NodeId, PartitionId, ProducerId, TopicId, TopicName};
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Serialize};
 
 use crate::acl::Acls;
 use crate::settings::Configs;
-use crate::user::without_retired;
-use crate::{Change, Credentials, DirectoryTask, DirectoryTasks, Node, Partition, Topic};
+use crate::{Change, CredentialOrigin, Credentials, DirectoryTask, DirectoryTasks, Node, Partition, Topic};
 
 /// The state of the cluster, as every node has it. A clone shares all that it does not change.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -47,19 +46,16 @@ struct Security {
     /// Each name that has been `sasl.bootstrap.user`, and so is never created that way again.
     #[serde(default)]
     bootstrap_users: Arc<BTreeSet<String>>,
+    /// Deleted users that were older than `bootstrap_users`, and so may be missing from it.
+    #[serde(default)]
+    deleted_old_users: Arc<BTreeSet<String>>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 struct User {
-    #[serde(deserialize_with = "credentials_in_force")]
     credentials: Credentials,
     /// The version of the first image that had it.
     since: u64,
-}
-
-/// Snapshots and changes that are older than [`crate::CredentialOrigin`] may hold retired credentials.
-fn credentials_in_force<'de, D: Deserializer<'de>>(stored: D) -> Result<Credentials, D::Error> {
-    Credentials::deserialize(stored).map(without_retired)
 }
 
 impl Image {
@@ -108,11 +104,14 @@ impl Image {
             Change::ReserveProducerIds { next } => self.next_producer_id = *next,
             Change::PutUser(name, credentials) => {
                 let since = self.security.users.get(name).map_or(self.version, |user| user.since);
-                self.security
-                    .users
-                    .insert(name.clone(), User { credentials: without_retired(credentials.clone()), since });
+                self.security.users.insert(name.clone(), User { credentials: credentials.clone(), since });
             }
-            Change::RemoveUser(name) => drop(self.security.users.remove(name)),
+            Change::RemoveUser(name) => {
+                let held = self.security.users.remove(name).map(|user| user.credentials).unwrap_or_default();
+                if held.values().any(|it| it.origin == CredentialOrigin::Unknown) {
+                    Arc::make_mut(&mut self.security.deleted_old_users).insert(name.clone());
+                }
+            }
             Change::NoteBootstrapUser(name) => {
                 Arc::make_mut(&mut self.security.bootstrap_users).insert(name.clone());
             }
@@ -218,6 +217,11 @@ impl Image {
     /// Every name that a node has been given as `sasl.bootstrap.user`, whether or not that user still exists.
     pub fn bootstrap_users(&self) -> &BTreeSet<String> {
         &self.security.bootstrap_users
+    }
+
+    /// Whether a user from before [`Self::bootstrap_users`] was deleted. A snapshot of that time shows no deletions.
+    pub fn has_deleted_old_user(&self, name: &str) -> bool {
+        self.security.deleted_old_users.contains(name)
     }
 
     pub fn acls(&self) -> &Acls {

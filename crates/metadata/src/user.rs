@@ -33,7 +33,7 @@ pub enum CredentialOrigin {
     Password,
     /// A client set this mechanism through Kafka's API.
     Client,
-    /// The same, and the other mechanism has been set since. It serves its own mechanism, and not PLAIN.
+    /// The other mechanism has been set since. It serves its own mechanism, and not PLAIN.
     Superseded,
 }
 
@@ -51,24 +51,24 @@ impl Credential {
     pub const DEFAULT_ITERATIONS: u32 = 4096;
     pub const SALT_BYTES: usize = 24;
 
-    /// Whether a node gave it to the user unasked. One of unknown origin is told by its salt, since the Java client's
-    /// and librdkafka's are longer.
+    /// Whether a node gave it to the user unasked. One of unknown origin is judged by its salt: a node's is random
+    /// bytes, where Java's is text and librdkafka's is longer. franz-go's looks like a node's, so this is no proof.
     pub fn is_from_password(&self) -> bool {
         match self.origin {
             CredentialOrigin::Unknown => {
                 (self.salt.len(), self.iterations) == (Self::SALT_BYTES, Self::DEFAULT_ITERATIONS)
+                    && !self.salt.iter().all(u8::is_ascii_graphic)
             }
             origin => origin == CredentialOrigin::Password,
         }
     }
-}
 
-/// A node sets all mechanisms at once, so a client's credential beside a node's is the newer, and retires it.
-pub(crate) fn without_retired(mut credentials: Credentials) -> Credentials {
-    if !credentials.values().all(Credential::is_from_password) {
-        credentials.retain(|_, credential| !credential.is_from_password());
+    /// Whether it may hold the password that was set last, of a user who has `all`. A node sets all mechanisms at
+    /// once, so a client's credential beside a node's is the newer.
+    pub fn may_be_newest(&self, all: &Credentials) -> bool {
+        self.origin != CredentialOrigin::Superseded
+            && (!self.is_from_password() || all.values().all(Self::is_from_password))
     }
-    credentials
 }
 
 impl Scram {

@@ -32,15 +32,26 @@ pub fn credential_from_salted(scram: Scram, salted: &[u8], salt: &[u8], iteratio
 
 /// Checks against the password that was set last. It takes as long for a user that does not exist.
 pub(crate) async fn check_password(image: &Image, user: &str, password: &str) -> bool {
-    let held = image.user(user).into_iter().flatten().min_by_key(|(_, it)| it.origin == CredentialOrigin::Superseded);
-    let scram = held.map_or(Scram::Sha256, |(scram, _)| *scram);
-    let (credential, password) = (credential_or_decoy(image, user, scram), password.to_owned());
-    let turn = SALTING.acquire().await;
+    let mut to_match = image.user(user).map(newest).unwrap_or_default();
+    if to_match.is_empty() {
+        to_match.push((Scram::Sha256, decoy(image, user, Scram::Sha256)));
+    }
+    let (password, turn) = (password.to_owned(), SALTING.acquire().await);
     let checked = tokio::task::spawn_blocking(move || {
-        let (_turn, salted) = (turn, salted(scram, &password, &credential.salt, credential.iterations));
-        is_client_key(scram, &credential, &client_key(scram, &salted))
+        let _turn = turn;
+        to_match.iter().all(|(scram, credential)| {
+            let salted = salted(*scram, &password, &credential.salt, credential.iterations);
+            is_client_key(*scram, credential, &client_key(*scram, &salted))
+        })
     });
     checked.await.unwrap_or(false)
+}
+
+/// The credential that was set last or, where their age is unknown, all that may be it.
+fn newest(held: &Credentials) -> Vec<(Scram, Credential)> {
+    let is_age_known = held.values().all(|it| it.origin != CredentialOrigin::Unknown);
+    let candidates = held.iter().filter(|(_, it)| it.may_be_newest(held));
+    candidates.take(if is_age_known { 1 } else { held.len() }).map(|(scram, it)| (*scram, it.clone())).collect()
 }
 
 /// For a connection that sends its password with every request. It is salted again only if it or the user has changed.
@@ -66,20 +77,21 @@ pub fn read_password(path: &Path) -> io::Result<String> {
     }
 }
 
+pub(crate) fn credential_or_decoy(image: &Image, user: &str, scram: Scram) -> Credential {
+    image.user(user).and_then(|held| held.get(&scram)).cloned().unwrap_or_else(|| decoy(image, user, scram))
+}
+
 /// No password fits a decoy. Its salt is the same on every node and at every try, as a real one is, and cannot be
 /// worked out from the name, so that a stranger cannot tell which users exist.
-pub(crate) fn credential_or_decoy(image: &Image, user: &str, scram: Scram) -> Credential {
-    image.user(user).and_then(|held| held.get(&scram)).cloned().unwrap_or_else(|| {
-        let secret = image.users().flat_map(|(_, held)| held.values()).next().map(|any| &any.stored_key[..]);
-        let salt = sign(scram, secret.unwrap_or_default(), format!("decoy {user}").as_bytes())[..SALT_BYTES].to_vec();
-        Credential {
-            salt,
-            iterations: ITERATIONS,
-            stored_key: Vec::new(),
-            server_key: Vec::new(),
-            origin: CredentialOrigin::Unknown,
-        }
-    })
+fn decoy(image: &Image, user: &str, scram: Scram) -> Credential {
+    let secret = image.users().flat_map(|(_, held)| held.values()).next().map(|any| &any.stored_key[..]);
+    Credential {
+        salt: sign(scram, secret.unwrap_or_default(), format!("decoy {user}").as_bytes())[..SALT_BYTES].to_vec(),
+        iterations: ITERATIONS,
+        stored_key: Vec::new(),
+        server_key: Vec::new(),
+        origin: CredentialOrigin::Unknown,
+    }
 }
 
 fn derive(scram: Scram, salted: &[u8], salt: Vec<u8>, iterations: u32, origin: CredentialOrigin) -> Credential {
@@ -132,4 +144,37 @@ pub(crate) fn random<const N: usize>() -> [u8; N] {
     let mut bytes = [0; N];
     SystemRandom::new().fill(&mut bytes).expect("the system gives random bytes");
     bytes
+}
+
+#[cfg(test)]
+mod tests {
+    use raftsman_metadata::Change;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn a_password_must_match_every_credential_that_may_be_the_newest() {
+        use CredentialOrigin::{Client, Superseded, Unknown};
+        let (nodes, javas) = ([200; SALT_BYTES], [b'a'; SALT_BYTES]);
+        let cases: &[(&[_], &[_])] = &[
+            (&[("old", nodes, Unknown), ("old", nodes, Unknown)], &["old"]),
+            (&[("old", javas, Unknown), ("old", javas, Unknown)], &["old"]),
+            (&[("old", nodes, Unknown), ("new", javas, Unknown)], &["new"]),
+            (&[("old", nodes, Unknown), ("new", nodes, Unknown)], &[]),
+            (&[("old", javas, Unknown), ("new", javas, Unknown)], &[]),
+            (&[("old", javas, Superseded), ("new", javas, Client)], &["new"]),
+            (&[("old", javas, Superseded)], &[]),
+        ];
+        for (held, accepted) in cases {
+            let credentials = Scram::ALL.into_iter().zip(*held).map(|(scram, (password, salt, origin))| {
+                (scram, derive(scram, &salted(scram, password, salt, ITERATIONS), salt.to_vec(), ITERATIONS, *origin))
+            });
+            let mut image = Image::default();
+            image.apply(&Change::PutUser("ann".into(), credentials.collect()));
+            for password in ["old", "new"] {
+                let is_right = check_password(&image, "ann", password).await;
+                assert_eq!(is_right, accepted.contains(&password), "{password} for {held:?}");
+            }
+        }
+    }
 }

@@ -63,7 +63,9 @@ impl Operation for AlterUser {
             UserEdit::Delete => existing().map(|_| Credentials::new())?,
             UserEdit::Bootstrap(_) if draft.image.bootstrap_users().contains(name) => return Ok(()),
             UserEdit::Bootstrap(new) => {
-                let is_due = before.is_none() && !self.may_have_been_deleted(&draft.image);
+                let is_due = before.is_none()
+                    && !draft.image.has_deleted_old_user(name)
+                    && !self.may_have_been_deleted(&draft.image);
                 draft.push(Change::NoteBootstrapUser(name.clone()));
                 if !is_due {
                     return Ok(());
@@ -72,17 +74,22 @@ impl Operation for AlterUser {
             }
             UserEdit::Merge(new) => {
                 let kept = before.iter().flatten().filter(|(_, held)| !held.is_from_password());
-                let kept = kept
-                    .map(|(scram, held)| (*scram, Credential { origin: CredentialOrigin::Superseded, ..held.clone() }));
-                kept.chain(new.clone()).collect()
+                kept.map(|(scram, held)| (*scram, superseded(held))).chain(new.clone()).collect()
             }
-            UserEdit::Remove(mechanisms) => mechanisms.iter().try_fold(existing()?, |mut left, scram| {
-                let missing = || Cause::UnknownUser.because(format!("user {name:?} has no {}", scram.name()));
-                left.remove(scram).map(|_| left).ok_or_else(missing)
-            })?,
+            UserEdit::Remove(mechanisms) => {
+                // Removing the newer credential must not make the older one the newest.
+                let all = existing()?;
+                let marked = |held: &Credential| if held.may_be_newest(&all) { held.clone() } else { superseded(held) };
+                let mut left: Credentials = all.iter().map(|(scram, held)| (*scram, marked(held))).collect();
+                for scram in mechanisms {
+                    let missing = || Cause::UnknownUser.because(format!("user {name:?} has no {}", scram.name()));
+                    left.remove(scram).ok_or_else(missing)?;
+                }
+                left
+            }
         };
         after.values().try_for_each(check_credential)?;
-        if after.is_empty() && self.superusers.names.contains(name) && !self.has_another_superuser(&draft.image) {
+        if after.is_empty() && self.superusers.names.contains(name) && !self.leaves_an_administrator(&draft.image) {
             let advice = "first create another user that super.users names";
             return Err(Cause::Unsafe.because(format!("user {name:?} is the only superuser who can log in; {advice}")));
         }
@@ -106,13 +113,17 @@ impl Operation for AlterUser {
 
 impl AlterUser {
     fn has_another_superuser(&self, image: &Image) -> bool {
-        let Superusers { names, one_needs_no_password, acls_are_on } = &self.superusers;
-        let mut others = image.users().map(|(name, _)| name).filter(|name| **name != self.name);
-        *one_needs_no_password || others.any(|name| !acls_are_on || names.contains(name))
+        let Superusers { names, one_needs_no_password, .. } = &self.superusers;
+        *one_needs_no_password || names.iter().any(|name| *name != self.name && image.user(name).is_some())
     }
 
-    /// Whether the bootstrap user may have been deleted before clusters noted theirs. It is left out only if someone
-    /// else can create it, so that nobody is locked out.
+    fn leaves_an_administrator(&self, image: &Image) -> bool {
+        self.has_another_superuser(image)
+            || !self.superusers.acls_are_on && image.users().any(|(name, _)| *name != self.name)
+    }
+
+    /// Whether an old snapshot may hide the bootstrap user's deletion. The sign is that someone has been given its
+    /// powers. What all users can do while ACLs are off is no sign, and ends when they are turned on.
     fn may_have_been_deleted(&self, image: &Image) -> bool {
         let mut credentials = image.users().flat_map(|(_, held)| held.values());
         let is_older =
@@ -121,8 +132,12 @@ impl AlterUser {
             .acls()
             .covering(ResourceKind::Cluster, CLUSTER_NAME)
             .any(|rule| rule.permission == Permission::Allow && [Action::Alter, Action::All].contains(&rule.action));
-        is_older && (self.has_another_superuser(image) || can_alter_users)
+        is_older && (self.has_another_superuser(image) || self.superusers.acls_are_on && can_alter_users)
     }
+}
+
+fn superseded(credential: &Credential) -> Credential {
+    Credential { origin: CredentialOrigin::Superseded, ..credential.clone() }
 }
 
 fn check_credential(Credential { salt, iterations, .. }: &Credential) -> Result<(), Refusal> {
@@ -283,10 +298,40 @@ mod tests {
             run(&mut image, &alter("ann", UserEdit::Merge(salted(Scram::Sha256, 4096)))).unwrap();
             assert_eq!(origins(&image), [(Scram::Sha256, Client), (Scram::Sha512, Superseded)]);
         }
+    }
 
-        let mut half_replaced = from_password(Unknown);
-        half_replaced.get_mut(&Scram::Sha512).unwrap().salt = b"a client's".into();
-        assert_eq!(origins(&with_users(&["ann"], &half_replaced)), [(Scram::Sha512, Unknown)]);
+    #[test]
+    fn old_credentials_are_all_kept_and_an_older_one_does_not_become_the_newest() {
+        use CredentialOrigin::{Superseded, Unknown};
+        let javas = [b'a'; Credential::SALT_BYTES];
+        for (salt, expected) in [([1; Credential::SALT_BYTES], Superseded), (javas, Unknown)] {
+            let mut held = from_password(Unknown);
+            held.get_mut(&Scram::Sha256).unwrap().salt = salt.into();
+            held.get_mut(&Scram::Sha512).unwrap().salt = b"a client's".into();
+            let mut image = with_users(&["ann"], &held);
+            assert_eq!(image.user("ann"), Some(&held));
+            run(&mut image, &alter("ann", UserEdit::Remove(vec![Scram::Sha512]))).unwrap();
+            assert_eq!(origins(&image), [(Scram::Sha256, expected)]);
+        }
+    }
+
+    #[test]
+    fn an_older_cluster_without_acls_gets_a_bootstrap_user_unless_it_deleted_one() {
+        for was_deleted in [false, true] {
+            let mut image = with_users(&["ann"], &from_password(CredentialOrigin::Unknown));
+            let rule =
+                Rule { principal: "User:ann".into(), host: None, action: Action::All, permission: Permission::Allow };
+            let (resource, pattern) = (ResourceKind::Cluster, Pattern::Literal);
+            image.apply(&Change::AddAcl(Acl { resource, pattern, name: CLUSTER_NAME.into(), rule }));
+            if was_deleted {
+                image.apply(&Change::PutUser("admin".into(), from_password(CredentialOrigin::Unknown)));
+                image.apply(&Change::RemoveUser("admin".into()));
+            }
+            let mut bootstrap = alter("admin", UserEdit::Bootstrap(from_password(CredentialOrigin::Password)));
+            bootstrap.superusers.acls_are_on = false;
+            run(&mut image, &bootstrap).unwrap();
+            assert_eq!(image.user("admin").is_none(), was_deleted);
+        }
     }
 
     #[test]
