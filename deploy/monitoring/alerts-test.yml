@@ -41,6 +41,24 @@ tests:
           - {labels: '{alertname="RaftsmanGroupLagging",consumergroup="h"}', value: 1}
       - {expr: 'ALERTS{consumergroup="g"}', eval_time: 14m}
 
+  - name: the alert of a group that reads only some partitions ends once those are known to be well
+    interval: 1m
+    input_series:
+      - {series: 'raftsman_consumergroup_health{consumergroup="g",health="falling-behind"}', values: 1x11 0x8}
+      - {series: 'raftsman_consumergroup_health{consumergroup="g",health="unknown"}', values: 0x11 1x8}
+      - {series: 'raftsman_consumergroup_uncounted_partitions{consumergroup="g"}', values: 1x20}
+      - {series: 'kafka_consumergroup_members{consumergroup="g"}', values: 0x20}
+      - {series: 'kafka_consumergroup_current_offset{consumergroup="g",topic="t",partition="0"}', values: 0+1x20}
+      - series: 'raftsman_consumergroup_partition_health{consumergroup="g",topic="t",partition="0",health="unknown"}'
+        values: _x12 1x3 stale
+      - series: 'raftsman_consumergroup_partition_health{consumergroup="g",topic="t",partition="1",health="unknown"}'
+        values: 1x20
+    promql_expr_test:
+      - expr: count(ALERTS{alertstate="firing"})
+        eval_time: 15m
+        exp_samples: [{labels: '{}', value: 1}]
+      - {expr: ALERTS, eval_time: 17m}
+
   - name: an election resets no alert of the cluster
     interval: 30s
     input_series:

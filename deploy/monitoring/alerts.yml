@@ -11,12 +11,20 @@ groups:
               unless on (instance) (raftsman_raft_has_quorum == 0 and on () max(raftsman_raft_has_quorum) == 1)
           )
 
-      # After a failover a group has no series for a moment, and is then `unknown` for up to a window. Neither shows
+      # After a failover a group has no series for a moment, and is then `unknown` for a window or more. Neither shows
       # that it has recovered, so the next two alerts stay as they are, pending or firing, until its health is known.
+      # That leaves out a group that is `unknown` for good, since it assigns itself only some partitions of a topic.
       - record: consumergroup:raftsman_health:unknown
         expr: |
           max by (consumergroup) (
             last_over_time(consumergroup:raftsman_health:max{health="unknown"}[2m])
+          ) unless on (consumergroup) (
+            raftsman_consumergroup_uncounted_partitions > 0
+              and on (consumergroup) kafka_consumergroup_members == 0
+              unless on (consumergroup) (
+                raftsman_consumergroup_partition_health{health="unknown"}
+                  and on (consumergroup, topic, partition) kafka_consumergroup_current_offset
+              )
           )
 
       - alert: RaftsmanGroupStalled

@@ -155,6 +155,21 @@ fn a_group_that_is_stuck_on_its_first_record_is_stalled_and_a_failover_does_not_
 }
 
 #[test]
+fn a_group_that_keeps_crashing_on_its_first_record_is_stalled_between_its_members_too() {
+    let cluster = with_one_voter(1, &[SHORT_WINDOW]);
+    cluster.create_topic("t", "1", &[]);
+    append(&cluster, "t", 2);
+    let after_a_crash = || {
+        let member = stuck_member(&cluster, "g", "t");
+        assert!(!listed(&cluster).ends_with(" ok"));
+        drop(member);
+        listed(&cluster)
+    };
+    until_eq(after_a_crash, "2 stalled");
+    (0..3).for_each(|_| assert_eq!(after_a_crash(), "2 stalled"));
+}
+
+#[test]
 fn a_member_that_waits_for_an_open_transaction_is_not_stalled() {
     let cluster = with_one_voter(1, &[SHORT_WINDOW, "transaction.state.log.num.partitions=1"]);
     ["t", "clock"].into_iter().for_each(|topic| cluster.create_topic(topic, "1", &[]));
@@ -188,7 +203,7 @@ fn a_total_says_that_it_leaves_partitions_out() {
         Ok(())
     });
     commit(&cluster, "g", "t", 0);
-    until_eq(|| listed(&cluster), "0+ ok");
-    assert_contains(&cluster.run("group describe g"), "Uncounted: 1 partition");
+    until_eq(|| listed(&cluster), "0+ unknown");
+    assert_contains(&cluster.run("group describe g"), "CatchUp: -  Uncounted: 1 partition");
     assert_contains(&cluster[1].get("/group?id=g").body, "(1 not counted)");
 }

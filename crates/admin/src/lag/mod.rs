@@ -1,7 +1,10 @@
 //! Lag and its health. Each broker follows the groups that it coordinates, and the other nodes ask it.
 
 mod monitor;
+#[cfg(test)]
+mod sweep;
 mod tracked;
+mod trend;
 mod window;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -151,8 +154,7 @@ impl Assessment {
     }
 
     pub(crate) fn verdict(&self) -> Verdict {
-        let claimed = self.partitions.values().filter(|standing| !standing.is_unclaimed);
-        claimed.map(|standing| standing.verdict).reduce(Verdict::worse).unwrap_or_default()
+        self.partitions.values().map(|standing| standing.verdict).reduce(Verdict::worse).unwrap_or_default()
     }
 
     /// Whether it is known which member reads what.

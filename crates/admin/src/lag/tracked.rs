@@ -8,7 +8,7 @@ use raftsman_broker::measurements::RecentTraffic;
 use raftsman_coordinator::GroupState;
 use raftsman_ids::{Offset, Timestamp, TopicPartition};
 
-use super::window::{Sample, Window};
+use super::window::{Sample, WINDOWS_TO_RETURN, Window};
 use super::{Assessment, LagHistory, Standing, Unread};
 
 pub(super) struct Tracked {
@@ -20,6 +20,9 @@ pub(super) struct Tracked {
     /// When an offset or the number of members last changed.
     changed_at: Instant,
     members: usize,
+    generation: Option<i32>,
+    /// Until when members that have left may be about to return.
+    awaits_members_until: Instant,
 }
 
 struct Followed {
@@ -32,11 +35,21 @@ struct Followed {
     unread: Unread,
     /// The member that may have started at `end`. A new leader would not know of it.
     tailing_member: Option<String>,
+    /// No member was given it when the group was last stable. A group may keep offsets in a topic that it has left.
+    is_left_out: bool,
 }
 
 impl Tracked {
     pub(super) fn new(now: Instant) -> Self {
-        Self { partitions: BTreeMap::new(), history: VecDeque::new(), read_by: now, changed_at: now, members: 0 }
+        Self {
+            partitions: BTreeMap::new(),
+            history: VecDeque::new(),
+            read_by: now,
+            changed_at: now,
+            members: 0,
+            generation: None,
+            awaits_members_until: now,
+        }
     }
 
     /// A group in which nothing has moved for a whole window is looked at only twice in each.
@@ -61,12 +74,15 @@ impl Tracked {
         })
     }
 
-    /// A group that is rebalancing shows no assignments, and so none of the partitions that it has yet to commit.
+    /// A group that is rebalancing, or whose members have crashed, shows no assignments, and so none of the partitions
+    /// that it has yet to commit.
     pub(super) fn recall_uncommitted(&self, group: &mut Assessment) {
-        if !group.report.members.is_empty() && group.report.listing.state != GroupState::Stable.name() {
-            let uncommitted = self.partitions.iter().filter(|(_, followed)| followed.committed.is_none());
-            uncommitted.for_each(|(name, _)| _ = group.partitions.entry(name.clone()).or_default());
-        }
+        let is_recalled = |followed: &Followed| match group.report.members.len() {
+            0 => self.read_by < self.awaits_members_until && followed.tailing_member.is_none(),
+            _ => group.report.listing.state != GroupState::Stable.name(),
+        };
+        let recalled = self.partitions.iter().filter(|(_, one)| one.committed.is_none() && is_recalled(one));
+        recalled.for_each(|(name, _)| _ = group.partitions.entry(name.clone()).or_default());
     }
 
     /// Gives each partition its verdict. `read` is when the group's offsets were read: of two looks that overlap, the
@@ -85,6 +101,12 @@ impl Tracked {
 
     fn record(&mut self, group: &Assessment, span: Duration) {
         let (at, members) = (self.read_by, group.report.members.len());
+        let is_new_generation =
+            self.generation.replace(group.report.generation).is_some_and(|last| last < group.report.generation);
+        let missed_a_member = is_new_generation && (self.members, members) == (0, 0);
+        if members > 0 || missed_a_member {
+            self.awaits_members_until = at + WINDOWS_TO_RETURN * span;
+        }
         let mut has_changed = std::mem::replace(&mut self.members, members) != members;
         let is_shared_out = group.is_shared_out();
         self.partitions.retain(|name, followed| {
@@ -98,17 +120,19 @@ impl Tracked {
             };
             let first_start = self.partitions.get(name).map_or(start, |followed| followed.first_start);
             let (position, readable_end) = (committed.unwrap_or(first_start), standing.readable_end());
+            let was_left_out = self.partitions.get(name).is_some_and(|followed| followed.is_left_out);
+            let is_left_out = if is_shared_out { standing.member.is_empty() } else { was_left_out };
             let sample = Sample {
                 at,
                 committed: position,
                 end: readable_end.unwrap_or(position),
                 awaits_transaction: readable_end.is_none() && unread != Unread::Nothing,
-                // A group may keep offsets in a topic that it no longer reads.
-                has_members: if is_shared_out { !standing.member.is_empty() } else { members > 0 },
+                has_members: members > 0 && !is_left_out,
+                missed_a_member: missed_a_member && !is_left_out,
             };
             let tailing_member = standing.may_be_tailing.then(|| standing.member.clone());
             if let Some(followed) = self.partitions.get_mut(name) {
-                followed.tailing_member = tailing_member;
+                (followed.tailing_member, followed.is_left_out) = (tailing_member, is_left_out);
                 has_changed |= (followed.committed, followed.end) != (committed, end);
                 (followed.committed, followed.start, followed.end, followed.unread) = (committed, start, end, unread);
                 followed.window.observe(sample);
@@ -117,7 +141,7 @@ impl Tracked {
                 let window = Window::new(span, sample);
                 self.partitions.insert(
                     name.clone(),
-                    Followed { window, committed, first_start, start, end, unread, tailing_member },
+                    Followed { window, committed, first_start, start, end, unread, tailing_member, is_left_out },
                 );
             }
         }
