@@ -10,7 +10,7 @@ use raftsman_rpc::admin::cluster_service_server::ClusterService;
 use raftsman_rpc::admin::{
     CheckHealthRequest, CheckHealthResponse, DecommissionNodeRequest, DecommissionNodeResponse, DescribeClusterRequest,
     DescribeClusterResponse, ElectLeadersRequest, ElectLeadersResponse, Problem, RaftStatus, RebalanceRequest,
-    RebalanceResponse, WatchClusterRequest,
+    RebalanceResponse, WARNING_HEADER, WatchClusterRequest,
 };
 use tonic::{Request, Response, Status};
 
@@ -52,7 +52,11 @@ impl ClusterService for Admin {
     }
 
     async fn rebalance(&self, request: Request<RebalanceRequest>) -> Reply<RebalanceResponse> {
-        balance::rebalance(self, request.into_inner()).await.map(Response::new)
+        let mut response = Response::new(balance::rebalance(self, request.into_inner()).await?);
+        if let Some(warning) = self.quorum_warning().await.and_then(|warning| warning.parse().ok()) {
+            response.metadata_mut().insert(WARNING_HEADER, warning);
+        }
+        Ok(response)
     }
 
     async fn decommission_node(&self, request: Request<DecommissionNodeRequest>) -> Reply<DecommissionNodeResponse> {

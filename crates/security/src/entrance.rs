@@ -73,7 +73,9 @@ impl Entrance {
     ) -> Result<Self, SetupError> {
         let own = settings.of_listener(name, SSL_CLIENT_AUTH);
         let all = |asks: fn(&Self) -> bool| own.is_none() && !clients.is_empty() && clients.iter().all(|it| asks(it));
-        let all_log_in = protocol.has_sasl() && all(|client| !client.mechanisms.is_empty());
+        // A node that is only a controller cannot tell what the brokers ask for, and takes it to be a login.
+        let is_controller = own.is_none() && clients.is_empty();
+        let all_log_in = protocol.has_sasl() && (is_controller || all(|client| !client.mechanisms.is_empty()));
         let client_auth = match (own, ClientAuth::of(settings.text(SSL_CLIENT_AUTH))) {
             (Some(own), _) => ClientAuth::of(own),
             (None, _) if all_log_in && all(Self::needs_certificate) => ClientAuth::Required,

@@ -24,7 +24,7 @@ fn without_a_quorum_whatever_shows_the_last_known_state_says_so() {
     for command in ["topic list", "topic describe", "topic describe gone", &format!("group describe {group}")] {
         cluster.spawn(command).wait_for_output(NO_QUORUM);
     }
-    for command in ["acl list", "user list"] {
+    for command in ["acl list", "user list", "cluster rebalance --dry-run"] {
         cluster.spawn(command).wait_for_output(NO_QUORUM);
     }
     assert_contains(&cluster.run("acl list"), "User:ann");

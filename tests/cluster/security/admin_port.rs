@@ -129,6 +129,16 @@ fn the_admin_port_asks_for_no_less_than_every_client_listener_does() {
 }
 
 #[test]
+fn a_clients_certificate_does_not_open_a_controller() {
+    let mut cluster = planned(1, &[]);
+    let certifier = cluster.secure(Protocol::SaslSsl);
+    cluster[1].flag("--roles", "controller").start();
+    let passes =
+        ["ann", "operator"].map(|name| cluster.pass().anonymous().with_certificate(certifier.issue(name, &[])));
+    assert_eq!(passes.map(|pass| cluster[1].get_as(&pass, "/topics").status), [401, 200]);
+}
+
+#[test]
 fn a_connection_that_never_logs_in_is_closed_though_it_is_answered() {
     let settings = ["listener.security.protocol.map=ADMIN:SASL_PLAINTEXT", "connection.login.timeout.ms=200"];
     let mut cluster = planned(1, &settings);
