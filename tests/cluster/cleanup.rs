@@ -189,8 +189,8 @@ fn an_eligible_replica_gives_up_its_claim_before_it_starts_over() {
     cluster[3].stop();
 
     // The log goes back, and nothing on the disk shows it.
-    std::fs::remove_dir_all(&directory).unwrap();
-    std::fs::create_dir(&directory).unwrap();
+    let files = std::fs::read_dir(&directory).unwrap().map(|entry| entry.unwrap().path());
+    files.filter(|path| !path.ends_with("partition.metadata")).for_each(|path| std::fs::remove_file(path).unwrap());
     std::fs::write(directory.join(format!("{:020}.log", 0)), early).unwrap();
     std::fs::remove_file(cluster[3].directory.join("replication-offset-checkpoint")).unwrap();
     hand_over(&mut cluster, &[2], 3);
