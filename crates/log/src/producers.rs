@@ -85,7 +85,8 @@ impl Producers {
         let Some(sent) = batch.producer() else { return Ok(None) };
         let Some(known) = self.0.get(&sent.id) else { return Ok(None) };
         // A retry is known for as long as its batch is, since `now` may be from a wrong clock (rule 16).
-        let batches = if sent.epoch == known.epoch { &known.batches[..] } else { &[] };
+        let is_sequenced = sent.base_sequence >= 0 && !known.is_known_by_markers;
+        let batches = if is_sequenced && sent.epoch == known.epoch { &known.batches[..] } else { &[] };
         let identity = (sent.base_sequence, sequences_in(batch));
         let original = batches.iter().find(|stored| (stored.base_sequence, stored.records) == identity);
         if original.is_some() || known.is_expired(expiry, now) {
@@ -94,7 +95,7 @@ impl Producers {
         if sent.epoch < known.epoch {
             return Err(SequenceError::OldEpoch { producer: sent.id, sent: sent.epoch, current: known.epoch });
         }
-        if sent.base_sequence < 0 || known.is_known_by_markers {
+        if !is_sequenced {
             return Ok(None);
         }
         // Sequence numbers wrap from the greatest to zero.
