@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftsman_coordinator::{Assignor, ConsumerConfig};
+use raftsman_coordinator::groups::{Assignor, ConsumerConfig};
 use raftsman_ids::NodeId;
 use raftsman_log::LogConfig;
 use raftsman_metadata::settings::*;
@@ -149,8 +149,8 @@ pub(crate) fn log_config(layers: Layers<'_>) -> LogConfig {
     }
 }
 
-pub(crate) fn group_config(layers: Layers<'_>) -> raftsman_coordinator::Config {
-    raftsman_coordinator::Config {
+pub(crate) fn group_config(layers: Layers<'_>) -> raftsman_coordinator::groups::Config {
+    raftsman_coordinator::groups::Config {
         min_session_timeout: layers.millis(GROUP_MIN_SESSION_TIMEOUT_MS),
         max_session_timeout: layers.millis(GROUP_MAX_SESSION_TIMEOUT_MS),
         initial_rebalance_delay: layers.millis(GROUP_INITIAL_REBALANCE_DELAY_MS),

@@ -4,13 +4,13 @@ use raftsman_ids::{NodeId, TopicPartition};
 use raftsman_metadata::Topic;
 
 /// The partition of `topic` that holds `id`.
-pub fn home_of(id: &str, topic: &Topic) -> TopicPartition {
+pub fn partition_of(id: &str, topic: &Topic) -> TopicPartition {
     topic.partition_name(partition_for(id, topic.partitions.len() as i32))
 }
 
 /// The leader of that partition, if it has one.
 pub fn coordinator_of(id: &str, topic: &Topic) -> Option<NodeId> {
-    topic.partition(home_of(id, topic).index)?.leader
+    topic.partition(partition_of(id, topic).index)?.leader
 }
 
 /// Which of `count` partitions holds `id`: Kafka's choice, by Java's hash.

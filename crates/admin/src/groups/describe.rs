@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use raftsman_broker::questions::{GroupListing, MemberReport};
-use raftsman_coordinator::RebalanceCause;
+use raftsman_coordinator::groups::RebalanceCause;
 use raftsman_ids::{NodeId, Timestamp, TopicPartition};
 use raftsman_rpc::admin::{Group, GroupMember, GroupRebalance, GroupSummary, LagHealth, PartitionLag};
 

@@ -12,7 +12,7 @@ use std::time::Duration;
 
 use raftsman_broker::questions::{DescribeGroup, Failure, GroupListing, GroupReport};
 use raftsman_controller::{ClientKey, Question};
-use raftsman_coordinator::GroupState;
+use raftsman_coordinator::groups::GroupState;
 use raftsman_ids::{Offset, Timestamp, TopicPartition};
 use raftsman_metadata::Image;
 use raftsman_rpc::admin::LagHealth;

@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use raftsman_broker::measurements::RecentTraffic;
-use raftsman_coordinator::GroupState;
+use raftsman_coordinator::groups::GroupState;
 use raftsman_ids::{Offset, Timestamp, TopicPartition};
 
 use super::window::{Sample, WINDOWS_TO_RETURN, Window};

@@ -7,12 +7,14 @@ use kafka_protocol::messages::{
     ConsumerGroupDescribeRequest, ConsumerGroupDescribeResponse, ConsumerGroupHeartbeatRequest,
     ConsumerGroupHeartbeatResponse, GroupId,
 };
-use raftsman_coordinator::{ConsumerGroupDescription, ConsumerHeartbeat, Partitions, Standing, by_topic};
+use raftsman_coordinator::groups::{
+    ConsumerGroupDescription, HeartbeatRequest, HeartbeatResponse, Partitions, by_topic,
+};
 use raftsman_ids::{PartitionId, TopicId};
 use raftsman_metadata::Image;
 
 use super::Call;
-use super::guard::MemberRights;
+use super::guard::MemberAuthorizer;
 use super::translate::{GROUP_OPERATIONS, distinct, millis, operations, text, topic_name};
 
 /// Kafka's groups can have classic members too, while they change protocol.
@@ -29,7 +31,7 @@ pub(super) async fn heartbeat(
         partitions.collect()
     });
     let client_host = call.client_host();
-    let heartbeat = ConsumerHeartbeat {
+    let heartbeat = HeartbeatRequest {
         group: &request.group_id,
         member_id: &request.member_id,
         member_epoch: request.member_epoch,
@@ -38,7 +40,7 @@ pub(super) async fn heartbeat(
         client_id: &call.client_id,
         client_host: &client_host,
         connected: call.connected,
-        rights: MemberRights::of(call),
+        authorizer: MemberAuthorizer::of(call),
         rebalance_timeout: millis(request.rebalance_timeout_ms),
         topics: request.subscribed_topic_names.as_ref().map(|names| names.iter().map(|name| name.as_str()).collect()),
         pattern: request.subscribed_topic_regex.as_deref(),
@@ -53,7 +55,7 @@ pub(super) async fn heartbeat(
     }
 }
 
-fn inform(standing: Standing) -> ConsumerGroupHeartbeatResponse {
+fn inform(standing: HeartbeatResponse) -> ConsumerGroupHeartbeatResponse {
     let assignment = standing.assignment.map(|partitions| {
         let topics = by_topic(&partitions).into_iter();
         let topics =
@@ -71,7 +73,7 @@ pub(super) async fn describe(call: &Call<'_>, request: ConsumerGroupDescribeRequ
     let mut response = ConsumerGroupDescribeResponse::default();
     for id in distinct(request.group_ids, GroupId::clone) {
         let refuse = |error: ResponseError| DescribedGroup::default().with_error_code(error.code());
-        let described = match call.node.groups.ask(&id, |shard, _| shard.describe_consumers(&id)).await {
+        let described = match call.node.groups.ask(&id, |shard, _| shard.describe_consumer_group(&id)).await {
             _ if id.is_empty() => refuse(ResponseError::InvalidGroupId),
             Ok(Some(group)) => describe_group(group, &call.node.controller.image()),
             // Clients then try DescribeGroups.

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
     ListGroupsRequest, ListGroupsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use raftsman_coordinator::GroupDescription;
+use raftsman_coordinator::groups::GroupDescription;
 
 use super::Call;
 use super::translate::{GROUP_OPERATIONS, code, distinct, flatten, operations, text};

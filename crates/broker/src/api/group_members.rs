@@ -8,7 +8,9 @@ use kafka_protocol::messages::{
     SyncGroupRequest, SyncGroupResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use raftsman_coordinator::{Caller, JoinRequest, Joined, Leaver, Reply, SyncRequest};
+use raftsman_coordinator::groups::{
+    DelayedResponse, JoinRequest, JoinResponse, LeavingMember, RequestingMember, SyncRequest,
+};
 
 use super::Call;
 use super::translate::{flatten, group_code, text};
@@ -40,14 +42,14 @@ pub(super) async fn join(call: &Call<'_>, request: JoinGroupRequest) -> JoinGrou
             .with_protocol_name(no_protocol)
     };
     match reply {
-        Ok(Reply::Join(Ok(joined))) => welcome(joined),
-        Ok(Reply::Join(Err(refused))) => refuse(refused.error.code(), &refused.member_id),
-        Ok(Reply::Sync(_)) => unreachable!("a ticket is answered in kind"),
+        Ok(DelayedResponse::Join(Ok(joined))) => welcome(joined),
+        Ok(DelayedResponse::Join(Err(refused))) => refuse(refused.error.code(), &refused.member_id),
+        Ok(DelayedResponse::Sync(_)) => unreachable!("a ticket is answered in kind"),
         Err(error) => refuse(error.code(), join.member_id),
     }
 }
 
-fn welcome(joined: Joined) -> JoinGroupResponse {
+fn welcome(joined: JoinResponse) -> JoinGroupResponse {
     let members = joined.members.into_iter().map(|member| {
         let described =
             JoinGroupResponseMember::default().with_member_id(text(&member.member_id)).with_metadata(member.metadata);
@@ -65,7 +67,7 @@ fn welcome(joined: Joined) -> JoinGroupResponse {
 
 pub(super) async fn sync(call: &Call<'_>, request: SyncGroupRequest) -> SyncGroupResponse {
     let sync = SyncRequest {
-        caller: Caller {
+        requester: RequestingMember {
             group: &request.group_id,
             generation: request.generation_id,
             member_id: &request.member_id,
@@ -80,26 +82,30 @@ pub(super) async fn sync(call: &Call<'_>, request: SyncGroupRequest) -> SyncGrou
             .collect(),
     };
     let response = SyncGroupResponse::default();
-    match call.node.groups.converse(sync.caller.group, |shard, now, ticket| shard.handle_sync(now, ticket, &sync)).await
+    match call
+        .node
+        .groups
+        .converse(sync.requester.group, |shard, now, ticket| shard.handle_sync(now, ticket, &sync))
+        .await
     {
-        Ok(Reply::Sync(Ok(synced))) => response
+        Ok(DelayedResponse::Sync(Ok(synced))) => response
             .with_protocol_type(Some(text(&synced.protocol_type)))
             .with_protocol_name(Some(text(&synced.protocol)))
             .with_assignment(synced.assignment),
-        Ok(Reply::Sync(Err(error))) => response.with_error_code(error.code()),
-        Ok(Reply::Join(_)) => unreachable!("a ticket is answered in kind"),
+        Ok(DelayedResponse::Sync(Err(error))) => response.with_error_code(error.code()),
+        Ok(DelayedResponse::Join(_)) => unreachable!("a ticket is answered in kind"),
         Err(error) => response.with_error_code(error.code()),
     }
 }
 
 pub(super) async fn heartbeat(call: &Call<'_>, request: HeartbeatRequest) -> HeartbeatResponse {
-    let caller = Caller {
+    let requester = RequestingMember {
         group: &request.group_id,
         generation: request.generation_id,
         member_id: &request.member_id,
         instance_id: request.group_instance_id.as_deref(),
     };
-    let outcome = call.node.groups.ask(caller.group, |shard, now| shard.handle_heartbeat(now, &caller)).await;
+    let outcome = call.node.groups.ask(requester.group, |shard, now| shard.handle_heartbeat(now, &requester)).await;
     HeartbeatResponse::default().with_error_code(flatten(outcome).err().unwrap_or(0))
 }
 
@@ -107,7 +113,7 @@ pub(super) async fn leave(call: &Call<'_>, request: LeaveGroupRequest) -> LeaveG
     let is_batched = call.version >= 3;
     let members =
         if is_batched { request.members } else { vec![MemberIdentity::default().with_member_id(request.member_id)] };
-    let leavers = members.iter().map(|member| Leaver {
+    let leavers = members.iter().map(|member| LeavingMember {
         member_id: &member.member_id,
         instance_id: member.group_instance_id.as_deref(),
         reason: member.reason.as_deref(),

@@ -16,7 +16,10 @@ use kafka_protocol::messages::{
     OffsetCommitRequest, OffsetCommitResponse, OffsetDeleteRequest, OffsetDeleteResponse, OffsetFetchRequest,
     OffsetFetchResponse, TopicName, TxnOffsetCommitRequest, TxnOffsetCommitResponse,
 };
-use raftsman_coordinator::{Answer, Caller, CommitRequest, Committed, GroupError, Offsets, PartitionCommit};
+use raftsman_coordinator::Response;
+use raftsman_coordinator::groups::{
+    CommitRequest, CommittedOffset, GroupError, Offsets, PartitionCommit, RequestingMember,
+};
 use raftsman_ids::Offset;
 
 use super::Call;
@@ -56,7 +59,7 @@ fn codes(outcomes: Result<Vec<Result<(), GroupError>>, i16>) -> impl FnMut(bool)
 pub(super) async fn commit(call: &Call<'_>, request: OffsetCommitRequest) -> OffsetCommitResponse {
     let view = call.node.view();
     let commit = CommitRequest {
-        caller: Caller {
+        requester: RequestingMember {
             group: &request.group_id,
             generation: request.generation_id_or_member_epoch,
             member_id: &request.member_id,
@@ -79,7 +82,7 @@ pub(super) async fn commit(call: &Call<'_>, request: OffsetCommitRequest) -> Off
 pub(super) async fn commit_in_transaction(call: &Call<'_>, request: TxnOffsetCommitRequest) -> TxnOffsetCommitResponse {
     let view = call.node.view();
     let commit = CommitRequest {
-        caller: Caller {
+        requester: RequestingMember {
             group: &request.group_id,
             generation: request.generation_id,
             member_id: &request.member_id,
@@ -145,17 +148,22 @@ pub(super) async fn fetch(call: &Call<'_>, request: OffsetFetchRequest) -> Offse
                 .topics
                 .map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
             let member_id = group.member_id.as_deref().unwrap_or_default();
-            let caller = Caller { generation: group.member_epoch, member_id, ..Caller::outsider(&group.group_id) };
+            let requester = RequestingMember {
+                generation: group.member_epoch,
+                member_id,
+                ..RequestingMember::non_member(&group.group_id)
+            };
             response
                 .groups
-                .push(fetch_group(call, &caller, asked, request.require_stable).await.with_group_id(group.group_id));
+                .push(fetch_group(call, &requester, asked, request.require_stable).await.with_group_id(group.group_id));
         }
         return response;
     }
     let asked: Asked =
         request.topics.map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
     let mut group =
-        fetch_group(call, &Caller::outsider(&request.group_id), asked.clone(), request.require_stable).await;
+        fetch_group(call, &RequestingMember::non_member(&request.group_id), asked.clone(), request.require_stable)
+            .await;
     // Version 1 has no code for the whole, so each partition carries it.
     if call.version < 2 && group.error_code != 0 {
         group.topics = look_up(None, &BTreeSet::new(), asked);
@@ -176,15 +184,18 @@ pub(super) async fn fetch(call: &Call<'_>, request: OffsetFetchRequest) -> Offse
 
 async fn fetch_group(
     call: &Call<'_>,
-    caller: &Caller<'_>,
+    requester: &RequestingMember<'_>,
     asked: Asked,
     require_stable: bool,
 ) -> OffsetFetchResponseGroup {
-    let group = caller.group;
+    let group = requester.group;
     let found = call.node.groups.ask(group, |shard, _| {
-        let Answer { value, wait_for_commit } = shard.offsets(group);
+        let Response { value, wait_for_commit } = shard.offsets(group);
         let unstable = shard.pending(group).filter(|_| require_stable).map(|one| (&*one.topic, one.index)).collect();
-        Answer { value: shard.admit_fetch(caller).map(|()| look_up(Some(value), &unstable, asked)), wait_for_commit }
+        Response {
+            value: shard.validate_offset_fetch(requester).map(|()| look_up(Some(value), &unstable, asked)),
+            wait_for_commit,
+        }
     });
     match flatten(found.await) {
         Ok(topics) => OffsetFetchResponseGroup::default().with_topics(topics),
@@ -204,7 +215,7 @@ fn look_up(
             .flat_map(Offsets::topics)
             .map(|(name, held)| (topic_name(name), held.keys().copied().collect()))
     };
-    let describe = |index: i32, committed: Option<&Committed>| {
+    let describe = |index: i32, committed: Option<&CommittedOffset>| {
         OffsetFetchResponsePartitions::default()
             .with_partition_index(index)
             .with_committed_offset(committed.map_or(-1, |committed| committed.offset.0))

@@ -8,8 +8,8 @@ use kafka_protocol::messages::{
     self, AddOffsetsToTxnRequest, AddOffsetsToTxnResponse, AddPartitionsToTxnRequest, AddPartitionsToTxnResponse,
     EndTxnRequest, EndTxnResponse, InitProducerIdRequest, InitProducerIdResponse, TxnOffsetCommitRequest,
 };
-use raftsman_coordinator::home_of;
-use raftsman_coordinator::transactions::{AddRequest, EndRequest, Identity, InitRequest};
+use raftsman_coordinator::transactions::{AddRequest, EndRequest, InitRequest};
+use raftsman_coordinator::{ProducerIdAndEpoch, partition_of};
 use raftsman_ids::{Outcome, ProducerEpoch, ProducerId, TopicPartition};
 use raftsman_metadata::{Image, OFFSETS_TOPIC};
 
@@ -26,8 +26,8 @@ const FIRST_INIT_WITH_FENCED: i16 = 4;
 /// The same for the steps of a transaction: AddPartitionsToTxn, AddOffsetsToTxn and EndTxn.
 const FIRST_STEP_WITH_FENCED: i16 = 2;
 
-fn identity(id: messages::ProducerId, epoch: i16) -> Identity {
-    Identity { id: ProducerId(id.0), epoch: ProducerEpoch(epoch) }
+fn identity(id: messages::ProducerId, epoch: i16) -> ProducerIdAndEpoch {
+    ProducerIdAndEpoch { id: ProducerId(id.0), epoch: ProducerEpoch(epoch) }
 }
 
 /// Versions before `first_with_fenced` know only the older error.
@@ -40,7 +40,7 @@ fn code_for<T>(call: &Call<'_>, first_with_fenced: i16, outcome: &Result<T, Resp
     }
 }
 
-fn on_the_wire(outcome: Result<Identity, ResponseError>) -> (messages::ProducerId, i16) {
+fn on_the_wire(outcome: Result<ProducerIdAndEpoch, ResponseError>) -> (messages::ProducerId, i16) {
     outcome.map_or(((-1).into(), -1), |producer| (producer.id.0.into(), producer.epoch.0))
 }
 
@@ -49,7 +49,7 @@ pub(super) async fn init_producer_id(call: &Call<'_>, request: InitProducerIdReq
     let outcome = match request.transactional_id {
         None => {
             let id = call.node.producer_ids.next().await.ok_or(ResponseError::CoordinatorLoadInProgress);
-            id.map(|id| Identity { id, epoch: ProducerEpoch(0) })
+            id.map(|id| ProducerIdAndEpoch { id, epoch: ProducerEpoch(0) })
         }
         Some(_) if (claimed.id.0 < 0) != (claimed.epoch.0 < 0) => Err(ResponseError::InvalidRequest),
         Some(id) => {
@@ -96,7 +96,7 @@ pub(super) async fn add_partitions(call: &Call<'_>, request: AddPartitionsToTxnR
 
 fn partition_of_group(image: &Image, group: &str) -> Result<TopicPartition, ResponseError> {
     let topic = image.topic_named(OFFSETS_TOPIC).ok_or(ResponseError::CoordinatorNotAvailable)?;
-    Ok(home_of(group, topic))
+    Ok(partition_of(group, topic))
 }
 
 pub(super) async fn add_offsets(call: &Call<'_>, request: AddOffsetsToTxnRequest) -> AddOffsetsToTxnResponse {
@@ -116,12 +116,12 @@ pub(super) async fn end(call: &Call<'_>, request: EndTxnRequest) -> EndTxnRespon
         id: &request.transactional_id,
         producer: identity(request.producer_id, request.producer_epoch),
         outcome: if request.committed { Outcome::Commit } else { Outcome::Abort },
-        renews_epoch: call.version >= FIRST_RENEWING_VERSION,
+        bumps_epoch: call.version >= FIRST_RENEWING_VERSION,
     };
     let outcome = call.node.transactions.end(&end, call.connected).await;
     let response = EndTxnResponse::default().with_error_code(code_for(call, FIRST_STEP_WITH_FENCED, &outcome));
     let (id, epoch) = on_the_wire(outcome);
-    if end.renews_epoch { response.with_producer_id(id).with_producer_epoch(epoch) } else { response }
+    if end.bumps_epoch { response.with_producer_id(id).with_producer_epoch(epoch) } else { response }
 }
 
 /// Whether the offsets may be written as a part of their producer's transaction.

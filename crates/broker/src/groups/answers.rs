@@ -3,8 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftsman_coordinator::{
-    Answer, Caller, CommitRequest, GroupDescription, GroupError, GroupSummary, PartitionCommit,
+use raftsman_coordinator::Response;
+use raftsman_coordinator::groups::{
+    CommitRequest, GroupDescription, GroupError, GroupSummary, PartitionCommit, RequestingMember,
 };
 use raftsman_ids::{Offset, TopicPartition};
 
@@ -40,8 +41,8 @@ async fn describe_group(node: Arc<Node>, DescribeGroup(id): DescribeGroup) -> Re
     let described = node.groups.ask(&id, |shard, _| {
         let offsets =
             shard.offsets(&id).value.iter().map(|(partition, committed)| (partition, committed.offset)).collect();
-        let Answer { value, wait_for_commit } = shard.describe(&id);
-        Answer { value: value.map(|group| report(&group, offsets)), wait_for_commit }
+        let Response { value, wait_for_commit } = shard.describe(&id);
+        Response { value: value.map(|group| report(&group, offsets)), wait_for_commit }
     });
     described.await?.ok_or_else(|| refusal(&id, GroupError::GroupIdNotFound))
 }
@@ -49,7 +50,7 @@ async fn describe_group(node: Arc<Node>, DescribeGroup(id): DescribeGroup) -> Re
 async fn commit_offsets(node: Arc<Node>, CommitOffsets { group, offsets }: CommitOffsets) -> Result<(), Failure> {
     let commit = |(partition, offset)| PartitionCommit { partition, offset, leader_epoch: None, metadata: "" };
     let request = CommitRequest {
-        caller: Caller::outsider(&group),
+        requester: RequestingMember::non_member(&group),
         retention: None,
         partitions: offsets.into_iter().map(commit).collect(),
     };

@@ -4,7 +4,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use raftsman_coordinator::{Answer, Effects, Loader, Now, Reply, Shard, Ticket};
+use raftsman_coordinator::groups::{DelayedResponse, Effects, Loader, RequestId, Shard};
+use raftsman_coordinator::{Now, Response};
 use raftsman_ids::{Offset, Timestamp};
 use raftsman_metadata::settings::Layers;
 use raftsman_metadata::{Image, OFFSETS_TOPIC};
@@ -18,15 +19,15 @@ use crate::shards::{Hosted, Machine, batch_of, replay_records};
 pub(super) struct GroupShard {
     pub(super) shard: Shard,
     last_ticket: u64,
-    waiting: HashMap<Ticket, oneshot::Sender<(Answer<Reply>, Offset)>>,
+    waiting: HashMap<RequestId, oneshot::Sender<(Response<DelayedResponse>, Offset)>>,
 }
 
 impl GroupShard {
     /// The reply goes to `sender`, with how far the log then reaches.
-    pub(super) fn issue_ticket(&mut self, sender: oneshot::Sender<(Answer<Reply>, Offset)>) -> Ticket {
+    pub(super) fn issue_ticket(&mut self, sender: oneshot::Sender<(Response<DelayedResponse>, Offset)>) -> RequestId {
         self.last_ticket += 1;
-        self.waiting.insert(Ticket(self.last_ticket), sender);
-        Ticket(self.last_ticket)
+        self.waiting.insert(RequestId(self.last_ticket), sender);
+        RequestId(self.last_ticket)
     }
 }
 
@@ -79,7 +80,7 @@ impl Machine for GroupShard {
     }
 
     fn follow_up(&mut self, effects: Effects, _: &Arc<Hosted<Self>>, written: Offset) {
-        for (ticket, answer) in effects.replies {
+        for (ticket, answer) in effects.responses {
             let _ = self.waiting.remove(&ticket).map(|waiter| waiter.send((answer, written)));
         }
         for (group, cause) in effects.rebalances {

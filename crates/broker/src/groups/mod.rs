@@ -7,7 +7,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use raftsman_coordinator::{Answer, CommitRequest, GroupError, GroupSummary, Now, Reply, Shard, Ticket};
+use raftsman_coordinator::groups::{CommitRequest, DelayedResponse, GroupError, GroupSummary, RequestId, Shard};
+use raftsman_coordinator::{Now, Response};
 use raftsman_ids::{LeaderEpoch, Offset};
 use raftsman_records::Marker;
 use tokio::sync::oneshot;
@@ -30,7 +31,7 @@ impl Groups {
     pub(crate) async fn ask<T>(
         &self,
         group: &str,
-        request: impl FnOnce(&mut Shard, Now) -> Answer<T>,
+        request: impl FnOnce(&mut Shard, Now) -> Response<T>,
     ) -> Result<T, ResponseError> {
         self.0.shard_of(group)?.ask(|groups, now| request(&mut groups.shard, now)).await
     }
@@ -39,8 +40,8 @@ impl Groups {
     pub(crate) async fn converse(
         &self,
         group: &str,
-        request: impl FnOnce(&mut Shard, Now, Ticket),
-    ) -> Result<Reply, ResponseError> {
+        request: impl FnOnce(&mut Shard, Now, RequestId),
+    ) -> Result<DelayedResponse, ResponseError> {
         let (hosted, (sender, reply)) = (self.0.shard_of(group)?, oneshot::channel());
         let handed_in = hosted.enter(|live, now| {
             let ticket = live.machine.issue_ticket(sender);
@@ -57,14 +58,14 @@ impl Groups {
         request: &CommitRequest<'_>,
         clearance: Option<Clearance>,
     ) -> Result<Vec<Result<(), GroupError>>, ResponseError> {
-        let hosted = self.0.shard_of(request.caller.group)?;
+        let hosted = self.0.shard_of(request.requester.group)?;
         hosted.check_writable()?;
         let entered = hosted.enter(|live, now| {
             let shard = &mut live.machine.shard;
             let Some(clearance) = clearance else { return Ok(shard.handle_commit(now, request)) };
             // Markers pass through the shard too, so none can come between this check and the append.
             let cleared = hosted.replica.check_clearance(clearance).map_err(|error| error.code);
-            cleared.map(|()| shard.handle_pending_commit(now, clearance.producer, request))
+            cleared.map(|()| shard.handle_transactional_commit(now, clearance.producer, request))
         });
         let (answer, written) = entered.await?;
         hosted.release(answer?, written).await

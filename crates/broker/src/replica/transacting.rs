@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use raftsman_coordinator::transactions::Identity;
+use raftsman_coordinator::ProducerIdAndEpoch;
 use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
 use raftsman_log::{Appended, Log, ProducerState};
 use raftsman_records::Marker;
@@ -13,7 +13,7 @@ use super::{News, Replica, State, WriteError};
 /// A coordinator's word that the partition is in a producer's open transaction (KIP-890).
 #[derive(Clone, Copy)]
 pub(crate) struct Clearance {
-    pub(crate) producer: Identity,
+    pub(crate) producer: ProducerIdAndEpoch,
     /// The transaction was undecided then. `None` if the coordinator was not asked, since the log had it open.
     pub(crate) as_of: Option<Timestamp>,
 }
@@ -38,7 +38,7 @@ impl Isolation {
 
 impl Replica {
     /// The clearance of a transaction that is open in the log. `None` if the coordinator must give one.
-    pub(crate) fn standing_clearance(&self, producer: Identity) -> Result<Option<Clearance>, ResponseError> {
+    pub(crate) fn standing_clearance(&self, producer: ProducerIdAndEpoch) -> Result<Option<Clearance>, ResponseError> {
         let state = self.state.lock();
         state.leader(None)?;
         Ok(state.has_open(producer).then_some(Clearance { producer, as_of: None }))
@@ -85,7 +85,7 @@ impl State {
         Ok(self.log.check_clearance(producer.id, producer.epoch, as_of)?)
     }
 
-    fn has_open(&self, producer: Identity) -> bool {
+    fn has_open(&self, producer: ProducerIdAndEpoch) -> bool {
         self.log.open_transaction(producer.id).is_some_and(|(_, epoch)| epoch == producer.epoch)
     }
 }

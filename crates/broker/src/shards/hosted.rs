@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
-use raftsman_coordinator::{Answer, Now};
+use raftsman_coordinator::{Now, Response};
 use raftsman_ids::{LeaderEpoch, Offset};
 use raftsman_metadata::Topic;
 use tokio::sync::{Mutex, Notify, OwnedMutexGuard};
@@ -130,7 +130,7 @@ impl<M: Machine> Hosted<M> {
     /// Puts a request to the shard, and returns its answer once that is safe to give (rule 10).
     pub(crate) async fn ask<T>(
         self: &Arc<Self>,
-        request: impl FnOnce(&mut M, Now) -> Answer<T>,
+        request: impl FnOnce(&mut M, Now) -> Response<T>,
     ) -> Result<T, ResponseError> {
         let (answer, written) = self.enter(|live, now| request(&mut live.machine, now)).await?;
         self.release(answer, written).await
@@ -180,7 +180,7 @@ impl<M: Machine> Hosted<M> {
     }
 
     /// Rule 10. Every error is one that a client tries again after, since the write may yet be committed.
-    pub(crate) async fn release<T>(&self, answer: Answer<T>, written: Offset) -> Result<T, ResponseError> {
+    pub(crate) async fn release<T>(&self, answer: Response<T>, written: Offset) -> Result<T, ResponseError> {
         let awaited = if answer.wait_for_commit { written } else { Offset(0) };
         let acknowledgement = self.replica.commit_of(awaited, self.epoch).map_err(|error| match error {
             ResponseError::NotEnoughReplicas => ResponseError::CoordinatorNotAvailable,

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
-use raftsman_coordinator::{Answer, Now, Record, partition_for};
+use raftsman_coordinator::{Now, Record, Response, partition_for};
 use raftsman_ids::{Offset, Timestamp, TopicId};
 use raftsman_metadata::Image;
 use raftsman_metadata::settings::Layers;
@@ -76,7 +76,7 @@ impl<M: Machine> Shards<M> {
     }
 
     /// Gathers the answers of all shards.
-    pub(crate) async fn ask_each<T>(&self, request: impl Fn(&M) -> Answer<Vec<T>>) -> Result<Vec<T>, ResponseError> {
+    pub(crate) async fn ask_each<T>(&self, request: impl Fn(&M) -> Response<Vec<T>>) -> Result<Vec<T>, ResponseError> {
         let mut all = Vec::new();
         for shard in self.0.load_full().hosted.values() {
             match shard.ask(|machine, _| request(machine)).await {
@@ -90,7 +90,7 @@ impl<M: Machine> Shards<M> {
     }
 
     /// The answer of each shard, or `None` for one that fails or takes longer than `wait`.
-    pub(crate) async fn survey<T>(&self, wait: Duration, request: impl Fn(&M) -> Answer<T>) -> Vec<Option<T>> {
+    pub(crate) async fn survey<T>(&self, wait: Duration, request: impl Fn(&M) -> Response<T>) -> Vec<Option<T>> {
         let led = self.0.load_full();
         let asked = led.hosted.values().map(|shard| timeout(wait, shard.ask(|machine, _| request(machine))));
         join_all(asked).await.into_iter().map(|answer| answer.ok()?.ok()).collect()

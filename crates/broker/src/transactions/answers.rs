@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
-use raftsman_coordinator::transactions::{AddRequest, Identity, Transaction};
+use raftsman_coordinator::ProducerIdAndEpoch;
+use raftsman_coordinator::transactions::{AddRequest, Transaction};
 use raftsman_ids::{Outcome, Timestamp};
 use raftsman_records::Marker;
 use tracing::warn;
@@ -31,8 +32,12 @@ pub(crate) fn register(node: &Arc<Node>) {
 async fn verify(node: Arc<Node>, question: Verify) -> Result<Timestamp, i16> {
     let Verify { id, producer: (producer, epoch), partitions, verify_only, image_version } = question;
     node.view_since(image_version).await;
-    let request =
-        AddRequest { id: &id, producer: Identity { id: producer, epoch }, partitions: &partitions, verify_only };
+    let request = AddRequest {
+        id: &id,
+        producer: ProducerIdAndEpoch { id: producer, epoch },
+        partitions: &partitions,
+        verify_only,
+    };
     node.transactions.add(&request, None).await.map_err(|error| error.code())
 }
 

@@ -3,8 +3,7 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use raftsman_coordinator::coordinator_of;
-use raftsman_coordinator::transactions::Identity;
+use raftsman_coordinator::{ProducerIdAndEpoch, coordinator_of};
 use raftsman_metadata::TRANSACTIONS_TOPIC;
 
 use super::error_of;
@@ -15,7 +14,7 @@ use crate::replica::{Clearance, Replica};
 #[derive(Clone, Copy)]
 pub(crate) struct Applicant<'a> {
     pub(crate) id: &'a str,
-    pub(crate) producer: Identity,
+    pub(crate) producer: ProducerIdAndEpoch,
     /// A client that takes a new epoch with each transaction leaves it to the leader to add the partition.
     pub(crate) adds_partitions: bool,
 }

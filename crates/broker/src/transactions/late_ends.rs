@@ -7,14 +7,14 @@
 use std::collections::HashMap;
 use std::time::Instant;
 
-use raftsman_coordinator::transactions::Identity;
+use raftsman_coordinator::ProducerIdAndEpoch;
 
 /// The open transactions by id. A connection is known by when it was opened.
 #[derive(Default)]
 pub(super) struct LateEnds(HashMap<Box<str>, Connections>);
 
 struct Connections {
-    producer: Identity,
+    producer: ProducerIdAndEpoch,
     newest: Instant,
     /// The older connection that was last told to try again.
     refused: Option<Instant>,
@@ -22,7 +22,7 @@ struct Connections {
 
 impl LateEnds {
     /// The producer has added to its transaction over this connection.
-    pub(super) fn handle_add(&mut self, id: &str, producer: Identity, connection: Instant) {
+    pub(super) fn handle_add(&mut self, id: &str, producer: ProducerIdAndEpoch, connection: Instant) {
         let known = self.0.entry(id.into()).or_insert(Connections { producer, newest: connection, refused: None });
         (known.producer, known.newest) = (producer, known.newest.max(connection));
     }
@@ -32,7 +32,7 @@ impl LateEnds {
     }
 
     /// Whether an EndTxn on this connection must be sent again to count.
-    pub(super) fn refuses(&mut self, id: &str, producer: Identity, connection: Instant) -> bool {
+    pub(super) fn refuses(&mut self, id: &str, producer: ProducerIdAndEpoch, connection: Instant) -> bool {
         let is_older = |known: &&mut Connections| known.producer == producer && connection < known.newest;
         self.0.get_mut(id).filter(is_older).is_some_and(|known| known.refused.replace(connection) != Some(connection))
     }

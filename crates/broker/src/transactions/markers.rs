@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
-use raftsman_coordinator::Answer;
-use raftsman_coordinator::transactions::Ending;
+use raftsman_coordinator::Response;
+use raftsman_coordinator::transactions::PreparedTransaction;
 use raftsman_ids::{NodeId, Offset, PartitionId, TopicPartition};
 use raftsman_metadata::OFFSETS_TOPIC;
 use raftsman_records::Marker;
@@ -25,12 +25,12 @@ const MAX_PAUSE: Duration = Duration::from_secs(1);
 const COMMIT_WAIT: Duration = Duration::from_secs(5);
 
 /// It never gives up. `written` is where the record of the decision ends.
-pub(super) async fn finish(hosted: Arc<Hosted<TransactionShard>>, ending: Ending, written: Offset) {
+pub(super) async fn finish(hosted: Arc<Hosted<TransactionShard>>, ending: PreparedTransaction, written: Offset) {
     // A decision that a failover could take back must not be seen.
-    while hosted.release(Answer { value: (), wait_for_commit: true }, written).await.is_err() {
+    while hosted.release(Response { value: (), wait_for_commit: true }, written).await.is_err() {
         sleep(MAX_PAUSE).await;
     }
-    let Ending { producer, outcome, decided, .. } = ending;
+    let PreparedTransaction { producer, outcome, decided, .. } = ending;
     let marker =
         Marker { producer: producer.id, epoch: producer.epoch, outcome, coordinator_epoch: hosted.epoch.0, decided };
     deliver(&hosted.node, hosted.replica.id, marker, ending.partitions.iter().cloned().collect()).await;

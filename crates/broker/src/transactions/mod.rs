@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use raftsman_coordinator::transactions::{
-    AddRequest, Effects, EndRequest, Identity, Loader, Shard, Transaction, TransactionError,
+    AddRequest, Effects, EndRequest, Loader, Shard, Transaction, TransactionError,
 };
-use raftsman_coordinator::{Answer, Now};
+use raftsman_coordinator::{Now, ProducerIdAndEpoch, Response};
 use raftsman_ids::{Offset, ProducerId, Timestamp};
 use raftsman_metadata::settings::Layers;
 use raftsman_metadata::{Image, TRANSACTIONS_TOPIC};
@@ -52,7 +52,7 @@ impl Transactions {
     pub(crate) async fn ask<T>(
         &self,
         id: &str,
-        request: impl Fn(&mut Shard, Now, Option<ProducerId>) -> Answer<Result<T, TransactionError>>,
+        request: impl Fn(&mut Shard, Now, Option<ProducerId>) -> Response<Result<T, TransactionError>>,
     ) -> Result<T, ResponseError> {
         self.ask_machine(id, |machine, now, spare| request(&mut machine.shard, now, spare)).await
     }
@@ -60,7 +60,7 @@ impl Transactions {
     async fn ask_machine<T>(
         &self,
         id: &str,
-        request: impl Fn(&mut TransactionShard, Now, Option<ProducerId>) -> Answer<Result<T, TransactionError>>,
+        request: impl Fn(&mut TransactionShard, Now, Option<ProducerId>) -> Response<Result<T, TransactionError>>,
     ) -> Result<T, ResponseError> {
         let hosted = self.0.shard_of(id)?;
         hosted.check_writable()?;
@@ -97,13 +97,17 @@ impl Transactions {
     }
 
     /// The outcome is sure once it is stored. Waiting a moment more lets the producer read what it has committed.
-    pub(crate) async fn end(&self, request: &EndRequest<'_>, connection: Instant) -> Result<Identity, ResponseError> {
+    pub(crate) async fn end(
+        &self,
+        request: &EndRequest<'_>,
+        connection: Instant,
+    ) -> Result<ProducerIdAndEpoch, ResponseError> {
         let end = |machine: &mut TransactionShard, now, spare| {
-            if !request.renews_epoch && machine.late_ends.refuses(request.id, request.producer, connection) {
-                return Answer { value: Ok(None), wait_for_commit: false };
+            if !request.bumps_epoch && machine.late_ends.refuses(request.id, request.producer, connection) {
+                return Response { value: Ok(None), wait_for_commit: false };
             }
-            let Answer { value, wait_for_commit } = machine.shard.handle_end(now, request, spare);
-            Answer { value: value.map(Some), wait_for_commit }
+            let Response { value, wait_for_commit } = machine.shard.handle_end(now, request, spare);
+            Response { value: value.map(Some), wait_for_commit }
         };
         let next = self.ask_machine(request.id, end).await?.ok_or(ResponseError::CoordinatorLoadInProgress)?;
         self.settle(request.id).await;
@@ -129,7 +133,7 @@ impl Transactions {
 /// Returns once the id has no transaction that lacks markers, or after [`ENDING_WAIT`].
 async fn wait_for_markers(hosted: &Arc<Hosted<TransactionShard>>, id: &str) {
     let _ = timeout(ENDING_WAIT, async {
-        let watch = |machine: &TransactionShard| machine.shard.is_ending(id).then(|| machine.completions.subscribe());
+        let watch = |machine: &TransactionShard| machine.shard.is_prepared(id).then(|| machine.completions.subscribe());
         while let Ok((Some(mut completions), _)) = hosted.enter(|live, _| watch(&live.machine)).await {
             let _ = completions.changed().await;
         }
@@ -176,7 +180,7 @@ impl Machine for TransactionShard {
         for id in effects.timed_out {
             info!("the transaction of {id:?} is aborted, because it has outlasted its timeout");
         }
-        for ending in effects.endings {
+        for ending in effects.prepared {
             self.late_ends.handle_decision(&ending.id);
             hosted.spawn(markers::finish(hosted.clone(), ending, written));
         }

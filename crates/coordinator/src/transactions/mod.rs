@@ -1,8 +1,8 @@
 //! The transaction coordinator: the transactional ids of one `__transaction_state` partition.
 //!
-//! Its shell does as for groups, and one thing more. Once the record behind an [`Ending`] is committed, it gets a
+//! Its shell does as for groups, and one thing more. Once the record behind an [`PreparedTransaction`] is committed, it gets a
 //! marker committed in each of the ending's partitions, and then calls [`Shard::handle_markers_written`]. A shard that
-//! is loaded gives the endings of its predecessor again.
+//! is loaded gives the prepared of its predecessor again.
 
 mod error;
 mod requests;
@@ -19,10 +19,10 @@ use std::time::{Duration, Instant};
 
 use raftsman_ids::{Outcome, Timestamp, TopicPartition};
 
-use crate::{Answer, MalformedRecord, Now, Record};
+use crate::{MalformedRecord, Now, ProducerIdAndEpoch, Record, Response};
 pub use error::TransactionError;
 pub use requests::{AddRequest, EndRequest, InitRequest};
-pub use transaction::{Identity, State, Transaction};
+pub use transaction::{State, Transaction};
 
 #[derive(Clone, Debug)]
 pub struct Config {
@@ -56,16 +56,16 @@ type Ids = BTreeMap<Arc<str>, Transaction>;
 pub struct Effects {
     /// To append in order.
     pub records: Vec<Record>,
-    pub endings: Vec<Ending>,
+    pub prepared: Vec<PreparedTransaction>,
     /// The ids whose transactions ran out of time, for the shell to log.
     pub timed_out: Vec<Arc<str>>,
 }
 
 /// A transaction that is decided, and needs its markers.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Ending {
+pub struct PreparedTransaction {
     pub id: Arc<str>,
-    pub producer: Identity,
+    pub producer: ProducerIdAndEpoch,
     pub outcome: Outcome,
     /// Later than any earlier decision for this id, whatever the clocks do.
     pub decided: Timestamp,
@@ -74,7 +74,7 @@ pub struct Ending {
 
 impl Shard {
     /// It may be told more than once, and late.
-    pub fn handle_markers_written(&mut self, now: Now, ending: &Ending) {
+    pub fn handle_markers_written(&mut self, now: Now, ending: &PreparedTransaction) {
         let awaited = (State::Prepare(ending.outcome), ending.decided);
         if let Some(prepared) = self.get(&ending.id).filter(|found| (found.state, found.updated) == awaited) {
             self.write(&ending.id, Some(prepared.completed(ending.outcome, now.wall)));
@@ -110,17 +110,17 @@ impl Shard {
         std::mem::take(&mut self.effects)
     }
 
-    pub fn describe(&self, id: &str) -> Answer<Option<Transaction>> {
-        Answer::once_committed(self.get(id).cloned())
+    pub fn describe(&self, id: &str) -> Response<Option<Transaction>> {
+        Response::once_committed(self.get(id).cloned())
     }
 
     /// In order of id.
-    pub fn list(&self, only_open: bool) -> Answer<Vec<(Arc<str>, Transaction)>> {
-        Answer::once_committed(self.select(|transaction| transaction.state.is_open() || !only_open))
+    pub fn list(&self, only_open: bool) -> Response<Vec<(Arc<str>, Transaction)>> {
+        Response::once_committed(self.select(|transaction| transaction.state.is_open() || !only_open))
     }
 
     /// Whether the id's transaction is decided and still needs markers. Until it has them, no other can begin.
-    pub fn is_ending(&self, id: &str) -> bool {
+    pub fn is_prepared(&self, id: &str) -> bool {
         self.get(id).is_some_and(|transaction| matches!(transaction.state, State::Prepare(_)))
     }
 
@@ -134,7 +134,7 @@ impl Shard {
 
     fn write(&mut self, id: &str, transaction: Option<Transaction>) {
         self.effects.records.push(stored::encode(id, transaction.as_ref()));
-        self.effects.endings.extend(transaction.as_ref().and_then(|transaction| transaction.ending(id)));
+        self.effects.prepared.extend(transaction.as_ref().and_then(|transaction| transaction.ending(id)));
         apply(&mut self.ids, id, transaction);
     }
 }
@@ -151,11 +151,11 @@ impl Loader {
     }
 
     pub fn finish(self, config: Config, now: Now) -> Shard {
-        let endings = self.0.iter().filter_map(|(id, transaction)| transaction.ending(id)).collect();
+        let prepared = self.0.iter().filter_map(|(id, transaction)| transaction.ending(id)).collect();
         Shard {
             timeout_check: now.instant + config.timeout_check_interval,
             expiry_check: now.instant + config.expiry_check_interval,
-            effects: Effects { endings, ..Effects::default() },
+            effects: Effects { prepared, ..Effects::default() },
             ids: self.0,
             config,
         }

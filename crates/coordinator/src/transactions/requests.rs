@@ -2,10 +2,10 @@
 
 use raftsman_ids::{Outcome, ProducerId, Timestamp, TopicPartition};
 
-use super::{Identity, Shard, State, Transaction, TransactionError, stored};
-use crate::reader::fits_a_string;
-use crate::stored::millis;
-use crate::{Answer, Now};
+use super::{Shard, State, Transaction, TransactionError, stored};
+use crate::record::millis;
+use crate::record::reader::fits_a_string;
+use crate::{Now, ProducerIdAndEpoch, Response};
 
 /// In one shard. Only a client that makes up an id for each transaction gets here.
 const MAX_IDS: usize = 200_000;
@@ -17,13 +17,13 @@ pub struct InitRequest<'a> {
     pub id: &'a str,
     pub timeout_ms: i32,
     /// Given by a running producer that wants a new epoch, and not by a new instance.
-    pub producer: Option<Identity>,
+    pub producer: Option<ProducerIdAndEpoch>,
 }
 
 #[derive(Clone, Copy, Debug)]
 pub struct AddRequest<'a> {
     pub id: &'a str,
-    pub producer: Identity,
+    pub producer: ProducerIdAndEpoch,
     pub partitions: &'a [TopicPartition],
     /// Only asks whether they are in the transaction already.
     pub verify_only: bool,
@@ -32,10 +32,10 @@ pub struct AddRequest<'a> {
 #[derive(Clone, Copy, Debug)]
 pub struct EndRequest<'a> {
     pub id: &'a str,
-    pub producer: Identity,
+    pub producer: ProducerIdAndEpoch,
     pub outcome: Outcome,
     /// From version 5: the producer takes a new epoch with each transaction (KIP-890).
-    pub renews_epoch: bool,
+    pub bumps_epoch: bool,
 }
 
 impl Shard {
@@ -45,14 +45,14 @@ impl Shard {
         now: Now,
         request: &InitRequest,
         spare: Option<ProducerId>,
-    ) -> Answer<Result<Identity>> {
-        Answer::once_committed(self.init(now.wall, request, spare))
+    ) -> Response<Result<ProducerIdAndEpoch>> {
+        Response::once_committed(self.init(now.wall, request, spare))
     }
 
     /// The result is a time that is no earlier than any decision on the producer's earlier transactions, and earlier
     /// than that on this one. So a partition can tell whether this one has ended since.
-    pub fn handle_add(&mut self, now: Now, request: &AddRequest) -> Answer<Result<Timestamp>> {
-        Answer::once_committed(self.add(now.wall, request))
+    pub fn handle_add(&mut self, now: Now, request: &AddRequest) -> Response<Result<Timestamp>> {
+        Response::once_committed(self.add(now.wall, request))
     }
 
     /// The result is who the producer is for its next transaction.
@@ -61,7 +61,7 @@ impl Shard {
         now: Now,
         request: &EndRequest,
         spare: Option<ProducerId>,
-    ) -> Answer<Result<Identity>> {
+    ) -> Response<Result<ProducerIdAndEpoch>> {
         let written = self.effects.records.len();
         let result = self.end(now.wall, request, spare);
         // Only a write shows that this shard still leads. A deposed one would answer for an earlier transaction.
@@ -69,12 +69,12 @@ impl Shard {
         if is_final && self.effects.records.len() == written && check_id(request.id).is_ok() {
             self.effects.records.push(stored::encode(request.id, self.get(request.id)));
         }
-        Answer::once_committed(result)
+        Response::once_committed(result)
     }
 
     /// An operator's abort, which fences the producer.
-    pub fn handle_abort(&mut self, now: Now, id: &str) -> Answer<Result<()>> {
-        Answer::once_committed(match self.get(id) {
+    pub fn handle_abort(&mut self, now: Now, id: &str) -> Response<Result<()>> {
+        Response::once_committed(match self.get(id) {
             None => Err(TransactionError::NotFound),
             Some(open) if open.state == State::Ongoing => {
                 self.write(id, Some(open.fenced(None, now.wall)));
@@ -85,7 +85,7 @@ impl Shard {
         })
     }
 
-    fn init(&mut self, now: Timestamp, request: &InitRequest, spare: Option<ProducerId>) -> Result<Identity> {
+    fn init(&mut self, now: Timestamp, request: &InitRequest, spare: Option<ProducerId>) -> Result<ProducerIdAndEpoch> {
         let &InitRequest { id, timeout_ms, producer: claimed } = request;
         check_id(id)?;
         let timeout = millis(timeout_ms).filter(|timeout| !timeout.is_zero() && *timeout <= self.config.max_timeout);
@@ -110,7 +110,7 @@ impl Shard {
             }
         }
         let next = known.map(|known| known.producer.in_next_epoch()).filter(|next| next.is_usable());
-        let producer = next.or(spare.map(Identity::first)).ok_or(TransactionError::NeedsProducerId)?;
+        let producer = next.or(spare.map(ProducerIdAndEpoch::first)).ok_or(TransactionError::NeedsProducerId)?;
         let now = known.map_or(now, |known| known.updated.max(now));
         self.write(id, Some(Transaction::empty(producer, claimed, timeout, now)));
         Ok(producer)
@@ -135,16 +135,16 @@ impl Shard {
         }
     }
 
-    fn end(&mut self, now: Timestamp, request: &EndRequest, spare: Option<ProducerId>) -> Result<Identity> {
-        let &EndRequest { id, producer, outcome, renews_epoch } = request;
-        let repeated = self.get(id).filter(|known| renews_epoch && known.previous == Some(producer));
+    fn end(&mut self, now: Timestamp, request: &EndRequest, spare: Option<ProducerId>) -> Result<ProducerIdAndEpoch> {
+        let &EndRequest { id, producer, outcome, bumps_epoch } = request;
+        let repeated = self.get(id).filter(|known| bumps_epoch && known.previous == Some(producer));
         if let Some(known) =
             repeated.filter(|known| known.state.outcome() == Some(outcome) && known.holder().is_usable())
         {
             return Ok(known.holder());
         }
         let known = self.held_by(id, producer)?;
-        let prepared = match (known.state, renews_epoch) {
+        let prepared = match (known.state, bumps_epoch) {
             (State::Ongoing, false) => known.prepared(outcome, now),
             (ended, false) if ended.outcome() == Some(outcome) => return Ok(producer),
             (_, false) => return Err(TransactionError::InvalidState),
@@ -166,7 +166,7 @@ impl Shard {
         Ok(holder)
     }
 
-    fn held_by(&self, id: &str, producer: Identity) -> Result<&Transaction> {
+    fn held_by(&self, id: &str, producer: ProducerIdAndEpoch) -> Result<&Transaction> {
         check_id(id)?;
         let known = self.get(id).ok_or(TransactionError::UnknownProducer)?;
         if producer == known.holder() && producer.is_usable() {

@@ -12,11 +12,11 @@ pub(super) const ID: &str = "x";
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 const EXPIRY: Duration = Duration::from_secs(1000);
 
-/// A shard, its log, and the endings that it has given.
+/// A shard, its log, and the prepared that it has given.
 pub(super) struct Bench {
     pub(super) shard: Shard,
     pub(super) log: Vec<Record>,
-    pub(super) endings: Vec<Ending>,
+    pub(super) prepared: Vec<PreparedTransaction>,
     pub(super) now: Now,
     last_id: i64,
 }
@@ -42,12 +42,13 @@ pub(super) fn partition(index: i32) -> TopicPartition {
 impl Bench {
     pub(super) fn new() -> Self {
         let now = Now { instant: Instant::now(), wall: Timestamp(1_000_000), may_expire: true };
-        Self { shard: load(&[], now), log: Vec::new(), endings: Vec::new(), now, last_id: 0 }
+        Self { shard: load(&[], now), log: Vec::new(), prepared: Vec::new(), now, last_id: 0 }
     }
 
     /// With a producer that has this epoch.
-    pub(super) fn at_epoch(epoch: i16) -> (Self, Identity) {
-        let (mut bench, producer) = (Self::new(), Identity { id: ProducerId(0), epoch: ProducerEpoch(epoch) });
+    pub(super) fn at_epoch(epoch: i16) -> (Self, ProducerIdAndEpoch) {
+        let (mut bench, producer) =
+            (Self::new(), ProducerIdAndEpoch { id: ProducerId(0), epoch: ProducerEpoch(epoch) });
         bench.step(|shard, now, _| shard.write(ID, Some(Transaction::empty(producer, None, TIMEOUT, now.wall))));
         (bench, producer)
     }
@@ -56,15 +57,15 @@ impl Bench {
     pub(super) fn step<T>(&mut self, act: impl FnOnce(&mut Shard, Now, Option<ProducerId>) -> T) -> T {
         self.last_id += 1;
         let value = act(&mut self.shard, self.now, Some(ProducerId(self.last_id)));
-        let Effects { records, endings, .. } = self.shard.take_effects();
+        let Effects { records, prepared, .. } = self.shard.take_effects();
         self.log.extend(records);
-        self.endings.extend(endings);
+        self.prepared.extend(prepared);
         assert_eq!(load(&self.log[self.log.len().saturating_sub(1)..], self.now).ids, self.shard.ids);
         value
     }
 
     pub(super) fn fail_over(&mut self) {
-        self.endings.clear();
+        self.prepared.clear();
         self.shard = load(&self.log, self.now);
         self.step(|_, _, _| ());
     }
@@ -74,14 +75,17 @@ impl Bench {
         self.step(|shard, now, _| shard.handle_timeout(now));
     }
 
-    pub(super) fn init(&mut self, producer: Option<Identity>) -> Result<Identity, TransactionError> {
+    pub(super) fn init(
+        &mut self,
+        producer: Option<ProducerIdAndEpoch>,
+    ) -> Result<ProducerIdAndEpoch, TransactionError> {
         let request = InitRequest { id: ID, timeout_ms: TIMEOUT.as_millis() as i32, producer };
         self.step(|shard, now, spare| shard.handle_init(now, &request, spare).value)
     }
 
     pub(super) fn add(
         &mut self,
-        producer: Identity,
+        producer: ProducerIdAndEpoch,
         index: i32,
         verify_only: bool,
     ) -> Result<Timestamp, TransactionError> {
@@ -91,16 +95,16 @@ impl Bench {
 
     pub(super) fn end(
         &mut self,
-        producer: Identity,
+        producer: ProducerIdAndEpoch,
         outcome: Outcome,
-        renews_epoch: bool,
-    ) -> Result<Identity, TransactionError> {
-        let request = EndRequest { id: ID, producer, outcome, renews_epoch };
+        bumps_epoch: bool,
+    ) -> Result<ProducerIdAndEpoch, TransactionError> {
+        let request = EndRequest { id: ID, producer, outcome, bumps_epoch };
         self.step(|shard, now, spare| shard.handle_end(now, &request, spare).value)
     }
 
-    fn write_markers(&mut self) -> Ending {
-        let ending = self.endings.pop().expect("a transaction is ending");
+    fn write_markers(&mut self) -> PreparedTransaction {
+        let ending = self.prepared.pop().expect("a transaction is ending");
         self.step(|shard, now, _| shard.handle_markers_written(now, &ending));
         ending
     }
@@ -220,8 +224,8 @@ fn the_answer_to_a_repeated_end_rests_on_a_new_record() {
     let add = AddRequest { id: ID, producer, partitions: &[partition(0)], verify_only: false };
     bench.step(|shard, now, _| shard.handle_add(now, &add)).value.unwrap();
     for (outcome, answer) in [(Commit, Ok(producer)), (Commit, Ok(producer)), (Abort, Err(InvalidState))] {
-        let (stored, end) = (bench.log.len(), EndRequest { id: ID, producer, outcome, renews_epoch: false });
+        let (stored, end) = (bench.log.len(), EndRequest { id: ID, producer, outcome, bumps_epoch: false });
         assert_eq!(bench.step(|shard, now, spare| shard.handle_end(now, &end, spare)).value, answer);
-        assert_eq!((bench.log.len(), bench.endings.len()), (stored + 1, 1));
+        assert_eq!((bench.log.len(), bench.prepared.len()), (stored + 1, 1));
     }
 }

@@ -8,16 +8,16 @@ use fastrand::Rng;
 use raftsman_ids::{Outcome, ProducerEpoch, ProducerId, Timestamp};
 
 use super::scenarios::{Bench, TIMEOUT};
-use super::{Ending, Identity, TransactionError};
+use super::{PreparedTransaction, ProducerIdAndEpoch, TransactionError};
 
 const PARTITIONS: usize = 3;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Request {
-    Init(Option<Identity>),
-    Add(Identity, usize),
-    Write(Identity, usize),
-    End(Identity, Outcome),
+    Init(Option<ProducerIdAndEpoch>),
+    Add(ProducerIdAndEpoch, usize),
+    Write(ProducerIdAndEpoch, usize),
+    End(ProducerIdAndEpoch, Outcome),
 }
 
 #[derive(Clone, Debug)]
@@ -27,12 +27,12 @@ enum Message {
     /// A write that the coordinator has allowed, on its way back to the partition.
     Verified {
         step: usize,
-        producer: Identity,
+        producer: ProducerIdAndEpoch,
         partition: usize,
         at: Timestamp,
     },
-    Marker(Ending, usize),
-    Reply(usize, Result<Option<Identity>, TransactionError>),
+    Marker(PreparedTransaction, usize),
+    DelayedResponse(usize, Result<Option<ProducerIdAndEpoch>, TransactionError>),
 }
 
 /// The rules by which a log takes writes and markers. A record is the number of the step that wrote it.
@@ -53,13 +53,13 @@ struct Attempt {
 struct World {
     random: Rng,
     bench: Bench,
-    renews_epoch: bool,
+    bumps_epoch: bool,
     committed: usize,
     /// What waits for the log to be committed.
     held: Vec<Message>,
     network: Vec<Message>,
-    /// The endings whose markers are on their way, with the partitions that have yet to answer.
-    marking: Vec<(Ending, BTreeSet<usize>)>,
+    /// The prepared whose markers are on their way, with the partitions that have yet to answer.
+    marking: Vec<(PreparedTransaction, BTreeSet<usize>)>,
     partitions: [Partition; PARTITIONS],
     step: usize,
     request: Request,
@@ -71,7 +71,7 @@ impl World {
         let mut random = Rng::with_seed(seed);
         let mut world = Self {
             bench: Bench::at_epoch(random.choice([0, i16::MAX - 9]).unwrap()).0,
-            renews_epoch: random.bool(),
+            bumps_epoch: random.bool(),
             committed: 1,
             held: Vec::new(),
             network: Vec::new(),
@@ -129,7 +129,7 @@ impl World {
     fn commit(&mut self) {
         self.committed = self.bench.log.len();
         self.network.append(&mut self.held);
-        for ending in self.bench.endings.drain(..) {
+        for ending in self.bench.prepared.drain(..) {
             let partitions = ending.partitions.iter().map(|partition| partition.index as usize).collect();
             self.marking.push((ending, partitions));
         }
@@ -157,11 +157,13 @@ impl World {
                     *latest = (*latest).max((producer.epoch, None));
                     log.open.entry(producer.id).or_default().insert(step);
                 }
-                self.network
-                    .push(Message::Reply(step, if has_ended { Err(TransactionError::Fenced) } else { Ok(None) }));
+                self.network.push(Message::DelayedResponse(
+                    step,
+                    if has_ended { Err(TransactionError::Fenced) } else { Ok(None) },
+                ));
             }
             Message::Marker(ending, partition) => {
-                let (log, Identity { id, epoch }) = (&mut self.partitions[partition], ending.producer);
+                let (log, ProducerIdAndEpoch { id, epoch }) = (&mut self.partitions[partition], ending.producer);
                 if log.latest.get(&id) < Some(&(epoch, Some(ending.decided))) {
                     log.latest.insert(id, (epoch, Some(ending.decided)));
                     log.ended.extend(log.open.remove(&id).into_iter().flatten().map(|step| (step, ending.outcome)));
@@ -171,31 +173,32 @@ impl World {
                     .filter(|(other, _)| *other == ending)
                     .for_each(|(_, left)| _ = left.remove(&partition));
             }
-            Message::Reply(step, reply) if step == self.step => self.hear(reply),
-            Message::Reply(..) => {}
+            Message::DelayedResponse(step, reply) if step == self.step => self.hear(reply),
+            Message::DelayedResponse(..) => {}
         }
     }
 
     fn serve(&mut self, step: usize, request: Request) {
         let reply = match request {
             // Nothing tells a late end of one transaction from the end of the next, unless they differ in epoch.
-            Request::End(..) if !self.renews_epoch && step != self.step => return,
-            Request::End(producer, outcome) => self.bench.end(producer, outcome, self.renews_epoch).map(Some),
+            Request::End(..) if !self.bumps_epoch && step != self.step => return,
+            Request::End(producer, outcome) => self.bench.end(producer, outcome, self.bumps_epoch).map(Some),
             Request::Init(producer) => self.bench.init(producer).map(Some),
             Request::Add(producer, partition) => self.bench.add(producer, partition as i32, false).map(|_| None),
-            Request::Write(producer, partition) => match self.bench.add(producer, partition as i32, !self.renews_epoch)
-            {
-                Ok(at) => return self.held.push(Message::Verified { step, producer, partition, at }),
-                Err(error) => Err(error),
-            },
+            Request::Write(producer, partition) => {
+                match self.bench.add(producer, partition as i32, !self.bumps_epoch) {
+                    Ok(at) => return self.held.push(Message::Verified { step, producer, partition, at }),
+                    Err(error) => Err(error),
+                }
+            }
         };
-        self.held.push(Message::Reply(step, reply));
+        self.held.push(Message::DelayedResponse(step, reply));
     }
 
-    fn hear(&mut self, reply: Result<Option<Identity>, TransactionError>) {
+    fn hear(&mut self, reply: Result<Option<ProducerIdAndEpoch>, TransactionError>) {
         let (attempt, partition) = (self.attempts.last_mut().unwrap(), self.random.usize(..PARTITIONS));
         let write = |producer| {
-            if self.renews_epoch { Request::Write(producer, partition) } else { Request::Add(producer, partition) }
+            if self.bumps_epoch { Request::Write(producer, partition) } else { Request::Add(producer, partition) }
         };
         match (self.request, reply) {
             (_, Err(TransactionError::Concurrent)) => {}

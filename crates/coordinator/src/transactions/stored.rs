@@ -3,11 +3,11 @@
 use bytes::BufMut;
 use raftsman_ids::{ProducerEpoch, ProducerId, Timestamp, TopicPartition};
 
-use super::{Identity, State, Transaction};
-use crate::Record;
-use crate::reader::{MalformedRecord, Reader};
-use crate::stored::{known_time, millis};
-use crate::writer::{put_length, put_string, put_text, put_varint};
+use super::{State, Transaction};
+use crate::record::reader::{MalformedRecord, Reader};
+use crate::record::writer::{put_length, put_string, put_text, put_varint};
+use crate::record::{known_time, millis};
+use crate::{ProducerIdAndEpoch, Record};
 
 const KEY: i16 = 0;
 /// The flexible version. Version 0 has the same fields, and no tagged ones.
@@ -77,7 +77,7 @@ fn decode_value(value: &[u8]) -> Result<Transaction, MalformedRecord> {
         version @ 0..=WRITTEN_VALUE => value.set_flexible(version == WRITTEN_VALUE),
         other => return Err(MalformedRecord::UnknownVersion(other)),
     }
-    let producer = Identity { id: ProducerId(value.i64()?), epoch: ProducerEpoch(value.i16()?) };
+    let producer = ProducerIdAndEpoch { id: ProducerId(value.i64()?), epoch: ProducerEpoch(value.i16()?) };
     let timeout = millis(value.i32()?).ok_or(MalformedRecord::Invalid("timeout"))?;
     let state = *State::ALL.get(usize::from(value.i8()?.cast_unsigned())).ok_or(MalformedRecord::Invalid("state"))?;
     let topics = value.array(|value| {
@@ -96,7 +96,7 @@ fn decode_value(value: &[u8]) -> Result<Transaction, MalformedRecord> {
         }
         Ok(())
     })?;
-    let previous = previous_id.zip(previous_epoch).map(|(id, epoch)| Identity { id, epoch });
+    let previous = previous_id.zip(previous_epoch).map(|(id, epoch)| ProducerIdAndEpoch { id, epoch });
     let partitions = topics.into_iter().flatten().collect();
     Ok(Transaction { producer, timeout, state, partitions, started, updated, previous, next_id })
 }
@@ -108,11 +108,12 @@ mod tests {
     use raftsman_ids::Outcome;
 
     use super::*;
-    use crate::stored::tests::hex;
+    use crate::groups::stored::tests::hex;
 
     #[test]
     fn records_are_in_kafkas_formats() {
-        let (producer, partitions) = (Identity::first(ProducerId(7)), ["t-1", "t-2"].map(TopicPartition::parse));
+        let (producer, partitions) =
+            (ProducerIdAndEpoch::first(ProducerId(7)), ["t-1", "t-2"].map(TopicPartition::parse));
         let empty = Transaction::empty(producer, None, Duration::from_millis(16), Timestamp(8));
         let ongoing = empty.extended(&partitions.map(Option::unwrap), Timestamp(9));
         let renewed = ongoing.renewed(Outcome::Abort, Some(producer), Timestamp(10));

@@ -3,14 +3,15 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use raftsman_ids::{Outcome, ProducerEpoch, ProducerId, Timestamp, TopicPartition};
+use raftsman_ids::{Outcome, ProducerId, Timestamp, TopicPartition};
 
-use super::Ending;
+use super::PreparedTransaction;
+use crate::ProducerIdAndEpoch;
 
 /// A transactional id's producer, and its latest transaction.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Transaction {
-    pub producer: Identity,
+    pub producer: ProducerIdAndEpoch,
     pub timeout: Duration,
     pub state: State,
     pub partitions: BTreeSet<TopicPartition>,
@@ -18,15 +19,9 @@ pub struct Transaction {
     /// It never falls, and it rises with each decision.
     pub updated: Timestamp,
     /// Who the producer was before its epoch last rose, if it may not have heard and no other has taken over.
-    pub(super) previous: Option<Identity>,
+    pub(super) previous: Option<ProducerIdAndEpoch>,
     /// The producer's id once this transaction is complete, if its markers take the last epoch.
     pub(super) next_id: Option<ProducerId>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Identity {
-    pub id: ProducerId,
-    pub epoch: ProducerEpoch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -39,7 +34,12 @@ pub enum State {
 }
 
 impl Transaction {
-    pub(super) fn empty(producer: Identity, previous: Option<Identity>, timeout: Duration, now: Timestamp) -> Self {
+    pub(super) fn empty(
+        producer: ProducerIdAndEpoch,
+        previous: Option<ProducerIdAndEpoch>,
+        timeout: Duration,
+        now: Timestamp,
+    ) -> Self {
         let (state, partitions) = (State::Empty, BTreeSet::new());
         Self { producer, timeout, state, partitions, started: None, updated: now, previous, next_id: None }
     }
@@ -61,12 +61,12 @@ impl Transaction {
     }
 
     /// Ends it with markers of the next epoch, so that partitions refuse whatever is still on its way.
-    pub(super) fn renewed(&self, outcome: Outcome, previous: Option<Identity>, now: Timestamp) -> Self {
+    pub(super) fn renewed(&self, outcome: Outcome, previous: Option<ProducerIdAndEpoch>, now: Timestamp) -> Self {
         Self { producer: self.producer.in_next_epoch(), previous, ..self.prepared(outcome, now) }
     }
 
     /// Aborts it over its producer's head.
-    pub(super) fn fenced(&self, previous: Option<Identity>, now: Timestamp) -> Self {
+    pub(super) fn fenced(&self, previous: Option<ProducerIdAndEpoch>, now: Timestamp) -> Self {
         self.renewed(Outcome::Abort, previous, now)
     }
 
@@ -82,33 +82,18 @@ impl Transaction {
     }
 
     /// Who may begin the next transaction.
-    pub(super) fn holder(&self) -> Identity {
-        self.next_id.map_or(self.producer, Identity::first)
+    pub(super) fn holder(&self) -> ProducerIdAndEpoch {
+        self.next_id.map_or(self.producer, ProducerIdAndEpoch::first)
     }
 
     pub(super) fn is_overdue(&self, now: Timestamp) -> bool {
         self.state == State::Ongoing && now.since(self.started.unwrap_or(self.updated)) > self.timeout
     }
 
-    pub(super) fn ending(&self, id: &str) -> Option<Ending> {
+    pub(super) fn ending(&self, id: &str) -> Option<PreparedTransaction> {
         let State::Prepare(outcome) = self.state else { return None };
         let (producer, partitions) = (self.producer, self.partitions.clone());
-        Some(Ending { id: id.into(), producer, outcome, decided: self.updated, partitions })
-    }
-}
-
-impl Identity {
-    pub(super) fn first(id: ProducerId) -> Self {
-        Self { id, epoch: ProducerEpoch(0) }
-    }
-
-    pub(super) fn in_next_epoch(self) -> Self {
-        Self { epoch: ProducerEpoch(self.epoch.0.saturating_add(1)), ..self }
-    }
-
-    /// No producer is given the last epoch, so that there is always one left to fence it with.
-    pub(super) fn is_usable(self) -> bool {
-        self.epoch.0 < i16::MAX
+        Some(PreparedTransaction { id: id.into(), producer, outcome, decided: self.updated, partitions })
     }
 }
 

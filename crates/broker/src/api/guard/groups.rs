@@ -6,7 +6,7 @@ use std::sync::Arc;
 use kafka_protocol::messages::delete_groups_response::DeletableGroupResult;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
-use raftsman_coordinator::{TopicRight, TopicRights, hide_topics};
+use raftsman_coordinator::groups::{TopicAccess, TopicAuthorizer, hide_topics};
 use raftsman_metadata::Image;
 use raftsman_metadata::acl::Action::{Delete, Describe, Read};
 use raftsman_security::Resource::{Cluster, Group, Topic};
@@ -55,28 +55,28 @@ impl Guarded for ConsumerGroupHeartbeatRequest {
 }
 
 /// A member's rights, which its coordinator keeps in order to assign it only what it may read.
-pub(in crate::api) struct MemberRights {
+pub(in crate::api) struct MemberAuthorizer {
     authorizer: Arc<Authorizer>,
     identity: Identity,
 }
 
-impl MemberRights {
+impl MemberAuthorizer {
     /// `None` for a caller that ACLs do not bind.
-    pub(in crate::api) fn of(caller: &Caller) -> Option<Arc<dyn TopicRights>> {
+    pub(in crate::api) fn of(caller: &Caller) -> Option<Arc<dyn TopicAuthorizer>> {
         let rights = || Self { authorizer: caller.node.authorizer.clone(), identity: caller.identity.clone() };
         (!is_unrestricted(caller)).then(|| Arc::new(rights()) as _)
     }
 }
 
-impl TopicRights for MemberRights {
-    fn right_to(&self, topic: &str, image: &Image) -> Option<TopicRight> {
+impl TopicAuthorizer for MemberAuthorizer {
+    fn access_to(&self, topic: &str, image: &Image) -> Option<TopicAccess> {
         let access = self.authorizer.access(image.acls(), &self.identity);
-        let right = if access.allows(Read, Topic(topic)) { TopicRight::Read } else { TopicRight::Describe };
+        let right = if access.allows(Read, Topic(topic)) { TopicAccess::Read } else { TopicAccess::Describe };
         access.allows(Describe, Topic(topic)).then_some(right)
     }
 }
 
-impl fmt::Debug for MemberRights {
+impl fmt::Debug for MemberAuthorizer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "the rights of {}", self.identity)
     }

@@ -20,7 +20,7 @@ use raftsman_security::{Access, Resource};
 use super::acls::ACTIONS;
 use super::{Call, Caller, text};
 use crate::connection::Origin;
-pub(super) use groups::MemberRights;
+pub(super) use groups::MemberAuthorizer;
 pub(crate) use records::{check_fetch, may_transact, topic_to_write};
 
 const CLUSTER_DENIED: ResponseError = ResponseError::ClusterAuthorizationFailed;

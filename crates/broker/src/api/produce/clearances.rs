@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceRequest;
-use raftsman_coordinator::transactions::Identity;
+use raftsman_coordinator::ProducerIdAndEpoch;
 use raftsman_ids::PartitionId;
 use raftsman_records::Header;
 use raftsman_wire::{DecodeError, Request};
@@ -48,7 +48,7 @@ impl Clearances {
                 guard::topic_to_write(caller, &view, &topic.name).ok().filter(|topic| !topic.topic.is_internal());
             let Some(replica) = target.and_then(|topic| topic.replica(data.index).ok()) else { continue };
             // A request has one producer. A batch of any other fails the check at its append.
-            let producer = *applicant.get_or_insert(Identity { id: sent.id, epoch: sent.epoch });
+            let producer = *applicant.get_or_insert(ProducerIdAndEpoch { id: sent.id, epoch: sent.epoch });
             match replica.standing_clearance(producer).transpose() {
                 Some(known) => drop(found.insert(replica.id, known.map_err(WriteError::from))),
                 None => drop(unknown.insert(replica.id, replica.clone())),
@@ -73,7 +73,7 @@ impl Clearances {
         })?;
         // The replica came to this broker while the coordinator was asked.
         let clearance = all.get(&replica.id).ok_or(ResponseError::NotLeaderOrFollower)?.clone()?;
-        match clearance.producer == (Identity { id: sent.id, epoch: sent.epoch }) {
+        match clearance.producer == (ProducerIdAndEpoch { id: sent.id, epoch: sent.epoch }) {
             true => Ok(Some(clearance)),
             false => Err(WriteError::new(
                 ResponseError::InvalidRecord,

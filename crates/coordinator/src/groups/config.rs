@@ -1,0 +1,45 @@
+use std::time::Duration;
+
+use crate::groups::Assignor;
+
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// `group.min.session.timeout.ms`
+    pub min_session_timeout: Duration,
+    /// `group.max.session.timeout.ms`
+    pub max_session_timeout: Duration,
+    /// `group.initial.rebalance.delay.ms`
+    pub initial_rebalance_delay: Duration,
+    /// `group.max.size`
+    pub max_group_size: usize,
+    /// `offset.metadata.max.bytes`
+    pub max_offset_metadata: usize,
+    /// `offsets.retention.minutes`
+    pub offsets_retention: Duration,
+    /// `offsets.retention.check.interval.ms`
+    pub offsets_retention_check_interval: Duration,
+    /// The largest batch that the log accepts. A request that needs more is refused here, and harms no other group.
+    pub max_batch_bytes: usize,
+    pub consumer: ConsumerConfig,
+}
+
+/// For groups with `group.protocol=consumer`.
+#[derive(Clone, Debug)]
+pub struct ConsumerConfig {
+    /// `group.consumer.session.timeout.ms`
+    pub session_timeout: Duration,
+    /// `group.consumer.heartbeat.interval.ms`
+    pub heartbeat_interval: Duration,
+    /// `group.consumer.max.size`
+    pub max_group_size: usize,
+    /// `group.consumer.assignors`. The first is the default.
+    pub assignors: Vec<Assignor>,
+    /// `authorizer.class.name` is set, so a member may lack the right to a topic.
+    pub has_acls: bool,
+}
+
+impl ConsumerConfig {
+    pub(crate) fn offers(&self, assignor: &str) -> bool {
+        self.assignors.iter().any(|offered| offered.name() == assignor)
+    }
+}

@@ -1,0 +1,96 @@
+//! The metadata and assignments of consumers, which are opaque for any other type of group.
+//!
+//! Each version adds fields at the end only, so the start of a version yet to come can be read too.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use bytes::{BufMut, Bytes};
+use raftsman_ids::TopicPartition;
+
+use crate::record::reader::{MalformedRecord, Reader};
+use crate::record::writer::put_string;
+
+pub(crate) const TYPE: &str = "consumer";
+const WRITTEN_VERSION: i16 = 0;
+const NO_USER_DATA: i32 = -1;
+
+pub(crate) fn subscribed_topics(metadata: &[u8]) -> Result<Vec<&str>, MalformedRecord> {
+    let mut reader = Reader::new(metadata);
+    let _version = reader.i16()?;
+    reader.array(Reader::string)
+}
+
+pub(crate) fn assigned_partitions(assignment: &[u8]) -> Result<Vec<TopicPartition>, MalformedRecord> {
+    let mut reader = Reader::new(assignment);
+    let _version = reader.i16()?;
+    let topics = reader.array(|reader| {
+        let topic = reader.topic()?;
+        reader.array(|reader| Ok(TopicPartition { topic: topic.clone(), index: reader.i32()? }))
+    })?;
+    Ok(topics.concat())
+}
+
+/// Takes the topics that are not `shown` out of the metadata and assignment of each of a group's members.
+///
+/// If there are any, user data and owned partitions go too, from all members: assignors name topics in them.
+pub fn hide_topics(protocol_type: &str, mut members: Vec<(&mut Bytes, &mut Bytes)>, is_shown: impl Fn(&str) -> bool) {
+    let hides_some = |(metadata, assigned): &(&mut Bytes, &mut Bytes)| {
+        subscribed_topics(metadata).is_ok_and(|topics| !topics.into_iter().all(&is_shown))
+            || assigned_partitions(assigned).is_ok_and(|all| !all.iter().all(|one| is_shown(&one.topic)))
+    };
+    if protocol_type != TYPE || !members.iter().any(hides_some) {
+        return;
+    }
+    for (metadata, assigned) in &mut members {
+        let topics = subscribed_topics(metadata).unwrap_or_default();
+        **metadata = subscription(&topics.into_iter().filter(|topic| is_shown(topic)).collect());
+        let (partitions, mut shown) = (assigned_partitions(assigned).unwrap_or_default(), BTreeMap::<_, Vec<_>>::new());
+        for partition in partitions.iter().filter(|partition| is_shown(&partition.topic)) {
+            shown.entry(&*partition.topic).or_default().push(partition.index);
+        }
+        **assigned = assignment(&shown);
+    }
+}
+
+pub(crate) fn subscription(topics: &BTreeSet<&str>) -> Bytes {
+    encode(topics.iter(), |out, topic| put_string(out, Some(topic)))
+}
+
+pub(crate) fn assignment(topics: &BTreeMap<&str, Vec<i32>>) -> Bytes {
+    encode(topics.iter(), |out, (topic, indexes)| {
+        put_string(out, Some(topic));
+        out.put_i32(indexes.len() as i32);
+        indexes.iter().for_each(|index| out.put_i32(*index));
+    })
+}
+
+fn encode<T>(topics: impl ExactSizeIterator<Item = T>, put: impl Fn(&mut Vec<u8>, T)) -> Bytes {
+    let mut out = WRITTEN_VERSION.to_be_bytes().to_vec();
+    out.put_i32(topics.len() as i32);
+    topics.for_each(|topic| put(&mut out, topic));
+    out.put_i32(NO_USER_DATA);
+    out.into()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_hidden_topic_is_taken_out_of_every_member() {
+        let member = |topics: &[&str], trailer: &[u8]| {
+            let assigned = assignment(&topics.iter().map(|topic| (*topic, vec![0, 1])).collect());
+            (Bytes::from([&subscription(&topics.iter().copied().collect()), trailer].concat()), assigned)
+        };
+        let group = [member(&["open", "secret"], b""), member(&["open"], b"it once owned secret-0")];
+        let seen = |protocol_type, hidden| {
+            let mut group = group.clone();
+            hide_topics(protocol_type, group.iter_mut().map(|(one, other)| (one, other)).collect(), |name| {
+                name != hidden
+            });
+            group
+        };
+        assert_eq!(seen(TYPE, "secret"), [member(&["open"], b""), member(&["open"], b"")]);
+        assert_eq!([seen(TYPE, "other"), seen("connect", "secret")], [group.clone(), group.clone()]);
+    }
+}

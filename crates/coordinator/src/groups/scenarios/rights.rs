@@ -1,0 +1,112 @@
+//! Members with different rights to their group's topics.
+
+use raftsman_metadata::acl::{Acl, Action, Pattern, Permission, ResourceKind, Rule};
+
+use super::consumer::Consumer;
+use super::*;
+
+/// It has what the image's ACLs allow to its name.
+#[derive(Debug)]
+pub(super) struct User(pub(super) &'static str);
+
+impl TopicAuthorizer for User {
+    fn access_to(&self, topic: &str, image: &Image) -> Option<TopicAccess> {
+        let mut rights = [TopicAccess::Read, TopicAccess::Describe].into_iter();
+        rights.find(|right| image.acls().contains(&acl(self.0, topic, *right)))
+    }
+}
+
+fn acl(user: &str, topic: &str, right: TopicAccess) -> Acl {
+    let action = if right == TopicAccess::Read { Action::Read } else { Action::Describe };
+    let rule = Rule { principal: format!("User:{user}"), host: None, action, permission: Permission::Allow };
+    Acl { resource: ResourceKind::Topic, pattern: Pattern::Literal, name: topic.into(), rule }
+}
+
+pub(super) fn set_right(image: &mut Image, user: &'static str, topic: &str, right: Option<TopicAccess>) {
+    User(user)
+        .access_to(topic, image)
+        .into_iter()
+        .for_each(|old| image.apply(&Change::RemoveAcl(acl(user, topic, old))));
+    right.into_iter().for_each(|right| image.apply(&Change::AddAcl(acl(user, topic, right))));
+}
+
+impl World {
+    fn with_readers(readers: &[(&'static str, &str)]) -> Self {
+        let mut world = Self::with(|config| config.consumer.has_acls = true);
+        readers.iter().for_each(|(user, topic)| world.set_right(user, topic, Some(TopicAccess::Read)));
+        world
+    }
+
+    pub(super) fn set_right(&mut self, user: &'static str, topic: &str, right: Option<TopicAccess>) {
+        set_right(&mut self.image, user, topic, right);
+        self.shard.handle_image(self.now, &self.image);
+        self.settle();
+    }
+
+    fn by_pattern(&self, name: &'static str) -> Consumer {
+        Consumer { topics: vec![], pattern: ".*".into(), ..Consumer::new(self, name) }
+    }
+
+    fn shares(&mut self, ann: &mut Consumer, bob: &mut Consumer) -> [String; 2] {
+        self.converge(&mut [ann, bob]);
+        [ann, bob].map(|one| self.shown(&one.told))
+    }
+}
+
+#[test]
+fn a_pattern_gives_each_member_only_what_it_may_read_as_acls_change() {
+    let mut world = World::with_readers(&[("ann", "a"), ("bob", "b")]);
+    world.set_right("ann", "b", Some(TopicAccess::Describe));
+    let [mut ann, mut bob] = ["ann", "bob"].map(|name| world.by_pattern(name));
+    assert_eq!(world.shares(&mut ann, &mut bob), ["a0 a1 a2 a3", "b0 b1 b2 b3"]);
+    assert_eq!(world.described().members[0].metadata, SUBSCRIPTION);
+
+    world.set_right("ann", "a", None);
+    assert_eq!(world.ask(&ann.brief_request()).unwrap().assignment, Some(Partitions::new()));
+    assert_eq!(world.why(), "the members' rights to its topics changed");
+    world.set_right("bob", "a", Some(TopicAccess::Read));
+    assert_eq!(world.shares(&mut ann, &mut bob), ["", "a0 a1 a2 a3 b0 b1 b2 b3"]);
+}
+
+#[test]
+fn a_hidden_topic_starts_no_rebalance() {
+    let mut world = World::with_readers(&[("ann", "a"), ("ann", "open")]);
+    let mut ann = world.by_pattern("ann");
+    world.converge(&mut [&mut ann]);
+    [1, 2, 0].into_iter().for_each(|partitions| world.set_topic("secret", partitions));
+    world.set_right("bob", "b", Some(TopicAccess::Read));
+    world.converge(&mut [&mut ann]);
+    assert_eq!(ann.epoch, 1);
+
+    world.set_topic("open", 1);
+    world.converge(&mut [&mut ann]);
+    assert_eq!(world.shown(&ann.told), "a0 a1 a2 a3 open0");
+}
+
+#[test]
+fn a_new_coordinator_gives_a_member_no_new_topic_until_it_knows_its_rights() {
+    let mut world = World::with_readers(&[("ann", "a"), ("bob", "b")]);
+    let [mut ann, mut bob] = ["ann", "bob"].map(|name| world.by_pattern(name));
+    let before = (world.shares(&mut ann, &mut bob), ann.epoch);
+    world.fail_over();
+    assert_eq!(world.described().members[0].metadata, SUBSCRIPTION);
+    assert_eq!((world.shares(&mut ann, &mut bob), ann.epoch), before);
+
+    set_topic(&mut world.image, "c", 2);
+    set_right(&mut world.image, "bob", "c", Some(TopicAccess::Read));
+    world.fail_over();
+    world.ask(&ann.brief_request()).unwrap();
+    assert_eq!(world.state(), Some(GroupState::Stable));
+    let told = world.ask(&bob.brief_request()).unwrap().assignment.unwrap();
+    assert_eq!(world.shown(&told), "b0 b1 b2 b3 c0 c1");
+}
+
+#[test]
+fn a_named_topic_goes_to_a_member_that_may_not_read_it_only_if_none_may() {
+    let mut world = World::with_readers(&[("bob", "a")]);
+    world.set_right("ann", "a", Some(TopicAccess::Describe));
+    let [mut ann, mut bob] = ["ann", "bob"].map(|name| world.consumer(name));
+    assert_eq!(world.shares(&mut ann, &mut bob), ["", "a0 a1 a2 a3"]);
+    world.set_right("bob", "a", None);
+    assert_eq!(world.shares(&mut ann, &mut bob), ["a0 a1 a2 a3", ""]);
+}

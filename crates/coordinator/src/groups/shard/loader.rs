@@ -1,0 +1,81 @@
+//! Replaying a partition, for a broker that has begun to lead it.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use raftsman_ids::{Outcome, ProducerId, TopicId};
+use raftsman_metadata::Image;
+
+use super::Shard;
+use super::transactional::Involved;
+use crate::deadlines::Deadlines;
+use crate::groups::classic::MemberIds;
+use crate::groups::group::Group;
+use crate::groups::stored::Change;
+use crate::groups::{Config, Effects};
+use crate::{MalformedRecord, Now};
+
+/// Builds a [`Shard`] from its partition's records.
+#[derive(Debug, Default)]
+pub struct Loader {
+    groups: BTreeMap<Arc<str>, Group>,
+    involved: Involved,
+}
+
+impl Loader {
+    /// Records of unknown types are skipped. After an error the record has had no effect, and loading can go on.
+    pub fn replay(
+        &mut self,
+        key: &[u8],
+        value: Option<&[u8]>,
+        topic_id: Option<TopicId>,
+    ) -> Result<(), MalformedRecord> {
+        let Some((id, change)) = Change::decode(key, value)? else { return Ok(()) };
+        let group = self.groups.entry(id.into()).or_default();
+        group.apply(change.with_topic_id(topic_id));
+        if group.is_blank() {
+            self.groups.remove(id);
+        }
+        Ok(())
+    }
+
+    /// As [`Self::replay`], for a record of a transactional batch.
+    pub fn replay_pending(
+        &mut self,
+        producer: ProducerId,
+        key: &[u8],
+        value: Option<&[u8]>,
+        topic_id: Option<TopicId>,
+    ) -> Result<(), MalformedRecord> {
+        if let Some((id, change)) = Change::decode(key, value)? {
+            self.groups.entry(id.into()).or_default().apply_as(Some(producer), change.with_topic_id(topic_id));
+            self.involved.entry(producer).or_default().insert(id.into());
+        }
+        Ok(())
+    }
+
+    pub fn replay_marker(&mut self, producer: ProducerId, outcome: Outcome) {
+        for id in self.involved.remove(&producer).unwrap_or_default() {
+            self.groups.get_mut(&id).into_iter().for_each(|group| group.apply_marker(producer, outcome));
+        }
+    }
+
+    /// Every member's session starts now. `unique` is random: it keeps new member ids apart from all earlier ones.
+    pub fn finish(self, config: Config, image: Image, now: Now, unique: u128) -> Shard {
+        let mut shard = Shard {
+            config,
+            image,
+            groups: self.groups,
+            involved: self.involved,
+            deadlines: Deadlines::default(),
+            member_ids: MemberIds::starting_at(unique),
+            effects: Effects::default(),
+        };
+        shard.with_every_group(now, |group, step| {
+            // Topics may have been deleted while no one led the partition.
+            group.forget_deleted_topics(step);
+            group.membership.resume(step);
+        });
+        shard
+    }
+}
