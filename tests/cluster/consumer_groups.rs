@@ -9,7 +9,7 @@ use kafka_protocol::messages::consumer_group_describe_response::DescribedGroup;
 use kafka_protocol::messages::{
     ApiVersionsRequest, ConsumerGroupDescribeRequest, ConsumerGroupHeartbeatRequest, DescribeGroupsRequest,
 };
-use raftsman_security::Protocol;
+use raftsman_security::SecurityProtocol;
 use raftsman_tests::requests::{self, batch, text};
 use raftsman_tests::{Client, Cluster, until, until_eq};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
@@ -208,7 +208,7 @@ fn a_leave_on_an_older_connection_takes_effect() {
 
 #[test]
 fn a_pattern_gives_and_shows_each_user_only_its_own_topics() {
-    let (cluster, _) = secured(1, Protocol::SaslPlaintext, &[]);
+    let (cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &[]);
     ["anns", "bobs", "secret"].into_iter().for_each(|topic| cluster.create_topic(topic, "1", &[]));
     let [mut ann, mut bob] = ["ann", "bob"].map(|user| cluster[1].client_as(&add_user(&cluster, user)).unwrap());
     add_acls(&cluster, &["allow * Read group g", "allow ann Read topic anns", "allow bob Read topic bobs"]);

@@ -6,7 +6,7 @@ use std::path::Path;
 use kafka_protocol::ResponseError::TopicAuthorizationFailed;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeTransactionsRequest};
-use raftsman_security::Protocol;
+use raftsman_security::SecurityProtocol;
 use raftsman_security::sasl::Mechanism;
 use raftsman_tests::requests::{self, ALL, TOPIC, batch, keyed, text};
 use raftsman_tests::{Cluster, Pass, Transactor, copy_directory, files_below, read_all, read_uncommitted, until_eq};
@@ -28,7 +28,7 @@ fn timeless() -> Cluster {
         "metadata.log.max.entries.between.snapshots=8",
     ];
     let mut cluster = planned(1, &settings);
-    cluster.secure(Protocol::SaslPlaintext);
+    cluster.secure(SecurityProtocol::SaslPlaintext);
     cluster
 }
 

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{ApiKey, InitProducerIdRequest, ProduceRequest};
 use kafka_protocol::protocol::Request;
 use raftsman_ids::{ProducerEpoch, ProducerId};
 use raftsman_records::Producer;
-use raftsman_security::Speech;
+use raftsman_security::AppProtocol;
 use raftsman_wire::{Connection, Sent};
 
 use crate::requests::{self, ALL, FETCH_BY_NAME};
@@ -36,7 +36,7 @@ impl Client {
     #[track_caller]
     pub fn try_connect_as(address: SocketAddr, pass: &Pass) -> io::Result<Self> {
         block_on(async {
-            let mut connection = Connection::new(pass.connect(address, Speech::Kafka).await?);
+            let mut connection = Connection::new(pass.connect(address, AppProtocol::Kafka).await?);
             if let Some(Login { mechanism, user, password }) = &pass.login {
                 connection.log_in(*mechanism, user, password).await?;
             }

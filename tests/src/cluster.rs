@@ -12,7 +12,7 @@ use anyhow::{Context, ensure};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{DescribeTransactionsRequest, FindCoordinatorRequest};
 use raftsman_rpc::admin::Partition;
-use raftsman_security::Protocol;
+use raftsman_security::SecurityProtocol;
 use raftsman_security::sasl::Mechanism;
 use rdkafka::ClientConfig;
 use tempfile::{NamedTempFile, TempDir};
@@ -64,7 +64,7 @@ impl Cluster {
 
     /// Before it starts: clients and the admin port get `protocol`, nodes get mutual TLS, and ACLs are on. The
     /// cluster's own clients are superusers, by a login if the protocol has one and otherwise by a certificate.
-    pub fn secure(&mut self, protocol: Protocol) -> Certifier {
+    pub fn secure(&mut self, protocol: SecurityProtocol) -> Certifier {
         let certifier = Certifier::create(self.path("certificates"));
         let hosts =
             Vec::from_iter(self.nodes.keys().map(|id| (self.host)(*id).to_string()).chain(["localhost".into()]));

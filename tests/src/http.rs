@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::Context;
-use raftsman_security::Speech;
+use raftsman_security::AppProtocol;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::Pass;
@@ -25,8 +25,8 @@ pub fn send(address: SocketAddr, pass: &Pass, head: &str) -> anyhow::Result<Resp
     let login = pass.authorization().map(|login| format!("\r\nAuthorization: {login}")).unwrap_or_default();
     let mut text = String::new();
     block_on(async {
-        // Speech::Http would agree on HTTP/2.
-        let mut socket = pass.connect(address, Speech::Kafka).await?;
+        // AppProtocol::Http would agree on HTTP/2.
+        let mut socket = pass.connect(address, AppProtocol::Kafka).await?;
         socket.write_all(format!("{head}{login}\r\n\r\n").as_bytes()).await?;
         socket.flush().await?;
         socket.read_to_string(&mut text).await

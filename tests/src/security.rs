@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use raftsman_metadata::Address;
 use raftsman_security::sasl::Mechanism;
-use raftsman_security::{Authority, Connector, Issued, Socket, Speech, TlsFiles};
+use raftsman_security::{AppProtocol, CertificateAuthority, Connector, IssuedCertificate, Socket, TlsFiles};
 use rdkafka::ClientConfig;
 
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -34,7 +34,7 @@ pub struct Login {
 
 /// An authority that keeps its files in a directory.
 pub struct Certifier {
-    authority: Authority,
+    authority: CertificateAuthority,
     directory: PathBuf,
 }
 
@@ -53,12 +53,12 @@ impl Pass {
     }
 
     /// Does not log in.
-    pub async fn connect(&self, address: SocketAddr, speech: Speech) -> io::Result<Socket> {
+    pub async fn connect(&self, address: SocketAddr, app_protocol: AppProtocol) -> io::Result<Socket> {
         let files =
             TlsFiles { certificate: self.certificate.clone(), key: None, authorities: self.authorities.clone() };
         let connector =
             if self.authorities.is_some() { Connector::encrypting(files).unwrap() } else { Connector::default() };
-        connector.connect(&Address { host: address.ip().to_string(), port: address.port() }, speech).await
+        connector.connect(&Address { host: address.ip().to_string(), port: address.port() }, app_protocol).await
     }
 
     /// As librdkafka's options.
@@ -109,7 +109,7 @@ impl Pass {
 
 impl Certifier {
     pub fn create(directory: PathBuf) -> Self {
-        let (authority, own) = Authority::create(SystemTime::now() + LIFETIME).unwrap();
+        let (authority, own) = CertificateAuthority::create(SystemTime::now() + LIFETIME).unwrap();
         let certifier = Self { authority, directory };
         fs::create_dir_all(&certifier.directory).unwrap();
         fs::write(certifier.own_certificate(), own.certificate).unwrap();
@@ -130,7 +130,7 @@ impl Certifier {
     }
 
     fn issue_until(&self, name: &str, hosts: &[String], expires: SystemTime) -> PathBuf {
-        let (Issued { certificate, key }, path) =
+        let (IssuedCertificate { certificate, key }, path) =
             (self.authority.issue(name, hosts, expires).unwrap(), self.directory.join(format!("{name}.pem")));
         fs::write(&path, certificate + &key).unwrap();
         path

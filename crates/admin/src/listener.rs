@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use axum::extract::connect_info::Connected;
 use axum::serve::{IncomingStream, Listener};
-use raftsman_security::{Entrance, Socket};
+use raftsman_security::{ListenerSecurity, Socket};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
@@ -24,7 +24,7 @@ pub(crate) const MAX_SILENCE: Duration = Duration::from_secs(90);
 /// Closes at once the connections that pass the limit, and in time those that hold a place for nothing.
 pub(crate) struct Limited {
     listener: TcpListener,
-    entrance: Arc<Entrance>,
+    security: Arc<ListenerSecurity>,
     /// Each in a task of its own, so that a slow one holds up no other.
     handshakes: JoinSet<Option<(Admitted, SocketAddr)>>,
     room: Arc<Semaphore>,
@@ -43,17 +43,17 @@ pub(crate) struct Admitted {
 }
 
 impl Limited {
-    pub(crate) fn new(listener: TcpListener, entrance: Arc<Entrance>, max_silence: Duration) -> Self {
+    pub(crate) fn new(listener: TcpListener, security: Arc<ListenerSecurity>, max_silence: Duration) -> Self {
         let (handshakes, room) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-        Self { listener, entrance, handshakes, room, max_silence }
+        Self { listener, security, handshakes, room, max_silence }
     }
 
     fn shake_hands(&mut self, stream: TcpStream, address: SocketAddr) {
         let Ok(place) = self.room.clone().try_acquire_owned() else { return };
-        let (entrance, max_silence) = (self.entrance.clone(), self.max_silence);
+        let (security, max_silence) = (self.security.clone(), self.max_silence);
         self.handshakes.spawn(async move {
-            let (stream, identity) = entrance.admit(stream).await?;
-            let (login_timeout, visitor) = (entrance.login_timeout(), Visitor::new(entrance, identity));
+            let (stream, identity) = security.accept(stream).await?;
+            let (login_timeout, visitor) = (security.login_timeout(), Visitor::new(security, identity));
             let was_let_in = visitor.is_let_in();
             let deadline = Box::pin(sleep(if was_let_in { max_silence } else { login_timeout }));
             Some((Admitted { stream, visitor, max_silence, deadline, was_let_in, _place: place }, address))
@@ -143,15 +143,17 @@ impl AsyncWrite for Admitted {
 #[cfg(test)]
 mod tests {
     use raftsman_metadata::settings::{Configs, Layers};
-    use raftsman_security::Protocol;
+    use raftsman_security::SecurityProtocol;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
     use super::*;
 
     /// The server's end, and the client's.
     async fn connection(max_silence: Duration) -> (Admitted, TcpStream) {
-        let entrance = Entrance::for_admins("ADMIN", Protocol::Plaintext, Layers::new(&Configs::new()), &[]).unwrap();
-        let mut listener = Limited::new(TcpListener::bind("127.0.0.1:0").await.unwrap(), entrance.into(), max_silence);
+        let security =
+            ListenerSecurity::for_admins("ADMIN", SecurityProtocol::Plaintext, Layers::new(&Configs::new()), &[])
+                .unwrap();
+        let mut listener = Limited::new(TcpListener::bind("127.0.0.1:0").await.unwrap(), security.into(), max_silence);
         let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         (listener.accept().await.0, client)
     }

@@ -18,7 +18,7 @@ use raftsman_rpc::admin::topic_service_server::{self, TopicServiceServer};
 use raftsman_rpc::admin::transaction_service_server::{self, TransactionServiceServer};
 use raftsman_rpc::admin::user_service_server::{self, UserServiceServer};
 use raftsman_rpc::admin::{FILE_DESCRIPTOR_SET, MAX_MESSAGE_BYTES};
-use raftsman_security::{Authorizer, Entrance};
+use raftsman_security::{Authorizer, ListenerSecurity};
 use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tonic::service::Routes;
@@ -48,7 +48,7 @@ const MAX_HEALTH_REQUEST_BYTES: usize = 1024;
 /// Serves the admin port for as long as it is polled. `ready` is false while the node starts and stops.
 pub async fn serve(
     listener: TcpListener,
-    entrance: Arc<Entrance>,
+    security: Arc<ListenerSecurity>,
     authorizer: Arc<Authorizer>,
     controller: Controller,
     ready: watch::Receiver<bool>,
@@ -63,7 +63,7 @@ pub async fn serve(
         .into_make_service_with_connect_info::<Visitor>();
 
     // axum pauses after an accept error, where tonic's server would end.
-    let serving = axum::serve(Limited::new(listener, entrance, MAX_SILENCE), service).into_future();
+    let serving = axum::serve(Limited::new(listener, security, MAX_SILENCE), service).into_future();
     tokio::try_join!(serving, follow_readiness(reporter, ready), lag::run(admin).map(Ok)).map(drop)
 }
 

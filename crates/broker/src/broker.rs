@@ -7,7 +7,7 @@ use futures_util::FutureExt;
 use raftsman_controller::Controller;
 use raftsman_ids::BrokerEpoch;
 use raftsman_metadata::OFFSETS_TOPIC;
-use raftsman_security::{Authorizer, Entrance, Identity, Socket};
+use raftsman_security::{Authorizer, Identity, ListenerSecurity, Socket};
 use tokio::net::TcpListener;
 use tracing::{debug, warn};
 
@@ -57,20 +57,20 @@ impl Broker {
     }
 
     /// Clients that connect here are told the other brokers' listeners of the same name.
-    pub fn serve_clients(&self, entrance: Arc<Entrance>, listener: TcpListener) {
+    pub fn serve_clients(&self, security: Arc<ListenerSecurity>, listener: TcpListener) {
         let node = self.0.clone();
         self.0.spawn(async move {
             let mut warned_at: Option<Instant> = None;
             let mut warn = |problem: String| {
                 if warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
-                    warn!("refusing connections on listener {}: {problem}", entrance.name());
+                    warn!("refusing connections on listener {}: {problem}", security.name());
                 }
                 warned_at = Some(Instant::now());
             };
             loop {
                 match listener.accept().await.map(|(socket, _)| (socket, node.limits.admit_connection())) {
                     Ok((socket, Some(place))) => {
-                        let serving = connection::serve_client(node.clone(), entrance.clone(), socket);
+                        let serving = connection::serve_client(node.clone(), security.clone(), socket);
                         tokio::spawn(serving.map(|()| drop(place)));
                     }
                     Ok((_, None)) => {

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use kafka_protocol::messages::ApiKey;
-use raftsman_security::{Entrance, Identity, Socket};
+use raftsman_security::{Identity, ListenerSecurity, Socket};
 use raftsman_wire::{DecodeError, FrameError, FrameReader, Outbox, Request};
 use tokio::net::TcpStream;
 use tracing::debug;
@@ -32,7 +32,7 @@ const REFUSAL_LINGER: Duration = Duration::from_millis(200);
 /// Which listener a connection came in on.
 #[derive(Clone)]
 pub(crate) enum Origin {
-    Client(Arc<Entrance>),
+    Client(Arc<ListenerSecurity>),
     Peer,
 }
 
@@ -78,9 +78,9 @@ struct Connection {
     session: Option<SharedSession>,
 }
 
-pub(crate) async fn serve_client(node: Arc<Node>, entrance: Arc<Entrance>, stream: TcpStream) {
-    if let Some((socket, identity)) = entrance.admit(stream).await {
-        Connection::new(node, Origin::Client(entrance), socket, identity).serve().await;
+pub(crate) async fn serve_client(node: Arc<Node>, security: Arc<ListenerSecurity>, stream: TcpStream) {
+    if let Some((socket, identity)) = security.accept(stream).await {
+        Connection::new(node, Origin::Client(security), socket, identity).serve().await;
     }
 }
 
@@ -121,10 +121,10 @@ impl Connection {
     /// Returns at once on a listener that asks for no login.
     async fn log_in(&mut self) -> Result<(), Hangup> {
         let Self { caller, socket, reader, outbox, .. } = self;
-        if let Origin::Client(entrance) = &caller.origin
-            && !entrance.mechanisms().is_empty()
+        if let Origin::Client(security) = &caller.origin
+            && !security.mechanisms().is_empty()
         {
-            let login = Login { caller, entrance, socket, reader, outbox };
+            let login = Login { caller, security, socket, reader, outbox };
             // Boxed, or the connection would keep room for it.
             let (principal, version) = Box::pin(login.run()).await?;
             (self.caller.identity.principal, self.user_seen_at) = (principal, Some(version));

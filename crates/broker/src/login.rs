@@ -7,8 +7,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
     ApiKey, SaslAuthenticateRequest, SaslAuthenticateResponse, SaslHandshakeRequest, SaslHandshakeResponse,
 };
-use raftsman_security::sasl::{Mechanism, Server, Step};
-use raftsman_security::{Entrance, Principal, Socket};
+use raftsman_security::sasl::{Mechanism, Server, ServerReply};
+use raftsman_security::{ListenerSecurity, Principal, Socket};
 use raftsman_wire::{DecodeError, FrameReader, Outbox, Request};
 use tokio::time::timeout;
 
@@ -22,7 +22,7 @@ const MAX_VERSION_REQUESTS: usize = 4;
 
 pub(crate) struct Login<'a> {
     pub(crate) caller: &'a Caller,
-    pub(crate) entrance: &'a Entrance,
+    pub(crate) security: &'a ListenerSecurity,
     pub(crate) socket: &'a mut Socket,
     pub(crate) reader: &'a mut FrameReader,
     pub(crate) outbox: &'a mut Outbox,
@@ -33,7 +33,7 @@ impl Login<'_> {
     /// is told of it is left in the outbox.
     pub(crate) async fn run(mut self) -> Result<(Principal, u64), Hangup> {
         self.reader.set_limit(MAX_FRAME_BYTES);
-        let outcome = timeout(self.entrance.login_timeout(), self.converse()).await;
+        let outcome = timeout(self.security.login_timeout(), self.converse()).await;
         self.reader.set_limit(self.caller.node.settings.max_request_bytes);
         match outcome {
             Err(_) => Err(self.refuse("it took longer than connection.login.timeout.ms to log in").await),
@@ -57,8 +57,8 @@ impl Login<'_> {
             let response = SaslAuthenticateResponse::default().with_error_message(None);
             let view = self.caller.node.view();
             let (answer, next) = match server.handle(&message, &view.image).await {
-                Ok(Step::Challenge(answer, server)) => (answer, Err(server)),
-                Ok(Step::Done(answer, principal)) => (answer, Ok(principal)),
+                Ok(ServerReply::Challenge(answer, server)) => (answer, Err(server)),
+                Ok(ServerReply::Done(answer, principal)) => (answer, Ok(principal)),
                 Err(failure) => {
                     let hangup = self.refuse(failure.in_full()).await;
                     if let Some(Request { correlation_id, version, .. }) = request {
@@ -103,7 +103,7 @@ impl Login<'_> {
 
     async fn agree(&mut self, handshake: &Request) -> Result<Mechanism, Hangup> {
         let (SaslHandshakeRequest { mechanism: asked, .. }, offered) =
-            (handshake.decode()?, self.entrance.mechanisms());
+            (handshake.decode()?, self.security.mechanisms());
         let agreed = offered.iter().copied().find(|mechanism| mechanism.name() == asked.as_str());
         let response = SaslHandshakeResponse::default()
             .with_error_code(if agreed.is_some() { 0 } else { ResponseError::UnsupportedSaslMechanism.code() })
@@ -128,7 +128,7 @@ impl Login<'_> {
     }
 
     async fn refuse(&self, cause: impl Display) -> Hangup {
-        self.entrance.refuse_login(self.caller.identity.host, cause).await;
+        self.security.refuse_login(self.caller.identity.host, cause).await;
         Hangup::NotLoggedIn
     }
 }

@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use raftsman_ids::{Offset, TopicPartition};
-use raftsman_log::Checkpoint;
+use raftsman_log::OffsetCheckpoint;
 
 type Offsets = BTreeMap<TopicPartition, Offset>;
 
@@ -21,14 +21,14 @@ impl OffsetFile {
         Self { path, held: Mutex::default() }
     }
 
-    pub(crate) fn load(&self) -> Checkpoint {
+    pub(crate) fn load(&self) -> OffsetCheckpoint {
         self.reload().1
     }
 
     /// What the file was thought to hold, and what it does.
-    pub(crate) fn reload(&self) -> (Option<Offsets>, Checkpoint) {
+    pub(crate) fn reload(&self) -> (Option<Offsets>, OffsetCheckpoint) {
         let mut held = self.held.lock();
-        let found = Checkpoint::read(&self.path);
+        let found = OffsetCheckpoint::read(&self.path);
         (std::mem::replace(&mut held, found.garbled.is_none().then(|| found.offsets.clone())), found)
     }
 
@@ -45,7 +45,7 @@ impl OffsetFile {
     /// Entries go by name, so those of deleted replicas must go before the names are used again.
     pub(crate) fn forget(&self, deleted: &BTreeSet<TopicPartition>) -> io::Result<()> {
         let mut held = self.held.lock();
-        let mut offsets = held.clone().unwrap_or_else(|| Checkpoint::read(&self.path).offsets);
+        let mut offsets = held.clone().unwrap_or_else(|| OffsetCheckpoint::read(&self.path).offsets);
         let before = offsets.len();
         offsets.retain(|partition, _| !deleted.contains(partition));
         if offsets.len() == before { Ok(()) } else { self.write(&mut held, offsets) }
@@ -53,7 +53,7 @@ impl OffsetFile {
 
     fn write(&self, held: &mut Option<Offsets>, offsets: Offsets) -> io::Result<()> {
         if held.as_ref() != Some(&offsets) {
-            Checkpoint::write(&self.path, offsets.iter().map(|(partition, offset)| (partition, *offset)))?;
+            OffsetCheckpoint::write(&self.path, offsets.iter().map(|(partition, offset)| (partition, *offset)))?;
             *held = Some(offsets);
         }
         Ok(())

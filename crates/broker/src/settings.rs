@@ -8,7 +8,7 @@ use raftsman_coordinator::groups::{Assignor, ConsumerConfig};
 use raftsman_ids::NodeId;
 use raftsman_log::LogConfig;
 use raftsman_metadata::settings::*;
-use raftsman_records::{Codec, Rules, TimestampType};
+use raftsman_records::{Codec, TimestampType, ValidationRules};
 
 /// The leader of a group is sent every member in one reply.
 const MAX_GROUP_MEMBERS: usize = 50_000;
@@ -63,7 +63,7 @@ impl NodeSettings {
 
 pub(crate) struct TopicSettings {
     pub(crate) log: Arc<LogConfig>,
-    pub(crate) rules: Rules,
+    pub(crate) rules: ValidationRules,
     /// `write.caching`, unless `flush.messages=1` overrides it.
     pub(crate) write_caching: bool,
     pub(crate) flush_messages: Option<u64>,
@@ -76,7 +76,7 @@ impl TopicSettings {
     pub(crate) fn new(layers: Layers<'_>, node: NodeId) -> Self {
         let log = log_config(layers);
         let codecs = [Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
-        let rules = Rules {
+        let rules = ValidationRules {
             max_batch_bytes: layers.size(MAX_MESSAGE_BYTES),
             codec: match layers.text(COMPRESSION_TYPE) {
                 "uncompressed" => Some(Codec::None),

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use raftsman_ids::{LeaderEpoch, Offset, Timestamp, TopicId};
 use raftsman_log::{Compaction, FileCache, Log, LogConfig, SyncKind};
-use raftsman_records::{BatchBuilder, Codec, Rules, admit};
+use raftsman_records::{BatchBuilder, Codec, ValidationRules, validate};
 
 const USAGE: &str = "usage: compaction KEYS [MAP_BYTES]";
 
@@ -60,7 +60,7 @@ fn fill(log: &mut Log, keys: usize, now: Timestamp) -> Result<(), Box<dyn Error>
         for record in first..(first + RECORDS_PER_BATCH).min(2 * keys) {
             batch.push(now, Some(format!("key-{:012}", record / 2).as_bytes()), Some(&record.to_be_bytes()));
         }
-        log.append(&admit(batch.finish(), &Rules::default(), now)?, LeaderEpoch(0), now)?;
+        log.append(&validate(batch.finish(), &ValidationRules::default(), now)?, LeaderEpoch(0), now)?;
     }
     if let Some(job) = log.plan_sync(SyncKind::Checkpoint)? {
         log.finish_sync(job.run())?;

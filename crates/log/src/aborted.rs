@@ -9,10 +9,10 @@ use serde::{Deserialize, Serialize};
 ///
 /// An entry must never outlive its marker: a consumer would go on to skip the producer's later transactions.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct AbortedIndex(Vector<Aborted>);
+pub struct AbortedIndex(Vector<AbortedTxn>);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Aborted {
+pub struct AbortedTxn {
     pub producer: ProducerId,
     pub first_offset: Offset,
     pub(crate) marker: Offset,
@@ -22,7 +22,7 @@ pub struct Aborted {
 
 impl AbortedIndex {
     /// Those that a reader of `offsets` must know of.
-    pub fn overlapping(&self, offsets: Range<Offset>) -> Vec<Aborted> {
+    pub fn overlapping(&self, offsets: Range<Offset>) -> Vec<AbortedTxn> {
         let mut found = Vec::new();
         for aborted in self.0.skip(self.place_of(offsets.start)).iter() {
             found.extend((aborted.first_offset < offsets.end).then_some(*aborted));
@@ -43,7 +43,7 @@ impl AbortedIndex {
         self.0.is_empty()
     }
 
-    pub(crate) fn extend(&mut self, aborted: Option<Aborted>) {
+    pub(crate) fn extend(&mut self, aborted: Option<AbortedTxn>) {
         self.0.extend(aborted);
     }
 

@@ -3,7 +3,7 @@
 use std::io::IoSlice;
 
 use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
-use raftsman_records::{Admitted, Batch, Batches, Header, Malformed, Marker};
+use raftsman_records::{Batch, Batches, Header, Malformed, Marker, ValidatedBatch};
 
 use crate::error::{LogError, Result};
 use crate::log::State;
@@ -41,7 +41,12 @@ pub enum ReplicateError {
 
 impl Log {
     /// Appends a producer's batch as the leader of `epoch`, which must not be below the last batch's.
-    pub fn append(&mut self, batch: &Admitted, epoch: LeaderEpoch, now: Timestamp) -> Result<Appended, AppendError> {
+    pub fn append(
+        &mut self,
+        batch: &ValidatedBatch,
+        epoch: LeaderEpoch,
+        now: Timestamp,
+    ) -> Result<Appended, AppendError> {
         self.check_open()?;
         let header = batch.header().placed(self.end_offset(), epoch);
         let appended = |base_offset: Offset, max_timestamp, duplicate| Appended {
@@ -74,7 +79,7 @@ impl Log {
         self.check_open()?;
         let original = self.producers.find_marker(&marker);
         if original.is_none() {
-            let batch = Admitted::from(marker);
+            let batch = ValidatedBatch::from(marker);
             let header = batch.header().placed(self.end_offset(), epoch);
             self.write_one(&header, batch.body(), now)?;
             self.observe(&header, Some(&marker), now);
@@ -88,7 +93,7 @@ impl Log {
         assert!(self.last_epoch() <= Some(epoch), "the leader of epoch {epoch} has a later epoch in its log");
         if self.has_removals_past_end() {
             // Only an unclean election makes such a log lead. Its own records take the offsets that it never copied.
-            self.copy_under(None, now)?;
+            self.follow_removals(None, now)?;
         }
         self.guarded(|log| {
             if log.active().must_roll_for(header, 0, &log.config, now) {
@@ -191,7 +196,7 @@ impl Log {
     fn observe(&mut self, batch: &Header, marker: Option<&Marker>, now: Timestamp) {
         let (position, index_interval) = (self.active().summary.size, self.config.index_interval_bytes);
         self.active_mut().observe(batch, index_interval, now);
-        if batch.is_thinned() {
+        if batch.is_sparse() {
             // A consumer may have to be spared this batch, which takes a job.
             self.tail = Tail::at(batch.end_offset());
         } else {

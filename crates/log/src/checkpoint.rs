@@ -12,7 +12,7 @@ use crate::replace_file;
 ///
 /// It is a hint that people edit by hand, so reading takes what it can and never fails.
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Checkpoint {
+pub struct OffsetCheckpoint {
     pub offsets: BTreeMap<TopicPartition, Offset>,
     /// The first thing wrong with the file. It quotes none of the file's text.
     pub garbled: Option<String>,
@@ -20,7 +20,7 @@ pub struct Checkpoint {
 
 const VERSION: &str = "0";
 
-impl Checkpoint {
+impl OffsetCheckpoint {
     /// A missing file is an empty one. It blocks.
     pub fn read(path: &Path) -> Self {
         match if_present(fs::read(path)) {
@@ -90,7 +90,7 @@ mod tests {
             ("", &[], no_version),
         ];
         for (text, offsets, garbled) in cases {
-            let read = Checkpoint::parse(text);
+            let read = OffsetCheckpoint::parse(text);
             assert_eq!(read.offsets.values().map(|offset| offset.0).collect::<Vec<_>>(), offsets, "{text:?}");
             assert_eq!(read.garbled.as_deref(), garbled, "{text:?}");
         }
@@ -100,8 +100,8 @@ mod tests {
     fn it_is_written_in_kafkas_format() {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("cleaner-offset-checkpoint");
-        assert_eq!(Checkpoint::read(&path), Checkpoint::default());
-        Checkpoint::write(&path, [(&TopicPartition::parse("a-1").unwrap(), Offset(5))]).unwrap();
+        assert_eq!(OffsetCheckpoint::read(&path), OffsetCheckpoint::default());
+        OffsetCheckpoint::write(&path, [(&TopicPartition::parse("a-1").unwrap(), Offset(5))]).unwrap();
         assert_eq!(fs::read_to_string(&path).unwrap(), "0\n1\na 1 5\n");
     }
 }

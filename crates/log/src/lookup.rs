@@ -18,7 +18,7 @@ pub struct LookupJob {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Found {
+pub struct TimestampAndOffset {
     pub offset: Offset,
     pub timestamp: Timestamp,
     pub epoch: LeaderEpoch,
@@ -45,14 +45,14 @@ impl Log {
 
 impl LookupJob {
     /// After [`LogError::Overtaken`](crate::LogError::Overtaken), plan again.
-    pub fn run(mut self) -> Result<Option<Found>> {
+    pub fn run(mut self) -> Result<Option<TimestampAndOffset>> {
         if let Some(target) = self.target {
             let mut found = self.segments.iter().map(|segment| segment.unless_retired(self.first(segment, target)));
             return found.find_map(Result::transpose).transpose();
         }
-        let rank = |found: &Found| (found.timestamp, Reverse(found.offset));
+        let rank = |found: &TimestampAndOffset| (found.timestamp, Reverse(found.offset));
         self.segments.sort_by_key(|segment| Reverse(segment.summary.max_timestamp));
-        let mut best: Option<Found> = None;
+        let mut best: Option<TimestampAndOffset> = None;
         for segment in &self.segments {
             if best.as_ref().map(rank) < Some((segment.summary.max_timestamp, Reverse(segment.summary.base))) {
                 best = best.into_iter().chain(segment.unless_retired(self.greatest(segment))?).max_by_key(rank);
@@ -61,12 +61,12 @@ impl LookupJob {
         Ok(best)
     }
 
-    fn first(&self, segment: &Segment, target: Timestamp) -> Result<Option<Found>> {
+    fn first(&self, segment: &Segment, target: Timestamp) -> Result<Option<TimestampAndOffset>> {
         let floor = segment.time_floor(|timestamp, _| timestamp < target)?;
         self.climb(segment, floor.map(|(_, offset)| offset), target..target)
     }
 
-    fn greatest(&self, segment: &Segment) -> Result<Option<Found>> {
+    fn greatest(&self, segment: &Segment) -> Result<Option<TimestampAndOffset>> {
         let max = segment.summary.max_timestamp;
         if let Some((timestamp, offset)) = segment.time_floor(|_, offset| offset < self.offsets.end)?
             && let Some(found) = self.climb(segment, Some(offset), timestamp..max)?
@@ -79,7 +79,12 @@ impl LookupJob {
 
     /// The first record with the greatest timestamp that is at least `wanted.start`, but stops at any that reaches
     /// `wanted.end`.
-    fn climb(&self, segment: &Segment, from: Option<Offset>, mut wanted: Range<Timestamp>) -> Result<Option<Found>> {
+    fn climb(
+        &self,
+        segment: &Segment,
+        from: Option<Offset>,
+        mut wanted: Range<Timestamp>,
+    ) -> Result<Option<TimestampAndOffset>> {
         let mut scan = segment.scan_from(from.unwrap_or_default().max(self.offsets.start))?;
         let mut best = None;
         while let Some(header) = scan.next()?.filter(|header| header.base_offset() < self.offsets.end) {
@@ -90,7 +95,7 @@ impl LookupJob {
                 let mut records = batch.records();
                 while let Some(record) = records.next_record()? {
                     if record.timestamp >= wanted.start && self.offsets.contains(&record.offset) {
-                        best = Some(Found {
+                        best = Some(TimestampAndOffset {
                             offset: record.offset,
                             timestamp: record.timestamp,
                             epoch: header.leader_epoch(),

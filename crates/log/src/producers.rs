@@ -64,7 +64,7 @@ pub enum SequenceError {
     OutsideTransaction(ProducerId),
     /// Also `INVALID_TXN_STATE`.
     #[error("the transaction of producer {0} ended while this write was on its way, or an earlier one hangs")]
-    NotCleared(ProducerId),
+    NotVerified(ProducerId),
 }
 
 /// As many as a client may have in flight.

@@ -5,25 +5,13 @@
 
 use std::sync::Arc;
 
-use raftsman_ids::{Offset, Timestamp};
+use raftsman_ids::{Offset, Removals, Timestamp};
 use serde::{Deserialize, Serialize};
 
 use crate::directory::{Directory, REMOVALS};
 use crate::error::{LogError, Result};
 use crate::segment::Segment;
 use crate::{Log, small_file};
-
-/// What a leader tells a follower whose log ends below `end`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Removals {
-    /// The leader lacks no tombstone or marker from this offset on.
-    pub end: Offset,
-    /// Changes with each removal, and differs between replicas. `end` alone cannot show a removal, since a marker
-    /// waits for its records and so may go long after later ones.
-    pub id: u64,
-    /// The leader holds no value that a tombstone below this offset deleted.
-    pub compacted_end: Offset,
-}
 
 /// What a follower must do before it appends a leader's batches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,14 +35,14 @@ pub(crate) struct RemovalRecord {
 }
 
 /// Bounds the removals of a log that has no record of them by its last gap.
-pub struct SurveyJob {
+pub struct GapScanJob {
     dir: Arc<Directory>,
     generation: u64,
     segments: Vec<Segment>,
 }
 
-#[must_use = "give it to Log::finish_survey"]
-pub struct SurveyOutcome {
+#[must_use = "give it to Log::finish_gap_scan"]
+pub struct GapScanOutcome {
     generation: u64,
     result: Result<RemovalRecord>,
 }
@@ -85,7 +73,7 @@ impl Log {
     }
 
     /// Makes the [continuity](Self::continuity) with `leader` unbroken, if need be by emptying the log. It blocks.
-    pub fn copy_under(&mut self, leader: Option<Removals>, now: Timestamp) -> Result<()> {
+    pub fn follow_removals(&mut self, leader: Option<Removals>, now: Timestamp) -> Result<()> {
         if self.continuity(leader) == Continuity::Broken {
             self.discard_all(now)?;
         }
@@ -101,20 +89,20 @@ impl Log {
     }
 
     /// Whether the log is compacted and has no record of its removals, as when an earlier release wrote it.
-    pub fn needs_survey(&self) -> bool {
+    pub fn needs_gap_scan(&self) -> bool {
         self.removals.is_none() && self.config.compact
     }
 
-    /// `None` unless the log [needs one](Self::needs_survey).
-    pub fn plan_survey(&self) -> Option<SurveyJob> {
-        self.needs_survey().then(|| SurveyJob {
+    /// `None` unless the log [needs one](Self::needs_gap_scan).
+    pub fn plan_gap_scan(&self) -> Option<GapScanJob> {
+        self.needs_gap_scan().then(|| GapScanJob {
             dir: self.dir.clone(),
             generation: self.generation,
             segments: self.segments.iter().filter(|segment| !segment.summary.is_dense).cloned().collect(),
         })
     }
 
-    pub fn finish_survey(&mut self, SurveyOutcome { generation, result }: SurveyOutcome) -> Result<()> {
+    pub fn finish_gap_scan(&mut self, GapScanOutcome { generation, result }: GapScanOutcome) -> Result<()> {
         self.guarded(|log| match result? {
             _ if generation != log.generation => Err(LogError::Overtaken),
             record => Ok(_ = log.removals.get_or_insert(record)),
@@ -163,9 +151,9 @@ impl RemovalRecord {
     }
 }
 
-impl SurveyJob {
-    pub fn run(self) -> SurveyOutcome {
-        SurveyOutcome { generation: self.generation, result: self.survey() }
+impl GapScanJob {
+    pub fn run(self) -> GapScanOutcome {
+        GapScanOutcome { generation: self.generation, result: self.survey() }
     }
 
     fn survey(&self) -> Result<RemovalRecord> {
@@ -185,7 +173,7 @@ impl SurveyJob {
 fn end_of_last_gap(segment: &Segment) -> Result<Option<Offset>> {
     let (mut scan, mut next, mut found) = (segment.scan_from(Offset(0))?, segment.summary.base, None);
     while let Some(batch) = scan.next()? {
-        if batch.is_thinned() {
+        if batch.is_sparse() {
             found = Some(batch.end_offset());
         } else if batch.base_offset() > next {
             found = Some(batch.base_offset());

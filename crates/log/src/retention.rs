@@ -26,7 +26,7 @@ pub struct StartOutcome {
 
 /// Files that the log has let go of. If they are never removed, the next open removes them.
 #[must_use = "remove the files after the delay"]
-pub struct Garbage {
+pub struct DeletedSegments {
     paths: Vec<PathBuf>,
     delay: Duration,
 }
@@ -71,7 +71,7 @@ impl Log {
     }
 
     /// Moves the start, and renames the segments below it to `*.deleted`.
-    pub fn finish_start(&mut self, StartOutcome { job, result }: StartOutcome) -> Result<Garbage> {
+    pub fn finish_start(&mut self, StartOutcome { job, result }: StartOutcome) -> Result<DeletedSegments> {
         self.guarded(|log| {
             result?;
             if job.generation != log.generation {
@@ -90,7 +90,7 @@ impl Log {
                 }
                 log.durability.recovery_point.touch();
             }
-            Ok(Garbage { paths, delay: log.config.file_delete_delay })
+            Ok(DeletedSegments { paths, delay: log.config.file_delete_delay })
         })
     }
 
@@ -111,7 +111,7 @@ impl StartJob {
     }
 }
 
-impl Garbage {
+impl DeletedSegments {
     pub fn is_empty(&self) -> bool {
         self.paths.is_empty()
     }

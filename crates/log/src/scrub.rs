@@ -154,7 +154,7 @@ impl Damage {
 
     /// Overwrites the damage with `batches` if they are what stood there, and returns whether they are. Another
     /// replica's are, unless it has compacted them differently. It blocks.
-    pub fn mend(&self, batches: &[u8]) -> Result<bool> {
+    pub fn repair(&self, batches: &[u8]) -> Result<bool> {
         let Subject { segment, dir, generation, .. } = &*self.subject;
         let follow = |end: Offset, batch: Result<Batch<'_>, _>| {
             let batch = batch.and_then(Batch::checked).ok()?;

@@ -163,7 +163,7 @@ impl Segment {
         if batch.max_timestamp() > summary.max_timestamp {
             (summary.max_timestamp, summary.max_timestamp_offset) = (batch.max_timestamp(), batch.last_offset());
         }
-        summary.is_dense &= batch.base_offset() <= summary.end && !batch.is_thinned();
+        summary.is_dense &= batch.base_offset() <= summary.end && !batch.is_sparse();
         summary.end = batch.end_offset();
         summary.size += batch.size() as u32;
         summary.modified = now;

@@ -15,12 +15,12 @@ use std::sync::atomic::AtomicBool;
 
 use bytes::Bytes;
 use raftsman_ids::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp, TopicId};
-use raftsman_records::{Admitted, BatchBuilder, Batches, Codec, Producer, Rules, admit};
+use raftsman_records::{BatchBuilder, Batches, Codec, Producer, ValidatedBatch, ValidationRules, validate};
 use tempfile::TempDir;
 
 use crate::{
-    AppendError, Appended, Compaction, CompactionJob, ConsumerRead, Continuity, FileCache, Garbage, Log, LogConfig,
-    Read, Slice, StartJob, SyncKind,
+    AppendError, Appended, Compaction, CompactionJob, ConsumerRead, Continuity, DeletedSegments, FileCache, Log,
+    LogConfig, Read, Slice, StartJob, SyncKind,
 };
 
 const TOPIC: TopicId = TopicId::from_u128(7);
@@ -75,7 +75,7 @@ impl Bench {
         }
     }
 
-    fn move_start(&mut self, job: Option<StartJob>) -> Option<Garbage> {
+    fn move_start(&mut self, job: Option<StartJob>) -> Option<DeletedSegments> {
         job.map(|job| self.log.finish_start(job.run()).unwrap())
     }
 
@@ -122,7 +122,7 @@ impl Bench {
         let continuity = self.log.continuity(removals);
         let starts_over = continuity == Continuity::Broken && self.log.size_bytes() > 0;
         if continuity != Continuity::Unbroken {
-            self.log.copy_under(removals, self.now).unwrap();
+            self.log.follow_removals(removals, self.now).unwrap();
         }
         let batches = leader.read(self.log.end_offset(), leader.log.end_offset(), max_bytes, true);
         self.log.append_replicated(&batches, self.now).unwrap();
@@ -165,11 +165,11 @@ fn batch<'a>(
     codec: Codec,
     producer: Option<Producer>,
     records: impl IntoIterator<Item = (Timestamp, &'a [u8], Option<&'a [u8]>)>,
-) -> Admitted {
+) -> ValidatedBatch {
     let mut builder = producer.into_iter().fold(BatchBuilder::new(codec), BatchBuilder::producer);
     records.into_iter().for_each(|(timestamp, key, value)| builder.push(timestamp, Some(key), value));
     let bytes: Bytes = builder.finish();
-    admit(bytes, &Rules::default(), Timestamp(0)).unwrap()
+    validate(bytes, &ValidationRules::default(), Timestamp(0)).unwrap()
 }
 
 fn producer(id: i64, epoch: i16, base_sequence: i32) -> Option<Producer> {

@@ -3,12 +3,12 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
 
-use raftsman_ids::{Offset, Outcome, ProducerEpoch, ProducerId, Timestamp};
+use raftsman_ids::{Offset, ProducerEpoch, ProducerId, Timestamp, TxnResult};
 use raftsman_records::{Batches, Header, Marker};
 use serde::{Deserialize, Serialize};
 
 use crate::Log;
-use crate::aborted::{Aborted, AbortedIndex};
+use crate::aborted::{AbortedIndex, AbortedTxn};
 use crate::error::Result;
 use crate::producers::{ProducerState, SequenceError};
 
@@ -39,7 +39,7 @@ const MAX_ENDING: usize = 4096;
 
 impl Transactions {
     /// Takes note of a transactional batch that is in the log. Returns the transaction that it aborts, if it does.
-    pub(crate) fn observe(&mut self, batch: &Header, marker: Option<&Marker>) -> Option<Aborted> {
+    pub(crate) fn observe(&mut self, batch: &Header, marker: Option<&Marker>) -> Option<AbortedTxn> {
         let (producer, offset) = (batch.producer()?, batch.base_offset());
         self.end_offset = Some(batch.end_offset());
         if !batch.is_control() {
@@ -54,7 +54,7 @@ impl Transactions {
         }
         self.ending.push_back(first_offset..offset);
         let stable_after = self.first_offsets.first().copied().unwrap_or(batch.end_offset());
-        (outcome == Outcome::Abort).then_some(Aborted {
+        (outcome == TxnResult::Abort).then_some(AbortedTxn {
             producer: producer.id,
             first_offset,
             marker: offset,
@@ -126,7 +126,7 @@ impl Log {
 
     /// Whether a write may join the transaction that its coordinator found undecided `as_of` a time or, with none, the
     /// one that is open here. One that lands after its marker would open a transaction that no coordinator ever ends.
-    pub fn check_clearance(
+    pub fn check_txn_verification(
         &self,
         producer: ProducerId,
         epoch: ProducerEpoch,
@@ -142,7 +142,7 @@ impl Log {
             (_, Some(_)) => known.and_then(|known| known.last_decided) <= as_of,
             (open, None) => open.is_some(),
         };
-        is_cleared.then_some(()).ok_or(SequenceError::NotCleared(producer))
+        is_cleared.then_some(()).ok_or(SequenceError::NotVerified(producer))
     }
 
     /// In order of id.
@@ -162,7 +162,7 @@ impl Log {
 
     /// Call it before damage at `offsets` is mended with `batches`. If they hold the log's only transactions, stable
     /// readers must wait from now until they are read again.
-    pub fn prepare_mend(&mut self, offsets: Range<Offset>, batches: &[u8]) {
+    pub fn prepare_repair(&mut self, offsets: Range<Offset>, batches: &[u8]) {
         let is_transactional = Batches::new(batches).flatten().any(|batch| batch.header().is_transactional());
         if is_transactional && !self.transactions.were_used() {
             self.transactions.end_offset = Some(offsets.end);

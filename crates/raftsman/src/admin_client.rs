@@ -10,7 +10,7 @@ use base64::engine::general_purpose::STANDARD;
 use raftsman_metadata::Address;
 use raftsman_rpc::admin::cluster_service_client::ClusterServiceClient;
 use raftsman_rpc::admin::{DescribeClusterRequest, WARNING_HEADER};
-use raftsman_security::Speech;
+use raftsman_security::AppProtocol;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tonic::metadata::{AsciiMetadataValue, MetadataMap};
@@ -270,7 +270,10 @@ async fn probe(address: &str, transport: Transport, authorization: Authorization
     let has_quorum = match within(SILENCE_LIMIT, client.describe_cluster(DescribeClusterRequest {})).await {
         Ok(cluster) => cluster.get_ref().has_quorum,
         Err(status) if status.source().is_some() => {
-            return Err(transport.obstacle(&target, Speech::Http).await.map_or(Unfit::Failed(status), Unfit::Barred));
+            return Err(transport
+                .obstacle(&target, AppProtocol::Http)
+                .await
+                .map_or(Unfit::Failed(status), Unfit::Barred));
         }
         Err(status) => return Err(Unfit::Failed(status)),
     };

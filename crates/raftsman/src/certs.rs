@@ -8,7 +8,7 @@ use std::time::{Duration, SystemTime};
 
 use anyhow::{Context, anyhow, bail};
 use clap::value_parser;
-use raftsman_security::{Authority, Issued};
+use raftsman_security::{CertificateAuthority, IssuedCertificate};
 use rustls::pki_types::ServerName;
 use tempfile::NamedTempFile;
 
@@ -51,7 +51,7 @@ pub(crate) fn run(Args { dir, mut hosts, clients, days }: Args) -> anyhow::Resul
         vec![format!("{} {} and {}.", if is_new { "Wrote" } else { "Kept" }, own.display(), key.display())];
 
     let issue = |name: &str, hosts: &[String]| {
-        let Issued { certificate, key } = authority.issue(name, hosts, after(days))?;
+        let IssuedCertificate { certificate, key } = authority.issue(name, hosts, after(days))?;
         write(&pem(name), &(certificate + &key), SECRET)
     };
     // Adding a client must not take the nodes' names away.
@@ -70,20 +70,20 @@ pub(crate) fn run(Args { dir, mut hosts, clients, days }: Args) -> anyhow::Resul
     output::print(&report.join("\n"))
 }
 
-fn create(own: &Path, key: &Path, days: u32) -> anyhow::Result<Authority> {
-    let (authority, issued) = Authority::create(after(days + RENEWAL_DAYS))?;
+fn create(own: &Path, key: &Path, days: u32) -> anyhow::Result<CertificateAuthority> {
+    let (authority, issued) = CertificateAuthority::create(after(days + RENEWAL_DAYS))?;
     write(key, &issued.key, SECRET)?;
     write(own, &issued.certificate, PUBLIC)?;
     Ok(authority)
 }
 
-fn open(own: &Path, key: &Path) -> anyhow::Result<Authority> {
+fn open(own: &Path, key: &Path) -> anyhow::Result<CertificateAuthority> {
     const WAY_OUT: &str = "Restore both files of the authority, or make a new one in an empty directory.";
     let read = |path: &Path| match fs::read_to_string(path) {
         Ok(text) => Ok(text.replace('\u{feff}', "")),
         Err(error) => bail!("cannot read {}: {error}\n{WAY_OUT}", path.display()),
     };
-    let opened = Authority::open(&read(own)?, &read(key)?);
+    let opened = CertificateAuthority::open(&read(own)?, &read(key)?);
     opened.map_err(|why| anyhow!("cannot use {} and {}: {why}\n{WAY_OUT}", own.display(), key.display()))
 }
 

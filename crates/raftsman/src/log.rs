@@ -5,7 +5,7 @@ use std::io::{self, BufReader, BufWriter, Read, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
-use raftsman_ids::Outcome;
+use raftsman_ids::TxnResult;
 use raftsman_records::{Batch, Header, Malformed, Marker, Record, TimestampType};
 use serde_json::{Value, json};
 
@@ -185,7 +185,7 @@ fn marker_fields(header: &Header, marker: Marker) -> [(&'static str, Value); 4] 
     [
         ("offset", json!(header.base_offset())),
         ("timestamp", json!(marker.decided)),
-        ("endTxnMarker", json!(if marker.outcome == Outcome::Commit { "COMMIT" } else { "ABORT" })),
+        ("endTxnMarker", json!(if marker.outcome == TxnResult::Commit { "COMMIT" } else { "ABORT" })),
         ("coordinatorEpoch", json!(marker.coordinator_epoch)),
     ]
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use raftsman_metadata::Address;
-use raftsman_security::Speech;
+use raftsman_security::AppProtocol;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
@@ -33,7 +33,7 @@ pub(crate) async fn run(Args { admin_listen: mut admin, tls }: Args) -> anyhow::
     let transport = tls.open()?;
     let answer = timeout(TIMEOUT, answers_ready(&transport, &admin)).await;
     if let Ok(Err(_)) = answer
-        && let Some(obstacle) = transport.obstacle(&admin, Speech::Http).await
+        && let Some(obstacle) = transport.obstacle(&admin, AppProtocol::Http).await
     {
         return Err(obstacle.at(admin));
     }
@@ -45,8 +45,8 @@ pub(crate) async fn run(Args { admin_listen: mut admin, tls }: Args) -> anyhow::
 
 pub(crate) async fn answers_ready(transport: &Transport, admin: &Address) -> io::Result<bool> {
     const READY: &[u8] = b"HTTP/1.1 200";
-    // Speech::Http would agree on HTTP/2.
-    let mut stream = transport.connector.connect(admin, Speech::Kafka).await?;
+    // AppProtocol::Http would agree on HTTP/2.
+    let mut stream = transport.connector.connect(admin, AppProtocol::Kafka).await?;
     stream.write_all(format!("GET /readyz HTTP/1.1\r\nHost: {admin}\r\nConnection: close\r\n\r\n").as_bytes()).await?;
     let mut status = [0; READY.len()];
     stream.read_exact(&mut status).await?;

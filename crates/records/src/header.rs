@@ -161,7 +161,7 @@ impl Header {
     }
 
     /// Whether compaction has removed any of its records.
-    pub fn is_thinned(&self) -> bool {
+    pub fn is_sparse(&self) -> bool {
         self.record_count() <= self.last_offset_delta()
     }
 

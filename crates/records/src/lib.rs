@@ -1,6 +1,5 @@
 //! Kafka's v2 record batch: a view over bytes, the checks on a producer's batch, the codecs and a builder.
 
-mod admit;
 mod batch;
 mod builder;
 mod codec;
@@ -12,9 +11,9 @@ mod record;
 mod snappy;
 #[cfg(test)]
 mod tests;
+mod validate;
 mod varint;
 
-pub use admit::{Admitted, Refusal, Rules, admit};
 pub use batch::{Batch, Batches, Malformed};
 pub use builder::BatchBuilder;
 pub use codec::Codec;
@@ -22,3 +21,4 @@ use codec::MAX_DECOMPRESSED_BYTES;
 pub use header::{Header, NO_TIMESTAMP, Producer, TimestampType};
 pub use marker::Marker;
 pub use record::{Record, RecordHeaders, Records};
+pub use validate::{ValidatedBatch, ValidationError, ValidationRules, validate};

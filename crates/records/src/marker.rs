@@ -1,14 +1,14 @@
-use raftsman_ids::{Outcome, ProducerEpoch, ProducerId, Timestamp};
+use raftsman_ids::{ProducerEpoch, ProducerId, Timestamp, TxnResult};
 use serde::{Deserialize, Serialize};
 
-use crate::{Admitted, Batch, BatchBuilder, Codec, Producer};
+use crate::{Batch, BatchBuilder, Codec, Producer, ValidatedBatch};
 
 /// The one record of a control batch. It ends its producer's transaction in one partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Marker {
     pub producer: ProducerId,
     pub epoch: ProducerEpoch,
-    pub outcome: Outcome,
+    pub outcome: TxnResult,
     /// The leader epoch of the coordinator that sent it, or [`Self::BY_OPERATOR`].
     pub coordinator_epoch: i32,
     /// It rises with each of a producer's transactions, which tells a repeated marker from the next one.
@@ -29,8 +29,8 @@ impl Marker {
         let mut records = batch.records();
         let record = records.next_record().ok()??;
         let outcome = match record.key?.get(VERSION.len()..)? {
-            [0, ABORT, ..] => Outcome::Abort,
-            [0, COMMIT, ..] => Outcome::Commit,
+            [0, ABORT, ..] => TxnResult::Abort,
+            [0, COMMIT, ..] => TxnResult::Commit,
             _ => return None,
         };
         let coordinator_epoch = i32::from_be_bytes(*record.value?.get(VERSION.len()..)?.first_chunk()?);
@@ -44,7 +44,7 @@ impl Marker {
     }
 
     pub(crate) fn to_batch(self) -> BatchBuilder {
-        let key = [VERSION, [0, if self.outcome == Outcome::Commit { COMMIT } else { ABORT }]].concat();
+        let key = [VERSION, [0, if self.outcome == TxnResult::Commit { COMMIT } else { ABORT }]].concat();
         let value = [&VERSION[..], &self.coordinator_epoch.to_be_bytes()].concat();
         let producer = Producer::unsequenced(self.producer, self.epoch);
         let mut batch = BatchBuilder::new(Codec::None).producer(producer).transactional().control();
@@ -53,7 +53,7 @@ impl Marker {
     }
 }
 
-impl From<Marker> for Admitted {
+impl From<Marker> for ValidatedBatch {
     fn from(marker: Marker) -> Self {
         marker.to_batch().into()
     }
@@ -62,15 +62,17 @@ impl From<Marker> for Admitted {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::{Rules, admit};
+    use crate::{ValidationRules, validate};
 
     #[test]
     fn a_marker_is_in_kafkas_format_and_no_producer_may_send_one() {
         let (producer, epoch, decided) = (ProducerId(7), ProducerEpoch(2), Timestamp(9));
-        let marker = Marker { producer, epoch, outcome: Outcome::Commit, coordinator_epoch: 5, decided };
+        let marker = Marker { producer, epoch, outcome: TxnResult::Commit, coordinator_epoch: 5, decided };
         let bytes = marker.to_batch().finish();
         assert!(bytes.ends_with(&[8, 0, 0, 0, 1, 12, 0, 0, 0, 0, 0, 5, 0]), "{bytes:?}");
         assert_eq!(Marker::of(&Batch::parse(&bytes).unwrap()), Some(marker));
-        assert!(admit(bytes, &Rules::default(), decided).unwrap_err().to_string().contains("control batch"));
+        assert!(
+            validate(bytes, &ValidationRules::default(), decided).unwrap_err().to_string().contains("control batch")
+        );
     }
 }

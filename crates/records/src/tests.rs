@@ -46,8 +46,8 @@ fn rows(bytes: &[u8]) -> Vec<Row> {
     rows
 }
 
-fn stored(bytes: Bytes, rules: &Rules) -> Vec<u8> {
-    let admitted = admit(bytes, rules, NOW).unwrap();
+fn stored(bytes: Bytes, rules: &ValidationRules) -> Vec<u8> {
+    let admitted = validate(bytes, rules, NOW).unwrap();
     [admitted.header().as_bytes(), admitted.body()].concat()
 }
 
@@ -67,10 +67,10 @@ fn a_batch_is_stored_as_sent_unless_the_topic_has_another_codec() {
     let expected = rows(&sample(Codec::None));
     for sent in Codec::ALL {
         let bytes = sample(sent);
-        let admitted = admit(bytes.clone(), &Rules::default(), NOW).unwrap();
+        let admitted = validate(bytes.clone(), &ValidationRules::default(), NOW).unwrap();
         assert_eq!(admitted.body().as_ptr(), bytes[Header::SIZE..].as_ptr());
         for wanted in Codec::ALL {
-            let stored = stored(bytes.clone(), &Rules { codec: Some(wanted), ..Rules::default() });
+            let stored = stored(bytes.clone(), &ValidationRules { codec: Some(wanted), ..ValidationRules::default() });
             assert_eq!(Header::parse(&stored).unwrap().codec(), wanted);
             assert_eq!(rows(&stored), expected, "{sent} to {wanted}");
         }
@@ -109,7 +109,7 @@ fn lz4_is_admitted_only_as_one_whole_frame_of_independent_blocks() {
     ];
     for (case, (compressed, is_admitted)) in cases.into_iter().enumerate() {
         let bytes = forged(|header, body| (header[22], *body) = (Codec::Lz4 as u8, compressed));
-        assert_eq!(admit(bytes, &Rules::default(), NOW).is_ok(), is_admitted, "case {case}");
+        assert_eq!(validate(bytes, &ValidationRules::default(), NOW).is_ok(), is_admitted, "case {case}");
     }
 }
 
@@ -123,26 +123,32 @@ fn gzip_is_admitted_only_as_one_member_and_read_as_any_number() {
         })
     };
     let plain = &sample(Codec::None)[Header::SIZE..];
-    assert!(admit(gzipped(&[plain]), &Rules::default(), NOW).is_ok());
+    assert!(validate(gzipped(&[plain]), &ValidationRules::default(), NOW).is_ok());
     for cut in [0, 12, plain.len()] {
         let batch = gzipped(&[&plain[..cut], &plain[cut..]]);
         assert_eq!(rows(&batch), rows(&sample(Codec::None)));
         let reason = "the batch cannot be decompressed: it is not exactly one gzip member".to_owned();
-        assert_eq!(admit(batch, &Rules::default(), NOW).unwrap_err(), Refusal::InvalidRecord { record: None, reason });
+        assert_eq!(
+            validate(batch, &ValidationRules::default(), NOW).unwrap_err(),
+            ValidationError::InvalidRecord { record: None, reason }
+        );
     }
 }
 
 #[test]
 fn timestamps_in_the_header_are_put_right() {
-    assert_eq!(stored(forged(|header, _| header[35..43].fill(0xff)), &Rules::default()), sample(Codec::None));
-    let rules =
-        Rules { timestamp_type: TimestampType::LogAppendTime, timestamp_after_max: Duration::ZERO, ..Rules::default() };
+    assert_eq!(stored(forged(|header, _| header[35..43].fill(0xff)), &ValidationRules::default()), sample(Codec::None));
+    let rules = ValidationRules {
+        timestamp_type: TimestampType::LogAppendTime,
+        timestamp_after_max: Duration::ZERO,
+        ..ValidationRules::default()
+    };
     assert!(rows(&stored(sample(Codec::Lz4), &rules)).iter().all(|row| row.1 == NOW.0));
 }
 
 #[test]
 fn a_bad_batch_is_refused_with_kafkas_code() {
-    let (good, any) = (sample(Codec::None), Rules::default);
+    let (good, any) = (sample(Codec::None), ValidationRules::default);
     let bomb = forged(|header, body| {
         let mut length = Vec::new();
         varint::put(&mut length, MAX_DECOMPRESSED_BYTES as i64 + 1);
@@ -171,19 +177,24 @@ fn a_bad_batch_is_refused_with_kafkas_code() {
         (forged(|_, body| body[3] = 2), any(), "invalid", Some(0)),
         (forged(|_, body| body.truncate(100)), any(), "invalid", Some(2)),
         (bomb, any(), "large", None),
-        (good.clone(), Rules { max_batch_bytes: good.len() - 1, ..any() }, "large", None),
-        (sample(Codec::Gzip), Rules { max_batch_bytes: 9000, codec: Some(Codec::None), ..any() }, "large", None),
-        (good.clone(), Rules { compacted: true, ..any() }, "invalid", Some(2)),
-        (good.clone(), Rules { timestamp_after_max: close, ..any() }, "timestamp", Some(1)),
-        (good.clone(), Rules { timestamp_before_max: close, ..any() }, "timestamp", Some(2)),
+        (good.clone(), ValidationRules { max_batch_bytes: good.len() - 1, ..any() }, "large", None),
+        (
+            sample(Codec::Gzip),
+            ValidationRules { max_batch_bytes: 9000, codec: Some(Codec::None), ..any() },
+            "large",
+            None,
+        ),
+        (good.clone(), ValidationRules { compacted: true, ..any() }, "invalid", Some(2)),
+        (good.clone(), ValidationRules { timestamp_after_max: close, ..any() }, "timestamp", Some(1)),
+        (good.clone(), ValidationRules { timestamp_before_max: close, ..any() }, "timestamp", Some(2)),
     ];
     for (case, (bytes, rules, code, record)) in cases.into_iter().enumerate() {
-        let refusal = admit(bytes, &rules, NOW).unwrap_err();
+        let refusal = validate(bytes, &rules, NOW).unwrap_err();
         let found = match refusal {
-            Refusal::CorruptMessage(_) => "corrupt",
-            Refusal::InvalidRecord { .. } => "invalid",
-            Refusal::MessageTooLarge { .. } => "large",
-            Refusal::InvalidTimestamp { .. } => "timestamp",
+            ValidationError::CorruptMessage(_) => "corrupt",
+            ValidationError::InvalidRecord { .. } => "invalid",
+            ValidationError::MessageTooLarge { .. } => "large",
+            ValidationError::InvalidTimestamp { .. } => "timestamp",
         };
         assert_eq!((found, refusal.record()), (code, record), "case {case}: {refusal}");
     }
@@ -201,7 +212,7 @@ fn whatever_is_admitted_can_be_read() {
             (0..rng.u8(1..4)).for_each(|_| bytes[rng.usize(21..good.len())] = rng.u8(..));
             let crc = crc32c::crc32c(&bytes[21..]);
             bytes[17..21].copy_from_slice(&crc.to_be_bytes());
-            if let Ok(admitted) = admit(bytes.into(), &Rules::default(), NOW) {
+            if let Ok(admitted) = validate(bytes.into(), &ValidationRules::default(), NOW) {
                 assert_eq!(rows(&[admitted.header().as_bytes(), admitted.body()].concat()).len(), 4);
             }
         }

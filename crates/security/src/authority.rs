@@ -17,19 +17,19 @@ const NAME: &str = "Raftsman authority";
 /// Clocks differ, and a certificate should work at once on all of them.
 const BACKDATING: Duration = Duration::from_secs(24 * 3600);
 
-pub struct Authority(Issuer<'static, KeyPair>);
+pub struct CertificateAuthority(Issuer<'static, KeyPair>);
 
 /// Both are PEM.
-pub struct Issued {
+pub struct IssuedCertificate {
     pub certificate: String,
     pub key: String,
 }
 
-impl Authority {
+impl CertificateAuthority {
     /// With its own certificate, for others to trust, and the key for [`Self::open`].
-    pub fn create(expires: SystemTime) -> Result<(Self, Issued), SetupError> {
+    pub fn create(expires: SystemTime) -> Result<(Self, IssuedCertificate), SetupError> {
         let (key, params) = (KeyPair::generate()?, until(own_params(), expires));
-        let own = Issued { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() };
+        let own = IssuedCertificate { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() };
         Ok((Self(Issuer::new(params, key)), own))
     }
 
@@ -46,14 +46,14 @@ impl Authority {
     }
 
     /// A certificate with the subject `CN=name`. With `hosts`, which are names or addresses, it can also serve.
-    pub fn issue(&self, name: &str, hosts: &[String], expires: SystemTime) -> Result<Issued, SetupError> {
+    pub fn issue(&self, name: &str, hosts: &[String], expires: SystemTime) -> Result<IssuedCertificate, SetupError> {
         let (key, mut params) = (KeyPair::generate()?, until(CertificateParams::new(hosts)?, expires));
         params.distinguished_name = common_name(name);
         params.use_authority_key_identifier_extension = true;
         params.key_usages = vec![KeyUsagePurpose::DigitalSignature];
         params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ClientAuth];
         params.extended_key_usages.extend((!hosts.is_empty()).then_some(ExtendedKeyUsagePurpose::ServerAuth));
-        Ok(Issued { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
+        Ok(IssuedCertificate { certificate: params.signed_by(&key, &self.0)?.pem(), key: key.serialize_pem() })
     }
 }
 

@@ -11,7 +11,7 @@ use raftsman_metadata::settings::{
 };
 
 use crate::audit::Audit;
-use crate::{Entrance, Identity, Principal, SetupError};
+use crate::{Identity, ListenerSecurity, Principal, SetupError};
 
 const CLASS: &str = "StandardAuthorizer";
 const KAFKA_PACKAGE: &str = "org.apache.kafka.metadata.authorizer.";
@@ -75,9 +75,10 @@ impl Authorizer {
     }
 
     /// Tells it by which listeners its superusers can get in.
-    pub fn behind(self, clients: &[Arc<Entrance>], admin: &Entrance) -> Self {
+    pub fn with_listeners(self, clients: &[Arc<ListenerSecurity>], admin: &ListenerSecurity) -> Self {
         let gets_in = |superuser: &Principal| {
-            let by_client = |client: &Arc<Entrance>| client.mechanisms().is_empty() && client.can_identify(superuser);
+            let by_client =
+                |client: &Arc<ListenerSecurity>| client.mechanisms().is_empty() && client.can_identify(superuser);
             clients.iter().any(by_client) || admin.can_identify(superuser) && !admin.needs_login(superuser, &self)
         };
         Self { superuser_needs_no_password: self.superusers.iter().any(gets_in), ..self }
@@ -97,7 +98,7 @@ impl Authorizer {
     }
 
     /// Whether ACLs have any say over this principal.
-    pub fn binds(&self, principal: &Principal) -> bool {
+    pub fn restricts(&self, principal: &Principal) -> bool {
         self.is_on && !self.is_superuser(principal)
     }
 
@@ -106,7 +107,7 @@ impl Authorizer {
     }
 
     pub fn access<'a>(&'a self, acls: &'a Acls, identity: &'a Identity) -> Access<'a> {
-        Access { authorizer: self, acls, identity, is_unrestricted: !self.binds(&identity.principal) }
+        Access { authorizer: self, acls, identity, is_unrestricted: !self.restricts(&identity.principal) }
     }
 }
 

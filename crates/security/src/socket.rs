@@ -25,7 +25,7 @@ enum Layer {
 
 /// What a connection carries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Speech {
+pub enum AppProtocol {
     Kafka,
     Http,
 }
@@ -59,9 +59,9 @@ impl Socket {
     }
 
     /// Tells gRPC from Kafka's protocol by the first byte.
-    pub async fn speech(&mut self) -> io::Result<Speech> {
+    pub async fn detect_protocol(&mut self) -> io::Result<AppProtocol> {
         let first = self.peek().await?.ok_or(io::ErrorKind::UnexpectedEof)?;
-        Ok(if first == HTTP2_FIRST_BYTE { Speech::Http } else { Speech::Kafka })
+        Ok(if first == HTTP2_FIRST_BYTE { AppProtocol::Http } else { AppProtocol::Kafka })
     }
 
     /// From now on it is the current runtime that watches it, and not the one that accepted it.

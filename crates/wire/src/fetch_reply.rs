@@ -5,11 +5,11 @@ use std::io;
 use bytes::BufMut;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::StrBytes;
-use raftsman_ids::{LeaderEpoch, NodeId, Offset, ProducerId};
+use raftsman_ids::{LeaderEpoch, NodeId, Offset, ProducerId, Removals};
 use uuid::Uuid;
 
-use crate::replica_tags::{AWAITS_SYNCS_TAG, EPOCH_START_TAG, REMOVALS_TAG};
-use crate::{FileRange, Outbox, Removals};
+use crate::replica_tags::{AWAITS_SYNCS_TAG, EPOCH_START_TAG, REMOVALS_TAG, encode_removals};
+use crate::{FileRange, Outbox};
 
 const DIVERGING_EPOCH_TAG: usize = 0;
 const CURRENT_LEADER_TAG: usize = 1;
@@ -181,7 +181,7 @@ impl Format {
             put_tagged(out, EPOCH_START_TAG as usize, &[&offset.0.to_be_bytes()]);
         }
         if let Some(removals) = removals {
-            put_tagged(out, REMOVALS_TAG as usize, &[removals.encode().as_flattened()]);
+            put_tagged(out, REMOVALS_TAG as usize, &[encode_removals(removals).as_flattened()]);
         }
         if *awaits_syncs {
             put_tagged(out, AWAITS_SYNCS_TAG as usize, &[]);

@@ -19,7 +19,7 @@ pub use fetch_reply::{
 pub use frame::{FrameError, FrameReader};
 pub use outbox::{FileRange, Outbox};
 pub use replica_tags::{
-    Removals, awaits_syncs, epoch_start, reached_epoch, removals, set_reached_epoch, set_synced_end, synced_end,
+    awaits_syncs, epoch_start, reached_epoch, removals, set_reached_epoch, set_synced_end, synced_end,
 };
 pub use request::{DecodeError, Request};
 pub use shape::ShapeError;

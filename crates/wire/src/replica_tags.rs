@@ -6,7 +6,7 @@
 
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::messages::fetch_response::PartitionData;
-use raftsman_ids::{LeaderEpoch, Offset};
+use raftsman_ids::{LeaderEpoch, Offset, Removals};
 
 // Kafka numbers its tags from 0, so these are far from any that it will assign.
 const REACHED_EPOCH_TAG: i32 = 10_000;
@@ -46,20 +46,11 @@ pub fn awaits_syncs(partition: &PartitionData) -> bool {
     partition.unknown_tagged_fields.contains_key(&AWAITS_SYNCS_TAG)
 }
 
-/// The tombstones and markers that the leader lacks. It is sent only to a follower whose log ends below one (rule 15).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Removals {
-    pub end: Offset,
-    pub id: u64,
-    pub compacted_end: Offset,
+pub(crate) fn encode_removals(removals: &Removals) -> [[u8; 8]; 3] {
+    [removals.end.0.to_be_bytes(), removals.id.to_be_bytes(), removals.compacted_end.0.to_be_bytes()]
 }
 
-impl Removals {
-    pub(crate) fn encode(self) -> [[u8; 8]; 3] {
-        [self.end.0.to_be_bytes(), self.id.to_be_bytes(), self.compacted_end.0.to_be_bytes()]
-    }
-}
-
+/// The tombstones and markers that the leader lacks. They are sent only to a follower whose log ends below one.
 pub fn removals(partition: &PartitionData) -> Option<Removals> {
     let (&[end, id, compacted_end], []) = partition.unknown_tagged_fields.get(&REMOVALS_TAG)?.as_chunks() else {
         return None;

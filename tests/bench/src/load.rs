@@ -15,7 +15,7 @@ use kafka_protocol::messages::{ApiKey, RequestHeader};
 use kafka_protocol::protocol::Encodable;
 use raftsman_ids::Timestamp;
 use raftsman_records::{BatchBuilder, Batches, Codec};
-use raftsman_security::{Socket, Speech};
+use raftsman_security::{AppProtocol, Socket};
 use raftsman_tests::Client;
 use raftsman_tests::requests::{self, ALL, FETCH_BY_NAME};
 use raftsman_wire::FrameReader;
@@ -97,7 +97,8 @@ impl Load {
         let (mut streams, runtime) = (Vec::new(), Builder::new_current_thread().enable_all().build().unwrap());
         for (partition, leader) in (0..self.partitions).zip(leader_addresses(cluster, topic)) {
             let frame = frame(&topic.name, partition, batch.clone());
-            let connect = |_| runtime.block_on(cluster.pass.connect(leader, Speech::Kafka)).expect("cannot connect");
+            let connect =
+                |_| runtime.block_on(cluster.pass.connect(leader, AppProtocol::Kafka)).expect("cannot connect");
             streams.extend((0..self.connections).map(connect).map(|socket| (socket, frame.clone())));
         }
         // After the correlation id, the count of topics, the name, the count of partitions and the index.

@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError::{FetchSessionIdNotFound, SecurityDisabled, TopicAuthorizationFailed};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::*;
-use raftsman_security::Protocol;
+use raftsman_security::SecurityProtocol;
 use raftsman_tests::requests::{self, ALL, FETCH_BY_NAME, batch};
 use raftsman_tests::{Client, Cluster};
 
@@ -12,7 +12,7 @@ use crate::running;
 
 /// Topics `a-open`, `b-closed` and `c-open`, and a client that may use those that are open.
 fn with_ann() -> (Cluster, Client) {
-    let (cluster, _) = secured(1, Protocol::SaslPlaintext, &[]);
+    let (cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &[]);
     ["a-open", "b-closed", "c-open"].iter().for_each(|name| cluster.create_topic(name, "1", &[]));
     let ann = add_user(&cluster, "ann");
     let acls = [

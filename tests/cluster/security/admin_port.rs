@@ -7,7 +7,7 @@ use anyhow::Context;
 use raftsman_rpc::admin::topic_service_client::TopicServiceClient;
 use raftsman_rpc::admin::user_service_client::UserServiceClient;
 use raftsman_rpc::admin::{DeleteUserRequest, ListTopicsRequest, SetPasswordRequest};
-use raftsman_security::Protocol;
+use raftsman_security::SecurityProtocol;
 use raftsman_security::sasl::Mechanism;
 use raftsman_tests::{Certifier, Cluster, Pass, http, until, until_eq};
 use tonic::{Code, Response};
@@ -17,7 +17,7 @@ use crate::{assert_contains, planned, running};
 
 #[test]
 fn a_login_or_a_certificate_gets_in_and_a_wrong_one_does_not() {
-    let (cluster, certifier) = secured(1, Protocol::SaslSsl, &[]);
+    let (cluster, certifier) = secured(1, SecurityProtocol::SaslSsl, &[]);
     let (node, bare) = (&cluster[1], cluster.pass().anonymous());
     let status = |pass: &Pass| http::send(node.admin_address(), pass, "GET /metrics HTTP/1.0").ok().map(|it| it.status);
     let login = |user, password| status(&bare.clone().with_login(Mechanism::Plain, user, password));
@@ -36,7 +36,7 @@ fn a_login_or_a_certificate_gets_in_and_a_wrong_one_does_not() {
 
 #[test]
 fn an_open_connection_does_not_keep_an_old_password_in_force() {
-    let (cluster, _) = secured(1, Protocol::SaslPlaintext, &[]);
+    let (cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &[]);
     let (ann, first) = (cluster[1].admin_as(&add_user(&cluster, "ann")), cluster[1].admin());
     let codes = ann.call(async |channel| {
         let (mut topics, mut users) = (TopicServiceClient::new(channel), UserServiceClient::new(first.channel()));
@@ -57,7 +57,7 @@ fn an_open_connection_does_not_keep_an_old_password_in_force() {
 
 #[test]
 fn a_watch_ends_with_the_right_to_it() {
-    let (cluster, _) = secured(1, Protocol::SaslPlaintext, &[]);
+    let (cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &[]);
     let ann = add_user(&cluster, "ann");
     add_acls(&cluster, &["allow ann Describe cluster"]);
     let mut watch = cluster.spawn_as(&ann, "cluster watch --recent 1");
@@ -70,7 +70,7 @@ fn a_watch_ends_with_the_right_to_it() {
 
 #[test]
 fn a_node_that_cannot_catch_up_trusts_no_stored_password() {
-    let (mut cluster, certifier) = secured(2, Protocol::SaslSsl, &[]);
+    let (mut cluster, certifier) = secured(2, SecurityProtocol::SaslSsl, &[]);
     [1, 2].into_iter().for_each(|id| cluster[id].kill());
     cluster[1].spawn();
     let operator = cluster.pass().anonymous().with_certificate(certifier.issue("operator", &[]));
@@ -81,7 +81,7 @@ fn a_node_that_cannot_catch_up_trusts_no_stored_password() {
 #[test]
 fn the_admin_port_is_not_left_open_beside_a_listener_that_needs_a_certificate() {
     let mut cluster = planned(1, &["listener.name.plaintext.ssl.client.auth=required"]);
-    cluster.secure(Protocol::Ssl);
+    cluster.secure(SecurityProtocol::Ssl);
     cluster[1].spawn();
     assert_contains(&cluster[1].wait_for_failure(), "listener.name.admin.ssl.client.auth=required");
 }
@@ -107,7 +107,7 @@ fn a_strangers_web_page_can_neither_read_the_console_nor_call_the_api() {
 #[test]
 fn the_admin_port_can_ask_for_both_a_certificate_and_a_login() {
     let mut cluster = planned(1, &["listener.name.admin.ssl.client.auth=required"]);
-    let certificate = cluster.secure(Protocol::SaslSsl).issue("ann", &[]);
+    let certificate = cluster.secure(SecurityProtocol::SaslSsl).issue("ann", &[]);
     cluster[1].start();
     let passes = [cluster.pass(), cluster.pass().with_certificate(certificate)];
     assert_eq!(passes.map(|pass| cluster[1].get_as(&pass, "/metrics").status), [401, 200]);
@@ -121,7 +121,7 @@ fn the_admin_port_asks_for_no_less_than_every_client_listener_does() {
         (&["listener.name.plaintext.ssl.client.auth=required"], [401, 401]),
     ] {
         let mut cluster = planned(1, settings);
-        let certificate = cluster.secure(Protocol::SaslSsl).issue("ann", &[]);
+        let certificate = cluster.secure(SecurityProtocol::SaslSsl).issue("ann", &[]);
         cluster[1].start();
         let passes = [cluster.pass().anonymous().with_certificate(certificate), cluster.pass()];
         assert_eq!(passes.map(|pass| cluster[1].get_as(&pass, "/topics").status), expected, "{settings:?}");
@@ -131,7 +131,7 @@ fn the_admin_port_asks_for_no_less_than_every_client_listener_does() {
 #[test]
 fn a_clients_certificate_does_not_open_a_controller() {
     let mut cluster = planned(1, &[]);
-    let certifier = cluster.secure(Protocol::SaslSsl);
+    let certifier = cluster.secure(SecurityProtocol::SaslSsl);
     cluster[1].flag("--roles", "controller").start();
     let passes =
         ["ann", "operator"].map(|name| cluster.pass().anonymous().with_certificate(certifier.issue(name, &[])));

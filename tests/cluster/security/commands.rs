@@ -2,7 +2,7 @@
 
 use std::fs;
 
-use raftsman_security::Protocol;
+use raftsman_security::SecurityProtocol;
 use raftsman_security::sasl::Mechanism;
 use raftsman_tests::{Certifier, Pass, until_eq};
 
@@ -11,7 +11,7 @@ use crate::{assert_contains, planned};
 
 #[test]
 fn a_new_user_can_do_what_its_acls_allow_by_each_mechanism() {
-    let (cluster, _) = secured(1, Protocol::SaslSsl, &[]);
+    let (cluster, _) = secured(1, SecurityProtocol::SaslSsl, &[]);
     cluster.create_topic("orders", "1", &[]);
     fs::write(cluster.path("password"), "\u{feff}ann secret \r\n\r\n").unwrap();
     cluster.run("user create ann --new-password-file password");
@@ -44,7 +44,7 @@ fn a_new_user_can_do_what_its_acls_allow_by_each_mechanism() {
 
 #[test]
 fn a_command_that_cannot_get_in_says_why() {
-    let (cluster, certifier) = secured(1, Protocol::SaslSsl, &[]);
+    let (cluster, certifier) = secured(1, SecurityProtocol::SaslSsl, &[]);
     cluster.create_topic("t", "1", &[]);
     let stranger = Certifier::create(cluster.path("stranger")).own_certificate();
     let says = |pass: &Pass, cause: &str| {
@@ -71,7 +71,7 @@ fn the_files_of_certs_secure_a_node_and_name_its_clients() {
     assert!(kept() == before);
 
     let (own, authorities) = (cluster.path("tls/node.pem"), cluster.path("tls/ca.pem"));
-    cluster.secure(Protocol::Ssl);
+    cluster.secure(SecurityProtocol::Ssl);
     cluster[1].flag("--set", format!("ssl.keystore.location={}", own.display()));
     cluster[1].flag("--set", format!("ssl.truststore.location={}", authorities.display()));
     cluster[1].start();

@@ -6,7 +6,7 @@ use std::io;
 
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
-use raftsman_security::Protocol;
+use raftsman_security::SecurityProtocol;
 use raftsman_tests::requests::{self, ALL, BROKER, LATEST, TOPIC, batch, text};
 use raftsman_tests::{Client, Cluster, Pass, Transactor};
 
@@ -201,7 +201,7 @@ fn furnish(cluster: &Cluster) -> Vec<Probe> {
 
 #[test]
 fn the_anonymous_and_the_unprivileged_are_refused_and_change_nothing() {
-    let (cluster, certifier) = secured(1, Protocol::Ssl, &[]);
+    let (cluster, certifier) = secured(1, SecurityProtocol::Ssl, &[]);
     let probes = furnish(&cluster);
     add_acls(&cluster, &["allow CN=ann Read topic other", "allow CN=ann All group other", "allow bob All topic *"]);
     let (before, anonymous) = (state(&cluster), cluster.pass().anonymous());
@@ -217,7 +217,7 @@ fn the_anonymous_and_the_unprivileged_are_refused_and_change_nothing() {
 
 #[test]
 fn each_right_is_needed_and_together_they_are_enough() {
-    let (cluster, certifier) = secured(1, Protocol::Ssl, &[]);
+    let (cluster, certifier) = secured(1, SecurityProtocol::Ssl, &[]);
     let probes = furnish(&cluster);
     for (probe, lacking, pass) in callers_short_of_a_right(&cluster, &certifier, &probes, |probe| probe.needs) {
         let mut client = cluster[1].client_as(&pass).unwrap();
@@ -227,7 +227,7 @@ fn each_right_is_needed_and_together_they_are_enough() {
 
 #[test]
 fn before_a_login_only_the_handshake_is_answered() {
-    let (cluster, _) = secured(1, Protocol::SaslPlaintext, &["connection.failed.authentication.delay.ms=0"]);
+    let (cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &["connection.failed.authentication.delay.ms=0"]);
     let (probes, before) = (furnish(&cluster), state(&cluster));
     let is_answered = |probe: &&Probe| {
         probe

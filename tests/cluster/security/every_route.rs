@@ -12,7 +12,7 @@ use raftsman_rpc::admin::topic_service_client::TopicServiceClient as Topics;
 use raftsman_rpc::admin::transaction_service_client::TransactionServiceClient as Transactions;
 use raftsman_rpc::admin::user_service_client::UserServiceClient as Users;
 use raftsman_rpc::admin::*;
-use raftsman_security::Protocol;
+use raftsman_security::SecurityProtocol;
 use raftsman_tests::{Cluster, Node, Pass, http};
 use tonic::Code;
 
@@ -174,7 +174,7 @@ fn every_method_and_route_has_a_probe() {
 
 #[test]
 fn the_anonymous_and_the_unprivileged_are_refused_and_change_nothing() {
-    let (cluster, certifier) = secured(1, Protocol::Ssl, &[]);
+    let (cluster, certifier) = secured(1, SecurityProtocol::Ssl, &[]);
     hide_things(&cluster);
     add_acls(&cluster, &["allow CN=ann All topic else", "allow CN=ann All group else", "allow bob All topic *"]);
     let (before, anonymous) = (state(&cluster), cluster.pass().anonymous());
@@ -188,7 +188,7 @@ fn the_anonymous_and_the_unprivileged_are_refused_and_change_nothing() {
 
 #[test]
 fn each_right_is_needed_and_together_they_are_enough() {
-    let (cluster, certifier) = secured(1, Protocol::Ssl, &[]);
+    let (cluster, certifier) = secured(1, SecurityProtocol::Ssl, &[]);
     hide_things(&cluster);
     for (probe, lacking, pass) in callers_short_of_a_right(&cluster, &certifier, &probes(), |probe| probe.needs) {
         probe.expect(&cluster, &pass, lacking.is_none(), &format!("one who lacks {lacking:?}"));
@@ -198,7 +198,7 @@ fn each_right_is_needed_and_together_they_are_enough() {
 /// With ACLs off, so that only the login stands in the way.
 #[test]
 fn without_a_login_only_the_public_routes_are_answered() {
-    let (cluster, _) = secured(1, Protocol::SaslSsl, &["authorizer.class.name="]);
+    let (cluster, _) = secured(1, SecurityProtocol::SaslSsl, &["authorizer.class.name="]);
     let anonymous = cluster.pass().anonymous();
     for probe in probes() {
         assert_eq!((probe.send)(&cluster[1], &anonymous), Outcome::Unidentified, "{}", probe.name);

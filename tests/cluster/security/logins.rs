@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialDeletion;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::*;
-use raftsman_security::Protocol;
+use raftsman_security::SecurityProtocol;
 use raftsman_security::sasl::Mechanism;
 use raftsman_tests::requests::{self, ALL, BROKER, batch, text};
 use raftsman_tests::{Certifier, Client, Cluster, Pass, entries, until, until_eq};
@@ -23,7 +23,7 @@ fn gets_in(address: std::net::SocketAddr, pass: &Pass) -> bool {
 
 #[test]
 fn records_are_replicated_and_read_over_tls_and_users_outlast_a_failover() {
-    let (mut cluster, _) = secured(3, Protocol::SaslSsl, &[]);
+    let (mut cluster, _) = secured(3, SecurityProtocol::SaslSsl, &[]);
     cluster.create_topic("t", "2:3:1", &["min.insync.replicas=2"]);
     let ann = add_user(&cluster, "ann");
     add_acls(&cluster, &["allow ann Write topic t", "allow ann Read topic t"]);
@@ -40,7 +40,7 @@ fn records_are_replicated_and_read_over_tls_and_users_outlast_a_failover() {
 
 #[test]
 fn a_wrong_password_and_an_unknown_user_are_told_the_same_and_no_secret_is_shown() {
-    let (cluster, _) = secured(1, Protocol::SaslPlaintext, &[]);
+    let (cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &[]);
     add_user(&cluster, "ann");
     for mechanism in Mechanism::ALL {
         let attempt = |user, password| cluster[1].client_as(&Pass::default().with_login(mechanism, user, password));
@@ -62,7 +62,7 @@ fn a_wrong_password_and_an_unknown_user_are_told_the_same_and_no_secret_is_shown
 
 #[test]
 fn a_new_password_holds_at_once_and_through_a_restart_and_a_deleted_user_is_cut_off() {
-    let (mut cluster, _) = secured(1, Protocol::SaslPlaintext, &[]);
+    let (mut cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &[]);
     let (ann, first) = (add_user(&cluster, "ann"), cluster.pass());
     let mut connected = cluster[1].client_as(&ann).unwrap();
     let deletions = [1, 2].map(|code| ScramCredentialDeletion::default().with_name(text("ann")).with_mechanism(code));
@@ -81,7 +81,7 @@ fn a_new_password_holds_at_once_and_through_a_restart_and_a_deleted_user_is_cut_
 
 #[test]
 fn a_password_that_one_mechanism_has_replaced_opens_nothing_that_was_not_set_on_its_own() {
-    let (cluster, _) = secured(1, Protocol::SaslPlaintext, &[]);
+    let (cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &[]);
     let mut admin = cluster[1].client();
     let mut set = |password, index| {
         let mut request = set_password("admin", password);
@@ -105,7 +105,7 @@ fn a_password_that_one_mechanism_has_replaced_opens_nothing_that_was_not_set_on_
 #[test]
 fn the_bootstrap_user_can_be_deleted_once_there_is_another_superuser_and_stays_deleted() {
     // No listener asks for a certificate, so the second is of no use.
-    let (mut cluster, _) = secured(1, Protocol::SaslPlaintext, &["super.users=User:ops;User:CN=operator"]);
+    let (mut cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &["super.users=User:ops;User:CN=operator"]);
     assert_contains(&cluster.try_run("user delete admin").unwrap_err(), "the only superuser");
     let deletions = [1, 2].map(|code| ScramCredentialDeletion::default().with_name(text("admin")).with_mechanism(code));
     let deletion = AlterUserScramCredentialsRequest::default().with_deletions(deletions.into());
@@ -135,7 +135,7 @@ fn before_a_login_frames_are_small_and_time_is_short() {
         stream.write_all(sent).unwrap();
         stream.read_to_end(&mut Vec::new()).unwrap()
     };
-    let (cluster, _) = secured(1, Protocol::SaslPlaintext, &["connection.login.timeout.ms=600000"]);
+    let (cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &["connection.login.timeout.ms=600000"]);
     assert_eq!(closes(&cluster, &20_000_i32.to_be_bytes()), 0);
     assert_contains(&cluster[1].log(), "a frame announces 20000 bytes, and the limit is 16384");
 
@@ -154,7 +154,7 @@ fn before_a_login_frames_are_small_and_time_is_short() {
 
 #[test]
 fn a_client_is_told_which_mechanisms_there_are_and_may_send_bare_tokens_after_version_0() {
-    let (cluster, _) = secured(1, Protocol::SaslPlaintext, &["sasl.enabled.mechanisms=PLAIN"]);
+    let (cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &["sasl.enabled.mechanisms=PLAIN"]);
     let mut client = cluster[1].client_as(&Pass::default()).unwrap();
     let offer = client.call(&SaslHandshakeRequest::default().with_mechanism(text("SCRAM-SHA-256")));
     assert_eq!(
@@ -181,7 +181,7 @@ fn a_client_is_told_which_mechanisms_there_are_and_may_send_bare_tokens_after_ve
 
 #[test]
 fn a_certificate_names_its_client_if_it_is_trusted_and_current() {
-    let (cluster, certifier) = secured(1, Protocol::Ssl, &["ssl.client.auth=required"]);
+    let (cluster, certifier) = secured(1, SecurityProtocol::Ssl, &["ssl.client.auth=required"]);
     let (stranger, bare) = (Certifier::create(cluster.path("stranger")), cluster.pass().anonymous());
     let showing = |certificate| bare.clone().with_certificate(certificate);
     for refused in [
@@ -203,7 +203,7 @@ fn a_certificate_names_its_client_if_it_is_trusted_and_current() {
 
 #[test]
 fn the_peer_listener_lets_in_only_nodes() {
-    let (cluster, certifier) = secured(1, Protocol::SaslSsl, &[]);
+    let (cluster, certifier) = secured(1, SecurityProtocol::SaslSsl, &[]);
     let (stranger, bare) = (Certifier::create(cluster.path("stranger")), cluster.pass().anonymous());
     let showing = |certificate| bare.clone().with_certificate(certificate);
     assert!(gets_in(cluster[1].peer_address(), &showing(cluster.path("certificates/node.pem"))));
@@ -216,7 +216,7 @@ fn the_peer_listener_lets_in_only_nodes() {
 
 #[test]
 fn silent_strangers_on_the_peer_listener_make_room_for_nodes() {
-    let (cluster, _) = secured(1, Protocol::SaslSsl, &["connection.login.timeout.ms=600000"]);
+    let (cluster, _) = secured(1, SecurityProtocol::SaslSsl, &["connection.login.timeout.ms=600000"]);
     let mut strangers = Vec::from_iter((0..200).map(|_| TcpStream::connect(cluster[1].peer_address()).unwrap()));
     strangers[0].set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
     assert_eq!(strangers[0].read(&mut [0]).unwrap(), 0);
@@ -226,7 +226,7 @@ fn silent_strangers_on_the_peer_listener_make_room_for_nodes() {
 
 #[test]
 fn renewed_certificates_are_taken_up_and_damaged_ones_are_not() {
-    let (cluster, _) = secured(1, Protocol::SaslSsl, &[]);
+    let (cluster, _) = secured(1, SecurityProtocol::SaslSsl, &[]);
     let (node, own, mut connected) = (&cluster[1], cluster.path("certificates/node.pem"), cluster[1].client());
     std::fs::write(&own, "half a file").unwrap();
     until_eq(|| node.log().contains("listener PLAINTEXT keeps the certificates that it has"), true);

@@ -11,7 +11,7 @@ mod walk;
 use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;
 use kafka_protocol::messages::create_acls_request::AclCreation;
 use kafka_protocol::messages::{AlterUserScramCredentialsRequest, CreateAclsRequest, DescribeAclsRequest};
-use raftsman_security::Protocol;
+use raftsman_security::SecurityProtocol;
 use raftsman_security::sasl::Mechanism;
 use raftsman_tests::requests::text;
 use raftsman_tests::{Certifier, Cluster, Pass};
@@ -20,7 +20,7 @@ use ring::pbkdf2;
 use crate::planned;
 
 /// Running, as [`Cluster::secure`] leaves it.
-pub(crate) fn secured(voters: i32, protocol: Protocol, settings: &[&str]) -> (Cluster, Certifier) {
+pub(crate) fn secured(voters: i32, protocol: SecurityProtocol, settings: &[&str]) -> (Cluster, Certifier) {
     let mut cluster = planned(voters, settings);
     let certifier = cluster.secure(protocol);
     cluster.start();

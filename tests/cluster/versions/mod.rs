@@ -10,7 +10,7 @@ use std::collections::BTreeSet;
 
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
 use kafka_protocol::protocol::Request;
-use raftsman_security::Protocol;
+use raftsman_security::SecurityProtocol;
 use raftsman_tests::requests::{self, ALL, batch};
 use raftsman_tests::{Client, Cluster};
 
@@ -84,7 +84,7 @@ fn of_administration() {
 
 #[test]
 fn of_security() {
-    run_on(&secured(1, Protocol::SaslPlaintext, &[]).0, security::CHECKS);
+    run_on(&secured(1, SecurityProtocol::SaslPlaintext, &[]).0, security::CHECKS);
 }
 
 #[test]

@@ -7,7 +7,8 @@ use std::time::Duration;
 
 use raftsman_ids::{ProducerEpoch, ProducerId, Timestamp};
 use raftsman_records::{
-    Batch, BatchBuilder, Batches, Codec, Header, Malformed, NO_TIMESTAMP, Producer, Rules, TimestampType, admit,
+    Batch, BatchBuilder, Batches, Codec, Header, Malformed, NO_TIMESTAMP, Producer, TimestampType, ValidationRules,
+    validate,
 };
 
 use crate::input::Input;
@@ -18,7 +19,7 @@ pub fn check(input: &[u8]) {
     let rules = rules(&mut input);
     let sent = pack(input);
     let read: Vec<_> = Batches::new(&sent).map(|batch| Contents::of(&batch?)).collect();
-    let Ok(admitted) = admit(sent.into(), &rules, NOW) else { return };
+    let Ok(admitted) = validate(sent.into(), &rules, NOW) else { return };
     let [Ok(sent)] = &read[..] else { panic!("admitted, though it reads as {read:?}") };
 
     let bytes = [admitted.header().as_bytes(), admitted.body()].concat();
@@ -44,9 +45,9 @@ pub fn check(input: &[u8]) {
 
 const NOW: Timestamp = Timestamp(1_000_000);
 
-fn rules(input: &mut Input<'_>) -> Rules {
+fn rules(input: &mut Input<'_>) -> ValidationRules {
     let spans = [Duration::MAX, Duration::from_secs(1), Duration::ZERO];
-    Rules {
+    ValidationRules {
         codec: Codec::ALL.get(usize::from(input.byte() % 8)).copied(),
         max_batch_bytes: input.pick(&[1 << 20, 200, 100]),
         timestamp_type: input.pick(&[TimestampType::CreateTime, TimestampType::LogAppendTime]),

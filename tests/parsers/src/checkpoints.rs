@@ -3,7 +3,7 @@
 use std::fs;
 
 use raftsman_ids::{Offset, TopicPartition};
-use raftsman_log::Checkpoint;
+use raftsman_log::OffsetCheckpoint;
 
 use crate::{scratch_directory, within_memory};
 
@@ -13,10 +13,10 @@ pub fn check(input: &[u8]) {
     let path = directory.path().join("cleaner-offset-checkpoint");
     let read = |contents: &[u8]| {
         fs::write(&path, contents).unwrap();
-        within_memory(FIXED_BYTES + MEMORY_FACTOR * contents.len(), || Checkpoint::read(&path))
+        within_memory(FIXED_BYTES + MEMORY_FACTOR * contents.len(), || OffsetCheckpoint::read(&path))
     };
 
-    let Checkpoint { offsets, garbled } = read(input);
+    let OffsetCheckpoint { offsets, garbled } = read(input);
     assert!(offsets.iter().all(|(partition, offset)| partition.index >= 0 && offset.0 >= 0), "{offsets:?}");
     assert!(garbled.iter().all(|reason| reason.bytes().all(|byte| matches!(byte, b' '..=b'~'))), "{garbled:?}");
 
@@ -24,8 +24,8 @@ pub fn check(input: &[u8]) {
     extended.insert(TopicPartition::parse("last-0").unwrap(), Offset(0));
     assert_eq!(read(&[input, b"\nlast 0 0"].concat()).offsets, extended);
 
-    Checkpoint::write(&path, offsets.iter().map(|(partition, offset)| (partition, *offset))).unwrap();
-    assert_eq!(Checkpoint::read(&path), Checkpoint { offsets, garbled: None });
+    OffsetCheckpoint::write(&path, offsets.iter().map(|(partition, offset)| (partition, *offset))).unwrap();
+    assert_eq!(OffsetCheckpoint::read(&path), OffsetCheckpoint { offsets, garbled: None });
 }
 
 const FIXED_BYTES: usize = 2 << 10;

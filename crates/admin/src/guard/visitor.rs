@@ -11,8 +11,8 @@ use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use raftsman_security::sasl::Failure;
-use raftsman_security::{Entrance, Identity, Principal, RememberedLogin};
+use raftsman_security::sasl::LoginError;
+use raftsman_security::{Identity, ListenerSecurity, Principal, RememberedLogin};
 use tokio::sync::Mutex;
 use tonic::Status;
 
@@ -23,7 +23,7 @@ use crate::console::Failed;
 /// The other end of a connection.
 #[derive(Clone)]
 pub(crate) struct Visitor {
-    entrance: Arc<Entrance>,
+    security: Arc<ListenerSecurity>,
     /// By its certificate, or else anonymous.
     identity: Identity,
     /// Held through the delay of a failure, so that HTTP/2's streams cannot guess side by side.
@@ -54,9 +54,9 @@ pub(crate) async fn identify(
 }
 
 impl Visitor {
-    pub(crate) fn new(entrance: Arc<Entrance>, identity: Identity) -> Self {
-        let is_let_in = AtomicBool::new(!entrance.needs_identity() || !identity.principal.is_anonymous()).into();
-        Self { entrance, identity, login: Arc::default(), is_let_in }
+    pub(crate) fn new(security: Arc<ListenerSecurity>, identity: Identity) -> Self {
+        let is_let_in = AtomicBool::new(!security.needs_identity() || !identity.principal.is_anonymous()).into();
+        Self { security, identity, login: Arc::default(), is_let_in }
     }
 
     /// Whether it has yet shown what the listener asks for.
@@ -65,24 +65,24 @@ impl Visitor {
     }
 
     async fn caller(&self, admin: Admin, authorization: Option<&HeaderValue>) -> Result<Caller, Status> {
-        let (mut identity, takes_logins) = (self.identity.clone(), !self.entrance.mechanisms().is_empty());
+        let (mut identity, takes_logins) = (self.identity.clone(), !self.security.mechanisms().is_empty());
         let login = authorization.filter(|_| takes_logins);
-        if identity.principal.is_anonymous() && self.entrance.needs_certificate() {
+        if identity.principal.is_anonymous() && self.security.needs_certificate() {
             return Err(Status::unauthenticated("the admin port needs a client certificate"));
         }
-        if login.is_none() && self.entrance.needs_login(&identity.principal, &admin.authorizer) {
+        if login.is_none() && self.security.needs_login(&identity.principal, &admin.authorizer) {
             return Err(Status::unauthenticated("the admin port needs a login"));
         }
         // Until a node is ready, it may have users and ACLs that the cluster has since dropped.
-        let is_decided_by_image = login.is_some() || admin.authorizer.binds(&identity.principal);
+        let is_decided_by_image = login.is_some() || admin.authorizer.restricts(&identity.principal);
         let image = if is_decided_by_image { admin.image().await? } else { admin.controller.image() };
         if let Some(header) = login {
             let unreadable = || Status::unauthenticated("the authorization header is not a login by HTTP Basic");
             let (user, password) = basic_login(header).ok_or_else(unreadable)?;
             let mut remembered = self.login.lock().await;
             if !remembered.check(&image, &user, &password).await {
-                let failure = Failure::of_credentials(&image, &user);
-                self.entrance.refuse_login(identity.host, failure.in_full()).await;
+                let failure = LoginError::of_credentials(&image, &user);
+                self.security.refuse_login(identity.host, failure.in_full()).await;
                 return Err(Status::unauthenticated(failure.to_string()));
             }
             identity.principal = Principal::named(&user);

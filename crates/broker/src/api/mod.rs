@@ -136,7 +136,7 @@ impl Caller {
     /// Where this caller can reach `node`: on the listener of the name that it came in on.
     pub(crate) fn address_of<'a>(&self, node: &'a raftsman_metadata::Node) -> Option<&'a Address> {
         match &self.origin {
-            Origin::Client(entrance) => node.listener(entrance.name()),
+            Origin::Client(security) => node.listener(security.name()),
             Origin::Peer => None,
         }
     }

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
 };
 use raftsman_controller::ClientKey;
 use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
-use raftsman_log::Found;
+use raftsman_log::TimestampAndOffset;
 
 use super::Call;
 use super::translate::{code, known_epoch, millis, repeats};
@@ -49,7 +49,7 @@ pub(super) async fn list_offsets(call: &Call<'_>, request: ListOffsetsRequest) -
                 .with_partition_index(asked.partition_index)
                 .with_error_code(code(&outcome));
             partitions.push(match outcome {
-                Ok(Some(Found { offset, timestamp, epoch })) => answer
+                Ok(Some(TimestampAndOffset { offset, timestamp, epoch })) => answer
                     .with_offset(offset.0)
                     .with_timestamp(timestamp.0)
                     .with_leader_epoch(if call.version < FIRST_LIST_WITH_EPOCH { -1 } else { epoch.0 }),
@@ -67,7 +67,7 @@ async fn look_up(
     asked: &ListOffsetsPartition,
     call: &Call<'_>,
     isolation: Isolation,
-) -> Result<Option<Found>, ResponseError> {
+) -> Result<Option<TimestampAndOffset>, ResponseError> {
     let (replica, epoch) = (view.replica_named(topic, asked.partition_index)?, known_epoch(asked.current_leader_epoch));
     match (asked.timestamp, call.version) {
         (LATEST, _) => {

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{
 };
 use raftsman_coordinator::transactions::{AddRequest, EndRequest, InitRequest};
 use raftsman_coordinator::{ProducerIdAndEpoch, partition_of};
-use raftsman_ids::{Outcome, ProducerEpoch, ProducerId, TopicPartition};
+use raftsman_ids::{ProducerEpoch, ProducerId, TopicPartition, TxnResult};
 use raftsman_metadata::{Image, OFFSETS_TOPIC};
 
 use super::Call;
@@ -115,7 +115,7 @@ pub(super) async fn end(call: &Call<'_>, request: EndTxnRequest) -> EndTxnRespon
     let end = EndRequest {
         id: &request.transactional_id,
         producer: identity(request.producer_id, request.producer_epoch),
-        outcome: if request.committed { Outcome::Commit } else { Outcome::Abort },
+        outcome: if request.committed { TxnResult::Commit } else { TxnResult::Abort },
         bumps_epoch: call.version >= FIRST_RENEWING_VERSION,
     };
     let outcome = call.node.transactions.end(&end, call.connected).await;

@@ -9,7 +9,7 @@ use raftsman_ids::{LeaderEpoch, Offset, TopicId};
 use raftsman_log::Slice;
 use raftsman_records::Codec;
 use raftsman_replication::Position;
-use raftsman_wire::{AbortedTransaction, EpochEnd, FetchedPartition, FileRange, Removals};
+use raftsman_wire::{AbortedTransaction, EpochEnd, FetchedPartition, FileRange};
 use uuid::Uuid;
 
 use crate::api::known_epoch;
@@ -105,11 +105,7 @@ impl Slot {
             }),
             epoch_start: reading.epoch_start,
             awaits_syncs: reading.awaits_syncs,
-            removals: reading.removals.map(|own| Removals {
-                end: own.end,
-                id: own.id,
-                compacted_end: own.compacted_end,
-            }),
+            removals: reading.removals,
             records: reading.records.map(ranges_of).unwrap_or_default(),
             ..blank
         }

@@ -10,7 +10,7 @@ use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, FetchResponse};
 use kafka_protocol::protocol::StrBytes;
 use raftsman_ids::NodeId;
 use raftsman_metadata::Address;
-use raftsman_security::Speech;
+use raftsman_security::AppProtocol;
 use raftsman_wire::Connection;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, sleep_until, timeout};
@@ -67,7 +67,7 @@ pub(super) async fn run(node: Arc<Node>, leader: NodeId, address: Address, inbox
 impl Fetcher {
     /// Runs one connection and its session, until it fails or nothing follows this leader any more.
     async fn converse(&mut self, address: &Address) -> io::Result<()> {
-        let connecting = self.node.controller.connector().connect(address, Speech::Kafka);
+        let connecting = self.node.controller.connector().connect(address, AppProtocol::Kafka);
         let mut connection = Connection::new(timeout(CONNECT_TIMEOUT, connecting).await??);
         let mut request = FetchRequest::default()
             .with_cluster_id(Some(StrBytes::from_string(self.node.cluster_id.clone())))

@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
-use raftsman_ids::{LeaderEpoch, NodeId, Offset};
-use raftsman_log::{Removals, ReplicateError};
+use raftsman_ids::{LeaderEpoch, NodeId, Offset, Removals};
+use raftsman_log::ReplicateError;
 use raftsman_metadata::INTERNAL_TOPICS;
 use raftsman_replication::{Divergence, Position};
 use tracing::{error, info};
@@ -81,7 +81,6 @@ impl Replica {
             return Ok(None);
         }
         let removals = raftsman_wire::removals(reply);
-        let removals = removals.map(|told| Removals { end: told.end, id: told.id, compacted_end: told.compacted_end });
         if let Some(follow_up) = self.check_continuity(state, asked, removals)? {
             return Ok(Some(follow_up));
         }

@@ -7,7 +7,7 @@ use kafka_protocol::ResponseError;
 use raftsman_controller::decide::IsrChange;
 use raftsman_ids::{LeaderEpoch, Offset, ProducerId, Timestamp};
 use raftsman_log::{AppendError, Appended, Log, SequenceError};
-use raftsman_records::{Admitted, Producer};
+use raftsman_records::{Producer, ValidatedBatch};
 use raftsman_replication::IsrProposal;
 
 use super::{Acknowledgement, Clearance, News, Replica, Role, State};
@@ -44,7 +44,7 @@ impl Replica {
     /// Appends a producer's batch (rule 2). A transactional one comes with a clearance.
     pub(crate) fn write(
         self: &Arc<Self>,
-        batch: &Admitted,
+        batch: &ValidatedBatch,
         clearance: Option<Clearance>,
         acks: Acks,
         now: Timestamp,
@@ -72,7 +72,7 @@ impl Replica {
         Ok(Written { appended, log_start: state.log.start_offset(), acknowledgement })
     }
 
-    fn check_room(&self, state: &State, batch: &Admitted, now: Timestamp) -> Result<(), WriteError> {
+    fn check_room(&self, state: &State, batch: &ValidatedBatch, now: Timestamp) -> Result<(), WriteError> {
         let refuse = |code, message: String| Err(WriteError::new(code, message));
         if !self.services.space.admits(batch.header().size(), now) {
             let message = format!(
@@ -91,7 +91,11 @@ impl Replica {
     }
 
     /// Appends a coordinator's batch, if the replica still leads the epoch that the coordinator loaded. Returns its end.
-    pub(crate) fn write_in_epoch(self: &Arc<Self>, batch: &Admitted, epoch: LeaderEpoch) -> Result<Offset, WriteError> {
+    pub(crate) fn write_in_epoch(
+        self: &Arc<Self>,
+        batch: &ValidatedBatch,
+        epoch: LeaderEpoch,
+    ) -> Result<Offset, WriteError> {
         let state = &mut *self.state.lock();
         state.leader(Some(epoch))?;
         Ok(self.append_batch(state, batch, self.services.clock.now())?.end_offset)
@@ -110,7 +114,7 @@ impl Replica {
     fn append_batch(
         self: &Arc<Self>,
         state: &mut State,
-        batch: &Admitted,
+        batch: &ValidatedBatch,
         now: Timestamp,
     ) -> Result<Appended, WriteError> {
         let appended = self.append(state, |log, epoch| log.append(batch, epoch, now))?;
@@ -195,7 +199,7 @@ impl From<SequenceError> for WriteError {
         let code = match error {
             SequenceError::OutOfOrder { .. } => ResponseError::OutOfOrderSequenceNumber,
             SequenceError::OldEpoch { .. } => ResponseError::InvalidProducerEpoch,
-            SequenceError::OutsideTransaction(_) | SequenceError::NotCleared(_) => ResponseError::InvalidTxnState,
+            SequenceError::OutsideTransaction(_) | SequenceError::NotVerified(_) => ResponseError::InvalidTxnState,
         };
         Self { code, message: Some(error.to_string()) }
     }

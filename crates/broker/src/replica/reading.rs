@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kafka_protocol::ResponseError;
-use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, Timestamp};
-use raftsman_log::{AbortedIndex, ConsumerRead, Found, Log, LogError, LookupJob, Read, Removals, Slice};
+use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, Removals, Timestamp};
+use raftsman_log::{AbortedIndex, ConsumerRead, Log, LogError, LookupJob, Read, Slice, TimestampAndOffset};
 use raftsman_records::{Batch, Batches, NO_TIMESTAMP, Record};
 use raftsman_replication::{Divergence, Position, Verdict};
 
@@ -115,7 +115,7 @@ impl Replica {
         let leader = state.leader(wanted.leader_epoch)?;
         let unreached = (wanted.position.reached_epoch != Some(leader.epoch())).then_some(leader.epoch_start());
         // Nothing is removed before the survey, so no follower can have missed what this leader wrote.
-        if reader != Reader::Consumer && from < leader.epoch_start() && state.log.needs_survey() {
+        if reader != Reader::Consumer && from < leader.epoch_start() && state.log.needs_gap_scan() {
             return Ok(None);
         }
         let (log_start, log_end) = (state.log.start_offset(), state.log.end_offset());
@@ -189,22 +189,22 @@ impl Replica {
         verdict.ok_or(ResponseError::NotLeaderOrFollower)
     }
 
-    pub(crate) fn earliest(&self, known_epoch: Option<LeaderEpoch>) -> Result<Found, ResponseError> {
+    pub(crate) fn earliest(&self, known_epoch: Option<LeaderEpoch>) -> Result<TimestampAndOffset, ResponseError> {
         let state = self.state.lock();
         let (current, offset) = (state.leader(known_epoch)?.epoch(), state.log.start_offset());
-        Ok(Found { offset, timestamp: NO_TIMESTAMP, epoch: state.log.epoch_at(offset).unwrap_or(current) })
+        Ok(TimestampAndOffset { offset, timestamp: NO_TIMESTAMP, epoch: state.log.epoch_at(offset).unwrap_or(current) })
     }
 
     pub(crate) fn latest(
         &self,
         known_epoch: Option<LeaderEpoch>,
         isolation: Isolation,
-    ) -> Result<Found, ResponseError> {
+    ) -> Result<TimestampAndOffset, ResponseError> {
         let state = self.state.lock();
         let leader = state.leader(known_epoch)?;
         let offset = leader.latest_offset().ok_or(ResponseError::OffsetNotAvailable)?;
         let offset = isolation.end(&state.log, offset);
-        Ok(Found { offset, timestamp: NO_TIMESTAMP, epoch: leader.epoch() })
+        Ok(TimestampAndOffset { offset, timestamp: NO_TIMESTAMP, epoch: leader.epoch() })
     }
 
     /// The first committed record at `time` or later or, for `None`, the one with the greatest timestamp.
@@ -213,7 +213,7 @@ impl Replica {
         known_epoch: Option<LeaderEpoch>,
         time: Option<Timestamp>,
         isolation: Isolation,
-    ) -> Result<Option<Found>, ResponseError> {
+    ) -> Result<Option<TimestampAndOffset>, ResponseError> {
         let plan =
             |log: &Log, until| time.map_or_else(|| log.plan_max_timestamp(until), |time| log.plan_lookup(time, until));
         loop {

@@ -4,8 +4,8 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use raftsman_ids::{NodeId, Offset};
-use raftsman_log::{Continuity, LogError, Removals};
+use raftsman_ids::{NodeId, Offset, Removals};
+use raftsman_log::{Continuity, LogError};
 use tracing::{info, warn};
 
 use super::{FetchPosition, FollowUp, Replica, State};
@@ -62,9 +62,9 @@ impl Replica {
 
     /// Finds out what may be gone from a log that has no record of it. It blocks.
     pub(super) fn survey_removals(&self) -> Result<(), LogError> {
-        let Some(job) = self.state.lock().log.plan_survey() else { return Ok(()) };
+        let Some(job) = self.state.lock().log.plan_gap_scan() else { return Ok(()) };
         let outcome = job.run();
-        self.state.lock().log.finish_survey(outcome)
+        self.state.lock().log.finish_gap_scan(outcome)
     }
 
     /// What a follower must do before it takes batches that came with `removals`, if anything.
@@ -97,7 +97,7 @@ impl Replica {
                 self.name, asked.position.end
             );
         }
-        let outcome = state.log.copy_under(removals, self.services.clock.now());
+        let outcome = state.log.follow_removals(removals, self.services.clock.now());
         self.finish_rewind(state, outcome);
     }
 

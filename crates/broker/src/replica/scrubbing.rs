@@ -90,8 +90,8 @@ impl Replica {
 
     /// Whether the batches fit, and are written. `None` if that could not be told. It blocks.
     pub(crate) fn mend(&self, damage: &Damage, batches: &[u8]) -> Option<bool> {
-        self.state.lock().log.prepare_mend(damage.offsets.clone(), batches);
-        damage.mend(batches).inspect_err(|error| _ = self.handle_error(&mut self.state.lock(), error)).ok()
+        self.state.lock().log.prepare_repair(damage.offsets.clone(), batches);
+        damage.repair(batches).inspect_err(|error| _ = self.handle_error(&mut self.state.lock(), error)).ok()
     }
 
     /// Empties the log, to copy it afresh. It does so only while the controller counts on it for nothing, and

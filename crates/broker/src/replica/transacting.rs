@@ -82,7 +82,7 @@ impl Replica {
 
 impl State {
     pub(super) fn check_clearance(&self, Clearance { producer, as_of }: Clearance) -> Result<(), WriteError> {
-        Ok(self.log.check_clearance(producer.id, producer.epoch, as_of)?)
+        Ok(self.log.check_txn_verification(producer.id, producer.epoch, as_of)?)
     }
 
     fn has_open(&self, producer: ProducerIdAndEpoch) -> bool {

@@ -6,7 +6,7 @@ use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use raftsman_coordinator::ProducerIdAndEpoch;
 use raftsman_coordinator::transactions::{AddRequest, Transaction};
-use raftsman_ids::{Outcome, Timestamp};
+use raftsman_ids::{Timestamp, TxnResult};
 use raftsman_records::Marker;
 use tracing::warn;
 
@@ -81,7 +81,7 @@ async fn abort_hanging(node: Arc<Node>, AbortHanging { partition, producer }: Ab
     let (name, decided) = (node.view().replica(partition)?.name.clone(), node.services.clock.now());
     let ended = || Failure::InUse(format!("the transaction of producer {id} in {name} has ended"));
     let marker =
-        Marker { producer: id, epoch, outcome: Outcome::Abort, coordinator_epoch: Marker::BY_OPERATOR, decided };
+        Marker { producer: id, epoch, outcome: TxnResult::Abort, coordinator_epoch: Marker::BY_OPERATOR, decided };
     match markers::write(&node, partition, marker, Some(open_since.ok_or_else(ended)?)).await {
         Err(ResponseError::InvalidTxnState) => return Err(ended()),
         outcome => outcome?,

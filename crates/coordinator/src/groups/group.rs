@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use raftsman_ids::{Outcome, ProducerId, Timestamp, TopicPartition};
+use raftsman_ids::{ProducerId, Timestamp, TopicPartition, TxnResult};
 
 use crate::groups::effects::Step;
 use crate::groups::membership::Membership;
@@ -62,7 +62,7 @@ impl Group {
         }
     }
 
-    pub(crate) fn apply_marker(&mut self, producer: ProducerId, outcome: Outcome) {
+    pub(crate) fn apply_marker(&mut self, producer: ProducerId, outcome: TxnResult) {
         for (partition, committed) in self.pending.end(producer, outcome) {
             self.offsets.apply(partition, Some(committed));
         }

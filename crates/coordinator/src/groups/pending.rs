@@ -1,6 +1,6 @@
 use std::collections::BTreeMap;
 
-use raftsman_ids::{Outcome, ProducerId, TopicPartition};
+use raftsman_ids::{ProducerId, TopicPartition, TxnResult};
 
 use crate::groups::CommittedOffset;
 
@@ -35,12 +35,12 @@ impl Pending {
     }
 
     /// Returns the offsets that take effect.
-    pub(crate) fn end(&mut self, producer: ProducerId, outcome: Outcome) -> Vec<(TopicPartition, CommittedOffset)> {
+    pub(crate) fn end(&mut self, producer: ProducerId, outcome: TxnResult) -> Vec<(TopicPartition, CommittedOffset)> {
         let mut effective = Vec::new();
         self.0.retain(|partition, waiting| {
             let Some(place) = waiting.iter().position(|(other, _)| *other == producer) else { return true };
             let (_, committed) = waiting.remove(place);
-            if outcome == Outcome::Commit {
+            if outcome == TxnResult::Commit {
                 waiting.drain(..place);
                 effective.push((partition.clone(), committed));
             }

@@ -17,7 +17,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use raftsman_ids::{Outcome, Timestamp, TopicPartition};
+use raftsman_ids::{Timestamp, TopicPartition, TxnResult};
 
 use crate::{MalformedRecord, Now, ProducerIdAndEpoch, Record, Response};
 pub use error::TransactionError;
@@ -66,7 +66,7 @@ pub struct Effects {
 pub struct PreparedTransaction {
     pub id: Arc<str>,
     pub producer: ProducerIdAndEpoch,
-    pub outcome: Outcome,
+    pub outcome: TxnResult,
     /// Later than any earlier decision for this id, whatever the clocks do.
     pub decided: Timestamp,
     pub partitions: BTreeSet<TopicPartition>,

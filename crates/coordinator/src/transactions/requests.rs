@@ -1,6 +1,6 @@
 //! What producers, partitions' leaders and operators ask. Any request may be a repeat of one that took effect.
 
-use raftsman_ids::{Outcome, ProducerId, Timestamp, TopicPartition};
+use raftsman_ids::{ProducerId, Timestamp, TopicPartition, TxnResult};
 
 use super::{Shard, State, Transaction, TransactionError, stored};
 use crate::record::millis;
@@ -33,7 +33,7 @@ pub struct AddRequest<'a> {
 pub struct EndRequest<'a> {
     pub id: &'a str,
     pub producer: ProducerIdAndEpoch,
-    pub outcome: Outcome,
+    pub outcome: TxnResult,
     /// From version 5: the producer takes a new epoch with each transaction (KIP-890).
     pub bumps_epoch: bool,
 }
@@ -80,7 +80,7 @@ impl Shard {
                 self.write(id, Some(open.fenced(None, now.wall)));
                 Ok(())
             }
-            Some(ended) if ended.state.outcome() == Some(Outcome::Abort) => Ok(()),
+            Some(ended) if ended.state.outcome() == Some(TxnResult::Abort) => Ok(()),
             Some(_) => Err(TransactionError::InvalidState),
         })
     }
@@ -149,7 +149,7 @@ impl Shard {
             (ended, false) if ended.outcome() == Some(outcome) => return Ok(producer),
             (_, false) => return Err(TransactionError::InvalidState),
             (State::Prepare(_), true) => return Err(TransactionError::Concurrent),
-            (State::Empty | State::Complete(_), true) if outcome == Outcome::Commit => {
+            (State::Empty | State::Complete(_), true) if outcome == TxnResult::Commit => {
                 return Err(TransactionError::InvalidState);
             }
             // Even with nothing to abort: a write that would begin the transaction may still be on its way.

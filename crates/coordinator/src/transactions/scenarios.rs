@@ -2,8 +2,8 @@
 
 use std::time::{Duration, Instant};
 
-use raftsman_ids::Outcome::{Abort, Commit};
-use raftsman_ids::{Outcome, ProducerEpoch, ProducerId, Timestamp, TopicPartition};
+use raftsman_ids::TxnResult::{Abort, Commit};
+use raftsman_ids::{ProducerEpoch, ProducerId, Timestamp, TopicPartition, TxnResult};
 
 use super::TransactionError::*;
 use super::*;
@@ -96,7 +96,7 @@ impl Bench {
     pub(super) fn end(
         &mut self,
         producer: ProducerIdAndEpoch,
-        outcome: Outcome,
+        outcome: TxnResult,
         bumps_epoch: bool,
     ) -> Result<ProducerIdAndEpoch, TransactionError> {
         let request = EndRequest { id: ID, producer, outcome, bumps_epoch };

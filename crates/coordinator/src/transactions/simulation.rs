@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use fastrand::Rng;
-use raftsman_ids::{Outcome, ProducerEpoch, ProducerId, Timestamp};
+use raftsman_ids::{ProducerEpoch, ProducerId, Timestamp, TxnResult};
 
 use super::scenarios::{Bench, TIMEOUT};
 use super::{PreparedTransaction, ProducerIdAndEpoch, TransactionError};
@@ -17,7 +17,7 @@ enum Request {
     Init(Option<ProducerIdAndEpoch>),
     Add(ProducerIdAndEpoch, usize),
     Write(ProducerIdAndEpoch, usize),
-    End(ProducerIdAndEpoch, Outcome),
+    End(ProducerIdAndEpoch, TxnResult),
 }
 
 #[derive(Clone, Debug)]
@@ -40,13 +40,13 @@ enum Message {
 struct Partition {
     latest: BTreeMap<ProducerId, (ProducerEpoch, Option<Timestamp>)>,
     open: BTreeMap<ProducerId, BTreeSet<usize>>,
-    ended: BTreeMap<usize, Outcome>,
+    ended: BTreeMap<usize, TxnResult>,
 }
 
 #[derive(Default)]
 struct Attempt {
     writes: Vec<usize>,
-    asked: Option<Outcome>,
+    asked: Option<TxnResult>,
     is_acknowledged: bool,
 }
 
@@ -209,7 +209,8 @@ impl World {
             (Request::Add(producer, partition), Ok(_)) => self.ask(Request::Write(producer, partition)),
             (Request::Write(producer, _), Ok(_)) => {
                 attempt.writes.push(self.step);
-                attempt.asked = self.random.choice([None, None, Some(Outcome::Commit), Some(Outcome::Abort)]).unwrap();
+                attempt.asked =
+                    self.random.choice([None, None, Some(TxnResult::Commit), Some(TxnResult::Abort)]).unwrap();
                 let next = attempt.asked.map_or(write(producer), |outcome| Request::End(producer, outcome));
                 self.ask(next);
             }
@@ -239,14 +240,14 @@ fn every_transaction_ends_whole_and_as_its_producer_was_told() {
         let mut ended: BTreeMap<_, _> = partitions.into_iter().flat_map(|log| log.ended).collect();
         for Attempt { writes, asked, is_acknowledged } in attempts.iter().filter(|attempt| !attempt.writes.is_empty()) {
             let outcomes: Vec<_> = writes.iter().map(|step| ended.remove(step)).collect();
-            let is_right = outcomes[0] == *asked || (outcomes[0] == Some(Outcome::Abort) && !is_acknowledged);
+            let is_right = outcomes[0] == *asked || (outcomes[0] == Some(TxnResult::Abort) && !is_acknowledged);
             assert!(
                 is_right && outcomes.iter().all(|one| *one == outcomes[0]),
                 "seed {seed}: {asked:?} gave {outcomes:?}"
             );
             acknowledged += usize::from(*is_acknowledged);
         }
-        assert!(ended.values().all(|one| *one == Outcome::Abort), "seed {seed}: an unanswered write was committed");
+        assert!(ended.values().all(|one| *one == TxnResult::Abort), "seed {seed}: an unanswered write was committed");
     }
     assert!(acknowledged > 1000, "only {acknowledged} transactions ended");
 }

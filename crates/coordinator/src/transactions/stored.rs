@@ -105,7 +105,7 @@ fn decode_value(value: &[u8]) -> Result<Transaction, MalformedRecord> {
 mod tests {
     use std::time::Duration;
 
-    use raftsman_ids::Outcome;
+    use raftsman_ids::TxnResult;
 
     use super::*;
     use crate::groups::stored::tests::hex;
@@ -116,7 +116,7 @@ mod tests {
             (ProducerIdAndEpoch::first(ProducerId(7)), ["t-1", "t-2"].map(TopicPartition::parse));
         let empty = Transaction::empty(producer, None, Duration::from_millis(16), Timestamp(8));
         let ongoing = empty.extended(&partitions.map(Option::unwrap), Timestamp(9));
-        let renewed = ongoing.renewed(Outcome::Abort, Some(producer), Timestamp(10));
+        let renewed = ongoing.renewed(TxnResult::Abort, Some(producer), Timestamp(10));
         let (id, nine) = ("0000000000000007", "0000000000000009");
         #[rustfmt::skip]
         let rows = [

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use raftsman_ids::{Outcome, ProducerId, Timestamp, TopicPartition};
+use raftsman_ids::{ProducerId, Timestamp, TopicPartition, TxnResult};
 
 use super::PreparedTransaction;
 use crate::ProducerIdAndEpoch;
@@ -29,8 +29,8 @@ pub enum State {
     Empty,
     Ongoing,
     /// Decided, with markers to write.
-    Prepare(Outcome),
-    Complete(Outcome),
+    Prepare(TxnResult),
+    Complete(TxnResult),
 }
 
 impl Transaction {
@@ -55,22 +55,22 @@ impl Transaction {
         }
     }
 
-    pub(super) fn prepared(&self, outcome: Outcome, now: Timestamp) -> Self {
+    pub(super) fn prepared(&self, outcome: TxnResult, now: Timestamp) -> Self {
         let updated = now.max(self.updated + Duration::from_millis(1));
         Self { state: State::Prepare(outcome), updated, ..self.clone() }
     }
 
     /// Ends it with markers of the next epoch, so that partitions refuse whatever is still on its way.
-    pub(super) fn renewed(&self, outcome: Outcome, previous: Option<ProducerIdAndEpoch>, now: Timestamp) -> Self {
+    pub(super) fn renewed(&self, outcome: TxnResult, previous: Option<ProducerIdAndEpoch>, now: Timestamp) -> Self {
         Self { producer: self.producer.in_next_epoch(), previous, ..self.prepared(outcome, now) }
     }
 
     /// Aborts it over its producer's head.
     pub(super) fn fenced(&self, previous: Option<ProducerIdAndEpoch>, now: Timestamp) -> Self {
-        self.renewed(Outcome::Abort, previous, now)
+        self.renewed(TxnResult::Abort, previous, now)
     }
 
-    pub(super) fn completed(&self, outcome: Outcome, now: Timestamp) -> Self {
+    pub(super) fn completed(&self, outcome: TxnResult, now: Timestamp) -> Self {
         Self {
             producer: self.holder(),
             state: State::Complete(outcome),
@@ -102,10 +102,10 @@ impl State {
     pub const ALL: [Self; 6] = [
         Self::Empty,
         Self::Ongoing,
-        Self::Prepare(Outcome::Commit),
-        Self::Prepare(Outcome::Abort),
-        Self::Complete(Outcome::Commit),
-        Self::Complete(Outcome::Abort),
+        Self::Prepare(TxnResult::Commit),
+        Self::Prepare(TxnResult::Abort),
+        Self::Complete(TxnResult::Commit),
+        Self::Complete(TxnResult::Abort),
     ];
 
     /// As the Kafka protocol spells it.
@@ -113,10 +113,10 @@ impl State {
         match self {
             Self::Empty => "Empty",
             Self::Ongoing => "Ongoing",
-            Self::Prepare(Outcome::Commit) => "PrepareCommit",
-            Self::Prepare(Outcome::Abort) => "PrepareAbort",
-            Self::Complete(Outcome::Commit) => "CompleteCommit",
-            Self::Complete(Outcome::Abort) => "CompleteAbort",
+            Self::Prepare(TxnResult::Commit) => "PrepareCommit",
+            Self::Prepare(TxnResult::Abort) => "PrepareAbort",
+            Self::Complete(TxnResult::Commit) => "CompleteCommit",
+            Self::Complete(TxnResult::Abort) => "CompleteAbort",
         }
     }
 
@@ -125,7 +125,7 @@ impl State {
         matches!(self, Self::Ongoing | Self::Prepare(_))
     }
 
-    pub(super) fn outcome(self) -> Option<Outcome> {
+    pub(super) fn outcome(self) -> Option<TxnResult> {
         if let Self::Prepare(outcome) | Self::Complete(outcome) = self { Some(outcome) } else { None }
     }
 }

@@ -65,7 +65,7 @@ impl ReadJob {
 
     /// The batch that the reader stands in may have lost all its records from there on.
     fn has_records(&self, scan: &mut Scan, header: &Header) -> Result<bool> {
-        if !header.is_thinned() || header.base_offset() >= self.offsets.start {
+        if !header.is_sparse() || header.base_offset() >= self.offsets.start {
             return Ok(header.record_count() != 0);
         }
         scan.inspect(|batch| {

@@ -56,7 +56,7 @@ fn retention_takes_whole_committed_segments() {
         let job = bench.log.plan_retention(Offset(high_watermark), bench.now, true).unwrap();
         let garbage = bench.move_start(job);
         assert_eq!((bench.log.start_offset().0, bench.paths(".deleted").len() as i64), (start, start), "case {case}");
-        garbage.map(Garbage::remove).transpose().unwrap();
+        garbage.map(DeletedSegments::remove).transpose().unwrap();
         assert_eq!((bench.paths(".log").len() as i64, bench.paths(".deleted").len()), (4 - start, 0), "case {case}");
     }
 }

@@ -31,7 +31,7 @@ fn any_flipped_byte_is_found_within_its_offsets_and_mended() {
         assert!(damage.offsets.contains(&Offset(position as i64 / batch_size as i64 * 2)), "byte {position}");
         assert!(end - start <= 4, "byte {position} spoils {start} to {end}");
         let copy = &sound[start.0 as usize / 2 * batch_size..end.0 as usize / 2 * batch_size];
-        assert!(damage.mend(copy).unwrap(), "byte {position}");
+        assert!(damage.repair(copy).unwrap(), "byte {position}");
         assert_eq!(fs::read(path).unwrap(), sound);
     }
 }
@@ -43,7 +43,7 @@ fn other_batches_do_not_mend_and_what_follows_damage_stays_readable() {
     edit(&bench.paths(".log")[0], |bytes| bytes[2 * size - 1] ^= 1);
     let damage = scrub(&bench).remove(0);
     assert_eq!(damage.offsets, Offset(2)..Offset(4));
-    assert!(!damage.mend(&sound[..size]).unwrap() && !damage.mend(&sound[size..3 * size]).unwrap());
+    assert!(!damage.repair(&sound[..size]).unwrap() && !damage.repair(&sound[size..3 * size]).unwrap());
     assert_eq!(bench.read(Offset(4), Offset(10), 1 << 20, true), sound[2 * size..]);
 }
 

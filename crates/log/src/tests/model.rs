@@ -9,7 +9,7 @@ use fastrand::Rng;
 use raftsman_records::Header;
 
 use super::*;
-use crate::{CompactionOutcome, Found, LogError, SyncJob};
+use crate::{CompactionOutcome, LogError, SyncJob, TimestampAndOffset};
 
 const SEEDS: u64 = 60;
 const STEPS: usize = 160;
@@ -32,7 +32,7 @@ struct Run {
     rng: Rng,
     epoch: LeaderEpoch,
     rows: Vec<Row>,
-    batches: Vec<(Header, Admitted)>,
+    batches: Vec<(Header, ValidatedBatch)>,
     /// Planned, and left to run after whatever comes next.
     sync_job: Option<SyncJob>,
     /// Likewise, so that anything can come between two steps of a pass, or between a step and its swap.
@@ -294,7 +294,8 @@ impl Run {
     fn check_lookups(&mut self) {
         let (until, target) = (self.boundary(), Timestamp(self.rng.i64(999_900..=self.bench.now.0)));
         let visible = self.rows.iter().filter(|row| row.offset < until);
-        let visible = visible.map(|row| Found { offset: row.offset, timestamp: row.timestamp, epoch: row.epoch });
+        let visible =
+            visible.map(|row| TimestampAndOffset { offset: row.offset, timestamp: row.timestamp, epoch: row.epoch });
         let first = visible.clone().find(|row| row.timestamp >= target);
         assert_eq!(self.bench.log.plan_lookup(target, until).unwrap().run().unwrap(), first);
         let greatest = visible.max_by_key(|row| (row.timestamp, Reverse(row.offset)));

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use raftsman_ids::Outcome::{Abort, Commit};
+use raftsman_ids::TxnResult::{Abort, Commit};
 
 use super::transactions::compacting;
 use super::*;
@@ -75,9 +75,9 @@ fn a_log_with_no_record_of_its_removals_is_judged_by_its_last_gap() {
         let path = &leader.paths("removals")[0];
         if garbles { fs::write(path, "?") } else { fs::remove_file(path) }.unwrap();
         leader.reopen(false);
-        leader.log.finish_survey(leader.log.plan_survey().unwrap().run()).unwrap();
+        leader.log.finish_gap_scan(leader.log.plan_gap_scan().unwrap().run()).unwrap();
         leader.reopen(false);
-        assert!(!leader.log.needs_survey() && leader.log.removals_from(Offset(3)).is_none());
+        assert!(!leader.log.needs_gap_scan() && leader.log.removals_from(Offset(3)).is_none());
         assert_eq!(away.catch_up(&leader), 1);
     }
 }

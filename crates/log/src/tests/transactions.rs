@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::time::Duration;
 
-use raftsman_ids::Outcome::{self, Abort, Commit};
+use raftsman_ids::TxnResult::{self, Abort, Commit};
 use raftsman_records::Marker;
 
 use super::*;
@@ -21,7 +21,7 @@ impl Bench {
         self.log.append(&builder.into(), EPOCH, self.now).unwrap().base_offset
     }
 
-    pub(super) fn end(&mut self, id: i64, outcome: Outcome) -> Marker {
+    pub(super) fn end(&mut self, id: i64, outcome: TxnResult) -> Marker {
         self.now.0 += 1;
         let marker = Marker {
             producer: ProducerId(id),
@@ -143,7 +143,7 @@ fn damage_that_may_hide_a_marker_holds_readers_back_until_it_is_mended() {
     }
     bench.reopen(true);
     let damage = bench.log.plan_scrub(Offset(0)).unwrap().unwrap().run(|_| true).unwrap().remove(0);
-    assert!(damage.mend(&marker).unwrap());
+    assert!(damage.repair(&marker).unwrap());
     bench.log.reread_transactions(damage.offsets.start, bench.now).unwrap();
     assert_eq!(bench.committed_offsets(), [0, 4]);
 }
@@ -178,8 +178,8 @@ fn a_snapshot_does_not_forget_that_damage_hid_the_only_transaction() {
     assert_eq!((bench.log.skipped_damage(), bench.stable()), (Some(Offset(0)..Offset(2)), 3));
 
     let damage = bench.log.plan_scrub(Offset(0)).unwrap().unwrap().run(|_| true).unwrap().remove(0);
-    bench.log.prepare_mend(damage.offsets.clone(), &sound);
-    assert!(damage.mend(&sound).unwrap());
+    bench.log.prepare_repair(damage.offsets.clone(), &sound);
+    assert!(damage.repair(&sound).unwrap());
     assert_eq!(bench.committed_offsets(), [0; 0]);
     // The node stops before it has read the transactions again.
     restart(&mut bench);
@@ -229,7 +229,7 @@ fn a_start_past_a_damaged_marker_frees_readers_and_shows_nothing_aborted() {
 }
 
 /// A record's producer and key, and its transaction's marker once it has one.
-type Written = (i64, String, Option<(Offset, Outcome)>);
+type Written = (i64, String, Option<(Offset, TxnResult)>);
 
 #[test]
 fn stable_readers_get_what_was_committed_through_crashes_cuts_retention_and_compaction() {
@@ -291,8 +291,9 @@ fn stable_readers_get_what_was_committed_through_crashes_cuts_retention_and_comp
 #[test]
 fn a_write_is_cleared_only_for_a_transaction_that_has_no_marker_yet() {
     let mut bench = Bench::new(LogConfig::default());
-    let is_cleared =
-        |bench: &Bench, epoch, as_of| bench.log.check_clearance(ProducerId(1), ProducerEpoch(epoch), as_of).is_ok();
+    let is_cleared = |bench: &Bench, epoch, as_of| {
+        bench.log.check_txn_verification(ProducerId(1), ProducerEpoch(epoch), as_of).is_ok()
+    };
     let before = Some(bench.now);
     assert!(is_cleared(&bench, 0, before) && !is_cleared(&bench, 0, None));
     bench.transact(1, "k");

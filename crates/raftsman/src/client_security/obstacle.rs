@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use raftsman_metadata::Address;
-use raftsman_security::Speech;
+use raftsman_security::AppProtocol;
 use rustls::{AlertDescription, CertificateError};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
@@ -83,14 +83,14 @@ impl Obstacle {
 
 impl Transport {
     /// Looks, on a connection of its own, for a disagreement about TLS. A node that is down or frozen shows none.
-    pub(crate) async fn obstacle(&self, address: &Address, speech: Speech) -> Option<Obstacle> {
+    pub(crate) async fn obstacle(&self, address: &Address, app_protocol: AppProtocol) -> Option<Obstacle> {
         let look = async {
-            match self.greet(address, speech).await {
+            match self.greet(address, app_protocol).await {
                 Ok(first) => (first == TLS_ALERT).then_some(Obstacle::NeedsTls),
                 Err(_) if self.files.is_none() => None,
                 Err(error) => match Obstacle::of_certificates(&error) {
                     None => {
-                        let first = Self::default().greet(address, speech).await.ok()?;
+                        let first = Self::default().greet(address, app_protocol).await.ok()?;
                         (first != TLS_ALERT).then_some(Obstacle::HasNoTls)
                     }
                     found => found,
@@ -101,10 +101,12 @@ impl Transport {
     }
 
     /// The first byte of the answer to something that anyone may send.
-    async fn greet(&self, address: &Address, speech: Speech) -> io::Result<u8> {
-        let mut socket = self.connector.connect(address, speech).await?;
+    async fn greet(&self, address: &Address, app_protocol: AppProtocol) -> io::Result<u8> {
+        let mut socket = self.connector.connect(address, app_protocol).await?;
         // In TLS 1.3 a client's certificate is refused after the handshake, and only a read tells why.
-        let _ = socket.write_all(if speech == Speech::Http { HTTP2_PREFACE } else { API_VERSIONS_REQUEST }).await;
+        let _ = socket
+            .write_all(if app_protocol == AppProtocol::Http { HTTP2_PREFACE } else { API_VERSIONS_REQUEST })
+            .await;
         socket.read_u8().await
     }
 }

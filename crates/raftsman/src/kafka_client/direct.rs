@@ -8,7 +8,7 @@ use anyhow::{Context, anyhow, bail};
 use kafka_protocol::messages::SaslHandshakeRequest;
 use raftsman_metadata::Address;
 use raftsman_security::sasl::Mechanism;
-use raftsman_security::{Protocol, Speech, TlsFiles};
+use raftsman_security::{AppProtocol, SecurityProtocol, TlsFiles};
 use raftsman_wire::Connection;
 use rdkafka::ClientConfig;
 use tokio::task::JoinSet;
@@ -34,8 +34,8 @@ impl Direct {
             bail!("it cannot follow -X {option}");
         }
         let needed = |option| config.get(option).with_context(|| format!("it needs {option}"));
-        let protocol: Protocol =
-            config.get(PROTOCOL).map_or(Ok(Protocol::Plaintext), str::parse).map_err(|why| anyhow!("{why}"))?;
+        let protocol: SecurityProtocol =
+            config.get(PROTOCOL).map_or(Ok(SecurityProtocol::Plaintext), str::parse).map_err(|why| anyhow!("{why}"))?;
         let [certificate, key, authorities] =
             [CERTIFICATE, KEY, AUTHORITIES].map(|it| config.get(it).map(PathBuf::from));
         let transport = Transport::new(protocol.has_tls().then_some(TlsFiles { certificate, key, authorities }))?;
@@ -47,7 +47,7 @@ impl Direct {
     }
 
     pub(crate) async fn connect(&self, address: &Address) -> io::Result<Connection> {
-        let mut connection = Connection::new(self.transport.connector.connect(address, Speech::Kafka).await?);
+        let mut connection = Connection::new(self.transport.connector.connect(address, AppProtocol::Kafka).await?);
         if let Some((mechanism, Login { user, password })) = &self.login {
             connection.log_in(*mechanism, user, password).await?;
         }
@@ -75,11 +75,11 @@ impl Direct {
 
     /// An error is an outage, which may pass.
     async fn obstacle(&self, address: &Address) -> io::Result<Option<Obstacle>> {
-        if let Some(obstacle) = self.transport.obstacle(address, Speech::Kafka).await {
+        if let Some(obstacle) = self.transport.obstacle(address, AppProtocol::Kafka).await {
             return Ok(Some(obstacle));
         }
         let wanted = self.login.as_ref().map_or(Mechanism::Plain, |(mechanism, _)| *mechanism).name();
-        let mut connection = Connection::new(self.transport.connector.connect(address, Speech::Kafka).await?);
+        let mut connection = Connection::new(self.transport.connector.connect(address, AppProtocol::Kafka).await?);
         let offered =
             connection.call(1, &SaslHandshakeRequest::default().with_mechanism(wanted.into())).await?.mechanisms;
         Ok(match (&self.login, offered.is_empty()) {

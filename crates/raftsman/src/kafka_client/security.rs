@@ -1,7 +1,7 @@
 //! The security flags, as librdkafka's options.
 
 use raftsman_security::sasl::Mechanism;
-use raftsman_security::{Protocol, TlsFiles};
+use raftsman_security::{SecurityProtocol, TlsFiles};
 use rdkafka::ClientConfig;
 
 use crate::client_security::{HEADING, Login, LoginArgs, TlsArgs};
@@ -38,9 +38,9 @@ impl Args {
         };
         let protocol = match (transport.files(), &login) {
             (None, None) => return Ok(()),
-            (Some(_), None) => Protocol::Ssl,
-            (None, Some(_)) => Protocol::SaslPlaintext,
-            (Some(_), Some(_)) => Protocol::SaslSsl,
+            (Some(_), None) => SecurityProtocol::Ssl,
+            (None, Some(_)) => SecurityProtocol::SaslPlaintext,
+            (Some(_), Some(_)) => SecurityProtocol::SaslSsl,
         };
         offer(PROTOCOL, &protocol.to_string());
         if let Some(Login { user, password }) = &login {

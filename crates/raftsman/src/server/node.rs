@@ -59,9 +59,15 @@ impl Parts {
         let directory = Box::leak(Box::new(DataDir::open(&config.data_dir, config.node.id)?));
 
         let controller = self.start_controller(config, security, directory, peer_port, control).await?;
-        let (entrance, authorizer, ready) =
+        let (listener_security, authorizer, ready) =
             (security.admin.clone(), security.authorizer.clone(), self.ready.subscribe());
-        let admin = admin.spawn(raftsman_admin::serve(admin_listener, entrance, authorizer, controller.clone(), ready));
+        let admin = admin.spawn(raftsman_admin::serve(
+            admin_listener,
+            listener_security,
+            authorizer,
+            controller.clone(),
+            ready,
+        ));
         tokio::select! {
             Err(error) = self.serve(config, security, directory, controller, client_ports) => Err(error),
             failure = admin => failure?.context("the admin listener has failed"),
@@ -95,10 +101,11 @@ impl Parts {
             settings: config.settings.clone(),
             connector,
         };
-        let (entrance, authorizer, broker) = (security.peer.clone(), security.authorizer.clone(), self.broker.clone());
+        let (listener_security, authorizer, broker) =
+            (security.peer.clone(), security.authorizer.clone(), self.broker.clone());
         let started = control.spawn(async move {
             let failure = format!("cannot open the Raft store in {}", controller_config.data_dir.display());
-            let connections = peer_listener::spawn(peer_port.listen()?, entrance, authorizer, broker);
+            let connections = peer_listener::spawn(peer_port.listen()?, listener_security, authorizer, broker);
             Controller::start(controller_config, connections).await.context(failure)
         });
         let controller = started.await??;
@@ -124,8 +131,8 @@ impl Parts {
                 .await
                 .context("cannot remove the mark of a clean stop")?;
             let broker = self.broker.get_or_init(|| broker);
-            for (entrance, port) in security.clients.iter().zip(client_ports) {
-                broker.serve_clients(entrance.clone(), port.listen()?);
+            for (listener_security, port) in security.clients.iter().zip(client_ports) {
+                broker.serve_clients(listener_security.clone(), port.listen()?);
             }
             broker.wait_until_able_to_serve_without_quorum().await;
         }

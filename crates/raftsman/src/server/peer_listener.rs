@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use raftsman_broker::Broker;
-use raftsman_security::{Authorizer, Entrance, Socket, Speech};
+use raftsman_security::{AppProtocol, Authorizer, ListenerSecurity, Socket};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
@@ -24,12 +24,12 @@ const MAX_UNKNOWN: usize = 128;
 /// Accepts on the current runtime, and returns the controller's connections. The rest go to `broker` once it is set.
 pub(super) fn spawn(
     listener: TcpListener,
-    entrance: Arc<Entrance>,
+    security: Arc<ListenerSecurity>,
     authorizer: Arc<Authorizer>,
     broker: Arc<OnceLock<Broker>>,
 ) -> ReceiverStream<Socket> {
     let (controller, connections) = mpsc::channel(WAITING_CONNECTIONS);
-    let router = Arc::new(Router { entrance, authorizer, controller, broker });
+    let router = Arc::new(Router { security, authorizer, controller, broker });
     tokio::spawn(async move {
         let (mut warned, mut unknown) = (false, VecDeque::<JoinHandle<_>>::new());
         loop {
@@ -52,7 +52,7 @@ pub(super) fn spawn(
 }
 
 struct Router {
-    entrance: Arc<Entrance>,
+    security: Arc<ListenerSecurity>,
     authorizer: Arc<Authorizer>,
     controller: mpsc::Sender<Socket>,
     broker: Arc<OnceLock<Broker>>,
@@ -61,13 +61,15 @@ struct Router {
 impl Router {
     /// A connection that no one takes is closed, and the other node tries again.
     async fn route(self: Arc<Self>, stream: TcpStream) -> Option<()> {
-        let (mut socket, identity) = self.entrance.admit_node(stream, &self.authorizer).await?;
+        let (mut socket, identity) = self.security.accept_peer(stream, &self.authorizer).await?;
         // A node speaks as soon as it has connected.
-        let patience = self.entrance.login_timeout();
-        match timeout(patience, socket.speech()).await.ok()?.ok()? {
+        let patience = self.security.login_timeout();
+        match timeout(patience, socket.detect_protocol()).await.ok()?.ok()? {
             // In a task of its own, since it no longer counts as unknown.
-            Speech::Http => drop(tokio::spawn(async move { self.controller.send_timeout(socket, patience).await })),
-            Speech::Kafka => self.broker.get()?.serve_peer(socket, identity),
+            AppProtocol::Http => {
+                drop(tokio::spawn(async move { self.controller.send_timeout(socket, patience).await }))
+            }
+            AppProtocol::Kafka => self.broker.get()?.serve_peer(socket, identity),
         }
         Some(())
     }

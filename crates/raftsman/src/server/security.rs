@@ -1,4 +1,4 @@
-//! Sets up what guards a node: each listener's entrance, the authorizer, and the first superuser.
+//! Sets up what guards a node: each listener's security, the authorizer, and the first superuser.
 
 use std::convert::Infallible;
 use std::path::Path;
@@ -9,7 +9,7 @@ use anyhow::{Context, bail, ensure};
 use raftsman_controller::Controller;
 use raftsman_controller::decide::{AlterUser, Cause, UserEdit};
 use raftsman_metadata::settings::{Layers, SASL_BOOTSTRAP_PASSWORD, SASL_BOOTSTRAP_PASSWORD_FILE, SASL_BOOTSTRAP_USER};
-use raftsman_security::{Authorizer, Entrance, Protocol, read_password, salt_password};
+use raftsman_security::{Authorizer, ListenerSecurity, SecurityProtocol, read_password, salt_password};
 use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::{info, warn};
@@ -23,9 +23,9 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 pub(super) struct Security {
     /// In the order of the configuration's.
-    pub(super) clients: Vec<Arc<Entrance>>,
-    pub(super) peer: Arc<Entrance>,
-    pub(super) admin: Arc<Entrance>,
+    pub(super) clients: Vec<Arc<ListenerSecurity>>,
+    pub(super) peer: Arc<ListenerSecurity>,
+    pub(super) admin: Arc<ListenerSecurity>,
     pub(super) authorizer: Arc<Authorizer>,
     /// A name and a password.
     first_user: Option<(String, String)>,
@@ -37,17 +37,17 @@ impl Security {
         let (Doors { clients, peer, admin, admin_is_mapped }, settings) =
             (&config.doors, Layers::new(&config.settings));
         let clients =
-            clients.iter().map(|door| Entrance::for_clients(&door.name, door.protocol, settings).map(Arc::new));
+            clients.iter().map(|door| ListenerSecurity::for_clients(&door.name, door.protocol, settings).map(Arc::new));
         let clients: Vec<_> = clients.collect::<Result<_, _>>()?;
-        let admin_entrance = Entrance::for_admins(&admin.name, admin.protocol, settings, &clients)?;
+        let admin_security = ListenerSecurity::for_admins(&admin.name, admin.protocol, settings, &clients)?;
         let security = Self {
-            peer: Entrance::for_nodes(&peer.name, peer.protocol, settings)?.into(),
-            authorizer: Authorizer::new(settings)?.behind(&clients, &admin_entrance).into(),
-            admin: admin_entrance.into(),
+            peer: ListenerSecurity::for_peers(&peer.name, peer.protocol, settings)?.into(),
+            authorizer: Authorizer::new(settings)?.with_listeners(&clients, &admin_security).into(),
+            admin: admin_security.into(),
             clients,
             first_user: first_password(settings)?.map(|password| (settings.text(SASL_BOOTSTRAP_USER).into(), password)),
         };
-        if let Some(strict) = security.clients.iter().find(|entrance| entrance.needs_identity()) {
+        if let Some(strict) = security.clients.iter().find(|listener| listener.needs_identity()) {
             ensure!(
                 *admin_is_mapped || security.admin.needs_identity(),
                 "listener {} needs a certificate, and the admin port would not: set \
@@ -60,37 +60,37 @@ impl Security {
             warn!("listening beyond loopback with no authentication: {open}; docs/security.md says how to secure it");
         }
         let about_tls = config.settings.keys().filter(|key| key.starts_with("ssl.") || key.contains(".ssl."));
-        if let Some(key) = about_tls.min().filter(|_| !security.entrances().any(|entrance| entrance.has_tls())) {
+        if let Some(key) = about_tls.min().filter(|_| !security.listeners().any(|listener| listener.has_tls())) {
             warn!("{key} is set, and no listener has TLS; listener.security.protocol.map gives it to them");
         }
-        if admin.protocol != Protocol::Plaintext {
+        if admin.protocol != SecurityProtocol::Plaintext {
             info!("the admin port speaks {}", admin.protocol);
         }
         Ok(security)
     }
 
     /// In the order of [`Doors::all`].
-    fn entrances(&self) -> impl Iterator<Item = &Arc<Entrance>> {
+    fn listeners(&self) -> impl Iterator<Item = &Arc<ListenerSecurity>> {
         self.clients.iter().chain([&self.peer, &self.admin])
     }
 
     /// The listeners that let the anonymous in from other machines.
     pub(super) fn open_doors(&self, doors: &Doors) -> String {
         let open =
-            doors.all().zip(self.entrances()).filter(|(door, it)| !door.is_on_loopback() && !it.needs_identity());
+            doors.all().zip(self.listeners()).filter(|(door, it)| !door.is_on_loopback() && !it.needs_identity());
         commas(open.map(|(Door { name, address, .. }, _)| format!("{name}://{address}")))
     }
 
     /// Takes up renewed certificates for as long as it is polled.
     pub(super) async fn reload_certificates(&self) -> Infallible {
-        let secured: Arc<[_]> = self.entrances().filter(|entrance| entrance.has_tls()).cloned().collect();
+        let secured: Arc<[_]> = self.listeners().filter(|listener| listener.has_tls()).cloned().collect();
         if secured.is_empty() {
             return std::future::pending().await;
         }
         loop {
             sleep(RELOAD_INTERVAL).await;
             let secured = secured.clone();
-            let _ = spawn_blocking(move || secured.iter().for_each(|entrance| entrance.reload())).await;
+            let _ = spawn_blocking(move || secured.iter().for_each(|listener| listener.reload())).await;
         }
     }
 

@@ -19,7 +19,7 @@ pub enum Mechanism {
 
 /// Why a login failed. It never quotes the client, who may have typed a password in the wrong place.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Failure {
+pub enum LoginError {
     #[error("the user name or the password is wrong")]
     Credentials { known_user: Option<String> },
     #[error("the SASL message is malformed")]
@@ -30,7 +30,7 @@ pub enum Failure {
     Impostor,
 }
 
-impl Failure {
+impl LoginError {
     pub fn of_credentials(image: &Image, user: &str) -> Self {
         Self::Credentials { known_user: image.user(user).map(|_| user.into()) }
     }
@@ -53,7 +53,7 @@ enum ServerState {
     Challenged(scram::Challenge),
 }
 
-pub enum Step {
+pub enum ServerReply {
     /// Send this, and hand the client's answer to the server that comes with it.
     Challenge(Vec<u8>, Server),
     /// Send this last.
@@ -65,32 +65,34 @@ impl Server {
         Self(ServerState::Began(mechanism))
     }
 
-    pub async fn handle(self, message: &[u8], image: &Image) -> Result<Step, Failure> {
-        let message = str::from_utf8(message).map_err(|_| Failure::Malformed)?;
+    pub async fn handle(self, message: &[u8], image: &Image) -> Result<ServerReply, LoginError> {
+        let message = str::from_utf8(message).map_err(|_| LoginError::Malformed)?;
         match self.0 {
-            ServerState::Began(Mechanism::Plain) => Ok(Step::Done(Vec::new(), check_plain(message, image).await?)),
+            ServerState::Began(Mechanism::Plain) => {
+                Ok(ServerReply::Done(Vec::new(), check_plain(message, image).await?))
+            }
             ServerState::Began(Mechanism::Scram(scram)) => {
                 let (text, challenge) = scram::Challenge::new(scram, message, image, &scram::nonce())?;
-                Ok(Step::Challenge(text.into(), Self(ServerState::Challenged(challenge))))
+                Ok(ServerReply::Challenge(text.into(), Self(ServerState::Challenged(challenge))))
             }
             ServerState::Challenged(challenge) => {
                 let (text, user) = challenge.verify(message, image)?;
-                Ok(Step::Done(text.into(), Principal::named(&user)))
+                Ok(ServerReply::Done(text.into(), Principal::named(&user)))
             }
         }
     }
 }
 
 /// RFC 4616.
-async fn check_plain(message: &str, image: &Image) -> Result<Principal, Failure> {
+async fn check_plain(message: &str, image: &Image) -> Result<Principal, LoginError> {
     let [acting_as, user, password] = message.split('\0').collect::<Vec<_>>()[..] else {
-        return Err(Failure::Malformed);
+        return Err(LoginError::Malformed);
     };
     if !acting_as.is_empty() && acting_as != user {
-        return Err(Failure::Impersonation);
+        return Err(LoginError::Impersonation);
     }
     let is_right = check_password(image, user, password).await;
-    is_right.then(|| Principal::named(user)).ok_or_else(|| Failure::of_credentials(image, user))
+    is_right.then(|| Principal::named(user)).ok_or_else(|| LoginError::of_credentials(image, user))
 }
 
 /// A client's side of one login.
@@ -116,14 +118,14 @@ impl Client {
     }
 
     /// The next message to send, or `None` once the login is complete.
-    pub fn handle(self, message: &[u8]) -> Result<Option<(Vec<u8>, Self)>, Failure> {
+    pub fn handle(self, message: &[u8]) -> Result<Option<(Vec<u8>, Self)>, LoginError> {
         match self.0 {
             ClientState::Greeted(greeting) => {
-                let (proof, due) = greeting.prove(str::from_utf8(message).map_err(|_| Failure::Malformed)?)?;
+                let (proof, due) = greeting.prove(str::from_utf8(message).map_err(|_| LoginError::Malformed)?)?;
                 Ok(Some((proof.into(), Self(ClientState::Awaiting(due)))))
             }
             ClientState::Awaiting(due) if due.as_bytes() == message => Ok(None),
-            ClientState::Awaiting(_) => Err(Failure::Impostor),
+            ClientState::Awaiting(_) => Err(LoginError::Impostor),
         }
     }
 }

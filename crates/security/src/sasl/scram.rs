@@ -4,7 +4,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
 use raftsman_metadata::{Image, Scram};
 
-use super::Failure;
+use super::LoginError;
 use crate::credentials::{client_key, credential_or_decoy, hash, is_client_key, random, salted, server_key, sign};
 
 /// A client that asks for no channel binding, and acts as itself.
@@ -25,13 +25,13 @@ pub(super) struct Challenge {
 
 impl Challenge {
     /// With the server's first message.
-    pub(super) fn new(scram: Scram, first: &str, image: &Image, own_nonce: &str) -> Result<(String, Self), Failure> {
+    pub(super) fn new(scram: Scram, first: &str, image: &Image, own_nonce: &str) -> Result<(String, Self), LoginError> {
         let ["n" | "y", acting_as, bare] = first.splitn(3, ',').collect::<Vec<_>>()[..] else {
-            return Err(Failure::Malformed);
+            return Err(LoginError::Malformed);
         };
         let [name, client_nonce] = attributes(bare, ["n=", "r="])?;
         if !acting_as.is_empty() && acting_as.strip_prefix("a=") != Some(name) {
-            return Err(Failure::Impersonation);
+            return Err(LoginError::Impersonation);
         }
         let user = name.replace("=2C", ",").replace("=3D", "=");
         let (credential, nonce) = (credential_or_decoy(image, &user, scram), format!("{client_nonce}{own_nonce}"));
@@ -41,21 +41,21 @@ impl Challenge {
     }
 
     /// The server's last message, and the user's name.
-    pub(super) fn verify(self, last: &str, image: &Image) -> Result<(String, String), Failure> {
+    pub(super) fn verify(self, last: &str, image: &Image) -> Result<(String, String), LoginError> {
         let Self { scram, user, .. } = &self;
-        let (signed, proof) = last.rsplit_once(",p=").ok_or(Failure::Malformed)?;
+        let (signed, proof) = last.rsplit_once(",p=").ok_or(LoginError::Malformed)?;
         let [binding, nonce] = attributes(signed, ["c=", "r="])?;
         // librdkafka before 2.6.1 puts its own nonce in front a second time.
         let is_fresh = nonce == self.nonce || nonce.strip_prefix(&self.client_nonce) == Some(&self.nonce);
         if !is_fresh || decode(binding)? != self.header.as_bytes() {
-            return Err(Failure::Malformed);
+            return Err(LoginError::Malformed);
         }
         // Looked up again, since the password may have been changed after the challenge.
         let (credential, proof) = (credential_or_decoy(image, user, *scram), decode(proof)?);
         let transcript = format!("{},{signed}", self.transcript);
         let signature = sign(*scram, &credential.stored_key, transcript.as_bytes());
         if proof.len() != signature.len() || !is_client_key(*scram, &credential, &xor(&proof, &signature)) {
-            return Err(Failure::of_credentials(image, user));
+            return Err(LoginError::of_credentials(image, user));
         }
         Ok((verifier(*scram, &credential.server_key, &transcript), self.user))
     }
@@ -77,18 +77,18 @@ impl Greeting {
     }
 
     /// The client's last message, and the one that the server must answer with.
-    pub(super) fn prove(self, challenge: &str) -> Result<(String, String), Failure> {
+    pub(super) fn prove(self, challenge: &str) -> Result<(String, String), LoginError> {
         let [nonce, _, _] = attributes(challenge, ["r=", "s=", "i="])?;
         if !nonce.starts_with(&self.nonce) {
-            return Err(Failure::Malformed);
+            return Err(LoginError::Malformed);
         }
         self.sign(challenge, nonce)
     }
 
-    pub(super) fn sign(&self, challenge: &str, nonce: &str) -> Result<(String, String), Failure> {
+    pub(super) fn sign(&self, challenge: &str, nonce: &str) -> Result<(String, String), LoginError> {
         let ([_, salt, iterations], scram) = (attributes(challenge, ["r=", "s=", "i="])?, self.scram);
         let iterations =
-            iterations.parse().ok().filter(|count| ITERATIONS.contains(count)).ok_or(Failure::Malformed)?;
+            iterations.parse().ok().filter(|count| ITERATIONS.contains(count)).ok_or(LoginError::Malformed)?;
         let salted = salted(scram, &self.password, &decode(salt)?, iterations);
         let signed = format!("c={},r={nonce}", BASE64.encode(PLAIN_HEADER));
         let (transcript, key) = (format!("{},{challenge},{signed}", self.bare), client_key(scram, &salted));
@@ -106,13 +106,13 @@ fn verifier(scram: Scram, server_key: &[u8], transcript: &str) -> String {
 }
 
 /// The values of the attributes that a message must begin with. Any after them are extensions.
-fn attributes<'a, const N: usize>(message: &'a str, names: [&str; N]) -> Result<[&'a str; N], Failure> {
+fn attributes<'a, const N: usize>(message: &'a str, names: [&str; N]) -> Result<[&'a str; N], LoginError> {
     let values = message.split(',').zip(names).map_while(|(attribute, name)| attribute.strip_prefix(name));
-    Vec::from_iter(values.filter(|value| !value.is_empty())).try_into().map_err(|_| Failure::Malformed)
+    Vec::from_iter(values.filter(|value| !value.is_empty())).try_into().map_err(|_| LoginError::Malformed)
 }
 
-fn decode(text: &str) -> Result<Vec<u8>, Failure> {
-    BASE64.decode(text).map_err(|_| Failure::Malformed)
+fn decode(text: &str) -> Result<Vec<u8>, LoginError> {
+    BASE64.decode(text).map_err(|_| LoginError::Malformed)
 }
 
 fn xor(one: &[u8], other: &[u8]) -> Vec<u8> {

@@ -13,15 +13,15 @@ fn image() -> Image {
     image
 }
 
-async fn log_in(mechanism: Mechanism, user: &str, password: &str) -> Result<Principal, Failure> {
+async fn log_in(mechanism: Mechanism, user: &str, password: &str) -> Result<Principal, LoginError> {
     let (image, mut server, (mut message, mut client)) =
         (image(), Server::new(mechanism), Client::new(mechanism, user, password));
     loop {
         match server.handle(&message, &image).await? {
-            Step::Challenge(challenge, next) => {
+            ServerReply::Challenge(challenge, next) => {
                 (server, (message, client)) = (next, client.handle(&challenge)?.unwrap())
             }
-            Step::Done(last, principal) => {
+            ServerReply::Done(last, principal) => {
                 assert!(client.handle(&last)?.is_none());
                 return Ok(principal);
             }
@@ -35,7 +35,7 @@ async fn only_the_right_password_of_a_known_user_gets_in() {
         assert_eq!(log_in(mechanism, USER, PASSWORD).await, Ok(Principal::named(USER)));
         for (user, password) in [(USER, "other"), (USER, ""), ("nobody", PASSWORD), ("nobody", "")] {
             let known_user = (user == USER).then(|| user.into());
-            assert_eq!(log_in(mechanism, user, password).await, Err(Failure::Credentials { known_user }));
+            assert_eq!(log_in(mechanism, user, password).await, Err(LoginError::Credentials { known_user }));
         }
     }
 }
@@ -46,10 +46,10 @@ fn a_repeated_nonce_gets_in_with_the_right_proof_and_no_other_nonce_does() {
     for (password, nonce, expected) in [
         (PASSWORD, "ownother", Ok(())),
         (PASSWORD, "ownownother", Ok(())),
-        ("wrong", "ownownother", Err(Failure::of_credentials(&image, USER))),
-        (PASSWORD, "own", Err(Failure::Malformed)),
-        (PASSWORD, "ownstale", Err(Failure::Malformed)),
-        (PASSWORD, "xownother", Err(Failure::Malformed)),
+        ("wrong", "ownownother", Err(LoginError::of_credentials(&image, USER))),
+        (PASSWORD, "own", Err(LoginError::Malformed)),
+        (PASSWORD, "ownstale", Err(LoginError::Malformed)),
+        (PASSWORD, "xownother", Err(LoginError::Malformed)),
     ] {
         let (first, greeting) = Greeting::new(Scram::Sha512, USER, password, "own".into());
         let (text, challenge) = Challenge::new(Scram::Sha512, &first, &image, "other").unwrap();
@@ -84,14 +84,14 @@ fn an_unknown_user_is_challenged_as_a_known_one_is() {
 async fn a_bad_first_message_says_what_kind_of_fault_it_has() {
     let (scram, image) = (Mechanism::Scram(Scram::Sha256), image());
     for (mechanism, message, failure) in [
-        (Mechanism::Plain, &b""[..], Failure::Malformed),
-        (Mechanism::Plain, b"\0a\0b\0c", Failure::Malformed),
-        (Mechanism::Plain, b"\0a\0\xff", Failure::Malformed),
-        (Mechanism::Plain, b"admin\0ann\0secret", Failure::Impersonation),
-        (scram, b"n,,", Failure::Malformed),
-        (scram, b"n,,n=ann,r=", Failure::Malformed),
-        (scram, b"p=tls-unique,,n=ann,r=x", Failure::Malformed),
-        (scram, b"n,a=admin,n=ann,r=x", Failure::Impersonation),
+        (Mechanism::Plain, &b""[..], LoginError::Malformed),
+        (Mechanism::Plain, b"\0a\0b\0c", LoginError::Malformed),
+        (Mechanism::Plain, b"\0a\0\xff", LoginError::Malformed),
+        (Mechanism::Plain, b"admin\0ann\0secret", LoginError::Impersonation),
+        (scram, b"n,,", LoginError::Malformed),
+        (scram, b"n,,n=ann,r=", LoginError::Malformed),
+        (scram, b"p=tls-unique,,n=ann,r=x", LoginError::Malformed),
+        (scram, b"n,a=admin,n=ann,r=x", LoginError::Impersonation),
     ] {
         assert_eq!(Server::new(mechanism).handle(message, &image).await.err(), Some(failure), "{message:?}");
     }

@@ -21,7 +21,7 @@ use tracing::{info, warn};
 
 use self::files::Contents;
 pub use self::files::TlsFiles;
-use crate::{Principal, SetupError, Socket, Speech};
+use crate::{AppProtocol, Principal, SetupError, Socket};
 
 const HTTP2: &[u8] = b"h2";
 const HTTP1: &[u8] = b"http/1.1";
@@ -39,7 +39,7 @@ pub(crate) struct Tls {
 pub(crate) enum Role {
     Client,
     Server {
-        speech: Speech,
+        app_protocol: AppProtocol,
         needs_certificate: bool,
     },
     /// Both, and each side shows a certificate.
@@ -104,9 +104,9 @@ fn name_of(other_end: &CommonState) -> io::Result<Option<Principal>> {
 
 impl Configs {
     fn new(contents: &Contents, role: Role) -> Result<Self, SetupError> {
-        let server = |speech, needs_certificate| {
+        let server = |app_protocol, needs_certificate| {
             let mut config = contents.server(needs_certificate)?;
-            if speech == Speech::Http {
+            if app_protocol == AppProtocol::Http {
                 config.alpn_protocols = vec![HTTP2.into(), HTTP1.into()];
             }
             Ok::<_, SetupError>(Some(config.into()))
@@ -114,11 +114,11 @@ impl Configs {
         let client = || contents.client().map(|config| Some(config.into()));
         Ok(match role {
             Role::Client => Self { client: client()?, ..Self::default() },
-            Role::Server { speech, needs_certificate } => {
-                Self { server: server(speech, needs_certificate)?, ..Self::default() }
+            Role::Server { app_protocol, needs_certificate } => {
+                Self { server: server(app_protocol, needs_certificate)?, ..Self::default() }
             }
             Role::Node => {
-                Self { server: server(Speech::Http, true)?, client: client()?, own_name: contents.own_name() }
+                Self { server: server(AppProtocol::Http, true)?, client: client()?, own_name: contents.own_name() }
             }
         })
     }
@@ -135,18 +135,18 @@ impl Connector {
         let (connector, address) = (self.clone(), address.clone());
         endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
             let (connector, address) = (connector.clone(), address.clone());
-            async move { connector.connect(&address, Speech::Http).await.map(TokioIo::new) }
+            async move { connector.connect(&address, AppProtocol::Http).await.map(TokioIo::new) }
         }))
     }
 
     /// With TLS, the other end's certificate must be for the address's host.
-    pub async fn connect(&self, Address { host, port }: &Address, speech: Speech) -> io::Result<Socket> {
+    pub async fn connect(&self, Address { host, port }: &Address, app_protocol: AppProtocol) -> io::Result<Socket> {
         let stream = TcpStream::connect((host.as_str(), *port)).await?;
         stream.set_nodelay(true)?;
         let Some(tls) = &self.0 else { return Ok(stream.into()) };
         let config = tls.current.load().client.clone().expect("a connector's files are loaded for a client");
         let name = ServerName::try_from(host.clone()).map_err(io::Error::other)?;
-        let protocols = if speech == Speech::Http { vec![HTTP2.into()] } else { Vec::new() };
+        let protocols = if app_protocol == AppProtocol::Http { vec![HTTP2.into()] } else { Vec::new() };
         let connecting = TlsConnector::from(config).with_alpn(protocols).connect(name, Socket::beneath_tls(stream));
         Ok(Socket::encrypted(connecting.await?))
     }

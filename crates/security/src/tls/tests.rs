@@ -7,18 +7,18 @@ use tempfile::TempDir;
 use tokio::net::TcpListener;
 
 use super::*;
-use crate::{Authority, Authorizer, Entrance, Issued, Protocol};
+use crate::{Authorizer, CertificateAuthority, IssuedCertificate, ListenerSecurity, SecurityProtocol};
 
 const DAY: Duration = Duration::from_secs(24 * 3600);
 
 struct Files {
     directory: TempDir,
-    authority: Authority,
+    authority: CertificateAuthority,
 }
 
 impl Files {
     fn new() -> Self {
-        let (authority, own) = Authority::create(SystemTime::now() + DAY).unwrap();
+        let (authority, own) = CertificateAuthority::create(SystemTime::now() + DAY).unwrap();
         let files = Self { directory: TempDir::new().unwrap(), authority };
         fs::write(files.path("ca"), own.certificate).unwrap();
         files.issue("node", SystemTime::now() + DAY);
@@ -30,7 +30,8 @@ impl Files {
     }
 
     fn issue(&self, name: &str, expires: SystemTime) -> PathBuf {
-        let Issued { certificate, key } = self.authority.issue(name, &["127.0.0.1".into()], expires).unwrap();
+        let IssuedCertificate { certificate, key } =
+            self.authority.issue(name, &["127.0.0.1".into()], expires).unwrap();
         fs::write(self.path(name), certificate + &key).unwrap();
         self.path(name)
     }
@@ -42,18 +43,18 @@ impl Files {
         pairs.map(|(key, value)| (key.to_owned(), value)).collect()
     }
 
-    fn entrance(&self) -> Result<Entrance, SetupError> {
-        Entrance::for_nodes("PEER", Protocol::Ssl, Layers::new(&self.settings()))
+    fn listener_security(&self) -> Result<ListenerSecurity, SetupError> {
+        ListenerSecurity::for_peers("PEER", SecurityProtocol::Ssl, Layers::new(&self.settings()))
     }
 
-    /// The name under which `entrance` lets in a node that trusts these files' authority.
-    async fn admitted(&self, entrance: &Entrance, certificate: Option<PathBuf>) -> Option<String> {
+    /// The name under which `listener_security` lets in a node that trusts these files' authority.
+    async fn admitted(&self, listener_security: &ListenerSecurity, certificate: Option<PathBuf>) -> Option<String> {
         let connector = Connector::encrypting(TlsFiles { certificate, key: None, authorities: Some(self.path("ca")) });
         let (connector, listener) = (connector.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
         let address = listener.local_addr().unwrap().to_string().parse().unwrap();
         let authorizer = Authorizer::new(Layers::new(&self.settings())).unwrap();
-        let admitting = async { entrance.admit_node(listener.accept().await.unwrap().0, &authorizer).await };
-        let (admitted, _) = tokio::join!(admitting, connector.connect(&address, Speech::Http));
+        let admitting = async { listener_security.accept_peer(listener.accept().await.unwrap().0, &authorizer).await };
+        let (admitted, _) = tokio::join!(admitting, connector.connect(&address, AppProtocol::Http));
         admitted.map(|(_, identity)| identity.principal.name().to_owned())
     }
 }
@@ -61,7 +62,7 @@ impl Files {
 #[tokio::test]
 async fn only_a_nodes_certificate_opens_the_peer_listener() {
     let (files, strangers, now) = (Files::new(), Files::new(), SystemTime::now());
-    let entrance = files.entrance().unwrap();
+    let listener_security = files.listener_security().unwrap();
     for (certificate, expected) in [
         (Some(files.path("node")), Some("CN=node")),
         (Some(files.issue("other node", now + DAY)), Some("CN=other node")),
@@ -69,26 +70,30 @@ async fn only_a_nodes_certificate_opens_the_peer_listener() {
         (Some(strangers.path("node")), None),
         (None, None),
     ] {
-        assert_eq!(files.admitted(&entrance, certificate.clone()).await.as_deref(), expected, "{certificate:?}");
+        assert_eq!(
+            files.admitted(&listener_security, certificate.clone()).await.as_deref(),
+            expected,
+            "{certificate:?}"
+        );
     }
-    assert_eq!(files.admitted(&entrance, Some(files.issue("other node", now - DAY))).await, None);
+    assert_eq!(files.admitted(&listener_security, Some(files.issue("other node", now - DAY))).await, None);
 }
 
 #[tokio::test]
 async fn new_files_are_taken_up_and_broken_ones_are_not() {
     let (old, new) = (Files::new(), Files::new());
-    let entrance = old.entrance().unwrap();
+    let listener_security = old.listener_security().unwrap();
     let replace = |name| {
         fs::copy(new.path(name), old.path(name)).unwrap();
-        entrance.reload();
+        listener_security.reload();
     };
-    assert_eq!(new.admitted(&entrance, Some(new.path("node"))).await, None);
+    assert_eq!(new.admitted(&listener_security, Some(new.path("node"))).await, None);
     replace("ca");
     replace("node");
-    assert!(new.admitted(&entrance, Some(new.path("node"))).await.is_some());
+    assert!(new.admitted(&listener_security, Some(new.path("node"))).await.is_some());
     fs::write(old.path("node"), "half written").unwrap();
-    entrance.reload();
-    assert!(new.admitted(&entrance, Some(new.path("node"))).await.is_some());
+    listener_security.reload();
+    assert!(new.admitted(&listener_security, Some(new.path("node"))).await.is_some());
 }
 
 #[test]
@@ -104,7 +109,7 @@ fn a_file_is_read_as_editors_save_it_or_refused_with_the_cause() {
         (own[..200].to_owned(), Some("cut short")),
     ] {
         fs::write(files.path("node"), text).unwrap();
-        match (files.entrance().map_err(|error| error.to_string()), cause) {
+        match (files.listener_security().map_err(|error| error.to_string()), cause) {
             (Ok(_), None) => {}
             (Err(error), Some(cause)) => assert!(error.contains(cause), "{error}"),
             (outcome, _) => panic!("{cause:?}: {:?}", outcome.err()),

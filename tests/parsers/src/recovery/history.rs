@@ -4,7 +4,7 @@ use std::sync::atomic::AtomicBool;
 
 use raftsman_ids::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp};
 use raftsman_log::{Compaction, Log, SyncKind};
-use raftsman_records::{Admitted, BatchBuilder, Codec, Producer, Rules, admit};
+use raftsman_records::{BatchBuilder, Codec, Producer, ValidatedBatch, ValidationRules, validate};
 
 use super::NOW;
 use super::damage::{Files, files};
@@ -51,13 +51,13 @@ pub(super) fn play(log: &mut Log, input: &mut Input<'_>) -> Files {
 }
 
 /// One to three records, with few enough keys that compaction has work.
-pub(super) fn batch(producer: Option<Producer>, input: &mut Input<'_>) -> Admitted {
+pub(super) fn batch(producer: Option<Producer>, input: &mut Input<'_>) -> ValidatedBatch {
     let mut builder = producer.into_iter().fold(BatchBuilder::new(Codec::None), BatchBuilder::producer);
     for _ in 0..=input.byte() % 3 {
         let choice = input.byte();
         builder.push(Timestamp(NOW.0 + i64::from(choice)), Some(&[choice % 4]), Some(&[choice; 8]));
     }
-    admit(builder.finish(), &Rules::default(), NOW).unwrap()
+    validate(builder.finish(), &ValidationRules::default(), NOW).unwrap()
 }
 
 fn checkpoint(log: &mut Log) {

@@ -62,7 +62,7 @@ pub(super) async fn around<R: Guarded, F: Future<Output = R::Response>>(
 
 /// The peer listener lets only nodes in.
 fn is_unrestricted(caller: &Caller) -> bool {
-    matches!(caller.origin, Origin::Peer) || !caller.node.authorizer.binds(&caller.identity.principal)
+    matches!(caller.origin, Origin::Peer) || !caller.node.authorizer.restricts(&caller.identity.principal)
 }
 
 impl Gate<'_> {

@@ -10,7 +10,7 @@ use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_response::{BatchIndexAndErrorMessage, PartitionProduceResponse};
 use kafka_protocol::protocol::StrBytes;
 use raftsman_ids::Timestamp;
-use raftsman_records::{Codec, Header, Producer, Refusal, TimestampType, admit};
+use raftsman_records::{Codec, Header, Producer, TimestampType, ValidationError, validate};
 use raftsman_wire::Request;
 
 use super::{Caller, guard};
@@ -133,7 +133,7 @@ impl Batch<'_> {
         {
             return Err(ResponseError::UnsupportedCompressionType.into());
         }
-        let batch = admit(self.bytes, rules, now).map_err(|refusal| rejection_of(&refusal))?;
+        let batch = validate(self.bytes, rules, now).map_err(|refusal| rejection_of(&refusal))?;
         let (size, segment_bytes) = (batch.header().size(), topic.settings.log.segment_bytes);
         if size > segment_bytes as usize {
             return Err(reject(
@@ -183,12 +183,12 @@ impl<E: Into<WriteError>> From<E> for Rejection {
     }
 }
 
-fn rejection_of(refusal: &Refusal) -> Rejection {
+fn rejection_of(refusal: &ValidationError) -> Rejection {
     let code = match refusal {
-        Refusal::CorruptMessage(_) => ResponseError::CorruptMessage,
-        Refusal::InvalidRecord { .. } => ResponseError::InvalidRecord,
-        Refusal::MessageTooLarge { .. } => ResponseError::MessageTooLarge,
-        Refusal::InvalidTimestamp { .. } => ResponseError::InvalidTimestamp,
+        ValidationError::CorruptMessage(_) => ResponseError::CorruptMessage,
+        ValidationError::InvalidRecord { .. } => ResponseError::InvalidRecord,
+        ValidationError::MessageTooLarge { .. } => ResponseError::MessageTooLarge,
+        ValidationError::InvalidTimestamp { .. } => ResponseError::InvalidTimestamp,
     };
     Rejection { record: refusal.record(), ..reject(code, refusal.to_string()) }
 }

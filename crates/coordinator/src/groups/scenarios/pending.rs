@@ -1,6 +1,6 @@
 //! Offsets that are committed in transactions.
 
-use raftsman_ids::Outcome::{Abort, Commit};
+use raftsman_ids::TxnResult::{Abort, Commit};
 use raftsman_ids::{ProducerEpoch, ProducerId};
 
 use super::*;

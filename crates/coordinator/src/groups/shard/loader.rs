@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use raftsman_ids::{Outcome, ProducerId, TopicId};
+use raftsman_ids::{ProducerId, TopicId, TxnResult};
 use raftsman_metadata::Image;
 
 use super::Shard;
@@ -54,7 +54,7 @@ impl Loader {
         Ok(())
     }
 
-    pub fn replay_marker(&mut self, producer: ProducerId, outcome: Outcome) {
+    pub fn replay_marker(&mut self, producer: ProducerId, outcome: TxnResult) {
         for id in self.involved.remove(&producer).unwrap_or_default() {
             self.groups.get_mut(&id).into_iter().for_each(|group| group.apply_marker(producer, outcome));
         }

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
-use raftsman_ids::{Outcome, ProducerId, TopicPartition};
+use raftsman_ids::{ProducerId, TopicPartition, TxnResult};
 
 use super::{Outcomes, Shard};
 use crate::groups::CommitRequest;
@@ -31,7 +31,7 @@ impl Shard {
     }
 
     /// For a marker that the shell has just appended.
-    pub fn handle_marker(&mut self, now: Now, producer: ProducerId, outcome: Outcome) {
+    pub fn handle_marker(&mut self, now: Now, producer: ProducerId, outcome: TxnResult) {
         for id in self.involved.remove(&producer).unwrap_or_default() {
             self.with_group(now, &id, |group, _| group.apply_marker(producer, outcome));
         }

@@ -8,7 +8,7 @@ use raftsman_metadata::settings::{
     LISTENER_PREFIX, LISTENER_SECURITY_PROTOCOL_MAP, LISTENERS, Layers, SECURITY_INTER_BROKER_PROTOCOL,
     SSL_CLIENT_AUTH, Setting,
 };
-use raftsman_security::Protocol;
+use raftsman_security::SecurityProtocol;
 
 use super::protocols::{Door, Doors};
 use super::sources::{Given, Sources, items};
@@ -32,7 +32,7 @@ struct Check<'a> {
     sources: &'a Sources,
     doors: &'a Doors,
     /// Every protocol that any source gives a listener.
-    mapped: HashMap<String, Vec<Protocol>>,
+    mapped: HashMap<String, Vec<SecurityProtocol>>,
 }
 
 impl Check<'_> {
@@ -83,7 +83,7 @@ impl Check<'_> {
         Ok(())
     }
 
-    fn mapping(&self, name: &str, asked: Protocol) -> anyhow::Result<()> {
+    fn mapping(&self, name: &str, asked: SecurityProtocol) -> anyhow::Result<()> {
         match self.doors.all().find(|door| door.name == name && !door.protocol.covers(asked)) {
             Some(Door { protocol, .. }) => bail!(
                 "{name} is {asked}, and the map in {} would leave it {protocol}; give the map in one place",
@@ -95,16 +95,16 @@ impl Check<'_> {
 
     fn inter_broker_listener(&self, name: &str) -> anyhow::Result<()> {
         let asked = self.protocols_of(name);
-        let is_open = self.doors.all().all(|door| door.protocol == Protocol::Plaintext);
+        let is_open = self.doors.all().all(|door| door.protocol == SecurityProtocol::Plaintext);
         ensure!(is_open || !asked.is_empty(), "listener.security.protocol.map does not say what {name} speaks");
         asked.into_iter().try_for_each(|asked| self.replication(asked))
     }
 
     /// Mutual TLS both encrypts and identifies, so it gives whatever was asked for.
-    fn replication(&self, asked: Protocol) -> anyhow::Result<()> {
+    fn replication(&self, asked: SecurityProtocol) -> anyhow::Result<()> {
         let Door { name, protocol, .. } = &self.doors.peer;
         ensure!(
-            asked == Protocol::Plaintext || protocol.has_tls(),
+            asked == SecurityProtocol::Plaintext || protocol.has_tls(),
             "it asks for {asked} between brokers, and records are replicated over the peer listener, which is \
              {protocol}; put {name}:SSL in listener.security.protocol.map"
         );
@@ -136,7 +136,7 @@ impl Check<'_> {
         Ok(())
     }
 
-    fn protocols_of(&self, listener: &str) -> Vec<Protocol> {
+    fn protocols_of(&self, listener: &str) -> Vec<SecurityProtocol> {
         self.mapped.get(listener).cloned().unwrap_or_else(|| listener.parse().into_iter().collect())
     }
 }

@@ -5,7 +5,7 @@ use std::collections::{BTreeSet, HashMap};
 use anyhow::ensure;
 use raftsman_metadata::Address;
 use raftsman_metadata::settings::{AUTHORIZER_CLASS_NAME, LISTENER_PREFIX, LISTENER_SECURITY_PROTOCOL_MAP};
-use raftsman_security::Protocol;
+use raftsman_security::SecurityProtocol;
 
 use super::listeners::{Endpoint, Listeners};
 use super::sources::Sources;
@@ -18,7 +18,7 @@ const ADMIN_LISTENER: &str = "ADMIN";
 pub(in crate::server) struct Door {
     pub(in crate::server) name: String,
     pub(in crate::server) address: Address,
-    pub(in crate::server) protocol: Protocol,
+    pub(in crate::server) protocol: SecurityProtocol,
 }
 
 pub(in crate::server) struct Doors {
@@ -30,7 +30,7 @@ pub(in crate::server) struct Doors {
 }
 
 /// `listener.security.protocol.map`.
-struct ProtocolMap(HashMap<String, Protocol>);
+struct ProtocolMap(HashMap<String, SecurityProtocol>);
 
 impl Doors {
     pub(super) fn resolve(listeners: &Listeners, admin: Address, sources: &Sources) -> anyhow::Result<Self> {
@@ -45,8 +45,8 @@ impl Doors {
         };
         let (clients, peer) = (Vec::from_iter(listeners.clients.iter().map(door)), door(&listeners.peer));
         let protocol = map.get(ADMIN_LISTENER).unwrap_or_else(|| match (clients.as_slice(), peer.protocol.has_tls()) {
-            ([], true) => Protocol::SaslSsl,
-            ([], false) if !secured.is_empty() => Protocol::SaslPlaintext,
+            ([], true) => SecurityProtocol::SaslSsl,
+            ([], false) if !secured.is_empty() => SecurityProtocol::SaslPlaintext,
             _ => as_strict_as(&clients),
         });
         let admin = Door { name: ADMIN_LISTENER.into(), address: admin, protocol };
@@ -71,7 +71,7 @@ impl Doors {
             return Some(format!("ACLs do not guard the peer listener, so give {name}:SSL, or else {name}:PLAINTEXT"));
         }
         let has_open_default =
-            listeners.given_names.is_empty() && clients.iter().any(|door| door.protocol == Protocol::Plaintext);
+            listeners.given_names.is_empty() && clients.iter().any(|door| door.protocol == SecurityProtocol::Plaintext);
         let unused = secured.into_iter().find(|name| has_open_default && *name != peer.name)?;
         Some(format!("it secures {unused}, and the only listener would be the open default; give listeners"))
     }
@@ -84,7 +84,7 @@ impl Doors {
     fn ensure_settings_name_listeners(
         &self,
         sources: &Sources,
-        mapped: &HashMap<String, Protocol>,
+        mapped: &HashMap<String, SecurityProtocol>,
     ) -> anyhow::Result<()> {
         for key in sources.settings.keys() {
             let Some((name, _)) = key.strip_prefix(LISTENER_PREFIX).and_then(|rest| rest.split_once('.')) else {
@@ -100,7 +100,7 @@ impl Doors {
 
 impl ProtocolMap {
     /// As in Kafka, a listener that is named after a protocol speaks it.
-    fn get(&self, listener: &str) -> Option<Protocol> {
+    fn get(&self, listener: &str) -> Option<SecurityProtocol> {
         self.0.get(listener).copied().or_else(|| listener.parse().ok())
     }
 
@@ -109,7 +109,7 @@ impl ProtocolMap {
         // Kafka's stock map lists every protocol under its own name, which asks for nothing.
         let mapped = self.0.keys().filter(|name| *name != ADMIN_LISTENER && name.parse().ok() != self.get(name));
         let names = listeners.given_names.iter().chain([&listeners.peer.name]).chain(mapped).map(String::as_str);
-        names.filter(|name| self.get(name).is_some_and(|it| it != Protocol::Plaintext)).collect()
+        names.filter(|name| self.get(name).is_some_and(|it| it != SecurityProtocol::Plaintext)).collect()
     }
 }
 
@@ -120,12 +120,12 @@ impl Door {
 }
 
 /// The admin port can do all that a client can, so it is not left open when the others are not.
-fn as_strict_as(clients: &[Door]) -> Protocol {
-    let any = |has: fn(Protocol) -> bool| clients.iter().any(|door| has(door.protocol));
-    match (any(Protocol::has_sasl), any(Protocol::has_tls)) {
-        (true, true) => Protocol::SaslSsl,
-        (true, false) => Protocol::SaslPlaintext,
-        (false, true) => Protocol::Ssl,
-        (false, false) => Protocol::Plaintext,
+fn as_strict_as(clients: &[Door]) -> SecurityProtocol {
+    let any = |has: fn(SecurityProtocol) -> bool| clients.iter().any(|door| has(door.protocol));
+    match (any(SecurityProtocol::has_sasl), any(SecurityProtocol::has_tls)) {
+        (true, true) => SecurityProtocol::SaslSsl,
+        (true, false) => SecurityProtocol::SaslPlaintext,
+        (false, true) => SecurityProtocol::Ssl,
+        (false, false) => SecurityProtocol::Plaintext,
     }
 }

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use raftsman_ids::NodeId;
 use raftsman_metadata::{Address, Listener};
-use raftsman_security::Protocol;
+use raftsman_security::SecurityProtocol;
 
 pub(super) const DEFAULT_LISTENER: &str = "PLAINTEXT";
 
@@ -42,7 +42,7 @@ pub(in crate::server) fn voter(text: &str) -> Result<Voter, String> {
 }
 
 /// `NAME:PROTOCOL`.
-pub(super) fn protocol_mapping(text: &str) -> Result<(String, Protocol), String> {
+pub(super) fn protocol_mapping(text: &str) -> Result<(String, SecurityProtocol), String> {
     let (name, protocol) = text.split_once(':').ok_or_else(|| format!("{text:?} is not NAME:PROTOCOL"))?;
     Ok((name.trim().to_ascii_uppercase(), protocol.parse()?))
 }

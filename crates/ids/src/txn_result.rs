@@ -2,7 +2,7 @@ use serde::{Deserialize, Serialize};
 
 /// How a transaction ends.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Outcome {
+pub enum TxnResult {
     Abort,
     Commit,
 }

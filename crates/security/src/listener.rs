@@ -18,9 +18,9 @@ use tokio::time::{sleep, timeout};
 use crate::audit::Audit;
 use crate::sasl::Mechanism;
 use crate::tls::{Role, Tls};
-use crate::{Authorizer, Connector, Identity, Principal, Socket, Speech, TlsFiles};
+use crate::{AppProtocol, Authorizer, Connector, Identity, Principal, Socket, TlsFiles};
 
-pub struct Entrance {
+pub struct ListenerSecurity {
     name: String,
     tls: Option<Arc<Tls>>,
     client_auth: ClientAuth,
@@ -32,7 +32,7 @@ pub struct Entrance {
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Protocol {
+pub enum SecurityProtocol {
     #[default]
     Plaintext,
     Ssl,
@@ -52,13 +52,14 @@ enum ClientAuth {
 #[error("{0}")]
 pub struct SetupError(String);
 
-impl Entrance {
+impl ListenerSecurity {
     /// A listener for Kafka's clients.
-    pub fn for_clients(name: &str, protocol: Protocol, settings: Layers<'_>) -> Result<Self, SetupError> {
+    pub fn for_clients(name: &str, protocol: SecurityProtocol, settings: Layers<'_>) -> Result<Self, SetupError> {
         // As in Kafka, the setting for all listeners does not ask those who log in for a certificate too.
         let inherited = if protocol.has_sasl() { SSL_CLIENT_AUTH.default } else { settings.text(SSL_CLIENT_AUTH) };
         let client_auth = ClientAuth::of(settings.of_listener(name, SSL_CLIENT_AUTH).unwrap_or(inherited));
-        let role = Role::Server { speech: Speech::Kafka, needs_certificate: client_auth == ClientAuth::Required };
+        let role =
+            Role::Server { app_protocol: AppProtocol::Kafka, needs_certificate: client_auth == ClientAuth::Required };
         Self::new(name, protocol, client_auth, role, settings)
     }
 
@@ -67,7 +68,7 @@ impl Entrance {
     /// [`Self::needs_certificate`] and [`Self::needs_login`].
     pub fn for_admins(
         name: &str,
-        protocol: Protocol,
+        protocol: SecurityProtocol,
         settings: Layers<'_>,
         clients: &[Arc<Self>],
     ) -> Result<Self, SetupError> {
@@ -83,12 +84,12 @@ impl Entrance {
             (None, ClientAuth::Required) if protocol.has_sasl() => ClientAuth::Requested,
             (None, inherited) => inherited,
         };
-        let role = Role::Server { speech: Speech::Http, needs_certificate: false };
+        let role = Role::Server { app_protocol: AppProtocol::Http, needs_certificate: false };
         Ok(Self { certificate_replaces_login: !all_log_in, ..Self::new(name, protocol, client_auth, role, settings)? })
     }
 
     /// The peer listener.
-    pub fn for_nodes(name: &str, protocol: Protocol, settings: Layers<'_>) -> Result<Self, SetupError> {
+    pub fn for_peers(name: &str, protocol: SecurityProtocol, settings: Layers<'_>) -> Result<Self, SetupError> {
         if protocol.has_sasl() {
             let cause = "nodes know each other by their certificates, since users are stored behind this listener";
             return Err(SetupError(format!("the peer listener {name} cannot be {protocol}: use SSL; {cause}")));
@@ -98,7 +99,7 @@ impl Entrance {
 
     fn new(
         name: &str,
-        protocol: Protocol,
+        protocol: SecurityProtocol,
         client_auth: ClientAuth,
         role: Role,
         settings: Layers<'_>,
@@ -178,7 +179,7 @@ impl Entrance {
 
     /// Shakes hands, if the listener has TLS. The identity is the certificate's, or else anonymous. A failure is
     /// logged.
-    pub async fn admit(&self, stream: TcpStream) -> Option<(Socket, Identity)> {
+    pub async fn accept(&self, stream: TcpStream) -> Option<(Socket, Identity)> {
         let host = stream.set_nodelay(true).and(stream.peer_addr()).ok()?.ip();
         let (socket, name) = match &self.tls {
             None => (stream.into(), None),
@@ -196,8 +197,8 @@ impl Entrance {
 
     /// The same for the peer listener. Clients may have certificates from the same authority, so a node's must also
     /// bear this node's own subject, or a superuser's.
-    pub async fn admit_node(&self, stream: TcpStream, authorizer: &Authorizer) -> Option<(Socket, Identity)> {
-        let (socket, identity) = self.admit(stream).await?;
+    pub async fn accept_peer(&self, stream: TcpStream, authorizer: &Authorizer) -> Option<(Socket, Identity)> {
+        let (socket, identity) = self.accept(stream).await?;
         let Identity { principal, host } = &identity;
         let is_namesake = |own: Principal| own.spellings().any(|spelling| principal.answers_to(spelling));
         let is_node = |tls: &Arc<Tls>| tls.own_name().is_some_and(is_namesake) || authorizer.is_superuser(principal);
@@ -244,7 +245,7 @@ impl ClientAuth {
     }
 }
 
-impl Protocol {
+impl SecurityProtocol {
     const ALL: [Self; 4] = [Self::Plaintext, Self::Ssl, Self::SaslPlaintext, Self::SaslSsl];
 
     pub fn has_tls(self) -> bool {
@@ -261,7 +262,7 @@ impl Protocol {
     }
 }
 
-impl Display for Protocol {
+impl Display for SecurityProtocol {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
             Self::Plaintext => "PLAINTEXT",
@@ -272,7 +273,7 @@ impl Display for Protocol {
     }
 }
 
-impl FromStr for Protocol {
+impl FromStr for SecurityProtocol {
     type Err = String;
 
     fn from_str(name: &str) -> Result<Self, String> {

@@ -9,14 +9,14 @@ use crate::{Batch, BatchBuilder, Codec, Header, Malformed, NO_TIMESTAMP, Records
 /// Checks what a producer sent for one partition, and readies it for the log.
 ///
 /// The records are neither copied nor changed, unless the topic demands another codec.
-pub fn admit(mut bytes: Bytes, rules: &Rules, now: Timestamp) -> Result<Admitted, Refusal> {
+pub fn validate(mut bytes: Bytes, rules: &ValidationRules, now: Timestamp) -> Result<ValidatedBatch, ValidationError> {
     if bytes.is_empty() {
-        return Err(Refusal::invalid(None, "a produce request must hold a batch for each partition"));
+        return Err(ValidationError::invalid(None, "a produce request must hold a batch for each partition"));
     }
     let batch = Batch::parse(&bytes)?;
     let sent = *batch.header();
     if sent.size() != bytes.len() {
-        return Err(Refusal::invalid(None, "a produce request must hold exactly one batch for each partition"));
+        return Err(ValidationError::invalid(None, "a produce request must hold exactly one batch for each partition"));
     }
     rules.check_size(sent.size())?;
     batch.check_crc()?;
@@ -40,12 +40,12 @@ pub fn admit(mut bytes: Bytes, rules: &Rules, now: Timestamp) -> Result<Admitted
     if header != sent {
         header.seal(&bytes);
     }
-    Ok(Admitted { header, body: bytes })
+    Ok(ValidatedBatch { header, body: bytes })
 }
 
 /// What a topic demands of a batch. The default demands nothing.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rules {
+pub struct ValidationRules {
     /// `max.message.bytes`
     pub max_batch_bytes: usize,
     /// `compression.type`, where `None` keeps the producer's codec.
@@ -62,14 +62,14 @@ pub struct Rules {
 
 /// A batch that is fit for a log, and lacks only its offset and leader epoch.
 #[derive(Clone, Debug)]
-pub struct Admitted {
+pub struct ValidatedBatch {
     header: Header,
     body: Bytes,
 }
 
 /// Why a batch was not admitted. Each variant is one of Kafka's error codes.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Refusal {
+pub enum ValidationError {
     #[error("{0}")]
     CorruptMessage(Malformed),
     #[error("{reason}")]
@@ -80,7 +80,7 @@ pub enum Refusal {
     InvalidTimestamp { record: Option<i32>, reason: String },
 }
 
-impl Default for Rules {
+impl Default for ValidationRules {
     fn default() -> Self {
         Self {
             max_batch_bytes: i32::MAX as usize,
@@ -93,13 +93,13 @@ impl Default for Rules {
     }
 }
 
-impl Rules {
-    fn check_size(&self, size: usize) -> Result<(), Refusal> {
+impl ValidationRules {
+    fn check_size(&self, size: usize) -> Result<(), ValidationError> {
         if size <= self.max_batch_bytes {
             return Ok(());
         }
         let reason = format!("the batch takes {size} bytes, and max.message.bytes is {}", self.max_batch_bytes);
-        Err(Refusal::MessageTooLarge { reason })
+        Err(ValidationError::MessageTooLarge { reason })
     }
 
     fn timestamps(&self, now: Timestamp) -> RangeInclusive<Timestamp> {
@@ -113,7 +113,7 @@ impl Rules {
     }
 }
 
-impl Admitted {
+impl ValidatedBatch {
     pub fn header(&self) -> &Header {
         &self.header
     }
@@ -125,14 +125,14 @@ impl Admitted {
 }
 
 /// A broker's own batch needs no checks.
-impl From<BatchBuilder> for Admitted {
+impl From<BatchBuilder> for ValidatedBatch {
     fn from(builder: BatchBuilder) -> Self {
         let bytes = builder.finish();
         Self { header: Header::parse(&bytes).expect("a built batch has a header"), body: bytes.slice(Header::SIZE..) }
     }
 }
 
-impl Refusal {
+impl ValidationError {
     /// The index in the batch of the record at fault, if one is.
     pub fn record(&self) -> Option<i32> {
         match *self {
@@ -147,7 +147,7 @@ impl Refusal {
     }
 }
 
-impl From<Malformed> for Refusal {
+impl From<Malformed> for ValidationError {
     fn from(malformed: Malformed) -> Self {
         match malformed {
             // Clients retry this code, so it is kept for damage that the way here could have done.
@@ -159,7 +159,7 @@ impl From<Malformed> for Refusal {
     }
 }
 
-fn check_header(header: &Header) -> Result<(), Refusal> {
+fn check_header(header: &Header) -> Result<(), ValidationError> {
     let reason = if header.base_offset().0 != 0 {
         "a producer's batch must have a base offset of 0"
     } else if header.record_count() <= 0 {
@@ -176,24 +176,24 @@ fn check_header(header: &Header) -> Result<(), Refusal> {
         "a transactional batch needs a producer id"
     } else if header.timestamp_type() == TimestampType::LogAppendTime {
         let reason = "a producer may not set the timestamp type to LogAppendTime".to_owned();
-        return Err(Refusal::InvalidTimestamp { record: None, reason });
+        return Err(ValidationError::InvalidTimestamp { record: None, reason });
     } else {
         return Ok(());
     };
-    Err(Refusal::invalid(None, reason))
+    Err(ValidationError::invalid(None, reason))
 }
 
 /// Returns the greatest timestamp, which some clients leave out of the header.
-fn check_records(batch: &Batch<'_>, rules: &Rules, now: Timestamp) -> Result<Timestamp, Refusal> {
+fn check_records(batch: &Batch<'_>, rules: &ValidationRules, now: Timestamp) -> Result<Timestamp, ValidationError> {
     let allowed = rules.timestamps(now);
     let mut records = Records::new(*batch.header(), batch.body(), Codec::strict_decoder);
     let (mut index, mut max_timestamp) = (0, NO_TIMESTAMP);
     while let Some(record) = records.next_record()? {
         if record.offset.0 != i64::from(index) {
-            return Err(Refusal::invalid(Some(index), "the batch's offsets must rise by one from 0"));
+            return Err(ValidationError::invalid(Some(index), "the batch's offsets must rise by one from 0"));
         }
         if rules.compacted && record.key.is_none() {
-            return Err(Refusal::invalid(Some(index), "a compacted topic takes no record without a key"));
+            return Err(ValidationError::invalid(Some(index), "a compacted topic takes no record without a key"));
         }
         if !allowed.contains(&record.timestamp) && record.timestamp != NO_TIMESTAMP {
             return Err(out_of_bounds(index, record.timestamp, &allowed));
@@ -205,9 +205,9 @@ fn check_records(batch: &Batch<'_>, rules: &Rules, now: Timestamp) -> Result<Tim
 }
 
 #[cold]
-fn out_of_bounds(index: i32, timestamp: Timestamp, allowed: &RangeInclusive<Timestamp>) -> Refusal {
+fn out_of_bounds(index: i32, timestamp: Timestamp, allowed: &RangeInclusive<Timestamp>) -> ValidationError {
     let (side, bound) =
         if timestamp < *allowed.start() { ("before", allowed.start()) } else { ("after", allowed.end()) };
     let reason = format!("timestamp {timestamp} is {side} {bound}, the limit set by message.timestamp.{side}.max.ms");
-    Refusal::InvalidTimestamp { record: Some(index), reason }
+    ValidationError::InvalidTimestamp { record: Some(index), reason }
 }
