@@ -210,7 +210,7 @@ fn a_deleted_groups_offsets_stay_deleted_when_a_replica_returns() {
         until_eq(|| cluster.coordinator(group).client().call(&request).topics[0].partitions[0].error_code, 0);
     };
     commit(&cluster, "gone");
-    cluster.wait_until_level(OFFSETS);
+    cluster.wait_until_replicated(OFFSETS);
     let away = cluster.leader(OFFSETS).id;
     cluster[away].stop();
     until_eq(|| cluster.try_run("group delete gone").is_ok(), true);

@@ -96,7 +96,7 @@ fn hundreds_of_partitions_on_slow_disks_keep_their_followers() {
         let sent: Vec<_> = (0..PARTITIONS).map(|index| client.send(&produce_to("t", index, batch("v"), ALL))).collect();
         sent.iter().for_each(|sent| assert_eq!(client.produced(sent).error_code, 0));
     }
-    let changed = cluster.wait_until_level("t").iter().filter(|one| one.partition_epoch > 0).count();
+    let changed = cluster.wait_until_replicated("t").iter().filter(|one| one.partition_epoch > 0).count();
     assert_eq!(changed, 0, "so many ISRs have changed");
     [2, 3].into_iter().for_each(|id| cluster[id].kill());
 }

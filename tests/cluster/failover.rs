@@ -50,7 +50,7 @@ fn a_former_leader_truncates_what_only_it_had() {
     cluster[3].start();
     assert_eq!(cluster.leader("t").client().produce("t", batch("next"), LEADER).base_offset, 1);
     cluster.start();
-    cluster.wait_until_level("t");
+    cluster.wait_until_replicated("t");
     assert_eq!(cluster[2].replica("t-0").values(), ["committed", "next"]);
     assert_contains(&cluster[2].log(), "truncat");
 }

@@ -63,7 +63,7 @@ fn a_flood_of_connections_leaves_the_node_its_descriptors() {
 
     // More files than the node may have open, so its cache of them must make room too.
     cluster.run("topic create wide --partitions 300");
-    cluster.wait_until_level("wide");
+    cluster.wait_until_replicated("wide");
     for partition in 0..300 {
         let sent = client.send(&requests::produce_to("wide", partition, batch("v"), requests::ALL));
         assert_eq!(client.produced(&sent).error_code, 0);

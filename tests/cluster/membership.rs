@@ -149,7 +149,7 @@ fn each_partition_gets_a_replica_in_each_rack() {
     cluster.start();
     cluster.run("topic create t --partitions 8 --replication-factor 2");
 
-    let partitions = cluster.wait_until_level("t");
+    let partitions = cluster.wait_until_replicated("t");
     assert!(partitions.iter().all(|one| rack(one.replicas[0]) != rack(one.replicas[1])), "{partitions:?}");
     for broker in cluster[1].client().call(&requests::metadata("t")).brokers {
         assert_eq!(broker.rack.as_deref(), Some(rack(broker.node_id.0)));

@@ -9,7 +9,9 @@ use kafka_protocol::messages::{DescribeConfigsRequest, DescribeTransactionsReque
 use raftsman_security::SecurityProtocol;
 use raftsman_security::sasl::Mechanism;
 use raftsman_tests::requests::{self, ALL, TOPIC, batch, keyed, text};
-use raftsman_tests::{Cluster, Pass, Transactor, copy_directory, files_below, read_all, read_uncommitted, until_eq};
+use raftsman_tests::{
+    Cluster, Credentials, TxnProducer, copy_directory, files_below, read_all, read_uncommitted, until_eq,
+};
 
 use crate::security::{add_acls, add_user, all_acls};
 use crate::{assert_contains, planned};
@@ -45,7 +47,7 @@ fn write() -> Cluster {
     client.append("prices", keyed("tea", Some("3")));
     cluster.coordinator("billing").client().call(&requests::offset_commit("billing", "orders", 1));
     for (id, is_committed) in [("committed", Some(true)), ("aborted", Some(false)), ("open", None)] {
-        let producer = Transactor::start(&cluster, id);
+        let producer = TxnProducer::start(&cluster, id);
         assert_eq!(client.call(&producer.produce("orders", 0, id)).responses[0].partition_responses[0].error_code, 0);
         match is_committed {
             Some(committed) => assert_eq!(client.call(&producer.end(committed)).error_code, 0),
@@ -82,7 +84,7 @@ fn check_whole(stored: &Path) {
 
     assert_eq!(client.call(&all_acls()).resources.len(), 2);
     for mechanism in Mechanism::ALL {
-        let mut ann = cluster[1].client_as(&Pass::default().with_login(mechanism, "ann", "ann-secret")).unwrap();
+        let mut ann = cluster[1].client_as(&Credentials::default().with_login(mechanism, "ann", "ann-secret")).unwrap();
         let errors = (ann.fetch("orders", 0).error_code, ann.produce("orders", batch("v"), ALL).error_code);
         assert_eq!(errors, (0, TopicAuthorizationFailed.code()));
     }
@@ -90,7 +92,7 @@ fn check_whole(stored: &Path) {
     let request = DescribeTransactionsRequest::default().with_transactional_ids(vec![text("open")]);
     let open = cluster.transaction_coordinator("open").client().call(&request).transaction_states.remove(0);
     assert_eq!(&*open.transaction_state, "Ongoing");
-    let producer = Transactor { id: "open".into(), producer_id: open.producer_id, epoch: open.producer_epoch };
+    let producer = TxnProducer { id: "open".into(), producer_id: open.producer_id, epoch: open.producer_epoch };
     assert_eq!(client.call(&producer.end(true)).error_code, 0);
     until_eq(|| values(read_all(&cluster, "orders", 0)), ["plain", "committed", "open"]);
     until_eq(offset, 4);

@@ -64,7 +64,7 @@ fn a_copy_of_a_deleted_topic_is_set_aside_reported_and_adopted() {
     assert_contains(&cluster.run("topic adopt orders --as old --dry-run"), "Would adopt");
     assert_contains(&cluster.run("topic adopt orders --as old"), "3 of the partitions have no directory");
     cluster.wait_until_healthy();
-    let leader = cluster.wait_until_level("old")[3].leader;
+    let leader = cluster.wait_until_replicated("old")[3].leader;
     let reply = cluster[leader].client().call(&requests::produce_to("old", 3, batch("third"), requests::ALL));
     assert_eq!(reply.responses[0].partition_responses[0].base_offset, 2);
 

@@ -6,7 +6,7 @@ use anyhow::ensure;
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::{ApiVersionsRequest, DescribeTransactionsRequest, ProduceRequest};
 use raftsman_tests::requests::{self, FETCH_BY_NAME, LATEST, batch, keyed, text};
-use raftsman_tests::{Client, Cluster, Node, Transactor, read_all, until, until_eq};
+use raftsman_tests::{Client, Cluster, Node, TxnProducer, read_all, until, until_eq};
 
 use crate::{assert_contains, running, with_one_voter};
 
@@ -38,11 +38,11 @@ fn write(client: &mut Client, version: i16, request: &ProduceRequest) -> i16 {
 }
 
 /// As a client that leaves it to the leader to add the partition.
-fn append(cluster: &Cluster, producer: &Transactor, topic: &str, value: &str) {
+fn append(cluster: &Cluster, producer: &TxnProducer, topic: &str, value: &str) {
     until_eq(|| write(&mut cluster.leader(topic).client(), OLD_PRODUCE + 1, &producer.produce(topic, 0, value)), 0);
 }
 
-fn end(cluster: &Cluster, producer: &mut Transactor, commits: bool) {
+fn end(cluster: &Cluster, producer: &mut TxnProducer, commits: bool) {
     let attempt = || {
         let reply = cluster.transaction_coordinator(&producer.id).client().call(&producer.end(commits));
         (reply.error_code, reply.producer_epoch)
@@ -57,13 +57,13 @@ fn only_committed_records_are_read_and_a_fenced_producer_writes_none() {
     let features = cluster[1].client().call(&ApiVersionsRequest::default()).finalized_features;
     assert!(features.iter().any(|one| (&*one.name, one.max_version_level) == ("transaction.version", 2)));
     cluster.create_topic("t", "1", &[]);
-    let mut zombie = Transactor::start(&cluster, "x");
+    let mut zombie = TxnProducer::start(&cluster, "x");
     for (value, commits) in [("kept", true), ("aborted", false)] {
         append(&cluster, &zombie, "t", value);
         end(&cluster, &mut zombie, commits);
     }
     append(&cluster, &zombie, "t", "left open");
-    let (mut heir, client) = (Transactor::start(&cluster, "x"), &mut cluster[1].client());
+    let (mut heir, client) = (TxnProducer::start(&cluster, "x"), &mut cluster[1].client());
     assert_eq!(write(client, OLD_PRODUCE + 1, &zombie.produce("t", 1, "late")), InvalidProducerEpoch.code());
     assert_eq!(client.call(&zombie.end(true)).error_code, ProducerFenced.code());
     append(&cluster, &heir, "t", "heir");
@@ -78,7 +78,7 @@ fn only_committed_records_are_read_and_a_fenced_producer_writes_none() {
 fn a_write_outside_its_transaction_is_refused_and_pipelined_ones_keep_their_order() {
     let cluster = running(1, &[]);
     cluster.create_topic("t", "1", &[]);
-    let (producer, client) = (Transactor::start(&cluster, "x"), &mut cluster[1].client());
+    let (producer, client) = (TxnProducer::start(&cluster, "x"), &mut cluster[1].client());
     let first = producer.produce("t", 0, "v");
     assert_eq!(
         [write(client, 10, &first), write(client, 11, &first)],
@@ -107,7 +107,7 @@ fn a_transaction_that_outlasts_its_timeout_is_aborted_and_holds_no_reader_back()
     let client = &mut cluster[1].client();
     // On a busy machine the timeout can overtake the write itself.
     let slow = until("a transaction has a record", || {
-        let producer = Transactor::with_timeout(&cluster, "x", 200);
+        let producer = TxnProducer::with_timeout(&cluster, "x", 200);
         let error = write(client, OLD_PRODUCE + 1, &producer.produce("t", 0, "timed out"));
         ensure!(error == 0, "the error is {error}");
         Ok(producer)
@@ -127,7 +127,7 @@ fn a_successor_finishes_the_commit_that_a_dead_coordinator_had_prepared() {
     ];
     let mut cluster = with_one_voter(4, &settings);
     cluster.create_topic("t", "4", &[]);
-    let mut producer = Transactor::start(&cluster, "x");
+    let mut producer = TxnProducer::start(&cluster, "x");
     let plan = r#"{"version":1,"partitions":[{"topic":"__transaction_state","partition":0,"replicas":[2,3]}]}"#;
     fs::write(cluster.path("plan.json"), plan).unwrap();
     cluster.run("reassign execute --reassignment-json-file plan.json --wait");
@@ -149,7 +149,7 @@ fn a_successor_finishes_the_commit_that_a_dead_coordinator_had_prepared() {
 fn open_and_aborted_transactions_and_pending_offsets_survive_a_failover_and_a_restart() {
     let mut cluster = running(3, &[]);
     cluster.create_topic("t", "1:2:3", &["min.insync.replicas=2"]);
-    let mut producer = Transactor::start(&cluster, "x");
+    let mut producer = TxnProducer::start(&cluster, "x");
     append(&cluster, &producer, "t", "aborted");
     end(&cluster, &mut producer, false);
     append(&cluster, &producer, "t", "open");
@@ -194,7 +194,7 @@ fn an_operator_aborts_a_transaction_by_its_id_and_in_one_partition_only_if_it_ha
     let mut cluster = running(1, &["transaction.state.log.num.partitions=1"]);
     assert_contains(&cluster.try_run("transaction describe x").unwrap_err(), "no transactional producer");
     cluster.create_topic("t", "1", &[]);
-    let [known, forgotten] = ["x", "y"].map(|id| Transactor::start(&cluster, id));
+    let [known, forgotten] = ["x", "y"].map(|id| TxnProducer::start(&cluster, id));
     append(&cluster, &known, "t", "known");
     append(&cluster, &forgotten, "t", "forgotten");
     assert_contains(&cluster.run("transaction describe x"), "Partitions: t-0");
@@ -221,7 +221,7 @@ fn an_operator_aborts_a_transaction_by_its_id_and_in_one_partition_only_if_it_ha
 fn an_end_that_was_given_up_on_does_not_end_the_next_transaction() {
     let cluster = running(1, &[]);
     cluster.create_topic("t", "1", &[]);
-    let producer = Transactor::start(&cluster, "x");
+    let producer = TxnProducer::start(&cluster, "x");
     let begin = |client: &mut Client, sequence, value| {
         until_eq(
             || {
@@ -250,7 +250,7 @@ fn an_end_that_was_given_up_on_does_not_end_the_next_transaction() {
 /// An aborted record at offset 0, its marker at 1, and a plain record at 2.
 fn abort_and_append(cluster: &Cluster, replicas: &str) {
     cluster.create_topic("t", replicas, &[]);
-    let mut producer = Transactor::start(cluster, "x");
+    let mut producer = TxnProducer::start(cluster, "x");
     append(cluster, &producer, "t", "aborted");
     end(cluster, &mut producer, false);
     until_eq(|| last_stable(cluster, "t"), Some(2));
@@ -303,7 +303,7 @@ fn a_replica_that_missed_a_marker_shows_no_aborted_record() {
     let compacted = ["cleanup.policy=compact", "min.cleanable.dirty.ratio=0", "delete.retention.ms=0"];
     cluster.create_topic("t", "2:3", &["segment.bytes=600"]);
     cluster[2].client().append("t", keyed("first", Some("first")));
-    let mut producer = Transactor::start(&cluster, "x");
+    let mut producer = TxnProducer::start(&cluster, "x");
     append(&cluster, &producer, "t", "aborted");
     cluster[3].stop();
     end(&cluster, &mut producer, false);

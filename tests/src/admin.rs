@@ -17,7 +17,7 @@ use tonic::service::interceptor::InterceptedService;
 use tonic::transport::{Certificate, ClientTlsConfig, Endpoint, Identity};
 use tonic::{Code, Request, Response, Status};
 
-use crate::Pass;
+use crate::Credentials;
 use crate::wait::{block_on, until};
 
 pub struct Admin {
@@ -40,21 +40,24 @@ impl Interceptor for Authorization {
 
 impl Admin {
     pub fn at(address: SocketAddr) -> Self {
-        Self::at_as(address, &Pass::default())
+        Self::at_as(address, &Credentials::default())
     }
 
     /// Its TLS is tonic's own, and not that of `raftsman`.
-    pub fn at_as(address: SocketAddr, pass: &Pass) -> Self {
-        let scheme = if pass.authorities.is_some() { "https" } else { "http" };
+    pub fn at_as(address: SocketAddr, credentials: &Credentials) -> Self {
+        let scheme = if credentials.authorities.is_some() { "https" } else { "http" };
         let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}")).unwrap();
-        if let Some(authorities) = &pass.authorities {
+        if let Some(authorities) = &credentials.authorities {
             let mut tls = ClientTlsConfig::new().ca_certificate(Certificate::from_pem(fs::read(authorities).unwrap()));
-            if let Some(own) = pass.certificate.as_ref().map(|path| fs::read(path).unwrap()) {
+            if let Some(own) = credentials.certificate.as_ref().map(|path| fs::read(path).unwrap()) {
                 tls = tls.identity(Identity::from_pem(&own, &own));
             }
             endpoint = endpoint.tls_config(tls).unwrap();
         }
-        Self { endpoint, authorization: Authorization(pass.authorization().map(|header| header.parse().unwrap())) }
+        Self {
+            endpoint,
+            authorization: Authorization(credentials.authorization().map(|header| header.parse().unwrap())),
+        }
     }
 
     /// A new connection. It needs a runtime.

@@ -17,7 +17,7 @@ use raftsman_wire::{Connection, Sent};
 
 use crate::requests::{self, ALL, FETCH_BY_NAME};
 use crate::wait::block_on;
-use crate::{Login, Pass};
+use crate::{Credentials, Login};
 
 /// One connection. Methods that take a topic are about its first partition.
 pub struct Client(Connection);
@@ -30,14 +30,14 @@ impl Client {
 
     #[track_caller]
     pub fn try_connect(address: SocketAddr) -> io::Result<Self> {
-        Self::try_connect_as(address, &Pass::default())
+        Self::try_connect_as(address, &Credentials::default())
     }
 
     #[track_caller]
-    pub fn try_connect_as(address: SocketAddr, pass: &Pass) -> io::Result<Self> {
+    pub fn try_connect_as(address: SocketAddr, credentials: &Credentials) -> io::Result<Self> {
         block_on(async {
-            let mut connection = Connection::new(pass.connect(address, AppProtocol::Kafka).await?);
-            if let Some(Login { mechanism, user, password }) = &pass.login {
+            let mut connection = Connection::new(credentials.connect(address, AppProtocol::Kafka).await?);
+            if let Some(Login { mechanism, user, password }) = &credentials.login {
                 connection.log_in(*mechanism, user, password).await?;
             }
             Ok(Self(connection))

@@ -19,7 +19,7 @@ use tempfile::{NamedTempFile, TempDir};
 
 use crate::ports::Addresses;
 use crate::requests::{self, LATEST, text};
-use crate::{Admin, Certifier, Node, Pass, Ports, Process, Reaper, until};
+use crate::{Admin, Credentials, Node, Ports, Process, Reaper, TestCa, until};
 
 /// How much of each node's log a failure prints.
 const LAST_LINES: usize = 60;
@@ -30,7 +30,7 @@ pub struct Cluster {
     nodes: BTreeMap<i32, Node>,
     voters: i32,
     settings: Vec<String>,
-    pass: Pass,
+    credentials: Credentials,
     binary: PathBuf,
     reaper: Rc<Reaper>,
     directory: TempDir,
@@ -51,7 +51,7 @@ impl Cluster {
             nodes: BTreeMap::new(),
             voters,
             settings: settings.iter().map(|setting| setting.to_string()).collect(),
-            pass: Pass::default(),
+            credentials: Credentials::default(),
             binary: binary.to_owned(),
             reaper: Rc::default(),
             directory: TempDir::with_prefix("raftsman-").unwrap(),
@@ -64,36 +64,37 @@ impl Cluster {
 
     /// Before it starts: clients and the admin port get `protocol`, nodes get mutual TLS, and ACLs are on. The
     /// cluster's own clients are superusers, by a login if the protocol has one and otherwise by a certificate.
-    pub fn secure(&mut self, protocol: SecurityProtocol) -> Certifier {
-        let certifier = Certifier::create(self.path("certificates"));
+    pub fn secure(&mut self, protocol: SecurityProtocol) -> TestCa {
+        let ca = TestCa::create(self.path("certificates"));
         let hosts =
             Vec::from_iter(self.nodes.keys().map(|id| (self.host)(*id).to_string()).chain(["localhost".into()]));
         let settings = [
             format!("listener.security.protocol.map=PLAINTEXT:{protocol},CONTROLLER:SSL"),
-            format!("ssl.keystore.location={}", certifier.issue("node", &hosts).display()),
-            format!("ssl.truststore.location={}", certifier.own_certificate().display()),
+            format!("ssl.keystore.location={}", ca.issue("node", &hosts).display()),
+            format!("ssl.truststore.location={}", ca.own_certificate().display()),
             "ssl.client.auth=requested".into(),
             format!("sasl.bootstrap.password={}", Self::ADMIN_PASSWORD),
             "authorizer.class.name=StandardAuthorizer".into(),
             "super.users=User:CN=operator".into(),
         ];
-        let pass = Pass { authorities: protocol.has_tls().then(|| certifier.own_certificate()), ..Pass::default() };
-        self.pass = match protocol.has_sasl() {
-            true => pass.with_login(Mechanism::Plain, "admin", Self::ADMIN_PASSWORD),
-            false => pass.with_certificate(certifier.issue("operator", &[])),
+        let credentials =
+            Credentials { authorities: protocol.has_tls().then(|| ca.own_certificate()), ..Credentials::default() };
+        self.credentials = match protocol.has_sasl() {
+            true => credentials.with_login(Mechanism::Plain, "admin", Self::ADMIN_PASSWORD),
+            false => credentials.with_certificate(ca.issue("operator", &[])),
         };
         // In front, so that a test's own settings hold.
         for node in self.nodes.values_mut() {
             node.flags.splice(..0, settings.iter().flat_map(|setting| ["--set".into(), setting.clone()]));
-            node.pass = self.pass.clone();
+            node.credentials = self.credentials.clone();
         }
         self.settings.splice(..0, settings);
-        certifier
+        ca
     }
 
     /// A superuser's, if the cluster is secured.
-    pub fn pass(&self) -> Pass {
-        self.pass.clone()
+    pub fn credentials(&self) -> Credentials {
+        self.credentials.clone()
     }
 
     /// Adds a node that is not yet started.
@@ -101,7 +102,7 @@ impl Cluster {
         let directory = self.path(&format!("node{id}"));
         let mut node = Node::new(id, directory, self.addresses(id), self.binary.clone(), self.reaper.clone());
         let voters: Vec<_> = (1..=self.voters).map(|id| format!("{id}@{}", self.addresses(id).peer)).collect();
-        node.pass = self.pass.clone();
+        node.credentials = self.credentials.clone();
         node.flag("--voters", voters.join(","));
         self.settings.iter().for_each(|setting| _ = node.flag("--set", setting));
         self.nodes.entry(id).insert_entry(node).into_mut()
@@ -164,7 +165,7 @@ impl Cluster {
     pub fn create_topic(&self, name: &str, replicas: &str, configs: &[&str]) {
         self.admin().create_topic(name, replicas, configs);
         self.leader(name);
-        self.wait_until_level(name);
+        self.wait_until_replicated(name);
     }
 
     /// The leader of a topic's first partition, once every live broker names it and it serves.
@@ -228,14 +229,14 @@ impl Cluster {
 
     /// Waits until each replica of a topic is in sync, and has committed all that any holds.
     #[track_caller]
-    pub fn wait_until_level(&self, topic: &str) -> Vec<Partition> {
-        until(&format!("the replicas of {topic} are level"), || {
+    pub fn wait_until_replicated(&self, topic: &str) -> Vec<Partition> {
+        until(&format!("the replicas of {topic} have caught up"), || {
             let partitions = self.admin().partitions(topic)?;
             for one in &partitions {
                 let goal = (true, one.leader_epoch, one.high_watermark);
-                let level =
+                let caught_up =
                     one.replica_states.iter().filter(|at| (at.reachable, at.leader_epoch, at.log_end_offset) == goal);
-                ensure!(level.count() == one.replicas.len() && one.isr.len() == one.replicas.len(), "{one:?}");
+                ensure!(caught_up.count() == one.replicas.len() && one.isr.len() == one.replicas.len(), "{one:?}");
             }
             Ok(partitions)
         })
@@ -243,7 +244,7 @@ impl Cluster {
 
     /// For a librdkafka client.
     pub fn client_config(&self) -> ClientConfig {
-        self.pass.configure(client_config(&commas(self.brokers().map(Node::kafka_address))))
+        self.credentials.configure(client_config(&commas(self.brokers().map(Node::kafka_address))))
     }
 
     /// Runs a command that must succeed, and returns both of its streams.
@@ -254,26 +255,26 @@ impl Cluster {
 
     #[track_caller]
     pub fn try_run(&self, line: &str) -> Result<String, String> {
-        self.try_run_as(&self.pass, line)
+        self.try_run_as(&self.credentials, line)
     }
 
     #[track_caller]
-    pub fn try_run_as(&self, pass: &Pass, line: &str) -> Result<String, String> {
-        let mut process = self.spawn_as(pass, line);
+    pub fn try_run_as(&self, credentials: &Credentials, line: &str) -> Result<String, String> {
+        let mut process = self.spawn_as(credentials, line);
         if process.wait().success() { Ok(process.output()) } else { Err(process.output()) }
     }
 
     /// Starts `raftsman` in the cluster's directory, pointed at its live nodes.
     pub fn spawn(&self, line: &str) -> Process {
-        self.spawn_as(&self.pass, line)
+        self.spawn_as(&self.credentials, line)
     }
 
-    pub fn spawn_as(&self, pass: &Pass, line: &str) -> Process {
+    pub fn spawn_as(&self, credentials: &Credentials, line: &str) -> Process {
         let admin = format!("RAFTSMAN_ADMIN={}", commas(self.live().map(|node| node.addresses.admin)));
         let bootstrap = format!("RAFTSMAN_BOOTSTRAP_SERVER={}", commas(self.brokers().map(Node::kafka_address)));
         let mut command = Command::new("env");
         command.args([admin, bootstrap].iter().filter(|variable| !variable.ends_with('=')));
-        command.args(pass.variables().into_iter().map(|(name, value)| format!("{name}={value}")));
+        command.args(credentials.variables().into_iter().map(|(name, value)| format!("{name}={value}")));
         self.spawn_program(command.arg(&self.binary).args(line.split(' ')))
     }
 

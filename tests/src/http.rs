@@ -6,7 +6,7 @@ use anyhow::Context;
 use raftsman_security::AppProtocol;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
-use crate::Pass;
+use crate::Credentials;
 use crate::wait::block_on;
 
 #[derive(Debug)]
@@ -17,16 +17,16 @@ pub struct Response {
 }
 
 pub fn get(address: SocketAddr, path: &str) -> anyhow::Result<Response> {
-    send(address, &Pass::default(), &format!("GET {path} HTTP/1.0\r\nHost: {address}"))
+    send(address, &Credentials::default(), &format!("GET {path} HTTP/1.0\r\nHost: {address}"))
 }
 
 /// `head` is the request's first line and headers, without the login.
-pub fn send(address: SocketAddr, pass: &Pass, head: &str) -> anyhow::Result<Response> {
-    let login = pass.authorization().map(|login| format!("\r\nAuthorization: {login}")).unwrap_or_default();
+pub fn send(address: SocketAddr, credentials: &Credentials, head: &str) -> anyhow::Result<Response> {
+    let login = credentials.authorization().map(|login| format!("\r\nAuthorization: {login}")).unwrap_or_default();
     let mut text = String::new();
     block_on(async {
         // AppProtocol::Http would agree on HTTP/2.
-        let mut socket = pass.connect(address, AppProtocol::Kafka).await?;
+        let mut socket = credentials.connect(address, AppProtocol::Kafka).await?;
         socket.write_all(format!("{head}{login}\r\n\r\n").as_bytes()).await?;
         socket.flush().await?;
         socket.read_to_string(&mut text).await

@@ -14,7 +14,7 @@ mod process;
 pub mod requests;
 mod security;
 mod stored;
-mod transactor;
+mod txn_producer;
 mod wait;
 
 pub use admin::{Admin, Authorization, Channel};
@@ -25,7 +25,7 @@ pub use load::{Load, read_all, read_uncommitted};
 pub use node::Node;
 pub use ports::Ports;
 pub use process::{Process, Reaper};
-pub use security::{Certifier, Login, Pass};
+pub use security::{Credentials, Login, TestCa};
 pub use stored::{Entry, Replica, entries};
-pub use transactor::Transactor;
+pub use txn_producer::TxnProducer;
 pub use wait::{until, until_eq, until_within};

@@ -10,7 +10,7 @@ use anyhow::ensure;
 use rustix::process::{Signal, WaitId, WaitIdOptions, waitid};
 
 use crate::ports::Addresses;
-use crate::{Admin, Client, Pass, Process, Reaper, Replica, http, until};
+use crate::{Admin, Client, Credentials, Process, Reaper, Replica, http, until};
 
 pub struct Node {
     pub id: i32,
@@ -20,7 +20,7 @@ pub struct Node {
     /// A command that becomes the node, such as `ip netns exec NAME`.
     pub wrapper: Vec<String>,
     /// What its clients show unless they are told otherwise.
-    pub pass: Pass,
+    pub credentials: Credentials,
     pub(crate) addresses: Addresses,
     pub(crate) log: PathBuf,
     binary: PathBuf,
@@ -37,7 +37,7 @@ impl Node {
             directory,
             flags,
             wrapper,
-            pass: Pass::default(),
+            credentials: Credentials::default(),
             addresses,
             log,
             binary,
@@ -182,32 +182,32 @@ impl Node {
 
     #[track_caller]
     pub fn client(&self) -> Client {
-        self.client_as(&self.pass).expect("cannot connect")
+        self.client_as(&self.credentials).expect("cannot connect")
     }
 
     #[track_caller]
-    pub fn client_as(&self, pass: &Pass) -> io::Result<Client> {
-        Client::try_connect_as(self.addresses.kafka, pass)
+    pub fn client_as(&self, credentials: &Credentials) -> io::Result<Client> {
+        Client::try_connect_as(self.addresses.kafka, credentials)
     }
 
     pub fn admin(&self) -> Admin {
-        self.admin_as(&self.pass)
+        self.admin_as(&self.credentials)
     }
 
-    pub fn admin_as(&self, pass: &Pass) -> Admin {
-        Admin::at_as(self.addresses.admin, pass)
+    pub fn admin_as(&self, credentials: &Credentials) -> Admin {
+        Admin::at_as(self.addresses.admin, credentials)
     }
 
     /// A page of its admin port.
     #[track_caller]
     pub fn get(&self, path: &str) -> http::Response {
-        self.get_as(&self.pass, path)
+        self.get_as(&self.credentials, path)
     }
 
     #[track_caller]
-    pub fn get_as(&self, pass: &Pass, path: &str) -> http::Response {
+    pub fn get_as(&self, credentials: &Credentials, path: &str) -> http::Response {
         let address = self.addresses.admin;
-        http::send(address, pass, &format!("GET {path} HTTP/1.0\r\nHost: {address}")).unwrap()
+        http::send(address, credentials, &format!("GET {path} HTTP/1.0\r\nHost: {address}")).unwrap()
     }
 
     /// Its files of a partition such as `orders-0`.

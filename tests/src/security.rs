@@ -17,7 +17,7 @@ const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
 /// The default one is for a cluster with no security.
 #[derive(Clone, Debug, Default)]
-pub struct Pass {
+pub struct Credentials {
     /// If given, connections use TLS.
     pub authorities: Option<PathBuf>,
     /// With its key.
@@ -33,12 +33,12 @@ pub struct Login {
 }
 
 /// An authority that keeps its files in a directory.
-pub struct Certifier {
+pub struct TestCa {
     authority: CertificateAuthority,
     directory: PathBuf,
 }
 
-impl Pass {
+impl Credentials {
     pub fn with_login(self, mechanism: Mechanism, user: &str, password: &str) -> Self {
         Self { login: Some(Login { mechanism, user: user.into(), password: password.into() }), ..self }
     }
@@ -107,13 +107,13 @@ impl Pass {
     }
 }
 
-impl Certifier {
+impl TestCa {
     pub fn create(directory: PathBuf) -> Self {
         let (authority, own) = CertificateAuthority::create(SystemTime::now() + LIFETIME).unwrap();
-        let certifier = Self { authority, directory };
-        fs::create_dir_all(&certifier.directory).unwrap();
-        fs::write(certifier.own_certificate(), own.certificate).unwrap();
-        certifier
+        let ca = Self { authority, directory };
+        fs::create_dir_all(&ca.directory).unwrap();
+        fs::write(ca.own_certificate(), own.certificate).unwrap();
+        ca
     }
 
     pub fn own_certificate(&self) -> PathBuf {

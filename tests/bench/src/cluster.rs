@@ -11,7 +11,7 @@ use kafka_protocol::messages::describe_quorum_request::TopicData;
 use kafka_protocol::messages::{DescribeQuorumRequest, MetadataRequest};
 use kafka_protocol::protocol::Request;
 use raftsman_tests::requests::text;
-use raftsman_tests::{Admin, Client, Pass, Ports, Process, Reaper, until_within};
+use raftsman_tests::{Admin, Client, Credentials, Ports, Process, Reaper, until_within};
 use rustix::process::Signal;
 use tempfile::TempDir;
 
@@ -30,7 +30,7 @@ const LAST_LINES: usize = 20;
 /// On drop its nodes are killed, and their files removed.
 pub(crate) struct Cluster {
     pub(crate) product: Product,
-    pub(crate) pass: Pass,
+    pub(crate) credentials: Credentials,
     running: BTreeMap<i32, Process>,
     frozen: Option<i32>,
     reaper: Reaper,
@@ -46,11 +46,11 @@ pub(crate) struct Cost {
 }
 
 impl Cluster {
-    pub(crate) fn start(product: &Product, parent: &Path, settings: &[&str], pass: Pass) -> Self {
+    pub(crate) fn start(product: &Product, parent: &Path, settings: &[&str], credentials: Credentials) -> Self {
         let (root, ports, reaper) = (TempDir::new_in(parent).unwrap(), Ports::claim(), Reaper::default());
         product.install(root.path(), &ports, settings, &reaper);
         let mut cluster =
-            Self { product: product.clone(), pass, running: BTreeMap::new(), frozen: None, reaper, root, ports };
+            Self { product: product.clone(), credentials, running: BTreeMap::new(), frozen: None, reaper, root, ports };
         NODES.into_iter().for_each(|node| cluster.launch(node));
         cluster.wait_until_whole();
         cluster
@@ -112,7 +112,7 @@ impl Cluster {
 
     /// On a connection of its own.
     pub(crate) fn call<R: Request>(&self, node: i32, version: i16, request: &R) -> anyhow::Result<R::Response> {
-        let reply = Client::try_connect_as(self.address(node), &self.pass)
+        let reply = Client::try_connect_as(self.address(node), &self.credentials)
             .and_then(|mut client| client.try_call_at(version, request));
         reply.with_context(|| format!("node {node} does not answer"))
     }
@@ -133,7 +133,7 @@ impl Cluster {
 
     /// Only Raftsman has one.
     pub(crate) fn admin(&self, node: i32) -> Admin {
-        Admin::at_as(self.ports.admin(node), &self.pass)
+        Admin::at_as(self.ports.admin(node), &self.credentials)
     }
 
     pub(crate) fn data_directory(&self, node: i32) -> PathBuf {

@@ -30,7 +30,7 @@ impl Clients {
             CONFIGS.join(" -c ")
         );
         let mut command = Command::new(&plan.binary);
-        Self { process: cluster.spawn(command.args(line.split(' ')).envs(cluster.pass.variables())), topic }
+        Self { process: cluster.spawn(command.args(line.split(' ')).envs(cluster.credentials.variables())), topic }
     }
 
     pub(crate) fn assert_running(&mut self) {

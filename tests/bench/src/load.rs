@@ -98,7 +98,7 @@ impl Load {
         for (partition, leader) in (0..self.partitions).zip(leader_addresses(cluster, topic)) {
             let frame = frame(&topic.name, partition, batch.clone());
             let connect =
-                |_| runtime.block_on(cluster.pass.connect(leader, AppProtocol::Kafka)).expect("cannot connect");
+                |_| runtime.block_on(cluster.credentials.connect(leader, AppProtocol::Kafka)).expect("cannot connect");
             streams.extend((0..self.connections).map(connect).map(|socket| (socket, frame.clone())));
         }
         // After the correlation id, the count of topics, the name, the count of partitions and the index.
@@ -235,7 +235,7 @@ impl Turns {
 pub(crate) fn read_back(cluster: &Cluster, topic: &Topic) -> u64 {
     let (mut records, mut bytes) = (0, 0);
     for (partition, leader) in (0..).zip(leader_addresses(cluster, topic)) {
-        let (mut client, mut offset, mut end) = (Client::try_connect_as(leader, &cluster.pass).unwrap(), 0, 1);
+        let (mut client, mut offset, mut end) = (Client::try_connect_as(leader, &cluster.credentials).unwrap(), 0, 1);
         while offset < end {
             let mut request = requests::fetch(&topic.name, &[(partition, offset)]);
             request.topics[0].partitions[0].partition_max_bytes = FETCH_BYTES;

@@ -9,7 +9,7 @@ use raftsman_rpc::admin::user_service_client::UserServiceClient;
 use raftsman_rpc::admin::{DeleteUserRequest, ListTopicsRequest, SetPasswordRequest};
 use raftsman_security::SecurityProtocol;
 use raftsman_security::sasl::Mechanism;
-use raftsman_tests::{Certifier, Cluster, Pass, http, until, until_eq};
+use raftsman_tests::{Cluster, Credentials, TestCa, http, until, until_eq};
 use tonic::{Code, Response};
 
 use super::{add_acls, add_user, secured};
@@ -17,9 +17,11 @@ use crate::{assert_contains, planned, running};
 
 #[test]
 fn a_login_or_a_certificate_gets_in_and_a_wrong_one_does_not() {
-    let (cluster, certifier) = secured(1, SecurityProtocol::SaslSsl, &[]);
-    let (node, bare) = (&cluster[1], cluster.pass().anonymous());
-    let status = |pass: &Pass| http::send(node.admin_address(), pass, "GET /metrics HTTP/1.0").ok().map(|it| it.status);
+    let (cluster, ca) = secured(1, SecurityProtocol::SaslSsl, &[]);
+    let (node, bare) = (&cluster[1], cluster.credentials().anonymous());
+    let status = |credentials: &Credentials| {
+        http::send(node.admin_address(), credentials, "GET /metrics HTTP/1.0").ok().map(|it| it.status)
+    };
     let login = |user, password| status(&bare.clone().with_login(Mechanism::Plain, user, password));
     let logins = [login("admin", Cluster::ADMIN_PASSWORD), login("admin", "bad-secret"), login("eve", "eve-secret")];
     assert_eq!(logins, [200, 401, 401].map(Some));
@@ -28,10 +30,10 @@ fn a_login_or_a_certificate_gets_in_and_a_wrong_one_does_not() {
     assert!(!node.log().contains("-secret") && !node.log().contains("\"eve\""));
 
     let showing = |certificate| status(&bare.clone().with_certificate(certificate));
-    assert_eq!(showing(certifier.issue("operator", &[])), Some(200));
-    assert_eq!(showing(certifier.issue_expired("operator", &[])), None);
-    assert_eq!(showing(Certifier::create(cluster.path("stranger")).issue("operator", &[])), None);
-    assert_eq!(status(&Pass::default()), None);
+    assert_eq!(showing(ca.issue("operator", &[])), Some(200));
+    assert_eq!(showing(ca.issue_expired("operator", &[])), None);
+    assert_eq!(showing(TestCa::create(cluster.path("stranger")).issue("operator", &[])), None);
+    assert_eq!(status(&Credentials::default()), None);
 }
 
 #[test]
@@ -70,10 +72,10 @@ fn a_watch_ends_with_the_right_to_it() {
 
 #[test]
 fn a_node_that_cannot_catch_up_trusts_no_stored_password() {
-    let (mut cluster, certifier) = secured(2, SecurityProtocol::SaslSsl, &[]);
+    let (mut cluster, ca) = secured(2, SecurityProtocol::SaslSsl, &[]);
     [1, 2].into_iter().for_each(|id| cluster[id].kill());
     cluster[1].spawn();
-    let operator = cluster.pass().anonymous().with_certificate(certifier.issue("operator", &[]));
+    let operator = cluster.credentials().anonymous().with_certificate(ca.issue("operator", &[]));
     until("a superuser's certificate gets in", || Ok(cluster[1].admin_as(&operator).cluster()?));
     assert_eq!(cluster[1].admin().cluster().unwrap_err().code(), Code::Unavailable);
 }
@@ -89,7 +91,7 @@ fn the_admin_port_is_not_left_open_beside_a_listener_that_needs_a_certificate() 
 #[test]
 fn a_strangers_web_page_can_neither_read_the_console_nor_call_the_api() {
     let cluster = running(1, &["admin.allowed.hosts=console.example.org"]);
-    let send = |head: &str| http::send(cluster[1].admin_address(), &Pass::default(), head).unwrap();
+    let send = |head: &str| http::send(cluster[1].admin_address(), &Credentials::default(), head).unwrap();
     let status = |path, host| send(&format!("GET {path} HTTP/1.0\r\nHost: {host}")).status;
     for path in ["/", "/topics", "/topics/t", "/topics/t/records", "/groups", "/group?id=g"] {
         assert_eq!(status(path, "other.example.org"), 403, "{path}");
@@ -109,8 +111,8 @@ fn the_admin_port_can_ask_for_both_a_certificate_and_a_login() {
     let mut cluster = planned(1, &["listener.name.admin.ssl.client.auth=required"]);
     let certificate = cluster.secure(SecurityProtocol::SaslSsl).issue("ann", &[]);
     cluster[1].start();
-    let passes = [cluster.pass(), cluster.pass().with_certificate(certificate)];
-    assert_eq!(passes.map(|pass| cluster[1].get_as(&pass, "/metrics").status), [401, 200]);
+    let logins = [cluster.credentials(), cluster.credentials().with_certificate(certificate)];
+    assert_eq!(logins.map(|credentials| cluster[1].get_as(&credentials, "/metrics").status), [401, 200]);
 }
 
 #[test]
@@ -123,19 +125,23 @@ fn the_admin_port_asks_for_no_less_than_every_client_listener_does() {
         let mut cluster = planned(1, settings);
         let certificate = cluster.secure(SecurityProtocol::SaslSsl).issue("ann", &[]);
         cluster[1].start();
-        let passes = [cluster.pass().anonymous().with_certificate(certificate), cluster.pass()];
-        assert_eq!(passes.map(|pass| cluster[1].get_as(&pass, "/topics").status), expected, "{settings:?}");
+        let logins = [cluster.credentials().anonymous().with_certificate(certificate), cluster.credentials()];
+        assert_eq!(
+            logins.map(|credentials| cluster[1].get_as(&credentials, "/topics").status),
+            expected,
+            "{settings:?}"
+        );
     }
 }
 
 #[test]
 fn a_clients_certificate_does_not_open_a_controller() {
     let mut cluster = planned(1, &[]);
-    let certifier = cluster.secure(SecurityProtocol::SaslSsl);
+    let ca = cluster.secure(SecurityProtocol::SaslSsl);
     cluster[1].flag("--roles", "controller").start();
-    let passes =
-        ["ann", "operator"].map(|name| cluster.pass().anonymous().with_certificate(certifier.issue(name, &[])));
-    assert_eq!(passes.map(|pass| cluster[1].get_as(&pass, "/topics").status), [401, 200]);
+    let logins =
+        ["ann", "operator"].map(|name| cluster.credentials().anonymous().with_certificate(ca.issue(name, &[])));
+    assert_eq!(logins.map(|credentials| cluster[1].get_as(&credentials, "/topics").status), [401, 200]);
 }
 
 #[test]

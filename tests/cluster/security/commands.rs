@@ -4,7 +4,7 @@ use std::fs;
 
 use raftsman_security::SecurityProtocol;
 use raftsman_security::sasl::Mechanism;
-use raftsman_tests::{Certifier, Pass, until_eq};
+use raftsman_tests::{Credentials, TestCa, until_eq};
 
 use super::secured;
 use crate::{assert_contains, planned};
@@ -16,7 +16,7 @@ fn a_new_user_can_do_what_its_acls_allow_by_each_mechanism() {
     fs::write(cluster.path("password"), "\u{feff}ann secret \r\n\r\n").unwrap();
     cluster.run("user create ann --new-password-file password");
     assert_contains(&cluster.run("user list"), "ann    SCRAM-SHA-256,SCRAM-SHA-512");
-    let ann = |mechanism| cluster.pass().with_login(mechanism, "ann", "ann secret");
+    let ann = |mechanism| cluster.credentials().with_login(mechanism, "ann", "ann secret");
     let refusal = |line| cluster.try_run_as(&ann(Mechanism::Plain), line).unwrap_err();
     assert_contains(&refusal("produce orders --count 1"), "raftsman acl add");
 
@@ -44,21 +44,21 @@ fn a_new_user_can_do_what_its_acls_allow_by_each_mechanism() {
 
 #[test]
 fn a_command_that_cannot_get_in_says_why() {
-    let (cluster, certifier) = secured(1, SecurityProtocol::SaslSsl, &[]);
+    let (cluster, ca) = secured(1, SecurityProtocol::SaslSsl, &[]);
     cluster.create_topic("t", "1", &[]);
-    let stranger = Certifier::create(cluster.path("stranger")).own_certificate();
-    let says = |pass: &Pass, cause: &str| {
+    let stranger = TestCa::create(cluster.path("stranger")).own_certificate();
+    let says = |credentials: &Credentials, cause: &str| {
         ["topic list", "produce t --count 1"]
-            .map(|line| assert_contains(&cluster.try_run_as(pass, line).unwrap_err(), cause))
+            .map(|line| assert_contains(&cluster.try_run_as(credentials, line).unwrap_err(), cause))
     };
-    says(&Pass::default(), "it speaks TLS");
-    says(&cluster.pass().anonymous(), "needs a login");
-    says(&cluster.pass().with_login(Mechanism::Plain, "admin", "wrong"), "Check --user and its password");
-    says(&Pass { authorities: Some(stranger), ..cluster.pass() }, "not from a trusted authority");
+    says(&Credentials::default(), "it speaks TLS");
+    says(&cluster.credentials().anonymous(), "needs a login");
+    says(&cluster.credentials().with_login(Mechanism::Plain, "admin", "wrong"), "Check --user and its password");
+    says(&Credentials { authorities: Some(stranger), ..cluster.credentials() }, "not from a trusted authority");
 
-    fs::rename(certifier.issue_expired("old", &["127.0.0.1".into()]), cluster.path("certificates/node.pem")).unwrap();
+    fs::rename(ca.issue_expired("old", &["127.0.0.1".into()]), cluster.path("certificates/node.pem")).unwrap();
     until_eq(|| cluster[1].log().matches("has reloaded its certificates").count(), 3);
-    says(&cluster.pass(), "its certificate has expired");
+    says(&cluster.credentials(), "its certificate has expired");
 }
 
 #[test]
@@ -75,11 +75,11 @@ fn the_files_of_certs_secure_a_node_and_name_its_clients() {
     cluster[1].flag("--set", format!("ssl.keystore.location={}", own.display()));
     cluster[1].flag("--set", format!("ssl.truststore.location={}", authorities.display()));
     cluster[1].start();
-    let pass =
-        Pass { authorities: Some(authorities), ..Pass::default() }.with_certificate(cluster.path("tls/operator.pem"));
+    let credentials = Credentials { authorities: Some(authorities), ..Credentials::default() }
+        .with_certificate(cluster.path("tls/operator.pem"));
     let ready = format!("ready --admin-listen {}", cluster[1].admin_address());
     for line in [&ready, "topic create t", "bench --count 10 --warm-up 0"] {
-        cluster.try_run_as(&pass, line).unwrap();
+        cluster.try_run_as(&credentials, line).unwrap();
     }
 
     cluster.run("certs --dir other");

@@ -8,7 +8,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 use raftsman_security::SecurityProtocol;
 use raftsman_tests::requests::{self, ALL, BROKER, LATEST, TOPIC, batch, text};
-use raftsman_tests::{Client, Cluster, Pass, Transactor};
+use raftsman_tests::{Client, Cluster, Credentials, TxnProducer};
 
 use super::walk::{HIDDEN, callers_short_of_a_right, hide_things, state};
 use super::{acl, add_acls, all_acls, secured, set_password};
@@ -68,7 +68,7 @@ fn hidden<T: From<kafka_protocol::protocol::StrBytes>>() -> T {
 
 /// Those that would do away with what the others look for come last.
 #[rustfmt::skip]
-fn probes(cluster: &Cluster, producer: &Transactor) -> Vec<Probe> {
+fn probes(cluster: &Cluster, producer: &TxnProducer) -> Vec<Probe> {
     use Guard::{Filters, Refuses};
     let id = cluster[1].client().topic(HIDDEN).topic_id;
     vec![
@@ -201,13 +201,13 @@ fn furnish(cluster: &Cluster) -> Vec<Probe> {
 
 #[test]
 fn the_anonymous_and_the_unprivileged_are_refused_and_change_nothing() {
-    let (cluster, certifier) = secured(1, SecurityProtocol::Ssl, &[]);
+    let (cluster, ca) = secured(1, SecurityProtocol::Ssl, &[]);
     let probes = furnish(&cluster);
     add_acls(&cluster, &["allow CN=ann Read topic other", "allow CN=ann All group other", "allow bob All topic *"]);
-    let (before, anonymous) = (state(&cluster), cluster.pass().anonymous());
-    for (who, pass) in [("ann", anonymous.clone().with_certificate(certifier.issue("ann", &[]))), ("no one", anonymous)]
+    let (before, anonymous) = (state(&cluster), cluster.credentials().anonymous());
+    for (who, credentials) in [("ann", anonymous.clone().with_certificate(ca.issue("ann", &[]))), ("no one", anonymous)]
     {
-        let mut client = cluster[1].client_as(&pass).unwrap();
+        let mut client = cluster[1].client_as(&credentials).unwrap();
         for probe in &probes {
             probe.versions().for_each(|version| probe.expect(&mut client, version, false, who));
         }
@@ -217,10 +217,10 @@ fn the_anonymous_and_the_unprivileged_are_refused_and_change_nothing() {
 
 #[test]
 fn each_right_is_needed_and_together_they_are_enough() {
-    let (cluster, certifier) = secured(1, SecurityProtocol::Ssl, &[]);
+    let (cluster, ca) = secured(1, SecurityProtocol::Ssl, &[]);
     let probes = furnish(&cluster);
-    for (probe, lacking, pass) in callers_short_of_a_right(&cluster, &certifier, &probes, |probe| probe.needs) {
-        let mut client = cluster[1].client_as(&pass).unwrap();
+    for (probe, lacking, credentials) in callers_short_of_a_right(&cluster, &ca, &probes, |probe| probe.needs) {
+        let mut client = cluster[1].client_as(&credentials).unwrap();
         probe.expect(&mut client, *probe.versions().end(), lacking.is_none(), &format!("one who lacks {lacking:?}"));
     }
 }
@@ -232,7 +232,7 @@ fn before_a_login_only_the_handshake_is_answered() {
     let is_answered = |probe: &&Probe| {
         probe
             .versions()
-            .any(|version| (probe.send)(&mut cluster[1].client_as(&Pass::default()).unwrap(), version).is_ok())
+            .any(|version| (probe.send)(&mut cluster[1].client_as(&Credentials::default()).unwrap(), version).is_ok())
     };
     let answered = Vec::from_iter(probes.iter().filter(is_answered).map(|probe| probe.key));
     assert_eq!(answered, [ApiKey::ApiVersions, ApiKey::SaslHandshake]);

@@ -13,7 +13,7 @@ use raftsman_rpc::admin::transaction_service_client::TransactionServiceClient as
 use raftsman_rpc::admin::user_service_client::UserServiceClient as Users;
 use raftsman_rpc::admin::*;
 use raftsman_security::SecurityProtocol;
-use raftsman_tests::{Cluster, Node, Pass, http};
+use raftsman_tests::{Cluster, Credentials, Node, http};
 use tonic::Code;
 
 use super::walk::{HIDDEN, Rights, callers_short_of_a_right, hide_things, state};
@@ -35,7 +35,7 @@ enum Outcome {
     LetIn(String),
 }
 
-type Sender = Box<dyn Fn(&Node, &Pass) -> Outcome>;
+type Sender = Box<dyn Fn(&Node, &Credentials) -> Outcome>;
 
 struct Probe {
     /// A method in snake case, or a route.
@@ -48,10 +48,10 @@ struct Probe {
 
 macro_rules! call {
     ($needs:expr, $client:ident.$method:ident($request:ident $(, $field:ident: $value:expr)*)) => {{
-        let send = move |node: &Node, pass: &Pass| {
+        let send = move |node: &Node, credentials: &Credentials| {
             #[allow(clippy::needless_update, reason = "some requests have no other field")]
             let request = $request { $($field: $value.into(),)* ..Default::default() };
-            match node.admin_as(pass).call(async |channel| $client::new(channel).$method(request).await) {
+            match node.admin_as(credentials).call(async |channel| $client::new(channel).$method(request).await) {
                 Err(status) if status.code() == Code::Unauthenticated => Outcome::Unidentified,
                 Err(status) if status.code() == Code::PermissionDenied => Outcome::Denied,
                 outcome => Outcome::LetIn(format!("{outcome:?}")),
@@ -62,8 +62,8 @@ macro_rules! call {
 }
 
 fn page(needs: Rights, route: &'static str) -> Probe {
-    let send = move |node: &Node, pass: &Pass| match node
-        .get_as(pass, &format!("{}?id={HIDDEN}", route.replace("{name}", HIDDEN)))
+    let send = move |node: &Node, credentials: &Credentials| match node
+        .get_as(credentials, &format!("{}?id={HIDDEN}", route.replace("{name}", HIDDEN)))
     {
         http::Response { status: 401, .. } => Outcome::Unidentified,
         http::Response { status: 403, .. } => Outcome::Denied,
@@ -146,8 +146,8 @@ impl Probe {
     }
 
     #[track_caller]
-    fn expect(&self, cluster: &Cluster, pass: &Pass, is_allowed: bool, who: &str) {
-        let outcome = (self.send)(&cluster[1], pass);
+    fn expect(&self, cluster: &Cluster, credentials: &Credentials, is_allowed: bool, who: &str) {
+        let outcome = (self.send)(&cluster[1], credentials);
         let got_it = matches!(&outcome, Outcome::LetIn(answer) if self.secret.is_none_or(|it| answer.contains(it)));
         assert!(got_it == is_allowed, "{who} asked for {}, and got {outcome:?}", self.name);
     }
@@ -174,11 +174,11 @@ fn every_method_and_route_has_a_probe() {
 
 #[test]
 fn the_anonymous_and_the_unprivileged_are_refused_and_change_nothing() {
-    let (cluster, certifier) = secured(1, SecurityProtocol::Ssl, &[]);
+    let (cluster, ca) = secured(1, SecurityProtocol::Ssl, &[]);
     hide_things(&cluster);
     add_acls(&cluster, &["allow CN=ann All topic else", "allow CN=ann All group else", "allow bob All topic *"]);
-    let (before, anonymous) = (state(&cluster), cluster.pass().anonymous());
-    let ann = anonymous.clone().with_certificate(certifier.issue("ann", &[]));
+    let (before, anonymous) = (state(&cluster), cluster.credentials().anonymous());
+    let ann = anonymous.clone().with_certificate(ca.issue("ann", &[]));
     for probe in probes() {
         probe.expect(&cluster, &ann, false, "ann");
         probe.expect(&cluster, &anonymous, false, "no one");
@@ -188,10 +188,10 @@ fn the_anonymous_and_the_unprivileged_are_refused_and_change_nothing() {
 
 #[test]
 fn each_right_is_needed_and_together_they_are_enough() {
-    let (cluster, certifier) = secured(1, SecurityProtocol::Ssl, &[]);
+    let (cluster, ca) = secured(1, SecurityProtocol::Ssl, &[]);
     hide_things(&cluster);
-    for (probe, lacking, pass) in callers_short_of_a_right(&cluster, &certifier, &probes(), |probe| probe.needs) {
-        probe.expect(&cluster, &pass, lacking.is_none(), &format!("one who lacks {lacking:?}"));
+    for (probe, lacking, credentials) in callers_short_of_a_right(&cluster, &ca, &probes(), |probe| probe.needs) {
+        probe.expect(&cluster, &credentials, lacking.is_none(), &format!("one who lacks {lacking:?}"));
     }
 }
 
@@ -199,7 +199,7 @@ fn each_right_is_needed_and_together_they_are_enough() {
 #[test]
 fn without_a_login_only_the_public_routes_are_answered() {
     let (cluster, _) = secured(1, SecurityProtocol::SaslSsl, &["authorizer.class.name="]);
-    let anonymous = cluster.pass().anonymous();
+    let anonymous = cluster.credentials().anonymous();
     for probe in probes() {
         assert_eq!((probe.send)(&cluster[1], &anonymous), Outcome::Unidentified, "{}", probe.name);
     }

@@ -10,13 +10,13 @@ use kafka_protocol::messages::*;
 use raftsman_security::SecurityProtocol;
 use raftsman_security::sasl::Mechanism;
 use raftsman_tests::requests::{self, ALL, BROKER, batch, text};
-use raftsman_tests::{Certifier, Client, Cluster, Pass, entries, until, until_eq};
+use raftsman_tests::{Client, Cluster, Credentials, TestCa, entries, until, until_eq};
 
 use super::{add_acls, add_user, secured, set_password};
 use crate::{assert_contains, planned};
 
-fn gets_in(address: std::net::SocketAddr, pass: &Pass) -> bool {
-    let asked = Client::try_connect_as(address, pass)
+fn gets_in(address: std::net::SocketAddr, credentials: &Credentials) -> bool {
+    let asked = Client::try_connect_as(address, credentials)
         .and_then(|mut client| client.try_call_at(0, &ApiVersionsRequest::default()));
     asked.is_ok()
 }
@@ -43,7 +43,8 @@ fn a_wrong_password_and_an_unknown_user_are_told_the_same_and_no_secret_is_shown
     let (cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &[]);
     add_user(&cluster, "ann");
     for mechanism in Mechanism::ALL {
-        let attempt = |user, password| cluster[1].client_as(&Pass::default().with_login(mechanism, user, password));
+        let attempt =
+            |user, password| cluster[1].client_as(&Credentials::default().with_login(mechanism, user, password));
         assert!(attempt("ann", "ann-secret").is_ok());
         let [wrong, unknown] = [("ann", "bad-secret"), ("bob", "ann-secret")]
             .map(|(user, password)| attempt(user, password).err().unwrap());
@@ -63,7 +64,7 @@ fn a_wrong_password_and_an_unknown_user_are_told_the_same_and_no_secret_is_shown
 #[test]
 fn a_new_password_holds_at_once_and_through_a_restart_and_a_deleted_user_is_cut_off() {
     let (mut cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &[]);
-    let (ann, first) = (add_user(&cluster, "ann"), cluster.pass());
+    let (ann, first) = (add_user(&cluster, "ann"), cluster.credentials());
     let mut connected = cluster[1].client_as(&ann).unwrap();
     let deletions = [1, 2].map(|code| ScramCredentialDeletion::default().with_name(text("ann")).with_mechanism(code));
     let deletion = AlterUserScramCredentialsRequest::default().with_deletions(deletions.into());
@@ -75,8 +76,11 @@ fn a_new_password_holds_at_once_and_through_a_restart_and_a_deleted_user_is_cut_
     assert_eq!(cluster[1].client().call(&set_password("admin", "later")).results[0].error_code, 0);
     cluster[1].kill();
     cluster[1].start();
-    let later = Pass::default().with_login(Mechanism::Plain, "admin", "later");
-    assert_eq!([&ann, &first, &later].map(|pass| gets_in(cluster[1].kafka_address(), pass)), [false, false, true]);
+    let later = Credentials::default().with_login(Mechanism::Plain, "admin", "later");
+    assert_eq!(
+        [&ann, &first, &later].map(|credentials| gets_in(cluster[1].kafka_address(), credentials)),
+        [false, false, true]
+    );
 }
 
 #[test]
@@ -90,9 +94,9 @@ fn a_password_that_one_mechanism_has_replaced_opens_nothing_that_was_not_set_on_
     };
     // By PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512, and whether it opens the admin port.
     let opens = |password| {
-        let passes = Mechanism::ALL.map(|mechanism| Pass::default().with_login(mechanism, "admin", password));
-        let is_page_shown = cluster[1].get_as(&passes[0], "/metrics").status == 200;
-        (passes.map(|pass| gets_in(cluster[1].kafka_address(), &pass)), is_page_shown)
+        let logins = Mechanism::ALL.map(|mechanism| Credentials::default().with_login(mechanism, "admin", password));
+        let is_page_shown = cluster[1].get_as(&logins[0], "/metrics").status == 200;
+        (logins.map(|credentials| gets_in(cluster[1].kafka_address(), &credentials)), is_page_shown)
     };
     set("second", 1);
     assert_eq!(opens(Cluster::ADMIN_PASSWORD), ([false; 3], false));
@@ -115,7 +119,10 @@ fn the_bootstrap_user_can_be_deleted_once_there_is_another_superuser_and_stays_d
     assert_eq!(cluster[1].client_as(&ops).unwrap().call(&deletion).results[0].error_code, 0);
     cluster[1].stop();
     cluster[1].start();
-    assert_eq!([&cluster.pass(), &ops].map(|pass| gets_in(cluster[1].kafka_address(), pass)), [false, true]);
+    assert_eq!(
+        [&cluster.credentials(), &ops].map(|credentials| gets_in(cluster[1].kafka_address(), credentials)),
+        [false, true]
+    );
 }
 
 #[test]
@@ -155,7 +162,7 @@ fn before_a_login_frames_are_small_and_time_is_short() {
 #[test]
 fn a_client_is_told_which_mechanisms_there_are_and_may_send_bare_tokens_after_version_0() {
     let (cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &["sasl.enabled.mechanisms=PLAIN"]);
-    let mut client = cluster[1].client_as(&Pass::default()).unwrap();
+    let mut client = cluster[1].client_as(&Credentials::default()).unwrap();
     let offer = client.call(&SaslHandshakeRequest::default().with_mechanism(text("SCRAM-SHA-256")));
     assert_eq!(
         (offer.error_code, offer.mechanisms),
@@ -181,21 +188,21 @@ fn a_client_is_told_which_mechanisms_there_are_and_may_send_bare_tokens_after_ve
 
 #[test]
 fn a_certificate_names_its_client_if_it_is_trusted_and_current() {
-    let (cluster, certifier) = secured(1, SecurityProtocol::Ssl, &["ssl.client.auth=required"]);
-    let (stranger, bare) = (Certifier::create(cluster.path("stranger")), cluster.pass().anonymous());
+    let (cluster, ca) = secured(1, SecurityProtocol::Ssl, &["ssl.client.auth=required"]);
+    let (stranger, bare) = (TestCa::create(cluster.path("stranger")), cluster.credentials().anonymous());
     let showing = |certificate| bare.clone().with_certificate(certificate);
     for refused in [
         showing(stranger.issue("operator", &[])),
-        showing(certifier.issue_expired("old", &[])),
+        showing(ca.issue_expired("old", &[])),
         bare.clone(),
-        Pass::default(),
+        Credentials::default(),
     ] {
         assert!(!gets_in(cluster[1].kafka_address(), &refused), "{refused:?}");
     }
     cluster.create_topic("t", "1", &[]);
     add_acls(&cluster, &["allow CN=ann Write topic t"]);
     let errors = ["ann", "bob"].map(|name| {
-        cluster[1].client_as(&showing(certifier.issue(name, &[]))).unwrap().produce("t", batch("v"), ALL).error_code
+        cluster[1].client_as(&showing(ca.issue(name, &[]))).unwrap().produce("t", batch("v"), ALL).error_code
     });
     assert_eq!(errors, [0, ResponseError::TopicAuthorizationFailed.code()]);
     assert_contains(&cluster[1].log(), r#"denied: "User:CN=bob" from 127.0.0.1 may not Write topic "t""#);
@@ -203,12 +210,12 @@ fn a_certificate_names_its_client_if_it_is_trusted_and_current() {
 
 #[test]
 fn the_peer_listener_lets_in_only_nodes() {
-    let (cluster, certifier) = secured(1, SecurityProtocol::SaslSsl, &[]);
-    let (stranger, bare) = (Certifier::create(cluster.path("stranger")), cluster.pass().anonymous());
+    let (cluster, ca) = secured(1, SecurityProtocol::SaslSsl, &[]);
+    let (stranger, bare) = (TestCa::create(cluster.path("stranger")), cluster.credentials().anonymous());
     let showing = |certificate| bare.clone().with_certificate(certificate);
     assert!(gets_in(cluster[1].peer_address(), &showing(cluster.path("certificates/node.pem"))));
     for refused in
-        [showing(certifier.issue("ann", &[])), showing(stranger.issue("node", &[])), bare.clone(), Pass::default()]
+        [showing(ca.issue("ann", &[])), showing(stranger.issue("node", &[])), bare.clone(), Credentials::default()]
     {
         assert!(!gets_in(cluster[1].peer_address(), &refused), "{refused:?}");
     }
@@ -220,7 +227,7 @@ fn silent_strangers_on_the_peer_listener_make_room_for_nodes() {
     let mut strangers = Vec::from_iter((0..200).map(|_| TcpStream::connect(cluster[1].peer_address()).unwrap()));
     strangers[0].set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
     assert_eq!(strangers[0].read(&mut [0]).unwrap(), 0);
-    let node = cluster.pass().anonymous().with_certificate(cluster.path("certificates/node.pem"));
+    let node = cluster.credentials().anonymous().with_certificate(cluster.path("certificates/node.pem"));
     assert!(gets_in(cluster[1].peer_address(), &node));
 }
 
@@ -230,12 +237,12 @@ fn renewed_certificates_are_taken_up_and_damaged_ones_are_not() {
     let (node, own, mut connected) = (&cluster[1], cluster.path("certificates/node.pem"), cluster[1].client());
     std::fs::write(&own, "half a file").unwrap();
     until_eq(|| node.log().contains("listener PLAINTEXT keeps the certificates that it has"), true);
-    assert!(gets_in(node.kafka_address(), &cluster.pass()));
+    assert!(gets_in(node.kafka_address(), &cluster.credentials()));
 
-    let successor = Certifier::create(cluster.path("successor"));
+    let successor = TestCa::create(cluster.path("successor"));
     std::fs::rename(successor.issue("node", &["127.0.0.1".into()]), &own).unwrap();
-    let trusting = Pass { authorities: Some(successor.own_certificate()), ..cluster.pass() };
+    let trusting = Credentials { authorities: Some(successor.own_certificate()), ..cluster.credentials() };
     until("the new certificate is shown", || Ok(node.client_as(&trusting)?));
-    assert!(!gets_in(node.kafka_address(), &cluster.pass()));
+    assert!(!gets_in(node.kafka_address(), &cluster.credentials()));
     assert_eq!(connected.call(&ApiVersionsRequest::default()).error_code, 0);
 }

@@ -14,17 +14,17 @@ use kafka_protocol::messages::{AlterUserScramCredentialsRequest, CreateAclsReque
 use raftsman_security::SecurityProtocol;
 use raftsman_security::sasl::Mechanism;
 use raftsman_tests::requests::text;
-use raftsman_tests::{Certifier, Cluster, Pass};
+use raftsman_tests::{Cluster, Credentials, TestCa};
 use ring::pbkdf2;
 
 use crate::planned;
 
 /// Running, as [`Cluster::secure`] leaves it.
-pub(crate) fn secured(voters: i32, protocol: SecurityProtocol, settings: &[&str]) -> (Cluster, Certifier) {
+pub(crate) fn secured(voters: i32, protocol: SecurityProtocol, settings: &[&str]) -> (Cluster, TestCa) {
     let mut cluster = planned(voters, settings);
-    let certifier = cluster.secure(protocol);
+    let ca = cluster.secure(protocol);
     cluster.start();
-    (cluster, certifier)
+    (cluster, ca)
 }
 
 /// Gives a user both of SCRAM's mechanisms.
@@ -41,11 +41,11 @@ pub(crate) fn set_password(user: &str, password: &str) -> AlterUserScramCredenti
 }
 
 /// A user with no rights, whose password is its name and `-secret`.
-pub(crate) fn add_user(cluster: &Cluster, user: &str) -> Pass {
+pub(crate) fn add_user(cluster: &Cluster, user: &str) -> Credentials {
     let password = format!("{user}-secret");
     assert_eq!(cluster[1].client().call(&set_password(user, &password)).results[0].error_code, 0);
     wait_until_known(cluster);
-    cluster.pass().anonymous().with_login(Mechanism::Plain, user, &password)
+    cluster.credentials().anonymous().with_login(Mechanism::Plain, user, &password)
 }
 
 /// From such words as `allow ann Read topic orders`. A name that ends in `…` is a prefix.

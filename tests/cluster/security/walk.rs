@@ -3,7 +3,7 @@
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::*;
 use raftsman_tests::requests::{self, TOPIC, batch, text};
-use raftsman_tests::{Certifier, Cluster, Pass, Transactor, read_uncommitted};
+use raftsman_tests::{Cluster, Credentials, TestCa, TxnProducer, read_uncommitted};
 
 use super::{add_acls, all_acls};
 
@@ -14,10 +14,10 @@ pub(super) const HIDDEN: &str = "hidden";
 pub(super) type Rights = &'static [&'static str];
 
 /// A topic with a record, a group with an offset, and an open transaction.
-pub(super) fn hide_things(cluster: &Cluster) -> Transactor {
+pub(super) fn hide_things(cluster: &Cluster) -> TxnProducer {
     cluster.create_topic(HIDDEN, "1", &["flush.ms=5"]);
     cluster.coordinator(HIDDEN).client().call(&requests::offset_commit(HIDDEN, HIDDEN, 7));
-    let (producer, mut client) = (Transactor::start(cluster, HIDDEN), cluster[1].client());
+    let (producer, mut client) = (TxnProducer::start(cluster, HIDDEN), cluster[1].client());
     client.append(HIDDEN, batch("first"));
     assert_eq!(client.call(&producer.produce(HIDDEN, 0, "open")).responses[0].partition_responses[0].error_code, 0);
     producer
@@ -43,10 +43,10 @@ pub(super) fn state(cluster: &Cluster) -> String {
 /// For each probe, a caller for each of its rights who lacks only that one, and then a caller who has them all.
 pub(super) fn callers_short_of_a_right<'a, P>(
     cluster: &Cluster,
-    certifier: &Certifier,
+    ca: &TestCa,
     probes: &'a [P],
     needs: fn(&P) -> Rights,
-) -> Vec<(&'a P, Option<&'static str>, Pass)> {
+) -> Vec<(&'a P, Option<&'static str>, Credentials)> {
     let (mut callers, mut acls) = (Vec::new(), Vec::new());
     for probe in probes {
         for lacking in needs(probe).iter().copied().map(Some).chain([None]) {
@@ -55,7 +55,7 @@ pub(super) fn callers_short_of_a_right<'a, P>(
                 let resource = if right.ends_with("cluster") { "kafka-cluster" } else { "hidden…" };
                 acls.push(format!("allow CN={name} {right} {resource}"));
             }
-            callers.push((probe, lacking, cluster.pass().anonymous().with_certificate(certifier.issue(&name, &[]))));
+            callers.push((probe, lacking, cluster.credentials().anonymous().with_certificate(ca.issue(&name, &[]))));
         }
     }
     add_acls(cluster, &Vec::from_iter(acls.iter().map(String::as_str)));

@@ -4,7 +4,7 @@ use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use kafka_protocol::messages::*;
 use raftsman_tests::requests::{self, text};
-use raftsman_tests::{Transactor, until_eq};
+use raftsman_tests::{TxnProducer, until_eq};
 
 use super::{Check, Trial};
 
@@ -19,23 +19,23 @@ pub(super) const CHECKS: &[Check] = &[
 ];
 
 /// A producer that has been fenced, and the one that fenced it.
-fn rivals(trial: &Trial) -> [Transactor; 2] {
-    [(); 2].map(|()| Transactor::start(trial.cluster, &trial.name))
+fn rivals(trial: &Trial) -> [TxnProducer; 2] {
+    [(); 2].map(|()| TxnProducer::start(trial.cluster, &trial.name))
 }
 
 fn fenced(trial: &Trial) -> ResponseError {
     if trial.since(2) { ProducerFenced } else { InvalidProducerEpoch }
 }
 
-fn ongoing(trial: &mut Trial) -> Transactor {
-    let producer = Transactor::start(trial.cluster, &trial.name);
+fn ongoing(trial: &mut Trial) -> TxnProducer {
+    let producer = TxnProducer::start(trial.cluster, &trial.name);
     trial.client.call(&producer.add(&["t"]));
     producer
 }
 
 fn add_partitions(trial: &mut Trial) {
     let ([zombie, heir], fenced) = (rivals(trial), fenced(trial));
-    let mut add = |producer: &Transactor, topics| -> Vec<i16> {
+    let mut add = |producer: &TxnProducer, topics| -> Vec<i16> {
         let results = trial.call(&producer.add(topics)).results_by_topic_v3_and_below;
         results.iter().map(|topic| topic.results_by_partition[0].partition_error_code).collect()
     };
@@ -50,7 +50,7 @@ fn add_offsets(trial: &mut Trial) {
 
 fn commit_offsets(trial: &mut Trial) {
     let ([zombie, heir], group) = (rivals(trial), trial.name.clone());
-    let commit = |trial: &mut Trial, producer: &Transactor| {
+    let commit = |trial: &mut Trial, producer: &TxnProducer| {
         trial.call(&producer.commit_offset(&group, "t", 7)).topics[0].partitions[0].error_code
     };
     let before_it_is_added = match trial.version {

@@ -7,7 +7,7 @@ use anyhow::{Context, anyhow, ensure};
 use raftsman_rpc::admin::cluster_service_client::ClusterServiceClient;
 use raftsman_rpc::admin::topic_service_client::TopicServiceClient;
 use raftsman_rpc::admin::{CheckHealthRequest, DescribeClusterRequest, DescribeTopicRequest, Partition};
-use raftsman_tests::{Channel, Pass};
+use raftsman_tests::{Channel, Credentials};
 use tokio::runtime::{Builder, Runtime};
 use tokio::time::timeout;
 use tonic::{Response, Status};
@@ -19,13 +19,13 @@ const CALL_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Admin {
     pub(crate) addresses: Vec<SocketAddr>,
-    pub(crate) pass: Pass,
+    pub(crate) credentials: Credentials,
     runtime: Runtime,
 }
 
 impl Admin {
-    pub(crate) fn new(addresses: Vec<SocketAddr>, pass: Pass) -> anyhow::Result<Self> {
-        Ok(Self { addresses, pass, runtime: Builder::new_current_thread().enable_all().build()? })
+    pub(crate) fn new(addresses: Vec<SocketAddr>, credentials: Credentials) -> anyhow::Result<Self> {
+        Ok(Self { addresses, credentials, runtime: Builder::new_current_thread().enable_all().build()? })
     }
 
     pub(crate) fn raft_leader(&self) -> anyhow::Result<i32> {
@@ -81,7 +81,7 @@ impl Admin {
         call: &impl AsyncFn(Channel) -> Result<Response<T>, Status>,
     ) -> anyhow::Result<T> {
         let answer = async {
-            let channel = raftsman_tests::Admin::at_as(address, &self.pass).channel();
+            let channel = raftsman_tests::Admin::at_as(address, &self.credentials).channel();
             anyhow::Ok(call(channel).await?.into_inner())
         };
         self.runtime.block_on(async { timeout(CALL_TIMEOUT, answer).await? }).context(address)

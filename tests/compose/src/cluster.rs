@@ -5,7 +5,7 @@ use std::process::Command;
 
 use anyhow::{Context, ensure};
 use raftsman_security::sasl::Mechanism;
-use raftsman_tests::Pass;
+use raftsman_tests::Credentials;
 use rdkafka::ClientConfig;
 use tempfile::TempDir;
 use tonic::Code;
@@ -51,9 +51,9 @@ impl<'a> Cluster<'a> {
         let [kafka, admin]: [Vec<_>; 2] = [(); 2].map(|()| free.by_ref().take(BROKERS.len()).collect());
         ensure!(admin.len() == BROKERS.len(), "too few of the ports {HOST_PORTS:?} are free");
         let files = TempDir::new()?;
-        let encrypted = Pass { authorities: Some(files.path().join("ca.pem")), ..Pass::default() };
-        let pass = (layout == SECURED).then(|| encrypted.with_login(Mechanism::Plain, "admin", ADMIN_PASSWORD));
-        Ok(Self { engine, layout, kafka, admin: Admin::new(admin, pass.unwrap_or_default())?, _files: files })
+        let encrypted = Credentials { authorities: Some(files.path().join("ca.pem")), ..Credentials::default() };
+        let credentials = (layout == SECURED).then(|| encrypted.with_login(Mechanism::Plain, "admin", ADMIN_PASSWORD));
+        Ok(Self { engine, layout, kafka, admin: Admin::new(admin, credentials.unwrap_or_default())?, _files: files })
     }
 
     pub(crate) fn up(&self) -> anyhow::Result<()> {
@@ -68,7 +68,7 @@ impl<'a> Cluster<'a> {
             ensure!(states.lines().all(|state| matches!(state, "healthy" | "exited")), "they are {states:?}");
             Ok(())
         })?;
-        if let Some(authorities) = &self.admin.pass.authorities {
+        if let Some(authorities) = &self.admin.credentials.authorities {
             docker(&["cp", &format!("{}:/certificates/ca.pem", self.container(1)?), &authorities.to_string_lossy()])?;
             self.admit_application()?;
         }
@@ -82,14 +82,17 @@ impl<'a> Cluster<'a> {
         self.raftsman(1, &format!("acl add --allow {user} --producer --consumer --topic * --group *"))?;
         // A node that lists ACLs has caught up with them.
         BROKERS.iter().try_for_each(|node| self.raftsman(1, &format!("acl list --admin node{node}:9644")).map(drop))?;
-        let refusal = |pass: &Pass| raftsman_tests::Admin::at_as(self.admin.addresses[0], pass).problems().err();
-        let codes = [self.admin.pass.anonymous(), self.application()].map(|pass| refusal(&pass).map(|it| it.code()));
+        let refusal = |credentials: &Credentials| {
+            raftsman_tests::Admin::at_as(self.admin.addresses[0], credentials).problems().err()
+        };
+        let codes = [self.admin.credentials.anonymous(), self.application()]
+            .map(|credentials| refusal(&credentials).map(|it| it.code()));
         ensure!(codes == [Code::Unauthenticated, Code::PermissionDenied].map(Some), "the admin port answers {codes:?}");
         Ok(())
     }
 
-    fn application(&self) -> Pass {
-        let (anonymous, (user, password)) = (self.admin.pass.anonymous(), APPLICATION);
+    fn application(&self) -> Credentials {
+        let (anonymous, (user, password)) = (self.admin.credentials.anonymous(), APPLICATION);
         if self.layout == SECURED {
             anonymous.with_login("SCRAM-SHA-512".parse().unwrap(), user, password)
         } else {

@@ -86,8 +86,9 @@ impl<'a> Traffic<'a> {
         let end = i64::try_from(sent)?;
         let partitions =
             self.cluster.admin.wait_until_all(self.topic, &format!("ends at {end} everywhere"), |one| {
-                let level = one.replica_states.iter().filter(|at| (at.log_end_offset, at.high_watermark) == (end, end));
-                one.high_watermark == end && level.count() == one.replicas.len()
+                let caught_up =
+                    one.replica_states.iter().filter(|at| (at.log_end_offset, at.high_watermark) == (end, end));
+                one.high_watermark == end && caught_up.count() == one.replicas.len()
             })?;
         for partition in &partitions {
             let values = read_all(self.cluster, self.topic, partition.index)?;

@@ -54,7 +54,7 @@ impl Load {
     }
 
     pub fn new(cluster: &Cluster, topic: &str) -> Self {
-        let partitions = cluster.wait_until_level(topic).iter().map(|_| History::default()).collect();
+        let partitions = cluster.wait_until_replicated(topic).iter().map(|_| History::default()).collect();
         let ledger = Arc::new(Mutex::new(Entries { partitions, ..Entries::default() }));
         Self {
             topic: topic.into(),
@@ -143,7 +143,7 @@ impl Load {
         let Entries { partitions, failures, longest_wait, .. } = &*self.ledger.lock();
         let mut faults =
             Vec::from_iter(failures.first().map(|first| format!("{} records failed: {first}", failures.len())));
-        for (partition, history) in cluster.wait_until_level(&self.topic).iter().zip(partitions) {
+        for (partition, history) in cluster.wait_until_replicated(&self.topic).iter().zip(partitions) {
             let name = format!("{}-{}", self.topic, partition.index);
             let log = read_all(cluster, &self.topic, partition.index);
             let log = log.iter().map(|entry| (entry.offset, Stamp::decode(entry.value.as_bytes()))).collect();

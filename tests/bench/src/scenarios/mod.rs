@@ -8,7 +8,7 @@ mod speed;
 use std::fmt;
 
 use clap::ValueEnum;
-use raftsman_tests::{Certifier, Pass};
+use raftsman_tests::{Credentials, TestCa};
 
 use crate::cluster::Cluster;
 use crate::plan::Plan;
@@ -60,9 +60,9 @@ impl Scenario {
         settings.extend((self == Self::FalseAlarms).then_some(false_alarms::PROMPT_RETENTION));
         settings.extend((plan.write_caching && !product.is_kafka()).then_some("log.write.caching=true"));
         settings.extend(PATIENT.into_iter().filter(|_| plan.smoke && self != Self::Failover));
-        let (encryption, pass) = if self == Self::Tls { encryption(plan) } else { Default::default() };
+        let (encryption, credentials) = if self == Self::Tls { encryption(plan) } else { Default::default() };
         settings.extend(encryption.iter().map(String::as_str));
-        let cluster = Cluster::start(product, &plan.directory, &settings, pass);
+        let cluster = Cluster::start(product, &plan.directory, &settings, credentials);
         if self.shares_nodes() || self == Self::Tls {
             speed::warm_up(&cluster, plan);
         }
@@ -86,14 +86,14 @@ impl Scenario {
 }
 
 /// The settings that give every listener TLS, and what a client needs then.
-fn encryption(plan: &Plan) -> (Vec<String>, Pass) {
-    let certifier = Certifier::create(plan.directory.join("certificates"));
+fn encryption(plan: &Plan) -> (Vec<String>, Credentials) {
+    let ca = TestCa::create(plan.directory.join("certificates"));
     let settings = vec![
         "listener.security.protocol.map=PLAINTEXT:SSL,CONTROLLER:SSL".into(),
-        format!("ssl.keystore.location={}", certifier.issue("node", &["127.0.0.1".into()]).display()),
-        format!("ssl.truststore.location={}", certifier.own_certificate().display()),
+        format!("ssl.keystore.location={}", ca.issue("node", &["127.0.0.1".into()]).display()),
+        format!("ssl.truststore.location={}", ca.own_certificate().display()),
     ];
-    (settings, Pass { authorities: Some(certifier.own_certificate()), ..Pass::default() })
+    (settings, Credentials { authorities: Some(ca.own_certificate()), ..Credentials::default() })
 }
 
 impl fmt::Display for Scenario {

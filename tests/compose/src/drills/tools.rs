@@ -18,8 +18,8 @@ pub(super) fn create_and_describe(cluster: &Cluster) -> anyhow::Result<()> {
     }
     let admin = cluster.admin.addresses[0].to_string();
     let grpcurl = || {
-        let (mut grpcurl, pass) = (command(&["grpcurl"]), &cluster.admin.pass);
-        match pass.authorities.as_ref().zip(pass.authorization()) {
+        let (mut grpcurl, credentials) = (command(&["grpcurl"]), &cluster.admin.credentials);
+        match credentials.authorities.as_ref().zip(credentials.authorization()) {
             Some((file, login)) => grpcurl.arg("-cacert").arg(file).args(["-H", &format!("authorization: {login}")]),
             None => grpcurl.arg("-plaintext"),
         };

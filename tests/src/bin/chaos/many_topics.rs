@@ -107,7 +107,7 @@ impl ManyTopics {
         let (all, mut faults) = (self.shared.acknowledged.lock(), Vec::new());
         for (number, acknowledged) in all.iter().enumerate() {
             let (topic, mut first) = (name(number), None);
-            for id in cluster.wait_until_level(&topic).remove(0).replicas {
+            for id in cluster.wait_until_replicated(&topic).remove(0).replicas {
                 let entries = cluster[id].replica(&format!("{topic}-0")).entries();
                 let log: BTreeMap<_, _> = entries.into_iter().map(|entry| (entry.offset, entry.value)).collect();
                 let lost = acknowledged.records.iter().filter(|(offset, value)| log.get(offset) != Some(value)).count();

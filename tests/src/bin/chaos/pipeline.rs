@@ -176,7 +176,7 @@ fn follow(mut config: ClientConfig, seen: &Mutex<BTreeSet<(Place, String)>>, sto
 
 fn read_topic(cluster: &Cluster, topic: &str, read: fn(&Cluster, &str, i32) -> Vec<Entry>) -> BTreeMap<Place, String> {
     let read = |index| read(cluster, topic, index).into_iter().map(move |entry| ((index, entry.offset), entry.value));
-    cluster.wait_until_level(topic).iter().flat_map(|partition| read(partition.index)).collect()
+    cluster.wait_until_replicated(topic).iter().flat_map(|partition| read(partition.index)).collect()
 }
 
 /// In the eyes of the coordinators, and then of each partition that a transaction may have written to.
@@ -185,7 +185,7 @@ fn wait_until_none_is_open(cluster: &Cluster) {
         let listed = cluster.try_run("transaction list --open").map_err(anyhow::Error::msg)?;
         ensure!(listed.lines().count() == 1, "{listed}");
         for topic in [OUTPUT, "__consumer_offsets"] {
-            for partition in cluster.wait_until_level(topic) {
+            for partition in cluster.wait_until_replicated(topic) {
                 let asked =
                     TopicRequest::default().with_name(text(topic)).with_partition_indexes(vec![partition.index]);
                 let request = DescribeProducersRequest::default().with_topics(vec![asked]);

@@ -14,13 +14,13 @@ use crate::requests::{self, ALL, text};
 
 /// Methods that take a topic are about its first partition.
 #[derive(Clone)]
-pub struct Transactor {
+pub struct TxnProducer {
     pub id: String,
     pub producer_id: ProducerId,
     pub epoch: i16,
 }
 
-impl Transactor {
+impl TxnProducer {
     /// Its transactions never time out within a test.
     #[track_caller]
     pub fn start(cluster: &Cluster, id: &str) -> Self {
