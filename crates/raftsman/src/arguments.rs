@@ -2,7 +2,7 @@
 
 use tonic::codegen::http::uri::Authority;
 
-/// One `host:port` of an address list.
+/// Parses one `host:port` of an address list.
 pub(crate) fn address(text: &str) -> Result<String, String> {
     let text = text.trim();
     match text.parse::<Authority>() {
@@ -11,7 +11,7 @@ pub(crate) fn address(text: &str) -> Result<String, String> {
     }
 }
 
-/// `key=value`. The value may be empty, or hold more `=`.
+/// Parses `key=value`. The value may be empty, or hold more `=`.
 pub(crate) fn key_value(text: &str) -> Result<(String, String), String> {
     match text.split_once('=') {
         Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().into(), value.into())),
@@ -19,17 +19,9 @@ pub(crate) fn key_value(text: &str) -> Result<(String, String), String> {
     }
 }
 
-/// One id of a list of nodes.
+/// Parses one id of a list of nodes.
 pub(crate) fn node_id(text: &str) -> Result<i32, String> {
     text.trim().parse().ok().filter(|id| *id >= 0).ok_or_else(|| "expected a node id, such as 1".into())
-}
-
-/// Records a second.
-pub(crate) fn rate(text: &str) -> Result<f64, String> {
-    text.parse()
-        .ok()
-        .filter(|rate: &f64| rate.is_finite() && *rate > 0.0)
-        .ok_or_else(|| "expected records a second, above 0".into())
 }
 
 #[cfg(test)]

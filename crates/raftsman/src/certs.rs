@@ -109,7 +109,7 @@ fn host(text: &str) -> Result<String, &'static str> {
     is_valid.then(|| text.into()).ok_or("expected a host name or an IP address, with no port")
 }
 
-/// It becomes a file's name, and a subject that needs no escapes.
+/// Parses a client's name, which must make a file name, and a subject that needs no escapes.
 fn client(name: &str) -> Result<String, &'static str> {
     // Some file systems ignore case.
     if [AUTHORITY, NODE].iter().any(|taken| taken.eq_ignore_ascii_case(name)) {

@@ -37,7 +37,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let mut dump = Dump { out, json: args.output.is_json(), records, damage: None };
     let dumped = segments(&path)?.iter().try_for_each(|segment| dump.segment(segment));
     output::unless_closed(dumped.and(dump.out.flush().map_err(write_error)))?;
-    dump.verdict()
+    dump.ensure_undamaged()
 }
 
 fn segments(path: &Path) -> anyhow::Result<Vec<PathBuf>> {
@@ -122,7 +122,7 @@ impl<W: Write> Dump<W> {
         self.line("", &[("position", json!(position)), ("damage", json!(cause))])
     }
 
-    /// In text as in JSON, a string is quoted and escaped, so that no record can pass for another line.
+    /// Prints one line. Strings are quoted and escaped in text too, so that no record can pass for another line.
     fn line(&mut self, indent: &str, fields: &[(&str, Value)]) -> anyhow::Result<()> {
         let line = if self.json {
             Value::from_iter(fields.iter().cloned()).to_string()
@@ -133,7 +133,7 @@ impl<W: Write> Dump<W> {
         writeln!(self.out, "{line}").map_err(write_error)
     }
 
-    fn verdict(self) -> anyhow::Result<()> {
+    fn ensure_undamaged(self) -> anyhow::Result<()> {
         self.damage.map_or(Ok(()), |damage| Err(anyhow::Error::msg(damage)))
     }
 }
@@ -155,7 +155,7 @@ fn all_zero(rest: impl Read) -> io::Result<bool> {
     Ok(first_other.transpose()?.is_none())
 }
 
-/// With the names that `kafka-dump-log` gives them.
+/// A batch header's fields, with the names that `kafka-dump-log` gives them.
 fn batch_fields(header: &Header, position: u64, valid: bool) -> [(&'static str, Value); 15] {
     let producer = header.producer();
     let time = match header.timestamp_type() {

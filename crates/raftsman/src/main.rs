@@ -3,23 +3,20 @@
 mod acl;
 mod admin_client;
 mod arguments;
-mod bench;
 mod certs;
+mod client_commands;
 mod client_security;
 mod cluster;
-mod consume;
 mod dev;
 mod group;
-mod interrupt;
-mod kafka_client;
 mod log;
 mod moves;
 mod node;
 mod output;
-mod produce;
 mod ready;
 mod reassign;
 mod server;
+mod signals;
 mod topic;
 mod transaction;
 mod user;
@@ -28,6 +25,8 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
+
+use self::client_commands::{bench, consume, produce};
 
 /// A replicated log that speaks the Apache Kafka protocol
 #[derive(Parser)]

@@ -12,7 +12,7 @@ use crate::admin_client::{AdminClient, Channel};
 use crate::output::{self, byte_size, counted, span};
 
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(250);
-/// The rate is taken over this long: throttled copying comes in bursts.
+/// The rate of copying is measured over this long, since throttled copying comes in bursts.
 const RATE_WINDOW: Duration = Duration::from_secs(20);
 
 /// The `--throttle` flag.
@@ -25,13 +25,13 @@ pub(crate) struct Throttle {
 }
 
 impl Throttle {
-    /// As the API takes it.
+    /// The rate as the API takes it, where 0 is no limit.
     pub(crate) fn rate(&self) -> i64 {
         self.throttle.unwrap_or_default()
     }
 }
 
-/// For commands that wait unless told not to.
+/// The flags of commands that wait unless told not to.
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Waiting {
@@ -55,7 +55,7 @@ pub(crate) async fn list(admin: &mut AdminClient) -> anyhow::Result<ListReassign
 pub(crate) async fn follow(admin: &mut AdminClient, ours: impl Fn(&Reassignment) -> bool) -> anyhow::Result<()> {
     let style = ProgressStyle::with_template("{bar:30} {percent:>3}%  {wide_msg}")?;
     let bar = ProgressBar::new(0).with_style(style).with_finish(indicatif::ProgressFinish::AndClear);
-    let (mut progress, mut known_down) = (Progress::default(), BTreeSet::new());
+    let (mut estimator, mut known_down) = (TimeEstimator::default(), BTreeSet::new());
     loop {
         let mut moves = list(admin).await?.reassignments;
         moves.retain(&ours);
@@ -72,7 +72,7 @@ pub(crate) async fn follow(admin: &mut AdminClient, ours: impl Fn(&Reassignment)
         let total = bar.length().unwrap_or(0).max(left);
         bar.set_length(total);
         bar.set_position(total - left);
-        bar.set_message(progress.update(Instant::now(), &moves));
+        bar.set_message(estimator.update(Instant::now(), &moves));
         tokio::time::sleep(POLL_INTERVAL).await;
     }
 }
@@ -81,13 +81,13 @@ pub(crate) fn bytes_left(moves: &[Reassignment]) -> u64 {
     moves.iter().flat_map(|moving| &moving.adding).map(|replica| replica.bytes_left.max(0).unsigned_abs()).sum()
 }
 
-/// Estimates from how fast the bytes left are falling, which takes in what producers add meanwhile.
+/// Estimates the time left from how fast the bytes left are falling, which allows for what producers add meanwhile.
 #[derive(Default)]
-pub(crate) struct Progress {
+pub(crate) struct TimeEstimator {
     samples: VecDeque<(Instant, u64)>,
 }
 
-impl Progress {
+impl TimeEstimator {
     /// Takes in the moves as they are now, and says in a line how they stand.
     pub(crate) fn update(&mut self, now: Instant, moves: &[Reassignment]) -> String {
         let left = bytes_left(moves);
@@ -109,7 +109,7 @@ impl Progress {
     }
 }
 
-/// What the broker with the most to fetch needs, if any move is throttled.
+/// The time that the broker with the most to fetch needs, if any move is throttled.
 fn seconds_at_throttle(moves: &[Reassignment]) -> Option<f64> {
     let mut by_node: BTreeMap<i32, f64> = BTreeMap::new();
     for moving in moves.iter().filter(|moving| moving.throttle > 0) {
@@ -135,11 +135,11 @@ mod tests {
             (10, vec![], &[900, 800], "about 1m20s"),
             (10, vec![3], &[900, 900], "no estimate"),
         ] {
-            let (start, mut progress, mut line) = (Instant::now(), Progress::default(), String::new());
+            let (start, mut estimator, mut line) = (Instant::now(), TimeEstimator::default(), String::new());
             for (second, &bytes_left) in (0..).zip(left_each_second) {
                 let adding = vec![NewReplica { node: 3, bytes_left }];
                 let moving = Reassignment { adding, throttle, down: down.clone(), ..Default::default() };
-                line = progress.update(start + Duration::from_secs(second), &[moving]);
+                line = estimator.update(start + Duration::from_secs(second), &[moving]);
             }
             assert!(line.ends_with(estimate), "{left_each_second:?}: {line}");
         }

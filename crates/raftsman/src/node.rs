@@ -78,7 +78,7 @@ async fn await_removal(admin: &mut AdminClient, id: i32) -> anyhow::Result<()> {
     loop {
         tokio::time::sleep(POLL_INTERVAL).await;
         let DescribeClusterResponse { nodes, raft, .. } = cluster::describe(admin).await?;
-        // A node that has just restarted tells of the past.
+        // A node that has just restarted may answer from old metadata.
         let applied = raft.unwrap_or_default().applied_index;
         if applied < newest {
             continue;

@@ -36,11 +36,6 @@ impl Output {
     pub(crate) fn result<T: Serialize>(self, result: &T, text: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
         print(&if self.is_json() { serde_json::to_string_pretty(result)? } else { printable(&text(result)) })
     }
-
-    /// Renders one item of a stream, on one line.
-    pub(crate) fn line(self, item: &(impl Serialize + Display)) -> anyhow::Result<String> {
-        Ok(if self.is_json() { serde_json::to_string(item)? } else { item.to_string() })
-    }
 }
 
 /// The reader of stdout has left, as `head` does. It ends a stream, and is no failure.
@@ -102,23 +97,23 @@ pub(crate) fn table<const N: usize>(header: [&str; N], rows: impl IntoIterator<I
     table.trim_fmt()
 }
 
-/// `3,2,1`
+/// A list, as in `3,2,1`.
 pub(crate) fn commas(items: impl IntoIterator<Item = impl ToString>) -> String {
     items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(",")
 }
 
-/// `1 record`, `2 records`
+/// A count with its noun, as in `1 record` and `2 records`.
 pub(crate) fn counted(count: impl Display, noun: &str) -> String {
     let count = count.to_string();
     format!("{count} {noun}{}", if count == "1" { "" } else { "s" })
 }
 
-/// `1.50 MiB`
+/// A size, as in `1.50 MiB`.
 pub(crate) fn byte_size(bytes: impl TryInto<u64>) -> String {
     bytes.try_into().map_or("unknown".into(), |bytes| HumanBytes(bytes).to_string())
 }
 
-/// `1m20s`, `3h05m`: the two largest units, in one word so that `awk` can count.
+/// A duration in its two largest units, as in `1m20s` and `3h05m`. It is one word, so that `awk` can count.
 pub(crate) fn span(span: Duration) -> String {
     let seconds = span.as_secs();
     match (seconds / 86_400, seconds / 3600 % 24, seconds / 60 % 60, seconds % 60) {
@@ -129,7 +124,7 @@ pub(crate) fn span(span: Duration) -> String {
     }
 }
 
-/// The protocols write "no node" and "no offset" as a negative number.
+/// A number, or `absent` for a negative one, which is how the protocols write "no node" and "no offset".
 pub(crate) fn or_else(number: impl Into<i64>, absent: &str) -> String {
     let number = number.into();
     if number < 0 { absent.into() } else { number.to_string() }

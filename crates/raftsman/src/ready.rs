@@ -10,7 +10,7 @@ use raftsman_security::AppProtocol;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
 
-use crate::client_security::{TlsArgs, Transport};
+use crate::client_security::{TlsArgs, Transport, cannot_connect};
 
 /// A node answers from memory, so only a frozen one takes this long.
 const TIMEOUT: Duration = Duration::from_secs(2);
@@ -26,16 +26,16 @@ pub(crate) struct Args {
 
 #[tokio::main(flavor = "current_thread")]
 pub(crate) async fn run(Args { admin_listen: mut admin, tls }: Args) -> anyhow::Result<()> {
-    // No certificate is for the address that means every address.
+    // A certificate never names the wildcard address.
     if admin.host.is_empty() || admin.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
         admin.host = "localhost".into();
     }
     let transport = tls.open()?;
     let answer = timeout(TIMEOUT, answers_ready(&transport, &admin)).await;
     if let Ok(Err(_)) = answer
-        && let Some(obstacle) = transport.obstacle(&admin, AppProtocol::Http).await
+        && let Some(problem) = transport.diagnose_tls(&admin, AppProtocol::Http).await
     {
-        return Err(obstacle.at(admin));
+        return Err(cannot_connect(admin, problem));
     }
     let answer = answer.unwrap_or_else(|late| Err(late.into()));
     let is_ready = answer.with_context(|| format!("no node answers at {admin}"))?;

@@ -1,6 +1,6 @@
 //! `raftsman acl`: who may do what.
 
-mod wanted;
+mod flags;
 
 use anyhow::ensure;
 use raftsman_rpc::admin::acl_service_client::AclServiceClient;
@@ -8,7 +8,7 @@ use raftsman_rpc::admin::{
     Acl, AclResourceType, CreateAclsRequest, DeleteAclsRequest, ListAclsRequest, MAX_MESSAGE_BYTES,
 };
 
-use self::wanted::{Wanted, principal};
+use self::flags::{AclFlags, principal};
 use crate::admin_client::{self, AdminClient, Channel};
 use crate::output::{self, Output, table};
 
@@ -27,9 +27,9 @@ pub(crate) struct Args {
 #[derive(clap::Subcommand)]
 enum Command {
     /// Add an ACL for each principal, host, operation and resource given
-    Add(Wanted),
+    Add(AclFlags),
     /// Remove the ACLs that `add` makes of the same flags
-    Remove(Wanted),
+    Remove(AclFlags),
     /// List the ACLs: all, or those that bear on a principal or a resource
     List {
         /// A user's name, or a certificate's subject
@@ -61,8 +61,8 @@ struct OneResource {
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (admin, output) = (&mut AdminClient::new(args.admin)?, args.output);
     match args.command {
-        Command::Add(wanted) => add(admin, output, wanted.acls()?).await,
-        Command::Remove(wanted) => remove(admin, output, wanted.acls()?).await,
+        Command::Add(flags) => add(admin, output, flags.acls()?).await,
+        Command::Remove(flags) => remove(admin, output, flags.acls()?).await,
         Command::List { principal, resource } => list(admin, output, principal.unwrap_or_default(), resource).await,
     }
 }

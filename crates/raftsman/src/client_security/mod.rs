@@ -1,8 +1,9 @@
 //! The flags with which a command gets into a secured cluster.
 
-mod obstacle;
+mod tls_problem;
 
 use std::env;
+use std::fmt::Display;
 use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
@@ -10,11 +11,13 @@ use anyhow::{Context, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use raftsman_security::{Connector, TlsFiles, read_password};
 
-pub(crate) use self::obstacle::Obstacle;
+pub(crate) use self::tls_problem::TlsProblem;
 
 pub(crate) const HEADING: &str = "Security";
 pub(crate) const NO_RIGHT_HINT: &str = "A superuser can grant that with `raftsman acl add`.";
-/// It has no flag, since anyone on a machine can read a command line.
+pub(crate) const LOGIN_HINT: &str =
+    "Check --user and its password. A superuser can give it a new one with `raftsman user set-password`.";
+/// The password has no flag, since anyone on a machine can read a command line.
 const PASSWORD_VARIABLE: &str = "RAFTSMAN_PASSWORD";
 
 #[derive(Clone, Default, clap::Args)]
@@ -47,7 +50,8 @@ pub(crate) struct LoginArgs {
 #[derive(Clone, Default)]
 pub(crate) struct Transport {
     pub(crate) connector: Connector,
-    files: Option<TlsFiles>,
+    /// The files that TLS uses, if it is on.
+    pub(crate) tls_files: Option<TlsFiles>,
 }
 
 #[derive(Clone)]
@@ -66,7 +70,7 @@ impl TlsArgs {
 }
 
 impl LoginArgs {
-    /// The password is looked for only if the caller does not have it already.
+    /// The login that the flags ask for. The password is looked for only if the caller does not have it already.
     pub(crate) fn read(&self, password: Option<&str>) -> anyhow::Result<Option<Login>> {
         let Some(user) = self.own_user.clone() else { return Ok(None) };
         let password = password.map_or_else(|| self.password(&user), |known| Ok(known.into()))?;
@@ -91,13 +95,16 @@ impl LoginArgs {
 }
 
 impl Transport {
-    /// Reads the files, and names one that is unfit.
+    /// Reads the TLS files. An error names the file that cannot be used.
     pub(crate) fn new(files: Option<TlsFiles>) -> anyhow::Result<Self> {
-        Ok(Self { connector: files.clone().map(Connector::encrypting).transpose()?.unwrap_or_default(), files })
+        Ok(Self {
+            connector: files.clone().map(Connector::encrypting).transpose()?.unwrap_or_default(),
+            tls_files: files,
+        })
     }
+}
 
-    /// `None` without TLS.
-    pub(crate) fn files(&self) -> Option<&TlsFiles> {
-        self.files.as_ref()
-    }
+/// Says which node a problem with TLS or with a login was met at.
+pub(crate) fn cannot_connect(address: impl Display, problem: impl Into<anyhow::Error>) -> anyhow::Error {
+    problem.into().context(format!("cannot connect to {address}"))
 }

@@ -157,8 +157,8 @@ fn no_quorum_advice(cluster: &DescribeClusterResponse) -> String {
 }
 
 fn health_text(health: &CheckHealthResponse) -> String {
-    let verdict = if health.healthy { "Healthy" } else { "Unhealthy" };
-    health.problems.iter().fold(verdict.into(), |text, problem| text + "\n  " + &problem.message)
+    let headline = if health.healthy { "Healthy" } else { "Unhealthy" };
+    health.problems.iter().fold(headline.into(), |text, problem| text + "\n  " + &problem.message)
 }
 
 #[cfg(test)]

@@ -25,7 +25,7 @@ pub(super) struct Args {
 }
 
 impl Args {
-    /// When its node goes away it goes on from the same place on another. If all do, it waits, and warns once.
+    /// Prints events. If the node goes away, the stream resumes on another. If all do, the command warns once, and waits.
     pub(super) async fn run(self, mut admin: AdminClient, output: Output) -> anyhow::Result<()> {
         let mut request = WatchClusterRequest { after_index: None, recent: self.recent.into() };
         let mut stream = open(&mut admin, request).await?;

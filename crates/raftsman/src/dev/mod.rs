@@ -16,10 +16,12 @@ use tokio::time::{MissedTickBehavior, interval, sleep, timeout};
 pub(crate) use self::node::stop_with_supervisor;
 use self::node::{Change, Node};
 use crate::arguments::key_value;
-use crate::interrupt::{CHECK_INTERVAL, StopSignals};
 use crate::output::{self, commas, table};
+use crate::signals::StopSignals;
 
-/// After this long, the user is told where to look for the reason. A long recovery is no failure.
+/// How often the nodes are checked for an exit, or for having become ready.
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
+/// A start that takes this long gets a warning that names the logs. It is no failure: recovery can be slow.
 const SLOW_START: Duration = Duration::from_secs(15);
 /// A node stops by itself within this, as Docker requires.
 const STOP_TIMEOUT: Duration = Duration::from_secs(10);
@@ -51,19 +53,19 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     output::print(&format!("Stopped. The data stays in {}.", args.data_dir.display()))
 }
 
-/// Returns only with an error.
+/// Starts the nodes and looks after them. It returns only with an error.
 async fn supervise(nodes: &mut [Node], args: &Args) -> anyhow::Result<()> {
     let mut start_all = signal(SignalKind::user_defined1())?;
     start(nodes, args).await?;
     output::print(&welcome(nodes, args))?;
 
     let mut typed = typed_lines();
-    let mut ticks = interval(CHECK_INTERVAL);
+    let mut ticks = interval(POLL_INTERVAL);
     ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
     loop {
         tokio::select! {
             _ = ticks.tick() => report_changes(nodes).await?,
-            Some(line) = typed.recv() => obey(nodes, line.trim()).await?,
+            Some(line) = typed.recv() => handle_input(nodes, line.trim()).await?,
             _ = start_all.recv() => {
                 report_changes(nodes).await?;
                 nodes.iter_mut().filter(|node| node.pid().is_none()).try_for_each(start_again)?;
@@ -78,10 +80,10 @@ async fn start(nodes: &mut [Node], args: &Args) -> anyhow::Result<()> {
     output::print(&format!("Starting three nodes in {}.", args.data_dir.display()))?;
     let mut slow_at = Some(Instant::now() + SLOW_START);
     while !nodes.iter().all(Node::is_ready) {
-        sleep(CHECK_INTERVAL).await;
+        sleep(POLL_INTERVAL).await;
         for node in &mut *nodes {
             match node.poll().await? {
-                Some(Change::Exited { account }) => bail!("node {} {account}", node.id),
+                Some(Change::Exited { description }) => bail!("node {} {description}", node.id),
                 Some(Change::Decommissioned) => bail!("node {} is decommissioned", node.id),
                 Some(Change::Ready) | None => {}
             }
@@ -99,31 +101,34 @@ async fn report_changes(nodes: &mut [Node]) -> anyhow::Result<()> {
         let id = node.id;
         match node.poll().await? {
             Some(Change::Ready) => output::print(&format!("Node {id} is ready."))?,
-            Some(Change::Exited { account }) => output::print(&format!(
-                "Node {id} {account}\nTo start it again, type {id} and Enter, or run: kill -USR1 {}",
+            Some(Change::Exited { description }) => output::print(&format!(
+                "Node {id} {description}\nTo start it again, type {id} and Enter, or run: kill -USR1 {}",
                 process::id()
             ))?,
-            Some(Change::Decommissioned) => node.retirement().map_or(Ok(()), |advice| output::print(&advice))?,
+            Some(Change::Decommissioned) => {
+                node.decommission_advice().map_or(Ok(()), |advice| output::print(&advice))?
+            }
             None => {}
         }
     }
     Ok(())
 }
 
-async fn obey(nodes: &mut [Node], line: &str) -> anyhow::Result<()> {
+async fn handle_input(nodes: &mut [Node], line: &str) -> anyhow::Result<()> {
     report_changes(nodes).await?;
     match nodes.iter_mut().find(|node| line.parse() == Ok(node.id)) {
         Some(node) if node.pid().is_none() => start_again(node),
         Some(node) => output::print(&format!("Node {} is running already.", node.id)),
-        None => {
-            output::print(&format!("{}\nType a stopped node's number to start it. Ctrl-C stops all.", roster(nodes)))
-        }
+        None => output::print(&format!(
+            "{}\nType a stopped node's number to start it. Ctrl-C stops all.",
+            node_table(nodes)
+        )),
     }
 }
 
-/// A node that cannot start is no reason to stop the others.
+/// Restarts a node. A failure is only a warning, since it is no reason to stop the others.
 fn start_again(node: &mut Node) -> anyhow::Result<()> {
-    if let Some(advice) = node.retirement() {
+    if let Some(advice) = node.decommission_advice() {
         return output::print(&advice);
     }
     match node.check_ports().and_then(|()| node.start()) {
@@ -167,7 +172,7 @@ fn typed_lines() -> mpsc::Receiver<String> {
         loop {
             // A background job that reads its terminal is suspended.
             while rustix::termios::tcgetpgrp(&input).is_ok_and(|foreground| foreground != rustix::process::getpgrp()) {
-                thread::sleep(CHECK_INTERVAL);
+                thread::sleep(POLL_INTERVAL);
             }
             let mut line = Vec::new();
             ensure!(input.read_until(b'\n', &mut line)? > 0, "end of input");
@@ -177,7 +182,7 @@ fn typed_lines() -> mpsc::Receiver<String> {
     receiver
 }
 
-fn roster(nodes: &[Node]) -> String {
+fn node_table(nodes: &[Node]) -> String {
     let row = |node: &Node| {
         let (kafka, admin) = (node.kafka.to_string(), node.admin.to_string());
         [node.id.to_string(), commas(node.pid()), kafka, admin, node.log.display().to_string()]
@@ -186,7 +191,7 @@ fn roster(nodes: &[Node]) -> String {
 }
 
 fn welcome(nodes: &[Node], args: &Args) -> String {
-    // As the user called it: after `cargo run` there is no `raftsman` on the path.
+    // The program is named as the user called it: after `cargo run` there is no `raftsman` on the path.
     let raftsman = env::args_os().next().map_or("raftsman".into(), |name| name.to_string_lossy().into_owned());
     let bootstrap = commas(nodes.iter().map(|node| node.kafka));
     let exports = match args.port_offset {
@@ -200,7 +205,7 @@ fn welcome(nodes: &[Node], args: &Args) -> String {
         "The cluster is ready. Kafka clients connect to {bootstrap}
 The console is at http://{console}, and at every other admin address.
 
-{roster}
+{node_table}
 
 Try this in another terminal:
 {exports}  {raftsman} topic create orders --partitions 3 -c min.insync.replicas=2
@@ -212,7 +217,7 @@ Try this in another terminal:
 A killed node stays down until you type its number and Enter here, or run: kill -USR1 {supervisor}
 Ctrl-C stops all three.",
         console = nodes[nodes.len() - 1].admin,
-        roster = roster(nodes),
+        node_table = node_table(nodes),
         victim = commas(nodes[0].pid()),
         supervisor = process::id(),
     )

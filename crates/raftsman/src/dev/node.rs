@@ -18,10 +18,10 @@ use tokio::time::timeout;
 
 use super::Args;
 use crate::client_security::Transport;
-use crate::interrupt::HANGUP_STATUS;
 use crate::output::commas;
 use crate::ready::answers_ready;
 use crate::server::KAFKA_PREFIX;
+use crate::signals::HANGUP_STATUS;
 use raftsman_metadata::Address;
 
 const NODE_COUNT: u16 = 3;
@@ -30,13 +30,13 @@ const FIRST_PEER_PORT: u16 = 9192;
 const FIRST_ADMIN_PORT: u16 = 9644;
 pub(super) const MAX_PORT_OFFSET: u16 = u16::MAX - (FIRST_ADMIN_PORT + NODE_COUNT - 1);
 
-/// Set for a child whose standard input is a pipe that `dev` holds open.
+/// The variable that is set for a child whose standard input is a pipe that `dev` holds open.
 const SUPERVISED: &str = "RAFTSMAN_SUPERVISED";
-/// Keeps a frozen node from holding up the news of the others.
+/// This timeout keeps a frozen node from holding up the news of the others.
 const READY_CHECK_TIMEOUT: Duration = Duration::from_millis(500);
 /// How much of its log a failed node shows: enough for an error and its advice.
-const LAST_WORDS_LINES: usize = 5;
-const LAST_WORDS_BYTES: u64 = 8 << 10;
+const LOG_TAIL_LINES: usize = 5;
+const LOG_TAIL_BYTES: u64 = 8 << 10;
 
 pub(super) struct Node {
     pub(super) id: u16,
@@ -47,13 +47,13 @@ pub(super) struct Node {
     data_dir: PathBuf,
     arguments: Vec<OsString>,
     process: Option<Process>,
-    /// Its last run ended because it was decommissioned.
-    is_retired: bool,
+    /// Whether the node's last run ended because it was decommissioned.
+    is_decommissioned: bool,
 }
 
 struct Process {
     child: Child,
-    /// Closes when `dev` ends, however it ends. `Child::wait` would close it early.
+    /// The child's standard input, which closes however `dev` ends. `Child::wait` would close it early.
     _lifeline: Option<tokio::process::ChildStdin>,
     /// Where this run's part of the log begins.
     log_start: u64,
@@ -63,9 +63,9 @@ struct Process {
 pub(super) enum Change {
     Ready,
     Decommissioned,
-    /// The account completes a sentence that begins with the node's name.
+    /// The description completes a sentence that begins with the node's name.
     Exited {
-        account: String,
+        description: String,
     },
 }
 
@@ -92,13 +92,13 @@ impl Node {
                 data_dir,
                 arguments,
                 process: None,
-                is_retired: false,
+                is_decommissioned: false,
             }
         };
         (1..=NODE_COUNT).map(node).collect()
     }
 
-    /// Without this, another cluster on the same ports would answer for this node that it is ready.
+    /// Fails if a port is taken, since another cluster there would answer for this node that it is ready.
     pub(super) fn check_ports(&self) -> anyhow::Result<()> {
         [self.kafka, self.peer, self.admin].into_iter().try_for_each(|address| {
             TcpListener::bind(address).map(drop).map_err(|error| {
@@ -118,7 +118,7 @@ impl Node {
         let log_start = log.metadata()?.len();
         let program = env::current_exe()?;
         let mut command = Command::new(&program);
-        // In a developer's shell these are meant for a client, or for some other broker.
+        // In a developer's shell, `KAFKA_*` variables are meant for a client, or for some other broker.
         for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with(KAFKA_PREFIX)) {
             command.env_remove(name);
         }
@@ -132,16 +132,16 @@ impl Node {
             .stdin(Stdio::piped())
             .stdout(log.try_clone()?)
             .stderr(log)
-            // Keeps the terminal's Ctrl-C from the nodes, so that each gets one signal, from here.
+            // A group of its own keeps the terminal's Ctrl-C from the node, so that it gets one signal, from here.
             .process_group(0)
             .spawn()
             .with_context(|| format!("cannot run {} for node {}", program.display(), self.id))?;
-        self.is_retired = false;
+        self.is_decommissioned = false;
         self.process = Some(Process { _lifeline: child.stdin.take(), child, log_start, ready: false });
         Ok(())
     }
 
-    /// Reports each change once.
+    /// Checks whether the node has exited or become ready, and reports each change once.
     pub(super) async fn poll(&mut self) -> io::Result<Option<Change>> {
         let Some(process) = &mut self.process else { return Ok(None) };
         if let Some(status) = process.child.try_wait()? {
@@ -168,7 +168,7 @@ impl Node {
 
     pub(super) fn signal(&self, signal: Signal) {
         if let Some(pid) = self.pid().and_then(|pid| Pid::from_raw(pid.try_into().ok()?)) {
-            // It fails only if the process is gone, which is what every signal here is for.
+            // The call fails only if the process is gone, which is what every signal here is for.
             let _ = kill_process(pid, signal);
         }
     }
@@ -179,28 +179,28 @@ impl Node {
         }
     }
 
-    /// `Some` while its directory holds the data of a decommissioned node, with which the cluster would refuse it.
-    pub(super) fn retirement(&self) -> Option<String> {
+    /// What to tell the user while the directory holds a decommissioned node's data, which the cluster would refuse.
+    pub(super) fn decommission_advice(&self) -> Option<String> {
         let has_data = || fs::read_dir(&self.data_dir).is_ok_and(|mut entries| entries.next().is_some());
         let (id, directory) = (self.id, self.data_dir.display());
-        (self.is_retired && has_data()).then(|| {
+        (self.is_decommissioned && has_data()).then(|| {
             format!("Node {id} is decommissioned. To add a new node {id}, empty {directory}, then type {id} and Enter.")
         })
     }
 
-    /// A decommissioned node exits as any other does that stops, so only its log tells.
+    /// Tells why the node exited. Only its log shows a decommission, since the status is that of any clean stop.
     fn handle_exit(&mut self, status: ExitStatus, log_start: u64) -> Change {
-        let farewell = Ending::Decommissioned.to_string();
-        let is_told = |lines: Vec<String>| lines.iter().any(|line| line.contains(&farewell));
-        self.is_retired = status.success() && self.log_tail(log_start).is_ok_and(is_told);
-        if self.is_retired {
+        let last_message = Ending::Decommissioned.to_string();
+        let has_it = |lines: Vec<String>| lines.iter().any(|line| line.contains(&last_message));
+        self.is_decommissioned = status.success() && self.log_tail(log_start).is_ok_and(has_it);
+        if self.is_decommissioned {
             Change::Decommissioned
         } else {
-            Change::Exited { account: self.account(status, log_start) }
+            Change::Exited { description: self.describe_exit(status, log_start) }
         }
     }
 
-    fn account(&self, status: ExitStatus, log_start: u64) -> String {
+    fn describe_exit(&self, status: ExitStatus, log_start: u64) -> String {
         if status.success() || status.code() == Some(HANGUP_STATUS) {
             return "has stopped.".into();
         }
@@ -208,13 +208,13 @@ impl Node {
             return "was killed.".into();
         }
         let lines = self.log_tail(log_start).unwrap_or_else(|error| vec![format!("(unreadable: {error})")]);
-        let last_words = &lines[lines.len().saturating_sub(LAST_WORDS_LINES)..];
-        format!("failed ({status}). {} ends:\n  {}", self.log.display(), last_words.join("\n  "))
+        let last_lines = &lines[lines.len().saturating_sub(LOG_TAIL_LINES)..];
+        format!("failed ({status}). {} ends:\n  {}", self.log.display(), last_lines.join("\n  "))
     }
 
     fn log_tail(&self, log_start: u64) -> io::Result<Vec<String>> {
         let mut log = File::open(&self.log)?;
-        log.seek(SeekFrom::Start(log_start.max(log.metadata()?.len().saturating_sub(LAST_WORDS_BYTES))))?;
+        log.seek(SeekFrom::Start(log_start.max(log.metadata()?.len().saturating_sub(LOG_TAIL_BYTES))))?;
         BufReader::new(log).split(b'\n').map(|line| Ok(String::from_utf8_lossy(&line?).into())).collect()
     }
 }
@@ -248,12 +248,12 @@ mod tests {
     }
 
     #[test]
-    fn a_failure_is_told_with_the_log_of_that_run_alone() {
+    fn a_failure_has_it_with_the_log_of_that_run_alone() {
         let directory = tempfile::tempdir().unwrap();
         let node = Node::three(&Args { data_dir: directory.path().into(), port_offset: 0, set: Vec::new() }).remove(0);
         fs::write(&node.log, "earlier\nerror: the directory is locked\n").unwrap();
-        let account = node.account(ExitStatus::from_raw(1 << 8), 8);
-        assert!(account.ends_with("node1.log ends:\n  error: the directory is locked"), "{account}");
+        let description = node.describe_exit(ExitStatus::from_raw(1 << 8), 8);
+        assert!(description.ends_with("node1.log ends:\n  error: the directory is locked"), "{description}");
     }
 
     #[test]
@@ -266,10 +266,10 @@ mod tests {
         fs::write(&node.log, format!("{earlier_run}INFO stopped\n")).unwrap();
 
         assert!(matches!(node.handle_exit(ExitStatus::default(), earlier_run.len() as u64), Change::Exited { .. }));
-        assert_eq!(node.retirement(), None);
+        assert_eq!(node.decommission_advice(), None);
         assert!(matches!(node.handle_exit(ExitStatus::default(), 0), Change::Decommissioned));
-        assert!(node.retirement().unwrap().starts_with("Node 1 is decommissioned."));
+        assert!(node.decommission_advice().unwrap().starts_with("Node 1 is decommissioned."));
         fs::remove_dir(node.data_dir.join("raft")).unwrap();
-        assert_eq!(node.retirement(), None);
+        assert_eq!(node.decommission_advice(), None);
     }
 }

@@ -86,28 +86,28 @@ async fn describe(admin: &mut AdminClient, id: &str) -> anyhow::Result<DescribeG
     admin.read(async |channel| client(channel).describe_group(DescribeGroupRequest { id: id.into() }).await).await
 }
 
-/// Once it has shown an answer, it rides out an outage, and warns of it once.
+/// Shows an answer every second. After the first, an outage gets one warning and does not end the command.
 async fn watch<T: Serialize>(
     admin: &mut AdminClient,
     output: Output,
-    mut ask: impl AsyncFnMut(&mut AdminClient) -> anyhow::Result<T>,
+    mut fetch: impl AsyncFnMut(&mut AdminClient) -> anyhow::Result<T>,
     render: fn(&T) -> String,
 ) -> anyhow::Result<()> {
     let lead = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
-    let mut latest = Some(ask(admin).await?);
+    let mut latest = Some(fetch(admin).await?);
     loop {
         if let Some(answer) = &latest {
             let frame = if output.is_json() {
                 serde_json::to_string(answer)?
             } else {
-                // The one on stderr is cleared from the screen with the frame.
+                // The warning on stderr is cleared from the screen with the frame.
                 let warning = admin.staleness().map(|warning| format!("\nwarning: {warning}")).unwrap_or_default();
                 format!("{lead}{}\n", printable(&(render(answer) + &warning)))
             };
             writeln!(io::stdout(), "{frame}").map_err(write_error)?;
         }
         tokio::time::sleep(WATCH_INTERVAL).await;
-        match ask(admin).await {
+        match fetch(admin).await {
             Ok(answer) => latest = Some(answer),
             Err(refusal) if refusal.is::<Refusal>() => return Err(refusal),
             Err(outage) => latest.take().into_iter().for_each(|_| output::warn(&outage)),

@@ -109,7 +109,8 @@ fn epoch_millis(text: &str) -> Result<i64, String> {
         .map_err(|_| "expected a time such as 2026-01-31, 2026-01-31T09:30:00 or 2026-01-31T09:30:00+01:00".into())
 }
 
-/// Days, hours, minutes and seconds. ISO 8601 writes them as `P1DT2H3M4S`, where an `M` before the `T` is a month.
+/// Parses a duration in days, hours, minutes and seconds. ISO 8601 writes one as `P1DT2H3M4S`, where an `M` before the
+/// `T` would be a month.
 fn duration_millis(text: &str) -> Result<i64, String> {
     let text = text.trim().to_ascii_lowercase();
     let (days, rest) = text.strip_prefix('p').map_or(("", &*text), |iso| iso.split_once('t').unwrap_or((iso, "")));

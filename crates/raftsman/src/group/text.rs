@@ -90,12 +90,12 @@ fn row(group: &Group, lag: Option<&PartitionLag>, member: Option<&GroupMember>) 
     ]
 }
 
-/// `12`, or `12+` if some partitions are not counted.
+/// A total lag: `12`, or `12+` if some partitions are not counted.
 fn total(lag: i64, uncounted: i32) -> String {
     or_else(lag, "") + if uncounted > 0 { "+" } else { "" }
 }
 
-/// Empty if it is not known.
+/// A duration, or nothing if it is not known.
 fn time(millis: i64) -> String {
     u64::try_from(millis).map(|millis| span(Duration::from_millis(millis))).unwrap_or_default()
 }

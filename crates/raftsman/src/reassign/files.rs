@@ -66,7 +66,7 @@ pub(super) fn assignments(bytes: &[u8]) -> anyhow::Result<Vec<PartitionAssignmen
     file.partitions.into_iter().map(PartitionEntry::into_assignment).collect()
 }
 
-/// On one line, in the form that [`assignments`] reads.
+/// Writes assignments on one line, in the form that [`assignments`] reads.
 pub(super) fn render(assignments: &[PartitionAssignment]) -> String {
     let entry = |PartitionAssignment { topic, partition, replicas }| {
         let log_dirs = Some(vec![ANY.into(); replicas.len()]);
@@ -97,7 +97,7 @@ impl PartitionEntry {
     }
 }
 
-/// A byte order mark chooses the encoding: Windows PowerShell's `>` writes UTF-16.
+/// Parses JSON. A byte order mark chooses the encoding: Windows PowerShell's `>` writes UTF-16.
 fn json<T: DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T> {
     serde_json::from_str(&encoding_rs::UTF_8.decode(bytes).0)
         .map_err(|error| if error.is_data() { error.into() } else { anyhow!("not valid JSON: {error}") })

@@ -14,7 +14,7 @@ use raftsman_rpc::admin::{
 
 use crate::admin_client::{self, AdminClient};
 use crate::arguments;
-use crate::moves::{self, Progress, Throttle, client};
+use crate::moves::{self, Throttle, TimeEstimator, client};
 use crate::output::{self, Output, byte_size, commas, counted, table};
 
 /// How long `list` watches the moves to learn their rate.
@@ -83,8 +83,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         }
         Command::Verify { reassignment_json_file: file } => {
             let verified = verify(admin, files::read(&file, files::assignments)?).await?;
-            output
-                .result(&verified, |verified| verified.partitions.iter().map(verdict).collect::<Vec<_>>().join("\n"))?;
+            output.result(&verified, |verified| {
+                verified.partitions.iter().map(verification_line).collect::<Vec<_>>().join("\n")
+            })?;
             ensure_complete(&verified)
         }
         Command::List => list(admin, output).await,
@@ -136,9 +137,9 @@ async fn verify(
 }
 
 async fn list(admin: &mut AdminClient, output: Output) -> anyhow::Result<()> {
-    let (mut listed, mut progress) = (moves::list(admin).await?, Progress::default());
+    let (mut listed, mut estimator) = (moves::list(admin).await?, TimeEstimator::default());
     if !output.is_json() && moves::bytes_left(&listed.reassignments) > 0 {
-        progress.update(Instant::now(), &listed.reassignments);
+        estimator.update(Instant::now(), &listed.reassignments);
         tokio::time::sleep(SAMPLE_TIME).await;
         listed = moves::list(admin).await?;
     }
@@ -146,7 +147,7 @@ async fn list(admin: &mut AdminClient, output: Output) -> anyhow::Result<()> {
         [] => "No partition is moving.".into(),
         moves => {
             let header = ["TOPIC", "PARTITION", "FROM", "TO", "SIZE", "LEFT", "THROTTLE", "DOWN"];
-            format!("{}\n\n{}.", table(header, moves.iter().map(row)), progress.update(Instant::now(), moves))
+            format!("{}\n\n{}.", table(header, moves.iter().map(row)), estimator.update(Instant::now(), moves))
         }
     })
 }
@@ -176,7 +177,7 @@ fn ensure_complete(verified: &VerifyReassignmentResponse) -> anyhow::Result<()> 
     Ok(())
 }
 
-fn verdict(verified: &Verification) -> String {
+fn verification_line(verified: &Verification) -> String {
     let state = match verified.state() {
         ReassignmentState::Complete => "complete".into(),
         ReassignmentState::InProgress => "in progress".into(),

@@ -22,7 +22,7 @@ use self::config::{Config, Role, Variables, Voter};
 pub(crate) use self::data_dir::DataDir;
 use self::process::LogFormat;
 use crate::arguments::key_value;
-use crate::interrupt::{HANGUP_STATUS, StopSignals};
+use crate::signals::{HANGUP_STATUS, StopSignals};
 
 /// With two, one can take heartbeats while the other applies a large change.
 const CONTROL_THREADS: usize = 2;

@@ -244,7 +244,7 @@ fn with_next_step(error: anyhow::Error) -> anyhow::Error {
     }
 }
 
-/// One partition of `--replica-assignment`.
+/// Parses one partition of `--replica-assignment`.
 fn replicas(text: &str) -> Result<ReplicaAssignment, String> {
     let replicas = text.split(':').map(|id| id.trim().parse()).collect::<Result<_, _>>();
     replicas.map(|replicas| ReplicaAssignment { replicas }).map_err(|_| "expected node ids, as in 3:2,2:1".into())

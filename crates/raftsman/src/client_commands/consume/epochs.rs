@@ -17,53 +17,54 @@ use tokio::runtime::Runtime;
 use tokio::time::timeout;
 
 use super::Consumer;
-use crate::interrupt::{CHECK_INTERVAL, Interrupt};
-use crate::kafka_client::{Brokers, Direct};
+use crate::client_commands::interrupt::{CHECK_INTERVAL, Interrupt};
+use crate::client_commands::kafka_client::{Brokers, DirectConnector};
 
-/// The last version that names a topic, and so needs no topic id.
+/// The last version of Fetch that names a topic, and so needs no topic id.
 const FETCH_VERSION: i16 = 11;
-/// As much as librdkafka fetches at once, so that each of its fetches costs about one more.
+/// A fetch takes as much as one of librdkafka, so that each of its fetches costs about one more.
 const FETCH_BYTES: i32 = 1 << 20;
 /// How long one request may take.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long to keep asking: enough for a failover.
-const PATIENCE: Duration = Duration::from_secs(5);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(super) struct Epochs<'a> {
     consumer: &'a Consumer,
     topic: &'a str,
     runtime: Runtime,
-    direct: Direct,
-    /// By node id.
+    direct: DirectConnector,
+    /// The open connections, by node id.
     connections: HashMap<i32, Connection>,
     /// By partition, the batches ahead of the reader. A committed record's epoch never changes.
-    ahead: HashMap<i32, VecDeque<Span>>,
+    ahead: HashMap<i32, VecDeque<BatchEpoch>>,
 }
 
-struct Span {
+struct BatchEpoch {
     last_offset: i64,
     epoch: LeaderEpoch,
 }
 
 impl<'a> Epochs<'a> {
     pub(super) fn new(brokers: &Brokers, consumer: &'a Consumer, topic: &'a str) -> anyhow::Result<Self> {
-        let direct = brokers.direct().context("--print epoch makes connections of its own")?;
+        let direct = brokers.direct_connector().context("--print epoch makes connections of its own")?;
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         Ok(Self { consumer, topic, runtime, direct, connections: HashMap::new(), ahead: HashMap::new() })
     }
 
-    /// Nothing, after a warning, if the leader will not say. Offsets within a partition must not go back.
+    /// A record's leader epoch, or a warning and `None` if the leader does not give it. Offsets within a partition must
+    /// not go back.
     pub(super) fn of(&mut self, partition: i32, offset: i64, interrupt: &Interrupt) -> Option<LeaderEpoch> {
         let ahead = self.ahead.entry(partition).or_default();
-        while ahead.pop_front_if(|span| span.last_offset < offset).is_some() {}
-        if let Some(span) = ahead.front() {
-            return Some(span.epoch);
+        while ahead.pop_front_if(|batch| batch.last_offset < offset).is_some() {}
+        if let Some(batch) = ahead.front() {
+            return Some(batch.epoch);
         }
         let start = Instant::now();
         loop {
             match self.fetch(partition, offset) {
-                Ok(spans) => return Some(self.ahead.entry(partition).insert_entry(spans).get().front()?.epoch),
-                Err(error) if start.elapsed() > PATIENCE || interrupt.is_raised() => {
+                Ok(batches) => return Some(self.ahead.entry(partition).insert_entry(batches).get().front()?.epoch),
+                Err(error) if start.elapsed() > RETRY_TIMEOUT || interrupt.is_raised() => {
                     self.consumer.context().once(&format!("cannot learn an epoch of partition {partition}: {error}"));
                     return None;
                 }
@@ -72,7 +73,7 @@ impl<'a> Epochs<'a> {
         }
     }
 
-    fn fetch(&mut self, partition: i32, offset: i64) -> anyhow::Result<VecDeque<Span>> {
+    fn fetch(&mut self, partition: i32, offset: i64) -> anyhow::Result<VecDeque<BatchEpoch>> {
         let metadata = self.consumer.fetch_metadata(Some(self.topic), REQUEST_TIMEOUT)?;
         let state = metadata.topics().iter().flat_map(|topic| topic.partitions()).find(|state| state.id() == partition);
         let leader = state.and_then(|state| metadata.brokers().iter().find(|broker| broker.id() == state.leader()));
@@ -103,14 +104,14 @@ impl<'a> Epochs<'a> {
         let response = self.runtime.block_on(async { timeout(REQUEST_TIMEOUT, call).await })??;
 
         let records = response.responses.into_iter().flat_map(|topic| topic.partitions).find_map(|data| data.records);
-        let spans = spans(&records.unwrap_or_default());
-        ensure!(!spans.is_empty(), "its leader did not return the record");
-        Ok(spans)
+        let batches = batch_epochs(&records.unwrap_or_default());
+        ensure!(!batches.is_empty(), "its leader did not return the record");
+        Ok(batches)
     }
 }
 
-/// A fetch may end within a batch, which the next one starts with.
-fn spans(records: &[u8]) -> VecDeque<Span> {
+/// The epoch of each whole batch. A fetch may end within a batch, which the next one starts with.
+fn batch_epochs(records: &[u8]) -> VecDeque<BatchEpoch> {
     let headers = Batches::new(records).map_while(Result::ok).map(|batch| *batch.header());
-    headers.map(|header| Span { last_offset: header.last_offset().0, epoch: header.leader_epoch() }).collect()
+    headers.map(|header| BatchEpoch { last_offset: header.last_offset().0, epoch: header.leader_epoch() }).collect()
 }

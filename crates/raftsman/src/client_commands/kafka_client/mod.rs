@@ -1,4 +1,4 @@
-//! What `produce`, `consume` and `bench` share: librdkafka's settings, its complaints, and first contact with a cluster.
+//! What `produce`, `consume` and `bench` share: librdkafka's settings, its warnings, and first contact with a cluster.
 
 mod direct;
 mod security;
@@ -16,25 +16,25 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
 use rdkafka::{ClientConfig, ClientContext};
 
-pub(crate) use self::direct::Direct;
+pub(crate) use self::direct::DirectConnector;
+use crate::client_commands::interrupt::{CHECK_INTERVAL, Interrupt};
 use crate::client_security::NO_RIGHT_HINT;
-use crate::interrupt::{CHECK_INTERVAL, Interrupt};
 use crate::{arguments, output};
 
 /// How long the brokers have to give a first answer.
 const CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long one of them has. librdkafka turns from a frozen broker to the next only when asked again.
+/// How long one broker has. librdkafka turns from a frozen broker to the next only when asked again.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a topic that was just created may take to reach the broker that is asked.
 const NEW_TOPIC_GRACE: Duration = Duration::from_secs(1);
 
 const COMMON_DEFAULTS: [(&str, &str); 2] = [
     ("client.id", "raftsman"),
-    // Sent to a dead leader by a broker that was behind, it would otherwise not ask again for five minutes.
+    // A client that a stale broker has sent to a dead leader would otherwise not refresh for five minutes.
     ("topic.metadata.refresh.interval.ms", "10000"),
 ];
 
-/// Left alone, a producer that asks about a topic creates it.
+/// Without this option, a producer creates any topic whose metadata it requests.
 pub(crate) const NO_AUTO_CREATION: (&str, &str) = ("allow.auto.create.topics", "false");
 
 /// librdkafka's second names for options that have a default here. Given both names, it would keep either value.
@@ -77,7 +77,7 @@ impl Args {
 }
 
 impl Brokers {
-    /// A command's defaults, under the user's options.
+    /// The user's options, over a command's defaults.
     pub(crate) fn config(&self, defaults: &[(&str, &str)]) -> ClientConfig {
         let mut config = self.0.clone();
         for &(key, value) in defaults.iter().chain(&COMMON_DEFAULTS) {
@@ -91,15 +91,15 @@ impl Brokers {
         config
     }
 
-    pub(crate) fn direct(&self) -> anyhow::Result<Direct> {
-        Direct::new(&self.0)
+    pub(crate) fn direct_connector(&self) -> anyhow::Result<DirectConnector> {
+        DirectConnector::new(&self.0)
     }
 
-    /// librdkafka would go on trying a wrong password or certificate.
-    fn ensure_welcome(&self) -> anyhow::Result<()> {
-        let Ok(direct) = self.direct() else { return Ok(()) };
+    /// Fails on a wrong password or certificate, which librdkafka would retry for ever.
+    fn check_access(&self) -> anyhow::Result<()> {
+        let Ok(direct) = self.direct_connector() else { return Ok(()) };
         let addresses = self.0.get("bootstrap.servers").unwrap_or_default().split(',');
-        direct.ensure_welcome(addresses.filter_map(|address| address.parse().ok()).collect())
+        direct.check_access(addresses.filter_map(|address| address.parse().ok()).collect())
     }
 
     /// Waits for any broker to describe one topic, or all.
@@ -115,7 +115,7 @@ impl Brokers {
             if let Ok(metadata) = client.fetch_metadata(topic, ATTEMPT_TIMEOUT) {
                 return Ok(metadata);
             }
-            self.ensure_welcome()?;
+            self.check_access()?;
             ensure!(
                 start.elapsed() < CONTACT_TIMEOUT,
                 "no broker answered in {} s\nStart a cluster with `raftsman dev`, or give its Kafka addresses in \
@@ -138,14 +138,14 @@ impl Brokers {
         let mut first_answer = None;
         let count = loop {
             let metadata = self.metadata(client, Some(topic), interrupt)?;
-            let patient = first_answer.get_or_insert_with(Instant::now).elapsed() < NEW_TOPIC_GRACE;
+            let may_be_new = first_answer.get_or_insert_with(Instant::now).elapsed() < NEW_TOPIC_GRACE;
             let found = metadata.topics().first();
             match (
                 found.and_then(|found| found.error()).map(Into::into),
                 found.map_or(0, |found| found.partitions().len()),
             ) {
                 (None, count @ 1..) => break i32::try_from(count)?,
-                (None | Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) if patient => {}
+                (None | Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) if may_be_new => {}
                 (None | Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) => {
                     bail!("topic {topic} does not exist\nCreate it with `raftsman topic create {topic}`.")
                 }
@@ -173,7 +173,7 @@ pub(crate) fn bad_option(error: KafkaError) -> anyhow::Error {
     anyhow!("{cause}\n-X takes the options in librdkafka's CONFIGURATION.md.")
 }
 
-/// Passes on librdkafka's complaints, each once: it repeats them for as long as it retries.
+/// Passes on librdkafka's errors as warnings, each once: it repeats them for as long as it retries.
 #[derive(Default)]
 pub(crate) struct Warnings {
     said: Mutex<HashSet<String>>,
@@ -181,7 +181,7 @@ pub(crate) struct Warnings {
 
 impl Warnings {
     pub(crate) fn once(&self, warning: &str) {
-        let warning = without_particulars(warning);
+        let warning = without_timings(warning);
         if self.said.lock().expect("no holder panics").insert(warning.into()) {
             output::warn(warning);
         }
@@ -196,7 +196,7 @@ impl ClientContext for Warnings {
         }
     }
 
-    /// Only what `-X debug=...` asks for. Anything graver reaches `error` too.
+    /// Prints only what `-X debug=...` asks for. Anything graver reaches `error` too.
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
         if matches!(level, RDKafkaLogLevel::Debug) {
             output::note(format_args!("{facility}: {message}"));
@@ -207,7 +207,7 @@ impl ClientContext for Warnings {
 impl ConsumerContext for Warnings {}
 
 /// Drops the timings and counts that make each repetition differ.
-fn without_particulars(warning: &str) -> &str {
+fn without_timings(warning: &str) -> &str {
     warning.split_once(" (after ").map_or(warning, |(gist, _)| gist)
 }
 
@@ -240,6 +240,6 @@ mod tests {
     #[test]
     fn a_repeated_warning_reads_the_same() {
         let warning = "n1:9092/1: Connection refused (after 3ms in state CONNECT, 4 identical error(s) suppressed)";
-        assert_eq!(without_particulars(warning), "n1:9092/1: Connection refused");
+        assert_eq!(without_timings(warning), "n1:9092/1: Connection refused");
     }
 }

@@ -7,26 +7,26 @@ use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::{ClientConfig, ClientContext};
 
-use crate::kafka_client::Warnings;
+use crate::client_commands::kafka_client::Warnings;
 
 const NOT_ENOUGH_REPLICAS: &str =
     "NOT_ENOUGH_REPLICAS: fewer replicas are in sync than min.insync.replicas; see `raftsman cluster health`";
 /// How librdkafka logs that error, and its twin for records that the leader had already appended.
 const TOO_FEW_IN_SYNC: [&str; 2] = ["Not enough in-sync replicas", "insufficient number of in-sync replicas"];
 
-/// A producer's complaints.
+/// Watches a producer's errors and log, to explain why its records fail.
 ///
 /// librdkafka sends refused records again until they time out, and then reports only the timeout. The refusal shows
 /// nowhere but in its debug log of brokers, so that log is always on, and is read here.
 #[derive(Default)]
-pub(crate) struct Complaints {
+pub(crate) struct ProducerErrors {
     warnings: Warnings,
     shows_log: bool,
     /// When a leader last refused a write for lack of in-sync replicas.
     refused_at: Mutex<Option<Instant>>,
 }
 
-impl Complaints {
+impl ProducerErrors {
     pub(super) fn of(given: &ClientConfig) -> Self {
         Self { shows_log: given.get("debug").is_some(), ..Self::default() }
     }
@@ -37,7 +37,7 @@ impl Complaints {
         config
     }
 
-    /// For a record that was handed to librdkafka at `sent`.
+    /// Says why a record failed that was handed to librdkafka at `sent`.
     pub(crate) fn explain(&self, error: &KafkaError, sent: Instant) -> String {
         use RDKafkaErrorCode::*;
         let was_refused = self.refused_at.lock().expect("no holder panics").is_some_and(|at| at >= sent);
@@ -52,7 +52,7 @@ impl Complaints {
     }
 }
 
-impl ClientContext for Complaints {
+impl ClientContext for ProducerErrors {
     fn error(&self, error: KafkaError, reason: &str) {
         self.warnings.error(error, reason);
     }

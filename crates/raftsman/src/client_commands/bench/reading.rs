@@ -1,4 +1,4 @@
-//! The consumer's side. It joins no group and commits nothing.
+//! The benchmark's consumer. It joins no group and commits nothing.
 
 use std::time::{Duration, Instant};
 
@@ -8,9 +8,9 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 
 use super::report::Meter;
 use super::{Clock, Run, payload};
-use crate::consume;
-use crate::interrupt::{CHECK_INTERVAL, Interrupt};
-use crate::kafka_client::{self, Brokers, Warnings};
+use crate::client_commands::consume;
+use crate::client_commands::interrupt::{CHECK_INTERVAL, Interrupt};
+use crate::client_commands::kafka_client::{self, Brokers, Warnings};
 use crate::output::counted;
 
 /// How long the consumer goes without a record, when some are acknowledged and unread, before it gives them up.
@@ -37,7 +37,7 @@ impl Reader {
         brokers.partition_count(self.0.client(), topic, Some(partitions - 1), interrupt).map(drop)
     }
 
-    /// librdkafka begins to fetch at once.
+    /// Assigns every partition, which librdkafka begins to fetch at once.
     pub(super) fn assign(&self, topic: &str, partitions: i32) -> anyhow::Result<()> {
         let mut assignment = TopicPartitionList::new();
         // The topic is new, so there is no need to ask where it starts.
@@ -62,7 +62,7 @@ impl Reader {
             meter.arrived(clock, None);
             if meter.records() % PROGRESS_RECORDS == 1 {
                 run.progress.set_position(meter.records());
-                run.progress.set_message(meter.gist(run.args.record_size));
+                run.progress.set_message(meter.summary(run.args.record_size));
             }
         })?;
         Ok(meter)
@@ -78,7 +78,7 @@ impl Reader {
                     (read, stalled_since) = (read + 1, None);
                     continue;
                 }
-                Some(Err(error)) => consume::survive(error, run.topic, None)?,
+                Some(Err(error)) => consume::fail_if_fatal(error, run.topic, None)?,
                 None => {}
             }
             if let Some(written) = run.written.get() {

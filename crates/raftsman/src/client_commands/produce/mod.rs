@@ -1,7 +1,7 @@
 //! `raftsman produce`: writes lines of standard input, or numbered records at a steady rate.
 
-mod complaints;
 mod deliveries;
+mod errors;
 mod source;
 
 use std::thread;
@@ -16,25 +16,25 @@ use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, Producer as _, ProducerContext, PurgeConfig, ThreadedProducer};
 use rdkafka::{ClientConfig, ClientContext};
 
-pub(crate) use self::complaints::{Complaints, explain};
 use self::deliveries::{Deliveries, Sent};
-use crate::interrupt::Interrupt;
-use crate::kafka_client::Brokers;
+pub(crate) use self::errors::{ProducerErrors, explain};
+use crate::client_commands::interrupt::Interrupt;
+use crate::client_commands::kafka_client::Brokers;
+use crate::client_commands::{kafka_client, rate};
 use crate::output::{self, Output, counted};
-use crate::{arguments, kafka_client};
 
 pub(crate) const DEFAULTS: [(&str, &str); 3] = [
     ("acks", "all"),
-    // Ample for a failover. librdkafka's own five minutes look like a hang.
+    // Thirty seconds are ample for a failover. librdkafka's own five minutes look like a hang.
     ("delivery.timeout.ms", "30000"),
-    // Sends a key to the partition that Java's producer would.
+    // This partitioner sends a key to the partition that Java's producer would.
     ("partitioner", "murmur2_random"),
 ];
 
-/// No longer than the wait that a warm-up saves.
+/// The warm-up in [`connect`] takes no longer than the wait that it saves.
 const WARM_UP_TIMEOUT: Duration = Duration::from_millis(500);
 /// How long records that are on their way get after Ctrl-C.
-const WIND_UP_TIMEOUT: Duration = Duration::from_secs(5);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 /// The pause between looks at librdkafka's queue, when it is full or draining.
 pub(crate) const QUEUE_PAUSE: Duration = Duration::from_millis(5);
 
@@ -56,7 +56,7 @@ pub(crate) struct Args {
     #[arg(short = 'n', long, value_name = "N")]
     count: Option<u64>,
     /// Write R numbered records a second [default: as fast as the cluster takes them]
-    #[arg(long, value_name = "R", requires = "count", value_parser = arguments::rate)]
+    #[arg(long, value_name = "R", requires = "count", value_parser = rate)]
     rate: Option<f64>,
     #[command(flatten)]
     kafka: kafka_client::Args,
@@ -68,8 +68,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let brokers = args.kafka.open()?;
     let interrupt = Interrupt::on_signal()?;
     let receipts = args.count.map(|_| args.output);
-    let producer =
-        create(&brokers.config(&DEFAULTS), |complaints| Deliveries::new(receipts, interrupt.clone(), complaints))?;
+    let producer = create(&brokers.config(&DEFAULTS), |errors| Deliveries::new(receipts, interrupt.clone(), errors))?;
     let partitions = connect(&brokers, producer.client(), &args.topic, args.partition, &interrupt)?;
 
     let start = Instant::now();
@@ -78,7 +77,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
     let summary = producer.context().summary(start.elapsed());
     if args.count.is_some() || args.output.is_json() {
-        output::print(&args.output.line(&summary)?)?;
+        output::print(&deliveries::line(args.output, &summary)?)?;
     } else {
         output::note(&summary);
     }
@@ -91,9 +90,9 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 /// Makes an idempotent producer, unless an option such as `acks=1` rules that out.
 pub(crate) fn create<C: ProducerContext>(
     given: &ClientConfig,
-    context: impl Fn(Complaints) -> C,
+    context: impl Fn(ProducerErrors) -> C,
 ) -> anyhow::Result<ThreadedProducer<C>> {
-    let (config, deliveries) = (Complaints::with_broker_log(given), || context(Complaints::of(given)));
+    let (config, deliveries) = (ProducerErrors::with_broker_log(given), || context(ProducerErrors::of(given)));
     if config.get("enable.idempotence").is_none()
         && let Ok(producer) = config.clone().set("enable.idempotence", "true").create_with_context(deliveries())
     {
@@ -102,7 +101,7 @@ pub(crate) fn create<C: ProducerContext>(
     config.create_with_context(deliveries()).map_err(kafka_client::bad_option)
 }
 
-/// As [`Brokers::partition_count`], and readies the producer for its first record.
+/// Readies the producer for its first record, and returns the topic's [`Brokers::partition_count`].
 pub(crate) fn connect(
     brokers: &Brokers,
     producer: &Client<impl ClientContext>,
@@ -171,7 +170,7 @@ pub(crate) fn drain(
 ) {
     let mut interrupted_at = None;
     while any_outstanding() {
-        if interrupt.is_raised() && interrupted_at.get_or_insert_with(Instant::now).elapsed() > WIND_UP_TIMEOUT {
+        if interrupt.is_raised() && interrupted_at.get_or_insert_with(Instant::now).elapsed() > DRAIN_TIMEOUT {
             producer.purge(PurgeConfig::default().queue().inflight());
         }
         thread::sleep(QUEUE_PAUSE);

@@ -1,4 +1,4 @@
-//! Finds out why a node will not have a client. gRPC and librdkafka often see no more than a closed connection.
+//! Finds out why TLS to a node fails. gRPC and librdkafka often see no more than a closed connection.
 
 use std::io;
 use std::time::Duration;
@@ -12,14 +12,14 @@ use tokio::time::timeout;
 use super::Transport;
 
 const TIMEOUT: Duration = Duration::from_secs(2);
-/// What a TLS server's answer to anything but TLS begins with.
+/// The first byte of a TLS alert, with which a TLS server answers plaintext.
 const TLS_ALERT: u8 = 0x15;
 const HTTP2_PREFACE: &[u8] = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
 const API_VERSIONS_REQUEST: &[u8] = b"\0\0\0\x0a\0\x12\0\0\0\0\0\0\0\0";
 
-/// A failure that trying again will not mend.
+/// A disagreement with a node about TLS, which retrying will not mend.
 #[derive(Clone, Debug, thiserror::Error)]
-pub(crate) enum Obstacle {
+pub(crate) enum TlsProblem {
     #[error("it speaks TLS\nGive its authority's certificate in --tls-ca or RAFTSMAN_TLS_CA.")]
     NeedsTls,
     #[error("it does not speak TLS\nLeave out --tls-ca and RAFTSMAN_TLS_CA, or give a port that does.")]
@@ -33,30 +33,18 @@ pub(crate) enum Obstacle {
     #[error("its certificate is for other hosts\nReach it by a name in its certificate, or issue one for this name.")]
     OtherHost,
     #[error("its certificate cannot be used: {0}\nGive the node another.")]
-    Unfit(CertificateError),
+    Unusable(CertificateError),
     #[error("it needs a client certificate\nGive one in --tls-cert or RAFTSMAN_TLS_CERT.")]
     NeedsCertificate,
     #[error(
         "it does not trust the client certificate\nGive --tls-cert one from an authority in the node's truststore."
     )]
-    OwnUntrusted,
+    ClientUntrusted,
     #[error("it says that the client certificate has expired\nRenew the one in --tls-cert.")]
-    OwnExpired,
-    #[error("it needs a login\nGive --user or RAFTSMAN_USER.")]
-    NeedsLogin,
-    #[error("it takes no login\nLeave out --user and RAFTSMAN_USER.")]
-    TakesNoLogin,
-    #[error("it takes only {0}\nChoose with --sasl-mechanism.")]
-    OtherMechanisms(String),
-    #[error("{0}\nCheck --user and its password. A superuser can give it a new one with `raftsman user set-password`.")]
-    LoginRefused(String),
+    ClientExpired,
 }
 
-impl Obstacle {
-    pub(crate) fn at(self, address: impl std::fmt::Display) -> anyhow::Error {
-        anyhow::Error::new(self).context(format!("cannot connect to {address}"))
-    }
-
+impl TlsProblem {
     fn of_certificates(error: &io::Error) -> Option<Self> {
         use {AlertDescription as Alert, CertificateError as Fault};
         Some(match error.get_ref()?.downcast_ref()? {
@@ -65,17 +53,17 @@ impl Obstacle {
                 Fault::UnknownIssuer | Fault::BadSignature => Self::Untrusted,
                 Fault::ExpiredContext { .. } | Fault::NotValidYetContext { .. } => Self::Expired,
                 Fault::NotValidForName | Fault::NotValidForNameContext { .. } => Self::OtherHost,
-                other => Self::Unfit(other.clone()),
+                other => Self::Unusable(other.clone()),
             },
             rustls::Error::AlertReceived(Alert::CertificateRequired) => Self::NeedsCertificate,
-            rustls::Error::AlertReceived(Alert::CertificateExpired) => Self::OwnExpired,
+            rustls::Error::AlertReceived(Alert::CertificateExpired) => Self::ClientExpired,
             rustls::Error::AlertReceived(
                 Alert::UnknownCA
                 | Alert::DecryptError
                 | Alert::BadCertificate
                 | Alert::CertificateUnknown
                 | Alert::UnsupportedCertificate,
-            ) => Self::OwnUntrusted,
+            ) => Self::ClientUntrusted,
             _ => return None,
         })
     }
@@ -83,15 +71,15 @@ impl Obstacle {
 
 impl Transport {
     /// Looks, on a connection of its own, for a disagreement about TLS. A node that is down or frozen shows none.
-    pub(crate) async fn obstacle(&self, address: &Address, app_protocol: AppProtocol) -> Option<Obstacle> {
+    pub(crate) async fn diagnose_tls(&self, address: &Address, app_protocol: AppProtocol) -> Option<TlsProblem> {
         let look = async {
             match self.greet(address, app_protocol).await {
-                Ok(first) => (first == TLS_ALERT).then_some(Obstacle::NeedsTls),
-                Err(_) if self.files.is_none() => None,
-                Err(error) => match Obstacle::of_certificates(&error) {
+                Ok(first) => (first == TLS_ALERT).then_some(TlsProblem::NeedsTls),
+                Err(_) if self.tls_files.is_none() => None,
+                Err(error) => match TlsProblem::of_certificates(&error) {
                     None => {
                         let first = Self::default().greet(address, app_protocol).await.ok()?;
-                        (first != TLS_ALERT).then_some(Obstacle::HasNoTls)
+                        (first != TLS_ALERT).then_some(TlsProblem::HasNoTls)
                     }
                     found => found,
                 },
@@ -100,7 +88,7 @@ impl Transport {
         timeout(TIMEOUT, look).await.ok()?
     }
 
-    /// The first byte of the answer to something that anyone may send.
+    /// Sends a request that needs no login, and returns the first byte of the response.
     async fn greet(&self, address: &Address, app_protocol: AppProtocol) -> io::Result<u8> {
         let mut socket = self.connector.connect(address, app_protocol).await?;
         // In TLS 1.3 a client's certificate is refused after the handshake, and only a read tells why.

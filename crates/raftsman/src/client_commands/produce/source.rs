@@ -7,14 +7,14 @@ use std::{iter, thread};
 
 use anyhow::{Context, ensure};
 
-use crate::interrupt::{CHECK_INTERVAL, Interrupt};
+use crate::client_commands::interrupt::{CHECK_INTERVAL, Interrupt};
 use crate::output;
 
-/// No broker takes a longer request by default, and input with no line ends must not fill the memory.
+/// The longest line. No broker takes a longer request by default, and input with no line ends must not fill the memory.
 const MAX_LINE_BYTES: u64 = 100 << 20;
 /// Lines read ahead of the producer, which has a queue of its own.
 const READ_AHEAD_LINES: usize = 64;
-/// Some Windows editors start a file with it.
+/// Some Windows editors start a file with this mark.
 const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 type Lines<'a> = Box<dyn Iterator<Item = anyhow::Result<Vec<u8>>> + 'a>;

@@ -1,3 +1,5 @@
+//! Where consumed records go, and when their offsets may be committed.
+
 use std::collections::BTreeMap;
 use std::io::{self, BufWriter, StdoutLock, Write};
 use std::time::{Duration, Instant};
@@ -53,7 +55,7 @@ impl<'a> Sink<'a> {
         Ok(())
     }
 
-    /// librdkafka commits when it closes, too, but tells no one if that fails.
+    /// Flushes and commits. librdkafka commits when it closes, too, but tells no one if that fails.
     pub(super) fn close(mut self) -> anyhow::Result<()> {
         self.flush()?;
         if self.args.group.is_some() {

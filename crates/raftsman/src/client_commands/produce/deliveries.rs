@@ -1,4 +1,4 @@
-//! The fate of each record, and the sum of them.
+//! The delivery report of each record, and their summary.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -12,16 +12,16 @@ use rdkafka::producer::{DeliveryResult, ProducerContext};
 use rdkafka::{ClientContext, Message};
 use serde::Serialize;
 
-use super::Complaints;
-use crate::interrupt::Interrupt;
+use super::ProducerErrors;
+use crate::client_commands::interrupt::Interrupt;
 use crate::output::{self, Output, counted, or_else};
 
 pub(super) struct Deliveries {
-    /// How to print each record's fate, if at all.
+    /// How to print each record's receipt, if at all.
     receipts: Option<Output>,
     /// Raised when receipts can no longer be printed.
     interrupt: Interrupt,
-    complaints: Complaints,
+    errors: ProducerErrors,
     tally: Mutex<Tally>,
 }
 
@@ -32,9 +32,9 @@ struct Tally {
     print_error: Option<anyhow::Error>,
 }
 
-/// Travels with a record through librdkafka.
+/// What travels with a record through librdkafka.
 pub(super) struct Sent {
-    /// From 1, so that it is the line number too.
+    /// The record's number, from 1, which is its line number too.
     number: u64,
     at: Instant,
 }
@@ -51,15 +51,15 @@ pub(super) struct Summary {
     acknowledged: u64,
     pub(super) failed: u64,
     elapsed_ms: u128,
-    /// From handing a record over to its acknowledgement. In a failover drill, this is the outage.
+    /// The longest time from handing a record over to its acknowledgement. In a failover drill, this is the outage.
     longest_wait_ms: u128,
     /// How many records failed for each cause.
     failures: BTreeMap<String, u64>,
 }
 
 impl Deliveries {
-    pub(super) fn new(receipts: Option<Output>, interrupt: Interrupt, complaints: Complaints) -> Self {
-        Self { receipts, interrupt, complaints, tally: Mutex::default() }
+    pub(super) fn new(receipts: Option<Output>, interrupt: Interrupt, errors: ProducerErrors) -> Self {
+        Self { receipts, interrupt, errors, tally: Mutex::default() }
     }
 
     /// Numbers the next record, which is outstanding until it is delivered or `failed`.
@@ -109,8 +109,8 @@ impl Deliveries {
 
     fn print(&self, receipt: &Receipt) {
         let Some(format) = self.receipts else { return };
-        let write = |line| writeln!(io::stdout(), "{line}").map_err(output::write_error);
-        if let Err(error) = format.line(receipt).and_then(write) {
+        let write = |text| writeln!(io::stdout(), "{text}").map_err(output::write_error);
+        if let Err(error) = line(format, receipt).and_then(write) {
             self.tally().print_error = Some(error);
             self.interrupt.raise();
         }
@@ -121,13 +121,18 @@ impl Deliveries {
     }
 }
 
+/// Renders a receipt or the summary, on one line.
+pub(super) fn line(format: Output, item: &(impl Serialize + fmt::Display)) -> anyhow::Result<String> {
+    Ok(if format.is_json() { serde_json::to_string(item)? } else { item.to_string() })
+}
+
 impl ClientContext for Deliveries {
     fn error(&self, error: KafkaError, reason: &str) {
-        self.complaints.error(error, reason);
+        self.errors.error(error, reason);
     }
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.complaints.log(level, facility, message);
+        self.errors.log(level, facility, message);
     }
 }
 
@@ -137,7 +142,7 @@ impl ProducerContext for Deliveries {
     fn delivery(&self, result: &DeliveryResult<'_>, sent: Box<Sent>) {
         match result {
             Ok(record) => self.acknowledged(&sent, record.partition(), record.offset()),
-            Err((error, _)) => self.failed(&sent, self.complaints.explain(error, sent.at)),
+            Err((error, _)) => self.failed(&sent, self.errors.explain(error, sent.at)),
         }
     }
 }
@@ -175,7 +180,7 @@ mod tests {
 
     #[test]
     fn the_summary_accounts_for_every_record() {
-        let deliveries = Deliveries::new(None, Interrupt::default(), Complaints::default());
+        let deliveries = Deliveries::new(None, Interrupt::default(), ProducerErrors::default());
         let [slow, quick, lost] = [(); 3].map(|()| deliveries.begin());
         deliveries.acknowledged(&Sent { at: slow.at - Duration::from_secs(2), ..*slow }, 0, 0);
         deliveries.acknowledged(&quick, 0, 1);

@@ -18,9 +18,9 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use self::epochs::Epochs;
 use self::format::{Field, Style};
 use self::sink::Sink;
+use crate::client_commands::interrupt::{CHECK_INTERVAL, Interrupt};
+use crate::client_commands::kafka_client::{self, Brokers, Warnings};
 use crate::client_security::NO_RIGHT_HINT;
-use crate::interrupt::{CHECK_INTERVAL, Interrupt};
-use crate::kafka_client::{self, Brokers, Warnings};
 use crate::output::{self, Output, counted};
 
 /// librdkafka's own pause of a second, each time its queue fills, would set the pace of a long read.
@@ -35,7 +35,7 @@ pub(crate) const WITHOUT_GROUP: [(&str, &str); 4] = [
     SHORT_BACKOFF,
 ];
 
-/// Enough to hear of every broker that could not be reached.
+/// How many polls it takes to hear of every broker that could not be reached.
 const BACKLOG_POLLS: usize = 100;
 
 type Consumer = BaseConsumer<Warnings>;
@@ -131,7 +131,7 @@ fn print_records(brokers: &Brokers, consumer: &Consumer, args: &Args, interrupt:
                 printed += 1;
                 last_record = Instant::now();
             }
-            Some(Err(error)) => survive(error, &args.topic, args.group.as_deref())?,
+            Some(Err(error)) => fail_if_fatal(error, &args.topic, args.group.as_deref())?,
             None if args.timeout_ms.is_some_and(|limit| last_record.elapsed() >= Duration::from_millis(limit)) => break,
             None => {}
         }
@@ -140,8 +140,8 @@ fn print_records(brokers: &Brokers, consumer: &Consumer, args: &Args, interrupt:
     Ok(printed)
 }
 
-/// librdkafka recovers from most errors by itself, and `Warnings` has told of them.
-pub(crate) fn survive(error: KafkaError, topic: &str, group: Option<&str>) -> anyhow::Result<()> {
+/// Fails on an error that ends a consumer. librdkafka recovers from the others, and `Warnings` has printed them.
+pub(crate) fn fail_if_fatal(error: KafkaError, topic: &str, group: Option<&str>) -> anyhow::Result<()> {
     use RDKafkaErrorCode::*;
     match error {
         KafkaError::MessageConsumption(UnknownTopicOrPartition | UnknownTopic | UnknownPartition) => {

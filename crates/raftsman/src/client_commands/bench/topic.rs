@@ -8,14 +8,14 @@ use raftsman_ids::TopicName;
 use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication, TopicResult};
 use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
 
+use crate::client_commands::interrupt::Interrupt;
+use crate::client_commands::kafka_client::{self, Brokers, Warnings};
 use crate::client_security::NO_RIGHT_HINT;
-use crate::interrupt::Interrupt;
-use crate::kafka_client::{self, Brokers, Warnings};
 use crate::{arguments, output};
 
 /// How long the cluster has to create or delete the topic.
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
-/// In place of a replication factor.
+/// The replication factor that asks for the cluster's default.
 const CLUSTER_DEFAULT: i32 = -1;
 
 #[derive(clap::Args)]
@@ -40,13 +40,13 @@ pub(super) struct Args {
 }
 
 /// A topic that the cluster has said it created for this run. It is deleted on drop.
-pub(super) struct Scratch {
+pub(super) struct ScratchTopic {
     admin: AdminClient<Warnings>,
     name: String,
     keep: bool,
 }
 
-impl Scratch {
+impl ScratchTopic {
     pub(super) fn create(args: &Args, brokers: &Brokers, interrupt: &Interrupt) -> anyhow::Result<Self> {
         let config = brokers.config(&[kafka_client::NO_AUTO_CREATION]);
         let admin: AdminClient<_> =
@@ -78,7 +78,7 @@ impl Scratch {
     }
 }
 
-impl Drop for Scratch {
+impl Drop for ScratchTopic {
     fn drop(&mut self) {
         if self.keep {
             return;

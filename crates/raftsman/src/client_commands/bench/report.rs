@@ -10,12 +10,12 @@ use super::writing::Written;
 use super::{Clock, Run};
 use crate::output::{self, counted};
 
-/// Of a latency, which puts a percentile within 0.1%.
+/// The precision of the latency histogram, which puts a percentile within 0.1%.
 const SIGNIFICANT_DIGITS: u8 = 3;
 
 pub(super) struct Meter {
     records: u64,
-    /// From the end of the warm-up to the last arrival.
+    /// The time from the end of the warm-up to the last arrival.
     elapsed: Duration,
     latency_micros: Histogram<u64>,
     max_latency: Duration,
@@ -26,7 +26,7 @@ pub(super) struct Report {
     topic: String,
     partitions: i32,
     record_size: u32,
-    /// Those of the warm-up too.
+    /// How many records were acknowledged, those of the warm-up included.
     acknowledged: u64,
     /// How many records failed for each cause.
     pub(super) failures: BTreeMap<String, u64>,
@@ -60,7 +60,7 @@ impl Default for Meter {
 }
 
 impl Meter {
-    /// A record that was due in the warm-up is left out. One that was never due has no latency.
+    /// Counts a record, unless it was due in the warm-up. One with no due time has no latency.
     pub(super) fn arrived(&mut self, clock: Clock, due: Option<Duration>) {
         if due.is_some_and(|due| due < clock.warm_up) {
             return;
@@ -78,8 +78,8 @@ impl Meter {
         self.records
     }
 
-    /// For the progress bar.
-    pub(super) fn gist(&self, record_size: u32) -> String {
+    /// The count and the rate so far, for the progress bar.
+    pub(super) fn summary(&self, record_size: u32) -> String {
         let Figures { records, mb_per_second, .. } = self.figures(record_size);
         format!("{}, {mb_per_second:.1} MB/s", counted(records, "record"))
     }

@@ -28,7 +28,7 @@ pub(super) struct Args {
 }
 
 impl Args {
-    /// Adds those that `config` does not have yet.
+    /// Adds the options that the flags stand for, unless `config` has them already.
     pub(super) fn fill_in(&self, config: &mut ClientConfig) -> anyhow::Result<()> {
         let (transport, login) = (self.tls.open()?, self.login.read(config.get(PASSWORD))?);
         let mut offer = |option, value: &str| {
@@ -36,7 +36,7 @@ impl Args {
                 config.set(option, value);
             }
         };
-        let protocol = match (transport.files(), &login) {
+        let protocol = match (&transport.tls_files, &login) {
             (None, None) => return Ok(()),
             (Some(_), None) => SecurityProtocol::Ssl,
             (None, Some(_)) => SecurityProtocol::SaslPlaintext,
@@ -48,7 +48,7 @@ impl Args {
             offer(USER, user);
             offer(PASSWORD, password);
         }
-        if let Some(TlsFiles { certificate, key, authorities }) = transport.files() {
+        if let Some(TlsFiles { certificate, key, authorities }) = &transport.tls_files {
             let key = key.as_ref().or(certificate.as_ref());
             for (option, path) in [(AUTHORITIES, authorities.as_ref()), (CERTIFICATE, certificate.as_ref()), (KEY, key)]
             {
@@ -59,7 +59,7 @@ impl Args {
     }
 }
 
-/// Whether it is an option of TLS or SASL that only `-X` can set.
+/// Whether `option` is one of TLS or SASL that only `-X` can set.
 pub(super) fn has_no_flag(option: &str) -> bool {
     (option.contains("ssl.") || option.contains("sasl."))
         && ![AUTHORITIES, CERTIFICATE, KEY, MECHANISM, USER, PASSWORD].contains(&option)

@@ -13,12 +13,12 @@ use raftsman_rpc::admin::{Acl, AclPermission};
 
 use crate::output::commas;
 
-/// Of those that take a value, each may be repeated.
+/// Each flag that takes a value may be repeated.
 #[derive(clap::Args)]
 #[command(group(ArgGroup::new("who").required(true).multiple(true).args(["allow", "deny"])))]
 #[command(group(ArgGroup::new("what").required(true).multiple(true).args(["operation", "producer", "consumer"])))]
 #[command(group(ArgGroup::new("on").required(true).multiple(true).args(["topic", "group", "transactional_id", "cluster"])))]
-pub(super) struct Wanted {
+pub(super) struct AclFlags {
     /// Whom to allow: a user's name, a certificate's subject, or * for everyone
     #[arg(long, value_name = "NAME", value_parser = principal)]
     allow: Vec<String>,
@@ -54,7 +54,7 @@ pub(super) struct Wanted {
     prefixed: bool,
 }
 
-impl Wanted {
+impl AclFlags {
     pub(super) fn acls(&self) -> anyhow::Result<Vec<Acl>> {
         let cluster = Vec::from_iter(self.cluster.then(String::new));
         let resources = [
@@ -105,7 +105,7 @@ impl Wanted {
 
 type Operations = &'static [AclOperation];
 
-/// Those that mean something for a kind of resource, those that a producer needs, and those that a consumer needs.
+/// The operations that apply to a kind of resource: all of them, those of a producer, and those of a consumer.
 fn operations(kind: AclResourceType) -> (Operations, Operations, Operations) {
     match kind {
         Topic => (
@@ -130,7 +130,7 @@ fn names(operations: &[AclOperation]) -> String {
     commas(operations.iter().map(|operation| format!("{operation:?}")))
 }
 
-/// With Kafka's `User:` or without.
+/// Parses a principal, with Kafka's `User:` or without.
 pub(super) fn principal(text: &str) -> Result<String, &'static str> {
     let name =
         text.split_once(':').filter(|(kind, _)| kind.eq_ignore_ascii_case("User")).map_or(text, |(_, name)| name);
@@ -144,13 +144,14 @@ mod tests {
     use super::*;
 
     fn acls(flags: &str) -> anyhow::Result<String> {
-        let matches = Wanted::augment_args(Command::default().no_binary_name(true)).get_matches_from(flags.split(' '));
+        let matches =
+            AclFlags::augment_args(Command::default().no_binary_name(true)).get_matches_from(flags.split(' '));
         let show = |acl: &Acl| {
             let Acl { principal, host, resource_name: name, prefixed, .. } = acl;
             let pattern = if *prefixed { "…" } else { "" };
             format!("{:?} {principal}@{host} {:?} {name}{pattern}", acl.permission(), acl.operation())
         };
-        Ok(commas(Wanted::from_arg_matches(&matches)?.acls()?.iter().map(show)))
+        Ok(commas(AclFlags::from_arg_matches(&matches)?.acls()?.iter().map(show)))
     }
 
     #[test]

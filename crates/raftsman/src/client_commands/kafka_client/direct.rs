@@ -15,19 +15,35 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::security::{self, AUTHORITIES, CERTIFICATE, KEY, MECHANISM, PASSWORD, PROTOCOL, USER};
-use crate::client_security::{Login, Obstacle, Transport};
+use crate::client_security::{LOGIN_HINT, Login, TlsProblem, Transport, cannot_connect};
 use crate::output::commas;
 
-/// For each broker, in a search for what keeps a client out.
-const SEARCH_TIMEOUT: Duration = Duration::from_secs(3);
+/// How long the diagnosis of one broker may take.
+const DIAGNOSIS_TIMEOUT: Duration = Duration::from_secs(3);
 
+/// Opens connections to brokers, and logs in on them.
 #[derive(Clone)]
-pub(crate) struct Direct {
+pub(crate) struct DirectConnector {
     transport: Transport,
     login: Option<(Mechanism, Login)>,
 }
 
-impl Direct {
+/// A reason why a broker turns this client away, which retrying will not mend.
+#[derive(Debug, thiserror::Error)]
+enum AccessProblem {
+    #[error(transparent)]
+    Tls(TlsProblem),
+    #[error("it needs a login\nGive --user or RAFTSMAN_USER.")]
+    NeedsLogin,
+    #[error("it takes no login\nLeave out --user and RAFTSMAN_USER.")]
+    TakesNoLogin,
+    #[error("it takes only {0}\nChoose with --sasl-mechanism.")]
+    OtherMechanisms(String),
+    #[error("{0}\n{LOGIN_HINT}")]
+    LoginRefused(String),
+}
+
+impl DirectConnector {
     /// Fails if `-X` asks for security that only librdkafka has.
     pub(super) fn new(config: &ClientConfig) -> anyhow::Result<Self> {
         if let Some(option) = config.config_map().keys().find(|option| security::has_no_flag(option)) {
@@ -56,27 +72,27 @@ impl Direct {
 
     /// Fails if one of the brokers turns this client away, and none lets it in.
     #[tokio::main(flavor = "current_thread")]
-    pub(super) async fn ensure_welcome(&self, brokers: Vec<Address>) -> anyhow::Result<()> {
-        let mut visits = JoinSet::new();
+    pub(super) async fn check_access(&self, brokers: Vec<Address>) -> anyhow::Result<()> {
+        let mut diagnoses = JoinSet::new();
         for address in brokers {
             let this = self.clone();
-            visits.spawn(async move { (timeout(SEARCH_TIMEOUT, this.obstacle(&address)).await, address) });
+            diagnoses.spawn(async move { (timeout(DIAGNOSIS_TIMEOUT, this.diagnose(&address)).await, address) });
         }
-        let mut verdict = Ok(());
-        while let Some(visit) = visits.join_next().await {
-            match visit? {
+        let mut access = Ok(());
+        while let Some(diagnosis) = diagnoses.join_next().await {
+            match diagnosis? {
                 (Ok(Ok(None)), _) => return Ok(()),
-                (Ok(Ok(Some(obstacle))), address) => verdict = Err(obstacle.at(address)),
+                (Ok(Ok(Some(problem))), address) => access = Err(cannot_connect(address, problem)),
                 _ => {}
             }
         }
-        verdict
+        access
     }
 
-    /// An error is an outage, which may pass.
-    async fn obstacle(&self, address: &Address) -> io::Result<Option<Obstacle>> {
-        if let Some(obstacle) = self.transport.obstacle(address, AppProtocol::Kafka).await {
-            return Ok(Some(obstacle));
+    /// Finds what keeps this client out of a broker, if anything. An error is an outage, which may pass.
+    async fn diagnose(&self, address: &Address) -> io::Result<Option<AccessProblem>> {
+        if let Some(problem) = self.transport.diagnose_tls(address, AppProtocol::Kafka).await {
+            return Ok(Some(AccessProblem::Tls(problem)));
         }
         let wanted = self.login.as_ref().map_or(Mechanism::Plain, |(mechanism, _)| *mechanism).name();
         let mut connection = Connection::new(self.transport.connector.connect(address, AppProtocol::Kafka).await?);
@@ -84,12 +100,14 @@ impl Direct {
             connection.call(1, &SaslHandshakeRequest::default().with_mechanism(wanted.into())).await?.mechanisms;
         Ok(match (&self.login, offered.is_empty()) {
             (None, true) => None,
-            (None, false) => Some(Obstacle::NeedsLogin),
-            (Some(_), true) => Some(Obstacle::TakesNoLogin),
-            _ if offered.iter().all(|name| name.as_str() != wanted) => Some(Obstacle::OtherMechanisms(commas(offered))),
+            (None, false) => Some(AccessProblem::NeedsLogin),
+            (Some(_), true) => Some(AccessProblem::TakesNoLogin),
+            _ if offered.iter().all(|name| name.as_str() != wanted) => {
+                Some(AccessProblem::OtherMechanisms(commas(offered)))
+            }
             _ => match self.connect(address).await {
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                    Some(Obstacle::LoginRefused(error.to_string()))
+                    Some(AccessProblem::LoginRefused(error.to_string()))
                 }
                 outcome => outcome.map(|_| None)?,
             },

@@ -1,4 +1,4 @@
-//! The producer's side.
+//! The benchmark's producer.
 
 use std::collections::BTreeMap;
 use std::sync::{Mutex, MutexGuard};
@@ -14,11 +14,11 @@ use rdkafka::{ClientContext, Message};
 use super::payload::{self, Payloads};
 use super::report::Meter;
 use super::{Args, Clock, Run};
-use crate::interrupt::{CHECK_INTERVAL, Interrupt};
-use crate::kafka_client::{self, Brokers};
-use crate::produce::{self, Complaints, QUEUE_PAUSE};
+use crate::client_commands::interrupt::{CHECK_INTERVAL, Interrupt};
+use crate::client_commands::kafka_client::{self, Brokers};
+use crate::client_commands::produce::{self, ProducerErrors, QUEUE_PAUSE};
 
-/// As much as Java's producer holds. librdkafka's own gigabyte would only add waiting.
+/// The queue holds as much as that of Java's producer. librdkafka's own gigabyte would only add waiting.
 const QUEUE_SIZE: (&str, &str) = ("queue.buffering.max.kbytes", "32768");
 /// The length of the progress bar.
 const STEPS: u64 = 1000;
@@ -30,7 +30,7 @@ pub(super) struct Writer {
 
 #[derive(Default)]
 pub(super) struct Written {
-    /// Those of the warm-up too.
+    /// How many records were acknowledged, those of the warm-up included.
     pub(super) acknowledged: u64,
     pub(super) meter: Meter,
     /// How many records failed for each cause.
@@ -38,8 +38,8 @@ pub(super) struct Written {
 }
 
 struct Acknowledgements {
-    complaints: Complaints,
-    /// There is no clock until writing begins.
+    errors: ProducerErrors,
+    /// The counts so far, and the clock once writing has begun.
     tally: Mutex<(Option<Clock>, Written)>,
 }
 
@@ -51,7 +51,7 @@ impl Writer {
             ensure!(config.get("compression.type").is_none(), "--compression and -X both name a codec");
             config.set("compression.type", codec);
         }
-        let producer = produce::create(&config, |complaints| Acknowledgements { complaints, tally: Mutex::default() })?;
+        let producer = produce::create(&config, |errors| Acknowledgements { errors, tally: Mutex::default() })?;
         Ok(Self { producer, payloads: Payloads::new(args.record_size as usize) })
     }
 
@@ -97,7 +97,7 @@ impl Writer {
                 }
                 run.progress.set_prefix(if due < clock.warm_up { "Warming up" } else { "Writing" });
                 run.progress.set_position((done * STEPS as f64) as u64);
-                run.progress.set_message(written.meter.gist(args.record_size));
+                run.progress.set_message(written.meter.summary(args.record_size));
             }
             let mut record = BaseRecord::to(run.topic).payload(self.payloads.next(due));
             record.partition = if args.round_robin { turns.next() } else { None };
@@ -138,7 +138,7 @@ fn share_done(args: &Args, time: Duration, measured: u64) -> f64 {
     by_time.max(args.count.map_or(0.0, |count| measured as f64 / count as f64))
 }
 
-/// False if an interrupt came first.
+/// Sleeps until `due`. Returns false if an interrupt came first.
 fn wait_until(due: Duration, run: &Run) -> bool {
     while !run.interrupt.is_raised() {
         let Some(early) = due.checked_sub(run.clock.now()) else { return true };
@@ -155,11 +155,11 @@ impl Acknowledgements {
 
 impl ClientContext for Acknowledgements {
     fn error(&self, error: KafkaError, reason: &str) {
-        self.complaints.error(error, reason);
+        self.errors.error(error, reason);
     }
 
     fn log(&self, level: RDKafkaLogLevel, facility: &str, message: &str) {
-        self.complaints.log(level, facility, message);
+        self.errors.log(level, facility, message);
     }
 }
 
@@ -175,7 +175,7 @@ impl ProducerContext for Acknowledgements {
             }
             Err((error, record)) => {
                 let sent = clock.start + payload::due(record.payload()).unwrap_or_default();
-                *written.failures.entry(self.complaints.explain(error, sent)).or_default() += 1;
+                *written.failures.entry(self.errors.explain(error, sent)).or_default() += 1;
             }
         }
     }

@@ -6,7 +6,7 @@ use std::time::Duration;
 use fastrand::Rng;
 
 pub(super) const STAMP_BYTES: usize = size_of::<u64>();
-/// More than a batch holds by default, so that no codec finds one record again in another.
+/// The text is longer than a batch is by default, so that no codec finds one record again in another.
 const TEXT_BYTES: usize = 4 << 20;
 const VOCABULARY: usize = 500;
 

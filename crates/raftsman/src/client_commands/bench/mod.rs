@@ -17,15 +17,15 @@ use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use self::payload::STAMP_BYTES;
 use self::reading::Reader;
 use self::report::Report;
-use self::topic::Scratch;
+use self::topic::ScratchTopic;
 use self::writing::Writer;
-use crate::interrupt::Interrupt;
-use crate::kafka_client::Brokers;
+use crate::client_commands::interrupt::Interrupt;
+use crate::client_commands::kafka_client::Brokers;
+use crate::client_commands::{kafka_client, rate};
 use crate::output::{self, Output, counted};
-use crate::{arguments, kafka_client};
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
-/// Half of the producer's queue.
+/// The largest record fills half of the producer's queue.
 const MAX_RECORD_BYTES: i64 = 16 << 20;
 
 #[derive(clap::Args)]
@@ -35,7 +35,7 @@ pub(crate) struct Args {
     #[arg(value_parser = value_parser!(u32).range(STAMP_BYTES as i64..=MAX_RECORD_BYTES))]
     record_size: u32,
     /// Write R records a second [default: as fast as the cluster takes them]
-    #[arg(long, value_name = "R", value_parser = arguments::rate)]
+    #[arg(long, value_name = "R", value_parser = rate)]
     rate: Option<f64>,
     /// Stop writing after this long [default: 10, unless --count is given]
     #[arg(short, long, value_name = "SECONDS", value_parser = seconds)]
@@ -97,7 +97,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     // The clients come first, so that a bad option is refused before there is a topic.
     let writer = Writer::new(&args, &brokers)?;
     let reader = (args.consume != Consume::Never).then(|| Reader::new(&brokers)).transpose()?;
-    let topic = Scratch::create(&args.topic, &brokers, &interrupt)?;
+    let topic = ScratchTopic::create(&args.topic, &brokers, &interrupt)?;
     let report = measure(&args, &brokers, topic.name(), writer, reader, &interrupt)?;
 
     args.output.result(&report, Report::text)?;

@@ -24,9 +24,9 @@ pub(super) enum Field {
 pub(super) enum Style {
     /// Keys and values byte for byte, for a pipe or a file.
     Raw,
-    /// With control characters escaped, for a terminal.
+    /// Keys and values with control characters escaped, for a terminal.
     Escaped,
-    /// Every field, whichever were asked for. Only the epoch, which costs a request, must be.
+    /// JSON with every field, whatever `--print` says. Only the epoch must be asked for, since it costs a request.
     Json,
 }
 
@@ -48,7 +48,7 @@ impl<M: Message> Record<'_, M> {
         out.write_all(b"\n")
     }
 
-    /// With the labels of `kafka-console-consumer`.
+    /// Writes a field with the label of `kafka-console-consumer`.
     fn write_field(&self, out: &mut impl Write, field: Field, style: Style) -> io::Result<()> {
         match field {
             Field::Partition => write!(out, "Partition:{}", self.message.partition()),
