@@ -3,6 +3,7 @@
 # From a binary that was built on a Linux host, with no image to pull:
 #     deploy/image-files target/release/raftsman target/image
 #     docker build -f deploy/Dockerfile -t raftsman --target prebuilt target/image
+# That binary may be a static one, which docs/getting-started.md shows how to build.
 
 ARG BUILDER=rust:1.95-bookworm
 

@@ -4,6 +4,7 @@ mod acl;
 mod admin_client;
 mod arguments;
 mod certs;
+#[cfg(feature = "client-commands")]
 mod client_commands;
 mod client_security;
 mod cluster;
@@ -11,6 +12,8 @@ mod dev;
 mod group;
 mod log;
 mod moves;
+#[cfg(any(test, not(feature = "client-commands")))]
+mod no_client_commands;
 mod node;
 mod output;
 mod ready;
@@ -26,7 +29,10 @@ use std::process::ExitCode;
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
 
+#[cfg(feature = "client-commands")]
 use self::client_commands::{bench, consume, produce};
+#[cfg(not(feature = "client-commands"))]
+use self::no_client_commands::{self as bench, self as consume, self as produce};
 
 /// A replicated log that speaks the Apache Kafka protocol
 #[derive(Parser)]
@@ -126,7 +132,6 @@ mod tests {
             "reassign execute --reassignment-json-file f --throttle 5 --wait",
             "reassign cancel",
             "topic --tls-ca ca.pem list --tls-cert ann.pem --user ann --password-file f",
-            "produce t --tls-ca ca.pem --user ann --sasl-mechanism plain",
             "certs --dir d --host node1,::1 --host *.example.org --client ann@example.org --days 30",
             "user create ann --new-password-file - --user admin --password-file f",
             "acl add --allow ann --deny bob --host ::1 --operation read,DescribeConfigs --topic a --topic b --prefixed",
@@ -134,14 +139,10 @@ mod tests {
             "group describe g --watch",
             "group reset-offsets g --topic t:0,1 --topic u --shift-by -5 --execute",
             "topic delete-records t --partition 0,1 --before-offset 7",
-            "consume t --group g --from-beginning",
             "transaction describe --topic t --partition 0",
             "transaction abort x",
             "node decommission 3 --wait",
             "topic alter t --delete-config retention.ms",
-            "bench --record-size 100 --rate 5000 --duration 0.5 --compression lz4 --consume after -c flush.ms=1",
-            "produce t -X acks=1 --count 10 --rate 0.5 --round-robin",
-            "consume t --from-beginning --max-messages 2 --print partition,offset,key",
         ] {
             assert_eq!(refusal(line), None, "{line}");
         }
@@ -158,12 +159,10 @@ mod tests {
             ("group reset-offsets g", "--to-earliest"),
             ("group reset-offsets g --to-earliest --to-latest", "cannot be used with"),
             ("topic delete-records t", "--before-offset"),
-            ("consume t --group g --partition 0", "cannot be used with"),
             ("transaction describe", "--topic"),
             ("transaction describe --topic t", "--partition"),
             ("transaction abort --topic t --partition 0", "--start-offset"),
             ("transaction abort x --start-offset 0", "cannot be used with"),
-            ("consume t --sasl-mechanism GSSAPI", "expected PLAIN"),
             ("certs --dir d --host node1:9092", "no port"),
             ("certs --dir d --client ../ann", "a letter or digit"),
             ("certs --dir d --client a/b", "a letter or digit"),
@@ -176,6 +175,27 @@ mod tests {
             ("acl remove --allow ann --operation Fly --topic t", "DescribeConfigs"),
             ("certs --dir d --days 0", "--days"),
             ("topic alter t", "--delete-config"),
+        ] {
+            let refusal = refusal(line).unwrap_or_default();
+            assert!(refusal.contains(cause), "{line}: {refusal}");
+        }
+    }
+
+    #[test]
+    #[cfg(feature = "client-commands")]
+    fn the_client_commands_parse_their_flags() {
+        for line in [
+            "produce t --tls-ca ca.pem --user ann --sasl-mechanism plain",
+            "consume t --group g --from-beginning",
+            "bench --record-size 100 --rate 5000 --duration 0.5 --compression lz4 --consume after -c flush.ms=1",
+            "produce t -X acks=1 --count 10 --rate 0.5 --round-robin",
+            "consume t --from-beginning --max-messages 2 --print partition,offset,key",
+        ] {
+            assert_eq!(refusal(line), None, "{line}");
+        }
+        for (line, cause) in [
+            ("consume t --group g --partition 0", "cannot be used with"),
+            ("consume t --sasl-mechanism GSSAPI", "expected PLAIN"),
             ("bench --record-size 7", "8..="),
             ("bench --duration inf", "expected seconds"),
             ("produce t --partition 1 --round-robin", "cannot be used with"),
