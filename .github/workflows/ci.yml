@@ -19,6 +19,8 @@ jobs:
     timeout-minutes: 90
     env:
       CARGO_INCREMENTAL: 0
+      # Ubuntu has no package of Chromium's headless shell. The runner comes with Chrome, and with Go for grpcurl.
+      CHROMIUM: google-chrome
     steps:
       - uses: actions/checkout@v5
         with:

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use raftsman_ids::Timestamp;
 use raftsman_tests::requests::{self, EARLIEST, batch, keyed, sequenced};
-use raftsman_tests::{Cluster, Node, read_all, until_eq};
+use raftsman_tests::{Cluster, Node, read_all, require, until_eq};
 
 use crate::{assert_contains, planned};
 
@@ -17,6 +17,7 @@ const SETTINGS: &[&str] = &["offsets.retention.check.interval.ms=100", "offsets.
 
 /// Of `nodes` nodes, not yet started, whose clocks can be shifted.
 fn with_clocks(voters: i32, nodes: i32) -> Cluster {
+    require("cc --version");
     let mut cluster = planned(voters, SETTINGS);
     (voters + 1..=nodes).for_each(|id| _ = cluster.add_broker(id));
     let (source, library) = (cluster.path("wrong_clock.c"), cluster.path("wrong_clock.so"));

@@ -1,13 +1,11 @@
 //! Disks that fill up, and bytes that rot.
 
 use std::fs::{self, OpenOptions};
-use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
-use std::process::Command;
 
 use kafka_protocol::ResponseError;
 use raftsman_tests::requests::{self, ALL, batch, keyed};
-use raftsman_tests::{Cluster, Node, entries, until, until_eq};
+use raftsman_tests::{Cluster, Node, entries, require, until, until_eq};
 
 use crate::{assert_contains, planned, running, with_one_voter};
 
@@ -79,10 +77,9 @@ fn a_replica_that_is_compacted_otherwise_than_its_leader_is_copied_afresh() {
 }
 
 #[test]
+#[ignore = "needs user namespaces, for `unshare -rm`"]
 fn near_a_full_disk_writes_are_refused_and_all_else_goes_on() {
-    if !Command::new("unshare").args(["-rm", "true"]).status().is_ok_and(|status| status.success()) {
-        return writeln!(io::stderr(), "NOT RUN: the full disk test needs `unshare -rm`").unwrap();
-    }
+    require("unshare -rm true");
     let mut cluster = planned(1, &[]);
     let directory = cluster[1].directory.display().to_string();
     fs::create_dir_all(&directory).unwrap();

@@ -15,12 +15,12 @@ const CACHING: &str = "write.caching=true";
 const SEGMENT: &str = "t-0/00000000000000000000.log";
 
 /// Of three nodes, with broker 2 on `disk`.
-fn traced_broker(disk: Disk) -> Option<(Cluster, Syncs)> {
+fn traced_broker(disk: Disk) -> (Cluster, Syncs) {
     let mut cluster = planned(1, &[]);
     cluster.add_broker(3);
-    let syncs = Syncs::trace(cluster.add_broker(2), &[SEGMENT], disk)?;
+    let syncs = Syncs::trace(cluster.add_broker(2), &[SEGMENT], disk);
     cluster.start();
-    Some((cluster, syncs))
+    (cluster, syncs)
 }
 
 /// Each write gets its reply only after a sync of its own.
@@ -35,14 +35,14 @@ fn assert_each_write_is_synced(cluster: &Cluster, syncs: &Syncs, acks: i16) {
 
 #[test]
 fn a_leader_syncs_before_it_commits() {
-    let Some((cluster, syncs)) = traced_broker(SLOW) else { return };
+    let (cluster, syncs) = traced_broker(SLOW);
     cluster.create_topic("t", "2", &[]);
     assert_each_write_is_synced(&cluster, &syncs, ALL);
 }
 
 #[test]
 fn acks_1_waits_for_no_sync_and_consumers_do() {
-    let Some((mut cluster, syncs)) = traced_broker(Disk::Slow(Duration::from_secs(5))) else { return };
+    let (mut cluster, syncs) = traced_broker(Disk::Slow(Duration::from_secs(5)));
     cluster.create_topic("t", "2", &[]);
     let mut client = cluster[2].client();
     (0..3).for_each(|_| assert_eq!(client.produce("t", batch("v"), LEADER).error_code, 0));
@@ -52,7 +52,7 @@ fn acks_1_waits_for_no_sync_and_consumers_do() {
 
 #[test]
 fn what_a_killed_node_left_in_the_page_cache_is_synced_before_it_is_committed() {
-    let Some((mut cluster, syncs)) = traced_broker(SLOW) else { return };
+    let (mut cluster, syncs) = traced_broker(SLOW);
     cluster.create_topic("t", "2", &[CACHING]);
     cluster[2].client().append("t", batch("v"));
     cluster[2].kill();
@@ -64,7 +64,7 @@ fn what_a_killed_node_left_in_the_page_cache_is_synced_before_it_is_committed() 
 
 #[test]
 fn turning_write_caching_off_syncs_what_is_held_and_then_each_write() {
-    let Some((cluster, syncs)) = traced_broker(SLOW) else { return };
+    let (cluster, syncs) = traced_broker(SLOW);
     cluster.create_topic("t", "3:2", &[CACHING]);
     cluster[3].client().append("t", batch("v"));
     assert_eq!(syncs.count(SEGMENT), 0);
@@ -87,7 +87,7 @@ fn hundreds_of_partitions_on_slow_disks_keep_their_followers() {
     const PARTITIONS: i32 = 300;
     let mut cluster = planned(1, &["replica.lag.time.max.ms=5000"]);
     for id in [2, 3] {
-        let Some(_) = Syncs::trace(cluster.add_broker(id), &[], Disk::Slow(Duration::from_millis(200))) else { return };
+        Syncs::trace(cluster.add_broker(id), &[], Disk::Slow(Duration::from_millis(200)));
     }
     cluster.start();
     cluster.create_topic("t", &["2:3"; PARTITIONS as usize].join(","), &[]);
@@ -130,7 +130,7 @@ fn with_write_caching_a_lost_tail_is_reported_unless_another_replica_gives_it_ba
 
 #[test]
 fn with_flush_messages_1_a_leader_syncs_before_it_answers() {
-    let Some((cluster, syncs)) = traced_broker(SLOW) else { return };
+    let (cluster, syncs) = traced_broker(SLOW);
     cluster.create_topic("t", "2", &["flush.messages=1", CACHING]);
     assert_each_write_is_synced(&cluster, &syncs, LEADER);
     assert_each_write_is_synced(&cluster, &syncs, ALL);
@@ -138,14 +138,14 @@ fn with_flush_messages_1_a_leader_syncs_before_it_answers() {
 
 #[test]
 fn a_follower_syncs_before_it_counts() {
-    let Some((cluster, syncs)) = traced_broker(SLOW) else { return };
+    let (cluster, syncs) = traced_broker(SLOW);
     cluster.create_topic("t", "3:2", &[]);
     assert_each_write_is_synced(&cluster, &syncs, ALL);
 }
 
 #[test]
 fn flush_messages_counts_records_and_flush_ms_syncs_the_rest() {
-    let Some((cluster, syncs)) = traced_broker(SLOW) else { return };
+    let (cluster, syncs) = traced_broker(SLOW);
     cluster.create_topic("t", "2", &["flush.messages=10", CACHING]);
     let (mut client, before) = (cluster[2].client(), syncs.count(SEGMENT));
     for round in 1..=2 {
@@ -159,7 +159,7 @@ fn flush_messages_counts_records_and_flush_ms_syncs_the_rest() {
 
 #[test]
 fn a_leader_left_alone_syncs_what_it_holds_and_then_each_write() {
-    let Some((mut cluster, syncs)) = traced_broker(SLOW) else { return };
+    let (mut cluster, syncs) = traced_broker(SLOW);
     cluster.create_topic("t", "2:3", &[CACHING]);
     let before = syncs.count(SEGMENT);
     (0..10).for_each(|_| _ = cluster[2].client().append("t", batch("v")));
@@ -172,7 +172,7 @@ fn a_leader_left_alone_syncs_what_it_holds_and_then_each_write() {
 
 #[test]
 fn a_failed_sync_takes_the_replica_offline_and_moves_leadership() {
-    let Some((cluster, _)) = traced_broker(Disk::Failing) else { return };
+    let (cluster, _) = traced_broker(Disk::Failing);
     cluster.create_topic("t", "2:3", &[CACHING]);
     cluster[2].client().append("t", batch("v"));
     cluster.run("topic alter t -c flush.ms=1");

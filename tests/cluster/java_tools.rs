@@ -1,9 +1,9 @@
-//! Apache Kafka's own tools, and so its Java clients. These tests run where `KAFKA_HOME` names an installed Kafka.
+//! Apache Kafka's own tools, and so its Java clients. These tests are ignored unless they are asked for, and then
+//! `KAFKA_HOME` must name an installed Kafka.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::Command;
-use std::{env, fs, thread};
+use std::{env, fs};
 
 use raftsman_tests::requests::batch;
 use raftsman_tests::{Cluster, Reaper, read_all, until_eq};
@@ -18,18 +18,11 @@ struct Tools {
 }
 
 impl Tools {
-    /// With three nodes. Where there is no Kafka, it says that the test did not run, and gives `None`.
-    fn start(settings: &[&str]) -> Option<Self> {
-        let Some(home) = env::var_os("KAFKA_HOME").filter(|home| !home.is_empty()) else {
-            // The harness would swallow `eprintln!`.
-            _ = writeln!(
-                io::stderr(),
-                "{} was skipped: it needs KAFKA_HOME",
-                thread::current().name().unwrap_or("a test")
-            );
-            return None;
-        };
-        Some(Self { home: home.into(), reaper: Reaper::default(), cluster: with_one_voter(3, settings) })
+    /// Finds the tools, and starts three nodes for them.
+    fn start(settings: &[&str]) -> Self {
+        let home = env::var_os("KAFKA_HOME").filter(|home| !home.is_empty());
+        let home = home.expect("this test needs KAFKA_HOME to name an installed Apache Kafka").into();
+        Self { home, reaper: Reaper::default(), cluster: with_one_voter(3, settings) }
     }
 
     /// Runs a tool that must succeed, with no complaint, and whose output must have each of the `expected` parts.
@@ -59,8 +52,9 @@ impl Tools {
 }
 
 #[test]
+#[ignore = "needs Apache Kafka, in KAFKA_HOME"]
 fn topics_and_configs() {
-    let Some(tools) = Tools::start(&[]) else { return };
+    let tools = Tools::start(&[]);
     let (topics, configs) = ("kafka-topics --bootstrap-server BROKER", "kafka-configs --bootstrap-server BROKER");
     let create = format!("{topics} --create --topic t --replica-assignment 3:1 --config retention.ms=9000000");
     tools.check(&create, &["Created topic t."]);
@@ -94,8 +88,9 @@ fn topics_and_configs() {
 }
 
 #[test]
+#[ignore = "needs Apache Kafka, in KAFKA_HOME"]
 fn transactions_are_written_listed_and_decoded() {
-    let Some(tools) = Tools::start(&["transaction.state.log.num.partitions=1"]) else { return };
+    let tools = Tools::start(&["transaction.state.log.num.partitions=1"]);
     tools.cluster.create_topic("t", "1:2:3", &[]);
     let load = "--num-records 50 --record-size 10 --throughput 100 --transactional-id x --transaction-duration-ms 100";
     let producer = format!("kafka-producer-perf-test --topic t {load} --producer-props bootstrap.servers=BROKER");
@@ -113,8 +108,9 @@ fn transactions_are_written_listed_and_decoded() {
 }
 
 #[test]
+#[ignore = "needs Apache Kafka, in KAFKA_HOME"]
 fn a_group_reads_what_the_verifiable_producer_wrote_and_is_reset() {
-    let Some(tools) = Tools::start(&[]) else { return };
+    let tools = Tools::start(&[]);
     tools.cluster.create_topic("t", "1:2:3", &["min.insync.replicas=2"]);
     let events = tools.check("kafka-verifiable-producer --bootstrap-server BROKER --topic t --max-messages 100", &[]);
     let events = events.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
@@ -145,9 +141,10 @@ fn a_group_reads_what_the_verifiable_producer_wrote_and_is_reset() {
 }
 
 #[test]
+#[ignore = "needs Apache Kafka, in KAFKA_HOME"]
 fn the_perf_test_writes_in_every_codec_and_dump_log_reads_it() {
     const RECORDS: usize = 500;
-    let Some(mut tools) = Tools::start(&[]) else { return };
+    let mut tools = Tools::start(&[]);
     tools.cluster.create_topic("t", "1:2:3", &["min.insync.replicas=2"]);
     let codecs = ["none", "gzip", "snappy", "lz4", "zstd"];
     for codec in codecs {
@@ -176,8 +173,9 @@ fn the_perf_test_writes_in_every_codec_and_dump_log_reads_it() {
 }
 
 #[test]
+#[ignore = "needs Apache Kafka, in KAFKA_HOME"]
 fn a_reassignment_keeps_to_its_throttle_and_verify_clears_it() {
-    let Some(tools) = Tools::start(&["replica.fetch.max.bytes=1000"]) else { return };
+    let tools = Tools::start(&["replica.fetch.max.bytes=1000"]);
     let (cluster, reassign) = (&tools.cluster, "kafka-reassign-partitions --bootstrap-server BROKER");
     cluster.create_topic("t", "1:2", &[]);
     let mut client = cluster[1].client();

@@ -20,11 +20,11 @@ use crate::{planned, running};
 const STORE: &str = "raft/log/db";
 
 /// Every voter is needed for a quorum, and the last has a slow disk.
-fn with_slow_voter(voters: i32) -> Option<(Cluster, Syncs)> {
+fn with_slow_voter(voters: i32) -> (Cluster, Syncs) {
     let mut cluster = planned(voters, &[]);
-    let syncs = Syncs::trace(&mut cluster[voters], &[STORE], Disk::Slow(Duration::from_millis(60)))?;
+    let syncs = Syncs::trace(&mut cluster[voters], &[STORE], Disk::Slow(Duration::from_millis(60)));
     cluster.start();
-    Some((cluster, syncs))
+    (cluster, syncs)
 }
 
 fn identity(node: &Node) -> (ClusterId, DirectoryId) {
@@ -36,7 +36,7 @@ fn identity(node: &Node) -> (ClusterId, DirectoryId) {
 #[test]
 fn a_change_is_answered_only_once_a_quorum_has_synced_it() {
     for voters in [1, 2] {
-        let Some((cluster, syncs)) = with_slow_voter(voters) else { return };
+        let (cluster, syncs) = with_slow_voter(voters);
         for round in 0..5 {
             let before = syncs.count(STORE);
             cluster.admin().create_topic(&format!("t{round}"), "1", &[]);
@@ -47,7 +47,7 @@ fn a_change_is_answered_only_once_a_quorum_has_synced_it() {
 
 #[test]
 fn a_vote_is_granted_only_once_it_is_synced() {
-    let Some((mut cluster, syncs)) = with_slow_voter(2) else { return };
+    let (mut cluster, syncs) = with_slow_voter(2);
     cluster[1].kill();
     cluster[2].kill();
     cluster[2].spawn();

@@ -1,12 +1,10 @@
 //! Watching, slowing and failing a node's real fsyncs.
 
-use std::io::{self, Write};
+use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
-use std::{fs, thread};
 
-use raftsman_tests::Node;
+use raftsman_tests::{Node, require};
 
 pub(crate) struct Syncs {
     trace: PathBuf,
@@ -20,14 +18,8 @@ pub(crate) enum Disk {
 
 impl Syncs {
     /// Traces the syncs of `files`, which lie in the node's directory, from its next start.
-    ///
-    /// Where strace cannot run, it says that the test did not, and gives `None`.
-    pub(crate) fn trace(node: &mut Node, files: &[&str], disk: Disk) -> Option<Self> {
-        if !Command::new("strace").args(["-e", "trace=none", "true"]).output().is_ok_and(|run| run.status.success()) {
-            // The harness would swallow `eprintln!`.
-            _ = writeln!(io::stderr(), "{} did not run: it needs strace", thread::current().name().unwrap_or("a test"));
-            return None;
-        }
+    pub(crate) fn trace(node: &mut Node, files: &[&str], disk: Disk) -> Self {
+        require("strace -e trace=none true");
         let tampering = match disk {
             Disk::Slow(delay) => format!("delay_enter={}", delay.as_micros()),
             Disk::Failing => "error=EIO".into(),
@@ -39,10 +31,10 @@ impl Syncs {
         let (trace, text) = (node.directory.with_extension("strace"), |path: &Path| path.display().to_string());
         node.wrapper = words.split(' ').map(String::from).chain(["-o".into(), text(&trace)]).collect();
         node.wrapper.extend(files.iter().flat_map(|file| ["-P".into(), text(&node.directory.join(file))]));
-        Some(Self { trace })
+        Self { trace }
     }
 
-    /// How many have finished.
+    /// How many syncs of `file` have finished.
     pub(crate) fn count(&self, file: &str) -> usize {
         fs::read_to_string(&self.trace).unwrap().matches(&format!("/{file}>")).count()
     }

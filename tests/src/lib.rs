@@ -14,6 +14,7 @@ mod process;
 pub mod requests;
 mod security;
 mod stored;
+mod tools;
 mod txn_producer;
 mod wait;
 
@@ -27,5 +28,6 @@ pub use ports::Ports;
 pub use process::{Process, Reaper};
 pub use security::{Credentials, Login, TestCa};
 pub use stored::{Entry, Replica, entries};
+pub use tools::require;
 pub use txn_producer::TxnProducer;
 pub use wait::{until, until_eq, until_within};

@@ -9,10 +9,10 @@ use std::process::Command;
 use std::sync::mpsc::{Receiver, channel};
 
 use anyhow::{Context, ensure};
-use raftsman_tests::{Cluster, Process, http, until};
+use raftsman_tests::{Cluster, Process, http, require, until};
 use serde_json::Value;
 
-use super::{MARKUP, SHORT_WINDOW, append, are_installed, commit, stuck_member};
+use super::{MARKUP, SHORT_WINDOW, append, commit, stuck_member};
 use crate::{assert_contains, running};
 
 const DASHBOARD: &str = "grafana/dashboards/raftsman.json";
@@ -97,10 +97,10 @@ fn dashboard_panels() -> Vec<Value> {
 }
 
 #[test]
+#[ignore = "needs prometheus and prometheus-alertmanager"]
 fn a_stalled_group_reaches_slack_and_mail_and_every_query_has_data() {
-    if !are_installed(&["prometheus", "prometheus-alertmanager"]) {
-        return;
-    }
+    require("prometheus --version");
+    require("prometheus-alertmanager --version");
     let (cluster, group) = (running(3, &[SHORT_WINDOW]), "<!channel>");
     let ((slack, posts), (mail, mails)) = (stand_in(slack), stand_in(mail));
     let [prometheus, alertmanager] = [1, 2].map(|index| cluster.ports().spare(index));
@@ -137,10 +137,9 @@ fn a_stalled_group_reaches_slack_and_mail_and_every_query_has_data() {
 }
 
 #[test]
+#[ignore = "needs promtool"]
 fn promtool_objects_only_to_two_of_kafka_exporters_names() {
-    if !are_installed(&["promtool"]) {
-        return;
-    }
+    require("promtool --version");
     let cluster = running(1, &[]);
     cluster.create_topic("t", "1", &[]);
     commit(&cluster, MARKUP, "t", 0);

@@ -11,13 +11,14 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
-use raftsman_tests::{Cluster, Process, until};
+use raftsman_tests::{Cluster, Process, require, until};
 use serde_json::{Value, json};
 
-pub(super) const PROGRAM: &str = "chromium-headless-shell";
+/// The browser, unless `CHROMIUM` names another build of it.
+const PROGRAM: &str = "chromium-headless-shell";
 /// Its sandbox does not start for root, as CI may be. It is shown only the console.
-const FLAGS: &str = "--no-sandbox --remote-debugging-pipe --disable-gpu --disable-dev-shm-usage --no-proxy-server \
-                     --disable-background-networking --disable-component-update \
+const FLAGS: &str = "--headless --no-sandbox --remote-debugging-pipe --disable-gpu --disable-dev-shm-usage \
+                     --no-proxy-server --disable-background-networking --disable-component-update \
                      --hide-scrollbars --window-size=1280,860";
 const ONLY_LOOPBACK: &str = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1";
 const PATIENCE: Duration = Duration::from_secs(120);
@@ -34,11 +35,13 @@ pub(super) struct Browser {
 
 impl Browser {
     pub(super) fn start(cluster: &Cluster) -> Self {
+        let program = std::env::var("CHROMIUM").unwrap_or_else(|_| PROGRAM.into());
+        require(&format!("{program} --version"));
         let pipes = ["to-browser", "from-browser"].map(|name| cluster.path(name));
         assert!(Command::new("mkfifo").args(&pipes).status().unwrap().success());
         let mut command = Command::new("sh");
         command.args(["-c", r#"exec 3<"$1" 4>"$2"; shift 2; exec "$@""#, "sh"]).args(&pipes);
-        command.arg(PROGRAM).args(FLAGS.split(' ')).arg(ONLY_LOOPBACK);
+        command.arg(program).args(FLAGS.split(' ')).arg(ONLY_LOOPBACK);
         let process =
             cluster.spawn_program(command.arg(format!("--user-data-dir={}", cluster.path("browser").display())));
         let (commands, replies) = (File::create(&pipes[0]).unwrap(), BufReader::new(File::open(&pipes[1]).unwrap()));

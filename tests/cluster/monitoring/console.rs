@@ -4,15 +4,13 @@ use raftsman_ids::Timestamp;
 use raftsman_tests::requests::{batch_at, keyed};
 use raftsman_tests::until_eq;
 
-use super::browser::{self, Browser};
-use super::{MARKUP, SHORT_WINDOW, append, are_installed, commit, stuck_member};
+use super::browser::Browser;
+use super::{MARKUP, SHORT_WINDOW, append, commit, stuck_member};
 use crate::{assert_contains, running, with_one_voter};
 
 #[test]
+#[ignore = "needs Chromium"]
 fn a_browser_opens_each_page_and_sees_a_node_die() {
-    if !are_installed(&[browser::PROGRAM]) {
-        return;
-    }
     let mut cluster = running(3, &[SHORT_WINDOW]);
     cluster.create_topic("orders", "1:2:3,2:3:1,3:1:2", &["retention.ms=9000000"]);
     cluster.leader("orders").client().append("orders", keyed(MARKUP, Some("<script>alert(2)</script>")));

@@ -7,9 +7,6 @@ mod lag;
 mod metrics;
 mod warnings;
 
-use std::io::{self, Write};
-use std::process::Command;
-use std::thread;
 use std::time::Duration;
 
 use anyhow::ensure;
@@ -20,16 +17,6 @@ use rdkafka::consumer::{BaseConsumer, Consumer};
 const SHORT_WINDOW: &str = "group.lag.window.ms=2000";
 /// A name that would do harm if it were taken for anything but text.
 const MARKUP: &str = "<img src=x onerror=alert(1)>\"\\\n&id=";
-
-/// If one is missing, it says that the test did not run.
-fn are_installed(programs: &[&str]) -> bool {
-    let missing = programs.iter().find(|program| Command::new(program).arg("--version").output().is_err());
-    if let Some(program) = missing {
-        // The harness would swallow `eprintln!`.
-        _ = writeln!(io::stderr(), "{} did not run: it needs {program}", thread::current().name().unwrap_or("a test"));
-    }
-    missing.is_none()
-}
 
 fn append(cluster: &Cluster, topic: &str, records: usize) {
     let mut client = cluster.leader(topic).client();

@@ -1,6 +1,6 @@
 //! The README's calls to the containers.
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
 
 use crate::cluster::Cluster;
 use crate::docker::{command, output};
@@ -12,10 +12,7 @@ pub(super) fn create_and_describe(cluster: &Cluster) -> anyhow::Result<()> {
     expect(&cluster.raftsman(3, "consume orders --from-beginning --max-messages 1")?, &["hello"])?;
     println!("  the command line works inside the containers");
 
-    if output(&mut command(&["grpcurl", "-version"])).is_err() {
-        println!("  the grpcurl calls did NOT run: it is not installed");
-        return Ok(());
-    }
+    output(&mut command(&["grpcurl", "-version"])).context("this part needs grpcurl")?;
     let admin = cluster.admin.addresses[0].to_string();
     let grpcurl = || {
         let (mut grpcurl, credentials) = (command(&["grpcurl"]), &cluster.admin.credentials);
