@@ -23,7 +23,7 @@ fn stored(cluster: &Cluster, node: i32, topic: &str) -> Vec<i64> {
     offsets(cluster[node].replica(&format!("{topic}-0")).entries())
 }
 
-/// Each letter is a record's key.
+/// Writes a record for each letter of `keys`, with that letter as its key.
 fn write_keys(cluster: &Cluster, topic: &str, keys: &str) {
     let mut client = cluster.leader(topic).client();
     keys.chars().for_each(|key| _ = client.append(topic, keyed(&key.to_string(), Some("v"))));
@@ -120,7 +120,7 @@ fn a_partition_that_cannot_be_cleaned_is_reported_and_holds_up_no_other() {
     cluster.wait_until_healthy();
 }
 
-/// Tombstones and markers go in the pass after the one that first keeps them.
+/// Configs under which tombstones and markers go in the pass after the one that first keeps them.
 const FORGETFUL: [&str; 4] = [EAGER[0], EAGER[1], EAGER[2], "delete.retention.ms=0"];
 
 /// Keeps the log rolling until none of `nodes` has a record at `offset`.
@@ -144,7 +144,7 @@ fn hand_over(cluster: &mut Cluster, others: &[i32], node: i32) {
     assert_eq!(cluster.leader("t").id, node);
 }
 
-/// Node 4 is away while key `a` is deleted and its tombstone removed.
+/// A cluster whose node 4 was away while key `a` is deleted and its tombstone removed.
 fn miss_a_tombstone() -> Cluster {
     let mut cluster = with_one_voter(4, &[]);
     cluster.create_topic("t", "2:3:4", &FORGETFUL);

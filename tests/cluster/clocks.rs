@@ -11,11 +11,11 @@ use raftsman_tests::{Cluster, Node, read_all, require, until_eq};
 
 use crate::{assert_contains, planned};
 
-/// Past every stock retention.
+/// A shift, in seconds, that is past every default retention.
 const EIGHT_DAYS: i64 = 8 * 86_400;
 const SETTINGS: &[&str] = &["offsets.retention.check.interval.ms=100", "offsets.topic.num.partitions=1"];
 
-/// Of `nodes` nodes, not yet started, whose clocks can be shifted.
+/// A cluster of `nodes` nodes, not yet started, whose clocks can be shifted.
 fn with_clocks(voters: i32, nodes: i32) -> Cluster {
     require("cc --version");
     let mut cluster = planned(voters, SETTINGS);
@@ -37,7 +37,8 @@ fn shift_clock(node: &Node, seconds: i64) {
     file.write_all_at(&seconds.to_ne_bytes(), 0).unwrap();
 }
 
-/// A report takes a second, in which every check of these tests has run several times.
+/// Waits for a wrong clock to be reported. That takes a second, in which every check of these tests has run
+/// several times.
 #[track_caller]
 fn wait_for_report(cluster: &Cluster, id: i32, reason: &str) {
     let report = format!("node {id} expires nothing by time, because ");

@@ -20,7 +20,7 @@ pub(crate) fn alter(node: &Node, resource_type: i8, name: &str, changes: &[&str]
     assert_eq!(reply.responses[0].error_code, 0, "{reply:?}");
 }
 
-/// Node 2 describes this limit for topic `t`, and enforces it.
+/// Checks that node 2 describes this limit for topic `t`, and enforces it.
 #[track_caller]
 fn assert_size_limit(cluster: &Cluster, limit: usize, source: i8) {
     let mut client = cluster.leader("t").client();

@@ -19,7 +19,7 @@ use rdkafka::{Message, Offset, TopicPartitionList};
 use crate::security::{add_acls, add_user, secured};
 use crate::{assert_contains, planned, running};
 
-/// librdkafka gives up on a heartbeat after one interval, so this allows for a busy machine.
+/// Short heartbeat intervals that still allow for a busy machine: librdkafka gives up on a heartbeat after one.
 const QUICK: &[&str] = &["group.consumer.heartbeat.interval.ms=1000", "group.consumer.min.heartbeat.interval.ms=1000"];
 const CONSUMER: (&str, &str) = ("group.protocol", "consumer");
 const POLL: Duration = Duration::from_millis(10);

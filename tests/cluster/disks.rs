@@ -19,7 +19,7 @@ fn rot(node: &Node, nth: usize) {
     file.write_all_at(&[!replica.bytes()[position]], position as u64).unwrap();
 }
 
-/// Returns the bytes that each replica then holds.
+/// Writes five records to a new topic, and returns the bytes that each replica then holds.
 fn fill(cluster: &Cluster, replicas: &str) -> Vec<u8> {
     cluster.create_topic("t", replicas, &[]);
     (0..5).for_each(|number| _ = cluster.leader("t").client().append("t", batch(format!("value {number}"))));

@@ -14,7 +14,7 @@ const SLOW: Disk = Disk::Slow(Duration::from_millis(100));
 const CACHING: &str = "write.caching=true";
 const SEGMENT: &str = "t-0/00000000000000000000.log";
 
-/// Of three nodes, with broker 2 on `disk`.
+/// A cluster of three nodes, with broker 2 on `disk`.
 fn traced_broker(disk: Disk) -> (Cluster, Syncs) {
     let mut cluster = planned(1, &[]);
     cluster.add_broker(3);
@@ -23,7 +23,7 @@ fn traced_broker(disk: Disk) -> (Cluster, Syncs) {
     (cluster, syncs)
 }
 
-/// Each write gets its reply only after a sync of its own.
+/// Checks that each write gets its reply only after a sync of its own.
 fn assert_each_write_is_synced(cluster: &Cluster, syncs: &Syncs, acks: i16) {
     let mut client = cluster.leader("t").client();
     for _ in 0..3 {

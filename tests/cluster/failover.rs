@@ -46,7 +46,7 @@ fn a_former_leader_truncates_what_only_it_had() {
     assert_eq!(cluster[2].client().produce("t", batch("tail"), LEADER).base_offset, 1);
     cluster[2].kill();
 
-    // It left the ISR below its minimum, and stopped cleanly, so it holds all that was committed.
+    // Node 3 is an eligible leader replica: it stopped cleanly, and took the ISR below its minimum.
     cluster[3].start();
     assert_eq!(cluster.leader("t").client().produce("t", batch("next"), LEADER).base_offset, 1);
     cluster.start();

@@ -21,7 +21,7 @@ fn members(cluster: &Cluster, group: &str) -> Vec<(String, Vec<u8>)> {
     members
 }
 
-/// By topic, for first partitions.
+/// A group's committed offset for the first partition of each topic.
 fn committed(cluster: &Cluster, group: &str) -> Vec<String> {
     let topics = cluster.coordinator(group).client().call_at(7, &requests::offset_fetch(group)).topics;
     let mut offsets: Vec<_> =
@@ -62,7 +62,7 @@ fn a_commit_finds_its_new_coordinator_while_the_consumer_waits_for_records() {
     cluster.create_topic("t", &leader.to_string(), &[]);
     cluster[leader].client().append("t", batch("v"));
 
-    // Its one connection, besides the coordinator's, has a fetch that outlasts the test's patience.
+    // The consumer's one connection, besides that to the coordinator, has a fetch that outlasts the test.
     let mut config = client_config(&cluster[leader].kafka_address().to_string());
     config.set("fetch.wait.max.ms", "200000").set("socket.timeout.ms", "300000");
     let consumer: BaseConsumer = config.set("group.id", "g").set("enable.auto.commit", "false").create().unwrap();

@@ -34,14 +34,14 @@ impl Tools {
         output
     }
 
-    /// `BROKER` in the line is a node's address. In the output, one space stands for any run of spaces and tabs.
+    /// Runs a tool. `BROKER` in the line is a node's address. In the output, each run of blanks becomes one space.
     #[track_caller]
     fn try_run(&self, line: &str) -> Result<String, String> {
         let line = line.replace("BROKER", &self.cluster[2].kafka_address().to_string());
         let (tool, flags) = line.split_once(' ').unwrap();
         let mut command = Command::new(self.home.join(format!("bin/{tool}.sh")));
         command.args(flags.split(' ')).current_dir(self.cluster.path("")).env("LOG_DIR", self.cluster.path("logs"));
-        // These make a JVM cheaper to start.
+        // These options make a JVM cheaper to start.
         command.env("KAFKA_JVM_PERFORMANCE_OPTS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC");
         let mut process = self.reaper.spawn(&mut command, &self.cluster.path("tools.log"));
         let (status, output) = (process.wait(), process.output());
@@ -119,7 +119,7 @@ fn a_group_reads_what_the_verifiable_producer_wrote_and_is_reset() {
     assert_eq!(placed, (0..100).map(|number| (number.into(), number.to_string().into())).collect::<Vec<_>>());
 
     let consumer = "kafka-console-consumer --bootstrap-server BROKER --topic t --group g --from-beginning";
-    // Its usual five seconds are too few for a JVM on a busy machine.
+    // The tool's usual five seconds are too few for a JVM on a busy machine.
     let groups = "kafka-consumer-groups --bootstrap-server BROKER --timeout 50000";
     let read = |first: i32, count: i32| {
         let output =

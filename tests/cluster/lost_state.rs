@@ -1,4 +1,4 @@
-//! Rule 14: a Raft log that is damaged, and a data directory that is put back from an old copy.
+//! A Raft log that is damaged, and a data directory that is put back from an old copy (rule 14).
 
 use std::fs;
 

@@ -60,8 +60,8 @@ fn running(voters: i32, settings: &[&str]) -> Cluster {
     cluster
 }
 
-/// Node 1 is the only voter, so whatever is done to the brokers after it, there is a quorum and no election. One that
-/// is frozen is not fenced.
+/// A running cluster whose only voter is node 1, so that there is a quorum and no election whatever is done to the
+/// other brokers. A frozen broker is not fenced.
 fn with_one_voter(nodes: i32, settings: &[&str]) -> Cluster {
     let mut cluster = planned(1, &[&["broker.session.timeout.ms=60000"], settings].concat());
     (2..=nodes).for_each(|id| _ = cluster.add_broker(id));

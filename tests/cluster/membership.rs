@@ -68,7 +68,7 @@ fn a_new_cluster_gives_up_on_a_voter_that_never_registers() {
 fn a_broker_that_is_ready_needs_no_quorum_for_new_groups_and_producers() {
     let mut cluster = planned(3, &[]);
     cluster[2].flag("--roles", "controller");
-    // The offsets topic waits for it, and so comes long after the registration of node 1.
+    // The offsets topic waits for node 3, and so comes long after the registration of node 1.
     keep_from_registering(&cluster[3]);
     (1..=3).for_each(|id| cluster[id].spawn());
     cluster[1].wait_until_ready();
@@ -78,7 +78,7 @@ fn a_broker_that_is_ready_needs_no_quorum_for_new_groups_and_producers() {
     cluster[1].client().new_producer();
 }
 
-/// It votes, but its recovery never gets past this file.
+/// Makes a node vote but never register: its log recovery blocks on a named pipe.
 fn keep_from_registering(node: &Node) {
     fs::create_dir_all(&node.directory).unwrap();
     assert!(Command::new("mkfifo").arg(node.directory.join("clean-stop")).status().unwrap().success());
@@ -87,7 +87,7 @@ fn keep_from_registering(node: &Node) {
 #[test]
 fn a_decommissioned_voter_stays_until_the_quorum_no_longer_needs_it() {
     for leader_leaves in [false, true] {
-        // The answer to a heartbeat is what ends it, so one must come before the voters can change.
+        // The answer to a heartbeat is what stops the node, so one must come before the voters can change.
         let mut cluster = running(2, &["broker.heartbeat.interval.ms=2", "offsets.topic.replication.factor=1"]);
         let leader = cluster.raft_leader().id;
         let leaving = if leader_leaves { leader } else { 3 - leader };
@@ -105,7 +105,7 @@ fn a_decommission_waits_for_a_controller_that_fails_meanwhile() {
     cluster.add_broker(4);
     cluster.start();
     cluster.create_topic("t", "1", &[]);
-    // It holds up the move, and is not yet taken for dead.
+    // Node 4 holds up the move, and is not yet taken for dead.
     cluster[4].freeze();
     let mut command = cluster.spawn("node decommission 1");
     command.wait_for_output("is draining");
@@ -188,7 +188,7 @@ fn a_second_process_with_a_live_id_is_refused_and_disturbs_nothing() {
 
     let mut twin = planned(0, &[]);
     let twin = twin.add(3);
-    // It waits out two of its own session timeouts, in case the first process has died.
+    // The twin waits out two of its own session timeouts, in case the first process has died.
     twin.flags = ["--voters", &voters, "--set", "broker.session.timeout.ms=1000"].map(String::from).into();
     twin.flag("--peer-advertise", twin.peer_address()).spawn();
     assert_contains(&twin.wait_for_failure(), "node 3 is already running");

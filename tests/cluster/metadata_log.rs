@@ -19,7 +19,7 @@ use crate::{planned, running};
 
 const STORE: &str = "raft/log/db";
 
-/// Every voter is needed for a quorum, and the last has a slow disk.
+/// A cluster that needs every voter for a quorum, and whose last voter has a slow disk.
 fn with_slow_voter(voters: i32) -> (Cluster, Syncs) {
     let mut cluster = planned(voters, &[]);
     let syncs = Syncs::trace(&mut cluster[voters], &[STORE], Disk::Slow(Duration::from_millis(60)));
@@ -113,7 +113,7 @@ fn a_restarted_and_a_wiped_node_catch_up_from_a_snapshot() {
     (0..40).for_each(|number| cluster.admin().create_topic(&format!("topic-{number}"), "1:2", &[]));
     until_eq(|| [1, 2].map(|id| holds(&cluster[id], "topic-25")), [true; 2]);
 
-    // It now takes no snapshot of its own, so it has one only if the entries that it lacks were purged.
+    // Node 3 now takes no snapshot of its own, so it has one only if the entries that it lacks were purged.
     cluster[3].flag("--set", "metadata.log.max.entries.between.snapshots=1000000");
     cluster.start();
     assert!(holds(&cluster[3], "topic-15"));

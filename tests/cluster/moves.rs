@@ -11,7 +11,7 @@ use crate::{assert_contains, running, with_one_voter};
 
 const BATCH_BYTES: usize = 100_000;
 const BATCHES: usize = 20;
-/// So that a throttled move goes in small steps.
+/// Fetches are small, so that a throttled move goes in small steps.
 const SMALL_FETCHES: &str = "replica.fetch.max.bytes=1000";
 
 /// Writes a file that puts a topic's first partition on `replicas`, and returns the flag that names it.

@@ -7,7 +7,7 @@ use raftsman_tests::{Cluster, entries, files_below, until_eq};
 
 use crate::{assert_contains, planned, running, values};
 
-/// Three voters, a record and a committed offset.
+/// A cluster with three voters, a record and a committed offset.
 fn in_use() -> Cluster {
     let cluster = running(3, &[]);
     cluster.create_topic("orders", "1:2:3", &[]);
@@ -75,7 +75,7 @@ fn former_voters_that_return_join_the_recovered_cluster_with_their_records() {
     (1..=2).for_each(|id| cluster[id].kill());
     cluster.run("cluster recover --data-dir node3 --yes");
 
-    // They are a majority of the former voters, and run until they hear of the recovery.
+    // Nodes 1 and 2 are a majority of the former voters, and run until they hear of the recovery.
     (1..=2).for_each(|id| cluster[id].spawn());
     (1..=2).for_each(|id| cluster[id].wait_until_ready());
     cluster[3].spawn();

@@ -55,7 +55,7 @@ fn a_gap_left_by_a_truncated_batch_is_blamed_on_the_change_of_leader() {
     let producer = client.new_producer();
     let large = |sequence| sequenced(producer, sequence, "v".repeat(1000));
     client.append("t", large(0));
-    // The fetch that it has waiting takes one batch at most.
+    // The fetch that node 2 has waiting takes one batch at most.
     cluster[2].freeze();
     let in_flight = [1, 2].map(|sequence| client.send(&requests::produce("t", large(sequence), ALL)));
     until_eq(|| cluster[1].replica("t-0").headers().len(), 3);

@@ -7,7 +7,7 @@ use raftsman_tests::{Cluster, Load, requests, until, until_eq};
 
 use crate::{assert_contains, running};
 
-/// After this, Docker kills.
+/// How long Docker waits after SIGTERM before it kills.
 const GRACE: Duration = Duration::from_secs(10);
 
 fn loaded(min_insync_replicas: &str) -> (Cluster, Load) {
@@ -57,7 +57,7 @@ fn clients_hear_of_the_new_leader_before_the_stopping_one_leaves_the_list_of_bro
         let reply = client.call(&requests::metadata("t"));
         (reply.topics[0].partitions[0].leader_id.0, Vec::from_iter(reply.brokers.iter().map(|one| one.node_id.0)))
     };
-    // It lasts only a moment, which a busy machine can miss.
+    // A handover lasts only a moment, which a busy machine can miss.
     until("a handover is seen with all brokers listed", || {
         cluster.start();
         let leader = cluster.leader("t").id;

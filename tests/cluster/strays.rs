@@ -1,4 +1,4 @@
-//! Rule 13: partition directories are deleted only on a recorded decision. Others are set aside, and can be adopted.
+//! Partition directories are deleted only on a recorded decision (rule 13). Others are set aside, and can be adopted.
 
 use std::fs;
 
@@ -25,7 +25,7 @@ fn a_broker_that_was_away_deletes_what_was_deleted_or_moved_meanwhile() {
     let plan = r#"{"version":1,"partitions":[{"topic":"moved","partition":0,"replicas":[1]}]}"#;
     fs::write(cluster.path("plan.json"), plan).unwrap();
     cluster.run("reassign execute --reassignment-json-file plan.json --wait");
-    // The decisions reach it in a snapshot.
+    // The decisions reach node 2 in a snapshot.
     (0..30).for_each(|number| cluster.admin().create_topic(&format!("t{number}"), "1", &[]));
 
     cluster.start();
@@ -39,7 +39,7 @@ fn a_broker_that_was_away_deletes_what_was_deleted_or_moved_meanwhile() {
 fn a_copy_of_a_deleted_topic_is_set_aside_reported_and_adopted() {
     let mut cluster = with_one_voter(2, &[]);
     cluster.create_topic("orders", "1:2,2:1", &["retention.ms=-1"]);
-    // A later leader epoch than a new topic has, and records older than the default retention.
+    // The log gets a later leader epoch than a new topic has, and records older than the default retention.
     cluster[1].client().append("orders", batch_at(raftsman_ids::Timestamp(1), "first"));
     copy_directory(&cluster[1].replica("orders-0").directory, &cluster.path("short"));
     cluster[1].stop();

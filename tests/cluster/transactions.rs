@@ -18,7 +18,7 @@ fn committed(cluster: &Cluster, topic: &str) -> Vec<String> {
     read_all(cluster, topic, 0).into_iter().map(|entry| entry.value).collect()
 }
 
-/// As Fetch and ListOffsets both give it.
+/// The last stable offset, as Fetch and ListOffsets both give it.
 fn last_stable(cluster: &Cluster, topic: &str) -> Option<i64> {
     let mut leader = cluster.leader(topic).client();
     let fetch = requests::fetch(topic, &[(0, 0)]).with_isolation_level(1);
@@ -37,7 +37,7 @@ fn write(client: &mut Client, version: i16, request: &ProduceRequest) -> i16 {
     client.call_at(version, request).responses[0].partition_responses[0].error_code
 }
 
-/// As a client that leaves it to the leader to add the partition.
+/// Writes in a transaction, as a client does that leaves it to the leader to add the partition.
 fn append(cluster: &Cluster, producer: &TxnProducer, topic: &str, value: &str) {
     until_eq(|| write(&mut cluster.leader(topic).client(), OLD_PRODUCE + 1, &producer.produce(topic, 0, value)), 0);
 }
@@ -166,7 +166,7 @@ fn open_and_aborted_transactions_and_pending_offsets_survive_a_failover_and_a_re
         })
     };
 
-    // Each is looked up in its turn, since a kill moves the others' roles too.
+    // Each round's victims are looked up in its turn, since a kill moves the others' roles too.
     let rounds: [fn(&Cluster) -> Vec<i32>; 4] = [
         |cluster| vec![cluster.leader("t").id],
         |cluster| vec![cluster.coordinator("g").id],
@@ -247,7 +247,7 @@ fn an_end_that_was_given_up_on_does_not_end_the_next_transaction() {
     until_eq(|| committed(&cluster, "t"), ["kept", "pooled"]);
 }
 
-/// An aborted record at offset 0, its marker at 1, and a plain record at 2.
+/// Writes an aborted record at offset 0, its marker at 1, and a plain record at 2.
 fn abort_and_append(cluster: &Cluster, replicas: &str) {
     cluster.create_topic("t", replicas, &[]);
     let mut producer = TxnProducer::start(cluster, "x");

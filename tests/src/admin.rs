@@ -27,7 +27,7 @@ pub struct Admin {
 
 pub type Channel = InterceptedService<tonic::transport::Channel, Authorization>;
 
-/// The header of that name, if there is a login.
+/// HTTP's `authorization` header, if there is a login.
 #[derive(Clone)]
 pub struct Authorization(Option<AsciiMetadataValue>);
 
@@ -43,7 +43,7 @@ impl Admin {
         Self::at_as(address, &Credentials::default())
     }
 
-    /// Its TLS is tonic's own, and not that of `raftsman`.
+    /// A client that shows `credentials`. It uses tonic's own TLS, and not that of `raftsman`.
     pub fn at_as(address: SocketAddr, credentials: &Credentials) -> Self {
         let scheme = if credentials.authorities.is_some() { "https" } else { "http" };
         let mut endpoint = Endpoint::from_shared(format!("{scheme}://{address}")).unwrap();
@@ -60,7 +60,7 @@ impl Admin {
         }
     }
 
-    /// A new connection. It needs a runtime.
+    /// Opens a new connection, which needs a runtime.
     pub fn channel(&self) -> Channel {
         Channel::new(self.endpoint.connect_lazy(), self.authorization.clone())
     }
@@ -93,7 +93,7 @@ impl Admin {
         self.call(list).unwrap().reassignments
     }
 
-    /// `replicas` is as `--replica-assignment` takes it: `1:2,2:3` is two partitions.
+    /// Creates a topic. `replicas` is as `--replica-assignment` takes it: `1:2,2:3` is two partitions.
     ///
     /// An election can hide whether an attempt took effect, so a topic that exists counts as created.
     #[track_caller]

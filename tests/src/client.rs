@@ -44,7 +44,7 @@ impl Client {
         })
     }
 
-    /// At the latest version.
+    /// Makes a call at the latest version that a node serves.
     #[track_caller]
     pub fn call<R: Request>(&mut self, request: &R) -> R::Response {
         self.call_at(latest::<R>(), request)
@@ -63,7 +63,7 @@ impl Client {
         block_on(self.0.call(version, request))
     }
 
-    /// Does not wait for the reply.
+    /// Sends a request, and does not wait for the reply.
     #[track_caller]
     pub fn send<R: Request>(&mut self, request: &R) -> Sent<R> {
         block_on(self.0.send(latest::<R>(), request)).unwrap()
@@ -108,7 +108,7 @@ impl Client {
         self.call(&requests::metadata(topic).with_allow_auto_topic_creation(false)).topics.remove(0)
     }
 
-    /// It is -1 if this broker knows of none.
+    /// The partition's leader, or -1 if this broker knows of none.
     pub(crate) fn leader(&mut self, topic: &str) -> i32 {
         self.topic(topic).partitions.first().map_or(-1, |partition| partition.leader_id.0)
     }

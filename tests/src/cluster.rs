@@ -24,8 +24,8 @@ use crate::{Admin, Credentials, Node, Ports, Process, Reaper, TestCa, until};
 /// How much of each node's log a failure prints.
 const LAST_LINES: usize = 60;
 
-/// On drop it kills its nodes, and fails the test if one of them panicked or died unasked. After a failure it prints
-/// their logs and keeps their files.
+/// A test's cluster. On drop it kills its nodes, and fails the test if one of them panicked or died unasked. After a
+/// failure it prints their logs and keeps their files.
 pub struct Cluster {
     nodes: BTreeMap<i32, Node>,
     voters: i32,
@@ -62,8 +62,9 @@ impl Cluster {
         cluster
     }
 
-    /// Before it starts: clients and the admin port get `protocol`, nodes get mutual TLS, and ACLs are on. The
-    /// cluster's own clients are superusers, by a login if the protocol has one and otherwise by a certificate.
+    /// Secures a cluster that has yet to start: clients and the admin port get `protocol`, nodes get mutual TLS, and
+    /// ACLs are on. The cluster's own clients are superusers, by a login if the protocol has one and otherwise by a
+    /// certificate.
     pub fn secure(&mut self, protocol: SecurityProtocol) -> TestCa {
         let ca = TestCa::create(self.path("certificates"));
         let hosts =
@@ -83,7 +84,7 @@ impl Cluster {
             true => credentials.with_login(Mechanism::Plain, "admin", Self::ADMIN_PASSWORD),
             false => credentials.with_certificate(ca.issue("operator", &[])),
         };
-        // In front, so that a test's own settings hold.
+        // These settings go first, so that a test's own override them.
         for node in self.nodes.values_mut() {
             node.flags.splice(..0, settings.iter().flat_map(|setting| ["--set".into(), setting.clone()]));
             node.credentials = self.credentials.clone();
@@ -92,7 +93,7 @@ impl Cluster {
         ca
     }
 
-    /// A superuser's, if the cluster is secured.
+    /// A superuser's credentials, if the cluster is secured.
     pub fn credentials(&self) -> Credentials {
         self.credentials.clone()
     }
@@ -132,10 +133,10 @@ impl Cluster {
         self.wait_until_healthy();
     }
 
-    /// In the eyes of every node, each of which knows all the others.
+    /// Waits until every live node knows all the others, and finds the cluster healthy.
     #[track_caller]
     pub fn wait_until_healthy(&self) {
-        // One at a time: on a starved machine, a node's probes of the others time out now and then.
+        // The nodes are asked one at a time: on a starved machine, a node's probes of the others time out now and then.
         for node in self.live() {
             let admin = node.admin();
             until(&format!("node {} finds the cluster healthy", node.id), || {
@@ -160,7 +161,7 @@ impl Cluster {
         self.live().next().expect("no node is up").admin()
     }
 
-    /// As [`Admin::create_topic`], and returns once its partitions serve.
+    /// Creates a topic as [`Admin::create_topic`] does, and returns once its partitions serve.
     #[track_caller]
     pub fn create_topic(&self, name: &str, replicas: &str, configs: &[&str]) {
         self.admin().create_topic(name, replicas, configs);
@@ -193,7 +194,7 @@ impl Cluster {
         })
     }
 
-    /// The same, for a transactional id.
+    /// A transactional id's coordinator, once every live broker names it and it has loaded its state.
     #[track_caller]
     pub fn transaction_coordinator(&self, id: &str) -> &Node {
         until(&format!("{id} has a coordinator"), || {
@@ -242,7 +243,7 @@ impl Cluster {
         })
     }
 
-    /// For a librdkafka client.
+    /// The options for a librdkafka client of this cluster.
     pub fn client_config(&self) -> ClientConfig {
         self.credentials.configure(client_config(&commas(self.brokers().map(Node::kafka_address))))
     }
@@ -285,13 +286,13 @@ impl Cluster {
     }
 }
 
-/// For a librdkafka client of these brokers.
+/// The options for a librdkafka client of these brokers.
 pub fn client_config(servers: &str) -> ClientConfig {
     let mut config = ClientConfig::new();
     config.set("bootstrap.servers", servers);
-    // Left alone, it waits up to ten seconds before it tries a restarted node.
+    // By default, librdkafka waits up to ten seconds before it tries a restarted node.
     config.set("reconnect.backoff.max.ms", "200");
-    // And five minutes before it doubts a dead leader, if a broker that was behind has named one.
+    // It also waits five minutes to refresh its metadata, if a stale broker has named a dead leader.
     config.set("topic.metadata.refresh.interval.ms", "10000");
     config
 }

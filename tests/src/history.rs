@@ -14,7 +14,7 @@ pub(crate) struct Stamp {
 pub(crate) struct History {
     /// How many records each producer has sent.
     pub(crate) sent: HashMap<usize, u64>,
-    /// The offset is negative where librdkafka took the success of a later batch for that of this one.
+    /// The acknowledged records. An offset is negative where librdkafka inferred success from that of a later batch.
     pub(crate) acknowledged: Vec<(i64, Stamp)>,
     /// What the group's members were given. `None` is a value that is no stamp.
     pub(crate) read: Vec<(i64, Option<Stamp>)>,
@@ -23,10 +23,10 @@ pub(crate) struct History {
     pub(crate) resumptions: Vec<Resumption>,
 }
 
-/// The group's offset was looked up.
+/// One lookup of the group's offset.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Resumption {
-    /// Before the lookup began.
+    /// What had been committed before the lookup began.
     pub(crate) committed: i64,
     pub(crate) found: i64,
 }

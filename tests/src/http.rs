@@ -20,7 +20,7 @@ pub fn get(address: SocketAddr, path: &str) -> anyhow::Result<Response> {
     send(address, &Credentials::default(), &format!("GET {path} HTTP/1.0\r\nHost: {address}"))
 }
 
-/// `head` is the request's first line and headers, without the login.
+/// Sends a request. `head` is its first line and headers, without the login.
 pub fn send(address: SocketAddr, credentials: &Credentials, head: &str) -> anyhow::Result<Response> {
     let login = credentials.authorization().map(|login| format!("\r\nAuthorization: {login}")).unwrap_or_default();
     let mut text = String::new();

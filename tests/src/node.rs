@@ -15,11 +15,11 @@ use crate::{Admin, Client, Credentials, Process, Reaper, Replica, http, until};
 pub struct Node {
     pub id: i32,
     pub directory: PathBuf,
-    /// Those of `raftsman server`, but for the id, the directory and the addresses.
+    /// The flags of `raftsman server`, but for the id, the directory and the addresses.
     pub flags: Vec<String>,
     /// A command that becomes the node, such as `ip netns exec NAME`.
     pub wrapper: Vec<String>,
-    /// What its clients show unless they are told otherwise.
+    /// The credentials of this node's clients, unless they are given others.
     pub credentials: Credentials,
     pub(crate) addresses: Addresses,
     pub(crate) log: PathBuf,
@@ -52,7 +52,7 @@ impl Node {
         self
     }
 
-    /// Returns once it serves, which takes a quorum.
+    /// Starts the node, and returns once it serves, which takes a quorum.
     #[track_caller]
     pub fn start(&mut self) {
         self.spawn();
@@ -79,7 +79,7 @@ impl Node {
         });
     }
 
-    /// As `kill -9`.
+    /// Kills the node, as `kill -9` does.
     #[track_caller]
     pub fn kill(&mut self) {
         self.assert_alive();
@@ -103,7 +103,7 @@ impl Node {
         assert!(status.success(), "node {} ended with {status}", self.id);
     }
 
-    /// Waits for it to exit with an error, and returns that. Work that it had begun may log after it.
+    /// Waits for the node to exit with an error, and returns that line, which need not be the last in the log.
     #[track_caller]
     pub fn wait_for_failure(&mut self) -> String {
         let (status, output) = self.wait_for_exit();
@@ -117,7 +117,7 @@ impl Node {
         (process.wait(), process.output())
     }
 
-    /// Returns once every thread has stopped.
+    /// Sends SIGSTOP, and returns once every thread has stopped.
     pub fn freeze(&mut self) {
         self.process().signal(Signal::STOP);
         let stopped_or_dead = WaitIdOptions::STOPPED | WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
@@ -131,7 +131,7 @@ impl Node {
         }
     }
 
-    /// Kills it, and leaves it an empty disk.
+    /// Kills the node, and leaves it an empty disk.
     pub fn wipe(&mut self) {
         self.kill();
         fs::remove_dir_all(&self.directory).unwrap();
@@ -149,7 +149,7 @@ impl Node {
         !self.flags.windows(2).any(|pair| pair == ["--roles", "controller"])
     }
 
-    /// How it ended, if it did so unasked.
+    /// How the node ended, if it did so unasked.
     pub(crate) fn death(&mut self) -> Option<ExitStatus> {
         self.process.as_mut()?.status()
     }
@@ -163,7 +163,7 @@ impl Node {
         self.process.as_ref().expect("the node is not running")
     }
 
-    /// Of all its runs.
+    /// The log of all the node's runs.
     pub fn log(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
@@ -198,7 +198,7 @@ impl Node {
         Admin::at_as(self.addresses.admin, credentials)
     }
 
-    /// A page of its admin port.
+    /// Gets a page from the node's admin port.
     #[track_caller]
     pub fn get(&self, path: &str) -> http::Response {
         self.get_as(&self.credentials, path)
@@ -210,7 +210,7 @@ impl Node {
         http::send(address, credentials, &format!("GET {path} HTTP/1.0\r\nHost: {address}")).unwrap()
     }
 
-    /// Its files of a partition such as `orders-0`.
+    /// The node's files of a partition such as `orders-0`.
     pub fn replica(&self, partition: &str) -> Replica {
         Replica { directory: self.directory.join(partition) }
     }

@@ -15,7 +15,7 @@ const ADMIN: u16 = 9644;
 const SPARE: u16 = 9400;
 const LOCK: u16 = 9300;
 const MAX_NODES: u16 = 10;
-/// These keep clear of the default ports, and stay below 32768, where outgoing connections get theirs.
+/// These offsets keep clear of the default ports, and stay below 32768, where outgoing connections get theirs.
 const THOUSANDS_ADDED: RangeInclusive<u16> = 2..=22;
 
 /// A claim on the ports of one cluster. It holds while a node is down, so a restart finds its ports free.
@@ -42,7 +42,7 @@ impl Ports {
         })
     }
 
-    /// For `raftsman dev --port-offset`.
+    /// The value for `raftsman dev --port-offset`.
     pub fn offset(&self) -> u16 {
         self.offset
     }
@@ -59,7 +59,7 @@ impl Ports {
         self.address(ADMIN, node)
     }
 
-    /// For a second client listener.
+    /// A spare address, such as for a second client listener.
     pub fn spare(&self, node: i32) -> SocketAddr {
         self.address(SPARE, node)
     }
@@ -75,7 +75,8 @@ impl Ports {
     }
 }
 
-/// It does not listen, since a child that another thread is forking would keep the port taken for a moment.
+/// Whether a port can be bound. The check does not listen, since a child that another thread is forking would then
+/// keep the port taken for a moment.
 fn is_free(port: u16) -> bool {
     TcpSocket::new_v4().and_then(|socket| socket.set_reuseaddr(true).and(socket.bind(loopback(port)))).is_ok()
 }

@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::until;
 
-/// Leads a process group, and kills it when its own input closes: on drop, or however this process ends.
+/// A shell that leads a process group, and kills it when its own input closes: on drop, or however this process ends.
 pub struct Reaper(Child);
 
 /// A child whose output goes to a file. It is killed on drop.
@@ -29,7 +29,7 @@ impl Default for Reaper {
 }
 
 impl Reaper {
-    /// Appends to `log`.
+    /// Starts a child in the group, with its output appended to `log`.
     pub fn spawn(&self, command: &mut Command, log: &Path) -> Process {
         let file = File::options().create(true).append(true).open(log).unwrap();
         let log_start = file.metadata().unwrap().len() as usize;
@@ -46,7 +46,7 @@ impl Reaper {
 
 impl Drop for Reaper {
     fn drop(&mut self) {
-        // This closes its input first.
+        // `wait` closes the shell's input first.
         let _ = self.0.wait();
     }
 }
@@ -69,7 +69,7 @@ impl Process {
         until("a process exits", || self.status().with_context(|| format!("it says {}", self.output())))
     }
 
-    /// Both streams, so far.
+    /// What the child has written to stdout and stderr so far.
     pub fn output(&self) -> String {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap()[self.log_start..]).into_owned()
     }

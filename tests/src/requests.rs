@@ -26,7 +26,7 @@ pub const FETCH_BY_NAME: i16 = 12;
 pub const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
 
-/// One record with no key.
+/// A batch of one record with no key.
 pub fn batch(value: impl AsRef<[u8]>) -> Bytes {
     batch_at(Timestamp::now(), value)
 }
@@ -37,14 +37,14 @@ pub fn batch_at(timestamp: Timestamp, value: impl AsRef<[u8]>) -> Bytes {
     batch.finish()
 }
 
-/// One record. With no value it is a tombstone.
+/// A batch of one record. With no value it is a tombstone.
 pub fn keyed(key: &str, value: Option<&str>) -> Bytes {
     let mut batch = BatchBuilder::new(Codec::None);
     batch.push(Timestamp::now(), Some(key.as_bytes()), value.map(str::as_bytes));
     batch.finish()
 }
 
-/// One record of an idempotent producer.
+/// A batch of one record from an idempotent producer.
 pub fn sequenced(producer: Producer, base_sequence: i32, value: impl AsRef<[u8]>) -> Bytes {
     let mut batch = BatchBuilder::new(Codec::None).producer(Producer { base_sequence, ..producer });
     batch.push(Timestamp::now(), None, Some(value.as_ref()));
@@ -66,7 +66,7 @@ pub fn produce_to(topic: &str, partition: i32, batch: Bytes, acks: i16) -> Produ
     ProduceRequest::default().with_acks(acks).with_timeout_ms(PATIENCE.as_millis() as i32).with_topic_data(vec![topic])
 }
 
-/// Of partitions from offsets, with no wait and no session.
+/// A fetch of partitions from offsets, with no wait and no session.
 pub fn fetch(topic: &str, positions: &[(i32, i64)]) -> FetchRequest {
     let partition = |&(index, offset)| {
         FetchPartition::default().with_partition(index).with_fetch_offset(offset).with_partition_max_bytes(i32::MAX)
@@ -86,14 +86,14 @@ pub fn metadata(topic: &str) -> MetadataRequest {
     MetadataRequest::default().with_topics(Some(vec![MetadataRequestTopic::default().with_name(Some(text(topic)))]))
 }
 
-/// From outside the group.
+/// A commit from a client that is no member of the group.
 pub fn offset_commit(group: &str, topic: &str, offset: i64) -> OffsetCommitRequest {
     let partition = OffsetCommitRequestPartition::default().with_committed_offset(offset);
     let topic = OffsetCommitRequestTopic::default().with_name(text(topic)).with_partitions(vec![partition]);
     OffsetCommitRequest::default().with_group_id(text(group)).with_topics(vec![topic])
 }
 
-/// For all of a group's offsets, in versions 2 to 7.
+/// A request for all of a group's offsets, in versions 2 to 7.
 pub fn offset_fetch(group: &str) -> OffsetFetchRequest {
     OffsetFetchRequest::default().with_group_id(text(group)).with_topics(None)
 }

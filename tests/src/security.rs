@@ -15,12 +15,12 @@ use rdkafka::ClientConfig;
 
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
 
-/// The default one is for a cluster with no security.
+/// What a client trusts and shows. The default is for a cluster with no security.
 #[derive(Clone, Debug, Default)]
 pub struct Credentials {
-    /// If given, connections use TLS.
+    /// The certificate authorities to trust. If there are any, connections use TLS.
     pub authorities: Option<PathBuf>,
-    /// With its key.
+    /// A file with the client's certificate and its key.
     pub certificate: Option<PathBuf>,
     pub login: Option<Login>,
 }
@@ -32,7 +32,7 @@ pub struct Login {
     pub password: String,
 }
 
-/// An authority that keeps its files in a directory.
+/// A certificate authority that keeps its files in a directory.
 pub struct TestCa {
     authority: CertificateAuthority,
     directory: PathBuf,
@@ -47,12 +47,12 @@ impl Credentials {
         Self { certificate: Some(certificate), ..self }
     }
 
-    /// With TLS if this has it, and nothing to say who it is.
+    /// The same trust, with no certificate and no login.
     pub fn anonymous(&self) -> Self {
         Self { authorities: self.authorities.clone(), ..Self::default() }
     }
 
-    /// Does not log in.
+    /// Opens a connection, and does not log in.
     pub async fn connect(&self, address: SocketAddr, app_protocol: AppProtocol) -> io::Result<Socket> {
         let files =
             TlsFiles { certificate: self.certificate.clone(), key: None, authorities: self.authorities.clone() };
@@ -61,7 +61,7 @@ impl Credentials {
         connector.connect(&Address { host: address.ip().to_string(), port: address.port() }, app_protocol).await
     }
 
-    /// As librdkafka's options.
+    /// These credentials as librdkafka's options.
     pub fn options(&self) -> Vec<(&'static str, String)> {
         let protocol = match (&self.login, &self.authorities) {
             (None, None) => return Vec::new(),
@@ -81,7 +81,7 @@ impl Credentials {
         paths.chain(login).chain([("security.protocol", protocol.into())]).collect()
     }
 
-    /// As the variables of `raftsman`.
+    /// These credentials as the environment variables of `raftsman`.
     pub fn variables(&self) -> Vec<(&'static str, String)> {
         let paths = [("RAFTSMAN_TLS_CA", &self.authorities), ("RAFTSMAN_TLS_CERT", &self.certificate)];
         let paths = paths.into_iter().filter_map(|(name, path)| Some((name, path.as_ref()?.display().to_string())));
@@ -95,7 +95,7 @@ impl Credentials {
         paths.chain(login).collect()
     }
 
-    /// As HTTP's header of that name.
+    /// The login as HTTP's `authorization` header.
     pub fn authorization(&self) -> Option<String> {
         let Login { user, password, .. } = self.login.as_ref()?;
         Some(format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))))

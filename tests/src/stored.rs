@@ -19,7 +19,7 @@ pub struct Entry {
 }
 
 impl Replica {
-    /// In order.
+    /// The replica's files with this extension, in order.
     pub fn files(&self, extension: &str) -> Vec<PathBuf> {
         let files = fs::read_dir(&self.directory).into_iter().flatten().flatten().map(|file| file.path());
         let mut files: Vec<_> = files.filter(|path| path.extension().is_some_and(|found| found == extension)).collect();
@@ -31,7 +31,7 @@ impl Replica {
         self.files("log")
     }
 
-    /// Its segments, end to end. One that is deleted meanwhile is left out.
+    /// The replica's segments, end to end. One that is deleted meanwhile is left out.
     pub fn bytes(&self) -> Vec<u8> {
         self.segments().iter().filter_map(|path| fs::read(path).ok()).collect::<Vec<_>>().concat()
     }

@@ -12,7 +12,7 @@ use raftsman_records::{BatchBuilder, Codec, Producer};
 use crate::Cluster;
 use crate::requests::{self, ALL, text};
 
-/// Methods that take a topic are about its first partition.
+/// A transactional producer. Methods that take a topic are about its first partition.
 #[derive(Clone)]
 pub struct TxnProducer {
     pub id: String,
@@ -21,7 +21,7 @@ pub struct TxnProducer {
 }
 
 impl TxnProducer {
-    /// Its transactions never time out within a test.
+    /// Initialises a producer whose transactions never time out within a test.
     #[track_caller]
     pub fn start(cluster: &Cluster, id: &str) -> Self {
         Self::with_timeout(cluster, id, 900_000)

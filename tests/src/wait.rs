@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use tokio::runtime::{Builder, Runtime};
 
-/// Only a failure waits this long. It allows for a debug build on a busy machine.
+/// How long a wait lasts before it fails. It allows for a debug build on a busy machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) const POLL_PAUSE: Duration = Duration::from_millis(25);
 
@@ -18,7 +18,7 @@ pub fn until<T>(what: &str, attempt: impl FnMut() -> anyhow::Result<T>) -> T {
     until_within(PATIENCE, POLL_PAUSE, what, attempt)
 }
 
-/// As [`until`], with a `pause` between attempts.
+/// Tries as [`until`] does, for as long as `patience` and with a `pause` between attempts.
 #[track_caller]
 pub fn until_within<T>(
     patience: Duration,

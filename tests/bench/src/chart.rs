@@ -3,7 +3,7 @@
 use crate::report::times;
 
 const WIDTH: f64 = 860.0;
-/// Figures' names end here.
+/// Where the figures' names end, from the left.
 const NAMES_END: f64 = 370.0;
 /// Room for a number at either end of the bars.
 const NUMBER_WIDTH: f64 = 56.0;
@@ -12,7 +12,7 @@ const ROW: f64 = 20.0;
 const BAR: f64 = 12.0;
 const MARGIN: f64 = 16.0;
 
-/// It paints its own background, since a page's theme need not be the one that the browser tells an image of.
+/// The chart paints its own background, since a page's theme need not be the one that the browser tells an image of.
 const STYLE: &str = "\
 text { font: 12px system-ui, 'Segoe UI', Helvetica, Arial, sans-serif; fill: #1f2328 }
 .title { font-size: 15px; font-weight: 600 }

@@ -22,12 +22,12 @@ pub(crate) const NODES: [i32; 3] = [1, 2, 3];
 /// Kafka needs minutes for some things, with thousands of partitions on two cores.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
 pub(crate) const METADATA_VERSION: i16 = 9;
-/// For waits that are not being timed.
+/// The pause in waits that are not being timed.
 const POLL_PAUSE: Duration = Duration::from_millis(100);
 /// How much of each node's log a failure prints.
 const LAST_LINES: usize = 20;
 
-/// On drop its nodes are killed, and their files removed.
+/// A benchmark's cluster. On drop its nodes are killed, and their files removed.
 pub(crate) struct Cluster {
     pub(crate) product: Product,
     pub(crate) credentials: Credentials,
@@ -38,10 +38,10 @@ pub(crate) struct Cluster {
     ports: Ports,
 }
 
-/// Seconds.
+/// What some work took, in seconds.
 pub(crate) struct Cost {
     pub(crate) wall: f64,
-    /// Of all nodes. It is at least one tick, below which the kernel does not count.
+    /// The CPU time of all nodes. It is at least one tick, below which the kernel does not count.
     pub(crate) cpu: f64,
 }
 
@@ -52,7 +52,7 @@ impl Cluster {
         let mut cluster =
             Self { product: product.clone(), credentials, running: BTreeMap::new(), frozen: None, reaper, root, ports };
         NODES.into_iter().for_each(|node| cluster.launch(node));
-        cluster.wait_until_whole();
+        cluster.wait_until_formed();
         cluster
     }
 
@@ -61,7 +61,7 @@ impl Cluster {
         self.running.insert(node, self.reaper.spawn(&mut server, &product::log(self.root.path(), node)));
     }
 
-    pub(crate) fn wait_until_whole(&mut self) {
+    pub(crate) fn wait_until_formed(&mut self) {
         let no_topics = MetadataRequest::default().with_topics(Some(Vec::new()));
         until("the nodes list each other", || {
             self.assert_alive();
@@ -73,7 +73,7 @@ impl Cluster {
         });
     }
 
-    /// As `kill -9`, of all at the same moment.
+    /// Kills these nodes as `kill -9` does, all at the same moment.
     pub(crate) fn kill(&mut self, nodes: &[i32]) {
         nodes.iter().for_each(|node| self.running[node].signal(Signal::KILL));
         self.running.retain(|node, _| !nodes.contains(node));
@@ -95,7 +95,7 @@ impl Cluster {
             Some(frozen) => self.running[&frozen].signal(Signal::CONT),
             None => self.launch(node),
         }
-        self.wait_until_whole();
+        self.wait_until_formed();
     }
 
     pub(crate) fn assert_alive(&mut self) {
@@ -110,7 +110,7 @@ impl Cluster {
         self.ports.kafka(node)
     }
 
-    /// On a connection of its own.
+    /// Makes a call on a connection of its own.
     pub(crate) fn call<R: Request>(&self, node: i32, version: i16, request: &R) -> anyhow::Result<R::Response> {
         let reply = Client::try_connect_as(self.address(node), &self.credentials)
             .and_then(|mut client| client.try_call_at(version, request));
@@ -131,7 +131,7 @@ impl Cluster {
         })
     }
 
-    /// Only Raftsman has one.
+    /// A node's admin API, which only Raftsman has.
     pub(crate) fn admin(&self, node: i32) -> Admin {
         Admin::at_as(self.ports.admin(node), &self.credentials)
     }
@@ -152,7 +152,7 @@ impl Cluster {
         (outcome, Cost { wall: start.elapsed().as_secs_f64(), cpu: (cpu() - before).max(usage::TICK).as_secs_f64() })
     }
 
-    /// Of the largest node.
+    /// The resident memory of the largest node.
     pub(crate) fn memory_mb(&self) -> f64 {
         self.pids().map(|pid| usage::resident_bytes(&pid)).max().unwrap() as f64 / 1e6
     }

@@ -33,7 +33,7 @@ fn copy(directory: &Path, chunks: u64) -> Duration {
     })
 }
 
-/// Returns the CPU time that it took.
+/// Acts as one replica, and returns the CPU time that this took.
 fn replicate(listener: &TcpListener, followers: &[SocketAddr], directory: &Path) -> Duration {
     let mut followers: Vec<_> = followers.iter().map(|address| (TcpStream::connect(address).unwrap(), 0)).collect();
     let (mut source, mut file) = (listener.accept().unwrap().0, tempfile::tempfile_in(directory).unwrap());

@@ -12,7 +12,7 @@ use crate::topic::{CONFIGS, PARTITIONS, Topic};
 
 pub(crate) struct Clients {
     process: Process,
-    /// They create it.
+    /// The topic, which the clients create.
     pub(crate) topic: Topic,
 }
 
@@ -41,11 +41,11 @@ impl Clients {
         self.process.signal(Signal::INT);
     }
 
-    /// Waits for them to end, and notes in the topic how many records it acknowledged.
+    /// Waits for the clients to end, and notes in the topic how many records it acknowledged.
     pub(crate) fn wait(&mut self) -> Results {
         let (status, output) = (self.process.wait(), self.process.output());
         assert!(status.success(), "raftsman bench failed: {output}");
-        // Warnings share its output.
+        // Warnings are in the same output as the report.
         let report = &output[output.find("{\n").expect(&output)..];
         let results = Results(serde_json::Deserializer::from_str(report).into_iter().next().unwrap().expect(report));
         self.topic.records = results.get("/acknowledged") as u64;

@@ -1,4 +1,5 @@
-//! Load that is cheap enough to leave the cores to the nodes: one prepared `acks=all` request, sent again and again from
+//! Load that is cheap enough to leave the cores to the nodes: one prepared `acks=all` request, sent again and
+//! again from
 //! one thread, and a reader that looks only at batch headers.
 
 use std::collections::VecDeque;
@@ -27,7 +28,7 @@ use tokio::task::JoinSet;
 use crate::cluster::{Cluster, PATIENCE, until};
 use crate::topic::{PARTITIONS, PRODUCE_VERSION, Topic};
 
-/// Of a latency, which puts a percentile within 0.1%.
+/// The precision of the latency histogram, which puts a percentile within 0.1%.
 const SIGNIFICANT_DIGITS: u8 = 3;
 const MAX_REPLY_BYTES: usize = 1 << 10;
 /// What Java's consumer asks of a partition.
@@ -35,22 +36,22 @@ const FETCH_BYTES: i32 = 1 << 20;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Load {
-    /// In a batch, and so in a request.
+    /// How many records are in a batch, and so in a request.
     pub(crate) records: u64,
     pub(crate) record_bytes: u64,
     /// How many of the topic's partitions are written to.
     pub(crate) partitions: i32,
-    /// To each of them.
+    /// How many connections write to each of those partitions.
     pub(crate) connections: u32,
-    /// On each of those.
+    /// How many requests are in flight on each connection.
     pub(crate) in_flight: usize,
 }
 
 #[derive(Clone, Copy)]
 pub(crate) enum Pace {
-    /// Until the time is up or the bytes are written. Each connection sends at least one request.
+    /// As fast as possible, until the time is up or the bytes are written. Each connection sends at least one request.
     FlatOut { time: Duration, max_bytes: u64 },
-    /// A request's latency counts from when it was due, so a stall shows in every request that it held back.
+    /// At a fixed rate. Latency counts from when a request was due, so a stall shows in all that it held back.
     Steady { time: Duration, bytes_per_second: u64 },
 }
 
@@ -67,7 +68,7 @@ pub(crate) struct Connected {
 pub(crate) struct Written {
     pub(crate) requests: u64,
     pub(crate) records: u64,
-    /// Of the records' values.
+    /// The size of the records' values.
     pub(crate) bytes: u64,
     latency_nanos: Histogram<u64>,
 }
@@ -101,7 +102,7 @@ impl Load {
                 |_| runtime.block_on(cluster.credentials.connect(leader, AppProtocol::Kafka)).expect("cannot connect");
             streams.extend((0..self.connections).map(connect).map(|socket| (socket, frame.clone())));
         }
-        // After the correlation id, the count of topics, the name, the count of partitions and the index.
+        // The error code follows the correlation id, the topic count, the name, the partition count and the index.
         Connected { load: self, streams, runtime, error_at: 4 + 4 + (2 + topic.name.len()) + 4 + 4 }
     }
 
@@ -218,7 +219,7 @@ impl Turns {
         }
     }
 
-    /// Safe to cancel.
+    /// Waits for the next request to be due. It is safe to cancel.
     async fn next(&mut self) -> Option<Instant> {
         match self {
             Self::Steady(schedule) => schedule.recv().await,

@@ -11,10 +11,11 @@ use tokio::signal::unix::{SignalKind, signal};
 const OPEN_FILES: u64 = 20_000;
 /// What a shell reports for a process that SIGINT ended.
 const INTERRUPTED_STATUS: i32 = 130;
-/// The nodes are still making files while their directory is removed.
+/// Removal is retried, since the nodes are still making files while their directory is removed.
 const REMOVAL_ATTEMPTS: usize = 10;
 
-/// Sets the limit of this process, and so of every node. It is the hard limit, since both products raise a soft one.
+/// Limits the open files of this process, and so of every node. The limit is hard, since both products raise a
+/// soft one.
 pub(crate) fn limit_open_files() -> anyhow::Result<u64> {
     let limit = getrlimit(Resource::Nofile).maximum.map_or(OPEN_FILES, |allowed| allowed.min(OPEN_FILES));
     setrlimit(Resource::Nofile, Rlimit { current: Some(limit), maximum: Some(limit) })?;
@@ -43,7 +44,7 @@ pub(crate) fn scratch_directory(parent: &Path) -> anyhow::Result<TempDir> {
     Ok(directory)
 }
 
-/// `2 cores of Intel(R) Xeon(R) Processor, 25 GB of memory`
+/// The hardware, as in `2 cores of Intel(R) Xeon(R) Processor, 25 GB of memory`
 pub(crate) fn describe() -> String {
     let cores = thread::available_parallelism().map_or(1, usize::from);
     let processor = crate::usage::field("/proc/cpuinfo", "model name").unwrap_or_else(|| "an unnamed processor".into());
@@ -53,7 +54,7 @@ pub(crate) fn describe() -> String {
 /// The kernel's count of CPU time, over all cores.
 pub(crate) struct Ticks {
     used: u64,
-    /// Wanted by this virtual machine, and given by its host to another.
+    /// The time that this virtual machine wanted, and that its host gave to another.
     stolen: u64,
 }
 
@@ -65,7 +66,8 @@ impl Ticks {
         Self { used: user + nice + system + hard + soft, stolen }
     }
 
-    /// Past a few percent, figures say more of the machine's neighbours than of the product.
+    /// The share of CPU time that was stolen. Past a few percent, figures say more of the neighbours than of
+    /// the product.
     pub(crate) fn percent_stolen_since(&self) -> u64 {
         let now = Self::now();
         let stolen = now.stolen - self.stolen;

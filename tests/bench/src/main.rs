@@ -32,7 +32,7 @@ use product::Product;
 use report::Report;
 use scenarios::Scenario;
 
-/// Past this, the steady load of `latency` would fill more than 24 GB.
+/// The greatest `--time-factor`. Past it, the steady load of `latency` would fill more than 24 GB.
 const MAX_TIME_FACTOR: f64 = 5.0;
 
 /// Measures three Raftsman nodes on this machine and, if KAFKA_HOME is set, three of Apache Kafka. It prints a Markdown
@@ -54,11 +54,11 @@ struct Args {
     #[arg(long, value_name = "F", default_value_t = 1.0, default_value_if("smoke", "true", "0.005"))]
     #[arg(value_parser = time_factor)]
     time_factor: f64,
-    /// For `scale`
+    /// How many partitions `scale` makes
     #[arg(long, value_name = "N", default_value_t = 3000, default_value_if("smoke", "true", "30"))]
     #[arg(value_parser = value_parser!(i32).range(1..))]
     partitions: i32,
-    /// For `connections`
+    /// How many connections `connections` opens
     #[arg(long, value_name = "N", default_value_t = 5000, default_value_if("smoke", "true", "200"))]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     connections: u32,
@@ -85,7 +85,7 @@ fn main() -> anyhow::Result<ExitCode> {
     let chosen: Vec<_> = Scenario::value_variants().iter().copied().filter(is_chosen).collect();
     let binary = binary.map_or_else(product::build_release, Ok)?;
     let binary = binary.canonicalize().with_context(|| format!("cannot find {}", binary.display()))?;
-    let products = Product::at_hand(&binary)?;
+    let products = Product::available(&binary)?;
     let here = env::current_exe()?.with_file_name("");
     let directory = machine::scratch_directory(dir.as_ref().unwrap_or(&here))?;
     let open_files = machine::limit_open_files()?;

@@ -18,7 +18,7 @@ impl Plan {
         Duration::from_secs(in_full).mul_f64(self.time_factor)
     }
 
-    /// A volume or a count. It shrinks with a short run, and never grows, since the disk would fill.
+    /// Scales a volume or a count. It shrinks with a short run, and never grows, since the disk would fill.
     pub(crate) fn at_most(&self, in_full: u64) -> u64 {
         (in_full as f64 * self.time_factor.min(1.0)).ceil() as u64
     }

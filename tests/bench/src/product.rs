@@ -20,7 +20,7 @@ pub(crate) enum Product {
 }
 
 impl Product {
-    pub(crate) fn at_hand(binary: &Path) -> anyhow::Result<Vec<Self>> {
+    pub(crate) fn available(binary: &Path) -> anyhow::Result<Vec<Self>> {
         let mut products = vec![Self::Raftsman { binary: binary.into() }];
         if let Some(home) = env::var_os("KAFKA_HOME").filter(|home| !home.is_empty()).map(PathBuf::from) {
             let server = script(&home, "kafka-server-start");
@@ -57,7 +57,7 @@ impl Product {
         }
     }
 
-    /// The command becomes the node: its pid is the node's.
+    /// The command that starts a node, and becomes it: its pid is the node's.
     pub(crate) fn server(&self, root: &Path, ports: &Ports, node: i32) -> Command {
         let mut command = match self {
             Self::Kafka { home } => kafka_command(home, "kafka-server-start", root, node),

@@ -5,7 +5,7 @@ use std::fmt;
 use crate::product::Product;
 use crate::scenarios::Scenario;
 
-/// A name ends with its unit.
+/// One measurement, whose name ends with its unit.
 pub(crate) struct Figure {
     name: String,
     value: f64,
@@ -26,12 +26,12 @@ struct Row {
 }
 
 impl Figure {
-    /// More is better.
+    /// A figure of which more is better.
     pub(crate) fn gain(name: impl Into<String>, value: f64) -> Self {
         Self { name: name.into(), value, more_is_better: true }
     }
 
-    /// Less is better.
+    /// A figure of which less is better.
     pub(crate) fn cost(name: impl Into<String>, value: f64) -> Self {
         Self { name: name.into(), value, more_is_better: false }
     }
@@ -103,11 +103,11 @@ impl Row {
     fn cells(&self) -> [String; 5] {
         let [raftsman, kafka, ratio] =
             [self.raftsman, self.kafka, self.ratio()].map(|cell| cell.map_or_else(String::new, number));
-        let verdict = self.advantage().map_or_else(String::new, |advantage| match advantage {
+        let comparison = self.advantage().map_or_else(String::new, |advantage| match advantage {
             1.0.. => format!("{} better", times(advantage)),
             _ => format!("**{} worse**", times(advantage)),
         });
-        [self.name.clone(), raftsman, kafka, ratio, verdict]
+        [self.name.clone(), raftsman, kafka, ratio, comparison]
     }
 }
 
@@ -116,13 +116,13 @@ pub(crate) fn median<const N: usize>(mut values: [f64; N]) -> f64 {
     values[N / 2]
 }
 
-/// `2.5×`, for an advantage of 2.5 or of 0.4.
+/// A ratio in words: `2.5×`, for an advantage of 2.5 or of 0.4.
 pub(crate) fn times(advantage: f64) -> String {
     let factor = advantage.max(advantage.recip());
     format!("{factor:.*}×", usize::from(factor < 9.95))
 }
 
-/// With three significant digits, and with commas between thousands.
+/// Formats a number with three significant digits, and with commas between thousands.
 fn number(value: f64) -> String {
     if !value.is_normal() {
         return value.to_string();

@@ -24,18 +24,18 @@ const ADMIN_TIMEOUT_MS: i32 = 30_000;
 pub(crate) struct Topic {
     pub(crate) name: String,
     pub(crate) partitions: i32,
-    /// What every replica must hold.
+    /// How many records every replica must hold.
     pub(crate) records: u64,
     has_retention: bool,
 }
 
 impl Topic {
-    /// One that does not exist yet.
+    /// A topic that does not exist yet.
     pub(crate) fn planned(partitions: i32) -> Self {
         Self { name: format!("bench{:08x}", fastrand::u32(..)), partitions, records: 0, has_retention: false }
     }
 
-    /// Returns once each partition has taken a write.
+    /// Creates a topic, and returns once each partition has taken a write.
     pub(crate) fn create(cluster: &Cluster, partitions: i32, configs: &[&str]) -> Self {
         let has_retention = configs.iter().any(|config| config.starts_with("retention."));
         let mut topic = Self { has_retention, ..Self::planned(partitions) };
@@ -51,7 +51,7 @@ impl Topic {
         until("a topic is created", || {
             let answer = cluster.call_any(5, &request)?.topics.remove(0);
             match ResponseError::try_from_code(answer.error_code) {
-                // It is there if an attempt that timed out took effect.
+                // The topic exists if an attempt that timed out took effect.
                 None | Some(ResponseError::TopicAlreadyExists) => Ok(()),
                 Some(error) if error.is_retriable() => Err(error.into()),
                 Some(error) => panic!("cannot create a topic: {error}: {:?}", answer.error_message),
@@ -93,7 +93,7 @@ impl Topic {
         self.records = records;
     }
 
-    /// By partition.
+    /// The leaders, by partition.
     pub(crate) fn leaders(&self, cluster: &Cluster) -> anyhow::Result<Vec<i32>> {
         let node = cluster.serving().next().expect("no node is up");
         Ok(self.describe(cluster, node)?.iter().map(|partition| partition.leader_id.0).collect())
@@ -159,7 +159,7 @@ impl Topic {
         Replica { directory: cluster.data_directory(node).join(format!("{}-{partition}", self.name)) }
     }
 
-    /// Verifies it, deletes it, and waits for its files to go.
+    /// Verifies the topic, deletes it, and waits for its files to go.
     pub(crate) fn finish(self, cluster: &Cluster) {
         self.verify(cluster);
         let request =

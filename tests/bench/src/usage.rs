@@ -6,7 +6,7 @@ use std::time::Duration;
 /// The unit of CPU time in `/proc`, whatever the kernel's own tick.
 pub(crate) const TICK: Duration = Duration::from_millis(10);
 
-/// In user and kernel mode. `task` is a pid, or `thread-self`.
+/// A task's CPU time, in user and kernel mode. `task` is a pid, or `thread-self`.
 pub(crate) fn cpu(task: &str) -> Duration {
     let stat = fs::read_to_string(format!("/proc/{task}/stat")).unwrap();
     let (_, after_name) = stat.rsplit_once(") ").unwrap();
@@ -18,12 +18,12 @@ pub(crate) fn resident_bytes(pid: &str) -> u64 {
     resident.trim_end_matches(" kB").parse::<u64>().unwrap() << 10
 }
 
-/// What the page cache could not give it.
+/// How many bytes a process has read that the page cache could not give it.
 pub(crate) fn bytes_read_from_disk(pid: &str) -> u64 {
     field(&format!("/proc/{pid}/io"), "read_bytes").expect("this kernel does not count reads").parse().unwrap()
 }
 
-/// From a file of `name: value` lines.
+/// One value from a file of `name: value` lines.
 pub(crate) fn field(path: &str, name: &str) -> Option<String> {
     let text = fs::read_to_string(path).ok()?;
     let (_, value) = text.lines().filter_map(|line| line.split_once(':')).find(|(found, _)| found.trim() == name)?;

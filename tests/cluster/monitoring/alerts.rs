@@ -21,7 +21,8 @@ fn deployed(file: &str) -> String {
     fs::read_to_string(Path::new(env!("CARGO_MANIFEST_DIR")).join("../../deploy/monitoring").join(file)).unwrap()
 }
 
-/// A copy in the cluster's directory. Each replacement must apply, so that none of the file's own addresses is left.
+/// Copies a deployed file to the cluster's directory. Each replacement must apply, so that none of the file's own
+/// addresses is left.
 fn adapt(cluster: &Cluster, file: &str, replacements: &[(&str, &str)]) -> PathBuf {
     let text = replacements.iter().fold(deployed(file), |text, (old, new)| {
         assert_contains(&text, old);
@@ -33,7 +34,7 @@ fn adapt(cluster: &Cluster, file: &str, replacements: &[(&str, &str)]) -> PathBu
 }
 
 /// A server on loopback that passes on the message that `converse` takes from each connection.
-fn stand_in(converse: fn(&mut BufReader<TcpStream>) -> io::Result<String>) -> (SocketAddr, Receiver<String>) {
+fn fake_server(converse: fn(&mut BufReader<TcpStream>) -> io::Result<String>) -> (SocketAddr, Receiver<String>) {
     let (listener, (sender, messages)) = (TcpListener::bind("127.0.0.1:0").unwrap(), channel());
     let address = listener.local_addr().unwrap();
     std::thread::spawn(move || {
@@ -102,7 +103,7 @@ fn a_stalled_group_reaches_slack_and_mail_and_every_query_has_data() {
     require("prometheus --version");
     require("prometheus-alertmanager --version");
     let (cluster, group) = (running(3, &[SHORT_WINDOW]), "<!channel>");
-    let ((slack, posts), (mail, mails)) = (stand_in(slack), stand_in(mail));
+    let ((slack, posts), (mail, mails)) = (fake_server(slack), fake_server(mail));
     let [prometheus, alertmanager] = [1, 2].map(|index| cluster.ports().spare(index));
     let _alertmanager = start_alertmanager(&cluster, alertmanager, slack, mail);
     let _prometheus = start_prometheus(&cluster, prometheus, alertmanager);

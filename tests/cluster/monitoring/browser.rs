@@ -16,7 +16,7 @@ use serde_json::{Value, json};
 
 /// The browser, unless `CHROMIUM` names another build of it.
 const PROGRAM: &str = "chromium-headless-shell";
-/// Its sandbox does not start for root, as CI may be. It is shown only the console.
+/// Chromium's sandbox is off, since it does not start for root, as CI may be. The browser is shown only the console.
 const FLAGS: &str = "--headless --no-sandbox --remote-debugging-pipe --disable-gpu --disable-dev-shm-usage \
                      --no-proxy-server --disable-background-networking --disable-component-update \
                      --hide-scrollbars --window-size=1280,860";
@@ -30,7 +30,7 @@ pub(super) struct Browser {
     last_id: u64,
     session: Option<String>,
     /// Uncaught exceptions, and whatever the Content-Security-Policy refused.
-    pub(super) complaints: Vec<Value>,
+    pub(super) errors: Vec<Value>,
 }
 
 impl Browser {
@@ -49,7 +49,7 @@ impl Browser {
         let mut parsed = replies.split(0).map_while(Result::ok).flat_map(|message| serde_json::from_slice(&message));
         std::thread::spawn(move || parsed.try_for_each(|message| sender.send(message)));
 
-        let mut browser = Self { process, commands, messages, last_id: 0, session: None, complaints: Vec::new() };
+        let mut browser = Self { process, commands, messages, last_id: 0, session: None, errors: Vec::new() };
         let target = browser.call("Target.createTarget", json!({ "url": "about:blank" })).unwrap();
         let attached =
             browser.call("Target.attachToTarget", json!({ "targetId": target["targetId"], "flatten": true }));
@@ -88,8 +88,8 @@ impl Browser {
         Ok(outcome["result"]["value"].clone())
     }
 
-    /// In light and dark, if `SCREENSHOTS` names a directory for them.
-    pub(super) fn photograph(&mut self, name: &str) {
+    /// Saves the page in light and dark, if `SCREENSHOTS` names a directory for them.
+    pub(super) fn screenshot(&mut self, name: &str) {
         let Some(directory) = std::env::var_os("SCREENSHOTS") else { return };
         for scheme in ["light", "dark"] {
             let features = json!({ "features": [{ "name": "prefers-color-scheme", "value": scheme }] });
@@ -112,14 +112,14 @@ impl Browser {
                 return Ok(message["result"].clone());
             }
             if message["method"] == "Runtime.exceptionThrown" || message["params"]["entry"]["source"] == "security" {
-                self.complaints.push(message);
+                self.errors.push(message);
             }
         }
     }
 }
 
 impl Drop for Browser {
-    /// Killed, it would leave its helpers writing to a directory that is being removed.
+    /// Closes the browser. If it were killed, its helpers would go on writing to a directory that is being removed.
     fn drop(&mut self) {
         self.session = None;
         let _ = self.call("Browser.close", json!({}));

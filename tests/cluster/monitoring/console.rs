@@ -21,17 +21,17 @@ fn a_browser_opens_each_page_and_sees_a_node_die() {
 
     browser.open(console, "/groups");
     browser.see("tbody tr", "stalled");
-    browser.photograph("groups");
+    browser.screenshot("groups");
     browser.click("a.name");
     browser.see("h1", "<img src=x onerror=alert(1)>");
     browser.see("tbody tr", "rdkafka");
-    browser.photograph("group");
+    browser.screenshot("group");
     browser.click("a[href*=records]");
     browser.see("footer", "starts at offset 0 and ends at 31");
     browser.click("footer a[href$='offset=0']");
     browser.see(".records", "<script>alert(2)</script>");
     assert_eq!(browser.evaluate("document.querySelectorAll('main img, main script').length").unwrap(), 0);
-    browser.photograph("records");
+    browser.screenshot("records");
     browser.click("h1 a[href='/topics/orders']");
     browser.see(".configs div", "9000000");
     drop(member);
@@ -47,19 +47,19 @@ fn a_browser_opens_each_page_and_sees_a_node_die() {
     browser.see("#events", "orders-0: leader 1 → 2");
     browser.see("#events", "because the heartbeats of node 1 stopped");
     assert_eq!(browser.evaluate("window.neverReloaded").unwrap(), true);
-    browser.photograph("overview");
+    browser.screenshot("overview");
 
     browser.click("nav a[href='/topics']");
     browser.see(".map tbody tr", "3 under-replicated");
-    browser.photograph("topics");
+    browser.screenshot("topics");
     browser.click("a.name");
     browser.see("td.replica", "down");
-    browser.photograph("topic");
+    browser.screenshot("topic");
     cluster[2].kill();
     browser.see(".lost", "This node does not answer");
     browser.open(cluster.ports().admin(3), "/");
     browser.see(".banner", "there is no Raft quorum");
-    assert!(browser.complaints.is_empty(), "{:?}", browser.complaints);
+    assert!(browser.errors.is_empty(), "{:?}", browser.errors);
 }
 
 #[test]

@@ -38,7 +38,7 @@ fn a_group_is_ok_then_stopped_then_stalled() {
     let age = r#"raftsman_consumergroup_lag_seconds{consumergroup="g",partition="0",topic="t"}"#;
     until_eq(|| values(&cluster, age).iter().any(|seconds| *seconds >= 2.0), true);
 
-    // The member does not subscribe to this one.
+    // The member does not subscribe to this topic.
     cluster.create_topic("former", "1", &[]);
     append(&cluster, "former", 1);
     drop(member);

@@ -16,7 +16,7 @@ fn without_a_quorum_whatever_shows_the_last_known_state_says_so() {
     cluster.run("acl add --allow ann --operation Read --topic t");
     let is_warned = |cluster: &Cluster| cluster[1].get("/topics").body.contains(NO_QUORUM);
     until_eq(|| is_warned(&cluster), false);
-    // Frozen first, so that neither is fenced while the other still votes.
+    // Both are frozen first, so that neither is fenced while the other still votes.
     [2, 3].into_iter().for_each(|id| cluster[id].freeze());
     [2, 3].into_iter().for_each(|id| cluster[id].kill());
     until_eq(|| is_warned(&cluster), true);

@@ -10,7 +10,7 @@ use raftsman_tests::{Client, Cluster};
 use super::{add_acls, add_user, all_acls, secured};
 use crate::running;
 
-/// Topics `a-open`, `b-closed` and `c-open`, and a client that may use those that are open.
+/// A cluster with topics `a-open`, `b-closed` and `c-open`, and a client that may use those that are open.
 fn with_ann() -> (Cluster, Client) {
     let (cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &[]);
     ["a-open", "b-closed", "c-open"].iter().for_each(|name| cluster.create_topic(name, "1", &[]));

@@ -18,7 +18,7 @@ const DENIALS: [i16; 4] = [29, 30, 31, 53];
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 enum Guard {
-    /// It tells of nothing but the brokers and the protocol.
+    /// The API tells of nothing but the brokers and the protocol.
     Public,
     Refuses,
     Filters,
@@ -30,7 +30,7 @@ type Sender = Box<dyn Fn(&mut Client, i16) -> io::Result<String>>;
 struct Probe {
     key: ApiKey,
     guard: Guard,
-    /// Each as an operation and a kind of resource.
+    /// The rights that the request needs, each as an operation and a kind of resource.
     needs: &'static [&'static str],
     send: Sender,
 }
@@ -66,7 +66,7 @@ fn hidden<T: From<kafka_protocol::protocol::StrBytes>>() -> T {
     text(HIDDEN)
 }
 
-/// Those that would do away with what the others look for come last.
+/// A request of each API. Those that would delete what the others look for come last.
 #[rustfmt::skip]
 fn probes(cluster: &Cluster, producer: &TxnProducer) -> Vec<Probe> {
     use Guard::{Filters, Refuses};

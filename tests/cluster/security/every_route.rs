@@ -28,20 +28,20 @@ const SEE_CLUSTER: Rights = &["Describe cluster"];
 const ALTER_CLUSTER: Rights = &["Alter cluster"];
 
 #[derive(Debug, PartialEq)]
-enum Outcome {
-    Unidentified,
+enum Access {
+    Unauthenticated,
     Denied,
-    /// With the answer, or with what else was wrong.
-    LetIn(String),
+    /// The caller got in. This holds the answer, or whatever else was wrong.
+    Allowed(String),
 }
 
-type Sender = Box<dyn Fn(&Node, &Credentials) -> Outcome>;
+type Sender = Box<dyn Fn(&Node, &Credentials) -> Access>;
 
 struct Probe {
     /// A method in snake case, or a route.
     name: &'static str,
     needs: Rights,
-    /// If given, the answer leaves this out for those who lack a right, and nothing is refused.
+    /// Text that the answer leaves out for callers who lack a right. If there is any, nothing is refused.
     secret: Option<&'static str>,
     send: Sender,
 }
@@ -52,9 +52,9 @@ macro_rules! call {
             #[allow(clippy::needless_update, reason = "some requests have no other field")]
             let request = $request { $($field: $value.into(),)* ..Default::default() };
             match node.admin_as(credentials).call(async |channel| $client::new(channel).$method(request).await) {
-                Err(status) if status.code() == Code::Unauthenticated => Outcome::Unidentified,
-                Err(status) if status.code() == Code::PermissionDenied => Outcome::Denied,
-                outcome => Outcome::LetIn(format!("{outcome:?}")),
+                Err(status) if status.code() == Code::Unauthenticated => Access::Unauthenticated,
+                Err(status) if status.code() == Code::PermissionDenied => Access::Denied,
+                outcome => Access::Allowed(format!("{outcome:?}")),
             }
         };
         Probe { name: stringify!($method), needs: $needs, secret: None, send: Box::new(send) }
@@ -65,9 +65,9 @@ fn page(needs: Rights, route: &'static str) -> Probe {
     let send = move |node: &Node, credentials: &Credentials| match node
         .get_as(credentials, &format!("{}?id={HIDDEN}", route.replace("{name}", HIDDEN)))
     {
-        http::Response { status: 401, .. } => Outcome::Unidentified,
-        http::Response { status: 403, .. } => Outcome::Denied,
-        http::Response { status: 200, body, .. } => Outcome::LetIn(body),
+        http::Response { status: 401, .. } => Access::Unauthenticated,
+        http::Response { status: 403, .. } => Access::Denied,
+        http::Response { status: 200, body, .. } => Access::Allowed(body),
         other => panic!("{route}: {other:?}"),
     };
     Probe { name: route, needs, secret: None, send: Box::new(send) }
@@ -87,7 +87,7 @@ fn pages() -> Vec<Probe> {
     ]
 }
 
-/// Those that destroy come last.
+/// A call of each gRPC method. Those that delete come last.
 fn calls() -> Vec<Probe> {
     let transaction_and_topic: Rights = &["Describe transaction", "Describe topic"];
     let group_and_topic: Rights = &["Describe group", "Describe topic"];
@@ -148,7 +148,7 @@ impl Probe {
     #[track_caller]
     fn expect(&self, cluster: &Cluster, credentials: &Credentials, is_allowed: bool, who: &str) {
         let outcome = (self.send)(&cluster[1], credentials);
-        let got_it = matches!(&outcome, Outcome::LetIn(answer) if self.secret.is_none_or(|it| answer.contains(it)));
+        let got_it = matches!(&outcome, Access::Allowed(answer) if self.secret.is_none_or(|it| answer.contains(it)));
         assert!(got_it == is_allowed, "{who} asked for {}, and got {outcome:?}", self.name);
     }
 }
@@ -195,13 +195,13 @@ fn each_right_is_needed_and_together_they_are_enough() {
     }
 }
 
-/// With ACLs off, so that only the login stands in the way.
+/// ACLs are off, so that only the login stands in the way.
 #[test]
 fn without_a_login_only_the_public_routes_are_answered() {
     let (cluster, _) = secured(1, SecurityProtocol::SaslSsl, &["authorizer.class.name="]);
     let anonymous = cluster.credentials().anonymous();
     for probe in probes() {
-        assert_eq!((probe.send)(&cluster[1], &anonymous), Outcome::Unidentified, "{}", probe.name);
+        assert_eq!((probe.send)(&cluster[1], &anonymous), Access::Unauthenticated, "{}", probe.name);
     }
     PUBLIC.iter().for_each(|path| assert_eq!(cluster[1].get_as(&anonymous, path).status, 200, "{path}"));
     let is_refused = |method: &str| {

@@ -27,7 +27,7 @@ fn records_are_replicated_and_read_over_tls_and_users_outlast_a_failover() {
     cluster.create_topic("t", "2:3:1", &["min.insync.replicas=2"]);
     let ann = add_user(&cluster, "ann");
     add_acls(&cluster, &["allow ann Write topic t", "allow ann Read topic t"]);
-    // Some are copied into the reply, and some would leave by sendfile.
+    // Some values are copied into the reply, and some would leave by sendfile.
     let values = [10, 900_000, 40_000, 700_000].map(|length| "0123456789".repeat(length / 10));
     let mut client = cluster[2].client_as(&ann).unwrap();
     values.iter().for_each(|value| _ = client.append("t", batch(value)));
@@ -92,7 +92,7 @@ fn a_password_that_one_mechanism_has_replaced_opens_nothing_that_was_not_set_on_
         request.upsertions = vec![request.upsertions.remove(index)];
         assert_eq!(admin.call(&request).results[0].error_code, 0);
     };
-    // By PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512, and whether it opens the admin port.
+    // Whether a password logs in by PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512, and whether it opens the admin port.
     let opens = |password| {
         let logins = Mechanism::ALL.map(|mechanism| Credentials::default().with_login(mechanism, "admin", password));
         let is_page_shown = cluster[1].get_as(&logins[0], "/metrics").status == 200;

@@ -19,7 +19,7 @@ use ring::pbkdf2;
 
 use crate::planned;
 
-/// Running, as [`Cluster::secure`] leaves it.
+/// A running cluster, secured by [`Cluster::secure`].
 pub(crate) fn secured(voters: i32, protocol: SecurityProtocol, settings: &[&str]) -> (Cluster, TestCa) {
     let mut cluster = planned(voters, settings);
     let ca = cluster.secure(protocol);
@@ -48,7 +48,7 @@ pub(crate) fn add_user(cluster: &Cluster, user: &str) -> Credentials {
     cluster.credentials().anonymous().with_login(Mechanism::Plain, user, &password)
 }
 
-/// From such words as `allow ann Read topic orders`. A name that ends in `…` is a prefix.
+/// An ACL from such words as `allow ann Read topic orders`. A name that ends in `…` is a prefix.
 pub(crate) fn acl(words: &str) -> AclCreation {
     const OPERATIONS: &str =
         "All Read Write Create Delete Alter Describe ClusterAction DescribeConfigs AlterConfigs IdempotentWrite";
@@ -67,7 +67,7 @@ pub(crate) fn acl(words: &str) -> AclCreation {
         .with_resource_pattern_type(if name.ends_with('…') { 4 } else { 3 })
 }
 
-/// Returns once they are in force on every node.
+/// Adds ACLs, and returns once they are in force on every node.
 pub(crate) fn add_acls(cluster: &Cluster, acls: &[&str]) {
     let request = CreateAclsRequest::default().with_creations(acls.iter().copied().map(acl).collect());
     let results = cluster[1].client().call(&request).results;
@@ -82,7 +82,8 @@ pub(crate) fn all_acls() -> DescribeAclsRequest {
     request.with_resource_name_filter(None).with_principal_filter(None).with_host_filter(None)
 }
 
-/// A node that lists ACLs has first caught up with the Raft leader, and Metadata waits for its replicas to.
+/// Waits until every node has applied the latest change. A node that lists ACLs has first caught up with the Raft
+/// leader, and Metadata waits for its replicas to.
 fn wait_until_known(cluster: &Cluster) {
     for node in cluster.live() {
         assert_eq!(node.client().call(&all_acls()).error_code, 0);

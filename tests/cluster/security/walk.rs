@@ -10,10 +10,10 @@ use super::{add_acls, all_acls};
 /// The name of the topic, the group and the transactional id that are guarded.
 pub(super) const HIDDEN: &str = "hidden";
 
-/// Each as an operation and a kind of resource.
+/// Rights, each as an operation and a kind of resource.
 pub(super) type Rights = &'static [&'static str];
 
-/// A topic with a record, a group with an offset, and an open transaction.
+/// Makes a topic with a record, a group with an offset, and an open transaction.
 pub(super) fn hide_things(cluster: &Cluster) -> TxnProducer {
     cluster.create_topic(HIDDEN, "1", &["flush.ms=5"]);
     cluster.coordinator(HIDDEN).client().call(&requests::offset_commit(HIDDEN, HIDDEN, 7));

@@ -22,7 +22,7 @@ struct Trial<'a> {
     cluster: &'a Cluster,
     client: Client,
     version: i16,
-    /// For a topic or group that is this trial's alone.
+    /// A name for a topic or group that is this trial's alone.
     name: String,
 }
 
@@ -59,7 +59,7 @@ fn run_on(cluster: &Cluster, checks: &[Check]) {
     }
 }
 
-/// Those before it are advertised for old librdkafka's sake, and refused, as in Kafka 4.
+/// The first version of Produce that is served. As in Kafka 4, earlier ones are advertised only for old librdkafka.
 const FIRST_PRODUCE: i16 = 3;
 
 #[test]

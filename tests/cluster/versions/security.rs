@@ -45,7 +45,7 @@ fn authenticate(trial: &mut Trial) {
     assert_eq!(errors, [0, SaslAuthenticationFailed.code()]);
 }
 
-/// For a user of the trial's name.
+/// A request that grants `rights` to a user of the trial's name.
 fn grants(trial: &Trial, rights: &[&str]) -> CreateAclsRequest {
     let creations = rights.iter().map(|right| acl(&format!("allow {} {right}", trial.name)));
     CreateAclsRequest::default().with_creations(creations.collect())

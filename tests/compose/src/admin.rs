@@ -31,7 +31,7 @@ impl Admin {
     pub(crate) fn raft_leader(&self) -> anyhow::Result<i32> {
         let call = async |channel| ClusterServiceClient::new(channel).describe_cluster(DescribeClusterRequest {}).await;
         wait::until("there is a Raft leader", || {
-            let cluster = self.ask_any(call)?;
+            let cluster = self.call_any(call)?;
             ensure!(cluster.has_quorum, "node {} sees no quorum", cluster.answering_node);
             Ok(cluster.raft_leader)
         })
@@ -40,7 +40,7 @@ impl Admin {
     pub(crate) fn partitions(&self, topic: &str) -> anyhow::Result<Vec<Partition>> {
         let request = DescribeTopicRequest { name: topic.to_owned(), ..Default::default() };
         let reply =
-            self.ask_any(async |channel| TopicServiceClient::new(channel).describe_topic(request.clone()).await);
+            self.call_any(async |channel| TopicServiceClient::new(channel).describe_topic(request.clone()).await);
         Ok(reply?.topic.context("the reply holds no topic")?.partitions)
     }
 
@@ -63,19 +63,19 @@ impl Admin {
         let call = async |channel| ClusterServiceClient::new(channel).check_health(CheckHealthRequest {}).await;
         wait::until("the cluster is healthy", || {
             self.addresses.iter().try_for_each(|address| {
-                let health = self.ask(*address, &call)?;
+                let health = self.call(*address, &call)?;
                 ensure!(health.healthy, "{address} reports {:?}", health.problems);
                 Ok(())
             })
         })
     }
 
-    fn ask_any<T>(&self, call: impl AsyncFn(Channel) -> Result<Response<T>, Status>) -> anyhow::Result<T> {
+    fn call_any<T>(&self, call: impl AsyncFn(Channel) -> Result<Response<T>, Status>) -> anyhow::Result<T> {
         let none = Err(anyhow!("there are no nodes"));
-        self.addresses.iter().fold(none, |answer, address| answer.or_else(|_| self.ask(*address, &call)))
+        self.addresses.iter().fold(none, |answer, address| answer.or_else(|_| self.call(*address, &call)))
     }
 
-    fn ask<T>(
+    fn call<T>(
         &self,
         address: SocketAddr,
         call: &impl AsyncFn(Channel) -> Result<Response<T>, Status>,

@@ -15,7 +15,7 @@ use crate::docker::{Engine, PROJECT, clean_up, command, docker, output, output_g
 use crate::wait;
 
 pub(crate) const BROKERS: [i32; 3] = [1, 2, 3];
-/// Below the ports that Linux gives to outgoing connections, one of which could take a killed node's.
+/// The host's ports lie below those that Linux gives to outgoing connections, one of which could take a killed node's.
 const HOST_PORTS: std::ops::Range<u16> = 31_000..32_000;
 /// A network with no way out, for a node that is cut off. There it can still resolve its own name.
 const ISLAND: &str = "raftsman-drill-island";
@@ -26,7 +26,7 @@ const APPLICATION: (&str, &str) = ("application", "application-secret");
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) struct Layout {
     file: &'static str,
-    /// With an id after it, the name of a broker's service.
+    /// The name of a broker's service, less its id.
     broker_prefix: &'static str,
 }
 
@@ -34,7 +34,7 @@ pub(crate) const COMBINED: Layout = Layout { file: "docker-compose.yml", broker_
 pub(crate) const SECURED: Layout = Layout { file: "deploy/secured.yml", ..COMBINED };
 pub(crate) const SPLIT_ROLES: Layout = Layout { file: "deploy/split-roles.yml", broker_prefix: "broker" };
 
-/// Removes its containers, networks and volumes when it is dropped.
+/// A compose project. Its containers, networks and volumes are removed on drop.
 pub(crate) struct Cluster<'a> {
     engine: &'a Engine,
     layout: Layout,
@@ -60,7 +60,7 @@ impl<'a> Cluster<'a> {
         self.down()?;
         output(self.compose().args(["up", "--detach", "--no-build"]))?;
         let containers = output(self.compose().args(["ps", "--quiet"]))?;
-        // The one that makes certificates has no check.
+        // The container that makes certificates has no health check.
         let format = "{{if .State.Health}}{{.State.Health.Status}}{{else}}{{.State.Status}}{{end}}";
         wait::until("Docker finds every container healthy", || {
             let mut inspect = command(&["docker", "inspect", "--format", format]);
@@ -75,7 +75,7 @@ impl<'a> Cluster<'a> {
         self.admin.wait_until_healthy()
     }
 
-    /// Also makes sure that the cluster is not open all the same.
+    /// Creates the application's user and ACLs, and checks that the admin port refuses it and anonymous callers.
     fn admit_application(&self) -> anyhow::Result<()> {
         let (user, password) = APPLICATION;
         self.raftsman_given(1, &format!("user create {user} --new-password-file -"), password)?;
@@ -100,7 +100,7 @@ impl<'a> Cluster<'a> {
         }
     }
 
-    /// For a client on the host.
+    /// The options for a librdkafka client on the host.
     pub(crate) fn client_config(&self) -> ClientConfig {
         let servers: Vec<_> = self.kafka.iter().map(SocketAddr::to_string).collect();
         self.application().configure(raftsman_tests::client_config(&servers.join(",")))
@@ -110,7 +110,7 @@ impl<'a> Cluster<'a> {
         self.on_containers("kill", nodes).map(drop)
     }
 
-    /// As `docker compose stop`, which kills a node that takes over ten seconds.
+    /// Stops nodes with `docker compose stop`, which kills a node that takes over ten seconds.
     pub(crate) fn stop(&self, nodes: &[i32]) -> anyhow::Result<()> {
         output(self.compose().arg("stop").args(nodes.iter().map(|node| self.service(*node))))?;
         let statuses = self.on_containers("wait", nodes)?;
@@ -124,7 +124,7 @@ impl<'a> Cluster<'a> {
         self.admin.wait_until_healthy()
     }
 
-    /// The other nodes hear nothing more from it, not even that its connections have closed.
+    /// Cuts a node off. The others hear nothing more from it, not even that its connections have closed.
     pub(crate) fn cut_off(&self, node: i32) -> anyhow::Result<()> {
         docker(&["network", "create", "--internal", ISLAND])?;
         self.move_between(node, &format!("{PROJECT}_default"), ISLAND)
@@ -173,7 +173,7 @@ impl<'a> Cluster<'a> {
         output(command(&["docker", verb]).args(containers?))
     }
 
-    /// By its labels, since each version of Compose names containers its own way.
+    /// Finds a node's container by its labels, since each version of Compose names containers its own way.
     fn container(&self, node: i32) -> anyhow::Result<String> {
         let project = format!("label=com.docker.compose.project={PROJECT}");
         let service = format!("label=com.docker.compose.service={}", self.service(node));
@@ -197,7 +197,7 @@ impl<'a> Cluster<'a> {
 
     fn down(&self) -> anyhow::Result<String> {
         let removed = output(self.compose().args(["down", "--volumes", "--remove-orphans", "--timeout", "0"]));
-        // Most drills make none.
+        // Most drills make no such network.
         let _ = docker(&["network", "rm", ISLAND]);
         removed
     }

@@ -14,11 +14,11 @@ pub(crate) const PROJECT: &str = "raftsman-drill";
 
 pub(crate) struct Engine {
     compose: &'static [&'static str],
-    /// Drills take turns. Their names are fixed, so that each can clear away what a killed one left.
+    /// The lock by which drills take turns. Their names are fixed, so that each can clear away what a killed one left.
     _turn: File,
 }
 
-/// Removes the image when it is dropped.
+/// The drill's image, which is removed on drop.
 pub(crate) struct Image;
 
 impl Engine {

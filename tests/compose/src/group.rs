@@ -13,11 +13,11 @@ use rdkafka::{ClientConfig, ClientContext};
 use crate::cluster::Cluster;
 use crate::wait::{self, POLL_PAUSE};
 
-/// The topic needs as many partitions, so that each member has something to commit.
+/// The group's size. The topic needs as many partitions, so that each member has something to commit.
 const MEMBERS: usize = 3;
 /// What the project promises for a commit whose coordinator dies.
 const COMMIT_LIMIT: Duration = Duration::from_secs(5);
-/// How many more commits of each member make it sure that they flow.
+/// How many more commits each member must make to count as making progress.
 const PROGRESS: usize = 10;
 /// How much of a stuck member's log is shown: enough for its way into a loop, and a few turns of it.
 const LOG_LINES: usize = 400;
@@ -37,13 +37,13 @@ struct Tally {
     commits: usize,
     longest_commit: Duration,
     /// The first failed commit or rebalance.
-    upset: Option<String>,
+    disruption: Option<String>,
     /// What librdkafka has said since the last commit.
     log: Vec<String>,
 }
 
 impl Group {
-    /// Returns once each member has one partition and commits. What came before that is not counted.
+    /// Starts the members, and returns once each has one partition and commits. What came before is not counted.
     pub(crate) fn join(cluster: &Cluster, name: &str, topic: &str) -> anyhow::Result<Self> {
         let mut config = cluster.client_config();
         config.set("group.id", name).set("enable.auto.commit", "false").set("auto.offset.reset", "earliest");
@@ -79,8 +79,8 @@ impl Group {
         self.members.iter().try_for_each(|member| {
             let goal = member.context().tally().commits + PROGRESS;
             wait::until("each member commits", || {
-                let Tally { commits, upset, .. } = &*member.context().tally();
-                ensure!(*commits >= goal, "one is stuck; its first upset was {upset:?}");
+                let Tally { commits, disruption, .. } = &*member.context().tally();
+                ensure!(*commits >= goal, "one is stuck; its first disruption was {disruption:?}");
                 Ok(())
             })
             .inspect_err(|_| print_log(member))
@@ -92,8 +92,8 @@ impl Group {
         let (mut commits, mut longest) = (0, Duration::ZERO);
         for member in &self.members {
             let tally = member.context().tally();
-            if let Some(upset) = &tally.upset {
-                bail!("a member met {upset}");
+            if let Some(disruption) = &tally.disruption {
+                bail!("a member met {disruption}");
             }
             commits += tally.commits;
             longest = longest.max(tally.longest_commit);
@@ -125,7 +125,7 @@ fn read_and_commit(consumer: &BaseConsumer<Member>) {
             tally.log.clear();
         }
         Err(error) => {
-            tally.upset.get_or_insert(error.to_string());
+            tally.disruption.get_or_insert(error.to_string());
         }
     }
 }
@@ -158,6 +158,6 @@ impl ConsumerContext for Member {
     fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance) {
         let mut tally = self.tally();
         tally.partitions = if let Rebalance::Assign(partitions) = rebalance { partitions.count() } else { 0 };
-        tally.upset.get_or_insert("a rebalance".into());
+        tally.disruption.get_or_insert("a rebalance".into());
     }
 }

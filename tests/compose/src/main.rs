@@ -25,7 +25,7 @@ use crate::cluster::{COMBINED, Cluster, SECURED};
 use crate::docker::Engine;
 use crate::drills::{DRILLS, Drill};
 
-/// Tells "did not run" from a failure, and above all from a pass.
+/// The exit status that tells "did not run" from a failure, and above all from a pass.
 const DID_NOT_RUN: u8 = 2;
 
 fn main() -> ExitCode {
@@ -49,7 +49,7 @@ fn main() -> ExitCode {
     }
 }
 
-/// With `--secured`, those of `docker-compose.yml` run on `deploy/secured.yml` instead.
+/// The drills that the arguments name. With `--secured`, those of `docker-compose.yml` run on `deploy/secured.yml`.
 fn chosen_drills() -> anyhow::Result<Vec<Drill>> {
     let (secured, wanted): (Vec<_>, Vec<_>) = env::args().skip(1).partition(|word| word == "--secured");
     let mut drills = DRILLS.to_vec();

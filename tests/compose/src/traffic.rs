@@ -16,9 +16,9 @@ use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 use crate::cluster::Cluster;
 use crate::wait::{self, PATIENCE, POLL_PAUSE};
 
-/// Often enough that requests are in flight whenever a node dies.
+/// Records are sent often enough that requests are in flight whenever a node dies.
 const SEND_INTERVAL: Duration = Duration::from_millis(5);
-/// How many more records of each partition make it sure that writes flow.
+/// How many more records each partition must take to count as making progress.
 const PROGRESS: usize = 50;
 
 /// Writes 0, 1, 2 and so on to each partition of a new topic, so every record's value must equal its offset.
@@ -35,7 +35,7 @@ struct Ledger(Arc<Mutex<Entries>>);
 
 #[derive(Default)]
 struct Entries {
-    /// To each partition.
+    /// How many records were sent to each partition.
     sent: usize,
     acknowledged: BTreeMap<i32, usize>,
     longest_wait: Duration,
@@ -43,7 +43,7 @@ struct Entries {
 }
 
 impl<'a> Traffic<'a> {
-    /// `options` are those of `raftsman topic create`. Returns once writes flow.
+    /// Creates a topic with these `options` of `raftsman topic create`, and returns once writes flow.
     pub(crate) fn on_new_topic(cluster: &'a Cluster, topic: &'static str, options: &str) -> anyhow::Result<Self> {
         cluster.raftsman(1, &format!("topic create {topic} {options}"))?;
         let partitions = cluster.admin.wait_until_all(topic, "has a leader", |partition| partition.leader > 0)?;
@@ -69,7 +69,7 @@ impl<'a> Traffic<'a> {
             ensure!(arrived || first_failure.is_some(), "of {goal}, these are acknowledged: {acknowledged:?}");
             Ok(())
         })?;
-        self.ledger.verdict()
+        self.ledger.ensure_no_failure()
     }
 
     /// Prints the longest that a record has waited for its acknowledgement since the last report.
@@ -81,7 +81,7 @@ impl<'a> Traffic<'a> {
     pub(crate) fn finish(mut self) -> anyhow::Result<()> {
         self.stopping.store(true, Ordering::Relaxed);
         self.sender.take().expect("it is taken only here").join().expect("the sender does not panic")?;
-        self.ledger.verdict()?;
+        self.ledger.ensure_no_failure()?;
         let sent = self.ledger.entries().sent;
         let end = i64::try_from(sent)?;
         let partitions =
@@ -162,7 +162,7 @@ impl Ledger {
         self.0.lock().expect("no holder panics")
     }
 
-    fn verdict(&self) -> anyhow::Result<()> {
+    fn ensure_no_failure(&self) -> anyhow::Result<()> {
         self.entries().first_failure.as_ref().map_or(Ok(()), |failure| bail!("the producer reports {failure}"))
     }
 }

@@ -7,7 +7,7 @@ use std::{io, thread};
 use anyhow::{Context, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
-/// Only a failure waits this long. It allows for a debug build on a busy machine.
+/// How long a wait lasts before it fails. It allows for a debug build on a busy machine.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
 pub(crate) const POLL_PAUSE: Duration = Duration::from_millis(100);
 

@@ -1,4 +1,4 @@
-//! A producer's batch, through admission and back out as records.
+//! A producer's batch, through validation and back out as records.
 //!
 //! An input is a topic's rules, how to pack the batch, and then the batch.
 
@@ -13,19 +13,20 @@ use raftsman_records::{
 
 use crate::input::Input;
 
-/// Any bytes can be iterated. If they are admitted, what is stored obeys the rules and holds the records that were sent.
+/// Checks that any bytes can be iterated and that, if they pass validation, what is stored obeys the rules and holds
+/// the records that were sent.
 pub fn check(input: &[u8]) {
     let mut input = Input(input);
     let rules = rules(&mut input);
     let sent = pack(input);
     let read: Vec<_> = Batches::new(&sent).map(|batch| Contents::of(&batch?)).collect();
-    let Ok(admitted) = validate(sent.into(), &rules, NOW) else { return };
-    let [Ok(sent)] = &read[..] else { panic!("admitted, though it reads as {read:?}") };
+    let Ok(validated) = validate(sent.into(), &rules, NOW) else { return };
+    let [Ok(sent)] = &read[..] else { panic!("validated, though it reads as {read:?}") };
 
-    let bytes = [admitted.header().as_bytes(), admitted.body()].concat();
+    let bytes = [validated.header().as_bytes(), validated.body()].concat();
     let batch = Batch::parse(&bytes).unwrap();
     batch.check_crc().unwrap();
-    let (header, stored) = (batch.header(), Contents::of(&batch).expect("an admitted batch can be read"));
+    let (header, stored) = (batch.header(), Contents::of(&batch).expect("a validated batch can be read"));
     assert_eq!((stored.records, stored.digest), (sent.records, sent.digest));
     assert_eq!((header.base_offset().0, header.end_offset().0), (0, stored.records));
     assert_eq!(header.size(), bytes.len());
@@ -61,9 +62,9 @@ fn rules(input: &mut Input<'_>) -> ValidationRules {
 #[derive(Debug, Default)]
 struct Contents {
     records: i64,
-    /// Of every offset, key, value and header.
+    /// A checksum of every offset, key, value and header.
     digest: u32,
-    /// The earliest and the latest, of the records that have one.
+    /// The earliest and the latest timestamp, of the records that have one.
     times: Option<(Timestamp, Timestamp)>,
     lacks_a_key: bool,
 }
@@ -140,7 +141,7 @@ fn compress(codec: Codec, plain: &[u8]) -> Vec<u8> {
             encoder.write_all(plain).unwrap();
             encoder.finish().unwrap()
         }
-        // Unframed, as librdkafka sends it. The seeds have the framed form too.
+        // Snappy is unframed, as librdkafka sends it. The seeds have the framed form too.
         Codec::Snappy => snap::raw::Encoder::new().compress_vec(plain).unwrap(),
         Codec::Lz4 => {
             let mut encoder = lz4_flex::frame::FrameEncoder::new(Vec::new());

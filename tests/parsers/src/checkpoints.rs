@@ -7,7 +7,8 @@ use raftsman_log::OffsetCheckpoint;
 
 use crate::{scratch_directory, within_memory};
 
-/// Any file is read, what was read can be written and read back, and no garbage hides a good line after it.
+/// Checks that any file is read, that what was read can be written and read back, and that no garbage hides a
+/// good line.
 pub fn check(input: &[u8]) {
     let directory = scratch_directory();
     let path = directory.path().join("cleaner-offset-checkpoint");

@@ -1,3 +1,5 @@
+//! Reading a fuzzer's input as choices.
+
 /// A fuzzer's bytes, read as a series of choices. Past their end every byte is zero.
 pub(crate) struct Input<'a>(pub(crate) &'a [u8]);
 

@@ -16,8 +16,8 @@ use self::damage::{Files, Harm};
 use crate::input::Input;
 use crate::scratch_directory;
 
-/// The log opens, takes an append, and opens again the same. It holds only batches that were written, or else a scrub
-/// says so. Damage to hints alone loses nothing.
+/// Checks that the log opens, takes an append, and opens again the same. It holds only batches that were written, or
+/// else a scrub says so. Damage to hints alone loses nothing.
 pub fn check(input: &[u8]) {
     let mut input = Input(input);
     let root = scratch_directory();
@@ -129,7 +129,7 @@ impl View {
     }
 }
 
-/// A few batches, so that most fetches go through the index.
+/// Reads only a few batches, so that most fetches go through the index.
 fn fetch(log: &Log, from: Offset) -> Result<Vec<u8>, LogError> {
     let slice = match log.read(from, log.end_offset(), 300, true)? {
         Read::Empty => None,

@@ -13,22 +13,22 @@ use raftsman_wire::{DecodeError, FrameReader, Request, served};
 use crate::input::Input;
 use crate::within_memory;
 
-/// Frames are cut where their prefixes say, and neither that nor decoding takes memory out of proportion.
+/// Checks that frames are cut where their prefixes say, and that neither this nor decoding takes undue memory.
 pub fn check(input: &[u8]) {
     let mut input = Input(input);
     let read_size = input.pick(&[usize::MAX, 4096, 61, 3]);
     let stream = input.0;
     within_memory(FIXED_BYTES + FRAMING_FACTOR * stream.len(), || check_framing(stream, read_size));
 
-    // Whatever its prefix says, so that a mutation that changes the length still reaches the decoder.
+    // The frame is decoded whatever its prefix says, so that a mutation of the length still reaches the decoder.
     let frame = Bytes::copy_from_slice(stream.get(PREFIX..).unwrap_or_default());
     let _refused_or_not = within_memory(FIXED_BYTES + DECODING_FACTOR * frame.len(), || decode(frame));
 }
 
 const PREFIX: usize = size_of::<i32>();
-/// A broker's default.
+/// A broker's default limit on a request's size.
 const FRAME_LIMIT: usize = 100 << 20;
-/// An idle connection's buffer, or an error with its backtrace.
+/// The memory that any input may take: an idle connection's buffer, or an error with its backtrace.
 const FIXED_BYTES: usize = 16 << 10;
 /// A full buffer is copied into one of twice its size.
 const FRAMING_FACTOR: usize = 3;

@@ -1,3 +1,5 @@
+//! Each check, on its seeds and on seeded mutations of them.
+
 use std::panic::catch_unwind;
 
 use fastrand::Rng;
@@ -10,7 +12,7 @@ fn requests_take_memory_in_proportion() {
 }
 
 #[test]
-fn admitted_batches_keep_their_records() {
+fn validated_batches_keep_their_records() {
     survives(batches::check, &batches::seeds(), 3_000);
 }
 

@@ -18,7 +18,7 @@ use crate::history::{History, Resumption, Stamp};
 use crate::wait::POLL_PAUSE;
 use crate::{Cluster, Entry, requests, until};
 
-/// How many more records of each partition make it sure that they flow.
+/// How many more records each partition must take to count as making progress.
 const PROGRESS: usize = 20;
 
 /// The clients of one topic, which nobody else writes to. Their group has the topic's name.
@@ -193,7 +193,7 @@ pub fn read_all(cluster: &Cluster, topic: &str, partition: i32) -> Vec<Entry> {
     read_at("read_committed", cluster, topic, partition)
 }
 
-/// The same up to the high watermark, with the records of open and aborted transactions.
+/// What librdkafka reads of a partition up to its high watermark, with the records of open and aborted transactions.
 #[track_caller]
 pub fn read_uncommitted(cluster: &Cluster, topic: &str, partition: i32) -> Vec<Entry> {
     read_at("read_uncommitted", cluster, topic, partition)

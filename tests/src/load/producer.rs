@@ -11,7 +11,7 @@ use super::Ledger;
 use crate::history::Stamp;
 use crate::wait::PATIENCE;
 
-/// Often enough that requests are in flight whenever a node dies.
+/// Records are sent often enough that requests are in flight whenever a node dies.
 const SEND_INTERVAL: Duration = Duration::from_millis(10);
 
 pub(super) fn run(config: &ClientConfig, id: usize, topic: &str, ledger: Ledger, stop: &AtomicBool) {

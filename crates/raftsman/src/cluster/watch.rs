@@ -25,7 +25,8 @@ pub(super) struct Args {
 }
 
 impl Args {
-    /// Prints events. If the node goes away, the stream resumes on another. If all do, the command warns once, and waits.
+    /// Prints events. If the node goes away, the stream resumes on another. If all do, the command warns once,
+    /// and waits.
     pub(super) async fn run(self, mut admin: AdminClient, output: Output) -> anyhow::Result<()> {
         let mut request = WatchClusterRequest { after_index: None, recent: self.recent.into() };
         let mut stream = open(&mut admin, request).await?;

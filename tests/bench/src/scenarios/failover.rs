@@ -14,9 +14,9 @@ use crate::topic::{PARTITIONS, Topic};
 /// A producer that writes to every partition all the time, and gives up on nothing. Its first second is left out.
 const PRODUCER: &str = "--rate 500 --warm-up 1 --duration 3600 --record-size 100 --round-robin --consume never \
                         -X linger.ms=1 -X delivery.timeout.ms=200000";
-/// Each partition has this many once that second is well over.
+/// How many records each partition has once the producer's first second is well over.
 const WARM_RECORDS: i64 = 100;
-/// How many more records of each partition make it sure that they flow.
+/// How many more records each partition must take to count as making progress.
 const PROGRESS: i64 = 10;
 
 type Fault = fn(&mut Cluster, i32);
@@ -54,7 +54,7 @@ fn worst_outage(cluster: &mut Cluster, plan: &Plan, fault: Fault, mut producer: 
         producer.iter().for_each(|producer| producer.topic.settle(cluster));
         thread::sleep(plan.seconds(2));
     }
-    // It is not deleted: it is small, and a Kafka that has just started removes no files for 30 s.
+    // The topic is not deleted: it is small, and a Kafka that has just started removes no files for 30 s.
     probed.verify(cluster);
     worst
 }
@@ -77,7 +77,7 @@ fn wait_for_progress(producer: &mut Clients, cluster: &Cluster, records: i64) {
     });
 }
 
-/// In seconds, from when a record was due to its acknowledgement.
+/// The producer's longest wait in seconds, from when a record was due to its acknowledgement.
 fn longest_wait(mut producer: Clients, cluster: &Cluster) -> f64 {
     wait_for_progress(&mut producer, cluster, PROGRESS);
     producer.interrupt();

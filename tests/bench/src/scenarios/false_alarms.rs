@@ -12,7 +12,8 @@ use crate::report::Figure;
 use crate::topic::{PARTITIONS, Topic};
 
 pub(super) const PROMPT_RETENTION: &str = "log.retention.check.interval.ms=500";
-/// Each of the busy topic's 18 replicas holds up to twice this, and what has come since the last check of retention.
+/// The busy topic's `retention.bytes`. Each of its 18 replicas holds up to twice this, and what has come since the last
+/// check of retention.
 const RETAINED_BYTES: u64 = 128 << 20;
 const MIN_SEGMENT_BYTES: u64 = 1 << 20;
 const COLD_BYTES: u64 = 1_000_000_000;
@@ -61,10 +62,10 @@ pub(super) fn run(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
     ]
 }
 
-/// They only rise, so a change that is undone shows too.
+/// Counters of elections and ISR changes. They only rise, so a change that is undone shows too.
 struct Counters {
     raft_term: i64,
-    /// Their sum. One rises with each change to its partition's leader or ISR.
+    /// The sum of the partition epochs, one of which rises with each change of a leader or an ISR.
     partition_epochs: i32,
 }
 

@@ -45,12 +45,13 @@ pub(crate) enum Scenario {
 }
 
 impl Scenario {
-    /// These want a warm cluster and leave it as they found it, so one start and one warm-up do for them all.
+    /// Whether the scenario wants a warm cluster and leaves it unchanged, so that one cluster does for all such.
     pub(crate) fn shares_nodes(self) -> bool {
         matches!(self, Self::Throughput | Self::Latency | Self::Librdkafka | Self::Flush)
     }
 
-    /// Those that pass or fail are no comparison, and `tls` is one with Raftsman itself.
+    /// Whether the scenario runs on `product`. Pass-or-fail ones compare nothing, and `tls` compares Raftsman
+    /// to itself.
     pub(crate) fn is_run_on(self, product: &Product) -> bool {
         !(product.is_kafka() && matches!(self, Self::Tls | Self::Connections | Self::FalseAlarms))
     }

@@ -47,7 +47,7 @@ pub(super) fn scale(cluster: &mut Cluster, plan: &Plan) -> Vec<Figure> {
     figures
 }
 
-/// All go to one node, all are open before the first request, and each must have its writes acknowledged.
+/// Opens all connections to one node before the first request. Each must have its writes acknowledged.
 pub(super) fn connections(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
     let mut topic = Topic::create(cluster, 1, &[]);
     let connected = Load { connections: plan.connections, ..Load::LONE }.connect(cluster, &topic);

@@ -23,7 +23,8 @@ pub(super) fn flat_out(plan: &Plan, seconds: u64) -> Pace {
     Pace::FlatOut { time: plan.seconds(seconds), max_bytes: plan.at_most(MAX_TOPIC_BYTES) }
 }
 
-/// A JVM is several times slower until it has compiled its hot paths, which takes long on few cores.
+/// Runs each shape of load unmeasured. A JVM is several times slower until it has compiled its hot paths, which takes
+/// long on few cores.
 pub(super) fn warm_up(cluster: &Cluster, plan: &Plan) {
     let seconds = if cluster.product.is_kafka() { [40, 8, 4, 2] } else { [1; 4] };
     for ((_, load), seconds) in SHAPES.into_iter().zip(seconds) {

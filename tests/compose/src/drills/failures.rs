@@ -47,7 +47,7 @@ fn cut_off_the_leader(cluster: &Cluster, traffic: &Traffic, partition: &Partitio
     let holds_it = || anyhow::Ok(cluster.dump(leader, TOPIC, index)?.iter().any(|line| line.contains(DOOMED)));
 
     cluster.cut_off(leader)?;
-    // It cannot learn that it has been replaced, so it still takes writes that need no follower.
+    // The leader cannot learn that it has been replaced, so it still takes writes that need no follower.
     let produce = format!("produce {TOPIC} --partition {index} -X acks=1 --bootstrap-server 127.0.0.1:9092");
     cluster.raftsman_given(leader, &produce, DOOMED)?;
     ensure!(holds_it()?, "the cut-off leader acknowledged a record that is not in its log");

@@ -24,9 +24,9 @@ pub(crate) struct Drill {
     pub(crate) run: fn(&Cluster) -> anyhow::Result<()>,
 }
 
-/// Each node leads one partition, and any one node may be lost.
+/// A topic in which each node leads one partition, and which can lose any one node.
 const DURABLE: &str = "--replica-assignment 1:2:3,2:3:1,3:1:2 -c min.insync.replicas=2";
-/// The same, but one node is enough for writes.
+/// The same topic, but one node is enough for writes.
 const AVAILABLE: &str = "--replica-assignment 1:2:3,2:3:1,3:1:2 -c min.insync.replicas=1";
-/// For killing nodes 1 and 2: librdkafka can hang if a broker dies just after it has taken a lead.
+/// A topic for killing nodes 1 and 2: librdkafka can hang if a broker dies just after it has taken a lead.
 const THIRD_IS_NEXT: &str = "--replica-assignment 1:3:2,2:3:1,3:1:2 -c min.insync.replicas=1";

@@ -11,19 +11,19 @@ pub(super) type Files = Vec<(PathBuf, Vec<u8>)>;
 /// The most precious kind of file that was changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Harm {
-    /// Those that can be rebuilt from the segments.
+    /// Files that can be rebuilt from the segments.
     Hints,
     /// The topic id or the log start.
     Bounds,
     Segments,
 }
 
-/// More would seldom leave anything to recover.
-const MAX_BLOWS: u8 = 4;
+/// The most changes to files. More would seldom leave anything to recover.
+const MAX_CHANGES: u8 = 4;
 
 pub(super) fn inflict(directory: &Path, stale: &Files, input: &mut Input<'_>) -> Harm {
     let (mut files, mut harm) = (files(directory), Harm::Hints);
-    for _ in 0..=input.byte() % MAX_BLOWS {
+    for _ in 0..=input.byte() % MAX_CHANGES {
         let victim = input.up_to(files.len() - 1);
         let (path, mut bytes) = files[victim].clone();
         let at = input.up_to(bytes.len());
@@ -45,7 +45,7 @@ pub(super) fn inflict(directory: &Path, stale: &Files, input: &mut Input<'_>) ->
                 bytes = stale.iter().find(|(old, _)| *old == path).map(|(_, old)| old.clone()).unwrap_or_default();
             }
             _ => {
-                // An earlier blow may have removed it.
+                // An earlier change may have removed it.
                 _ = fs::remove_file(&path);
                 continue;
             }

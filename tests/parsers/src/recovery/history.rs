@@ -10,10 +10,10 @@ use super::NOW;
 use super::damage::{Files, files};
 use crate::input::Input;
 
-/// Enough for several segments, and few enough for hundreds of inputs a second.
+/// The most steps in a history: enough for several segments, and few enough for hundreds of inputs a second.
 const MAX_STEPS: u8 = 32;
 
-/// Returns the log's files as they were at some moment on the way.
+/// Plays a history on the log, and returns the log's files as they were at some moment on the way.
 pub(super) fn play(log: &mut Log, input: &mut Input<'_>) -> Files {
     let (mut epoch, mut stale) = (LeaderEpoch(0), Files::new());
     for step in 0..input.byte() % MAX_STEPS {
@@ -66,7 +66,7 @@ fn checkpoint(log: &mut Log) {
     }
 }
 
-/// The segments below the start stay behind as `*.deleted`, for recovery to find.
+/// Advances the log start. The segments below it stay behind as `*.deleted`, for recovery to find.
 fn advance_start(log: &mut Log, start: Offset) {
     if let Some(job) = log.plan_advance_start(start, NOW).unwrap() {
         let _garbage = log.finish_start(job.run()).unwrap();

@@ -18,7 +18,8 @@ const IMAGES: &str = "/run/disks";
 /// An image is sparse, so only what a node writes takes memory.
 const DISK_BYTES: u64 = 4 << 30;
 
-/// Unmounted on drop, so that its directory can be removed. After a failure its image is saved beside that.
+/// A node's file system. It is unmounted on drop, so that its directory can be removed. After a failure its image is
+/// saved beside that directory.
 pub(crate) struct Disk(PathBuf);
 
 impl Disk {
@@ -34,7 +35,7 @@ impl Disk {
 
 impl Drop for Disk {
     fn drop(&mut self) {
-        // Its node may still be running.
+        // The unmount is lazy, since the node may still be running.
         let _ = run(Command::new("umount").arg("--lazy").arg(&self.0));
         if thread::panicking() {
             let _ =

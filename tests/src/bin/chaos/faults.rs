@@ -11,24 +11,24 @@ use crate::{disks, lost_tail};
 /// The most faults that overlap.
 const MAX_IN_A_ROUND: usize = 3;
 
-/// Each lasts until the end of its round.
+/// A fault, which lasts until the end of its round.
 #[derive(Clone, Copy, Debug)]
 pub(crate) enum Fault {
     Kill(i32),
-    /// And start again at once, before the others have taken it in.
+    /// A kill and a restart, before the other nodes have noticed.
     Bounce(i32),
     KillAll,
     Stop(i32),
     Freeze(i32),
-    /// From the other nodes. Clients still reach it.
+    /// The node is cut off from the other nodes. Clients still reach it.
     Isolate(i32),
-    /// From clients too.
+    /// The node is cut off from clients too.
     Unplug(i32),
-    /// Both still reach the rest.
+    /// Two nodes are cut off from each other. Both still reach the rest.
     Separate(i32, i32),
-    /// The first cannot call the second, which can still call it.
+    /// The first node cannot call the second, which can still call it.
     BlockCalls(i32, i32),
-    /// What it sends arrives, and what other nodes send it does not.
+    /// What the node sends arrives, and what other nodes send it does not.
     Deafen(i32),
     /// The node loses all that it has not synced.
     PowerCut(i32),
@@ -37,6 +37,8 @@ pub(crate) enum Fault {
     LoseTail(i32),
 }
 
+/// The faults of each round, without end.
+///
 /// Every kind of fault opens a round before any opens a second, so that a short run sees them all. The first
 /// round opens with a power cut of all nodes, so that even the shortest has one.
 ///
@@ -68,7 +70,7 @@ fn deck(rng: &mut Rng, nodes: i32) -> Vec<Fault> {
 }
 
 impl Fault {
-    /// One that an earlier fault has made pointless does nothing.
+    /// Applies the fault, unless an earlier one has made it pointless.
     pub(crate) fn inflict(self, cluster: &mut Cluster, nodes: i32, rng: Rng) {
         let live: Vec<i32> = cluster.live().map(|node| node.id).collect();
         match self {

@@ -19,8 +19,8 @@ use crate::{TOPICS, time_of_day};
 /// How long the tail grows.
 const GROWTH_MS: Range<u64> = 200..2000;
 
-/// A replica at a moment when its ISR was full.
-struct Mark {
+/// Where a replica's log ended at a moment when its ISR was full.
+struct LogEnd {
     replica: Replica,
     partition_epoch: i32,
     recovery_point: Option<Vec<u8>>,
@@ -29,20 +29,20 @@ struct Mark {
 }
 
 pub(crate) fn inflict(cluster: &mut Cluster, id: i32, mut rng: Rng) {
-    let before = marks(cluster, id);
+    let before = log_ends(cluster, id);
     thread::sleep(Duration::from_millis(rng.u64(GROWTH_MS)));
-    let after = marks(cluster, id);
+    let after = log_ends(cluster, id);
     cluster[id].kill();
 
     let mut lost = 0;
-    for mark in before.iter().filter(|mark| after.iter().any(|later| mark.is_in_the_same_epoch_as(later))) {
-        if recovery_point(&mark.replica) == mark.recovery_point
-            && mark.replica.segments().last() == Some(&mark.last_segment)
+    for end in before.iter().filter(|end| after.iter().any(|later| end.is_in_the_same_epoch_as(later))) {
+        if recovery_point(&end.replica) == end.recovery_point
+            && end.replica.segments().last() == Some(&end.last_segment)
         {
-            let segment = File::options().write(true).open(&mark.last_segment).unwrap();
+            let segment = File::options().write(true).open(&end.last_segment).unwrap();
             let length = segment.metadata().unwrap().len();
-            // Most often in the middle of a batch.
-            let kept = rng.u64(mark.length.min(length)..=length);
+            // The cut most often falls in the middle of a batch.
+            let kept = rng.u64(end.length.min(length)..=length);
             segment.set_len(kept).unwrap();
             lost += length - kept;
         }
@@ -50,25 +50,25 @@ pub(crate) fn inflict(cluster: &mut Cluster, id: i32, mut rng: Rng) {
     println!("{}   {lost} bytes are lost", time_of_day());
 }
 
-fn marks(cluster: &Cluster, id: i32) -> Vec<Mark> {
+fn log_ends(cluster: &Cluster, id: i32) -> Vec<LogEnd> {
     let topics = TOPICS.iter().map(|(topic, _)| *topic).chain([OUTPUT, "__consumer_offsets", "__transaction_state"]);
     let partitions = topics
         .flat_map(|topic| cluster[id].admin().partitions(topic).unwrap().into_iter().map(move |one| (topic, one)));
     let whole = partitions.filter(|(_, one)| one.isr.contains(&id) && one.isr.len() == one.replicas.len());
-    let mark = |(topic, partition): (&str, Partition)| {
+    let end = |(topic, partition): (&str, Partition)| {
         let replica = cluster[id].replica(&format!("{topic}-{}", partition.index));
         let (recovery_point, last_segment) = (recovery_point(&replica), replica.segments().pop()?);
         let length = last_segment.metadata().ok()?.len();
-        Some(Mark { replica, partition_epoch: partition.partition_epoch, recovery_point, last_segment, length })
+        Some(LogEnd { replica, partition_epoch: partition.partition_epoch, recovery_point, last_segment, length })
     };
-    whole.filter_map(mark).collect()
+    whole.filter_map(end).collect()
 }
 
 fn recovery_point(replica: &Replica) -> Option<Vec<u8>> {
     fs::read(replica.directory.join("recovery-point")).ok()
 }
 
-impl Mark {
+impl LogEnd {
     fn is_in_the_same_epoch_as(&self, other: &Self) -> bool {
         (&self.replica.directory, self.partition_epoch) == (&other.replica.directory, other.partition_epoch)
     }

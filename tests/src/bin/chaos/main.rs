@@ -28,12 +28,12 @@ use faults::Fault;
 use many_topics::ManyTopics;
 use pipeline::Pipeline;
 
-/// Tells "did not run" from a failure, as the compose drill does.
+/// The exit status that tells "did not run" from a failure, as in the compose drill.
 const NOT_RUN: u8 = 2;
 const VOTERS: i32 = 3;
 const PRODUCERS: usize = 2;
 const MEMBERS: usize = 2;
-/// With a minimum of 1 a leader carries on alone, and with 2 it must not.
+/// The topics under load. With a minimum ISR of 1 a leader carries on alone, and with 2 it must not.
 const TOPICS: [(&str, &str); 2] = [("one", "min.insync.replicas=1"), ("two", "min.insync.replicas=2")];
 const SETTINGS: &[&str] = &[
     "offsets.topic.num.partitions=3",
@@ -42,10 +42,11 @@ const SETTINGS: &[&str] = &[
     "log.segment.bytes=262144",
     "metadata.log.max.entries.between.snapshots=50",
     "leader.imbalance.check.interval.seconds=3",
-    // Short enough that some faults outlast it.
+    // The lag limit is short enough that some faults outlast it.
     "replica.lag.time.max.ms=2000",
 ];
-/// From too short to be noticed, to longer than it takes to fence a node and to shrink an ISR.
+/// How long a fault is held: from too short to be noticed, to longer than it takes to fence a node and to
+/// shrink an ISR.
 const HOLD_MS: Range<u64> = 0..4000;
 
 /// Kills, freezes, cuts off and cuts the power of the nodes of a cluster under load, and checks that nothing was lost.
@@ -61,7 +62,7 @@ struct Args {
     /// How long to keep starting faults
     #[arg(long, default_value = "60")]
     seconds: NonZeroU64,
-    /// Those past the third are brokers only
+    /// How many nodes. Those past the third are brokers only
     #[arg(long, default_value_t = VOTERS, value_parser = value_parser!(i32).range(3..=9))]
     nodes: i32,
     /// A librdkafka option for the producers. To see the checks fail: -X enable.idempotence=false -X acks=1
@@ -135,16 +136,16 @@ fn run(args: &Args, seed: u64) {
         many_topics.wait_for_progress(healed);
         println!("{}   whole again after {:.1?}", time_of_day(), healed.elapsed());
     }
-    // Each is checked even if another fails.
-    let verdicts = loads.map(|load| panic::catch_unwind(panic::AssertUnwindSafe(|| load.finish(&cluster))));
+    // Each load is checked even if another fails.
+    let results = loads.map(|load| panic::catch_unwind(panic::AssertUnwindSafe(|| load.finish(&cluster))));
     let exactly_once = panic::catch_unwind(panic::AssertUnwindSafe(|| pipeline.finish(&cluster)));
     let small = panic::catch_unwind(panic::AssertUnwindSafe(|| many_topics.finish(&cluster)));
     let names = TOPICS.iter().map(|(topic, _)| *topic).chain(["pipeline", "small topics"]);
-    let verdicts: Vec<_> = verdicts.into_iter().chain([exactly_once, small]).collect();
-    for (name, verdict) in names.zip(&verdicts) {
-        println!("{name}: {}", verdict.as_deref().unwrap_or("FAILED, as its panic above says"));
+    let results: Vec<_> = results.into_iter().chain([exactly_once, small]).collect();
+    for (name, result) in names.zip(&results) {
+        println!("{name}: {}", result.as_deref().unwrap_or("FAILED, as its panic above says"));
     }
-    if let Some(failure) = verdicts.into_iter().find_map(Result::err) {
+    if let Some(failure) = results.into_iter().find_map(Result::err) {
         panic::resume_unwind(failure);
     }
 }
@@ -176,14 +177,14 @@ fn plan_cluster(args: &Args) -> Cluster {
     cluster
 }
 
-/// Each node is the preferred leader of one partition.
+/// Creates a topic in which each node is the preferred leader of one partition.
 fn create_topic(cluster: &Cluster, topic: &str, config: &str, args: &Args) {
     let partitions: Vec<_> =
         (0..args.nodes).map(|index| replicas(index, args.nodes).map(|id| id.to_string()).join(":")).collect();
     cluster.create_topic(topic, &partitions.join(","), &[config]);
 }
 
-/// Three nodes in a row. Each `index` begins one node further on.
+/// A partition's replicas: three nodes in a row. Each `index` begins one node further on.
 fn replicas(index: i32, nodes: i32) -> [i32; 3] {
     [0, 1, 2].map(|step| (index + step) % nodes + 1)
 }
@@ -197,7 +198,7 @@ fn start_load(cluster: &Cluster, topic: &str, config: &str, args: &Args) -> Load
     load
 }
 
-/// In UTC, as the nodes log it.
+/// The time in UTC, as the nodes log it.
 fn time_of_day() -> String {
     let ms = Timestamp::now().0;
     format!("{:02}:{:02}:{:02}.{:03}", ms / 3_600_000 % 24, ms / 60_000 % 60, ms / 1000 % 60, ms % 1000)

@@ -21,7 +21,7 @@ use parking_lot::Mutex;
 use raftsman_tests::requests::{self, ALL, batch, text};
 use raftsman_tests::{Client, Cluster, until};
 
-/// Of topics, and of groups. Topic and group number 7 are both named `small-7`.
+/// How many topics there are, and how many groups. Topic and group number 7 are both named `small-7`.
 const COUNT: usize = 300;
 /// A thread commits each group's offsets for this many topics in turn, so that no later commit hides a lost one.
 const TOPICS_IN_TURN: usize = 10;
@@ -44,7 +44,7 @@ struct Shared {
 #[derive(Clone, Default)]
 struct Acknowledged {
     records: Vec<(i64, String)>,
-    /// By topic.
+    /// The group's committed offsets, by topic.
     commits: BTreeMap<String, i64>,
     last_write: Option<Instant>,
 }
@@ -78,7 +78,7 @@ impl ManyTopics {
         });
     }
 
-    /// The cluster must be whole, or a deposed coordinator might answer.
+    /// Checks every group's offsets. The cluster must be healthy, or a deposed coordinator might answer.
     pub(crate) fn check_offsets(&self, cluster: &Cluster) {
         let acknowledged = self.shared.acknowledged.lock().clone();
         let group = |number| OffsetFetchRequestGroup::default().with_group_id(text(&name(number))).with_topics(None);
@@ -172,7 +172,7 @@ impl Shared {
     }
 }
 
-/// Each has one partition. Half of them have `min.insync.replicas=2`.
+/// Creates the topics, of one partition each. Half of them have `min.insync.replicas=2`.
 fn create_topics(cluster: &Cluster, nodes: i32) {
     let topic = |number: usize| {
         let replicas = crate::replicas(number as i32, nodes).map(Into::into).into();

@@ -12,7 +12,7 @@ use anyhow::Context;
 
 use crate::shell::{run, shell};
 
-/// Names the network namespace that the process was started in.
+/// The variable that names the network namespace that the process was started in.
 const LEFT: &str = "CHAOS_LEFT_NAMESPACE";
 const CLIENTS: Ipv4Addr = Ipv4Addr::new(10, 0, 0, 254);
 
@@ -89,7 +89,7 @@ pub(crate) fn heal(nodes: i32) {
 }
 
 impl Source {
-    /// As nftables matches them. A node always reaches itself.
+    /// The source's addresses, as nftables matches them. A node always reaches itself.
     fn addresses(self, own: i32) -> String {
         match self {
             Self::Node(id) => host(id).to_string(),

@@ -35,7 +35,8 @@ pub(crate) struct Pipeline {
     workers: Vec<Process>,
     reaper: Reaper,
     restarts: usize,
-    /// What a `read_committed` consumer has been given as it followed the output. Two values from one place are both kept.
+    /// What a `read_committed` consumer has been given as it followed the output. Two values from one place are
+    /// both kept.
     seen: Arc<Mutex<BTreeSet<(Place, String)>>>,
     reader: Option<JoinHandle<()>>,
     stop: Arc<AtomicBool>,
@@ -107,7 +108,7 @@ impl Pipeline {
         });
     }
 
-    /// Returns a summary.
+    /// Stops the pipeline, checks that it was exactly-once, and returns a summary.
     pub(crate) fn finish(mut self, cluster: &Cluster) -> String {
         self.input.take().unwrap().finish(cluster);
         let inputs = read_topic(cluster, INPUT, read_all);
@@ -179,7 +180,7 @@ fn read_topic(cluster: &Cluster, topic: &str, read: fn(&Cluster, &str, i32) -> V
     cluster.wait_until_replicated(topic).iter().flat_map(|partition| read(partition.index)).collect()
 }
 
-/// In the eyes of the coordinators, and then of each partition that a transaction may have written to.
+/// Waits until no transaction is open at the coordinators, or in any partition that one may have written to.
 fn wait_until_none_is_open(cluster: &Cluster) {
     until("no transaction is open", || {
         let listed = cluster.try_run("transaction list --open").map_err(anyhow::Error::msg)?;

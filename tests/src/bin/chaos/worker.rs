@@ -17,13 +17,14 @@ use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
 use crate::pipeline::{INPUT, OUTPUT};
 
-/// As the first argument, it makes `chaos` a worker.
+/// The first argument that makes `chaos` a worker.
 pub(crate) const COMMAND: &str = "--pipeline-worker";
 /// The value of the records that a worker writes in order to abort them.
 pub(crate) const DOOMED: &str = "doomed";
 const GROUP: &str = "pipeline";
 const GATHER_TIME: Duration = Duration::from_millis(100);
-/// For a transaction too. A worker that waits in a call holds up its group's rebalance, and so the other worker.
+/// The timeout of each call, and of a transaction. A worker that waits in a call holds up its group's rebalance, and
+/// so the other worker.
 const TIMEOUT: Duration = Duration::from_secs(10);
 
 pub(crate) fn transform((partition, offset): (i32, i64), value: &str) -> String {
@@ -37,7 +38,7 @@ struct Gathered(Mutex<BTreeMap<(i32, i64), String>>);
 impl ClientContext for Gathered {}
 
 impl ConsumerContext for Gathered {
-    /// Whoever gets the partitions reads these again.
+    /// Forgets what was gathered, since whoever gets the partitions reads it again.
     fn pre_rebalance(&self, _: &BaseConsumer<Self>, _: &Rebalance) {
         self.0.lock().clear();
     }
@@ -59,11 +60,11 @@ pub(crate) fn run(servers: &str, id: &str) -> anyhow::Result<Infallible> {
     config.set("max.poll.interval.ms", "15000");
     let consumer: BaseConsumer<_> = config.create_with_context(Gathered::default())?;
     consumer.subscribe(&[INPUT])?;
-    // Dropping them would wait for a cluster that may be down.
+    // Dropping the clients would wait for a cluster that may be down.
     let (producer, consumer) = (ManuallyDrop::new(producer), ManuallyDrop::new(consumer));
     let send =
         |value: &str| producer.send(BaseRecord::to(OUTPUT).key(value).payload(value)).map_err(|(error, _)| error);
-    // The first comes before any fault, so every run has an aborted record to hide.
+    // The first abort comes before any fault, so every run has an aborted record to hide.
     let mut aborts_one = true;
     loop {
         doing("reading");
