@@ -42,22 +42,22 @@ table! {
     PROCESS_ROLES: Startup("process.roles"), SomeOf(&["broker", "controller"]), "broker,controller";
     /// The one data directory, as `--data-dir`.
     LOG_DIRS: Startup("log.dirs"), Text, "data";
-    /// Where to listen, as `--listen` and, for the one that `controller.listener.names` names, `--peer-listen`.
+    /// The addresses to listen on, as `--listen` for clients and `--peer-listen` for other nodes.
     LISTENERS: Startup("listeners"), Text, "";
-    /// What others are told to connect to, as `--advertise` and `--peer-advertise`.
+    /// The addresses that clients and nodes are given, as `--advertise` and `--peer-advertise`.
     ADVERTISED_LISTENERS: Startup("advertised.listeners"), Text, "";
     /// Which of `listeners` is the peer listener.
     CONTROLLER_LISTENER_NAMES: Startup("controller.listener.names"), Text, "CONTROLLER";
     /// Listeners' protocols, as `NAME:PROTOCOL,…`: `PLAINTEXT`, `SSL`, `SASL_PLAINTEXT` or `SASL_SSL`.
     LISTENER_SECURITY_PROTOCOL_MAP: Startup("listener.security.protocol.map"), Text, "";
-    /// Brokers talk over the peer listener, which must be `SSL` if this listener is secured.
+    /// If this names a secured listener, the peer listener must be `SSL`, since brokers replicate over it.
     INTER_BROKER_LISTENER_NAME: Startup("inter.broker.listener.name"), Text, "";
-    /// Brokers talk over the peer listener, which must be `SSL` unless this is `PLAINTEXT`.
+    /// Unless this is `PLAINTEXT`, the peer listener must be `SSL`, since brokers replicate over it.
     SECURITY_INTER_BROKER_PROTOCOL: Startup("security.inter.broker.protocol"),
         OneOf(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]), "PLAINTEXT";
     /// The controllers, as `--voters`.
     CONTROLLER_QUORUM_VOTERS: Startup("controller.quorum.voters"), Text, "";
-    /// The controllers, without ids. Enough for a broker or a sole controller; others need `controller.quorum.voters`.
+    /// The controllers' addresses. A controller that is one of several needs `controller.quorum.voters` instead.
     CONTROLLER_QUORUM_BOOTSTRAP_SERVERS: Startup("controller.quorum.bootstrap.servers"), Text, "";
     /// The broker's rack, as `--rack`. A partition's replicas are spread over racks.
     BROKER_RACK: Startup("broker.rack"), Text, "";
@@ -72,7 +72,7 @@ table! {
     SSL_TRUSTSTORE_LOCATION: Startup("ssl.truststore.location"), Text, "";
     /// Only PEM is read.
     SSL_TRUSTSTORE_TYPE: Startup("ssl.truststore.type"), OneOf(&["PEM"]), "PEM";
-    /// Whether clients of an `SSL` listener show a certificate, whose subject is then their name.
+    /// Whether clients of an `SSL` listener show a certificate, whose subject is then their principal.
     SSL_CLIENT_AUTH: Startup("ssl.client.auth"), OneOf(&["none", "requested", "required"]), "none";
     /// How clients of a SASL listener may log in.
     SASL_ENABLED_MECHANISMS: Startup("sasl.enabled.mechanisms"),
@@ -89,24 +89,24 @@ table! {
     CONNECTION_FAILED_AUTHENTICATION_DELAY_MS: Startup("connection.failed.authentication.delay.ms"), Int(0), "100";
     /// `StandardAuthorizer`, with or without Kafka's package name, turns ACLs on.
     AUTHORIZER_CLASS_NAME: Startup("authorizer.class.name"), Text, "";
-    /// Those whom no ACL binds, as `User:name;User:name`.
+    /// The principals to whom no ACL applies, as `User:name;User:name`.
     SUPER_USERS: Startup("super.users"), Text, "";
     /// Whether a resource that no ACL covers is open to all.
     ALLOW_EVERYONE_IF_NO_ACL_FOUND: Startup("allow.everyone.if.no.acl.found"), Flag, "false";
     /// Further host names under which the console may be opened, separated by commas; `*` for any.
     ADMIN_ALLOWED_HOSTS: Startup("admin.allowed.hosts"), Text, "";
 
-    /// How long a node may be silent before it is fenced. One whose connections close is fenced sooner.
+    /// How long a node may be silent before it is fenced. It is fenced sooner if its connections close.
     BROKER_SESSION_TIMEOUT_MS: Startup("broker.session.timeout.ms"), Int(100), "1500";
-    /// How often a node shows the controllers that it is alive; at least four times in a session timeout.
+    /// How often a node sends the controllers a heartbeat. It sends at least four in a session timeout.
     BROKER_HEARTBEAT_INTERVAL_MS: Startup("broker.heartbeat.interval.ms"), Int(1), "375";
     /// Whether a client that asks for an unknown topic may create it.
     AUTO_CREATE_TOPICS_ENABLE: Startup("auto.create.topics.enable"), Flag, "true";
     /// Whether topics may be deleted.
     DELETE_TOPIC_ENABLE: Startup("delete.topic.enable"), Flag, "true";
-    /// The partitions of a topic that is created without a count.
+    /// The number of partitions of a topic that is created without one.
     NUM_PARTITIONS: Startup("num.partitions"), Int(1), "1";
-    /// The replicas of a topic that is created without a count. Left unset, no more than there are brokers.
+    /// The replication factor of a topic that names none. If it is not set, it is capped at the broker count.
     DEFAULT_REPLICATION_FACTOR: Startup("default.replication.factor"), Int(1), "3";
     /// Whether leadership returns to preferred replicas by itself.
     AUTO_LEADER_REBALANCE_ENABLE: Startup("auto.leader.rebalance.enable"), Flag, "true";
@@ -115,7 +115,7 @@ table! {
     /// How many entries the Raft log gains before it is replaced by a snapshot.
     METADATA_LOG_MAX_ENTRIES_BETWEEN_SNAPSHOTS: Startup("metadata.log.max.entries.between.snapshots"), Int(1), "1000";
 
-    /// How far a follower may trail its leader before it leaves the ISR.
+    /// How long a follower may trail its leader before it leaves the ISR.
     REPLICA_LAG_TIME_MAX_MS: Startup("replica.lag.time.max.ms"), Int(1), "5000";
     /// How long an idle follower's fetch waits for records.
     REPLICA_FETCH_WAIT_MAX_MS: Startup("replica.fetch.wait.max.ms"), Int(1), "500";
@@ -139,7 +139,7 @@ table! {
     MAX_CONNECTIONS: Startup("max.connections"), Int(1), "2147483647";
     /// How long a connection may be idle before it is closed.
     CONNECTIONS_MAX_IDLE_MS: Startup("connections.max.idle.ms"), Int(1), "600000";
-    /// The most records, in bytes, in the reply to one fetch. A larger batch still gets through.
+    /// The most bytes of records in one fetch response. A larger batch still gets through.
     FETCH_MAX_BYTES: Startup("fetch.max.bytes"), Int(1024), "57671680";
     /// How many consumers' fetch sessions a broker keeps. Further consumers send full fetches.
     MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS: Startup("max.incremental.fetch.session.cache.slots"), Int(0), "1000";
@@ -167,7 +167,7 @@ table! {
     GROUP_MAX_SESSION_TIMEOUT_MS: Startup("group.max.session.timeout.ms"), Int(0), "1800000";
     /// The most members in a classic group. There are never more than 50,000.
     GROUP_MAX_SIZE: Startup("group.max.size"), Int(1), "2147483647";
-    /// The assignors on offer with `group.protocol=consumer`. The first is for groups whose members name none.
+    /// The assignors for `group.protocol=consumer`. The first is the default.
     GROUP_CONSUMER_ASSIGNORS: Startup("group.consumer.assignors"), SomeOf(&["uniform", "range"]), "uniform,range";
     /// How often a member with `group.protocol=consumer` sends a heartbeat, and so how soon it hears of a change.
     GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS: Startup("group.consumer.heartbeat.interval.ms"), Int(1), "5000";
@@ -187,7 +187,7 @@ table! {
     GROUP_CONSUMER_MIGRATION_POLICY: Startup("group.consumer.migration.policy"), OneOf(&["disabled"]), "disabled";
     /// How far back lag health looks. It should be at least twice the time between a consumer's commits.
     GROUP_LAG_WINDOW_MS: Startup("group.lag.window.ms"), Int(1000), "60000";
-    /// The longest note that a committed offset may carry.
+    /// The longest metadata string that a committed offset may carry.
     OFFSET_METADATA_MAX_BYTES: Startup("offset.metadata.max.bytes"), Int(0), "4096";
     /// How long a commit, or a step of a transaction, waits to be replicated before it fails.
     OFFSETS_COMMIT_TIMEOUT_MS: Startup("offsets.commit.timeout.ms"), Int(1), "5000";
@@ -197,7 +197,7 @@ table! {
     OFFSETS_RETENTION_CHECK_INTERVAL_MS: Startup("offsets.retention.check.interval.ms"), Long(1), "600000";
     /// The partitions of `__consumer_offsets`, read when it is created.
     OFFSETS_TOPIC_NUM_PARTITIONS: Startup("offsets.topic.num.partitions"), Int(1), "50";
-    /// The replicas that `__consumer_offsets` grows to as brokers join.
+    /// The replication factor that `__consumer_offsets` grows to as brokers join.
     OFFSETS_TOPIC_REPLICATION_FACTOR: Startup("offsets.topic.replication.factor"), Int(1), "3";
     /// The `segment.bytes` of `__consumer_offsets`, read when it is created.
     OFFSETS_TOPIC_SEGMENT_BYTES: Startup("offsets.topic.segment.bytes"), Int(14), "104857600";
@@ -217,14 +217,14 @@ table! {
         Startup("transaction.partition.verification.enable"), OneOf(&["true"]), "true";
     /// The partitions of `__transaction_state`, read when it is created.
     TRANSACTION_STATE_LOG_NUM_PARTITIONS: Startup("transaction.state.log.num.partitions"), Int(1), "50";
-    /// The replicas that `__transaction_state` grows to as brokers join.
+    /// The replication factor that `__transaction_state` grows to as brokers join.
     TRANSACTION_STATE_LOG_REPLICATION_FACTOR: Startup("transaction.state.log.replication.factor"), Int(1), "3";
     /// The `min.insync.replicas` of `__transaction_state`, read when it is created.
     TRANSACTION_STATE_LOG_MIN_ISR: Startup("transaction.state.log.min.isr"), Int(1), "2";
     /// The `segment.bytes` of `__transaction_state`, read when it is created.
     TRANSACTION_STATE_LOG_SEGMENT_BYTES: Startup("transaction.state.log.segment.bytes"), Int(14), "104857600";
 
-    /// Whether old records go by age and size, by key, or both.
+    /// Whether old records are deleted by age and size, compacted by key, or both.
     CLEANUP_POLICY: Inherited("cleanup.policy", "log.cleanup.policy"), SomeOf(&["compact", "delete"]), "delete";
     /// The codec that batches are stored in. `producer` keeps them as they were sent, which costs least.
     COMPRESSION_TYPE: Inherited("compression.type", "compression.type"),
@@ -243,7 +243,7 @@ table! {
     INDEX_INTERVAL_BYTES: Inherited("index.interval.bytes", "log.index.interval.bytes"), Int(0), "4096";
     /// The replicas whose sending `leader.replication.throttled.rate` limits.
     LEADER_REPLICATION_THROTTLED_REPLICAS: Topic("leader.replication.throttled.replicas"), Replicas, "";
-    /// The longest that a record waits for compaction.
+    /// The longest time that a record waits to be compacted.
     MAX_COMPACTION_LAG_MS: Inherited("max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms"), Long(1), NEVER;
     /// The largest batch, as it is stored.
     MAX_MESSAGE_BYTES: Inherited("max.message.bytes", "message.max.bytes"), Int(0), "1048588";
@@ -258,7 +258,7 @@ table! {
         OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime";
     /// The share of a log that must be new before it is compacted again.
     MIN_CLEANABLE_DIRTY_RATIO: Inherited("min.cleanable.dirty.ratio", "log.cleaner.min.cleanable.ratio"), Ratio, "0.5";
-    /// The shortest that a record waits for compaction.
+    /// How long a record stays before it may be compacted.
     MIN_COMPACTION_LAG_MS: Inherited("min.compaction.lag.ms", "log.cleaner.min.compaction.lag.ms"), Long(0), "0";
     /// The ISR size, leader included, below which `acks=all` is refused and nothing new becomes readable.
     MIN_INSYNC_REPLICAS: Controlled("min.insync.replicas", "min.insync.replicas"), Int(1), "1";
@@ -274,11 +274,11 @@ table! {
     SEGMENT_BYTES: Inherited("segment.bytes", "log.segment.bytes"), Int(14), "1073741824";
     /// The size of index at which a segment is rolled.
     SEGMENT_INDEX_BYTES: Inherited("segment.index.bytes", "log.index.size.max.bytes"), Int(4), "10485760";
-    /// The most that is taken off `segment.ms` at random, so that partitions do not all roll at once.
+    /// The most time that is taken off `segment.ms` at random, so that partitions do not all roll at once.
     SEGMENT_JITTER_MS: Inherited("segment.jitter.ms", "log.roll.jitter.ms"), Long(0), "0";
     /// The age at which a segment is rolled.
     SEGMENT_MS: Inherited("segment.ms", "log.roll.ms"), Long(1), "604800000";
-    /// Whether a partition with no safe leader takes the best that it has, and so may lose acknowledged records.
+    /// Whether a replica outside the ISR and ELR may become the leader, which can lose acknowledged records.
     UNCLEAN_LEADER_ELECTION_ENABLE:
         Controlled("unclean.leader.election.enable", "unclean.leader.election.enable"), Flag, "false";
     /// Whether records are committed from memory, as in Kafka. That is faster, and a power cut can lose them.
