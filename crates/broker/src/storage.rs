@@ -8,8 +8,9 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
+use raftsman_host::fs::replace;
 use raftsman_ids::{BrokerEpoch, Offset, Timestamp, TopicId, TopicPartition};
-use raftsman_log::{FileCache, Log, LogConfig, LogDir, LogError, replace_file};
+use raftsman_log::{FileCache, Log, LogConfig, LogDir, LogError};
 use raftsman_metadata::settings::{Configs, Layers};
 use tracing::{info, warn};
 
@@ -164,7 +165,7 @@ impl Disk {
         let all_sound = Replica::close_all(&self.logs, view.replicas()).map_err(io::Error::other)?;
         if all_sound && !self.has_failed.load(Ordering::Relaxed) {
             let mark = format!("{epoch}\n{}\n", self.checksum_of_partitions()?);
-            replace_file(&self.root.join(CLEAN_STOP), mark.as_bytes())?;
+            replace(&self.root.join(CLEAN_STOP), mark.as_bytes())?;
         }
         Ok(())
     }

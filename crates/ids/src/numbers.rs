@@ -4,6 +4,7 @@ use std::ops::{Add, Sub};
 use std::str::FromStr;
 use std::time::{Duration, SystemTime};
 
+use raftsman_host::time;
 use serde::{Deserialize, Serialize};
 
 macro_rules! number {
@@ -122,7 +123,7 @@ impl Sub for Offset {
 impl Timestamp {
     /// For the shells. The pure crates take the time as an argument.
     pub fn now() -> Self {
-        let elapsed = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        let elapsed = time::wall_clock().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         Self(0) + elapsed
     }
 

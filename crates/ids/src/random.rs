@@ -3,8 +3,9 @@ use std::str::FromStr;
 
 use base64::Engine;
 use base64::engine::general_purpose::URL_SAFE_NO_PAD;
+use raftsman_host::random;
 use serde::{Deserialize, Serialize};
-use uuid::Uuid;
+use uuid::{Builder, Uuid};
 
 /// Declares a 128-bit id that is written as Kafka writes its own: 22 characters of URL-safe base64.
 macro_rules! random_id {
@@ -16,7 +17,7 @@ macro_rules! random_id {
 
         impl $name {
             pub fn random() -> Self {
-                Self(Uuid::new_v4())
+                Self(Builder::from_random_bytes(random::secure_bytes()).into_uuid())
             }
 
             pub const fn from_u128(bits: u128) -> Self {

@@ -1,12 +1,10 @@
 use std::collections::BTreeMap;
 use std::fmt::Write;
+use std::io;
 use std::path::Path;
-use std::{fs, io};
 
+use raftsman_host::fs::{self, if_present};
 use raftsman_ids::{Offset, TopicPartition};
-
-use crate::error::if_present;
-use crate::replace_file;
 
 /// An offset for each partition, in Kafka's text format: a version, a count, then lines of `topic partition offset`.
 ///
@@ -37,7 +35,7 @@ impl OffsetCheckpoint {
             writeln!(lines, "{} {} {offset}", partition.topic, partition.index).expect("a string takes any write");
             count += 1;
         }
-        replace_file(path, format!("{VERSION}\n{count}\n{lines}").as_bytes())
+        Ok(fs::replace(path, format!("{VERSION}\n{count}\n{lines}").as_bytes())?)
     }
 
     fn parse(text: &str) -> Self {

@@ -13,10 +13,10 @@ mod sieve;
 
 use std::cell::Cell;
 use std::collections::VecDeque;
-use std::fs::File;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use raftsman_host::fs::File;
 use raftsman_ids::{Offset, Timestamp};
 use raftsman_records::Header;
 

@@ -1,8 +1,8 @@
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use parking_lot::{Mutex, MutexGuard};
+use raftsman_host::fs;
 use raftsman_ids::{Offset, TopicId};
 
 use crate::error::{During, LogError, Result};
@@ -85,8 +85,8 @@ impl Directory {
     pub(crate) fn list(&self) -> Result<Vec<(Offset, String)>> {
         let mut files = Vec::new();
         for entry in fs::read_dir(&self.path).opening(&self.path)? {
-            let name = entry.reading(&self.path)?.file_name();
-            if let Some((digits, extension)) = name.to_str().and_then(|name| name.split_once('.'))
+            let path = entry.reading(&self.path)?;
+            if let Some((digits, extension)) = file_name(&path).and_then(|name| name.split_once('.'))
                 && digits.len() == OFFSET_DIGITS
                 && digits.bytes().all(|byte| byte.is_ascii_digit())
                 && let Ok(offset) = digits.parse()
@@ -117,4 +117,9 @@ impl Directory {
 pub(crate) fn read_topic_id(partition: &Path) -> Result<Option<TopicId>> {
     let bytes = small_file::read(&partition.join(TOPIC_ID))?.unwrap_or_default();
     Ok(String::from_utf8_lossy(&bytes).lines().find_map(|line| line.strip_prefix("topic_id:")?.trim().parse().ok()))
+}
+
+/// The last part of a path, if it is UTF-8, as every name that a log writes is.
+pub(crate) fn file_name(path: &Path) -> Option<&str> {
+    path.file_name()?.to_str()
 }

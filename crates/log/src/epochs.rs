@@ -1,8 +1,6 @@
 //! Leader epochs: those of the log's batches, and the latest whose start the log has reached.
 
-use std::fs::File;
-use std::os::unix::fs::FileExt;
-
+use raftsman_host::fs::File;
 use raftsman_ids::{LeaderEpoch, Offset};
 use raftsman_records::Header;
 use serde::{Deserialize, Serialize};
@@ -67,7 +65,7 @@ impl Log {
     /// Writes in place and always the same length, so that a kill leaves the old marks or the new.
     fn write_marks(&mut self, marks: Vec<Mark>) -> Result<()> {
         let path = self.dir.named(REACHED_EPOCH);
-        let file = File::options().write(true).create(true).truncate(false).open(&path).opening(&path)?;
+        let file = File::open_or_create(&path).opening(&path)?;
         let mut bytes: Vec<u8> = marks.iter().flat_map(|mark| mark.encode()).collect();
         bytes.resize(MARK_SLOTS * Mark::SIZE, 0);
         file.write_all_at(&bytes, 0).writing(&path)?;

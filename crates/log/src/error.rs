@@ -1,6 +1,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use raftsman_host::fs::DurableError;
 use raftsman_ids::TopicId;
 
 /// Why a log, or a job of one, could not do its work.
@@ -51,10 +52,11 @@ impl<T> During<T> for io::Result<T> {
     }
 }
 
-/// Turns "no such file" into `None`.
-pub(crate) fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
-    match result {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
-        other => other.map(Some),
+impl From<DurableError> for LogError {
+    fn from(error: DurableError) -> Self {
+        match error {
+            DurableError::Open { path, cause } => Self::Open { path, cause },
+            DurableError::Write { path, cause } => Self::Write { path, cause },
+        }
     }
 }

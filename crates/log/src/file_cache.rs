@@ -1,12 +1,10 @@
 use std::collections::VecDeque;
-use std::fs::File;
-use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
-use rustix::io::Errno;
+use raftsman_host::fs::{File, is_out_of_descriptors};
 
 use crate::error::{During, LogError, Result};
 
@@ -111,9 +109,8 @@ impl CachedFile {
                     self.used.store(true, Relaxed);
                     return Ok(file.clone());
                 }
-                State::Closed => {
-                    File::options().read(true).write(true).create(create).truncate(create).open(&self.path)
-                }
+                State::Closed if create => File::create(&self.path),
+                State::Closed => File::open_writable(&self.path),
             };
             let opened = opened.map(Arc::new).inspect(|file| *state = State::Open(file.clone()));
             drop(state);
@@ -126,8 +123,4 @@ impl CachedFile {
             return opened.opening(&self.path);
         }
     }
-}
-
-fn is_out_of_descriptors(error: &io::Error) -> bool {
-    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
 }

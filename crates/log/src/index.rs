@@ -1,10 +1,9 @@
-use std::fs;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use raftsman_host::fs::{self, if_present};
 use serde::{Deserialize, Serialize};
 
-use crate::error::{During, Result, if_present};
+use crate::error::{During, Result};
 use crate::file_cache::CachedFile;
 use crate::small_file;
 
@@ -143,7 +142,7 @@ impl<const KEY_BYTES: usize> Index<KEY_BYTES> {
     /// Takes up the file as it was at `extent`. Returns false if it does not hold that.
     pub(crate) fn restore(&mut self, extent: Extent) -> Result<bool> {
         let path = self.file.path();
-        let size = if_present(fs::metadata(path)).reading(path)?.map_or(0, |metadata| metadata.len());
+        let size = if_present(fs::metadata(path)).reading(path)?.map_or(0, |metadata| metadata.size);
         if size < Self::position(extent.entries) {
             return Ok(false);
         }

@@ -51,5 +51,4 @@ pub use read::{ConsumerRead, Read, ReadJob, Slice};
 pub use removals::{Continuity, GapScanJob, GapScanOutcome};
 pub use retention::{DeletedSegments, StartJob, StartOutcome};
 pub use scrub::{Damage, ScrubJob};
-pub use small_file::replace_file;
 pub use sync::{SyncJob, SyncKind, SyncOutcome};

@@ -1,13 +1,14 @@
 mod stray;
 
-use std::fs::{self, File};
 use std::io;
 use std::path::PathBuf;
 
+use raftsman_host::fs::{self, if_present};
+use raftsman_host::random;
 use raftsman_ids::{TopicId, TopicPartition};
 
-use crate::directory::read_topic_id;
-use crate::error::{During, Result, if_present};
+use crate::directory::{file_name, read_topic_id};
+use crate::error::{During, Result};
 use crate::small_file;
 pub use stray::Stray;
 
@@ -33,10 +34,10 @@ impl LogDir {
     pub fn list(&self) -> Result<Vec<(TopicPartition, Option<TopicId>)>> {
         let mut found = Vec::new();
         for entry in fs::read_dir(&self.root).opening(&self.root)? {
-            let entry = entry.reading(&self.root)?;
-            let partition = entry.file_name().to_str().and_then(TopicPartition::parse);
-            if let Some(partition) = partition.filter(|_| entry.path().is_dir()) {
-                found.push((partition, read_topic_id(&entry.path())?));
+            let path = entry.reading(&self.root)?;
+            let partition = file_name(&path).and_then(TopicPartition::parse);
+            if let Some(partition) = partition.filter(|_| fs::is_dir(&path)) {
+                found.push((partition, read_topic_id(&path)?));
             }
         }
         found.sort();
@@ -49,10 +50,10 @@ impl LogDir {
 
     /// Whether a partition's directory is certain to hold not one byte.
     pub fn is_blank(&self, partition: &TopicPartition) -> bool {
-        let is_empty_file = |entry: io::Result<fs::DirEntry>| {
-            entry.and_then(|entry| entry.metadata()).is_ok_and(|file| file.is_file() && file.len() == 0)
+        let is_empty_file = |entry: io::Result<PathBuf>| {
+            entry.and_then(|path| fs::metadata(&path)).is_ok_and(|file| file.is_file && file.size == 0)
         };
-        if_present(fs::read_dir(self.path_of(partition)))
+        if_present(fs::read_dir(&self.path_of(partition)))
             .is_ok_and(|files| files.into_iter().flatten().all(is_empty_file))
     }
 
@@ -61,8 +62,8 @@ impl LogDir {
         let (path, trash) = (self.path_of(partition), self.root.join(TRASH));
         fs::create_dir_all(&trash).writing(&trash)?;
         // A partition's own name may leave no room for a suffix.
-        let target = trash.join(format!("{:032x}", fastrand::u128(..)));
-        if_present(fs::rename(&path, target)).map(drop).writing(&path)
+        let target = trash.join(format!("{:032x}", random::u128()));
+        if_present(fs::rename(&path, &target)).map(drop).writing(&path)
     }
 
     pub fn sync(&self) -> Result<()> {
@@ -73,14 +74,13 @@ impl LogDir {
     pub fn empty_trash(&self) -> Result<()> {
         let trash = self.root.join(TRASH);
         for entry in if_present(fs::read_dir(&trash)).opening(&trash)?.into_iter().flatten() {
-            let path = entry.reading(&trash)?.path();
-            if_present(fs::remove_dir_all(&path)).writing(&path)?;
+            let path = entry.reading(&trash)?;
+            fs::remove_tree_if_present(&path).writing(&path)?;
         }
         Ok(())
     }
 
     pub(crate) fn sync_file_system(&self) -> Result<()> {
-        let root = File::open(&self.root).opening(&self.root)?;
-        rustix::fs::syncfs(root).map_err(io::Error::from).writing(&self.root)
+        Ok(fs::sync_file_system(&self.root)?)
     }
 }

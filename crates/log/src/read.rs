@@ -2,12 +2,11 @@
 
 mod consumer;
 
-use std::fs::File;
 use std::io;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 
+use raftsman_host::fs::File;
 use raftsman_ids::Offset;
 
 pub use self::consumer::ConsumerRead;
@@ -92,7 +91,8 @@ impl ReadJob {
             return Ok(None);
         }
         let slice = Slice::new(self.segment.file.open()?, ranges, until);
-        slice.ranges.iter().try_for_each(|range| slice.warm(range)).reading(self.segment.file.path())?;
+        let warm = |range: &Range<u32>| slice.file.load_into_cache(range.start.into()..range.end.into());
+        slice.ranges.iter().try_for_each(warm).reading(self.segment.file.path())?;
         Ok(Some(slice))
     }
 }
@@ -111,22 +111,5 @@ impl Slice {
             self.file.read_exact_at(&mut output[at..], range.start.into())
         });
         copied.inspect_err(|_| output.truncate(start))
-    }
-
-    /// Sending to the null device waits for the disk as a read would, and copies nothing.
-    fn warm(&self, range: &Range<u32>) -> io::Result<()> {
-        static NULL: LazyLock<Option<File>> = LazyLock::new(|| File::options().write(true).open("/dev/null").ok());
-        let (mut position, end) = (u64::from(range.start), u64::from(range.end));
-        let read = || self.file.read_exact_at(&mut vec![0; range.len()], range.start.into());
-        let Some(null) = &*NULL else { return read() };
-        while position < end {
-            let left = (end - position) as usize;
-            match rustix::fs::sendfile(null, &self.file, Some(&mut position), left) {
-                Ok(1..) => {}
-                // A plain read works on any file system, and names the fault if there is one.
-                Ok(0) | Err(_) => return read(),
-            }
-        }
-        Ok(())
     }
 }

@@ -3,11 +3,11 @@
 mod segment;
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::io::ErrorKind;
 use std::path::Path;
 use std::sync::Arc;
 
+use raftsman_host::fs::{self, TEMPORARY_EXTENSION};
 use raftsman_ids::{Offset, Timestamp, TopicId};
 
 use crate::aborted::AbortedIndex;
@@ -21,7 +21,7 @@ use crate::log::State;
 use crate::producers::Producers;
 use crate::recovery_point::RecoveryPoint;
 use crate::segment::Segment;
-use crate::small_file::{self, TEMPORARY};
+use crate::small_file;
 use crate::sync::Durability;
 use crate::tail::Tail;
 use crate::transactions::Transactions;
@@ -163,7 +163,7 @@ impl Recovery<'_> {
         let bases: Vec<_> = files.iter().filter(|(_, extension)| extension == LOG).map(|(base, _)| *base).collect();
         for (base, extension) in &files {
             let is_unwanted = SEGMENT_FILES.contains(&extension.as_str()) && bases.binary_search(base).is_err();
-            if is_unwanted || [DELETED, CLEANED, TEMPORARY].iter().any(|suffix| extension.ends_with(suffix)) {
+            if is_unwanted || [DELETED, CLEANED, TEMPORARY_EXTENSION].iter().any(|suffix| extension.ends_with(suffix)) {
                 small_file::remove(&self.log.dir.numbered(*base, extension))?;
             }
         }
@@ -201,7 +201,7 @@ impl Recovery<'_> {
         for &base in bases.iter().rev() {
             if is_damage {
                 let path = dir.numbered(base, LOG);
-                fs::rename(&path, path.with_added_extension(ORPHANED)).writing(&path)?;
+                fs::rename(&path, &path.with_added_extension(ORPHANED)).writing(&path)?;
             }
             dir.remove_segment(base)?;
         }

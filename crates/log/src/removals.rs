@@ -5,6 +5,7 @@
 
 use std::sync::Arc;
 
+use raftsman_host::random;
 use raftsman_ids::{Offset, Removals, Timestamp};
 use serde::{Deserialize, Serialize};
 
@@ -133,12 +134,12 @@ impl Log {
 
 impl RemovalRecord {
     fn up_to(end: Offset) -> Self {
-        Self { end, id: fastrand::u64(..), ..Self::default() }
+        Self { end, id: random::u64(), ..Self::default() }
     }
 
     /// The record once tombstones or markers below `end` are gone too.
     pub(crate) fn extended(self, end: Offset) -> Self {
-        Self { end: self.end.max(end), id: fastrand::u64(..), ..self }
+        Self { end: self.end.max(end), id: random::u64(), ..self }
     }
 
     /// The record once a pass has got to `end`, if that is further.

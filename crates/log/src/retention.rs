@@ -1,14 +1,14 @@
 //! Moving the log start. The new start is stored before any segment goes, so a crash never brings records back.
 
-use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftsman_host::fs::{self, if_present};
 use raftsman_ids::{Offset, Timestamp};
 
 use crate::directory::{DELETED, Directory, SEGMENT_FILES};
-use crate::error::{During, LogError, Result, if_present};
+use crate::error::{During, LogError, Result};
 use crate::{Log, small_file};
 
 /// Stores a new log start. Any number may run at once.

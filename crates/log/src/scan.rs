@@ -1,8 +1,7 @@
-use std::fs::File;
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
+use raftsman_host::fs::File;
 use raftsman_records::{Batch, Header, Malformed};
 
 use crate::error::{During, LogError, Result};

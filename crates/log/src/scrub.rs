@@ -1,7 +1,6 @@
 //! Finding damage in what is stored, and mending it in place with another replica's bytes.
 
 use std::ops::Range;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use raftsman_ids::Offset;

@@ -1,13 +1,13 @@
 mod seek;
 
-use std::io::{self, IoSlice};
+use std::io::IoSlice;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 
+use raftsman_host::random;
 use raftsman_ids::{Offset, Timestamp};
 use raftsman_records::{Header, NO_TIMESTAMP};
-use rustix::fs::FallocateFlags;
 use serde::{Deserialize, Serialize};
 
 use crate::LogConfig;
@@ -86,7 +86,7 @@ impl Segment {
             offsets: OffsetIndex::new(dir.file(path(OFFSET_INDEX))),
             times: TimeIndex::new(dir.file(path(TIME_INDEX))),
             misindexed: Arc::default(),
-            jitter: fastrand::f32(),
+            jitter: random::fraction(),
             preallocated: false,
         }
     }
@@ -132,25 +132,15 @@ impl Segment {
     }
 
     /// Writes at the end of the file. The caller then calls [`observe`](Self::observe) for each batch.
-    pub(crate) fn write(&mut self, mut parts: &mut [IoSlice<'_>], preallocate: Option<u32>) -> Result<()> {
+    pub(crate) fn write(&mut self, parts: &mut [IoSlice<'_>], preallocate: Option<u32>) -> Result<()> {
         self.write_indexes_if_due()?;
         let file = self.file.open()?;
         if let Some(bytes) = preallocate.filter(|_| !self.preallocated) {
             // Only advice: a file system that cannot, or has no room for it all, may still take the write.
-            let _ = rustix::fs::fallocate(&file, FallocateFlags::KEEP_SIZE, 0, bytes.into());
+            let _ = file.preallocate(bytes.into());
             self.preallocated = true;
         }
-        let mut position = self.size();
-        while !parts.is_empty() {
-            let written = match rustix::io::retry_on_intr(|| rustix::io::pwritev(&file, parts, position)) {
-                Ok(0) => Err(io::ErrorKind::WriteZero.into()),
-                other => other.map_err(io::Error::from),
-            };
-            let written = written.writing(self.file.path())?;
-            position += written as u64;
-            IoSlice::advance_slices(&mut parts, written);
-        }
-        Ok(())
+        file.write_all_vectored_at(parts, self.size()).writing(self.file.path())
     }
 
     /// Takes note of the next batch in the file.

@@ -1,51 +1,36 @@
 //! Files that are read and written whole.
 
-use std::fs::{self, File};
-use std::io::{self, Write};
 use std::path::Path;
 
+use raftsman_host::fs::{self, File, if_present};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use crate::error::{During, LogError, Result, if_present};
+use crate::error::{During, Result};
 
-/// Replaces a file durably. A crash leaves the old contents or the new. It blocks.
-pub fn replace_file(path: &Path, contents: &[u8]) -> io::Result<()> {
-    replace(path, contents).map_err(|error| match error {
-        LogError::Open { cause, .. } | LogError::Write { cause, .. } => cause,
-        other => io::Error::other(other),
-    })
-}
-
-pub(crate) const TEMPORARY: &str = "tmp";
-
+/// Replaces a file durably. A crash leaves the old contents or the new.
 pub(crate) fn replace(path: &Path, contents: &[u8]) -> Result<()> {
-    let temporary = path.with_added_extension(TEMPORARY);
-    let mut file = File::create(&temporary).opening(&temporary)?;
-    file.write_all(contents).and_then(|()| file.sync_data()).writing(&temporary)?;
-    fs::rename(&temporary, path).writing(path)?;
-    sync_path(parent(path))
+    Ok(fs::replace(path, contents)?)
 }
 
+/// Writes a file in place and without a sync. A crash may leave it empty or garbled.
 pub(crate) fn overwrite(path: &Path, contents: &[u8]) -> Result<()> {
-    File::create(path).opening(path)?.write_all(contents).writing(path)
+    File::create(path).opening(path)?.write_all_at(contents, 0).writing(path)
 }
 
 /// Syncs a file or a directory, unless it is gone.
 pub(crate) fn sync_path(path: &Path) -> Result<()> {
-    if_present(File::open(path)).opening(path)?.map_or(Ok(()), |file| file.sync_all().writing(path))
+    Ok(fs::sync_if_present(path)?)
 }
 
+/// Removes a file, unless it is gone already.
 pub(crate) fn remove(path: &Path) -> Result<()> {
-    if_present(fs::remove_file(path)).map(drop).writing(path)
+    fs::remove_if_present(path).writing(path)
 }
 
+/// Reads a whole file, or returns `None` if there is none.
 pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     if_present(fs::read(path)).reading(path)
-}
-
-pub(crate) fn parent(path: &Path) -> &Path {
-    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// Changes with the shape of anything that [`encode`] is given.

@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
+use raftsman_host::fs;
 use raftsman_ids::Offset;
 
 use crate::directory::{Directory, REACHED_EPOCH, TOPIC_ID};
@@ -126,7 +127,7 @@ impl Log {
             paths.extend(goal.mark.is_dirty().then(|| dir.named(REACHED_EPOCH)));
             paths.extend(goal.identity.is_dirty().then(|| dir.named(TOPIC_ID)));
             paths.extend(goal.directory.is_dirty().then(|| dir.path().into()));
-            paths.extend(goal.identity.is_dirty().then(|| small_file::parent(dir.path()).into()));
+            paths.extend(goal.identity.is_dirty().then(|| fs::parent(dir.path()).into()));
             let checkpoint = checkpointing.then(|| log.draft_checkpoint());
             Ok(Some(SyncJob { dir, generation: log.generation, goal, end: log.end_offset(), files, paths, checkpoint }))
         })

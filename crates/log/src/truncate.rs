@@ -1,5 +1,6 @@
 //! Taking records back. Both ways are durable on return, and a crash within either leaves a prefix of the log.
 
+use raftsman_host::fs;
 use raftsman_ids::{Offset, Timestamp};
 
 use crate::directory::{LOG, ORPHANED, PRODUCERS, RECOVERY_POINT, SEGMENT_FILES};
@@ -33,7 +34,7 @@ impl Log {
             for segment in log.segments_from(offset).iter().filter(|segment| segment.summary.end > segment.summary.base)
             {
                 let copy = log.dir.numbered(segment.summary.base, &format!("{now}.{LOG}.{ORPHANED}"));
-                std::fs::copy(segment.file.path(), &copy).writing(&copy)?;
+                fs::copy(segment.file.path(), &copy).writing(&copy)?;
                 small_file::sync_path(&copy)?;
             }
             log.dir.sync()

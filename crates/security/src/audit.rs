@@ -3,6 +3,7 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use raftsman_host::time;
 use tracing::info;
 
 /// Clients try again without end, so a refusal is logged once in this time.
@@ -26,7 +27,7 @@ struct Period {
 impl Audit {
     pub(crate) fn note(&self, refusal: impl Display) {
         let line = refusal.to_string().chars().take(MAX_LINE_CHARS).collect();
-        let lines = self.0.lock().admit(line, Instant::now());
+        let lines = self.0.lock().admit(line, time::now());
         lines.iter().for_each(|line| info!(target: "audit", "{line}"));
     }
 }

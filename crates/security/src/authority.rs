@@ -2,6 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
+use raftsman_host::time;
 use rcgen::{
     BasicConstraints, CertificateParams, DistinguishedName, DnType, ExtendedKeyUsagePurpose, IsCa, Issuer, KeyPair,
     KeyUsagePurpose,
@@ -66,7 +67,7 @@ fn own_params() -> CertificateParams {
 }
 
 fn until(mut params: CertificateParams, expires: SystemTime) -> CertificateParams {
-    (params.not_before, params.not_after) = ((expires.min(SystemTime::now()) - BACKDATING).into(), expires.into());
+    (params.not_before, params.not_after) = ((expires.min(time::wall_clock()) - BACKDATING).into(), expires.into());
     params
 }
 

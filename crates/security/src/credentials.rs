@@ -4,8 +4,8 @@ use std::io;
 use std::num::NonZeroU32;
 use std::path::Path;
 
+use raftsman_host::{fs, random, task};
 use raftsman_metadata::{Credential, CredentialOrigin, Credentials, Image, Scram};
-use ring::rand::{SecureRandom, SystemRandom};
 use ring::{digest, hmac, pbkdf2};
 use subtle::ConstantTimeEq;
 use tokio::sync::Semaphore;
@@ -18,7 +18,7 @@ static SALTING: Semaphore = Semaphore::const_new(1);
 /// A new credential for each mechanism.
 pub fn salt_password(password: &str) -> Credentials {
     let credential = |scram| {
-        let salt = random::<SALT_BYTES>().to_vec();
+        let salt = random::secure_bytes::<SALT_BYTES>().to_vec();
         let salted = salted(scram, password, &salt, ITERATIONS);
         (scram, derive(scram, &salted, salt, ITERATIONS, CredentialOrigin::Password))
     };
@@ -37,7 +37,7 @@ pub(crate) async fn check_password(image: &Image, user: &str, password: &str) ->
         to_match.push((Scram::Sha256, decoy(image, user, Scram::Sha256)));
     }
     let (password, turn) = (password.to_owned(), SALTING.acquire().await);
-    let checked = tokio::task::spawn_blocking(move || {
+    let checked = task::spawn_blocking(move || {
         let _turn = turn;
         to_match.iter().all(|(scram, credential)| {
             let salted = salted(*scram, &password, &credential.salt, credential.iterations);
@@ -69,7 +69,7 @@ impl RememberedLogin {
 
 /// A file's text, without the BOM, line ends and spaces that editors put around it.
 pub fn read_password(path: &Path) -> io::Result<String> {
-    let text = std::fs::read_to_string(path)?;
+    let text = fs::read_to_string(path)?;
     match text.trim_start_matches('\u{feff}').trim() {
         "" => Err(io::Error::other("it is empty")),
         lines if lines.contains(['\r', '\n']) => Err(io::Error::other("it has more than one line")),
@@ -138,12 +138,6 @@ fn algorithm(scram: Scram) -> hmac::Algorithm {
         Scram::Sha256 => hmac::HMAC_SHA256,
         Scram::Sha512 => hmac::HMAC_SHA512,
     }
-}
-
-pub(crate) fn random<const N: usize>() -> [u8; N] {
-    let mut bytes = [0; N];
-    SystemRandom::new().fill(&mut bytes).expect("the system gives random bytes");
-    bytes
 }
 
 #[cfg(test)]

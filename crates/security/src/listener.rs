@@ -8,11 +8,11 @@ use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftsman_host::net::TcpStream;
 use raftsman_metadata::settings::{
     CONNECTION_FAILED_AUTHENTICATION_DELAY_MS, CONNECTION_LOGIN_TIMEOUT_MS, Layers, SASL_ENABLED_MECHANISMS,
     SSL_CLIENT_AUTH, SSL_KEY_LOCATION, SSL_KEYSTORE_LOCATION, SSL_TRUSTSTORE_LOCATION, Setting,
 };
-use tokio::net::TcpStream;
 use tokio::time::{sleep, timeout};
 
 use crate::audit::Audit;
@@ -179,8 +179,9 @@ impl ListenerSecurity {
 
     /// Shakes hands, if the listener has TLS. The identity is the certificate's, or else anonymous. A failure is
     /// logged.
-    pub async fn accept(&self, stream: TcpStream) -> Option<(Socket, Identity)> {
-        let host = stream.set_nodelay(true).and(stream.peer_addr()).ok()?.ip();
+    pub async fn accept(&self, stream: impl Into<TcpStream>) -> Option<(Socket, Identity)> {
+        let stream = stream.into();
+        let host = stream.set_nodelay().and(stream.peer_addr()).ok()?.ip();
         let (socket, name) = match &self.tls {
             None => (stream.into(), None),
             // Boxed, or every connection would keep room for a handshake.
@@ -197,7 +198,11 @@ impl ListenerSecurity {
 
     /// The same for the peer listener. Clients may have certificates from the same authority, so a node's must also
     /// bear this node's own subject, or a superuser's.
-    pub async fn accept_peer(&self, stream: TcpStream, authorizer: &Authorizer) -> Option<(Socket, Identity)> {
+    pub async fn accept_peer(
+        &self,
+        stream: impl Into<TcpStream>,
+        authorizer: &Authorizer,
+    ) -> Option<(Socket, Identity)> {
         let (socket, identity) = self.accept(stream).await?;
         let Identity { principal, host } = &identity;
         let is_namesake = |own: Principal| own.spellings().any(|spelling| principal.answers_to(spelling));

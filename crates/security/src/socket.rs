@@ -1,10 +1,9 @@
 use std::io::{self, IoSlice};
-use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll};
 
+use raftsman_host::net::TcpStream;
 use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
-use tokio::net::TcpStream;
 use tokio_rustls::TlsStream;
 use tonic::transport::server::Connected;
 
@@ -50,10 +49,7 @@ impl Socket {
     /// Waits for the next byte and leaves it unread. `None` once the other end has closed. Safe to cancel.
     pub async fn peek(&mut self) -> io::Result<Option<u8>> {
         match &mut self.0 {
-            Layer::Plain(stream) => {
-                let mut byte = [0];
-                Ok((stream.peek(&mut byte).await? > 0).then_some(byte[0]))
-            }
+            Layer::Plain(stream) => stream.peek().await,
             Layer::Tls(stream) => Ok(stream.fill_buf().await?.first().copied()),
         }
     }
@@ -66,12 +62,10 @@ impl Socket {
 
     /// From now on it is the current runtime that watches it, and not the one that accepted it.
     pub fn move_to_this_runtime(&mut self) -> io::Result<()> {
-        let stream = match &mut self.0 {
-            Layer::Plain(stream) => stream,
-            Layer::Tls(stream) => stream.get_mut().0.get_mut(),
-        };
-        *stream = TcpStream::from_std(stream.as_fd().try_clone_to_owned()?.into())?;
-        Ok(())
+        match &mut self.0 {
+            Layer::Plain(stream) => stream.move_to_this_runtime(),
+            Layer::Tls(stream) => stream.get_mut().0.get_mut().move_to_this_runtime(),
+        }
     }
 }
 

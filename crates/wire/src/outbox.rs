@@ -1,15 +1,14 @@
 use std::collections::VecDeque;
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
 use bytes::BufMut;
 use kafka_protocol::messages::FetchResponse;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
+use raftsman_host::fs::File;
+use raftsman_host::net::TcpStream;
 use raftsman_security::Socket;
-use tokio::io::{AsyncWriteExt, Interest};
-use tokio::net::TcpStream;
+use tokio::io::AsyncWriteExt;
 
 use crate::FetchReply;
 
@@ -82,7 +81,7 @@ impl Outbox {
     pub async fn flush(&mut self, socket: &mut Socket) -> io::Result<()> {
         while !self.is_empty() {
             let sent = match socket.as_plain() {
-                Some(plain) => plain.async_io(Interest::WRITABLE, || self.next().send(plain)).await?,
+                Some(plain) => self.next().send(plain).await?,
                 None => self.encrypt_next(socket).await?,
             };
             self.advance(sent)?;
@@ -196,47 +195,14 @@ impl<'a> Piece<'a> {
         }
     }
 
-    fn send(self, socket: &TcpStream) -> io::Result<usize> {
+    async fn send(self, socket: &TcpStream) -> io::Result<usize> {
         match self {
-            Self::Bytes { bytes, before_range } => system::send(socket, bytes, before_range),
-            Self::Range(range) => system::send_file(socket, range),
+            Self::Bytes { bytes, before_range } => socket.send(bytes, before_range).await,
+            Self::Range(range) => socket.send_file(&range.file, range.position, range.length).await,
         }
     }
 }
 
 fn cut_short() -> io::Error {
     io::Error::new(io::ErrorKind::UnexpectedEof, "a log file was truncated while its records were being sent")
-}
-
-#[cfg(target_os = "linux")]
-mod system {
-    use rustix::net::SendFlags;
-
-    use super::*;
-
-    /// With `more`, the bytes wait to share a packet with the range that follows them.
-    pub(super) fn send(socket: &TcpStream, bytes: &[u8], more: bool) -> io::Result<usize> {
-        let more = if more { SendFlags::MORE } else { SendFlags::empty() };
-        Ok(rustix::net::send(socket, bytes, SendFlags::NOSIGNAL | more)?)
-    }
-
-    pub(super) fn send_file(socket: &TcpStream, range: &FileRange) -> io::Result<usize> {
-        let mut position = range.position;
-        Ok(rustix::fs::sendfile(socket, &range.file, Some(&mut position), range.length)?)
-    }
-}
-
-#[cfg(not(target_os = "linux"))]
-mod system {
-    use super::*;
-
-    pub(super) fn send(socket: &TcpStream, bytes: &[u8], _more: bool) -> io::Result<usize> {
-        Ok(rustix::io::write(socket, bytes)?)
-    }
-
-    pub(super) fn send_file(socket: &TcpStream, range: &FileRange) -> io::Result<usize> {
-        let mut chunk = [0; SENDFILE_THRESHOLD];
-        let read = range.file.read_at(&mut chunk[..range.length.min(SENDFILE_THRESHOLD)], range.position)?;
-        send(socket, &chunk[..read], false)
-    }
 }

@@ -1,11 +1,12 @@
-use std::fs;
 use std::io::{self, IoSlice};
 
+use raftsman_host::fs::{self, if_present};
+use raftsman_host::random;
 use raftsman_records::Batches;
 
 use crate::LogConfig;
 use crate::directory::{CLEANED, Directory};
-use crate::error::{During, Result, if_present};
+use crate::error::{During, Result};
 use crate::segment::Segment;
 use crate::small_file;
 
@@ -23,7 +24,7 @@ impl Output {
     pub(super) fn create(dir: &Directory, group: &[Segment], config: &LogConfig) -> Result<Box<Self>> {
         let (first, last) = (&group[0].summary, &group[group.len() - 1].summary);
         // A job of a deleted log may still be writing when a successor has the directory's name.
-        let suffix = format!("{:016x}.{CLEANED}", fastrand::u64(..));
+        let suffix = format!("{:016x}.{CLEANED}", random::u64());
         let path = |extension: &str| dir.numbered(first.base, extension).with_added_extension(&suffix);
         let segment = Segment::with_paths(dir, first.base, last.modified, path);
         segment.file.create()?;
@@ -75,6 +76,6 @@ impl Output {
 impl Drop for Output {
     fn drop(&mut self) {
         // What cannot be removed now is removed at the next open.
-        self.segment.files().iter().for_each(|file| _ = fs::remove_file(file.path()));
+        self.segment.files().iter().for_each(|file| _ = fs::remove_if_present(file.path()));
     }
 }

@@ -1,16 +1,16 @@
 //! Stray partitions: directories that the cluster neither assigns to this node nor has told it to delete. They are moved
 //! to `stray/<time>/`, and only an operator removes or adopts them (rule 13).
 
-use std::fs;
 use std::path::Path;
 
+use raftsman_host::fs::{self, if_present, parent};
 use raftsman_ids::{Timestamp, TopicId, TopicPartition};
 use serde::{Deserialize, Serialize};
 
 use super::LogDir;
-use crate::directory::TOPIC_ID;
-use crate::error::{During, Result, if_present};
-use crate::small_file::{self, parent};
+use crate::directory::{TOPIC_ID, file_name};
+use crate::error::{During, Result};
+use crate::small_file;
 
 const STRAY: &str = "stray";
 
@@ -26,10 +26,11 @@ impl LogDir {
     /// Moves a partition that is not open out of the way, and returns where it now is.
     pub fn set_aside(&self, partition: &TopicPartition, now: Timestamp) -> Result<String> {
         let mut paths = (now.0 / 1000..).map(|seconds| format!("{STRAY}/{seconds}/{partition}"));
-        let path = paths.find(|path| !self.root.join(path).exists()).expect("the names never run out");
+        let path =
+            paths.find(|path| !fs::exists(&self.root.join(path)).unwrap_or(false)).expect("the names never run out");
         let target = self.root.join(&path);
         fs::create_dir_all(parent(&target)).writing(&target)?;
-        fs::rename(self.path_of(partition), &target).writing(&target)?;
+        fs::rename(&self.path_of(partition), &target).writing(&target)?;
         target.ancestors().skip(1).take(3).try_for_each(small_file::sync_path)?;
         Ok(path)
     }
@@ -39,8 +40,8 @@ impl LogDir {
         let (root, mut strays) = (self.root.join(STRAY), Vec::new());
         for folder in if_present(fs::read_dir(&root)).opening(&root)?.into_iter().flatten() {
             let folder = folder.reading(&root)?;
-            let Some(name) = folder.file_name().into_string().ok().filter(|_| folder.path().is_dir()) else { continue };
-            strays.extend(Self::new(folder.path()).list()?.into_iter().map(|(partition, topic_id)| Stray {
+            let Some(name) = file_name(&folder).filter(|_| fs::is_dir(&folder)) else { continue };
+            strays.extend(Self::new(&folder).list()?.into_iter().map(|(partition, topic_id)| Stray {
                 path: format!("{STRAY}/{name}/{partition}"),
                 partition,
                 topic_id,
@@ -54,10 +55,10 @@ impl LogDir {
     /// Done again, it changes nothing.
     pub fn adopt(&self, path: &str, partition: &TopicPartition, now: Timestamp) -> Result<()> {
         let (stray, target) = (self.root.join(path), self.path_of(partition));
-        if !Path::new(path).starts_with(STRAY) || !stray.is_dir() {
+        if !Path::new(path).starts_with(STRAY) || !fs::is_dir(&stray) {
             return Ok(());
         }
-        if target.exists() {
+        if fs::exists(&target).unwrap_or(false) {
             self.set_aside(partition, now)?;
         }
         small_file::remove(&stray.join(TOPIC_ID))?;

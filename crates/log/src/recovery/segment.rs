@@ -1,10 +1,9 @@
 //! Recovering one segment: what the recovery point vouches for is taken on trust, and the rest is scanned.
 
-use std::fs;
-use std::io::{Seek, SeekFrom};
 use std::ops::Range;
 use std::time::SystemTime;
 
+use raftsman_host::fs::{self, File};
 use raftsman_ids::{Offset, Timestamp};
 use raftsman_records::Header;
 
@@ -21,8 +20,8 @@ impl Recovery<'_> {
     pub(super) fn recover_segment(&mut self, base: Offset, point: &RecoveryPoint) -> Result<Segment> {
         let mut segment = Segment::new(&self.log.dir, base, self.now);
         let metadata = fs::metadata(segment.file.path()).reading(segment.file.path())?;
-        let size = u32::try_from(metadata.len()).unwrap_or(u32::MAX);
-        let age = metadata.modified().ok().and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
+        let size = u32::try_from(metadata.size).unwrap_or(u32::MAX);
+        let age = metadata.modified.and_then(|time| time.duration_since(SystemTime::UNIX_EPOCH).ok());
         let modified = age.map_or(self.now, |age| Timestamp(0) + age);
 
         // Batches that are known to be on disk need no checksum, even if their indexes are to be rebuilt.
@@ -75,13 +74,8 @@ impl Recovery<'_> {
             return Ok(());
         };
         let path = self.log.dir.numbered(first, LOG).with_added_extension(ORPHANED);
-        let mut source = fs::File::open(segment.file.path()).opening(segment.file.path())?;
-        let copied = fs::File::create(&path).and_then(|mut copy| {
-            source.seek(SeekFrom::Start(position.into()))?;
-            std::io::copy(&mut source, &mut copy)?;
-            copy.sync_all()
-        });
-        copied.writing(&path)?;
+        let source = File::open(segment.file.path()).opening(segment.file.path())?;
+        source.copy_from(position.into(), &path).and_then(|copy| copy.sync_all()).writing(&path)?;
         self.repaired(format!("offsets {end} to {} are damaged, and what follows them is kept in {path:?}", first - 1));
         self.log.dir.sync()
     }

@@ -10,8 +10,9 @@ use std::str::FromStr;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use raftsman_controller::RAFT_DIRECTORY as RAFT;
+use raftsman_host::fs::replace;
 use raftsman_ids::{ClusterId, DirectoryId, NodeId};
-use raftsman_log::{LogDir, replace_file};
+use raftsman_log::LogDir;
 
 use super::properties;
 
@@ -152,7 +153,7 @@ impl Meta {
         let Self { node, directory, cluster } = self;
         let cluster = cluster.map(|id| format!("cluster.id={id}\n")).unwrap_or_default();
         let text = format!("format.version={FORMAT_VERSION}\n{cluster}node.id={node}\ndirectory.id={directory}\n");
-        replace_file(&path.join(META), text.as_bytes())
+        Ok(replace(&path.join(META), text.as_bytes())?)
     }
 }
 

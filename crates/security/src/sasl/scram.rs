@@ -2,10 +2,11 @@
 
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use raftsman_host::random;
 use raftsman_metadata::{Image, Scram};
 
 use super::LoginError;
-use crate::credentials::{client_key, credential_or_decoy, hash, is_client_key, random, salted, server_key, sign};
+use crate::credentials::{client_key, credential_or_decoy, hash, is_client_key, salted, server_key, sign};
 
 /// A client that asks for no channel binding, and acts as itself.
 const PLAIN_HEADER: &str = "n,,";
@@ -98,7 +99,7 @@ impl Greeting {
 }
 
 pub(super) fn nonce() -> String {
-    random::<16>().iter().map(|byte| format!("{byte:02x}")).collect()
+    random::secure_bytes::<16>().iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 fn verifier(scram: Scram, server_key: &[u8], transcript: &str) -> String {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use raftsman_host::fs;
 use rustls::client::Resumption;
 use rustls::crypto::CryptoProvider;
 use rustls::pki_types::pem::PemObject;
@@ -108,7 +109,7 @@ impl Pem {
     /// The parser would skip a certificate whose first line follows a BOM or a space.
     fn read(path: &Path) -> Result<Self, SetupError> {
         let bytes =
-            std::fs::read(path).map_err(|error| SetupError::new(format!("cannot read {}: {error}", path.display())))?;
+            fs::read(path).map_err(|error| SetupError::new(format!("cannot read {}: {error}", path.display())))?;
         let text = String::from_utf8_lossy(&bytes).replace('\u{feff}', "");
         Ok(Self { path: path.to_owned(), text: text.lines().flat_map(|line| [line.trim(), "\n"]).collect() })
     }

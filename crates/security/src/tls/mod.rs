@@ -11,10 +11,10 @@ use std::sync::Arc;
 use arc_swap::ArcSwap;
 use hyper_util::rt::TokioIo;
 use parking_lot::Mutex;
+use raftsman_host::net::TcpStream;
 use raftsman_metadata::Address;
 use rustls::pki_types::ServerName;
 use rustls::{ClientConfig, CommonState, ServerConfig};
-use tokio::net::TcpStream;
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 use tonic::transport::{Channel, Endpoint};
 use tracing::{info, warn};
@@ -141,8 +141,8 @@ impl Connector {
 
     /// With TLS, the other end's certificate must be for the address's host.
     pub async fn connect(&self, Address { host, port }: &Address, app_protocol: AppProtocol) -> io::Result<Socket> {
-        let stream = TcpStream::connect((host.as_str(), *port)).await?;
-        stream.set_nodelay(true)?;
+        let stream = TcpStream::connect(host, *port).await?;
+        stream.set_nodelay()?;
         let Some(tls) = &self.0 else { return Ok(stream.into()) };
         let config = tls.current.load().client.clone().expect("a connector's files are loaded for a client");
         let name = ServerName::try_from(host.clone()).map_err(io::Error::other)?;

@@ -2,9 +2,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
 
+use raftsman_host::net::BoundPort;
 use raftsman_metadata::settings::{Configs, Layers};
 use tempfile::TempDir;
-use tokio::net::TcpListener;
 
 use super::*;
 use crate::{Authorizer, CertificateAuthority, IssuedCertificate, ListenerSecurity, SecurityProtocol};
@@ -50,7 +50,8 @@ impl Files {
     /// The name under which `listener_security` lets in a node that trusts these files' authority.
     async fn admitted(&self, listener_security: &ListenerSecurity, certificate: Option<PathBuf>) -> Option<String> {
         let connector = Connector::encrypting(TlsFiles { certificate, key: None, authorities: Some(self.path("ca")) });
-        let (connector, listener) = (connector.unwrap(), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let (connector, listener) =
+            (connector.unwrap(), BoundPort::bind("127.0.0.1", 0).await.unwrap().listen(1).unwrap());
         let address = listener.local_addr().unwrap().to_string().parse().unwrap();
         let authorizer = Authorizer::new(Layers::new(&self.settings())).unwrap();
         let admitting = async { listener_security.accept_peer(listener.accept().await.unwrap().0, &authorizer).await };

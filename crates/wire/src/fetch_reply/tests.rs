@@ -1,20 +1,21 @@
 //! Replies travel from an outbox to a connection over loopback, and the library decodes them.
 
-use std::io::Write;
 use std::sync::Arc;
 
 use bytes::Bytes;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse, FetchRequest, FetchResponse};
+use raftsman_host::fs::File;
+use raftsman_host::net::{BoundPort, TcpStream};
 use raftsman_security::Socket;
-use tokio::net::{TcpListener, TcpStream};
 
 use super::*;
 use crate::{Connection, FrameReader, Request, epoch_start, reached_epoch, removals, served, set_reached_epoch};
 
 async fn connected() -> (Connection, Socket) {
-    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
-    let client = Connection::new(TcpStream::connect(listener.local_addr().unwrap()).await.unwrap().into());
+    let listener = BoundPort::bind("127.0.0.1", 0).await.unwrap().listen(1).unwrap();
+    let port = listener.local_addr().unwrap().port();
+    let client = Connection::new(TcpStream::connect("127.0.0.1", port).await.unwrap().into());
     (client, listener.accept().await.unwrap().0.into())
 }
 
@@ -22,8 +23,8 @@ async fn connected() -> (Connection, Socket) {
 fn records(length: usize) -> (FileRange, Bytes) {
     let mut contents = vec![0; length + 20];
     fastrand::Rng::with_seed(length as u64).fill(&mut contents);
-    let mut file = tempfile::tempfile().unwrap();
-    file.write_all(&contents).unwrap();
+    let file = File::create(tempfile::NamedTempFile::new().unwrap().path()).unwrap();
+    file.write_all_at(&contents, 0).unwrap();
     (FileRange { file: Arc::new(file), position: 10, length }, Bytes::from(contents).slice(10..10 + length))
 }
 

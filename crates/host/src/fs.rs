@@ -1,0 +1,141 @@
+//! Files and directories. Every function may wait for a disk, and one that `std::fs` also has behaves as it does there.
+
+mod durable;
+mod file;
+
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+use std::{fs, io};
+
+use rustix::io::Errno;
+use rustix::process::{Resource, getrlimit};
+
+pub use self::durable::{
+    DurableError, TEMPORARY_EXTENSION, create_dir_durably, parent, replace, sync_dir, sync_file_system, sync_if_present,
+};
+pub use self::file::File;
+
+#[derive(Clone, Copy, Debug)]
+pub struct Metadata {
+    pub size: u64,
+    pub is_file: bool,
+    /// The time of the last write, if the file system keeps it.
+    pub modified: Option<SystemTime>,
+}
+
+/// The size of a file system in bytes, and how many of them this process may still use.
+#[derive(Clone, Copy, Debug)]
+pub struct Capacity {
+    pub total: u64,
+    pub available: u64,
+}
+
+/// Turns the error "no such file" into `None`.
+#[inline]
+pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+#[inline]
+pub fn read(path: &Path) -> io::Result<Vec<u8>> {
+    fs::read(path)
+}
+
+#[inline]
+pub fn read_to_string(path: &Path) -> io::Result<String> {
+    fs::read_to_string(path)
+}
+
+/// The paths of a directory's entries, in no particular order.
+pub fn read_dir(path: &Path) -> io::Result<impl Iterator<Item = io::Result<PathBuf>> + use<>> {
+    Ok(fs::read_dir(path)?.map(|entry| entry.map(|entry| entry.path())))
+}
+
+pub fn metadata(path: &Path) -> io::Result<Metadata> {
+    let found = fs::metadata(path)?;
+    Ok(Metadata { size: found.len(), is_file: found.is_file(), modified: found.modified().ok() })
+}
+
+#[inline]
+pub fn exists(path: &Path) -> io::Result<bool> {
+    fs::exists(path)
+}
+
+/// Whether `path` is known to be a directory. An error counts as no.
+#[inline]
+pub fn is_dir(path: &Path) -> bool {
+    path.is_dir()
+}
+
+#[inline]
+pub fn canonicalize(path: &Path) -> io::Result<PathBuf> {
+    fs::canonicalize(path)
+}
+
+#[inline]
+pub fn rename(from: &Path, to: &Path) -> io::Result<()> {
+    fs::rename(from, to)
+}
+
+#[inline]
+pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    fs::copy(from, to).map(drop)
+}
+
+#[inline]
+pub fn create_dir(path: &Path) -> io::Result<()> {
+    fs::create_dir(path)
+}
+
+#[inline]
+pub fn create_dir_all(path: &Path) -> io::Result<()> {
+    fs::create_dir_all(path)
+}
+
+/// As [`create_dir_all`], but only this user may enter the directories that it makes.
+pub fn create_private_dir(path: &Path) -> io::Result<()> {
+    fs::DirBuilder::new().recursive(true).mode(0o700).create(path)
+}
+
+/// Removes a file, unless it is gone already.
+#[inline]
+pub fn remove_if_present(path: &Path) -> io::Result<()> {
+    if_present(fs::remove_file(path)).map(drop)
+}
+
+/// Removes a directory and all that it holds, unless it is gone already.
+#[inline]
+pub fn remove_tree_if_present(path: &Path) -> io::Result<()> {
+    if_present(fs::remove_dir_all(path)).map(drop)
+}
+
+/// Removes a directory that is empty.
+#[inline]
+pub fn remove_dir(path: &Path) -> io::Result<()> {
+    fs::remove_dir(path)
+}
+
+/// The capacity of the file system that holds `path`.
+pub fn capacity(path: &Path) -> io::Result<Capacity> {
+    Ok(Capacity::of(&rustix::fs::statvfs(path)?))
+}
+
+/// How many files and sockets the process may have open, or `None` if there is no limit.
+pub fn open_file_limit() -> Option<u64> {
+    getrlimit(Resource::Nofile).current
+}
+
+/// Whether a file could not be opened only because the process or the system has too many open.
+pub fn is_out_of_descriptors(error: &io::Error) -> bool {
+    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
+}
+
+impl Capacity {
+    fn of(disk: &rustix::fs::StatVfs) -> Self {
+        Self { total: disk.f_blocks * disk.f_frsize, available: disk.f_bavail * disk.f_frsize }
+    }
+}

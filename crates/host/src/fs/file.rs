@@ -1,0 +1,173 @@
+//! An open file.
+
+use std::fs::{self, TryLockError};
+use std::io::{self, IoSlice, Seek, SeekFrom};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::sync::LazyLock;
+
+use rustix::fs::FallocateFlags;
+
+use super::Capacity;
+
+/// An open file or directory. Each read and write names its position, so threads can share one.
+#[derive(Debug)]
+pub struct File(pub(crate) fs::File);
+
+impl File {
+    /// Opens a file or a directory for reading.
+    #[inline]
+    pub fn open(path: &Path) -> io::Result<Self> {
+        fs::File::open(path).map(Self)
+    }
+
+    /// Opens a file that exists, for reading and writing.
+    #[inline]
+    pub fn open_writable(path: &Path) -> io::Result<Self> {
+        writable().open(path).map(Self)
+    }
+
+    /// Opens a file for reading and writing, and makes it if it is missing.
+    #[inline]
+    pub fn open_or_create(path: &Path) -> io::Result<Self> {
+        writable().create(true).truncate(false).open(path).map(Self)
+    }
+
+    /// Makes a file, or empties one that exists, for reading and writing.
+    #[inline]
+    pub fn create(path: &Path) -> io::Result<Self> {
+        writable().create(true).truncate(true).open(path).map(Self)
+    }
+
+    #[inline]
+    pub fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
+        self.0.read_at(buffer, position)
+    }
+
+    #[inline]
+    pub fn read_exact_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
+        self.0.read_exact_at(buffer, position)
+    }
+
+    #[inline]
+    pub fn write_all_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
+        self.0.write_all_at(bytes, position)
+    }
+
+    /// Writes `parts` end to end, with one system call if the system takes them all.
+    #[inline]
+    pub fn write_all_vectored_at(&self, mut parts: &mut [IoSlice<'_>], mut position: u64) -> io::Result<()> {
+        while !parts.is_empty() {
+            let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&self.0, parts, position))?;
+            if written == 0 {
+                return Err(io::ErrorKind::WriteZero.into());
+            }
+            position += written as u64;
+            IoSlice::advance_slices(&mut parts, written);
+        }
+        Ok(())
+    }
+
+    /// Makes the contents and the size durable (`fdatasync`).
+    #[inline]
+    pub fn sync_data(&self) -> io::Result<()> {
+        self.0.sync_data()
+    }
+
+    /// Makes the contents and all metadata durable (`fsync`).
+    #[inline]
+    pub fn sync_all(&self) -> io::Result<()> {
+        self.0.sync_all()
+    }
+
+    #[inline]
+    pub fn size(&self) -> io::Result<u64> {
+        Ok(self.0.metadata()?.len())
+    }
+
+    #[inline]
+    pub fn set_len(&self, size: u64) -> io::Result<()> {
+        self.0.set_len(size)
+    }
+
+    /// Takes disk space for the first `bytes` of the file, and makes the file that long if it is shorter.
+    pub fn allocate(&self, bytes: u64) -> io::Result<()> {
+        Ok(rustix::fs::fallocate(&self.0, FallocateFlags::empty(), 0, bytes)?)
+    }
+
+    /// Takes disk space for the first `bytes` of the file, and leaves its size as it is.
+    pub fn preallocate(&self, bytes: u64) -> io::Result<()> {
+        Ok(rustix::fs::fallocate(&self.0, FallocateFlags::KEEP_SIZE, 0, bytes)?)
+    }
+
+    /// Waits until a range of the file is in the page cache, so that sending it will not wait for the disk.
+    pub fn load_into_cache(&self, Range { start, end }: Range<u64>) -> io::Result<()> {
+        // Sending to the null device waits for the disk as a read would, and copies nothing.
+        static NULL: LazyLock<Option<fs::File>> =
+            LazyLock::new(|| fs::File::options().write(true).open("/dev/null").ok());
+        let read = || self.read_exact_at(&mut vec![0; (end - start) as usize], start);
+        let Some(null) = &*NULL else { return read() };
+        let mut position = start;
+        while position < end {
+            let left = (end - position) as usize;
+            match rustix::fs::sendfile(null, &self.0, Some(&mut position), left) {
+                Ok(1..) => {}
+                // A plain read works on any file system, and names the fault if there is one.
+                Ok(0) | Err(_) => return read(),
+            }
+        }
+        Ok(())
+    }
+
+    /// Copies the file from `position` to its end into a new file, and returns that one unsynced.
+    pub fn copy_from(mut self, position: u64, to: &Path) -> io::Result<Self> {
+        let mut copy = Self::create(to)?;
+        self.0.seek(SeekFrom::Start(position))?;
+        io::copy(&mut self.0, &mut copy.0)?;
+        Ok(copy)
+    }
+
+    /// Takes an exclusive lock, which lasts until the file is closed. Returns false if another has it.
+    pub fn try_lock(&self) -> io::Result<bool> {
+        match self.0.try_lock() {
+            Ok(()) => Ok(true),
+            Err(TryLockError::WouldBlock) => Ok(false),
+            Err(TryLockError::Error(error)) => Err(error),
+        }
+    }
+
+    /// The capacity of the file system that holds the file.
+    pub fn capacity(&self) -> io::Result<Capacity> {
+        Ok(Capacity::of(&rustix::fs::fstatvfs(&self.0)?))
+    }
+}
+
+fn writable() -> fs::OpenOptions {
+    let mut options = fs::File::options();
+    options.read(true).write(true);
+    options
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_range_past_the_end_cannot_be_cached() {
+        let root = tempfile::tempdir().unwrap();
+        let file = File::create(&root.path().join("a")).unwrap();
+        file.write_all_vectored_at(&mut [IoSlice::new(b"ab"), IoSlice::new(b"cd")], 1).unwrap();
+        file.load_into_cache(1..5).unwrap();
+        assert_eq!(file.load_into_cache(1..6).unwrap_err().kind(), io::ErrorKind::UnexpectedEof);
+    }
+
+    #[test]
+    fn a_lock_lasts_until_its_file_is_closed() {
+        let root = tempfile::tempdir().unwrap();
+        let [first, second] = [(); 2].map(|()| File::open(root.path()).unwrap());
+        assert!(first.try_lock().unwrap() && !second.try_lock().unwrap());
+        drop(first);
+        assert!(second.try_lock().unwrap());
+    }
+}

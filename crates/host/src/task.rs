@@ -1,0 +1,35 @@
+//! Blocking jobs, which are kept away from the threads that serve sockets.
+
+use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
+
+/// Runs a blocking job and waits for its output. A panic in the job is resumed here.
+pub async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> T {
+    match spawn_blocking(job).await {
+        Ok(output) => output,
+        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
+        // The runtime is shutting down, and the process with it.
+        Err(_) => std::future::pending().await,
+    }
+}
+
+/// Starts a blocking job on the current runtime. It runs to its end whether or not the handle is awaited.
+#[inline]
+pub fn spawn_blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
+    tokio::task::spawn_blocking(job)
+}
+
+/// Starts a blocking job on `runtime`, from any thread.
+#[inline]
+pub fn spawn_blocking_on<T: Send + 'static>(
+    runtime: &Handle,
+    job: impl FnOnce() -> T + Send + 'static,
+) -> JoinHandle<T> {
+    runtime.spawn_blocking(job)
+}
+
+/// Runs a blocking job on this thread, after handing the thread's other tasks to another.
+#[inline]
+pub fn block_in_place<T>(job: impl FnOnce() -> T) -> T {
+    tokio::task::block_in_place(job)
+}
