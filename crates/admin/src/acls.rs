@@ -2,11 +2,12 @@
 
 use raftsman_controller::decide::{CreateAcls, DeleteAcls};
 use raftsman_metadata::acl::{
-    Acl, AclFilter, Action, CLUSTER_NAME, EVERYONE, Pattern, PatternFilter, Permission, ResourceKind, Rule, WILDCARD,
+    AccessControlEntry, Acl, AclFilter, AclOperation, CLUSTER_NAME, EVERYONE, PatternFilter, PatternType, Permission,
+    ResourceType, WILDCARD,
 };
 use raftsman_rpc::admin::acl_service_server::AclService;
 use raftsman_rpc::admin::{
-    self as api, AclOperation, AclPermission, AclResourceType, CreateAclsRequest, CreateAclsResponse,
+    self as api, AclOperation as WireOperation, AclPermission, AclResourceType, CreateAclsRequest, CreateAclsResponse,
     DeleteAclsRequest, DeleteAclsResponse, ListAclsRequest, ListAclsResponse,
 };
 use tonic::{Request, Response, Status};
@@ -16,24 +17,24 @@ use crate::status::refused;
 
 const PERMISSIONS: &[(AclPermission, Permission)] =
     &[(AclPermission::Allow, Permission::Allow), (AclPermission::Deny, Permission::Deny)];
-const RESOURCES: &[(AclResourceType, ResourceKind)] = &[
-    (AclResourceType::Topic, ResourceKind::Topic),
-    (AclResourceType::Group, ResourceKind::Group),
-    (AclResourceType::Cluster, ResourceKind::Cluster),
-    (AclResourceType::TransactionalId, ResourceKind::TransactionalId),
+const RESOURCES: &[(AclResourceType, ResourceType)] = &[
+    (AclResourceType::Topic, ResourceType::Topic),
+    (AclResourceType::Group, ResourceType::Group),
+    (AclResourceType::Cluster, ResourceType::Cluster),
+    (AclResourceType::TransactionalId, ResourceType::TransactionalId),
 ];
-const ACTIONS: &[(AclOperation, Action)] = &[
-    (AclOperation::All, Action::All),
-    (AclOperation::Read, Action::Read),
-    (AclOperation::Write, Action::Write),
-    (AclOperation::Create, Action::Create),
-    (AclOperation::Delete, Action::Delete),
-    (AclOperation::Alter, Action::Alter),
-    (AclOperation::Describe, Action::Describe),
-    (AclOperation::ClusterAction, Action::ClusterAction),
-    (AclOperation::DescribeConfigs, Action::DescribeConfigs),
-    (AclOperation::AlterConfigs, Action::AlterConfigs),
-    (AclOperation::IdempotentWrite, Action::IdempotentWrite),
+const OPERATIONS: &[(WireOperation, AclOperation)] = &[
+    (WireOperation::All, AclOperation::All),
+    (WireOperation::Read, AclOperation::Read),
+    (WireOperation::Write, AclOperation::Write),
+    (WireOperation::Create, AclOperation::Create),
+    (WireOperation::Delete, AclOperation::Delete),
+    (WireOperation::Alter, AclOperation::Alter),
+    (WireOperation::Describe, AclOperation::Describe),
+    (WireOperation::ClusterAction, AclOperation::ClusterAction),
+    (WireOperation::DescribeConfigs, AclOperation::DescribeConfigs),
+    (WireOperation::AlterConfigs, AclOperation::AlterConfigs),
+    (WireOperation::IdempotentWrite, AclOperation::IdempotentWrite),
 ];
 
 #[tonic::async_trait]
@@ -49,11 +50,11 @@ impl AclService for Admin {
         let ListAclsRequest { principal, resource_type, resource_name } = request.into_inner();
         let filter = AclFilter {
             resource: (resource_type != 0).then(|| decode(RESOURCES, "resource_type", resource_type)).transpose()?,
-            pattern: PatternFilter::Covering,
+            pattern: PatternFilter::Match,
             name: Some(resource_name).filter(|name| !name.is_empty()),
             ..AclFilter::default()
         };
-        let binds = |acl: &Acl| principal.is_empty() || [&principal, EVERYONE].contains(&&*acl.rule.principal);
+        let binds = |acl: &Acl| principal.is_empty() || [&principal, EVERYONE].contains(&&*acl.entry.principal);
         let image = self.latest_image().await?;
         let acls = image.acls().iter().filter(|acl| filter.selects(acl) && binds(acl)).map(describe).collect();
         Ok(Response::new(ListAclsResponse { acls, enforced: self.authorizer.is_on() }))
@@ -75,28 +76,33 @@ fn parse_all(acls: Vec<api::Acl>) -> Result<Vec<Acl>, Status> {
 
 fn parse(given: api::Acl) -> Result<Acl, Status> {
     let host = if given.host.is_empty() { WILDCARD } else { &given.host };
-    let rule = Rule {
-        host: Rule::parse_host(host).map_err(|error| Status::invalid_argument(error.to_string()))?,
+    let entry = AccessControlEntry {
+        host: AccessControlEntry::parse_host(host).map_err(|error| Status::invalid_argument(error.to_string()))?,
         principal: given.principal,
-        action: decode(ACTIONS, "operation", given.operation)?,
+        operation: decode(OPERATIONS, "operation", given.operation)?,
         permission: decode(PERMISSIONS, "permission", given.permission)?,
     };
     let resource = decode(RESOURCES, "resource_type", given.resource_type)?;
-    let is_unnamed_cluster = resource == ResourceKind::Cluster && given.resource_name.is_empty();
+    let is_unnamed_cluster = resource == ResourceType::Cluster && given.resource_name.is_empty();
     let name = if is_unnamed_cluster { CLUSTER_NAME.into() } else { given.resource_name };
-    let acl = Acl { resource, pattern: if given.prefixed { Pattern::Prefixed } else { Pattern::Literal }, name, rule };
+    let acl = Acl {
+        resource,
+        pattern: if given.prefixed { PatternType::Prefixed } else { PatternType::Literal },
+        name,
+        entry,
+    };
     CreateAcls::check(&acl).map(|()| acl).map_err(refused)
 }
 
-fn describe(Acl { resource, pattern, name, rule }: Acl) -> api::Acl {
+fn describe(Acl { resource, pattern, name, entry }: Acl) -> api::Acl {
     api::Acl {
-        permission: encode(PERMISSIONS, rule.permission),
-        host: rule.host_text(),
-        principal: rule.principal,
-        operation: encode(ACTIONS, rule.action),
+        permission: encode(PERMISSIONS, entry.permission),
+        host: entry.host_text(),
+        principal: entry.principal,
+        operation: encode(OPERATIONS, entry.operation),
         resource_type: encode(RESOURCES, resource),
         resource_name: name,
-        prefixed: pattern == Pattern::Prefixed,
+        prefixed: pattern == PatternType::Prefixed,
     }
 }
 

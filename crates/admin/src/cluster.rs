@@ -70,7 +70,7 @@ impl ClusterService for Admin {
 }
 
 impl Admin {
-    pub(crate) async fn problems(&self, image: &Image, status: &raftsman_controller::Status) -> Vec<Problem> {
+    pub(crate) async fn problems(&self, image: &Image, status: &raftsman_controller::QuorumStatus) -> Vec<Problem> {
         let mut problems = health::problems(image, status);
         if status.leader.is_some() && self.controller.voters_are_changing() {
             problems.push(health::voters_changing());

@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use raftsman_controller::events::{Entry, Event, History, Placement};
+use raftsman_controller::events::{Event, History, HistoryEntry, LeaderAndIsr};
 use raftsman_ids::{NodeId, Timestamp, TopicName};
 use raftsman_metadata::NodeState;
 use raftsman_rpc::admin::{ClusterEvent, EventKind, PartitionPlacement, WatchClusterRequest, WatchClusterResponse};
@@ -90,7 +90,7 @@ fn observed(index: u64, event: ClusterEvent, reason: &str) -> WatchClusterRespon
     WatchClusterResponse { reason: reason.into(), events: vec![event], ..place(index) }
 }
 
-fn of_entry(Entry { index, at, reason, events }: &Entry) -> WatchClusterResponse {
+fn of_entry(HistoryEntry { index, at, reason, events }: &HistoryEntry) -> WatchClusterResponse {
     let events = events.iter().map(translate).collect();
     WatchClusterResponse { index: index.cast_signed(), timestamp_ms: at.0, reason: reason.clone(), events }
 }
@@ -148,7 +148,7 @@ pub(crate) fn kind(event: &Event) -> EventKind {
     }
 }
 
-fn placement(Placement { leader, leader_epoch, isr, replicas }: &Placement) -> PartitionPlacement {
+fn placement(LeaderAndIsr { leader, leader_epoch, isr, replicas }: &LeaderAndIsr) -> PartitionPlacement {
     let leader = leader.unwrap_or(NodeId(-1)).0;
     PartitionPlacement { leader, leader_epoch: leader_epoch.0, isr: numbers(isr), replicas: numbers(replicas) }
 }

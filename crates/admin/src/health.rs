@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use raftsman_broker::questions::Troubles;
-use raftsman_controller::Status;
+use raftsman_controller::QuorumStatus;
 use raftsman_ids::{NodeId, TopicPartition};
 use raftsman_metadata::{Image, Partition, Topic};
 use raftsman_rpc::admin::{Node, NodeRole, NodeState, Problem, ProblemKind, RaftMembership};
@@ -14,7 +14,7 @@ use crate::members;
 const NAMED_AT_MOST: usize = 10;
 const LOST_RECORDS: &str = "short of the stored high watermark, having lost committed records under write.caching=true";
 
-pub(crate) fn problems(image: &Image, status: &Status) -> Vec<Problem> {
+pub(crate) fn problems(image: &Image, status: &QuorumStatus) -> Vec<Problem> {
     let nodes = members::describe(image, status);
     let no_quorum = status.leader.is_none().then(|| {
         let message = "there is no Raft quorum: nothing can be elected or changed until most voters are up";
@@ -123,7 +123,7 @@ fn problem(kind: ProblemKind, message: String) -> Problem {
 
 #[cfg(test)]
 mod tests {
-    use raftsman_controller::Member;
+    use raftsman_controller::QuorumMember;
     use raftsman_ids::DirectoryId;
     use raftsman_metadata::{self as metadata, Address, Change, Roles};
 
@@ -131,8 +131,8 @@ mod tests {
     use crate::fixture::{image, moving, partition};
 
     /// What is said of an image of three nodes, once `upset` has changed how the Raft group stands.
-    fn messages(image: &Image, upset: impl FnOnce(&mut Status)) -> Vec<String> {
-        let member = |id| Member {
+    fn messages(image: &Image, upset: impl FnOnce(&mut QuorumStatus)) -> Vec<String> {
+        let member = |id| QuorumMember {
             node: NodeId(id),
             directory: Some(DirectoryId::default()),
             address: Address::default(),
@@ -141,7 +141,7 @@ mod tests {
             log_end: Default::default(),
         };
         let members = [1, 2, 3].map(member).into();
-        let mut status = Status { leader: Some(NodeId(1)), term: 1, commit_index: 1, applied_index: 1, members };
+        let mut status = QuorumStatus { leader: Some(NodeId(1)), term: 1, commit_index: 1, applied_index: 1, members };
         upset(&mut status);
         problems(image, &status).into_iter().map(|problem| problem.message).collect()
     }

@@ -2,13 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use raftsman_controller::{Member, Status};
+use raftsman_controller::{QuorumMember, QuorumStatus};
 use raftsman_ids::NodeId;
 use raftsman_metadata::{self as metadata, Image};
 use raftsman_rpc::admin::{Listener, Node, NodeRole, NodeState, RaftMembership};
 
 /// Every node that has registered, and every voter that has yet to.
-pub(crate) fn describe(image: &Image, status: &Status) -> Vec<Node> {
+pub(crate) fn describe(image: &Image, status: &QuorumStatus) -> Vec<Node> {
     let awaited = status.members.iter().filter(|member| !member.directory.is_some_and(|id| image.is_retired(id)));
     let mut nodes: BTreeMap<NodeId, Node> = awaited.map(|member| (member.node, unregistered(member))).collect();
     nodes.extend(image.nodes().map(|node| (node.id, registered(node, status))));
@@ -28,7 +28,7 @@ pub(crate) fn up(nodes: &[Node]) -> BTreeSet<NodeId> {
     nodes.iter().filter(|node| node.state() == NodeState::Up).map(|node| NodeId(node.id)).collect()
 }
 
-fn registered(node: &metadata::Node, status: &Status) -> Node {
+fn registered(node: &metadata::Node, status: &QuorumStatus) -> Node {
     let selves = || status.members.iter().filter(|member| member.node == node.id);
     let state = match node.state {
         _ if !selves().any(|member| member.reachable) => NodeState::Down,
@@ -55,7 +55,7 @@ fn registered(node: &metadata::Node, status: &Status) -> Node {
     }
 }
 
-fn unregistered(member: &Member) -> Node {
+fn unregistered(member: &QuorumMember) -> Node {
     Node {
         id: member.node.0,
         roles: member.voter.then_some(NodeRole::Controller.into()).into_iter().collect(),
@@ -66,6 +66,6 @@ fn unregistered(member: &Member) -> Node {
     }
 }
 
-fn membership(member: &Member) -> RaftMembership {
+fn membership(member: &QuorumMember) -> RaftMembership {
     if member.voter { RaftMembership::Voter } else { RaftMembership::Learner }
 }

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
 use raftsman_broker::questions::{ListTroubles, Stray};
-use raftsman_controller::decide::{CreateTopic, Layout, Strays};
+use raftsman_controller::decide::{CreateTopic, Layout, StrayPaths};
 use raftsman_ids::{NodeId, TopicId};
 use raftsman_metadata::INTERNAL_TOPICS;
 use raftsman_rpc::admin::{AdoptTopicRequest, AdoptTopicResponse, AdoptedDirectory, TopicSummary};
@@ -32,7 +32,7 @@ pub(crate) async fn adopt(admin: &Admin, request: AdoptTopicRequest) -> Result<A
         return Err(Status::invalid_argument(message));
     }
     let count = request.partitions.max(needed);
-    let mut strays: BTreeMap<i32, Strays> = BTreeMap::new();
+    let mut strays: BTreeMap<i32, StrayPaths> = BTreeMap::new();
     for (&(index, node), stray) in &chosen {
         strays.entry(index).or_default().push((node, stray.path.clone()));
     }

@@ -171,7 +171,7 @@ fn describe(id: PartitionId, partition: &metadata::Partition, reports: &ReplicaR
         partition_epoch: partition.epoch.0,
         replicas: numbers(&partition.replicas),
         isr: numbers(&partition.isr),
-        eligible: numbers(&partition.eligible),
+        eligible: numbers(&partition.elr),
         high_watermark: of_leader.map_or(-1, |report| report.high_watermark.0),
         log_start_offset: of_leader.map_or(-1, |report| report.start.0),
         replica_states: partition.replicas.iter().map(|&node| replica_state(node, reports.get(&(id, node)))).collect(),

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftsman_controller::Controller;
-use raftsman_controller::decide::ReserveProducerIds;
+use raftsman_controller::decide::AllocateProducerIds;
 use raftsman_ids::ProducerId;
 use tokio::sync::{Mutex, SetOnce, mpsc};
 
@@ -28,7 +28,7 @@ impl ProducerIds {
         let stocked = ids.stocked.clone();
         tokio::spawn(async move {
             while let Ok(room) = blocks.reserve().await {
-                if let Ok(block) = controller.submit(ReserveProducerIds::with_random_start()).await {
+                if let Ok(block) = controller.submit(AllocateProducerIds::with_random_start()).await {
                     room.send(block);
                     let _ = stocked.set(());
                 }

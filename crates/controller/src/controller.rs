@@ -20,11 +20,11 @@ use tracing::warn;
 
 use crate::clock::{self, Clock};
 use crate::decide::{Registrations, internal};
-use crate::events::{History, Journal, Tally};
+use crate::events::{ControllerCounters, DecisionLog, History};
 use crate::liveness::Liveness;
 use crate::peer::{self, Diverged, Peers, Recoveries};
 use crate::question::Answerers;
-use crate::raft::{self, Metrics, NewestEntry, Raft, RaftId, Replies, Started, Stored};
+use crate::raft::{self, Metrics, NewestEntry, NodeKey, Raft, Replies, Started, Stored};
 use crate::store::{self, RAFT_DIRECTORY, RegistrationFile};
 use crate::{duties, heartbeat, status};
 
@@ -60,24 +60,24 @@ pub(crate) struct Shared {
     pub(crate) peers: Arc<Peers>,
     pub(crate) images: watch::Receiver<Image>,
     history: watch::Receiver<History>,
-    pub(crate) journal: Journal,
+    pub(crate) decision_log: DecisionLog,
     pub(crate) liveness: Mutex<Liveness>,
     pub(crate) clock: Arc<Clock>,
     pub(crate) answerers: Answerers,
     /// Held from a decision to its commit, so that each is made against the one before.
     pub(crate) deciding: tokio::sync::Mutex<()>,
     /// The Raft leader by hearsay, for a node that the Raft group does not include yet.
-    pub(crate) rumoured_leader: Mutex<Option<(RaftId, Address)>>,
+    pub(crate) rumoured_leader: Mutex<Option<(NodeKey, Address)>>,
     pub(crate) epoch: OnceLock<BrokerEpoch>,
     pub(crate) stopping: AtomicBool,
     /// This node has led for too long to expect the voters that have not registered.
     pub(crate) gave_up_on_voters: AtomicBool,
-    pub(crate) ending: watch::Sender<Option<Ending>>,
+    pub(crate) exit_reason: watch::Sender<Option<ExitReason>>,
 }
 
 /// Why a node cannot go on.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub enum Ending {
+pub enum ExitReason {
     #[error("this node has been decommissioned")]
     Decommissioned,
     #[error("another process has registered under this node's id")]
@@ -97,7 +97,7 @@ impl Controller {
         if !config.node.roles.controller {
             warn_of_controller_settings(settings);
         }
-        let id = RaftId { node: config.node.id, directory: config.node.directory };
+        let id = NodeKey { node: config.node.id, directory: config.node.directory };
         let directory = config.data_dir.join(RAFT_DIRECTORY);
         let (stored, registrations) = (Stored::read(&directory)?, RegistrationFile::new(&config.data_dir).read()?);
         store::check(&stored, &registrations, config.voters.keys().eq([&id.node]))?;
@@ -127,7 +127,7 @@ impl Controller {
             peers,
             images,
             history,
-            journal: Journal::default(),
+            decision_log: DecisionLog::default(),
             liveness: Mutex::new(Liveness::new(Instant::now(), settings.millis(BROKER_SESSION_TIMEOUT_MS))),
             clock: Arc::default(),
             answerers: Answerers::default(),
@@ -136,7 +136,7 @@ impl Controller {
             epoch: OnceLock::new(),
             stopping: AtomicBool::new(false),
             gave_up_on_voters: AtomicBool::new(false),
-            ending: watch::Sender::default(),
+            exit_reason: watch::Sender::default(),
             config,
         });
         let controller = Self(shared.clone());
@@ -147,7 +147,7 @@ impl Controller {
         duties::spawn(&controller);
         tokio::spawn(async move {
             if let Err(error) = shared.peers.recoveries.keep_stored().await {
-                shared.end(Ending::Failed(format!("cannot record that the cluster was recovered: {error}")));
+                shared.end(ExitReason::Failed(format!("cannot record that the cluster was recovered: {error}")));
             }
         });
         Ok(controller)
@@ -202,15 +202,15 @@ impl Controller {
         self.0.history.clone()
     }
 
-    pub fn tally(&self) -> Tally {
-        self.0.journal.tally()
+    pub fn counters(&self) -> ControllerCounters {
+        self.0.decision_log.counters()
     }
 
     /// Resolves when this node must stop, though no one asked it to.
-    pub async fn ending(&self) -> Ending {
-        let mut ending = self.0.ending.subscribe();
-        let ending = ending.wait_for(Option::is_some).await.expect("the sender lives as long as self");
-        ending.clone().expect("it was waited for")
+    pub async fn exit_reason(&self) -> ExitReason {
+        let mut exit_reason = self.0.exit_reason.subscribe();
+        let exit_reason = exit_reason.wait_for(Option::is_some).await.expect("the sender lives as long as self");
+        exit_reason.clone().expect("it was waited for")
     }
 
     /// Runs `work` on the controller's runtime for as long as the caller waits.
@@ -228,7 +228,7 @@ impl Controller {
 }
 
 impl Shared {
-    pub(crate) fn id(&self) -> RaftId {
+    pub(crate) fn id(&self) -> NodeKey {
         self.peers.own_id()
     }
 
@@ -249,14 +249,14 @@ impl Shared {
     }
 
     /// The Raft leader as this node's own Raft knows it.
-    pub(crate) fn leader(&self) -> Option<(RaftId, Address)> {
+    pub(crate) fn leader(&self) -> Option<(NodeKey, Address)> {
         self.read_metrics(|metrics| {
             let leader = metrics.current_leader?;
             Some((leader, metrics.membership_config.membership().get_node(&leader)?.clone()))
         })
     }
 
-    pub(crate) fn voters(&self) -> BTreeMap<RaftId, Address> {
+    pub(crate) fn voters(&self) -> BTreeMap<NodeKey, Address> {
         self.read_metrics(|metrics| {
             let membership = metrics.membership_config.membership();
             membership.voter_ids().filter_map(|id| Some((id, membership.get_node(&id)?.clone()))).collect()
@@ -271,8 +271,8 @@ impl Shared {
             && self.voters().keys().any(|voter| image.node(voter.node).is_none())
     }
 
-    pub(crate) fn end(&self, ending: Ending) {
-        self.ending.send_if_modified(|first| first.is_none() && first.replace(ending).is_none());
+    pub(crate) fn end(&self, exit_reason: ExitReason) {
+        self.exit_reason.send_if_modified(|first| first.is_none() && first.replace(exit_reason).is_none());
     }
 }
 

@@ -15,10 +15,10 @@ use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
-use crate::controller::{Ending, Shared};
+use crate::controller::{ExitReason, Shared};
 use crate::liveness::TICK;
 use crate::peer::Peer;
-use crate::raft::RaftId;
+use crate::raft::NodeKey;
 
 /// Well inside the grace that a broken stream gets.
 const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
@@ -27,7 +27,7 @@ const MIN_BEATS_IN_SESSION: u32 = 4;
 
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Heartbeat {
-    sender: RaftId,
+    sender: NodeKey,
     incarnation: IncarnationId,
     /// `None` until it has registered.
     epoch: Option<BrokerEpoch>,
@@ -37,11 +37,11 @@ pub(crate) struct Heartbeat {
 
 /// Keeps a stream to each voter as the voters change, and keeps the clock of this node's own liveness table.
 pub(crate) async fn run(shared: Arc<Shared>) {
-    let mut streams: BTreeMap<(RaftId, Address), AbortOnDropHandle<()>> = BTreeMap::new();
+    let mut streams: BTreeMap<(NodeKey, Address), AbortOnDropHandle<()>> = BTreeMap::new();
     loop {
         shared.liveness.lock().tick(Instant::now());
         if let Err(fatal) = shared.read_metrics(|metrics| metrics.running_state.clone()) {
-            return shared.end(Ending::Failed(fatal.to_string()));
+            return shared.end(ExitReason::Failed(fatal.to_string()));
         }
         let mut voters = shared.voters();
         voters.extend(shared.rumoured_leader.lock().clone());
@@ -81,7 +81,7 @@ async fn beat(shared: Arc<Shared>, voter: Peer) {
             }
         };
         match outcome {
-            Ok(ending) => return shared.end(ending),
+            Ok(exit_reason) => return shared.end(exit_reason),
             Err(_) => sleep(RECONNECT_PAUSE).await,
         }
     }
@@ -91,7 +91,7 @@ async fn beat(shared: Arc<Shared>, voter: Peer) {
 pub(crate) async fn listen(
     shared: &Shared,
     beats: impl Stream<Item = Result<Heartbeat, Status>>,
-) -> Result<Ending, Status> {
+) -> Result<ExitReason, Status> {
     let mut beats = pin!(beats);
     let mut stream = None;
     while let Some(beat) = beats.try_next().await? {
@@ -103,10 +103,10 @@ pub(crate) async fn listen(
         let Some(epoch) = beat.epoch else { continue };
         let image = shared.images.borrow();
         if image.is_retired(beat.sender.directory) {
-            return Ok(Ending::Decommissioned);
+            return Ok(ExitReason::Decommissioned);
         }
         if image.node(beat.sender.node).is_some_and(|registered| registered.epoch > epoch) {
-            return Ok(Ending::Replaced);
+            return Ok(ExitReason::Replaced);
         }
     }
     Err(Status::cancelled("the sender closed its stream"))

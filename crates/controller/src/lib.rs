@@ -24,11 +24,11 @@ mod store;
 mod submit;
 
 pub use clock::{CheckClock, Clock};
-pub use controller::{Config, Controller, Ending};
+pub use controller::{Config, Controller, ExitReason};
 pub use peer::Diverged;
 pub use question::{AskReplicas, ClientKey, Question, ReplicaReport, ReplicaReports};
 pub use recover::Survivor;
 pub use startup::{StartupError, identify};
-pub use status::{Member, Status};
+pub use status::{QuorumMember, QuorumStatus};
 pub use stop::HANDOVER_LINGER;
 pub use store::RAFT_DIRECTORY;

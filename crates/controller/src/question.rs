@@ -18,7 +18,7 @@ use crate::codec::{decode, encode};
 use crate::controller::Controller;
 use crate::decide::{Cause, LogReport, Refusal};
 use crate::peer::Method;
-use crate::raft::RaftId;
+use crate::raft::NodeKey;
 
 /// A request to one node, which the part of that node that knows the answer registers for.
 pub trait Question: Serialize + DeserializeOwned + Send + Sync + 'static {
@@ -90,7 +90,7 @@ impl Controller {
             if node == this.node_id() {
                 return tokio::time::timeout(Q::TIMEOUT, this.0.answerers.answer_own(&question)).await;
             }
-            let peer = this.0.peers.peer(RaftId { node, directory: target.directory }, &target.peer_address);
+            let peer = this.0.peers.peer(NodeKey { node, directory: target.directory }, &target.peer_address);
             tokio::time::timeout(Q::TIMEOUT, peer.call(Method::Inquire(Q::NAME), &question)).await
         });
         call.await.map_err(|_| unanswered("it took too long"))?.map_err(|status| unanswered(status.message()))

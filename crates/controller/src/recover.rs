@@ -16,7 +16,7 @@ use raftsman_metadata::{ClusterRecovery, Image};
 use crate::decide::{BeginRecovery, Facts, decide};
 use crate::files;
 use crate::peer::HEARD_OF;
-use crate::raft::{LogId, Membership, RaftId, Snapshot, SnapshotFile, Stored, Types, Vote};
+use crate::raft::{LogId, Membership, NodeKey, Snapshot, SnapshotFile, Stored, Types, Vote};
 use crate::store::RAFT_DIRECTORY;
 
 /// More terms and entries than the lost voters can have had beyond the survivor's.
@@ -25,7 +25,7 @@ const SKIPPED_ENTRIES: u64 = 1_000_000_000;
 
 /// What a stopped node knows of its cluster.
 pub struct Survivor {
-    id: RaftId,
+    id: NodeKey,
     directory: PathBuf,
     stored: Stored,
     image: Image,
@@ -36,7 +36,7 @@ impl Survivor {
     pub fn read(data_dir: &Path, node: NodeId, directory_id: DirectoryId) -> io::Result<Self> {
         let directory = data_dir.join(RAFT_DIRECTORY);
         let stored = Stored::read(&directory)?;
-        Ok(Self { id: RaftId { node, directory: directory_id }, directory, image: stored.image(), stored })
+        Ok(Self { id: NodeKey { node, directory: directory_id }, directory, image: stored.image(), stored })
     }
 
     /// The metadata that the cluster would go on with.

@@ -12,7 +12,7 @@ use raftsman_security::Connector;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use crate::controller::{Controller, Ending};
+use crate::controller::{Controller, ExitReason};
 use crate::decide::{Cause, Refusal, Register, listed};
 use crate::peer::{Diverged, Probe, node_at};
 use crate::store::RegistrationFile;
@@ -94,7 +94,7 @@ impl Controller {
         self.0.rumoured_leader.lock().take();
         let shared = self.0.clone();
         self.0.runtime.spawn(async move {
-            shared.end(Ending::Superseded(shared.peers.recoveries.later_than(recovery).await.survivor));
+            shared.end(ExitReason::Superseded(shared.peers.recoveries.later_than(recovery).await.survivor));
         });
         Ok(*self.0.epoch.get_or_init(|| epoch))
     }

@@ -19,18 +19,18 @@ const SETTLING_TIME: Duration = Duration::from_secs(3);
 const SETTLING_PAUSE: Duration = Duration::from_millis(100);
 
 #[derive(Debug)]
-pub struct Status {
+pub struct QuorumStatus {
     /// The leader, if a majority hears it. openraft goes on naming one that is dead or cut off.
     pub leader: Option<NodeId>,
     pub term: u64,
     pub commit_index: u64,
     pub applied_index: u64,
     /// The Raft group or, before this node is in one, the configured voters.
-    pub members: Vec<Member>,
+    pub members: Vec<QuorumMember>,
 }
 
 #[derive(Debug)]
-pub struct Member {
+pub struct QuorumMember {
     pub node: NodeId,
     pub directory: Option<DirectoryId>,
     pub address: Address,
@@ -45,26 +45,26 @@ pub struct Member {
 struct AskProgress;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Progress {
+pub(crate) struct NodeProgress {
     pub(crate) image_version: u64,
     log_end: u64,
     pub(crate) stopping: bool,
     pub(crate) leads_quorum: bool,
 }
 
-pub(crate) enum Presence {
-    Answered(Progress),
+pub(crate) enum Reachability {
+    Answered(NodeProgress),
     /// Busy, frozen or cut off. It may yet answer.
     Slow,
     Gone,
 }
 
-pub(crate) type Presences = BTreeMap<NodeId, Presence>;
+pub(crate) type Reachabilities = BTreeMap<NodeId, Reachability>;
 
 impl Question for AskProgress {
     const NAME: &str = "AskProgress";
     const TIMEOUT: Duration = Duration::from_millis(750);
-    type Answer = Progress;
+    type Answer = NodeProgress;
 }
 
 pub(crate) fn answer_progress(controller: &Controller) {
@@ -72,14 +72,14 @@ pub(crate) fn answer_progress(controller: &Controller) {
     controller.answer(move |AskProgress| {
         let (image_version, stopping) = (shared.images.borrow().version(), shared.stopping.load(Ordering::Relaxed));
         let log_end = shared.read_metrics(|metrics| metrics.last_log_index.map_or(0, |last| last + 1));
-        std::future::ready(Progress { image_version, log_end, stopping, leads_quorum: shared.leads_quorum() })
+        std::future::ready(NodeProgress { image_version, log_end, stopping, leads_quorum: shared.leads_quorum() })
     });
 }
 
 impl Controller {
     /// From one look, which a node that is slow for a moment may miss.
-    pub async fn status(&self) -> Status {
-        self.status_from(&self.presences().await)
+    pub async fn status(&self) -> QuorumStatus {
+        self.status_from(&self.poll_nodes().await)
     }
 
     /// Whether the Raft leader that this node follows still leads a quorum. It waits for no other node.
@@ -97,13 +97,13 @@ impl Controller {
     }
 
     /// Looks again, for a few seconds, while a slow node or an election may be all that is wrong.
-    pub async fn settled_status(&self) -> Status {
+    pub async fn settled_status(&self) -> QuorumStatus {
         let deadline = Instant::now() + SETTLING_TIME;
-        let mut nodes = self.presences().await;
+        let mut nodes = self.poll_nodes().await;
         loop {
             let (status, image) = (self.status_from(&nodes), self.image());
-            let is_slow = |(node, presence): (&NodeId, &Presence)| {
-                matches!(presence, Presence::Slow) && image.active_epoch(*node).is_some()
+            let is_slow = |(node, reachability): (&NodeId, &Reachability)| {
+                matches!(reachability, Reachability::Slow) && image.active_epoch(*node).is_some()
             };
             let may_elect = status.leader.is_none() && !self.most_voters_are_gone(&nodes);
             if !(may_elect || nodes.iter().any(is_slow)) || Instant::now() >= deadline {
@@ -111,21 +111,25 @@ impl Controller {
             }
             tokio::time::sleep(SETTLING_PAUSE).await;
             // An answer stands until its node gives another, or is gone.
-            let news = self.presences().await.into_iter().filter(|(_, presence)| !matches!(presence, Presence::Slow));
+            let news = self
+                .poll_nodes()
+                .await
+                .into_iter()
+                .filter(|(_, reachability)| !matches!(reachability, Reachability::Slow));
             nodes.extend(news);
         }
     }
 
-    fn status_from(&self, nodes: &Presences) -> Status {
-        let answer = |(node, presence): (&NodeId, &Presence)| match presence {
-            Presence::Answered(progress) => Some((*node, *progress)),
-            Presence::Slow | Presence::Gone => None,
+    fn status_from(&self, nodes: &Reachabilities) -> QuorumStatus {
+        let answer = |(node, reachability): (&NodeId, &Reachability)| match reachability {
+            Reachability::Answered(progress) => Some((*node, *progress)),
+            Reachability::Slow | Reachability::Gone => None,
         };
         let progress: Vec<_> = nodes.iter().filter_map(answer).collect();
         let reachable = |node| node == self.node_id() || progress.iter().any(|(id, _)| *id == node);
         let mut status = self.0.read_metrics(|metrics| {
             let membership = metrics.membership_config.membership();
-            let members = membership.nodes().map(|(id, address)| Member {
+            let members = membership.nodes().map(|(id, address)| QuorumMember {
                 node: id.node,
                 directory: Some(id.directory),
                 address: address.clone(),
@@ -133,7 +137,7 @@ impl Controller {
                 reachable: reachable(id.node),
                 log_end: progress.iter().find(|(node, _)| *node == id.node).map(|(_, progress)| progress.log_end),
             });
-            Status {
+            QuorumStatus {
                 leader: progress.iter().find(|(_, progress)| progress.leads_quorum).map(|(node, _)| *node),
                 term: metrics.current_term,
                 commit_index: metrics.local_committed.map_or(0, |id| id.index),
@@ -142,7 +146,7 @@ impl Controller {
             }
         });
         if status.members.is_empty() {
-            status.members.extend(self.0.config.voters.iter().map(|(&node, address)| Member {
+            status.members.extend(self.0.config.voters.iter().map(|(&node, address)| QuorumMember {
                 node,
                 directory: None,
                 address: address.clone(),
@@ -155,19 +159,19 @@ impl Controller {
     }
 
     /// Of the registered nodes, this one among them.
-    pub(crate) async fn presences(&self) -> Presences {
+    pub(crate) async fn poll_nodes(&self) -> Reachabilities {
         let (image, asked_at) = (self.image(), Instant::now());
         let asked = image.nodes().map(async |node| match self.ask(node.id, AskProgress).await {
-            Ok(progress) => (node.id, Presence::Answered(progress)),
-            Err(_) if asked_at.elapsed() >= AskProgress::TIMEOUT => (node.id, Presence::Slow),
-            Err(_) => (node.id, Presence::Gone),
+            Ok(progress) => (node.id, Reachability::Answered(progress)),
+            Err(_) if asked_at.elapsed() >= AskProgress::TIMEOUT => (node.id, Reachability::Slow),
+            Err(_) => (node.id, Reachability::Gone),
         });
         join_all(asked).await.into_iter().collect()
     }
 
-    pub(crate) fn most_voters_are_gone(&self, nodes: &Presences) -> bool {
+    pub(crate) fn most_voters_are_gone(&self, nodes: &Reachabilities) -> bool {
         let voters = self.0.voters();
-        let gone = voters.keys().filter(|voter| matches!(nodes.get(&voter.node), Some(Presence::Gone)));
+        let gone = voters.keys().filter(|voter| matches!(nodes.get(&voter.node), Some(Reachability::Gone)));
         gone.count() * 2 >= voters.len()
     }
 }

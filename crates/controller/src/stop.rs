@@ -9,9 +9,9 @@ use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use crate::controller::{Controller, Shared};
-use crate::decide::Stop;
-use crate::raft::RaftId;
-use crate::status::{Presence, Presences};
+use crate::decide::ControlledShutdown;
+use crate::raft::NodeKey;
+use crate::status::{Reachabilities, Reachability};
 
 /// Leaves four of Docker's ten seconds for syncing.
 const DEADLINE: Duration = Duration::from_secs(6);
@@ -29,7 +29,7 @@ impl Controller {
         let Some(&epoch) = self.0.epoch.get() else { return };
         self.0.stopping.store(true, Ordering::Relaxed);
         let handover = async {
-            if self.submit(Stop(self.node_id(), epoch)).await.is_ok() {
+            if self.submit(ControlledShutdown(self.node_id(), epoch)).await.is_ok() {
                 sleep(HANDOVER_LINGER).await;
                 self.wait_until_unneeded().await;
             }
@@ -51,7 +51,7 @@ impl Controller {
     /// The lead is passed on last. Until then it is the quickest way for the others to catch up.
     async fn wait_until_unneeded(&self) {
         loop {
-            let nodes = self.presences().await;
+            let nodes = self.poll_nodes().await;
             if self.someone_is_behind(&nodes) {
                 sleep(POLL_PAUSE).await;
                 continue;
@@ -61,21 +61,21 @@ impl Controller {
         }
     }
 
-    fn someone_is_behind(&self, nodes: &Presences) -> bool {
+    fn someone_is_behind(&self, nodes: &Reachabilities) -> bool {
         let image = self.image();
-        nodes.iter().any(|(&node, presence)| match presence {
-            Presence::Answered(progress) if progress.stopping => !self.has_stopped(node),
-            Presence::Answered(progress) => progress.image_version < image.version(),
-            Presence::Slow => image.active_epoch(node).is_some(),
-            Presence::Gone => false,
+        nodes.iter().any(|(&node, reachability)| match reachability {
+            Reachability::Answered(progress) if progress.stopping => !self.has_stopped(node),
+            Reachability::Answered(progress) => progress.image_version < image.version(),
+            Reachability::Slow => image.active_epoch(node).is_some(),
+            Reachability::Gone => false,
         })
     }
 
     /// `None` if the voters that stay will have no quorum to lead.
-    fn successor(&self, nodes: &Presences) -> Option<RaftId> {
-        let stays = |voter: &RaftId| matches!(nodes.get(&voter.node), Some(Presence::Answered(p)) if !p.stopping);
+    fn successor(&self, nodes: &Reachabilities) -> Option<NodeKey> {
+        let stays = |voter: &NodeKey| matches!(nodes.get(&voter.node), Some(Reachability::Answered(p)) if !p.stopping);
         let voters = self.0.voters();
-        let staying: Vec<RaftId> = voters.keys().copied().filter(stays).collect();
+        let staying: Vec<NodeKey> = voters.keys().copied().filter(stays).collect();
         staying.first().copied().filter(|_| staying.len() * 2 > voters.len())
     }
 
@@ -83,7 +83,7 @@ impl Controller {
         loop {
             // The wait comes first, so that a node with no quorum lingers for its clients too.
             sleep(HANDOVER_LINGER).await;
-            if self.most_voters_are_gone(&self.presences().await) {
+            if self.most_voters_are_gone(&self.poll_nodes().await) {
                 return;
             }
         }
@@ -96,7 +96,7 @@ impl Controller {
 
 impl Shared {
     /// If the successor does not take over, an ordinary election follows, which this node may win.
-    pub(crate) async fn pass_lead_to(&self, successor: RaftId) {
+    pub(crate) async fn pass_lead_to(&self, successor: NodeKey) {
         let _ = self.raft.trigger().transfer_leader(successor).await;
         let _ = self.raft.wait(Some(TRANSFER_WAIT)).current_leader(successor, "a handover").await;
     }

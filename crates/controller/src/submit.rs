@@ -14,7 +14,7 @@ use crate::codec::{decode, encode};
 use crate::controller::{Controller, Shared};
 use crate::decide::*;
 use crate::peer::Method;
-use crate::raft::{Proposal, RaftId, Reply};
+use crate::raft::{NodeKey, Proposal, Reply};
 
 /// Many elections long, so that only the lack of a quorum outlasts it.
 const SUBMIT_TIMEOUT: Duration = Duration::from_secs(8);
@@ -98,7 +98,7 @@ impl Shared {
     }
 
     /// Until it has registered, a node may be outside the Raft group, and hear nothing from it.
-    async fn ask_for_leader(&self) -> Option<(RaftId, Address)> {
+    async fn ask_for_leader(&self) -> Option<(NodeKey, Address)> {
         let mut probes = self.peers.probe_voters().await;
         let recoveries = &self.peers.recoveries;
         probes.retain(|probe| {
@@ -114,7 +114,7 @@ impl Shared {
         leader
     }
 
-    async fn leader_changes_from(&self, known: Option<(RaftId, Address)>) {
+    async fn leader_changes_from(&self, known: Option<(NodeKey, Address)>) {
         let mut metrics = self.raft.metrics();
         while self.leader() == known && metrics.changed().await.is_ok() {}
     }
@@ -161,7 +161,7 @@ impl Shared {
             if !self.raft.client_write(proposal.clone()).await.map_err(unavailable)?.data {
                 return Err(unavailable("another decision was committed first"));
             }
-            self.journal.record(&image, &proposal, &decision.warnings);
+            self.decision_log.record(&image, &proposal, &decision.warnings);
         }
         Ok(Committed { version, outcome: Ok(decision.reply) })
     }
@@ -181,21 +181,21 @@ impl Shared {
         dispatch!(
             CatchUp,
             Register,
-            Stop,
+            ControlledShutdown,
             Decommission,
             AlterIsr,
             FailReplicas,
             WithdrawReplica,
             RestoreReplica,
             FinishDirectoryTasks,
-            ReserveProducerIds,
+            AllocateProducerIds,
             ProvideTransactionsTopic,
             CreateTopic,
             AddPartitions,
             DeleteTopic,
             Configure,
             ElectPreferred,
-            Recover,
+            RecoverLeaders,
             Reassign,
             AlterUser,
             CreateAcls,

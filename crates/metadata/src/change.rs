@@ -25,7 +25,7 @@ pub enum Change {
     AddPartition(TopicId, Arc<Partition>),
     PutPartition(PartitionId, Arc<Partition>),
     ConfigureBrokers(Option<NodeId>, Configs),
-    ReserveProducerIds {
+    AllocateProducerIds {
         next: ProducerId,
     },
     PutUser(String, Credentials),

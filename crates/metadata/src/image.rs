@@ -101,7 +101,7 @@ impl Image {
             Change::ConfigureBrokers(node, configs) => {
                 Arc::make_mut(&mut self.broker_configs).insert(*node, configs.clone());
             }
-            Change::ReserveProducerIds { next } => self.next_producer_id = *next,
+            Change::AllocateProducerIds { next } => self.next_producer_id = *next,
             Change::PutUser(name, credentials) => {
                 let since = self.security.users.get(name).map_or(self.version, |user| user.since);
                 self.security.users.insert(name.clone(), User { credentials: credentials.clone(), since });

@@ -31,9 +31,9 @@ pub struct Partition {
     pub epoch: PartitionEpoch,
     pub isr: Vec<NodeId>,
     /// Left an ISR that has been below its minimum ever since, and so hold everything committed.
-    pub eligible: Vec<NodeId>,
+    pub elr: Vec<NodeId>,
     /// Held everything committed when the ISR emptied, though they may have lost an unsynced tail since.
-    pub last_holders: Vec<NodeId>,
+    pub last_known_elr: Vec<NodeId>,
     /// Reported that their copy failed or is damaged. They count for nothing until restored or registered again.
     pub failed: Vec<NodeId>,
     pub reassignment: Option<Reassignment>,

@@ -4,7 +4,9 @@ use std::fmt;
 use std::sync::Arc;
 
 use raftsman_metadata::Superusers;
-use raftsman_metadata::acl::{Acls, Action, CLUSTER_NAME, EVERYONE, Pattern, Permission, ResourceKind, Rule};
+use raftsman_metadata::acl::{
+    AccessControlEntry, AclOperation, Acls, CLUSTER_NAME, EVERYONE, PatternType, Permission, ResourceType,
+};
 use raftsman_metadata::settings::{
     ALLOW_EVERYONE_IF_NO_ACL_FOUND, AUTHORIZER_CLASS_NAME, Layers, SASL_BOOTSTRAP_PASSWORD,
     SASL_BOOTSTRAP_PASSWORD_FILE, SASL_BOOTSTRAP_USER, SUPER_USERS,
@@ -18,7 +20,7 @@ const KAFKA_PACKAGE: &str = "org.apache.kafka.metadata.authorizer.";
 /// No ACL's name holds it, so a name that ends in it is covered only by prefixes and the wildcard.
 const UNNAMED: char = '\0';
 
-/// A node's rules, which with the cluster's ACLs decide who may do what.
+/// A node's entries, which with the cluster's ACLs decide who may do what.
 #[derive(Default)]
 pub struct Authorizer {
     is_on: bool,
@@ -117,75 +119,83 @@ impl Access<'_> {
     }
 
     /// For what the caller asked for by name. A denial is logged.
-    pub fn check(&self, action: Action, resource: Resource<'_>) -> Result<(), Denied> {
-        if self.allows(action, resource) {
+    pub fn check(&self, operation: AclOperation, resource: Resource<'_>) -> Result<(), Denied> {
+        if self.allows(operation, resource) {
             return Ok(());
         }
-        let denied = Denied(format!("{} may not {action:?} {resource}", self.identity));
+        let denied = Denied(format!("{} may not {operation:?} {resource}", self.identity));
         self.authorizer.audit.note(format_args!("denied: {denied}"));
         Err(denied)
     }
 
     /// For leaving things out of a list, which is no denial and is not logged.
-    pub fn allows(&self, action: Action, resource: Resource<'_>) -> bool {
+    pub fn allows(&self, operation: AclOperation, resource: Resource<'_>) -> bool {
         let (kind, name) = resource.parts();
-        self.allows_named(action, kind, name)
+        self.allows_named(operation, kind, name)
     }
 
     /// Whether there is any name under which the caller could do this.
-    pub fn allows_some(&self, action: Action, kind: ResourceKind) -> bool {
+    pub fn allows_some(&self, operation: AclOperation, kind: ResourceType) -> bool {
         let is_allowed_by = |pattern| {
-            self.acls.of_kind(kind, pattern).filter(|(_, rule)| self.is_allowed_by(rule, action)).map(|(name, _)| name)
+            self.acls
+                .of_kind(kind, pattern)
+                .filter(|(_, entry)| self.is_allowed_by(entry, operation))
+                .map(|(name, _)| name)
         };
-        let allows_beneath = |prefix: &str| self.allows_named(action, kind, &format!("{prefix}{UNNAMED}"));
+        let allows_beneath = |prefix: &str| self.allows_named(operation, kind, &format!("{prefix}{UNNAMED}"));
         allows_beneath("")
-            || is_allowed_by(Pattern::Literal).any(|name| self.allows_named(action, kind, name))
-            || is_allowed_by(Pattern::Prefixed).any(allows_beneath)
+            || is_allowed_by(PatternType::Literal).any(|name| self.allows_named(operation, kind, name))
+            || is_allowed_by(PatternType::Prefixed).any(allows_beneath)
     }
 
-    fn allows_named(&self, action: Action, kind: ResourceKind, name: &str) -> bool {
+    fn allows_named(&self, operation: AclOperation, kind: ResourceType, name: &str) -> bool {
         if self.is_unrestricted {
             return true;
         }
         let (mut is_covered, mut is_allowed) = (false, false);
-        for rule in self.acls.covering(kind, name) {
-            if self.is_denied_by(rule, action) {
+        for entry in self.acls.covering(kind, name) {
+            if self.is_denied_by(entry, operation) {
                 return false;
             }
             is_covered = true;
-            is_allowed |= self.is_allowed_by(rule, action);
+            is_allowed |= self.is_allowed_by(entry, operation);
         }
         is_allowed || !is_covered && self.authorizer.uncovered_is_open
     }
 
-    fn is_denied_by(&self, rule: &Rule, action: Action) -> bool {
-        rule.permission == Permission::Deny && [action, Action::All].contains(&rule.action) && self.is_bound_by(rule)
+    fn is_denied_by(&self, entry: &AccessControlEntry, operation: AclOperation) -> bool {
+        entry.permission == Permission::Deny
+            && [operation, AclOperation::All].contains(&entry.operation)
+            && self.is_bound_by(entry)
     }
 
     /// The right to do something implies the right to see what it is done to. A denial implies nothing.
-    fn is_allowed_by(&self, rule: &Rule, action: Action) -> bool {
+    fn is_allowed_by(&self, entry: &AccessControlEntry, operation: AclOperation) -> bool {
         let is_implied = matches!(
-            (rule.action, action),
-            (Action::All, _)
-                | (Action::Read | Action::Write | Action::Delete | Action::Alter, Action::Describe)
-                | (Action::AlterConfigs, Action::DescribeConfigs)
+            (entry.operation, operation),
+            (AclOperation::All, _)
+                | (
+                    AclOperation::Read | AclOperation::Write | AclOperation::Delete | AclOperation::Alter,
+                    AclOperation::Describe
+                )
+                | (AclOperation::AlterConfigs, AclOperation::DescribeConfigs)
         );
-        rule.permission == Permission::Allow && (rule.action == action || is_implied) && self.is_bound_by(rule)
+        entry.permission == Permission::Allow && (entry.operation == operation || is_implied) && self.is_bound_by(entry)
     }
 
-    fn is_bound_by(&self, rule: &Rule) -> bool {
-        (rule.principal == EVERYONE || self.identity.principal.answers_to(&rule.principal))
-            && rule.host.is_none_or(|host| host == self.identity.host.to_canonical())
+    fn is_bound_by(&self, entry: &AccessControlEntry) -> bool {
+        (entry.principal == EVERYONE || self.identity.principal.answers_to(&entry.principal))
+            && entry.host.is_none_or(|host| host == self.identity.host.to_canonical())
     }
 }
 
 impl<'a> Resource<'a> {
-    fn parts(self) -> (ResourceKind, &'a str) {
+    fn parts(self) -> (ResourceType, &'a str) {
         match self {
-            Self::Cluster => (ResourceKind::Cluster, CLUSTER_NAME),
-            Self::Topic(name) => (ResourceKind::Topic, name),
-            Self::Group(name) => (ResourceKind::Group, name),
-            Self::TransactionalId(name) => (ResourceKind::TransactionalId, name),
+            Self::Cluster => (ResourceType::Cluster, CLUSTER_NAME),
+            Self::Topic(name) => (ResourceType::Topic, name),
+            Self::Group(name) => (ResourceType::Group, name),
+            Self::TransactionalId(name) => (ResourceType::TransactionalId, name),
         }
     }
 }
@@ -204,7 +214,7 @@ impl fmt::Display for Resource<'_> {
 #[cfg(test)]
 mod tests {
     use raftsman_metadata::acl::Acl;
-    use raftsman_metadata::acl::Action::*;
+    use raftsman_metadata::acl::AclOperation::*;
     use raftsman_metadata::settings::Configs;
     use raftsman_metadata::{Change, Image};
 
@@ -220,17 +230,21 @@ mod tests {
     }
 
     /// `+ann@host topic`, where `-` denies and a name that ends in `…` is a prefix.
-    fn image(acls: &[(&str, Action)]) -> Image {
+    fn image(acls: &[(&str, AclOperation)]) -> Image {
         let mut image = Image::default();
-        for &(text, action) in acls {
+        for &(text, operation) in acls {
             let (who, name) = text[1..].split_once(' ').unwrap();
             let (user, host) = who.split_once('@').unwrap_or((who, "*"));
             let permission = if text.starts_with('+') { Permission::Allow } else { Permission::Deny };
-            let pattern = if name.ends_with('…') { Pattern::Prefixed } else { Pattern::Literal };
-            let rule =
-                Rule { principal: format!("User:{user}"), host: Rule::parse_host(host).unwrap(), action, permission };
+            let pattern = if name.ends_with('…') { PatternType::Prefixed } else { PatternType::Literal };
+            let entry = AccessControlEntry {
+                principal: format!("User:{user}"),
+                host: AccessControlEntry::parse_host(host).unwrap(),
+                operation,
+                permission,
+            };
             let name = name.trim_end_matches('…').into();
-            image.apply(&Change::AddAcl(Acl { resource: ResourceKind::Topic, pattern, name, rule }));
+            image.apply(&Change::AddAcl(Acl { resource: ResourceType::Topic, pattern, name, entry }));
         }
         image
     }
@@ -241,7 +255,7 @@ mod tests {
 
     #[test]
     fn decisions_are_kafkas() {
-        for (settings, acls, action, expected) in [
+        for (settings, acls, operation, expected) in [
             (&[][..], &[("-ann orders", All)][..], Read, true),
             (&[ON], &[], Read, false),
             (&[ON], &[("+ann orders", Read)], Read, true),
@@ -264,7 +278,7 @@ mod tests {
         ] {
             let (authorizer, image, ann) = (authorizer(settings).unwrap(), image(acls), ann());
             let access = authorizer.access(image.acls(), &ann);
-            assert_eq!(access.check(action, Resource::Topic("orders")).is_ok(), expected, "{action:?} {acls:?}");
+            assert_eq!(access.check(operation, Resource::Topic("orders")).is_ok(), expected, "{operation:?} {acls:?}");
         }
     }
 
@@ -294,7 +308,7 @@ mod tests {
         ] {
             let (authorizer, image, ann) = (authorizer(&[ON]).unwrap(), image(acls), ann());
             assert_eq!(
-                authorizer.access(image.acls(), &ann).allows_some(Write, ResourceKind::Topic),
+                authorizer.access(image.acls(), &ann).allows_some(Write, ResourceType::Topic),
                 expected,
                 "{acls:?}"
             );

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use raftsman_controller::decide::Patience;
+use raftsman_controller::decide::ElectionStrategy;
 use raftsman_ids::{IncarnationId, NodeId, Offset};
 use raftsman_metadata::Image;
 
@@ -18,7 +18,7 @@ use crate::world::Context;
 pub(crate) fn judge(cx: &mut Context, poll: &Poll, heartbeating: &BTreeSet<IncarnationId>, before: &Image) {
     let (vacant, filled) = (before.partition(PARTITION).expect("it exists"), cx.partition());
     let leader = filled.leader.expect("it was elected");
-    if cx.ledger.is_forfeited() || vacant.eligible.contains(&leader) {
+    if cx.ledger.is_forfeited() || vacant.elr.contains(&leader) {
         return;
     }
     cx.ledger.count("surveys that elected");
@@ -32,8 +32,8 @@ pub(crate) fn judge(cx: &mut Context, poll: &Poll, heartbeating: &BTreeSet<Incar
     let winner = answers.iter().find(|answer| answer.report.node == leader);
     let winner = winner.unwrap_or_else(|| panic!("node {leader} is elected on a stale report: {poll:?}"));
 
-    let requested = poll.patience == Patience::Overridden || cx.setup.unclean_elections;
-    let may_settle = requested || poll.patience == Patience::Spent;
+    let requested = poll.strategy == ElectionStrategy::Unclean || cx.setup.unclean_elections;
+    let may_settle = requested || poll.strategy == ElectionStrategy::LastKnownElr;
     let all_answered = answers.len() == vacant.replicas.len();
     if !all_answered && (requested || cx.setup.write_caching != WriteCaching::Off) {
         cx.ledger.note_unsure(filled.leader_epoch);
@@ -70,9 +70,6 @@ pub(crate) fn check_sets(before: &Image, after: &Image) {
         let is_same_run =
             |node: NodeId| before.node(node).map(|node| node.epoch) == after.node(node).map(|node| node.epoch);
         let mut left = old.isr.iter().filter(|node| !new.isr.contains(node) && !new.failed.contains(node));
-        assert!(
-            left.all(|node| !is_same_run(*node) || new.eligible.contains(node)),
-            "a holder is not eligible: {new:?}"
-        );
+        assert!(left.all(|node| !is_same_run(*node) || new.elr.contains(node)), "a holder is not eligible: {new:?}");
     }
 }

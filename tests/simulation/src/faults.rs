@@ -1,4 +1,4 @@
-use raftsman_controller::decide::Patience;
+use raftsman_controller::decide::ElectionStrategy;
 use raftsman_ids::NodeId;
 
 use crate::broker::Ending;
@@ -116,7 +116,7 @@ impl World {
                 cx.submit(Site::Clients, Request::SetMinimum(minimum));
             }
             Fault::ElectPreferred => cx.submit(Site::Clients, Request::ElectPreferred),
-            Fault::ElectUncleanly => quorum.begin_survey(cx, Patience::Overridden),
+            Fault::ElectUncleanly => quorum.begin_survey(cx, ElectionStrategy::Unclean),
             Fault::Lull => producers.iter_mut().for_each(|producer| producer.quiet_until = outage.until + length),
             Fault::DropHead => broker.replica_mut().into_iter().for_each(|replica| replica.drop_head(cx)),
         }

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use raftsman_controller::decide::{IsrChange, LogReport, Patience};
+use raftsman_controller::decide::{ElectionStrategy, IsrChange, LogReport};
 use raftsman_ids::{BrokerEpoch, IncarnationId, LeaderEpoch, NodeId, Offset};
 use raftsman_metadata::{Change, Node};
 use raftsman_replication::{Position, Verdict};
@@ -103,7 +103,7 @@ pub(crate) enum Request {
 #[derive(Clone, Debug)]
 pub(crate) struct Poll {
     pub(crate) answers: Vec<Answer>,
-    pub(crate) patience: Patience,
+    pub(crate) strategy: ElectionStrategy,
 }
 
 /// The controller sees only the report. The rest is the truth behind it, for the checks.

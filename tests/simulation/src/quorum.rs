@@ -5,8 +5,9 @@ use std::rc::Rc;
 use std::time::Duration;
 
 use raftsman_controller::decide::{
-    self, AlterIsr, ConfigEdit, ConfigTarget, Configure, CreateTopic, ElectPreferred, Facts, FailReplicas, Fence,
-    Layout, Move, Operation, Patience, Reassign, Recover, Register, Registrations, Stop, Survey, Unfence, Upkeep,
+    self, AlterIsr, ConfigEdit, ConfigTarget, Configure, ControlledShutdown, CreateTopic, ElectPreferred,
+    ElectionStrategy, Facts, FailReplicas, Fence, Layout, LeaderRecovery, Move, Operation, Reassign, Reconcile,
+    RecoverLeaders, Register, Registrations, Unfence,
 };
 use raftsman_controller::liveness::Liveness;
 use raftsman_ids::{IncarnationId, LeaderEpoch};
@@ -101,9 +102,9 @@ impl Quorum {
     }
 
     /// Asks every active replica how far its log reaches.
-    pub(crate) fn begin_survey(&mut self, cx: &mut Context, patience: Patience) {
+    pub(crate) fn begin_survey(&mut self, cx: &mut Context, strategy: ElectionStrategy) {
         let (survey, image) = (cx.net.unique(), cx.image().clone());
-        self.duties.survey = Some((survey, cx.net.now + QUESTION_TIMEOUT, Poll { answers: Vec::new(), patience }));
+        self.duties.survey = Some((survey, cx.net.now + QUESTION_TIMEOUT, Poll { answers: Vec::new(), strategy }));
         for node in cx.partition().replicas.iter().filter(|node| image.active_epoch(**node).is_some()) {
             let question = ToBroker::Question { survey, image: cx.images.len() - 1 };
             cx.net.send(Site::Voter(cx.controller), Site::Broker(*node), Event::Broker(*node, question));
@@ -146,14 +147,16 @@ impl Quorum {
             let vacancy = poll.answers.first().map(|answer| answer.report.leader_epoch);
             let earlier = self.duties.first_answered.filter(|(epoch, _)| Some(*epoch) == vacancy);
             self.duties.first_answered = earlier.or(vacancy.map(|epoch| (epoch, now)));
-            if poll.patience == Patience::Waiting && earlier.is_some_and(|(_, at)| now - at >= cx.setup.patience) {
-                poll.patience = Patience::Spent;
+            if poll.strategy == ElectionStrategy::AllReplicas
+                && earlier.is_some_and(|(_, at)| now - at >= cx.setup.patience)
+            {
+                poll.strategy = ElectionStrategy::LastKnownElr;
             }
             // By way of the network, as an operator's is, so that it may be decided on stale reports.
             cx.submit(Site::Clients, Request::Recover(poll));
         }
         if self.duties.survey.is_none() && cx.image().partition(PARTITION).is_some_and(|p| p.leader.is_none()) {
-            self.begin_survey(cx, Patience::Waiting);
+            self.begin_survey(cx, ElectionStrategy::AllReplicas);
         }
     }
 
@@ -220,16 +223,16 @@ fn decide_request(image: &Image, live: &BTreeSet<IncarnationId>, request: Reques
         }
         Request::Fence(nodes) => changes(image, live, Fence(nodes)),
         Request::Unfence(nodes) => changes(image, live, Unfence(nodes)),
-        Request::Stop(node, epoch) => changes(image, live, Stop(node, epoch)),
+        Request::Stop(node, epoch) => changes(image, live, ControlledShutdown(node, epoch)),
         Request::AlterIsr(leader, broker_epoch, change) => {
             changes(image, live, AlterIsr { leader, broker_epoch, changes: vec![change] })
         }
         Request::FailReplica(node, broker_epoch) => {
             changes(image, live, FailReplicas { node, broker_epoch, partitions: vec![PARTITION] })
         }
-        Request::Recover(Poll { answers, patience }) => {
+        Request::Recover(Poll { answers, strategy }) => {
             let reports = answers.iter().map(|answer| answer.report).collect();
-            changes(image, live, Recover(vec![Survey { partition: PARTITION, reports, patience }]))
+            changes(image, live, RecoverLeaders(vec![LeaderRecovery { partition: PARTITION, reports, strategy }]))
         }
         Request::Move(to) => {
             let moves = vec![Move { partition: PARTITION, to }];
@@ -241,7 +244,7 @@ fn decide_request(image: &Image, live: &BTreeSet<IncarnationId>, request: Reques
             changes(image, live, Configure { target, edits, replace_all: false, validate_only: false })
         }
         Request::ElectPreferred => changes(image, live, ElectPreferred { partitions: None }),
-        Request::Upkeep => changes(image, live, Upkeep { offsets_topic: None }),
+        Request::Upkeep => changes(image, live, Reconcile { offsets_topic: None }),
     }
 }
 

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use raftsman_controller::decide::Patience;
+use raftsman_controller::decide::ElectionStrategy;
 use raftsman_controller::liveness::TICK;
 use raftsman_ids::{DirectoryId, NodeId};
 use raftsman_metadata::{Image, Partition};
@@ -117,10 +117,10 @@ impl World {
         if cx.net.chance(cx.setup.fault_rate) {
             cx.net.schedule(Duration::ZERO, Event::Fault(None));
         }
-        let stranded = partition.leader.is_none() && partition.last_holders.is_empty();
+        let stranded = partition.leader.is_none() && partition.last_known_elr.is_empty();
         if stranded && cx.is_calm() && cx.net.chance(OPERATOR_RATE) {
             assert!(cx.has_lost_a_disk(), "no last holder is left, though every disk is: {partition:?}");
-            quorum.begin_survey(cx, Patience::Overridden);
+            quorum.begin_survey(cx, ElectionStrategy::Unclean);
             cx.ledger.tally.insert("runs that needed an operator", 1);
         }
     }
@@ -129,7 +129,7 @@ impl World {
     fn check_claims(&self) {
         let image = self.cx.image();
         let Some(partition) = image.partition(PARTITION) else { return };
-        for node in partition.isr.iter().chain(&partition.eligible) {
+        for node in partition.isr.iter().chain(&partition.elr) {
             let (broker, registered) = (&self.brokers[node.0 as usize], image.node(*node).map(|node| node.incarnation));
             if broker.process.as_ref().map(|process| process.incarnation) == registered {
                 self.cx.ledger.check_complete(broker.log().unwrap_or(&Log::new(LogId(*node, 0))));

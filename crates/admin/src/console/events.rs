@@ -1,7 +1,7 @@
 //! The latest decisions, each with its reason.
 
 use maud::{Markup, html};
-use raftsman_controller::events::{Entry, Event};
+use raftsman_controller::events::{Event, HistoryEntry};
 use raftsman_metadata::INTERNAL_TOPICS;
 use raftsman_metadata::NodeState;
 
@@ -23,7 +23,7 @@ pub(super) fn recent(admin: &Admin) -> Markup {
     }
 }
 
-fn decision(Entry { at, reason, events, .. }: &Entry) -> Markup {
+fn decision(HistoryEntry { at, reason, events, .. }: &HistoryEntry) -> Markup {
     let is_internal =
         |event: &&Event| matches!(event, Event::Partition { name, .. } if INTERNAL_TOPICS.contains(&&*name.topic));
     let shown: Vec<&Event> = events.iter().filter(|event| !is_internal(event)).take(EVENTS_OF_EACH).collect();

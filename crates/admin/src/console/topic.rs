@@ -7,7 +7,7 @@ use maud::{Markup, html};
 use raftsman_controller::ReplicaReports;
 use raftsman_ids::PartitionId;
 use raftsman_metadata::Topic;
-use raftsman_metadata::acl::Action;
+use raftsman_metadata::acl::AclOperation;
 use raftsman_rpc::admin::{ConfigEntry, ConfigSource};
 use raftsman_security::Resource;
 
@@ -57,7 +57,7 @@ pub(crate) async fn show(
             }
             (links)
         }
-        @if caller.may(Action::DescribeConfigs, Resource::Topic(&name)) {
+        @if caller.may(AclOperation::DescribeConfigs, Resource::Topic(&name)) {
             (configs(admin.configs_in_effect(&map.image, topic)))
         }
     };

@@ -1,7 +1,7 @@
 //! The right that each gRPC call needs. Only [`Guarded`] is served, so a call that is missing here does not compile.
 
 use futures_util::StreamExt;
-use raftsman_metadata::acl::Action::{
+use raftsman_metadata::acl::AclOperation::{
     self, Alter, AlterConfigs, Create, Delete, Describe, DescribeConfigs, Read, Write,
 };
 use raftsman_rpc::admin::acl_service_server::AclService;
@@ -167,8 +167,8 @@ fn end_with_the_right(caller: Caller, events: &mut Events) {
     *events = unguarded.map(move |event| caller.again()?.needs(Describe, Cluster).and(event)).boxed();
 }
 
-fn on_cluster_or_topic(caller: &Caller, action: Action, topic: &str) -> Result<(), Status> {
-    if caller.may(action, Cluster) { Ok(()) } else { caller.needs(action, Topic(topic)) }
+fn on_cluster_or_topic(caller: &Caller, operation: AclOperation, topic: &str) -> Result<(), Status> {
+    if caller.may(operation, Cluster) { Ok(()) } else { caller.needs(operation, Topic(topic)) }
 }
 
 /// The directories may hold any topic's records, so a right to the new name is not enough.
@@ -192,7 +192,7 @@ fn alter_topic(caller: &Caller, asked: &AlterTopicRequest) -> Result<(), Status>
     let (grows, configures) =
         (asked.partitions != 0, !asked.set_configs.is_empty() || !asked.delete_configs.is_empty());
     let needed = [(grows, Alter), (configures, AlterConfigs), (!grows && !configures, Describe)];
-    needed.into_iter().filter(|(is, _)| *is).try_for_each(|(_, action)| caller.needs(action, Topic(&asked.name)))
+    needed.into_iter().filter(|(is, _)| *is).try_for_each(|(_, operation)| caller.needs(operation, Topic(&asked.name)))
 }
 
 /// A request for all of a group's topics is made to name them, so that those checked are those reset.

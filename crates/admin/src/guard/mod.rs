@@ -11,7 +11,7 @@ use axum::extract::FromRequestParts;
 use axum::http::Extensions;
 use axum::http::request::Parts;
 use raftsman_metadata::Image;
-use raftsman_metadata::acl::Action;
+use raftsman_metadata::acl::AclOperation;
 use raftsman_rpc::admin::Group;
 use raftsman_security::{Access, Identity, Resource};
 use tonic::Status;
@@ -46,22 +46,22 @@ impl Caller {
     }
 
     /// A denial is logged.
-    fn needs(&self, action: Action, resource: Resource<'_>) -> Result<(), Status> {
-        self.access().check(action, resource).map_err(|denied| Status::permission_denied(denied.to_string()))
+    fn needs(&self, operation: AclOperation, resource: Resource<'_>) -> Result<(), Status> {
+        self.access().check(operation, resource).map_err(|denied| Status::permission_denied(denied.to_string()))
     }
 
     /// For leaving things out of an answer.
-    pub(crate) fn may(&self, action: Action, resource: Resource<'_>) -> bool {
-        self.access().allows(action, resource)
+    pub(crate) fn may(&self, operation: AclOperation, resource: Resource<'_>) -> bool {
+        self.access().allows(operation, resource)
     }
 
     pub(crate) fn sees_topic(&self, name: &str) -> bool {
-        self.may(Action::Describe, Resource::Topic(name))
+        self.may(AclOperation::Describe, Resource::Topic(name))
     }
 
     /// As in Kafka, whoever may describe the cluster finds every group in a list.
     pub(crate) fn lists_group(&self, id: &str) -> bool {
-        self.may(Action::Describe, Resource::Cluster) || self.may(Action::Describe, Resource::Group(id))
+        self.may(AclOperation::Describe, Resource::Cluster) || self.may(AclOperation::Describe, Resource::Group(id))
     }
 
     /// Leaves out the topics that it may not see.

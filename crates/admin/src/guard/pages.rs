@@ -6,7 +6,7 @@ use axum::middleware::{Next, from_fn_with_state};
 use axum::response::Response;
 use axum::routing::get;
 use axum::{RequestPartsExt, Router};
-use raftsman_metadata::acl::Action::{self, Describe, Read};
+use raftsman_metadata::acl::AclOperation::{self, Describe, Read};
 use raftsman_security::Resource;
 use tonic::Status;
 
@@ -18,11 +18,11 @@ use crate::metrics;
 #[derive(Clone, Copy, PartialEq)]
 enum Needs {
     Nothing,
-    Cluster(Action),
+    Cluster(AclOperation),
     /// The one in the path.
-    Topic(Action),
+    Topic(AclOperation),
     /// The one in the query.
-    Group(Action),
+    Group(AclOperation),
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -66,14 +66,14 @@ impl Needs {
     async fn check(self, caller: &Caller, request: &mut Parts) -> Result<(), Failed> {
         Ok(match self {
             Self::Nothing => Ok(()),
-            Self::Cluster(action) => caller.needs(action, Resource::Cluster),
-            Self::Topic(action) => match request.extract::<Path<String>>().await {
-                Ok(Path(name)) => caller.needs(action, Resource::Topic(&name)),
+            Self::Cluster(operation) => caller.needs(operation, Resource::Cluster),
+            Self::Topic(operation) => match request.extract::<Path<String>>().await {
+                Ok(Path(name)) => caller.needs(operation, Resource::Topic(&name)),
                 Err(rejection) => Err(Status::invalid_argument(rejection.body_text())),
             },
-            Self::Group(action) => {
+            Self::Group(operation) => {
                 let Query(console::groups::Chosen { id }) = request.extract().await?;
-                caller.needs(action, Resource::Group(&id))
+                caller.needs(operation, Resource::Group(&id))
             }
         }?)
     }

@@ -2,8 +2,8 @@
 
 use std::fmt;
 
-use raftsman_controller::Status;
-use raftsman_controller::events::Tally;
+use raftsman_controller::QuorumStatus;
+use raftsman_controller::events::ControllerCounters;
 use raftsman_ids::NodeId;
 use raftsman_metadata::Image;
 use raftsman_rpc::admin::{Node, NodeRole, NodeState, ProblemKind, Reassignment};
@@ -16,8 +16,8 @@ use crate::{health, members};
 pub(super) struct Figures {
     node: NodeId,
     is_ready: bool,
-    status: Status,
-    tally: Tally,
+    status: QuorumStatus,
+    counters: ControllerCounters,
     whole: Option<Whole>,
 }
 
@@ -41,7 +41,7 @@ impl Figures {
             true => Some(Whole { moves: admin.moves(&image).await, image, nodes }),
             false => None,
         };
-        Self { node, is_ready, status, tally: admin.controller.tally(), whole }
+        Self { node, is_ready, status, counters: admin.controller.counters(), whole }
     }
 
     pub(super) fn speaks_for_all(&self) -> bool {
@@ -49,7 +49,7 @@ impl Figures {
     }
 
     pub(super) fn write(&self, page: &mut Page<'_>) -> fmt::Result {
-        let Self { node, status, tally, .. } = self;
+        let Self { node, status, counters, .. } = self;
         let identity = [("node", Number(node.0)), ("version", Text(env!("CARGO_PKG_VERSION")))];
         page.gauges("raftsman_build_info", "This node's id and version.", [(identity, 1)])?;
         for (name, help, value) in [
@@ -67,12 +67,16 @@ impl Figures {
             page.gauge(name, help, value)?;
         }
         for (name, help, count) in [
-            ("raftsman_raft_elections_won", "Times that this node became the Raft leader.", tally.raft_elections_won),
-            ("raftsman_fencings", "Nodes that it fenced, as the Raft leader.", tally.fencings),
-            ("raftsman_leader_elections", "Partition leaders that it elected.", tally.leader_elections),
-            ("raftsman_isr_shrinks", "Times that it took replicas out of an ISR.", tally.isr_shrinks),
-            ("raftsman_isr_expansions", "Times that it put replicas into an ISR.", tally.isr_expansions),
-            ("raftsman_reassignments_ended", "Moves that it completed or cancelled.", tally.moves_ended),
+            (
+                "raftsman_raft_elections_won",
+                "Times that this node became the Raft leader.",
+                counters.raft_elections_won,
+            ),
+            ("raftsman_fencings", "Nodes that it fenced, as the Raft leader.", counters.fencings),
+            ("raftsman_leader_elections", "Partition leaders that it elected.", counters.leader_elections),
+            ("raftsman_isr_shrinks", "Times that it took replicas out of an ISR.", counters.isr_shrinks),
+            ("raftsman_isr_expansions", "Times that it put replicas into an ISR.", counters.isr_expansions),
+            ("raftsman_reassignments_ended", "Moves that it completed or cancelled.", counters.moves_ended),
         ] {
             page.counter(name, help, count)?;
         }

@@ -12,7 +12,9 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use raftsman_controller::decide::{Cause, CreateAcls, DeleteAcls, Refusal};
-use raftsman_metadata::acl::{Acl, AclFilter, Action, Pattern, PatternFilter, Permission, ResourceKind, Rule};
+use raftsman_metadata::acl::{
+    AccessControlEntry, Acl, AclFilter, AclOperation, PatternFilter, PatternType, Permission, ResourceType,
+};
 
 use super::Call;
 use super::translate::{status, text};
@@ -21,26 +23,26 @@ use super::translate::{status, text};
 const ANY: i8 = 1;
 const MATCH: i8 = 2;
 
-const RESOURCES: &[(i8, ResourceKind)] = &[
-    (2, ResourceKind::Topic),
-    (3, ResourceKind::Group),
-    (4, ResourceKind::Cluster),
-    (5, ResourceKind::TransactionalId),
+const RESOURCES: &[(i8, ResourceType)] = &[
+    (2, ResourceType::Topic),
+    (3, ResourceType::Group),
+    (4, ResourceType::Cluster),
+    (5, ResourceType::TransactionalId),
 ];
-const PATTERNS: &[(i8, Pattern)] = &[(3, Pattern::Literal), (4, Pattern::Prefixed)];
+const PATTERNS: &[(i8, PatternType)] = &[(3, PatternType::Literal), (4, PatternType::Prefixed)];
 const PERMISSIONS: &[(i8, Permission)] = &[(2, Permission::Deny), (3, Permission::Allow)];
-pub(super) const ACTIONS: &[(i8, Action)] = &[
-    (2, Action::All),
-    (3, Action::Read),
-    (4, Action::Write),
-    (5, Action::Create),
-    (6, Action::Delete),
-    (7, Action::Alter),
-    (8, Action::Describe),
-    (9, Action::ClusterAction),
-    (10, Action::DescribeConfigs),
-    (11, Action::AlterConfigs),
-    (12, Action::IdempotentWrite),
+pub(super) const OPERATIONS: &[(i8, AclOperation)] = &[
+    (2, AclOperation::All),
+    (3, AclOperation::Read),
+    (4, AclOperation::Write),
+    (5, AclOperation::Create),
+    (6, AclOperation::Delete),
+    (7, AclOperation::Alter),
+    (8, AclOperation::Describe),
+    (9, AclOperation::ClusterAction),
+    (10, AclOperation::DescribeConfigs),
+    (11, AclOperation::AlterConfigs),
+    (12, AclOperation::IdempotentWrite),
 ];
 
 /// An error code and its message.
@@ -69,18 +71,18 @@ pub(super) async fn describe(call: &Call<'_>, request: DescribeAclsRequest) -> D
     let is_same_resource =
         |one: &Acl, next: &Acl| (one.resource, one.pattern, &one.name) == (next.resource, next.pattern, &next.name);
     let resources = acls.chunk_by(is_same_resource).map(|acls| {
-        let rules = acls.iter().map(|Acl { rule, .. }| {
+        let entries = acls.iter().map(|Acl { entry, .. }| {
             AclDescription::default()
-                .with_principal(text(&rule.principal))
-                .with_host(text(&rule.host_text()))
-                .with_operation(code_of(ACTIONS, rule.action))
-                .with_permission_type(code_of(PERMISSIONS, rule.permission))
+                .with_principal(text(&entry.principal))
+                .with_host(text(&entry.host_text()))
+                .with_operation(code_of(OPERATIONS, entry.operation))
+                .with_permission_type(code_of(PERMISSIONS, entry.permission))
         });
         DescribeAclsResource::default()
             .with_resource_type(code_of(RESOURCES, acls[0].resource))
             .with_resource_name(text(&acls[0].name))
             .with_pattern_type(code_of(PATTERNS, acls[0].pattern))
-            .with_acls(rules.collect())
+            .with_acls(entries.collect())
     });
     DescribeAclsResponse::default().with_error_message(None).with_resources(resources.collect())
 }
@@ -112,16 +114,16 @@ pub(super) async fn delete(call: &Call<'_>, request: DeleteAclsRequest) -> Delet
     DeleteAclsResponse::default().with_filter_results(results.collect())
 }
 
-fn describe_removed(Acl { resource, pattern, name, rule }: Acl) -> DeleteAclsMatchingAcl {
+fn describe_removed(Acl { resource, pattern, name, entry }: Acl) -> DeleteAclsMatchingAcl {
     DeleteAclsMatchingAcl::default()
         .with_error_message(None)
         .with_resource_type(code_of(RESOURCES, resource))
         .with_resource_name(text(&name))
         .with_pattern_type(code_of(PATTERNS, pattern))
-        .with_principal(text(&rule.principal))
-        .with_host(text(&rule.host_text()))
-        .with_operation(code_of(ACTIONS, rule.action))
-        .with_permission_type(code_of(PERMISSIONS, rule.permission))
+        .with_principal(text(&entry.principal))
+        .with_host(text(&entry.host_text()))
+        .with_operation(code_of(OPERATIONS, entry.operation))
+        .with_permission_type(code_of(PERMISSIONS, entry.permission))
 }
 
 /// Kafka's tools rely on this error to tell that no ACL is in force.
@@ -137,17 +139,18 @@ fn failure(refusal: Refusal) -> Status {
 }
 
 fn acl(asked: &AclCreation) -> Result<Acl, Refusal> {
-    let rule = Rule {
+    let entry = AccessControlEntry {
         principal: asked.principal.to_string(),
-        host: Rule::parse_host(&asked.host).map_err(|error| Cause::InvalidRequest.because(error.to_string()))?,
-        action: decode(ACTIONS, "operation", asked.operation)?,
+        host: AccessControlEntry::parse_host(&asked.host)
+            .map_err(|error| Cause::InvalidRequest.because(error.to_string()))?,
+        operation: decode(OPERATIONS, "operation", asked.operation)?,
         permission: decode(PERMISSIONS, "permission", asked.permission_type)?,
     };
     let acl = Acl {
         resource: decode(RESOURCES, "resource type", asked.resource_type)?,
         pattern: decode(PATTERNS, "pattern type", asked.resource_pattern_type)?,
         name: asked.resource_name.to_string(),
-        rule,
+        entry,
     };
     CreateAcls::check(&acl).map(|()| acl)
 }
@@ -158,13 +161,13 @@ fn filter(asked: &DeleteAclsFilter) -> Result<AclFilter, Refusal> {
         resource: decode_unless_any(RESOURCES, "resource type", asked.resource_type_filter)?,
         pattern: match asked.pattern_type_filter {
             ANY => PatternFilter::Any,
-            MATCH => PatternFilter::Covering,
+            MATCH => PatternFilter::Match,
             code => PatternFilter::Only(decode(PATTERNS, "pattern type", code)?),
         },
         name: owned(&asked.resource_name_filter),
         principal: owned(&asked.principal_filter),
         host: owned(&asked.host_filter),
-        action: decode_unless_any(ACTIONS, "operation", asked.operation)?,
+        operation: decode_unless_any(OPERATIONS, "operation", asked.operation)?,
         permission: decode_unless_any(PERMISSIONS, "permission", asked.permission_type)?,
     })
 }

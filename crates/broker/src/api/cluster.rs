@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
     BrokerId, DescribeClusterRequest, DescribeClusterResponse, DescribeLogDirsRequest, DescribeLogDirsResponse,
     DescribeQuorumRequest, DescribeQuorumResponse,
 };
-use raftsman_controller::{Member, Status};
+use raftsman_controller::{QuorumMember, QuorumStatus};
 use raftsman_ids::Timestamp;
 
 use super::Call;
@@ -66,7 +66,7 @@ pub(super) async fn describe_quorum(call: &Call<'_>, request: DescribeQuorumRequ
         TopicData::default().with_partitions(partitions.collect()).with_topic_name(topic.topic_name)
     });
     let voters = status.members.iter().filter(|member| member.voter && call.version >= FIRST_QUORUM_WITH_NODES);
-    let nodes = voters.map(|Member { node, address, .. }| {
+    let nodes = voters.map(|QuorumMember { node, address, .. }| {
         let listener =
             Listener::default().with_name(text("CONTROLLER")).with_host(text(&address.host)).with_port(address.port);
         Node::default().with_node_id(BrokerId(node.0)).with_listeners(vec![listener])
@@ -74,9 +74,9 @@ pub(super) async fn describe_quorum(call: &Call<'_>, request: DescribeQuorumRequ
     DescribeQuorumResponse::default().with_error_message(None).with_topics(topics.collect()).with_nodes(nodes.collect())
 }
 
-fn describe_raft_log(status: &Status, version: i16) -> PartitionData {
+fn describe_raft_log(status: &QuorumStatus, version: i16) -> PartitionData {
     let now = Timestamp::now().0;
-    let describe = |member: &Member| {
+    let describe = |member: &QuorumMember| {
         let is_caught_up = member.log_end.is_some_and(|end| end > status.commit_index);
         ReplicaState::default()
             .with_replica_id(BrokerId(member.node.0))

@@ -219,7 +219,7 @@ fn describe_partition(
         .with_leader_epoch(partition.leader_epoch.0)
         .with_replica_nodes(broker_ids(&partition.replicas))
         .with_isr_nodes(broker_ids(&partition.isr))
-        .with_eligible_leader_replicas(Some(broker_ids(&partition.eligible)))
-        .with_last_known_elr(Some(broker_ids(&partition.last_holders)))
+        .with_eligible_leader_replicas(Some(broker_ids(&partition.elr)))
+        .with_last_known_elr(Some(broker_ids(&partition.last_known_elr)))
         .with_offline_replicas(offline_replicas(image, partition))
 }

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, ElectLeadersRequest, ElectLeadersResponse,
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
-use raftsman_controller::decide::{Cause, ElectPreferred, Move, Outcomes, Reassign, Refusal};
+use raftsman_controller::decide::{Cause, ElectPreferred, Move, PartitionResults, Reassign, Refusal};
 use raftsman_ids::PartitionId;
 use raftsman_metadata::Image;
 
@@ -45,7 +45,7 @@ impl Naming {
         found
     }
 
-    fn name(mut self, outcomes: Outcomes) -> ByTopic {
+    fn name(mut self, outcomes: PartitionResults) -> ByTopic {
         for (id, outcome) in outcomes {
             if let Some(topic) = self.image.topic(id.topic) {
                 self.outcomes.entry(topic.name.to_string()).or_default().insert(id.index, outcome);

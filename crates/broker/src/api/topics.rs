@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
     CreatePartitionsRequest, CreatePartitionsResponse, CreateTopicsRequest, CreateTopicsResponse, DeleteTopicsRequest,
     DeleteTopicsResponse,
 };
-use raftsman_controller::decide::{AddPartitions, Cause, CreateTopic, Created, DeleteTopic, Layout, Refusal};
+use raftsman_controller::decide::{AddPartitions, Cause, CreateTopic, CreatedTopic, DeleteTopic, Layout, Refusal};
 use raftsman_ids::TopicId;
 use raftsman_metadata::Image;
 use raftsman_metadata::settings::Scope;
@@ -68,7 +68,7 @@ fn creation(topic: &CreatableTopic, validate_only: bool) -> Result<CreateTopic, 
 fn describe_created(
     call: &Call<'_>,
     result: CreatableTopicResult,
-    created: &Created,
+    created: &CreatedTopic,
     validate_only: bool,
 ) -> CreatableTopicResult {
     let view = call.node.view();

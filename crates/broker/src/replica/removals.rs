@@ -115,6 +115,6 @@ impl Replica {
 impl State {
     /// Only a log that has lost committed records unnoticed can be both this and behind a removal.
     fn is_counted_on(&self, own: NodeId) -> bool {
-        self.partition.isr.contains(&own) || self.partition.eligible.contains(&own)
+        self.partition.isr.contains(&own) || self.partition.elr.contains(&own)
     }
 }

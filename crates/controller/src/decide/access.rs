@@ -1,6 +1,6 @@
 //! Users and ACLs.
 
-use raftsman_metadata::acl::{Acl, AclFilter, Action, CLUSTER_NAME, Pattern, Permission, ResourceKind};
+use raftsman_metadata::acl::{Acl, AclFilter, AclOperation, CLUSTER_NAME, PatternType, Permission, ResourceType};
 use raftsman_metadata::{Change, Credential, CredentialOrigin, Credentials, Image, Scram, Superusers};
 use serde::{Deserialize, Serialize};
 
@@ -128,10 +128,9 @@ impl AlterUser {
         let mut credentials = image.users().flat_map(|(_, held)| held.values());
         let is_older =
             image.bootstrap_users().is_empty() && credentials.any(|it| it.origin == CredentialOrigin::Unknown);
-        let can_alter_users = image
-            .acls()
-            .covering(ResourceKind::Cluster, CLUSTER_NAME)
-            .any(|rule| rule.permission == Permission::Allow && [Action::Alter, Action::All].contains(&rule.action));
+        let can_alter_users = image.acls().covering(ResourceType::Cluster, CLUSTER_NAME).any(|entry| {
+            entry.permission == Permission::Allow && [AclOperation::Alter, AclOperation::All].contains(&entry.operation)
+        });
         is_older && (self.has_another_superuser(image) || self.superusers.acls_are_on && can_alter_users)
     }
 }
@@ -169,11 +168,13 @@ impl CreateAcls {
     pub fn check(acl: &Acl) -> Result<(), Refusal> {
         let checked = || {
             check_name("the resource's name", &acl.name)?;
-            check_name("the principal", &acl.rule.principal)?;
-            if acl.rule.principal.strip_prefix("User:").is_none_or(str::is_empty) {
-                return Err(format!("the principal is {:?}, and must be User:NAME or User:*", acl.rule.principal));
+            check_name("the principal", &acl.entry.principal)?;
+            if acl.entry.principal.strip_prefix("User:").is_none_or(str::is_empty) {
+                return Err(format!("the principal is {:?}, and must be User:NAME or User:*", acl.entry.principal));
             }
-            if acl.resource == ResourceKind::Cluster && (acl.pattern, &*acl.name) != (Pattern::Literal, CLUSTER_NAME) {
+            if acl.resource == ResourceType::Cluster
+                && (acl.pattern, &*acl.name) != (PatternType::Literal, CLUSTER_NAME)
+            {
                 return Err(format!("the cluster's only name is the literal {CLUSTER_NAME}"));
             }
             Ok(())
@@ -237,7 +238,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use raftsman_metadata::Image;
-    use raftsman_metadata::acl::{Action, Permission, Rule};
+    use raftsman_metadata::acl::{AccessControlEntry, AclOperation, Permission};
     use raftsman_metadata::settings::Configs;
 
     use super::*;
@@ -319,10 +320,14 @@ mod tests {
     fn an_older_cluster_without_acls_gets_a_bootstrap_user_unless_it_deleted_one() {
         for was_deleted in [false, true] {
             let mut image = with_users(&["ann"], &from_password(CredentialOrigin::Unknown));
-            let rule =
-                Rule { principal: "User:ann".into(), host: None, action: Action::All, permission: Permission::Allow };
-            let (resource, pattern) = (ResourceKind::Cluster, Pattern::Literal);
-            image.apply(&Change::AddAcl(Acl { resource, pattern, name: CLUSTER_NAME.into(), rule }));
+            let entry = AccessControlEntry {
+                principal: "User:ann".into(),
+                host: None,
+                operation: AclOperation::All,
+                permission: Permission::Allow,
+            };
+            let (resource, pattern) = (ResourceType::Cluster, PatternType::Literal);
+            image.apply(&Change::AddAcl(Acl { resource, pattern, name: CLUSTER_NAME.into(), entry }));
             if was_deleted {
                 image.apply(&Change::PutUser("admin".into(), from_password(CredentialOrigin::Unknown)));
                 image.apply(&Change::RemoveUser("admin".into()));
@@ -395,9 +400,13 @@ mod tests {
     #[test]
     fn acls_are_created_all_or_none_and_deleted_once() {
         let acl = |principal: &str| {
-            let rule =
-                Rule { principal: principal.into(), host: None, action: Action::Read, permission: Permission::Deny };
-            Acl { resource: ResourceKind::Topic, pattern: Pattern::Literal, name: "t".into(), rule }
+            let entry = AccessControlEntry {
+                principal: principal.into(),
+                host: None,
+                operation: AclOperation::Read,
+                permission: Permission::Deny,
+            };
+            Acl { resource: ResourceType::Topic, pattern: PatternType::Literal, name: "t".into(), entry }
         };
         let (mut image, [ann, bob]) = (Image::default(), ["User:ann", "User:bob"].map(acl));
         assert_eq!(run(&mut image, &CreateAcls(vec![ann.clone(), acl("bob")])), Err(Cause::InvalidRequest));

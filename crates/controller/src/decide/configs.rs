@@ -136,7 +136,7 @@ fn put_topic_configs(draft: &mut Draft<'_>, topic: &Topic, configs: Configs) {
     for (id, partition) in topic.partitions() {
         if partition.minimum_isr(min_insync_replicas) != partition.minimum_isr(topic.min_insync_replicas) {
             let _ = draft.try_edit(id, |partition| {
-                partition.forget_eligible();
+                partition.clear_elr();
                 Ok(())
             });
         }

@@ -34,13 +34,13 @@ impl Operation for FinishDirectoryTasks {
 }
 
 /// The stray directories that become one partition's replicas, each with the broker that has it.
-pub type Strays = Vec<(NodeId, String)>;
+pub type StrayPaths = Vec<(NodeId, String)>;
 
 /// The brokers that have each partition's directories. A partition with none is placed as a new one is.
 pub(super) fn replicas_of(
     draft: &Draft<'_>,
     partitions: usize,
-    strays: &BTreeMap<i32, Strays>,
+    strays: &BTreeMap<i32, StrayPaths>,
 ) -> Result<Vec<Vec<NodeId>>, Refusal> {
     let factor = strays.values().map(Vec::len).max().unwrap_or(0);
     let mut placed = placement::place(draft, partitions, factor)?;
@@ -54,10 +54,10 @@ pub(super) fn replicas_of(
 }
 
 /// Creates `topic` on its stray directories. They may differ, so no replica leads until they are surveyed (rule 7).
-pub(super) fn create_from_strays(draft: &mut Draft<'_>, topic: &Topic, strays: &BTreeMap<i32, Strays>) {
+pub(super) fn create_from_strays(draft: &mut Draft<'_>, topic: &Topic, strays: &BTreeMap<i32, StrayPaths>) {
     let leaderless = |placed: &Arc<Partition>| {
         let replicas = placed.replicas.clone();
-        Arc::new(Partition { last_holders: replicas.clone(), replicas, ..Partition::default() })
+        Arc::new(Partition { last_known_elr: replicas.clone(), replicas, ..Partition::default() })
     };
     let created = Topic { partitions: topic.partitions.iter().map(leaderless).collect(), ..topic.clone() };
     draft.push(Change::CreateTopic(Arc::new(created)));

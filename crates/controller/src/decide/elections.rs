@@ -4,7 +4,7 @@ use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionId};
 use raftsman_metadata::settings::UNCLEAN_LEADER_ELECTION_ENABLE;
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Draft, Operation, Outcomes, Refusal, Transition, listed};
+use super::{Cause, Draft, Operation, PartitionResults, Refusal, Transition, listed};
 
 /// Returns the lead to the first replica.
 #[derive(Debug, Serialize, Deserialize)]
@@ -15,9 +15,9 @@ pub struct ElectPreferred {
 
 impl Operation for ElectPreferred {
     const NAME: &str = "ElectPreferred";
-    type Reply = Outcomes;
+    type Reply = PartitionResults;
 
-    fn decide(&self, draft: &mut Draft<'_>) -> Result<Outcomes, Refusal> {
+    fn decide(&self, draft: &mut Draft<'_>) -> Result<PartitionResults, Refusal> {
         let astray = draft.image.partitions().filter(|(_, _, p)| p.leader != p.replicas.first().copied());
         let partitions = self.partitions.clone().unwrap_or_else(|| astray.map(|(_, id, _)| id).collect());
         Ok(partitions.into_iter().map(|id| (id, draft.try_edit(id, elect_preferred))).collect())
@@ -43,13 +43,13 @@ fn elect_preferred(partition: &mut Transition<'_>) -> Result<(), Refusal> {
 
 /// Elects by comparing logs, where no live replica is known to hold everything committed (rule 7).
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Recover(pub Vec<Survey>);
+pub struct RecoverLeaders(pub Vec<LeaderRecovery>);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Survey {
+pub struct LeaderRecovery {
     pub partition: PartitionId,
     pub reports: Vec<LogReport>,
-    pub patience: Patience,
+    pub strategy: ElectionStrategy,
 }
 
 /// How far one replica's log reaches.
@@ -64,20 +64,20 @@ pub struct LogReport {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum Patience {
+pub enum ElectionStrategy {
     /// Wait for every replica.
-    Waiting,
+    AllReplicas,
     /// The wait is over: a last holder is enough.
-    Spent,
+    LastKnownElr,
     /// An operator accepts the loss of acknowledged records.
-    Overridden,
+    Unclean,
 }
 
-impl Operation for Recover {
-    const NAME: &str = "Recover";
-    type Reply = Outcomes;
+impl Operation for RecoverLeaders {
+    const NAME: &str = "RecoverLeaders";
+    type Reply = PartitionResults;
 
-    fn decide(&self, draft: &mut Draft<'_>) -> Result<Outcomes, Refusal> {
+    fn decide(&self, draft: &mut Draft<'_>) -> Result<PartitionResults, Refusal> {
         let mut warnings = Vec::new();
         let outcomes = self.0.iter().map(|survey| {
             let outcome = draft.try_edit(survey.partition, |partition| {
@@ -96,13 +96,13 @@ impl Operation for Recover {
     }
 }
 
-impl Survey {
+impl LeaderRecovery {
     /// Returns a warning if the choice may lose records.
     fn elect(&self, partition: &mut Transition<'_>) -> Result<Option<String>, Refusal> {
         if let Some(leader) = partition.leader {
             return Err(Cause::ElectionNotNeeded.because(format!("node {leader} already leads")));
         }
-        if partition.eligible.iter().any(|node| partition.can_lead(*node)) {
+        if partition.elr.iter().any(|node| partition.can_lead(*node)) {
             return Ok(None); // `finish` elects it.
         }
         let current = |report: &&LogReport| {
@@ -117,13 +117,13 @@ impl Survey {
         let (best, latest_epoch) = (best.node, best.reached_epoch);
 
         let silent: Vec<NodeId> = partition.replicas.iter().copied().filter(|node| report_of(node).is_none()).collect();
-        let holder_answered = partition.last_holders.iter().any(|node| report_of(node).is_some());
+        let holder_answered = partition.last_known_elr.iter().any(|node| report_of(node).is_some());
         let (name, missing) = (partition.topic().partition_name(self.partition.index), listed(&silent));
         // Waiting longer would bring no better log. One that was never written is still left to an operator.
         let is_all_that_is_left = partition.recovering && silent.is_empty() && latest_epoch.is_some();
         let warning = if holder_answered && silent.is_empty() {
             None
-        } else if holder_answered && self.patience == Patience::Spent {
+        } else if holder_answered && self.strategy == ElectionStrategy::LastKnownElr {
             Some(format!("{name}: node {best} leads though node {missing} did not return, and may hold later records"))
         } else if is_all_that_is_left || self.allows_unclean(partition, &silent) {
             Some(format!("{name}: unclean election of node {best}; acknowledged records may be lost"))
@@ -138,6 +138,6 @@ impl Survey {
     fn allows_unclean(&self, partition: &Transition<'_>, silent: &[NodeId]) -> bool {
         let enabled =
             partition.draft().settings().topic(&partition.topic().configs).flag(UNCLEAN_LEADER_ELECTION_ENABLE);
-        self.patience == Patience::Overridden || (enabled && !silent.iter().any(|node| partition.can_lead(*node)))
+        self.strategy == ElectionStrategy::Unclean || (enabled && !silent.iter().any(|node| partition.can_lead(*node)))
     }
 }

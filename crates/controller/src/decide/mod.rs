@@ -10,11 +10,11 @@ mod moves;
 mod nodes;
 mod placement;
 mod producers;
+mod reconcile;
 mod recovery;
 mod refusal;
 mod topics;
 mod transition;
-mod upkeep;
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
@@ -27,21 +27,21 @@ use serde::de::DeserializeOwned;
 
 pub use access::{AlterUser, CreateAcls, DeleteAcls, UserEdit};
 pub use configs::{ConfigEdit, ConfigTarget, Configure};
-pub use directories::{FinishDirectoryTasks, Strays};
-pub use elections::{ElectPreferred, LogReport, Patience, Recover, Survey};
+pub use directories::{FinishDirectoryTasks, StrayPaths};
+pub use elections::{ElectPreferred, ElectionStrategy, LeaderRecovery, LogReport, RecoverLeaders};
 pub use internal::ProvideTransactionsTopic;
 pub use isr::{AlterIsr, FailReplicas, IsrChange, RestoreReplica, WithdrawReplica};
 pub use moves::{Move, Reassign};
-pub use nodes::{Decommission, Fence, Register, Registrations, Stop, Unfence};
-pub(crate) use nodes::{Retire, is_drained};
+pub use nodes::{ControlledShutdown, Decommission, Fence, Register, Registrations, Unfence};
+pub(crate) use nodes::{Unregister, is_drained};
 pub(crate) use placement::rack_mates;
-pub use producers::ReserveProducerIds;
+pub use producers::AllocateProducerIds;
+pub use reconcile::Reconcile;
 pub(crate) use recovery::BeginRecovery;
 pub use refusal::{Cause, Refusal};
 pub(crate) use topics::check_replicas;
-pub use topics::{AddPartitions, CreateTopic, Created, DeleteTopic, Layout};
+pub use topics::{AddPartitions, CreateTopic, CreatedTopic, DeleteTopic, Layout};
 use transition::Transition;
-pub use upkeep::Upkeep;
 
 /// Something that the controller can be asked to do.
 pub trait Operation: Serialize + DeserializeOwned + Send + Sync + 'static {
@@ -74,7 +74,7 @@ pub struct Decision<R> {
 }
 
 /// The outcome for each partition of a request, where one refusal does not stop the others.
-pub type Outcomes = Vec<(PartitionId, Result<(), Refusal>)>;
+pub type PartitionResults = Vec<(PartitionId, Result<(), Refusal>)>;
 
 pub fn decide<O: Operation>(image: &Image, facts: Facts<'_>, operation: &O) -> Result<Decision<O::Reply>, Refusal> {
     let mut draft = Draft { image: image.clone(), facts, changes: Vec::new(), warnings: Vec::new() };

@@ -2,7 +2,7 @@ use raftsman_ids::{NodeId, PartitionId};
 use serde::{Deserialize, Serialize};
 
 use super::topics::check_replicas;
-use super::{Cause, Draft, Operation, Outcomes, Refusal, Transition};
+use super::{Cause, Draft, Operation, PartitionResults, Refusal, Transition};
 
 /// Starts, replaces or cancels moves of partitions between brokers.
 #[derive(Debug, Serialize, Deserialize)]
@@ -24,10 +24,10 @@ pub struct Move {
 
 impl Operation for Reassign {
     const NAME: &str = "Reassign";
-    type Reply = Outcomes;
+    type Reply = PartitionResults;
 
-    fn decide(&self, draft: &mut Draft<'_>) -> Result<Outcomes, Refusal> {
-        let mut outcomes = Outcomes::new();
+    fn decide(&self, draft: &mut Draft<'_>) -> Result<PartitionResults, Refusal> {
+        let mut outcomes = PartitionResults::new();
         for Move { partition: id, to } in &self.moves {
             let outcome = draft.try_edit(*id, |partition| {
                 self.start(partition, to.as_deref()).map_err(|Refusal { cause, message }| {

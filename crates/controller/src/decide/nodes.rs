@@ -146,10 +146,10 @@ impl Operation for Unfence {
 
 /// A node is about to stop, and gives up its leads and its places in ISRs.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Stop(pub NodeId, pub BrokerEpoch);
+pub struct ControlledShutdown(pub NodeId, pub BrokerEpoch);
 
-impl Operation for Stop {
-    const NAME: &str = "Stop";
+impl Operation for ControlledShutdown {
+    const NAME: &str = "ControlledShutdown";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
@@ -244,10 +244,10 @@ fn ids(nodes: &[(NodeId, BrokerEpoch)]) -> String {
 
 /// Ends a decommission. The node must have lost its vote first: it exits now, and that change may need it.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Retire(pub(crate) NodeId);
+pub(crate) struct Unregister(pub(crate) NodeId);
 
-impl Operation for Retire {
-    const NAME: &str = "Retire";
+impl Operation for Unregister {
+    const NAME: &str = "Unregister";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {

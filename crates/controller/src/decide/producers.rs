@@ -14,25 +14,25 @@ const STARTS: Range<i64> = 1 << 40..1 << 52;
 
 /// Takes a block of producer ids that no one else will get.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct ReserveProducerIds {
+pub struct AllocateProducerIds {
     /// Where the cluster's ids begin, if this is its first block.
     start: i64,
 }
 
-impl ReserveProducerIds {
+impl AllocateProducerIds {
     pub fn with_random_start() -> Self {
         Self { start: fastrand::i64(STARTS) }
     }
 }
 
-impl Operation for ReserveProducerIds {
-    const NAME: &str = "ReserveProducerIds";
+impl Operation for AllocateProducerIds {
+    const NAME: &str = "AllocateProducerIds";
     type Reply = Range<i64>;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<Range<i64>, Refusal> {
         let next = draft.image.next_producer_id().0;
         let first = if next < STARTS.start { self.start } else { next };
-        draft.push(Change::ReserveProducerIds { next: ProducerId(first + BLOCK_SIZE) });
+        draft.push(Change::AllocateProducerIds { next: ProducerId(first + BLOCK_SIZE) });
         Ok(first..first + BLOCK_SIZE)
     }
 

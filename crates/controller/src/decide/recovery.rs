@@ -23,7 +23,8 @@ impl Operation for BeginRecovery {
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
         let before = draft.image.clone();
         draft.push(Change::RecoverCluster { survivor: self.survivor, skipped_versions: SKIPPED_VERSIONS });
-        draft.push(Change::ReserveProducerIds { next: ProducerId(before.next_producer_id().0 + SKIPPED_PRODUCER_IDS) });
+        draft
+            .push(Change::AllocateProducerIds { next: ProducerId(before.next_producer_id().0 + SKIPPED_PRODUCER_IDS) });
         for node in before.nodes() {
             draft.push(Change::PutNode(Node { state: NodeState::Stopped, ..node.clone() }));
         }

@@ -119,7 +119,7 @@ impl Cluster {
     }
 
     /// Each log is (node, the epoch that it reached, its end).
-    fn survey(&mut self, logs: &[(i32, i32, i64)], patience: Patience) -> &mut Self {
+    fn survey(&mut self, logs: &[(i32, i32, i64)], strategy: ElectionStrategy) -> &mut Self {
         let report = |&(id, reached, end): &(i32, i32, i64)| LogReport {
             node: NodeId(id),
             broker_epoch: self.node(id).epoch,
@@ -127,8 +127,12 @@ impl Cluster {
             reached_epoch: Some(LeaderEpoch(reached)),
             end: Offset(end),
         };
-        self.submit(Recover(vec![Survey { partition: ID, reports: logs.iter().map(report).collect(), patience }]))
-            .unwrap();
+        self.submit(RecoverLeaders(vec![LeaderRecovery {
+            partition: ID,
+            reports: logs.iter().map(report).collect(),
+            strategy,
+        }]))
+        .unwrap();
         self
     }
 
@@ -139,7 +143,7 @@ impl Cluster {
     }
 
     fn upkeep(&mut self) -> &mut Self {
-        self.submit(Upkeep { offsets_topic: Some(TopicId::from_u128(9)) }).unwrap();
+        self.submit(Reconcile { offsets_topic: Some(TopicId::from_u128(9)) }).unwrap();
         self
     }
 
@@ -160,7 +164,7 @@ impl Cluster {
         let partition = self.partition();
         let sorted = |nodes: &[NodeId]| nodes.iter().map(|node| node.0).collect::<BTreeSet<_>>().into_iter().collect();
         let found: (i32, Vec<i32>, Vec<i32>) =
-            (partition.leader.map_or(0, |node| node.0), sorted(&partition.isr), sorted(&partition.eligible));
+            (partition.leader.map_or(0, |node| node.0), sorted(&partition.isr), sorted(&partition.elr));
         assert_eq!(found, (leader, isr.to_vec(), eligible.to_vec()));
         self
     }
@@ -190,7 +194,7 @@ fn rule_5_a_proposal_against_an_older_epoch_changes_nothing() {
 fn rule_5_a_fenced_stopping_or_restarted_replica_is_refused_and_the_refusal_is_final() {
     let setbacks: [fn(&mut Cluster); 3] = [
         |cluster| _ = cluster.fence(3),
-        |cluster| cluster.submit(Stop(NodeId(3), cluster.node(3).epoch)).unwrap(),
+        |cluster| cluster.submit(ControlledShutdown(NodeId(3), cluster.node(3).epoch)).unwrap(),
         |cluster| _ = cluster.restart(3, Start::Unclean),
     ];
     for setback in setbacks {
@@ -251,29 +255,40 @@ fn rule_7_only_a_clean_stop_in_the_right_epoch_keeps_a_replica_eligible() {
 fn rule_7_after_all_die_the_latest_epoch_and_then_the_longest_log_wins() {
     let mut cluster = Cluster::with_partition(&[1, 2, 3], 2);
     cluster.silence(&[1, 2, 3]).restart(1, Start::Unclean).expect(0, &[], &[2, 3]);
-    assert_eq!(cluster.partition().last_holders, nodes(&[1, 2, 3]));
-    cluster.restart(2, Start::Unclean).survey(&[(1, 2, 9), (2, 3, 4)], Patience::Waiting).expect(0, &[], &[3]);
-    cluster.restart(3, Start::Unclean).survey(&[(1, 2, 9), (2, 3, 4), (3, 3, 5)], Patience::Waiting).expect(
-        3,
-        &[3],
+    assert_eq!(cluster.partition().last_known_elr, nodes(&[1, 2, 3]));
+    cluster.restart(2, Start::Unclean).survey(&[(1, 2, 9), (2, 3, 4)], ElectionStrategy::AllReplicas).expect(
+        0,
         &[],
+        &[3],
     );
+    cluster
+        .restart(3, Start::Unclean)
+        .survey(&[(1, 2, 9), (2, 3, 4), (3, 3, 5)], ElectionStrategy::AllReplicas)
+        .expect(3, &[3], &[]);
     assert!(cluster.warnings.is_empty());
 }
 
 #[test]
 fn rule_7_after_the_wait_a_last_holder_is_enough_with_a_warning() {
     let mut cluster = Cluster::with_partition(&[1, 2], 1);
-    cluster.silence(&[1, 2]).restart(2, Start::Unclean).survey(&[(2, 0, 5)], Patience::Spent).expect(2, &[2], &[]);
+    cluster.silence(&[1, 2]).restart(2, Start::Unclean).survey(&[(2, 0, 5)], ElectionStrategy::LastKnownElr).expect(
+        2,
+        &[2],
+        &[],
+    );
     assert!(cluster.warnings[0].contains("node 1 did not return"));
 }
 
 #[test]
 fn rule_7_a_stale_or_wiped_replica_leads_only_on_request() {
     let mut cluster = Cluster::with_partition(&[1, 2], 1);
-    cluster.propose(&[], &[2]).fence(1).survey(&[(2, 0, 5)], Patience::Spent).expect(0, &[], &[1]);
-    cluster.restart(1, Start::NewDisk).survey(&[(1, 0, 0), (2, 0, 5)], Patience::Spent).expect(0, &[], &[]);
-    cluster.survey(&[(1, 0, 0), (2, 0, 5)], Patience::Overridden).expect(2, &[2], &[]);
+    cluster.propose(&[], &[2]).fence(1).survey(&[(2, 0, 5)], ElectionStrategy::LastKnownElr).expect(0, &[], &[1]);
+    cluster.restart(1, Start::NewDisk).survey(&[(1, 0, 0), (2, 0, 5)], ElectionStrategy::LastKnownElr).expect(
+        0,
+        &[],
+        &[],
+    );
+    cluster.survey(&[(1, 0, 0), (2, 0, 5)], ElectionStrategy::Unclean).expect(2, &[2], &[]);
     assert!(cluster.warnings[0].contains("unclean"));
 }
 
@@ -291,7 +306,7 @@ fn rule_14_an_old_copy_loses_its_claims_and_a_run_that_died_as_it_registered_doe
         let node = Node { incarnation: IncarnationId::from_u128(99), ..unstored };
         cluster.heartbeating.insert(node.incarnation);
         cluster.submit(Register { node, clean_stop: Some(stored), earlier }).unwrap();
-        assert_eq!(cluster.survey(&[(1, 0, 5)], Patience::Spent).partition().leader, leader);
+        assert_eq!(cluster.survey(&[(1, 0, 5)], ElectionStrategy::LastKnownElr).partition().leader, leader);
     }
 }
 
@@ -299,15 +314,19 @@ fn rule_14_an_old_copy_loses_its_claims_and_a_run_that_died_as_it_registered_doe
 fn after_a_recovery_a_replica_that_was_out_of_sync_leads_only_once_every_other_has_answered() {
     let mut cluster = Cluster::with_partition(&[1, 2], 1);
     cluster.propose(&[], &[2]).submit(BeginRecovery { survivor: NodeId(2) }).unwrap();
-    cluster.restart(2, Start::Clean).survey(&[(2, 0, 5)], Patience::Spent).expect(0, &[], &[]);
-    cluster.restart(1, Start::NewDisk).survey(&[(1, 0, 0), (2, 0, 5)], Patience::Waiting).expect(2, &[2], &[]);
+    cluster.restart(2, Start::Clean).survey(&[(2, 0, 5)], ElectionStrategy::LastKnownElr).expect(0, &[], &[]);
+    cluster.restart(1, Start::NewDisk).survey(&[(1, 0, 0), (2, 0, 5)], ElectionStrategy::AllReplicas).expect(
+        2,
+        &[2],
+        &[],
+    );
     assert!(cluster.warnings[0].contains("unclean") && !cluster.partition().recovering);
 }
 
 #[test]
 fn a_surveyed_leader_begins_an_epoch_later_than_any_in_its_log() {
     let mut cluster = Cluster::with_partition(&[1], 1);
-    cluster.restart(1, Start::Unclean).survey(&[(1, 40, 5)], Patience::Waiting).expect(1, &[1], &[]);
+    cluster.restart(1, Start::Unclean).survey(&[(1, 40, 5)], ElectionStrategy::AllReplicas).expect(1, &[1], &[]);
     assert_eq!(cluster.partition().leader_epoch, LeaderEpoch(41));
 }
 
@@ -378,9 +397,9 @@ fn a_decommissioned_node_is_drained_removed_and_kept_out() {
     cluster.submit(Decommission { node: NodeId(1), throttle: None }).unwrap();
     let refusal = cluster.submit(Decommission { node: NodeId(2), throttle: None }).unwrap_err();
     assert!(refusal.message.contains("t-0 has 3 replicas"), "{refusal}");
-    cluster.submit(Retire(NodeId(1))).unwrap();
+    cluster.submit(Unregister(NodeId(1))).unwrap();
     assert!(cluster.image.node(NodeId(1)).is_some());
-    cluster.propose(&[4], &[]).expect_replicas(&[4, 2, 3], false).submit(Retire(NodeId(1))).unwrap();
+    cluster.propose(&[4], &[]).expect_replicas(&[4, 2, 3], false).submit(Unregister(NodeId(1))).unwrap();
     assert!(cluster.image.node(NodeId(1)).is_none());
     assert_eq!(cluster.register(leaving, None).unwrap_err().cause, Cause::RetiredNode);
 }

@@ -8,7 +8,7 @@ use raftsman_metadata::settings::{Configs, DEFAULT_REPLICATION_FACTOR, DELETE_TO
 use raftsman_metadata::{Change, INTERNAL_TOPICS, Image, Partition, Topic};
 use serde::{Deserialize, Serialize};
 
-use super::{Cause, Draft, Operation, Refusal, Strays, configs, directories, listed, placement};
+use super::{Cause, Draft, Operation, Refusal, StrayPaths, configs, directories, listed, placement};
 
 /// Every node holds every partition's state in memory, and a failover changes them all in one Raft entry.
 const MAX_PARTITIONS: usize = 200_000;
@@ -30,11 +30,11 @@ pub enum Layout {
     /// The replicas of each partition.
     Assigned(Vec<Vec<NodeId>>),
     /// The topic begins with the records in stray directories, which are listed by partition.
-    Adopted { partitions: i32, strays: BTreeMap<i32, Strays> },
+    Adopted { partitions: i32, strays: BTreeMap<i32, StrayPaths> },
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Created {
+pub struct CreatedTopic {
     pub id: TopicId,
     pub partitions: usize,
     pub replication_factor: usize,
@@ -79,9 +79,9 @@ impl Operation for CreateTopic {
     const NAME: &str = "CreateTopic";
     // The default replication factor counts the registered brokers, and a topic keeps it.
     const AWAITS_VOTERS: bool = true;
-    type Reply = Created;
+    type Reply = CreatedTopic;
 
-    fn decide(&self, draft: &mut Draft<'_>) -> Result<Created, Refusal> {
+    fn decide(&self, draft: &mut Draft<'_>) -> Result<CreatedTopic, Refusal> {
         let name: TopicName = self.name.parse()?;
         let validated = Scope::Topic.validate(self.configs.iter().map(|(key, value)| (key.as_str(), value.as_str())));
         let existing = draft.image.topic_named(&name).cloned();
@@ -107,7 +107,7 @@ impl Operation for CreateTopic {
             }
         };
         draft.warnings = configs::warnings(&topic, &validated.ignored);
-        Ok(Created {
+        Ok(CreatedTopic {
             id: topic.id,
             partitions: topic.partitions.len(),
             replication_factor: topic.replication_factor(),

@@ -27,7 +27,7 @@ impl<'a> Transition<'a> {
         self.elect_if_vacant();
         self.complete_move();
         if self.minimum_isr() != self.before.minimum_isr(self.topic.min_insync_replicas) {
-            self.forget_eligible();
+            self.clear_elr();
         }
         if self.new_leader_epoch {
             self.next.leader_epoch = self.leader_epoch.next();
@@ -54,13 +54,13 @@ impl<'a> Transition<'a> {
     pub(super) fn set_isr(&mut self, isr: Vec<NodeId>) {
         let old = std::mem::replace(&mut self.next.isr, isr);
         let restored = self.isr.len() >= self.minimum_isr();
-        let Partition { isr, eligible, last_holders, .. } = &mut self.next;
-        eligible.extend(&old);
-        eligible.retain(|node| !restored && !isr.contains(node));
+        let Partition { isr, elr, last_known_elr, .. } = &mut self.next;
+        elr.extend(&old);
+        elr.retain(|node| !restored && !isr.contains(node));
         if !isr.is_empty() {
-            last_holders.clear();
+            last_known_elr.clear();
         } else if !old.is_empty() {
-            last_holders.clone_from(eligible);
+            last_known_elr.clone_from(elr);
         }
         if self.leader.is_some_and(|leader| !self.isr.contains(&leader)) {
             self.set_leader(None);
@@ -79,13 +79,13 @@ impl<'a> Transition<'a> {
 
     /// Rule 7. The node may have lost its unsynced tail.
     pub(super) fn distrust(&mut self, node: NodeId) {
-        self.next.eligible.retain(|eligible| *eligible != node);
+        self.next.elr.retain(|eligible| *eligible != node);
     }
 
     /// Rules 7 and 14. The node has another disk, or an old copy of its own.
     pub(super) fn revoke_claims(&mut self, node: NodeId) {
         self.distrust(node);
-        self.next.last_holders.retain(|holder| *holder != node);
+        self.next.last_known_elr.retain(|holder| *holder != node);
     }
 
     /// Rule 11.
@@ -108,8 +108,8 @@ impl<'a> Transition<'a> {
     }
 
     /// Rule 6. They were eligible only for as long as the old minimum held the high watermark still.
-    pub(super) fn forget_eligible(&mut self) {
-        self.next.eligible.clear();
+    pub(super) fn clear_elr(&mut self) {
+        self.next.elr.clear();
     }
 
     pub(super) fn can_lead(&self, node: NodeId) -> bool {
@@ -125,7 +125,7 @@ impl<'a> Transition<'a> {
     /// After `cluster recover` the ISR may be outdated, so only a survey of the logs can find a leader.
     pub(super) fn begin_recovery(&mut self) {
         self.set_isr(Vec::new());
-        self.forget_eligible();
+        self.clear_elr();
         self.next.recovering = true;
     }
 
@@ -138,7 +138,7 @@ impl<'a> Transition<'a> {
     /// Gives the lead to a replica from outside the ISR, whose log then defines the partition.
     pub(super) fn start_over_from(&mut self, leader: NodeId) {
         self.set_isr(vec![leader]);
-        self.forget_eligible();
+        self.clear_elr();
         self.set_leader(Some(leader));
         self.next.recovering = false;
     }
@@ -152,7 +152,7 @@ impl<'a> Transition<'a> {
             |among: &[NodeId]| self.replicas.iter().copied().find(|n| among.contains(n) && self.can_lead(*n));
         if let Some(leader) = first_live(&self.isr) {
             self.set_leader(Some(leader));
-        } else if let Some(leader) = first_live(&self.eligible) {
+        } else if let Some(leader) = first_live(&self.elr) {
             self.set_isr(vec![leader]);
             self.set_leader(Some(leader));
         }
@@ -163,7 +163,7 @@ impl<'a> Transition<'a> {
         let from = self.settled_replicas().to_vec();
         // What an abandoned move added goes at once, unless it may be needed to keep what is committed.
         let needed =
-            |node: &NodeId| [&from, &self.isr, &self.eligible, &self.last_holders].iter().any(|s| s.contains(node));
+            |node: &NodeId| [&from, &self.isr, &self.elr, &self.last_known_elr].iter().any(|s| s.contains(node));
         let others = self.replicas.iter().filter(|node| !to.contains(node) && needed(node));
         self.set_replicas(to.iter().chain(others).copied().collect());
         self.next.reassignment = Some(Reassignment { from, to, throttle });

@@ -9,8 +9,8 @@ use tracing::info;
 
 use super::Duty;
 use crate::controller::{Controller, Shared};
-use crate::decide::{Retire, is_drained};
-use crate::raft::{Membership, RaftId};
+use crate::decide::{Unregister, is_drained};
+use crate::raft::{Membership, NodeKey};
 
 /// A learner within this many entries of the commit index can vote without holding anything up.
 const CAUGHT_UP_WITHIN: u64 = 10;
@@ -20,8 +20,8 @@ pub(super) struct Reconciler;
 
 #[derive(Debug, PartialEq)]
 enum Step {
-    Change(ChangeMembers<RaftId, Address>),
-    HandOver(RaftId),
+    Change(ChangeMembers<NodeKey, Address>),
+    HandOver(NodeKey),
 }
 
 impl Duty for Reconciler {
@@ -31,7 +31,7 @@ impl Duty for Reconciler {
         let step = shared.read_metrics(|metrics| {
             // A new leader's image may be older than its membership.
             metrics.last_applied.filter(|applied| Some(applied.index) == metrics.last_log_index)?;
-            let is_current = |id: RaftId| {
+            let is_current = |id: NodeKey| {
                 let matched = metrics.replication.as_ref().and_then(|all| *all.get(&id)?);
                 let caught_up = matched.is_some_and(|at| Some(at.index + CAUGHT_UP_WITHIN) >= metrics.last_log_index);
                 let registered = image.node(id.node).filter(|node| node.directory == id.directory);
@@ -50,8 +50,8 @@ impl Duty for Reconciler {
     }
 }
 
-async fn change_members(shared: &Shared, change: ChangeMembers<RaftId, Address>) {
-    let voters = |voters: &BTreeSet<RaftId>| voters.iter().map(|id| id.node).collect::<Vec<_>>();
+async fn change_members(shared: &Shared, change: ChangeMembers<NodeKey, Address>) {
+    let voters = |voters: &BTreeSet<NodeKey>| voters.iter().map(|id| id.node).collect::<Vec<_>>();
     let announcement = if let ChangeMembers::ReplaceAllVoters(to) = &change { Some(voters(to)) } else { None };
     if shared.raft.change_membership(change, true).await.is_ok()
         && let Some(voters) = announcement
@@ -66,32 +66,32 @@ async fn retire_a_drained_node(shared: &Shared) {
     let drained = image.nodes().find(|node| is_drained(&image, node) && !votes(node)).map(|node| node.id);
     if let Some(node) = drained {
         // If this fails, it is found again in the next round.
-        let _ = shared.commit(&Retire(node)).await;
+        let _ = shared.commit(&Unregister(node)).await;
     }
 }
 
 fn next_step(
     membership: &Membership,
     image: &Image,
-    leader: RaftId,
-    is_current: impl Fn(RaftId) -> bool,
+    leader: NodeKey,
+    is_current: impl Fn(NodeKey) -> bool,
 ) -> Option<Step> {
-    let id_of = |node: &Node| RaftId { node: node.id, directory: node.directory };
+    let id_of = |node: &Node| NodeKey { node: node.id, directory: node.directory };
     let unlisted = image.nodes().filter(|node| membership.get_node(&id_of(node)) != Some(&node.peer_address));
-    let unlisted: BTreeMap<RaftId, Address> = unlisted.map(|node| (id_of(node), node.peer_address.clone())).collect();
+    let unlisted: BTreeMap<NodeKey, Address> = unlisted.map(|node| (id_of(node), node.peer_address.clone())).collect();
     if !unlisted.is_empty() {
         return Some(Step::Change(ChangeMembers::SetNodes(unlisted)));
     }
 
     // A founder that has yet to register is not gone.
-    let is_gone = |id: &RaftId| image.is_retired(id.directory) || image.node(id.node).is_some_and(|n| id_of(n) != *id);
-    let voters: BTreeSet<RaftId> = membership.voter_ids().collect();
-    let should_vote = |id: &RaftId| {
+    let is_gone = |id: &NodeKey| image.is_retired(id.directory) || image.node(id.node).is_some_and(|n| id_of(n) != *id);
+    let voters: BTreeSet<NodeKey> = membership.voter_ids().collect();
+    let should_vote = |id: &NodeKey| {
         !is_gone(id)
             && image.node(id.node).is_none_or(|node| node.roles.controller && !is_drained(image, node))
             && (voters.contains(id) || is_current(*id))
     };
-    let mut wanted: BTreeSet<RaftId> = membership.nodes().map(|(id, _)| *id).filter(should_vote).collect();
+    let mut wanted: BTreeSet<NodeKey> = membership.nodes().map(|(id, _)| *id).filter(should_vote).collect();
     let would_have_quorum = wanted.iter().filter(|id| is_current(**id)).count() * 2 > wanted.len();
     // A joint membership is a change that an earlier leader did not finish.
     if would_have_quorum && (wanted != voters || membership.get_joint_config().len() > 1) {
@@ -104,7 +104,7 @@ fn next_step(
         return Some(Step::Change(ChangeMembers::ReplaceAllVoters(wanted)));
     }
 
-    let gone: BTreeSet<RaftId> = membership.learner_ids().filter(is_gone).collect();
+    let gone: BTreeSet<NodeKey> = membership.learner_ids().filter(is_gone).collect();
     (!gone.is_empty()).then_some(Step::Change(ChangeMembers::RemoveNodes(gone)))
 }
 
@@ -116,11 +116,11 @@ mod tests {
     use super::*;
 
     /// The tens are the node, and the units tell its directories apart.
-    fn id(number: i32) -> RaftId {
-        RaftId { node: NodeId(number / 10), directory: DirectoryId::from_u128(number as u128) }
+    fn id(number: i32) -> NodeKey {
+        NodeKey { node: NodeId(number / 10), directory: DirectoryId::from_u128(number as u128) }
     }
 
-    fn ids(numbers: &[i32]) -> BTreeSet<RaftId> {
+    fn ids(numbers: &[i32]) -> BTreeSet<NodeKey> {
         numbers.iter().copied().map(id).collect()
     }
 
@@ -132,7 +132,7 @@ mod tests {
     fn step(voters: &[i32], learners: &[i32], registered: &[i32], current: &[i32]) -> Option<Step> {
         let mut image = Image::default();
         for &number in registered {
-            let (RaftId { node, directory }, roles) = (id(number), Roles { broker: true, controller: number < 90 });
+            let (NodeKey { node, directory }, roles) = (id(number), Roles { broker: true, controller: number < 90 });
             image.apply(&Change::PutNode(Node { id: node, directory, roles, ..Node::default() }));
         }
         let membership = Membership::new_with_defaults(vec![ids(voters)], ids(learners));

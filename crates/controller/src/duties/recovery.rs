@@ -8,7 +8,7 @@ use raftsman_metadata::Image;
 
 use super::Duty;
 use crate::controller::Controller;
-use crate::decide::{Outcomes, Patience, Recover, Refusal, Survey};
+use crate::decide::{ElectionStrategy, LeaderRecovery, PartitionResults, RecoverLeaders, Refusal};
 
 /// How long after the first replica answers the others have to come back.
 const PATIENCE: Duration = Duration::from_secs(30);
@@ -29,17 +29,17 @@ impl Duty for Recovery {
             return;
         }
         let leaderless = leaderless(&image);
-        let mut surveys = survey(controller, &image, &leaderless, Patience::Waiting).await;
+        let mut surveys = survey(controller, &image, &leaderless, ElectionStrategy::AllReplicas).await;
         surveys.retain(|survey| !survey.reports.is_empty());
         let earlier = std::mem::take(&mut self.first_answered);
         for survey in &mut surveys {
             let vacancy = (survey.partition, survey.reports[0].leader_epoch);
             let since = *self.first_answered.entry(vacancy).or_insert(earlier.get(&vacancy).copied().unwrap_or(now));
             if now - since >= PATIENCE {
-                survey.patience = Patience::Spent;
+                survey.strategy = ElectionStrategy::LastKnownElr;
             }
         }
-        if surveys.is_empty() || controller.0.commit(&Recover(surveys)).await.is_ok() {
+        if surveys.is_empty() || controller.0.commit(&RecoverLeaders(surveys)).await.is_ok() {
             self.surveyed = Some((image.version(), (!leaderless.is_empty()).then_some(now + REPEAT_AFTER)));
         }
     }
@@ -48,10 +48,10 @@ impl Duty for Recovery {
 impl Controller {
     /// Gives each partition without a leader (all of them, for `None`) to its fullest live replica, though that
     /// may lose acknowledged records.
-    pub async fn elect_uncleanly(&self, partitions: Option<Vec<PartitionId>>) -> Result<Outcomes, Refusal> {
+    pub async fn elect_uncleanly(&self, partitions: Option<Vec<PartitionId>>) -> Result<PartitionResults, Refusal> {
         let image = self.image();
         let partitions = partitions.unwrap_or_else(|| leaderless(&image));
-        self.submit(Recover(survey(self, &image, &partitions, Patience::Overridden).await)).await
+        self.submit(RecoverLeaders(survey(self, &image, &partitions, ElectionStrategy::Unclean).await)).await
     }
 }
 
@@ -59,14 +59,19 @@ fn leaderless(image: &Image) -> Vec<PartitionId> {
     image.partitions().filter(|(_, _, partition)| partition.leader.is_none()).map(|(_, id, _)| id).collect()
 }
 
-async fn survey(controller: &Controller, image: &Image, partitions: &[PartitionId], patience: Patience) -> Vec<Survey> {
+async fn survey(
+    controller: &Controller,
+    image: &Image,
+    partitions: &[PartitionId],
+    strategy: ElectionStrategy,
+) -> Vec<LeaderRecovery> {
     let replicas =
         |id: PartitionId| image.partition(id).into_iter().flat_map(|p| &p.replicas).map(move |node| (id, *node));
     let asked: Vec<_> = partitions.iter().copied().flat_map(replicas).collect();
     let reports = controller.ask_replicas(image, asked).await;
     let survey = |&partition: &PartitionId| {
         let reports = replicas(partition).filter_map(|replica| Some(reports.get(&replica)?.of_log())).collect();
-        Survey { partition, reports, patience }
+        LeaderRecovery { partition, reports, strategy }
     };
     partitions.iter().map(survey).collect()
 }

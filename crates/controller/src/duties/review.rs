@@ -8,7 +8,7 @@ use raftsman_metadata::settings::{AUTO_LEADER_REBALANCE_ENABLE, LEADER_IMBALANCE
 
 use super::Duty;
 use crate::controller::{Controller, Shared};
-use crate::decide::{ElectPreferred, Fence, Unfence, Upkeep};
+use crate::decide::{ElectPreferred, Fence, Reconcile, Unfence};
 use crate::events::Event;
 
 /// How long a new cluster waits for its voters to register before topics are placed without them.
@@ -33,7 +33,7 @@ impl Duty for Review {
     async fn perform(&mut self, Controller(shared): &Controller) {
         if !std::mem::replace(&mut self.announced, true) {
             let term = shared.read_metrics(|metrics| metrics.current_term);
-            shared.journal.record_election(&Event::RaftLeader { node: shared.id().node, term });
+            shared.decision_log.record_election(&Event::RaftLeader { node: shared.id().node, term });
         }
         fence_and_unfence(shared).await;
         self.keep_up(shared).await;
@@ -71,7 +71,7 @@ impl Review {
         let settled = !shared.is_forming(&image);
         let situation = Some((image.version(), shared.liveness.lock().heartbeating(), settled));
         if situation != self.kept_up
-            && shared.commit(&Upkeep { offsets_topic: settled.then(TopicId::random) }).await.is_ok()
+            && shared.commit(&Reconcile { offsets_topic: settled.then(TopicId::random) }).await.is_ok()
         {
             self.kept_up = situation;
         }

@@ -12,7 +12,7 @@ const MAX_EVENTS: usize = 2000;
 
 /// What one entry of the Raft log did.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct HistoryEntry {
     /// Its place in the Raft log, and so the same on every node.
     pub index: u64,
     pub at: Timestamp,
@@ -22,7 +22,7 @@ pub struct Entry {
 
 #[derive(Default)]
 pub struct History {
-    entries: VecDeque<Arc<Entry>>,
+    entries: VecDeque<Arc<HistoryEntry>>,
     events: usize,
     /// Entries up to this index are gone, or came in a snapshot.
     forgotten: u64,
@@ -30,7 +30,7 @@ pub struct History {
 
 impl History {
     /// Oldest first.
-    pub fn after(&self, index: u64) -> impl DoubleEndedIterator<Item = &Arc<Entry>> + ExactSizeIterator {
+    pub fn after(&self, index: u64) -> impl DoubleEndedIterator<Item = &Arc<HistoryEntry>> + ExactSizeIterator {
         self.entries.range(self.entries.partition_point(|entry| entry.index <= index)..)
     }
 
@@ -39,7 +39,7 @@ impl History {
         self.forgotten
     }
 
-    pub(crate) fn push(&mut self, entry: Entry) {
+    pub(crate) fn push(&mut self, entry: HistoryEntry) {
         // An election is dated when it is applied, which is late when a node replays its log.
         let elections = self.entries.iter_mut().rev().take_while(|earlier| earlier.is_election());
         elections.filter(|election| election.at > entry.at).for_each(|election| Arc::make_mut(election).at = entry.at);
@@ -57,7 +57,7 @@ impl History {
     }
 }
 
-impl Entry {
+impl HistoryEntry {
     fn is_election(&self) -> bool {
         matches!(self.events[..], [Event::RaftLeader { .. }])
     }
@@ -69,8 +69,8 @@ mod tests {
 
     use super::*;
 
-    fn entry(index: u64, at: i64, events: Vec<Event>) -> Entry {
-        Entry { index, at: Timestamp(at), reason: String::new(), events }
+    fn entry(index: u64, at: i64, events: Vec<Event>) -> HistoryEntry {
+        HistoryEntry { index, at: Timestamp(at), reason: String::new(), events }
     }
 
     #[test]

@@ -1,7 +1,7 @@
 //! What a committed decision did, and why, as people are told of it.
 
+mod decision_log;
 mod history;
-mod journal;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -11,9 +11,9 @@ use raftsman_metadata::acl::Acl;
 use raftsman_metadata::{Change, Image, NodeState, Partition};
 
 use crate::decide::listed;
-pub use history::{Entry, History};
-pub(crate) use journal::Journal;
-pub use journal::Tally;
+pub use decision_log::ControllerCounters;
+pub(crate) use decision_log::DecisionLog;
+pub use history::{History, HistoryEntry};
 
 /// A decision that changes more partitions than this is summarised.
 const MAX_PARTITION_EVENTS: usize = 200;
@@ -55,8 +55,8 @@ pub enum Event {
     AclDeleted(Acl),
     Partition {
         name: TopicPartition,
-        before: Placement,
-        after: Placement,
+        before: LeaderAndIsr,
+        after: LeaderAndIsr,
     },
     ManyPartitions {
         changed: usize,
@@ -67,7 +67,7 @@ pub enum Event {
 
 /// What an event tells of a partition.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Placement {
+pub struct LeaderAndIsr {
     pub leader: Option<NodeId>,
     pub leader_epoch: LeaderEpoch,
     pub isr: Vec<NodeId>,
@@ -137,7 +137,7 @@ fn describe(image: &Image, change: &Change) -> Option<Event> {
         Change::AddAcl(acl) => Event::AclCreated(acl.clone()),
         Change::RemoveAcl(acl) => Event::AclDeleted(acl.clone()),
         Change::PutPartition(..)
-        | Change::ReserveProducerIds { .. }
+        | Change::AllocateProducerIds { .. }
         | Change::NoteBootstrapUser(_)
         | Change::AdoptStray { .. }
         | Change::FinishDirectoryTasks { .. }
@@ -145,7 +145,7 @@ fn describe(image: &Image, change: &Change) -> Option<Event> {
     })
 }
 
-impl From<&Partition> for Placement {
+impl From<&Partition> for LeaderAndIsr {
     fn from(Partition { leader, leader_epoch, isr, replicas, .. }: &Partition) -> Self {
         Self { leader: *leader, leader_epoch: *leader_epoch, isr: isr.clone(), replicas: replicas.clone() }
     }
@@ -186,7 +186,7 @@ impl fmt::Display for Event {
     }
 }
 
-fn differences(before: &Placement, after: &Placement) -> Vec<String> {
+fn differences(before: &LeaderAndIsr, after: &LeaderAndIsr) -> Vec<String> {
     let mut parts = Vec::new();
     if before.leader_epoch != after.leader_epoch {
         let [old, new] = [before, after].map(|one| one.leader.map_or("none".to_owned(), |node| node.to_string()));

@@ -19,9 +19,9 @@ use tonic::{Response, Status};
 
 use super::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, Probe, Recoveries};
 use crate::codec::{decode, encode};
-use crate::controller::Ending;
+use crate::controller::ExitReason;
 use crate::heartbeat::Heartbeat;
-use crate::raft::RaftId;
+use crate::raft::NodeKey;
 
 /// Includes the name lookup, which for a container that is down can hang for much longer.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
@@ -31,7 +31,7 @@ type Client = PeerServiceClient<Channel>;
 
 /// Who this node is to the others, and one connection to each.
 pub(crate) struct Peers {
-    own_id: RaftId,
+    own_id: NodeKey,
     incarnation: IncarnationId,
     cluster_id: OnceLock<ClusterId>,
     pub(crate) recoveries: Recoveries,
@@ -44,7 +44,7 @@ pub(crate) struct Peers {
 #[derive(Clone)]
 pub(crate) struct Peer {
     peers: Arc<Peers>,
-    id: RaftId,
+    id: NodeKey,
     client: Client,
 }
 
@@ -61,7 +61,7 @@ pub(crate) enum Method {
 
 impl Peers {
     pub(crate) fn new(
-        own_id: RaftId,
+        own_id: NodeKey,
         incarnation: IncarnationId,
         configured_voters: BTreeMap<NodeId, Address>,
         connector: Connector,
@@ -78,7 +78,7 @@ impl Peers {
         }
     }
 
-    pub(crate) fn own_id(&self) -> RaftId {
+    pub(crate) fn own_id(&self) -> NodeKey {
         self.own_id
     }
 
@@ -91,7 +91,7 @@ impl Peers {
     }
 
     /// A configured address beats a stored one, so that voters can all move at once.
-    pub(crate) fn peer(self: &Arc<Self>, id: RaftId, stored: &Address) -> Peer {
+    pub(crate) fn peer(self: &Arc<Self>, id: NodeKey, stored: &Address) -> Peer {
         let client = self.client(self.configured_voters.get(&id.node).unwrap_or(stored));
         Peer { peers: self.clone(), id, client }
     }
@@ -136,7 +136,7 @@ impl Peer {
     }
 
     /// Runs until the stream breaks or the peer answers.
-    pub(crate) async fn heartbeat(&self, beats: ReceiverStream<Heartbeat>) -> Result<Ending, Status> {
+    pub(crate) async fn heartbeat(&self, beats: ReceiverStream<Heartbeat>) -> Result<ExitReason, Status> {
         let peer = self.clone();
         let envelopes = beats.map(move |beat| peer.envelope(&beat));
         open(self.client.clone().heartbeat(envelopes).await)

@@ -11,7 +11,7 @@ use raftsman_ids::ClusterId;
 use raftsman_metadata::{Address, ClusterRecovery};
 use serde::{Deserialize, Serialize};
 
-use crate::raft::RaftId;
+use crate::raft::NodeKey;
 pub(crate) use client::{Method, Peer, Peers, node_at};
 pub use divergence::Diverged;
 pub(crate) use recoveries::{HEARD_OF, Recoveries};
@@ -26,11 +26,11 @@ const PING_TIMEOUT: Duration = Duration::from_secs(3);
 /// What a node tells anyone who asks.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Probe {
-    pub(crate) id: RaftId,
+    pub(crate) id: NodeKey,
     pub(crate) cluster_id: Option<ClusterId>,
     /// Whether its Raft log holds a membership, or once did.
     pub(crate) formed: bool,
     pub(crate) recovery: ClusterRecovery,
     pub(crate) term: u64,
-    pub(crate) leader: Option<(RaftId, Address)>,
+    pub(crate) leader: Option<(NodeKey, Address)>,
 }

@@ -17,7 +17,7 @@ use tonic::{Request, Response, Status, Streaming};
 use super::divergence::LeaderCheck;
 use super::{MAX_MESSAGE_BYTES, PING_INTERVAL, PING_TIMEOUT, Probe};
 use crate::codec::{decode, encode};
-use crate::controller::{Ending, Shared};
+use crate::controller::{ExitReason, Shared};
 use crate::heartbeat;
 
 /// Calls that their sender gave up on pile up while this node is stalled. Past h2's own limit of 20 it would close
@@ -34,7 +34,7 @@ pub(crate) async fn serve(shared: Arc<Shared>, connections: impl Stream<Item = S
         .http2_keepalive_timeout(Some(PING_TIMEOUT))
         .http2_max_pending_accept_reset_streams(Some(MAX_ABANDONED_CALLS));
     if let Err(error) = server.serve_with_incoming(service, connections.map(Ok::<_, Infallible>)).await {
-        shared.end(Ending::Failed(error.to_string()));
+        shared.end(ExitReason::Failed(error.to_string()));
     }
 }
 
@@ -97,11 +97,11 @@ impl PeerService for Service {
         let sender = request.get_ref().incarnation[..].try_into().map(u128::from_be_bytes).unwrap_or_default();
         let (sender, request) = (IncarnationId::from_u128(sender), self.open(request)?);
         if let Err(diverged) = self.0.read_metrics(|own| self.1.check(own, &request, sender)) {
-            self.0.end(Ending::Diverged(diverged));
+            self.0.end(ExitReason::Diverged(diverged));
         }
         // The leader's next message would pass the check, and must not reach Raft while the node stops.
-        if let Some(ending @ Ending::Diverged(_)) = &*self.0.ending.borrow() {
-            return Err(Status::failed_precondition(ending.to_string()));
+        if let Some(exit_reason @ ExitReason::Diverged(_)) = &*self.0.exit_reason.borrow() {
+            return Err(Status::failed_precondition(exit_reason.to_string()));
         }
         reply(self.0.raft.append_entries(request).await)
     }

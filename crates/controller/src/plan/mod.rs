@@ -1,6 +1,6 @@
 //! Where partitions should be, as pure functions of an image. [`crate::decide::Reassign`] takes them there.
 
-mod board;
+mod builder;
 mod bytes;
 mod leaders;
 mod replicas;
@@ -12,7 +12,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use raftsman_ids::{NodeId, PartitionId};
 use raftsman_metadata::{Image, Topic};
 
-use self::board::{Board, Piece};
+use self::builder::{PlanBuilder, PlannedPartition};
 use crate::decide::{Cause, Refusal, check_replicas};
 
 /// Moves under way count as done, before and after.
@@ -38,7 +38,7 @@ pub fn generate(image: &Image, topics: &[&Topic], brokers: &[NodeId]) -> Result<
         return Err(Cause::InvalidAssignment.because("no broker is listed"));
     }
     check_replicas(image, brokers, &[])?;
-    let mut pieces = Vec::new();
+    let mut partitions = Vec::new();
     for topic in topics {
         for (id, partition) in topic.partitions() {
             let (name, needed, given) = (topic.partition_name(id.index), partition.target_replicas(), brokers.len());
@@ -49,12 +49,12 @@ pub fn generate(image: &Image, topics: &[&Topic], brokers: &[NodeId]) -> Result<
                 );
                 return Err(Cause::InvalidReplicationFactor.because(message));
             }
-            pieces.push(Piece::new(id, needed, 0));
+            partitions.push(PlannedPartition::new(id, needed, 0));
         }
     }
-    let mut board = Board::new(image, brokers.iter().copied().collect(), pieces);
-    replicas::evict_strays(&mut board);
-    Ok(settle(board))
+    let mut plan = PlanBuilder::new(image, brokers.iter().copied().collect(), partitions);
+    replicas::evict_from_unlisted(&mut plan);
+    Ok(settle(plan))
 }
 
 /// Evens out the brokers that are up and staying: racks come first, then replicas, bytes and preferred leaders.
@@ -62,17 +62,17 @@ pub fn generate(image: &Image, topics: &[&Topic], brokers: &[NodeId]) -> Result<
 pub fn rebalance(image: &Image, sizes: &BTreeMap<PartitionId, u64>) -> Plan {
     let brokers: BTreeSet<NodeId> =
         image.brokers().filter(|node| node.is_active() && !node.draining).map(|node| node.id).collect();
-    let pieces = image.partitions().map(|(_, id, partition)| {
-        let mut piece = Piece::new(id, partition.target_replicas(), sizes.get(&id).copied().unwrap_or(0));
-        piece.pinned = partition.leader.is_none();
-        piece
+    let partitions = image.partitions().map(|(_, id, partition)| {
+        let mut planned = PlannedPartition::new(id, partition.target_replicas(), sizes.get(&id).copied().unwrap_or(0));
+        planned.pinned = partition.leader.is_none();
+        planned
     });
-    settle(Board::new(image, brokers, pieces.collect()))
+    settle(PlanBuilder::new(image, brokers, partitions.collect()))
 }
 
 /// No step undoes what an earlier one is for, so this ends. It ends where no step finds work, so a second plan is empty.
-fn settle(mut board: Board<'_>) -> Plan {
-    while replicas::spread_over_racks(&mut board) || replicas::even_out(&mut board) || bytes::even_out(&mut board) {}
-    leaders::even_out(&mut board);
-    board.into_plan()
+fn settle(mut plan: PlanBuilder<'_>) -> Plan {
+    while replicas::spread_over_racks(&mut plan) || replicas::even_out(&mut plan) || bytes::even_out(&mut plan) {}
+    leaders::even_out(&mut plan);
+    plan.into_plan()
 }

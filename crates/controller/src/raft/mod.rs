@@ -43,13 +43,13 @@ openraft::declare_raft_types!(
     pub(crate) Types:
         D = Proposal,
         R = Applied,
-        NodeId = RaftId,
+        NodeId = NodeKey,
         Node = Address,
 );
 
 pub(crate) type Raft = openraft::Raft<Types, StateMachine>;
 pub(crate) type Metrics = openraft::RaftMetrics<Types>;
-pub(crate) type Membership = openraft::Membership<RaftId, Address>;
+pub(crate) type Membership = openraft::Membership<NodeKey, Address>;
 pub(crate) type Entry = EntryOf<Types>;
 pub(crate) type LogId = LogIdOf<Types>;
 pub(crate) type Vote = VoteOf<Types>;
@@ -57,7 +57,7 @@ pub(crate) type Snapshot = SnapshotOf<Types, Image>;
 
 /// A node on one data directory. With another it is another member, so it never votes twice in a term.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct RaftId {
+pub(crate) struct NodeKey {
     pub(crate) node: NodeId,
     pub(crate) directory: DirectoryId,
 }
@@ -89,7 +89,7 @@ pub(crate) struct Started {
 }
 
 pub(crate) async fn start(
-    id: RaftId,
+    id: NodeKey,
     directory: &Path,
     stored: Stored,
     entries_between_snapshots: u64,
@@ -135,7 +135,7 @@ async fn campaign_once_refilled(raft: Raft, mut awaits_refill: watch::Receiver<b
 /// Boxed, so that openraft is compiled once, here, and not again in each crate that awaits it.
 #[inline(never)]
 fn launch(
-    id: RaftId,
+    id: NodeKey,
     config: Arc<Config>,
     network: Network,
     log: LogStore,
@@ -144,7 +144,7 @@ fn launch(
     Box::pin(Raft::new(id, config, network, log, state_machine))
 }
 
-impl fmt::Display for RaftId {
+impl fmt::Display for NodeKey {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}/{}", self.node, self.directory)
     }

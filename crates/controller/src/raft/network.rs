@@ -13,7 +13,7 @@ use raftsman_metadata::{Address, Image};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::{RaftId, Types};
+use super::{NodeKey, Types};
 use crate::peer::{Method, Peer, Peers};
 
 /// openraft suggests its heartbeat interval, which a large entry or a slow fsync would never meet. A dead
@@ -25,7 +25,7 @@ pub(super) struct Network(pub(super) Arc<Peers>);
 impl RaftNetworkFactory<Types> for Network {
     type Network = Link;
 
-    async fn new_client(&mut self, target: RaftId, address: &Address) -> Link {
+    async fn new_client(&mut self, target: NodeKey, address: &Address) -> Link {
         Link(self.0.peer(target, address))
     }
 }

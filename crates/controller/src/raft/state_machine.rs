@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use super::headroom::outlasting_descriptor_shortage;
 use super::{Applied, Proposal, Replies, Snapshot, SnapshotFile, Types};
 use crate::Diverged;
-use crate::events::{self, Entry, Event, History};
+use crate::events::{self, Event, History, HistoryEntry};
 
 pub(crate) struct StateMachine {
     applied: Snapshot,
@@ -51,11 +51,11 @@ impl StateMachine {
     fn apply_blank(&self, id: LogIdOf<Types>) -> Applied {
         let events = vec![Event::RaftLeader { node: id.leader_id.node_id.node, term: id.leader_id.term }];
         let reason = "a majority of the voters chose it".to_owned();
-        self.tell(Entry { index: id.index, at: Timestamp::now(), reason, events });
+        self.tell(HistoryEntry { index: id.index, at: Timestamp::now(), reason, events });
         false
     }
 
-    fn tell(&self, entry: Entry) {
+    fn tell(&self, entry: HistoryEntry) {
         if !entry.events.is_empty() {
             self.history.send_modify(|history| history.push(entry));
         }
@@ -71,7 +71,7 @@ impl StateMachine {
         changes.iter().for_each(|change| image.apply(change));
         reply.into_iter().for_each(|reply| self.replies.lock().insert(Instant::now(), reply));
         self.images.send_replace(image.clone());
-        self.tell(Entry { index, at: decided_at, reason, events });
+        self.tell(HistoryEntry { index, at: decided_at, reason, events });
         true
     }
 }

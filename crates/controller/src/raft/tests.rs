@@ -8,7 +8,7 @@ use tempfile::TempDir;
 
 use super::*;
 
-impl From<u64> for RaftId {
+impl From<u64> for NodeKey {
     fn from(number: u64) -> Self {
         Self { node: NodeId(number as i32), directory: DirectoryId::default() }
     }
@@ -35,12 +35,12 @@ async fn the_store_passes_openrafts_suite() {
 }
 
 fn log_id(index: u64) -> LogId {
-    LogId::new(Vote::new(1, RaftId::from(1)).leader_id, index)
+    LogId::new(Vote::new(1, NodeKey::from(1)).leader_id, index)
 }
 
 /// Entries 0 to 19, each synced by itself, and then a vote.
 async fn filled(directory: &Path) -> (LogStore, Vote) {
-    let (mut log, vote) = (open(directory), Vote::new(7, RaftId::from(2)));
+    let (mut log, vote) = (open(directory), Vote::new(7, NodeKey::from(2)));
     for index in 0..20 {
         log.blocking_append([Entry::new_blank(log_id(index))]).await.unwrap();
     }

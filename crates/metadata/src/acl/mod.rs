@@ -18,25 +18,25 @@ pub const CLUSTER_NAME: &str = "kafka-cluster";
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct Acl {
-    pub resource: ResourceKind,
-    pub pattern: Pattern,
+    pub resource: ResourceType,
+    pub pattern: PatternType,
     pub name: String,
-    pub rule: Rule,
+    pub entry: AccessControlEntry,
 }
 
 /// What an ACL says about the resources that it covers.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub struct Rule {
+pub struct AccessControlEntry {
     /// `User:` and a name.
     pub principal: String,
     /// `None` for every host.
     pub host: Option<IpAddr>,
-    pub action: Action,
+    pub operation: AclOperation,
     pub permission: Permission,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum ResourceKind {
+pub enum ResourceType {
     Topic,
     Group,
     Cluster,
@@ -44,14 +44,13 @@ pub enum ResourceKind {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Pattern {
+pub enum PatternType {
     Literal,
     Prefixed,
 }
 
-/// Kafka calls it an operation.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
-pub enum Action {
+pub enum AclOperation {
     All,
     Read,
     Write,
@@ -75,7 +74,7 @@ pub enum Permission {
 #[error("the host of an ACL must be an IP address or *, since clients are known only by their addresses")]
 pub struct InvalidHost;
 
-impl Rule {
+impl AccessControlEntry {
     pub fn parse_host(text: &str) -> Result<Option<IpAddr>, InvalidHost> {
         match text.trim() {
             WILDCARD => Ok(None),
@@ -90,8 +89,8 @@ impl Rule {
 
 impl fmt::Display for Acl {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { resource, pattern, name, rule: Rule { principal, action, permission, .. } } = self;
-        let host = self.rule.host_text();
-        write!(f, "{permission:?} {principal:?} from {host} to {action:?} {pattern:?} {resource:?} {name:?}")
+        let Self { resource, pattern, name, entry: AccessControlEntry { principal, operation, permission, .. } } = self;
+        let host = self.entry.host_text();
+        write!(f, "{permission:?} {principal:?} from {host} to {operation:?} {pattern:?} {resource:?} {name:?}")
     }
 }

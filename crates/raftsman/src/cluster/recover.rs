@@ -79,7 +79,7 @@ impl Plan {
     fn new(cluster_id: String, node: NodeId, survivor: &Survivor) -> Self {
         let (image, (last_term, last_index)) = (survivor.image(), survivor.last_entry());
         let is_in_sync =
-            |one: &Partition| [&one.isr, &one.eligible, &one.last_holders].iter().any(|set| set.contains(&node));
+            |one: &Partition| [&one.isr, &one.elr, &one.last_known_elr].iter().any(|set| set.contains(&node));
         let names = |wanted: &dyn Fn(&Partition) -> bool| {
             let mut partitions = Vec::from_iter(image.partitions().filter(|(_, _, partition)| wanted(partition)));
             partitions.sort_by_key(|(topic, ..)| topic.is_internal());

@@ -11,7 +11,7 @@ use std::time::Duration;
 use std::{env, thread};
 
 use anyhow::{Context, anyhow};
-use raftsman_controller::Ending;
+use raftsman_controller::ExitReason;
 use rustix::process::{Pid, Signal, getpid, kill_process};
 use tokio::process::{Child, Command};
 use tokio::time::timeout;
@@ -190,7 +190,7 @@ impl Node {
 
     /// Tells why the node exited. Only its log shows a decommission, since the status is that of any clean stop.
     fn handle_exit(&mut self, status: ExitStatus, log_start: u64) -> Change {
-        let last_message = Ending::Decommissioned.to_string();
+        let last_message = ExitReason::Decommissioned.to_string();
         let has_it = |lines: Vec<String>| lines.iter().any(|line| line.contains(&last_message));
         self.is_decommissioned = status.success() && self.log_tail(log_start).is_ok_and(has_it);
         if self.is_decommissioned {
@@ -262,7 +262,7 @@ mod tests {
         let mut node =
             Node::three(&Args { data_dir: directory.path().into(), port_offset: 0, set: Vec::new() }).remove(0);
         fs::create_dir_all(node.data_dir.join("raft")).unwrap();
-        let earlier_run = format!("INFO {}\nINFO stopped\n", Ending::Decommissioned);
+        let earlier_run = format!("INFO {}\nINFO stopped\n", ExitReason::Decommissioned);
         fs::write(&node.log, format!("{earlier_run}INFO stopped\n")).unwrap();
 
         assert!(matches!(node.handle_exit(ExitStatus::default(), earlier_run.len() as u64), Change::Exited { .. }));

@@ -5,7 +5,7 @@ use std::sync::{Arc, OnceLock};
 
 use anyhow::{Context, anyhow};
 use raftsman_broker::{Broker, Storage};
-use raftsman_controller::{Controller, Ending};
+use raftsman_controller::{Controller, ExitReason};
 use raftsman_ids::{ClusterId, IncarnationId};
 use raftsman_metadata::Node;
 use tokio::runtime::Handle;
@@ -71,12 +71,12 @@ impl Parts {
         tokio::select! {
             Err(error) = self.serve(config, security, directory, controller, client_ports) => Err(error),
             failure = admin => failure?.context("the admin listener has failed"),
-            ending = controller.ending() => match ending {
-                Ending::Decommissioned => {
-                    info!("{ending}");
+            exit_reason = controller.exit_reason() => match exit_reason {
+                ExitReason::Decommissioned => {
+                    info!("{exit_reason}");
                     Ok(())
                 }
-                _ => Err(anyhow!(ending)),
+                _ => Err(anyhow!(exit_reason)),
             },
         }
     }

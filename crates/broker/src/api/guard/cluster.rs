@@ -5,7 +5,7 @@ use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::delete_acls_response::DeleteAclsFilterResult;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::*;
-use raftsman_metadata::acl::Action::{Alter, Describe, DescribeConfigs};
+use raftsman_metadata::acl::AclOperation::{Alter, Describe, DescribeConfigs};
 use raftsman_security::Resource::Cluster;
 
 use super::{Gate, Guarded, Verdict, needs};

@@ -8,7 +8,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
 use raftsman_coordinator::groups::{TopicAccess, TopicAuthorizer, hide_topics};
 use raftsman_metadata::Image;
-use raftsman_metadata::acl::Action::{Delete, Describe, Read};
+use raftsman_metadata::acl::AclOperation::{Delete, Describe, Read};
 use raftsman_security::Resource::{Cluster, Group, Topic};
 use raftsman_security::{Authorizer, Identity};
 

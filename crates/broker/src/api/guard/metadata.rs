@@ -7,7 +7,7 @@ use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::metadata_response::MetadataResponseTopic;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::StrBytes;
-use raftsman_metadata::acl::Action::Describe;
+use raftsman_metadata::acl::AclOperation::Describe;
 use raftsman_security::Resource::{self, Cluster, Group, Topic, TransactionalId};
 
 use super::{Gate, Guarded, TOPIC_DENIED, Verdict, adding, amended, denial, unamended};

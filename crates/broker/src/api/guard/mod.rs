@@ -14,10 +14,10 @@ mod transactions;
 use kafka_protocol::ResponseError;
 use kafka_protocol::protocol::{Request, StrBytes};
 use raftsman_metadata::Image;
-use raftsman_metadata::acl::Action;
+use raftsman_metadata::acl::AclOperation;
 use raftsman_security::{Access, Resource};
 
-use super::acls::ACTIONS;
+use super::acls::OPERATIONS;
 use super::{Call, Caller, text};
 use crate::connection::Origin;
 pub(super) use groups::MemberAuthorizer;
@@ -72,28 +72,33 @@ impl Gate<'_> {
     }
 
     /// For what was asked for by name. A denial is logged.
-    fn denies(&self, action: Action, resource: Resource<'_>) -> bool {
-        self.access.check(action, resource).is_err()
+    fn denies(&self, operation: AclOperation, resource: Resource<'_>) -> bool {
+        self.access.check(operation, resource).is_err()
     }
 
     fn shows(&self, resource: Resource<'_>) -> bool {
-        self.access.allows(Action::Describe, resource)
+        self.access.allows(AclOperation::Describe, resource)
     }
 
     /// For a request that needs one right, and is then answered whole.
-    fn require<R>(&self, action: Action, resource: Resource<'_>, refusal: impl FnOnce(i16) -> R) -> Verdict<R> {
-        if self.denies(action, resource) { Err(refusal(denial(resource).code())) } else { unamended() }
+    fn require<R>(
+        &self,
+        operation: AclOperation,
+        resource: Resource<'_>,
+        refusal: impl FnOnce(i16) -> R,
+    ) -> Verdict<R> {
+        if self.denies(operation, resource) { Err(refusal(denial(resource).code())) } else { unamended() }
     }
 
     /// Takes the items that are denied out of a request.
-    fn withhold<T>(&self, items: &mut Vec<T>, action: Action, resource: fn(&T) -> Resource<'_>) -> Vec<T> {
-        items.extract_if(.., |item| self.denies(action, resource(item))).collect()
+    fn withhold<T>(&self, items: &mut Vec<T>, operation: AclOperation, resource: fn(&T) -> Resource<'_>) -> Vec<T> {
+        items.extract_if(.., |item| self.denies(operation, resource(item))).collect()
     }
 
     /// Narrows a response's `authorized_operations`, if they were asked for.
     fn narrow(&self, operations: &mut i32, resource: Resource<'_>) {
-        for &(code, action) in ACTIONS {
-            if *operations > 0 && *operations & 1 << code != 0 && !self.access.allows(action, resource) {
+        for &(code, operation) in OPERATIONS {
+            if *operations > 0 && *operations & 1 << code != 0 && !self.access.allows(operation, resource) {
                 *operations &= !(1 << code);
             }
         }

@@ -13,7 +13,7 @@ use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseTopics,
 };
 use kafka_protocol::messages::*;
-use raftsman_metadata::acl::Action::{Delete, Describe, Read};
+use raftsman_metadata::acl::AclOperation::{Delete, Describe, Read};
 use raftsman_security::Resource::{Group, Topic};
 
 use super::{GROUP_DENIED, Gate, Guarded, TOPIC_DENIED, Verdict, adding, amended};

@@ -6,7 +6,7 @@ use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionRespon
 use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
 use kafka_protocol::messages::*;
 use raftsman_ids::TopicId;
-use raftsman_metadata::acl::Action::{self, Delete, Describe, Read, Write};
+use raftsman_metadata::acl::AclOperation::{self, Delete, Describe, Read, Write};
 use raftsman_security::Resource::{self, Topic, TransactionalId};
 
 use super::{Caller, Gate, Guarded, TOPIC_DENIED, Verdict, adding, denial, is_unrestricted};
@@ -31,9 +31,9 @@ pub(crate) fn check_fetch(caller: &Caller, name: &str, id: TopicId) -> Result<()
     check(caller, &view, Read, Topic(if name.is_empty() { &view.topic(id)?.topic.name } else { name }))
 }
 
-fn check(caller: &Caller, view: &View, action: Action, resource: Resource<'_>) -> Result<(), ResponseError> {
+fn check(caller: &Caller, view: &View, operation: AclOperation, resource: Resource<'_>) -> Result<(), ResponseError> {
     let access = caller.node.authorizer.access(view.image.acls(), &caller.identity);
-    access.check(action, resource).map_err(|_| denial(resource))
+    access.check(operation, resource).map_err(|_| denial(resource))
 }
 
 impl Guarded for ListOffsetsRequest {

@@ -8,7 +8,7 @@ use kafka_protocol::messages::delete_topics_response::DeletableTopicResult;
 use kafka_protocol::messages::describe_configs_response::DescribeConfigsResult;
 use kafka_protocol::messages::*;
 use raftsman_ids::TopicId;
-use raftsman_metadata::acl::Action::{Alter, AlterConfigs, Create, Delete, DescribeConfigs};
+use raftsman_metadata::acl::AclOperation::{Alter, AlterConfigs, Create, Delete, DescribeConfigs};
 use raftsman_security::Resource::{self, Cluster, Topic};
 
 use super::{Gate, Guarded, TOPIC_DENIED, Verdict, adding, amended, denial, needs};
@@ -80,15 +80,15 @@ fn configured(resource_type: i8, name: &str) -> Resource<'_> {
 
 /// The three APIs differ only in their types.
 macro_rules! guard_configs {
-    ($request:ty, $action:ident, $list:ident: $result:ty) => {
+    ($request:ty, $operation:ident, $list:ident: $result:ty) => {
         impl Guarded for $request {
             fn screen(&mut self, gate: &Gate<'_>) -> Verdict<Self::Response> {
                 let denied = gate
-                    .withhold(&mut self.resources, $action, |one| configured(one.resource_type, &one.resource_name));
+                    .withhold(&mut self.resources, $operation, |one| configured(one.resource_type, &one.resource_name));
                 let refusals = denied.into_iter().map(|one| {
                     <$result>::default()
                         .with_error_code(denial(configured(one.resource_type, &one.resource_name)).code())
-                        .with_error_message(needs(stringify!($action)))
+                        .with_error_message(needs(stringify!($operation)))
                         .with_resource_type(one.resource_type)
                         .with_resource_name(one.resource_name)
                 });

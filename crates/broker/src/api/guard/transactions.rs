@@ -13,8 +13,8 @@ use kafka_protocol::messages::txn_offset_commit_response::{
     TxnOffsetCommitResponsePartition, TxnOffsetCommitResponseTopic,
 };
 use kafka_protocol::messages::*;
-use raftsman_metadata::acl::Action::{Describe, IdempotentWrite, Read, Write};
-use raftsman_metadata::acl::ResourceKind;
+use raftsman_metadata::acl::AclOperation::{Describe, IdempotentWrite, Read, Write};
+use raftsman_metadata::acl::ResourceType;
 use raftsman_security::Resource::{Cluster, Group, Topic, TransactionalId};
 
 use super::{GROUP_DENIED, Gate, Guarded, TOPIC_DENIED, TRANSACTION_DENIED, Verdict, adding, amended, unamended};
@@ -24,7 +24,7 @@ impl Guarded for InitProducerIdRequest {
         let refusal = |code| InitProducerIdResponse::default().with_error_code(code).with_producer_epoch(-1);
         match &self.transactional_id {
             Some(id) => gate.require(Write, TransactionalId(id), refusal),
-            None if gate.access.allows_some(Write, ResourceKind::Topic) => unamended(),
+            None if gate.access.allows_some(Write, ResourceType::Topic) => unamended(),
             None => gate.require(IdempotentWrite, Cluster, refusal),
         }
     }

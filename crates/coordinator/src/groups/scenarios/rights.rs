@@ -1,6 +1,6 @@
 //! Members with different rights to their group's topics.
 
-use raftsman_metadata::acl::{Acl, Action, Pattern, Permission, ResourceKind, Rule};
+use raftsman_metadata::acl::{AccessControlEntry, Acl, AclOperation, PatternType, Permission, ResourceType};
 
 use super::consumer::Consumer;
 use super::*;
@@ -17,9 +17,10 @@ impl TopicAuthorizer for User {
 }
 
 fn acl(user: &str, topic: &str, right: TopicAccess) -> Acl {
-    let action = if right == TopicAccess::Read { Action::Read } else { Action::Describe };
-    let rule = Rule { principal: format!("User:{user}"), host: None, action, permission: Permission::Allow };
-    Acl { resource: ResourceKind::Topic, pattern: Pattern::Literal, name: topic.into(), rule }
+    let operation = if right == TopicAccess::Read { AclOperation::Read } else { AclOperation::Describe };
+    let entry =
+        AccessControlEntry { principal: format!("User:{user}"), host: None, operation, permission: Permission::Allow };
+    Acl { resource: ResourceType::Topic, pattern: PatternType::Literal, name: topic.into(), entry }
 }
 
 pub(super) fn set_right(image: &mut Image, user: &'static str, topic: &str, right: Option<TopicAccess>) {

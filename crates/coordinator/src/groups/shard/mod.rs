@@ -7,7 +7,7 @@ use std::time::Instant;
 
 use raftsman_ids::{TopicId, TopicPartition};
 use raftsman_metadata::Image;
-use raftsman_metadata::acl::{Pattern, ResourceKind};
+use raftsman_metadata::acl::{PatternType, ResourceType};
 
 pub use self::loader::Loader;
 use self::transactional::Involved;
@@ -205,7 +205,7 @@ impl Shard {
 
 fn have_same_topic_acls(one: &Image, other: &Image) -> bool {
     let are_same = |pattern| {
-        one.acls().of_kind(ResourceKind::Topic, pattern).eq(other.acls().of_kind(ResourceKind::Topic, pattern))
+        one.acls().of_kind(ResourceType::Topic, pattern).eq(other.acls().of_kind(ResourceType::Topic, pattern))
     };
-    [Pattern::Literal, Pattern::Prefixed].into_iter().all(are_same)
+    [PatternType::Literal, PatternType::Prefixed].into_iter().all(are_same)
 }

@@ -5,13 +5,13 @@ use super::{Draft, Operation, Refusal, configs, internal};
 
 /// What the controller does unasked, whenever the image or the set of live nodes has changed.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Upkeep {
+pub struct Reconcile {
     /// The id for the offsets topic, should it need creating. `None` while more brokers are about to arrive.
     pub offsets_topic: Option<TopicId>,
 }
 
-impl Operation for Upkeep {
-    const NAME: &str = "Upkeep";
+impl Operation for Reconcile {
+    const NAME: &str = "Reconcile";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {

@@ -13,11 +13,11 @@ const MAX_WARNINGS: usize = 200;
 const MAX_INTERNAL_LINES: usize = 3;
 
 #[derive(Default)]
-pub(crate) struct Journal(Mutex<Tally>);
+pub(crate) struct DecisionLog(Mutex<ControllerCounters>);
 
 /// What a node has done as the Raft leader, since it started.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
+pub struct ControllerCounters {
     pub raft_elections_won: u64,
     pub fencings: u64,
     pub leader_elections: u64,
@@ -27,8 +27,8 @@ pub struct Tally {
     pub moves_ended: u64,
 }
 
-impl Journal {
-    pub(crate) fn tally(&self) -> Tally {
+impl DecisionLog {
+    pub(crate) fn counters(&self) -> ControllerCounters {
         *self.0.lock()
     }
 
@@ -46,13 +46,13 @@ impl Journal {
         }
 
         let is_fencing = |event: &&Event| matches!(event, Event::Node { state: NodeState::Fenced, .. });
-        let mut tally = self.0.lock();
-        tally.fencings += events.iter().filter(is_fencing).count() as u64;
+        let mut counters = self.0.lock();
+        counters.fencings += events.iter().filter(is_fencing).count() as u64;
         for (_, before, after) in super::edits(image, changes) {
-            tally.leader_elections += u64::from(after.leader.is_some() && after.leader != before.leader);
-            tally.isr_shrinks += u64::from(before.isr.iter().any(|node| !after.isr.contains(node)));
-            tally.isr_expansions += u64::from(after.isr.iter().any(|node| !before.isr.contains(node)));
-            tally.moves_ended += u64::from(before.reassignment.is_some() && after.reassignment.is_none());
+            counters.leader_elections += u64::from(after.leader.is_some() && after.leader != before.leader);
+            counters.isr_shrinks += u64::from(before.isr.iter().any(|node| !after.isr.contains(node)));
+            counters.isr_expansions += u64::from(after.isr.iter().any(|node| !before.isr.contains(node)));
+            counters.moves_ended += u64::from(before.reassignment.is_some() && after.reassignment.is_none());
         }
     }
 }
