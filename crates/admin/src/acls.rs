@@ -1,6 +1,6 @@
 //! `AclService`.
 
-use raftsman_controller::decide::{CreateAcls, DeleteAcls};
+use raftsman_decisions::{CreateAcls, DeleteAcls};
 use raftsman_metadata::acl::{
     AccessControlEntry, Acl, AclFilter, AclOperation, CLUSTER_NAME, EVERYONE, PatternFilter, PatternType, Permission,
     ResourceType, WILDCARD,

@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftsman_controller::Controller;
-use raftsman_controller::decide::{Operation, Refusal};
+use raftsman_decisions::{Operation, Refusal};
 use raftsman_ids::{NodeId, PartitionId, TopicPartition};
 use raftsman_metadata::{Image, Partition, Topic};
 use raftsman_security::Authorizer;

@@ -2,8 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use raftsman_controller::decide::{Cause, ElectPreferred, Move, Reassign};
-use raftsman_controller::plan::{self, Load};
+use raftsman_decisions::plan::{self, Load};
+use raftsman_decisions::{Cause, ElectPreferred, Move, Reassign};
 use raftsman_ids::{NodeId, PartitionId};
 use raftsman_rpc::admin::{
     BrokerBalance, BrokerLoad, ElectLeadersRequest, ElectLeadersResponse, Election, PlannedMove, RebalanceRequest,

@@ -3,7 +3,7 @@
 use futures_util::future::join_all;
 use raftsman_broker::questions::ListTroubles;
 use raftsman_controller::CheckClock;
-use raftsman_controller::decide::Decommission;
+use raftsman_decisions::Decommission;
 use raftsman_ids::NodeId;
 use raftsman_metadata::Image;
 use raftsman_rpc::admin::cluster_service_server::ClusterService;

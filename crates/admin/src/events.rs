@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use futures_util::stream::{self, BoxStream, StreamExt};
-use raftsman_controller::events::{Event, History, HistoryEntry, LeaderAndIsr};
+use raftsman_decisions::events::{Event, History, HistoryEntry, LeaderAndIsr};
 use raftsman_ids::{NodeId, Timestamp, TopicName};
 use raftsman_metadata::NodeState;
 use raftsman_rpc::admin::{ClusterEvent, EventKind, PartitionPlacement, WatchClusterRequest, WatchClusterResponse};

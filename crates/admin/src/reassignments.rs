@@ -2,8 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use raftsman_controller::decide::{Move, Reassign};
-use raftsman_controller::{ReplicaReports, plan};
+use raftsman_controller::ReplicaReports;
+use raftsman_decisions::{Move, Reassign, plan};
 use raftsman_ids::{NodeId, PartitionId};
 use raftsman_metadata::{Image, Partition, Topic};
 use raftsman_rpc::admin::reassignment_service_server::ReassignmentService;

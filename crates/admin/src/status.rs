@@ -1,5 +1,5 @@
 use raftsman_broker::questions::Failure;
-use raftsman_controller::decide::{Cause, Refusal};
+use raftsman_decisions::{Cause, Refusal};
 use tonic::{Code, Status};
 
 /// The controller's refusal in gRPC's terms.

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
 use raftsman_broker::questions::{ListTroubles, Stray};
-use raftsman_controller::decide::{CreateTopic, Layout, StrayPaths};
+use raftsman_decisions::{CreateTopic, Layout, StrayPaths};
 use raftsman_ids::{NodeId, TopicId};
 use raftsman_metadata::INTERNAL_TOPICS;
 use raftsman_rpc::admin::{AdoptTopicRequest, AdoptTopicResponse, AdoptedDirectory, TopicSummary};

@@ -2,10 +2,8 @@
 
 use std::collections::BTreeSet;
 
-use raftsman_controller::decide::{
-    AddPartitions, ConfigEdit, ConfigTarget, Configure, CreateTopic, DeleteTopic, Layout,
-};
 use raftsman_controller::{ReplicaReport, ReplicaReports};
+use raftsman_decisions::{AddPartitions, ConfigEdit, ConfigTarget, Configure, CreateTopic, DeleteTopic, Layout};
 use raftsman_ids::{NodeId, PartitionId, TopicId};
 use raftsman_metadata::settings::{Layers, Scope, Source};
 use raftsman_metadata::{self as metadata, Image};

@@ -1,6 +1,6 @@
 //! `UserService`.
 
-use raftsman_controller::decide::{AlterUser, UserEdit};
+use raftsman_decisions::{AlterUser, UserEdit};
 use raftsman_metadata::Credentials;
 use raftsman_rpc::admin::user_service_server::UserService;
 use raftsman_rpc::admin::{

@@ -5,7 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftsman_controller::decide::FinishDirectoryTasks;
+use raftsman_decisions::FinishDirectoryTasks;
 use raftsman_ids::{LeaderEpoch, PartitionId, Timestamp, TopicId, TopicPartition};
 use raftsman_log::{LogConfig, LogError};
 use raftsman_metadata::{DirectoryTask, Image};

@@ -3,7 +3,7 @@ use std::sync::atomic::AtomicBool;
 
 use arc_swap::{ArcSwap, Guard};
 use raftsman_controller::Controller;
-use raftsman_controller::decide::{Operation, Refusal};
+use raftsman_decisions::{Operation, Refusal};
 use raftsman_ids::{BrokerEpoch, NodeId};
 use raftsman_metadata::Image;
 use raftsman_metadata::settings::Layers;

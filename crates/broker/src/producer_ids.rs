@@ -3,7 +3,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftsman_controller::Controller;
-use raftsman_controller::decide::AllocateProducerIds;
+use raftsman_decisions::AllocateProducerIds;
 use raftsman_ids::ProducerId;
 use tokio::sync::{Mutex, SetOnce, mpsc};
 

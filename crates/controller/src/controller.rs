@@ -8,6 +8,9 @@ use std::time::{Duration, Instant};
 use futures_util::Stream;
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
+use raftsman_decisions::events::History;
+use raftsman_decisions::liveness::Liveness;
+use raftsman_decisions::{Registrations, internal_topic_settings};
 use raftsman_ids::{BrokerEpoch, ClusterId, NodeId};
 use raftsman_metadata::settings::*;
 use raftsman_metadata::{Address, Image, Node, OFFSETS_TOPIC};
@@ -19,9 +22,7 @@ use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
 use crate::clock::{self, Clock};
-use crate::decide::{Registrations, internal};
-use crate::events::{ControllerCounters, DecisionLog, History};
-use crate::liveness::Liveness;
+use crate::decision_log::{ControllerCounters, DecisionLog};
 use crate::peer::{self, Diverged, Peers, Recoveries};
 use crate::question::Answerers;
 use crate::raft::{self, Metrics, NewestEntry, NodeKey, Raft, Replies, Started, Stored};
@@ -280,9 +281,10 @@ impl Shared {
 fn warn_of_controller_settings(settings: Layers<'_>) {
     let decided =
         [MIN_INSYNC_REPLICAS, UNCLEAN_LEADER_ELECTION_ENABLE, DELETE_TOPIC_ENABLE, AUTO_LEADER_REBALANCE_ENABLE];
-    let of_internal_topics = internal::OFFSETS.settings().chain(internal::TRANSACTIONS.settings());
-    let given =
-        decided.into_iter().chain(of_internal_topics).filter(|setting| settings.text(setting) != setting.default);
+    let given = decided
+        .into_iter()
+        .chain(internal_topic_settings())
+        .filter(|setting| settings.text(setting) != setting.default);
     let names: Vec<&str> = given.filter_map(Setting::node_name).collect();
     if !names.is_empty() {
         warn!("{} must be set on the controllers too: this node is only a broker, and theirs hold", names.join(", "));

@@ -6,6 +6,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use futures_util::{Stream, TryStreamExt};
+use raftsman_decisions::liveness::TICK;
 use raftsman_ids::{BrokerEpoch, IncarnationId, Timestamp};
 use raftsman_metadata::Address;
 use raftsman_metadata::settings::{BROKER_HEARTBEAT_INTERVAL_MS, BROKER_SESSION_TIMEOUT_MS};
@@ -16,7 +17,6 @@ use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
 use crate::controller::{ExitReason, Shared};
-use crate::liveness::TICK;
 use crate::peer::Peer;
 use crate::raft::NodeKey;
 

@@ -1,4 +1,4 @@
-//! The controller: pure decisions in [`decide`], and around them the Raft group that commits them.
+//! The controller: the Raft group that commits what `raftsman-decisions` decides.
 //!
 //! Every node runs a [`Controller`]. Those with the controller role vote, and the Raft leader among them decides;
 //! the rest are learners, which hold the image and pass requests on.
@@ -6,14 +6,11 @@
 mod clock;
 mod codec;
 mod controller;
-pub mod decide;
+mod decision_log;
 mod duties;
-pub mod events;
 mod files;
 mod heartbeat;
-pub mod liveness;
 mod peer;
-pub mod plan;
 mod question;
 mod raft;
 mod recover;
@@ -25,6 +22,7 @@ mod submit;
 
 pub use clock::{CheckClock, Clock};
 pub use controller::{Config, Controller, ExitReason};
+pub use decision_log::ControllerCounters;
 pub use peer::Diverged;
 pub use question::{AskReplicas, ClientKey, Question, ReplicaReport, ReplicaReports};
 pub use recover::Survivor;

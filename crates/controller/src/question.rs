@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, join_all};
 use parking_lot::RwLock;
+use raftsman_decisions::{Cause, LogReport, Refusal};
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionId};
 use raftsman_metadata::Image;
 use serde::de::DeserializeOwned;
@@ -16,7 +17,6 @@ use tonic::Status;
 
 use crate::codec::{decode, encode};
 use crate::controller::Controller;
-use crate::decide::{Cause, LogReport, Refusal};
 use crate::peer::Method;
 use crate::raft::NodeKey;
 

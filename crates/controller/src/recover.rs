@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 
 use openraft::StoredMembership;
 use openraft::type_config::alias::SnapshotMetaOf;
+use raftsman_decisions::{BeginRecovery, Facts, decide};
 use raftsman_ids::{DirectoryId, NodeId, Timestamp};
 use raftsman_metadata::settings::Configs;
 use raftsman_metadata::{ClusterRecovery, Image};
 
-use crate::decide::{BeginRecovery, Facts, decide};
 use crate::files;
 use crate::peer::HEARD_OF;
 use crate::raft::{LogId, Membership, NodeKey, Snapshot, SnapshotFile, Stored, Types, Vote};

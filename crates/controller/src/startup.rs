@@ -5,6 +5,7 @@ use std::io;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use raftsman_decisions::{Cause, Refusal, Register, listed};
 use raftsman_ids::{BrokerEpoch, ClusterId, NodeId};
 use raftsman_metadata::settings::BROKER_SESSION_TIMEOUT_MS;
 use raftsman_metadata::{Address, ClusterRecovery};
@@ -13,7 +14,6 @@ use tokio::time::sleep;
 use tracing::{info, warn};
 
 use crate::controller::{Controller, ExitReason};
-use crate::decide::{Cause, Refusal, Register, listed};
 use crate::peer::{Diverged, Probe, node_at};
 use crate::store::RegistrationFile;
 

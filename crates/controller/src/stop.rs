@@ -3,13 +3,13 @@
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use raftsman_decisions::ControlledShutdown;
 use raftsman_ids::NodeId;
 use raftsman_metadata::NodeState;
 use tokio::time::{sleep, timeout};
 use tracing::warn;
 
 use crate::controller::{Controller, Shared};
-use crate::decide::ControlledShutdown;
 use crate::raft::NodeKey;
 use crate::status::{Reachabilities, Reachability};
 

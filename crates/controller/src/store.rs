@@ -3,10 +3,10 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use raftsman_decisions::Registrations;
 use raftsman_ids::{BrokerEpoch, IncarnationId};
 use tracing::warn;
 
-use crate::decide::Registrations;
 use crate::files;
 use crate::raft::{LogId, Stored};
 

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
+use raftsman_decisions::*;
 use raftsman_ids::{RequestId, Timestamp};
 use raftsman_metadata::{Address, Image};
 use serde::{Deserialize, Serialize};
@@ -12,7 +13,6 @@ use tonic::Status;
 
 use crate::codec::{decode, encode};
 use crate::controller::{Controller, Shared};
-use crate::decide::*;
 use crate::peer::Method;
 use crate::raft::{NodeKey, Proposal, Reply};
 

@@ -3,7 +3,7 @@
 use std::rc::Rc;
 use std::time::Duration;
 
-use raftsman_controller::decide::LogReport;
+use raftsman_decisions::LogReport;
 use raftsman_ids::{BrokerEpoch, DirectoryId, IncarnationId, NodeId, Offset};
 use raftsman_metadata::{Node, NodeState, Roles};
 

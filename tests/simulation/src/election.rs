@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use raftsman_controller::decide::ElectionStrategy;
+use raftsman_decisions::ElectionStrategy;
 use raftsman_ids::{IncarnationId, NodeId, Offset};
 use raftsman_metadata::Image;
 

@@ -1,4 +1,4 @@
-use raftsman_controller::decide::ElectionStrategy;
+use raftsman_decisions::ElectionStrategy;
 use raftsman_ids::NodeId;
 
 use crate::broker::Ending;

@@ -1,7 +1,7 @@
 use std::time::Duration;
 
-use raftsman_controller::decide::IsrChange;
-use raftsman_controller::liveness::TICK;
+use raftsman_decisions::IsrChange;
+use raftsman_decisions::liveness::TICK;
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
 use raftsman_metadata::Image;
 use raftsman_replication::{Assignment, History, IsrProposal, Leader, LeaderConfig, Verdict};

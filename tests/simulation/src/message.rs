@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::rc::Rc;
 
-use raftsman_controller::decide::{ElectionStrategy, IsrChange, LogReport};
+use raftsman_decisions::{ElectionStrategy, IsrChange, LogReport};
 use raftsman_ids::{BrokerEpoch, IncarnationId, LeaderEpoch, NodeId, Offset};
 use raftsman_metadata::{Change, Node};
 use raftsman_replication::{Position, Verdict};

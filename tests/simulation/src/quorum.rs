@@ -4,12 +4,12 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 use std::time::Duration;
 
-use raftsman_controller::decide::{
-    self, AlterIsr, ConfigEdit, ConfigTarget, Configure, ControlledShutdown, CreateTopic, ElectPreferred,
-    ElectionStrategy, Facts, FailReplicas, Fence, Layout, LeaderRecovery, Move, Operation, Reassign, Reconcile,
-    RecoverLeaders, Register, Registrations, Unfence,
+use raftsman_decisions::liveness::Liveness;
+use raftsman_decisions::{
+    AlterIsr, ConfigEdit, ConfigTarget, Configure, ControlledShutdown, CreateTopic, ElectPreferred, ElectionStrategy,
+    Facts, FailReplicas, Fence, Layout, LeaderRecovery, Move, Operation, Reassign, Reconcile, RecoverLeaders, Register,
+    Registrations, Unfence,
 };
-use raftsman_controller::liveness::Liveness;
 use raftsman_ids::{IncarnationId, LeaderEpoch};
 use raftsman_metadata::settings::Configs;
 use raftsman_metadata::{Change, Image, NodeState};
@@ -250,6 +250,6 @@ fn decide_request(image: &Image, live: &BTreeSet<IncarnationId>, request: Reques
 
 /// A refusal changes nothing. Whoever cares asks again until the image shows what it wants.
 fn changes(image: &Image, heartbeating: &BTreeSet<IncarnationId>, operation: impl Operation) -> Vec<Change> {
-    let decision = decide::decide(image, Facts { settings: &Configs::new(), heartbeating }, &operation);
+    let decision = raftsman_decisions::decide(image, Facts { settings: &Configs::new(), heartbeating }, &operation);
     decision.map(|decision| decision.changes).unwrap_or_default()
 }

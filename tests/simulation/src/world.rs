@@ -3,8 +3,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use fastrand::Rng;
-use raftsman_controller::decide::ElectionStrategy;
-use raftsman_controller::liveness::TICK;
+use raftsman_decisions::ElectionStrategy;
+use raftsman_decisions::liveness::TICK;
 use raftsman_ids::{DirectoryId, NodeId};
 use raftsman_metadata::{Image, Partition};
 use raftsman_replication::History;

@@ -1,9 +1,8 @@
 //! The latest decisions, each with its reason.
 
 use maud::{Markup, html};
-use raftsman_controller::events::{Event, HistoryEntry};
-use raftsman_metadata::INTERNAL_TOPICS;
-use raftsman_metadata::NodeState;
+use raftsman_decisions::events::{Event, HistoryEntry};
+use raftsman_metadata::{INTERNAL_TOPICS, NodeState};
 
 use super::figures::{ago, counted, utc};
 use super::frame::{Tone, nothing};

@@ -2,8 +2,7 @@
 
 use std::fmt;
 
-use raftsman_controller::QuorumStatus;
-use raftsman_controller::events::ControllerCounters;
+use raftsman_controller::{ControllerCounters, QuorumStatus};
 use raftsman_ids::NodeId;
 use raftsman_metadata::Image;
 use raftsman_rpc::admin::{Node, NodeRole, NodeState, ProblemKind, Reassignment};

@@ -11,7 +11,7 @@ use kafka_protocol::messages::{
     DescribeAclsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use raftsman_controller::decide::{Cause, CreateAcls, DeleteAcls, Refusal};
+use raftsman_decisions::{Cause, CreateAcls, DeleteAcls, Refusal};
 use raftsman_metadata::acl::{
     AccessControlEntry, Acl, AclFilter, AclOperation, PatternFilter, PatternType, Permission, ResourceType,
 };

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
     incremental_alter_configs_response,
 };
 use kafka_protocol::protocol::StrBytes;
-use raftsman_controller::decide::{Cause, ConfigEdit, ConfigTarget, Configure, Refusal};
+use raftsman_decisions::{Cause, ConfigEdit, ConfigTarget, Configure, Refusal};
 use raftsman_metadata::Image;
 use raftsman_metadata::settings::{Kind, Layers, Reach, Scope, Setting, Source};
 

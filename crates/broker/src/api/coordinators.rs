@@ -6,8 +6,8 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::find_coordinator_response::Coordinator;
 use kafka_protocol::messages::{BrokerId, FindCoordinatorRequest, FindCoordinatorResponse};
 use kafka_protocol::protocol::StrBytes;
-use raftsman_controller::decide::ProvideTransactionsTopic;
 use raftsman_coordinator::coordinator_of;
+use raftsman_decisions::ProvideTransactionsTopic;
 use raftsman_ids::TopicId;
 use raftsman_metadata::{OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
 

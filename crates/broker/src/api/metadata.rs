@@ -14,7 +14,7 @@ use kafka_protocol::messages::metadata_response::{
 use kafka_protocol::messages::{
     BrokerId, DescribeTopicPartitionsRequest, DescribeTopicPartitionsResponse, MetadataRequest, MetadataResponse,
 };
-use raftsman_controller::decide::{Cause, CreateTopic, Layout};
+use raftsman_decisions::{Cause, CreateTopic, Layout};
 use raftsman_ids::{TopicId, TopicName};
 use raftsman_metadata::settings::{DEFAULT_REPLICATION_FACTOR, Layers, NUM_PARTITIONS};
 use raftsman_metadata::{Image, Partition, Topic};

@@ -13,7 +13,7 @@ use kafka_protocol::messages::{
     AlterPartitionReassignmentsRequest, AlterPartitionReassignmentsResponse, ElectLeadersRequest, ElectLeadersResponse,
     ListPartitionReassignmentsRequest, ListPartitionReassignmentsResponse,
 };
-use raftsman_controller::decide::{Cause, ElectPreferred, Move, PartitionResults, Reassign, Refusal};
+use raftsman_decisions::{Cause, ElectPreferred, Move, PartitionResults, Reassign, Refusal};
 use raftsman_ids::PartitionId;
 use raftsman_metadata::Image;
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
-use raftsman_controller::decide::{Cause, Operation, Refusal};
 use raftsman_coordinator::groups::GroupError;
+use raftsman_decisions::{Cause, Operation, Refusal};
 use raftsman_ids::{LeaderEpoch, NodeId, TopicPartition};
 use raftsman_metadata::Image;
 

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
     AlterUserScramCredentialsRequest, AlterUserScramCredentialsResponse, DescribeClientQuotasRequest,
     DescribeClientQuotasResponse, DescribeUserScramCredentialsRequest, DescribeUserScramCredentialsResponse,
 };
-use raftsman_controller::decide::{AlterUser, Cause, Refusal, UserEdit};
+use raftsman_decisions::{AlterUser, Cause, Refusal, UserEdit};
 use raftsman_metadata::{Credential, Scram};
 use raftsman_security::credential_from_salted;
 

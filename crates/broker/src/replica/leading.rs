@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kafka_protocol::ResponseError;
-use raftsman_controller::decide::IsrChange;
+use raftsman_decisions::IsrChange;
 use raftsman_ids::{LeaderEpoch, Offset, ProducerId, Timestamp};
 use raftsman_log::{AppendError, Appended, Log, SequenceError};
 use raftsman_records::{Producer, ValidatedBatch};

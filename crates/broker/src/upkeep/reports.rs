@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftsman_controller::decide::{AlterIsr, FailReplicas};
+use raftsman_decisions::{AlterIsr, FailReplicas};
 use raftsman_ids::PartitionId;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::sleep;

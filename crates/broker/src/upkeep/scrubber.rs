@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use raftsman_controller::decide::{RestoreReplica, WithdrawReplica};
+use raftsman_decisions::{RestoreReplica, WithdrawReplica};
 use raftsman_ids::{Offset, PartitionId};
 use raftsman_log::{Damage, LogError};
 use tokio::sync::mpsc::UnboundedReceiver;

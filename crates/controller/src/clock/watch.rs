@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use raftsman_decisions::liveness::TICK;
 use raftsman_ids::{NodeId, Timestamp};
 use serde::{Deserialize, Serialize};
 use tokio::time::{sleep, timeout};
@@ -15,7 +16,6 @@ use super::majority::{MAX_SKEW, Majority, skew};
 use super::{Clock, PRECISION};
 use crate::controller::{Controller, Shared};
 use crate::heartbeat::next_tick;
-use crate::liveness::TICK;
 use crate::question::Question;
 
 /// A step of the time, or a problem, is believed after this many ticks in a row, which is a second. Heartbeats that

@@ -4,12 +4,12 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use openraft::ChangeMembers;
+use raftsman_decisions::{Unregister, is_drained};
 use raftsman_metadata::{Address, Image, Node, NodeState};
 use tracing::info;
 
 use super::Duty;
 use crate::controller::{Controller, Shared};
-use crate::decide::{Unregister, is_drained};
 use crate::raft::{Membership, NodeKey};
 
 /// A learner within this many entries of the commit index can vote without holding anything up.
@@ -56,7 +56,7 @@ async fn change_members(shared: &Shared, change: ChangeMembers<NodeKey, Address>
     if shared.raft.change_membership(change, true).await.is_ok()
         && let Some(voters) = announcement
     {
-        info!("the voters are now {}", crate::decide::listed(&voters));
+        info!("the voters are now {}", raftsman_decisions::listed(&voters));
     }
 }
 

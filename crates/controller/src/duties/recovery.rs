@@ -3,12 +3,12 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use raftsman_decisions::{ElectionStrategy, LeaderRecovery, PartitionResults, RecoverLeaders, Refusal};
 use raftsman_ids::{LeaderEpoch, PartitionId};
 use raftsman_metadata::Image;
 
 use super::Duty;
 use crate::controller::Controller;
-use crate::decide::{ElectionStrategy, LeaderRecovery, PartitionResults, RecoverLeaders, Refusal};
 
 /// How long after the first replica answers the others have to come back.
 const PATIENCE: Duration = Duration::from_secs(30);

@@ -2,14 +2,14 @@ use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
+use raftsman_decisions::events::Event;
+use raftsman_decisions::{ElectPreferred, Fence, Reconcile, Unfence};
 use raftsman_ids::{IncarnationId, TopicId};
 use raftsman_metadata::NodeState;
 use raftsman_metadata::settings::{AUTO_LEADER_REBALANCE_ENABLE, LEADER_IMBALANCE_CHECK_INTERVAL_SECONDS};
 
 use super::Duty;
 use crate::controller::{Controller, Shared};
-use crate::decide::{ElectPreferred, Fence, Reconcile, Unfence};
-use crate::events::Event;
 
 /// How long a new cluster waits for its voters to register before topics are placed without them.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(5);

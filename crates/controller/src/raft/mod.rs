@@ -20,12 +20,12 @@ use openraft::errors::Fatal;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotOf, VoteOf};
 use openraft::{Config, SnapshotPolicy};
 use parking_lot::Mutex;
+use raftsman_decisions::events::History;
 use raftsman_ids::{DirectoryId, NodeId, Timestamp};
 use raftsman_metadata::{Address, Change, Image};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use crate::events::History;
 use crate::peer::Peers;
 use log_store::LogStore;
 pub(crate) use log_store::NewestEntry;

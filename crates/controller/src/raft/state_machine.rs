@@ -10,6 +10,7 @@ use openraft::storage::{EntryResponder, RaftStateMachine};
 use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use parking_lot::Mutex;
+use raftsman_decisions::events::{self, Event, History, HistoryEntry};
 use raftsman_ids::Timestamp;
 use raftsman_metadata::Image;
 use tokio::sync::watch;
@@ -17,7 +18,6 @@ use tokio::sync::watch;
 use super::headroom::outlasting_descriptor_shortage;
 use super::{Applied, Proposal, Replies, Snapshot, SnapshotFile, Types};
 use crate::Diverged;
-use crate::events::{self, Event, History, HistoryEntry};
 
 pub(crate) struct StateMachine {
     applied: Snapshot,

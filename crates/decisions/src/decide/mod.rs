@@ -4,7 +4,7 @@ mod access;
 mod configs;
 mod directories;
 mod elections;
-pub(crate) mod internal;
+mod internal;
 mod isr;
 mod moves;
 mod nodes;
@@ -29,15 +29,15 @@ pub use access::{AlterUser, CreateAcls, DeleteAcls, UserEdit};
 pub use configs::{ConfigEdit, ConfigTarget, Configure};
 pub use directories::{FinishDirectoryTasks, StrayPaths};
 pub use elections::{ElectPreferred, ElectionStrategy, LeaderRecovery, LogReport, RecoverLeaders};
-pub use internal::ProvideTransactionsTopic;
+pub use internal::{ProvideTransactionsTopic, internal_topic_settings};
 pub use isr::{AlterIsr, FailReplicas, IsrChange, RestoreReplica, WithdrawReplica};
 pub use moves::{Move, Reassign};
 pub use nodes::{ControlledShutdown, Decommission, Fence, Register, Registrations, Unfence};
-pub(crate) use nodes::{Unregister, is_drained};
+pub use nodes::{Unregister, is_drained};
 pub(crate) use placement::rack_mates;
 pub use producers::AllocateProducerIds;
 pub use reconcile::Reconcile;
-pub(crate) use recovery::BeginRecovery;
+pub use recovery::BeginRecovery;
 pub use refusal::{Cause, Refusal};
 pub(crate) use topics::check_replicas;
 pub use topics::{AddPartitions, CreateTopic, CreatedTopic, DeleteTopic, Layout};
@@ -150,7 +150,7 @@ impl Draft<'_> {
 }
 
 /// `1,2,3`, as node ids are shown everywhere.
-pub(crate) fn listed(nodes: &[NodeId]) -> String {
+pub fn listed(nodes: &[NodeId]) -> String {
     nodes.iter().map(NodeId::to_string).collect::<Vec<_>>().join(",")
 }
 

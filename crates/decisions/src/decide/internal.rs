@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Draft, Operation, Refusal, placement, topics};
 
-pub(crate) struct InternalTopic {
+pub(super) struct InternalTopic {
     name: &'static str,
     partitions: &'static Setting,
     replication_factor: &'static Setting,
@@ -16,14 +16,14 @@ pub(crate) struct InternalTopic {
 }
 
 /// It exists before anyone asks, since groups must work when there is no quorum to create it.
-pub(crate) const OFFSETS: InternalTopic = InternalTopic {
+pub(super) const OFFSETS: InternalTopic = InternalTopic {
     name: OFFSETS_TOPIC,
     partitions: OFFSETS_TOPIC_NUM_PARTITIONS,
     replication_factor: OFFSETS_TOPIC_REPLICATION_FACTOR,
     configs: &[("segment.bytes", OFFSETS_TOPIC_SEGMENT_BYTES)],
 };
 
-pub(crate) const TRANSACTIONS: InternalTopic = InternalTopic {
+pub(super) const TRANSACTIONS: InternalTopic = InternalTopic {
     name: TRANSACTIONS_TOPIC,
     partitions: TRANSACTION_STATE_LOG_NUM_PARTITIONS,
     replication_factor: TRANSACTION_STATE_LOG_REPLICATION_FACTOR,
@@ -50,8 +50,13 @@ impl Operation for ProvideTransactionsTopic {
     }
 }
 
+/// The settings that shape the two topics. Only the deciding controller's values count.
+pub fn internal_topic_settings() -> impl Iterator<Item = &'static Setting> {
+    OFFSETS.settings().chain(TRANSACTIONS.settings())
+}
+
 impl InternalTopic {
-    pub(crate) fn settings(&self) -> impl Iterator<Item = &'static Setting> {
+    fn settings(&self) -> impl Iterator<Item = &'static Setting> {
         [self.partitions, self.replication_factor].into_iter().chain(self.configs.iter().map(|(_, setting)| *setting))
     }
 

@@ -1,10 +1,10 @@
 //! The Raft leader logs and counts what it commits. No other node does, so sums over the nodes are right.
 
 use parking_lot::Mutex;
+use raftsman_decisions::events::{self, Event};
 use raftsman_metadata::{INTERNAL_TOPICS, Image, NodeState};
 use tracing::{info, warn};
 
-use super::Event;
 use crate::raft::Proposal;
 
 /// A decision that draws more warnings has the rest counted.
@@ -38,7 +38,7 @@ impl DecisionLog {
     }
 
     pub(crate) fn record(&self, image: &Image, Proposal { reason, changes, .. }: &Proposal, warnings: &[String]) {
-        let events = super::of(image, changes);
+        let events = events::of(image, changes);
         lines(&events).iter().for_each(|line| info!("{line}, because {reason}"));
         warnings.iter().take(MAX_WARNINGS).for_each(|warning| warn!("{warning}"));
         if warnings.len() > MAX_WARNINGS {
@@ -48,7 +48,7 @@ impl DecisionLog {
         let is_fencing = |event: &&Event| matches!(event, Event::Node { state: NodeState::Fenced, .. });
         let mut counters = self.0.lock();
         counters.fencings += events.iter().filter(is_fencing).count() as u64;
-        for (_, before, after) in super::edits(image, changes) {
+        for (_, before, after) in events::changed_partitions(image, changes) {
             counters.leader_elections += u64::from(after.leader.is_some() && after.leader != before.leader);
             counters.isr_shrinks += u64::from(before.isr.iter().any(|node| !after.isr.contains(node)));
             counters.isr_expansions += u64::from(after.isr.iter().any(|node| !before.isr.contains(node)));

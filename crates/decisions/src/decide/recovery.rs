@@ -12,8 +12,8 @@ const SKIPPED_PRODUCER_IDS: i64 = 10_000_000_000;
 
 /// Trusts no leader and no ISR: every node must register again, and each partition goes to its fullest log (rule 7).
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct BeginRecovery {
-    pub(crate) survivor: NodeId,
+pub struct BeginRecovery {
+    pub survivor: NodeId,
 }
 
 impl Operation for BeginRecovery {

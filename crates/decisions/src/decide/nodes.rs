@@ -244,7 +244,7 @@ fn ids(nodes: &[(NodeId, BrokerEpoch)]) -> String {
 
 /// Ends a decommission. The node must have lost its vote first: it exits now, and that change may need it.
 #[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Unregister(pub(crate) NodeId);
+pub struct Unregister(pub NodeId);
 
 impl Operation for Unregister {
     const NAME: &str = "Unregister";
@@ -262,6 +262,6 @@ impl Operation for Unregister {
     }
 }
 
-pub(crate) fn is_drained(image: &Image, node: &Node) -> bool {
+pub fn is_drained(image: &Image, node: &Node) -> bool {
     node.draining && !image.partitions().any(|(_, _, partition)| partition.replicas.contains(&node.id))
 }

@@ -39,7 +39,7 @@ impl History {
         self.forgotten
     }
 
-    pub(crate) fn push(&mut self, entry: HistoryEntry) {
+    pub fn push(&mut self, entry: HistoryEntry) {
         // An election is dated when it is applied, which is late when a node replays its log.
         let elections = self.entries.iter_mut().rev().take_while(|earlier| earlier.is_election());
         elections.filter(|election| election.at > entry.at).for_each(|election| Arc::make_mut(election).at = entry.at);
@@ -52,7 +52,7 @@ impl History {
     }
 
     /// A snapshot tells how things stand at `index`, and not how they came to.
-    pub(crate) fn restart_at(&mut self, index: u64) {
+    pub fn restart_at(&mut self, index: u64) {
         *self = Self { forgotten: index, ..Self::default() };
     }
 }

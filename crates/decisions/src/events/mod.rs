@@ -1,6 +1,5 @@
 //! What a committed decision did, and why, as people are told of it.
 
-mod decision_log;
 mod history;
 
 use std::collections::BTreeMap;
@@ -11,8 +10,6 @@ use raftsman_metadata::acl::Acl;
 use raftsman_metadata::{Change, Image, NodeState, Partition};
 
 use crate::decide::listed;
-pub use decision_log::ControllerCounters;
-pub(crate) use decision_log::DecisionLog;
 pub use history::{History, HistoryEntry};
 
 /// A decision that changes more partitions than this is summarised.
@@ -75,7 +72,7 @@ pub struct LeaderAndIsr {
 }
 
 /// What `changes` do to `image`. Partitions come last.
-pub(crate) fn of(image: &Image, changes: &[Change]) -> Vec<Event> {
+pub fn of(image: &Image, changes: &[Change]) -> Vec<Event> {
     let mut events = Vec::new();
     for change in changes {
         match (change, events.last_mut()) {
@@ -84,7 +81,7 @@ pub(crate) fn of(image: &Image, changes: &[Change]) -> Vec<Event> {
             _ => events.extend(describe(image, change)),
         }
     }
-    let edits: Vec<_> = edits(image, changes).collect();
+    let edits: Vec<_> = changed_partitions(image, changes).collect();
     if edits.len() > MAX_PARTITION_EVENTS {
         let new_leaders = edits.iter().filter(|(_, before, after)| before.leader != after.leader).count();
         let offline = edits.iter().filter(|(_, _, after)| after.leader.is_none()).count();
@@ -99,7 +96,7 @@ pub(crate) fn of(image: &Image, changes: &[Change]) -> Vec<Event> {
 }
 
 /// Each changed partition, as it was and as it ends up. One decision may change it in several steps.
-fn edits<'a>(
+pub fn changed_partitions<'a>(
     image: &'a Image,
     changes: &'a [Change],
 ) -> impl Iterator<Item = (PartitionId, &'a Partition, &'a Partition)> {
