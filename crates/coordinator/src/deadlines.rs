@@ -1,8 +1,10 @@
+//! Timers for members and groups.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Instant;
 
-/// Names, each with one deadline, that can be found by either.
+/// One deadline for each name, indexed both by name and by time.
 #[derive(Debug, Default)]
 pub(crate) struct Deadlines {
     by_name: BTreeMap<Arc<str>, Instant>,
@@ -18,7 +20,7 @@ impl Deadlines {
         }
     }
 
-    /// Whether the name had a deadline.
+    /// Returns whether the name had a deadline.
     pub(crate) fn remove(&mut self, name: &str) -> bool {
         self.by_name.remove_entry(name).is_some_and(|(name, deadline)| self.by_time.remove(&(deadline, name)))
     }

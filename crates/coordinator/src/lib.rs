@@ -1,14 +1,13 @@
-//! Consumer groups and committed offsets, as a state machine with no I/O, clock or randomness.
+//! The group and transaction coordinators, as state machines with no I/O, clock or randomness.
 //!
-//! A [`Shard`] holds the groups of one `__consumer_offsets` partition. Its shell:
+//! [`groups`] and [`transactions`] stand side by side, and neither knows the other. Each has a `Shard`, which holds the
+//! state of one partition of its internal topic. The broker runs a shard in a *shell*, which:
 //!
-//! 1. on becoming leader, replays the partition through a [`Loader`];
-//! 2. after each call, takes the [`Effects`] and appends their batches to the log, in order and before the next call;
-//! 3. holds back each [`Response`] that waits for the commit until the high watermark passes the last batch appended;
-//! 4. calls [`Shard::handle_timeout`] at [`Shard::next_deadline`], and [`Shard::handle_image`] with each new image;
+//! 1. on becoming the partition's leader, replays it through a `Loader`;
+//! 2. after each call, takes the `Effects` and appends their records to the log, in order and before the next call;
+//! 3. holds each [`Response`] that waits for the commit until the high watermark passes the last batch appended;
+//! 4. calls `handle_timeout` at `next_deadline`, and [`groups::Shard::handle_image`] with each new metadata image;
 //! 5. if an append is refused or leadership is lost, drops the shard and fails every request that it still holds.
-//!
-//! [`transactions`] is the other coordinator, and runs in the same shell.
 
 mod deadlines;
 pub mod groups;

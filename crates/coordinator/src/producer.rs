@@ -17,7 +17,7 @@ impl ProducerIdAndEpoch {
         Self { epoch: ProducerEpoch(self.epoch.0.saturating_add(1)), ..self }
     }
 
-    /// No producer is given the last epoch, so that there is always one left to fence it with.
+    /// Whether a producer may be given this epoch. The highest is held back, so that one is always left to fence with.
     pub(crate) fn is_usable(self) -> bool {
         self.epoch.0 < i16::MAX
     }

@@ -4,20 +4,22 @@ use std::time::Instant;
 
 use raftsman_ids::Timestamp;
 
+/// A coordinator's response to a request, and when the shell may send it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 #[must_use]
 pub struct Response<T> {
     pub value: T,
-    /// The value rests on records that may not be replicated yet. Send it once every batch so far is committed.
+    /// Whether the value depends on records that may not be replicated yet. If so, the shell sends it only once every
+    /// batch so far is committed.
     pub wait_for_commit: bool,
 }
 
-/// Timeouts run on the monotonic clock, so that a step of the wall clock expires no session.
+/// The current time. Timeouts run on the monotonic clock, so that a jump of the wall clock expires no session.
 #[derive(Clone, Copy, Debug)]
 pub struct Now {
     pub instant: Instant,
     pub wall: Timestamp,
-    /// Whether `wall` is sure enough to delete offsets and transactional ids by (rule 16).
+    /// Whether `wall` is trusted enough to expire offsets and transactional ids (rule 16 of docs/replication.md).
     pub may_expire: bool,
 }
 

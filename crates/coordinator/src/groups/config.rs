@@ -1,7 +1,10 @@
+//! The broker's settings for groups.
+
 use std::time::Duration;
 
 use crate::groups::Assignor;
 
+/// The settings of classic groups and of offsets, and those of consumer groups.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// `group.min.session.timeout.ms`
@@ -23,7 +26,7 @@ pub struct Config {
     pub consumer: ConsumerConfig,
 }
 
-/// For groups with `group.protocol=consumer`.
+/// The settings of groups with `group.protocol=consumer`.
 #[derive(Clone, Debug)]
 pub struct ConsumerConfig {
     /// `group.consumer.session.timeout.ms`
@@ -34,7 +37,7 @@ pub struct ConsumerConfig {
     pub max_group_size: usize,
     /// `group.consumer.assignors`. The first is the default.
     pub assignors: Vec<Assignor>,
-    /// `authorizer.class.name` is set, so a member may lack the right to a topic.
+    /// Whether `authorizer.class.name` is set, so that a member may be denied a topic.
     pub has_acls: bool,
 }
 

@@ -1,4 +1,4 @@
-//! The metadata and assignments of consumers, which are opaque for any other type of group.
+//! Kafka's `ConsumerProtocol`: the subscriptions and assignments that consumers embed in the classic protocol.
 //!
 //! Each version adds fields at the end only, so the start of a version yet to come can be read too.
 
@@ -30,9 +30,9 @@ pub(crate) fn assigned_partitions(assignment: &[u8]) -> Result<Vec<TopicPartitio
     Ok(topics.concat())
 }
 
-/// Takes the topics that are not `shown` out of the metadata and assignment of each of a group's members.
+/// Removes the topics that fail `is_shown` from the metadata and assignment of each of a group's members.
 ///
-/// If there are any, user data and owned partitions go too, from all members: assignors name topics in them.
+/// If any topic is hidden, every member's user data and owned partitions go too, since assignors name topics in them.
 pub fn hide_topics(protocol_type: &str, mut members: Vec<(&mut Bytes, &mut Bytes)>, is_shown: impl Fn(&str) -> bool) {
     let hides_some = |(metadata, assigned): &(&mut Bytes, &mut Bytes)| {
         subscribed_topics(metadata).is_ok_and(|topics| !topics.into_iter().all(&is_shown))

@@ -8,18 +8,18 @@ use raftsman_ids::{Timestamp, TopicName, TopicPartition};
 
 use crate::groups::consumer_protocol;
 
-/// Kafka's clients cut their reasons to this many characters, and so does the coordinator.
+/// The most characters of a join or leave reason that are kept, as in Kafka's clients (KIP-800).
 const MAX_REASON: usize = 255;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct GroupDescription {
     pub summary: GroupSummary,
-    /// With `group.protocol=consumer`, the group's epoch.
+    /// The generation id or, with `group.protocol=consumer`, the group epoch.
     pub generation: i32,
     /// The assignor. Empty while a classic group is not stable, as are its members' metadata and assignments.
     pub protocol: Arc<str>,
     pub members: Vec<MemberDescription>,
-    /// Kafka's record has no place for this, so a coordinator knows only of the rebalances that it has seen.
+    /// The last rebalance that this coordinator has seen. Kafka's records have no field for it, so a failover loses it.
     pub last_rebalance: Option<Rebalance>,
 }
 
@@ -27,7 +27,7 @@ pub struct GroupDescription {
 pub struct GroupSummary {
     pub id: Arc<str>,
     pub state: GroupState,
-    /// Empty for a group that has only ever held offsets.
+    /// The protocol type, such as `consumer`. Empty for a group that has only ever held offsets.
     pub protocol_type: Arc<str>,
     pub group_protocol: GroupProtocol,
 }
@@ -44,9 +44,9 @@ pub enum GroupState {
     Empty,
     PreparingRebalance,
     CompletingRebalance,
-    /// With `group.protocol=consumer`: something has changed, and the next heartbeat makes new targets.
+    /// A consumer group's epoch has risen, and the next heartbeat computes the target assignment.
     Assigning,
-    /// With `group.protocol=consumer`: some member has not reached its target.
+    /// A member of a consumer group has not reached its target assignment.
     Reconciling,
     Stable,
 }
@@ -67,14 +67,14 @@ pub struct Rebalance {
     pub cause: RebalanceCause,
 }
 
-/// Displayed with the clients' own words quoted and escaped.
+/// Why a group began to rebalance. When it is displayed, text from clients is quoted and escaped.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum RebalanceCause {
     Joined {
         member: Arc<str>,
         reason: Option<String>,
     },
-    /// The leader, which asks for a new assignment in this way, or a member whose subscription has changed.
+    /// A member joined again: the leader, to ask for a new assignment, or a member whose subscription has changed.
     Rejoined {
         member: Arc<str>,
         reason: Option<String>,
@@ -86,7 +86,7 @@ pub enum RebalanceCause {
     SessionExpired {
         member: Arc<str>,
     },
-    /// The first of those that joined and did not then ask for their assignment.
+    /// A member joined and then sent no SyncGroup in time. Only the first such member is named.
     NeverSynced {
         member: Arc<str>,
     },
@@ -102,11 +102,11 @@ pub enum RebalanceCause {
         topic: TopicName,
     },
     ChangedWhileLoading,
-    RightsChanged,
+    AccessChanged,
 }
 
 impl GroupDescription {
-    /// What a member has been assigned, if the group is one of consumers and the assignment can be read.
+    /// The partitions assigned to a member, if the group is one of consumers and the assignment can be decoded.
     pub fn partitions_of(&self, member: &MemberDescription) -> Vec<TopicPartition> {
         let consumers = &*self.summary.protocol_type == consumer_protocol::TYPE;
         consumers.then(|| consumer_protocol::assigned_partitions(&member.assignment).ok()).flatten().unwrap_or_default()
@@ -114,7 +114,7 @@ impl GroupDescription {
 }
 
 impl GroupState {
-    /// As the protocol spells it.
+    /// The state's name in the Kafka protocol.
     pub fn name(self) -> &'static str {
         match self {
             Self::Empty => "Empty",
@@ -145,12 +145,12 @@ impl GroupProtocol {
     }
 }
 
-pub(crate) fn kept_reason(reason: Option<&str>) -> Option<String> {
+pub(crate) fn truncated_reason(reason: Option<&str>) -> Option<String> {
     reason.filter(|reason| !reason.is_empty()).map(|reason| reason.chars().take(MAX_REASON).collect())
 }
 
 impl RebalanceCause {
-    /// Takes out of a displayed cause whatever may name a topic. Java's consumer names topics in its own reasons.
+    /// Removes from a displayed cause whatever may name a topic. Java's consumer names topics in its own reasons.
     pub fn without_topics(displayed: &str) -> &str {
         if displayed.starts_with("topic ") {
             return "a topic was created, deleted or given partitions";
@@ -173,7 +173,7 @@ impl fmt::Display for RebalanceCause {
             Self::ChangedWhileLoading => {
                 return f.write_str("its topics, ACLs or assignor changed while it had no coordinator");
             }
-            Self::RightsChanged => return f.write_str("the members' rights to its topics changed"),
+            Self::AccessChanged => return f.write_str("the members' rights to its topics changed"),
             Self::TooLargeToStore => return f.write_str("the assignment did not fit in one record batch"),
             Self::OverMaxSize => return f.write_str("the group had more than group.max.size members"),
         };

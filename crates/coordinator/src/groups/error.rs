@@ -1,15 +1,17 @@
+//! The group coordinator's errors.
+
 /// Why a request was refused. Each has the name and the code of Kafka's error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[repr(i16)]
 pub enum GroupError {
-    /// Kafka has no code of its own for this, and answers UNKNOWN_SERVER_ERROR.
+    /// Sent as UNKNOWN_SERVER_ERROR, since Kafka has no code for this case.
     #[error("the group's subscriptions and assignments do not fit in one record batch")]
     GroupTooLargeToStore = -1,
     #[error("the topic does not exist")]
     UnknownTopicOrPartition = 3,
     #[error("the offset's metadata is longer than offset.metadata.max.bytes")]
     OffsetMetadataTooLarge = 12,
-    /// The one error on which a member sends its heartbeat again in full, to the same coordinator.
+    /// Asks for a retry. It is the one error on which a member sends a full heartbeat to the same coordinator.
     #[error("the request must be sent again")]
     CoordinatorLoadInProgress = 14,
     #[error("the generation is not the group's current one")]

@@ -1,4 +1,6 @@
-//! Requests and their responses. Requests borrow, so that nothing a group keeps can pin a connection's buffer.
+//! The requests and responses of the classic protocol, and of offset commits.
+//!
+//! Requests borrow their data, so that nothing that a group keeps can pin a connection's buffer.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -8,24 +10,25 @@ use raftsman_ids::{LeaderEpoch, Offset, TopicPartition};
 
 use crate::groups::GroupError;
 
+/// JoinGroup.
 #[derive(Clone, Debug)]
 pub struct JoinRequest<'a> {
     pub group: &'a str,
-    /// Empty for a client that has none yet.
+    /// The member id, or empty for a client that has none yet.
     pub member_id: &'a str,
     pub instance_id: Option<&'a str>,
     pub client_id: &'a str,
     pub client_host: &'a str,
     pub session_timeout_ms: i32,
-    /// If negative, as in version 0, the session timeout stands in.
+    /// The rebalance timeout. If it is negative, as in version 0, the session timeout is used.
     pub rebalance_timeout_ms: i32,
     pub protocol_type: &'a str,
-    /// Names and their metadata, the most preferred first.
+    /// The protocols that the member supports, each with its metadata, the most preferred first.
     pub protocols: Vec<(&'a str, &'a [u8])>,
     pub reason: Option<&'a str>,
-    /// From version 4: the client can be given its id first, so that its retries do not each add a member.
+    /// Whether the client can be given its id before it joins, so that its retries do not each add a member (KIP-394).
     pub require_member_id: bool,
-    /// From version 9: a static leader that returns can be told that it leads, yet need not assign.
+    /// Whether a static leader that returns can be told that it leads but need not assign (KIP-814).
     pub can_skip_assignment: bool,
 }
 
@@ -37,7 +40,7 @@ pub struct JoinResponse {
     pub protocol: Arc<str>,
     pub leader: Arc<str>,
     pub skip_assignment: bool,
-    /// Empty for all but the leader.
+    /// The group's members. Only the leader is sent them.
     pub members: Vec<JoinResponseMember>,
 }
 
@@ -51,11 +54,11 @@ pub struct JoinResponseMember {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct JoinError {
     pub error: GroupError,
-    /// With [`GroupError::MemberIdRequired`], the id to join with.
+    /// The id to join with, if the error is [`GroupError::MemberIdRequired`].
     pub member_id: Arc<str>,
 }
 
-/// Who a request claims to come from.
+/// The group member that a request claims to come from.
 #[derive(Clone, Copy, Debug)]
 pub struct RequestingMember<'a> {
     pub group: &'a str,
@@ -65,18 +68,19 @@ pub struct RequestingMember<'a> {
 }
 
 impl<'a> RequestingMember<'a> {
-    /// A tool, or a consumer that chooses its own partitions. It may commit while the group has no members.
+    /// A tool, or a consumer that assigns itself partitions. It may commit while the group has no members.
     pub fn non_member(group: &'a str) -> Self {
         Self { group, generation: -1, member_id: "", instance_id: None }
     }
 }
 
+/// SyncGroup.
 #[derive(Clone, Debug)]
 pub struct SyncRequest<'a> {
     pub requester: RequestingMember<'a>,
     pub protocol_type: Option<&'a str>,
     pub protocol: Option<&'a str>,
-    /// By member id. Only the leader's count.
+    /// Each member's assignment, by member id. It is ignored unless the leader sends it.
     pub assignments: Vec<(&'a str, &'a [u8])>,
 }
 
@@ -87,20 +91,22 @@ pub struct SyncResponse {
     pub assignment: Bytes,
 }
 
+/// One member of a LeaveGroup request.
 #[derive(Clone, Copy, Debug)]
 pub struct LeavingMember<'a> {
-    /// Empty when a tool removes a static member by its instance id.
+    /// The member id, or empty when a tool removes a static member by its instance id.
     pub member_id: &'a str,
     pub instance_id: Option<&'a str>,
     pub reason: Option<&'a str>,
 }
 
+/// OffsetCommit or TxnOffsetCommit.
 #[derive(Clone, Debug)]
 pub struct CommitRequest<'a> {
     pub requester: RequestingMember<'a>,
-    /// Up to version 4, a client may say how long its offsets are kept.
+    /// How long to keep the offsets, which a client may choose up to version 4.
     pub retention: Option<Duration>,
-    /// The shell leaves out those that do not exist.
+    /// The offsets to commit. The shell leaves out partitions that do not exist.
     pub partitions: Vec<PartitionCommit<'a>>,
 }
 

@@ -1,26 +1,37 @@
 //! The group coordinator: the groups and committed offsets of one `__consumer_offsets` partition.
+//!
+//! From the top down, with imports pointing downwards:
+//!
+//! 1. `shard` routes requests and timeouts to groups, and loads them from the log.
+//! 2. `group` holds one group's offsets. `membership` picks its protocol, and `records` decodes the topic.
+//! 3. `classic` and `consumer` are the two group protocols, each with its own records. Neither knows the other.
+//! 4. `context` is what a group is lent for one event. The other modules are plain data and pure functions.
 
+mod assignors;
 mod classic;
 mod config;
 mod consumer;
 mod consumer_protocol;
+mod context;
 mod description;
 mod effects;
 mod error;
 mod group;
+mod member_ids;
 mod membership;
 mod messages;
 mod offsets;
-mod pending;
+mod pending_offsets;
+mod records;
 #[cfg(test)]
 mod scenarios;
 mod shard;
-pub(crate) mod stored;
 
+pub use assignors::{Assignor, Partitions};
 pub use config::{Config, ConsumerConfig};
 pub use consumer::{
-    Assignor, ConsumerDescription, ConsumerGroupDescription, HeartbeatError, HeartbeatRequest, HeartbeatResponse,
-    Partitions, TopicAccess, TopicAuthorizer, by_topic,
+    ConsumerDescription, ConsumerGroupDescription, HeartbeatError, HeartbeatRequest, HeartbeatResponse, TopicAccess,
+    TopicAuthorizer, by_topic,
 };
 pub use consumer_protocol::hide_topics;
 pub use description::{

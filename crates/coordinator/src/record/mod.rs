@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use raftsman_ids::{Timestamp, TopicId};
 
+/// A record for the shell to append to `__consumer_offsets` or `__transaction_state`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Record {
     pub key: Vec<u8>,
-    /// `None` is a tombstone.
+    /// The value, or `None` for a tombstone.
     pub value: Option<Vec<u8>>,
-    /// Of a committed offset. The value that lag monitors read has no place for it, so it goes in a header.
+    /// The topic id of a committed offset. It goes in a header, since the value that lag monitors read has no field for
+    /// it.
     pub topic_id: Option<TopicId>,
 }
 
@@ -25,11 +27,19 @@ impl Record {
     }
 }
 
-/// `None` if negative.
+/// A duration in milliseconds, or `None` if the count is negative.
 pub(crate) fn millis(count: i32) -> Option<Duration> {
     count.try_into().ok().map(Duration::from_millis)
 }
 
+/// A timestamp, or `None` for Kafka's -1.
 pub(crate) fn known_time(millis: i64) -> Option<Timestamp> {
     (millis >= 0).then_some(Timestamp(millis))
+}
+
+/// Decodes hexadecimal digits, ignoring spaces.
+#[cfg(test)]
+pub(crate) fn hex(text: &str) -> Vec<u8> {
+    let digits = text.replace(' ', "");
+    (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect()
 }

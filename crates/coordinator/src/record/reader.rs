@@ -1,9 +1,11 @@
+//! Reads Kafka's primitive types.
+
 use raftsman_ids::{TopicId, TopicName};
 
-/// Reads Kafka's primitive types. It allocates for what it has read, never for what a length claims.
+/// A cursor over a key or a value. It allocates for what it has read, never for what a length claims.
 pub(crate) struct Reader<'a> {
     rest: &'a [u8],
-    /// Lengths are varints, and structs end in tagged fields.
+    /// Whether the version is flexible (KIP-482): lengths are varints, and structs end in tagged fields.
     flexible: bool,
 }
 
@@ -24,8 +26,16 @@ impl<'a> Reader<'a> {
         Self { rest: bytes, flexible: false }
     }
 
-    pub(crate) fn set_flexible(&mut self, flexible: bool) {
-        self.flexible = flexible;
+    /// Reads the version that starts a value. `newest` is the highest known version, and the only flexible one.
+    pub(crate) fn versioned(value: &'a [u8], newest: i16) -> Read<(i16, Self)> {
+        let mut value = Self::new(value);
+        let version = value.i16()?;
+        value.flexible = version == newest;
+        if (0..=newest).contains(&version) {
+            Ok((version, value))
+        } else {
+            Err(MalformedRecord::UnknownVersion(version))
+        }
     }
 
     pub(crate) fn i8(&mut self) -> Read<i8> {
@@ -51,7 +61,7 @@ impl<'a> Reader<'a> {
         text.map(Some).ok_or(MalformedRecord::Invalid("string"))
     }
 
-    /// Null reads as empty, as it does for bytes and arrays.
+    /// Reads a string. Null reads as empty, as it does for bytes and arrays.
     pub(crate) fn string(&mut self) -> Read<&'a str> {
         self.nullable_string().map(Option::unwrap_or_default)
     }
@@ -114,7 +124,7 @@ impl<'a> Reader<'a> {
     }
 }
 
-/// A request's compact strings can be longer than the 16-bit lengths of a record allow.
+/// Whether a record can hold `text`. A request's compact strings can be longer than a record's 16-bit lengths allow.
 pub(crate) fn fits_a_string(text: &str) -> bool {
     i16::try_from(text.len()).is_ok()
 }

@@ -7,12 +7,12 @@ pub(crate) fn put_string(out: &mut Vec<u8>, text: Option<&str>) {
     out.put_slice(text.unwrap_or_default().as_bytes());
 }
 
-pub(crate) fn put_text(out: &mut Vec<u8>, text: Option<&str>) {
+pub(crate) fn put_compact_string(out: &mut Vec<u8>, text: Option<&str>) {
     put_varint(out, text.map_or(0, |text| text.len() + 1));
     out.put_slice(text.unwrap_or_default().as_bytes());
 }
 
-pub(crate) fn put_length(out: &mut Vec<u8>, length: usize) {
+pub(crate) fn put_compact_length(out: &mut Vec<u8>, length: usize) {
     put_varint(out, length + 1);
 }
 

@@ -1,11 +1,14 @@
+//! The transaction coordinator's errors.
+
 /// Why a request was refused. Each has the code of Kafka's error.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[repr(i16)]
 pub enum TransactionError {
-    /// Kafka has no code of its own for this, and answers UNKNOWN_SERVER_ERROR.
+    /// Sent as UNKNOWN_SERVER_ERROR, since Kafka has no code for this case.
     #[error("the transaction has too many partitions to store")]
     TooLargeToStore = -1,
-    /// The shell asks again with one. If it has none, the client is told that the coordinator is loading.
+    /// Tells the shell to repeat the call with an unused producer id. If it has none, the client is told that the
+    /// coordinator is loading.
     #[error("a new producer id is needed")]
     NeedsProducerId = 14,
     #[error("the transactional id is empty or too long")]

@@ -1,16 +1,16 @@
 //! The transaction coordinator: the transactional ids of one `__transaction_state` partition.
 //!
-//! Its shell does as for groups, and one thing more. Once the record behind an [`PreparedTransaction`] is committed, it gets a
-//! marker committed in each of the ending's partitions, and then calls [`Shard::handle_markers_written`]. A shard that
-//! is loaded gives the prepared of its predecessor again.
+//! The shell has one duty beyond those that it has for groups. Once the record behind a [`PreparedTransaction`] is
+//! committed, it gets a marker committed in each of that transaction's partitions, and then calls
+//! [`Shard::handle_markers_written`]. A newly loaded shard emits its predecessor's prepared transactions again.
 
 mod error;
+mod records;
 mod requests;
 #[cfg(test)]
 mod scenarios;
 #[cfg(test)]
 mod simulation;
-mod stored;
 mod transaction;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -24,6 +24,7 @@ pub use error::TransactionError;
 pub use requests::{AddRequest, EndRequest, InitRequest};
 pub use transaction::{State, Transaction};
 
+/// The broker's settings for transactions.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// `transaction.max.timeout.ms`
@@ -34,11 +35,12 @@ pub struct Config {
     pub id_expiry: Duration,
     /// `transaction.remove.expired.transaction.cleanup.interval.ms`
     pub expiry_check_interval: Duration,
-    /// The largest record, which bounds the partitions of a transaction.
+    /// The largest record that the log accepts, which bounds the partitions of a transaction.
     pub max_record_bytes: usize,
 }
 
-/// Its state runs ahead of the partition's high watermark, so every answer waits for the commit.
+/// The transactional ids of one partition. Its state runs ahead of the high watermark, so every response waits for the
+/// commit.
 #[derive(Debug)]
 pub struct Shard {
     config: Config,
@@ -54,34 +56,35 @@ type Ids = BTreeMap<Arc<str>, Transaction>;
 /// The work that a shard leaves to its shell.
 #[derive(Debug, Default)]
 pub struct Effects {
-    /// To append in order.
+    /// Records to append, in order.
     pub records: Vec<Record>,
+    /// Transactions whose markers the shell must write.
     pub prepared: Vec<PreparedTransaction>,
     /// The ids whose transactions ran out of time, for the shell to log.
     pub timed_out: Vec<Arc<str>>,
 }
 
-/// A transaction that is decided, and needs its markers.
+/// A transaction in PrepareCommit or PrepareAbort: its outcome is decided, and it needs its markers.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct PreparedTransaction {
     pub id: Arc<str>,
     pub producer: ProducerIdAndEpoch,
     pub outcome: TxnResult,
-    /// Later than any earlier decision for this id, whatever the clocks do.
+    /// When the outcome was decided. It is later than any earlier decision for this id, whatever the clocks do.
     pub decided: Timestamp,
     pub partitions: BTreeSet<TopicPartition>,
 }
 
 impl Shard {
-    /// It may be told more than once, and late.
-    pub fn handle_markers_written(&mut self, now: Now, ending: &PreparedTransaction) {
-        let awaited = (State::Prepare(ending.outcome), ending.decided);
-        if let Some(prepared) = self.get(&ending.id).filter(|found| (found.state, found.updated) == awaited) {
-            self.write(&ending.id, Some(prepared.completed(ending.outcome, now.wall)));
+    /// Completes a prepared transaction. Repeated and late calls are harmless.
+    pub fn handle_markers_written(&mut self, now: Now, prepared: &PreparedTransaction) {
+        let awaited = (State::Prepare(prepared.outcome), prepared.decided);
+        if let Some(found) = self.get(&prepared.id).filter(|found| (found.state, found.updated) == awaited) {
+            self.write(&prepared.id, Some(found.completed(prepared.outcome, now.wall)));
         }
     }
 
-    /// A shard with no ids has none.
+    /// When [`Self::handle_timeout`] is next due, or `None` while the shard has no ids.
     pub fn next_deadline(&self) -> Option<Instant> {
         (!self.ids.is_empty()).then(|| self.timeout_check.min(self.expiry_check))
     }
@@ -114,7 +117,7 @@ impl Shard {
         Response::once_committed(self.get(id).cloned())
     }
 
-    /// In order of id.
+    /// Lists transactions in order of id.
     pub fn list(&self, only_open: bool) -> Response<Vec<(Arc<str>, Transaction)>> {
         Response::once_committed(self.select(|transaction| transaction.state.is_open() || !only_open))
     }
@@ -133,8 +136,8 @@ impl Shard {
     }
 
     fn write(&mut self, id: &str, transaction: Option<Transaction>) {
-        self.effects.records.push(stored::encode(id, transaction.as_ref()));
-        self.effects.prepared.extend(transaction.as_ref().and_then(|transaction| transaction.ending(id)));
+        self.effects.records.push(records::encode(id, transaction.as_ref()));
+        self.effects.prepared.extend(transaction.as_ref().and_then(|transaction| transaction.to_prepared(id)));
         apply(&mut self.ids, id, transaction);
     }
 }
@@ -144,14 +147,14 @@ impl Shard {
 pub struct Loader(Ids);
 
 impl Loader {
-    /// Records of unknown types are skipped. After an error the record has had no effect, and loading can go on.
+    /// Applies one record, or skips it if its type is unknown. A malformed record has no effect, and loading can go on.
     pub fn replay(&mut self, key: &[u8], value: Option<&[u8]>) -> Result<(), MalformedRecord> {
-        stored::decode(key, value)?.into_iter().for_each(|(id, transaction)| apply(&mut self.0, id, transaction));
+        records::decode(key, value)?.into_iter().for_each(|(id, transaction)| apply(&mut self.0, id, transaction));
         Ok(())
     }
 
     pub fn finish(self, config: Config, now: Now) -> Shard {
-        let prepared = self.0.iter().filter_map(|(id, transaction)| transaction.ending(id)).collect();
+        let prepared = self.0.iter().filter_map(|(id, transaction)| transaction.to_prepared(id)).collect();
         Shard {
             timeout_check: now.instant + config.timeout_check_interval,
             expiry_check: now.instant + config.expiry_check_interval,
@@ -162,7 +165,7 @@ impl Loader {
     }
 }
 
-/// What a record does, live and on replay.
+/// Applies a record to the state, both live and on replay.
 fn apply(ids: &mut Ids, id: &str, transaction: Option<Transaction>) {
     match transaction {
         Some(transaction) => ids.insert(id.into(), transaction),

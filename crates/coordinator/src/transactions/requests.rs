@@ -1,45 +1,50 @@
-//! What producers, partitions' leaders and operators ask. Any request may be a repeat of one that took effect.
+//! The handlers of requests from producers, partition leaders and operators. Any request may be a retry of one that
+//! took effect.
 
 use raftsman_ids::{ProducerId, Timestamp, TopicPartition, TxnResult};
 
-use super::{Shard, State, Transaction, TransactionError, stored};
+use super::{Shard, State, Transaction, TransactionError, records};
 use crate::record::millis;
 use crate::record::reader::fits_a_string;
 use crate::{Now, ProducerIdAndEpoch, Response};
 
-/// In one shard. Only a client that makes up an id for each transaction gets here.
+/// The most transactional ids in one shard. Only a client that makes up an id for each transaction reaches it.
 const MAX_IDS: usize = 200_000;
 
 type Result<T> = std::result::Result<T, TransactionError>;
 
+/// InitProducerId.
 #[derive(Clone, Copy, Debug)]
 pub struct InitRequest<'a> {
     pub id: &'a str,
     pub timeout_ms: i32,
-    /// Given by a running producer that wants a new epoch, and not by a new instance.
+    /// The current id and epoch of a running producer that wants its epoch bumped (KIP-360). A new instance has none.
     pub producer: Option<ProducerIdAndEpoch>,
 }
 
+/// AddPartitionsToTxn or AddOffsetsToTxn.
 #[derive(Clone, Copy, Debug)]
 pub struct AddRequest<'a> {
     pub id: &'a str,
     pub producer: ProducerIdAndEpoch,
     pub partitions: &'a [TopicPartition],
-    /// Only asks whether they are in the transaction already.
+    /// Whether to check that the partitions are already in the transaction, and add nothing.
     pub verify_only: bool,
 }
 
+/// EndTxn.
 #[derive(Clone, Copy, Debug)]
 pub struct EndRequest<'a> {
     pub id: &'a str,
     pub producer: ProducerIdAndEpoch,
     pub outcome: TxnResult,
-    /// From version 5: the producer takes a new epoch with each transaction (KIP-890).
+    /// Whether the epoch is bumped at the end of each transaction, as it is from version 5 (KIP-890).
     pub bumps_epoch: bool,
 }
 
 impl Shard {
-    /// `spare` is an unused producer id. It is seldom needed, so the shell first tries without.
+    /// Gives a producer its id and epoch. `spare` is an unused producer id. It is seldom needed, so the shell first
+    /// tries without one.
     pub fn handle_init(
         &mut self,
         now: Now,
@@ -49,13 +54,15 @@ impl Shard {
         Response::once_committed(self.init(now.wall, request, spare))
     }
 
-    /// The result is a time that is no earlier than any decision on the producer's earlier transactions, and earlier
-    /// than that on this one. So a partition can tell whether this one has ended since.
+    /// Adds partitions to a transaction, or verifies that they are in it.
+    ///
+    /// The returned time is no earlier than the decision on any of the producer's earlier transactions, and earlier
+    /// than the decision on this one. A partition leader uses it to tell whether this one has ended since.
     pub fn handle_add(&mut self, now: Now, request: &AddRequest) -> Response<Result<Timestamp>> {
         Response::once_committed(self.add(now.wall, request))
     }
 
-    /// The result is who the producer is for its next transaction.
+    /// Commits or aborts a transaction. Returns the id and epoch for the producer's next one.
     pub fn handle_end(
         &mut self,
         now: Now,
@@ -64,15 +71,16 @@ impl Shard {
     ) -> Response<Result<ProducerIdAndEpoch>> {
         let written = self.effects.records.len();
         let result = self.end(now.wall, request, spare);
-        // Only a write shows that this shard still leads. A deposed one would answer for an earlier transaction.
+        // Only a committed write proves that this shard still leads. A deposed one would answer for an earlier
+        // transaction.
         let is_final = !matches!(result, Err(TransactionError::Concurrent | TransactionError::NeedsProducerId));
         if is_final && self.effects.records.len() == written && check_id(request.id).is_ok() {
-            self.effects.records.push(stored::encode(request.id, self.get(request.id)));
+            self.effects.records.push(records::encode(request.id, self.get(request.id)));
         }
         Response::once_committed(result)
     }
 
-    /// An operator's abort, which fences the producer.
+    /// Aborts a transaction for an operator, and fences its producer.
     pub fn handle_abort(&mut self, now: Now, id: &str) -> Response<Result<()>> {
         Response::once_committed(match self.get(id) {
             None => Err(TransactionError::NotFound),
@@ -96,7 +104,7 @@ impl Shard {
         }
         if let Some(known) = known {
             let is_repeat = claimed.is_some() && claimed == known.previous;
-            if !is_repeat && claimed.is_some_and(|claimed| claimed != known.holder()) {
+            if !is_repeat && claimed.is_some_and(|claimed| claimed != known.next_producer()) {
                 return Err(TransactionError::Fenced);
             }
             match known.state {
@@ -117,7 +125,7 @@ impl Shard {
     }
 
     fn add(&mut self, now: Timestamp, request: &AddRequest) -> Result<Timestamp> {
-        let known = self.held_by(request.id, request.producer)?;
+        let known = self.validate_producer(request.id, request.producer)?;
         let has_all = request.partitions.iter().all(|partition| known.partitions.contains(partition));
         match known.state {
             State::Prepare(_) => Err(TransactionError::Concurrent),
@@ -125,7 +133,7 @@ impl Shard {
             _ if request.verify_only => Err(TransactionError::NotInTransaction),
             _ => {
                 let extended = known.extended(request.partitions, now);
-                if stored::size(&extended) > self.config.max_record_bytes {
+                if records::size(&extended) > self.config.max_record_bytes {
                     return Err(TransactionError::TooLargeToStore);
                 }
                 let updated = extended.updated;
@@ -139,11 +147,11 @@ impl Shard {
         let &EndRequest { id, producer, outcome, bumps_epoch } = request;
         let repeated = self.get(id).filter(|known| bumps_epoch && known.previous == Some(producer));
         if let Some(known) =
-            repeated.filter(|known| known.state.outcome() == Some(outcome) && known.holder().is_usable())
+            repeated.filter(|known| known.state.outcome() == Some(outcome) && known.next_producer().is_usable())
         {
-            return Ok(known.holder());
+            return Ok(known.next_producer());
         }
-        let known = self.held_by(id, producer)?;
+        let known = self.validate_producer(id, producer)?;
         let prepared = match (known.state, bumps_epoch) {
             (State::Ongoing, false) => known.prepared(outcome, now),
             (ended, false) if ended.outcome() == Some(outcome) => return Ok(producer),
@@ -152,29 +160,30 @@ impl Shard {
             (State::Empty | State::Complete(_), true) if outcome == TxnResult::Commit => {
                 return Err(TransactionError::InvalidState);
             }
-            // Even with nothing to abort: a write that would begin the transaction may still be on its way.
+            // The epoch is bumped even with nothing to abort: a write that would begin the transaction may still be in
+            // flight.
             (_, true) => {
-                let mut renewed = known.renewed(outcome, Some(producer), now);
-                if !renewed.producer.is_usable() {
-                    renewed.next_id = Some(spare.ok_or(TransactionError::NeedsProducerId)?);
+                let mut bumped = known.bumped(outcome, Some(producer), now);
+                if !bumped.producer.is_usable() {
+                    bumped.next_id = Some(spare.ok_or(TransactionError::NeedsProducerId)?);
                 }
-                renewed
+                bumped
             }
         };
-        let holder = prepared.holder();
+        let next_producer = prepared.next_producer();
         self.write(id, Some(prepared));
-        Ok(holder)
+        Ok(next_producer)
     }
 
-    fn held_by(&self, id: &str, producer: ProducerIdAndEpoch) -> Result<&Transaction> {
+    fn validate_producer(&self, id: &str, producer: ProducerIdAndEpoch) -> Result<&Transaction> {
         check_id(id)?;
         let known = self.get(id).ok_or(TransactionError::UnknownProducer)?;
-        if producer == known.holder() && producer.is_usable() {
+        if producer == known.next_producer() && producer.is_usable() {
             return Ok(known);
         }
-        let mut holders = [known.producer, known.holder()].into_iter().chain(known.previous);
-        let has_held = holders.any(|holder| holder.id == producer.id);
-        Err(if has_held { TransactionError::Fenced } else { TransactionError::UnknownProducer })
+        let mut producers = [known.producer, known.next_producer()].into_iter().chain(known.previous);
+        let was_producer = producers.any(|one| one.id == producer.id);
+        Err(if was_producer { TransactionError::Fenced } else { TransactionError::UnknownProducer })
     }
 }
 

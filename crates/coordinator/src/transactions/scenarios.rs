@@ -1,4 +1,4 @@
-//! One producer's life at a time, as scripts.
+//! Scripted tests of the transaction coordinator, with one producer at a time.
 
 use std::time::{Duration, Instant};
 
@@ -12,8 +12,8 @@ pub(super) const ID: &str = "x";
 pub(super) const TIMEOUT: Duration = Duration::from_secs(10);
 const EXPIRY: Duration = Duration::from_secs(1000);
 
-/// A shard, its log, and the prepared that it has given.
-pub(super) struct Bench {
+/// A shard, its log, and the prepared transactions that it has emitted.
+pub(super) struct Harness {
     pub(super) shard: Shard,
     pub(super) log: Vec<Record>,
     pub(super) prepared: Vec<PreparedTransaction>,
@@ -39,21 +39,21 @@ pub(super) fn partition(index: i32) -> TopicPartition {
     TopicPartition { topic: "t".parse().unwrap(), index }
 }
 
-impl Bench {
+impl Harness {
     pub(super) fn new() -> Self {
         let now = Now { instant: Instant::now(), wall: Timestamp(1_000_000), may_expire: true };
         Self { shard: load(&[], now), log: Vec::new(), prepared: Vec::new(), now, last_id: 0 }
     }
 
-    /// With a producer that has this epoch.
+    /// Starts with a producer that has this epoch.
     pub(super) fn at_epoch(epoch: i16) -> (Self, ProducerIdAndEpoch) {
-        let (mut bench, producer) =
+        let (mut harness, producer) =
             (Self::new(), ProducerIdAndEpoch { id: ProducerId(0), epoch: ProducerEpoch(epoch) });
-        bench.step(|shard, now, _| shard.write(ID, Some(Transaction::empty(producer, None, TIMEOUT, now.wall))));
-        (bench, producer)
+        harness.step(|shard, now, _| shard.write(ID, Some(Transaction::empty(producer, None, TIMEOUT, now.wall))));
+        (harness, producer)
     }
 
-    /// Also checks that the log alone gives the state.
+    /// Runs one call on the shard, and checks that replaying the log gives the same state.
     pub(super) fn step<T>(&mut self, act: impl FnOnce(&mut Shard, Now, Option<ProducerId>) -> T) -> T {
         self.last_id += 1;
         let value = act(&mut self.shard, self.now, Some(ProducerId(self.last_id)));
@@ -104,9 +104,9 @@ impl Bench {
     }
 
     fn write_markers(&mut self) -> PreparedTransaction {
-        let ending = self.prepared.pop().expect("a transaction is ending");
-        self.step(|shard, now, _| shard.handle_markers_written(now, &ending));
-        ending
+        let prepared = self.prepared.pop().expect("a transaction is ending");
+        self.step(|shard, now, _| shard.handle_markers_written(now, &prepared));
+        prepared
     }
 
     pub(super) fn state(&self) -> Option<State> {
@@ -116,94 +116,97 @@ impl Bench {
 
 #[test]
 fn a_successor_finishes_a_prepared_commit_and_tells_a_retry_that_it_succeeded() {
-    let (mut bench, producer) = Bench::at_epoch(0);
-    assert_eq!(bench.add(producer, 0, true), Err(NotInTransaction));
-    assert_eq!(bench.end(producer, Commit, false), Err(InvalidState));
-    let added = bench.add(producer, 0, false).unwrap();
-    assert_eq!((bench.add(producer, 0, true), bench.add(producer, 1, true)), (Ok(added), Err(NotInTransaction)));
-    assert_eq!(bench.end(producer, Commit, false), Ok(producer));
+    let (mut harness, producer) = Harness::at_epoch(0);
+    assert_eq!(harness.add(producer, 0, true), Err(NotInTransaction));
+    assert_eq!(harness.end(producer, Commit, false), Err(InvalidState));
+    let added = harness.add(producer, 0, false).unwrap();
+    assert_eq!((harness.add(producer, 0, true), harness.add(producer, 1, true)), (Ok(added), Err(NotInTransaction)));
+    assert_eq!(harness.end(producer, Commit, false), Ok(producer));
 
-    bench.fail_over();
-    assert_eq!(bench.add(producer, 0, true), Err(Concurrent));
+    harness.fail_over();
+    assert_eq!(harness.add(producer, 0, true), Err(Concurrent));
     assert_eq!(
-        (bench.end(producer, Commit, false), bench.end(producer, Abort, false)),
+        (harness.end(producer, Commit, false), harness.end(producer, Abort, false)),
         (Ok(producer), Err(InvalidState))
     );
-    let ending = bench.write_markers();
-    assert_eq!((ending.outcome, ending.decided > added, ending.partitions), (Commit, true, [partition(0)].into()));
-    assert_eq!((bench.state(), bench.end(producer, Commit, false)), (Some(State::Complete(Commit)), Ok(producer)));
+    let prepared = harness.write_markers();
+    assert_eq!(
+        (prepared.outcome, prepared.decided > added, prepared.partitions),
+        (Commit, true, [partition(0)].into())
+    );
+    assert_eq!((harness.state(), harness.end(producer, Commit, false)), (Some(State::Complete(Commit)), Ok(producer)));
 }
 
 #[test]
 fn a_new_instance_aborts_what_the_old_one_left_and_fences_it_for_good() {
-    let (mut bench, zombie) = Bench::at_epoch(0);
-    bench.add(zombie, 0, false).unwrap();
-    assert_eq!(bench.init(None), Err(Concurrent));
-    let ending = bench.write_markers();
-    let heir = bench.init(None).unwrap();
-    assert!(ending.outcome == Abort && zombie < ending.producer && ending.producer < heir);
-    assert_eq!(bench.add(zombie, 0, false), Err(Fenced));
-    assert_eq!((bench.end(zombie, Abort, true), bench.init(Some(zombie))), (Err(Fenced), Err(Fenced)));
+    let (mut harness, zombie) = Harness::at_epoch(0);
+    harness.add(zombie, 0, false).unwrap();
+    assert_eq!(harness.init(None), Err(Concurrent));
+    let prepared = harness.write_markers();
+    let heir = harness.init(None).unwrap();
+    assert!(prepared.outcome == Abort && zombie < prepared.producer && prepared.producer < heir);
+    assert_eq!(harness.add(zombie, 0, false), Err(Fenced));
+    assert_eq!((harness.end(zombie, Abort, true), harness.init(Some(zombie))), (Err(Fenced), Err(Fenced)));
 }
 
 #[test]
 fn a_producer_that_timed_out_cannot_commit_but_can_take_a_new_epoch_once() {
-    let (mut bench, slow) = Bench::at_epoch(0);
-    bench.add(slow, 0, false).unwrap();
-    bench.pass(TIMEOUT);
-    bench.add(slow, 1, false).unwrap();
-    bench.pass(Duration::from_secs(1));
-    assert_eq!((bench.write_markers().outcome, bench.end(slow, Commit, false)), (Abort, Err(Fenced)));
-    let revived = bench.init(Some(slow)).unwrap();
-    bench.fail_over();
-    assert_eq!(bench.init(Some(slow)), Ok(revived));
+    let (mut harness, slow) = Harness::at_epoch(0);
+    harness.add(slow, 0, false).unwrap();
+    harness.pass(TIMEOUT);
+    harness.add(slow, 1, false).unwrap();
+    harness.pass(Duration::from_secs(1));
+    assert_eq!((harness.write_markers().outcome, harness.end(slow, Commit, false)), (Abort, Err(Fenced)));
+    let revived = harness.init(Some(slow)).unwrap();
+    harness.fail_over();
+    assert_eq!(harness.init(Some(slow)), Ok(revived));
 }
 
 #[test]
 fn each_transaction_takes_an_epoch_and_the_last_epoch_takes_a_new_id() {
-    let (mut bench, mut producer) = Bench::at_epoch(i16::MAX - 2);
+    let (mut harness, mut producer) = Harness::at_epoch(i16::MAX - 2);
     for epoch in [i16::MAX - 1, 0, 1] {
-        bench.add(producer, 0, false).unwrap();
-        let next = bench.end(producer, Commit, true).unwrap();
+        harness.add(producer, 0, false).unwrap();
+        let next = harness.end(producer, Commit, true).unwrap();
         assert_eq!((next.epoch.0, next.id == producer.id), (epoch, epoch != 0));
-        bench.fail_over();
-        assert_eq!((bench.end(producer, Commit, true), bench.add(next, 0, false)), (Ok(next), Err(Concurrent)));
-        assert_eq!(bench.write_markers().producer, producer.in_next_epoch());
-        assert_eq!((bench.end(producer, Commit, true), bench.add(producer, 0, false)), (Ok(next), Err(Fenced)));
+        harness.fail_over();
+        assert_eq!((harness.end(producer, Commit, true), harness.add(next, 0, false)), (Ok(next), Err(Concurrent)));
+        assert_eq!(harness.write_markers().producer, producer.in_next_epoch());
+        assert_eq!((harness.end(producer, Commit, true), harness.add(producer, 0, false)), (Ok(next), Err(Fenced)));
         producer = next;
     }
-    assert_eq!(bench.end(producer, Commit, true), Err(InvalidState));
-    assert_eq!(bench.end(producer, Abort, true), Ok(producer.in_next_epoch()));
+    assert_eq!(harness.end(producer, Commit, true), Err(InvalidState));
+    assert_eq!(harness.end(producer, Abort, true), Ok(producer.in_next_epoch()));
 }
 
 #[test]
 fn an_id_expires_only_when_it_is_idle() {
-    let (mut bench, producer) = Bench::at_epoch(0);
-    bench.add(producer, 0, false).unwrap();
-    bench.end(producer, Commit, false).unwrap();
-    bench.pass(EXPIRY * 2);
-    bench.write_markers();
-    bench.pass(EXPIRY / 2);
-    assert_eq!(bench.state(), Some(State::Complete(Commit)));
-    bench.pass(EXPIRY / 2);
-    assert_eq!((bench.state(), bench.shard.next_deadline()), (None, None));
-    assert_eq!(bench.add(producer, 0, false), Err(UnknownProducer));
+    let (mut harness, producer) = Harness::at_epoch(0);
+    harness.add(producer, 0, false).unwrap();
+    harness.end(producer, Commit, false).unwrap();
+    harness.pass(EXPIRY * 2);
+    harness.write_markers();
+    harness.pass(EXPIRY / 2);
+    assert_eq!(harness.state(), Some(State::Complete(Commit)));
+    harness.pass(EXPIRY / 2);
+    assert_eq!((harness.state(), harness.shard.next_deadline()), (None, None));
+    assert_eq!(harness.add(producer, 0, false), Err(UnknownProducer));
 }
 
 #[test]
 fn no_id_expires_while_the_clock_is_in_doubt() {
-    let (mut bench, _) = Bench::at_epoch(0);
-    bench.now.may_expire = false;
-    bench.pass(EXPIRY * 2);
-    assert!(bench.state().is_some());
-    bench.now.may_expire = true;
-    bench.pass(EXPIRY);
-    assert_eq!(bench.state(), None);
+    let (mut harness, _) = Harness::at_epoch(0);
+    harness.now.may_expire = false;
+    harness.pass(EXPIRY * 2);
+    assert!(harness.state().is_some());
+    harness.now.may_expire = true;
+    harness.pass(EXPIRY);
+    assert_eq!(harness.state(), None);
 }
 
 #[test]
 fn what_could_not_be_stored_is_refused() {
-    let (mut bench, producer) = Bench::at_epoch(0);
+    let (mut harness, producer) = Harness::at_epoch(0);
     let long = "x".repeat(1 << 15);
     for (id, timeout_ms, error) in [
         ("", 1, InvalidId),
@@ -213,19 +216,19 @@ fn what_could_not_be_stored_is_refused() {
         ("new", 1, NeedsProducerId),
     ] {
         let request = InitRequest { id, timeout_ms, producer: None };
-        assert_eq!(bench.step(|shard, now, _| shard.handle_init(now, &request, None).value), Err(error));
+        assert_eq!(harness.step(|shard, now, _| shard.handle_init(now, &request, None).value), Err(error));
     }
-    assert_eq!((0..100).find_map(|index| bench.add(producer, index, false).err()), Some(TooLargeToStore));
+    assert_eq!((0..100).find_map(|index| harness.add(producer, index, false).err()), Some(TooLargeToStore));
 }
 
 #[test]
 fn the_answer_to_a_repeated_end_rests_on_a_new_record() {
-    let (mut bench, producer) = Bench::at_epoch(0);
+    let (mut harness, producer) = Harness::at_epoch(0);
     let add = AddRequest { id: ID, producer, partitions: &[partition(0)], verify_only: false };
-    bench.step(|shard, now, _| shard.handle_add(now, &add)).value.unwrap();
+    harness.step(|shard, now, _| shard.handle_add(now, &add)).value.unwrap();
     for (outcome, answer) in [(Commit, Ok(producer)), (Commit, Ok(producer)), (Abort, Err(InvalidState))] {
-        let (stored, end) = (bench.log.len(), EndRequest { id: ID, producer, outcome, bumps_epoch: false });
-        assert_eq!(bench.step(|shard, now, spare| shard.handle_end(now, &end, spare)).value, answer);
-        assert_eq!((bench.log.len(), bench.prepared.len()), (stored + 1, 1));
+        let (stored, end) = (harness.log.len(), EndRequest { id: ID, producer, outcome, bumps_epoch: false });
+        assert_eq!(harness.step(|shard, now, spare| shard.handle_end(now, &end, spare)).value, answer);
+        assert_eq!((harness.log.len(), harness.prepared.len()), (stored + 1, 1));
     }
 }

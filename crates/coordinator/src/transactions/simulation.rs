@@ -7,7 +7,7 @@ use std::time::Duration;
 use fastrand::Rng;
 use raftsman_ids::{ProducerEpoch, ProducerId, Timestamp, TxnResult};
 
-use super::scenarios::{Bench, TIMEOUT};
+use super::scenarios::{Harness, TIMEOUT};
 use super::{PreparedTransaction, ProducerIdAndEpoch, TransactionError};
 
 const PARTITIONS: usize = 3;
@@ -22,7 +22,7 @@ enum Request {
 
 #[derive(Clone, Debug)]
 enum Message {
-    /// With the number of the step of the producer that sent it.
+    /// A request, with the number of the producer's step that sent it.
     Request(usize, Request),
     /// A write that the coordinator has allowed, on its way back to the partition.
     Verified {
@@ -35,7 +35,7 @@ enum Message {
     DelayedResponse(usize, Result<Option<ProducerIdAndEpoch>, TransactionError>),
 }
 
-/// The rules by which a log takes writes and markers. A record is the number of the step that wrote it.
+/// A model of how a partition accepts writes and markers. A record is the number of the step that wrote it.
 #[derive(Default)]
 struct Partition {
     latest: BTreeMap<ProducerId, (ProducerEpoch, Option<Timestamp>)>,
@@ -52,13 +52,13 @@ struct Attempt {
 
 struct World {
     random: Rng,
-    bench: Bench,
+    harness: Harness,
     bumps_epoch: bool,
     committed: usize,
-    /// What waits for the log to be committed.
+    /// Messages that are held until the log is committed.
     held: Vec<Message>,
     network: Vec<Message>,
-    /// The prepared whose markers are on their way, with the partitions that have yet to answer.
+    /// The prepared transactions whose markers are in flight, with the partitions that have yet to answer.
     marking: Vec<(PreparedTransaction, BTreeSet<usize>)>,
     partitions: [Partition; PARTITIONS],
     step: usize,
@@ -70,7 +70,7 @@ impl World {
     fn run(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
         let mut world = Self {
-            bench: Bench::at_epoch(random.choice([0, i16::MAX - 9]).unwrap()).0,
+            harness: Harness::at_epoch(random.choice([0, i16::MAX - 9]).unwrap()).0,
             bumps_epoch: random.bool(),
             committed: 1,
             held: Vec::new(),
@@ -84,9 +84,9 @@ impl World {
         };
         (0..1500).for_each(|_| world.stir());
         let mut rounds = 0..100;
-        while !world.network.is_empty() || world.bench.state().is_some_and(|state| state.is_open()) {
+        while !world.network.is_empty() || world.harness.state().is_some_and(|state| state.is_open()) {
             assert!(rounds.next().is_some(), "seed {seed}: the transaction never ends");
-            world.bench.pass(TIMEOUT);
+            world.harness.pass(TIMEOUT);
             world.commit();
             world.send_markers();
             std::mem::take(&mut world.network).into_iter().for_each(|message| world.deliver(message));
@@ -97,7 +97,7 @@ impl World {
     fn stir(&mut self) {
         match self.random.u32(..200) {
             0 => self.begin(Request::Init(None)),
-            1 => self.bench.pass(TIMEOUT / 2),
+            1 => self.harness.pass(TIMEOUT / 2),
             2..=3 => self.fail_over(),
             4..=29 => self.network.push(Message::Request(self.step, self.request)),
             30..=39 => self.send_markers(),
@@ -117,31 +117,31 @@ impl World {
         }
     }
 
-    /// The successor's clock may be behind.
+    /// Moves to a new coordinator, whose clock may be behind.
     fn fail_over(&mut self) {
-        self.bench.log.truncate(self.random.usize(self.committed..=self.bench.log.len()));
-        self.bench.now.wall.0 -= self.random.i64(0..1000);
-        self.bench.fail_over();
+        self.harness.log.truncate(self.random.usize(self.committed..=self.harness.log.len()));
+        self.harness.now.wall.0 -= self.random.i64(0..1000);
+        self.harness.fail_over();
         self.held.clear();
         self.marking.clear();
     }
 
     fn commit(&mut self) {
-        self.committed = self.bench.log.len();
+        self.committed = self.harness.log.len();
         self.network.append(&mut self.held);
-        for ending in self.bench.prepared.drain(..) {
-            let partitions = ending.partitions.iter().map(|partition| partition.index as usize).collect();
-            self.marking.push((ending, partitions));
+        for prepared in self.harness.prepared.drain(..) {
+            let partitions = prepared.partitions.iter().map(|partition| partition.index as usize).collect();
+            self.marking.push((prepared, partitions));
         }
-        for (ending, _) in Vec::from_iter(self.marking.extract_if(.., |(_, left)| left.is_empty())) {
-            self.bench.step(|shard, now, _| shard.handle_markers_written(now, &ending));
+        for (prepared, _) in Vec::from_iter(self.marking.extract_if(.., |(_, left)| left.is_empty())) {
+            self.harness.step(|shard, now, _| shard.handle_markers_written(now, &prepared));
         }
-        self.bench.now.wall = self.bench.now.wall + Duration::from_millis(self.random.u64(..2));
+        self.harness.now.wall = self.harness.now.wall + Duration::from_millis(self.random.u64(..2));
     }
 
     fn send_markers(&mut self) {
-        for (ending, left) in &self.marking {
-            self.network.extend(left.iter().map(|partition| Message::Marker(ending.clone(), *partition)));
+        for (prepared, left) in &self.marking {
+            self.network.extend(left.iter().map(|partition| Message::Marker(prepared.clone(), *partition)));
         }
     }
 
@@ -162,15 +162,15 @@ impl World {
                     if has_ended { Err(TransactionError::Fenced) } else { Ok(None) },
                 ));
             }
-            Message::Marker(ending, partition) => {
-                let (log, ProducerIdAndEpoch { id, epoch }) = (&mut self.partitions[partition], ending.producer);
-                if log.latest.get(&id) < Some(&(epoch, Some(ending.decided))) {
-                    log.latest.insert(id, (epoch, Some(ending.decided)));
-                    log.ended.extend(log.open.remove(&id).into_iter().flatten().map(|step| (step, ending.outcome)));
+            Message::Marker(prepared, partition) => {
+                let (log, ProducerIdAndEpoch { id, epoch }) = (&mut self.partitions[partition], prepared.producer);
+                if log.latest.get(&id) < Some(&(epoch, Some(prepared.decided))) {
+                    log.latest.insert(id, (epoch, Some(prepared.decided)));
+                    log.ended.extend(log.open.remove(&id).into_iter().flatten().map(|step| (step, prepared.outcome)));
                 }
                 self.marking
                     .iter_mut()
-                    .filter(|(other, _)| *other == ending)
+                    .filter(|(other, _)| *other == prepared)
                     .for_each(|(_, left)| _ = left.remove(&partition));
             }
             Message::DelayedResponse(step, reply) if step == self.step => self.hear(reply),
@@ -182,11 +182,11 @@ impl World {
         let reply = match request {
             // Nothing tells a late end of one transaction from the end of the next, unless they differ in epoch.
             Request::End(..) if !self.bumps_epoch && step != self.step => return,
-            Request::End(producer, outcome) => self.bench.end(producer, outcome, self.bumps_epoch).map(Some),
-            Request::Init(producer) => self.bench.init(producer).map(Some),
-            Request::Add(producer, partition) => self.bench.add(producer, partition as i32, false).map(|_| None),
+            Request::End(producer, outcome) => self.harness.end(producer, outcome, self.bumps_epoch).map(Some),
+            Request::Init(producer) => self.harness.init(producer).map(Some),
+            Request::Add(producer, partition) => self.harness.add(producer, partition as i32, false).map(|_| None),
             Request::Write(producer, partition) => {
-                match self.bench.add(producer, partition as i32, !self.bumps_epoch) {
+                match self.harness.add(producer, partition as i32, !self.bumps_epoch) {
                     Ok(at) => return self.held.push(Message::Verified { step, producer, partition, at }),
                     Err(error) => Err(error),
                 }

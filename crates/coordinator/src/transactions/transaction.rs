@@ -16,19 +16,20 @@ pub struct Transaction {
     pub state: State,
     pub partitions: BTreeSet<TopicPartition>,
     pub started: Option<Timestamp>,
-    /// It never falls, and it rises with each decision.
+    /// The time of the last change. It never falls, and it rises with each commit or abort.
     pub updated: Timestamp,
-    /// Who the producer was before its epoch last rose, if it may not have heard and no other has taken over.
+    /// The id and epoch before the last bump, kept while the producer may have missed the response and retry.
     pub(super) previous: Option<ProducerIdAndEpoch>,
-    /// The producer's id once this transaction is complete, if its markers take the last epoch.
+    /// The producer id that takes over once this transaction is complete, if its markers exhaust the epochs.
     pub(super) next_id: Option<ProducerId>,
 }
 
+/// Kafka's `TransactionState`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum State {
     Empty,
     Ongoing,
-    /// Decided, with markers to write.
+    /// PrepareCommit or PrepareAbort: the outcome is decided, and the markers are still to be written.
     Prepare(TxnResult),
     Complete(TxnResult),
 }
@@ -60,19 +61,19 @@ impl Transaction {
         Self { state: State::Prepare(outcome), updated, ..self.clone() }
     }
 
-    /// Ends it with markers of the next epoch, so that partitions refuse whatever is still on its way.
-    pub(super) fn renewed(&self, outcome: TxnResult, previous: Option<ProducerIdAndEpoch>, now: Timestamp) -> Self {
+    /// Prepares the transaction with a bumped epoch, so that its markers make partitions refuse writes still in flight.
+    pub(super) fn bumped(&self, outcome: TxnResult, previous: Option<ProducerIdAndEpoch>, now: Timestamp) -> Self {
         Self { producer: self.producer.in_next_epoch(), previous, ..self.prepared(outcome, now) }
     }
 
-    /// Aborts it over its producer's head.
+    /// Aborts the transaction and fences its producer.
     pub(super) fn fenced(&self, previous: Option<ProducerIdAndEpoch>, now: Timestamp) -> Self {
-        self.renewed(TxnResult::Abort, previous, now)
+        self.bumped(TxnResult::Abort, previous, now)
     }
 
     pub(super) fn completed(&self, outcome: TxnResult, now: Timestamp) -> Self {
         Self {
-            producer: self.holder(),
+            producer: self.next_producer(),
             state: State::Complete(outcome),
             partitions: BTreeSet::new(),
             updated: now.max(self.updated),
@@ -81,8 +82,8 @@ impl Transaction {
         }
     }
 
-    /// Who may begin the next transaction.
-    pub(super) fn holder(&self) -> ProducerIdAndEpoch {
+    /// The id and epoch that may begin the next transaction.
+    pub(super) fn next_producer(&self) -> ProducerIdAndEpoch {
         self.next_id.map_or(self.producer, ProducerIdAndEpoch::first)
     }
 
@@ -90,7 +91,7 @@ impl Transaction {
         self.state == State::Ongoing && now.since(self.started.unwrap_or(self.updated)) > self.timeout
     }
 
-    pub(super) fn ending(&self, id: &str) -> Option<PreparedTransaction> {
+    pub(super) fn to_prepared(&self, id: &str) -> Option<PreparedTransaction> {
         let State::Prepare(outcome) = self.state else { return None };
         let (producer, partitions) = (self.producer, self.partitions.clone());
         Some(PreparedTransaction { id: id.into(), producer, outcome, decided: self.updated, partitions })
@@ -98,7 +99,7 @@ impl Transaction {
 }
 
 impl State {
-    /// In the order of their codes in a record.
+    /// Every state, in the order of their codes in a record.
     pub const ALL: [Self; 6] = [
         Self::Empty,
         Self::Ongoing,
@@ -108,7 +109,7 @@ impl State {
         Self::Complete(TxnResult::Abort),
     ];
 
-    /// As the Kafka protocol spells it.
+    /// The state's name in the Kafka protocol.
     pub fn name(self) -> &'static str {
         match self {
             Self::Empty => "Empty",
@@ -120,7 +121,7 @@ impl State {
         }
     }
 
-    /// Whether it may be holding readers back.
+    /// Whether the transaction may be holding back the last stable offset.
     pub fn is_open(self) -> bool {
         matches!(self, Self::Ongoing | Self::Prepare(_))
     }

@@ -1,17 +1,16 @@
-//! JoinGroup: who is let in, and whether that calls for a rebalance.
+//! JoinGroup: which members are admitted, and whether that starts a rebalance.
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use uuid::Uuid;
 
 use super::members::Member;
-use super::{Classic, Phase, check_group_id};
+use super::records::MemberInfo;
+use super::{ClassicGroup, Phase, check_group_id};
 use crate::Response;
-use crate::groups::description::kept_reason;
-use crate::groups::effects::Step;
-use crate::groups::stored::Profile;
+use crate::groups::context::Context;
+use crate::groups::description::truncated_reason;
 use crate::groups::{
     DelayedResponse, GroupError, JoinRequest, JoinResponse, JoinResponseMember, RebalanceCause, RequestId,
 };
@@ -20,66 +19,65 @@ use crate::record::reader::fits_a_string;
 
 /// How long a new member may wait in its first join. Its client has given up by then, and may have joined as another.
 const NEW_MEMBER_TIMEOUT: Duration = Duration::from_secs(5 * 60);
-/// How much of a client's name goes into its member id, which must fit a record however long the name is.
-const MAX_ID_PREFIX: usize = 255;
 
-impl Classic {
-    /// `spare_id` is for a member that comes without one.
-    pub(crate) fn join(&mut self, step: &mut Step, ticket: RequestId, request: &JoinRequest, spare_id: Arc<str>) {
-        if let Err(error) = self.try_join(step, ticket, request, spare_id) {
-            step.refuse_join(ticket, request.member_id, error);
+impl ClassicGroup {
+    /// Handles JoinGroup. `spare_id` becomes the id of a member that comes without one.
+    pub(crate) fn join(&mut self, ctx: &mut Context, request_id: RequestId, request: &JoinRequest, spare_id: Arc<str>) {
+        if let Err(error) = self.try_join(ctx, request_id, request, spare_id) {
+            ctx.fail_join(request_id, request.member_id, error);
         }
-        self.advance_rebalance(step);
+        self.advance_rebalance(ctx);
     }
 
     fn try_join(
         &mut self,
-        step: &mut Step,
-        ticket: RequestId,
+        ctx: &mut Context,
+        request_id: RequestId,
         request: &JoinRequest,
         spare_id: Arc<str>,
     ) -> Result<(), GroupError> {
-        check_group_id(step)?;
-        let anonymous = request.member_id.is_empty();
-        let member = candidate(step, request, if anonymous { spare_id } else { request.member_id.into() })?;
-        let invited = request.instance_id.is_none() && self.invited.remove(request.member_id);
-        let known = match (anonymous, invited) {
+        check_group_id(ctx)?;
+        let has_no_id = request.member_id.is_empty();
+        let member = candidate(ctx, request, if has_no_id { spare_id } else { request.member_id.into() })?;
+        let is_pending = request.instance_id.is_none() && self.pending_members.remove(request.member_id);
+        let known = match (has_no_id, is_pending) {
             (true, _) => self.members.by_instance(request.instance_id),
             (false, true) => None,
             (false, false) => Some(self.members.identify(request.member_id, request.instance_id)?),
         };
-        let known = known.map(|known| known.profile.id.clone());
-        self.check_room(step, known.as_deref())?;
+        let known = known.map(|known| known.info.id.clone());
+        self.check_max_size(ctx, known.as_deref())?;
         self.check_protocols(request)?;
 
         match known {
-            Some(old_id) if anonymous => self.replace_static(step, ticket, request, member, &old_id),
-            Some(_) => self.rejoin(step, ticket, request, member),
-            None if anonymous && request.require_member_id && request.instance_id.is_none() => {
-                self.invited.set(&member.profile.id, step.now.instant + member.profile.session_timeout);
-                step.refuse_join(ticket, &member.profile.id, GroupError::MemberIdRequired);
+            Some(old_id) if has_no_id => self.replace_static(ctx, request_id, request, member, &old_id),
+            Some(_) => self.rejoin(ctx, request_id, request, member),
+            None if has_no_id && request.require_member_id && request.instance_id.is_none() => {
+                self.pending_members.set(&member.info.id, ctx.now.instant + member.info.session_timeout);
+                ctx.fail_join(request_id, &member.info.id, GroupError::MemberIdRequired);
             }
-            None => self.add(step, ticket, request, member),
+            None => self.add(ctx, request_id, request, member),
         }
         Ok(())
     }
 
-    /// During a rebalance the places go to those who come first, so a group above a lowered limit shrinks to it.
-    fn check_room(&mut self, step: &mut Step, known: Option<&str>) -> Result<(), GroupError> {
+    /// Enforces `group.max.size`. During a rebalance the first to join are kept, so a group above a lowered limit
+    /// shrinks to it.
+    fn check_max_size(&mut self, ctx: &mut Context, known: Option<&str>) -> Result<(), GroupError> {
         let (has_place, taken) = match self.phase {
             Phase::Preparing { .. } => (known.is_some_and(|id| self.waiting.contains_key(id)), self.waiting.len()),
             _ => (known.is_some(), self.members.len()),
         };
-        if has_place || taken < step.config.max_group_size {
+        if has_place || taken < ctx.config.max_group_size {
             return Ok(());
         }
         if let Some(id) = known {
-            self.remove(step, id, GroupError::GroupMaxSizeReached);
+            self.remove(ctx, id, GroupError::GroupMaxSizeReached);
         }
         Err(GroupError::GroupMaxSizeReached)
     }
 
-    /// Keeps at least one protocol that every member supports.
+    /// Checks that at least one protocol would still be supported by every member.
     fn check_protocols(&self, request: &JoinRequest) -> Result<(), GroupError> {
         let same_type = self.members.is_empty() || *self.protocol_type == *request.protocol_type;
         let in_common = request.protocols.iter().any(|(name, _)| self.members.all_support(name));
@@ -90,81 +88,84 @@ impl Classic {
         }
     }
 
-    fn add(&mut self, step: &mut Step, ticket: RequestId, request: &JoinRequest, member: Member) {
-        let id = member.profile.id.clone();
-        if let Phase::Preparing { gathering: Some(gathering), .. } = &mut self.phase {
-            gathering.newcomers = true;
+    fn add(&mut self, ctx: &mut Context, request_id: RequestId, request: &JoinRequest, member: Member) {
+        let id = member.info.id.clone();
+        if let Phase::Preparing { initial_delay: Some(initial_delay), .. } = &mut self.phase {
+            initial_delay.has_new_members = true;
         }
         self.protocol_type = request.protocol_type.into();
         self.leader.get_or_insert_with(|| id.clone());
         self.members.insert(member);
-        self.begin_rebalance(step, RebalanceCause::Joined { member: id.clone(), reason: kept_reason(request.reason) });
-        self.hold(step, &id, ticket);
-        self.sessions.set(&id, step.now.instant + NEW_MEMBER_TIMEOUT);
+        self.begin_rebalance(
+            ctx,
+            RebalanceCause::Joined { member: id.clone(), reason: truncated_reason(request.reason) },
+        );
+        self.park(ctx, &id, request_id);
+        self.sessions.set(&id, ctx.now.instant + NEW_MEMBER_TIMEOUT);
     }
 
-    fn rejoin(&mut self, step: &mut Step, ticket: RequestId, request: &JoinRequest, mut member: Member) {
-        let id = member.profile.id.clone();
+    fn rejoin(&mut self, ctx: &mut Context, request_id: RequestId, request: &JoinRequest, mut member: Member) {
+        let id = member.info.id.clone();
         let before = self.members.get(&id).expect("the member has been identified");
-        let lost_its_reply = before.protocols == member.protocols
+        let lost_its_response = before.protocols == member.protocols
             && match self.phase {
                 Phase::Completing => true,
                 Phase::Stable => !self.is_leader(&id),
                 Phase::Empty | Phase::Preparing { .. } => false,
             };
-        if lost_its_reply {
-            self.renew_session(step, &id);
-            return step.reply(ticket, Response::at_once(DelayedResponse::Join(Ok(self.joined(&id)))));
+        if lost_its_response {
+            self.renew_session(ctx, &id);
+            return ctx.respond(request_id, Response::at_once(DelayedResponse::Join(Ok(self.join_response(&id)))));
         }
-        member.profile.instance_id = before.profile.instance_id.clone();
+        member.info.instance_id = before.info.instance_id.clone();
         self.members.insert(member);
-        self.rebalance_for(step, ticket, request, id);
+        self.rebalance_for(ctx, request_id, request, id);
     }
 
-    /// A static member that has restarted takes the place of its former self, which is fenced.
+    /// Gives a restarted static member its old place, and fences its old member id (KIP-345).
     fn replace_static(
         &mut self,
-        step: &mut Step,
-        ticket: RequestId,
+        ctx: &mut Context,
+        request_id: RequestId,
         request: &JoinRequest,
         mut member: Member,
         old_id: &str,
     ) {
-        let (id, old_leader) = (member.profile.id.clone(), self.leader.clone().unwrap_or_default());
+        let (id, old_leader) = (member.info.id.clone(), self.leader.clone().unwrap_or_default());
         if self.is_leader(old_id) {
             self.leader = Some(id.clone());
         }
-        let before = self.remove(step, old_id, GroupError::FencedInstanceId).expect("the instance has a member");
+        let before = self.remove(ctx, old_id, GroupError::FencedInstanceId).expect("the instance has a member");
         member.assignment = before.assignment;
         self.members.insert(member);
 
-        // While Completing, the leader is assigning to the old id.
-        let undisturbed = matches!(self.phase, Phase::Stable) && self.members.elect_protocol() == self.protocol;
-        if !(undisturbed && self.store(step, |member| member.assignment.clone())) {
-            return self.rebalance_for(step, ticket, request, id);
+        // While the rebalance is completing, the leader is assigning to the old id, so the group must rebalance again.
+        let undisturbed = matches!(self.phase, Phase::Stable) && self.members.select_protocol() == self.protocol;
+        if !(undisturbed && self.store(ctx, |member| member.assignment.clone())) {
+            return self.rebalance_for(ctx, request_id, request, id);
         }
-        let joined = if request.can_skip_assignment {
-            JoinResponse { skip_assignment: self.is_leader(&id), ..self.joined(&id) }
+        let response = if request.can_skip_assignment {
+            JoinResponse { skip_assignment: self.is_leader(&id), ..self.join_response(&id) }
         } else {
-            // Told that it leads, an older client would make an assignment that a stable group ignores.
-            JoinResponse { leader: old_leader, members: Vec::new(), ..self.joined(&id) }
+            // If told that it leads, an older client would make an assignment that a stable group ignores.
+            JoinResponse { leader: old_leader, members: Vec::new(), ..self.join_response(&id) }
         };
-        self.renew_session(step, &id);
-        step.reply(ticket, Response::once_committed(DelayedResponse::Join(Ok(joined))));
+        self.renew_session(ctx, &id);
+        ctx.respond(request_id, Response::once_committed(DelayedResponse::Join(Ok(response))));
     }
 
-    fn rebalance_for(&mut self, step: &mut Step, ticket: RequestId, request: &JoinRequest, id: Arc<str>) {
+    fn rebalance_for(&mut self, ctx: &mut Context, request_id: RequestId, request: &JoinRequest, id: Arc<str>) {
         self.begin_rebalance(
-            step,
-            RebalanceCause::Rejoined { member: id.clone(), reason: kept_reason(request.reason) },
+            ctx,
+            RebalanceCause::Rejoined { member: id.clone(), reason: truncated_reason(request.reason) },
         );
-        self.hold(step, &id, ticket);
+        self.park(ctx, &id, request_id);
     }
 
-    pub(super) fn joined(&self, id: &Arc<str>) -> JoinResponse {
+    pub(super) fn join_response(&self, id: &Arc<str>) -> JoinResponse {
         let for_leader = |member: &Member| JoinResponseMember {
-            member_id: member.profile.id.clone(),
-            instance_id: member.profile.instance_id.clone(),
+            member_id: member.info.id.clone(),
+            instance_id: member.info.instance_id.clone(),
             metadata: member.metadata(self.protocol.as_deref()).clone(),
         };
         JoinResponse {
@@ -180,8 +181,8 @@ impl Classic {
 }
 
 /// The member that a request describes, if it is one that can be stored.
-fn candidate(step: &Step, request: &JoinRequest, id: Arc<str>) -> Result<Member, GroupError> {
-    let allowed = step.config.min_session_timeout..=step.config.max_session_timeout;
+fn candidate(ctx: &Context, request: &JoinRequest, id: Arc<str>) -> Result<Member, GroupError> {
+    let allowed = ctx.config.min_session_timeout..=ctx.config.max_session_timeout;
     let session_timeout = millis(request.session_timeout_ms).filter(|timeout| allowed.contains(timeout));
     let session_timeout = session_timeout.ok_or(GroupError::InvalidSessionTimeout)?;
     let names =
@@ -189,7 +190,7 @@ fn candidate(step: &Step, request: &JoinRequest, id: Arc<str>) -> Result<Member,
     if !names.into_iter().chain(request.protocols.iter().map(|(name, _)| *name)).all(fits_a_string) {
         return Err(GroupError::InvalidRequest);
     }
-    let profile = Profile {
+    let info = MemberInfo {
         id,
         instance_id: request.instance_id.map(Arc::from),
         client_id: request.client_id.into(),
@@ -198,21 +199,5 @@ fn candidate(step: &Step, request: &JoinRequest, id: Arc<str>) -> Result<Member,
         session_timeout,
     };
     let protocols = request.protocols.iter().map(|&(name, metadata)| (name.into(), Bytes::copy_from_slice(metadata)));
-    Ok(Member { profile, protocols: protocols.collect(), assignment: Bytes::new() })
-}
-
-/// Makes member ids that look like Kafka's: the client's name and a UUID.
-#[derive(Debug)]
-pub(crate) struct MemberIds(u128);
-
-impl MemberIds {
-    pub(crate) fn starting_at(unique: u128) -> Self {
-        Self(unique)
-    }
-
-    pub(crate) fn next(&mut self, instance_id: Option<&str>, client_id: &str) -> Arc<str> {
-        self.0 = self.0.wrapping_add(1);
-        let name = instance_id.unwrap_or(client_id);
-        format!("{}-{}", &name[..name.floor_char_boundary(MAX_ID_PREFIX)], Uuid::from_u128(self.0)).into()
-    }
+    Ok(Member { info, protocols: protocols.collect(), assignment: Bytes::new() })
 }

@@ -1,3 +1,5 @@
+//! The members of a classic group, and the choice of their protocol.
+
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -5,8 +7,8 @@ use std::time::Duration;
 
 use bytes::Bytes;
 
+use super::records::MemberInfo;
 use crate::groups::GroupError;
-use crate::groups::stored::Profile;
 
 /// A group's members, indexed so that the cost of one join does not grow with their number.
 #[derive(Debug, Default)]
@@ -20,16 +22,16 @@ pub(super) struct Members {
 
 #[derive(Debug)]
 pub(super) struct Member {
-    pub(super) profile: Profile,
-    /// Names and their metadata, the most preferred first. Never empty.
+    pub(super) info: MemberInfo,
+    /// The protocols that the member supports, each with its metadata, the most preferred first. Never empty.
     pub(super) protocols: Vec<(Arc<str>, Bytes)>,
     pub(super) assignment: Bytes,
 }
 
 impl Members {
-    /// Replaces any member with the same id.
+    /// Adds a member, replacing any with the same id.
     pub(super) fn insert(&mut self, member: Member) {
-        let Profile { id, instance_id, .. } = &member.profile;
+        let MemberInfo { id, instance_id, .. } = &member.info;
         self.remove(id);
         self.instances.extend(instance_id.iter().map(|instance| (instance.clone(), id.clone())));
         for name in member.protocol_names() {
@@ -40,7 +42,7 @@ impl Members {
 
     pub(super) fn remove(&mut self, id: &str) -> Option<Member> {
         let member = self.by_id.remove(id)?;
-        if let Some(instance) = &member.profile.instance_id {
+        if let Some(instance) = &member.info.instance_id {
             self.instances.remove(instance);
         }
         for name in member.protocol_names() {
@@ -59,11 +61,11 @@ impl Members {
         self.get(self.instances.get(instance_id?)?)
     }
 
-    /// The member with this id, unless the instance that it claims to be has since joined under another.
+    /// Finds the member with this id. It is fenced if its instance id has since joined under another member id.
     pub(super) fn identify(&self, id: &str, instance_id: Option<&str>) -> Result<&Member, GroupError> {
         let member = if instance_id.is_some() { self.by_instance(instance_id) } else { self.get(id) };
         let member = member.ok_or(GroupError::UnknownMemberId)?;
-        if *member.profile.id == *id { Ok(member) } else { Err(GroupError::FencedInstanceId) }
+        if *member.info.id == *id { Ok(member) } else { Err(GroupError::FencedInstanceId) }
     }
 
     pub(super) fn iter(&self) -> impl Iterator<Item = &Member> {
@@ -86,8 +88,9 @@ impl Members {
         self.support.get(protocol).copied().unwrap_or(0) == self.len()
     }
 
-    /// Each member votes for its favourite among the protocols that all support. A tie goes to the first by name.
-    pub(super) fn elect_protocol(&self) -> Option<Arc<str>> {
+    /// Selects the group's protocol. Each member votes for its favourite among those that all support, and a tie goes
+    /// to the first by name.
+    pub(super) fn select_protocol(&self) -> Option<Arc<str>> {
         let mut votes = BTreeMap::<_, usize>::new();
         for member in self.iter() {
             let (favourite, _) = member.protocols.iter().find(|(name, _)| self.all_support(name))?;
@@ -97,18 +100,19 @@ impl Members {
     }
 
     pub(super) fn rebalance_timeout(&self) -> Duration {
-        self.iter().map(|member| member.profile.rebalance_timeout).max().unwrap_or_default()
+        self.iter().map(|member| member.info.rebalance_timeout).max().unwrap_or_default()
     }
 }
 
 impl Member {
-    /// For this protocol, or for the member's favourite if it has joined since that one was chosen and lacks it.
+    /// The member's metadata for `protocol`, or for its favourite if it joined after that was chosen and does not
+    /// support it.
     pub(super) fn metadata(&self, protocol: Option<&str>) -> &Bytes {
         let chosen = self.protocols.iter().find(|(name, _)| Some(&**name) == protocol);
         &chosen.unwrap_or(&self.protocols[0]).1
     }
 
-    /// A client may list a name twice.
+    /// The distinct names of the member's protocols. A client may list one twice.
     fn protocol_names(&self) -> BTreeSet<&Arc<str>> {
         self.protocols.iter().map(|(name, _)| name).collect()
     }

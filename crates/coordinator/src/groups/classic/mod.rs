@@ -11,6 +11,7 @@
 mod join;
 mod members;
 mod rebalance;
+pub(super) mod records;
 mod session;
 mod sync;
 mod view;
@@ -22,16 +23,15 @@ use std::time::Instant;
 use bytes::Bytes;
 use raftsman_ids::Timestamp;
 
-pub(crate) use self::join::MemberIds;
 use self::members::{Member, Members};
+use self::records::{GroupMetadata, MemberMetadata, group_metadata_record};
 use crate::deadlines::Deadlines;
-use crate::groups::effects::Step;
-use crate::groups::stored::{Generation, StoredMember, generation_record};
+use crate::groups::context::Context;
 use crate::groups::{GroupError, Rebalance, RequestId, RequestingMember};
 use crate::record::reader::fits_a_string;
 
 #[derive(Debug, Default)]
-pub(crate) struct Classic {
+pub(crate) struct ClassicGroup {
     phase: Phase,
     generation: i32,
     protocol_type: Arc<str>,
@@ -40,12 +40,12 @@ pub(crate) struct Classic {
     /// When the last generation was written.
     since: Option<Timestamp>,
     members: Members,
-    /// The members whose request is held: a join while Preparing, a sync while Completing.
+    /// The members whose request is parked: a JoinGroup while preparing, a SyncGroup while completing.
     waiting: BTreeMap<Arc<str>, RequestId>,
-    /// A member cannot send heartbeats while it waits, so its session does not run then.
+    /// When each member's session expires. A waiting member cannot send heartbeats, so its session does not run.
     sessions: Deadlines,
-    /// Ids that have been handed out, and not yet joined with.
-    invited: Deadlines,
+    /// Member ids that were handed out with MEMBER_ID_REQUIRED, and have not yet joined.
+    pending_members: Deadlines,
     /// The members of this generation that have yet to sync, and the time by which they must.
     unsynced: BTreeSet<Arc<str>>,
     sync_deadline: Option<Instant>,
@@ -58,68 +58,71 @@ enum Phase {
     Empty,
     Preparing {
         deadline: Instant,
-        gathering: Option<Gathering>,
+        initial_delay: Option<InitialDelay>,
     },
     Completing,
     Stable,
 }
 
-/// The first rebalance of an empty group waits for as long as members keep coming, so that one rebalance does for all.
+/// Kafka's `group.initial.rebalance.delay.ms`: the first rebalance of an empty group waits for as long as members keep
+/// arriving, so that one rebalance serves them all.
 #[derive(Debug)]
-struct Gathering {
+struct InitialDelay {
     limit: Instant,
-    newcomers: bool,
+    has_new_members: bool,
 }
 
-impl Classic {
-    /// What the group's record does, live and on replay.
-    pub(crate) fn apply(&mut self, generation: Option<Generation>) {
-        let Some(Generation { protocol_type, number, protocol, leader, since, members }) = generation else {
+impl ClassicGroup {
+    /// Applies the group's record, both live and on replay.
+    pub(crate) fn apply(&mut self, generation: Option<GroupMetadata>) {
+        let Some(GroupMetadata { protocol_type, number, protocol, leader, since, members }) = generation else {
             *self = Self::default();
             return;
         };
         let mut before = std::mem::take(&mut self.members);
-        for StoredMember { profile, subscription, assignment } in members {
-            // The record holds the chosen protocol alone. A member's others last for as long as its coordinator does.
+        for MemberMetadata { info, subscription, assignment } in members {
+            // The record holds only the chosen protocol. A member's other protocols are kept in memory until a
+            // failover.
             let chosen = (protocol.clone().unwrap_or_default(), subscription);
-            let known = before.remove(&profile.id).map(|member| member.protocols);
+            let known = before.remove(&info.id).map(|member| member.protocols);
             let protocols = known.filter(|known| known.contains(&chosen)).unwrap_or_else(|| vec![chosen]);
-            self.members.insert(Member { profile, protocols, assignment });
+            self.members.insert(Member { info, protocols, assignment });
         }
         self.phase = if self.members.is_empty() { Phase::Empty } else { Phase::Stable };
         (self.protocol_type, self.generation, self.protocol) = (protocol_type, number, protocol);
         (self.leader, self.since) = (leader, since);
     }
 
-    /// Writes the current generation with these assignments, and applies it. False if the log could not take it.
+    /// Writes the current generation with these assignments, and applies it. Returns false if it does not fit in a
+    /// batch.
     #[must_use]
-    fn store(&mut self, step: &mut Step, assignment: impl Fn(&Member) -> Bytes) -> bool {
-        let generation = self.snapshot(step, assignment);
-        let written = step.write_together([generation_record(step.group, Some(&generation))]);
+    fn store(&mut self, ctx: &mut Context, assignment: impl Fn(&Member) -> Bytes) -> bool {
+        let generation = self.snapshot(ctx, assignment);
+        let written = ctx.write_atomically([group_metadata_record(ctx.group, Some(&generation))]);
         if written {
             self.apply(Some(generation));
         }
         written
     }
 
-    fn store_empty(&mut self, step: &mut Step) {
-        let generation = self.snapshot(step, |member| member.assignment.clone());
-        step.write([generation_record(step.group, Some(&generation))]);
+    fn store_empty(&mut self, ctx: &mut Context) {
+        let generation = self.snapshot(ctx, |member| member.assignment.clone());
+        ctx.write([group_metadata_record(ctx.group, Some(&generation))]);
         self.apply(Some(generation));
     }
 
-    fn snapshot(&self, step: &Step, assignment: impl Fn(&Member) -> Bytes) -> Generation {
-        let stored = |member: &Member| StoredMember {
-            profile: member.profile.clone(),
+    fn snapshot(&self, ctx: &Context, assignment: impl Fn(&Member) -> Bytes) -> GroupMetadata {
+        let stored = |member: &Member| MemberMetadata {
+            info: member.info.clone(),
             subscription: member.metadata(self.protocol.as_deref()).clone(),
             assignment: assignment(member),
         };
-        Generation {
+        GroupMetadata {
             protocol_type: self.protocol_type.clone(),
             number: self.generation,
             protocol: self.protocol.clone(),
             leader: self.leader.clone(),
-            since: Some(step.now.wall),
+            since: Some(ctx.now.wall),
             members: self.members.iter().map(stored).collect(),
         }
     }
@@ -129,47 +132,48 @@ impl Classic {
             Phase::Preparing { deadline, .. } => Some(deadline),
             _ => self.sync_deadline,
         };
-        [rebalance, self.sessions.next(), self.invited.next()].into_iter().flatten().min()
+        [rebalance, self.sessions.next(), self.pending_members.next()].into_iter().flatten().min()
     }
 
-    pub(crate) fn handle_timeout(&mut self, step: &mut Step) {
-        while self.invited.pop_due(step.now.instant).is_some() {}
-        self.expire_sessions(step);
-        self.expire_unsynced(step);
-        self.advance_rebalance(step);
+    pub(crate) fn handle_timeout(&mut self, ctx: &mut Context) {
+        while self.pending_members.pop_due(ctx.now.instant).is_some() {}
+        self.expire_sessions(ctx);
+        self.expire_unsynced(ctx);
+        self.advance_rebalance(ctx);
     }
 
     /// The id of the member that a request comes from, if that is a member of the current generation.
-    fn authenticate(&self, requester: &RequestingMember) -> Result<Arc<str>, GroupError> {
+    fn validate_member(&self, requester: &RequestingMember) -> Result<Arc<str>, GroupError> {
         let member = self.members.identify(requester.member_id, requester.instance_id)?;
         if requester.generation == self.generation {
-            Ok(member.profile.id.clone())
+            Ok(member.info.id.clone())
         } else {
             Err(GroupError::IllegalGeneration)
         }
     }
 
-    /// Takes a member out, and answers the request that it has waiting with `error`.
-    fn remove(&mut self, step: &mut Step, id: &str, error: GroupError) -> Option<Member> {
-        self.refuse_waiting(step, id, error);
+    /// Removes a member, and fails any request that it has parked with `error`.
+    fn remove(&mut self, ctx: &mut Context, id: &str, error: GroupError) -> Option<Member> {
+        self.fail_waiting(ctx, id, error);
         self.sessions.remove(id);
         self.mark_synced(id);
         self.leader.take_if(|leader| **leader == *id);
         self.members.remove(id)
     }
 
-    /// Holds a member's request. One that it sent earlier has been given up on, and is only answered to clear its way.
-    fn hold(&mut self, step: &mut Step, id: &Arc<str>, ticket: RequestId) {
-        self.refuse_waiting(step, id, GroupError::RebalanceInProgress);
-        self.waiting.insert(id.clone(), ticket);
+    /// Parks a member's request. The client has given up on any earlier one, which is failed so that it frees the
+    /// connection.
+    fn park(&mut self, ctx: &mut Context, id: &Arc<str>, request_id: RequestId) {
+        self.fail_waiting(ctx, id, GroupError::RebalanceInProgress);
+        self.waiting.insert(id.clone(), request_id);
         self.sessions.remove(id);
     }
 
-    fn refuse_waiting(&mut self, step: &mut Step, id: &str, error: GroupError) {
+    fn fail_waiting(&mut self, ctx: &mut Context, id: &str, error: GroupError) {
         match (self.waiting.remove(id), &self.phase) {
             (None, _) => {}
-            (Some(ticket), Phase::Preparing { .. }) => step.refuse_join(ticket, id, error),
-            (Some(ticket), _) => step.refuse_sync(ticket, error),
+            (Some(request_id), Phase::Preparing { .. }) => ctx.fail_join(request_id, id, error),
+            (Some(request_id), _) => ctx.fail_sync(request_id, error),
         }
     }
 
@@ -178,8 +182,8 @@ impl Classic {
     }
 }
 
-/// Offsets may be kept under the empty group id, but no member may use it.
-fn check_group_id(step: &Step) -> Result<(), GroupError> {
-    let valid = !step.group.is_empty() && fits_a_string(step.group);
+/// Checks the group id of a member's request. Offsets may be kept under the empty id, but no member may use it.
+fn check_group_id(ctx: &Context) -> Result<(), GroupError> {
+    let valid = !ctx.group.is_empty() && fits_a_string(ctx.group);
     if valid { Ok(()) } else { Err(GroupError::InvalidGroupId) }
 }

@@ -1,77 +1,82 @@
-//! How members stay in a group, and how they go.
+//! The sessions of a classic group's members: Heartbeat, LeaveGroup and expiry.
 
 use std::sync::Arc;
 
-use super::{Classic, Phase, check_group_id};
-use crate::groups::description::kept_reason;
-use crate::groups::effects::Step;
+use super::{ClassicGroup, Phase, check_group_id};
+use crate::groups::context::Context;
+use crate::groups::description::truncated_reason;
 use crate::groups::{GroupError, LeavingMember, RebalanceCause, RequestingMember};
 
-impl Classic {
-    pub(crate) fn heartbeat(&mut self, step: &mut Step, requester: &RequestingMember) -> Result<(), GroupError> {
-        check_group_id(step)?;
-        self.renew_session(step, &self.authenticate(requester)?);
+impl ClassicGroup {
+    pub(crate) fn heartbeat(&mut self, ctx: &mut Context, requester: &RequestingMember) -> Result<(), GroupError> {
+        check_group_id(ctx)?;
+        self.renew_session(ctx, &self.validate_member(requester)?);
         if matches!(self.phase, Phase::Preparing { .. }) { Err(GroupError::RebalanceInProgress) } else { Ok(()) }
     }
 
-    /// A commit counts as a heartbeat. It is taken while Preparing, when members commit what they are about to give up.
-    pub(crate) fn admit_commit(&mut self, step: &Step, requester: &RequestingMember) -> Result<(), GroupError> {
+    /// Checks that the requester may commit offsets, and counts that as a heartbeat. Commits are accepted while a
+    /// rebalance is being prepared, when members commit the partitions that they are about to give up.
+    pub(crate) fn validate_offset_commit(
+        &mut self,
+        ctx: &Context,
+        requester: &RequestingMember,
+    ) -> Result<(), GroupError> {
         if requester.generation < 0 && matches!(self.phase, Phase::Empty) {
             return Ok(());
         }
-        let id = self.authenticate(requester)?;
+        let id = self.validate_member(requester)?;
         if matches!(self.phase, Phase::Completing) {
             return Err(GroupError::RebalanceInProgress);
         }
-        self.renew_session(step, &id);
+        self.renew_session(ctx, &id);
         Ok(())
     }
 
     pub(crate) fn leave(
         &mut self,
-        step: &mut Step,
-        leavers: &[LeavingMember],
+        ctx: &mut Context,
+        members: &[LeavingMember],
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
-        check_group_id(step)?;
-        let outcomes = leavers.iter().map(|leaver| self.let_go(step, leaver)).collect();
-        self.advance_rebalance(step);
+        check_group_id(ctx)?;
+        let outcomes = members.iter().map(|leaving| self.remove_leaving(ctx, leaving)).collect();
+        self.advance_rebalance(ctx);
         Ok(outcomes)
     }
 
-    fn let_go(&mut self, step: &mut Step, leaver: &LeavingMember) -> Result<(), GroupError> {
-        if self.invited.remove(leaver.member_id) {
+    fn remove_leaving(&mut self, ctx: &mut Context, leaving: &LeavingMember) -> Result<(), GroupError> {
+        if self.pending_members.remove(leaving.member_id) {
             return Ok(());
         }
-        let member = match leaver.member_id {
-            "" => self.members.by_instance(leaver.instance_id).ok_or(GroupError::UnknownMemberId)?,
-            id => self.members.identify(id, leaver.instance_id)?,
+        let member = match leaving.member_id {
+            "" => self.members.by_instance(leaving.instance_id).ok_or(GroupError::UnknownMemberId)?,
+            id => self.members.identify(id, leaving.instance_id)?,
         };
-        let member = member.profile.id.clone();
-        self.remove(step, &member, GroupError::UnknownMemberId);
-        self.begin_rebalance(step, RebalanceCause::Left { member, reason: kept_reason(leaver.reason) });
+        let member = member.info.id.clone();
+        self.remove(ctx, &member, GroupError::UnknownMemberId);
+        self.begin_rebalance(ctx, RebalanceCause::Left { member, reason: truncated_reason(leaving.reason) });
         Ok(())
     }
 
-    /// Carries on from the log. The members could reach no coordinator for a while, and that is not held against them.
-    pub(crate) fn resume(&mut self, step: &mut Step) {
+    /// Restarts every session after a load, since the members could reach no coordinator for a while.
+    pub(crate) fn resume(&mut self, ctx: &mut Context) {
         for id in self.members.ids() {
-            self.renew_session(step, &id);
+            self.renew_session(ctx, &id);
         }
-        if self.members.len() > step.config.max_group_size {
-            self.begin_rebalance(step, RebalanceCause::OverMaxSize);
+        if self.members.len() > ctx.config.max_group_size {
+            self.begin_rebalance(ctx, RebalanceCause::OverMaxSize);
         }
     }
 
-    pub(super) fn renew_session(&mut self, step: &Step, id: &Arc<str>) {
+    pub(super) fn renew_session(&mut self, ctx: &Context, id: &Arc<str>) {
         if let Some(member) = self.members.get(id).filter(|_| !self.waiting.contains_key(id)) {
-            self.sessions.set(id, step.now.instant + member.profile.session_timeout);
+            self.sessions.set(id, ctx.now.instant + member.info.session_timeout);
         }
     }
 
-    pub(super) fn expire_sessions(&mut self, step: &mut Step) {
-        while let Some(member) = self.sessions.pop_due(step.now.instant) {
-            self.remove(step, &member, GroupError::UnknownMemberId);
-            self.begin_rebalance(step, RebalanceCause::SessionExpired { member });
+    pub(super) fn expire_sessions(&mut self, ctx: &mut Context) {
+        while let Some(member) = self.sessions.pop_due(ctx.now.instant) {
+            self.remove(ctx, &member, GroupError::UnknownMemberId);
+            self.begin_rebalance(ctx, RebalanceCause::SessionExpired { member });
         }
     }
 }

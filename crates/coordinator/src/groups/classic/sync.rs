@@ -6,29 +6,29 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::members::Member;
-use super::{Classic, Phase, check_group_id};
+use super::{ClassicGroup, Phase, check_group_id};
 use crate::Response;
-use crate::groups::effects::Step;
+use crate::groups::context::Context;
 use crate::groups::{DelayedResponse, GroupError, RebalanceCause, RequestId, SyncRequest, SyncResponse};
 
-impl Classic {
-    pub(crate) fn sync(&mut self, step: &mut Step, ticket: RequestId, request: &SyncRequest) {
-        let id = match check_group_id(step).and_then(|()| self.admit_sync(request)) {
+impl ClassicGroup {
+    pub(crate) fn sync(&mut self, ctx: &mut Context, request_id: RequestId, request: &SyncRequest) {
+        let id = match check_group_id(ctx).and_then(|()| self.validate_sync(request)) {
             Ok(id) => id,
-            Err(error) => return step.refuse_sync(ticket, error),
+            Err(error) => return ctx.fail_sync(request_id, error),
         };
         self.mark_synced(&id);
         if matches!(self.phase, Phase::Stable) {
-            return self.hand_out(step, &id, ticket);
+            return self.send_assignment(ctx, &id, request_id);
         }
-        self.hold(step, &id, ticket);
+        self.park(ctx, &id, request_id);
         if self.is_leader(&id) {
-            self.assign(step, request.assignments.iter().copied().collect());
+            self.assign(ctx, request.assignments.iter().copied().collect());
         }
     }
 
-    fn admit_sync(&self, request: &SyncRequest) -> Result<Arc<str>, GroupError> {
-        let id = self.authenticate(&request.requester)?;
+    fn validate_sync(&self, request: &SyncRequest) -> Result<Arc<str>, GroupError> {
+        let id = self.validate_member(&request.requester)?;
         if request.protocol_type.is_some_and(|claimed| *claimed != *self.protocol_type)
             || request.protocol.is_some_and(|claimed| Some(claimed) != self.protocol.as_deref())
         {
@@ -37,30 +37,31 @@ impl Classic {
         if matches!(self.phase, Phase::Preparing { .. }) { Err(GroupError::RebalanceInProgress) } else { Ok(id) }
     }
 
-    fn assign(&mut self, step: &mut Step, assignments: BTreeMap<&str, &[u8]>) {
-        let share = |member: &Member| Bytes::copy_from_slice(assignments.get(&*member.profile.id).unwrap_or(&&[][..]));
-        let stored = self.store(step, share);
-        for (id, ticket) in std::mem::take(&mut self.waiting) {
+    fn assign(&mut self, ctx: &mut Context, assignments: BTreeMap<&str, &[u8]>) {
+        let assignment_of =
+            |member: &Member| Bytes::copy_from_slice(assignments.get(&*member.info.id).unwrap_or(&&[][..]));
+        let stored = self.store(ctx, assignment_of);
+        for (id, request_id) in std::mem::take(&mut self.waiting) {
             if stored {
-                self.hand_out(step, &id, ticket);
+                self.send_assignment(ctx, &id, request_id);
             } else {
-                step.refuse_sync(ticket, GroupError::GroupTooLargeToStore);
-                self.renew_session(step, &id);
+                ctx.fail_sync(request_id, GroupError::GroupTooLargeToStore);
+                self.renew_session(ctx, &id);
             }
         }
         if !stored {
-            self.begin_rebalance(step, RebalanceCause::TooLargeToStore);
+            self.begin_rebalance(ctx, RebalanceCause::TooLargeToStore);
         }
     }
 
-    fn hand_out(&mut self, step: &mut Step, id: &Arc<str>, ticket: RequestId) {
+    fn send_assignment(&mut self, ctx: &mut Context, id: &Arc<str>, request_id: RequestId) {
         let synced = SyncResponse {
             protocol_type: self.protocol_type.clone(),
             protocol: self.protocol.clone().unwrap_or_default(),
             assignment: self.members.get(id).expect("only members sync").assignment.clone(),
         };
-        step.reply(ticket, Response::once_committed(DelayedResponse::Sync(Ok(synced))));
-        self.renew_session(step, id);
+        ctx.respond(request_id, Response::once_committed(DelayedResponse::Sync(Ok(synced))));
+        self.renew_session(ctx, id);
     }
 
     pub(super) fn mark_synced(&mut self, id: &str) {
@@ -70,14 +71,15 @@ impl Classic {
         }
     }
 
-    /// Heartbeats alone must not keep a member whose partitions nobody reads, or a leader that never assigns.
-    pub(super) fn expire_unsynced(&mut self, step: &mut Step) {
-        if self.sync_deadline.take_if(|deadline| *deadline <= step.now.instant).is_none() {
+    /// Removes the members that sent no SyncGroup in time. Heartbeats alone must not keep a member whose partitions
+    /// nobody reads, or a leader that never assigns.
+    pub(super) fn expire_unsynced(&mut self, ctx: &mut Context) {
+        if self.sync_deadline.take_if(|deadline| *deadline <= ctx.now.instant).is_none() {
             return;
         }
         for member in std::mem::take(&mut self.unsynced) {
-            self.remove(step, &member, GroupError::UnknownMemberId);
-            self.begin_rebalance(step, RebalanceCause::NeverSynced { member });
+            self.remove(ctx, &member, GroupError::UnknownMemberId);
+            self.begin_rebalance(ctx, RebalanceCause::NeverSynced { member });
         }
     }
 }

@@ -1,4 +1,4 @@
-//! What the rest of the coordinator, and an operator, may know of a classic group.
+//! Read-only views of a classic group, for the rest of the coordinator and for DescribeGroups.
 
 use std::sync::Arc;
 
@@ -6,11 +6,11 @@ use bytes::Bytes;
 use raftsman_ids::Timestamp;
 
 use super::members::Member;
-use super::{Classic, Phase};
-use crate::groups::group::Subscribed;
+use super::{ClassicGroup, Phase};
+use crate::groups::offsets::SubscribedTopics;
 use crate::groups::{GroupDescription, GroupProtocol, GroupState, GroupSummary, MemberDescription, consumer_protocol};
 
-impl Classic {
+impl ClassicGroup {
     pub(crate) fn state(&self) -> GroupState {
         match self.phase {
             Phase::Empty => GroupState::Empty,
@@ -20,12 +20,12 @@ impl Classic {
         }
     }
 
-    /// It has no members, and expects none.
+    /// Whether the group has neither members nor pending members.
     pub(crate) fn is_deserted(&self) -> bool {
-        matches!(self.phase, Phase::Empty) && self.invited.is_empty()
+        matches!(self.phase, Phase::Empty) && self.pending_members.is_empty()
     }
 
-    /// It is deserted, and has no record in the log.
+    /// Whether the group is deserted and has no record in the log.
     pub(crate) fn is_blank(&self) -> bool {
         self.is_deserted() && self.generation == 0 && self.protocol_type.is_empty()
     }
@@ -34,18 +34,18 @@ impl Classic {
         self.since.filter(|_| matches!(self.phase, Phase::Empty))
     }
 
-    pub(crate) fn is_of_consumers(&self) -> bool {
+    pub(crate) fn has_consumers(&self) -> bool {
         *self.protocol_type == *consumer_protocol::TYPE
     }
 
-    pub(crate) fn subscribed(&self) -> Subscribed<'_> {
-        if !self.members.is_empty() && !self.is_of_consumers() {
-            return Subscribed::Unknown;
+    pub(crate) fn subscribed(&self) -> SubscribedTopics<'_> {
+        if !self.members.is_empty() && !self.has_consumers() {
+            return SubscribedTopics::Unknown;
         }
         let metadata = self.members.iter().map(|member| member.metadata(self.protocol.as_deref()));
         match metadata.map(|metadata| consumer_protocol::subscribed_topics(metadata)).collect::<Result<Vec<_>, _>>() {
-            Ok(topics) => Subscribed::Topics(topics.into_iter().flatten().collect()),
-            Err(_) => Subscribed::Unknown,
+            Ok(topics) => SubscribedTopics::Topics(topics.into_iter().flatten().collect()),
+            Err(_) => SubscribedTopics::Unknown,
         }
     }
 
@@ -58,10 +58,10 @@ impl Classic {
         let stable = matches!(self.phase, Phase::Stable);
         let if_stable = |bytes: &Bytes| if stable { bytes.clone() } else { Bytes::new() };
         let describe = |member: &Member| MemberDescription {
-            member_id: member.profile.id.clone(),
-            instance_id: member.profile.instance_id.clone(),
-            client_id: member.profile.client_id.clone(),
-            client_host: member.profile.client_host.clone(),
+            member_id: member.info.id.clone(),
+            instance_id: member.info.instance_id.clone(),
+            client_id: member.info.client_id.clone(),
+            client_host: member.info.client_host.clone(),
             metadata: if_stable(member.metadata(self.protocol.as_deref())),
             assignment: if_stable(&member.assignment),
         };

@@ -1,108 +1,111 @@
-//! ConsumerGroupHeartbeat: who is let in, what they change, and what they are told.
+//! ConsumerGroupHeartbeat: admitting a member, updating its subscription, and reconciling its assignment.
 
 use std::sync::Arc;
 
-use super::holding::Holding;
-use super::messages::{AWAY, JOINING, LEAVING};
+use super::current_assignment::CurrentAssignment;
+use super::messages::{JOINING, LEAVING, LEAVING_STATIC};
 use super::{
-    Assignor, Contact, Entry, HeartbeatError, HeartbeatRequest, HeartbeatResponse, Incremental, Member, Partitions,
+    Assignor, ConsumerGroup, ConsumerGroupRecord, HeartbeatError, HeartbeatRequest, HeartbeatResponse, LastHeartbeat,
+    Member, Partitions,
 };
 use crate::groups::GroupError::{self, InvalidRequest};
-use crate::groups::effects::Step;
+use crate::groups::context::Context;
 use crate::groups::{ConsumerConfig, RebalanceCause};
 use crate::record::reader::fits_a_string;
 
-impl Incremental {
-    /// `id` is the member's own, or a new one if it comes without. A refusal writes nothing.
+impl ConsumerGroup {
+    /// Handles a heartbeat. `id` is the member's own, or a new one if it came without. A refusal writes nothing.
     pub(crate) fn heartbeat(
         &mut self,
-        step: &mut Step,
+        ctx: &mut Context,
         request: &HeartbeatRequest,
         id: Arc<str>,
     ) -> Result<HeartbeatResponse, HeartbeatError> {
-        validate(request, &step.config.consumer)?;
+        validate(request, &ctx.config.consumer)?;
         let predecessor = if request.is_join() {
-            self.admit(step, request, &id)?
+            self.admit(ctx, request, &id)?
         } else {
-            self.authenticate(request)?;
+            self.validate_member(request)?;
             None
         };
-        let contact = self.contacts.get(&id).copied();
-        // A client that has used a newer connection may have given up on this request, and said otherwise since.
+        let last = self.last_heartbeats.get(&id).copied();
+        // A client that has used a newer connection may have given up on this request, and sent a different one since.
         let may_be_stale =
-            contact.is_some_and(|seen| request.connected < seen.connected && seen.older != Some(request.connected));
-        if let Some(contact) = self.contacts.get_mut(&id).filter(|_| may_be_stale) {
-            contact.older = Some(request.connected);
+            last.is_some_and(|seen| request.connected < seen.connected && seen.older != Some(request.connected));
+        if let Some(last) = self.last_heartbeats.get_mut(&id).filter(|_| may_be_stale) {
+            last.older = Some(request.connected);
         }
-        if let LEAVING | AWAY = request.member_epoch {
-            self.leave(step, request, &id, may_be_stale);
-            return Ok(HeartbeatResponse { member_epoch: request.member_epoch, ..self.standing(step, id, false) });
+        if let LEAVING | LEAVING_STATIC = request.member_epoch {
+            self.leave(ctx, request, &id, may_be_stale);
+            return Ok(HeartbeatResponse { member_epoch: request.member_epoch, ..self.response(ctx, id, false) });
         }
         if may_be_stale {
-            return self.stale_heartbeat(step, request, id);
+            return self.stale_heartbeat(ctx, request, id);
         }
 
-        self.update_member(step, request, &id, predecessor)?;
-        let is_same_connection = contact.is_some_and(|seen| seen.connected == request.connected);
+        self.update_member(ctx, request, &id, predecessor)?;
+        let is_same_connection = last.is_some_and(|seen| seen.connected == request.connected);
         if request.names_a_subscription() || !is_same_connection {
-            self.set_rights(&id, request.authorizer.as_ref(), step.image);
+            self.set_authorizer(&id, request.authorizer.as_ref(), ctx.image);
         }
-        self.update_targets(step);
-        let is_reassigned = self.reconcile(step, request, &id, is_same_connection);
-        let was_informed = contact.is_some_and(|seen| seen.is_informed) && !is_reassigned;
-        let holding = self.holding(&id);
-        // That a starting member owns nothing does not show that it has heard of an empty assignment.
-        let is_informed =
-            !holding.is_starting && request.owns().map_or(was_informed, |owned| *owned == holding.assigned);
-        self.contacts.insert(id.clone(), Contact { connected: request.connected, older: None, is_informed });
-        self.renew_session(step, &id);
-        Ok(self.standing(step, id, request.is_full() || is_reassigned || !is_informed))
+        self.update_targets(ctx);
+        let is_reassigned = self.reconcile(ctx, request, &id, is_same_connection);
+        let had_acknowledged = last.is_some_and(|seen| seen.has_acknowledged) && !is_reassigned;
+        let current = self.current_assignment(&id);
+        // A starting member reports that it owns nothing whatever it was sent, so that acknowledges no empty
+        // assignment.
+        let has_acknowledged =
+            !current.is_starting && request.owns().map_or(had_acknowledged, |owned| *owned == current.assigned);
+        self.last_heartbeats
+            .insert(id.clone(), LastHeartbeat { connected: request.connected, older: None, has_acknowledged });
+        self.renew_session(ctx, &id);
+        Ok(self.response(ctx, id, request.is_full() || is_reassigned || !has_acknowledged))
     }
 
-    /// Answers a heartbeat that may be stale if it would change nothing. Otherwise its client, if there still is one,
-    /// is made to send it again.
+    /// Answers a heartbeat that may be stale, provided that it would change nothing. Otherwise the client, if it is
+    /// still waiting, is told to retry.
     fn stale_heartbeat(
         &mut self,
-        step: &Step,
+        ctx: &Context,
         request: &HeartbeatRequest,
         id: Arc<str>,
     ) -> Result<HeartbeatResponse, HeartbeatError> {
         let is_same_member = self.members.get(&id).is_some_and(|member| updated(member.clone(), request) == *member);
-        let held: Partitions = self.holding(&id).partitions().copied().collect();
+        let held: Partitions = self.current_assignment(&id).partitions().copied().collect();
         if request.is_join() || !is_same_member || request.owns().is_some_and(|owned| *owned != held) {
             let message = "the member has used a newer connection; send the heartbeat again";
             return Err(GroupError::CoordinatorLoadInProgress.because(message));
         }
-        self.renew_session(step, &id);
-        Ok(self.standing(step, id, true))
+        self.renew_session(ctx, &id);
+        Ok(self.response(ctx, id, true))
     }
 
-    /// Returns the static member whose place the newcomer takes, if there is one.
-    fn admit(&self, step: &Step, request: &HeartbeatRequest, id: &Arc<str>) -> Result<Option<Arc<str>>, GroupError> {
+    /// Checks that a member may join. Returns the static member whose place it takes, if there is one.
+    fn admit(&self, ctx: &Context, request: &HeartbeatRequest, id: &Arc<str>) -> Result<Option<Arc<str>>, GroupError> {
         if let Some(known) = self.members.get(id) {
             let is_same = known.instance_id.as_deref() == request.instance_id;
             return if is_same { Ok(None) } else { Err(GroupError::FencedInstanceId) };
         }
         match request.instance_id.and_then(|instance| self.instances.get(instance)) {
-            Some(holder) if self.holding(holder).epoch == AWAY => Ok(Some(holder.clone())),
+            Some(holder) if self.current_assignment(holder).epoch == LEAVING_STATIC => Ok(Some(holder.clone())),
             Some(_) => Err(GroupError::UnreleasedInstanceId),
-            None if self.members.len() < step.config.consumer.max_group_size => Ok(None),
+            None if self.members.len() < ctx.config.consumer.max_group_size => Ok(None),
             None => Err(GroupError::GroupMaxSizeReached),
         }
     }
 
-    fn authenticate(&self, request: &HeartbeatRequest) -> Result<(), GroupError> {
-        let holding = self.identify(request.member_id, request.instance_id)?;
-        let lost_its_reply = request.member_epoch == holding.previous_epoch
-            && request.member_epoch < holding.epoch
-            && request.owned.as_ref().is_some_and(|owned| owned.is_subset(&holding.assigned));
-        let is_current = request.member_epoch == holding.epoch || request.member_epoch < JOINING;
-        if is_current || lost_its_reply { Ok(()) } else { Err(GroupError::FencedMemberEpoch) }
+    fn validate_member(&self, request: &HeartbeatRequest) -> Result<(), GroupError> {
+        let current = self.identify(request.member_id, request.instance_id)?;
+        let lost_its_response = request.member_epoch == current.previous_epoch
+            && request.member_epoch < current.epoch
+            && request.owned.as_ref().is_some_and(|owned| owned.is_subset(&current.assigned));
+        let is_current = request.member_epoch == current.epoch || request.member_epoch < JOINING;
+        if is_current || lost_its_response { Ok(()) } else { Err(GroupError::FencedMemberEpoch) }
     }
 
     fn update_member(
         &mut self,
-        step: &mut Step,
+        ctx: &mut Context,
         request: &HeartbeatRequest,
         id: &Arc<str>,
         predecessor: Option<Arc<str>>,
@@ -119,36 +122,43 @@ impl Incremental {
             None => Some(RebalanceCause::Joined { member: id.clone(), reason: None }),
         };
         let pattern = member.subscription.pattern.clone();
-        let entry = Entry::Member(id.clone(), Some(member));
-        if !step.fits_a_batch(&entry.encode(step.group)) {
+        let record = ConsumerGroupRecord::Member(id.clone(), Some(member));
+        if !ctx.fits_a_batch(&record.encode(ctx.group)) {
             return Err(InvalidRequest.because("the subscription does not fit in one record batch"));
         }
         if let Some(pattern) = pattern {
             let others = self.members.iter().filter(|(other, _)| *other != predecessor.as_ref().unwrap_or(id));
             let in_use = others.filter_map(|(_, member)| member.subscription.pattern.as_ref());
-            self.patterns.admit(&pattern, in_use, step.image)?;
+            self.patterns.admit(&pattern, in_use, ctx.image)?;
         }
 
-        cause.into_iter().for_each(|cause| self.begin_rebalance(step, cause));
+        cause.into_iter().for_each(|cause| self.begin_rebalance(ctx, cause));
         let inherited = predecessor.map(|predecessor| {
             let target = self.target(&predecessor).clone();
-            self.remove(step, &predecessor);
-            Entry::Target(id.clone(), Some(target))
+            self.remove(ctx, &predecessor);
+            ConsumerGroupRecord::TargetAssignment(id.clone(), Some(target))
         });
-        [entry].into_iter().chain(inherited).for_each(|entry| self.record(step, entry));
+        [record].into_iter().chain(inherited).for_each(|record| self.write(ctx, record));
         Ok(())
     }
 
     /// Moves a member as far towards its target as is safe. Returns whether its assignment changed.
     ///
-    /// A request on the same connection as the one before shows that the reply to that one arrived.
-    fn reconcile(&mut self, step: &mut Step, request: &HeartbeatRequest, id: &Arc<str>, has_heard: bool) -> bool {
-        let before = self.holding(id);
+    /// `got_last_response` is true for a request on the same connection as the one before, which shows that the
+    /// response to that one arrived.
+    fn reconcile(
+        &mut self,
+        ctx: &mut Context,
+        request: &HeartbeatRequest,
+        id: &Arc<str>,
+        got_last_response: bool,
+    ) -> bool {
+        let before = self.current_assignment(id);
         let still_owns_nothing = request.owns().is_none_or(|owned| owned.is_empty() && request.is_full());
         let is_starting = request.is_join() || (before.is_starting && still_owns_nothing);
-        // A starting member may yet take up the assignment that it last heard, so it counts as the owner of that.
+        // A starting member may yet take up the last assignment that it received, so it counts as the owner of that.
         let owned = match request.owns() {
-            Some(_) if is_starting && !request.is_join() => has_heard.then_some(&before.assigned),
+            Some(_) if is_starting && !request.is_join() => got_last_response.then_some(&before.assigned),
             owned => owned,
         };
         let is_free = |partition: &_| self.owners.get(partition).is_none_or(|owner| owner == id);
@@ -158,19 +168,22 @@ impl Incremental {
             return false;
         };
         let is_reassigned = next.assigned != before.assigned;
-        self.record(step, Entry::Holding(id.clone(), Some(Holding { is_starting, ..next })));
+        self.write(
+            ctx,
+            ConsumerGroupRecord::CurrentAssignment(id.clone(), Some(CurrentAssignment { is_starting, ..next })),
+        );
         if has_moved {
-            self.time_revocation(step, id);
+            self.schedule_revocation_timeout(ctx, id);
         }
         is_reassigned
     }
 
-    fn standing(&self, step: &Step, id: Arc<str>, with_assignment: bool) -> HeartbeatResponse {
-        let holding = self.holding(&id);
+    fn response(&self, ctx: &Context, id: Arc<str>, with_assignment: bool) -> HeartbeatResponse {
+        let current = self.current_assignment(&id);
         HeartbeatResponse {
-            member_epoch: holding.epoch,
-            heartbeat_interval: step.config.consumer.heartbeat_interval,
-            assignment: with_assignment.then(|| holding.assigned.clone()),
+            member_epoch: current.epoch,
+            heartbeat_interval: ctx.config.consumer.heartbeat_interval,
+            assignment: with_assignment.then(|| current.assigned.clone()),
             member_id: id,
         }
     }
@@ -181,20 +194,23 @@ fn validate(request: &HeartbeatRequest, config: &ConsumerConfig) -> Result<(), H
     let names = [request.group, request.member_id, request.client_id, request.client_host].into_iter();
     let mut names = names.chain(request.instance_id).chain(request.rack).chain(request.pattern);
     let all_fit = names.all(fits_a_string) && request.topics.iter().flatten().all(|topic| fits_a_string(topic));
-    let faults = [
+    let problems = [
         (request.group.is_empty(), "the group id is empty"),
         (request.instance_id == Some(""), "the instance id is empty"),
         (request.rack == Some(""), "the rack is empty"),
         (!all_fit, "a name in the request is too long to store"),
-        (request.member_epoch < AWAY, "the member epoch is below -2"),
-        (request.member_epoch == AWAY && request.instance_id.is_none(), "only a static member may leave with epoch -2"),
+        (request.member_epoch < LEAVING_STATIC, "the member epoch is below -2"),
+        (
+            request.member_epoch == LEAVING_STATIC && request.instance_id.is_none(),
+            "only a static member may leave with epoch -2",
+        ),
         (!joins && request.member_id.is_empty(), "the member id is empty"),
         (joins && request.rebalance_timeout.is_none(), "a member that joins must give its rebalance timeout"),
         (joins && !request.names_a_subscription(), "a member that joins must give topics or a regular expression"),
         (joins && owns, "a member that joins must own no partitions"),
     ];
-    if let Some((_, fault)) = faults.into_iter().find(|(is_present, _)| *is_present) {
-        return Err(InvalidRequest.because(fault));
+    if let Some((_, problem)) = problems.into_iter().find(|(is_present, _)| *is_present) {
+        return Err(InvalidRequest.because(problem));
     }
     if request.assignor.is_some_and(|name| !config.offers(name)) {
         let offered: Vec<_> = config.assignors.iter().copied().map(Assignor::name).collect();
@@ -204,7 +220,7 @@ fn validate(request: &HeartbeatRequest, config: &ConsumerConfig) -> Result<(), H
     Ok(())
 }
 
-/// Spares the usual heartbeat a copy of the subscription.
+/// Whether the request may change the member. The check saves the usual heartbeat a copy of the subscription.
 fn may_change(member: &Member, request: &HeartbeatRequest) -> bool {
     request.names_a_subscription()
         || request.rack.is_some()

@@ -1,23 +1,23 @@
-//! `group.protocol=consumer` (KIP-848): the coordinator assigns, and each member follows at its own pace.
+//! Consumer groups, with `group.protocol=consumer` (KIP-848): the coordinator assigns, and each member reconciles at
+//! its own pace.
 //!
 //! ```text
-//! a member or a topic changes ──▶ the group's epoch rises                           Assigning
+//! a member or a topic changes ──▶ the group epoch rises                             Assigning
 //!   the next heartbeat ──▶ every member gets a target for that epoch                Reconciling
-//!     each member gives up its surplus, then takes what others have given up        Stable
+//!     each member revokes its surplus, then takes what others have revoked          Stable
 //! ```
 //!
-//! Only what members hold decides who may have a partition, and each member's holding is one record. So a log that
-//! ends anywhere, even among the records of one event, gives no partition two owners.
+//! Only the current assignments decide who may have a partition, and each member's is one record. So a log that ends
+//! anywhere, even among the records of one event, gives no partition two owners.
 
-mod assignors;
+mod authorization;
+mod current_assignment;
 mod heartbeat;
-mod holding;
 mod messages;
 mod patterns;
 mod records;
-mod rights;
 mod session;
-mod target;
+mod target_assignment;
 mod view;
 
 use std::collections::{BTreeMap, BTreeSet};
@@ -26,54 +26,52 @@ use std::time::{Duration, Instant};
 
 use raftsman_ids::{PartitionId, Timestamp, TopicId};
 
-pub use self::assignors::Assignor;
-use self::holding::Holding;
+use self::authorization::Restriction;
+pub use self::authorization::{TopicAccess, TopicAuthorizer};
+use self::current_assignment::CurrentAssignment;
 pub use self::messages::{HeartbeatError, HeartbeatRequest, HeartbeatResponse};
 use self::patterns::Patterns;
-pub(crate) use self::records::Entry;
-use self::rights::Restriction;
-pub use self::rights::{TopicAccess, TopicAuthorizer};
+pub(crate) use self::records::ConsumerGroupRecord;
 pub use self::view::{ConsumerDescription, ConsumerGroupDescription};
 use crate::deadlines::Deadlines;
-use crate::groups::effects::Step;
-use crate::groups::{Rebalance, RebalanceCause};
-
-pub type Partitions = BTreeSet<PartitionId>;
+use crate::groups::context::Context;
+use crate::groups::{Assignor, Partitions, Rebalance, RebalanceCause};
 
 static NO_PARTITIONS: Partitions = Partitions::new();
 
 #[derive(Debug, Default)]
-pub(crate) struct Incremental {
+pub(crate) struct ConsumerGroup {
     // One field for each type of record, since compaction leaves them in any order.
-    epoch: Option<Epoch>,
+    epoch: Option<GroupEpoch>,
     members: BTreeMap<Arc<str>, Member>,
     target_epoch: Option<i32>,
     targets: BTreeMap<Arc<str>, Partitions>,
-    holdings: BTreeMap<Arc<str>, Holding>,
+    current_assignments: BTreeMap<Arc<str>, CurrentAssignment>,
 
-    /// The member that holds each partition, until it has shown that it has let go.
+    /// The member that owns each partition, until it has acknowledged the revocation.
     owners: BTreeMap<PartitionId, Arc<str>>,
     /// The current member id of each static member.
     instances: BTreeMap<Arc<str>, Arc<str>>,
     patterns: Patterns,
     restrictions: BTreeMap<Arc<str>, Restriction>,
-    /// Rights have changed, so the targets may have to. If they do, this is the cause.
+    /// Set when access to topics has changed, so that the targets need checking. If they change, this is the cause.
     pending_review: Option<RebalanceCause>,
-    contacts: BTreeMap<Arc<str>, Contact>,
+    last_heartbeats: BTreeMap<Arc<str>, LastHeartbeat>,
     sessions: Deadlines,
-    /// When each member must have given up what it was asked for.
+    /// When each member must have revoked the partitions that it was told to.
     revocations: Deadlines,
     assigned_at: Option<Instant>,
     last_rebalance: Option<Rebalance>,
 }
 
+/// The group epoch: Kafka's `ConsumerGroupMetadataValue`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Epoch {
+pub(crate) struct GroupEpoch {
     number: i32,
     began: Option<Timestamp>,
 }
 
-/// What a member has said of itself.
+/// A member's subscription and settings: Kafka's `ConsumerGroupMemberMetadataValue`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Member {
     instance_id: Option<Arc<str>>,
@@ -91,80 +89,80 @@ struct Subscription {
     pattern: Option<Arc<str>>,
 }
 
-/// What this coordinator has seen of a member's requests.
+/// What this coordinator has seen of a member's heartbeats. It is not stored.
 #[derive(Clone, Copy, Debug)]
-struct Contact {
-    /// When the connection that it uses was opened.
+struct LastHeartbeat {
+    /// When the member's current connection was opened.
     connected: Instant,
-    /// An older connection on which one request has come since. A second shows that the client has not given it up.
+    /// An older connection on which one request has come since. A second request shows that the client still uses it.
     older: Option<Instant>,
-    /// It has reported the assignment that it has now, so replies can leave that out.
-    is_informed: bool,
+    /// Whether the member has acknowledged its current assignment, so that responses can leave it out.
+    has_acknowledged: bool,
 }
 
-impl Incremental {
-    /// What a record does, live and on replay.
-    pub(crate) fn apply(&mut self, entry: Entry) {
-        match entry {
-            Entry::Epoch(epoch) => self.epoch = epoch,
-            Entry::TargetEpoch(epoch) => self.target_epoch = epoch,
-            Entry::Target(id, target) => _ = replace(&mut self.targets, &id, target),
-            Entry::Member(id, member) => {
+impl ConsumerGroup {
+    /// Applies a record to the state, both live and on replay.
+    pub(crate) fn apply(&mut self, record: ConsumerGroupRecord) {
+        match record {
+            ConsumerGroupRecord::GroupEpoch(epoch) => self.epoch = epoch,
+            ConsumerGroupRecord::TargetEpoch(epoch) => self.target_epoch = epoch,
+            ConsumerGroupRecord::TargetAssignment(id, target) => _ = replace(&mut self.targets, &id, target),
+            ConsumerGroupRecord::Member(id, member) => {
                 let instance = member.as_ref().and_then(|member| member.instance_id.clone());
                 let before = replace(&mut self.members, &id, member);
                 unindex(&mut self.instances, before.iter().flat_map(|member| &member.instance_id), &id);
                 self.instances.extend(instance.map(|instance| (instance, id)));
             }
-            Entry::Holding(id, holding) => {
-                let before = replace(&mut self.holdings, &id, holding);
-                unindex(&mut self.owners, before.iter().flat_map(Holding::partitions), &id);
-                let held = self.holdings.get(&id).into_iter().flat_map(Holding::partitions);
+            ConsumerGroupRecord::CurrentAssignment(id, current) => {
+                let before = replace(&mut self.current_assignments, &id, current);
+                unindex(&mut self.owners, before.iter().flat_map(CurrentAssignment::partitions), &id);
+                let held = self.current_assignments.get(&id).into_iter().flat_map(CurrentAssignment::partitions);
                 self.owners.extend(held.map(|partition| (*partition, id.clone())));
             }
         }
     }
 
-    fn record(&mut self, step: &mut Step, entry: Entry) {
-        step.write([entry.encode(step.group)]);
-        self.apply(entry);
+    fn write(&mut self, ctx: &mut Context, record: ConsumerGroupRecord) {
+        ctx.write([record.encode(ctx.group)]);
+        self.apply(record);
     }
 
-    fn begin_rebalance(&mut self, step: &mut Step, cause: RebalanceCause) {
-        let epoch = Epoch { number: self.epoch().saturating_add(1), began: Some(step.now.wall) };
-        self.record(step, Entry::Epoch(Some(epoch)));
-        step.effects.rebalances.push((step.group.clone(), cause.clone()));
-        self.last_rebalance = Some(Rebalance { began: step.now.wall, cause });
+    fn begin_rebalance(&mut self, ctx: &mut Context, cause: RebalanceCause) {
+        let epoch = GroupEpoch { number: self.epoch().saturating_add(1), began: Some(ctx.now.wall) };
+        self.write(ctx, ConsumerGroupRecord::GroupEpoch(Some(epoch)));
+        ctx.effects.rebalances.push((ctx.group.clone(), cause.clone()));
+        self.last_rebalance = Some(Rebalance { began: ctx.now.wall, cause });
     }
 
-    /// Takes a member out, which frees its partitions.
-    fn remove(&mut self, step: &mut Step, id: &Arc<str>) {
-        self.record(step, Entry::Holding(id.clone(), None));
-        self.end_membership(step, id);
-        self.contacts.remove(id);
+    /// Removes a member, and frees its partitions.
+    fn remove(&mut self, ctx: &mut Context, id: &Arc<str>) {
+        self.write(ctx, ConsumerGroupRecord::CurrentAssignment(id.clone(), None));
+        self.end_membership(ctx, id);
+        self.last_heartbeats.remove(id);
         self.sessions.remove(id);
     }
 
-    /// Takes a member out, and leaves its holding as it is.
-    fn end_membership(&mut self, step: &mut Step, id: &Arc<str>) {
-        self.record(step, Entry::Target(id.clone(), None));
-        self.record(step, Entry::Member(id.clone(), None));
+    /// Removes a member, but keeps its current assignment, so that its partitions are not yet free.
+    fn end_membership(&mut self, ctx: &mut Context, id: &Arc<str>) {
+        self.write(ctx, ConsumerGroupRecord::TargetAssignment(id.clone(), None));
+        self.write(ctx, ConsumerGroupRecord::Member(id.clone(), None));
         self.restrictions.remove(id);
         self.revocations.remove(id);
     }
 
     /// Deletes what is left of a group that has no members.
-    pub(crate) fn dissolve(&mut self, step: &mut Step) {
+    pub(crate) fn delete_records(&mut self, ctx: &mut Context) {
         if !self.is_blank() {
-            self.ids().iter().for_each(|id| self.remove(step, id));
-            self.record(step, Entry::TargetEpoch(None));
-            self.record(step, Entry::Epoch(None));
+            self.ids().iter().for_each(|id| self.remove(ctx, id));
+            self.write(ctx, ConsumerGroupRecord::TargetEpoch(None));
+            self.write(ctx, ConsumerGroupRecord::GroupEpoch(None));
             *self = Self::default();
         }
     }
 
-    /// Every id that has a record. Most are members', but a holding can outlast its member.
+    /// Every member id that has a record. A current assignment can outlast its member.
     fn ids(&self) -> BTreeSet<Arc<str>> {
-        self.members.keys().chain(self.targets.keys()).chain(self.holdings.keys()).cloned().collect()
+        self.members.keys().chain(self.targets.keys()).chain(self.current_assignments.keys()).cloned().collect()
     }
 
     fn epoch(&self) -> i32 {
@@ -179,12 +177,12 @@ impl Incremental {
         self.targets.get(id).unwrap_or(&NO_PARTITIONS)
     }
 
-    fn holding(&self, id: &str) -> &Holding {
-        self.holdings.get(id).unwrap_or(&holding::NOTHING)
+    fn current_assignment(&self, id: &str) -> &CurrentAssignment {
+        self.current_assignments.get(id).unwrap_or(&current_assignment::UNASSIGNED)
     }
 }
 
-/// As messages and records list them.
+/// Groups partitions by topic, as messages and records list them.
 pub fn by_topic(partitions: &Partitions) -> BTreeMap<TopicId, Vec<i32>> {
     let mut topics = BTreeMap::<_, Vec<_>>::new();
     partitions.iter().for_each(|partition| topics.entry(partition.topic).or_default().push(partition.index));
@@ -198,7 +196,8 @@ fn replace<T>(map: &mut BTreeMap<Arc<str>, T>, id: &Arc<str>, value: Option<T>) 
     }
 }
 
-/// Spares keys that name another member: a replay that races compaction can meet the successor first.
+/// Removes the keys that point to member `id`. Keys that point to another member stay, because a replay that races
+/// compaction can meet the successor first.
 fn unindex<'a, K: Ord + 'a>(index: &mut BTreeMap<K, Arc<str>>, keys: impl Iterator<Item = &'a K>, id: &Arc<str>) {
     for key in keys {
         if index.get(key) == Some(id) {

@@ -10,11 +10,12 @@ use regex_lite::{Regex, RegexBuilder};
 use super::HeartbeatError;
 use crate::groups::GroupError::InvalidRegularExpression;
 
-/// With the next, this bounds a group's memory, and what a new topic costs it.
+/// The most regular expressions in a group. With [`MAX_COMPILED_BYTES`], it bounds the group's memory and the cost of
+/// matching a new topic.
 const MAX_PATTERNS: usize = 100;
 const MAX_COMPILED_BYTES: usize = 64 << 10;
 
-/// The expressions of one group's members.
+/// The regular expressions of one group's members, each with the topics that it matches.
 #[derive(Debug, Default)]
 pub(super) struct Patterns(BTreeMap<Arc<str>, Pattern>);
 
@@ -25,7 +26,7 @@ struct Pattern {
 }
 
 impl Patterns {
-    /// Takes a member's expression, if it is valid and there is room beside those that others have `in_use`.
+    /// Adds a member's expression, if it is valid and there is room beside those that others have `in_use`.
     pub(super) fn admit<'a>(
         &mut self,
         source: &Arc<str>,
@@ -80,12 +81,12 @@ impl Patterns {
 fn for_whole_names(source: &str) -> Result<Regex, regex_lite::Error> {
     let build = |source: &str| RegexBuilder::new(source).size_limit(MAX_COMPILED_BYTES).build();
     let source = without_quotes(source);
-    // Alone first, or `a)|(b` would pass.
+    // The expression is compiled alone first, or `a)|(b` would pass.
     build(&source)?;
     build(&format!("^(?:{source})$"))
 }
 
-/// Spells out RE2's `\Q...\E`, which Java's `Pattern.quote` writes and the library does not read.
+/// Expands RE2's `\Q...\E`, which Java's `Pattern.quote` writes and `regex_lite` does not support.
 fn without_quotes(mut source: &str) -> String {
     let mut plain = String::new();
     while let Some(first) = source.chars().next() {

@@ -1,4 +1,4 @@
-//! What the rest of the coordinator, and an operator, may know of such a group.
+//! Read-only views of a consumer group, for the rest of the coordinator and for the describe APIs.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
@@ -6,13 +6,13 @@ use std::sync::Arc;
 use raftsman_ids::{PartitionId, Timestamp};
 use raftsman_metadata::Image;
 
-use super::{Assignor, Incremental, Member, Partitions};
-use crate::groups::group::Subscribed;
+use super::{Assignor, ConsumerGroup, Member, Partitions};
+use crate::groups::offsets::SubscribedTopics;
 use crate::groups::{
     ConsumerConfig, GroupDescription, GroupProtocol, GroupState, GroupSummary, MemberDescription, consumer_protocol,
 };
 
-/// All that ConsumerGroupDescribe tells.
+/// A group as ConsumerGroupDescribe reports it.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct ConsumerGroupDescription {
     pub state: GroupState,
@@ -36,13 +36,13 @@ pub struct ConsumerDescription {
     pub target: Partitions,
 }
 
-impl Incremental {
+impl ConsumerGroup {
     pub(crate) fn state(&self) -> GroupState {
         if self.members.is_empty() {
             GroupState::Empty
         } else if self.target_epoch() < self.epoch() {
             GroupState::Assigning
-        } else if self.members.keys().all(|id| self.holding(id).has_reached(self.target_epoch())) {
+        } else if self.members.keys().all(|id| self.current_assignment(id).has_reached(self.target_epoch())) {
             GroupState::Stable
         } else {
             GroupState::Reconciling
@@ -53,19 +53,19 @@ impl Incremental {
         !self.members.is_empty()
     }
 
-    /// It has no record in the log.
+    /// Whether the group has no record in the log.
     pub(crate) fn is_blank(&self) -> bool {
         let has_no_epochs = self.epoch.is_none() && self.target_epoch.is_none();
-        has_no_epochs && self.members.is_empty() && self.targets.is_empty() && self.holdings.is_empty()
+        has_no_epochs && self.members.is_empty() && self.targets.is_empty() && self.current_assignments.is_empty()
     }
 
     pub(crate) fn empty_since(&self) -> Option<Timestamp> {
         self.epoch.filter(|_| self.members.is_empty())?.began
     }
 
-    pub(crate) fn subscribed(&self) -> Subscribed<'_> {
+    pub(crate) fn subscribed(&self) -> SubscribedTopics<'_> {
         let distinct: BTreeSet<_> = self.members.values().map(|member| &member.subscription).collect();
-        Subscribed::Topics(distinct.into_iter().flat_map(|subscription| self.topics_of(subscription)).collect())
+        SubscribedTopics::Topics(distinct.into_iter().flat_map(|subscription| self.topics_of(subscription)).collect())
     }
 
     pub(crate) fn summary(&self, id: &Arc<str>) -> GroupSummary {
@@ -73,11 +73,12 @@ impl Incremental {
         GroupSummary { id: id.clone(), state: self.state(), protocol_type, group_protocol: GroupProtocol::Consumer }
     }
 
-    /// In the terms of a classic group, which every tool can read. A partition is shown with its owner until it is free.
+    /// Describes the group as a classic one, which every tool can read. A partition is shown with its owner until it is
+    /// revoked.
     pub(crate) fn describe(&self, id: &Arc<str>, config: &ConsumerConfig, image: &Image) -> GroupDescription {
         let describe = |(id, member): (&Arc<str>, &Member)| {
             let mut held = BTreeMap::<&str, Vec<i32>>::new();
-            for PartitionId { topic, index } in self.holding(id).partitions() {
+            for PartitionId { topic, index } in self.current_assignment(id).partitions() {
                 image.topic(*topic).into_iter().for_each(|topic| held.entry(&topic.name).or_default().push(*index));
             }
             let is_shown = |topic: &&str| {
@@ -109,12 +110,12 @@ impl Incremental {
             member_id: id.clone(),
             instance_id: member.instance_id.clone(),
             rack: member.rack.clone(),
-            epoch: self.holding(id).epoch,
+            epoch: self.current_assignment(id).epoch,
             client_id: member.client_id.clone(),
             client_host: member.client_host.clone(),
             topics: member.subscription.names.clone(),
             pattern: member.subscription.pattern.clone(),
-            assigned: self.holding(id).assigned.clone(),
+            assigned: self.current_assignment(id).assigned.clone(),
             target: self.target(id).clone(),
         };
         ConsumerGroupDescription {

@@ -1,14 +1,15 @@
-//! Scripts on a manual clock. `World` plays the shell and the clients, which it knows by name.
+//! Scripted tests of the group coordinator, on a manual clock. `World` plays the shell and the clients, which it knows
+//! by name.
 
-mod consumer;
-mod consumers;
-mod membership;
+mod authorization;
+mod classic_groups;
+mod consumer_client;
+mod consumer_groups;
 mod offsets;
-mod pending;
-mod random;
+mod random_classic;
 mod random_consumers;
-mod rights;
 mod static_members;
+mod transactional_offsets;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -37,12 +38,12 @@ struct World {
     now: Now,
     log: Vec<Vec<Record>>,
     clients: BTreeMap<&'static str, Client>,
-    /// The requests that have had no reply, and whose they are.
+    /// The requests that have had no response, each with its client's name.
     held: BTreeMap<RequestId, &'static str>,
     counter: u64,
 }
 
-/// A client whose name starts with `static` has that word and the next character as its instance id.
+/// A classic client. If its name starts with `static`, that word and the next character are its instance id.
 #[derive(Clone, Default)]
 struct Client {
     id: Arc<str>,
@@ -120,7 +121,7 @@ impl World {
     }
 
     fn join_with(&mut self, name: &'static str, adjust: impl FnOnce(&mut JoinRequest)) {
-        let (client, ticket) = self.send(name);
+        let (client, request_id) = self.send(name);
         let mut request = JoinRequest {
             group: GROUP,
             member_id: &client.id,
@@ -136,24 +137,24 @@ impl World {
             can_skip_assignment: true,
         };
         adjust(&mut request);
-        self.shard.handle_join(self.now, ticket, &request);
+        self.shard.handle_join(self.now, request_id, &request);
         self.settle();
     }
 
-    /// A leader gives each member the partition of `a` that has its place in the order of ids.
+    /// Sends SyncGroup. A leader gives the nth member, in order of id, partition n of `a`.
     fn sync(&mut self, name: &'static str) {
         self.sync_with(name, |_| {});
     }
 
     fn sync_with(&mut self, name: &'static str, adjust: impl FnOnce(&mut SyncRequest)) {
-        let (client, ticket) = self.send(name);
+        let (client, request_id) = self.send(name);
         let members = self.shard.describe(GROUP).value.map(|group| group.members).unwrap_or_default();
         let shares: Vec<_> = (0..members.len()).map(assignment).collect();
         let assignments = members.iter().zip(&shares).map(|(member, share)| (&*member.member_id, &share[..])).collect();
         let mut request =
             SyncRequest { requester: client.requester(name), protocol_type: None, protocol: None, assignments };
         adjust(&mut request);
-        self.shard.handle_sync(self.now, ticket, &request);
+        self.shard.handle_sync(self.now, request_id, &request);
         self.settle();
     }
 
@@ -165,13 +166,13 @@ impl World {
 
     fn leave(&mut self, name: &'static str) -> Result<(), GroupError> {
         let id = self.clients.remove(name).unwrap_or_default().id;
-        let leaver = LeavingMember { member_id: &id, instance_id: instance_of(name), reason: Some("closing\n") };
-        let answer = self.shard.handle_leave(self.now, GROUP, &[leaver]);
+        let leaving = LeavingMember { member_id: &id, instance_id: instance_of(name), reason: Some("closing\n") };
+        let answer = self.shard.handle_leave(self.now, GROUP, &[leaving]);
         self.settle();
         answer.value?[0]
     }
 
-    /// A client that has not joined commits as an outsider.
+    /// Commits an offset. A client that has not joined commits as a non-member.
     fn commit(&mut self, name: &'static str, partition: &str, offset: i64) -> Result<(), GroupError> {
         self.commit_with(name, vec![commit_of(partition, offset)], None)[0]
     }
@@ -217,7 +218,7 @@ impl World {
         loader.finish(self.config.clone(), self.image.clone(), self.now, u128::from(self.counter) << 64)
     }
 
-    /// Keeps, of the first so many batches, only each key's last record.
+    /// Compacts the first `batches` of the log, keeping each key's last record.
     fn compact(&mut self, batches: usize) {
         let mut seen = std::collections::BTreeSet::new();
         for batch in self.log[..batches].iter_mut().rev() {
@@ -243,8 +244,8 @@ impl World {
     fn settle(&mut self) {
         let effects = self.shard.take_effects();
         self.log.extend(effects.batches);
-        for (ticket, answer) in effects.responses {
-            let name = self.held.remove(&ticket).expect("a ticket is answered once");
+        for (request_id, answer) in effects.responses {
+            let name = self.held.remove(&request_id).expect("a ticket is answered once");
             let Some(client) = self.clients.get_mut(name) else { continue };
             match &answer.value {
                 DelayedResponse::Join(Ok(joined)) => {
@@ -345,7 +346,7 @@ fn commit_of(name: &str, offset: i64) -> PartitionCommit<'static> {
     PartitionCommit { partition: partition(name), offset: Offset(offset), leader_epoch: None, metadata: "" }
 }
 
-/// One byte more than a record's string can hold.
+/// A string one byte longer than a record can hold.
 fn overlong() -> &'static str {
     str::from_utf8(&[b'x'; 1 << 15]).unwrap()
 }

@@ -1,3 +1,5 @@
+//! Committing, deleting and expiring offsets.
+
 use super::*;
 use crate::groups::GroupError::*;
 
@@ -67,7 +69,7 @@ fn no_offset_expires_while_the_clock_is_in_doubt() {
 }
 
 #[test]
-fn an_outsiders_offsets_expire_one_by_one_and_the_group_with_the_last() {
+fn a_non_members_offsets_expire_one_by_one_and_the_group_with_the_last() {
     let mut world = World::new();
     world.commit("outsider", "a-0", 1).unwrap();
     world.commit_with("outsider", vec![commit_of("a-2", 1)], Some(EXPIRY_CHECK))[0].unwrap();

@@ -2,8 +2,8 @@
 
 use fastrand::Rng;
 
-use super::consumer::Consumer;
-use super::rights::{User, set_right};
+use super::authorization::{User, set_access};
+use super::consumer_client::Consumer;
 use super::*;
 
 const NAMES: [&str; 5] = ["ann", "bob", "cy", "static1", "static2"];
@@ -16,10 +16,10 @@ fn no_partition_ever_has_two_readers_and_in_the_end_each_has_one() {
     let mut handovers = 0;
     for seed in 0..100 {
         let mut run = Run::new(seed);
-        for step in 0..600 {
+        for ctx in 0..600 {
             run.act();
             run.check_ownership();
-            if step % 50 == 0 {
+            if ctx % 50 == 0 {
                 let replayed = run.world.replayed();
                 assert_eq!(
                     replayed.describe_consumer_group(GROUP),
@@ -39,9 +39,9 @@ struct Run {
     random: Rng,
     world: World,
     clients: Vec<Party>,
-    /// Requests on their way: whose each is, and the consumer as it was then.
+    /// Requests in flight: the sender of each, and its state when it sent it.
     network: Vec<(usize, Consumer, Detail)>,
-    /// How many batches a reply has rested on, which a failover therefore keeps.
+    /// How many batches a response has depended on, which a failover therefore keeps.
     committed: usize,
     last_readers: BTreeMap<raftsman_ids::PartitionId, usize>,
     handovers: usize,
@@ -50,9 +50,9 @@ struct Run {
 struct Party {
     consumer: Consumer,
     is_waiting: bool,
-    /// Since when it has been out of the group.
+    /// When the consumer was removed from the group.
     outside_since: Option<Instant>,
-    /// On its way, with the length of the log that it rests on.
+    /// The response in flight, with the length of the log that it depends on.
     reply: Option<(Result<HeartbeatResponse, GroupError>, usize)>,
 }
 
@@ -65,12 +65,12 @@ enum Detail {
 impl Run {
     fn new(seed: u64) -> Self {
         let mut random = Rng::with_seed(seed);
-        // Small enough that one event's records span batches, between which a log may end.
+        // Batches are small enough that one event's records span several, between which a log may end.
         let mut world = World::with(|config| {
             (config.max_batch_bytes, config.consumer.has_acls) = (random.usize(200..600), random.bool());
         });
         for (name, topic) in NAMES.into_iter().flat_map(|name| TOPICS.map(|topic| (name, topic))) {
-            world.set_right(name, topic, random.choice(RIGHTS).unwrap());
+            world.set_access(name, topic, random.choice(RIGHTS).unwrap());
         }
         let party =
             |name| Party { consumer: Consumer::new(&world, name), is_waiting: false, outside_since: None, reply: None };
@@ -98,7 +98,7 @@ impl Run {
             }
             48..70 => self.receive(who),
             70..80 => self.clients[who].consumer.revoke(),
-            80 => self.world.set_right(
+            80 => self.world.set_access(
                 NAMES[who],
                 self.random.choice(TOPICS).unwrap(),
                 self.random.choice(RIGHTS).unwrap(),
@@ -126,7 +126,7 @@ impl Run {
         }
     }
 
-    /// A request and its reply, with nothing in between.
+    /// Sends a request and receives its response, with nothing in between.
     fn exchange(&mut self, who: usize) {
         if !self.clients[who].is_waiting {
             self.send(who);
@@ -161,7 +161,7 @@ impl Run {
         self.committed = self.committed.max(rests_on);
         party.is_waiting = false;
         match outcome {
-            Ok(standing) if standing.member_epoch > 0 => party.consumer.hear(standing),
+            Ok(response) if response.member_epoch > 0 => party.consumer.hear(response),
             _ => {
                 party.consumer.stop_reading();
                 party.consumer.epoch = 0;
@@ -177,7 +177,7 @@ impl Run {
         party.consumer.epoch = party.consumer.epoch.max(0);
     }
 
-    /// It then joins again, under the same id.
+    /// Makes a consumer leave. It then joins again, under the same id.
     fn leave(&mut self, who: usize) {
         self.reconnect(who);
         let consumer = &mut self.clients[who].consumer;
@@ -205,15 +205,15 @@ impl Run {
         }
         if self.random.bool() {
             let (name, topic) = (self.random.choice(NAMES).unwrap(), self.random.choice(TOPICS).unwrap());
-            set_right(&mut self.world.image, name, topic, self.random.choice(RIGHTS).unwrap());
+            set_access(&mut self.world.image, name, topic, self.random.choice(RIGHTS).unwrap());
         }
         self.world.fail_over();
         self.network.clear();
         (0..NAMES.len()).for_each(|who| self.reconnect(who));
     }
 
-    /// A client stops reading by its own clock if it times out, or is out of the group and goes two heartbeats without
-    /// finding out. Nothing else excuses it from the check.
+    /// Lets time pass. A client stops reading by its own clock if it times out, or is out of the group and goes two
+    /// heartbeats without finding out. Nothing else excuses it from the ownership check.
     fn pass(&mut self, span: Duration) {
         let members = |world: &World| -> Vec<_> {
             let group = world.shard.describe_consumer_group(GROUP).value;
@@ -259,17 +259,17 @@ impl Run {
         }
         let consumers = || self.clients.iter().map(|party| &party.consumer);
         for (topic, id, _) in self.world.image.partitions() {
-            let right = |(name, consumer): (_, &Consumer)| {
-                let right = consumer
-                    .rights
+            let access = |(name, consumer): (_, &Consumer)| {
+                let access = consumer
+                    .authorizer
                     .as_ref()
                     .map_or(Some(TopicAccess::Read), |_| User(name).access_to(&topic.name, &self.world.image));
-                let is_matched = consumer.pattern.contains(&*topic.name) && right == Some(TopicAccess::Read);
-                right.filter(|_| is_matched || consumer.topics.contains(&&*topic.name))
+                let is_matched = consumer.pattern.contains(&*topic.name) && access == Some(TopicAccess::Read);
+                access.filter(|_| is_matched || consumer.topics.contains(&&*topic.name))
             };
             let members = || NAMES.into_iter().zip(consumers());
-            let of_owner = members().find(|(_, consumer)| consumer.owned.contains(&id)).map(right);
-            assert_eq!(of_owner, members().filter_map(right).max().map(Some), "seed {}: {id:?}", self.seed);
+            let of_owner = members().find(|(_, consumer)| consumer.owned.contains(&id)).map(access);
+            assert_eq!(of_owner, members().filter_map(access).max().map(Some), "seed {}: {id:?}", self.seed);
         }
         let group = (self.world.state(), self.world.members().len());
         assert_eq!(group, (Some(GroupState::Stable), NAMES.len()), "seed {}", self.seed);

@@ -1,4 +1,4 @@
-//! `static1` and `static1-again` are two lives of one instance.
+//! Static members of classic groups. `static1` and `static1-again` are one instance before and after a restart.
 
 use super::*;
 use crate::groups::GroupError::*;
@@ -80,12 +80,12 @@ fn a_rebalance_that_only_absent_static_members_could_finish_waits_for_them() {
 fn a_tool_removes_several_by_their_instance_ids() {
     let mut world = World::new();
     world.form(&["static1", "static2"]);
-    let leavers = ["static1", "static9", "static2"].map(|id| LeavingMember {
+    let members = ["static1", "static9", "static2"].map(|id| LeavingMember {
         member_id: "",
         instance_id: Some(id),
         reason: None,
     });
-    let answer = world.shard.handle_leave(world.now, GROUP, &leavers);
+    let answer = world.shard.handle_leave(world.now, GROUP, &members);
     assert_eq!(answer, Response { value: Ok(vec![Ok(()), Err(UnknownMemberId), Ok(())]), wait_for_commit: true });
     assert_eq!(world.state(), Some(Empty));
 }

@@ -7,11 +7,11 @@ use raftsman_ids::{ProducerId, TopicId, TxnResult};
 use raftsman_metadata::Image;
 
 use super::Shard;
-use super::transactional::Involved;
+use super::transactional::GroupsByProducer;
 use crate::deadlines::Deadlines;
-use crate::groups::classic::MemberIds;
 use crate::groups::group::Group;
-use crate::groups::stored::Change;
+use crate::groups::member_ids::MemberIds;
+use crate::groups::records::GroupRecord;
 use crate::groups::{Config, Effects};
 use crate::{MalformedRecord, Now};
 
@@ -19,27 +19,27 @@ use crate::{MalformedRecord, Now};
 #[derive(Debug, Default)]
 pub struct Loader {
     groups: BTreeMap<Arc<str>, Group>,
-    involved: Involved,
+    groups_by_producer: GroupsByProducer,
 }
 
 impl Loader {
-    /// Records of unknown types are skipped. After an error the record has had no effect, and loading can go on.
+    /// Applies one record, or skips it if its type is unknown. A malformed record has no effect, and loading can go on.
     pub fn replay(
         &mut self,
         key: &[u8],
         value: Option<&[u8]>,
         topic_id: Option<TopicId>,
     ) -> Result<(), MalformedRecord> {
-        let Some((id, change)) = Change::decode(key, value)? else { return Ok(()) };
+        let Some((id, record)) = GroupRecord::decode(key, value)? else { return Ok(()) };
         let group = self.groups.entry(id.into()).or_default();
-        group.apply(change.with_topic_id(topic_id));
+        group.apply(record.with_topic_id(topic_id));
         if group.is_blank() {
             self.groups.remove(id);
         }
         Ok(())
     }
 
-    /// As [`Self::replay`], for a record of a transactional batch.
+    /// Applies a record of a transactional batch, like [`Self::replay`].
     pub fn replay_pending(
         &mut self,
         producer: ProducerId,
@@ -47,34 +47,35 @@ impl Loader {
         value: Option<&[u8]>,
         topic_id: Option<TopicId>,
     ) -> Result<(), MalformedRecord> {
-        if let Some((id, change)) = Change::decode(key, value)? {
-            self.groups.entry(id.into()).or_default().apply_as(Some(producer), change.with_topic_id(topic_id));
-            self.involved.entry(producer).or_default().insert(id.into());
+        if let Some((id, record)) = GroupRecord::decode(key, value)? {
+            self.groups.entry(id.into()).or_default().apply_as(Some(producer), record.with_topic_id(topic_id));
+            self.groups_by_producer.entry(producer).or_default().insert(id.into());
         }
         Ok(())
     }
 
     pub fn replay_marker(&mut self, producer: ProducerId, outcome: TxnResult) {
-        for id in self.involved.remove(&producer).unwrap_or_default() {
+        for id in self.groups_by_producer.remove(&producer).unwrap_or_default() {
             self.groups.get_mut(&id).into_iter().for_each(|group| group.apply_marker(producer, outcome));
         }
     }
 
-    /// Every member's session starts now. `unique` is random: it keeps new member ids apart from all earlier ones.
+    /// Builds the shard, and starts every member's session afresh. `unique` is random: it keeps new member ids apart
+    /// from all earlier ones.
     pub fn finish(self, config: Config, image: Image, now: Now, unique: u128) -> Shard {
         let mut shard = Shard {
             config,
             image,
             groups: self.groups,
-            involved: self.involved,
+            groups_by_producer: self.groups_by_producer,
             deadlines: Deadlines::default(),
             member_ids: MemberIds::starting_at(unique),
             effects: Effects::default(),
         };
-        shard.with_every_group(now, |group, step| {
+        shard.with_every_group(now, |group, ctx| {
             // Topics may have been deleted while no one led the partition.
-            group.forget_deleted_topics(step);
-            group.membership.resume(step);
+            group.forget_deleted_topics(ctx);
+            group.membership.resume(ctx);
         });
         shard
     }

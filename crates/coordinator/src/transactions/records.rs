@@ -5,17 +5,18 @@ use raftsman_ids::{ProducerEpoch, ProducerId, Timestamp, TopicPartition};
 
 use super::{State, Transaction};
 use crate::record::reader::{MalformedRecord, Reader};
-use crate::record::writer::{put_length, put_string, put_text, put_varint};
+use crate::record::writer::{put_compact_length, put_compact_string, put_string, put_varint};
 use crate::record::{known_time, millis};
 use crate::{ProducerIdAndEpoch, Record};
 
 const KEY: i16 = 0;
-/// The flexible version. Version 0 has the same fields, and no tagged ones.
+/// The value version that is written, which is flexible. Version 0 has the same fields, less the tagged ones.
 const WRITTEN_VALUE: i16 = 1;
 
 const PREVIOUS_ID_TAG: usize = 0;
 const NEXT_ID_TAG: usize = 1;
-/// Kafka keeps this in memory only, and so fences a producer whose retry reaches a new coordinator. It skips the tag.
+/// Our own tag for the previous epoch, which Kafka skips. Kafka keeps that epoch in memory only, and so fences a
+/// producer whose retry reaches a new coordinator.
 const PREVIOUS_EPOCH_TAG: usize = 10_000;
 
 pub(super) fn encode(id: &str, transaction: Option<&Transaction>) -> Record {
@@ -28,7 +29,7 @@ pub(super) fn size(transaction: &Transaction) -> usize {
     encode_value(transaction).len()
 }
 
-/// The id and what is now stored for it, or `None` for a record of an unknown type.
+/// Decodes a transactional id and its new state, or returns `None` for a record of an unknown type.
 pub(super) fn decode<'a>(
     key: &'a [u8],
     value: Option<&[u8]>,
@@ -49,8 +50,8 @@ fn encode_value(transaction: &Transaction) -> Vec<u8> {
     let topics = Vec::from_iter(partitions.chunk_by(|first, second| first.topic == second.topic));
     put_varint(&mut out, if *state == State::Empty { 0 } else { topics.len() + 1 });
     for topic in topics {
-        put_text(&mut out, Some(&topic[0].topic));
-        put_length(&mut out, topic.len());
+        put_compact_string(&mut out, Some(&topic[0].topic));
+        put_compact_length(&mut out, topic.len());
         topic.iter().for_each(|partition| out.put_i32(partition.index));
         put_varint(&mut out, 0);
     }
@@ -72,11 +73,7 @@ fn encode_value(transaction: &Transaction) -> Vec<u8> {
 }
 
 fn decode_value(value: &[u8]) -> Result<Transaction, MalformedRecord> {
-    let mut value = Reader::new(value);
-    match value.i16()? {
-        version @ 0..=WRITTEN_VALUE => value.set_flexible(version == WRITTEN_VALUE),
-        other => return Err(MalformedRecord::UnknownVersion(other)),
-    }
+    let (_, mut value) = Reader::versioned(value, WRITTEN_VALUE)?;
     let producer = ProducerIdAndEpoch { id: ProducerId(value.i64()?), epoch: ProducerEpoch(value.i16()?) };
     let timeout = millis(value.i32()?).ok_or(MalformedRecord::Invalid("timeout"))?;
     let state = *State::ALL.get(usize::from(value.i8()?.cast_unsigned())).ok_or(MalformedRecord::Invalid("state"))?;
@@ -108,7 +105,7 @@ mod tests {
     use raftsman_ids::TxnResult;
 
     use super::*;
-    use crate::groups::stored::tests::hex;
+    use crate::record::hex;
 
     #[test]
     fn records_are_in_kafkas_formats() {
@@ -116,7 +113,7 @@ mod tests {
             (ProducerIdAndEpoch::first(ProducerId(7)), ["t-1", "t-2"].map(TopicPartition::parse));
         let empty = Transaction::empty(producer, None, Duration::from_millis(16), Timestamp(8));
         let ongoing = empty.extended(&partitions.map(Option::unwrap), Timestamp(9));
-        let renewed = ongoing.renewed(TxnResult::Abort, Some(producer), Timestamp(10));
+        let bumped = ongoing.bumped(TxnResult::Abort, Some(producer), Timestamp(10));
         let (id, nine) = ("0000000000000007", "0000000000000009");
         #[rustfmt::skip]
         let rows = [
@@ -124,7 +121,7 @@ mod tests {
             (&ongoing, true, format!("0001 {id} 0000 00000010 01 02 0274 03 00000001 00000002 00 {nine} {nine} 00")),
             (&ongoing, false,
                 format!("0000 {id} 0000 00000010 01 00000001 000174 00000002 00000001 00000002 {nine} {nine}")),
-            (&renewed, true, format!(
+            (&bumped, true, format!(
                 "0001 {id} 0001 00000010 03 02 0274 03 00000001 00000002 00 000000000000000a {nine} \
                  02 0008{id} 904e020000")),
         ];

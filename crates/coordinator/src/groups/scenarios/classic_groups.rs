@@ -1,3 +1,5 @@
+//! ClassicGroup groups: joining, syncing, leaving and failover.
+
 use super::*;
 use crate::groups::GroupError::*;
 use crate::groups::GroupState::*;

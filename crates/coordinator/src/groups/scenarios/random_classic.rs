@@ -1,3 +1,5 @@
+//! ClassicGroup clients that act at random, checked against a replay of the log.
+
 use super::*;
 
 const NAMES: [&str; 6] = ["ann", "bob", "cy", "static1", "static1-again", "static2"];

@@ -1,4 +1,6 @@
-use super::consumer::Consumer;
+//! Consumer groups: reconciliation, stale connections, static members and changes of protocol.
+
+use super::consumer_client::Consumer;
 use super::*;
 use crate::groups::GroupError::*;
 
@@ -44,11 +46,11 @@ fn a_partition_moves_only_once_its_owner_has_let_go_even_across_a_failover() {
 fn what_a_member_has_heard_but_not_yet_taken_up_is_revoked_before_it_moves() {
     let mut world = World::new();
     let [mut ann, mut bob] = ["ann", "bob"].map(|name| world.consumer(name));
-    let standing = world.ask(&HeartbeatRequest { owned: Some(Partitions::new()), ..ann.request() }).unwrap();
+    let response = world.ask(&HeartbeatRequest { owned: Some(Partitions::new()), ..ann.request() }).unwrap();
     world.beat(&mut bob).unwrap();
     assert_eq!((world.shown(&ann.owned), bob.told.len()), ("a0 a1 a2 a3".into(), 0));
 
-    ann.hear(standing);
+    ann.hear(response);
     world.converge(&mut [&mut ann, &mut bob]);
     assert_eq!(world.shown(&bob.owned), "a2 a3");
 }
@@ -79,7 +81,7 @@ fn a_starting_member_keeps_what_it_may_have_heard_through_failovers() {
     let mut world = World::new();
     let [mut ann, mut bob] = ["ann", "bob"].map(|name| world.consumer(name));
     ann.is_starting = true;
-    // She is told of her loss each time, and the reply is lost each time.
+    // The member is told to revoke each time, and the response is lost each time.
     for _ in 0..2 {
         world.fail_over();
         world.ask(&ann.request()).unwrap();
@@ -108,7 +110,7 @@ fn a_leave_on_an_older_connection_removes_the_member_and_frees_its_partitions_on
         let leave = Consumer { epoch: -1, ..ann.clone() };
         ann.connected += MOMENT;
         world.beat(&mut ann).unwrap();
-        assert_eq!(world.ask(&leave.request()).map(|standing| standing.member_epoch), Ok(-1));
+        assert_eq!(world.ask(&leave.request()).map(|response| response.member_epoch), Ok(-1));
         assert_eq!((world.beat(&mut ann), world.why()), (Err(UnknownMemberId), r#"member "ann" left"#.into()));
         world.beat(&mut bob).unwrap();
         assert_eq!(bob.told.len(), 2);
@@ -158,7 +160,7 @@ fn a_member_that_is_not_new_is_believed_at_once_that_it_owns_nothing() {
     let mut world = World::new();
     let [mut ann, mut bob] = pair(&mut world, ["ann", "bob"]);
     world.fail_over();
-    // It has nothing to give up, so it would never say that it has done so.
+    // The member has nothing to revoke, so it would never report a revocation.
     ann.stop_reading();
     ann.topics.clear();
     world.beat(&mut ann).unwrap();
@@ -195,7 +197,7 @@ fn only_the_current_epoch_commits_and_fetches_though_the_last_may_heartbeat() {
         );
     }
     let outcomes = [behind.request(), behind.brief_request(), ahead.request(), stranger.request()]
-        .map(|request| world.ask(&request).map(|standing| standing.member_epoch));
+        .map(|request| world.ask(&request).map(|response| response.member_epoch));
     assert_eq!(outcomes, [Ok(2), Err(FencedMemberEpoch), Err(FencedMemberEpoch), Err(UnknownMemberId)]);
 }
 

@@ -1,3 +1,5 @@
+//! Offsets that were committed in a transaction that is still open.
+
 use std::collections::BTreeMap;
 
 use raftsman_ids::{ProducerId, TopicPartition, TxnResult};
@@ -6,12 +8,12 @@ use crate::groups::CommittedOffset;
 
 /// A group's offsets that wait for their transactions' markers, for each partition in the order of the log.
 ///
-/// Of two commits the one later in the log wins, whichever takes effect last, since that is the one that compaction
-/// keeps. So a commit that takes effect drops those before it.
+/// Of two commits, the one later in the log wins, whichever takes effect last, since compaction keeps that one. So a
+/// commit that takes effect drops the pending ones before it.
 #[derive(Debug, Default)]
-pub(crate) struct Pending(BTreeMap<TopicPartition, Vec<(ProducerId, CommittedOffset)>>);
+pub(crate) struct PendingOffsets(BTreeMap<TopicPartition, Vec<(ProducerId, CommittedOffset)>>);
 
-impl Pending {
+impl PendingOffsets {
     pub(crate) fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
@@ -34,7 +36,7 @@ impl Pending {
         self.0.remove(partition);
     }
 
-    /// Returns the offsets that take effect.
+    /// Ends a producer's transaction, and returns the offsets that take effect.
     pub(crate) fn end(&mut self, producer: ProducerId, outcome: TxnResult) -> Vec<(TopicPartition, CommittedOffset)> {
         let mut effective = Vec::new();
         self.0.retain(|partition, waiting| {

@@ -1,6 +1,6 @@
 //! A client with `group.protocol=consumer`.
 
-use super::rights::User;
+use super::authorization::User;
 use super::*;
 
 #[derive(Clone, Debug)]
@@ -12,16 +12,17 @@ pub(super) struct Consumer {
     pub(super) pattern: String,
     pub(super) assignor: Option<&'static str>,
     pub(super) connected: Instant,
-    pub(super) rights: Option<Arc<dyn TopicAuthorizer>>,
-    /// As librdkafka does before it has taken up a first partition, it says that it owns nothing.
+    pub(super) authorizer: Option<Arc<dyn TopicAuthorizer>>,
+    /// Whether the client reports that it owns nothing, as librdkafka does before it has taken up its first partition.
     pub(super) is_starting: bool,
-    /// What it reads. It gains a partition as soon as it is told, and gives one up in its own time.
+    /// The partitions that the client reads. It gains one as soon as it is told, and revokes one in its own time.
     pub(super) owned: Partitions,
     pub(super) told: Partitions,
 }
 
 impl Consumer {
-    /// It reads the topic `a`. A name that starts with `static` gives it an instance id, as it does a classic client.
+    /// A consumer of the topic `a`. A name that starts with `static` gives it an instance id, as it does a classic
+    /// client.
     pub(super) fn new(world: &World, name: &'static str) -> Self {
         Self {
             id: name.into(),
@@ -31,7 +32,7 @@ impl Consumer {
             pattern: String::new(),
             assignor: None,
             connected: world.now.instant,
-            rights: world.config.consumer.has_acls.then(|| Arc::new(User(name)) as _),
+            authorizer: world.config.consumer.has_acls.then(|| Arc::new(User(name)) as _),
             is_starting: false,
             owned: Partitions::new(),
             told: Partitions::new(),
@@ -48,7 +49,7 @@ impl Consumer {
             client_id: "client",
             client_host: "/10.0.0.1",
             connected: self.connected,
-            authorizer: self.rights.clone(),
+            authorizer: self.authorizer.clone(),
             rebalance_timeout: Some(REBALANCE),
             topics: Some(self.topics.clone()),
             pattern: Some(&self.pattern),
@@ -57,15 +58,15 @@ impl Consumer {
         }
     }
 
-    /// Says nothing but that it is alive.
+    /// A heartbeat with every optional field left out.
     pub(super) fn brief_request(&self) -> HeartbeatRequest<'_> {
         let (instance_id, rebalance_timeout, topics, pattern, assignor, owned) = Default::default();
         HeartbeatRequest { instance_id, rebalance_timeout, topics, pattern, assignor, owned, ..self.request() }
     }
 
-    pub(super) fn hear(&mut self, standing: HeartbeatResponse) {
-        (self.id, self.epoch) = (standing.member_id.to_string(), standing.member_epoch);
-        if let Some(assignment) = standing.assignment {
+    pub(super) fn hear(&mut self, response: HeartbeatResponse) {
+        (self.id, self.epoch) = (response.member_id.to_string(), response.member_epoch);
+        if let Some(assignment) = response.assignment {
             self.owned.extend(&assignment);
             self.told = assignment;
         }
@@ -97,10 +98,10 @@ impl World {
     }
 
     pub(super) fn beat(&mut self, consumer: &mut Consumer) -> Result<(), GroupError> {
-        self.ask(&consumer.request()).map(|standing| consumer.hear(standing))
+        self.ask(&consumer.request()).map(|response| consumer.hear(response))
     }
 
-    /// Lets these consumers, which must be all, heartbeat and revoke until the group is stable.
+    /// Lets these consumers, which must be all of the members, heartbeat and revoke until the group is stable.
     pub(super) fn converge(&mut self, consumers: &mut [&mut Consumer]) {
         for _ in 0..4 {
             for consumer in &mut *consumers {
@@ -133,7 +134,7 @@ impl World {
         self.described().last_rebalance.unwrap().cause.to_string()
     }
 
-    /// Such as `a0 a1 b0`, with `?` for the name of a topic that is gone.
+    /// Formats partitions as in `a0 a1 b0`, with `?` for the name of a topic that is gone.
     pub(super) fn shown(&self, partitions: &Partitions) -> String {
         let name = |id| self.image.topic(id).map_or("?", |topic| &topic.name);
         partitions.iter().map(|one| format!("{}{}", name(one.topic), one.index)).collect::<Vec<_>>().join(" ")

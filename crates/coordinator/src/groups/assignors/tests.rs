@@ -1,8 +1,8 @@
-use raftsman_ids::PartitionId;
+//! Tests of both assignors.
 
 use super::*;
 
-/// Topic `n` has `sizes[n]` partitions, and each member is a list of the topics that it reads.
+/// Runs an assignor. Topic `n` has `sizes[n]` partitions, and each member is a list of the topics that it reads.
 fn assign(assignor: Assignor, sizes: &[usize], members: &[Vec<usize>], previous: &[Partitions]) -> Vec<Partitions> {
     let mut alike = BTreeMap::<&[usize], Vec<usize>>::new();
     members.iter().enumerate().for_each(|(place, topics)| alike.entry(topics).or_default().push(place));
@@ -19,10 +19,10 @@ fn id(topic: usize) -> TopicId {
     TopicId::from_u128(topic as u128)
 }
 
-fn shown(shares: &[Partitions]) -> Vec<String> {
+fn shown(assignments: &[Partitions]) -> Vec<String> {
     let one =
         |partition: &PartitionId| format!("{}{}", (b'a' + partition.topic.0.as_u128() as u8) as char, partition.index);
-    shares.iter().map(|share| share.iter().map(one).collect::<Vec<_>>().join(" ")).collect()
+    assignments.iter().map(|share| share.iter().map(one).collect::<Vec<_>>().join(" ")).collect()
 }
 
 fn moved(before: &[Partitions], after: &[Partitions]) -> usize {
@@ -31,8 +31,8 @@ fn moved(before: &[Partitions], after: &[Partitions]) -> usize {
 
 #[test]
 fn range_gives_a_member_the_same_run_of_topics_that_are_alike() {
-    let shares = assign(Assignor::Range, &[4, 4, 1], &[vec![0, 1], vec![0, 1, 2], vec![0, 1, 2]], &[]);
-    assert_eq!(shown(&shares), ["a0 a1 b0 b1", "a2 b2 c0", "a3 b3"]);
+    let assignments = assign(Assignor::Range, &[4, 4, 1], &[vec![0, 1], vec![0, 1, 2], vec![0, 1, 2]], &[]);
+    assert_eq!(shown(&assignments), ["a0 a1 b0 b1", "a2 b2 c0", "a3 b3"]);
 }
 
 #[test]
@@ -44,12 +44,12 @@ fn uniform_hands_a_newcomer_some_of_each_topic() {
 #[test]
 fn uniform_moves_no_more_than_it_must_in_a_large_group() {
     let (sizes, topics) = ([500; 100], (0..100).collect::<Vec<_>>());
-    let mut shares = assign(Assignor::Uniform, &sizes, &vec![topics.clone(); 2000], &[]);
+    let mut assignments = assign(Assignor::Uniform, &sizes, &vec![topics.clone(); 2000], &[]);
     for (members, must_move, loads) in [(2001, 24, 24..=25), (2500, 499 * 20, 20..=20), (1000, 0, 50..=50)] {
-        let next = assign(Assignor::Uniform, &sizes, &vec![topics.clone(); members], &shares);
-        assert_eq!(moved(&shares, &next), must_move, "{members} members");
+        let next = assign(Assignor::Uniform, &sizes, &vec![topics.clone(); members], &assignments);
+        assert_eq!(moved(&assignments, &next), must_move, "{members} members");
         assert!(next.iter().all(|share| loads.contains(&share.len())), "{members} members");
-        shares = next;
+        assignments = next;
     }
 }
 
@@ -68,16 +68,16 @@ fn whatever_came_before_each_partition_goes_to_one_reader_and_stays_there() {
             read.flat_map(|n| (0..sizes[n] as i32).map(move |index| PartitionId { topic: id(n), index })).collect();
 
         for assignor in [Assignor::Uniform, Assignor::Range] {
-            let shares = assign(assignor, &sizes, &members, &previous);
-            let mut given: Vec<_> = shares.iter().flatten().copied().collect();
+            let assignments = assign(assignor, &sizes, &members, &previous);
+            let mut given: Vec<_> = assignments.iter().flatten().copied().collect();
             given.sort();
             assert_eq!(given, wanted, "seed {seed}");
-            assert_eq!(assign(assignor, &sizes, &members, &shares), shares, "seed {seed}");
-            for (member, share) in shares.iter().enumerate() {
+            assert_eq!(assign(assignor, &sizes, &members, &assignments), assignments, "seed {seed}");
+            for (member, share) in assignments.iter().enumerate() {
                 assert!(share.iter().all(|partition| reads(member, partition)), "seed {seed}");
-                let mut lighter = (0..members.len()).filter(|&other| shares[other].len() + 1 < share.len());
+                let mut lighter = (0..members.len()).filter(|&other| assignments[other].len() + 1 < share.len());
                 let could_be_evener = lighter.any(|other| share.iter().any(|partition| reads(other, partition)));
-                assert!(assignor == Assignor::Range || !could_be_evener, "seed {seed}: {:?}", shown(&shares));
+                assert!(assignor == Assignor::Range || !could_be_evener, "seed {seed}: {:?}", shown(&assignments));
             }
         }
     }
