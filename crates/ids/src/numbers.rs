@@ -1,3 +1,5 @@
+//! Ids, offsets, epochs and timestamps that are plain numbers.
+
 use std::fmt;
 use std::num::ParseIntError;
 use std::ops::{Add, Sub};
@@ -47,17 +49,17 @@ number! {
 }
 
 number! {
-    /// Rises each time a partition's leader changes. One epoch never has two leaders.
+    /// A partition's leader epoch, which rises each time its leader changes. One epoch never has two leaders.
     LeaderEpoch(i32)
 }
 
 number! {
-    /// Rises with every change to a partition's replicas, leader or ISR.
+    /// A partition's epoch, which rises with every change to its replicas, leader or ISR.
     PartitionEpoch(i32)
 }
 
 number! {
-    /// One registration of a broker. A restarted broker gets a higher one.
+    /// The epoch of one registration of a broker. A restarted broker gets a higher one.
     BrokerEpoch(i64)
 }
 
@@ -67,7 +69,7 @@ number! {
 }
 
 number! {
-    /// One life of a producer id. A higher one fences the lower.
+    /// A producer id's epoch. A higher one fences the lower.
     ProducerEpoch(i16)
 }
 
@@ -121,13 +123,14 @@ impl Sub for Offset {
 }
 
 impl Timestamp {
-    /// For the shells. The pure crates take the time as an argument.
+    /// Reads the wall clock. The state machines never call this: they take the time as an argument.
     pub fn now() -> Self {
         let elapsed = time::wall_clock().duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default();
         Self(0) + elapsed
     }
 
-    /// Zero if `earlier` is not: wall clocks step back, and producers choose their own timestamps.
+    /// The time from `earlier` to this one, or zero if that is negative: wall clocks step back, and producers choose
+    /// their own timestamps.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_millis(self.0.saturating_sub(earlier.0).max(0).unsigned_abs())
     }

@@ -1,3 +1,5 @@
+//! Ids that are random UUIDs.
+
 use std::fmt;
 use std::str::FromStr;
 
@@ -48,27 +50,27 @@ macro_rules! random_id {
 }
 
 random_id! {
-    /// Tells a topic from an earlier one of the same name.
+    /// A topic's id, which tells it from an earlier topic of the same name.
     TopicId
 }
 
 random_id! {
-    /// Tells a cluster from any other that uses the same addresses.
+    /// A cluster's id, which tells it from any other that uses the same addresses.
     ClusterId
 }
 
 random_id! {
-    /// Tells a data directory from the one that it replaced.
+    /// A data directory's id, which tells it from the directory that it replaced.
     DirectoryId
 }
 
 random_id! {
-    /// Tells one run of a node's process from the next.
+    /// The id of one run of a node's process.
     IncarnationId
 }
 
 random_id! {
-    /// Tells an operation that is sent to the controller again from another that asks the same.
+    /// The id of a controller operation, which tells a retry from another operation that asks the same.
     RequestId
 }
 

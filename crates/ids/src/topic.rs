@@ -1,3 +1,5 @@
+//! Topic names, and the two ways to name a partition.
+
 use std::borrow::Borrow;
 use std::fmt;
 use std::ops::Deref;
@@ -15,7 +17,7 @@ pub struct TopicPartition {
     pub index: i32,
 }
 
-/// A partition as nodes name it, which a topic created again under the same name does not share.
+/// A partition as nodes name it, by topic id. A topic that is created again under the same name has another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PartitionId {
     pub topic: TopicId,
@@ -38,7 +40,7 @@ pub enum InvalidTopicName {
 }
 
 impl TopicName {
-    /// Leaves room for a partition number within a file name's 255 bytes.
+    /// The longest name, which leaves room for a partition number within a file name's 255 bytes.
     pub const MAX_LENGTH: usize = 249;
 }
 
@@ -86,7 +88,7 @@ impl fmt::Debug for TopicName {
 }
 
 impl TopicPartition {
-    /// Reads what `Display` writes.
+    /// Parses a partition's directory name, such as `orders-0`.
     pub fn parse(text: &str) -> Option<Self> {
         let (topic, index) = text.rsplit_once('-')?;
         let partition = Self { topic: topic.parse().ok()?, index: index.parse().ok()? };

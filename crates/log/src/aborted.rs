@@ -1,3 +1,5 @@
+//! The index of a log's aborted transactions, which Kafka keeps in `.txnindex` files.
+
 use std::ops::Range;
 
 use imbl::Vector;
@@ -11,17 +13,20 @@ use serde::{Deserialize, Serialize};
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct AbortedIndex(Vector<AbortedTxn>);
 
+/// A transaction that was aborted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct AbortedTxn {
     pub producer: ProducerId,
     pub first_offset: Offset,
+    /// The offset of its abort marker.
     pub(crate) marker: Offset,
-    /// No transaction with a later marker begins below this, which is what ends a search.
+    /// The last stable offset once the marker was written. No transaction with a later marker begins below it, which
+    /// ends a search.
     pub(crate) stable_after: Offset,
 }
 
 impl AbortedIndex {
-    /// Those that a reader of `offsets` must know of.
+    /// The aborted transactions that a reader of `offsets` must know of.
     pub fn overlapping(&self, offsets: Range<Offset>) -> Vec<AbortedTxn> {
         let mut found = Vec::new();
         for aborted in self.0.skip(self.place_of(offsets.start)).iter() {
@@ -33,7 +38,7 @@ impl AbortedIndex {
         found
     }
 
-    /// Whether the batch belongs to one of them.
+    /// Whether the batch belongs to an aborted transaction.
     pub fn covers(&self, batch: &Header) -> bool {
         let Some(producer) = batch.producer().filter(|_| batch.is_transactional()) else { return false };
         self.overlapping(batch.base_offset()..batch.end_offset()).iter().any(|aborted| aborted.producer == producer.id)
@@ -47,7 +52,7 @@ impl AbortedIndex {
         self.0.extend(aborted);
     }
 
-    /// Keeps those whose markers lie in `offsets`.
+    /// Keeps only the transactions whose markers lie in `offsets`.
     pub(crate) fn confine(&mut self, offsets: Range<Offset>) {
         drop(self.0.split_off(self.place_of(offsets.end)));
         self.0 = self.0.skip(self.place_of(offsets.start));

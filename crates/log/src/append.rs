@@ -11,14 +11,14 @@ use crate::segment::Segment;
 use crate::tail::Tail;
 use crate::{Log, SequenceError};
 
-/// Where a producer's batch lies.
+/// Where a producer's batch lies in the log.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Appended {
     pub base_offset: Offset,
     pub end_offset: Offset,
-    /// Under `LogAppendTime`, the time of the append.
+    /// The batch's greatest timestamp, which under `LogAppendTime` is the time of the append.
     pub max_timestamp: Timestamp,
-    /// The batch was a retry. Nothing was written, and the other fields describe the original.
+    /// Whether the batch was a retry. If so, nothing was written, and the other fields describe the original.
     pub duplicate: bool,
 }
 
@@ -32,7 +32,7 @@ pub enum AppendError {
 
 #[derive(Debug, thiserror::Error)]
 pub enum ReplicateError {
-    /// The batches before it were appended.
+    /// One of the leader's batches is corrupt or out of order. The batches before it were appended.
     #[error("the leader's batch for offset {offset} is refused: {reason}")]
     BadBatch { offset: Offset, reason: String },
     #[error(transparent)]
@@ -68,8 +68,8 @@ impl Log {
         Ok(appended(header.base_offset(), header.max_timestamp(), false))
     }
 
-    /// Ends a transaction as the leader of `epoch`. A marker that comes again is a duplicate, however late: it must
-    /// not end the producer's next transaction.
+    /// Appends a transaction marker as the leader of `epoch`. A marker that comes again is a duplicate, however late:
+    /// it must not end the producer's next transaction.
     pub fn append_marker(
         &mut self,
         marker: Marker,
@@ -140,15 +140,16 @@ impl Log {
                 }
             }
         }
-        // No checksum covers the offset, so a gap may be rot. Where none is expected it is believed once a batch
-        // follows it, or when the leader has nothing else to send.
+        // No checksum covers the offset, so a gap may be corruption. In a log that is not compacted, a gap is believed
+        // once a batch follows it, or when the leader has nothing else to send.
         if last_left_gap && (outcome.is_err() || (headers.len() > 1 && !self.config.compact)) {
             headers.pop();
         }
         (headers, outcome)
     }
 
-    /// A log start may lie inside a batch. A log that begins there, empty, takes the batch whole and keeps its start.
+    /// Moves an empty log's segment back to the base offset of `batch`, if the log start lies inside that batch. The
+    /// log then takes the batch whole, and keeps its start.
     fn make_way_for(&mut self, batch: Batch<'_>, now: Timestamp) -> Result<()> {
         let (base, start) = (batch.header().base_offset(), self.active().summary.base);
         let straddles = (base + 1..batch.header().end_offset()).contains(&start);
@@ -193,11 +194,12 @@ impl Log {
         self.active_mut().write(parts, preallocate)
     }
 
+    /// Updates the indexes, epochs, producers and transactions for a batch that has just been written.
     fn observe(&mut self, batch: &Header, marker: Option<&Marker>, now: Timestamp) {
         let (position, index_interval) = (self.active().summary.size, self.config.index_interval_bytes);
         self.active_mut().observe(batch, index_interval, now);
         if batch.is_sparse() {
-            // A consumer may have to be spared this batch, which takes a job.
+            // A consumer's fetch may have to leave this batch out, which only a read job can do.
             self.tail = Tail::at(batch.end_offset());
         } else {
             self.tail.push(batch.end_offset(), position..self.active().summary.size);
@@ -221,7 +223,8 @@ fn check_follows(
     Ok(header)
 }
 
-/// Checks the fields that the checksum leaves out. Offsets may skip, since compaction leaves gaps.
+/// Checks a batch's offsets and epoch, which its checksum leaves out, against the batch before it. Offsets may skip,
+/// since compaction leaves gaps.
 pub(crate) fn check_order(batch: &Header, end: Offset, epoch: Option<LeaderEpoch>) -> Result<(), String> {
     if batch.base_offset() < end || batch.last_offset() < batch.base_offset() {
         return Err(format!(

@@ -1,3 +1,5 @@
+//! Kafka's offset checkpoint files, which hold high watermarks and the cleaner's offsets.
+
 use std::collections::BTreeMap;
 use std::fmt::Write;
 use std::io;
@@ -19,7 +21,7 @@ pub struct OffsetCheckpoint {
 const VERSION: &str = "0";
 
 impl OffsetCheckpoint {
-    /// A missing file is an empty one. It blocks.
+    /// Reads the file. A missing one counts as empty. Blocks on the disk.
     pub fn read(path: &Path) -> Self {
         match if_present(fs::read(path)) {
             Ok(None) => Self::default(),
@@ -28,7 +30,7 @@ impl OffsetCheckpoint {
         }
     }
 
-    /// Replaces the file durably. It blocks.
+    /// Replaces the file durably. Blocks on the disk.
     pub fn write<'a>(path: &Path, offsets: impl IntoIterator<Item = (&'a TopicPartition, Offset)>) -> io::Result<()> {
         let (mut lines, mut count) = (String::new(), 0);
         for (partition, offset) in offsets {

@@ -1,4 +1,4 @@
-//! Keeping only each key's latest record.
+//! Compaction, which keeps only each key's latest record.
 //!
 //! A pass maps the keys of the dirty records, then rewrites the log from its start, one group of segments a step. So it
 //! needs room on disk for one segment, and older values are gone before the tombstones that hide them.
@@ -32,7 +32,7 @@ use crate::scan::Scan;
 use crate::segment::{MAX_SPAN, Segment, Summary};
 use crate::{Log, LogConfig};
 
-/// The next step of a pass. A log runs one pass at a time.
+/// The next step of a compaction pass. A log runs one pass at a time.
 pub struct CompactionJob(Box<Pass>);
 
 #[must_use = "give it to Log::finish_compaction"]
@@ -41,39 +41,43 @@ pub struct CompactionOutcome {
     result: Result<Step, Halt>,
 }
 
+/// Whether a pass has another step.
 #[must_use]
 pub enum Compaction {
     Continue(CompactionJob),
-    /// The offset is for the next pass. It is below the end of the dirty records if their keys did not all fit in the
-    /// map, and has not moved if the pass was stopped.
+    /// The pass has ended, and `first_dirty` is where the next one begins. It is below the end of the dirty records if
+    /// their keys did not all fit in the map, and has not moved if the pass was stopped.
     Done {
         first_dirty: Offset,
     },
 }
 
+/// One pass over a log, carried from step to step.
 struct Pass {
     dir: Arc<Directory>,
     config: Arc<LogConfig>,
     generation: u64,
     now: Timestamp,
     first_dirty: Offset,
+    /// Tombstones and markers may be removed only below this offset.
     removable_end: Offset,
-    /// As of the last step. With none, nothing is removable.
+    /// The log's record of removals, as of the last step. If it has none, no tombstone or marker is removed.
     removals: Option<RemovalRecord>,
     map_bytes: usize,
     pins: Pins,
     evidence: Option<Evidence>,
-    /// Those not yet rewritten.
+    /// The segments that have yet to be rewritten.
     segments: VecDeque<Segment>,
-    /// A record may displace another only once it is on disk itself.
+    /// The segment files to sync first, since a record may displace another only once it is on disk itself.
     unsynced: Vec<Arc<CachedFile>>,
     sieve: Option<Sieve>,
-    /// The group of the last step, to be removed by the next.
+    /// The group of segments that the last step replaced, and that the next one removes.
     replaced: Vec<Segment>,
-    /// Holding the group's first file open keeps the freeing of its blocks out of the rename, and so out of the lock.
+    /// The group's first file, held open so that the rename does not free its blocks under the log's lock.
     held: Option<Arc<File>>,
 }
 
+/// What a step that succeeded leaves for the log to do.
 enum Step {
     Swap(Box<Output>),
     Done { first_dirty: Offset },
@@ -84,15 +88,15 @@ enum Halt {
     Stopped,
     /// The log's own files could not be synced or removed, which poisons it.
     LogFailed(LogError),
-    /// Anything else leaves the log as it was, even a full disk.
+    /// The pass failed in another way, such as a full disk, which leaves the log as it was.
     PassFailed(LogError),
 }
 
 impl Log {
     /// Plans a pass if one is due. The key map takes 25 bytes for each dirty record, up to `map_bytes`.
     ///
-    /// `first_dirty` is what the last pass returned. One that lies outside the log counts as the log start.
-    /// Tombstones and markers go only from segments that end by `copied_end` (rule 15).
+    /// `first_dirty` is what the last pass returned. One that lies outside the log counts as the log start. Tombstones
+    /// and markers are removed only from segments that end by `copied_end`, so that no replica misses one (rule 15).
     pub fn plan_compaction(
         &mut self,
         first_dirty: Offset,
@@ -192,7 +196,7 @@ impl Log {
 }
 
 impl CompactionJob {
-    /// Setting `stop` ends the pass within a batch.
+    /// Runs the step. Setting `stop` ends the pass within a batch.
     pub fn run(mut self, stop: &AtomicBool) -> CompactionOutcome {
         let result = self.0.step(stop);
         if !matches!(result, Ok(Step::Swap(_))) {
@@ -240,7 +244,8 @@ impl Pass {
             }
             output.seal()?;
             if let Some((removals, removed_end)) = self.removals.as_mut().zip(sieve.removed_end.take()) {
-                // The record comes first: after a crash it may name a removal too many, but never one too few.
+                // The record of removals is stored first: after a crash it may name a removal too many, but never one
+                // too few.
                 *removals = removals.extended(removed_end);
                 let _gate = self.dir.enter(self.generation)?;
                 removals.store(&self.dir)?;
@@ -267,7 +272,7 @@ impl Pass {
     }
 }
 
-/// The next segments that fit in one, at the sizes that they have before this pass.
+/// Takes the next segments that fit in one, at the sizes that they have before this pass.
 fn take_group(segments: &mut VecDeque<Segment>, config: &LogConfig) -> Option<Vec<Segment>> {
     let base = segments.front()?.summary.base;
     let (mut size, mut index_size) = (0, 0);

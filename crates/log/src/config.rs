@@ -1,3 +1,5 @@
+//! The settings of a log.
+
 use std::time::Duration;
 
 /// A log's settings. The defaults are Kafka's.

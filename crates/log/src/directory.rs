@@ -1,3 +1,5 @@
+//! A partition's directory: the names of its files, and the lock that keeps stale jobs from changing it.
+
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -16,11 +18,13 @@ pub(crate) struct Directory {
     gate: Mutex<Gate>,
 }
 
-/// Held by a job while it changes the directory, so that the change cannot land after a truncation or deletion.
+/// The lock that a job holds while it changes the directory, so that the change cannot land after a truncation or
+/// deletion.
 pub(crate) struct Gate {
-    /// Rises with each truncation, restart, close or deletion. A job from an earlier generation is void.
+    /// The log's generation, which rises with each truncation, restart, close or deletion. A job from an earlier
+    /// generation is void.
     pub(crate) generation: u64,
-    /// What the start offset's file says.
+    /// The offset that `log-start-offset` holds.
     pub(crate) start: Offset,
 }
 
@@ -35,7 +39,8 @@ pub(crate) const LOG: &str = "log";
 pub(crate) const OFFSET_INDEX: &str = "index";
 pub(crate) const TIME_INDEX: &str = "timeindex";
 pub(crate) const PRODUCERS: &str = "producers";
-/// The log comes first: once it is gone or replaced, its indexes are known to be stale.
+/// The extensions of a segment's files. The log comes first: once it is gone or replaced, its indexes are known to be
+/// stale.
 pub(crate) const SEGMENT_FILES: [&str; 3] = [LOG, OFFSET_INDEX, TIME_INDEX];
 
 // Extensions that are added to those.
@@ -72,7 +77,7 @@ impl Directory {
         self.gate.lock()
     }
 
-    /// The gate, for a job that was planned in `generation`.
+    /// Takes the gate for a job that was planned in `generation`, or fails if the job has been overtaken.
     pub(crate) fn enter(&self, generation: u64) -> Result<MutexGuard<'_, Gate>> {
         Some(self.gate()).filter(|gate| gate.generation == generation).ok_or(LogError::Overtaken)
     }
@@ -113,7 +118,8 @@ impl Directory {
     }
 }
 
-/// `None` if the file is missing or incomplete, as a crash before its first sync may leave it.
+/// Reads a partition's topic id. Returns `None` if the file is missing or incomplete, as a crash before its first sync
+/// may leave it.
 pub(crate) fn read_topic_id(partition: &Path) -> Result<Option<TopicId>> {
     let bytes = small_file::read(&partition.join(TOPIC_ID))?.unwrap_or_default();
     Ok(String::from_utf8_lossy(&bytes).lines().find_map(|line| line.strip_prefix("topic_id:")?.trim().parse().ok()))

@@ -32,13 +32,13 @@ impl Log {
     }
 
     /// Records that the log has reached `start`, where `epoch` begins. This survives the process at once, and the
-    /// machine after the next sync. An epoch that is marked already, or older, changes nothing.
+    /// machine after the next sync. An epoch that is recorded already, or older, changes nothing.
     pub fn reach_epoch(&mut self, epoch: LeaderEpoch, start: Offset) -> Result<()> {
         self.guarded(|log| {
             if log.marks.last().is_some_and(|mark| mark.epoch >= epoch) {
                 return Ok(());
             }
-            // A power cut may keep a mark and lose the records before it, so earlier ones stay to fall back on.
+            // A power cut may keep an entry and lose the records before it, so earlier entries stay to fall back on.
             let on_disk = log.marks.iter().rposition(|mark| mark.start <= log.synced_end());
             let mut marks = log.marks[on_disk.unwrap_or(0)..].to_vec();
             if marks.len() == MARK_SLOTS {
@@ -49,7 +49,7 @@ impl Log {
         })
     }
 
-    /// Moves the marks down to a log end that has fallen below them.
+    /// Moves the reached epoch's start down to a log end that has fallen below it.
     pub(crate) fn lower_marks(&mut self, end: Offset) -> Result<()> {
         match self.marks.last() {
             Some(&mark) if mark.start > end => self.store_marks(vec![Mark { start: end, ..mark }]),
@@ -62,7 +62,7 @@ impl Log {
         small_file::sync_path(&self.dir.named(REACHED_EPOCH))
     }
 
-    /// Writes in place and always the same length, so that a kill leaves the old marks or the new.
+    /// Writes `reached-epoch` in place and always at the same length, so that a kill leaves the old entries or the new.
     fn write_marks(&mut self, marks: Vec<Mark>) -> Result<()> {
         let path = self.dir.named(REACHED_EPOCH);
         let file = File::open_or_create(&path).opening(&path)?;
@@ -77,10 +77,11 @@ impl Log {
     }
 }
 
-/// More elections than this between two syncs are rare, and cost only the precision of the fall-back.
+/// How many entries `reached-epoch` holds. More elections than this between two syncs are rare, and cost only the
+/// precision of the fall-back.
 const MARK_SLOTS: usize = 8;
 
-/// An epoch and the offset where it begins.
+/// A leader epoch and the offset where it begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Mark {
     pub(crate) epoch: LeaderEpoch,
@@ -90,7 +91,7 @@ pub(crate) struct Mark {
 impl Mark {
     const SIZE: usize = 16;
 
-    /// The slots in use, which come first.
+    /// Decodes the slots of `reached-epoch` that are in use, which come first.
     pub(crate) fn decode_all(bytes: &[u8]) -> Option<Vec<Self>> {
         let used = bytes.chunks(Self::SIZE).take_while(|slot| *slot != [0; Self::SIZE]);
         used.map(Self::decode).collect::<Option<Vec<_>>>().filter(|marks| marks.len() <= MARK_SLOTS)
@@ -109,7 +110,7 @@ impl Mark {
     }
 }
 
-/// The first offset of each epoch that has a batch, rising.
+/// The first offset of each leader epoch that has a batch, rising (KIP-101).
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Epochs(Vec<Mark>);
 

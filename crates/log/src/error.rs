@@ -1,3 +1,5 @@
+//! The errors of a log.
+
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -7,12 +9,13 @@ use raftsman_ids::TopicId;
 /// Why a log, or a job of one, could not do its work.
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
-    /// Nothing was changed, so the work can be tried again: the process may only be out of descriptors.
+    /// A file could not be opened. Nothing was changed, so the work can be tried again: the process may only be out of
+    /// descriptors.
     #[error("cannot open {path:?}: {cause}")]
     Open { path: PathBuf, cause: io::Error },
     #[error("cannot read {path:?}: {cause}")]
     Read { path: PathBuf, cause: io::Error },
-    /// What the disk holds is now unknown, so the log is poisoned.
+    /// A write or a sync failed. What the disk holds is now unknown, so the log is poisoned.
     #[error("cannot write {path:?}: {cause}")]
     Write { path: PathBuf, cause: io::Error },
     #[error("{path:?} is damaged at byte {position}: {reason}")]
@@ -24,14 +27,15 @@ pub enum LogError {
     Poisoned,
     #[error("the log is closed")]
     Closed,
-    /// No fault: plan the job again, if it is still wanted.
+    /// A truncation, deletion or compaction overtook a job. That is no fault: plan the job again, if it is still
+    /// wanted.
     #[error("the log changed while the job ran")]
     Overtaken,
 }
 
 pub(crate) type Result<T, E = LogError> = std::result::Result<T, E>;
 
-/// Says what was being done to which file.
+/// Turns an I/O error into one that says what was being done to which file.
 pub(crate) trait During<T> {
     fn opening(self, path: &Path) -> Result<T>;
     fn reading(self, path: &Path) -> Result<T>;

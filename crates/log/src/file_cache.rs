@@ -1,3 +1,5 @@
+//! The bound on how many files a node's logs hold open.
+
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
@@ -77,7 +79,8 @@ impl CachedFile {
         self.open_with(true)
     }
 
-    /// Comes before the file is cut, replaced or removed, so that no job mistakes what it then finds at the path.
+    /// Makes every later use of this handle fail. It comes before the file is cut, replaced or removed, so that no job
+    /// mistakes what it then finds at the path.
     pub(crate) fn retire(&self) {
         *self.state.lock() = State::Retired;
     }
@@ -92,7 +95,7 @@ impl CachedFile {
         *self = self.cache.file(self.path.clone());
     }
 
-    /// A retired file has been removed, or synced by whoever retired it.
+    /// Syncs the file, unless it is retired: then it has been removed, or synced by whoever retired it.
     pub(crate) fn sync(self: &Arc<Self>) -> Result<()> {
         match self.open() {
             Err(LogError::Overtaken) => Ok(()),

@@ -1,3 +1,5 @@
+//! A segment's offset index and time index.
+
 use std::sync::Arc;
 
 use raftsman_host::fs::{self, if_present};
@@ -18,10 +20,11 @@ pub(crate) struct Index<const KEY_BYTES: usize> {
     last: Option<Entry>,
 }
 
-/// From a batch's last offset, relative to the segment's base, to its position.
+/// The `.index` file, which maps a batch's last offset, relative to the segment's base, to its position.
 pub(crate) type OffsetIndex = Index<4>;
 
-/// From the greatest timestamp so far to the relative last offset of the first batch that has it.
+/// The `.timeindex` file, which maps the greatest timestamp so far to the relative last offset of the first batch that
+/// has it.
 pub(crate) type TimeIndex = Index<8>;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
@@ -30,7 +33,7 @@ pub(crate) struct Entry {
     pub(crate) value: u32,
 }
 
-/// Enough to recognise an index file without reading it through.
+/// An index's length and last entry, which are enough to recognise its file without reading it through.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(crate) struct Extent {
     entries: u32,
@@ -96,7 +99,7 @@ impl<const KEY_BYTES: usize> Index<KEY_BYTES> {
         Ok(())
     }
 
-    /// The file, if there is one.
+    /// The index's file, if any entry has been written.
     pub(crate) fn written_file(&self) -> Option<Arc<CachedFile>> {
         (self.written > 0).then(|| self.file.clone())
     }
@@ -139,7 +142,7 @@ impl<const KEY_BYTES: usize> Index<KEY_BYTES> {
         }
     }
 
-    /// Takes up the file as it was at `extent`. Returns false if it does not hold that.
+    /// Goes on from the file as it was at `extent`. Returns false if the file does not hold that.
     pub(crate) fn restore(&mut self, extent: Extent) -> Result<bool> {
         let path = self.file.path();
         let size = if_present(fs::metadata(path)).reading(path)?.map_or(0, |metadata| metadata.size);

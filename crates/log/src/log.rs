@@ -1,3 +1,5 @@
+//! The log of one partition. This file has its state, and each child module has its methods on one subject.
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -17,27 +19,26 @@ use crate::sync::Durability;
 use crate::tail::Tail;
 use crate::transactions::Transactions;
 
-/// One partition's records. Its methods are spread by subject over `recovery`, `append`, `read`, `lookup`, `epochs`,
-/// `transactions`, `sync`, `truncate`, `retention`, `compaction` and `removals`.
+/// One partition's records, and all that is derived from them.
 pub struct Log {
     pub(crate) dir: Arc<Directory>,
     pub(crate) config: Arc<LogConfig>,
-    /// Never empty. Each begins at the offset where the last batch of the one before it ends, which is how recovery
-    /// tells a lost tail from a gap that compaction made. The last takes the appends.
+    /// The segments, of which there is at least one. Each begins at the offset where the last batch of the one before
+    /// it ends, which is how recovery tells a lost tail from a gap that compaction made. The last takes the appends.
     pub(crate) segments: Vec<Segment>,
     pub(crate) start: Offset,
     pub(crate) tail: Tail,
     pub(crate) epochs: Epochs,
-    /// Rising. The last is the latest epoch whose start the log has reached.
+    /// The contents of `reached-epoch`, rising. The last is the latest epoch whose start the log has reached.
     pub(crate) marks: Vec<Mark>,
     pub(crate) producers: Producers,
     pub(crate) transactions: Transactions,
     pub(crate) aborted: AbortedIndex,
     pub(crate) snapshots: Vec<Snapshot>,
-    /// `None` if it is not known which tombstones and markers are gone.
+    /// The record of which tombstones and markers are gone, or `None` if that is not known.
     pub(crate) removals: Option<RemovalRecord>,
     pub(crate) durability: Durability,
-    /// A copy of the gate's, which can be read without waiting for a job.
+    /// A copy of the directory's generation, which can be read without waiting for a job.
     pub(crate) generation: u64,
     pub(crate) state: State,
 }
@@ -99,8 +100,8 @@ impl Log {
         }
     }
 
-    /// Closes the log without a sync, so that its directory can be deleted or set aside. It works on a poisoned log too,
-    /// and returns the leader epoch that the log had reached. It blocks.
+    /// Closes the log without a sync, so that its directory can be deleted or set aside. It works on a poisoned log
+    /// too, and returns the leader epoch that the log had reached. Blocks on the disk.
     pub fn abandon(&mut self) -> Option<LeaderEpoch> {
         self.shut();
         self.reached_epoch()
@@ -143,6 +144,7 @@ impl Log {
         self.dir.gate().generation = self.generation;
     }
 
+    /// Closes the log without a sync.
     pub(crate) fn shut(&mut self) {
         self.void_jobs();
         self.segments.iter().for_each(Segment::retire);

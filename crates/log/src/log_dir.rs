@@ -1,3 +1,5 @@
+//! The directory that holds a node's partitions: listing them, and deleting them.
+
 mod stray;
 
 use std::io;
@@ -18,7 +20,7 @@ pub struct LogDir {
     root: PathBuf,
 }
 
-/// No partition's directory has this name, since it ends in no number.
+/// Where deleted partitions wait to be removed. No partition's directory has this name, since it ends in no number.
 const TRASH: &str = "trash";
 
 impl LogDir {

@@ -1,4 +1,4 @@
-//! Finding a record by its time.
+//! Finding a record by its timestamp, for ListOffsets.
 
 use std::cmp::Reverse;
 use std::ops::Range;
@@ -13,10 +13,11 @@ use crate::segment::Segment;
 pub struct LookupJob {
     segments: Vec<Segment>,
     offsets: Range<Offset>,
-    /// `None` asks for the greatest.
+    /// The timestamp to look for, or `None` for the greatest.
     target: Option<Timestamp>,
 }
 
+/// The record that a search found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimestampAndOffset {
     pub offset: Offset,
@@ -25,12 +26,12 @@ pub struct TimestampAndOffset {
 }
 
 impl Log {
-    /// For the first record below `until` whose timestamp is `target` or later.
+    /// Plans a search for the first record below `until` whose timestamp is `target` or later.
     pub fn plan_lookup(&self, target: Timestamp, until: Offset) -> Result<LookupJob> {
         self.plan_search(Some(target), until)
     }
 
-    /// For the first record with the greatest timestamp below `until`.
+    /// Plans a search for the first record with the greatest timestamp below `until`.
     pub fn plan_max_timestamp(&self, until: Offset) -> Result<LookupJob> {
         self.plan_search(None, until)
     }
@@ -44,7 +45,7 @@ impl Log {
 }
 
 impl LookupJob {
-    /// After [`LogError::Overtaken`](crate::LogError::Overtaken), plan again.
+    /// Runs the search. After [`LogError::Overtaken`](crate::LogError::Overtaken), plan again.
     pub fn run(mut self) -> Result<Option<TimestampAndOffset>> {
         if let Some(target) = self.target {
             let mut found = self.segments.iter().map(|segment| segment.unless_retired(self.first(segment, target)));
@@ -77,8 +78,8 @@ impl LookupJob {
         self.climb(segment, None, Timestamp(0)..max)
     }
 
-    /// The first record with the greatest timestamp that is at least `wanted.start`, but stops at any that reaches
-    /// `wanted.end`.
+    /// Scans for the first record with the greatest timestamp that is at least `wanted.start`. It stops early at any
+    /// that reaches `wanted.end`.
     fn climb(
         &self,
         segment: &Segment,

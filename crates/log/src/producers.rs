@@ -1,3 +1,5 @@
+//! The state of idempotent producers (KIP-98), as in Kafka's `ProducerStateManager`.
+
 use std::collections::HashMap;
 use std::time::Duration;
 
@@ -5,24 +7,26 @@ use raftsman_ids::{Offset, ProducerEpoch, ProducerId, Timestamp};
 use raftsman_records::{Header, Marker, NO_TIMESTAMP};
 use serde::{Deserialize, Serialize};
 
-/// The last few batches of each idempotent producer, which tell a retry from the next batch and from a gap.
+/// The last few batches of each idempotent producer, which tell a retry from the next batch and from a gap. The map's
+/// order shows in the bytes of a snapshot, and in how soon an expired producer is swept out.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Producers(HashMap<ProducerId, History>);
 
+/// What the log remembers of one producer.
 #[derive(Serialize, Deserialize)]
 struct History {
     epoch: ProducerEpoch,
-    /// By this node's clock. A record's own timestamp may be years old.
+    /// When the producer last wrote, by this node's clock. A record's own timestamp may be years old.
     last_seen: Timestamp,
     /// Where its last batch of any kind ends.
     end_offset: Offset,
     batches: Vec<Stored>,
     /// When its last transaction in this epoch was decided, and in which epoch of its coordinator.
     last_marker: Option<(Timestamp, i32)>,
-    /// It does not expire meanwhile.
+    /// Whether it has an open transaction, during which it does not expire.
     #[serde(default)]
     is_in_transaction: bool,
-    /// The log has seen only its markers, and so cannot tell what its next sequence number is.
+    /// Whether the log has seen only its markers, and so cannot tell what its next sequence number is.
     #[serde(default)]
     is_known_by_markers: bool,
 }
@@ -62,12 +66,12 @@ pub enum SequenceError {
     /// Kafka's `INVALID_TXN_STATE`.
     #[error("producer {0} has an open transaction, and sent a batch that is not transactional")]
     OutsideTransaction(ProducerId),
-    /// Also `INVALID_TXN_STATE`.
+    /// Kafka's `INVALID_TXN_STATE`, for a write that fails verification.
     #[error("the transaction of producer {0} ended while this write was on its way, or an earlier one hangs")]
     NotVerified(ProducerId),
 }
 
-/// As many as a client may have in flight.
+/// How many of a producer's batches are remembered: as many as a client may have in flight.
 const BATCHES_KEPT: usize = 5;
 
 impl Producers {
@@ -75,7 +79,7 @@ impl Producers {
         self.0.len()
     }
 
-    /// Returns the original if `batch` is a retry.
+    /// Checks a batch's producer epoch and sequence number. Returns the original if the batch is a retry.
     pub(crate) fn check(
         &self,
         batch: &Header,
@@ -107,7 +111,7 @@ impl Producers {
         Ok(None)
     }
 
-    /// Whether the log has this marker already, or what could only come after it. If so, it lies below the result.
+    /// Looks for this marker, or for what could only come after it. If the log has either, returns an offset above it.
     pub(crate) fn find_marker(&self, marker: &Marker) -> Option<Offset> {
         let known = self.0.get(&marker.producer).filter(|_| marker.coordinator_epoch != Marker::BY_OPERATOR)?;
         let latest = (known.epoch, known.last_marker.map(|(decided, _)| decided));
@@ -219,7 +223,7 @@ impl History {
     }
 }
 
-/// Not the count of records, which compaction lowers.
+/// How many sequence numbers a batch took. This is not its count of records, which compaction lowers.
 fn sequences_in(batch: &Header) -> u32 {
     batch.last_offset_delta().unsigned_abs() + 1
 }

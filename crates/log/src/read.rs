@@ -14,6 +14,7 @@ use crate::Log;
 use crate::error::{During, Result};
 use crate::segment::Segment;
 
+/// The result of a read: nothing, batches from the tail that can be sent at once, or a job that finds older ones.
 pub enum Read {
     Empty,
     Ready(Slice),
@@ -27,9 +28,10 @@ pub enum Read {
 #[derive(Clone, Debug)]
 pub struct Slice {
     pub file: Arc<File>,
-    /// There are several only where a consumer is spared empty batches.
+    /// The batches' positions in the file. There are several ranges only where a consumer's read leaves out empty
+    /// batches.
     pub ranges: Vec<Range<u32>>,
-    /// Of all the ranges.
+    /// The length of all the ranges together.
     pub len: usize,
     /// None of the batches reaches this offset.
     pub until: Offset,
@@ -44,7 +46,7 @@ pub struct ReadJob {
 }
 
 impl Log {
-    /// Whole batches of one segment, from the one that holds `from` (or the next) up to `until`.
+    /// Reads whole batches of one segment, from the one that holds `from` (or the next) up to `until`.
     ///
     /// The caller checks `from` against the log's range. With `at_least_one_batch`, the first may exceed `max_bytes`.
     pub fn read(&self, from: Offset, until: Offset, max_bytes: usize, at_least_one_batch: bool) -> Result<Read> {
@@ -67,7 +69,8 @@ impl Log {
 }
 
 impl ReadJob {
-    /// `None` is an empty read. After [`LogError::Overtaken`](crate::LogError::Overtaken), read again.
+    /// Finds the batches, or `None` if the read is empty. After [`LogError::Overtaken`](crate::LogError::Overtaken),
+    /// read again.
     pub fn run(self) -> Result<Option<Slice>> {
         self.segment.unless_retired(self.find())
     }

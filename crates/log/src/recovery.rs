@@ -83,11 +83,12 @@ impl Log {
     }
 }
 
+/// The recovery of a log whose directory exists.
 struct Recovery<'a> {
     log: &'a mut Log,
     clean: bool,
     now: Timestamp,
-    /// For the one warning.
+    /// What has been repaired, to be logged in one warning.
     repairs: BTreeSet<String>,
     /// The first offset that was scanned.
     unsynced_from: Option<Offset>,
@@ -151,7 +152,7 @@ impl Recovery<'_> {
         Ok(value)
     }
 
-    /// Durably, since the file could look right again once the log has grown.
+    /// Removes a small file. The removal is durable, since the file could look right again once the log has grown.
     fn forget(&self, name: &str) -> Result<()> {
         small_file::remove(&self.log.dir.named(name))?;
         self.log.dir.sync()
@@ -176,7 +177,8 @@ impl Recovery<'_> {
         for (index, &base) in bases.iter().enumerate() {
             let end = self.log.segments.last().map_or(base, |last| last.summary.end);
             if base < end {
-                // Compaction merged it into the segment before. That must be durable before this goes.
+                // Compaction merged this segment into the one before. The merge must be durable before the segment
+                // goes.
                 dir.sync()?;
                 dir.remove_segment(base)?;
                 continue;
@@ -193,8 +195,8 @@ impl Recovery<'_> {
         Ok(())
     }
 
-    /// A log is a prefix of its leader's, so it cannot keep what follows a lost stretch. What was known to be on disk
-    /// did not follow a torn tail but damage, and is set aside for an operator.
+    /// Drops the segments after missing offsets, since a log must be a prefix of its leader's. If those offsets were
+    /// known to be on disk, the cause is damage and not a torn tail, so the segments are kept for an operator.
     fn drop_after_hole(&mut self, bases: &[Offset], point: &RecoveryPoint) -> Result<()> {
         let (dir, end) = (self.log.dir.clone(), self.log.end_offset());
         let is_damage = end < point.offset() || point.segments.is_empty();

@@ -25,25 +25,27 @@ pub(crate) struct RecoveryPoint {
     pub(crate) aborted: AbortedIndex,
 }
 
+/// One segment as it was at the recovery point.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Vouched {
     pub(crate) summary: Summary,
-    /// Of the offset index and the time index, unless they are known to be wrong.
+    /// The extents of the offset index and the time index, unless they are known to be wrong.
     pub(crate) indexes: Option<(Extent, Extent)>,
 }
 
-/// The producers as they were at a log end.
+/// A snapshot of the producers and transactions as they were at a log end, which is a `.producers` file.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Snapshot {
     pub(crate) offset: Offset,
-    /// With no producers there is no file.
+    /// Whether the file was written. With no producers, it is not.
     pub(crate) has_file: bool,
     /// Whether a transaction was open.
     #[serde(default)]
     pub(crate) has_open: bool,
 }
 
-/// A truncation seldom reaches back further than this many checkpoints. Behind them, each segment keeps one snapshot.
+/// How many of the latest snapshots are all kept: a truncation seldom reaches further back. Behind them, each segment
+/// keeps one.
 const RECENT_SNAPSHOTS: usize = 3;
 
 impl RecoveryPoint {
@@ -75,6 +77,7 @@ impl Draft {
 }
 
 impl Log {
+    /// Encodes the files of a checkpoint at the log end.
     pub(crate) fn draft_checkpoint(&self) -> Draft {
         let end = self.end_offset();
         let mut snapshots = self.snapshots.clone();
@@ -88,7 +91,7 @@ impl Log {
         let (older, mut previous) = (snapshots.len().saturating_sub(RECENT_SNAPSHOTS), 0);
         let obsolete = snapshots.extract_if(..older, |snapshot| {
             let segment = self.segments.partition_point(|segment| segment.summary.base <= snapshot.offset);
-            // One with open transactions keeps compaction from removing the markers after it.
+            // A snapshot with open transactions keeps compaction from removing the markers after it.
             (snapshot.has_open && self.config.compact) || std::mem::replace(&mut previous, segment) == segment
         });
         let obsolete = obsolete.filter(|snapshot| snapshot.has_file).collect();
@@ -102,7 +105,8 @@ impl Log {
         Draft { recovery_point: small_file::encode(&point), producers, snapshots: point.snapshots, obsolete }
     }
 
-    /// What cannot be read is for the scrubber to find.
+    /// Whether a marker may still be at `offset`. What cannot be read counts as one, and is left for the scrubber to
+    /// find.
     pub(crate) fn may_hold_marker(&self, offset: Offset) -> bool {
         let Some(segment) = self.segments_from(offset).first() else { return false };
         let next = segment.scan_from(offset).and_then(|mut scan| scan.next());

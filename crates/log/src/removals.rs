@@ -17,8 +17,9 @@ use crate::{Log, small_file};
 /// What a follower must do before it appends a leader's batches.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Continuity {
+    /// Nothing: the log has missed no deletion.
     Unbroken,
-    /// The log is sound, and must record that it copies under other removals from now on.
+    /// The log is sound, and must record the leader's new removals.
     NewSource,
     /// The log may have missed a deletion, and must be emptied.
     Broken,
@@ -27,15 +28,16 @@ pub enum Continuity {
 /// The contents of the `removals` file.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct RemovalRecord {
-    /// As in [`Removals`]. It covers what was gone before this log copied it, and so survives failover.
+    /// This field and the next two are those of [`Removals`]. They cover what was gone before this log copied it, and
+    /// so survive failover.
     end: Offset,
     id: u64,
     compacted_end: Offset,
-    /// What the log was copied under. It counts until the log reaches its `end`.
+    /// The leader's removals while this log was copied. They count until the log reaches their `end`.
     source: Option<Removals>,
 }
 
-/// Bounds the removals of a log that has no record of them by its last gap.
+/// Scans a log that has no record of its removals for its last gap, below which they must all lie.
 pub struct GapScanJob {
     dir: Arc<Directory>,
     generation: u64,
@@ -49,18 +51,20 @@ pub struct GapScanOutcome {
 }
 
 impl Log {
-    /// `None` if no tombstone or marker is gone from `offset` on.
+    /// The removals to tell a follower whose log ends at `offset`, or `None` if no tombstone or marker is gone from
+    /// there on.
     pub fn removals_from(&self, offset: Offset) -> Option<Removals> {
         let RemovalRecord { end, id, compacted_end, .. } = self.removals?;
         Some(Removals { end: end.min(self.end_offset()), id, compacted_end }).filter(|removals| offset < removals.end)
     }
 
-    /// How far passes are known to have got. Unlike a checkpoint outside the log, it never outlives the records.
+    /// The offset up to which the log is known to be compacted. Unlike a checkpoint outside the log, it never outlives
+    /// the records.
     pub fn compacted_end(&self) -> Offset {
         self.removals.unwrap_or_default().compacted_end
     }
 
-    /// `leader` is what the leader gave for this log's end.
+    /// Whether this log may go on copying a leader, given the removals that the leader sent for this log's end.
     pub fn continuity(&self, leader: Option<Removals>) -> Continuity {
         match (leader, self.source()) {
             (None, _) if self.has_removals_past_end() => Continuity::NewSource,
@@ -73,7 +77,8 @@ impl Log {
         }
     }
 
-    /// Makes the [continuity](Self::continuity) with `leader` unbroken, if need be by emptying the log. It blocks.
+    /// Makes the [continuity](Self::continuity) with `leader` unbroken, if need be by emptying the log. Blocks on the
+    /// disk.
     pub fn follow_removals(&mut self, leader: Option<Removals>, now: Timestamp) -> Result<()> {
         if self.continuity(leader) == Continuity::Broken {
             self.discard_all(now)?;
@@ -89,12 +94,13 @@ impl Log {
         self.rewrite(|log| log.store_removals(record))
     }
 
-    /// Whether the log is compacted and has no record of its removals, as when an earlier release wrote it.
+    /// Whether the log is compacted and has no record of its removals, as when the file is lost or release 0dff2de
+    /// wrote the log.
     pub fn needs_gap_scan(&self) -> bool {
         self.removals.is_none() && self.config.compact
     }
 
-    /// `None` unless the log [needs one](Self::needs_gap_scan).
+    /// Plans a gap scan, if the log [needs one](Self::needs_gap_scan).
     pub fn plan_gap_scan(&self) -> Option<GapScanJob> {
         self.needs_gap_scan().then(|| GapScanJob {
             dir: self.dir.clone(),
@@ -110,7 +116,8 @@ impl Log {
         })
     }
 
-    /// True of a log that is still copying, or has been cut.
+    /// Whether the record of removals reaches past the log end, as in a log that is still copying or has been
+    /// truncated.
     pub(crate) fn has_removals_past_end(&self) -> bool {
         self.removals.is_some_and(|record| record.end.max(record.compacted_end) > self.end_offset())
     }
@@ -121,7 +128,8 @@ impl Log {
         Ok(())
     }
 
-    /// Spares a new log the survey. The file takes no fsync, since losing it costs only that.
+    /// Writes a new log's empty record of removals, which spares it a gap scan. The file takes no fsync, since losing
+    /// it costs only that.
     pub(crate) fn create_removals(&mut self) -> Result<()> {
         let record = self.removals.insert(RemovalRecord::default());
         small_file::overwrite(&self.dir.named(REMOVALS), &small_file::encode(record))
@@ -161,7 +169,7 @@ impl GapScanJob {
         let gaps = self.segments.iter().rev().map(|segment| segment.unless_retired(end_of_last_gap(segment)));
         let end = gaps.filter_map(Result::transpose).next().transpose()?;
         let _gate = self.dir.enter(self.generation)?;
-        // Another survey may have finished first, and a pass after it.
+        // Another gap scan may have finished first, and a pass after it.
         if let Some(stored) = small_file::read(&self.dir.named(REMOVALS))?.and_then(|bytes| small_file::decode(&bytes))
         {
             return Ok(stored);

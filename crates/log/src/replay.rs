@@ -20,10 +20,10 @@ use crate::{Log, small_file};
 struct Replay<'a> {
     log: &'a mut Log,
     segment: &'a Segment,
-    /// The snapshot covers the batches before this.
+    /// The offset of the snapshot, which covers the batches before it.
     producers_from: Offset,
     epochs_from: Offset,
-    /// The batches before this are believed.
+    /// The offset below which the batches are known to be sound.
     sound_end: Offset,
     now: Timestamp,
 }
@@ -46,7 +46,8 @@ impl Log {
         Ok(intact)
     }
 
-    /// Returns the offset of the latest snapshot that could be read, and whether it was the latest of all.
+    /// Loads the latest snapshot that can be read. Returns the offset of that snapshot that could be read, and whether
+    /// it was the latest of all.
     fn load_snapshot(&mut self) -> Result<(Offset, bool)> {
         (self.producers, self.transactions) = Default::default();
         // Below the first segment, retention has taken batches that a snapshot lacks. A producer
@@ -73,7 +74,7 @@ impl Log {
 }
 
 impl Replay<'_> {
-    /// Damage is skipped, since the log must open for a scrub to report and mend it.
+    /// Replays the segment's batches. Damage is skipped, since the log must open for a scrub to report and repair it.
     fn run(mut self) -> Result<()> {
         let Summary { base, end, size, .. } = self.segment.summary;
         let (mut scan, mut offsets) = (self.segment.scan_from(self.producers_from.min(self.epochs_from)), base..end);

@@ -11,7 +11,7 @@ use crate::directory::{DELETED, Directory, SEGMENT_FILES};
 use crate::error::{During, LogError, Result};
 use crate::{Log, small_file};
 
-/// Stores a new log start. Any number may run at once.
+/// A job that stores a new log start. Any number may run at once.
 pub struct StartJob {
     dir: Arc<Directory>,
     generation: u64,
@@ -24,7 +24,7 @@ pub struct StartOutcome {
     result: Result<()>,
 }
 
-/// Files that the log has let go of. If they are never removed, the next open removes them.
+/// The files of deleted segments, renamed to `*.deleted`. If they are never removed, the next open removes them.
 #[must_use = "remove the files after the delay"]
 pub struct DeletedSegments {
     paths: Vec<PathBuf>,
@@ -32,8 +32,8 @@ pub struct DeletedSegments {
 }
 
 impl Log {
-    /// For DeleteRecords, and for a follower that hears of its leader's start. The caller keeps `start` at or below
-    /// the high watermark. `None` if the log starts there already.
+    /// Plans to move the log start, for DeleteRecords and for a follower that hears of its leader's start. The caller
+    /// keeps `start` at or below the high watermark. `None` if the log starts there already.
     pub fn plan_advance_start(&mut self, start: Offset, now: Timestamp) -> Result<Option<StartJob>> {
         self.guarded(|log| {
             let start = start.min(log.end_offset());
@@ -116,12 +116,12 @@ impl DeletedSegments {
         self.paths.is_empty()
     }
 
-    /// `file.delete.delay.ms`
+    /// How long to wait before the files are removed, which is `file.delete.delay.ms`.
     pub fn delay(&self) -> Duration {
         self.delay
     }
 
-    /// It blocks.
+    /// Removes the files. Blocks on the disk.
     pub fn remove(self) -> Result<()> {
         self.paths.iter().try_for_each(|path| small_file::remove(path))
     }

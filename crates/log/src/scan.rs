@@ -1,3 +1,5 @@
+//! Reading a segment file batch by batch.
+
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,7 +13,7 @@ use crate::file_cache::CachedFile;
 pub(crate) struct Scan {
     handle: Arc<CachedFile>,
     file: Arc<File>,
-    /// The batch that `next` last gave.
+    /// Where the batch that `next` last gave lies in the file.
     current: Range<u32>,
     end: u32,
     buffer: Vec<u8>,
@@ -19,7 +21,8 @@ pub(crate) struct Scan {
     read_ahead: u32,
 }
 
-/// Covers the stretch between two index entries at the default interval, which is all that most scans need.
+/// The least that is read at a time. It covers the stretch between two index entries at the default interval, which is
+/// all that most scans need.
 const MIN_READ_AHEAD: u32 = 8 << 10;
 const MAX_READ_AHEAD: u32 = 256 << 10;
 
@@ -66,7 +69,7 @@ impl Scan {
         &self.buffer[(self.current.start - self.buffered.start) as usize..][..self.current.len()]
     }
 
-    /// Runs `inspect` on the current batch, and takes its complaint as damage.
+    /// Runs `inspect` on the current batch, and reports its error as damage.
     pub(crate) fn inspect<T>(&mut self, inspect: impl FnOnce(Batch<'_>) -> Result<T, Malformed>) -> Result<T> {
         inspect(self.batch()?).map_err(|malformed| self.damaged(malformed))
     }

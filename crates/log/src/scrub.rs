@@ -1,4 +1,4 @@
-//! Finding damage in what is stored, and mending it in place with another replica's bytes.
+//! Finding damage in what is stored, and repairing it in place with another replica's bytes.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,7 +18,7 @@ use crate::segment::Segment;
 /// How much is read at a time in the search for the batch that follows damage.
 const SEARCH_WINDOW: u32 = 256 << 10;
 
-/// Checks one segment.
+/// A job that verifies every batch of one segment.
 pub struct ScrubJob(Arc<Subject>);
 
 /// A stretch of a segment that does not hold what was written there. What lies around it is sound.
@@ -29,6 +29,7 @@ pub struct Damage {
     subject: Arc<Subject>,
 }
 
+/// The segment to scrub, and what it is checked against.
 struct Subject {
     segment: Segment,
     log_start: Offset,
@@ -45,7 +46,7 @@ struct Boundary {
 }
 
 impl Log {
-    /// For the segment that holds `offset`, or the next. `None` past the end of the log.
+    /// Plans a scrub of the segment that holds `offset`, or the next. `None` past the end of the log.
     pub fn plan_scrub(&self, offset: Offset) -> Result<Option<ScrubJob>> {
         self.check_open()?;
         Ok(self.segments_from(offset.max(self.start)).first().map(|segment| {
@@ -61,8 +62,8 @@ impl ScrubJob {
         self.0.segment.summary.end
     }
 
-    /// `pace` is told the size of each batch that was read, and may sleep. If it returns false the job ends as
-    /// [`LogError::Overtaken`].
+    /// Returns the damage in the segment. `pace` is told the size of each batch that was read, and may sleep. If it
+    /// returns false the job ends as [`LogError::Overtaken`].
     pub fn run(self, mut pace: impl FnMut(usize) -> bool) -> Result<Vec<Damage>> {
         let subject = &self.0;
         let summary = &subject.segment.summary;
@@ -87,7 +88,7 @@ impl ScrubJob {
 }
 
 impl Subject {
-    /// Moves `sound` on for as long as the batches are. Returns where they cease to be, and why.
+    /// Moves `sound` past each batch that is sound. Returns the position of the first that is not, and why.
     fn verify(&self, sound: &mut Boundary, pace: &mut impl FnMut(usize) -> bool) -> Result<Option<(u32, String)>> {
         let summary = &self.segment.summary;
         let mut scan = Scan::new(&self.segment.file, sound.position..summary.size)?;
@@ -130,7 +131,7 @@ impl Subject {
         right.ok() == found.ok()
     }
 
-    /// Checks the fields that the checksum leaves out.
+    /// Checks a batch's offsets and epoch, which its checksum leaves out.
     fn check_place(&self, batch: &Header, within: Range<Offset>) -> Result<(), String> {
         check_order(batch, within.start, None)?;
         if batch.end_offset() > within.end {
@@ -146,13 +147,13 @@ impl Subject {
 }
 
 impl Damage {
-    /// Its length in bytes.
+    /// The length of the damaged stretch, in bytes.
     pub fn size(&self) -> usize {
         self.bytes.len()
     }
 
     /// Overwrites the damage with `batches` if they are what stood there, and returns whether they are. Another
-    /// replica's are, unless it has compacted them differently. It blocks.
+    /// replica's are, unless it has compacted them differently. Blocks on the disk.
     pub fn repair(&self, batches: &[u8]) -> Result<bool> {
         let Subject { segment, dir, generation, .. } = &*self.subject;
         let follow = |end: Offset, batch: Result<Batch<'_>, _>| {

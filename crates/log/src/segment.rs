@@ -1,3 +1,5 @@
+//! One segment: a file of batches, its indexes, and when it rolls.
+
 mod seek;
 
 use std::io::IoSlice;
@@ -24,14 +26,15 @@ pub(crate) struct Segment {
     pub(crate) file: Arc<CachedFile>,
     pub(crate) offsets: OffsetIndex,
     pub(crate) times: TimeIndex,
-    /// Set by a job that finds an index entry wrong, so that the next start rebuilds the indexes.
+    /// Whether an index is known to be wrong. It is set by a job that finds an index entry wrong, so that the next
+    /// start rebuilds the indexes.
     pub(crate) misindexed: Arc<AtomicBool>,
     /// The share of `segment.jitter.ms` that this segment rolls early by.
     jitter: f32,
     preallocated: bool,
 }
 
-/// What a scan of a segment would tell.
+/// What a scan of a segment would find. The recovery point stores it, so that a start need not scan.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) struct Summary {
     pub(crate) base: Offset,
@@ -42,18 +45,20 @@ pub(crate) struct Summary {
     pub(crate) max_timestamp: Timestamp,
     /// The last offset of the first batch with the greatest timestamp.
     max_timestamp_offset: Offset,
-    /// No batch was appended later than this.
+    /// The time of the last append, or a later one.
     pub(crate) modified: Timestamp,
     /// The position and checksum of the last batch, by which recovery knows the file again.
     pub(crate) last_batch: (u32, u32),
     /// The earliest time at which compaction may remove a tombstone.
     pub(crate) delete_horizon: Option<Timestamp>,
-    /// Every offset is known to have its record, so no one need look for what compaction left.
+    /// Whether every offset is known to have its record, so that no reader need look for batches that compaction
+    /// emptied.
     #[serde(default)]
     pub(crate) is_dense: bool,
 }
 
-/// Kafka's indexes hold positions and relative offsets as signed 32-bit numbers.
+/// The most bytes, and the most offsets, in a segment. Kafka's indexes hold positions and relative offsets as signed
+/// 32-bit numbers.
 pub(crate) const MAX_SPAN: i64 = i32::MAX as i64;
 
 impl Summary {
@@ -136,7 +141,8 @@ impl Segment {
         self.write_indexes_if_due()?;
         let file = self.file.open()?;
         if let Some(bytes) = preallocate.filter(|_| !self.preallocated) {
-            // Only advice: a file system that cannot, or has no room for it all, may still take the write.
+            // Preallocation may fail: a file system that cannot do it, or has no room for it all, may still take the
+            // write.
             let _ = file.preallocate(bytes.into());
             self.preallocated = true;
         }

@@ -21,11 +21,11 @@ pub enum SyncKind {
     Checkpoint,
 }
 
-/// A log runs one of these at a time.
+/// A job that syncs a log. A log runs one at a time.
 pub struct SyncJob {
     dir: Arc<Directory>,
     generation: u64,
-    /// What the job makes durable.
+    /// The changes that the job makes durable.
     goal: Durability,
     end: Offset,
     files: Vec<Arc<CachedFile>>,
@@ -39,23 +39,23 @@ pub struct SyncOutcome {
     result: Result<()>,
 }
 
-/// What a crash of the machine would lose.
+/// Which of a log's changes are on disk, and so what a power cut would lose.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Durability {
     pub(crate) synced_end: Offset,
-    /// The indexes of segments that end above this may be unsynced.
+    /// The recovery point's offset. The indexes of segments that end above it may be unsynced.
     pub(crate) checkpoint_end: Offset,
-    /// Counts bytes.
+    /// The bytes appended.
     pub(crate) records: Changes,
-    /// Counts bytes, and one for any other change.
+    /// Changes since the last checkpoint: the bytes appended, and one for any other change.
     pub(crate) recovery_point: Changes,
     pub(crate) directory: Changes,
     pub(crate) mark: Changes,
-    /// The topic id, and the directory's entry in its parent.
+    /// Changes to the topic id, and to the directory's entry in its parent.
     pub(crate) identity: Changes,
 }
 
-/// Counted and not flagged, since more may come while a job runs.
+/// Counts the changes of one kind that were made and synced. A flag would not do, since more may come while a job runs.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Changes {
     made: u64,
@@ -108,7 +108,7 @@ impl Log {
         self.durability.recovery_point.unsynced()
     }
 
-    /// `None` if there is nothing to do.
+    /// Plans a sync, or returns `None` if there is nothing to do.
     pub fn plan_sync(&mut self, kind: SyncKind) -> Result<Option<SyncJob>> {
         self.guarded(|log| {
             let checkpointing = kind == SyncKind::Checkpoint && log.uncheckpointed_bytes() > 0;
@@ -133,7 +133,8 @@ impl Log {
         })
     }
 
-    /// A job that was overtaken changes nothing and is no error: whatever overtook it synced the log.
+    /// Records what a job has made durable. One that was overtaken changes nothing and is no error: whatever overtook
+    /// it synced the log.
     pub fn finish_sync(&mut self, SyncOutcome { job, result }: SyncOutcome) -> Result<()> {
         match self.guarded(|_| result) {
             Ok(()) if job.generation == self.generation => {}
@@ -154,7 +155,7 @@ impl Log {
         Ok(())
     }
 
-    /// Syncs and checkpoints, so that the next open scans nothing. The log then refuses all work. It blocks.
+    /// Syncs and checkpoints, so that the next open scans nothing. The log then refuses all work. Blocks on the disk.
     pub fn close(&mut self) -> Result<()> {
         if let Some(job) = self.plan_close()? {
             self.finish_sync(job.run())?;
@@ -164,7 +165,7 @@ impl Log {
     }
 
     /// Closes the logs of one directory with two syncs of its file system, where [`close`](Self::close) takes several
-    /// fsyncs for each. After an error, none counts as closed cleanly. It blocks.
+    /// fsyncs for each. After an error, none counts as closed cleanly. Blocks on the disk.
     pub fn close_all<'a>(dir: &LogDir, logs: impl IntoIterator<Item = &'a mut Self>) -> Result<()> {
         let mut jobs = Vec::new();
         for log in logs {

@@ -1,3 +1,5 @@
+//! The positions of a log's latest batches, which are kept in memory.
+
 use std::collections::VecDeque;
 use std::ops::Range;
 
@@ -17,10 +19,11 @@ struct Place {
     end: u32,
 }
 
-/// Deeper than a follower falls behind pipelined producers of tiny batches. It takes 64 KiB when full.
+/// The most batches in the tail, which is more than a follower falls behind pipelined producers of tiny batches. It
+/// takes 64 KiB when full.
 const MAX_BATCHES: usize = 4096;
 
-/// Older bytes than these are not trusted to be in the page cache.
+/// The most bytes that the tail covers. Older ones are not trusted to be in the page cache.
 const MAX_BYTES: u32 = 128 << 20;
 
 impl Tail {

@@ -1,4 +1,4 @@
-//! Scenarios, a model, and the bench that both run on.
+//! The log's tests, and the harness that they share.
 
 mod cleanup;
 mod consumers;
@@ -51,7 +51,7 @@ impl Bench {
         Self { log, files, now, root }
     }
 
-    /// Unless the log was closed first, this is a kill of the process.
+    /// Opens the log again. Unless it was closed first, this is a kill of the process.
     fn reopen(&mut self, clean: bool) {
         self.log = Log::open(self.log.path(), TOPIC, self.log.config().clone(), &self.files, clean, self.now).unwrap();
     }

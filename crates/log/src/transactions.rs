@@ -1,4 +1,4 @@
-//! Which of a log's records belong to transactions that are undecided, and so where stable reads must stop.
+//! A log's open transactions, which hold back its last stable offset.
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::ops::Range;
@@ -12,18 +12,19 @@ use crate::aborted::{AbortedIndex, AbortedTxn};
 use crate::error::Result;
 use crate::producers::{ProducerState, SequenceError};
 
-/// It is stored in the snapshots, beside the producers.
+/// The transactions whose outcome readers may not see yet. It is stored in the snapshots, beside the producers.
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Transactions {
     open: BTreeMap<ProducerId, Open>,
-    /// Of those in `open`.
+    /// The first offsets of the transactions in `open`.
     first_offsets: BTreeSet<Offset>,
-    /// From the first offset to the marker, for those whose marker may not be committed. In order of marker.
+    /// The transactions whose marker may be above the high watermark, each from its first offset to its marker, in
+    /// order of marker.
     ending: VecDeque<Range<Offset>>,
     /// Where the last transactional batch ends. `None` in a log that has never had one.
     end_offset: Option<Offset>,
-    /// Damage that a replay had to skip may hide markers and whole transactions. This runs from what was stable
-    /// before it to its end. Snapshots keep it, so that none passes off what follows as the whole truth.
+    /// Damage that a replay had to skip, which may hide markers and whole transactions. The range runs from the last
+    /// stable offset before the damage to its end. Snapshots keep it, so that a restart does not forget it.
     #[serde(default)]
     doubt: Option<Range<Offset>>,
 }
@@ -34,7 +35,8 @@ struct Open {
     epoch: ProducerEpoch,
 }
 
-/// Forgetting one early shows nothing that could be taken back, since its coordinator has stored the outcome.
+/// The most transactions in `ending`. Forgetting one early shows nothing that could be taken back, since its
+/// coordinator has stored the outcome.
 const MAX_ENDING: usize = 4096;
 
 impl Transactions {
@@ -82,8 +84,9 @@ impl Transactions {
         self.end_offset > Some(offset) || self.doubt.is_some()
     }
 
-    /// Takes note of damage in place of batches. The transactions that are open may have ended in it, so the doubt
-    /// stands in for them, and one that writes again begins anew. Nothing is then left once the log start has passed.
+    /// Takes note of damage in place of batches. The open transactions may have ended in it, so the skipped range holds
+    /// back readers in their place, and a producer that writes again begins anew. Nothing is then left once the log
+    /// start has passed.
     pub(crate) fn skip(&mut self, damage: Range<Offset>) {
         let earlier = self.doubt.iter().map(|doubt| doubt.start).chain(self.first_offsets.first().copied());
         let end = self.doubt.as_ref().map_or(damage.end, |doubt| doubt.end.max(damage.end));
@@ -92,14 +95,14 @@ impl Transactions {
         self.first_offsets.clear();
     }
 
-    /// Damage below the log start does not matter.
+    /// Forgets skipped damage that lies wholly below the log start.
     pub(crate) fn review_doubt(&mut self, log_start: Offset) {
         self.doubt.take_if(|doubt| doubt.end <= log_start);
     }
 }
 
 impl Log {
-    /// Every transaction that has records below this has a committed marker.
+    /// The last stable offset: every transaction that has records below it has a marker below the high watermark.
     pub fn last_stable_offset(&self, high_watermark: Offset) -> Offset {
         let Transactions { first_offsets, ending, doubt, .. } = &self.transactions;
         // With no sign of transactions, damage holds back no reader who seeks past it.
@@ -109,12 +112,12 @@ impl Log {
         unstable.min().map_or(high_watermark, |first| first.max(self.start).min(high_watermark))
     }
 
-    /// Lets go of the transactions whose markers it has passed.
+    /// Forgets the transactions whose markers the high watermark has passed.
     pub fn handle_high_watermark(&mut self, high_watermark: Offset) {
         while self.transactions.ending.pop_front_if(|span| span.end < high_watermark).is_some() {}
     }
 
-    /// A view that later changes to the log leave as it is. `None` if it would be empty.
+    /// A view of the aborted transactions that later changes leave as it is, or `None` if there are none.
     pub fn aborted(&self) -> Option<AbortedIndex> {
         (!self.aborted.is_empty()).then(|| self.aborted.clone())
     }
@@ -124,8 +127,9 @@ impl Log {
         self.transactions.open.get(&producer).map(|open| (open.first_offset, open.epoch))
     }
 
-    /// Whether a write may join the transaction that its coordinator found undecided `as_of` a time or, with none, the
-    /// one that is open here. One that lands after its marker would open a transaction that no coordinator ever ends.
+    /// Checks that a write may join the transaction that its coordinator found undecided `as_of` a time or, with none,
+    /// the one that is open here (KIP-890). A write that lands after its marker would open a transaction that no
+    /// coordinator ever ends.
     pub fn check_txn_verification(
         &self,
         producer: ProducerId,
@@ -137,7 +141,7 @@ impl Log {
             return Err(SequenceError::OldEpoch { producer, sent: epoch, current: newer.epoch });
         }
         let is_cleared = match (self.open_transaction(producer), as_of) {
-            // Its marker was lost, and this transaction's would decide its records too.
+            // The older transaction's marker was lost, and this one's would decide its records too.
             (Some((_, open_in)), _) if open_in < epoch => false,
             (_, Some(_)) => known.and_then(|known| known.last_decided) <= as_of,
             (open, None) => open.is_some(),
@@ -145,7 +149,7 @@ impl Log {
         is_cleared.then_some(()).ok_or(SequenceError::NotVerified(producer))
     }
 
-    /// In order of id.
+    /// The state of every producer, in order of id.
     pub fn producers(&self) -> Vec<ProducerState> {
         let mut all: BTreeMap<_, _> = self.producers.states().map(|state| (state.id, state)).collect();
         for (&id, open) in &self.transactions.open {
@@ -154,14 +158,14 @@ impl Log {
         all.into_values().collect()
     }
 
-    /// Where damage that a replay skipped lies. The producers and transactions may be wrong until it is mended and
+    /// Where damage that a replay skipped lies. The producers and transactions may be wrong until it is repaired and
     /// they are [read again](Self::reread_transactions).
     pub fn skipped_damage(&self) -> Option<Range<Offset>> {
         self.transactions.doubt.clone()
     }
 
-    /// Call it before damage at `offsets` is mended with `batches`. If they hold the log's only transactions, stable
-    /// readers must wait from now until they are read again.
+    /// Prepares for the damage at `offsets` to be repaired with `batches`. If they hold the log's only transactions,
+    /// stable readers must wait from now until they are read again.
     pub fn prepare_repair(&mut self, offsets: Range<Offset>, batches: &[u8]) {
         let is_transactional = Batches::new(batches).flatten().any(|batch| batch.header().is_transactional());
         if is_transactional && !self.transactions.were_used() {
@@ -170,7 +174,7 @@ impl Log {
         }
     }
 
-    /// Learns the producers and transactions again, once damage from `offset` on is mended. It blocks.
+    /// Learns the producers and transactions again, once damage from `offset` on is repaired. Blocks on the disk.
     pub fn reread_transactions(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
         let skipped = self.skipped_damage();
         if !self.transactions.were_used() && skipped.is_none() {

@@ -1,4 +1,4 @@
-//! Taking records back. Both ways are durable on return, and a crash within either leaves a prefix of the log.
+//! Truncating a log, and emptying it. Both are durable on return, and a crash within either leaves a prefix of the log.
 
 use raftsman_host::fs;
 use raftsman_ids::{Offset, Timestamp};
@@ -14,8 +14,8 @@ use crate::tail::Tail;
 use crate::{Log, small_file};
 
 impl Log {
-    /// Removes the batch that holds `offset` and all after it, so the log may end below `offset`. An offset below
-    /// the log start restarts the log there. It blocks.
+    /// Removes the batch that holds `offset` and all after it, so the log may end below `offset`. An offset below the
+    /// log start restarts the log there. Blocks on the disk.
     pub fn truncate(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
         if offset >= self.end_offset() {
             return self.check_open();
@@ -27,8 +27,8 @@ impl Log {
         })
     }
 
-    /// Copies the segments that hold `offset` and all after it to `.orphaned` files, ahead of a truncation that may take
-    /// acknowledged records. It blocks.
+    /// Copies the segments that hold `offset` and all after it to `.orphaned` files, ahead of a truncation that may
+    /// take acknowledged records. Blocks on the disk.
     pub fn keep_copy_from(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
         self.guarded(|log| {
             for segment in log.segments_from(offset).iter().filter(|segment| segment.summary.end > segment.summary.base)
@@ -41,18 +41,20 @@ impl Log {
         })
     }
 
-    /// Removes everything, and begins again at `offset`. It blocks.
+    /// Removes everything, and begins again at `offset`. Blocks on the disk.
     pub fn restart_at(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
         assert!(offset >= Offset(0), "a log cannot start at {offset}");
         self.rewrite(|log| log.clear(offset, now))
     }
 
-    /// Removes everything though it may be committed, and with it the claim to have reached any epoch. It blocks.
+    /// Removes everything though it may be committed, and with it the claim to have reached any epoch. Blocks on the
+    /// disk.
     pub fn discard_all(&mut self, now: Timestamp) -> Result<()> {
         self.rewrite(|log| log.store_marks(Vec::new()).and_then(|()| log.clear(log.start, now)))
     }
 
-    /// Any failure part way leaves memory and disk at odds, so it poisons the log.
+    /// Voids the log's jobs, applies `change`, and checkpoints. Any failure part way leaves memory and disk at odds, so
+    /// it poisons the log.
     pub(crate) fn rewrite(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.check_open()?;
         self.void_jobs();
@@ -67,6 +69,7 @@ impl Log {
         result.inspect_err(|_| self.state = State::Poisoned)
     }
 
+    /// Truncates to `offset`, which lies within the log.
     fn cut(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
         let kept = self.segments.len() - self.segments_from(offset).len() + 1;
         self.segments.drain(kept..).for_each(|segment| segment.retire());
@@ -99,6 +102,7 @@ impl Log {
         Ok(())
     }
 
+    /// Removes every segment, and begins an empty log at `offset`.
     pub(crate) fn clear(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
         self.segments.iter().for_each(Segment::retire);
         small_file::remove(&self.dir.named(RECOVERY_POINT))?;
@@ -116,7 +120,8 @@ impl Log {
         Ok(())
     }
 
-    /// Goes by the directory, which may still hold segments that compaction has replaced.
+    /// Removes the segments from `first` on. It goes by the directory, which may still hold segments that compaction
+    /// has replaced.
     fn remove_segments_from(&self, first: Offset) -> Result<()> {
         for (base, extension) in self.dir.list()?.iter().rev() {
             if *base >= first && SEGMENT_FILES.contains(&extension.as_str()) {

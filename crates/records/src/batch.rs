@@ -1,3 +1,5 @@
+//! Views of one batch, and of a run of batches.
+
 use crate::{Codec, Header, MAX_DECOMPRESSED_BYTES, Records};
 
 /// A view of one whole batch.

@@ -1,9 +1,11 @@
+//! Encoding batches.
+
 use bytes::Bytes;
 use raftsman_ids::Timestamp;
 
 use crate::{Codec, Header, Producer, Record, varint};
 
-/// Makes a batch: a new one, or what compaction leaves of an old one.
+/// Builds a batch: a new one, or what compaction leaves of an old one.
 pub struct BatchBuilder {
     header: Header,
     records: Vec<u8>,

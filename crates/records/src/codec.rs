@@ -1,3 +1,5 @@
+//! The compression codecs.
+
 use std::fmt;
 use std::io::{self, Read, Write};
 
@@ -14,8 +16,8 @@ pub enum Codec {
     Zstd = 4,
 }
 
-/// Bounds the time and memory that one batch can cost. It is above the largest request, so whatever could be sent
-/// uncompressed can be sent compressed.
+/// The most that a batch may decompress to, which bounds its cost in time and memory. It is above the largest request,
+/// so whatever could be sent uncompressed can be sent compressed.
 pub(crate) const MAX_DECOMPRESSED_BYTES: usize = 128 << 20;
 
 /// The window of zstd's highest level, which clients may choose. Its pages are touched only as output arrives.
@@ -27,7 +29,7 @@ pub(crate) type Decoder<'a> = Box<dyn Read + Send + 'a>;
 impl Codec {
     pub const ALL: [Self; 5] = [Self::None, Self::Gzip, Self::Snappy, Self::Lz4, Self::Zstd];
 
-    /// As a producer's `compression.type` spells it.
+    /// The codec's name, as a producer's `compression.type` spells it.
     pub fn name(self) -> &'static str {
         ["none", "gzip", "snappy", "lz4", "zstd"][self as usize]
     }
@@ -50,7 +52,8 @@ impl Codec {
         })
     }
 
-    /// For a producer's batch. A log may hold gzip that this refuses, so what is stored is read by [`Self::decoder`].
+    /// The decoder for a batch that a producer has just sent. A log may hold gzip that this refuses, so what is stored
+    /// is read by [`Self::decoder`].
     pub(crate) fn strict_decoder(self, body: &[u8]) -> io::Result<Decoder<'_>> {
         if self == Self::Gzip { Ok(Box::new(gzip::OneMember::new(body))) } else { self.decoder(body) }
     }

@@ -1,4 +1,4 @@
-//! gzip as every client reads it: exactly one member.
+//! A gzip decoder that takes what every client can read: exactly one member.
 //!
 //! librdkafka stops at the end of the first, so its consumers would never see the records in a second.
 

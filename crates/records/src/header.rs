@@ -1,3 +1,5 @@
+//! The batch header, and where its fields lie.
+
 use std::fmt;
 
 use raftsman_ids::{LeaderEpoch, Offset, ProducerEpoch, ProducerId, Timestamp};
@@ -16,23 +18,23 @@ pub enum TimestampType {
     LogAppendTime,
 }
 
-/// An idempotent producer's mark on a batch.
+/// The fields by which a batch names its idempotent producer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Producer {
     pub id: ProducerId,
     pub epoch: ProducerEpoch,
-    /// Negative in a batch that a broker made.
+    /// The first record's sequence number. It is negative in a batch that a broker made.
     pub base_sequence: i32,
 }
 
 impl Producer {
-    /// For a batch that a broker writes in a producer's name.
+    /// A producer with no sequence number, for a batch that a broker writes in its name.
     pub fn unsequenced(id: ProducerId, epoch: ProducerEpoch) -> Self {
         Self { id, epoch, base_sequence: -1 }
     }
 }
 
-/// What a record carries when its producer gave it no time.
+/// The timestamp of a record whose producer gave it none.
 pub const NO_TIMESTAMP: Timestamp = Timestamp(-1);
 
 // Where each field starts.
@@ -88,7 +90,7 @@ impl Header {
         &self.0
     }
 
-    /// Of the whole batch, this header included.
+    /// The size of the whole batch, this header included.
     pub fn size(&self) -> usize {
         LEADER_EPOCH + self.int(LENGTH) as usize
     }
@@ -97,7 +99,7 @@ impl Header {
         Offset(self.long(BASE_OFFSET))
     }
 
-    /// Compaction keeps it, even when it removes the record that had it.
+    /// The batch's last offset. Compaction keeps it, even when it removes the record that had it.
     pub fn last_offset(&self) -> Offset {
         self.base_offset() + i64::from(self.last_offset_delta())
     }
@@ -134,7 +136,7 @@ impl Header {
         self.flag(CONTROL)
     }
 
-    /// When compaction may remove this batch's tombstones. It takes the place of the base timestamp.
+    /// When compaction may remove this batch's tombstones (KIP-534). It takes the place of the base timestamp.
     pub fn delete_horizon(&self) -> Option<Timestamp> {
         self.flag(DELETE_HORIZON).then(|| self.base_timestamp())
     }
@@ -160,7 +162,7 @@ impl Header {
         self.int(RECORD_COUNT)
     }
 
-    /// Whether compaction has removed any of its records.
+    /// Whether compaction has removed any of the batch's records.
     pub fn is_sparse(&self) -> bool {
         self.record_count() <= self.last_offset_delta()
     }
@@ -184,7 +186,7 @@ impl Header {
         crc32c::crc32c_append(crc32c::crc32c(&self.0[ATTRIBUTES..]), body)
     }
 
-    /// Sets the length and the checksum, so it follows every other change.
+    /// Sets the length and the checksum, so it must come after every other change.
     pub(crate) fn seal(&mut self, body: &[u8]) {
         let length = i32::try_from(Self::SIZE - LEADER_EPOCH + body.len()).expect("a batch is under 2 GiB");
         self.set(LENGTH, length.to_be_bytes());

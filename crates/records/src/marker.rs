@@ -1,9 +1,11 @@
+//! Transaction markers.
+
 use raftsman_ids::{ProducerEpoch, ProducerId, Timestamp, TxnResult};
 use serde::{Deserialize, Serialize};
 
 use crate::{Batch, BatchBuilder, Codec, Producer, ValidatedBatch};
 
-/// The one record of a control batch. It ends its producer's transaction in one partition.
+/// A transaction marker, the one record of a control batch. It ends its producer's transaction in one partition.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Marker {
     pub producer: ProducerId,
@@ -11,7 +13,8 @@ pub struct Marker {
     pub outcome: TxnResult,
     /// The leader epoch of the coordinator that sent it, or [`Self::BY_OPERATOR`].
     pub coordinator_epoch: i32,
-    /// It rises with each of a producer's transactions, which tells a repeated marker from the next one.
+    /// When the coordinator decided the transaction. The time rises with each of a producer's transactions, which tells
+    /// a repeated marker from the next one.
     pub decided: Timestamp,
 }
 
@@ -20,9 +23,10 @@ const ABORT: u8 = 0;
 const COMMIT: u8 = 1;
 
 impl Marker {
+    /// The coordinator epoch of a marker by which an operator aborts a hanging transaction (KIP-664).
     pub const BY_OPERATOR: i32 = -1;
 
-    /// `None` for any other batch, and for a marker that compaction has emptied.
+    /// The marker in a control batch. Returns `None` for any other batch, and for a marker that compaction has emptied.
     pub fn of(batch: &Batch<'_>) -> Option<Self> {
         let header = batch.header();
         let producer = header.producer().filter(|_| header.is_control())?;

@@ -1,3 +1,5 @@
+//! Reading the records of a batch.
+
 use std::io::{self, Read};
 
 use raftsman_ids::{Offset, Timestamp};
@@ -11,7 +13,7 @@ pub struct Record<'a> {
     pub offset: Offset,
     pub timestamp: Timestamp,
     pub key: Option<&'a [u8]>,
-    /// `None` makes the record a tombstone.
+    /// The value, which a tombstone lacks.
     pub value: Option<&'a [u8]>,
     pub headers: RecordHeaders<'a>,
 }
@@ -50,7 +52,7 @@ impl<'a> Records<'a> {
         Self { header, read: 0, source }
     }
 
-    /// Not `Iterator::next`, since a record borrows from the reader.
+    /// Reads the next record. This is not `Iterator::next`, since a record borrows from the reader.
     #[inline]
     pub fn next_record(&mut self) -> Result<Option<Record<'_>>, Malformed> {
         let (index, count) = (self.read, self.header.record_count());
@@ -122,7 +124,8 @@ struct Inflater<'a> {
 }
 
 impl Inflater<'_> {
-    /// Enough to make the calls into the decoder rare, and little enough to stay in the CPU's cache.
+    /// How much is decompressed at a time: enough to make calls into the decoder rare, and little enough to stay in the
+    /// CPU's cache.
     const READ_AHEAD: usize = 32 << 10;
 
     fn next_frame(&mut self, index: i32) -> Result<Option<&[u8]>, Malformed> {

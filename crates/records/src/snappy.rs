@@ -4,14 +4,15 @@ use std::io::{self, Cursor, Read};
 
 use crate::MAX_DECOMPRESSED_BYTES;
 
-/// Eight bytes that mark the framing, then its version and the oldest version that can read it.
+/// The start of snappy-java's framing: eight magic bytes, its version, and the oldest version that can read it.
 const PREAMBLE: &[u8; 16] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
 const MARK_BYTES: usize = 8;
 
-/// What snappy-java puts in a block.
+/// The uncompressed size of snappy-java's blocks.
 const BLOCK_BYTES: u64 = 32 << 10;
 
-/// The format's densest element makes 64 bytes from 3. A block that claims more is refused before it is allocated for.
+/// The most that a block can expand: the format's densest element makes 64 bytes from 3. A block that claims more is
+/// refused before it is allocated for.
 const MAX_EXPANSION: usize = 22;
 
 pub(crate) struct Decoder<'a> {

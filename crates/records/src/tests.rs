@@ -1,3 +1,5 @@
+//! Tests of building, reading and validating batches.
+
 use std::io::{self, Read, Write};
 use std::time::Duration;
 
@@ -9,7 +11,8 @@ use super::*;
 
 const NOW: Timestamp = Timestamp(1_000_000);
 
-/// Written by kafka-python: one record at time 5, with key `k`, value `v`, and the headers `h=1` and `h` (null).
+/// A batch that kafka-python wrote: one record at time 5, with key `k`, value `v`, and the headers `h=1` and `h`
+/// (null).
 const FOREIGN: &str = "0000000000000000000000410000000002c19a85fd00000000000000000000000000050000000000\
     000005ffffffffffffffffffffffffffff000000011e000000026b02760402680231026801";
 

@@ -1,3 +1,5 @@
+//! The checks on a producer's batch, as in Kafka's `LogValidator`.
+
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
@@ -67,7 +69,7 @@ pub struct ValidatedBatch {
     body: Bytes,
 }
 
-/// Why a batch was not admitted. Each variant is one of Kafka's error codes.
+/// Why a producer's batch is refused. Each variant is one of Kafka's error codes.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ValidationError {
     #[error("{0}")]
@@ -118,7 +120,7 @@ impl ValidatedBatch {
         &self.header
     }
 
-    /// What follows the header.
+    /// The batch's records, which follow the header.
     pub fn body(&self) -> &[u8] {
         &self.body
     }
@@ -183,7 +185,7 @@ fn check_header(header: &Header) -> Result<(), ValidationError> {
     Err(ValidationError::invalid(None, reason))
 }
 
-/// Returns the greatest timestamp, which some clients leave out of the header.
+/// Checks each record. Returns the greatest timestamp, which some clients leave out of the header.
 fn check_records(batch: &Batch<'_>, rules: &ValidationRules, now: Timestamp) -> Result<Timestamp, ValidationError> {
     let allowed = rules.timestamps(now);
     let mut records = Records::new(*batch.header(), batch.body(), Codec::strict_decoder);

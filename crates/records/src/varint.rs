@@ -1,6 +1,6 @@
 //! The zigzag varints, and the byte strings prefixed by them, that records are made of.
 
-/// Seven bits a byte, for 64 bits.
+/// The longest varint: 64 bits, at seven to a byte.
 pub(crate) const MAX_BYTES: usize = 10;
 
 #[inline(always)]
@@ -34,7 +34,7 @@ fn split_long(input: &[u8]) -> Option<(u64, &[u8])> {
     None
 }
 
-/// A 32-bit field. Java's reader gives up on one that is padded past five bytes, so this one does too.
+/// Takes a 32-bit varint. Java's reader gives up on one that is padded past five bytes, so this one does too.
 #[inline(always)]
 pub(crate) fn take_int(input: &mut &[u8]) -> Option<i32> {
     let before = input.len();
@@ -42,7 +42,7 @@ pub(crate) fn take_int(input: &mut &[u8]) -> Option<i32> {
     i32::try_from(value).ok().filter(|_| before - input.len() <= 5)
 }
 
-/// The outer `None` is an error, and the inner is null.
+/// Takes a length and that many bytes. The outer `None` is an error, and the inner is null.
 #[inline(always)]
 pub(crate) fn take_bytes<'a>(input: &mut &'a [u8]) -> Option<Option<&'a [u8]>> {
     match take_int(input)? {

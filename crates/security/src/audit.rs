@@ -1,3 +1,5 @@
+//! The log of failed logins and denied requests, limited so that clients cannot flood it.
+
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::time::{Duration, Instant};
@@ -10,10 +12,10 @@ use tracing::info;
 const PERIOD: Duration = Duration::from_secs(60);
 /// Further refusals in a period are only counted, so that a flood cannot fill the disk.
 const MAX_LINES: usize = 500;
-/// A line quotes names that a client chose.
+/// Lines are cut at this length, since they quote names that a client chose.
 const MAX_LINE_CHARS: usize = 1200;
 
-/// Logs refusals.
+/// Logs each distinct refusal once in a period.
 #[derive(Default)]
 pub(crate) struct Audit(Mutex<Period>);
 
@@ -33,6 +35,7 @@ impl Audit {
 }
 
 impl Period {
+    /// Counts a refusal, and returns the lines to log for it.
     fn admit(&mut self, line: String, now: Instant) -> Vec<String> {
         let mut lines = Vec::new();
         if self.began.is_none_or(|began| now - began >= PERIOD) {

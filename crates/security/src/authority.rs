@@ -15,26 +15,26 @@ use x509_cert::der::Decode;
 use crate::SetupError;
 
 const NAME: &str = "Raftsman authority";
-/// Clocks differ, and a certificate should work at once on all of them.
+/// Certificates are valid from this long ago, so that they work at once on machines whose clocks are behind.
 const BACKDATING: Duration = Duration::from_secs(24 * 3600);
 
 pub struct CertificateAuthority(Issuer<'static, KeyPair>);
 
-/// Both are PEM.
+/// A certificate and its private key, both in PEM.
 pub struct IssuedCertificate {
     pub certificate: String,
     pub key: String,
 }
 
 impl CertificateAuthority {
-    /// With its own certificate, for others to trust, and the key for [`Self::open`].
+    /// Makes a new authority. Also returns its own certificate, for others to trust, and the key for [`Self::open`].
     pub fn create(expires: SystemTime) -> Result<(Self, IssuedCertificate), SetupError> {
         let (key, params) = (KeyPair::generate()?, until(own_params(), expires));
         let own = IssuedCertificate { certificate: params.self_signed(&key)?.pem(), key: key.serialize_pem() };
         Ok((Self(Issuer::new(params, key)), own))
     }
 
-    /// One that [`Self::create`] made.
+    /// Opens an authority that [`Self::create`] made.
     pub fn open(certificates: &str, key: &str) -> Result<Self, SetupError> {
         let key = KeyPair::from_pem(key).map_err(|_| SetupError::new("the key is not an unencrypted one in PEM"))?;
         let certificates = CertificateDer::pem_slice_iter(certificates.as_bytes()).flatten();
@@ -46,7 +46,7 @@ impl CertificateAuthority {
         is_own.then(|| Self(Issuer::new(own_params(), key))).ok_or_else(unpaired)
     }
 
-    /// A certificate with the subject `CN=name`. With `hosts`, which are names or addresses, it can also serve.
+    /// Issues a certificate with the subject `CN=name`. With `hosts`, which are names or addresses, it can also serve.
     pub fn issue(&self, name: &str, hosts: &[String], expires: SystemTime) -> Result<IssuedCertificate, SetupError> {
         let (key, mut params) = (KeyPair::generate()?, until(CertificateParams::new(hosts)?, expires));
         params.distinguished_name = common_name(name);

@@ -1,4 +1,4 @@
-//! The one decision of whether someone may do something.
+//! Authorization: whether a principal may do something, decided as Kafka's `StandardAuthorizer` does.
 
 use std::fmt;
 use std::sync::Arc;
@@ -17,15 +17,15 @@ use crate::{Identity, ListenerSecurity, Principal, SetupError};
 
 const CLASS: &str = "StandardAuthorizer";
 const KAFKA_PACKAGE: &str = "org.apache.kafka.metadata.authorizer.";
-/// No ACL's name holds it, so a name that ends in it is covered only by prefixes and the wildcard.
+/// A character that no ACL's name holds, so that only prefixes and the wildcard cover a name that ends in it.
 const UNNAMED: char = '\0';
 
-/// A node's entries, which with the cluster's ACLs decide who may do what.
+/// A node's authorization settings, which with the cluster's ACLs decide who may do what.
 #[derive(Default)]
 pub struct Authorizer {
     is_on: bool,
     superusers: Vec<Principal>,
-    /// Whether a listener lets one of them in without a password.
+    /// Whether a listener lets a superuser in without a password.
     superuser_needs_no_password: bool,
     uncovered_is_open: bool,
     audit: Audit,
@@ -76,7 +76,7 @@ impl Authorizer {
         })
     }
 
-    /// Tells it by which listeners its superusers can get in.
+    /// Works out whether these listeners let any superuser in without a password.
     pub fn with_listeners(self, clients: &[Arc<ListenerSecurity>], admin: &ListenerSecurity) -> Self {
         let gets_in = |superuser: &Principal| {
             let by_client =
@@ -94,12 +94,12 @@ impl Authorizer {
         }
     }
 
-    /// While it is off, everyone who gets in may do everything.
+    /// Whether ACLs are enforced. If not, everyone who gets in may do everything.
     pub fn is_on(&self) -> bool {
         self.is_on
     }
 
-    /// Whether ACLs have any say over this principal.
+    /// Whether ACLs apply to this principal.
     pub fn restricts(&self, principal: &Principal) -> bool {
         self.is_on && !self.is_superuser(principal)
     }
@@ -118,7 +118,7 @@ impl Access<'_> {
         self.is_unrestricted
     }
 
-    /// For what the caller asked for by name. A denial is logged.
+    /// Authorizes an operation on a resource that the caller named, and logs a denial.
     pub fn check(&self, operation: AclOperation, resource: Resource<'_>) -> Result<(), Denied> {
         if self.allows(operation, resource) {
             return Ok(());
@@ -128,13 +128,13 @@ impl Access<'_> {
         Err(denied)
     }
 
-    /// For leaving things out of a list, which is no denial and is not logged.
+    /// Whether the operation is allowed. This is for filtering a list, so a denial is not logged.
     pub fn allows(&self, operation: AclOperation, resource: Resource<'_>) -> bool {
         let (kind, name) = resource.parts();
         self.allows_named(operation, kind, name)
     }
 
-    /// Whether there is any name under which the caller could do this.
+    /// Whether the caller may do this to any resource of the kind (KIP-679).
     pub fn allows_some(&self, operation: AclOperation, kind: ResourceType) -> bool {
         let is_allowed_by = |pattern| {
             self.acls
@@ -169,7 +169,8 @@ impl Access<'_> {
             && self.is_bound_by(entry)
     }
 
-    /// The right to do something implies the right to see what it is done to. A denial implies nothing.
+    /// Whether an ACL allows the operation. The right to do something implies the right to see what it is done to. A
+    /// denial implies nothing.
     fn is_allowed_by(&self, entry: &AccessControlEntry, operation: AclOperation) -> bool {
         let is_implied = matches!(
             (entry.operation, operation),
@@ -229,7 +230,8 @@ mod tests {
         )))
     }
 
-    /// `+ann@host topic`, where `-` denies and a name that ends in `…` is a prefix.
+    /// An image with ACLs that are written as `+ann@host topic`, where `-` denies and a name that ends in `…` is a
+    /// prefix.
     fn image(acls: &[(&str, AclOperation)]) -> Image {
         let mut image = Image::default();
         for &(text, operation) in acls {

@@ -12,10 +12,11 @@ use tokio::sync::Semaphore;
 
 const ITERATIONS: u32 = Credential::DEFAULT_ITERATIONS;
 const SALT_BYTES: usize = Credential::SALT_BYTES;
-/// Salting takes milliseconds, so a flood of logins queues here and leaves the cores to those who are in.
+/// Lets one password be salted at a time. Salting takes milliseconds, so a flood of logins queues here and leaves the
+/// cores to those who are in.
 static SALTING: Semaphore = Semaphore::const_new(1);
 
-/// A new credential for each mechanism.
+/// Makes a new credential for each SCRAM mechanism.
 pub fn salt_password(password: &str) -> Credentials {
     let credential = |scram| {
         let salt = random::secure_bytes::<SALT_BYTES>().to_vec();
@@ -25,12 +26,13 @@ pub fn salt_password(password: &str) -> Credentials {
     Scram::ALL.into_iter().map(credential).collect()
 }
 
-/// For a password that a client has salted. `None` if that is not as long as the mechanism makes it.
+/// The credential for a password that a client has salted, or `None` if `salted` has the wrong length for the
+/// mechanism.
 pub fn credential_from_salted(scram: Scram, salted: &[u8], salt: &[u8], iterations: u32) -> Option<Credential> {
     (salted.len() == length(scram)).then(|| derive(scram, salted, salt.to_vec(), iterations, CredentialOrigin::Client))
 }
 
-/// Checks against the password that was set last. It takes as long for a user that does not exist.
+/// Checks a password against the one that was set last. It takes as long for a user that does not exist.
 pub(crate) async fn check_password(image: &Image, user: &str, password: &str) -> bool {
     let mut to_match = image.user(user).map(newest).unwrap_or_default();
     if to_match.is_empty() {
@@ -54,7 +56,8 @@ fn newest(held: &Credentials) -> Vec<(Scram, Credential)> {
     candidates.take(if is_age_known { 1 } else { held.len() }).map(|(scram, it)| (*scram, it.clone())).collect()
 }
 
-/// For a connection that sends its password with every request. It is salted again only if it or the user has changed.
+/// Caches a successful login, for a connection that sends its password with every request. The password is salted again
+/// only if it or the user has changed.
 #[derive(Default)]
 pub struct RememberedLogin(Option<(Credentials, Vec<u8>)>);
 
@@ -67,7 +70,7 @@ impl RememberedLogin {
     }
 }
 
-/// A file's text, without the BOM, line ends and spaces that editors put around it.
+/// Reads a password from a file, without the BOM, line ends and spaces that editors put around it.
 pub fn read_password(path: &Path) -> io::Result<String> {
     let text = fs::read_to_string(path)?;
     match text.trim_start_matches('\u{feff}').trim() {
@@ -81,8 +84,8 @@ pub(crate) fn credential_or_decoy(image: &Image, user: &str, scram: Scram) -> Cr
     image.user(user).and_then(|held| held.get(&scram)).cloned().unwrap_or_else(|| decoy(image, user, scram))
 }
 
-/// No password fits a decoy. Its salt is the same on every node and at every try, as a real one is, and cannot be
-/// worked out from the name, so that a stranger cannot tell which users exist.
+/// A credential for a user that does not exist, which no password fits. Its salt is the same on every node and at every
+/// try, as a real one is, and cannot be worked out from the name, so that a stranger cannot tell which users exist.
 fn decoy(image: &Image, user: &str, scram: Scram) -> Credential {
     let secret = image.users().flat_map(|(_, held)| held.values()).next().map(|any| &any.stored_key[..]);
     Credential {

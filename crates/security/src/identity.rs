@@ -1,3 +1,5 @@
+//! Principals, and the identity of a connection.
+
 use std::fmt;
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -5,17 +7,18 @@ use std::sync::Arc;
 const KIND: &str = "User:";
 const ANONYMOUS: &str = "ANONYMOUS";
 
-/// Who is asking, and from where.
+/// Who is at the other end of a connection, and from which address.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Identity {
     pub principal: Principal,
     pub host: IpAddr,
 }
 
-/// `User:` and then a login name, a certificate's subject, or `ANONYMOUS`.
+/// A Kafka principal: `User:` and then a login name, a certificate's subject, or `ANONYMOUS`.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Principal {
-    /// Never empty. A certificate's subject can be written in several ways, and the first is the one that is shown.
+    /// The ways to write the principal, of which there is at least one. A certificate's subject has several, and the
+    /// first is the one that is shown.
     spellings: Arc<[String]>,
 }
 
@@ -41,12 +44,12 @@ impl Principal {
         &self.as_str()[KIND.len()..]
     }
 
-    /// As ACLs name it.
+    /// The principal as ACLs name it, with `User:` in front.
     pub fn as_str(&self) -> &str {
         &self.spellings[0]
     }
 
-    /// An ACL or an entry of `super.users` that holds any of these is about this principal.
+    /// Every way in which an ACL or `super.users` may name this principal.
     pub(crate) fn spellings(&self) -> impl Iterator<Item = &str> {
         self.spellings.iter().map(String::as_str)
     }

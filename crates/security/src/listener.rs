@@ -1,4 +1,4 @@
-//! What a listener asks of those who connect.
+//! What a listener asks of those who connect: TLS, a client certificate, a SASL login.
 
 use std::fmt::{self, Display};
 use std::io;
@@ -20,17 +20,20 @@ use crate::sasl::Mechanism;
 use crate::tls::{Role, Tls};
 use crate::{AppProtocol, Authorizer, Connector, Identity, Principal, Socket, TlsFiles};
 
+/// The security of one listener, which every connection to it passes through.
 pub struct ListenerSecurity {
     name: String,
     tls: Option<Arc<Tls>>,
     client_auth: ClientAuth,
     mechanisms: Vec<Mechanism>,
+    /// For the admin port: whether a client certificate is enough, with no login.
     certificate_replaces_login: bool,
     login_timeout: Duration,
     failure_delay: Duration,
     audit: Audit,
 }
 
+/// A value of Kafka's `security.protocol`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum SecurityProtocol {
     #[default]
@@ -40,6 +43,7 @@ pub enum SecurityProtocol {
     SaslSsl,
 }
 
+/// A value of `ssl.client.auth`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum ClientAuth {
     None,
@@ -53,7 +57,7 @@ enum ClientAuth {
 pub struct SetupError(String);
 
 impl ListenerSecurity {
-    /// A listener for Kafka's clients.
+    /// The security of a listener for Kafka's clients.
     pub fn for_clients(name: &str, protocol: SecurityProtocol, settings: Layers<'_>) -> Result<Self, SetupError> {
         // As in Kafka, the setting for all listeners does not ask those who log in for a certificate too.
         let inherited = if protocol.has_sasl() { SSL_CLIENT_AUTH.default } else { settings.text(SSL_CLIENT_AUTH) };
@@ -63,8 +67,8 @@ impl ListenerSecurity {
         Self::new(name, protocol, client_auth, role, settings)
     }
 
-    /// The admin port, which asks for what all of `clients` do unless it has a setting of its own. Its handshake insists
-    /// on no certificate, so that health checks need none: whoever serves its requests must heed
+    /// The security of the admin port, which asks for what all of `clients` do unless it has a setting of its own. Its
+    /// handshake insists on no certificate, so that health checks need none: whoever serves its requests must heed
     /// [`Self::needs_certificate`] and [`Self::needs_login`].
     pub fn for_admins(
         name: &str,
@@ -88,7 +92,7 @@ impl ListenerSecurity {
         Ok(Self { certificate_replaces_login: !all_log_in, ..Self::new(name, protocol, client_auth, role, settings)? })
     }
 
-    /// The peer listener.
+    /// The security of the peer listener, on which nodes call each other.
     pub fn for_peers(name: &str, protocol: SecurityProtocol, settings: Layers<'_>) -> Result<Self, SetupError> {
         if protocol.has_sasl() {
             let cause = "nodes know each other by their certificates, since users are stored behind this listener";
@@ -135,17 +139,17 @@ impl ListenerSecurity {
         self.tls.is_some()
     }
 
-    /// Takes up changed certificates for new connections. It reads from disk.
+    /// Reloads the certificates for new connections, if their files have changed. Blocks on the disk.
     pub fn reload(&self) {
         self.tls.iter().for_each(|tls| tls.reload(&self.name));
     }
 
-    /// Empty unless clients log in with a password.
+    /// The enabled SASL mechanisms. There are none unless clients log in with a password.
     pub fn mechanisms(&self) -> &[Mechanism] {
         &self.mechanisms
     }
 
-    /// Whether the anonymous are kept out.
+    /// Whether anonymous connections are refused.
     pub fn needs_identity(&self) -> bool {
         !self.mechanisms.is_empty() || self.needs_certificate()
     }
@@ -172,22 +176,22 @@ impl ListenerSecurity {
         self.login_timeout
     }
 
-    /// For the peer listener: how this node reaches the others'.
+    /// The connector by which this node reaches other nodes' peer listeners, if this is its own.
     pub fn connector(&self) -> Connector {
         Connector(self.tls.clone())
     }
 
-    /// Shakes hands, if the listener has TLS. The identity is the certificate's, or else anonymous. A failure is
-    /// logged.
+    /// Takes a new connection through the TLS handshake, if the listener has TLS. The identity is the certificate's, or
+    /// else anonymous. A failure is logged.
     pub async fn accept(&self, stream: impl Into<TcpStream>) -> Option<(Socket, Identity)> {
         let stream = stream.into();
         let host = stream.set_nodelay().and(stream.peer_addr()).ok()?.ip();
         let (socket, name) = match &self.tls {
             None => (stream.into(), None),
-            // Boxed, or every connection would keep room for a handshake.
+            // The handshake is boxed, or every connection would keep room for a handshake.
             Some(tls) => match timeout(self.login_timeout, Box::pin(tls.accept(stream))).await {
                 Ok(Ok(accepted)) => accepted,
-                // Probes connect and hang up.
+                // Health checks connect and hang up, which is not worth a line.
                 Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => return None,
                 Ok(Err(error)) => return self.refuse(host, format_args!("the TLS handshake failed: {}", gist(&error))),
                 Err(_) => return self.refuse(host, "the TLS handshake took too long"),
@@ -196,8 +200,8 @@ impl ListenerSecurity {
         Some((socket, Identity { principal: name.unwrap_or_else(Principal::anonymous), host }))
     }
 
-    /// The same for the peer listener. Clients may have certificates from the same authority, so a node's must also
-    /// bear this node's own subject, or a superuser's.
+    /// As [`Self::accept`], for the peer listener. Clients may have certificates from the same authority, so a node's
+    /// must also bear this node's own subject, or a superuser's.
     pub async fn accept_peer(
         &self,
         stream: impl Into<TcpStream>,
@@ -226,7 +230,7 @@ impl ListenerSecurity {
     }
 }
 
-/// Without the time of day, which would make each repeat a new line of the log.
+/// Describes a handshake's error without the time of day, which would make each repeat a new line of the log.
 fn gist(error: &io::Error) -> String {
     use rustls::CertificateError::{ExpiredContext, NotValidYetContext};
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
@@ -236,6 +240,7 @@ fn gist(error: &io::Error) -> String {
     }
 }
 
+/// A listener's own value of a setting, or else the node's.
 fn text<'a>(settings: Layers<'a>, listener: &str, setting: &Setting) -> &'a str {
     settings.of_listener(listener, setting).unwrap_or_else(|| settings.text(setting))
 }
@@ -257,7 +262,7 @@ impl SecurityProtocol {
         matches!(self, Self::Ssl | Self::SaslSsl)
     }
 
-    /// Whether it asks for all that `other` does.
+    /// Whether this protocol asks for all that `other` does.
     pub fn covers(self, other: Self) -> bool {
         self.has_tls() >= other.has_tls() && self.has_sasl() >= other.has_sasl()
     }

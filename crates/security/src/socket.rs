@@ -1,3 +1,5 @@
+//! A connection with or without TLS, and which protocol it carries.
+
 use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::task::{Context, Poll};
@@ -7,7 +9,8 @@ use tokio::io::{AsyncBufReadExt, AsyncRead, AsyncWrite, BufReader, ReadBuf};
 use tokio_rustls::TlsStream;
 use tonic::transport::server::Connected;
 
-/// rustls asks for 4 KiB at a time, which would be four system calls for each TLS record.
+/// The size of the read buffer beneath TLS. rustls asks for 4 KiB at a time, which would be four system calls for each
+/// TLS record.
 const TLS_READ_BYTES: usize = 64 << 10;
 /// HTTP/2 opens with `PRI `. A Kafka frame that began with this byte would be over a gigabyte long.
 const HTTP2_FIRST_BYTE: u8 = b'P';
@@ -22,7 +25,7 @@ enum Layer {
     Tls(Box<TlsStream<BufReader<TcpStream>>>),
 }
 
-/// What a connection carries.
+/// The application protocol that a connection carries. gRPC counts as HTTP.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AppProtocol {
     Kafka,
@@ -38,7 +41,7 @@ impl Socket {
         Self(Layer::Tls(Box::new(stream.into())))
     }
 
-    /// `None` if it is encrypted, so that nothing may be written past TLS.
+    /// The bare TCP stream, or `None` if the connection is encrypted, so that nothing can be written past TLS.
     pub fn as_plain(&self) -> Option<&TcpStream> {
         match &self.0 {
             Layer::Plain(stream) => Some(stream),
@@ -60,7 +63,7 @@ impl Socket {
         Ok(if first == HTTP2_FIRST_BYTE { AppProtocol::Http } else { AppProtocol::Kafka })
     }
 
-    /// From now on it is the current runtime that watches it, and not the one that accepted it.
+    /// Hands the connection from the runtime that accepted it to the current one.
     pub fn move_to_this_runtime(&mut self) -> io::Result<()> {
         match &mut self.0 {
             Layer::Plain(stream) => stream.move_to_this_runtime(),

@@ -14,7 +14,8 @@ const PARTITIONS: Field = structs(&[STRING, INT32S]);
 /// An ACL, or a filter of them.
 const ACL: &[Field] = &[INT8, STRING, INT8, STRING, STRING, INT8, INT8];
 
-/// Fields stand in the order of Kafka's message definitions, which also give their names.
+/// Each API's versions and request shape. Fields stand in the order of Kafka's message definitions, which also give
+/// their names.
 #[rustfmt::skip]
 static APIS: &[Api] = &[
     api::<ProduceRequest>(3..=12, &[STRING, INT16, INT32, structs(&[STRING, structs(&[INT32, BYTES])])]),
@@ -67,7 +68,8 @@ static APIS: &[Api] = &[
     api::<DescribeGroupsRequest>(0..=6, &[STRINGS, BOOL.since(3)]),
     api::<DeleteGroupsRequest>(0..=2, &[STRINGS]),
 
-    // Later versions, like WriteTxnMarkers, are for brokers, which here ask each other over the peer listener.
+    // Later versions of AddPartitionsToTxn are for brokers, as WriteTxnMarkers is. Brokers here call each other over
+    // the peer listener.
     api::<AddPartitionsToTxnRequest>(0..=3, &[STRING, INT64, INT16, PARTITIONS]),
     api::<AddOffsetsToTxnRequest>(0..=4, &[STRING, INT64, INT16, STRING]),
     api::<EndTxnRequest>(0..=5, &[STRING, INT64, INT16, BOOL]),

@@ -1,3 +1,5 @@
+//! A client's connection to a Kafka listener.
+
 use std::io;
 use std::marker::PhantomData;
 
@@ -10,7 +12,8 @@ use raftsman_security::sasl::{self, Mechanism};
 use crate::{FrameReader, Outbox};
 
 const CLIENT_ID: StrBytes = StrBytes::from_static_str("raftsman");
-/// The client bounds a response by what it asks for, and the reader's memory follows what arrives.
+/// Responses have no limit of their own: the client bounds them by what it asks for, and the reader's memory follows
+/// what arrives.
 const RESPONSE_LIMIT: usize = i32::MAX as usize;
 
 /// A client's connection to a node that it trusts: the array lengths in a response are believed.
@@ -37,7 +40,7 @@ impl Connection {
         Self { socket, reader: FrameReader::new(RESPONSE_LIMIT), outbox: Outbox::default(), correlation_id: 0 }
     }
 
-    /// A refusal is of the kind `PermissionDenied`.
+    /// Logs in with SASL. A refusal is an error of the kind `PermissionDenied`.
     pub async fn log_in(&mut self, mechanism: Mechanism, user: &str, password: &str) -> io::Result<()> {
         let refused = |cause: String| io::Error::new(io::ErrorKind::PermissionDenied, cause);
         let offer = self.call(1, &SaslHandshakeRequest::default().with_mechanism(mechanism.name().into())).await?;
@@ -55,7 +58,8 @@ impl Connection {
         Ok(())
     }
 
-    /// The response's records are slices of the read buffer, which is used again if they are gone by the next call.
+    /// Sends a request and waits for its response. The response's records are slices of the read buffer, which is used
+    /// again if they are gone by the next call.
     pub async fn call<R: Request>(&mut self, version: i16, request: &R) -> io::Result<R::Response> {
         let sent = self.send(version, request).await?;
         self.receive(&sent).await
@@ -76,7 +80,7 @@ impl Connection {
         Ok(Sent { correlation_id: self.correlation_id, version, request: PhantomData })
     }
 
-    /// Responses are received in the order that their requests were sent. Safe to cancel.
+    /// Waits for the response to `sent`, which must be the oldest request that has had none. Safe to cancel.
     pub async fn receive<R: Request>(&mut self, sent: &Sent<R>) -> io::Result<R::Response> {
         let mut frame = self.next_frame().await?;
         let header = ResponseHeader::decode(&mut frame, R::Response::header_version(sent.version)).map_err(invalid)?;

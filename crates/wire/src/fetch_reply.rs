@@ -27,9 +27,9 @@ pub struct FetchReply {
 
 #[derive(Clone, Debug, Default)]
 pub struct FetchedTopic {
-    /// Sent up to version 12.
+    /// The topic's name, which is sent up to version 12.
     pub name: StrBytes,
-    /// Sent from version 13.
+    /// The topic's id, which is sent from version 13.
     pub id: Uuid,
     pub partitions: Vec<FetchedPartition>,
 }
@@ -41,17 +41,17 @@ pub struct FetchedPartition {
     pub high_watermark: Offset,
     pub last_stable_offset: Offset,
     pub log_start_offset: Offset,
-    /// `None` unless the fetch reads committed records only.
+    /// The aborted transactions among the records, or `None` unless the fetch is `read_committed`.
     pub aborted_transactions: Option<Vec<AbortedTransaction>>,
     pub diverging_epoch: Option<EpochEnd>,
     pub current_leader: Option<CurrentLeader>,
-    /// For replicas: see [`epoch_start`](crate::epoch_start).
+    /// For followers, where the leader's epoch starts. See [`epoch_start`](crate::epoch_start).
     pub epoch_start: Option<Offset>,
-    /// For replicas: see [`awaits_syncs`](crate::awaits_syncs).
+    /// For followers, whether the leader waits for their syncs. See [`awaits_syncs`](crate::awaits_syncs).
     pub awaits_syncs: bool,
-    /// For replicas too.
+    /// For followers, what compaction has removed. See [`removals`](crate::removals).
     pub removals: Option<Removals>,
-    /// Sent end to end.
+    /// The record batches, as ranges of files that are sent end to end.
     pub records: Vec<FileRange>,
 }
 
@@ -131,6 +131,7 @@ impl FetchReply {
     }
 }
 
+/// The encoding of one version of Fetch.
 #[derive(Clone, Copy)]
 struct Format {
     version: i16,
@@ -209,7 +210,8 @@ impl Format {
         self.version >= 12
     }
 
-    /// A length too large for its field makes the frame too large as well, and that is refused.
+    /// Writes the length of an array or of bytes. A length too large for its field makes the frame too large as well,
+    /// and that is refused.
     fn length(self, out: &mut Vec<u8>, length: Option<usize>) {
         if self.is_flexible() {
             put_varint(out, length.map_or(0, |length| length + 1));
@@ -218,7 +220,8 @@ impl Format {
         }
     }
 
-    /// The only strings in the older versions are topic names, which came in a field as wide as this one.
+    /// Writes a string. The only strings in the older versions are topic names, which came in a field as wide as this
+    /// one.
     fn string(self, out: &mut Vec<u8>, text: Option<&str>) {
         if self.is_flexible() {
             self.length(out, text.map(str::len));
@@ -235,7 +238,7 @@ impl Format {
     }
 }
 
-/// How a struct inside a tagged field ends.
+/// The empty list of tags that ends a struct inside a tagged field.
 const NO_TAGS: &[u8] = &[0];
 
 fn put_tagged(out: &mut Vec<u8>, tag: usize, parts: &[&[u8]]) {

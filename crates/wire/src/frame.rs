@@ -1,10 +1,12 @@
+//! Reading length-prefixed frames from a socket.
+
 use std::io;
 
 use bytes::{Buf, BufMut, Bytes, BytesMut};
 use tokio::io::{AsyncRead, AsyncReadExt};
 
 const PREFIX: usize = size_of::<i32>();
-/// The buffer of a new or idle connection.
+/// The size of the buffer of a new or idle connection.
 const IDLE_SIZE: usize = 4 << 10;
 /// How much one read takes when frames are small: enough that the system call costs little beside the copy.
 const READ_AHEAD: usize = 256 << 10;
@@ -20,7 +22,7 @@ const OVERSHOOT: usize = 1 << 10;
 #[derive(Debug)]
 pub struct FrameReader {
     buffer: BytesMut,
-    /// Of the whole allocation, of which `buffer` is the tail.
+    /// The size of the whole allocation, of which `buffer` is the tail.
     size: usize,
     limit: usize,
 }
@@ -34,12 +36,12 @@ pub enum FrameError {
 }
 
 impl FrameReader {
-    /// `limit` is the longest frame to accept, not counting its prefix.
+    /// A reader that accepts frames of up to `limit` bytes, not counting their prefix.
     pub fn new(limit: usize) -> Self {
         Self { buffer: BytesMut::new(), size: 0, limit }
     }
 
-    /// It holds for every frame that has not been handed out.
+    /// Changes the limit, for every frame that has not been handed out.
     pub fn set_limit(&mut self, limit: usize) {
         self.limit = limit;
     }
@@ -84,6 +86,7 @@ impl FrameReader {
         }
     }
 
+    /// Where the first frame in the buffer ends, once its prefix has arrived.
     fn frame_end(&self) -> Result<Option<usize>, FrameError> {
         let Some(announced) = self.buffer.first_chunk().copied().map(i32::from_be_bytes) else { return Ok(None) };
         match usize::try_from(announced) {
@@ -96,7 +99,7 @@ impl FrameReader {
     fn make_room(&mut self, frame: usize) {
         let held = self.buffer.len();
         let full = held == self.buffer.capacity();
-        // With this much, a frame fits wherever in a read it starts.
+        // With a buffer of this size, a frame fits wherever in a read it starts.
         let ample = CHEAP_MOVE + READ_AHEAD + frame + OVERSHOOT;
         if full && self.size < ample {
             self.reallocate((2 * self.size).max(IDLE_SIZE));

@@ -1,3 +1,5 @@
+//! Sending frames, whose records go from their files to the socket without a copy where they can.
+
 use std::collections::VecDeque;
 use std::io;
 use std::sync::Arc;
@@ -12,7 +14,7 @@ use tokio::io::AsyncWriteExt;
 
 use crate::FetchReply;
 
-/// Below this, copying a range costs less than the two further system calls that `sendfile` takes.
+/// Ranges below this size are copied, which costs less than the two further system calls that `sendfile` takes.
 const SENDFILE_THRESHOLD: usize = 32 << 10;
 /// How much of a file is read at a time to be encrypted. rustls buffers no more than this.
 const CHUNK_SIZE: usize = 64 << 10;
@@ -28,7 +30,7 @@ pub struct Outbox {
     /// Ranges that leave straight from their files, each with the index in `bytes` before which it belongs.
     ranges: VecDeque<(usize, FileRange)>,
     range_bytes: usize,
-    /// Where a range passes through on its way to TLS.
+    /// The buffer that a range is read into on its way to TLS.
     chunk: Vec<u8>,
 }
 
@@ -41,7 +43,7 @@ pub struct FileRange {
 }
 
 impl Outbox {
-    /// Fails if the response sets a field that this version cannot carry and may not drop.
+    /// Queues a response. Fails if it sets a field that this version cannot carry and may not drop.
     pub fn push_response<T>(&mut self, correlation_id: i32, version: i16, response: &T) -> io::Result<()>
     where
         T: Encodable + HeaderVersion,
@@ -52,7 +54,7 @@ impl Outbox {
         })
     }
 
-    /// Reads the reply's small ranges now, and fails if one cannot be read.
+    /// Queues a Fetch response. Its small ranges are read now, and it fails if one cannot be.
     pub fn push_fetch(&mut self, correlation_id: i32, version: i16, reply: &FetchReply) -> io::Result<()> {
         self.push_frame(|outbox| {
             outbox.put_response_header(correlation_id, FetchResponse::header_version(version));
@@ -60,7 +62,7 @@ impl Outbox {
         })
     }
 
-    /// A frame with no header, as a login that began with version 0 of SaslHandshake has them.
+    /// Queues a SASL token in a frame with no header, as a login that began with version 0 of SaslHandshake needs.
     pub fn push_token(&mut self, token: &[u8]) -> io::Result<()> {
         self.push_frame(|outbox| {
             outbox.bytes.put_slice(token);
@@ -134,6 +136,7 @@ impl Outbox {
         Ok(())
     }
 
+    /// Queues whatever `write` puts, behind its length.
     pub(crate) fn push_frame(&mut self, write: impl FnOnce(&mut Self) -> io::Result<()>) -> io::Result<()> {
         let (start, ranges, range_bytes) = (self.bytes.len(), self.ranges.len(), self.range_bytes);
         self.bytes.put_i32(0);
@@ -180,7 +183,7 @@ impl Outbox {
     }
 }
 
-/// What is to be sent next.
+/// The next part of an outbox to be sent.
 enum Piece<'a> {
     Bytes { bytes: &'a [u8], before_range: bool },
     Range(&'a FileRange),

@@ -1,3 +1,5 @@
+//! Decoding a request's header, and then its body.
+
 use bytes::{Buf, Bytes};
 use kafka_protocol::messages::ApiKey;
 use kafka_protocol::protocol::{self, StrBytes};
@@ -13,7 +15,7 @@ pub struct Request {
     pub key: ApiKey,
     pub version: i16,
     pub correlation_id: i32,
-    /// Empty if the client gave none.
+    /// The client id, which is empty if the client gave none.
     pub client_id: StrBytes,
     pub body: Bytes,
     api: &'static Api,

@@ -3,10 +3,11 @@
 //! The decoder reserves room for an array from the length that the sender claims, so twenty bytes could otherwise
 //! ask for more memory than there is.
 
-/// The array elements and tagged fields of one request, together. Two bytes on the wire can decode to a few hundred,
-/// so the frame limit alone does not bound memory. A replica's fetch of 80,000 one-partition topics fits.
+/// The most array elements and tagged fields that one request may have, together. Two bytes on the wire can decode to a
+/// few hundred, so the frame limit alone does not bound memory. A replica's fetch of 80,000 one-partition topics fits.
 const MAX_ELEMENTS: usize = 250_000;
 
+/// A cursor that steps over a request's fields, and checks each length against the bytes that are left.
 pub(crate) struct Walk<'a> {
     rest: &'a [u8],
     version: i16,
@@ -82,7 +83,8 @@ impl Field {
         Self { until, ..self }
     }
 
-    /// Every tag that the decoder knows must be listed: it reads those by their type, whatever size they claim.
+    /// Makes this a tagged field. Every tag that the decoder knows must be listed: it reads those by their type,
+    /// whatever size they claim.
     pub(crate) const fn tagged(self, tag: u32) -> Self {
         Self { tag: Some(tag), ..self }
     }

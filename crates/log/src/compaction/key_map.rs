@@ -1,3 +1,5 @@
+//! The map from each key to its latest offset, which Kafka calls the offset map.
+
 use std::hash::{BuildHasher, Hash, Hasher, RandomState};
 use std::sync::atomic::AtomicBool;
 
@@ -13,13 +15,14 @@ use crate::segment::Segment;
 pub(super) struct KeyMap {
     secret: RandomState,
     slots: Vec<Slot>,
+    /// How many more keys fit.
     room: usize,
     /// The first offset that was put in. Slots count from it.
     base: Option<Offset>,
     end: Offset,
 }
 
-/// Four words of digest, then the offset counted from one. A free slot is all zeros, so the table is allocated
+/// One key: four words of digest, then the offset counted from one. A free slot is all zeros, so the table is allocated
 /// untouched, and takes memory only as it is used.
 type Slot = [u32; 5];
 
@@ -80,7 +83,7 @@ impl KeyMap {
         Some(base + counted.checked_sub(1)?.into())
     }
 
-    /// Returns false if there is no room.
+    /// Records a key's latest offset. Returns false if there is no room.
     fn put(&mut self, key: &[u8], offset: Offset) -> bool {
         let Ok(counted) = u32::try_from(offset - *self.base.get_or_insert(offset) + 1) else { return false };
         let digest @ [a, b, c, d] = self.digest(key);

@@ -1,3 +1,5 @@
+//! What compaction needs to know of transactions: which were aborted, and which markers can be discarded.
+
 use std::collections::{BTreeMap, HashSet, VecDeque};
 use std::ops::Range;
 use std::sync::atomic::AtomicBool;
@@ -15,19 +17,20 @@ use crate::segment::Segment;
 pub(super) struct Outcomes {
     /// The first offset of each aborted transaction, by its producer and marker.
     aborted: BTreeMap<(ProducerId, Offset), Offset>,
-    /// The markers that an earlier pass has left no batch to end. Rising.
+    /// The offsets, rising, of the markers whose transactions have no batch left after earlier passes.
     spent: Vec<Offset>,
 }
 
-/// What the log says of its transactions when a pass is planned.
+/// The log's aborted transactions, as of when a pass is planned.
 pub(super) struct Evidence {
     aborted: AbortedIndex,
-    /// A replay from a snapshot that holds open transactions needs the markers after it.
+    /// The offset of the first producer snapshot that has an open transaction. A replay from it needs the markers after
+    /// it.
     markers_needed_from: Option<Offset>,
 }
 
 impl Log {
-    /// `None` for a log with no transactions, which so is spared a walk.
+    /// The aborted transactions, or `None` if the log has never had a transaction, which spares the pass a scan.
     pub(super) fn evidence(&self) -> Option<Evidence> {
         let markers_needed_from = self.snapshots.iter().find(|snapshot| snapshot.has_open).map(|first| first.offset);
         self.transactions.were_used().then(|| Evidence { aborted: self.aborted.clone(), markers_needed_from })
@@ -35,6 +38,7 @@ impl Log {
 }
 
 impl Evidence {
+    /// Scans the pass's segments for markers that can be discarded.
     pub(super) fn weigh(self, segments: &VecDeque<Segment>, stop: &AtomicBool) -> Result<Outcomes, Halt> {
         let (mut writing, mut spent) = (HashSet::new(), Vec::new());
         for segment in segments {
@@ -67,7 +71,7 @@ impl Outcomes {
         self.spent.binary_search(&marker).is_ok()
     }
 
-    /// Takes the spent markers among `offsets` out of the index.
+    /// Takes the discardable markers among `offsets` out of the index.
     pub(super) fn prune(&self, index: &mut AbortedIndex, offsets: Range<Offset>) {
         if !self.spent.is_empty() {
             index.retain(|marker| !offsets.contains(&marker) || !self.is_spent(marker));

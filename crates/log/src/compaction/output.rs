@@ -1,3 +1,5 @@
+//! Writing the segment that replaces a group of compacted ones.
+
 use std::io::{self, IoSlice};
 
 use raftsman_host::fs::{self, if_present};

@@ -1,3 +1,5 @@
+//! Deciding which records and batches compaction keeps.
+
 use std::cell::Cell;
 use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::atomic::AtomicBool;
@@ -18,7 +20,7 @@ pub(super) struct Sieve {
     pub(super) pins: HashSet<Offset>,
     pub(super) outcomes: Outcomes,
     pub(super) now: Timestamp,
-    /// For tombstones that this pass is the first to keep.
+    /// The delete horizon for tombstones that this pass is the first to keep.
     pub(super) horizon: Timestamp,
     /// Tombstones and markers from this offset on stay, though their time is up.
     pub(super) removable_end: Offset,
@@ -26,14 +28,16 @@ pub(super) struct Sieve {
     pub(super) removed_end: Cell<Option<Offset>>,
 }
 
-/// Each leader epoch's first batch, and each producer's last in the pass, since a crash or a truncation may take its
-/// later ones. These stay even with no records, so that a scan or a new follower learns the same state from the log.
+/// The batches that stay even with no records, so that a scan or a new follower learns the same state from the log.
+/// They are each leader epoch's first, and each producer's last in the pass, since a crash or a truncation may take its
+/// later ones.
 #[derive(Default)]
 pub(super) struct Pins {
     pub(super) epochs: HashSet<Offset>,
     pub(super) producers: HashMap<ProducerId, Option<Offset>>,
 }
 
+/// What becomes of one batch.
 pub(super) enum Verdict {
     Keep,
     Rewrite(Bytes),
@@ -41,7 +45,8 @@ pub(super) enum Verdict {
 }
 
 impl Sieve {
-    /// The batch that ends at `group_end` always stays: it carries readers over the gap to the next segment.
+    /// Filters one batch. The one that ends at `group_end` always stays: it carries readers over the gap to the next
+    /// segment.
     pub(super) fn judge(&self, batch: &Batch<'_>, group_end: Offset) -> Result<Verdict, Malformed> {
         let header = batch.header();
         if header.base_offset() >= self.keys.end() {
@@ -57,7 +62,8 @@ impl Sieve {
         while let Some(record) = records.next_record()? {
             // As in Kafka, a record with no key, from before the topic was compacted, is dropped.
             let is_latest = record.key.is_some_and(|key| self.keys.latest(key) <= Some(record.offset));
-            // A marker with no batch left to end waits as a tombstone does, for readers who saw those batches.
+            // A marker whose transaction has no batch left waits as a tombstone does, for readers who saw those
+            // batches.
             let is_tombstone = record.value.is_none() || is_spent;
             let counts = header.is_control() || (is_latest && !is_aborted);
             let keep = counts && !(is_tombstone && is_expired);
@@ -85,7 +91,8 @@ impl Sieve {
         Ok(Verdict::Rewrite(builder.finish()))
     }
 
-    /// Reads up to the first change, which saves writing a segment again as it is.
+    /// Whether filtering would change the segment. It reads up to the first change, and saves writing a segment again
+    /// as it is.
     pub(super) fn would_change(&self, segment: &Segment, stop: &AtomicBool) -> Result<bool, Halt> {
         let unchanged = walk(segment, Offset(0), stop, |scan, _| {
             Ok(matches!(scan.inspect(|batch| self.judge(&batch, segment.summary.end))?, Verdict::Keep))
@@ -95,7 +102,8 @@ impl Sieve {
 }
 
 impl Pins {
-    /// Searches the segments for the producers whose last batch in them is not remembered.
+    /// Returns the batches' base offsets. It searches the segments for the producers whose last batch in them is not
+    /// remembered.
     pub(super) fn resolve(self, segments: &VecDeque<Segment>, stop: &AtomicBool) -> Result<HashSet<Offset>, Halt> {
         let Self { epochs: mut pins, mut producers } = self;
         pins.extend(producers.extract_if(|_, last| last.is_some()).filter_map(|(_, last)| last));

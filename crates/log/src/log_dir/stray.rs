@@ -14,11 +14,12 @@ use crate::small_file;
 
 const STRAY: &str = "stray";
 
+/// A partition's directory that has been set aside.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Stray {
     pub partition: TopicPartition,
     pub topic_id: Option<TopicId>,
-    /// From the data directory.
+    /// Where it is now, relative to the data directory.
     pub path: String,
 }
 
@@ -35,7 +36,7 @@ impl LogDir {
         Ok(path)
     }
 
-    /// In the order in which they were set aside.
+    /// The stray partitions, in the order in which they were set aside.
     pub fn strays(&self) -> Result<Vec<Stray>> {
         let (root, mut strays) = (self.root.join(STRAY), Vec::new());
         for folder in if_present(fs::read_dir(&root)).opening(&root)?.into_iter().flatten() {

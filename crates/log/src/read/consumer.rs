@@ -1,4 +1,4 @@
-//! Reading for a consumer, who is spared the batches that compaction has emptied.
+//! Reading for a consumer, which leaves out the batches that compaction has emptied.
 //!
 //! Those stay in the log for followers, and deployed clients fail on them: kafka-go panics on two in a row, and on a
 //! reply with nothing else it goes back to offset 1, while kafka-python 2.0.2 raises.
@@ -12,18 +12,18 @@ use super::{ReadJob, Slice};
 use crate::error::Result;
 use crate::scan::Scan;
 
-/// Each range of a slice costs a system call on a thread that serves sockets.
+/// The most ranges in a slice. Each costs a system call on a thread that serves sockets.
 const MAX_RANGES: usize = 1024;
 
 pub enum ConsumerRead {
-    /// `None` if the next batch does not fit.
+    /// The batches to send, or `None` if the next does not fit.
     Done(Option<Slice>),
     /// No record comes before this offset. Read again from there.
     Skipped(Offset),
 }
 
 impl ReadJob {
-    /// As [`run`](Self::run), but only batches that have records for the reader.
+    /// As [`run`](Self::run), but it takes only batches that have records for the reader.
     ///
     /// If no record follows at all, a reader that `takes_empty` gets the last batch, which moves it to the end.
     pub fn run_for_consumer(self, takes_empty: bool) -> Result<ConsumerRead> {
@@ -63,7 +63,7 @@ impl ReadJob {
         self.slice(ranges, until).map(ConsumerRead::Done)
     }
 
-    /// The batch that the reader stands in may have lost all its records from there on.
+    /// Whether a batch has records for the reader. The one that holds the fetch offset may have lost all from there on.
     fn has_records(&self, scan: &mut Scan, header: &Header) -> Result<bool> {
         if !header.is_sparse() || header.base_offset() >= self.offsets.start {
             return Ok(header.record_count() != 0);

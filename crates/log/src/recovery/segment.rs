@@ -1,4 +1,4 @@
-//! Recovering one segment: what the recovery point vouches for is taken on trust, and the rest is scanned.
+//! Recovering one segment: what the recovery point covers is trusted, and the rest is scanned.
 
 use std::ops::Range;
 use std::time::SystemTime;
@@ -65,7 +65,8 @@ impl Recovery<'_> {
         Ok(segment)
     }
 
-    /// Sound batches after a bad one mean damage rather than a torn tail, and this may be their only copy.
+    /// Copies any sound batches among `bytes` to an `.orphaned` file. Sound batches after a bad one mean damage rather
+    /// than a torn tail, and this may be their only copy.
     fn set_aside(&mut self, segment: &Segment, bytes: Range<u32>) -> Result<()> {
         let Summary { base, end, .. } = segment.summary;
         let Some((position, first)) =

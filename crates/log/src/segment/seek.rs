@@ -27,7 +27,7 @@ impl Segment {
         }
     }
 
-    /// A scan whose next batch is the first that reaches `offset` or ends past `bytes`. A batch starts where they do.
+    /// A scan whose next batch is the first that reaches `offset` or ends past `bytes`, which must begin at a batch.
     pub(crate) fn scan_to(&self, offset: Offset, bytes: Range<u32>) -> Result<Scan> {
         let entry = self.offsets.search(|entry| entry.key <= offset - self.summary.base && entry.value <= bytes.end)?;
         let entry = entry.map(|(entry, _)| entry).filter(|entry| entry.value >= bytes.start);
@@ -75,6 +75,7 @@ impl Segment {
             .believe(batch.is_some_and(|batch| (batch.last_offset(), batch.max_timestamp().0) == (offset, entry.key))))
     }
 
+    /// Passes on whether an index entry was right. If it was not, marks the indexes to be rebuilt.
     fn believe(&self, right: bool) -> bool {
         if !right && !self.file.is_retired() && !self.misindexed.swap(true, Relaxed) {
             tracing::warn!(segment = ?self.file.path(), "an index entry is wrong; the next start rebuilds the index");

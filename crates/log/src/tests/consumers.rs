@@ -3,7 +3,7 @@
 use super::transactions::compacting;
 use super::*;
 
-/// Each producer's last batch stays when it is emptied, and so does each segment's.
+/// A compacted log with empty batches: each producer's last batch stays when it is emptied, and so does each segment's.
 fn compacted(random: &mut fastrand::Rng) -> Bench {
     let mut bench = Bench::new(LogConfig { segment_bytes: random.u32(100..1500), ..compacting() });
     for id in 0..40 {

@@ -20,7 +20,7 @@ fn scrub(bench: &Bench) -> Vec<Damage> {
 }
 
 #[test]
-fn any_flipped_byte_is_found_within_its_offsets_and_mended() {
+fn any_flipped_byte_is_found_within_its_offsets_and_repaired() {
     let (bench, sound) = filled();
     let (path, batch_size) = (&bench.paths(".log")[0], sound.len() / 5);
     assert!(scrub(&bench).is_empty());
@@ -37,7 +37,7 @@ fn any_flipped_byte_is_found_within_its_offsets_and_mended() {
 }
 
 #[test]
-fn other_batches_do_not_mend_and_what_follows_damage_stays_readable() {
+fn other_batches_do_not_repair_and_what_follows_damage_stays_readable() {
     let (bench, sound) = filled();
     let size = sound.len() / 5;
     edit(&bench.paths(".log")[0], |bytes| bytes[2 * size - 1] ^= 1);

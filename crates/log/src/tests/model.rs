@@ -16,7 +16,7 @@ const STEPS: usize = 160;
 
 #[test]
 fn the_log_agrees_with_its_model() {
-    // For a longer search.
+    // RAFTSMAN_SEEDS allows a longer search.
     let seeds = std::env::var("RAFTSMAN_SEEDS").map_or(SEEDS, |seeds| seeds.parse().unwrap());
     for seed in 0..seeds {
         let mut run = Run::new(seed);
@@ -33,12 +33,14 @@ struct Run {
     epoch: LeaderEpoch,
     rows: Vec<Row>,
     batches: Vec<(Header, ValidatedBatch)>,
-    /// Planned, and left to run after whatever comes next.
+    /// A sync that is planned, and left to run after whatever comes next.
     sync_job: Option<SyncJob>,
-    /// Likewise, so that anything can come between two steps of a pass, or between a step and its swap.
+    /// A compaction step that is left likewise, so that anything can come between two steps of a pass, or between a
+    /// step and its swap.
     compaction: Option<CompactionOutcome>,
     high_watermark: Offset,
-    /// The log's own figure can fall when it reopens, though the disk keeps what it had.
+    /// The highest offset that was synced. The log's own figure can fall when it reopens, though the disk keeps what it
+    /// had.
     synced: Offset,
     first_dirty: Offset,
     /// No pass has reached beyond this.
@@ -168,7 +170,7 @@ impl Run {
         assert_eq!((self.bench.log.end_offset(), self.bench.log.has_unsynced()), (end, false));
     }
 
-    /// Each segment may lose any of its unsynced bytes, and each hint may be lost or garbled.
+    /// Cuts the power. Each segment may lose any of its unsynced bytes, and each hint may be lost or garbled.
     fn crash(&mut self) {
         // Compaction syncs what it reads and what it writes.
         let (synced, rng) = (self.synced.max(self.compacted), &mut self.rng);

@@ -25,7 +25,7 @@ impl Bench {
         (0..3).for_each(|_| self.clean(EVERYONE));
     }
 
-    /// Returns how often it started over.
+    /// Copies the leader's log to its end, and returns how often this one started over.
     fn catch_up(&mut self, leader: &Self) -> usize {
         let mut restarts = 0;
         while self.log.end_offset() < leader.log.end_offset() {

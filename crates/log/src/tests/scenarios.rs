@@ -1,3 +1,5 @@
+//! Appending, rolling, recovery and deletion.
+
 use std::os::unix::fs::MetadataExt;
 use std::time::Duration;
 

@@ -13,7 +13,7 @@ use crate::SequenceError;
 const EPOCH: LeaderEpoch = LeaderEpoch(1);
 
 impl Bench {
-    /// One record, whose value is its offset.
+    /// Appends one transactional record, whose value is its offset.
     pub(super) fn transact(&mut self, id: i64, key: &str) -> Offset {
         let producer = Producer::unsequenced(ProducerId(id), ProducerEpoch(0));
         let mut builder = BatchBuilder::new(Codec::None).producer(producer).transactional();
@@ -125,7 +125,7 @@ fn a_marker_stays_for_as_long_as_its_records_and_then_as_a_tombstone_does() {
 }
 
 #[test]
-fn damage_that_may_hide_a_marker_holds_readers_back_until_it_is_mended() {
+fn damage_that_may_hide_a_marker_holds_readers_back_until_it_is_repaired() {
     let mut bench = Bench::new(LogConfig::default());
     for outcome in [Commit, Abort, Commit] {
         bench.transact(1, "k");

@@ -1,4 +1,4 @@
-//! Logging in with SASL, as the messages of each side. Whoever has the connection carries them.
+//! Both sides of a SASL login, as the messages that they exchange. The caller carries the messages.
 
 mod scram;
 #[cfg(test)]
@@ -35,7 +35,7 @@ impl LoginError {
         Self::Credentials { known_user: image.user(user).map(|_| user.into()) }
     }
 
-    /// For the node's log. The client is not told whether the user exists.
+    /// The cause in full, for the node's log. The client is not told whether the user exists.
     pub fn in_full(&self) -> String {
         match self {
             Self::Credentials { known_user: Some(user) } => format!("the password of user {user:?} is wrong"),
@@ -53,10 +53,11 @@ enum ServerState {
     Challenged(scram::Challenge),
 }
 
+/// What a node sends in answer to one message of a login.
 pub enum ServerReply {
-    /// Send this, and hand the client's answer to the server that comes with it.
+    /// A challenge to send, and the server that takes the client's answer to it.
     Challenge(Vec<u8>, Server),
-    /// Send this last.
+    /// The last message to send, and the principal that has logged in.
     Done(Vec<u8>, Principal),
 }
 
@@ -83,7 +84,7 @@ impl Server {
     }
 }
 
-/// RFC 4616.
+/// Checks the one message of PLAIN (RFC 4616).
 async fn check_plain(message: &str, image: &Image) -> Result<Principal, LoginError> {
     let [acting_as, user, password] = message.split('\0').collect::<Vec<_>>()[..] else {
         return Err(LoginError::Malformed);
@@ -100,12 +101,12 @@ pub struct Client(ClientState);
 
 enum ClientState {
     Greeted(scram::Greeting),
-    /// Only this last message from the server is the right one.
+    /// The client waits for the server's last message, which must be this one.
     Awaiting(String),
 }
 
 impl Client {
-    /// With the message to send first.
+    /// Begins a login, and returns the message to send first.
     pub fn new(mechanism: Mechanism, user: &str, password: &str) -> (Vec<u8>, Self) {
         let (text, state) = match mechanism {
             Mechanism::Plain => (format!("\0{user}\0{password}"), ClientState::Awaiting(String::new())),

@@ -8,9 +8,9 @@ use raftsman_metadata::{Image, Scram};
 use super::LoginError;
 use crate::credentials::{client_key, credential_or_decoy, hash, is_client_key, salted, server_key, sign};
 
-/// A client that asks for no channel binding, and acts as itself.
+/// The GS2 header of a client that asks for no channel binding, and acts as itself.
 const PLAIN_HEADER: &str = "n,,";
-/// A client does no more work than a node would let a credential ask for, and no less.
+/// The iteration counts that a client accepts, which are those that a node lets a credential have.
 const ITERATIONS: std::ops::RangeInclusive<u32> = 4096..=16384;
 
 /// What the server remembers between the client's two messages.
@@ -19,13 +19,13 @@ pub(super) struct Challenge {
     user: String,
     header: String,
     client_nonce: String,
-    /// The client's, and then the server's.
+    /// The client's nonce, followed by the server's.
     nonce: String,
     transcript: String,
 }
 
 impl Challenge {
-    /// With the server's first message.
+    /// Takes the client's first message, and returns the server's.
     pub(super) fn new(scram: Scram, first: &str, image: &Image, own_nonce: &str) -> Result<(String, Self), LoginError> {
         let ["n" | "y", acting_as, bare] = first.splitn(3, ',').collect::<Vec<_>>()[..] else {
             return Err(LoginError::Malformed);
@@ -41,7 +41,7 @@ impl Challenge {
         Ok((reply, Self { scram, user, header, client_nonce: client_nonce.to_owned(), nonce, transcript }))
     }
 
-    /// The server's last message, and the user's name.
+    /// Checks the client's proof, and returns the server's last message and the user's name.
     pub(super) fn verify(self, last: &str, image: &Image) -> Result<(String, String), LoginError> {
         let Self { scram, user, .. } = &self;
         let (signed, proof) = last.rsplit_once(",p=").ok_or(LoginError::Malformed)?;
@@ -51,7 +51,7 @@ impl Challenge {
         if !is_fresh || decode(binding)? != self.header.as_bytes() {
             return Err(LoginError::Malformed);
         }
-        // Looked up again, since the password may have been changed after the challenge.
+        // The credential is looked up again, since the password may have been changed after the challenge.
         let (credential, proof) = (credential_or_decoy(image, user, *scram), decode(proof)?);
         let transcript = format!("{},{signed}", self.transcript);
         let signature = sign(*scram, &credential.stored_key, transcript.as_bytes());
@@ -71,13 +71,13 @@ pub(super) struct Greeting {
 }
 
 impl Greeting {
-    /// With the client's first message.
+    /// Begins a login, and returns the client's first message.
     pub(super) fn new(scram: Scram, user: &str, password: &str, nonce: String) -> (String, Self) {
         let bare = format!("n={},r={nonce}", user.replace('=', "=3D").replace(',', "=2C"));
         (format!("{PLAIN_HEADER}{bare}"), Self { scram, password: password.to_owned(), nonce, bare })
     }
 
-    /// The client's last message, and the one that the server must answer with.
+    /// Answers a challenge. Returns the client's last message, and the one that the server must answer with.
     pub(super) fn prove(self, challenge: &str) -> Result<(String, String), LoginError> {
         let [nonce, _, _] = attributes(challenge, ["r=", "s=", "i="])?;
         if !nonce.starts_with(&self.nonce) {

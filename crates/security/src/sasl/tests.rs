@@ -1,3 +1,5 @@
+//! Tests of SASL logins, with both sides in one process.
+
 use raftsman_metadata::Change;
 
 use super::scram::{Challenge, Greeting};

@@ -1,4 +1,4 @@
-//! From PEM files to rustls's configurations.
+//! Reading PEM files, and making rustls's configurations from them.
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,13 +14,14 @@ use rustls::{ClientConfig, RootCertStore, ServerConfig};
 use super::subject;
 use crate::{Principal, SetupError};
 
+/// The PEM files of one end of a TLS connection.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct TlsFiles {
-    /// One's own certificate, and then its chain.
+    /// This end's certificate, and then its chain.
     pub certificate: Option<PathBuf>,
-    /// If `None`, the key is in the certificate's file.
+    /// The private key, or `None` if it is in the certificate's file.
     pub key: Option<PathBuf>,
-    /// The authorities that are trusted to vouch for the other end.
+    /// The certificate authorities that the other end's certificate must come from.
     pub authorities: Option<PathBuf>,
 }
 
@@ -50,7 +51,8 @@ impl TlsFiles {
 }
 
 impl Contents {
-    /// With authorities, clients are asked for a certificate. `insist` refuses those that show none.
+    /// A server's configuration. With authorities, clients are asked for a certificate. `insist` refuses those that
+    /// show none.
     pub(super) fn server(&self, insist: bool) -> Result<ServerConfig, SetupError> {
         let (certificate, key) = self.own.as_ref().ok_or_else(|| SetupError::new("no certificate is given"))?;
         let builder = ServerConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
@@ -106,7 +108,8 @@ fn mismatch(certificate: &Pem, key: &Pem, error: &rustls::Error) -> SetupError {
 }
 
 impl Pem {
-    /// The parser would skip a certificate whose first line follows a BOM or a space.
+    /// Reads a file and trims its lines, since the parser would skip a certificate whose first line follows a BOM or a
+    /// space.
     fn read(path: &Path) -> Result<Self, SetupError> {
         let bytes =
             fs::read(path).map_err(|error| SetupError::new(format!("cannot read {}: {error}", path.display())))?;
@@ -122,7 +125,7 @@ impl Pem {
         }
     }
 
-    /// The parser's error is left out, since it may quote the key.
+    /// The file's private key. The parser's error is left out, since it may quote the key.
     fn key(&self) -> Result<PrivateKeyDer<'static>, SetupError> {
         PrivateKeyDer::from_pem_slice(self.text.as_bytes())
             .map_err(|_| self.fault("it holds no unencrypted private key in PEM"))

@@ -26,12 +26,12 @@ use crate::{AppProtocol, Principal, SetupError, Socket};
 const HTTP2: &[u8] = b"h2";
 const HTTP1: &[u8] = b"http/1.1";
 
-/// A set of PEM files, and what was last made of them.
+/// A set of PEM files, and the TLS configurations that were last made from them.
 pub(crate) struct Tls {
     files: TlsFiles,
     role: Role,
     current: ArcSwap<Configs>,
-    /// What the files held at the last look, so that each change is acted on and told of once.
+    /// What the files held when they were last read, so that each change is applied and logged once.
     seen: Mutex<Result<Contents, SetupError>>,
 }
 
@@ -42,7 +42,7 @@ pub(crate) enum Role {
         app_protocol: AppProtocol,
         needs_certificate: bool,
     },
-    /// Both, and each side shows a certificate.
+    /// Client and server both, as on the peer listener, where each side shows a certificate.
     Node,
 }
 
@@ -64,8 +64,8 @@ impl Tls {
         Ok(Arc::new(Self { files, role, current, seen: Mutex::new(Ok(contents)) }))
     }
 
-    /// Takes up changed files for new connections. If they cannot be used, as when only one of a pair has been
-    /// replaced yet, the old ones stay in force. It reads from disk.
+    /// Reloads the files for new connections, if they have changed. If they cannot be used, as when only one of a pair
+    /// has been replaced yet, the old ones stay in force. Blocks on the disk.
     pub(crate) fn reload(&self, listener: &str) {
         let (found, mut seen) = (self.files.read(), self.seen.lock());
         if found == *seen {
@@ -81,12 +81,12 @@ impl Tls {
         *seen = found;
     }
 
-    /// The subject of its own certificate.
+    /// The subject of this end's certificate.
     pub(crate) fn own_name(&self) -> Option<Principal> {
         self.current.load().own_name.clone()
     }
 
-    /// With the subject of the client's certificate, if it showed one.
+    /// Does the server's side of a handshake. Also returns the subject of the client's certificate, if it showed one.
     pub(crate) async fn accept(&self, stream: TcpStream) -> io::Result<(Socket, Option<Principal>)> {
         let config = self.current.load().server.clone().expect("a listener's files are loaded for a server");
         let stream = TlsAcceptor::from(config).accept(Socket::beneath_tls(stream)).await?;
@@ -139,7 +139,7 @@ impl Connector {
         }))
     }
 
-    /// With TLS, the other end's certificate must be for the address's host.
+    /// Connects to an address. With TLS, the other end's certificate must be for the address's host.
     pub async fn connect(&self, Address { host, port }: &Address, app_protocol: AppProtocol) -> io::Result<Socket> {
         let stream = TcpStream::connect(host, *port).await?;
         stream.set_nodelay()?;

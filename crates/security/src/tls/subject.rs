@@ -30,9 +30,9 @@ const ONE_BYTE_STRINGS: [u8; 4] = [0x13, 0x14, 0x16, 0x1b];
 /// Java's releases differ in how they decode strings that are neither ASCII nor UTF8String.
 #[derive(Clone, Copy)]
 enum Java {
-    /// Reads every string as UTF-8.
+    /// Java 17 reads every string as UTF-8.
     V17,
-    /// Reads each in the character set of its type.
+    /// Java 25 reads each string in the character set of its type.
     V25,
 }
 
@@ -43,17 +43,17 @@ struct Element<'a> {
     encoded: &'a [u8],
 }
 
-/// `None` for a certificate with no subject.
+/// The principal that a certificate names, or `None` if it has no subject.
 pub(super) fn principal(certificate: &[u8]) -> Option<Principal> {
     let signed = elements(elements(certificate)?.first()?.contents)?;
     let fields = elements(signed.first()?.contents)?;
-    // The serial number, the algorithm, the issuer and the validity come before it.
+    // The serial number, the algorithm, the issuer and the validity come before the subject.
     of_subject(fields.iter().skip_while(|field| field.tag == VERSION_TAG).nth(4)?)
 }
 
 fn of_subject(subject: &Element<'_>) -> Option<Principal> {
     let name = java_name(subject, Java::V17).filter(|name| !name.is_empty())?;
-    // Stored ACLs may hold this spelling, by RFC 4514, which was once the only one here.
+    // ACLs that release 0dff2de stored spell a subject by RFC 4514.
     let rfc_4514 = Name::from_der(subject.encoded).ok().map(|name| name.to_string());
     Some(Principal::spelled(&name, java_name(subject, Java::V25).into_iter().chain(rfc_4514)))
 }
@@ -79,7 +79,7 @@ fn attribute(attribute: &Element<'_>, java: Java) -> Option<String> {
     })
 }
 
-/// `None` unless Java takes the value for a string.
+/// An attribute's value as text, or `None` unless Java takes it for a string.
 fn text(&Element { tag, contents, .. }: &Element<'_>, java: Java) -> Option<String> {
     if ![UTF8_STRING, BMP_STRING].contains(&tag) && !ONE_BYTE_STRINGS.contains(&tag) {
         return None;

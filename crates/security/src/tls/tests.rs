@@ -1,3 +1,5 @@
+//! Tests of certificates on the peer listener, over loopback.
+
 use std::fs;
 use std::path::PathBuf;
 use std::time::{Duration, SystemTime};
