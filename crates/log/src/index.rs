@@ -16,8 +16,8 @@ use crate::small_file;
 pub(crate) struct Index<const KEY_BYTES: usize> {
     file: Arc<CachedFile>,
     written: u32,
-    waiting: Vec<Entry>,
-    last: Option<Entry>,
+    waiting: Vec<IndexEntry>,
+    last: Option<IndexEntry>,
 }
 
 /// The `.index` file, which maps a batch's last offset, relative to the segment's base, to its position.
@@ -28,16 +28,16 @@ pub(crate) type OffsetIndex = Index<4>;
 pub(crate) type TimeIndex = Index<8>;
 
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Entry {
+pub(crate) struct IndexEntry {
     pub(crate) key: i64,
     pub(crate) value: u32,
 }
 
 /// An index's length and last entry, which are enough to recognise its file without reading it through.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub(crate) struct Extent {
+pub(crate) struct IndexExtent {
     entries: u32,
-    last: Option<Entry>,
+    last: Option<IndexEntry>,
 }
 
 /// Entries are written this many at a time. Each job that searches the index copies the ones that wait.
@@ -62,19 +62,19 @@ impl<const KEY_BYTES: usize> Index<KEY_BYTES> {
         &self.file
     }
 
-    pub(crate) fn last(&self) -> Option<Entry> {
+    pub(crate) fn last(&self) -> Option<IndexEntry> {
         self.last
     }
 
-    pub(crate) fn extent(&self) -> Extent {
-        Extent { entries: self.len(), last: self.last }
+    pub(crate) fn extent(&self) -> IndexExtent {
+        IndexExtent { entries: self.len(), last: self.last }
     }
 
     pub(crate) fn is_full(&self, max_bytes: u32) -> bool {
         Self::position(self.len() + 1) > max_bytes.into()
     }
 
-    pub(crate) fn push(&mut self, entry: Entry) {
+    pub(crate) fn push(&mut self, entry: IndexEntry) {
         self.waiting.push(entry);
         self.last = Some(entry);
     }
@@ -105,7 +105,7 @@ impl<const KEY_BYTES: usize> Index<KEY_BYTES> {
     }
 
     /// The last entry that is `before` the target, and how many entries are.
-    pub(crate) fn search(&self, before: impl Fn(Entry) -> bool) -> Result<Option<(Entry, u32)>> {
+    pub(crate) fn search(&self, before: impl Fn(IndexEntry) -> bool) -> Result<Option<(IndexEntry, u32)>> {
         match self.last {
             None => return Ok(None),
             Some(last) if before(last) => return Ok(Some((last, self.len()))),
@@ -126,7 +126,7 @@ impl<const KEY_BYTES: usize> Index<KEY_BYTES> {
     }
 
     /// The last of the first `entries` and the one after it, as far as they exist.
-    pub(crate) fn around(&self, entries: u32) -> Result<Vec<Entry>> {
+    pub(crate) fn around(&self, entries: u32) -> Result<Vec<IndexEntry>> {
         (entries.saturating_sub(1)..self.len().min(entries + 1)).map(|index| self.get(index)).collect()
     }
 
@@ -143,7 +143,7 @@ impl<const KEY_BYTES: usize> Index<KEY_BYTES> {
     }
 
     /// Goes on from the file as it was at `extent`. Returns false if the file does not hold that.
-    pub(crate) fn restore(&mut self, extent: Extent) -> Result<bool> {
+    pub(crate) fn restore(&mut self, extent: IndexExtent) -> Result<bool> {
         let path = self.file.path();
         let size = if_present(fs::metadata(path)).reading(path)?.map_or(0, |metadata| metadata.size);
         if size < Self::position(extent.entries) {
@@ -165,7 +165,7 @@ impl<const KEY_BYTES: usize> Index<KEY_BYTES> {
         u64::from(index) * Self::ENTRY_BYTES as u64
     }
 
-    fn get(&self, index: u32) -> Result<Entry> {
+    fn get(&self, index: u32) -> Result<IndexEntry> {
         if let Some(waiting) = index.checked_sub(self.written) {
             return Ok(self.waiting[waiting as usize]);
         }
@@ -173,6 +173,6 @@ impl<const KEY_BYTES: usize> Index<KEY_BYTES> {
         let read = self.file.open()?.read_exact_at(&mut bytes[8 - KEY_BYTES..], Self::position(index));
         read.reading(self.file.path())?;
         let [key @ .., a, b, c, d] = bytes;
-        Ok(Entry { key: i64::from_be_bytes(key), value: u32::from_be_bytes([a, b, c, d]) })
+        Ok(IndexEntry { key: i64::from_be_bytes(key), value: u32::from_be_bytes([a, b, c, d]) })
     }
 }

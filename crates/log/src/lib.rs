@@ -4,51 +4,45 @@
 //! methods neither fsync nor read cold data. Slow work is a job: planned under the lock, run on a blocking thread
 //! without it, and finished under the lock again. A job that a truncation or deletion overtakes does no harm.
 //! The few methods that block say so.
+//!
+//! The `log` module has the `Log` and its operations. The other modules are the parts that it is made of, and none of
+//! them knows the `Log`.
 
 mod aborted;
-mod append;
-mod checkpoint;
-mod compaction;
 mod config;
 mod directory;
+mod durability;
 mod epochs;
 mod error;
 mod file_cache;
 mod index;
 mod log;
 mod log_dir;
-mod lookup;
+mod offset_checkpoint;
 mod producers;
-mod read;
-mod recovery;
 mod recovery_point;
-mod removals;
-mod replay;
-mod retention;
+mod removal_record;
 mod scan;
-mod scrub;
 mod segment;
 mod small_file;
-mod sync;
 mod tail;
 #[cfg(test)]
 mod tests;
 mod transactions;
-mod truncate;
 
 pub use aborted::{AbortedIndex, AbortedTxn};
-pub use append::{AppendError, Appended, ReplicateError};
-pub use checkpoint::OffsetCheckpoint;
-pub use compaction::{Compaction, CompactionJob, CompactionOutcome};
 pub use config::LogConfig;
 pub use error::LogError;
 pub use file_cache::FileCache;
 pub use log::Log;
+pub use log::append::{AppendError, Appended, ReplicateError};
+pub use log::compaction::{Compaction, CompactionJob, CompactionOutcome};
+pub use log::lookup::{LookupJob, TimestampAndOffset};
+pub use log::read::{ConsumerRead, Read, ReadJob, Slice};
+pub use log::removals::{Continuity, GapScanJob, GapScanOutcome};
+pub use log::retention::{DeletedSegments, StartJob, StartOutcome};
+pub use log::scrub::{Damage, ScrubJob};
+pub use log::sync::{SyncJob, SyncKind, SyncOutcome};
 pub use log_dir::{LogDir, Stray};
-pub use lookup::{LookupJob, TimestampAndOffset};
+pub use offset_checkpoint::OffsetCheckpoint;
 pub use producers::{ProducerState, SequenceError};
-pub use read::{ConsumerRead, Read, ReadJob, Slice};
-pub use removals::{Continuity, GapScanJob, GapScanOutcome};
-pub use retention::{DeletedSegments, StartJob, StartOutcome};
-pub use scrub::{Damage, ScrubJob};
-pub use sync::{SyncJob, SyncKind, SyncOutcome};

@@ -1,5 +1,20 @@
 //! The log of one partition. This file has its state, and each child module has its methods on one subject.
 
+pub(crate) mod append;
+mod checkpoint;
+pub(crate) mod compaction;
+mod epochs;
+pub(crate) mod lookup;
+pub(crate) mod read;
+mod recovery;
+pub(crate) mod removals;
+mod replay;
+pub(crate) mod retention;
+pub(crate) mod scrub;
+pub(crate) mod sync;
+mod transactions;
+mod truncate;
+
 use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
@@ -9,42 +24,42 @@ use raftsman_ids::{LeaderEpoch, Offset, ProducerId, Timestamp};
 use crate::LogConfig;
 use crate::aborted::AbortedIndex;
 use crate::directory::Directory;
-use crate::epochs::{Epochs, Mark};
+use crate::durability::Durability;
+use crate::epochs::{EpochEntry, LeaderEpochCache};
 use crate::error::{LogError, Result};
 use crate::producers::Producers;
-use crate::recovery_point::Snapshot;
-use crate::removals::RemovalRecord;
+use crate::recovery_point::ProducerSnapshot;
+use crate::removal_record::RemovalRecord;
 use crate::segment::Segment;
-use crate::sync::Durability;
 use crate::tail::Tail;
 use crate::transactions::Transactions;
 
 /// One partition's records, and all that is derived from them.
 pub struct Log {
-    pub(crate) dir: Arc<Directory>,
-    pub(crate) config: Arc<LogConfig>,
+    dir: Arc<Directory>,
+    config: Arc<LogConfig>,
     /// The segments, of which there is at least one. Each begins at the offset where the last batch of the one before
     /// it ends, which is how recovery tells a lost tail from a gap that compaction made. The last takes the appends.
     pub(crate) segments: Vec<Segment>,
-    pub(crate) start: Offset,
-    pub(crate) tail: Tail,
-    pub(crate) epochs: Epochs,
+    start: Offset,
+    tail: Tail,
+    epochs: LeaderEpochCache,
     /// The contents of `reached-epoch`, rising. The last is the latest epoch whose start the log has reached.
-    pub(crate) marks: Vec<Mark>,
-    pub(crate) producers: Producers,
-    pub(crate) transactions: Transactions,
-    pub(crate) aborted: AbortedIndex,
-    pub(crate) snapshots: Vec<Snapshot>,
+    reached: Vec<EpochEntry>,
+    producers: Producers,
+    transactions: Transactions,
+    aborted: AbortedIndex,
+    snapshots: Vec<ProducerSnapshot>,
     /// The record of which tombstones and markers are gone, or `None` if that is not known.
-    pub(crate) removals: Option<RemovalRecord>,
-    pub(crate) durability: Durability,
+    removals: Option<RemovalRecord>,
+    durability: Durability,
     /// A copy of the directory's generation, which can be read without waiting for a job.
-    pub(crate) generation: u64,
-    pub(crate) state: State,
+    generation: u64,
+    state: LogState,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum State {
+enum LogState {
     Open,
     Poisoned,
     Closed,
@@ -80,7 +95,7 @@ impl Log {
 
     /// Whether a write or an fsync has failed. Only opening the log again tells what the disk holds.
     pub fn is_poisoned(&self) -> bool {
-        self.state == State::Poisoned
+        self.state == LogState::Poisoned
     }
 
     /// Whether the producer's next sequence number is known. If not, it may start at any.
@@ -111,43 +126,43 @@ impl Log {
         self.segments.last().expect("a log has a segment")
     }
 
-    pub(crate) fn active_mut(&mut self) -> &mut Segment {
+    fn active_mut(&mut self) -> &mut Segment {
         self.segments.last_mut().expect("a log has a segment")
     }
 
     /// The segments that hold `offset` or anything after it.
-    pub(crate) fn segments_from(&self, offset: Offset) -> &[Segment] {
+    fn segments_from(&self, offset: Offset) -> &[Segment] {
         &self.segments[self.segments.partition_point(|segment| segment.summary.end <= offset)..]
     }
 
-    pub(crate) fn check_open(&self) -> Result<()> {
+    fn check_open(&self) -> Result<()> {
         match self.state {
-            State::Open => Ok(()),
-            State::Poisoned => Err(LogError::Poisoned),
-            State::Closed => Err(LogError::Closed),
+            LogState::Open => Ok(()),
+            LogState::Poisoned => Err(LogError::Poisoned),
+            LogState::Closed => Err(LogError::Closed),
         }
     }
 
     /// Runs `work` on an open log, and poisons the log if a write fails.
-    pub(crate) fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
+    fn guarded<T>(&mut self, work: impl FnOnce(&mut Self) -> Result<T>) -> Result<T> {
         self.check_open()?;
         work(self).inspect_err(|error| {
             if matches!(error, LogError::Write { .. }) {
-                self.state = State::Poisoned;
+                self.state = LogState::Poisoned;
             }
         })
     }
 
     /// Waits for any job that is changing the directory, and voids the rest.
-    pub(crate) fn void_jobs(&mut self) {
+    fn void_jobs(&mut self) {
         self.generation += 1;
         self.dir.gate().generation = self.generation;
     }
 
     /// Closes the log without a sync.
-    pub(crate) fn shut(&mut self) {
+    fn shut(&mut self) {
         self.void_jobs();
         self.segments.iter().for_each(Segment::retire);
-        self.state = State::Closed;
+        self.state = LogState::Closed;
     }
 }

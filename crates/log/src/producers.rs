@@ -10,17 +10,17 @@ use serde::{Deserialize, Serialize};
 /// The last few batches of each idempotent producer, which tell a retry from the next batch and from a gap. The map's
 /// order shows in the bytes of a snapshot, and in how soon an expired producer is swept out.
 #[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Producers(HashMap<ProducerId, History>);
+pub(crate) struct Producers(HashMap<ProducerId, ProducerEntry>);
 
 /// What the log remembers of one producer.
 #[derive(Serialize, Deserialize)]
-struct History {
+struct ProducerEntry {
     epoch: ProducerEpoch,
     /// When the producer last wrote, by this node's clock. A record's own timestamp may be years old.
     last_seen: Timestamp,
     /// Where its last batch of any kind ends.
     end_offset: Offset,
-    batches: Vec<Stored>,
+    batches: Vec<BatchMetadata>,
     /// When its last transaction in this epoch was decided, and in which epoch of its coordinator.
     last_marker: Option<(Timestamp, i32)>,
     /// Whether it has an open transaction, during which it does not expire.
@@ -47,7 +47,7 @@ pub struct ProducerState {
 
 /// A batch that a retry may ask about.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Stored {
+pub(crate) struct BatchMetadata {
     base_sequence: i32,
     records: u32,
     pub(crate) base_offset: Offset,
@@ -85,7 +85,7 @@ impl Producers {
         batch: &Header,
         expiry: Duration,
         now: Timestamp,
-    ) -> Result<Option<Stored>, SequenceError> {
+    ) -> Result<Option<BatchMetadata>, SequenceError> {
         let Some(sent) = batch.producer() else { return Ok(None) };
         let Some(known) = self.0.get(&sent.id) else { return Ok(None) };
         // A retry is known for as long as its batch is, since `now` may be from a wrong clock (rule 16).
@@ -126,7 +126,7 @@ impl Producers {
             self.expire(expiry, now);
             self.0.reserve(self.0.len());
         }
-        let fresh = || History {
+        let fresh = || ProducerEntry {
             epoch: sent.epoch,
             last_seen: now,
             end_offset: batch.end_offset(),
@@ -135,24 +135,24 @@ impl Producers {
             is_in_transaction: false,
             is_known_by_markers: true,
         };
-        let history = self.0.entry(sent.id).or_insert_with(fresh);
-        if history.is_expired(expiry, now) {
-            *history = fresh();
-        } else if history.epoch != sent.epoch {
-            *history = History { is_known_by_markers: history.is_known_by_markers, ..fresh() };
+        let entry = self.0.entry(sent.id).or_insert_with(fresh);
+        if entry.is_expired(expiry, now) {
+            *entry = fresh();
+        } else if entry.epoch != sent.epoch {
+            *entry = ProducerEntry { is_known_by_markers: entry.is_known_by_markers, ..fresh() };
         }
-        history.is_in_transaction = batch.is_transactional() && !batch.is_control();
-        history.is_known_by_markers &= batch.is_control();
-        (history.last_seen, history.end_offset) = (now, batch.end_offset());
+        entry.is_in_transaction = batch.is_transactional() && !batch.is_control();
+        entry.is_known_by_markers &= batch.is_control();
+        (entry.last_seen, entry.end_offset) = (now, batch.end_offset());
         if let Some(marker) = marker.filter(|marker| marker.coordinator_epoch != Marker::BY_OPERATOR) {
-            history.last_marker = Some((marker.decided, marker.coordinator_epoch));
+            entry.last_marker = Some((marker.decided, marker.coordinator_epoch));
         }
         if !batch.is_control() {
-            if history.batches.len() == BATCHES_KEPT {
-                history.batches.remove(0);
+            if entry.batches.len() == BATCHES_KEPT {
+                entry.batches.remove(0);
             }
-            history.batches.reserve_exact(1);
-            history.batches.push(Stored {
+            entry.batches.reserve_exact(1);
+            entry.batches.push(BatchMetadata {
                 base_sequence: sent.base_sequence,
                 records: sequences_in(batch),
                 base_offset: batch.base_offset(),
@@ -162,20 +162,20 @@ impl Producers {
     }
 
     pub(crate) fn expire(&mut self, expiry: Duration, now: Timestamp) {
-        self.0.retain(|_, history| !history.is_expired(expiry, now));
+        self.0.retain(|_, entry| !entry.is_expired(expiry, now));
         self.0.shrink_to(2 * self.0.len());
     }
 
     pub(crate) fn is_known(&self, id: ProducerId, expiry: Duration, now: Timestamp) -> bool {
-        self.live(id, expiry, now).is_some_and(|history| !history.is_known_by_markers)
+        self.live(id, expiry, now).is_some_and(|entry| !entry.is_known_by_markers)
     }
 
     pub(crate) fn state(&self, id: ProducerId) -> Option<ProducerState> {
-        self.0.get(&id).map(|history| history.state(id))
+        self.0.get(&id).map(|entry| entry.state(id))
     }
 
     pub(crate) fn states(&self) -> impl Iterator<Item = ProducerState> {
-        self.0.iter().map(|(id, history)| history.state(*id))
+        self.0.iter().map(|(id, entry)| entry.state(*id))
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -183,18 +183,18 @@ impl Producers {
     }
 
     pub(crate) fn any_wrote_past(&self, offset: Offset) -> bool {
-        self.0.values().any(|history| history.end_offset > offset)
+        self.0.values().any(|entry| entry.end_offset > offset)
     }
 
     /// Where each producer's last batch below `offset` starts, or `None` if all that are remembered come later.
     pub(crate) fn last_batches_below(&self, offset: Offset) -> HashMap<ProducerId, Option<Offset>> {
         let last =
-            |history: &History| history.batches.iter().map(|batch| batch.base_offset).rfind(|base| *base < offset);
-        self.0.iter().map(|(id, history)| (*id, last(history))).collect()
+            |entry: &ProducerEntry| entry.batches.iter().map(|batch| batch.base_offset).rfind(|base| *base < offset);
+        self.0.iter().map(|(id, entry)| (*id, last(entry))).collect()
     }
 
-    fn live(&self, id: ProducerId, expiry: Duration, now: Timestamp) -> Option<&History> {
-        self.0.get(&id).filter(|history| !history.is_expired(expiry, now))
+    fn live(&self, id: ProducerId, expiry: Duration, now: Timestamp) -> Option<&ProducerEntry> {
+        self.0.get(&id).filter(|entry| !entry.is_expired(expiry, now))
     }
 }
 
@@ -205,7 +205,7 @@ impl ProducerState {
     }
 }
 
-impl History {
+impl ProducerEntry {
     fn state(&self, id: ProducerId) -> ProducerState {
         let (last, (last_decided, coordinator_epoch)) = (self.batches.last(), self.last_marker.unzip());
         let sequenced = last.filter(|last| last.base_sequence >= 0);

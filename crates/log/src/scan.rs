@@ -1,9 +1,10 @@
-//! Reading a segment file batch by batch.
+//! Reading a segment file batch by batch, and finding where it is sound again after damage.
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use raftsman_host::fs::File;
+use raftsman_ids::{LeaderEpoch, Offset};
 use raftsman_records::{Batch, Header, Malformed};
 
 use crate::error::{During, LogError, Result};
@@ -91,4 +92,52 @@ impl Scan {
         }
         Ok(&self.buffer[(wanted.start - self.buffered.start) as usize..][..wanted.len()])
     }
+}
+
+/// Checks a batch's offsets and epoch, which its checksum leaves out, against the batch before it. Offsets may skip,
+/// since compaction leaves gaps.
+pub(crate) fn check_order(batch: &Header, end: Offset, epoch: Option<LeaderEpoch>) -> Result<(), String> {
+    if batch.base_offset() < end || batch.last_offset() < batch.base_offset() {
+        return Err(format!(
+            "offsets {} to {} cannot follow a log end of {end}",
+            batch.base_offset(),
+            batch.last_offset()
+        ));
+    }
+    match epoch {
+        Some(epoch) if batch.leader_epoch() < epoch => {
+            Err(format!("leader epoch {} cannot follow epoch {epoch}", batch.leader_epoch()))
+        }
+        _ => Ok(()),
+    }
+}
+
+/// How much is read at a time in the search for the batch that follows damage.
+const SEARCH_WINDOW: u32 = 256 << 10;
+
+/// The position and base offset of the first batch among `bytes` that lies within `offsets` and passes its checksum.
+pub(crate) fn next_sound_batch(
+    handle: &Arc<CachedFile>,
+    bytes: Range<u32>,
+    offsets: Range<Offset>,
+) -> Result<Option<(u32, Offset)>> {
+    let file = handle.open()?;
+    let mut window = Vec::new();
+    for first in bytes.clone().step_by(SEARCH_WINDOW as usize) {
+        window.resize((bytes.end - first).min(SEARCH_WINDOW + Header::SIZE as u32 - 1) as usize, 0);
+        // What cannot be read is part of the damage.
+        if file.read_exact_at(&mut window, first.into()).is_err() {
+            continue;
+        }
+        for (position, candidate) in (first..).zip(window.windows(Header::SIZE)) {
+            let Ok(header) = Header::parse(candidate) else { continue };
+            if offsets.start < header.base_offset() && header.end_offset() <= offsets.end {
+                let mut scan = Scan::new(handle, position..bytes.end)?;
+                if scan.next().is_ok() && scan.batch().is_ok() {
+                    return Ok(Some((position, header.base_offset())));
+                }
+            }
+        }
+    }
+    Ok(None)
 }

@@ -16,13 +16,13 @@ use crate::LogConfig;
 use crate::directory::{Directory, LOG, OFFSET_INDEX, TIME_INDEX};
 use crate::error::{During, LogError, Result};
 use crate::file_cache::CachedFile;
-use crate::index::{Entry, OffsetIndex, TimeIndex};
+use crate::index::{IndexEntry, OffsetIndex, TimeIndex};
 use crate::scan::Scan;
 
 /// A file of batches and its two indexes. A clone is a cheap, fixed view for a job to read.
 #[derive(Clone)]
 pub(crate) struct Segment {
-    pub(crate) summary: Summary,
+    pub(crate) summary: SegmentSummary,
     pub(crate) file: Arc<CachedFile>,
     pub(crate) offsets: OffsetIndex,
     pub(crate) times: TimeIndex,
@@ -36,7 +36,7 @@ pub(crate) struct Segment {
 
 /// What a scan of a segment would find. The recovery point stores it, so that a start need not scan.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct Summary {
+pub(crate) struct SegmentSummary {
     pub(crate) base: Offset,
     pub(crate) end: Offset,
     pub(crate) size: u32,
@@ -61,7 +61,7 @@ pub(crate) struct Summary {
 /// 32-bit numbers.
 pub(crate) const MAX_SPAN: i64 = i32::MAX as i64;
 
-impl Summary {
+impl SegmentSummary {
     fn empty(base: Offset, now: Timestamp) -> Self {
         Self {
             base,
@@ -86,7 +86,7 @@ impl Segment {
 
     pub(crate) fn with_paths(dir: &Directory, base: Offset, now: Timestamp, path: impl Fn(&str) -> PathBuf) -> Self {
         Self {
-            summary: Summary::empty(base, now),
+            summary: SegmentSummary::empty(base, now),
             file: dir.file(path(LOG)),
             offsets: OffsetIndex::new(dir.file(path(OFFSET_INDEX))),
             times: TimeIndex::new(dir.file(path(TIME_INDEX))),
@@ -168,10 +168,10 @@ impl Segment {
 
         let relative = batch.last_offset() - summary.base;
         if position - self.offsets.last().map_or(0, |last| last.value) > index_interval && relative <= MAX_SPAN {
-            self.offsets.push(Entry { key: relative, value: position });
+            self.offsets.push(IndexEntry { key: relative, value: position });
             if summary.max_timestamp.0 > self.times.last().map_or(NO_TIMESTAMP.0, |last| last.key) {
                 let value = (summary.max_timestamp_offset - summary.base) as u32;
-                self.times.push(Entry { key: summary.max_timestamp.0, value });
+                self.times.push(IndexEntry { key: summary.max_timestamp.0, value });
             }
         }
     }
@@ -214,7 +214,7 @@ impl Segment {
 
     /// Forgets every batch, so that a scan can find them again.
     pub(crate) fn reset(&mut self) -> Result<()> {
-        self.summary = Summary::empty(self.summary.base, self.summary.modified);
+        self.summary = SegmentSummary::empty(self.summary.base, self.summary.modified);
         self.misindexed = Arc::default();
         self.offsets.cut(0)?;
         self.times.cut(0)

@@ -9,11 +9,11 @@ use raftsman_ids::Offset;
 pub(crate) struct Tail {
     /// Every batch that ends after this offset is in the ring.
     start: Offset,
-    ring: VecDeque<Place>,
+    ring: VecDeque<BatchPosition>,
 }
 
 #[derive(Clone, Copy)]
-struct Place {
+struct BatchPosition {
     end_offset: Offset,
     start: u32,
     end: u32,
@@ -38,7 +38,7 @@ impl Tail {
             self.start = oldest.end_offset;
             self.ring.pop_front();
         }
-        self.ring.push_back(Place { end_offset, start, end });
+        self.ring.push_back(BatchPosition { end_offset, start, end });
     }
 
     pub(crate) fn covers(&self, offset: Offset) -> bool {

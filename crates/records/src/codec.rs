@@ -16,10 +16,6 @@ pub enum Codec {
     Zstd = 4,
 }
 
-/// The most that a batch may decompress to, which bounds its cost in time and memory. It is above the largest request,
-/// so whatever could be sent uncompressed can be sent compressed.
-pub(crate) const MAX_DECOMPRESSED_BYTES: usize = 128 << 20;
-
 /// The window of zstd's highest level, which clients may choose. Its pages are touched only as output arrives.
 /// The other formats bound their own: 32 KiB in gzip, and a block of 4 MiB in LZ4.
 const MAX_ZSTD_WINDOW_LOG: u32 = 27;

@@ -6,6 +6,7 @@ mod codec;
 mod gzip;
 mod header;
 mod lz4;
+mod malformed;
 mod marker;
 mod record;
 mod snappy;
@@ -14,11 +15,15 @@ mod tests;
 mod validate;
 mod varint;
 
-pub use batch::{Batch, Batches, Malformed};
+pub use batch::{Batch, Batches};
 pub use builder::BatchBuilder;
 pub use codec::Codec;
-use codec::MAX_DECOMPRESSED_BYTES;
 pub use header::{Header, NO_TIMESTAMP, Producer, TimestampType};
+pub use malformed::Malformed;
 pub use marker::Marker;
 pub use record::{Record, RecordHeaders, Records};
 pub use validate::{ValidatedBatch, ValidationError, ValidationRules, validate};
+
+/// The most that a batch may decompress to, which bounds its cost in time and memory. It is above the largest request,
+/// so whatever could be sent uncompressed can be sent compressed.
+const MAX_DECOMPRESSED_BYTES: usize = 128 << 20;

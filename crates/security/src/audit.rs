@@ -17,7 +17,7 @@ const MAX_LINE_CHARS: usize = 1200;
 
 /// Logs each distinct refusal once in a period.
 #[derive(Default)]
-pub(crate) struct Audit(Mutex<Period>);
+pub(crate) struct AuditLog(Mutex<Period>);
 
 #[derive(Default)]
 struct Period {
@@ -26,17 +26,17 @@ struct Period {
     left_out: u64,
 }
 
-impl Audit {
-    pub(crate) fn note(&self, refusal: impl Display) {
+impl AuditLog {
+    pub(crate) fn log(&self, refusal: impl Display) {
         let line = refusal.to_string().chars().take(MAX_LINE_CHARS).collect();
-        let lines = self.0.lock().admit(line, time::now());
+        let lines = self.0.lock().record(line, time::now());
         lines.iter().for_each(|line| info!(target: "audit", "{line}"));
     }
 }
 
 impl Period {
     /// Counts a refusal, and returns the lines to log for it.
-    fn admit(&mut self, line: String, now: Instant) -> Vec<String> {
+    fn record(&mut self, line: String, now: Instant) -> Vec<String> {
         let mut lines = Vec::new();
         if self.began.is_none_or(|began| now - began >= PERIOD) {
             let Self { left_out, .. } = std::mem::replace(self, Self { began: Some(now), ..Self::default() });
@@ -62,10 +62,10 @@ mod tests {
     #[test]
     fn a_repeat_waits_for_the_next_period_and_a_flood_is_counted() {
         let (mut period, start) = (Period::default(), Instant::now());
-        assert_eq!(period.admit("a".into(), start), ["a"]);
-        assert!(period.admit("a".into(), start + PERIOD / 2).is_empty());
-        let flood = (0..MAX_LINES + 6).flat_map(|number| period.admit(number.to_string(), start));
+        assert_eq!(period.record("a".into(), start), ["a"]);
+        assert!(period.record("a".into(), start + PERIOD / 2).is_empty());
+        let flood = (0..MAX_LINES + 6).flat_map(|number| period.record(number.to_string(), start));
         assert_eq!(flood.count(), MAX_LINES - 1);
-        assert_eq!(period.admit("a".into(), start + PERIOD), ["7 further refusals were not logged", "a"]);
+        assert_eq!(period.record("a".into(), start + PERIOD), ["7 further refusals were not logged", "a"]);
     }
 }

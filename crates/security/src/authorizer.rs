@@ -1,7 +1,6 @@
 //! Authorization: whether a principal may do something, decided as Kafka's `StandardAuthorizer` does.
 
 use std::fmt;
-use std::sync::Arc;
 
 use raftsman_metadata::Superusers;
 use raftsman_metadata::acl::{
@@ -12,8 +11,8 @@ use raftsman_metadata::settings::{
     SASL_BOOTSTRAP_PASSWORD_FILE, SASL_BOOTSTRAP_USER, SUPER_USERS,
 };
 
-use crate::audit::Audit;
-use crate::{Identity, ListenerSecurity, Principal, SetupError};
+use crate::audit::AuditLog;
+use crate::{Identity, Principal, SetupError};
 
 const CLASS: &str = "StandardAuthorizer";
 const KAFKA_PACKAGE: &str = "org.apache.kafka.metadata.authorizer.";
@@ -27,8 +26,8 @@ pub struct Authorizer {
     superusers: Vec<Principal>,
     /// Whether a listener lets a superuser in without a password.
     superuser_needs_no_password: bool,
-    uncovered_is_open: bool,
-    audit: Audit,
+    allow_everyone_if_no_acl: bool,
+    audit: AuditLog,
 }
 
 /// What one caller may do, as of one image.
@@ -71,19 +70,14 @@ impl Authorizer {
         Ok(Self {
             is_on,
             superusers: listed.chain(first).collect::<Result<_, _>>()?,
-            uncovered_is_open: settings.flag(ALLOW_EVERYONE_IF_NO_ACL_FOUND),
+            allow_everyone_if_no_acl: settings.flag(ALLOW_EVERYONE_IF_NO_ACL_FOUND),
             ..Self::default()
         })
     }
 
-    /// Works out whether these listeners let any superuser in without a password.
-    pub fn with_listeners(self, clients: &[Arc<ListenerSecurity>], admin: &ListenerSecurity) -> Self {
-        let gets_in = |superuser: &Principal| {
-            let by_client =
-                |client: &Arc<ListenerSecurity>| client.mechanisms().is_empty() && client.can_identify(superuser);
-            clients.iter().any(by_client) || admin.can_identify(superuser) && !admin.needs_login(superuser, &self)
-        };
-        Self { superuser_needs_no_password: self.superusers.iter().any(gets_in), ..self }
+    /// Records whether any superuser `gets_in` without a password.
+    pub(crate) fn with_passwordless(self, gets_in: impl Fn(&Self, &Principal) -> bool) -> Self {
+        Self { superuser_needs_no_password: self.superusers.iter().any(|one| gets_in(&self, one)), ..self }
     }
 
     pub fn superusers(&self) -> Superusers {
@@ -105,7 +99,7 @@ impl Authorizer {
     }
 
     pub(crate) fn is_superuser(&self, principal: &Principal) -> bool {
-        self.superusers.iter().any(|listed| principal.answers_to(listed.as_str()))
+        self.superusers.iter().any(|listed| principal.matches(listed.as_str()))
     }
 
     pub fn access<'a>(&'a self, acls: &'a Acls, identity: &'a Identity) -> Access<'a> {
@@ -124,7 +118,7 @@ impl Access<'_> {
             return Ok(());
         }
         let denied = Denied(format!("{} may not {operation:?} {resource}", self.identity));
-        self.authorizer.audit.note(format_args!("denied: {denied}"));
+        self.authorizer.audit.log(format_args!("denied: {denied}"));
         Err(denied)
     }
 
@@ -160,7 +154,7 @@ impl Access<'_> {
             is_covered = true;
             is_allowed |= self.is_allowed_by(entry, operation);
         }
-        is_allowed || !is_covered && self.authorizer.uncovered_is_open
+        is_allowed || !is_covered && self.authorizer.allow_everyone_if_no_acl
     }
 
     fn is_denied_by(&self, entry: &AccessControlEntry, operation: AclOperation) -> bool {
@@ -185,7 +179,7 @@ impl Access<'_> {
     }
 
     fn is_bound_by(&self, entry: &AccessControlEntry) -> bool {
-        (entry.principal == EVERYONE || self.identity.principal.answers_to(&entry.principal))
+        (entry.principal == EVERYONE || self.identity.principal.matches(&entry.principal))
             && entry.host.is_none_or(|host| host == self.identity.host.to_canonical())
     }
 }

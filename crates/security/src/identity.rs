@@ -54,7 +54,7 @@ impl Principal {
         self.spellings.iter().map(String::as_str)
     }
 
-    pub(crate) fn answers_to(&self, spelling: &str) -> bool {
+    pub(crate) fn matches(&self, spelling: &str) -> bool {
         self.spellings().any(|own| own == spelling)
     }
 

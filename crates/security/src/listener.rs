@@ -1,10 +1,9 @@
 //! What a listener asks of those who connect: TLS, a client certificate, a SASL login.
 
-use std::fmt::{self, Display};
+use std::fmt::Display;
 use std::io;
 use std::net::IpAddr;
 use std::path::PathBuf;
-use std::str::FromStr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -15,10 +14,10 @@ use raftsman_metadata::settings::{
 };
 use tokio::time::{sleep, timeout};
 
-use crate::audit::Audit;
+use crate::audit::AuditLog;
 use crate::sasl::Mechanism;
 use crate::tls::{Role, Tls};
-use crate::{AppProtocol, Authorizer, Connector, Identity, Principal, Socket, TlsFiles};
+use crate::{AppProtocol, Authorizer, Connector, Identity, Principal, SecurityProtocol, SetupError, Socket, TlsFiles};
 
 /// The security of one listener, which every connection to it passes through.
 pub struct ListenerSecurity {
@@ -30,17 +29,7 @@ pub struct ListenerSecurity {
     certificate_replaces_login: bool,
     login_timeout: Duration,
     failure_delay: Duration,
-    audit: Audit,
-}
-
-/// A value of Kafka's `security.protocol`.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum SecurityProtocol {
-    #[default]
-    Plaintext,
-    Ssl,
-    SaslPlaintext,
-    SaslSsl,
+    audit: AuditLog,
 }
 
 /// A value of `ssl.client.auth`.
@@ -50,11 +39,6 @@ enum ClientAuth {
     Requested,
     Required,
 }
-
-/// Why a node's or a client's security cannot be set up as it was given.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct SetupError(String);
 
 impl ListenerSecurity {
     /// The security of a listener for Kafka's clients.
@@ -96,7 +80,7 @@ impl ListenerSecurity {
     pub fn for_peers(name: &str, protocol: SecurityProtocol, settings: Layers<'_>) -> Result<Self, SetupError> {
         if protocol.has_sasl() {
             let cause = "nodes know each other by their certificates, since users are stored behind this listener";
-            return Err(SetupError(format!("the peer listener {name} cannot be {protocol}: use SSL; {cause}")));
+            return Err(SetupError::new(format!("the peer listener {name} cannot be {protocol}: use SSL; {cause}")));
         }
         Self::new(name, protocol, ClientAuth::Required, Role::Node, settings)
     }
@@ -111,7 +95,7 @@ impl ListenerSecurity {
         let path = |setting| Some(text(settings, name, setting)).filter(|path| !path.is_empty()).map(PathBuf::from);
         let needed = |setting: &'static Setting| {
             let key = setting.node_name().unwrap_or_default();
-            path(setting).ok_or_else(|| SetupError(format!("listener {name} is {protocol}, and needs {key}")))
+            path(setting).ok_or_else(|| SetupError::new(format!("listener {name} is {protocol}, and needs {key}")))
         };
         let load = || {
             let certificate = Some(needed(SSL_KEYSTORE_LOCATION)?);
@@ -127,7 +111,7 @@ impl ListenerSecurity {
             certificate_replaces_login: false,
             login_timeout: settings.millis(CONNECTION_LOGIN_TIMEOUT_MS),
             failure_delay: settings.millis(CONNECTION_FAILED_AUTHENTICATION_DELAY_MS),
-            audit: Audit::default(),
+            audit: AuditLog::default(),
         })
     }
 
@@ -159,7 +143,7 @@ impl ListenerSecurity {
     }
 
     /// Whether a connection can be `principal` before any login. Only a certificate's subject holds a `=`.
-    pub(crate) fn can_identify(&self, principal: &Principal) -> bool {
+    fn can_identify(&self, principal: &Principal) -> bool {
         match principal.is_anonymous() {
             true => !self.needs_certificate(),
             false => self.client_auth != ClientAuth::None && principal.name().contains('='),
@@ -193,7 +177,9 @@ impl ListenerSecurity {
                 Ok(Ok(accepted)) => accepted,
                 // Health checks connect and hang up, which is not worth a line.
                 Ok(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => return None,
-                Ok(Err(error)) => return self.refuse(host, format_args!("the TLS handshake failed: {}", gist(&error))),
+                Ok(Err(error)) => {
+                    return self.refuse(host, format_args!("the TLS handshake failed: {}", describe_tls_error(&error)));
+                }
                 Err(_) => return self.refuse(host, "the TLS handshake took too long"),
             },
         };
@@ -209,8 +195,8 @@ impl ListenerSecurity {
     ) -> Option<(Socket, Identity)> {
         let (socket, identity) = self.accept(stream).await?;
         let Identity { principal, host } = &identity;
-        let is_namesake = |own: Principal| own.spellings().any(|spelling| principal.answers_to(spelling));
-        let is_node = |tls: &Arc<Tls>| tls.own_name().is_some_and(is_namesake) || authorizer.is_superuser(principal);
+        let is_own_subject = |own: Principal| own.spellings().any(|spelling| principal.matches(spelling));
+        let is_node = |tls: &Arc<Tls>| tls.own_name().is_some_and(is_own_subject) || authorizer.is_superuser(principal);
         if !self.tls.as_ref().is_none_or(is_node) {
             let name = principal.as_str();
             return self.refuse(*host, format_args!("{name:?} is neither this node's own subject nor in super.users"));
@@ -225,13 +211,23 @@ impl ListenerSecurity {
     }
 
     fn refuse<T>(&self, host: IpAddr, cause: impl Display) -> Option<T> {
-        self.audit.note(format_args!("refused {host} on listener {}: {cause}", self.name));
+        self.audit.log(format_args!("refused {host} on listener {}: {cause}", self.name));
         None
     }
 }
 
+impl Authorizer {
+    /// Works out whether these listeners let any superuser in without a password.
+    pub fn with_listeners(self, clients: &[Arc<ListenerSecurity>], admin: &ListenerSecurity) -> Self {
+        self.with_passwordless(|authorizer, superuser| {
+            clients.iter().any(|client| client.mechanisms.is_empty() && client.can_identify(superuser))
+                || admin.can_identify(superuser) && !admin.needs_login(superuser, authorizer)
+        })
+    }
+}
+
 /// Describes a handshake's error without the time of day, which would make each repeat a new line of the log.
-fn gist(error: &io::Error) -> String {
+fn describe_tls_error(error: &io::Error) -> String {
     use rustls::CertificateError::{ExpiredContext, NotValidYetContext};
     match error.get_ref().and_then(|inner| inner.downcast_ref()) {
         Some(rustls::Error::InvalidCertificate(ExpiredContext { .. })) => "the certificate has expired".into(),
@@ -252,48 +248,5 @@ impl ClientAuth {
             "requested" => Self::Requested,
             _ => Self::Required,
         }
-    }
-}
-
-impl SecurityProtocol {
-    const ALL: [Self; 4] = [Self::Plaintext, Self::Ssl, Self::SaslPlaintext, Self::SaslSsl];
-
-    pub fn has_tls(self) -> bool {
-        matches!(self, Self::Ssl | Self::SaslSsl)
-    }
-
-    /// Whether this protocol asks for all that `other` does.
-    pub fn covers(self, other: Self) -> bool {
-        self.has_tls() >= other.has_tls() && self.has_sasl() >= other.has_sasl()
-    }
-
-    pub fn has_sasl(self) -> bool {
-        matches!(self, Self::SaslPlaintext | Self::SaslSsl)
-    }
-}
-
-impl Display for SecurityProtocol {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Plaintext => "PLAINTEXT",
-            Self::Ssl => "SSL",
-            Self::SaslPlaintext => "SASL_PLAINTEXT",
-            Self::SaslSsl => "SASL_SSL",
-        })
-    }
-}
-
-impl FromStr for SecurityProtocol {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        let found = Self::ALL.into_iter().find(|protocol| protocol.to_string().eq_ignore_ascii_case(name.trim()));
-        found.ok_or_else(|| format!("{name:?} is not PLAINTEXT, SSL, SASL_PLAINTEXT or SASL_SSL"))
-    }
-}
-
-impl SetupError {
-    pub(crate) fn new(message: impl Into<String>) -> Self {
-        Self(message.into())
     }
 }

@@ -128,7 +128,7 @@ pub(crate) struct Api {
     pub(crate) shape: &'static [Field],
     header_version: fn(i16) -> i16,
     #[cfg(test)]
-    recode: fn(&crate::Request) -> Result<Vec<u8>, crate::DecodeError>,
+    recode: tests::Recode,
 }
 
 impl Api {
@@ -159,6 +159,9 @@ mod tests {
 
     use super::*;
     use crate::shape::{Walk, sample};
+
+    /// Decodes a request, and encodes it again.
+    pub(super) type Recode = fn(&crate::Request) -> Result<Vec<u8>, crate::DecodeError>;
 
     pub(super) fn recode<T: Request>(request: &crate::Request) -> Result<Vec<u8>, crate::DecodeError> {
         let mut body = Vec::new();

@@ -4,7 +4,8 @@ use std::io;
 
 use bytes::BufMut;
 use kafka_protocol::ResponseError;
-use kafka_protocol::protocol::StrBytes;
+use kafka_protocol::messages::FetchResponse;
+use kafka_protocol::protocol::{HeaderVersion, StrBytes};
 use raftsman_ids::{LeaderEpoch, NodeId, Offset, ProducerId, Removals};
 use uuid::Uuid;
 
@@ -101,8 +102,18 @@ impl FetchedPartition {
     }
 }
 
+impl Outbox {
+    /// Queues a Fetch response. Its small ranges are read now, and it fails if one cannot be.
+    pub fn push_fetch(&mut self, correlation_id: i32, version: i16, reply: &FetchReply) -> io::Result<()> {
+        self.push_frame(|outbox| {
+            outbox.put_response_header(correlation_id, FetchResponse::header_version(version));
+            reply.encode(outbox, version)
+        })
+    }
+}
+
 impl FetchReply {
-    pub(crate) fn encode(&self, outbox: &mut Outbox, version: i16) -> io::Result<()> {
+    fn encode(&self, outbox: &mut Outbox, version: i16) -> io::Result<()> {
         let format = Format { version };
         let out = outbox.bytes();
         out.put_i32(0); // The throttle time: there are no quotas.

@@ -5,14 +5,11 @@ use std::io;
 use std::sync::Arc;
 
 use bytes::BufMut;
-use kafka_protocol::messages::FetchResponse;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use raftsman_host::fs::File;
 use raftsman_host::net::TcpStream;
 use raftsman_security::Socket;
 use tokio::io::AsyncWriteExt;
-
-use crate::FetchReply;
 
 /// Ranges below this size are copied, which costs less than the two further system calls that `sendfile` takes.
 const SENDFILE_THRESHOLD: usize = 32 << 10;
@@ -51,14 +48,6 @@ impl Outbox {
         self.push_frame(|outbox| {
             outbox.put_response_header(correlation_id, T::header_version(version));
             outbox.put_message(response, version)
-        })
-    }
-
-    /// Queues a Fetch response. Its small ranges are read now, and it fails if one cannot be.
-    pub fn push_fetch(&mut self, correlation_id: i32, version: i16, reply: &FetchReply) -> io::Result<()> {
-        self.push_frame(|outbox| {
-            outbox.put_response_header(correlation_id, FetchResponse::header_version(version));
-            reply.encode(outbox, version)
         })
     }
 
@@ -155,7 +144,7 @@ impl Outbox {
         length.map(drop)
     }
 
-    fn put_response_header(&mut self, correlation_id: i32, header_version: i16) {
+    pub(crate) fn put_response_header(&mut self, correlation_id: i32, header_version: i16) {
         self.bytes.put_i32(correlation_id);
         if header_version >= 1 {
             self.bytes.put_u8(0); // No tagged fields.

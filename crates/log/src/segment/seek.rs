@@ -5,17 +5,16 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use raftsman_ids::{Offset, Timestamp};
 
-use super::{Segment, Summary};
+use super::{Segment, SegmentSummary};
 use crate::error::{LogError, Result};
-use crate::index::Entry;
-use crate::scan::Scan;
-use crate::scrub::next_sound_batch;
+use crate::index::IndexEntry;
+use crate::scan::{Scan, next_sound_batch};
 
 impl Segment {
     /// A scan whose next batch is the one that holds `offset`, or else the first after it. Damage that ends before
     /// `offset` is passed over.
     pub(crate) fn scan_from(&self, offset: Offset) -> Result<Scan> {
-        let Summary { base, end, size, .. } = self.summary;
+        let SegmentSummary { base, end, size, .. } = self.summary;
         let mut start = 0;
         loop {
             let outcome = self.scan_to(offset, start..u32::MAX);
@@ -44,7 +43,7 @@ impl Segment {
 
     /// The last time index entry that is `before` the target. No record up to its offset is later than its timestamp.
     pub(crate) fn time_floor(&self, before: impl Fn(Timestamp, Offset) -> bool) -> Result<Option<(Timestamp, Offset)>> {
-        let decode = |entry: Entry| (Timestamp(entry.key), self.summary.base + entry.value.into());
+        let decode = |entry: IndexEntry| (Timestamp(entry.key), self.summary.base + entry.value.into());
         let found = self.times.search(|entry| before(decode(entry).0, decode(entry).1))?;
         match found {
             Some((entry, _)) if self.confirms(entry)? => Ok(Some(decode(entry))),
@@ -53,30 +52,31 @@ impl Segment {
     }
 
     /// A scan from an entry of the offset index, unless the entry is wrong.
-    pub(super) fn scan_at(&self, entry: Entry) -> Result<Option<Scan>> {
+    pub(super) fn scan_at(&self, entry: IndexEntry) -> Result<Option<Scan>> {
         let mut scan = Scan::new(&self.file, entry.value..self.summary.size)?;
         let right = match scan.next() {
             Err(LogError::Damaged { .. }) => false,
             batch => batch?.is_some_and(|batch| batch.last_offset() - self.summary.base == entry.key),
         };
         scan.step_back();
-        Ok(self.believe(right).then_some(scan))
+        Ok(self.note_entry(right).then_some(scan))
     }
 
     /// Whether an entry of the time index is right.
-    pub(super) fn confirms(&self, entry: Entry) -> Result<bool> {
+    pub(super) fn confirms(&self, entry: IndexEntry) -> Result<bool> {
         let offset = self.summary.base + entry.value.into();
         let batch = match self.scan_from(offset).and_then(|mut scan| scan.next()) {
             // The entry may name a deleted batch, which the caller has no need to read.
             Err(LogError::Damaged { .. }) => return Ok(false),
             batch => batch?,
         };
-        Ok(self
-            .believe(batch.is_some_and(|batch| (batch.last_offset(), batch.max_timestamp().0) == (offset, entry.key))))
+        Ok(self.note_entry(
+            batch.is_some_and(|batch| (batch.last_offset(), batch.max_timestamp().0) == (offset, entry.key)),
+        ))
     }
 
     /// Passes on whether an index entry was right. If it was not, marks the indexes to be rebuilt.
-    fn believe(&self, right: bool) -> bool {
+    fn note_entry(&self, right: bool) -> bool {
         if !right && !self.file.is_retired() && !self.misindexed.swap(true, Relaxed) {
             tracing::warn!(segment = ?self.file.path(), "an index entry is wrong; the next start rebuilds the index");
         }

@@ -54,9 +54,9 @@ fn retention_takes_whole_committed_segments() {
     for (case, (config, high_watermark, start)) in cases.into_iter().enumerate() {
         let mut bench = segments(config, &["a=1", "b=1", "c=1"]);
         let job = bench.log.plan_retention(Offset(high_watermark), bench.now, true).unwrap();
-        let garbage = bench.move_start(job);
+        let deleted = bench.move_start(job);
         assert_eq!((bench.log.start_offset().0, bench.paths(".deleted").len() as i64), (start, start), "case {case}");
-        garbage.map(DeletedSegments::remove).transpose().unwrap();
+        deleted.map(DeletedSegments::remove).transpose().unwrap();
         assert_eq!((bench.paths(".log").len() as i64, bench.paths(".deleted").len()), (4 - start, 0), "case {case}");
     }
 }

@@ -109,7 +109,7 @@ fn a_follower_that_starts_inside_a_batch_takes_it_whole() {
 }
 
 #[test]
-fn a_mark_that_outlives_its_records_falls_back_to_the_one_before() {
+fn a_reached_epoch_that_outlives_its_records_falls_back_to_the_one_before() {
     let (mut bench, sound) = filled();
     bench.log.reach_epoch(LeaderEpoch(4), Offset(10)).unwrap();
     bench.sync(SyncKind::Plain);

@@ -289,17 +289,17 @@ fn stable_readers_get_what_was_committed_through_crashes_cuts_retention_and_comp
 }
 
 #[test]
-fn a_write_is_cleared_only_for_a_transaction_that_has_no_marker_yet() {
+fn a_write_is_verified_only_for_a_transaction_that_has_no_marker_yet() {
     let mut bench = Bench::new(LogConfig::default());
-    let is_cleared = |bench: &Bench, epoch, as_of| {
+    let is_verified = |bench: &Bench, epoch, as_of| {
         bench.log.check_txn_verification(ProducerId(1), ProducerEpoch(epoch), as_of).is_ok()
     };
     let before = Some(bench.now);
-    assert!(is_cleared(&bench, 0, before) && !is_cleared(&bench, 0, None));
+    assert!(is_verified(&bench, 0, before) && !is_verified(&bench, 0, None));
     bench.transact(1, "k");
-    assert!(is_cleared(&bench, 0, None) && !is_cleared(&bench, 1, before));
+    assert!(is_verified(&bench, 0, None) && !is_verified(&bench, 1, before));
     let decided = bench.end(1, Abort).decided;
-    assert_eq!([None, before, Some(decided)].map(|as_of| is_cleared(&bench, 0, as_of)), [false, false, true]);
+    assert_eq!([None, before, Some(decided)].map(|as_of| is_verified(&bench, 0, as_of)), [false, false, true]);
 }
 
 #[test]

@@ -100,7 +100,7 @@ async fn check_plain(message: &str, image: &Image) -> Result<Principal, LoginErr
 pub struct Client(ClientState);
 
 enum ClientState {
-    Greeted(scram::Greeting),
+    SentFirst(scram::ClientFirst),
     /// The client waits for the server's last message, which must be this one.
     Awaiting(String),
 }
@@ -111,8 +111,8 @@ impl Client {
         let (text, state) = match mechanism {
             Mechanism::Plain => (format!("\0{user}\0{password}"), ClientState::Awaiting(String::new())),
             Mechanism::Scram(scram) => {
-                let (text, greeting) = scram::Greeting::new(scram, user, password, scram::nonce());
-                (text, ClientState::Greeted(greeting))
+                let (text, client_first) = scram::ClientFirst::new(scram, user, password, scram::nonce());
+                (text, ClientState::SentFirst(client_first))
             }
         };
         (text.into(), Self(state))
@@ -121,8 +121,8 @@ impl Client {
     /// The next message to send, or `None` once the login is complete.
     pub fn handle(self, message: &[u8]) -> Result<Option<(Vec<u8>, Self)>, LoginError> {
         match self.0 {
-            ClientState::Greeted(greeting) => {
-                let (proof, due) = greeting.prove(str::from_utf8(message).map_err(|_| LoginError::Malformed)?)?;
+            ClientState::SentFirst(client_first) => {
+                let (proof, due) = client_first.prove(str::from_utf8(message).map_err(|_| LoginError::Malformed)?)?;
                 Ok(Some((proof.into(), Self(ClientState::Awaiting(due)))))
             }
             ClientState::Awaiting(due) if due.as_bytes() == message => Ok(None),

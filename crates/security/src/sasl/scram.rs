@@ -63,14 +63,14 @@ impl Challenge {
 }
 
 /// What the client remembers until it is challenged.
-pub(super) struct Greeting {
+pub(super) struct ClientFirst {
     scram: Scram,
     password: String,
     nonce: String,
     bare: String,
 }
 
-impl Greeting {
+impl ClientFirst {
     /// Begins a login, and returns the client's first message.
     pub(super) fn new(scram: Scram, user: &str, password: &str, nonce: String) -> (String, Self) {
         let bare = format!("n={},r={nonce}", user.replace('=', "=3D").replace(',', "=2C"));

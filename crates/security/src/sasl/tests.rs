@@ -2,7 +2,7 @@
 
 use raftsman_metadata::Change;
 
-use super::scram::{Challenge, Greeting};
+use super::scram::{Challenge, ClientFirst};
 use super::*;
 use crate::salt_password;
 
@@ -53,18 +53,18 @@ fn a_repeated_nonce_gets_in_with_the_right_proof_and_no_other_nonce_does() {
         (PASSWORD, "ownstale", Err(LoginError::Malformed)),
         (PASSWORD, "xownother", Err(LoginError::Malformed)),
     ] {
-        let (first, greeting) = Greeting::new(Scram::Sha512, USER, password, "own".into());
+        let (first, client_first) = ClientFirst::new(Scram::Sha512, USER, password, "own".into());
         let (text, challenge) = Challenge::new(Scram::Sha512, &first, &image, "other").unwrap();
-        let (last, due) = greeting.sign(&text, nonce).unwrap();
+        let (last, due) = client_first.sign(&text, nonce).unwrap();
         assert_eq!(challenge.verify(&last, &image), expected.map(|()| (due, USER.into())), "{nonce}");
     }
 }
 
 #[test]
 fn no_change_to_the_last_message_gets_in() {
-    let (image, (first, greeting)) = (image(), Greeting::new(Scram::Sha256, USER, PASSWORD, "own".into()));
+    let (image, (first, client_first)) = (image(), ClientFirst::new(Scram::Sha256, USER, PASSWORD, "own".into()));
     let challenge = || Challenge::new(Scram::Sha256, &first, &image, "other").unwrap();
-    let (last, _) = greeting.prove(&challenge().0).unwrap();
+    let (last, _) = client_first.prove(&challenge().0).unwrap();
     for at in 0..last.len() {
         let other = if last[at..].starts_with('A') { "Q" } else { "A" };
         for changed in [last[..at].to_owned(), format!("{}{other}{}", &last[..at], &last[at + 1..])] {

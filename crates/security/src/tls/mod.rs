@@ -90,12 +90,12 @@ impl Tls {
     pub(crate) async fn accept(&self, stream: TcpStream) -> io::Result<(Socket, Option<Principal>)> {
         let config = self.current.load().server.clone().expect("a listener's files are loaded for a server");
         let stream = TlsAcceptor::from(config).accept(Socket::beneath_tls(stream)).await?;
-        let name = name_of(stream.get_ref().1)?;
+        let name = principal_of(stream.get_ref().1)?;
         Ok((Socket::encrypted(stream), name))
     }
 }
 
-fn name_of(other_end: &CommonState) -> io::Result<Option<Principal>> {
+fn principal_of(other_end: &CommonState) -> io::Result<Option<Principal>> {
     let certificate = other_end.peer_certificates().and_then(<[_]>::first);
     certificate
         .map(|one| subject::principal(one).ok_or_else(|| io::Error::other("its certificate has no subject")))

@@ -53,7 +53,7 @@ pub(super) fn principal(certificate: &[u8]) -> Option<Principal> {
 
 fn of_subject(subject: &Element<'_>) -> Option<Principal> {
     let name = java_name(subject, Java::V17).filter(|name| !name.is_empty())?;
-    // ACLs that release 0dff2de stored spell a subject by RFC 4514.
+    // ACLs that an earlier release stored spell a subject by RFC 4514.
     let rfc_4514 = Name::from_der(subject.encoded).ok().map(|name| name.to_string());
     Some(Principal::spelled(&name, java_name(subject, Java::V25).into_iter().chain(rfc_4514)))
 }

@@ -50,15 +50,15 @@ impl Files {
     }
 
     /// The name under which `listener_security` lets in a node that trusts these files' authority.
-    async fn admitted(&self, listener_security: &ListenerSecurity, certificate: Option<PathBuf>) -> Option<String> {
+    async fn accepted(&self, listener_security: &ListenerSecurity, certificate: Option<PathBuf>) -> Option<String> {
         let connector = Connector::encrypting(TlsFiles { certificate, key: None, authorities: Some(self.path("ca")) });
         let (connector, listener) =
             (connector.unwrap(), BoundPort::bind("127.0.0.1", 0).await.unwrap().listen(1).unwrap());
         let address = listener.local_addr().unwrap().to_string().parse().unwrap();
         let authorizer = Authorizer::new(Layers::new(&self.settings())).unwrap();
-        let admitting = async { listener_security.accept_peer(listener.accept().await.unwrap().0, &authorizer).await };
-        let (admitted, _) = tokio::join!(admitting, connector.connect(&address, AppProtocol::Http));
-        admitted.map(|(_, identity)| identity.principal.name().to_owned())
+        let accepting = async { listener_security.accept_peer(listener.accept().await.unwrap().0, &authorizer).await };
+        let (accepted, _) = tokio::join!(accepting, connector.connect(&address, AppProtocol::Http));
+        accepted.map(|(_, identity)| identity.principal.name().to_owned())
     }
 }
 
@@ -74,12 +74,12 @@ async fn only_a_nodes_certificate_opens_the_peer_listener() {
         (None, None),
     ] {
         assert_eq!(
-            files.admitted(&listener_security, certificate.clone()).await.as_deref(),
+            files.accepted(&listener_security, certificate.clone()).await.as_deref(),
             expected,
             "{certificate:?}"
         );
     }
-    assert_eq!(files.admitted(&listener_security, Some(files.issue("other node", now - DAY))).await, None);
+    assert_eq!(files.accepted(&listener_security, Some(files.issue("other node", now - DAY))).await, None);
 }
 
 #[tokio::test]
@@ -90,13 +90,13 @@ async fn new_files_are_taken_up_and_broken_ones_are_not() {
         fs::copy(new.path(name), old.path(name)).unwrap();
         listener_security.reload();
     };
-    assert_eq!(new.admitted(&listener_security, Some(new.path("node"))).await, None);
+    assert_eq!(new.accepted(&listener_security, Some(new.path("node"))).await, None);
     replace("ca");
     replace("node");
-    assert!(new.admitted(&listener_security, Some(new.path("node"))).await.is_some());
+    assert!(new.accepted(&listener_security, Some(new.path("node"))).await.is_some());
     fs::write(old.path("node"), "half written").unwrap();
     listener_security.reload();
-    assert!(new.admitted(&listener_security, Some(new.path("node"))).await.is_some());
+    assert!(new.accepted(&listener_security, Some(new.path("node"))).await.is_some());
 }
 
 #[test]

@@ -10,19 +10,19 @@ use std::sync::Arc;
 use raftsman_host::fs::{self, TEMPORARY_EXTENSION};
 use raftsman_ids::{Offset, Timestamp, TopicId};
 
+use super::LogState;
 use crate::aborted::AbortedIndex;
 use crate::directory::{
     CLEANED, DELETED, Directory, LOG, ORPHANED, REACHED_EPOCH, RECOVERY_POINT, REMOVALS, SEGMENT_FILES, START_OFFSET,
     read_topic_id,
 };
-use crate::epochs::{Epochs, Mark};
+use crate::durability::Durability;
+use crate::epochs::{EpochEntry, LeaderEpochCache};
 use crate::error::{During, LogError, Result};
-use crate::log::State;
 use crate::producers::Producers;
 use crate::recovery_point::RecoveryPoint;
 use crate::segment::Segment;
 use crate::small_file;
-use crate::sync::Durability;
 use crate::tail::Tail;
 use crate::transactions::Transactions;
 use crate::{FileCache, Log, LogConfig};
@@ -49,8 +49,8 @@ impl Log {
             segments: Vec::with_capacity(1),
             start: Offset(0),
             tail: Tail::at(Offset(0)),
-            epochs: Epochs::default(),
-            marks: Vec::new(),
+            epochs: LeaderEpochCache::default(),
+            reached: Vec::new(),
             producers: Producers::default(),
             transactions: Transactions::default(),
             aborted: AbortedIndex::default(),
@@ -58,7 +58,7 @@ impl Log {
             removals: None,
             durability: Durability::default(),
             generation: 0,
-            state: State::Open,
+            state: LogState::Open,
         };
         let found = if is_new { None } else { read_topic_id(path)? };
         match found {
@@ -69,7 +69,7 @@ impl Log {
         if found.is_none() || !clean {
             log.durability.identity.touch();
             log.durability.directory.touch();
-            log.durability.mark.touch();
+            log.durability.reached_epoch.touch();
         }
         if is_new {
             log.segments.push(Segment::create(&log.dir, Offset(0), now)?);
@@ -80,6 +80,14 @@ impl Log {
             Recovery { log: &mut log, clean, now, repairs: BTreeSet::new(), unsynced_from: None }.run()?;
         }
         Ok(log)
+    }
+
+    /// Whether a marker may still be at `offset`. What cannot be read counts as one, and is left for the scrubber to
+    /// find.
+    fn may_hold_marker(&self, offset: Offset) -> bool {
+        let Some(segment) = self.segments_from(offset).first() else { return false };
+        let next = segment.scan_from(offset).and_then(|mut scan| scan.next());
+        next.map_or(true, |next| next.is_some_and(|batch| batch.base_offset() == offset && batch.record_count() > 0))
     }
 }
 
@@ -121,10 +129,11 @@ impl Recovery<'_> {
         let end = self.log.end_offset();
         self.log.tail = Tail::at(end);
         self.log.durability.synced_end = self.unsynced_from.map_or(end, |from| from.min(end));
-        self.log.marks = self.load(REACHED_EPOCH, Mark::decode_all)?.unwrap_or_default();
-        let reached: Vec<Mark> = self.log.marks.iter().copied().take_while(|mark| mark.start <= end).collect();
-        if reached != self.log.marks {
-            self.log.store_marks(reached)?;
+        self.log.reached = self.load(REACHED_EPOCH, EpochEntry::decode_all)?.unwrap_or_default();
+        let reached: Vec<EpochEntry> =
+            self.log.reached.iter().copied().take_while(|entry| entry.start <= end).collect();
+        if reached != self.log.reached {
+            self.log.store_reached(reached)?;
         }
         if !self.repairs.is_empty() {
             let repairs = Vec::from_iter(self.repairs).join("; ");
@@ -214,8 +223,8 @@ impl Recovery<'_> {
 
     /// Brings the epochs, producers and transactions from the recovery point to the log end.
     fn recover_state(&mut self, point: RecoveryPoint) -> Result<()> {
-        let (end, vouched_end) = (self.log.end_offset(), point.offset());
-        if end < vouched_end {
+        let (end, point_offset) = (self.log.end_offset(), point.offset());
+        if end < point_offset {
             self.forget(RECOVERY_POINT)?;
             self.log.durability.recovery_point.touch();
         }
@@ -226,8 +235,8 @@ impl Recovery<'_> {
         aborted.retain(|marker| marker < unchanged_end || log.may_hold_marker(marker));
         log.aborted = aborted;
         // If retention has passed the recovery point, nothing tells which epochs came between.
-        log.epochs.truncate(if vouched_end < log.segments[0].summary.base { Offset(0) } else { end });
-        if !log.replay(vouched_end, self.now)? {
+        log.epochs.truncate(if point_offset < log.segments[0].summary.base { Offset(0) } else { end });
+        if !log.replay(point_offset, self.now)? {
             log.durability.recovery_point.touch();
             self.repaired("a missing or garbled producer snapshot was rebuilt");
         }

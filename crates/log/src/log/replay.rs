@@ -5,14 +5,12 @@ use std::ops::Range;
 use raftsman_ids::{Offset, Timestamp};
 use raftsman_records::{Header, Marker};
 
-use crate::append::check_order;
 use crate::directory::PRODUCERS;
 use crate::error::{LogError, Result};
 use crate::producers::Producers;
-use crate::recovery_point::Snapshot;
-use crate::scan::Scan;
-use crate::scrub::next_sound_batch;
-use crate::segment::{Segment, Summary};
+use crate::recovery_point::ProducerSnapshot;
+use crate::scan::{Scan, check_order, next_sound_batch};
+use crate::segment::{Segment, SegmentSummary};
 use crate::transactions::Transactions;
 use crate::{Log, small_file};
 
@@ -31,7 +29,7 @@ struct Replay<'a> {
 impl Log {
     /// Rebuilds the producers and transactions from the latest usable snapshot and the batches after it, and adds the
     /// epochs of the batches from `epochs_from`. Returns false if a snapshot was missing or garbled.
-    pub(crate) fn replay(&mut self, epochs_from: Offset, now: Timestamp) -> Result<bool> {
+    pub(super) fn replay(&mut self, epochs_from: Offset, now: Timestamp) -> Result<bool> {
         // At a start nothing has checked the clock yet, so no producer is dropped for time since the last append.
         let appended = self.segments.iter().filter(|segment| segment.size() > 0).map(|one| one.summary.modified);
         let now = appended.max().map_or(now, |last| last.min(now));
@@ -46,8 +44,7 @@ impl Log {
         Ok(intact)
     }
 
-    /// Loads the latest snapshot that can be read. Returns the offset of that snapshot that could be read, and whether
-    /// it was the latest of all.
+    /// Loads the latest snapshot that can be read. Returns its offset, and whether it was the latest of all.
     fn load_snapshot(&mut self) -> Result<(Offset, bool)> {
         (self.producers, self.transactions) = Default::default();
         // Below the first segment, retention has taken batches that a snapshot lacks. A producer
@@ -55,7 +52,7 @@ impl Log {
         let usable = self.segments[0].summary.base..=self.end_offset();
         self.drop_snapshots(|snapshot| !usable.contains(&snapshot))?;
         let mut intact = true;
-        while let Some(&Snapshot { offset, has_file, .. }) = self.snapshots.last() {
+        while let Some(&ProducerSnapshot { offset, has_file, .. }) = self.snapshots.last() {
             let path = self.dir.numbered(offset, PRODUCERS);
             let stored = match has_file {
                 true => small_file::read(&path)?.and_then(|bytes| small_file::decode(&bytes)),
@@ -76,7 +73,7 @@ impl Log {
 impl Replay<'_> {
     /// Replays the segment's batches. Damage is skipped, since the log must open for a scrub to report and repair it.
     fn run(mut self) -> Result<()> {
-        let Summary { base, end, size, .. } = self.segment.summary;
+        let SegmentSummary { base, end, size, .. } = self.segment.summary;
         let (mut scan, mut offsets) = (self.segment.scan_from(self.producers_from.min(self.epochs_from)), base..end);
         loop {
             let position = match scan.and_then(|scan| self.take_batches(scan, offsets.clone())) {

@@ -5,12 +5,11 @@
 
 use std::sync::Arc;
 
-use raftsman_host::random;
 use raftsman_ids::{Offset, Removals, Timestamp};
-use serde::{Deserialize, Serialize};
 
 use crate::directory::{Directory, REMOVALS};
 use crate::error::{LogError, Result};
+use crate::removal_record::RemovalRecord;
 use crate::segment::Segment;
 use crate::{Log, small_file};
 
@@ -23,18 +22,6 @@ pub enum Continuity {
     NewSource,
     /// The log may have missed a deletion, and must be emptied.
     Broken,
-}
-
-/// The contents of the `removals` file.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct RemovalRecord {
-    /// This field and the next two are those of [`Removals`]. They cover what was gone before this log copied it, and
-    /// so survive failover.
-    end: Offset,
-    id: u64,
-    compacted_end: Offset,
-    /// The leader's removals while this log was copied. They count until the log reaches their `end`.
-    source: Option<Removals>,
 }
 
 /// Scans a log that has no record of its removals for its last gap, below which they must all lie.
@@ -94,7 +81,7 @@ impl Log {
         self.rewrite(|log| log.store_removals(record))
     }
 
-    /// Whether the log is compacted and has no record of its removals, as when the file is lost or release 0dff2de
+    /// Whether the log is compacted and has no record of its removals, as when the file is lost or an earlier release
     /// wrote the log.
     pub fn needs_gap_scan(&self) -> bool {
         self.removals.is_none() && self.config.compact
@@ -118,11 +105,11 @@ impl Log {
 
     /// Whether the record of removals reaches past the log end, as in a log that is still copying or has been
     /// truncated.
-    pub(crate) fn has_removals_past_end(&self) -> bool {
+    pub(super) fn has_removals_past_end(&self) -> bool {
         self.removals.is_some_and(|record| record.end.max(record.compacted_end) > self.end_offset())
     }
 
-    pub(crate) fn store_removals(&mut self, record: RemovalRecord) -> Result<()> {
+    pub(super) fn store_removals(&mut self, record: RemovalRecord) -> Result<()> {
         record.store(&self.dir)?;
         self.removals = Some(record);
         Ok(())
@@ -130,7 +117,7 @@ impl Log {
 
     /// Writes a new log's empty record of removals, which spares it a gap scan. The file takes no fsync, since losing
     /// it costs only that.
-    pub(crate) fn create_removals(&mut self) -> Result<()> {
+    pub(super) fn create_removals(&mut self) -> Result<()> {
         let record = self.removals.insert(RemovalRecord::default());
         small_file::overwrite(&self.dir.named(REMOVALS), &small_file::encode(record))
     }
@@ -140,32 +127,12 @@ impl Log {
     }
 }
 
-impl RemovalRecord {
-    fn up_to(end: Offset) -> Self {
-        Self { end, id: random::u64(), ..Self::default() }
-    }
-
-    /// The record once tombstones or markers below `end` are gone too.
-    pub(crate) fn extended(self, end: Offset) -> Self {
-        Self { end: self.end.max(end), id: random::u64(), ..self }
-    }
-
-    /// The record once a pass has got to `end`, if that is further.
-    pub(crate) fn compacted_to(self, end: Offset) -> Option<Self> {
-        (end > self.compacted_end).then_some(Self { compacted_end: end, ..self })
-    }
-
-    pub(crate) fn store(&self, dir: &Directory) -> Result<()> {
-        small_file::replace(&dir.named(REMOVALS), &small_file::encode(self))
-    }
-}
-
 impl GapScanJob {
     pub fn run(self) -> GapScanOutcome {
-        GapScanOutcome { generation: self.generation, result: self.survey() }
+        GapScanOutcome { generation: self.generation, result: self.scan() }
     }
 
-    fn survey(&self) -> Result<RemovalRecord> {
+    fn scan(&self) -> Result<RemovalRecord> {
         let gaps = self.segments.iter().rev().map(|segment| segment.unless_retired(end_of_last_gap(segment)));
         let end = gaps.filter_map(Result::transpose).next().transpose()?;
         let _gate = self.dir.enter(self.generation)?;

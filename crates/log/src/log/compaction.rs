@@ -6,10 +6,10 @@
 //! A group becomes one file, which is renamed over the group's first. That is the whole commit: the file ends where
 //! the group did, so recovery knows the group's other segments by their overlap, and removes them.
 
-mod key_map;
-mod outcomes;
-mod output;
-mod sieve;
+mod cleaned_segment;
+mod offset_map;
+mod record_filter;
+mod transactions;
 
 use std::cell::Cell;
 use std::collections::VecDeque;
@@ -20,16 +20,16 @@ use raftsman_host::fs::File;
 use raftsman_ids::{Offset, Timestamp};
 use raftsman_records::Header;
 
-use self::key_map::KeyMap;
-use self::outcomes::Evidence;
-use self::output::Output;
-use self::sieve::{Pins, Sieve, Verdict};
+use self::cleaned_segment::CleanedSegment;
+use self::offset_map::OffsetMap;
+use self::record_filter::{BatchRetention, RecordFilter, RetainedBatches};
+use self::transactions::AbortedTxns;
 use crate::directory::Directory;
 use crate::error::{LogError, Result};
 use crate::file_cache::CachedFile;
-use crate::removals::RemovalRecord;
+use crate::removal_record::RemovalRecord;
 use crate::scan::Scan;
-use crate::segment::{MAX_SPAN, Segment, Summary};
+use crate::segment::{MAX_SPAN, Segment, SegmentSummary};
 use crate::{Log, LogConfig};
 
 /// The next step of a compaction pass. A log runs one pass at a time.
@@ -38,7 +38,7 @@ pub struct CompactionJob(Box<Pass>);
 #[must_use = "give it to Log::finish_compaction"]
 pub struct CompactionOutcome {
     pass: Box<Pass>,
-    result: Result<Step, Halt>,
+    result: Result<StepEffect, StepError>,
 }
 
 /// Whether a pass has another step.
@@ -64,13 +64,13 @@ struct Pass {
     /// The log's record of removals, as of the last step. If it has none, no tombstone or marker is removed.
     removals: Option<RemovalRecord>,
     map_bytes: usize,
-    pins: Pins,
-    evidence: Option<Evidence>,
+    retained: RetainedBatches,
+    aborted_txns: Option<AbortedTxns>,
     /// The segments that have yet to be rewritten.
     segments: VecDeque<Segment>,
     /// The segment files to sync first, since a record may displace another only once it is on disk itself.
     unsynced: Vec<Arc<CachedFile>>,
-    sieve: Option<Sieve>,
+    filter: Option<RecordFilter>,
     /// The group of segments that the last step replaced, and that the next one removes.
     replaced: Vec<Segment>,
     /// The group's first file, held open so that the rename does not free its blocks under the log's lock.
@@ -78,13 +78,13 @@ struct Pass {
 }
 
 /// What a step that succeeded leaves for the log to do.
-enum Step {
-    Swap(Box<Output>),
+enum StepEffect {
+    Swap(Box<CleanedSegment>),
     Done { first_dirty: Offset },
 }
 
 /// Why a step ends early.
-enum Halt {
+enum StepError {
     Stopped,
     /// The log's own files could not be synced or removed, which poisons it.
     LogFailed(LogError),
@@ -142,11 +142,14 @@ impl Log {
             removable_end: removable.last().map_or(Offset(0), |last| last.summary.end),
             removals: self.removals,
             map_bytes,
-            pins: Pins { epochs: self.epochs.starts().collect(), producers: self.producers.last_batches_below(end) },
-            evidence: self.evidence(),
+            retained: RetainedBatches {
+                epochs: self.epochs.starts().collect(),
+                producers: self.producers.last_batches_below(end),
+            },
+            aborted_txns: self.aborted_txns(),
             unsynced: unsynced.map(|segment| segment.file.clone()).collect(),
             segments: cleanable.cloned().collect(),
-            sieve: None,
+            filter: None,
             replaced: Vec::new(),
             held: None,
             config,
@@ -163,22 +166,22 @@ impl Log {
     pub fn finish_compaction(&mut self, CompactionOutcome { pass, result }: CompactionOutcome) -> Result<Compaction> {
         let step = match result {
             Ok(step) => step,
-            Err(Halt::Stopped) => Step::Done { first_dirty: pass.first_dirty },
-            Err(Halt::LogFailed(error)) => return self.guarded(|_| Err(error)),
-            Err(Halt::PassFailed(_)) if pass.generation != self.generation => return Err(LogError::Overtaken),
-            Err(Halt::PassFailed(error)) => return Err(error),
+            Err(StepError::Stopped) => StepEffect::Done { first_dirty: pass.first_dirty },
+            Err(StepError::LogFailed(error)) => return self.guarded(|_| Err(error)),
+            Err(StepError::PassFailed(_)) if pass.generation != self.generation => return Err(LogError::Overtaken),
+            Err(StepError::PassFailed(error)) => return Err(error),
         };
         self.guarded(|log| match step {
             _ if pass.generation != log.generation => Err(LogError::Overtaken),
-            Step::Done { first_dirty } => {
+            StepEffect::Done { first_dirty } => {
                 log.removals = pass.removals.or(log.removals);
                 Ok(Compaction::Done { first_dirty })
             }
-            Step::Swap(output) => log.swap(&pass, &output).map(|()| Compaction::Continue(CompactionJob(pass))),
+            StepEffect::Swap(output) => log.swap(&pass, &output).map(|()| Compaction::Continue(CompactionJob(pass))),
         })
     }
 
-    fn swap(&mut self, pass: &Pass, output: &Output) -> Result<()> {
+    fn swap(&mut self, pass: &Pass, output: &CleanedSegment) -> Result<()> {
         let group = &pass.replaced;
         if group.iter().any(|segment| segment.file.is_retired()) {
             return Err(LogError::Overtaken);
@@ -187,8 +190,8 @@ impl Log {
         group.iter().for_each(Segment::retire);
         self.segments.splice(first..first + group.len(), [output.install(&self.dir)?]);
         self.removals = pass.removals.or(self.removals);
-        let Summary { base, end, .. } = self.segments[first].summary;
-        pass.sieve.iter().for_each(|sieve| sieve.outcomes.prune(&mut self.aborted, base..end));
+        let SegmentSummary { base, end, .. } = self.segments[first].summary;
+        pass.filter.iter().for_each(|filter| filter.txns.prune(&mut self.aborted, base..end));
         self.durability.directory.touch();
         self.durability.recovery_point.touch();
         Ok(())
@@ -199,51 +202,51 @@ impl CompactionJob {
     /// Runs the step. Setting `stop` ends the pass within a batch.
     pub fn run(mut self, stop: &AtomicBool) -> CompactionOutcome {
         let result = self.0.step(stop);
-        if !matches!(result, Ok(Step::Swap(_))) {
+        if !matches!(result, Ok(StepEffect::Swap(_))) {
             // Unmapping a large map is too slow to do under the log's lock.
-            self.0.sieve = None;
+            self.0.filter = None;
         }
         CompactionOutcome { pass: self.0, result }
     }
 }
 
 impl Pass {
-    fn step(&mut self, stop: &AtomicBool) -> Result<Step, Halt> {
-        self.settle().map_err(Halt::LogFailed)?;
-        let sieve = match &mut self.sieve {
-            Some(sieve) => sieve,
+    fn step(&mut self, stop: &AtomicBool) -> Result<StepEffect, StepError> {
+        self.settle().map_err(StepError::LogFailed)?;
+        let filter = match &mut self.filter {
+            Some(filter) => filter,
             empty => {
-                let outcomes = self.evidence.take().map(|evidence| evidence.weigh(&self.segments, stop));
-                let outcomes = outcomes.transpose()?.unwrap_or_default();
+                let txns = self.aborted_txns.take().map(|aborted_txns| aborted_txns.resolve(&self.segments, stop));
+                let txns = txns.transpose()?.unwrap_or_default();
                 let dirty = self.segments.iter().filter(|segment| segment.summary.end > self.first_dirty);
-                let keys = KeyMap::build(dirty, self.first_dirty, &outcomes, self.map_bytes, stop)?;
-                let pins = std::mem::take(&mut self.pins).resolve(&self.segments, stop)?;
+                let offset_map = OffsetMap::build(dirty, self.first_dirty, &txns, self.map_bytes, stop)?;
+                let retained = std::mem::take(&mut self.retained).resolve(&self.segments, stop)?;
                 let horizon = self.now + self.config.delete_retention;
                 let (now, removable_end, removed_end) = (self.now, self.removable_end, Cell::default());
-                empty.insert(Sieve { keys, pins, outcomes, now, horizon, removable_end, removed_end })
+                empty.insert(RecordFilter { offset_map, retained, txns, now, horizon, removable_end, removed_end })
             }
         };
-        self.segments.retain(|segment| segment.summary.base < sieve.keys.end());
+        self.segments.retain(|segment| segment.summary.base < filter.offset_map.end());
         while let Some(group) = take_group(&mut self.segments, &self.config) {
             let end = group.last().expect("a group has a segment").summary.end;
             if let [only] = &group[..]
-                && !sieve.would_change(only, stop)?
+                && !filter.would_change(only, stop)?
             {
                 continue;
             }
-            let mut output = Output::create(&self.dir, &group, &self.config)?;
+            let mut output = CleanedSegment::create(&self.dir, &group, &self.config)?;
             for segment in &group {
                 walk(segment, Offset(0), stop, |scan, _| {
-                    match scan.inspect(|batch| sieve.judge(&batch, end))? {
-                        Verdict::Keep => output.push(scan.loaded())?,
-                        Verdict::Rewrite(batch) => output.push(&batch)?,
-                        Verdict::Drop => {}
+                    match scan.inspect(|batch| filter.check_batch(&batch, end))? {
+                        BatchRetention::Keep => output.push(scan.loaded())?,
+                        BatchRetention::Rewrite(batch) => output.push(&batch)?,
+                        BatchRetention::Drop => {}
                     }
                     Ok(true)
                 })?;
             }
             output.seal()?;
-            if let Some((removals, removed_end)) = self.removals.as_mut().zip(sieve.removed_end.take()) {
+            if let Some((removals, removed_end)) = self.removals.as_mut().zip(filter.removed_end.take()) {
                 // The record of removals is stored first: after a crash it may name a removal too many, but never one
                 // too few.
                 *removals = removals.extended(removed_end);
@@ -252,14 +255,14 @@ impl Pass {
             }
             self.held = Some(group[0].file.open()?);
             self.replaced = group;
-            return Ok(Step::Swap(output));
+            return Ok(StepEffect::Swap(output));
         }
-        let first_dirty = sieve.keys.end();
+        let first_dirty = filter.offset_map.end();
         if let Some(removals) = self.removals.and_then(|removals| removals.compacted_to(first_dirty)) {
             let _gate = self.dir.enter(self.generation)?;
             self.removals.insert(removals).store(&self.dir)?;
         }
-        Ok(Step::Done { first_dirty })
+        Ok(StepEffect::Done { first_dirty })
     }
 
     /// Makes durable whatever the next swap relies on, the last swap included, and removes what that one replaced.
@@ -293,7 +296,7 @@ fn walk(
     from: Offset,
     stop: &AtomicBool,
     mut visit: impl FnMut(&mut Scan, &Header) -> Result<bool>,
-) -> Result<bool, Halt> {
+) -> Result<bool, StepError> {
     let mut walk = || {
         let mut scan = segment.scan_from(from)?;
         while let Some(header) = scan.next()? {
@@ -304,10 +307,10 @@ fn walk(
         Ok(true)
     };
     let whole = segment.unless_retired(walk())?;
-    if stop.load(Relaxed) { Err(Halt::Stopped) } else { Ok(whole) }
+    if stop.load(Relaxed) { Err(StepError::Stopped) } else { Ok(whole) }
 }
 
-impl From<LogError> for Halt {
+impl From<LogError> for StepError {
     fn from(error: LogError) -> Self {
         Self::PassFailed(error)
     }

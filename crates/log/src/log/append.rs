@@ -5,8 +5,9 @@ use std::io::IoSlice;
 use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
 use raftsman_records::{Batch, Batches, Header, Malformed, Marker, ValidatedBatch};
 
+use super::LogState;
 use crate::error::{LogError, Result};
-use crate::log::State;
+use crate::scan::check_order;
 use crate::segment::Segment;
 use crate::tail::Tail;
 use crate::{Log, SequenceError};
@@ -107,7 +108,7 @@ impl Log {
     pub fn append_replicated(&mut self, run: &[u8], now: Timestamp) -> Result<(), ReplicateError> {
         self.check_open()?;
         if let Ok(first) = Batch::parse(run) {
-            self.make_way_for(first, now)?;
+            self.rebase_for(first, now)?;
         }
         let (headers, outcome) = self.check_run(run);
         let mut queued = 0..0;
@@ -150,7 +151,7 @@ impl Log {
 
     /// Moves an empty log's segment back to the base offset of `batch`, if the log start lies inside that batch. The
     /// log then takes the batch whole, and keeps its start.
-    fn make_way_for(&mut self, batch: Batch<'_>, now: Timestamp) -> Result<()> {
+    fn rebase_for(&mut self, batch: Batch<'_>, now: Timestamp) -> Result<()> {
         let (base, start) = (batch.header().base_offset(), self.active().summary.base);
         let straddles = (base + 1..batch.header().end_offset()).contains(&start);
         if !straddles || self.segments.len() > 1 || self.active().size() > 0 || batch.check_crc().is_err() {
@@ -160,7 +161,7 @@ impl Log {
         self.void_jobs();
         self.active().retire();
         let replaced = self.dir.remove_segment(start).and_then(|()| Segment::create(&self.dir, base, now));
-        self.segments[0] = replaced.inspect_err(|_| self.state = State::Poisoned)?;
+        self.segments[0] = replaced.inspect_err(|_| self.state = LogState::Poisoned)?;
         self.tail = Tail::at(base);
         (self.durability.synced_end, self.durability.checkpoint_end) = (base, base);
         self.durability.directory.touch();
@@ -221,22 +222,4 @@ fn check_follows(
     let header = *batch.and_then(Batch::checked).map_err(|why| why.to_string())?.header();
     check_order(&header, end, epoch)?;
     Ok(header)
-}
-
-/// Checks a batch's offsets and epoch, which its checksum leaves out, against the batch before it. Offsets may skip,
-/// since compaction leaves gaps.
-pub(crate) fn check_order(batch: &Header, end: Offset, epoch: Option<LeaderEpoch>) -> Result<(), String> {
-    if batch.base_offset() < end || batch.last_offset() < batch.base_offset() {
-        return Err(format!(
-            "offsets {} to {} cannot follow a log end of {end}",
-            batch.base_offset(),
-            batch.last_offset()
-        ));
-    }
-    match epoch {
-        Some(epoch) if batch.leader_epoch() < epoch => {
-            Err(format!("leader epoch {} cannot follow epoch {epoch}", batch.leader_epoch()))
-        }
-        _ => Ok(()),
-    }
 }

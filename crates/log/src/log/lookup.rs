@@ -64,23 +64,23 @@ impl LookupJob {
 
     fn first(&self, segment: &Segment, target: Timestamp) -> Result<Option<TimestampAndOffset>> {
         let floor = segment.time_floor(|timestamp, _| timestamp < target)?;
-        self.climb(segment, floor.map(|(_, offset)| offset), target..target)
+        self.scan_for_greatest(segment, floor.map(|(_, offset)| offset), target..target)
     }
 
     fn greatest(&self, segment: &Segment) -> Result<Option<TimestampAndOffset>> {
         let max = segment.summary.max_timestamp;
         if let Some((timestamp, offset)) = segment.time_floor(|_, offset| offset < self.offsets.end)?
-            && let Some(found) = self.climb(segment, Some(offset), timestamp..max)?
+            && let Some(found) = self.scan_for_greatest(segment, Some(offset), timestamp..max)?
         {
             return Ok(Some(found));
         }
         // The record that the index names may be below the log start, or compacted away.
-        self.climb(segment, None, Timestamp(0)..max)
+        self.scan_for_greatest(segment, None, Timestamp(0)..max)
     }
 
     /// Scans for the first record with the greatest timestamp that is at least `wanted.start`. It stops early at any
     /// that reaches `wanted.end`.
-    fn climb(
+    fn scan_for_greatest(
         &self,
         segment: &Segment,
         from: Option<Offset>,

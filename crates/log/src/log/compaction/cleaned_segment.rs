@@ -13,7 +13,7 @@ use crate::segment::Segment;
 use crate::small_file;
 
 /// The segment that replaces a group, under temporary names. Dropping it removes the files.
-pub(super) struct Output {
+pub(super) struct CleanedSegment {
     segment: Segment,
     index_interval: u32,
     buffer: Vec<u8>,
@@ -22,7 +22,7 @@ pub(super) struct Output {
 /// Small batches are gathered into writes of this size.
 const WRITE_BYTES: usize = 256 << 10;
 
-impl Output {
+impl CleanedSegment {
     pub(super) fn create(dir: &Directory, group: &[Segment], config: &LogConfig) -> Result<Box<Self>> {
         let (first, last) = (&group[0].summary, &group[group.len() - 1].summary);
         // A job of a deleted log may still be writing when a successor has the directory's name.
@@ -75,7 +75,7 @@ impl Output {
     }
 }
 
-impl Drop for Output {
+impl Drop for CleanedSegment {
     fn drop(&mut self) {
         // What cannot be removed now is removed at the next open.
         self.segment.files().iter().for_each(|file| _ = fs::remove_if_present(file.path()));

@@ -3,12 +3,12 @@
 use raftsman_host::fs;
 use raftsman_ids::{Offset, Timestamp};
 
+use super::LogState;
 use crate::directory::{LOG, ORPHANED, PRODUCERS, RECOVERY_POINT, SEGMENT_FILES};
-use crate::epochs::Epochs;
+use crate::epochs::LeaderEpochCache;
 use crate::error::{During, Result};
-use crate::log::State;
 use crate::producers::Producers;
-use crate::removals::RemovalRecord;
+use crate::removal_record::RemovalRecord;
 use crate::segment::Segment;
 use crate::tail::Tail;
 use crate::{Log, small_file};
@@ -50,12 +50,12 @@ impl Log {
     /// Removes everything though it may be committed, and with it the claim to have reached any epoch. Blocks on the
     /// disk.
     pub fn discard_all(&mut self, now: Timestamp) -> Result<()> {
-        self.rewrite(|log| log.store_marks(Vec::new()).and_then(|()| log.clear(log.start, now)))
+        self.rewrite(|log| log.store_reached(Vec::new()).and_then(|()| log.clear(log.start, now)))
     }
 
     /// Voids the log's jobs, applies `change`, and checkpoints. Any failure part way leaves memory and disk at odds, so
     /// it poisons the log.
-    pub(crate) fn rewrite(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
+    pub(super) fn rewrite(&mut self, change: impl FnOnce(&mut Self) -> Result<()>) -> Result<()> {
         self.check_open()?;
         self.void_jobs();
         let result = change(self).and_then(|()| {
@@ -66,7 +66,7 @@ impl Log {
             self.durability.recovery_point.touch();
             self.checkpoint()
         });
-        result.inspect_err(|_| self.state = State::Poisoned)
+        result.inspect_err(|_| self.state = LogState::Poisoned)
     }
 
     /// Truncates to `offset`, which lies within the log.
@@ -92,7 +92,7 @@ impl Log {
             self.dir.store_start(&mut self.dir.gate(), end)?;
             self.start = end;
         }
-        self.lower_marks(end)?;
+        self.lower_reached(end)?;
         self.epochs.truncate(end);
         self.epochs.advance(self.start);
         self.drop_snapshots(|snapshot| snapshot > end)?;
@@ -103,18 +103,18 @@ impl Log {
     }
 
     /// Removes every segment, and begins an empty log at `offset`.
-    pub(crate) fn clear(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
+    pub(super) fn clear(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
         self.segments.iter().for_each(Segment::retire);
         small_file::remove(&self.dir.named(RECOVERY_POINT))?;
         self.remove_segments_from(Offset(0))?;
         self.drop_snapshots(|_| true)?;
         self.dir.store_start(&mut self.dir.gate(), offset)?;
         self.segments = vec![Segment::create(&self.dir, offset, now)?];
-        self.lower_marks(offset)?;
+        self.lower_reached(offset)?;
         if self.removals.is_some_and(|record| record != RemovalRecord::default()) {
             self.store_removals(RemovalRecord::default())?;
         }
-        (self.start, self.epochs, self.producers) = (offset, Epochs::default(), Producers::default());
+        (self.start, self.epochs, self.producers) = (offset, LeaderEpochCache::default(), Producers::default());
         (self.transactions, self.aborted) = Default::default();
         (self.durability.synced_end, self.durability.checkpoint_end) = (offset, offset);
         Ok(())
@@ -132,7 +132,7 @@ impl Log {
     }
 
     /// Removes the snapshots at the offsets that are `unwanted`, and any that an overtaken job left.
-    pub(crate) fn drop_snapshots(&mut self, unwanted: impl Fn(Offset) -> bool) -> Result<()> {
+    pub(super) fn drop_snapshots(&mut self, unwanted: impl Fn(Offset) -> bool) -> Result<()> {
         self.snapshots.retain(|snapshot| !unwanted(snapshot.offset));
         for (offset, extension) in self.dir.list()? {
             if extension == PRODUCERS && self.snapshots.binary_search_by_key(&offset, |kept| kept.offset).is_err() {

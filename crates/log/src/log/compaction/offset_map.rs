@@ -5,14 +5,14 @@ use std::sync::atomic::AtomicBool;
 
 use raftsman_ids::Offset;
 
-use super::outcomes::Outcomes;
-use super::{Halt, walk};
+use super::transactions::CleanedTxns;
+use super::{StepError, walk};
 use crate::segment::Segment;
 
 /// The latest offset of each key in a stretch of the log, in a table of fixed size.
 ///
 /// A key is known by 128 bits of SipHash under a secret of this map's own, so nobody can choose keys that collide.
-pub(super) struct KeyMap {
+pub(super) struct OffsetMap {
     secret: RandomState,
     slots: Vec<Slot>,
     /// How many more keys fit.
@@ -29,15 +29,15 @@ type Slot = [u32; 5];
 /// Probing slows sharply in a table that is fuller than this.
 const MAX_LOAD_PERCENT: usize = 80;
 
-impl KeyMap {
+impl OffsetMap {
     /// Maps the records that were not aborted, from `from` on, until they end or the table is full.
     pub(super) fn build<'a>(
         segments: impl Iterator<Item = &'a Segment> + Clone,
         from: Offset,
-        outcomes: &Outcomes,
+        txns: &CleanedTxns,
         max_bytes: usize,
         stop: &AtomicBool,
-    ) -> Result<Self, Halt> {
+    ) -> Result<Self, StepError> {
         let max_keys = (max_bytes / size_of::<Slot>() * MAX_LOAD_PERCENT / 100).max(1);
         let mut records = 0;
         for segment in segments.clone() {
@@ -51,7 +51,7 @@ impl KeyMap {
         let mut map = Self { secret: RandomState::new(), slots, room, base: None, end: from };
         for segment in segments {
             let whole = walk(segment, from, stop, |scan, header| {
-                let counts = !header.is_control() && !outcomes.is_aborted(header);
+                let counts = !header.is_control() && !txns.is_aborted(header);
                 scan.inspect(|batch| {
                     let mut records = batch.records();
                     while let Some(record) = records.next_record()? {

@@ -8,13 +8,11 @@ use raftsman_ids::{Offset, Timestamp};
 use raftsman_records::Header;
 
 use super::Recovery;
-use crate::append::check_order;
 use crate::directory::{LOG, ORPHANED};
 use crate::error::{During, LogError, Result};
-use crate::recovery_point::{RecoveryPoint, Vouched};
-use crate::scan::Scan;
-use crate::scrub::next_sound_batch;
-use crate::segment::{MAX_SPAN, Segment, Summary};
+use crate::recovery_point::{RecoveryPoint, SegmentCheckpoint};
+use crate::scan::{Scan, check_order, next_sound_batch};
+use crate::segment::{MAX_SPAN, Segment, SegmentSummary};
 
 impl Recovery<'_> {
     pub(super) fn recover_segment(&mut self, base: Offset, point: &RecoveryPoint) -> Result<Segment> {
@@ -26,15 +24,15 @@ impl Recovery<'_> {
 
         // Batches that are known to be on disk need no checksum, even if their indexes are to be rebuilt.
         let mut trusted = 0;
-        let vouched = point.segment(base);
-        match vouched {
-            Some(vouched) if self.is_same_file(&segment, size, vouched, point)? => {
-                trusted = vouched.summary.size;
-                if let Some((offsets, times)) = vouched.indexes
+        let checkpoint = point.segment(base);
+        match checkpoint {
+            Some(checkpoint) if self.is_same_file(&segment, size, checkpoint, point)? => {
+                trusted = checkpoint.summary.size;
+                if let Some((offsets, times)) = checkpoint.indexes
                     && segment.offsets.restore(offsets)?
                     && segment.times.restore(times)?
                 {
-                    segment.summary = vouched.summary;
+                    segment.summary = checkpoint.summary;
                 } else {
                     self.repaired("missing or garbled indexes were rebuilt");
                 }
@@ -68,7 +66,7 @@ impl Recovery<'_> {
     /// Copies any sound batches among `bytes` to an `.orphaned` file. Sound batches after a bad one mean damage rather
     /// than a torn tail, and this may be their only copy.
     fn set_aside(&mut self, segment: &Segment, bytes: Range<u32>) -> Result<()> {
-        let Summary { base, end, .. } = segment.summary;
+        let SegmentSummary { base, end, .. } = segment.summary;
         let Some((position, first)) =
             next_sound_batch(&segment.file, bytes, end..Offset(base.0.saturating_add(MAX_SPAN)))?
         else {
@@ -82,8 +80,14 @@ impl Recovery<'_> {
     }
 
     /// Whether the file still begins with the batches that the recovery point saw in it.
-    fn is_same_file(&self, segment: &Segment, size: u32, vouched: &Vouched, point: &RecoveryPoint) -> Result<bool> {
-        let summary = &vouched.summary;
+    fn is_same_file(
+        &self,
+        segment: &Segment,
+        size: u32,
+        checkpoint: &SegmentCheckpoint,
+        point: &RecoveryPoint,
+    ) -> Result<bool> {
+        let summary = &checkpoint.summary;
         if summary.size == 0 || size < summary.size {
             return Ok(summary.size == 0);
         }

@@ -94,10 +94,10 @@ impl Log {
         })
     }
 
-    pub(crate) fn forget_below_start(&mut self) {
+    pub(super) fn forget_below_start(&mut self) {
         self.epochs.advance(self.start);
         self.aborted.confine(self.start..self.end_offset());
-        self.transactions.review_doubt(self.start);
+        self.transactions.forget_damage_below(self.start);
     }
 }
 

@@ -7,10 +7,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use raftsman_host::fs;
 use raftsman_ids::Offset;
 
+use super::checkpoint::PendingCheckpoint;
 use crate::directory::{Directory, REACHED_EPOCH, TOPIC_ID};
+use crate::durability::{ChangeCounter, Durability};
 use crate::error::{LogError, Result};
 use crate::file_cache::CachedFile;
-use crate::recovery_point::Draft;
 use crate::{Log, LogDir, small_file};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -30,61 +31,13 @@ pub struct SyncJob {
     end: Offset,
     files: Vec<Arc<CachedFile>>,
     paths: Vec<PathBuf>,
-    checkpoint: Option<Draft>,
+    checkpoint: Option<PendingCheckpoint>,
 }
 
 #[must_use = "give it to Log::finish_sync"]
 pub struct SyncOutcome {
     job: SyncJob,
     result: Result<()>,
-}
-
-/// Which of a log's changes are on disk, and so what a power cut would lose.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Durability {
-    pub(crate) synced_end: Offset,
-    /// The recovery point's offset. The indexes of segments that end above it may be unsynced.
-    pub(crate) checkpoint_end: Offset,
-    /// The bytes appended.
-    pub(crate) records: Changes,
-    /// Changes since the last checkpoint: the bytes appended, and one for any other change.
-    pub(crate) recovery_point: Changes,
-    pub(crate) directory: Changes,
-    pub(crate) mark: Changes,
-    /// Changes to the topic id, and to the directory's entry in its parent.
-    pub(crate) identity: Changes,
-}
-
-/// Counts the changes of one kind that were made and synced. A flag would not do, since more may come while a job runs.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Changes {
-    made: u64,
-    synced: u64,
-}
-
-impl Changes {
-    pub(crate) fn touch(&mut self) {
-        self.made += 1;
-    }
-
-    fn unsynced(self) -> u64 {
-        self.made - self.synced
-    }
-
-    fn is_dirty(self) -> bool {
-        self.unsynced() > 0
-    }
-
-    fn reach(&mut self, goal: Self) {
-        self.synced = self.synced.max(goal.made);
-    }
-}
-
-impl Durability {
-    pub(crate) fn appended(&mut self, bytes: u64) {
-        self.records.made += bytes;
-        self.recovery_point.made += bytes;
-    }
 }
 
 impl Log {
@@ -99,8 +52,8 @@ impl Log {
 
     /// Whether a plain sync has work: records, the reached epoch, or a new log's directory.
     pub fn has_unsynced(&self) -> bool {
-        let Durability { records, directory, mark, identity, .. } = self.durability;
-        [records, directory, mark, identity].into_iter().any(Changes::is_dirty)
+        let Durability { records, directory, reached_epoch, identity, .. } = self.durability;
+        [records, directory, reached_epoch, identity].into_iter().any(ChangeCounter::is_dirty)
     }
 
     /// About how much recovery would scan. It is zero only if a checkpoint would store nothing new.
@@ -124,11 +77,11 @@ impl Log {
                 }
             }
             let (dir, mut paths) = (log.dir.clone(), Vec::new());
-            paths.extend(goal.mark.is_dirty().then(|| dir.named(REACHED_EPOCH)));
+            paths.extend(goal.reached_epoch.is_dirty().then(|| dir.named(REACHED_EPOCH)));
             paths.extend(goal.identity.is_dirty().then(|| dir.named(TOPIC_ID)));
             paths.extend(goal.directory.is_dirty().then(|| dir.path().into()));
             paths.extend(goal.identity.is_dirty().then(|| fs::parent(dir.path()).into()));
-            let checkpoint = checkpointing.then(|| log.draft_checkpoint());
+            let checkpoint = checkpointing.then(|| log.prepare_checkpoint());
             Ok(Some(SyncJob { dir, generation: log.generation, goal, end: log.end_offset(), files, paths, checkpoint }))
         })
     }
@@ -145,7 +98,7 @@ impl Log {
         state.synced_end = state.synced_end.max(job.end);
         state.records.reach(job.goal.records);
         state.directory.reach(job.goal.directory);
-        state.mark.reach(job.goal.mark);
+        state.reached_epoch.reach(job.goal.reached_epoch);
         state.identity.reach(job.goal.identity);
         if let Some(checkpoint) = job.checkpoint {
             state.checkpoint_end = job.end;
@@ -175,7 +128,7 @@ impl Log {
         dir.sync_file_system()?;
         for job in jobs {
             // A crash before the second sync may garble these, which costs only a scan.
-            job.checkpoint.iter().try_for_each(|draft| draft.store(&job.dir, small_file::overwrite))?;
+            job.checkpoint.iter().try_for_each(|pending| pending.store(&job.dir, small_file::overwrite))?;
         }
         dir.sync_file_system()
     }
@@ -189,7 +142,7 @@ impl Log {
         self.plan_sync(SyncKind::Checkpoint)
     }
 
-    pub(crate) fn checkpoint(&mut self) -> Result<()> {
+    pub(super) fn checkpoint(&mut self) -> Result<()> {
         self.plan_sync(SyncKind::Checkpoint)?.map_or(Ok(()), |job| self.finish_sync(job.run()))
     }
 }

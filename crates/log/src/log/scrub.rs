@@ -7,33 +7,28 @@ use raftsman_ids::Offset;
 use raftsman_records::{Batch, Batches, Header};
 
 use crate::Log;
-use crate::append::check_order;
 use crate::directory::Directory;
-use crate::epochs::Epochs;
+use crate::epochs::LeaderEpochCache;
 use crate::error::{During, LogError, Result};
-use crate::file_cache::CachedFile;
-use crate::scan::Scan;
+use crate::scan::{Scan, check_order, next_sound_batch};
 use crate::segment::Segment;
 
-/// How much is read at a time in the search for the batch that follows damage.
-const SEARCH_WINDOW: u32 = 256 << 10;
-
 /// A job that verifies every batch of one segment.
-pub struct ScrubJob(Arc<Subject>);
+pub struct ScrubJob(Arc<ScrubTarget>);
 
 /// A stretch of a segment that does not hold what was written there. What lies around it is sound.
 pub struct Damage {
     pub offsets: Range<Offset>,
     pub reason: String,
     bytes: Range<u32>,
-    subject: Arc<Subject>,
+    target: Arc<ScrubTarget>,
 }
 
 /// The segment to scrub, and what it is checked against.
-struct Subject {
+struct ScrubTarget {
     segment: Segment,
     log_start: Offset,
-    epochs: Epochs,
+    epochs: LeaderEpochCache,
     dir: Arc<Directory>,
     generation: u64,
 }
@@ -51,7 +46,7 @@ impl Log {
         self.check_open()?;
         Ok(self.segments_from(offset.max(self.start)).first().map(|segment| {
             let (segment, epochs, dir) = (segment.clone(), self.epochs.clone(), self.dir.clone());
-            ScrubJob(Arc::new(Subject { segment, log_start: self.start, epochs, dir, generation: self.generation }))
+            ScrubJob(Arc::new(ScrubTarget { segment, log_start: self.start, epochs, dir, generation: self.generation }))
         }))
     }
 }
@@ -65,29 +60,28 @@ impl ScrubJob {
     /// Returns the damage in the segment. `pace` is told the size of each batch that was read, and may sleep. If it
     /// returns false the job ends as [`LogError::Overtaken`].
     pub fn run(self, mut pace: impl FnMut(usize) -> bool) -> Result<Vec<Damage>> {
-        let subject = &self.0;
-        let summary = &subject.segment.summary;
+        let target = &self.0;
+        let summary = &target.segment.summary;
         let end = Boundary { position: summary.size, offset: summary.end };
         let (mut sound, mut found) = (Boundary { position: 0, offset: summary.base }, Vec::new());
-        while let Some((position, reason)) = subject.segment.unless_retired(subject.verify(&mut sound, &mut pace))? {
-            let resumes =
-                next_sound_batch(&subject.segment.file, position + 1..end.position, sound.offset..end.offset)?;
+        while let Some((position, reason)) = target.segment.unless_retired(target.verify(&mut sound, &mut pace))? {
+            let resumes = next_sound_batch(&target.segment.file, position + 1..end.position, sound.offset..end.offset)?;
             let resumes = resumes.map_or(end, |(position, offset)| Boundary { position, offset });
             let (offsets, bytes) = (sound.offset..resumes.offset, sound.position..resumes.position);
-            found.push(Damage { offsets, reason, bytes, subject: subject.clone() });
+            found.push(Damage { offsets, reason, bytes, target: target.clone() });
             sound = resumes;
         }
         // A truncation cuts a segment in place, which looks just like damage.
-        drop(subject.dir.enter(subject.generation)?);
-        let deleted = found.partition_point(|damage| damage.offsets.end <= subject.log_start);
-        if found[..deleted].last().is_some_and(|last| subject.reads_get_past(last.bytes.end)) {
+        drop(target.dir.enter(target.generation)?);
+        let deleted = found.partition_point(|damage| damage.offsets.end <= target.log_start);
+        if found[..deleted].last().is_some_and(|last| target.reads_get_past(last.bytes.end)) {
             found.drain(..deleted);
         }
         Ok(found)
     }
 }
 
-impl Subject {
+impl ScrubTarget {
     /// Moves `sound` past each batch that is sound. Returns the position of the first that is not, and why.
     fn verify(&self, sound: &mut Boundary, pace: &mut impl FnMut(usize) -> bool) -> Result<Option<(u32, String)>> {
         let summary = &self.segment.summary;
@@ -155,10 +149,10 @@ impl Damage {
     /// Overwrites the damage with `batches` if they are what stood there, and returns whether they are. Another
     /// replica's are, unless it has compacted them differently. Blocks on the disk.
     pub fn repair(&self, batches: &[u8]) -> Result<bool> {
-        let Subject { segment, dir, generation, .. } = &*self.subject;
+        let ScrubTarget { segment, dir, generation, .. } = &*self.target;
         let follow = |end: Offset, batch: Result<Batch<'_>, _>| {
             let batch = batch.and_then(Batch::checked).ok()?;
-            self.subject.check_place(batch.header(), end..self.offsets.end).ok().map(|()| batch.header().end_offset())
+            self.target.check_place(batch.header(), end..self.offsets.end).ok().map(|()| batch.header().end_offset())
         };
         if batches.len() != self.size() || Batches::new(batches).try_fold(self.offsets.start, follow).is_none() {
             return Ok(false);
@@ -171,31 +165,4 @@ impl Damage {
         });
         segment.unless_retired(written).map(|()| true)
     }
-}
-
-/// The position and base offset of the first batch among `bytes` that lies within `offsets` and passes its checksum.
-pub(crate) fn next_sound_batch(
-    handle: &Arc<CachedFile>,
-    bytes: Range<u32>,
-    offsets: Range<Offset>,
-) -> Result<Option<(u32, Offset)>> {
-    let file = handle.open()?;
-    let mut window = Vec::new();
-    for first in bytes.clone().step_by(SEARCH_WINDOW as usize) {
-        window.resize((bytes.end - first).min(SEARCH_WINDOW + Header::SIZE as u32 - 1) as usize, 0);
-        // What cannot be read is part of the damage.
-        if file.read_exact_at(&mut window, first.into()).is_err() {
-            continue;
-        }
-        for (position, candidate) in (first..).zip(window.windows(Header::SIZE)) {
-            let Ok(header) = Header::parse(candidate) else { continue };
-            if offsets.start < header.base_offset() && header.end_offset() <= offsets.end {
-                let mut scan = Scan::new(handle, position..bytes.end)?;
-                if scan.next().is_ok() && scan.batch().is_ok() {
-                    return Ok(Some((position, header.base_offset())));
-                }
-            }
-        }
-    }
-    Ok(None)
 }
