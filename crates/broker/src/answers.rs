@@ -53,7 +53,7 @@ async fn list_troubles(node: Arc<Node>, _: ListTroubles) -> Troubles {
     let (disk_is_full, strays) = (node.services.space.is_full(), strays.unwrap_or_default());
     let mut all = Troubles { disk_is_full, strays, ..Troubles::default() };
     for replica in node.view().replicas() {
-        let troubles = replica.troubles();
+        let troubles = replica.faults();
         all.damaged.extend(troubles.damage.map(|damage| (replica.name.clone(), damage)));
         all.uncleanable.extend(troubles.cleaning_error.map(|error| (replica.name.clone(), error)));
         let lost = replica.lost_offsets().map(|lost| format!("offsets {} to {}", lost.start, lost.end - 1));
@@ -67,12 +67,12 @@ async fn copied_end(node: Arc<Node>, CopiedEnd(partition): CopiedEnd) -> Option<
 }
 
 async fn scrub(node: Arc<Node>, Scrub(partition): Scrub) {
-    node.view().replica(partition).iter().for_each(|replica| replica.suspect());
+    node.view().replica(partition).iter().for_each(|replica| replica.request_scrub());
 }
 
 async fn is_sound(node: Arc<Node>, IsSound(partition): IsSound) -> bool {
     let Ok(replica) = node.view().replica(partition).cloned() else { return false };
-    replica.troubles().damage.is_none() && scrubber::is_sound(&node, &replica).await
+    replica.faults().damage.is_none() && scrubber::is_sound(&node, &replica).await
 }
 
 async fn read_batches(node: Arc<Node>, ReadBatches { partition, offsets, max_bytes }: ReadBatches) -> Option<ByteBuf> {

@@ -10,12 +10,13 @@ use std::time::{Duration, Instant};
 use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use kafka_protocol::messages::ApiKey;
+use raftsman_replication::RefusedBatches;
 use raftsman_security::{Identity, ListenerSecurity, Socket};
 use raftsman_wire::{DecodeError, FrameError, FrameReader, Outbox, Request};
 use tokio::net::TcpStream;
 use tracing::debug;
 
-use crate::api::produce::{Clearances, PendingProduce, Refusals};
+use crate::api::produce::{PendingProduce, TxnVerifications};
 use crate::api::{self, Caller};
 use crate::fetch::{self, SharedSession};
 use crate::login::Login;
@@ -70,7 +71,7 @@ struct Connection {
     outbox: Outbox,
     pending: VecDeque<PendingProduce>,
     pending_batches: usize,
-    refusals: Refusals,
+    refusals: RefusedBatches,
     /// The image as of which `refusals` has every failure in `pending`.
     swept_at: u64,
     /// The latest image that is known to have the caller's user, if it logged in as one.
@@ -97,7 +98,7 @@ impl Connection {
             outbox: Outbox::default(),
             pending: VecDeque::new(),
             pending_batches: 0,
-            refusals: Refusals::default(),
+            refusals: RefusedBatches::default(),
             swept_at: 0,
             user_seen_at: None,
             session: None,
@@ -210,13 +211,13 @@ impl Connection {
             return Err(Hangup::NotServed(request.key));
         }
         if request.key == ApiKey::Produce {
-            let clearances = match Clearances::are_needed(&request) {
+            let verifications = match TxnVerifications::are_needed(&request) {
                 // No further request is read meanwhile, so none can overtake this one.
-                true => Box::pin(Clearances::seek(&self.caller, &request)).await?,
-                false => Clearances::default(),
+                true => Box::pin(TxnVerifications::obtain(&self.caller, &request)).await?,
+                false => TxnVerifications::default(),
             };
             self.sweep_failures();
-            let produce = api::produce::begin(&self.caller, &mut self.refusals, &request, &clearances)?;
+            let produce = api::produce::begin(&self.caller, &mut self.refusals, &request, &verifications)?;
             self.pending_batches += produce.as_ref().map_or(0, PendingProduce::batches);
             self.pending.extend(produce);
             return Ok(());

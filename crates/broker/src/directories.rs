@@ -13,8 +13,7 @@ use tracing::{error, info, warn};
 
 use crate::blocking;
 use crate::node::Node;
-use crate::replica::Replica;
-use crate::storage::Recovered;
+use crate::replica::{Recovered, Replica};
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 

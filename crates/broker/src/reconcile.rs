@@ -13,9 +13,8 @@ use crate::blocking;
 use crate::directories::Directories;
 use crate::fetcher::Fetchers;
 use crate::node::Node;
-use crate::replica::Replica;
+use crate::replica::{Recovered, Replica};
 use crate::settings::TopicSettings;
-use crate::storage::Recovered;
 use crate::view::{LocalTopic, View};
 
 /// Leader and follower both have a file to write for each new epoch, so a change to many partitions takes them a

@@ -7,8 +7,10 @@ use std::time::Duration;
 use raftsman_coordinator::groups::{Assignor, ConsumerConfig};
 use raftsman_ids::NodeId;
 use raftsman_log::LogConfig;
+use raftsman_metadata::Topic;
 use raftsman_metadata::settings::*;
 use raftsman_records::{Codec, TimestampType, ValidationRules};
+use raftsman_replication::ReplicaSettings;
 
 /// The leader of a group is sent every member in one reply.
 const MAX_GROUP_MEMBERS: usize = 50_000;
@@ -66,10 +68,10 @@ pub(crate) struct TopicSettings {
     pub(crate) rules: ValidationRules,
     /// `write.caching`, unless `flush.messages=1` overrides it.
     pub(crate) write_caching: bool,
-    pub(crate) flush_messages: Option<u64>,
-    pub(crate) flush_after: Option<Duration>,
-    pub(crate) leader_throttle: ThrottleSetting,
-    pub(crate) follower_throttle: ThrottleSetting,
+    flush_messages: Option<u64>,
+    flush_after: Option<Duration>,
+    leader_throttle: ThrottleSetting,
+    follower_throttle: ThrottleSetting,
 }
 
 impl TopicSettings {
@@ -103,14 +105,21 @@ impl TopicSettings {
         }
     }
 
-    /// Whether even `acks=1` waits for a sync.
-    pub(crate) fn syncs_every_write(&self) -> bool {
-        self.flush_messages == Some(1)
+    /// The settings of one of the topic's replicas.
+    pub(crate) fn of_replica(&self, topic: &Topic, index: i32) -> ReplicaSettings {
+        ReplicaSettings {
+            min_insync_replicas: topic.min_insync_replicas,
+            write_caching: self.write_caching,
+            flush_messages: self.flush_messages,
+            flush_after: self.flush_after,
+            leader_throttle: self.leader_throttle.rate_for(index),
+            follower_throttle: self.follower_throttle.rate_for(index),
+        }
     }
 }
 
 /// A broker's throttled rate, and which of its replicas of one topic it holds for.
-pub(crate) struct ThrottleSetting {
+struct ThrottleSetting {
     rate: Option<u64>,
     /// `None` for all.
     partitions: Option<HashSet<i32>>,
@@ -123,7 +132,7 @@ impl ThrottleSetting {
         Self { rate, partitions: (replicas != "*").then(|| listed.collect()) }
     }
 
-    pub(crate) fn rate_for(&self, index: i32) -> Option<u64> {
+    fn rate_for(&self, index: i32) -> Option<u64> {
         self.rate.filter(|_| self.partitions.as_ref().is_none_or(|listed| listed.contains(&index)))
     }
 }

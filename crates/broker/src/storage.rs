@@ -9,14 +9,14 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use raftsman_host::fs::replace;
-use raftsman_ids::{BrokerEpoch, Offset, Timestamp, TopicId, TopicPartition};
+use raftsman_ids::{BrokerEpoch, Timestamp, TopicId, TopicPartition};
 use raftsman_log::{FileCache, Log, LogConfig, LogDir, LogError};
 use raftsman_metadata::settings::{Configs, Layers};
 use tracing::{info, warn};
 
 use crate::limits::descriptor_share;
 use crate::offset_file::OffsetFile;
-use crate::replica::Replica;
+use crate::replica::{Recovered, Replica};
 use crate::settings::log_config;
 use crate::view::View;
 
@@ -31,14 +31,6 @@ pub struct Storage {
     pub(crate) disk: Disk,
     pub(crate) found: BTreeMap<TopicPartition, Option<Recovered>>,
     clean_stop: Option<BrokerEpoch>,
-}
-
-pub(crate) struct Recovered {
-    pub(crate) topic: TopicId,
-    pub(crate) log: Log,
-    pub(crate) high_watermark: Offset,
-    /// As the checkpoint has it, even if the log no longer reaches that far.
-    pub(crate) stored_high_watermark: Option<Offset>,
 }
 
 pub(crate) struct Disk {

@@ -1,71 +1,57 @@
-//! How a leader tells whether a follower's log is a prefix of its own (rule 4).
+//! How a leader tells whether a fetcher's log is a prefix of its own (KIP-101 and KIP-595; rule 4).
 
 use raftsman_ids::{LeaderEpoch, Offset};
 
-/// What replication needs to know of a log.
-pub trait History {
-    fn start(&self) -> Offset;
-    fn end(&self) -> Offset;
-    /// The largest epoch among the log's batches that is not above `epoch`, and where its batches end.
-    fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)>;
-}
+use crate::log_view::{LogPosition, LogView};
 
-/// Where a follower's log ends, as its fetch says.
+/// How a fetcher's log compares with the leader's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Position {
-    pub end: Offset,
-    /// The epoch of its last batch.
-    pub last_epoch: Option<LeaderEpoch>,
-    /// The latest epoch whose start it has reached, even one without batches.
-    pub reached_epoch: Option<LeaderEpoch>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Verdict {
+pub enum LogMatch {
     /// The follower may fetch from where it is.
-    Agrees,
-    Diverges(Divergence),
+    Matches,
+    Diverges(DivergingEpoch),
     /// What the follower needs next has been deleted. It must start again from the leader's log start.
-    LeftBehind,
+    BelowStart,
 }
 
 /// The last point at which the two logs may still agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Divergence {
+pub struct DivergingEpoch {
     /// `None` if the leader cannot place the follower's epoch.
     pub epoch: Option<LeaderEpoch>,
     pub end: Offset,
 }
 
-impl Position {
-    pub fn judge(&self, leader: &impl History) -> Verdict {
+impl LogPosition {
+    /// Compares a log that ends here with the leader's.
+    pub fn compare_with(&self, leader: &impl LogView) -> LogMatch {
         if self.end < leader.start() {
-            return Verdict::LeftBehind;
+            return LogMatch::BelowStart;
         }
         let Some(last_epoch) = self.last_epoch else {
             // An empty log contradicts nothing, unless it begins past the leader's end.
-            return self.agrees_up_to(Divergence { epoch: None, end: leader.end() });
+            return self.matches_up_to(DivergingEpoch { epoch: None, end: leader.end() });
         };
         match leader.end_of_epoch(last_epoch) {
-            Some((epoch, end)) if epoch < last_epoch => Verdict::Diverges(Divergence { epoch: Some(epoch), end }),
-            Some((epoch, end)) => self.agrees_up_to(Divergence { epoch: Some(epoch), end }),
+            Some((epoch, end)) if epoch < last_epoch => LogMatch::Diverges(DivergingEpoch { epoch: Some(epoch), end }),
+            Some((epoch, end)) => self.matches_up_to(DivergingEpoch { epoch: Some(epoch), end }),
             // All that the leader holds is newer than the follower's last batch, so they cannot overlap.
-            None => self.agrees_up_to(Divergence { epoch: None, end: leader.start() }),
+            None => self.matches_up_to(DivergingEpoch { epoch: None, end: leader.start() }),
         }
     }
 
-    /// Stricter than [`Self::judge`], since a replica keeps what lies before its position. If it ends just where
-    /// the leader starts, nothing vouches for that, and it would come to lie below the high watermark.
-    pub(crate) fn judge_replica(&self, leader: &impl History) -> Verdict {
-        match self.judge(leader) {
-            Verdict::Agrees if self.last_epoch.is_some_and(|epoch| leader.end_of_epoch(epoch).is_none()) => {
-                Verdict::Diverges(Divergence { epoch: None, end: leader.start() })
+    /// Compares more strictly than [`Self::compare_with`], since a follower keeps the records before its position. If
+    /// its log ends just where the leader's starts, the leader cannot check them, and they would pass for committed.
+    pub(crate) fn compare_as_follower(&self, leader: &impl LogView) -> LogMatch {
+        match self.compare_with(leader) {
+            LogMatch::Matches if self.last_epoch.is_some_and(|epoch| leader.end_of_epoch(epoch).is_none()) => {
+                LogMatch::Diverges(DivergingEpoch { epoch: None, end: leader.start() })
             }
-            verdict => verdict,
+            other => other,
         }
     }
 
-    fn agrees_up_to(&self, limit: Divergence) -> Verdict {
-        if self.end <= limit.end { Verdict::Agrees } else { Verdict::Diverges(limit) }
+    fn matches_up_to(&self, limit: DivergingEpoch) -> LogMatch {
+        if self.end <= limit.end { LogMatch::Matches } else { LogMatch::Diverges(limit) }
     }
 }

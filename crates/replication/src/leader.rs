@@ -1,30 +1,35 @@
+//! A replica's state while it leads one epoch: its followers, the high watermark and changes to the ISR.
+
 use std::time::{Duration, Instant};
 
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch};
 
-use crate::progress::Progress;
-use crate::{History, Position, Verdict};
+use crate::divergence::LogMatch;
+use crate::follower_state::{FollowerState, LastFetch};
+use crate::log_view::{LogPosition, LogView};
 
-/// One replica, for as long as it leads one epoch. Whoever waits on it must give up when it is dropped (rule 2).
+/// The leader of one epoch. A shell only reads it: every event goes through the replica's machine.
 #[derive(Debug)]
 pub struct Leader {
     config: LeaderConfig,
     epoch: LeaderEpoch,
     epoch_start: Offset,
-    /// Followers' lag counts from then.
-    began: Instant,
+    elected_at: Instant,
+    /// When followers' lag begins to count. A change to many partitions allows them some time first.
+    lag_counts_from: Instant,
     assignment: Assignment,
-    followers: Vec<Progress>,
-    /// Stands until the partition epoch moves, whatever replies say: one that seemed lost may yet be committed.
+    followers: Vec<FollowerState>,
+    /// A proposal stands until the partition epoch moves, since one that seemed lost may yet be committed.
     proposal: Option<IsrProposal>,
     log_end: Offset,
-    /// Unknown until a sync that began in this epoch is done, since the epoch's start must be on disk too.
+    /// What is on disk. It is unknown until a sync that began in this epoch is done, since the epoch's start counts too.
     synced_end: Option<Offset>,
     /// How long the last sync took, with its wait for a turn.
     sync_time: Duration,
     high_watermark: Offset,
 }
 
+/// The settings of a broker that hold for every partition that it leads.
 #[derive(Clone, Copy, Debug)]
 pub struct LeaderConfig {
     pub node: NodeId,
@@ -32,30 +37,42 @@ pub struct LeaderConfig {
     pub max_lag: Duration,
 }
 
-/// What the controller last said of the partition.
+/// The partition's replicas and ISR, as the controller last set them.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Assignment {
-    pub epoch: PartitionEpoch,
-    pub replicas: Vec<NodeId>,
-    pub isr: Vec<NodeId>,
-    pub minimum_isr: usize,
+pub(crate) struct Assignment {
+    pub(crate) epoch: PartitionEpoch,
+    pub(crate) replicas: Vec<NodeId>,
+    pub(crate) isr: Vec<NodeId>,
+    pub(crate) minimum_isr: usize,
     /// A replica counts what it holds in memory, and not only what it has synced (rule 12).
-    pub write_caching: bool,
+    pub(crate) write_caching: bool,
 }
 
-/// A change to the ISR, for the controller to make (rule 5).
+/// What a follower's fetch says about its log.
+#[derive(Clone, Copy, Debug)]
+pub struct FollowerFetch {
+    pub node: NodeId,
+    pub broker_epoch: BrokerEpoch,
+    pub position: LogPosition,
+    /// How much of the log is on disk, along with the start of the leader's epoch.
+    pub synced_end: Option<Offset>,
+    pub log_start: Offset,
+}
+
+/// A change to the ISR that the leader asks the controller for, as with Kafka's AlterPartition (rule 5).
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct IsrProposal {
     pub leader_epoch: LeaderEpoch,
     pub partition_epoch: PartitionEpoch,
-    /// Each with the run of its process that caught up.
+    /// Each joining follower, with the broker epoch in which it caught up (KIP-903).
     pub joining: Vec<(NodeId, BrokerEpoch)>,
     pub leaving: Vec<NodeId>,
 }
 
 impl Leader {
-    pub fn new(
+    pub(crate) fn new(
         now: Instant,
+        lag_allowance: Duration,
         config: LeaderConfig,
         epoch: LeaderEpoch,
         assignment: Assignment,
@@ -66,7 +83,8 @@ impl Leader {
             config,
             epoch,
             epoch_start: log_end,
-            began: now,
+            elected_at: now,
+            lag_counts_from: now + lag_allowance,
             assignment: assignment.clone(),
             followers: Vec::new(),
             proposal: None,
@@ -75,16 +93,16 @@ impl Leader {
             sync_time: Duration::ZERO,
             high_watermark,
         };
-        leader.handle_assignment(now, assignment);
+        leader.handle_assignment(now + lag_allowance, assignment);
         leader
     }
 
-    pub fn handle_assignment(&mut self, now: Instant, assignment: Assignment) {
+    pub(crate) fn handle_assignment(&mut self, now: Instant, assignment: Assignment) {
         self.proposal.take_if(|proposal| proposal.partition_epoch < assignment.epoch);
         self.followers.retain(|follower| assignment.replicas.contains(&follower.node));
         for &node in &assignment.replicas {
             if node != self.config.node && self.follower(node).is_none() {
-                self.followers.push(Progress::new(node, self.log_end, now));
+                self.followers.push(FollowerState::new(node, self.log_end, now));
             }
         }
         self.assignment = assignment;
@@ -92,7 +110,7 @@ impl Leader {
         self.advance_high_watermark();
     }
 
-    pub fn handle_append(&mut self, now: Instant, log_end: Offset) {
+    pub(crate) fn handle_append(&mut self, now: Instant, log_end: Offset) {
         for follower in &mut self.followers {
             follower.handle_append(now, self.log_end);
         }
@@ -101,39 +119,34 @@ impl Leader {
     }
 
     /// A sync that began in this epoch is done, `took` after it was asked for.
-    pub fn handle_sync(&mut self, now: Instant, synced_end: Offset, took: Duration) {
+    pub(crate) fn handle_sync(&mut self, now: Instant, synced_end: Offset, took: Duration) {
         (self.synced_end, self.sync_time) = (Some(synced_end), took);
         self.expect_syncs(now);
         self.advance_high_watermark();
     }
 
-    /// `synced_end` is the follower's [`Follower::synced_end`](crate::Follower::synced_end). Returns `None` if `node`
-    /// is not a replica.
-    pub fn handle_fetch(
-        &mut self,
-        now: Instant,
-        log: &impl History,
-        (node, broker_epoch): (NodeId, BrokerEpoch),
-        position: Position,
-        synced_end: Option<Offset>,
-    ) -> Option<Verdict> {
+    /// Notes how far a follower has got. Returns `None` if it is not a replica of the partition.
+    pub(crate) fn handle_fetch(&mut self, now: Instant, log: &impl LogView, fetch: FollowerFetch) -> Option<LogMatch> {
+        let FollowerFetch { node, broker_epoch, position, synced_end, log_start } = fetch;
         let follower = self.followers.iter_mut().find(|follower| follower.node == node)?;
-        let verdict = position.judge_replica(log);
+        follower.last_fetch = Some(LastFetch { at: now, offset: position.end, log_start });
+        let log_match = position.compare_as_follower(log);
         // A follower counts only once it knows that it reached this epoch. Otherwise a record could be committed
         // on its word, and then lose to a stale log of a later epoch when all replicas are compared (rule 7).
-        let counts = verdict == Verdict::Agrees && position.reached_epoch == Some(self.epoch);
+        let counts = log_match == LogMatch::Matches && position.reached_epoch == Some(self.epoch);
         follower.handle_fetch(now, broker_epoch, counts.then_some(position.end), synced_end, self.log_end);
         self.expect_syncs(now);
         self.advance_high_watermark();
-        Some(verdict)
+        Some(log_match)
     }
 
-    /// The ISR change that is due, once. Send it until the partition epoch moves. The high watermark may move too.
+    /// Returns an ISR change when it first becomes due. The high watermark may move too.
     ///
     /// `available` gives the broker epoch of a replica that the controller would let in.
-    pub fn poll_proposal(
+    pub(crate) fn poll_proposal(
         &mut self,
         now: Instant,
+        log_start: Offset,
         available: impl Fn(NodeId) -> Option<BrokerEpoch>,
     ) -> Option<&IsrProposal> {
         let (mut joining, mut leaving) = (Vec::new(), Vec::new());
@@ -145,6 +158,8 @@ impl Leader {
                 leaving.extend(lags.then_some(follower.node));
             } else if !lags
                 && follower.end >= needed
+                // A follower that still holds deleted records would bring them back if it were elected.
+                && follower.log_start() >= Some(log_start)
                 && let Some(epoch) = available(follower.node).filter(|epoch| follower.broker_epoch == Some(*epoch))
             {
                 joining.extend((self.counted_end(follower) >= needed).then_some((follower.node, epoch)));
@@ -168,7 +183,7 @@ impl Leader {
     }
 
     /// When `poll_proposal` will give up on a follower, unless it catches up first.
-    pub fn next_deadline(&self) -> Option<Instant> {
+    pub(crate) fn next_deadline(&self) -> Option<Instant> {
         self.followers
             .iter()
             .filter(|follower| self.is_in_sync(follower.node) || follower.is_about_to_join)
@@ -177,18 +192,18 @@ impl Leader {
     }
 
     /// Whether a log that is on disk up to `synced_end` must be synced now (rules 8 and 12).
-    pub fn needs_sync(&self, synced_end: Offset) -> bool {
+    pub(crate) fn needs_sync(&self, synced_end: Offset) -> bool {
         // The start of the epoch alone can wait, or a failover would queue thousands of idle logs before the busy ones.
         let is_idle = !self.assignment.write_caching && self.high_watermark.min(synced_end) >= self.log_end;
         self.counts_only_synced() && self.synced_end < Some(self.log_end) && !is_idle
     }
 
-    /// Below the minimum, `acks=all` is refused before the append (rule 2).
+    /// Whether the ISR is large enough to commit records (rules 1 and 2).
     pub fn has_minimum_isr(&self) -> bool {
         self.assignment.isr.len() >= self.assignment.minimum_isr
     }
 
-    pub fn is_in_sync(&self, node: NodeId) -> bool {
+    pub(crate) fn is_in_sync(&self, node: NodeId) -> bool {
         self.assignment.isr.contains(&node)
     }
 
@@ -204,12 +219,32 @@ impl Leader {
         self.high_watermark
     }
 
-    /// `None` while an earlier leader may have shown consumers a higher one (rule 3).
+    /// The latest offset for ListOffsets. `None` while an earlier leader may have given a higher one (KIP-207; rule 3).
     pub fn latest_offset(&self) -> Option<Offset> {
         (self.high_watermark >= self.epoch_start).then_some(self.high_watermark)
     }
 
-    /// Rule 1.
+    /// The lowest log start among the replicas that could be elected, once each has reported its own. Below the minimum
+    /// ISR it is unknown, since the ELR could be elected and does not fetch.
+    pub(crate) fn lowest_log_start(&self, own_start: Offset) -> Option<Offset> {
+        let electable = self.followers.iter().filter(|one| self.is_in_sync(one.node) || self.is_proposed(one.node));
+        electable.map(FollowerState::log_start).fold(self.has_minimum_isr().then_some(own_start), Option::min)
+    }
+
+    /// Each follower outside the ISR, with the offset and time of its last fetch. One that has yet to fetch may hold
+    /// nothing.
+    pub(crate) fn out_of_sync_fetches(&self) -> impl Iterator<Item = (NodeId, Offset, Instant)> {
+        self.followers.iter().filter(|one| !self.is_in_sync(one.node)).map(|one| match one.last_fetch {
+            Some(LastFetch { offset, at, .. }) => (one.node, offset, at),
+            None => (one.node, Offset(0), self.elected_at),
+        })
+    }
+
+    fn is_proposed(&self, node: NodeId) -> bool {
+        self.proposal.iter().flat_map(|proposal| &proposal.joining).any(|(joining, _)| *joining == node)
+    }
+
+    /// Moves the high watermark to the lowest end among the replicas that count (rule 1).
     fn advance_high_watermark(&mut self) {
         if !self.has_minimum_isr() {
             return;
@@ -223,13 +258,14 @@ impl Leader {
     }
 
     /// The followers that the high watermark waits for.
-    fn counted_followers(&self) -> impl Iterator<Item = &Progress> {
-        let proposed = |node| self.proposal.iter().flat_map(|p| &p.joining).any(|(joining, _)| *joining == node);
-        self.followers.iter().filter(move |one| self.is_in_sync(one.node) || one.is_about_to_join || proposed(one.node))
+    fn counted_followers(&self) -> impl Iterator<Item = &FollowerState> {
+        self.followers
+            .iter()
+            .filter(move |one| self.is_in_sync(one.node) || one.is_about_to_join || self.is_proposed(one.node))
     }
 
     /// How much of a follower's log counts towards the high watermark (rule 12).
-    fn counted_end(&self, follower: &Progress) -> Option<Offset> {
+    fn counted_end(&self, follower: &FollowerState) -> Option<Offset> {
         if self.assignment.write_caching { follower.end } else { follower.synced_end }
     }
 
@@ -237,24 +273,25 @@ impl Leader {
     /// follower whose disk is no worse than the leader's would make no commit faster.
     fn expect_syncs(&mut self, now: Instant) {
         let target = self.synced_end.filter(|_| !self.assignment.write_caching);
-        let deadline = now.max(self.began) + self.config.max_lag + 2 * self.sync_time;
+        let deadline = now.max(self.lag_counts_from) + self.config.max_lag + 2 * self.sync_time;
         for follower in &mut self.followers {
             let is_waited_for = target > Some(self.high_watermark) || !self.assignment.isr.contains(&follower.node);
             follower.expect_sync(now, target.filter(|_| is_waited_for), deadline);
         }
     }
 
+    /// Whether the leader commits only what it has synced (rules 8 and 12).
     fn counts_only_synced(&self) -> bool {
         let alone = self.assignment.isr.len() == 1 && self.assignment.replicas.len() > 1;
         alone || !self.assignment.write_caching
     }
 
-    fn lag_deadline(&self, follower: &Progress) -> Option<Instant> {
+    fn lag_deadline(&self, follower: &FollowerState) -> Option<Instant> {
         let to_copy = follower.behind_since(self.log_end).map(|since| since + self.config.max_lag);
         to_copy.into_iter().chain(follower.sync_deadline()).min()
     }
 
-    fn follower(&self, node: NodeId) -> Option<&Progress> {
+    fn follower(&self, node: NodeId) -> Option<&FollowerState> {
         self.followers.iter().find(|follower| follower.node == node)
     }
 }

@@ -1,16 +1,28 @@
-//! The leader's and the follower's side of replication, as state machines with no I/O and no clock.
+//! One replica of a partition, as a state machine with no I/O, no clock and no threads.
 //!
-//! `handle_*` takes an event, `poll_*` gives work to do, and time is an argument. The numbered rules that the
-//! comments cite are in `docs/replication.md`.
+//! [`ReplicaMachine`] decides the replica's role, its high watermark, when a write is acknowledged and when the log is
+//! synced. The broker and the simulation each wrap it in a shell that owns the log. [`RefusedBatches`] keeps a
+//! producer's pipelined batches in order after one of them fails.
+//!
+//! The numbered rules that comments cite are in `docs/replication.md`.
 
 mod divergence;
 mod follower;
+mod follower_state;
 mod leader;
-mod progress;
+mod log_view;
+mod machine;
+mod refusals;
+mod sync_schedule;
+mod waiters;
 
-pub use divergence::{Divergence, History, Position, Verdict};
-pub use follower::{Follower, Truncation};
-pub use leader::{Assignment, IsrProposal, Leader, LeaderConfig};
+pub use divergence::{DivergingEpoch, LogMatch};
+pub use follower::Truncation;
+pub use leader::{FollowerFetch, IsrProposal, Leader, LeaderConfig};
+pub use log_view::{EpochStart, LogPosition, LogView};
+pub use machine::{Acks, Effect, FetchGrant, FetchPosition, ReplicaMachine, ReplicaSettings, SyncPoint, Wait};
+pub use refusals::{RefusedBatch, RefusedBatches};
+pub use sync_schedule::{DirtyBytes, Writeback};
 
 #[cfg(test)]
 mod scenarios;

@@ -12,11 +12,9 @@ use crate::message::{Answer, Event, Request, ToBroker, ToController};
 use crate::network::Site;
 use crate::quorum::Quorum;
 use crate::replica::Replica;
-use crate::setup::{PARTITION, VOTERS};
+use crate::setup::{PARTITION, RETRY_RATE, VOTERS};
 use crate::world::Context;
 
-/// The chance for each tick that a node repeats what has had no effect yet.
-pub(crate) const RETRY_RATE: f64 = 0.3;
 /// The chance for each tick that the high watermark is checkpointed.
 const CHECKPOINT_RATE: f64 = 0.02;
 
@@ -79,7 +77,7 @@ impl Broker {
     pub(crate) fn end(&mut self, cx: &mut Context, quorum: &mut Quorum, ending: Ending, downtime: Duration) {
         trace!(cx.net, "node {} ends by {ending:?} for {downtime:?}", self.id);
         if let Some(process) = self.process.take() {
-            let failed = process.replica.as_ref().is_some_and(|replica| replica.failed);
+            let failed = process.replica.as_ref().is_some_and(Replica::has_failed);
             if let Some(replica) = process.replica {
                 if ending == Ending::Stop {
                     self.disk.high_watermark = replica.high_watermark();
@@ -165,9 +163,9 @@ impl Broker {
         }
     }
 
-    pub(crate) fn fail_write(&mut self) {
+    pub(crate) fn fail_write(&mut self, cx: &mut Context) {
         if let Some(Process { replica: Some(replica), had_a_failure, .. }) = &mut self.process {
-            replica.fail();
+            replica.fail(cx);
             *had_a_failure = true;
         }
     }
@@ -194,7 +192,7 @@ impl Broker {
         if image.partition(PARTITION).is_some_and(|partition| partition.replicas.contains(&self.id)) {
             let replica = process.replica.get_or_insert_with(|| {
                 let log = self.disk.log.take().unwrap_or_else(|| Log::new(LogId(self.id, cx.net.unique())));
-                Replica::open(log, self.disk.high_watermark, epoch, image.clone())
+                Replica::open(cx, log, self.disk.high_watermark, epoch)
             });
             replica.handle_image(cx, image);
         } else {
@@ -209,10 +207,10 @@ impl Process {
     }
 
     fn answer(&self) -> Option<Answer> {
-        let Replica { log, broker_epoch, epoch, .. } = self.replica.as_ref().filter(|replica| !replica.failed)?;
-        let (reached_epoch, end) = log.reach();
-        let report =
-            LogReport { node: log.id.0, broker_epoch: *broker_epoch, leader_epoch: (*epoch)?, reached_epoch, end };
+        let Replica { log, broker_epoch, machine, .. } =
+            self.replica.as_ref().filter(|replica| !replica.has_failed())?;
+        let ((reached_epoch, end), leader_epoch) = (log.reach(), machine.partition().leader_epoch);
+        let report = LogReport { node: log.id.0, broker_epoch: *broker_epoch, leader_epoch, reached_epoch, end };
         Some(Answer { report, process: self.incarnation, log: Rc::new(log.clone()) })
     }
 }

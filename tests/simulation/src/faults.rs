@@ -91,7 +91,7 @@ impl World {
                 }
             }
             Fault::Pause => broker.process.iter_mut().for_each(|process| process.pause(outage.until)),
-            Fault::FailWrite => broker.fail_write(),
+            Fault::FailWrite => broker.fail_write(cx),
             Fault::CutLink => cx.net.cut(Site::Broker(nodes[nodes.len() - 1]), Site::Broker(node), outage),
             Fault::Isolate | Fault::CutFromController => {
                 let peers = nodes.into_iter().map(Site::Broker).filter(|_| fault == Fault::Isolate);

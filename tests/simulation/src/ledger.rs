@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 use std::rc::Rc;
 
 use raftsman_ids::{LeaderEpoch, NodeId, Offset};
-use raftsman_replication::{Assignment, History};
+use raftsman_metadata::Partition;
+use raftsman_replication::{LogView, ReplicaSettings};
 
 use crate::log::{Log, Record, Write};
 
@@ -33,7 +34,15 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     /// The leader's high watermark has moved up to `to`. What lies below `from` has been checked.
-    pub(crate) fn commit(&mut self, log: &Log, epoch: LeaderEpoch, assignment: &Assignment, from: Offset, to: Offset) {
+    pub(crate) fn commit(
+        &mut self,
+        log: &Log,
+        partition: &Partition,
+        settings: ReplicaSettings,
+        from: Offset,
+        to: Offset,
+    ) {
+        let epoch = partition.leader_epoch;
         if to > self.end() && Some(epoch) < self.unsure_since {
             self.forfeit();
         }
@@ -48,7 +57,7 @@ impl Ledger {
         self.check_visible(log, from.min(known), known);
         if known < to {
             for record in &log.read(known)[..(to - known) as usize] {
-                self.check_copies(record, epoch, assignment);
+                self.check_copies(record, partition, settings);
                 // Producer state does not reach a replica that starts after the original has been deleted.
                 let original = self.offsets.insert(record.write, self.end()).filter(|at| *at >= self.retained_from);
                 assert_eq!(original, None, "{record:?} is doubled at {}", self.end());
@@ -58,10 +67,12 @@ impl Ledger {
     }
 
     /// Rules 1, 8 and 12: how many machines a record must have reached before it is committed.
-    fn check_copies(&self, record: &Record, epoch: LeaderEpoch, assignment: &Assignment) {
-        let Assignment { isr, replicas, minimum_isr, write_caching, .. } = assignment;
+    fn check_copies(&self, record: &Record, partition: &Partition, settings: ReplicaSettings) {
+        let &Partition { ref isr, ref replicas, leader_epoch: epoch, .. } = partition;
+        let (minimum_isr, write_caching) =
+            (partition.minimum_isr(settings.min_insync_replicas), settings.write_caching);
         let (held_by, synced_by) = (record.held_by.borrow(), record.synced_by.borrow());
-        assert!(isr.len() >= *minimum_isr, "{record:?} is committed below the minimum: {assignment:?}");
+        assert!(isr.len() >= minimum_isr, "{record:?} is committed below the minimum: {partition:?}");
         for node in isr {
             assert!(held_by.iter().any(|log| log.0 == *node), "{record:?} is committed without node {node}");
             assert!(self.reached[node] >= Some(epoch), "{record:?} is committed before node {node} reached its epoch");
@@ -95,13 +106,13 @@ impl Ledger {
         assert!(self.forfeited || found == Some(write), "{write:?} is acknowledged at {offset}, which holds {found:?}");
     }
 
-    /// Rule 3.
+    /// Rule 3: no leader gives a lower latest offset than an earlier one has shown.
     pub(crate) fn check_latest_offset(&self, epoch: LeaderEpoch, latest: Offset) {
         let earlier = self.shown.range(..epoch).map(|(_, shown)| *shown).max();
         assert!(self.forfeited || earlier <= Some(latest), "the latest offset went from {earlier:?} back to {latest}");
     }
 
-    /// Rule 4.
+    /// Rule 4: a log is cut below its high watermark only after a loss that the faults excuse.
     pub(crate) fn check_loss_is_excused(&self, log: &Log, to: Offset) {
         assert!(self.forfeited, "{log:?} is cut to {to}, below its high watermark");
     }

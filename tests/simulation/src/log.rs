@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use fastrand::Rng;
 use raftsman_ids::{LeaderEpoch, NodeId, Offset};
-use raftsman_replication::{History, Position};
+use raftsman_replication::{LogPosition, LogView};
 
 /// How many of a producer's batches the log remembers, and so how many it may have in flight.
 pub(crate) const BATCHES_KEPT: u32 = 5;
@@ -21,9 +21,9 @@ pub(crate) struct Log {
     start: Offset,
     /// The epochs that lie wholly below this are forgotten.
     epochs_from: Offset,
-    mark: Option<Mark>,
+    mark: Option<EpochEntry>,
     synced_end: Offset,
-    synced_mark: Option<Mark>,
+    synced_mark: Option<EpochEntry>,
     /// Rises with each cut, which voids the syncs under way.
     generation: u32,
 }
@@ -48,7 +48,7 @@ pub(crate) struct Write {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct Mark {
+struct EpochEntry {
     epoch: LeaderEpoch,
     start: Offset,
 }
@@ -57,8 +57,8 @@ struct Mark {
 pub(crate) struct SyncJob {
     log: LogId,
     generation: u32,
-    mark: Option<Mark>,
-    pub(crate) end: Offset,
+    mark: Option<EpochEntry>,
+    end: Offset,
 }
 
 pub(crate) enum Sequence {
@@ -101,11 +101,6 @@ impl Log {
         original.map_or(Sequence::OutOfOrder, |(index, _)| Sequence::Retry(self.base + index as i64))
     }
 
-    pub(crate) fn position(&self) -> Position {
-        let last_epoch = self.records[self.index(self.epochs_from)..].last().map(|record| record.epoch);
-        Position { end: self.end(), last_epoch, reached_epoch: self.mark.map(|mark| mark.epoch).max(last_epoch) }
-    }
-
     /// What a survey is told, and ranks it by.
     pub(crate) fn reach(&self) -> (Option<LeaderEpoch>, Offset) {
         (self.position().reached_epoch, self.end())
@@ -113,11 +108,11 @@ impl Log {
 
     pub(crate) fn reach_epoch(&mut self, epoch: LeaderEpoch, start: Offset) {
         if self.mark.is_none_or(|mark| mark.epoch < epoch) {
-            self.mark = Some(Mark { epoch, start: start.min(self.end()) });
+            self.mark = Some(EpochEntry { epoch, start: start.min(self.end()) });
         }
     }
 
-    /// Durable at once.
+    /// Moves the log start, durably at once.
     pub(crate) fn advance_start(&mut self, start: Offset) {
         if start > self.start {
             self.start = start;
@@ -127,7 +122,7 @@ impl Log {
         }
     }
 
-    /// Durable at once.
+    /// Truncates the log, durably at once.
     pub(crate) fn truncate(&mut self, end: Offset) {
         if end < self.start {
             self.restart_at(end);
@@ -137,30 +132,28 @@ impl Log {
         }
     }
 
-    /// Durable at once.
+    /// Empties the log, durably at once.
     pub(crate) fn restart_at(&mut self, offset: Offset) {
         self.clear(offset);
         self.finish_rewrite();
     }
 
-    pub(crate) fn synced_end(&self) -> Offset {
-        self.synced_end
+    pub(crate) fn has_unsynced(&self) -> bool {
+        (self.synced_end, self.synced_mark) != (self.end(), self.mark)
     }
 
     pub(crate) fn plan_sync(&self) -> SyncJob {
         SyncJob { log: self.id, generation: self.generation, mark: self.mark, end: self.end() }
     }
 
-    /// False if a cut has overtaken the job.
-    pub(crate) fn finish_sync(&mut self, job: SyncJob) -> bool {
-        let valid = (job.log, job.generation) == (self.id, self.generation);
-        if valid && job.end >= self.synced_end {
+    /// A job that a truncation has overtaken changes nothing.
+    pub(crate) fn finish_sync(&mut self, job: SyncJob) {
+        if (job.log, job.generation) == (self.id, self.generation) && job.end >= self.synced_end {
             for record in &self.records[self.index(self.synced_end.max(self.base))..self.index(job.end)] {
                 record.synced_by.borrow_mut().push(self.id.0);
             }
             (self.synced_end, self.synced_mark) = (job.end, job.mark);
         }
-        valid
     }
 
     pub(crate) fn sync(&mut self) {
@@ -187,7 +180,7 @@ impl Log {
     fn finish_rewrite(&mut self) {
         let end = self.end();
         self.generation += 1;
-        self.mark = self.mark.map(|mark| Mark { start: mark.start.min(end), ..mark });
+        self.mark = self.mark.map(|mark| EpochEntry { start: mark.start.min(end), ..mark });
         self.synced_end = self.synced_end.min(end);
         self.sync();
     }
@@ -197,7 +190,7 @@ impl Log {
     }
 }
 
-impl History for Log {
+impl LogView for Log {
     fn start(&self) -> Offset {
         self.start
     }
@@ -206,16 +199,24 @@ impl History for Log {
         self.base + self.records.len() as i64
     }
 
+    fn position(&self) -> LogPosition {
+        let last_epoch = self.records[self.index(self.epochs_from)..].last().map(|record| record.epoch);
+        LogPosition { end: self.end(), last_epoch, reached_epoch: self.mark.map(|mark| mark.epoch).max(last_epoch) }
+    }
+
+    fn synced_end(&self) -> Offset {
+        self.synced_end
+    }
+
+    /// The model is never compacted.
+    fn has_removals_from(&self, _: Offset) -> bool {
+        false
+    }
+
     fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
         let known = &self.records[self.index(self.epochs_from)..];
         let count = known.partition_point(|record| record.epoch <= epoch);
         Some((known[..count].last()?.epoch, self.epochs_from + count as i64))
-    }
-}
-
-impl SyncJob {
-    pub(crate) fn reached_epoch(&self) -> Option<LeaderEpoch> {
-        self.mark.map(|mark| mark.epoch)
     }
 }
 

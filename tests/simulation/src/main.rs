@@ -1,7 +1,7 @@
 //! A deterministic simulation of one partition under faults.
 //!
-//! The controller's decisions, its liveness table and the leader and follower state machines are the production
-//! code. Raft (`quorum`), the broker around the machines (`broker`, `replica`), the log and the network are models.
+//! The controller's decisions, its liveness table and the replica's state machine are the production
+//! code. Raft (`quorum`), the shell around the machine (`broker`, `replica`), the log and the network are models.
 //! What is promised is checked in `ledger` and `election`. A broken promise panics, and the panic names its seed.
 
 /// Prints a line of the trace, if one was asked for.
@@ -17,8 +17,6 @@ mod broker;
 mod clients;
 mod election;
 mod faults;
-mod follow;
-mod lead;
 mod ledger;
 mod log;
 mod message;

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use raftsman_decisions::{ElectionStrategy, IsrChange, LogReport};
-use raftsman_ids::{BrokerEpoch, IncarnationId, LeaderEpoch, NodeId, Offset};
+use raftsman_ids::{BrokerEpoch, IncarnationId, NodeId, Offset};
 use raftsman_metadata::{Change, Node};
-use raftsman_replication::{Position, Verdict};
+use raftsman_replication::{FetchGrant, FetchPosition};
 
 use crate::log::{Log, Record, SyncJob, Write};
 
@@ -60,19 +60,16 @@ pub(crate) struct Fetch {
     pub(crate) request: u64,
     pub(crate) node: NodeId,
     pub(crate) broker_epoch: BrokerEpoch,
-    pub(crate) leader_epoch: LeaderEpoch,
-    pub(crate) position: Position,
-    pub(crate) synced_end: Option<Offset>,
+    pub(crate) at: FetchPosition,
 }
 
 #[derive(Clone, Debug)]
 pub(crate) struct Fetched {
     pub(crate) request: u64,
-    pub(crate) verdict: Verdict,
+    pub(crate) grant: FetchGrant,
     pub(crate) records: Vec<Rc<Record>>,
     pub(crate) log_start: Offset,
     pub(crate) high_watermark: Offset,
-    pub(crate) epoch_start: Option<Offset>,
 }
 
 #[derive(Clone, Debug)]

@@ -11,6 +11,8 @@ pub(crate) const TOPIC: &str = "t";
 pub(crate) const PARTITION: PartitionId = PartitionId { topic: TopicId::from_u128(1), index: 0 };
 /// Enough for a change of controller to bring another view of who is alive.
 pub(crate) const VOTERS: usize = 2;
+/// The chance for each tick that a node repeats what has had no effect yet.
+pub(crate) const RETRY_RATE: f64 = 0.3;
 
 /// What stays the same through one run. Each seed draws its own, and leaves out many kinds of fault,
 /// since a run with every kind seldom gets deep into any.

@@ -7,7 +7,7 @@ use raftsman_decisions::ElectionStrategy;
 use raftsman_decisions::liveness::TICK;
 use raftsman_ids::{DirectoryId, NodeId};
 use raftsman_metadata::{Image, Partition};
-use raftsman_replication::History;
+use raftsman_replication::LogView;
 
 use crate::broker::{Broker, Ending};
 use crate::clients::Producer;

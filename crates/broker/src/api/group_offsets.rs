@@ -23,7 +23,7 @@ use raftsman_coordinator::groups::{
 use raftsman_ids::Offset;
 
 use super::Call;
-use super::transactions::clear_offsets;
+use super::transactions::verify_offsets;
 use super::translate::{distinct, existing, flatten, group_code, known_epoch, millis, text, topic_name};
 
 /// From this version, OffsetFetch asks about a list of groups.
@@ -92,8 +92,8 @@ pub(super) async fn commit_in_transaction(call: &Call<'_>, request: TxnOffsetCom
         partitions: partition_commits!(&view.image, request),
     };
     let committed = async {
-        let clearance = clear_offsets(call, &view, &request).await?;
-        call.node.groups.commit(&commit, Some(clearance)).await
+        let verification = verify_offsets(call, &view, &request).await?;
+        call.node.groups.commit(&commit, Some(verification)).await
     };
     let mut next_code = codes(committed.await.map_err(|error| match error {
         ResponseError::TransactionAbortable if call.version < FIRST_COMMIT_WITH_ABORTABLE => {

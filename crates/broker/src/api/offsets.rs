@@ -72,7 +72,7 @@ async fn look_up(
     match (asked.timestamp, call.version) {
         (LATEST, _) => {
             let latest = replica.latest(epoch, isolation)?;
-            replica.note_tailer(ClientKey::new(&call.client_id, &call.client_host()), latest.offset);
+            replica.note_latest_offset_client(ClientKey::new(&call.client_id, &call.client_host()), latest.offset);
             Ok(Some(latest))
         }
         (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => replica.earliest(epoch).map(Some),

@@ -15,8 +15,8 @@ use raftsman_metadata::{Image, OFFSETS_TOPIC};
 
 use super::Call;
 use super::translate::{code, existing};
-use crate::replica::Clearance;
-use crate::transactions::{Applicant, seek_clearance};
+use crate::replica::TxnVerification;
+use crate::transactions::{VerificationRequest, verify};
 use crate::view::View;
 
 /// From this version of EndTxn and of TxnOffsetCommit, each transaction has an epoch of its own (KIP-890).
@@ -125,20 +125,20 @@ pub(super) async fn end(call: &Call<'_>, request: EndTxnRequest) -> EndTxnRespon
 }
 
 /// Whether the offsets may be written as a part of their producer's transaction.
-pub(super) async fn clear_offsets(
+pub(super) async fn verify_offsets(
     call: &Call<'_>,
     view: &View,
     request: &TxnOffsetCommitRequest,
-) -> Result<Clearance, ResponseError> {
-    let applicant = Applicant {
+) -> Result<TxnVerification, ResponseError> {
+    let asked = VerificationRequest {
         id: &request.transactional_id,
         producer: identity(request.producer_id, request.producer_epoch),
         adds_partitions: call.version >= FIRST_RENEWING_VERSION,
     };
     let name = partition_of_group(&view.image, &request.group_id)?;
     let replica = view.replica_named(&name.topic, name.index).map_err(|_| ResponseError::NotCoordinator)?;
-    match replica.standing_clearance(applicant.producer).map_err(|_| ResponseError::NotCoordinator)? {
+    match replica.verify_from_log(asked.producer).map_err(|_| ResponseError::NotCoordinator)? {
         Some(standing) => Ok(standing),
-        None => seek_clearance(&call.node, applicant, std::slice::from_ref(replica)).await,
+        None => verify(&call.node, asked, std::slice::from_ref(replica)).await,
     }
 }

@@ -16,7 +16,7 @@ use slab::Slab;
 use super::next_session_epoch;
 use super::slot::{Key, Slot};
 use crate::api::{Caller, guard, text};
-use crate::replica::{Isolation, Reader, Reading, Watcher};
+use crate::replica::{Isolation, ReadResult, Reader, Watcher};
 use crate::timer::Timer;
 
 /// As many as a cluster can have, so that only requests for partitions that do not exist can pass it.
@@ -46,7 +46,7 @@ pub(super) struct Limits {
 /// What one look at the queue found.
 #[derive(Default)]
 struct Gathered {
-    found: Vec<(usize, Result<Reading, ResponseError>)>,
+    found: Vec<(usize, Result<ReadResult, ResponseError>)>,
     bytes: usize,
     /// Something must be said at once, however few the bytes.
     is_urgent: bool,
@@ -165,7 +165,7 @@ impl Session {
         for (number, outcome) in gathered.found {
             let slot = &mut self.slots[number];
             slot.reported = outcome.as_ref().ok().map(|reading| (reading.high_watermark, reading.log_start));
-            if let Ok(Reading { records: Some(records), .. }) = &outcome {
+            if let Ok(ReadResult { records: Some(records), .. }) = &outcome {
                 slot.subscription.iter().for_each(|one| one.replica.meter.sent(reader, records.len));
                 slot.is_queued = false;
                 served.push(number);

@@ -8,13 +8,13 @@ use kafka_protocol::protocol::StrBytes;
 use raftsman_ids::{LeaderEpoch, Offset, TopicId};
 use raftsman_log::Slice;
 use raftsman_records::Codec;
-use raftsman_replication::Position;
+use raftsman_replication::LogPosition;
 use raftsman_wire::{AbortedTransaction, EpochEnd, FetchedPartition, FileRange};
 use uuid::Uuid;
 
 use crate::api::known_epoch;
 use crate::node::Node;
-use crate::replica::{Isolation, Reader, Reading, Subscription, Wanted, Watcher};
+use crate::replica::{Isolation, PartitionFetch, ReadResult, Reader, Subscription, Watcher};
 
 /// A topic goes by name up to version 12, and by id after it.
 #[derive(Clone, PartialEq, Eq, Hash)]
@@ -26,7 +26,7 @@ pub(super) struct Key {
 
 pub(super) struct Slot {
     pub(super) key: Key,
-    pub(super) wanted: Wanted,
+    pub(super) wanted: PartitionFetch,
     pub(super) max_bytes: usize,
     pub(super) subscription: Option<Subscription>,
     pub(super) is_queued: bool,
@@ -55,7 +55,7 @@ impl Slot {
         reader: Reader,
         budget: usize,
         at_least_one: bool,
-    ) -> Result<Reading, ResponseError> {
+    ) -> Result<ReadResult, ResponseError> {
         // After an error it is looked up afresh, since the replica may have been deleted and made again.
         let subscription = match self.subscription.take() {
             Some(subscription) => subscription,
@@ -74,7 +74,7 @@ impl Slot {
         node.peek_view().topic_named(&self.key.name).is_ok_and(|topic| topic.settings.rules.codec == Some(Codec::Zstd))
     }
 
-    pub(super) fn is_urgent(&self, reader: Reader, reading: &Reading) -> bool {
+    pub(super) fn is_urgent(&self, reader: Reader, reading: &ReadResult) -> bool {
         let wanted = &self.wanted;
         // Commits wait for the follower to hear of the epoch's start, and DeleteRecords of the log's.
         let follower_must_hear = reading.epoch_start.is_some_and(|start| start <= wanted.position.end)
@@ -86,7 +86,7 @@ impl Slot {
             || (reader != Reader::Consumer && follower_must_hear)
     }
 
-    pub(super) fn describe(&self, outcome: Result<Reading, ResponseError>) -> FetchedPartition {
+    pub(super) fn describe(&self, outcome: Result<ReadResult, ResponseError>) -> FetchedPartition {
         let (blank, wanted) = (FetchedPartition::new(self.key.index), &self.wanted);
         let reading = match outcome {
             Ok(reading) => reading,
@@ -113,11 +113,11 @@ impl Slot {
 }
 
 /// Also returns the most bytes that are wanted.
-fn wanted_by(asked: &FetchPartition) -> (Wanted, usize) {
+fn wanted_by(asked: &FetchPartition) -> (PartitionFetch, usize) {
     let last_epoch = known_epoch(asked.last_fetched_epoch);
-    let wanted = Wanted {
+    let wanted = PartitionFetch {
         leader_epoch: known_epoch(asked.current_leader_epoch),
-        position: Position {
+        position: LogPosition {
             end: Offset(asked.fetch_offset),
             last_epoch,
             reached_epoch: raftsman_wire::reached_epoch(asked).or(last_epoch),
@@ -137,7 +137,7 @@ fn ranges_of(Slice { file, ranges, .. }: Slice) -> Vec<FileRange> {
         .collect()
 }
 
-fn aborted_among(reading: &Reading, from: Offset) -> Vec<AbortedTransaction> {
+fn aborted_among(reading: &ReadResult, from: Offset) -> Vec<AbortedTransaction> {
     let Some((index, records)) = reading.aborted.as_ref().zip(reading.records.as_ref()) else { return Vec::new() };
     let aborted = index.overlapping(from..records.until).into_iter();
     aborted.map(|one| AbortedTransaction { producer: one.producer, first_offset: one.first_offset }).collect()

@@ -9,12 +9,13 @@ use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, Forgot
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
 use raftsman_ids::{NodeId, PartitionId, TopicId};
+use raftsman_replication::FetchPosition;
 use tokio::time::timeout;
 use tracing::warn;
 
 use super::disk_work::DiskWork;
 use super::errors::{Errors, Reaction};
-use crate::replica::{FetchPlan, FetchPosition, Replica};
+use crate::replica::{FetchPlan, Replica};
 
 /// A throttle's rate may be raised, so even a long pause is looked at again after this.
 const MAX_THROTTLE_PAUSE: Duration = Duration::from_secs(1);
@@ -117,7 +118,7 @@ impl Followed {
 
     /// Appends the reply's records. Returns whether there were any.
     pub(super) async fn handle_reply(&mut self, reply: FetchResponse) -> bool {
-        let (mut had_records, earlier_work) = (false, self.disk_work.len());
+        let (mut had_records, earlier_work, now) = (false, self.disk_work.len(), Instant::now());
         for (id, data) in reply.responses.iter().flat_map(partitions_of) {
             // A reply for thousands of partitions takes long enough to starve the thread's other work.
             tokio::task::coop::consume_budget().await;
@@ -126,7 +127,7 @@ impl Followed {
             let has_records = data.records.as_ref().is_some_and(|records| !records.is_empty());
             had_records |= has_records;
             self.stale.insert(id);
-            match member.replica.handle_reply(asked, data) {
+            match member.replica.handle_reply(now, asked, data) {
                 Ok(follow_up) => {
                     member.errors = Errors::default();
                     self.disk_work.watch_sync(&member.replica);

@@ -14,7 +14,7 @@ use raftsman_records::Marker;
 use tokio::sync::oneshot;
 
 use crate::node::Node;
-use crate::replica::Clearance;
+use crate::replica::TxnVerification;
 use crate::shards::Shards;
 use crate::view::View;
 use machine::GroupShard;
@@ -52,20 +52,20 @@ impl Groups {
         hosted.release(answer, written).await
     }
 
-    /// With a clearance the offsets belong to that transaction, and wait for its marker.
+    /// With a verification the offsets belong to that transaction, and wait for its marker.
     pub(crate) async fn commit(
         &self,
         request: &CommitRequest<'_>,
-        clearance: Option<Clearance>,
+        verification: Option<TxnVerification>,
     ) -> Result<Vec<Result<(), GroupError>>, ResponseError> {
         let hosted = self.0.shard_of(request.requester.group)?;
         hosted.check_writable()?;
         let entered = hosted.enter(|live, now| {
             let shard = &mut live.machine.shard;
-            let Some(clearance) = clearance else { return Ok(shard.handle_commit(now, request)) };
+            let Some(verification) = verification else { return Ok(shard.handle_commit(now, request)) };
             // Markers pass through the shard too, so none can come between this check and the append.
-            let cleared = hosted.replica.check_clearance(clearance).map_err(|error| error.code);
-            cleared.map(|()| shard.handle_transactional_commit(now, clearance.producer, request))
+            let cleared = hosted.replica.check_verification(verification).map_err(|error| error.code);
+            cleared.map(|()| shard.handle_transactional_commit(now, verification.producer, request))
         });
         let (answer, written) = entered.await?;
         hosted.release(answer?, written).await

@@ -5,11 +5,11 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use raftsman_ids::{LeaderEpoch, NodeId, Offset, Timestamp};
+use raftsman_ids::{Offset, Timestamp};
 use raftsman_log::{Compaction, LogError, StartJob};
 use tracing::{info, warn};
 
-use super::{News, Replica, Role, State};
+use super::{FetchEvent, LogFacts, Replica, State};
 use crate::blocking;
 
 /// How often a deletion looks whether the followers have stored it. It is too rare to be worth a wake-up path.
@@ -21,20 +21,18 @@ impl Replica {
     pub(crate) async fn delete_records(self: &Arc<Self>, before: Option<Offset>) -> Result<Offset, ResponseError> {
         let (epoch, start) = {
             let state = self.state.lock();
-            let leader = state.leader(None)?;
+            let leader = state.machine.leader(None)?;
             if !state.settings.log.delete {
                 return Err(ResponseError::PolicyViolation);
             }
-            let latest = leader.latest_offset().ok_or(ResponseError::LeaderNotAvailable);
-            let start = before.filter(|before| *before <= leader.high_watermark()).map_or(latest, Ok)?;
-            if before.is_some_and(|before| before != start || before < Offset(0)) {
-                return Err(ResponseError::OffsetOutOfRange);
-            }
-            (leader.epoch(), start)
+            (leader.epoch(), state.machine.check_deletion(before)?)
         };
         self.advance_start(start).await?;
         loop {
-            let lowest = self.state.lock().lowest_start(self.services.node, epoch)?;
+            let lowest = {
+                let State { machine, log, .. } = &*self.state.lock();
+                machine.low_watermark(&LogFacts(log), epoch)?
+            };
             match lowest.filter(|lowest| *lowest >= start) {
                 Some(lowest) => return Ok(lowest),
                 None => tokio::time::sleep(FOLLOWER_POLL).await,
@@ -45,19 +43,20 @@ impl Replica {
     pub(super) async fn advance_start(self: &Arc<Self>, start: Offset) -> Result<(), ResponseError> {
         let (replica, now) = (self.clone(), self.services.clock.now());
         blocking(move || {
-            let outcome =
-                replica.move_start(|state| state.log.plan_advance_start(start.min(state.high_watermark), now));
+            let outcome = replica
+                .move_start(|state| state.log.plan_advance_start(start.min(state.machine.high_watermark()), now));
             outcome.map(drop).map_err(|error| replica.handle_error(&mut replica.state.lock(), &error))
         })
         .await
     }
 
-    /// Only a leader applies retention, and its followers take their log start from it (rule 16). It blocks.
-    pub(crate) fn apply_retention(&self) {
+    /// Deletes the segments that have passed their retention. Only a leader does, and its followers take their log
+    /// start from it (rule 16). It blocks.
+    pub(crate) fn apply_retention(self: &Arc<Self>) {
         let clock = &self.services.clock;
-        let outcome = self.move_start(|state| match state.role {
-            Role::Leader(_) => state.log.plan_retention(state.high_watermark, clock.now(), clock.may_expire()),
-            _ => Ok(None),
+        let outcome = self.move_start(|state| match state.machine.leader(None) {
+            Ok(_) => state.log.plan_retention(state.machine.high_watermark(), clock.now(), clock.may_expire()),
+            Err(_) => Ok(None),
         });
         match outcome {
             Ok(Some(start)) => {
@@ -68,7 +67,7 @@ impl Replica {
         }
     }
 
-    /// Returns the new start, if it moved.
+    /// Moves the log start as `plan` says, and returns the new start if it moved.
     fn move_start(
         &self,
         plan: impl FnOnce(&mut State) -> Result<Option<StartJob>, LogError>,
@@ -77,7 +76,7 @@ impl Replica {
         let outcome = job.run();
         let mut state = self.state.lock();
         let garbage = state.log.finish_start(outcome)?;
-        state.subscribers.tell(News::Changed);
+        state.subscribers.notify(FetchEvent::Changed);
         if !garbage.is_empty() {
             let delay = if self.services.space.is_full() { Duration::ZERO } else { garbage.delay() };
             self.services.runtime.spawn(async move {
@@ -89,20 +88,20 @@ impl Replica {
         Ok(Some(state.log.start_offset()))
     }
 
-    /// Runs one pass if one is due, and returns whether it got further. Tombstones and markers from
+    /// Runs one compaction pass if one is due, and returns whether it got further. Tombstones and markers from
     /// `copied_end` on stay. It blocks.
-    pub(crate) fn compact(&self, copied_end: Offset, memory: usize, stop: &AtomicBool) -> bool {
+    pub(crate) fn compact(self: &Arc<Self>, copied_end: Offset, memory: usize, stop: &AtomicBool) -> bool {
         let outcome = self.run_compaction(copied_end, memory, stop);
         let state = &mut *self.state.lock();
         match outcome {
             Ok(first_dirty) => {
-                state.troubles.cleaning_error = None;
+                state.faults.cleaning_error = None;
                 first_dirty.is_some_and(|next| std::mem::replace(&mut state.first_dirty, next) < next)
             }
             Err(LogError::Overtaken | LogError::Closed) => false,
             Err(error) => {
                 self.handle_error(state, &error);
-                if state.troubles.cleaning_error.replace(error.to_string()).is_none() {
+                if state.faults.cleaning_error.replace(error.to_string()).is_none() {
                     warn!("{}: cannot be compacted, and will be tried again: {error}", self.name);
                 }
                 false
@@ -122,7 +121,7 @@ impl Replica {
             state.first_dirty = state.first_dirty.min(state.log.compacted_end());
             state.log.plan_compaction(
                 state.first_dirty,
-                state.high_watermark,
+                state.machine.high_watermark(),
                 copied_end,
                 memory,
                 self.services.clock.now(),
@@ -141,7 +140,7 @@ impl Replica {
     /// Where the next compaction begins.
     pub(crate) fn first_dirty(&self) -> Option<Offset> {
         let state = self.state.lock();
-        (!matches!(state.role, Role::Gone)).then(|| state.first_dirty.max(state.log.start_offset()))
+        (!state.machine.is_offline()).then(|| state.first_dirty.max(state.log.start_offset()))
     }
 
     /// Makes compaction go on from `offset` if that lies in the log, and returns whether it does. If not, or for
@@ -156,17 +155,5 @@ impl Replica {
     /// Frees what the log keeps for producers and readers that have gone away.
     pub(crate) fn expire(&self, now: Timestamp) {
         self.state.lock().log.expire(now);
-    }
-}
-
-impl State {
-    /// The lowest log start among the replicas that could be elected, once each has reported one. Below the
-    /// minimum ISR there are eligible replicas, which cannot.
-    fn lowest_start(&self, own: NodeId, epoch: LeaderEpoch) -> Result<Option<Offset>, ResponseError> {
-        let leader = self.leader(Some(epoch)).map_err(|_| ResponseError::NotLeaderOrFollower)?;
-        let joining = leader.proposal().into_iter().flat_map(|proposal| &proposal.joining).map(|(node, _)| node);
-        let followers = self.partition.isr.iter().chain(joining).filter(|node| **node != own);
-        let own_start = leader.has_minimum_isr().then_some(self.log.start_offset());
-        Ok(followers.map(|node| self.reported_start(*node)).fold(own_start, Option::min))
     }
 }

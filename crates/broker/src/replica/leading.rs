@@ -1,4 +1,4 @@
-//! Writes, and the ISR that they wait for.
+//! A leader's appends, and the ISR that they wait for.
 
 use std::sync::Arc;
 use std::time::Instant;
@@ -8,19 +8,15 @@ use raftsman_decisions::IsrChange;
 use raftsman_ids::{LeaderEpoch, Offset, ProducerId, Timestamp};
 use raftsman_log::{AppendError, Appended, Log, SequenceError};
 use raftsman_records::{Producer, ValidatedBatch};
-use raftsman_replication::IsrProposal;
+use raftsman_replication::{Acks, IsrProposal};
 
-use super::{Acknowledgement, Clearance, News, Replica, Role, State};
+use super::{Acknowledgement, LogFacts, Replica, State, TxnVerification};
 
-/// Each costs memory on every replica until it expires. Only a client that makes a producer for each record gets here.
+/// The most producers that a partition remembers, since each costs memory on every replica until it expires. Only a
+/// client that makes a producer for each record gets here.
 const MAX_PRODUCERS: usize = 500_000;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Acks {
-    Leader,
-    All,
-}
-
+/// A batch that is in the log.
 pub(crate) struct Written {
     pub(crate) appended: Appended,
     pub(crate) log_start: Offset,
@@ -28,6 +24,7 @@ pub(crate) struct Written {
     pub(crate) acknowledgement: Option<Acknowledgement>,
 }
 
+/// Why a batch was not appended, as its producer is told.
 #[derive(Clone)]
 pub(crate) struct WriteError {
     pub(crate) code: ResponseError,
@@ -41,34 +38,27 @@ impl WriteError {
 }
 
 impl Replica {
-    /// Appends a producer's batch (rule 2). A transactional one comes with a clearance.
+    /// Appends a producer's batch (rule 2). A transactional one comes with a verification.
     pub(crate) fn write(
         self: &Arc<Self>,
         batch: &ValidatedBatch,
-        clearance: Option<Clearance>,
+        verification: Option<TxnVerification>,
         acks: Acks,
         now: Timestamp,
     ) -> Result<Written, WriteError> {
         let state = &mut *self.state.lock();
-        if !state.leader(None)?.has_minimum_isr() && acks == Acks::All {
-            let message = format!(
-                "{} has {} in-sync replicas, fewer than min.insync.replicas",
-                self.name,
-                state.partition.isr.len()
-            );
-            return Err(WriteError::new(ResponseError::NotEnoughReplicas, message));
-        }
-        self.check_room(state, batch, now)?;
-        clearance.map_or(Ok(()), |clearance| state.check_clearance(clearance))?;
-        let appended = self.append_batch(state, batch, now)?;
-        let end = appended.end_offset;
-        let acknowledgement = match acks {
-            Acks::All => (end > state.high_watermark).then(|| state.awaiting_commit.wait_for(end)),
-            Acks::Leader if state.settings.syncs_every_write() => {
-                (end > state.log.synced_end()).then(|| state.awaiting_sync.wait_for(end))
+        state.machine.check_write(acks).map_err(|code| match code {
+            ResponseError::NotEnoughReplicas => {
+                let (name, in_sync) = (&self.name, state.machine.partition().isr.len());
+                WriteError::new(code, format!("{name} has {in_sync} in-sync replicas, fewer than min.insync.replicas"))
             }
-            Acks::Leader => None,
-        };
+            code => code.into(),
+        })?;
+        self.check_room(state, batch, now)?;
+        verification.map_or(Ok(()), |verification| state.check_verification(verification))?;
+        let appended = self.append_batch(state, batch, now)?;
+        let wait = state.machine.wait_for_write(&LogFacts(&state.log), appended.end_offset, acks);
+        let acknowledgement = wait.map(|wait| state.wait_for(wait));
         Ok(Written { appended, log_start: state.log.start_offset(), acknowledgement })
     }
 
@@ -97,18 +87,18 @@ impl Replica {
         epoch: LeaderEpoch,
     ) -> Result<Offset, WriteError> {
         let state = &mut *self.state.lock();
-        state.leader(Some(epoch))?;
+        state.machine.leader(Some(epoch))?;
         Ok(self.append_batch(state, batch, self.services.clock.now())?.end_offset)
     }
 
     /// What to wait for until everything before `end` is committed in `epoch`. `None` if it is already.
-    pub(crate) fn commit_of(&self, end: Offset, epoch: LeaderEpoch) -> Result<Option<Acknowledgement>, ResponseError> {
+    pub(crate) fn wait_for_commit(
+        &self,
+        end: Offset,
+        epoch: LeaderEpoch,
+    ) -> Result<Option<Acknowledgement>, ResponseError> {
         let mut state = self.state.lock();
-        let has_minimum = state.leader(Some(epoch))?.has_minimum_isr();
-        match end > state.high_watermark {
-            true if !has_minimum => Err(ResponseError::NotEnoughReplicas),
-            waits => Ok(waits.then(|| state.awaiting_commit.wait_for(end))),
-        }
+        Ok(state.machine.wait_for_commit(end, epoch)?.map(|wait| state.wait_for(wait)))
     }
 
     fn append_batch(
@@ -129,8 +119,7 @@ impl Replica {
         state: &mut State,
         append: impl FnOnce(&mut Log, LeaderEpoch) -> Result<Appended, AppendError>,
     ) -> Result<Appended, WriteError> {
-        let Role::Leader(leader) = &mut state.role else { return Err(ResponseError::NotLeaderOrFollower.into()) };
-        let appended = match append(&mut state.log, leader.epoch()) {
+        let appended = match append(&mut state.log, state.machine.leader(None)?.epoch()) {
             Ok(appended) => appended,
             Err(AppendError::Sequence(error)) => return Err(error.into()),
             Err(AppendError::Log(error)) => {
@@ -138,10 +127,9 @@ impl Replica {
             }
         };
         if !appended.duplicate {
-            leader.handle_append(Instant::now(), appended.end_offset);
-            state.subscribers.tell(News::Appended);
-            self.settle(state);
-            self.start_ticking(state);
+            let now = Instant::now();
+            state.machine.handle_append(now, appended.end_offset);
+            self.run_effects(state, now);
         }
         Ok(appended)
     }
@@ -152,38 +140,26 @@ impl Replica {
 
     /// The epoch that this replica leads, if it does.
     pub(crate) fn led_epoch(&self) -> Option<LeaderEpoch> {
-        self.state.lock().leader(None).ok().map(|leader| leader.epoch())
+        self.state.lock().machine.leader(None).ok().map(|leader| leader.epoch())
     }
 
     /// Whether a leader has the replicas and the room to commit offsets.
     pub(crate) fn can_commit(&self) -> bool {
-        self.state.lock().leader(None).is_ok_and(|leader| leader.has_minimum_isr())
+        self.state.lock().machine.leader(None).is_ok_and(|leader| leader.has_minimum_isr())
             && self.services.space.admits_offsets(self.services.clock.now())
     }
 
-    /// For when a follower may have become fit to join without fetching, as by being unfenced.
+    /// Proposes any ISR change that is due, for when a follower may have become fit to join without fetching.
     pub(crate) fn review_isr(self: &Arc<Self>, now: Instant) {
         let state = &mut *self.state.lock();
-        self.propose_isr(state, now);
-        self.settle(state);
-    }
-
-    pub(super) fn propose_isr(self: &Arc<Self>, state: &mut State, now: Instant) {
-        let State { role: Role::Leader(leader), partition, follower_starts, log, .. } = state else { return };
-        // One that still holds deleted records would bring them back if it were elected.
-        let has_deleted =
-            |node| follower_starts.iter().any(|&(follower, start)| follower == node && start >= log.start_offset());
-        let is_fit = |node| has_deleted(node) && !partition.failed.contains(&node);
-        let available = |node| self.services.images.borrow().active_epoch(node).filter(|_| is_fit(node));
-        if leader.poll_proposal(now, available).is_some() {
-            let _ = self.services.proposing.send(self.clone());
-        }
+        state.machine.review_isr(now, &LogFacts(&state.log), self.services.active_epoch());
+        self.run_effects(state, now);
     }
 
     /// The ISR change that the controller has yet to settle (rule 5).
     pub(crate) fn open_proposal(&self) -> Option<IsrChange> {
         let IsrProposal { leader_epoch, partition_epoch, joining, leaving } =
-            self.state.lock().leader(None).ok()?.proposal()?.clone();
+            self.state.lock().machine.leader(None).ok()?.proposal()?.clone();
         Some(IsrChange { partition: self.id, leader_epoch, partition_epoch, joining, leaving })
     }
 }

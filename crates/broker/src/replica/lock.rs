@@ -1,8 +1,10 @@
+//! A lock that does not hold up a thread's sockets.
+
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
 
-/// Longer than any append or read holds it.
+/// A wait of this long is longer than any append or read holds the lock.
 const SHORT_WAIT: Duration = Duration::from_millis(2);
 
 /// A replica's lock. Truncation and deletion hold it while they wait for the disk, and a thread that serves sockets

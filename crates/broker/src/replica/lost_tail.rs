@@ -10,12 +10,12 @@ use super::Replica;
 
 pub(super) struct LostTail {
     offsets: Range<Offset>,
-    /// The first leader epoch heard of since. Records of a later one only reuse the offsets.
+    /// The first leader epoch heard of since the log was opened. Records of a later one only reuse the offsets.
     first_epoch: Option<LeaderEpoch>,
 }
 
 impl LostTail {
-    /// Warns of it, if the log ends below the high watermark that was stored for it.
+    /// Finds and logs a lost tail, if the log ends below the high watermark that was stored for it.
     pub(super) fn find(name: &TopicPartition, log: &Log, stored_high_watermark: Option<Offset>) -> Option<Self> {
         let (end, committed) = (log.end_offset(), stored_high_watermark?);
         (end < committed).then(|| {

@@ -1,7 +1,11 @@
-//! One partition on this broker: its log, its role, and whoever waits on it, under one lock.
+//! One partition on this broker: a log and its [`ReplicaMachine`], under one lock.
+//!
+//! The machine makes the decisions. This shell reports events to it, does the work on the log, and carries out its
+//! effects in [`Replica::run_effects`].
 
 mod cleaning;
 mod following;
+mod latest_offset_clients;
 mod leading;
 mod lock;
 mod lost_tail;
@@ -10,9 +14,7 @@ mod removals;
 mod scrubbing;
 mod services;
 mod syncing;
-mod tailers;
-mod transacting;
-mod waiters;
+mod transactions;
 mod watch;
 
 use std::sync::Arc;
@@ -21,74 +23,61 @@ use std::time::{Duration, Instant};
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use raftsman_controller::ReplicaReport;
-use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionId, TopicPartition};
+use raftsman_ids::{BrokerEpoch, LeaderEpoch, Offset, PartitionId, TopicId, TopicPartition};
 use raftsman_log::{Log, LogDir, LogError};
 use raftsman_metadata::{Partition, Topic};
-use raftsman_replication::{Assignment, Follower, History, Leader};
+use raftsman_replication::{Effect, Leader, LogPosition, LogView, ReplicaMachine, Wait};
+use tokio::sync::oneshot;
 use tracing::{debug, error};
 
 use crate::meters::TopicMeter;
 use crate::settings::TopicSettings;
-use crate::storage::Recovered;
-pub(crate) use following::{FetchPlan, FetchPosition, FollowUp};
-pub(crate) use leading::{Acks, WriteError};
+pub(crate) use following::{FetchPlan, FollowUp};
+use latest_offset_clients::LatestOffsetClients;
+pub(crate) use leading::WriteError;
 use lock::Lock;
 use lost_tail::LostTail;
-pub(crate) use reading::{Reader, Reading, Wanted};
-use removals::Copying;
-use scrubbing::Troubles;
+pub(crate) use reading::{PartitionFetch, ReadResult, Reader};
+use scrubbing::LogFaults;
 pub(crate) use services::{Queues, Services};
-use syncing::Durability;
-pub(crate) use transacting::{Clearance, Isolation};
-pub(crate) use waiters::Acknowledgement;
-use waiters::Waiters;
-use watch::{News, Subscribers};
+pub(crate) use transactions::{Isolation, TxnVerification};
+use watch::{FetchEvent, Subscribers};
 pub(crate) use watch::{Subscription, Watcher};
 
+/// One partition on this broker.
 pub(crate) struct Replica {
     pub(crate) id: PartitionId,
     pub(crate) name: TopicPartition,
     pub(crate) meter: Arc<TopicMeter>,
     services: Arc<Services>,
     state: Lock<State>,
-    /// Held for the length of a sync, since a log runs one at a time. Taken before `state`.
+    /// Held for the length of a sync, since a log runs one at a time. It is taken before `state`.
     sync_turn: Mutex<()>,
 }
 
 struct State {
     log: Log,
-    role: Role,
-    partition: Arc<Partition>,
+    machine: ReplicaMachine<oneshot::Sender<()>>,
     settings: Arc<TopicSettings>,
-    /// The role's, as waiters and subscribers last heard it. It passes from one role to the next.
-    high_watermark: Offset,
-    awaiting_commit: Waiters,
-    awaiting_sync: Waiters,
     subscribers: Subscribers,
-    durability: Durability,
-    /// The log start that each follower last reported.
-    follower_starts: Vec<(NodeId, Offset)>,
-    tailers: tailers::Tailers,
-    copying: Copying,
+    latest_offset_clients: LatestOffsetClients,
     /// Where the next compaction begins.
     first_dirty: Offset,
-    troubles: Troubles,
+    faults: LogFaults,
     lost_tail: Option<LostTail>,
-    /// Whether the scrubber has it.
-    is_suspect: bool,
-    /// Whether the scrubber is to take it out of the ISR, so that it can start over.
-    must_withdraw: bool,
-    /// Whether the ticker has it. An idle replica costs nothing.
-    is_ticking: bool,
+    is_queued_for_scrub: bool,
 }
 
-enum Role {
-    Leader(Box<Leader>),
-    Follower(Follower),
-    /// The partition has no leader, or the broker is stopping.
-    Idle,
-    /// The log failed or was deleted. There is no way back.
-    Gone,
+/// Resolves once the awaited records are safe. It fails if the replica stops leading first.
+pub(crate) type Acknowledgement = oneshot::Receiver<()>;
+
+/// A log that has been opened, and is not yet a replica.
+pub(crate) struct Recovered {
+    pub(crate) topic: TopicId,
+    pub(crate) log: Log,
+    pub(crate) high_watermark: Offset,
+    /// The high watermark in the checkpoint, even if the log no longer reaches that far.
+    pub(crate) stored_high_watermark: Option<Offset>,
 }
 
 impl Replica {
@@ -103,21 +92,12 @@ impl Replica {
             lost_tail: LostTail::find(&name, &log, stored_high_watermark),
             first_dirty: log.start_offset(),
             log,
-            role: Role::Idle,
-            partition: Arc::default(),
+            machine: ReplicaMachine::new(services.leader_config, high_watermark),
             settings,
-            high_watermark,
-            awaiting_commit: Waiters::default(),
-            awaiting_sync: Waiters::default(),
             subscribers: Subscribers::default(),
-            durability: Durability::default(),
-            follower_starts: Vec::new(),
-            tailers: tailers::Tailers::default(),
-            copying: Copying::new(Instant::now()),
-            troubles: Troubles::default(),
-            is_suspect: false,
-            must_withdraw: false,
-            is_ticking: false,
+            latest_offset_clients: LatestOffsetClients::default(),
+            faults: LogFaults::default(),
+            is_queued_for_scrub: false,
         };
         let meter = services.meters.topics.of(id.topic);
         Arc::new(Self { id, name, meter, services, state: Lock::new(state), sync_turn: Mutex::default() })
@@ -131,202 +111,142 @@ impl Replica {
         settings: &Arc<TopicSettings>,
         allowance: Duration,
     ) {
-        let now = Instant::now();
+        let (now, own) = (Instant::now(), settings.of_replica(topic, self.id.index));
         let state = &mut *self.state.lock();
         state.log.set_config(settings.log.clone());
         state.settings = settings.clone();
-        state.partition = partition.clone();
         state.lost_tail.iter_mut().for_each(|lost| lost.handle_epoch(partition.leader_epoch));
-        let assignment = Assignment {
-            epoch: partition.epoch,
-            replicas: partition.replicas.clone(),
-            isr: partition.isr.clone(),
-            minimum_isr: partition.minimum_isr(topic.min_insync_replicas),
-            write_caching: settings.write_caching,
-        };
-        match &mut state.role {
-            Role::Gone if partition.failed.contains(&self.services.node) => return,
-            // The controller may have forgotten, as when a move took the replica away and another brought it back.
-            Role::Gone => return self.services.report_failure(self.id),
-            Role::Leader(leader) if leader.epoch() == partition.leader_epoch => {
-                leader.handle_assignment(now, assignment)
-            }
-            Role::Follower(follower) if follower.epoch() == partition.leader_epoch => {}
-            _ => self.begin_epoch(state, now + allowance, assignment),
+        let (log, active) = (&LogFacts(&state.log), self.services.active_epoch());
+        if let Some(start) = state.machine.handle_partition(now, log, partition.clone(), own, allowance, active)
+            && let Err(error) = state.log.reach_epoch(start.epoch, start.offset)
+        {
+            self.go_offline(state, &error);
         }
-        self.propose_isr(state, now);
-        self.settle(state);
-        self.start_ticking(state);
+        self.run_effects(state, now);
     }
 
-    fn begin_epoch(&self, state: &mut State, from: Instant, assignment: Assignment) {
-        let (leader, epoch, end) = (state.partition.leader, state.partition.leader_epoch, state.log.end_offset());
-        let role = match leader {
-            None => Role::Idle,
-            Some(leader) if leader != self.services.node => {
-                Role::Follower(Follower::new(leader, epoch, state.high_watermark))
-            }
-            Some(_) => {
-                if let Err(error) = state.log.reach_epoch(epoch, end) {
-                    return self.go_offline(state, &error);
-                }
-                let config = self.services.leader_config;
-                Role::Leader(Box::new(Leader::new(from, config, epoch, assignment, end, state.high_watermark)))
-            }
-        };
-        debug!("{}: the leader is {leader:?} in epoch {epoch}, and the log ends at {end}", self.name);
-        state.change_role(role);
-    }
-
-    /// Lets everyone who waits on the replica see what the last event did. Every event ends with this.
-    fn settle(self: &Arc<Self>, state: &mut State) {
+    /// Does what the machine asks for. Every event that is reported to the machine ends with this.
+    fn run_effects(self: &Arc<Self>, state: &mut State, now: Instant) {
         if state.log.skipped_damage().is_some() {
-            self.request_scrub(state);
+            self.queue_scrub(state);
         }
-        let high_watermark = match &state.role {
-            Role::Leader(leader) => leader.high_watermark(),
-            Role::Follower(follower) => follower.high_watermark(),
-            Role::Idle | Role::Gone => return,
-        };
-        if high_watermark != state.high_watermark {
-            state.high_watermark = high_watermark;
-            state.log.handle_high_watermark(high_watermark);
-            state.awaiting_commit.release_up_to(high_watermark);
-            state.subscribers.tell(News::Committed);
-            self.start_ticking(state);
+        while let Some(effect) = state.machine.poll_effect(now, &LogFacts(&state.log)) {
+            match effect {
+                Effect::Appended => state.subscribers.notify(FetchEvent::Appended),
+                Effect::HighWatermarkMoved(high_watermark) => {
+                    state.log.handle_high_watermark(high_watermark);
+                    state.subscribers.notify(FetchEvent::Committed);
+                }
+                Effect::RoleChanged => {
+                    let (Partition { leader, leader_epoch, .. }, end) =
+                        (state.machine.partition(), state.log.end_offset());
+                    debug!(
+                        "{}: the leader is {leader:?} in epoch {leader_epoch}, and the log ends at {end}",
+                        self.name
+                    );
+                    state.subscribers.notify(FetchEvent::Changed);
+                }
+                Effect::Acknowledge(waiter) => _ = waiter.send(()),
+                Effect::Reject(waiter) => drop(waiter),
+                Effect::ProposeIsr => _ = self.services.proposing.send(self.clone()),
+                Effect::ReportFailure => self.services.report_failure(self.id),
+                Effect::StartTicking => _ = self.services.to_tick.send(self.clone()),
+                Effect::Sync => _ = self.services.runtime.spawn(self.clone().sync_while_due()),
+                Effect::WriteBack(work) => _ = self.services.to_write_back.send((self.clone(), work)),
+            }
         }
-        if !state.is_ticking && state.awaits_follower() {
-            self.start_ticking(state);
-        }
-        self.sync_if_due(state);
     }
 
-    /// What a client is told of an error from the log. If it was a failed write, the replica goes offline (rule 11).
-    fn handle_error(&self, state: &mut State, error: &LogError) -> ResponseError {
+    /// Acts on an error from the log, and returns what a client is told. After a failed write the replica goes offline
+    /// (rule 11).
+    fn handle_error(self: &Arc<Self>, state: &mut State, error: &LogError) -> ResponseError {
         if state.log.is_poisoned() {
             self.go_offline(state, error);
         } else if matches!(error, LogError::Damaged { .. } | LogError::Read { .. }) {
-            self.request_scrub(state);
+            self.queue_scrub(state);
         } else {
             debug!("{}: {error}", self.name);
         }
         ResponseError::KafkaStorageError
     }
 
-    fn go_offline(&self, state: &mut State, error: &LogError) {
-        if !matches!(state.role, Role::Gone) {
+    fn go_offline(self: &Arc<Self>, state: &mut State, error: &LogError) {
+        if state.machine.handle_failure() {
             error!("{}: the replica is offline until this node restarts: {error}", self.name);
-            state.change_role(Role::Gone);
-            self.services.report_failure(self.id);
+            self.run_effects(state, Instant::now());
         }
     }
 
-    /// Neither leads nor follows from now on, since the broker is stopping.
-    pub(crate) fn resign(&self) {
-        let mut state = self.state.lock();
-        if !matches!(state.role, Role::Gone) {
-            state.change_role(Role::Idle);
-        }
+    /// Gives up the replica's role, since the broker is stopping.
+    pub(crate) fn resign(self: &Arc<Self>) {
+        let state = &mut *self.state.lock();
+        state.machine.handle_shutdown();
+        self.run_effects(state, Instant::now());
     }
 
-    /// As [`Log::abandon`], since the replica is no longer assigned here. It blocks.
-    pub(crate) fn abandon(&self) -> Option<LeaderEpoch> {
-        let mut state = self.state.lock();
-        state.change_role(Role::Gone);
+    /// Closes the log of a replica that is no longer assigned here, as [`Log::abandon`] does. It waits for the disk.
+    pub(crate) fn abandon(self: &Arc<Self>) -> Option<LeaderEpoch> {
+        let state = &mut *self.state.lock();
+        state.machine.handle_removal();
+        self.run_effects(state, Instant::now());
         state.log.abandon()
     }
 
-    /// Syncs and closes the logs, and returns whether none had failed. It blocks.
+    /// Syncs and closes the logs, and returns whether none had failed. It waits for the disk.
     pub(crate) fn close_all<'a>(dir: &LogDir, replicas: impl Iterator<Item = &'a Arc<Self>>) -> Result<bool, LogError> {
         let mut locked: Vec<_> = replicas.map(|replica| (replica.sync_turn.lock(), replica.state.lock())).collect();
         let total = locked.len();
-        locked.retain(|(_, state)| !matches!(state.role, Role::Gone));
+        locked.retain(|(_, state)| !state.machine.is_offline());
         Log::close_all(dir, locked.iter_mut().map(|(_, state)| &mut state.log))?;
         Ok(locked.len() == total)
     }
 
-    pub(crate) fn is_gone(&self) -> bool {
-        matches!(self.state.lock().role, Role::Gone)
+    pub(crate) fn is_offline(&self) -> bool {
+        self.state.lock().machine.is_offline()
     }
 
     pub(crate) fn high_watermark(&self) -> Option<Offset> {
         let state = self.state.lock();
-        (!matches!(state.role, Role::Gone)).then_some(state.high_watermark)
+        (!state.machine.is_offline()).then_some(state.machine.high_watermark())
     }
 
     pub(crate) fn size_bytes(&self) -> u64 {
         self.state.lock().log.size_bytes()
     }
 
-    /// `None` if the log has failed, since then nothing is known of it.
+    /// Describes the replica to other nodes. `None` if the log has failed, since then nothing is known of it.
     pub(crate) fn report(&self, broker_epoch: BrokerEpoch) -> Option<ReplicaReport> {
         let state = self.state.lock();
-        (!matches!(state.role, Role::Gone)).then(|| ReplicaReport {
+        (!state.machine.is_offline()).then(|| ReplicaReport {
             partition: self.id,
             node: self.services.node,
             broker_epoch,
-            leader_epoch: state.partition.leader_epoch,
+            leader_epoch: state.machine.partition().leader_epoch,
             reached_epoch: state.log.reached_epoch(),
             start: state.log.start_offset(),
             end: state.log.end_offset(),
-            high_watermark: state.high_watermark,
+            high_watermark: state.machine.high_watermark(),
             size_bytes: state.log.size_bytes(),
             has_aborts: state.log.aborted().is_some(),
-            tailers: state.tailers.at(state.high_watermark),
-            last_stable_offset: (state.leader(None).ok().and_then(Leader::latest_offset))
+            tailers: state.latest_offset_clients.at(state.machine.high_watermark()),
+            last_stable_offset: (state.machine.leader(None).ok().and_then(Leader::latest_offset))
                 .map(|latest| state.log.last_stable_offset(latest)),
         })
     }
 }
 
 impl State {
-    fn change_role(&mut self, role: Role) {
-        // Rule 2. With the very next epoch, no one else can have led in between.
-        let unbroken =
-            matches!((&self.role, &role), (Role::Leader(old), Role::Leader(new)) if old.epoch().next() == new.epoch());
-        if !unbroken {
-            self.awaiting_commit.fail_all();
-            self.awaiting_sync.fail_all();
-        }
-        self.role = role;
-        self.follower_starts.clear();
-        self.copying = Copying::new(Instant::now());
-        self.subscribers.tell(News::Changed);
-    }
-
-    /// The leader, if this replica is it and the caller knows of the same epoch.
-    fn leader(&self, known_epoch: Option<LeaderEpoch>) -> Result<&Leader, ResponseError> {
-        match (&self.role, known_epoch) {
-            (_, Some(known)) if known < self.partition.leader_epoch => Err(ResponseError::FencedLeaderEpoch),
-            (_, Some(known)) if known > self.partition.leader_epoch => Err(ResponseError::UnknownLeaderEpoch),
-            (Role::Leader(leader), _) => Ok(leader),
-            _ => Err(ResponseError::NotLeaderOrFollower),
-        }
-    }
-
-    /// Whether a leader has a follower to give up on, should it not catch up in time.
-    fn awaits_follower(&self) -> bool {
-        self.leader(None).is_ok_and(|leader| leader.next_deadline().is_some())
-    }
-
-    fn reported_start(&self, follower: NodeId) -> Option<Offset> {
-        self.follower_starts.iter().find(|(node, _)| *node == follower).map(|(_, start)| *start)
-    }
-
-    /// The rate at which `follower` may be brought up to date, if it is limited. It never is for one in sync.
-    fn catch_up_rate(&self, follower: NodeId, configured: Option<u64>) -> Option<u64> {
-        if self.partition.isr.contains(&follower) {
-            return None;
-        }
-        let moving = self.partition.reassignment.as_ref().filter(|moving| !moving.from.contains(&follower));
-        moving.and_then(|moving| moving.throttle).or(configured)
+    fn wait_for(&mut self, wait: Wait) -> Acknowledgement {
+        let (waiter, acknowledgement) = oneshot::channel();
+        self.machine.add_waiter(wait, waiter);
+        acknowledgement
     }
 }
 
-/// A log, as the replication state machines see it.
-struct Epochs<'a>(&'a Log);
+/// A log, as the machine sees it.
+struct LogFacts<'a>(&'a Log);
 
-impl History for Epochs<'_> {
+impl LogView for LogFacts<'_> {
     fn start(&self) -> Offset {
         self.0.start_offset()
     }
@@ -335,7 +255,19 @@ impl History for Epochs<'_> {
         self.0.end_offset()
     }
 
+    fn position(&self) -> LogPosition {
+        LogPosition { end: self.end(), last_epoch: self.0.last_epoch(), reached_epoch: self.0.reached_epoch() }
+    }
+
+    fn synced_end(&self) -> Offset {
+        self.0.synced_end()
+    }
+
     fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
         self.0.end_of_epoch(epoch)
+    }
+
+    fn has_removals_from(&self, offset: Offset) -> bool {
+        self.0.removals_from(offset).is_some()
     }
 }

@@ -7,47 +7,49 @@ use kafka_protocol::ResponseError;
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, Removals, Timestamp};
 use raftsman_log::{AbortedIndex, ConsumerRead, Log, LogError, LookupJob, Read, Slice, TimestampAndOffset};
 use raftsman_records::{Batch, Batches, NO_TIMESTAMP, Record};
-use raftsman_replication::{Divergence, Position, Verdict};
+use raftsman_replication::{DivergingEpoch, FetchGrant, FollowerFetch, LogMatch, LogPosition};
 
-use super::{Epochs, Isolation, Replica, Role, State};
+use super::{Isolation, LogFacts, Replica, State};
 use crate::blocking;
 
 /// How much of the log is in memory at a time while the broker reads it for itself.
 pub(super) const SCAN_BYTES: usize = 1 << 20;
 
+/// Who is fetching.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Reader {
     Consumer,
     Follower(NodeId, BrokerEpoch),
 }
 
-/// One partition of a fetch.
+/// What a fetch asks of one partition.
 #[derive(Clone, Copy)]
-pub(crate) struct Wanted {
+pub(crate) struct PartitionFetch {
     pub(crate) leader_epoch: Option<LeaderEpoch>,
-    pub(crate) position: Position,
+    pub(crate) position: LogPosition,
     /// What a follower has on disk.
     pub(crate) synced_end: Option<Offset>,
-    /// The follower's own.
+    /// A follower's own log start.
     pub(crate) log_start: Offset,
     pub(crate) isolation: Isolation,
     /// Whether a consumer may be sent an empty batch, to move it to the end of a log whose last records are gone.
     pub(crate) takes_empty_batch: bool,
 }
 
-pub(crate) struct Reading {
+/// What a fetch is told of one partition.
+pub(crate) struct ReadResult {
     pub(crate) high_watermark: Offset,
     pub(crate) last_stable_offset: Offset,
-    /// For a reader who must skip them, if the log has any.
+    /// The aborted transactions, if the log has any and the consumer must skip them.
     pub(crate) aborted: Option<Box<AbortedIndex>>,
     pub(crate) log_start: Offset,
     pub(crate) out_of_range: bool,
-    pub(crate) divergence: Option<Divergence>,
-    /// For a follower that has yet to say that it reached it.
+    pub(crate) divergence: Option<DivergingEpoch>,
+    /// The start of the leader's epoch, for a follower that has yet to report that it reached it.
     pub(crate) epoch_start: Option<Offset>,
-    /// For a follower, whose records count only once they are on its disk (rule 12).
+    /// Whether a follower's records count only once they are on its disk (rule 12).
     pub(crate) awaits_syncs: bool,
-    /// For a follower whose log ends below them (rule 15).
+    /// What compaction has removed, for a follower whose log ends below that (rule 15).
     pub(crate) removals: Option<Removals>,
     pub(crate) records: Option<Slice>,
     /// Whether there are records at the offset, be they in `records` or held back.
@@ -58,14 +60,14 @@ pub(crate) struct Reading {
 }
 
 impl Replica {
-    /// At most `max_bytes`, or with `at_least_one` a first batch of any size.
+    /// Serves one partition of a fetch: at most `max_bytes`, or with `at_least_one` a first batch of any size.
     pub(crate) async fn read(
         self: &Arc<Self>,
         reader: Reader,
-        wanted: Wanted,
+        wanted: PartitionFetch,
         max_bytes: usize,
         at_least_one: bool,
-    ) -> Result<Reading, ResponseError> {
+    ) -> Result<ReadResult, ResponseError> {
         let mut from = wanted.position.end;
         loop {
             let Some((mut reading, read, rate)) = self.plan_read(reader, wanted, from, max_bytes, at_least_one)? else {
@@ -102,46 +104,41 @@ impl Replica {
         }
     }
 
-    /// Also returns the rate to charge the bytes at, if they are throttled. `None` if the log must be surveyed first.
+    /// The part of a read that holds the lock. It also returns the rate to charge the bytes at, if they are throttled.
+    /// `None` if the log's removals must be found first.
     fn plan_read(
         self: &Arc<Self>,
         reader: Reader,
-        wanted: Wanted,
+        wanted: PartitionFetch,
         from: Offset,
         max_bytes: usize,
         at_least_one: bool,
-    ) -> Result<Option<(Reading, Read, Option<u64>)>, ResponseError> {
+    ) -> Result<Option<(ReadResult, Read, Option<u64>)>, ResponseError> {
         let state = &mut *self.state.lock();
-        let leader = state.leader(wanted.leader_epoch)?;
-        let unreached = (wanted.position.reached_epoch != Some(leader.epoch())).then_some(leader.epoch_start());
-        // Nothing is removed before the survey, so no follower can have missed what this leader wrote.
+        let leader = state.machine.leader(wanted.leader_epoch)?;
+        // Nothing is removed until the earlier removals are known, so no follower can have missed what this leader wrote.
         if reader != Reader::Consumer && from < leader.epoch_start() && state.log.needs_gap_scan() {
             return Ok(None);
         }
         let (log_start, log_end) = (state.log.start_offset(), state.log.end_offset());
-        let last_stable_offset = state.log.last_stable_offset(state.high_watermark);
+        let last_stable_offset = state.log.last_stable_offset(state.machine.high_watermark());
         let reads_committed = wanted.isolation == Isolation::ReadCommitted;
-        let visible = if reads_committed { last_stable_offset } else { state.high_watermark };
-        let (verdict, until, epoch_start, rate) = match reader {
-            Reader::Follower(node, epoch) => {
-                let verdict = self.handle_follower(state, (node, epoch), wanted)?;
-                (
-                    verdict,
-                    log_end,
-                    unreached,
-                    state.catch_up_rate(node, state.settings.leader_throttle.rate_for(self.id.index)),
-                )
+        let (FetchGrant { log_match, epoch_start, awaits_syncs, throttle: rate }, until) = match reader {
+            Reader::Follower(node, epoch) => (self.handle_follower(state, node, epoch, wanted)?, log_end),
+            Reader::Consumer => {
+                let log_match = wanted.position.compare_with(&LogFacts(&state.log));
+                // Consumers see only what is committed (rule 3).
+                let visible = if reads_committed { last_stable_offset } else { state.machine.high_watermark() };
+                (FetchGrant { log_match, epoch_start: None, awaits_syncs: false, throttle: None }, visible)
             }
-            // Rule 3.
-            Reader::Consumer => (wanted.position.judge(&Epochs(&state.log)), visible, None, None),
         };
-        let divergence = match verdict {
-            Verdict::Diverges(divergence) if reader != Reader::Consumer || divergence.epoch.is_some() => {
+        let divergence = match log_match {
+            LogMatch::Diverges(divergence) if reader != Reader::Consumer || divergence.epoch.is_some() => {
                 Some(divergence)
             }
             _ => None,
         };
-        let has_records = verdict == Verdict::Agrees && from < until;
+        let has_records = log_match == LogMatch::Matches && from < until;
         let throttled_until =
             rate.filter(|_| has_records).and_then(|rate| self.services.sending.blocked_until(Instant::now(), rate));
         let read = match has_records && throttled_until.is_none() {
@@ -151,15 +148,15 @@ impl Replica {
                 .map_err(|error| self.handle_error(state, &error))?,
             false => Read::Empty,
         };
-        let reading = Reading {
-            high_watermark: state.high_watermark,
+        let reading = ReadResult {
+            high_watermark: state.machine.high_watermark(),
             last_stable_offset,
             aborted: (reads_committed && has_records).then(|| state.log.aborted()).flatten().map(Box::new),
             log_start,
-            out_of_range: verdict != Verdict::Agrees && divergence.is_none(),
+            out_of_range: log_match != LogMatch::Matches && divergence.is_none(),
             divergence,
             epoch_start,
-            awaits_syncs: reader != Reader::Consumer && !state.settings.write_caching,
+            awaits_syncs,
             removals: state.log.removals_from(from).filter(|_| reader != Reader::Consumer),
             records: None,
             has_records,
@@ -172,26 +169,20 @@ impl Replica {
     fn handle_follower(
         self: &Arc<Self>,
         state: &mut State,
-        (node, epoch): (NodeId, BrokerEpoch),
-        wanted: Wanted,
-    ) -> Result<Verdict, ResponseError> {
-        let Role::Leader(leader) = &mut state.role else { return Err(ResponseError::NotLeaderOrFollower) };
-        let now = Instant::now();
-        let verdict = leader.handle_fetch(now, &Epochs(&state.log), (node, epoch), wanted.position, wanted.synced_end);
-        let may_join = !leader.is_in_sync(node);
-        state.follower_starts.retain(|(follower, _)| *follower != node);
-        state.follower_starts.push((node, wanted.log_start));
-        state.copying.handle_fetch(node, wanted.position.end, now);
-        if may_join {
-            self.propose_isr(state, now);
-        }
-        self.settle(state);
-        verdict.ok_or(ResponseError::NotLeaderOrFollower)
+        node: NodeId,
+        broker_epoch: BrokerEpoch,
+        PartitionFetch { leader_epoch, position, synced_end, log_start, .. }: PartitionFetch,
+    ) -> Result<FetchGrant, ResponseError> {
+        let fetch = FollowerFetch { node, broker_epoch, position, synced_end, log_start };
+        let (now, active) = (Instant::now(), self.services.active_epoch());
+        let grant = state.machine.handle_follower_fetch(now, &LogFacts(&state.log), leader_epoch, fetch, active);
+        self.run_effects(state, now);
+        grant
     }
 
     pub(crate) fn earliest(&self, known_epoch: Option<LeaderEpoch>) -> Result<TimestampAndOffset, ResponseError> {
         let state = self.state.lock();
-        let (current, offset) = (state.leader(known_epoch)?.epoch(), state.log.start_offset());
+        let (current, offset) = (state.machine.leader(known_epoch)?.epoch(), state.log.start_offset());
         Ok(TimestampAndOffset { offset, timestamp: NO_TIMESTAMP, epoch: state.log.epoch_at(offset).unwrap_or(current) })
     }
 
@@ -201,7 +192,7 @@ impl Replica {
         isolation: Isolation,
     ) -> Result<TimestampAndOffset, ResponseError> {
         let state = self.state.lock();
-        let leader = state.leader(known_epoch)?;
+        let leader = state.machine.leader(known_epoch)?;
         let offset = leader.latest_offset().ok_or(ResponseError::OffsetNotAvailable)?;
         let offset = isolation.end(&state.log, offset);
         Ok(TimestampAndOffset { offset, timestamp: NO_TIMESTAMP, epoch: leader.epoch() })
@@ -209,7 +200,7 @@ impl Replica {
 
     /// The first committed record at `time` or later or, for `None`, the one with the greatest timestamp.
     pub(crate) async fn find_by_time(
-        &self,
+        self: &Arc<Self>,
         known_epoch: Option<LeaderEpoch>,
         time: Option<Timestamp>,
         isolation: Isolation,
@@ -219,14 +210,14 @@ impl Replica {
         loop {
             let (job, is_current): (Result<LookupJob, LogError>, bool) = {
                 let state = self.state.lock();
-                let leader = state.leader(known_epoch)?;
+                let leader = state.machine.leader(known_epoch)?;
                 let until = isolation.end(&state.log, leader.high_watermark());
                 (plan(&state.log, until), leader.latest_offset().is_some())
             };
             return match blocking(|| job?.run()).await {
                 Err(LogError::Overtaken) => continue,
                 Err(error) => Err(self.handle_error(&mut self.state.lock(), &error)),
-                // Rule 3: an earlier leader may have shown a record that this one has yet to commit.
+                // An earlier leader may have shown a record that this one has yet to commit (rule 3).
                 Ok(found) if !is_current && (found.is_none() || time.is_none()) => {
                     Err(ResponseError::OffsetNotAvailable)
                 }
@@ -334,7 +325,7 @@ impl Replica {
         epoch: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {
         let state = self.state.lock();
-        let (current, log) = (state.leader(known_epoch)?.epoch(), &state.log);
+        let (current, log) = (state.machine.leader(known_epoch)?.epoch(), &state.log);
         Ok((LeaderEpoch(0)..=current).contains(&epoch).then(|| match epoch == current {
             true => (current, log.end_offset()),
             false => log.end_of_epoch(epoch).unwrap_or((epoch, log.start_offset())),

@@ -7,31 +7,31 @@ use raftsman_ids::Offset;
 use raftsman_log::{Damage, LogError};
 
 use super::reading::SCAN_BYTES;
-use super::{Replica, Role, State};
+use super::{Replica, State};
 
-/// What `cluster health` tells of a replica.
+/// What is wrong with a replica's log, for `cluster health`.
 #[derive(Clone, Default)]
-pub(crate) struct Troubles {
+pub(crate) struct LogFaults {
     pub(crate) damage: Option<String>,
     pub(crate) cleaning_error: Option<String>,
 }
 
 impl Replica {
     /// Has the log checked now, rather than when its turn comes.
-    pub(crate) fn suspect(&self) {
-        self.request_scrub(&mut self.state.lock());
+    pub(crate) fn request_scrub(&self) {
+        self.queue_scrub(&mut self.state.lock());
     }
 
-    pub(super) fn request_scrub(&self, state: &mut State) {
-        if !std::mem::replace(&mut state.is_suspect, true) {
-            let _ = self.services.suspects.send(self.id);
+    pub(super) fn queue_scrub(&self, state: &mut State) {
+        if !std::mem::replace(&mut state.is_queued_for_scrub, true) {
+            let _ = self.services.to_scrub.send(self.id);
         }
     }
 
-    /// The last check found nothing wrong, or all is mended.
-    pub(crate) fn clear_suspicion(&self) {
+    /// Ends a requested scrub, which found nothing wrong or mended it all.
+    pub(crate) fn finish_scrub(&self) {
         let mut state = self.state.lock();
-        (state.is_suspect, state.troubles.damage) = (false, None);
+        (state.is_queued_for_scrub, state.faults.damage) = (false, None);
     }
 
     /// Where a replay had to skip damage, if that has yet to be made good.
@@ -39,13 +39,13 @@ impl Replica {
         self.state.lock().log.skipped_damage()
     }
 
-    /// Returns whether that is news.
+    /// Notes damage for `cluster health`, and returns whether it had not been noted before.
     pub(crate) fn record_damage(&self, description: &str) -> bool {
-        self.state.lock().troubles.damage.replace(description.to_owned()).as_deref() != Some(description)
+        self.state.lock().faults.damage.replace(description.to_owned()).as_deref() != Some(description)
     }
 
-    pub(crate) fn troubles(&self) -> Troubles {
-        self.state.lock().troubles.clone()
+    pub(crate) fn faults(&self) -> LogFaults {
+        self.state.lock().faults.clone()
     }
 
     /// Checks the segments that hold `offsets`. `pace` is told of each batch, and ends the work by returning false.
@@ -88,8 +88,8 @@ impl Replica {
         scanned.ok().map(|_| batches)
     }
 
-    /// Whether the batches fit, and are written. `None` if that could not be told. It blocks.
-    pub(crate) fn mend(&self, damage: &Damage, batches: &[u8]) -> Option<bool> {
+    /// Writes another replica's batches over `damage`, and returns whether they fit. `None` after an error. It blocks.
+    pub(crate) fn mend(self: &Arc<Self>, damage: &Damage, batches: &[u8]) -> Option<bool> {
         self.state.lock().log.prepare_repair(damage.offsets.clone(), batches);
         damage.repair(batches).inspect_err(|error| _ = self.handle_error(&mut self.state.lock(), error)).ok()
     }
@@ -98,11 +98,10 @@ impl Replica {
     /// returns whether it did. It blocks.
     pub(crate) fn start_over(self: &Arc<Self>) -> bool {
         let state = &mut *self.state.lock();
-        let is_withdrawn =
-            matches!(state.role, Role::Follower(_)) && state.partition.failed.contains(&self.services.node);
+        let is_withdrawn = state.machine.is_withdrawn();
         if is_withdrawn {
             let outcome = state.log.discard_all(self.services.clock.now());
-            self.finish_rewind(state, outcome);
+            self.finish_truncation(state, outcome);
         }
         is_withdrawn
     }

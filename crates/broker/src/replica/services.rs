@@ -1,11 +1,12 @@
+//! What all of a broker's replicas share, and the queues that take their work to the background tasks.
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use raftsman_controller::Clock;
-use raftsman_ids::{NodeId, PartitionId};
-use raftsman_log::SyncKind;
+use raftsman_ids::{BrokerEpoch, NodeId, PartitionId};
 use raftsman_metadata::Image;
-use raftsman_replication::LeaderConfig;
+use raftsman_replication::{LeaderConfig, Writeback};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Semaphore, watch};
@@ -15,7 +16,8 @@ use crate::meters::Meters;
 use crate::space::Space;
 use crate::throttle::Throttle;
 
-/// Enough for a slow disk to commit hundreds of logs in a few goes, and few enough to leave threads for cold reads.
+/// The syncs that may run at once: enough for a slow disk to commit hundreds of logs in a few goes, and few
+/// enough to leave threads for cold reads.
 const CONCURRENT_SYNCS: usize = 128;
 
 /// What replicas need of the broker around them. A replica is in each queue at most once, which bounds them.
@@ -25,24 +27,24 @@ pub(crate) struct Services {
     pub(crate) clock: Arc<Clock>,
     pub(super) node: NodeId,
     pub(super) leader_config: LeaderConfig,
-    pub(super) images: watch::Receiver<Image>,
+    images: watch::Receiver<Image>,
     pub(super) runtime: Handle,
     pub(super) syncs: Semaphore,
     pub(super) sending: Throttle,
     pub(super) fetching: Throttle,
     pub(super) to_tick: UnboundedSender<Arc<Replica>>,
-    pub(super) to_write_back: UnboundedSender<(Arc<Replica>, SyncKind)>,
+    pub(super) to_write_back: UnboundedSender<(Arc<Replica>, Writeback)>,
     pub(super) proposing: UnboundedSender<Arc<Replica>>,
-    pub(super) suspects: UnboundedSender<PartitionId>,
+    pub(super) to_scrub: UnboundedSender<PartitionId>,
     failed: UnboundedSender<PartitionId>,
 }
 
-/// The other ends, for the tasks of `upkeep`.
+/// The receiving ends of the queues in [`Services`].
 pub(crate) struct Queues {
     pub(crate) to_tick: UnboundedReceiver<Arc<Replica>>,
-    pub(crate) to_write_back: UnboundedReceiver<(Arc<Replica>, SyncKind)>,
+    pub(crate) to_write_back: UnboundedReceiver<(Arc<Replica>, Writeback)>,
     pub(crate) proposing: UnboundedReceiver<Arc<Replica>>,
-    pub(crate) suspects: UnboundedReceiver<PartitionId>,
+    pub(crate) to_scrub: UnboundedReceiver<PartitionId>,
     pub(crate) failed: UnboundedReceiver<PartitionId>,
 }
 
@@ -55,7 +57,7 @@ impl Services {
         clock: Arc<Clock>,
     ) -> (Arc<Self>, Queues) {
         let (to_tick, to_write_back) = (unbounded_channel(), unbounded_channel());
-        let (proposing, suspects, failed) = (unbounded_channel(), unbounded_channel(), unbounded_channel());
+        let (proposing, to_scrub, failed) = (unbounded_channel(), unbounded_channel(), unbounded_channel());
         let services = Self {
             space,
             meters: Meters::default(),
@@ -70,17 +72,22 @@ impl Services {
             to_tick: to_tick.0,
             to_write_back: to_write_back.0,
             proposing: proposing.0,
-            suspects: suspects.0,
+            to_scrub: to_scrub.0,
             failed: failed.0,
         };
         let queues = Queues {
             to_tick: to_tick.1,
             to_write_back: to_write_back.1,
             proposing: proposing.1,
-            suspects: suspects.1,
+            to_scrub: to_scrub.1,
             failed: failed.1,
         };
         (Arc::new(services), queues)
+    }
+
+    /// Looks up the broker epoch of a node that is neither fenced nor stopping.
+    pub(super) fn active_epoch(&self) -> impl Fn(NodeId) -> Option<BrokerEpoch> {
+        |node| self.images.borrow().active_epoch(node)
     }
 
     pub(crate) fn report_failure(&self, partition: PartitionId) {

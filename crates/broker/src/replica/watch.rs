@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 use super::Replica;
 
-/// One fetch's end. Each of its partitions is known by a number of the fetch's choosing.
+/// Collects the news for one fetch session, which knows each of its partitions by a number of its own choosing.
 #[derive(Default)]
 pub(crate) struct Watcher {
     flagged: Mutex<Vec<Arc<Flag>>>,
@@ -17,7 +17,7 @@ pub(crate) struct Watcher {
 
 struct Flag {
     slot: usize,
-    /// Set while it is in `flagged`, which so holds each partition once.
+    /// Set while the flag is in `flagged`, which therefore holds each partition once.
     is_raised: AtomicBool,
 }
 
@@ -37,10 +37,10 @@ struct Subscriber {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum News {
+pub(super) enum FetchEvent {
     Appended,
     Committed,
-    /// The role or the log start.
+    /// The role, the log start or the transactions changed.
     Changed,
 }
 
@@ -72,12 +72,12 @@ impl Drop for Subscription {
 }
 
 impl Subscribers {
-    pub(super) fn tell(&self, news: News) {
+    pub(super) fn notify(&self, event: FetchEvent) {
         for Subscriber { watcher, flag, is_follower } in &self.0 {
-            let wake = match (news, is_follower) {
-                (News::Appended, false) => continue,
+            let wake = match (event, is_follower) {
+                (FetchEvent::Appended, false) => continue,
                 // A follower hears of the high watermark with its next records, which saves a round trip.
-                (News::Committed, true) => false,
+                (FetchEvent::Committed, true) => false,
                 _ => true,
             };
             if !flag.is_raised.swap(true, Ordering::SeqCst) {

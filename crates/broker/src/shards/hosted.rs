@@ -79,7 +79,7 @@ impl<M: Machine> Hosted<M> {
                 Err(_) if has_failed || self.replica.led_epoch() != Some(self.epoch) => {}
                 Err(error) => {
                     has_failed = true;
-                    self.replica.suspect();
+                    self.replica.request_scrub();
                     error!("{}: its coordinator is unavailable, since it cannot be read: {error}", self.replica.name);
                 }
             }
@@ -182,7 +182,7 @@ impl<M: Machine> Hosted<M> {
     /// Rule 10. Every error is one that a client tries again after, since the write may yet be committed.
     pub(crate) async fn release<T>(&self, answer: Response<T>, written: Offset) -> Result<T, ResponseError> {
         let awaited = if answer.wait_for_commit { written } else { Offset(0) };
-        let acknowledgement = self.replica.commit_of(awaited, self.epoch).map_err(|error| match error {
+        let acknowledgement = self.replica.wait_for_commit(awaited, self.epoch).map_err(|error| match error {
             ResponseError::NotEnoughReplicas => ResponseError::CoordinatorNotAvailable,
             _ => ResponseError::NotCoordinator,
         })?;

@@ -90,7 +90,7 @@ pub(super) async fn write(
         let epoch = replica.led_epoch().ok_or(ResponseError::NotLeaderOrFollower)?;
         (replica.write_marker(marker, epoch, only_if_open_since)?.end_offset, epoch)
     };
-    let Some(acknowledgement) = replica.commit_of(end, epoch)? else { return Ok(()) };
+    let Some(acknowledgement) = replica.wait_for_commit(end, epoch)? else { return Ok(()) };
     let outcome = timeout(COMMIT_WAIT, acknowledgement).await.map_err(|_| ResponseError::RequestTimedOut)?;
     outcome.map_err(|_| ResponseError::NotLeaderOrFollower)
 }

@@ -1,11 +1,11 @@
 //! The transaction coordinator, on the partitions of `__transaction_state` that this broker leads, and its dealings
-//! with partitions' leaders. Those go over the peer listener, so no client can forge a marker or a clearance.
+//! with partitions' leaders. Those go over the peer listener, so no client can forge a marker or a verification.
 
 pub(crate) mod answers;
-mod clearance;
 mod late_ends;
 mod markers;
 pub mod questions;
+mod verification;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -27,8 +27,8 @@ use crate::node::Node;
 use crate::settings::transaction_config;
 use crate::shards::{Hosted, Machine, Shards, batch_of, replay_records};
 use crate::view::View;
-pub(crate) use clearance::{Applicant, seek_clearance};
 use late_ends::LateEnds;
+pub(crate) use verification::{VerificationRequest, verify};
 
 /// Markers are usually in by then, and waiting for them is quicker than the client's own retry.
 const ENDING_WAIT: Duration = Duration::from_secs(1);

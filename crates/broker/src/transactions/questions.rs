@@ -95,7 +95,7 @@ impl Question for WriteMarkers {
     type Answer = Vec<bool>;
 }
 
-/// From the partitions' leader to the id's coordinator, which answers with the time of a clearance or an error code.
+/// From the partitions' leader to the id's coordinator, which answers with the time of a verification or an error code.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Verify {
     pub(super) id: String,

@@ -7,7 +7,7 @@ pub(crate) mod scrubber;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use raftsman_log::SyncKind;
+use raftsman_replication::Writeback;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::sleep;
@@ -30,7 +30,7 @@ pub(crate) fn spawn(node: &Arc<Node>, queues: Queues) {
     node.spawn(reports::send_proposals(node.clone(), queues.proposing));
     node.spawn(reports::send_failures(node.clone(), queues.failed));
     node.spawn(scrubber::patrol(node.clone()));
-    node.spawn(scrubber::attend(node.clone(), queues.suspects));
+    node.spawn(scrubber::attend(node.clone(), queues.to_scrub));
     node.spawn(cleaner::apply_retention(node.clone()));
     let services = node.services.clone();
     node.spawn(async move { services.meters.topics.keep_history().await });
@@ -67,9 +67,9 @@ async fn store_high_watermarks(node: Arc<Node>, activity: Arc<Notify>) {
 }
 
 /// One log at a time, so that writeback is steady and leaves the disk to syncs that someone waits for.
-async fn write_back(mut due: UnboundedReceiver<(Arc<Replica>, SyncKind)>) {
-    while let Some((replica, kind)) = due.recv().await {
-        replica.write_back(kind).await;
+async fn write_back(mut due: UnboundedReceiver<(Arc<Replica>, Writeback)>) {
+    while let Some((replica, work)) = due.recv().await {
+        replica.write_back(work).await;
     }
 }
 

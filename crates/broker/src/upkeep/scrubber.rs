@@ -45,7 +45,7 @@ pub(super) async fn patrol(node: Arc<Node>) {
             let damaged = view
                 .replicas()
                 .filter(|replica| !replica.scrub(WHOLE_LOG, &mut pace).is_ok_and(|found| found.is_empty()));
-            damaged.for_each(|replica| replica.suspect());
+            damaged.for_each(|replica| replica.request_scrub());
         })
         .await;
         sleep(interval.saturating_sub(began.elapsed())).await;
@@ -53,8 +53,8 @@ pub(super) async fn patrol(node: Arc<Node>) {
 }
 
 /// Each suspect has a task of its own, since one whose damage no replica can mend keeps it for good.
-pub(super) async fn attend(node: Arc<Node>, mut suspects: UnboundedReceiver<PartitionId>) {
-    while let Some(id) = suspects.recv().await {
+pub(super) async fn attend(node: Arc<Node>, mut to_scrub: UnboundedReceiver<PartitionId>) {
+    while let Some(id) = to_scrub.recv().await {
         // A replica that has just been opened asks before the view shows it.
         node.catch_up().await;
         if let Ok(replica) = node.view().replica(id) {
@@ -85,7 +85,7 @@ impl Repair {
         }
         let mut span = self.replica.skipped_damage().unwrap_or(WHOLE_LOG);
         let (mut whole_checked_at, mut was_damaged) = (Instant::now(), false);
-        while !self.replica.is_gone() {
+        while !self.replica.is_offline() {
             match find(&self.node, &self.replica, span.clone()).await {
                 Ok(damage) if damage.is_empty() => {
                     // The node may have stopped between mending the damage and reading past it again.
@@ -112,10 +112,10 @@ impl Repair {
         }
         if !was_damaged {
             sleep(RETRY_PAUSE).await;
-        } else if !self.replica.is_gone() {
+        } else if !self.replica.is_offline() {
             info!("{}: the damage is repaired", self.replica.name);
         }
-        self.replica.clear_suspicion();
+        self.replica.finish_scrub();
     }
 
     /// Returns whether it had not been told before.
@@ -167,7 +167,7 @@ impl Repair {
 
     async fn restore(&self) {
         let (node, broker_epoch, partition) = (self.node.id, self.node.epoch, self.replica.id);
-        while !self.replica.is_gone()
+        while !self.replica.is_offline()
             && self.node.submit(RestoreReplica { node, broker_epoch, partition }).await.is_err()
         {
             sleep(RETRY_PAUSE).await;
@@ -210,7 +210,7 @@ impl Repair {
 pub(crate) async fn is_sound(node: &Node, replica: &Arc<Replica>) -> bool {
     let is_sound = find(node, replica, WHOLE_LOG).await.is_ok_and(|damage| damage.is_empty());
     if !is_sound {
-        replica.suspect();
+        replica.request_scrub();
     }
     is_sound
 }

@@ -1,8 +1,9 @@
 //! Produce: the appends, made as the request arrives.
 
-mod clearances;
 mod pending;
-mod refusals;
+mod verifications;
+
+use std::time::Instant;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -11,26 +12,25 @@ use kafka_protocol::messages::produce_response::{BatchIndexAndErrorMessage, Part
 use kafka_protocol::protocol::StrBytes;
 use raftsman_ids::Timestamp;
 use raftsman_records::{Codec, Header, Producer, TimestampType, ValidationError, validate};
+use raftsman_replication::{Acks, RefusedBatch, RefusedBatches};
 use raftsman_wire::Request;
 
 use super::{Caller, guard};
 use crate::connection::Hangup;
-use crate::replica::{Acknowledgement, Acks, Replica, WriteError};
+use crate::replica::{Acknowledgement, Replica, WriteError};
 use crate::view::LocalTopic;
-pub(crate) use clearances::Clearances;
 pub(crate) use pending::PendingProduce;
 use pending::failure;
-pub(crate) use refusals::Refusals;
-use refusals::Refused;
+pub(crate) use verifications::TxnVerifications;
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 
 /// `None` for `acks=0`, which is never answered.
 pub(crate) fn begin(
     caller: &Caller,
-    refusals: &mut Refusals,
+    refusals: &mut RefusedBatches,
     request: &Request,
-    clearances: &Clearances,
+    verifications: &TxnVerifications,
 ) -> Result<Option<PendingProduce>, Hangup> {
     let ProduceRequest { acks, timeout_ms, topic_data, .. } = request.decode()?;
     let (view, now) = (caller.node.peek_view(), caller.node.services.clock.now());
@@ -47,7 +47,7 @@ pub(crate) fn begin(
                 bytes,
                 producer,
                 version: request.version,
-                clearances,
+                verifications,
             };
             let (answer, acknowledgement) = batch.produce(topic, acks, now, refusals);
             any_failed |= answer.error_code != 0;
@@ -70,7 +70,7 @@ struct Batch<'a> {
     bytes: Bytes,
     producer: Option<Producer>,
     version: i16,
-    clearances: &'a Clearances,
+    verifications: &'a TxnVerifications,
 }
 
 struct Rejection {
@@ -87,12 +87,14 @@ impl Batch<'_> {
         topic: Result<&LocalTopic, ResponseError>,
         acks: i16,
         now: Timestamp,
-        refusals: &mut Refusals,
+        refusals: &mut RefusedBatches,
     ) -> Answer {
         let (name, index, producer) = (self.topic, self.index, self.producer);
         let overtaken = producer.and_then(|batch| refusals.take_overtaken(name, index, batch));
         self.write(topic, acks, now, overtaken).unwrap_or_else(|Rejection { error, record }| {
-            if let Some(first) = overtaken.or(producer.map(|batch| Refused::new(batch, error.code))) {
+            if let Some(first) =
+                overtaken.or(producer.map(|batch| RefusedBatch::new(Instant::now(), batch, error.code)))
+            {
                 refusals.note(name, index, first);
             }
             let message = error.message.map(StrBytes::from_string);
@@ -111,7 +113,7 @@ impl Batch<'_> {
         topic: Result<&LocalTopic, ResponseError>,
         acks: i16,
         now: Timestamp,
-        overtaken: Option<Refused>,
+        overtaken: Option<RefusedBatch>,
     ) -> Result<Answer, Rejection> {
         let acks = match acks {
             -1 => Acks::All,
@@ -141,11 +143,11 @@ impl Batch<'_> {
                 format!("the batch has {size} bytes, and segment.bytes is {segment_bytes}"),
             ));
         }
-        let clearance = self.clearances.of(replica, batch.header())?;
+        let verification = self.verifications.of(replica, batch.header())?;
         if let Some(refused) = overtaken {
             check_overtaking(replica, refused, now)?;
         }
-        let written = replica.write(&batch, clearance, acks, now).map_err(|error| {
+        let written = replica.write(&batch, verification, acks, now).map_err(|error| {
             let is_gap = error.code == ResponseError::OutOfOrderSequenceNumber;
             overtaken.and_then(|refused| refused.cause_of_gap()).filter(|_| is_gap).map_or(error, WriteError::from)
         })?;
@@ -160,13 +162,10 @@ impl Batch<'_> {
     }
 }
 
-/// Rule 9.
-fn check_overtaking(replica: &Replica, refused: Refused, now: Timestamp) -> Result<(), Rejection> {
+/// Refuses a batch that must not be appended ahead of one that was refused (rule 9).
+fn check_overtaking(replica: &Replica, refused: RefusedBatch, now: Timestamp) -> Result<(), Rejection> {
     replica.led_epoch().ok_or(ResponseError::NotLeaderOrFollower)?;
-    let error = match replica.knows_producer(refused.batch.id, now) {
-        true => refused.error_to_repeat(),
-        false => refused.error_for_an_unknown_producer(),
-    };
+    let error = refused.error_for_overtaker(Instant::now(), replica.knows_producer(refused.batch.id, now));
     let sequence = refused.batch.base_sequence;
     error.map_or(Ok(()), |error| {
         Err(reject(error, format!("the batch at sequence {sequence} was refused, and must come first")))

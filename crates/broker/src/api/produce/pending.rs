@@ -9,11 +9,11 @@ use kafka_protocol::messages::produce_response::{
     LeaderIdAndEpoch, NodeEndpoint, PartitionProduceResponse, TopicProduceResponse,
 };
 use raftsman_records::Producer;
+use raftsman_replication::{RefusedBatch, RefusedBatches};
 use raftsman_wire::{Outbox, Request};
 use tokio::sync::oneshot::error::TryRecvError;
 use uuid::Uuid;
 
-use super::refusals::{Refusals, Refused};
 use crate::api::translate::{broker_id, millis, text, topic_name};
 use crate::api::{Caller, LeaderHints};
 use crate::replica::Acknowledgement;
@@ -77,13 +77,13 @@ impl PendingProduce {
         self.batches
     }
 
-    pub(crate) fn is_settled(&mut self, refusals: &mut Refusals) -> bool {
+    pub(crate) fn is_settled(&mut self, refusals: &mut RefusedBatches) -> bool {
         while self.awaited.len().checked_sub(1).is_some_and(|last| self.try_settle(last, refusals)) {}
         self.awaited.is_empty()
     }
 
     /// Safe to cancel.
-    pub(crate) async fn settled(&mut self, refusals: &mut Refusals) {
+    pub(crate) async fn settled(&mut self, refusals: &mut RefusedBatches) {
         while let Some(last) = self.awaited.last_mut() {
             let outcome = (&mut last.acknowledgement).await;
             self.settle(self.awaited.len() - 1, outcome.map_err(|_| ResponseError::NotLeaderOrFollower), refusals);
@@ -91,19 +91,19 @@ impl PendingProduce {
     }
 
     /// Finds every batch that has failed, also behind one that is still awaited.
-    pub(crate) fn sweep(&mut self, refusals: &mut Refusals) {
+    pub(crate) fn sweep(&mut self, refusals: &mut RefusedBatches) {
         for index in (0..self.awaited.len()).rev() {
             self.try_settle(index, refusals);
         }
     }
 
-    pub(crate) fn expire(&mut self, now: Instant, refusals: &mut Refusals) {
+    pub(crate) fn expire(&mut self, now: Instant, refusals: &mut RefusedBatches) {
         while now >= self.deadline && !self.is_settled(refusals) {
             self.settle(self.awaited.len() - 1, Err(ResponseError::RequestTimedOut), refusals);
         }
     }
 
-    fn try_settle(&mut self, index: usize, refusals: &mut Refusals) -> bool {
+    fn try_settle(&mut self, index: usize, refusals: &mut RefusedBatches) -> bool {
         match self.awaited[index].acknowledgement.try_recv() {
             Err(TryRecvError::Empty) => return false,
             outcome => self.settle(index, outcome.map_err(|_| ResponseError::NotLeaderOrFollower), refusals),
@@ -111,14 +111,14 @@ impl PendingProduce {
         true
     }
 
-    fn settle(&mut self, index: usize, outcome: Result<(), ResponseError>, refusals: &mut Refusals) {
+    fn settle(&mut self, index: usize, outcome: Result<(), ResponseError>, refusals: &mut RefusedBatches) {
         let Awaited { place: (topic, partition), producer, .. } = self.awaited.swap_remove(index);
         let Err(error) = outcome else { return };
         let topic = &mut self.response.responses[topic];
         let answer = &mut topic.partition_responses[partition];
         *answer = failure(answer.index, error);
         if let Some(batch) = producer {
-            refusals.note_in_doubt(&topic.name, answer.index, Refused::new(batch, error));
+            refusals.note_in_doubt(&topic.name, answer.index, RefusedBatch::new(Instant::now(), batch, error));
         }
     }
 

@@ -11,8 +11,8 @@ use raftsman_records::Header;
 use raftsman_wire::{DecodeError, Request};
 
 use crate::api::{Caller, guard};
-use crate::replica::{Clearance, Replica, WriteError};
-use crate::transactions::{Applicant, seek_clearance};
+use crate::replica::{Replica, TxnVerification, WriteError};
+use crate::transactions::{VerificationRequest, verify};
 
 const FIRST_FLEXIBLE_VERSION: i16 = 9;
 const FIRST_VERSION_WITH_ABORTABLE: i16 = 11;
@@ -20,9 +20,9 @@ const FIRST_VERSION_THAT_ADDS: i16 = 12;
 
 /// What each partition's transactional batch may do. A request with no transactional id has none.
 #[derive(Default)]
-pub(crate) struct Clearances(Option<HashMap<PartitionId, Result<Clearance, WriteError>>>);
+pub(crate) struct TxnVerifications(Option<HashMap<PartitionId, Result<TxnVerification, WriteError>>>);
 
-impl Clearances {
+impl TxnVerifications {
     /// Looks only at the request's first field, which is its transactional id.
     pub(crate) fn are_needed(request: &Request) -> bool {
         let null: &[u8] = if request.version >= FIRST_FLEXIBLE_VERSION { &[0] } else { &[0xff, 0xff] };
@@ -30,9 +30,9 @@ impl Clearances {
     }
 
     /// It waits for the coordinator only when a batch is its transaction's first in a partition.
-    pub(crate) async fn seek(caller: &Caller, request: &Request) -> Result<Self, DecodeError> {
+    pub(crate) async fn obtain(caller: &Caller, request: &Request) -> Result<Self, DecodeError> {
         let ProduceRequest { transactional_id, topic_data, .. } = request.decode()?;
-        let (view, mut found, mut applicant) = (caller.node.view(), HashMap::new(), None);
+        let (view, mut found, mut asked) = (caller.node.view(), HashMap::new(), None);
         let Some(id) = transactional_id.filter(|id| guard::may_transact(caller, &view, id)) else {
             return Ok(Self::default());
         };
@@ -48,16 +48,16 @@ impl Clearances {
                 guard::topic_to_write(caller, &view, &topic.name).ok().filter(|topic| !topic.topic.is_internal());
             let Some(replica) = target.and_then(|topic| topic.replica(data.index).ok()) else { continue };
             // A request has one producer. A batch of any other fails the check at its append.
-            let producer = *applicant.get_or_insert(ProducerIdAndEpoch { id: sent.id, epoch: sent.epoch });
-            match replica.standing_clearance(producer).transpose() {
+            let producer = *asked.get_or_insert(ProducerIdAndEpoch { id: sent.id, epoch: sent.epoch });
+            match replica.verify_from_log(producer).transpose() {
                 Some(known) => drop(found.insert(replica.id, known.map_err(WriteError::from))),
                 None => drop(unknown.insert(replica.id, replica.clone())),
             }
         }
-        if let Some(producer) = applicant.filter(|_| !unknown.is_empty()) {
-            let applicant =
-                Applicant { id: &id, producer, adds_partitions: request.version >= FIRST_VERSION_THAT_ADDS };
-            let outcome = seek_clearance(&caller.node, applicant, &Vec::from_iter(unknown.values().cloned())).await;
+        if let Some(producer) = asked.filter(|_| !unknown.is_empty()) {
+            let asked =
+                VerificationRequest { id: &id, producer, adds_partitions: request.version >= FIRST_VERSION_THAT_ADDS };
+            let outcome = verify(&caller.node, asked, &Vec::from_iter(unknown.values().cloned())).await;
             let outcome = outcome.map_err(|error| refusal(error, request.version));
             found.extend(unknown.into_keys().map(|partition| (partition, outcome.clone())));
         }
@@ -65,16 +65,16 @@ impl Clearances {
     }
 
     /// `None` for a batch that is not transactional.
-    pub(super) fn of(&self, replica: &Replica, batch: &Header) -> Result<Option<Clearance>, WriteError> {
+    pub(super) fn of(&self, replica: &Replica, batch: &Header) -> Result<Option<TxnVerification>, WriteError> {
         let Some(sent) = batch.producer().filter(|_| batch.is_transactional()) else { return Ok(None) };
         let all = self.0.as_ref().ok_or_else(|| {
             let message = "a transactional batch needs a transactional id, and the right to Write to it";
             WriteError::new(ResponseError::TransactionalIdAuthorizationFailed, message)
         })?;
         // The replica came to this broker while the coordinator was asked.
-        let clearance = all.get(&replica.id).ok_or(ResponseError::NotLeaderOrFollower)?.clone()?;
-        match clearance.producer == (ProducerIdAndEpoch { id: sent.id, epoch: sent.epoch }) {
-            true => Ok(Some(clearance)),
+        let verification = all.get(&replica.id).ok_or(ResponseError::NotLeaderOrFollower)?.clone()?;
+        match verification.producer == (ProducerIdAndEpoch { id: sent.id, epoch: sent.epoch }) {
+            true => Ok(Some(verification)),
             false => Err(WriteError::new(
                 ResponseError::InvalidRecord,
                 "a request's transactional batches must share a producer",

@@ -1,4 +1,4 @@
-//! What a leader asks of a transaction's writes, how it ends one, and what it shows of one.
+//! Transactions in a partition: verifying their writes, appending their markers, and hiding them from consumers.
 
 use std::sync::Arc;
 
@@ -8,13 +8,13 @@ use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
 use raftsman_log::{Appended, Log, ProducerState};
 use raftsman_records::Marker;
 
-use super::{News, Replica, State, WriteError};
+use super::{FetchEvent, Replica, State, WriteError};
 
 /// A coordinator's word that the partition is in a producer's open transaction (KIP-890).
 #[derive(Clone, Copy)]
-pub(crate) struct Clearance {
+pub(crate) struct TxnVerification {
     pub(crate) producer: ProducerIdAndEpoch,
-    /// The transaction was undecided then. `None` if the coordinator was not asked, since the log had it open.
+    /// A time at which the transaction was undecided. `None` if the log had it open, so no one was asked.
     pub(crate) as_of: Option<Timestamp>,
 }
 
@@ -37,18 +37,22 @@ impl Isolation {
 }
 
 impl Replica {
-    /// The clearance of a transaction that is open in the log. `None` if the coordinator must give one.
-    pub(crate) fn standing_clearance(&self, producer: ProducerIdAndEpoch) -> Result<Option<Clearance>, ResponseError> {
+    /// Verifies a transaction that is already open in the log. `None` if its coordinator must be asked.
+    pub(crate) fn verify_from_log(
+        &self,
+        producer: ProducerIdAndEpoch,
+    ) -> Result<Option<TxnVerification>, ResponseError> {
         let state = self.state.lock();
-        state.leader(None)?;
-        Ok(state.has_open(producer).then_some(Clearance { producer, as_of: None }))
+        state.machine.leader(None)?;
+        Ok(state.has_open(producer).then_some(TxnVerification { producer, as_of: None }))
     }
 
-    pub(crate) fn check_clearance(&self, clearance: Clearance) -> Result<(), WriteError> {
-        self.state.lock().check_clearance(clearance)
+    pub(crate) fn check_verification(&self, verification: TxnVerification) -> Result<(), WriteError> {
+        self.state.lock().check_verification(verification)
     }
 
-    /// It takes no account of room or of the ISR: the transaction is decided, and readers wait for its marker.
+    /// Appends a transaction's marker, whatever the room on the disk or the size of the ISR: the transaction is
+    /// decided, and readers wait for it.
     pub(crate) fn write_marker(
         self: &Arc<Self>,
         marker: Marker,
@@ -56,7 +60,7 @@ impl Replica {
         only_if_open_since: Option<Offset>,
     ) -> Result<Appended, ResponseError> {
         let state = &mut *self.state.lock();
-        state.leader(Some(epoch))?;
+        state.machine.leader(Some(epoch))?;
         let open_since = state.log.open_transaction(marker.producer).map(|(first_offset, _)| first_offset);
         if only_if_open_since.is_some() && only_if_open_since != open_since {
             return Err(ResponseError::InvalidTxnState);
@@ -67,21 +71,24 @@ impl Replica {
 
     pub(crate) fn producers(&self) -> Result<Vec<ProducerState>, ResponseError> {
         let state = self.state.lock();
-        state.leader(None).map(|_| state.log.producers())
+        state.machine.leader(None).map(|_| state.log.producers())
     }
 
-    /// For when damage from `offset` on is mended. It blocks.
-    pub(crate) fn reread_transactions(&self, offset: Offset) {
+    /// Rebuilds the producers and transactions, once damage from `offset` on is mended. It blocks.
+    pub(crate) fn reread_transactions(self: &Arc<Self>, offset: Offset) {
         let state = &mut *self.state.lock();
         if let Err(error) = state.log.reread_transactions(offset, self.services.clock.now()) {
             self.handle_error(state, &error);
         }
-        state.subscribers.tell(News::Changed);
+        state.subscribers.notify(FetchEvent::Changed);
     }
 }
 
 impl State {
-    pub(super) fn check_clearance(&self, Clearance { producer, as_of }: Clearance) -> Result<(), WriteError> {
+    pub(super) fn check_verification(
+        &self,
+        TxnVerification { producer, as_of }: TxnVerification,
+    ) -> Result<(), WriteError> {
         Ok(self.log.check_txn_verification(producer.id, producer.epoch, as_of)?)
     }
 

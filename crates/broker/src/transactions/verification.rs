@@ -9,22 +9,22 @@ use raftsman_metadata::TRANSACTIONS_TOPIC;
 use super::error_of;
 use super::questions::Verify;
 use crate::node::Node;
-use crate::replica::{Clearance, Replica};
+use crate::replica::{Replica, TxnVerification};
 
 #[derive(Clone, Copy)]
-pub(crate) struct Applicant<'a> {
+pub(crate) struct VerificationRequest<'a> {
     pub(crate) id: &'a str,
     pub(crate) producer: ProducerIdAndEpoch,
     /// A client that takes a new epoch with each transaction leaves it to the leader to add the partition.
     pub(crate) adds_partitions: bool,
 }
 
-/// One clearance for all of `replicas`. When no coordinator answers, the error is `COORDINATOR_NOT_AVAILABLE`.
-pub(crate) async fn seek_clearance(
+/// One verification for all of `replicas`. When no coordinator answers, the error is `COORDINATOR_NOT_AVAILABLE`.
+pub(crate) async fn verify(
     node: &Node,
-    Applicant { id, producer, adds_partitions }: Applicant<'_>,
+    VerificationRequest { id, producer, adds_partitions }: VerificationRequest<'_>,
     replicas: &[Arc<Replica>],
-) -> Result<Clearance, ResponseError> {
+) -> Result<TxnVerification, ResponseError> {
     let image = node.controller.image();
     let leader = image.topic_named(TRANSACTIONS_TOPIC).and_then(|topic| coordinator_of(id, topic));
     let question = Verify {
@@ -37,7 +37,7 @@ pub(crate) async fn seek_clearance(
     let answer =
         node.controller.ask_while_active(leader.ok_or(ResponseError::CoordinatorNotAvailable)?, question).await;
     match answer.map_err(|_| ResponseError::CoordinatorNotAvailable)?.map_err(error_of) {
-        Ok(as_of) => Ok(Clearance { producer, as_of: Some(as_of) }),
+        Ok(as_of) => Ok(TxnVerification { producer, as_of: Some(as_of) }),
         Err(ResponseError::ProducerFenced) => Err(ResponseError::InvalidProducerEpoch),
         Err(
             ResponseError::NotCoordinator

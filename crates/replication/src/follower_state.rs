@@ -1,21 +1,24 @@
+//! What a leader knows about one follower.
+
 use std::time::Instant;
 
 use raftsman_ids::{BrokerEpoch, NodeId, Offset};
 
-/// What a leader knows of one follower.
 #[derive(Debug)]
-pub(crate) struct Progress {
+pub(crate) struct FollowerState {
     pub(crate) node: NodeId,
-    /// The run of the follower's process that the rest speaks of.
+    /// The run of the follower's process that `end` and `synced_end` describe.
     pub(crate) broker_epoch: Option<BrokerEpoch>,
-    /// Unknown until the follower has reached the start of the leader's epoch and said so.
+    /// The follower's log end. It is unknown until the follower reports that it has reached the leader's epoch.
     pub(crate) end: Option<Offset>,
-    /// How much of that is on its disk, along with the start of the epoch.
+    /// How much of the follower's log is on its disk, along with the start of the epoch.
     pub(crate) synced_end: Option<Offset>,
-    /// It is outside the ISR and lacks only a sync to join, so the high watermark waits for it. Under steady writes
-    /// its syncs could otherwise trail the high watermark for ever.
+    /// The follower's latest fetch in this epoch, whether or not its log matched the leader's.
+    pub(crate) last_fetch: Option<LastFetch>,
+    /// The follower is outside the ISR and lacks only a sync to join, so the high watermark waits for it. Under steady
+    /// writes its syncs could otherwise trail the high watermark for ever.
     pub(crate) is_about_to_join: bool,
-    /// The last moment whose whole log the follower is known to hold.
+    /// The last time at which the leader's log held nothing that the follower still lacks.
     caught_up_at: Instant,
     /// The leader's log end at some moment. Under steady writes a follower is never at the very end, so it is
     /// measured by how late it passes these.
@@ -25,13 +28,21 @@ pub(crate) struct Progress {
     last_sync_was_late: bool,
 }
 
-impl Progress {
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct LastFetch {
+    pub(crate) at: Instant,
+    pub(crate) offset: Offset,
+    pub(crate) log_start: Offset,
+}
+
+impl FollowerState {
     pub(crate) fn new(node: NodeId, log_end: Offset, now: Instant) -> Self {
         Self {
             node,
             broker_epoch: None,
             end: None,
             synced_end: None,
+            last_fetch: None,
             is_about_to_join: false,
             caught_up_at: now,
             milestone: (log_end, now),
@@ -81,6 +92,10 @@ impl Progress {
         }
     }
 
+    pub(crate) fn log_start(&self) -> Option<Offset> {
+        self.last_fetch.map(|fetch| fetch.log_start)
+    }
+
     pub(crate) fn sync_deadline(&self) -> Option<Instant> {
         self.sync_due.map(|(_, deadline)| deadline)
     }
@@ -89,7 +104,7 @@ impl Progress {
         self.last_sync_was_late
     }
 
-    /// `None` for a follower that holds the whole log: an idle partition needs no timer.
+    /// When the follower fell behind. `None` if it holds the whole log, so an idle partition needs no timer.
     pub(crate) fn behind_since(&self, log_end: Offset) -> Option<Instant> {
         (self.end < Some(log_end)).then_some(self.caught_up_at)
     }

@@ -1,36 +1,16 @@
-//! Scripts that run a leader and its followers against each other. Node 1 leads; a log is the epoch of each record.
+//! Scripts that run a leader and its followers against each other. Node 1 leads.
 
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch};
 
+use super::{Log, MAX_LAG, nodes};
+use crate::follower::Follower;
+use crate::leader::Assignment;
 use crate::*;
 
 const EPOCH: i32 = 9;
-const MAX_LAG: Duration = Duration::from_secs(5);
-
-#[derive(Clone, Debug, Default)]
-struct Log {
-    start: i64,
-    epochs: Vec<i32>,
-    reached: Option<LeaderEpoch>,
-}
-
-impl History for Log {
-    fn start(&self) -> Offset {
-        Offset(self.start)
-    }
-
-    fn end(&self) -> Offset {
-        Offset(self.start + self.epochs.len() as i64)
-    }
-
-    fn end_of_epoch(&self, epoch: LeaderEpoch) -> Option<(LeaderEpoch, Offset)> {
-        let last = self.epochs.iter().rposition(|held| *held <= epoch.0)?;
-        Some((LeaderEpoch(self.epochs[last]), Offset(self.start + last as i64 + 1)))
-    }
-}
 
 struct Replica {
     log: Log,
@@ -46,10 +26,6 @@ struct Script {
     leader: Leader,
     assignment: Assignment,
     replicas: BTreeMap<i32, Replica>,
-}
-
-fn nodes(ids: &[i32]) -> Vec<NodeId> {
-    ids.iter().copied().map(NodeId).collect()
 }
 
 impl Script {
@@ -72,8 +48,15 @@ impl Script {
         };
         let (now, log) = (Instant::now(), log(logs[0]));
         let config = LeaderConfig { node: NodeId(1), max_lag: MAX_LAG };
-        let leader =
-            Leader::new(now, config, LeaderEpoch(EPOCH), assignment.clone(), log.end(), Offset(high_watermark));
+        let leader = Leader::new(
+            now,
+            Duration::ZERO,
+            config,
+            LeaderEpoch(EPOCH),
+            assignment.clone(),
+            log.end(),
+            Offset(high_watermark),
+        );
         Self { now, log, leader, assignment, replicas: (2..).zip(logs[1..].iter().map(replica)).collect() }
     }
 
@@ -93,31 +76,30 @@ impl Script {
     /// One request and its reply, which brings at most `records`.
     fn fetch(&mut self, node: i32, records: usize) -> &mut Self {
         let Replica { log, follower, broker_epoch, cuts, .. } = self.replicas.get_mut(&node).unwrap();
-        let last_epoch = log.epochs.last().copied().map(LeaderEpoch);
-        let position = Position { end: log.end(), last_epoch, reached_epoch: log.reached.max(last_epoch) };
-        let asker = (NodeId(node), *broker_epoch);
-        match self.leader.handle_fetch(self.now, &self.log, asker, position, follower.synced_end()).unwrap() {
-            Verdict::Agrees => {
+        let (position, synced_end, log_start) = (log.position(), follower.synced_end(), log.start());
+        let fetch = FollowerFetch { node: NodeId(node), broker_epoch: *broker_epoch, position, synced_end, log_start };
+        match self.leader.handle_fetch(self.now, &self.log, fetch).unwrap() {
+            LogMatch::Matches => {
                 log.epochs
                     .extend(self.log.epochs.iter().skip((position.end - self.log.start()) as usize).take(records));
                 let start = Some(self.leader.epoch_start());
-                if follower.handle_agreement(log, self.leader.high_watermark(), start).is_some() {
+                if follower.handle_copied(log, self.leader.high_watermark(), start).is_some() {
                     log.reached = Some(follower.epoch());
                 }
             }
-            Verdict::Diverges(divergence) => {
+            LogMatch::Diverges(divergence) => {
                 let cut = follower.handle_divergence(log, divergence);
                 if cut.starts_over {
                     *log = Log { start: cut.to.0, epochs: Vec::new(), ..*log };
                 } else {
                     log.epochs.truncate((cut.to - log.start()) as usize);
                 }
-                follower.handle_rewind(log);
+                follower.handle_truncated(log);
                 cuts.push(cut);
             }
-            Verdict::LeftBehind => {
+            LogMatch::BelowStart => {
                 *log = Log { start: self.log.start, ..Log::default() };
-                follower.handle_rewind(log);
+                follower.handle_truncated(log);
             }
         }
         self
@@ -181,7 +163,7 @@ impl Script {
     #[track_caller]
     fn expect_proposal(&mut self, joining: &[i32], leaving: &[i32]) -> &mut Self {
         let available = |node: NodeId| Some(&self.replicas[&node.0]).filter(|r| r.available).map(|r| r.broker_epoch);
-        let proposal = self.leader.poll_proposal(self.now, available);
+        let proposal = self.leader.poll_proposal(self.now, self.log.start(), available);
         let found = proposal.map(|p| (p.joining.iter().map(|(node, _)| *node).collect(), p.leaving.clone()));
         assert_eq!(found.unwrap_or_default(), (nodes(joining), nodes(leaving)));
         self
@@ -262,7 +244,7 @@ fn rule_4_a_follower_asks_again_until_the_epochs_agree() {
 #[test]
 fn rule_4_where_the_leader_cannot_place_the_epoch_the_follower_goes_straight_to_its_start() {
     let mut script = Script::elected(&[&[2, 2, 4, 4], &[2, 2, 3]], 1, &[1, 2], 1);
-    script.log = Log { start: 2, epochs: vec![4, 4], reached: None };
+    script.log = Log { start: 2, epochs: vec![4, 4], ..Log::default() };
     assert_eq!(script.fetch(2, 0).replica(2).log.end(), Offset(2), "it may be elected at any moment");
     script.catch_up(2).expect_cuts(2, &[2]).expect_high_watermark(4);
 }
@@ -270,14 +252,14 @@ fn rule_4_where_the_leader_cannot_place_the_epoch_the_follower_goes_straight_to_
 #[test]
 fn rule_4_a_log_that_ends_where_the_leaders_starts_is_not_taken_on_trust() {
     let mut script = Script::elected(&[&[2, 4, 4, 4], &[2, 3]], 1, &[1], 1);
-    script.log = Log { start: 2, epochs: vec![4, 4], reached: None };
+    script.log = Log { start: 2, epochs: vec![4, 4], ..Log::default() };
     script.catch_up(2).expect_cuts(2, &[2]);
 }
 
 #[test]
 fn rule_4_a_log_with_nothing_left_to_cut_starts_over() {
     let emptied = Log { start: 3, ..Log::default() };
-    let divergence = Divergence { epoch: Some(LeaderEpoch(1)), end: Offset(5) };
+    let divergence = DivergingEpoch { epoch: Some(LeaderEpoch(1)), end: Offset(5) };
     let cut = Follower::new(NodeId(1), LeaderEpoch(EPOCH), Offset(3)).handle_divergence(&emptied, divergence);
     assert_eq!((cut.to, cut.starts_over), (Offset(3), true));
 }
@@ -378,7 +360,7 @@ fn rule_12_a_follower_counts_only_once_the_start_of_the_epoch_is_on_its_disk() {
 fn rule_12_a_new_epoch_calls_for_no_sync_until_there_is_something_to_commit() {
     let mut script = Script::elected(&[&[1, 1], &[1, 1]], 2, &[1, 2], 2);
     assert!(!script.write_caching(false).catch_up(2).leader.needs_sync(Offset(2)));
-    let at = Position { end: Offset(2), last_epoch: Some(LeaderEpoch(1)), reached_epoch: Some(LeaderEpoch(EPOCH)) };
+    let at = LogPosition { end: Offset(2), last_epoch: Some(LeaderEpoch(1)), reached_epoch: Some(LeaderEpoch(EPOCH)) };
     assert!(!script.replica(2).follower.needs_sync(at, Offset(2), true));
     assert!(script.replica(2).follower.needs_sync(at, Offset(2), false), "it needs one to join");
     assert!(script.sync().wait(MAX_LAG).expect_no_proposal().append(1).leader.needs_sync(Offset(2)));
