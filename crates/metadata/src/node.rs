@@ -1,5 +1,5 @@
 use std::fmt;
-use std::net::Ipv6Addr;
+use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
 use raftsman_ids::{BrokerEpoch, DirectoryId, IncarnationId, NodeId};
@@ -66,6 +66,12 @@ impl Node {
 
     pub fn listener(&self, name: &str) -> Option<&Address> {
         self.listeners.iter().find(|listener| listener.name == name).map(|listener| &listener.address)
+    }
+}
+
+impl Address {
+    pub fn is_loopback(&self) -> bool {
+        self.host == "localhost" || self.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
     }
 }
 

@@ -8,10 +8,10 @@ use chrono::{DateTime, SecondsFormat};
 use raftsman_controller::Survivor;
 use raftsman_ids::NodeId;
 use raftsman_metadata::Partition;
+use raftsman_node::DataDir;
 use serde::Serialize;
 
 use crate::output::{self, Output, commas, counted};
-use crate::server::DataDir;
 
 /// How many partitions the text names in one list. JSON has them all.
 const NAMED_AT_MOST: usize = 10;

@@ -1,25 +1,19 @@
 //! `raftsman server`: one node.
 
 mod config;
-mod data_dir;
-mod node;
-mod peer_listener;
-mod ports;
 mod process;
-mod properties;
-mod security;
 
 use std::path::PathBuf;
 use std::thread;
 
 use anyhow::Context;
 use raftsman_metadata::{Address, Listener};
+use raftsman_node::Runtimes;
 use tokio::runtime::{Builder, Runtime};
 use tracing::{error, info};
 
 pub(crate) use self::config::KAFKA_PREFIX;
-use self::config::{Config, Role, Variables, Voter};
-pub(crate) use self::data_dir::DataDir;
+use self::config::{Resolved, Role, Variables, Voter};
 use self::process::LogFormat;
 use crate::arguments::key_value;
 use crate::signals::{HANGUP_STATUS, StopSignals};
@@ -93,19 +87,20 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 fn serve(args: Args) -> anyhow::Result<()> {
     let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let threads = args.threads.map_or_else(default_threads, usize::from);
-    let config = Config::resolve(args, &Variables::of_process(), &host_name)?;
-    if !config.ignored.is_empty() {
-        info!("ignoring settings that have no counterpart here: {}", config.ignored.join(", "));
+    let Resolved { config, ignored, unread } = Resolved::from_sources(args, &Variables::of_process(), &host_name)?;
+    if !ignored.is_empty() {
+        info!("ignoring settings that have no counterpart here: {}", ignored.join(", "));
     }
-    if !config.unread.is_empty() {
-        info!("ignoring variables that name no setting here: {}", config.unread.join(", "));
+    if !unread.is_empty() {
+        info!("ignoring variables that name no setting here: {}", unread.join(", "));
     }
     let control = runtime(Builder::new_multi_thread().thread_name("control").worker_threads(CONTROL_THREADS))?;
     let main = runtime(Builder::new_multi_thread().thread_name("broker").worker_threads(threads))?;
     // A scrape of thousands of partitions must hold up neither records nor heartbeats.
     let admin = runtime(Builder::new_multi_thread().thread_name("admin").worker_threads(1))?;
     let mut signals = main.block_on(async { StopSignals::new() })?;
-    main.block_on(node::run(&config, control.handle(), admin.handle(), signals.next()))?;
+    let runtimes = Runtimes { control: control.handle().clone(), admin: admin.handle().clone() };
+    main.block_on(raftsman_node::run(&config, &runtimes, signals.next()))?;
     if signals.has_hung_up() {
         std::process::exit(HANGUP_STATUS);
     }

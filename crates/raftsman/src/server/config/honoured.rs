@@ -8,20 +8,20 @@ use raftsman_metadata::settings::{
     LISTENER_PREFIX, LISTENER_SECURITY_PROTOCOL_MAP, LISTENERS, Layers, SECURITY_INTER_BROKER_PROTOCOL,
     SSL_CLIENT_AUTH, Setting,
 };
+use raftsman_node::{ListenerConfig, ListenerConfigs};
 use raftsman_security::SecurityProtocol;
 
-use super::protocols::{Door, Doors};
 use super::sources::{Given, Sources, items};
 use super::syntax;
 
-pub(super) fn ensure_honoured(sources: &Sources, doors: &Doors) -> anyhow::Result<()> {
+pub(super) fn ensure_honoured(sources: &Sources, configs: &ListenerConfigs) -> anyhow::Result<()> {
     let mut mapped = HashMap::<_, Vec<_>>::new();
     for given in sources.given.iter().filter(|given| given.is(LISTENER_SECURITY_PROTOCOL_MAP)) {
         for (name, protocol) in items(&given.value).flat_map(syntax::protocol_mapping) {
             mapped.entry(name).or_default().push(protocol);
         }
     }
-    let check = Check { sources, doors, mapped };
+    let check = Check { sources, configs, mapped };
     sources
         .given
         .iter()
@@ -30,7 +30,7 @@ pub(super) fn ensure_honoured(sources: &Sources, doors: &Doors) -> anyhow::Resul
 
 struct Check<'a> {
     sources: &'a Sources,
-    doors: &'a Doors,
+    configs: &'a ListenerConfigs,
     /// Every protocol that any source gives a listener.
     mapped: HashMap<String, Vec<SecurityProtocol>>,
 }
@@ -64,16 +64,16 @@ impl Check<'_> {
 
     /// A listener that has been replaced must have been replaced by ones that ask no less.
     fn listener(&self, name: &str) -> anyhow::Result<()> {
-        if self.doors.all().any(|door| door.name == name) {
+        if self.configs.all().any(|config| config.name == name) {
             return Ok(());
         }
         let settings = Layers::new(&self.sources.settings);
         let needs_certificate = |name: &str| settings.of_listener(name, SSL_CLIENT_AUTH) == Some("required");
         for asked in self.protocols_of(name) {
-            let is_weaker = |door: &&Door| {
-                !door.protocol.covers(asked) || needs_certificate(name) && !needs_certificate(&door.name)
+            let is_weaker = |config: &&ListenerConfig| {
+                !config.protocol.covers(asked) || needs_certificate(name) && !needs_certificate(&config.name)
             };
-            if let Some(Door { name: other, address, .. }) = self.doors.clients.iter().find(is_weaker) {
+            if let Some(ListenerConfig { name: other, address, .. }) = self.configs.clients.iter().find(is_weaker) {
                 bail!(
                     "listener {name} is {asked}, and the less secure {other}://{address} would replace it; keep its \
                      name in --listen, RAFTSMAN_LISTEN or whatever else gives listeners, or give them in one place"
@@ -84,8 +84,8 @@ impl Check<'_> {
     }
 
     fn mapping(&self, name: &str, asked: SecurityProtocol) -> anyhow::Result<()> {
-        match self.doors.all().find(|door| door.name == name && !door.protocol.covers(asked)) {
-            Some(Door { protocol, .. }) => bail!(
+        match self.configs.all().find(|config| config.name == name && !config.protocol.covers(asked)) {
+            Some(ListenerConfig { protocol, .. }) => bail!(
                 "{name} is {asked}, and the map in {} would leave it {protocol}; give the map in one place",
                 self.sources.origin(LISTENER_SECURITY_PROTOCOL_MAP)
             ),
@@ -95,14 +95,14 @@ impl Check<'_> {
 
     fn inter_broker_listener(&self, name: &str) -> anyhow::Result<()> {
         let asked = self.protocols_of(name);
-        let is_open = self.doors.all().all(|door| door.protocol == SecurityProtocol::Plaintext);
+        let is_open = self.configs.all().all(|config| config.protocol == SecurityProtocol::Plaintext);
         ensure!(is_open || !asked.is_empty(), "listener.security.protocol.map does not say what {name} speaks");
         asked.into_iter().try_for_each(|asked| self.replication(asked))
     }
 
     /// Mutual TLS both encrypts and identifies, so it gives whatever was asked for.
     fn replication(&self, asked: SecurityProtocol) -> anyhow::Result<()> {
-        let Door { name, protocol, .. } = &self.doors.peer;
+        let ListenerConfig { name, protocol, .. } = &self.configs.peer;
         ensure!(
             asked == SecurityProtocol::Plaintext || protocol.has_tls(),
             "it asks for {asked} between brokers, and records are replicated over the peer listener, which is \
@@ -127,10 +127,10 @@ impl Check<'_> {
     /// A certificate can be required only over TLS.
     fn has_tls(&self, key: &str) -> anyhow::Result<()> {
         let listener = key.strip_prefix(LISTENER_PREFIX).and_then(|rest| rest.split('.').next());
-        let is_meant = |door: &&Door| listener.is_none_or(|name| door.name.eq_ignore_ascii_case(name));
-        let mut meant = self.doors.all().filter(is_meant).peekable();
+        let is_meant = |config: &&ListenerConfig| listener.is_none_or(|name| config.name.eq_ignore_ascii_case(name));
+        let mut meant = self.configs.all().filter(is_meant).peekable();
         ensure!(
-            meant.peek().is_none() || meant.any(|door| door.protocol.has_tls()),
+            meant.peek().is_none() || meant.any(|config| config.protocol.has_tls()),
             "it requires certificates of a listener with no TLS; listener.security.protocol.map gives it that"
         );
         Ok(())

@@ -17,39 +17,28 @@ use anyhow::{bail, ensure};
 use clap::ValueEnum;
 use raftsman_ids::NodeId;
 use raftsman_metadata::settings::{
-    ADVERTISED_LISTENERS, BROKER_RACK, CONTROLLER_QUORUM_BOOTSTRAP_SERVERS, CONTROLLER_QUORUM_VOTERS, Configs,
-    LISTENERS, LOG_DIRS, Layers, NODE_ID, PROCESS_ROLES, SASL_BOOTSTRAP_PASSWORD,
+    ADVERTISED_LISTENERS, BROKER_RACK, CONTROLLER_QUORUM_BOOTSTRAP_SERVERS, CONTROLLER_QUORUM_VOTERS, LISTENERS,
+    LOG_DIRS, Layers, NODE_ID, PROCESS_ROLES, SASL_BOOTSTRAP_PASSWORD,
 };
 use raftsman_metadata::{Address, Listener, Node, Roles};
+use raftsman_node::{Config, Voters};
 
 use self::listeners::{Endpoint, Hosts, Listeners};
-pub(super) use self::protocols::{Door, Doors};
 use self::sources::Sources;
+use self::syntax::is_wildcard;
 pub(super) use self::syntax::{Voter, address, listener, voter};
-use self::syntax::{is_loopback, is_wildcard};
 pub(crate) use self::variables::KAFKA_PREFIX;
 pub(super) use self::variables::Variables;
 use super::Args;
 use crate::output::commas;
 
-pub(super) struct Config {
-    /// What this node tells the cluster of itself, but for the ids of its directory and its run.
-    pub(super) node: Node,
-    pub(super) data_dir: PathBuf,
-    pub(super) doors: Doors,
-    pub(super) voters: Voters,
-    /// They include all of the above that has a setting, wherever it came from.
-    pub(super) settings: Configs,
+/// A node's configuration, and what was given that has no part in it.
+pub(super) struct Resolved {
+    pub(super) config: Config,
     /// The keys that were given and mean nothing here.
     pub(super) ignored: Vec<String>,
     /// The `KAFKA_*` variables that stand for no setting.
     pub(super) unread: Vec<String>,
-}
-
-pub(super) enum Voters {
-    Named(BTreeMap<NodeId, Address>),
-    /// Controllers that must be asked for their ids.
-    Bootstrap(Vec<Address>),
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -58,9 +47,9 @@ pub(super) enum Role {
     Controller,
 }
 
-impl Config {
+impl Resolved {
     /// A listener on every interface advertises `host_name`.
-    pub(super) fn resolve(args: Args, variables: &Variables, host_name: &str) -> anyhow::Result<Self> {
+    pub(super) fn from_sources(args: Args, variables: &Variables, host_name: &str) -> anyhow::Result<Self> {
         let mut sources = Sources::read(&args, variables)?;
         if let Some(password) = sources.flag(SASL_BOOTSTRAP_PASSWORD, variables.get(variables::BOOTSTRAP_PASSWORD)) {
             sources.record(SASL_BOOTSTRAP_PASSWORD, password);
@@ -89,17 +78,13 @@ impl Config {
         };
         let data_dir = data_dir(&args, &sources, variables.get(variables::DEFAULT_DATA_DIR).map(Path::new))?;
         let voters = voters(named_voters, &node, &sources)?;
-        let doors = Doors::resolve(&listeners, args.admin_listen, &sources)?;
-        honoured::ensure_honoured(&sources, &doors)?;
+        let configs = protocols::resolve(&listeners, args.admin_listen, &sources)?;
+        honoured::ensure_honoured(&sources, &configs)?;
 
         record_node(&mut sources, &node, &listeners, &voters);
         sources.record(LOG_DIRS, data_dir.display());
         Ok(Self {
-            node,
-            data_dir,
-            doors,
-            voters,
-            settings: sources.settings,
+            config: Config { node, data_dir, listeners: configs, voters, settings: sources.settings },
             ignored: sources.ignored.into_iter().collect(),
             unread: sources.unread,
         })
@@ -147,7 +132,7 @@ fn voters(named: BTreeMap<NodeId, Address>, node: &Node, sources: &Sources) -> a
         return Ok(Voters::Named(named));
     }
     let bootstrap = sources.list(CONTROLLER_QUORUM_BOOTSTRAP_SERVERS, syntax::destination)?;
-    let is_own = |server: &Address| server == peer_address || is_loopback(server) && server.port == peer_address.port;
+    let is_own = |server: &Address| server == peer_address || server.is_loopback() && server.port == peer_address.port;
     match (roles.controller, bootstrap.is_empty()) {
         (false, true) => bail!("a node that is only a broker needs --voters, to find the controllers"),
         (false, false) => Ok(Voters::Bootstrap(bootstrap)),

@@ -7,10 +7,11 @@ use anyhow::{Context, anyhow, ensure};
 use raftsman_metadata::settings::{
     ADVERTISED_LISTENERS, Configs, LISTENERS, Layers, ORDERED, Scope, Setting, Validated,
 };
+use raftsman_node::properties;
 
 use super::variables::{self, Variables};
 use crate::output::commas;
-use crate::server::{Args, properties};
+use crate::server::Args;
 
 /// From weakest to strongest: the file, `KAFKA_*`, `RAFTSMAN_SET`, a setting's own variable, its own flag, and `--set`.
 #[derive(Default)]

@@ -50,7 +50,3 @@ pub(super) fn protocol_mapping(text: &str) -> Result<(String, SecurityProtocol),
 pub(super) fn is_wildcard(address: &Address) -> bool {
     address.host.is_empty() || address.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified())
 }
-
-pub(super) fn is_loopback(address: &Address) -> bool {
-    address.host == "localhost" || address.host.parse().is_ok_and(|ip: IpAddr| ip.is_loopback())
-}

@@ -1,7 +1,6 @@
 use clap::Parser;
 
 use super::*;
-use crate::server::security::Security;
 
 #[derive(Parser)]
 struct Command {
@@ -37,9 +36,10 @@ fn check(given: Given, expected: &[&str]) {
     let words = ["server", "--config", path.to_str().unwrap()].into_iter().chain(given.flags.split_whitespace());
     let config = Command::try_parse_from(words).map_err(anyhow::Error::from);
     let variables = Variables(given.variables.iter().map(|&(name, value)| (name.into(), value.into())).collect());
-    let outcome = match config.and_then(|command| Config::resolve(command.args, &variables, "box")) {
-        Ok(Config { settings, node, ignored, unread, voters, doors, .. }) => {
-            let speaks: String = doors.all().map(|door| format!("{}={}\n", door.name, door.protocol)).collect();
+    let outcome = match config.and_then(|command| Resolved::from_sources(command.args, &variables, "box")) {
+        Ok(Resolved { config: Config { settings, node, voters, listeners, .. }, ignored, unread }) => {
+            let speaks: String =
+                listeners.all().map(|config| format!("{}={}\n", config.name, config.protocol)).collect();
             let settings: String = settings.iter().map(|(key, value)| format!("\n{key}={value}")).collect();
             let asks = matches!(voters, Voters::Bootstrap(_));
             let (admin, ignored, unread) = (node.admin_address, ignored.join(","), unread.join(","));
@@ -235,7 +235,7 @@ fn a_file_that_is_mounted_for_kafkas_image_is_read_and_is_not_replaced_by_an_ope
     std::fs::write(&mounted, "authorizer.class.name=StandardAuthorizer").unwrap();
     let path = mounted.path().to_str().unwrap();
     let image = Variables([("RAFTSMAN_DEFAULT_CONFIG".into(), path.into())].into());
-    let config = Config::resolve(Command::parse_from(["server"]).args, &image, "box").unwrap();
+    let config = Resolved::from_sources(Command::parse_from(["server"]).args, &image, "box").unwrap().config;
     assert_eq!(config.settings["authorizer.class.name"], "StandardAuthorizer");
     for name in ["RAFTSMAN_DEFAULT_CONFIG", "RAFTSMAN_CONFIG"] {
         check(variables(&[(name, path)]), &["which is less secure"]);
@@ -338,14 +338,6 @@ fn what_is_asked_for_security_is_honoured_or_refused() {
 fn the_set_variable_can_list_superusers() {
     let given = variables(&[("RAFTSMAN_SET", "super.users=User:a;User:CN=b;num.partitions=2")]);
     check(given, &["super.users=User:a;User:CN=b", "num.partitions=2"]);
-}
-
-#[test]
-fn only_listeners_beyond_loopback_that_ask_for_no_identity_are_warned_of() {
-    let flags = "server --listen SASL_PLAINTEXT://a:1,OPEN://a:2,OWN://localhost:3 --peer-listen a:4 --set \
-                 listener.security.protocol.map=OPEN:PLAINTEXT,OWN:PLAINTEXT,CONTROLLER:PLAINTEXT";
-    let config = Config::resolve(Command::parse_from(flags.split(' ')).args, &Variables::default(), "box").unwrap();
-    assert_eq!(Security::set_up(&config).unwrap().open_doors(&config.doors), "OPEN://a:2,CONTROLLER://a:4");
 }
 
 #[test]

@@ -5,11 +5,11 @@ use std::env;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use raftsman_metadata::settings::{InvalidSetting, LISTENER_PREFIX, Scope};
+use raftsman_node::properties;
 
 use super::misnamed;
 use super::sources::Given;
 use crate::arguments::key_value;
-use crate::server::properties;
 
 /// clap would drop it whole as soon as one `--set` is given.
 pub(super) const SET: &str = "RAFTSMAN_SET";

@@ -14,14 +14,14 @@ use raftsman_host::fs::replace;
 use raftsman_ids::{ClusterId, DirectoryId, NodeId};
 use raftsman_log::LogDir;
 
-use super::properties;
+use crate::properties;
 
 const META: &str = "meta.properties";
 /// Rises when the layout changes so that an older release could not read it.
 const FORMAT_VERSION: u32 = 1;
 
 /// A directory that no other process uses for as long as this lives.
-pub(crate) struct DataDir {
+pub struct DataDir {
     path: PathBuf,
     meta: Meta,
     _lock: File,
@@ -36,7 +36,7 @@ struct Meta {
 
 impl DataDir {
     /// Opens the directory of `node`, or durably makes a blank one its own. One that is refused is left as it was.
-    pub(super) fn open(path: &Path, node: NodeId) -> anyhow::Result<Self> {
+    pub(crate) fn open(path: &Path, node: NodeId) -> anyhow::Result<Self> {
         let open = || {
             let lock = lock(path, "each node needs its own --data-dir")?;
             let meta = if path.join(META).try_exists()? { recognise(path, node)? } else { claim(path, node)? };
@@ -46,7 +46,7 @@ impl DataDir {
     }
 
     /// Opens a stopped node's directory, whichever node that is.
-    pub(crate) fn open_existing(path: &Path) -> anyhow::Result<Self> {
+    pub fn open_existing(path: &Path) -> anyhow::Result<Self> {
         let open = || {
             ensure!(path.join(META).try_exists()?, "it has no {META}, so it is no node's data directory");
             let lock = lock(path, "stop the node first")?;
@@ -55,21 +55,21 @@ impl DataDir {
         open().with_context(|| format!("cannot use the data directory {}", path.display()))
     }
 
-    pub(crate) fn node(&self) -> NodeId {
+    pub fn node(&self) -> NodeId {
         self.meta.node
     }
 
-    pub(crate) fn id(&self) -> DirectoryId {
+    pub fn id(&self) -> DirectoryId {
         self.meta.directory
     }
 
     /// The cluster that the directory belonged to when it was opened.
-    pub(crate) fn cluster_id(&self) -> Option<ClusterId> {
+    pub fn cluster_id(&self) -> Option<ClusterId> {
         self.meta.cluster
     }
 
     /// Durably ties the directory to a cluster.
-    pub(super) fn enter(&self, cluster: ClusterId) -> io::Result<()> {
+    pub(crate) fn enter(&self, cluster: ClusterId) -> io::Result<()> {
         Meta { cluster: Some(cluster), ..self.meta }.write(&self.path)
     }
 }

@@ -7,19 +7,19 @@ use std::path::Path;
 use anyhow::ensure;
 use java_properties::PropertiesIter;
 
-/// Far above any real file. A wrong path may lead to a segment or a device.
+/// A wrong path may lead to a segment or a device. Any real file is far smaller than this.
 const MAX_BYTES: u64 = 1 << 20;
 
-/// The pairs in the file's order. It is UTF-8, unless a byte order mark says otherwise.
-pub(super) fn read(path: &Path) -> anyhow::Result<Vec<(String, String)>> {
+/// Returns a file's pairs, in its order. The file is UTF-8, unless a byte order mark says otherwise.
+pub fn read(path: &Path) -> anyhow::Result<Vec<(String, String)>> {
     let mut bytes = Vec::new();
     File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "it is too large to be a properties file");
     parse(&bytes)
 }
 
-/// A value as it would be read from a file, on one line.
-pub(super) fn unescape(value: &str) -> anyhow::Result<String> {
+/// Reads a value as it would be read from a file, on one line.
+pub fn unescape(value: &str) -> anyhow::Result<String> {
     let line = format!("value={}", value.replace(['\r', '\n'], " "));
     Ok(parse(line.as_bytes())?.pop().unwrap_or_default().1)
 }

@@ -14,30 +14,30 @@ use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use super::config::{Config, Door, Doors};
-use crate::output::commas;
+use crate::config::{Config, ListenerConfig, ListenerConfigs};
 
 /// How often certificates' files are looked at.
 const RELOAD_INTERVAL: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-pub(super) struct Security {
-    /// In the order of the configuration's.
-    pub(super) clients: Vec<Arc<ListenerSecurity>>,
-    pub(super) peer: Arc<ListenerSecurity>,
-    pub(super) admin: Arc<ListenerSecurity>,
-    pub(super) authorizer: Arc<Authorizer>,
-    /// A name and a password.
+pub(crate) struct Security {
+    /// The client listeners, in the configuration's order.
+    pub(crate) clients: Vec<Arc<ListenerSecurity>>,
+    pub(crate) peer: Arc<ListenerSecurity>,
+    pub(crate) admin: Arc<ListenerSecurity>,
+    pub(crate) authorizer: Arc<Authorizer>,
+    /// The name and the password of `sasl.bootstrap.user`.
     first_user: Option<(String, String)>,
 }
 
 impl Security {
     /// Reads every file that it needs, so that a fault is reported before anything has started.
-    pub(super) fn set_up(config: &Config) -> anyhow::Result<Self> {
-        let (Doors { clients, peer, admin, admin_is_mapped }, settings) =
-            (&config.doors, Layers::new(&config.settings));
-        let clients =
-            clients.iter().map(|door| ListenerSecurity::for_clients(&door.name, door.protocol, settings).map(Arc::new));
+    pub(crate) fn set_up(config: &Config) -> anyhow::Result<Self> {
+        let (ListenerConfigs { clients, peer, admin, admin_is_mapped }, settings) =
+            (&config.listeners, Layers::new(&config.settings));
+        let clients = clients
+            .iter()
+            .map(|listener| ListenerSecurity::for_clients(&listener.name, listener.protocol, settings).map(Arc::new));
         let clients: Vec<_> = clients.collect::<Result<_, _>>()?;
         let admin_security = ListenerSecurity::for_admins(&admin.name, admin.protocol, settings, &clients)?;
         let security = Self {
@@ -55,7 +55,7 @@ impl Security {
                 strict.name()
             );
         }
-        let open = security.open_doors(&config.doors);
+        let open = security.open_listeners(&config.listeners);
         if !open.is_empty() {
             warn!("listening beyond loopback with no authentication: {open}; docs/security.md says how to secure it");
         }
@@ -69,20 +69,22 @@ impl Security {
         Ok(security)
     }
 
-    /// In the order of [`Doors::all`].
+    /// Every listener, in the order of [`ListenerConfigs::all`].
     fn listeners(&self) -> impl Iterator<Item = &Arc<ListenerSecurity>> {
         self.clients.iter().chain([&self.peer, &self.admin])
     }
 
     /// The listeners that let the anonymous in from other machines.
-    pub(super) fn open_doors(&self, doors: &Doors) -> String {
-        let open =
-            doors.all().zip(self.listeners()).filter(|(door, it)| !door.is_on_loopback() && !it.needs_identity());
-        commas(open.map(|(Door { name, address, .. }, _)| format!("{name}://{address}")))
+    fn open_listeners(&self, listeners: &ListenerConfigs) -> String {
+        let open = listeners
+            .all()
+            .zip(self.listeners())
+            .filter(|(listener, it)| !listener.address.is_loopback() && !it.needs_identity());
+        Vec::from_iter(open.map(|(ListenerConfig { name, address, .. }, _)| format!("{name}://{address}"))).join(",")
     }
 
     /// Takes up renewed certificates for as long as it is polled.
-    pub(super) async fn reload_certificates(&self) -> Infallible {
+    pub(crate) async fn reload_certificates(&self) -> Infallible {
         let secured: Arc<[_]> = self.listeners().filter(|listener| listener.has_tls()).cloned().collect();
         if secured.is_empty() {
             return std::future::pending().await;
@@ -95,7 +97,7 @@ impl Security {
     }
 
     /// A cluster creates each `sasl.bootstrap.user` once, so that a later password or a deletion lasts.
-    pub(super) async fn create_first_user(&self, controller: &Controller) -> anyhow::Result<()> {
+    pub(crate) async fn create_first_user(&self, controller: &Controller) -> anyhow::Result<()> {
         let Some((name, password)) = &self.first_user else { return Ok(()) };
         while !controller.image().bootstrap_users().contains(name) {
             let (edit, superusers) = (UserEdit::Bootstrap(salt_password(password)), self.authorizer.superusers());
@@ -122,5 +124,29 @@ fn first_password(settings: Layers<'_>) -> anyhow::Result<Option<String>> {
             .map(Some)
             .with_context(|| format!("cannot use {path}, which is sasl.bootstrap.password.file")),
         _ => bail!("the first superuser has both a password and a password file; give one"),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::Voters;
+
+    #[test]
+    fn only_listeners_beyond_loopback_that_ask_for_no_identity_are_warned_of() {
+        let listener = |name: &str, address: &str| ListenerConfig {
+            name: name.to_owned(),
+            address: address.parse().unwrap(),
+            protocol: name.parse().unwrap_or_default(),
+        };
+        let listeners = ListenerConfigs {
+            clients: vec![listener("SASL_PLAINTEXT", "a:1"), listener("OPEN", "a:2"), listener("OWN", "localhost:3")],
+            peer: listener("CONTROLLER", "a:4"),
+            admin: listener("ADMIN", "127.0.0.1:5"),
+            admin_is_mapped: true,
+        };
+        let (node, data_dir, settings) = Default::default();
+        let config = Config { node, data_dir, listeners, voters: Voters::Bootstrap(Vec::new()), settings };
+        assert_eq!(Security::set_up(&config).unwrap().open_listeners(&config.listeners), "OPEN://a:2,CONTROLLER://a:4");
     }
 }

@@ -11,20 +11,20 @@ use tokio::net::{TcpListener, TcpSocket, lookup_host};
 const BACKLOG: u32 = 65_535;
 
 /// A port that is bound. It refuses connections until it listens, so clients move on to another broker at once.
-pub(super) struct Port {
+pub(crate) struct Port {
     socket: TcpSocket,
     failure: String,
 }
 
 impl Port {
     /// `flag` is the one that moves this port.
-    pub(super) async fn bind(address: &Address, flag: &str) -> anyhow::Result<Self> {
+    pub(crate) async fn bind(address: &Address, flag: &str) -> anyhow::Result<Self> {
         let failure = format!("cannot listen on {address} ({flag})");
         Ok(Self { socket: bound_socket(address).await.context(failure.clone())?, failure })
     }
 
     /// The listener belongs to the runtime that this is called on.
-    pub(super) fn listen(self) -> anyhow::Result<TcpListener> {
+    pub(crate) fn listen(self) -> anyhow::Result<TcpListener> {
         self.socket.listen(BACKLOG).context(self.failure)
     }
 }

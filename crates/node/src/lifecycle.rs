@@ -13,19 +13,26 @@ use tokio::sync::watch;
 use tokio::task::spawn_blocking;
 use tracing::info;
 
-use super::config::{Config, Voters};
-use super::data_dir::DataDir;
-use super::peer_listener;
-use super::ports::Port;
-use super::security::Security;
-use crate::output::commas;
+use crate::config::{Config, Voters};
+use crate::data_dir::DataDir;
+use crate::peer_listener;
+use crate::ports::Port;
+use crate::security::Security;
 
-/// Runs a node until `stop` ends or it cannot go on. Raft and heartbeats run on `control`.
-pub(super) async fn run(config: &Config, control: &Handle, admin: &Handle, stop: impl Future) -> anyhow::Result<()> {
+/// Where a node's parts run, apart from the broker, which runs where [`run`] is polled.
+pub struct Runtimes {
+    /// Runs Raft and heartbeats, and nothing else (rule 19).
+    pub control: Handle,
+    /// Runs the admin port.
+    pub admin: Handle,
+}
+
+/// Runs a node until `stop` ends or it cannot go on.
+pub async fn run(config: &Config, runtimes: &Runtimes, stop: impl Future) -> anyhow::Result<()> {
     let security = Security::set_up(config)?;
     let parts = Parts::default();
     let outcome = tokio::select! {
-        outcome = parts.live(config, &security, control, admin) => outcome,
+        outcome = parts.live(config, &security, runtimes) => outcome,
         never = security.reload_certificates() => match never {},
         _ = stop => {
             info!("stopping");
@@ -47,13 +54,14 @@ struct Parts {
 
 impl Parts {
     /// Returns `Ok` only for a node that has been decommissioned.
-    async fn live(&self, config: &Config, security: &Security, control: &Handle, admin: &Handle) -> anyhow::Result<()> {
-        let peer_port = Port::bind(&config.doors.peer.address, "--peer-listen").await?;
-        let admin_port = Port::bind(&config.doors.admin.address, "--admin-listen").await?;
+    async fn live(&self, config: &Config, security: &Security, runtimes: &Runtimes) -> anyhow::Result<()> {
+        let Runtimes { control, admin } = runtimes;
+        let peer_port = Port::bind(&config.listeners.peer.address, "--peer-listen").await?;
+        let admin_port = Port::bind(&config.listeners.admin.address, "--admin-listen").await?;
         let admin_listener = admin.spawn(async { admin_port.listen() }).await??;
         let mut client_ports = Vec::new();
-        for door in &config.doors.clients {
-            client_ports.push(Port::bind(&door.address, "--listen").await?);
+        for listener in &config.listeners.clients {
+            client_ports.push(Port::bind(&listener.address, "--listen").await?);
         }
         // Leaked, so that it stays locked for as long as any thread may write there.
         let directory = Box::leak(Box::new(DataDir::open(&config.data_dir, config.node.id)?));
@@ -168,10 +176,8 @@ async fn recover(config: &Config) -> anyhow::Result<Option<Storage>> {
 }
 
 fn announce(node: &Node, cluster: ClusterId) {
-    let clients = match node.listeners.as_slice() {
-        [] => String::new(),
-        all => format!("clients at {}; ", commas(all.iter().map(|one| format!("{}://{}", one.name, one.address)))),
-    };
+    let listeners = Vec::from_iter(node.listeners.iter().map(|one| format!("{}://{}", one.name, one.address)));
+    let clients = if listeners.is_empty() { String::new() } else { format!("clients at {}; ", listeners.join(",")) };
     let Node { id, peer_address, admin_address, .. } = node;
     info!("node {id} of cluster {cluster} is ready: {clients}peers at {peer_address}; admin at {admin_address}");
 }

@@ -22,7 +22,7 @@ const WAITING_CONNECTIONS: usize = 64;
 const MAX_UNKNOWN: usize = 128;
 
 /// Accepts on the current runtime, and returns the controller's connections. The rest go to `broker` once it is set.
-pub(super) fn spawn(
+pub(crate) fn spawn(
     listener: TcpListener,
     security: Arc<ListenerSecurity>,
     authorizer: Arc<Authorizer>,

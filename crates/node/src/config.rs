@@ -1,0 +1,46 @@
+//! What a node needs to know in order to start.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+
+use raftsman_ids::NodeId;
+use raftsman_metadata::settings::Configs;
+use raftsman_metadata::{Address, Node};
+use raftsman_security::SecurityProtocol;
+
+pub struct Config {
+    /// What this node tells the cluster of itself, but for the ids of its directory and its run.
+    pub node: Node,
+    pub data_dir: PathBuf,
+    pub listeners: ListenerConfigs,
+    pub voters: Voters,
+    /// Every setting, including those that the other fields were made from.
+    pub settings: Configs,
+}
+
+pub enum Voters {
+    Named(BTreeMap<NodeId, Address>),
+    /// Controllers that must be asked for their ids.
+    Bootstrap(Vec<Address>),
+}
+
+pub struct ListenerConfigs {
+    pub clients: Vec<ListenerConfig>,
+    pub peer: ListenerConfig,
+    pub admin: ListenerConfig,
+    /// Whether the admin port's protocol was chosen for it, and not taken from the other listeners.
+    pub admin_is_mapped: bool,
+}
+
+/// Where one listener is bound, and how it is secured.
+pub struct ListenerConfig {
+    pub name: String,
+    pub address: Address,
+    pub protocol: SecurityProtocol,
+}
+
+impl ListenerConfigs {
+    pub fn all(&self) -> impl Iterator<Item = &ListenerConfig> {
+        self.clients.iter().chain([&self.peer, &self.admin])
+    }
+}

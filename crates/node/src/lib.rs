@@ -1,0 +1,15 @@
+//! One node: its data directory, its ports, and the order in which its parts start and stop.
+//!
+//! It knows nothing of flags, signals or the process, so that several nodes can run in one.
+
+mod config;
+mod data_dir;
+mod lifecycle;
+mod peer_listener;
+mod ports;
+pub mod properties;
+mod security;
+
+pub use config::{Config, ListenerConfig, ListenerConfigs, Voters};
+pub use data_dir::DataDir;
+pub use lifecycle::{Runtimes, run};
