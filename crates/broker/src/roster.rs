@@ -6,7 +6,7 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
-use raftsman_controller::HANDOVER_LINGER;
+use raftsman_decisions::shutdown::HANDOVER_LINGER;
 use raftsman_ids::NodeId;
 use raftsman_metadata::{Image, Node, NodeState};
 

@@ -272,6 +272,11 @@ impl Shared {
             && self.voters().keys().any(|voter| image.node(voter.node).is_none())
     }
 
+    /// Asks a voter to take over the Raft lead, and does not wait for the outcome.
+    pub(crate) async fn transfer_lead(&self, successor: NodeKey) {
+        let _ = self.raft.trigger().transfer_leader(successor).await;
+    }
+
     pub(crate) fn end(&self, exit_reason: ExitReason) {
         self.exit_reason.send_if_modified(|first| first.is_none() && first.replace(exit_reason).is_none());
     }

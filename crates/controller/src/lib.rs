@@ -28,5 +28,4 @@ pub use question::{AskReplicas, ClientKey, Question, ReplicaReport, ReplicaRepor
 pub use recover::Survivor;
 pub use startup::{StartupError, identify};
 pub use status::{QuorumMember, QuorumStatus};
-pub use stop::HANDOVER_LINGER;
 pub use store::RAFT_DIRECTORY;

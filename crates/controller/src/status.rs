@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
 use openraft::Instant as _;
+use raftsman_decisions::shutdown::{ClusterView, PolledNode};
 use raftsman_ids::{DirectoryId, NodeId};
 use raftsman_metadata::Address;
 use serde::{Deserialize, Serialize};
@@ -105,7 +106,7 @@ impl Controller {
             let is_slow = |(node, reachability): (&NodeId, &Reachability)| {
                 matches!(reachability, Reachability::Slow) && image.active_epoch(*node).is_some()
             };
-            let may_elect = status.leader.is_none() && !self.most_voters_are_gone(&nodes);
+            let may_elect = status.leader.is_none() && !self.cluster_view(&nodes).most_voters_are_gone();
             if !(may_elect || nodes.iter().any(is_slow)) || Instant::now() >= deadline {
                 return status;
             }
@@ -169,10 +170,19 @@ impl Controller {
         join_all(asked).await.into_iter().collect()
     }
 
-    pub(crate) fn most_voters_are_gone(&self, nodes: &Reachabilities) -> bool {
-        let voters = self.0.voters();
-        let gone = voters.keys().filter(|voter| matches!(nodes.get(&voter.node), Some(Reachability::Gone)));
-        gone.count() * 2 >= voters.len()
+    pub(crate) fn cluster_view(&self, nodes: &Reachabilities) -> ClusterView {
+        let polled = |reachability: &Reachability| match *reachability {
+            Reachability::Answered(NodeProgress { stopping: true, .. }) => PolledNode::Stopping,
+            Reachability::Answered(NodeProgress { image_version, .. }) => PolledNode::Serving { image_version },
+            Reachability::Slow => PolledNode::Slow,
+            Reachability::Gone => PolledNode::Gone,
+        };
+        ClusterView {
+            image: self.image(),
+            voters: self.0.voters().into_keys().collect(),
+            raft_leader: self.0.read_metrics(|metrics| metrics.current_leader),
+            nodes: nodes.iter().map(|(node, reachability)| (*node, polled(reachability))).collect(),
+        }
     }
 }
 

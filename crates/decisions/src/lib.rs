@@ -6,5 +6,7 @@ mod decide;
 pub mod events;
 pub mod liveness;
 pub mod plan;
+pub mod shutdown;
+pub mod voters;
 
 pub use decide::*;

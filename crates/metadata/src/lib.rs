@@ -12,6 +12,6 @@ mod user;
 pub use change::Change;
 pub use directory_tasks::{DirectoryTask, DirectoryTasks};
 pub use image::{ClusterRecovery, Image};
-pub use node::{Address, InvalidAddress, Listener, Node, NodeState, Roles};
+pub use node::{Address, InvalidAddress, Listener, Node, NodeKey, NodeState, Roles};
 pub use topic::{INTERNAL_TOPICS, OFFSETS_TOPIC, Partition, Reassignment, TRANSACTIONS_TOPIC, Topic};
 pub use user::{Credential, CredentialOrigin, Credentials, Scram, Superusers};

@@ -26,6 +26,13 @@ pub struct Node {
     pub stores_epoch: bool,
 }
 
+/// A node on one data directory. On another it is another member of the Raft group, so it never votes twice in a term.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct NodeKey {
+    pub node: NodeId,
+    pub directory: DirectoryId,
+}
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum NodeState {
     #[default]
@@ -60,12 +67,29 @@ pub struct Address {
 pub struct InvalidAddress(String);
 
 impl Node {
+    pub fn key(&self) -> NodeKey {
+        NodeKey { node: self.id, directory: self.directory }
+    }
+
     pub fn is_active(&self) -> bool {
         self.state == NodeState::Active
     }
 
     pub fn listener(&self, name: &str) -> Option<&Address> {
         self.listeners.iter().find(|listener| listener.name == name).map(|listener| &listener.address)
+    }
+}
+
+impl fmt::Display for NodeKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.node, self.directory)
+    }
+}
+
+/// openraft's suite of storage tests numbers its nodes.
+impl From<u64> for NodeKey {
+    fn from(number: u64) -> Self {
+        Self { node: NodeId(number as i32), directory: DirectoryId::default() }
     }
 }
 

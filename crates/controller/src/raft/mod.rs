@@ -21,7 +21,8 @@ use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotOf, VoteOf};
 use openraft::{Config, SnapshotPolicy};
 use parking_lot::Mutex;
 use raftsman_decisions::events::History;
-use raftsman_ids::{DirectoryId, NodeId, Timestamp};
+use raftsman_ids::Timestamp;
+pub(crate) use raftsman_metadata::NodeKey;
 use raftsman_metadata::{Address, Change, Image};
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -54,13 +55,6 @@ pub(crate) type Entry = EntryOf<Types>;
 pub(crate) type LogId = LogIdOf<Types>;
 pub(crate) type Vote = VoteOf<Types>;
 pub(crate) type Snapshot = SnapshotOf<Types, Image>;
-
-/// A node on one data directory. With another it is another member, so it never votes twice in a term.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-pub(crate) struct NodeKey {
-    pub(crate) node: NodeId,
-    pub(crate) directory: DirectoryId,
-}
 
 /// One decision, as a Raft entry.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -142,12 +136,6 @@ fn launch(
     state_machine: StateMachine,
 ) -> BoxFuture<'static, Result<Raft, Fatal<Types>>> {
     Box::pin(Raft::new(id, config, network, log, state_machine))
-}
-
-impl fmt::Display for NodeKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}/{}", self.node, self.directory)
-    }
 }
 
 impl fmt::Display for Proposal {

@@ -8,12 +8,6 @@ use tempfile::TempDir;
 
 use super::*;
 
-impl From<u64> for NodeKey {
-    fn from(number: u64) -> Self {
-        Self { node: NodeId(number as i32), directory: DirectoryId::default() }
-    }
-}
-
 fn open(directory: &Path) -> LogStore {
     LogStore::open(directory, &Stored::read(directory).unwrap()).unwrap()
 }

@@ -32,8 +32,9 @@ pub use elections::{ElectPreferred, ElectionStrategy, LeaderRecovery, LogReport,
 pub use internal::{ProvideTransactionsTopic, internal_topic_settings};
 pub use isr::{AlterIsr, FailReplicas, IsrChange, RestoreReplica, WithdrawReplica};
 pub use moves::{Move, Reassign};
+pub use nodes::Unregister;
+pub(crate) use nodes::is_drained;
 pub use nodes::{ControlledShutdown, Decommission, Fence, Register, Registrations, Unfence};
-pub use nodes::{Unregister, is_drained};
 pub(crate) use placement::rack_mates;
 pub use producers::AllocateProducerIds;
 pub use reconcile::Reconcile;

@@ -262,6 +262,7 @@ impl Operation for Unregister {
     }
 }
 
-pub fn is_drained(image: &Image, node: &Node) -> bool {
+/// Whether a node that is being decommissioned holds no more replicas.
+pub(crate) fn is_drained(image: &Image, node: &Node) -> bool {
     node.draining && !image.partitions().any(|(_, _, partition)| partition.replicas.contains(&node.id))
 }
