@@ -11,7 +11,7 @@ use tonic_prost_build::Builder;
 
 const PROTO_ROOT: &str = "../../proto";
 const ADMIN: &str = "raftsman.admin.v1";
-const PEER: &str = "raftsman.peer.v1";
+const INTERNAL: &str = "raftsman.internal.v2";
 
 fn main() -> Result<(), Box<dyn Error>> {
     println!("cargo::rerun-if-changed={PROTO_ROOT}");
@@ -19,11 +19,11 @@ fn main() -> Result<(), Box<dyn Error>> {
     compiler.include_source_info(true).include_imports(true).open_files(proto_files(Path::new(PROTO_ROOT))?)?;
     let descriptors = compiler.file_descriptor_set();
 
-    let file = descriptors.file.iter().filter(|file| file.package() != PEER).cloned().collect();
+    let file = descriptors.file.iter().filter(|file| file.package() != INTERNAL).cloned().collect();
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
     fs::write(out_dir.join("admin_descriptors.bin"), FileDescriptorSet { file }.encode_to_vec())?;
 
-    let builder = tonic_prost_build::configure().bytes(format!(".{PEER}")).btree_map(".");
+    let builder = tonic_prost_build::configure().bytes(format!(".{INTERNAL}")).btree_map(".");
     serialize_admin_types(builder, &compiler.descriptor_pool()).compile_fds(descriptors)?;
     Ok(())
 }

@@ -1,18 +1,22 @@
 //! The Raft log: what is synced before it is acknowledged, and snapshots.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::fs;
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
 use kafka_protocol::messages::CreatePartitionsRequest;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
-use raftsman_ids::{ClusterId, DirectoryId, RequestId};
-use raftsman_rpc::peer::Envelope;
-use raftsman_rpc::peer::peer_service_client::PeerServiceClient;
+use raftsman_codec::{Proto, pb};
+use raftsman_decisions::AddPartitions;
+use raftsman_ids::{ClusterId, IncarnationId, NodeId, RequestId};
+use raftsman_metadata::{Image, NodeKey};
+use raftsman_peer::operations::Decide;
+use raftsman_peer::{Peers, PeersConfig};
+use raftsman_rpc::internal::raft_service_client::RaftServiceClient;
+use raftsman_security::Connector;
 use raftsman_tests::requests::{batch, text};
 use raftsman_tests::{Admin, Cluster, Node, until, until_eq};
-use serde::de::IgnoredAny;
 
 use crate::strace::{Disk, Syncs};
 use crate::{planned, running};
@@ -27,10 +31,13 @@ fn with_slow_voter(voters: i32) -> (Cluster, Syncs) {
     (cluster, syncs)
 }
 
-fn identity(node: &Node) -> (ClusterId, DirectoryId) {
+fn identity(node: &Node) -> (ClusterId, NodeKey) {
     let meta = fs::read_to_string(node.directory.join("meta.properties")).unwrap();
     let meta: HashMap<_, _> = meta.lines().filter_map(|line| line.split_once('=')).collect();
-    (meta["cluster.id"].parse().unwrap(), meta["directory.id"].parse().unwrap())
+    (
+        meta["cluster.id"].parse().unwrap(),
+        NodeKey { node: NodeId(node.id), directory: meta["directory.id"].parse().unwrap() },
+    )
 }
 
 #[test]
@@ -52,23 +59,24 @@ fn a_vote_is_granted_only_once_it_is_synced() {
     cluster[2].kill();
     cluster[2].spawn();
 
-    // The test stands in for node 1. These tuples are how openraft's vote and log id are encoded.
+    // The test stands in for node 1.
     let ((cluster_id, voter), (_, candidate)) = (identity(&cluster[2]), identity(&cluster[1]));
-    let ballot = (1000, (1, candidate));
-    let envelope = Envelope {
-        cluster_id: cluster_id.0.as_bytes().to_vec().into(),
-        target_node: 2,
-        target_directory: voter.0.as_bytes().to_vec().into(),
-        body: rmp_serde::to_vec(&((ballot, false), Some(((999, (1, candidate)), 1000)), false)).unwrap().into(),
-        ..Envelope::default()
+    let request = pb::VoteRequest {
+        header: Some(pb::RaftHeader {
+            recipient: Some(pb::Recipient { cluster: cluster_id.to_proto(), key: voter.to_proto() }),
+            recovery: Some(pb::ClusterRecovery::default()),
+            incarnation: IncarnationId::random().to_proto(),
+        }),
+        vote: Some(pb::RaftVote { term: 1000, candidate: candidate.to_proto(), committed: false }),
+        last: Some(pb::LogId { term: 999, leader: candidate.to_proto(), index: 1000 }),
+        leadership_transfer: false,
     };
     let peer = Admin::at(cluster[2].peer_address());
     until("node 2 is up", || Ok(cluster[2].admin().cluster()?));
     let before = until("node 2 votes", || {
         let before = syncs.count(STORE);
-        let reply = peer.call(async |channel| PeerServiceClient::new(channel).vote(envelope.clone()).await)?;
-        let (_, granted, _): (IgnoredAny, bool, IgnoredAny) = rmp_serde::from_slice(&reply.body)?;
-        ensure!(granted, "it refuses");
+        let response = peer.call(async |channel| RaftServiceClient::new(channel).vote(request.clone()).await)?;
+        ensure!(response.granted, "it refuses");
         Ok(before)
     });
     assert!(syncs.count(STORE) > before);
@@ -80,19 +88,18 @@ fn a_change_that_is_resent_after_an_election_gets_its_first_reply() {
     cluster.create_topic("t", "1:2:3", &[]);
     // The test stands in for a node that forwards AddPartitions, and whose first reply is lost.
     let succeeds = |leader: &Node, request: RequestId| {
-        let (cluster_id, directory) = identity(leader);
-        let envelope = Envelope {
-            cluster_id: cluster_id.0.as_bytes().to_vec().into(),
-            target_node: leader.id,
-            target_directory: directory.0.as_bytes().to_vec().into(),
-            kind: "AddPartitions".into(),
-            body: rmp_serde::to_vec(&(request, ("t", 2, None::<()>, false))).unwrap().into(),
-            ..Envelope::default()
-        };
-        let decide = async |channel| PeerServiceClient::new(channel).decide(envelope).await;
-        let reply = Admin::at(leader.peer_address()).call(decide)?;
-        let (_, outcome): (u64, Result<(), IgnoredAny>) = rmp_serde::from_slice(&reply.body)?;
-        anyhow::Ok(outcome.is_ok())
+        let ((cluster_id, key), runtime) = (identity(leader), tokio::runtime::Runtime::new()?);
+        let peers = Peers::new(PeersConfig {
+            own_key: NodeKey::from(9),
+            configured_voters: BTreeMap::new(),
+            connector: Connector::default(),
+            images: tokio::sync::watch::channel(Image::default()).1,
+            runtime: runtime.handle().clone(),
+        });
+        peers.enter_cluster(cluster_id);
+        let operation = AddPartitions { topic: "t".into(), total: 2, assigned: None, validate_only: false };
+        let address = leader.peer_address().to_string().parse()?;
+        anyhow::Ok(runtime.block_on(peers.call_at(key, &address, Decide::new(request, &operation)))?.outcome.is_ok())
     };
     let request = RequestId::random();
     assert!(until("it is decided", || succeeds(cluster.raft_leader(), request)));

@@ -3,9 +3,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftsman_controller::Controller;
-use raftsman_decisions::{Operation, Refusal};
+use raftsman_decisions::Refusal;
 use raftsman_ids::{NodeId, PartitionId, TopicPartition};
 use raftsman_metadata::{Image, Partition, Topic};
+use raftsman_peer::operations::RemoteOperation;
 use raftsman_security::Authorizer;
 use tokio::sync::watch;
 use tokio::time::timeout;
@@ -54,7 +55,7 @@ impl Admin {
         topic_named(&self.image().await?, name).cloned()
     }
 
-    pub(crate) async fn submit<O: Operation>(&self, operation: O) -> Result<O::Reply, Status> {
+    pub(crate) async fn submit<O: RemoteOperation>(&self, operation: O) -> Result<O::Reply, Status> {
         self.controller.submit(operation).await.map_err(refused)
     }
 }

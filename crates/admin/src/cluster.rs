@@ -1,16 +1,16 @@
 //! `ClusterService`.
 
 use futures_util::future::join_all;
-use raftsman_broker::questions::ListTroubles;
-use raftsman_controller::CheckClock;
-use raftsman_decisions::Decommission;
+use raftsman_decisions::{Decommission, LevelChange, RaiseLevel};
 use raftsman_ids::NodeId;
 use raftsman_metadata::Image;
+use raftsman_peer::broker::DescribeLogDir;
+use raftsman_peer::controller::CheckClock;
 use raftsman_rpc::admin::cluster_service_server::ClusterService;
 use raftsman_rpc::admin::{
     CheckHealthRequest, CheckHealthResponse, DecommissionNodeRequest, DecommissionNodeResponse, DescribeClusterRequest,
     DescribeClusterResponse, ElectLeadersRequest, ElectLeadersResponse, Problem, RaftStatus, RebalanceRequest,
-    RebalanceResponse, WARNING_HEADER, WatchClusterRequest,
+    RebalanceResponse, UpgradeClusterRequest, UpgradeClusterResponse, WARNING_HEADER, WatchClusterRequest,
 };
 use tonic::{Request, Response, Status};
 
@@ -23,10 +23,11 @@ impl ClusterService for Admin {
 
     async fn describe_cluster(&self, _: Request<DescribeClusterRequest>) -> Reply<DescribeClusterResponse> {
         let status = self.controller.status().await;
+        let image = self.controller.image();
         Ok(Response::new(DescribeClusterResponse {
             cluster_id: self.controller.cluster_id().map(|id| id.to_string()).unwrap_or_default(),
             raft_leader: status.leader.map_or(-1, |leader| leader.0),
-            nodes: members::describe(&self.controller.image(), &status),
+            nodes: members::describe(&image, &status),
             answering_node: self.controller.node_id().0,
             raft: Some(RaftStatus {
                 term: status.term.cast_signed(),
@@ -34,6 +35,7 @@ impl ClusterService for Admin {
                 applied_index: status.applied_index.cast_signed(),
             }),
             has_quorum: status.leader.is_some(),
+            metadata_level: image.level().0.cast_signed(),
         }))
     }
 
@@ -67,6 +69,11 @@ impl ClusterService for Admin {
         let held = image.partitions().filter(|(_, _, partition)| partition.replicas.contains(&node));
         Ok(Response::new(DecommissionNodeResponse { replicas_left: held.count() as i32 }))
     }
+
+    async fn upgrade_cluster(&self, request: Request<UpgradeClusterRequest>) -> Reply<UpgradeClusterResponse> {
+        let LevelChange { from, to } = self.submit(RaiseLevel { validate_only: request.get_ref().dry_run }).await?;
+        Ok(Response::new(UpgradeClusterResponse { previous_level: from.0.cast_signed(), level: to.0.cast_signed() }))
+    }
 }
 
 impl Admin {
@@ -77,11 +84,13 @@ impl Admin {
         }
         if self.is_ready() {
             let answering = status.members.iter().filter(|member| member.reachable).map(|member| member.node);
-            let check =
-                async |node| Some(health::wrong_clock(node, &self.controller.ask(node, CheckClock).await.ok()??));
+            let check = async |node| {
+                Some(health::wrong_clock(node, &self.controller.peers().call(node, CheckClock).await.ok()??))
+            };
             let clocks = join_all(answering.clone().map(check));
             let brokers = answering.filter(|id| image.node(*id).is_some_and(|node| node.roles.broker));
-            let asked = brokers.map(async |node| Some((node, self.controller.ask(node, ListTroubles).await.ok()?)));
+            let asked =
+                brokers.map(async |node| Some((node, self.controller.peers().call(node, DescribeLogDir).await.ok()?)));
             let (troubles, clocks) = tokio::join!(join_all(asked), clocks);
             problems.extend(health::of_disks(&troubles.into_iter().flatten().collect::<Vec<_>>()));
             problems.extend(clocks.into_iter().flatten());

@@ -3,11 +3,10 @@
 use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
-use raftsman_broker::questions::Failure;
-use raftsman_controller::Question;
 use raftsman_coordinator::partition_for;
 use raftsman_ids::{NodeId, PartitionId};
 use raftsman_metadata::Topic;
+use raftsman_peer::{Failure, PeerRequest};
 use tonic::Status;
 
 use crate::admin::Admin;
@@ -26,7 +25,7 @@ pub(crate) struct Listing<T> {
 
 impl Admin {
     /// Asks whoever leads the partition of `topic` that holds the `kind` of thing named `id`.
-    pub(crate) async fn ask_coordinator_in<T, Q: Question<Answer = Result<T, Failure>>>(
+    pub(crate) async fn ask_coordinator_in<T, Q: PeerRequest<Reply = T>>(
         &self,
         topic: &Topic,
         (kind, id): (&str, &str),
@@ -37,13 +36,15 @@ impl Admin {
         }
         let partition = PartitionId { topic: topic.id, index: partition_for(id, topic.partitions.len() as i32) };
         self.ask_leader(partition, &Patience::new(), question).await.map_err(|failure| match failure {
-            Failure::Elsewhere(why) => Status::unavailable(format!("{kind} {id:?} has no coordinator at hand: {why}")),
+            Failure::Unavailable(why) => {
+                Status::unavailable(format!("{kind} {id:?} has no coordinator at hand: {why}"))
+            }
             failure => failed(failure),
         })
     }
 
     /// Asks every leader of `topic` for the `things` in its partitions, until all answer or patience runs out.
-    pub(crate) async fn ask_every_coordinator<T, Q: Question<Answer = Result<Vec<T>, Failure>>>(
+    pub(crate) async fn ask_every_coordinator<T, Q: PeerRequest<Reply = Vec<T>>>(
         &self,
         (topic, things): (&str, &str),
         question: impl Fn(Vec<i32>) -> Q,
@@ -63,7 +64,7 @@ impl Admin {
             let answers =
                 join_all(coordinators.iter().map(|&node| self.ask_broker(node, question(led_by(node))))).await;
             for (node, answer) in coordinators.into_iter().zip(answers) {
-                match answer.flatten() {
+                match answer {
                     Ok(listed) => items.extend(listed.into_iter().map(|item| (item, node))),
                     Err(why) => warnings.push(format!("the {things} of node {node} are missing: {why}")),
                 }

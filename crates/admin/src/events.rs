@@ -121,6 +121,7 @@ fn translate(happened: &Event) -> ClusterEvent {
         | Event::ManyPartitions { .. }
         | Event::CredentialsSet(_)
         | Event::UserDeleted(_)
+        | Event::LevelSet(_)
         | Event::AclCreated(_)
         | Event::AclDeleted(_) => blank,
     }
@@ -144,6 +145,7 @@ pub(crate) fn kind(event: &Event) -> EventKind {
         Event::Partition { .. } => EventKind::EpochChanged,
         Event::CredentialsSet(_) | Event::UserDeleted(_) => EventKind::UserChanged,
         Event::AclCreated(_) | Event::AclDeleted(_) => EventKind::AclChanged,
+        Event::LevelSet(_) => EventKind::MetadataLevelChanged,
         Event::ManyPartitions { .. } => EventKind::ManyPartitionsChanged,
     }
 }

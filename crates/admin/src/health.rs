@@ -2,10 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use raftsman_broker::questions::Troubles;
 use raftsman_controller::QuorumStatus;
 use raftsman_ids::{NodeId, TopicPartition};
 use raftsman_metadata::{Image, Partition, Topic};
+use raftsman_peer::broker::LogDirHealth;
 use raftsman_rpc::admin::{Node, NodeRole, NodeState, Problem, ProblemKind, RaftMembership};
 
 use crate::members;
@@ -50,8 +50,8 @@ pub(crate) fn voters_changing() -> Problem {
     problem(ProblemKind::VoterBeingReplaced, "the voters are changing: stop no node until that is done".into())
 }
 
-pub(crate) fn of_disks(brokers: &[(NodeId, Troubles)]) -> Vec<Problem> {
-    let of_logs = |kind, state, listed: fn(&Troubles) -> &[(TopicPartition, String)]| {
+pub(crate) fn of_disks(brokers: &[(NodeId, LogDirHealth)]) -> Vec<Problem> {
+    let of_logs = |kind, state, listed: fn(&LogDirHealth) -> &[(TopicPartition, String)]| {
         let each = brokers.iter().flat_map(|(node, troubles)| listed(troubles).iter().map(move |one| (node, one)));
         let named: Vec<String> = each.map(|(node, (name, fault))| format!("{name} on node {node} ({fault})")).collect();
         (!named.is_empty()).then(|| summary(kind, state, &named))
@@ -67,7 +67,7 @@ pub(crate) fn of_disks(brokers: &[(NodeId, Troubles)]) -> Vec<Problem> {
     .collect()
 }
 
-fn of_strays(brokers: &[(NodeId, Troubles)]) -> Option<Problem> {
+fn of_strays(brokers: &[(NodeId, LogDirHealth)]) -> Option<Problem> {
     let each = brokers.iter().flat_map(|(node, troubles)| troubles.strays.iter().map(move |stray| (node, stray)));
     let named =
         Vec::from_iter(each.map(|(node, stray)| format!("{} on node {node} ({})", stray.partition, stray.path)));

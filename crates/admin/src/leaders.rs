@@ -4,10 +4,10 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
-use raftsman_broker::questions::{Failure, FindRecords, Sought};
-use raftsman_controller::{Question, ReplicaReport};
 use raftsman_ids::{NodeId, Offset, PartitionId, Timestamp};
 use raftsman_metadata::Image;
+use raftsman_peer::broker::{FindRecords, RecordQuery, ReplicaReport};
+use raftsman_peer::{Failure, PeerRequest};
 
 use crate::admin::Admin;
 
@@ -38,7 +38,7 @@ pub(crate) type Finding = Result<Option<(Offset, Timestamp)>, Failure>;
 
 impl Admin {
     /// Returns the answer, and who gave it.
-    pub(crate) async fn ask_leader<T, Q: Question<Answer = Result<T, Failure>>>(
+    pub(crate) async fn ask_leader<T, Q: PeerRequest<Reply = T>>(
         &self,
         partition: PartitionId,
         patience: &Patience,
@@ -46,23 +46,22 @@ impl Admin {
     ) -> Result<(T, NodeId), Failure> {
         loop {
             let outcome = match leader_of(&self.controller.image(), partition) {
-                Ok(leader) => self.ask_broker(leader, question()).await.flatten().map(|answer| (answer, leader)),
+                Ok(leader) => self.ask_broker(leader, question()).await.map(|answer| (answer, leader)),
                 Err(leaderless) => Err(leaderless),
             };
-            if !matches!(outcome, Err(Failure::Elsewhere(_))) || !patience.allows_retry().await {
+            if !matches!(outcome, Err(Failure::Unavailable(_))) || !patience.allows_retry().await {
                 return outcome;
             }
         }
     }
 
-    pub(crate) async fn ask_broker<Q: Question>(&self, node: NodeId, question: Q) -> Result<Q::Answer, Failure> {
-        self.controller.ask_while_active(node, question).await.map_err(|refusal| Failure::Elsewhere(refusal.message))
+    pub(crate) async fn ask_broker<Q: PeerRequest>(&self, node: NodeId, question: Q) -> Result<Q::Reply, Failure> {
+        self.controller.peers().call_while_active(node, question).await
     }
 
     /// Fails if this node is no broker, or not yet.
-    pub(crate) async fn ask_own_broker<Q: Question>(&self, question: Q) -> Result<Q::Answer, Failure> {
-        let answer = self.controller.ask(self.controller.node_id(), question).await;
-        answer.map_err(|refusal| Failure::Elsewhere(refusal.message))
+    pub(crate) async fn ask_own_broker<Q: PeerRequest>(&self, question: Q) -> Result<Q::Reply, Failure> {
+        self.controller.peers().call(self.controller.node_id(), question).await
     }
 
     /// The reports of the leaders that answer.
@@ -73,12 +72,12 @@ impl Admin {
     ) -> BTreeMap<PartitionId, ReplicaReport> {
         let leaders: Vec<_> =
             partitions.into_iter().filter_map(|id| Some((id, image.partition(id)?.leader?))).collect();
-        let reports = self.controller.ask_replicas(image, leaders).await;
+        let reports = self.controller.peers().describe_replicas(image, leaders).await;
         reports.into_values().map(|report| (report.partition, report)).collect()
     }
 
     /// Asks each leader once, for all that is sought of it. The findings are in the order asked.
-    pub(crate) async fn find_records(&self, image: &Image, sought: Vec<(PartitionId, Sought)>) -> Vec<Finding> {
+    pub(crate) async fn find_records(&self, image: &Image, sought: Vec<(PartitionId, RecordQuery)>) -> Vec<Finding> {
         let leaders: Vec<_> = sought.iter().map(|(id, _)| leader_of(image, *id)).collect();
         let mut by_leader = BTreeMap::<NodeId, Vec<_>>::new();
         for (leader, one) in leaders.iter().zip(sought) {
@@ -99,5 +98,5 @@ impl Admin {
 fn leader_of(image: &Image, id: PartitionId) -> Result<NodeId, Failure> {
     let topic = image.topic(id.topic).ok_or_else(|| Failure::NotFound("the topic has been deleted".into()))?;
     let leader = topic.partition(id.index).and_then(|partition| partition.leader);
-    leader.ok_or_else(|| Failure::Elsewhere(format!("{} has no leader", topic.partition_name(id.index))))
+    leader.ok_or_else(|| Failure::Unavailable(format!("{} has no leader", topic.partition_name(id.index))))
 }

@@ -51,6 +51,9 @@ fn registered(node: &metadata::Node, status: &QuorumStatus) -> Node {
         peer_address: node.peer_address.to_string(),
         admin_address: node.admin_address.to_string(),
         draining: node.draining,
+        version: node.release.as_ref().map(|release| release.version.clone()).unwrap_or_default(),
+        min_metadata_level: node.levels().lowest.0.cast_signed(),
+        max_metadata_level: node.levels().highest.0.cast_signed(),
         ..Node::default()
     }
 }

@@ -2,10 +2,10 @@
 
 use std::collections::BTreeSet;
 
-use raftsman_controller::ReplicaReports;
 use raftsman_decisions::{Move, Reassign, plan};
 use raftsman_ids::{NodeId, PartitionId};
 use raftsman_metadata::{Image, Partition, Topic};
+use raftsman_peer::broker::ReplicaReports;
 use raftsman_rpc::admin::reassignment_service_server::ReassignmentService;
 use raftsman_rpc::admin::{
     CancelReassignmentsRequest, CancelReassignmentsResponse, ExecuteReassignmentRequest, ExecuteReassignmentResponse,

@@ -1,8 +1,8 @@
 //! `TopicService.DeleteRecords`.
 
 use futures_util::{StreamExt, stream};
-use raftsman_broker::questions::DeleteRecords;
 use raftsman_ids::{Offset, PartitionId};
+use raftsman_peer::broker::DeleteRecords;
 use raftsman_rpc::admin::delete_records_request::Records;
 use raftsman_rpc::admin::{DeleteRecordsRequest, DeleteRecordsResponse, LogStart};
 use tonic::Status;

@@ -1,5 +1,5 @@
-use raftsman_broker::questions::Failure;
 use raftsman_decisions::{Cause, Refusal};
+use raftsman_peer::Failure;
 use tonic::{Code, Status};
 
 /// The controller's refusal in gRPC's terms.
@@ -22,6 +22,7 @@ pub(crate) fn refused(Refusal { cause, message }: Refusal) -> Status {
         | Cause::NoMoveUnderWay
         | Cause::RetiredNode
         | Cause::StaleBrokerEpoch
+        | Cause::UnsupportedLevel
         | Cause::Unsafe => Code::FailedPrecondition,
         Cause::Unavailable => Code::Unavailable,
     };
@@ -31,7 +32,7 @@ pub(crate) fn refused(Refusal { cause, message }: Refusal) -> Status {
 /// A broker's failure in gRPC's terms.
 pub(crate) fn failed(failure: Failure) -> Status {
     match failure {
-        Failure::Elsewhere(message) => Status::unavailable(message),
+        Failure::Unavailable(message) => Status::unavailable(message),
         Failure::NotFound(message) => Status::not_found(message),
         Failure::InUse(message) => Status::failed_precondition(message),
         Failure::Invalid(message) => Status::invalid_argument(message),

@@ -3,15 +3,14 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::try_join_all;
-use raftsman_broker::questions::{ListTroubles, Stray};
 use raftsman_decisions::{CreateTopic, Layout, StrayPaths};
 use raftsman_ids::{NodeId, TopicId};
 use raftsman_metadata::INTERNAL_TOPICS;
+use raftsman_peer::broker::{DescribeLogDir, StrayDirectory};
 use raftsman_rpc::admin::{AdoptTopicRequest, AdoptTopicResponse, AdoptedDirectory, TopicSummary};
 use tonic::Status;
 
 use crate::admin::Admin;
-use crate::status::refused;
 
 /// The former topic's configs are unknown, and the default retention could delete what was just rescued.
 const KEEP_EVERYTHING: [(&str, &str); 2] = [("retention.ms", "-1"), ("retention.bytes", "-1")];
@@ -54,7 +53,7 @@ pub(crate) async fn adopt(admin: &Admin, request: AdoptTopicRequest) -> Result<A
         replication_factor: created.replication_factor as i32,
         internal: false,
     };
-    let describe = |((partition, node), stray): ((i32, NodeId), Stray)| AdoptedDirectory {
+    let describe = |((partition, node), stray): ((i32, NodeId), StrayDirectory)| AdoptedDirectory {
         partition,
         node: node.0,
         path: stray.path,
@@ -64,23 +63,25 @@ pub(crate) async fn adopt(admin: &Admin, request: AdoptTopicRequest) -> Result<A
 }
 
 /// Every broker must answer, since any of them may have the fullest copy.
-async fn list(admin: &Admin) -> Result<Vec<(NodeId, Stray)>, Status> {
+async fn list(admin: &Admin) -> Result<Vec<(NodeId, StrayDirectory)>, Status> {
     let image = admin.image().await?;
-    let asked = image.brokers().map(async |node| {
-        let troubles = admin.controller.ask(node.id, ListTroubles).await.map_err(|silence| {
-            Status::failed_precondition(format!("every broker must be up, and {}", refused(silence).message()))
-        })?;
-        Ok::<_, Status>(troubles.strays.into_iter().map(|stray| (node.id, stray)))
-    });
+    let asked =
+        image.brokers().map(async |node| {
+            let troubles =
+                admin.controller.peers().call(node.id, DescribeLogDir).await.map_err(|silence| {
+                    Status::failed_precondition(format!("every broker must be up, and {silence}"))
+                })?;
+            Ok::<_, Status>(troubles.strays.into_iter().map(|stray| (node.id, stray)))
+        });
     Ok(try_join_all(asked).await?.into_iter().flatten().collect())
 }
 
 /// The directories of one former topic, by partition and broker. Of two on one broker, the later to be set aside wins.
 fn choose(
-    mut strays: Vec<(NodeId, Stray)>,
+    mut strays: Vec<(NodeId, StrayDirectory)>,
     request: &AdoptTopicRequest,
-) -> Result<BTreeMap<(i32, NodeId), Stray>, Status> {
-    let id_of = |stray: &Stray| stray.topic_id.unwrap_or_default();
+) -> Result<BTreeMap<(i32, NodeId), StrayDirectory>, Status> {
+    let id_of = |stray: &StrayDirectory| stray.topic_id.unwrap_or_default();
     let from = &request.from;
     strays.retain(|(_, stray)| *stray.partition.topic == *from);
     if !request.topic_id.is_empty() {

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use raftsman_controller::{ReplicaReport, ReplicaReports};
 use raftsman_decisions::{AddPartitions, ConfigEdit, ConfigTarget, Configure, CreateTopic, DeleteTopic, Layout};
 use raftsman_ids::{NodeId, PartitionId, TopicId};
 use raftsman_metadata::settings::{Layers, Scope, Source};
 use raftsman_metadata::{self as metadata, Image};
+use raftsman_peer::broker::{ReplicaReport, ReplicaReports};
 use raftsman_rpc::admin::topic_service_server::TopicService;
 use raftsman_rpc::admin::{
     AdoptTopicRequest, AdoptTopicResponse, AlterTopicRequest, AlterTopicResponse, ConfigEntry, ConfigSource,
@@ -117,7 +117,7 @@ impl Admin {
         for id in partitions {
             replicas.extend(image.partition(id).into_iter().flat_map(|held| &held.replicas).map(|node| (id, *node)));
         }
-        self.controller.ask_replicas(image, replicas).await
+        self.controller.peers().describe_replicas(image, replicas).await
     }
 }
 

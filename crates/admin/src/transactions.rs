@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 
-use raftsman_broker::questions::Failure;
-use raftsman_broker::transaction_questions::{
-    AbortHanging, AbortTransaction, DescribeProducers, DescribeTransaction, ListTransactions, ProducerState,
-    TransactionReport,
-};
-use raftsman_controller::Question;
 use raftsman_ids::{NodeId, Offset, PartitionId, TopicPartition};
 use raftsman_metadata::TRANSACTIONS_TOPIC;
+use raftsman_peer::PeerRequest;
+use raftsman_peer::broker::{
+    AbortHangingTransaction, AbortTransaction, DescribeProducers, DescribeTransaction, ListTransactions,
+    ProducerReport, TransactionReport,
+};
 use raftsman_rpc::admin::transaction_service_server::TransactionService;
 use raftsman_rpc::admin::{
     AbortHangingTransactionRequest, AbortHangingTransactionResponse, AbortTransactionRequest, AbortTransactionResponse,
@@ -64,7 +63,9 @@ impl TransactionService for Admin {
         let missing = || Status::not_found(format!("no open transaction begins at offset {start_offset} of {name}"));
         let producer = producer.ok_or_else(missing)?;
         self.check_hanging(&producer, &name).await?;
-        self.ask_leader(partition, &Patience::new(), || AbortHanging { partition, producer }).await.map_err(failed)?;
+        self.ask_leader(partition, &Patience::new(), || AbortHangingTransaction { partition, producer })
+            .await
+            .map_err(failed)?;
         Ok(Response::new(AbortHangingTransactionResponse {}))
     }
 }
@@ -78,7 +79,7 @@ impl Admin {
         .await
     }
 
-    async fn ask_transaction_coordinator<T, Q: Question<Answer = Result<T, Failure>>>(
+    async fn ask_transaction_coordinator<T, Q: PeerRequest<Reply = T>>(
         &self,
         id: &str,
         question: impl Fn() -> Q,
@@ -88,12 +89,12 @@ impl Admin {
         self.ask_coordinator_in(&topic, ("transaction", id), question).await
     }
 
-    async fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerState>, Status> {
+    async fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerReport>, Status> {
         Ok(self.ask_leader(partition, &Patience::new(), || DescribeProducers(partition)).await.map_err(failed)?.0)
     }
 
     /// One that a coordinator has may yet commit in its other partitions.
-    async fn check_hanging(&self, producer: &ProducerState, partition: &TopicPartition) -> Result<(), Status> {
+    async fn check_hanging(&self, producer: &ProducerReport, partition: &TopicPartition) -> Result<(), Status> {
         let Listing { items, warnings } = self.transactions(true).await?;
         if let Some(why) = warnings.first() {
             return Err(Status::unavailable(format!("cannot tell whether the transaction hangs: {why}")));
@@ -122,7 +123,7 @@ fn transaction((report, coordinator): (TransactionReport, NodeId)) -> Transactio
     }
 }
 
-fn producer(state: &ProducerState) -> PartitionProducer {
+fn producer(state: &ProducerReport) -> PartitionProducer {
     PartitionProducer {
         producer_id: state.id.0,
         producer_epoch: state.epoch.0.into(),

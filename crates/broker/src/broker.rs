@@ -7,6 +7,7 @@ use futures_util::FutureExt;
 use raftsman_controller::Controller;
 use raftsman_ids::BrokerEpoch;
 use raftsman_metadata::OFFSETS_TOPIC;
+use raftsman_peer::broker::BrokerService;
 use raftsman_security::{Authorizer, Identity, ListenerSecurity, Socket};
 use tokio::net::TcpListener;
 use tracing::{debug, warn};
@@ -15,7 +16,7 @@ use crate::connection;
 use crate::node::Node;
 use crate::reconcile::Reconciler;
 use crate::storage::Storage;
-use crate::{answers, blocking, directories, groups, transactions, upkeep};
+use crate::{blocking, directories, upkeep};
 
 /// Accepting fails when descriptors run out, and trying again at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -41,9 +42,7 @@ impl Broker {
         node.tasks.spawn(reconciler.run());
         node.spawn(directories::report_done(node.clone()));
         upkeep::spawn(&node, queues);
-        answers::register(&node);
-        groups::answers::register(&node);
-        transactions::answers::register(&node);
+        node.clone().provide(node.controller.peers());
         Ok(Self(node))
     }
 

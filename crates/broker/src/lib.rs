@@ -8,18 +8,17 @@ mod api;
 mod broker;
 mod connection;
 mod directories;
-pub mod excerpts;
+mod excerpts;
 mod fetch;
 mod fetcher;
 mod groups;
 mod limits;
 mod login;
-pub mod measurements;
+mod measurements;
 mod meters;
 mod node;
 mod offset_file;
 mod producer_ids;
-pub mod questions;
 mod reconcile;
 mod replica;
 mod roster;
@@ -34,8 +33,7 @@ mod upkeep;
 mod view;
 
 pub use broker::Broker;
-pub use storage::Storage;
-pub use transactions::questions as transaction_questions;
+pub use storage::{Storage, mark_clean_stop};
 
 /// Runs work that waits for a disk, away from the threads that serve sockets.
 async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {

@@ -3,10 +3,11 @@ use std::sync::atomic::AtomicBool;
 
 use arc_swap::{ArcSwap, Guard};
 use raftsman_controller::Controller;
-use raftsman_decisions::{Operation, Refusal};
+use raftsman_decisions::Refusal;
 use raftsman_ids::{BrokerEpoch, NodeId};
 use raftsman_metadata::Image;
 use raftsman_metadata::settings::Layers;
+use raftsman_peer::operations::RemoteOperation;
 use raftsman_security::Authorizer;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -105,7 +106,7 @@ impl Node {
     }
 
     /// Returns once this broker's own replicas show the result.
-    pub(crate) async fn submit<O: Operation>(&self, operation: O) -> Result<O::Reply, Refusal> {
+    pub(crate) async fn submit<O: RemoteOperation>(&self, operation: O) -> Result<O::Reply, Refusal> {
         let outcome = self.controller.submit(operation).await;
         self.catch_up().await;
         outcome

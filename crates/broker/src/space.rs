@@ -4,9 +4,8 @@ use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
 use raftsman_ids::Timestamp;
+use raftsman_peer::broker::DiskSpace;
 use tracing::{info, warn};
-
-use crate::measurements::DiskSpace;
 
 /// The disk is looked at again after this many bytes, or this long: others may be filling it too.
 const MAX_CREDIT_BYTES: u64 = 4 << 20;

@@ -63,7 +63,7 @@ impl Storage {
 
         // A mark vouches for what the node held when it stopped, and not for what was done to its files since.
         let mut clean_stop = marked;
-        if marked_partitions.is_some() && marked_partitions != Some(disk.checksum_of_partitions()?) {
+        if marked.is_some() && marked_partitions != Some(checksum_of_partitions(directory)?) {
             warn!("partition directories have changed since the node stopped, so the stop does not count as clean");
             clean_stop = None;
         }
@@ -89,6 +89,20 @@ impl Storage {
     }
 }
 
+/// Records that the node stopped in `epoch` with everything synced. This blocks.
+pub fn mark_clean_stop(directory: &Path, epoch: BrokerEpoch) -> io::Result<()> {
+    let mark = format!("{epoch}\n{}\n", checksum_of_partitions(directory)?);
+    Ok(replace(&directory.join(CLEAN_STOP), mark.as_bytes())?)
+}
+
+/// A checksum of the partitions' names and topic ids. A replica whose directory is no longer its own begins empty, and
+/// must not lead as one that has everything.
+fn checksum_of_partitions(directory: &Path) -> io::Result<u32> {
+    let partitions = LogDir::new(directory).list().map_err(io::Error::other)?;
+    let lines = partitions.iter().map(|(name, id)| format!("{name} {}\n", id.unwrap_or_default()));
+    Ok(lines.fold(0, |checksum, line| crc32c::crc32c_append(checksum, line.as_bytes())))
+}
+
 fn read_clean_stop(directory: &Path) -> io::Result<(Option<BrokerEpoch>, Option<u32>)> {
     let path = directory.join(CLEAN_STOP);
     let text = path.try_exists()?.then(|| fs::read(path)).transpose()?;
@@ -107,14 +121,6 @@ impl Disk {
             File::open(&self.root)?.sync_all()?;
         }
         Ok(())
-    }
-
-    /// Of their names and topic ids. A replica whose directory is no longer its own begins empty, and must not lead as
-    /// one that has everything. It blocks.
-    fn checksum_of_partitions(&self) -> io::Result<u32> {
-        let partitions = self.logs.list().map_err(io::Error::other)?;
-        let lines = partitions.iter().map(|(name, id)| format!("{name} {}\n", id.unwrap_or_default()));
-        Ok(lines.fold(0, |checksum, line| crc32c::crc32c_append(checksum, line.as_bytes())))
     }
 
     /// A log that will not open is `None`. It is tried again, and reported, if it turns out to be assigned.
@@ -156,8 +162,7 @@ impl Disk {
         self.store_cleaner_offsets(view)?;
         let all_sound = Replica::close_all(&self.logs, view.replicas()).map_err(io::Error::other)?;
         if all_sound && !self.has_failed.load(Ordering::Relaxed) {
-            let mark = format!("{epoch}\n{}\n", self.checksum_of_partitions()?);
-            replace(&self.root.join(CLEAN_STOP), mark.as_bytes())?;
+            mark_clean_stop(&self.root, epoch)?;
         }
         Ok(())
     }

@@ -1,33 +1,31 @@
+//! The handle of a node's controller, and the state that its tasks share.
+
 use std::collections::BTreeMap;
-use std::io;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use futures_util::Stream;
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
+use raftsman_decisions::Registrations;
 use raftsman_decisions::events::History;
 use raftsman_decisions::liveness::Liveness;
-use raftsman_decisions::{Registrations, internal_topic_settings};
+use raftsman_host::time;
 use raftsman_ids::{BrokerEpoch, ClusterId, NodeId};
-use raftsman_metadata::settings::*;
-use raftsman_metadata::{Address, Image, Node, OFFSETS_TOPIC};
-use raftsman_security::{Connector, Socket};
-use serde::{Deserialize, Serialize};
+use raftsman_metadata::settings::{Configs, Layers};
+use raftsman_metadata::{Address, Image, Node, NodeKey, OFFSETS_TOPIC};
+use raftsman_peer::Peers;
+use raftsman_security::Connector;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio_util::task::AbortOnDropHandle;
-use tracing::warn;
 
-use crate::clock::{self, Clock};
+use crate::clock::Clock;
 use crate::decision_log::{ControllerCounters, DecisionLog};
-use crate::peer::{self, Diverged, Peers, Recoveries};
-use crate::question::Answerers;
-use crate::raft::{self, Metrics, NewestEntry, NodeKey, Raft, Replies, Started, Stored};
-use crate::store::{self, RAFT_DIRECTORY, RegistrationFile};
-use crate::{duties, heartbeat, status};
+use crate::exit::ExitReason;
+use crate::raft::{Metrics, NewestEntry, Raft, RaftClients, Replies};
+use crate::recoveries::Recoveries;
 
 pub struct Config {
     /// This node, as it will register.
@@ -40,6 +38,8 @@ pub struct Config {
     pub settings: Configs,
     /// How to reach other nodes' peer listeners.
     pub connector: Connector,
+    /// Runs the connections of calls between nodes, which must not hold up Raft (rule 19).
+    pub calls_runtime: Handle,
 }
 
 /// This node's part in the cluster. It can be cloned, and used from any runtime: its work runs on the one that
@@ -51,21 +51,22 @@ pub(crate) struct Shared {
     pub(crate) config: Config,
     pub(crate) runtime: Handle,
     pub(crate) raft: Raft,
-    newest_entry: NewestEntry,
+    pub(crate) newest_entry: NewestEntry,
     pub(crate) replies: Arc<Mutex<Replies>>,
-    awaits_refill: watch::Receiver<bool>,
+    pub(crate) awaits_refill: watch::Receiver<bool>,
     /// Whether this process started with a Raft log. Raft's metrics are blank for a moment even then.
     pub(crate) started_with_log: bool,
-    /// As they were when this process started.
+    /// The node's earlier registrations, as they were when this process started.
     pub(crate) registrations: Registrations,
-    pub(crate) peers: Arc<Peers>,
+    pub(crate) peers: Peers,
+    pub(crate) raft_clients: Arc<RaftClients>,
+    pub(crate) recoveries: Arc<Recoveries>,
     pub(crate) images: watch::Receiver<Image>,
-    history: watch::Receiver<History>,
+    pub(crate) history: watch::Receiver<History>,
     pub(crate) decision_log: DecisionLog,
     pub(crate) liveness: Mutex<Liveness>,
     pub(crate) clock: Arc<Clock>,
-    pub(crate) answerers: Answerers,
-    /// Held from a decision to its commit, so that each is made against the one before.
+    /// This lock is held from a decision to its commit, so that each is made against the one before.
     pub(crate) deciding: tokio::sync::Mutex<()>,
     /// The Raft leader by hearsay, for a node that the Raft group does not include yet.
     pub(crate) rumoured_leader: Mutex<Option<(NodeKey, Address)>>,
@@ -76,94 +77,17 @@ pub(crate) struct Shared {
     pub(crate) exit_reason: watch::Sender<Option<ExitReason>>,
 }
 
-/// Why a node cannot go on.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
-pub enum ExitReason {
-    #[error("this node has been decommissioned")]
-    Decommissioned,
-    #[error("another process has registered under this node's id")]
-    Replaced,
-    #[error("the cluster was recovered from node {0} while this node ran; start it again, and it will rejoin")]
-    Superseded(NodeId),
-    #[error(transparent)]
-    Diverged(Diverged),
-    #[error("Raft has stopped: {0}")]
-    Failed(String),
-}
-
 impl Controller {
-    /// Opens the Raft store, and serves other nodes' `connections`. Next comes [`Self::find_cluster`].
-    pub async fn start(config: Config, connections: impl Stream<Item = Socket> + Send + 'static) -> io::Result<Self> {
-        let settings = Layers::new(&config.settings);
-        if !config.node.roles.controller {
-            warn_of_controller_settings(settings);
-        }
-        let id = NodeKey { node: config.node.id, directory: config.node.directory };
-        let directory = config.data_dir.join(RAFT_DIRECTORY);
-        let (stored, registrations) = (Stored::read(&directory)?, RegistrationFile::new(&config.data_dir).read()?);
-        store::check(&stored, &registrations, config.voters.keys().eq([&id.node]))?;
-        let (publisher, images) = watch::channel(Image::default());
-        let recoveries = Recoveries::open(&directory, images.clone())?;
-        let peers = Arc::new(Peers::new(
-            id,
-            config.node.incarnation,
-            config.voters.clone(),
-            config.connector.clone(),
-            recoveries,
-        ));
-        config.cluster_id.into_iter().for_each(|cluster| peers.enter_cluster(cluster));
-        let started_with_log = stored.last_synced().is_some();
-        let (historian, history) = watch::channel(History::default());
-        let snapshot_every = settings.number(METADATA_LOG_MAX_ENTRIES_BETWEEN_SNAPSHOTS);
-        let Started { raft, newest_entry, replies, awaits_refill } =
-            raft::start(id, &directory, stored, snapshot_every, peers.clone(), publisher, historian).await?;
-        let shared = Arc::new(Shared {
-            runtime: Handle::current(),
-            raft,
-            newest_entry,
-            replies,
-            awaits_refill,
-            started_with_log,
-            registrations,
-            peers,
-            images,
-            history,
-            decision_log: DecisionLog::default(),
-            liveness: Mutex::new(Liveness::new(Instant::now(), settings.millis(BROKER_SESSION_TIMEOUT_MS))),
-            clock: Arc::default(),
-            answerers: Answerers::default(),
-            deciding: tokio::sync::Mutex::default(),
-            rumoured_leader: Mutex::default(),
-            epoch: OnceLock::new(),
-            stopping: AtomicBool::new(false),
-            gave_up_on_voters: AtomicBool::new(false),
-            exit_reason: watch::Sender::default(),
-            config,
-        });
-        let controller = Self(shared.clone());
-        status::answer_progress(&controller);
-        tokio::spawn(peer::serve(shared.clone(), connections));
-        tokio::spawn(heartbeat::run(shared.clone()));
-        clock::spawn(&controller);
-        duties::spawn(&controller);
-        tokio::spawn(async move {
-            if let Err(error) = shared.peers.recoveries.keep_stored().await {
-                shared.end(ExitReason::Failed(format!("cannot record that the cluster was recovered: {error}")));
-            }
-        });
-        Ok(controller)
-    }
-
     pub fn node_id(&self) -> NodeId {
         self.0.config.node.id
     }
 
-    /// As it registers itself.
-    pub fn own_node(&self) -> &raftsman_metadata::Node {
+    /// This node, as it registers itself.
+    pub fn own_node(&self) -> &Node {
         &self.0.config.node
     }
 
-    /// `None` until [`Self::find_cluster`] has found one.
+    /// The id is `None` until [`Self::find_cluster`] has found one.
     pub fn cluster_id(&self) -> Option<ClusterId> {
         self.0.peers.cluster_id()
     }
@@ -175,6 +99,14 @@ impl Controller {
 
     pub fn connector(&self) -> &Connector {
         &self.0.config.connector
+    }
+
+    pub fn peers(&self) -> &Peers {
+        &self.0.peers
+    }
+
+    pub fn clock(&self) -> &Arc<Clock> {
+        &self.0.clock
     }
 
     /// The latest image that this node has applied. It is stale until [`Self::register`] has returned.
@@ -189,7 +121,7 @@ impl Controller {
     /// Waits for the entries that this node has stored, and others may have applied, until they are `patience` old.
     pub async fn apply_stored(&self, patience: Duration) {
         let Some((index, stored_at)) = *self.0.newest_entry.lock() else { return };
-        if let Some(left) = patience.checked_sub(stored_at.elapsed()) {
+        if let Some(left) = patience.checked_sub(time::since(stored_at)) {
             let _ = self.0.raft.wait(Some(left)).applied_index_at_least(Some(index), "a stored entry").await;
         }
     }
@@ -229,8 +161,8 @@ impl Controller {
 }
 
 impl Shared {
-    pub(crate) fn id(&self) -> NodeKey {
-        self.peers.own_id()
+    pub(crate) fn key(&self) -> NodeKey {
+        self.peers.own_key()
     }
 
     pub(crate) fn image(&self) -> Image {
@@ -264,7 +196,7 @@ impl Shared {
         })
     }
 
-    /// Those that formed a cluster vote before they register. The offsets topic shows that an earlier Raft leader
+    /// Whether a founder is still expected to register. Founders vote before they do. The offsets topic shows that an earlier Raft leader
     /// stopped waiting for them.
     pub(crate) fn is_forming(&self, image: &Image) -> bool {
         !self.gave_up_on_voters.load(Ordering::Relaxed)
@@ -277,21 +209,8 @@ impl Shared {
         let _ = self.raft.trigger().transfer_leader(successor).await;
     }
 
-    pub(crate) fn end(&self, exit_reason: ExitReason) {
+    /// Has the node stop. Only the first reason counts.
+    pub(crate) fn exit(&self, exit_reason: ExitReason) {
         self.exit_reason.send_if_modified(|first| first.is_none() && first.replace(exit_reason).is_none());
-    }
-}
-
-/// In Kafka a broker applies some of these itself, so its file may well be the only one that has them.
-fn warn_of_controller_settings(settings: Layers<'_>) {
-    let decided =
-        [MIN_INSYNC_REPLICAS, UNCLEAN_LEADER_ELECTION_ENABLE, DELETE_TOPIC_ENABLE, AUTO_LEADER_REBALANCE_ENABLE];
-    let given = decided
-        .into_iter()
-        .chain(internal_topic_settings())
-        .filter(|setting| settings.text(setting) != setting.default);
-    let names: Vec<&str> = given.filter_map(Setting::node_name).collect();
-    if !names.is_empty() {
-        warn!("{} must be set on the controllers too: this node is only a broker, and theirs hold", names.join(", "));
     }
 }

@@ -2,38 +2,28 @@
 
 use std::collections::BTreeMap;
 use std::pin::pin;
-use std::sync::{Arc, LazyLock};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::{Stream, TryStreamExt};
-use raftsman_decisions::liveness::TICK;
-use raftsman_ids::{BrokerEpoch, IncarnationId, Timestamp};
-use raftsman_metadata::Address;
+use raftsman_codec::pb::Eviction;
+use raftsman_ids::{IncarnationId, Timestamp};
 use raftsman_metadata::settings::{BROKER_HEARTBEAT_INTERVAL_MS, BROKER_SESSION_TIMEOUT_MS};
-use serde::{Deserialize, Serialize};
+use raftsman_metadata::{Address, NodeKey};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 use tonic::Status;
 
-use crate::controller::{ExitReason, Shared};
-use crate::peer::Peer;
-use crate::raft::NodeKey;
+use crate::controller::Shared;
+use crate::exit::ExitReason;
+use crate::raft::{Heartbeat, RaftClient};
+use crate::tick::next_tick;
 
-/// Well inside the grace that a broken stream gets.
+/// The pause before a broken stream is opened again. It is well inside the grace that the voter allows.
 const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
-/// So that a session survives a few late heartbeats.
+/// A session holds at least this many heartbeats, so that it survives a few late ones.
 const MIN_BEATS_IN_SESSION: u32 = 4;
-
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Heartbeat {
-    sender: NodeKey,
-    incarnation: IncarnationId,
-    /// `None` until it has registered.
-    epoch: Option<BrokerEpoch>,
-    /// By the sender's own wall clock (rule 16).
-    sent_at: Timestamp,
-}
 
 /// Keeps a stream to each voter as the voters change, and keeps the clock of this node's own liveness table.
 pub(crate) async fn run(shared: Arc<Shared>) {
@@ -41,35 +31,29 @@ pub(crate) async fn run(shared: Arc<Shared>) {
     loop {
         shared.liveness.lock().tick(Instant::now());
         if let Err(fatal) = shared.read_metrics(|metrics| metrics.running_state.clone()) {
-            return shared.end(ExitReason::Failed(fatal.to_string()));
+            return shared.exit(ExitReason::Failed(fatal.to_string()));
         }
         let mut voters = shared.voters();
         voters.extend(shared.rumoured_leader.lock().clone());
         streams.retain(|(id, address), _| voters.get(id) == Some(address));
         for voter in voters {
             streams.entry(voter).or_insert_with_key(|(id, address)| {
-                AbortOnDropHandle::new(tokio::spawn(beat(shared.clone(), shared.peers.peer(*id, address))))
+                AbortOnDropHandle::new(tokio::spawn(beat(shared.clone(), shared.raft_clients.client(*id, address))))
             });
         }
         next_tick().await;
     }
 }
 
-/// All who wait for it wake together, and waking is most of what an idle node costs.
-pub(crate) async fn next_tick() {
-    static FIRST: LazyLock<Instant> = LazyLock::new(Instant::now);
-    sleep(TICK - Duration::from_nanos_u128(FIRST.elapsed().as_nanos() % TICK.as_nanos())).await;
-}
-
-async fn beat(shared: Arc<Shared>, voter: Peer) {
+async fn beat(shared: Arc<Shared>, voter: RaftClient) {
     let longest = shared.settings().millis(BROKER_SESSION_TIMEOUT_MS) / MIN_BEATS_IN_SESSION;
     let period = shared.settings().millis(BROKER_HEARTBEAT_INTERVAL_MS).min(longest);
     loop {
         let (stream, beats) = mpsc::channel(1);
         let mut call = pin!(voter.heartbeat(beats.into()));
         let outcome = loop {
-            let (sender, incarnation) = (shared.id(), shared.config.node.incarnation);
-            // If the last one has not left yet, it will do.
+            let (sender, incarnation) = (shared.key(), shared.config.node.incarnation);
+            // If the last heartbeat has not left yet, it will do.
             let _ = stream.try_send(Heartbeat {
                 sender,
                 incarnation,
@@ -81,8 +65,9 @@ async fn beat(shared: Arc<Shared>, voter: Peer) {
             }
         };
         match outcome {
-            Ok(exit_reason) => return shared.end(exit_reason),
-            Err(_) => sleep(RECONNECT_PAUSE).await,
+            Ok(Eviction::Decommissioned) => return shared.exit(ExitReason::Decommissioned),
+            Ok(Eviction::Replaced) => return shared.exit(ExitReason::Replaced),
+            Ok(Eviction::Unspecified) | Err(_) => sleep(RECONNECT_PAUSE).await,
         }
     }
 }
@@ -91,22 +76,22 @@ async fn beat(shared: Arc<Shared>, voter: Peer) {
 pub(crate) async fn listen(
     shared: &Shared,
     beats: impl Stream<Item = Result<Heartbeat, Status>>,
-) -> Result<ExitReason, Status> {
+) -> Result<Eviction, Status> {
     let mut beats = pin!(beats);
     let mut stream = None;
     while let Some(beat) = beats.try_next().await? {
         stream.get_or_insert_with(|| OpenStream::new(shared, beat.incarnation));
         shared.liveness.lock().handle_heartbeat(beat.incarnation);
-        if beat.sender.node != shared.id().node {
+        if beat.sender.node != shared.key().node {
             shared.clock.handle_heartbeat(beat.sender.node, beat.sent_at);
         }
         let Some(epoch) = beat.epoch else { continue };
         let image = shared.images.borrow();
         if image.is_retired(beat.sender.directory) {
-            return Ok(ExitReason::Decommissioned);
+            return Ok(Eviction::Decommissioned);
         }
         if image.node(beat.sender.node).is_some_and(|registered| registered.epoch > epoch) {
-            return Ok(ExitReason::Replaced);
+            return Ok(Eviction::Replaced);
         }
     }
     Err(Status::cancelled("the sender closed its stream"))

@@ -1,31 +1,35 @@
 //! The controller: the Raft group that commits what `raftsman-decisions` decides.
 //!
-//! Every node runs a [`Controller`]. Those with the controller role vote, and the Raft leader among them decides;
-//! the rest are learners, which hold the image and pass requests on.
+//! Every node runs a [`Controller`]. Those with the controller role vote, and the Raft leader among them decides. The
+//! rest are learners, which hold the image and pass operations on. A node calls [`Controller::start`], then
+//! [`Controller::find_cluster`] and [`Controller::register`], and at the end [`Controller::hand_over`].
 
 mod clock;
-mod codec;
+mod clock_watch;
 mod controller;
 mod decision_log;
 mod duties;
+mod exit;
 mod files;
 mod heartbeat;
-mod peer;
-mod question;
+mod join;
 mod raft;
+mod raft_service;
 mod recover;
-mod startup;
+mod recoveries;
+mod start;
 mod status;
 mod stop;
 mod store;
 mod submit;
+mod tick;
 
-pub use clock::{CheckClock, Clock};
-pub use controller::{Config, Controller, ExitReason};
+pub use clock::Clock;
+pub use controller::{Config, Controller};
 pub use decision_log::ControllerCounters;
-pub use peer::Diverged;
-pub use question::{AskReplicas, ClientKey, Question, ReplicaReport, ReplicaReports};
+pub use exit::ExitReason;
+pub use join::{JoinError, identify, other_format_at};
+pub use raft::{Diverged, RaftImport, Unreadable};
 pub use recover::Survivor;
-pub use startup::{StartupError, identify};
 pub use status::{QuorumMember, QuorumStatus};
 pub use store::RAFT_DIRECTORY;

@@ -9,17 +9,16 @@ use std::path::{Path, PathBuf};
 
 use openraft::StoredMembership;
 use openraft::type_config::alias::SnapshotMetaOf;
+use raftsman_codec::pb;
 use raftsman_decisions::{BeginRecovery, Facts, decide};
-use raftsman_ids::{DirectoryId, NodeId, Timestamp};
+use raftsman_ids::Timestamp;
 use raftsman_metadata::settings::Configs;
-use raftsman_metadata::{ClusterRecovery, Image};
+use raftsman_metadata::{Image, LevelRange, NodeKey};
 
-use crate::files;
-use crate::peer::HEARD_OF;
-use crate::raft::{LogId, Membership, NodeKey, Snapshot, SnapshotFile, Stored, Types, Vote};
-use crate::store::RAFT_DIRECTORY;
+use crate::files::RECOVERY;
+use crate::raft::{LogId, Membership, Snapshot, SnapshotFile, Stored, Types, Vote};
 
-/// More terms and entries than the lost voters can have had beyond the survivor's.
+/// A recovery skips more terms and entries than the lost voters can have had beyond the survivor's.
 const SKIPPED_TERMS: u64 = 1_000_000;
 const SKIPPED_ENTRIES: u64 = 1_000_000_000;
 
@@ -32,11 +31,10 @@ pub struct Survivor {
 }
 
 impl Survivor {
-    /// Changes nothing. The caller holds the data directory's lock. It blocks.
-    pub fn read(data_dir: &Path, node: NodeId, directory_id: DirectoryId) -> io::Result<Self> {
-        let directory = data_dir.join(RAFT_DIRECTORY);
-        let stored = Stored::read(&directory)?;
-        Ok(Self { id: NodeKey { node, directory: directory_id }, directory, image: stored.image(), stored })
+    /// Reads a node's Raft directory, and changes nothing. The caller holds the data directory's lock. This blocks.
+    pub fn read(directory: &Path, id: NodeKey) -> io::Result<Self> {
+        let stored = Stored::read(directory, LevelRange::supported(None))?;
+        Ok(Self { id, directory: directory.to_owned(), image: stored.image(), stored })
     }
 
     /// The metadata that the cluster would go on with.
@@ -59,9 +57,9 @@ impl Survivor {
         self.stored.last_synced().map_or(0, |id| id.index).saturating_sub(self.last_entry().1)
     }
 
-    /// It blocks.
+    /// Writes the recovery. This blocks.
     pub fn become_sole_voter(self) -> io::Result<()> {
-        let facts = Facts { settings: &Configs::new(), heartbeating: &BTreeSet::new() };
+        let facts = Facts { settings: &Configs::new(), heartbeating: &BTreeSet::new(), founding_level: None };
         let decision =
             decide(&self.image, facts, &BeginRecovery { survivor: self.id.node }).map_err(io::Error::other)?;
         let mut image = self.image;
@@ -77,6 +75,6 @@ impl Survivor {
         let meta = SnapshotMetaOf::<Types> { last_log_id, last_membership };
         SnapshotFile::write(&self.directory, &Snapshot { meta, snapshot: image })?;
         // The survivor of an earlier recovery that this node never joined is given up too.
-        files::replace(&self.directory.join(HEARD_OF), &ClusterRecovery::default())
+        RECOVERY.replace(&self.directory, &pb::ClusterRecovery::default())
     }
 }

@@ -1,6 +1,7 @@
 //! How the Raft group stands, as one node sees it.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -9,13 +10,13 @@ use openraft::Instant as _;
 use raftsman_decisions::shutdown::{ClusterView, PolledNode};
 use raftsman_ids::{DirectoryId, NodeId};
 use raftsman_metadata::Address;
-use serde::{Deserialize, Serialize};
+use raftsman_peer::controller::{DescribeProgress, NodeProgress};
+use raftsman_peer::{Failure, Handler, PeerRequest};
 
 use crate::controller::{Controller, Shared};
-use crate::question::Question;
 use crate::raft::ELECTION_TIMEOUT_MS;
 
-/// Several elections long.
+/// How long a status may take to settle, which is several elections.
 const SETTLING_TIME: Duration = Duration::from_secs(3);
 const SETTLING_PAUSE: Duration = Duration::from_millis(100);
 
@@ -36,49 +37,23 @@ pub struct QuorumMember {
     pub directory: Option<DirectoryId>,
     pub address: Address,
     pub voter: bool,
-    /// Whether it answered just now. Without a quorum nothing else tells, since no one is fenced.
+    /// Whether the node answered just now. Without a quorum nothing else tells, since no one is fenced.
     pub reachable: bool,
     /// One past the last entry in its Raft log, if it answered.
     pub log_end: Option<u64>,
 }
 
-#[derive(Serialize, Deserialize)]
-struct AskProgress;
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub(crate) struct NodeProgress {
-    pub(crate) image_version: u64,
-    log_end: u64,
-    pub(crate) stopping: bool,
-    pub(crate) leads_quorum: bool,
-}
-
 pub(crate) enum Reachability {
     Answered(NodeProgress),
-    /// Busy, frozen or cut off. It may yet answer.
+    /// The node is busy, frozen or cut off, and may yet answer.
     Slow,
     Gone,
 }
 
 pub(crate) type Reachabilities = BTreeMap<NodeId, Reachability>;
 
-impl Question for AskProgress {
-    const NAME: &str = "AskProgress";
-    const TIMEOUT: Duration = Duration::from_millis(750);
-    type Answer = NodeProgress;
-}
-
-pub(crate) fn answer_progress(controller: &Controller) {
-    let shared = controller.0.clone();
-    controller.answer(move |AskProgress| {
-        let (image_version, stopping) = (shared.images.borrow().version(), shared.stopping.load(Ordering::Relaxed));
-        let log_end = shared.read_metrics(|metrics| metrics.last_log_index.map_or(0, |last| last + 1));
-        std::future::ready(NodeProgress { image_version, log_end, stopping, leads_quorum: shared.leads_quorum() })
-    });
-}
-
 impl Controller {
-    /// From one look, which a node that is slow for a moment may miss.
+    /// The status from one poll of the nodes, which a node that is slow for a moment may miss.
     pub async fn status(&self) -> QuorumStatus {
         self.status_from(&self.poll_nodes().await)
     }
@@ -86,10 +61,10 @@ impl Controller {
     /// Whether the Raft leader that this node follows still leads a quorum. It waits for no other node.
     pub async fn sees_quorum(&self) -> bool {
         let Some(leader) = self.0.read_metrics(|metrics| metrics.current_leader) else { return false };
-        self.ask(leader.node, AskProgress).await.is_ok_and(|progress| progress.leads_quorum)
+        self.peers().call(leader.node, DescribeProgress).await.is_ok_and(|progress| progress.leads_quorum)
     }
 
-    /// Until a change of voters is committed, a quorum may need most of the former ones and most of the new.
+    /// Whether a change of voters is under way. Until it is committed, a quorum may need most of the former ones and most of the new.
     pub fn voters_are_changing(&self) -> bool {
         self.0.read_metrics(|metrics| {
             let latest = [&metrics.membership_config, &metrics.committed_membership_config];
@@ -159,12 +134,12 @@ impl Controller {
         status
     }
 
-    /// Of the registered nodes, this one among them.
+    /// Asks every registered node how it stands, this one among them.
     pub(crate) async fn poll_nodes(&self) -> Reachabilities {
         let (image, asked_at) = (self.image(), Instant::now());
-        let asked = image.nodes().map(async |node| match self.ask(node.id, AskProgress).await {
+        let asked = image.nodes().map(async |node| match self.peers().call(node.id, DescribeProgress).await {
             Ok(progress) => (node.id, Reachability::Answered(progress)),
-            Err(_) if asked_at.elapsed() >= AskProgress::TIMEOUT => (node.id, Reachability::Slow),
+            Err(_) if asked_at.elapsed() >= DescribeProgress::TIMEOUT => (node.id, Reachability::Slow),
             Err(_) => (node.id, Reachability::Gone),
         });
         join_all(asked).await.into_iter().collect()
@@ -183,6 +158,17 @@ impl Controller {
             raft_leader: self.0.read_metrics(|metrics| metrics.current_leader),
             nodes: nodes.iter().map(|(node, reachability)| (*node, polled(reachability))).collect(),
         }
+    }
+}
+
+impl Handler<DescribeProgress> for Shared {
+    async fn handle(self: Arc<Self>, _: DescribeProgress) -> Result<NodeProgress, Failure> {
+        Ok(NodeProgress {
+            image_version: self.images.borrow().version(),
+            log_end: self.read_metrics(|metrics| metrics.last_log_index.map_or(0, |last| last + 1)),
+            stopping: self.stopping.load(Ordering::Relaxed),
+            leads_quorum: self.leads_quorum(),
+        })
     }
 }
 

@@ -3,17 +3,16 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
+use raftsman_codec::Proto;
 use raftsman_decisions::Registrations;
 use raftsman_ids::{BrokerEpoch, IncarnationId};
 use tracing::warn;
 
-use crate::files;
+use crate::files::BROKER_EPOCH;
 use crate::raft::{LogId, Stored};
 
-/// Holds the Raft log and snapshot.
+/// The directory of the Raft log and snapshot.
 pub const RAFT_DIRECTORY: &str = "raft";
-/// Outside `raft/`, so that it tells when that alone was restored or emptied.
-const REGISTRATIONS: &str = "broker-epoch";
 
 /// The file in which a node notes its registrations, so that the controller can tell its directory from an old copy.
 /// Every method blocks.
@@ -21,21 +20,21 @@ pub(crate) struct RegistrationFile(PathBuf);
 
 impl RegistrationFile {
     pub(crate) fn new(data_dir: &Path) -> Self {
-        Self(data_dir.join(REGISTRATIONS))
+        Self(data_dir.to_owned())
     }
 
     pub(crate) fn read(&self) -> io::Result<Registrations> {
-        Ok(files::read_unless_damaged(&self.0)?.unwrap_or_default())
+        Ok(Option::from_proto(BROKER_EPOCH.read_unless_damaged(&self.0)?)?.unwrap_or_default())
     }
 
-    /// Comes before the request, whose outcome this process may not live to store.
+    /// Notes a registration before it is requested, whose outcome this process may not live to store.
     pub(crate) fn note_attempt(&self, earlier: &Registrations, incarnation: IncarnationId) -> io::Result<()> {
         let attempts = earlier.attempts.iter().copied().chain([incarnation]).collect();
-        files::replace(&self.0, &Registrations { epoch: earlier.epoch, attempts })
+        BROKER_EPOCH.replace(&self.0, &Registrations { epoch: earlier.epoch, attempts }.to_proto())
     }
 
     pub(crate) fn note_epoch(&self, epoch: BrokerEpoch) -> io::Result<()> {
-        files::replace(&self.0, &Registrations { epoch: Some(epoch), attempts: Vec::new() })
+        BROKER_EPOCH.replace(&self.0, &Registrations { epoch: Some(epoch), attempts: Vec::new() }.to_proto())
     }
 }
 

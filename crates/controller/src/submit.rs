@@ -4,34 +4,31 @@ use std::time::{Duration, Instant};
 
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
-use raftsman_decisions::*;
+use raftsman_decisions::{CatchUp, Cause, Facts, Operation, Refusal, check_feature, decide};
 use raftsman_ids::{RequestId, Timestamp};
-use raftsman_metadata::{Address, Image};
-use serde::{Deserialize, Serialize};
+use raftsman_metadata::{Address, Change, Image, Level, NodeKey};
+use raftsman_peer::operations::{Committed, Decide, Decider, RemoteOperation};
+use raftsman_peer::{Failure, PeerRequest};
 use tokio::time::{sleep, timeout};
-use tonic::Status;
 
-use crate::codec::{decode, encode};
 use crate::controller::{Controller, Shared};
-use crate::peer::Method;
-use crate::raft::{NodeKey, Proposal, Reply};
+use crate::raft::{Proposal, StoredReply};
 
-/// Many elections long, so that only the lack of a quorum outlasts it.
-const SUBMIT_TIMEOUT: Duration = Duration::from_secs(8);
+const SUBMIT_TIMEOUT: Duration = Decide::<CatchUp>::TIMEOUT;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
-
-/// What the Raft leader made of an operation.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Committed<R> {
-    /// The version of the first image that shows it.
-    version: u64,
-    pub(crate) outcome: Result<R, Refusal>,
-}
 
 impl Controller {
     /// Has the Raft leader decide `operation`, waiting out an election. Returns once this node's own image
     /// shows the result.
-    pub async fn submit<O: Operation>(&self, operation: O) -> Result<O::Reply, Refusal> {
+    pub async fn submit<O: RemoteOperation>(&self, operation: O) -> Result<O::Reply, Refusal> {
+        // This node's image may not show yet that the level was raised.
+        if check_feature(&self.image(), operation.feature()).is_err() {
+            check_feature(&self.fresh_image().await?, operation.feature())?;
+        }
+        self.send(operation).await
+    }
+
+    async fn send<O: RemoteOperation>(&self, operation: O) -> Result<O::Reply, Refusal> {
         let submitted = self.run(async move |this| timeout(SUBMIT_TIMEOUT, this.0.submit(&operation)).await).await;
         submitted.unwrap_or_else(|_| {
             Err(Cause::Unavailable.because(format!(
@@ -44,29 +41,12 @@ impl Controller {
 
     /// An image that shows everything committed before this call, through whichever node.
     pub async fn fresh_image(&self) -> Result<Image, Refusal> {
-        self.submit(CatchUp).await.map(|()| self.image())
-    }
-}
-
-/// Changes nothing, but like any operation returns only once the sender has the Raft leader's image.
-#[derive(Serialize, Deserialize)]
-struct CatchUp;
-
-impl Operation for CatchUp {
-    const NAME: &str = "CatchUp";
-    type Reply = ();
-
-    fn decide(&self, _: &mut Draft<'_>) -> Result<(), Refusal> {
-        Ok(())
-    }
-
-    fn reason(&self) -> String {
-        String::new()
+        self.send(CatchUp).await.map(|()| self.image())
     }
 }
 
 impl Shared {
-    async fn submit<O: Operation>(&self, operation: &O) -> Result<O::Reply, Refusal> {
+    async fn submit<O: RemoteOperation>(&self, operation: &O) -> Result<O::Reply, Refusal> {
         let request = RequestId::random();
         loop {
             match self.send_to_leader(request, operation).await {
@@ -83,24 +63,27 @@ impl Shared {
         }
     }
 
-    async fn send_to_leader<O: Operation>(&self, request: RequestId, operation: &O) -> Option<Committed<O::Reply>> {
+    async fn send_to_leader<O: RemoteOperation>(
+        &self,
+        request: RequestId,
+        operation: &O,
+    ) -> Option<Committed<O::Reply>> {
         let known = self.leader();
         let (leader, address) = if self.epoch.get().is_some() { known.clone() } else { self.ask_for_leader().await }?;
-        if leader == self.id() {
-            return self.commit_once(Some(request), operation).await.ok();
+        if leader == self.key() {
+            return self.decide(request, operation).await.ok();
         }
-        let (peer, body) = (self.peers.peer(leader, &address), (request, operation));
         tokio::select! {
-            committed = peer.call(Method::Decide(O::NAME), &body) => committed.ok(),
+            committed = self.peers.call_at(leader, &address, Decide::new(request, operation)) => committed.ok(),
             // A frozen leader neither answers nor hangs up.
             () = self.leader_changes_from(known) => None,
         }
     }
 
-    /// Until it has registered, a node may be outside the Raft group, and hear nothing from it.
+    /// Finds the Raft leader by probes. Until it has registered, a node may be outside the Raft group, and hear nothing from it.
     async fn ask_for_leader(&self) -> Option<(NodeKey, Address)> {
-        let mut probes = self.peers.probe_voters().await;
-        let recoveries = &self.peers.recoveries;
+        let mut probes = self.raft_clients.probe_voters().await;
+        let recoveries = &self.recoveries;
         probes.retain(|probe| {
             probe.cluster_id == self.peers.cluster_id()
                 && probe.recovery == recoveries.latest()
@@ -119,45 +102,53 @@ impl Shared {
         while self.leader() == known && metrics.changed().await.is_ok() {}
     }
 
-    /// Decides and commits on this node, which fails unless it is the Raft leader and has a quorum.
-    pub(crate) async fn commit<O: Operation>(&self, operation: &O) -> Result<Committed<O::Reply>, Status> {
-        self.commit_once(None, operation).await
+    /// Decides and commits what the Raft leader does unasked. This fails unless the node leads a quorum.
+    pub(crate) async fn commit<O: Operation>(&self, operation: &O) -> Result<Committed<O::Reply>, Failure> {
+        let _turn = self.take_turn().await?;
+        self.decide_and_commit(operation, |_| None).await
     }
 
-    /// As [`Self::commit`], but a request that this leader or an earlier one has committed gets its first reply.
-    async fn commit_once<O: Operation>(
-        &self,
-        request: Option<RequestId>,
-        operation: &O,
-    ) -> Result<Committed<O::Reply>, Status> {
-        let _deciding = self.deciding.lock().await;
-        if self.peers.recoveries.is_superseded() {
+    /// Waits until no other decision is under way, and makes sure that this node's image is the latest.
+    async fn take_turn(&self) -> Result<tokio::sync::MutexGuard<'_, ()>, Failure> {
+        let turn = self.deciding.lock().await;
+        if self.recoveries.is_superseded() {
             return Err(unavailable("the cluster was recovered without this node"));
         }
         // This keeps a leader that is cut off from refusing on stale grounds, or logging what might commit much later.
         self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(unavailable)?;
+        Ok(turn)
+    }
+
+    async fn decide_and_commit<O: Operation>(
+        &self,
+        operation: &O,
+        store_reply: impl FnOnce(&O::Reply) -> Option<StoredReply>,
+    ) -> Result<Committed<O::Reply>, Failure> {
+        let image = self.image();
+        if O::AWAITS_VOTERS && self.is_forming(&image) {
+            return Err(unavailable("the cluster is still forming"));
+        }
+        let founding_level = if image.version() == 0 { Some(self.founding_level().await) } else { None };
         let heartbeating = {
             let mut liveness = self.liveness.lock();
             liveness.tick(Instant::now());
             liveness.heartbeating()
         };
-        let image = self.image();
-        if let Some(reply) = request.and_then(|request| self.replies.lock().get(request).map(decode)) {
-            return Ok(Committed { version: image.version(), outcome: Ok(reply?) });
-        }
-        if O::AWAITS_VOTERS && self.is_forming(&image) {
-            return Err(unavailable("the cluster is still forming"));
-        }
-        let facts = Facts { settings: &self.config.settings, heartbeating: &heartbeating };
+        let facts = Facts { settings: &self.config.settings, heartbeating: &heartbeating, founding_level };
         let decision = match decide(&image, facts, operation) {
             Ok(decision) => decision,
             Err(refusal) => return Ok(Committed { version: image.version(), outcome: Err(refusal) }),
         };
         let version = image.version() + decision.changes.len() as u64;
         if !decision.changes.is_empty() {
-            let (reason, decided_at) = (operation.reason(), Timestamp::now());
-            let reply = request.map(|request| Reply { request, body: encode(&decision.reply).into() });
-            let proposal = Proposal { based_on: image.version(), reason, changes: decision.changes, decided_at, reply };
+            let proposal = Proposal {
+                based_on: image.version(),
+                level: level_after(&image, &decision.changes),
+                reason: operation.reason(),
+                changes: decision.changes,
+                decided_at: Timestamp::now(),
+                reply: store_reply(&decision.reply),
+            };
             if !self.raft.client_write(proposal.clone()).await.map_err(unavailable)?.data {
                 return Err(unavailable("another decision was committed first"));
             }
@@ -166,44 +157,34 @@ impl Shared {
         Ok(Committed { version, outcome: Ok(decision.reply) })
     }
 
-    pub(crate) async fn commit_forwarded(&self, kind: &str, body: &[u8]) -> Result<Vec<u8>, Status> {
-        macro_rules! dispatch {
-            ($($operation:ident),+) => {
-                match kind {
-                    $($operation::NAME => {
-                        let (request, operation): (_, $operation) = decode(body)?;
-                        Ok(encode(&self.commit_once(Some(request), &operation).await?))
-                    })+
-                    _ => Err(Status::unimplemented(format!("unknown operation {kind:?}"))),
-                }
-            };
-        }
-        dispatch!(
-            CatchUp,
-            Register,
-            ControlledShutdown,
-            Decommission,
-            AlterIsr,
-            FailReplicas,
-            WithdrawReplica,
-            RestoreReplica,
-            FinishDirectoryTasks,
-            AllocateProducerIds,
-            ProvideTransactionsTopic,
-            CreateTopic,
-            AddPartitions,
-            DeleteTopic,
-            Configure,
-            ElectPreferred,
-            RecoverLeaders,
-            Reassign,
-            AlterUser,
-            CreateAcls,
-            DeleteAcls
-        )
+    /// The highest level that every founder supports. One that does not answer is taken to support only the first, since
+    /// `cluster upgrade` can raise a level and nothing can lower it.
+    async fn founding_level(&self) -> Level {
+        let probes = self.raft_clients.probe_voters().await;
+        let highest = |key: &NodeKey| probes.iter().find(|probe| probe.key == *key).map(|probe| probe.levels.highest);
+        self.voters().keys().map(|founder| highest(founder).unwrap_or_default()).min().unwrap_or_default()
     }
 }
 
-fn unavailable(error: impl ToString) -> Status {
-    Status::unavailable(error.to_string())
+impl Decider for Shared {
+    async fn decide<O: RemoteOperation>(
+        &self,
+        request: RequestId,
+        operation: &O,
+    ) -> Result<Committed<O::Reply>, Failure> {
+        let _turn = self.take_turn().await?;
+        if let Some(reply) = self.replies.lock().get(request).map(O::decode_reply) {
+            return Ok(Committed { version: self.image().version(), outcome: Ok(reply?) });
+        }
+        self.decide_and_commit(operation, |reply| Some(StoredReply { request, body: O::encode_reply(reply) })).await
+    }
+}
+
+fn level_after(image: &Image, changes: &[Change]) -> Level {
+    let set = |change: &Change| if let Change::SetLevel(level) = change { Some(*level) } else { None };
+    changes.iter().rev().find_map(set).unwrap_or(image.level())
+}
+
+fn unavailable(error: impl ToString) -> Failure {
+    Failure::Unavailable(error.to_string())
 }

@@ -86,6 +86,18 @@ pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
     fs::copy(from, to).map(drop)
 }
 
+/// Copies a file, or a directory with all that it holds. Nothing is synced.
+pub fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
+    if !is_dir(from) {
+        return copy(from, to);
+    }
+    create_dir(to)?;
+    read_dir(from)?.try_for_each(|entry| {
+        let entry = entry?;
+        copy_tree(&entry, &to.join(entry.file_name().unwrap_or_default()))
+    })
+}
+
 #[inline]
 pub fn create_dir(path: &Path) -> io::Result<()> {
     fs::create_dir(path)

@@ -1,17 +1,15 @@
+//! The changes that make an image.
+
 use std::sync::Arc;
 
 use raftsman_ids::{NodeId, PartitionId, ProducerId, TopicId};
-use serde::{Deserialize, Serialize};
 
 use crate::acl::Acl;
-use crate::settings::Configs;
-use crate::{Credentials, Node, Partition, Topic};
+use crate::configs::Configs;
+use crate::{Credentials, Feature, Level, Node, Partition, Topic};
 
-/// One step from an image to the next.
-///
-/// Changes are stored in the Raft log, variants by name and fields by position. So never rename a variant, and
-/// add fields only at the end and with `#[serde(default)]`, here and in every type that a change holds.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// One step from an image to the next. Changes are what the Raft log holds.
+#[derive(Clone, Debug, PartialEq)]
 pub enum Change {
     PutNode(Node),
     RemoveNode(NodeId),
@@ -49,4 +47,31 @@ pub enum Change {
         survivor: NodeId,
         skipped_versions: u64,
     },
+    SetLevel(Level),
+}
+
+impl Change {
+    /// The feature that the cluster's level must have, for every node to be able to read and apply this change.
+    pub fn feature(&self) -> Option<Feature> {
+        match self {
+            Self::CreateTopic(topic) => Feature::of_topic_name(&topic.name),
+            Self::PutNode(_)
+            | Self::RemoveNode(_)
+            | Self::DeleteTopic(_)
+            | Self::ConfigureTopic { .. }
+            | Self::AddPartition(..)
+            | Self::PutPartition(..)
+            | Self::ConfigureBrokers(..)
+            | Self::AllocateProducerIds { .. }
+            | Self::PutUser(..)
+            | Self::RemoveUser(_)
+            | Self::NoteBootstrapUser(_)
+            | Self::AddAcl(_)
+            | Self::RemoveAcl(_)
+            | Self::AdoptStray { .. }
+            | Self::FinishDirectoryTasks { .. }
+            | Self::RecoverCluster { .. }
+            | Self::SetLevel(_) => None,
+        }
+    }
 }

@@ -2,11 +2,10 @@
 
 use imbl::OrdMap;
 use raftsman_ids::{LeaderEpoch, NodeId, PartitionId};
-use serde::{Deserialize, Serialize};
 
 use crate::{Partition, Topic};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub enum DirectoryTask {
     /// The topic was deleted.
     Delete,
@@ -17,14 +16,16 @@ pub enum DirectoryTask {
 }
 
 /// Each broker's tasks, kept until it reports them done, however long it is away.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct DirectoryTasks(OrdMap<NodeId, OrdMap<PartitionId, Pending>>);
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct DirectoryTasks(OrdMap<NodeId, OrdMap<PartitionId, PendingTask>>);
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Pending {
-    task: DirectoryTask,
-    /// The version of the first image that had it.
-    since: u64,
+#[derive(Clone, Debug, PartialEq)]
+pub struct PendingTask {
+    pub node: NodeId,
+    pub partition: PartitionId,
+    pub task: DirectoryTask,
+    /// The version of the first image that had the task.
+    pub since: u64,
 }
 
 impl DirectoryTasks {
@@ -36,8 +37,12 @@ impl DirectoryTasks {
         self.0.get(&node).is_some_and(|tasks| !tasks.is_empty())
     }
 
+    pub(crate) fn iter(&self) -> impl Iterator<Item = &PendingTask> {
+        self.0.values().flat_map(OrdMap::values)
+    }
+
     pub(crate) fn add(&mut self, node: NodeId, partition: PartitionId, task: DirectoryTask, since: u64) {
-        self.0.entry(node).or_default().insert(partition, Pending { task, since });
+        self.0.entry(node).or_default().insert(partition, PendingTask { node, partition, task, since });
     }
 
     pub(crate) fn handle_deleted_topic(&mut self, topic: &Topic, version: u64) {
@@ -65,6 +70,14 @@ impl DirectoryTasks {
         if !later.is_empty() {
             self.0.insert(node, later);
         }
+    }
+}
+
+impl FromIterator<PendingTask> for DirectoryTasks {
+    fn from_iter<I: IntoIterator<Item = PendingTask>>(pending: I) -> Self {
+        let mut tasks = Self::default();
+        pending.into_iter().for_each(|one| tasks.add(one.node, one.partition, one.task, one.since));
+        tasks
     }
 }
 

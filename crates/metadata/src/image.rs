@@ -1,61 +1,56 @@
+//! The image: the state of the cluster after some number of changes.
+
+mod contents;
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use imbl::OrdMap;
 use imbl::ordmap::DiffItem;
 use raftsman_ids::{BrokerEpoch, DirectoryId, NodeId, PartitionId, ProducerId, TopicId, TopicName};
-use serde::{Deserialize, Serialize};
 
 use crate::acl::Acls;
-use crate::settings::Configs;
-use crate::{Change, CredentialOrigin, Credentials, DirectoryTask, DirectoryTasks, Node, Partition, Topic};
+use crate::configs::Configs;
+use crate::{
+    Change, CredentialOrigin, Credentials, DirectoryTask, DirectoryTasks, Level, Node, Partition, Topic, User,
+};
+pub use contents::ImageContents;
 
 /// The state of the cluster, as every node has it. A clone shares all that it does not change.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Image {
     version: u64,
+    level: Level,
     nodes: Arc<BTreeMap<NodeId, Node>>,
     /// The directories of decommissioned nodes, which a restart must not bring back.
     retired: Arc<BTreeSet<DirectoryId>>,
     topics: OrdMap<TopicId, Arc<Topic>>,
     topic_ids: OrdMap<TopicName, TopicId>,
     partition_count: usize,
-    /// The key `None` holds the defaults for every broker.
+    /// The settings that were changed while running. The key `None` holds the defaults for every broker.
     broker_configs: Arc<BTreeMap<Option<NodeId>, Configs>>,
     next_producer_id: ProducerId,
-    #[serde(default)]
     security: Security,
-    #[serde(default)]
     directory_tasks: DirectoryTasks,
-    #[serde(default)]
     recovery: ClusterRecovery,
 }
 
 /// The latest `cluster recover` in an image's history. A later one supersedes whatever was decided without it.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct ClusterRecovery {
-    /// How many there have been.
+    /// How many recoveries there have been.
     pub count: u32,
     pub survivor: NodeId,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 struct Security {
     users: OrdMap<String, User>,
     acls: Acls,
     /// Each name that has been `sasl.bootstrap.user`, and so is never created that way again.
-    #[serde(default)]
     bootstrap_users: Arc<BTreeSet<String>>,
-    /// Deleted users that were older than `bootstrap_users`, and so may be missing from it.
-    #[serde(default)]
+    /// The deleted users that format 1 had created. It kept no `bootstrap_users`, so they may be missing from that.
     deleted_old_users: Arc<BTreeSet<String>>,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct User {
-    credentials: Credentials,
-    /// The version of the first image that had it.
-    since: u64,
 }
 
 impl Image {
@@ -125,6 +120,7 @@ impl Image {
                 self.version += skipped_versions;
                 self.recovery = ClusterRecovery { count: self.recovery.count + 1, survivor: *survivor };
             }
+            Change::SetLevel(level) => self.level = *level,
         }
     }
 
@@ -132,9 +128,13 @@ impl Image {
         Arc::make_mut(self.topics.get_mut(&id).expect("a changed topic exists"))
     }
 
-    /// Rises by one with each change, and leaps with a [`ClusterRecovery`].
+    /// The version rises by one with each change, and leaps with a [`ClusterRecovery`].
     pub fn version(&self) -> u64 {
         self.version
+    }
+
+    pub fn level(&self) -> Level {
+        self.level
     }
 
     pub fn nodes(&self) -> impl Iterator<Item = &Node> + Clone {
@@ -159,12 +159,12 @@ impl Image {
         self.retired.contains(&directory)
     }
 
-    /// In order of name.
+    /// Every topic, in order of name.
     pub fn topics(&self) -> impl Iterator<Item = &Arc<Topic>> {
         self.topic_ids.values().map(|id| &self.topics[id])
     }
 
-    /// In order of name, beginning with `first` or the next after it.
+    /// The topics in order of name, beginning with `first` or the next after it.
     pub fn topics_from<'a>(&'a self, first: &'a str) -> impl Iterator<Item = &'a Arc<Topic>> {
         let names = (std::ops::Bound::Included(first), std::ops::Bound::Unbounded);
         self.topic_ids.range::<_, str>(names).map(|(_, id)| &self.topics[id])
@@ -200,7 +200,7 @@ impl Image {
         self.next_producer_id
     }
 
-    /// In order of name.
+    /// Every user, in order of name.
     pub fn users(&self) -> impl ExactSizeIterator<Item = (&String, &Credentials)> {
         self.security.users.iter().map(|(name, user)| (name, &user.credentials))
     }
@@ -219,7 +219,7 @@ impl Image {
         &self.security.bootstrap_users
     }
 
-    /// Whether a user from before [`Self::bootstrap_users`] was deleted. A snapshot of that time shows no deletions.
+    /// Whether a user that format 1 had created was deleted. A deletion that only its snapshot reflects is not known.
     pub fn has_deleted_old_user(&self, name: &str) -> bool {
         self.security.deleted_old_users.contains(name)
     }

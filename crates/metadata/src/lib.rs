@@ -2,16 +2,19 @@
 
 pub mod acl;
 mod change;
+mod configs;
 mod directory_tasks;
 mod image;
+mod level;
 mod node;
 pub mod settings;
 mod topic;
 mod user;
 
 pub use change::Change;
-pub use directory_tasks::{DirectoryTask, DirectoryTasks};
-pub use image::{ClusterRecovery, Image};
+pub use directory_tasks::{DirectoryTask, DirectoryTasks, PendingTask};
+pub use image::{ClusterRecovery, Image, ImageContents};
+pub use level::{Feature, Level, LevelRange, Release, VERSION};
 pub use node::{Address, InvalidAddress, Listener, Node, NodeKey, NodeState, Roles};
 pub use topic::{INTERNAL_TOPICS, OFFSETS_TOPIC, Partition, Reassignment, TRANSACTIONS_TOPIC, Topic};
-pub use user::{Credential, CredentialOrigin, Credentials, Scram, Superusers};
+pub use user::{Credential, CredentialOrigin, Credentials, Scram, Superusers, User};

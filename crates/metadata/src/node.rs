@@ -1,62 +1,64 @@
+//! A node as the cluster knows it, and its addresses.
+
 use std::fmt;
 use std::net::{IpAddr, Ipv6Addr};
 use std::str::FromStr;
 
 use raftsman_ids::{BrokerEpoch, DirectoryId, IncarnationId, NodeId};
-use serde::{Deserialize, Serialize};
+
+use crate::level::{LevelRange, Release};
 
 /// A node as it last registered.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Node {
     pub id: NodeId,
     pub epoch: BrokerEpoch,
     pub incarnation: IncarnationId,
     pub directory: DirectoryId,
     pub state: NodeState,
-    /// Being decommissioned: it gets no new replicas, and is removed once it has none.
+    /// The node is being decommissioned: it gets no new replicas, and is removed once it has none.
     pub draining: bool,
     pub roles: Roles,
     pub rack: Option<String>,
-    /// Where clients reach it. Empty unless it is a broker.
+    /// Where clients reach the node. Empty unless it is a broker.
     pub listeners: Vec<Listener>,
     pub peer_address: Address,
     pub admin_address: Address,
-    /// Its data directory remembers `epoch`. Those that release 0.1.0 registered do not.
-    #[serde(default)]
-    pub stores_epoch: bool,
+    /// `None` if the registration was migrated from format 1, and the node has not started since.
+    pub release: Option<Release>,
 }
 
 /// A node on one data directory. On another it is another member of the Raft group, so it never votes twice in a term.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeKey {
     pub node: NodeId,
     pub directory: DirectoryId,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum NodeState {
     #[default]
     Active,
-    /// Its heartbeats stopped. It is active again when they resume.
+    /// The node's heartbeats stopped. It is active again when they resume.
     Fenced,
-    /// It handed over its work on request. Only a new registration makes it active.
+    /// The node handed over its work on request. Only a new registration makes it active.
     Stopped,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Roles {
     pub broker: bool,
     pub controller: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Listener {
     pub name: String,
     pub address: Address,
 }
 
 /// A host and port. A host name is kept as one, to be resolved on each connect.
-#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Address {
     pub host: String,
     pub port: u16,
@@ -69,6 +71,10 @@ pub struct InvalidAddress(String);
 impl Node {
     pub fn key(&self) -> NodeKey {
         NodeKey { node: self.id, directory: self.directory }
+    }
+
+    pub fn levels(&self) -> LevelRange {
+        self.release.as_ref().map(|release| release.levels).unwrap_or_default()
     }
 
     pub fn is_active(&self) -> bool {

@@ -1,9 +1,10 @@
+//! Topics and their partitions.
+
 use std::sync::Arc;
 
 use raftsman_ids::{LeaderEpoch, NodeId, PartitionEpoch, PartitionId, TopicId, TopicName, TopicPartition};
-use serde::{Deserialize, Serialize};
 
-use crate::settings::Configs;
+use crate::configs::Configs;
 
 /// Where group coordinators keep offsets and group state.
 pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
@@ -11,39 +12,40 @@ pub const OFFSETS_TOPIC: &str = "__consumer_offsets";
 pub const TRANSACTIONS_TOPIC: &str = "__transaction_state";
 pub const INTERNAL_TOPICS: [&str; 2] = [OFFSETS_TOPIC, TRANSACTIONS_TOPIC];
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Topic {
     pub id: TopicId,
     pub name: TopicName,
-    /// Only what was set for this topic.
+    /// The settings that were given for this topic itself.
     pub configs: Configs,
-    /// Resolved by the controller, so that a leader with another default cannot disagree with it.
+    /// `min.insync.replicas` as the controller resolved it, so that a leader with another default cannot disagree with it.
     pub min_insync_replicas: usize,
     pub partitions: Vec<Arc<Partition>>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Partition {
-    /// The first is the preferred leader. During a move, the old replicas and the new.
+    /// The first replica is the preferred leader. During a move, this holds the old replicas and the new.
     pub replicas: Vec<NodeId>,
     pub leader: Option<NodeId>,
     pub leader_epoch: LeaderEpoch,
     pub epoch: PartitionEpoch,
     pub isr: Vec<NodeId>,
-    /// Left an ISR that has been below its minimum ever since, and so hold everything committed.
+    /// The eligible leader replicas (KIP-966). They left an ISR that has been below its minimum ever since, and so hold
+    /// everything committed.
     pub elr: Vec<NodeId>,
-    /// Held everything committed when the ISR emptied, though they may have lost an unsynced tail since.
+    /// The replicas that held everything committed when the ISR emptied. They may have lost an unsynced tail since.
     pub last_known_elr: Vec<NodeId>,
-    /// Reported that their copy failed or is damaged. They count for nothing until restored or registered again.
+    /// The replicas that reported a failed or damaged log. They count for nothing until restored or registered again.
     pub failed: Vec<NodeId>,
     pub reassignment: Option<Reassignment>,
-    /// Has had no leader since `cluster recover`, whose operator accepted the loss of what was only on the lost disks.
-    #[serde(default)]
+    /// The partition has had no leader since `cluster recover`, whose operator accepted the loss of what was only on the
+    /// lost disks.
     pub recovering: bool,
 }
 
 /// A move under way.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Reassignment {
     pub from: Vec<NodeId>,
     pub to: Vec<NodeId>,
@@ -68,7 +70,7 @@ impl Topic {
         self.partitions.first().map_or(0, |partition| partition.target_replicas().len())
     }
 
-    /// Written by the brokers alone.
+    /// Whether the topic belongs to a coordinator, so that no client may write to it.
     pub fn is_internal(&self) -> bool {
         INTERNAL_TOPICS.contains(&&*self.name)
     }

@@ -1,24 +1,19 @@
-//! The data directory: its lock, and `meta.properties`, which says whose it is.
+//! The data directory: its lock, and the checks that it is this node's.
 
-use std::collections::HashMap;
-use std::fmt::Display;
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
-use std::str::FromStr;
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{Context, bail, ensure};
 use raftsman_controller::RAFT_DIRECTORY as RAFT;
-use raftsman_host::fs::replace;
+use raftsman_controller::Survivor;
 use raftsman_ids::{ClusterId, DirectoryId, NodeId};
 use raftsman_log::LogDir;
+use raftsman_metadata::NodeKey;
 
-use crate::properties;
-
-const META: &str = "meta.properties";
-/// Rises when the layout changes so that an older release could not read it.
-const FORMAT_VERSION: u32 = 1;
+use crate::meta_properties::{FORMAT_VERSION, META, Meta};
+use crate::migration::{self, Migration};
 
 /// A directory that no other process uses for as long as this lives.
 pub struct DataDir {
@@ -27,11 +22,10 @@ pub struct DataDir {
     _lock: File,
 }
 
-#[derive(Clone, Copy)]
-struct Meta {
-    node: NodeId,
-    directory: DirectoryId,
-    cluster: Option<ClusterId>,
+/// `cluster recover`, ready to be carried out. Until it is, the directory stays as it was.
+pub struct Recovery {
+    survivor: Survivor,
+    migration: Option<Migration>,
 }
 
 impl DataDir {
@@ -50,17 +44,15 @@ impl DataDir {
         let open = || {
             ensure!(path.join(META).try_exists()?, "it has no {META}, so it is no node's data directory");
             let lock = lock(path, "stop the node first")?;
-            Ok(Self { path: path.to_owned(), meta: Meta::read(path).context(META)?, _lock: lock })
+            let meta = Meta::read(path).context(META)?;
+            migration::resume(path, meta)?;
+            Ok(Self { path: path.to_owned(), meta, _lock: lock })
         };
         open().with_context(|| format!("cannot use the data directory {}", path.display()))
     }
 
-    pub fn node(&self) -> NodeId {
-        self.meta.node
-    }
-
-    pub fn id(&self) -> DirectoryId {
-        self.meta.directory
+    pub fn key(&self) -> NodeKey {
+        NodeKey { node: self.meta.node, directory: self.meta.directory }
     }
 
     /// The cluster that the directory belonged to when it was opened.
@@ -70,7 +62,40 @@ impl DataDir {
 
     /// Durably ties the directory to a cluster.
     pub(crate) fn enter(&self, cluster: ClusterId) -> io::Result<()> {
-        Meta { cluster: Some(cluster), ..self.meta }.write(&self.path)
+        Meta { format: FORMAT_VERSION, cluster: Some(cluster), ..self.meta }.write(&self.path)
+    }
+
+    /// Whether the directory was of an older format when it was opened.
+    pub(crate) fn needs_migration(&self) -> bool {
+        self.meta.format < FORMAT_VERSION
+    }
+
+    /// Brings the directory to the current format. This blocks.
+    pub(crate) fn migrate(&self) -> anyhow::Result<()> {
+        let migrate = || Migration::stage(&self.path, self.meta)?.refuse_damage()?.commit();
+        migrate().with_context(|| format!("cannot migrate {} from format 1", self.path.display()))
+    }
+
+    /// Reads what a stopped node knows of its cluster.
+    pub fn prepare_recovery(&self) -> anyhow::Result<Recovery> {
+        let read = || {
+            let migration = self.needs_migration().then(|| Migration::stage(&self.path, self.meta)).transpose()?;
+            let raft = migration.as_ref().map_or(self.path.join(RAFT), Migration::raft_directory);
+            anyhow::Ok(Recovery { survivor: Survivor::read(&raft, self.key())?, migration })
+        };
+        read().with_context(|| format!("cannot read the Raft state in {}", self.path.display()))
+    }
+}
+
+impl Recovery {
+    pub fn survivor(&self) -> &Survivor {
+        &self.survivor
+    }
+
+    /// Makes the node the only voter. A directory of an older format is migrated in the same step.
+    pub fn carry_out(self) -> anyhow::Result<()> {
+        self.survivor.become_sole_voter()?;
+        self.migration.map_or(Ok(()), Migration::commit)
     }
 }
 
@@ -101,6 +126,7 @@ fn recognise(path: &Path, node: NodeId) -> anyhow::Result<Meta> {
         "it belongs to node {owner}, and this is node {node}; use --node-id {owner} or another --data-dir",
         owner = meta.node
     );
+    migration::resume(path, meta)?;
     // Under the same directory id, a node that has forgotten its votes could vote twice in a term.
     ensure!(
         path.join(RAFT).is_dir(),
@@ -125,41 +151,9 @@ fn claim(path: &Path, node: NodeId) -> anyhow::Result<Meta> {
             created.sync_all()?;
         }
     }
-    let meta = Meta { node, directory: DirectoryId::random(), cluster: None };
+    let meta = Meta { format: FORMAT_VERSION, node, directory: DirectoryId::random(), cluster: None };
     meta.write(path).with_context(|| format!("cannot write {META}"))?;
     Ok(meta)
-}
-
-impl Meta {
-    fn read(directory: &Path) -> anyhow::Result<Self> {
-        let pairs: HashMap<_, _> = properties::read(&directory.join(META))?.into_iter().collect();
-        ensure!(
-            !pairs.contains_key("version"),
-            "Apache Kafka wrote it, and Raftsman cannot take over Kafka's data; use an empty directory"
-        );
-        let version: u32 = field(&pairs, "format.version")?;
-        ensure!(
-            version <= FORMAT_VERSION,
-            "its format is version {version}, and this release reads version {FORMAT_VERSION}; run a newer release"
-        );
-        Ok(Self {
-            node: field(&pairs, "node.id")?,
-            directory: field(&pairs, "directory.id")?,
-            cluster: pairs.contains_key("cluster.id").then(|| field(&pairs, "cluster.id")).transpose()?,
-        })
-    }
-
-    fn write(self, path: &Path) -> io::Result<()> {
-        let Self { node, directory, cluster } = self;
-        let cluster = cluster.map(|id| format!("cluster.id={id}\n")).unwrap_or_default();
-        let text = format!("format.version={FORMAT_VERSION}\n{cluster}node.id={node}\ndirectory.id={directory}\n");
-        Ok(replace(&path.join(META), text.as_bytes())?)
-    }
-}
-
-fn field<T: FromStr<Err: Display>>(pairs: &HashMap<String, String>, key: &str) -> anyhow::Result<T> {
-    let value = pairs.get(key).with_context(|| format!("{key} is missing"))?;
-    value.parse().map_err(|error| anyhow!("invalid {key}: {error}"))
 }
 
 #[cfg(test)]
@@ -168,7 +162,7 @@ mod tests {
 
     use super::*;
 
-    const NODE_1: &str = "format.version=1\nnode.id=1\ndirectory.id=AAAAAAAAAAAAAAAAAAAAAQ\n";
+    const NODE_1: &str = "format.version=2\nnode.id=1\ndirectory.id=AAAAAAAAAAAAAAAAAAAAAQ\n";
 
     fn refusal(path: &Path) -> String {
         format!("{:#}", DataDir::open(path, NodeId(1)).err().expect("it is refused"))
@@ -183,10 +177,10 @@ mod tests {
         first.enter(cluster).unwrap();
         assert!(refusal(&path).contains("locked"));
 
-        let id = first.id();
+        let id = first.key();
         drop(first);
         let second = DataDir::open(&path, NodeId(1)).unwrap();
-        assert_eq!((second.id(), second.cluster_id()), (id, Some(cluster)));
+        assert_eq!((second.key(), second.cluster_id()), (id, Some(cluster)));
     }
 
     #[test]
@@ -202,7 +196,7 @@ mod tests {
     fn a_refused_directory_is_left_as_it_was() {
         let cases = [
             (Some(NODE_1.replace("node.id=1", "node.id=2")), RAFT, "belongs to node 2"),
-            (Some(NODE_1.replace("version=1", "version=2")), RAFT, "version 2"),
+            (Some(NODE_1.replace("version=2", "version=3")), RAFT, "version 3"),
             (Some(NODE_1.replace("AQ", "")), RAFT, "invalid directory.id"),
             (Some(String::new()), RAFT, "format.version is missing"),
             (Some("version=1\nnode.id=1\n".to_owned()), "__cluster_metadata-0", "Apache Kafka"),

@@ -5,11 +5,13 @@
 mod config;
 mod data_dir;
 mod lifecycle;
+mod meta_properties;
+mod migration;
 mod peer_listener;
 mod ports;
 pub mod properties;
 mod security;
 
 pub use config::{Config, ListenerConfig, ListenerConfigs, Voters};
-pub use data_dir::DataDir;
+pub use data_dir::{DataDir, Recovery};
 pub use lifecycle::{Runtimes, run};

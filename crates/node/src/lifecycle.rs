@@ -7,15 +7,19 @@ use anyhow::{Context, anyhow};
 use raftsman_broker::{Broker, Storage};
 use raftsman_controller::{Controller, ExitReason};
 use raftsman_ids::{ClusterId, IncarnationId};
-use raftsman_metadata::Node;
+use raftsman_metadata::settings::{Layers, MAX_METADATA_LEVEL};
+use raftsman_metadata::{Level, Node, Release};
+use raftsman_security::Socket;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
 use tokio::task::spawn_blocking;
+use tokio_stream::wrappers::ReceiverStream;
 use tracing::info;
 
 use crate::config::{Config, Voters};
 use crate::data_dir::DataDir;
-use crate::peer_listener;
+use crate::migration;
+use crate::peer_listener::{self, Connections};
 use crate::ports::Port;
 use crate::security::Security;
 
@@ -23,6 +27,8 @@ use crate::security::Security;
 pub struct Runtimes {
     /// Runs Raft and heartbeats, and nothing else (rule 19).
     pub control: Handle,
+    /// Runs the connections of the calls between nodes.
+    pub calls: Handle,
     /// Runs the admin port.
     pub admin: Handle,
 }
@@ -55,69 +61,64 @@ struct Parts {
 impl Parts {
     /// Returns `Ok` only for a node that has been decommissioned.
     async fn live(&self, config: &Config, security: &Security, runtimes: &Runtimes) -> anyhow::Result<()> {
-        let Runtimes { control, admin } = runtimes;
         let peer_port = Port::bind(&config.listeners.peer.address, "--peer-listen").await?;
         let admin_port = Port::bind(&config.listeners.admin.address, "--admin-listen").await?;
-        let admin_listener = admin.spawn(async { admin_port.listen() }).await??;
+        let admin_listener = runtimes.admin.spawn(async { admin_port.listen() }).await??;
         let mut client_ports = Vec::new();
         for listener in &config.listeners.clients {
             client_ports.push(Port::bind(&listener.address, "--listen").await?);
         }
         // Leaked, so that it stays locked for as long as any thread may write there.
-        let directory = Box::leak(Box::new(DataDir::open(&config.data_dir, config.node.id)?));
+        let directory: &DataDir = Box::leak(Box::new(DataDir::open(&config.data_dir, config.node.id)?));
+        let controller_config = controller_config(config, security, directory, runtimes).await;
+        if directory.needs_migration() {
+            let others = controller_config.voters.iter().filter(|(node, _)| **node != config.node.id);
+            migration::wait_until_stopped(&controller_config.connector, others).await;
+            spawn_blocking(|| directory.migrate()).await??;
+        }
 
-        let controller = self.start_controller(config, security, directory, peer_port, control).await?;
-        let (listener_security, authorizer, ready) =
-            (security.admin.clone(), security.authorizer.clone(), self.ready.subscribe());
-        let admin = admin.spawn(raftsman_admin::serve(
+        let (controller, calls) =
+            self.start_controller(controller_config, security, peer_port, &runtimes.control).await?;
+        let (listener_security, authorizer) = (security.admin.clone(), security.authorizer.clone());
+        let admin = raftsman_admin::serve(
             admin_listener,
             listener_security,
             authorizer,
             controller.clone(),
-            ready,
-        ));
+            self.ready.subscribe(),
+        );
         tokio::select! {
             Err(error) = self.serve(config, security, directory, controller, client_ports) => Err(error),
-            failure = admin => failure?.context("the admin listener has failed"),
-            exit_reason = controller.exit_reason() => match exit_reason {
+            failure = runtimes.admin.spawn(admin) => failure?.context("the admin listener has failed"),
+            failure = controller.peers().serve(calls) => failure.context("the peer listener has failed"),
+            reason = controller.exit_reason() => match reason {
                 ExitReason::Decommissioned => {
-                    info!("{exit_reason}");
+                    info!("{reason}");
                     Ok(())
                 }
-                _ => Err(anyhow!(exit_reason)),
+                _ => Err(anyhow!(reason)),
             },
         }
     }
 
+    /// Also opens the peer port, and returns the connections that bring calls from other nodes.
     async fn start_controller(
         &self,
-        config: &Config,
+        config: raftsman_controller::Config,
         security: &Security,
-        directory: &DataDir,
         peer_port: Port,
         control: &Handle,
-    ) -> anyhow::Result<&Controller> {
-        let connector = security.peer.connector();
-        let controller_config = raftsman_controller::Config {
-            node: Node { directory: directory.id(), incarnation: IncarnationId::random(), ..config.node.clone() },
-            voters: match &config.voters {
-                Voters::Named(voters) => voters.clone(),
-                Voters::Bootstrap(addresses) => raftsman_controller::identify(&connector, addresses).await,
-            },
-            data_dir: config.data_dir.clone(),
-            cluster_id: directory.cluster_id(),
-            settings: config.settings.clone(),
-            connector,
-        };
+    ) -> anyhow::Result<(&Controller, ReceiverStream<Socket>)> {
         let (listener_security, authorizer, broker) =
             (security.peer.clone(), security.authorizer.clone(), self.broker.clone());
         let started = control.spawn(async move {
-            let failure = format!("cannot open the Raft store in {}", controller_config.data_dir.display());
-            let connections = peer_listener::spawn(peer_port.listen()?, listener_security, authorizer, broker);
-            Controller::start(controller_config, connections).await.context(failure)
+            let failure = format!("cannot open the Raft store in {}", config.data_dir.display());
+            let Connections { raft, calls } =
+                peer_listener::spawn(peer_port.listen()?, listener_security, authorizer, broker);
+            anyhow::Ok((Controller::start(config, raft).await.context(failure)?, calls))
         });
-        let controller = started.await??;
-        Ok(self.controller.get_or_init(|| controller))
+        let (controller, calls) = started.await??;
+        Ok((self.controller.get_or_init(|| controller), calls))
     }
 
     /// Joins the cluster, and then serves clients.
@@ -162,6 +163,34 @@ impl Parts {
             Some(broker) => broker.stop().await.context("cannot stop cleanly, so the next start will check the logs"),
             None => Ok(()),
         }
+    }
+}
+
+/// A broker that was given no ids for its controllers waits here for one to answer.
+async fn controller_config(
+    config: &Config,
+    security: &Security,
+    directory: &DataDir,
+    runtimes: &Runtimes,
+) -> raftsman_controller::Config {
+    let connector = security.peer.connector();
+    let cap = Layers::new(&config.settings).text(MAX_METADATA_LEVEL).parse().ok().map(Level);
+    raftsman_controller::Config {
+        node: Node {
+            directory: directory.key().directory,
+            incarnation: IncarnationId::random(),
+            release: Some(Release::this(cap)),
+            ..config.node.clone()
+        },
+        voters: match &config.voters {
+            Voters::Named(voters) => voters.clone(),
+            Voters::Bootstrap(addresses) => raftsman_controller::identify(&connector, addresses).await,
+        },
+        data_dir: config.data_dir.clone(),
+        cluster_id: directory.cluster_id(),
+        settings: config.settings.clone(),
+        connector,
+        calls_runtime: runtimes.calls.clone(),
     }
 }
 

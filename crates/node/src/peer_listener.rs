@@ -1,10 +1,11 @@
-//! The peer port carries two protocols: gRPC for the controller, and Kafka's for the broker's followers.
+//! The peer port. It carries Raft, the calls between nodes, and followers' fetches, each on connections of its own.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use raftsman_broker::Broker;
+use raftsman_peer::transport::CALLS_PREFIX;
 use raftsman_security::{AppProtocol, Authorizer, ListenerSecurity, Socket};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
@@ -13,23 +14,30 @@ use tokio::time::{sleep, timeout};
 use tokio_stream::wrappers::ReceiverStream;
 use tracing::warn;
 
-/// Accepting fails when files run out, and others need time to close some.
+/// The pause after accepting fails. That happens when files run out, and others need time to close some.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
-/// The controller takes connections as they come, once it has opened its store.
+/// How many connections may wait for the controller, which takes them as they come once it has opened its store.
 const WAITING_CONNECTIONS: usize = 64;
-/// Of connections that have yet to show what they are. Past it the oldest is closed, so that strangers who say nothing
-/// can neither use up the node's files nor keep the other nodes out.
+/// How many connections may have yet to show what they are. Past it the oldest is closed, so that strangers who say
+/// nothing can neither use up the node's files nor keep the other nodes out.
 const MAX_UNKNOWN: usize = 128;
 
-/// Accepts on the current runtime, and returns the controller's connections. The rest go to `broker` once it is set.
+/// The connections that have shown that they carry gRPC.
+pub(crate) struct Connections {
+    pub(crate) raft: ReceiverStream<Socket>,
+    pub(crate) calls: ReceiverStream<Socket>,
+}
+
+/// Accepts on the current runtime. Followers' connections go to `broker`, once it is set.
 pub(crate) fn spawn(
     listener: TcpListener,
     security: Arc<ListenerSecurity>,
     authorizer: Arc<Authorizer>,
     broker: Arc<OnceLock<Broker>>,
-) -> ReceiverStream<Socket> {
-    let (controller, connections) = mpsc::channel(WAITING_CONNECTIONS);
-    let router = Arc::new(Router { security, authorizer, controller, broker });
+) -> Connections {
+    let (raft, raft_connections) = mpsc::channel(WAITING_CONNECTIONS);
+    let (calls, call_connections) = mpsc::channel(WAITING_CONNECTIONS);
+    let router = Arc::new(Router { security, authorizer, raft, calls, broker });
     tokio::spawn(async move {
         let (mut warned, mut unknown) = (false, VecDeque::<JoinHandle<_>>::new());
         loop {
@@ -48,13 +56,14 @@ pub(crate) fn spawn(
             }
         }
     });
-    ReceiverStream::new(connections)
+    Connections { raft: raft_connections.into(), calls: call_connections.into() }
 }
 
 struct Router {
     security: Arc<ListenerSecurity>,
     authorizer: Arc<Authorizer>,
-    controller: mpsc::Sender<Socket>,
+    raft: mpsc::Sender<Socket>,
+    calls: mpsc::Sender<Socket>,
     broker: Arc<OnceLock<Broker>>,
 }
 
@@ -63,14 +72,14 @@ impl Router {
     async fn route(self: Arc<Self>, stream: TcpStream) -> Option<()> {
         let (mut socket, identity) = self.security.accept_peer(stream, &self.authorizer).await?;
         // A node speaks as soon as it has connected.
-        let patience = self.security.login_timeout();
-        match timeout(patience, socket.detect_protocol()).await.ok()?.ok()? {
-            // In a task of its own, since it no longer counts as unknown.
-            AppProtocol::Http => {
-                drop(tokio::spawn(async move { self.controller.send_timeout(socket, patience).await }))
-            }
-            AppProtocol::Kafka => self.broker.get()?.serve_peer(socket, identity),
-        }
+        let wait = self.security.login_timeout();
+        let server = match timeout(wait, socket.peek()).await.ok()?.ok()?? {
+            CALLS_PREFIX => self.calls.clone(),
+            _ if socket.detect_protocol().await.ok()? == AppProtocol::Http => self.raft.clone(),
+            _ => return self.broker.get().map(|broker| broker.serve_peer(socket, identity)),
+        };
+        // In a task of its own, since the connection no longer counts as unknown.
+        tokio::spawn(async move { server.send_timeout(socket, wait).await });
         Some(())
     }
 }

@@ -30,7 +30,11 @@ pub mod admin {
     }
 }
 
-/// What nodes say to each other, `raftsman.peer.v1`.
-pub mod peer {
-    tonic::include_proto!("raftsman.peer.v1");
+/// What nodes store and say to each other, `raftsman.internal.v2`.
+#[expect(
+    clippy::large_enum_variant,
+    reason = "prost boxes nothing, and these values live only while they are converted"
+)]
+pub mod internal {
+    tonic::include_proto!("raftsman.internal.v2");
 }

@@ -101,6 +101,7 @@ fn calls() -> Vec<Probe> {
         call!(ALTER_CLUSTER, Nodes.rebalance(RebalanceRequest)),
         call!(SEE_CLUSTER, Nodes.rebalance(RebalanceRequest, dry_run: true)),
         call!(ALTER_CLUSTER, Nodes.decommission_node(DecommissionNodeRequest)),
+        call!(ALTER_CLUSTER, Nodes.upgrade_cluster(UpgradeClusterRequest)),
         call!(SEE_CLUSTER, Moves.generate_reassignment(GenerateReassignmentRequest)),
         call!(SEE_CLUSTER, Moves.verify_reassignment(VerifyReassignmentRequest)),
         call!(SEE_CLUSTER, Moves.list_reassignments(ListReassignmentsRequest)),

@@ -250,6 +250,10 @@ fn decide_request(image: &Image, live: &BTreeSet<IncarnationId>, request: Reques
 
 /// A refusal changes nothing. Whoever cares asks again until the image shows what it wants.
 fn changes(image: &Image, heartbeating: &BTreeSet<IncarnationId>, operation: impl Operation) -> Vec<Change> {
-    let decision = raftsman_decisions::decide(image, Facts { settings: &Configs::new(), heartbeating }, &operation);
+    let decision = raftsman_decisions::decide(
+        image,
+        Facts { settings: &Configs::new(), heartbeating, founding_level: None },
+        &operation,
+    );
     decision.map(|decision| decision.changes).unwrap_or_default()
 }

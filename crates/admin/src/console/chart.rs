@@ -1,7 +1,7 @@
 //! Charts of the last few minutes, as SVG.
 
 use maud::{Markup, html};
-use raftsman_broker::measurements::RecentTraffic;
+use raftsman_peer::broker::RecentTraffic;
 
 use super::figures::span;
 

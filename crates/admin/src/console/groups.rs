@@ -6,8 +6,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use axum::extract::State;
 use futures_util::future::join_all;
 use maud::{Markup, html};
-use raftsman_broker::measurements::RecentTraffic;
 use raftsman_ids::{NodeId, Timestamp};
+use raftsman_peer::broker::RecentTraffic;
 use raftsman_rpc::admin::{Group, GroupSummary, LagHealth, PartitionLag};
 use serde::Deserialize;
 

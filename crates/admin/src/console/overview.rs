@@ -37,14 +37,14 @@ pub(crate) async fn show(State(admin): State<Admin>) -> Page {
 }
 
 fn health(problems: &[Problem], image: &Image, up: usize, nodes: usize) -> Markup {
-    let (tone, verdict) = match problems.iter().map(|problem| severity(problem.kind())).max() {
+    let (tone, status) = match problems.iter().map(|problem| severity(problem.kind())).max() {
         None => (Tone::Good, "Healthy"),
         Some(Tone::Bad) => (Tone::Bad, "Unhealthy"),
         Some(tone) => (tone, "Degraded"),
     };
     html! {
         section.banner.(tone) {
-            h2 { (verdict) }
+            h2 { (status) }
             p {
                 (up) " of " (counted(nodes, "node")) " up · "
                 (counted(image.topics().count(), "topic")) " · " (counted(image.partition_count(), "partition"))

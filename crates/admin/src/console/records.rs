@@ -3,9 +3,8 @@
 use axum::extract::{Path, State};
 use chrono::NaiveDateTime;
 use maud::{Markup, html};
-use raftsman_broker::excerpts::{Clipped, ClippedRecord, Excerpt, ReadExcerpt};
-use raftsman_broker::questions::Sought;
 use raftsman_ids::{Offset, Timestamp};
+use raftsman_peer::broker::{Clipped, ClippedRecord, PreviewRecords, RecordPreview, RecordQuery};
 use serde::Deserialize;
 use tonic::Status;
 
@@ -31,7 +30,7 @@ pub(crate) struct Place {
 pub(crate) async fn show(State(admin): State<Admin>, Path(name): Path<String>, Query(place): Query<Place>) -> Shown {
     let (topic, sought) = (admin.topic(&name).await?, place.sought()?);
     let (id, _) = partition_of(&topic, place.partition)?;
-    let (excerpt, _) = admin.ask_leader(id, &Patience::new(), || ReadExcerpt(id, sought)).await.map_err(failed)?;
+    let (excerpt, _) = admin.ask_leader(id, &Patience::new(), || PreviewRecords(id, sought)).await.map_err(failed)?;
     let last = topic.partitions.len() - 1;
     let head = html! {
         h1 { a href="/topics" { "Topics" } a href={ "/topics/" (name) } { (name) } "Records" }
@@ -63,7 +62,7 @@ pub(crate) async fn show(State(admin): State<Admin>, Path(name): Path<String>, Q
 
 impl Place {
     /// `None` follows the end of the log.
-    fn sought(&self) -> Result<Option<Sought>, Status> {
+    fn sought(&self) -> Result<Option<RecordQuery>, Status> {
         let wrong = |what, text: &str| Status::invalid_argument(format!("{text:?} is not {what}"));
         let time = |text: &str| {
             let parsed = ["%FT%T%.f", "%FT%R"].iter().find_map(|form| NaiveDateTime::parse_from_str(text, form).ok());
@@ -71,16 +70,22 @@ impl Place {
         };
         Ok(match (&*self.offset, &*self.time) {
             ("", "") => None,
-            ("", text) => Some(Sought::Time(time(text).ok_or_else(|| wrong("a time like 2026-01-31T09:30", text))?)),
-            (text, "") => Some(Sought::Offset(text.parse().map_err(|_| wrong("an offset", text))?)),
+            ("", text) => {
+                Some(RecordQuery::Time(time(text).ok_or_else(|| wrong("a time like 2026-01-31T09:30", text))?))
+            }
+            (text, "") => Some(RecordQuery::Offset(text.parse().map_err(|_| wrong("an offset", text))?)),
             _ => return Err(Status::invalid_argument("give an offset or a time, and not both")),
         })
     }
 }
 
-fn links(&Excerpt { log_start, log_end, from, ref records }: &Excerpt, partition: i32, follows: bool) -> Markup {
+fn links(
+    &RecordPreview { log_start, log_end, from, ref records }: &RecordPreview,
+    partition: i32,
+    follows: bool,
+) -> Markup {
     let to = |offset: Offset| format!("?partition={partition}&offset={offset}");
-    let earlier = (from > log_start).then(|| (from + -(Excerpt::RECORDS as i64)).max(log_start));
+    let earlier = (from > log_start).then(|| (from + -(RecordPreview::RECORDS as i64)).max(log_start));
     let later = records.last().map(|last| last.offset + 1).filter(|next| *next < log_end);
     html! {
         footer {

@@ -5,8 +5,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use futures_util::future::join_all;
 use maud::{Markup, html};
 use parking_lot::Mutex;
-use raftsman_broker::measurements::{RecentTraffic, Traffic};
 use raftsman_ids::{NodeId, Timestamp};
+use raftsman_peer::broker::{RecentTraffic, Traffic};
 
 use super::chart::{Series, stacked};
 use super::figures::{bytes, rounded};

@@ -4,10 +4,10 @@ use std::slice;
 
 use axum::extract::{Path, State};
 use maud::{Markup, html};
-use raftsman_controller::ReplicaReports;
 use raftsman_ids::PartitionId;
 use raftsman_metadata::Topic;
 use raftsman_metadata::acl::AclOperation;
+use raftsman_peer::broker::ReplicaReports;
 use raftsman_rpc::admin::{ConfigEntry, ConfigSource};
 use raftsman_security::Resource;
 

@@ -2,16 +2,16 @@
 
 use std::time::Duration;
 
-use raftsman_broker::questions::{GroupListing, MemberReport};
 use raftsman_coordinator::groups::RebalanceCause;
 use raftsman_ids::{NodeId, Timestamp, TopicPartition};
+use raftsman_peer::broker::{GroupListing, MemberReport};
 use raftsman_rpc::admin::{Group, GroupMember, GroupRebalance, GroupSummary, LagHealth, PartitionLag};
 
-use crate::lag::{Assessment, Standing, Summary, Total, Verdict};
+use crate::lag::{self, GroupLag, GroupLagSummary, LagStatus, TotalLag};
 
-pub(super) fn group(assessment: Assessment, coordinator: NodeId) -> Group {
-    let (total, verdict, now) = (assessment.total(), assessment.verdict(), Timestamp::now());
-    let Assessment { report, partitions } = assessment;
+pub(super) fn group(assessment: GroupLag, coordinator: NodeId) -> Group {
+    let (total, status, now) = (assessment.total(), assessment.status(), Timestamp::now());
+    let GroupLag { report, partitions } = assessment;
     let GroupListing { id, state, protocol_type, group_protocol } = report.listing;
     Group {
         id,
@@ -27,8 +27,8 @@ pub(super) fn group(assessment: Assessment, coordinator: NodeId) -> Group {
         uncounted_partitions: total.uncounted,
         partitions: partitions.into_iter().map(|(name, standing)| partition(&name, standing, now)).collect(),
         last_rebalance: report.last_rebalance.map(|(began, reason)| GroupRebalance { timestamp_ms: began.0, reason }),
-        health: health(verdict).into(),
-        catch_up_ms: catch_up_ms(verdict),
+        health: health(status).into(),
+        catch_up_ms: catch_up_ms(status),
     }
 }
 
@@ -36,7 +36,7 @@ pub(super) fn group(assessment: Assessment, coordinator: NodeId) -> Group {
 pub(crate) fn narrow(group: &mut Group, is_shown: impl Fn(&str) -> bool) {
     group.partitions.retain(|partition| is_shown(&partition.topic));
     let total =
-        Total::of(group.partitions.iter().map(|one| ((one.lag >= 0).then_some(one.lag), one.committed_offset >= 0)));
+        TotalLag::of(group.partitions.iter().map(|one| ((one.lag >= 0).then_some(one.lag), one.committed_offset >= 0)));
     (group.total_lag, group.uncommitted_partitions, group.uncounted_partitions) =
         (total.lag, total.uncommitted, total.uncounted);
     if let Some(rebalance) = &mut group.last_rebalance {
@@ -44,7 +44,10 @@ pub(crate) fn narrow(group: &mut Group, is_shown: impl Fn(&str) -> bool) {
     }
 }
 
-pub(super) fn summary(Summary { listing, members, total, verdict }: Summary, coordinator: NodeId) -> GroupSummary {
+pub(super) fn summary(
+    GroupLagSummary { listing, members, total, status }: GroupLagSummary,
+    coordinator: NodeId,
+) -> GroupSummary {
     let GroupListing { id, state, protocol_type, group_protocol } = listing;
     GroupSummary {
         id,
@@ -56,12 +59,12 @@ pub(super) fn summary(Summary { listing, members, total, verdict }: Summary, coo
         total_lag: total.lag,
         uncommitted_partitions: total.uncommitted,
         uncounted_partitions: total.uncounted,
-        health: health(verdict).into(),
-        catch_up_ms: catch_up_ms(verdict),
+        health: health(status).into(),
+        catch_up_ms: catch_up_ms(status),
     }
 }
 
-fn partition(name: &TopicPartition, standing: Standing, now: Timestamp) -> PartitionLag {
+fn partition(name: &TopicPartition, standing: lag::PartitionLag, now: Timestamp) -> PartitionLag {
     PartitionLag {
         topic: name.topic.to_string(),
         partition: name.index,
@@ -69,8 +72,8 @@ fn partition(name: &TopicPartition, standing: Standing, now: Timestamp) -> Parti
         log_end_offset: standing.end.map_or(-1, |offset| offset.0),
         lag: standing.lag().unwrap_or(-1),
         oldest_unread_age_ms: millis(standing.oldest_unread_age(now)),
-        health: health(standing.verdict).into(),
-        catch_up_ms: catch_up_ms(standing.verdict),
+        health: health(standing.status).into(),
+        catch_up_ms: catch_up_ms(standing.status),
         member_id: standing.member,
     }
 }
@@ -80,13 +83,13 @@ fn member(report: MemberReport) -> GroupMember {
     GroupMember { id, instance_id: instance_id.unwrap_or_default(), client_id, host }
 }
 
-fn health(verdict: Verdict) -> LagHealth {
-    verdict.health.into()
+fn health(status: LagStatus) -> LagHealth {
+    status.health.into()
 }
 
-fn catch_up_ms(verdict: Verdict) -> i64 {
+fn catch_up_ms(status: LagStatus) -> i64 {
     // Only a group that has caught up gets 0.
-    millis(verdict.catch_up.map(|time| if time.is_zero() { time } else { time.max(Duration::from_millis(1)) }))
+    millis(status.catch_up.map(|time| if time.is_zero() { time } else { time.max(Duration::from_millis(1)) }))
 }
 
 fn millis(span: Option<Duration>) -> i64 {
@@ -98,7 +101,7 @@ mod tests {
     use raftsman_ids::Offset;
 
     use super::*;
-    use crate::lag::Unread;
+    use crate::lag::FirstUnread;
 
     #[test]
     fn what_is_not_known_is_not_shown_as_zero() {
@@ -111,9 +114,13 @@ mod tests {
             (None, None, None, (-1, -1)),
             (Some(2), None, None, (-1, -1)),
         ] {
-            let unread = written.map_or(Unread::Unknown, |at| Unread::Record(Offset(2), Timestamp(at)));
-            let standing =
-                Standing { committed: committed.map(Offset), end: end.map(Offset), unread, ..Standing::default() };
+            let unread = written.map_or(FirstUnread::Unknown, |at| FirstUnread::Record(Offset(2), Timestamp(at)));
+            let standing = lag::PartitionLag {
+                committed: committed.map(Offset),
+                end: end.map(Offset),
+                unread,
+                ..lag::PartitionLag::default()
+            };
             let shown = partition(&TopicPartition::parse("t-0").unwrap(), standing, Timestamp(1000));
             assert_eq!((shown.lag, shown.oldest_unread_age_ms), lag_and_age);
         }

@@ -5,10 +5,10 @@ mod reset;
 
 use std::collections::BTreeMap;
 
-use raftsman_broker::questions::{DeleteGroup, Failure};
-use raftsman_controller::Question;
 use raftsman_ids::NodeId;
 use raftsman_metadata::OFFSETS_TOPIC;
+use raftsman_peer::PeerRequest;
+use raftsman_peer::broker::DeleteGroup;
 use raftsman_rpc::admin::group_service_server::GroupService;
 use raftsman_rpc::admin::{
     DeleteGroupRequest, DeleteGroupResponse, DescribeGroupRequest, DescribeGroupResponse, Group, ListGroupsRequest,
@@ -20,7 +20,7 @@ pub(crate) use self::describe::narrow;
 pub(crate) use self::reset::no_offsets;
 use crate::admin::{Admin, Reply};
 use crate::coordinators::Listing;
-use crate::lag::{AssessGroup, SummarizeGroups};
+use crate::lag::{DescribeGroupLag, ListGroupLags};
 
 #[tonic::async_trait]
 impl GroupService for Admin {
@@ -46,18 +46,18 @@ impl GroupService for Admin {
 impl Admin {
     pub(crate) async fn groups(&self) -> Result<ListGroupsResponse, Status> {
         let Listing { items, warnings } =
-            self.ask_every_coordinator((OFFSETS_TOPIC, "groups"), |_| SummarizeGroups).await?;
+            self.ask_every_coordinator((OFFSETS_TOPIC, "groups"), |_| ListGroupLags).await?;
         let by_id: BTreeMap<_, _> =
             items.into_iter().map(|(group, node)| (group.listing.id.clone(), describe::summary(group, node))).collect();
         Ok(ListGroupsResponse { groups: by_id.into_values().collect(), warnings })
     }
 
     pub(crate) async fn group(&self, id: &str) -> Result<Group, Status> {
-        let (assessment, coordinator) = self.ask_coordinator(id, || AssessGroup(id.into())).await?;
+        let (assessment, coordinator) = self.ask_coordinator(id, || DescribeGroupLag(id.into())).await?;
         Ok(describe::group(assessment, coordinator))
     }
 
-    async fn ask_coordinator<T, Q: Question<Answer = Result<T, Failure>>>(
+    async fn ask_coordinator<T, Q: PeerRequest<Reply = T>>(
         &self,
         group: &str,
         question: impl Fn() -> Q,

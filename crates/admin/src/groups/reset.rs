@@ -2,9 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use raftsman_broker::questions::{CommitOffsets, DescribeGroup, Sought};
 use raftsman_ids::{Offset, PartitionId, Timestamp, TopicPartition};
 use raftsman_metadata::Image;
+use raftsman_peer::broker::{CommitOffsets, DescribeGroup, RecordQuery};
 use raftsman_rpc::admin::reset_offsets_request::To;
 use raftsman_rpc::admin::{OffsetReset, ResetOffsetsRequest, ResetOffsetsResponse, TopicPartitions};
 use tonic::{Code, Status};
@@ -82,7 +82,7 @@ async fn choose(
     let image = admin.controller.image();
     let logs = admin.leader_reports(&image, scope.values().copied().collect()).await;
     let sought = match to {
-        To::TimestampMs(time) => scope.values().map(|id| (*id, Sought::Time(Timestamp(time)))).collect(),
+        To::TimestampMs(time) => scope.values().map(|id| (*id, RecordQuery::Time(Timestamp(time)))).collect(),
         _ => Vec::new(),
     };
     let mut findings = admin.find_records(&image, sought).await.into_iter();

@@ -69,6 +69,9 @@ guard! {
             needs(asked): caller.needs(if asked.dry_run { Describe } else { Alter }, Cluster),
         }
         decommission_node(DecommissionNodeRequest) -> DecommissionNodeResponse { needs: caller.needs(Alter, Cluster), }
+        upgrade_cluster(UpgradeClusterRequest) -> UpgradeClusterResponse {
+            needs(asked): caller.needs(if asked.dry_run { Describe } else { Alter }, Cluster),
+        }
     }
 
     TopicService {

@@ -10,68 +10,58 @@ mod window;
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
-use raftsman_broker::questions::{DescribeGroup, Failure, GroupListing, GroupReport};
-use raftsman_controller::{ClientKey, Question};
+use raftsman_codec::{enums, oneofs, structs};
 use raftsman_coordinator::groups::GroupState;
 use raftsman_ids::{Offset, Timestamp, TopicPartition};
 use raftsman_metadata::Image;
+use raftsman_peer::broker::{ClientKey, DescribeGroup, GroupListing, GroupReport};
+use raftsman_peer::{PeerRequest, service};
 use raftsman_rpc::admin::LagHealth;
-use serde::{Deserialize, Serialize};
 
 pub(crate) use monitor::{Depth, Monitor, run};
-pub(crate) use window::{Health, Verdict};
+pub(crate) use window::{Health, LagStatus};
 
-/// For a group's coordinator.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct AssessGroup(pub(crate) String);
+/// A call about lag describes its groups first, and then asks their partitions' leaders.
+const CALL_TIMEOUT: Duration = DescribeGroup::TIMEOUT.saturating_mul(2);
 
-impl Question for AssessGroup {
-    const NAME: &str = "AssessGroup";
-    const TIMEOUT: Duration = DescribeGroup::TIMEOUT.saturating_mul(2);
-    type Answer = Result<Assessment, Failure>;
+service! {
+    pub(crate) trait LagService = Lag(LagCall in lag_call) {
+        DescribeGroupLag -> GroupLag as DescribeGroupLagReply { group }, CALL_TIMEOUT;
+        ListGroupLags -> Vec<GroupLagSummary> as ListGroupLagsReply { groups }, CALL_TIMEOUT;
+        RecentLag -> Vec<LagHistory> as RecentLagReply { histories }, Duration::from_secs(2);
+    }
 }
+
+/// Asks a group's coordinator for its lag.
+pub(crate) struct DescribeGroupLag(pub(crate) String);
 
 /// The groups that a broker coordinates.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct SummarizeGroups;
-
-impl Question for SummarizeGroups {
-    const NAME: &str = "SummarizeGroups";
-    const TIMEOUT: Duration = AssessGroup::TIMEOUT;
-    type Answer = Result<Vec<Summary>, Failure>;
-}
+pub(crate) struct ListGroupLags;
 
 /// The history of some groups' total lag, for their coordinator. The answers are in the order asked.
-#[derive(Serialize, Deserialize)]
 pub(crate) struct RecentLag(pub(crate) Vec<String>);
-
-impl Question for RecentLag {
-    const NAME: &str = "RecentLag";
-    type Answer = Vec<LagHistory>;
-}
 
 /// Oldest first. Each figure stands until the next.
 pub(crate) type LagHistory = Vec<(Timestamp, i64)>;
 
 /// A group beside the logs that it reads.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Assessment {
+pub(crate) struct GroupLag {
     pub(crate) report: GroupReport,
     /// Those that it has committed or been assigned, and the others of the same topics that hold records.
-    pub(crate) partitions: BTreeMap<TopicPartition, Standing>,
+    pub(crate) partitions: BTreeMap<TopicPartition, PartitionLag>,
 }
 
 /// What is known of a group in one partition.
-#[derive(Default, Serialize, Deserialize)]
-pub(crate) struct Standing {
+#[derive(Default)]
+pub(crate) struct PartitionLag {
     pub(crate) committed: Option<Offset>,
     pub(crate) member: String,
     pub(crate) client: Option<ClientKey>,
     /// It has committed nothing, and its member may have started at the log's present end.
     pub(crate) may_be_tailing: bool,
     pub(crate) end: Option<Offset>,
-    pub(crate) unread: Unread,
-    pub(crate) verdict: Verdict,
+    pub(crate) unread: FirstUnread,
+    pub(crate) status: LagStatus,
     /// Nothing shows that the group reads it. A consumer that assigns itself partitions may take only some.
     pub(crate) is_unclaimed: bool,
     /// These three are of the log, as its leader reported it with `end`.
@@ -82,25 +72,24 @@ pub(crate) struct Standing {
 }
 
 /// The first record that a group has not read.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) enum Unread {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) enum FirstUnread {
     #[default]
     Unknown,
     Nothing,
     Record(Offset, Timestamp),
 }
 
-#[derive(Serialize, Deserialize)]
-pub(crate) struct Summary {
+pub(crate) struct GroupLagSummary {
     pub(crate) listing: GroupListing,
     pub(crate) members: usize,
-    pub(crate) total: Total,
-    pub(crate) verdict: Verdict,
+    pub(crate) total: TotalLag,
+    pub(crate) status: LagStatus,
 }
 
 /// A group's lag over all its partitions.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Total {
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub(crate) struct TotalLag {
     pub(crate) lag: i64,
     /// The partitions with no committed offset whose records are all counted.
     pub(crate) uncommitted: i32,
@@ -108,7 +97,28 @@ pub(crate) struct Total {
     pub(crate) uncounted: i32,
 }
 
-impl Total {
+structs! {
+    DescribeGroupLag(id);
+    ListGroupLags;
+    RecentLag(ids);
+    GroupLag { report, partitions };
+    PartitionLag {
+        committed, member, client, may_be_tailing, end, unread, status, is_unclaimed, start, has_aborts, last_stable,
+    };
+    LagStatus { health, catch_up };
+    GroupLagSummary { listing, members, total, status };
+    TotalLag { lag, uncommitted, uncounted };
+}
+
+oneofs! {
+    FirstUnread in first_unread { Unknown, Nothing, Record(offset, timestamp) }
+}
+
+enums! {
+    Health { Ok, Unknown, Rewound, FallingBehind, Stopped, Stalled }
+}
+
+impl TotalLag {
     /// Takes each partition's lag, and whether it has a committed offset.
     pub(crate) fn of(partitions: impl Iterator<Item = (Option<i64>, bool)>) -> Self {
         partitions.fold(Self::default(), |total, (lag, is_committed)| Self {
@@ -119,9 +129,9 @@ impl Total {
     }
 }
 
-impl Assessment {
+impl GroupLag {
     fn new(report: GroupReport, image: &Image) -> Self {
-        let mut partitions = BTreeMap::<_, Standing>::new();
+        let mut partitions = BTreeMap::<_, PartitionLag>::new();
         for (name, offset) in &report.offsets {
             // Clients commit -1 for "no offset".
             partitions.entry(name.clone()).or_default().committed = Some(*offset).filter(|offset| offset.0 >= 0);
@@ -139,7 +149,7 @@ impl Assessment {
         for topic in topics.iter().filter_map(|name| image.topic_named(name)) {
             for (id, _) in topic.partitions() {
                 let name = TopicPartition { topic: topic.name.clone(), index: id.index };
-                partitions.entry(name).or_insert_with(|| Standing { is_unclaimed, ..Standing::default() });
+                partitions.entry(name).or_insert_with(|| PartitionLag { is_unclaimed, ..PartitionLag::default() });
             }
         }
         Self { report, partitions }
@@ -149,12 +159,12 @@ impl Assessment {
         &self.report.listing.id
     }
 
-    pub(crate) fn total(&self) -> Total {
-        Total::of(self.partitions.values().map(|standing| (standing.lag(), standing.committed.is_some())))
+    pub(crate) fn total(&self) -> TotalLag {
+        TotalLag::of(self.partitions.values().map(|standing| (standing.lag(), standing.committed.is_some())))
     }
 
-    pub(crate) fn verdict(&self) -> Verdict {
-        self.partitions.values().map(|standing| standing.verdict).reduce(Verdict::worse).unwrap_or_default()
+    pub(crate) fn status(&self) -> LagStatus {
+        self.partitions.values().map(|standing| standing.status).reduce(LagStatus::worse).unwrap_or_default()
     }
 
     /// Whether it is known which member reads what.
@@ -163,13 +173,13 @@ impl Assessment {
             && self.report.members.iter().any(|member| !member.partitions.is_empty())
     }
 
-    fn summary(self) -> Summary {
-        let (total, verdict) = (self.total(), self.verdict());
-        Summary { members: self.report.members.len(), listing: self.report.listing, total, verdict }
+    fn summary(self) -> GroupLagSummary {
+        let (total, status) = (self.total(), self.status());
+        GroupLagSummary { members: self.report.members.len(), listing: self.report.listing, total, status }
     }
 }
 
-impl Standing {
+impl PartitionLag {
     /// Where its unread records begin: at the log's start, until it has committed an offset.
     fn position(&self) -> Option<Offset> {
         self.committed.or(self.end.and(Some(self.start)).filter(|_| !self.is_unclaimed))
@@ -186,9 +196,9 @@ impl Standing {
         let position = self.position().filter(|_| !self.may_be_tailing)?;
         let end = self.last_stable.filter(|stable| position <= *stable).or(self.end)?;
         let next = match self.unread {
-            Unread::Nothing => return None,
-            Unread::Record(offset, _) => offset,
-            Unread::Unknown => position.max(self.start),
+            FirstUnread::Nothing => return None,
+            FirstUnread::Record(offset, _) => offset,
+            FirstUnread::Unknown => position.max(self.start),
         };
         (next < end).then_some(end)
     }
@@ -196,7 +206,7 @@ impl Standing {
     pub(crate) fn oldest_unread_age(&self, now: Timestamp) -> Option<Duration> {
         match self.unread {
             // A record may have no timestamp, which is written as -1.
-            Unread::Record(_, written @ Timestamp(0..)) => Some(now.since(written)),
+            FirstUnread::Record(_, written @ Timestamp(0..)) => Some(now.since(written)),
             _ => None,
         }
     }

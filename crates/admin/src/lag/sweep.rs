@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use fastrand::Rng;
 use raftsman_ids::Offset;
 
-use super::window::{Health, SAMPLES_IN_WINDOW, Sample, Verdict, Window};
+use super::window::{Health, LagStatus, SAMPLES_IN_WINDOW, Sample, Window};
 
 /// Times are in ticks.
 const WINDOW: i64 = 120;
@@ -29,8 +29,8 @@ impl Load {
         Self { write_every, commit_every: rng.i64(1..=WINDOW / 3), speed, backlog: 10_000_000, held_back: 0 }
     }
 
-    /// The verdict at each sample from the window `from` on, for thirty more.
-    fn verdicts(self, rng: &mut Rng, from: i64) -> Vec<Verdict> {
+    /// The status at each sample from the window `from` on, for thirty more.
+    fn verdicts(self, rng: &mut Rng, from: i64) -> Vec<LagStatus> {
         let (start, step) = (Instant::now(), WINDOW / i64::from(SAMPLES_IN_WINDOW));
         let (phase, is_watched) = (rng.i64(0..self.commit_every), rng.bool());
         let (mut end, mut read, mut committed) = (self.backlog + self.held_back, self.held_back, 0);
@@ -55,21 +55,21 @@ impl Load {
                 };
                 let window = window.get_or_insert_with(|| Window::new(TICK * WINDOW as u32, sample));
                 window.observe(sample);
-                verdicts.extend((tick >= from * WINDOW).then(|| window.verdict()));
+                verdicts.extend((tick >= from * WINDOW).then(|| window.status()));
             }
         }
         verdicts
     }
 }
 
-/// Holds that every verdict on each load passes, from the window `from` on.
+/// Holds that every status on each load passes, from the window `from` on.
 #[track_caller]
-fn sweep(load: impl Fn(&mut Rng) -> Load, from: i64, passes: impl Fn(&Verdict) -> bool) {
+fn sweep(load: impl Fn(&mut Rng) -> Load, from: i64, passes: impl Fn(&LagStatus) -> bool) {
     let failure = |seed| {
         let mut rng = Rng::with_seed(seed);
         let load = load(&mut rng);
         let verdicts = load.verdicts(&mut rng, from);
-        let first = verdicts.iter().position(|verdict| !passes(verdict))?;
+        let first = verdicts.iter().position(|status| !passes(status))?;
         Some(format!("seed {seed}, {load:?}: {:?} at sample {first} of {}", verdicts[first], verdicts.len()))
     };
     let failures: Vec<_> = (0..300).filter_map(failure).collect();
@@ -83,26 +83,26 @@ fn at_speeds(speeds: std::ops::RangeInclusive<i64>) -> impl Fn(&mut Rng) -> Load
     }
 }
 
-fn is(health: Health) -> impl Fn(&Verdict) -> bool {
-    move |verdict| verdict.health == health
+fn is(health: Health) -> impl Fn(&LagStatus) -> bool {
+    move |status| status.health == health
 }
 
 #[test]
 fn a_slow_reader_is_never_ok_and_stays_falling_behind() {
     let slow = |rng: &mut Rng| Load { backlog: rng.i64(0..2) * 1_000_000, ..at_speeds(10..=85)(rng) };
-    sweep(at_speeds(10..=85), 0, |verdict| verdict.health != Health::Ok);
+    sweep(at_speeds(10..=85), 0, |status| status.health != Health::Ok);
     // One that starts at the log's end does keep up at first.
-    sweep(slow, 2, |verdict| verdict.health != Health::Ok);
+    sweep(slow, 2, |status| status.health != Health::Ok);
     sweep(slow, 10, is(Health::FallingBehind));
 }
 
 #[test]
 fn a_reader_that_is_slightly_slow_has_no_time_to_catch_up_and_ends_up_falling_behind() {
-    sweep(at_speeds(86..=97), 0, |verdict| verdict.catch_up.is_none());
-    sweep(|rng| Load { backlog: 0, ..at_speeds(86..=97)(rng) }, 4, |verdict| verdict.catch_up.is_none());
+    sweep(at_speeds(86..=97), 0, |status| status.catch_up.is_none());
+    sweep(|rng| Load { backlog: 0, ..at_speeds(86..=97)(rng) }, 4, |status| status.catch_up.is_none());
     sweep(|rng| Load { backlog: rng.i64(0..2) * 1_000_000, ..at_speeds(86..=97)(rng) }, 30, is(Health::FallingBehind));
     let smooth = |rng: &mut Rng| Load { write_every: 1, commit_every: rng.i64(1..=10), ..at_speeds(86..=97)(rng) };
-    sweep(smooth, 0, |verdict| verdict.health != Health::Ok);
+    sweep(smooth, 0, |status| status.health != Health::Ok);
 }
 
 #[test]
@@ -115,13 +115,13 @@ fn batches_that_are_windows_apart_do_not_hide_a_slow_reader() {
 fn a_reader_that_keeps_up_is_ok() {
     sweep(|rng| Load { backlog: 0, ..at_speeds(300..=10_000)(rng) }, 2, is(Health::Ok));
     let barely = |rng: &mut Rng| Load { backlog: 0, ..at_speeds(100..=300)(rng) };
-    sweep(barely, 0, |verdict| verdict.health <= Health::Unknown);
+    sweep(barely, 0, |status| status.health <= Health::Unknown);
 }
 
 #[test]
 fn a_steady_lag_is_ok() {
     let trailing = |rng: &mut Rng| Load { backlog: 0, held_back: 1_000_000, ..at_speeds(100..=300)(rng) };
-    sweep(trailing, 0, |verdict| verdict.health <= Health::Unknown);
+    sweep(trailing, 0, |status| status.health <= Health::Unknown);
     // Between batches that are further apart, its commits would be overdue.
     sweep(|rng| Load { write_every: rng.i64(1..=WINDOW / 8), ..trailing(rng) }, 20, is(Health::Ok));
 }
@@ -129,5 +129,5 @@ fn a_steady_lag_is_ok() {
 #[test]
 fn a_reader_that_gains_is_ok_and_has_a_time_to_catch_up() {
     sweep(at_speeds(102..=150), 15, is(Health::Ok));
-    sweep(at_speeds(150..=1000), 4, |verdict| verdict.health == Health::Ok && verdict.catch_up.is_some());
+    sweep(at_speeds(150..=1000), 4, |status| status.health == Health::Ok && status.catch_up.is_some());
 }

@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
 use std::time::{Duration, Instant};
 
-use raftsman_broker::measurements::RecentTraffic;
 use raftsman_coordinator::groups::GroupState;
 use raftsman_ids::{Offset, Timestamp, TopicPartition};
+use raftsman_peer::broker::RecentTraffic;
 
 use super::window::{Sample, WINDOWS_TO_RETURN, Window};
-use super::{Assessment, LagHistory, Standing, Unread};
+use super::{FirstUnread, GroupLag, LagHistory, PartitionLag};
 
 pub(super) struct Tracked {
     partitions: BTreeMap<TopicPartition, Followed>,
@@ -32,7 +32,7 @@ struct Followed {
     first_start: Offset,
     start: Offset,
     end: Offset,
-    unread: Unread,
+    unread: FirstUnread,
     /// The member that may have started at `end`. A new leader would not know of it.
     tailing_member: Option<String>,
     /// No member was given it when the group was last stable. A group may keep offsets in a topic that it has left.
@@ -58,16 +58,16 @@ impl Tracked {
     }
 
     /// What an earlier look found at this committed offset, if there was one. `Unknown` if it may no longer hold.
-    pub(super) fn unread_at(&self, name: &TopicPartition, standing: &Standing) -> Option<Unread> {
+    pub(super) fn unread_at(&self, name: &TopicPartition, standing: &PartitionLag) -> Option<FirstUnread> {
         let followed = self.partitions.get(name).filter(|followed| followed.committed == standing.committed)?;
         let may_be_deleted = standing.start > followed.start.max(followed.committed.unwrap_or_default());
         // What was appended may be a first record, or the marker that aborts the one that was found.
         let may_be_outdated =
-            Some(followed.end) != standing.end && (followed.unread == Unread::Nothing || standing.has_aborts);
-        Some(if may_be_deleted || may_be_outdated { Unread::Unknown } else { followed.unread })
+            Some(followed.end) != standing.end && (followed.unread == FirstUnread::Nothing || standing.has_aborts);
+        Some(if may_be_deleted || may_be_outdated { FirstUnread::Unknown } else { followed.unread })
     }
 
-    pub(super) fn was_tailing(&self, name: &TopicPartition, standing: &Standing) -> bool {
+    pub(super) fn was_tailing(&self, name: &TopicPartition, standing: &PartitionLag) -> bool {
         self.partitions.get(name).is_some_and(|followed| {
             (standing.committed, standing.end) == (None, Some(followed.end))
                 && followed.tailing_member.as_ref() == Some(&standing.member)
@@ -76,7 +76,7 @@ impl Tracked {
 
     /// A group that is rebalancing, or whose members have crashed, shows no assignments, and so none of the partitions
     /// that it has yet to commit.
-    pub(super) fn recall_uncommitted(&self, group: &mut Assessment) {
+    pub(super) fn recall_uncommitted(&self, group: &mut GroupLag) {
         let is_recalled = |followed: &Followed| match group.report.members.len() {
             0 => self.read_by < self.awaits_members_until && followed.tailing_member.is_none(),
             _ => group.report.listing.state != GroupState::Stable.name(),
@@ -85,21 +85,21 @@ impl Tracked {
         recalled.for_each(|(name, _)| _ = group.partitions.entry(name.clone()).or_default());
     }
 
-    /// Gives each partition its verdict. `read` is when the group's offsets were read: of two looks that overlap, the
+    /// Gives each partition its status. `read` is when the group's offsets were read: of two looks that overlap, the
     /// second to get here may hold the older offsets, which would pass for a rewind.
-    pub(super) fn judge(&mut self, group: &mut Assessment, read: Range<Instant>, span: Duration) {
+    pub(super) fn judge(&mut self, group: &mut GroupLag, read: Range<Instant>, span: Duration) {
         if read.start >= self.read_by {
             self.read_by = read.end;
             self.record(group, span);
         }
         // Another client of the same name may have asked for the end, so a tailing member is not known to be well.
-        let can_be_judged = |standing: &Standing| standing.last_stable.is_some() && !standing.may_be_tailing;
+        let can_be_judged = |standing: &PartitionLag| standing.last_stable.is_some() && !standing.may_be_tailing;
         for (name, standing) in group.partitions.iter_mut().filter(|(_, standing)| can_be_judged(standing)) {
-            standing.verdict = self.partitions.get(name).map(|followed| followed.window.verdict()).unwrap_or_default();
+            standing.status = self.partitions.get(name).map(|followed| followed.window.status()).unwrap_or_default();
         }
     }
 
-    fn record(&mut self, group: &Assessment, span: Duration) {
+    fn record(&mut self, group: &GroupLag, span: Duration) {
         let (at, members) = (self.read_by, group.report.members.len());
         let is_new_generation =
             self.generation.replace(group.report.generation).is_some_and(|last| last < group.report.generation);
@@ -111,11 +111,11 @@ impl Tracked {
         let is_shared_out = group.is_shared_out();
         self.partitions.retain(|name, followed| {
             let is_kept =
-                |now: &Standing| !now.is_unclaimed && (now.committed.is_some() || followed.committed.is_none());
+                |now: &PartitionLag| !now.is_unclaimed && (now.committed.is_some() || followed.committed.is_none());
             group.partitions.get(name).is_some_and(is_kept)
         });
         for (name, standing) in group.partitions.iter().filter(|(_, standing)| !standing.is_unclaimed) {
-            let Standing { committed, start, end: Some(end), last_stable: Some(_), unread, .. } = *standing else {
+            let PartitionLag { committed, start, end: Some(end), last_stable: Some(_), unread, .. } = *standing else {
                 continue;
             };
             let first_start = self.partitions.get(name).map_or(start, |followed| followed.first_start);
@@ -126,7 +126,7 @@ impl Tracked {
                 at,
                 committed: position,
                 end: readable_end.unwrap_or(position),
-                awaits_transaction: readable_end.is_none() && unread != Unread::Nothing,
+                awaits_transaction: readable_end.is_none() && unread != FirstUnread::Nothing,
                 has_members: members > 0 && !is_left_out,
                 missed_a_member: missed_a_member && !is_left_out,
             };

@@ -3,7 +3,6 @@
 use std::time::{Duration, Instant};
 
 use raftsman_ids::Offset;
-use serde::{Deserialize, Serialize};
 
 use super::trend::{Direction, Trend};
 
@@ -12,7 +11,7 @@ pub(super) const SAMPLES_IN_WINDOW: u32 = 12;
 pub(super) const WINDOWS_TO_RETURN: u32 = 6;
 
 /// From the best to the worst.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Health {
     Ok,
     /// Nothing is known to be wrong, and nothing shows that all is well.
@@ -24,8 +23,8 @@ pub(crate) enum Health {
     Stalled,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Verdict {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct LagStatus {
     pub(crate) health: Health,
     /// `None` if it would not catch up at the present rates.
     pub(crate) catch_up: Option<Duration>,
@@ -119,13 +118,13 @@ impl Window {
         self.waiting_since = self.waiting_since.or(sample.has_unread().then_some(sample.at));
     }
 
-    pub(super) fn verdict(&self) -> Verdict {
+    pub(super) fn status(&self) -> LagStatus {
         let Sample { at, awaits_transaction, has_members, .. } = self.latest;
         let keeps_returning = self.joins > 1;
         let has_reader = has_members || if self.is_stuck() { keeps_returning } else { self.reads_without_members };
         let health = match self.trend.direction() {
-            _ if awaits_transaction && has_reader => return Verdict { health: Health::Ok, catch_up: None },
-            _ if !awaits_transaction && !self.latest.has_unread() => return Verdict::CAUGHT_UP,
+            _ if awaits_transaction && has_reader => return LagStatus { health: Health::Ok, catch_up: None },
+            _ if !awaits_transaction && !self.latest.has_unread() => return LagStatus::CAUGHT_UP,
             _ if self.rewind.is_some() => Health::Rewound,
             _ if !has_reader => Health::Stopped,
             _ if self.is_stuck() => Health::Stalled,
@@ -134,7 +133,7 @@ impl Window {
             _ if self.is_overdue() || at - self.began < self.span => Health::Unknown,
             Direction::KeepingUp | Direction::Steady | Direction::Gaining => Health::Ok,
         };
-        Verdict { health, catch_up: self.trend.catch_up(self.latest).filter(|_| health == Health::Ok) }
+        LagStatus { health, catch_up: self.trend.catch_up(self.latest).filter(|_| health == Health::Ok) }
     }
 
     fn is_stuck(&self) -> bool {
@@ -160,7 +159,7 @@ impl Sample {
     }
 }
 
-impl Verdict {
+impl LagStatus {
     pub(super) const CAUGHT_UP: Self = Self { health: Health::Ok, catch_up: Some(Duration::ZERO) };
 
     /// A group is as well as its worst partition, and has caught up when its last has.
@@ -194,10 +193,10 @@ mod tests {
             }
         };
         let mut window = Window::new(Duration::from_secs(60), sample(0));
-        let mut changes = vec![(0, window.verdict().health)];
+        let mut changes = vec![(0, window.status().health)];
         for second in 1..=seconds {
             window.observe(sample(second));
-            changes.push((second, window.verdict().health));
+            changes.push((second, window.status().health));
         }
         changes.dedup_by_key(|(_, health)| *health);
         (changes, window)
@@ -215,7 +214,7 @@ mod tests {
     #[test]
     fn an_idle_topic_is_ok_with_or_without_members() {
         let (changes, window) = run(600, |second| (5, 5, second < 300));
-        assert_eq!((changes, window.verdict()), (vec![(0, Ok)], Verdict::CAUGHT_UP));
+        assert_eq!((changes, window.status()), (vec![(0, Ok)], LagStatus::CAUGHT_UP));
     }
 
     /// Leaves out the first window, in which a consumer is `ok` only at moments when it has read everything.
@@ -231,7 +230,7 @@ mod tests {
         assert_eq!(later_changes(|s| (reading(1_000_000, s), 1_000_000 * s, true)), [(60, Ok)]);
         assert_eq!(later_changes(|s| (reading(1, s).pow(2), s.pow(2), true)), [(60, Ok)]);
         let (_, window) = run(100, |s| (reading(100, s), 100 * s, true));
-        assert!(window.verdict().catch_up.is_some_and(|time| time < Duration::from_secs(3)));
+        assert!(window.status().catch_up.is_some_and(|time| time < Duration::from_secs(3)));
     }
 
     #[test]
@@ -247,7 +246,7 @@ mod tests {
             assert!(matches!(changes[..], [(0, Unknown), (120..=130, FallingBehind)]), "{rate}: {changes:?}");
         }
         let slightly = |s| (reading(95, s), 1000 + 100 * s, true);
-        assert!((1..200).all(|seconds| run(seconds, slightly).1.verdict().catch_up.is_none()));
+        assert!((1..200).all(|seconds| run(seconds, slightly).1.status().catch_up.is_none()));
     }
 
     #[test]
@@ -269,7 +268,7 @@ mod tests {
     fn a_backlog_that_shrinks_is_ok_and_its_end_is_foreseen() {
         let (changes, window) = run(100, |s| (300 * s, 80_000 + 100 * s, true));
         assert_eq!(changes, [(0, Unknown), (62, Ok)]);
-        assert_eq!(window.verdict().catch_up, Some(Duration::from_secs(300)));
+        assert_eq!(window.status().catch_up, Some(Duration::from_secs(300)));
     }
 
     #[test]
@@ -302,7 +301,7 @@ mod tests {
         let (_, mut window) = run(100, |_| (1, 2, false));
         let healths = [(); 3].map(|()| {
             window.observe(Sample { at: window.latest.at + window.span / 2, missed_a_member: true, ..window.latest });
-            window.verdict().health
+            window.status().health
         });
         assert_eq!(healths, [Stopped, Stopped, Stalled]);
     }
@@ -332,16 +331,16 @@ mod tests {
                 awaits_transaction: true,
                 ..window.latest
             });
-            assert_eq!(window.verdict(), Verdict { health: Ok, catch_up: None });
+            assert_eq!(window.status(), LagStatus { health: Ok, catch_up: None });
         }
         window.observe(Sample { end: Offset(20), awaits_transaction: false, ..window.latest });
-        assert_eq!(window.verdict().health, Ok);
+        assert_eq!(window.status().health, Ok);
     }
 
     #[test]
     fn a_commit_that_was_made_while_nobody_looked_is_no_evidence() {
         let (_, mut window) = run(100, |s| (10 * s, 5000, true));
         window.observe(Sample { at: window.latest.at + 2 * window.span, committed: Offset(2000), ..window.latest });
-        assert_eq!(window.verdict(), Verdict::default());
+        assert_eq!(window.status(), LagStatus::default());
     }
 }

@@ -2,8 +2,9 @@
 
 use std::fmt;
 
-use raftsman_broker::measurements::{ErrorCount, Measure, Measurements, TopicMeasurements, Traffic};
-use raftsman_broker::questions::{ListTroubles, Troubles};
+use raftsman_peer::broker::{
+    DescribeLogDir, ErrorCount, LogDirHealth, Measure, Measurements, TopicMeasurements, Traffic,
+};
 
 use super::page::Label::Text;
 use super::page::{Labels, Page, UNLABELLED};
@@ -18,12 +19,12 @@ const TRAFFIC: [Counter; 4] = [
     ("raftsman_topic_replication_out_bytes", "Records sent to followers.", |traffic| traffic.replication_bytes_out),
 ];
 
-pub(super) struct Figures(Measurements, Troubles);
+pub(super) struct Figures(Measurements, LogDirHealth);
 
 impl Figures {
     /// `None` if this node is no broker, or not yet.
     pub(super) async fn gather(admin: &Admin) -> Option<Self> {
-        Some(Self(admin.ask_own_broker(Measure).await.ok()?, admin.ask_own_broker(ListTroubles).await.ok()?))
+        Some(Self(admin.ask_own_broker(Measure).await.ok()?, admin.ask_own_broker(DescribeLogDir).await.ok()?))
     }
 
     pub(super) fn write(&self, page: &mut Page<'_>) -> fmt::Result {

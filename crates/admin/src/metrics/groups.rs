@@ -11,7 +11,7 @@ use tokio::time::timeout;
 use super::page::Label::{self, Number, Text};
 use super::page::{Labels, Page};
 use crate::admin::Admin;
-use crate::lag::{Assessment, Depth, Health, Standing, Unread};
+use crate::lag::{Depth, FirstUnread, GroupLag, Health, PartitionLag};
 
 /// A coordinator or leader that keeps its askers waiting must not take the whole scrape with it.
 const GATHER_WAIT: Duration = Duration::from_secs(3);
@@ -20,7 +20,7 @@ const AGES_WAIT: Duration = Duration::from_millis(2500);
 const HEALTHS: [Health; 6] =
     [Health::Ok, Health::Unknown, Health::Rewound, Health::FallingBehind, Health::Stopped, Health::Stalled];
 
-pub(super) struct Figures(Vec<Assessment>);
+pub(super) struct Figures(Vec<GroupLag>);
 
 impl Figures {
     pub(super) async fn gather(admin: &Admin) -> Self {
@@ -30,15 +30,19 @@ impl Figures {
     }
 
     pub(super) fn write(&self, page: &mut Page<'_>) -> fmt::Result {
-        let committed = |standing: &Standing| standing.committed.map(|offset| offset.0);
+        let committed = |standing: &PartitionLag| standing.committed.map(|offset| offset.0);
         page.gauges("kafka_consumergroup_current_offset", "The committed offset.", self.by_partition(committed))?;
         page.gauges(
             "kafka_consumergroup_current_offset_sum",
             "Its sum over a topic.",
             self.by_topic(|one| Some(committed(one).unwrap_or(0))),
         )?;
-        page.gauges("kafka_consumergroup_lag", "From there to the high watermark.", self.by_partition(Standing::lag))?;
-        page.gauges("kafka_consumergroup_lag_sum", "Its sum over a topic.", self.by_topic(Standing::lag))?;
+        page.gauges(
+            "kafka_consumergroup_lag",
+            "From there to the high watermark.",
+            self.by_partition(PartitionLag::lag),
+        )?;
+        page.gauges("kafka_consumergroup_lag_sum", "Its sum over a topic.", self.by_topic(PartitionLag::lag))?;
         let members = self.0.iter().map(|group| ([named(group)], group.report.members.len()));
         page.gauges("kafka_consumergroup_members", "The members of a group.", members)?;
 
@@ -53,35 +57,35 @@ impl Figures {
 
         let now = Timestamp::now();
         let ages = self.by_partition(|standing| match standing.unread {
-            Unread::Nothing => Some(0.0),
+            FirstUnread::Nothing => Some(0.0),
             _ => standing.oldest_unread_age(now).map(|age| age.as_secs_f64()),
         });
         page.gauges("raftsman_consumergroup_lag_seconds", "The age of the first unread record.", ages)?;
-        let healths = self.by_partition(|standing| Some(standing.verdict));
-        let healths = healths.map(|(labels, verdict)| ((labels, [label(verdict.health)]), 1));
+        let healths = self.by_partition(|standing| Some(standing.status));
+        let healths = healths.map(|(labels, status)| ((labels, [label(status.health)]), 1));
         page.gauges("raftsman_consumergroup_partition_health", "1, with the lag health of a partition.", healths)?;
 
-        let verdicts = self.0.iter().map(|group| (named(group), group.verdict()));
-        let healths = verdicts.clone().flat_map(|(group, verdict)| {
-            HEALTHS.map(|health| ([group, label(health)], i32::from(health == verdict.health)))
+        let verdicts = self.0.iter().map(|group| (named(group), group.status()));
+        let healths = verdicts.clone().flat_map(|(group, status)| {
+            HEALTHS.map(|health| ([group, label(health)], i32::from(health == status.health)))
         });
         page.gauges(
             "raftsman_consumergroup_health",
             "1 for the lag health of a group, and 0 for the others.",
             healths,
         )?;
-        let times = verdicts.filter_map(|(group, verdict)| Some(([group], verdict.catch_up?.as_secs_f64())));
+        let times = verdicts.filter_map(|(group, status)| Some(([group], status.catch_up?.as_secs_f64())));
         page.gauges("raftsman_consumergroup_catch_up_seconds", "How long it needs to catch up, if it will.", times)
     }
 
-    fn by_partition<V>(&self, figure: impl Fn(&Standing) -> Option<V>) -> impl Iterator<Item = (Labels<'_, 3>, V)> {
+    fn by_partition<V>(&self, figure: impl Fn(&PartitionLag) -> Option<V>) -> impl Iterator<Item = (Labels<'_, 3>, V)> {
         let all = self.0.iter().flat_map(|group| group.partitions.iter().map(move |one| (group, one)));
         all.filter_map(move |(group, (name, standing))| {
             Some(([named(group), ("partition", Number(name.index)), ("topic", Text(&name.topic))], figure(standing)?))
         })
     }
 
-    fn by_topic(&self, figure: impl Fn(&Standing) -> Option<i64>) -> impl Iterator<Item = (Labels<'_, 2>, i64)> {
+    fn by_topic(&self, figure: impl Fn(&PartitionLag) -> Option<i64>) -> impl Iterator<Item = (Labels<'_, 2>, i64)> {
         self.0.iter().flat_map(move |group| {
             // A sum with a part missing would read as progress.
             let mut sums = BTreeMap::<&str, Option<i64>>::new();
@@ -95,7 +99,7 @@ impl Figures {
     }
 }
 
-fn named(group: &Assessment) -> (&'static str, Label<'_>) {
+fn named(group: &GroupLag) -> (&'static str, Label<'_>) {
     ("consumergroup", Text(group.id()))
 }
 

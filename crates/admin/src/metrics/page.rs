@@ -6,7 +6,7 @@ use prometheus_client::encoding::{
     DescriptorEncoder, EncodeGaugeValue, EncodeLabelSet, EncodeLabelValue, LabelValueEncoder, MetricEncoder, NoLabelSet,
 };
 use prometheus_client::metrics::MetricType;
-use raftsman_broker::measurements::{BUCKET_BOUNDS_MICROS, Distribution};
+use raftsman_peer::broker::{BUCKET_BOUNDS_MICROS, Distribution};
 
 pub(super) struct Page<'a>(pub(super) DescriptorEncoder<'a>);
 

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use raftsman_controller::ReplicaReport;
 use raftsman_ids::{NodeId, Offset, PartitionId};
 use raftsman_metadata::{Image, Partition};
+use raftsman_peer::broker::ReplicaReport;
 
 use super::page::Label::{Number, Text};
 use super::page::Page;

@@ -10,9 +10,9 @@ use kafka_protocol::messages::{
     DeleteRecordsRequest, DeleteRecordsResponse, ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
     OffsetForLeaderEpochResponse,
 };
-use raftsman_controller::ClientKey;
 use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
 use raftsman_log::TimestampAndOffset;
+use raftsman_peer::broker::ClientKey;
 
 use super::Call;
 use super::translate::{code, known_epoch, millis, repeats};

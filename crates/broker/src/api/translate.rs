@@ -8,9 +8,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use raftsman_coordinator::groups::GroupError;
-use raftsman_decisions::{Cause, Operation, Refusal};
+use raftsman_decisions::{Cause, Refusal};
 use raftsman_ids::{LeaderEpoch, NodeId, TopicPartition};
 use raftsman_metadata::Image;
+use raftsman_peer::operations::RemoteOperation;
 
 use crate::node::Node;
 
@@ -107,6 +108,7 @@ pub(super) fn error_for(cause: Cause) -> ResponseError {
         Cause::InvalidCredential => ResponseError::UnacceptableCredential,
         Cause::UnknownMechanism => ResponseError::UnsupportedSaslMechanism,
         Cause::Unavailable => ResponseError::RequestTimedOut,
+        Cause::UnsupportedLevel => ResponseError::UnsupportedVersion,
     }
 }
 
@@ -131,7 +133,7 @@ pub(super) fn repeats<T, K: Eq + Hash + Clone>(
 }
 
 /// Submits the operations of one request in order. Once one finds no quorum, the rest do not wait to find the same.
-pub(super) async fn submit_each<O: Operation>(
+pub(super) async fn submit_each<O: RemoteOperation>(
     node: &Node,
     operations: Vec<Result<O, Refusal>>,
 ) -> Vec<Result<O::Reply, Refusal>> {

@@ -10,6 +10,7 @@ use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, FetchResponse};
 use kafka_protocol::protocol::StrBytes;
 use raftsman_ids::NodeId;
 use raftsman_metadata::Address;
+use raftsman_peer::broker::RequestScrub;
 use raftsman_security::AppProtocol;
 use raftsman_wire::Connection;
 use tokio::sync::mpsc::UnboundedReceiver;
@@ -19,7 +20,6 @@ use tracing::warn;
 use super::followed::Followed;
 use crate::fetch::next_session_epoch;
 use crate::node::Node;
-use crate::questions::Scrub;
 use crate::replica::Replica;
 use crate::timer::Timer;
 
@@ -107,7 +107,7 @@ impl Fetcher {
             wait = if had_records { WAIT_AFTER_RECORDS } else { longest_wait.min(wait * 4) };
             for partition in self.followed.stuck.drain(..).filter(|_| !self.node.services.space.is_full()) {
                 let (controller, leader) = (self.node.controller.clone(), self.leader);
-                tokio::spawn(async move { controller.ask(leader, Scrub(partition)).await });
+                tokio::spawn(async move { controller.peers().call(leader, RequestScrub(partition)).await });
             }
         }
     }

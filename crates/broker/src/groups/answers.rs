@@ -8,61 +8,66 @@ use raftsman_coordinator::groups::{
     CommitRequest, GroupDescription, GroupError, GroupSummary, PartitionCommit, RequestingMember,
 };
 use raftsman_ids::{Offset, TopicPartition};
-
-use crate::answers::on;
-use crate::node::Node;
-use crate::questions::{
-    CommitOffsets, DeleteGroup, DescribeGroup, Failure, GroupListing, GroupReport, GroupSurvey, ListGroups,
-    MemberReport, SurveyGroups,
+use raftsman_peer::broker::{
+    AvailableGroups, CommitOffsets, DeleteGroup, DescribeGroup, GroupListing, GroupReport, ListAvailableGroups,
+    ListGroups, MemberReport,
 };
+use raftsman_peer::{Failure, Handler};
+
+use crate::node::Node;
 
 /// For each shard, and shorter than the asker waits.
 const SURVEY_WAIT: Duration = Duration::from_secs(1);
 
-pub(crate) fn register(node: &Arc<Node>) {
-    on(node, list_groups);
-    on(node, survey_groups);
-    on(node, describe_group);
-    on(node, commit_offsets);
-    on(node, delete_group);
+impl Handler<ListGroups> for Node {
+    async fn handle(self: Arc<Self>, _: ListGroups) -> Result<Vec<GroupListing>, Failure> {
+        Ok(self.groups.list().await?.iter().map(listing).collect())
+    }
 }
 
-async fn list_groups(node: Arc<Node>, _: ListGroups) -> Result<Vec<GroupListing>, Failure> {
-    Ok(node.groups.list().await?.iter().map(listing).collect())
+impl Handler<ListAvailableGroups> for Node {
+    async fn handle(self: Arc<Self>, _: ListAvailableGroups) -> Result<AvailableGroups, Failure> {
+        let shards = self.groups.survey(SURVEY_WAIT).await;
+        let groups = shards.iter().flatten().flatten().map(listing).collect();
+        Ok(AvailableGroups { groups, is_complete: shards.iter().all(Option::is_some) })
+    }
 }
 
-async fn survey_groups(node: Arc<Node>, _: SurveyGroups) -> GroupSurvey {
-    let shards = node.groups.survey(SURVEY_WAIT).await;
-    let groups = shards.iter().flatten().flatten().map(listing).collect();
-    GroupSurvey { groups, is_complete: shards.iter().all(Option::is_some) }
+impl Handler<DescribeGroup> for Node {
+    async fn handle(self: Arc<Self>, DescribeGroup(id): DescribeGroup) -> Result<GroupReport, Failure> {
+        let described = self.groups.ask(&id, |shard, _| {
+            let offsets =
+                shard.offsets(&id).value.iter().map(|(partition, committed)| (partition, committed.offset)).collect();
+            let Response { value, wait_for_commit } = shard.describe(&id);
+            Response { value: value.map(|group| report(&group, offsets)), wait_for_commit }
+        });
+        described.await?.ok_or_else(|| refusal(&id, GroupError::GroupIdNotFound))
+    }
 }
 
-async fn describe_group(node: Arc<Node>, DescribeGroup(id): DescribeGroup) -> Result<GroupReport, Failure> {
-    let described = node.groups.ask(&id, |shard, _| {
-        let offsets =
-            shard.offsets(&id).value.iter().map(|(partition, committed)| (partition, committed.offset)).collect();
-        let Response { value, wait_for_commit } = shard.describe(&id);
-        Response { value: value.map(|group| report(&group, offsets)), wait_for_commit }
-    });
-    described.await?.ok_or_else(|| refusal(&id, GroupError::GroupIdNotFound))
+impl Handler<CommitOffsets> for Node {
+    async fn handle(self: Arc<Self>, CommitOffsets { group, offsets }: CommitOffsets) -> Result<(), Failure> {
+        let commit = |(partition, offset)| PartitionCommit { partition, offset, leader_epoch: None, metadata: "" };
+        let request = CommitRequest {
+            requester: RequestingMember::non_member(&group),
+            retention: None,
+            partitions: offsets.into_iter().map(commit).collect(),
+        };
+        self.groups
+            .commit(&request, None)
+            .await?
+            .into_iter()
+            .try_for_each(|outcome| outcome.map_err(|error| refusal(&group, error)))
+    }
 }
 
-async fn commit_offsets(node: Arc<Node>, CommitOffsets { group, offsets }: CommitOffsets) -> Result<(), Failure> {
-    let commit = |(partition, offset)| PartitionCommit { partition, offset, leader_epoch: None, metadata: "" };
-    let request = CommitRequest {
-        requester: RequestingMember::non_member(&group),
-        retention: None,
-        partitions: offsets.into_iter().map(commit).collect(),
-    };
-    node.groups
-        .commit(&request, None)
-        .await?
-        .into_iter()
-        .try_for_each(|outcome| outcome.map_err(|error| refusal(&group, error)))
-}
-
-async fn delete_group(node: Arc<Node>, DeleteGroup(id): DeleteGroup) -> Result<(), Failure> {
-    node.groups.ask(&id, |shard, now| shard.handle_delete_group(now, &id)).await?.map_err(|error| refusal(&id, error))
+impl Handler<DeleteGroup> for Node {
+    async fn handle(self: Arc<Self>, DeleteGroup(id): DeleteGroup) -> Result<(), Failure> {
+        self.groups
+            .ask(&id, |shard, now| shard.handle_delete_group(now, &id))
+            .await?
+            .map_err(|error| refusal(&id, error))
+    }
 }
 
 fn listing(group: &GroupSummary) -> GroupListing {

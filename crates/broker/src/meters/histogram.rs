@@ -2,8 +2,9 @@
 
 use std::time::{Duration, Instant};
 
+use raftsman_peer::broker::{BUCKET_BOUNDS_MICROS, Distribution};
+
 use super::Counter;
-use crate::measurements::{BUCKET_BOUNDS_MICROS, Distribution};
 
 #[derive(Default)]
 pub(crate) struct Histogram {

@@ -8,10 +8,10 @@ use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{ApiKey, ProduceResponse};
+use raftsman_peer::broker::{Distribution, ErrorCount};
 use raftsman_wire::FetchReply;
 
 use crate::connection::Origin;
-use crate::measurements::{Distribution, ErrorCount};
 use histogram::Histogram;
 pub(crate) use traffic::{TopicMeter, TopicMeters};
 

@@ -6,11 +6,11 @@ use std::time::Instant;
 
 use parking_lot::Mutex;
 use raftsman_ids::{Timestamp, TopicId};
+use raftsman_peer::broker::{RecentTraffic, Traffic};
 use raftsman_records::Header;
 use tokio::time::sleep;
 
 use super::Counter;
-use crate::measurements::{RecentTraffic, Traffic};
 use crate::replica::Reader;
 
 /// Shared by a topic's replicas, so that its counts do not fall when one of them moves away.

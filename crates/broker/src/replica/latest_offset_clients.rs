@@ -3,8 +3,8 @@
 //! A consumer with no committed offset may start there, and librdkafka commits nothing until it has read a record. Its
 //! group would pass for stuck on the log's first record.
 
-use raftsman_controller::ClientKey;
 use raftsman_ids::Offset;
+use raftsman_peer::broker::ClientKey;
 
 use super::Replica;
 

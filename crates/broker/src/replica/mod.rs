@@ -22,10 +22,10 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
-use raftsman_controller::ReplicaReport;
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, Offset, PartitionId, TopicId, TopicPartition};
 use raftsman_log::{Log, LogDir, LogError};
 use raftsman_metadata::{Partition, Topic};
+use raftsman_peer::broker::ReplicaReport;
 use raftsman_replication::{Effect, Leader, LogPosition, LogView, ReplicaMachine, Wait};
 use tokio::sync::oneshot;
 use tracing::{debug, error};
@@ -228,7 +228,7 @@ impl Replica {
             high_watermark: state.machine.high_watermark(),
             size_bytes: state.log.size_bytes(),
             has_aborts: state.log.aborted().is_some(),
-            tailers: state.latest_offset_clients.at(state.machine.high_watermark()),
+            clients_at_end: state.latest_offset_clients.at(state.machine.high_watermark()),
             last_stable_offset: (state.machine.leader(None).ok().and_then(Leader::latest_offset))
                 .map(|latest| state.log.last_stable_offset(latest)),
         })

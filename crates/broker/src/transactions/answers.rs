@@ -7,87 +7,99 @@ use kafka_protocol::ResponseError;
 use raftsman_coordinator::ProducerIdAndEpoch;
 use raftsman_coordinator::transactions::{AddRequest, Transaction};
 use raftsman_ids::{Timestamp, TxnResult};
+use raftsman_log::ProducerState;
+use raftsman_peer::broker::{
+    AbortHangingTransaction, AbortTransaction, DescribeProducers, DescribeTransaction, ListTransactions,
+    ProducerReport, TransactionReport, VerifyTransaction, WriteTxnMarkers,
+};
+use raftsman_peer::{Failure, Handler};
 use raftsman_records::Marker;
 use tracing::warn;
 
 use super::markers;
-use super::questions::{
-    AbortHanging, AbortTransaction, DescribeProducers, DescribeTransaction, ListTransactions, ProducerState,
-    TransactionReport, Verify, WriteMarkers,
-};
-use crate::answers::on;
 use crate::node::Node;
-use crate::questions::Failure;
 
-pub(crate) fn register(node: &Arc<Node>) {
-    on(node, verify);
-    on(node, write_markers);
-    on(node, list);
-    on(node, describe);
-    on(node, abort);
-    on(node, describe_producers);
-    on(node, abort_hanging);
-}
-
-async fn verify(node: Arc<Node>, question: Verify) -> Result<Timestamp, i16> {
-    let Verify { id, producer: (producer, epoch), partitions, verify_only, image_version } = question;
-    node.view_since(image_version).await;
-    let request = AddRequest {
-        id: &id,
-        producer: ProducerIdAndEpoch { id: producer, epoch },
-        partitions: &partitions,
-        verify_only,
-    };
-    node.transactions.add(&request, None).await.map_err(|error| error.code())
-}
-
-async fn write_markers(node: Arc<Node>, WriteMarkers { marker, shard, partitions }: WriteMarkers) -> Vec<bool> {
-    // A log that has forgotten the producer could not tell a deposed coordinator's marker from the next one.
-    if node.controller.image().partition(shard).is_some_and(|led| led.leader_epoch.0 > marker.coordinator_epoch) {
-        return vec![false; partitions.len()];
+impl Handler<VerifyTransaction> for Node {
+    async fn handle(self: Arc<Self>, request: VerifyTransaction) -> Result<Result<Timestamp, i16>, Failure> {
+        let VerifyTransaction { id, producer, epoch, partitions, verify_only, image_version } = request;
+        self.view_since(image_version).await;
+        let request = AddRequest {
+            id: &id,
+            producer: ProducerIdAndEpoch { id: producer, epoch },
+            partitions: &partitions,
+            verify_only,
+        };
+        Ok(self.transactions.add(&request, None).await.map_err(|error| error.code()))
     }
-    let writes = partitions.into_iter().map(|partition| markers::write(&node, partition, marker, None));
-    join_all(writes).await.iter().map(Result::is_ok).collect()
 }
 
-async fn list(node: Arc<Node>, question: ListTransactions) -> Result<Vec<TransactionReport>, Failure> {
-    let mut reports = Vec::new();
-    for index in question.shards {
-        let listed =
-            node.transactions.0.shard_at(index)?.ask(|machine, _| machine.shard.list(question.only_open)).await?;
-        reports.extend(listed.into_iter().map(|(id, transaction)| report(&id, transaction)));
+impl Handler<WriteTxnMarkers> for Node {
+    async fn handle(self: Arc<Self>, request: WriteTxnMarkers) -> Result<Vec<bool>, Failure> {
+        let WriteTxnMarkers { producer, epoch, result, decided, shard, coordinator_epoch, partitions } = request;
+        let marker = Marker { producer, epoch, outcome: result, coordinator_epoch, decided };
+        // A log that has forgotten the producer could not tell a deposed coordinator's marker from the next one.
+        if self.controller.image().partition(shard).is_some_and(|led| led.leader_epoch.0 > marker.coordinator_epoch) {
+            return Ok(vec![false; partitions.len()]);
+        }
+        let writes = partitions.into_iter().map(|partition| markers::write(&self, partition, marker, None));
+        Ok(join_all(writes).await.iter().map(Result::is_ok).collect())
     }
-    Ok(reports)
 }
 
-async fn describe(node: Arc<Node>, DescribeTransaction(id): DescribeTransaction) -> Result<TransactionReport, Failure> {
-    Ok(report(&id, node.transactions.describe(&id).await.map_err(|error| failure(&id, error))?))
-}
-
-async fn abort(node: Arc<Node>, AbortTransaction(id): AbortTransaction) -> Result<(), Failure> {
-    let aborted = node.transactions.ask(&id, |shard, now, _| shard.handle_abort(now, &id)).await;
-    aborted.map_err(|error| failure(&id, error))?;
-    warn!("the transaction of {id:?} is aborted, because an operator asked");
-    node.transactions.settle(&id).await;
-    Ok(())
-}
-
-async fn describe_producers(node: Arc<Node>, question: DescribeProducers) -> Result<Vec<ProducerState>, Failure> {
-    Ok(node.view().replica(question.0)?.producers()?)
-}
-
-async fn abort_hanging(node: Arc<Node>, AbortHanging { partition, producer }: AbortHanging) -> Result<(), Failure> {
-    let ProducerState { id, epoch, open_since, .. } = producer;
-    let (name, decided) = (node.view().replica(partition)?.name.clone(), node.services.clock.now());
-    let ended = || Failure::InUse(format!("the transaction of producer {id} in {name} has ended"));
-    let marker =
-        Marker { producer: id, epoch, outcome: TxnResult::Abort, coordinator_epoch: Marker::BY_OPERATOR, decided };
-    match markers::write(&node, partition, marker, Some(open_since.ok_or_else(ended)?)).await {
-        Err(ResponseError::InvalidTxnState) => return Err(ended()),
-        outcome => outcome?,
+impl Handler<ListTransactions> for Node {
+    async fn handle(self: Arc<Self>, request: ListTransactions) -> Result<Vec<TransactionReport>, Failure> {
+        let mut reports = Vec::new();
+        for index in request.shards {
+            let listed =
+                self.transactions.0.shard_at(index)?.ask(|machine, _| machine.shard.list(request.only_open)).await?;
+            reports.extend(listed.into_iter().map(|(id, transaction)| report(&id, transaction)));
+        }
+        Ok(reports)
     }
-    warn!("{name}: the hanging transaction of producer {id} is aborted, because an operator asked");
-    Ok(())
+}
+
+impl Handler<DescribeTransaction> for Node {
+    async fn handle(
+        self: Arc<Self>,
+        DescribeTransaction(id): DescribeTransaction,
+    ) -> Result<TransactionReport, Failure> {
+        Ok(report(&id, self.transactions.describe(&id).await.map_err(|error| failure(&id, error))?))
+    }
+}
+
+impl Handler<AbortTransaction> for Node {
+    async fn handle(self: Arc<Self>, AbortTransaction(id): AbortTransaction) -> Result<(), Failure> {
+        let aborted = self.transactions.ask(&id, |shard, now, _| shard.handle_abort(now, &id)).await;
+        aborted.map_err(|error| failure(&id, error))?;
+        warn!("the transaction of {id:?} is aborted, because an operator asked");
+        self.transactions.settle(&id).await;
+        Ok(())
+    }
+}
+
+impl Handler<DescribeProducers> for Node {
+    async fn handle(self: Arc<Self>, request: DescribeProducers) -> Result<Vec<ProducerReport>, Failure> {
+        Ok(self.view().replica(request.0)?.producers()?.into_iter().map(producer_report).collect())
+    }
+}
+
+impl Handler<AbortHangingTransaction> for Node {
+    async fn handle(
+        self: Arc<Self>,
+        AbortHangingTransaction { partition, producer }: AbortHangingTransaction,
+    ) -> Result<(), Failure> {
+        let ProducerReport { id, epoch, open_since, .. } = producer;
+        let (name, decided) = (self.view().replica(partition)?.name.clone(), self.services.clock.now());
+        let ended = || Failure::InUse(format!("the transaction of producer {id} in {name} has ended"));
+        let marker =
+            Marker { producer: id, epoch, outcome: TxnResult::Abort, coordinator_epoch: Marker::BY_OPERATOR, decided };
+        match markers::write(&self, partition, marker, Some(open_since.ok_or_else(ended)?)).await {
+            Err(ResponseError::InvalidTxnState) => return Err(ended()),
+            outcome => outcome?,
+        }
+        warn!("{name}: the hanging transaction of producer {id} is aborted, because an operator asked");
+        Ok(())
+    }
 }
 
 fn report(
@@ -103,6 +115,11 @@ fn report(
         started: started.filter(|_| state.is_open()),
         partitions: partitions.into_iter().collect(),
     }
+}
+
+fn producer_report(state: ProducerState) -> ProducerReport {
+    let ProducerState { id, epoch, last_sequence, last_timestamp, last_decided, coordinator_epoch, open_since } = state;
+    ProducerReport { id, epoch, last_sequence, last_timestamp, last_decided, coordinator_epoch, open_since }
 }
 
 fn failure(id: &str, error: ResponseError) -> Failure {

@@ -10,11 +10,11 @@ use raftsman_coordinator::Response;
 use raftsman_coordinator::transactions::PreparedTransaction;
 use raftsman_ids::{NodeId, Offset, PartitionId, TopicPartition};
 use raftsman_metadata::OFFSETS_TOPIC;
+use raftsman_peer::broker::WriteTxnMarkers;
 use raftsman_records::Marker;
 use tokio::time::{sleep, timeout};
 
 use super::TransactionShard;
-use super::questions::WriteMarkers;
 use crate::node::Node;
 use crate::shards::{Hosted, Live};
 
@@ -59,7 +59,9 @@ async fn deliver(node: &Node, shard: PartitionId, marker: Marker, mut left: Vec<
         }
         let asked = by_leader.iter().map(|(leader, partitions)| {
             let partitions = partitions.iter().map(|(_, id)| *id).collect();
-            node.controller.ask_while_active(*leader, WriteMarkers { marker, shard, partitions })
+            let Marker { producer, epoch, outcome: result, coordinator_epoch, decided } = marker;
+            let request = WriteTxnMarkers { producer, epoch, result, decided, shard, coordinator_epoch, partitions };
+            node.controller.peers().call_while_active(*leader, request)
         });
         let answers = join_all(asked).await;
         for (partitions, answer) in by_leader.into_values().zip(answers) {

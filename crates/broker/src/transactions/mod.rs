@@ -4,7 +4,6 @@
 pub(crate) mod answers;
 mod late_ends;
 mod markers;
-pub mod questions;
 mod verification;
 
 use std::sync::Arc;

@@ -5,9 +5,9 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use raftsman_coordinator::{ProducerIdAndEpoch, coordinator_of};
 use raftsman_metadata::TRANSACTIONS_TOPIC;
+use raftsman_peer::broker::VerifyTransaction;
 
 use super::error_of;
-use super::questions::Verify;
 use crate::node::Node;
 use crate::replica::{Replica, TxnVerification};
 
@@ -27,15 +27,19 @@ pub(crate) async fn verify(
 ) -> Result<TxnVerification, ResponseError> {
     let image = node.controller.image();
     let leader = image.topic_named(TRANSACTIONS_TOPIC).and_then(|topic| coordinator_of(id, topic));
-    let question = Verify {
+    let question = VerifyTransaction {
         id: id.to_owned(),
-        producer: (producer.id, producer.epoch),
+        producer: producer.id,
+        epoch: producer.epoch,
         partitions: replicas.iter().map(|replica| replica.name.clone()).collect(),
         verify_only: !adds_partitions,
         image_version: image.version(),
     };
-    let answer =
-        node.controller.ask_while_active(leader.ok_or(ResponseError::CoordinatorNotAvailable)?, question).await;
+    let answer = node
+        .controller
+        .peers()
+        .call_while_active(leader.ok_or(ResponseError::CoordinatorNotAvailable)?, question)
+        .await;
     match answer.map_err(|_| ResponseError::CoordinatorNotAvailable)?.map_err(error_of) {
         Ok(as_of) => Ok(TxnVerification { producer, as_of: Some(as_of) }),
         Err(ResponseError::ProducerFenced) => Err(ResponseError::InvalidProducerEpoch),

@@ -4,12 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
 use raftsman_ids::Offset;
+use raftsman_peer::broker::ReadCopiedEnd;
 use tokio::time::sleep;
 use tracing::warn;
 
 use crate::blocking;
 use crate::node::Node;
-use crate::questions::CopiedEnd;
 use crate::replica::Replica;
 use crate::view::View;
 
@@ -47,7 +47,9 @@ fn copied_end(node: &Node, replica: &Replica) -> Offset {
     }
     let ask_leader = || {
         let leader = replica.followed_leader().filter(|_| replica.has_expired_tombstones())?;
-        let answer = node.stopping.run_until_cancelled(node.controller.ask_while_active(leader, CopiedEnd(replica.id)));
+        let answer = node
+            .stopping
+            .run_until_cancelled(node.controller.peers().call_while_active(leader, ReadCopiedEnd(replica.id)));
         node.runtime.block_on(answer)?.ok()?
     };
     replica.copied_end().or_else(ask_leader).unwrap_or(Offset(0))

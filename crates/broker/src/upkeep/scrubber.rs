@@ -7,13 +7,13 @@ use std::time::{Duration, Instant};
 use raftsman_decisions::{RestoreReplica, WithdrawReplica};
 use raftsman_ids::{Offset, PartitionId};
 use raftsman_log::{Damage, LogError};
+use raftsman_peer::broker::{CheckLog, ReadBatches};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::sleep;
 use tracing::{error, info};
 
 use crate::blocking;
 use crate::node::Node;
-use crate::questions::{IsSound, ReadBatches};
 use crate::replica::Replica;
 
 /// The first round comes no later, so that a node which restarts every day is still scrubbed.
@@ -188,7 +188,7 @@ impl Repair {
         {
             let (offsets, max_bytes) = (damage.offsets.clone(), damage.size().min(MAX_MEND_BYTES));
             let question = ReadBatches { partition: self.replica.id, offsets, max_bytes };
-            let Ok(Some(batches)) = self.node.controller.ask(peer, question).await else { continue };
+            let Ok(Some(batches)) = self.node.controller.peers().call(peer, question).await else { continue };
             let (replica, damage) = (self.replica.clone(), damage.clone());
             match blocking(move || replica.mend(&damage, &batches)).await {
                 Some(true) => return Outcome::Mended,
@@ -202,7 +202,7 @@ impl Repair {
     /// This log may hold the last sound copy of something that the leader does not know it has lost.
     async fn leader_is_sound(&self) -> bool {
         let Some(leader) = self.replica.followed_leader() else { return false };
-        self.node.controller.ask(leader, IsSound(self.replica.id)).await == Ok(true)
+        self.node.controller.peers().call(leader, CheckLog(self.replica.id)).await == Ok(true)
     }
 }
 

@@ -1,7 +1,7 @@
 //! The wall clock, checked against the other nodes' so that one wrong clock deletes nothing (rule 16).
 
 mod majority;
-mod watch;
+mod watcher;
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicI64};
@@ -11,8 +11,7 @@ use parking_lot::Mutex;
 use raftsman_ids::{NodeId, Timestamp};
 
 use majority::{MAX_SKEW, Readings, skew};
-pub use watch::CheckClock;
-pub(crate) use watch::spawn;
+pub(crate) use watcher::{ClusterClocks, Watcher};
 
 /// The majority's time is known only as well as a heartbeat's delay, so within this the node's own clock is better.
 const PRECISION: Duration = Duration::from_secs(2);
@@ -55,6 +54,19 @@ impl Clock {
 
     pub(crate) fn handle_heartbeat(&self, node: NodeId, time: Timestamp) {
         self.readings.lock().handle_reading(node, time, Instant::now());
+    }
+
+    pub(crate) fn is_confirmed(&self) -> bool {
+        self.is_confirmed.load(Relaxed)
+    }
+
+    /// The other nodes' clocks that were heard lately, as they stand now.
+    pub(crate) fn recent_readings(&self) -> Vec<(NodeId, Timestamp)> {
+        self.readings.lock().recent(Instant::now()).collect()
+    }
+
+    pub(crate) fn problem(&self) -> Option<String> {
+        self.problem.lock().clone()
     }
 
     fn agreed_at(&self, at: Instant) -> Timestamp {

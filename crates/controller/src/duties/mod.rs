@@ -10,12 +10,12 @@ use openraft::async_runtime::WatchReceiver;
 use tokio::time::timeout;
 
 use crate::controller::Controller;
-use crate::heartbeat::next_tick;
+use crate::tick::next_tick;
 
 /// A round that takes this long is waiting for a quorum, and is better begun again with fresh facts.
 const ROUND_TIMEOUT: Duration = Duration::from_secs(10);
 
-/// Made anew each time this node becomes the Raft leader.
+/// One kind of work. Its state is made anew each time this node becomes the Raft leader.
 trait Duty: Default + Send + 'static {
     fn perform(&mut self, controller: &Controller) -> impl Future<Output = ()> + Send;
 }

@@ -68,9 +68,9 @@ async fn survey(
     let replicas =
         |id: PartitionId| image.partition(id).into_iter().flat_map(|p| &p.replicas).map(move |node| (id, *node));
     let asked: Vec<_> = partitions.iter().copied().flat_map(replicas).collect();
-    let reports = controller.ask_replicas(image, asked).await;
+    let reports = controller.peers().describe_replicas(image, asked).await;
     let survey = |&partition: &PartitionId| {
-        let reports = replicas(partition).filter_map(|replica| Some(reports.get(&replica)?.of_log())).collect();
+        let reports = replicas(partition).filter_map(|replica| Some(reports.get(&replica)?.into())).collect();
         LeaderRecovery { partition, reports, strategy }
     };
     partitions.iter().map(survey).collect()

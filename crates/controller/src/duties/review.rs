@@ -33,7 +33,7 @@ impl Duty for Review {
     async fn perform(&mut self, Controller(shared): &Controller) {
         if !std::mem::replace(&mut self.announced, true) {
             let term = shared.read_metrics(|metrics| metrics.current_term);
-            shared.decision_log.record_election(&Event::RaftLeader { node: shared.id().node, term });
+            shared.decision_log.record_election(&Event::RaftLeader { node: shared.key().node, term });
         }
         fence_and_unfence(shared).await;
         self.keep_up(shared).await;

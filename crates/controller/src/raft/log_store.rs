@@ -10,26 +10,27 @@ use std::time::Instant;
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
-use serde::de::DeserializeOwned;
+use prost::Message;
+use raftsman_codec::{decode, pb};
 use tokio::sync::{oneshot, watch};
 
 use super::headroom::Ballast;
+use super::proto::RaftProto;
 use super::stored::membership_in;
 use super::synced::{Synced, SyncedFile};
 use super::syncer::{OnSynced, SledFiles, Syncer};
 use super::{Entry, LogId, Stored, Types, Vote};
-use crate::codec::{decode, encode};
 
 /// sled's directory.
 pub(super) const LOG: &str = "log";
-/// sled's default is 1 GiB. Only the newest entries are ever read twice.
+/// The size of sled's cache, whose default is 1 GiB. Only the newest entries are ever read twice.
 const CACHE_BYTES: u64 = 1 << 20;
 /// The most that is sent in one append, unless one entry is larger.
 const MAX_APPEND_BYTES: usize = 1 << 20;
 
 // Entries are keyed by their index in big-endian order, so these sort after any that will ever exist.
-const VOTE: &[u8] = b"\xff/vote";
-const PURGED: &[u8] = b"\xff/purged";
+pub(super) const VOTE: &[u8] = b"\xff/vote";
+pub(super) const PURGED: &[u8] = b"\xff/purged";
 
 #[derive(Clone)]
 pub(crate) struct LogStore {
@@ -49,7 +50,7 @@ impl LogStore {
     pub(super) fn open(directory: &Path, stored: &Stored) -> io::Result<Self> {
         let (tree, vote) = (Tree::open(&directory.join(LOG))?, stored.vote());
         if let Some(vote) = vote {
-            tree.0.insert(VOTE, encode(&vote))?;
+            tree.0.insert(VOTE, vote.to_message().encode_to_vec())?;
         }
         let mut sled = SledFiles::new(tree.0.clone(), &directory.join(LOG))?;
         sled.sync()?;
@@ -105,7 +106,7 @@ impl RaftLogReader<Types> for LogStore {
             if bytes > MAX_APPEND_BYTES && !entries.is_empty() {
                 break;
             }
-            entries.push(decode(&value)?);
+            entries.push(Entry::from_message(decode(&value)?)?);
         }
         Ok(entries)
     }
@@ -128,7 +129,7 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.tree.0.insert(VOTE, encode(vote))?;
+        self.tree.0.insert(VOTE, vote.to_message().encode_to_vec())?;
         self.written.lock().vote = Some(*vote);
         self.sync().await
     }
@@ -138,7 +139,7 @@ impl RaftLogStorage<Types> for LogStore {
         I: IntoIterator<Item = Entry> + Send,
     {
         for entry in entries {
-            self.tree.0.insert(entry.log_id.index.to_be_bytes(), encode(&entry))?;
+            self.tree.0.insert(entry.log_id.index.to_be_bytes(), entry.to_message().encode_to_vec())?;
             self.reach(entry.log_id);
             // A log that is being refilled passes through memberships that are long over.
             if let Some(membership) = membership_in(&entry).filter(|_| !*self.awaits_refill.borrow()) {
@@ -159,7 +160,7 @@ impl RaftLogStorage<Types> for LogStore {
 
     async fn purge(&mut self, last_purged: LogId) -> io::Result<()> {
         let mut batch = sled::Batch::default();
-        batch.insert(PURGED, encode(&last_purged));
+        batch.insert(PURGED, last_purged.to_message().encode_to_vec());
         self.remove(..=last_purged.index, batch)?;
         self.reach(last_purged);
         self.sync().await
@@ -168,7 +169,7 @@ impl RaftLogStorage<Types> for LogStore {
 
 /// sled, read in Raft's terms.
 #[derive(Clone)]
-pub(super) struct Tree(sled::Db);
+pub(super) struct Tree(pub(super) sled::Db);
 
 impl Tree {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
@@ -184,11 +185,19 @@ impl Tree {
     }
 
     pub(super) fn entries(&self, indexes: impl RangeBounds<u64>) -> impl DoubleEndedIterator<Item = io::Result<Entry>> {
-        self.range(indexes).values().map(|value| decode(&value?))
+        self.messages(indexes).map(|message| Ok(Entry::from_message(message?)?))
     }
 
-    fn get<T: DeserializeOwned>(&self, key: &[u8]) -> io::Result<Option<T>> {
-        self.0.get(key)?.map(|value| decode(&value)).transpose()
+    /// The entries as they are stored.
+    pub(super) fn messages(
+        &self,
+        indexes: impl RangeBounds<u64>,
+    ) -> impl DoubleEndedIterator<Item = io::Result<pb::Entry>> {
+        self.range(indexes).values().map(|value| Ok(decode(&value?)?))
+    }
+
+    fn get<M: Message + Default, T: RaftProto<M>>(&self, key: &[u8]) -> io::Result<Option<T>> {
+        Ok(self.0.get(key)?.map(|value| T::from_message(decode(&value)?)).transpose()?)
     }
 
     fn range(&self, indexes: impl RangeBounds<u64>) -> sled::Iter {

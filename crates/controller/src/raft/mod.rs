@@ -1,8 +1,12 @@
 //! openraft, and the storage and network that it runs on.
 
+mod client;
+mod divergence;
 mod headroom;
+mod import;
 mod log_store;
 mod network;
+pub(crate) mod proto;
 mod replies;
 mod snapshot_file;
 mod state_machine;
@@ -22,16 +26,18 @@ use openraft::{Config, SnapshotPolicy};
 use parking_lot::Mutex;
 use raftsman_decisions::events::History;
 use raftsman_ids::Timestamp;
-pub(crate) use raftsman_metadata::NodeKey;
-use raftsman_metadata::{Address, Change, Image};
-use serde::{Deserialize, Serialize};
+use raftsman_metadata::{Address, Change, Image, Level, NodeKey};
 use tokio::sync::watch;
 
-use crate::peer::Peers;
+pub(crate) use client::{Heartbeat, ProbeError, ProbeResponse, RaftClient, RaftClients, probe};
+pub use divergence::Diverged;
+pub(crate) use divergence::LeaderCheck;
+pub use import::RaftImport;
 use log_store::LogStore;
 pub(crate) use log_store::NewestEntry;
 use network::Network;
-pub(crate) use replies::{Replies, Reply};
+pub use proto::Unreadable;
+pub(crate) use replies::{Replies, StoredReply};
 pub(crate) use snapshot_file::SnapshotFile;
 use state_machine::StateMachine;
 pub(crate) use stored::Stored;
@@ -57,17 +63,17 @@ pub(crate) type Vote = VoteOf<Types>;
 pub(crate) type Snapshot = SnapshotOf<Types, Image>;
 
 /// One decision, as a Raft entry.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub(crate) struct Proposal {
-    /// The version of the image that it was decided against. On any other it is void.
+    /// The version of the image that the decision was made against. On any other it is void.
     pub(crate) based_on: u64,
+    /// The metadata level after the changes. A node that does not support it may be unable to read them.
+    pub(crate) level: Level,
     pub(crate) reason: String,
     pub(crate) changes: Vec<Change>,
-    #[serde(default)]
     pub(crate) decided_at: Timestamp,
-    /// `None` for what the Raft leader does unasked.
-    #[serde(default)]
-    pub(crate) reply: Option<Reply>,
+    /// The reply to the operation's sender. `None` for what the Raft leader does unasked.
+    pub(crate) reply: Option<StoredReply>,
 }
 
 /// Whether an entry changed the image.
@@ -87,7 +93,7 @@ pub(crate) async fn start(
     directory: &Path,
     stored: Stored,
     entries_between_snapshots: u64,
-    peers: Arc<Peers>,
+    clients: Arc<RaftClients>,
     images: watch::Sender<Image>,
     history: watch::Sender<History>,
 ) -> io::Result<Started> {
@@ -112,7 +118,7 @@ pub(crate) async fn start(
         ..Config::default()
     };
     let config = Arc::new(config.validate().map_err(io::Error::other)?);
-    let raft = launch(id, config, Network(peers), log, state_machine).await.map_err(io::Error::other)?;
+    let raft = launch(id, config, Network(clients), log, state_machine).await.map_err(io::Error::other)?;
     if *awaits_refill.borrow() {
         tokio::spawn(campaign_once_refilled(raft.clone(), awaits_refill.clone()));
     }
@@ -126,7 +132,7 @@ async fn campaign_once_refilled(raft: Raft, mut awaits_refill: watch::Receiver<b
     }
 }
 
-/// Boxed, so that openraft is compiled once, here, and not again in each crate that awaits it.
+/// Starts Raft. The future is boxed, so that openraft is compiled once, here, and not again in each crate that awaits it.
 #[inline(never)]
 fn launch(
     id: NodeKey,

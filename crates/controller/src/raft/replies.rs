@@ -4,28 +4,32 @@
 use std::collections::{HashMap, VecDeque};
 use std::time::{Duration, Instant};
 
+use bytes::Bytes;
+use raftsman_codec::structs;
 use raftsman_ids::RequestId;
-use serde::{Deserialize, Serialize};
-use serde_bytes::ByteBuf;
 
-/// Well beyond the time for which a node resends an operation.
+/// A reply is kept well beyond the time for which a node resends an operation.
 const KEPT_FOR: Duration = Duration::from_secs(30);
 
 /// What an entry's sender is told, encoded.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Reply {
+#[derive(Clone, Debug)]
+pub(crate) struct StoredReply {
     pub(crate) request: RequestId,
-    pub(crate) body: ByteBuf,
+    pub(crate) body: Bytes,
+}
+
+structs! {
+    StoredReply { request, body };
 }
 
 #[derive(Default)]
 pub(crate) struct Replies {
-    bodies: HashMap<RequestId, ByteBuf>,
+    bodies: HashMap<RequestId, Bytes>,
     applied_at: VecDeque<(Instant, RequestId)>,
 }
 
 impl Replies {
-    pub(super) fn insert(&mut self, now: Instant, reply: Reply) {
+    pub(super) fn insert(&mut self, now: Instant, reply: StoredReply) {
         while let Some((_, expired)) = self.applied_at.pop_front_if(|(at, _)| now - *at > KEPT_FOR) {
             self.bodies.remove(&expired);
         }
@@ -34,6 +38,6 @@ impl Replies {
     }
 
     pub(crate) fn get(&self, request: RequestId) -> Option<&[u8]> {
-        self.bodies.get(&request).map(|body| body.as_slice())
+        self.bodies.get(&request).map(|body| &body[..])
     }
 }

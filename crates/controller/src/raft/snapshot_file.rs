@@ -6,11 +6,10 @@ use std::path::{Path, PathBuf};
 use parking_lot::Mutex;
 
 use super::Snapshot;
-use crate::files;
+use super::proto::RaftProto;
+use crate::files::SNAPSHOT;
 
-pub(super) const SNAPSHOT: &str = "snapshot";
-
-/// Every method blocks, but for `current`.
+/// The snapshot, on disk and in memory. Every method but `current` blocks.
 pub(crate) struct SnapshotFile {
     directory: PathBuf,
     writing: Mutex<()>,
@@ -19,16 +18,12 @@ pub(crate) struct SnapshotFile {
 
 impl SnapshotFile {
     pub(super) fn open(directory: &Path) -> io::Result<Self> {
-        let current = Mutex::new(Self::read(directory)?);
+        let current = Mutex::new(Option::from_message(SNAPSHOT.read(directory)?)?);
         Ok(Self { directory: directory.to_owned(), writing: Mutex::default(), current })
     }
 
-    pub(super) fn read(directory: &Path) -> io::Result<Option<Snapshot>> {
-        Ok(files::read(&directory.join(SNAPSHOT))?.map(|(meta, snapshot)| Snapshot { meta, snapshot }))
-    }
-
     pub(crate) fn write(directory: &Path, snapshot: &Snapshot) -> io::Result<()> {
-        files::replace(&directory.join(SNAPSHOT), &(&snapshot.meta, &snapshot.snapshot))
+        SNAPSHOT.replace(directory, &snapshot.to_message())
     }
 
     pub(super) fn current(&self) -> Option<Snapshot> {
@@ -37,7 +32,7 @@ impl SnapshotFile {
 
     pub(super) fn replace(&self, snapshot: Snapshot) -> io::Result<()> {
         let _writing = self.writing.lock();
-        // One that the leader sent may have overtaken one that was being built.
+        // A snapshot that the leader sent may have overtaken one that was being built.
         if self.current.lock().as_ref().is_some_and(|current| current.meta.last_log_id > snapshot.meta.last_log_id) {
             return Ok(());
         }

@@ -15,9 +15,9 @@ use raftsman_ids::Timestamp;
 use raftsman_metadata::Image;
 use tokio::sync::watch;
 
+use super::Diverged;
 use super::headroom::outlasting_descriptor_shortage;
 use super::{Applied, Proposal, Replies, Snapshot, SnapshotFile, Types};
-use crate::Diverged;
 
 pub(crate) struct StateMachine {
     applied: Snapshot,
@@ -47,7 +47,7 @@ impl StateMachine {
         self.history.send_modify(|history| history.restart_at(index));
     }
 
-    /// A leader's first entry is blank.
+    /// Tells of an election, since a leader's first entry is blank.
     fn apply_blank(&self, id: LogIdOf<Types>) -> Applied {
         let events = vec![Event::RaftLeader { node: id.leader_id.node_id.node, term: id.leader_id.term }];
         let reason = "a majority of the voters chose it".to_owned();
@@ -62,7 +62,7 @@ impl StateMachine {
     }
 
     fn apply_proposal(&mut self, index: u64, proposal: Proposal) -> Applied {
-        let Proposal { based_on, reason, changes, decided_at, reply } = proposal;
+        let Proposal { based_on, level: _, reason, changes, decided_at, reply } = proposal;
         let image = &mut self.applied.snapshot;
         if based_on != image.version() {
             return false;

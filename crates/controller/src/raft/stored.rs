@@ -6,14 +6,15 @@ use std::path::Path;
 
 use openraft::{EntryPayload, LogIdOptionExt};
 use raftsman_ids::Timestamp;
-use raftsman_metadata::Image;
+use raftsman_metadata::{Image, LevelRange};
 
 use super::log_store::{LOG, Tree};
-use super::snapshot_file::{SNAPSHOT, SnapshotFile};
+use super::proto::{RaftProto, Unreadable, check_level};
 use super::synced::Synced;
 use super::{Entry, LogId, Membership, Proposal, Snapshot, Vote};
+use crate::files::SNAPSHOT;
 
-/// sled repairs what it opens, so it is shown a copy.
+/// A copy of the log, made while a start reads it, since sled repairs what it opens.
 const LOG_COPY: &str = "log.copy";
 /// The extension of a log or snapshot that could not be read. The latest of each is kept for an operator.
 const DAMAGED: &str = "damaged";
@@ -21,32 +22,32 @@ const DAMAGED: &str = "damaged";
 /// What can be read of a node's `raft/`.
 pub(crate) struct Stored {
     snapshot: Option<Snapshot>,
-    /// Those that follow the snapshot without a gap.
+    /// The entries that follow the snapshot without a gap.
     entries: Vec<Entry>,
     vote: Option<Vote>,
-    /// `None` if the file is missing or damaged.
+    /// What `raft/synced` holds. `None` if that file is missing or damaged.
     synced: Option<Synced>,
     /// Why the log or the snapshot cannot be used as it is.
     pub(crate) damage: Option<String>,
 }
 
 impl Stored {
-    /// It blocks.
-    pub(crate) fn read(directory: &Path) -> io::Result<Self> {
+    /// Fails if the state is above the `supported` levels, which is no damage. This blocks.
+    pub(crate) fn read(directory: &Path, supported: LevelRange) -> io::Result<Self> {
         let synced = Synced::read(directory)?;
         let mut stored = Self { snapshot: None, entries: Vec::new(), vote: None, synced, damage: None };
-        match SnapshotFile::read(directory) {
+        match read_snapshot(directory, supported) {
             Err(error) if error.kind() == ErrorKind::InvalidData => stored.damage = Some(error.to_string()),
             outcome => stored.snapshot = outcome?,
         }
         let (log, copy) = (directory.join(LOG), directory.join(LOG_COPY));
         if log.try_exists()? {
             remove(&copy)?;
-            let outcome = copy_tree(&log, &copy).and_then(|()| stored.read_log(&copy));
+            let outcome = raftsman_host::fs::copy_tree(&log, &copy).and_then(|()| stored.read_log(&copy, supported));
             remove(&copy)?;
             match outcome {
                 // An error from the system, such as a full disk, says nothing about the log.
-                Err(error) if error.raw_os_error().is_none() => {
+                Err(error) if error.raw_os_error().is_none() && !is_above_level(&error) => {
                     stored.damage.get_or_insert(format!("the Raft log cannot be read: {error}"));
                 }
                 outcome => outcome?,
@@ -55,15 +56,17 @@ impl Stored {
         Ok(stored)
     }
 
-    fn read_log(&mut self, path: &Path) -> io::Result<()> {
+    fn read_log(&mut self, path: &Path, supported: LevelRange) -> io::Result<()> {
         let tree = Tree::open(path)?;
         self.vote = tree.vote()?;
         let (mut next, covered) = (tree.purged()?.next_index(), self.snapshot_end().next_index());
         if next > covered {
             return Err(io::Error::other(format!("it begins at entry {next}, and no snapshot holds those before")));
         }
-        for entry in tree.entries(..) {
-            let entry = entry?;
+        for message in tree.messages(..) {
+            let message = message?;
+            check_level(message.level.as_ref(), supported)?;
+            let entry = Entry::from_message(message)?;
             if entry.log_id.index != next {
                 return Err(io::Error::other(format!("entry {next} is missing")));
             }
@@ -135,10 +138,10 @@ impl Stored {
         image
     }
 
-    /// Moves a damaged log out of Raft's way, and then the snapshot if that is damaged too. It blocks.
+    /// Moves a damaged log out of Raft's way, and then the snapshot if that is damaged too. This blocks.
     pub(super) fn set_damage_aside(&self, directory: &Path) -> io::Result<()> {
-        let names = [Some(LOG), self.snapshot.is_none().then_some(SNAPSHOT)];
-        for path in names.into_iter().flatten().map(|name| directory.join(name)) {
+        let paths = [Some(directory.join(LOG)), self.snapshot.is_none().then(|| SNAPSHOT.path(directory))];
+        for path in paths.into_iter().flatten() {
             if self.damage.is_some() && path.try_exists()? {
                 remove(&path.with_extension(DAMAGED))?;
                 fs::rename(&path, path.with_extension(DAMAGED))?;
@@ -148,19 +151,18 @@ impl Stored {
     }
 }
 
-pub(super) fn membership_in(entry: &Entry) -> Option<&Membership> {
-    if let EntryPayload::Membership(membership) = &entry.payload { Some(membership) } else { None }
+fn is_above_level(error: &io::Error) -> bool {
+    error.get_ref().is_some_and(|cause| cause.is::<Unreadable>())
 }
 
-fn copy_tree(from: &Path, to: &Path) -> io::Result<()> {
-    if !from.is_dir() {
-        return fs::copy(from, to).map(drop);
-    }
-    fs::create_dir(to)?;
-    fs::read_dir(from)?.try_for_each(|entry| {
-        let name = entry?.file_name();
-        copy_tree(&from.join(&name), &to.join(&name))
-    })
+fn read_snapshot(directory: &Path, supported: LevelRange) -> io::Result<Option<Snapshot>> {
+    let Some(message) = SNAPSHOT.read(directory)? else { return Ok(None) };
+    check_level(message.level.as_ref(), supported)?;
+    Ok(Some(Snapshot::from_message(message)?))
+}
+
+pub(super) fn membership_in(entry: &Entry) -> Option<&Membership> {
+    if let EntryPayload::Membership(membership) = &entry.payload { Some(membership) } else { None }
 }
 
 fn remove(path: &Path) -> io::Result<()> {

@@ -1,21 +1,19 @@
 //! What the Raft log has synced, kept outside sled: sled takes damage for a torn tail, and drops it silently (rule 14).
 
-use std::fs::File;
 use std::io;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
+use raftsman_codec::pb;
+use raftsman_host::fs::{self, File};
 
+use super::proto::RaftProto;
 use super::{LogId, Vote};
-use crate::codec::encode;
-use crate::files;
+use crate::files::SYNCED;
 
-const NAME: &str = "synced";
-/// With its checksum the file fills one sector, which a disk writes whole or not at all.
-const BODY_BYTES: usize = 508;
+/// The file fills one sector, which a disk writes whole or not at all.
+const FILE_BYTES: usize = 512;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub(super) struct Synced {
     pub(super) vote: Option<Vote>,
     pub(super) last: Option<LogId>,
@@ -23,7 +21,7 @@ pub(super) struct Synced {
     pub(super) has_several_voters: bool,
 }
 
-/// Written in place, so that it costs one fsync and no room.
+/// The file is written in place, so that it costs one fsync and no room.
 pub(super) struct SyncedFile {
     file: File,
     held: Synced,
@@ -31,21 +29,23 @@ pub(super) struct SyncedFile {
 
 impl Synced {
     pub(super) fn read(directory: &Path) -> io::Result<Option<Self>> {
-        files::read_unless_damaged(&directory.join(NAME))
+        let Some(pb::Synced { vote, last, has_several_voters }) = SYNCED.read_unless_damaged(directory)? else {
+            return Ok(None);
+        };
+        Ok(Some(Self { vote: Option::from_message(vote)?, last: Option::from_message(last)?, has_several_voters }))
     }
 
     fn to_bytes(self) -> Vec<u8> {
-        let mut body = encode(&self);
-        body.resize(BODY_BYTES, 0);
-        files::with_checksum(&body)
+        let Self { vote, last, has_several_voters } = self;
+        SYNCED.encode(&pb::Synced { vote: vote.to_message(), last: last.to_message(), has_several_voters }, FILE_BYTES)
     }
 }
 
 impl SyncedFile {
     pub(super) fn create(directory: &Path, synced: Synced) -> io::Result<Self> {
-        let path = directory.join(NAME);
-        files::replace_bytes(&path, &synced.to_bytes())?;
-        Ok(Self { file: File::options().write(true).open(path)?, held: synced })
+        let path = SYNCED.path(directory);
+        fs::replace(&path, &synced.to_bytes())?;
+        Ok(Self { file: File::open_writable(&path)?, held: synced })
     }
 
     pub(super) fn store(&mut self, synced: Synced) -> io::Result<()> {

@@ -4,12 +4,13 @@ use openraft::StorageError;
 use openraft::entry::RaftEntry;
 use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
 use openraft::testing::log::{StoreBuilder, Suite};
+use raftsman_metadata::LevelRange;
 use tempfile::TempDir;
 
 use super::*;
 
 fn open(directory: &Path) -> LogStore {
-    LogStore::open(directory, &Stored::read(directory).unwrap()).unwrap()
+    LogStore::open(directory, &Stored::read(directory, LevelRange::default()).unwrap()).unwrap()
 }
 
 struct OnDisk;
@@ -54,7 +55,7 @@ async fn rule_14_no_flipped_bit_loses_an_entry_or_the_vote_unnoticed() {
         let mut damaged = sound.clone();
         damaged[random.usize(..=used)] ^= 1 << random.u8(..8);
         fs::write(&path, &damaged).unwrap();
-        let stored = Stored::read(directory.path()).unwrap();
+        let stored = Stored::read(directory.path(), LevelRange::default()).unwrap();
         assert_eq!((stored.last_synced(), stored.vote()), (Some(log_id(19)), Some(vote)));
         assert!(fs::read(&path).unwrap() == damaged);
         losses += usize::from(stored.last_usable() < stored.last_synced());
@@ -67,6 +68,6 @@ async fn rule_14_a_truncation_is_not_taken_for_damage() {
     let directory = TempDir::new().unwrap();
     let (mut log, _) = filled(directory.path()).await;
     log.truncate_after(Some(log_id(4))).await.unwrap();
-    let stored = Stored::read(directory.path()).unwrap();
+    let stored = Stored::read(directory.path(), LevelRange::default()).unwrap();
     assert_eq!((stored.last_usable(), stored.last_synced()), (Some(log_id(4)), Some(log_id(4))));
 }

@@ -2,7 +2,6 @@
 
 use raftsman_metadata::acl::{Acl, AclFilter, AclOperation, CLUSTER_NAME, PatternType, Permission, ResourceType};
 use raftsman_metadata::{Change, Credential, CredentialOrigin, Credentials, Image, Scram, Superusers};
-use serde::{Deserialize, Serialize};
 
 use super::{Cause, Draft, Operation, Refusal};
 
@@ -18,14 +17,14 @@ const ITERATIONS: std::ops::RangeInclusive<u32> = 4096..=16384;
 /// The first is anyone who has not logged in, and the second is everyone.
 const RESERVED_NAMES: [&str; 2] = ["ANONYMOUS", "*"];
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct AlterUser {
     pub name: String,
     pub edit: UserEdit,
     pub superusers: Superusers,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum UserEdit {
     /// For a user that does not exist.
     Create(Credentials),
@@ -40,7 +39,6 @@ pub enum UserEdit {
 }
 
 impl Operation for AlterUser {
-    const NAME: &str = "AlterUser";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
@@ -160,7 +158,7 @@ fn check_name(what: &str, name: &str) -> Result<(), String> {
 }
 
 /// Creates all of them or none. One that exists already is no error.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct CreateAcls(pub Vec<Acl>);
 
 impl CreateAcls {
@@ -184,7 +182,6 @@ impl CreateAcls {
 }
 
 impl Operation for CreateAcls {
-    const NAME: &str = "CreateAcls";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
@@ -206,11 +203,10 @@ impl Operation for CreateAcls {
     }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct DeleteAcls(pub Vec<AclFilter>);
 
 impl Operation for DeleteAcls {
-    const NAME: &str = "DeleteAcls";
     /// What each filter removed. An ACL that several select is listed under the first.
     type Reply = Vec<Vec<Acl>>;
 
@@ -245,7 +241,7 @@ mod tests {
     use crate::decide::{Facts, decide};
 
     fn run<O: Operation>(image: &mut Image, operation: &O) -> Result<O::Reply, Cause> {
-        let facts = Facts { settings: &Configs::new(), heartbeating: &BTreeSet::new() };
+        let facts = Facts { settings: &Configs::new(), heartbeating: &BTreeSet::new(), founding_level: None };
         let decision = decide(image, facts, operation).map_err(|refusal| refusal.cause)?;
         decision.changes.iter().for_each(|change| image.apply(change));
         Ok(decision.reply)

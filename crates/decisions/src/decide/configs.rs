@@ -5,11 +5,10 @@ use raftsman_metadata::settings::{
     Configs, MAX_COMPACTION_LAG_MS, MIN_COMPACTION_LAG_MS, MIN_INSYNC_REPLICAS, Scope, Validated,
 };
 use raftsman_metadata::{Change, Topic};
-use serde::{Deserialize, Serialize};
 
 use super::{Cause, Draft, Operation, Refusal};
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Configure {
     pub target: ConfigTarget,
     pub edits: Vec<(String, ConfigEdit)>,
@@ -18,14 +17,14 @@ pub struct Configure {
     pub validate_only: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum ConfigTarget {
     Topic(String),
     Broker(NodeId),
     AllBrokers,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum ConfigEdit {
     Set(String),
     Delete,
@@ -35,7 +34,6 @@ pub enum ConfigEdit {
 }
 
 impl Operation for Configure {
-    const NAME: &str = "Configure";
     /// Warnings.
     type Reply = Vec<String>;
 

@@ -5,13 +5,12 @@ use std::sync::Arc;
 
 use raftsman_ids::{BrokerEpoch, NodeId, PartitionId};
 use raftsman_metadata::{Change, Partition, Topic};
-use serde::{Deserialize, Serialize};
 
 use super::topics::check_replicas;
 use super::{Draft, Operation, Refusal, placement};
 
 /// A broker has durably done all that the image of version `through` asked of its directories.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct FinishDirectoryTasks {
     pub node: NodeId,
     pub broker_epoch: BrokerEpoch,
@@ -19,7 +18,6 @@ pub struct FinishDirectoryTasks {
 }
 
 impl Operation for FinishDirectoryTasks {
-    const NAME: &str = "FinishDirectoryTasks";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {

@@ -2,19 +2,17 @@
 
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionId};
 use raftsman_metadata::settings::UNCLEAN_LEADER_ELECTION_ENABLE;
-use serde::{Deserialize, Serialize};
 
 use super::{Cause, Draft, Operation, PartitionResults, Refusal, Transition, listed};
 
 /// Returns the lead to the first replica.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct ElectPreferred {
     /// `None` for every partition whose first replica does not lead.
     pub partitions: Option<Vec<PartitionId>>,
 }
 
 impl Operation for ElectPreferred {
-    const NAME: &str = "ElectPreferred";
     type Reply = PartitionResults;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<PartitionResults, Refusal> {
@@ -42,10 +40,10 @@ fn elect_preferred(partition: &mut Transition<'_>) -> Result<(), Refusal> {
 }
 
 /// Elects by comparing logs, where no live replica is known to hold everything committed (rule 7).
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct RecoverLeaders(pub Vec<LeaderRecovery>);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct LeaderRecovery {
     pub partition: PartitionId,
     pub reports: Vec<LogReport>,
@@ -53,7 +51,7 @@ pub struct LeaderRecovery {
 }
 
 /// How far one replica's log reaches.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LogReport {
     pub node: NodeId,
     pub broker_epoch: BrokerEpoch,
@@ -63,7 +61,7 @@ pub struct LogReport {
     pub end: Offset,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ElectionStrategy {
     /// Wait for every replica.
     AllReplicas,
@@ -74,7 +72,6 @@ pub enum ElectionStrategy {
 }
 
 impl Operation for RecoverLeaders {
-    const NAME: &str = "RecoverLeaders";
     type Reply = PartitionResults;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<PartitionResults, Refusal> {

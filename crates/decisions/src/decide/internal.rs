@@ -3,7 +3,6 @@
 use raftsman_ids::TopicId;
 use raftsman_metadata::settings::*;
 use raftsman_metadata::{Change, OFFSETS_TOPIC, TRANSACTIONS_TOPIC};
-use serde::{Deserialize, Serialize};
 
 use super::{Draft, Operation, Refusal, placement, topics};
 
@@ -34,11 +33,10 @@ pub(super) const TRANSACTIONS: InternalTopic = InternalTopic {
 };
 
 /// Creates `__transaction_state` with this id, unless it exists. A cluster with no transactions never pays for it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct ProvideTransactionsTopic(pub TopicId);
 
 impl Operation for ProvideTransactionsTopic {
-    const NAME: &str = "ProvideTransactionsTopic";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {

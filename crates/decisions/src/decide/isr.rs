@@ -1,19 +1,18 @@
 //! What brokers ask of the controller about their replicas.
 
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, PartitionEpoch, PartitionId};
-use serde::{Deserialize, Serialize};
 
 use super::{Draft, Operation, Refusal, Transition};
 
 /// A leader's proposals (rule 5). It learns their outcome from the image, never from the reply.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct AlterIsr {
     pub leader: NodeId,
     pub broker_epoch: BrokerEpoch,
     pub changes: Vec<IsrChange>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug)]
 pub struct IsrChange {
     pub partition: PartitionId,
     pub leader_epoch: LeaderEpoch,
@@ -23,7 +22,6 @@ pub struct IsrChange {
 }
 
 impl Operation for AlterIsr {
-    const NAME: &str = "AlterIsr";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
@@ -70,7 +68,7 @@ impl IsrChange {
 }
 
 /// A write or an fsync failed on these replicas (rule 11).
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct FailReplicas {
     pub node: NodeId,
     pub broker_epoch: BrokerEpoch,
@@ -78,7 +76,6 @@ pub struct FailReplicas {
 }
 
 impl Operation for FailReplicas {
-    const NAME: &str = "FailReplicas";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
@@ -99,7 +96,7 @@ impl Operation for FailReplicas {
 
 /// A replica has found damage in its log. It neither leads nor counts until it is restored, unless it is the only
 /// one that could. The reply says whether it has stood aside.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct WithdrawReplica {
     pub node: NodeId,
     pub broker_epoch: BrokerEpoch,
@@ -107,7 +104,6 @@ pub struct WithdrawReplica {
 }
 
 impl Operation for WithdrawReplica {
-    const NAME: &str = "WithdrawReplica";
     type Reply = bool;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<bool, Refusal> {
@@ -129,7 +125,7 @@ impl Operation for WithdrawReplica {
 }
 
 /// A withdrawn replica may catch up and join the ISR again.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct RestoreReplica {
     pub node: NodeId,
     pub broker_epoch: BrokerEpoch,
@@ -137,7 +133,6 @@ pub struct RestoreReplica {
 }
 
 impl Operation for RestoreReplica {
-    const NAME: &str = "RestoreReplica";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {

@@ -6,6 +6,7 @@ mod directories;
 mod elections;
 mod internal;
 mod isr;
+mod levels;
 mod moves;
 mod nodes;
 mod placement;
@@ -21,9 +22,7 @@ use std::sync::Arc;
 
 use raftsman_ids::{BrokerEpoch, IncarnationId, NodeId, PartitionId};
 use raftsman_metadata::settings::{Configs, Layers};
-use raftsman_metadata::{Change, Image, Partition, Topic};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
+use raftsman_metadata::{Change, Feature, Image, Level, Partition, Topic};
 
 pub use access::{AlterUser, CreateAcls, DeleteAcls, UserEdit};
 pub use configs::{ConfigEdit, ConfigTarget, Configure};
@@ -31,6 +30,7 @@ pub use directories::{FinishDirectoryTasks, StrayPaths};
 pub use elections::{ElectPreferred, ElectionStrategy, LeaderRecovery, LogReport, RecoverLeaders};
 pub use internal::{ProvideTransactionsTopic, internal_topic_settings};
 pub use isr::{AlterIsr, FailReplicas, IsrChange, RestoreReplica, WithdrawReplica};
+pub use levels::{LevelChange, RaiseLevel, check_feature};
 pub use moves::{Move, Reassign};
 pub use nodes::Unregister;
 pub(crate) use nodes::is_drained;
@@ -45,17 +45,37 @@ pub use topics::{AddPartitions, CreateTopic, CreatedTopic, DeleteTopic, Layout};
 use transition::Transition;
 
 /// Something that the controller can be asked to do.
-pub trait Operation: Serialize + DeserializeOwned + Send + Sync + 'static {
-    const NAME: &str;
-    /// Whether a new cluster holds it back while its voters register.
+pub trait Operation: Send + Sync + 'static {
+    /// Whether a new cluster holds the operation back while its voters register.
     const AWAITS_VOTERS: bool = false;
-    type Reply: Serialize + DeserializeOwned + Send + 'static;
+    type Reply: Send + 'static;
 
-    /// Its sender may give up on it and send another like it, so deciding it twice must do no harm.
+    /// Deciding an operation twice must do no harm, since its sender may give up and send another like it.
     fn decide(&self, draft: &mut Draft<'_>) -> Result<Self::Reply, Refusal>;
 
-    /// Why its changes happened, for the log.
+    /// Why the operation's changes happened, for the log.
     fn reason(&self) -> String;
+
+    /// The feature that this request uses. Its sender checks that, since a Raft leader of an older release would drop
+    /// the fields that it does not know.
+    fn feature(&self) -> Option<Feature> {
+        None
+    }
+}
+
+/// Changes nothing, but like any operation returns only once its sender has the Raft leader's image.
+pub struct CatchUp;
+
+impl Operation for CatchUp {
+    type Reply = ();
+
+    fn decide(&self, _: &mut Draft<'_>) -> Result<(), Refusal> {
+        Ok(())
+    }
+
+    fn reason(&self) -> String {
+        String::new()
+    }
 }
 
 /// What the controller knows beside the image.
@@ -64,11 +84,13 @@ pub struct Facts<'a> {
     /// The settings that the deciding node started with.
     pub settings: &'a Configs,
     pub heartbeating: &'a BTreeSet<IncarnationId>,
+    /// The highest level that all founders support. Only the first decision of a cluster needs it.
+    pub founding_level: Option<Level>,
 }
 
 #[derive(Debug)]
 pub struct Decision<R> {
-    /// To be committed as one entry, however many partitions they touch.
+    /// The changes are committed as one entry, however many partitions they touch.
     pub changes: Vec<Change>,
     pub warnings: Vec<String>,
     pub reply: R,
@@ -77,9 +99,11 @@ pub struct Decision<R> {
 /// The outcome for each partition of a request, where one refusal does not stop the others.
 pub type PartitionResults = Vec<(PartitionId, Result<(), Refusal>)>;
 
+/// Decides an operation against an image. No decision holds a change above the metadata level.
 pub fn decide<O: Operation>(image: &Image, facts: Facts<'_>, operation: &O) -> Result<Decision<O::Reply>, Refusal> {
     let mut draft = Draft { image: image.clone(), facts, changes: Vec::new(), warnings: Vec::new() };
     let reply = operation.decide(&mut draft)?;
+    draft.changes.iter().try_for_each(|change| check_feature(&draft.image, change.feature()))?;
     Ok(Decision { changes: draft.changes, warnings: draft.warnings, reply })
 }
 
@@ -97,7 +121,7 @@ impl Draft<'_> {
         self.changes.push(change);
     }
 
-    /// Active, and heard from of late: fit to be given a partition.
+    /// Whether a node is active and heartbeating, and so fit to be given a partition.
     fn is_live(&self, node: NodeId) -> bool {
         self.image
             .node(node)
@@ -150,7 +174,7 @@ impl Draft<'_> {
     }
 }
 
-/// `1,2,3`, as node ids are shown everywhere.
+/// Writes node ids as they are shown everywhere: `1,2,3`.
 pub fn listed(nodes: &[NodeId]) -> String {
     nodes.iter().map(NodeId::to_string).collect::<Vec<_>>().join(",")
 }

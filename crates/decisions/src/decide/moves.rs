@@ -1,11 +1,10 @@
 use raftsman_ids::{NodeId, PartitionId};
-use serde::{Deserialize, Serialize};
 
 use super::topics::check_replicas;
 use super::{Cause, Draft, Operation, PartitionResults, Refusal, Transition};
 
 /// Starts, replaces or cancels moves of partitions between brokers.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Reassign {
     pub moves: Vec<Move>,
     /// Bytes a second for the new replicas to catch up at.
@@ -15,7 +14,7 @@ pub struct Reassign {
     pub keep_replication_factor: bool,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Move {
     pub partition: PartitionId,
     /// `None` cancels the move under way.
@@ -23,7 +22,6 @@ pub struct Move {
 }
 
 impl Operation for Reassign {
-    const NAME: &str = "Reassign";
     type Reply = PartitionResults;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<PartitionResults, Refusal> {

@@ -2,21 +2,20 @@
 
 use raftsman_ids::{BrokerEpoch, IncarnationId, NodeId};
 use raftsman_metadata::{Change, Image, Node, NodeState};
-use serde::{Deserialize, Serialize};
 
-use super::{Cause, Draft, Operation, Refusal, listed, placement};
+use super::{Cause, Draft, Operation, Refusal, levels, listed, placement};
 
-/// A node's process has started. Its `epoch`, `state`, `draining` and `stores_epoch` are the controller's to fill in.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A node's process has started. Its `epoch`, `state` and `draining` are the controller's to fill in.
+#[derive(Clone, Debug)]
 pub struct Register {
     pub node: Node,
-    /// The epoch in which it last ran, if it then stopped with everything synced.
+    /// The epoch in which the node last ran, if it then stopped with everything synced.
     pub clean_stop: Option<BrokerEpoch>,
     pub earlier: Registrations,
 }
 
 /// What a data directory remembers of its node's earlier runs.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default)]
 pub struct Registrations {
     /// The epoch of the last run that stored one.
     pub epoch: Option<BrokerEpoch>,
@@ -27,14 +26,14 @@ pub struct Registrations {
 impl Registrations {
     /// Whether the node has run since this was written, which makes the directory an old copy (rule 14).
     fn predate(&self, registered: &Node) -> bool {
-        registered.stores_epoch
+        // A node of format 1 stored no epoch.
+        registered.release.is_some()
             && self.epoch < Some(registered.epoch)
             && !self.attempts.contains(&registered.incarnation)
     }
 }
 
 impl Operation for Register {
-    const NAME: &str = "Register";
     type Reply = BrokerEpoch;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<BrokerEpoch, Refusal> {
@@ -44,6 +43,7 @@ impl Operation for Register {
             return Ok(repeated.epoch);
         }
         self.check(draft, former.as_ref())?;
+        levels::admit(draft, &self.node)?;
 
         let mut same_disk = former.as_ref().filter(|former| former.directory == self.node.directory);
         if same_disk.take_if(|former| self.clean_stop != Some(former.epoch) && self.earlier.predate(former)).is_some() {
@@ -54,13 +54,7 @@ impl Operation for Register {
         let clean = same_disk.is_some_and(|former| self.clean_stop == Some(former.epoch));
         let epoch = BrokerEpoch(draft.image.version().cast_signed() + 1);
         let draining = former.as_ref().is_some_and(|former| former.draining);
-        draft.push(Change::PutNode(Node {
-            epoch,
-            state: NodeState::Active,
-            draining,
-            stores_epoch: true,
-            ..self.node.clone()
-        }));
+        draft.push(Change::PutNode(Node { epoch, state: NodeState::Active, draining, ..self.node.clone() }));
         draft.edit_where(
             |_, partition| partition.replicas.contains(&id),
             |partition| {
@@ -107,11 +101,10 @@ impl Register {
 }
 
 /// These nodes' heartbeats have stopped.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Fence(pub Vec<(NodeId, BrokerEpoch)>);
 
 impl Operation for Fence {
-    const NAME: &str = "Fence";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
@@ -126,11 +119,10 @@ impl Operation for Fence {
 }
 
 /// These nodes' heartbeats have resumed. They never stopped running, so they lost nothing.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Unfence(pub Vec<(NodeId, BrokerEpoch)>);
 
 impl Operation for Unfence {
-    const NAME: &str = "Unfence";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
@@ -145,11 +137,10 @@ impl Operation for Unfence {
 }
 
 /// A node is about to stop, and gives up its leads and its places in ISRs.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct ControlledShutdown(pub NodeId, pub BrokerEpoch);
 
 impl Operation for ControlledShutdown {
-    const NAME: &str = "ControlledShutdown";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
@@ -166,14 +157,13 @@ impl Operation for ControlledShutdown {
 }
 
 /// Moves every replica off a node. Once they are gone it loses its vote, and is then retired.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Decommission {
     pub node: NodeId,
     pub throttle: Option<u64>,
 }
 
 impl Operation for Decommission {
-    const NAME: &str = "Decommission";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
@@ -243,11 +233,10 @@ fn ids(nodes: &[(NodeId, BrokerEpoch)]) -> String {
 }
 
 /// Ends a decommission. The node must have lost its vote first: it exits now, and that change may need it.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Unregister(pub NodeId);
 
 impl Operation for Unregister {
-    const NAME: &str = "Unregister";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {

@@ -1,8 +1,9 @@
+//! Blocks of producer ids.
+
 use std::ops::Range;
 
 use raftsman_ids::ProducerId;
 use raftsman_metadata::Change;
-use serde::{Deserialize, Serialize};
 
 use super::{Draft, Operation, Refusal};
 
@@ -13,10 +14,10 @@ const BLOCK_SIZE: i64 = 10_000;
 const STARTS: Range<i64> = 1 << 40..1 << 52;
 
 /// Takes a block of producer ids that no one else will get.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct AllocateProducerIds {
     /// Where the cluster's ids begin, if this is its first block.
-    start: i64,
+    pub start: i64,
 }
 
 impl AllocateProducerIds {
@@ -26,7 +27,6 @@ impl AllocateProducerIds {
 }
 
 impl Operation for AllocateProducerIds {
-    const NAME: &str = "AllocateProducerIds";
     type Reply = Range<i64>;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<Range<i64>, Refusal> {

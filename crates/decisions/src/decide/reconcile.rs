@@ -1,17 +1,15 @@
 use raftsman_ids::TopicId;
-use serde::{Deserialize, Serialize};
 
 use super::{Draft, Operation, Refusal, configs, internal};
 
 /// What the controller does unasked, whenever the image or the set of live nodes has changed.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct Reconcile {
     /// The id for the offsets topic, should it need creating. `None` while more brokers are about to arrive.
     pub offsets_topic: Option<TopicId>,
 }
 
 impl Operation for Reconcile {
-    const NAME: &str = "Reconcile";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {

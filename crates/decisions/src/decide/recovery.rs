@@ -2,7 +2,6 @@
 
 use raftsman_ids::{LeaderEpoch, NodeId, ProducerId};
 use raftsman_metadata::{Change, Node, NodeState};
-use serde::{Deserialize, Serialize};
 
 use super::{Draft, Operation, Refusal};
 
@@ -11,13 +10,12 @@ const SKIPPED_VERSIONS: u64 = 10_000_000_000;
 const SKIPPED_PRODUCER_IDS: i64 = 10_000_000_000;
 
 /// Trusts no leader and no ISR: every node must register again, and each partition goes to its fullest log (rule 7).
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct BeginRecovery {
     pub survivor: NodeId,
 }
 
 impl Operation for BeginRecovery {
-    const NAME: &str = "BeginRecovery";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {

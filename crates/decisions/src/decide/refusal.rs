@@ -1,9 +1,10 @@
+//! Why the controller refuses an operation.
+
 use raftsman_ids::{InvalidTopicName, TopicId};
 use raftsman_metadata::settings::InvalidSetting;
-use serde::{Deserialize, Serialize};
 
 /// Why a request was not carried out.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{message}")]
 pub struct Refusal {
     pub cause: Cause,
@@ -11,7 +12,7 @@ pub struct Refusal {
 }
 
 /// What the Kafka handlers and the gRPC methods each translate into a code of their own.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cause {
     InvalidTopic,
     TopicExists,
@@ -39,6 +40,8 @@ pub enum Cause {
     Unsafe,
     /// No decision was heard of in time. One may still be made.
     Unavailable,
+    /// The metadata level is too low for the request, or a node does not support it.
+    UnsupportedLevel,
 }
 
 impl Cause {

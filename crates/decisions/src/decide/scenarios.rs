@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use raftsman_ids::{DirectoryId, LeaderEpoch, Offset, TopicId};
-use raftsman_metadata::{Node, OFFSETS_TOPIC, Roles};
+use raftsman_metadata::{LevelRange, Node, OFFSETS_TOPIC, Release, Roles};
 
 use super::*;
 
@@ -14,6 +14,7 @@ struct Cluster {
     image: Image,
     settings: Configs,
     heartbeating: BTreeSet<IncarnationId>,
+    founding_level: Option<Level>,
     processes: u128,
     warnings: Vec<String>,
 }
@@ -28,6 +29,10 @@ fn nodes(ids: &[i32]) -> Vec<NodeId> {
     ids.iter().copied().map(NodeId).collect()
 }
 
+fn release(highest: Level) -> Option<Release> {
+    Some(Release { version: String::new(), levels: LevelRange { lowest: Level::FIRST, highest } })
+}
+
 impl Cluster {
     /// One broker for each rack name; an empty name is no rack.
     fn with_racks(racks: &[&str]) -> Self {
@@ -36,7 +41,9 @@ impl Cluster {
             let (rack, roles) =
                 (Some(rack.to_string()).filter(|r| !r.is_empty()), Roles { broker: true, controller: true });
             let directory = DirectoryId::from_u128(id as u128);
-            cluster.register(Node { id: NodeId(id), directory, rack, roles, ..Node::default() }, None).unwrap();
+            let node =
+                Node { id: NodeId(id), directory, rack, roles, release: release(Level::FIRST), ..Node::default() };
+            cluster.register(node, None).unwrap();
         }
         cluster
     }
@@ -51,8 +58,11 @@ impl Cluster {
     }
 
     fn submit<O: Operation>(&mut self, operation: O) -> Result<O::Reply, Refusal> {
-        let decision =
-            decide(&self.image, Facts { settings: &self.settings, heartbeating: &self.heartbeating }, &operation)?;
+        let decision = decide(
+            &self.image,
+            Facts { settings: &self.settings, heartbeating: &self.heartbeating, founding_level: self.founding_level },
+            &operation,
+        )?;
         decision.changes.iter().for_each(|change| self.image.apply(change));
         self.warnings = decision.warnings;
         Ok(decision.reply)
@@ -98,6 +108,11 @@ impl Cluster {
         };
         self.register(Node { directory, ..node }, clean_stop).unwrap();
         self
+    }
+
+    fn restart_supporting(&mut self, id: i32, highest: Level) -> Result<BrokerEpoch, Refusal> {
+        let node = self.silence(&[id]).node(id);
+        self.register(Node { release: release(highest), ..node }, None)
     }
 
     fn proposal(&self, joining: &[i32], leaving: &[i32]) -> AlterIsr {
@@ -294,7 +309,7 @@ fn rule_7_a_stale_or_wiped_replica_leads_only_on_request() {
 
 #[test]
 fn rule_14_an_old_copy_loses_its_claims_and_a_run_that_died_as_it_registered_does_not() {
-    // A copy that release 0.1.0 wrote has no epoch at all.
+    // A copy of format 1 has no epoch at all.
     for (has_epoch, attempted, leader) in [(true, false, None), (false, false, None), (true, true, Some(NodeId(1)))] {
         let mut cluster = Cluster::with_partition(&[1], 1);
         let stored = cluster.node(1).epoch;
@@ -437,4 +452,42 @@ fn placement_uses_every_rack_and_avoids_brokers_that_are_down() {
         assert_eq!(replicas.iter().map(|node| cluster.node(node.0).rack).collect::<BTreeSet<_>>().len(), 3);
     }
     assert!(!cluster.fence(2).create("later", 12, 3).concat().contains(&NodeId(2)));
+}
+
+#[test]
+fn the_level_rises_only_on_request_and_once_every_node_is_up_and_supports_it() {
+    let (mut cluster, raise) = (Cluster::with_racks(&[""; 3]), || RaiseLevel { validate_only: false });
+    assert_eq!(cluster.submit(raise()), Ok(LevelChange { from: Level::FIRST, to: Level::FIRST }));
+    cluster.restart_supporting(1, Level(3)).unwrap();
+    assert!(cluster.submit(raise()).unwrap_err().message.starts_with("node 2,3 supports no metadata level above 1"));
+    cluster.restart_supporting(2, Level(3)).unwrap();
+    cluster.restart_supporting(3, Level(2)).unwrap();
+    assert!(cluster.silence(&[3]).submit(raise()).unwrap_err().message.starts_with("node 3 is down"));
+
+    let raised = Ok(LevelChange { from: Level::FIRST, to: Level(2) });
+    assert_eq!(cluster.unfence(3).submit(RaiseLevel { validate_only: true }), raised);
+    assert_eq!(cluster.image.level(), Level::FIRST);
+    assert_eq!((cluster.submit(raise()), cluster.image.level()), (raised, Level(2)));
+    assert_eq!(cluster.restart_supporting(1, Level::FIRST).unwrap_err().cause, Cause::UnsupportedLevel);
+}
+
+#[test]
+fn a_new_cluster_starts_at_its_founders_level_and_no_later_node_changes_that() {
+    let mut cluster = Cluster { founding_level: Some(Level(2)), ..Cluster::default() };
+    let node = |id| Node { id: NodeId(id), release: release(Level(3)), ..Node::default() };
+    cluster.register(node(1), None).unwrap();
+    cluster.founding_level = Some(Level(3));
+    cluster.register(node(2), None).unwrap();
+    assert_eq!(cluster.image.level(), Level(2));
+}
+
+#[test]
+#[cfg_attr(not(debug_assertions), ignore = "only a debug build has the test level")]
+fn no_change_above_the_level_is_decided() {
+    let mut cluster = Cluster::with_racks(&[""]);
+    let refusal = cluster.submit(CreateTopic::named(Feature::TEST_TOPIC)).unwrap_err();
+    assert!(refusal.message.ends_with("run `raftsman cluster upgrade`"), "{refusal}");
+    cluster.restart_supporting(1, Level::TEST).unwrap();
+    cluster.submit(RaiseLevel { validate_only: false }).unwrap();
+    assert_eq!(cluster.submit(CreateTopic::named(Feature::TEST_TOPIC)).unwrap().partitions, 1);
 }

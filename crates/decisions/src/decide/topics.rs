@@ -5,15 +5,14 @@ use std::sync::Arc;
 
 use raftsman_ids::{NodeId, TopicId, TopicName};
 use raftsman_metadata::settings::{Configs, DEFAULT_REPLICATION_FACTOR, DELETE_TOPIC_ENABLE, NUM_PARTITIONS, Scope};
-use raftsman_metadata::{Change, INTERNAL_TOPICS, Image, Partition, Topic};
-use serde::{Deserialize, Serialize};
+use raftsman_metadata::{Change, Feature, INTERNAL_TOPICS, Image, Partition, Topic};
 
 use super::{Cause, Draft, Operation, Refusal, StrayPaths, configs, directories, listed, placement};
 
 /// Every node holds every partition's state in memory, and a failover changes them all in one Raft entry.
 const MAX_PARTITIONS: usize = 200_000;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct CreateTopic {
     /// Chosen by the sender, so that a repeated request is told from someone else's.
     pub id: TopicId,
@@ -23,7 +22,7 @@ pub struct CreateTopic {
     pub validate_only: bool,
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub enum Layout {
     /// `None` takes the default.
     Counts { partitions: Option<i32>, replication_factor: Option<i32> },
@@ -33,7 +32,7 @@ pub enum Layout {
     Adopted { partitions: i32, strays: BTreeMap<i32, StrayPaths> },
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct CreatedTopic {
     pub id: TopicId,
     pub partitions: usize,
@@ -76,7 +75,6 @@ impl CreateTopic {
 }
 
 impl Operation for CreateTopic {
-    const NAME: &str = "CreateTopic";
     // The default replication factor counts the registered brokers, and a topic keeps it.
     const AWAITS_VOTERS: bool = true;
     type Reply = CreatedTopic;
@@ -119,9 +117,13 @@ impl Operation for CreateTopic {
     fn reason(&self) -> String {
         "a topic was created".to_owned()
     }
+
+    fn feature(&self) -> Option<Feature> {
+        Feature::of_topic_name(&self.name)
+    }
 }
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct AddPartitions {
     pub topic: String,
     /// The count afterwards.
@@ -132,7 +134,6 @@ pub struct AddPartitions {
 }
 
 impl Operation for AddPartitions {
-    const NAME: &str = "AddPartitions";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
@@ -169,11 +170,10 @@ impl Operation for AddPartitions {
 }
 
 /// By id, so that a repeated request cannot take a newer topic of the same name.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct DeleteTopic(pub TopicId);
 
 impl Operation for DeleteTopic {
-    const NAME: &str = "DeleteTopic";
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {

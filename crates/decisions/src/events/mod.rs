@@ -7,7 +7,7 @@ use std::fmt;
 
 use raftsman_ids::{LeaderEpoch, NodeId, PartitionId, TopicName, TopicPartition};
 use raftsman_metadata::acl::Acl;
-use raftsman_metadata::{Change, Image, NodeState, Partition};
+use raftsman_metadata::{Change, Image, Level, NodeState, Partition};
 
 use crate::decide::listed;
 pub use history::{History, HistoryEntry};
@@ -50,6 +50,7 @@ pub enum Event {
     UserDeleted(String),
     AclCreated(Acl),
     AclDeleted(Acl),
+    LevelSet(Level),
     Partition {
         name: TopicPartition,
         before: LeaderAndIsr,
@@ -133,6 +134,7 @@ fn describe(image: &Image, change: &Change) -> Option<Event> {
         Change::RemoveUser(name) => Event::UserDeleted(name.clone()),
         Change::AddAcl(acl) => Event::AclCreated(acl.clone()),
         Change::RemoveAcl(acl) => Event::AclDeleted(acl.clone()),
+        Change::SetLevel(level) => Event::LevelSet(*level),
         Change::PutPartition(..)
         | Change::AllocateProducerIds { .. }
         | Change::NoteBootstrapUser(_)
@@ -175,6 +177,7 @@ impl fmt::Display for Event {
             Self::UserDeleted(user) => write!(f, "user {user:?} is gone"),
             Self::AclCreated(acl) => write!(f, "an ACL is new: {acl}"),
             Self::AclDeleted(acl) => write!(f, "an ACL is gone: {acl}"),
+            Self::LevelSet(level) => write!(f, "the metadata level is {level}"),
             Self::Partition { name, before, after } => write!(f, "{name}: {}", differences(before, after).join(", ")),
             Self::ManyPartitions { changed, new_leaders, offline } => {
                 write!(f, "{changed} partitions changed, {new_leaders} of them their leader, and {offline} have none")

@@ -1,9 +1,9 @@
-use serde::{Deserialize, Serialize};
+//! Choosing among ACLs.
 
 use super::{AccessControlEntry, Acl, AclOperation, PatternType, Permission, ResourceType, WILDCARD};
 
 /// Selects ACLs to list or delete. A field that is `None` selects all.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct AclFilter {
     pub resource: Option<ResourceType>,
     pub pattern: PatternFilter,
@@ -14,7 +14,7 @@ pub struct AclFilter {
     pub permission: Option<Permission>,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum PatternFilter {
     #[default]
     Any,

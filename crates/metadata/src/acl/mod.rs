@@ -7,16 +7,15 @@ use std::fmt;
 use std::net::IpAddr;
 
 pub use filter::{AclFilter, PatternFilter};
-use serde::{Deserialize, Serialize};
 pub use set::Acls;
 
-/// As a literal name it stands for every resource, and as a host for every host.
+/// The wildcard stands for every resource as a literal name, and for every host as a host.
 pub const WILDCARD: &str = "*";
 pub const EVERYONE: &str = "User:*";
 /// The one name that the cluster has as a resource.
 pub const CLUSTER_NAME: &str = "kafka-cluster";
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Acl {
     pub resource: ResourceType,
     pub pattern: PatternType,
@@ -25,7 +24,7 @@ pub struct Acl {
 }
 
 /// What an ACL says about the resources that it covers.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct AccessControlEntry {
     /// `User:` and a name.
     pub principal: String,
@@ -35,7 +34,7 @@ pub struct AccessControlEntry {
     pub permission: Permission,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum ResourceType {
     Topic,
     Group,
@@ -43,13 +42,13 @@ pub enum ResourceType {
     TransactionalId,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum PatternType {
     Literal,
     Prefixed,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub enum AclOperation {
     All,
     Read,
@@ -64,7 +63,7 @@ pub enum AclOperation {
     IdempotentWrite,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Permission {
     Deny,
     Allow,

@@ -1,14 +1,15 @@
+//! The set of all ACLs.
+
 use std::ops::Bound;
 
 use imbl::{OrdMap, OrdSet};
-use serde::{Deserialize, Serialize};
 
 use super::{AccessControlEntry, Acl, PatternType, ResourceType, WILDCARD};
 
 type ByName = OrdMap<String, OrdSet<AccessControlEntry>>;
 
 /// Every ACL of the cluster, arranged so that those of one resource are found without a look at the rest.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq)]
 pub struct Acls {
     entries: OrdMap<(ResourceType, PatternType), ByName>,
     count: usize,
@@ -24,7 +25,7 @@ impl Acls {
         entries.is_some_and(|entries| entries.contains(&acl.entry))
     }
 
-    /// In order of resource.
+    /// Every ACL, in order of resource.
     pub fn iter(&self) -> impl Iterator<Item = Acl> {
         self.entries.keys().flat_map(move |&(resource, pattern)| {
             let acl = move |(name, entry): (&str, &AccessControlEntry)| Acl {
@@ -73,7 +74,15 @@ impl Acls {
     }
 }
 
-/// A prefix of `name` sorts at or before it. Whatever is found there, any further prefix is shorter, and a prefix of
+impl FromIterator<Acl> for Acls {
+    fn from_iter<I: IntoIterator<Item = Acl>>(acls: I) -> Self {
+        let mut all = Self::default();
+        acls.into_iter().for_each(|acl| all.insert(acl));
+        all
+    }
+}
+
+/// The entries under each prefix of `name`. A prefix of `name` sorts at or before it. Whatever is found there, any further prefix is shorter, and a prefix of
 /// that too, so each search skips all between.
 fn prefixes_of<'a>(name: &'a str, by_name: &'a ByName) -> impl Iterator<Item = &'a OrdSet<AccessControlEntry>> {
     let mut limit = Bound::Included(name);

@@ -6,24 +6,21 @@ mod table;
 mod unsupported;
 mod validate;
 
-use std::collections::BTreeMap;
-
 pub use kind::Kind;
 pub use layers::{Layers, Source};
 pub use table::*;
 pub use validate::{InvalidSetting, Scope, Validated};
 
-/// Settings by name, with values that [`Scope::validate`] has checked and put in their one spelling.
-pub type Configs = BTreeMap<String, String>;
+pub use crate::configs::Configs;
 
-/// A listener's name in lower case, a dot and a setting's name come after it.
+/// Begins the key of a setting for one listener. The listener's name in lower case, a dot and the setting's name follow.
 pub const LISTENER_PREFIX: &str = "listener.name.";
 
 #[derive(Debug, PartialEq)]
 pub struct Setting {
     pub reach: Reach,
     pub kind: Kind,
-    /// Empty where there is none.
+    /// The default value, or empty where there is none.
     pub default: &'static str,
     doc: &'static str,
 }

@@ -112,6 +112,8 @@ table! {
     AUTO_LEADER_REBALANCE_ENABLE: Startup("auto.leader.rebalance.enable"), Flag, "true";
     /// How often leadership is returned to preferred replicas.
     LEADER_IMBALANCE_CHECK_INTERVAL_SECONDS: Startup("leader.imbalance.check.interval.seconds"), Int(1), "15";
+    /// The highest metadata level that this node offers to support. By default it is the highest of its release.
+    MAX_METADATA_LEVEL: Startup("max.metadata.level"), Int(1), "";
     /// How many entries the Raft log gains before it is replaced by a snapshot.
     METADATA_LOG_MAX_ENTRIES_BETWEEN_SNAPSHOTS: Startup("metadata.log.max.entries.between.snapshots"), Int(1), "1000";
 

@@ -7,7 +7,7 @@ use raftsman_rpc::admin::cluster_service_server::{ClusterService, ClusterService
 use raftsman_rpc::admin::{
     CheckHealthRequest, CheckHealthResponse, DecommissionNodeRequest, DecommissionNodeResponse, DescribeClusterRequest,
     DescribeClusterResponse, ElectLeadersRequest, ElectLeadersResponse, RebalanceRequest, RebalanceResponse,
-    WatchClusterRequest, WatchClusterResponse,
+    UpgradeClusterRequest, UpgradeClusterResponse, WatchClusterRequest, WatchClusterResponse,
 };
 use tokio::net::TcpListener;
 use tonic::Request;
@@ -63,6 +63,13 @@ impl ClusterService for Fake {
         &self,
         _: Request<DecommissionNodeRequest>,
     ) -> Result<Response<DecommissionNodeResponse>, Status> {
+        Err(Status::unimplemented(""))
+    }
+
+    async fn upgrade_cluster(
+        &self,
+        _: Request<UpgradeClusterRequest>,
+    ) -> Result<Response<UpgradeClusterResponse>, Status> {
         Err(Status::unimplemented(""))
     }
 }

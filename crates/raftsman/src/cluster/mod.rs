@@ -3,6 +3,7 @@
 mod elect;
 mod rebalance;
 mod recover;
+mod upgrade;
 mod watch;
 
 use anyhow::ensure;
@@ -28,7 +29,7 @@ pub(crate) struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Show the Raft leader, and each node's state, addresses and share of the partitions
+    /// Show the Raft leader, and each node's state, version, addresses and share of the partitions
     Status,
     /// Exit 0 if every node is up and every partition fully replicated; otherwise say what is wrong
     Health,
@@ -38,6 +39,8 @@ enum Command {
     Rebalance(rebalance::Args),
     /// Hand the lead to preferred replicas or, with --unclean, bring offline partitions back
     ElectLeaders(elect::Args),
+    /// Raise the metadata level, once every node runs a release that supports it
+    Upgrade(upgrade::Args),
     /// Make a stopped node the only voter, when most controllers' disks are lost for good
     Recover(recover::Args),
 }
@@ -51,6 +54,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         Command::Watch(watch) => watch.run(admin()?, args.output).await,
         Command::Rebalance(rebalance) => rebalance.run(admin()?, args.output).await,
         Command::ElectLeaders(elect) => elect.run(admin()?, args.output).await,
+        Command::Upgrade(upgrade) => upgrade.run(admin()?, args.output).await,
         Command::Recover(recover) => recover.run(args.output),
     }
 }
@@ -88,12 +92,16 @@ async fn health(mut admin: AdminClient, output: Output) -> anyhow::Result<()> {
 
 fn status_text(cluster: &DescribeClusterResponse) -> String {
     let raft = cluster.raft.unwrap_or_default();
-    let header = ["NODE", "STATE", "ROLES", "RAFT", "RACK", "REPLICAS", "LEADERS", "CLIENTS", "PEER", "ADMIN"];
+    let header = [
+        "NODE", "STATE", "ROLES", "RAFT", "RACK", "REPLICAS", "LEADERS", "CLIENTS", "PEER", "ADMIN", "VERSION",
+        "LEVELS",
+    ];
     format!(
-        "Cluster: {}  RaftLeader: {}  Quorum: {}\nAnsweredBy: {}  Term: {}  Committed: {}  Applied: {}\n\n{}",
+        "Cluster: {}  RaftLeader: {}  Quorum: {}  MetadataLevel: {}\nAnsweredBy: {}  Term: {}  Committed: {}  Applied: {}\n\n{}",
         if cluster.cluster_id.is_empty() { "none" } else { &cluster.cluster_id },
         or_else(cluster.raft_leader, "none"),
         if cluster.has_quorum { "yes" } else { "no" },
+        cluster.metadata_level,
         cluster.answering_node,
         raft.term,
         raft.commit_index,
@@ -102,7 +110,7 @@ fn status_text(cluster: &DescribeClusterResponse) -> String {
     )
 }
 
-fn node_row(node: &Node, raft_leader: i32) -> [String; 10] {
+fn node_row(node: &Node, raft_leader: i32) -> [String; 12] {
     let state = match node.state() {
         NodeState::Up => "up",
         NodeState::Down => "down",
@@ -128,6 +136,11 @@ fn node_row(node: &Node, raft_leader: i32) -> [String; 10] {
         [only] => only.address.clone(),
         several => commas(several.iter().map(|listener| format!("{}://{}", listener.name, listener.address))),
     };
+    let levels = match (node.min_metadata_level, node.max_metadata_level) {
+        (_, 0) => String::new(),
+        (lowest, highest) if lowest == highest => lowest.to_string(),
+        (lowest, highest) => format!("{lowest}-{highest}"),
+    };
     [
         node.id.to_string(),
         if node.draining { format!("{state},draining") } else { state.into() },
@@ -139,6 +152,8 @@ fn node_row(node: &Node, raft_leader: i32) -> [String; 10] {
         clients,
         node.peer_address.clone(),
         node.admin_address.clone(),
+        node.version.clone(),
+        levels,
     ]
 }
 
@@ -174,6 +189,9 @@ mod tests {
             state: state.into(),
             raft_membership: RaftMembership::Voter.into(),
             listeners: vec![Listener { name: "PLAINTEXT".into(), address: format!("n{id}:9092") }],
+            version: format!("0.{id}"),
+            min_metadata_level: 1,
+            max_metadata_level: id,
             ..Node::default()
         };
         let nodes = vec![node(1, NodeState::Up), node(2, NodeState::Down), node(3, NodeState::Stopping)];
@@ -185,10 +203,10 @@ mod tests {
         assert_eq!(
             status_text(&cluster()).lines().skip(3).collect::<Vec<_>>(),
             [
-                "NODE  STATE     ROLES              RAFT    RACK  REPLICAS  LEADERS  CLIENTS  PEER  ADMIN",
-                "1     up        broker,controller  leader  -     0         0        n1:9092  -     -",
-                "2     down      broker,controller  voter   -     0         0        n2:9092  -     -",
-                "3     stopping  broker,controller  voter   -     0         0        n3:9092  -     -",
+                "NODE  STATE     ROLES              RAFT    RACK  REPLICAS  LEADERS  CLIENTS  PEER  ADMIN  VERSION  LEVELS",
+                "1     up        broker,controller  leader  -     0         0        n1:9092  -     -      0.1      1",
+                "2     down      broker,controller  voter   -     0         0        n2:9092  -     -      0.2      1-2",
+                "3     stopping  broker,controller  voter   -     0         0        n3:9092  -     -      0.3      1-3",
             ]
         );
     }

@@ -48,15 +48,14 @@ impl Args {
     pub(super) fn run(self, output: Output) -> anyhow::Result<()> {
         let directory = DataDir::open_existing(&self.data_dir)?;
         let cluster = directory.cluster_id().context("the node never joined a cluster, so there is none to recover")?;
-        let survivor = Survivor::read(&self.data_dir, directory.node(), directory.id())
-            .with_context(|| format!("cannot read the Raft state in {}", self.data_dir.display()))?;
-        let mut plan = Plan::new(cluster.to_string(), directory.node(), &survivor);
+        let recovery = directory.prepare_recovery()?;
+        let mut plan = Plan::new(cluster.to_string(), directory.key().node, recovery.survivor());
         if !output.is_json() {
             output.result(&plan, Plan::text)?;
         }
         plan.recovered = self.yes || is_confirmed()?;
         if plan.recovered {
-            survivor.become_sole_voter().context("cannot write the recovered state")?;
+            recovery.carry_out().context("cannot write the recovered state")?;
         }
         if plan.recovered || output.is_json() {
             output.result(&plan, Plan::next_steps)?;

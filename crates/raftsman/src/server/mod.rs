@@ -98,8 +98,10 @@ fn serve(args: Args) -> anyhow::Result<()> {
     let main = runtime(Builder::new_multi_thread().thread_name("broker").worker_threads(threads))?;
     // A scrape of thousands of partitions must hold up neither records nor heartbeats.
     let admin = runtime(Builder::new_multi_thread().thread_name("admin").worker_threads(1))?;
+    let calls = runtime(Builder::new_multi_thread().thread_name("peer").worker_threads(1))?;
     let mut signals = main.block_on(async { StopSignals::new() })?;
-    let runtimes = Runtimes { control: control.handle().clone(), admin: admin.handle().clone() };
+    let runtimes =
+        Runtimes { control: control.handle().clone(), calls: calls.handle().clone(), admin: admin.handle().clone() };
     main.block_on(raftsman_node::run(&config, &runtimes, signals.next()))?;
     if signals.has_hung_up() {
         std::process::exit(HANGUP_STATUS);

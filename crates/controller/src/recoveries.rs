@@ -1,35 +1,37 @@
 //! Keeping the nodes that missed a `cluster recover` from running a cluster of their own.
 //!
-//! Every call and every answer to a probe names the latest recovery in its sender's image. A node that hears of a later
+//! Every Raft message and every answer to a probe names the latest recovery in its sender's image. A node that hears of a later
 //! one than its own decides nothing and follows nobody else, until a leader of the recovered cluster sends it a snapshot.
 
 use std::io;
 use std::path::{Path, PathBuf};
 
+use raftsman_codec::Proto;
 use raftsman_metadata::{ClusterRecovery, Image};
 use tokio::sync::watch;
 
-use crate::files;
-
-/// In `raft/`, once the node has heard of a recovery. A restart must not let it go back to the former history.
-pub(crate) const HEARD_OF: &str = "recovery";
+use crate::files::RECOVERY;
 
 pub(crate) struct Recoveries {
     images: watch::Receiver<Image>,
-    path: PathBuf,
+    directory: PathBuf,
     heard_of: watch::Sender<ClusterRecovery>,
     stored: watch::Sender<ClusterRecovery>,
 }
 
 impl Recoveries {
-    /// It blocks.
+    /// Reads what the node had heard of. This blocks.
     pub(crate) fn open(directory: &Path, images: watch::Receiver<Image>) -> io::Result<Self> {
-        let path = directory.join(HEARD_OF);
-        let stored = files::read_unless_damaged(&path)?.unwrap_or_default();
-        Ok(Self { images, path, heard_of: watch::Sender::new(stored), stored: watch::Sender::new(stored) })
+        let stored = Option::from_proto(RECOVERY.read_unless_damaged(directory)?)?.unwrap_or_default();
+        Ok(Self {
+            images,
+            directory: directory.to_owned(),
+            heard_of: watch::Sender::new(stored),
+            stored: watch::Sender::new(stored),
+        })
     }
 
-    pub(super) fn own(&self) -> ClusterRecovery {
+    pub(crate) fn own(&self) -> ClusterRecovery {
         self.images.borrow().recovery()
     }
 
@@ -37,7 +39,7 @@ impl Recoveries {
         self.own().max(*self.heard_of.borrow())
     }
 
-    pub(super) fn hear_of(&self, recovery: ClusterRecovery) {
+    pub(crate) fn hear_of(&self, recovery: ClusterRecovery) {
         self.heard_of.send_if_modified(|latest| std::mem::replace(latest, recovery.max(*latest)) < recovery);
     }
 
@@ -45,8 +47,8 @@ impl Recoveries {
     pub(crate) async fn keep_stored(&self) -> io::Result<()> {
         loop {
             let known = *self.stored.borrow();
-            let (latest, path) = (first_above(&self.heard_of, known).await, self.path.clone());
-            tokio::task::spawn_blocking(move || files::replace(&path, &latest)).await??;
+            let (latest, directory) = (first_above(&self.heard_of, known).await, self.directory.clone());
+            tokio::task::spawn_blocking(move || RECOVERY.replace(&directory, &latest.to_proto())).await??;
             self.stored.send_replace(latest);
         }
     }
@@ -69,7 +71,7 @@ impl Recoveries {
     }
 
     /// Whether this node may heed the Raft messages of one whose image has this recovery.
-    pub(super) fn admits(&self, sender: ClusterRecovery) -> bool {
+    pub(crate) fn admits(&self, sender: ClusterRecovery) -> bool {
         sender == self.latest() && self.rival().is_none()
     }
 }

@@ -7,9 +7,9 @@ use openraft::raft::AppendEntriesRequest;
 use parking_lot::Mutex;
 use raftsman_ids::IncarnationId;
 
-use crate::raft::{Metrics, Types, Vote};
+use super::{Metrics, Types, Vote};
 
-#[derive(Debug, Clone, PartialEq, Eq, serde::Serialize, serde::Deserialize, thiserror::Error)]
+#[derive(Debug, Clone, PartialEq, Eq, thiserror::Error)]
 #[error(
     "the Raft leader lacks decisions that this node has applied, so controllers were put back from old copies. To keep \
      those decisions, stop every node and run `raftsman cluster recover` on this one. To give them up, start this node \
@@ -19,10 +19,10 @@ pub struct Diverged;
 
 /// The latest leader that has sent entries, and which of its processes did.
 #[derive(Default)]
-pub(super) struct LeaderCheck(Mutex<Option<(Vote, IncarnationId)>>);
+pub(crate) struct LeaderCheck(Mutex<Option<(Vote, IncarnationId)>>);
 
 impl LeaderCheck {
-    pub(super) fn check(
+    pub(crate) fn check(
         &self,
         own: &Metrics,
         request: &AppendEntriesRequest<Types>,

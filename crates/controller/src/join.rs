@@ -13,16 +13,17 @@ use raftsman_security::Connector;
 use tokio::time::sleep;
 use tracing::{info, warn};
 
-use crate::controller::{Controller, ExitReason};
-use crate::peer::{Diverged, Probe, node_at};
+use crate::controller::Controller;
+use crate::exit::ExitReason;
+use crate::raft::{Diverged, ProbeError, ProbeResponse, probe};
 use crate::store::RegistrationFile;
 
 const PROBE_PAUSE: Duration = Duration::from_millis(50);
-/// Nodes that are started together have found each other by then.
+/// How long a node waits before it warns. Nodes that are started together have found each other by then.
 const QUIET_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
-pub enum StartupError {
+pub enum JoinError {
     #[error(
         "the data directory belongs to cluster {ours}, and the voters are in cluster {theirs}; \
          point --voters at its own cluster, or use an empty directory"
@@ -44,7 +45,7 @@ pub enum StartupError {
 impl Controller {
     /// Learns which cluster the voters are in, or forms one with them. `save` must durably put its id in the data
     /// directory. Next comes [`Self::register`].
-    pub async fn find_cluster(&self, save: impl Fn(ClusterId) -> io::Result<()>) -> Result<ClusterId, StartupError> {
+    pub async fn find_cluster(&self, save: impl Fn(ClusterId) -> io::Result<()>) -> Result<ClusterId, JoinError> {
         let enter = |found: ClusterId| {
             if self.cluster_id().is_none() {
                 save(found)?;
@@ -69,14 +70,14 @@ impl Controller {
                 // An earlier attempt may have got as far as giving out its id.
                 let id = enter(probes.iter().find_map(|probe| probe.cluster_id).unwrap_or_else(ClusterId::random))?;
                 let members: BTreeMap<_, _> =
-                    probes.iter().map(|probe| (probe.id, voters[&probe.id.node].clone())).collect();
+                    probes.iter().map(|probe| (probe.key, voters[&probe.key.node].clone())).collect();
                 if self.run(async |this| this.0.raft.initialize(members).await).await.is_ok() {
                     info!("formed cluster {id}");
                     return Ok(id);
                 }
             }
             if warn_at.take_if(|at| *at <= Instant::now()).is_some() {
-                let answered = |node: &NodeId| probes.iter().any(|probe| probe.id.node == *node);
+                let answered = |node: &NodeId| probes.iter().any(|probe| probe.key.node == *node);
                 let missing: Vec<NodeId> = voters.keys().copied().filter(|node| !answered(node)).collect();
                 warn!("waiting for node {}: a new cluster needs all of its voters", listed(&missing));
             }
@@ -86,7 +87,7 @@ impl Controller {
 
     /// Returns once this node has applied its own new registration, however long a quorum takes. Only then is
     /// its image fit to act on.
-    pub async fn register(&self, clean_stop: Option<BrokerEpoch>) -> Result<BrokerEpoch, StartupError> {
+    pub async fn register(&self, clean_stop: Option<BrokerEpoch>) -> Result<BrokerEpoch, JoinError> {
         let (earlier, incarnation) = (self.0.registrations.clone(), self.own_node().incarnation);
         self.write_registrations(move |file| file.note_attempt(&earlier, incarnation)).await?;
         let (epoch, recovery) = self.request_epoch(clean_stop).await?;
@@ -94,7 +95,7 @@ impl Controller {
         self.0.rumoured_leader.lock().take();
         let shared = self.0.clone();
         self.0.runtime.spawn(async move {
-            shared.end(ExitReason::Superseded(shared.peers.recoveries.later_than(recovery).await.survivor));
+            shared.exit(ExitReason::Superseded(shared.recoveries.later_than(recovery).await.survivor));
         });
         Ok(*self.0.epoch.get_or_init(|| epoch))
     }
@@ -111,7 +112,7 @@ impl Controller {
     async fn request_epoch(
         &self,
         clean_stop: Option<BrokerEpoch>,
-    ) -> Result<(BrokerEpoch, ClusterRecovery), StartupError> {
+    ) -> Result<(BrokerEpoch, ClusterRecovery), JoinError> {
         // A former process that died without closing its sockets seems alive for this long.
         let former_expires = 2 * self.0.settings().millis(BROKER_SESSION_TIMEOUT_MS);
         let register = Register { node: self.own_node().clone(), clean_stop, earlier: self.0.registrations.clone() };
@@ -119,8 +120,8 @@ impl Controller {
         loop {
             let recovery = self.image().recovery();
             let outcome = self.submit(register.clone()).await;
-            if let Some(rival) = self.0.peers.recoveries.rival() {
-                return Err(StartupError::RivalRecovery(rival.survivor));
+            if let Some(rival) = self.0.recoveries.rival() {
+                return Err(JoinError::RivalRecovery(rival.survivor));
             }
             match outcome {
                 Ok(epoch) => {
@@ -155,18 +156,18 @@ impl Controller {
     }
 
     /// Fails if most of the voters are in another cluster. Were one enough, a stray node could stop the rest.
-    async fn check_cluster(&self) -> Result<(), StartupError> {
+    async fn check_cluster(&self) -> Result<(), JoinError> {
         let Some(ours) = self.cluster_id() else { return Ok(()) };
         let probes = self.probe_voters().await;
         let others: Vec<ClusterId> =
             probes.iter().filter_map(|probe| probe.cluster_id).filter(|id| *id != ours).collect();
         let is_majority =
             |id: &&ClusterId| others.iter().filter(|other| other == id).count() * 2 > self.0.config.voters.len();
-        others.iter().find(is_majority).map_or(Ok(()), |&theirs| Err(StartupError::ForeignCluster { ours, theirs }))
+        others.iter().find(is_majority).map_or(Ok(()), |&theirs| Err(JoinError::ForeignCluster { ours, theirs }))
     }
 
-    async fn probe_voters(&self) -> Vec<Probe> {
-        self.run(async |this| this.0.peers.probe_voters().await).await
+    async fn probe_voters(&self) -> Vec<ProbeResponse> {
+        self.run(async |this| this.0.raft_clients.probe_voters().await).await
     }
 }
 
@@ -175,14 +176,29 @@ impl Controller {
 pub async fn identify(connector: &Connector, controllers: &[Address]) -> BTreeMap<NodeId, Address> {
     let mut warn_at = Some(Instant::now() + QUIET_WAIT);
     loop {
-        let answers =
-            join_all(controllers.iter().map(async |at| Some((node_at(connector, at).await?, at.clone())))).await;
-        if answers.iter().any(Option::is_some) {
-            return answers.into_iter().flatten().collect();
+        let answers = join_all(controllers.iter().map(|address| probe(connector, address))).await;
+        let named = answers
+            .iter()
+            .zip(controllers)
+            .filter_map(|(answer, at)| Some((answer.as_ref().ok()?.key.node, at.clone())));
+        let voters: BTreeMap<NodeId, Address> = named.collect();
+        if !voters.is_empty() {
+            return voters;
         }
         if warn_at.take_if(|at| *at <= Instant::now()).is_some() {
-            warn!("waiting for a controller: none in controller.quorum.bootstrap.servers answers");
+            let other_format =
+                answers.iter().zip(controllers).find(|(answer, _)| matches!(answer, Err(ProbeError::OtherFormat)));
+            let cause = other_format.map(|(_, at)| format!(". One is at {at}, but {}", ProbeError::OtherFormat));
+            warn!(
+                "waiting for a controller: none in controller.quorum.bootstrap.servers answers{}",
+                cause.unwrap_or_default()
+            );
         }
         sleep(PROBE_PAUSE).await;
     }
+}
+
+/// Whether a node answers at `address`, and speaks another format than this one.
+pub async fn other_format_at(connector: &Connector, address: &Address) -> bool {
+    matches!(probe(connector, address).await, Err(ProbeError::OtherFormat))
 }

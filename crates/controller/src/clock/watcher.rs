@@ -1,108 +1,30 @@
 //! Keeps a node's [`Clock`] to the majority's time, and says when its own clock is wrong.
 
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
-use futures_util::StreamExt;
-use futures_util::stream::FuturesUnordered;
-use raftsman_decisions::liveness::TICK;
 use raftsman_ids::{NodeId, Timestamp};
-use serde::{Deserialize, Serialize};
-use tokio::time::{sleep, timeout};
+use raftsman_metadata::Image;
 use tracing::{info, warn};
 
 use super::majority::{MAX_SKEW, Majority, skew};
 use super::{Clock, PRECISION};
-use crate::controller::{Controller, Shared};
-use crate::heartbeat::next_tick;
-use crate::question::Question;
 
 /// A step of the time, or a problem, is believed after this many ticks in a row, which is a second. Heartbeats that
 /// were held up look like slow clocks, and clocks that step together are not heard to do so together.
 const TICKS_TO_BELIEVE: u32 = 20;
-/// How often a node that hears no heartbeats asks the voters for the times.
-const ASKING_INTERVAL: Duration = Duration::from_millis(500);
-/// The other nodes' heartbeats follow a start within this, if they are up.
-const FIRST_COMPARISON_WAIT: Duration = Duration::from_secs(1);
 
-/// Asks any node why it expires nothing by time, if its clock is the cause.
-#[derive(Serialize, Deserialize)]
-pub struct CheckClock;
-
-impl Question for CheckClock {
-    const NAME: &str = "CheckClock";
-    type Answer = Option<String>;
+/// Whose clocks count.
+pub(crate) struct ClusterClocks {
+    pub(crate) own_id: NodeId,
+    pub(crate) voters: Vec<NodeId>,
+    pub(crate) image: Image,
+    pub(crate) is_registered: bool,
 }
 
-/// Asks a voter for its own time, and those that heartbeats have lately brought it.
-#[derive(Serialize, Deserialize)]
-struct ReadClocks;
-
-impl Question for ReadClocks {
-    const NAME: &str = "ReadClocks";
-    type Answer = Vec<(NodeId, Timestamp)>;
-}
-
-pub(crate) fn spawn(controller: &Controller) {
-    let (clock, own) = (controller.clock().clone(), controller.node_id());
-    controller.answer(move |ReadClocks| {
-        let times = clock.readings.lock().recent(Instant::now()).chain([(own, Timestamp::now())]).collect();
-        std::future::ready(times)
-    });
-    let clock = controller.clock().clone();
-    controller.answer(move |CheckClock| std::future::ready(clock.problem.lock().clone()));
-    tokio::spawn(ask_voters(controller.clone()));
-    tokio::spawn(watch(controller.0.clone()));
-}
-
-impl Controller {
-    pub fn clock(&self) -> &Arc<Clock> {
-        &self.0.clock
-    }
-
-    /// Gives a node that has just started a moment to learn the majority's time, before it stamps anything.
-    pub async fn wait_for_clock_comparison(&self) {
-        let compared = async {
-            while !self.clock().is_confirmed.load(Relaxed) {
-                next_tick().await;
-            }
-        };
-        let _ = timeout(FIRST_COMPARISON_WAIT, compared).await;
-    }
-}
-
-/// Heartbeats go only to voters, so every other node takes the times from whichever of them answers first.
-async fn ask_voters(controller: Controller) {
-    let (clock, own) = (controller.clock(), controller.node_id());
-    let mut has_times = false;
-    loop {
-        let voters = controller.0.voters();
-        let is_voter = voters.contains_key(&controller.0.id());
-        if !is_voter {
-            let mut asked: FuturesUnordered<_> = voters.keys().map(|id| controller.ask(id.node, ReadClocks)).collect();
-            while let Some(answer) = asked.next().await {
-                let Ok(times) = answer else { continue };
-                let others = times.into_iter().filter(|(node, _)| *node != own);
-                others.for_each(|(node, time)| clock.handle_heartbeat(node, time));
-                has_times = true;
-                break;
-            }
-        }
-        sleep(if is_voter || has_times { ASKING_INTERVAL } else { TICK }).await;
-    }
-}
-
-async fn watch(shared: Arc<Shared>) {
-    let mut watcher = Watcher::default();
-    loop {
-        watcher.review(&shared);
-        next_tick().await;
-    }
-}
-
+/// Reviews the clock once in each tick.
 #[derive(Default)]
-struct Watcher {
+pub(crate) struct Watcher {
     has_known_majority: bool,
     /// Consecutive ticks in which the majority's time was not the clock's.
     ticks_off: u32,
@@ -111,9 +33,12 @@ struct Watcher {
 }
 
 impl Watcher {
-    fn review(&mut self, shared: &Shared) {
-        let (clock, own_id, voters, image) = (&shared.clock, shared.id().node, shared.voters(), shared.image());
-        let is_voter = |node| voters.keys().any(|voter| voter.node == node);
+    pub(crate) fn review(
+        &mut self,
+        clock: &Clock,
+        ClusterClocks { own_id, voters, image, is_registered }: ClusterClocks,
+    ) {
+        let is_voter = |node| voters.contains(&node);
         let is_only_node = is_voter(own_id) && voters.len() == 1 && image.nodes().all(|node| node.id == own_id);
         let (own, now) = (Timestamp::now(), Instant::now());
         let mut readings = clock.readings.lock();
@@ -126,9 +51,9 @@ impl Watcher {
 
         let is_settled = self.follow(clock, majority, now);
         // Before it has registered, its image may be too old to show the other nodes.
-        let is_confirmed = is_settled && hears_quorum && shared.epoch.get().is_some();
+        let is_confirmed = is_settled && hears_quorum && is_registered;
         clock.is_confirmed.store(is_confirmed, Relaxed);
-        self.report(clock, problem(own, majority).filter(|_| hears_quorum && shared.epoch.get().is_some()));
+        self.report(clock, problem(own, majority).filter(|_| hears_quorum && is_registered));
     }
 
     /// Returns whether the clock now has the majority's time. Without a majority it runs on from the last one.

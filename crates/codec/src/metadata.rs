@@ -1,0 +1,93 @@
+//! The image and its changes.
+
+use raftsman_metadata::acl::*;
+use raftsman_metadata::*;
+
+use crate::proto::{Malformed, Proto};
+use crate::{enums, oneofs, pb, required, structs};
+
+oneofs! {
+    Change in change {
+        PutNode(node),
+        RemoveNode(node),
+        CreateTopic(topic),
+        DeleteTopic(topic),
+        ConfigureTopic { topic, configs, min_insync_replicas },
+        AddPartition(topic, partition),
+        PutPartition(id, partition),
+        ConfigureBrokers(node, configs),
+        AllocateProducerIds { next },
+        PutUser(name, credentials),
+        RemoveUser(name),
+        NoteBootstrapUser(name),
+        AddAcl(acl),
+        RemoveAcl(acl),
+        AdoptStray { node, partition, path },
+        FinishDirectoryTasks { node, through },
+        RecoverCluster { survivor, skipped_versions },
+        SetLevel(level),
+    }
+    DirectoryTask in directory_task { Delete, DeleteIfOlder { epoch }, Adopt { path } }
+}
+
+structs! {
+    ImageContents {
+        version, level, nodes, retired, topics, broker_configs, next_producer_id, users, acls, bootstrap_users,
+        deleted_old_users, directory_tasks, recovery,
+    };
+    ClusterRecovery { count, survivor };
+    PendingTask { node, partition, task, since };
+
+    Node {
+        id, epoch, incarnation, directory, state, draining, roles, rack, listeners, peer_address, admin_address, release,
+    };
+    NodeKey { node, directory };
+    Roles { broker, controller };
+    Listener { name, address };
+    Address { host, port };
+    Release { version, levels };
+    LevelRange { lowest, highest };
+
+    Topic { id, name, configs, min_insync_replicas, partitions };
+    Partition { replicas, leader, leader_epoch, epoch, isr, elr, last_known_elr, failed, reassignment, recovering };
+    Reassignment { from, to, throttle };
+
+    User { credentials, since };
+    Credential { salt, iterations, stored_key, server_key, origin };
+    Acl { resource, pattern, name, entry };
+    AccessControlEntry { principal, host, operation, permission };
+}
+
+enums! {
+    NodeState { Active, Fenced, Stopped }
+    Scram { Sha256, Sha512 }
+    CredentialOrigin { Unknown, Password, Client, Superseded }
+    ResourceType { Topic, Group, Cluster, TransactionalId }
+    PatternType { Literal, Prefixed }
+    AclOperation {
+        All, Read, Write, Create, Delete, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite,
+    }
+    Permission { Deny, Allow }
+}
+
+impl Proto<pb::ImageContents> for Image {
+    fn to_proto(&self) -> pb::ImageContents {
+        self.contents().to_proto()
+    }
+
+    fn from_proto(contents: pb::ImageContents) -> Result<Self, Malformed> {
+        ImageContents::from_proto(contents).map(Self::from)
+    }
+}
+
+required!(Image, ImageContents);
+
+impl Proto<pb::RequiredLevel> for Level {
+    fn to_proto(&self) -> pb::RequiredLevel {
+        pb::RequiredLevel { number: self.0, first_release: self.first_release().to_owned() }
+    }
+
+    fn from_proto(level: pb::RequiredLevel) -> Result<Self, Malformed> {
+        Ok(Self(level.number))
+    }
+}

@@ -1,0 +1,151 @@
+//! This node's connections for Raft, heartbeats and probes. They carry nothing else (rule 19).
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use parking_lot::Mutex;
+use raftsman_codec::{Proto, pb, structs};
+use raftsman_ids::{BrokerEpoch, ClusterId, IncarnationId, Timestamp};
+use raftsman_metadata::{Address, ClusterRecovery, LevelRange, NodeKey};
+use raftsman_peer::Peers;
+use raftsman_peer::transport::{MAX_MESSAGE_BYTES, raft_channel};
+use raftsman_rpc::internal::raft_service_client::RaftServiceClient;
+use raftsman_security::Connector;
+use tokio::time::timeout;
+use tokio_stream::wrappers::ReceiverStream;
+use tonic::transport::Channel;
+use tonic::{Code, Status};
+use tracing::warn;
+
+use crate::recoveries::Recoveries;
+
+const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
+
+type Grpc = RaftServiceClient<Channel>;
+
+/// One connection to each node, made when it is first needed.
+pub(crate) struct RaftClients {
+    peers: Peers,
+    incarnation: IncarnationId,
+    recoveries: Arc<Recoveries>,
+    connections: Mutex<BTreeMap<Address, Grpc>>,
+    /// The voters that have been warned of as speaking another format.
+    warned_of: Mutex<BTreeSet<Address>>,
+}
+
+/// Sends to one data directory of one node.
+#[derive(Clone)]
+pub(crate) struct RaftClient {
+    clients: Arc<RaftClients>,
+    target: NodeKey,
+    pub(super) grpc: Grpc,
+}
+
+/// What a node tells anyone who asks.
+#[derive(Clone, Debug)]
+pub(crate) struct ProbeResponse {
+    pub(crate) key: NodeKey,
+    pub(crate) cluster_id: Option<ClusterId>,
+    /// Whether the node's Raft log holds a membership, or once did.
+    pub(crate) formed: bool,
+    pub(crate) recovery: ClusterRecovery,
+    pub(crate) term: u64,
+    pub(crate) leader: Option<(NodeKey, Address)>,
+    pub(crate) levels: LevelRange,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub(crate) enum ProbeError {
+    #[error("it does not answer")]
+    NoAnswer,
+    #[error("it does not speak format 2, so it runs release 0.1.0 or that is not its peer port")]
+    OtherFormat,
+}
+
+pub(crate) struct Heartbeat {
+    pub(crate) sender: NodeKey,
+    pub(crate) incarnation: IncarnationId,
+    /// `None` until the sender has registered.
+    pub(crate) epoch: Option<BrokerEpoch>,
+    /// The time by the sender's own wall clock (rule 16).
+    pub(crate) sent_at: Timestamp,
+}
+
+structs! {
+    ProbeResponse { key, cluster_id, formed, recovery, term, leader, levels };
+    Heartbeat { sender, incarnation, epoch, sent_at };
+}
+
+impl RaftClients {
+    pub(crate) fn new(peers: Peers, incarnation: IncarnationId, recoveries: Arc<Recoveries>) -> Self {
+        Self { peers, incarnation, recoveries, connections: Mutex::default(), warned_of: Mutex::default() }
+    }
+
+    pub(crate) fn client(self: &Arc<Self>, target: NodeKey, stored: &Address) -> RaftClient {
+        RaftClient { clients: self.clone(), target, grpc: self.connection(self.peers.address_of(target.node, stored)) }
+    }
+
+    /// The answers of the configured voters that give one.
+    pub(crate) async fn probe_voters(&self) -> Vec<ProbeResponse> {
+        let probes = self.peers.configured_voters().iter().map(async |(node, address)| {
+            let outcome = probe_on(self.connection(address)).await;
+            if let Err(error @ ProbeError::OtherFormat) = &outcome
+                && self.warned_of.lock().insert(address.clone())
+            {
+                warn!("cannot talk to node {node} at {address}: {error}");
+            }
+            outcome.ok().filter(|probe| probe.key.node == *node)
+        });
+        let probes: Vec<ProbeResponse> = join_all(probes).await.into_iter().flatten().collect();
+        for probe in probes.iter().filter(|probe| probe.cluster_id == self.peers.cluster_id()) {
+            self.recoveries.hear_of(probe.recovery);
+        }
+        probes
+    }
+
+    fn connection(&self, address: &Address) -> Grpc {
+        self.connections
+            .lock()
+            .entry(address.clone())
+            .or_insert_with(|| connect(self.peers.connector(), address))
+            .clone()
+    }
+}
+
+impl RaftClient {
+    /// Sends heartbeats until the stream breaks, or the voter answers that this node must exit.
+    pub(crate) async fn heartbeat(&self, beats: ReceiverStream<Heartbeat>) -> Result<pb::Eviction, Status> {
+        let client = self.clone();
+        let requests =
+            beats.map(move |beat| pb::HeartbeatRequest { header: client.header(), heartbeat: beat.to_proto() });
+        Ok(self.grpc.clone().heartbeat(requests).await?.get_ref().eviction())
+    }
+
+    pub(super) fn header(&self) -> Option<pb::RaftHeader> {
+        Some(pb::RaftHeader {
+            recipient: Some(self.clients.peers.recipient(self.target)),
+            recovery: self.clients.recoveries.own().to_proto(),
+            incarnation: self.clients.incarnation.to_proto(),
+        })
+    }
+}
+
+/// Probes an address over a connection of its own, before the node has started Raft.
+pub(crate) async fn probe(connector: &Connector, address: &Address) -> Result<ProbeResponse, ProbeError> {
+    probe_on(connect(connector, address)).await
+}
+
+async fn probe_on(mut grpc: Grpc) -> Result<ProbeResponse, ProbeError> {
+    match timeout(PROBE_TIMEOUT, grpc.probe(pb::ProbeRequest {})).await {
+        Ok(Ok(response)) => ProbeResponse::from_proto(response.into_inner()).map_err(|_| ProbeError::OtherFormat),
+        Ok(Err(status)) if status.code() == Code::Unimplemented => Err(ProbeError::OtherFormat),
+        Ok(Err(_)) | Err(_) => Err(ProbeError::NoAnswer),
+    }
+}
+
+fn connect(connector: &Connector, address: &Address) -> Grpc {
+    Grpc::new(raft_channel(connector, address)).max_decoding_message_size(MAX_MESSAGE_BYTES)
+}

@@ -1,0 +1,99 @@
+//! Metadata levels, which let nodes of two releases share a cluster. They do the job of Kafka's `metadata.version`.
+//!
+//! Whatever an older release could not read or carry out belongs to a [`Feature`] of a new level. A cluster uses no
+//! feature above the level in its image, and only `cluster upgrade` raises that.
+
+use std::fmt;
+
+/// This release.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Level(pub u32);
+
+/// Every level, with the first release that supports it.
+const LEVELS: &[(Level, &str)] = &[(Level(1), "0.2.0")];
+
+/// Something that a cluster can do only from some level on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Feature {
+    /// What a refusal calls it, as the subject of a sentence.
+    pub name: &'static str,
+    pub level: Level,
+}
+
+/// The levels that a node supports, both ends included.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct LevelRange {
+    pub lowest: Level,
+    pub highest: Level,
+}
+
+/// The software that a node runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Release {
+    pub version: String,
+    pub levels: LevelRange,
+}
+
+impl Level {
+    pub const FIRST: Self = LEVELS[0].0;
+    pub const LATEST: Self = LEVELS[LEVELS.len() - 1].0;
+    /// Stands in for the next release in the tests of upgrades. Only a debug build supports it, and only when asked to.
+    pub const TEST: Self = Self(1000);
+
+    pub fn first_release(self) -> &'static str {
+        LEVELS.iter().find(|(level, _)| *level == self).map_or(VERSION, |(_, release)| release)
+    }
+}
+
+impl Feature {
+    /// The topic whose creation is the one feature of [`Level::TEST`].
+    pub const TEST_TOPIC: &str = "__test_level";
+
+    /// The feature that it takes to create a topic of this name.
+    pub fn of_topic_name(name: &str) -> Option<Self> {
+        (cfg!(debug_assertions) && name == Self::TEST_TOPIC).then_some(Self { name: "this topic", level: Level::TEST })
+    }
+}
+
+impl LevelRange {
+    /// The levels of this build, up to the setting `max.metadata.level` if that is given.
+    pub fn supported(cap: Option<Level>) -> Self {
+        let highest = match cap {
+            Some(Level::TEST) if cfg!(debug_assertions) => Level::TEST,
+            Some(cap) => cap.clamp(Level::FIRST, Level::LATEST),
+            None => Level::LATEST,
+        };
+        Self { lowest: Level::FIRST, highest }
+    }
+
+    pub fn contains(self, level: Level) -> bool {
+        (self.lowest..=self.highest).contains(&level)
+    }
+}
+
+impl Release {
+    pub fn this(cap: Option<Level>) -> Self {
+        Self { version: VERSION.to_owned(), levels: LevelRange::supported(cap) }
+    }
+}
+
+impl Default for Level {
+    fn default() -> Self {
+        Self::FIRST
+    }
+}
+
+impl fmt::Display for Level {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+impl fmt::Display for LevelRange {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { lowest, highest } = self;
+        if lowest == highest { write!(f, "level {lowest}") } else { write!(f, "levels {lowest} to {highest}") }
+    }
+}

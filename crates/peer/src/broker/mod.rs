@@ -1,0 +1,56 @@
+//! The calls that a broker answers, for the admin API, the controller and other brokers.
+
+mod groups;
+mod measurements;
+mod records;
+mod replicas;
+mod transactions;
+
+use std::time::Duration;
+
+use bytes::Bytes;
+pub use groups::*;
+pub use measurements::*;
+use raftsman_ids::{Offset, Timestamp};
+pub use records::*;
+pub use replicas::*;
+pub use transactions::*;
+
+use crate::service;
+
+/// For a call that is answered from memory.
+const QUICK: Duration = Duration::from_secs(2);
+/// For a call that waits for a commit: longer than a write waits for its replicas.
+const COMMIT: Duration = Duration::from_secs(12);
+
+service! {
+    pub trait BrokerService = Broker(BrokerCall in broker_call) {
+        DescribeReplicas -> Vec<ReplicaReport> as DescribeReplicasReply { replicas }, QUICK;
+        DescribeLogDir -> LogDirHealth as DescribeLogDirReply { health }, QUICK;
+        RequestScrub -> () as Done, QUICK;
+        CheckLog -> bool as CheckLogReply { is_sound }, Duration::from_hours(6);
+        ReadBatches -> Option<Bytes> as ReadBatchesReply { batches }, COMMIT;
+        ReadCopiedEnd -> Option<Offset> as ReadCopiedEndReply { end }, QUICK;
+
+        FindRecords -> Vec<FoundRecord> as FindRecordsReply { found }, COMMIT;
+        PreviewRecords -> RecordPreview as PreviewRecordsReply { preview }, Duration::from_secs(10);
+        DeleteRecords -> Offset as DeleteRecordsReply { log_start }, COMMIT;
+
+        Measure -> Measurements as MeasureReply { measurements }, QUICK;
+        RecentTraffic -> Vec<(i64, Traffic)> as RecentTrafficReply { slots }, QUICK;
+
+        ListGroups -> Vec<GroupListing> as ListGroupsReply { groups }, COMMIT;
+        ListAvailableGroups -> AvailableGroups as ListAvailableGroupsReply { available }, QUICK;
+        DescribeGroup -> GroupReport as DescribeGroupReply { group }, COMMIT;
+        CommitOffsets -> () as Done, COMMIT;
+        DeleteGroup -> () as Done, COMMIT;
+
+        ListTransactions -> Vec<TransactionReport> as ListTransactionsReply { transactions }, COMMIT;
+        DescribeTransaction -> TransactionReport as DescribeTransactionReply { transaction }, COMMIT;
+        AbortTransaction -> () as Done, COMMIT;
+        DescribeProducers -> Vec<ProducerReport> as DescribeProducersReply { producers }, COMMIT;
+        AbortHangingTransaction -> () as Done, COMMIT;
+        VerifyTransaction -> Result<Timestamp, i16> as VerifyTransactionReply { verification }, COMMIT;
+        WriteTxnMarkers -> Vec<bool> as WriteTxnMarkersReply { is_committed }, COMMIT;
+    }
+}

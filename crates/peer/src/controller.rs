@@ -1,0 +1,43 @@
+//! The calls that every node answers, about its part in the Raft group and its clock.
+
+use std::time::Duration;
+
+use raftsman_codec::structs;
+use raftsman_ids::{NodeId, Timestamp};
+
+use crate::service;
+
+service! {
+    pub trait ControllerService = Controller(ControllerCall in controller_call) {
+        DescribeProgress -> NodeProgress as DescribeProgressReply { progress }, Duration::from_millis(750);
+        ReadClocks -> Vec<(NodeId, Timestamp)> as ReadClocksReply { readings }, Duration::from_secs(2);
+        CheckClock -> Option<String> as CheckClockReply { problem }, Duration::from_secs(2);
+    }
+}
+
+pub struct DescribeProgress;
+
+/// How far a node has followed the Raft log.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NodeProgress {
+    pub image_version: u64,
+    /// One past the last entry in its Raft log.
+    pub log_end: u64,
+    /// The node has been told to stop.
+    pub stopping: bool,
+    /// The node is the Raft leader, and a majority has lately acknowledged it.
+    pub leads_quorum: bool,
+}
+
+/// Asks a voter for its own time, and for those that heartbeats have lately brought it.
+pub struct ReadClocks;
+
+/// Asks a node why it expires nothing by time, if its clock is the cause.
+pub struct CheckClock;
+
+structs! {
+    DescribeProgress;
+    NodeProgress { image_version, log_end, stopping, leads_quorum };
+    ReadClocks;
+    CheckClock;
+}

@@ -1,0 +1,35 @@
+//! Why a call has no result.
+
+use kafka_protocol::ResponseError;
+use raftsman_codec::{Malformed, oneofs};
+
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum Failure {
+    /// The node did not answer, or does not lead or coordinate what was asked for. Look that up again, and retry.
+    #[error("{0}")]
+    Unavailable(String),
+    #[error("{0}")]
+    NotFound(String),
+    /// The group or transaction is in a state that forbids the request.
+    #[error("{0}")]
+    InUse(String),
+    #[error("{0}")]
+    Invalid(String),
+}
+
+oneofs! {
+    Failure in failure { Unavailable(message), NotFound(message), InUse(message), Invalid(message) }
+}
+
+/// A broker's own parts fail with Kafka's errors, most of which mean that it does not lead or coordinate.
+impl From<ResponseError> for Failure {
+    fn from(error: ResponseError) -> Self {
+        Self::Unavailable(format!("the broker answered {error:?}"))
+    }
+}
+
+impl From<Malformed> for Failure {
+    fn from(error: Malformed) -> Self {
+        Self::Unavailable(format!("a message between nodes cannot be read: {error}"))
+    }
+}

@@ -1,0 +1,25 @@
+//! Typed calls between nodes, on connections and a thread of their own, so that none of them can hold up Raft.
+//!
+//! A [`PeerRequest`] belongs to a service, which [`service!`] declares. Whoever provides a service implements a
+//! [`Handler`] for each of its requests, or does not compile. A node calls itself as it calls any other.
+
+pub mod broker;
+pub mod controller;
+mod failure;
+pub mod operations;
+mod peers;
+mod service;
+pub mod transport;
+
+pub use failure::Failure;
+pub use peers::{Peers, PeersConfig};
+pub use service::{Handler, PeerRequest};
+
+/// What the expansions of [`service!`] need in other crates.
+#[doc(hidden)]
+pub mod expansion {
+    pub use bytes::Bytes;
+    pub use raftsman_codec::{Malformed, Proto, decode, encode, pb};
+
+    pub use crate::peers::ServiceKind;
+}

@@ -1,0 +1,138 @@
+//! The operations that any node can send to the Raft leader.
+
+use std::marker::PhantomData;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use raftsman_codec::{Malformed, Proto, decode, encode, pb};
+use raftsman_decisions::*;
+use raftsman_ids::RequestId;
+
+use crate::failure::Failure;
+use crate::peers::{Peers, ServiceKind};
+use crate::service::PeerRequest;
+use crate::{decode_reply, encode_reply};
+
+/// An operation that can travel between nodes. One that is missing from the table below cannot be submitted.
+pub trait RemoteOperation: Operation {
+    fn encode(&self) -> pb::operation_call::Kind;
+
+    fn encode_reply(reply: &Self::Reply) -> Bytes;
+
+    fn decode_reply(reply: &[u8]) -> Result<Self::Reply, Malformed>;
+}
+
+/// Each row gives an operation, and the message and the field that carry its reply.
+macro_rules! operations {
+    ($($operation:ident as $message:ident $({ $field:ident })?;)+) => {
+        $(impl RemoteOperation for $operation {
+            fn encode(&self) -> pb::operation_call::Kind {
+                pb::operation_call::Kind::$operation(self.to_proto())
+            }
+
+            fn encode_reply(reply: &Self::Reply) -> Bytes {
+                encode_reply!(reply, $message $($field)?)
+            }
+
+            fn decode_reply(reply: &[u8]) -> Result<Self::Reply, Malformed> {
+                decode_reply!(reply, $message $($field)?)
+            }
+        })+
+
+        /// Has `decider` answer the operations that other nodes send, on the current runtime.
+        pub fn provide(decider: Arc<impl Decider>, peers: &Peers) {
+            peers.register(ServiceKind::Operation, move |call| match call {
+                pb::peer_call::Service::Operation(pb::OperationCall { request, kind: Some(kind) }) => {
+                    let (decider, request) = (decider.clone(), RequestId::from_proto(request)?);
+                    match kind {
+                        $(pb::operation_call::Kind::$operation(operation) => {
+                            Ok(Box::pin(answer(decider, request, $operation::from_proto(operation)?)))
+                        })+
+                    }
+                }
+                _ => Err(Malformed::unknown("operation")),
+            });
+        }
+    };
+}
+
+operations! {
+    CatchUp as Done;
+    Register as RegisterReply { epoch };
+    ControlledShutdown as Done;
+    Decommission as Done;
+    RaiseLevel as RaiseLevelReply { change };
+    AlterIsr as Done;
+    FailReplicas as Done;
+    WithdrawReplica as WithdrawReplicaReply { is_withdrawn };
+    RestoreReplica as Done;
+    FinishDirectoryTasks as Done;
+    AllocateProducerIds as AllocateProducerIdsReply { ids };
+    ProvideTransactionsTopic as Done;
+    CreateTopic as CreateTopicReply { topic };
+    AddPartitions as Done;
+    DeleteTopic as Done;
+    Configure as ConfigureReply { warnings };
+    ElectPreferred as PartitionResults { results };
+    RecoverLeaders as PartitionResults { results };
+    Reassign as PartitionResults { results };
+    AlterUser as Done;
+    CreateAcls as Done;
+    DeleteAcls as DeleteAclsReply { removed };
+}
+
+/// What the Raft leader made of an operation.
+pub struct Committed<R> {
+    /// The version of the first image that shows the outcome.
+    pub version: u64,
+    pub outcome: Result<R, Refusal>,
+}
+
+/// The Raft leader's side. On any other node it fails.
+pub trait Decider: Send + Sync + 'static {
+    /// A request that has been committed before gets its first reply.
+    fn decide<O: RemoteOperation>(
+        &self,
+        request: RequestId,
+        operation: &O,
+    ) -> impl Future<Output = Result<Committed<O::Reply>, Failure>> + Send;
+}
+
+/// Asks the Raft leader to decide an operation.
+pub struct Decide<O>(pb::OperationCall, PhantomData<O>);
+
+impl<O: RemoteOperation> Decide<O> {
+    pub fn new(request: RequestId, operation: &O) -> Self {
+        Self(pb::OperationCall { request: request.to_proto(), kind: Some(operation.encode()) }, PhantomData)
+    }
+}
+
+impl<O: RemoteOperation> PeerRequest for Decide<O> {
+    type Reply = Committed<O::Reply>;
+    /// Many elections long, so that only the lack of a quorum outlasts it.
+    const TIMEOUT: Duration = Duration::from_secs(8);
+
+    fn encode(&self) -> pb::peer_call::Service {
+        pb::peer_call::Service::Operation(self.0.clone())
+    }
+
+    fn decode_reply(reply: Bytes) -> Result<Self::Reply, Malformed> {
+        let pb::Committed { version, reply, refusal } = decode(&reply)?;
+        let outcome = match refusal {
+            None => Ok(O::decode_reply(&reply)?),
+            Some(refusal) => Err(Refusal::from_proto(refusal)?),
+        };
+        Ok(Committed { version, outcome })
+    }
+}
+
+async fn answer<O: RemoteOperation>(
+    decider: Arc<impl Decider>,
+    request: RequestId,
+    operation: O,
+) -> Result<Bytes, Failure> {
+    let Committed { version, outcome } = decider.decide(request, &operation).await?;
+    let reply = outcome.as_ref().map(O::encode_reply).unwrap_or_default();
+    Ok(encode(&pb::Committed { version, reply, refusal: outcome.err().to_proto() }))
+}
