@@ -9,6 +9,7 @@ use raftsman_ids::{Offset, TopicId};
 
 use crate::error::{During, LogError, Result};
 use crate::file_cache::{CachedFile, FileCache};
+use crate::format::Format;
 use crate::small_file;
 
 /// One partition's directory, shared by its log and the log's jobs.
@@ -112,7 +113,7 @@ impl Directory {
     }
 
     pub(crate) fn store_start(&self, gate: &mut Gate, start: Offset) -> Result<()> {
-        small_file::replace(&self.named(START_OFFSET), &small_file::encode(&start))?;
+        small_file::replace(&self.named(START_OFFSET), &Format::START_OFFSET.encode(&start))?;
         gate.start = start;
         Ok(())
     }

@@ -1,8 +1,13 @@
 //! Leader epochs: where each begins in a log, and the entries of the `reached-epoch` file.
 
+use std::path::Path;
+
 use raftsman_ids::{LeaderEpoch, Offset};
 use raftsman_records::Header;
 use serde::{Deserialize, Serialize};
+
+use crate::error::Result;
+use crate::format::Format;
 
 /// The first offset of each leader epoch that has a batch, rising (KIP-101).
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -52,6 +57,8 @@ impl LeaderEpochCache {
 pub(crate) const REACHED_SLOTS: usize = 8;
 
 /// A leader epoch and the offset where it begins.
+///
+/// Version 1 of `reached-epoch` is a fixed number of slots, each empty or an entry with a CRC-32C of its own.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct EpochEntry {
     pub(crate) epoch: LeaderEpoch,
@@ -61,10 +68,14 @@ pub(crate) struct EpochEntry {
 impl EpochEntry {
     const SIZE: usize = 16;
 
-    /// Decodes the slots of `reached-epoch` that are in use, which come first.
-    pub(crate) fn decode_all(bytes: &[u8]) -> Option<Vec<Self>> {
+    /// Decodes the contents of `reached-epoch`, whose slots in use come first. Returns `None` if they are garbled.
+    pub(crate) fn decode_all(path: &Path, bytes: &[u8]) -> Result<Option<Vec<Self>>> {
         let used = bytes.chunks(Self::SIZE).take_while(|slot| *slot != [0; Self::SIZE]);
-        used.map(Self::decode).collect::<Option<Vec<_>>>().filter(|reached| reached.len() <= REACHED_SLOTS)
+        let entries = used.map(Self::decode).collect::<Option<Vec<_>>>();
+        match entries.filter(|entries| entries.len() <= REACHED_SLOTS) {
+            Some(entries) => Ok(Some(entries)),
+            None => Format::REACHED_EPOCH.refuse_newer(path, bytes).map(|()| None),
+        }
     }
 
     /// Encodes the whole of `reached-epoch`, with zeros in the slots that are not in use.

@@ -20,6 +20,12 @@ pub enum LogError {
     Write { path: PathBuf, cause: io::Error },
     #[error("{path:?} is damaged at byte {position}: {reason}")]
     Damaged { path: PathBuf, position: u32, reason: String },
+    /// The file is intact, and is left as it is for a release that can read it.
+    #[error(
+        "a newer release wrote {path:?}: it has version {version}, and this release reads version {supported}; run the \
+         newer release"
+    )]
+    NewerFormat { path: PathBuf, version: u8, supported: u8 },
     /// The directory is left from an earlier topic of the same name, and is to be deleted.
     #[error("{path:?} belongs to another topic, with id {found}")]
     OtherTopic { path: PathBuf, found: TopicId },

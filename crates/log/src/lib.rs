@@ -15,6 +15,7 @@ mod durability;
 mod epochs;
 mod error;
 mod file_cache;
+mod format;
 mod index;
 mod log;
 mod log_dir;

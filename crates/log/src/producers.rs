@@ -24,10 +24,8 @@ struct ProducerEntry {
     /// When its last transaction in this epoch was decided, and in which epoch of its coordinator.
     last_marker: Option<(Timestamp, i32)>,
     /// Whether it has an open transaction, during which it does not expire.
-    #[serde(default)]
     is_in_transaction: bool,
     /// Whether the log has seen only its markers, and so cannot tell what its next sequence number is.
-    #[serde(default)]
     is_known_by_markers: bool,
 }
 

@@ -14,7 +14,6 @@ pub(crate) struct RecoveryPoint {
     pub(crate) segments: Vec<SegmentCheckpoint>,
     pub(crate) epochs: LeaderEpochCache,
     pub(crate) snapshots: Vec<ProducerSnapshot>,
-    #[serde(default)]
     pub(crate) aborted: AbortedIndex,
 }
 
@@ -33,7 +32,6 @@ pub(crate) struct ProducerSnapshot {
     /// Whether the file was written. With no producers, it is not.
     pub(crate) has_file: bool,
     /// Whether a transaction was open.
-    #[serde(default)]
     pub(crate) has_open: bool,
 }
 

@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::directory::{Directory, REMOVALS};
 use crate::error::Result;
+use crate::format::Format;
 use crate::small_file;
 
 /// The contents of the `removals` file.
@@ -37,6 +38,6 @@ impl RemovalRecord {
     }
 
     pub(crate) fn store(&self, dir: &Directory) -> Result<()> {
-        small_file::replace(&dir.named(REMOVALS), &small_file::encode(self))
+        small_file::replace(&dir.named(REMOVALS), &Format::REMOVALS.encode(self))
     }
 }

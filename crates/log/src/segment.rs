@@ -53,6 +53,7 @@ pub(crate) struct SegmentSummary {
     pub(crate) delete_horizon: Option<Timestamp>,
     /// Whether every offset is known to have its record, so that no reader need look for batches that compaction
     /// emptied.
+    /// The field is optional in version 1 of `recovery-point`.
     #[serde(default)]
     pub(crate) is_dense: bool,
 }

@@ -3,8 +3,6 @@
 use std::path::Path;
 
 use raftsman_host::fs::{self, File, if_present};
-use serde::Serialize;
-use serde::de::DeserializeOwned;
 
 use crate::error::{During, Result};
 
@@ -31,21 +29,4 @@ pub(crate) fn remove(path: &Path) -> Result<()> {
 /// Reads a whole file, or returns `None` if there is none.
 pub(crate) fn read(path: &Path) -> Result<Option<Vec<u8>>> {
     if_present(fs::read(path)).reading(path)
-}
-
-/// Changes with the shape of anything that [`encode`] is given.
-const FORMAT: u8 = 1;
-
-/// The format's version, the value in MessagePack, and a CRC-32C of both.
-pub(crate) fn encode(value: &impl Serialize) -> Vec<u8> {
-    let mut bytes = vec![FORMAT];
-    rmp_serde::encode::write(&mut bytes, value).expect("plain data always encodes");
-    bytes.extend(crc32c::crc32c(&bytes).to_be_bytes());
-    bytes
-}
-
-pub(crate) fn decode<T: DeserializeOwned>(bytes: &[u8]) -> Option<T> {
-    let (guarded, crc) = bytes.split_last_chunk()?;
-    let value = guarded.strip_prefix(&[FORMAT]).filter(|_| crc32c::crc32c(guarded).to_be_bytes() == *crc)?;
-    rmp_serde::from_slice(value).ok()
 }

@@ -3,6 +3,7 @@
 mod cleanup;
 mod consumers;
 mod damage;
+mod formats;
 mod model;
 mod removals;
 mod scenarios;

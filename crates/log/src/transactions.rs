@@ -22,6 +22,7 @@ pub(crate) struct Transactions {
     end_offset: Option<Offset>,
     /// Damage that a replay had to skip, which may hide markers and whole transactions. The range runs from the last
     /// stable offset before the damage to its end. Snapshots keep it, so that a restart does not forget it.
+    /// The field is optional in version 1 of `.producers`.
     #[serde(default)]
     skipped_damage: Option<Range<Offset>>,
 }

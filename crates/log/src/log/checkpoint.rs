@@ -7,6 +7,7 @@ use raftsman_ids::Offset;
 
 use crate::directory::{Directory, PRODUCERS, RECOVERY_POINT};
 use crate::error::Result;
+use crate::format::Format;
 use crate::recovery_point::{ProducerSnapshot, RecoveryPoint, SegmentCheckpoint};
 use crate::{Log, small_file};
 
@@ -41,7 +42,7 @@ impl Log {
         if snapshots.last().is_none_or(|last| last.offset < end) {
             let has_file =
                 !self.producers.is_empty() || self.transactions.were_used() || self.skipped_damage().is_some();
-            producers = has_file.then(|| (end, small_file::encode(&(&self.producers, &self.transactions))));
+            producers = has_file.then(|| (end, Format::PRODUCERS.encode(&(&self.producers, &self.transactions))));
             snapshots.push(ProducerSnapshot { offset: end, has_file, has_open: self.transactions.any_is_open() });
         }
         let (older, mut previous) = (snapshots.len().saturating_sub(RECENT_SNAPSHOTS), 0);
@@ -59,7 +60,7 @@ impl Log {
         let (epochs, aborted) = (self.epochs.clone(), self.aborted.clone());
         let point = RecoveryPoint { segments: segments.collect(), epochs, snapshots, aborted };
         PendingCheckpoint {
-            recovery_point: small_file::encode(&point),
+            recovery_point: Format::RECOVERY_POINT.encode(&point),
             producers,
             snapshots: point.snapshots,
             obsolete,

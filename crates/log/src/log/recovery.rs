@@ -19,6 +19,7 @@ use crate::directory::{
 use crate::durability::Durability;
 use crate::epochs::{EpochEntry, LeaderEpochCache};
 use crate::error::{During, LogError, Result};
+use crate::format::Format;
 use crate::producers::Producers;
 use crate::recovery_point::RecoveryPoint;
 use crate::segment::Segment;
@@ -105,10 +106,13 @@ struct Recovery<'a> {
 impl Recovery<'_> {
     fn run(mut self) -> Result<()> {
         let dir = self.log.dir.clone();
-        self.log.start = self.load(START_OFFSET, small_file::decode)?.unwrap_or_default();
+        // Nothing can replace these three, so they are read before any repair: one from a newer release stops the open.
+        let start = self.load(START_OFFSET, |path, bytes| Format::START_OFFSET.decode(path, bytes))?;
+        let reached = self.load(REACHED_EPOCH, EpochEntry::decode_all)?;
+        self.log.removals = self.load(REMOVALS, |path, bytes| Format::REMOVALS.decode(path, bytes))?;
+        self.log.start = start.unwrap_or_default();
         dir.gate().start = self.log.start;
-        let point: RecoveryPoint = self.load(RECOVERY_POINT, small_file::decode)?.unwrap_or_default();
-        self.log.removals = self.load(REMOVALS, small_file::decode)?;
+        let point = self.load_recovery_point()?;
         let bases = self.sweep()?;
         self.recover_segments(&bases, &point)?;
 
@@ -129,7 +133,7 @@ impl Recovery<'_> {
         let end = self.log.end_offset();
         self.log.tail = Tail::at(end);
         self.log.durability.synced_end = self.unsynced_from.map_or(end, |from| from.min(end));
-        self.log.reached = self.load(REACHED_EPOCH, EpochEntry::decode_all)?.unwrap_or_default();
+        self.log.reached = reached.unwrap_or_default();
         let reached: Vec<EpochEntry> =
             self.log.reached.iter().copied().take_while(|entry| entry.start <= end).collect();
         if reached != self.log.reached {
@@ -147,18 +151,30 @@ impl Recovery<'_> {
     }
 
     /// Reads a small file, and removes it if it is garbled.
-    fn load<T>(&mut self, name: &str, decode: impl Fn(&[u8]) -> Option<T>) -> Result<Option<T>> {
-        let Some(bytes) = small_file::read(&self.log.dir.named(name))? else { return Ok(None) };
+    fn load<T>(&mut self, name: &str, decode: impl Fn(&Path, &[u8]) -> Result<Option<T>>) -> Result<Option<T>> {
+        let path = self.log.dir.named(name);
+        let Some(bytes) = small_file::read(&path)? else { return Ok(None) };
         // A new log's record of removals takes no fsync, so a power cut may leave it empty.
         if bytes.is_empty() && name == REMOVALS {
             return Ok(None);
         }
-        let value = decode(&bytes);
+        let value = decode(&path, &bytes)?;
         if value.is_none() {
             self.repaired(format!("{name} was garbled"));
             self.forget(name)?;
         }
         Ok(value)
+    }
+
+    /// Reads the recovery point. One that cannot be used counts as empty, so that the whole log is scanned.
+    fn load_recovery_point(&mut self) -> Result<RecoveryPoint> {
+        match self.load(RECOVERY_POINT, |path, bytes| Format::RECOVERY_POINT.decode(path, bytes)) {
+            Err(LogError::NewerFormat { .. }) => {
+                self.repaired(format!("{RECOVERY_POINT} was from a newer release"));
+                self.forget(RECOVERY_POINT).map(|()| RecoveryPoint::default())
+            }
+            loaded => loaded.map(Option::unwrap_or_default),
+        }
     }
 
     /// Removes a small file. The removal is durable, since the file could look right again once the log has grown.

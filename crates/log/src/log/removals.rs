@@ -9,6 +9,7 @@ use raftsman_ids::{Offset, Removals, Timestamp};
 
 use crate::directory::{Directory, REMOVALS};
 use crate::error::{LogError, Result};
+use crate::format::Format;
 use crate::removal_record::RemovalRecord;
 use crate::segment::Segment;
 use crate::{Log, small_file};
@@ -119,7 +120,7 @@ impl Log {
     /// it costs only that.
     pub(super) fn create_removals(&mut self) -> Result<()> {
         let record = self.removals.insert(RemovalRecord::default());
-        small_file::overwrite(&self.dir.named(REMOVALS), &small_file::encode(record))
+        small_file::overwrite(&self.dir.named(REMOVALS), &Format::REMOVALS.encode(record))
     }
 
     fn source(&self) -> Option<Removals> {
@@ -137,8 +138,8 @@ impl GapScanJob {
         let end = gaps.filter_map(Result::transpose).next().transpose()?;
         let _gate = self.dir.enter(self.generation)?;
         // Another gap scan may have finished first, and a pass after it.
-        if let Some(stored) = small_file::read(&self.dir.named(REMOVALS))?.and_then(|bytes| small_file::decode(&bytes))
-        {
+        let path = self.dir.named(REMOVALS);
+        if let Some(stored) = Format::REMOVALS.decode(&path, &small_file::read(&path)?.unwrap_or_default())? {
             return Ok(stored);
         }
         let record = RemovalRecord::up_to(end.unwrap_or_default());

@@ -7,6 +7,7 @@ use raftsman_records::{Header, Marker};
 
 use crate::directory::PRODUCERS;
 use crate::error::{LogError, Result};
+use crate::format::Format;
 use crate::producers::Producers;
 use crate::recovery_point::ProducerSnapshot;
 use crate::scan::{Scan, check_order, next_sound_batch};
@@ -55,7 +56,8 @@ impl Log {
         while let Some(&ProducerSnapshot { offset, has_file, .. }) = self.snapshots.last() {
             let path = self.dir.numbered(offset, PRODUCERS);
             let stored = match has_file {
-                true => small_file::read(&path)?.and_then(|bytes| small_file::decode(&bytes)),
+                // A snapshot that a newer release wrote is rebuilt, as a garbled one is.
+                true => small_file::read(&path)?.and_then(|bytes| Format::PRODUCERS.decode(&path, &bytes).ok()?),
                 false => Some(<(Producers, Transactions)>::default()),
             };
             if let Some(state) = stored {
