@@ -1,110 +1,119 @@
-use std::io;
-use std::sync::Arc;
-use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+//! A broker's life: putting its parts together, and stopping them cleanly.
 
-use futures_util::FutureExt;
+use std::io;
+use std::path::PathBuf;
+use std::sync::{Arc, OnceLock};
+
 use raftsman_controller::Controller;
+use raftsman_host::fs::{self, Capacity};
+use raftsman_host::task::blocking;
 use raftsman_ids::BrokerEpoch;
 use raftsman_metadata::OFFSETS_TOPIC;
-use raftsman_peer::broker::BrokerService;
-use raftsman_security::{Authorizer, Identity, ListenerSecurity, Socket};
-use tokio::net::TcpListener;
-use tracing::{debug, warn};
+use raftsman_metadata::settings::{LOG_DIR_RESERVE_BYTES, Layers, OFFSETS_COMMIT_TIMEOUT_MS, REPLICA_LAG_TIME_MAX_MS};
+use raftsman_peer::broker::{BrokerService, Measurements};
 
-use crate::connection;
-use crate::node::Node;
+use crate::background::Background;
+use crate::cluster::Cluster;
+use crate::directories::{self, Directories};
+use crate::fetcher::Fetchers;
+use crate::groups::GroupCoordinator;
+use crate::producer_ids::ProducerIds;
 use crate::reconcile::Reconciler;
-use crate::storage::Storage;
-use crate::{blocking, directories, upkeep};
+use crate::replica::Services;
+use crate::shards::ShardContext;
+use crate::space::Space;
+use crate::storage::{Disk, Storage};
+use crate::tasks::Tasks;
+use crate::transactions::TransactionCoordinator;
 
-/// Accepting fails when descriptors run out, and trying again at once would only spin.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
-/// Refusals that come closer together than this are one event, with one warning.
-const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+/// The running data plane. Its parts do not know of it: each is given only what it uses.
+pub struct Broker {
+    pub cluster: Arc<Cluster>,
+    pub groups: Arc<GroupCoordinator>,
+    pub transactions: Arc<TransactionCoordinator>,
+    pub producer_ids: Arc<ProducerIds>,
+    pub(crate) disk: Arc<Disk>,
+    pub(crate) services: Arc<Services>,
+    pub(crate) background: Arc<Background>,
+    pub(crate) measure_requests: OnceLock<MeasureRequests>,
+    tasks: Tasks,
+}
 
-#[derive(Clone)]
-pub struct Broker(Arc<Node>);
+type MeasureRequests = Box<dyn Fn(&mut Measurements) + Send + Sync>;
 
 impl Broker {
     /// Takes up the replicas that the image assigns. `epoch` is from the registration that `controller` has applied.
-    pub async fn start(
-        storage: Storage,
-        controller: Controller,
-        epoch: BrokerEpoch,
-        authorizer: Arc<Authorizer>,
-    ) -> io::Result<Self> {
+    pub async fn start(storage: Storage, controller: Controller, epoch: BrokerEpoch) -> io::Result<Arc<Self>> {
         let Storage { disk, found, .. } = storage;
-        let disk = blocking(|| disk.remove_clean_stop().map(|()| disk)).await?;
+        let disk = Arc::new(blocking(|| disk.remove_clean_stop().map(|()| disk)).await?);
         controller.wait_for_clock_comparison().await;
-        let (node, queues) = Node::new(disk, controller, epoch, authorizer);
-        let reconciler = Reconciler::new(node.clone(), found).apply(node.controller.image()).await;
-        node.tasks.spawn(reconciler.run());
-        node.spawn(directories::report_done(node.clone()));
-        upkeep::spawn(&node, queues);
-        node.clone().provide(node.controller.peers());
-        Ok(Self(node))
+        let (cluster, tasks) = (Arc::new(Cluster::new(controller.clone(), epoch)), Tasks::new());
+        let settings = Layers::new(controller.settings());
+
+        let space = Space::new(disk.root.clone(), settings.number(LOG_DIR_RESERVE_BYTES));
+        let max_lag = settings.millis(REPLICA_LAG_TIME_MAX_MS);
+        let (services, queues) =
+            Services::new(cluster.id, max_lag, controller.images(), space, controller.clock().clone());
+
+        let commit_timeout = settings.millis(OFFSETS_COMMIT_TIMEOUT_MS);
+        let shards = ShardContext { cluster: cluster.clone(), tasks: tasks.clone(), commit_timeout };
+        let producer_ids = Arc::new(ProducerIds::new(controller.clone()));
+        let groups = Arc::new(GroupCoordinator::new(shards.clone()));
+        let transactions = Arc::new(TransactionCoordinator::new(shards, producer_ids.clone()));
+
+        let reconciler = Reconciler {
+            cluster: cluster.clone(),
+            disk: disk.clone(),
+            services: services.clone(),
+            groups: groups.clone(),
+            transactions: transactions.clone(),
+            tasks: tasks.clone(),
+            directories: Directories::new(cluster.id, disk.clone(), found),
+            fetchers: Fetchers::new(cluster.clone(), services.clone()),
+            view: Default::default(),
+        };
+        tasks.spawn_to_completion(reconciler.apply(controller.image()).await.run());
+        tasks.spawn(directories::report_done(cluster.clone(), disk.logs.clone()));
+        let background = Background::start(cluster.clone(), disk.clone(), services.clone(), tasks.clone(), queues);
+
+        let measure_requests = OnceLock::new();
+        let broker =
+            Self { cluster, groups, transactions, producer_ids, disk, services, background, measure_requests, tasks };
+        let broker = Arc::new(broker);
+        broker.clone().provide(controller.peers());
+        Ok(broker)
     }
 
     /// Waits for what only a quorum can give: ids for idempotent producers, and the offsets topic for groups.
     pub async fn wait_until_able_to_serve_without_quorum(&self) {
-        self.0.producer_ids.wait_for_first_block().await;
-        let mut view = self.0.view();
+        self.producer_ids.wait_for_first_block().await;
+        let mut view = self.cluster.view();
         while view.topic_named(OFFSETS_TOPIC).is_err() {
-            view = self.0.view_since(view.image.version() + 1).await;
+            view = self.cluster.view_since(view.image.version() + 1).await;
         }
     }
 
-    /// Clients that connect here are told the other brokers' listeners of the same name.
-    pub fn serve_clients(&self, security: Arc<ListenerSecurity>, listener: TcpListener) {
-        let node = self.0.clone();
-        self.0.spawn(async move {
-            let mut warned_at: Option<Instant> = None;
-            let mut warn = |problem: String| {
-                if warned_at.is_none_or(|at| at.elapsed() >= WARNING_INTERVAL) {
-                    warn!("refusing connections on listener {}: {problem}", security.name());
-                }
-                warned_at = Some(Instant::now());
-            };
-            loop {
-                match listener.accept().await.map(|(socket, _)| (socket, node.limits.admit_connection())) {
-                    Ok((socket, Some(place))) => {
-                        let serving = connection::serve_client(node.clone(), security.clone(), socket);
-                        tokio::spawn(serving.map(|()| drop(place)));
-                    }
-                    Ok((_, None)) => {
-                        let limit = node.limits.max_connections;
-                        warn(format!(
-                            "{limit} are open, which is all that max.connections and the open-file limit allow"
-                        ));
-                    }
-                    Err(error) => {
-                        warn(error.to_string());
-                        tokio::time::sleep(ACCEPT_PAUSE).await;
-                    }
-                }
-            }
-        });
+    /// Runs `task` until the broker stops.
+    pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
+        self.tasks.spawn(task);
     }
 
-    /// Serves a follower's connection from the peer listener. It may be called from any thread.
-    pub fn serve_peer(&self, mut socket: Socket, identity: Identity) {
-        let node = self.0.clone();
-        self.0.runtime.spawn(async move {
-            match socket.move_to_this_runtime() {
-                Ok(()) => connection::serve_follower(node, socket, identity).await,
-                Err(error) => debug!("cannot serve a follower: {error}"),
-            }
-        });
+    /// Has `measure` add the figures of connections and requests to each report of the broker's metrics.
+    pub fn measure_requests_with(&self, measure: impl Fn(&mut Measurements) + Send + Sync + 'static) {
+        self.measure_requests.get_or_init(|| Box::new(measure));
+    }
+
+    /// The absolute path of the log directory, and the size of its file system if that can be read.
+    pub fn log_dir(&self) -> (PathBuf, Option<Capacity>) {
+        let root = &self.disk.root;
+        (std::path::absolute(root).unwrap_or_else(|_| root.clone()), fs::capacity(root).ok())
     }
 
     /// Answers whoever still waits, syncs every log, and marks a clean stop so that the next start scans nothing.
     pub async fn stop(&self) -> io::Result<()> {
-        let node = self.0.clone();
-        node.stop_compaction.store(true, Ordering::Relaxed);
-        node.stopping.cancel();
-        node.tasks.close();
-        node.tasks.wait().await;
-        blocking(move || node.disk.close(&node.view(), node.epoch)).await
+        self.background.stop_compaction();
+        self.tasks.stop().await;
+        let (disk, view, epoch) = (self.disk.clone(), self.cluster.view(), self.cluster.epoch);
+        blocking(move || disk.close(&view, epoch)).await
     }
 }

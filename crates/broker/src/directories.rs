@@ -6,21 +6,23 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftsman_decisions::FinishDirectoryTasks;
-use raftsman_ids::{LeaderEpoch, PartitionId, Timestamp, TopicId, TopicPartition};
-use raftsman_log::{LogConfig, LogError};
+use raftsman_host::task::blocking;
+use raftsman_ids::{LeaderEpoch, NodeId, PartitionId, Timestamp, TopicId, TopicPartition};
+use raftsman_log::{LogConfig, LogDir, LogError};
 use raftsman_metadata::{DirectoryTask, Image};
 use tracing::{error, info, warn};
 
-use crate::blocking;
-use crate::node::Node;
+use crate::cluster::Cluster;
 use crate::replica::{Recovered, Replica};
+use crate::storage::Disk;
 
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
-/// Every method blocks.
+/// The directories that were found and have no replica yet. Every method blocks.
 pub(crate) struct Directories {
-    node: Arc<Node>,
-    /// `None` for a log that has no topic id, or would not open.
+    node: NodeId,
+    disk: Arc<Disk>,
+    /// The logs by name, with `None` for a log that has no topic id, or would not open.
     unclaimed: BTreeMap<TopicPartition, Option<Recovered>>,
 }
 
@@ -32,8 +34,8 @@ struct Unassigned {
 }
 
 impl Directories {
-    pub(crate) fn new(node: Arc<Node>, unclaimed: BTreeMap<TopicPartition, Option<Recovered>>) -> Self {
-        Self { node, unclaimed }
+    pub(crate) fn new(node: NodeId, disk: Arc<Disk>, unclaimed: BTreeMap<TopicPartition, Option<Recovered>>) -> Self {
+        Self { node, disk, unclaimed }
     }
 
     /// Deletes or sets aside the directories of `dropped`, and those unclaimed ones that `image` does not assign here.
@@ -46,11 +48,11 @@ impl Directories {
         };
         let mut unassigned: Vec<Unassigned> = dropped.iter().map(of_replica).collect();
         self.unclaimed.retain(|name, recovered| {
-            let stored = || self.node.disk.logs.topic_id_of(name).unwrap_or_default();
+            let stored = || self.disk.logs.topic_id_of(name).unwrap_or_default();
             let topic = recovered.as_ref().map(|recovered| recovered.topic).or_else(stored);
             let namesake = image.topic_named(&name.topic).filter(|now| topic.is_none_or(|topic| topic == now.id));
             let partition = namesake.and_then(|namesake| namesake.partition(name.index));
-            let is_assigned = partition.is_some_and(|partition| partition.replicas.contains(&self.node.id));
+            let is_assigned = partition.is_some_and(|partition| partition.replicas.contains(&self.node));
             if !is_assigned {
                 let reached_epoch = recovered.as_mut().and_then(|recovered| recovered.log.abandon());
                 unassigned.push(Unassigned { name: name.clone(), topic, reached_epoch });
@@ -80,8 +82,8 @@ impl Directories {
         name: &TopicPartition,
         config: &Arc<LogConfig>,
     ) -> Result<Recovered, LogError> {
-        let disk = &self.node.disk;
-        if let Some(DirectoryTask::Adopt { path }) = image.directory_tasks().get(self.node.id, id) {
+        let disk = &self.disk;
+        if let Some(DirectoryTask::Adopt { path }) = image.directory_tasks().get(self.node, id) {
             disk.logs.adopt(path, name, Timestamp::now())?;
         }
         let open = || disk.open(name, id.topic, config.clone(), false);
@@ -95,11 +97,11 @@ impl Directories {
     }
 
     fn dispose_of(&self, image: &Image, unassigned: &[Unassigned]) {
-        let (disk, mut deleted, mut strays) = (&self.node.disk, Vec::new(), Vec::new());
+        let (disk, mut deleted, mut strays) = (&self.disk, Vec::new(), Vec::new());
         for Unassigned { name, topic, reached_epoch } in unassigned {
             let is_deleted = match *topic {
                 Some(topic) => {
-                    let task = image.directory_tasks().get(self.node.id, PartitionId { topic, index: name.index });
+                    let task = image.directory_tasks().get(self.node, PartitionId { topic, index: name.index });
                     task.is_some_and(|task| task.deletes(*reached_epoch))
                 }
                 // A power cut leaves a new log like this.
@@ -129,15 +131,15 @@ impl Directories {
 }
 
 /// Tells the controller which directory tasks this broker has done, so that the image can forget them.
-pub(crate) async fn report_done(node: Arc<Node>) {
+pub(crate) async fn report_done(cluster: Arc<Cluster>, logs: LogDir) {
     let mut unreported = 0;
     loop {
-        let image = node.view_since(unreported).await.image.clone();
-        if image.directory_tasks().has_any_for(node.id) {
+        let image = cluster.view_since(unreported).await.image.clone();
+        if image.directory_tasks().has_any_for(cluster.id) {
             // A deleted directory that a power cut brought back would be a stray once its task is forgotten.
-            let logs = node.disk.logs.clone();
-            let done = FinishDirectoryTasks { node: node.id, broker_epoch: node.epoch, through: image.version() };
-            if blocking(move || logs.sync()).await.is_err() || node.submit(done).await.is_err() {
+            let logs = logs.clone();
+            let done = FinishDirectoryTasks { node: cluster.id, broker_epoch: cluster.epoch, through: image.version() };
+            if blocking(move || logs.sync()).await.is_err() || cluster.submit(done).await.is_err() {
                 tokio::time::sleep(RETRY_PAUSE).await;
                 continue;
             }

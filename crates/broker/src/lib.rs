@@ -1,46 +1,43 @@
-//! The broker: it holds replicas, serves the Kafka protocol, and drives the pure crates with real time and disks.
+//! The broker's data plane: replicas, fetchers, cleaning, and the shell that the coordinators run in.
 //!
-//! `reconcile` turns each new image into replicas and their roles. `connection` and `api` serve requests from
-//! them, `fetcher` copies those that follow, and `upkeep` does what no request asks for.
+//! `reconcile` turns each new image into replicas and their roles, and publishes them as a [`View`]. `fetcher` copies
+//! the replicas that follow, `background` does what no request asks for, and `handlers` answers other nodes. Kafka's
+//! requests are served by the `kafka` crate, which uses only what is exported here.
 
-mod answers;
-mod api;
+mod advertised_brokers;
+mod background;
 mod broker;
-mod connection;
+mod cluster;
 mod directories;
-mod excerpts;
-mod fetch;
 mod fetcher;
 mod groups;
-mod limits;
-mod login;
-mod measurements;
+mod handlers;
 mod meters;
-mod node;
 mod offset_file;
 mod producer_ids;
 mod reconcile;
 mod replica;
-mod roster;
 mod settings;
 mod shards;
 mod space;
 mod storage;
+mod tasks;
 mod throttle;
-mod timer;
 mod transactions;
-mod upkeep;
 mod view;
 
+pub use advertised_brokers::AdvertisedBrokers;
 pub use broker::Broker;
-pub use storage::{Storage, mark_clean_stop};
-
-/// Runs work that waits for a disk, away from the threads that serve sockets.
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> T + Send + 'static) -> T {
-    match tokio::task::spawn_blocking(work).await {
-        Ok(output) => output,
-        Err(error) if error.is_panic() => std::panic::resume_unwind(error.into_panic()),
-        // The runtime is shutting down, and the process with it.
-        Err(_) => std::future::pending().await,
-    }
-}
+pub use cluster::Cluster;
+pub use groups::GroupCoordinator;
+pub use meters::{Counter, Histogram};
+pub use producer_ids::ProducerIds;
+pub use raftsman_log::TimestampAndOffset;
+pub use replica::{
+    Acknowledgement, Isolation, PartitionFetch, ReadResult, Reader, Replica, Subscription, TxnVerification, Watcher,
+    WriteError, Written,
+};
+pub use settings::TopicSettings;
+pub use storage::{Storage, descriptor_share, mark_clean_stop};
+pub use transactions::{TransactionCoordinator, VerificationRequest};
+pub use view::{LocalTopic, View};

@@ -1,3 +1,5 @@
+//! The checkpoint files of high watermarks and of the log cleaner.
+
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
@@ -12,7 +14,7 @@ type Offsets = BTreeMap<TopicPartition, Offset>;
 /// blocks.
 pub(crate) struct OffsetFile {
     path: PathBuf,
-    /// What the file was last seen or made to hold. `None` if that is nothing sound.
+    /// What the file was last seen or made to hold. `None` if it is garbled.
     held: Mutex<Option<Offsets>>,
 }
 
@@ -25,7 +27,7 @@ impl OffsetFile {
         self.reload().1
     }
 
-    /// What the file was thought to hold, and what it does.
+    /// Reads the file again, and returns what it was thought to hold and what it does.
     pub(crate) fn reload(&self) -> (Option<Offsets>, OffsetCheckpoint) {
         let mut held = self.held.lock();
         let found = OffsetCheckpoint::read(&self.path);
@@ -36,13 +38,14 @@ impl OffsetFile {
         self.held.lock().as_ref()?.get(partition).copied()
     }
 
-    /// `offsets` is run through under the file's lock, so it cannot bring back what [`Self::forget`] has removed.
+    /// Replaces the contents. `offsets` is run through under the file's lock, so it cannot bring back what
+    /// [`Self::forget`] has removed.
     pub(crate) fn store<'a>(&self, offsets: impl Iterator<Item = (&'a TopicPartition, Offset)>) -> io::Result<()> {
         let mut held = self.held.lock();
         self.write(&mut held, offsets.map(|(partition, offset)| (partition.clone(), offset)).collect())
     }
 
-    /// Entries go by name, so those of deleted replicas must go before the names are used again.
+    /// Drops the entries of deleted replicas. Entries go by name, so these must go before the names are used again.
     pub(crate) fn forget(&self, deleted: &BTreeSet<TopicPartition>) -> io::Result<()> {
         let mut held = self.held.lock();
         let mut offsets = held.clone().unwrap_or_else(|| OffsetCheckpoint::read(&self.path).offsets);

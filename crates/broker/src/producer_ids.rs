@@ -1,3 +1,5 @@
+//! Producer ids, which the controller gives out in blocks.
+
 use std::ops::Range;
 use std::sync::Arc;
 use std::time::Duration;
@@ -11,7 +13,7 @@ use tokio::sync::{Mutex, SetOnce, mpsc};
 const BLOCK_WAIT: Duration = Duration::from_secs(2);
 
 /// Hands out producer ids, and always holds a block in reserve so that new producers can start without a quorum.
-pub(crate) struct ProducerIds {
+pub struct ProducerIds {
     supply: Mutex<Supply>,
     stocked: Arc<SetOnce<()>>,
 }
@@ -41,7 +43,8 @@ impl ProducerIds {
         self.stocked.wait().await;
     }
 
-    pub(crate) async fn next(&self) -> Option<ProducerId> {
+    /// A new producer id, or `None` if no block arrives in time.
+    pub async fn next(&self) -> Option<ProducerId> {
         let take = async {
             let mut supply = self.supply.lock().await;
             if supply.current.is_empty() {

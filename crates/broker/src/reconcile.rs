@@ -1,44 +1,52 @@
 //! Brings the replicas into line with each new image: creates them, deletes them, and gives them their roles.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use raftsman_ids::{PartitionId, TopicId, TopicPartition};
+use raftsman_host::task::{blocking, spawn_blocking_on};
+use raftsman_host::time;
+use raftsman_ids::{PartitionId, TopicId};
 use raftsman_metadata::{Image, Partition, Topic};
 use tracing::{error, warn};
 
-use crate::blocking;
+use crate::cluster::Cluster;
 use crate::directories::Directories;
 use crate::fetcher::Fetchers;
-use crate::node::Node;
-use crate::replica::{Recovered, Replica};
+use crate::groups::GroupCoordinator;
+use crate::replica::{Replica, Services};
 use crate::settings::TopicSettings;
+use crate::storage::Disk;
+use crate::tasks::Tasks;
+use crate::transactions::TransactionCoordinator;
 use crate::view::{LocalTopic, View};
 
-/// Leader and follower both have a file to write for each new epoch, so a change to many partitions takes them a
-/// while. Shrinking ISRs meanwhile would only add to the work.
+/// The extra lag that followers are allowed for each partition whose epoch changes. Leader and follower both have a
+/// file to write for each new epoch, so a change to many partitions takes them a while. Shrinking ISRs meanwhile would
+/// only add to the work.
 const ALLOWANCE_FOR_A_PARTITION: Duration = Duration::from_millis(1);
-/// With the lag time on top, it stays under a client's usual timeout.
+/// The most extra lag. With `replica.lag.time.max.ms` on top, it stays under a client's usual timeout.
 const MAX_ALLOWANCE: Duration = Duration::from_secs(15);
 
+/// The one task that changes which replicas there are.
 pub(crate) struct Reconciler {
-    node: Arc<Node>,
-    view: View,
-    directories: Directories,
-    fetchers: Fetchers,
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) disk: Arc<Disk>,
+    pub(crate) services: Arc<Services>,
+    pub(crate) groups: Arc<GroupCoordinator>,
+    pub(crate) transactions: Arc<TransactionCoordinator>,
+    pub(crate) tasks: Tasks,
+    pub(crate) directories: Directories,
+    pub(crate) fetchers: Fetchers,
+    /// The view that the next round starts from.
+    pub(crate) view: View,
 }
 
 impl Reconciler {
-    pub(crate) fn new(node: Arc<Node>, found: BTreeMap<TopicPartition, Option<Recovered>>) -> Self {
-        let (fetchers, directories) = (Fetchers::new(node.clone()), Directories::new(node.clone(), found));
-        Self { node, view: View::default(), directories, fetchers }
-    }
-
-    /// Images that arrive during a round are taken together in the next. A round is never cut short.
+    /// Applies each new image. Those that arrive during a round are taken together in the next. A round is never cut
+    /// short.
     pub(crate) async fn run(mut self) {
-        let (mut images, stopping) = (self.node.controller.images(), self.node.stopping.clone());
+        let (mut images, stopping) = (self.cluster.controller.images(), self.tasks.stopping.clone());
         loop {
             let applied = self.view.image.version();
             let next = async { images.wait_for(|image| image.version() > applied).await.map(|image| image.clone()) };
@@ -70,7 +78,7 @@ impl Reconciler {
         self.fetchers.drop_stale(&image);
         let topics = || changed.iter().filter_map(|id| image.topic(*id));
         let is_new = |(id, now): &(PartitionId, &Arc<Partition>)| {
-            now.replicas.contains(&self.node.id)
+            now.replicas.contains(&self.cluster.id)
                 && earlier.partition(*id).is_none_or(|before| before.leader_epoch != now.leader_epoch)
         };
         let new_epochs = topics().flat_map(|topic| topic.partitions()).filter(is_new).count();
@@ -79,27 +87,27 @@ impl Reconciler {
             self.reconcile_topic(topic, defaults_changed, allowance);
         }
         // Metadata waits for this round, so a stopped broker's moment on the list counts from its end.
-        self.view.roster.update(&image, Instant::now());
+        self.view.advertised.update(&image, time::now());
         let view = Arc::new(self.view.clone());
-        self.node.groups.reconcile(&self.node, &view);
-        self.node.transactions.reconcile(&self.node, &view);
-        self.node.publish(view);
+        self.groups.reconcile(&view);
+        self.transactions.reconcile(&view);
+        self.cluster.publish(view);
         self.fetchers.release();
 
         if image.nodes_changed_since(&earlier) {
-            self.view.replicas().for_each(|replica| replica.review_isr(Instant::now()));
+            self.view.replicas().for_each(|replica| replica.review_isr(time::now()));
         }
         if deleted {
-            let node = self.node.clone();
-            self.node.runtime.spawn_blocking(move || {
-                node.disk.logs.empty_trash().unwrap_or_else(|error| warn!("cannot free deleted partitions: {error}"));
+            let logs = self.disk.logs.clone();
+            spawn_blocking_on(&self.tasks.runtime, move || {
+                logs.empty_trash().unwrap_or_else(|error| warn!("cannot free deleted partitions: {error}"));
             });
         }
     }
 
-    /// Returns whether the trash may hold anything.
+    /// Closes the replicas that are no longer assigned here, and returns whether the trash may hold anything.
     fn drop_unassigned(&mut self, image: &Image, changed: &[TopicId]) -> bool {
-        let (own, is_first) = (self.node.id, self.view.topics().next().is_none());
+        let (own, is_first) = (self.cluster.id, self.view.topics().next().is_none());
         let is_assigned =
             |id: PartitionId| image.partition(id).is_some_and(|partition| partition.replicas.contains(&own));
         let mut dropped = Vec::new();
@@ -126,7 +134,12 @@ impl Reconciler {
         };
         let unchanged = earlier.as_ref().filter(same_configs);
         let settings = unchanged.map_or_else(
-            || Arc::new(TopicSettings::new(self.node.layers(&self.view.image).topic(&topic.configs), self.node.id)),
+            || {
+                Arc::new(TopicSettings::new(
+                    self.cluster.layers(&self.view.image).topic(&topic.configs),
+                    self.cluster.id,
+                ))
+            },
             |earlier| earlier.settings.clone(),
         );
 
@@ -136,7 +149,7 @@ impl Reconciler {
             let before = unchanged.and_then(|earlier| earlier.topic.partition(id.index));
             replicas.push(if before.is_some_and(|before| Arc::ptr_eq(before, partition)) {
                 held
-            } else if partition.replicas.contains(&self.node.id) {
+            } else if partition.replicas.contains(&self.cluster.id) {
                 let replica = held.or_else(|| self.open(topic, id, partition, &settings));
                 replica.inspect(|replica| {
                     let followed = replica.followed_leader();
@@ -158,16 +171,16 @@ impl Reconciler {
         partition: &Partition,
         settings: &Arc<TopicSettings>,
     ) -> Option<Arc<Replica>> {
-        if partition.failed.contains(&self.node.id) {
+        if partition.failed.contains(&self.cluster.id) {
             return None;
         }
         let name = topic.partition_name(id.index);
         match self.directories.claim(&self.view.image, id, &name, &settings.log) {
-            Ok(recovered) => Some(Replica::new(id, name, recovered, settings.clone(), self.node.services.clone())),
+            Ok(recovered) => Some(Replica::new(id, name, recovered, settings.clone(), self.services.clone())),
             Err(error) => {
                 error!("{name}: the replica is offline: {error}");
-                self.node.disk.has_failed.store(true, Ordering::Relaxed);
-                self.node.services.report_failure(id);
+                self.disk.has_failed.store(true, Ordering::Relaxed);
+                self.services.report_failure(id);
                 None
             }
         }

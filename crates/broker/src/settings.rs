@@ -12,60 +12,13 @@ use raftsman_metadata::settings::*;
 use raftsman_records::{Codec, TimestampType, ValidationRules};
 use raftsman_replication::ReplicaSettings;
 
-/// The leader of a group is sent every member in one reply.
+/// The most members that a group may have, since its leader is sent them all in one response.
 const MAX_GROUP_MEMBERS: usize = 50_000;
 
-pub(crate) struct NodeSettings {
-    pub(crate) auto_create_topics: bool,
-    pub(crate) max_request_bytes: usize,
-    pub(crate) max_request_memory: usize,
-    pub(crate) max_connections: usize,
-    pub(crate) max_idle: Duration,
-    pub(crate) max_fetch_bytes: usize,
-    pub(crate) max_fetch_sessions: usize,
-    pub(crate) max_replica_lag: Duration,
-    pub(crate) replica_fetch_wait: Duration,
-    pub(crate) replica_fetch_partition_bytes: i32,
-    pub(crate) replica_fetch_bytes: i32,
-    pub(crate) high_watermark_checkpoint_interval: Duration,
-    pub(crate) retention_check_interval: Duration,
-    pub(crate) scrub_interval: Duration,
-    pub(crate) disk_reserve: u64,
-    pub(crate) cleaner_enabled: bool,
-    pub(crate) cleaner_backoff: Duration,
-    pub(crate) cleaner_memory: usize,
-    pub(crate) offsets_commit_timeout: Duration,
-}
-
-impl NodeSettings {
-    pub(crate) fn new(layers: Layers<'_>) -> Self {
-        Self {
-            auto_create_topics: layers.flag(AUTO_CREATE_TOPICS_ENABLE),
-            max_request_bytes: layers.size(SOCKET_REQUEST_MAX_BYTES),
-            max_request_memory: layers.limit(QUEUED_MAX_REQUEST_BYTES).map_or(usize::MAX, |limit| limit as usize),
-            max_connections: layers.size(MAX_CONNECTIONS),
-            max_idle: layers.millis(CONNECTIONS_MAX_IDLE_MS),
-            max_fetch_bytes: layers.size(FETCH_MAX_BYTES),
-            max_fetch_sessions: layers.size(MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS),
-            max_replica_lag: layers.millis(REPLICA_LAG_TIME_MAX_MS),
-            replica_fetch_wait: layers.millis(REPLICA_FETCH_WAIT_MAX_MS),
-            replica_fetch_partition_bytes: int(layers, REPLICA_FETCH_MAX_BYTES),
-            replica_fetch_bytes: int(layers, REPLICA_FETCH_RESPONSE_MAX_BYTES),
-            high_watermark_checkpoint_interval: layers.millis(REPLICA_HIGH_WATERMARK_CHECKPOINT_INTERVAL_MS),
-            retention_check_interval: layers.millis(LOG_RETENTION_CHECK_INTERVAL_MS),
-            scrub_interval: layers.millis(LOG_SCRUB_INTERVAL_MS),
-            disk_reserve: layers.number(LOG_DIR_RESERVE_BYTES),
-            cleaner_enabled: layers.flag(LOG_CLEANER_ENABLE),
-            cleaner_backoff: layers.millis(LOG_CLEANER_BACKOFF_MS),
-            cleaner_memory: layers.size(LOG_CLEANER_DEDUPE_BUFFER_SIZE),
-            offsets_commit_timeout: layers.millis(OFFSETS_COMMIT_TIMEOUT_MS),
-        }
-    }
-}
-
-pub(crate) struct TopicSettings {
-    pub(crate) log: Arc<LogConfig>,
-    pub(crate) rules: ValidationRules,
+/// A topic's settings on this broker.
+pub struct TopicSettings {
+    pub log: Arc<LogConfig>,
+    pub rules: ValidationRules,
     /// `write.caching`, unless `flush.messages=1` overrides it.
     pub(crate) write_caching: bool,
     flush_messages: Option<u64>,
@@ -121,7 +74,7 @@ impl TopicSettings {
 /// A broker's throttled rate, and which of its replicas of one topic it holds for.
 struct ThrottleSetting {
     rate: Option<u64>,
-    /// `None` for all.
+    /// The throttled partitions, or `None` for all.
     partitions: Option<HashSet<i32>>,
 }
 
@@ -188,6 +141,6 @@ pub(crate) fn transaction_config(layers: Layers<'_>) -> raftsman_coordinator::tr
     }
 }
 
-fn int<T: TryFrom<u64>>(layers: Layers<'_>, setting: &Setting) -> T {
+pub(crate) fn int<T: TryFrom<u64>>(layers: Layers<'_>, setting: &Setting) -> T {
     T::try_from(layers.number(setting)).ok().expect("a 32-bit integer was validated")
 }

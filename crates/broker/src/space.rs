@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
+use raftsman_host::fs;
 use raftsman_ids::Timestamp;
 use raftsman_peer::broker::DiskSpace;
 use tracing::{info, warn};
@@ -56,7 +57,8 @@ impl Space {
         room.is_some()
     }
 
-    /// Committed offsets may use half of the reserve, since consumers must be able to go on.
+    /// Whether there is room for committed offsets. They may use half of the reserve, since consumers must be able to
+    /// go on.
     pub(crate) fn admits_offsets(&self, now: Timestamp) -> bool {
         self.admits(0, now) || self.look().is_none_or(|disk| disk.free > disk.reserve / 2)
     }
@@ -66,8 +68,8 @@ impl Space {
     }
 
     pub(crate) fn look(&self) -> Option<DiskSpace> {
-        let disk = rustix::fs::statvfs(&self.directory).ok().filter(|disk| disk.f_blocks > 0)?;
-        let (size, free) = (disk.f_blocks * disk.f_frsize, disk.f_bavail * disk.f_frsize);
+        let disk = fs::capacity(&self.directory).ok().filter(|disk| disk.total > 0)?;
+        let (size, free) = (disk.total, disk.available);
         Some(DiskSpace { size, free, reserve: self.reserve.min(size / MAX_RESERVE_SHARE) })
     }
 }

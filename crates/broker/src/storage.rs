@@ -1,30 +1,31 @@
 //! The data directory, from recovery to the mark of a clean stop.
 
 use std::collections::BTreeMap;
-use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
-use raftsman_host::fs::replace;
+use raftsman_host::{fs, thread};
 use raftsman_ids::{BrokerEpoch, Timestamp, TopicId, TopicPartition};
 use raftsman_log::{FileCache, Log, LogConfig, LogDir, LogError};
 use raftsman_metadata::settings::{Configs, Layers};
+use tokio::sync::Semaphore;
 use tracing::{info, warn};
 
-use crate::limits::descriptor_share;
 use crate::offset_file::OffsetFile;
 use crate::replica::{Recovered, Replica};
 use crate::settings::log_config;
 use crate::view::View;
 
-/// Holds the broker epoch in which the node last stopped, if everything was synced then, and a checksum of which
-/// partitions it had.
+/// The file that holds the broker epoch in which the node last stopped, if everything was synced then, and a checksum
+/// of which partitions it had.
 const CLEAN_STOP: &str = "clean-stop";
 const HIGH_WATERMARKS: &str = "replication-offset-checkpoint";
 const CLEANER_OFFSETS: &str = "cleaner-offset-checkpoint";
+/// Descriptors that neither logs nor clients may take: for Raft, other nodes, the admin port and small files.
+const RESERVED_DESCRIPTORS: usize = 1024;
 
 /// A data directory whose logs have been recovered, and which waits to hear from the controller what they are for.
 pub struct Storage {
@@ -33,6 +34,7 @@ pub struct Storage {
     clean_stop: Option<BrokerEpoch>,
 }
 
+/// The data directory of a running broker. Every method blocks.
 pub(crate) struct Disk {
     pub(crate) root: PathBuf,
     pub(crate) logs: LogDir,
@@ -92,7 +94,7 @@ impl Storage {
 /// Records that the node stopped in `epoch` with everything synced. This blocks.
 pub fn mark_clean_stop(directory: &Path, epoch: BrokerEpoch) -> io::Result<()> {
     let mark = format!("{epoch}\n{}\n", checksum_of_partitions(directory)?);
-    Ok(replace(&directory.join(CLEAN_STOP), mark.as_bytes())?)
+    Ok(fs::replace(&directory.join(CLEAN_STOP), mark.as_bytes())?)
 }
 
 /// A checksum of the partitions' names and topic ids. A replica whose directory is no longer its own begins empty, and
@@ -103,46 +105,48 @@ fn checksum_of_partitions(directory: &Path) -> io::Result<u32> {
     Ok(lines.fold(0, |checksum, line| crc32c::crc32c_append(checksum, line.as_bytes())))
 }
 
+/// How many descriptors the logs may have open, and as many again the clients, so that neither can starve the other.
+pub fn descriptor_share() -> usize {
+    let limit = fs::open_file_limit().map_or(Semaphore::MAX_PERMITS, |limit| limit as usize);
+    (limit - RESERVED_DESCRIPTORS.min(limit / 2)) / 2
+}
+
 fn read_clean_stop(directory: &Path) -> io::Result<(Option<BrokerEpoch>, Option<u32>)> {
     let path = directory.join(CLEAN_STOP);
-    let text = path.try_exists()?.then(|| fs::read(path)).transpose()?;
+    let text = fs::if_present(fs::read(&path))?;
     let text = String::from_utf8_lossy(text.as_deref().unwrap_or_default());
     let mut words = text.split_whitespace();
     Ok((words.next().and_then(|epoch| epoch.parse().ok()), words.next().and_then(|checksum| checksum.parse().ok())))
 }
 
 impl Disk {
-    /// The mark must be gone for good before anything is written that it does not cover. Until then it stays, so
-    /// that a node which is stopped while it waits for a quorum loses nothing by it. It blocks.
+    /// Removes the mark of a clean stop. It must be gone for good before anything is written that it does not cover.
+    /// Until then it stays, so that a node which is stopped while it waits for a quorum loses nothing by it.
     pub(crate) fn remove_clean_stop(&self) -> io::Result<()> {
         let path = self.root.join(CLEAN_STOP);
-        if path.try_exists()? {
-            fs::remove_file(path)?;
-            File::open(&self.root)?.sync_all()?;
+        if fs::exists(&path)? {
+            fs::remove_if_present(&path)?;
+            fs::sync_dir(&self.root)?;
         }
         Ok(())
     }
 
-    /// A log that will not open is `None`. It is tried again, and reported, if it turns out to be assigned.
+    /// Opens every log. One that will not open is `None`. It is tried again, and reported, if it turns out to be
+    /// assigned.
     fn recover(&self, config: Arc<LogConfig>, clean: bool) -> io::Result<BTreeMap<TopicPartition, Option<Recovered>>> {
         let listed = Mutex::new(self.logs.list().map_err(io::Error::other)?);
         let found = Mutex::new(BTreeMap::new());
         let next = || listed.lock().pop();
-        std::thread::scope(|scope| {
-            for _ in 0..std::thread::available_parallelism().map_or(1, usize::from) {
-                scope.spawn(|| {
-                    while let Some((partition, topic)) = next() {
-                        let recovered =
-                            topic.and_then(|topic| self.open(&partition, topic, config.clone(), clean).ok());
-                        found.lock().insert(partition, recovered);
-                    }
-                });
+        thread::on_every_core(|| {
+            while let Some((partition, topic)) = next() {
+                let recovered = topic.and_then(|topic| self.open(&partition, topic, config.clone(), clean).ok());
+                found.lock().insert(partition, recovered);
             }
         });
         Ok(found.into_inner())
     }
 
-    /// Opens a log, or creates it. It blocks.
+    /// Opens a log, or creates it.
     pub(crate) fn open(
         &self,
         partition: &TopicPartition,
@@ -155,7 +159,7 @@ impl Disk {
         Ok(Recovered { topic, high_watermark: log.start_offset(), stored_high_watermark, log })
     }
 
-    /// It blocks.
+    /// Syncs and closes every log, and marks the stop as clean if all were sound.
     pub(crate) fn close(&self, view: &View, epoch: BrokerEpoch) -> io::Result<()> {
         view.replicas().for_each(|replica| replica.resign());
         self.store_high_watermarks(view)?;
@@ -167,13 +171,11 @@ impl Disk {
         Ok(())
     }
 
-    /// It blocks.
     pub(crate) fn store_high_watermarks(&self, view: &View) -> io::Result<()> {
         self.high_watermarks
             .store(view.replicas().filter_map(|replica| Some((&replica.name, replica.high_watermark()?))))
     }
 
-    /// It blocks.
     pub(crate) fn store_cleaner_offsets(&self, view: &View) -> io::Result<()> {
         let replicas = view.compacted_replicas();
         self.cleaner_offsets.store(replicas.filter_map(|replica| Some((&replica.name, replica.first_dirty()?))))

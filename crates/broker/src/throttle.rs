@@ -1,3 +1,5 @@
+//! Replication quotas (KIP-73).
+
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -20,7 +22,7 @@ impl Throttle {
         Self { debt: Mutex::new(Debt { paid_until: now, bytes_per_second: 1 }) }
     }
 
-    /// When more may move, if not now.
+    /// When more bytes may move, if not now.
     pub(crate) fn blocked_until(&self, now: Instant, bytes_per_second: u64) -> Option<Instant> {
         let mut debt = self.debt.lock();
         debt.pay_at(now, bytes_per_second);
@@ -36,7 +38,7 @@ impl Throttle {
 }
 
 impl Debt {
-    /// What is owed is bytes, so a rate that no longer holds delays nothing.
+    /// Changes the rate. What is owed is bytes, so a rate that no longer holds delays nothing.
     fn pay_at(&mut self, now: Instant, bytes_per_second: u64) {
         let before = std::mem::replace(&mut self.bytes_per_second, bytes_per_second.max(1));
         if before != self.bytes_per_second && self.paid_until > now {

@@ -1,36 +1,39 @@
+//! What requests are served from: an image, and the replicas that match it.
+
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use raftsman_ids::{PartitionId, TopicId, TopicName};
 use raftsman_metadata::{Image, Topic};
 
+use crate::advertised_brokers::AdvertisedBrokers;
 use crate::replica::Replica;
-use crate::roster::Roster;
 use crate::settings::TopicSettings;
 
 /// An image, and the replicas that have been brought into line with it. Requests are served from one of these,
 /// so a broker names no partition that it has yet to create.
 #[derive(Clone, Default)]
-pub(crate) struct View {
-    pub(crate) image: Image,
-    pub(crate) roster: Roster,
+pub struct View {
+    pub image: Image,
+    pub advertised: AdvertisedBrokers,
     by_id: imbl::HashMap<TopicId, Arc<LocalTopic>>,
     by_name: imbl::HashMap<TopicName, Arc<LocalTopic>>,
 }
 
-pub(crate) struct LocalTopic {
-    pub(crate) topic: Arc<Topic>,
-    pub(crate) settings: Arc<TopicSettings>,
-    /// By partition. `None` where this broker holds no replica.
-    pub(crate) replicas: Vec<Option<Arc<Replica>>>,
+/// A topic, and the replicas of it that this broker holds.
+pub struct LocalTopic {
+    pub topic: Arc<Topic>,
+    pub settings: Arc<TopicSettings>,
+    /// The replicas by partition index, with `None` where this broker holds none.
+    pub replicas: Vec<Option<Arc<Replica>>>,
 }
 
 impl View {
-    pub(crate) fn topic(&self, id: TopicId) -> Result<&Arc<LocalTopic>, ResponseError> {
+    pub fn topic(&self, id: TopicId) -> Result<&Arc<LocalTopic>, ResponseError> {
         self.by_id.get(&id).ok_or(ResponseError::UnknownTopicId)
     }
 
-    pub(crate) fn topic_named(&self, name: &str) -> Result<&Arc<LocalTopic>, ResponseError> {
+    pub fn topic_named(&self, name: &str) -> Result<&Arc<LocalTopic>, ResponseError> {
         self.by_name.get(name).ok_or(ResponseError::UnknownTopicOrPartition)
     }
 
@@ -38,7 +41,7 @@ impl View {
         self.topic(id.topic)?.replica(id.index)
     }
 
-    pub(crate) fn replica_named(&self, topic: &str, index: i32) -> Result<&Arc<Replica>, ResponseError> {
+    pub fn replica_named(&self, topic: &str, index: i32) -> Result<&Arc<Replica>, ResponseError> {
         self.topic_named(topic)?.replica(index)
     }
 
@@ -50,7 +53,7 @@ impl View {
         self.topics().flat_map(|topic| topic.replicas.iter().flatten())
     }
 
-    /// Those of compacted topics.
+    /// The replicas of compacted topics.
     pub(crate) fn compacted_replicas(&self) -> impl Iterator<Item = &Arc<Replica>> {
         self.topics().filter(|topic| topic.settings.log.compact).flat_map(|topic| topic.replicas.iter().flatten())
     }
@@ -69,7 +72,7 @@ impl View {
 }
 
 impl LocalTopic {
-    pub(crate) fn replica(&self, index: i32) -> Result<&Arc<Replica>, ResponseError> {
+    pub fn replica(&self, index: i32) -> Result<&Arc<Replica>, ResponseError> {
         let slot = usize::try_from(index).ok().and_then(|index| self.replicas.get(index));
         slot.ok_or(ResponseError::UnknownTopicOrPartition)?.as_ref().ok_or(ResponseError::NotLeaderOrFollower)
     }

@@ -19,3 +19,5 @@ pub mod random;
 pub mod task;
 pub mod thread;
 pub mod time;
+#[cfg(feature = "async")]
+pub mod timer;

@@ -7,6 +7,7 @@ use anyhow::{Context, anyhow};
 use raftsman_broker::{Broker, Storage};
 use raftsman_controller::{Controller, ExitReason};
 use raftsman_ids::{ClusterId, IncarnationId};
+use raftsman_kafka::KafkaServer;
 use raftsman_metadata::settings::{Layers, MAX_METADATA_LEVEL};
 use raftsman_metadata::{Level, Node, Release};
 use raftsman_security::Socket;
@@ -54,7 +55,8 @@ pub async fn run(config: &Config, runtimes: &Runtimes, stop: impl Future) -> any
 #[derive(Default)]
 struct Parts {
     controller: OnceLock<Controller>,
-    broker: Arc<OnceLock<Broker>>,
+    broker: OnceLock<Arc<Broker>>,
+    kafka: Arc<OnceLock<KafkaServer>>,
     ready: watch::Sender<bool>,
 }
 
@@ -109,12 +111,12 @@ impl Parts {
         peer_port: Port,
         control: &Handle,
     ) -> anyhow::Result<(&Controller, ReceiverStream<Socket>)> {
-        let (listener_security, authorizer, broker) =
-            (security.peer.clone(), security.authorizer.clone(), self.broker.clone());
+        let (listener_security, authorizer, kafka) =
+            (security.peer.clone(), security.authorizer.clone(), self.kafka.clone());
         let started = control.spawn(async move {
             let failure = format!("cannot open the Raft store in {}", config.data_dir.display());
             let Connections { raft, calls } =
-                peer_listener::spawn(peer_port.listen()?, listener_security, authorizer, broker);
+                peer_listener::spawn(peer_port.listen()?, listener_security, authorizer, kafka);
             anyhow::Ok((Controller::start(config, raft).await.context(failure)?, calls))
         });
         let (controller, calls) = started.await??;
@@ -136,12 +138,13 @@ impl Parts {
         let epoch = registered.with_context(|| format!("node {} cannot join cluster {cluster}", config.node.id))?;
         security.create_first_user(controller).await?;
         if let Some(storage) = storage {
-            let broker = Broker::start(storage, controller.clone(), epoch, security.authorizer.clone())
+            let broker = Broker::start(storage, controller.clone(), epoch)
                 .await
                 .context("cannot remove the mark of a clean stop")?;
             let broker = self.broker.get_or_init(|| broker);
+            let kafka = self.kafka.get_or_init(|| KafkaServer::start(broker.clone(), security.authorizer.clone()));
             for (listener_security, port) in security.clients.iter().zip(client_ports) {
-                broker.serve_clients(listener_security.clone(), port.listen()?);
+                kafka.serve_clients(listener_security.clone(), port.listen()?);
             }
             broker.wait_until_able_to_serve_without_quorum().await;
         }

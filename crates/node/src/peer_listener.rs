@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use raftsman_broker::Broker;
+use raftsman_kafka::KafkaServer;
 use raftsman_peer::transport::CALLS_PREFIX;
 use raftsman_security::{AppProtocol, Authorizer, ListenerSecurity, Socket};
 use tokio::net::{TcpListener, TcpStream};
@@ -28,16 +28,16 @@ pub(crate) struct Connections {
     pub(crate) calls: ReceiverStream<Socket>,
 }
 
-/// Accepts on the current runtime. Followers' connections go to `broker`, once it is set.
+/// Accepts on the current runtime. Followers' connections go to `kafka`, once it is set.
 pub(crate) fn spawn(
     listener: TcpListener,
     security: Arc<ListenerSecurity>,
     authorizer: Arc<Authorizer>,
-    broker: Arc<OnceLock<Broker>>,
+    kafka: Arc<OnceLock<KafkaServer>>,
 ) -> Connections {
     let (raft, raft_connections) = mpsc::channel(WAITING_CONNECTIONS);
     let (calls, call_connections) = mpsc::channel(WAITING_CONNECTIONS);
-    let router = Arc::new(Router { security, authorizer, raft, calls, broker });
+    let router = Arc::new(Router { security, authorizer, raft, calls, kafka });
     tokio::spawn(async move {
         let (mut warned, mut unknown) = (false, VecDeque::<JoinHandle<_>>::new());
         loop {
@@ -64,7 +64,7 @@ struct Router {
     authorizer: Arc<Authorizer>,
     raft: mpsc::Sender<Socket>,
     calls: mpsc::Sender<Socket>,
-    broker: Arc<OnceLock<Broker>>,
+    kafka: Arc<OnceLock<KafkaServer>>,
 }
 
 impl Router {
@@ -76,7 +76,7 @@ impl Router {
         let server = match timeout(wait, socket.peek()).await.ok()?.ok()?? {
             CALLS_PREFIX => self.calls.clone(),
             _ if socket.detect_protocol().await.ok()? == AppProtocol::Http => self.raft.clone(),
-            _ => return self.broker.get().map(|broker| broker.serve_peer(socket, identity)),
+            _ => return self.kafka.get().map(|kafka| kafka.serve_follower(socket, identity)),
         };
         // In a task of its own, since the connection no longer counts as unknown.
         tokio::spawn(async move { server.send_timeout(socket, wait).await });

@@ -22,7 +22,8 @@ pub struct Leader {
     /// A proposal stands until the partition epoch moves, since one that seemed lost may yet be committed.
     proposal: Option<IsrProposal>,
     log_end: Offset,
-    /// What is on disk. It is unknown until a sync that began in this epoch is done, since the epoch's start counts too.
+    /// What is on disk. It is unknown until a sync that began in this epoch is done, since the epoch's start counts
+    /// too.
     synced_end: Option<Offset>,
     /// How long the last sync took, with its wait for a turn.
     sync_time: Duration,

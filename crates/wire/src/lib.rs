@@ -5,6 +5,7 @@
 mod apis;
 mod connection;
 mod fetch_reply;
+mod fetch_session;
 mod frame;
 mod outbox;
 mod replica_tags;
@@ -16,6 +17,7 @@ pub use connection::{Connection, Sent};
 pub use fetch_reply::{
     AbortedTransaction, CurrentLeader, EpochEnd, FetchReply, FetchedPartition, FetchedTopic, NodeEndpoint,
 };
+pub use fetch_session::next_session_epoch;
 pub use frame::{FrameError, FrameReader};
 pub use outbox::{FileRange, Outbox};
 pub use replica_tags::{

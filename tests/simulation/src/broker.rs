@@ -27,7 +27,7 @@ pub(crate) struct Broker {
 #[derive(Default)]
 struct Disk {
     directory: DirectoryId,
-    /// `None` while a replica has it open, too.
+    /// The log, unless there is none or a replica has it open.
     log: Option<Log>,
     high_watermark: Offset,
     clean_stop: Option<BrokerEpoch>,
@@ -36,12 +36,12 @@ struct Disk {
 pub(crate) struct Process {
     pub(crate) incarnation: IncarnationId,
     pub(crate) replica: Option<Replica>,
-    /// It is handing over, and exits by then at the latest.
+    /// When a process that is handing over exits at the latest.
     pub(crate) stop_by: Option<Duration>,
     /// A write has failed, though the replica may have been deleted since.
     pub(crate) had_a_failure: bool,
     clean_stop: Option<BrokerEpoch>,
-    /// Known once it has applied its own registration.
+    /// The broker epoch, which is known once the process has applied its own registration.
     epoch: Option<BrokerEpoch>,
     applied: usize,
     paused_until: Duration,
@@ -112,10 +112,10 @@ impl Broker {
         }
         match message {
             ToBroker::Image(image) => self.apply(cx, image),
-            ToBroker::Question { survey, image } => {
+            ToBroker::DescribeLog { recovery, image } => {
                 self.apply(cx, image);
                 if let Some(answer) = self.process.as_ref().and_then(Process::answer) {
-                    let message = Event::Controller(ToController::Answer { survey, answer });
+                    let message = Event::Controller(ToController::Answer { recovery, answer });
                     cx.net.send(Site::Broker(self.id), Site::Voter(cx.controller), message);
                 }
             }

@@ -1,3 +1,5 @@
+//! The faults that a run injects.
+
 use raftsman_decisions::ElectionStrategy;
 use raftsman_ids::NodeId;
 
@@ -116,7 +118,7 @@ impl World {
                 cx.submit(Site::Clients, Request::SetMinimum(minimum));
             }
             Fault::ElectPreferred => cx.submit(Site::Clients, Request::ElectPreferred),
-            Fault::ElectUncleanly => quorum.begin_survey(cx, ElectionStrategy::Unclean),
+            Fault::ElectUncleanly => quorum.begin_recovery(cx, ElectionStrategy::Unclean),
             Fault::Lull => producers.iter_mut().for_each(|producer| producer.quiet_until = outage.until + length),
             Fault::DropHead => broker.replica_mut().into_iter().for_each(|replica| replica.drop_head(cx)),
         }

@@ -16,7 +16,7 @@ pub(crate) type Tally = BTreeMap<&'static str, u64>;
 #[derive(Default)]
 pub(crate) struct Ledger {
     pub(crate) tally: Tally,
-    /// By offset, each with the epoch that first committed it.
+    /// The committed records by offset, each with the epoch that first committed it.
     committed: Vec<(Rc<Record>, LeaderEpoch)>,
     offsets: BTreeMap<Write, Offset>,
     leaders: BTreeMap<LeaderEpoch, NodeId>,
@@ -94,7 +94,7 @@ impl Ledger {
         assert!(complete, "{log:?} is trusted, and lacks some of the {} committed records", self.end());
     }
 
-    /// Rule 7: were a survey held now, no log that lacks a committed record would beat that of the leader.
+    /// Rule 7: were a recovery held now, no log that lacks a committed record would beat that of the leader.
     pub(crate) fn check_rank(&self, leader: &Log, high_watermark: Offset, other: &Log) {
         if !self.forfeited && high_watermark == self.end() && !self.is_complete(other) {
             assert!(other.reach() < leader.reach(), "{other:?} lacks a committed record, and outranks {leader:?}");

@@ -14,7 +14,7 @@ pub(crate) const BATCHES_KEPT: u32 = 5;
 #[derive(Clone)]
 pub(crate) struct Log {
     pub(crate) id: LogId,
-    /// Those that retention has dropped stay, and stand for the epochs and producers that outlive them.
+    /// The records. Those that retention has dropped stay, and stand for the epochs and producers that outlive them.
     records: Vec<Rc<Record>>,
     /// The offset of `records[0]`.
     base: Offset,
@@ -24,15 +24,15 @@ pub(crate) struct Log {
     mark: Option<EpochEntry>,
     synced_end: Offset,
     synced_mark: Option<EpochEntry>,
-    /// Rises with each cut, which voids the syncs under way.
+    /// A count of the truncations, each of which voids the syncs under way.
     generation: u32,
 }
 
-/// A node's log is another one after a wipe or a deletion.
+/// Names a log. A node's log is another one after a wipe or a deletion.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct LogId(pub(crate) NodeId, pub(crate) u64);
 
-/// Made by one append on a leader, and shared by every copy.
+/// A record, which is made by one append on a leader and shared by every copy.
 pub(crate) struct Record {
     pub(crate) write: Write,
     pub(crate) epoch: LeaderEpoch,
@@ -101,7 +101,7 @@ impl Log {
         original.map_or(Sequence::OutOfOrder, |(index, _)| Sequence::Retry(self.base + index as i64))
     }
 
-    /// What a survey is told, and ranks it by.
+    /// How far the log reaches, which is what a recovery ranks it by.
     pub(crate) fn reach(&self) -> (Option<LeaderEpoch>, Offset) {
         (self.position().reached_epoch, self.end())
     }
@@ -160,7 +160,8 @@ impl Log {
         self.finish_sync(self.plan_sync());
     }
 
-    /// Any part of what was not synced may have reached the disk, and the mark with or without the records.
+    /// Cuts the power. Any part of what was not synced may have reached the disk, and the mark with or without the
+    /// records.
     pub(crate) fn lose_unsynced(&mut self, rng: &mut Rng) {
         let end = if rng.bool() { self.synced_end } else { Offset(rng.i64(self.synced_end.0..=self.end().0)) };
         if end < self.start {

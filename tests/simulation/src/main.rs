@@ -96,7 +96,7 @@ mod tests {
     fn every_promise_holds_and_the_hard_paths_are_taken() {
         let tally = run(0..200, false);
         for what in
-            ["writes acknowledged", "retries recognised", "logs cut", "logs left behind", "surveys that elected"]
+            ["writes acknowledged", "retries recognised", "logs cut", "logs left behind", "recoveries that elected"]
         {
             assert!(tally.contains_key(what), "no {what} in {tally:?}");
         }

@@ -13,7 +13,7 @@ use crate::log::{Log, Record, SyncJob, Write};
 #[derive(Clone, Debug)]
 pub(crate) enum Event {
     Tick,
-    /// Aimed at a node, or at any.
+    /// A fault that is aimed at one node, or at any.
     Fault(Option<NodeId>),
     Start(NodeId),
     Broker(NodeId, ToBroker),
@@ -25,8 +25,8 @@ pub(crate) enum Event {
 pub(crate) enum ToBroker {
     /// Raft has brought the node this far through the committed images.
     Image(usize),
-    Question {
-        survey: u64,
+    DescribeLog {
+        recovery: u64,
         image: usize,
     },
     Replica(ToReplica),
@@ -75,7 +75,7 @@ pub(crate) struct Fetched {
 #[derive(Clone, Debug)]
 pub(crate) enum ToController {
     Request(Request),
-    Answer { survey: u64, answer: Answer },
+    Answer { recovery: u64, answer: Answer },
     Commit(Entry),
 }
 
@@ -88,17 +88,17 @@ pub(crate) enum Request {
     Stop(NodeId, BrokerEpoch),
     AlterIsr(NodeId, BrokerEpoch, IsrChange),
     FailReplica(NodeId, BrokerEpoch),
-    Recover(Poll),
-    /// `None` cancels.
+    Recover(RecoveryRound),
+    /// A reassignment, which `None` cancels.
     Move(Option<Vec<NodeId>>),
     SetMinimum(usize),
     ElectPreferred,
-    Upkeep,
+    Reconcile,
 }
 
-/// What a survey heard.
+/// The reports that one round of a recovery has gathered.
 #[derive(Clone, Debug)]
-pub(crate) struct Poll {
+pub(crate) struct RecoveryRound {
     pub(crate) answers: Vec<Answer>,
     pub(crate) strategy: ElectionStrategy,
 }
@@ -117,6 +117,6 @@ pub(crate) struct Entry {
     pub(crate) term: u64,
     pub(crate) based_on: u64,
     pub(crate) changes: Vec<Change>,
-    /// The survey that led to it, and who was heartbeating as it was decided.
-    pub(crate) poll: Option<(Poll, BTreeSet<IncarnationId>)>,
+    /// The recovery that led to the entry, and who was heartbeating as it was decided.
+    pub(crate) round: Option<(RecoveryRound, BTreeSet<IncarnationId>)>,
 }

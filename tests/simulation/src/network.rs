@@ -1,3 +1,5 @@
+//! The simulated network, clock and source of chance.
+
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 

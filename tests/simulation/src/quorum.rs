@@ -15,18 +15,18 @@ use raftsman_metadata::settings::Configs;
 use raftsman_metadata::{Change, Image, NodeState};
 
 use crate::election;
-use crate::message::{Entry, Event, Poll, Request, ToBroker, ToController};
+use crate::message::{Entry, Event, RecoveryRound, Request, ToBroker, ToController};
 use crate::network::Site;
 use crate::setup::{PARTITION, TOPIC, VOTERS};
 use crate::world::Context;
 
-/// How long a survey waits for answers, shortened in step with the outages.
-const QUESTION_TIMEOUT: Duration = Duration::from_millis(300);
+/// How long a recovery waits for answers, shortened in step with the outages.
+const REPORT_TIMEOUT: Duration = Duration::from_millis(300);
 
 pub(crate) struct Quorum {
     voters: Vec<Voter>,
     term: u64,
-    /// There is no leader until then.
+    /// There is no leader until this time.
     elected_at: Duration,
     duties: Duties,
 }
@@ -42,8 +42,8 @@ struct Duties {
     committing: bool,
     waiting: Vec<Request>,
     kept_up: Option<(u64, BTreeSet<IncarnationId>)>,
-    /// Its id, its deadline, and what it has heard.
-    survey: Option<(u64, Duration, Poll)>,
+    /// The recovery under way: its id, its deadline, and the reports so far.
+    recovery: Option<(u64, Duration, RecoveryRound)>,
     first_answered: Option<(LeaderEpoch, Duration)>,
 }
 
@@ -57,10 +57,10 @@ impl Quorum {
         match message {
             ToController::Request(_) if cx.net.now < self.elected_at => {}
             ToController::Request(request) => self.duties.waiting.push(request),
-            ToController::Answer { survey, answer } => {
-                if let Some((_, _, poll)) = self.duties.survey.as_mut().filter(|(id, ..)| *id == survey) {
-                    poll.answers.retain(|earlier| earlier.report.node != answer.report.node);
-                    poll.answers.push(answer);
+            ToController::Answer { recovery, answer } => {
+                if let Some((_, _, round)) = self.duties.recovery.as_mut().filter(|(id, ..)| *id == recovery) {
+                    round.answers.retain(|earlier| earlier.report.node != answer.report.node);
+                    round.answers.push(answer);
                 }
             }
             ToController::Commit(entry) => self.commit(cx, entry),
@@ -102,12 +102,13 @@ impl Quorum {
     }
 
     /// Asks every active replica how far its log reaches.
-    pub(crate) fn begin_survey(&mut self, cx: &mut Context, strategy: ElectionStrategy) {
-        let (survey, image) = (cx.net.unique(), cx.image().clone());
-        self.duties.survey = Some((survey, cx.net.now + QUESTION_TIMEOUT, Poll { answers: Vec::new(), strategy }));
+    pub(crate) fn begin_recovery(&mut self, cx: &mut Context, strategy: ElectionStrategy) {
+        let (recovery, image) = (cx.net.unique(), cx.image().clone());
+        self.duties.recovery =
+            Some((recovery, cx.net.now + REPORT_TIMEOUT, RecoveryRound { answers: Vec::new(), strategy }));
         for node in cx.partition().replicas.iter().filter(|node| image.active_epoch(**node).is_some()) {
-            let question = ToBroker::Question { survey, image: cx.images.len() - 1 };
-            cx.net.send(Site::Voter(cx.controller), Site::Broker(*node), Event::Broker(*node, question));
+            let request = ToBroker::DescribeLog { recovery, image: cx.images.len() - 1 };
+            cx.net.send(Site::Voter(cx.controller), Site::Broker(*node), Event::Broker(*node, request));
         }
     }
 
@@ -137,30 +138,30 @@ impl Quorum {
         let situation = Some((image.version(), heartbeating));
         if situation != *kept_up {
             *kept_up = situation;
-            waiting.push(Request::Upkeep);
+            waiting.push(Request::Reconcile);
         }
     }
 
     fn recover(&mut self, cx: &mut Context) {
         let now = cx.net.now;
-        if let Some((_, _, mut poll)) = self.duties.survey.take_if(|(_, deadline, _)| *deadline <= now) {
-            let vacancy = poll.answers.first().map(|answer| answer.report.leader_epoch);
+        if let Some((_, _, mut round)) = self.duties.recovery.take_if(|(_, deadline, _)| *deadline <= now) {
+            let vacancy = round.answers.first().map(|answer| answer.report.leader_epoch);
             let earlier = self.duties.first_answered.filter(|(epoch, _)| Some(*epoch) == vacancy);
             self.duties.first_answered = earlier.or(vacancy.map(|epoch| (epoch, now)));
-            if poll.strategy == ElectionStrategy::AllReplicas
+            if round.strategy == ElectionStrategy::AllReplicas
                 && earlier.is_some_and(|(_, at)| now - at >= cx.setup.patience)
             {
-                poll.strategy = ElectionStrategy::LastKnownElr;
+                round.strategy = ElectionStrategy::LastKnownElr;
             }
             // By way of the network, as an operator's is, so that it may be decided on stale reports.
-            cx.submit(Site::Clients, Request::Recover(poll));
+            cx.submit(Site::Clients, Request::Recover(round));
         }
-        if self.duties.survey.is_none() && cx.image().partition(PARTITION).is_some_and(|p| p.leader.is_none()) {
-            self.begin_survey(cx, ElectionStrategy::AllReplicas);
+        if self.duties.recovery.is_none() && cx.image().partition(PARTITION).is_some_and(|p| p.leader.is_none()) {
+            self.begin_recovery(cx, ElectionStrategy::AllReplicas);
         }
     }
 
-    /// One at a time, against what is committed.
+    /// Decides the waiting requests one at a time, against what is committed.
     fn decide_waiting(&mut self, cx: &mut Context) {
         while !self.duties.committing && !self.duties.waiting.is_empty() {
             let request = self.duties.waiting.remove(0);
@@ -168,8 +169,8 @@ impl Quorum {
             let changes = decide_request(cx.image(), &heartbeating, request.clone());
             if !changes.is_empty() {
                 trace!(cx.net, "decided {request:?}");
-                let poll = if let Request::Recover(poll) = request { Some((poll, heartbeating)) } else { None };
-                let entry = Entry { term: self.term, based_on: cx.image().version(), changes, poll };
+                let round = if let Request::Recover(round) = request { Some((round, heartbeating)) } else { None };
+                let entry = Entry { term: self.term, based_on: cx.image().version(), changes, round };
                 let delay = if cx.net.chance(cx.net.mishap_rate) { cx.net.span(16, 1000) } else { cx.net.span(1, 16) };
                 cx.net.schedule(delay, Event::Controller(ToController::Commit(entry)));
                 self.duties.committing = true;
@@ -187,8 +188,8 @@ impl Quorum {
             return;
         }
         publish(cx, &entry.changes);
-        if let Some((poll, heartbeating)) = &entry.poll {
-            election::judge(cx, poll, heartbeating, &before);
+        if let Some((round, heartbeating)) = &entry.round {
+            election::judge(cx, round, heartbeating, &before);
         }
     }
 }
@@ -230,7 +231,7 @@ fn decide_request(image: &Image, live: &BTreeSet<IncarnationId>, request: Reques
         Request::FailReplica(node, broker_epoch) => {
             changes(image, live, FailReplicas { node, broker_epoch, partitions: vec![PARTITION] })
         }
-        Request::Recover(Poll { answers, strategy }) => {
+        Request::Recover(RecoveryRound { answers, strategy }) => {
             let reports = answers.iter().map(|answer| answer.report).collect();
             changes(image, live, RecoverLeaders(vec![LeaderRecovery { partition: PARTITION, reports, strategy }]))
         }
@@ -244,7 +245,7 @@ fn decide_request(image: &Image, live: &BTreeSet<IncarnationId>, request: Reques
             changes(image, live, Configure { target, edits, replace_all: false, validate_only: false })
         }
         Request::ElectPreferred => changes(image, live, ElectPreferred { partitions: None }),
-        Request::Upkeep => changes(image, live, Reconcile { offsets_topic: None }),
+        Request::Reconcile => changes(image, live, Reconcile { offsets_topic: None }),
     }
 }
 

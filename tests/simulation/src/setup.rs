@@ -1,3 +1,5 @@
+//! The settings that each seed draws.
+
 use std::time::Duration;
 
 use fastrand::Rng;
@@ -26,7 +28,7 @@ pub(crate) struct Setup {
     pub(crate) unclean_elections: bool,
     pub(crate) max_lag: Duration,
     pub(crate) session_timeout: Duration,
-    /// How long a survey waits for every replica. Shorter ones than the real 30 s run out more often.
+    /// How long a recovery waits for every replica. Shorter ones than the real 30 s run out more often.
     pub(crate) patience: Duration,
     pub(crate) faults: Vec<Fault>,
     /// When the faults stop.

@@ -1,3 +1,5 @@
+//! One run of the simulation, and the checks that span the cluster.
+
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,7 +20,8 @@ use crate::network::{Network, Site};
 use crate::quorum::Quorum;
 use crate::setup::{PARTITION, Setup, WriteCaching};
 
-/// Once the faults stop. It outlasts any pause or delay that they leave behind, and needs no survey to run out.
+/// How long the cluster has to converge once the faults stop. It outlasts any pause or delay that they leave behind,
+/// and needs no recovery to run out.
 const TIME_TO_CONVERGE: Duration = Duration::from_secs(25);
 /// The chance for each tick that an operator looks at a partition that only an unclean election can help.
 const OPERATOR_RATE: f64 = 0.02;
@@ -119,13 +122,13 @@ impl World {
         }
         let stranded = partition.leader.is_none() && partition.last_known_elr.is_empty();
         if stranded && cx.is_calm() && cx.net.chance(OPERATOR_RATE) {
-            assert!(cx.has_lost_a_disk(), "no last holder is left, though every disk is: {partition:?}");
-            quorum.begin_survey(cx, ElectionStrategy::Unclean);
+            assert!(cx.has_lost_a_disk(), "the last known ELR is empty, though every disk is: {partition:?}");
+            quorum.begin_recovery(cx, ElectionStrategy::Unclean);
             cx.ledger.tally.insert("runs that needed an operator", 1);
         }
     }
 
-    /// Whichever running process the controller would make the leader without a survey must be fit for it.
+    /// Whichever running process the controller would make the leader without a recovery must be fit for it.
     fn check_claims(&self) {
         let image = self.cx.image();
         let Some(partition) = image.partition(PARTITION) else { return };
@@ -207,7 +210,7 @@ impl Context {
         }
     }
 
-    /// From far less than a session timeout to more than the shorter waits of a survey.
+    /// From far less than a session timeout to more than the shorter waits of a recovery.
     pub(crate) fn outage_length(&mut self) -> Duration {
         self.net.span(20, 5000)
     }

@@ -12,12 +12,12 @@ use crate::replica::{FollowUp, Replica};
 
 #[derive(Default)]
 pub(super) struct DiskWork {
-    under_way: HashSet<(PartitionId, Kind)>,
-    endings: FuturesUnordered<BoxFuture<'static, (PartitionId, Kind)>>,
+    under_way: HashSet<(PartitionId, WorkKind)>,
+    endings: FuturesUnordered<BoxFuture<'static, (PartitionId, WorkKind)>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Kind {
+enum WorkKind {
     Sync,
     FollowUp,
 }
@@ -25,20 +25,20 @@ enum Kind {
 impl DiskWork {
     /// Watches for the end of the replica's next sync, if the leader must hear of it.
     pub(super) fn watch_sync(&mut self, replica: &Replica) {
-        if !self.under_way.contains(&(replica.id, Kind::Sync))
+        if !self.under_way.contains(&(replica.id, WorkKind::Sync))
             && let Some(synced) = replica.next_sync()
         {
-            self.add((replica.id, Kind::Sync), synced);
+            self.add((replica.id, WorkKind::Sync), synced);
         }
     }
 
     pub(super) fn start_follow_up(&mut self, replica: &Arc<Replica>, follow_up: FollowUp) {
-        self.add((replica.id, Kind::FollowUp), tokio::spawn(replica.clone().follow_up(follow_up)));
+        self.add((replica.id, WorkKind::FollowUp), tokio::spawn(replica.clone().follow_up(follow_up)));
     }
 
-    /// Such a partition cannot be fetched, where one that is only syncing can.
+    /// Whether the partition has work that it cannot be fetched during. A sync is no such work.
     pub(super) fn has_follow_up(&self, id: PartitionId) -> bool {
-        self.under_way.contains(&(id, Kind::FollowUp))
+        self.under_way.contains(&(id, WorkKind::FollowUp))
     }
 
     pub(super) fn len(&self) -> usize {
@@ -52,7 +52,7 @@ impl DiskWork {
         Some(work.0)
     }
 
-    fn add(&mut self, work: (PartitionId, Kind), ending: impl Future + Send + 'static) {
+    fn add(&mut self, work: (PartitionId, WorkKind), ending: impl Future + Send + 'static) {
         self.under_way.insert(work);
         self.endings.push(ending.map(move |_| work).boxed());
     }

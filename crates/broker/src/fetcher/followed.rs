@@ -8,13 +8,14 @@ use futures_util::FutureExt;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
 use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
 use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use raftsman_host::time;
 use raftsman_ids::{NodeId, PartitionId, TopicId};
 use raftsman_replication::FetchPosition;
 use tokio::time::timeout;
 use tracing::warn;
 
+use super::backoff::{Backoff, Reaction};
 use super::disk_work::DiskWork;
-use super::errors::{Errors, Reaction};
 use crate::replica::{FetchPlan, Replica};
 
 /// A throttle's rate may be raised, so even a long pause is looked at again after this.
@@ -25,20 +26,20 @@ const DISK_WAIT: Duration = Duration::from_millis(3);
 pub(super) struct Followed {
     leader: NodeId,
     max_partition_bytes: i32,
-    partitions: HashMap<PartitionId, Member>,
-    /// Those whose entry in the session may be out of date. A fetch costs only as much as there are of these.
+    partitions: HashMap<PartitionId, FollowedPartition>,
+    /// The partitions whose entry in the session may be out of date. A fetch costs only as much as there are of these.
     stale: BTreeSet<PartitionId>,
     paused: BTreeSet<(Instant, PartitionId)>,
     disk_work: DiskWork,
-    /// Those that have failed for so long that the leader should check its log for damage.
+    /// The partitions that have failed for so long that the leader should check its log for damage.
     pub(super) stuck: Vec<PartitionId>,
 }
 
-struct Member {
+struct FollowedPartition {
     replica: Arc<Replica>,
     in_session: Option<FetchPosition>,
     paused_until: Option<Instant>,
-    errors: Errors,
+    backoff: Backoff,
 }
 
 impl Followed {
@@ -61,14 +62,15 @@ impl Followed {
     pub(super) fn handle_changed(&mut self, replicas: Vec<Arc<Replica>>) {
         for replica in replicas {
             let id = replica.id;
-            let in_session = self.partitions.get(&id).and_then(|member| member.in_session);
-            self.partitions.insert(id, Member { replica, in_session, paused_until: None, errors: Errors::default() });
+            let in_session = self.partitions.get(&id).and_then(|followed| followed.in_session);
+            self.partitions
+                .insert(id, FollowedPartition { replica, in_session, paused_until: None, backoff: Backoff::default() });
             self.stale.insert(id);
         }
     }
 
     pub(super) fn handle_new_session(&mut self) {
-        self.partitions.values_mut().for_each(|member| member.in_session = None);
+        self.partitions.values_mut().for_each(|followed| followed.in_session = None);
         self.stale.extend(self.partitions.keys());
     }
 
@@ -81,28 +83,28 @@ impl Followed {
         self.disk_work.next_done().await.map(|id| self.stale.insert(id)).is_some()
     }
 
-    /// Says what has changed since the last request.
+    /// Puts into `request` what has changed since the last request.
     pub(super) fn fill(&mut self, request: &mut FetchRequest, now: Instant) {
         while self.await_disk().now_or_never() == Some(true) {}
         while self.next_deadline().is_some_and(|until| until <= now) {
             self.stale.extend(self.paused.pop_first().map(|(_, id)| id));
         }
         for id in std::mem::take(&mut self.stale) {
-            let Some(member) = self.partitions.get_mut(&id) else { continue };
+            let Some(followed) = self.partitions.get_mut(&id) else { continue };
             if self.disk_work.has_follow_up(id) {
-                if member.in_session.take().is_some() {
+                if followed.in_session.take().is_some() {
                     forget(request, id);
                 }
                 continue;
             }
             // This comes first, so that a sync which ends in between is not missed.
-            self.disk_work.watch_sync(&member.replica);
-            let plan = match member.paused_until.filter(|until| *until > now) {
+            self.disk_work.watch_sync(&followed.replica);
+            let plan = match followed.paused_until.filter(|until| *until > now) {
                 Some(until) => FetchPlan::Throttled(until),
-                None => member.replica.plan_fetch(self.leader, now),
+                None => followed.replica.plan_fetch(self.leader, now),
             };
             let position = if let FetchPlan::Fetch(position) = plan { Some(position) } else { None };
-            if std::mem::replace(&mut member.in_session, position) != position {
+            if std::mem::replace(&mut followed.in_session, position) != position {
                 match position {
                     Some(position) => add(request, id, position, self.max_partition_bytes),
                     None => forget(request, id),
@@ -118,31 +120,31 @@ impl Followed {
 
     /// Appends the reply's records. Returns whether there were any.
     pub(super) async fn handle_reply(&mut self, reply: FetchResponse) -> bool {
-        let (mut had_records, earlier_work, now) = (false, self.disk_work.len(), Instant::now());
+        let (mut had_records, earlier_work, now) = (false, self.disk_work.len(), time::now());
         for (id, data) in reply.responses.iter().flat_map(partitions_of) {
             // A reply for thousands of partitions takes long enough to starve the thread's other work.
             tokio::task::coop::consume_budget().await;
-            let Some(member) = self.partitions.get_mut(&id) else { continue };
-            let Some(asked) = member.in_session else { continue };
+            let Some(followed) = self.partitions.get_mut(&id) else { continue };
+            let Some(asked) = followed.in_session else { continue };
             let has_records = data.records.as_ref().is_some_and(|records| !records.is_empty());
             had_records |= has_records;
             self.stale.insert(id);
-            match member.replica.handle_reply(now, asked, data) {
+            match followed.replica.handle_reply(now, asked, data) {
                 Ok(follow_up) => {
-                    member.errors = Errors::default();
-                    self.disk_work.watch_sync(&member.replica);
+                    followed.backoff = Backoff::default();
+                    self.disk_work.watch_sync(&followed.replica);
                     if let Some(follow_up) = follow_up {
-                        self.disk_work.start_follow_up(&member.replica, follow_up);
+                        self.disk_work.start_follow_up(&followed.replica, follow_up);
                     }
                 }
                 Err(reason) => {
-                    let Reaction { pause, suspect_leader, warn } = member.errors.add(has_records);
-                    member.paused_until = Some(Instant::now() + pause);
-                    self.stuck.extend(suspect_leader.then_some(id));
+                    let Reaction { pause, scrub_leader, warn } = followed.backoff.add(has_records);
+                    followed.paused_until = Some(time::now() + pause);
+                    self.stuck.extend(scrub_leader.then_some(id));
                     if warn {
                         warn!(
                             "{}: cannot copy from node {}, and will keep trying: {reason}",
-                            member.replica.name, self.leader
+                            followed.replica.name, self.leader
                         );
                     }
                 }

@@ -1,34 +1,39 @@
-//! The conversation with one leader.
+//! The task that fetches from one leader.
 
 use std::io;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::ReplicaState;
 use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, FetchResponse};
 use kafka_protocol::protocol::StrBytes;
+use raftsman_host::time;
+use raftsman_host::timer::Timer;
 use raftsman_ids::NodeId;
 use raftsman_metadata::Address;
+use raftsman_metadata::settings::{
+    Layers, REPLICA_FETCH_MAX_BYTES, REPLICA_FETCH_RESPONSE_MAX_BYTES, REPLICA_FETCH_WAIT_MAX_MS,
+};
 use raftsman_peer::broker::RequestScrub;
 use raftsman_security::AppProtocol;
-use raftsman_wire::Connection;
+use raftsman_wire::{Connection, next_session_epoch};
 use tokio::sync::mpsc::UnboundedReceiver;
 use tokio::time::{sleep, sleep_until, timeout};
 use tracing::warn;
 
 use super::followed::Followed;
-use crate::fetch::next_session_epoch;
-use crate::node::Node;
-use crate::replica::Replica;
-use crate::timer::Timer;
+use crate::cluster::Cluster;
+use crate::replica::{Replica, Services};
+use crate::settings::int;
 
 const FETCH_VERSION: i16 = 17;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
-/// On top of the wait that the fetch asks for. A cut network closes no socket, so only this ends the connection.
+/// How long a response may take, on top of the wait that the fetch asks for. A cut network closes no socket, so only
+/// this ends the connection.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
-/// A leader that has died is fenced well before this many attempts, which ends the task.
+/// The failures in a row that are worth a warning. A dead leader is fenced well before, which ends the task.
 const FAILURES_BEFORE_WARNING: u32 = 100;
 /// The high watermark comes with the next reply. So that it comes soon when writes pause, the wait is short after
 /// records, and grows while there are none.
@@ -37,24 +42,31 @@ const WAIT_AFTER_RECORDS: Duration = Duration::from_millis(20);
 type Inbox = UnboundedReceiver<Vec<Arc<Replica>>>;
 
 struct Fetcher {
-    node: Arc<Node>,
+    cluster: Arc<Cluster>,
+    services: Arc<Services>,
     leader: NodeId,
     inbox: Inbox,
-    /// Taken from the inbox while a fetch was out, whose reply is still for the replicas as they were.
+    /// Replicas that changed while a fetch was out. Its response is still for the replicas as they were.
     changed: Vec<Arc<Replica>>,
     followed: Followed,
     failures: u32,
 }
 
-pub(super) async fn run(node: Arc<Node>, leader: NodeId, address: Address, inbox: Inbox) {
-    let followed = Followed::new(leader, node.settings.replica_fetch_partition_bytes);
-    let mut fetcher = Fetcher { node, leader, inbox, changed: Vec::new(), followed, failures: 0 };
+pub(super) async fn run(
+    cluster: Arc<Cluster>,
+    services: Arc<Services>,
+    leader: NodeId,
+    address: Address,
+    inbox: Inbox,
+) {
+    let followed = Followed::new(leader, int(Layers::new(cluster.controller.settings()), REPLICA_FETCH_MAX_BYTES));
+    let mut fetcher = Fetcher { cluster, services, leader, inbox, changed: Vec::new(), followed, failures: 0 };
     loop {
         if fetcher.followed.is_empty() {
             let Some(changed) = fetcher.inbox.recv().await else { return };
             fetcher.followed.handle_changed(changed);
         }
-        if let Err(error) = fetcher.converse(&address).await {
+        if let Err(error) = fetcher.run_session(&address).await {
             fetcher.failures += 1;
             if fetcher.failures == FAILURES_BEFORE_WARNING {
                 warn!("cannot fetch from node {leader} at {address}, and will keep trying: {error}");
@@ -66,18 +78,21 @@ pub(super) async fn run(node: Arc<Node>, leader: NodeId, address: Address, inbox
 
 impl Fetcher {
     /// Runs one connection and its session, until it fails or nothing follows this leader any more.
-    async fn converse(&mut self, address: &Address) -> io::Result<()> {
-        let connecting = self.node.controller.connector().connect(address, AppProtocol::Kafka);
+    async fn run_session(&mut self, address: &Address) -> io::Result<()> {
+        let connecting = self.cluster.controller.connector().connect(address, AppProtocol::Kafka);
         let mut connection = Connection::new(timeout(CONNECT_TIMEOUT, connecting).await??);
+        let settings = Layers::new(self.cluster.controller.settings());
         let mut request = FetchRequest::default()
-            .with_cluster_id(Some(StrBytes::from_string(self.node.cluster_id.clone())))
+            .with_cluster_id(Some(StrBytes::from_string(self.cluster.cluster_id.clone())))
             .with_replica_state(
-                ReplicaState::default().with_replica_id(self.node.id.0.into()).with_replica_epoch(self.node.epoch.0),
+                ReplicaState::default()
+                    .with_replica_id(self.cluster.id.0.into())
+                    .with_replica_epoch(self.cluster.epoch.0),
             )
             .with_min_bytes(1)
-            .with_max_bytes(self.node.settings.replica_fetch_bytes)
+            .with_max_bytes(int(settings, REPLICA_FETCH_RESPONSE_MAX_BYTES))
             .with_session_epoch(0);
-        let (longest_wait, mut wait) = (self.node.settings.replica_fetch_wait, WAIT_AFTER_RECORDS);
+        let (longest_wait, mut wait) = (settings.millis(REPLICA_FETCH_WAIT_MAX_MS), WAIT_AFTER_RECORDS);
         let mut timer = Timer::default();
         self.followed.handle_new_session();
         loop {
@@ -85,7 +100,7 @@ impl Fetcher {
             self.followed.handle_changed(std::mem::take(&mut self.changed));
             request.topics.clear();
             request.forgotten_topics_data.clear();
-            let now = Instant::now();
+            let now = time::now();
             self.followed.fill(&mut request, now);
             if self.followed.is_empty() {
                 return Ok(());
@@ -105,8 +120,8 @@ impl Fetcher {
 
             let had_records = self.followed.handle_reply(reply).await;
             wait = if had_records { WAIT_AFTER_RECORDS } else { longest_wait.min(wait * 4) };
-            for partition in self.followed.stuck.drain(..).filter(|_| !self.node.services.space.is_full()) {
-                let (controller, leader) = (self.node.controller.clone(), self.leader);
+            for partition in self.followed.stuck.drain(..).filter(|_| !self.services.space.is_full()) {
+                let (controller, leader) = (self.cluster.controller.clone(), self.leader);
                 tokio::spawn(async move { controller.peers().call(leader, RequestScrub(partition)).await });
             }
         }
@@ -120,7 +135,7 @@ impl Fetcher {
             reply = connection.receive(&sent) => return reply,
             Some(changed) = self.inbox.recv() => self.changed.extend(changed),
             true = self.followed.await_disk() => {}
-            () = async { sleep_until(unpause.unwrap_or_else(Instant::now).into()).await }, if unpause.is_some() => {}
+            () = async { sleep_until(unpause.unwrap_or_else(time::now).into()).await }, if unpause.is_some() => {}
         }
         // The leader ends a follower's wait when another request is behind it, and this is the cheapest.
         let nudge = connection.send(0, &ApiVersionsRequest::default()).await?;

@@ -1,9 +1,7 @@
 //! The group coordinator, on the partitions of `__consumer_offsets` that this broker leads.
 
-pub(crate) mod answers;
-mod machine;
+mod shard;
 
-use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
@@ -13,89 +11,94 @@ use raftsman_ids::{LeaderEpoch, Offset};
 use raftsman_records::Marker;
 use tokio::sync::oneshot;
 
-use crate::node::Node;
 use crate::replica::TxnVerification;
-use crate::shards::Shards;
+use crate::shards::{ShardContext, Shards};
 use crate::view::View;
-use machine::GroupShard;
+use shard::GroupShard;
 
-#[derive(Default)]
-pub(crate) struct Groups(Shards<GroupShard>);
+/// Routes each request to the shard of its group.
+pub struct GroupCoordinator {
+    shards: Shards<GroupShard>,
+}
 
-impl Groups {
-    pub(crate) fn reconcile(&self, node: &Arc<Node>, view: &View) {
-        self.0.reconcile(node, view);
+impl GroupCoordinator {
+    pub(crate) fn new(context: ShardContext) -> Self {
+        Self { shards: Shards::new(context) }
+    }
+
+    pub(crate) fn reconcile(&self, view: &View) {
+        self.shards.reconcile(view);
     }
 
     /// Puts a request to the group's shard, and returns its answer once that is safe to give (rule 10).
-    pub(crate) async fn ask<T>(
+    pub async fn call<T>(
         &self,
         group: &str,
         request: impl FnOnce(&mut Shard, Now) -> Response<T>,
     ) -> Result<T, ResponseError> {
-        self.0.shard_of(group)?.ask(|groups, now| request(&mut groups.shard, now)).await
+        self.shards.shard_of(group)?.call(|groups, now| request(&mut groups.shard, now)).await
     }
 
-    /// For a request whose reply may have to wait for the other members.
-    pub(crate) async fn converse(
+    /// As [`Self::call`], for a JoinGroup or a SyncGroup, whose response may have to wait for the other members.
+    pub async fn call_delayed(
         &self,
         group: &str,
         request: impl FnOnce(&mut Shard, Now, RequestId),
     ) -> Result<DelayedResponse, ResponseError> {
-        let (hosted, (sender, reply)) = (self.0.shard_of(group)?, oneshot::channel());
-        let handed_in = hosted.enter(|live, now| {
-            let ticket = live.machine.issue_ticket(sender);
-            request(&mut live.machine.shard, now, ticket);
+        let (runner, (sender, reply)) = (self.shards.shard_of(group)?, oneshot::channel());
+        let handed_in = runner.enter(|loaded, now| {
+            let ticket = loaded.machine.issue_ticket(sender);
+            request(&mut loaded.machine.shard, now, ticket);
         });
         handed_in.await?;
         let (answer, written) = reply.await.map_err(|_| ResponseError::NotCoordinator)?;
-        hosted.release(answer, written).await
+        runner.when_committed(answer, written).await
     }
 
-    /// With a verification the offsets belong to that transaction, and wait for its marker.
-    pub(crate) async fn commit(
+    /// Commits offsets. With a verification they belong to that transaction, and wait for its marker.
+    pub async fn commit(
         &self,
         request: &CommitRequest<'_>,
         verification: Option<TxnVerification>,
     ) -> Result<Vec<Result<(), GroupError>>, ResponseError> {
-        let hosted = self.0.shard_of(request.requester.group)?;
-        hosted.check_writable()?;
-        let entered = hosted.enter(|live, now| {
-            let shard = &mut live.machine.shard;
+        let runner = self.shards.shard_of(request.requester.group)?;
+        runner.check_writable()?;
+        let entered = runner.enter(|loaded, now| {
+            let shard = &mut loaded.machine.shard;
             let Some(verification) = verification else { return Ok(shard.handle_commit(now, request)) };
             // Markers pass through the shard too, so none can come between this check and the append.
-            let cleared = hosted.replica.check_verification(verification).map_err(|error| error.code);
-            cleared.map(|()| shard.handle_transactional_commit(now, verification.producer, request))
+            let verified = runner.replica.check_verification(verification).map_err(|error| error.code);
+            verified.map(|()| shard.handle_transactional_commit(now, verification.producer, request))
         });
         let (answer, written) = entered.await?;
-        hosted.release(answer?, written).await
+        runner.when_committed(answer?, written).await
     }
 
-    /// As [`Replica::write_marker`](crate::replica::Replica::write_marker), and tells the partition's shard.
+    /// Appends a transaction's marker to a partition of `__consumer_offsets`, and tells its shard.
     pub(crate) async fn write_marker(
         &self,
         index: i32,
         marker: Marker,
         only_if_open_since: Option<Offset>,
     ) -> Result<(Offset, LeaderEpoch), ResponseError> {
-        let hosted = self.0.shard_at(index)?;
-        let entered = hosted.enter(|live, now| {
-            let appended = hosted.replica.write_marker(marker, hosted.epoch, only_if_open_since)?;
+        let runner = self.shards.shard_at(index)?;
+        let entered = runner.enter(|loaded, now| {
+            let appended = runner.replica.write_marker(marker, runner.epoch, only_if_open_since)?;
             if !appended.duplicate {
-                live.written = appended.end_offset;
-                live.machine.shard.handle_marker(now, marker.producer, marker.outcome);
+                loaded.written = appended.end_offset;
+                loaded.machine.shard.handle_marker(now, marker.producer, marker.outcome);
             }
-            Ok((appended.end_offset, hosted.epoch))
+            Ok((appended.end_offset, runner.epoch))
         });
         entered.await?.0
     }
 
-    pub(crate) async fn list(&self) -> Result<Vec<GroupSummary>, ResponseError> {
-        self.0.ask_each(|groups| groups.shard.list()).await
+    pub async fn list(&self) -> Result<Vec<GroupSummary>, ResponseError> {
+        self.shards.call_each(|groups| groups.shard.list()).await
     }
 
     /// The groups of each shard that answers within `wait`.
-    pub(crate) async fn survey(&self, wait: Duration) -> Vec<Option<Vec<GroupSummary>>> {
-        self.0.survey(wait, |groups| groups.shard.list()).await
+    pub(crate) async fn list_available(&self, wait: Duration) -> Vec<Option<Vec<GroupSummary>>> {
+        self.shards.call_each_within(wait, |groups| groups.shard.list()).await
     }
 }

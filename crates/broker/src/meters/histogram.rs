@@ -1,33 +1,34 @@
 //! Durations by bucket. Prometheus's own histogram takes a lock.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use raftsman_host::time;
 use raftsman_peer::broker::{BUCKET_BOUNDS_MICROS, Distribution};
 
 use super::Counter;
 
 #[derive(Default)]
-pub(crate) struct Histogram {
-    /// The last is for what passes every bound.
+pub struct Histogram {
+    /// One bucket for each bound, and a last one for what passes them all.
     buckets: [Counter; BUCKET_BOUNDS_MICROS.len() + 1],
     total_micros: Counter,
 }
 
 impl Histogram {
-    pub(crate) fn observe(&self, duration: Duration) {
+    pub fn observe(&self, duration: Duration) {
         let micros = duration.as_micros() as u64;
         self.buckets[BUCKET_BOUNDS_MICROS.partition_point(|bound| *bound < micros)].add(1);
         self.total_micros.add(micros);
     }
 
     pub(crate) fn time<T>(&self, work: impl FnOnce() -> T) -> T {
-        let began = Instant::now();
+        let began = time::now();
         let output = work();
-        self.observe(began.elapsed());
+        self.observe(time::since(began));
         output
     }
 
-    pub(crate) fn read(&self) -> Distribution {
+    pub fn read(&self) -> Distribution {
         let total = Duration::from_micros(self.total_micros.get());
         Distribution { buckets: self.buckets.iter().map(Counter::get).collect(), total }
     }

@@ -4,124 +4,28 @@ mod histogram;
 mod traffic;
 
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Instant;
 
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{ApiKey, ProduceResponse};
-use raftsman_peer::broker::{Distribution, ErrorCount};
-use raftsman_wire::FetchReply;
-
-use crate::connection::Origin;
-use histogram::Histogram;
+pub use histogram::Histogram;
 pub(crate) use traffic::{TopicMeter, TopicMeters};
 
-/// Above the highest API key, and the highest error code.
-const API_KEYS: usize = 96;
-const ERROR_CODES: usize = 160;
-
+#[derive(Default)]
 pub(crate) struct Meters {
     pub(crate) topics: TopicMeters,
     pub(crate) fsyncs: Histogram,
     pub(crate) cleaner_rounds: Counter,
     pub(crate) compactions: Counter,
-    /// By API key.
-    requests: [Histogram; API_KEYS],
-    replica_fetches: Histogram,
-    produce_errors: Errors,
-    fetch_errors: Errors,
-    replica_fetch_errors: Errors,
-    pub(crate) bad_connections: Counter,
 }
 
+/// A count that only rises.
 #[derive(Default)]
-pub(crate) struct Counter(AtomicU64);
-
-/// By code, from -1.
-struct Errors([Counter; ERROR_CODES]);
-
-impl Meters {
-    /// A request that arrived at `began` has been answered.
-    pub(crate) fn served(&self, key: ApiKey, began: Instant) {
-        self.requests.get(key as usize).into_iter().for_each(|latency| latency.observe(began.elapsed()));
-    }
-
-    pub(crate) fn produced(&self, response: &ProduceResponse, began: Instant) {
-        self.served(ApiKey::Produce, began);
-        let partitions = response.responses.iter().flat_map(|topic| &topic.partition_responses);
-        partitions.for_each(|partition| self.produce_errors.count(partition.error_code));
-    }
-
-    pub(crate) fn fetched(&self, origin: &Origin, reply: &FetchReply, began: Instant) {
-        let (latency, errors) = match origin {
-            Origin::Client(_) => (&self.requests[ApiKey::Fetch as usize], &self.fetch_errors),
-            Origin::Peer => (&self.replica_fetches, &self.replica_fetch_errors),
-        };
-        latency.observe(began.elapsed());
-        let of_partitions = reply.topics.iter().flat_map(|topic| &topic.partitions).filter_map(|one| one.error);
-        of_partitions.chain(reply.error).for_each(|error| errors.count(error.code()));
-    }
-
-    /// Of Produce, Fetch and ReplicaFetch, and of each other API that has been used.
-    pub(crate) fn latencies(&self) -> Vec<(String, Distribution)> {
-        let by_key = (0..).zip(&self.requests).filter_map(|(key, latency): (i16, _)| {
-            let (key, latency) = (ApiKey::try_from(key).ok()?, latency.read());
-            let is_shown = latency.count() > 0 || matches!(key, ApiKey::Produce | ApiKey::Fetch);
-            is_shown.then(|| (format!("{key:?}"), latency))
-        });
-        by_key.chain([("ReplicaFetch".to_owned(), self.replica_fetches.read())]).collect()
-    }
-
-    pub(crate) fn errors(&self) -> Vec<ErrorCount> {
-        let apis = [
-            ("Produce", &self.produce_errors),
-            ("Fetch", &self.fetch_errors),
-            ("ReplicaFetch", &self.replica_fetch_errors),
-        ];
-        apis.into_iter().flat_map(|(api, errors)| errors.read(api)).collect()
-    }
-}
-
-impl Default for Meters {
-    fn default() -> Self {
-        let errors = || Errors(std::array::from_fn(|_| Counter::default()));
-        Self {
-            topics: TopicMeters::default(),
-            fsyncs: Histogram::default(),
-            cleaner_rounds: Counter::default(),
-            compactions: Counter::default(),
-            requests: std::array::from_fn(|_| Histogram::default()),
-            replica_fetches: Histogram::default(),
-            produce_errors: errors(),
-            fetch_errors: errors(),
-            replica_fetch_errors: errors(),
-            bad_connections: Counter::default(),
-        }
-    }
-}
+pub struct Counter(AtomicU64);
 
 impl Counter {
-    pub(crate) fn add(&self, amount: u64) {
+    pub fn add(&self, amount: u64) {
         self.0.fetch_add(amount, Relaxed);
     }
 
-    pub(crate) fn get(&self) -> u64 {
+    pub fn get(&self) -> u64 {
         self.0.load(Relaxed)
-    }
-}
-
-impl Errors {
-    fn count(&self, code: i16) {
-        if code != 0 {
-            self.0.get(code.wrapping_add(1) as usize).into_iter().for_each(|counter| counter.add(1));
-        }
-    }
-
-    /// The error of every failover is there from the start, so that a rate sees its first rise.
-    fn read(&self, api: &str) -> impl Iterator<Item = ErrorCount> {
-        (-1..).zip(&self.0).filter_map(move |(code, counter)| {
-            let (error, count) = (ResponseError::try_from_code(code)?, counter.get());
-            let is_shown = count > 0 || error == ResponseError::NotLeaderOrFollower;
-            is_shown.then(|| ErrorCount { api: api.to_owned(), error: format!("{error:?}"), count })
-        })
     }
 }

@@ -1,19 +1,18 @@
-//! What flows through each topic, and through the broker of late.
+//! What flows through each topic, and recently through the whole broker.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
 
 use parking_lot::Mutex;
+use raftsman_host::time;
 use raftsman_ids::{Timestamp, TopicId};
 use raftsman_peer::broker::{RecentTraffic, Traffic};
 use raftsman_records::Header;
 use tokio::time::sleep;
 
 use super::Counter;
-use crate::replica::Reader;
 
-/// Shared by a topic's replicas, so that its counts do not fall when one of them moves away.
+/// One topic's traffic. Its replicas share it, so that the counts do not fall when one of them moves away.
 #[derive(Default)]
 pub(crate) struct TopicMeter {
     records_in: Counter,
@@ -22,14 +21,14 @@ pub(crate) struct TopicMeter {
     replication_bytes_out: Counter,
 }
 
-/// Its lock is taken to make a replica and to read, and never to count.
+/// Every topic's meter. The lock is taken to make a replica and to read, and never to count.
 #[derive(Default)]
 pub(crate) struct TopicMeters(Mutex<Registry>);
 
 #[derive(Default)]
 struct Registry {
     meters: HashMap<TopicId, Arc<TopicMeter>>,
-    /// Of the topics that have no replica here any more.
+    /// The traffic of the topics that have no replica here any more.
     retired: Traffic,
     recent: VecDeque<(i64, Traffic)>,
 }
@@ -40,8 +39,12 @@ impl TopicMeter {
         self.bytes_in.add(batch.size() as u64);
     }
 
-    pub(crate) fn sent(&self, reader: Reader, bytes: usize) {
-        if reader == Reader::Consumer { &self.bytes_out } else { &self.replication_bytes_out }.add(bytes as u64);
+    pub(crate) fn sent_to_consumer(&self, bytes: usize) {
+        self.bytes_out.add(bytes as u64);
+    }
+
+    pub(crate) fn sent_to_follower(&self, bytes: usize) {
+        self.replication_bytes_out.add(bytes as u64);
     }
 
     pub(crate) fn read(&self) -> Traffic {
@@ -65,19 +68,19 @@ impl TopicMeters {
 
     /// Notes the rates at the end of each slot of the wall clock, so that the brokers' histories line up.
     pub(crate) async fn keep_history(&self) {
-        let (mut before, mut since) = (Traffic::default(), Instant::now());
+        let (mut before, mut since) = (Traffic::default(), time::now());
         loop {
             let now = Timestamp::now();
             let slot = RecentTraffic::slot_at(now);
             sleep(RecentTraffic::start_of(slot + 1).since(now).min(RecentTraffic::SLOT)).await;
             let mut registry = self.0.lock();
-            let (total, seconds) = (registry.total(), since.elapsed().as_secs_f64());
+            let (total, seconds) = (registry.total(), time::since(since).as_secs_f64());
             if registry.recent.len() == RecentTraffic::SLOTS {
                 registry.recent.pop_front();
             }
             let rates = total.combine(before, |total, before| ((total - before) as f64 / seconds).ceil() as u64);
             registry.recent.push_back((slot, rates));
-            (before, since) = (total, Instant::now());
+            (before, since) = (total, time::now());
         }
     }
 }
@@ -98,8 +101,8 @@ mod tests {
     fn a_topic_that_leaves_is_forgotten_and_the_total_does_not_fall() {
         let meters = TopicMeters::default();
         let [kept, left] = [1, 2].map(|id| meters.of(TopicId::from_u128(id)));
-        kept.sent(Reader::Consumer, 5);
-        left.sent(Reader::Consumer, 7);
+        kept.sent_to_consumer(5);
+        left.sent_to_consumer(7);
         drop(left);
         let mut registry = meters.0.lock();
         assert_eq!((registry.total().bytes_out, registry.total().bytes_out, registry.meters.len()), (12, 12, 1));

@@ -5,12 +5,12 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
+use raftsman_host::task::blocking;
 use raftsman_ids::{Offset, Timestamp};
 use raftsman_log::{Compaction, LogError, StartJob};
 use tracing::{info, warn};
 
 use super::{FetchEvent, LogFacts, Replica, State};
-use crate::blocking;
 
 /// How often a deletion looks whether the followers have stored it. It is too rare to be worth a wake-up path.
 const FOLLOWER_POLL: Duration = Duration::from_millis(10);
@@ -18,7 +18,7 @@ const FOLLOWER_POLL: Duration = Duration::from_millis(10);
 impl Replica {
     /// Deletes what lies before `offset`, or before the high watermark. Returns the log start once every member of
     /// the ISR has stored it, so that no failover brings the records back.
-    pub(crate) async fn delete_records(self: &Arc<Self>, before: Option<Offset>) -> Result<Offset, ResponseError> {
+    pub async fn delete_records(self: &Arc<Self>, before: Option<Offset>) -> Result<Offset, ResponseError> {
         let (epoch, start) = {
             let state = self.state.lock();
             let leader = state.machine.leader(None)?;

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_response::PartitionData;
+use raftsman_host::time;
 use raftsman_ids::{LeaderEpoch, NodeId, Offset, Removals};
 use raftsman_log::{LogError, ReplicateError};
 use raftsman_metadata::INTERNAL_TOPICS;
@@ -94,7 +95,7 @@ impl Replica {
     fn copy(self: &Arc<Self>, state: &mut State, reply: &PartitionData) -> Result<bool, String> {
         let records = reply.records.as_deref().unwrap_or_default();
         if let Some(rate) = state.machine.fetch_throttle() {
-            self.services.fetching.charge(Instant::now(), records.len(), rate);
+            self.services.fetching.charge(time::now(), records.len(), rate);
         }
         let (space, now) = (&self.services.space, self.services.clock.now());
         let has_room = || {
@@ -168,7 +169,7 @@ impl Replica {
         } else {
             state.machine.handle_truncated(&LogFacts(&state.log));
             state.first_dirty = state.first_dirty.min(state.log.end_offset());
-            self.run_effects(state, Instant::now());
+            self.run_effects(state, time::now());
         }
     }
 }

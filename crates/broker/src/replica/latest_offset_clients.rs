@@ -25,7 +25,7 @@ impl LatestOffsetClients {
 }
 
 impl Replica {
-    pub(crate) fn note_latest_offset_client(&self, client: ClientKey, told: Offset) {
+    pub fn note_latest_offset_client(&self, client: ClientKey, told: Offset) {
         let LatestOffsetClients { end, clients } = &mut self.state.lock().latest_offset_clients;
         let has_moved = std::mem::replace(end, told) != told;
         clients.retain(|known| !has_moved && *known != client);

@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use raftsman_decisions::IsrChange;
+use raftsman_host::time;
 use raftsman_ids::{LeaderEpoch, Offset, ProducerId, Timestamp};
 use raftsman_log::{AppendError, Appended, Log, SequenceError};
 use raftsman_records::{Producer, ValidatedBatch};
@@ -17,29 +18,29 @@ use super::{Acknowledgement, LogFacts, Replica, State, TxnVerification};
 const MAX_PRODUCERS: usize = 500_000;
 
 /// A batch that is in the log.
-pub(crate) struct Written {
-    pub(crate) appended: Appended,
-    pub(crate) log_start: Offset,
+pub struct Written {
+    pub appended: Appended,
+    pub log_start: Offset,
     /// What the reply must wait for, if anything.
-    pub(crate) acknowledgement: Option<Acknowledgement>,
+    pub acknowledgement: Option<Acknowledgement>,
 }
 
 /// Why a batch was not appended, as its producer is told.
 #[derive(Clone)]
-pub(crate) struct WriteError {
-    pub(crate) code: ResponseError,
-    pub(crate) message: Option<String>,
+pub struct WriteError {
+    pub code: ResponseError,
+    pub message: Option<String>,
 }
 
 impl WriteError {
-    pub(crate) fn new(code: ResponseError, message: impl Into<String>) -> Self {
+    pub fn new(code: ResponseError, message: impl Into<String>) -> Self {
         Self { code, message: Some(message.into()) }
     }
 }
 
 impl Replica {
     /// Appends a producer's batch (rule 2). A transactional one comes with a verification.
-    pub(crate) fn write(
+    pub fn write(
         self: &Arc<Self>,
         batch: &ValidatedBatch,
         verification: Option<TxnVerification>,
@@ -80,7 +81,8 @@ impl Replica {
         Ok(())
     }
 
-    /// Appends a coordinator's batch, if the replica still leads the epoch that the coordinator loaded. Returns its end.
+    /// Appends a coordinator's batch, if the replica still leads the epoch that the coordinator loaded. Returns its
+    /// end.
     pub(crate) fn write_in_epoch(
         self: &Arc<Self>,
         batch: &ValidatedBatch,
@@ -127,19 +129,19 @@ impl Replica {
             }
         };
         if !appended.duplicate {
-            let now = Instant::now();
+            let now = time::now();
             state.machine.handle_append(now, appended.end_offset);
             self.run_effects(state, now);
         }
         Ok(appended)
     }
 
-    pub(crate) fn knows_producer(&self, producer: ProducerId, now: Timestamp) -> bool {
+    pub fn knows_producer(&self, producer: ProducerId, now: Timestamp) -> bool {
         self.state.lock().log.knows_producer(producer, now)
     }
 
     /// The epoch that this replica leads, if it does.
-    pub(crate) fn led_epoch(&self) -> Option<LeaderEpoch> {
+    pub fn led_epoch(&self) -> Option<LeaderEpoch> {
         self.state.lock().machine.leader(None).ok().map(|leader| leader.epoch())
     }
 

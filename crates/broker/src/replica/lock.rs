@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
+use raftsman_host::task::block_in_place;
 
 /// A wait of this long is longer than any append or read holds the lock.
 const SHORT_WAIT: Duration = Duration::from_millis(2);
@@ -17,7 +18,7 @@ impl<T> Lock<T> {
     }
 
     pub(super) fn lock(&self) -> MutexGuard<'_, T> {
-        self.0.try_lock_for(SHORT_WAIT).unwrap_or_else(|| tokio::task::block_in_place(|| self.0.lock()))
+        self.0.try_lock_for(SHORT_WAIT).unwrap_or_else(|| block_in_place(|| self.0.lock()))
     }
 }
 

@@ -22,6 +22,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
+use raftsman_host::time;
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, Offset, PartitionId, TopicId, TopicPartition};
 use raftsman_log::{Log, LogDir, LogError};
 use raftsman_metadata::{Partition, Topic};
@@ -34,20 +35,20 @@ use crate::meters::TopicMeter;
 use crate::settings::TopicSettings;
 pub(crate) use following::{FetchPlan, FollowUp};
 use latest_offset_clients::LatestOffsetClients;
-pub(crate) use leading::WriteError;
+pub use leading::{WriteError, Written};
 use lock::Lock;
 use lost_tail::LostTail;
-pub(crate) use reading::{PartitionFetch, ReadResult, Reader};
+pub use reading::{PartitionFetch, ReadResult, Reader};
 use scrubbing::LogFaults;
 pub(crate) use services::{Queues, Services};
-pub(crate) use transactions::{Isolation, TxnVerification};
+pub use transactions::{Isolation, TxnVerification};
 use watch::{FetchEvent, Subscribers};
-pub(crate) use watch::{Subscription, Watcher};
+pub use watch::{Subscription, Watcher};
 
 /// One partition on this broker.
-pub(crate) struct Replica {
-    pub(crate) id: PartitionId,
-    pub(crate) name: TopicPartition,
+pub struct Replica {
+    pub id: PartitionId,
+    pub name: TopicPartition,
     pub(crate) meter: Arc<TopicMeter>,
     services: Arc<Services>,
     state: Lock<State>,
@@ -69,7 +70,7 @@ struct State {
 }
 
 /// Resolves once the awaited records are safe. It fails if the replica stops leading first.
-pub(crate) type Acknowledgement = oneshot::Receiver<()>;
+pub type Acknowledgement = oneshot::Receiver<()>;
 
 /// A log that has been opened, and is not yet a replica.
 pub(crate) struct Recovered {
@@ -111,7 +112,7 @@ impl Replica {
         settings: &Arc<TopicSettings>,
         allowance: Duration,
     ) {
-        let (now, own) = (Instant::now(), settings.of_replica(topic, self.id.index));
+        let (now, own) = (time::now(), settings.of_replica(topic, self.id.index));
         let state = &mut *self.state.lock();
         state.log.set_config(settings.log.clone());
         state.settings = settings.clone();
@@ -173,7 +174,7 @@ impl Replica {
     fn go_offline(self: &Arc<Self>, state: &mut State, error: &LogError) {
         if state.machine.handle_failure() {
             error!("{}: the replica is offline until this node restarts: {error}", self.name);
-            self.run_effects(state, Instant::now());
+            self.run_effects(state, time::now());
         }
     }
 
@@ -181,14 +182,14 @@ impl Replica {
     pub(crate) fn resign(self: &Arc<Self>) {
         let state = &mut *self.state.lock();
         state.machine.handle_shutdown();
-        self.run_effects(state, Instant::now());
+        self.run_effects(state, time::now());
     }
 
     /// Closes the log of a replica that is no longer assigned here, as [`Log::abandon`] does. It waits for the disk.
     pub(crate) fn abandon(self: &Arc<Self>) -> Option<LeaderEpoch> {
         let state = &mut *self.state.lock();
         state.machine.handle_removal();
-        self.run_effects(state, Instant::now());
+        self.run_effects(state, time::now());
         state.log.abandon()
     }
 
@@ -215,7 +216,7 @@ impl Replica {
     }
 
     /// Describes the replica to other nodes. `None` if the log has failed, since then nothing is known of it.
-    pub(crate) fn report(&self, broker_epoch: BrokerEpoch) -> Option<ReplicaReport> {
+    pub fn report(&self, broker_epoch: BrokerEpoch) -> Option<ReplicaReport> {
         let state = self.state.lock();
         (!state.machine.is_offline()).then(|| ReplicaReport {
             partition: self.id,

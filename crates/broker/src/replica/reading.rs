@@ -4,64 +4,92 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use kafka_protocol::ResponseError;
+use raftsman_host::task::blocking;
+use raftsman_host::time;
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, Removals, Timestamp};
 use raftsman_log::{AbortedIndex, ConsumerRead, Log, LogError, LookupJob, Read, Slice, TimestampAndOffset};
 use raftsman_records::{Batch, Batches, NO_TIMESTAMP, Record};
 use raftsman_replication::{DivergingEpoch, FetchGrant, FollowerFetch, LogMatch, LogPosition};
+use raftsman_wire::{AbortedTransaction, FileRange};
 
 use super::{Isolation, LogFacts, Replica, State};
-use crate::blocking;
 
 /// How much of the log is in memory at a time while the broker reads it for itself.
 pub(super) const SCAN_BYTES: usize = 1 << 20;
 
 /// Who is fetching.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Reader {
+pub enum Reader {
     Consumer,
     Follower(NodeId, BrokerEpoch),
 }
 
 /// What a fetch asks of one partition.
 #[derive(Clone, Copy)]
-pub(crate) struct PartitionFetch {
-    pub(crate) leader_epoch: Option<LeaderEpoch>,
-    pub(crate) position: LogPosition,
+pub struct PartitionFetch {
+    pub leader_epoch: Option<LeaderEpoch>,
+    pub position: LogPosition,
     /// What a follower has on disk.
-    pub(crate) synced_end: Option<Offset>,
+    pub synced_end: Option<Offset>,
     /// A follower's own log start.
-    pub(crate) log_start: Offset,
-    pub(crate) isolation: Isolation,
+    pub log_start: Offset,
+    pub isolation: Isolation,
     /// Whether a consumer may be sent an empty batch, to move it to the end of a log whose last records are gone.
-    pub(crate) takes_empty_batch: bool,
+    pub takes_empty_batch: bool,
 }
 
 /// What a fetch is told of one partition.
-pub(crate) struct ReadResult {
-    pub(crate) high_watermark: Offset,
-    pub(crate) last_stable_offset: Offset,
+pub struct ReadResult {
+    pub high_watermark: Offset,
+    pub last_stable_offset: Offset,
     /// The aborted transactions, if the log has any and the consumer must skip them.
     pub(crate) aborted: Option<Box<AbortedIndex>>,
-    pub(crate) log_start: Offset,
-    pub(crate) out_of_range: bool,
-    pub(crate) divergence: Option<DivergingEpoch>,
+    pub log_start: Offset,
+    pub out_of_range: bool,
+    pub divergence: Option<DivergingEpoch>,
     /// The start of the leader's epoch, for a follower that has yet to report that it reached it.
-    pub(crate) epoch_start: Option<Offset>,
+    pub epoch_start: Option<Offset>,
     /// Whether a follower's records count only once they are on its disk (rule 12).
-    pub(crate) awaits_syncs: bool,
+    pub awaits_syncs: bool,
     /// What compaction has removed, for a follower whose log ends below that (rule 15).
-    pub(crate) removals: Option<Removals>,
-    pub(crate) records: Option<Slice>,
+    pub removals: Option<Removals>,
+    pub records: Option<Slice>,
     /// Whether there are records at the offset, be they in `records` or held back.
-    pub(crate) has_records: bool,
+    pub has_records: bool,
     /// The records came from further back than the tail, so more probably follow.
-    pub(crate) is_backlog: bool,
-    pub(crate) throttled_until: Option<Instant>,
+    pub is_backlog: bool,
+    pub throttled_until: Option<Instant>,
+}
+
+impl ReadResult {
+    /// The aborted transactions among the records, which were read from `from`.
+    pub fn aborted_transactions(&self, from: Offset) -> Vec<AbortedTransaction> {
+        let Some((index, records)) = self.aborted.as_ref().zip(self.records.as_ref()) else { return Vec::new() };
+        let aborted = index.overlapping(from..records.until).into_iter();
+        aborted.map(|one| AbortedTransaction { producer: one.producer, first_offset: one.first_offset }).collect()
+    }
+
+    /// Where the records lie, in the form that a response is sent from.
+    pub fn into_ranges(self) -> Vec<FileRange> {
+        let Some(Slice { file, ranges, .. }) = self.records else { return Vec::new() };
+        ranges
+            .iter()
+            .map(|range| FileRange { file: file.clone(), position: range.start.into(), length: range.len() })
+            .collect()
+    }
 }
 
 impl Replica {
+    /// Counts the bytes of records that a fetch response carries.
+    pub fn count_sent(&self, reader: Reader, bytes: usize) {
+        match reader {
+            Reader::Consumer => self.meter.sent_to_consumer(bytes),
+            Reader::Follower(..) => self.meter.sent_to_follower(bytes),
+        }
+    }
+
     /// Serves one partition of a fetch: at most `max_bytes`, or with `at_least_one` a first batch of any size.
-    pub(crate) async fn read(
+    pub async fn read(
         self: &Arc<Self>,
         reader: Reader,
         wanted: PartitionFetch,
@@ -98,7 +126,7 @@ impl Replica {
                 }
             };
             if let Some((slice, rate)) = reading.records.as_ref().zip(rate) {
-                self.services.sending.charge(Instant::now(), slice.len, rate);
+                self.services.sending.charge(time::now(), slice.len, rate);
             }
             return Ok(reading);
         }
@@ -116,7 +144,8 @@ impl Replica {
     ) -> Result<Option<(ReadResult, Read, Option<u64>)>, ResponseError> {
         let state = &mut *self.state.lock();
         let leader = state.machine.leader(wanted.leader_epoch)?;
-        // Nothing is removed until the earlier removals are known, so no follower can have missed what this leader wrote.
+        // Nothing is removed until the earlier removals are known, so no follower can have missed what this leader
+        // wrote.
         if reader != Reader::Consumer && from < leader.epoch_start() && state.log.needs_gap_scan() {
             return Ok(None);
         }
@@ -140,7 +169,7 @@ impl Replica {
         };
         let has_records = log_match == LogMatch::Matches && from < until;
         let throttled_until =
-            rate.filter(|_| has_records).and_then(|rate| self.services.sending.blocked_until(Instant::now(), rate));
+            rate.filter(|_| has_records).and_then(|rate| self.services.sending.blocked_until(time::now(), rate));
         let read = match has_records && throttled_until.is_none() {
             true => state
                 .log
@@ -174,19 +203,21 @@ impl Replica {
         PartitionFetch { leader_epoch, position, synced_end, log_start, .. }: PartitionFetch,
     ) -> Result<FetchGrant, ResponseError> {
         let fetch = FollowerFetch { node, broker_epoch, position, synced_end, log_start };
-        let (now, active) = (Instant::now(), self.services.active_epoch());
+        let (now, active) = (time::now(), self.services.active_epoch());
         let grant = state.machine.handle_follower_fetch(now, &LogFacts(&state.log), leader_epoch, fetch, active);
         self.run_effects(state, now);
         grant
     }
 
-    pub(crate) fn earliest(&self, known_epoch: Option<LeaderEpoch>) -> Result<TimestampAndOffset, ResponseError> {
+    /// The log start, for ListOffsets.
+    pub fn earliest(&self, known_epoch: Option<LeaderEpoch>) -> Result<TimestampAndOffset, ResponseError> {
         let state = self.state.lock();
         let (current, offset) = (state.machine.leader(known_epoch)?.epoch(), state.log.start_offset());
         Ok(TimestampAndOffset { offset, timestamp: NO_TIMESTAMP, epoch: state.log.epoch_at(offset).unwrap_or(current) })
     }
 
-    pub(crate) fn latest(
+    /// The offset at which a consumer must stop, for ListOffsets.
+    pub fn latest(
         &self,
         known_epoch: Option<LeaderEpoch>,
         isolation: Isolation,
@@ -199,7 +230,7 @@ impl Replica {
     }
 
     /// The first committed record at `time` or later or, for `None`, the one with the greatest timestamp.
-    pub(crate) async fn find_by_time(
+    pub async fn find_by_time(
         self: &Arc<Self>,
         known_epoch: Option<LeaderEpoch>,
         time: Option<Timestamp>,
@@ -239,7 +270,8 @@ impl Replica {
         first.await.map_err(|_| ResponseError::KafkaStorageError)
     }
 
-    /// Shows `find` each record that is neither a control record nor among `skipped`, until it finds something. It blocks.
+    /// Shows `find` each record that is neither a control record nor among `skipped`, until it finds something. It
+    /// blocks.
     pub(crate) fn find_record<T>(
         &self,
         from: Offset,
@@ -319,7 +351,7 @@ impl Replica {
     }
 
     /// The largest epoch not above `epoch`, and where it ends. `None` for one that is yet to come.
-    pub(crate) fn end_of_epoch(
+    pub fn end_of_epoch(
         &self,
         known_epoch: Option<LeaderEpoch>,
         epoch: LeaderEpoch,

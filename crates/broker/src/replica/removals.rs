@@ -2,8 +2,8 @@
 //! does that was not waited for.
 
 use std::sync::Arc;
-use std::time::Instant;
 
+use raftsman_host::time;
 use raftsman_ids::{Offset, Removals};
 use raftsman_log::{Continuity, LogError};
 use raftsman_replication::FetchPosition;
@@ -15,7 +15,7 @@ impl Replica {
     /// The offset below which any replica may remove tombstones and markers. `None` unless this one leads.
     pub(crate) fn copied_end(&self) -> Option<Offset> {
         let State { machine, log, .. } = &*self.state.lock();
-        machine.copied_end(Instant::now(), &LogFacts(log), self.services.active_epoch())
+        machine.copied_end(time::now(), &LogFacts(log), self.services.active_epoch())
     }
 
     pub(crate) fn has_expired_tombstones(&self) -> bool {

@@ -1,9 +1,10 @@
 //! What all of a broker's replicas share, and the queues that take their work to the background tasks.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use raftsman_controller::Clock;
+use raftsman_host::time;
 use raftsman_ids::{BrokerEpoch, NodeId, PartitionId};
 use raftsman_metadata::Image;
 use raftsman_replication::{LeaderConfig, Writeback};
@@ -28,7 +29,7 @@ pub(crate) struct Services {
     pub(super) node: NodeId,
     pub(super) leader_config: LeaderConfig,
     images: watch::Receiver<Image>,
-    pub(super) runtime: Handle,
+    pub(crate) runtime: Handle,
     pub(super) syncs: Semaphore,
     pub(super) sending: Throttle,
     pub(super) fetching: Throttle,
@@ -67,8 +68,8 @@ impl Services {
             images,
             runtime: Handle::current(),
             syncs: Semaphore::new(CONCURRENT_SYNCS),
-            sending: Throttle::new(Instant::now()),
-            fetching: Throttle::new(Instant::now()),
+            sending: Throttle::new(time::now()),
+            fetching: Throttle::new(time::now()),
             to_tick: to_tick.0,
             to_write_back: to_write_back.0,
             proposing: proposing.0,

@@ -4,12 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::MutexGuard;
+use raftsman_host::task::blocking;
+use raftsman_host::time;
 use raftsman_log::{LogError, SyncKind};
 use raftsman_replication::{DirtyBytes, Writeback};
 use tokio::sync::oneshot;
 
 use super::{LogFacts, Replica, State};
-use crate::blocking;
 
 /// A sync that failed without harm, as for lack of descriptors, is tried again after this.
 const RETRY_PAUSE: Duration = Duration::from_millis(100);
@@ -22,7 +23,7 @@ impl Replica {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
             let State { machine, log, .. } = &mut *self.state.lock();
-            if !machine.continue_syncing(Instant::now(), &LogFacts(log)) {
+            if !machine.continue_syncing(time::now(), &LogFacts(log)) {
                 return;
             }
         }
@@ -36,7 +37,7 @@ impl Replica {
 
     /// Runs one sync, and returns whether it succeeded.
     async fn sync(self: &Arc<Self>, work: Writeback) -> bool {
-        let asked_at = Instant::now();
+        let asked_at = time::now();
         self.with_syncs(move |replica| {
             let outcome = replica.run_sync(work, asked_at);
             outcome.inspect_err(|error| _ = replica.handle_error(&mut replica.state.lock(), error)).is_ok()
@@ -66,7 +67,7 @@ impl Replica {
             let outcome = MutexGuard::unlocked(&mut guard, || self.services.meters.fsyncs.time(|| job.run()));
             guard.log.finish_sync(outcome)?;
         }
-        let (state, now) = (&mut *guard, Instant::now());
+        let (state, now) = (&mut *guard, time::now());
         state.machine.handle_synced(now, &LogFacts(&state.log), point, now - asked_at);
         self.run_effects(state, now);
         Ok(())

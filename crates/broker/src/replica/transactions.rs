@@ -12,21 +12,21 @@ use super::{FetchEvent, Replica, State, WriteError};
 
 /// A coordinator's word that the partition is in a producer's open transaction (KIP-890).
 #[derive(Clone, Copy)]
-pub(crate) struct TxnVerification {
-    pub(crate) producer: ProducerIdAndEpoch,
+pub struct TxnVerification {
+    pub producer: ProducerIdAndEpoch,
     /// A time at which the transaction was undecided. `None` if the log had it open, so no one was asked.
     pub(crate) as_of: Option<Timestamp>,
 }
 
 /// Whether a consumer is given the records of transactions that may yet abort.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Isolation {
+pub enum Isolation {
     ReadUncommitted,
     ReadCommitted,
 }
 
 impl Isolation {
-    pub(crate) fn of_level(level: i8) -> Self {
+    pub fn of_level(level: i8) -> Self {
         if level == 1 { Self::ReadCommitted } else { Self::ReadUncommitted }
     }
 
@@ -38,10 +38,7 @@ impl Isolation {
 
 impl Replica {
     /// Verifies a transaction that is already open in the log. `None` if its coordinator must be asked.
-    pub(crate) fn verify_from_log(
-        &self,
-        producer: ProducerIdAndEpoch,
-    ) -> Result<Option<TxnVerification>, ResponseError> {
+    pub fn verify_from_log(&self, producer: ProducerIdAndEpoch) -> Result<Option<TxnVerification>, ResponseError> {
         let state = self.state.lock();
         state.machine.leader(None)?;
         Ok(state.has_open(producer).then_some(TxnVerification { producer, as_of: None }))
@@ -69,7 +66,7 @@ impl Replica {
             .map_err(|error| error.code)
     }
 
-    pub(crate) fn producers(&self) -> Result<Vec<ProducerState>, ResponseError> {
+    pub fn producers(&self) -> Result<Vec<ProducerState>, ResponseError> {
         let state = self.state.lock();
         state.machine.leader(None).map(|_| state.log.producers())
     }

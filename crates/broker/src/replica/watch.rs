@@ -10,7 +10,7 @@ use super::Replica;
 
 /// Collects the news for one fetch session, which knows each of its partitions by a number of its own choosing.
 #[derive(Default)]
-pub(crate) struct Watcher {
+pub struct Watcher {
     flagged: Mutex<Vec<Arc<Flag>>>,
     wake: Notify,
 }
@@ -22,8 +22,8 @@ struct Flag {
 }
 
 /// A watcher's interest in one replica, until it is dropped.
-pub(crate) struct Subscription {
-    pub(crate) replica: Arc<Replica>,
+pub struct Subscription {
+    pub replica: Arc<Replica>,
     flag: Arc<Flag>,
 }
 
@@ -45,20 +45,20 @@ pub(super) enum FetchEvent {
 }
 
 impl Watcher {
-    pub(crate) fn take_news(&self, mut each: impl FnMut(usize)) {
+    pub fn take_news(&self, mut each: impl FnMut(usize)) {
         for flag in self.flagged.lock().drain(..) {
             flag.is_raised.store(false, Ordering::SeqCst);
             each(flag.slot);
         }
     }
 
-    pub(crate) async fn woken(&self) {
+    pub async fn woken(&self) {
         self.wake.notified().await;
     }
 }
 
 impl Replica {
-    pub(crate) fn subscribe(self: &Arc<Self>, watcher: &Arc<Watcher>, slot: usize, is_follower: bool) -> Subscription {
+    pub fn subscribe(self: &Arc<Self>, watcher: &Arc<Watcher>, slot: usize, is_follower: bool) -> Subscription {
         let flag = Arc::new(Flag { slot, is_raised: AtomicBool::new(false) });
         self.state.lock().subscribers.0.push(Subscriber { watcher: watcher.clone(), flag: flag.clone(), is_follower });
         Subscription { replica: self.clone(), flag }

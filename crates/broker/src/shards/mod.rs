@@ -1,7 +1,7 @@
 //! The shell that both coordinators run in: one shard for each partition of their topic that this broker leads, for
 //! as long as it leads it.
 
-mod hosted;
+mod runner;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -17,70 +17,86 @@ use raftsman_metadata::settings::Layers;
 use raftsman_records::{Batch, BatchBuilder, Codec};
 use tokio::time::timeout;
 
-use crate::node::Node;
+use crate::cluster::Cluster;
+use crate::tasks::Tasks;
 use crate::view::View;
-pub(crate) use hosted::{Hosted, Live};
+pub(crate) use runner::{LoadedShard, ShardRunner};
 
-/// A coordinator's state for one partition.
-pub(crate) trait Machine: Sized + Send + 'static {
+/// A coordinator's state machine for one partition of its topic.
+pub(crate) trait CoordinatorShard: Sized + Send + 'static {
     const TOPIC: &str;
     type Loader: Default + Send + 'static;
     /// What a step calls for besides its batches.
-    type Sequel;
+    type Effects;
 
-    /// Returns how many of the batch's records could not be read.
+    /// Replays a batch, and returns how many of the batch's records could not be read.
     fn replay(loader: &mut Self::Loader, batch: Batch<'_>) -> usize;
 
     fn start(loader: Self::Loader, settings: Layers<'_>, image: &Image, now: Now) -> Self;
 
-    /// Called before every step, so that no request meets a shard that knows less of the topics than its handler.
+    /// Shows the shard the latest image before every step, so that no request meets a shard that knows less of the
+    /// topics than its handler.
     fn handle_image(&mut self, _: Now, _: &Image) {}
 
     fn handle_timeout(&mut self, now: Now);
 
     fn next_deadline(&self) -> Option<Instant>;
 
-    fn take_work(&mut self, now: Timestamp) -> (Vec<BatchBuilder>, Self::Sequel);
+    fn take_work(&mut self, now: Timestamp) -> (Vec<BatchBuilder>, Self::Effects);
 
-    /// The batches are in the log, which ends at `written`.
-    fn follow_up(&mut self, sequel: Self::Sequel, hosted: &Arc<Hosted<Self>>, written: Offset);
+    /// Carries out the rest of a step, once its batches are in the log, which ends at `written`.
+    fn follow_up(&mut self, effects: Self::Effects, runner: &Arc<ShardRunner<Self>>, written: Offset);
 }
 
-pub(crate) struct Shards<M>(ArcSwap<Led<M>>);
+/// The shards of one coordinator.
+pub(crate) struct Shards<M> {
+    pub(crate) context: ShardContext,
+    led: ArcSwap<Led<M>>,
+}
+
+/// What a shard needs of the broker around it.
+#[derive(Clone)]
+pub(crate) struct ShardContext {
+    pub(crate) cluster: Arc<Cluster>,
+    pub(crate) tasks: Tasks,
+    /// `offsets.commit.timeout.ms`.
+    pub(crate) commit_timeout: Duration,
+}
 
 struct Led<M> {
     partition_count: usize,
-    hosted: BTreeMap<i32, Arc<Hosted<M>>>,
+    runners: BTreeMap<i32, Arc<ShardRunner<M>>>,
 }
 
-impl<M> Default for Shards<M> {
-    fn default() -> Self {
-        Self(ArcSwap::from_pointee(Led { partition_count: 0, hosted: BTreeMap::new() }))
+impl<M: CoordinatorShard> Shards<M> {
+    pub(crate) fn new(context: ShardContext) -> Self {
+        Self { context, led: ArcSwap::from_pointee(Led { partition_count: 0, runners: BTreeMap::new() }) }
     }
-}
 
-impl<M: Machine> Shards<M> {
     /// Loads the shards that this broker has begun to lead, and drops those that it no longer does.
-    pub(crate) fn reconcile(&self, node: &Arc<Node>, view: &View) {
+    pub(crate) fn reconcile(&self, view: &View) {
         let Ok(topic) = view.topic_named(M::TOPIC) else { return };
-        let mut earlier = self.0.load().hosted.clone();
-        let mut hosted = BTreeMap::new();
+        let mut earlier = self.led.load().runners.clone();
+        let mut runners = BTreeMap::new();
         for replica in topic.replicas.iter().flatten() {
             let (index, Some(epoch)) = (replica.id.index, replica.led_epoch()) else { continue };
             let kept =
                 earlier.get(&index).is_some_and(|shard| shard.epoch == epoch).then(|| earlier.remove(&index)).flatten();
-            hosted.insert(index, kept.unwrap_or_else(|| Hosted::start(node, replica.clone(), epoch, topic)));
+            runners.insert(
+                index,
+                kept.unwrap_or_else(|| ShardRunner::start(&self.context, replica.clone(), epoch, topic)),
+            );
         }
-        self.0.store(Arc::new(Led { partition_count: topic.replicas.len(), hosted }));
+        self.led.store(Arc::new(Led { partition_count: topic.replicas.len(), runners }));
         earlier.values().for_each(|shard| shard.retire());
     }
 
     /// Gathers the answers of all shards.
-    pub(crate) async fn ask_each<T>(&self, request: impl Fn(&M) -> Response<Vec<T>>) -> Result<Vec<T>, ResponseError> {
+    pub(crate) async fn call_each<T>(&self, request: impl Fn(&M) -> Response<Vec<T>>) -> Result<Vec<T>, ResponseError> {
         let mut all = Vec::new();
-        for shard in self.0.load_full().hosted.values() {
-            match shard.ask(|machine, _| request(machine)).await {
-                // It has moved since, and its new coordinator answers for it.
+        for shard in self.led.load_full().runners.values() {
+            match shard.call(|machine, _| request(machine)).await {
+                // The shard has moved since, and its new coordinator answers for it.
                 Err(ResponseError::NotCoordinator) if shard.replica.led_epoch() != Some(shard.epoch) => {}
                 Err(ResponseError::NotCoordinator) => return Err(ResponseError::CoordinatorNotAvailable),
                 answer => all.extend(answer?),
@@ -90,22 +106,26 @@ impl<M: Machine> Shards<M> {
     }
 
     /// The answer of each shard, or `None` for one that fails or takes longer than `wait`.
-    pub(crate) async fn survey<T>(&self, wait: Duration, request: impl Fn(&M) -> Response<T>) -> Vec<Option<T>> {
-        let led = self.0.load_full();
-        let asked = led.hosted.values().map(|shard| timeout(wait, shard.ask(|machine, _| request(machine))));
+    pub(crate) async fn call_each_within<T>(
+        &self,
+        wait: Duration,
+        request: impl Fn(&M) -> Response<T>,
+    ) -> Vec<Option<T>> {
+        let led = self.led.load_full();
+        let asked = led.runners.values().map(|shard| timeout(wait, shard.call(|machine, _| request(machine))));
         join_all(asked).await.into_iter().map(|answer| answer.ok()?.ok()).collect()
     }
 
-    /// The one that holds a group or a transactional id.
-    pub(crate) fn shard_of(&self, key: &str) -> Result<Arc<Hosted<M>>, ResponseError> {
-        match self.0.load().partition_count {
+    /// The shard that holds a group or a transactional id.
+    pub(crate) fn shard_of(&self, key: &str) -> Result<Arc<ShardRunner<M>>, ResponseError> {
+        match self.led.load().partition_count {
             0 => Err(ResponseError::CoordinatorNotAvailable),
             count => self.shard_at(partition_for(key, count as i32)),
         }
     }
 
-    pub(crate) fn shard_at(&self, index: i32) -> Result<Arc<Hosted<M>>, ResponseError> {
-        self.0.load().hosted.get(&index).cloned().ok_or(ResponseError::NotCoordinator)
+    pub(crate) fn shard_at(&self, index: i32) -> Result<Arc<ShardRunner<M>>, ResponseError> {
+        self.led.load().runners.get(&index).cloned().ok_or(ResponseError::NotCoordinator)
     }
 }
 

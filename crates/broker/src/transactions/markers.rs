@@ -15,8 +15,9 @@ use raftsman_records::Marker;
 use tokio::time::{sleep, timeout};
 
 use super::TransactionShard;
-use crate::node::Node;
-use crate::shards::{Hosted, Live};
+use crate::cluster::Cluster;
+use crate::groups::GroupCoordinator;
+use crate::shards::{LoadedShard, ShardRunner};
 
 /// Between attempts the pause doubles from the first to the second. A new image cuts it short.
 const MIN_PAUSE: Duration = Duration::from_millis(10);
@@ -24,26 +25,27 @@ const MAX_PAUSE: Duration = Duration::from_secs(1);
 /// How long a leader waits for a marker to be committed before it is asked again.
 const COMMIT_WAIT: Duration = Duration::from_secs(5);
 
-/// It never gives up. `written` is where the record of the decision ends.
-pub(super) async fn finish(hosted: Arc<Hosted<TransactionShard>>, ending: PreparedTransaction, written: Offset) {
+/// Gets a decided transaction's markers committed, and then completes it. It never gives up. `written` is where the
+/// record of the decision ends.
+pub(super) async fn finish(runner: Arc<ShardRunner<TransactionShard>>, prepared: PreparedTransaction, written: Offset) {
     // A decision that a failover could take back must not be seen.
-    while hosted.release(Response { value: (), wait_for_commit: true }, written).await.is_err() {
+    while runner.when_committed(Response { value: (), wait_for_commit: true }, written).await.is_err() {
         sleep(MAX_PAUSE).await;
     }
-    let PreparedTransaction { producer, outcome, decided, .. } = ending;
+    let PreparedTransaction { producer, outcome, decided, .. } = prepared;
     let marker =
-        Marker { producer: producer.id, epoch: producer.epoch, outcome, coordinator_epoch: hosted.epoch.0, decided };
-    deliver(&hosted.node, hosted.replica.id, marker, ending.partitions.iter().cloned().collect()).await;
-    let complete = |live: &mut Live<TransactionShard>, now| {
-        live.machine.shard.handle_markers_written(now, &ending);
-        live.machine.completions.send_replace(());
+        Marker { producer: producer.id, epoch: producer.epoch, outcome, coordinator_epoch: runner.epoch.0, decided };
+    deliver(&runner.context.cluster, runner.replica.id, marker, prepared.partitions.iter().cloned().collect()).await;
+    let complete = |loaded: &mut LoadedShard<TransactionShard>, now| {
+        loaded.machine.shard.handle_markers_written(now, &prepared);
+        loaded.machine.completions.send_replace(());
     };
-    // After any other error the shard is gone, and its next load gives the ending again.
-    while hosted.enter(complete).await == Err(ResponseError::CoordinatorLoadInProgress) {}
+    // After any other error the shard is gone, and its next load gives the transaction again.
+    while runner.enter(complete).await == Err(ResponseError::CoordinatorLoadInProgress) {}
 }
 
-async fn deliver(node: &Node, shard: PartitionId, marker: Marker, mut left: Vec<TopicPartition>) {
-    let (mut images, mut pause) = (node.controller.images(), MIN_PAUSE);
+async fn deliver(cluster: &Cluster, shard: PartitionId, marker: Marker, mut left: Vec<TopicPartition>) {
+    let (mut images, mut pause) = (cluster.controller.images(), MIN_PAUSE);
     loop {
         let image = images.borrow_and_update().clone();
         let mut by_leader = BTreeMap::<NodeId, Vec<(TopicPartition, PartitionId)>>::new();
@@ -61,7 +63,7 @@ async fn deliver(node: &Node, shard: PartitionId, marker: Marker, mut left: Vec<
             let partitions = partitions.iter().map(|(_, id)| *id).collect();
             let Marker { producer, epoch, outcome: result, coordinator_epoch, decided } = marker;
             let request = WriteTxnMarkers { producer, epoch, result, decided, shard, coordinator_epoch, partitions };
-            node.controller.peers().call_while_active(*leader, request)
+            cluster.controller.peers().call_while_active(*leader, request)
         });
         let answers = join_all(asked).await;
         for (partitions, answer) in by_leader.into_values().zip(answers) {
@@ -78,16 +80,17 @@ async fn deliver(node: &Node, shard: PartitionId, marker: Marker, mut left: Vec<
     }
 }
 
-/// The leader's side. It returns once the marker is committed.
-pub(super) async fn write(
-    node: &Node,
+/// Appends a marker to a partition that this broker leads, and returns once it is committed.
+pub(crate) async fn write(
+    cluster: &Cluster,
+    groups: &GroupCoordinator,
     partition: PartitionId,
     marker: Marker,
     only_if_open_since: Option<Offset>,
 ) -> Result<(), ResponseError> {
-    let replica = node.view().replica(partition)?.clone();
+    let replica = cluster.view().replica(partition)?.clone();
     let (end, epoch) = if &*replica.name.topic == OFFSETS_TOPIC {
-        node.groups.write_marker(partition.index, marker, only_if_open_since).await?
+        groups.write_marker(partition.index, marker, only_if_open_since).await?
     } else {
         let epoch = replica.led_epoch().ok_or(ResponseError::NotLeaderOrFollower)?;
         (replica.write_marker(marker, epoch, only_if_open_since)?.end_offset, epoch)

@@ -1,9 +1,7 @@
 //! The transaction coordinator, on the partitions of `__transaction_state` that this broker leads, and its dealings
 //! with partitions' leaders. Those go over the peer listener, so no client can forge a marker or a verification.
 
-pub(crate) mod answers;
-mod late_ends;
-mod markers;
+pub(crate) mod markers;
 mod verification;
 
 use std::sync::Arc;
@@ -11,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use raftsman_coordinator::transactions::{
-    AddRequest, Effects, EndRequest, Loader, Shard, Transaction, TransactionError,
+    AddRequest, Effects, EndRequest, LateEnds, Loader, Shard, Transaction, TransactionError,
 };
 use raftsman_coordinator::{Now, ProducerIdAndEpoch, Response};
 use raftsman_ids::{Offset, ProducerId, Timestamp};
@@ -22,56 +20,62 @@ use tokio::sync::watch;
 use tokio::time::timeout;
 use tracing::info;
 
-use crate::node::Node;
+use crate::producer_ids::ProducerIds;
 use crate::settings::transaction_config;
-use crate::shards::{Hosted, Machine, Shards, batch_of, replay_records};
+use crate::shards::{CoordinatorShard, ShardContext, ShardRunner, Shards, batch_of, replay_records};
 use crate::view::View;
-use late_ends::LateEnds;
-pub(crate) use verification::{VerificationRequest, verify};
+pub use verification::VerificationRequest;
 
-/// Markers are usually in by then, and waiting for them is quicker than the client's own retry.
-const ENDING_WAIT: Duration = Duration::from_secs(1);
+/// How long a request waits for markers. They are usually in by then, and waiting for them is quicker than the client's
+/// own retry.
+const MARKER_WAIT: Duration = Duration::from_secs(1);
 
-#[derive(Default)]
-pub(crate) struct Transactions(Shards<TransactionShard>);
+/// Routes each request to the shard of its transactional id.
+pub struct TransactionCoordinator {
+    shards: Shards<TransactionShard>,
+    producer_ids: Arc<ProducerIds>,
+}
 
 struct TransactionShard {
     shard: Shard,
     late_ends: LateEnds,
-    /// Told each time that a transaction has all its markers.
+    /// Notified each time that a transaction has all its markers.
     completions: watch::Sender<()>,
 }
 
-impl Transactions {
-    pub(crate) fn reconcile(&self, node: &Arc<Node>, view: &View) {
-        self.0.reconcile(node, view);
+impl TransactionCoordinator {
+    pub(crate) fn new(context: ShardContext, producer_ids: Arc<ProducerIds>) -> Self {
+        Self { shards: Shards::new(context), producer_ids }
+    }
+
+    pub(crate) fn reconcile(&self, view: &View) {
+        self.shards.reconcile(view);
     }
 
     /// Puts a request that may write to the id's shard, with a spare producer id if it needs one.
-    pub(crate) async fn ask<T>(
+    pub async fn call<T>(
         &self,
         id: &str,
         request: impl Fn(&mut Shard, Now, Option<ProducerId>) -> Response<Result<T, TransactionError>>,
     ) -> Result<T, ResponseError> {
-        self.ask_machine(id, |machine, now, spare| request(&mut machine.shard, now, spare)).await
+        self.call_shard(id, |machine, now, spare| request(&mut machine.shard, now, spare)).await
     }
 
-    async fn ask_machine<T>(
+    async fn call_shard<T>(
         &self,
         id: &str,
         request: impl Fn(&mut TransactionShard, Now, Option<ProducerId>) -> Response<Result<T, TransactionError>>,
     ) -> Result<T, ResponseError> {
-        let hosted = self.0.shard_of(id)?;
-        hosted.check_writable()?;
+        let runner = self.shards.shard_of(id)?;
+        runner.check_writable()?;
         let (mut spare, mut has_waited) = (None, false);
         loop {
-            match hosted.ask(|machine, now| request(machine, now, spare)).await? {
+            match runner.call(|machine, now| request(machine, now, spare)).await? {
                 Err(TransactionError::NeedsProducerId) if spare.is_none() => {
-                    spare =
-                        Some(hosted.node.producer_ids.next().await.ok_or(ResponseError::CoordinatorLoadInProgress)?);
+                    spare = Some(self.producer_ids.next().await.ok_or(ResponseError::CoordinatorLoadInProgress)?);
                 }
                 Err(TransactionError::Concurrent) if !has_waited => {
-                    wait_for_markers(&hosted, id).await;
+                    wait_for_markers(&runner, id).await;
                     has_waited = true;
                 }
                 outcome => return outcome.map_err(|error| error_of(error.code())),
@@ -79,12 +83,9 @@ impl Transactions {
         }
     }
 
-    /// `connection` is when the producer's was opened, if the request is its own and not a partition leader's.
-    pub(crate) async fn add(
-        &self,
-        request: &AddRequest<'_>,
-        connection: Option<Instant>,
-    ) -> Result<Timestamp, ResponseError> {
+    /// Adds partitions to a transaction. `connection` is when the producer's connection was opened, if the request is
+    /// its own and not a partition leader's.
+    pub async fn add(&self, request: &AddRequest<'_>, connection: Option<Instant>) -> Result<Timestamp, ResponseError> {
         let add = |machine: &mut TransactionShard, now, _| {
             let answer = machine.shard.handle_add(now, request);
             if let Some(connection) = connection.filter(|_| answer.value.is_ok()) {
@@ -92,11 +93,12 @@ impl Transactions {
             }
             answer
         };
-        self.ask_machine(request.id, add).await
+        self.call_shard(request.id, add).await
     }
 
-    /// The outcome is sure once it is stored. Waiting a moment more lets the producer read what it has committed.
-    pub(crate) async fn end(
+    /// Ends a transaction. The outcome is sure once it is stored. Waiting a moment more lets the producer read what it
+    /// has committed.
+    pub async fn end(
         &self,
         request: &EndRequest<'_>,
         connection: Instant,
@@ -108,32 +110,42 @@ impl Transactions {
             let Response { value, wait_for_commit } = machine.shard.handle_end(now, request, spare);
             Response { value: value.map(Some), wait_for_commit }
         };
-        let next = self.ask_machine(request.id, end).await?.ok_or(ResponseError::CoordinatorLoadInProgress)?;
+        let next = self.call_shard(request.id, end).await?.ok_or(ResponseError::CoordinatorLoadInProgress)?;
         self.settle(request.id).await;
         Ok(next)
     }
 
-    async fn settle(&self, id: &str) {
-        if let Ok(hosted) = self.0.shard_of(id) {
-            wait_for_markers(&hosted, id).await;
+    /// Waits a moment for the markers of the id's transaction, if it has been decided.
+    pub(crate) async fn settle(&self, id: &str) {
+        if let Ok(runner) = self.shards.shard_of(id) {
+            wait_for_markers(&runner, id).await;
         }
     }
 
-    pub(crate) async fn describe(&self, id: &str) -> Result<Transaction, ResponseError> {
-        let found = self.0.shard_of(id)?.ask(|machine, _| machine.shard.describe(id)).await?;
+    pub async fn describe(&self, id: &str) -> Result<Transaction, ResponseError> {
+        let found = self.shards.shard_of(id)?.call(|machine, _| machine.shard.describe(id)).await?;
         found.ok_or(ResponseError::TransactionalIdNotFound)
     }
 
-    pub(crate) async fn list(&self) -> Result<Vec<(Arc<str>, Transaction)>, ResponseError> {
-        self.0.ask_each(|machine| machine.shard.list(false)).await
+    pub async fn list(&self) -> Result<Vec<(Arc<str>, Transaction)>, ResponseError> {
+        self.shards.call_each(|machine| machine.shard.list(false)).await
+    }
+
+    /// The transactions of one partition of `__transaction_state`.
+    pub(crate) async fn list_shard(
+        &self,
+        index: i32,
+        only_open: bool,
+    ) -> Result<Vec<(Arc<str>, Transaction)>, ResponseError> {
+        self.shards.shard_at(index)?.call(|machine, _| machine.shard.list(only_open)).await
     }
 }
 
-/// Returns once the id has no transaction that lacks markers, or after [`ENDING_WAIT`].
-async fn wait_for_markers(hosted: &Arc<Hosted<TransactionShard>>, id: &str) {
-    let _ = timeout(ENDING_WAIT, async {
+/// Returns once the id has no transaction that lacks markers, or after [`MARKER_WAIT`].
+async fn wait_for_markers(runner: &Arc<ShardRunner<TransactionShard>>, id: &str) {
+    let _ = timeout(MARKER_WAIT, async {
         let watch = |machine: &TransactionShard| machine.shard.is_prepared(id).then(|| machine.completions.subscribe());
-        while let Ok((Some(mut completions), _)) = hosted.enter(|live, _| watch(&live.machine)).await {
+        while let Ok((Some(mut completions), _)) = runner.enter(|loaded, _| watch(&loaded.machine)).await {
             let _ = completions.changed().await;
         }
     })
@@ -144,10 +156,10 @@ fn error_of(code: i16) -> ResponseError {
     ResponseError::try_from_code(code).unwrap_or(ResponseError::UnknownServerError)
 }
 
-impl Machine for TransactionShard {
+impl CoordinatorShard for TransactionShard {
     const TOPIC: &str = TRANSACTIONS_TOPIC;
     type Loader = Loader;
-    type Sequel = Effects;
+    type Effects = Effects;
 
     fn replay(loader: &mut Loader, batch: Batch<'_>) -> usize {
         replay_records(batch, |key, value, _| loader.replay(key, value))
@@ -175,13 +187,13 @@ impl Machine for TransactionShard {
         (effects.records.chunks(1).map(|record| batch_of(record, now)).collect(), effects)
     }
 
-    fn follow_up(&mut self, effects: Effects, hosted: &Arc<Hosted<Self>>, written: Offset) {
+    fn follow_up(&mut self, effects: Effects, runner: &Arc<ShardRunner<Self>>, written: Offset) {
         for id in effects.timed_out {
             info!("the transaction of {id:?} is aborted, because it has outlasted its timeout");
         }
-        for ending in effects.prepared {
-            self.late_ends.handle_decision(&ending.id);
-            hosted.spawn(markers::finish(hosted.clone(), ending, written));
+        for prepared in effects.prepared {
+            self.late_ends.handle_decision(&prepared.id);
+            runner.spawn(markers::finish(runner.clone(), prepared, written));
         }
     }
 }

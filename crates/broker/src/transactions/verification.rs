@@ -7,47 +7,48 @@ use raftsman_coordinator::{ProducerIdAndEpoch, coordinator_of};
 use raftsman_metadata::TRANSACTIONS_TOPIC;
 use raftsman_peer::broker::VerifyTransaction;
 
-use super::error_of;
-use crate::node::Node;
+use super::{TransactionCoordinator, error_of};
 use crate::replica::{Replica, TxnVerification};
 
+/// A producer that wants to write in a transaction.
 #[derive(Clone, Copy)]
-pub(crate) struct VerificationRequest<'a> {
-    pub(crate) id: &'a str,
-    pub(crate) producer: ProducerIdAndEpoch,
+pub struct VerificationRequest<'a> {
+    pub id: &'a str,
+    pub producer: ProducerIdAndEpoch,
     /// A client that takes a new epoch with each transaction leaves it to the leader to add the partition.
-    pub(crate) adds_partitions: bool,
+    pub adds_partitions: bool,
 }
 
-/// One verification for all of `replicas`. When no coordinator answers, the error is `COORDINATOR_NOT_AVAILABLE`.
-pub(crate) async fn verify(
-    node: &Node,
-    VerificationRequest { id, producer, adds_partitions }: VerificationRequest<'_>,
-    replicas: &[Arc<Replica>],
-) -> Result<TxnVerification, ResponseError> {
-    let image = node.controller.image();
-    let leader = image.topic_named(TRANSACTIONS_TOPIC).and_then(|topic| coordinator_of(id, topic));
-    let question = VerifyTransaction {
-        id: id.to_owned(),
-        producer: producer.id,
-        epoch: producer.epoch,
-        partitions: replicas.iter().map(|replica| replica.name.clone()).collect(),
-        verify_only: !adds_partitions,
-        image_version: image.version(),
-    };
-    let answer = node
-        .controller
-        .peers()
-        .call_while_active(leader.ok_or(ResponseError::CoordinatorNotAvailable)?, question)
-        .await;
-    match answer.map_err(|_| ResponseError::CoordinatorNotAvailable)?.map_err(error_of) {
-        Ok(as_of) => Ok(TxnVerification { producer, as_of: Some(as_of) }),
-        Err(ResponseError::ProducerFenced) => Err(ResponseError::InvalidProducerEpoch),
-        Err(
-            ResponseError::NotCoordinator
-            | ResponseError::CoordinatorLoadInProgress
-            | ResponseError::ConcurrentTransactions,
-        ) => Err(ResponseError::CoordinatorNotAvailable),
-        Err(error) => Err(error),
+impl TransactionCoordinator {
+    /// Asks the id's coordinator, on whichever broker, for one verification for all of `replicas`. When no coordinator
+    /// answers, the error is `COORDINATOR_NOT_AVAILABLE`.
+    pub async fn verify(
+        &self,
+        VerificationRequest { id, producer, adds_partitions }: VerificationRequest<'_>,
+        replicas: &[Arc<Replica>],
+    ) -> Result<TxnVerification, ResponseError> {
+        let controller = &self.shards.context.cluster.controller;
+        let image = controller.image();
+        let leader = image.topic_named(TRANSACTIONS_TOPIC).and_then(|topic| coordinator_of(id, topic));
+        let request = VerifyTransaction {
+            id: id.to_owned(),
+            producer: producer.id,
+            epoch: producer.epoch,
+            partitions: replicas.iter().map(|replica| replica.name.clone()).collect(),
+            verify_only: !adds_partitions,
+            image_version: image.version(),
+        };
+        let answer =
+            controller.peers().call_while_active(leader.ok_or(ResponseError::CoordinatorNotAvailable)?, request).await;
+        match answer.map_err(|_| ResponseError::CoordinatorNotAvailable)?.map_err(error_of) {
+            Ok(as_of) => Ok(TxnVerification { producer, as_of: Some(as_of) }),
+            Err(ResponseError::ProducerFenced) => Err(ResponseError::InvalidProducerEpoch),
+            Err(
+                ResponseError::NotCoordinator
+                | ResponseError::CoordinatorLoadInProgress
+                | ResponseError::ConcurrentTransactions,
+            ) => Err(ResponseError::CoordinatorNotAvailable),
+            Err(error) => Err(error),
+        }
     }
 }

@@ -5,6 +5,7 @@
 //! [`Shard::handle_markers_written`]. A newly loaded shard emits its predecessor's prepared transactions again.
 
 mod error;
+mod late_ends;
 mod records;
 mod requests;
 #[cfg(test)]
@@ -21,6 +22,7 @@ use raftsman_ids::{Timestamp, TopicPartition, TxnResult};
 
 use crate::{MalformedRecord, Now, ProducerIdAndEpoch, Record, Response};
 pub use error::TransactionError;
+pub use late_ends::LateEnds;
 pub use requests::{AddRequest, EndRequest, InitRequest};
 pub use transaction::{State, Transaction};
 

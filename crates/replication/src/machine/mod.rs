@@ -168,7 +168,8 @@ impl<W> ReplicaMachine<W> {
         (self.partition, self.settings) = (partition, settings);
         match (&mut self.role, self.partition.leader) {
             (Role::Offline, _) => {
-                // The controller may have forgotten, as when one move took the replica away and another brought it back.
+                // The controller may have forgotten, as when one move took the replica away and another brought it
+                // back.
                 self.pending.failure_report |= !self.partition.failed.contains(&own);
                 return None;
             }

@@ -24,8 +24,8 @@ impl<W> ReplicaMachine<W> {
         SyncPoint { leader_epoch: self.partition.leader_epoch, reached_epoch: log.position().reached_epoch }
     }
 
-    /// The sync that began at `point` has finished, `took` after it was asked for. Only `log` says how far it got, since
-    /// a truncation may have overtaken it.
+    /// The sync that began at `point` has finished, `took` after it was asked for. Only `log` says how far it got,
+    /// since a truncation may have overtaken it.
     pub fn handle_synced(&mut self, now: Instant, log: &impl LogView, point: SyncPoint, took: Duration) {
         let synced_end = log.synced_end();
         match &mut self.role {
@@ -37,8 +37,8 @@ impl<W> ReplicaMachine<W> {
         self.settle();
     }
 
-    /// Whether another sync must follow the last, be it done or failed. If not, the [`Effect::Sync`](super::Effect::Sync)
-    /// is over.
+    /// Whether another sync must follow the last, be it done or failed. If not, the
+    /// [`Effect::Sync`](super::Effect::Sync) is over.
     pub fn continue_syncing(&mut self, now: Instant, log: &impl LogView) -> bool {
         self.is_syncing = self.sync_is_due(now, log);
         self.is_syncing

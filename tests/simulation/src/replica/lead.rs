@@ -129,7 +129,8 @@ impl Replica {
         }
     }
 
-    /// Checks that a leader which is the whole ISR syncs in time (rule 8). It is called on each tick that the node runs.
+    /// Checks that a leader which is the whole ISR syncs in time (rule 8). It is called on each tick that the node
+    /// runs.
     pub(super) fn check_synced_when_alone(&mut self) {
         let (partition, log) = (self.machine.partition(), &self.log);
         if !self.is_leading() || partition.isr.len() > 1 || partition.replicas.len() == 1 {

@@ -1,0 +1,72 @@
+//! The cluster, as this broker sees it.
+
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, Guard};
+use raftsman_controller::Controller;
+use raftsman_decisions::Refusal;
+use raftsman_ids::{BrokerEpoch, NodeId};
+use raftsman_metadata::Image;
+use raftsman_metadata::settings::Layers;
+use raftsman_peer::operations::RemoteOperation;
+use tokio::sync::watch;
+
+use crate::view::View;
+
+/// The broker's identity, its way to the controller, and the latest [`View`].
+pub struct Cluster {
+    pub id: NodeId,
+    pub epoch: BrokerEpoch,
+    pub cluster_id: String,
+    pub controller: Controller,
+    view: ArcSwap<View>,
+    /// The version of the image in `view`.
+    applied: watch::Sender<u64>,
+}
+
+impl Cluster {
+    pub(crate) fn new(controller: Controller, epoch: BrokerEpoch) -> Self {
+        let cluster_id = controller.cluster_id().expect("a registered node is in a cluster").to_string();
+        let (view, applied) = Default::default();
+        Self { id: controller.node_id(), epoch, cluster_id, controller, view, applied }
+    }
+
+    pub fn view(&self) -> Arc<View> {
+        self.view.load_full()
+    }
+
+    /// The latest view, for the data path: it writes to no memory that cores share. Do not hold it across a wait.
+    #[inline]
+    pub fn peek_view(&self) -> Guard<Arc<View>> {
+        self.view.load()
+    }
+
+    pub(crate) fn publish(&self, view: Arc<View>) {
+        let version = view.image.version();
+        self.view.store(view);
+        self.applied.send_replace(version);
+    }
+
+    /// The first view whose image is at least of this version.
+    pub(crate) async fn view_since(&self, version: u64) -> Arc<View> {
+        let _ = self.applied.subscribe().wait_for(|applied| *applied >= version).await;
+        self.view()
+    }
+
+    /// Submits an operation to the controller, and returns once this broker's own replicas show the result.
+    pub async fn submit<O: RemoteOperation>(&self, operation: O) -> Result<O::Reply, Refusal> {
+        let outcome = self.controller.submit(operation).await;
+        self.catch_up().await;
+        outcome
+    }
+
+    /// Waits until the replicas show all that this node's controller has applied.
+    pub async fn catch_up(&self) {
+        self.view_since(self.controller.image().version()).await;
+    }
+
+    /// This broker's settings, with the dynamic ones that `image` holds.
+    pub fn layers<'a>(&'a self, image: &'a Image) -> Layers<'a> {
+        Layers::new(self.controller.settings()).running(image, Some(self.id))
+    }
+}

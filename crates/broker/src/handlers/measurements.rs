@@ -1,0 +1,46 @@
+//! A broker's counters and gauges, for the admin API.
+
+use std::sync::Arc;
+
+use raftsman_host::task::blocking;
+use raftsman_peer::broker::{Measure, Measurements, RecentTraffic, TopicMeasurements, Traffic};
+use raftsman_peer::{Failure, Handler};
+
+use crate::broker::Broker;
+use crate::view::LocalTopic;
+
+impl Handler<Measure> for Broker {
+    async fn handle(self: Arc<Self>, _: Measure) -> Result<Measurements, Failure> {
+        Ok(blocking(move || {
+            let meters = &self.services.meters;
+            let mut measurements = Measurements {
+                topics: self.cluster.view().topics().filter_map(|topic| measure_topic(topic)).collect(),
+                latencies: Vec::new(),
+                errors: Vec::new(),
+                connections: 0,
+                bad_connections: 0,
+                fsyncs: meters.fsyncs.read(),
+                disk: self.services.space.look(),
+                cleaner_rounds: meters.cleaner_rounds.get(),
+                compactions: meters.compactions.get(),
+            };
+            if let Some(measure_requests) = self.measure_requests.get() {
+                measure_requests(&mut measurements);
+            }
+            measurements
+        })
+        .await)
+    }
+}
+
+fn measure_topic(topic: &LocalTopic) -> Option<TopicMeasurements> {
+    let replicas = || topic.replicas.iter().flatten();
+    let (traffic, size_bytes) = (replicas().next()?.meter.read(), replicas().map(|replica| replica.size_bytes()).sum());
+    Some(TopicMeasurements { name: topic.topic.name.clone(), traffic, size_bytes })
+}
+
+impl Handler<RecentTraffic> for Broker {
+    async fn handle(self: Arc<Self>, _: RecentTraffic) -> Result<Vec<(i64, Traffic)>, Failure> {
+        Ok(self.services.meters.topics.recent())
+    }
+}

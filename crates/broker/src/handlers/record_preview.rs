@@ -1,0 +1,68 @@
+//! A few records, cut to a size that a person can look at.
+
+use std::sync::Arc;
+
+use kafka_protocol::ResponseError;
+use raftsman_host::task::blocking;
+use raftsman_log::AbortedIndex;
+use raftsman_peer::broker::{Clipped, ClippedRecord, PreviewRecords, RecordPreview, RecordQuery};
+use raftsman_peer::{Failure, Handler};
+use raftsman_records::Record;
+
+use crate::broker::Broker;
+use crate::replica::Isolation;
+
+/// Of a key or a value.
+const MAX_FIELD_BYTES: usize = 2048;
+/// Of a header's name or value.
+const MAX_HEADER_BYTES: usize = 256;
+const MAX_HEADERS: usize = 16;
+
+impl Handler<PreviewRecords> for Broker {
+    async fn handle(
+        self: Arc<Self>,
+        PreviewRecords(partition, sought): PreviewRecords,
+    ) -> Result<RecordPreview, Failure> {
+        let replica = self.cluster.view().replica(partition)?.clone();
+        let (log_start, log_end) =
+            (replica.earliest(None)?.offset, replica.latest(None, Isolation::ReadUncommitted)?.offset);
+        let from = match sought {
+            None => log_end - RecordPreview::RECORDS as i64,
+            Some(RecordQuery::Offset(offset)) => offset,
+            Some(RecordQuery::Time(time)) => replica
+                .find_by_time(None, Some(time), Isolation::ReadUncommitted)
+                .await?
+                .map_or(log_end, |found| found.offset),
+        };
+        let from = from.min(log_end).max(log_start);
+        let records = blocking(move || {
+            let mut records = Vec::new();
+            let search = replica.find_record(from, log_end, &AbortedIndex::default(), |record| {
+                records.push(clip_record(record));
+                (records.len() == RecordPreview::RECORDS).then_some(())
+            });
+            search.map(|_| records)
+        });
+        Ok(RecordPreview {
+            log_start,
+            log_end,
+            from,
+            records: records.await.map_err(|_| ResponseError::KafkaStorageError)?,
+        })
+    }
+}
+
+fn clip_record(Record { offset, timestamp, key, value, headers }: Record<'_>) -> ClippedRecord {
+    let clip = |limit: usize| {
+        move |bytes: &[u8]| Clipped { head: bytes[..bytes.len().min(limit)].into(), length: bytes.len() }
+    };
+    let (field, header) = (clip(MAX_FIELD_BYTES), clip(MAX_HEADER_BYTES));
+    ClippedRecord {
+        offset,
+        timestamp,
+        key: key.map(field),
+        value: value.map(field),
+        header_count: headers.clone().count(),
+        headers: headers.take(MAX_HEADERS).map(|(name, value)| (header(name), value.map(header))).collect(),
+    }
+}

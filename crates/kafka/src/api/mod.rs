@@ -1,0 +1,100 @@
+//! The Kafka APIs. Each handler only translates: the work is done by a replica, a coordinator or the controller.
+
+mod acls;
+mod cluster;
+mod configs;
+mod consumer_groups;
+mod coordinators;
+mod group_admin;
+mod group_members;
+mod group_offsets;
+mod metadata;
+mod offsets;
+mod reassignments;
+mod sasl;
+mod topics;
+mod transaction_admin;
+mod transactions;
+mod users;
+mod versions;
+
+use kafka_protocol::messages::ApiKey;
+use raftsman_host::time;
+use raftsman_wire::{Outbox, Request};
+
+use crate::caller::{Call, Caller};
+use crate::hangup::Hangup;
+use crate::{guard, workarounds};
+pub(crate) use versions::versions_for_a_newer_client;
+
+/// Declares the table of routes. What is routed is what is advertised. Nothing can be routed that has no guard.
+macro_rules! routes {
+    ($($key:ident => $handler:path,)+) => {
+        const SERVED: &[ApiKey] = &[ApiKey::Produce, ApiKey::Fetch, $(ApiKey::$key),+];
+
+        /// Serves any request but Produce and Fetch, which the connection has paths of its own for.
+        pub(crate) async fn serve(caller: &Caller, request: Request, outbox: &mut Outbox) -> Result<(), Hangup> {
+            let call = Call { caller, version: request.version, client_id: request.client_id.clone() };
+            let began = time::now();
+            match request.key {
+                $(ApiKey::$key => {
+                    // Boxed, or every idle connection would be as large as the largest handler.
+                    let response = Box::pin(guard::around(&call, request.decode()?, |body| $handler(&call, body))).await;
+                    caller.meters.served(request.key, began);
+                    Ok(outbox.push_response(request.correlation_id, request.version, &response)?)
+                })+
+                other => Err(Hangup::NotServed(other)),
+            }
+        }
+    };
+}
+
+routes! {
+    ApiVersions => versions::api_versions,
+    SaslHandshake => sasl::handshake,
+    SaslAuthenticate => sasl::authenticate,
+    Metadata => metadata::metadata,
+    DescribeTopicPartitions => metadata::describe_topic_partitions,
+    DescribeCluster => cluster::describe_cluster,
+    DescribeQuorum => cluster::describe_quorum,
+    DescribeLogDirs => cluster::describe_log_dirs,
+    ListOffsets => offsets::list_offsets,
+    OffsetForLeaderEpoch => offsets::offset_for_leader_epoch,
+    DeleteRecords => offsets::delete_records,
+    CreateTopics => topics::create_topics,
+    CreatePartitions => topics::create_partitions,
+    DeleteTopics => topics::delete_topics,
+    DescribeConfigs => configs::describe_configs,
+    AlterConfigs => configs::alter_configs,
+    IncrementalAlterConfigs => configs::incremental_alter_configs,
+    ElectLeaders => reassignments::elect_leaders,
+    AlterPartitionReassignments => reassignments::alter_reassignments,
+    ListPartitionReassignments => reassignments::list_reassignments,
+    FindCoordinator => coordinators::find,
+    JoinGroup => group_members::join,
+    SyncGroup => group_members::sync,
+    Heartbeat => group_members::heartbeat,
+    LeaveGroup => group_members::leave,
+    ConsumerGroupHeartbeat => consumer_groups::heartbeat,
+    ConsumerGroupDescribe => consumer_groups::describe,
+    OffsetCommit => group_offsets::commit,
+    OffsetFetch => group_offsets::fetch,
+    OffsetDelete => group_offsets::delete,
+    ListGroups => group_admin::list,
+    DescribeGroups => group_admin::describe,
+    DeleteGroups => group_admin::delete,
+    InitProducerId => transactions::init_producer_id,
+    AddPartitionsToTxn => transactions::add_partitions,
+    AddOffsetsToTxn => transactions::add_offsets,
+    TxnOffsetCommit => group_offsets::commit_in_transaction,
+    EndTxn => transactions::end,
+    ListTransactions => transaction_admin::list,
+    DescribeTransactions => transaction_admin::describe,
+    DescribeProducers => transaction_admin::describe_producers,
+    DescribeAcls => acls::describe,
+    CreateAcls => acls::create,
+    DeleteAcls => acls::delete,
+    DescribeClientQuotas => workarounds::describe_quotas,
+    DescribeUserScramCredentials => users::describe,
+    AlterUserScramCredentials => users::alter,
+}

@@ -1,0 +1,124 @@
+//! A partition's offsets: looking them up, and moving its start.
+
+use futures_util::future::join_all;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
+use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
+use kafka_protocol::messages::list_offsets_response::{ListOffsetsPartitionResponse, ListOffsetsTopicResponse};
+use kafka_protocol::messages::offset_for_leader_epoch_response::{EpochEndOffset, OffsetForLeaderTopicResult};
+use kafka_protocol::messages::{
+    DeleteRecordsRequest, DeleteRecordsResponse, ListOffsetsRequest, ListOffsetsResponse, OffsetForLeaderEpochRequest,
+    OffsetForLeaderEpochResponse,
+};
+use raftsman_broker::{Isolation, TimestampAndOffset, View};
+use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
+use raftsman_peer::broker::ClientKey;
+
+use crate::caller::Call;
+use crate::translate::{code, known_epoch, millis, repeats};
+
+const FIRST_LIST_WITH_EPOCH: i16 = 4;
+const FIRST_LIST_WITH_NOT_AVAILABLE: i16 = 5;
+
+const LATEST: i64 = -1;
+const EARLIEST: i64 = -2;
+const MAX_TIMESTAMP: i64 = -3;
+const EARLIEST_LOCAL: i64 = -4;
+const LATEST_TIERED: i64 = -5;
+
+pub(super) async fn list_offsets(call: &Call<'_>, request: ListOffsetsRequest) -> ListOffsetsResponse {
+    let (view, mut response) = (call.cluster.view(), ListOffsetsResponse::default());
+    let isolation = Isolation::of_level(request.isolation_level);
+    for topic in request.topics {
+        let mut partitions = Vec::new();
+        let check_once = repeats(&topic.partitions, |asked| asked.partition_index);
+        for asked in &topic.partitions {
+            let outcome = match check_once(asked) {
+                Ok(()) => look_up(&view, &topic.name, asked, call, isolation).await,
+                Err(_) => Err(ResponseError::InvalidRequest),
+            };
+            let outcome = outcome.map_err(|error| match error {
+                ResponseError::OffsetNotAvailable if call.version < FIRST_LIST_WITH_NOT_AVAILABLE => {
+                    ResponseError::LeaderNotAvailable
+                }
+                error => error,
+            });
+            let answer = ListOffsetsPartitionResponse::default()
+                .with_partition_index(asked.partition_index)
+                .with_error_code(code(&outcome));
+            partitions.push(match outcome {
+                Ok(Some(TimestampAndOffset { offset, timestamp, epoch })) => answer
+                    .with_offset(offset.0)
+                    .with_timestamp(timestamp.0)
+                    .with_leader_epoch(if call.version < FIRST_LIST_WITH_EPOCH { -1 } else { epoch.0 }),
+                _ => answer,
+            });
+        }
+        response.topics.push(ListOffsetsTopicResponse::default().with_name(topic.name).with_partitions(partitions));
+    }
+    response
+}
+
+async fn look_up(
+    view: &View,
+    topic: &str,
+    asked: &ListOffsetsPartition,
+    call: &Call<'_>,
+    isolation: Isolation,
+) -> Result<Option<TimestampAndOffset>, ResponseError> {
+    let (replica, epoch) = (view.replica_named(topic, asked.partition_index)?, known_epoch(asked.current_leader_epoch));
+    match (asked.timestamp, call.version) {
+        (LATEST, _) => {
+            let latest = replica.latest(epoch, isolation)?;
+            replica.note_latest_offset_client(ClientKey::new(&call.client_id, &call.client_host()), latest.offset);
+            Ok(Some(latest))
+        }
+        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => replica.earliest(epoch).map(Some),
+        (LATEST_TIERED, 9..) => replica.earliest(epoch).map(|_| None),
+        (MAX_TIMESTAMP, 7..) => replica.find_by_time(epoch, None, isolation).await,
+        (time @ 0.., _) => replica.find_by_time(epoch, Some(Timestamp(time)), isolation).await,
+        _ => Err(ResponseError::UnsupportedVersion),
+    }
+}
+
+pub(super) async fn offset_for_leader_epoch(
+    call: &Call<'_>,
+    request: OffsetForLeaderEpochRequest,
+) -> OffsetForLeaderEpochResponse {
+    let view = call.cluster.view();
+    let topics = request.topics.into_iter().map(|topic| {
+        let partitions = topic.partitions.iter().map(|asked| {
+            let replica = view.replica_named(&topic.topic, asked.partition);
+            let outcome = replica.and_then(|replica| {
+                replica.end_of_epoch(known_epoch(asked.current_leader_epoch), LeaderEpoch(asked.leader_epoch))
+            });
+            let answer = EpochEndOffset::default().with_partition(asked.partition).with_error_code(code(&outcome));
+            match outcome {
+                Ok(Some((epoch, end))) => answer.with_leader_epoch(epoch.0).with_end_offset(end.0),
+                _ => answer,
+            }
+        });
+        OffsetForLeaderTopicResult::default().with_partitions(partitions.collect()).with_topic(topic.topic)
+    });
+    OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
+}
+
+pub(super) async fn delete_records(call: &Call<'_>, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+    let (view, timeout) = (&call.cluster.view(), millis(request.timeout_ms).unwrap_or_default());
+    let topics = request.topics.iter().map(|topic| async move {
+        let partitions = topic.partitions.iter().map(|asked| async move {
+            let deletion = async {
+                if view.topic_named(&topic.name)?.topic.is_internal() {
+                    return Err(ResponseError::InvalidTopicException);
+                }
+                let before = (asked.offset != LATEST).then_some(Offset(asked.offset));
+                view.replica_named(&topic.name, asked.partition_index)?.delete_records(before).await
+            };
+            let outcome = tokio::time::timeout(timeout, deletion).await.unwrap_or(Err(ResponseError::RequestTimedOut));
+            let answer = DeleteRecordsPartitionResult::default().with_partition_index(asked.partition_index);
+            answer.with_error_code(code(&outcome)).with_low_watermark(outcome.map_or(-1, |start| start.0))
+        });
+        DeleteRecordsTopicResult::default().with_name(topic.name.clone()).with_partitions(join_all(partitions).await)
+    });
+    DeleteRecordsResponse::default().with_topics(join_all(topics).await)
+}

@@ -1,0 +1,93 @@
+//! Looking at transactions: as their coordinators know them, and as a partition does.
+
+use std::collections::HashSet;
+
+use kafka_protocol::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
+use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState as Described};
+use kafka_protocol::messages::list_transactions_response::TransactionState as Listed;
+use kafka_protocol::messages::{
+    DescribeProducersRequest, DescribeProducersResponse, DescribeTransactionsRequest, DescribeTransactionsResponse,
+    ListTransactionsRequest, ListTransactionsResponse,
+};
+use raftsman_coordinator::transactions::{State, Transaction};
+
+use crate::caller::Call;
+use crate::translate::{code, distinct, millis, text, topic_name};
+
+/// The states that Kafka knows besides ours. No id is ever stored in them.
+const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
+
+pub(super) async fn list(call: &Call<'_>, request: ListTransactionsRequest) -> ListTransactionsResponse {
+    let (listed, now) = (call.broker.transactions.list().await, call.cluster.controller.clock().now());
+    let states: HashSet<&str> = request.state_filters.iter().map(|state| state.as_str()).collect();
+    let producers: HashSet<i64> = request.producer_id_filters.iter().map(|id| id.0).collect();
+    let min_age = millis(request.duration_filter);
+    let is_wanted = |one: &Transaction| {
+        (states.is_empty() || states.contains(one.state.name()))
+            && (producers.is_empty() || producers.contains(&one.producer.id.0))
+            && min_age.is_none_or(|min| now.since(one.started.unwrap_or_default()) > min)
+    };
+    let found = listed.iter().flatten().filter(|(_, one)| is_wanted(one)).map(|(id, one)| {
+        Listed::default()
+            .with_transactional_id(text(id).into())
+            .with_producer_id(one.producer.id.0.into())
+            .with_transaction_state(text(one.state.name()))
+    });
+    let is_known = |name: &str| State::ALL.map(State::name).contains(&name) || PASSING_STATES.contains(&name);
+    ListTransactionsResponse::default()
+        .with_error_code(code(&listed))
+        .with_unknown_state_filters(request.state_filters.iter().filter(|name| !is_known(name)).cloned().collect())
+        .with_transaction_states(found.collect())
+}
+
+pub(super) async fn describe(call: &Call<'_>, request: DescribeTransactionsRequest) -> DescribeTransactionsResponse {
+    let mut response = DescribeTransactionsResponse::default();
+    for id in distinct(request.transactional_ids, Clone::clone) {
+        let found = call.broker.transactions.describe(&id).await;
+        let error = code(&found);
+        response
+            .transaction_states
+            .push(found.map(described).unwrap_or_default().with_error_code(error).with_transactional_id(id));
+    }
+    response
+}
+
+fn described(transaction: Transaction) -> Described {
+    let partitions = Vec::from_iter(transaction.partitions);
+    let topics = partitions.chunk_by(|first, second| first.topic == second.topic).map(|topic| {
+        let indexes = topic.iter().map(|partition| partition.index).collect();
+        TopicData::default().with_topic(topic_name(&topic[0].topic)).with_partitions(indexes)
+    });
+    Described::default()
+        .with_transaction_state(text(transaction.state.name()))
+        .with_transaction_timeout_ms(transaction.timeout.as_millis() as i32)
+        .with_transaction_start_time_ms(transaction.started.map_or(-1, |started| started.0))
+        .with_producer_id(transaction.producer.id.0.into())
+        .with_producer_epoch(transaction.producer.epoch.0)
+        .with_topics(topics.collect())
+}
+
+pub(super) async fn describe_producers(
+    call: &Call<'_>,
+    request: DescribeProducersRequest,
+) -> DescribeProducersResponse {
+    let view = call.cluster.view();
+    let topics = distinct(request.topics, |topic| topic.name.clone()).into_iter().map(|topic| {
+        let partitions = distinct(topic.partition_indexes, |index| *index).into_iter().map(|index| {
+            let found = view.replica_named(&topic.name, index).and_then(|replica| replica.producers());
+            let producers = found.iter().flatten().map(|producer| {
+                ProducerState::default()
+                    .with_producer_id(producer.id.0.into())
+                    .with_producer_epoch(producer.epoch.0.into())
+                    .with_last_sequence(producer.last_sequence.unwrap_or(-1))
+                    .with_last_timestamp(producer.last_timestamp.0)
+                    .with_coordinator_epoch(producer.coordinator_epoch.unwrap_or(-1))
+                    .with_current_txn_start_offset(producer.open_since.map_or(-1, |offset| offset.0))
+            });
+            let answer = PartitionResponse::default().with_partition_index(index).with_error_code(code(&found));
+            answer.with_active_producers(producers.collect())
+        });
+        TopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
+    });
+    DescribeProducersResponse::default().with_topics(topics.collect())
+}

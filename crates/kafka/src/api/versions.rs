@@ -1,0 +1,46 @@
+//! ApiVersions: the APIs and features that this broker offers.
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
+use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+
+use super::SERVED;
+use crate::caller::Call;
+use crate::translate::text;
+
+/// The features that are advertised, each fixed at one level.
+const FEATURES: &[(&str, i16)] = &[
+    // A client may use `group.protocol=consumer` (KIP-848).
+    ("group.version", 1),
+    // A client may take a new epoch with each transaction (KIP-890).
+    ("transaction.version", 2),
+];
+
+pub(super) async fn api_versions(_: &Call<'_>, _: ApiVersionsRequest) -> ApiVersionsResponse {
+    let supported = FEATURES.iter().map(|&(name, level)| {
+        SupportedFeatureKey::default().with_name(text(name)).with_min_version(level).with_max_version(level)
+    });
+    let finalized = FEATURES.iter().map(|&(name, level)| {
+        FinalizedFeatureKey::default().with_name(text(name)).with_min_version_level(level).with_max_version_level(level)
+    });
+    let response = versions().with_supported_features(supported.collect()).with_finalized_features(finalized.collect());
+    response.with_finalized_features_epoch(1)
+}
+
+/// The answer to an ApiVersions that is too new. It is sent in version 0, which every client can read.
+pub(crate) fn versions_for_a_newer_client() -> ApiVersionsResponse {
+    versions().with_error_code(ResponseError::UnsupportedVersion.code())
+}
+
+fn versions() -> ApiVersionsResponse {
+    let advertise = |&key: &ApiKey| {
+        let versions = raftsman_wire::advertised(key).expect("every API that is served can be decoded");
+        ApiVersion::default()
+            .with_api_key(key as i16)
+            .with_min_version(*versions.start())
+            .with_max_version(*versions.end())
+    };
+    let mut api_keys: Vec<ApiVersion> = SERVED.iter().map(advertise).collect();
+    api_keys.sort_by_key(|api| api.api_key);
+    ApiVersionsResponse::default().with_api_keys(api_keys)
+}

@@ -1,0 +1,275 @@
+//! One connection. Produce requests are pipelined: each is appended as it arrives, while earlier ones wait for
+//! their followers. Any other request takes its turn alone. Replies leave in order, as many at a time as are ready.
+
+use std::collections::VecDeque;
+use std::io;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::future::OptionFuture;
+use kafka_protocol::messages::ApiKey;
+use raftsman_broker::Broker;
+use raftsman_host::time;
+use raftsman_replication::RefusedBatches;
+use raftsman_security::{Authorizer, Identity, ListenerSecurity, Socket};
+use raftsman_wire::{DecodeError, FrameReader, Outbox, Request};
+use tokio::net::TcpStream;
+use tracing::debug;
+
+use crate::api;
+use crate::caller::{Caller, Origin};
+use crate::fetch::{self, SessionCache, SharedSession};
+use crate::hangup::Hangup;
+use crate::limits::Limits;
+use crate::login::Login;
+use crate::meters::RequestMeters;
+use crate::produce;
+use crate::produce::{PendingProduce, TxnVerifications};
+use crate::settings::ServerSettings;
+use crate::workarounds;
+
+/// With this many batches unanswered the connection is not read, which pushes back on the producer.
+const MAX_PENDING_BATCHES: usize = 4096;
+/// A client that always has more to send lets the thread's other connections run after this much.
+const TURN_BYTES: usize = 1 << 20;
+/// A connection that has been quiet for this long gives back its buffers.
+const QUIET_PERIOD: Duration = Duration::from_secs(2);
+
+/// What all of a server's connections share.
+pub(crate) struct Shared {
+    pub(crate) broker: Arc<Broker>,
+    pub(crate) authorizer: Arc<Authorizer>,
+    pub(crate) settings: Arc<ServerSettings>,
+    pub(crate) meters: Arc<RequestMeters>,
+    pub(crate) limits: Arc<Limits>,
+    pub(crate) sessions: SessionCache,
+}
+
+struct Connection {
+    shared: Arc<Shared>,
+    caller: Caller,
+    socket: Socket,
+    reader: FrameReader,
+    outbox: Outbox,
+    pending: VecDeque<PendingProduce>,
+    pending_batches: usize,
+    refusals: RefusedBatches,
+    /// The image as of which `refusals` has every failure in `pending`.
+    swept_at: u64,
+    /// The latest image that is known to have the caller's user, if it logged in as one.
+    user_seen_at: Option<u64>,
+    session: Option<SharedSession>,
+}
+
+pub(crate) async fn serve_client(shared: Arc<Shared>, security: Arc<ListenerSecurity>, stream: TcpStream) {
+    if let Some((socket, identity)) = security.accept(stream).await {
+        Connection::new(shared, Origin::Client(security), socket, identity).serve().await;
+    }
+}
+
+pub(crate) async fn serve_follower(shared: Arc<Shared>, socket: Socket, identity: Identity) {
+    Connection::new(shared, Origin::Peer, socket, identity).serve().await;
+}
+
+impl Connection {
+    fn new(shared: Arc<Shared>, origin: Origin, socket: Socket, identity: Identity) -> Self {
+        Self {
+            reader: FrameReader::new(shared.settings.max_request_bytes),
+            caller: Caller {
+                origin,
+                identity,
+                connected: time::now(),
+                broker: shared.broker.clone(),
+                cluster: shared.broker.cluster.clone(),
+                authorizer: shared.authorizer.clone(),
+                settings: shared.settings.clone(),
+                meters: shared.meters.clone(),
+            },
+            shared,
+            socket,
+            outbox: Outbox::default(),
+            pending: VecDeque::new(),
+            pending_batches: 0,
+            refusals: RefusedBatches::default(),
+            swept_at: 0,
+            user_seen_at: None,
+            session: None,
+        }
+    }
+
+    async fn serve(&mut self) {
+        let Err(reason) = self.run().await;
+        debug!("closing the connection of {}: {reason}", self.caller.identity);
+        if !matches!(reason, Hangup::Closed | Hangup::Idle | Hangup::Io(_)) {
+            self.caller.meters.bad_connections.add(1);
+            // The requests before a bad one have taken effect, and are owed their replies.
+            let _ = tokio::time::timeout(QUIET_PERIOD, self.finish_pending()).await;
+        }
+        if matches!(reason, Hangup::NotLoggedIn) {
+            workarounds::linger_after_failed_login(&mut self.socket).await;
+        }
+    }
+
+    /// Runs the SASL exchange, if the listener asks for one.
+    async fn log_in(&mut self) -> Result<(), Hangup> {
+        let Self { caller, socket, reader, outbox, .. } = self;
+        if let Origin::Client(security) = &caller.origin
+            && !security.mechanisms().is_empty()
+        {
+            let login = Login { caller, security, socket, reader, outbox };
+            // Boxed, or the connection would keep room for it.
+            let (principal, version) = Box::pin(login.run()).await?;
+            (self.caller.identity.principal, self.user_seen_at) = (principal, Some(version));
+        }
+        Ok(())
+    }
+
+    /// Closes the connection of a user who has been deleted.
+    fn check_user(&mut self) -> Result<(), Hangup> {
+        let Some(seen_at) = &mut self.user_seen_at else { return Ok(()) };
+        let image = &self.caller.cluster.peek_view().image;
+        if *seen_at < image.version() {
+            if !image.has_kept_user(self.caller.identity.principal.name(), *seen_at) {
+                return Err(Hangup::UserDeleted);
+            }
+            *seen_at = image.version();
+        }
+        Ok(())
+    }
+
+    async fn run(&mut self) -> Result<std::convert::Infallible, Hangup> {
+        self.log_in().await?;
+        // One timer, seldom moved, since setting one for each request would cost more than the request.
+        let mut timer = pin!(tokio::time::sleep(QUIET_PERIOD));
+        let (mut was_active, mut quiet_since, mut turn_bytes) = (true, time::now(), 0);
+        let limits = self.shared.limits.clone();
+        let mut memory = limits.request_memory();
+        loop {
+            self.collect_replies()?;
+            let has_room = self.pending_batches < MAX_PENDING_BATCHES;
+            if has_room && let Some(frame) = self.reader.next_frame()? {
+                was_active = true;
+                turn_bytes += frame.len();
+                self.handle(frame).await?;
+                if turn_bytes >= TURN_BYTES {
+                    turn_bytes = 0;
+                    tokio::task::yield_now().await;
+                }
+                continue;
+            }
+            if !memory.hold(self.reader.buffered(), !was_active && time::since(quiet_since) >= QUIET_PERIOD) {
+                return Err(Hangup::OutOfMemory);
+            }
+            self.flush().await?;
+            let first = self.pending.front_mut();
+            if let Some(first) = first.as_ref().filter(|first| first.deadline < timer.deadline().into_std()) {
+                timer.as_mut().reset(first.deadline.into());
+            }
+            tokio::select! {
+                biased;
+                Some(()) = OptionFuture::from(first.map(|first| first.settled(&mut self.refusals))) => {}
+                received = self.reader.fill(&mut self.socket), if has_room => {
+                    if received? == 0 {
+                        return Err(Hangup::Closed);
+                    }
+                }
+                () = &mut timer => {
+                    let now = time::now();
+                    self.pending.iter_mut().for_each(|produce| produce.expire(now, &mut self.refusals));
+                    if std::mem::take(&mut was_active) || !self.pending.is_empty() {
+                        quiet_since = now;
+                    } else if now - quiet_since >= self.caller.settings.max_idle {
+                        return Err(Hangup::Idle);
+                    } else {
+                        self.reader.release();
+                        self.outbox.release();
+                    }
+                    timer.as_mut().reset((now + QUIET_PERIOD).into());
+                }
+            }
+        }
+    }
+
+    async fn handle(&mut self, frame: Bytes) -> Result<(), Hangup> {
+        self.check_user()?;
+        let request = match Request::parse(frame) {
+            Err(DecodeError::UnsupportedVersion { key: ApiKey::ApiVersions, correlation_id, .. }) => {
+                self.finish_pending().await?;
+                return Ok(self.outbox.push_response(correlation_id, 0, &api::versions_for_a_newer_client())?);
+            }
+            request => request?,
+        };
+        if matches!(self.caller.origin, Origin::Peer) && !matches!(request.key, ApiKey::Fetch | ApiKey::ApiVersions) {
+            return Err(Hangup::NotServed(request.key));
+        }
+        if request.key == ApiKey::Produce {
+            let verifications = match TxnVerifications::are_needed(&request) {
+                // No further request is read meanwhile, so none can overtake this one.
+                true => Box::pin(TxnVerifications::obtain(&self.caller, &request)).await?,
+                false => TxnVerifications::default(),
+            };
+            self.sweep_failures();
+            let produce = produce::begin(&self.caller, &mut self.refusals, &request, &verifications)?;
+            self.pending_batches += produce.as_ref().map_or(0, PendingProduce::batches);
+            self.pending.extend(produce);
+            return Ok(());
+        }
+        self.finish_pending().await?;
+        if request.key == ApiKey::Fetch {
+            self.fetch(request).await
+        } else {
+            api::serve(&self.caller, request, &mut self.outbox).await
+        }
+    }
+
+    async fn fetch(&mut self, request: Request) -> Result<(), Hangup> {
+        let (correlation_id, version, body) = (request.correlation_id, request.version, request.decode()?);
+        drop(request);
+        let cut_short = fetch::interruption(&self.caller.origin, &mut self.reader, &mut self.socket);
+        let began = time::now();
+        let reply =
+            fetch::serve(&self.caller, &self.shared.sessions, &mut self.session, (body, version), cut_short).await;
+        self.caller.meters.fetched(matches!(self.caller.origin, Origin::Peer), &reply, began);
+        Ok(self.outbox.push_fetch(correlation_id, version, &reply)?)
+    }
+
+    /// Finds the pending batches that have failed, after each new image. A replica that has lost the lead and won it
+    /// back may have truncated batches whose replies are still to go.
+    fn sweep_failures(&mut self) {
+        let version = self.caller.cluster.peek_view().image.version();
+        if std::mem::replace(&mut self.swept_at, version) != version {
+            self.pending.iter_mut().for_each(|produce| produce.sweep(&mut self.refusals));
+        }
+    }
+
+    /// Moves the replies that are ready, up to the first that is not, to the outbox.
+    fn collect_replies(&mut self) -> io::Result<()> {
+        while let Some(produce) = self.pending.pop_front_if(|first| first.is_settled(&mut self.refusals)) {
+            self.pending_batches -= produce.batches();
+            produce.reply(&self.caller, &mut self.outbox)?;
+        }
+        Ok(())
+    }
+
+    /// Sends the responses to all that came before a request which may wait, or may depend on it.
+    async fn finish_pending(&mut self) -> Result<(), Hangup> {
+        loop {
+            self.collect_replies()?;
+            self.flush().await?;
+            let Some(first) = self.pending.front_mut() else { return Ok(()) };
+            let _ = tokio::time::timeout_at(first.deadline.into(), first.settled(&mut self.refusals)).await;
+            first.expire(time::now(), &mut self.refusals);
+        }
+    }
+
+    /// Writes out the outbox. A client that stops reading is as good as idle.
+    async fn flush(&mut self) -> Result<(), Hangup> {
+        if self.outbox.is_empty() {
+            return Ok(());
+        }
+        let flushed = tokio::time::timeout(self.caller.settings.max_idle, self.outbox.flush(&mut self.socket)).await;
+        Ok(flushed.map_err(|_| Hangup::Idle)??)
+    }
+}

@@ -1,0 +1,197 @@
+//! The partitions of a fetch, kept from one request to the next so that the cost follows those with news.
+
+use std::collections::HashMap;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Instant;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::fetch_request::FetchPartition;
+use kafka_protocol::protocol::StrBytes;
+use raftsman_broker::{Isolation, ReadResult, Reader, Watcher};
+use raftsman_host::time;
+use raftsman_host::timer::Timer;
+use raftsman_ids::TopicId;
+use raftsman_wire::{FetchedTopic, next_session_epoch};
+use slab::Slab;
+
+use super::slot::{PartitionKey, Slot};
+use crate::caller::Caller;
+use crate::guard;
+use crate::translate::text;
+
+/// The most partitions in a session. It is as many as a cluster can have, so that only requests for partitions that do
+/// not exist can pass it.
+const MAX_PARTITIONS: usize = 250_000;
+
+/// A fetch session (KIP-227). A fetch that asks for none gets one that lasts for one request.
+#[derive(Default)]
+pub(super) struct Session {
+    next_epoch: i32,
+    slots: Slab<Slot>,
+    numbers: HashMap<PartitionKey, usize>,
+    /// The slots that may have something to report, in the order in which they get their share of the bytes.
+    queue: Vec<usize>,
+    watcher: Arc<Watcher>,
+    timer: Timer,
+}
+
+pub(super) struct FetchLimits {
+    pub(super) min_bytes: usize,
+    pub(super) max_bytes: usize,
+    pub(super) deadline: Instant,
+    pub(super) isolation: Isolation,
+    pub(super) takes_empty_batch: bool,
+    pub(super) knows_zstd: bool,
+}
+
+/// What one look at the queue found.
+#[derive(Default)]
+struct Gathered {
+    found: Vec<(usize, Result<ReadResult, ResponseError>)>,
+    bytes: usize,
+    /// Something must be said at once, however few the bytes.
+    is_urgent: bool,
+    throttled_until: Option<Instant>,
+}
+
+impl Session {
+    pub(super) fn update(&mut self, request: &FetchRequest) -> Result<(), ResponseError> {
+        if request.session_epoch.max(0) != self.next_epoch || request.session_epoch < super::FINAL_EPOCH {
+            return Err(ResponseError::InvalidFetchSessionEpoch);
+        }
+        if self.slots.len() > MAX_PARTITIONS {
+            return Err(ResponseError::FetchSessionIdNotFound);
+        }
+        self.next_epoch = next_session_epoch(self.next_epoch);
+        for topic in &request.topics {
+            // The request's own name is a slice of the connection's buffer.
+            let name = if topic.topic.is_empty() { StrBytes::default() } else { text(&topic.topic) };
+            for partition in &topic.partitions {
+                self.want(
+                    PartitionKey { name: name.clone(), id: topic.topic_id, index: partition.partition },
+                    partition,
+                );
+            }
+        }
+        for topic in &request.forgotten_topics_data {
+            for &index in &topic.partitions {
+                let number =
+                    self.numbers.remove(&PartitionKey { name: topic.topic.0.clone(), id: topic.topic_id, index });
+                drop(number.map(|number| self.slots.remove(number)));
+            }
+        }
+        if !request.forgotten_topics_data.is_empty() {
+            self.queue.retain(|number| self.slots.contains(*number));
+        }
+        Ok(())
+    }
+
+    fn want(&mut self, key: PartitionKey, asked: &FetchPartition) {
+        let slots = &mut self.slots;
+        let known = self.numbers.entry(key).and_modify(|number| slots[*number].update(asked));
+        let number = *known.or_insert_with_key(|key| slots.insert(Slot::new(key.clone(), asked)));
+        enqueue(&mut self.slots, &mut self.queue, number);
+    }
+
+    /// Waits until there is enough to say or the time is up.
+    pub(super) async fn fetch(
+        &mut self,
+        caller: &Caller,
+        reader: Reader,
+        limits: FetchLimits,
+        cut_short: impl Future<Output = ()>,
+    ) -> Vec<FetchedTopic> {
+        let mut cut_short = pin!(cut_short);
+        let mut is_last_look = self.slots.is_empty() && reader == Reader::Consumer;
+        loop {
+            let gathered = self.gather(caller, reader, &limits).await;
+            if is_last_look || gathered.is_urgent || gathered.bytes >= limits.min_bytes {
+                return self.report(gathered, reader);
+            }
+            let wake_at = gathered.throttled_until.map_or(limits.deadline, |until| until.min(limits.deadline));
+            drop(gathered);
+            is_last_look = tokio::select! {
+                biased;
+                () = self.watcher.woken() => time::now() >= limits.deadline,
+                () = &mut cut_short => true,
+                () = self.timer.sleep_until(wake_at) => wake_at == limits.deadline,
+            };
+        }
+    }
+
+    /// Reads each queued slot, and drops from the queue those with nothing to report.
+    async fn gather(&mut self, caller: &Caller, reader: Reader, limits: &FetchLimits) -> Gathered {
+        let (cluster, mut budget) = (&*caller.cluster, limits.max_bytes);
+        self.watcher.take_news(|number| enqueue(&mut self.slots, &mut self.queue, number));
+        let mut gathered = Gathered::default();
+        for &number in &self.queue {
+            // Thousands of partitions with news take long enough to starve the thread's other work.
+            tokio::task::coop::consume_budget().await;
+            let slot = &mut self.slots[number];
+            (slot.wanted.isolation, slot.wanted.takes_empty_batch) = (limits.isolation, limits.takes_empty_batch);
+            let outcome = match guard::check_fetch(caller, &slot.key.name, TopicId(slot.key.id)) {
+                Err(denied) => Err(denied),
+                Ok(()) if !limits.knows_zstd && slot.is_stored_as_zstd(cluster) => {
+                    Err(ResponseError::UnsupportedCompressionType)
+                }
+                Ok(()) => slot.read(cluster, (&self.watcher, number), reader, budget, gathered.bytes == 0).await,
+            };
+            let Ok(reading) = &outcome else {
+                gathered.is_urgent = true;
+                gathered.found.push((number, outcome));
+                continue;
+            };
+            match &reading.records {
+                Some(records) => {
+                    gathered.bytes += records.len;
+                    budget = budget.saturating_sub(records.len);
+                }
+                // What is left holds no batch, so spare the rest a search.
+                None if reading.has_records && reading.throttled_until.is_none() && budget < slot.max_bytes => {
+                    budget = 0
+                }
+                None => {}
+            }
+            gathered.throttled_until = gathered.throttled_until.or(reading.throttled_until);
+            let is_urgent = slot.is_urgent(reader, reading);
+            gathered.is_urgent |= is_urgent;
+            let has_news = slot.reported != Some((reading.high_watermark, reading.log_start));
+            slot.is_queued = is_urgent || has_news || reading.has_records;
+            if is_urgent || has_news || reading.records.is_some() {
+                gathered.found.push((number, outcome));
+            }
+        }
+        self.queue.retain(|number| self.slots[*number].is_queued);
+        gathered
+    }
+
+    fn report(&mut self, gathered: Gathered, reader: Reader) -> Vec<FetchedTopic> {
+        let (mut topics, mut served): (Vec<FetchedTopic>, _) = (Vec::new(), Vec::new());
+        for (number, outcome) in gathered.found {
+            let slot = &mut self.slots[number];
+            slot.reported = outcome.as_ref().ok().map(|reading| (reading.high_watermark, reading.log_start));
+            if let Ok(ReadResult { records: Some(records), .. }) = &outcome {
+                slot.subscription.iter().for_each(|one| one.replica.count_sent(reader, records.len));
+                slot.is_queued = false;
+                served.push(number);
+            }
+            let (PartitionKey { name, id, .. }, partition) = (&slot.key, slot.describe(outcome));
+            match topics.last_mut().filter(|topic| (&topic.name, &topic.id) == (name, id)) {
+                Some(topic) => topic.partitions.push(partition),
+                None => topics.push(FetchedTopic { name: name.clone(), id: *id, partitions: vec![partition] }),
+            }
+        }
+        // Those that got records go to the back, so that a busy partition cannot starve the others.
+        self.queue.retain(|number| self.slots[*number].is_queued);
+        served.into_iter().for_each(|number| enqueue(&mut self.slots, &mut self.queue, number));
+        topics
+    }
+}
+
+fn enqueue(slots: &mut Slab<Slot>, queue: &mut Vec<usize>, number: usize) {
+    if slots.get_mut(number).is_some_and(|slot| !std::mem::replace(&mut slot.is_queued, true)) {
+        queue.push(number);
+    }
+}

@@ -1,0 +1,24 @@
+//! The server side of the Kafka protocol: connections, logins, guards and handlers.
+//!
+//! `connection` reads each request. It gives Produce and Fetch to `produce` and `fetch`, and routes the rest through
+//! `guard` to `api`. All of them only translate: the work is done by the broker or the controller, and no file is
+//! opened here. `workarounds` lists what is done for the sake of particular clients.
+
+mod api;
+mod caller;
+mod connection;
+mod fetch;
+mod guard;
+mod hangup;
+mod leader_hints;
+mod limits;
+mod login;
+mod meters;
+mod produce;
+mod protocol;
+mod server;
+mod settings;
+mod translate;
+mod workarounds;
+
+pub use server::KafkaServer;

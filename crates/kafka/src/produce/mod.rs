@@ -1,0 +1,191 @@
+//! Produce: the appends, made as the request arrives.
+
+mod pending;
+mod verifications;
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::ProduceRequest;
+use kafka_protocol::messages::produce_response::{BatchIndexAndErrorMessage, PartitionProduceResponse};
+use kafka_protocol::protocol::StrBytes;
+use raftsman_broker::{Acknowledgement, LocalTopic, Replica, WriteError};
+use raftsman_host::time;
+use raftsman_ids::Timestamp;
+use raftsman_records::{Codec, Header, Producer, TimestampType, ValidationError, validate};
+use raftsman_replication::{Acks, RefusedBatch, RefusedBatches};
+use raftsman_wire::Request;
+
+pub(crate) use pending::PendingProduce;
+use pending::failure;
+
+use crate::caller::Caller;
+use crate::guard;
+use crate::hangup::Hangup;
+pub(crate) use verifications::TxnVerifications;
+
+const FIRST_VERSION_WITH_ZSTD: i16 = 7;
+
+/// Appends a request's batches, and returns its response to come. That is `None` for `acks=0`, which is never answered.
+pub(crate) fn begin(
+    caller: &Caller,
+    refusals: &mut RefusedBatches,
+    request: &Request,
+    verifications: &TxnVerifications,
+) -> Result<Option<PendingProduce>, Hangup> {
+    let ProduceRequest { acks, timeout_ms, topic_data, .. } = request.decode()?;
+    let (view, now) = (caller.cluster.peek_view(), caller.cluster.controller.clock().now());
+    let (mut pending, mut any_failed) = (PendingProduce::new(request, timeout_ms), false);
+    for data in topic_data {
+        let topic = guard::topic_to_write(caller, &view, &data.name);
+        pending.push_topic(&data.name, data.partition_data.len());
+        for partition in data.partition_data {
+            let bytes = partition.records.unwrap_or_default();
+            let producer = Header::parse(&bytes).ok().and_then(|header| header.producer());
+            let batch = Batch {
+                topic: &data.name,
+                index: partition.index,
+                bytes,
+                producer,
+                version: request.version,
+                verifications,
+            };
+            let (answer, acknowledgement) = batch.produce(topic, acks, now, refusals);
+            any_failed |= answer.error_code != 0;
+            pending.push_answer(answer, producer, acknowledgement);
+        }
+    }
+    if acks == 0 && any_failed {
+        return Err(Hangup::UnacknowledgedFailure);
+    }
+    if refusals.is_overfull() {
+        return Err(Hangup::TooManyRefusals);
+    }
+    Ok((acks != 0).then_some(pending))
+}
+
+/// What a request holds for one partition.
+struct Batch<'a> {
+    topic: &'a str,
+    index: i32,
+    bytes: Bytes,
+    producer: Option<Producer>,
+    version: i16,
+    verifications: &'a TxnVerifications,
+}
+
+struct Rejection {
+    error: WriteError,
+    /// The record at fault.
+    record: Option<i32>,
+}
+
+type Answer = (PartitionProduceResponse, Option<Acknowledgement>);
+
+impl Batch<'_> {
+    fn produce(
+        self,
+        topic: Result<&LocalTopic, ResponseError>,
+        acks: i16,
+        now: Timestamp,
+        refusals: &mut RefusedBatches,
+    ) -> Answer {
+        let (name, index, producer) = (self.topic, self.index, self.producer);
+        let overtaken = producer.and_then(|batch| refusals.take_overtaken(name, index, batch));
+        self.write(topic, acks, now, overtaken).unwrap_or_else(|Rejection { error, record }| {
+            if let Some(first) = overtaken.or(producer.map(|batch| RefusedBatch::new(time::now(), batch, error.code))) {
+                refusals.note(name, index, first);
+            }
+            let message = error.message.map(StrBytes::from_string);
+            let at_fault = |record| {
+                BatchIndexAndErrorMessage::default()
+                    .with_batch_index(record)
+                    .with_batch_index_error_message(message.clone())
+            };
+            let answer = failure(index, error.code).with_record_errors(record.map(at_fault).into_iter().collect());
+            (answer.with_error_message(message), None)
+        })
+    }
+
+    fn write(
+        self,
+        topic: Result<&LocalTopic, ResponseError>,
+        acks: i16,
+        now: Timestamp,
+        overtaken: Option<RefusedBatch>,
+    ) -> Result<Answer, Rejection> {
+        let acks = match acks {
+            -1 => Acks::All,
+            0 | 1 => Acks::Leader,
+            other => {
+                return Err(reject(
+                    ResponseError::InvalidRequiredAcks,
+                    format!("acks is {other}, and must be 0, 1 or all"),
+                ));
+            }
+        };
+        let topic = topic?;
+        if topic.topic.is_internal() {
+            return Err(reject(ResponseError::InvalidTopicException, format!("only brokers write to {}", self.topic)));
+        }
+        let (replica, rules) = (topic.replica(self.index)?, &topic.settings.rules);
+        if self.version < FIRST_VERSION_WITH_ZSTD
+            && Header::parse(&self.bytes).is_ok_and(|sent| sent.codec() == Codec::Zstd)
+        {
+            return Err(ResponseError::UnsupportedCompressionType.into());
+        }
+        let batch = validate(self.bytes, rules, now).map_err(|refusal| rejection_of(&refusal))?;
+        let (size, segment_bytes) = (batch.header().size(), topic.settings.log.segment_bytes);
+        if size > segment_bytes as usize {
+            return Err(reject(
+                ResponseError::RecordListTooLarge,
+                format!("the batch has {size} bytes, and segment.bytes is {segment_bytes}"),
+            ));
+        }
+        let verification = self.verifications.of(replica, batch.header())?;
+        if let Some(refused) = overtaken {
+            check_overtaking(replica, refused, now)?;
+        }
+        let written = replica.write(&batch, verification, acks, now).map_err(|error| {
+            let is_gap = error.code == ResponseError::OutOfOrderSequenceNumber;
+            overtaken.and_then(|refused| refused.cause_of_gap()).filter(|_| is_gap).map_or(error, WriteError::from)
+        })?;
+        let append_time =
+            (rules.timestamp_type == TimestampType::LogAppendTime).then_some(written.appended.max_timestamp);
+        let answer = PartitionProduceResponse::default()
+            .with_index(self.index)
+            .with_base_offset(written.appended.base_offset.0)
+            .with_log_append_time_ms(append_time.map_or(-1, |time| time.0))
+            .with_log_start_offset(written.log_start.0);
+        Ok((answer, written.acknowledgement))
+    }
+}
+
+/// Refuses a batch that must not be appended ahead of one that was refused (rule 9).
+fn check_overtaking(replica: &Replica, refused: RefusedBatch, now: Timestamp) -> Result<(), Rejection> {
+    replica.led_epoch().ok_or(ResponseError::NotLeaderOrFollower)?;
+    let error = refused.error_for_overtaker(time::now(), replica.knows_producer(refused.batch.id, now));
+    let sequence = refused.batch.base_sequence;
+    error.map_or(Ok(()), |error| {
+        Err(reject(error, format!("the batch at sequence {sequence} was refused, and must come first")))
+    })
+}
+
+fn reject(code: ResponseError, message: impl Into<String>) -> Rejection {
+    WriteError::new(code, message).into()
+}
+
+impl<E: Into<WriteError>> From<E> for Rejection {
+    fn from(error: E) -> Self {
+        Self { error: error.into(), record: None }
+    }
+}
+
+fn rejection_of(refusal: &ValidationError) -> Rejection {
+    let code = match refusal {
+        ValidationError::CorruptMessage(_) => ResponseError::CorruptMessage,
+        ValidationError::InvalidRecord { .. } => ResponseError::InvalidRecord,
+        ValidationError::MessageTooLarge { .. } => ResponseError::MessageTooLarge,
+        ValidationError::InvalidTimestamp { .. } => ResponseError::InvalidTimestamp,
+    };
+    Rejection { record: refusal.record(), ..reject(code, refusal.to_string()) }
+}

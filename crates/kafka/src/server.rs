@@ -1,0 +1,101 @@
+//! Accepting the connections of clients and followers.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use futures_util::FutureExt;
+use raftsman_broker::Broker;
+use raftsman_host::time;
+use raftsman_metadata::settings::Layers;
+use raftsman_security::{Authorizer, Identity, ListenerSecurity, Socket};
+use tokio::net::TcpListener;
+use tokio::runtime::Handle;
+use tokio::time::sleep;
+use tracing::{debug, warn};
+
+use crate::connection::{self, Shared};
+use crate::fetch::SessionCache;
+use crate::limits::Limits;
+use crate::meters::RequestMeters;
+use crate::settings::ServerSettings;
+
+/// Accepting fails when descriptors run out, and trying again at once would only spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+/// Refusals that come closer together than this are one event, with one warning.
+const WARNING_INTERVAL: Duration = Duration::from_secs(60);
+const SESSION_EVICTION_INTERVAL: Duration = Duration::from_secs(60);
+
+/// Serves the Kafka protocol from one broker. It accepts clients until that broker stops.
+pub struct KafkaServer {
+    shared: Arc<Shared>,
+    runtime: Handle,
+}
+
+impl KafkaServer {
+    /// Starts a server that has no listener yet. It serves every connection on the current runtime.
+    pub fn start(broker: Arc<Broker>, authorizer: Arc<Authorizer>) -> Self {
+        let settings = Arc::new(ServerSettings::new(Layers::new(broker.cluster.controller.settings())));
+        let limits = Arc::new(Limits::new(settings.max_connections, settings.max_request_memory));
+        let (meters, sessions) = (Arc::new(RequestMeters::default()), SessionCache::new(settings.max_fetch_sessions));
+        broker.measure_requests_with({
+            let (meters, limits) = (meters.clone(), limits.clone());
+            move |measurements| {
+                (measurements.latencies, measurements.errors) = (meters.latencies(), meters.errors());
+                measurements.connections = limits.open_connections();
+                measurements.bad_connections = meters.bad_connections.get();
+            }
+        });
+        let shared = Arc::new(Shared { broker, authorizer, settings, meters, limits, sessions });
+        shared.broker.spawn(evict_idle_sessions(shared.clone()));
+        Self { shared, runtime: Handle::current() }
+    }
+
+    /// Serves the clients that connect to `listener`. They are told the other brokers' listeners of the same name.
+    pub fn serve_clients(&self, security: Arc<ListenerSecurity>, listener: TcpListener) {
+        self.shared.broker.spawn(accept_clients(self.shared.clone(), security, listener));
+    }
+
+    /// Serves a follower's connection from the peer listener. It may be called from any thread.
+    pub fn serve_follower(&self, mut socket: Socket, identity: Identity) {
+        let shared = self.shared.clone();
+        self.runtime.spawn(async move {
+            match socket.move_to_this_runtime() {
+                Ok(()) => connection::serve_follower(shared, socket, identity).await,
+                Err(error) => debug!("cannot serve a follower: {error}"),
+            }
+        });
+    }
+}
+
+async fn accept_clients(shared: Arc<Shared>, security: Arc<ListenerSecurity>, listener: TcpListener) {
+    let mut warned_at: Option<Instant> = None;
+    let mut warn = |problem: String| {
+        if warned_at.is_none_or(|at| time::since(at) >= WARNING_INTERVAL) {
+            warn!("refusing connections on listener {}: {problem}", security.name());
+        }
+        warned_at = Some(time::now());
+    };
+    loop {
+        match listener.accept().await.map(|(socket, _)| (socket, shared.limits.admit_connection())) {
+            Ok((socket, Some(place))) => {
+                let serving = connection::serve_client(shared.clone(), security.clone(), socket);
+                tokio::spawn(serving.map(|()| drop(place)));
+            }
+            Ok((_, None)) => {
+                let limit = shared.limits.max_connections;
+                warn(format!("{limit} are open, which is all that max.connections and the open-file limit allow"));
+            }
+            Err(error) => {
+                warn(error.to_string());
+                sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+async fn evict_idle_sessions(shared: Arc<Shared>) {
+    loop {
+        sleep(SESSION_EVICTION_INTERVAL).await;
+        shared.sessions.evict_idle(time::now());
+    }
+}

@@ -1,0 +1,29 @@
+//! The settings of connections and requests, read once when the server starts.
+
+use std::time::Duration;
+
+use raftsman_metadata::settings::*;
+
+pub(crate) struct ServerSettings {
+    pub(crate) auto_create_topics: bool,
+    pub(crate) max_request_bytes: usize,
+    pub(crate) max_request_memory: usize,
+    pub(crate) max_connections: usize,
+    pub(crate) max_idle: Duration,
+    pub(crate) max_fetch_bytes: usize,
+    pub(crate) max_fetch_sessions: usize,
+}
+
+impl ServerSettings {
+    pub(crate) fn new(layers: Layers<'_>) -> Self {
+        Self {
+            auto_create_topics: layers.flag(AUTO_CREATE_TOPICS_ENABLE),
+            max_request_bytes: layers.size(SOCKET_REQUEST_MAX_BYTES),
+            max_request_memory: layers.limit(QUEUED_MAX_REQUEST_BYTES).map_or(usize::MAX, |limit| limit as usize),
+            max_connections: layers.size(MAX_CONNECTIONS),
+            max_idle: layers.millis(CONNECTIONS_MAX_IDLE_MS),
+            max_fetch_bytes: layers.size(FETCH_MAX_BYTES),
+            max_fetch_sessions: layers.size(MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Translating between the protocol's types and the server's.
+
+use std::collections::HashSet;
+use std::hash::Hash;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::{BrokerId, TopicName};
+use kafka_protocol::protocol::StrBytes;
+use raftsman_broker::Cluster;
+use raftsman_coordinator::groups::GroupError;
+use raftsman_decisions::{Cause, Refusal};
+use raftsman_ids::{LeaderEpoch, NodeId, TopicPartition};
+use raftsman_metadata::Image;
+use raftsman_peer::operations::RemoteOperation;
+
+/// The bits of the operations that apply to each kind of thing. The guard clears those that the caller may not do.
+pub(crate) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
+pub(crate) const GROUP_OPERATIONS: i32 = 0b1_0100_1000;
+pub(crate) const CLUSTER_OPERATIONS: i32 = 0b1_1111_1010_0000;
+
+/// The longest error message. Old versions give a string's length in 16 bits, and a message may quote what the client
+/// sent.
+const MAX_MESSAGE_CHARS: usize = 2000;
+
+pub(crate) fn text(text: &str) -> StrBytes {
+    StrBytes::from_string(text.to_owned())
+}
+
+pub(crate) fn topic_name(name: &str) -> TopicName {
+    TopicName(text(name))
+}
+
+/// A leader epoch from a request, where -1 stands for none.
+pub(crate) fn known_epoch(epoch: i32) -> Option<LeaderEpoch> {
+    (epoch >= 0).then_some(LeaderEpoch(epoch))
+}
+
+/// A duration in milliseconds, or `None` if it is negative.
+pub(crate) fn millis(count: impl TryInto<u64>) -> Option<Duration> {
+    count.try_into().ok().map(Duration::from_millis)
+}
+
+pub(crate) fn existing(image: &Image, topic: &str, index: i32) -> Option<TopicPartition> {
+    image.topic_named(topic).filter(|topic| topic.partition(index).is_some()).map(|topic| topic.partition_name(index))
+}
+
+pub(crate) fn broker_id(node: Option<NodeId>) -> BrokerId {
+    BrokerId(node.map_or(-1, |node| node.0))
+}
+
+pub(crate) fn broker_ids<'a>(nodes: impl IntoIterator<Item = &'a NodeId>) -> Vec<BrokerId> {
+    nodes.into_iter().map(|node| BrokerId(node.0)).collect()
+}
+
+pub(crate) fn node_ids(brokers: &[BrokerId]) -> Vec<NodeId> {
+    brokers.iter().map(|broker| NodeId(broker.0)).collect()
+}
+
+/// What to say of `authorized_operations`: the least integer means that it was not asked for.
+pub(crate) fn operations(asked: bool, allowed: i32) -> i32 {
+    if asked { allowed } else { i32::MIN }
+}
+
+pub(crate) fn code<T>(outcome: &Result<T, ResponseError>) -> i16 {
+    outcome.as_ref().err().map_or(0, ResponseError::code)
+}
+
+/// The error code of a request that failed on its way to a group, or in it.
+pub(crate) fn flatten<T>(outcome: Result<Result<T, GroupError>, ResponseError>) -> Result<T, i16> {
+    outcome.map_err(|error| error.code())?.map_err(GroupError::code)
+}
+
+pub(crate) fn group_code(outcome: &Result<(), GroupError>) -> i16 {
+    outcome.err().map_or(0, GroupError::code)
+}
+
+/// The error code and message of a controller's outcome.
+pub(crate) fn status<T>(outcome: &Result<T, Refusal>) -> (i16, Option<StrBytes>) {
+    let Err(refusal) = outcome else { return (0, None) };
+    (
+        error_for(refusal.cause).code(),
+        Some(StrBytes::from_string(refusal.message.chars().take(MAX_MESSAGE_CHARS).collect())),
+    )
+}
+
+pub(crate) fn error_for(cause: Cause) -> ResponseError {
+    match cause {
+        Cause::InvalidTopic => ResponseError::InvalidTopicException,
+        Cause::TopicExists => ResponseError::TopicAlreadyExists,
+        Cause::UnknownTopic => ResponseError::UnknownTopicOrPartition,
+        Cause::UnknownTopicId => ResponseError::UnknownTopicId,
+        Cause::InvalidPartitions => ResponseError::InvalidPartitions,
+        Cause::InvalidReplicationFactor => ResponseError::InvalidReplicationFactor,
+        Cause::InvalidAssignment => ResponseError::InvalidReplicaAssignment,
+        Cause::InvalidConfig => ResponseError::InvalidConfig,
+        Cause::InvalidRequest | Cause::Unsafe | Cause::RetiredNode => ResponseError::InvalidRequest,
+        Cause::DeletionDisabled => ResponseError::TopicDeletionDisabled,
+        Cause::ElectionNotNeeded => ResponseError::ElectionNotNeeded,
+        Cause::PreferredLeaderUnavailable => ResponseError::PreferredLeaderNotAvailable,
+        Cause::NoEligibleLeader => ResponseError::EligibleLeadersNotAvailable,
+        Cause::NoMoveUnderWay => ResponseError::NoReassignmentInProgress,
+        Cause::UnknownNode => ResponseError::BrokerIdNotRegistered,
+        Cause::DuplicateNode => ResponseError::DuplicateBrokerRegistration,
+        Cause::StaleBrokerEpoch => ResponseError::StaleBrokerEpoch,
+        Cause::UnknownUser => ResponseError::ResourceNotFound,
+        Cause::UserExists => ResponseError::DuplicateResource,
+        Cause::InvalidCredential => ResponseError::UnacceptableCredential,
+        Cause::UnknownMechanism => ResponseError::UnsupportedSaslMechanism,
+        Cause::Unavailable => ResponseError::RequestTimedOut,
+        Cause::UnsupportedLevel => ResponseError::UnsupportedVersion,
+    }
+}
+
+/// Drops repeated items, so that naming one large thing many times cannot make a huge reply.
+pub(crate) fn distinct<T, K: Eq + Hash>(mut items: Vec<T>, key: impl Fn(&T) -> K) -> Vec<T> {
+    let mut seen = HashSet::new();
+    items.retain(|item| seen.insert(key(item)));
+    items
+}
+
+/// Refuses every item whose key comes twice, as Kafka does: it is not known which was meant.
+pub(crate) fn repeats<T, K: Eq + Hash + Clone>(
+    items: &[T],
+    key: impl Fn(&T) -> K,
+) -> impl Fn(&T) -> Result<(), Refusal> {
+    let mut seen = HashSet::new();
+    let repeated: HashSet<K> = items.iter().map(&key).filter(|key| !seen.insert(key.clone())).collect();
+    move |item| match repeated.contains(&key(item)) {
+        true => Err(Cause::InvalidRequest.because("it is named more than once in the request")),
+        false => Ok(()),
+    }
+}
+
+/// Submits the operations of one request in order. Once one finds no quorum, the rest do not wait to find the same.
+pub(crate) async fn submit_each<O: RemoteOperation>(
+    cluster: &Cluster,
+    operations: Vec<Result<O, Refusal>>,
+) -> Vec<Result<O::Reply, Refusal>> {
+    let (mut outcomes, mut no_quorum) = (Vec::new(), None);
+    for operation in operations {
+        let outcome = match (operation, no_quorum.clone()) {
+            (Err(refusal), _) | (_, Some(refusal)) => Err(refusal),
+            (Ok(operation), None) => cluster.submit(operation).await,
+        };
+        no_quorum =
+            no_quorum.or_else(|| outcome.as_ref().err().filter(|refusal| refusal.cause == Cause::Unavailable).cloned());
+        outcomes.push(outcome);
+    }
+    outcomes
+}

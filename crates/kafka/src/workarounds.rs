@@ -1,0 +1,57 @@
+//! What is done for the sake of particular clients. Each workaround is in this file, or is named in this table.
+//!
+//! | Client | Workaround | Where |
+//! |---|---|---|
+//! | librdkafka | A stopped broker stays in Metadata for a moment | [`raftsman_broker::AdvertisedBrokers`] |
+//! | librdkafka | The batches behind a refused one get its error | [`raftsman_replication::RefusedBatch`] |
+//! | librdkafka | One that starts at the log end is not called stuck | `Replica::note_latest_offset_client` |
+//! | Before KIP-890 | A late EndTxn is sent twice | [`raftsman_coordinator::transactions::LateEnds`] |
+
+use std::time::Duration;
+
+use kafka_protocol::messages::{ApiKey, DescribeClientQuotasRequest, DescribeClientQuotasResponse};
+use raftsman_broker::Cluster;
+use raftsman_security::Socket;
+use tokio::time::timeout;
+
+use crate::caller::Call;
+
+/// How long a connection stays open after a failed login.
+const REFUSAL_LINGER: Duration = Duration::from_millis(200);
+/// How long Metadata waits for a change that is on its way. It must stay quick without a quorum.
+const STORED_CHANGES_WAIT: Duration = Duration::from_millis(500);
+
+/// Whether a consumer that fetches in this version may be sent only an empty batch. kafka-go's reader and kafka-python
+/// 2.0.2 fail on such a response, and both stop below version 11.
+pub(crate) fn takes_empty_batch(fetch_version: i16) -> bool {
+    fetch_version >= 11
+}
+
+/// Whether a client's request ends the wait of a fetch that is ahead of it. librdkafka looks for its coordinator on a
+/// connection that it fetches from. If the answer comes later than its retry of a commit, it fails the retry and asks
+/// again, without end.
+pub(crate) fn interrupts_fetch(api_key: i16) -> bool {
+    api_key == ApiKey::FindCoordinator as i16
+}
+
+/// Has Metadata wait for the changes that this node has stored and not yet applied, since another broker may have told
+/// the client of them already. librdkafka can take older metadata for newer, turn back to a leader that is dead, and
+/// not ask again for minutes.
+pub(crate) async fn apply_stored_changes(cluster: &Cluster) {
+    let applied = async {
+        cluster.controller.apply_stored(STORED_CHANGES_WAIT).await;
+        cluster.catch_up().await;
+    };
+    let _ = timeout(STORED_CHANGES_WAIT, applied).await;
+}
+
+/// Waits a moment before a connection is closed on a failed login. kafka-python drops a response that it reads together
+/// with the close, and so could not say why it failed.
+pub(crate) async fn linger_after_failed_login(socket: &mut Socket) {
+    let _ = timeout(REFUSAL_LINGER, socket.peek()).await;
+}
+
+/// Answers that no one has a quota. `kafka-configs.sh` asks, and will not describe a user without an answer.
+pub(crate) async fn describe_quotas(_: &Call<'_>, _: DescribeClientQuotasRequest) -> DescribeClientQuotasResponse {
+    DescribeClientQuotasResponse::default().with_error_message(None).with_entries(Some(Vec::new()))
+}
