@@ -19,9 +19,10 @@ fn main() -> Result<(), Box<dyn Error>> {
     compiler.include_source_info(true).include_imports(true).open_files(proto_files(Path::new(PROTO_ROOT))?)?;
     let descriptors = compiler.file_descriptor_set();
 
-    let file = descriptors.file.iter().filter(|file| file.package() != INTERNAL).cloned().collect();
+    let (internal, public) = descriptors.file.iter().cloned().partition(|file| file.package() == INTERNAL);
     let out_dir = PathBuf::from(env::var("OUT_DIR")?);
-    fs::write(out_dir.join("admin_descriptors.bin"), FileDescriptorSet { file }.encode_to_vec())?;
+    fs::write(out_dir.join("admin_descriptors.bin"), FileDescriptorSet { file: public }.encode_to_vec())?;
+    fs::write(out_dir.join("internal_descriptors.bin"), FileDescriptorSet { file: internal }.encode_to_vec())?;
 
     let builder = tonic_prost_build::configure().bytes(format!(".{INTERNAL}")).btree_map(".");
     serialize_admin_types(builder, &compiler.descriptor_pool()).compile_fds(descriptors)?;

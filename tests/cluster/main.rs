@@ -30,6 +30,7 @@ mod stored_formats;
 mod strace;
 mod strays;
 mod transactions;
+mod upgrades;
 mod versions;
 mod watching;
 

@@ -86,6 +86,20 @@ impl Node {
         (self.process, self.is_frozen) = (None, false);
     }
 
+    /// Ends a node that may have died already, and returns the output of its last run.
+    pub fn kill_unless_exited(&mut self) -> String {
+        let mut process = self.process.take().expect("the node is not running");
+        if process.status().is_none() {
+            process.signal(Signal::KILL);
+            process.wait();
+        }
+        process.output()
+    }
+
+    pub fn has_exited(&mut self) -> bool {
+        self.death().is_some()
+    }
+
     /// Asks for a graceful stop. [`Self::wait_until_stopped`] comes next.
     pub fn terminate(&self) {
         self.process().signal(Signal::TERM);

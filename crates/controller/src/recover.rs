@@ -13,7 +13,7 @@ use raftsman_codec::pb;
 use raftsman_decisions::{BeginRecovery, Facts, decide};
 use raftsman_ids::Timestamp;
 use raftsman_metadata::settings::Configs;
-use raftsman_metadata::{Image, LevelRange, NodeKey};
+use raftsman_metadata::{Image, Level, LevelRange, NodeKey};
 
 use crate::files::RECOVERY;
 use crate::raft::{LogId, Membership, Snapshot, SnapshotFile, Stored, Types, Vote};
@@ -33,7 +33,7 @@ pub struct Survivor {
 impl Survivor {
     /// Reads a node's Raft directory, and changes nothing. The caller holds the data directory's lock. This blocks.
     pub fn read(directory: &Path, id: NodeKey) -> io::Result<Self> {
-        let stored = Stored::read(directory, LevelRange::supported(None))?;
+        let stored = Stored::read(directory, LevelRange::supported(Level::LATEST))?;
         Ok(Self { id, directory: directory.to_owned(), image: stored.image(), stored })
     }
 

@@ -58,13 +58,9 @@ impl Feature {
 }
 
 impl LevelRange {
-    /// The levels of this build, up to the setting `max.metadata.level` if that is given.
-    pub fn supported(cap: Option<Level>) -> Self {
-        let highest = match cap {
-            Some(Level::TEST) if cfg!(debug_assertions) => Level::TEST,
-            Some(cap) => cap.clamp(Level::FIRST, Level::LATEST),
-            None => Level::LATEST,
-        };
+    /// The levels of this build, up to `cap`, which is the setting `max.metadata.level`.
+    pub fn supported(cap: Level) -> Self {
+        let highest = if cfg!(debug_assertions) && cap == Level::TEST { cap } else { cap.min(Level::LATEST) };
         Self { lowest: Level::FIRST, highest }
     }
 
@@ -74,7 +70,7 @@ impl LevelRange {
 }
 
 impl Release {
-    pub fn this(cap: Option<Level>) -> Self {
+    pub fn this(cap: Level) -> Self {
         Self { version: VERSION.to_owned(), levels: LevelRange::supported(cap) }
     }
 }

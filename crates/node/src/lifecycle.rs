@@ -177,7 +177,7 @@ async fn controller_config(
     runtimes: &Runtimes,
 ) -> raftsman_controller::Config {
     let connector = security.peer.connector();
-    let cap = Layers::new(&config.settings).text(MAX_METADATA_LEVEL).parse().ok().map(Level);
+    let cap = Level(Layers::new(&config.settings).number(MAX_METADATA_LEVEL) as u32);
     raftsman_controller::Config {
         node: Node {
             directory: directory.key().directory,

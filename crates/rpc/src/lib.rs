@@ -1,6 +1,8 @@
 //! The messages, clients and servers generated from `proto/`.
 
 mod enum_names;
+#[cfg(test)]
+mod frozen;
 
 /// The public API, `raftsman.admin.v1`. Its messages implement `Serialize`.
 pub mod admin {

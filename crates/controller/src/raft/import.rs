@@ -6,7 +6,7 @@ use std::path::Path;
 use prost::Message;
 use raftsman_codec::pb;
 use raftsman_host::fs;
-use raftsman_metadata::LevelRange;
+use raftsman_metadata::{Level, LevelRange};
 
 use super::Stored;
 use super::log_store::{LOG, PURGED, Tree, VOTE};
@@ -42,7 +42,7 @@ impl RaftImport {
         fs::remove_tree_if_present(&draft)?;
         fs::sync_file_system(directory)?;
 
-        let stored = Stored::read(directory, LevelRange::supported(None))?;
+        let stored = Stored::read(directory, LevelRange::supported(Level::LATEST))?;
         let is_whole = stored.last().map(|id| id.index) >= entries.last().map(index_of)
             && stored.vote().map(|vote| vote.leader_id.term) >= vote.map(|vote| vote.term);
         if stored.damage.is_none() && !is_whole {

@@ -151,4 +151,6 @@ impl fmt::Display for Proposal {
 }
 
 #[cfg(test)]
+mod golden;
+#[cfg(test)]
 mod tests;

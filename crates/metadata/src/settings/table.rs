@@ -1,3 +1,5 @@
+//! Every setting, with its type, its default and its description.
+
 use super::Kind::{Flag, Int, Long, OneOf, Ratio, Replicas, Secret, SomeOf, Text};
 use super::Reach::{Broker, Controlled, Inherited, Startup, Topic};
 use super::Setting;
@@ -112,8 +114,8 @@ table! {
     AUTO_LEADER_REBALANCE_ENABLE: Startup("auto.leader.rebalance.enable"), Flag, "true";
     /// How often leadership is returned to preferred replicas.
     LEADER_IMBALANCE_CHECK_INTERVAL_SECONDS: Startup("leader.imbalance.check.interval.seconds"), Int(1), "15";
-    /// The highest metadata level that this node offers to support. By default it is the highest of its release.
-    MAX_METADATA_LEVEL: Startup("max.metadata.level"), Int(1), "";
+    /// The highest metadata level that this node offers to support, if that is below the highest of its release.
+    MAX_METADATA_LEVEL: Startup("max.metadata.level"), Int(1), "2147483647";
     /// How many entries the Raft log gains before it is replaced by a snapshot.
     METADATA_LOG_MAX_ENTRIES_BETWEEN_SNAPSHOTS: Startup("metadata.log.max.entries.between.snapshots"), Int(1), "1000";
 

@@ -1,4 +1,4 @@
-//! Data directories that releases wrote. Each must open, whole, in every later release.
+//! One node that was stopped cleanly, with records, offsets, transactions, users and ACLs.
 
 use std::fs;
 use std::path::Path;
@@ -6,37 +6,19 @@ use std::path::Path;
 use kafka_protocol::ResponseError::TopicAuthorizationFailed;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::{DescribeConfigsRequest, DescribeTransactionsRequest};
-use raftsman_security::SecurityProtocol;
 use raftsman_security::sasl::Mechanism;
 use raftsman_tests::requests::{self, ALL, TOPIC, batch, keyed, text};
 use raftsman_tests::{
     Cluster, Credentials, TxnProducer, copy_directory, files_below, read_all, read_uncommitted, until_eq,
 };
 
+use super::{THIS_BUILD, fixture, keep_if_asked, timeless, writer};
+use crate::assert_contains;
 use crate::security::{add_acls, add_user, all_acls};
-use crate::{assert_contains, planned};
-
-const FORMAT_1: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../../tests/fixtures/format-1");
-
-/// Not yet started. However old its data is, nothing expires.
-fn timeless() -> Cluster {
-    let settings = [
-        "log.retention.ms=-1",
-        "offsets.retention.minutes=2147483647",
-        "transaction.abort.timed.out.transaction.cleanup.interval.ms=2147483647",
-        "offsets.topic.num.partitions=1",
-        "transaction.state.log.num.partitions=1",
-        // So that there is a snapshot, and a log after it.
-        "metadata.log.max.entries.between.snapshots=8",
-    ];
-    let mut cluster = planned(1, &settings);
-    cluster.secure(SecurityProtocol::SaslPlaintext);
-    cluster
-}
 
 /// Gives a node all that [`check_whole`] looks for, and stops it.
 fn write() -> Cluster {
-    let mut cluster = timeless();
+    let mut cluster = timeless(writer(), 1);
     cluster.start();
     add_user(&cluster, "ann");
     add_acls(&cluster, &["allow ann Read topic ord…", "deny ann Write topic orders"]);
@@ -63,7 +45,7 @@ fn write() -> Cluster {
 }
 
 fn check_whole(stored: &Path) {
-    let mut cluster = timeless();
+    let mut cluster = timeless(THIS_BUILD, 1);
     copy_directory(stored, &cluster[1].directory);
     cluster.start();
     let mut client = cluster.leader("orders").client();
@@ -97,26 +79,31 @@ fn check_whole(stored: &Path) {
     until_eq(|| values(read_all(&cluster, "orders", 0)), ["plain", "committed", "open"]);
     until_eq(offset, 4);
     assert!(!cluster[1].log().contains("WARN"), "something was repaired");
+    assert!(!cluster[1].log().contains("unclean"), "the clean stop was forgotten");
 }
 
 #[test]
 fn format_1_opens_whole() {
-    check_whole(FORMAT_1.as_ref());
+    check_whole(&fixture("format-1"));
 }
 
-/// With `KEEP_FIXTURE=DIR` it also keeps what it wrote, as the fixture of a new format.
+#[test]
+fn format_2_opens_whole() {
+    check_whole(&fixture("format-2"));
+}
+
 #[test]
 fn what_this_build_writes_opens_whole() {
     let written = write();
+    keep_if_asked(&written[1].directory, "");
     check_whole(&written[1].directory);
-    std::env::var_os("KEEP_FIXTURE").iter().for_each(|path| copy_directory(&written[1].directory, path.as_ref()));
 }
 
 #[test]
 fn a_newer_format_is_refused_untouched() {
-    let mut cluster = timeless();
+    let mut cluster = timeless(THIS_BUILD, 1);
     let (directory, meta) = (cluster[1].directory.clone(), cluster[1].directory.join("meta.properties"));
-    copy_directory(FORMAT_1.as_ref(), &directory);
+    copy_directory(&fixture("format-1"), &directory);
     fs::write(&meta, fs::read_to_string(&meta).unwrap().replace("format.version=1", "format.version=99")).unwrap();
     let before = files_below(&directory);
     cluster[1].spawn();

@@ -1,0 +1,87 @@
+//! Two nodes' calls, over loopback.
+
+use raftsman_host::net::BoundPort;
+use raftsman_ids::{DirectoryId, Timestamp};
+use raftsman_metadata::{Change, Node};
+
+use super::*;
+use crate::broker::ListGroups;
+use crate::controller::{CheckClock, ControllerService, DescribeProgress, NodeProgress, ReadClocks};
+use crate::{Failure, Handler};
+
+const CLUSTER: ClusterId = ClusterId::from_u128(1);
+
+struct Answers;
+
+impl Handler<CheckClock> for Answers {
+    async fn handle(self: Arc<Self>, _: CheckClock) -> Result<Option<String>, Failure> {
+        Ok(Some("fast".into()))
+    }
+}
+
+impl Handler<ReadClocks> for Answers {
+    async fn handle(self: Arc<Self>, _: ReadClocks) -> Result<Vec<(NodeId, Timestamp)>, Failure> {
+        Err(Failure::NotFound("no clock".into()))
+    }
+}
+
+impl Handler<DescribeProgress> for Answers {
+    async fn handle(self: Arc<Self>, _: DescribeProgress) -> Result<NodeProgress, Failure> {
+        std::future::pending().await
+    }
+}
+
+fn peers(key: NodeKey, cluster: ClusterId, image: &Image) -> Peers {
+    let peers = Peers::new(PeersConfig {
+        own_key: key,
+        configured_voters: BTreeMap::new(),
+        connector: Connector::default(),
+        images: watch::channel(image.clone()).1,
+        runtime: Handle::current(),
+    });
+    peers.enter_cluster(cluster);
+    peers
+}
+
+/// Node 2, which provides the controller's service, and an image that has it.
+async fn serving_node() -> (Peers, Image) {
+    let listener = BoundPort::bind("127.0.0.1", 0).await.unwrap().listen(16).unwrap();
+    let (peer_address, mut image) = (listener.local_addr().unwrap().to_string().parse().unwrap(), Image::default());
+    image.apply(&Change::PutNode(Node { id: NodeId(2), peer_address, ..Node::default() }));
+    let node = peers(NodeKey::from(2), CLUSTER, &image);
+    Arc::new(Answers).provide(&node);
+    let connections = futures_util::stream::unfold(listener, async |listener| {
+        Some((listener.accept().await.ok()?.0.into(), listener))
+    });
+    let server = node.clone();
+    tokio::spawn(async move { server.serve(connections).await });
+    (node, image)
+}
+
+fn unavailable<T>(outcome: Result<T, Failure>) -> String {
+    let Err(Failure::Unavailable(why)) = outcome else { panic!("the call was answered") };
+    why
+}
+
+#[tokio::test]
+async fn a_node_answers_another_as_it_answers_itself() {
+    let (callee, image) = serving_node().await;
+    for caller in [peers(NodeKey::from(1), CLUSTER, &image), callee] {
+        assert_eq!(caller.call(NodeId(2), CheckClock).await, Ok(Some("fast".into())));
+        assert_eq!(caller.call(NodeId(2), ReadClocks).await, Err(Failure::NotFound("no clock".into())));
+        assert!(unavailable(caller.call(NodeId(2), DescribeProgress).await).ends_with("it took too long"));
+        assert!(unavailable(caller.call(NodeId(2), ListGroups).await).ends_with("or is not a broker"));
+        assert!(unavailable(caller.call(NodeId(3), CheckClock).await).ends_with("it has not registered"));
+    }
+}
+
+#[tokio::test]
+async fn a_call_for_another_cluster_or_a_former_disk_is_refused() {
+    let (_callee, image) = serving_node().await;
+    let stranger = peers(NodeKey::from(1), ClusterId::from_u128(2), &image);
+    assert!(unavailable(stranger.call(NodeId(2), CheckClock).await).ends_with("not in the sender's cluster"));
+
+    let (caller, address) = (peers(NodeKey::from(1), CLUSTER, &image), &image.node(NodeId(2)).unwrap().peer_address);
+    let former = NodeKey { node: NodeId(2), directory: DirectoryId::from_u128(9) };
+    assert!(unavailable(caller.call_at(former, address, CheckClock).await).ends_with("not the one addressed"));
+}
