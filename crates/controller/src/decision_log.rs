@@ -9,7 +9,8 @@ use crate::raft::Proposal;
 
 /// A decision that draws more warnings has the rest counted.
 const MAX_WARNINGS: usize = 200;
-/// Every failover changes dozens of the coordinators' partitions, which would bury the lines about users' own.
+/// More lines than this about an internal topic are summarised. Every failover changes dozens of its partitions, which
+/// would bury the lines about users' own.
 const MAX_INTERNAL_LINES: usize = 3;
 
 #[derive(Default)]
@@ -23,7 +24,7 @@ pub struct ControllerCounters {
     pub leader_elections: u64,
     pub isr_shrinks: u64,
     pub isr_expansions: u64,
-    /// Completed or cancelled.
+    /// The moves that were completed or cancelled.
     pub moves_ended: u64,
 }
 

@@ -16,7 +16,7 @@ const MEMORY: Duration = Duration::from_secs(600);
 
 pub struct Liveness {
     session_timeout: Duration,
-    /// Counts only the time that this node was running.
+    /// A clock that counts only the time that this node was running.
     clock: Duration,
     last_tick: Instant,
     contacts: BTreeMap<IncarnationId, Contact>,
@@ -24,7 +24,7 @@ pub struct Liveness {
 
 struct Contact {
     streams: usize,
-    /// On `clock`.
+    /// When the process becomes overdue, by [`Liveness::clock`].
     overdue_at: Duration,
 }
 
@@ -61,7 +61,8 @@ impl Liveness {
         heard.map(|(process, _)| *process).collect()
     }
 
-    /// One that was never heard from gets a session timeout from the first time that this is asked.
+    /// Whether a process has been silent for too long. One that was never heard from gets a session timeout from the first
+    /// time that this is asked.
     pub fn is_overdue(&mut self, process: IncarnationId) -> bool {
         let now = self.clock;
         self.contact(process).overdue_at <= now

@@ -7,7 +7,7 @@ use anyhow::Context;
 use raftsman_metadata::Address;
 use tokio::net::{TcpListener, TcpSocket, lookup_host};
 
-/// After a failover every client connects at once. The kernel lowers this to `net.core.somaxconn`.
+/// The backlog is long, since after a failover every client connects at once. The kernel caps it at `net.core.somaxconn`.
 const BACKLOG: u32 = 65_535;
 
 /// A port that is bound. It refuses connections until it listens, so clients move on to another broker at once.

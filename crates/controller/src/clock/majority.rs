@@ -37,7 +37,7 @@ impl Readings {
         heard.map(move |(node, (time, at))| (*node, *time + now.saturating_duration_since(*at)))
     }
 
-    /// One clock is a majority only in a cluster of one node.
+    /// The majority's time. One clock is a majority only in a cluster of one node.
     pub(super) fn majority(&self, own: Timestamp, now: Instant, is_only_node: bool) -> Majority {
         let others = self.0.values().map(|(time, at)| *time + now.saturating_duration_since(*at));
         let mut times: Vec<Timestamp> = others.chain([own]).collect();

@@ -27,7 +27,7 @@ impl Duty for FollowImage {
     }
 }
 
-/// `None` until the whole log is applied, since a new leader's image may be older than its membership.
+/// The group as this leader sees it. `None` until its whole log is applied, since its image may be older than its membership.
 fn raft_group(metrics: &Metrics) -> Option<RaftGroup> {
     let last = metrics.last_applied.map(|id| id.index).filter(|applied| Some(*applied) == metrics.last_log_index)?;
     let membership = metrics.membership_config.membership();

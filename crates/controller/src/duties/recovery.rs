@@ -11,36 +11,37 @@ use super::Duty;
 use crate::controller::Controller;
 
 /// How long after the first replica answers the others have to come back.
-const PATIENCE: Duration = Duration::from_secs(30);
-/// How often a survey that elected no one is repeated while the image stays the same.
+const REPLICA_WAIT: Duration = Duration::from_secs(30);
+/// How often logs that gave no leader are compared again, while the image stays the same.
 const REPEAT_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
 pub(super) struct Recovery {
-    /// The image that was last surveyed and, if it left partitions without a leader, when to look again.
-    surveyed: Option<(u64, Option<Instant>)>,
+    /// The version of the image that was last looked at and, if it left partitions without a leader, when to look again.
+    last_look: Option<(u64, Option<Instant>)>,
     first_answered: BTreeMap<(PartitionId, LeaderEpoch), Instant>,
 }
 
 impl Duty for Recovery {
     async fn perform(&mut self, controller: &Controller) {
         let (image, now) = (controller.image(), Instant::now());
-        if self.surveyed.is_some_and(|(version, again)| version == image.version() && again.is_none_or(|at| now < at)) {
+        if self.last_look.is_some_and(|(version, again)| version == image.version() && again.is_none_or(|at| now < at))
+        {
             return;
         }
         let leaderless = leaderless(&image);
-        let mut surveys = survey(controller, &image, &leaderless, ElectionStrategy::AllReplicas).await;
-        surveys.retain(|survey| !survey.reports.is_empty());
+        let mut recoveries = collect_reports(controller, &image, &leaderless, ElectionStrategy::AllReplicas).await;
+        recoveries.retain(|recovery| !recovery.reports.is_empty());
         let earlier = std::mem::take(&mut self.first_answered);
-        for survey in &mut surveys {
-            let vacancy = (survey.partition, survey.reports[0].leader_epoch);
+        for recovery in &mut recoveries {
+            let vacancy = (recovery.partition, recovery.reports[0].leader_epoch);
             let since = *self.first_answered.entry(vacancy).or_insert(earlier.get(&vacancy).copied().unwrap_or(now));
-            if now - since >= PATIENCE {
-                survey.strategy = ElectionStrategy::LastKnownElr;
+            if now - since >= REPLICA_WAIT {
+                recovery.strategy = ElectionStrategy::LastKnownElr;
             }
         }
-        if surveys.is_empty() || controller.0.commit(&RecoverLeaders(surveys)).await.is_ok() {
-            self.surveyed = Some((image.version(), (!leaderless.is_empty()).then_some(now + REPEAT_AFTER)));
+        if recoveries.is_empty() || controller.0.commit(&RecoverLeaders(recoveries)).await.is_ok() {
+            self.last_look = Some((image.version(), (!leaderless.is_empty()).then_some(now + REPEAT_AFTER)));
         }
     }
 }
@@ -51,7 +52,7 @@ impl Controller {
     pub async fn elect_uncleanly(&self, partitions: Option<Vec<PartitionId>>) -> Result<PartitionResults, Refusal> {
         let image = self.image();
         let partitions = partitions.unwrap_or_else(|| leaderless(&image));
-        self.submit(RecoverLeaders(survey(self, &image, &partitions, ElectionStrategy::Unclean).await)).await
+        self.submit(RecoverLeaders(collect_reports(self, &image, &partitions, ElectionStrategy::Unclean).await)).await
     }
 }
 
@@ -59,7 +60,7 @@ fn leaderless(image: &Image) -> Vec<PartitionId> {
     image.partitions().filter(|(_, _, partition)| partition.leader.is_none()).map(|(_, id, _)| id).collect()
 }
 
-async fn survey(
+async fn collect_reports(
     controller: &Controller,
     image: &Image,
     partitions: &[PartitionId],
@@ -69,9 +70,9 @@ async fn survey(
         |id: PartitionId| image.partition(id).into_iter().flat_map(|p| &p.replicas).map(move |node| (id, *node));
     let asked: Vec<_> = partitions.iter().copied().flat_map(replicas).collect();
     let reports = controller.peers().describe_replicas(image, asked).await;
-    let survey = |&partition: &PartitionId| {
+    let recovery = |&partition: &PartitionId| {
         let reports = replicas(partition).filter_map(|replica| Some(reports.get(&replica)?.into())).collect();
         LeaderRecovery { partition, reports, strategy }
     };
-    partitions.iter().map(survey).collect()
+    partitions.iter().map(recovery).collect()
 }

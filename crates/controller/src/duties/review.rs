@@ -1,3 +1,5 @@
+//! The Raft leader's periodic review of the nodes and of partitions' leaders.
+
 use std::collections::BTreeSet;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
@@ -14,18 +16,18 @@ use crate::controller::{Controller, Shared};
 /// How long a new cluster waits for its voters to register before topics are placed without them.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(5);
 
-/// Fences and unfences nodes by their heartbeats, and keeps the cluster in trim.
+/// Fences and unfences nodes by their heartbeats, reconciles, and balances leaders.
 pub(super) struct Review {
     leading_since: Instant,
     announced: bool,
     balanced_at: Instant,
-    /// What upkeep last ran on. Until that changes it would find nothing, so an idle cluster costs nothing.
-    kept_up: Option<(u64, BTreeSet<IncarnationId>, bool)>,
+    /// The state that was last reconciled. Until that changes it would find nothing, so an idle cluster costs nothing.
+    reconciled: Option<(u64, BTreeSet<IncarnationId>, bool)>,
 }
 
 impl Default for Review {
     fn default() -> Self {
-        Self { leading_since: Instant::now(), announced: false, balanced_at: Instant::now(), kept_up: None }
+        Self { leading_since: Instant::now(), announced: false, balanced_at: Instant::now(), reconciled: None }
     }
 }
 
@@ -36,7 +38,7 @@ impl Duty for Review {
             shared.decision_log.record_election(&Event::RaftLeader { node: shared.key().node, term });
         }
         fence_and_unfence(shared).await;
-        self.keep_up(shared).await;
+        self.reconcile(shared).await;
         self.balance_leaders(shared).await;
     }
 }
@@ -65,15 +67,15 @@ async fn fence_and_unfence(shared: &Shared) {
 }
 
 impl Review {
-    async fn keep_up(&mut self, shared: &Shared) {
+    async fn reconcile(&mut self, shared: &Shared) {
         let image = shared.image();
         shared.gave_up_on_voters.fetch_or(self.leading_since.elapsed() > ARRIVAL_WAIT, Ordering::Relaxed);
         let settled = !shared.is_forming(&image);
         let situation = Some((image.version(), shared.liveness.lock().heartbeating(), settled));
-        if situation != self.kept_up
+        if situation != self.reconciled
             && shared.commit(&Reconcile { offsets_topic: settled.then(TopicId::random) }).await.is_ok()
         {
-            self.kept_up = situation;
+            self.reconciled = situation;
         }
     }
 

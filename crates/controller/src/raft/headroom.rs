@@ -8,7 +8,7 @@ use std::time::Duration;
 use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
 use rustix::io::Errno;
 
-/// Thousands of entries' worth, which sees a node through until its operator has made room.
+/// The ballast holds thousands of entries' worth of room, which sees a node through until its operator has made room.
 const BALLAST_BYTES: u64 = 4 << 20;
 const DESCRIPTOR_PAUSE: Duration = Duration::from_millis(20);
 
@@ -22,7 +22,7 @@ impl Ballast {
         Ok(ballast)
     }
 
-    /// It is only a precaution, so a failure changes nothing.
+    /// Gives up the room or takes it again, as the disk needs. The ballast is only a precaution, so a failure changes nothing.
     pub(super) fn adjust(&self) {
         let _ = fstatvfs(&self.0).and_then(|disk| match disk.f_bavail * disk.f_frsize {
             free if free < BALLAST_BYTES / 2 => rustix::fs::ftruncate(&self.0, 0),

@@ -26,7 +26,7 @@ pub(super) struct Syncer {
 }
 
 impl Syncer {
-    /// One sync answers all who were waiting when it began. After a failure nothing is answered with success.
+    /// Serves requests to sync. One sync answers all who were waiting when it began, and after a failure none succeeds.
     pub(super) fn serve(mut self, requests: &mpsc::Receiver<OnSynced>) {
         while let Ok(first) = requests.recv() {
             let waiting: Vec<OnSynced> = std::iter::once(first).chain(requests.try_iter()).collect();
@@ -54,7 +54,7 @@ pub(super) struct SledFiles {
     db: sled::Db,
     main_file: File,
     blobs: PathBuf,
-    /// With their sizes, since one may have been seen while it was still being written.
+    /// The blobs that are synced, with their sizes, since one may have been seen while it was still being written.
     synced_blobs: HashSet<(PathBuf, u64)>,
 }
 

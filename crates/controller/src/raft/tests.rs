@@ -1,3 +1,5 @@
+//! The Raft store, under openraft's own suite and under damage.
+
 use std::fs;
 
 use openraft::StorageError;

@@ -5,16 +5,16 @@ use raftsman_metadata::{Change, Credential, CredentialOrigin, Credentials, Image
 
 use super::{Cause, Draft, Operation, Refusal};
 
-/// With these three, all users and ACLs together stay a modest part of the largest snapshot.
+/// These three limits keep all users and ACLs to a modest part of the largest snapshot.
 const MAX_USERS: usize = 20_000;
 const MAX_ACLS: usize = 50_000;
 const MAX_NAME_BYTES: usize = 512;
 const MAX_SALT_BYTES: usize = 256;
-/// Each filter is held against every ACL.
+/// The most filters in one request, since each is held against every ACL.
 const MAX_FILTERS: usize = 1000;
-/// Kafka's bounds. A node does this work for each login with PLAIN.
+/// Kafka's bounds on SCRAM's iterations. A node does this work for each login with PLAIN.
 const ITERATIONS: std::ops::RangeInclusive<u32> = 4096..=16384;
-/// The first is anyone who has not logged in, and the second is everyone.
+/// The names that no user can have. The first is anyone who has not logged in, and the second is everyone.
 const RESERVED_NAMES: [&str; 2] = ["ANONYMOUS", "*"];
 
 #[derive(Debug)]
@@ -26,7 +26,7 @@ pub struct AlterUser {
 
 #[derive(Debug)]
 pub enum UserEdit {
-    /// For a user that does not exist.
+    /// Creates a user that does not exist.
     Create(Credentials),
     /// Replaces all that a user has, so that no mechanism keeps the old password.
     Replace(Credentials),
@@ -120,7 +120,7 @@ impl AlterUser {
             || !self.superusers.acls_are_on && image.users().any(|(name, _)| *name != self.name)
     }
 
-    /// Whether an old snapshot may hide the bootstrap user's deletion. The sign is that someone has been given its
+    /// Whether a snapshot of format 1 may hide the bootstrap user's deletion. The sign is that someone has been given its
     /// powers. What all users can do while ACLs are off is no sign, and ends when they are turned on.
     fn may_have_been_deleted(&self, image: &Image) -> bool {
         let mut credentials = image.users().flat_map(|(_, held)| held.values());
@@ -157,7 +157,7 @@ fn check_name(what: &str, name: &str) -> Result<(), String> {
     }
 }
 
-/// Creates all of them or none. One that exists already is no error.
+/// Creates all of these ACLs or none. One that exists already is no error.
 #[derive(Debug)]
 pub struct CreateAcls(pub Vec<Acl>);
 
@@ -207,7 +207,7 @@ impl Operation for CreateAcls {
 pub struct DeleteAcls(pub Vec<AclFilter>);
 
 impl Operation for DeleteAcls {
-    /// What each filter removed. An ACL that several select is listed under the first.
+    /// The ACLs that each filter removed. An ACL that several select is listed under the first.
     type Reply = Vec<Vec<Acl>>;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<Self::Reply, Refusal> {

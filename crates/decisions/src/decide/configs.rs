@@ -34,7 +34,7 @@ pub enum ConfigEdit {
 }
 
 impl Operation for Configure {
-    /// Warnings.
+    /// The reply holds warnings.
     type Reply = Vec<String>;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<Vec<String>, Refusal> {

@@ -51,7 +51,7 @@ pub(super) fn replicas_of(
     Ok(placed)
 }
 
-/// Creates `topic` on its stray directories. They may differ, so no replica leads until they are surveyed (rule 7).
+/// Creates `topic` on its stray directories. They may differ, so no replica leads until their logs are compared (rule 7).
 pub(super) fn create_from_strays(draft: &mut Draft<'_>, topic: &Topic, strays: &BTreeMap<i32, StrayPaths>) {
     let leaderless = |placed: &Arc<Partition>| {
         let replicas = placed.replicas.clone();

@@ -8,7 +8,7 @@ use super::{Cause, Draft, Operation, PartitionResults, Refusal, Transition, list
 /// Returns the lead to the first replica.
 #[derive(Debug)]
 pub struct ElectPreferred {
-    /// `None` for every partition whose first replica does not lead.
+    /// The partitions to elect for, or `None` for each whose first replica does not lead.
     pub partitions: Option<Vec<PartitionId>>,
 }
 
@@ -43,6 +43,7 @@ fn elect_preferred(partition: &mut Transition<'_>) -> Result<(), Refusal> {
 #[derive(Debug)]
 pub struct RecoverLeaders(pub Vec<LeaderRecovery>);
 
+/// One leaderless partition, and what its replicas report of their logs.
 #[derive(Clone, Debug)]
 pub struct LeaderRecovery {
     pub partition: PartitionId,
@@ -63,9 +64,9 @@ pub struct LogReport {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ElectionStrategy {
-    /// Wait for every replica.
+    /// Every replica must report.
     AllReplicas,
-    /// The wait is over: a last holder is enough.
+    /// The wait is over, and a report from the last known ELR is enough.
     LastKnownElr,
     /// An operator accepts the loss of acknowledged records.
     Unclean,
@@ -76,12 +77,12 @@ impl Operation for RecoverLeaders {
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<PartitionResults, Refusal> {
         let mut warnings = Vec::new();
-        let outcomes = self.0.iter().map(|survey| {
-            let outcome = draft.try_edit(survey.partition, |partition| {
-                warnings.extend(survey.elect(partition)?);
+        let outcomes = self.0.iter().map(|recovery| {
+            let outcome = draft.try_edit(recovery.partition, |partition| {
+                warnings.extend(recovery.elect(partition)?);
                 Ok(())
             });
-            (survey.partition, outcome)
+            (recovery.partition, outcome)
         });
         let outcomes = outcomes.collect();
         draft.warnings = warnings;
@@ -94,7 +95,7 @@ impl Operation for RecoverLeaders {
 }
 
 impl LeaderRecovery {
-    /// Returns a warning if the choice may lose records.
+    /// Elects the fullest log, and returns a warning if the choice may lose records.
     fn elect(&self, partition: &mut Transition<'_>) -> Result<Option<String>, Refusal> {
         if let Some(leader) = partition.leader {
             return Err(Cause::ElectionNotNeeded.because(format!("node {leader} already leads")));
@@ -114,13 +115,13 @@ impl LeaderRecovery {
         let (best, latest_epoch) = (best.node, best.reached_epoch);
 
         let silent: Vec<NodeId> = partition.replicas.iter().copied().filter(|node| report_of(node).is_none()).collect();
-        let holder_answered = partition.last_known_elr.iter().any(|node| report_of(node).is_some());
+        let elr_answered = partition.last_known_elr.iter().any(|node| report_of(node).is_some());
         let (name, missing) = (partition.topic().partition_name(self.partition.index), listed(&silent));
         // Waiting longer would bring no better log. One that was never written is still left to an operator.
         let is_all_that_is_left = partition.recovering && silent.is_empty() && latest_epoch.is_some();
-        let warning = if holder_answered && silent.is_empty() {
+        let warning = if elr_answered && silent.is_empty() {
             None
-        } else if holder_answered && self.strategy == ElectionStrategy::LastKnownElr {
+        } else if elr_answered && self.strategy == ElectionStrategy::LastKnownElr {
             Some(format!("{name}: node {best} leads though node {missing} did not return, and may hold later records"))
         } else if is_all_that_is_left || self.allows_unclean(partition, &silent) {
             Some(format!("{name}: unclean election of node {best}; acknowledged records may be lost"))

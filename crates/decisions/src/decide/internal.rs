@@ -14,7 +14,7 @@ pub(super) struct InternalTopic {
     configs: &'static [(&'static str, &'static Setting)],
 }
 
-/// It exists before anyone asks, since groups must work when there is no quorum to create it.
+/// The offsets topic exists before anyone asks, since groups must work when there is no quorum to create it.
 pub(super) const OFFSETS: InternalTopic = InternalTopic {
     name: OFFSETS_TOPIC,
     partitions: OFFSETS_TOPIC_NUM_PARTITIONS,

@@ -1,3 +1,5 @@
+//! Moves of partitions between brokers.
+
 use raftsman_ids::{NodeId, PartitionId};
 
 use super::topics::check_replicas;
@@ -17,7 +19,7 @@ pub struct Reassign {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Move {
     pub partition: PartitionId,
-    /// `None` cancels the move under way.
+    /// The new replicas. `None` cancels the move under way.
     pub to: Option<Vec<NodeId>>,
 }
 

@@ -7,7 +7,7 @@ use raftsman_metadata::Change;
 
 use super::{Draft, Operation, Refusal};
 
-/// Enough for a broker to go on admitting new producers through a long loss of quorum.
+/// A block holds enough ids for a broker to go on admitting new producers through a long loss of quorum.
 const BLOCK_SIZE: i64 = 10_000;
 /// A cluster's ids begin at a random place in this range, so that its producers are not taken for those in a log that it
 /// adopts from another cluster. Kafka's begin at zero, and JSON's numbers are exact up to 2⁵³.

@@ -1,3 +1,5 @@
+//! The decisions that no request sets off.
+
 use raftsman_ids::TopicId;
 
 use super::{Draft, Operation, Refusal, configs, internal};

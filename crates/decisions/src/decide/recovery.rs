@@ -5,7 +5,7 @@ use raftsman_metadata::{Change, Node, NodeState};
 
 use super::{Draft, Operation, Refusal};
 
-// Each is more than the lost voters can have given out, so that no number is used twice.
+// A recovery skips more of each than the lost voters can have given out, so that no number is used twice.
 const SKIPPED_VERSIONS: u64 = 10_000_000_000;
 const SKIPPED_PRODUCER_IDS: i64 = 10_000_000_000;
 

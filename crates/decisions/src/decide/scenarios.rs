@@ -134,7 +134,7 @@ impl Cluster {
     }
 
     /// Each log is (node, the epoch that it reached, its end).
-    fn survey(&mut self, logs: &[(i32, i32, i64)], strategy: ElectionStrategy) -> &mut Self {
+    fn compare_logs(&mut self, logs: &[(i32, i32, i64)], strategy: ElectionStrategy) -> &mut Self {
         let report = |&(id, reached, end): &(i32, i32, i64)| LogReport {
             node: NodeId(id),
             broker_epoch: self.node(id).epoch,
@@ -271,14 +271,14 @@ fn rule_7_after_all_die_the_latest_epoch_and_then_the_longest_log_wins() {
     let mut cluster = Cluster::with_partition(&[1, 2, 3], 2);
     cluster.silence(&[1, 2, 3]).restart(1, Start::Unclean).expect(0, &[], &[2, 3]);
     assert_eq!(cluster.partition().last_known_elr, nodes(&[1, 2, 3]));
-    cluster.restart(2, Start::Unclean).survey(&[(1, 2, 9), (2, 3, 4)], ElectionStrategy::AllReplicas).expect(
+    cluster.restart(2, Start::Unclean).compare_logs(&[(1, 2, 9), (2, 3, 4)], ElectionStrategy::AllReplicas).expect(
         0,
         &[],
         &[3],
     );
     cluster
         .restart(3, Start::Unclean)
-        .survey(&[(1, 2, 9), (2, 3, 4), (3, 3, 5)], ElectionStrategy::AllReplicas)
+        .compare_logs(&[(1, 2, 9), (2, 3, 4), (3, 3, 5)], ElectionStrategy::AllReplicas)
         .expect(3, &[3], &[]);
     assert!(cluster.warnings.is_empty());
 }
@@ -286,24 +286,24 @@ fn rule_7_after_all_die_the_latest_epoch_and_then_the_longest_log_wins() {
 #[test]
 fn rule_7_after_the_wait_a_last_holder_is_enough_with_a_warning() {
     let mut cluster = Cluster::with_partition(&[1, 2], 1);
-    cluster.silence(&[1, 2]).restart(2, Start::Unclean).survey(&[(2, 0, 5)], ElectionStrategy::LastKnownElr).expect(
-        2,
-        &[2],
-        &[],
-    );
+    cluster
+        .silence(&[1, 2])
+        .restart(2, Start::Unclean)
+        .compare_logs(&[(2, 0, 5)], ElectionStrategy::LastKnownElr)
+        .expect(2, &[2], &[]);
     assert!(cluster.warnings[0].contains("node 1 did not return"));
 }
 
 #[test]
 fn rule_7_a_stale_or_wiped_replica_leads_only_on_request() {
     let mut cluster = Cluster::with_partition(&[1, 2], 1);
-    cluster.propose(&[], &[2]).fence(1).survey(&[(2, 0, 5)], ElectionStrategy::LastKnownElr).expect(0, &[], &[1]);
-    cluster.restart(1, Start::NewDisk).survey(&[(1, 0, 0), (2, 0, 5)], ElectionStrategy::LastKnownElr).expect(
+    cluster.propose(&[], &[2]).fence(1).compare_logs(&[(2, 0, 5)], ElectionStrategy::LastKnownElr).expect(0, &[], &[1]);
+    cluster.restart(1, Start::NewDisk).compare_logs(&[(1, 0, 0), (2, 0, 5)], ElectionStrategy::LastKnownElr).expect(
         0,
         &[],
         &[],
     );
-    cluster.survey(&[(1, 0, 0), (2, 0, 5)], ElectionStrategy::Unclean).expect(2, &[2], &[]);
+    cluster.compare_logs(&[(1, 0, 0), (2, 0, 5)], ElectionStrategy::Unclean).expect(2, &[2], &[]);
     assert!(cluster.warnings[0].contains("unclean"));
 }
 
@@ -321,7 +321,7 @@ fn rule_14_an_old_copy_loses_its_claims_and_a_run_that_died_as_it_registered_doe
         let node = Node { incarnation: IncarnationId::from_u128(99), ..unstored };
         cluster.heartbeating.insert(node.incarnation);
         cluster.submit(Register { node, clean_stop: Some(stored), earlier }).unwrap();
-        assert_eq!(cluster.survey(&[(1, 0, 5)], ElectionStrategy::LastKnownElr).partition().leader, leader);
+        assert_eq!(cluster.compare_logs(&[(1, 0, 5)], ElectionStrategy::LastKnownElr).partition().leader, leader);
     }
 }
 
@@ -329,8 +329,8 @@ fn rule_14_an_old_copy_loses_its_claims_and_a_run_that_died_as_it_registered_doe
 fn after_a_recovery_a_replica_that_was_out_of_sync_leads_only_once_every_other_has_answered() {
     let mut cluster = Cluster::with_partition(&[1, 2], 1);
     cluster.propose(&[], &[2]).submit(BeginRecovery { survivor: NodeId(2) }).unwrap();
-    cluster.restart(2, Start::Clean).survey(&[(2, 0, 5)], ElectionStrategy::LastKnownElr).expect(0, &[], &[]);
-    cluster.restart(1, Start::NewDisk).survey(&[(1, 0, 0), (2, 0, 5)], ElectionStrategy::AllReplicas).expect(
+    cluster.restart(2, Start::Clean).compare_logs(&[(2, 0, 5)], ElectionStrategy::LastKnownElr).expect(0, &[], &[]);
+    cluster.restart(1, Start::NewDisk).compare_logs(&[(1, 0, 0), (2, 0, 5)], ElectionStrategy::AllReplicas).expect(
         2,
         &[2],
         &[],
@@ -339,9 +339,9 @@ fn after_a_recovery_a_replica_that_was_out_of_sync_leads_only_once_every_other_h
 }
 
 #[test]
-fn a_surveyed_leader_begins_an_epoch_later_than_any_in_its_log() {
+fn a_leader_chosen_by_its_log_begins_an_epoch_later_than_any_in_its_log() {
     let mut cluster = Cluster::with_partition(&[1], 1);
-    cluster.restart(1, Start::Unclean).survey(&[(1, 40, 5)], ElectionStrategy::AllReplicas).expect(1, &[1], &[]);
+    cluster.restart(1, Start::Unclean).compare_logs(&[(1, 40, 5)], ElectionStrategy::AllReplicas).expect(1, &[1], &[]);
     assert_eq!(cluster.partition().leader_epoch, LeaderEpoch(41));
 }
 

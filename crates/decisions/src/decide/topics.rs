@@ -9,12 +9,12 @@ use raftsman_metadata::{Change, Feature, INTERNAL_TOPICS, Image, Partition, Topi
 
 use super::{Cause, Draft, Operation, Refusal, StrayPaths, configs, directories, listed, placement};
 
-/// Every node holds every partition's state in memory, and a failover changes them all in one Raft entry.
+/// The most partitions in a cluster. Every node holds them all in memory, and a failover changes them in one Raft entry.
 const MAX_PARTITIONS: usize = 200_000;
 
 #[derive(Debug)]
 pub struct CreateTopic {
-    /// Chosen by the sender, so that a repeated request is told from someone else's.
+    /// The sender chooses the id, so that a repeated request is told from someone else's.
     pub id: TopicId,
     pub name: String,
     pub layout: Layout,
@@ -24,7 +24,7 @@ pub struct CreateTopic {
 
 #[derive(Debug)]
 pub enum Layout {
-    /// `None` takes the default.
+    /// The controller places the replicas. A count of `None` takes its default.
     Counts { partitions: Option<i32>, replication_factor: Option<i32> },
     /// The replicas of each partition.
     Assigned(Vec<Vec<NodeId>>),
@@ -42,7 +42,7 @@ pub struct CreatedTopic {
 }
 
 impl CreateTopic {
-    /// With the default partitions, replicas and configs.
+    /// A request for a topic with the default partitions, replicas and configs.
     pub fn named(name: impl Into<String>) -> Self {
         let layout = Layout::Counts { partitions: None, replication_factor: None };
         Self { id: TopicId::random(), name: name.into(), layout, configs: Vec::new(), validate_only: false }
@@ -169,7 +169,7 @@ impl Operation for AddPartitions {
     }
 }
 
-/// By id, so that a repeated request cannot take a newer topic of the same name.
+/// Deletes a topic by its id, so that a repeated request cannot take a newer topic of the same name.
 #[derive(Debug)]
 pub struct DeleteTopic(pub TopicId);
 

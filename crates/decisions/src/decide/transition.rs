@@ -49,8 +49,8 @@ impl<'a> Transition<'a> {
         self.new_partition_epoch = true;
     }
 
-    /// Rule 6. Whoever leaves an ISR that is then below its minimum holds all that will be committed until it
-    /// is restored.
+    /// Sets the ISR, and with it the ELR (rule 6). Whoever leaves an ISR that is then below its minimum holds all that will
+    /// be committed until it is restored.
     pub(super) fn set_isr(&mut self, isr: Vec<NodeId>) {
         let old = std::mem::replace(&mut self.next.isr, isr);
         let restored = self.isr.len() >= self.minimum_isr();
@@ -67,8 +67,8 @@ impl<'a> Transition<'a> {
         }
     }
 
-    /// Rule 7. If no member that would stay is heartbeating, all leave together: were they to go one by one,
-    /// the last to be noticed would seem to be the only one that held everything.
+    /// Takes replicas out of the ISR. If no member that would stay is heartbeating, all leave together: were they to go one
+    /// by one, the last to be noticed would seem to be the only one that held everything (rule 7).
     pub(super) fn leave_isr(&mut self, gone: &[NodeId]) {
         let staying: Vec<NodeId> = self.isr.iter().copied().filter(|node| !gone.contains(node)).collect();
         if staying.len() < self.isr.len() {
@@ -77,18 +77,18 @@ impl<'a> Transition<'a> {
         }
     }
 
-    /// Rule 7. The node may have lost its unsynced tail.
+    /// Takes out of the ELR a node that may have lost its unsynced tail (rule 7).
     pub(super) fn distrust(&mut self, node: NodeId) {
-        self.next.elr.retain(|eligible| *eligible != node);
+        self.next.elr.retain(|member| *member != node);
     }
 
-    /// Rules 7 and 14. The node has another disk, or an old copy of its own.
+    /// Forgets all that a node held, since it has another disk or an old copy of its own (rules 7 and 14).
     pub(super) fn revoke_claims(&mut self, node: NodeId) {
         self.distrust(node);
-        self.next.last_known_elr.retain(|holder| *holder != node);
+        self.next.last_known_elr.retain(|member| *member != node);
     }
 
-    /// Rule 11.
+    /// Marks a node's replica as failed, which takes it out of the ISR and the ELR (rule 11).
     pub(super) fn fail(&mut self, node: NodeId) {
         if self.replicas.contains(&node) && !self.failed.contains(&node) {
             self.next.failed.push(node);
@@ -101,13 +101,13 @@ impl<'a> Transition<'a> {
         self.next.failed.retain(|failed| *failed != node);
     }
 
-    /// In a new leader epoch, so that the leader forgets what the replica held before.
+    /// Readmits a failed replica in a new leader epoch, so that the leader forgets what it held before.
     pub(super) fn restore(&mut self, node: NodeId) {
         self.new_leader_epoch |= self.failed.contains(&node);
         self.readmit(node);
     }
 
-    /// Rule 6. They were eligible only for as long as the old minimum held the high watermark still.
+    /// Empties the ELR, whose members were complete only while the old minimum held the high watermark still (rule 6).
     pub(super) fn clear_elr(&mut self) {
         self.next.elr.clear();
     }
@@ -122,7 +122,7 @@ impl<'a> Transition<'a> {
         self.next.leader = leader;
     }
 
-    /// After `cluster recover` the ISR may be outdated, so only a survey of the logs can find a leader.
+    /// Empties the ISR after `cluster recover`. It may be outdated, so only a comparison of the logs can find a leader.
     pub(super) fn begin_recovery(&mut self) {
         self.set_isr(Vec::new());
         self.clear_elr();
@@ -143,7 +143,7 @@ impl<'a> Transition<'a> {
         self.next.recovering = false;
     }
 
-    /// Rule 6.
+    /// Gives a vacant lead to the first live replica in the ISR, or else in the ELR (rule 6).
     fn elect_if_vacant(&mut self) {
         if self.leader.is_some() {
             return;

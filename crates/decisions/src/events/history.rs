@@ -7,13 +7,13 @@ use raftsman_ids::Timestamp;
 
 use super::Event;
 
-/// Several failovers' worth, in about half a megabyte.
+/// The history holds several failovers' worth of events, in about half a megabyte.
 const MAX_EVENTS: usize = 2000;
 
 /// What one entry of the Raft log did.
 #[derive(Clone, Debug)]
 pub struct HistoryEntry {
-    /// Its place in the Raft log, and so the same on every node.
+    /// The place in the Raft log, which is the same on every node.
     pub index: u64,
     pub at: Timestamp,
     pub reason: String,
@@ -29,12 +29,12 @@ pub struct History {
 }
 
 impl History {
-    /// Oldest first.
+    /// The entries after an index, oldest first.
     pub fn after(&self, index: u64) -> impl DoubleEndedIterator<Item = &Arc<HistoryEntry>> + ExactSizeIterator {
         self.entries.range(self.entries.partition_point(|entry| entry.index <= index)..)
     }
 
-    /// Whatever happened up to this index may be missing.
+    /// The index up to which entries may be missing.
     pub fn forgotten(&self) -> u64 {
         self.forgotten
     }
@@ -51,7 +51,7 @@ impl History {
         }
     }
 
-    /// A snapshot tells how things stand at `index`, and not how they came to.
+    /// Forgets everything, since a snapshot tells how things stand at `index`, and not how they came to.
     pub fn restart_at(&mut self, index: u64) {
         *self = Self { forgotten: index, ..Self::default() };
     }

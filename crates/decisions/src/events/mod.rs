@@ -37,7 +37,7 @@ pub enum Event {
         partitions: usize,
     },
     TopicDeleted(TopicName),
-    /// Only the names of the settings, since a value may be a secret.
+    /// The event has only the names of the settings, since a value may be a secret.
     TopicConfigured {
         topic: TopicName,
         keys: Vec<String>,
@@ -72,7 +72,7 @@ pub struct LeaderAndIsr {
     pub replicas: Vec<NodeId>,
 }
 
-/// What `changes` do to `image`. Partitions come last.
+/// The events that `changes` cause in `image`. Those of partitions come last.
 pub fn of(image: &Image, changes: &[Change]) -> Vec<Event> {
     let mut events = Vec::new();
     for change in changes {

@@ -1,3 +1,5 @@
+//! A plan in the making: each partition's replicas, and the load that they put on each broker.
+
 use std::collections::{BTreeMap, BTreeSet};
 
 use raftsman_ids::{NodeId, PartitionId};

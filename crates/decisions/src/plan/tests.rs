@@ -1,3 +1,5 @@
+//! What every plan must achieve.
+
 use std::sync::Arc;
 
 use fastrand::Rng;

@@ -1,3 +1,5 @@
+//! What an image says has changed, against a comparison of everything.
+
 use fastrand::Rng;
 use raftsman_ids::LeaderEpoch;
 

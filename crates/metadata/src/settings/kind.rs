@@ -1,3 +1,5 @@
+//! The types of settings, and the one spelling of each value.
+
 use std::fmt;
 
 /// The values that a setting takes.
@@ -14,7 +16,7 @@ pub enum Kind {
     SomeOf(&'static [&'static str]),
     /// `*`, or `partition:broker` pairs separated by commas.
     Replicas,
-    /// Interpreted where it is used.
+    /// Text that is checked where it is used.
     Text,
     /// Text that is never shown.
     Secret,

@@ -1,3 +1,5 @@
+//! Finds the value of a setting that is in force.
+
 use std::time::Duration;
 
 use raftsman_ids::NodeId;
@@ -64,7 +66,7 @@ impl<'a> Layers<'a> {
         self.resolve(setting).1
     }
 
-    /// What was given for this listener alone.
+    /// The value that was given for this listener alone.
     pub fn of_listener(&self, listener: &str, setting: &Setting) -> Option<&'a str> {
         let key = format!("{LISTENER_PREFIX}{}.{}", listener.to_ascii_lowercase(), setting.node_name()?);
         self.startup.get(&key).map(String::as_str)
@@ -87,7 +89,7 @@ impl<'a> Layers<'a> {
         self.text(setting).parse().expect("a ratio was validated")
     }
 
-    /// `None` for -1 and the largest integer, Kafka's two ways to say "no limit".
+    /// A limit, or `None` for -1 and the largest integer, Kafka's two ways to say "no limit".
     pub fn limit(&self, setting: &Setting) -> Option<u64> {
         self.text(setting).parse().ok().filter(|limit| *limit < i64::MAX.unsigned_abs())
     }

@@ -1,3 +1,5 @@
+//! Validation, and the manual's table of settings.
+
 use std::fmt::Write;
 
 use raftsman_ids::NodeId;

@@ -3,11 +3,11 @@
 use super::LISTENER_PREFIX;
 
 pub(super) struct Unsupported {
-    /// One that ends in a dot stands for all that begin with it.
+    /// A key that ends in a dot stands for all that begin with it.
     keys: &'static [&'static str],
     /// Whether a value, in lower case, asks for no more than a node does anyway.
     is_met: fn(&str) -> bool,
-    /// What takes their place.
+    /// What takes the place of these keys.
     pub(super) instead: &'static str,
 }
 

@@ -1,3 +1,5 @@
+//! Checks the settings that a user gives.
+
 use super::unsupported::Unsupported;
 use super::{Configs, Kind, LISTENER_PREFIX, PER_LISTENER, Reach, Setting, TABLE};
 

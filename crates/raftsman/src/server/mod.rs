@@ -18,7 +18,7 @@ use self::process::LogFormat;
 use crate::arguments::key_value;
 use crate::signals::{HANGUP_STATUS, StopSignals};
 
-/// With two, one can take heartbeats while the other applies a large change.
+/// With two threads for Raft, one can take heartbeats while the other applies a large change.
 const CONTROL_THREADS: usize = 2;
 
 #[derive(clap::Args)]
@@ -114,7 +114,7 @@ fn default_threads() -> usize {
     thread::available_parallelism().map_or(1, |cores| cores.get() - 1).max(1)
 }
 
-/// It lasts as long as the process. Dropping it would wait for blocking work, such as a long recovery.
+/// Makes a runtime that lasts as long as the process. Dropping it would wait for blocking work, such as a long recovery.
 fn runtime(builder: &mut Builder) -> anyhow::Result<&'static Runtime> {
     Ok(Box::leak(Box::new(builder.enable_all().build().context("cannot start threads")?)))
 }

@@ -13,7 +13,8 @@ use super::variables::{self, Variables};
 use crate::output::commas;
 use crate::server::Args;
 
-/// From weakest to strongest: the file, `KAFKA_*`, `RAFTSMAN_SET`, a setting's own variable, its own flag, and `--set`.
+/// The sources of settings. From weakest to strongest, they are the file, `KAFKA_*`, `RAFTSMAN_SET`, a setting's own
+/// variable, its own flag, and `--set`.
 #[derive(Default)]
 pub(super) struct Sources {
     pub(super) settings: Configs,
@@ -145,7 +146,7 @@ impl Given {
     }
 }
 
-/// Those of a list with commas.
+/// The items of a list with commas.
 pub(super) fn items(list: &str) -> impl Iterator<Item = &str> {
     list.split(',').map(str::trim).filter(|item| !item.is_empty())
 }

@@ -1,3 +1,5 @@
+//! Flags, variables and files, and the configuration or the error that each gives.
+
 use clap::Parser;
 
 use super::*;

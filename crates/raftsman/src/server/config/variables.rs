@@ -13,7 +13,7 @@ use crate::arguments::key_value;
 
 /// clap would drop it whole as soon as one `--set` is given.
 pub(super) const SET: &str = "RAFTSMAN_SET";
-/// It has no flag, since anyone on a machine can read a command line.
+/// The bootstrap password has no flag, since anyone on a machine can read a command line.
 pub(super) const BOOTSTRAP_PASSWORD: &str = "RAFTSMAN_BOOTSTRAP_PASSWORD";
 /// The container image's defaults, which any other source beats.
 pub(super) const DEFAULT_CONFIG: &str = "RAFTSMAN_DEFAULT_CONFIG";
@@ -43,12 +43,12 @@ impl Variables {
         Self(env::vars_os().map(|(name, value)| (text(name), text(value))).collect())
     }
 
-    /// `None` for one that is empty.
+    /// A variable's value, or `None` if it is empty.
     pub(super) fn get(&self, name: &str) -> Option<&str> {
         self.0.get(name).map(String::as_str).filter(|value| !value.is_empty())
     }
 
-    /// Those of [`SET`]. A line or a `;` ends a pair, but for the `;` between the principals of `super.users`.
+    /// The settings in [`SET`]. A line or a `;` ends a pair, but for the `;` between the principals of `super.users`.
     pub(super) fn set_pairs(&self) -> anyhow::Result<Vec<(String, String)>> {
         let mut pairs: Vec<(String, String)> = Vec::new();
         let items = self.get(SET).unwrap_or_default().split([';', '\n']).filter(|item| !item.trim().is_empty());
