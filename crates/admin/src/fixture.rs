@@ -6,7 +6,7 @@ use raftsman_ids::{NodeId, TopicId};
 use raftsman_metadata::settings::Configs;
 use raftsman_metadata::{Change, Image, Node, Partition, Reassignment, Roles, Topic};
 
-use crate::admin::node_ids;
+use crate::views::nodes::node_ids;
 
 /// Nodes 1 to 3 with both roles, and the topic `t`, which needs two replicas in sync.
 pub(crate) fn image(partitions: Vec<Partition>) -> Image {
@@ -24,7 +24,7 @@ pub(crate) fn image(partitions: Vec<Partition>) -> Image {
     image
 }
 
-/// The first of the ISR leads.
+/// A partition led by the first replica of its ISR.
 pub(crate) fn partition(replicas: &[i32], isr: &[i32]) -> Partition {
     let isr = node_ids(isr);
     Partition { replicas: node_ids(replicas), leader: isr.first().copied(), isr, ..Partition::default() }

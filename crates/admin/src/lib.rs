@@ -1,30 +1,27 @@
 //! The admin port: the gRPC API, the metrics and the console. They translate for the controller and the brokers, which
 //! make the decisions and keep the counts. Only lag health is worked out here.
+//!
+//! From the top down, with imports pointing downwards:
+//!
+//! 1. `server` and `listener` accept connections and route requests.
+//! 2. `guard` authenticates each request, and holds the tables of the ACL that each call and page needs.
+//! 3. `grpc`, `console` and `metrics` serve the requests. None knows the others.
+//! 4. `caller` filters a response by its principal's ACLs, and `views` builds the descriptions that those three share.
+//! 5. `lag` monitors the groups that this broker coordinates.
+//! 6. `admin` reaches the controller and the brokers. `lookup` and `status` turn bad names and failures into errors.
 
-mod acls;
 mod admin;
-mod balance;
-mod cluster;
+mod caller;
 mod console;
-mod coordinators;
-mod events;
-mod groups;
+mod grpc;
 mod guard;
-mod health;
 mod lag;
-mod leaders;
 mod listener;
-mod members;
+mod lookup;
 mod metrics;
-mod quorum;
-mod reassignments;
-mod records;
 mod server;
 mod status;
-mod strays;
-mod topics;
-mod transactions;
-mod users;
+mod views;
 
 #[cfg(test)]
 mod fixture;

@@ -1,3 +1,5 @@
+//! Accepts the admin port's connections, and limits their number and their idle time.
+
 use std::io;
 use std::net::SocketAddr;
 use std::pin::Pin;
@@ -14,70 +16,76 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
 use tokio::time::{Instant, Sleep, sleep};
 
-use crate::guard::Visitor;
+use crate::guard::AdminConnection;
 
-/// Far more than tools and probes hold open, and well within the descriptors that a node keeps for itself.
+/// The most open connections: far more than tools and probes hold, and well within the descriptors that a node keeps
+/// for itself.
 const MAX_CONNECTIONS: usize = 256;
-/// Longer than any call takes, and than Prometheus waits between scrapes by default.
-pub(crate) const MAX_SILENCE: Duration = Duration::from_secs(90);
+/// How long a connection may go without a response. It is longer than any call takes, and than Prometheus's default
+/// scrape interval.
+pub(crate) const MAX_IDLE: Duration = Duration::from_secs(90);
 
-/// Closes at once the connections that pass the limit, and in time those that hold a place for nothing.
-pub(crate) struct Limited {
+/// A listener that closes connections over the limit at once, and idle ones in time.
+pub(crate) struct LimitedListener {
     listener: TcpListener,
     security: Arc<ListenerSecurity>,
-    /// Each in a task of its own, so that a slow one holds up no other.
-    handshakes: JoinSet<Option<(Admitted, SocketAddr)>>,
-    room: Arc<Semaphore>,
-    max_silence: Duration,
+    /// The TLS handshakes under way. Each has its own task, so that a slow one holds up no other.
+    handshakes: JoinSet<Option<(LimitedStream, SocketAddr)>>,
+    permits: Arc<Semaphore>,
+    max_idle: Duration,
 }
 
-pub(crate) struct Admitted {
+/// An accepted connection, which fails its reads and writes once its deadline has passed.
+pub(crate) struct LimitedStream {
     stream: Socket,
-    visitor: Visitor,
-    max_silence: Duration,
-    /// Only a write to one who is let in puts it off. A client that is idle, dribbles a request, does not read or never
-    /// logs in runs into it.
+    connection: AdminConnection,
+    max_idle: Duration,
+    /// When the connection is closed. Only a write to an authenticated client extends it, so it catches a client that
+    /// is idle, dribbles a request, does not read or never logs in.
     deadline: Pin<Box<Sleep>>,
-    was_let_in: bool,
-    _place: OwnedSemaphorePermit,
+    was_authenticated: bool,
+    _permit: OwnedSemaphorePermit,
 }
 
-impl Limited {
-    pub(crate) fn new(listener: TcpListener, security: Arc<ListenerSecurity>, max_silence: Duration) -> Self {
-        let (handshakes, room) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
-        Self { listener, security, handshakes, room, max_silence }
+impl LimitedListener {
+    pub(crate) fn new(listener: TcpListener, security: Arc<ListenerSecurity>, max_idle: Duration) -> Self {
+        let (handshakes, permits) = (JoinSet::new(), Arc::new(Semaphore::new(MAX_CONNECTIONS)));
+        Self { listener, security, handshakes, permits, max_idle }
     }
 
-    fn shake_hands(&mut self, stream: TcpStream, address: SocketAddr) {
-        let Ok(place) = self.room.clone().try_acquire_owned() else { return };
-        let (security, max_silence) = (self.security.clone(), self.max_silence);
+    fn start_handshake(&mut self, stream: TcpStream, address: SocketAddr) {
+        let Ok(permit) = self.permits.clone().try_acquire_owned() else { return };
+        let (security, max_idle) = (self.security.clone(), self.max_idle);
         self.handshakes.spawn(async move {
             let (stream, identity) = security.accept(stream).await?;
-            let (login_timeout, visitor) = (security.login_timeout(), Visitor::new(security, identity));
-            let was_let_in = visitor.is_let_in();
-            let deadline = Box::pin(sleep(if was_let_in { max_silence } else { login_timeout }));
-            Some((Admitted { stream, visitor, max_silence, deadline, was_let_in, _place: place }, address))
+            let (login_timeout, connection) = (security.login_timeout(), AdminConnection::new(security, identity));
+            let was_authenticated = connection.is_authenticated();
+            let deadline = Box::pin(sleep(if was_authenticated { max_idle } else { login_timeout }));
+            Some((
+                LimitedStream { stream, connection, max_idle, deadline, was_authenticated, _permit: permit },
+                address,
+            ))
         });
     }
 }
 
-impl Connected<IncomingStream<'_, Limited>> for Visitor {
-    fn connect_info(incoming: IncomingStream<'_, Limited>) -> Self {
-        incoming.io().visitor.clone()
+impl Connected<IncomingStream<'_, LimitedListener>> for AdminConnection {
+    fn connect_info(incoming: IncomingStream<'_, LimitedListener>) -> Self {
+        incoming.io().connection.clone()
     }
 }
 
-impl Listener for Limited {
-    type Io = Admitted;
+impl Listener for LimitedListener {
+    type Io = LimitedStream;
     type Addr = SocketAddr;
 
-    async fn accept(&mut self) -> (Admitted, SocketAddr) {
+    async fn accept(&mut self) -> (LimitedStream, SocketAddr) {
         loop {
             tokio::select! {
-                (stream, address) = Listener::accept(&mut self.listener) => self.shake_hands(stream, address),
+                (stream, address) = Listener::accept(&mut self.listener) => self.start_handshake(stream, address),
                 Some(outcome) = self.handshakes.join_next() => {
-                    if let Ok(Some(admitted)) = outcome {
-                        return admitted;
+                    if let Ok(Some(stream)) = outcome {
+                        return stream;
                     }
                 }
             }
@@ -89,10 +97,10 @@ impl Listener for Limited {
     }
 }
 
-impl Admitted {
-    fn put_off_deadline(&mut self) {
-        if self.visitor.is_let_in() {
-            self.deadline.as_mut().reset(Instant::now() + self.max_silence);
+impl LimitedStream {
+    fn extend_deadline(&mut self) {
+        if self.connection.is_authenticated() {
+            self.deadline.as_mut().reset(Instant::now() + self.max_idle);
         }
     }
 
@@ -101,15 +109,15 @@ impl Admitted {
             return poll;
         }
         // A client's first call may take longer than it had to log in.
-        if !self.was_let_in && self.visitor.is_let_in() {
-            self.was_let_in = true;
-            self.put_off_deadline();
+        if !self.was_authenticated && self.connection.is_authenticated() {
+            self.was_authenticated = true;
+            self.extend_deadline();
         }
         self.deadline.as_mut().poll(context).map(|()| Err(io::ErrorKind::TimedOut.into()))
     }
 }
 
-impl AsyncRead for Admitted {
+impl AsyncRead for LimitedStream {
     fn poll_read(
         mut self: Pin<&mut Self>,
         context: &mut Context<'_>,
@@ -120,11 +128,11 @@ impl AsyncRead for Admitted {
     }
 }
 
-impl AsyncWrite for Admitted {
+impl AsyncWrite for LimitedStream {
     fn poll_write(mut self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
         let written = Pin::new(&mut self.stream).poll_write(context, bytes);
         if written.is_ready() {
-            self.put_off_deadline();
+            self.extend_deadline();
         }
         self.unless_overdue(written, context)
     }
@@ -148,12 +156,13 @@ mod tests {
 
     use super::*;
 
-    /// The server's end, and the client's.
-    async fn connection(max_silence: Duration) -> (Admitted, TcpStream) {
+    /// Opens a connection, and returns the server's end and the client's.
+    async fn connection(max_idle: Duration) -> (LimitedStream, TcpStream) {
         let security =
             ListenerSecurity::for_admins("ADMIN", SecurityProtocol::Plaintext, Layers::new(&Configs::new()), &[])
                 .unwrap();
-        let mut listener = Limited::new(TcpListener::bind("127.0.0.1:0").await.unwrap(), security.into(), max_silence);
+        let mut listener =
+            LimitedListener::new(TcpListener::bind("127.0.0.1:0").await.unwrap(), security.into(), max_idle);
         let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         (listener.accept().await.0, client)
     }
@@ -168,7 +177,7 @@ mod tests {
 
     #[tokio::test]
     async fn an_answer_puts_the_deadline_off_and_part_of_a_request_does_not() {
-        let (mut served, mut client) = connection(MAX_SILENCE).await;
+        let (mut served, mut client) = connection(MAX_IDLE).await;
         let first = served.deadline.deadline();
         client.write_u8(0).await.unwrap();
         served.read_u8().await.unwrap();

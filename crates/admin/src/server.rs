@@ -1,4 +1,4 @@
-//! One port for gRPC and plain HTTP.
+//! The routes of the admin port, which serves both gRPC and plain HTTP.
 
 use std::io;
 use std::sync::Arc;
@@ -25,10 +25,11 @@ use tonic::service::Routes;
 use tonic_health::ServingStatus;
 use tonic_health::server::{HealthReporter, health_reporter};
 
-use crate::admin::Admin;
-use crate::guard::{self, Guarded, Visitor};
-use crate::listener::{Limited, MAX_SILENCE};
-use crate::{console, lag, quorum};
+use crate::admin::{Admin, quorum};
+use crate::console;
+use crate::guard::{self, AdminConnection, Guarded};
+use crate::lag::Monitor;
+use crate::listener::{LimitedListener, MAX_IDLE};
 
 /// The names that gRPC health answers for. The empty one stands for the node.
 const SERVICES: &[&str] = &[
@@ -42,7 +43,7 @@ const SERVICES: &[&str] = &[
     user_service_server::SERVICE_NAME,
 ];
 
-/// Anyone may send one, and all that it holds is a name of the above.
+/// The largest gRPC health request. Anyone may send one, and it holds only a name from [`SERVICES`].
 const MAX_HEALTH_REQUEST_BYTES: usize = 1024;
 
 /// Serves the admin port for as long as it is polled. `ready` is false while the node starts and stops.
@@ -54,36 +55,37 @@ pub async fn serve(
     ready: watch::Receiver<bool>,
 ) -> io::Result<()> {
     let admin = Admin::new(controller, authorizer, ready.clone());
+    let lag = Arc::new(Monitor::new(admin.clone()));
     let (reporter, health) = health_reporter();
     report(&reporter, false).await;
-    let routes = Routes::from(guarded_routes(&admin)?.merge(public_routes().with_state(admin.clone())));
+    let routes = Routes::from(guarded_routes(&admin, lag.clone())?.merge(public_routes().with_state(admin)));
     let service = routes
         .add_service(health.max_decoding_message_size(MAX_HEALTH_REQUEST_BYTES))
         .into_axum_router()
-        .into_make_service_with_connect_info::<Visitor>();
+        .into_make_service_with_connect_info::<AdminConnection>();
 
     // axum pauses after an accept error, where tonic's server would end.
-    let serving = axum::serve(Limited::new(listener, security, MAX_SILENCE), service).into_future();
-    tokio::try_join!(serving, follow_readiness(reporter, ready), lag::run(admin).map(Ok)).map(drop)
+    let serving = axum::serve(LimitedListener::new(listener, security, MAX_IDLE), service).into_future();
+    tokio::try_join!(serving, follow_readiness(reporter, ready), lag.run().map(Ok)).map(drop)
 }
 
-fn guarded_routes(admin: &Admin) -> io::Result<Router> {
+fn guarded_routes(admin: &Admin, lag: Arc<Monitor>) -> io::Result<Router> {
     let services = Routes::new(AclServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(GroupServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(ReassignmentServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(TopicServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(TransactionServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(UserServiceServer::new(Guarded));
-    // The pages and `ClusterService` tell of the quorum in their answers themselves.
+    // The pages and `ClusterService` report a lost quorum in their own responses.
     let warned = services.into_axum_router().route_layer(from_fn_with_state(admin.clone(), quorum::warn));
-    let routes = Routes::from(guard::pages().with_state(admin.clone()).merge(warned.reset_fallback()))
+    let routes = Routes::from(guard::pages(admin, lag).merge(warned.reset_fallback()))
         .add_service(ClusterServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(reflection().build_v1().map_err(io::Error::other)?)
         .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
     Ok(routes.prepare().into_axum_router().route_layer(from_fn_with_state(admin.clone(), guard::identify)))
 }
 
-/// With gRPC health, all that needs no identity. None of it tells anything of the cluster.
+/// The routes that need no identity, besides gRPC health. None reveals anything about the cluster.
 fn public_routes() -> Router<Admin> {
     Router::new()
         .route("/healthz", get("running\n"))

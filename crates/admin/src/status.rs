@@ -1,3 +1,5 @@
+//! Turns the errors of the controller and the brokers into gRPC statuses.
+
 use raftsman_decisions::{Cause, Refusal};
 use raftsman_peer::Failure;
 use tonic::{Code, Status};

@@ -8,7 +8,7 @@ use super::figures::span;
 /// How many colours the style sheet has for series.
 const COLOURS: usize = 6;
 const HEIGHT: f64 = 100.0;
-/// A chart widens with its data, from this many slots.
+/// The least number of time slots in a chart, which widens with its data.
 const MIN_SLOTS: usize = 30;
 
 /// One value for each slot of time, the latest last.
@@ -17,7 +17,7 @@ pub(super) struct Series {
     pub(super) values: Vec<u64>,
 }
 
-/// The series on top of each other, with axes. They are equally long.
+/// Draws series of equal length stacked on each other, with axes.
 pub(super) fn stacked(title: &str, series: &[Series], label: impl Fn(u64) -> String) -> Markup {
     let slots = series.first().map_or(0, |first| first.values.len());
     let total = |slot: usize| series.iter().map(|one| one.values[slot]).fold(0, u64::saturating_add);

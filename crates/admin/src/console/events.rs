@@ -1,4 +1,4 @@
-//! The latest decisions, each with its reason.
+//! The controller's latest decisions, each with its reason.
 
 use maud::{Markup, html};
 use raftsman_decisions::events::{Event, HistoryEntry};

@@ -5,25 +5,25 @@ use raftsman_ids::Timestamp;
 
 const UNKNOWN: &str = "–";
 
-/// `1,234,567`
+/// Formats a number as in `1,234,567`.
 pub(super) fn count(number: impl TryInto<u64>) -> String {
     let Ok(digits) = number.try_into().map(|number| number.to_string()) else { return UNKNOWN.into() };
     let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
     groups.collect::<Vec<_>>().join(",")
 }
 
-/// `1 partition`, `2,000 partitions`
+/// Formats a number of things, as in `1 partition` or `2,000 partitions`.
 pub(super) fn counted(number: impl TryInto<u64>, noun: &str) -> String {
     let number = count(number);
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
-/// `1.2M`
+/// Formats a number as in `1.2M`.
 pub(super) fn rounded(number: u64) -> String {
     scaled(number, ["", "k", "M", "G", "T"])
 }
 
-/// `1.2 MB`
+/// Formats a size as in `1.2 MB`.
 pub(super) fn bytes(number: impl TryInto<u64>) -> String {
     number.try_into().map_or(UNKNOWN.into(), |number| scaled(number, [" B", " kB", " MB", " GB", " TB"]))
 }
@@ -35,7 +35,7 @@ fn scaled(number: u64, units: [&str; 5]) -> String {
     format!("{}{}", digits.trim_end_matches(".0"), units[power])
 }
 
-/// `12 s`, `3 min`, `5 h`
+/// Formats a duration as in `12 s`, `3 min` or `5 h`.
 pub(super) fn span(millis: i64) -> String {
     match millis / 1000 {
         _ if millis < 0 => UNKNOWN.into(),

@@ -1,4 +1,4 @@
-//! What every page has around it, and the small parts that they share.
+//! The frame around every page, and the small parts that pages share.
 
 use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
@@ -9,10 +9,10 @@ use tonic::{Code, Status};
 use super::respond;
 use crate::admin::Admin;
 
-/// Makes a browser ask for a login.
+/// The `WWW-Authenticate` value that makes a browser ask for a login.
 const CHALLENGE: &str = r#"Basic realm="Raftsman", charset="UTF-8""#;
 
-pub(crate) type Shown = Result<Page, Failed>;
+pub(crate) type PageResult = Result<Page, ErrorPage>;
 
 pub(crate) struct Page {
     pub(super) section: Section,
@@ -30,9 +30,10 @@ pub(super) enum Section {
     None,
 }
 
-pub(crate) struct Failed(Status);
+/// An error, shown as a page with the matching HTTP status.
+pub(crate) struct ErrorPage(Status);
 
-/// How a thing is doing. The page says it in words too.
+/// The colour that shows a state. The page always says the state in words too.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Tone {
     Plain,
@@ -81,13 +82,13 @@ impl IntoResponse for Page {
     }
 }
 
-impl From<Status> for Failed {
+impl From<Status> for ErrorPage {
     fn from(status: Status) -> Self {
         Self(status)
     }
 }
 
-impl IntoResponse for Failed {
+impl IntoResponse for ErrorPage {
     fn into_response(self) -> Response {
         let (code, title) = match self.0.code() {
             Code::NotFound => (StatusCode::NOT_FOUND, "Not found"),

@@ -13,23 +13,24 @@ use serde::Deserialize;
 
 use super::chart::{Series, sparkline, stacked};
 use super::figures::{ago, count, counted, rounded, span, visible};
-use super::frame::{Page, Section, Shown, Tone, badge, no_quorum, nothing, stat, topic_link};
+use super::frame::{Page, PageResult, Section, Tone, badge, no_quorum, nothing, stat, topic_link};
 use super::paging::Paging;
 use super::{Query, query};
 use crate::admin::Admin;
-use crate::guard::Caller;
+use crate::caller::Caller;
 use crate::lag::{LagHistory, RecentLag};
+use crate::views;
 
 const MEMBERS_AT_MOST: usize = 200;
 
 #[derive(Deserialize)]
-pub(crate) struct Chosen {
+pub(crate) struct GroupQuery {
     pub(crate) id: String,
 }
 
-/// Those in trouble come first.
-pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(paging): Query<Paging>) -> Shown {
-    let mut listed = admin.groups().await?;
+/// Lists the groups, the unhealthy ones first.
+pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(paging): Query<Paging>) -> PageResult {
+    let mut listed = views::groups::list(&admin).await?;
     listed.groups.retain(|group| paging.matches(&group.id) && caller.lists_group(&group.id));
     listed.groups.sort_by_key(|group| Reverse(tone(group.health())));
     let (groups, links) = paging.cut(&listed.groups, "group", &[]);
@@ -64,11 +65,11 @@ pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(pagin
 pub(crate) async fn show(
     State(admin): State<Admin>,
     caller: Caller,
-    Query(Chosen { id }): Query<Chosen>,
+    Query(GroupQuery { id }): Query<GroupQuery>,
     Query(paging): Query<Paging>,
-) -> Shown {
-    let mut group = admin.group(&id).await?;
-    caller.narrow_group(&mut group);
+) -> PageResult {
+    let mut group = views::groups::describe(&admin, &id).await?;
+    caller.hide_topics_of(&mut group);
     let history = histories(&admin, vec![(&id, group.coordinator)]).await;
     let (partitions, links) = paging.cut(&group.partitions, "partition", &[("id", &id)]);
     let no_quorum = no_quorum(&admin).await;
@@ -105,12 +106,12 @@ pub(crate) async fn show(
     Ok(Page { section: Section::Groups, title: visible(&id), head, live })
 }
 
-/// Takes each group's id and coordinator.
+/// Fetches the lag history of groups, each given as its id and coordinator.
 async fn histories<'a>(admin: &Admin, groups: Vec<(&'a str, i32)>) -> BTreeMap<&'a str, LagHistory> {
     let coordinators: BTreeSet<i32> = groups.iter().map(|(_, coordinator)| *coordinator).collect();
     let asked = coordinators.into_iter().map(async |node| {
         let ids: Vec<&str> = groups.iter().filter(|(_, coordinator)| *coordinator == node).map(|(id, _)| *id).collect();
-        let answer = admin.ask_broker(NodeId(node), RecentLag(ids.iter().map(|id| id.to_string()).collect())).await;
+        let answer = admin.call_broker(NodeId(node), RecentLag(ids.iter().map(|id| id.to_string()).collect())).await;
         ids.into_iter().zip(answer.unwrap_or_default())
     });
     join_all(asked).await.into_iter().flatten().collect()

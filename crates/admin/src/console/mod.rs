@@ -7,9 +7,9 @@ mod events;
 mod figures;
 mod frame;
 pub(crate) mod groups;
-mod moves;
 pub(crate) mod overview;
 mod paging;
+mod reassignments;
 pub(crate) mod records;
 mod replicas;
 mod throughput;
@@ -23,8 +23,10 @@ use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 use tonic::Status;
 
-pub(crate) use frame::Failed;
+pub(crate) use frame::ErrorPage;
 pub(crate) use throughput::Throughput;
+
+use crate::caller::Caller;
 
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; \
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
@@ -51,19 +53,27 @@ fn respond(content_type: &'static str, body: impl IntoResponse) -> Response {
     (headers, body).into_response()
 }
 
-/// What follows the `?` of an address. If it is wrong, the answer is a page that says so.
+/// Extracts a URL's query string. If it is malformed, the response is a page that says so.
 pub(crate) struct Query<T>(pub(crate) T);
 
 impl<T: DeserializeOwned, S: Sync> FromRequestParts<S> for Query<T> {
-    type Rejection = Failed;
+    type Rejection = ErrorPage;
 
-    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, Failed> {
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ErrorPage> {
         let parsed = serde_urlencoded::from_str(parts.uri.query().unwrap_or_default());
         parsed.map(Self).map_err(|error| Status::invalid_argument(format!("the address is wrong: {error}")).into())
     }
 }
 
-/// `?a=1&b=2`, without those that are empty.
+impl<S: Sync> FromRequestParts<S> for Caller {
+    type Rejection = ErrorPage;
+
+    async fn from_request_parts(parts: &mut Parts, _: &S) -> Result<Self, ErrorPage> {
+        Ok(Self::of(&parts.extensions)?)
+    }
+}
+
+/// Builds a query string such as `?a=1&b=2`, leaving out empty values.
 fn query(pairs: &[(&str, &str)]) -> String {
     let given: Vec<_> = pairs.iter().filter(|(_, value)| !value.is_empty()).collect();
     format!("?{}", serde_urlencoded::to_string(given).expect("pairs of strings can be encoded"))

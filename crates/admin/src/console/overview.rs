@@ -1,4 +1,6 @@
-//! `/`: health, the nodes, throughput, moves and events.
+//! `/`: health, the nodes, throughput, reassignments and events.
+
+use std::sync::Arc;
 
 use axum::extract::State;
 use maud::{Markup, html};
@@ -9,17 +11,20 @@ use raftsman_rpc::admin::{Node, NodeRole, NodeState, Problem, ProblemKind, RaftM
 use super::chart::colour;
 use super::figures::{count, counted};
 use super::frame::{Page, Section, Tone, answered_by, badge, stat};
-use super::{events, moves, throughput};
+use super::{Throughput, events, reassignments, throughput};
 use crate::admin::Admin;
-use crate::members;
+use crate::views::{self, nodes};
 
-/// It works with no quorum, and before the node is ready, since that is when it is needed.
-pub(crate) async fn show(State(admin): State<Admin>) -> Page {
+/// Shows the overview. It works with no quorum and before the node is ready, since that is when it is needed.
+pub(crate) async fn show(State((admin, traffic)): State<(Admin, Arc<Throughput>)>) -> Page {
     let (status, image) = (admin.controller.settled_status().await, admin.controller.image());
-    let nodes = members::describe(&image, &status);
-    let (ids, up) = (nodes.iter().map(|node| NodeId(node.id)).collect::<Vec<_>>(), members::up(&nodes));
-    let (problems, charts, moving) =
-        tokio::join!(admin.problems(&image, &status), throughput::charts(&admin, &ids, &up), admin.moves(&image));
+    let nodes = nodes::describe(&image, &status);
+    let (ids, up) = (nodes.iter().map(|node| NodeId(node.id)).collect::<Vec<_>>(), nodes::up(&nodes));
+    let (problems, charts, moving) = tokio::join!(
+        views::health::check(&admin, &image, &status),
+        throughput::charts(&admin, &traffic, &ids, &up),
+        views::reassignments::list(&admin, &image)
+    );
     let live = html! {
         (health(&problems, &image, up.len(), nodes.len()))
         div.grid {
@@ -28,7 +33,7 @@ pub(crate) async fn show(State(admin): State<Admin>) -> Page {
             }
         }
         (charts)
-        (moves::table(&moving))
+        (reassignments::table(&moving))
         (events::recent(&admin))
     };
     let cluster = admin.controller.cluster_id().map(|id| id.to_string()).unwrap_or_default();
@@ -54,7 +59,7 @@ fn health(problems: &[Problem], image: &Image, up: usize, nodes: usize) -> Marku
     }
 }
 
-/// Bad means that some client is being refused.
+/// The colour of a problem. `Bad` means that some client is being refused.
 pub(super) fn severity(kind: ProblemKind) -> Tone {
     use ProblemKind::*;
     match kind {

@@ -11,9 +11,9 @@ const PAGE_SIZE: usize = 50;
 #[derive(Default, Deserialize)]
 #[serde(default)]
 pub(crate) struct Paging {
-    /// Part of a name.
+    /// The search text, which matches part of a name.
     q: String,
-    /// From 1. One past the end is the last.
+    /// The page number, from 1. A number past the end gives the last page.
     page: usize,
 }
 
@@ -30,7 +30,7 @@ impl Paging {
         }
     }
 
-    /// This page's items, and the links to the others, which also keep `kept` of the address.
+    /// Returns this page's items, and links to the other pages. The links carry the query parameters in `kept`.
     pub(super) fn cut<'a, T>(&self, all: &'a [T], noun: &str, kept: &[(&str, &str)]) -> (&'a [T], Markup) {
         let last = all.len().div_ceil(PAGE_SIZE).max(1);
         let page = self.page.clamp(1, last);

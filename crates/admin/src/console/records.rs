@@ -10,34 +10,39 @@ use tonic::Status;
 
 use super::Query;
 use super::figures::{bytes, count, utc, visible};
-use super::frame::{Page, Section, Shown, Tone, badge, no_quorum, nothing};
-use crate::admin::{Admin, partition_of};
-use crate::leaders::Patience;
+use super::frame::{Page, PageResult, Section, Tone, badge, no_quorum, nothing};
+use crate::admin::{Admin, RetryDeadline};
+use crate::lookup::partition_of;
 use crate::status::failed;
 
-/// Of bytes that are not text.
+/// How many bytes of a field that is not text are shown, in hexadecimal.
 const HEX_BYTES: usize = 128;
 
-/// A form sends its empty fields too.
+/// The query of the records page. The offset and time are text, since a form sends its empty fields too.
 #[derive(Default, Deserialize)]
 #[serde(default)]
-pub(crate) struct Place {
+pub(crate) struct RecordsQuery {
     partition: i32,
     offset: String,
     time: String,
 }
 
-pub(crate) async fn show(State(admin): State<Admin>, Path(name): Path<String>, Query(place): Query<Place>) -> Shown {
-    let (topic, sought) = (admin.topic(&name).await?, place.sought()?);
-    let (id, _) = partition_of(&topic, place.partition)?;
-    let (excerpt, _) = admin.ask_leader(id, &Patience::new(), || PreviewRecords(id, sought)).await.map_err(failed)?;
+pub(crate) async fn show(
+    State(admin): State<Admin>,
+    Path(name): Path<String>,
+    Query(query): Query<RecordsQuery>,
+) -> PageResult {
+    let (topic, start) = (admin.topic(&name).await?, query.start()?);
+    let (id, _) = partition_of(&topic, query.partition)?;
+    let (excerpt, _) =
+        admin.call_leader(id, &RetryDeadline::new(), || PreviewRecords(id, start)).await.map_err(failed)?;
     let last = topic.partitions.len() - 1;
     let head = html! {
         h1 { a href="/topics" { "Topics" } a href={ "/topics/" (name) } { (name) } "Records" }
         form {
             label {
                 "Partition"
-                input type="number" name="partition" value=(place.partition) min="0" max=(last) required;
+                input type="number" name="partition" value=(query.partition) min="0" max=(last) required;
             }
             label { "From offset" input type="number" name="offset" min="0"; }
             label { "or time, UTC" input type="datetime-local" name="time" step="1"; }
@@ -54,15 +59,15 @@ pub(crate) async fn show(State(admin): State<Admin>, Path(name): Path<String>, Q
                     tbody { @for record in &excerpt.records { (row(record)) } }
                 }
             }
-            (links(&excerpt, place.partition, sought.is_none()))
+            (links(&excerpt, query.partition, start.is_none()))
         }
     };
     Ok(Page { section: Section::Topics, title: format!("{name} records"), head, live })
 }
 
-impl Place {
-    /// `None` follows the end of the log.
-    fn sought(&self) -> Result<Option<RecordQuery>, Status> {
+impl RecordsQuery {
+    /// Where to start reading, or `None` to follow the end of the log.
+    fn start(&self) -> Result<Option<RecordQuery>, Status> {
         let wrong = |what, text: &str| Status::invalid_argument(format!("{text:?} is not {what}"));
         let time = |text: &str| {
             let parsed = ["%FT%T%.f", "%FT%R"].iter().find_map(|form| NaiveDateTime::parse_from_str(text, form).ok());

@@ -1,4 +1,4 @@
-//! The map of partitions over brokers: what each replica is to its partition.
+//! The map of partitions over brokers, with the state of each replica.
 
 use std::collections::BTreeSet;
 
@@ -11,16 +11,16 @@ use tonic::Status;
 use super::frame::{Tone, badge};
 use super::overview::severity;
 use crate::admin::Admin;
-use crate::{health, members};
+use crate::views::{health, nodes};
 
 /// The image, and which nodes are really up.
-pub(super) struct Map {
+pub(super) struct ReplicaMap {
     pub(super) image: Image,
     up: BTreeSet<NodeId>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub(super) enum Part {
+pub(super) enum ReplicaRole {
     Leader,
     InSync,
     Lagging,
@@ -28,10 +28,10 @@ pub(super) enum Part {
     Down,
 }
 
-impl Map {
+impl ReplicaMap {
     pub(super) async fn of(admin: &Admin) -> Result<Self, Status> {
         let image = admin.image().await?;
-        Ok(Self { up: members::up(&members::describe(&image, &admin.controller.status().await)), image })
+        Ok(Self { up: nodes::up(&nodes::describe(&image, &admin.controller.status().await)), image })
     }
 
     pub(super) fn brokers(&self) -> impl Iterator<Item = NodeId> {
@@ -50,22 +50,22 @@ impl Map {
         }
     }
 
-    /// `None` if the node has no replica of it.
-    pub(super) fn part(&self, partition: &Partition, node: NodeId) -> Option<Part> {
+    /// The state of a node's replica, or `None` if it has no replica of the partition.
+    pub(super) fn role(&self, partition: &Partition, node: NodeId) -> Option<ReplicaRole> {
         partition.replicas.contains(&node).then(|| match () {
-            () if !self.is_up(node) => Part::Down,
-            () if partition.leader == Some(node) => Part::Leader,
-            () if partition.isr.contains(&node) => Part::InSync,
-            () if partition.adding().any(|new| new == node) => Part::Copying,
-            () => Part::Lagging,
+            () if !self.is_up(node) => ReplicaRole::Down,
+            () if partition.leader == Some(node) => ReplicaRole::Leader,
+            () if partition.isr.contains(&node) => ReplicaRole::InSync,
+            () if partition.adding().any(|new| new == node) => ReplicaRole::Copying,
+            () => ReplicaRole::Lagging,
         })
     }
 
-    /// The worst that can be said of any of these partitions, and of how many if they are several.
+    /// A badge with the worst problem among these partitions and, if they are several, how many have it.
     pub(super) fn health(&self, topic: &Topic, partitions: &[impl AsRef<Partition>]) -> Markup {
-        let ailments = partitions.iter().filter_map(|one| health::ailment(topic, one.as_ref(), &self.up));
-        let ailments: Vec<ProblemKind> = ailments.map(|(kind, _)| kind).collect();
-        let Some(&worst) = ailments.iter().min() else {
+        let problems = partitions.iter().filter_map(|one| health::worst_problem(topic, one.as_ref(), &self.up));
+        let problems: Vec<ProblemKind> = problems.map(|(kind, _)| kind).collect();
+        let Some(&worst) = problems.iter().min() else {
             let is_moving = partitions.iter().any(|one| one.as_ref().reassignment.is_some());
             return if is_moving { badge(Tone::Notice, "moving") } else { badge(Tone::Good, "in sync") };
         };
@@ -74,12 +74,12 @@ impl Map {
             ProblemKind::PartitionUnderMinIsr => "below min ISR",
             _ => "under-replicated",
         };
-        let affected = ailments.iter().filter(|kind| **kind == worst).count();
+        let affected = problems.iter().filter(|kind| **kind == worst).count();
         badge(severity(worst), html! { @if partitions.len() > 1 { (affected) " " } (state) })
     }
 }
 
-impl Part {
+impl ReplicaRole {
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Leader => "leader",
@@ -96,21 +96,22 @@ impl Part {
 }
 
 pub(super) fn legend() -> Markup {
-    let parts = [Part::Leader, Part::InSync, Part::Lagging, Part::Copying, Part::Down];
-    html! { p.legend { @for part in parts { span { (part.tile(part.name())) (part.name()) } } } }
+    let roles =
+        [ReplicaRole::Leader, ReplicaRole::InSync, ReplicaRole::Lagging, ReplicaRole::Copying, ReplicaRole::Down];
+    html! { p.legend { @for role in roles { span { (role.tile(role.name())) (role.name()) } } } }
 }
 
 #[cfg(test)]
 mod tests {
-    use super::Part::*;
+    use super::ReplicaRole::*;
     use super::*;
     use crate::fixture::{image, moving};
 
     #[test]
-    fn each_replica_has_its_part() {
-        let map = Map { image: image(Vec::new()), up: [1, 2, 3, 4].map(NodeId).into() };
+    fn each_replica_has_its_role() {
+        let map = ReplicaMap { image: image(Vec::new()), up: [1, 2, 3, 4].map(NodeId).into() };
         let partition = moving(&[1, 2, 3, 5], &[4], &[1, 2, 5]);
-        let parts = [1, 2, 3, 4, 5, 6].map(|node| map.part(&partition, NodeId(node)));
-        assert_eq!(parts, [Some(Leader), Some(InSync), Some(Lagging), Some(Copying), Some(Down), None]);
+        let roles = [1, 2, 3, 4, 5, 6].map(|node| map.role(&partition, NodeId(node)));
+        assert_eq!(roles, [Some(Leader), Some(InSync), Some(Lagging), Some(Copying), Some(Down), None]);
     }
 }

@@ -12,21 +12,22 @@ use super::chart::{Series, stacked};
 use super::figures::{bytes, rounded};
 use crate::admin::Admin;
 
-/// What each broker has told of each slot, so that its past stays in the charts when it dies.
+/// The traffic that each broker has reported for each time slot, kept so that its past stays in the charts when it
+/// dies.
 #[derive(Default)]
 pub(crate) struct Throughput(Mutex<BTreeMap<(i64, NodeId), Traffic>>);
 
-/// `nodes` gives the order of the colours.
-pub(super) async fn charts(admin: &Admin, nodes: &[NodeId], up: &BTreeSet<NodeId>) -> Markup {
+/// Draws the traffic charts. `nodes` gives the order of the colours.
+pub(super) async fn charts(admin: &Admin, history: &Throughput, nodes: &[NodeId], up: &BTreeSet<NodeId>) -> Markup {
     // The slot that has just ended may not have been noted everywhere yet.
     let end = RecentTraffic::slot_at(Timestamp::now()) - 1;
     let slots = end - RecentTraffic::SLOTS as i64..end;
-    let asked = up.iter().map(async |node| (*node, admin.ask_broker(*node, RecentTraffic).await.unwrap_or_default()));
+    let asked = up.iter().map(async |node| (*node, admin.call_broker(*node, RecentTraffic).await.unwrap_or_default()));
     let answers = join_all(asked).await;
 
-    let mut known = admin.throughput.0.lock();
-    for (node, history) in answers {
-        known.extend(history.into_iter().map(|(slot, traffic)| ((slot, node), traffic)));
+    let mut known = history.0.lock();
+    for (node, reported) in answers {
+        known.extend(reported.into_iter().map(|(slot, traffic)| ((slot, node), traffic)));
     }
     known.retain(|(slot, _), _| slots.contains(slot));
     let first = known.keys().next().map_or(end, |(slot, _)| *slot);

@@ -12,24 +12,27 @@ use raftsman_rpc::admin::{ConfigEntry, ConfigSource};
 use raftsman_security::Resource;
 
 use super::figures::{bytes, count, counted};
-use super::frame::{Page, Section, Shown, Tone, badge, no_quorum, stat};
+use super::frame::{Page, PageResult, Section, Tone, badge, no_quorum, stat};
 use super::paging::Paging;
-use super::replicas::Map;
-use super::{Query, moves};
-use crate::admin::{Admin, topic_named};
-use crate::guard::Caller;
+use super::replicas::ReplicaMap;
+use super::{Query, reassignments};
+use crate::admin::Admin;
+use crate::caller::Caller;
+use crate::lookup::topic_named;
+use crate::views;
 
 pub(crate) async fn show(
     State(admin): State<Admin>,
     caller: Caller,
     Path(name): Path<String>,
     Query(paging): Query<Paging>,
-) -> Shown {
-    let map = Map::of(&admin).await?;
+) -> PageResult {
+    let map = ReplicaMap::of(&admin).await?;
     let topic = topic_named(&map.image, &name)?;
     let all: Vec<PartitionId> = topic.partitions().map(|(id, _)| id).collect();
     let (ids, links) = paging.cut(&all, "partition", &[]);
-    let (reports, mut moving) = tokio::join!(admin.ask_all_replicas(&map.image, ids.to_vec()), admin.moves(&map.image));
+    let (reports, mut moving) =
+        tokio::join!(admin.replica_reports(&map.image, ids.to_vec()), views::reassignments::list(&admin, &map.image));
     moving.retain(|one| one.topic == name);
     let no_quorum = no_quorum(&admin).await;
     let live = html! {
@@ -40,7 +43,7 @@ pub(crate) async fn show(
             (stat("Replicas", topic.replication_factor()))
             (stat("Minimum in sync", topic.min_insync_replicas))
         }
-        (moves::table(&moving))
+        (reassignments::table(&moving))
         section.card {
             table {
                 thead {
@@ -58,7 +61,7 @@ pub(crate) async fn show(
             (links)
         }
         @if caller.may(AclOperation::DescribeConfigs, Resource::Topic(&name)) {
-            (configs(admin.configs_in_effect(&map.image, topic)))
+            (configs(views::configs::of_topic(&admin, &map.image, topic)))
         }
     };
     let head = html! {
@@ -67,7 +70,7 @@ pub(crate) async fn show(
     Ok(Page { section: Section::Topics, title: name.clone(), head, live })
 }
 
-fn row(map: &Map, topic: &Topic, id: PartitionId, reports: &ReplicaReports) -> Markup {
+fn row(map: &ReplicaMap, topic: &Topic, id: PartitionId, reports: &ReplicaReports) -> Markup {
     let partition = &topic.partitions[id.index as usize];
     let led = partition.leader.and_then(|leader| reports.get(&(id, leader)));
     let behind = |node| led.zip(reports.get(&(id, node))).map_or(0, |(led, own)| led.high_watermark - own.end);
@@ -80,7 +83,7 @@ fn row(map: &Map, topic: &Topic, id: PartitionId, reports: &ReplicaReports) -> M
             td.number { (bytes(led.map_or(-1, |led| led.size_bytes.cast_signed()))) }
             @for node in map.brokers() {
                 td.replica {
-                    @if let Some(part) = map.part(partition, node) {
+                    @if let Some(part) = map.role(partition, node) {
                         (part.tile(part.name())) (part.name())
                         @if !partition.isr.contains(&node) && behind(node) > 0 {
                             span.quiet { " " (counted(behind(node), "record")) " behind" }

@@ -6,19 +6,20 @@ use raftsman_ids::NodeId;
 use raftsman_metadata::Topic;
 
 use super::figures::count;
-use super::frame::{Page, Section, Shown, no_quorum, nothing, topic_link};
+use super::frame::{Page, PageResult, Section, no_quorum, nothing, topic_link};
 use super::paging::Paging;
-use super::replicas::{Map, legend};
-use super::{Query, moves};
+use super::replicas::{ReplicaMap, legend};
+use super::{Query, reassignments};
 use crate::admin::Admin;
-use crate::guard::Caller;
+use crate::caller::Caller;
+use crate::views;
 
-/// The topic's own page has the rest.
+/// The most partitions that are drawn for one topic in the list. The topic's own page has the rest.
 const TILES_AT_MOST: usize = 64;
 
-pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(paging): Query<Paging>) -> Shown {
-    let map = Map::of(&admin).await?;
-    let mut moving = admin.moves(&map.image).await;
+pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(paging): Query<Paging>) -> PageResult {
+    let map = ReplicaMap::of(&admin).await?;
+    let mut moving = views::reassignments::list(&admin, &map.image).await;
     moving.retain(|one| caller.sees_topic(&one.topic));
     let seen = map.image.topics().filter(|topic| caller.sees_topic(&topic.name));
     let mut all: Vec<_> = seen.filter(|topic| paging.matches(&topic.name)).collect();
@@ -27,7 +28,7 @@ pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(pagin
     let no_quorum = no_quorum(&admin).await;
     let live = html! {
         (no_quorum)
-        (moves::table(&moving))
+        (reassignments::table(&moving))
         section.card {
             (legend())
             @if topics.is_empty() { (nothing("No topic matches.")) } @else {
@@ -50,7 +51,7 @@ pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(pagin
     Ok(Page { section: Section::Topics, title: "Topics".into(), head, live })
 }
 
-fn row(map: &Map, topic: &Topic) -> Markup {
+fn row(map: &ReplicaMap, topic: &Topic) -> Markup {
     html! {
         tr {
             td { (topic_link(&topic.name)) @if topic.is_internal() { span.quiet { " internal" } } }
@@ -62,12 +63,12 @@ fn row(map: &Map, topic: &Topic) -> Markup {
     }
 }
 
-/// A partition has the same place in each broker's column.
-fn tiles(map: &Map, topic: &Topic, node: NodeId) -> Markup {
+/// Draws one broker's replicas of a topic. A partition has the same position in each broker's column.
+fn tiles(map: &ReplicaMap, topic: &Topic, node: NodeId) -> Markup {
     html! {
         div.tiles {
             @for (id, partition) in topic.partitions().take(TILES_AT_MOST) {
-                @match map.part(partition, node) {
+                @match map.role(partition, node) {
                     Some(part) => (part.tile(&format!("Partition {}: {}", id.index, part.name()))),
                     None => i.tile {},
                 }

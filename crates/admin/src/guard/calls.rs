@@ -1,4 +1,4 @@
-//! The right that each gRPC call needs. Only [`Guarded`] is served, so a call that is missing here does not compile.
+//! The ACL that each gRPC call needs. Only [`Guarded`] is served, so a call that is missing here does not compile.
 
 use futures_util::StreamExt;
 use raftsman_metadata::acl::AclOperation::{
@@ -15,16 +15,16 @@ use raftsman_rpc::admin::{self as api, *};
 use raftsman_security::Resource::{Cluster, Group, Topic, TransactionalId};
 use tonic::{Request, Status};
 
-use super::Caller;
-use crate::admin::Reply;
-use crate::events::Events;
+use crate::caller::Caller;
+use crate::grpc::{Events, Reply, no_offsets};
+use crate::views;
 
-/// Serves a call for whoever has the right to it.
+/// Implements every gRPC service by authorizing the call, and then passing it to `Admin`.
 #[derive(Clone, Copy)]
 pub(crate) struct Guarded;
 
-/// Each row is a method, what it `needs` of the caller, and what the answer then `hides`. A name in brackets is
-/// bound to the request or the answer.
+/// Implements the services from a table. Each row is a method, what it `needs` of the caller, and what the response
+/// then `hides`. A name in brackets is bound to the request or the response.
 macro_rules! guard {
     (($caller:ident) $(
         $service:ident $(with $stream:ident)? {$(
@@ -62,7 +62,7 @@ guard! {
         check_health(CheckHealthRequest) -> CheckHealthResponse { needs: caller.needs(Describe, Cluster), }
         watch_cluster(WatchClusterRequest) -> Events {
             needs: caller.needs(Describe, Cluster),
-            hides(answer): end_with_the_right(caller, answer),
+            hides(answer): end_when_denied(caller, answer),
         }
         elect_leaders(ElectLeadersRequest) -> ElectLeadersResponse { needs: caller.needs(Alter, Cluster), }
         rebalance(RebalanceRequest) -> RebalanceResponse {
@@ -101,7 +101,7 @@ guard! {
         }
         describe_group(DescribeGroupRequest) -> DescribeGroupResponse {
             needs(asked): caller.needs(Describe, Group(&asked.id)),
-            hides(answer): answer.group.iter_mut().for_each(|group| caller.narrow_group(group)),
+            hides(answer): answer.group.iter_mut().for_each(|group| caller.hide_topics_of(group)),
         }
         reset_offsets(ResetOffsetsRequest) -> ResetOffsetsResponse {
             needs(asked): reset_offsets(&caller, asked).await,
@@ -165,16 +165,16 @@ guard! {
     }
 }
 
-fn end_with_the_right(caller: Caller, events: &mut Events) {
+fn end_when_denied(caller: Caller, events: &mut Events) {
     let unguarded = std::mem::replace(events, futures_util::stream::empty().boxed());
-    *events = unguarded.map(move |event| caller.again()?.needs(Describe, Cluster).and(event)).boxed();
+    *events = unguarded.map(move |event| caller.refreshed()?.needs(Describe, Cluster).and(event)).boxed();
 }
 
 fn on_cluster_or_topic(caller: &Caller, operation: AclOperation, topic: &str) -> Result<(), Status> {
     if caller.may(operation, Cluster) { Ok(()) } else { caller.needs(operation, Topic(topic)) }
 }
 
-/// The directories may hold any topic's records, so a right to the new name is not enough.
+/// Authorizes AdoptTopic. The directories may hold any topic's records, so an ACL on the new name is not enough.
 fn adopt_topic(caller: &Caller, request: &AdoptTopicRequest) -> Result<(), Status> {
     caller.needs(Alter, Cluster)?;
     on_cluster_or_topic(caller, Create, if request.name.is_empty() { &request.from } else { &request.name })
@@ -198,15 +198,19 @@ fn alter_topic(caller: &Caller, asked: &AlterTopicRequest) -> Result<(), Status>
     needed.into_iter().filter(|(is, _)| *is).try_for_each(|(_, operation)| caller.needs(operation, Topic(&asked.name)))
 }
 
-/// A request for all of a group's topics is made to name them, so that those checked are those reset.
+/// Authorizes ResetOffsets. A request for all of a group's topics is rewritten to name them, so that exactly the
+/// checked topics are reset.
 async fn reset_offsets(caller: &Caller, asked: &mut ResetOffsetsRequest) -> Result<(), Status> {
     caller.needs(Read, Group(&asked.id))?;
     if asked.topics.is_empty() && !caller.access().is_unrestricted() {
-        let committed =
-            caller.admin.group(&asked.id).await?.partitions.into_iter().filter(|at| at.committed_offset >= 0);
+        let committed = views::groups::describe(&caller.admin, &asked.id)
+            .await?
+            .partitions
+            .into_iter()
+            .filter(|at| at.committed_offset >= 0);
         asked.topics.extend(committed.map(|at| TopicPartitions { name: at.topic, partitions: vec![at.partition] }));
         if asked.topics.is_empty() {
-            return Err(crate::groups::no_offsets(&asked.id));
+            return Err(no_offsets(&asked.id));
         }
     }
     asked.topics.iter().try_for_each(|topic| caller.needs(Read, Topic(&topic.name)))

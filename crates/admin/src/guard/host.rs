@@ -1,4 +1,4 @@
-//! Keeps a stranger's web page from reading the console, by pointing a name of its own at this node.
+//! Checks the `Host` of a request, so that another site cannot read the console by DNS rebinding.
 
 use std::net::IpAddr;
 
@@ -23,7 +23,8 @@ pub(super) fn check(admin: &Admin, request: &Parts) -> Result<(), Status> {
     Err(Status::permission_denied(format!("{named:?} is not this node's name; admin.allowed.hosts can add it")))
 }
 
-/// An IP address or `localhost` is nobody's to point elsewhere. A port may be mapped, so it is not compared.
+/// Whether `named` is one of `names`, an IP address or `localhost`. The last two cannot be rebound. Ports may be
+/// mapped, so they are not compared.
 fn is_among<'a>(named: &str, names: impl Iterator<Item = &'a str>) -> bool {
     let bare = |text: &str| Some(text.parse::<Authority>().ok()?.host().trim_end_matches('.').to_ascii_lowercase());
     let Some(host) = bare(named) else { return false };

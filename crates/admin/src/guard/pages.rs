@@ -1,4 +1,6 @@
-//! The right that each HTTP route needs. A page that lists things leaves out those that its caller may not see.
+//! The ACL that each HTTP route needs. A page that lists things leaves out those that its caller may not see.
+
+use std::sync::Arc;
 
 use axum::extract::{Path, Request, State};
 use axum::http::request::Parts;
@@ -10,52 +12,57 @@ use raftsman_metadata::acl::AclOperation::{self, Describe, Read};
 use raftsman_security::Resource;
 use tonic::Status;
 
-use super::{Caller, host};
+use super::host;
 use crate::admin::Admin;
-use crate::console::{self, Failed, Query};
+use crate::caller::Caller;
+use crate::console::{self, ErrorPage, Query, Throughput};
+use crate::lag::Monitor;
 use crate::metrics;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Needs {
     Nothing,
     Cluster(AclOperation),
-    /// The one in the path.
+    /// An operation on the topic named in the path.
     Topic(AclOperation),
-    /// The one in the query.
+    /// An operation on the group named in the query.
     Group(AclOperation),
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Reader {
+enum Client {
     Browser,
-    /// It reaches a node by whatever name its discovery gives.
+    /// A metrics scraper, which reaches a node by whatever name its discovery gives, so its `Host` is not checked.
     Scraper,
 }
 
-pub(crate) fn pages() -> Router<Admin> {
-    use Reader::{Browser, Scraper};
+pub(crate) fn pages(admin: &Admin, lag: Arc<Monitor>) -> Router {
+    use Client::{Browser, Scraper};
+    let scrape = get(metrics::scrape).with_state((admin.clone(), lag));
+    let overview = get(console::overview::show).with_state((admin.clone(), Arc::<Throughput>::default()));
     let table = [
-        ("/metrics", get(metrics::scrape), Scraper, Needs::Cluster(Describe)),
-        ("/", get(console::overview::show), Browser, Needs::Cluster(Describe)),
+        ("/metrics", scrape, Scraper, Needs::Cluster(Describe)),
+        ("/", overview, Browser, Needs::Cluster(Describe)),
         ("/topics", get(console::topics::list), Browser, Needs::Nothing),
         ("/topics/{name}", get(console::topic::show), Browser, Needs::Topic(Describe)),
         ("/topics/{name}/records", get(console::records::show), Browser, Needs::Topic(Read)),
         ("/groups", get(console::groups::list), Browser, Needs::Nothing),
         ("/group", get(console::groups::show), Browser, Needs::Group(Describe)),
     ];
-    table.into_iter().fold(Router::new(), |router, (path, page, reader, needs)| {
-        router.route(path, page.route_layer(from_fn_with_state((reader, needs), guard)))
-    })
+    let router = table.into_iter().fold(Router::new(), |router, (path, page, client, needs)| {
+        router.route(path, page.route_layer(from_fn_with_state((client, needs), guard)))
+    });
+    router.with_state(admin.clone())
 }
 
 async fn guard(
-    State((reader, needs)): State<(Reader, Needs)>,
+    State((client, needs)): State<(Client, Needs)>,
     caller: Caller,
     request: Request,
     next: Next,
-) -> Result<Response, Failed> {
+) -> Result<Response, ErrorPage> {
     let (mut parts, body) = request.into_parts();
-    if reader == Reader::Browser {
+    if client == Client::Browser {
         host::check(&caller.admin, &parts)?;
     }
     needs.check(&caller, &mut parts).await?;
@@ -63,7 +70,7 @@ async fn guard(
 }
 
 impl Needs {
-    async fn check(self, caller: &Caller, request: &mut Parts) -> Result<(), Failed> {
+    async fn check(self, caller: &Caller, request: &mut Parts) -> Result<(), ErrorPage> {
         Ok(match self {
             Self::Nothing => Ok(()),
             Self::Cluster(operation) => caller.needs(operation, Resource::Cluster),
@@ -72,7 +79,7 @@ impl Needs {
                 Err(rejection) => Err(Status::invalid_argument(rejection.body_text())),
             },
             Self::Group(operation) => {
-                let Query(console::groups::Chosen { id }) = request.extract().await?;
+                let Query(console::groups::GroupQuery { id }) = request.extract().await?;
                 caller.needs(operation, Resource::Group(&id))
             }
         }?)

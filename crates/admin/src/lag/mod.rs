@@ -1,4 +1,7 @@
-//! Lag and its health. Each broker follows the groups that it coordinates, and the other nodes ask it.
+//! Consumer lag and its health. Each broker monitors the groups that it coordinates, and the other nodes call it.
+//!
+//! `monitor` measures groups, `tracked` remembers each between measurements, and `window` and `trend` turn one
+//! partition's samples into a health.
 
 mod monitor;
 #[cfg(test)]
@@ -18,10 +21,10 @@ use raftsman_peer::broker::{ClientKey, DescribeGroup, GroupListing, GroupReport}
 use raftsman_peer::{PeerRequest, service};
 use raftsman_rpc::admin::LagHealth;
 
-pub(crate) use monitor::{Depth, Monitor, run};
+pub(crate) use monitor::{Monitor, UnreadLookup};
 pub(crate) use window::{Health, LagStatus};
 
-/// A call about lag describes its groups first, and then asks their partitions' leaders.
+/// The timeout of a call about lag, which describes its groups first and then calls their partitions' leaders.
 const CALL_TIMEOUT: Duration = DescribeGroup::TIMEOUT.saturating_mul(2);
 
 service! {
@@ -35,39 +38,41 @@ service! {
 /// Asks a group's coordinator for its lag.
 pub(crate) struct DescribeGroupLag(pub(crate) String);
 
-/// The groups that a broker coordinates.
+/// Asks a broker for the lag of every group that it coordinates.
 pub(crate) struct ListGroupLags;
 
-/// The history of some groups' total lag, for their coordinator. The answers are in the order asked.
+/// Asks a coordinator for the history of some groups' total lag. The histories are in the order of the ids.
 pub(crate) struct RecentLag(pub(crate) Vec<String>);
 
-/// Oldest first. Each figure stands until the next.
+/// A group's total lag over time, oldest first. Each value holds until the next.
 pub(crate) type LagHistory = Vec<(Timestamp, i64)>;
 
-/// A group beside the logs that it reads.
+/// A group's description, with its lag in each partition.
 pub(crate) struct GroupLag {
     pub(crate) report: GroupReport,
-    /// Those that it has committed or been assigned, and the others of the same topics that hold records.
+    /// The partitions that the group has committed or been assigned, and the other partitions of those topics that hold
+    /// records.
     pub(crate) partitions: BTreeMap<TopicPartition, PartitionLag>,
 }
 
-/// What is known of a group in one partition.
+/// A group's position and lag in one partition.
 #[derive(Default)]
 pub(crate) struct PartitionLag {
     pub(crate) committed: Option<Offset>,
     pub(crate) member: String,
     pub(crate) client: Option<ClientKey>,
-    /// It has committed nothing, and its member may have started at the log's present end.
+    /// Whether the group has committed nothing, and its member may have started at the log's present end.
     pub(crate) may_be_tailing: bool,
     pub(crate) end: Option<Offset>,
     pub(crate) unread: FirstUnread,
     pub(crate) status: LagStatus,
-    /// Nothing shows that the group reads it. A consumer that assigns itself partitions may take only some.
+    /// Whether nothing shows that the group reads this partition. A consumer that assigns itself partitions may take
+    /// only some.
     pub(crate) is_unclaimed: bool,
-    /// These three are of the log, as its leader reported it with `end`.
+    /// The log start offset. It and the next two fields come from the same report of the leader as `end`.
     pub(crate) start: Offset,
     pub(crate) has_aborts: bool,
-    /// `None` while a new leader's high watermark may be behind.
+    /// The last stable offset, or `None` while a new leader's high watermark may be behind.
     pub(crate) last_stable: Option<Offset>,
 }
 
@@ -119,7 +124,7 @@ enums! {
 }
 
 impl TotalLag {
-    /// Takes each partition's lag, and whether it has a committed offset.
+    /// Sums the partitions, each given as its lag and whether it has a committed offset.
     pub(crate) fn of(partitions: impl Iterator<Item = (Option<i64>, bool)>) -> Self {
         partitions.fold(Self::default(), |total, (lag, is_committed)| Self {
             lag: total.lag.saturating_add(lag.unwrap_or(0)),
@@ -139,11 +144,11 @@ impl GroupLag {
         for member in &report.members {
             let client = ClientKey::new(&member.client_id, &member.client_host);
             for name in &member.partitions {
-                let standing = partitions.entry(name.clone()).or_default();
-                (standing.member, standing.client) = (member.member_id.clone(), Some(client));
+                let partition = partitions.entry(name.clone()).or_default();
+                (partition.member, partition.client) = (member.member_id.clone(), Some(client));
             }
         }
-        let committed = partitions.iter().filter(|(_, standing)| standing.committed.is_some());
+        let committed = partitions.iter().filter(|(_, partition)| partition.committed.is_some());
         let topics: BTreeSet<_> = committed.map(|(name, _)| name.topic.clone()).collect();
         let is_unclaimed = report.listing.protocol_type.is_empty();
         for topic in topics.iter().filter_map(|name| image.topic_named(name)) {
@@ -160,15 +165,15 @@ impl GroupLag {
     }
 
     pub(crate) fn total(&self) -> TotalLag {
-        TotalLag::of(self.partitions.values().map(|standing| (standing.lag(), standing.committed.is_some())))
+        TotalLag::of(self.partitions.values().map(|partition| (partition.lag(), partition.committed.is_some())))
     }
 
     pub(crate) fn status(&self) -> LagStatus {
-        self.partitions.values().map(|standing| standing.status).reduce(LagStatus::worse).unwrap_or_default()
+        self.partitions.values().map(|partition| partition.status).reduce(LagStatus::worse).unwrap_or_default()
     }
 
-    /// Whether it is known which member reads what.
-    fn is_shared_out(&self) -> bool {
+    /// Whether the group is stable and its members' assignments are known.
+    fn has_assignments(&self) -> bool {
         self.report.listing.state == GroupState::Stable.name()
             && self.report.members.iter().any(|member| !member.partitions.is_empty())
     }
@@ -180,7 +185,7 @@ impl GroupLag {
 }
 
 impl PartitionLag {
-    /// Where its unread records begin: at the log's start, until it has committed an offset.
+    /// The offset at which the unread records begin: the committed offset or, until there is one, the log's start.
     fn position(&self) -> Option<Offset> {
         self.committed.or(self.end.and(Some(self.start)).filter(|_| !self.is_unclaimed))
     }
@@ -189,7 +194,7 @@ impl PartitionLag {
         self.end.zip(self.position()).map(|(end, position)| (end - position).max(0))
     }
 
-    /// Where the records end that it can read now. `None` if there are none.
+    /// The end of the records that the group can read now, or `None` if there are none.
     ///
     /// A group that has not gone past an open transaction is taken to wait for it, as `read_committed` does.
     fn readable_end(&self) -> Option<Offset> {

@@ -1,4 +1,4 @@
-//! Verdicts on simulated consumers, over many rhythms of writes, commits and samples.
+//! Tests of lag health on simulated consumers, over many rhythms of writes, commits and samples.
 
 use std::time::{Duration, Instant};
 
@@ -7,7 +7,7 @@ use raftsman_ids::Offset;
 
 use super::window::{Health, LagStatus, SAMPLES_IN_WINDOW, Sample, Window};
 
-/// Times are in ticks.
+/// The length of a window. Like every time here, it is in ticks.
 const WINDOW: i64 = 120;
 const TICK: Duration = Duration::from_millis(500);
 const WRITTEN_IN_TICK: i64 = 100;
@@ -16,10 +16,10 @@ const WRITTEN_IN_TICK: i64 = 100;
 struct Load {
     write_every: i64,
     commit_every: i64,
-    /// How fast it can read, as a percentage of the writes.
+    /// How fast the consumer can read, as a percentage of the write rate.
     speed: i64,
     backlog: i64,
-    /// How far its commits trail its reading.
+    /// How far the consumer's commits trail its reading.
     held_back: i64,
 }
 
@@ -62,7 +62,7 @@ impl Load {
     }
 }
 
-/// Holds that every status on each load passes, from the window `from` on.
+/// Asserts that every status of each load passes, from the window `from` on.
 #[track_caller]
 fn sweep(load: impl Fn(&mut Rng) -> Load, from: i64, passes: impl Fn(&LagStatus) -> bool) {
     let failure = |seed| {
@@ -91,7 +91,7 @@ fn is(health: Health) -> impl Fn(&LagStatus) -> bool {
 fn a_slow_reader_is_never_ok_and_stays_falling_behind() {
     let slow = |rng: &mut Rng| Load { backlog: rng.i64(0..2) * 1_000_000, ..at_speeds(10..=85)(rng) };
     sweep(at_speeds(10..=85), 0, |status| status.health != Health::Ok);
-    // One that starts at the log's end does keep up at first.
+    // A consumer that starts at the log's end does keep up at first.
     sweep(slow, 2, |status| status.health != Health::Ok);
     sweep(slow, 10, is(Health::FallingBehind));
 }
@@ -122,7 +122,7 @@ fn a_reader_that_keeps_up_is_ok() {
 fn a_steady_lag_is_ok() {
     let trailing = |rng: &mut Rng| Load { backlog: 0, held_back: 1_000_000, ..at_speeds(100..=300)(rng) };
     sweep(trailing, 0, |status| status.health <= Health::Unknown);
-    // Between batches that are further apart, its commits would be overdue.
+    // Between batches that are further apart, the consumer's commits would be overdue.
     sweep(|rng| Load { write_every: rng.i64(1..=WINDOW / 8), ..trailing(rng) }, 20, is(Health::Ok));
 }
 

@@ -1,4 +1,4 @@
-//! Whether a reader gains on the writers of a partition, or loses ground.
+//! Whether a group gains on the producers of a partition, or loses ground.
 //!
 //! Lag jumps with each write and drops with each commit, so its slope says little. Its lowest points are compared
 //! instead, and only a difference that no rhythm of writes and commits explains counts as a gain or a loss.
@@ -28,27 +28,28 @@ pub(super) struct Trend {
     /// The samples on either side of the last commit.
     last_commit: (Sample, Sample),
     kept_up_at: Option<Instant>,
-    /// The offsets a second that it read when it last kept up.
+    /// The offsets a second that the group read when it last kept up.
     read_rate: f64,
     written_at: Instant,
-    /// The longest that the writers have paused since it last kept up or gained.
+    /// The longest that the producers have paused since the group last kept up or gained.
     longest_pause: Duration,
     round: Round,
     /// The lowest points of the last few rounds.
     lows: VecDeque<Sample>,
-    /// Since the last gain or loss. A round whose floor is above this is a loss.
+    /// The lowest lag since the last gain or loss. A round whose floor is above it is a loss.
     lowest_lag: i64,
-    /// Since the last gain or loss. A lag below this is a gain.
+    /// The highest floor of a round since the last gain or loss. A lag below it is a gain.
     highest_floor: i64,
-    /// When it last gained or lost, and how long that took to show.
+    /// When the group last gained or lost, and how long that took to show.
     last_move: (Instant, Duration),
 }
 
-/// At least a window, from one commit to another, so that it takes in a whole rise and fall of the lag.
+/// A stretch from one commit to another that lasts at least a window, so that it takes in a whole rise and fall of the
+/// lag.
 struct Round {
     first: Sample,
     low: Sample,
-    /// The reader was never closer to the log's end than this, even between its commits.
+    /// A lower bound on the group's true lag in this round, even between its commits.
     floor: i64,
 }
 
@@ -96,15 +97,16 @@ impl Trend {
         if sample.committed >= before.end.min(sample.end) {
             self.keep_up(previous, sample);
         } else if self.kept_up_at == Some(previous.at) {
-            // Rounds begin after the burst that left it behind, so that the first shows whether it reads that off.
+            // Rounds begin after the burst that left the group behind, so that the first shows whether it works that
+            // off.
             self.round = Round::new(sample);
         } else {
-            self.judge(before_previous.end, sample);
+            self.observe_commit(before_previous.end, sample);
         }
         self.last_commit = (before, sample);
     }
 
-    /// It has read all that the log held at the sample before.
+    /// Notes that the group has read all that the log held at the previous sample.
     fn keep_up(&mut self, previous: Sample, sample: Sample) {
         if matches!(self.direction, Direction::Gaining | Direction::Losing) {
             *self = Self::new(self.span, sample);
@@ -119,8 +121,8 @@ impl Trend {
         (self.round, self.lowest_lag, self.highest_floor) = (Round::new(sample), sample.lag(), 0);
     }
 
-    /// Takes a commit, and where the log ended just before the commit before it.
-    fn judge(&mut self, earlier_end: Offset, sample: Sample) {
+    /// Handles a commit that did not keep up. `earlier_end` is where the log ended just before the previous commit.
+    fn observe_commit(&mut self, earlier_end: Offset, sample: Sample) {
         let is_written = sample.end > self.last_commit.1.end;
         self.round.floor = self.round.floor.min(earlier_end - sample.committed);
         if self.direction == Direction::KeepingUp && is_written && !self.has_just_kept_up(sample.at) {
@@ -158,7 +160,7 @@ impl Trend {
 
     fn note_move(&mut self, direction: Direction, at: Instant, lag: i64, floor: i64) {
         let since = self.kept_up_at.map_or(self.last_move.0, |kept_up_at| kept_up_at.max(self.last_move.0));
-        // The limit is for one that was steady for most of that time.
+        // The cap is for a group that was steady for most of that time.
         let took = (at - since).min(10 * WINDOWS_TO_SETTLE * self.span);
         (self.direction, self.last_move) = (direction, (at, took));
         (self.lowest_lag, self.highest_floor) = (lag, floor);
@@ -168,7 +170,8 @@ impl Trend {
         self.kept_up_at.is_some_and(|at| now - at <= self.span / 2)
     }
 
-    /// One that keeps up never gains on the writers, and is as far behind as its lag takes to read.
+    /// How long the group needs to catch up. One that keeps up never gains on the producers, so it gets the time that
+    /// its lag takes to read.
     pub(super) fn catch_up(&self, latest: Sample) -> Option<Duration> {
         let rate = if self.direction == Direction::Gaining {
             let (from, to) = (self.lows.iter().max_by_key(|low| low.lag())?, self.round.low);

@@ -1,4 +1,5 @@
-//! How a group is doing in one partition, judged from the last stretch of time. It has no clock and no thresholds.
+//! A group's health in one partition, from its samples over `group.lag.window.ms`. It reads no clock and has no
+//! thresholds.
 
 use std::time::{Duration, Instant};
 
@@ -10,7 +11,7 @@ pub(super) const SAMPLES_IN_WINDOW: u32 = 12;
 /// How many windows a consumer that has crashed may take to return. Kubernetes waits up to five minutes to restart one.
 pub(super) const WINDOWS_TO_RETURN: u32 = 6;
 
-/// From the best to the worst.
+/// The health of a group's lag, ordered from the best to the worst.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Health {
     Ok,
@@ -26,7 +27,7 @@ pub(crate) enum Health {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) struct LagStatus {
     pub(crate) health: Health,
-    /// `None` if it would not catch up at the present rates.
+    /// How long the group needs to catch up, or `None` if it would not at the present rates.
     pub(crate) catch_up: Option<Duration>,
 }
 
@@ -34,12 +35,12 @@ pub(crate) struct LagStatus {
 pub(super) struct Sample {
     pub(super) at: Instant,
     pub(super) committed: Offset,
-    /// How far it could have read. That is `committed` if nothing follows but markers, or an open transaction.
+    /// How far the group could have read. That is `committed` if nothing follows but markers, or an open transaction.
     pub(super) end: Offset,
-    /// Its next record is in an open transaction, or behind one.
+    /// Whether the group's next record is in an open transaction, or behind one.
     pub(super) awaits_transaction: bool,
     pub(super) has_members: bool,
-    /// A member came and went since the sample before.
+    /// Whether a member came and went since the previous sample.
     pub(super) missed_a_member: bool,
 }
 
@@ -48,14 +49,14 @@ pub(super) struct Window {
     began: Instant,
     latest: Sample,
     trend: Trend,
-    /// Since when a record has waited with no commit and, if members have joined, with someone to read it.
+    /// When a record began to wait with no commit and, if members have joined, with someone to read it.
     waiting_since: Option<Instant>,
     /// How often members have joined while that record waited.
     joins: u32,
     member_seen_at: Instant,
-    /// When it last went back, and from where.
+    /// When the committed offset last went back, and from where.
     rewind: Option<(Instant, Offset)>,
-    /// Its last commit came from outside, as from a consumer that assigns itself partitions.
+    /// Whether the last commit came from a non-member, such as a consumer that assigns itself partitions.
     reads_without_members: bool,
 }
 
@@ -85,10 +86,10 @@ impl Window {
         let has_advanced = sample.committed > before.committed;
         let has_joined = sample.missed_a_member || (sample.has_members && !before.has_members);
         if has_advanced && sample.at - before.at > self.span {
-            // Nobody looked for a whole window, so the commit may be as old as that.
+            // No sample was taken for a whole window, so the commit may be as old as that.
             *self = Self::new(self.span, sample);
         } else if self.is_stuck() || (has_joined && self.is_overdue()) {
-            // How it read before it came to a halt says nothing of how it will go on.
+            // How the group read before it came to a halt says nothing of how it will go on.
             self.trend = Trend::new(self.span, sample);
         } else {
             self.trend.observe(before, sample);
@@ -101,7 +102,8 @@ impl Window {
         self.time_the_wait(before, sample, has_joined);
     }
 
-    /// The first members to join get a whole window. Later ones do not, or a crash loop would never be a stall.
+    /// Updates how long the next record has waited. The first members to join get a whole window. Later ones do not, or
+    /// a crash loop would never count as a stall.
     fn time_the_wait(&mut self, before: Sample, sample: Sample, has_joined: bool) {
         if !before.has_members && sample.at - self.member_seen_at >= WINDOWS_TO_RETURN * self.span {
             self.joins = 0;
@@ -162,7 +164,7 @@ impl Sample {
 impl LagStatus {
     pub(super) const CAUGHT_UP: Self = Self { health: Health::Ok, catch_up: Some(Duration::ZERO) };
 
-    /// A group is as well as its worst partition, and has caught up when its last has.
+    /// Combines two partitions. A group is as healthy as its worst partition, and has caught up when its last has.
     pub(super) fn worse(self, other: Self) -> Self {
         let catch_up = self.catch_up.zip(other.catch_up).map(|(one, other)| one.max(other));
         Self { health: self.health.max(other.health), catch_up }
@@ -174,7 +176,7 @@ mod tests {
     use super::Health::*;
     use super::*;
 
-    /// The committed offset, the log's end, and whether there are members.
+    /// A sample: the committed offset, the log's end, and whether there are members.
     type State = (i64, i64, bool);
 
     /// Samples each second, with a window of a minute. Returns each change of health, and the window as it ends.
@@ -206,7 +208,7 @@ mod tests {
         run(600, at).0
     }
 
-    /// Where a consumer is that reads `rate` a second and commits every seven.
+    /// The committed offset of a consumer that reads `rate` records a second and commits every seven seconds.
     fn reading(rate: i64, second: i64) -> i64 {
         rate * (second - second % 7)
     }
@@ -217,7 +219,7 @@ mod tests {
         assert_eq!((changes, window.status()), (vec![(0, Ok)], LagStatus::CAUGHT_UP));
     }
 
-    /// Leaves out the first window, in which a consumer is `ok` only at moments when it has read everything.
+    /// The changes of health after the first window, in which a consumer is `ok` only when it has read everything.
     fn later_changes(at: impl Fn(i64) -> State) -> Vec<(i64, Health)> {
         let mut changes = changes(at);
         let in_force = changes.iter().rposition(|(second, _)| *second <= 60).unwrap();

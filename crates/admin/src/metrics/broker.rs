@@ -22,13 +22,13 @@ const TRAFFIC: [Counter; 4] = [
 pub(super) struct Figures(Measurements, LogDirHealth);
 
 impl Figures {
-    /// `None` if this node is no broker, or not yet.
+    /// Gathers the broker's figures, or returns `None` if this node is not a broker or has not started.
     pub(super) async fn gather(admin: &Admin) -> Option<Self> {
-        Some(Self(admin.ask_own_broker(Measure).await.ok()?, admin.ask_own_broker(DescribeLogDir).await.ok()?))
+        Some(Self(admin.call_own_broker(Measure).await.ok()?, admin.call_own_broker(DescribeLogDir).await.ok()?))
     }
 
     pub(super) fn write(&self, page: &mut Page<'_>) -> fmt::Result {
-        let Self(measured, troubles) = self;
+        let Self(measured, log_dir) = self;
         for (name, help, figure) in TRAFFIC {
             page.counters(name, help, measured.topics.iter().map(|topic| (of_topic(topic), figure(&topic.traffic))))?;
         }
@@ -52,9 +52,9 @@ impl Figures {
         }
         for (name, help, value) in [
             ("raftsman_connections", "Open connections of clients.", measured.connections),
-            ("raftsman_cleaner_uncleanable_replicas", "Replicas whose compaction fails.", troubles.uncleanable.len()),
-            ("raftsman_damaged_replicas", "Replicas with damage that is not yet mended.", troubles.damaged.len()),
-            ("raftsman_disk_full", "1 while writes are refused for lack of room.", troubles.disk_is_full.into()),
+            ("raftsman_cleaner_uncleanable_replicas", "Replicas whose compaction fails.", log_dir.uncleanable.len()),
+            ("raftsman_damaged_replicas", "Replicas with damage that is not yet mended.", log_dir.damaged.len()),
+            ("raftsman_disk_full", "1 while writes are refused for lack of room.", log_dir.disk_is_full.into()),
         ] {
             page.gauge(name, help, value)?;
         }

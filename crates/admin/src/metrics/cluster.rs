@@ -10,17 +10,17 @@ use raftsman_rpc::admin::{Node, NodeRole, NodeState, ProblemKind, Reassignment};
 use super::page::Label::{Number, Text};
 use super::page::Page;
 use crate::admin::Admin;
-use crate::{health, members};
+use crate::views::{self, health, nodes};
 
 pub(super) struct Figures {
     node: NodeId,
     is_ready: bool,
     status: QuorumStatus,
     counters: ControllerCounters,
-    whole: Option<Whole>,
+    cluster_wide: Option<ClusterWide>,
 }
 
-struct Whole {
+struct ClusterWide {
     image: Image,
     nodes: Vec<Node>,
     moves: Vec<Reassignment>,
@@ -30,21 +30,21 @@ impl Figures {
     pub(super) async fn gather(admin: &Admin) -> Self {
         let (node, is_ready, status) = (admin.controller.node_id(), admin.is_ready(), admin.controller.status().await);
         let image = admin.controller.image();
-        let nodes = members::describe(&image, &status);
+        let nodes = nodes::describe(&image, &status);
         // With a quorum the image says who is up, and says the same on every node.
         let first_up = match status.leader {
             Some(_) => image.nodes().find(|node| node.is_active()).map(|node| node.id),
-            None => members::up(&nodes).first().copied(),
+            None => nodes::up(&nodes).first().copied(),
         };
-        let whole = match is_ready && first_up == Some(node) {
-            true => Some(Whole { moves: admin.moves(&image).await, image, nodes }),
+        let cluster_wide = match is_ready && first_up == Some(node) {
+            true => Some(ClusterWide { moves: views::reassignments::list(admin, &image).await, image, nodes }),
             false => None,
         };
-        Self { node, is_ready, status, counters: admin.controller.counters(), whole }
+        Self { node, is_ready, status, counters: admin.controller.counters(), cluster_wide }
     }
 
-    pub(super) fn speaks_for_all(&self) -> bool {
-        self.whole.is_some()
+    pub(super) fn reports_cluster(&self) -> bool {
+        self.cluster_wide.is_some()
     }
 
     pub(super) fn write(&self, page: &mut Page<'_>) -> fmt::Result {
@@ -79,11 +79,11 @@ impl Figures {
         ] {
             page.counter(name, help, count)?;
         }
-        self.whole.iter().try_for_each(|whole| whole.write(page))
+        self.cluster_wide.iter().try_for_each(|cluster_wide| cluster_wide.write(page))
     }
 }
 
-impl Whole {
+impl ClusterWide {
     fn write(&self, page: &mut Page<'_>) -> fmt::Result {
         let Self { image, nodes, moves } = self;
         let is_up = |node: &Node| node.state() == NodeState::Up;
@@ -101,17 +101,18 @@ impl Whole {
         page.gauges("raftsman_node_replicas", "The replicas assigned to a node.", of_nodes(|node| node.replica_count))?;
         page.gauges("raftsman_node_leaders", "The partitions that a node leads.", of_nodes(|node| node.leader_count))?;
 
-        let up = members::up(nodes);
-        let ailments = image.partitions().filter_map(|(topic, _, partition)| health::ailment(topic, partition, &up));
-        let ailments: Vec<ProblemKind> = ailments.map(|(kind, _)| kind).collect();
-        let count = |kind| ailments.iter().filter(|ailment| **ailment == kind).count();
+        let up = nodes::up(nodes);
+        let problems =
+            image.partitions().filter_map(|(topic, _, partition)| health::worst_problem(topic, partition, &up));
+        let problems: Vec<ProblemKind> = problems.map(|(kind, _)| kind).collect();
+        let count = |kind| problems.iter().filter(|worst_problem| **worst_problem == kind).count();
         let (offline, below_minimum) = (count(ProblemKind::PartitionOffline), count(ProblemKind::PartitionUnderMinIsr));
         let bytes_left = moves.iter().flat_map(|one| &one.adding).map(|replica| replica.bytes_left.max(0) as usize);
         for (name, help, value) in [
             ("raftsman_partitions", "Partitions in the cluster.", image.partition_count()),
             ("raftsman_partitions_offline", "Partitions with no leader that is up.", offline),
             ("raftsman_partitions_under_min_isr", "Led partitions that refuse acks=all.", below_minimum),
-            ("raftsman_partitions_under_replicated", "Led partitions that lack a replica.", ailments.len() - offline),
+            ("raftsman_partitions_under_replicated", "Led partitions that lack a replica.", problems.len() - offline),
             ("raftsman_reassignments", "Partitions that are being moved.", moves.len()),
             ("raftsman_reassignment_remaining_bytes", "What their new replicas have yet to copy.", bytes_left.sum()),
         ] {

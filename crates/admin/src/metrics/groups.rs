@@ -1,4 +1,4 @@
-//! The groups that this broker coordinates. A figure that is not known has no series.
+//! The lag of the groups that this broker coordinates. A figure that is not known has no series.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -10,12 +10,11 @@ use tokio::time::timeout;
 
 use super::page::Label::{self, Number, Text};
 use super::page::{Labels, Page};
-use crate::admin::Admin;
-use crate::lag::{Depth, FirstUnread, GroupLag, Health, PartitionLag};
+use crate::lag::{FirstUnread, GroupLag, Health, Monitor, PartitionLag, UnreadLookup};
 
-/// A coordinator or leader that keeps its askers waiting must not take the whole scrape with it.
+/// The time allowed for measuring groups, so that a slow coordinator or leader cannot fail the whole scrape.
 const GATHER_WAIT: Duration = Duration::from_secs(3);
-/// Ends first, so that slow logs cost only the ages.
+/// The time allowed for finding the age of the lag. It ends first, so that slow logs cost only the ages.
 const AGES_WAIT: Duration = Duration::from_millis(2500);
 const HEALTHS: [Health; 6] =
     [Health::Ok, Health::Unknown, Health::Rewound, Health::FallingBehind, Health::Stopped, Health::Stalled];
@@ -23,14 +22,14 @@ const HEALTHS: [Health; 6] =
 pub(super) struct Figures(Vec<GroupLag>);
 
 impl Figures {
-    pub(super) async fn gather(admin: &Admin) -> Self {
-        let depth = Depth::AgesUntil(Instant::now() + AGES_WAIT);
-        let assessed = async { admin.assess_all(&admin.available_groups().await, depth).await };
-        Self(timeout(GATHER_WAIT, assessed).await.unwrap_or_default())
+    pub(super) async fn gather(monitor: &Monitor) -> Self {
+        let lookup = UnreadLookup::EverywhereUntil(Instant::now() + AGES_WAIT);
+        let measured = async { monitor.measure_all(&monitor.available_groups().await, lookup).await };
+        Self(timeout(GATHER_WAIT, measured).await.unwrap_or_default())
     }
 
     pub(super) fn write(&self, page: &mut Page<'_>) -> fmt::Result {
-        let committed = |standing: &PartitionLag| standing.committed.map(|offset| offset.0);
+        let committed = |partition: &PartitionLag| partition.committed.map(|offset| offset.0);
         page.gauges("kafka_consumergroup_current_offset", "The committed offset.", self.by_partition(committed))?;
         page.gauges(
             "kafka_consumergroup_current_offset_sum",
@@ -56,12 +55,12 @@ impl Figures {
         page.gauges("raftsman_consumergroup_uncounted_partitions", "Those whose lag is not known.", uncounted)?;
 
         let now = Timestamp::now();
-        let ages = self.by_partition(|standing| match standing.unread {
+        let ages = self.by_partition(|partition| match partition.unread {
             FirstUnread::Nothing => Some(0.0),
-            _ => standing.oldest_unread_age(now).map(|age| age.as_secs_f64()),
+            _ => partition.oldest_unread_age(now).map(|age| age.as_secs_f64()),
         });
         page.gauges("raftsman_consumergroup_lag_seconds", "The age of the first unread record.", ages)?;
-        let healths = self.by_partition(|standing| Some(standing.status));
+        let healths = self.by_partition(|partition| Some(partition.status));
         let healths = healths.map(|(labels, status)| ((labels, [label(status.health)]), 1));
         page.gauges("raftsman_consumergroup_partition_health", "1, with the lag health of a partition.", healths)?;
 
@@ -80,8 +79,8 @@ impl Figures {
 
     fn by_partition<V>(&self, figure: impl Fn(&PartitionLag) -> Option<V>) -> impl Iterator<Item = (Labels<'_, 3>, V)> {
         let all = self.0.iter().flat_map(|group| group.partitions.iter().map(move |one| (group, one)));
-        all.filter_map(move |(group, (name, standing))| {
-            Some(([named(group), ("partition", Number(name.index)), ("topic", Text(&name.topic))], figure(standing)?))
+        all.filter_map(move |(group, (name, partition))| {
+            Some(([named(group), ("partition", Number(name.index)), ("topic", Text(&name.topic))], figure(partition)?))
         })
     }
 
@@ -89,10 +88,10 @@ impl Figures {
         self.0.iter().flat_map(move |group| {
             // A sum with a part missing would read as progress.
             let mut sums = BTreeMap::<&str, Option<i64>>::new();
-            for (name, standing) in group.partitions.iter().filter(|(_, one)| !one.is_unclaimed) {
+            for (name, partition) in group.partitions.iter().filter(|(_, one)| !one.is_unclaimed) {
                 let sum = sums.entry(&name.topic).or_insert(Some(0));
                 // A client may commit any offset.
-                *sum = sum.zip(figure(standing)).map(|(sum, value)| sum.saturating_add(value));
+                *sum = sum.zip(figure(partition)).map(|(sum, value)| sum.saturating_add(value));
             }
             sums.into_iter().filter_map(|(topic, sum)| Some(([named(group), ("topic", Text(topic))], sum?)))
         })

@@ -10,6 +10,7 @@ mod page;
 mod partitions;
 
 use std::fmt;
+use std::sync::Arc;
 
 use axum::extract::State;
 use axum::http::StatusCode;
@@ -21,10 +22,11 @@ use prometheus_client::registry::Registry;
 use tokio::sync::Semaphore;
 
 use crate::admin::Admin;
+use crate::lag::Monitor;
 use page::Page;
 
-/// A page for tens of thousands of partitions is many megabytes, so further scrapes wait their turn.
-static TURNS: Semaphore = Semaphore::const_new(2);
+/// Limits concurrent scrapes, since a page for tens of thousands of partitions is many megabytes.
+static SCRAPE_PERMITS: Semaphore = Semaphore::const_new(2);
 
 struct Scrape {
     cluster: cluster::Figures,
@@ -33,16 +35,16 @@ struct Scrape {
     groups: groups::Figures,
 }
 
-pub(crate) async fn scrape(State(admin): State<Admin>) -> Response {
-    let turn = TURNS.acquire().await;
+pub(crate) async fn scrape(State((admin, lag)): State<(Admin, Arc<Monitor>)>) -> Response {
+    let permit = SCRAPE_PERMITS.acquire().await;
     let of_cluster = async {
         let cluster = cluster::Figures::gather(&admin).await;
-        (partitions::Figures::gather(&admin, cluster.speaks_for_all()).await, cluster)
+        (partitions::Figures::gather(&admin, cluster.reports_cluster()).await, cluster)
     };
     let ((partitions, cluster), broker, groups) =
-        tokio::join!(of_cluster, broker::Figures::gather(&admin), groups::Figures::gather(&admin));
+        tokio::join!(of_cluster, broker::Figures::gather(&admin), groups::Figures::gather(&lag));
     let written = tokio::task::spawn_blocking(move || {
-        let (_turn, mut registry, mut text) = (turn, Registry::default(), String::new());
+        let (_permit, mut registry, mut text) = (permit, Registry::default(), String::new());
         registry.register_collector(Box::new(Scrape { cluster, partitions, broker, groups }));
         prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
         text

@@ -39,7 +39,7 @@ impl Page<'_> {
         self.family(name, help, MetricType::Gauge, series, |mut metric, value| metric.encode_gauge(&value))
     }
 
-    /// The name gets `_total`.
+    /// Writes a family of counters. The encoder adds `_total` to the name.
     pub(super) fn counters(
         &mut self,
         name: &str,

@@ -32,7 +32,7 @@ const OF_LOG: [Gauge<ReplicaReport, Offset>; 2] = [
 
 #[derive(Default)]
 pub(super) struct Figures {
-    /// Empty until the node is ready.
+    /// The metadata image, which is empty until the node is ready.
     image: Image,
     node: NodeId,
     with_leaderless: bool,

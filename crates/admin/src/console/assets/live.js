@@ -1,12 +1,12 @@
 // Keeps a page up to date: it fetches the page again, and swaps in the part that the server marks as live.
 
 const INTERVAL_MS = 2000;
-const PATIENCE_MS = 30000;
+const TIMEOUT_MS = 30000;
 
 /** @returns {Promise<HTMLElement | null>} */
 async function fetchLivePart() {
   const request = new AbortController();
-  setTimeout(() => request.abort(), PATIENCE_MS);
+  setTimeout(() => request.abort(), TIMEOUT_MS);
   const response = await fetch(location.href, { signal: request.signal });
   return new DOMParser().parseFromString(await response.text(), "text/html").getElementById("live");
 }

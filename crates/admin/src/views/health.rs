@@ -1,74 +1,102 @@
-//! What is wrong with a cluster.
+//! The problems of a cluster, for `CheckHealth` and the console.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use futures_util::future::join_all;
 use raftsman_controller::QuorumStatus;
 use raftsman_ids::{NodeId, TopicPartition};
 use raftsman_metadata::{Image, Partition, Topic};
-use raftsman_peer::broker::LogDirHealth;
+use raftsman_peer::broker::{DescribeLogDir, LogDirHealth};
+use raftsman_peer::controller::CheckClock;
 use raftsman_rpc::admin::{Node, NodeRole, NodeState, Problem, ProblemKind, RaftMembership};
 
-use crate::members;
+use super::nodes;
+use crate::admin::Admin;
 
 /// How many partitions one problem names. A lost node can affect thousands.
 const NAMED_AT_MOST: usize = 10;
 const LOST_RECORDS: &str = "short of the stored high watermark, having lost committed records under write.caching=true";
 
-pub(crate) fn problems(image: &Image, status: &QuorumStatus) -> Vec<Problem> {
-    let nodes = members::describe(image, status);
+/// Every problem: those that the image and the quorum show, and those that nodes report of their disks and clocks.
+pub(crate) async fn check(admin: &Admin, image: &Image, status: &QuorumStatus) -> Vec<Problem> {
+    let mut problems = of_image(image, status);
+    if status.leader.is_some() && admin.controller.voters_are_changing() {
+        problems.push(voters_changing());
+    }
+    if admin.is_ready() {
+        let answering = status.members.iter().filter(|member| member.reachable).map(|member| member.node);
+        let check_clock =
+            async |node| Some(wrong_clock(node, &admin.controller.peers().call(node, CheckClock).await.ok()??));
+        let clocks = join_all(answering.clone().map(check_clock));
+        let brokers = answering.filter(|id| image.node(*id).is_some_and(|node| node.roles.broker));
+        let asked =
+            brokers.map(async |node| Some((node, admin.controller.peers().call(node, DescribeLogDir).await.ok()?)));
+        let (log_dir, clocks) = tokio::join!(join_all(asked), clocks);
+        problems.extend(of_disks(&log_dir.into_iter().flatten().collect::<Vec<_>>()));
+        problems.extend(clocks.into_iter().flatten());
+    } else if admin.controller.awaits_refill() {
+        problems.push(awaits_refill(admin.controller.node_id()));
+    } else {
+        problems.push(not_ready(admin.controller.node_id()));
+    }
+    problems
+}
+
+fn of_image(image: &Image, status: &QuorumStatus) -> Vec<Problem> {
+    let nodes = nodes::describe(image, status);
     let no_quorum = status.leader.is_none().then(|| {
         let message = "there is no Raft quorum: nothing can be elected or changed until most voters are up";
         problem(ProblemKind::NoQuorum, message.into())
     });
-    let up = members::up(&nodes);
+    let up = nodes::up(&nodes);
     let mut affected: BTreeMap<(ProblemKind, &str), Vec<String>> = BTreeMap::new();
     // Users' own topics come first, since only a few partitions are named.
     let of = |internal| image.partitions().filter(move |(topic, ..)| topic.is_internal() == internal);
     for (topic, id, partition) in of(false).chain(of(true)) {
-        if let Some(ailment) = ailment(topic, partition, &up) {
-            affected.entry(ailment).or_default().push(topic.partition_name(id.index).to_string());
+        if let Some(worst_problem) = worst_problem(topic, partition, &up) {
+            affected.entry(worst_problem).or_default().push(topic.partition_name(id.index).to_string());
         }
     }
     let of_partitions = affected.into_iter().map(|((kind, state), names)| summary(kind, state, &names));
     no_quorum.into_iter().chain(nodes.iter().filter_map(node_problem)).chain(of_partitions).collect()
 }
 
-pub(crate) fn not_ready(node: NodeId) -> Problem {
+fn not_ready(node: NodeId) -> Problem {
     problem(ProblemKind::NodeNotReady, format!("node {node}, which gave this answer, is starting or stopping"))
 }
 
-pub(crate) fn awaits_refill(node: NodeId) -> Problem {
+fn awaits_refill(node: NodeId) -> Problem {
     let message = format!("node {node} has a damaged Raft log, and does not vote until a Raft leader has refilled it");
     problem(ProblemKind::NodeNotReady, message)
 }
 
-pub(crate) fn wrong_clock(node: NodeId, reason: &str) -> Problem {
+fn wrong_clock(node: NodeId, reason: &str) -> Problem {
     problem(ProblemKind::ClockSkewed, format!("node {node} expires nothing by time, because {reason}"))
 }
 
-pub(crate) fn voters_changing() -> Problem {
+fn voters_changing() -> Problem {
     problem(ProblemKind::VoterBeingReplaced, "the voters are changing: stop no node until that is done".into())
 }
 
-pub(crate) fn of_disks(brokers: &[(NodeId, LogDirHealth)]) -> Vec<Problem> {
+fn of_disks(brokers: &[(NodeId, LogDirHealth)]) -> Vec<Problem> {
     let of_logs = |kind, state, listed: fn(&LogDirHealth) -> &[(TopicPartition, String)]| {
-        let each = brokers.iter().flat_map(|(node, troubles)| listed(troubles).iter().map(move |one| (node, one)));
+        let each = brokers.iter().flat_map(|(node, log_dir)| listed(log_dir).iter().map(move |one| (node, one)));
         let named: Vec<String> = each.map(|(node, (name, fault))| format!("{name} on node {node} ({fault})")).collect();
         (!named.is_empty()).then(|| summary(kind, state, &named))
     };
-    let full = brokers.iter().filter(|(_, troubles)| troubles.disk_is_full);
+    let full = brokers.iter().filter(|(_, log_dir)| log_dir.disk_is_full);
     full.map(|(node, _)| {
         problem(ProblemKind::DiskFull, format!("node {node} has a nearly full disk, and refuses writes"))
     })
-    .chain(of_logs(ProblemKind::PartitionDamaged, "damaged", |troubles| &troubles.damaged))
-    .chain(of_logs(ProblemKind::PartitionUncleanable, "impossible to clean", |troubles| &troubles.uncleanable))
-    .chain(of_logs(ProblemKind::PartitionLostRecords, LOST_RECORDS, |troubles| &troubles.lost_tails))
+    .chain(of_logs(ProblemKind::PartitionDamaged, "damaged", |log_dir| &log_dir.damaged))
+    .chain(of_logs(ProblemKind::PartitionUncleanable, "impossible to clean", |log_dir| &log_dir.uncleanable))
+    .chain(of_logs(ProblemKind::PartitionLostRecords, LOST_RECORDS, |log_dir| &log_dir.lost_tails))
     .chain(of_strays(brokers))
     .collect()
 }
 
 fn of_strays(brokers: &[(NodeId, LogDirHealth)]) -> Option<Problem> {
-    let each = brokers.iter().flat_map(|(node, troubles)| troubles.strays.iter().map(move |stray| (node, stray)));
+    let each = brokers.iter().flat_map(|(node, log_dir)| log_dir.strays.iter().map(move |stray| (node, stray)));
     let named =
         Vec::from_iter(each.map(|(node, stray)| format!("{} on node {node} ({})", stray.partition, stray.path)));
     let state = "set aside, for an operator to remove or to bring back with `raftsman topic adopt`";
@@ -92,8 +120,8 @@ fn node_problem(node: &Node) -> Option<Problem> {
     Some(problem(kind, format!("node {} {state}", node.id)))
 }
 
-/// The worst that can be said of a partition.
-pub(crate) fn ailment(
+/// A partition's worst problem, if it has one.
+pub(crate) fn worst_problem(
     topic: &Topic,
     partition: &Partition,
     up: &BTreeSet<NodeId>,
@@ -130,7 +158,7 @@ mod tests {
     use super::*;
     use crate::fixture::{image, moving, partition};
 
-    /// What is said of an image of three nodes, once `upset` has changed how the Raft group stands.
+    /// The problems reported for an image of three nodes, once `upset` has changed the quorum's status.
     fn messages(image: &Image, upset: impl FnOnce(&mut QuorumStatus)) -> Vec<String> {
         let member = |id| QuorumMember {
             node: NodeId(id),
@@ -143,7 +171,7 @@ mod tests {
         let members = [1, 2, 3].map(member).into();
         let mut status = QuorumStatus { leader: Some(NodeId(1)), term: 1, commit_index: 1, applied_index: 1, members };
         upset(&mut status);
-        problems(image, &status).into_iter().map(|problem| problem.message).collect()
+        of_image(image, &status).into_iter().map(|problem| problem.message).collect()
     }
 
     #[test]

@@ -10,9 +10,10 @@ use raftsman_rpc::admin::{
 use raftsman_security::salt_password;
 use tonic::{Request, Response, Status};
 
-use crate::admin::{Admin, Reply};
+use crate::admin::Admin;
+use crate::grpc::Reply;
 
-/// Well within the frames that a connection may send before it has logged in.
+/// The longest password, which is well within the frames that a connection may send before it has logged in.
 const MAX_PASSWORD_BYTES: usize = 1024;
 
 #[tonic::async_trait]
@@ -50,7 +51,8 @@ impl Admin {
     }
 }
 
-/// PLAIN cannot carry a NUL, and a line end is more likely a slip than meant.
+/// Checks and salts a password. Control characters are refused: PLAIN cannot carry a NUL, and a line end is probably a
+/// mistake.
 fn salted(password: &str) -> Result<Credentials, Status> {
     if !(1..=MAX_PASSWORD_BYTES).contains(&password.len()) || password.contains(char::is_control) {
         let rule = format!("a password has 1 to {MAX_PASSWORD_BYTES} bytes, and no control character");

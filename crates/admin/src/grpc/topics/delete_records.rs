@@ -7,23 +7,24 @@ use raftsman_rpc::admin::delete_records_request::Records;
 use raftsman_rpc::admin::{DeleteRecordsRequest, DeleteRecordsResponse, LogStart};
 use tonic::Status;
 
-use crate::admin::{Admin, partitions_of};
-use crate::leaders::Patience;
+use crate::admin::{Admin, RetryDeadline};
+use crate::lookup::partitions_of;
 use crate::status::failed;
 
-/// Each waits for its followers' disks, so many go at once, but not so many as to crowd out other calls.
+/// How many partitions are truncated at once. Each waits for its followers' disks, so it is many, but too few to crowd
+/// out other calls.
 const PARTITIONS_AT_ONCE: usize = 64;
 
-pub(crate) async fn delete(admin: &Admin, request: DeleteRecordsRequest) -> Result<DeleteRecordsResponse, Status> {
+pub(super) async fn delete(admin: &Admin, request: DeleteRecordsRequest) -> Result<DeleteRecordsResponse, Status> {
     let before = match request.records {
         Some(Records::BeforeOffset(offset @ 0..)) => Some(Offset(offset)),
         Some(Records::All(true)) => None,
         _ => return Err(Status::invalid_argument("give either a before_offset of 0 or more, or all")),
     };
     let partitions = partitions_of(&*admin.topic(&request.name).await?, &request.partitions)?;
-    let patience = &Patience::new();
+    let retry = &RetryDeadline::new();
     let delete = |partition: PartitionId| async move {
-        (partition.index, admin.ask_leader(partition, patience, || DeleteRecords { partition, before }).await)
+        (partition.index, admin.call_leader(partition, retry, || DeleteRecords { partition, before }).await)
     };
     let outcomes: Vec<_> = stream::iter(partitions).map(delete).buffered(PARTITIONS_AT_ONCE).collect().await;
     if let (_, Err(first)) = &outcomes[0]

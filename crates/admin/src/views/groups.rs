@@ -1,17 +1,36 @@
 //! Groups in the API's terms, where -1 stands for what is not known.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use raftsman_coordinator::groups::RebalanceCause;
 use raftsman_ids::{NodeId, Timestamp, TopicPartition};
+use raftsman_metadata::OFFSETS_TOPIC;
 use raftsman_peer::broker::{GroupListing, MemberReport};
-use raftsman_rpc::admin::{Group, GroupMember, GroupRebalance, GroupSummary, LagHealth, PartitionLag};
+use raftsman_rpc::admin::{
+    Group, GroupMember, GroupRebalance, GroupSummary, LagHealth, ListGroupsResponse, PartitionLag,
+};
+use tonic::Status;
 
-use crate::lag::{self, GroupLag, GroupLagSummary, LagStatus, TotalLag};
+use crate::admin::{Admin, Listing};
+use crate::lag::{self, DescribeGroupLag, GroupLag, GroupLagSummary, LagStatus, ListGroupLags, TotalLag};
 
-pub(super) fn group(assessment: GroupLag, coordinator: NodeId) -> Group {
-    let (total, status, now) = (assessment.total(), assessment.status(), Timestamp::now());
-    let GroupLag { report, partitions } = assessment;
+pub(crate) async fn list(admin: &Admin) -> Result<ListGroupsResponse, Status> {
+    let Listing { items, warnings } =
+        admin.call_every_coordinator((OFFSETS_TOPIC, "groups"), |_| ListGroupLags).await?;
+    let by_id: BTreeMap<_, _> =
+        items.into_iter().map(|(group, node)| (group.listing.id.clone(), summary(group, node))).collect();
+    Ok(ListGroupsResponse { groups: by_id.into_values().collect(), warnings })
+}
+
+pub(crate) async fn describe(admin: &Admin, id: &str) -> Result<Group, Status> {
+    let (group_lag, coordinator) = admin.call_group_coordinator(id, || DescribeGroupLag(id.into())).await?;
+    Ok(group(group_lag, coordinator))
+}
+
+fn group(group_lag: GroupLag, coordinator: NodeId) -> Group {
+    let (total, status, now) = (group_lag.total(), group_lag.status(), Timestamp::now());
+    let GroupLag { report, partitions } = group_lag;
     let GroupListing { id, state, protocol_type, group_protocol } = report.listing;
     Group {
         id,
@@ -25,15 +44,15 @@ pub(super) fn group(assessment: GroupLag, coordinator: NodeId) -> Group {
         total_lag: total.lag,
         uncommitted_partitions: total.uncommitted,
         uncounted_partitions: total.uncounted,
-        partitions: partitions.into_iter().map(|(name, standing)| partition(&name, standing, now)).collect(),
+        partitions: partitions.into_iter().map(|(name, partition)| describe_partition(&name, partition, now)).collect(),
         last_rebalance: report.last_rebalance.map(|(began, reason)| GroupRebalance { timestamp_ms: began.0, reason }),
         health: health(status).into(),
         catch_up_ms: catch_up_ms(status),
     }
 }
 
-/// For a caller under ACLs: leaves out the topics that are not shown, and whatever else may name one.
-pub(crate) fn narrow(group: &mut Group, is_shown: impl Fn(&str) -> bool) {
+/// Removes from a group the topics that fail `is_shown`, and whatever else may name one.
+pub(crate) fn hide_topics(group: &mut Group, is_shown: impl Fn(&str) -> bool) {
     group.partitions.retain(|partition| is_shown(&partition.topic));
     let total =
         TotalLag::of(group.partitions.iter().map(|one| ((one.lag >= 0).then_some(one.lag), one.committed_offset >= 0)));
@@ -44,10 +63,7 @@ pub(crate) fn narrow(group: &mut Group, is_shown: impl Fn(&str) -> bool) {
     }
 }
 
-pub(super) fn summary(
-    GroupLagSummary { listing, members, total, status }: GroupLagSummary,
-    coordinator: NodeId,
-) -> GroupSummary {
+fn summary(GroupLagSummary { listing, members, total, status }: GroupLagSummary, coordinator: NodeId) -> GroupSummary {
     let GroupListing { id, state, protocol_type, group_protocol } = listing;
     GroupSummary {
         id,
@@ -64,17 +80,17 @@ pub(super) fn summary(
     }
 }
 
-fn partition(name: &TopicPartition, standing: lag::PartitionLag, now: Timestamp) -> PartitionLag {
+fn describe_partition(name: &TopicPartition, partition: lag::PartitionLag, now: Timestamp) -> PartitionLag {
     PartitionLag {
         topic: name.topic.to_string(),
         partition: name.index,
-        committed_offset: standing.committed.map_or(-1, |offset| offset.0),
-        log_end_offset: standing.end.map_or(-1, |offset| offset.0),
-        lag: standing.lag().unwrap_or(-1),
-        oldest_unread_age_ms: millis(standing.oldest_unread_age(now)),
-        health: health(standing.status).into(),
-        catch_up_ms: catch_up_ms(standing.status),
-        member_id: standing.member,
+        committed_offset: partition.committed.map_or(-1, |offset| offset.0),
+        log_end_offset: partition.end.map_or(-1, |offset| offset.0),
+        lag: partition.lag().unwrap_or(-1),
+        oldest_unread_age_ms: millis(partition.oldest_unread_age(now)),
+        health: health(partition.status).into(),
+        catch_up_ms: catch_up_ms(partition.status),
+        member_id: partition.member,
     }
 }
 
@@ -115,13 +131,13 @@ mod tests {
             (Some(2), None, None, (-1, -1)),
         ] {
             let unread = written.map_or(FirstUnread::Unknown, |at| FirstUnread::Record(Offset(2), Timestamp(at)));
-            let standing = lag::PartitionLag {
+            let partition = lag::PartitionLag {
                 committed: committed.map(Offset),
                 end: end.map(Offset),
                 unread,
                 ..lag::PartitionLag::default()
             };
-            let shown = partition(&TopicPartition::parse("t-0").unwrap(), standing, Timestamp(1000));
+            let shown = describe_partition(&TopicPartition::parse("t-0").unwrap(), partition, Timestamp(1000));
             assert_eq!((shown.lag, shown.oldest_unread_age_ms), lag_and_age);
         }
     }

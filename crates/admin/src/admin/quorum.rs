@@ -1,4 +1,4 @@
-//! Telling callers that an answer may be out of date, because this node sees no Raft quorum.
+//! Warns callers that a response may be stale, because this node sees no Raft quorum.
 
 use axum::extract::{Request, State};
 use axum::middleware::Next;
@@ -11,7 +11,8 @@ use crate::admin::Admin;
 use crate::status::refused;
 
 impl Admin {
-    /// With all that the cluster had committed when it was asked for. Without a quorum it is what this node last knew.
+    /// An image with everything that the cluster had committed when this was called. Without a quorum, it is what this
+    /// node last knew.
     pub(crate) async fn latest_image(&self) -> Result<Image, Status> {
         if self.controller.sees_quorum().await {
             let fresh = self.controller.fresh_image().await;

@@ -1,4 +1,4 @@
-//! Partitions that are being moved, and how far each has got.
+//! The reassignments under way, and how far each has got.
 
 use maud::{Markup, html};
 use raftsman_rpc::admin::Reassignment;
@@ -8,7 +8,7 @@ use super::frame::{Tone, badge, topic_link};
 
 const SHOWN_AT_MOST: usize = 20;
 
-/// Nothing if there are none.
+/// The table of reassignments, or nothing if there are none.
 pub(super) fn table(moves: &[Reassignment]) -> Markup {
     html! {
         @if !moves.is_empty() {

@@ -11,10 +11,13 @@ use raftsman_rpc::admin::{
 };
 use tonic::Status;
 
-use crate::admin::{Admin, numbers, partitions_of, throttle};
+use crate::admin::Admin;
+use crate::grpc::throttle;
+use crate::lookup::partitions_of;
 use crate::status::refused;
+use crate::views::nodes::node_numbers;
 
-pub(crate) async fn elect_leaders(admin: &Admin, request: ElectLeadersRequest) -> Result<ElectLeadersResponse, Status> {
+pub(super) async fn elect_leaders(admin: &Admin, request: ElectLeadersRequest) -> Result<ElectLeadersResponse, Status> {
     let partitions = match (&*request.topic, &*request.partitions) {
         ("", []) => None,
         (name, indexes) => Some(partitions_of(&*admin.topic(name).await?, indexes)?),
@@ -39,7 +42,7 @@ pub(crate) async fn elect_leaders(admin: &Admin, request: ElectLeadersRequest) -
     Ok(ElectLeadersResponse { elections: elections.collect() })
 }
 
-pub(crate) async fn rebalance(admin: &Admin, request: RebalanceRequest) -> Result<RebalanceResponse, Status> {
+pub(super) async fn rebalance(admin: &Admin, request: RebalanceRequest) -> Result<RebalanceResponse, Status> {
     let (throttle, image) = (throttle(request.throttle)?, admin.image().await?);
     let reports = admin.leader_reports(&image, image.partitions().map(|(_, id, _)| id).collect()).await;
     let sizes: BTreeMap<PartitionId, u64> = reports.into_iter().map(|(id, report)| (id, report.size_bytes)).collect();
@@ -53,8 +56,8 @@ pub(crate) async fn rebalance(admin: &Admin, request: RebalanceRequest) -> Resul
         Some(PlannedMove {
             topic: topic.name.to_string(),
             partition: id.index,
-            from: numbers(from),
-            to: numbers(to),
+            from: node_numbers(from),
+            to: node_numbers(to),
             bytes_to_copy: sizes.get(&id).map_or(0, |size| size * copies).cast_signed(),
         })
     });

@@ -1,4 +1,4 @@
-//! Choosing and committing a group's new offsets.
+//! `GroupService.ResetOffsets`: chooses and commits a group's new offsets.
 
 use std::collections::BTreeMap;
 
@@ -9,8 +9,8 @@ use raftsman_rpc::admin::reset_offsets_request::To;
 use raftsman_rpc::admin::{OffsetReset, ResetOffsetsRequest, ResetOffsetsResponse, TopicPartitions};
 use tonic::{Code, Status};
 
-use crate::admin::{Admin, id_of, partitions_of, topic_named};
-use crate::leaders::Patience;
+use crate::admin::{Admin, RetryDeadline};
+use crate::lookup::{id_of, partitions_of, topic_named};
 use crate::status::failed;
 
 type Offsets = BTreeMap<TopicPartition, Offset>;
@@ -21,7 +21,7 @@ pub(super) async fn reset_offsets(admin: &Admin, request: ResetOffsetsRequest) -
     let to = to.filter(|to| !matches!(to, To::Earliest(false) | To::Latest(false) | To::TimestampMs(..0)));
     let to =
         to.ok_or_else(|| Status::invalid_argument("give earliest, latest, offset, shift or a timestamp since 1970"))?;
-    let committed = match committed_by_idle(admin, &group).await {
+    let committed = match offsets_of_empty_group(admin, &group).await {
         Err(status) if status.code() == Code::NotFound && !topics.is_empty() => Offsets::new(),
         committed => committed?,
     };
@@ -29,15 +29,17 @@ pub(super) async fn reset_offsets(admin: &Admin, request: ResetOffsetsRequest) -
     if scope.is_empty() {
         return Err(no_offsets(&group));
     }
-    let patience = Patience::new();
+    let retry = RetryDeadline::new();
     let chosen = loop {
         match choose(admin, &scope, &committed, to).await {
-            Err(status) if status.code() == Code::Unavailable && patience.allows_retry().await => {}
+            Err(status) if status.code() == Code::Unavailable && retry.pause().await => {}
             chosen => break chosen?,
         }
     };
     if !dry_run {
-        admin.ask_coordinator(&group, || CommitOffsets { group: group.clone(), offsets: chosen.clone() }).await?;
+        admin
+            .call_group_coordinator(&group, || CommitOffsets { group: group.clone(), offsets: chosen.clone() })
+            .await?;
     }
     let reset = |(name, new): (TopicPartition, Offset)| OffsetReset {
         topic: name.topic.to_string(),
@@ -52,9 +54,10 @@ pub(crate) fn no_offsets(group: &str) -> Status {
     Status::failed_precondition(format!("group {group:?} has no offsets; name the topics to set"))
 }
 
-/// The coordinator refuses a commit to a group with members. This makes a dry run say so too.
-async fn committed_by_idle(admin: &Admin, group: &str) -> Result<Offsets, Status> {
-    let (report, _) = admin.ask_coordinator(group, || DescribeGroup(group.into())).await?;
+/// The offsets of a group that has no members. The coordinator refuses a reset otherwise, and this check makes a dry
+/// run say so too.
+async fn offsets_of_empty_group(admin: &Admin, group: &str) -> Result<Offsets, Status> {
+    let (report, _) = admin.call_group_coordinator(group, || DescribeGroup(group.into())).await?;
     if !report.members.is_empty() {
         return Err(Status::failed_precondition(format!("group {group:?} has members; stop them first")));
     }
@@ -81,15 +84,15 @@ async fn choose(
 ) -> Result<Vec<(TopicPartition, Offset)>, Status> {
     let image = admin.controller.image();
     let logs = admin.leader_reports(&image, scope.values().copied().collect()).await;
-    let sought = match to {
+    let queries = match to {
         To::TimestampMs(time) => scope.values().map(|id| (*id, RecordQuery::Time(Timestamp(time)))).collect(),
         _ => Vec::new(),
     };
-    let mut findings = admin.find_records(&image, sought).await.into_iter();
+    let mut results = admin.find_records(&image, queries).await.into_iter();
     let mut chosen = Vec::new();
     for (name, id) in scope {
         let log = logs.get(id).ok_or_else(|| Status::unavailable(format!("{name} has no leader that answers")))?;
-        let found = findings.next().transpose().map_err(failed)?.flatten();
+        let found = results.next().transpose().map_err(failed)?.flatten();
         let wanted = match to {
             To::Earliest(_) => log.start,
             To::Latest(_) => log.high_watermark,

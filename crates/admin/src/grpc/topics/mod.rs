@@ -1,23 +1,28 @@
 //! `TopicService`.
 
+mod adopt;
+mod delete_records;
+
 use std::collections::BTreeSet;
 
 use raftsman_decisions::{AddPartitions, ConfigEdit, ConfigTarget, Configure, CreateTopic, DeleteTopic, Layout};
 use raftsman_ids::{NodeId, PartitionId, TopicId};
-use raftsman_metadata::settings::{Layers, Scope, Source};
-use raftsman_metadata::{self as metadata, Image};
+use raftsman_metadata as metadata;
 use raftsman_peer::broker::{ReplicaReport, ReplicaReports};
 use raftsman_rpc::admin::topic_service_server::TopicService;
 use raftsman_rpc::admin::{
-    AdoptTopicRequest, AdoptTopicResponse, AlterTopicRequest, AlterTopicResponse, ConfigEntry, ConfigSource,
-    CreateTopicRequest, CreateTopicResponse, DeleteRecordsRequest, DeleteRecordsResponse, DeleteTopicRequest,
-    DeleteTopicResponse, DescribeTopicRequest, DescribeTopicResponse, ListTopicsRequest, ListTopicsResponse, Partition,
-    ReplicaState, Topic, TopicSummary,
+    AdoptTopicRequest, AdoptTopicResponse, AlterTopicRequest, AlterTopicResponse, CreateTopicRequest,
+    CreateTopicResponse, DeleteRecordsRequest, DeleteRecordsResponse, DeleteTopicRequest, DeleteTopicResponse,
+    DescribeTopicRequest, DescribeTopicResponse, ListTopicsRequest, ListTopicsResponse, Partition, ReplicaState, Topic,
+    TopicSummary,
 };
 use tonic::{Request, Response, Status};
 
-use crate::admin::{Admin, Reply, node_ids, numbers, topic_named};
-use crate::{records, strays};
+use crate::admin::Admin;
+use crate::grpc::Reply;
+use crate::lookup::topic_named;
+use crate::views;
+use crate::views::nodes::{node_ids, node_numbers};
 
 #[tonic::async_trait]
 impl TopicService for Admin {
@@ -38,7 +43,7 @@ impl TopicService for Admin {
     }
 
     async fn adopt_topic(&self, request: Request<AdoptTopicRequest>) -> Reply<AdoptTopicResponse> {
-        strays::adopt(self, request.into_inner()).await.map(Response::new)
+        adopt::adopt(self, request.into_inner()).await.map(Response::new)
     }
 
     async fn list_topics(&self, request: Request<ListTopicsRequest>) -> Reply<ListTopicsResponse> {
@@ -50,7 +55,7 @@ impl TopicService for Admin {
     async fn describe_topic(&self, request: Request<DescribeTopicRequest>) -> Reply<DescribeTopicResponse> {
         let (request, image) = (request.into_inner(), self.image().await?);
         let topic = topic_named(&image, &request.name)?;
-        let reports = self.ask_all_replicas(&image, topic.partitions().map(|(id, _)| id).collect()).await;
+        let reports = self.replica_reports(&image, topic.partitions().map(|(id, _)| id).collect()).await;
         let warnings = self.quorum_warning().await.into_iter().chain(silent_leaders(topic, &reports)).collect();
         let TopicSummary { name, id, replication_factor, internal, .. } = summary(topic);
         let topic = Topic {
@@ -60,7 +65,11 @@ impl TopicService for Admin {
             replication_factor,
             internal,
             configs: topic.configs.clone(),
-            all_configs: if request.include_all_configs { self.configs_in_effect(&image, topic) } else { Vec::new() },
+            all_configs: if request.include_all_configs {
+                views::configs::of_topic(self, &image, topic)
+            } else {
+                Vec::new()
+            },
         };
         Ok(Response::new(DescribeTopicResponse { topic: Some(topic), warnings }))
     }
@@ -90,34 +99,7 @@ impl TopicService for Admin {
     }
 
     async fn delete_records(&self, request: Request<DeleteRecordsRequest>) -> Reply<DeleteRecordsResponse> {
-        records::delete(self, request.into_inner()).await.map(Response::new)
-    }
-}
-
-impl Admin {
-    pub(crate) fn configs_in_effect(&self, image: &Image, topic: &metadata::Topic) -> Vec<ConfigEntry> {
-        let node = Layers::new(self.controller.settings()).running(image, Some(self.controller.node_id()));
-        let entries = Scope::Topic.settings().map(|(name, setting)| {
-            let (source, value) = node.topic(&topic.configs).resolve(setting);
-            let source = match source {
-                Source::Topic => ConfigSource::Topic,
-                Source::Cluster => ConfigSource::Cluster,
-                Source::Broker | Source::Startup => ConfigSource::Node,
-                Source::Default => ConfigSource::Default,
-            };
-            ConfigEntry { name: name.into(), value: value.into(), source: source.into() }
-        });
-        let mut entries: Vec<ConfigEntry> = entries.collect();
-        entries.sort_by(|a, b| a.name.cmp(&b.name));
-        entries
-    }
-
-    pub(crate) async fn ask_all_replicas(&self, image: &Image, partitions: Vec<PartitionId>) -> ReplicaReports {
-        let mut replicas = Vec::new();
-        for id in partitions {
-            replicas.extend(image.partition(id).into_iter().flat_map(|held| &held.replicas).map(|node| (id, *node)));
-        }
-        self.controller.peers().describe_replicas(image, replicas).await
+        delete_records::delete(self, request.into_inner()).await.map(Response::new)
     }
 }
 
@@ -153,7 +135,7 @@ fn summary(topic: &metadata::Topic) -> TopicSummary {
     }
 }
 
-/// A leader that has died stays in the image until a quorum has elected another.
+/// Warnings about leaders that did not answer. A dead leader stays in the image until a quorum has elected another.
 fn silent_leaders(topic: &metadata::Topic, reports: &ReplicaReports) -> impl Iterator<Item = String> {
     let leaders = topic.partitions().filter_map(|(id, partition)| Some((id, partition.leader?)));
     let silent: BTreeSet<_> = leaders.filter(|led| !reports.contains_key(led)).map(|(_, node)| node).collect();
@@ -167,9 +149,9 @@ fn describe(id: PartitionId, partition: &metadata::Partition, reports: &ReplicaR
         leader: partition.leader.map_or(-1, |leader| leader.0),
         leader_epoch: partition.leader_epoch.0,
         partition_epoch: partition.epoch.0,
-        replicas: numbers(&partition.replicas),
-        isr: numbers(&partition.isr),
-        eligible: numbers(&partition.elr),
+        replicas: node_numbers(&partition.replicas),
+        isr: node_numbers(&partition.isr),
+        eligible: node_numbers(&partition.elr),
         high_watermark: of_leader.map_or(-1, |report| report.high_watermark.0),
         log_start_offset: of_leader.map_or(-1, |report| report.start.0),
         replica_states: partition.replicas.iter().map(|&node| replica_state(node, reports.get(&(id, node)))).collect(),

@@ -16,25 +16,26 @@ use raftsman_security::{Identity, ListenerSecurity, Principal, RememberedLogin};
 use tokio::sync::Mutex;
 use tonic::Status;
 
-use super::Caller;
 use crate::admin::Admin;
-use crate::console::Failed;
+use crate::caller::Caller;
+use crate::console::ErrorPage;
 
-/// The other end of a connection.
+/// The authentication state of one connection to the admin port.
 #[derive(Clone)]
-pub(crate) struct Visitor {
+pub(crate) struct AdminConnection {
     security: Arc<ListenerSecurity>,
-    /// By its certificate, or else anonymous.
+    /// The identity from the client's certificate, or else the anonymous one.
     identity: Identity,
-    /// Held through the delay of a failure, so that HTTP/2's streams cannot guess side by side.
+    /// The last login that succeeded. The lock is held through the delay after a failure, so that HTTP/2 streams cannot
+    /// guess passwords in parallel.
     login: Arc<Mutex<RememberedLogin>>,
-    is_let_in: Arc<AtomicBool>,
+    is_authenticated: Arc<AtomicBool>,
 }
 
 /// Lets a request through with its [`Caller`], before any of its body is read.
 pub(crate) async fn identify(
     State(admin): State<Admin>,
-    ConnectInfo(visitor): ConnectInfo<Visitor>,
+    ConnectInfo(connection): ConnectInfo<AdminConnection>,
     mut request: Request,
     next: Next,
 ) -> Response {
@@ -43,25 +44,25 @@ pub(crate) async fn identify(
     if is_call && request.headers().contains_key(ORIGIN) {
         return Status::permission_denied("the gRPC API takes no calls from web pages").into_http();
     }
-    match visitor.caller(admin, request.headers().get(AUTHORIZATION)).await {
+    match connection.caller(admin, request.headers().get(AUTHORIZATION)).await {
         Ok(caller) => {
             request.extensions_mut().insert(caller);
             next.run(request).await
         }
         Err(status) if is_call => status.into_http(),
-        Err(status) => Failed::from(status).into_response(),
+        Err(status) => ErrorPage::from(status).into_response(),
     }
 }
 
-impl Visitor {
+impl AdminConnection {
     pub(crate) fn new(security: Arc<ListenerSecurity>, identity: Identity) -> Self {
-        let is_let_in = AtomicBool::new(!security.needs_identity() || !identity.principal.is_anonymous()).into();
-        Self { security, identity, login: Arc::default(), is_let_in }
+        let is_authenticated = AtomicBool::new(!security.needs_identity() || !identity.principal.is_anonymous()).into();
+        Self { security, identity, login: Arc::default(), is_authenticated }
     }
 
-    /// Whether it has yet shown what the listener asks for.
-    pub(crate) fn is_let_in(&self) -> bool {
-        self.is_let_in.load(Relaxed)
+    /// Whether the client has shown the credentials that the listener requires, if any.
+    pub(crate) fn is_authenticated(&self) -> bool {
+        self.is_authenticated.load(Relaxed)
     }
 
     async fn caller(&self, admin: Admin, authorization: Option<&HeaderValue>) -> Result<Caller, Status> {
@@ -87,12 +88,12 @@ impl Visitor {
             }
             identity.principal = Principal::named(&user);
         }
-        self.is_let_in.store(true, Relaxed);
-        Ok(Caller { admin, identity, has_logged_in: login.is_some(), image })
+        self.is_authenticated.store(true, Relaxed);
+        Ok(Caller::new(admin, identity, login.is_some(), image))
     }
 }
 
-/// A user and a password (RFC 7617).
+/// Parses the user and password of an HTTP Basic header (RFC 7617).
 fn basic_login(header: &HeaderValue) -> Option<(String, String)> {
     let (_, encoded) =
         header.to_str().ok()?.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;

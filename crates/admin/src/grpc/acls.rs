@@ -12,7 +12,8 @@ use raftsman_rpc::admin::{
 };
 use tonic::{Request, Response, Status};
 
-use crate::admin::{Admin, Reply};
+use crate::admin::Admin;
+use crate::grpc::Reply;
 use crate::status::refused;
 
 const PERMISSIONS: &[(AclPermission, Permission)] =

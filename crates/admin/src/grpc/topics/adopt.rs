@@ -1,4 +1,4 @@
-//! Making a topic of partition directories that brokers have set aside.
+//! `TopicService.AdoptTopic`: makes a topic of the stray partition directories that brokers have set aside.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -12,10 +12,11 @@ use tonic::Status;
 
 use crate::admin::Admin;
 
-/// The former topic's configs are unknown, and the default retention could delete what was just rescued.
+/// The configs of an adopted topic. Its former ones are unknown, and the default retention could delete what was just
+/// rescued.
 const KEEP_EVERYTHING: [(&str, &str); 2] = [("retention.ms", "-1"), ("retention.bytes", "-1")];
 
-pub(crate) async fn adopt(admin: &Admin, request: AdoptTopicRequest) -> Result<AdoptTopicResponse, Status> {
+pub(super) async fn adopt(admin: &Admin, request: AdoptTopicRequest) -> Result<AdoptTopicResponse, Status> {
     let chosen = choose(list(admin).await?, &request)?;
     let needed = chosen.keys().map(|(index, _)| index.saturating_add(1)).max().unwrap_or(0);
     let (name, validate_only) =
@@ -62,16 +63,16 @@ pub(crate) async fn adopt(admin: &Admin, request: AdoptTopicRequest) -> Result<A
     Ok(AdoptTopicResponse { topic: Some(topic), directories, warnings: created.warnings })
 }
 
-/// Every broker must answer, since any of them may have the fullest copy.
+/// Lists every broker's stray directories. All must answer, since any of them may have the fullest copy.
 async fn list(admin: &Admin) -> Result<Vec<(NodeId, StrayDirectory)>, Status> {
     let image = admin.image().await?;
     let asked =
         image.brokers().map(async |node| {
-            let troubles =
+            let log_dir =
                 admin.controller.peers().call(node.id, DescribeLogDir).await.map_err(|silence| {
                     Status::failed_precondition(format!("every broker must be up, and {silence}"))
                 })?;
-            Ok::<_, Status>(troubles.strays.into_iter().map(|stray| (node.id, stray)))
+            Ok::<_, Status>(log_dir.strays.into_iter().map(|stray| (node.id, stray)))
         });
     Ok(try_join_all(asked).await?.into_iter().flatten().collect())
 }

@@ -1,4 +1,4 @@
-//! The nodes, from what the image says of them and from whether they answer.
+//! The cluster's nodes, described from the metadata image and from whether they answer.
 
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -23,7 +23,7 @@ pub(crate) fn describe(image: &Image, status: &QuorumStatus) -> Vec<Node> {
     nodes.into_values().collect()
 }
 
-/// Without a quorum a dead node stays leader and in sync, as far as the image says. This knows better.
+/// The nodes that are really up. Without a quorum, the image still shows a dead node as leader and in sync.
 pub(crate) fn up(nodes: &[Node]) -> BTreeSet<NodeId> {
     nodes.iter().filter(|node| node.state() == NodeState::Up).map(|node| NodeId(node.id)).collect()
 }
@@ -71,4 +71,12 @@ fn unregistered(member: &QuorumMember) -> Node {
 
 fn membership(member: &QuorumMember) -> RaftMembership {
     if member.voter { RaftMembership::Voter } else { RaftMembership::Learner }
+}
+
+pub(crate) fn node_numbers(nodes: &[NodeId]) -> Vec<i32> {
+    nodes.iter().map(|node| node.0).collect()
+}
+
+pub(crate) fn node_ids(node_numbers: &[i32]) -> Vec<NodeId> {
+    node_numbers.iter().copied().map(NodeId).collect()
 }

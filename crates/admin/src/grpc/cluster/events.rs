@@ -11,16 +11,17 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 use tonic::Status;
 
-use crate::admin::{Admin, numbers};
+use crate::admin::Admin;
+use crate::views::nodes::node_numbers;
 
-/// Well within the time after which a quiet connection is closed.
+/// How often a quiet stream sends its position, well within the time after which an idle connection is closed.
 const KEEP_ALIVE: Duration = Duration::from_secs(15);
 const QUORUM_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) type Events = BoxStream<'static, Result<WatchClusterResponse, Status>>;
 
-/// A watcher holds only its place in the history, so a slow one costs no memory.
-pub(crate) async fn watch(admin: &Admin, request: WatchClusterRequest) -> Result<Events, Status> {
+/// Starts a stream of events. A watcher holds only its position in the history, so a slow one costs no memory.
+pub(super) async fn watch(admin: &Admin, request: WatchClusterRequest) -> Result<Events, Status> {
     let recent = usize::try_from(request.recent).map_err(|_| Status::invalid_argument("recent is negative"))?;
     let after = request.after_index.map(u64::try_from).transpose();
     let after = after.map_err(|_| Status::invalid_argument("after_index is negative"))?;
@@ -32,7 +33,7 @@ pub(crate) async fn watch(admin: &Admin, request: WatchClusterRequest) -> Result
     let quorum = stream::unfold((admin.clone(), true), async |(admin, had_quorum)| {
         Some((quorum_changes(&admin, had_quorum).await, (admin, !had_quorum)))
     });
-    Ok(stream::iter([place(seen)]).chain(stream::select(committed, quorum)).map(Ok).boxed())
+    Ok(stream::iter([position(seen)]).chain(stream::select(committed, quorum)).map(Ok).boxed())
 }
 
 /// The index that has `count` entries after it.
@@ -57,7 +58,7 @@ impl Cursor {
                     observed(history.forgotten(), missed, "this node no longer remembers them")
                 }
             },
-            _ => place(seen),
+            _ => position(seen),
         };
         if self.history.has_changed().is_err() {
             // Raft has stopped, and the process is about to.
@@ -68,7 +69,8 @@ impl Cursor {
     }
 }
 
-/// The loss of a quorum cannot be committed, so each node looks out for it.
+/// Waits for this node to lose or regain the quorum. A lost quorum cannot be committed as an event, so each node polls
+/// for it.
 async fn quorum_changes(admin: &Admin, had_quorum: bool) -> WatchClusterResponse {
     while admin.controller.settled_status().await.leader.is_some() == had_quorum {
         sleep(QUORUM_CHECK_INTERVAL).await;
@@ -81,13 +83,13 @@ async fn quorum_changes(admin: &Admin, had_quorum: bool) -> WatchClusterResponse
     observed(0, ClusterEvent { node: node.0, ..event(kind, format!("node {node} sees {sees}")) }, reason)
 }
 
-/// Tells a watcher only where it is.
-fn place(index: u64) -> WatchClusterResponse {
+/// A response with no events, which tells a watcher its position.
+fn position(index: u64) -> WatchClusterResponse {
     WatchClusterResponse { index: index.cast_signed(), timestamp_ms: Timestamp::now().0, ..Default::default() }
 }
 
 fn observed(index: u64, event: ClusterEvent, reason: &str) -> WatchClusterResponse {
-    WatchClusterResponse { reason: reason.into(), events: vec![event], ..place(index) }
+    WatchClusterResponse { reason: reason.into(), events: vec![event], ..position(index) }
 }
 
 fn of_entry(HistoryEntry { index, at, reason, events }: &HistoryEntry) -> WatchClusterResponse {
@@ -127,7 +129,7 @@ fn translate(happened: &Event) -> ClusterEvent {
     }
 }
 
-pub(crate) fn kind(event: &Event) -> EventKind {
+fn kind(event: &Event) -> EventKind {
     match event {
         Event::RaftLeader { .. } => EventKind::RaftLeaderElected,
         Event::Node { state: NodeState::Active, draining: true, .. } => EventKind::NodeDraining,
@@ -152,5 +154,10 @@ pub(crate) fn kind(event: &Event) -> EventKind {
 
 fn placement(LeaderAndIsr { leader, leader_epoch, isr, replicas }: &LeaderAndIsr) -> PartitionPlacement {
     let leader = leader.unwrap_or(NodeId(-1)).0;
-    PartitionPlacement { leader, leader_epoch: leader_epoch.0, isr: numbers(isr), replicas: numbers(replicas) }
+    PartitionPlacement {
+        leader,
+        leader_epoch: leader_epoch.0,
+        isr: node_numbers(isr),
+        replicas: node_numbers(replicas),
+    }
 }

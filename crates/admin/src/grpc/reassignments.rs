@@ -5,18 +5,20 @@ use std::collections::BTreeSet;
 use raftsman_decisions::{Move, Reassign, plan};
 use raftsman_ids::{NodeId, PartitionId};
 use raftsman_metadata::{Image, Partition, Topic};
-use raftsman_peer::broker::ReplicaReports;
 use raftsman_rpc::admin::reassignment_service_server::ReassignmentService;
 use raftsman_rpc::admin::{
     CancelReassignmentsRequest, CancelReassignmentsResponse, ExecuteReassignmentRequest, ExecuteReassignmentResponse,
     GenerateReassignmentRequest, GenerateReassignmentResponse, ListReassignmentsRequest, ListReassignmentsResponse,
-    NewReplica, PartitionAssignment, Reassignment, ReassignmentState, Verification, VerifyReassignmentRequest,
-    VerifyReassignmentResponse,
+    PartitionAssignment, ReassignmentState, Verification, VerifyReassignmentRequest, VerifyReassignmentResponse,
 };
 use tonic::{Request, Response, Status};
 
-use crate::admin::{Admin, Reply, node_ids, numbers, partition_of, throttle, topic_named};
+use crate::admin::Admin;
+use crate::grpc::{Reply, throttle};
+use crate::lookup::{partition_of, topic_named};
 use crate::status::refused;
+use crate::views;
+use crate::views::nodes::{node_ids, node_numbers};
 
 #[tonic::async_trait]
 impl ReassignmentService for Admin {
@@ -49,7 +51,7 @@ impl ReassignmentService for Admin {
         let moves = found.iter().zip(&request.assignments);
         let moves = moves.map(|(found, to)| Move { partition: found.id, to: Some(node_ids(&to.replicas)) }).collect();
         self.submit(Reassign { moves, throttle, atomic: true, keep_replication_factor: false }).await?;
-        Ok(Response::new(ExecuteReassignmentResponse { previous: found.iter().map(Found::settled).collect() }))
+        Ok(Response::new(ExecuteReassignmentResponse { previous: found.iter().map(FoundPartition::settled).collect() }))
     }
 
     async fn verify_reassignment(
@@ -64,7 +66,8 @@ impl ReassignmentService for Admin {
     }
 
     async fn list_reassignments(&self, _: Request<ListReassignmentsRequest>) -> Reply<ListReassignmentsResponse> {
-        Ok(Response::new(ListReassignmentsResponse { reassignments: self.moves(&self.image().await?).await }))
+        let reassignments = views::reassignments::list(self, &self.image().await?).await;
+        Ok(Response::new(ListReassignmentsResponse { reassignments }))
     }
 
     async fn cancel_reassignments(
@@ -78,7 +81,7 @@ impl ReassignmentService for Admin {
             (false, partitions) => find(&image, partitions)?,
         };
         let moves = found.iter().map(|found| Move { partition: found.id, to: None }).collect();
-        // Not atomic: a move may finish at any moment.
+        // The cancellation is not atomic, since a reassignment may finish at any moment.
         let outcomes =
             self.submit(Reassign { moves, throttle: None, atomic: false, keep_replication_factor: false }).await?;
         let cancelled = found.iter().zip(outcomes).filter(|(_, (_, outcome))| outcome.is_ok());
@@ -88,22 +91,14 @@ impl ReassignmentService for Admin {
     }
 }
 
-impl Admin {
-    pub(crate) async fn moves(&self, image: &Image) -> Vec<Reassignment> {
-        let moving = moving(image);
-        let reports = self.ask_all_replicas(image, moving.iter().map(|found| found.id).collect()).await;
-        moving.iter().map(|found| found.progress(image, &reports)).collect()
-    }
-}
-
-/// A partition of the image.
-struct Found<'a> {
+/// A partition that a request names, with its topic.
+struct FoundPartition<'a> {
     topic: &'a Topic,
     id: PartitionId,
     partition: &'a Partition,
 }
 
-impl Found<'_> {
+impl FoundPartition<'_> {
     fn settled(&self) -> PartitionAssignment {
         assignment(self.topic, self.id, self.partition.settled_replicas())
     }
@@ -112,7 +107,7 @@ impl Found<'_> {
         &self,
         PartitionAssignment { topic, partition, replicas: expected }: PartitionAssignment,
     ) -> Verification {
-        let replicas = numbers(self.partition.target_replicas());
+        let replicas = node_numbers(self.partition.target_replicas());
         let state = match self.partition.reassignment {
             _ if replicas != expected => ReassignmentState::Different,
             Some(_) => ReassignmentState::InProgress,
@@ -120,41 +115,19 @@ impl Found<'_> {
         };
         Verification { topic, partition, state: state.into(), replicas, expected }
     }
-
-    fn progress(&self, image: &Image, reports: &ReplicaReports) -> Reassignment {
-        let Self { topic, id, partition } = *self;
-        let size_on = |node| reports.get(&(id, node)).map(|report| report.size_bytes);
-        let size = partition.leader.and_then(size_on);
-        let new_replica = |node: NodeId| {
-            let behind = size.map_or(-1, |size| size.saturating_sub(size_on(node).unwrap_or(0)).cast_signed());
-            NewReplica { node: node.0, bytes_left: if partition.isr.contains(&node) { 0 } else { behind } }
-        };
-        let down = partition.target_replicas().iter().filter(|node| image.active_epoch(**node).is_none());
-        Reassignment {
-            topic: topic.name.to_string(),
-            partition: id.index,
-            from: numbers(partition.settled_replicas()),
-            to: numbers(partition.target_replicas()),
-            adding: partition.adding().map(new_replica).collect(),
-            removing: partition.removing().map(|node| node.0).collect(),
-            throttle: partition.reassignment.as_ref().and_then(|moving| moving.throttle).map_or(0, u64::cast_signed),
-            size_bytes: size.map_or(-1, u64::cast_signed),
-            down: down.map(|node| node.0).collect(),
-        }
-    }
 }
 
-fn moving(image: &Image) -> Vec<Found<'_>> {
+fn moving(image: &Image) -> Vec<FoundPartition<'_>> {
     let moving = image.partitions().filter(|(_, _, partition)| partition.reassignment.is_some());
-    moving.map(|(topic, id, partition)| Found { topic, id, partition }).collect()
+    moving.map(|(topic, id, partition)| FoundPartition { topic, id, partition }).collect()
 }
 
-fn find<'a>(image: &'a Image, assignments: &[PartitionAssignment]) -> Result<Vec<Found<'a>>, Status> {
+fn find<'a>(image: &'a Image, assignments: &[PartitionAssignment]) -> Result<Vec<FoundPartition<'a>>, Status> {
     let mut found = Vec::new();
     for assignment in assignments {
         let topic = topic_named(image, &assignment.topic)?;
         let (id, partition) = partition_of(topic, assignment.partition)?;
-        found.push(Found { topic, id, partition });
+        found.push(FoundPartition { topic, id, partition });
     }
     check_each_once(found.iter().map(|found| found.topic.partition_name(found.id.index).to_string()), "partition")?;
     Ok(found)
@@ -171,7 +144,7 @@ fn check_each_once(names: impl Iterator<Item = String>, noun: &str) -> Result<()
 }
 
 fn assignment(topic: &Topic, id: PartitionId, replicas: &[NodeId]) -> PartitionAssignment {
-    PartitionAssignment { topic: topic.name.to_string(), partition: id.index, replicas: numbers(replicas) }
+    PartitionAssignment { topic: topic.name.to_string(), partition: id.index, replicas: node_numbers(replicas) }
 }
 
 #[cfg(test)]
@@ -179,8 +152,8 @@ mod tests {
     use super::*;
     use crate::fixture::{self, image, partition};
 
-    /// The verdicts on these assignments, where t-0 is on 1,2 and t-1 is on its way from there to 2,3.
-    fn verdicts(assignments: &[(&str, i32, &[i32])]) -> Result<Vec<ReassignmentState>, String> {
+    /// Verifies these assignments, where t-0 is on 1,2 and t-1 is on its way from there to 2,3.
+    fn states(assignments: &[(&str, i32, &[i32])]) -> Result<Vec<ReassignmentState>, String> {
         let image = image(vec![partition(&[1, 2], &[1, 2]), fixture::moving(&[1, 2], &[2, 3], &[1, 2])]);
         let assignment = |&(topic, partition, replicas): &(&str, i32, &[i32])| PartitionAssignment {
             topic: topic.into(),
@@ -195,8 +168,8 @@ mod tests {
     #[test]
     fn a_partition_is_compared_by_where_it_is_heading() {
         use ReassignmentState::*;
-        assert_eq!(verdicts(&[("t", 0, &[1, 2]), ("t", 1, &[2, 3])]), Ok(vec![Complete, InProgress]));
-        assert_eq!(verdicts(&[("t", 0, &[2, 1]), ("t", 1, &[1, 2])]), Ok(vec![Different, Different]));
+        assert_eq!(states(&[("t", 0, &[1, 2]), ("t", 1, &[2, 3])]), Ok(vec![Complete, InProgress]));
+        assert_eq!(states(&[("t", 0, &[2, 1]), ("t", 1, &[1, 2])]), Ok(vec![Different, Different]));
     }
 
     #[test]
@@ -207,7 +180,7 @@ mod tests {
             (&[("t", 2, &[1])], "topic t has no partition 2: its last is 1"),
             (&[("u", 0, &[1])], "topic \"u\" does not exist"),
         ] {
-            assert_eq!(verdicts(assignments), Err(why.into()));
+            assert_eq!(states(assignments), Err(why.into()));
         }
     }
 }

@@ -1,22 +1,21 @@
-//! Asking the coordinators of groups and of transactions, through a failover if need be.
+//! Calls to the group and transaction coordinators, retried through a failover.
 
 use std::collections::BTreeSet;
 
 use futures_util::future::join_all;
 use raftsman_coordinator::partition_for;
 use raftsman_ids::{NodeId, PartitionId};
-use raftsman_metadata::Topic;
+use raftsman_metadata::{OFFSETS_TOPIC, Topic};
 use raftsman_peer::{Failure, PeerRequest};
 use tonic::Status;
 
-use crate::admin::Admin;
-use crate::leaders::Patience;
+use crate::admin::{Admin, RetryDeadline};
 use crate::status::failed;
 
 /// The longest string that Kafka's protocol and its record formats can hold.
 const MAX_ID_BYTES: usize = i16::MAX as usize;
 
-/// What the coordinators listed, each item with who listed it.
+/// The items that the coordinators listed, each with its coordinator.
 pub(crate) struct Listing<T> {
     pub(crate) items: Vec<(T, NodeId)>,
     /// Why items may be missing.
@@ -24,18 +23,28 @@ pub(crate) struct Listing<T> {
 }
 
 impl Admin {
-    /// Asks whoever leads the partition of `topic` that holds the `kind` of thing named `id`.
-    pub(crate) async fn ask_coordinator_in<T, Q: PeerRequest<Reply = T>>(
+    pub(crate) async fn call_group_coordinator<T, Q: PeerRequest<Reply = T>>(
+        &self,
+        group: &str,
+        request: impl Fn() -> Q,
+    ) -> Result<(T, NodeId), Status> {
+        let offsets = self.image().await?.topic_named(OFFSETS_TOPIC).cloned();
+        let offsets = offsets.ok_or_else(|| Status::unavailable("no broker has started yet to coordinate groups"))?;
+        self.call_coordinator(&offsets, ("group", group), request).await
+    }
+
+    /// Calls the coordinator of `id`: the leader of its partition of `topic`. `kind` names the id in errors.
+    pub(crate) async fn call_coordinator<T, Q: PeerRequest<Reply = T>>(
         &self,
         topic: &Topic,
         (kind, id): (&str, &str),
-        question: impl Fn() -> Q,
+        request: impl Fn() -> Q,
     ) -> Result<(T, NodeId), Status> {
         if !(1..=MAX_ID_BYTES).contains(&id.len()) {
             return Err(Status::invalid_argument(format!("a {kind}'s id has 1 to {MAX_ID_BYTES} bytes")));
         }
         let partition = PartitionId { topic: topic.id, index: partition_for(id, topic.partitions.len() as i32) };
-        self.ask_leader(partition, &Patience::new(), question).await.map_err(|failure| match failure {
+        self.call_leader(partition, &RetryDeadline::new(), request).await.map_err(|failure| match failure {
             Failure::Unavailable(why) => {
                 Status::unavailable(format!("{kind} {id:?} has no coordinator at hand: {why}"))
             }
@@ -43,13 +52,14 @@ impl Admin {
         })
     }
 
-    /// Asks every leader of `topic` for the `things` in its partitions, until all answer or patience runs out.
-    pub(crate) async fn ask_every_coordinator<T, Q: PeerRequest<Reply = Vec<T>>>(
+    /// Calls every leader of `topic` with the partitions that it leads, until all answer or the retry deadline passes.
+    /// `things` names the items in warnings.
+    pub(crate) async fn call_every_coordinator<T, Q: PeerRequest<Reply = Vec<T>>>(
         &self,
         (topic, things): (&str, &str),
-        question: impl Fn(Vec<i32>) -> Q,
+        request: impl Fn(Vec<i32>) -> Q,
     ) -> Result<Listing<T>, Status> {
-        let patience = Patience::new();
+        let retry = RetryDeadline::new();
         loop {
             let image = self.image().await?;
             let partitions = image.topic_named(topic).map_or(&[][..], |topic| &topic.partitions);
@@ -61,15 +71,15 @@ impl Admin {
             let led_by = |node| {
                 (0..).zip(partitions).filter(|(_, one)| one.leader == Some(node)).map(|(index, _)| index).collect()
             };
-            let answers =
-                join_all(coordinators.iter().map(|&node| self.ask_broker(node, question(led_by(node))))).await;
-            for (node, answer) in coordinators.into_iter().zip(answers) {
-                match answer {
+            let replies =
+                join_all(coordinators.iter().map(|&node| self.call_broker(node, request(led_by(node))))).await;
+            for (node, reply) in coordinators.into_iter().zip(replies) {
+                match reply {
                     Ok(listed) => items.extend(listed.into_iter().map(|item| (item, node))),
                     Err(why) => warnings.push(format!("the {things} of node {node} are missing: {why}")),
                 }
             }
-            if warnings.is_empty() || !patience.allows_retry().await {
+            if warnings.is_empty() || !retry.pause().await {
                 return Ok(Listing { items, warnings });
             }
         }

@@ -17,9 +17,9 @@ use raftsman_rpc::admin::{
 };
 use tonic::{Request, Response, Status};
 
-use crate::admin::{Admin, Reply, partition_of};
-use crate::coordinators::Listing;
-use crate::leaders::Patience;
+use crate::admin::{Admin, Listing, RetryDeadline};
+use crate::grpc::Reply;
+use crate::lookup::partition_of;
 use crate::status::failed;
 
 #[tonic::async_trait]
@@ -35,13 +35,13 @@ impl TransactionService for Admin {
         request: Request<DescribeTransactionRequest>,
     ) -> Reply<DescribeTransactionResponse> {
         let id = request.into_inner().id;
-        let found = self.ask_transaction_coordinator(&id, || DescribeTransaction(id.clone())).await?;
+        let found = self.call_transaction_coordinator(&id, || DescribeTransaction(id.clone())).await?;
         Ok(Response::new(DescribeTransactionResponse { transaction: Some(transaction(found)) }))
     }
 
     async fn abort_transaction(&self, request: Request<AbortTransactionRequest>) -> Reply<AbortTransactionResponse> {
         let id = request.into_inner().id;
-        self.ask_transaction_coordinator(&id, || AbortTransaction(id.clone())).await?;
+        self.call_transaction_coordinator(&id, || AbortTransaction(id.clone())).await?;
         Ok(Response::new(AbortTransactionResponse {}))
     }
 
@@ -63,7 +63,7 @@ impl TransactionService for Admin {
         let missing = || Status::not_found(format!("no open transaction begins at offset {start_offset} of {name}"));
         let producer = producer.ok_or_else(missing)?;
         self.check_hanging(&producer, &name).await?;
-        self.ask_leader(partition, &Patience::new(), || AbortHangingTransaction { partition, producer })
+        self.call_leader(partition, &RetryDeadline::new(), || AbortHangingTransaction { partition, producer })
             .await
             .map_err(failed)?;
         Ok(Response::new(AbortHangingTransactionResponse {}))
@@ -72,28 +72,29 @@ impl TransactionService for Admin {
 
 impl Admin {
     async fn transactions(&self, only_open: bool) -> Result<Listing<TransactionReport>, Status> {
-        self.ask_every_coordinator((TRANSACTIONS_TOPIC, "transactions"), |shards| ListTransactions {
+        self.call_every_coordinator((TRANSACTIONS_TOPIC, "transactions"), |shards| ListTransactions {
             only_open,
             shards,
         })
         .await
     }
 
-    async fn ask_transaction_coordinator<T, Q: PeerRequest<Reply = T>>(
+    async fn call_transaction_coordinator<T, Q: PeerRequest<Reply = T>>(
         &self,
         id: &str,
-        question: impl Fn() -> Q,
+        request: impl Fn() -> Q,
     ) -> Result<(T, NodeId), Status> {
         let topic = self.image().await?.topic_named(TRANSACTIONS_TOPIC).cloned();
         let topic = topic.ok_or_else(|| Status::not_found("no transactional producer has used this cluster"))?;
-        self.ask_coordinator_in(&topic, ("transaction", id), question).await
+        self.call_coordinator(&topic, ("transaction", id), request).await
     }
 
     async fn producers(&self, partition: PartitionId) -> Result<Vec<ProducerReport>, Status> {
-        Ok(self.ask_leader(partition, &Patience::new(), || DescribeProducers(partition)).await.map_err(failed)?.0)
+        Ok(self.call_leader(partition, &RetryDeadline::new(), || DescribeProducers(partition)).await.map_err(failed)?.0)
     }
 
-    /// One that a coordinator has may yet commit in its other partitions.
+    /// Checks that no coordinator knows of the producer's transaction. One that is known may yet commit in its other
+    /// partitions.
     async fn check_hanging(&self, producer: &ProducerReport, partition: &TopicPartition) -> Result<(), Status> {
         let Listing { items, warnings } = self.transactions(true).await?;
         if let Some(why) = warnings.first() {

@@ -1,0 +1,63 @@
+//! [`Admin`], the handle through which every service and page reaches this node and the other brokers.
+
+mod coordinators;
+mod leaders;
+pub(crate) mod quorum;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use raftsman_controller::Controller;
+use raftsman_metadata::{Image, Topic};
+use raftsman_peer::operations::RemoteOperation;
+use raftsman_security::Authorizer;
+use tokio::sync::watch;
+use tokio::time::timeout;
+use tonic::Status;
+
+pub(crate) use self::coordinators::Listing;
+pub(crate) use self::leaders::RetryDeadline;
+use crate::lookup::topic_named;
+use crate::status::refused;
+
+/// How long a request waits for the node to be ready. It covers an ordinary start, and is short enough that a client
+/// soon tries another node.
+const READY_WAIT: Duration = Duration::from_secs(3);
+
+/// The state that the gRPC services, the console and the metrics share.
+#[derive(Clone)]
+pub(crate) struct Admin {
+    pub(crate) controller: Controller,
+    pub(crate) authorizer: Arc<Authorizer>,
+    ready: watch::Receiver<bool>,
+}
+
+impl Admin {
+    pub(crate) fn new(controller: Controller, authorizer: Arc<Authorizer>, ready: watch::Receiver<bool>) -> Self {
+        Self { controller, authorizer, ready }
+    }
+
+    pub(crate) fn is_ready(&self) -> bool {
+        *self.ready.borrow()
+    }
+
+    /// The metadata image, once this node is ready. Before that the image is whatever the node had when it last
+    /// stopped.
+    pub(crate) async fn image(&self) -> Result<Image, Status> {
+        if !matches!(timeout(READY_WAIT, self.ready.clone().wait_for(|ready| *ready)).await, Ok(Ok(_))) {
+            return Err(Status::unavailable(format!(
+                "node {} is starting or stopping; a node cannot start until a majority of the controllers is up",
+                self.controller.node_id()
+            )));
+        }
+        Ok(self.controller.image())
+    }
+
+    pub(crate) async fn topic(&self, name: &str) -> Result<Arc<Topic>, Status> {
+        topic_named(&self.image().await?, name).cloned()
+    }
+
+    pub(crate) async fn submit<O: RemoteOperation>(&self, operation: O) -> Result<O::Reply, Status> {
+        self.controller.submit(operation).await.map_err(refused)
+    }
+}

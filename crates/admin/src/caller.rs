@@ -1,0 +1,70 @@
+//! Who made a request, and what the ACLs let them do and see.
+
+use axum::http::Extensions;
+use raftsman_metadata::Image;
+use raftsman_metadata::acl::AclOperation;
+use raftsman_rpc::admin::Group;
+use raftsman_security::{Access, Identity, Resource};
+use tonic::Status;
+
+use crate::admin::Admin;
+use crate::views;
+
+/// The principal behind a request, with the users and ACLs as they were when it arrived.
+#[derive(Clone)]
+pub(crate) struct Caller {
+    pub(crate) admin: Admin,
+    identity: Identity,
+    has_logged_in: bool,
+    image: Image,
+}
+
+impl Caller {
+    pub(crate) fn new(admin: Admin, identity: Identity, has_logged_in: bool, image: Image) -> Self {
+        Self { admin, identity, has_logged_in, image }
+    }
+
+    /// The caller that the guard has attached to a request.
+    pub(crate) fn of(request: &Extensions) -> Result<Self, Status> {
+        request.get().cloned().ok_or_else(|| Status::internal("the caller was not identified"))
+    }
+
+    /// The same caller under the current users and ACLs, for a streaming call.
+    pub(crate) fn refreshed(&self) -> Result<Self, Status> {
+        let image = self.admin.controller.image();
+        if self.has_logged_in && !image.has_kept_user(self.identity.principal.name(), self.image.version()) {
+            return Err(Status::unauthenticated("the user has been deleted"));
+        }
+        Ok(Self { image, ..self.clone() })
+    }
+
+    /// Requires an operation on a resource, and logs a denial.
+    pub(crate) fn needs(&self, operation: AclOperation, resource: Resource<'_>) -> Result<(), Status> {
+        self.access().check(operation, resource).map_err(|denied| Status::permission_denied(denied.to_string()))
+    }
+
+    /// Whether an operation is allowed. It logs nothing, and serves to filter a response.
+    pub(crate) fn may(&self, operation: AclOperation, resource: Resource<'_>) -> bool {
+        self.access().allows(operation, resource)
+    }
+
+    pub(crate) fn sees_topic(&self, name: &str) -> bool {
+        self.may(AclOperation::Describe, Resource::Topic(name))
+    }
+
+    /// Whether a list of groups may show this one. As in Kafka, Describe on the cluster shows every group.
+    pub(crate) fn lists_group(&self, id: &str) -> bool {
+        self.may(AclOperation::Describe, Resource::Cluster) || self.may(AclOperation::Describe, Resource::Group(id))
+    }
+
+    /// Removes from a group's description the topics that the caller may not describe.
+    pub(crate) fn hide_topics_of(&self, group: &mut Group) {
+        if !self.access().is_unrestricted() {
+            views::groups::hide_topics(group, |topic| self.sees_topic(topic));
+        }
+    }
+
+    pub(crate) fn access(&self) -> Access<'_> {
+        self.admin.authorizer.access(self.image.acls(), &self.identity)
+    }
+}

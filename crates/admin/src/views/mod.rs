@@ -1,0 +1,7 @@
+//! Descriptions of the cluster in the API's types, which the gRPC services, the console and the metrics share.
+
+pub(crate) mod configs;
+pub(crate) mod groups;
+pub(crate) mod health;
+pub(crate) mod nodes;
+pub(crate) mod reassignments;
