@@ -13,6 +13,7 @@ const MUST_NOT_KNOW: &[(&str, &[&str])] = &[
     ("controller", &["log", "wire"]),
     ("coordinator", &["tokio"]),
     ("decisions", &["openraft", "tokio"]),
+    ("kafka", &["openraft"]),
     ("log", &["tokio"]),
     ("replication", &["tokio"]),
 ];

@@ -91,7 +91,7 @@ impl Storage {
     }
 }
 
-/// Records that the node stopped in `epoch` with everything synced. This blocks.
+/// Records that the node stopped in `epoch` with everything synced. It blocks.
 pub fn mark_clean_stop(directory: &Path, epoch: BrokerEpoch) -> io::Result<()> {
     let mark = format!("{epoch}\n{}\n", checksum_of_partitions(directory)?);
     Ok(fs::replace(&directory.join(CLEAN_STOP), mark.as_bytes())?)

@@ -18,17 +18,15 @@ use raftsman_wire::{DecodeError, FrameReader, Outbox, Request};
 use tokio::net::TcpStream;
 use tracing::debug;
 
-use crate::api;
 use crate::caller::{Caller, Origin};
 use crate::fetch::{self, SessionCache, SharedSession};
 use crate::hangup::Hangup;
 use crate::limits::Limits;
 use crate::login::Login;
 use crate::meters::RequestMeters;
-use crate::produce;
-use crate::produce::{PendingProduce, TxnVerifications};
+use crate::produce::{self, PendingProduce, TxnVerifications};
 use crate::settings::ServerSettings;
-use crate::workarounds;
+use crate::{api, workarounds};
 
 /// With this many batches unanswered the connection is not read, which pushes back on the producer.
 const MAX_PENDING_BATCHES: usize = 4096;

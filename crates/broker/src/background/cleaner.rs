@@ -42,7 +42,7 @@ pub(super) fn spawn_compaction(cx: &Arc<Background>) {
 /// How far a pass may remove tombstones and markers (rule 15). Only the leader knows who is still copying, and a
 /// follower heeds it too, since it may be the next to lead them. It blocks.
 fn copied_end(cx: &Background, replica: &Replica) -> Offset {
-    // They go by age, so none does while the clock is in doubt (rule 16).
+    // Tombstones and markers go by age, so none does while the clock is in doubt (rule 16).
     if !cx.services.clock.may_expire() {
         return Offset(0);
     }

@@ -12,9 +12,9 @@ use raftsman_records::Record;
 use crate::broker::Broker;
 use crate::replica::Isolation;
 
-/// Of a key or a value.
+/// How much of a key or a value is shown.
 const MAX_FIELD_BYTES: usize = 2048;
-/// Of a header's name or value.
+/// How much of a header's name or value is shown.
 const MAX_HEADER_BYTES: usize = 256;
 const MAX_HEADERS: usize = 16;
 
