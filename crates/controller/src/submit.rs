@@ -1,5 +1,6 @@
 //! An operation's way from any node to the Raft leader, and into the log.
 
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use openraft::ReadPolicy;
@@ -128,7 +129,7 @@ impl Shared {
         if O::AWAITS_VOTERS && self.is_forming(&image) {
             return Err(unavailable("the cluster is still forming"));
         }
-        let founding_level = if image.version() == 0 { Some(self.founding_level().await) } else { None };
+        let founding_level = if image.version() == 0 { Some(self.founding_level().await?) } else { None };
         let heartbeating = {
             let mut liveness = self.liveness.lock();
             liveness.tick(Instant::now());
@@ -157,12 +158,20 @@ impl Shared {
         Ok(Committed { version, outcome: Ok(decision.reply) })
     }
 
-    /// The highest level that every founder supports. One that does not answer is taken to support only the first, since
-    /// `cluster upgrade` can raise a level and nothing can lower it.
-    async fn founding_level(&self) -> Level {
+    /// The highest level that every founder supports. One that stays silent is in the end taken to support only the
+    /// first, since `cluster upgrade` can raise a level and nothing can lower it.
+    async fn founding_level(&self) -> Result<Level, Failure> {
+        if self.config.node.levels().highest == Level::FIRST {
+            return Ok(Level::FIRST);
+        }
         let probes = self.raft_clients.probe_voters().await;
         let highest = |key: &NodeKey| probes.iter().find(|probe| probe.key == *key).map(|probe| probe.levels.highest);
-        self.voters().keys().map(|founder| highest(founder).unwrap_or_default()).min().unwrap_or_default()
+        // `None` is the least.
+        match self.voters().keys().map(highest).min().flatten() {
+            Some(shared) => Ok(shared),
+            None if self.gave_up_on_voters.load(Ordering::Relaxed) => Ok(Level::FIRST),
+            None => Err(unavailable("a founder has yet to say which levels it supports")),
+        }
     }
 }
 

@@ -7,6 +7,7 @@ use hyper_util::rt::TokioIo;
 use raftsman_metadata::Address;
 use raftsman_security::{AppProtocol, Connector};
 use tokio::io::AsyncWriteExt;
+use tokio::time::{Instant, timeout};
 use tonic::transport::{Channel, Endpoint, Server};
 
 /// A snapshot of the largest cluster fits several times.
@@ -14,8 +15,10 @@ pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
 /// A connection for calls begins with this byte, by which the listener tells it from Raft's and from Kafka's.
 pub const CALLS_PREFIX: u8 = b'C';
 
-/// Includes the name lookup, which for a container that is down can hang for much longer.
+/// The time to connect includes the name lookup, which for a container that is down can hang for much longer.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
+/// An attempt to connect that ends later than this was left unpolled.
+const STALE_AFTER: Duration = Duration::from_millis(1100);
 /// A cut network closes no socket, so a connection that answers no ping is given up and made afresh.
 const PING_INTERVAL: Duration = Duration::from_secs(2);
 const PING_TIMEOUT: Duration = Duration::from_secs(3);
@@ -42,7 +45,6 @@ pub(crate) fn calls_channel(connector: &Connector, address: &Address) -> Channel
 fn channel(connector: &Connector, address: &Address, prefix: &'static [u8]) -> Channel {
     let endpoint = Endpoint::from_shared(format!("http://{address}"))
         .expect("an address is an authority")
-        .connect_timeout(CONNECT_TIMEOUT)
         .keep_alive_while_idle(true)
         .http2_keep_alive_interval(PING_INTERVAL)
         .keep_alive_timeout(PING_TIMEOUT);
@@ -50,9 +52,40 @@ fn channel(connector: &Connector, address: &Address, prefix: &'static [u8]) -> C
     endpoint.connect_with_connector_lazy(tower::service_fn(move |_| {
         let (connector, address) = (connector.clone(), address.clone());
         async move {
-            let mut socket = connector.connect(&address, AppProtocol::Http).await?;
+            let mut socket = connect_afresh(|| connector.connect(&address, AppProtocol::Http)).await?;
             socket.write_all(prefix).await?;
             io::Result::Ok(TokioIo::new(socket))
         }
     }))
+}
+
+/// Connects, and begins again if the attempt has gone stale. A channel stops polling an attempt when its caller gives up,
+/// and would hand the outcome to the next caller, who may come when the node has long been back.
+async fn connect_afresh<T, F: Future<Output = io::Result<T>>>(connect: impl Fn() -> F) -> io::Result<T> {
+    loop {
+        let began = Instant::now();
+        let outcome = timeout(CONNECT_TIMEOUT, connect()).await;
+        if began.elapsed() < STALE_AFTER {
+            return outcome?;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::Cell;
+    use std::pin::pin;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn an_attempt_that_its_caller_gave_up_on_does_not_fail_the_next_caller() {
+        let is_up = Cell::new(false);
+        let mut attempt =
+            pin!(connect_afresh(async || if is_up.get() { Ok(()) } else { std::future::pending().await }));
+        timeout(Duration::ZERO, &mut attempt).await.unwrap_err();
+        tokio::time::sleep(STALE_AFTER).await;
+        is_up.set(true);
+        attempt.await.unwrap();
+    }
 }
