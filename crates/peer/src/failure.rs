@@ -1,6 +1,5 @@
 //! Why a call has no result.
 
-use kafka_protocol::ResponseError;
 use raftsman_codec::{Malformed, oneofs};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -19,13 +18,6 @@ pub enum Failure {
 
 oneofs! {
     Failure in failure { Unavailable(message), NotFound(message), InUse(message), Invalid(message) }
-}
-
-/// A broker's own parts fail with Kafka's errors, most of which mean that it does not lead or coordinate.
-impl From<ResponseError> for Failure {
-    fn from(error: ResponseError) -> Self {
-        Self::Unavailable(format!("the broker answered {error:?}"))
-    }
 }
 
 impl From<Malformed> for Failure {

@@ -8,12 +8,13 @@ pub mod controller;
 mod failure;
 pub mod operations;
 mod peers;
+mod request;
 mod service;
 pub mod transport;
 
 pub use failure::Failure;
 pub use peers::{Peers, PeersConfig};
-pub use service::{Handler, PeerRequest};
+pub use request::{Handler, PeerRequest};
 
 /// What the expansions of [`service!`] need in other crates.
 #[doc(hidden)]

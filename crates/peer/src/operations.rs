@@ -11,7 +11,7 @@ use raftsman_ids::RequestId;
 
 use crate::failure::Failure;
 use crate::peers::{Peers, ServiceKind};
-use crate::service::PeerRequest;
+use crate::request::PeerRequest;
 use crate::{decode_reply, encode_reply};
 
 /// An operation that can travel between nodes. One that is missing from the table below cannot be submitted.

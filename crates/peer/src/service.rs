@@ -1,27 +1,4 @@
-//! What a call is, and the macro that declares a set of them.
-
-use std::sync::Arc;
-use std::time::Duration;
-
-use bytes::Bytes;
-use raftsman_codec::{Malformed, pb};
-
-use crate::failure::Failure;
-
-/// A request that one node can make of another.
-pub trait PeerRequest: Send + Sync + 'static {
-    type Reply: Send + 'static;
-    const TIMEOUT: Duration;
-
-    fn encode(&self) -> pb::peer_call::Service;
-
-    fn decode_reply(reply: Bytes) -> Result<Self::Reply, Malformed>;
-}
-
-pub trait Handler<R: PeerRequest> {
-    /// The future is dropped if the caller gives up.
-    fn handle(self: Arc<Self>, request: R) -> impl Future<Output = Result<R::Reply, Failure>> + Send;
-}
+//! The macro that declares a set of calls.
 
 /// Declares a service: a trait for those that handle all of its requests, whose `provide` begins to answer them.
 ///

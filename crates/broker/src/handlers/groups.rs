@@ -14,6 +14,7 @@ use raftsman_peer::broker::{
 };
 use raftsman_peer::{Failure, Handler};
 
+use super::unavailable;
 use crate::broker::Broker;
 
 /// How long each shard may take to list its groups, which is shorter than the caller waits.
@@ -21,7 +22,7 @@ const SHARD_WAIT: Duration = Duration::from_secs(1);
 
 impl Handler<ListGroups> for Broker {
     async fn handle(self: Arc<Self>, _: ListGroups) -> Result<Vec<GroupListing>, Failure> {
-        Ok(self.groups.list().await?.iter().map(listing).collect())
+        Ok(self.groups.list().await.map_err(unavailable)?.iter().map(listing).collect())
     }
 }
 
@@ -41,7 +42,7 @@ impl Handler<DescribeGroup> for Broker {
             let Response { value, wait_for_commit } = shard.describe(&id);
             Response { value: value.map(|group| report(&group, offsets)), wait_for_commit }
         });
-        described.await?.ok_or_else(|| refusal(&id, GroupError::GroupIdNotFound))
+        described.await.map_err(unavailable)?.ok_or_else(|| refusal(&id, GroupError::GroupIdNotFound))
     }
 }
 
@@ -55,7 +56,8 @@ impl Handler<CommitOffsets> for Broker {
         };
         self.groups
             .commit(&request, None)
-            .await?
+            .await
+            .map_err(unavailable)?
             .into_iter()
             .try_for_each(|outcome| outcome.map_err(|error| refusal(&group, error)))
     }
@@ -65,7 +67,8 @@ impl Handler<DeleteGroup> for Broker {
     async fn handle(self: Arc<Self>, DeleteGroup(id): DeleteGroup) -> Result<(), Failure> {
         self.groups
             .call(&id, |shard, now| shard.handle_delete_group(now, &id))
-            .await?
+            .await
+            .map_err(unavailable)?
             .map_err(|error| refusal(&id, error))
     }
 }

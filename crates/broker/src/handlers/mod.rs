@@ -5,3 +5,11 @@ mod measurements;
 mod record_preview;
 mod replicas;
 mod transactions;
+
+use kafka_protocol::ResponseError;
+use raftsman_peer::Failure;
+
+/// The broker's own parts fail with Kafka's errors, most of which mean that it does not lead or coordinate.
+fn unavailable(error: ResponseError) -> Failure {
+    Failure::Unavailable(format!("the broker answered {error:?}"))
+}

@@ -9,6 +9,7 @@ use raftsman_peer::broker::{Clipped, ClippedRecord, PreviewRecords, RecordPrevie
 use raftsman_peer::{Failure, Handler};
 use raftsman_records::Record;
 
+use super::unavailable;
 use crate::broker::Broker;
 use crate::replica::Isolation;
 
@@ -23,15 +24,18 @@ impl Handler<PreviewRecords> for Broker {
         self: Arc<Self>,
         PreviewRecords(partition, sought): PreviewRecords,
     ) -> Result<RecordPreview, Failure> {
-        let replica = self.cluster.view().replica(partition)?.clone();
-        let (log_start, log_end) =
-            (replica.earliest(None)?.offset, replica.latest(None, Isolation::ReadUncommitted)?.offset);
+        let replica = self.cluster.view().replica(partition).map_err(unavailable)?.clone();
+        let (log_start, log_end) = (
+            replica.earliest(None).map_err(unavailable)?.offset,
+            replica.latest(None, Isolation::ReadUncommitted).map_err(unavailable)?.offset,
+        );
         let from = match sought {
             None => log_end - RecordPreview::RECORDS as i64,
             Some(RecordQuery::Offset(offset)) => offset,
             Some(RecordQuery::Time(time)) => replica
                 .find_by_time(None, Some(time), Isolation::ReadUncommitted)
-                .await?
+                .await
+                .map_err(unavailable)?
                 .map_or(log_end, |found| found.offset),
         };
         let from = from.min(log_end).max(log_start);
@@ -47,7 +51,7 @@ impl Handler<PreviewRecords> for Broker {
             log_start,
             log_end,
             from,
-            records: records.await.map_err(|_| ResponseError::KafkaStorageError)?,
+            records: records.await.map_err(|_| unavailable(ResponseError::KafkaStorageError))?,
         })
     }
 }

@@ -15,6 +15,7 @@ use raftsman_peer::broker::{
 use raftsman_peer::{Failure, Handler};
 use tracing::warn;
 
+use super::unavailable;
 use crate::background::scrubber;
 use crate::broker::Broker;
 use crate::cluster::Cluster;
@@ -86,7 +87,7 @@ impl Handler<FindRecords> for Broker {
     ) -> Result<Vec<Result<Option<(Offset, Timestamp)>, Failure>>, Failure> {
         let mut found = Vec::new();
         for (partition, sought) in wanted {
-            found.push(find_record(&self.cluster, partition, sought).await.map_err(Failure::from));
+            found.push(find_record(&self.cluster, partition, sought).await.map_err(unavailable));
         }
         Ok(found)
     }
@@ -109,7 +110,7 @@ async fn find_record(
 
 impl Handler<DeleteRecords> for Broker {
     async fn handle(self: Arc<Self>, request: DeleteRecords) -> Result<Offset, Failure> {
-        let replica = self.cluster.view().replica(request.partition)?.clone();
+        let replica = self.cluster.view().replica(request.partition).map_err(unavailable)?.clone();
         let outcome = tokio::time::timeout(DELETE_RECORDS_TIMEOUT, replica.delete_records(request.before)).await;
         let name = &replica.name;
         outcome.unwrap_or(Err(ResponseError::RequestTimedOut)).map_err(|error| match error {
@@ -120,7 +121,7 @@ impl Handler<DeleteRecords> for Broker {
                 let end = replica.high_watermark().unwrap_or_default();
                 Failure::Invalid(format!("{name} ends at offset {end}, so the offset must be from 0 to that"))
             }
-            error => error.into(),
+            error => unavailable(error),
         })
     }
 }

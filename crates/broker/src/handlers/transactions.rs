@@ -16,6 +16,7 @@ use raftsman_peer::{Failure, Handler};
 use raftsman_records::Marker;
 use tracing::warn;
 
+use super::unavailable;
 use crate::broker::Broker;
 use crate::transactions::markers;
 
@@ -58,7 +59,7 @@ impl Handler<ListTransactions> for Broker {
     async fn handle(self: Arc<Self>, request: ListTransactions) -> Result<Vec<TransactionReport>, Failure> {
         let mut reports = Vec::new();
         for index in request.shards {
-            let listed = self.transactions.list_shard(index, request.only_open).await?;
+            let listed = self.transactions.list_shard(index, request.only_open).await.map_err(unavailable)?;
             reports.extend(listed.into_iter().map(|(id, transaction)| report(&id, transaction)));
         }
         Ok(reports)
@@ -86,7 +87,8 @@ impl Handler<AbortTransaction> for Broker {
 
 impl Handler<DescribeProducers> for Broker {
     async fn handle(self: Arc<Self>, request: DescribeProducers) -> Result<Vec<ProducerReport>, Failure> {
-        Ok(self.cluster.view().replica(request.0)?.producers()?.into_iter().map(producer_report).collect())
+        let producers = self.cluster.view().replica(request.0).and_then(|replica| replica.producers());
+        Ok(producers.map_err(unavailable)?.into_iter().map(producer_report).collect())
     }
 }
 
@@ -96,14 +98,15 @@ impl Handler<AbortHangingTransaction> for Broker {
         AbortHangingTransaction { partition, producer }: AbortHangingTransaction,
     ) -> Result<(), Failure> {
         let ProducerReport { id, epoch, open_since, .. } = producer;
-        let (name, decided) = (self.cluster.view().replica(partition)?.name.clone(), self.services.clock.now());
+        let (name, decided) =
+            (self.cluster.view().replica(partition).map_err(unavailable)?.name.clone(), self.services.clock.now());
         let ended = || Failure::InUse(format!("the transaction of producer {id} in {name} has ended"));
         let marker =
             Marker { producer: id, epoch, outcome: TxnResult::Abort, coordinator_epoch: Marker::BY_OPERATOR, decided };
         match markers::write(&self.cluster, &self.groups, partition, marker, Some(open_since.ok_or_else(ended)?)).await
         {
             Err(ResponseError::InvalidTxnState) => return Err(ended()),
-            outcome => outcome?,
+            outcome => outcome.map_err(unavailable)?,
         }
         warn!("{name}: the hanging transaction of producer {id} is aborted, because an operator asked");
         Ok(())
@@ -136,6 +139,6 @@ fn failure(id: &str, error: ResponseError) -> Failure {
         ResponseError::InvalidTxnState => {
             Failure::InUse(format!("{id:?} has no transaction to abort: none has begun, or the last is committed"))
         }
-        error => error.into(),
+        error => unavailable(error),
     }
 }

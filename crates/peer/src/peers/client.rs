@@ -13,7 +13,7 @@ use tonic::transport::Channel;
 
 use super::{Peers, ServiceKind};
 use crate::failure::Failure;
-use crate::service::PeerRequest;
+use crate::request::PeerRequest;
 use crate::transport::{MAX_MESSAGE_BYTES, calls_channel};
 
 pub(super) type Client = PeerServiceClient<Channel>;
