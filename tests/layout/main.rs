@@ -15,6 +15,9 @@ const MUST_NOT_KNOW: &[(&str, &[&str])] = &[
     ("decisions", &["openraft", "tokio"]),
     ("kafka", &["openraft"]),
     ("log", &["tokio"]),
+    ("metadata", &["rpc", "tokio"]),
+    ("node", &["clap"]),
+    ("peer", &["broker", "controller", "kafka-protocol"]),
     ("replication", &["tokio"]),
 ];
 
