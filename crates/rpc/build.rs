@@ -1,5 +1,7 @@
 //! Compiles every file under `proto/`, with no `protoc`.
 
+#![allow(clippy::disallowed_methods, reason = "a build script is no part of the server")]
+
 use std::error::Error;
 use std::path::{Path, PathBuf};
 use std::{env, fs, io};

@@ -1,6 +1,6 @@
 //! Accepts the admin port's connections, and limits their number and their idle time.
 
-use std::io;
+use std::io::{self, ErrorKind};
 use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
@@ -9,18 +9,20 @@ use std::time::Duration;
 
 use axum::extract::connect_info::Connected;
 use axum::serve::{IncomingStream, Listener};
+use raftsman_host::net::{TcpListener, TcpStream};
+use raftsman_host::time;
 use raftsman_security::{ListenerSecurity, Socket};
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinSet;
-use tokio::time::{Instant, Sleep, sleep};
+use tokio::time::{Sleep, sleep};
 
 use crate::guard::AdminConnection;
 
 /// The most open connections: far more than tools and probes hold, and well within the descriptors that a node keeps
 /// for itself.
 const MAX_CONNECTIONS: usize = 256;
+const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
 /// How long a connection may go without a response. It is longer than any call takes, and than Prometheus's default
 /// scrape interval.
 pub(crate) const MAX_IDLE: Duration = Duration::from_secs(90);
@@ -82,7 +84,7 @@ impl Listener for LimitedListener {
     async fn accept(&mut self) -> (LimitedStream, SocketAddr) {
         loop {
             tokio::select! {
-                (stream, address) = Listener::accept(&mut self.listener) => self.start_handshake(stream, address),
+                (stream, address) = next_connection(&self.listener) => self.start_handshake(stream, address),
                 Some(outcome) = self.handshakes.join_next() => {
                     if let Ok(Some(stream)) = outcome {
                         return stream;
@@ -97,10 +99,21 @@ impl Listener for LimitedListener {
     }
 }
 
+/// Waits for a connection. Unless a failure is one client's own, it pauses, since the node may be out of descriptors.
+async fn next_connection(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        match listener.accept().await.map_err(|error| error.kind()) {
+            Ok(accepted) => return accepted,
+            Err(ErrorKind::ConnectionRefused | ErrorKind::ConnectionAborted | ErrorKind::ConnectionReset) => {}
+            Err(_) => sleep(ACCEPT_PAUSE).await,
+        }
+    }
+}
+
 impl LimitedStream {
     fn extend_deadline(&mut self) {
         if self.connection.is_authenticated() {
-            self.deadline.as_mut().reset(Instant::now() + self.max_idle);
+            self.deadline.as_mut().reset((time::now() + self.max_idle).into());
         }
     }
 
@@ -113,7 +126,7 @@ impl LimitedStream {
             self.was_authenticated = true;
             self.extend_deadline();
         }
-        self.deadline.as_mut().poll(context).map(|()| Err(io::ErrorKind::TimedOut.into()))
+        self.deadline.as_mut().poll(context).map(|()| Err(ErrorKind::TimedOut.into()))
     }
 }
 
@@ -150,9 +163,11 @@ impl AsyncWrite for LimitedStream {
 
 #[cfg(test)]
 mod tests {
+    use raftsman_host::net::BoundPort;
     use raftsman_metadata::settings::{Configs, Layers};
     use raftsman_security::SecurityProtocol;
     use tokio::io::{AsyncReadExt, AsyncWriteExt};
+    use tokio::net::TcpStream;
 
     use super::*;
 
@@ -161,8 +176,11 @@ mod tests {
         let security =
             ListenerSecurity::for_admins("ADMIN", SecurityProtocol::Plaintext, Layers::new(&Configs::new()), &[])
                 .unwrap();
-        let mut listener =
-            LimitedListener::new(TcpListener::bind("127.0.0.1:0").await.unwrap(), security.into(), max_idle);
+        let mut listener = LimitedListener::new(
+            BoundPort::bind("127.0.0.1", 0).await.unwrap().listen(1).unwrap(),
+            security.into(),
+            max_idle,
+        );
         let client = TcpStream::connect(listener.local_addr().unwrap()).await.unwrap();
         (listener.accept().await.0, client)
     }
@@ -170,9 +188,9 @@ mod tests {
     #[tokio::test]
     async fn a_client_that_does_not_ask_or_does_not_read_loses_its_place() {
         let (mut served, _client) = connection(Duration::from_millis(10)).await;
-        assert_eq!(served.read_u8().await.unwrap_err().kind(), io::ErrorKind::TimedOut);
+        assert_eq!(served.read_u8().await.unwrap_err().kind(), ErrorKind::TimedOut);
         let flood = tokio::io::copy(&mut tokio::io::repeat(0), &mut served).await;
-        assert_eq!(flood.unwrap_err().kind(), io::ErrorKind::TimedOut);
+        assert_eq!(flood.unwrap_err().kind(), ErrorKind::TimedOut);
     }
 
     #[tokio::test]

@@ -10,6 +10,7 @@ use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use futures_util::FutureExt;
 use raftsman_controller::Controller;
+use raftsman_host::net::TcpListener;
 use raftsman_rpc::admin::acl_service_server::{self, AclServiceServer};
 use raftsman_rpc::admin::cluster_service_server::{self, ClusterServiceServer};
 use raftsman_rpc::admin::group_service_server::{self, GroupServiceServer};
@@ -19,7 +20,6 @@ use raftsman_rpc::admin::transaction_service_server::{self, TransactionServiceSe
 use raftsman_rpc::admin::user_service_server::{self, UserServiceServer};
 use raftsman_rpc::admin::{FILE_DESCRIPTOR_SET, MAX_MESSAGE_BYTES};
 use raftsman_security::{Authorizer, ListenerSecurity};
-use tokio::net::TcpListener;
 use tokio::sync::watch;
 use tonic::service::Routes;
 use tonic_health::ServingStatus;

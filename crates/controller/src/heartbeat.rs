@@ -3,10 +3,11 @@
 use std::collections::BTreeMap;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::{Stream, TryStreamExt};
 use raftsman_codec::pb::Eviction;
+use raftsman_host::time;
 use raftsman_ids::{IncarnationId, Timestamp};
 use raftsman_metadata::settings::{BROKER_HEARTBEAT_INTERVAL_MS, BROKER_SESSION_TIMEOUT_MS};
 use raftsman_metadata::{Address, NodeKey};
@@ -29,7 +30,7 @@ const MIN_BEATS_IN_SESSION: u32 = 4;
 pub(crate) async fn run(shared: Arc<Shared>) {
     let mut streams: BTreeMap<(NodeKey, Address), AbortOnDropHandle<()>> = BTreeMap::new();
     loop {
-        shared.liveness.lock().tick(Instant::now());
+        shared.liveness.lock().tick(time::now());
         if let Err(fatal) = shared.read_metrics(|metrics| metrics.running_state.clone()) {
             return shared.exit(ExitReason::Failed(fatal.to_string()));
         }

@@ -2,10 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use raftsman_decisions::{Cause, Refusal, Register, listed};
+use raftsman_host::task::spawn_blocking;
+use raftsman_host::time;
 use raftsman_ids::{BrokerEpoch, ClusterId, NodeId};
 use raftsman_metadata::settings::BROKER_SESSION_TIMEOUT_MS;
 use raftsman_metadata::{Address, ClusterRecovery};
@@ -53,7 +55,7 @@ impl Controller {
             }
             io::Result::Ok(self.cluster_id().unwrap_or(found))
         };
-        let mut warn_at = Some(Instant::now() + QUIET_WAIT);
+        let mut warn_at = Some(time::now() + QUIET_WAIT);
         loop {
             if let Some(id) = self.cluster_id().filter(|_| !self.0.voters().is_empty()) {
                 self.check_cluster().await?;
@@ -76,7 +78,7 @@ impl Controller {
                     return Ok(id);
                 }
             }
-            if warn_at.take_if(|at| *at <= Instant::now()).is_some() {
+            if warn_at.take_if(|at| *at <= time::now()).is_some() {
                 let answered = |node: &NodeId| probes.iter().any(|probe| probe.key.node == *node);
                 let missing: Vec<NodeId> = voters.keys().copied().filter(|node| !answered(node)).collect();
                 warn!("waiting for node {}: a new cluster needs all of its voters", listed(&missing));
@@ -105,7 +107,7 @@ impl Controller {
         write: impl FnOnce(RegistrationFile) -> io::Result<()> + Send + 'static,
     ) -> io::Result<()> {
         let file = RegistrationFile::new(&self.0.config.data_dir);
-        tokio::task::spawn_blocking(|| write(file)).await?
+        spawn_blocking(|| write(file)).await?
     }
 
     /// Returns the new epoch, and the recovery whose history it belongs to.
@@ -146,7 +148,7 @@ impl Controller {
                     }
                 }
                 Err(Refusal { cause: Cause::DuplicateNode, .. })
-                    if first_clash.get_or_insert_with(Instant::now).elapsed() < former_expires =>
+                    if time::since(*first_clash.get_or_insert_with(time::now)) < former_expires =>
                 {
                     sleep(PROBE_PAUSE).await;
                 }
@@ -174,7 +176,7 @@ impl Controller {
 /// Makes [`Config::voters`](crate::Config::voters) for a broker that was given addresses without ids. One answer is
 /// enough, since that controller knows the rest.
 pub async fn identify(connector: &Connector, controllers: &[Address]) -> BTreeMap<NodeId, Address> {
-    let mut warn_at = Some(Instant::now() + QUIET_WAIT);
+    let mut warn_at = Some(time::now() + QUIET_WAIT);
     loop {
         let answers = join_all(controllers.iter().map(|address| probe(connector, address))).await;
         let named = answers
@@ -185,7 +187,7 @@ pub async fn identify(connector: &Connector, controllers: &[Address]) -> BTreeMa
         if !voters.is_empty() {
             return voters;
         }
-        if warn_at.take_if(|at| *at <= Instant::now()).is_some() {
+        if warn_at.take_if(|at| *at <= time::now()).is_some() {
             let other_format =
                 answers.iter().zip(controllers).find(|(answer, _)| matches!(answer, Err(ProbeError::OtherFormat)));
             let cause = other_format.map(|(_, at)| format!(". One is at {at}, but {}", ProbeError::OtherFormat));

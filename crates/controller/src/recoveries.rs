@@ -7,6 +7,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use raftsman_codec::Proto;
+use raftsman_host::task::spawn_blocking;
 use raftsman_metadata::{ClusterRecovery, Image};
 use tokio::sync::watch;
 
@@ -48,7 +49,7 @@ impl Recoveries {
         loop {
             let known = *self.stored.borrow();
             let (latest, directory) = (first_above(&self.heard_of, known).await, self.directory.clone());
-            tokio::task::spawn_blocking(move || RECOVERY.replace(&directory, &latest.to_proto())).await??;
+            spawn_blocking(move || RECOVERY.replace(&directory, &latest.to_proto())).await??;
             self.stored.send_replace(latest);
         }
     }

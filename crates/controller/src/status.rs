@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use futures_util::future::join_all;
 use openraft::Instant as _;
 use raftsman_decisions::shutdown::{ClusterView, PolledNode};
+use raftsman_host::time;
 use raftsman_ids::{DirectoryId, NodeId};
 use raftsman_metadata::Address;
 use raftsman_peer::controller::{DescribeProgress, NodeProgress};
@@ -74,7 +75,7 @@ impl Controller {
 
     /// Looks again, for a few seconds, while a slow node or an election may be all that is wrong.
     pub async fn settled_status(&self) -> QuorumStatus {
-        let deadline = Instant::now() + SETTLING_TIME;
+        let deadline = time::now() + SETTLING_TIME;
         let mut nodes = self.poll_nodes().await;
         loop {
             let (status, image) = (self.status_from(&nodes), self.image());
@@ -82,7 +83,7 @@ impl Controller {
                 matches!(reachability, Reachability::Slow) && image.active_epoch(*node).is_some()
             };
             let may_elect = status.leader.is_none() && !self.cluster_view(&nodes).most_voters_are_gone();
-            if !(may_elect || nodes.iter().any(is_slow)) || Instant::now() >= deadline {
+            if !(may_elect || nodes.iter().any(is_slow)) || time::now() >= deadline {
                 return status;
             }
             tokio::time::sleep(SETTLING_PAUSE).await;
@@ -136,10 +137,10 @@ impl Controller {
 
     /// Asks every registered node how it stands, this one among them.
     pub(crate) async fn poll_nodes(&self) -> Reachabilities {
-        let (image, asked_at) = (self.image(), Instant::now());
+        let (image, asked_at) = (self.image(), time::now());
         let asked = image.nodes().map(async |node| match self.peers().call(node.id, DescribeProgress).await {
             Ok(progress) => (node.id, Reachability::Answered(progress)),
-            Err(_) if asked_at.elapsed() >= DescribeProgress::TIMEOUT => (node.id, Reachability::Slow),
+            Err(_) if time::since(asked_at) >= DescribeProgress::TIMEOUT => (node.id, Reachability::Slow),
             Err(_) => (node.id, Reachability::Gone),
         });
         join_all(asked).await.into_iter().collect()

@@ -1,11 +1,12 @@
 //! An operation's way from any node to the Raft leader, and into the log.
 
 use std::sync::atomic::Ordering;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use raftsman_decisions::{CatchUp, Cause, Facts, Operation, Refusal, check_feature, decide};
+use raftsman_host::time;
 use raftsman_ids::{RequestId, Timestamp};
 use raftsman_metadata::{Address, Change, Image, Level, NodeKey};
 use raftsman_peer::operations::{Committed, Decide, Decider, RemoteOperation};
@@ -132,7 +133,7 @@ impl Shared {
         let founding_level = if image.version() == 0 { Some(self.founding_level().await?) } else { None };
         let heartbeating = {
             let mut liveness = self.liveness.lock();
-            liveness.tick(Instant::now());
+            liveness.tick(time::now());
             liveness.heartbeating()
         };
         let facts = Facts { settings: &self.config.settings, heartbeating: &heartbeating, founding_level };

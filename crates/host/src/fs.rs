@@ -3,10 +3,11 @@
 mod durable;
 mod file;
 
+use std::fs;
+use std::io::{self, Read};
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 use std::time::SystemTime;
-use std::{fs, io};
 
 use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
@@ -43,6 +44,13 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 #[inline]
 pub fn read(path: &Path) -> io::Result<Vec<u8>> {
     fs::read(path)
+}
+
+/// Reads the start of a file, which may be a pipe or a device that never ends.
+pub fn read_at_most(path: &Path, max_bytes: u64) -> io::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    fs::File::open(path)?.take(max_bytes).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }
 
 #[inline]

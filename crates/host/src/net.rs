@@ -66,12 +66,6 @@ impl TcpStream {
     }
 }
 
-impl From<tokio::net::TcpStream> for TcpStream {
-    fn from(stream: tokio::net::TcpStream) -> Self {
-        Self(stream)
-    }
-}
-
 impl AsyncRead for TcpStream {
     #[inline]
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {

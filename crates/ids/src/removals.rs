@@ -4,7 +4,8 @@ use serde::{Deserialize, Serialize};
 
 use crate::Offset;
 
-/// The tombstones and markers that a leader lacks. It is sent to a follower whose log ends below `end`, which stores it.
+/// The tombstones and markers that a leader lacks. It is sent to a follower whose log ends below `end`, which stores
+/// it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Removals {
     /// The leader lacks no tombstone or marker from this offset on.

@@ -11,11 +11,11 @@ use bytes::Bytes;
 use futures_util::future::OptionFuture;
 use kafka_protocol::messages::ApiKey;
 use raftsman_broker::Broker;
+use raftsman_host::net::TcpStream;
 use raftsman_host::time;
 use raftsman_replication::RefusedBatches;
 use raftsman_security::{Authorizer, Identity, ListenerSecurity, Socket};
 use raftsman_wire::{DecodeError, FrameReader, Outbox, Request};
-use tokio::net::TcpStream;
 use tracing::debug;
 
 use crate::caller::{Caller, Origin};

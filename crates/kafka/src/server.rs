@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
 use raftsman_broker::Broker;
+use raftsman_host::net::TcpListener;
 use raftsman_host::time;
 use raftsman_metadata::settings::Layers;
 use raftsman_security::{Authorizer, Identity, ListenerSecurity, Socket};
-use tokio::net::TcpListener;
 use tokio::runtime::Handle;
 use tokio::time::sleep;
 use tracing::{debug, warn};

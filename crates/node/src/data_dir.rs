@@ -1,13 +1,12 @@
 //! The data directory: its lock, and the checks that it is this node's.
 
-use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use raftsman_controller::RAFT_DIRECTORY as RAFT;
 use raftsman_controller::Survivor;
+use raftsman_host::fs::{self, File};
 use raftsman_ids::{ClusterId, DirectoryId, NodeId};
 use raftsman_log::LogDir;
 use raftsman_metadata::NodeKey;
@@ -33,7 +32,7 @@ impl DataDir {
     pub(crate) fn open(path: &Path, node: NodeId) -> anyhow::Result<Self> {
         let open = || {
             let lock = lock(path, "each node needs its own --data-dir")?;
-            let meta = if path.join(META).try_exists()? { recognise(path, node)? } else { claim(path, node)? };
+            let meta = if fs::exists(&path.join(META))? { recognise(path, node)? } else { claim(path, node)? };
             anyhow::Ok(Self { path: path.to_owned(), meta, _lock: lock })
         };
         open().with_context(|| format!("cannot use the data directory {}", path.display()))
@@ -42,7 +41,7 @@ impl DataDir {
     /// Opens a stopped node's directory, whichever node that is.
     pub fn open_existing(path: &Path) -> anyhow::Result<Self> {
         let open = || {
-            ensure!(path.join(META).try_exists()?, "it has no {META}, so it is no node's data directory");
+            ensure!(fs::exists(&path.join(META))?, "it has no {META}, so it is no node's data directory");
             let lock = lock(path, "stop the node first")?;
             let meta = Meta::read(path).context(META)?;
             migration::resume(path, meta)?;
@@ -101,22 +100,11 @@ impl Recovery {
 
 /// Locks the directory itself, so that no file is left in one that is then refused.
 fn lock(path: &Path, advice: &str) -> anyhow::Result<File> {
-    ensure!(!path.is_file(), "it is a file");
-    create_durably(&std::path::absolute(path)?)?;
+    ensure!(!fs::metadata(path).is_ok_and(|found| found.is_file), "it is a file");
+    fs::create_dir_durably(&std::path::absolute(path)?).map_err(io::Error::from)?;
     let directory = File::open(path)?;
-    match directory.try_lock() {
-        Ok(()) => Ok(directory),
-        Err(TryLockError::WouldBlock) => bail!("another process has locked it; {advice}"),
-        Err(TryLockError::Error(error)) => Err(error).context("cannot lock it"),
-    }
-}
-
-/// Syncs the entry of each directory that it makes. A power cut could otherwise take one, with all that it holds.
-fn create_durably(path: &Path) -> io::Result<()> {
-    let Some(parent) = path.parent().filter(|_| !path.is_dir()) else { return Ok(()) };
-    create_durably(parent)?;
-    fs::create_dir_all(path)?;
-    File::open(parent)?.sync_all()
+    ensure!(directory.try_lock().context("cannot lock it")?, "another process has locked it; {advice}");
+    Ok(directory)
 }
 
 fn recognise(path: &Path, node: NodeId) -> anyhow::Result<Meta> {
@@ -129,7 +117,7 @@ fn recognise(path: &Path, node: NodeId) -> anyhow::Result<Meta> {
     migration::resume(path, meta)?;
     // Under the same directory id, a node that has forgotten its votes could vote twice in a term.
     ensure!(
-        path.join(RAFT).is_dir(),
+        fs::is_dir(&path.join(RAFT)),
         "it has {META} but no {RAFT}/; restore that, or empty the directory so that the node joins as a new disk"
     );
     Ok(meta)
@@ -144,8 +132,8 @@ fn claim(path: &Path, node: NodeId) -> anyhow::Result<Meta> {
         bail!("it holds {data}/ but no {META} to say whose that is; restore the file, or use an empty directory");
     }
     // It holds users' credentials.
-    DirBuilder::new().recursive(true).mode(0o700).create(&raft)?;
-    for created in raft.canonicalize()?.ancestors().take(3) {
+    fs::create_private_dir(&raft)?;
+    for created in fs::canonicalize(&raft)?.ancestors().take(3) {
         // The parent may be one that this user can pass through and not read.
         if let Ok(created) = File::open(created) {
             created.sync_all()?;
@@ -158,6 +146,8 @@ fn claim(path: &Path, node: NodeId) -> anyhow::Result<Meta> {
 
 #[cfg(test)]
 mod tests {
+    use std::fs;
+
     use tempfile::tempdir;
 
     use super::*;

@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use anyhow::{Context, anyhow};
 use raftsman_broker::{Broker, Storage};
 use raftsman_controller::{Controller, ExitReason};
+use raftsman_host::task::spawn_blocking;
 use raftsman_ids::{ClusterId, IncarnationId};
 use raftsman_kafka::KafkaServer;
 use raftsman_metadata::settings::{Layers, MAX_METADATA_LEVEL};
@@ -13,7 +14,6 @@ use raftsman_metadata::{Level, Node, Release};
 use raftsman_security::Socket;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
-use tokio::task::spawn_blocking;
 use tokio_stream::wrappers::ReceiverStream;
 use tracing::info;
 

@@ -4,10 +4,10 @@ use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use raftsman_host::net::{TcpListener, TcpStream};
 use raftsman_kafka::KafkaServer;
 use raftsman_peer::transport::CALLS_PREFIX;
 use raftsman_security::{AppProtocol, Authorizer, ListenerSecurity, Socket};
-use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};

@@ -1,19 +1,17 @@
 //! Java's `.properties` files.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::ensure;
 use java_properties::PropertiesIter;
+use raftsman_host::fs;
 
 /// A wrong path may lead to a segment or a device. Any real file is far smaller than this.
 const MAX_BYTES: u64 = 1 << 20;
 
 /// Returns a file's pairs, in its order. The file is UTF-8, unless a byte order mark says otherwise.
 pub fn read(path: &Path) -> anyhow::Result<Vec<(String, String)>> {
-    let mut bytes = Vec::new();
-    File::open(path)?.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    let bytes = fs::read_at_most(path, MAX_BYTES + 1)?;
     ensure!(bytes.len() as u64 <= MAX_BYTES, "it is too large to be a properties file");
     parse(&bytes)
 }

@@ -8,9 +8,9 @@ use std::time::Duration;
 use anyhow::{Context, bail, ensure};
 use raftsman_controller::Controller;
 use raftsman_decisions::{AlterUser, Cause, UserEdit};
+use raftsman_host::task::spawn_blocking;
 use raftsman_metadata::settings::{Layers, SASL_BOOTSTRAP_PASSWORD, SASL_BOOTSTRAP_PASSWORD_FILE, SASL_BOOTSTRAP_USER};
 use raftsman_security::{Authorizer, ListenerSecurity, SecurityProtocol, read_password, salt_password};
-use tokio::task::spawn_blocking;
 use tokio::time::sleep;
 use tracing::{info, warn};
 

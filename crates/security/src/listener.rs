@@ -167,8 +167,7 @@ impl ListenerSecurity {
 
     /// Takes a new connection through the TLS handshake, if the listener has TLS. The identity is the certificate's, or
     /// else anonymous. A failure is logged.
-    pub async fn accept(&self, stream: impl Into<TcpStream>) -> Option<(Socket, Identity)> {
-        let stream = stream.into();
+    pub async fn accept(&self, stream: TcpStream) -> Option<(Socket, Identity)> {
         let host = stream.set_nodelay().and(stream.peer_addr()).ok()?.ip();
         let (socket, name) = match &self.tls {
             None => (stream.into(), None),
@@ -188,11 +187,7 @@ impl ListenerSecurity {
 
     /// As [`Self::accept`], for the peer listener. Clients may have certificates from the same authority, so a node's
     /// must also bear this node's own subject, or a superuser's.
-    pub async fn accept_peer(
-        &self,
-        stream: impl Into<TcpStream>,
-        authorizer: &Authorizer,
-    ) -> Option<(Socket, Identity)> {
+    pub async fn accept_peer(&self, stream: TcpStream, authorizer: &Authorizer) -> Option<(Socket, Identity)> {
         let (socket, identity) = self.accept(stream).await?;
         let Identity { principal, host } = &identity;
         let is_own_subject = |own: Principal| own.spellings().any(|spelling| principal.matches(spelling));

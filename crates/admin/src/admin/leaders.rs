@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use futures_util::future::join_all;
+use raftsman_host::time;
 use raftsman_ids::{NodeId, Offset, PartitionId, Timestamp};
 use raftsman_metadata::Image;
 use raftsman_peer::broker::{FindRecords, RecordQuery, ReplicaReport, ReplicaReports};
@@ -20,12 +21,12 @@ pub(crate) struct RetryDeadline(Instant);
 
 impl RetryDeadline {
     pub(crate) fn new() -> Self {
-        Self(Instant::now() + FAILOVER_WAIT)
+        Self(time::now() + FAILOVER_WAIT)
     }
 
     /// Pauses before a retry and returns true, or returns false if the deadline has passed.
     pub(crate) async fn pause(&self) -> bool {
-        let allowed = Instant::now() < self.0;
+        let allowed = time::now() < self.0;
         if allowed {
             tokio::time::sleep(RETRY_PAUSE).await;
         }

@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
+use raftsman_host::time;
 use raftsman_ids::{Offset, PartitionId, Timestamp};
 use raftsman_metadata::Image;
 use raftsman_metadata::settings::{GROUP_LAG_WINDOW_MS, Layers};
@@ -59,7 +60,7 @@ impl Monitor {
         loop {
             tokio::time::sleep(span / SAMPLES_IN_WINDOW).await;
             let mut groups = self.available_groups().await;
-            let now = Instant::now();
+            let now = time::now();
             groups.retain(|group| self.groups.lock().get(&group.id).is_none_or(|tracked| tracked.is_due(now, span)));
             self.measure_all(&groups, UnreadLookup::WhereIdle).await;
         }
@@ -84,9 +85,9 @@ impl Monitor {
     }
 
     async fn read_offsets(&self, id: String) -> Result<Measurement, Failure> {
-        let began = Instant::now();
+        let began = time::now();
         let report = self.admin.call_own_broker(DescribeGroup(id)).await?;
-        let (read, mut group) = (began..Instant::now(), GroupLag::new(report, &self.admin.controller.image()));
+        let (read, mut group) = (began..time::now(), GroupLag::new(report, &self.admin.controller.image()));
         self.groups.lock().get(group.id()).into_iter().for_each(|tracked| tracked.recall_uncommitted(&mut group));
         Ok((group, read))
     }

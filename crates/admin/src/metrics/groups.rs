@@ -2,8 +2,9 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use raftsman_host::time;
 use raftsman_ids::Timestamp;
 use raftsman_rpc::admin::LagHealth;
 use tokio::time::timeout;
@@ -23,7 +24,7 @@ pub(super) struct Figures(Vec<GroupLag>);
 
 impl Figures {
     pub(super) async fn gather(monitor: &Monitor) -> Self {
-        let lookup = UnreadLookup::EverywhereUntil(Instant::now() + AGES_WAIT);
+        let lookup = UnreadLookup::EverywhereUntil(time::now() + AGES_WAIT);
         let measured = async { monitor.measure_all(&monitor.available_groups().await, lookup).await };
         Self(timeout(GATHER_WAIT, measured).await.unwrap_or_default())
     }

@@ -19,6 +19,7 @@ use axum::response::{IntoResponse, Response};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
 use prometheus_client::registry::Registry;
+use raftsman_host::task::spawn_blocking;
 use tokio::sync::Semaphore;
 
 use crate::admin::Admin;
@@ -43,7 +44,7 @@ pub(crate) async fn scrape(State((admin, lag)): State<(Admin, Arc<Monitor>)>) ->
     };
     let ((partitions, cluster), broker, groups) =
         tokio::join!(of_cluster, broker::Figures::gather(&admin), groups::Figures::gather(&lag));
-    let written = tokio::task::spawn_blocking(move || {
+    let written = spawn_blocking(move || {
         let (_permit, mut registry, mut text) = (permit, Registry::default(), String::new());
         registry.register_collector(Box::new(Scrape { cluster, partitions, broker, groups }));
         prometheus_text::encode(&mut text, &registry).expect("a string takes any text");

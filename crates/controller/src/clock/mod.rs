@@ -8,6 +8,7 @@ use std::sync::atomic::{AtomicBool, AtomicI64};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use raftsman_host::time;
 use raftsman_ids::{NodeId, Timestamp};
 
 use majority::{MAX_SKEW, Readings, skew};
@@ -30,7 +31,7 @@ pub struct Clock {
 impl Default for Clock {
     fn default() -> Self {
         Self {
-            origin: Instant::now(),
+            origin: time::now(),
             time_at_origin: AtomicI64::new(Timestamp::now().0),
             is_confirmed: AtomicBool::new(false),
             readings: Mutex::default(),
@@ -43,17 +44,17 @@ impl Clock {
     /// The time to stamp anything with. It is the majority's where this node's clock differs, since what a slow clock
     /// had stamped would expire early by a right one.
     pub fn now(&self) -> Timestamp {
-        let (own, agreed) = (Timestamp::now(), self.agreed_at(Instant::now()));
+        let (own, agreed) = (Timestamp::now(), self.agreed_at(time::now()));
         if skew(own, agreed) <= PRECISION { own } else { agreed }
     }
 
     /// Whether anything may be deleted for its age, as [`Self::now`] gives it.
     pub fn may_expire(&self) -> bool {
-        self.is_confirmed.load(Relaxed) && skew(Timestamp::now(), self.agreed_at(Instant::now())) <= MAX_SKEW
+        self.is_confirmed.load(Relaxed) && skew(Timestamp::now(), self.agreed_at(time::now())) <= MAX_SKEW
     }
 
     pub(crate) fn handle_heartbeat(&self, node: NodeId, time: Timestamp) {
-        self.readings.lock().handle_reading(node, time, Instant::now());
+        self.readings.lock().handle_reading(node, time, time::now());
     }
 
     pub(crate) fn is_confirmed(&self) -> bool {
@@ -62,7 +63,7 @@ impl Clock {
 
     /// The other nodes' clocks that were heard lately, as they stand now.
     pub(crate) fn recent_readings(&self) -> Vec<(NodeId, Timestamp)> {
-        self.readings.lock().recent(Instant::now()).collect()
+        self.readings.lock().recent(time::now()).collect()
     }
 
     pub(crate) fn problem(&self) -> Option<String> {

@@ -3,6 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
+use raftsman_host::time;
 use raftsman_ids::{NodeId, Timestamp};
 use raftsman_metadata::Image;
 use tracing::{info, warn};
@@ -40,7 +41,7 @@ impl Watcher {
     ) {
         let is_voter = |node| voters.contains(&node);
         let is_only_node = is_voter(own_id) && voters.len() == 1 && image.nodes().all(|node| node.id == own_id);
-        let (own, now) = (Timestamp::now(), Instant::now());
+        let (own, now) = (Timestamp::now(), time::now());
         let mut readings = clock.readings.lock();
         readings.retain(|node| is_voter(node) || image.node(node).is_some());
         let majority = readings.majority(own, now, is_only_node);

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use raftsman_decisions::{ElectionStrategy, LeaderRecovery, PartitionResults, RecoverLeaders, Refusal};
+use raftsman_host::time;
 use raftsman_ids::{LeaderEpoch, PartitionId};
 use raftsman_metadata::Image;
 
@@ -24,7 +25,7 @@ pub(super) struct Recovery {
 
 impl Duty for Recovery {
     async fn perform(&mut self, controller: &Controller) {
-        let (image, now) = (controller.image(), Instant::now());
+        let (image, now) = (controller.image(), time::now());
         if self.last_look.is_some_and(|(version, again)| version == image.version() && again.is_none_or(|at| now < at))
         {
             return;

@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use raftsman_decisions::events::Event;
 use raftsman_decisions::{ElectPreferred, Fence, Reconcile, Unfence};
+use raftsman_host::time;
 use raftsman_ids::{IncarnationId, TopicId};
 use raftsman_metadata::NodeState;
 use raftsman_metadata::settings::{AUTO_LEADER_REBALANCE_ENABLE, LEADER_IMBALANCE_CHECK_INTERVAL_SECONDS};
@@ -27,7 +28,7 @@ pub(super) struct Review {
 
 impl Default for Review {
     fn default() -> Self {
-        Self { leading_since: Instant::now(), announced: false, balanced_at: Instant::now(), reconciled: None }
+        Self { leading_since: time::now(), announced: false, balanced_at: time::now(), reconciled: None }
     }
 }
 
@@ -47,7 +48,7 @@ async fn fence_and_unfence(shared: &Shared) {
     let (mut silent, mut back) = (Vec::new(), Vec::new());
     {
         let (image, mut liveness) = (shared.image(), shared.liveness.lock());
-        liveness.tick(Instant::now());
+        liveness.tick(time::now());
         let heartbeating = liveness.heartbeating();
         for node in image.nodes() {
             match node.state {
@@ -69,7 +70,7 @@ async fn fence_and_unfence(shared: &Shared) {
 impl Review {
     async fn reconcile(&mut self, shared: &Shared) {
         let image = shared.image();
-        shared.gave_up_on_voters.fetch_or(self.leading_since.elapsed() > ARRIVAL_WAIT, Ordering::Relaxed);
+        shared.gave_up_on_voters.fetch_or(time::since(self.leading_since) > ARRIVAL_WAIT, Ordering::Relaxed);
         let settled = !shared.is_forming(&image);
         let situation = Some((image.version(), shared.liveness.lock().heartbeating(), settled));
         if situation != self.reconciled
@@ -82,8 +83,8 @@ impl Review {
     async fn balance_leaders(&mut self, shared: &Shared) {
         let settings = shared.settings();
         let interval = Duration::from_secs(settings.number(LEADER_IMBALANCE_CHECK_INTERVAL_SECONDS));
-        if self.balanced_at.elapsed() >= interval && settings.flag(AUTO_LEADER_REBALANCE_ENABLE) {
-            self.balanced_at = Instant::now();
+        if time::since(self.balanced_at) >= interval && settings.flag(AUTO_LEADER_REBALANCE_ENABLE) {
+            self.balanced_at = time::now();
             let _ = shared.commit(&ElectPreferred { partitions: None }).await;
         }
     }

@@ -1,12 +1,11 @@
 //! Raft cannot go on after a failed write, so it makes sure of what its writes need: room, and descriptors.
 
-use std::fs::File;
 use std::io;
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::fs::{FallocateFlags, fallocate, fstatvfs};
-use rustix::io::Errno;
+use raftsman_host::fs::{File, is_out_of_descriptors};
+use raftsman_host::thread;
 
 /// The ballast holds thousands of entries' worth of room, which sees a node through until its operator has made room.
 const BALLAST_BYTES: u64 = 4 << 20;
@@ -17,18 +16,16 @@ pub(super) struct Ballast(File);
 
 impl Ballast {
     pub(super) fn open(path: &Path) -> io::Result<Self> {
-        let ballast = Self(File::options().write(true).create(true).truncate(false).open(path)?);
+        let ballast = Self(File::open_or_create(path)?);
         ballast.adjust();
         Ok(ballast)
     }
 
     /// Gives up the room or takes it again, as the disk needs. The ballast is only a precaution, so a failure changes nothing.
     pub(super) fn adjust(&self) {
-        let _ = fstatvfs(&self.0).and_then(|disk| match disk.f_bavail * disk.f_frsize {
-            free if free < BALLAST_BYTES / 2 => rustix::fs::ftruncate(&self.0, 0),
-            free if free > 4 * BALLAST_BYTES && rustix::fs::fstat(&self.0)?.st_size == 0 => {
-                fallocate(&self.0, FallocateFlags::empty(), 0, BALLAST_BYTES)
-            }
+        let _ = self.0.capacity().and_then(|disk| match disk.available {
+            free if free < BALLAST_BYTES / 2 => self.0.set_len(0),
+            free if free > 4 * BALLAST_BYTES && self.0.size()? == 0 => self.0.allocate(BALLAST_BYTES),
             _ => Ok(()),
         });
     }
@@ -38,8 +35,8 @@ impl Ballast {
 pub(super) fn outlasting_descriptor_shortage<T>(mut work: impl FnMut() -> io::Result<T>) -> io::Result<T> {
     loop {
         match work() {
-            Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::MFILE | Errno::NFILE)) => {
-                std::thread::sleep(DESCRIPTOR_PAUSE);
+            Err(error) if is_out_of_descriptors(&error) => {
+                thread::sleep(DESCRIPTOR_PAUSE);
             }
             outcome => return outcome,
         }

@@ -12,6 +12,7 @@ use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use prost::Message;
 use raftsman_codec::{decode, pb};
+use raftsman_host::{thread, time};
 use tokio::sync::{oneshot, watch};
 
 use super::headroom::Ballast;
@@ -61,7 +62,7 @@ impl LogStore {
         let (refill_news, awaits_refill) = watch::channel(lost.is_some());
         let syncer = Syncer { sled, file, written: written.clone(), lost, awaits_refill: refill_news };
         let (sender, requests) = mpsc::channel();
-        std::thread::Builder::new().name("raft-sync".to_owned()).spawn(move || syncer.serve(&requests))?;
+        thread::spawn("raft-sync", move || syncer.serve(&requests))?;
         let ballast = Arc::new(Ballast::open(&directory.join("ballast"))?);
         Ok(Self { tree, written, syncer: sender, ballast, newest: Arc::default(), awaits_refill })
     }
@@ -145,7 +146,7 @@ impl RaftLogStorage<Types> for LogStore {
             if let Some(membership) = membership_in(&entry).filter(|_| !*self.awaits_refill.borrow()) {
                 self.written.lock().has_several_voters = membership.voter_ids().count() > 1;
             }
-            *self.newest.lock() = Some((entry.log_id.index, Instant::now()));
+            *self.newest.lock() = Some((entry.log_id.index, time::now()));
         }
         self.when_synced(|outcome| flushed.io_completed(outcome))
     }

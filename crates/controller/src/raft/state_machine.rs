@@ -3,7 +3,6 @@
 use std::io;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
 
 use futures_util::{Stream, TryStreamExt};
 use openraft::storage::{EntryResponder, RaftStateMachine};
@@ -11,6 +10,8 @@ use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use parking_lot::Mutex;
 use raftsman_decisions::events::{self, Event, History, HistoryEntry};
+use raftsman_host::task::spawn_blocking;
+use raftsman_host::time;
 use raftsman_ids::Timestamp;
 use raftsman_metadata::Image;
 use tokio::sync::watch;
@@ -69,7 +70,7 @@ impl StateMachine {
         }
         let events = events::of(image, &changes);
         changes.iter().for_each(|change| image.apply(change));
-        reply.into_iter().for_each(|reply| self.replies.lock().insert(Instant::now(), reply));
+        reply.into_iter().for_each(|reply| self.replies.lock().insert(time::now(), reply));
         self.images.send_replace(image.clone());
         self.tell(HistoryEntry { index, at: decided_at, reason, events });
         true
@@ -134,8 +135,7 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let (file, snapshot) = (self.file.clone(), self.snapshot.clone());
-        tokio::task::spawn_blocking(move || outlasting_descriptor_shortage(|| file.replace(snapshot.clone())))
-            .await??;
+        spawn_blocking(move || outlasting_descriptor_shortage(|| file.replace(snapshot.clone()))).await??;
         Ok(self.snapshot.clone())
     }
 }

@@ -1,10 +1,10 @@
 //! Reading a node's Raft state without changing it, to find out whether it is whole (rule 14).
 
-use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::Path;
 
 use openraft::{EntryPayload, LogIdOptionExt};
+use raftsman_host::fs;
 use raftsman_ids::Timestamp;
 use raftsman_metadata::{Image, LevelRange};
 
@@ -41,9 +41,9 @@ impl Stored {
             outcome => stored.snapshot = outcome?,
         }
         let (log, copy) = (directory.join(LOG), directory.join(LOG_COPY));
-        if log.try_exists()? {
+        if fs::exists(&log)? {
             remove(&copy)?;
-            let outcome = raftsman_host::fs::copy_tree(&log, &copy).and_then(|()| stored.read_log(&copy, supported));
+            let outcome = fs::copy_tree(&log, &copy).and_then(|()| stored.read_log(&copy, supported));
             remove(&copy)?;
             match outcome {
                 // An error from the system, such as a full disk, says nothing about the log.
@@ -142,9 +142,9 @@ impl Stored {
     pub(super) fn set_damage_aside(&self, directory: &Path) -> io::Result<()> {
         let paths = [Some(directory.join(LOG)), self.snapshot.is_none().then(|| SNAPSHOT.path(directory))];
         for path in paths.into_iter().flatten() {
-            if self.damage.is_some() && path.try_exists()? {
+            if self.damage.is_some() && fs::exists(&path)? {
                 remove(&path.with_extension(DAMAGED))?;
-                fs::rename(&path, path.with_extension(DAMAGED))?;
+                fs::rename(&path, &path.with_extension(DAMAGED))?;
             }
         }
         Ok(())
@@ -166,8 +166,5 @@ pub(super) fn membership_in(entry: &Entry) -> Option<&Membership> {
 }
 
 fn remove(path: &Path) -> io::Result<()> {
-    match if path.is_dir() { fs::remove_dir_all(path) } else { fs::remove_file(path) } {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-        outcome => outcome,
-    }
+    if fs::is_dir(path) { fs::remove_tree_if_present(path) } else { fs::remove_if_present(path) }
 }

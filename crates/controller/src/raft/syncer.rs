@@ -1,12 +1,12 @@
 //! The thread that syncs the Raft log, so that a slow disk does not hold up Raft's heartbeats.
 
 use std::collections::HashSet;
-use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, mpsc};
 
 use parking_lot::Mutex;
+use raftsman_host::fs::{self, File};
 use tokio::sync::watch;
 
 use super::LogId;
@@ -60,32 +60,26 @@ pub(super) struct SledFiles {
 
 impl SledFiles {
     pub(super) fn new(db: sled::Db, directory: &Path) -> io::Result<Self> {
-        let files = fs::read_dir(directory)?.map(|entry| entry.map(|entry| entry.path()));
+        let files = fs::read_dir(directory)?;
         for path in files.chain(directory.ancestors().take(2).map(|path| Ok(path.to_owned()))) {
-            sync_if_present(&path?)?;
+            fs::sync_if_present(&path?)?;
         }
-        let main_file = File::open(directory.join("db"))?;
+        let main_file = File::open(&directory.join("db"))?;
         Ok(Self { db, main_file, blobs: directory.join("blobs"), synced_blobs: HashSet::new() })
     }
 
     pub(super) fn sync(&mut self) -> io::Result<()> {
         self.db.flush()?;
-        let blobs =
-            fs::read_dir(&self.blobs)?.flatten().filter_map(|blob| Some((blob.path(), blob.metadata().ok()?.len())));
+        let blobs = fs::read_dir(&self.blobs)?
+            .flatten()
+            .filter_map(|blob| fs::metadata(&blob).ok().map(|found| (blob, found.size)));
         let blobs: HashSet<(PathBuf, u64)> = blobs.collect();
         if !blobs.is_subset(&self.synced_blobs) {
+            // sled removes blobs that it no longer needs at any time.
             let fresh = blobs.difference(&self.synced_blobs).map(|(path, _)| path);
-            fresh.chain([&self.blobs]).try_for_each(|path| sync_if_present(path))?;
+            fresh.chain([&self.blobs]).try_for_each(|path| fs::sync_if_present(path))?;
         }
         self.synced_blobs = blobs;
         self.main_file.sync_data()
-    }
-}
-
-/// sled removes files that it no longer needs at any time.
-fn sync_if_present(path: &Path) -> io::Result<()> {
-    match File::open(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        file => file?.sync_all(),
     }
 }

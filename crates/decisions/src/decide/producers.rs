@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use raftsman_host::random;
 use raftsman_ids::ProducerId;
 use raftsman_metadata::Change;
 
@@ -22,7 +23,7 @@ pub struct AllocateProducerIds {
 
 impl AllocateProducerIds {
     pub fn with_random_start() -> Self {
-        Self { start: fastrand::i64(STARTS) }
+        Self { start: random::i64(STARTS) }
     }
 }
 

@@ -1,7 +1,7 @@
 //! Metadata and DescribeTopicPartitions: where the partitions are.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_topic_partitions_response::{
@@ -37,7 +37,7 @@ pub(super) async fn metadata(call: &Call<'_>, request: MetadataRequest) -> Metad
     // In version 0 an empty list stands for all.
     let asked = request.topics.filter(|topics| call.version > 0 || !topics.is_empty());
     let may_create = request.allow_auto_topic_creation && call.settings.auto_create_topics;
-    let deadline = tokio::time::Instant::now() + AUTO_CREATE_WAIT;
+    let deadline = time::now() + AUTO_CREATE_WAIT;
     let mut found = Vec::new();
     for asked in
         asked.clone().map(|asked| distinct(asked, |topic| (topic.name.clone(), topic.topic_id))).unwrap_or_default()
@@ -91,7 +91,7 @@ async fn find(
     call: &Call<'_>,
     asked: &MetadataRequestTopic,
     may_create: bool,
-    deadline: tokio::time::Instant,
+    deadline: Instant,
 ) -> Result<Arc<Topic>, ResponseError> {
     if call.version < FIRST_VERSION_WITH_IDS && (asked.name.is_none() || !asked.topic_id.is_nil()) {
         return Err(ResponseError::InvalidRequest);
@@ -104,10 +104,10 @@ async fn find(
     if look_up().is_ok() || !may_create {
         return look_up();
     }
-    if tokio::time::Instant::now() >= deadline {
+    if time::now() >= deadline {
         return Err(ResponseError::LeaderNotAvailable);
     }
-    match tokio::time::timeout_at(deadline, call.cluster.submit(auto_creation(call, name))).await {
+    match tokio::time::timeout_at(deadline.into(), call.cluster.submit(auto_creation(call, name))).await {
         Ok(Err(refusal)) if refusal.cause != Cause::TopicExists => Err(error_for(refusal.cause)),
         _ => look_up().map_err(|_: ResponseError| ResponseError::LeaderNotAvailable),
     }

@@ -1,5 +1,5 @@
-//! Stray partitions: directories that the cluster neither assigns to this node nor has told it to delete. They are moved
-//! to `stray/<time>/`, and only an operator removes or adopts them (rule 13).
+//! Stray partitions: directories that the cluster neither assigns to this node nor has told it to delete. They are
+//! moved to `stray/<time>/`, and only an operator removes or adopts them (rule 13).
 
 use std::path::Path;
 
@@ -52,8 +52,8 @@ impl LogDir {
         Ok(strays)
     }
 
-    /// Moves the stray at `path` into the place of `partition`, without its topic id so that it opens as the new topic's.
-    /// Done again, it changes nothing.
+    /// Moves the stray at `path` into the place of `partition`, without its topic id so that it opens as the new
+    /// topic's. Done again, it changes nothing.
     pub fn adopt(&self, path: &str, partition: &TopicPartition, now: Timestamp) -> Result<()> {
         let (stray, target) = (self.root.join(path), self.path_of(partition));
         if !Path::new(path).starts_with(STRAY) || !fs::is_dir(&stray) {

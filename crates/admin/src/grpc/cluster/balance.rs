@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use raftsman_decisions::plan::{self, Load};
 use raftsman_decisions::{Cause, ElectPreferred, Move, Reassign};
+use raftsman_host::task::spawn_blocking;
 use raftsman_ids::{NodeId, PartitionId};
 use raftsman_rpc::admin::{
     BrokerBalance, BrokerLoad, ElectLeadersRequest, ElectLeadersResponse, Election, PlannedMove, RebalanceRequest,
@@ -47,7 +48,7 @@ pub(super) async fn rebalance(admin: &Admin, request: RebalanceRequest) -> Resul
     let reports = admin.leader_reports(&image, image.partitions().map(|(_, id, _)| id).collect()).await;
     let sizes: BTreeMap<PartitionId, u64> = reports.into_iter().map(|(id, report)| (id, report.size_bytes)).collect();
     // Planning for many partitions would hold up this thread's other work.
-    let planning = tokio::task::spawn_blocking(move || (plan::rebalance(&image, &sizes), image, sizes));
+    let planning = spawn_blocking(move || (plan::rebalance(&image, &sizes), image, sizes));
     let (plan, image, sizes) = planning.await.map_err(|error| Status::internal(error.to_string()))?;
 
     let planned = image.partitions().filter_map(|(topic, id, partition)| {
