@@ -4,10 +4,11 @@ use std::io;
 use std::time::Duration;
 
 use hyper_util::rt::TokioIo;
+use raftsman_host::time;
 use raftsman_metadata::Address;
 use raftsman_security::{AppProtocol, Connector};
 use tokio::io::AsyncWriteExt;
-use tokio::time::{Instant, timeout};
+use tokio::time::timeout;
 use tonic::transport::{Channel, Endpoint, Server};
 
 /// A snapshot of the largest cluster fits several times.
@@ -63,9 +64,9 @@ fn channel(connector: &Connector, address: &Address, prefix: &'static [u8]) -> C
 /// and would hand the outcome to the next caller, who may come when the node has long been back.
 async fn connect_afresh<T, F: Future<Output = io::Result<T>>>(connect: impl Fn() -> F) -> io::Result<T> {
     loop {
-        let began = Instant::now();
+        let began = time::now();
         let outcome = timeout(CONNECT_TIMEOUT, connect()).await;
-        if began.elapsed() < STALE_AFTER {
+        if time::since(began) < STALE_AFTER {
             return outcome?;
         }
     }
