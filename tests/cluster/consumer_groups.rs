@@ -23,7 +23,7 @@ use crate::{assert_contains, planned, running};
 const QUICK: &[&str] = &["group.consumer.heartbeat.interval.ms=1000", "group.consumer.min.heartbeat.interval.ms=1000"];
 const CONSUMER: (&str, &str) = ("group.protocol", "consumer");
 const POLL: Duration = Duration::from_millis(10);
-const PATIENCE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// The epoch of a static member that has left, and means to come back.
 const AWAY: i32 = -2;
 
@@ -159,7 +159,7 @@ fn a_members_offsets_are_committed_and_aborted_with_its_transactions() {
     let reader = member(&cluster, "t", &[CONSUMER]);
     assert_eq!(read_and_commit(&reader), "v");
     let producer: BaseProducer = cluster.client_config().set("transactional.id", "x").create().unwrap();
-    producer.init_transactions(PATIENCE).unwrap();
+    producer.init_transactions(TIMEOUT).unwrap();
     let stable_offset = || {
         let request = requests::offset_fetch("g").with_require_stable(true);
         let found = cluster.coordinator("g").client().call_at(7, &request).topics.remove(0).partitions.remove(0);
@@ -169,15 +169,15 @@ fn a_members_offsets_are_committed_and_aborted_with_its_transactions() {
         let mut offsets = TopicPartitionList::new();
         offsets.add_partition_offset("t", 0, Offset::Offset(offset)).unwrap();
         producer.begin_transaction().unwrap();
-        producer.send_offsets_to_transaction(&offsets, &reader.group_metadata().unwrap(), PATIENCE).unwrap();
+        producer.send_offsets_to_transaction(&offsets, &reader.group_metadata().unwrap(), TIMEOUT).unwrap();
         assert_eq!(stable_offset(), (-1, UnstableOffsetCommit.code()));
     };
 
     begin_with(5);
-    producer.commit_transaction(PATIENCE).unwrap();
+    producer.commit_transaction(TIMEOUT).unwrap();
     until_eq(stable_offset, (5, 0));
     begin_with(9);
-    producer.abort_transaction(PATIENCE).unwrap();
+    producer.abort_transaction(TIMEOUT).unwrap();
     until_eq(stable_offset, (5, 0));
 }
 

@@ -12,7 +12,7 @@ use kafka_protocol::protocol::StrBytes;
 use raftsman_ids::Timestamp;
 use raftsman_records::{BatchBuilder, Codec, Producer};
 
-use crate::wait::PATIENCE;
+use crate::wait::TIMEOUT;
 
 /// Values of `acks`.
 pub const ALL: i16 = -1;
@@ -63,7 +63,7 @@ pub fn produce(topic: &str, batch: Bytes, acks: i16) -> ProduceRequest {
 pub fn produce_to(topic: &str, partition: i32, batch: Bytes, acks: i16) -> ProduceRequest {
     let partition = PartitionProduceData::default().with_index(partition).with_records(Some(batch));
     let topic = TopicProduceData::default().with_name(text(topic)).with_partition_data(vec![partition]);
-    ProduceRequest::default().with_acks(acks).with_timeout_ms(PATIENCE.as_millis() as i32).with_topic_data(vec![topic])
+    ProduceRequest::default().with_acks(acks).with_timeout_ms(TIMEOUT.as_millis() as i32).with_topic_data(vec![topic])
 }
 
 /// A fetch of partitions from offsets, with no wait and no session.

@@ -4,14 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use crate::pb;
-use crate::proto::{Malformed, Proto};
+use crate::proto::{MalformedProto, Proto};
 
 impl<P, T: Proto<P>> Proto<Option<P>> for Option<T> {
     fn to_proto(&self) -> Option<P> {
         self.as_ref().map(T::to_proto)
     }
 
-    fn from_proto(field: Option<P>) -> Result<Self, Malformed> {
+    fn from_proto(field: Option<P>) -> Result<Self, MalformedProto> {
         field.map(T::from_proto).transpose()
     }
 }
@@ -21,7 +21,7 @@ impl<P, T: Proto<P>> Proto<P> for Arc<T> {
         T::to_proto(self)
     }
 
-    fn from_proto(proto: P) -> Result<Self, Malformed> {
+    fn from_proto(proto: P) -> Result<Self, MalformedProto> {
         T::from_proto(proto).map(Self::new)
     }
 }
@@ -31,7 +31,7 @@ impl<P, T: Proto<P>> Proto<Vec<P>> for Vec<T> {
         self.iter().map(T::to_proto).collect()
     }
 
-    fn from_proto(items: Vec<P>) -> Result<Self, Malformed> {
+    fn from_proto(items: Vec<P>) -> Result<Self, MalformedProto> {
         // `collect` would keep the larger allocation of the messages, or leave room to spare, in every image.
         let mut converted = Self::with_capacity(items.len());
         for item in items {
@@ -46,7 +46,7 @@ impl<P, T: Proto<P> + Ord> Proto<Vec<P>> for BTreeSet<T> {
         self.iter().map(T::to_proto).collect()
     }
 
-    fn from_proto(items: Vec<P>) -> Result<Self, Malformed> {
+    fn from_proto(items: Vec<P>) -> Result<Self, MalformedProto> {
         items.into_iter().map(T::from_proto).collect()
     }
 }
@@ -56,7 +56,7 @@ impl Proto<Self> for BTreeMap<String, String> {
         self.clone()
     }
 
-    fn from_proto(map: Self) -> Result<Self, Malformed> {
+    fn from_proto(map: Self) -> Result<Self, MalformedProto> {
         Ok(map)
     }
 }
@@ -76,7 +76,7 @@ impl<P: Pair, A: Proto<P::First>, B: Proto<P::Second>> Proto<P> for (A, B) {
         P::new(self.0.to_proto(), self.1.to_proto())
     }
 
-    fn from_proto(pair: P) -> Result<Self, Malformed> {
+    fn from_proto(pair: P) -> Result<Self, MalformedProto> {
         let (first, second) = pair.split();
         Ok((A::from_proto(first)?, B::from_proto(second)?))
     }
@@ -87,7 +87,7 @@ impl<P: Pair, K: Proto<P::First> + Ord, V: Proto<P::Second>> Proto<Vec<P>> for B
         self.iter().map(|(key, value)| P::new(key.to_proto(), value.to_proto())).collect()
     }
 
-    fn from_proto(entries: Vec<P>) -> Result<Self, Malformed> {
+    fn from_proto(entries: Vec<P>) -> Result<Self, MalformedProto> {
         entries.into_iter().map(<(K, V)>::from_proto).collect()
     }
 }
@@ -98,7 +98,7 @@ impl<F, P: Pair<First: Default, Second = Option<F>>, T: Proto<P::First>, E: Prot
         P::new(self.as_ref().map(T::to_proto).unwrap_or_default(), self.as_ref().err().map(E::to_proto))
     }
 
-    fn from_proto(pair: P) -> Result<Self, Malformed> {
+    fn from_proto(pair: P) -> Result<Self, MalformedProto> {
         match pair.split() {
             (value, None) => T::from_proto(value).map(Ok),
             (_, Some(error)) => E::from_proto(error).map(Err),
@@ -112,7 +112,7 @@ impl<F, E: Proto<F>> Proto<Option<F>> for Result<(), E> {
         self.as_ref().err().map(E::to_proto)
     }
 
-    fn from_proto(error: Option<F>) -> Result<Self, Malformed> {
+    fn from_proto(error: Option<F>) -> Result<Self, MalformedProto> {
         Ok(error.map(E::from_proto).transpose()?.map_or(Ok(()), Err))
     }
 }
@@ -174,7 +174,7 @@ macro_rules! lists {
                 pb::$message { items: Proto::<Vec<$item>>::to_proto(self) }
             }
 
-            fn from_proto(list: pb::$message) -> Result<Self, Malformed> {
+            fn from_proto(list: pb::$message) -> Result<Self, MalformedProto> {
                 Proto::<Vec<$item>>::from_proto(list.items)
             }
         }

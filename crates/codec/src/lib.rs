@@ -10,5 +10,5 @@ mod operations;
 mod proto;
 mod scalars;
 
-pub use proto::{Malformed, Proto, decode, encode};
+pub use proto::{MalformedProto, Proto, decode, encode};
 pub use raftsman_rpc::internal as pb;

@@ -21,7 +21,7 @@ macro_rules! structs {
                 }
             }
 
-            fn from_proto(message: $crate::pb::$name) -> Result<Self, $crate::Malformed> {
+            fn from_proto(message: $crate::pb::$name) -> Result<Self, $crate::MalformedProto> {
                 let $crate::pb::$name { $($($item,)+)? $($($field,)+)? } = message;
                 Ok(Self
                     $(($($crate::Proto::from_proto($item)?),+))?
@@ -56,7 +56,7 @@ macro_rules! oneofs {
                 $crate::pb::$name { kind: Some(kind) }
             }
 
-            fn from_proto(message: $crate::pb::$name) -> Result<Self, $crate::Malformed> {
+            fn from_proto(message: $crate::pb::$name) -> Result<Self, $crate::MalformedProto> {
                 use $crate::pb::$module as nested;
                 match message.kind {
                     $(Some(nested::Kind::$variant(nested::$variant { $($($item,)+)? $($($field,)+)? })) => Ok(
@@ -64,7 +64,7 @@ macro_rules! oneofs {
                             $(($($crate::Proto::from_proto($item)?),+))?
                             $({$($field: $crate::Proto::from_proto($field)?),+})?
                     ),)+
-                    None => Err($crate::Malformed::unknown(stringify!($name))),
+                    None => Err($crate::MalformedProto::unknown(stringify!($name))),
                 }
             }
         }
@@ -83,11 +83,11 @@ macro_rules! enums {
                 }
             }
 
-            fn from_proto(number: i32) -> Result<Self, $crate::Malformed> {
+            fn from_proto(number: i32) -> Result<Self, $crate::MalformedProto> {
                 match $crate::pb::$name::try_from(number) {
                     $(Ok($crate::pb::$name::$variant) => Ok(Self::$variant),)+
-                    Ok($crate::pb::$name::Unspecified) => Err($crate::Malformed::missing(stringify!($name))),
-                    Err(_) => Err($crate::Malformed::unknown(stringify!($name))),
+                    Ok($crate::pb::$name::Unspecified) => Err($crate::MalformedProto::missing(stringify!($name))),
+                    Err(_) => Err($crate::MalformedProto::unknown(stringify!($name))),
                 }
             }
         }
@@ -103,8 +103,8 @@ macro_rules! required {
                 Some($crate::Proto::<$crate::pb::$message>::to_proto(self))
             }
 
-            fn from_proto(field: Option<$crate::pb::$message>) -> Result<Self, $crate::Malformed> {
-                let message = field.ok_or_else(|| $crate::Malformed::missing(stringify!($message)))?;
+            fn from_proto(field: Option<$crate::pb::$message>) -> Result<Self, $crate::MalformedProto> {
+                let message = field.ok_or_else(|| $crate::MalformedProto::missing(stringify!($message)))?;
                 $crate::Proto::<$crate::pb::$message>::from_proto(message)
             }
         }

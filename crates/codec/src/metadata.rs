@@ -3,7 +3,7 @@
 use raftsman_metadata::acl::*;
 use raftsman_metadata::*;
 
-use crate::proto::{Malformed, Proto};
+use crate::proto::{MalformedProto, Proto};
 use crate::{enums, oneofs, pb, required, structs};
 
 oneofs! {
@@ -75,7 +75,7 @@ impl Proto<pb::ImageContents> for Image {
         self.contents().to_proto()
     }
 
-    fn from_proto(contents: pb::ImageContents) -> Result<Self, Malformed> {
+    fn from_proto(contents: pb::ImageContents) -> Result<Self, MalformedProto> {
         ImageContents::from_proto(contents).map(Self::from)
     }
 }
@@ -87,7 +87,7 @@ impl Proto<pb::RequiredLevel> for Level {
         pb::RequiredLevel { number: self.0, first_release: self.first_release().to_owned() }
     }
 
-    fn from_proto(level: pb::RequiredLevel) -> Result<Self, Malformed> {
+    fn from_proto(level: pb::RequiredLevel) -> Result<Self, MalformedProto> {
         Ok(Self(level.number))
     }
 }

@@ -10,15 +10,15 @@ use prost::Message;
 pub trait Proto<P>: Sized {
     fn to_proto(&self) -> P;
 
-    fn from_proto(proto: P) -> Result<Self, Malformed>;
+    fn from_proto(proto: P) -> Result<Self, MalformedProto>;
 }
 
 /// Why bytes or a message make no value of our type.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
-pub struct Malformed(String);
+pub struct MalformedProto(String);
 
-impl Malformed {
+impl MalformedProto {
     pub fn new(cause: impl Display) -> Self {
         Self(cause.to_string())
     }
@@ -27,14 +27,14 @@ impl Malformed {
         Self(format!("a required {what} is missing"))
     }
 
-    /// For a variant that only a later release can have written.
+    /// The error for a variant that only a later release can have written.
     pub fn unknown(what: &str) -> Self {
         Self(format!("it has a kind of {what} that release {} does not know", raftsman_metadata::VERSION))
     }
 }
 
-impl From<Malformed> for io::Error {
-    fn from(error: Malformed) -> Self {
+impl From<MalformedProto> for io::Error {
+    fn from(error: MalformedProto) -> Self {
         Self::new(io::ErrorKind::InvalidData, error)
     }
 }
@@ -43,6 +43,6 @@ pub fn encode(message: &impl Message) -> Bytes {
     message.encode_to_vec().into()
 }
 
-pub fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M, Malformed> {
-    M::decode(bytes).map_err(Malformed::new)
+pub fn decode<M: Message + Default>(bytes: &[u8]) -> Result<M, MalformedProto> {
+    M::decode(bytes).map_err(MalformedProto::new)
 }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use raftsman_ids::*;
 use raftsman_metadata::Level;
 
-use crate::proto::{Malformed, Proto};
+use crate::proto::{MalformedProto, Proto};
 use crate::{enums, pb, required, structs};
 
 /// Each row gives a type, its protobuf type, and the way there and back.
@@ -20,7 +20,7 @@ macro_rules! scalars {
                 $to
             }
 
-            fn from_proto($field: $proto) -> Result<Self, Malformed> {
+            fn from_proto($field: $proto) -> Result<Self, MalformedProto> {
                 $from
             }
         }
@@ -33,9 +33,9 @@ scalars! {
     i64 as i64: |number| *number, |number| Ok(number);
     u32 as u32: |number| *number, |number| Ok(number);
     u64 as u64: |number| *number, |number| Ok(number);
-    i16 as i32: |number| (*number).into(), |number| number.try_into().map_err(Malformed::new);
-    u16 as u32: |number| (*number).into(), |number| number.try_into().map_err(Malformed::new);
-    usize as u64: |number| *number as u64, |number| number.try_into().map_err(Malformed::new);
+    i16 as i32: |number| (*number).into(), |number| number.try_into().map_err(MalformedProto::new);
+    u16 as u32: |number| (*number).into(), |number| number.try_into().map_err(MalformedProto::new);
+    usize as u64: |number| *number as u64, |number| number.try_into().map_err(MalformedProto::new);
     Duration as u64: |span| span.as_nanos().try_into().unwrap_or(u64::MAX), |nanos| Ok(Self::from_nanos(nanos));
 
     NodeId, LeaderEpoch, PartitionEpoch as i32: |number| number.0, |number| Ok(Self(number));
@@ -44,13 +44,13 @@ scalars! {
     Level as u32: |level| level.0, |number| Ok(Self(number));
 
     String as String: |text| text.clone(), |text| Ok(text);
-    TopicName, IpAddr as String: |value| value.to_string(), |text| text.parse().map_err(Malformed::new);
+    TopicName, IpAddr as String: |value| value.to_string(), |text| text.parse().map_err(MalformedProto::new);
 
     Bytes as Bytes: |bytes| bytes.clone(), |bytes| Ok(bytes);
     Vec<u8> as Bytes: |bytes| Bytes::copy_from_slice(bytes), |bytes| Ok(bytes.to_vec());
     TopicId, ClusterId, DirectoryId, IncarnationId, RequestId as Bytes:
         |id| Bytes::copy_from_slice(id.0.as_bytes()),
-        |bytes| bytes[..].try_into().map(|bits| Self::from_u128(u128::from_be_bytes(bits))).map_err(Malformed::new);
+        |bytes| bytes[..].try_into().map(|bits| Self::from_u128(u128::from_be_bytes(bits))).map_err(MalformedProto::new);
 
     Range<i64>, Range<Offset> as pb::Range:
         |range| pb::Range { start: range.start.to_proto(), end: range.end.to_proto() },

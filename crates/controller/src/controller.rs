@@ -118,10 +118,10 @@ impl Controller {
         self.0.images.clone()
     }
 
-    /// Waits for the entries that this node has stored, and others may have applied, until they are `patience` old.
-    pub async fn apply_stored(&self, patience: Duration) {
+    /// Waits for the entries that this node has stored, and others may have applied, until they are `max_wait` old.
+    pub async fn apply_stored(&self, max_wait: Duration) {
         let Some((index, stored_at)) = *self.0.newest_entry.lock() else { return };
-        if let Some(left) = patience.checked_sub(time::since(stored_at)) {
+        if let Some(left) = max_wait.checked_sub(time::since(stored_at)) {
             let _ = self.0.raft.wait(Some(left)).applied_index_at_least(Some(index), "a stored entry").await;
         }
     }

@@ -5,7 +5,7 @@ use std::marker::PhantomData;
 use std::path::{Path, PathBuf};
 
 use prost::Message;
-use raftsman_codec::{Malformed, pb};
+use raftsman_codec::{MalformedProto, pb};
 use raftsman_host::fs;
 
 pub(crate) const SNAPSHOT: FileKind<pb::Snapshot> = FileKind::new("snapshot", 1);
@@ -38,10 +38,10 @@ impl<M: Message + Default> FileKind<M> {
         let intact = bytes.split_first_chunk().filter(|(crc, body)| u32::from_be_bytes(**crc) == crc32c::crc32c(body));
         let path = path.display();
         match intact.and_then(|(_, body)| body.split_first()) {
-            None => Err(Malformed::new(format_args!("{path} fails its checksum")).into()),
+            None => Err(MalformedProto::new(format_args!("{path} fails its checksum")).into()),
             Some((&version, message)) if version == self.version => M::decode_length_delimited(message)
                 .map(Some)
-                .map_err(|error| Malformed::new(format_args!("{path} cannot be read: {error}")).into()),
+                .map_err(|error| MalformedProto::new(format_args!("{path} cannot be read: {error}")).into()),
             Some((version, _)) => Err(io::Error::new(
                 ErrorKind::Unsupported,
                 format!(

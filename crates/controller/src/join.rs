@@ -25,7 +25,7 @@ const PROBE_PAUSE: Duration = Duration::from_millis(50);
 const QUIET_WAIT: Duration = Duration::from_secs(5);
 
 #[derive(Debug, thiserror::Error)]
-pub enum JoinError {
+pub enum JoinClusterError {
     #[error(
         "the data directory belongs to cluster {ours}, and the voters are in cluster {theirs}; \
          point --voters at its own cluster, or use an empty directory"
@@ -47,7 +47,10 @@ pub enum JoinError {
 impl Controller {
     /// Learns which cluster the voters are in, or forms one with them. `save` must durably put its id in the data
     /// directory. Next comes [`Self::register`].
-    pub async fn find_cluster(&self, save: impl Fn(ClusterId) -> io::Result<()>) -> Result<ClusterId, JoinError> {
+    pub async fn find_cluster(
+        &self,
+        save: impl Fn(ClusterId) -> io::Result<()>,
+    ) -> Result<ClusterId, JoinClusterError> {
         let enter = |found: ClusterId| {
             if self.cluster_id().is_none() {
                 save(found)?;
@@ -89,7 +92,7 @@ impl Controller {
 
     /// Returns once this node has applied its own new registration, however long a quorum takes. Only then is
     /// its image fit to act on.
-    pub async fn register(&self, clean_stop: Option<BrokerEpoch>) -> Result<BrokerEpoch, JoinError> {
+    pub async fn register(&self, clean_stop: Option<BrokerEpoch>) -> Result<BrokerEpoch, JoinClusterError> {
         let (earlier, incarnation) = (self.0.registrations.clone(), self.own_node().incarnation);
         self.write_registrations(move |file| file.note_attempt(&earlier, incarnation)).await?;
         let (epoch, recovery) = self.request_epoch(clean_stop).await?;
@@ -114,7 +117,7 @@ impl Controller {
     async fn request_epoch(
         &self,
         clean_stop: Option<BrokerEpoch>,
-    ) -> Result<(BrokerEpoch, ClusterRecovery), JoinError> {
+    ) -> Result<(BrokerEpoch, ClusterRecovery), JoinClusterError> {
         // A former process that died without closing its sockets seems alive for this long.
         let former_expires = 2 * self.0.settings().millis(BROKER_SESSION_TIMEOUT_MS);
         let register = Register { node: self.own_node().clone(), clean_stop, earlier: self.0.registrations.clone() };
@@ -123,7 +126,7 @@ impl Controller {
             let recovery = self.image().recovery();
             let outcome = self.submit(register.clone()).await;
             if let Some(rival) = self.0.recoveries.rival() {
-                return Err(JoinError::RivalRecovery(rival.survivor));
+                return Err(JoinClusterError::RivalRecovery(rival.survivor));
             }
             match outcome {
                 Ok(epoch) => {
@@ -158,14 +161,14 @@ impl Controller {
     }
 
     /// Fails if most of the voters are in another cluster. Were one enough, a stray node could stop the rest.
-    async fn check_cluster(&self) -> Result<(), JoinError> {
+    async fn check_cluster(&self) -> Result<(), JoinClusterError> {
         let Some(ours) = self.cluster_id() else { return Ok(()) };
         let probes = self.probe_voters().await;
         let others: Vec<ClusterId> =
             probes.iter().filter_map(|probe| probe.cluster_id).filter(|id| *id != ours).collect();
         let is_majority =
             |id: &&ClusterId| others.iter().filter(|other| other == id).count() * 2 > self.0.config.voters.len();
-        others.iter().find(is_majority).map_or(Ok(()), |&theirs| Err(JoinError::ForeignCluster { ours, theirs }))
+        others.iter().find(is_majority).map_or(Ok(()), |&theirs| Err(JoinClusterError::ForeignCluster { ours, theirs }))
     }
 
     async fn probe_voters(&self) -> Vec<ProbeResponse> {

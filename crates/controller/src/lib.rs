@@ -28,7 +28,7 @@ pub use clock::Clock;
 pub use controller::{Config, Controller};
 pub use decision_log::ControllerCounters;
 pub use exit::ExitReason;
-pub use join::{JoinError, identify, other_format_at};
+pub use join::{JoinClusterError, identify, other_format_at};
 pub use raft::{Diverged, RaftImport, Unreadable};
 pub use recover::Survivor;
 pub use status::{QuorumMember, QuorumStatus};

@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use futures_util::{Stream, StreamExt};
 use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest, VoteResponse};
 use parking_lot::Mutex;
-use raftsman_codec::{Malformed, Proto, pb};
+use raftsman_codec::{MalformedProto, Proto, pb};
 use raftsman_host::time;
 use raftsman_ids::IncarnationId;
 use raftsman_metadata::ClusterRecovery;
@@ -193,7 +193,7 @@ impl Service {
     fn read<T>(
         &self,
         level: Option<pb::RequiredLevel>,
-        convert: impl FnOnce() -> Result<T, Malformed>,
+        convert: impl FnOnce() -> Result<T, MalformedProto>,
     ) -> Result<T, Status> {
         let converted = check_level(level.as_ref(), self.shared.config.node.levels()).and_then(|()| Ok(convert()?));
         converted.map_err(|error: Unreadable| {
@@ -211,7 +211,7 @@ fn vote_response(VoteResponse { vote, vote_granted, last_log_id }: VoteResponse<
     })
 }
 
-fn invalid(error: Malformed) -> Status {
+fn invalid(error: MalformedProto) -> Status {
     Status::invalid_argument(error.to_string())
 }
 

@@ -71,7 +71,7 @@ impl Shared {
         operation: &O,
     ) -> Option<Committed<O::Reply>> {
         let known = self.leader();
-        let (leader, address) = if self.epoch.get().is_some() { known.clone() } else { self.ask_for_leader().await }?;
+        let (leader, address) = if self.epoch.get().is_some() { known.clone() } else { self.find_leader().await }?;
         if leader == self.key() {
             return self.decide(request, operation).await.ok();
         }
@@ -83,7 +83,7 @@ impl Shared {
     }
 
     /// Finds the Raft leader by probes. Until it has registered, a node may be outside the Raft group, and hear nothing from it.
-    async fn ask_for_leader(&self) -> Option<(NodeKey, Address)> {
+    async fn find_leader(&self) -> Option<(NodeKey, Address)> {
         let mut probes = self.raft_clients.probe_voters().await;
         let recoveries = &self.recoveries;
         probes.retain(|probe| {

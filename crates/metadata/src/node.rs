@@ -24,7 +24,7 @@ pub struct Node {
     pub listeners: Vec<Listener>,
     pub peer_address: Address,
     pub admin_address: Address,
-    /// `None` if the registration was migrated from format 1, and the node has not started since.
+    /// The software that the node runs. `None` if it has not started since its registration was migrated from format 1.
     pub release: Option<Release>,
 }
 

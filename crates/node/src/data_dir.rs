@@ -22,7 +22,7 @@ pub struct DataDir {
 }
 
 /// `cluster recover`, ready to be carried out. Until it is, the directory stays as it was.
-pub struct Recovery {
+pub struct PreparedRecovery {
     survivor: Survivor,
     migration: Option<Migration>,
 }
@@ -76,17 +76,17 @@ impl DataDir {
     }
 
     /// Reads what a stopped node knows of its cluster.
-    pub fn prepare_recovery(&self) -> anyhow::Result<Recovery> {
+    pub fn prepare_recovery(&self) -> anyhow::Result<PreparedRecovery> {
         let read = || {
             let migration = self.needs_migration().then(|| Migration::stage(&self.path, self.meta)).transpose()?;
             let raft = migration.as_ref().map_or(self.path.join(RAFT), Migration::raft_directory);
-            anyhow::Ok(Recovery { survivor: Survivor::read(&raft, self.key())?, migration })
+            anyhow::Ok(PreparedRecovery { survivor: Survivor::read(&raft, self.key())?, migration })
         };
         read().with_context(|| format!("cannot read the Raft state in {}", self.path.display()))
     }
 }
 
-impl Recovery {
+impl PreparedRecovery {
     pub fn survivor(&self) -> &Survivor {
         &self.survivor
     }

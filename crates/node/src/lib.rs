@@ -13,5 +13,5 @@ pub mod properties;
 mod security;
 
 pub use config::{Config, ListenerConfig, ListenerConfigs, Voters};
-pub use data_dir::{DataDir, Recovery};
+pub use data_dir::{DataDir, PreparedRecovery};
 pub use lifecycle::{Runtimes, run};

@@ -61,7 +61,7 @@ struct Parts {
 }
 
 impl Parts {
-    /// Returns `Ok` only for a node that has been decommissioned.
+    /// Starts every part, and runs until one fails. It returns `Ok` only for a node that has been decommissioned.
     async fn live(&self, config: &Config, security: &Security, runtimes: &Runtimes) -> anyhow::Result<()> {
         let peer_port = Port::bind(&config.listeners.peer.address, "--peer-listen").await?;
         let admin_port = Port::bind(&config.listeners.admin.address, "--admin-listen").await?;
@@ -103,7 +103,7 @@ impl Parts {
         }
     }
 
-    /// Also opens the peer port, and returns the connections that bring calls from other nodes.
+    /// Opens the peer port and starts the controller. It also returns the connections that bring calls from other nodes.
     async fn start_controller(
         &self,
         config: raftsman_controller::Config,

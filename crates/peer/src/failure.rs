@@ -1,6 +1,6 @@
 //! Why a call has no result.
 
-use raftsman_codec::{Malformed, oneofs};
+use raftsman_codec::{MalformedProto, oneofs};
 
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Failure {
@@ -20,8 +20,8 @@ oneofs! {
     Failure in failure { Unavailable(message), NotFound(message), InUse(message), Invalid(message) }
 }
 
-impl From<Malformed> for Failure {
-    fn from(error: Malformed) -> Self {
+impl From<MalformedProto> for Failure {
+    fn from(error: MalformedProto) -> Self {
         Self::Unavailable(format!("a message between nodes cannot be read: {error}"))
     }
 }

@@ -20,7 +20,7 @@ pub use request::{Handler, PeerRequest};
 #[doc(hidden)]
 pub mod expansion {
     pub use bytes::Bytes;
-    pub use raftsman_codec::{Malformed, Proto, decode, encode, pb};
+    pub use raftsman_codec::{MalformedProto, Proto, decode, encode, pb};
 
     pub use crate::peers::ServiceKind;
 }

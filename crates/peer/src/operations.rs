@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use raftsman_codec::{Malformed, Proto, decode, encode, pb};
+use raftsman_codec::{MalformedProto, Proto, decode, encode, pb};
 use raftsman_decisions::*;
 use raftsman_ids::RequestId;
 
@@ -20,7 +20,7 @@ pub trait RemoteOperation: Operation {
 
     fn encode_reply(reply: &Self::Reply) -> Bytes;
 
-    fn decode_reply(reply: &[u8]) -> Result<Self::Reply, Malformed>;
+    fn decode_reply(reply: &[u8]) -> Result<Self::Reply, MalformedProto>;
 }
 
 /// Each row gives an operation, and the message and the field that carry its reply.
@@ -35,7 +35,7 @@ macro_rules! operations {
                 encode_reply!(reply, $message $($field)?)
             }
 
-            fn decode_reply(reply: &[u8]) -> Result<Self::Reply, Malformed> {
+            fn decode_reply(reply: &[u8]) -> Result<Self::Reply, MalformedProto> {
                 decode_reply!(reply, $message $($field)?)
             }
         })+
@@ -47,11 +47,11 @@ macro_rules! operations {
                     let (decider, request) = (decider.clone(), RequestId::from_proto(request)?);
                     match kind {
                         $(pb::operation_call::Kind::$operation(operation) => {
-                            Ok(Box::pin(answer(decider, request, $operation::from_proto(operation)?)))
+                            Ok(Box::pin(handle(decider, request, $operation::from_proto(operation)?)))
                         })+
                     }
                 }
-                _ => Err(Malformed::unknown("operation")),
+                _ => Err(MalformedProto::unknown("operation")),
             });
         }
     };
@@ -117,7 +117,7 @@ impl<O: RemoteOperation> PeerRequest for Decide<O> {
         pb::peer_call::Service::Operation(self.0.clone())
     }
 
-    fn decode_reply(reply: Bytes) -> Result<Self::Reply, Malformed> {
+    fn decode_reply(reply: Bytes) -> Result<Self::Reply, MalformedProto> {
         let pb::Committed { version, reply, refusal } = decode(&reply)?;
         let outcome = match refusal {
             None => Ok(O::decode_reply(&reply)?),
@@ -127,7 +127,7 @@ impl<O: RemoteOperation> PeerRequest for Decide<O> {
     }
 }
 
-async fn answer<O: RemoteOperation>(
+async fn handle<O: RemoteOperation>(
     decider: Arc<impl Decider>,
     request: RequestId,
     operation: O,

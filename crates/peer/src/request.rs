@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use raftsman_codec::{Malformed, pb};
+use raftsman_codec::{MalformedProto, pb};
 
 use crate::failure::Failure;
 
@@ -15,7 +15,7 @@ pub trait PeerRequest: Send + Sync + 'static {
 
     fn encode(&self) -> pb::peer_call::Service;
 
-    fn decode_reply(reply: Bytes) -> Result<Self::Reply, Malformed>;
+    fn decode_reply(reply: Bytes) -> Result<Self::Reply, MalformedProto>;
 }
 
 pub trait Handler<R: PeerRequest> {

@@ -15,7 +15,7 @@ macro_rules! service {
         $visibility trait $service: $($crate::Handler<$request> +)+ Sized + Send + Sync + 'static {
             /// Answers this service's calls from now on, on the current runtime.
             fn provide(self: std::sync::Arc<Self>, peers: &$crate::Peers) {
-                use $crate::expansion::{Malformed, Proto, ServiceKind, pb};
+                use $crate::expansion::{MalformedProto, Proto, ServiceKind, pb};
                 peers.register(ServiceKind::$kind, move |call| match call {
                     pb::peer_call::Service::$kind(pb::$call { kind: Some(kind) }) => match kind {
                         $(pb::$module::Kind::$request(request) => {
@@ -26,7 +26,7 @@ macro_rules! service {
                             }))
                         })+
                     },
-                    _ => Err(Malformed::unknown("call")),
+                    _ => Err(MalformedProto::unknown("call")),
                 });
             }
         }
@@ -42,7 +42,7 @@ macro_rules! service {
                 pb::peer_call::Service::$kind(pb::$call { kind: Some(pb::$module::Kind::$request(self.to_proto())) })
             }
 
-            fn decode_reply(reply: $crate::expansion::Bytes) -> Result<$reply, $crate::expansion::Malformed> {
+            fn decode_reply(reply: $crate::expansion::Bytes) -> Result<$reply, $crate::expansion::MalformedProto> {
                 $crate::decode_reply!(&reply, $message $($field)?)
             }
         })+

@@ -8,7 +8,7 @@ mod frozen;
 pub mod admin {
     tonic::include_proto!("raftsman.admin.v1");
 
-    /// For both ends: room for a million partitions. gRPC's usual 4 MiB ends near 30,000.
+    /// The largest message, for both ends. It has room for a million partitions, where gRPC's usual 4 MiB ends near 30,000.
     pub const MAX_MESSAGE_BYTES: usize = 256 << 20;
 
     /// A reply's header that says why the reply may be out of date, for a person to read.
@@ -18,7 +18,7 @@ pub mod admin {
     pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("admin_descriptors");
 
     impl LagHealth {
-        /// As the command line, the metrics and the console spell it.
+        /// The health as the command line, the metrics and the console spell it.
         pub fn word(self) -> &'static str {
             match self {
                 Self::Unspecified => "unknown",

@@ -20,7 +20,7 @@ use crate::usage;
 
 pub(crate) const NODES: [i32; 3] = [1, 2, 3];
 /// Kafka needs minutes for some things, with thousands of partitions on two cores.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(300);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(300);
 pub(crate) const METADATA_VERSION: i16 = 9;
 /// The pause in waits that are not being timed.
 const POLL_PAUSE: Duration = Duration::from_millis(100);
@@ -178,5 +178,5 @@ impl Drop for Cluster {
 
 #[track_caller]
 pub(crate) fn until<T>(what: &str, attempt: impl FnMut() -> anyhow::Result<T>) -> T {
-    until_within(PATIENCE, POLL_PAUSE, what, attempt)
+    until_within(TIMEOUT, POLL_PAUSE, what, attempt)
 }

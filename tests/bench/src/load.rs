@@ -25,7 +25,7 @@ use tokio::runtime::{Builder, Runtime};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::cluster::{Cluster, PATIENCE, until};
+use crate::cluster::{Cluster, TIMEOUT, until};
 use crate::topic::{PARTITIONS, PRODUCE_VERSION, Topic};
 
 /// The precision of the latency histogram, which puts a percentile within 0.1%.
@@ -138,7 +138,7 @@ impl Connected {
                 let stream = Stream { socket, frame, error_at };
                 tasks.spawn(stream.run(turns, load.in_flight, latencies.clone()));
             }
-            tokio::time::timeout(time + PATIENCE, tasks.join_all()).await.expect("requests are still unanswered");
+            tokio::time::timeout(time + TIMEOUT, tasks.join_all()).await.expect("requests are still unanswered");
         });
         let latency_nanos = Arc::into_inner(latencies).unwrap().into_inner().unwrap();
         let requests = latency_nanos.len();

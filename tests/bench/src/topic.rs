@@ -13,7 +13,7 @@ use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, ElectLe
 use raftsman_tests::requests::{self, ALL, LATEST, text};
 use raftsman_tests::{Replica, until_within};
 
-use crate::cluster::{Cluster, METADATA_VERSION, NODES, PATIENCE, until};
+use crate::cluster::{Cluster, METADATA_VERSION, NODES, TIMEOUT, until};
 use crate::replicas;
 
 pub(crate) const PARTITIONS: i32 = 6;
@@ -67,7 +67,7 @@ impl Topic {
         // Asking about many partitions is itself a load.
         let pause = Duration::from_millis(10) + Duration::from_micros(5) * self.partitions as u32;
         let probe = requests::produce(&self.name, requests::batch("probe"), ALL);
-        until_within(PATIENCE, pause, "every partition takes a write", || {
+        until_within(TIMEOUT, pause, "every partition takes a write", || {
             let leaders = self.leaders(cluster)?;
             for node in cluster.serving() {
                 let (mut request, template) = (probe.clone(), &probe.topic_data[0].partition_data[0]);

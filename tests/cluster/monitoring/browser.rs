@@ -21,7 +21,7 @@ const FLAGS: &str = "--headless --no-sandbox --remote-debugging-pipe --disable-g
                      --no-proxy-server --disable-background-networking --disable-component-update \
                      --hide-scrollbars --window-size=1280,860";
 const ONLY_LOOPBACK: &str = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1";
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 
 pub(super) struct Browser {
     process: Process,
@@ -106,7 +106,7 @@ impl Browser {
         self.session.iter().for_each(|session| command["sessionId"] = session.as_str().into());
         self.commands.write_all(format!("{command}\0").as_bytes())?;
         loop {
-            let message = self.messages.recv_timeout(PATIENCE).with_context(|| self.process.output())?;
+            let message = self.messages.recv_timeout(TIMEOUT).with_context(|| self.process.output())?;
             if message["id"] == self.last_id {
                 ensure!(message["error"].is_null(), "{message}");
                 return Ok(message["result"].clone());

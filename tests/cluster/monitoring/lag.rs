@@ -89,26 +89,26 @@ fn a_reset_shows_as_a_rewind_and_deleted_records_are_no_lag() {
 
 #[test]
 fn markers_and_aborted_records_are_nothing_to_read() {
-    let (cluster, patience) = (with_one_voter(1, &["transaction.state.log.num.partitions=1"]), Duration::from_secs(60));
+    let (cluster, max_wait) = (with_one_voter(1, &["transaction.state.log.num.partitions=1"]), Duration::from_secs(60));
     cluster.create_topic("t", "1", &[]);
     let producer: BaseProducer = cluster.client_config().set("transactional.id", "p").create().unwrap();
-    producer.init_transactions(patience).and_then(|()| producer.begin_transaction()).unwrap();
+    producer.init_transactions(max_wait).and_then(|()| producer.begin_transaction()).unwrap();
     producer.send(BaseRecord::<str, str>::to("t").payload("v")).unwrap();
-    producer.commit_transaction(patience).unwrap();
+    producer.commit_transaction(max_wait).unwrap();
     commit(&cluster, "g", "t", 1);
     until_eq(|| listed(&cluster), "1 ok");
 
     let begin_and_write = || {
         producer.begin_transaction().unwrap();
         producer.send(BaseRecord::<str, str>::to("t").payload("v")).unwrap();
-        producer.flush(patience).unwrap();
+        producer.flush(max_wait).unwrap();
     };
     begin_and_write();
     until_eq(|| listed(&cluster), "2 stopped");
-    producer.abort_transaction(patience).unwrap();
+    producer.abort_transaction(max_wait).unwrap();
     until_eq(|| listed(&cluster), "3 ok");
     begin_and_write();
-    producer.commit_transaction(patience).unwrap();
+    producer.commit_transaction(max_wait).unwrap();
     until_eq(|| listed(&cluster), "5 stopped");
 }
 
@@ -173,11 +173,11 @@ fn a_group_that_keeps_crashing_on_its_first_record_is_stalled_between_its_member
 fn a_member_that_waits_for_an_open_transaction_is_not_stalled() {
     let cluster = with_one_voter(1, &[SHORT_WINDOW, "transaction.state.log.num.partitions=1"]);
     ["t", "clock"].into_iter().for_each(|topic| cluster.create_topic(topic, "1", &[]));
-    let patience = Duration::from_secs(60);
+    let max_wait = Duration::from_secs(60);
     let producer: BaseProducer = cluster.client_config().set("transactional.id", "p").create().unwrap();
-    producer.init_transactions(patience).and_then(|()| producer.begin_transaction()).unwrap();
+    producer.init_transactions(max_wait).and_then(|()| producer.begin_transaction()).unwrap();
     producer.send(BaseRecord::<str, str>::to("t").payload("v")).unwrap();
-    producer.flush(patience).unwrap();
+    producer.flush(max_wait).unwrap();
     commit(&cluster, "g", "t", 0);
     let _waiting = stuck_member(&cluster, "g", "t");
     // A group that gets stuck later shows that a whole window has passed.
@@ -187,7 +187,7 @@ fn a_member_that_waits_for_an_open_transaction_is_not_stalled() {
     until_eq(|| is_stalled("later"), true);
     assert_contains(&cluster.run("group describe g"), "TotalLag: 1  Members: 1  Health: ok  CatchUp: -");
 
-    producer.commit_transaction(patience).unwrap();
+    producer.commit_transaction(max_wait).unwrap();
     until_eq(|| is_stalled("g"), true);
 }
 

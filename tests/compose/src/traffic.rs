@@ -14,7 +14,7 @@ use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, T
 use rdkafka::{ClientContext, Message, Offset, TopicPartitionList};
 
 use crate::cluster::Cluster;
-use crate::wait::{self, PATIENCE, POLL_PAUSE};
+use crate::wait::{self, POLL_PAUSE, TIMEOUT};
 
 /// Records are sent often enough that requests are in flight whenever a node dies.
 const SEND_INTERVAL: Duration = Duration::from_millis(5);
@@ -128,7 +128,7 @@ fn send(producer: &ThreadedProducer<Ledger>, topic: &str, partitions: &[i32], st
         producer.context().entries().sent = number + 1;
         thread::sleep(SEND_INTERVAL);
     }
-    producer.flush(PATIENCE).context("records are still unacknowledged")
+    producer.flush(TIMEOUT).context("records are still unacknowledged")
 }
 
 /// The values that a consumer gets from a partition, up to its high watermark.

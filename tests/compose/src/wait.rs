@@ -8,19 +8,19 @@ use anyhow::{Context, ensure};
 use tokio::signal::unix::{SignalKind, signal};
 
 /// How long a wait lasts before it fails. It allows for a debug build on a busy machine.
-pub(crate) const PATIENCE: Duration = Duration::from_secs(60);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(60);
 pub(crate) const POLL_PAUSE: Duration = Duration::from_millis(100);
 
 static INTERRUPTED: AtomicBool = AtomicBool::new(false);
 
 /// Tries until `attempt` succeeds, and otherwise reports its last error.
 pub(crate) fn until<T>(what: &str, mut attempt: impl FnMut() -> anyhow::Result<T>) -> anyhow::Result<T> {
-    let deadline = Instant::now() + PATIENCE;
+    let deadline = Instant::now() + TIMEOUT;
     loop {
         ensure!(!INTERRUPTED.load(Ordering::Relaxed), "interrupted");
         match attempt() {
             Err(_) if Instant::now() < deadline => thread::sleep(POLL_PAUSE),
-            outcome => return outcome.with_context(|| format!("waited {PATIENCE:?} until {what}")),
+            outcome => return outcome.with_context(|| format!("waited {TIMEOUT:?} until {what}")),
         }
     }
 }

@@ -70,6 +70,9 @@ pub(crate) fn check_sets(before: &Image, after: &Image) {
         let is_same_run =
             |node: NodeId| before.node(node).map(|node| node.epoch) == after.node(node).map(|node| node.epoch);
         let mut left = old.isr.iter().filter(|node| !new.isr.contains(node) && !new.failed.contains(node));
-        assert!(left.all(|node| !is_same_run(*node) || new.elr.contains(node)), "a holder is not eligible: {new:?}");
+        assert!(
+            left.all(|node| !is_same_run(*node) || new.elr.contains(node)),
+            "a replica that left is not in the ELR: {new:?}"
+        );
     }
 }

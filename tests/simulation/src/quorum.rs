@@ -149,7 +149,7 @@ impl Quorum {
             let earlier = self.duties.first_answered.filter(|(epoch, _)| Some(*epoch) == vacancy);
             self.duties.first_answered = earlier.or(vacancy.map(|epoch| (epoch, now)));
             if round.strategy == ElectionStrategy::AllReplicas
-                && earlier.is_some_and(|(_, at)| now - at >= cx.setup.patience)
+                && earlier.is_some_and(|(_, at)| now - at >= cx.setup.replica_wait)
             {
                 round.strategy = ElectionStrategy::LastKnownElr;
             }

@@ -29,7 +29,7 @@ pub(crate) struct Setup {
     pub(crate) max_lag: Duration,
     pub(crate) session_timeout: Duration,
     /// How long a recovery waits for every replica. Shorter ones than the real 30 s run out more often.
-    pub(crate) patience: Duration,
+    pub(crate) replica_wait: Duration,
     pub(crate) faults: Vec<Fault>,
     /// When the faults stop.
     pub(crate) calm_at: Duration,
@@ -76,7 +76,7 @@ impl Setup {
             unclean_elections: rng.u8(0..30) == 0,
             max_lag: Duration::from_millis(pick(rng, &[700, 700, 1500, 5000])),
             session_timeout: Duration::from_millis(pick(rng, &[400, 400, 1500])),
-            patience: Duration::from_secs(pick(rng, &[1, 3, 30])),
+            replica_wait: Duration::from_secs(pick(rng, &[1, 3, 30])),
             faults,
             calm_at: Duration::from_secs(rng.u64(8..30)),
             fault_rate: pick(rng, &[0.03, 0.06, 0.15]),

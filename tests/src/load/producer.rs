@@ -9,7 +9,7 @@ use rdkafka::{ClientConfig, ClientContext, Message};
 
 use super::Ledger;
 use crate::history::Stamp;
-use crate::wait::PATIENCE;
+use crate::wait::TIMEOUT;
 
 /// Records are sent often enough that requests are in flight whenever a node dies.
 const SEND_INTERVAL: Duration = Duration::from_millis(10);
@@ -28,7 +28,7 @@ pub(super) fn run(config: &ClientConfig, id: usize, topic: &str, ledger: Ledger,
         }
         thread::sleep(SEND_INTERVAL);
     }
-    producer.flush(PATIENCE).expect("records are still unacknowledged");
+    producer.flush(TIMEOUT).expect("records are still unacknowledged");
 }
 
 struct Deliveries(Ledger);

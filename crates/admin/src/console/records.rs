@@ -34,7 +34,7 @@ pub(crate) async fn show(
 ) -> PageResult {
     let (topic, start) = (admin.topic(&name).await?, query.start()?);
     let (id, _) = partition_of(&topic, query.partition)?;
-    let (excerpt, _) =
+    let (preview, _) =
         admin.call_leader(id, &RetryDeadline::new(), || PreviewRecords(id, start)).await.map_err(failed)?;
     let last = topic.partitions.len() - 1;
     let head = html! {
@@ -53,13 +53,13 @@ pub(crate) async fn show(
     let live = html! {
         (no_quorum)
         section.card {
-            @if excerpt.records.is_empty() { (nothing("There are no records from here on.")) } @else {
+            @if preview.records.is_empty() { (nothing("There are no records from here on.")) } @else {
                 table.records {
                     thead { tr { th.number { "Offset" } th { "Time, UTC" } th { "Key" } th.wide { "Value" } } }
-                    tbody { @for record in &excerpt.records { (row(record)) } }
+                    tbody { @for record in &preview.records { (row(record)) } }
                 }
             }
-            (links(&excerpt, query.partition, start.is_none()))
+            (links(&preview, query.partition, start.is_none()))
         }
     };
     Ok(Page { section: Section::Topics, title: format!("{name} records"), head, live })

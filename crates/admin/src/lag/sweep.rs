@@ -30,11 +30,11 @@ impl Load {
     }
 
     /// The status at each sample from the window `from` on, for thirty more.
-    fn verdicts(self, rng: &mut Rng, from: i64) -> Vec<LagStatus> {
+    fn statuses(self, rng: &mut Rng, from: i64) -> Vec<LagStatus> {
         let (start, step) = (Instant::now(), WINDOW / i64::from(SAMPLES_IN_WINDOW));
         let (phase, is_watched) = (rng.i64(0..self.commit_every), rng.bool());
         let (mut end, mut read, mut committed) = (self.backlog + self.held_back, self.held_back, 0);
-        let (mut window, mut verdicts, mut next_sample) = (None, Vec::new(), rng.i64(0..step));
+        let (mut window, mut statuses, mut next_sample) = (None, Vec::new(), rng.i64(0..step));
         for tick in 0..(from + 30) * WINDOW {
             if tick % self.write_every == 0 {
                 end += WRITTEN_IN_TICK * self.write_every;
@@ -55,10 +55,10 @@ impl Load {
                 };
                 let window = window.get_or_insert_with(|| Window::new(TICK * WINDOW as u32, sample));
                 window.observe(sample);
-                verdicts.extend((tick >= from * WINDOW).then(|| window.status()));
+                statuses.extend((tick >= from * WINDOW).then(|| window.status()));
             }
         }
-        verdicts
+        statuses
     }
 }
 
@@ -68,9 +68,9 @@ fn sweep(load: impl Fn(&mut Rng) -> Load, from: i64, passes: impl Fn(&LagStatus)
     let failure = |seed| {
         let mut rng = Rng::with_seed(seed);
         let load = load(&mut rng);
-        let verdicts = load.verdicts(&mut rng, from);
-        let first = verdicts.iter().position(|status| !passes(status))?;
-        Some(format!("seed {seed}, {load:?}: {:?} at sample {first} of {}", verdicts[first], verdicts.len()))
+        let statuses = load.statuses(&mut rng, from);
+        let first = statuses.iter().position(|status| !passes(status))?;
+        Some(format!("seed {seed}, {load:?}: {:?} at sample {first} of {}", statuses[first], statuses.len()))
     };
     let failures: Vec<_> = (0..300).filter_map(failure).collect();
     assert!(failures.is_empty(), "{} fail: {:#?}", failures.len(), &failures[..failures.len().min(5)]);

@@ -19,9 +19,9 @@ const TRAFFIC: [Counter; 4] = [
     ("raftsman_topic_replication_out_bytes", "Records sent to followers.", |traffic| traffic.replication_bytes_out),
 ];
 
-pub(super) struct Figures(Measurements, LogDirHealth);
+pub(super) struct BrokerMetrics(Measurements, LogDirHealth);
 
-impl Figures {
+impl BrokerMetrics {
     /// Gathers the broker's figures, or returns `None` if this node is not a broker or has not started.
     pub(super) async fn gather(admin: &Admin) -> Option<Self> {
         Some(Self(admin.call_own_broker(Measure).await.ok()?, admin.call_own_broker(DescribeLogDir).await.ok()?))

@@ -12,7 +12,7 @@ use super::page::Page;
 use crate::admin::Admin;
 use crate::views::{self, health, nodes};
 
-pub(super) struct Figures {
+pub(super) struct ClusterMetrics {
     node: NodeId,
     is_ready: bool,
     status: QuorumStatus,
@@ -26,7 +26,7 @@ struct ClusterWide {
     moves: Vec<Reassignment>,
 }
 
-impl Figures {
+impl ClusterMetrics {
     pub(super) async fn gather(admin: &Admin) -> Self {
         let (node, is_ready, status) = (admin.controller.node_id(), admin.is_ready(), admin.controller.status().await);
         let image = admin.controller.image();

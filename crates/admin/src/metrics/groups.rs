@@ -20,9 +20,9 @@ const AGES_WAIT: Duration = Duration::from_millis(2500);
 const HEALTHS: [Health; 6] =
     [Health::Ok, Health::Unknown, Health::Rewound, Health::FallingBehind, Health::Stopped, Health::Stalled];
 
-pub(super) struct Figures(Vec<GroupLag>);
+pub(super) struct GroupMetrics(Vec<GroupLag>);
 
-impl Figures {
+impl GroupMetrics {
     pub(super) async fn gather(monitor: &Monitor) -> Self {
         let lookup = UnreadLookup::EverywhereUntil(time::now() + AGES_WAIT);
         let measured = async { monitor.measure_all(&monitor.available_groups().await, lookup).await };
@@ -65,8 +65,8 @@ impl Figures {
         let healths = healths.map(|(labels, status)| ((labels, [label(status.health)]), 1));
         page.gauges("raftsman_consumergroup_partition_health", "1, with the lag health of a partition.", healths)?;
 
-        let verdicts = self.0.iter().map(|group| (named(group), group.status()));
-        let healths = verdicts.clone().flat_map(|(group, status)| {
+        let statuses = self.0.iter().map(|group| (named(group), group.status()));
+        let healths = statuses.clone().flat_map(|(group, status)| {
             HEALTHS.map(|health| ([group, label(health)], i32::from(health == status.health)))
         });
         page.gauges(
@@ -74,7 +74,7 @@ impl Figures {
             "1 for the lag health of a group, and 0 for the others.",
             healths,
         )?;
-        let times = verdicts.filter_map(|(group, status)| Some(([group], status.catch_up?.as_secs_f64())));
+        let times = statuses.filter_map(|(group, status)| Some(([group], status.catch_up?.as_secs_f64())));
         page.gauges("raftsman_consumergroup_catch_up_seconds", "How long it needs to catch up, if it will.", times)
     }
 

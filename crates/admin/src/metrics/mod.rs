@@ -30,20 +30,20 @@ use page::Page;
 static SCRAPE_PERMITS: Semaphore = Semaphore::const_new(2);
 
 struct Scrape {
-    cluster: cluster::Figures,
-    partitions: partitions::Figures,
-    broker: Option<broker::Figures>,
-    groups: groups::Figures,
+    cluster: cluster::ClusterMetrics,
+    partitions: partitions::PartitionMetrics,
+    broker: Option<broker::BrokerMetrics>,
+    groups: groups::GroupMetrics,
 }
 
 pub(crate) async fn scrape(State((admin, lag)): State<(Admin, Arc<Monitor>)>) -> Response {
     let permit = SCRAPE_PERMITS.acquire().await;
     let of_cluster = async {
-        let cluster = cluster::Figures::gather(&admin).await;
-        (partitions::Figures::gather(&admin, cluster.reports_cluster()).await, cluster)
+        let cluster = cluster::ClusterMetrics::gather(&admin).await;
+        (partitions::PartitionMetrics::gather(&admin, cluster.reports_cluster()).await, cluster)
     };
     let ((partitions, cluster), broker, groups) =
-        tokio::join!(of_cluster, broker::Figures::gather(&admin), groups::Figures::gather(&lag));
+        tokio::join!(of_cluster, broker::BrokerMetrics::gather(&admin), groups::GroupMetrics::gather(&lag));
     let written = spawn_blocking(move || {
         let (_permit, mut registry, mut text) = (permit, Registry::default(), String::new());
         registry.register_collector(Box::new(Scrape { cluster, partitions, broker, groups }));

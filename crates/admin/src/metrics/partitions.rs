@@ -31,7 +31,7 @@ const OF_LOG: [Gauge<ReplicaReport, Offset>; 2] = [
 ];
 
 #[derive(Default)]
-pub(super) struct Figures {
+pub(super) struct PartitionMetrics {
     /// The metadata image, which is empty until the node is ready.
     image: Image,
     node: NodeId,
@@ -39,7 +39,7 @@ pub(super) struct Figures {
     reports: BTreeMap<PartitionId, ReplicaReport>,
 }
 
-impl Figures {
+impl PartitionMetrics {
     pub(super) async fn gather(admin: &Admin, with_leaderless: bool) -> Self {
         if !admin.is_ready() {
             return Self::default();

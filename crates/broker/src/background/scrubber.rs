@@ -6,8 +6,7 @@ use std::time::Duration;
 
 use raftsman_decisions::{RestoreReplica, WithdrawReplica};
 use raftsman_host::task::blocking;
-use raftsman_host::thread;
-use raftsman_host::time;
+use raftsman_host::{thread, time};
 use raftsman_ids::{Offset, PartitionId};
 use raftsman_log::{Damage, LogError};
 use raftsman_peer::broker::{CheckLog, ReadBatches};
@@ -23,7 +22,7 @@ const FIRST_ROUND_AFTER: Duration = Duration::from_mins(15);
 /// A round is spread over half of its interval, but is never slower than this.
 const MIN_BYTES_PER_SECOND: f64 = 8e6;
 /// Damage beyond this is not sent in one message. The log is copied afresh.
-const MAX_MEND_BYTES: usize = 32 << 20;
+const MAX_REPAIR_BYTES: usize = 32 << 20;
 /// How often damage is taken to the other replicas again, and the least time between checks of one replica.
 const RETRY_PAUSE: Duration = Duration::from_secs(5);
 const WHOLE_LOG: Range<Offset> = Offset(0)..Offset(i64::MAX);
@@ -58,7 +57,7 @@ pub(super) async fn scrub_periodically(cx: Arc<Background>) {
 }
 
 /// Checks and repairs the replicas that ask for it. Each has a task of its own, since one whose damage no replica can
-/// mend keeps it for good.
+/// repair keeps it for good.
 pub(super) async fn repair_on_request(cx: Arc<Background>, mut to_scrub: UnboundedReceiver<PartitionId>) {
     while let Some(id) = to_scrub.recv().await {
         // A replica that has just been opened asks before the view shows it.
@@ -69,16 +68,16 @@ pub(super) async fn repair_on_request(cx: Arc<Background>, mut to_scrub: Unbound
     }
 }
 
-/// The checking and mending of one replica.
+/// The checking and repairing of one replica.
 struct Repair {
     cx: Arc<Background>,
     replica: Arc<Replica>,
 }
 
-/// What came of trying to mend some damage, from best to worst.
+/// What came of trying to repair some damage, from best to worst.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum MendOutcome {
-    Mended,
+enum RepairOutcome {
+    Repaired,
     /// A replica in sync has the records, but in a form that cannot be written over the damage.
     NeedsFreshCopy,
     NoSoundCopy,
@@ -95,7 +94,7 @@ impl Repair {
         while !self.replica.is_offline() {
             match find(&self.cx, &self.replica, span.clone()).await {
                 Ok(damage) if damage.is_empty() => {
-                    // The node may have stopped between mending the damage and reading past it again.
+                    // The node may have stopped between repairing the damage and reading past it again.
                     if let Some(skipped) = self.replica.skipped_damage() {
                         self.reread_transactions(skipped.start).await;
                     }
@@ -130,40 +129,40 @@ impl Repair {
         let is_news = self.replica.record_damage(&description);
         if is_news {
             error!(
-                "{}: the log is damaged ({description}); it is kept, and mended if another replica can",
+                "{}: the log is damaged ({description}); it is kept, and repaired if another replica can",
                 self.replica.name
             );
         }
         is_news
     }
 
-    /// Tries to mend the damage, and returns whether all is put right. The replica stands aside only for the length of
+    /// Tries to repair the damage, and returns whether all is put right. The replica stands aside only for the length of
     /// an attempt: if every copy has the same damage, keeping them out of the ISR would stop writes and save nothing.
     async fn attempt(&self, damage: Vec<Damage>, is_news: bool) -> bool {
         let mut may_be_withdrawn = is_news && self.withdraw().await != Some(false);
-        let (mut worst, mut first_mended) = (MendOutcome::Mended, None);
+        let (mut worst, mut first_mended) = (RepairOutcome::Repaired, None);
         for damage in damage {
-            let (start, outcome) = (damage.offsets.start, self.mend(damage).await);
-            first_mended = first_mended.or((outcome == MendOutcome::Mended).then_some(start));
+            let (start, outcome) = (damage.offsets.start, self.repair(damage).await);
+            first_mended = first_mended.or((outcome == RepairOutcome::Repaired).then_some(start));
             worst = worst.max(outcome);
         }
         if let Some(offset) = first_mended {
             self.reread_transactions(offset).await;
         }
-        if worst == MendOutcome::NeedsFreshCopy {
+        if worst == RepairOutcome::NeedsFreshCopy {
             may_be_withdrawn = true;
             let replica = self.replica.clone();
             if self.withdraw().await == Some(true)
                 && self.leader_is_sound().await
                 && blocking(move || replica.start_over()).await
             {
-                worst = MendOutcome::Mended;
+                worst = RepairOutcome::Repaired;
             }
         }
         if may_be_withdrawn {
             self.restore().await;
         }
-        worst == MendOutcome::Mended
+        worst == RepairOutcome::Repaired
     }
 
     /// Has the controller take the replica out of the ISR, and returns whether another stands in. `None` if the
@@ -187,22 +186,22 @@ impl Repair {
         blocking(move || replica.reread_transactions(offset)).await;
     }
 
-    async fn mend(&self, damage: Damage) -> MendOutcome {
+    async fn repair(&self, damage: Damage) -> RepairOutcome {
         let (image, damage) = (self.cx.cluster.controller.image(), Arc::new(damage));
-        let Some(partition) = image.partition(self.replica.id) else { return MendOutcome::NoSoundCopy };
-        let mut outcome = MendOutcome::NoSoundCopy;
+        let Some(partition) = image.partition(self.replica.id) else { return RepairOutcome::NoSoundCopy };
+        let mut outcome = RepairOutcome::NoSoundCopy;
         for &peer in partition
             .replicas
             .iter()
             .filter(|peer| **peer != self.cx.cluster.id && image.active_epoch(**peer).is_some())
         {
-            let (offsets, max_bytes) = (damage.offsets.clone(), damage.size().min(MAX_MEND_BYTES));
+            let (offsets, max_bytes) = (damage.offsets.clone(), damage.size().min(MAX_REPAIR_BYTES));
             let request = ReadBatches { partition: self.replica.id, offsets, max_bytes };
             let Ok(Some(batches)) = self.cx.cluster.controller.peers().call(peer, request).await else { continue };
             let (replica, damage) = (self.replica.clone(), damage.clone());
-            match blocking(move || replica.mend(&damage, &batches)).await {
-                Some(true) => return MendOutcome::Mended,
-                Some(false) if partition.isr.contains(&peer) => outcome = MendOutcome::NeedsFreshCopy,
+            match blocking(move || replica.repair(&damage, &batches)).await {
+                Some(true) => return RepairOutcome::Repaired,
+                Some(false) if partition.isr.contains(&peer) => outcome = RepairOutcome::NeedsFreshCopy,
                 Some(false) | None => {}
             }
         }

@@ -110,7 +110,7 @@ impl Replica {
     }
 
     fn run_compaction(&self, copied_end: Offset, memory: usize, stop: &AtomicBool) -> Result<Option<Offset>, LogError> {
-        self.survey_removals()?;
+        self.scan_for_gaps()?;
         let planned = {
             let state = &mut *self.state.lock();
             // Only a clock that is not in doubt can tell that a record is old enough to go (rule 16).

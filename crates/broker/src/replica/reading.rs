@@ -100,7 +100,7 @@ impl Replica {
         loop {
             let Some((mut reading, read, rate)) = self.plan_read(reader, wanted, from, max_bytes, at_least_one)? else {
                 let replica = self.clone();
-                match blocking(move || replica.survey_removals()).await {
+                match blocking(move || replica.scan_for_gaps()).await {
                     Ok(()) | Err(LogError::Overtaken) => continue,
                     Err(error) => return Err(self.handle_error(&mut self.state.lock(), &error)),
                 }

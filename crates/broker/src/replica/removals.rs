@@ -23,7 +23,7 @@ impl Replica {
     }
 
     /// Finds out what may be gone from a log that has no record of it. It blocks.
-    pub(super) fn survey_removals(&self) -> Result<(), LogError> {
+    pub(super) fn scan_for_gaps(&self) -> Result<(), LogError> {
         let Some(job) = self.state.lock().log.plan_gap_scan() else { return Ok(()) };
         let outcome = job.run();
         self.state.lock().log.finish_gap_scan(outcome)

@@ -1,4 +1,4 @@
-//! Damage in a replica's log: finding it, and giving another replica the bytes to mend its own.
+//! Damage in a replica's log: finding it, and giving another replica the bytes to repair its own.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -28,7 +28,7 @@ impl Replica {
         }
     }
 
-    /// Ends a requested scrub, which found nothing wrong or mended it all.
+    /// Ends a requested scrub, which found nothing wrong or repaired it all.
     pub(crate) fn finish_scrub(&self) {
         let mut state = self.state.lock();
         (state.is_queued_for_scrub, state.faults.damage) = (false, None);
@@ -89,7 +89,7 @@ impl Replica {
     }
 
     /// Writes another replica's batches over `damage`, and returns whether they fit. `None` after an error. It blocks.
-    pub(crate) fn mend(self: &Arc<Self>, damage: &Damage, batches: &[u8]) -> Option<bool> {
+    pub(crate) fn repair(self: &Arc<Self>, damage: &Damage, batches: &[u8]) -> Option<bool> {
         self.state.lock().log.prepare_repair(damage.offsets.clone(), batches);
         damage.repair(batches).inspect_err(|error| _ = self.handle_error(&mut self.state.lock(), error)).ok()
     }

@@ -71,7 +71,7 @@ impl Replica {
         state.machine.leader(None).map(|_| state.log.producers())
     }
 
-    /// Rebuilds the producers and transactions, once damage from `offset` on is mended. It blocks.
+    /// Rebuilds the producers and transactions, once damage from `offset` on is repaired. It blocks.
     pub(crate) fn reread_transactions(self: &Arc<Self>, offset: Offset) {
         let state = &mut *self.state.lock();
         if let Err(error) = state.log.reread_transactions(offset, self.services.clock.now()) {

@@ -22,7 +22,7 @@ trait Duty: Default + Send + 'static {
 
 pub(crate) fn spawn(controller: &Controller) {
     tokio::spawn(while_leading::<review::Review>(controller.clone()));
-    tokio::spawn(while_leading::<recovery::Recovery>(controller.clone()));
+    tokio::spawn(while_leading::<recovery::ElectByLogs>(controller.clone()));
     tokio::spawn(while_leading::<membership::FollowImage>(controller.clone()));
 }
 

@@ -17,13 +17,13 @@ const REPLICA_WAIT: Duration = Duration::from_secs(30);
 const REPEAT_AFTER: Duration = Duration::from_secs(1);
 
 #[derive(Default)]
-pub(super) struct Recovery {
+pub(super) struct ElectByLogs {
     /// The version of the image that was last looked at and, if it left partitions without a leader, when to look again.
     last_look: Option<(u64, Option<Instant>)>,
     first_answered: BTreeMap<(PartitionId, LeaderEpoch), Instant>,
 }
 
-impl Duty for Recovery {
+impl Duty for ElectByLogs {
     async fn perform(&mut self, controller: &Controller) {
         let (image, now) = (controller.image(), time::now());
         if self.last_look.is_some_and(|(version, again)| version == image.version() && again.is_none_or(|at| now < at))

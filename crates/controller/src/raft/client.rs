@@ -68,7 +68,7 @@ pub(crate) enum ProbeError {
 pub(crate) struct Heartbeat {
     pub(crate) sender: NodeKey,
     pub(crate) incarnation: IncarnationId,
-    /// `None` until the sender has registered.
+    /// The sender's broker epoch, once it has registered.
     pub(crate) epoch: Option<BrokerEpoch>,
     /// The time by the sender's own wall clock (rule 16).
     pub(crate) sent_at: Timestamp,

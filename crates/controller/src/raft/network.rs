@@ -10,7 +10,7 @@ use openraft::raft::{
     VoteRequest, VoteResponse,
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
-use raftsman_codec::{Malformed, Proto, pb};
+use raftsman_codec::{MalformedProto, Proto, pb};
 use raftsman_metadata::{Address, Image, NodeKey};
 use tokio::time::timeout;
 use tonic::{Response, Status};
@@ -95,7 +95,7 @@ impl RaftNetworkV2<Types> for RaftClient {
 /// Waits for a response, and converts it. To Raft, every failure means that the node is unreachable.
 async fn complete<M, T>(
     call: impl Future<Output = Result<Response<M>, Status>>,
-    convert: impl FnOnce(M) -> Result<T, Malformed>,
+    convert: impl FnOnce(M) -> Result<T, MalformedProto>,
 ) -> Result<T, Unreachable<Types>> {
     let response = timeout(CALL_TIMEOUT, call).await.map_err(|elapsed| Unreachable::new(&elapsed))?;
     convert(response.map_err(|status| Unreachable::new(&status))?.into_inner())
@@ -112,6 +112,8 @@ fn vote_request(client: &RaftClient, request: VoteRequest<Types>) -> pb::VoteReq
     }
 }
 
-fn vote_response(pb::VoteResponse { vote, granted, last }: pb::VoteResponse) -> Result<VoteResponse<Types>, Malformed> {
+fn vote_response(
+    pb::VoteResponse { vote, granted, last }: pb::VoteResponse,
+) -> Result<VoteResponse<Types>, MalformedProto> {
     Ok(VoteResponse { vote: Vote::from_field(vote)?, vote_granted: granted, last_log_id: Option::from_message(last)? })
 }

@@ -8,7 +8,7 @@ use openraft::type_config::alias::SnapshotMetaOf;
 use openraft::{EntryPayload, StoredMembership};
 use raftsman_codec::pb::append_entries_response as appended;
 use raftsman_codec::pb::entry::{Blank, Payload};
-use raftsman_codec::{Malformed, Proto, pb};
+use raftsman_codec::{MalformedProto, Proto, pb};
 use raftsman_metadata::{Address, Level, LevelRange, NodeKey, VERSION};
 
 use super::{Entry, LogId, Membership, Proposal, Snapshot, Types, Vote};
@@ -17,10 +17,10 @@ use super::{Entry, LogId, Membership, Proposal, Snapshot, Types, Vote};
 pub(crate) trait RaftProto<P>: Sized {
     fn to_message(&self) -> P;
 
-    fn from_message(message: P) -> Result<Self, Malformed>;
+    fn from_message(message: P) -> Result<Self, MalformedProto>;
 
-    fn from_field(field: Option<P>) -> Result<Self, Malformed> {
-        Self::from_message(field.ok_or_else(|| Malformed::missing("field of a Raft message"))?)
+    fn from_field(field: Option<P>) -> Result<Self, MalformedProto> {
+        Self::from_message(field.ok_or_else(|| MalformedProto::missing("field of a Raft message"))?)
     }
 }
 
@@ -33,10 +33,10 @@ pub enum Unreadable {
     )]
     Level { level: Level, first_release: String, supported: LevelRange },
     #[error("the Raft leader has sent what this node cannot read: {0}; run the release that the leader runs")]
-    Malformed(#[from] Malformed),
+    Malformed(#[from] MalformedProto),
 }
 
-/// Comes before a message is converted, which would drop the fields that this release does not know.
+/// Refuses a message above the supported levels. This precedes its conversion, which would drop the unknown fields.
 pub(crate) fn check_level(required: Option<&pb::RequiredLevel>, supported: LevelRange) -> Result<(), Unreadable> {
     match required.filter(|required| Level(required.number) > supported.highest) {
         None => Ok(()),
@@ -57,7 +57,7 @@ impl<P, T: RaftProto<P>> RaftProto<Option<P>> for Option<T> {
         self.as_ref().map(T::to_message)
     }
 
-    fn from_message(field: Option<P>) -> Result<Self, Malformed> {
+    fn from_message(field: Option<P>) -> Result<Self, MalformedProto> {
         field.map(T::from_message).transpose()
     }
 }
@@ -67,7 +67,7 @@ impl RaftProto<pb::LogId> for LogId {
         pb::LogId { term: self.leader_id.term, leader: self.leader_id.node_id.to_proto(), index: self.index }
     }
 
-    fn from_message(pb::LogId { term, leader, index }: pb::LogId) -> Result<Self, Malformed> {
+    fn from_message(pb::LogId { term, leader, index }: pb::LogId) -> Result<Self, MalformedProto> {
         Ok(Self::new(Vote::new(term, NodeKey::from_proto(leader)?).leader_id, index))
     }
 }
@@ -78,7 +78,7 @@ impl RaftProto<pb::RaftVote> for Vote {
         pb::RaftVote { term: leader_id.term, candidate: leader_id.node_id.to_proto(), committed }
     }
 
-    fn from_message(pb::RaftVote { term, candidate, committed }: pb::RaftVote) -> Result<Self, Malformed> {
+    fn from_message(pb::RaftVote { term, candidate, committed }: pb::RaftVote) -> Result<Self, MalformedProto> {
         Ok(Self { committed, ..Self::new(term, NodeKey::from_proto(candidate)?) })
     }
 }
@@ -90,9 +90,9 @@ impl RaftProto<pb::Membership> for Membership {
         pb::Membership { configs: self.get_joint_config().to_proto(), members: members.collect() }
     }
 
-    fn from_message(pb::Membership { configs, members }: pb::Membership) -> Result<Self, Malformed> {
+    fn from_message(pb::Membership { configs, members }: pb::Membership) -> Result<Self, MalformedProto> {
         let configs = Vec::<BTreeSet<NodeKey>>::from_proto(configs)?;
-        Self::new(configs, BTreeMap::<NodeKey, Address>::from_proto(members)?).map_err(Malformed::new)
+        Self::new(configs, BTreeMap::<NodeKey, Address>::from_proto(members)?).map_err(MalformedProto::new)
     }
 }
 
@@ -115,8 +115,8 @@ impl RaftProto<pb::Entry> for Entry {
         pb::Entry { id: Some(self.log_id.to_message()), level, payload: Some(payload) }
     }
 
-    fn from_message(pb::Entry { id, level, payload }: pb::Entry) -> Result<Self, Malformed> {
-        let payload = match payload.ok_or_else(|| Malformed::unknown("Raft entry"))? {
+    fn from_message(pb::Entry { id, level, payload }: pb::Entry) -> Result<Self, MalformedProto> {
+        let payload = match payload.ok_or_else(|| MalformedProto::unknown("Raft entry"))? {
             Payload::Blank(_) => EntryPayload::Blank,
             Payload::Membership(membership) => EntryPayload::Membership(Membership::from_message(membership)?),
             Payload::Proposal(pb::Proposal { based_on, reason, changes, decided_at, reply }) => {
@@ -147,7 +147,7 @@ impl RaftProto<pb::Snapshot> for Snapshot {
 
     fn from_message(
         pb::Snapshot { level: _, last, membership_id, membership, image }: pb::Snapshot,
-    ) -> Result<Self, Malformed> {
+    ) -> Result<Self, MalformedProto> {
         let last_membership =
             StoredMembership::new(Option::from_message(membership_id)?, Membership::from_field(membership)?);
         let meta = SnapshotMetaOf::<Types> { last_log_id: Option::from_message(last)?, last_membership };
@@ -170,8 +170,8 @@ impl RaftProto<pb::AppendEntriesResponse> for AppendEntriesResponse<Types> {
         pb::AppendEntriesResponse { kind: Some(kind) }
     }
 
-    fn from_message(response: pb::AppendEntriesResponse) -> Result<Self, Malformed> {
-        Ok(match response.kind.ok_or_else(|| Malformed::unknown("response"))? {
+    fn from_message(response: pb::AppendEntriesResponse) -> Result<Self, MalformedProto> {
+        Ok(match response.kind.ok_or_else(|| MalformedProto::unknown("response"))? {
             appended::Kind::Success(_) => Self::Success,
             appended::Kind::PartialSuccess(partial) => Self::PartialSuccess(Option::from_message(partial.matching)?),
             appended::Kind::Conflict(_) => Self::Conflict,

@@ -157,7 +157,7 @@ impl Cluster {
         self
     }
 
-    fn upkeep(&mut self) -> &mut Self {
+    fn reconcile(&mut self) -> &mut Self {
         self.submit(Reconcile { offsets_topic: Some(TopicId::from_u128(9)) }).unwrap();
         self
     }
@@ -423,9 +423,9 @@ fn a_decommissioned_node_is_drained_removed_and_kept_out() {
 fn the_offsets_topic_gains_replicas_as_brokers_join() {
     let mut cluster = Cluster::with_racks(&[""]);
     for (id, factor) in [(2, 2), (3, 3), (4, 3)] {
-        let joining = Node { id: NodeId(id), ..cluster.upkeep().node(1) };
+        let joining = Node { id: NodeId(id), ..cluster.reconcile().node(1) };
         cluster.register(joining, None).unwrap();
-        assert_eq!(cluster.upkeep().image.topic_named(OFFSETS_TOPIC).unwrap().replication_factor(), factor);
+        assert_eq!(cluster.reconcile().image.topic_named(OFFSETS_TOPIC).unwrap().replication_factor(), factor);
     }
 }
 

@@ -27,7 +27,7 @@ pub(super) struct PlannedPartition<'a> {
     original: &'a [NodeId],
     pub(super) replicas: Vec<NodeId>,
     pub(super) bytes: u64,
-    /// It counts, but cannot be changed.
+    /// The partition counts towards its brokers' loads, but cannot be changed.
     pub(super) pinned: bool,
 }
 

@@ -21,12 +21,12 @@ pub const TRANSFER_WAIT: Duration = Duration::from_secs(1);
 const MAX_WAIT: Duration = Duration::from_secs(6);
 const POLL_PAUSE: Duration = Duration::from_millis(25);
 
-/// Begins as the node submits its `ControlledShutdown`.
+/// One node's controlled shutdown. It begins as the node submits its `ControlledShutdown`.
 pub struct Shutdown {
     node: NodeId,
     phase: Phase,
     gives_up_at: Instant,
-    /// `None` while a poll is under way.
+    /// When to poll the nodes next, or `None` while a poll is under way.
     next_poll: Option<Instant>,
     /// A poll from then on ends the shutdown if it finds no quorum. Until then even such a node serves its clients.
     next_quorum_check: Instant,

@@ -40,7 +40,7 @@ pub enum VoterStep {
 }
 
 impl RaftGroup {
-    /// `None` if the group matches the image, or cannot safely come closer to it yet.
+    /// The next step, or `None` if the group matches the image, or cannot safely come closer to it yet.
     pub fn next_step(&self, image: &Image, heartbeating: &BTreeSet<IncarnationId>) -> Option<VoterStep> {
         self.unregister_drained(image)
             .or_else(|| self.add_registered(image))

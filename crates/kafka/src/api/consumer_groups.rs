@@ -50,23 +50,23 @@ pub(super) async fn heartbeat(
     let refuse = |code| ConsumerGroupHeartbeatResponse::default().with_error_code(code);
     match call.broker.groups.call(heartbeat.group, |shard, now| shard.handle_consumer_heartbeat(now, &heartbeat)).await
     {
-        Ok(Ok(standing)) => inform(standing),
+        Ok(Ok(response)) => to_wire(response),
         Ok(Err(refused)) => refuse(refused.error.code()).with_error_message(Some(text(&refused.message))),
         Err(error) => refuse(error.code()),
     }
 }
 
-fn inform(standing: HeartbeatResponse) -> ConsumerGroupHeartbeatResponse {
-    let assignment = standing.assignment.map(|partitions| {
+fn to_wire(response: HeartbeatResponse) -> ConsumerGroupHeartbeatResponse {
+    let assignment = response.assignment.map(|partitions| {
         let topics = by_topic(&partitions).into_iter();
         let topics =
             topics.map(|(id, indexes)| TopicPartitions::default().with_topic_id(id.0).with_partitions(indexes));
         Assignment::default().with_topic_partitions(topics.collect())
     });
     ConsumerGroupHeartbeatResponse::default()
-        .with_member_id(Some(text(&standing.member_id)))
-        .with_member_epoch(standing.member_epoch)
-        .with_heartbeat_interval_ms(standing.heartbeat_interval.as_millis() as i32)
+        .with_member_id(Some(text(&response.member_id)))
+        .with_member_epoch(response.member_epoch)
+        .with_heartbeat_interval_ms(response.heartbeat_interval.as_millis() as i32)
         .with_assignment(assignment)
 }
 

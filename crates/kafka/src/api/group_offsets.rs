@@ -138,7 +138,7 @@ pub(super) async fn delete(call: &Call<'_>, request: OffsetDeleteRequest) -> Off
 }
 
 /// Partitions by topic. `None` asks for all that the group has committed.
-type Asked = Option<Vec<(TopicName, Vec<i32>)>>;
+type RequestedPartitions = Option<Vec<(TopicName, Vec<i32>)>>;
 
 pub(super) async fn fetch(call: &Call<'_>, request: OffsetFetchRequest) -> OffsetFetchResponse {
     if call.version >= FIRST_BATCHED_OFFSET_FETCH {
@@ -159,7 +159,7 @@ pub(super) async fn fetch(call: &Call<'_>, request: OffsetFetchRequest) -> Offse
         }
         return response;
     }
-    let asked: Asked =
+    let asked: RequestedPartitions =
         request.topics.map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
     let mut group =
         fetch_group(call, &RequestingMember::non_member(&request.group_id), asked.clone(), request.require_stable)
@@ -185,7 +185,7 @@ pub(super) async fn fetch(call: &Call<'_>, request: OffsetFetchRequest) -> Offse
 async fn fetch_group(
     call: &Call<'_>,
     requester: &RequestingMember<'_>,
-    asked: Asked,
+    asked: RequestedPartitions,
     require_stable: bool,
 ) -> OffsetFetchResponseGroup {
     let group = requester.group;
@@ -208,7 +208,7 @@ async fn fetch_group(
 fn look_up(
     offsets: Option<&Offsets>,
     unstable: &BTreeSet<(&str, i32)>,
-    asked: Asked,
+    asked: RequestedPartitions,
 ) -> Vec<OffsetFetchResponseTopics> {
     let all = || {
         offsets

@@ -136,7 +136,7 @@ pub(super) async fn verify_offsets(
     let name = partition_of_group(&view.image, &request.group_id)?;
     let replica = view.replica_named(&name.topic, name.index).map_err(|_| ResponseError::NotCoordinator)?;
     match replica.verify_from_log(asked.producer).map_err(|_| ResponseError::NotCoordinator)? {
-        Some(standing) => Ok(standing),
+        Some(verification) => Ok(verification),
         None => call.broker.transactions.verify(asked, std::slice::from_ref(replica)).await,
     }
 }

@@ -21,7 +21,7 @@ use crate::translate::{distinct, repeats, status, submit_each, text};
 
 /// What one request asks for one user.
 #[derive(Default)]
-struct Asked<'a> {
+struct RequestedChanges<'a> {
     removals: Vec<i8>,
     additions: Vec<&'a ScramCredentialUpsertion>,
 }
@@ -59,7 +59,7 @@ pub(super) async fn alter(
     call: &Call<'_>,
     request: AlterUserScramCredentialsRequest,
 ) -> AlterUserScramCredentialsResponse {
-    let mut users = BTreeMap::<&str, Asked<'_>>::new();
+    let mut users = BTreeMap::<&str, RequestedChanges<'_>>::new();
     request.deletions.iter().for_each(|one| users.entry(&one.name).or_default().removals.push(one.mechanism));
     request.upsertions.iter().for_each(|one| users.entry(&one.name).or_default().additions.push(one));
     let operations = users.iter().map(|(name, asked)| {
@@ -76,7 +76,7 @@ pub(super) async fn alter(
     AlterUserScramCredentialsResponse::default().with_results(results.collect())
 }
 
-impl Asked<'_> {
+impl RequestedChanges<'_> {
     fn edit(&self) -> Result<UserEdit, Refusal> {
         let codes = Vec::from_iter(self.removals.iter().copied().chain(self.additions.iter().map(|one| one.mechanism)));
         let is_mixed = !self.removals.is_empty() && !self.additions.is_empty();

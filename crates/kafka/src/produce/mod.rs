@@ -79,7 +79,7 @@ struct Rejection {
     record: Option<i32>,
 }
 
-type Answer = (PartitionProduceResponse, Option<Acknowledgement>);
+type PartitionResult = (PartitionProduceResponse, Option<Acknowledgement>);
 
 impl Batch<'_> {
     fn produce(
@@ -88,7 +88,7 @@ impl Batch<'_> {
         acks: i16,
         now: Timestamp,
         refusals: &mut RefusedBatches,
-    ) -> Answer {
+    ) -> PartitionResult {
         let (name, index, producer) = (self.topic, self.index, self.producer);
         let overtaken = producer.and_then(|batch| refusals.take_overtaken(name, index, batch));
         self.write(topic, acks, now, overtaken).unwrap_or_else(|Rejection { error, record }| {
@@ -112,7 +112,7 @@ impl Batch<'_> {
         acks: i16,
         now: Timestamp,
         overtaken: Option<RefusedBatch>,
-    ) -> Result<Answer, Rejection> {
+    ) -> Result<PartitionResult, Rejection> {
         let acks = match acks {
             -1 => Acks::All,
             0 | 1 => Acks::Leader,

@@ -39,7 +39,7 @@ pub(crate) struct Migration {
 }
 
 impl Migration {
-    /// This blocks.
+    /// Translates the Raft state into `raft.new/`. This blocks.
     pub(crate) fn stage(data_dir: &Path, meta: Meta) -> anyhow::Result<Self> {
         let mut migration = Self { data_dir: data_dir.to_owned(), meta, damage: None, is_committing: false };
         let staged = migration.raft_directory();
@@ -55,7 +55,7 @@ impl Migration {
         self.data_dir.join(STAGED)
     }
 
-    /// Format 1 kept no record of what a node had synced, so a node cannot safely be refilled from a damaged state.
+    /// Fails if the state is damaged. Format 1 kept no record of what was synced, so the node could not safely be refilled.
     pub(crate) fn refuse_damage(self) -> anyhow::Result<Self> {
         let Some(damage) = &self.damage else { return Ok(self) };
         bail!(
@@ -65,7 +65,7 @@ impl Migration {
         )
     }
 
-    /// This blocks.
+    /// Makes the directory one of format 2, with the staged state. This blocks.
     pub(crate) fn commit(mut self) -> anyhow::Result<()> {
         // Even a write that fails may have taken effect, and then the staged state is the only one that counts.
         self.is_committing = true;

@@ -18,9 +18,9 @@ pub use transactions::*;
 
 use crate::service;
 
-/// For a call that is answered from memory.
+/// The timeout of a call that is answered from memory.
 const QUICK: Duration = Duration::from_secs(2);
-/// For a call that waits for a commit: longer than a write waits for its replicas.
+/// The timeout of a call that waits for a commit, which is longer than a write waits for its replicas.
 const COMMIT: Duration = Duration::from_secs(12);
 
 service! {

@@ -57,7 +57,7 @@ impl Peers {
         call: pb::peer_call::Service,
     ) -> Result<Result<Bytes, Failure>, Status> {
         if key.node == self.own_key().node {
-            return self.answer(call).await;
+            return self.dispatch(call).await;
         }
         let mut client = self.client(self.address_of(key.node, address), ServiceKind::of(&call));
         let reply = client.call(pb::PeerCall { recipient: Some(self.recipient(key)), service: Some(call) }).await?;

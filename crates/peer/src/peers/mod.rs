@@ -62,7 +62,7 @@ impl Peers {
         self.0.config.own_key
     }
 
-    /// `None` until the node has found its cluster. It refuses every call meanwhile.
+    /// The cluster's id, once the node has found it. Until then the node refuses every call.
     pub fn cluster_id(&self) -> Option<ClusterId> {
         self.0.cluster_id.get().copied()
     }

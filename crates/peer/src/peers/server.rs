@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 use futures_util::{Stream, StreamExt};
-use raftsman_codec::{Malformed, Proto, pb};
+use raftsman_codec::{MalformedProto, Proto, pb};
 use raftsman_rpc::internal::peer_service_server::{PeerService, PeerServiceServer};
 use raftsman_security::Socket;
 use tokio::io::AsyncReadExt;
@@ -24,7 +24,7 @@ type Handling = BoxFuture<'static, Result<Bytes, Failure>>;
 #[derive(Clone)]
 pub(super) struct Provider {
     runtime: Handle,
-    dispatch: Arc<dyn Fn(pb::peer_call::Service) -> Result<Handling, Malformed> + Send + Sync>,
+    dispatch: Arc<dyn Fn(pb::peer_call::Service) -> Result<Handling, MalformedProto> + Send + Sync>,
 }
 
 impl Peers {
@@ -44,13 +44,13 @@ impl Peers {
     pub fn register(
         &self,
         service: ServiceKind,
-        dispatch: impl Fn(pb::peer_call::Service) -> Result<Handling, Malformed> + Send + Sync + 'static,
+        dispatch: impl Fn(pb::peer_call::Service) -> Result<Handling, MalformedProto> + Send + Sync + 'static,
     ) {
         self.0.services.write().insert(service, Provider { runtime: Handle::current(), dispatch: Arc::new(dispatch) });
     }
 
     /// The outer error is for a call that no handler has answered.
-    pub(super) async fn answer(&self, call: pb::peer_call::Service) -> Result<Result<Bytes, Failure>, Status> {
+    pub(super) async fn dispatch(&self, call: pb::peer_call::Service) -> Result<Result<Bytes, Failure>, Status> {
         let provider = self.0.services.read().get(&ServiceKind::of(&call)).cloned();
         let provider = provider.ok_or_else(|| Status::unavailable("it is starting, or is not a broker"))?;
         let handling = (provider.dispatch)(call).map_err(unreadable)?;
@@ -64,11 +64,11 @@ impl PeerService for Peers {
     async fn call(&self, request: Request<pb::PeerCall>) -> Result<Response<pb::PeerReply>, Status> {
         let pb::PeerCall { recipient, service } = request.into_inner();
         self.check_recipient(recipient.unwrap_or_default())?;
-        let call = service.ok_or_else(|| unreadable(Malformed::unknown("service")))?;
-        Ok(Response::new(self.answer(call).await?.to_proto()))
+        let call = service.ok_or_else(|| unreadable(MalformedProto::unknown("service")))?;
+        Ok(Response::new(self.dispatch(call).await?.to_proto()))
     }
 }
 
-fn unreadable(error: Malformed) -> Status {
+fn unreadable(error: MalformedProto) -> Status {
     Status::unimplemented(format!("it cannot read the request: {error}"))
 }

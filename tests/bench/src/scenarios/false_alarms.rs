@@ -5,7 +5,7 @@ use std::thread;
 
 use rustix::fs::{Advice, fadvise};
 
-use crate::cluster::{Cluster, NODES, PATIENCE, until};
+use crate::cluster::{Cluster, NODES, TIMEOUT, until};
 use crate::load::{self, Load, Pace};
 use crate::plan::Plan;
 use crate::report::Figure;
@@ -25,7 +25,7 @@ pub(super) fn run(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
     let retention = ["retention.bytes", "segment.bytes"].map(|key| format!("{key}={kept}"));
     let mut busy = Topic::create(cluster, PARTITIONS, &retention.each_ref().map(String::as_str));
     let mut cold = Topic::create(cluster, PARTITIONS, &[]);
-    Load::LARGE.run(cluster, &mut cold, Pace::FlatOut { time: PATIENCE, max_bytes: plan.at_most(COLD_BYTES) });
+    Load::LARGE.run(cluster, &mut cold, Pace::FlatOut { time: TIMEOUT, max_bytes: plan.at_most(COLD_BYTES) });
     [&cold, &busy].into_iter().for_each(|topic| topic.settle(cluster));
     let (before, disk_before) = (Counters::read(cluster, &[&cold, &busy]), cluster.bytes_read_from_disk());
 

@@ -4,7 +4,7 @@ use std::thread;
 use std::time::Instant;
 
 use super::speed::flat_out;
-use crate::cluster::{Cluster, NODES, PATIENCE};
+use crate::cluster::{Cluster, NODES, TIMEOUT};
 use crate::load::{Load, Pace};
 use crate::plan::Plan;
 use crate::report::Figure;
@@ -14,7 +14,7 @@ pub(super) fn footprint(cluster: &mut Cluster, plan: &Plan) -> Vec<Figure> {
     let mut topic = Topic::create(cluster, PARTITIONS, &[]);
     let mut figures = idle(cluster, plan, "Idle:");
 
-    Load::SMALL.run(cluster, &mut topic, Pace::FlatOut { time: PATIENCE, max_bytes: plan.at_most(1_000_000_000) });
+    Load::SMALL.run(cluster, &mut topic, Pace::FlatOut { time: TIMEOUT, max_bytes: plan.at_most(1_000_000_000) });
     cluster.kill(&NODES);
     let restart = timed(|| {
         NODES.into_iter().for_each(|node| cluster.launch(node));

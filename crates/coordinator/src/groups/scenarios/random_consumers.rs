@@ -221,12 +221,12 @@ impl Run {
         };
         let (before, began) = (members(&self.world), self.world.now.instant);
         self.world.pass(span, &[]);
-        let (after, patience) = (members(&self.world), 2 * self.world.config.consumer.heartbeat_interval);
+        let (after, max_wait) = (members(&self.world), 2 * self.world.config.consumer.heartbeat_interval);
         for who in 0..NAMES.len() {
             let Party { consumer, outside_since, .. } = &mut self.clients[who];
             let is_outside = !after.contains(&consumer.id);
             *outside_since = outside_since.or(Some(began)).filter(|_| is_outside);
-            let is_overdue = outside_since.is_some_and(|since| self.world.now.instant - since >= patience);
+            let is_overdue = outside_since.is_some_and(|since| self.world.now.instant - since >= max_wait);
             if is_outside && (before.contains(&consumer.id) || is_overdue) {
                 consumer.stop_reading();
                 self.reconnect(who);
