@@ -38,5 +38,6 @@ pub(crate) fn failed(failure: Failure) -> Status {
         Failure::NotFound(message) => Status::not_found(message),
         Failure::InUse(message) => Status::failed_precondition(message),
         Failure::Invalid(message) => Status::invalid_argument(message),
+        Failure::Unsupported(message) => Status::failed_precondition(message),
     }
 }

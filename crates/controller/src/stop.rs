@@ -8,7 +8,7 @@ use futures_util::future::Fuse;
 use raftsman_decisions::ControlledShutdown;
 use raftsman_decisions::shutdown::{Handover, Shutdown, ShutdownStep};
 use raftsman_host::time::now;
-use tokio::time::sleep_until;
+use tokio::time::{sleep_until, timeout_at};
 use tracing::warn;
 
 use crate::controller::Controller;
@@ -30,7 +30,9 @@ impl Controller {
             match step {
                 None => {}
                 Some(ShutdownStep::PollNodes) => poll.set(self.poll_nodes().fuse()),
-                Some(ShutdownStep::TransferLead(successor)) => self.0.transfer_lead(successor).await,
+                Some(ShutdownStep::TransferLead(successor)) => {
+                    _ = timeout_at(shutdown.deadline().into(), self.0.transfer_lead(successor)).await
+                }
                 Some(ShutdownStep::Exit(handover)) => return warn_unless_complete(handover),
             }
         }

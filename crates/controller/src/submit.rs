@@ -76,7 +76,13 @@ impl Shared {
             return self.decide(request, operation).await.ok();
         }
         tokio::select! {
-            committed = self.peers.call_at(leader, &address, Decide::new(request, operation)) => committed.ok(),
+            committed = self.peers.call_at(leader, &address, Decide::new(request, operation)) => match committed {
+                Err(Failure::Unsupported(why)) => {
+                    let refusal = Cause::UnsupportedLevel.because(format!("{why}; finish upgrading the nodes first"));
+                    Some(Committed { version: 0, outcome: Err(refusal) })
+                }
+                committed => committed.ok(),
+            },
             // A frozen leader neither answers nor hangs up.
             () = self.leader_changes_from(known) => None,
         }

@@ -26,6 +26,8 @@ pub enum LogError {
          newer release"
     )]
     NewerFormat { path: PathBuf, version: u8, supported: u8 },
+    #[error("{path:?} is of version {version}, which this release no longer reads")]
+    OlderFormat { path: PathBuf, version: u8 },
     /// The directory is left from an earlier topic of the same name, and is to be deleted.
     #[error("{path:?} belongs to another topic, with id {found}")]
     OtherTopic { path: PathBuf, found: TopicId },

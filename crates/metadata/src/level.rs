@@ -11,7 +11,7 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Level(pub u32);
 
-/// Every level, with the first release that supports it.
+/// The levels that this release supports, each with the first release that did.
 const LEVELS: &[(Level, &str)] = &[(Level(1), "0.2.0")];
 
 /// Something that a cluster can do only from some level on.
@@ -37,7 +37,8 @@ pub struct Release {
 }
 
 impl Level {
-    pub const FIRST: Self = LEVELS[0].0;
+    /// The level of an image that no change has given one, such as an image that was migrated from format 1.
+    pub const FIRST: Self = Self(1);
     pub const LATEST: Self = LEVELS[LEVELS.len() - 1].0;
     /// Stands in for the next release in the tests of upgrades. Only a debug build supports it, and only when asked to.
     pub const TEST: Self = Self(1000);
@@ -61,7 +62,7 @@ impl LevelRange {
     /// The levels of this build, up to `cap`, which is the setting `max.metadata.level`.
     pub fn supported(cap: Level) -> Self {
         let highest = if cfg!(debug_assertions) && cap == Level::TEST { cap } else { cap.min(Level::LATEST) };
-        Self { lowest: Level::FIRST, highest }
+        Self { lowest: LEVELS[0].0, highest }
     }
 
     pub fn contains(self, level: Level) -> bool {

@@ -14,10 +14,13 @@ pub enum Failure {
     InUse(String),
     #[error("{0}")]
     Invalid(String),
+    /// The node runs a release that cannot read the request. A retry does not help.
+    #[error("{0}")]
+    Unsupported(String),
 }
 
 oneofs! {
-    Failure in failure { Unavailable(message), NotFound(message), InUse(message), Invalid(message) }
+    Failure in failure { Unavailable(message), NotFound(message), InUse(message), Invalid(message), Unsupported(message) }
 }
 
 impl From<MalformedProto> for Failure {

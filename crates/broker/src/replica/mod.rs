@@ -128,7 +128,7 @@ impl Replica {
 
     /// Does what the machine asks for. Every event that is reported to the machine ends with this.
     fn run_effects(self: &Arc<Self>, state: &mut State, now: Instant) {
-        if state.log.skipped_damage().is_some() {
+        if state.log.skipped_damage().is_some() && !state.machine.is_offline() {
             self.queue_scrub(state);
         }
         while let Some(effect) = state.machine.poll_effect(now, &LogFacts(&state.log)) {

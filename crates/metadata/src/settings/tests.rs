@@ -103,3 +103,14 @@ fn the_manual_holds_the_table() {
     }
     assert!(std::fs::read_to_string(path).unwrap() == expected, "docs/settings.md is stale: run with UPDATE_DOCS=1");
 }
+
+/// An older node ignores a stored setting that it does not know, so a new one must wait for a new metadata level.
+#[test]
+fn every_setting_that_the_image_can_hold_is_of_a_known_level() {
+    let of_level_1: Vec<&str> = include_str!("level-1.txt").lines().collect();
+    let stored = TABLE.iter().filter(|setting| !matches!(setting.reach, Reach::Startup(_)));
+    for name in stored.flat_map(|setting| [setting.topic_name(), setting.node_name()]).flatten() {
+        let change = Change::ConfigureBrokers(None, Configs::from([(name.to_owned(), String::new())]));
+        assert!(of_level_1.contains(&name) || change.feature().is_some(), "`Change::feature` must cover {name}");
+    }
+}

@@ -8,8 +8,8 @@ use raftsman_ids::NodeId;
 use raftsman_metadata::{Address, Image, Node, NodeKey};
 use raftsman_rpc::internal::peer_service_client::PeerServiceClient;
 use tokio::time::timeout;
-use tonic::Status;
 use tonic::transport::Channel;
+use tonic::{Code, Status};
 
 use super::{Peers, ServiceKind};
 use crate::failure::Failure;
@@ -47,7 +47,11 @@ impl Peers {
     ) -> Result<R::Reply, Failure> {
         let reply = timeout(R::TIMEOUT, self.send(key, address, request.encode())).await;
         let reply = reply.map_err(|_| unanswered(key.node, "it took too long"))?;
-        Ok(R::decode_reply(reply.map_err(|status| unanswered(key.node, status.message()))??)?)
+        let reply = reply.map_err(|status| match status.code() {
+            Code::Unimplemented => Failure::Unsupported(format!("node {} refused: {}", key.node, status.message())),
+            _ => unanswered(key.node, status.message()),
+        });
+        Ok(R::decode_reply(reply??)?)
     }
 
     async fn send(
@@ -61,7 +65,7 @@ impl Peers {
         }
         let mut client = self.client(self.address_of(key.node, address), ServiceKind::of(&call));
         let reply = client.call(pb::PeerCall { recipient: Some(self.recipient(key)), service: Some(call) }).await?;
-        Proto::from_proto(reply.into_inner()).map_err(|error| Status::unimplemented(error.to_string()))
+        Proto::from_proto(reply.into_inner()).map_err(|error| Status::unknown(error.to_string()))
     }
 
     fn client(&self, address: &Address, service: ServiceKind) -> Client {

@@ -1,5 +1,9 @@
 //! Two nodes' calls, over loopback.
 
+use std::time::Duration;
+
+use bytes::Bytes;
+use raftsman_codec::MalformedProto;
 use raftsman_host::net::BoundPort;
 use raftsman_ids::{DirectoryId, Timestamp};
 use raftsman_metadata::{Change, Node};
@@ -7,7 +11,7 @@ use raftsman_metadata::{Change, Node};
 use super::*;
 use crate::broker::ListGroups;
 use crate::controller::{CheckClock, ControllerService, DescribeProgress, NodeProgress, ReadClocks};
-use crate::{Failure, Handler};
+use crate::{Failure, Handler, PeerRequest};
 
 const CLUSTER: ClusterId = ClusterId::from_u128(1);
 
@@ -73,6 +77,29 @@ async fn a_node_answers_another_as_it_answers_itself() {
         assert!(unavailable(caller.call(NodeId(2), ListGroups).await).ends_with("or is not a broker"));
         assert!(unavailable(caller.call(NodeId(3), CheckClock).await).ends_with("it has not registered"));
     }
+}
+
+/// A call that only a later release has. Its kind is dropped as it is decoded.
+struct FromLaterRelease;
+
+impl PeerRequest for FromLaterRelease {
+    type Reply = ();
+    const TIMEOUT: Duration = Duration::from_secs(60);
+
+    fn encode(&self) -> pb::peer_call::Service {
+        pb::peer_call::Service::Controller(pb::ControllerCall { kind: None })
+    }
+
+    fn decode_reply(_: Bytes) -> Result<(), MalformedProto> {
+        Ok(())
+    }
+}
+
+#[tokio::test]
+async fn a_call_that_a_node_does_not_know_is_told_from_one_that_it_misses() {
+    let (_callee, image) = serving_node().await;
+    let outcome = peers(NodeKey::from(1), CLUSTER, &image).call(NodeId(2), FromLaterRelease).await;
+    assert!(matches!(&outcome, Err(Failure::Unsupported(why)) if why.ends_with("does not know")), "{outcome:?}");
 }
 
 #[tokio::test]
