@@ -203,7 +203,7 @@ pub async fn identify(connector: &Connector, controllers: &[Address]) -> BTreeMa
     }
 }
 
-/// Whether a node answers at `address`, and speaks another format than this one.
-pub async fn other_format_at(connector: &Connector, address: &Address) -> bool {
-    matches!(probe(connector, address).await, Err(ProbeError::OtherFormat))
+/// Succeeds if a node at `address` answers in this format.
+pub async fn probe_format(connector: &Connector, address: &Address) -> Result<(), ProbeError> {
+    probe(connector, address).await.map(drop)
 }

@@ -14,6 +14,8 @@ use raftsman_metadata::NodeKey;
 use crate::meta_properties::{FORMAT_VERSION, META, Meta};
 use crate::migration::{self, Migration};
 
+const UNFINISHED: &str = "cannot finish its migration from format 1";
+
 /// A directory that no other process uses for as long as this lives.
 pub struct DataDir {
     path: PathBuf,
@@ -44,7 +46,7 @@ impl DataDir {
             ensure!(fs::exists(&path.join(META))?, "it has no {META}, so it is no node's data directory");
             let lock = lock(path, "stop the node first")?;
             let meta = Meta::read(path).context(META)?;
-            migration::resume(path, meta)?;
+            migration::resume(path, meta).context(UNFINISHED)?;
             Ok(Self { path: path.to_owned(), meta, _lock: lock })
         };
         open().with_context(|| format!("cannot use the data directory {}", path.display()))
@@ -71,8 +73,12 @@ impl DataDir {
 
     /// Brings the directory to the current format. This blocks.
     pub(crate) fn migrate(&self) -> anyhow::Result<()> {
-        let migrate = || Migration::stage(&self.path, self.meta)?.refuse_damage()?.commit();
-        migrate().with_context(|| format!("cannot migrate {} from format 1", self.path.display()))
+        let path = self.path.display();
+        let staged = Migration::stage(&self.path, self.meta).and_then(Migration::refuse_damage);
+        let staged = staged.with_context(|| format!("cannot migrate {path} from format 1, and nothing was changed"))?;
+        staged
+            .commit()
+            .with_context(|| format!("cannot finish migrating {path} from format 1; the next start tries again"))
     }
 
     /// Reads what a stopped node knows of its cluster.
@@ -114,7 +120,7 @@ fn recognise(path: &Path, node: NodeId) -> anyhow::Result<Meta> {
         "it belongs to node {owner}, and this is node {node}; use --node-id {owner} or another --data-dir",
         owner = meta.node
     );
-    migration::resume(path, meta)?;
+    migration::resume(path, meta).context(UNFINISHED)?;
     // Under the same directory id, a node that has forgotten its votes could vote twice in a term.
     ensure!(
         fs::is_dir(&path.join(RAFT)),

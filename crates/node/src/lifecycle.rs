@@ -74,8 +74,8 @@ impl Parts {
         let directory: &DataDir = Box::leak(Box::new(DataDir::open(&config.data_dir, config.node.id)?));
         let controller_config = controller_config(config, security, directory, runtimes).await;
         if directory.needs_migration() {
-            let others = controller_config.voters.iter().filter(|(node, _)| **node != config.node.id);
-            migration::wait_until_stopped(&controller_config.connector, others).await;
+            migration::wait_until_stopped(&controller_config.connector, &controller_config.voters, config.node.id)
+                .await;
             spawn_blocking(|| directory.migrate()).await??;
         }
 

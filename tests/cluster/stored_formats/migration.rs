@@ -6,6 +6,7 @@ use anyhow::ensure;
 use raftsman_rpc::admin::DescribeClusterRequest;
 use raftsman_rpc::admin::cluster_service_client::ClusterServiceClient;
 use raftsman_tests::{Admin, Cluster, Node, copy_directory, files_below, require, until};
+use tokio::runtime::Runtime;
 use tonic::service::Routes;
 use tonic::transport::Server;
 
@@ -56,7 +57,7 @@ fn a_crash_at_any_step_leaves_the_old_format_whole_or_is_finished_by_the_next_st
             }
             cluster[1].start();
             assert_eq!(values(&cluster, "orders"), ["plain", "committed"], "{call} {count}");
-            assert!(!cluster[1].directory.join("raft.new").exists());
+            assert!(!cluster[1].directory.join("raft/format-2").exists());
             cluster[1].kill();
         }
     }
@@ -75,7 +76,7 @@ fn a_damaged_state_is_refused_untouched_until_an_operator_recovers_what_is_left(
     let (before, recover) = (files_below(&directory), format!("cluster recover --data-dir {}", directory.display()));
 
     cluster[3].spawn();
-    assert_contains(&cluster[3].wait_for_failure(), "raft/snapshot fails its checksum. Nothing was changed");
+    assert_contains(&cluster[3].wait_for_failure(), "nothing was changed: raft/snapshot fails its checksum");
     assert_contains(&cluster.try_run(&recover).unwrap_err(), "It knows of 3 topics");
     assert!(files_below(&directory) == before);
 
@@ -86,16 +87,48 @@ fn a_damaged_state_is_refused_untouched_until_an_operator_recovers_what_is_left(
 }
 
 #[test]
+fn a_log_that_sled_would_cut_short_in_silence_is_refused_untouched() {
+    let mut cluster = timeless(THIS_BUILD, 3);
+    let (directory, log) = (cluster[3].directory.clone(), cluster[3].directory.join("raft/log/db"));
+    copy_directory(&fixture("format-1-killed/node3"), &directory);
+    let sound = fs::read(&log).unwrap();
+    let mut overwritten = sound.clone();
+    overwritten[sound.iter().rposition(|byte| *byte != 0).unwrap() * 3 / 4..][..4].copy_from_slice(b"XXXX");
+    for (damaged, cause) in [(&overwritten[..], "can be read only to"), (&[], "does not know the topic of")] {
+        fs::write(&log, damaged).unwrap();
+        let before = files_below(&directory);
+        cluster[3].spawn();
+        assert_contains(&cluster[3].wait_for_failure(), cause);
+        assert!(files_below(&directory) == before);
+    }
+}
+
+#[test]
+fn a_raft_directory_on_another_disk_stays_there() {
+    let mut cluster = on_format_1();
+    let (link, elsewhere) = (cluster[1].directory.join("raft"), cluster.path("elsewhere"));
+    fs::rename(&link, &elsewhere).unwrap();
+    std::os::unix::fs::symlink(&elsewhere, &link).unwrap();
+    cluster.start();
+    assert_eq!((values(&cluster, "prices"), link.is_symlink()), (vec!["3".to_owned()], true));
+}
+
+/// Serves a node's peer port until it is dropped. Like a node of format 1, it knows none of today's services.
+fn stand_in_for_format_1(node: &Node) -> Runtime {
+    let runtime = Runtime::new().unwrap();
+    let listener = runtime.block_on(tokio::net::TcpListener::bind(node.peer_address())).unwrap();
+    let connections = tokio_stream::wrappers::TcpListenerStream::new(listener);
+    runtime.spawn(Server::builder().add_routes(Routes::default()).serve_with_incoming(connections));
+    runtime
+}
+
+#[test]
 fn a_node_changes_nothing_while_a_voter_speaks_the_other_format_and_says_so() {
     let mut cluster = planned(3, &[]);
     let directory = cluster[1].directory.clone();
     copy_directory(&fixture("format-1-killed/node1"), &directory);
     let before = files_below(&directory);
-    // Like a node of format 1, this server knows none of today's services.
-    let old_node = tokio::runtime::Runtime::new().unwrap();
-    let listener = old_node.block_on(tokio::net::TcpListener::bind(cluster[2].peer_address())).unwrap();
-    let connections = tokio_stream::wrappers::TcpListenerStream::new(listener);
-    old_node.spawn(Server::builder().add_routes(Routes::default()).serve_with_incoming(connections));
+    let old_node = stand_in_for_format_1(&cluster[2]);
 
     cluster[1].spawn();
     cluster[3].spawn();
@@ -107,6 +140,13 @@ fn a_node_changes_nothing_while_a_voter_speaks_the_other_format_and_says_so() {
     Admin::at(cluster[3].peer_address()).call(call).unwrap_err();
     cluster[3].process().wait_for_output("If a node still runs release 0.1.0");
 
+    // A voter that was stopped when the wait began counts again once it is back.
+    cluster[3].kill();
+    let second = stand_in_for_format_1(&cluster[3]);
+    cluster[1].process().wait_for_output("waiting for node 3");
     drop(old_node);
+    assert!(files_below(&directory) == before);
+
+    drop(second);
     cluster[1].process().wait_for_output("migrated");
 }

@@ -41,6 +41,7 @@ fn registered(node: &metadata::Node, status: &QuorumStatus) -> Node {
     let roles = [(node.roles.broker, NodeRole::Broker), (node.roles.controller, NodeRole::Controller)];
     let listener =
         |listener: &metadata::Listener| Listener { name: listener.name.clone(), address: listener.address.to_string() };
+    let levels = node.release.as_ref().map(|release| release.levels);
     Node {
         id: node.id.0,
         roles: roles.into_iter().filter(|(held, _)| *held).map(|(_, role)| role.into()).collect(),
@@ -52,8 +53,8 @@ fn registered(node: &metadata::Node, status: &QuorumStatus) -> Node {
         admin_address: node.admin_address.to_string(),
         draining: node.draining,
         version: node.release.as_ref().map(|release| release.version.clone()).unwrap_or_default(),
-        min_metadata_level: node.levels().lowest.0.cast_signed(),
-        max_metadata_level: node.levels().highest.0.cast_signed(),
+        min_metadata_level: levels.map_or(0, |levels| levels.lowest.0.cast_signed()),
+        max_metadata_level: levels.map_or(0, |levels| levels.highest.0.cast_signed()),
         ..Node::default()
     }
 }

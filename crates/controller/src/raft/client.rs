@@ -58,9 +58,11 @@ pub(crate) struct ProbeResponse {
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub(crate) enum ProbeError {
+pub enum ProbeError {
+    #[error("it cannot be reached")]
+    Unreachable,
     #[error("it does not answer")]
-    NoAnswer,
+    TimedOut,
     #[error("it does not speak format 2, so it runs release 0.1.0 or that is not its peer port")]
     OtherFormat,
 }
@@ -142,7 +144,8 @@ async fn probe_on(mut grpc: Grpc) -> Result<ProbeResponse, ProbeError> {
     match timeout(PROBE_TIMEOUT, grpc.probe(pb::ProbeRequest {})).await {
         Ok(Ok(response)) => ProbeResponse::from_proto(response.into_inner()).map_err(|_| ProbeError::OtherFormat),
         Ok(Err(status)) if status.code() == Code::Unimplemented => Err(ProbeError::OtherFormat),
-        Ok(Err(_)) | Err(_) => Err(ProbeError::NoAnswer),
+        Ok(Err(_)) => Err(ProbeError::Unreachable),
+        Err(_) => Err(ProbeError::TimedOut),
     }
 }
 

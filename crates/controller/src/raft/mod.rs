@@ -29,7 +29,8 @@ use raftsman_ids::Timestamp;
 use raftsman_metadata::{Address, Change, Image, Level, NodeKey};
 use tokio::sync::watch;
 
-pub(crate) use client::{Heartbeat, ProbeError, ProbeResponse, RaftClient, RaftClients, probe};
+pub use client::ProbeError;
+pub(crate) use client::{Heartbeat, ProbeResponse, RaftClient, RaftClients, probe};
 pub use divergence::Diverged;
 pub(crate) use divergence::LeaderCheck;
 pub use import::RaftImport;

@@ -3,31 +3,29 @@
 //! Only the Raft state and the mark of a clean stop differ. Each Raft entry is translated under its own id, since the
 //! nodes migrate separately and may disagree on what is committed. There are three steps, and a crash in any is harmless:
 //!
-//! 1. The new Raft state is staged in `raft.new/`. The directory is still of format 1, and a retry begins afresh.
+//! 1. The new Raft state is staged in `raft/format-2/`. The directory is still of format 1, and a retry begins afresh.
 //! 2. `meta.properties` is replaced. From here on the directory is of format 2, which 0.1.0 refuses.
-//! 3. `raft.new/` takes the place of `raft/`. Whoever opens the directory next finishes this step.
+//! 3. The staged files take the places of the old. Whoever opens the directory next finishes this step.
 
+mod evidence;
 mod metadata;
+mod old_nodes;
 mod raft;
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use anyhow::bail;
-use raftsman_controller::{RAFT_DIRECTORY, other_format_at};
+use raftsman_controller::RAFT_DIRECTORY;
 use raftsman_host::fs;
-use raftsman_ids::NodeId;
-use raftsman_metadata::Address;
-use raftsman_security::Connector;
-use tokio::time::sleep;
-use tracing::{info, warn};
+use tracing::info;
 
 use crate::meta_properties::{FORMAT_VERSION, Meta};
+pub(crate) use old_nodes::wait_until_stopped;
 
-const STAGED: &str = "raft.new";
+/// Where the new state is staged. It lies inside `raft/`, which may be a disk of its own.
+const STAGED: &str = "format-2";
 /// In format 1 this file held only a broker epoch.
 const CLEAN_STOP: &str = "clean-stop";
-const PROBE_PAUSE: Duration = Duration::from_millis(250);
 
 /// A migration that is staged. Dropping it leaves the directory as it was.
 pub(crate) struct Migration {
@@ -39,7 +37,7 @@ pub(crate) struct Migration {
 }
 
 impl Migration {
-    /// Translates the Raft state into `raft.new/`. This blocks.
+    /// Translates the Raft state into `raft/format-2/`. This blocks.
     pub(crate) fn stage(data_dir: &Path, meta: Meta) -> anyhow::Result<Self> {
         let mut migration = Self { data_dir: data_dir.to_owned(), meta, damage: None, is_committing: false };
         let staged = migration.raft_directory();
@@ -47,19 +45,20 @@ impl Migration {
         // It holds users' credentials.
         fs::create_private_dir(&staged)?;
         let (state, damage) = raft::read(&data_dir.join(RAFT_DIRECTORY), &staged)?;
-        migration.damage = damage.or(state.write(&staged)?);
+        let lost_entries = evidence::of_lost_entries(data_dir, &state)?;
+        migration.damage = damage.or(state.write(&staged)?).or(lost_entries);
         Ok(migration)
     }
 
     pub(crate) fn raft_directory(&self) -> PathBuf {
-        self.data_dir.join(STAGED)
+        self.data_dir.join(RAFT_DIRECTORY).join(STAGED)
     }
 
     /// Fails if the state is damaged. Format 1 kept no record of what was synced, so the node could not safely be refilled.
     pub(crate) fn refuse_damage(self) -> anyhow::Result<Self> {
         let Some(damage) = &self.damage else { return Ok(self) };
         bail!(
-            "{damage}. Nothing was changed. If most controllers are sound, move the data directory away and start this node \
+            "{damage}. If most controllers are sound, move the data directory away and start this node \
              with an empty one. Otherwise restore it from a copy, or go on with what is left by `raftsman cluster recover \
              --data-dir DIR`"
         )
@@ -85,7 +84,8 @@ impl Drop for Migration {
 
 /// Finishes a migration that has been committed, if there is one. This blocks.
 pub(crate) fn resume(data_dir: &Path, meta: Meta) -> anyhow::Result<()> {
-    let (staged, raft) = (data_dir.join(STAGED), data_dir.join(RAFT_DIRECTORY));
+    let raft = data_dir.join(RAFT_DIRECTORY);
+    let staged = raft.join(STAGED);
     if meta.format < FORMAT_VERSION || !fs::exists(&staged)? {
         return Ok(());
     }
@@ -95,25 +95,16 @@ pub(crate) fn resume(data_dir: &Path, meta: Meta) -> anyhow::Result<()> {
     if let Ok(epoch) = String::from_utf8_lossy(&mark).trim().parse() {
         raftsman_broker::mark_clean_stop(data_dir, epoch)?;
     }
-    fs::remove_tree_if_present(&raft)?;
-    fs::rename(&staged, &raft)?;
-    fs::sync_dir(data_dir)?;
+    for path in fs::read_dir(&staged)?.collect::<Result<Vec<_>, _>>()? {
+        let target = raft.join(path.file_name().unwrap_or_default());
+        if fs::is_dir(&target) {
+            fs::remove_tree_if_present(&target)?;
+        }
+        fs::rename(&path, &target)?;
+    }
+    fs::sync_dir(&raft)?;
+    fs::remove_dir(&staged)?;
+    fs::sync_dir(&raft)?;
     info!("migrated {} from format 1 to format {FORMAT_VERSION}", data_dir.display());
     Ok(())
-}
-
-/// Waits for as long as one of `voters` runs format 1. So an operator who tries a rolling restart has changed nothing, and
-/// can start the former release again.
-pub(crate) async fn wait_until_stopped(connector: &Connector, voters: impl Iterator<Item = (&NodeId, &Address)>) {
-    for (node, address) in voters {
-        if other_format_at(connector, address).await {
-            warn!(
-                "waiting for node {node} at {address} to stop, since it runs release 0.1.0 and speaks format 1. The upgrade to \
-                 format 2 needs all nodes stopped. This node's data is unchanged so far, and 0.1.0 can still be started on it"
-            );
-            while other_format_at(connector, address).await {
-                sleep(PROBE_PAUSE).await;
-            }
-        }
-    }
 }

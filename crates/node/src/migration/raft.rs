@@ -54,7 +54,7 @@ fn read_log(path: &Path, state: &mut RaftImport) -> anyhow::Result<()> {
 
 /// The bytes have passed a checksum, so a failure here is no damage.
 fn decode<T: DeserializeOwned>(bytes: &[u8]) -> anyhow::Result<T> {
-    rmp_serde::from_slice(bytes).context("its Raft state is not as release 0.1.0 wrote it, and nothing was changed")
+    rmp_serde::from_slice(bytes).context("its Raft state is not as release 0.1.0 wrote it")
 }
 
 #[derive(Deserialize, PartialEq, Eq, PartialOrd, Ord)]
@@ -64,7 +64,7 @@ struct RaftId(NodeId, DirectoryId);
 type LeaderId = (u64, RaftId);
 
 #[derive(Deserialize)]
-struct LogId(LeaderId, u64);
+pub(super) struct LogId(LeaderId, u64);
 
 #[derive(Deserialize)]
 struct Vote(LeaderId, bool);

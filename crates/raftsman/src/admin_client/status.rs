@@ -26,6 +26,9 @@ impl Refusal {
                 format!("{cause}\nGive --user, or --tls-cert if the node has ssl.client.auth set.")
             }
             Code::PermissionDenied => format!("{cause}\n{NO_RIGHT_HINT}"),
+            Code::Unimplemented => {
+                "the node runs a release that lacks this call; docs/upgrades.md says how to upgrade it".into()
+            }
             _ => cause,
         };
         Self { code, message }

@@ -101,7 +101,7 @@ fn status_text(cluster: &DescribeClusterResponse) -> String {
         if cluster.cluster_id.is_empty() { "none" } else { &cluster.cluster_id },
         or_else(cluster.raft_leader, "none"),
         if cluster.has_quorum { "yes" } else { "no" },
-        cluster.metadata_level,
+        if cluster.metadata_level > 0 { cluster.metadata_level.to_string() } else { "unknown".into() },
         cluster.answering_node,
         raft.term,
         raft.commit_index,

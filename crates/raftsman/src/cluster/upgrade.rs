@@ -16,9 +16,11 @@ pub(super) struct Args {
 impl Args {
     pub(super) async fn run(self, mut admin: AdminClient, output: Output) -> anyhow::Result<()> {
         let request = UpgradeClusterRequest { dry_run: self.dry_run };
-        let upgraded = admin
-            .write("raftsman cluster status", async |channel| client(channel).upgrade_cluster(request).await)
-            .await?;
+        let call = async |channel| client(channel).upgrade_cluster(request).await;
+        let upgraded = match self.dry_run {
+            true => admin.read(call).await?,
+            false => admin.write("raftsman cluster upgrade --dry-run", call).await?,
+        };
         output.result(&upgraded, |upgraded| self.text(upgraded))
     }
 

@@ -36,7 +36,8 @@ impl ClusterService for Admin {
                 applied_index: status.applied_index.cast_signed(),
             }),
             has_quorum: status.leader.is_some(),
-            metadata_level: image.level().0.cast_signed(),
+            // A node that is starting has not applied its own log, which may have raised the level.
+            metadata_level: if self.is_ready() { image.level().0.cast_signed() } else { 0 },
         }))
     }
 
