@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 use std::path::PathBuf;
 
-use parking_lot::Mutex;
+use raftsman_host::sync::JobLock;
 use raftsman_ids::{Offset, TopicPartition};
 use raftsman_log::OffsetCheckpoint;
 
@@ -15,12 +15,12 @@ type Offsets = BTreeMap<TopicPartition, Offset>;
 pub(crate) struct OffsetFile {
     path: PathBuf,
     /// What the file was last seen or made to hold. `None` if it is garbled.
-    held: Mutex<Option<Offsets>>,
+    held: JobLock<Option<Offsets>>,
 }
 
 impl OffsetFile {
     pub(crate) fn new(path: PathBuf) -> Self {
-        Self { path, held: Mutex::default() }
+        Self { path, held: JobLock::default() }
     }
 
     pub(crate) fn load(&self) -> OffsetCheckpoint {

@@ -16,7 +16,7 @@ pub async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'stati
 /// Starts a blocking job on the current runtime. It runs to its end whether or not the handle is awaited.
 #[inline]
 pub fn spawn_blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> JoinHandle<T> {
-    tokio::task::spawn_blocking(job)
+    spawn_blocking_on(&Handle::current(), job)
 }
 
 /// Starts a blocking job on `runtime`, from any thread.
@@ -25,11 +25,12 @@ pub fn spawn_blocking_on<T: Send + 'static>(
     runtime: &Handle,
     job: impl FnOnce() -> T + Send + 'static,
 ) -> JoinHandle<T> {
+    if_simulated!(simulated::jobs::spawn_blocking(runtime, job));
     runtime.spawn_blocking(job)
 }
 
-/// Runs a blocking job on this thread, after handing the thread's other tasks to another.
-#[inline]
-pub fn block_in_place<T>(job: impl FnOnce() -> T) -> T {
-    tokio::task::block_in_place(job)
+/// Waits for a future, in a blocking job or on a thread that has no runtime.
+pub fn block_on<F: Future>(future: F) -> F::Output {
+    if_simulated!(simulated::jobs::block_on(future));
+    futures_executor::block_on(future)
 }

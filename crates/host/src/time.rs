@@ -5,6 +5,7 @@ use std::time::{Duration, Instant, SystemTime};
 /// Reads the monotonic clock.
 #[inline]
 pub fn now() -> Instant {
+    if_simulated!(simulated::now());
     Instant::now()
 }
 
@@ -17,5 +18,6 @@ pub fn since(earlier: Instant) -> Duration {
 /// Reads the wall clock, which may step in either direction.
 #[inline]
 pub fn wall_clock() -> SystemTime {
+    if_simulated!(simulated::wall_clock());
     SystemTime::now()
 }

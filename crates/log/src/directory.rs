@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use parking_lot::{Mutex, MutexGuard};
 use raftsman_host::fs;
+use raftsman_host::sync::{Lock, LockGuard};
 use raftsman_ids::{Offset, TopicId};
 
 use crate::error::{During, LogError, Result};
@@ -16,7 +16,7 @@ use crate::small_file;
 pub(crate) struct Directory {
     path: PathBuf,
     files: Arc<FileCache>,
-    gate: Mutex<Gate>,
+    gate: Lock<Gate>,
 }
 
 /// The lock that a job holds while it changes the directory, so that the change cannot land after a truncation or
@@ -53,7 +53,7 @@ const OFFSET_DIGITS: usize = 20;
 
 impl Directory {
     pub(crate) fn new(path: &Path, files: &Arc<FileCache>) -> Arc<Self> {
-        let gate = Mutex::new(Gate { generation: 0, start: Offset(0) });
+        let gate = Lock::new(Gate { generation: 0, start: Offset(0) });
         Arc::new(Self { path: path.into(), files: files.clone(), gate })
     }
 
@@ -74,12 +74,12 @@ impl Directory {
         self.files.file(path)
     }
 
-    pub(crate) fn gate(&self) -> MutexGuard<'_, Gate> {
+    pub(crate) fn gate(&self) -> LockGuard<'_, Gate> {
         self.gate.lock()
     }
 
     /// Takes the gate for a job that was planned in `generation`, or fails if the job has been overtaken.
-    pub(crate) fn enter(&self, generation: u64) -> Result<MutexGuard<'_, Gate>> {
+    pub(crate) fn enter(&self, generation: u64) -> Result<LockGuard<'_, Gate>> {
         Some(self.gate()).filter(|gate| gate.generation == generation).ok_or(LogError::Overtaken)
     }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
-use raftsman_host::task::blocking;
+use raftsman_host::task::{block_on, blocking};
 use raftsman_ids::Offset;
 use raftsman_peer::broker::ReadCopiedEnd;
 use tokio::time::sleep;
@@ -52,7 +52,7 @@ fn copied_end(cx: &Background, replica: &Replica) -> Offset {
             .tasks
             .stopping
             .run_until_cancelled(cx.cluster.controller.peers().call_while_active(leader, ReadCopiedEnd(replica.id)));
-        cx.tasks.runtime.block_on(answer)?.ok()?
+        block_on(answer)?.ok()?
     };
     replica.copied_end().or_else(ask_leader).unwrap_or(Offset(0))
 }

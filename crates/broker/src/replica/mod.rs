@@ -7,7 +7,6 @@ mod cleaning;
 mod following;
 mod latest_offset_clients;
 mod leading;
-mod lock;
 mod lost_tail;
 mod reading;
 mod removals;
@@ -21,7 +20,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
-use parking_lot::Mutex;
+use raftsman_host::sync::{JobLock, Lock};
 use raftsman_host::time;
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, Offset, PartitionId, TopicId, TopicPartition};
 use raftsman_log::{Log, LogDir, LogError};
@@ -36,7 +35,6 @@ use crate::settings::TopicSettings;
 pub(crate) use following::{FetchPlan, FollowUp};
 use latest_offset_clients::LatestOffsetClients;
 pub use leading::{WriteError, Written};
-use lock::Lock;
 use lost_tail::LostTail;
 pub use reading::{PartitionFetch, ReadResult, Reader};
 use scrubbing::LogFaults;
@@ -53,7 +51,7 @@ pub struct Replica {
     services: Arc<Services>,
     state: Lock<State>,
     /// Held for the length of a sync, since a log runs one at a time. It is taken before `state`.
-    sync_turn: Mutex<()>,
+    sync_turn: JobLock<()>,
 }
 
 struct State {
@@ -101,7 +99,7 @@ impl Replica {
             is_queued_for_scrub: false,
         };
         let meter = services.meters.topics.of(id.topic);
-        Arc::new(Self { id, name, meter, services, state: Lock::new(state), sync_turn: Mutex::default() })
+        Arc::new(Self { id, name, meter, services, state: Lock::new(state), sync_turn: JobLock::default() })
     }
 
     /// Takes the role that the controller has given it. In a new epoch, followers' lag counts only after `allowance`.

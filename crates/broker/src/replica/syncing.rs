@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use parking_lot::MutexGuard;
+use raftsman_host::sync::LockGuard;
 use raftsman_host::task::blocking;
 use raftsman_host::time;
 use raftsman_log::{LogError, SyncKind};
@@ -64,7 +64,7 @@ impl Replica {
             Writeback::Checkpoint => SyncKind::Checkpoint,
         };
         if let Some(job) = log.plan_sync(kind)? {
-            let outcome = MutexGuard::unlocked(&mut guard, || self.services.meters.fsyncs.time(|| job.run()));
+            let outcome = LockGuard::unlocked(&mut guard, || self.services.meters.fsyncs.time(|| job.run()));
             guard.log.finish_sync(outcome)?;
         }
         let (state, now) = (&mut *guard, time::now());

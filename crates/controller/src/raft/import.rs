@@ -3,13 +3,13 @@
 use std::io;
 use std::path::Path;
 
-use prost::Message;
 use raftsman_codec::pb;
 use raftsman_host::fs;
 use raftsman_metadata::{Level, LevelRange};
 
 use super::Stored;
-use super::log_store::{LOG, PURGED, Tree, VOTE};
+use super::log_store::LOG;
+use super::tree::{Tree, index_of};
 use crate::files::SNAPSHOT;
 
 /// A node's Raft state, in the messages of the current format.
@@ -30,14 +30,12 @@ impl RaftImport {
         snapshot.iter().try_for_each(|snapshot| SNAPSHOT.replace(directory, snapshot))?;
         // sled may hold its lock for a while after it is closed, so the log that the node opens next is a copy.
         let draft = directory.join("log.draft");
-        let Tree(db) = Tree::open(&draft)?;
-        for entry in &entries {
-            db.insert(index_of(entry).to_be_bytes(), entry.encode_to_vec())?;
-        }
-        vote.as_ref().map(|vote| db.insert(VOTE, vote.encode_to_vec())).transpose()?;
-        purged.map(|id| db.insert(PURGED, id.encode_to_vec())).transpose()?;
-        db.flush()?;
-        drop(db);
+        let tree = Tree::open(&draft)?;
+        purged.iter().try_for_each(|id| tree.purge(id))?;
+        entries.iter().try_for_each(|entry| tree.put_entry(entry))?;
+        vote.iter().try_for_each(|vote| tree.put_vote(vote))?;
+        tree.sync()?;
+        drop(tree);
         fs::copy_tree(&draft, &directory.join(LOG))?;
         fs::remove_tree_if_present(&draft)?;
         fs::sync_file_system(directory)?;
@@ -50,8 +48,4 @@ impl RaftImport {
         }
         Ok(stored.damage)
     }
-}
-
-fn index_of(entry: &pb::Entry) -> u64 {
-    entry.id.as_ref().map_or(0, |id| id.index)
 }

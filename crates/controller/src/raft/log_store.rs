@@ -1,43 +1,37 @@
-//! The Raft log and vote, in sled.
+//! The Raft log and vote, as openraft asks for them.
 
 use std::fmt::Debug;
 use std::io;
-use std::ops::{Bound, RangeBounds};
+use std::ops::RangeBounds;
 use std::path::Path;
-use std::sync::{Arc, mpsc};
+use std::sync::Arc;
 use std::time::Instant;
 
 use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use prost::Message;
-use raftsman_codec::{decode, pb};
 use raftsman_host::{thread, time};
-use tokio::sync::{oneshot, watch};
+use tokio::sync::{mpsc, oneshot, watch};
 
 use super::headroom::Ballast;
 use super::proto::RaftProto;
 use super::stored::membership_in;
 use super::synced::{Synced, SyncedFile};
-use super::syncer::{OnSynced, SledFiles, Syncer};
+use super::syncer::{OnSynced, Syncer};
+use super::tree::Tree;
 use super::{Entry, LogId, Stored, Types, Vote};
 
-/// sled's directory.
+/// The key-value store's directory.
 pub(super) const LOG: &str = "log";
-/// The size of sled's cache, whose default is 1 GiB. Only the newest entries are ever read twice.
-const CACHE_BYTES: u64 = 1 << 20;
 /// The most that is sent in one append, unless one entry is larger.
 const MAX_APPEND_BYTES: usize = 1 << 20;
-
-// Entries are keyed by their index in big-endian order, so these sort after any that will ever exist.
-pub(super) const VOTE: &[u8] = b"\xff/vote";
-pub(super) const PURGED: &[u8] = b"\xff/purged";
 
 #[derive(Clone)]
 pub(crate) struct LogStore {
     tree: Tree,
     written: Arc<Mutex<Synced>>,
-    syncer: mpsc::Sender<OnSynced>,
+    syncer: mpsc::UnboundedSender<OnSynced>,
     ballast: Arc<Ballast>,
     pub(super) newest: NewestEntry,
     pub(super) awaits_refill: watch::Receiver<bool>,
@@ -49,29 +43,23 @@ pub(crate) type NewestEntry = Arc<Mutex<Option<(u64, Instant)>>>;
 impl LogStore {
     /// `stored` is what the directory was found to hold.
     pub(super) fn open(directory: &Path, stored: &Stored) -> io::Result<Self> {
-        let (tree, vote) = (Tree::open(&directory.join(LOG))?, stored.vote());
-        if let Some(vote) = vote {
-            tree.0.insert(VOTE, vote.to_message().encode_to_vec())?;
-        }
-        let mut sled = SledFiles::new(tree.0.clone(), &directory.join(LOG))?;
-        sled.sync()?;
+        Self::over(Tree::open(&directory.join(LOG))?, directory, stored)
+    }
+
+    pub(super) fn over(tree: Tree, directory: &Path, stored: &Stored) -> io::Result<Self> {
+        let vote = stored.vote();
+        vote.iter().try_for_each(|vote| tree.put_vote(&vote.to_message()))?;
+        tree.sync()?;
         let synced = Synced { vote, last: stored.last_synced(), has_several_voters: stored.has_several_voters() };
         let file = SyncedFile::create(directory, synced)?;
         let written = Arc::new(Mutex::new(Synced { last: stored.last_usable(), ..synced }));
         let lost = stored.last_synced().filter(|synced| stored.last_usable() < Some(*synced));
         let (refill_news, awaits_refill) = watch::channel(lost.is_some());
-        let syncer = Syncer { sled, file, written: written.clone(), lost, awaits_refill: refill_news };
-        let (sender, requests) = mpsc::channel();
-        thread::spawn("raft-sync", move || syncer.serve(&requests))?;
+        let syncer = Syncer { tree: tree.clone(), file, written: written.clone(), lost, awaits_refill: refill_news };
+        let (sender, requests) = mpsc::unbounded_channel();
+        thread::spawn("raft-sync", move || syncer.serve(requests))?;
         let ballast = Arc::new(Ballast::open(&directory.join("ballast"))?);
         Ok(Self { tree, written, syncer: sender, ballast, newest: Arc::default(), awaits_refill })
-    }
-
-    fn remove(&self, indexes: impl RangeBounds<u64>, mut batch: sled::Batch) -> io::Result<()> {
-        for key in self.tree.range(indexes).keys() {
-            batch.remove(key?);
-        }
-        Ok(self.tree.0.apply_batch(batch)?)
     }
 
     fn reach(&self, id: LogId) {
@@ -101,13 +89,13 @@ impl RaftLogReader<Types> for LogStore {
 
     async fn limited_get_log_entries(&mut self, start: u64, end: u64) -> io::Result<Vec<Entry>> {
         let (mut entries, mut bytes) = (Vec::new(), 0);
-        for value in self.tree.range(start..end).values() {
-            let value = value?;
-            bytes += value.len();
+        for message in self.tree.messages(start..end) {
+            let message = message?;
+            bytes += message.encoded_len();
             if bytes > MAX_APPEND_BYTES && !entries.is_empty() {
                 break;
             }
-            entries.push(Entry::from_message(decode(&value)?)?);
+            entries.push(Entry::from_message(message)?);
         }
         Ok(entries)
     }
@@ -130,7 +118,7 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
-        self.tree.0.insert(VOTE, vote.to_message().encode_to_vec())?;
+        self.tree.put_vote(&vote.to_message())?;
         self.written.lock().vote = Some(*vote);
         self.sync().await
     }
@@ -140,7 +128,7 @@ impl RaftLogStorage<Types> for LogStore {
         I: IntoIterator<Item = Entry> + Send,
     {
         for entry in entries {
-            self.tree.0.insert(entry.log_id.index.to_be_bytes(), entry.to_message().encode_to_vec())?;
+            self.tree.put_entry(&entry.to_message())?;
             self.reach(entry.log_id);
             // A log that is being refilled passes through memberships that are long over.
             if let Some(membership) = membership_in(&entry).filter(|_| !*self.awaits_refill.borrow()) {
@@ -155,57 +143,13 @@ impl RaftLogStorage<Types> for LogStore {
         // The last synced id falls first, or a crash in between would look like damage.
         self.written.lock().last = last_kept;
         self.sync().await?;
-        self.remove(last_kept.next_index().., sled::Batch::default())?;
+        self.tree.truncate(last_kept.next_index())?;
         self.sync().await
     }
 
     async fn purge(&mut self, last_purged: LogId) -> io::Result<()> {
-        let mut batch = sled::Batch::default();
-        batch.insert(PURGED, last_purged.to_message().encode_to_vec());
-        self.remove(..=last_purged.index, batch)?;
+        self.tree.purge(&last_purged.to_message())?;
         self.reach(last_purged);
         self.sync().await
-    }
-}
-
-/// sled, read in Raft's terms.
-#[derive(Clone)]
-pub(super) struct Tree(pub(super) sled::Db);
-
-impl Tree {
-    pub(super) fn open(path: &Path) -> io::Result<Self> {
-        Ok(Self(sled::Config::new().path(path).cache_capacity(CACHE_BYTES).flush_every_ms(None).open()?))
-    }
-
-    pub(super) fn vote(&self) -> io::Result<Option<Vote>> {
-        self.get(VOTE)
-    }
-
-    pub(super) fn purged(&self) -> io::Result<Option<LogId>> {
-        self.get(PURGED)
-    }
-
-    pub(super) fn entries(&self, indexes: impl RangeBounds<u64>) -> impl DoubleEndedIterator<Item = io::Result<Entry>> {
-        self.messages(indexes).map(|message| Ok(Entry::from_message(message?)?))
-    }
-
-    /// The entries as they are stored.
-    pub(super) fn messages(
-        &self,
-        indexes: impl RangeBounds<u64>,
-    ) -> impl DoubleEndedIterator<Item = io::Result<pb::Entry>> {
-        self.range(indexes).values().map(|value| Ok(decode(&value?)?))
-    }
-
-    fn get<M: Message + Default, T: RaftProto<M>>(&self, key: &[u8]) -> io::Result<Option<T>> {
-        Ok(self.0.get(key)?.map(|value| T::from_message(decode(&value)?)).transpose()?)
-    }
-
-    fn range(&self, indexes: impl RangeBounds<u64>) -> sled::Iter {
-        let end = match indexes.end_bound() {
-            Bound::Unbounded => Bound::Excluded(i64::MAX.to_be_bytes()),
-            bound => bound.map(|index| index.to_be_bytes()),
-        };
-        self.0.range((indexes.start_bound().map(|index| index.to_be_bytes()), end))
     }
 }

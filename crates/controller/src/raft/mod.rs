@@ -4,6 +4,7 @@ mod client;
 mod divergence;
 mod headroom;
 mod import;
+mod kv;
 mod log_store;
 mod network;
 pub(crate) mod proto;
@@ -13,6 +14,7 @@ mod state_machine;
 mod stored;
 mod synced;
 mod syncer;
+mod tree;
 
 use std::fmt;
 use std::io;

@@ -4,6 +4,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use parking_lot::Mutex;
+use raftsman_host::sync::JobLock;
 
 use super::Snapshot;
 use super::proto::RaftProto;
@@ -12,14 +13,14 @@ use crate::files::SNAPSHOT;
 /// The snapshot, on disk and in memory. Every method but `current` blocks.
 pub(crate) struct SnapshotFile {
     directory: PathBuf,
-    writing: Mutex<()>,
+    writing: JobLock<()>,
     current: Mutex<Option<Snapshot>>,
 }
 
 impl SnapshotFile {
     pub(super) fn open(directory: &Path) -> io::Result<Self> {
         let current = Mutex::new(Option::from_message(SNAPSHOT.read(directory)?)?);
-        Ok(Self { directory: directory.to_owned(), writing: Mutex::default(), current })
+        Ok(Self { directory: directory.to_owned(), writing: JobLock::default(), current })
     }
 
     pub(crate) fn write(directory: &Path, snapshot: &Snapshot) -> io::Result<()> {

@@ -8,9 +8,10 @@ use raftsman_host::fs;
 use raftsman_ids::Timestamp;
 use raftsman_metadata::{Image, LevelRange};
 
-use super::log_store::{LOG, Tree};
+use super::log_store::LOG;
 use super::proto::{RaftProto, Unreadable, check_level};
 use super::synced::Synced;
+use super::tree::Tree;
 use super::{Entry, LogId, Membership, Proposal, Snapshot, Vote};
 use crate::files::SNAPSHOT;
 

@@ -9,26 +9,35 @@ use openraft::testing::log::{StoreBuilder, Suite};
 use raftsman_metadata::LevelRange;
 use tempfile::TempDir;
 
+use super::kv::{Journal, Sled};
+use super::tree::Tree;
 use super::*;
 
 fn open(directory: &Path) -> LogStore {
     LogStore::open(directory, &Stored::read(directory, LevelRange::default()).unwrap()).unwrap()
 }
 
-struct OnDisk;
+/// The Raft store over one kind of key-value store.
+struct OnDisk(fn(&Path) -> Tree);
 
 impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for OnDisk {
     async fn build(&self) -> Result<(TempDir, LogStore, StateMachine), StorageError<Types>> {
         let directory = TempDir::new().unwrap();
-        let log = open(directory.path());
+        let stored = Stored::read(directory.path(), LevelRange::default()).unwrap();
+        let log = LogStore::over(self.0(&directory.path().join("log")), directory.path(), &stored).unwrap();
         let state_machine = StateMachine::open(directory.path(), Default::default(), Default::default()).unwrap();
         Ok((directory, log, state_machine))
     }
 }
 
 #[tokio::test]
-async fn the_store_passes_openrafts_suite() {
-    Suite::test_all(OnDisk).await.unwrap();
+async fn sled_passes_openrafts_suite() {
+    Suite::test_all(OnDisk(|path| Tree(Arc::new(Sled::open(path).unwrap())))).await.unwrap();
+}
+
+#[tokio::test]
+async fn the_journal_passes_openrafts_suite() {
+    Suite::test_all(OnDisk(|path| Tree(Arc::new(Journal::open(path).unwrap())))).await.unwrap();
 }
 
 fn log_id(index: u64) -> LogId {

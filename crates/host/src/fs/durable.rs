@@ -42,7 +42,7 @@ pub fn sync_if_present(path: &Path) -> Result<(), DurableError> {
 /// Syncs the whole file system that holds `path`, which is faster than syncing thousands of files one by one.
 pub fn sync_file_system(path: &Path) -> Result<(), DurableError> {
     let file = File::open(path).map_err(opening(path))?;
-    rustix::fs::syncfs(&file.0).map_err(io::Error::from).map_err(writing(path))
+    file.sync_file_system().map_err(writing(path))
 }
 
 /// Makes a directory and its missing ancestors, and syncs the entry of each. `path` must be absolute.

@@ -13,53 +13,67 @@ use super::Capacity;
 
 /// An open file or directory. Each read and write names its position, so threads can share one.
 #[derive(Debug)]
-pub struct File(pub(crate) fs::File);
+pub struct File(Side);
+
+#[derive(Debug)]
+enum Side {
+    Real(fs::File),
+    #[cfg(feature = "simulated")]
+    Simulated(crate::simulated::fs::File),
+}
 
 impl File {
     /// Opens a file or a directory for reading.
     #[inline]
     pub fn open(path: &Path) -> io::Result<Self> {
-        fs::File::open(path).map(Self)
+        if_simulated!(simulated::fs::File::open(path).map(Side::Simulated).map(Self));
+        fs::File::open(path).map(Side::Real).map(Self)
     }
 
     /// Opens a file that exists, for reading and writing.
     #[inline]
     pub fn open_writable(path: &Path) -> io::Result<Self> {
-        writable().open(path).map(Self)
+        if_simulated!(Self::open(path));
+        writable().open(path).map(Side::Real).map(Self)
     }
 
     /// Opens a file for reading and writing, and makes it if it is missing.
     #[inline]
     pub fn open_or_create(path: &Path) -> io::Result<Self> {
-        writable().create(true).truncate(false).open(path).map(Self)
+        if_simulated!(simulated::fs::File::open_or_create(path).map(Side::Simulated).map(Self));
+        writable().create(true).truncate(false).open(path).map(Side::Real).map(Self)
     }
 
     /// Makes a file, or empties one that exists, for reading and writing.
     #[inline]
     pub fn create(path: &Path) -> io::Result<Self> {
-        writable().create(true).truncate(true).open(path).map(Self)
+        if_simulated!(simulated::fs::File::create(path).map(Side::Simulated).map(Self));
+        writable().create(true).truncate(true).open(path).map(Side::Real).map(Self)
     }
 
     #[inline]
     pub fn read_at(&self, buffer: &mut [u8], position: u64) -> io::Result<usize> {
-        self.0.read_at(buffer, position)
+        either!(&self.0, file => file.read_at(buffer, position))
     }
 
     #[inline]
     pub fn read_exact_at(&self, buffer: &mut [u8], position: u64) -> io::Result<()> {
-        self.0.read_exact_at(buffer, position)
+        either!(&self.0, file => file.read_exact_at(buffer, position))
     }
 
     #[inline]
     pub fn write_all_at(&self, bytes: &[u8], position: u64) -> io::Result<()> {
-        self.0.write_all_at(bytes, position)
+        either!(&self.0, file => file.write_all_at(bytes, position))
     }
 
     /// Writes `parts` end to end, with one system call if the system takes them all.
     #[inline]
     pub fn write_all_vectored_at(&self, mut parts: &mut [IoSlice<'_>], mut position: u64) -> io::Result<()> {
         while !parts.is_empty() {
-            let written = rustix::io::retry_on_intr(|| rustix::io::pwritev(&self.0, parts, position))?;
+            let written = either!(&self.0,
+                real => rustix::io::retry_on_intr(|| rustix::io::pwritev(real, parts, position))?,
+                simulated => simulated.write_vectored_at(parts, position)?
+            );
             if written == 0 {
                 return Err(io::ErrorKind::WriteZero.into());
             }
@@ -72,33 +86,44 @@ impl File {
     /// Makes the contents and the size durable (`fdatasync`).
     #[inline]
     pub fn sync_data(&self) -> io::Result<()> {
-        self.0.sync_data()
+        either!(&self.0, file => file.sync_data())
     }
 
     /// Makes the contents and all metadata durable (`fsync`).
     #[inline]
     pub fn sync_all(&self) -> io::Result<()> {
-        self.0.sync_all()
+        either!(&self.0, real => real.sync_all(), simulated => simulated.sync_data())
+    }
+
+    /// Makes everything on the file's file system durable (`syncfs`).
+    pub(super) fn sync_file_system(&self) -> io::Result<()> {
+        either!(&self.0, real => Ok(rustix::fs::syncfs(real)?), _ => crate::simulated::fs::sync_everything())
     }
 
     #[inline]
     pub fn size(&self) -> io::Result<u64> {
-        Ok(self.0.metadata()?.len())
+        either!(&self.0, real => Ok(real.metadata()?.len()), simulated => simulated.size())
     }
 
     #[inline]
     pub fn set_len(&self, size: u64) -> io::Result<()> {
-        self.0.set_len(size)
+        either!(&self.0, file => file.set_len(size))
     }
 
     /// Takes disk space for the first `bytes` of the file, and makes the file that long if it is shorter.
     pub fn allocate(&self, bytes: u64) -> io::Result<()> {
-        Ok(rustix::fs::fallocate(&self.0, FallocateFlags::empty(), 0, bytes)?)
+        either!(&self.0,
+            real => Ok(rustix::fs::fallocate(real, FallocateFlags::empty(), 0, bytes)?),
+            simulated => simulated.set_len(bytes.max(simulated.size()?))
+        )
     }
 
     /// Takes disk space for the first `bytes` of the file, and leaves its size as it is.
     pub fn preallocate(&self, bytes: u64) -> io::Result<()> {
-        Ok(rustix::fs::fallocate(&self.0, FallocateFlags::KEEP_SIZE, 0, bytes)?)
+        either!(&self.0,
+            real => Ok(rustix::fs::fallocate(real, FallocateFlags::KEEP_SIZE, 0, bytes)?),
+            simulated => simulated.preallocate(bytes)
+        )
     }
 
     /// Waits until a range of the file is in the page cache, so that sending it will not wait for the disk.
@@ -107,11 +132,11 @@ impl File {
         static NULL: LazyLock<Option<fs::File>> =
             LazyLock::new(|| fs::File::options().write(true).open("/dev/null").ok());
         let read = || self.read_exact_at(&mut vec![0; (end - start) as usize], start);
-        let Some(null) = &*NULL else { return read() };
+        let (Some(null), Some(file)) = (&*NULL, self.real()) else { return read() };
         let mut position = start;
         while position < end {
             let left = (end - position) as usize;
-            match rustix::fs::sendfile(null, &self.0, Some(&mut position), left) {
+            match rustix::fs::sendfile(null, file, Some(&mut position), left) {
                 Ok(1..) => {}
                 // A plain read works on any file system, and names the fault if there is one.
                 Ok(0) | Err(_) => return read(),
@@ -121,16 +146,23 @@ impl File {
     }
 
     /// Copies the file from `position` to its end into a new file, and returns that one unsynced.
-    pub fn copy_from(mut self, position: u64, to: &Path) -> io::Result<Self> {
-        let mut copy = Self::create(to)?;
-        self.0.seek(SeekFrom::Start(position))?;
-        io::copy(&mut self.0, &mut copy.0)?;
+    pub fn copy_from(self, position: u64, to: &Path) -> io::Result<Self> {
+        let copy = Self::create(to)?;
+        if let (Some(mut from), Some(mut to)) = (self.real(), copy.real()) {
+            from.seek(SeekFrom::Start(position))?;
+            io::copy(&mut from, &mut to)?;
+        } else {
+            let mut bytes = vec![0; self.size()?.saturating_sub(position) as usize];
+            self.read_exact_at(&mut bytes, position)?;
+            copy.write_all_at(&bytes, 0)?;
+        }
         Ok(copy)
     }
 
     /// Takes an exclusive lock, which lasts until the file is closed. Returns false if another has it.
     pub fn try_lock(&self) -> io::Result<bool> {
-        match self.0.try_lock() {
+        // A simulated machine runs one process at a time.
+        match self.real().map_or(Ok(()), fs::File::try_lock) {
             Ok(()) => Ok(true),
             Err(TryLockError::WouldBlock) => Ok(false),
             Err(TryLockError::Error(error)) => Err(error),
@@ -139,7 +171,13 @@ impl File {
 
     /// The capacity of the file system that holds the file.
     pub fn capacity(&self) -> io::Result<Capacity> {
-        Ok(Capacity::of(&rustix::fs::fstatvfs(&self.0)?))
+        either!(&self.0, real => Ok(Capacity::of(&rustix::fs::fstatvfs(real)?)), _ => crate::simulated::fs::capacity())
+    }
+
+    /// The system's file, unless this one is simulated.
+    #[inline]
+    pub(crate) fn real(&self) -> Option<&fs::File> {
+        either!(&self.0, real => Some(real), _ => None)
     }
 }
 
