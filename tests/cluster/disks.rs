@@ -26,7 +26,7 @@ fn fill(cluster: &Cluster, replicas: &str) -> Vec<u8> {
     cluster.leader("t").replica("t-0").bytes()
 }
 
-fn wait_for_problem(cluster: &Cluster, part: &str) {
+pub(crate) fn wait_for_problem(cluster: &Cluster, part: &str) {
     until(part, || {
         let problems = cluster.admin().problems()?.join("; ");
         anyhow::ensure!(problems.contains(part), "{problems}");

@@ -3,9 +3,8 @@
 use std::fs;
 use std::time::Duration;
 
-use kafka_protocol::ResponseError;
 use raftsman_tests::requests::{ALL, LEADER, batch, produce_to};
-use raftsman_tests::{Cluster, read_all, until_eq};
+use raftsman_tests::{Cluster, until_eq};
 
 use crate::strace::{Disk, Syncs};
 use crate::{assert_contains, planned};
@@ -181,32 +180,4 @@ fn a_failed_sync_takes_the_replica_offline_and_moves_leadership() {
     until_eq(|| cluster.partition("t").isr, [3]);
     assert_eq!(cluster.leader("t").id, 3);
     assert_contains(&cluster[2].log(), "Input/output error");
-}
-
-#[test]
-fn a_failed_write_takes_one_replica_offline_until_a_restart() {
-    let mut cluster = planned(1, &[]);
-    // No file may pass 4 MiB: a write that would fails, as on a full disk.
-    cluster.add_broker(2).wrapper =
-        ["sh", "-c", r#"trap '' XFSZ; ulimit -f 8192; exec "$@""#, "sh"].map(String::from).into();
-    cluster.start();
-    cluster.create_topic("t", "2:1", &[]);
-    cluster.create_topic("other", "2:1", &[]);
-
-    let (mut client, large) = (cluster[2].client(), batch("v".repeat(1_000_000)));
-    let mut errors = (0..10).map(|_| client.produce("t", large.clone(), ALL).error_code).enumerate();
-    let (acknowledged, error) = errors.find(|(_, error)| *error != 0).expect("the limit has no effect");
-    assert_eq!(error, ResponseError::KafkaStorageError.code());
-    assert_ne!(client.produce("t", batch("small enough to fit"), LEADER).error_code, 0);
-
-    until_eq(|| cluster.partition("t").isr, [1]);
-    assert_eq!(cluster.leader("t").client().append("t", large), acknowledged as i64);
-    assert_eq!(read_all(&cluster, "t", 0).len(), acknowledged + 1);
-    assert_eq!(client.append("other", batch("v")), 0);
-    assert_contains(&cluster.try_run("cluster health").unwrap_err(), "under-replicated: t-0");
-
-    cluster[2].stop();
-    cluster[2].wrapper.clear();
-    cluster.start();
-    assert!(cluster[2].replica("t-0").bytes() == cluster[1].replica("t-0").bytes());
 }

@@ -8,6 +8,7 @@ mod configs;
 mod consumer_groups;
 mod disks;
 mod durability;
+mod failed_replicas;
 mod failover;
 mod fetching;
 mod groups;

@@ -70,6 +70,7 @@ impl Broker {
             tasks: tasks.clone(),
             directories: Directories::new(cluster.id, disk.clone(), found),
             fetchers: Fetchers::new(cluster.clone(), services.clone()),
+            reopening: Default::default(),
             view: Default::default(),
         };
         tasks.spawn_to_completion(reconciler.apply(controller.image()).await.run());

@@ -1,13 +1,15 @@
 //! Brings the replicas into line with each new image: creates them, deletes them, and gives them their roles.
 
+mod reopening;
+
 use std::sync::Arc;
-use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use raftsman_host::task::{blocking, spawn_blocking_on};
 use raftsman_host::time;
 use raftsman_ids::{PartitionId, TopicId};
 use raftsman_metadata::{Image, Partition, Topic};
+use tokio::time::sleep_until;
 use tracing::{error, warn};
 
 use crate::cluster::Cluster;
@@ -20,6 +22,7 @@ use crate::storage::Disk;
 use crate::tasks::Tasks;
 use crate::transactions::TransactionCoordinator;
 use crate::view::{LocalTopic, View};
+pub(crate) use reopening::Reopening;
 
 /// The extra lag that followers are allowed for each partition whose epoch changes. Leader and follower both have a
 /// file to write for each new epoch, so a change to many partitions takes them a while. Shrinking ISRs meanwhile would
@@ -38,26 +41,41 @@ pub(crate) struct Reconciler {
     pub(crate) tasks: Tasks,
     pub(crate) directories: Directories,
     pub(crate) fetchers: Fetchers,
+    pub(crate) reopening: Reopening,
     /// The view that the next round starts from.
     pub(crate) view: View,
 }
 
 impl Reconciler {
-    /// Applies each new image. Those that arrive during a round are taken together in the next. A round is never cut
-    /// short.
+    /// Applies each new image, and reopens failed replicas in between. Images that arrive during a round are taken
+    /// together in the next. A round is never cut short.
     pub(crate) async fn run(mut self) {
         let (mut images, stopping) = (self.cluster.controller.images(), self.tasks.stopping.clone());
         loop {
             let applied = self.view.image.version();
             let next = async { images.wait_for(|image| image.version() > applied).await.map(|image| image.clone()) };
-            let Some(Ok(image)) = stopping.run_until_cancelled(next).await else { return };
-            self = self.apply(image).await;
+            let reopen_at = self.reopening.schedule.next_deadline();
+            self = tokio::select! {
+                biased;
+                () = stopping.cancelled() => return,
+                image = next => match image {
+                    Ok(image) => self.apply(image).await,
+                    Err(_) => return,
+                },
+                () = sleep_until(reopen_at.unwrap_or_else(time::now).into()), if reopen_at.is_some() => {
+                    self.run_round(Self::reopen_failed).await
+                }
+            };
         }
     }
 
-    pub(crate) async fn apply(mut self, image: Image) -> Self {
+    pub(crate) async fn apply(self, image: Image) -> Self {
+        self.run_round(|this| this.reconcile(image)).await
+    }
+
+    async fn run_round(mut self, round: impl FnOnce(&mut Self) + Send + 'static) -> Self {
         blocking(move || {
-            self.reconcile(image);
+            round(&mut self);
             self
         })
         .await
@@ -83,9 +101,11 @@ impl Reconciler {
         };
         let new_epochs = topics().flat_map(|topic| topic.partitions()).filter(is_new).count();
         let allowance = MAX_ALLOWANCE.min(ALLOWANCE_FOR_A_PARTITION * new_epochs as u32);
+        let unopened = self.view.unopened.clone();
         for topic in topics() {
             self.reconcile_topic(topic, defaults_changed, allowance);
         }
+        self.log_unopened(|id| !unopened.contains_key(id));
         // Metadata waits for this round, so a stopped broker's moment on the list counts from its end.
         self.view.advertised.update(&image, time::now());
         let view = Arc::new(self.view.clone());
@@ -121,6 +141,10 @@ impl Reconciler {
                 self.view.remove(id);
             }
         }
+        let unopened = self.view.unopened.keys().copied();
+        for id in Vec::from_iter(unopened.filter(|id| !is_assigned(*id))) {
+            self.view.unopened.remove(&id);
+        }
         self.directories.clear(image, &dropped) || is_first
     }
 
@@ -150,7 +174,19 @@ impl Reconciler {
             replicas.push(if before.is_some_and(|before| Arc::ptr_eq(before, partition)) {
                 held
             } else if partition.replicas.contains(&self.cluster.id) {
-                let replica = held.or_else(|| self.open(topic, id, partition, &settings));
+                let replica = if partition.failed.contains(&self.cluster.id) {
+                    self.reopening.schedule.handle_failed(time::now(), id);
+                    if held.is_none() {
+                        self.view.unopened.entry(id).or_insert_with(|| "it has yet to be opened".into());
+                    }
+                    held
+                } else {
+                    let replica = held.or_else(|| self.open(topic, id, &settings));
+                    if replica.is_none() {
+                        self.services.report_failure(id);
+                    }
+                    replica
+                };
                 replica.inspect(|replica| {
                     let followed = replica.followed_leader();
                     replica.assign(topic, partition, &settings, allowance);
@@ -164,25 +200,30 @@ impl Reconciler {
         self.view.insert(LocalTopic { topic: topic.clone(), settings, replicas });
     }
 
-    fn open(
-        &mut self,
-        topic: &Topic,
-        id: PartitionId,
-        partition: &Partition,
-        settings: &Arc<TopicSettings>,
-    ) -> Option<Arc<Replica>> {
-        if partition.failed.contains(&self.cluster.id) {
-            return None;
-        }
+    /// Opens or creates the log of a replica that this process has not had open. The view notes why it could not.
+    fn open(&mut self, topic: &Topic, id: PartitionId, settings: &Arc<TopicSettings>) -> Option<Arc<Replica>> {
         let name = topic.partition_name(id.index);
         match self.directories.claim(&self.view.image, id, &name, &settings.log) {
-            Ok(recovered) => Some(Replica::new(id, name, recovered, settings.clone(), self.services.clone())),
+            Ok(recovered) => {
+                self.view.unopened.remove(&id);
+                Some(Replica::new(id, name, recovered, settings.clone(), self.services.clone()))
+            }
             Err(error) => {
-                error!("{name}: the replica is offline: {error}");
-                self.disk.has_failed.store(true, Ordering::Relaxed);
-                self.services.report_failure(id);
+                self.view.unopened.insert(id, error.to_string().into());
                 None
             }
+        }
+    }
+
+    /// Logs in one line the replicas that have just failed to open, of which there may be thousands.
+    fn log_unopened(&self, is_new: impl Fn(&PartitionId) -> bool) {
+        let mut unopened = self.view.unopened().filter(|(id, ..)| is_new(id));
+        if let Some((_, name, cause)) = unopened.next() {
+            let more = match unopened.count() {
+                0 => String::new(),
+                count => format!(", as are {count} more,"),
+            };
+            error!("{name}: the replica is offline{more} until it can be opened: {cause}");
         }
     }
 }

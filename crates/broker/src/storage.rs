@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 use raftsman_host::{fs, thread};
@@ -40,8 +39,6 @@ pub(crate) struct Disk {
     pub(crate) logs: LogDir,
     pub(crate) high_watermarks: OffsetFile,
     pub(crate) cleaner_offsets: OffsetFile,
-    /// Some log could not be opened, so no stop can vouch for the directory.
-    pub(crate) has_failed: AtomicBool,
     files: Arc<FileCache>,
 }
 
@@ -54,7 +51,6 @@ impl Storage {
             logs: LogDir::new(directory),
             high_watermarks: OffsetFile::new(directory.join(HIGH_WATERMARKS)),
             cleaner_offsets: OffsetFile::new(directory.join(CLEANER_OFFSETS)),
-            has_failed: AtomicBool::new(false),
             files: FileCache::new(descriptor_share()),
         };
         let checkpoint = disk.high_watermarks.load();
@@ -159,13 +155,21 @@ impl Disk {
         Ok(Recovered { topic, high_watermark: log.start_offset(), stored_high_watermark, log })
     }
 
+    /// Opens the log of a failed replica again, as after a power cut.
+    pub(crate) fn reopen(&self, failed: &Replica, config: Arc<LogConfig>) -> Result<Recovered, LogError> {
+        let committed = failed.release_log();
+        let Recovered { topic, log, .. } = self.open(&failed.name, failed.id.topic, config, false)?;
+        let high_watermark = committed.clamp(log.start_offset(), log.end_offset());
+        Ok(Recovered { topic, log, high_watermark, stored_high_watermark: Some(committed) })
+    }
+
     /// Syncs and closes every log, and marks the stop as clean if all were sound.
     pub(crate) fn close(&self, view: &View, epoch: BrokerEpoch) -> io::Result<()> {
         view.replicas().for_each(|replica| replica.resign());
         self.store_high_watermarks(view)?;
         self.store_cleaner_offsets(view)?;
         let all_sound = Replica::close_all(&self.logs, view.replicas()).map_err(io::Error::other)?;
-        if all_sound && !self.has_failed.load(Ordering::Relaxed) {
+        if all_sound && view.unopened.is_empty() {
             mark_clean_stop(&self.root, epoch)?;
         }
         Ok(())

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use raftsman_ids::{PartitionId, TopicId, TopicName};
+use raftsman_ids::{PartitionId, TopicId, TopicName, TopicPartition};
 use raftsman_metadata::{Image, Topic};
 
 use crate::advertised_brokers::AdvertisedBrokers;
@@ -16,6 +16,8 @@ use crate::settings::TopicSettings;
 pub struct View {
     pub image: Image,
     pub advertised: AdvertisedBrokers,
+    /// The replicas that are assigned here and whose logs would not open, each with the cause.
+    pub(crate) unopened: imbl::OrdMap<PartitionId, Arc<str>>,
     by_id: imbl::HashMap<TopicId, Arc<LocalTopic>>,
     by_name: imbl::HashMap<TopicName, Arc<LocalTopic>>,
 }
@@ -53,6 +55,12 @@ impl View {
         self.topics().flat_map(|topic| topic.replicas.iter().flatten())
     }
 
+    /// The id and the name of each replica that would not open, and the cause.
+    pub(crate) fn unopened(&self) -> impl Iterator<Item = (PartitionId, TopicPartition, &str)> {
+        let name = |id: PartitionId| Some(self.image.topic(id.topic)?.partition_name(id.index));
+        self.unopened.iter().filter_map(move |(id, cause)| Some((*id, name(*id)?, &**cause)))
+    }
+
     /// The replicas of compacted topics.
     pub(crate) fn compacted_replicas(&self) -> impl Iterator<Item = &Arc<Replica>> {
         self.topics().filter(|topic| topic.settings.log.compact).flat_map(|topic| topic.replicas.iter().flatten())
@@ -62,6 +70,14 @@ impl View {
         let topic = Arc::new(topic);
         self.by_name.insert(topic.topic.name.clone(), topic.clone());
         self.by_id.insert(topic.topic.id, topic);
+    }
+
+    /// Puts a replica in the place of the one that has failed.
+    pub(crate) fn replace(&mut self, replica: Arc<Replica>) {
+        let LocalTopic { topic, settings, replicas } = &*self.by_id[&replica.id.topic];
+        let (index, mut replicas) = (replica.id.index as usize, replicas.clone());
+        replicas[index] = Some(replica);
+        self.insert(LocalTopic { topic: topic.clone(), settings: settings.clone(), replicas });
     }
 
     pub(crate) fn remove(&mut self, id: TopicId) {

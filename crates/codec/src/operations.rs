@@ -21,6 +21,7 @@ structs! {
     IsrChange { partition, leader_epoch, partition_epoch, joining, leaving };
     FailReplicas { node, broker_epoch, partitions };
     WithdrawReplica { node, broker_epoch, partition };
+    ReadmitReplicas { node, broker_epoch, partitions };
     RestoreReplica { node, broker_epoch, partition };
     FinishDirectoryTasks { node, broker_epoch, through };
     AllocateProducerIds { start };

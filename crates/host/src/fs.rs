@@ -13,7 +13,8 @@ use rustix::io::Errno;
 use rustix::process::{Resource, getrlimit};
 
 pub use self::durable::{
-    DurableError, TEMPORARY_EXTENSION, create_dir_durably, parent, replace, sync_dir, sync_file_system, sync_if_present,
+    DurableError, TEMPORARY_EXTENSION, create_dir_durably, parent, replace, rewrite_from, sync_dir, sync_file_system,
+    sync_if_present,
 };
 pub use self::file::File;
 

@@ -29,8 +29,19 @@ impl<T> Lock<T> {
 
     #[inline]
     pub fn lock(&self) -> LockGuard<'_, T> {
+        Self::guard(self.0.try_lock_for(SHORT_WAIT).unwrap_or_else(|| self.wait()))
+    }
+
+    /// Takes the lock, unless its holder is waiting for a disk. It is for a task that has other work to go on with.
+    #[inline]
+    pub fn try_lock(&self) -> Option<LockGuard<'_, T>> {
+        self.0.try_lock_for(SHORT_WAIT).map(Self::guard)
+    }
+
+    #[inline]
+    fn guard(guard: MutexGuard<'_, T>) -> LockGuard<'_, T> {
         LockGuard {
-            guard: self.0.try_lock_for(SHORT_WAIT).unwrap_or_else(|| self.wait()),
+            guard,
             #[cfg(feature = "simulated")]
             uninterrupted: Some(Default::default()),
         }

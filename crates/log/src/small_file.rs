@@ -16,6 +16,11 @@ pub(crate) fn overwrite(path: &Path, contents: &[u8]) -> Result<()> {
     File::create(path).opening(path)?.write_all_at(contents, 0).writing(path)
 }
 
+/// Writes a file over itself, unless it is gone, so that its next sync stores it even if an earlier one failed.
+pub(crate) fn rewrite(path: &Path) -> Result<()> {
+    Ok(fs::rewrite_from(path, 0)?)
+}
+
 /// Syncs a file or a directory, unless it is gone.
 pub(crate) fn sync_path(path: &Path) -> Result<()> {
     Ok(fs::sync_if_present(path)?)

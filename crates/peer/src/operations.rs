@@ -67,6 +67,7 @@ operations! {
     FailReplicas as Done;
     WithdrawReplica as WithdrawReplicaReply { is_withdrawn };
     RestoreReplica as Done;
+    ReadmitReplicas as Done;
     FinishDirectoryTasks as Done;
     AllocateProducerIds as AllocateProducerIdsReply { ids };
     ProvideTransactionsTopic as Done;

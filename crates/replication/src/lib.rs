@@ -2,7 +2,8 @@
 //!
 //! [`ReplicaMachine`] decides the replica's role, its high watermark, when a write is acknowledged and when the log is
 //! synced. The broker and the simulation each wrap it in a shell that owns the log. [`RefusedBatches`] keeps a
-//! producer's pipelined batches in order after one of them fails.
+//! producer's pipelined batches in order after one of them fails, and [`ReopenSchedule`] paces the return of failed
+//! replicas.
 //!
 //! The numbered rules that comments cite are in `docs/replication.md`.
 
@@ -13,6 +14,7 @@ mod leader;
 mod log_view;
 mod machine;
 mod refusals;
+mod reopen_schedule;
 mod sync_schedule;
 mod waiters;
 
@@ -22,6 +24,7 @@ pub use leader::{FollowerFetch, IsrProposal, Leader, LeaderConfig};
 pub use log_view::{EpochStart, LogPosition, LogView};
 pub use machine::{Acks, Effect, FetchGrant, FetchPosition, ReplicaMachine, ReplicaSettings, SyncPoint, Wait};
 pub use refusals::{RefusedBatch, RefusedBatches};
+pub use reopen_schedule::{FailedReplica, ReopenRound, ReopenSchedule};
 pub use sync_schedule::{DirtyBytes, Writeback};
 
 #[cfg(test)]

@@ -88,6 +88,7 @@ fn of_disks(brokers: &[(NodeId, LogDirHealth)]) -> Vec<Problem> {
     full.map(|(node, _)| {
         problem(ProblemKind::DiskFull, format!("node {node} has a nearly full disk, and refuses writes"))
     })
+    .chain(of_logs(ProblemKind::ReplicaFailed, "waiting for a disk to work", |log_dir| &log_dir.offline))
     .chain(of_logs(ProblemKind::PartitionDamaged, "damaged", |log_dir| &log_dir.damaged))
     .chain(of_logs(ProblemKind::PartitionUncleanable, "impossible to clean", |log_dir| &log_dir.uncleanable))
     .chain(of_logs(ProblemKind::PartitionLostRecords, LOST_RECORDS, |log_dir| &log_dir.lost_tails))

@@ -169,7 +169,10 @@ impl Repair {
     /// controller did not say.
     async fn withdraw(&self) -> Option<bool> {
         let (node, broker_epoch, partition) = (self.cx.cluster.id, self.cx.cluster.epoch, self.replica.id);
-        self.cx.cluster.submit(WithdrawReplica { node, broker_epoch, partition }).await.ok()
+        self.replica.set_withdrawn_for_repair(true);
+        let has_stand_in = self.cx.cluster.submit(WithdrawReplica { node, broker_epoch, partition }).await.ok();
+        self.replica.set_withdrawn_for_repair(has_stand_in != Some(false));
+        has_stand_in
     }
 
     async fn restore(&self) {
@@ -179,6 +182,7 @@ impl Repair {
         {
             sleep(RETRY_PAUSE).await;
         }
+        self.replica.set_withdrawn_for_repair(false);
     }
 
     async fn reread_transactions(&self, offset: Offset) {

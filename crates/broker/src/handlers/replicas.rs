@@ -39,8 +39,11 @@ impl Handler<DescribeLogDir> for Broker {
         let strays =
             strays.map(|Stray { partition, topic_id, path }| StrayDirectory { partition, topic_id, path }).collect();
         let mut all = LogDirHealth { disk_is_full, strays, ..LogDirHealth::default() };
-        for replica in self.cluster.view().replicas() {
+        let view = self.cluster.view();
+        all.offline.extend(view.unopened().map(|(_, name, cause)| (name, cause.to_owned())));
+        for replica in view.replicas() {
             let faults = replica.faults();
+            all.offline.extend(faults.failure.map(|failure| (replica.name.clone(), failure)));
             all.damaged.extend(faults.damage.map(|damage| (replica.name.clone(), damage)));
             all.uncleanable.extend(faults.cleaning_error.map(|error| (replica.name.clone(), error)));
             let lost = replica.lost_offsets().map(|lost| format!("offsets {} to {}", lost.start, lost.end - 1));

@@ -8,6 +8,7 @@ mod following;
 mod latest_offset_clients;
 mod leading;
 mod lost_tail;
+mod offline;
 mod reading;
 mod removals;
 mod scrubbing;
@@ -28,7 +29,7 @@ use raftsman_metadata::{Partition, Topic};
 use raftsman_peer::broker::ReplicaReport;
 use raftsman_replication::{Effect, Leader, LogPosition, LogView, ReplicaMachine, Wait};
 use tokio::sync::oneshot;
-use tracing::{debug, error};
+use tracing::debug;
 
 use crate::meters::TopicMeter;
 use crate::settings::TopicSettings;
@@ -65,6 +66,10 @@ struct State {
     faults: LogFaults,
     lost_tail: Option<LostTail>,
     is_queued_for_scrub: bool,
+    /// The scrubber has asked the controller to withdraw the replica, and has yet to have it restored.
+    is_withdrawn_for_repair: bool,
+    /// The log has been reopened after a failure, and has yet to finish a sync.
+    awaits_first_sync: bool,
 }
 
 /// Resolves once the awaited records are safe. It fails if the replica stops leading first.
@@ -97,6 +102,8 @@ impl Replica {
             latest_offset_clients: LatestOffsetClients::default(),
             faults: LogFaults::default(),
             is_queued_for_scrub: false,
+            is_withdrawn_for_repair: false,
+            awaits_first_sync: false,
         };
         let meter = services.meters.topics.of(id.topic);
         Arc::new(Self { id, name, meter, services, state: Lock::new(state), sync_turn: JobLock::default() })
@@ -167,13 +174,6 @@ impl Replica {
             debug!("{}: {error}", self.name);
         }
         ResponseError::KafkaStorageError
-    }
-
-    fn go_offline(self: &Arc<Self>, state: &mut State, error: &LogError) {
-        if state.machine.handle_failure() {
-            error!("{}: the replica is offline until this node restarts: {error}", self.name);
-            self.run_effects(state, time::now());
-        }
     }
 
     /// Gives up the replica's role, since the broker is stopping.

@@ -14,6 +14,8 @@ use super::{Replica, State};
 pub(crate) struct LogFaults {
     pub(crate) damage: Option<String>,
     pub(crate) cleaning_error: Option<String>,
+    /// Why the replica is offline.
+    pub(crate) failure: Option<String>,
 }
 
 impl Replica {
@@ -32,6 +34,11 @@ impl Replica {
     pub(crate) fn finish_scrub(&self) {
         let mut state = self.state.lock();
         (state.is_queued_for_scrub, state.faults.damage) = (false, None);
+    }
+
+    /// Notes whether the scrubber has withdrawn the replica, so that nothing else has it readmitted meanwhile.
+    pub(crate) fn set_withdrawn_for_repair(&self, is_withdrawn: bool) {
+        self.state.lock().is_withdrawn_for_repair = is_withdrawn;
     }
 
     /// Where a replay had to skip damage, if that has yet to be made good.

@@ -13,7 +13,7 @@ use tokio::sync::oneshot;
 use super::{LogFacts, Replica, State};
 
 /// A sync that failed without harm, as for lack of descriptors, is tried again after this.
-const RETRY_PAUSE: Duration = Duration::from_millis(100);
+pub(super) const RETRY_PAUSE: Duration = Duration::from_millis(100);
 
 impl Replica {
     /// Syncs the log for as long as a commit or a flush setting calls for it.
@@ -36,7 +36,7 @@ impl Replica {
     }
 
     /// Runs one sync, and returns whether it succeeded.
-    async fn sync(self: &Arc<Self>, work: Writeback) -> bool {
+    pub(super) async fn sync(self: &Arc<Self>, work: Writeback) -> bool {
         let asked_at = time::now();
         self.with_syncs(move |replica| {
             let outcome = replica.run_sync(work, asked_at);

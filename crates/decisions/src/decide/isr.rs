@@ -147,3 +147,31 @@ impl Operation for RestoreReplica {
         format!("the damaged replica on node {} has done what it can to repair itself", self.node)
     }
 }
+
+/// These failed replicas have been reopened, and may catch up and join the ISR again (rule 11). They regain no place in
+/// the ELR, since they may have lost their unsynced tails.
+#[derive(Debug)]
+pub struct ReadmitReplicas {
+    pub node: NodeId,
+    pub broker_epoch: BrokerEpoch,
+    pub partitions: Vec<PartitionId>,
+}
+
+impl Operation for ReadmitReplicas {
+    type Reply = ();
+
+    fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
+        draft.check_sender(self.node, self.broker_epoch)?;
+        for &id in &self.partitions {
+            let _ = draft.try_edit(id, |partition| {
+                partition.restore(self.node);
+                Ok(())
+            });
+        }
+        Ok(())
+    }
+
+    fn reason(&self) -> String {
+        format!("the failed replica on node {} works again", self.node)
+    }
+}

@@ -29,7 +29,7 @@ pub use configs::{ConfigEdit, ConfigTarget, Configure};
 pub use directories::{FinishDirectoryTasks, StrayPaths};
 pub use elections::{ElectPreferred, ElectionStrategy, LeaderRecovery, LogReport, RecoverLeaders};
 pub use internal::{ProvideTransactionsTopic, internal_topic_settings};
-pub use isr::{AlterIsr, FailReplicas, IsrChange, RestoreReplica, WithdrawReplica};
+pub use isr::{AlterIsr, FailReplicas, IsrChange, ReadmitReplicas, RestoreReplica, WithdrawReplica};
 pub use levels::{LevelChange, RaiseLevel, check_feature};
 pub use moves::{Move, Reassign};
 pub use nodes::Unregister;

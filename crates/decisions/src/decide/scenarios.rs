@@ -346,13 +346,40 @@ fn a_leader_chosen_by_its_log_begins_an_epoch_later_than_any_in_its_log() {
 }
 
 #[test]
-fn rule_11_a_failed_replica_is_out_until_its_node_restarts() {
+fn rule_11_a_failed_replica_is_out_until_it_is_readmitted_as_by_a_restart() {
     let mut cluster = Cluster::with_partition(&[1, 2], 2);
     cluster
         .submit(FailReplicas { node: NodeId(1), broker_epoch: cluster.node(1).epoch, partitions: vec![ID] })
         .unwrap();
     cluster.expect(2, &[2], &[]).propose(&[1], &[]).expect(2, &[2], &[]);
     cluster.restart(1, Start::Unclean).propose(&[1], &[]).expect(2, &[1, 2], &[]);
+}
+
+#[test]
+fn rule_11_a_reopened_replica_rejoins_in_a_new_epoch() {
+    let mut cluster = Cluster::with_partition(&[1, 2], 2);
+    let (node, broker_epoch) = (NodeId(2), cluster.node(2).epoch);
+    cluster.submit(FailReplicas { node, broker_epoch, partitions: vec![ID] }).unwrap();
+    let failed_in = cluster.partition().leader_epoch;
+    cluster.submit(ReadmitReplicas { node, broker_epoch, partitions: vec![ID] }).unwrap();
+    assert_eq!(cluster.partition().leader_epoch, failed_in.next());
+    cluster.expect(1, &[1], &[]).propose(&[2], &[]).expect(1, &[1, 2], &[]);
+}
+
+#[test]
+fn rule_11_when_every_replica_has_failed_the_fullest_reopened_log_leads() {
+    let mut cluster = Cluster::with_partition(&[1, 2], 2);
+    let [first, second] = [1, 2].map(|id| (NodeId(id), cluster.node(id).epoch));
+    for (node, broker_epoch) in [first, second] {
+        cluster.submit(FailReplicas { node, broker_epoch, partitions: vec![ID] }).unwrap();
+    }
+    let readmit = |(node, broker_epoch)| ReadmitReplicas { node, broker_epoch, partitions: vec![ID] };
+    let logs = [(1, 0, 7), (2, 0, 5)];
+    cluster.submit(readmit(second)).unwrap();
+    cluster.compare_logs(&logs, ElectionStrategy::AllReplicas);
+    assert_eq!(cluster.partition().leader, None, "the last to fail may have lost its tail");
+    cluster.submit(readmit(first)).unwrap();
+    cluster.compare_logs(&logs, ElectionStrategy::AllReplicas).expect(1, &[1], &[]);
 }
 
 #[test]

@@ -7,6 +7,8 @@ use super::{File, create_dir_all, if_present, is_dir, rename};
 
 /// What [`replace`] adds to a file's name while it writes. A crash may leave such a file behind.
 pub const TEMPORARY_EXTENSION: &str = "tmp";
+/// How much [`rewrite_from`] holds in memory.
+const REWRITE_BYTES: u64 = 1 << 20;
 
 /// Why a change could not be made durable. A caller that needs only the cause converts it to an [`io::Error`].
 #[derive(Debug, thiserror::Error)]
@@ -26,6 +28,21 @@ pub fn replace(path: &Path, contents: &[u8]) -> Result<(), DurableError> {
     file.write_all_at(contents, 0).and_then(|()| file.sync_data()).map_err(writing(&temporary))?;
     rename(&temporary, path).map_err(writing(path))?;
     sync_if_present(parent(path))
+}
+
+/// Writes the bytes of a file from `position` on over themselves, unless the file is gone, so that its next sync is
+/// sure to store them. After a failed fsync Linux may keep pages that never reached the disk, and count them as clean.
+pub fn rewrite_from(path: &Path, mut position: u64) -> Result<(), DurableError> {
+    let Some(file) = if_present(File::open_writable(path)).map_err(opening(path))? else { return Ok(()) };
+    let end = file.size().map_err(opening(path))?;
+    let mut buffer = Vec::new();
+    while position < end {
+        buffer.resize((end - position).min(REWRITE_BYTES) as usize, 0);
+        file.read_exact_at(&mut buffer, position).map_err(opening(path))?;
+        file.write_all_at(&buffer, position).map_err(writing(path))?;
+        position += buffer.len() as u64;
+    }
+    Ok(())
 }
 
 /// Syncs a directory, which makes durable the creations, renames and removals in it.

@@ -14,7 +14,7 @@ use super::LogState;
 use crate::aborted::AbortedIndex;
 use crate::directory::{
     CLEANED, DELETED, Directory, LOG, ORPHANED, REACHED_EPOCH, RECOVERY_POINT, REMOVALS, SEGMENT_FILES, START_OFFSET,
-    read_topic_id,
+    TOPIC_ID, read_topic_id,
 };
 use crate::durability::Durability;
 use crate::epochs::{EpochEntry, LeaderEpochCache};
@@ -30,6 +30,9 @@ use crate::{FileCache, Log, LogConfig};
 
 impl Log {
     /// Opens the log in `path`, or creates it. `clean` says that it was closed when it was last in use.
+    ///
+    /// Otherwise a sync may have failed, in this process or an earlier one, and left in the page cache what the disk
+    /// lacks. So all that no checkpoint vouches for is written again, and counts as unsynced (rule 11).
     ///
     /// It blocks, though creating a log takes no fsync.
     pub fn open(
@@ -113,6 +116,13 @@ impl Recovery<'_> {
         self.log.start = start.unwrap_or_default();
         dir.gate().start = self.log.start;
         let point = self.load_recovery_point()?;
+        if !self.clean {
+            small_file::rewrite(&dir.named(REACHED_EPOCH))?;
+            // The first checkpoint syncs the topic id, which never changes.
+            if point.segments.is_empty() {
+                small_file::rewrite(&dir.named(TOPIC_ID))?;
+            }
+        }
         let bases = self.sweep()?;
         self.recover_segments(&bases, &point)?;
 

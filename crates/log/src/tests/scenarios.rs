@@ -271,3 +271,20 @@ fn many_logs_share_a_few_descriptors() {
     let targets = fs::read_dir("/proc/self/fd").unwrap().filter_map(|entry| fs::read_link(entry.ok()?.path()).ok());
     assert_eq!(targets.filter(|target| target.starts_with(bench.root.path())).count(), 4);
 }
+
+#[test]
+fn an_unclean_open_writes_again_what_a_failed_sync_may_have_left_in_the_cache() {
+    let mut bench = Bench::new(LogConfig { segment_bytes: 100, ..LogConfig::default() });
+    bench.write(0, "a=1");
+    bench.sync(SyncKind::Checkpoint);
+    bench.log.reach_epoch(LeaderEpoch(1), Offset(1)).unwrap();
+    bench.write(1, "b=2");
+    let files = ["00000000000000000000.log", "00000000000000000001.log", "reached-epoch"]
+        .map(|name| fs::File::open(bench.log.path().join(name)).unwrap());
+    files.iter().for_each(|file| file.set_modified(std::time::UNIX_EPOCH).unwrap());
+
+    bench.reopen(false);
+    let were_written = files.map(|file| file.metadata().unwrap().modified().unwrap() > std::time::UNIX_EPOCH);
+    assert_eq!(were_written, [false, true, true]);
+    assert_eq!((bench.log.synced_end(), bench.log.end_offset()), (Offset(1), Offset(2)));
+}

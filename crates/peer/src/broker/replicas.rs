@@ -57,6 +57,8 @@ pub struct LogDirHealth {
     /// The logs that had lost committed records when the node started, each with the offsets.
     pub lost_tails: Vec<(TopicPartition, String)>,
     pub strays: Vec<StrayDirectory>,
+    /// The logs that have failed or would not open, each with the error.
+    pub offline: Vec<(TopicPartition, String)>,
 }
 
 /// A partition's directory that was set aside (rule 13).
@@ -92,7 +94,7 @@ structs! {
     };
     ClientKey(checksum);
     DescribeLogDir;
-    LogDirHealth { disk_is_full, damaged, uncleanable, lost_tails, strays };
+    LogDirHealth { disk_is_full, damaged, uncleanable, lost_tails, strays, offline };
     StrayDirectory { partition, topic_id, path };
     RequestScrub(partition);
     CheckLog(partition);

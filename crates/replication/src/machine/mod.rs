@@ -56,7 +56,7 @@ enum Role {
     Follower(Follower),
     /// The partition has no leader, or the broker is stopping.
     Leaderless,
-    /// The log has failed or was deleted. No other role follows this one (rule 11).
+    /// The log has failed or was deleted. No other role follows this one: a reopened log gets a new machine (rule 11).
     Offline,
 }
 

@@ -59,6 +59,9 @@ impl Recovery<'_> {
             }
             other => other?,
         }
+        if !self.clean && segment.summary.end > point.offset() {
+            fs::rewrite_from(segment.file.path(), trusted.into())?;
+        }
         segment.write_indexes()?;
         Ok(segment)
     }
