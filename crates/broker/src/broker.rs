@@ -14,6 +14,7 @@ use raftsman_peer::broker::{BrokerService, Measurements};
 
 use crate::background::Background;
 use crate::cluster::Cluster;
+use crate::decompression::Decompression;
 use crate::directories::{self, Directories};
 use crate::fetcher::Fetchers;
 use crate::groups::GroupCoordinator;
@@ -92,6 +93,10 @@ impl Broker {
         while view.topic_named(OFFSETS_TOPIC).is_err() {
             view = self.cluster.view_since(view.image.version() + 1).await;
         }
+    }
+
+    pub fn decompression(&self) -> &Decompression {
+        &self.services.decompression
     }
 
     /// Runs `task` until the broker stops.

@@ -35,7 +35,7 @@ impl Cluster {
         self.view.load_full()
     }
 
-    /// The latest view, for the data path: it writes to no memory that cores share. Do not hold it across a wait.
+    /// The latest view, for the data path: it writes to no memory that cores share. Hold it across no long wait.
     #[inline]
     pub fn peek_view(&self) -> Guard<Arc<View>> {
         self.view.load()

@@ -1,8 +1,6 @@
 //! One connection. Produce requests are pipelined: each is appended as it arrives, while earlier ones wait for
 //! their followers. Any other request takes its turn alone. Replies leave in order, as many at a time as are ready.
 
-use std::collections::VecDeque;
-use std::io;
 use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
@@ -13,7 +11,6 @@ use kafka_protocol::messages::ApiKey;
 use raftsman_broker::Broker;
 use raftsman_host::net::TcpStream;
 use raftsman_host::time;
-use raftsman_replication::RefusedBatches;
 use raftsman_security::{Authorizer, Identity, ListenerSecurity, Socket};
 use raftsman_wire::{DecodeError, FrameReader, Outbox, Request};
 use tracing::debug;
@@ -24,12 +21,10 @@ use crate::hangup::Hangup;
 use crate::limits::Limits;
 use crate::login::Login;
 use crate::meters::RequestMeters;
-use crate::produce::{self, PendingProduce, TxnVerifications};
+use crate::produce::{self, Pipeline, TxnVerifications, Validator};
 use crate::settings::ServerSettings;
 use crate::{api, workarounds};
 
-/// With this many batches unanswered the connection is not read, which pushes back on the producer.
-const MAX_PENDING_BATCHES: usize = 4096;
 /// A client that always has more to send lets the thread's other connections run after this much.
 const TURN_BYTES: usize = 1 << 20;
 /// A connection that has been quiet for this long gives back its buffers.
@@ -51,11 +46,8 @@ struct Connection {
     socket: Socket,
     reader: FrameReader,
     outbox: Outbox,
-    pending: VecDeque<PendingProduce>,
-    pending_batches: usize,
-    refusals: RefusedBatches,
-    /// The image as of which `refusals` has every failure in `pending`.
-    swept_at: u64,
+    pipeline: Pipeline,
+    validator: Validator,
     /// The latest image that is known to have the caller's user, if it logged in as one.
     user_seen_at: Option<u64>,
     session: Option<SharedSession>,
@@ -88,10 +80,8 @@ impl Connection {
             shared,
             socket,
             outbox: Outbox::default(),
-            pending: VecDeque::new(),
-            pending_batches: 0,
-            refusals: RefusedBatches::default(),
-            swept_at: 0,
+            pipeline: Pipeline::default(),
+            validator: Validator::default(),
             user_seen_at: None,
             session: None,
         }
@@ -145,8 +135,12 @@ impl Connection {
         let limits = self.shared.limits.clone();
         let mut memory = limits.request_memory();
         loop {
-            self.collect_replies()?;
-            let has_room = self.pending_batches < MAX_PENDING_BATCHES;
+            self.pipeline.collect_replies(&self.caller, &mut self.outbox)?;
+            // The requests that have arrived may take seconds, which the replies that are ready must not wait for.
+            if self.validator.take_has_queued() {
+                self.flush().await?;
+            }
+            let has_room = self.pipeline.has_room();
             if has_room && let Some(frame) = self.reader.next_frame()? {
                 was_active = true;
                 turn_bytes += frame.len();
@@ -161,13 +155,13 @@ impl Connection {
                 return Err(Hangup::OutOfMemory);
             }
             self.flush().await?;
-            let first = self.pending.front_mut();
+            let first = self.pipeline.pending.front_mut();
             if let Some(first) = first.as_ref().filter(|first| first.deadline < timer.deadline().into_std()) {
                 timer.as_mut().reset(first.deadline.into());
             }
             tokio::select! {
                 biased;
-                Some(()) = OptionFuture::from(first.map(|first| first.settled(&mut self.refusals))) => {}
+                Some(()) = OptionFuture::from(first.map(|first| first.settled(&mut self.pipeline.refusals))) => {}
                 received = self.reader.fill(&mut self.socket), if has_room => {
                     if received? == 0 {
                         return Err(Hangup::Closed);
@@ -175,8 +169,8 @@ impl Connection {
                 }
                 () = &mut timer => {
                     let now = time::now();
-                    self.pending.iter_mut().for_each(|produce| produce.expire(now, &mut self.refusals));
-                    if std::mem::take(&mut was_active) || !self.pending.is_empty() {
+                    self.pipeline.pending.iter_mut().for_each(|produce| produce.expire(now, &mut self.pipeline.refusals));
+                    if std::mem::take(&mut was_active) || !self.pipeline.pending.is_empty() {
                         quiet_since = now;
                     } else if now - quiet_since >= self.caller.settings.max_idle {
                         return Err(Hangup::Idle);
@@ -208,11 +202,8 @@ impl Connection {
                 true => Box::pin(TxnVerifications::obtain(&self.caller, &request)).await?,
                 false => TxnVerifications::default(),
             };
-            self.sweep_failures();
-            let produce = produce::begin(&self.caller, &mut self.refusals, &request, &verifications)?;
-            self.pending_batches += produce.as_ref().map_or(0, PendingProduce::batches);
-            self.pending.extend(produce);
-            return Ok(());
+            return produce::append(&self.caller, (&mut self.pipeline, &mut self.validator), &request, &verifications)
+                .await;
         }
         self.finish_pending().await?;
         if request.key == ApiKey::Fetch {
@@ -233,32 +224,14 @@ impl Connection {
         Ok(self.outbox.push_fetch(correlation_id, version, &reply)?)
     }
 
-    /// Finds the pending batches that have failed, after each new image. A replica that has lost the lead and won it
-    /// back may have truncated batches whose replies are still to go.
-    fn sweep_failures(&mut self) {
-        let version = self.caller.cluster.peek_view().image.version();
-        if std::mem::replace(&mut self.swept_at, version) != version {
-            self.pending.iter_mut().for_each(|produce| produce.sweep(&mut self.refusals));
-        }
-    }
-
-    /// Moves the replies that are ready, up to the first that is not, to the outbox.
-    fn collect_replies(&mut self) -> io::Result<()> {
-        while let Some(produce) = self.pending.pop_front_if(|first| first.is_settled(&mut self.refusals)) {
-            self.pending_batches -= produce.batches();
-            produce.reply(&self.caller, &mut self.outbox)?;
-        }
-        Ok(())
-    }
-
     /// Sends the responses to all that came before a request which may wait, or may depend on it.
     async fn finish_pending(&mut self) -> Result<(), Hangup> {
         loop {
-            self.collect_replies()?;
+            self.pipeline.collect_replies(&self.caller, &mut self.outbox)?;
             self.flush().await?;
-            let Some(first) = self.pending.front_mut() else { return Ok(()) };
-            let _ = tokio::time::timeout_at(first.deadline.into(), first.settled(&mut self.refusals)).await;
-            first.expire(time::now(), &mut self.refusals);
+            let Some(first) = self.pipeline.pending.front_mut() else { return Ok(()) };
+            let _ = tokio::time::timeout_at(first.deadline.into(), first.settled(&mut self.pipeline.refusals)).await;
+            first.expire(time::now(), &mut self.pipeline.refusals);
         }
     }
 

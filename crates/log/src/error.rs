@@ -39,6 +39,9 @@ pub enum LogError {
     /// wanted.
     #[error("the log changed while the job ran")]
     Overtaken,
+    /// A batch needs more than the job was allowed to decompress. That is no fault: run the job again with more.
+    #[error("a batch decompresses to more than the job allows")]
+    OverAllowance,
 }
 
 pub(crate) type Result<T, E = LogError> = std::result::Result<T, E>;

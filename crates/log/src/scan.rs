@@ -72,7 +72,10 @@ impl Scan {
 
     /// Runs `inspect` on the current batch, and reports its error as damage.
     pub(crate) fn inspect<T>(&mut self, inspect: impl FnOnce(Batch<'_>) -> Result<T, Malformed>) -> Result<T> {
-        inspect(self.batch()?).map_err(|malformed| self.damaged(malformed))
+        inspect(self.batch()?).map_err(|malformed| match malformed {
+            Malformed::OverAllowance => LogError::OverAllowance,
+            _ => self.damaged(malformed),
+        })
     }
 
     pub(crate) fn damaged(&self, reason: impl ToString) -> LogError {

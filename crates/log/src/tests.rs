@@ -109,10 +109,12 @@ impl Bench {
             match self.log.read(from, until, max_bytes, true).unwrap() {
                 Read::Empty => return None,
                 Read::Ready(slice) => return Some(slice),
-                Read::Cold(job) => match job.run_for_consumer(takes_empty).unwrap() {
-                    ConsumerRead::Done(slice) => return slice,
-                    ConsumerRead::Skipped(offset) => from = offset,
-                },
+                Read::Cold(job) => {
+                    match job.run_for_consumer(takes_empty, raftsman_records::Allowance::FULL).unwrap() {
+                        ConsumerRead::Done(slice) => return slice,
+                        ConsumerRead::Skipped(offset) => from = offset,
+                    }
+                }
             }
         }
     }

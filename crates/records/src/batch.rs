@@ -1,6 +1,6 @@
 //! Views of one batch, and of a run of batches.
 
-use crate::{Codec, Header, Malformed, Records};
+use crate::{Allowance, Codec, Header, Malformed, Records};
 
 /// A view of one whole batch.
 #[derive(Clone, Copy, Debug)]
@@ -35,7 +35,12 @@ impl<'a> Batch<'a> {
     }
 
     pub fn records(&self) -> Records<'a> {
-        Records::new(self.header, self.body(), Codec::decoder)
+        self.records_within(Allowance::FULL)
+    }
+
+    /// As [`Self::records`], but reading fails with [`Malformed::OverAllowance`] once it has used up the allowance.
+    pub fn records_within(&self, allowance: Allowance) -> Records<'a> {
+        Records::new(self.header, self.body(), allowance, Codec::decoder)
     }
 
     pub(crate) fn body(&self) -> &'a [u8] {

@@ -9,7 +9,6 @@ use crate::{Codec, Header, Producer, Record, varint};
 pub struct BatchBuilder {
     header: Header,
     records: Vec<u8>,
-    scratch: Vec<u8>,
 }
 
 impl BatchBuilder {
@@ -26,7 +25,7 @@ impl BatchBuilder {
         let mut header = *original;
         header.set_record_count(0);
         header.set_delete_horizon(delete_horizon);
-        Self { header, records: Vec::new(), scratch: Vec::new() }
+        Self { header, records: Vec::new() }
     }
 
     #[must_use]
@@ -94,7 +93,7 @@ impl BatchBuilder {
         offset_delta: i64,
         timestamp: Timestamp,
         [key, value]: [Option<&[u8]>; 2],
-        headers: impl ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)>,
+        headers: impl ExactSizeIterator<Item = (&'a [u8], Option<&'a [u8]>)> + Clone,
     ) {
         if self.is_empty() && self.header.delete_horizon().is_none() {
             self.header.set_base_timestamp(timestamp);
@@ -104,18 +103,28 @@ impl BatchBuilder {
         }
         self.header.set_record_count(self.header.record_count() + 1);
 
-        let record = &mut self.scratch;
-        record.clear();
-        record.push(0); // Attributes, of which none is defined.
-        varint::put(record, timestamp.0.wrapping_sub(self.header.base_timestamp().0));
-        varint::put(record, offset_delta);
-        varint::put_bytes(record, key);
-        varint::put_bytes(record, value);
-        varint::put(record, headers.len() as i64);
+        // The record's length comes first, so its fields are measured before they are written.
+        let timestamp_delta = timestamp.0.wrapping_sub(self.header.base_timestamp().0);
+        let header_count = headers.len() as i64;
+        let header_bytes =
+            headers.clone().map(|(name, value)| varint::bytes_size(Some(name)) + varint::bytes_size(value));
+        let length = 1
+            + [timestamp_delta, offset_delta, header_count].map(varint::size).iter().sum::<usize>()
+            + [key, value].map(varint::bytes_size).into_iter().chain(header_bytes).sum::<usize>();
+
+        let records = &mut self.records;
+        varint::put(records, length as i64);
+        let start = records.len();
+        records.push(0); // Attributes, of which none is defined.
+        varint::put(records, timestamp_delta);
+        varint::put(records, offset_delta);
+        varint::put_bytes(records, key);
+        varint::put_bytes(records, value);
+        varint::put(records, header_count);
         for (name, value) in headers {
-            varint::put_bytes(record, Some(name));
-            varint::put_bytes(record, value);
+            varint::put_bytes(records, Some(name));
+            varint::put_bytes(records, value);
         }
-        varint::put_bytes(&mut self.records, Some(record));
+        assert_eq!(records.len() - start, length, "a record's length");
     }
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::io::{self, Read, Write};
 
-use crate::{gzip, lz4, snappy};
+use crate::{Allowance, gzip, lz4, snappy};
 
 /// How a batch's records are compressed. The numbers are the wire's.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -34,11 +34,11 @@ impl Codec {
         Self::ALL.get(usize::from(id)).copied()
     }
 
-    pub(crate) fn decoder<'a>(self, body: &'a [u8]) -> io::Result<Decoder<'a>> {
+    pub(crate) fn decoder<'a>(self, body: &'a [u8], allowance: Allowance) -> io::Result<Decoder<'a>> {
         Ok(match self {
             Self::None => Box::new(body),
             Self::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(body)),
-            Self::Snappy => Box::new(snappy::Decoder::new(body)),
+            Self::Snappy => Box::new(snappy::Decoder::new(body, allowance)),
             Self::Lz4 => Box::new(lz4::Decoder::new(body)?),
             Self::Zstd => {
                 let mut decoder = zstd::Decoder::with_buffer(body)?;
@@ -50,8 +50,8 @@ impl Codec {
 
     /// The decoder for a batch that a producer has just sent. A log may hold gzip that this refuses, so what is stored
     /// is read by [`Self::decoder`].
-    pub(crate) fn strict_decoder(self, body: &[u8]) -> io::Result<Decoder<'_>> {
-        if self == Self::Gzip { Ok(Box::new(gzip::OneMember::new(body))) } else { self.decoder(body) }
+    pub(crate) fn strict_decoder(self, body: &[u8], allowance: Allowance) -> io::Result<Decoder<'_>> {
+        if self == Self::Gzip { Ok(Box::new(gzip::OneMember::new(body))) } else { self.decoder(body, allowance) }
     }
 
     /// Compresses all of `input` onto the end of `output`. Only reading `input` can fail.

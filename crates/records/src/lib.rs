@@ -1,5 +1,6 @@
 //! Kafka's v2 record batch: a view over bytes, the checks on a producer's batch, the codecs and a builder.
 
+mod allowance;
 mod batch;
 mod builder;
 mod codec;
@@ -15,6 +16,7 @@ mod tests;
 mod validate;
 mod varint;
 
+pub use allowance::Allowance;
 pub use batch::{Batch, Batches};
 pub use builder::BatchBuilder;
 pub use codec::Codec;
@@ -22,7 +24,7 @@ pub use header::{Header, NO_TIMESTAMP, Producer, TimestampType};
 pub use malformed::Malformed;
 pub use marker::Marker;
 pub use record::{Record, RecordHeaders, Records};
-pub use validate::{ValidatedBatch, ValidationError, ValidationRules, validate};
+pub use validate::{ValidatedBatch, ValidationError, ValidationRules, validate, validate_within};
 
 /// The most that a batch may decompress to, which bounds its cost in time and memory. It is above the largest request,
 /// so whatever could be sent uncompressed can be sent compressed.

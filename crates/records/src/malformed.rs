@@ -17,6 +17,9 @@ pub enum Malformed {
     Compression(String),
     #[error("the batch decompresses to more than {MAX_DECOMPRESSED_BYTES} bytes")]
     Oversized,
+    /// The batch may be sound, and needs a larger [`Allowance`](crate::Allowance) to tell.
+    #[error("the batch decompresses to more than this attempt allows")]
+    OverAllowance,
     #[error("record {0} of the batch is cut short, or its fields do not fill its length")]
     Record(i32),
     #[error("the batch holds more or fewer records than the {0} that it declares")]

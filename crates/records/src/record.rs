@@ -5,7 +5,7 @@ use std::io::{self, Read};
 use raftsman_ids::{Offset, Timestamp};
 
 use crate::codec::Decoder;
-use crate::{Codec, Header, MAX_DECOMPRESSED_BYTES, Malformed, TimestampType, varint};
+use crate::{Allowance, Codec, Header, Malformed, TimestampType, varint};
 
 /// One record, borrowed from its batch or from the decompressor.
 #[derive(Clone, Debug)]
@@ -39,17 +39,29 @@ enum Source<'a> {
 }
 
 impl<'a> Records<'a> {
-    pub(crate) fn new(header: Header, body: &'a [u8], open: fn(Codec, &'a [u8]) -> io::Result<Decoder<'a>>) -> Self {
+    pub(crate) fn new(
+        header: Header,
+        body: &'a [u8],
+        allowance: Allowance,
+        open: fn(Codec, &'a [u8], Allowance) -> io::Result<Decoder<'a>>,
+    ) -> Self {
         let source = match header.codec() {
             Codec::None => Source::Plain(body),
             // A batch that compaction emptied may keep its codec and have no stream.
             _ if body.is_empty() => Source::Plain(body),
-            codec => match open(codec, body) {
-                Ok(decoder) => Source::Compressed(Inflater { decoder, window: Vec::new(), start: 0, total: 0 }),
-                Err(error) => Source::Failed(undecodable(&error)),
+            codec => match open(codec, body, allowance) {
+                Ok(decoder) => {
+                    Source::Compressed(Inflater { decoder, allowance, window: Vec::new(), start: 0, total: 0 })
+                }
+                Err(error) => Source::Failed(undecodable(&error, allowance)),
             },
         };
         Self { header, read: 0, source }
+    }
+
+    /// How many bytes have been decompressed so far.
+    pub(crate) fn decompressed(&self) -> usize {
+        if let Source::Compressed(inflater) = &self.source { inflater.total } else { 0 }
     }
 
     /// Reads the next record. This is not `Iterator::next`, since a record borrows from the reader.
@@ -118,6 +130,7 @@ impl ExactSizeIterator for RecordHeaders<'_> {}
 /// A window on a decompressed stream. It grows with the bytes that arrive, never with a length that they claim.
 struct Inflater<'a> {
     decoder: Decoder<'a>,
+    allowance: Allowance,
     window: Vec<u8>,
     start: usize,
     total: usize,
@@ -127,6 +140,11 @@ impl Inflater<'_> {
     /// How much is decompressed at a time: enough to make calls into the decoder rare, and little enough to stay in the
     /// CPU's cache.
     const READ_AHEAD: usize = 32 << 10;
+    /// A window that fills this much moves to an allocation of [`Self::MAPPED_BYTES`].
+    const HEAP_BYTES: usize = 2 << 20;
+    /// More than glibc ever takes from a heap, so the pages go back to the system with the window. Sizes in between
+    /// would stay in the heap of each thread that had read such a record. Pages that are not written cost nothing.
+    const MAPPED_BYTES: usize = 33 << 20;
 
     fn next_frame(&mut self, index: i32) -> Result<Option<&[u8]>, Malformed> {
         let mut prefix = self.fill(varint::MAX_BYTES)?;
@@ -147,25 +165,32 @@ impl Inflater<'_> {
     /// The unread bytes: at least `wanted`, unless the stream ends first.
     fn fill(&mut self, wanted: usize) -> Result<&[u8], Malformed> {
         if self.window.len() - self.start < wanted {
-            if wanted > MAX_DECOMPRESSED_BYTES {
-                return Err(Malformed::Oversized);
+            if wanted > self.allowance.0 {
+                return Err(self.allowance.exceeded());
             }
             self.window.drain(..self.start);
             self.start = 0;
             self.window.reserve(Self::READ_AHEAD);
-            let mut more = self.decoder.by_ref().take((wanted - self.window.len()).max(Self::READ_AHEAD) as u64);
-            self.total += more.read_to_end(&mut self.window).map_err(|error| undecodable(&error))?;
-            if self.total > MAX_DECOMPRESSED_BYTES {
-                return Err(Malformed::Oversized);
+            self.read_up_to(wanted.min(Self::HEAP_BYTES))?;
+            if (Self::HEAP_BYTES..wanted).contains(&self.window.len()) {
+                self.window.reserve(Self::MAPPED_BYTES.saturating_sub(self.window.len()));
+                self.read_up_to(wanted)?;
             }
         }
         Ok(&self.window[self.start..])
     }
+
+    fn read_up_to(&mut self, length: usize) -> Result<(), Malformed> {
+        let mut more =
+            self.decoder.by_ref().take(length.saturating_sub(self.window.len()).max(Self::READ_AHEAD) as u64);
+        self.total += more.read_to_end(&mut self.window).map_err(|error| undecodable(&error, self.allowance))?;
+        if self.total > self.allowance.0 { Err(self.allowance.exceeded()) } else { Ok(()) }
+    }
 }
 
-fn undecodable(error: &io::Error) -> Malformed {
+fn undecodable(error: &io::Error, allowance: Allowance) -> Malformed {
     match error.kind() {
-        io::ErrorKind::FileTooLarge => Malformed::Oversized,
+        io::ErrorKind::FileTooLarge => allowance.exceeded(),
         _ => Malformed::Compression(error.to_string()),
     }
 }

@@ -2,7 +2,7 @@
 
 use std::io::{self, Cursor, Read};
 
-use crate::MAX_DECOMPRESSED_BYTES;
+use crate::Allowance;
 
 /// The start of snappy-java's framing: eight magic bytes, its version, and the oldest version that can read it.
 const PREAMBLE: &[u8; 16] = b"\x82SNAPPY\0\0\0\0\x01\0\0\0\x01";
@@ -18,13 +18,14 @@ const MAX_EXPANSION: usize = 22;
 pub(crate) struct Decoder<'a> {
     rest: &'a [u8],
     framed: bool,
+    allowance: Allowance,
     block: Cursor<Vec<u8>>,
 }
 
 impl<'a> Decoder<'a> {
-    pub(crate) fn new(body: &'a [u8]) -> Self {
+    pub(crate) fn new(body: &'a [u8], allowance: Allowance) -> Self {
         let blocks = body.get(PREAMBLE.len()..).filter(|_| body.starts_with(&PREAMBLE[..MARK_BYTES]));
-        Self { rest: blocks.unwrap_or(body), framed: blocks.is_some(), block: Cursor::default() }
+        Self { rest: blocks.unwrap_or(body), framed: blocks.is_some(), allowance, block: Cursor::default() }
     }
 
     fn next_block(&mut self) -> io::Result<()> {
@@ -39,7 +40,7 @@ impl<'a> Decoder<'a> {
         if size > compressed.len() * MAX_EXPANSION {
             return Err(io::Error::other("a snappy block claims more bytes than it can hold"));
         }
-        if size > MAX_DECOMPRESSED_BYTES {
+        if size > self.allowance.0 {
             return Err(io::ErrorKind::FileTooLarge.into());
         }
         self.block.set_position(0);

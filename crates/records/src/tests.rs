@@ -250,3 +250,18 @@ fn a_rewritten_batch_keeps_its_offsets_producer_and_timestamps() {
         (Offset(3), Some(producer), Some(NOW))
     );
 }
+
+#[test]
+fn an_allowance_bounds_an_attempt_and_passes_no_verdict() {
+    let rules = ValidationRules::default();
+    for codec in Codec::ALL.into_iter().filter(|codec| *codec != Codec::None) {
+        for (count, length) in [(1, 3 << 20), (3 << 10, 1 << 10)] {
+            let mut builder = BatchBuilder::new(codec);
+            (0..count).for_each(|_| builder.push(NOW, None, Some(&vec![0; length])));
+            let (size, bytes) = (builder.size() - Header::SIZE, builder.finish());
+            let within = |allowance| validate_within(bytes.clone(), &rules, NOW, Allowance(allowance));
+            assert_eq!(within(size - 1).unwrap_err(), ValidationError::OverAllowance, "{codec}");
+            assert_eq!(within(size).unwrap().decompressed(), size, "{codec}");
+        }
+    }
+}

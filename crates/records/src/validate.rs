@@ -6,12 +6,22 @@ use std::time::Duration;
 use bytes::{Buf, Bytes};
 use raftsman_ids::Timestamp;
 
-use crate::{Batch, BatchBuilder, Codec, Header, Malformed, NO_TIMESTAMP, Records, TimestampType};
+use crate::{Allowance, Batch, BatchBuilder, Codec, Header, Malformed, NO_TIMESTAMP, Records, TimestampType};
 
 /// Checks what a producer sent for one partition, and readies it for the log.
 ///
 /// The records are neither copied nor changed, unless the topic demands another codec.
-pub fn validate(mut bytes: Bytes, rules: &ValidationRules, now: Timestamp) -> Result<ValidatedBatch, ValidationError> {
+pub fn validate(bytes: Bytes, rules: &ValidationRules, now: Timestamp) -> Result<ValidatedBatch, ValidationError> {
+    validate_within(bytes, rules, now, Allowance::FULL)
+}
+
+/// As [`validate`], but it gives up with [`ValidationError::OverAllowance`] on a batch that needs more.
+pub fn validate_within(
+    mut bytes: Bytes,
+    rules: &ValidationRules,
+    now: Timestamp,
+    allowance: Allowance,
+) -> Result<ValidatedBatch, ValidationError> {
     if bytes.is_empty() {
         return Err(ValidationError::invalid(None, "a produce request must hold a batch for each partition"));
     }
@@ -23,7 +33,7 @@ pub fn validate(mut bytes: Bytes, rules: &ValidationRules, now: Timestamp) -> Re
     rules.check_size(sent.size())?;
     batch.check_crc()?;
     check_header(&sent)?;
-    let max_timestamp = check_records(&batch, rules, now)?;
+    let (max_timestamp, decompressed) = check_records(&batch, rules, now, allowance)?;
 
     let mut header = sent;
     match rules.timestamp_type {
@@ -32,8 +42,11 @@ pub fn validate(mut bytes: Bytes, rules: &ValidationRules, now: Timestamp) -> Re
     }
     bytes.advance(Header::SIZE);
     if let Some(codec) = rules.codec.filter(|&codec| codec != sent.codec()) {
+        if codec == Codec::None {
+            rules.check_size(Header::SIZE + decompressed)?;
+        }
         let mut body = Vec::new();
-        let recoded = sent.codec().decoder(&bytes).and_then(|records| codec.compress(records, &mut body));
+        let recoded = sent.codec().decoder(&bytes, allowance).and_then(|records| codec.compress(records, &mut body));
         recoded.map_err(|error| Malformed::Compression(error.to_string()))?;
         rules.check_size(Header::SIZE + body.len())?;
         header.set_codec(codec);
@@ -42,7 +55,7 @@ pub fn validate(mut bytes: Bytes, rules: &ValidationRules, now: Timestamp) -> Re
     if header != sent {
         header.seal(&bytes);
     }
-    Ok(ValidatedBatch { header, body: bytes })
+    Ok(ValidatedBatch { header, body: bytes, decompressed })
 }
 
 /// What a topic demands of a batch. The default demands nothing.
@@ -67,9 +80,10 @@ pub struct ValidationRules {
 pub struct ValidatedBatch {
     header: Header,
     body: Bytes,
+    decompressed: usize,
 }
 
-/// Why a producer's batch is refused. Each variant is one of Kafka's error codes.
+/// Why a producer's batch is refused. Each variant but the last is one of Kafka's error codes.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ValidationError {
     #[error("{0}")]
@@ -80,6 +94,9 @@ pub enum ValidationError {
     MessageTooLarge { reason: String },
     #[error("{reason}")]
     InvalidTimestamp { record: Option<i32>, reason: String },
+    /// No verdict yet: try again with a larger [`Allowance`].
+    #[error("{}", Malformed::OverAllowance)]
+    OverAllowance,
 }
 
 impl Default for ValidationRules {
@@ -124,13 +141,19 @@ impl ValidatedBatch {
     pub fn body(&self) -> &[u8] {
         &self.body
     }
+
+    /// How many bytes the producer's batch decompressed to, which is 0 if it was not compressed.
+    pub fn decompressed(&self) -> usize {
+        self.decompressed
+    }
 }
 
 /// A broker's own batch needs no checks.
 impl From<BatchBuilder> for ValidatedBatch {
     fn from(builder: BatchBuilder) -> Self {
         let bytes = builder.finish();
-        Self { header: Header::parse(&bytes).expect("a built batch has a header"), body: bytes.slice(Header::SIZE..) }
+        let header = Header::parse(&bytes).expect("a built batch has a header");
+        Self { header, body: bytes.slice(Header::SIZE..), decompressed: 0 }
     }
 }
 
@@ -139,7 +162,7 @@ impl ValidationError {
     pub fn record(&self) -> Option<i32> {
         match *self {
             Self::InvalidRecord { record, .. } | Self::InvalidTimestamp { record, .. } => record,
-            Self::CorruptMessage(_) | Self::MessageTooLarge { .. } => None,
+            Self::CorruptMessage(_) | Self::MessageTooLarge { .. } | Self::OverAllowance => None,
         }
     }
 
@@ -157,6 +180,7 @@ impl From<Malformed> for ValidationError {
             Malformed::Magic(_) | Malformed::Compression(_) | Malformed::Count(_) => Self::invalid(None, malformed),
             Malformed::Record(index) => Self::invalid(Some(index), malformed),
             Malformed::Oversized => Self::MessageTooLarge { reason: malformed.to_string() },
+            Malformed::OverAllowance => Self::OverAllowance,
         }
     }
 }
@@ -185,10 +209,16 @@ fn check_header(header: &Header) -> Result<(), ValidationError> {
     Err(ValidationError::invalid(None, reason))
 }
 
-/// Checks each record. Returns the greatest timestamp, which some clients leave out of the header.
-fn check_records(batch: &Batch<'_>, rules: &ValidationRules, now: Timestamp) -> Result<Timestamp, ValidationError> {
+/// Checks each record. Returns the greatest timestamp, which some clients leave out of the header, and the bytes
+/// that were decompressed.
+fn check_records(
+    batch: &Batch<'_>,
+    rules: &ValidationRules,
+    now: Timestamp,
+    allowance: Allowance,
+) -> Result<(Timestamp, usize), ValidationError> {
     let allowed = rules.timestamps(now);
-    let mut records = Records::new(*batch.header(), batch.body(), Codec::strict_decoder);
+    let mut records = Records::new(*batch.header(), batch.body(), allowance, Codec::strict_decoder);
     let (mut index, mut max_timestamp) = (0, NO_TIMESTAMP);
     while let Some(record) = records.next_record()? {
         if record.offset.0 != i64::from(index) {
@@ -203,7 +233,7 @@ fn check_records(batch: &Batch<'_>, rules: &ValidationRules, now: Timestamp) -> 
         max_timestamp = max_timestamp.max(record.timestamp);
         index += 1;
     }
-    Ok(max_timestamp)
+    Ok((max_timestamp, records.decompressed()))
 }
 
 #[cold]

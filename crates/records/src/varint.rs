@@ -64,3 +64,14 @@ pub(crate) fn put_bytes(output: &mut Vec<u8>, bytes: Option<&[u8]>) {
     put(output, bytes.map_or(-1, |bytes| bytes.len() as i64));
     output.extend_from_slice(bytes.unwrap_or_default());
 }
+
+/// How many bytes [`put`] writes.
+pub(crate) fn size(value: i64) -> usize {
+    let zigzag = ((value << 1) ^ (value >> 63)) as u64;
+    (zigzag | 1).ilog2() as usize / 7 + 1
+}
+
+/// How many bytes [`put_bytes`] writes.
+pub(crate) fn bytes_size(bytes: Option<&[u8]>) -> usize {
+    bytes.map_or(size(-1), |bytes| size(bytes.len() as i64) + bytes.len())
+}

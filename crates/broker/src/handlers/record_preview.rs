@@ -3,7 +3,6 @@
 use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
-use raftsman_host::task::blocking;
 use raftsman_log::AbortedIndex;
 use raftsman_peer::broker::{Clipped, ClippedRecord, PreviewRecords, RecordPreview, RecordQuery};
 use raftsman_peer::{Failure, Handler};
@@ -39,9 +38,9 @@ impl Handler<PreviewRecords> for Broker {
                 .map_or(log_end, |found| found.offset),
         };
         let from = from.min(log_end).max(log_start);
-        let records = blocking(move || {
+        let records = self.services.decompression.read(move |allowance| {
             let mut records = Vec::new();
-            let search = replica.find_record(from, log_end, &AbortedIndex::default(), |record| {
+            let search = replica.find_record(from, log_end, &AbortedIndex::default(), allowance, |record| {
                 records.push(clip_record(record));
                 (records.len() == RecordPreview::RECORDS).then_some(())
             });

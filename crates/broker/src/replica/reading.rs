@@ -8,7 +8,7 @@ use raftsman_host::task::blocking;
 use raftsman_host::time;
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, Removals, Timestamp};
 use raftsman_log::{AbortedIndex, ConsumerRead, Log, LogError, LookupJob, Read, Slice, TimestampAndOffset};
-use raftsman_records::{Batch, Batches, NO_TIMESTAMP, Record};
+use raftsman_records::{Allowance, Batch, Batches, Malformed, NO_TIMESTAMP, Record};
 use raftsman_replication::{DivergingEpoch, FetchGrant, FollowerFetch, LogMatch, LogPosition};
 use raftsman_wire::{AbortedTransaction, FileRange};
 
@@ -110,11 +110,11 @@ impl Replica {
                 Read::Empty => None,
                 Read::Ready(slice) => Some(slice),
                 Read::Cold(job) => {
-                    let run = move || match reader {
-                        Reader::Consumer => job.run_for_consumer(wanted.takes_empty_batch),
+                    let run = move |allowance| match reader {
+                        Reader::Consumer => job.run_for_consumer(wanted.takes_empty_batch, allowance),
                         Reader::Follower(..) => job.run().map(ConsumerRead::Done),
                     };
-                    match blocking(run).await {
+                    match self.services.decompression.read(run).await {
                         Ok(ConsumerRead::Done(slice)) => slice,
                         Ok(ConsumerRead::Skipped(offset)) => {
                             from = offset;
@@ -245,7 +245,11 @@ impl Replica {
                 let until = isolation.end(&state.log, leader.high_watermark());
                 (plan(&state.log, until), leader.latest_offset().is_some())
             };
-            return match blocking(|| job?.run()).await {
+            let found = match job {
+                Ok(mut job) => self.services.decompression.read(move |allowance| job.run_within(allowance)).await,
+                Err(error) => Err(error),
+            };
+            return match found {
                 Err(LogError::Overtaken) => continue,
                 Err(error) => Err(self.handle_error(&mut self.state.lock(), &error)),
                 // An earlier leader may have shown a record that this one has yet to commit (rule 3).
@@ -264,8 +268,8 @@ impl Replica {
     ) -> Result<Option<(Offset, Timestamp)>, ResponseError> {
         let (replica, until) = (self.clone(), self.latest(None, Isolation::ReadUncommitted)?.offset);
         let aborted = self.state.lock().log.aborted().unwrap_or_default();
-        let first = blocking(move || {
-            replica.find_record(offset, until, &aborted, |record| Some((record.offset, record.timestamp)))
+        let first = self.services.decompression.read(move |allowance| {
+            replica.find_record(offset, until, &aborted, allowance, |record| Some((record.offset, record.timestamp)))
         });
         first.await.map_err(|_| ResponseError::KafkaStorageError)
     }
@@ -277,19 +281,27 @@ impl Replica {
         from: Offset,
         until: Offset,
         skipped: &AbortedIndex,
+        allowance: Allowance,
         mut find: impl FnMut(Record<'_>) -> Option<T>,
     ) -> std::io::Result<Option<T>> {
         let from = from.max(self.state.lock().log.start_offset());
-        self.scan(from, until, 1, |batch| {
+        let found = self.scan(from, until, 1, |batch| {
             let is_shown = !batch.header().is_control() && !skipped.covers(batch.header());
-            let mut records = is_shown.then(|| batch.records())?;
-            while let Ok(Some(record)) = records.next_record() {
-                if let Some(found) = Some(record).filter(|record| record.offset >= from).and_then(&mut find) {
-                    return Some(found);
+            let mut records = is_shown.then(|| batch.records_within(allowance))?;
+            loop {
+                match records.next_record() {
+                    Ok(Some(record)) if record.offset < from => {}
+                    Ok(Some(record)) => {
+                        if let Some(found) = find(record) {
+                            return Some(Ok(found));
+                        }
+                    }
+                    Err(error @ Malformed::OverAllowance) => return Some(Err(std::io::Error::other(error))),
+                    Ok(None) | Err(_) => return None,
                 }
             }
-            None
-        })
+        });
+        found?.transpose()
     }
 
     /// Builds a state from every batch in the log, and returns it with where the log ended. It blocks.

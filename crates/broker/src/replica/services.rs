@@ -13,6 +13,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::sync::{Semaphore, watch};
 
 use super::Replica;
+use crate::decompression::Decompression;
 use crate::meters::Meters;
 use crate::space::Space;
 use crate::throttle::Throttle;
@@ -31,6 +32,7 @@ pub(crate) struct Services {
     images: watch::Receiver<Image>,
     pub(crate) runtime: Handle,
     pub(super) syncs: Semaphore,
+    pub(crate) decompression: Decompression,
     pub(super) sending: Throttle,
     pub(super) fetching: Throttle,
     pub(super) to_tick: UnboundedSender<Arc<Replica>>,
@@ -68,6 +70,7 @@ impl Services {
             images,
             runtime: Handle::current(),
             syncs: Semaphore::new(CONCURRENT_SYNCS),
+            decompression: Decompression::new(Handle::current().metrics().num_workers()),
             sending: Throttle::new(time::now()),
             fetching: Throttle::new(time::now()),
             to_tick: to_tick.0,

@@ -1,9 +1,12 @@
 //! Produce: the appends, made as the request arrives.
 
 mod pending;
+mod pipeline;
+mod validator;
 mod verifications;
 
-use bytes::Bytes;
+use std::sync::Arc;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::ProduceRequest;
 use kafka_protocol::messages::produce_response::{BatchIndexAndErrorMessage, PartitionProduceResponse};
@@ -11,12 +14,13 @@ use kafka_protocol::protocol::StrBytes;
 use raftsman_broker::{Acknowledgement, LocalTopic, Replica, WriteError};
 use raftsman_host::time;
 use raftsman_ids::Timestamp;
-use raftsman_records::{Codec, Header, Producer, TimestampType, ValidationError, validate};
+use raftsman_records::{Codec, Header, Producer, TimestampType, ValidatedBatch, ValidationError};
 use raftsman_replication::{Acks, RefusedBatch, RefusedBatches};
 use raftsman_wire::Request;
 
-pub(crate) use pending::PendingProduce;
-use pending::failure;
+use pending::{PendingProduce, failure};
+pub(crate) use pipeline::Pipeline;
+pub(crate) use validator::Validator;
 
 use crate::caller::Caller;
 use crate::guard;
@@ -25,31 +29,42 @@ pub(crate) use verifications::TxnVerifications;
 
 const FIRST_VERSION_WITH_ZSTD: i16 = 7;
 
-/// Appends a request's batches, and returns its response to come. That is `None` for `acks=0`, which is never answered.
-pub(crate) fn begin(
+/// Appends a request's batches in order, and adds its response to the pipeline, unless it has `acks=0`.
+///
+/// It waits only for a costly batch, or to end its turn. No further request is read meanwhile, so none overtakes it.
+pub(crate) async fn append(
     caller: &Caller,
-    refusals: &mut RefusedBatches,
+    (pipeline, validator): (&mut Pipeline, &mut Validator),
     request: &Request,
     verifications: &TxnVerifications,
-) -> Result<Option<PendingProduce>, Hangup> {
+) -> Result<(), Hangup> {
     let ProduceRequest { acks, timeout_ms, topic_data, .. } = request.decode()?;
-    let (view, now) = (caller.cluster.peek_view(), caller.cluster.controller.clock().now());
     let (mut pending, mut any_failed) = (PendingProduce::new(request, timeout_ms), false);
+    pipeline.sweep_failures(caller, &mut pending);
+    // The view may be old after a wait. That is safe, since a replica checks its role as it appends.
+    let (view, clock) = (caller.cluster.peek_view(), caller.cluster.controller.clock());
+    let mut now = clock.now();
     for data in topic_data {
         let topic = guard::topic_to_write(caller, &view, &data.name);
         pending.push_topic(&data.name, data.partition_data.len());
         for partition in data.partition_data {
             let bytes = partition.records.unwrap_or_default();
-            let producer = Header::parse(&bytes).ok().and_then(|header| header.producer());
-            let batch = Batch {
-                topic: &data.name,
-                index: partition.index,
-                bytes,
-                producer,
-                version: request.version,
-                verifications,
+            let header = Header::parse(&bytes).ok();
+            let (producer, codec) = header.map_or((None, Codec::None), |header| (header.producer(), header.codec()));
+            let batch = Batch { topic: &data.name, index: partition.index, producer, verifications };
+            let validated = match batch.find_target(topic, acks, codec, request.version) {
+                Ok(target) => {
+                    let (decompression, rules) = (caller.broker.decompression(), &target.topic.settings.rules);
+                    let (verdict, has_waited) = validator.validate(decompression, (bytes, codec), rules, now).await;
+                    if has_waited {
+                        now = clock.now();
+                        pipeline.sweep_failures(caller, &mut pending);
+                    }
+                    verdict.map(|validated| (target, validated)).map_err(|refusal| rejection_of(&refusal))
+                }
+                Err(rejection) => Err(rejection),
             };
-            let (answer, acknowledgement) = batch.produce(topic, acks, now, refusals);
+            let (answer, acknowledgement) = batch.produce(validated, now, &mut pipeline.refusals);
             any_failed |= answer.error_code != 0;
             pending.push_answer(answer, producer, acknowledgement);
         }
@@ -57,20 +72,28 @@ pub(crate) fn begin(
     if acks == 0 && any_failed {
         return Err(Hangup::UnacknowledgedFailure);
     }
-    if refusals.is_overfull() {
+    if pipeline.refusals.is_overfull() {
         return Err(Hangup::TooManyRefusals);
     }
-    Ok((acks != 0).then_some(pending))
+    if acks != 0 {
+        pipeline.push(pending);
+    }
+    Ok(())
 }
 
 /// What a request holds for one partition.
 struct Batch<'a> {
     topic: &'a str,
     index: i32,
-    bytes: Bytes,
     producer: Option<Producer>,
-    version: i16,
     verifications: &'a TxnVerifications,
+}
+
+/// Where a batch is to be written, and how.
+struct Target<'a> {
+    topic: &'a LocalTopic,
+    replica: &'a Arc<Replica>,
+    acks: Acks,
 }
 
 struct Rejection {
@@ -83,15 +106,15 @@ type PartitionResult = (PartitionProduceResponse, Option<Acknowledgement>);
 
 impl Batch<'_> {
     fn produce(
-        self,
-        topic: Result<&LocalTopic, ResponseError>,
-        acks: i16,
+        &self,
+        validated: Result<(Target<'_>, ValidatedBatch), Rejection>,
         now: Timestamp,
         refusals: &mut RefusedBatches,
     ) -> PartitionResult {
         let (name, index, producer) = (self.topic, self.index, self.producer);
         let overtaken = producer.and_then(|batch| refusals.take_overtaken(name, index, batch));
-        self.write(topic, acks, now, overtaken).unwrap_or_else(|Rejection { error, record }| {
+        let written = validated.and_then(|(target, batch)| self.write(target, &batch, now, overtaken));
+        written.unwrap_or_else(|Rejection { error, record }| {
             if let Some(first) = overtaken.or(producer.map(|batch| RefusedBatch::new(time::now(), batch, error.code))) {
                 refusals.note(name, index, first);
             }
@@ -106,13 +129,14 @@ impl Batch<'_> {
         })
     }
 
-    fn write(
-        self,
-        topic: Result<&LocalTopic, ResponseError>,
+    /// Makes the checks that come before the batch is worth decompressing.
+    fn find_target<'a>(
+        &self,
+        topic: Result<&'a LocalTopic, ResponseError>,
         acks: i16,
-        now: Timestamp,
-        overtaken: Option<RefusedBatch>,
-    ) -> Result<PartitionResult, Rejection> {
+        codec: Codec,
+        version: i16,
+    ) -> Result<Target<'a>, Rejection> {
         let acks = match acks {
             -1 => Acks::All,
             0 | 1 => Acks::Leader,
@@ -127,13 +151,20 @@ impl Batch<'_> {
         if topic.topic.is_internal() {
             return Err(reject(ResponseError::InvalidTopicException, format!("only brokers write to {}", self.topic)));
         }
-        let (replica, rules) = (topic.replica(self.index)?, &topic.settings.rules);
-        if self.version < FIRST_VERSION_WITH_ZSTD
-            && Header::parse(&self.bytes).is_ok_and(|sent| sent.codec() == Codec::Zstd)
-        {
+        let replica = topic.replica(self.index)?;
+        if version < FIRST_VERSION_WITH_ZSTD && codec == Codec::Zstd {
             return Err(ResponseError::UnsupportedCompressionType.into());
         }
-        let batch = validate(self.bytes, rules, now).map_err(|refusal| rejection_of(&refusal))?;
+        Ok(Target { topic, replica, acks })
+    }
+
+    fn write(
+        &self,
+        Target { topic, replica, acks }: Target<'_>,
+        batch: &ValidatedBatch,
+        now: Timestamp,
+        overtaken: Option<RefusedBatch>,
+    ) -> Result<PartitionResult, Rejection> {
         let (size, segment_bytes) = (batch.header().size(), topic.settings.log.segment_bytes);
         if size > segment_bytes as usize {
             return Err(reject(
@@ -145,12 +176,12 @@ impl Batch<'_> {
         if let Some(refused) = overtaken {
             check_overtaking(replica, refused, now)?;
         }
-        let written = replica.write(&batch, verification, acks, now).map_err(|error| {
+        let written = replica.write(batch, verification, acks, now).map_err(|error| {
             let is_gap = error.code == ResponseError::OutOfOrderSequenceNumber;
             overtaken.and_then(|refused| refused.cause_of_gap()).filter(|_| is_gap).map_or(error, WriteError::from)
         })?;
-        let append_time =
-            (rules.timestamp_type == TimestampType::LogAppendTime).then_some(written.appended.max_timestamp);
+        let append_time = (topic.settings.rules.timestamp_type == TimestampType::LogAppendTime)
+            .then_some(written.appended.max_timestamp);
         let answer = PartitionProduceResponse::default()
             .with_index(self.index)
             .with_base_offset(written.appended.base_offset.0)
@@ -184,7 +215,7 @@ fn rejection_of(refusal: &ValidationError) -> Rejection {
     let code = match refusal {
         ValidationError::CorruptMessage(_) => ResponseError::CorruptMessage,
         ValidationError::InvalidRecord { .. } => ResponseError::InvalidRecord,
-        ValidationError::MessageTooLarge { .. } => ResponseError::MessageTooLarge,
+        ValidationError::MessageTooLarge { .. } | ValidationError::OverAllowance => ResponseError::MessageTooLarge,
         ValidationError::InvalidTimestamp { .. } => ResponseError::InvalidTimestamp,
     };
     Rejection { record: refusal.record(), ..reject(code, refusal.to_string()) }

@@ -4,6 +4,7 @@ use std::cmp::Reverse;
 use std::ops::Range;
 
 use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
+use raftsman_records::Allowance;
 
 use crate::Log;
 use crate::error::Result;
@@ -15,6 +16,7 @@ pub struct LookupJob {
     offsets: Range<Offset>,
     /// The timestamp to look for, or `None` for the greatest.
     target: Option<Timestamp>,
+    allowance: Allowance,
 }
 
 /// The record that a search found.
@@ -40,13 +42,24 @@ impl Log {
         self.check_open()?;
         let segments = self.segments_from(self.start).iter().take_while(|segment| segment.summary.base < until);
         let segments = segments.filter(|segment| segment.summary.max_timestamp >= target.unwrap_or(Timestamp(0)));
-        Ok(LookupJob { segments: segments.cloned().collect(), offsets: self.start..until, target })
+        Ok(LookupJob {
+            segments: segments.cloned().collect(),
+            offsets: self.start..until,
+            target,
+            allowance: Allowance::FULL,
+        })
     }
 }
 
 impl LookupJob {
     /// Runs the search. After [`LogError::Overtaken`](crate::LogError::Overtaken), plan again.
     pub fn run(mut self) -> Result<Option<TimestampAndOffset>> {
+        self.run_within(Allowance::FULL)
+    }
+
+    /// As [`Self::run`], but it gives up at a batch that needs more than `allowance`.
+    pub fn run_within(&mut self, allowance: Allowance) -> Result<Option<TimestampAndOffset>> {
+        self.allowance = allowance;
         if let Some(target) = self.target {
             let mut found = self.segments.iter().map(|segment| segment.unless_retired(self.first(segment, target)));
             return found.find_map(Result::transpose).transpose();
@@ -93,7 +106,7 @@ impl LookupJob {
                 continue;
             }
             let done = scan.inspect(|batch| {
-                let mut records = batch.records();
+                let mut records = batch.records_within(self.allowance);
                 while let Some(record) = records.next_record()? {
                     if record.timestamp >= wanted.start && self.offsets.contains(&record.offset) {
                         best = Some(TimestampAndOffset {

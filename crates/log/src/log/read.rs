@@ -71,7 +71,7 @@ impl Log {
 impl ReadJob {
     /// Finds the batches, or `None` if the read is empty. After [`LogError::Overtaken`](crate::LogError::Overtaken),
     /// read again.
-    pub fn run(self) -> Result<Option<Slice>> {
+    pub fn run(&self) -> Result<Option<Slice>> {
         self.segment.unless_retired(self.find())
     }
 

@@ -74,6 +74,8 @@ impl RecordFilter {
             has_tombstone |= keep && is_tombstone;
             kept.push(keep);
         }
+        // A reader holds a whole record and the codec's window, so there is only ever one.
+        drop(records);
 
         let is_retained = header.end_offset() == group_end || self.retained.contains(&header.base_offset());
         if !is_retained && !kept.contains(&true) {
@@ -89,6 +91,7 @@ impl RecordFilter {
                 builder.keep(&record);
             }
         }
+        drop(records);
         Ok(BatchRetention::Rewrite(builder.finish()))
     }
 

@@ -6,7 +6,7 @@
 use std::ops::Range;
 
 use raftsman_ids::Offset;
-use raftsman_records::Header;
+use raftsman_records::{Allowance, Header};
 
 use super::{ReadJob, Slice};
 use crate::error::Result;
@@ -26,14 +26,14 @@ impl ReadJob {
     /// As [`run`](Self::run), but it takes only batches that have records for the reader.
     ///
     /// If no record follows at all, a reader that `takes_empty` gets the last batch, which moves it to the end.
-    pub fn run_for_consumer(self, takes_empty: bool) -> Result<ConsumerRead> {
+    pub fn run_for_consumer(&self, takes_empty: bool, allowance: Allowance) -> Result<ConsumerRead> {
         if self.segment.summary.is_dense {
             return self.run().map(ConsumerRead::Done);
         }
-        self.segment.unless_retired(self.find_records(takes_empty))
+        self.segment.unless_retired(self.find_records(takes_empty, allowance))
     }
 
-    fn find_records(&self, takes_empty: bool) -> Result<ConsumerRead> {
+    fn find_records(&self, takes_empty: bool, allowance: Allowance) -> Result<ConsumerRead> {
         let mut scan = self.segment.scan_from(self.offsets.start)?;
         let (mut ranges, mut len, mut until) = (Vec::<Range<u32>>::new(), 0, self.offsets.start);
         let (mut last_skipped, mut reached) = (None, self.segment.summary.end);
@@ -42,7 +42,7 @@ impl ReadJob {
             if batch.end_offset() > self.offsets.end {
                 reached = self.offsets.end;
                 break;
-            } else if !self.has_records(&mut scan, &batch)? {
+            } else if !self.has_records(&mut scan, &batch, allowance)? {
                 last_skipped = Some(bytes);
                 continue;
             } else if !self.fits(len, &bytes) || ranges.len() == MAX_RANGES {
@@ -64,12 +64,12 @@ impl ReadJob {
     }
 
     /// Whether a batch has records for the reader. The one that holds the fetch offset may have lost all from there on.
-    fn has_records(&self, scan: &mut Scan, header: &Header) -> Result<bool> {
+    fn has_records(&self, scan: &mut Scan, header: &Header, allowance: Allowance) -> Result<bool> {
         if !header.is_sparse() || header.base_offset() >= self.offsets.start {
             return Ok(header.record_count() != 0);
         }
         scan.inspect(|batch| {
-            let mut records = batch.records();
+            let mut records = batch.records_within(allowance);
             while let Some(record) = records.next_record()? {
                 if record.offset >= self.offsets.start {
                     return Ok(true);
