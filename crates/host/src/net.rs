@@ -36,6 +36,11 @@ impl TcpStream {
         either!(&self.0, real => real.set_nodelay(true), _ => Ok(()))
     }
 
+    /// Bounds what the system buffers beyond the bytes in flight, where it can.
+    pub fn limit_unsent(&self, bytes: u32) -> io::Result<()> {
+        either!(&self.0, real => system::limit_unsent(real, bytes), _ => Ok(()))
+    }
+
     #[inline]
     pub fn peer_addr(&self) -> io::Result<SocketAddr> {
         either!(&self.0, stream => stream.peer_addr())
@@ -125,6 +130,10 @@ mod system {
 
     use crate::fs::File;
 
+    pub(super) fn limit_unsent(socket: &TcpStream, bytes: u32) -> io::Result<()> {
+        socket2::SockRef::from(socket).set_tcp_notsent_lowat(bytes)
+    }
+
     #[inline]
     pub(super) fn send(socket: &TcpStream, bytes: &[u8], more: bool) -> io::Result<usize> {
         let more = if more { SendFlags::MORE } else { SendFlags::empty() };
@@ -147,6 +156,10 @@ mod system {
     use crate::fs::File;
 
     const CHUNK_BYTES: usize = 32 << 10;
+
+    pub(super) fn limit_unsent(_: &TcpStream, _bytes: u32) -> io::Result<()> {
+        Ok(())
+    }
 
     pub(super) fn send(socket: &TcpStream, bytes: &[u8], _more: bool) -> io::Result<usize> {
         Ok(rustix::io::write(socket, bytes)?)

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::FutureExt;
 use futures_util::future::OptionFuture;
 use kafka_protocol::messages::ApiKey;
 use raftsman_broker::Broker;
@@ -16,9 +17,9 @@ use raftsman_wire::{DecodeError, FrameReader, Outbox, Request};
 use tracing::debug;
 
 use crate::caller::{Caller, Origin};
-use crate::fetch::{self, SessionCache, SharedSession};
+use crate::fetch::{self, Admission, SessionCache, SharedSession};
 use crate::hangup::Hangup;
-use crate::limits::Limits;
+use crate::limits::{Limits, UNCOUNTED_BYTES};
 use crate::login::Login;
 use crate::meters::RequestMeters;
 use crate::produce::{self, Pipeline, TxnVerifications, Validator};
@@ -29,6 +30,9 @@ use crate::{api, workarounds};
 const TURN_BYTES: usize = 1 << 20;
 /// A connection that has been quiet for this long gives back its buffers.
 const QUIET_PERIOD: Duration = Duration::from_secs(2);
+/// What the kernel may hold for a client beyond the bytes in flight. It counts towards a container's memory, and would
+/// otherwise reach 4 MiB for each client that does not read.
+const MAX_UNSENT_BYTES: u32 = 512 << 10;
 
 /// What all of a server's connections share.
 pub(crate) struct Shared {
@@ -38,6 +42,7 @@ pub(crate) struct Shared {
     pub(crate) meters: Arc<RequestMeters>,
     pub(crate) limits: Arc<Limits>,
     pub(crate) sessions: SessionCache,
+    pub(crate) fetches: Admission,
 }
 
 struct Connection {
@@ -54,6 +59,9 @@ struct Connection {
 }
 
 pub(crate) async fn serve_client(shared: Arc<Shared>, security: Arc<ListenerSecurity>, stream: TcpStream) {
+    if let Err(error) = stream.limit_unsent(MAX_UNSENT_BYTES) {
+        debug!("cannot limit what the kernel buffers for a client: {error}");
+    }
     if let Some((socket, identity)) = security.accept(stream).await {
         Connection::new(shared, Origin::Client(security), socket, identity).serve().await;
     }
@@ -93,7 +101,9 @@ impl Connection {
         if !matches!(reason, Hangup::Closed | Hangup::Idle | Hangup::Io(_)) {
             self.caller.meters.bad_connections.add(1);
             // The requests before a bad one have taken effect, and are owed their replies.
-            let _ = tokio::time::timeout(QUIET_PERIOD, self.finish_pending()).await;
+            if !matches!(reason, Hangup::UnreadReply) {
+                let _ = tokio::time::timeout(QUIET_PERIOD, self.finish_pending()).await;
+            }
         }
         if matches!(reason, Hangup::NotLoggedIn) {
             workarounds::linger_after_failed_login(&mut self.socket).await;
@@ -205,6 +215,10 @@ impl Connection {
             return produce::append(&self.caller, (&mut self.pipeline, &mut self.validator), &request, &verifications)
                 .await;
         }
+        // Only producers send one large request after another, so the buffer goes with this one.
+        if request.body.len() > UNCOUNTED_BYTES {
+            self.reader.release();
+        }
         self.finish_pending().await?;
         if request.key == ApiKey::Fetch {
             self.fetch(request).await
@@ -214,9 +228,15 @@ impl Connection {
     }
 
     async fn fetch(&mut self, request: Request) -> Result<(), Hangup> {
-        let (correlation_id, version, body) = (request.correlation_id, request.version, request.decode()?);
-        drop(request);
-        let cut_short = fetch::interruption(&self.caller.origin, &mut self.reader, &mut self.socket);
+        let (correlation_id, version) = (request.correlation_id, request.version);
+        let (body, turn) = self.shared.fetches.admit(&self.caller.origin, request).await?;
+        let cut_short = async {
+            tokio::select! {
+                biased;
+                () = fetch::interruption(&self.caller.origin, &mut self.reader, &mut self.socket) => {}
+                () = turn.is_over() => {}
+            }
+        };
         let began = time::now();
         let reply =
             fetch::serve(&self.caller, &self.shared.sessions, &mut self.session, (body, version), cut_short).await;
@@ -240,7 +260,29 @@ impl Connection {
         if self.outbox.is_empty() {
             return Ok(());
         }
-        let flushed = tokio::time::timeout(self.caller.settings.max_idle, self.outbox.flush(&mut self.socket)).await;
-        Ok(flushed.map_err(|_| Hangup::Idle)??)
+        let max_idle = self.caller.settings.max_idle;
+        let flushed = if self.outbox.memory() <= UNCOUNTED_BYTES || matches!(self.caller.origin, Origin::Peer) {
+            tokio::time::timeout(max_idle, self.outbox.flush(&mut self.socket)).await.map(|flushed| Ok(flushed?))
+        } else {
+            tokio::time::timeout(max_idle, self.flush_counted()).await
+        };
+        self.outbox.trim();
+        flushed.map_err(|_| Hangup::Idle)?
+    }
+
+    /// Writes out a large outbox, which counts against the memory for replies for as long as the client leaves it there.
+    async fn flush_counted(&mut self) -> Result<(), Hangup> {
+        let (mut memory, bytes, mut is_overdue) = (self.shared.limits.reply_memory(), self.outbox.memory(), false);
+        let mut flush = pin!(self.outbox.flush(&mut self.socket));
+        if let Some(flushed) = flush.as_mut().now_or_never() {
+            return Ok(flushed?);
+        }
+        while memory.hold(bytes, is_overdue) {
+            match tokio::time::timeout(QUIET_PERIOD, &mut flush).await {
+                Ok(flushed) => return Ok(flushed?),
+                Err(_) => is_overdue = true,
+            }
+        }
+        Err(Hangup::UnreadReply)
     }
 }

@@ -24,6 +24,8 @@ pub(crate) enum Hangup {
     TooManyRefusals,
     #[error("its unfinished request does not fit in queued.max.request.bytes")]
     OutOfMemory,
+    #[error("its unread reply does not fit in queued.max.response.bytes")]
+    UnreadReply,
     #[error(transparent)]
     Frame(#[from] FrameError),
     #[error(transparent)]

@@ -1,4 +1,5 @@
-//! What all clients together may take of a broker: connections, and memory for requests that are still arriving.
+//! What all clients together may take of a broker: connections, and memory for requests that are still arriving and for
+//! replies that have yet to be read.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -6,7 +7,8 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use raftsman_broker::descriptor_share;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-/// The bytes that a connection may hold without counting them, which keeps small requests off the shared counter.
+/// The bytes that a connection may hold without counting them, which keeps small requests and replies off the shared
+/// counters.
 pub(crate) const UNCOUNTED_BYTES: usize = 64 << 10;
 /// The size that clients' requests stay below unless they are configured otherwise.
 const ORDINARY_REQUEST_BYTES: usize = 2 << 20;
@@ -14,21 +16,31 @@ const ORDINARY_REQUEST_BYTES: usize = 2 << 20;
 pub(crate) struct Limits {
     pub(crate) max_connections: usize,
     connections: Arc<Semaphore>,
-    max_request_memory: usize,
-    request_memory: AtomicUsize,
+    requests: MemoryPool,
+    replies: MemoryPool,
 }
 
-/// One connection's part of the request memory, until it is dropped.
-pub(crate) struct RequestMemory<'a> {
-    limits: &'a Limits,
+struct MemoryPool {
+    limit: usize,
+    used: AtomicUsize,
+}
+
+/// One connection's part of a pool, until it is dropped.
+struct Share<'a> {
+    pool: &'a MemoryPool,
     counted: usize,
 }
 
+pub(crate) struct RequestMemory<'a>(Share<'a>);
+
+pub(crate) struct ReplyMemory<'a>(Share<'a>);
+
 impl Limits {
-    pub(crate) fn new(max_connections: usize, max_request_memory: usize) -> Self {
+    pub(crate) fn new(max_connections: usize, max_request_memory: usize, max_reply_memory: usize) -> Self {
         let max_connections = max_connections.min(descriptor_share());
         let connections = Arc::new(Semaphore::new(max_connections));
-        Self { max_connections, connections, max_request_memory, request_memory: AtomicUsize::new(0) }
+        let pool = |limit| MemoryPool { limit, used: AtomicUsize::new(0) };
+        Self { max_connections, connections, requests: pool(max_request_memory), replies: pool(max_reply_memory) }
     }
 
     pub(crate) fn admit_connection(&self) -> Option<OwnedSemaphorePermit> {
@@ -40,7 +52,11 @@ impl Limits {
     }
 
     pub(crate) fn request_memory(&self) -> RequestMemory<'_> {
-        RequestMemory { limits: self, counted: 0 }
+        RequestMemory(Share { pool: &self.requests, counted: 0 })
+    }
+
+    pub(crate) fn reply_memory(&self) -> ReplyMemory<'_> {
+        ReplyMemory(Share { pool: &self.replies, counted: 0 })
     }
 }
 
@@ -48,21 +64,43 @@ impl RequestMemory<'_> {
     /// Records what the connection holds, and returns whether it may. Requests that are large, or that have
     /// `stalled`, may use only half of the memory, so that they cannot crowd out the rest.
     pub(crate) fn hold(&mut self, bytes: usize, stalled: bool) -> bool {
-        let counted = bytes.saturating_sub(UNCOUNTED_BYTES);
-        let before = std::mem::replace(&mut self.counted, counted);
-        if counted == 0 && before == 0 {
-            return true;
-        }
-        let change = counted.wrapping_sub(before);
-        let total = self.limits.request_memory.fetch_add(change, Relaxed).wrapping_add(change);
         let share = if stalled || bytes > ORDINARY_REQUEST_BYTES { 2 } else { 1 };
-        counted == 0 || total <= self.limits.max_request_memory / share
+        self.0.count(bytes).is_none_or(|total| total <= self.0.pool.limit / share)
     }
 }
 
-impl Drop for RequestMemory<'_> {
+impl ReplyMemory<'_> {
+    /// Records what the connection holds, and returns whether it may. Replies that are `overdue` may use only half of
+    /// the memory, so that clients which do not read cannot crowd out those which do. A reply's own size is not held
+    /// against it, so that the largest can be sent too.
+    pub(crate) fn hold(&mut self, bytes: usize, overdue: bool) -> bool {
+        let share = if overdue { 2 } else { 1 };
+        let may_hold = self.0.count(bytes).is_none_or(|total| total - self.0.counted <= self.0.pool.limit / share);
+        if !may_hold {
+            // At once, or others that look at the same moment would be closed for nothing.
+            self.0.count(0);
+        }
+        may_hold
+    }
+}
+
+impl Share<'_> {
+    /// Records what the connection holds. Returns the pool's total, unless all of `bytes` go uncounted.
+    fn count(&mut self, bytes: usize) -> Option<usize> {
+        let counted = bytes.saturating_sub(UNCOUNTED_BYTES);
+        let before = std::mem::replace(&mut self.counted, counted);
+        if counted == 0 && before == 0 {
+            return None;
+        }
+        let change = counted.wrapping_sub(before);
+        let total = self.pool.used.fetch_add(change, Relaxed).wrapping_add(change);
+        (counted > 0).then_some(total)
+    }
+}
+
+impl Drop for Share<'_> {
     fn drop(&mut self) {
-        self.hold(0, false);
+        self.count(0);
     }
 }
 
@@ -72,11 +110,21 @@ mod tests {
 
     #[test]
     fn large_and_stalled_requests_give_way_to_ordinary_ones() {
-        let limits = Limits::new(1, 20 << 20);
+        let limits = Limits::new(1, 20 << 20, 0);
         let [mut large, mut ordinary, mut late] = [(); 3].map(|()| limits.request_memory());
         assert!(large.hold(10 << 20, false) && ordinary.hold(1 << 20, false));
         assert!(!late.hold(3 << 20, false) && !ordinary.hold(1 << 20, true));
         drop(large);
         assert!(late.hold(3 << 20, false) && ordinary.hold(1 << 20, true));
+    }
+
+    #[test]
+    fn overdue_replies_give_way_and_small_ones_are_never_refused() {
+        let limits = Limits::new(1, 0, 20 << 20);
+        let [mut first, mut second, mut late] = [(); 3].map(|()| limits.reply_memory());
+        assert!(first.hold(100 << 20, true), "alone, a reply may have any size");
+        assert!(!late.hold(1 << 20, false) && late.hold(UNCOUNTED_BYTES, true));
+        assert!(first.hold(15 << 20, false) && second.hold(15 << 20, false));
+        assert!(!first.hold(15 << 20, true) && late.hold(1 << 20, false));
     }
 }

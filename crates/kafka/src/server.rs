@@ -14,7 +14,7 @@ use tokio::time::sleep;
 use tracing::{debug, warn};
 
 use crate::connection::{self, Shared};
-use crate::fetch::SessionCache;
+use crate::fetch::{Admission, SessionCache};
 use crate::limits::Limits;
 use crate::meters::RequestMeters;
 use crate::settings::ServerSettings;
@@ -35,8 +35,10 @@ impl KafkaServer {
     /// Starts a server that has no listener yet. It serves every connection on the current runtime.
     pub fn start(broker: Arc<Broker>, authorizer: Arc<Authorizer>) -> Self {
         let settings = Arc::new(ServerSettings::new(Layers::new(broker.cluster.controller.settings())));
-        let limits = Arc::new(Limits::new(settings.max_connections, settings.max_request_memory));
-        let (meters, sessions) = (Arc::new(RequestMeters::default()), SessionCache::new(settings.max_fetch_sessions));
+        let limits =
+            Arc::new(Limits::new(settings.max_connections, settings.max_request_memory, settings.max_reply_memory));
+        let sessions = SessionCache::new(settings.max_fetch_sessions, settings.max_session_partitions);
+        let (meters, fetches) = (Arc::new(RequestMeters::default()), Admission::new(settings.max_fetching_partitions));
         broker.measure_requests_with({
             let (meters, limits) = (meters.clone(), limits.clone());
             move |measurements| {
@@ -45,7 +47,7 @@ impl KafkaServer {
                 measurements.bad_connections = meters.bad_connections.get();
             }
         });
-        let shared = Arc::new(Shared { broker, authorizer, settings, meters, limits, sessions });
+        let shared = Arc::new(Shared { broker, authorizer, settings, meters, limits, sessions, fetches });
         shared.broker.spawn(evict_idle_sessions(shared.clone()));
         Self { shared, runtime: Handle::current() }
     }

@@ -8,10 +8,13 @@ pub(crate) struct ServerSettings {
     pub(crate) auto_create_topics: bool,
     pub(crate) max_request_bytes: usize,
     pub(crate) max_request_memory: usize,
+    pub(crate) max_reply_memory: usize,
     pub(crate) max_connections: usize,
     pub(crate) max_idle: Duration,
     pub(crate) max_fetch_bytes: usize,
     pub(crate) max_fetch_sessions: usize,
+    pub(crate) max_session_partitions: usize,
+    pub(crate) max_fetching_partitions: usize,
 }
 
 impl ServerSettings {
@@ -20,10 +23,13 @@ impl ServerSettings {
             auto_create_topics: layers.flag(AUTO_CREATE_TOPICS_ENABLE),
             max_request_bytes: layers.size(SOCKET_REQUEST_MAX_BYTES),
             max_request_memory: layers.limit(QUEUED_MAX_REQUEST_BYTES).map_or(usize::MAX, |limit| limit as usize),
+            max_reply_memory: layers.size(QUEUED_MAX_RESPONSE_BYTES),
             max_connections: layers.size(MAX_CONNECTIONS),
             max_idle: layers.millis(CONNECTIONS_MAX_IDLE_MS),
             max_fetch_bytes: layers.size(FETCH_MAX_BYTES),
             max_fetch_sessions: layers.size(MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS),
+            max_session_partitions: layers.size(MAX_INCREMENTAL_FETCH_SESSION_CACHE_PARTITIONS),
+            max_fetching_partitions: layers.size(QUEUED_MAX_FETCH_PARTITIONS),
         }
     }
 }

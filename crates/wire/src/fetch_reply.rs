@@ -103,7 +103,7 @@ impl FetchedPartition {
 }
 
 impl Outbox {
-    /// Queues a Fetch response. Its small ranges are read now, and it fails if one cannot be.
+    /// Queues a Fetch response. Its first small ranges are read now, and it fails if one cannot be.
     pub fn push_fetch(&mut self, correlation_id: i32, version: i16, reply: &FetchReply) -> io::Result<()> {
         self.push_frame(|outbox| {
             outbox.put_response_header(correlation_id, FetchResponse::header_version(version));

@@ -2,19 +2,23 @@
 
 use std::collections::VecDeque;
 use std::io;
+use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::BufMut;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use raftsman_host::fs::File;
-use raftsman_host::net::TcpStream;
 use raftsman_security::Socket;
 use tokio::io::AsyncWriteExt;
 
 /// Ranges below this size are copied, which costs less than the two further system calls that `sendfile` takes.
 const SENDFILE_THRESHOLD: usize = 32 << 10;
-/// How much of a file is read at a time to be encrypted. rustls buffers no more than this.
+/// How much is copied out of files ahead of the socket, however large the reply. rustls buffers no more than this.
 const CHUNK_SIZE: usize = 64 << 10;
+/// A connection whose socket keeps taking chunks lets the thread's other connections run after this many.
+const CHUNKS_IN_A_TURN: usize = 16;
+/// The most memory that a busy connection keeps from one reply to the next, besides its chunk.
+const BUSY_SIZE: usize = 2 * CHUNK_SIZE;
 /// The most buffer that an idle connection keeps.
 const IDLE_SIZE: usize = 4 << 10;
 
@@ -22,13 +26,15 @@ const IDLE_SIZE: usize = 4 << 10;
 #[derive(Debug, Default)]
 pub struct Outbox {
     bytes: Vec<u8>,
-    /// How many of `bytes` the socket has taken.
+    /// How many of `bytes` have gone to the socket, or to `chunk`.
     sent: usize,
-    /// Ranges that leave straight from their files, each with the index in `bytes` before which it belongs.
+    /// Ranges that are still in their files, each with the index in `bytes` before which it belongs.
     ranges: VecDeque<(usize, FileRange)>,
     range_bytes: usize,
-    /// The buffer that a range is read into on its way to TLS.
+    /// The buffer in which small ranges, and any that go through TLS, are put together with the bytes between them.
     chunk: Vec<u8>,
+    /// The part of `chunk` that is yet to be sent. It comes before everything else.
+    staged: Range<usize>,
 }
 
 /// Part of a file. Holding the file open keeps the bytes readable after it is deleted.
@@ -61,45 +67,80 @@ impl Outbox {
 
     /// The bytes yet to send, those in files included.
     pub fn len(&self) -> usize {
-        self.bytes.len() - self.sent + self.range_bytes
+        self.staged.len() + self.bytes.len() - self.sent + self.range_bytes
     }
 
     pub fn is_empty(&self) -> bool {
         self.len() == 0
     }
 
+    /// The memory that the queue takes. The records that are still in their files take none.
+    pub fn memory(&self) -> usize {
+        self.bytes.capacity() + self.ranges.capacity() * size_of::<(usize, FileRange)>()
+    }
+
     /// Sends everything. Safe to cancel, and to push to afterwards. After an error the connection must be closed.
     pub async fn flush(&mut self, socket: &mut Socket) -> io::Result<()> {
+        let copied_below = if socket.as_plain().is_some() { SENDFILE_THRESHOLD } else { usize::MAX };
+        let mut chunks = 0;
         while !self.is_empty() {
-            let sent = match socket.as_plain() {
-                Some(plain) => self.next().send(plain).await?,
-                None => self.encrypt_next(socket).await?,
-            };
-            self.advance(sent)?;
+            if self.staged.is_empty() && self.ranges.front().is_some_and(|(_, range)| range.length < copied_below) {
+                chunks += 1;
+                if chunks % CHUNKS_IN_A_TURN == 0 {
+                    tokio::task::yield_now().await;
+                }
+                self.stage(copied_below)?;
+            }
+            if self.staged.is_empty() {
+                let sent = Piece::at(&self.bytes, self.sent, self.ranges.front()).send(socket).await?;
+                self.advance(sent)?;
+            } else {
+                let (bytes, has_more) = (&self.chunk[self.staged.clone()], self.len() > self.staged.len());
+                match (Piece::Bytes { bytes, has_more }).send(socket).await? {
+                    0 => return Err(io::ErrorKind::WriteZero.into()),
+                    sent => self.staged.start += sent,
+                }
+            }
         }
         socket.flush().await
+    }
+
+    /// Gives back what an unusually large reply has left. Call it after a flush.
+    pub fn trim(&mut self) {
+        if self.memory() > BUSY_SIZE {
+            self.bytes.shrink_to(CHUNK_SIZE);
+            self.ranges.shrink_to_fit();
+        }
     }
 
     /// Gives back a buffer that has grown. Call it when the connection has been quiet for a while.
     pub fn release(&mut self) {
         self.bytes.shrink_to(IDLE_SIZE);
         self.ranges.shrink_to_fit();
-        self.chunk = Vec::new();
-    }
-
-    fn next(&self) -> Piece<'_> {
-        Piece::at(&self.bytes, self.sent, self.ranges.front())
-    }
-
-    async fn encrypt_next(&mut self, socket: &mut Socket) -> io::Result<usize> {
-        match Piece::at(&self.bytes, self.sent, self.ranges.front()) {
-            Piece::Bytes { bytes, .. } => socket.write(bytes).await,
-            Piece::Range(range) => {
-                self.chunk.resize(CHUNK_SIZE, 0);
-                let read = range.file.read_at(&mut self.chunk[..range.length.min(CHUNK_SIZE)], range.position)?;
-                socket.write(&self.chunk[..read]).await
-            }
+        if self.staged.is_empty() {
+            self.chunk = Vec::new();
         }
+    }
+
+    /// Moves a chunk from the front of the queue to `chunk`. It stops at a range that is not below `copied_below`.
+    fn stage(&mut self, copied_below: usize) -> io::Result<()> {
+        self.chunk.resize(CHUNK_SIZE, 0);
+        self.staged = 0..0;
+        while self.staged.end < CHUNK_SIZE {
+            let room = &mut self.chunk[self.staged.end..];
+            let taken = match Piece::at(&self.bytes, self.sent, self.ranges.front()) {
+                Piece::Bytes { bytes: [], .. } => break,
+                Piece::Bytes { mut bytes, .. } => io::Read::read(&mut bytes, room)?,
+                Piece::Range(range) if range.length >= copied_below => break,
+                Piece::Range(range) => {
+                    let length = range.length.min(room.len());
+                    range.read_start(&mut room[..length]).map(|()| length)?
+                }
+            };
+            self.staged.end += taken;
+            self.advance(taken)?;
+        }
+        Ok(())
     }
 
     fn advance(&mut self, sent: usize) -> io::Result<()> {
@@ -157,14 +198,14 @@ impl Outbox {
 
     pub(crate) fn put_range(&mut self, range: &FileRange) -> io::Result<()> {
         let start = self.bytes.len();
-        if range.length >= SENDFILE_THRESHOLD {
+        // The first small ranges are copied now, so that an ordinary reply is one buffer and one system call.
+        if range.length >= SENDFILE_THRESHOLD || range.length > CHUNK_SIZE.saturating_sub(start) {
             self.ranges.push_back((start, range.clone()));
             self.range_bytes += range.length;
             return Ok(());
         }
         self.bytes.resize(start + range.length, 0);
-        let read = range.file.read_exact_at(&mut self.bytes[start..], range.position);
-        read.map_err(|error| if error.kind() == io::ErrorKind::UnexpectedEof { cut_short() } else { error })
+        range.read_start(&mut self.bytes[start..])
     }
 
     pub(crate) fn bytes(&mut self) -> &mut Vec<u8> {
@@ -172,9 +213,16 @@ impl Outbox {
     }
 }
 
+impl FileRange {
+    fn read_start(&self, output: &mut [u8]) -> io::Result<()> {
+        let read = self.file.read_exact_at(output, self.position);
+        read.map_err(|error| if error.kind() == io::ErrorKind::UnexpectedEof { cut_short() } else { error })
+    }
+}
+
 /// The next part of an outbox to be sent.
 enum Piece<'a> {
-    Bytes { bytes: &'a [u8], before_range: bool },
+    Bytes { bytes: &'a [u8], has_more: bool },
     Range(&'a FileRange),
 }
 
@@ -182,15 +230,17 @@ impl<'a> Piece<'a> {
     fn at(bytes: &'a [u8], sent: usize, next_range: Option<&'a (usize, FileRange)>) -> Self {
         match next_range {
             Some((index, range)) if *index == sent => Self::Range(range),
-            Some((index, _)) => Self::Bytes { bytes: &bytes[sent..*index], before_range: true },
-            None => Self::Bytes { bytes: &bytes[sent..], before_range: false },
+            Some((index, _)) => Self::Bytes { bytes: &bytes[sent..*index], has_more: true },
+            None => Self::Bytes { bytes: &bytes[sent..], has_more: false },
         }
     }
 
-    async fn send(self, socket: &TcpStream) -> io::Result<usize> {
-        match self {
-            Self::Bytes { bytes, before_range } => socket.send(bytes, before_range).await,
-            Self::Range(range) => socket.send_file(&range.file, range.position, range.length).await,
+    async fn send(self, socket: &mut Socket) -> io::Result<usize> {
+        match (self, socket.as_plain()) {
+            (Self::Bytes { bytes, has_more }, Some(plain)) => plain.send(bytes, has_more).await,
+            (Self::Bytes { bytes, .. }, None) => socket.write(bytes).await,
+            (Self::Range(range), Some(plain)) => plain.send_file(&range.file, range.position, range.length).await,
+            (Self::Range(_), None) => unreachable!("under TLS every range is staged"),
         }
     }
 }

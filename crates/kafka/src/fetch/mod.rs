@@ -1,5 +1,6 @@
 //! Serving Fetch, to consumers and to followers.
 
+mod admission;
 mod cache;
 mod interruption;
 mod session;
@@ -9,9 +10,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use raftsman_broker::{Isolation, Reader};
 use raftsman_host::time;
-use raftsman_ids::{BrokerEpoch, NodeId};
-use raftsman_wire::{CurrentLeader, FetchReply, NodeEndpoint};
+use raftsman_ids::{BrokerEpoch, NodeId, TopicName};
+use raftsman_wire::{CurrentLeader, FetchReply, FetchedPartition, FetchedTopic, NodeEndpoint};
 
+pub(crate) use admission::Admission;
 pub(crate) use cache::{SessionCache, SharedSession};
 pub(crate) use interruption::interruption;
 use session::{FetchLimits, Session};
@@ -26,6 +28,9 @@ const FIRST_VERSION_WITH_ZSTD: i16 = 10;
 const INITIAL_EPOCH: i32 = 0;
 /// The session epoch that asks for no session.
 const FINAL_EPOCH: i32 = -1;
+/// The most partitions in a consumer's session that do not exist, or that it may not read. A client takes it that they
+/// stay in its session, so one that has more loses the whole session, and goes on with full fetches.
+const MAX_UNKNOWN_PARTITIONS: usize = 100;
 
 /// Answers a fetch. `last_used` is the connection's latest session, which spares it a look in the cache. The wait ends
 /// early with `cut_short`.
@@ -33,7 +38,7 @@ pub(crate) async fn serve(
     caller: &Caller,
     cache: &SessionCache,
     last_used: &mut Option<SharedSession>,
-    (request, version): (FetchRequest, i16),
+    (mut request, version): (FetchRequest, i16),
     cut_short: impl Future<Output = ()>,
 ) -> FetchReply {
     let served = async {
@@ -46,23 +51,63 @@ pub(crate) async fn serve(
         };
         let mut own = None;
         let session: &mut Session = guard.as_deref_mut().unwrap_or_else(|| own.insert(Session::default()));
+        let misnamed = take_misnamed(&mut request);
         session.update(&request)?;
         let limits = FetchLimits {
-            min_bytes: usize::try_from(request.min_bytes).unwrap_or(0),
+            min_bytes: usize::try_from(request.min_bytes).ok().filter(|_| misnamed.is_empty()).unwrap_or(0),
             max_bytes: usize::try_from(request.max_bytes).unwrap_or(0).min(caller.settings.max_fetch_bytes),
             deadline: time::now() + millis(request.max_wait_ms).unwrap_or_default(),
             isolation: Isolation::of_level(request.isolation_level),
             takes_empty_batch: workarounds::takes_empty_batch(version),
             knows_zstd: version >= FIRST_VERSION_WITH_ZSTD,
         };
+        let is_new = request.session_epoch == INITIAL_EPOCH;
         // The request holds slices of the connection's buffer, and the wait may be long.
         drop(request);
-        let topics = session.fetch(caller, reader, limits, cut_short).await;
-        Ok(FetchReply { session_id: shared.as_ref().map_or(0, |shared| shared.id), topics, ..FetchReply::default() })
+        let mut topics = session.fetch(caller, reader, limits, cut_short).await;
+        let (size, is_sound) =
+            (session.size(), misnamed.is_empty() && count_unknown(&topics) <= MAX_UNKNOWN_PARTITIONS);
+        drop(guard);
+        topics.extend(misnamed);
+        let mut session_id = shared.as_ref().map_or(0, |shared| shared.id);
+        if let Some(shared) =
+            shared.filter(|shared| reader == Reader::Consumer && !(is_sound && cache.resize(shared, size)))
+        {
+            cache.evict(&shared);
+            // A client that has the session already learns of this with its next fetch, as it does of any eviction.
+            if is_new {
+                session_id = 0;
+            }
+        }
+        Ok(FetchReply { session_id, topics, ..FetchReply::default() })
     };
     let mut reply = served.await.unwrap_or_else(|error| FetchReply { error: Some(error), ..FetchReply::default() });
     add_leader_hints(caller, &mut reply);
     reply
+}
+
+/// Takes the topics out of a request whose names are longer than any topic's can be, and answers for them. In a session
+/// such a name would be kept, and hashed again for each of its partitions.
+fn take_misnamed(request: &mut FetchRequest) -> Vec<FetchedTopic> {
+    let is_misnamed = |name: &str| name.len() > TopicName::MAX_LENGTH;
+    let unknown = |index| FetchedPartition {
+        error: Some(ResponseError::UnknownTopicOrPartition),
+        ..FetchedPartition::new(index)
+    };
+    request.forgotten_topics_data.retain(|topic| !is_misnamed(&topic.topic));
+    let misnamed = request.topics.extract_if(.., |topic| is_misnamed(&topic.topic)).map(|topic| FetchedTopic {
+        partitions: topic.partitions.iter().map(|asked| unknown(asked.partition)).collect(),
+        name: topic.topic.0,
+        id: topic.topic_id,
+    });
+    misnamed.collect()
+}
+
+/// Counts the partitions that do not exist or are denied. Every reply of a session has all of them.
+fn count_unknown(topics: &[FetchedTopic]) -> usize {
+    use ResponseError::{TopicAuthorizationFailed, UnknownTopicId, UnknownTopicOrPartition};
+    let errors = topics.iter().flat_map(|topic| &topic.partitions).filter_map(|partition| partition.error);
+    errors.filter(|error| matches!(error, UnknownTopicOrPartition | UnknownTopicId | TopicAuthorizationFailed)).count()
 }
 
 /// Tells a follower from a consumer. Only the peer listener believes a replica id.

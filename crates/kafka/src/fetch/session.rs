@@ -35,6 +35,7 @@ pub(super) struct Session {
     queue: Vec<usize>,
     watcher: Arc<Watcher>,
     timer: Timer,
+    size: usize,
 }
 
 pub(super) struct FetchLimits {
@@ -65,7 +66,7 @@ impl Session {
             return Err(ResponseError::FetchSessionIdNotFound);
         }
         self.next_epoch = next_session_epoch(self.next_epoch);
-        for topic in &request.topics {
+        for topic in request.topics.iter().filter(|topic| !topic.partitions.is_empty()) {
             // The request's own name is a slice of the connection's buffer.
             let name = if topic.topic.is_empty() { StrBytes::default() } else { text(&topic.topic) };
             for partition in &topic.partitions {
@@ -75,6 +76,7 @@ impl Session {
                 );
             }
         }
+        self.size = self.size.max(self.slots.len());
         for topic in &request.forgotten_topics_data {
             for &index in &topic.partitions {
                 let number =
@@ -86,6 +88,11 @@ impl Session {
             self.queue.retain(|number| self.slots.contains(*number));
         }
         Ok(())
+    }
+
+    /// The most partitions that the session has had at one time. Those that it forgets leave their memory behind.
+    pub(super) fn size(&self) -> usize {
+        self.size
     }
 
     fn want(&mut self, key: PartitionKey, asked: &FetchPartition) {

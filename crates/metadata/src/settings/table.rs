@@ -139,6 +139,10 @@ table! {
     SOCKET_REQUEST_MAX_BYTES: Startup("socket.request.max.bytes"), Int(1), "104857600";
     /// The most memory for requests that are still arriving. Those over 2 MiB share half of it.
     QUEUED_MAX_REQUEST_BYTES: Startup("queued.max.request.bytes"), Long(-1), "536870912";
+    /// The most memory for responses that clients have yet to read. Those that have waited for 2 s share half of it.
+    QUEUED_MAX_RESPONSE_BYTES: Startup("queued.max.response.bytes"), Long(1), "134217728";
+    /// How many partitions the consumers' fetches in progress may name between them. Further fetches wait their turn.
+    QUEUED_MAX_FETCH_PARTITIONS: Startup("queued.max.fetch.partitions"), Int(1), "300000";
     /// The most client connections. There are never more than fit in half of the open-file limit.
     MAX_CONNECTIONS: Startup("max.connections"), Int(1), "2147483647";
     /// How long a connection may be idle before it is closed.
@@ -147,6 +151,9 @@ table! {
     FETCH_MAX_BYTES: Startup("fetch.max.bytes"), Int(1024), "57671680";
     /// How many consumers' fetch sessions a broker keeps. Further consumers send full fetches.
     MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS: Startup("max.incremental.fetch.session.cache.slots"), Int(0), "1000";
+    /// How many partitions the consumers' fetch sessions may hold between them. Further consumers send full fetches.
+    MAX_INCREMENTAL_FETCH_SESSION_CACHE_PARTITIONS:
+        Startup("max.incremental.fetch.session.cache.partitions"), Int(0), "300000";
     /// How long a partition remembers an idempotent producer that has stopped writing.
     PRODUCER_ID_EXPIRATION_MS: Startup("producer.id.expiration.ms"), Int(1), "86400000";
 

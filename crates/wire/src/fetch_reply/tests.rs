@@ -109,6 +109,22 @@ async fn copied_and_spliced_ranges_arrive_in_order() {
 }
 
 #[tokio::test]
+async fn many_small_ranges_take_little_memory_and_arrive_whole() {
+    let kinds = [30_000, 1, 0, 40_000, 9000, 31_000].map(records);
+    let (ranges, expected): (Vec<_>, Vec<_>) = kinds.into_iter().cycle().take(1200).unzip();
+    let (reply, mut outbox) = (reply_of(ranges.iter().map(holding).collect()), Outbox::default());
+    outbox.push_fetch(1, 17, &reply).unwrap();
+    assert!(outbox.len() > 20 << 20 && outbox.memory() < 256 << 10, "{} bytes", outbox.memory());
+
+    let ((mut client, mut server), request) = (connected().await, FetchRequest::default());
+    let (flushed, response) = tokio::join!(outbox.flush(&mut server), client.call(17, &request));
+    let partitions = flushed.and(response).unwrap().responses.remove(0).partitions;
+    assert!(partitions.into_iter().map(|partition| partition.records.unwrap()).eq(expected));
+    outbox.trim();
+    assert!(outbox.memory() <= 128 << 10);
+}
+
+#[tokio::test]
 async fn a_file_that_turns_out_short_is_an_error() {
     let ((_client, mut server), mut outbox) = (connected().await, Outbox::default());
     let [small, large] = [100, 40_000].map(|length| records(length).0);
