@@ -21,7 +21,7 @@ use crate::groups::GroupCoordinator;
 use crate::producer_ids::ProducerIds;
 use crate::reconcile::Reconciler;
 use crate::replica::Services;
-use crate::shards::ShardContext;
+use crate::shards::{Budgets, ShardContext};
 use crate::space::Space;
 use crate::storage::{Disk, Storage};
 use crate::tasks::Tasks;
@@ -57,7 +57,9 @@ impl Broker {
             Services::new(cluster.id, max_lag, controller.images(), space, controller.clock().clone());
 
         let commit_timeout = settings.millis(OFFSETS_COMMIT_TIMEOUT_MS);
-        let shards = ShardContext { cluster: cluster.clone(), tasks: tasks.clone(), commit_timeout };
+        let budgets = Budgets::new(settings);
+        tasks.spawn(budgets.clone().warn_of_refusals());
+        let shards = ShardContext { cluster: cluster.clone(), tasks: tasks.clone(), commit_timeout, budgets };
         let producer_ids = Arc::new(ProducerIds::new(controller.clone()));
         let groups = Arc::new(GroupCoordinator::new(shards.clone()));
         let transactions = Arc::new(TransactionCoordinator::new(shards, producer_ids.clone()));

@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::Duration;
 
+use raftsman_coordinator::Budget;
 use raftsman_coordinator::groups::{Assignor, ConsumerConfig};
 use raftsman_ids::NodeId;
 use raftsman_log::LogConfig;
@@ -111,7 +112,11 @@ pub(crate) fn log_config(layers: Layers<'_>) -> LogConfig {
     }
 }
 
-pub(crate) fn group_config(layers: Layers<'_>) -> raftsman_coordinator::groups::Config {
+pub(crate) fn group_config(
+    layers: Layers<'_>,
+    offsets_budget: Budget,
+    members_budget: Budget,
+) -> raftsman_coordinator::groups::Config {
     raftsman_coordinator::groups::Config {
         min_session_timeout: layers.millis(GROUP_MIN_SESSION_TIMEOUT_MS),
         max_session_timeout: layers.millis(GROUP_MAX_SESSION_TIMEOUT_MS),
@@ -121,6 +126,8 @@ pub(crate) fn group_config(layers: Layers<'_>) -> raftsman_coordinator::groups::
         offsets_retention: Duration::from_mins(layers.number(OFFSETS_RETENTION_MINUTES)),
         offsets_retention_check_interval: layers.millis(OFFSETS_RETENTION_CHECK_INTERVAL_MS),
         max_batch_bytes: layers.size(MAX_MESSAGE_BYTES),
+        offsets_budget,
+        members_budget,
         consumer: ConsumerConfig {
             session_timeout: layers.millis(GROUP_CONSUMER_SESSION_TIMEOUT_MS),
             heartbeat_interval: layers.millis(GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS),
@@ -131,13 +138,19 @@ pub(crate) fn group_config(layers: Layers<'_>) -> raftsman_coordinator::groups::
     }
 }
 
-pub(crate) fn transaction_config(layers: Layers<'_>) -> raftsman_coordinator::transactions::Config {
+pub(crate) fn transaction_config(
+    layers: Layers<'_>,
+    ids_budget: Budget,
+    partitions_budget: Budget,
+) -> raftsman_coordinator::transactions::Config {
     raftsman_coordinator::transactions::Config {
         max_timeout: layers.millis(TRANSACTION_MAX_TIMEOUT_MS),
         timeout_check_interval: layers.millis(TRANSACTION_TIMEOUT_CHECK_INTERVAL_MS),
         id_expiry: layers.millis(TRANSACTIONAL_ID_EXPIRATION_MS),
         expiry_check_interval: layers.millis(TRANSACTION_EXPIRY_CHECK_INTERVAL_MS),
         max_record_bytes: layers.size(MAX_MESSAGE_BYTES),
+        ids_budget,
+        partitions_budget,
     }
 }
 

@@ -9,6 +9,7 @@
 //! 4. calls `handle_timeout` at `next_deadline`, and [`groups::Shard::handle_image`] with each new metadata image;
 //! 5. if an append is refused or leadership is lost, drops the shard and fails every request that it still holds.
 
+mod budget;
 mod deadlines;
 pub mod groups;
 mod placement;
@@ -17,6 +18,7 @@ mod record;
 mod shell;
 pub mod transactions;
 
+pub use budget::Budget;
 pub use placement::{coordinator_of, partition_for, partition_of};
 pub use producer::ProducerIdAndEpoch;
 pub use record::Record;

@@ -15,7 +15,7 @@ use tokio::sync::oneshot;
 use tracing::info;
 
 use crate::settings::group_config;
-use crate::shards::{CoordinatorShard, ShardRunner, batch_of, replay_records};
+use crate::shards::{Budgets, CoordinatorShard, ShardRunner, batch_of, replay_records};
 
 pub(super) struct GroupShard {
     pub(super) shard: Shard,
@@ -51,8 +51,9 @@ impl CoordinatorShard for GroupShard {
         }
     }
 
-    fn start(loader: Loader, settings: Layers<'_>, image: &Image, now: Now) -> Self {
-        let shard = loader.finish(group_config(settings), image.clone(), now, random::u128());
+    fn start(loader: Loader, settings: Layers<'_>, budgets: &Budgets, image: &Image, now: Now) -> Self {
+        let config = group_config(settings, budgets.offsets.clone(), budgets.members.clone());
+        let shard = loader.finish(config, image.clone(), now, random::u128());
         Self { shard, last_ticket: 0, waiting: HashMap::new() }
     }
 

@@ -1,6 +1,7 @@
 //! The shell that both coordinators run in: one shard for each partition of their topic that this broker leads, for
 //! as long as it leads it.
 
+mod budgets;
 mod runner;
 
 use std::collections::BTreeMap;
@@ -20,6 +21,7 @@ use tokio::time::timeout;
 use crate::cluster::Cluster;
 use crate::tasks::Tasks;
 use crate::view::View;
+pub(crate) use budgets::Budgets;
 pub(crate) use runner::{LoadedShard, ShardRunner};
 
 /// A coordinator's state machine for one partition of its topic.
@@ -32,7 +34,7 @@ pub(crate) trait CoordinatorShard: Sized + Send + 'static {
     /// Replays a batch, and returns how many of the batch's records could not be read.
     fn replay(loader: &mut Self::Loader, batch: Batch<'_>) -> usize;
 
-    fn start(loader: Self::Loader, settings: Layers<'_>, image: &Image, now: Now) -> Self;
+    fn start(loader: Self::Loader, settings: Layers<'_>, budgets: &Budgets, image: &Image, now: Now) -> Self;
 
     /// Shows the shard the latest image before every step, so that no request meets a shard that knows less of the
     /// topics than its handler.
@@ -61,6 +63,7 @@ pub(crate) struct ShardContext {
     pub(crate) tasks: Tasks,
     /// `offsets.commit.timeout.ms`.
     pub(crate) commit_timeout: Duration,
+    pub(crate) budgets: Budgets,
 }
 
 struct Led<M> {

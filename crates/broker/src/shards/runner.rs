@@ -111,7 +111,8 @@ impl<M: CoordinatorShard> ShardRunner<M> {
         })
         .await?;
         let image = self.context.cluster.controller.image();
-        let machine = M::start(loader, self.context.cluster.layers(&image).topic(&topic.configs), &image, self.now());
+        let settings = self.context.cluster.layers(&image).topic(&topic.configs);
+        let machine = M::start(loader, settings, &self.context.budgets, &image, self.now());
         Ok(LoadedShard { machine, written, deadline: None })
     }
 

@@ -22,7 +22,7 @@ use tracing::info;
 
 use crate::producer_ids::ProducerIds;
 use crate::settings::transaction_config;
-use crate::shards::{CoordinatorShard, ShardContext, ShardRunner, Shards, batch_of, replay_records};
+use crate::shards::{Budgets, CoordinatorShard, ShardContext, ShardRunner, Shards, batch_of, replay_records};
 use crate::view::View;
 pub use verification::VerificationRequest;
 
@@ -165,8 +165,9 @@ impl CoordinatorShard for TransactionShard {
         replay_records(batch, |key, value, _| loader.replay(key, value))
     }
 
-    fn start(loader: Loader, settings: Layers<'_>, _: &Image, now: Now) -> Self {
-        let (shard, mut late_ends) = (loader.finish(transaction_config(settings), now), LateEnds::default());
+    fn start(loader: Loader, settings: Layers<'_>, budgets: &Budgets, _: &Image, now: Now) -> Self {
+        let config = transaction_config(settings, budgets.transactional_ids.clone(), budgets.transactions.clone());
+        let (shard, mut late_ends) = (loader.finish(config, now), LateEnds::default());
         // Any connection from before the load may carry the end of an earlier transaction.
         for (id, open) in shard.list(true).value {
             late_ends.handle_add(&id, open.producer, now.instant);

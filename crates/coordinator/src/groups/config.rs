@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use crate::Budget;
 use crate::groups::Assignor;
 
 /// The settings of classic groups and of offsets, and those of consumer groups.
@@ -23,6 +24,10 @@ pub struct Config {
     pub offsets_retention_check_interval: Duration,
     /// The largest batch that the log accepts. A request that needs more is refused here, and harms no other group.
     pub max_batch_bytes: usize,
+    /// `group.offsets.max.bytes`
+    pub offsets_budget: Budget,
+    /// `group.members.max.bytes`
+    pub members_budget: Budget,
     pub consumer: ConsumerConfig,
 }
 

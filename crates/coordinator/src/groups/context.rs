@@ -5,6 +5,7 @@ use std::sync::Arc;
 use raftsman_ids::TopicId;
 use raftsman_metadata::Image;
 
+use crate::groups::footprint::Account;
 use crate::groups::{Config, DelayedResponse, Effects, GroupError, JoinError, RequestId};
 use crate::{Now, Record, Response};
 
@@ -22,11 +23,18 @@ pub(crate) struct Context<'a> {
     pub(crate) config: &'a Config,
     pub(crate) image: &'a Image,
     pub(crate) effects: &'a mut Effects,
+    pub(crate) account: Account,
     /// How many more bytes [`Context::write`] may add to the last batch.
     pub(crate) room: usize,
 }
 
 impl Context<'_> {
+    /// Checks that the group's members may take `more` bytes of the node's memory.
+    pub(crate) fn check_room_for_members(&self, more: usize) -> Result<(), GroupError> {
+        let has_room = self.account.admits_members(self.config, self.group, more);
+        if has_room { Ok(()) } else { Err(GroupError::GroupMaxSizeReached) }
+    }
+
     pub(crate) fn respond(&mut self, request_id: RequestId, response: Response<DelayedResponse>) {
         self.effects.responses.push((request_id, response));
     }

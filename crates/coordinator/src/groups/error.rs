@@ -26,9 +26,9 @@ pub enum GroupError {
     InvalidSessionTimeout = 26,
     #[error("the group is rebalancing")]
     RebalanceInProgress = 27,
-    #[error("the offsets do not fit in one record batch")]
+    #[error("the offsets do not fit in one record batch, or in group.offsets.max.bytes")]
     InvalidCommitOffsetSize = 28,
-    #[error("a name in the request is too long to store")]
+    #[error("part of the request is too large to store")]
     InvalidRequest = 42,
     #[error("the group has members")]
     NonEmptyGroup = 68,

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 use raftsman_ids::{ProducerId, Timestamp, TopicPartition, TxnResult};
 
 use crate::groups::context::Context;
+use crate::groups::footprint::{Account, Footprint};
 use crate::groups::membership::Membership;
 use crate::groups::pending_offsets::PendingOffsets;
 use crate::groups::records::GroupRecord;
@@ -23,6 +24,7 @@ pub(crate) struct Group {
     pub(crate) membership: Membership,
     pub(crate) offsets: Offsets,
     pub(crate) pending: PendingOffsets,
+    pub(crate) account: Account,
     expiry_check: Option<Instant>,
 }
 
@@ -60,6 +62,21 @@ impl Group {
         self.offsets.is_empty() && self.pending.is_empty() && self.membership.is_blank()
     }
 
+    /// Brings the group's account up to date after an event, and returns what it was charged before.
+    pub(crate) fn settle_account(&mut self, id: &str) -> Footprint {
+        let footprint = match self.is_blank() {
+            true => Footprint::default(),
+            false => Footprint {
+                offsets: Footprint::of_bare_group(id, !self.membership.is_blank())
+                    + self.offsets.bytes()
+                    + self.pending.bytes(),
+                members: self.membership.classic.bytes() + self.membership.consumer.bytes(),
+            },
+        };
+        self.account.is_established = !self.offsets.is_empty() || self.membership.state() != GroupState::Empty;
+        std::mem::replace(&mut self.account.charged, footprint)
+    }
+
     pub(crate) fn commit(
         &mut self,
         ctx: &mut Context,
@@ -89,14 +106,25 @@ impl Group {
             let committed = CommittedOffset { offset: commit.offset, leader_epoch, metadata, at, expires, topic_id };
             GroupRecord::Offset(commit.partition.clone(), Some(committed))
         };
-        let records: Vec<_> = request.partitions.iter().filter(|commit| check(commit).is_ok()).map(record).collect();
-        let written = if ctx.write_atomically(records.iter().map(|record| record.encode(group))) {
+        let valid: Vec<_> = request.partitions.iter().filter(|commit| check(commit).is_ok()).collect();
+        let has_room = valid.is_empty() || ctx.account.admits_offsets(ctx.config, group, self.growth(&valid, producer));
+        let records: Vec<_> = valid.into_iter().map(record).collect();
+        let written = if has_room && ctx.write_atomically(records.iter().map(|record| record.encode(group))) {
             records.into_iter().for_each(|record| self.apply_as(producer, record));
             Ok(())
         } else {
             Err(GroupError::InvalidCommitOffsetSize)
         };
         request.partitions.iter().map(|commit| check(commit).and(written)).collect()
+    }
+
+    /// How many more bytes a commit needs. One that only moves offsets on needs none.
+    fn growth(&self, commits: &[&PartitionCommit], producer: Option<ProducerId>) -> usize {
+        let commits = commits.iter().map(|commit| (&commit.partition, commit.metadata));
+        let pending = |producer| {
+            commits.clone().map(|(partition, metadata)| self.pending.growth(producer, partition, metadata)).sum()
+        };
+        self.offsets.growth(commits.clone()) + producer.map_or(0, pending)
     }
 
     /// Validates a TxnOffsetCommit. A producer need not name the member that it commits for. If it does, a member that

@@ -16,6 +16,7 @@ mod context;
 mod description;
 mod effects;
 mod error;
+mod footprint;
 mod group;
 mod member_ids;
 mod membership;

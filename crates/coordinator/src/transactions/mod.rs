@@ -20,11 +20,16 @@ use std::time::{Duration, Instant};
 
 use raftsman_ids::{Timestamp, TopicPartition, TxnResult};
 
-use crate::{MalformedRecord, Now, ProducerIdAndEpoch, Record, Response};
+use crate::budget::Charge;
+use crate::{Budget, MalformedRecord, Now, ProducerIdAndEpoch, Record, Response};
 pub use error::TransactionError;
 pub use late_ends::LateEnds;
 pub use requests::{AddRequest, EndRequest, InitRequest};
 pub use transaction::{State, Transaction};
+
+/// The memory of a transactional id without its name, and of a partition in its transaction.
+const ID_BYTES: usize = 320;
+const PARTITION_BYTES: usize = 64;
 
 /// The broker's settings for transactions.
 #[derive(Clone, Debug)]
@@ -39,6 +44,10 @@ pub struct Config {
     pub expiry_check_interval: Duration,
     /// The largest record that the log accepts, which bounds the partitions of a transaction.
     pub max_record_bytes: usize,
+    /// The part of `transactional.ids.max.bytes` that is for the ids themselves.
+    pub ids_budget: Budget,
+    /// The part that is for the partitions of open transactions, so that no number of ids stops a transaction.
+    pub partitions_budget: Budget,
 }
 
 /// The transactional ids of one partition. Its state runs ahead of the high watermark, so every response waits for the
@@ -50,6 +59,8 @@ pub struct Shard {
     timeout_check: Instant,
     expiry_check: Instant,
     effects: Effects,
+    ids_charge: Charge,
+    partitions_charge: Charge,
 }
 
 /// Each transactional id's producer and latest transaction.
@@ -140,6 +151,9 @@ impl Shard {
     fn write(&mut self, id: &str, transaction: Option<Transaction>) {
         self.effects.records.push(records::encode(id, transaction.as_ref()));
         self.effects.prepared.extend(transaction.as_ref().and_then(|transaction| transaction.to_prepared(id)));
+        let (before, after) = (self.ids.get(id), transaction.as_ref());
+        self.ids_charge.resize(before.map_or(0, |_| id_bytes(id)), after.map_or(0, |_| id_bytes(id)));
+        self.partitions_charge.resize(before.map_or(0, partition_bytes), after.map_or(0, partition_bytes));
         apply(&mut self.ids, id, transaction);
     }
 }
@@ -157,7 +171,13 @@ impl Loader {
 
     pub fn finish(self, config: Config, now: Now) -> Shard {
         let prepared = self.0.iter().filter_map(|(id, transaction)| transaction.to_prepared(id)).collect();
+        let (mut ids_charge, mut partitions_charge) =
+            (config.ids_budget.open_charge(), config.partitions_budget.open_charge());
+        ids_charge.resize(0, self.0.keys().map(|id| id_bytes(id)).sum());
+        partitions_charge.resize(0, self.0.values().map(partition_bytes).sum());
         Shard {
+            ids_charge,
+            partitions_charge,
             timeout_check: now.instant + config.timeout_check_interval,
             expiry_check: now.instant + config.expiry_check_interval,
             effects: Effects { prepared, ..Effects::default() },
@@ -165,6 +185,15 @@ impl Loader {
             config,
         }
     }
+}
+
+/// The memory of a transactional id. A long one counts thrice, since listing it copies it twice.
+fn id_bytes(id: &str) -> usize {
+    ID_BYTES + if id.len() > ID_BYTES { 3 * id.len() } else { id.len() }
+}
+
+fn partition_bytes(transaction: &Transaction) -> usize {
+    transaction.partitions.len() * PARTITION_BYTES
 }
 
 /// Applies a record to the state, both live and on replay.

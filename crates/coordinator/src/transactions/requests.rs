@@ -3,7 +3,7 @@
 
 use raftsman_ids::{ProducerId, Timestamp, TopicPartition, TxnResult};
 
-use super::{Shard, State, Transaction, TransactionError, records};
+use super::{Shard, State, Transaction, TransactionError, id_bytes, partition_bytes, records};
 use crate::record::millis;
 use crate::record::reader::fits_a_string;
 use crate::{Now, ProducerIdAndEpoch, Response};
@@ -99,7 +99,7 @@ impl Shard {
         let timeout = millis(timeout_ms).filter(|timeout| !timeout.is_zero() && *timeout <= self.config.max_timeout);
         let timeout = timeout.ok_or(TransactionError::InvalidTimeout)?;
         let known = self.get(id);
-        if known.is_none() && self.ids.len() >= MAX_IDS {
+        if known.is_none() && (self.ids.len() >= MAX_IDS || !self.config.ids_budget.admits_growth_to(id_bytes(id))) {
             return Err(TransactionError::TooManyIds);
         }
         if let Some(known) = known {
@@ -134,6 +134,9 @@ impl Shard {
             _ => {
                 let extended = known.extended(request.partitions, now);
                 if records::size(&extended) > self.config.max_record_bytes {
+                    return Err(TransactionError::TooLargeToStore);
+                }
+                if !self.config.partitions_budget.admits_growth_to(partition_bytes(&extended)) {
                     return Err(TransactionError::TooLargeToStore);
                 }
                 let updated = extended.updated;

@@ -22,6 +22,10 @@ pub(super) struct Harness {
 }
 
 fn load(log: &[Record], now: Now) -> Shard {
+    load_under(log, now, [usize::MAX; 2].map(Budget::new))
+}
+
+fn load_under(log: &[Record], now: Now, [ids_budget, partitions_budget]: [Budget; 2]) -> Shard {
     let mut loader = Loader::default();
     log.iter().for_each(|record| loader.replay(&record.key, record.value.as_deref()).unwrap());
     let second = Duration::from_secs(1);
@@ -31,6 +35,8 @@ fn load(log: &[Record], now: Now) -> Shard {
         id_expiry: EXPIRY,
         expiry_check_interval: second,
         max_record_bytes: 200,
+        ids_budget,
+        partitions_budget,
     };
     loader.finish(config, now)
 }
@@ -231,4 +237,27 @@ fn the_answer_to_a_repeated_end_rests_on_a_new_record() {
         assert_eq!(harness.step(|shard, now, spare| shard.handle_end(now, &end, spare)).value, answer);
         assert_eq!((harness.log.len(), harness.prepared.len()), (stored + 1, 1));
     }
+}
+
+#[test]
+fn a_full_budget_refuses_new_ids_and_wide_transactions_and_lets_the_rest_go_on() {
+    let (mut harness, producer) = Harness::at_epoch(0);
+    let (now, budgets) = (harness.now, [1, 10 * PARTITION_BYTES].map(Budget::new));
+    harness.shard = load_under(&harness.log, now, budgets.clone());
+    assert_eq!(budgets[0].used(), id_bytes(ID), "what is stored is loaded, whatever the limit");
+
+    let init = |shard: &mut Shard, id| {
+        shard.handle_init(now, &InitRequest { id, timeout_ms: 1000, producer: None }, Some(ProducerId(7))).value
+    };
+    assert_eq!(init(&mut harness.shard, "new"), Err(TooManyIds));
+    assert_eq!(init(&mut harness.shard, ID), Ok(producer.in_next_epoch()));
+    for (count, outcome) in [(11, Err(TooLargeToStore)), (10, Ok(()))] {
+        let partitions = Vec::from_iter((0..count).map(partition));
+        let request =
+            AddRequest { id: ID, producer: producer.in_next_epoch(), partitions: &partitions, verify_only: false };
+        assert_eq!(harness.shard.handle_add(now, &request).value.map(drop), outcome);
+    }
+    assert_eq!(budgets[1].used(), 10 * PARTITION_BYTES);
+    drop(harness);
+    assert_eq!(budgets.map(|budget| budget.used()), [0, 0]);
 }

@@ -178,6 +178,10 @@ table! {
     GROUP_MAX_SESSION_TIMEOUT_MS: Startup("group.max.session.timeout.ms"), Int(0), "1800000";
     /// The most members in a classic group. There are never more than 50,000.
     GROUP_MAX_SIZE: Startup("group.max.size"), Int(1), "2147483647";
+    /// The most memory for the members of all groups that a broker coordinates. New groups get three quarters of it.
+    GROUP_MEMBERS_MAX_BYTES: Startup("group.members.max.bytes"), Long(1), "134217728";
+    /// The most memory for the groups that a broker coordinates, with their offsets. New groups get three quarters of it.
+    GROUP_OFFSETS_MAX_BYTES: Startup("group.offsets.max.bytes"), Long(1), "268435456";
     /// The assignors for `group.protocol=consumer`. The first is the default.
     GROUP_CONSUMER_ASSIGNORS: Startup("group.consumer.assignors"), SomeOf(&["uniform", "range"]), "uniform,range";
     /// How often a member with `group.protocol=consumer` sends a heartbeat, and so how soon it hears of a change.
@@ -218,6 +222,8 @@ table! {
     /// How often transactions are checked against their timeouts.
     TRANSACTION_TIMEOUT_CHECK_INTERVAL_MS:
         Startup("transaction.abort.timed.out.transaction.cleanup.interval.ms"), Int(1), "10000";
+    /// The most memory for the transactional ids that a broker coordinates. A quarter is kept for open transactions.
+    TRANSACTIONAL_IDS_MAX_BYTES: Startup("transactional.ids.max.bytes"), Long(1), "268435456";
     /// How long a transactional id is kept once it has no open transaction.
     TRANSACTIONAL_ID_EXPIRATION_MS: Startup("transactional.id.expiration.ms"), Int(1), "604800000";
     /// How often transactional ids are checked for expiry.

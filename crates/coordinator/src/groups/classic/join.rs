@@ -19,6 +19,8 @@ use crate::record::reader::fits_a_string;
 
 /// How long a new member may wait in its first join. Its client has given up by then, and may have joined as another.
 const NEW_MEMBER_TIMEOUT: Duration = Duration::from_secs(5 * 60);
+/// The most protocols that a member may offer. Clients offer one for each of their assignors, which are a handful.
+const MAX_PROTOCOLS: usize = 100;
 
 impl ClassicGroup {
     /// Handles JoinGroup. `spare_id` becomes the id of a member that comes without one.
@@ -45,9 +47,11 @@ impl ClassicGroup {
             (false, true) => None,
             (false, false) => Some(self.members.identify(request.member_id, request.instance_id)?),
         };
+        let more = member.bytes().saturating_sub(known.map_or(0, Member::bytes));
         let known = known.map(|known| known.info.id.clone());
         self.check_max_size(ctx, known.as_deref())?;
         self.check_protocols(request)?;
+        ctx.check_room_for_members(more + request.protocol_type.len().saturating_sub(self.protocol_type.len()))?;
 
         match known {
             Some(old_id) if has_no_id => self.replace_static(ctx, request_id, request, member, &old_id),
@@ -188,6 +192,11 @@ fn candidate(ctx: &Context, request: &JoinRequest, id: Arc<str>) -> Result<Membe
     let names =
         [request.client_id, request.client_host, request.protocol_type, request.instance_id.unwrap_or_default()];
     if !names.into_iter().chain(request.protocols.iter().map(|(name, _)| *name)).all(fits_a_string) {
+        return Err(GroupError::InvalidRequest);
+    }
+    // Metadata that no batch can hold could only make the group's every SyncGroup fail.
+    let is_too_large = |(_, metadata): &(_, &[u8])| metadata.len() > ctx.config.max_batch_bytes;
+    if request.protocols.len() > MAX_PROTOCOLS || request.protocols.iter().any(is_too_large) {
         return Err(GroupError::InvalidRequest);
     }
     let info = MemberInfo {

@@ -10,6 +10,10 @@ use bytes::Bytes;
 use super::records::MemberInfo;
 use crate::groups::GroupError;
 
+/// The memory of a member in the group's maps, and of one of its protocols, without their names and contents.
+const MEMBER_BYTES: usize = 600;
+const PROTOCOL_BYTES: usize = 128;
+
 /// A group's members, indexed so that the cost of one join does not grow with their number.
 #[derive(Debug, Default)]
 pub(super) struct Members {
@@ -18,6 +22,7 @@ pub(super) struct Members {
     instances: BTreeMap<Arc<str>, Arc<str>>,
     /// How many members support each protocol.
     support: BTreeMap<Arc<str>, usize>,
+    bytes: usize,
 }
 
 #[derive(Debug)]
@@ -33,6 +38,7 @@ impl Members {
     pub(super) fn insert(&mut self, member: Member) {
         let MemberInfo { id, instance_id, .. } = &member.info;
         self.remove(id);
+        self.bytes += member.bytes();
         self.instances.extend(instance_id.iter().map(|instance| (instance.clone(), id.clone())));
         for name in member.protocol_names() {
             *self.support.entry(name.clone()).or_default() += 1;
@@ -42,6 +48,7 @@ impl Members {
 
     pub(super) fn remove(&mut self, id: &str) -> Option<Member> {
         let member = self.by_id.remove(id)?;
+        self.bytes -= member.bytes();
         if let Some(instance) = &member.info.instance_id {
             self.instances.remove(instance);
         }
@@ -80,6 +87,10 @@ impl Members {
         self.by_id.len()
     }
 
+    pub(super) fn bytes(&self) -> usize {
+        self.bytes
+    }
+
     pub(super) fn is_empty(&self) -> bool {
         self.by_id.is_empty()
     }
@@ -105,6 +116,13 @@ impl Members {
 }
 
 impl Member {
+    pub(super) fn bytes(&self) -> usize {
+        let MemberInfo { id, instance_id, client_id, client_host, .. } = &self.info;
+        let names = [id, client_id, client_host].into_iter().chain(instance_id).map(|name| name.len());
+        let protocols = self.protocols.iter().map(|(name, metadata)| PROTOCOL_BYTES + name.len() + metadata.len());
+        MEMBER_BYTES + names.chain(protocols).sum::<usize>() + self.assignment.len()
+    }
+
     /// The member's metadata for `protocol`, or for its favourite if it joined after that was chosen and does not
     /// support it.
     pub(super) fn metadata(&self, protocol: Option<&str>) -> &Bytes {

@@ -30,6 +30,9 @@ use crate::groups::context::Context;
 use crate::groups::{GroupError, Rebalance, RequestId, RequestingMember};
 use crate::record::reader::fits_a_string;
 
+/// The memory of a member id that has been handed out, at its longest.
+const PENDING_MEMBER_BYTES: usize = 450;
+
 #[derive(Debug, Default)]
 pub(crate) struct ClassicGroup {
     phase: Phase,
@@ -125,6 +128,11 @@ impl ClassicGroup {
             since: Some(ctx.now.wall),
             members: self.members.iter().map(stored).collect(),
         }
+    }
+
+    /// The memory that the members take, and the ids that have been handed out.
+    pub(crate) fn bytes(&self) -> usize {
+        self.members.bytes() + self.pending_members.len() * PENDING_MEMBER_BYTES + self.protocol_type.len()
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {

@@ -38,18 +38,23 @@ impl ClassicGroup {
     }
 
     fn assign(&mut self, ctx: &mut Context, assignments: BTreeMap<&str, &[u8]>) {
-        let assignment_of =
-            |member: &Member| Bytes::copy_from_slice(assignments.get(&*member.info.id).unwrap_or(&&[][..]));
-        let stored = self.store(ctx, assignment_of);
+        let assignment_of = |member: &Member| assignments.get(&*member.info.id).copied().unwrap_or_default();
+        let before: usize = self.members.iter().map(|member| member.assignment.len()).sum();
+        let after: usize = self.members.iter().map(|member| assignment_of(member).len()).sum();
+        let stored = ctx.check_room_for_members(after.saturating_sub(before)).and_then(|()| {
+            let is_stored = self.store(ctx, |member| Bytes::copy_from_slice(assignment_of(member)));
+            if is_stored { Ok(()) } else { Err(GroupError::GroupTooLargeToStore) }
+        });
         for (id, request_id) in std::mem::take(&mut self.waiting) {
-            if stored {
-                self.send_assignment(ctx, &id, request_id);
-            } else {
-                ctx.fail_sync(request_id, GroupError::GroupTooLargeToStore);
-                self.renew_session(ctx, &id);
+            match stored {
+                Ok(()) => self.send_assignment(ctx, &id, request_id),
+                Err(error) => {
+                    ctx.fail_sync(request_id, error);
+                    self.renew_session(ctx, &id);
+                }
             }
         }
-        if !stored {
+        if stored.is_err() {
             self.begin_rebalance(ctx, RebalanceCause::TooLargeToStore);
         }
     }

@@ -6,7 +6,7 @@ use super::current_assignment::CurrentAssignment;
 use super::messages::{JOINING, LEAVING, LEAVING_STATIC};
 use super::{
     Assignor, ConsumerGroup, ConsumerGroupRecord, HeartbeatError, HeartbeatRequest, HeartbeatResponse, LastHeartbeat,
-    Member, Partitions,
+    Member, Partitions, memory,
 };
 use crate::groups::GroupError::{self, InvalidRequest};
 use crate::groups::context::Context;
@@ -122,10 +122,18 @@ impl ConsumerGroup {
             None => Some(RebalanceCause::Joined { member: id.clone(), reason: None }),
         };
         let pattern = member.subscription.pattern.clone();
+        let more =
+            memory::of_member(id, &member).saturating_sub(before.map_or(0, |before| memory::of_member(id, before)));
+        // What a new subscription is assigned is known only afterwards, so even one of the same size needs room.
+        let more =
+            more + usize::from(cause.is_some()) + pattern.as_ref().map_or(0, |pattern| self.patterns.growth(pattern));
         let record = ConsumerGroupRecord::Member(id.clone(), Some(member));
         if !ctx.fits_a_batch(&record.encode(ctx.group)) {
             return Err(InvalidRequest.because("the subscription does not fit in one record batch"));
         }
+        ctx.check_room_for_members(more).map_err(|error| {
+            error.because("the coordinator has used up group.members.max.bytes or group.offsets.max.bytes")
+        })?;
         if let Some(pattern) = pattern {
             let others = self.members.iter().filter(|(other, _)| *other != predecessor.as_ref().unwrap_or(id));
             let in_use = others.filter_map(|(_, member)| member.subscription.pattern.as_ref());

@@ -13,6 +13,7 @@
 mod authorization;
 mod current_assignment;
 mod heartbeat;
+mod memory;
 mod messages;
 mod patterns;
 mod records;
@@ -62,6 +63,8 @@ pub(crate) struct ConsumerGroup {
     revocations: Deadlines,
     assigned_at: Option<Instant>,
     last_rebalance: Option<Rebalance>,
+    /// The memory of the members and their assignments.
+    bytes: usize,
 }
 
 /// The group epoch: Kafka's `ConsumerGroupMetadataValue`.
@@ -106,20 +109,31 @@ impl ConsumerGroup {
         match record {
             ConsumerGroupRecord::GroupEpoch(epoch) => self.epoch = epoch,
             ConsumerGroupRecord::TargetEpoch(epoch) => self.target_epoch = epoch,
-            ConsumerGroupRecord::TargetAssignment(id, target) => _ = replace(&mut self.targets, &id, target),
+            ConsumerGroupRecord::TargetAssignment(id, target) => {
+                replace(&mut self.targets, &id, target, (&mut self.bytes, memory::of_target));
+            }
             ConsumerGroupRecord::Member(id, member) => {
                 let instance = member.as_ref().and_then(|member| member.instance_id.clone());
-                let before = replace(&mut self.members, &id, member);
+                let before = replace(&mut self.members, &id, member, (&mut self.bytes, memory::of_member));
                 unindex(&mut self.instances, before.iter().flat_map(|member| &member.instance_id), &id);
                 self.instances.extend(instance.map(|instance| (instance, id)));
             }
             ConsumerGroupRecord::CurrentAssignment(id, current) => {
-                let before = replace(&mut self.current_assignments, &id, current);
+                let before = replace(
+                    &mut self.current_assignments,
+                    &id,
+                    current,
+                    (&mut self.bytes, memory::of_current_assignment),
+                );
                 unindex(&mut self.owners, before.iter().flat_map(CurrentAssignment::partitions), &id);
                 let held = self.current_assignments.get(&id).into_iter().flat_map(CurrentAssignment::partitions);
                 self.owners.extend(held.map(|partition| (*partition, id.clone())));
             }
         }
+    }
+
+    pub(crate) fn bytes(&self) -> usize {
+        self.bytes + self.patterns.bytes()
     }
 
     fn write(&mut self, ctx: &mut Context, record: ConsumerGroupRecord) {
@@ -189,11 +203,20 @@ pub fn by_topic(partitions: &Partitions) -> BTreeMap<TopicId, Vec<i32>> {
     topics
 }
 
-fn replace<T>(map: &mut BTreeMap<Arc<str>, T>, id: &Arc<str>, value: Option<T>) -> Option<T> {
-    match value {
+/// Sets or removes a member's entry, keeps the count of `bytes` in step, and returns the former entry.
+fn replace<T>(
+    map: &mut BTreeMap<Arc<str>, T>,
+    id: &Arc<str>,
+    value: Option<T>,
+    (bytes, bytes_of): (&mut usize, impl Fn(&str, &T) -> usize),
+) -> Option<T> {
+    *bytes += value.as_ref().map_or(0, |value| bytes_of(id, value));
+    let before = match value {
         Some(value) => map.insert(id.clone(), value),
         None => map.remove(id),
-    }
+    };
+    *bytes -= before.as_ref().map_or(0, |before| bytes_of(id, before));
+    before
 }
 
 /// Removes the keys that point to member `id`. Keys that point to another member stay, because a replay that races

@@ -14,6 +14,10 @@ use crate::groups::GroupError::InvalidRegularExpression;
 /// matching a new topic.
 const MAX_PATTERNS: usize = 100;
 const MAX_COMPILED_BYTES: usize = 64 << 10;
+/// The limits that an expression is compiled under in turn, since nothing else tells its size.
+const SIZE_CLASSES: [usize; 3] = [2 << 10, 8 << 10, MAX_COMPILED_BYTES];
+/// The memory of a topic in a set of matches.
+const MATCH_BYTES: usize = 32;
 
 /// The regular expressions of one group's members, each with the topics that it matches.
 #[derive(Debug, Default)]
@@ -22,10 +26,20 @@ pub(super) struct Patterns(BTreeMap<Arc<str>, Pattern>);
 #[derive(Debug)]
 struct Pattern {
     regex: Regex,
+    regex_bytes: usize,
     topics: BTreeSet<TopicName>,
 }
 
 impl Patterns {
+    pub(super) fn bytes(&self) -> usize {
+        self.0.values().map(|pattern| pattern.regex_bytes + pattern.topics.len() * MATCH_BYTES).sum()
+    }
+
+    /// How many more bytes an expression would take, before its matches.
+    pub(super) fn growth(&self, source: &str) -> usize {
+        if self.0.contains_key(source) { 0 } else { for_whole_names(source).map_or(0, |(_, bytes)| bytes) }
+    }
+
     /// Adds a member's expression, if it is valid and there is room beside those that others have `in_use`.
     pub(super) fn admit<'a>(
         &mut self,
@@ -50,15 +64,15 @@ impl Patterns {
 
     pub(super) fn compile(&mut self, source: &Arc<str>, image: &Image) -> Result<(), regex_lite::Error> {
         if !self.0.contains_key(source) {
-            let regex = for_whole_names(source)?;
+            let (regex, regex_bytes) = for_whole_names(source)?;
             let topics = image.topics().map(|topic| &topic.name).filter(|name| regex.is_match(name)).cloned().collect();
-            self.0.insert(source.clone(), Pattern { regex, topics });
+            self.0.insert(source.clone(), Pattern { regex, regex_bytes, topics });
         }
         Ok(())
     }
 
     pub(super) fn update(&mut self, changed: &[TopicName], image: &Image) {
-        for Pattern { regex, topics } in self.0.values_mut() {
+        for Pattern { regex, topics, .. } in self.0.values_mut() {
             for name in changed {
                 if image.topic_named(name).is_none() {
                     topics.remove(name);
@@ -78,12 +92,17 @@ impl Patterns {
     }
 }
 
-fn for_whole_names(source: &str) -> Result<Regex, regex_lite::Error> {
-    let build = |source: &str| RegexBuilder::new(source).size_limit(MAX_COMPILED_BYTES).build();
+/// Compiles an expression, and returns it with the memory that it takes once it has been used.
+fn for_whole_names(source: &str) -> Result<(Regex, usize), regex_lite::Error> {
+    let build = |source: &str, limit| RegexBuilder::new(source).size_limit(limit).build();
     let source = without_quotes(source);
     // The expression is compiled alone first, or `a)|(b` would pass.
-    build(&source)?;
-    build(&format!("^(?:{source})$"))
+    build(&source, MAX_COMPILED_BYTES)?;
+    let whole = format!("^(?:{source})$");
+    // Matching keeps a table with a slot for each capture group in each state, which can reach tens of megabytes.
+    let sized = |limit| build(&whole, limit).map(|regex| (whole.len() + limit * (1 + regex.captures_len()), regex));
+    let [small, medium, large] = SIZE_CLASSES;
+    sized(small).or_else(|_| sized(medium)).or_else(|_| sized(large)).map(|(bytes, regex)| (regex, bytes))
 }
 
 /// Expands RE2's `\Q...\E`, which Java's `Pattern.quote` writes and `regex_lite` does not support.
@@ -117,7 +136,7 @@ mod tests {
             (r"\Qa.b\E.*", "a.b-1", "axb-1"),
             (r"\\Q|\Qa.", "a.", "ab"),
         ] {
-            let regex = for_whole_names(source).unwrap();
+            let (regex, _) = for_whole_names(source).unwrap();
             assert_eq!((regex.is_match(matched), regex.is_match(unmatched)), (true, false), "{source}");
         }
     }

@@ -2,6 +2,7 @@
 //! by name.
 
 mod authorization;
+mod budgets;
 mod classic_groups;
 mod consumer_client;
 mod consumer_groups;
@@ -20,7 +21,7 @@ use raftsman_ids::{Offset, Timestamp, TopicId, TopicPartition};
 use raftsman_metadata::{Change, Image, Topic};
 
 use crate::groups::*;
-use crate::{Now, Record, Response};
+use crate::{Budget, Now, Record, Response};
 
 const GROUP: &str = "mailers";
 const SESSION: Duration = Duration::from_secs(10);
@@ -81,6 +82,8 @@ impl World {
             offsets_retention: RETENTION,
             offsets_retention_check_interval: EXPIRY_CHECK,
             max_batch_bytes: 1 << 20,
+            offsets_budget: Budget::new(usize::MAX),
+            members_budget: Budget::new(usize::MAX),
             consumer: ConsumerConfig {
                 session_timeout: SESSION,
                 heartbeat_interval: Duration::from_secs(1),

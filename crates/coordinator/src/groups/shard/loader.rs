@@ -64,6 +64,8 @@ impl Loader {
     /// from all earlier ones.
     pub fn finish(self, config: Config, image: Image, now: Now, unique: u128) -> Shard {
         let mut shard = Shard {
+            offsets_charge: config.offsets_budget.open_charge(),
+            members_charge: config.members_budget.open_charge(),
             config,
             image,
             groups: self.groups,
@@ -77,6 +79,7 @@ impl Loader {
             group.forget_deleted_topics(ctx);
             group.membership.resume(ctx);
         });
+        shard.groups.values_mut().for_each(|group| group.account.assure());
         shard
     }
 }

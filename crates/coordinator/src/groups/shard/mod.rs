@@ -13,6 +13,7 @@ use raftsman_metadata::acl::{PatternType, ResourceType};
 
 pub use self::loader::Loader;
 use self::transactional::GroupsByProducer;
+use crate::budget::Charge;
 use crate::deadlines::Deadlines;
 use crate::groups::consumer::ConsumerGroup;
 use crate::groups::context::Context;
@@ -35,6 +36,8 @@ pub struct Shard {
     deadlines: Deadlines,
     member_ids: MemberIds,
     effects: Effects,
+    offsets_charge: Charge,
+    members_charge: Charge,
 }
 
 /// One outcome for each item of a request, in the request's order.
@@ -193,8 +196,12 @@ impl Shard {
         let id = self.groups.get_key_value(id).map_or_else(|| id.into(), |(id, _)| id.clone());
         let group = self.groups.entry(id.clone()).or_default();
         let (config, image) = (&self.config, &self.image);
-        let mut ctx = Context { now, group: &id, config, image, effects: &mut self.effects, room: 0 };
+        let mut ctx =
+            Context { now, group: &id, config, image, effects: &mut self.effects, account: group.account, room: 0 };
         let outcome = act(group, &mut ctx);
+        let (before, after) = (group.settle_account(&id), group.account.charged);
+        self.offsets_charge.resize(before.offsets, after.offsets);
+        self.members_charge.resize(before.members, after.members);
         if group.is_blank() {
             self.groups.remove(&id);
             self.deadlines.remove(&id);
