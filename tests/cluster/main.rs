@@ -11,6 +11,7 @@ mod durability;
 mod failed_replicas;
 mod failover;
 mod fetching;
+mod greedy_clients;
 mod groups;
 mod hangup;
 mod java_tools;

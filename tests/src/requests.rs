@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
 use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsResource, AlterableConfig};
+use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
 use kafka_protocol::messages::offset_commit_request::{OffsetCommitRequestPartition, OffsetCommitRequestTopic};
@@ -22,6 +23,8 @@ pub const LATEST: i64 = -1;
 pub const EARLIEST: i64 = -2;
 /// The last version of Fetch that names topics.
 pub const FETCH_BY_NAME: i16 = 12;
+/// The last version of JoinGroup that needs no member id first.
+pub const JOIN_AT_ONCE: i16 = 3;
 /// Types of resource that have configs.
 pub const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
@@ -48,6 +51,13 @@ pub fn keyed(key: &str, value: Option<&str>) -> Bytes {
 pub fn sequenced(producer: Producer, base_sequence: i32, value: impl AsRef<[u8]>) -> Bytes {
     let mut batch = BatchBuilder::new(Codec::None).producer(Producer { base_sequence, ..producer });
     batch.push(Timestamp::now(), None, Some(value.as_ref()));
+    batch.finish()
+}
+
+/// A batch of records with one key, whose values are `length` zeros. It compresses as well as anything can.
+pub fn zeros(codec: Codec, records: usize, length: usize) -> Bytes {
+    let (mut batch, value) = (BatchBuilder::new(codec), vec![0; length]);
+    (0..records).for_each(|_| batch.push(Timestamp::now(), Some(b"zeros"), Some(&value)));
     batch.finish()
 }
 
@@ -91,6 +101,18 @@ pub fn offset_commit(group: &str, topic: &str, offset: i64) -> OffsetCommitReque
     let partition = OffsetCommitRequestPartition::default().with_committed_offset(offset);
     let topic = OffsetCommitRequestTopic::default().with_name(text(topic)).with_partitions(vec![partition]);
     OffsetCommitRequest::default().with_group_id(text(group)).with_topics(vec![topic])
+}
+
+/// A new member's request to join a classic group, with the longest session that a node allows.
+pub fn join(group: &str, metadata: &[u8]) -> JoinGroupRequest {
+    let protocol =
+        JoinGroupRequestProtocol::default().with_name(text("range")).with_metadata(Bytes::copy_from_slice(metadata));
+    JoinGroupRequest::default()
+        .with_group_id(text(group))
+        .with_session_timeout_ms(1_800_000)
+        .with_rebalance_timeout_ms(1_800_000)
+        .with_protocol_type(text("consumer"))
+        .with_protocols(vec![protocol])
 }
 
 /// A request for all of a group's offsets, in versions 2 to 7.

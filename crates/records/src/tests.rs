@@ -198,6 +198,7 @@ fn a_bad_batch_is_refused_with_kafkas_code() {
             ValidationError::InvalidRecord { .. } => "invalid",
             ValidationError::MessageTooLarge { .. } => "large",
             ValidationError::InvalidTimestamp { .. } => "timestamp",
+            ValidationError::OverAllowance => unreachable!("the allowance is full"),
         };
         assert_eq!((found, refusal.record()), (code, record), "case {case}: {refusal}");
     }

@@ -2,6 +2,7 @@
 //! work. docs/performance.md has the method. Whatever goes wrong in a scenario panics. That ends a release build, and
 //! fails only that scenario in a debug build.
 
+mod capped;
 mod chart;
 mod cluster;
 mod floor;
@@ -39,7 +40,7 @@ const MAX_TIME_FACTOR: f64 = 5.0;
 /// table, and exits with 1 if a scenario failed.
 #[derive(Parser)]
 struct Args {
-    /// [default: all but false-alarms]
+    /// [default: all but false-alarms and greedy-clients]
     scenarios: Vec<Scenario>,
     /// The `raftsman` to measure [default: the release build, brought up to date]
     #[arg(long, value_name = "FILE")]
@@ -79,7 +80,7 @@ fn main() -> anyhow::Result<ExitCode> {
     let Args { scenarios, binary, dir, chart, time_factor, partitions, connections, write_caching, smoke } =
         Args::parse();
     let is_chosen = |scenario: &Scenario| match scenarios[..] {
-        [] => smoke || *scenario != Scenario::FalseAlarms,
+        [] => smoke || !matches!(scenario, Scenario::FalseAlarms | Scenario::GreedyClients),
         _ => scenarios.contains(scenario),
     };
     let chosen: Vec<_> = Scenario::value_variants().iter().copied().filter(is_chosen).collect();
@@ -119,6 +120,9 @@ fn run_stage(stage: &[Scenario], product: &Product, plan: &Plan, report: &mut Re
         eprintln!("{product}: {scenario}");
         let (start, ticks) = (Instant::now(), Ticks::now());
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
+            if let Some(figures) = scenario.run_alone(plan) {
+                return figures;
+            }
             let mut cluster = kept.take().unwrap_or_else(|| scenario.prepare(product, plan));
             let figures = scenario.run(&mut cluster, plan);
             cluster.assert_alive();

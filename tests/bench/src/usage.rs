@@ -18,6 +18,12 @@ pub(crate) fn resident_bytes(pid: &str) -> u64 {
     resident.trim_end_matches(" kB").parse::<u64>().unwrap() << 10
 }
 
+/// The most memory that a process has had resident, by the text of its `status` file.
+pub(crate) fn peak_resident_bytes(status: &str) -> Option<u64> {
+    let peak = status.lines().find_map(|line| line.strip_prefix("VmHWM:"))?;
+    Some(peak.trim().trim_end_matches(" kB").parse::<u64>().unwrap() << 10)
+}
+
 /// How many bytes a process has read that the page cache could not give it.
 pub(crate) fn bytes_read_from_disk(pid: &str) -> u64 {
     field(&format!("/proc/{pid}/io"), "read_bytes").expect("this kernel does not count reads").parse().unwrap()

@@ -2,6 +2,7 @@
 
 mod failover;
 mod false_alarms;
+mod greedy_clients;
 mod size;
 mod speed;
 
@@ -42,6 +43,8 @@ pub(crate) enum Scenario {
     Connections,
     /// Pass or fail: ten minutes flat out, beside a reader of cold data, move no leader and change no ISR
     FalseAlarms,
+    /// Pass or fail: one node with 512 MB survives each kind of greedy client, and serves another meanwhile
+    GreedyClients,
 }
 
 impl Scenario {
@@ -53,7 +56,12 @@ impl Scenario {
     /// Whether the scenario runs on `product`. Pass-or-fail ones compare nothing, and `tls` compares Raftsman
     /// to itself.
     pub(crate) fn is_run_on(self, product: &Product) -> bool {
-        !(product.is_kafka() && matches!(self, Self::Tls | Self::Connections | Self::FalseAlarms))
+        !(product.is_kafka() && matches!(self, Self::Tls | Self::Connections | Self::FalseAlarms | Self::GreedyClients))
+    }
+
+    /// Runs the scenario if it is one that starts nodes of its own.
+    pub(crate) fn run_alone(self, plan: &Plan) -> Option<Vec<Figure>> {
+        (self == Self::GreedyClients).then(|| greedy_clients::run(plan))
     }
 
     pub(crate) fn prepare(self, product: &Product, plan: &Plan) -> Cluster {
@@ -82,6 +90,7 @@ impl Scenario {
             Self::Scale => size::scale(cluster, plan),
             Self::Connections => size::connections(cluster, plan),
             Self::FalseAlarms => false_alarms::run(cluster, plan),
+            Self::GreedyClients => unreachable!("it runs alone"),
         }
     }
 }
