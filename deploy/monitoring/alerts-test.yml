@@ -162,6 +162,9 @@ tests:
       - {series: 'raftsman_disk_reserve_bytes{instance="steady"}', values: 50x90}
       - {series: 'raftsman_disk_full{instance="steady"}', values: 0x90}
       - {series: 'raftsman_disk_full{instance="full"}', values: 1x90}
+      - {series: 'raftsman_sick{instance="full",cause="disk_full"}', values: 1x90}
+      - {series: 'raftsman_sick{instance="frozen",cause="disk_hung"}', values: 1x90}
+      - {series: 'raftsman_sick{instance="steady",cause="disk_hung"}', values: 0x90}
       - {series: 'raftsman_damaged_replicas{instance="damaged"}', values: 1x90}
       - {series: 'raftsman_damaged_replicas{instance="mended"}', values: 0x85 1x4}
       - {series: 'raftsman_cleaner_uncleanable_replicas{instance="failing"}', values: 1x90}
@@ -177,6 +180,7 @@ tests:
         exp_samples:
           - {labels: '{alertname="RaftsmanDiskFilling",instance="filling"}', value: 1}
           - {labels: '{alertname="RaftsmanDiskFull",instance="full"}', value: 1}
+          - {labels: '{alertname="RaftsmanNodeSick",instance="frozen"}', value: 1}
           - {labels: '{alertname="RaftsmanReplicaDamaged",instance="damaged"}', value: 1}
           - {labels: '{alertname="RaftsmanCleanerStuck",instance="failing"}', value: 1}
           - {labels: '{alertname="RaftsmanCleanerStuck",instance="hung"}', value: 1}

@@ -89,6 +89,15 @@ groups:
           summary: "Node {{ $labels.node }} is down"
           description: "`raftsman cluster watch` shows when and why it left."
 
+      # A full disk has an alert of its own.
+      - alert: RaftsmanNodeSick
+        expr: raftsman_sick{cause!="disk_full"} == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "{{ $labels.instance }} is up and cannot serve: {{ $labels.cause }}"
+          description: "It has given up the leads that it could. `raftsman cluster health` says more."
+
       - alert: RaftsmanPartitionsOffline
         expr: last_over_time(cluster:raftsman_partitions_offline:min[1m]) > 0
         for: 30s

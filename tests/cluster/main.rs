@@ -27,6 +27,7 @@ mod moves;
 mod recover;
 mod replication;
 mod security;
+mod sick_nodes;
 mod stopping;
 mod stored_formats;
 mod strace;

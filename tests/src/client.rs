@@ -109,7 +109,7 @@ impl Client {
     }
 
     /// The partition's leader, or -1 if this broker knows of none.
-    pub(crate) fn leader(&mut self, topic: &str) -> i32 {
+    pub fn leader(&mut self, topic: &str) -> i32 {
         self.topic(topic).partitions.first().map_or(-1, |partition| partition.leader_id.0)
     }
 

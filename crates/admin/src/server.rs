@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use futures_util::FutureExt;
-use raftsman_controller::Controller;
+use raftsman_controller::{Controller, Unfitness};
 use raftsman_host::net::TcpListener;
 use raftsman_rpc::admin::acl_service_server::{self, AclServiceServer};
 use raftsman_rpc::admin::cluster_service_server::{self, ClusterServiceServer};
@@ -54,6 +54,7 @@ pub async fn serve(
     controller: Controller,
     ready: watch::Receiver<bool>,
 ) -> io::Result<()> {
+    let unfitness = controller.unfitness();
     let admin = Admin::new(controller, authorizer, ready.clone());
     let lag = Arc::new(Monitor::new(admin.clone()));
     let (reporter, health) = health_reporter();
@@ -66,7 +67,7 @@ pub async fn serve(
 
     // axum pauses after an accept error, where tonic's server would end.
     let serving = axum::serve(LimitedListener::new(listener, security, MAX_IDLE), service).into_future();
-    tokio::try_join!(serving, follow_readiness(reporter, ready), lag.run().map(Ok)).map(drop)
+    tokio::try_join!(serving, follow_readiness(reporter, ready, unfitness), lag.run().map(Ok)).map(drop)
 }
 
 fn guarded_routes(admin: &Admin, lag: Arc<Monitor>) -> io::Result<Router> {
@@ -95,10 +96,11 @@ fn public_routes() -> Router<Admin> {
         .route("/assets/icon.svg", get(console::icon))
 }
 
-async fn readiness(State(admin): State<Admin>) -> (StatusCode, &'static str) {
-    match admin.is_ready() {
-        true => (StatusCode::OK, "ready\n"),
-        false => (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n"),
+async fn readiness(State(admin): State<Admin>) -> (StatusCode, String) {
+    match (admin.is_ready(), admin.unfitness()) {
+        (true, None) => (StatusCode::OK, "ready\n".to_owned()),
+        (true, Some(unfitness)) => (StatusCode::SERVICE_UNAVAILABLE, format!("{unfitness}\n")),
+        (false, _) => (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n".to_owned()),
     }
 }
 
@@ -108,13 +110,20 @@ fn reflection() -> tonic_reflection::server::Builder<'static> {
         .register_encoded_file_descriptor_set(tonic_health::pb::FILE_DESCRIPTOR_SET)
 }
 
-async fn follow_readiness(reporter: HealthReporter, mut ready: watch::Receiver<bool>) -> io::Result<()> {
-    ready.mark_changed();
-    while ready.changed().await.is_ok() {
-        let is_ready = *ready.borrow_and_update();
+async fn follow_readiness(
+    reporter: HealthReporter,
+    mut ready: watch::Receiver<bool>,
+    mut unfitness: watch::Receiver<Option<Unfitness>>,
+) -> io::Result<()> {
+    loop {
+        let is_ready = *ready.borrow_and_update() && unfitness.borrow().is_none();
         report(&reporter, is_ready).await;
+        tokio::select! {
+            Ok(()) = ready.changed() => {}
+            Ok(()) = unfitness.changed() => {}
+            else => return Ok(()),
+        }
     }
-    Ok(())
 }
 
 async fn report(reporter: &HealthReporter, is_ready: bool) {

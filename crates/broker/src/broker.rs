@@ -53,8 +53,7 @@ impl Broker {
 
         let space = Space::new(disk.root.clone(), settings.number(LOG_DIR_RESERVE_BYTES));
         let max_lag = settings.millis(REPLICA_LAG_TIME_MAX_MS);
-        let (services, queues) =
-            Services::new(cluster.id, max_lag, controller.images(), space, controller.clock().clone());
+        let (services, queues) = Services::new(&controller, max_lag, space, cluster.lease.clone());
 
         let commit_timeout = settings.millis(OFFSETS_COMMIT_TIMEOUT_MS);
         let budgets = Budgets::new(settings);

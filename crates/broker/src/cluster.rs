@@ -11,6 +11,7 @@ use raftsman_metadata::settings::Layers;
 use raftsman_peer::operations::RemoteOperation;
 use tokio::sync::watch;
 
+use crate::lease::Lease;
 use crate::view::View;
 
 /// The broker's identity, its way to the controller, and the latest [`View`].
@@ -19,6 +20,7 @@ pub struct Cluster {
     pub epoch: BrokerEpoch,
     pub cluster_id: String,
     pub controller: Controller,
+    pub lease: Arc<Lease>,
     view: ArcSwap<View>,
     /// The version of the image in `view`.
     applied: watch::Sender<u64>,
@@ -28,7 +30,8 @@ impl Cluster {
     pub(crate) fn new(controller: Controller, epoch: BrokerEpoch) -> Self {
         let cluster_id = controller.cluster_id().expect("a registered node is in a cluster").to_string();
         let (view, applied) = Default::default();
-        Self { id: controller.node_id(), epoch, cluster_id, controller, view, applied }
+        let lease = Arc::new(Lease::new(controller.vitals().clone(), Layers::new(controller.settings())));
+        Self { id: controller.node_id(), epoch, cluster_id, controller, lease, view, applied }
     }
 
     pub fn view(&self) -> Arc<View> {
@@ -45,6 +48,7 @@ impl Cluster {
         let version = view.image.version();
         self.view.store(view);
         self.applied.send_replace(version);
+        self.controller.vitals().handle_applied(version);
     }
 
     /// The first view whose image is at least of this version.

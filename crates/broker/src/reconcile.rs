@@ -51,6 +51,8 @@ impl Reconciler {
     /// together in the next. A round is never cut short.
     pub(crate) async fn run(mut self) {
         let (mut images, stopping) = (self.cluster.controller.images(), self.tasks.stopping.clone());
+        let mut sick_followers = self.cluster.controller.vitals().sick_followers();
+        sick_followers.mark_changed();
         loop {
             let applied = self.view.image.version();
             let next = async { images.wait_for(|image| image.version() > applied).await.map(|image| image.clone()) };
@@ -58,6 +60,7 @@ impl Reconciler {
             self = tokio::select! {
                 biased;
                 () = stopping.cancelled() => return,
+                Ok(()) = sick_followers.changed() => self.run_round(|this| this.review_isrs()).await,
                 image = next => match image {
                     Ok(image) => self.apply(image).await,
                     Err(_) => return,
@@ -115,7 +118,7 @@ impl Reconciler {
         self.fetchers.release();
 
         if image.nodes_changed_since(&earlier) {
-            self.view.replicas().for_each(|replica| replica.review_isr(time::now()));
+            self.review_isrs();
         }
         if deleted {
             let logs = self.disk.logs.clone();
@@ -123,6 +126,11 @@ impl Reconciler {
                 logs.empty_trash().unwrap_or_else(|error| warn!("cannot free deleted partitions: {error}"));
             });
         }
+    }
+
+    /// Has each leader act on a change in which followers are fit for its ISR.
+    fn review_isrs(&self) {
+        self.view.replicas().for_each(|replica| replica.review_isr(time::now()));
     }
 
     /// Closes the replicas that are no longer assigned here, and returns whether the trash may hold anything.

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 
+use raftsman_decisions::health::DiskRoom;
 use raftsman_host::fs;
 use raftsman_ids::Timestamp;
 use raftsman_peer::broker::DiskSpace;
@@ -65,6 +66,16 @@ impl Space {
 
     pub(crate) fn is_full(&self) -> bool {
         !self.admits(0, Timestamp::now())
+    }
+
+    /// Room is low within as much again as the reserve, so that disks which fill together are all low when one is full.
+    pub(crate) fn room(&self) -> DiskRoom {
+        let is_low = |disk: DiskSpace| disk.free < disk.reserve + disk.reserve.max(2 * MAX_CREDIT_BYTES);
+        match self.is_full() {
+            true => DiskRoom::Full,
+            false if self.look().is_some_and(is_low) => DiskRoom::Low,
+            false => DiskRoom::Ample,
+        }
     }
 
     pub(crate) fn look(&self) -> Option<DiskSpace> {

@@ -156,8 +156,10 @@ pairs! {
     PeerReply { reply: bytes::Bytes, failure: Option<pb::Failure> }
     RecordPosition { offset: i64, timestamp: i64 }
     ScramCredential { mechanism: i32, credential: Option<pb::Credential> }
+    SickNode { node: i32, sickness: i32 }
     StrayPath { node: i32, path: String }
     TrafficInSlot { slot: i64, traffic: Option<pb::Traffic> }
+    UnansweredNode { node: i32, silence: u64 }
     Verification { time: i64, error_code: Option<i32> }
 }
 

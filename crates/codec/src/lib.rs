@@ -4,6 +4,7 @@
 //! so one that is added to only one side does not compile.
 
 mod containers;
+mod health;
 mod macros;
 mod metadata;
 mod operations;

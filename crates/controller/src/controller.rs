@@ -24,6 +24,7 @@ use tokio_util::task::AbortOnDropHandle;
 use crate::clock::Clock;
 use crate::decision_log::{ControllerCounters, DecisionLog};
 use crate::exit::ExitReason;
+use crate::health::Health;
 use crate::raft::{Metrics, NewestEntry, Raft, RaftClients, Replies};
 use crate::recoveries::Recoveries;
 
@@ -61,10 +62,14 @@ pub(crate) struct Shared {
     pub(crate) peers: Peers,
     pub(crate) raft_clients: Arc<RaftClients>,
     pub(crate) recoveries: Arc<Recoveries>,
+    /// The images of this node's own Raft log.
     pub(crate) images: watch::Receiver<Image>,
+    /// The images that the rest of the node goes by, which may be borrowed ones (rule 18).
+    pub(crate) latest_image: watch::Sender<Image>,
     pub(crate) history: watch::Receiver<History>,
     pub(crate) decision_log: DecisionLog,
     pub(crate) liveness: Mutex<Liveness>,
+    pub(crate) health: Health,
     pub(crate) clock: Arc<Clock>,
     /// This lock is held from a decision to its commit, so that each is made against the one before.
     pub(crate) deciding: tokio::sync::Mutex<()>,
@@ -109,13 +114,13 @@ impl Controller {
         &self.0.clock
     }
 
-    /// The latest image that this node has applied. It is stale until [`Self::register`] has returned.
+    /// The latest image that this node knows of. It is stale until [`Self::register`] has returned.
     pub fn image(&self) -> Image {
-        self.0.image()
+        self.0.latest_image()
     }
 
     pub fn images(&self) -> watch::Receiver<Image> {
-        self.0.images.clone()
+        self.0.latest_image.subscribe()
     }
 
     /// Waits for the entries that this node has stored, and others may have applied, until they are `max_wait` old.

@@ -60,6 +60,7 @@ async fn beat(shared: Arc<Shared>, voter: RaftClient) {
                 incarnation,
                 epoch: shared.epoch.get().copied(),
                 sent_at: Timestamp::now(),
+                condition: Some(shared.health.condition()),
             });
             if let Ok(outcome) = timeout(period, &mut call).await {
                 break outcome;
@@ -83,6 +84,10 @@ pub(crate) async fn listen(
     while let Some(beat) = beats.try_next().await? {
         stream.get_or_insert_with(|| OpenStream::new(shared, beat.incarnation));
         shared.liveness.lock().handle_heartbeat(beat.incarnation);
+        if let Some(condition) = beat.condition {
+            let now = shared.running_time();
+            shared.health.tracker.lock().handle_heartbeat(now, beat.incarnation, condition);
+        }
         if beat.sender.node != shared.key().node {
             shared.clock.handle_heartbeat(beat.sender.node, beat.sent_at);
         }

@@ -59,7 +59,12 @@ impl Survivor {
 
     /// Writes the recovery. This blocks.
     pub fn become_sole_voter(self) -> io::Result<()> {
-        let facts = Facts { settings: &Configs::new(), heartbeating: &BTreeSet::new(), founding_level: None };
+        let facts = Facts {
+            settings: &Configs::new(),
+            heartbeating: &BTreeSet::new(),
+            health: &Default::default(),
+            founding_level: None,
+        };
         let decision =
             decide(&self.image, facts, &BeginRecovery { survivor: self.id.node }).map_err(io::Error::other)?;
         let mut image = self.image;

@@ -22,10 +22,11 @@ use tracing::warn;
 use crate::controller::{Config, Controller, Shared};
 use crate::decision_log::DecisionLog;
 use crate::exit::ExitReason;
+use crate::health::Health;
 use crate::raft::{self, RaftClients, Started, Stored};
 use crate::recoveries::Recoveries;
 use crate::store::{self, RAFT_DIRECTORY, RegistrationFile};
-use crate::{clock_watch, duties, heartbeat, raft_service};
+use crate::{clock_watch, duties, health_watch, heartbeat, raft_service};
 
 impl Controller {
     /// Opens the Raft store, and serves Raft's `connections` on the current runtime.
@@ -43,6 +44,7 @@ impl Controller {
         tokio::spawn(raft_service::serve(shared.clone(), connections));
         tokio::spawn(heartbeat::run(shared.clone()));
         clock_watch::spawn(&shared);
+        health_watch::spawn(&shared);
         duties::spawn(&controller);
         tokio::spawn(async move {
             if let Err(error) = shared.recoveries.keep_stored().await {
@@ -61,12 +63,13 @@ async fn open(config: Config) -> io::Result<Shared> {
     store::check(&stored, &registrations, config.voters.keys().eq([&node.id]))?;
 
     let (image_sender, images) = watch::channel(Image::default());
+    let latest_image = watch::Sender::default();
     let (history_sender, history) = watch::channel(History::default());
     let peers = Peers::new(PeersConfig {
         own_key: node.key(),
         configured_voters: config.voters.clone(),
         connector: config.connector.clone(),
-        images: images.clone(),
+        images: latest_image.subscribe(),
         runtime: config.calls_runtime.clone(),
     });
     config.cluster_id.into_iter().for_each(|cluster| peers.enter_cluster(cluster));
@@ -77,6 +80,7 @@ async fn open(config: Config) -> io::Result<Shared> {
     let Started { raft, newest_entry, replies, awaits_refill } =
         raft::start(node.key(), &directory, stored, snapshot_every, raft_clients.clone(), image_sender, history_sender)
             .await?;
+    latest_image.send_replace(images.borrow().clone());
     Ok(Shared {
         runtime: Handle::current(),
         raft,
@@ -89,9 +93,11 @@ async fn open(config: Config) -> io::Result<Shared> {
         raft_clients,
         recoveries,
         images,
+        latest_image,
         history,
         decision_log: DecisionLog::default(),
         liveness: Mutex::new(Liveness::new(time::now(), settings.millis(BROKER_SESSION_TIMEOUT_MS))),
+        health: Health::new(settings.millis(BROKER_SESSION_TIMEOUT_MS)),
         clock: Arc::default(),
         deciding: tokio::sync::Mutex::default(),
         rumoured_leader: Mutex::default(),

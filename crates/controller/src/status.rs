@@ -174,7 +174,7 @@ impl Handler<DescribeProgress> for Shared {
 }
 
 impl Shared {
-    fn leads_quorum(&self) -> bool {
+    pub(crate) fn leads_quorum(&self) -> bool {
         let successor_due = Duration::from_millis(2 * ELECTION_TIMEOUT_MS.end);
         let (alone, acknowledged) = self.read_metrics(|metrics| {
             (metrics.membership_config.voter_ids().count() == 1, metrics.last_quorum_acked.map(|at| at.elapsed()))

@@ -58,7 +58,7 @@ impl Shared {
                 // A node that was refused its registration is sent no images to wait for.
                 Some(Committed { outcome: Err(refusal), .. }) if self.epoch.get().is_none() => return Err(refusal),
                 Some(Committed { version, outcome }) => {
-                    let _ = self.images.clone().wait_for(|image| image.version() >= version).await;
+                    let _ = self.latest_image.subscribe().wait_for(|image| image.version() >= version).await;
                     return outcome;
                 }
             }
@@ -142,7 +142,8 @@ impl Shared {
             liveness.tick(time::now());
             liveness.heartbeating()
         };
-        let facts = Facts { settings: &self.config.settings, heartbeating: &heartbeating, founding_level };
+        let health = &self.health.judged();
+        let facts = Facts { settings: &self.config.settings, heartbeating: &heartbeating, health, founding_level };
         let decision = match decide(&image, facts, operation) {
             Ok(decision) => decision,
             Err(refusal) => return Ok(Committed { version: image.version(), outcome: Err(refusal) }),

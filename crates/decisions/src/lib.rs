@@ -4,6 +4,7 @@
 
 mod decide;
 pub mod events;
+pub mod health;
 pub mod liveness;
 pub mod plan;
 pub mod shutdown;

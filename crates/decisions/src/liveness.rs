@@ -39,6 +39,11 @@ impl Liveness {
         self.contacts.retain(|_, contact| contact.streams > 0 || self.clock < contact.overdue_at + MEMORY);
     }
 
+    /// The time that this node has been running, without any that it stood still.
+    pub fn running_time(&self) -> Duration {
+        self.clock
+    }
+
     pub fn handle_open(&mut self, process: IncarnationId) {
         self.contact(process).streams += 1;
     }

@@ -1,6 +1,7 @@
 //! TCP connections and listeners. Each belongs to the runtime that it was made on.
 
 mod listener;
+mod stream;
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
@@ -16,18 +17,43 @@ use crate::fs::File;
 #[derive(Debug)]
 pub struct TcpStream(Side);
 
+/// Closes a connection from any thread, whatever its owner is doing. It does not keep the connection open.
+#[derive(Debug)]
+pub struct Closer(CloserSide);
+
 #[derive(Debug)]
 enum Side {
-    Real(tokio::net::TcpStream),
+    Real(stream::Stream),
     #[cfg(feature = "simulated")]
     Simulated(crate::simulated::net::Stream),
+}
+
+#[derive(Debug)]
+enum CloserSide {
+    Real(stream::Closer),
+    #[cfg(feature = "simulated")]
+    Simulated(crate::simulated::net::Closer),
+}
+
+impl Closer {
+    pub fn close(&self) {
+        use CloserSide as Side;
+        either!(&self.0, closer => closer.close());
+    }
 }
 
 impl TcpStream {
     /// Connects to a host, which is a name or an address.
     pub async fn connect(host: &str, port: u16) -> io::Result<Self> {
         if_simulated!(simulated::net::Stream::connect(host, port).await.map(Side::Simulated).map(Self));
-        tokio::net::TcpStream::connect((host, port)).await.map(Side::Real).map(Self)
+        tokio::net::TcpStream::connect((host, port)).await.map(|stream| Self(Side::Real(stream.into())))
+    }
+
+    pub fn closer(&self) -> Closer {
+        Closer(either!(&self.0,
+            real => CloserSide::Real(real.closer()),
+            simulated => CloserSide::Simulated(simulated.closer())
+        ))
     }
 
     /// Turns off Nagle's algorithm, so that a small write leaves at once.
@@ -76,7 +102,7 @@ impl TcpStream {
     /// Hands the connection from the runtime that accepted it to the current one.
     pub fn move_to_this_runtime(&mut self) -> io::Result<()> {
         either!(&mut self.0,
-            real => *real = tokio::net::TcpStream::from_std(real.as_fd().try_clone_to_owned()?.into())?,
+            real => *real = tokio::net::TcpStream::from_std(real.as_fd().try_clone_to_owned()?.into())?.into(),
             _ => {}
         );
         Ok(())

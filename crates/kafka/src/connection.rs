@@ -98,7 +98,7 @@ impl Connection {
     async fn serve(&mut self) {
         let Err(reason) = self.run().await;
         debug!("closing the connection of {}: {reason}", self.caller.identity);
-        if !matches!(reason, Hangup::Closed | Hangup::Idle | Hangup::Io(_)) {
+        if !matches!(reason, Hangup::Closed | Hangup::Idle | Hangup::AskElsewhere | Hangup::Io(_)) {
             self.caller.meters.bad_connections.add(1);
             // The requests before a bad one have taken effect, and are owed their replies.
             if !matches!(reason, Hangup::UnreadReply) {
@@ -220,6 +220,9 @@ impl Connection {
             self.reader.release();
         }
         self.finish_pending().await?;
+        if workarounds::must_ask_elsewhere(&self.caller, request.key) {
+            return Err(Hangup::AskElsewhere);
+        }
         if request.key == ApiKey::Fetch {
             self.fetch(request).await
         } else {

@@ -20,6 +20,8 @@ pub(crate) enum Hangup {
     UserDeleted,
     #[error("a produce with acks=0 failed, and there is no other way to say so")]
     UnacknowledgedFailure,
+    #[error("it asked for a leader, and this broker may have been replaced, so another is the one to ask")]
+    AskElsewhere,
     #[error("too many of its producers have been refused")]
     TooManyRefusals,
     #[error("its unfinished request does not fit in queued.max.request.bytes")]

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use kafka_protocol::ResponseError;
+use raftsman_host::time;
 use raftsman_ids::{LeaderEpoch, NodeId, TopicId};
 use raftsman_metadata::{Address, Image, Node};
 use uuid::Uuid;
@@ -36,7 +37,9 @@ impl<'a> LeaderHints<'a> {
         let image = self.image.get_or_insert_with(|| self.caller.cluster.controller.image());
         let topic = if name.is_empty() { image.topic(TopicId(id)) } else { image.topic_named(name) };
         let partition = topic?.partition(index)?;
-        let leader = partition.leader?;
+        let cluster = &self.caller.cluster;
+        let leader =
+            partition.leader.filter(|leader| *leader != cluster.id || !cluster.lease.is_refusing(time::now()))?;
         self.caller.address_of(image.node(leader)?)?;
         self.named.insert(leader);
         Some((leader, partition.leader_epoch))

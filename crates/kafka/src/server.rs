@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::FutureExt;
+use parking_lot::Mutex;
 use raftsman_broker::Broker;
-use raftsman_host::net::TcpListener;
+use raftsman_host::net::{Closer, TcpListener};
 use raftsman_host::time;
 use raftsman_metadata::settings::Layers;
 use raftsman_security::{Authorizer, Identity, ListenerSecurity, Socket};
+use slab::Slab;
 use tokio::runtime::Handle;
 use tokio::time::sleep;
 use tracing::{debug, warn};
@@ -29,7 +31,11 @@ const SESSION_EVICTION_INTERVAL: Duration = Duration::from_secs(60);
 pub struct KafkaServer {
     shared: Arc<Shared>,
     runtime: Handle,
+    clients: Arc<Clients>,
 }
+
+/// The open connections of clients.
+type Clients = Mutex<Slab<Closer>>;
 
 impl KafkaServer {
     /// Starts a server that has no listener yet. It serves every connection on the current runtime.
@@ -49,12 +55,17 @@ impl KafkaServer {
         });
         let shared = Arc::new(Shared { broker, authorizer, settings, meters, limits, sessions, fetches });
         shared.broker.spawn(evict_idle_sessions(shared.clone()));
-        Self { shared, runtime: Handle::current() }
+        Self { shared, runtime: Handle::current(), clients: Arc::default() }
     }
 
     /// Serves the clients that connect to `listener`. They are told the other brokers' listeners of the same name.
     pub fn serve_clients(&self, security: Arc<ListenerSecurity>, listener: TcpListener) {
-        self.shared.broker.spawn(accept_clients(self.shared.clone(), security, listener));
+        self.shared.broker.spawn(accept_clients(self.shared.clone(), self.clients.clone(), security, listener));
+    }
+
+    /// Closes every client's connection, even while the threads that serve them are blocked.
+    pub fn close_clients(&self) {
+        self.clients.lock().iter().for_each(|(_, client)| client.close());
     }
 
     /// Serves a follower's connection from the peer listener. It may be called from any thread.
@@ -69,7 +80,12 @@ impl KafkaServer {
     }
 }
 
-async fn accept_clients(shared: Arc<Shared>, security: Arc<ListenerSecurity>, listener: TcpListener) {
+async fn accept_clients(
+    shared: Arc<Shared>,
+    clients: Arc<Clients>,
+    security: Arc<ListenerSecurity>,
+    listener: TcpListener,
+) {
     let mut warned_at: Option<Instant> = None;
     let mut warn = |problem: String| {
         if warned_at.is_none_or(|at| time::since(at) >= WARNING_INTERVAL) {
@@ -80,8 +96,9 @@ async fn accept_clients(shared: Arc<Shared>, security: Arc<ListenerSecurity>, li
     loop {
         match listener.accept().await.map(|(socket, _)| (socket, shared.limits.admit_connection())) {
             Ok((socket, Some(place))) => {
+                let (number, clients) = (clients.lock().insert(socket.closer()), clients.clone());
                 let serving = connection::serve_client(shared.clone(), security.clone(), socket);
-                tokio::spawn(serving.map(|()| drop(place)));
+                tokio::spawn(serving.map(move |()| drop((place, clients.lock().remove(number)))));
             }
             Ok((_, None)) => {
                 let limit = shared.limits.max_connections;

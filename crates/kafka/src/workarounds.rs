@@ -11,15 +11,18 @@ use std::time::Duration;
 
 use kafka_protocol::messages::{ApiKey, DescribeClientQuotasRequest, DescribeClientQuotasResponse};
 use raftsman_broker::Cluster;
+use raftsman_host::time;
 use raftsman_security::Socket;
 use tokio::time::timeout;
 
-use crate::caller::Call;
+use crate::caller::{Call, Caller};
 
 /// How long a connection stays open after a failed login.
 const REFUSAL_LINGER: Duration = Duration::from_millis(200);
 /// How long Metadata waits for a change that is on its way. It must stay quick without a quorum.
 const STORED_CHANGES_WAIT: Duration = Duration::from_millis(500);
+/// For this long a new connection is told what a broker that is cut off last knew, so that it can read from there.
+const FIRST_LOOKUPS: Duration = Duration::from_secs(2);
 
 /// Whether a consumer that fetches in this version may be sent only an empty batch. kafka-go's reader and kafka-python
 /// 2.0.2 fail on such a response, and both stop below version 11.
@@ -32,6 +35,15 @@ pub(crate) fn takes_empty_batch(fetch_version: i16) -> bool {
 /// again, without end.
 pub(crate) fn interrupts_fetch(api_key: i16) -> bool {
     api_key == ApiKey::FindCoordinator as i16
+}
+
+/// Whether to hang up on a request for a leader, because the answer may be the stale one that the client has (rule 18).
+/// librdkafka, the Java client and kafka-python all ask on a connection that is open, and try another broker only when
+/// they have none.
+pub(crate) fn must_ask_elsewhere(caller: &Caller, key: ApiKey) -> bool {
+    matches!(key, ApiKey::Metadata | ApiKey::FindCoordinator)
+        && caller.cluster.lease.is_refusing(time::now())
+        && time::since(caller.connected) >= FIRST_LOOKUPS
 }
 
 /// Has Metadata wait for the changes that this node has stored and not yet applied, since another broker may have told

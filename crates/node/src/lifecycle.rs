@@ -2,6 +2,7 @@
 
 use std::convert::Infallible;
 use std::sync::{Arc, OnceLock};
+use std::time::Duration;
 
 use anyhow::{Context, anyhow};
 use raftsman_broker::{Broker, Storage};
@@ -23,6 +24,9 @@ use crate::migration;
 use crate::peer_listener::{self, Connections};
 use crate::ports::Port;
 use crate::security::Security;
+
+/// How often an unfit node looks whether its broker is stuck.
+const STUCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// Where a node's parts run, apart from the broker, which runs where [`run`] is polled.
 pub struct Runtimes {
@@ -89,6 +93,7 @@ impl Parts {
             controller.clone(),
             self.ready.subscribe(),
         );
+        runtimes.admin.spawn(release_clients_when_stuck(controller.clone(), self.kafka.clone()));
         tokio::select! {
             Err(error) = self.serve(config, security, directory, controller, client_ports) => Err(error),
             failure = runtimes.admin.spawn(admin) => failure?.context("the admin listener has failed"),
@@ -166,6 +171,16 @@ impl Parts {
             Some(broker) => broker.stop().await.context("cannot stop cleanly, so the next start will check the logs"),
             None => Ok(()),
         }
+    }
+}
+
+/// Closes the connections of a broker that can answer nothing. Its clients would otherwise wait out their own timeouts
+/// before they looked for the new leaders (rule 17). This must not run on the broker's threads.
+async fn release_clients_when_stuck(controller: Controller, kafka: Arc<OnceLock<KafkaServer>>) {
+    let mut unfitness = controller.unfitness();
+    while unfitness.wait_for(Option::is_some).await.is_ok() {
+        tokio::time::sleep(STUCK_CHECK_INTERVAL).await;
+        kafka.get().filter(|_| controller.broker_is_stuck()).into_iter().for_each(KafkaServer::close_clients);
     }
 }
 

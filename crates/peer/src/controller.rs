@@ -1,9 +1,11 @@
-//! The calls that every node answers, about its part in the Raft group and its clock.
+//! The calls that every node answers, about its part in the Raft group, its clock and its health.
 
 use std::time::Duration;
 
 use raftsman_codec::structs;
+use raftsman_decisions::health::{HealthNotice, Sickness};
 use raftsman_ids::{NodeId, Timestamp};
+use raftsman_metadata::{ClusterRecovery, Image};
 
 use crate::service;
 
@@ -12,6 +14,8 @@ service! {
         DescribeProgress -> NodeProgress as DescribeProgressReply { progress }, Duration::from_millis(750);
         ReadClocks -> Vec<(NodeId, Timestamp)> as ReadClocksReply { readings }, Duration::from_secs(2);
         CheckClock -> Option<String> as CheckClockReply { problem }, Duration::from_secs(2);
+        CheckIn -> NodeNews as CheckInReply { news }, Duration::from_secs(5);
+        ReadImage -> Image as ReadImageReply { image }, Duration::from_secs(10);
     }
 }
 
@@ -35,9 +39,30 @@ pub struct ReadClocks;
 /// Asks a node why it expires nothing by time, if its clock is the cause.
 pub struct CheckClock;
 
+/// Asks a node for its news, which also shows that it can be reached.
+pub struct CheckIn {
+    pub caller: NodeId,
+}
+
+pub struct NodeNews {
+    /// The version of the image that the node's Raft log has given it.
+    pub image_version: u64,
+    pub recovery: ClusterRecovery,
+    /// The sickness that the node has found in itself.
+    pub sickness: Option<Sickness>,
+    /// The Raft leader's notice for the caller. No other node gives one, and nor does a leader without a quorum.
+    pub notice: Option<HealthNotice>,
+}
+
+/// Asks a node for the image that its Raft log has given it.
+pub struct ReadImage;
+
 structs! {
     DescribeProgress;
     NodeProgress { image_version, log_end, stopping, leads_quorum };
     ReadClocks;
     CheckClock;
+    CheckIn { caller };
+    NodeNews { image_version, recovery, sickness, notice };
+    ReadImage;
 }

@@ -39,7 +39,7 @@ pub(crate) async fn run(Args { admin_listen: mut admin, tls }: Args) -> anyhow::
     }
     let answer = answer.unwrap_or_else(|late| Err(late.into()));
     let is_ready = answer.with_context(|| format!("no node answers at {admin}"))?;
-    ensure!(is_ready, "the node at {admin} is starting or stopping; its log says more");
+    ensure!(is_ready, "the node at {admin} is starting, stopping or unfit to serve; its log says more");
     Ok(())
 }
 

@@ -143,21 +143,25 @@ impl Leader {
 
     /// Returns an ISR change when it first becomes due. The high watermark may move too.
     ///
-    /// `available` gives the broker epoch of a replica that the controller would let in.
+    /// `available` gives the broker epoch of a replica that the controller would let in. The `sick` are kept out of the
+    /// ISR, except for as many as its minimum needs (rule 17).
     pub(crate) fn poll_proposal(
         &mut self,
         now: Instant,
         log_start: Offset,
         available: impl Fn(NodeId) -> Option<BrokerEpoch>,
+        sick: &[NodeId],
     ) -> Option<&IsrProposal> {
         let (mut joining, mut leaving) = (Vec::new(), Vec::new());
         let needed = Some(self.high_watermark.max(self.epoch_start));
         for index in 0..self.followers.len() {
             let (follower, mut is_about_to_join) = (&self.followers[index], false);
             let lags = self.lag_deadline(follower).is_some_and(|deadline| deadline <= now);
+            let is_wanted = !sick.contains(&follower.node) || !self.has_minimum_isr();
             if self.is_in_sync(follower.node) {
                 leaving.extend(lags.then_some(follower.node));
             } else if !lags
+                && is_wanted
                 && follower.end >= needed
                 // A follower that still holds deleted records would bring them back if it were elected.
                 && follower.log_start() >= Some(log_start)
@@ -167,6 +171,11 @@ impl Leader {
                 is_about_to_join = !self.assignment.write_caching && !follower.last_sync_was_late();
             }
             self.followers[index].is_about_to_join = is_about_to_join;
+        }
+        for &node in sick.iter().filter(|node| **node != self.config.node && self.is_in_sync(**node)) {
+            if !leaving.contains(&node) && self.assignment.isr.len() > self.assignment.minimum_isr + leaving.len() {
+                leaving.push(node);
+            }
         }
         if self.proposal.is_some() || (joining.is_empty() && leaving.is_empty()) {
             self.advance_high_watermark();
@@ -202,6 +211,13 @@ impl Leader {
     /// Whether the ISR is large enough to commit records (rules 1 and 2).
     pub fn has_minimum_isr(&self) -> bool {
         self.assignment.isr.len() >= self.assignment.minimum_isr
+    }
+
+    /// Whether a member of the ISR has not fetched in this epoch for `limit`. Any one of them could be the new leader.
+    pub(crate) fn has_silent_follower(&self, now: Instant, limit: Duration) -> bool {
+        let heard_at = |follower: &FollowerState| follower.last_fetch.map_or(self.elected_at, |fetch| fetch.at);
+        let mut in_sync = self.followers.iter().filter(|follower| self.is_in_sync(follower.node));
+        in_sync.any(|follower| now.saturating_duration_since(heard_at(follower)) >= limit)
     }
 
     pub(crate) fn is_in_sync(&self, node: NodeId) -> bool {

@@ -7,7 +7,7 @@ pub(crate) mod quorum;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftsman_controller::Controller;
+use raftsman_controller::{Controller, Unfitness};
 use raftsman_metadata::{Image, Topic};
 use raftsman_peer::operations::RemoteOperation;
 use raftsman_security::Authorizer;
@@ -37,8 +37,13 @@ impl Admin {
         Self { controller, authorizer, ready }
     }
 
+    /// Whether the node has started and is not stopping. It may still be unfit to serve.
     pub(crate) fn is_ready(&self) -> bool {
         *self.ready.borrow()
+    }
+
+    pub(crate) fn unfitness(&self) -> Option<Unfitness> {
+        *self.controller.unfitness().borrow()
     }
 
     /// The metadata image, once this node is ready. Before that the image is whatever the node had when it last

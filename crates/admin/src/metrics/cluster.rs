@@ -3,6 +3,7 @@
 use std::fmt;
 
 use raftsman_controller::{ControllerCounters, QuorumStatus};
+use raftsman_decisions::health::Sickness;
 use raftsman_ids::NodeId;
 use raftsman_metadata::Image;
 use raftsman_rpc::admin::{Node, NodeRole, NodeState, ProblemKind, Reassignment};
@@ -15,6 +16,7 @@ use crate::views::{self, health, nodes};
 pub(super) struct ClusterMetrics {
     node: NodeId,
     is_ready: bool,
+    sickness: Option<Sickness>,
     status: QuorumStatus,
     counters: ControllerCounters,
     cluster_wide: Option<ClusterWide>,
@@ -40,7 +42,9 @@ impl ClusterMetrics {
             true => Some(ClusterWide { moves: views::reassignments::list(admin, &image).await, image, nodes }),
             false => None,
         };
-        Self { node, is_ready, status, counters: admin.controller.counters(), cluster_wide }
+        let (is_ready, sickness) =
+            (is_ready && admin.unfitness().is_none(), admin.controller.sick_nodes().remove(&node));
+        Self { node, is_ready, sickness, status, counters: admin.controller.counters(), cluster_wide }
     }
 
     pub(super) fn reports_cluster(&self) -> bool {
@@ -52,7 +56,7 @@ impl ClusterMetrics {
         let identity = [("node", Number(node.0)), ("version", Text(env!("CARGO_PKG_VERSION")))];
         page.gauges("raftsman_build_info", "This node's id and version.", [(identity, 1)])?;
         for (name, help, value) in [
-            ("raftsman_ready", "1 unless this node is starting or stopping.", self.is_ready.into()),
+            ("raftsman_ready", "1 unless this node is starting, stopping or unfit to serve.", self.is_ready.into()),
             (
                 "raftsman_raft_has_quorum",
                 "1 if this node sees a leader with a majority.",
@@ -65,6 +69,9 @@ impl ClusterMetrics {
         ] {
             page.gauge(name, help, value)?;
         }
+        let causes =
+            Sickness::ALL.map(|cause| ([("cause", Text(cause_label(cause)))], u32::from(self.sickness == Some(cause))));
+        page.gauges("raftsman_sick", "1 if this node is alive and cannot serve, by the cause.", causes)?;
         for (name, help, count) in [
             (
                 "raftsman_raft_elections_won",
@@ -80,6 +87,16 @@ impl ClusterMetrics {
             page.counter(name, help, count)?;
         }
         self.cluster_wide.iter().try_for_each(|cluster_wide| cluster_wide.write(page))
+    }
+}
+
+fn cause_label(sickness: Sickness) -> &'static str {
+    match sickness {
+        Sickness::DiskHung => "disk_hung",
+        Sickness::Stalled => "stalled",
+        Sickness::Unreachable => "unreachable",
+        Sickness::Behind => "behind",
+        Sickness::DiskFull => "disk_full",
     }
 }
 

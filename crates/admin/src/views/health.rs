@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 use raftsman_controller::QuorumStatus;
+use raftsman_decisions::health::Sickness;
 use raftsman_ids::{NodeId, TopicPartition};
 use raftsman_metadata::{Image, Partition, Topic};
 use raftsman_peer::broker::{DescribeLogDir, LogDirHealth};
@@ -19,7 +20,9 @@ const LOST_RECORDS: &str = "short of the stored high watermark, having lost comm
 
 /// Every problem: those that the image and the quorum show, and those that nodes report of their disks and clocks.
 pub(crate) async fn check(admin: &Admin, image: &Image, status: &QuorumStatus) -> Vec<Problem> {
-    let mut problems = of_image(image, status);
+    let sick = admin.controller.sick_nodes();
+    let mut problems: Vec<_> = sick.iter().filter_map(|(node, sickness)| sick_node(*node, *sickness)).collect();
+    problems.extend(of_image(image, status));
     if status.leader.is_some() && admin.controller.voters_are_changing() {
         problems.push(voters_changing());
     }
@@ -28,7 +31,8 @@ pub(crate) async fn check(admin: &Admin, image: &Image, status: &QuorumStatus) -
         let check_clock =
             async |node| Some(wrong_clock(node, &admin.controller.peers().call(node, CheckClock).await.ok()??));
         let clocks = join_all(answering.clone().map(check_clock));
-        let brokers = answering.filter(|id| image.node(*id).is_some_and(|node| node.roles.broker));
+        let hangs = |id: &NodeId| sick.get(id).is_some_and(|sickness| sickness.hangs_requests());
+        let brokers = answering.filter(|id| image.node(*id).is_some_and(|node| node.roles.broker) && !hangs(id));
         let asked =
             brokers.map(async |node| Some((node, admin.controller.peers().call(node, DescribeLogDir).await.ok()?)));
         let (log_dir, clocks) = tokio::join!(join_all(asked), clocks);
@@ -59,6 +63,18 @@ fn of_image(image: &Image, status: &QuorumStatus) -> Vec<Problem> {
     }
     let of_partitions = affected.into_iter().map(|((kind, state), names)| summary(kind, state, &names));
     no_quorum.into_iter().chain(nodes.iter().filter_map(node_problem)).chain(of_partitions).collect()
+}
+
+/// A full disk is left to [`of_disks`], which hears of it sooner.
+fn sick_node(node: NodeId, sickness: Sickness) -> Option<Problem> {
+    let kind = match sickness {
+        Sickness::DiskHung => ProblemKind::DiskHung,
+        Sickness::Stalled => ProblemKind::NodeStalled,
+        Sickness::Unreachable => ProblemKind::NodeUnreachable,
+        Sickness::Behind => ProblemKind::NodeBehind,
+        Sickness::DiskFull => return None,
+    };
+    Some(problem(kind, format!("node {node} {sickness}")))
 }
 
 fn not_ready(node: NodeId) -> Problem {

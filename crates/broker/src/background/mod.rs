@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use raftsman_controller::Vitals;
 use raftsman_host::task::blocking;
 use raftsman_host::time;
 use raftsman_metadata::settings::*;
@@ -61,6 +62,7 @@ impl Background {
         tasks.spawn(store_high_watermarks(cx.clone(), activity));
         tasks.spawn(write_back(queues.to_write_back));
         tasks.spawn(expire(cx.clone()));
+        tasks.spawn(pulse(cx.clone()));
         tasks.spawn(reports::send_proposals(cx.cluster.clone(), queues.proposing));
         tasks.spawn(reports::send_failures(cx.cluster.clone(), queues.failed));
         tasks.spawn(scrubber::scrub_periodically(cx.clone()));
@@ -123,6 +125,14 @@ async fn store_high_watermarks(cx: Arc<Background>, activity: Arc<Notify>) {
 async fn write_back(mut due: UnboundedReceiver<(Arc<Replica>, Writeback)>) {
     while let Some((replica, work)) = due.recv().await {
         replica.write_back(work).await;
+    }
+}
+
+/// Shows the controller that the broker's threads still run, and how much room the disk has (rule 17).
+async fn pulse(cx: Arc<Background>) {
+    loop {
+        cx.cluster.controller.vitals().handle_pulse(cx.services.space.room());
+        sleep(Vitals::PULSE_INTERVAL).await;
     }
 }
 

@@ -39,6 +39,17 @@ impl GroupCoordinator {
         self.shards.shard_of(group)?.call(|groups, now| request(&mut groups.shard, now)).await
     }
 
+    /// As [`Self::call`], for a member's heartbeat. A coordinator that may have been replaced refuses it, or the member
+    /// would keep partitions that the new one gives to others (rule 18).
+    pub async fn heartbeat<T>(
+        &self,
+        group: &str,
+        request: impl FnOnce(&mut Shard, Now) -> Response<T>,
+    ) -> Result<T, ResponseError> {
+        self.shards.shard_of(group)?.check_lease()?;
+        self.call(group, request).await
+    }
+
     /// As [`Self::call`], for a JoinGroup or a SyncGroup, whose response may have to wait for the other members.
     pub async fn call_delayed(
         &self,

@@ -48,6 +48,15 @@ impl Replica {
         now: Timestamp,
     ) -> Result<Written, WriteError> {
         let state = &mut *self.state.lock();
+        self.check_lease(state, time::now()).map_err(|code| {
+            let node = self.services.node;
+            WriteError::new(
+                code,
+                format!(
+                    "broker {node} hears from neither the Raft leader nor its followers, and may have been replaced"
+                ),
+            )
+        })?;
         state.machine.check_write(acks).map_err(|code| match code {
             ResponseError::NotEnoughReplicas => {
                 let (name, in_sync) = (&self.name, state.machine.partition().isr.len());
@@ -61,6 +70,23 @@ impl Replica {
         let wait = state.machine.wait_for_write(&LogFacts(&state.log), appended.end_offset, acks);
         let acknowledgement = wait.map(|wait| state.wait_for(wait));
         Ok(Written { appended, log_start: state.log.start_offset(), acknowledgement })
+    }
+
+    /// Fails if this replica leads, and another may have replaced it unbeknown to this broker (rule 18).
+    #[inline]
+    pub(super) fn check_lease(self: &Arc<Self>, state: &mut State, now: Instant) -> Result<(), ResponseError> {
+        let lease = &self.services.lease;
+        if lease.fetches_needed_within(now).is_some_and(|limit| state.machine.handle_lost_contact(now, limit)) {
+            lease.note_refusal(now);
+            self.run_effects(state, now);
+            return Err(ResponseError::NotLeaderOrFollower);
+        }
+        Ok(())
+    }
+
+    /// Whether [`Self::check_lease`] fails.
+    pub(crate) fn may_be_replaced(self: &Arc<Self>) -> bool {
+        self.check_lease(&mut self.state.lock(), time::now()).is_err()
     }
 
     fn check_room(&self, state: &State, batch: &ValidatedBatch, now: Timestamp) -> Result<(), WriteError> {
@@ -95,12 +121,14 @@ impl Replica {
 
     /// What to wait for until everything before `end` is committed in `epoch`. `None` if it is already.
     pub(crate) fn wait_for_commit(
-        &self,
+        self: &Arc<Self>,
         end: Offset,
         epoch: LeaderEpoch,
     ) -> Result<Option<Acknowledgement>, ResponseError> {
-        let mut state = self.state.lock();
-        Ok(state.machine.wait_for_commit(end, epoch)?.map(|wait| state.wait_for(wait)))
+        let state = &mut *self.state.lock();
+        let Some(wait) = state.machine.wait_for_commit(end, epoch)? else { return Ok(None) };
+        self.check_lease(state, time::now())?;
+        Ok(Some(state.wait_for(wait)))
     }
 
     fn append_batch(
@@ -151,9 +179,10 @@ impl Replica {
             && self.services.space.admits_offsets(self.services.clock.now())
     }
 
-    /// Proposes any ISR change that is due, for when a follower may have become fit to join without fetching.
+    /// Proposes any ISR change that is due, for when a follower may have become fit or unfit without fetching.
     pub(crate) fn review_isr(self: &Arc<Self>, now: Instant) {
         let state = &mut *self.state.lock();
+        state.machine.set_sick_followers(&self.services.sick_followers.borrow());
         state.machine.review_isr(now, &LogFacts(&state.log), self.services.active_epoch());
         self.run_effects(state, now);
     }

@@ -122,6 +122,7 @@ impl Replica {
         state.log.set_config(settings.log.clone());
         state.settings = settings.clone();
         state.lost_tail.iter_mut().for_each(|lost| lost.handle_epoch(partition.leader_epoch));
+        state.machine.set_sick_followers(&self.services.sick_followers.borrow());
         let (log, active) = (&LogFacts(&state.log), self.services.active_epoch());
         if let Some(start) = state.machine.handle_partition(now, log, partition.clone(), own, allowance, active)
             && let Err(error) = state.log.reach_epoch(start.epoch, start.offset)

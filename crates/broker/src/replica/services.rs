@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftsman_controller::Clock;
+use raftsman_controller::{Clock, Controller, Vitals};
 use raftsman_host::time;
 use raftsman_ids::{BrokerEpoch, NodeId, PartitionId};
 use raftsman_metadata::Image;
@@ -14,6 +14,7 @@ use tokio::sync::{Semaphore, watch};
 
 use super::Replica;
 use crate::decompression::Decompression;
+use crate::lease::Lease;
 use crate::meters::Meters;
 use crate::space::Space;
 use crate::throttle::Throttle;
@@ -27,6 +28,9 @@ pub(crate) struct Services {
     pub(crate) space: Space,
     pub(crate) meters: Meters,
     pub(crate) clock: Arc<Clock>,
+    pub(super) vitals: Arc<Vitals>,
+    pub(super) lease: Arc<Lease>,
+    pub(super) sick_followers: watch::Receiver<Vec<NodeId>>,
     pub(super) node: NodeId,
     pub(super) leader_config: LeaderConfig,
     images: watch::Receiver<Image>,
@@ -53,21 +57,24 @@ pub(crate) struct Queues {
 
 impl Services {
     pub(crate) fn new(
-        node: NodeId,
+        controller: &Controller,
         max_lag: Duration,
-        images: watch::Receiver<Image>,
         space: Space,
-        clock: Arc<Clock>,
+        lease: Arc<Lease>,
     ) -> (Arc<Self>, Queues) {
+        let (node, vitals) = (controller.node_id(), controller.vitals());
         let (to_tick, to_write_back) = (unbounded_channel(), unbounded_channel());
         let (proposing, to_scrub, failed) = (unbounded_channel(), unbounded_channel(), unbounded_channel());
         let services = Self {
             space,
             meters: Meters::default(),
-            clock,
+            clock: controller.clock().clone(),
+            vitals: vitals.clone(),
+            lease,
+            sick_followers: vitals.sick_followers(),
             node,
             leader_config: LeaderConfig { node, max_lag },
-            images,
+            images: controller.images(),
             runtime: Handle::current(),
             syncs: Semaphore::new(CONCURRENT_SYNCS),
             decompression: Decompression::new(Handle::current().metrics().num_workers()),

@@ -19,7 +19,7 @@ impl Replica {
     /// Syncs the log for as long as a commit or a flush setting calls for it.
     pub(super) async fn sync_while_due(self: Arc<Self>) {
         loop {
-            if !self.sync(Writeback::Sync).await {
+            if !self.services.vitals.watch_sync(self.sync(Writeback::Sync)).await {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
             let State { machine, log, .. } = &mut *self.state.lock();
@@ -76,6 +76,8 @@ impl Replica {
     /// Does what has come due, and returns whether the replica needs further ticks.
     pub(crate) fn tick(self: &Arc<Self>, now: Instant) -> bool {
         let state = &mut *self.state.lock();
+        // This rejects the writes that wait in vain.
+        let _ = self.check_lease(state, now);
         let State { machine, log, .. } = state;
         let dirty = DirtyBytes {
             unsynced: log.unsynced_bytes(),

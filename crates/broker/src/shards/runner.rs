@@ -185,8 +185,14 @@ impl<M: CoordinatorShard> ShardRunner<M> {
 
     /// Refuses a write that could not be replicated, before it changes the shard.
     pub(crate) fn check_writable(&self) -> Result<(), ResponseError> {
+        self.check_lease()?;
         let is_writable = self.replica.can_commit() || self.replica.led_epoch().is_none();
         if is_writable { Ok(()) } else { Err(ResponseError::CoordinatorNotAvailable) }
+    }
+
+    /// Sends a client to look for its coordinator again, if that may be another broker by now (rule 18).
+    pub(crate) fn check_lease(&self) -> Result<(), ResponseError> {
+        if self.replica.may_be_replaced() { Err(ResponseError::NotCoordinator) } else { Ok(()) }
     }
 
     /// Returns the answer once the log is committed up to `written`, if it has to be (rule 10). Every error is one that

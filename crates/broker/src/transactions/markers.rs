@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError;
 use raftsman_coordinator::Response;
 use raftsman_coordinator::transactions::PreparedTransaction;
 use raftsman_ids::{NodeId, Offset, PartitionId, TopicPartition};
-use raftsman_metadata::OFFSETS_TOPIC;
+use raftsman_metadata::{Image, OFFSETS_TOPIC};
 use raftsman_peer::broker::WriteTxnMarkers;
 use raftsman_records::Marker;
 use tokio::time::{sleep, timeout};
@@ -60,10 +60,13 @@ async fn deliver(cluster: &Cluster, shard: PartitionId, marker: Marker, mut left
             }
         }
         let asked = by_leader.iter().map(|(leader, partitions)| {
+            let leads_all = move |image: &Image| {
+                partitions.iter().all(|(_, id)| image.partition(*id).is_some_and(|now| now.leader == Some(*leader)))
+            };
             let partitions = partitions.iter().map(|(_, id)| *id).collect();
             let Marker { producer, epoch, outcome: result, coordinator_epoch, decided } = marker;
             let request = WriteTxnMarkers { producer, epoch, result, decided, shard, coordinator_epoch, partitions };
-            cluster.controller.peers().call_while_active(*leader, request)
+            cluster.controller.peers().call_while_leading(*leader, request, leads_all)
         });
         let answers = join_all(asked).await;
         for (partitions, answer) in by_leader.into_values().zip(answers) {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use raftsman_coordinator::{ProducerIdAndEpoch, coordinator_of};
-use raftsman_metadata::TRANSACTIONS_TOPIC;
+use raftsman_metadata::{Image, TRANSACTIONS_TOPIC};
 use raftsman_peer::broker::VerifyTransaction;
 
 use super::{TransactionCoordinator, error_of};
@@ -29,7 +29,8 @@ impl TransactionCoordinator {
     ) -> Result<TxnVerification, ResponseError> {
         let controller = &self.shards.context.cluster.controller;
         let image = controller.image();
-        let leader = image.topic_named(TRANSACTIONS_TOPIC).and_then(|topic| coordinator_of(id, topic));
+        let find = |image: &Image| image.topic_named(TRANSACTIONS_TOPIC).and_then(|topic| coordinator_of(id, topic));
+        let coordinator = find(&image).ok_or(ResponseError::CoordinatorNotAvailable)?;
         let request = VerifyTransaction {
             id: id.to_owned(),
             producer: producer.id,
@@ -39,7 +40,7 @@ impl TransactionCoordinator {
             image_version: image.version(),
         };
         let answer =
-            controller.peers().call_while_active(leader.ok_or(ResponseError::CoordinatorNotAvailable)?, request).await;
+            controller.peers().call_while_leading(coordinator, request, |image| find(image) == Some(coordinator)).await;
         match answer.map_err(|_| ResponseError::CoordinatorNotAvailable)?.map_err(error_of) {
             Ok(as_of) => Ok(TxnVerification { producer, as_of: Some(as_of) }),
             Err(ResponseError::ProducerFenced) => Err(ResponseError::InvalidProducerEpoch),

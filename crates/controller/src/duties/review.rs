@@ -5,7 +5,8 @@ use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use raftsman_decisions::events::Event;
-use raftsman_decisions::{ElectPreferred, Fence, Reconcile, Unfence};
+use raftsman_decisions::health::ClusterHealth;
+use raftsman_decisions::{ElectPreferred, Fence, GiveWay, Reconcile, Unfence};
 use raftsman_host::time;
 use raftsman_ids::{IncarnationId, TopicId};
 use raftsman_metadata::NodeState;
@@ -17,18 +18,26 @@ use crate::controller::{Controller, Shared};
 /// How long a new cluster waits for its voters to register before topics are placed without them.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(5);
 
-/// Fences and unfences nodes by their heartbeats, reconciles, and balances leaders.
+/// Fences and unfences nodes by their heartbeats, has sick leaders give way, reconciles, and balances leaders.
 pub(super) struct Review {
     leading_since: Instant,
     announced: bool,
     balanced_at: Instant,
     /// The state that was last reconciled. Until that changes it would find nothing, so an idle cluster costs nothing.
     reconciled: Option<(u64, BTreeSet<IncarnationId>, bool)>,
+    /// Likewise, the state in which sick leaders last gave way.
+    relieved: Option<(u64, ClusterHealth)>,
 }
 
 impl Default for Review {
     fn default() -> Self {
-        Self { leading_since: time::now(), announced: false, balanced_at: time::now(), reconciled: None }
+        Self {
+            leading_since: time::now(),
+            announced: false,
+            balanced_at: time::now(),
+            reconciled: None,
+            relieved: None,
+        }
     }
 }
 
@@ -39,6 +48,7 @@ impl Duty for Review {
             shared.decision_log.record_election(&Event::RaftLeader { node: shared.key().node, term });
         }
         fence_and_unfence(shared).await;
+        self.relieve_sick_leaders(shared).await;
         self.reconcile(shared).await;
         self.balance_leaders(shared).await;
     }
@@ -68,6 +78,18 @@ async fn fence_and_unfence(shared: &Shared) {
 }
 
 impl Review {
+    async fn relieve_sick_leaders(&mut self, shared: &Shared) {
+        let health = shared.health.judged();
+        if !health.is_grave() {
+            self.relieved = None;
+            return;
+        }
+        let (give_way, situation) = (GiveWay::new(&health), Some((shared.image().version(), health)));
+        if situation != self.relieved && shared.commit(&give_way).await.is_ok() {
+            self.relieved = situation;
+        }
+    }
+
     async fn reconcile(&mut self, shared: &Shared) {
         let image = shared.image();
         shared.gave_up_on_voters.fetch_or(time::since(self.leading_since) > ARRIVAL_WAIT, Ordering::Relaxed);

@@ -8,6 +8,7 @@ use futures_util::StreamExt;
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use raftsman_codec::{Proto, pb, structs};
+use raftsman_decisions::health::Condition;
 use raftsman_ids::{BrokerEpoch, ClusterId, IncarnationId, Timestamp};
 use raftsman_metadata::{Address, ClusterRecovery, LevelRange, NodeKey};
 use raftsman_peer::Peers;
@@ -74,11 +75,13 @@ pub(crate) struct Heartbeat {
     pub(crate) epoch: Option<BrokerEpoch>,
     /// The time by the sender's own wall clock (rule 16).
     pub(crate) sent_at: Timestamp,
+    /// Whether the sender can serve (rule 17). An older release does not say.
+    pub(crate) condition: Option<Condition>,
 }
 
 structs! {
     ProbeResponse { key, cluster_id, formed, recovery, term, leader, levels };
-    Heartbeat { sender, incarnation, epoch, sent_at };
+    Heartbeat { sender, incarnation, epoch, sent_at, condition };
 }
 
 impl RaftClients {

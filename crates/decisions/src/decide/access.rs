@@ -241,7 +241,12 @@ mod tests {
     use crate::decide::{Facts, decide};
 
     fn run<O: Operation>(image: &mut Image, operation: &O) -> Result<O::Reply, Cause> {
-        let facts = Facts { settings: &Configs::new(), heartbeating: &BTreeSet::new(), founding_level: None };
+        let facts = Facts {
+            settings: &Configs::new(),
+            heartbeating: &BTreeSet::new(),
+            health: &Default::default(),
+            founding_level: None,
+        };
         let decision = decide(image, facts, operation).map_err(|refusal| refusal.cause)?;
         decision.changes.iter().for_each(|change| image.apply(change));
         Ok(decision.reply)

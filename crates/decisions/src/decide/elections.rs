@@ -4,6 +4,7 @@ use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionId};
 use raftsman_metadata::settings::UNCLEAN_LEADER_ELECTION_ENABLE;
 
 use super::{Cause, Draft, Operation, PartitionResults, Refusal, Transition, listed};
+use crate::health::Severity;
 
 /// Returns the lead to the first replica.
 #[derive(Debug)]
@@ -34,6 +35,17 @@ fn elect_preferred(partition: &mut Transition<'_>) -> Result<(), Refusal> {
     if !partition.isr.contains(&preferred) || !partition.can_lead(preferred) {
         let message = format!("the preferred replica, node {preferred}, is down or out of sync");
         return Err(Cause::PreferredLeaderUnavailable.because(message));
+    }
+    // It would only have to give way again, or drop followers (rule 17).
+    let health = partition.health();
+    let obstacle = health.sickness(preferred).map(|sickness| sickness.to_string()).or_else(|| {
+        let follower = partition.isr.iter().find(|node| health.is_cut(**node, preferred, Severity::Slight))?;
+        Some(format!("cannot be reached by node {follower}"))
+    });
+    if let Some(obstacle) = obstacle {
+        return Err(
+            Cause::PreferredLeaderUnavailable.because(format!("the preferred replica, node {preferred}, {obstacle}"))
+        );
     }
     partition.set_leader(Some(preferred));
     Ok(())

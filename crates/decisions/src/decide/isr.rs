@@ -3,6 +3,7 @@
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, PartitionEpoch, PartitionId};
 
 use super::{Draft, Operation, Refusal, Transition};
+use crate::health::Severity;
 
 /// A leader's proposals (rule 5). It learns their outcome from the image, never from the reply.
 #[derive(Debug)]
@@ -62,8 +63,13 @@ impl IsrChange {
         let joining: Vec<NodeId> =
             self.joining.iter().filter(|joiner| admissible(joiner)).map(|(node, _)| *node).collect();
         let stays = |node: &NodeId| partition.isr.contains(node) && (*node == leader || !self.leaving.contains(node));
-        let isr = partition.replicas.iter().copied().filter(|node| stays(node) || joining.contains(node)).collect();
-        partition.set_isr(isr);
+        let isr: Vec<NodeId> =
+            partition.replicas.iter().copied().filter(|node| stays(node) || joining.contains(node)).collect();
+        // When every follower has fallen behind, the fault may be the leader's. Once it is alone, it may be too late to
+        // replace it (rule 17).
+        if isr.len() > 1 || self.leaving.is_empty() || !partition.give_way(Severity::Slight) {
+            partition.set_isr(isr);
+        }
     }
 }
 

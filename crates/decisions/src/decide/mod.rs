@@ -14,6 +14,7 @@ mod producers;
 mod reconcile;
 mod recovery;
 mod refusal;
+mod sickness;
 mod topics;
 mod transition;
 
@@ -24,6 +25,7 @@ use raftsman_ids::{BrokerEpoch, IncarnationId, NodeId, PartitionId};
 use raftsman_metadata::settings::{Configs, Layers};
 use raftsman_metadata::{Change, Feature, Image, Level, Partition, Topic};
 
+use crate::health::ClusterHealth;
 pub use access::{AlterUser, CreateAcls, DeleteAcls, UserEdit};
 pub use configs::{ConfigEdit, ConfigTarget, Configure};
 pub use directories::{FinishDirectoryTasks, StrayPaths};
@@ -40,6 +42,7 @@ pub use producers::AllocateProducerIds;
 pub use reconcile::Reconcile;
 pub use recovery::BeginRecovery;
 pub use refusal::{Cause, Refusal};
+pub use sickness::GiveWay;
 pub(crate) use topics::check_replicas;
 pub use topics::{AddPartitions, CreateTopic, CreatedTopic, DeleteTopic, Layout};
 use transition::Transition;
@@ -84,6 +87,7 @@ pub struct Facts<'a> {
     /// The settings that the deciding node started with.
     pub settings: &'a Configs,
     pub heartbeating: &'a BTreeSet<IncarnationId>,
+    pub health: &'a ClusterHealth,
     /// The highest level that all founders support. Only the first decision of a cluster needs it.
     pub founding_level: Option<Level>,
 }
@@ -126,6 +130,11 @@ impl Draft<'_> {
         self.image
             .node(node)
             .is_some_and(|node| node.is_active() && self.facts.heartbeating.contains(&node.incarnation))
+    }
+
+    /// Whether a node is live and not sick, and so the first choice for new work (rule 17).
+    fn is_well(&self, node: NodeId) -> bool {
+        self.is_live(node) && self.facts.health.sickness(node).is_none()
     }
 
     fn settings(&self) -> Layers<'_> {

@@ -37,7 +37,7 @@ pub(super) fn place(draft: &Draft<'_>, partitions: usize, factor: usize) -> Resu
     Ok(placed.iter().map(|replicas| replicas.iter().map(|&at| ring[at].id).collect()).collect())
 }
 
-/// The live brokers, and only as many of the others as the replication factor needs.
+/// The brokers that are well. If the replication factor needs more, the live ones, and then as many others as it needs.
 fn pool<'a>(draft: &'a Draft<'_>, factor: usize) -> Result<Vec<&'a Node>, Refusal> {
     let mut brokers: Vec<&Node> = open_brokers(&draft.image).collect();
     let refuse = |message: String| Err(Cause::InvalidReplicationFactor.because(message));
@@ -53,8 +53,10 @@ fn pool<'a>(draft: &'a Draft<'_>, factor: usize) -> Result<Vec<&'a Node>, Refusa
     if !brokers.iter().any(|node| node.is_active()) {
         return refuse("every broker is down".to_owned());
     }
-    brokers.sort_by_key(|node| (!draft.is_live(node.id), !node.is_active()));
-    brokers.truncate(factor.max(brokers.iter().filter(|node| draft.is_live(node.id)).count()));
+    brokers.sort_by_key(|node| (!draft.is_well(node.id), !draft.is_live(node.id), !node.is_active()));
+    let well = brokers.iter().filter(|node| draft.is_well(node.id)).count();
+    let live = brokers.iter().filter(|node| draft.is_live(node.id)).count();
+    brokers.truncate(if well >= factor { well } else { factor.max(live) });
     Ok(brokers)
 }
 

@@ -7,6 +7,8 @@ use raftsman_metadata::{LevelRange, Node, OFFSETS_TOPIC, Release, Roles};
 
 use super::*;
 
+mod sickness;
+
 const ID: PartitionId = PartitionId { topic: TopicId::from_u128(1), index: 0 };
 
 #[derive(Default)]
@@ -14,6 +16,7 @@ struct Cluster {
     image: Image,
     settings: Configs,
     heartbeating: BTreeSet<IncarnationId>,
+    health: ClusterHealth,
     founding_level: Option<Level>,
     processes: u128,
     warnings: Vec<String>,
@@ -60,7 +63,12 @@ impl Cluster {
     fn submit<O: Operation>(&mut self, operation: O) -> Result<O::Reply, Refusal> {
         let decision = decide(
             &self.image,
-            Facts { settings: &self.settings, heartbeating: &self.heartbeating, founding_level: self.founding_level },
+            Facts {
+                settings: &self.settings,
+                heartbeating: &self.heartbeating,
+                health: &self.health,
+                founding_level: self.founding_level,
+            },
             &operation,
         )?;
         decision.changes.iter().for_each(|change| self.image.apply(change));

@@ -211,7 +211,7 @@ pub(super) fn new_topic(
 
 fn new_partition(draft: &Draft<'_>, replicas: Vec<NodeId>) -> Arc<Partition> {
     let isr: Vec<NodeId> = replicas.iter().copied().filter(|node| draft.image.active_epoch(*node).is_some()).collect();
-    let leader = isr.iter().find(|node| draft.is_live(**node)).or(isr.first()).copied();
+    let leader = isr.iter().copied().min_by_key(|node| (!draft.is_well(*node), !draft.is_live(*node)));
     Arc::new(Partition { replicas, leader, isr, ..Partition::default() })
 }
 

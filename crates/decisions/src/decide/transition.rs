@@ -6,6 +6,7 @@ use raftsman_ids::{LeaderEpoch, NodeId};
 use raftsman_metadata::{Partition, Reassignment, Topic};
 
 use super::Draft;
+use crate::health::Severity;
 
 /// A partition on its way from one epoch to the next. It reads as the partition, as changed so far.
 pub(super) struct Transition<'a> {
@@ -143,13 +144,16 @@ impl<'a> Transition<'a> {
         self.next.recovering = false;
     }
 
-    /// Gives a vacant lead to the first live replica in the ISR, or else in the ELR (rule 6).
+    /// Gives a vacant lead to the first live replica in the ISR, or else in the ELR (rule 6). A sick one comes
+    /// last (rule 17).
     fn elect_if_vacant(&mut self) {
         if self.leader.is_some() {
             return;
         }
-        let first_live =
-            |among: &[NodeId]| self.replicas.iter().copied().find(|n| among.contains(n) && self.can_lead(*n));
+        let first_live = |among: &[NodeId]| {
+            let live = self.replicas.iter().copied().filter(|node| among.contains(node) && self.can_lead(*node));
+            live.min_by_key(|node| self.sickness_as_leader(*node, Severity::Grave).is_some())
+        };
         if let Some(leader) = first_live(&self.isr) {
             self.set_leader(Some(leader));
         } else if let Some(leader) = first_live(&self.elr) {
@@ -192,7 +196,7 @@ impl<'a> Transition<'a> {
         self.next.replicas = replicas;
     }
 
-    fn minimum_isr(&self) -> usize {
+    pub(super) fn minimum_isr(&self) -> usize {
         self.next.minimum_isr(self.topic.min_insync_replicas)
     }
 }

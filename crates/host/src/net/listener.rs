@@ -51,7 +51,7 @@ impl TcpListener {
     #[inline]
     pub async fn accept(&self) -> io::Result<(TcpStream, SocketAddr)> {
         either!(&self.0,
-            real => real.accept().await.map(|(stream, peer)| (TcpStream(super::Side::Real(stream)), peer)),
+            real => real.accept().await.map(|(stream, peer)| (TcpStream(super::Side::Real(stream.into())), peer)),
             simulated => simulated.accept().await.map(|(stream, peer)| (TcpStream(super::Side::Simulated(stream)), peer))
         )
     }

@@ -20,6 +20,9 @@ pub(crate) struct Stream {
 }
 
 #[derive(Debug)]
+pub(crate) struct Closer(SocketId);
+
+#[derive(Debug)]
 pub(crate) struct Port {
     number: u16,
     owner: ProcessId,
@@ -43,6 +46,10 @@ impl Stream {
             })
         };
         poll_fn(connected).await.map(|()| stream)
+    }
+
+    pub(crate) fn closer(&self) -> Closer {
+        Closer(self.id)
     }
 
     pub(crate) fn peer_addr(&self) -> io::Result<SocketAddr> {
@@ -139,6 +146,17 @@ impl AsyncWrite for Stream {
 impl Drop for Stream {
     fn drop(&mut self) {
         with_world_if_any(|world| world.network.close(self.id, world.now, &mut world.chance));
+    }
+}
+
+impl Closer {
+    /// Tells the other end, whose own close then ends this one.
+    pub(crate) fn close(&self) {
+        with_world(|world| {
+            if world.network.sockets.contains_key(&self.0) {
+                world.network.send(self.0, Packet::End, world.now, &mut world.chance);
+            }
+        });
     }
 }
 

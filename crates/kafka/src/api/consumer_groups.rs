@@ -48,7 +48,11 @@ pub(super) async fn heartbeat(
         owned,
     };
     let refuse = |code| ConsumerGroupHeartbeatResponse::default().with_error_code(code);
-    match call.broker.groups.call(heartbeat.group, |shard, now| shard.handle_consumer_heartbeat(now, &heartbeat)).await
+    match call
+        .broker
+        .groups
+        .heartbeat(heartbeat.group, |shard, now| shard.handle_consumer_heartbeat(now, &heartbeat))
+        .await
     {
         Ok(Ok(response)) => to_wire(response),
         Ok(Err(refused)) => refuse(refused.error.code()).with_error_message(Some(text(&refused.message))),

@@ -25,11 +25,12 @@ pub(super) async fn find(call: &Call<'_>, request: FindCoordinatorRequest) -> Fi
         let _ =
             tokio::time::timeout(CREATION_WAIT, call.cluster.submit(ProvideTransactionsTopic(TopicId::random()))).await;
     }
-    let view = call.cluster.view();
+    // The replicas of a broker with a hung disk may never come to show that it has given way.
+    let image = call.cluster.controller.image();
     let find = |key: StrBytes| {
-        let coordinator = view.image.topic_named(name).and_then(|topic| {
+        let coordinator = image.topic_named(name).and_then(|topic| {
             let leader = coordinator_of(&key, topic)?;
-            Some((leader, call.address_of(view.image.node(leader)?)?))
+            Some((leader, call.address_of(image.node(leader)?)?))
         });
         let answer = Coordinator::default().with_key(key).with_node_id(BrokerId(-1)).with_port(-1);
         let refuse = |error: ResponseError, why: &str| {

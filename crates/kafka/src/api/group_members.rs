@@ -106,7 +106,8 @@ pub(super) async fn heartbeat(call: &Call<'_>, request: HeartbeatRequest) -> Hea
         member_id: &request.member_id,
         instance_id: request.group_instance_id.as_deref(),
     };
-    let outcome = call.broker.groups.call(requester.group, |shard, now| shard.handle_heartbeat(now, &requester)).await;
+    let outcome =
+        call.broker.groups.heartbeat(requester.group, |shard, now| shard.handle_heartbeat(now, &requester)).await;
     HeartbeatResponse::default().with_error_code(flatten(outcome).err().unwrap_or(0))
 }
 

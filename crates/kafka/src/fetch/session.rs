@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
@@ -24,6 +24,8 @@ use crate::translate::text;
 /// The most partitions in a session. It is as many as a cluster can have, so that only requests for partitions that do
 /// not exist can pass it.
 const MAX_PARTITIONS: usize = 250_000;
+/// How often a follower's idle partitions are read, while their leaders need to know that it still fetches them.
+const RENEWAL_INTERVAL: Duration = Duration::from_millis(400);
 
 /// A fetch session (KIP-227). A fetch that asks for none gets one that lasts for one request.
 #[derive(Default)]
@@ -36,6 +38,7 @@ pub(super) struct Session {
     watcher: Arc<Watcher>,
     timer: Timer,
     size: usize,
+    renewed_at: Option<Instant>,
 }
 
 pub(super) struct FetchLimits {
@@ -110,6 +113,9 @@ impl Session {
         limits: FetchLimits,
         cut_short: impl Future<Output = ()>,
     ) -> Vec<FetchedTopic> {
+        if reader != Reader::Consumer {
+            self.renew_leases(caller);
+        }
         let mut cut_short = pin!(cut_short);
         let mut is_last_look = self.slots.is_empty() && reader == Reader::Consumer;
         loop {
@@ -125,6 +131,19 @@ impl Session {
                 () = &mut cut_short => true,
                 () = self.timer.sleep_until(wake_at) => wake_at == limits.deadline,
             };
+        }
+    }
+
+    /// Has every partition count a follower's fetch, while the Raft leader is not heard from (rule 18).
+    fn renew_leases(&mut self, caller: &Caller) {
+        let now = time::now();
+        if caller.cluster.lease.is_in_doubt(now) && self.renewed_at.is_none_or(|at| now - at >= RENEWAL_INTERVAL) {
+            self.renewed_at = Some(now);
+            let idle = self
+                .slots
+                .iter_mut()
+                .filter_map(|(number, slot)| (!std::mem::replace(&mut slot.is_queued, true)).then_some(number));
+            self.queue.extend(idle);
         }
     }
 

@@ -29,12 +29,31 @@ impl Peers {
 
     /// As [`Self::call`], but it stops waiting when the node is fenced: a frozen one neither answers nor hangs up.
     pub async fn call_while_active<R: PeerRequest>(&self, node: NodeId, request: R) -> Result<R::Reply, Failure> {
+        self.call_until(node, request, "is down", |image| image.active_epoch(node).is_none()).await
+    }
+
+    /// As [`Self::call`], but it stops waiting when the node no longer leads what it is called for, by `leads`. One that
+    /// has given way for a hung disk is not fenced, and may never answer.
+    pub async fn call_while_leading<R: PeerRequest>(
+        &self,
+        node: NodeId,
+        request: R,
+        leads: impl Fn(&Image) -> bool,
+    ) -> Result<R::Reply, Failure> {
+        self.call_until(node, request, "no longer leads", |image| !leads(image)).await
+    }
+
+    async fn call_until<R: PeerRequest>(
+        &self,
+        node: NodeId,
+        request: R,
+        why: &str,
+        is_pointless: impl Fn(&Image) -> bool,
+    ) -> Result<R::Reply, Failure> {
         let mut images = self.0.config.images.clone();
         tokio::select! {
             reply = self.call(node, request) => reply,
-            _ = images.wait_for(|image| image.active_epoch(node).is_none()) => {
-                Err(Failure::Unavailable(format!("node {node} is down")))
-            }
+            _ = images.wait_for(is_pointless) => Err(Failure::Unavailable(format!("node {node} {why}"))),
         }
     }
 

@@ -10,7 +10,9 @@ use raftsman_metadata::{Change, Node};
 
 use super::*;
 use crate::broker::ListGroups;
-use crate::controller::{CheckClock, ControllerService, DescribeProgress, NodeProgress, ReadClocks};
+use crate::controller::{
+    CheckClock, CheckIn, ControllerService, DescribeProgress, NodeNews, NodeProgress, ReadClocks, ReadImage,
+};
 use crate::{Failure, Handler, PeerRequest};
 
 const CLUSTER: ClusterId = ClusterId::from_u128(1);
@@ -32,6 +34,18 @@ impl Handler<ReadClocks> for Answers {
 impl Handler<DescribeProgress> for Answers {
     async fn handle(self: Arc<Self>, _: DescribeProgress) -> Result<NodeProgress, Failure> {
         std::future::pending().await
+    }
+}
+
+impl Handler<CheckIn> for Answers {
+    async fn handle(self: Arc<Self>, _: CheckIn) -> Result<NodeNews, Failure> {
+        Err(Failure::NotFound("no news".into()))
+    }
+}
+
+impl Handler<ReadImage> for Answers {
+    async fn handle(self: Arc<Self>, _: ReadImage) -> Result<Image, Failure> {
+        Ok(Image::default())
     }
 }
 

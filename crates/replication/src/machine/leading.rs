@@ -51,6 +51,22 @@ impl<W> ReplicaMachine<W> {
         }
     }
 
+    /// The broker has had no word from the Raft leader for `lease`. Returns whether another replica may lead by now, so
+    /// that this one must refuse writes. If so, those that wait are rejected too (rule 18).
+    pub fn handle_lost_contact(&mut self, now: Instant, lease: Duration) -> bool {
+        let may_be_replaced = self.leader(None).is_ok_and(|leader| leader.has_silent_follower(now, lease));
+        if may_be_replaced {
+            self.commit_waiters.fail_all();
+            self.sync_waiters.fail_all();
+        }
+        may_be_replaced
+    }
+
+    /// Sets the nodes that a leader does not wait for (rule 17). [`Self::review_isr`] acts on that.
+    pub fn set_sick_followers(&mut self, nodes: &[NodeId]) {
+        nodes.clone_into(&mut self.sick_followers);
+    }
+
     /// The leader has appended a batch, and its log now ends at `end`.
     pub fn handle_append(&mut self, now: Instant, end: Offset) {
         let Role::Leader(leader) = &mut self.role else { panic!("only a leader appends batches of its own") };
@@ -111,7 +127,8 @@ impl<W> ReplicaMachine<W> {
     ) {
         if let Role::Leader(leader) = &mut self.role {
             let available = |node| active_epoch(node).filter(|_| !self.partition.failed.contains(&node));
-            self.pending.isr_proposal |= leader.poll_proposal(now, log.start(), available).is_some();
+            self.pending.isr_proposal |=
+                leader.poll_proposal(now, log.start(), available, &self.sick_followers).is_some();
         }
         self.settle();
     }

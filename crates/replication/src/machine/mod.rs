@@ -32,6 +32,8 @@ pub struct ReplicaMachine<W> {
     role: Role,
     partition: Arc<Partition>,
     settings: ReplicaSettings,
+    /// The nodes that cannot copy, and that a leader does not wait for (rule 17).
+    sick_followers: Vec<NodeId>,
     /// The high watermark, which passes from one role to the next.
     high_watermark: Offset,
     commit_waiters: Waiters<W>,
@@ -130,6 +132,7 @@ impl<W> ReplicaMachine<W> {
             role: Role::Leaderless,
             partition: Arc::default(),
             settings: ReplicaSettings::default(),
+            sick_followers: Vec::new(),
             high_watermark,
             commit_waiters: Waiters::new(),
             sync_waiters: Waiters::new(),

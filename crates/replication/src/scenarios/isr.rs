@@ -163,7 +163,7 @@ impl Script {
     #[track_caller]
     fn expect_proposal(&mut self, joining: &[i32], leaving: &[i32]) -> &mut Self {
         let available = |node: NodeId| Some(&self.replicas[&node.0]).filter(|r| r.available).map(|r| r.broker_epoch);
-        let proposal = self.leader.poll_proposal(self.now, self.log.start(), available);
+        let proposal = self.leader.poll_proposal(self.now, self.log.start(), available, &[]);
         let found = proposal.map(|p| (p.joining.iter().map(|(node, _)| *node).collect(), p.leaving.clone()));
         assert_eq!(found.unwrap_or_default(), (nodes(joining), nodes(leaving)));
         self

@@ -203,6 +203,37 @@ fn rule_2_writes_are_acknowledged_in_order_as_the_high_watermark_passes_them() {
 }
 
 #[test]
+fn rule_17_sick_followers_are_kept_out_of_the_isr_as_far_as_its_minimum_allows() {
+    let mut script = Script::led_by(1, CACHING);
+    let change = |script: &mut Script, sick: &[i32]| {
+        script.machine.set_sick_followers(&nodes(sick));
+        script.machine.review_isr(script.now, &script.log, all_active);
+        let proposal = script.machine.leader(None).unwrap().proposal().cloned();
+        proposal.map(|proposal| (Vec::from_iter(proposal.joining.iter().map(|(node, _)| *node)), proposal.leaving))
+    };
+    assert_eq!(change(script.fetched_by(&[2, 3], 0), &[2, 3]), Some((vec![], nodes(&[2]))));
+    assert_eq!(change(script.set_isr(&[1, 3]), &[2, 3]), None);
+    assert_eq!(change(&mut script, &[3]), Some((nodes(&[2]), vec![])));
+    assert_eq!(change(script.set_isr(&[1]), &[3]), Some((nodes(&[2, 3]), vec![])));
+}
+
+#[test]
+fn rule_18_a_leader_without_contact_writes_only_while_all_its_isr_fetches() {
+    const LEASE: Duration = Duration::from_secs(3);
+    let mut script = Script::led_by(1, CACHING);
+    let refuses_after = |script: &mut Script, span, fetching: &[i32]| {
+        script.now += span;
+        script.fetched_by(fetching, 0);
+        script.machine.handle_lost_contact(script.now, LEASE)
+    };
+    assert!(!refuses_after(script.produce("a", Acks::All), LEASE / 2, &[]));
+    assert!(!refuses_after(&mut script, LEASE, &[2, 3]));
+    assert!(refuses_after(script.poll().expect([]), LEASE, &[2]));
+    script.poll().expect([Reject("a")]);
+    assert!(!refuses_after(script.set_isr(&[1]), LEASE, &[]));
+}
+
+#[test]
 fn rule_2_waiters_are_rejected_when_the_lead_is_lost() {
     for next in [Some(2), None] {
         let mut script = Script::led_by(1, CACHING);

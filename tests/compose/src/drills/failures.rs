@@ -47,16 +47,23 @@ fn cut_off_the_leader(cluster: &Cluster, traffic: &Traffic, partition: &Partitio
     let holds_it = || anyhow::Ok(cluster.dump(leader, TOPIC, index)?.iter().any(|line| line.contains(DOOMED)));
 
     cluster.cut_off(leader)?;
-    // The leader cannot learn that it has been replaced, so it still takes writes that need no follower.
-    let produce = format!("produce {TOPIC} --partition {index} -X acks=1 --bootstrap-server 127.0.0.1:9092");
-    cluster.raftsman_given(leader, &produce, DOOMED)?;
-    ensure!(holds_it()?, "the cut-off leader acknowledged a record that is not in its log");
+    // The leader cannot learn that it has been replaced. It takes writes that need no follower, for a few seconds.
+    let options = "-X acks=1 -X enable.idempotence=false -X message.timeout.ms=3000 --bootstrap-server 127.0.0.1:9092";
+    let produce = format!("produce {TOPIC} --partition {index} {options}");
+    let mut taken = 0;
+    wait::until("the cut-off leader refuses writes", || {
+        let is_taken = cluster.raftsman_given(leader, &produce, DOOMED).is_ok();
+        taken += usize::from(is_taken);
+        ensure!(!is_taken, "it has taken {taken}");
+        Ok(())
+    })?;
+    ensure!(taken == 0 || holds_it()?, "the cut-off leader acknowledged a record that is not in its log");
     traffic.wait_for_progress()?;
 
     cluster.reconnect(leader)?;
     ensure!(!holds_it()?, "node {leader} is in the ISR again, and has not truncated what only it had");
     traffic.wait_for_progress()?;
-    traffic.report(&format!("cut off node {leader}, which then truncated what only it had"));
+    traffic.report(&format!("cut off node {leader}, which took {taken} writes, refused more, and then truncated them"));
     Ok(())
 }
 

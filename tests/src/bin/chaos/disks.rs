@@ -1,12 +1,13 @@
-//! A file system for each node, on a loop device, and cutting its power.
+//! A file system for each node, on a loop device, and hanging it or cutting its power.
 //!
 //! The images are in memory, since a loop device syncs one request at a time, and on a real disk that would be most of
 //! a run. All mounts lie in this process's own mount namespace, and a loop device goes with its last mount, so the
 //! kernel removes everything however the run ends.
 
 use std::fs::{self, File};
+use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 use std::thread;
 
 use raftsman_tests::Cluster;
@@ -41,6 +42,28 @@ impl Drop for Disk {
             let _ =
                 run(Command::new("cp").arg("--sparse=always").arg(image(&self.0)).arg(self.0.with_extension("img")));
         }
+    }
+}
+
+/// A file system on which every write waits, until this is dropped.
+pub(crate) struct HungDisk(Child);
+
+impl HungDisk {
+    pub(crate) fn new(directory: &Path) -> Self {
+        // The shell thaws the disk when its input ends, which happens even if this process is killed.
+        let script = r#"trap '' INT TERM HUP; fsfreeze -f "$0" && echo && cat; fsfreeze -u "$0""#;
+        let mut shell = Command::new("sh");
+        shell.args(["-c", script]).arg(directory).stdin(Stdio::piped()).stdout(Stdio::piped());
+        let mut hung = Self(shell.spawn().unwrap());
+        hung.0.stdout.as_mut().unwrap().read_exact(&mut [0]).expect("fsfreeze failed");
+        hung
+    }
+}
+
+impl Drop for HungDisk {
+    fn drop(&mut self) {
+        // Waiting closes the shell's input first.
+        let _ = self.0.wait();
     }
 }
 

@@ -1,10 +1,12 @@
 //! The faults, and how a seed deals them into rounds.
 
+use std::collections::BTreeMap;
 use std::iter;
 
 use fastrand::Rng;
 use raftsman_tests::Cluster;
 
+use crate::disks::HungDisk;
 use crate::network::{self, Source};
 use crate::{disks, lost_tail};
 
@@ -30,6 +32,10 @@ pub(crate) enum Fault {
     BlockCalls(i32, i32),
     /// What the node sends arrives, and what other nodes send it does not.
     Deafen(i32),
+    /// No node can call this one, which can still call them all.
+    BlockAllCalls(i32),
+    /// Every write to the node's disk waits.
+    HangDisk(i32),
     /// The node loses all that it has not synced.
     PowerCut(i32),
     PowerCutAll,
@@ -59,7 +65,8 @@ fn deck(rng: &mut Rng, nodes: i32) -> Vec<Fault> {
     use Fault::*;
     let mut deck = vec![KillAll, PowerCutAll];
     deck.extend(
-        [Kill, Bounce, Stop, Freeze, Isolate, Unplug, Deafen, PowerCut, LoseTail].map(|of| of(rng.i32(1..=nodes))),
+        [Kill, Bounce, Stop, Freeze, Isolate, Unplug, Deafen, BlockAllCalls, HangDisk, PowerCut, LoseTail]
+            .map(|of| of(rng.i32(1..=nodes))),
     );
     deck.extend([Separate, BlockCalls].map(|of| {
         let first = rng.i32(0..nodes);
@@ -71,7 +78,11 @@ fn deck(rng: &mut Rng, nodes: i32) -> Vec<Fault> {
 
 impl Fault {
     /// Applies the fault, unless an earlier one has made it pointless.
-    pub(crate) fn inflict(self, cluster: &mut Cluster, nodes: i32, rng: Rng) {
+    pub(crate) fn inflict(self, cluster: &mut Cluster, nodes: i32, hung: &mut BTreeMap<i32, HungDisk>, rng: Rng) {
+        if self.signals_nodes() {
+            // A process that waits for a frozen file system can be neither stopped nor killed.
+            self.victims(nodes).iter().for_each(|id| drop(hung.remove(id)));
+        }
         let live: Vec<i32> = cluster.live().map(|node| node.id).collect();
         match self {
             Self::Kill(id) | Self::Bounce(id) | Self::Stop(id) | Self::Freeze(id) if !live.contains(&id) => {}
@@ -88,9 +99,35 @@ impl Fault {
             Self::Separate(first, second) => network::cut(first, Source::Node(second)),
             Self::BlockCalls(from, to) => network::block_calls(from, to, cluster[to].peer_address().port()),
             Self::Deafen(id) => network::deafen(id, Source::Nodes),
+            Self::BlockAllCalls(to) => {
+                let port = cluster[to].peer_address().port();
+                (1..=nodes).filter(|from| *from != to).for_each(|from| network::block_calls(from, to, port));
+            }
+            Self::HangDisk(id) => _ = hung.entry(id).or_insert_with(|| HungDisk::new(&cluster[id].directory)),
             Self::PowerCut(id) => disks::cut_power(cluster, &[id]),
             Self::PowerCutAll => disks::cut_power(cluster, &Vec::from_iter(1..=nodes)),
             Self::LoseTail(id) => lost_tail::inflict(cluster, id, rng),
         }
+    }
+
+    /// The nodes that are no longer sound, or not connected to each other.
+    pub(crate) fn victims(self, nodes: i32) -> Vec<i32> {
+        use Fault::*;
+        match self {
+            KillAll | PowerCutAll => (1..=nodes).collect(),
+            Separate(first, second) | BlockCalls(first, second) => vec![first, second],
+            Kill(id) | Bounce(id) | Stop(id) | Freeze(id) | Isolate(id) | Unplug(id) | Deafen(id)
+            | BlockAllCalls(id) | HangDisk(id) | PowerCut(id) | LoseTail(id) => vec![id],
+        }
+    }
+
+    /// Whether a client of the victim may get neither an answer nor an error.
+    pub(crate) fn leaves_clients_waiting(self) -> bool {
+        matches!(self, Self::Freeze(_) | Self::Unplug(_) | Self::HangDisk(_))
+    }
+
+    fn signals_nodes(self) -> bool {
+        use Fault::*;
+        matches!(self, Kill(_) | Bounce(_) | KillAll | Stop(_) | Freeze(_) | PowerCut(_) | PowerCutAll | LoseTail(_))
     }
 }

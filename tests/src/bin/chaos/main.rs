@@ -8,9 +8,11 @@ mod lost_tail;
 mod many_topics;
 mod network;
 mod pipeline;
+mod progress;
 mod shell;
 mod worker;
 
+use std::collections::BTreeMap;
 use std::num::NonZeroU64;
 use std::ops::Range;
 use std::path::PathBuf;
@@ -24,7 +26,6 @@ use raftsman_ids::Timestamp;
 use raftsman_tests::{Cluster, Load};
 
 use disks::Disk;
-use faults::Fault;
 use many_topics::ManyTopics;
 use pipeline::Pipeline;
 
@@ -49,7 +50,8 @@ const SETTINGS: &[&str] = &[
 /// shrink an ISR.
 const HOLD_MS: Range<u64> = 0..4000;
 
-/// Kills, freezes, cuts off and cuts the power of the nodes of a cluster under load, and checks that nothing was lost.
+/// Kills, freezes and cuts off the nodes of a cluster under load, hangs their disks and cuts their power. It checks that
+/// writes go on meanwhile, and that nothing was lost.
 /// It needs root, iproute2, nftables, e2fsprogs and xfsprogs, and exits with 2 if it cannot make network namespaces or
 /// loop devices.
 #[derive(Parser)]
@@ -113,16 +115,26 @@ fn run(args: &Args, seed: u64) {
     let _disks: Vec<_> = (1..=args.nodes).map(|id| Disk::create(&cluster[id].directory).unwrap()).collect();
     cluster.start();
     println!("the nodes log to {}", cluster.path("node*.log").display());
+    progress::create_topics(&cluster, args.nodes);
     let many_topics = ManyTopics::start(&cluster, args.nodes);
     let mut loads = TOPICS.map(|(topic, config)| start_load(&cluster, topic, config, args));
     let mut pipeline = Pipeline::start(&cluster, args);
     let (mut rng, started) = (Rng::with_seed(seed), Instant::now());
     let mut rounds = faults::rounds(rng.fork(), args.nodes);
     while started.elapsed().as_secs() < args.seconds.get() {
-        for fault in rounds.next().expect("they never end") {
+        let (faults, mut hung_disks) = (rounds.next().expect("they never end"), BTreeMap::new());
+        for (earlier, fault) in faults.iter().enumerate() {
             println!("{} {fault:?}", time_of_day());
-            inflict(&mut cluster, &mut loads, &mut pipeline, &fault, args.nodes, &mut rng);
+            disturb_clients(&cluster, &mut loads, &mut pipeline, &mut rng);
+            fault.inflict(&mut cluster, args.nodes, &mut hung_disks, rng.fork());
+            // A third of the faults are only held for a random time, so that some end before they are noticed.
+            let (is_checked, hold) = (rng.u8(..3) > 0, Duration::from_millis(rng.u64(HOLD_MS)));
+            match is_checked.then(|| progress::check(&cluster, &faults[..=earlier], args.nodes)).flatten() {
+                Some(took) => println!("{}   writes go on after {took:.1?}", time_of_day()),
+                None => thread::sleep(hold),
+            }
         }
+        drop(hung_disks);
         network::heal(args.nodes);
         (1..=args.nodes).for_each(|id| cluster[id].thaw());
         let healed = Instant::now();
@@ -150,22 +162,13 @@ fn run(args: &Args, seed: u64) {
     }
 }
 
-fn inflict(
-    cluster: &mut Cluster,
-    loads: &mut [Load],
-    pipeline: &mut Pipeline,
-    fault: &Fault,
-    nodes: i32,
-    rng: &mut Rng,
-) {
+fn disturb_clients(cluster: &Cluster, loads: &mut [Load], pipeline: &mut Pipeline, rng: &mut Rng) {
     if rng.u8(..4) == 0 {
         loads[rng.usize(..loads.len())].replace_member();
     }
     if rng.u8(..3) == 0 {
         pipeline.disturb(cluster, rng);
     }
-    fault.inflict(cluster, nodes, rng.fork());
-    thread::sleep(Duration::from_millis(rng.u64(HOLD_MS)));
 }
 
 fn plan_cluster(args: &Args) -> Cluster {

@@ -1,0 +1,121 @@
+//! Measures the node's health, hears of the others', and keeps in touch with the Raft leader (rules 17 and 18).
+
+mod check_ins;
+mod disk_probe;
+mod images;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::sync::atomic::Ordering;
+use std::time::Duration;
+
+use raftsman_decisions::health::{Condition, HealthNotice, Sickness};
+use raftsman_host::time;
+use raftsman_ids::NodeId;
+use raftsman_metadata::NodeState;
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use crate::controller::{Controller, Shared};
+use crate::health::{Unfitness, Vitals};
+use crate::tick::next_tick;
+
+/// The Raft leader's last notice is dropped after this long. It outlasts an election.
+const NOTICE_LIFETIME: Duration = Duration::from_secs(10);
+
+pub(crate) fn spawn(shared: &Arc<Shared>) {
+    tokio::spawn(images::follow_log(shared.clone()));
+    tokio::spawn(disk_probe::run(shared.clone()));
+    tokio::spawn(watch_health(shared.clone()));
+    shared.config.calls_runtime.spawn(check_ins::run(shared.clone()));
+}
+
+impl Controller {
+    pub fn vitals(&self) -> &Arc<Vitals> {
+        &self.0.health.vitals
+    }
+
+    /// Why this node should be sent no clients, if there is a reason. A sickness that every broker shares is none,
+    /// unless it makes requests hang.
+    pub fn unfitness(&self) -> watch::Receiver<Option<Unfitness>> {
+        self.0.health.unfitness.subscribe()
+    }
+
+    /// The sick nodes, by the Raft leader's word and by their own. It asks no one.
+    pub fn sick_nodes(&self) -> BTreeMap<NodeId, Sickness> {
+        let own = self.0.health.own.lock();
+        let judged = own.notice.iter().flat_map(|(notice, _)| &notice.sick);
+        judged.chain(&own.admitted).map(|(node, sickness)| (*node, *sickness)).collect()
+    }
+
+    /// Whether the broker hangs so badly that it cannot even turn its clients away.
+    pub fn broker_is_stuck(&self) -> bool {
+        let (health, version) = (&self.0.health, self.image().version());
+        let Condition { applied_version, broker_wait, .. } = health.condition();
+        health.evident_sickness().is_some() && (applied_version < version || broker_wait >= health.patience.broker)
+    }
+}
+
+async fn watch_health(shared: Arc<Shared>) {
+    loop {
+        let (now, heartbeating) = (shared.running_time(), shared.liveness.lock().heartbeating());
+        let judged = shared.health.tracker.lock().review(now, &shared.image(), &heartbeating);
+        *shared.health.judged.lock() = judged;
+        measure(&shared, now);
+        let notice = heed_raft_leader(&shared);
+        announce(&shared, &notice);
+        next_tick().await;
+    }
+}
+
+fn measure(shared: &Shared, now: Duration) {
+    let (vitals, own) = (&shared.health.vitals, &mut *shared.health.own.lock());
+    let logged_version = shared.images.borrow().version();
+    let ((synced, is_syncing), (pulses, disk_room)) = (vitals.syncs(), vitals.pulse());
+    let probing = own.probe_began.map_or(Duration::ZERO, |began| now.saturating_sub(began));
+    let should_pulse = pulses > 0 && !shared.stopping.load(Ordering::Relaxed);
+    let unanswered = own.calling_since.iter().map(|(node, since)| (*node, now.saturating_sub(*since)));
+    own.condition = Condition {
+        logged_version,
+        applied_version: if shared.config.node.roles.broker { vitals.applied_version() } else { logged_version },
+        disk_wait: own.syncs.observe(now, synced, is_syncing).max(probing).max(own.last_probe_took),
+        disk_room,
+        broker_wait: own.pulses.observe(now, pulses, should_pulse),
+        unanswered: unanswered.filter(|(_, silence)| *silence >= check_ins::INTERVAL).collect(),
+    };
+}
+
+/// Passes on to the broker what the Raft leader has said, and returns the notice that is in force.
+fn heed_raft_leader(shared: &Shared) -> HealthNotice {
+    let (vitals, own) = (&shared.health.vitals, &mut *shared.health.own.lock());
+    // The Raft leader's word counts only once the replicas show all that it had decided by then.
+    if let Some((_, asked_at)) = own.awaited.take_if(|(version, _)| *version <= own.condition.applied_version) {
+        vitals.handle_word(asked_at);
+    }
+    own.notice.take_if(|(_, asked_at)| time::since(*asked_at) >= NOTICE_LIFETIME);
+    let notice = own.notice.as_ref().map(|(notice, _)| notice.clone()).unwrap_or_default();
+    vitals.set_sick_followers(&notice.sick_followers);
+    notice
+}
+
+fn announce(shared: &Shared, notice: &HealthNotice) {
+    let id = shared.key().node;
+    let judged = notice.sick.get(&id).copied().filter(|sickness| notice.has_stand_in || sickness.hangs_requests());
+    let is_fenced = (shared.latest_image.borrow().node(id))
+        .is_some_and(|node| node.state == NodeState::Fenced && Some(&node.epoch) == shared.epoch.get());
+    let sickness = shared.health.evident_sickness().or(judged);
+    let unfitness = sickness.map(Unfitness::Sick).or(is_fenced.then_some(Unfitness::Fenced));
+    if shared.health.unfitness.send_if_modified(|last| std::mem::replace(last, unfitness) != unfitness) {
+        match unfitness {
+            Some(unfitness) => warn!("this node is not ready: it {unfitness}"),
+            None => info!("this node can serve again"),
+        }
+    }
+}
+
+impl Shared {
+    /// A clock that stands still whenever this process does, so that a pause is blamed on no disk and no link.
+    pub(crate) fn running_time(&self) -> Duration {
+        self.liveness.lock().running_time()
+    }
+}
