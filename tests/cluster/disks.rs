@@ -1,13 +1,12 @@
-//! Disks that fill up, and bytes that rot.
+//! Bytes that rot.
 
-use std::fs::{self, OpenOptions};
+use std::fs::OpenOptions;
 use std::os::unix::fs::FileExt;
 
-use kafka_protocol::ResponseError;
-use raftsman_tests::requests::{self, ALL, batch, keyed};
-use raftsman_tests::{Cluster, Node, entries, require, until, until_eq};
+use raftsman_tests::requests::{self, batch, keyed};
+use raftsman_tests::{Cluster, Node, entries, until, until_eq};
 
-use crate::{assert_contains, planned, running, with_one_voter};
+use crate::{planned, running, with_one_voter};
 
 const SCRUB_OFTEN: &str = "log.scrub.interval.ms=200";
 
@@ -73,34 +72,6 @@ fn a_replica_that_is_compacted_otherwise_than_its_leader_is_copied_afresh() {
     until_eq(|| cluster[1].replica("t-0").values(), ["7", "8"]);
     rot(&cluster[2], 1);
     until_eq(|| cluster[2].replica("t-0").bytes() == cluster[1].replica("t-0").bytes(), true);
-    cluster.wait_until_healthy();
-}
-
-#[test]
-#[ignore = "needs user namespaces, for `unshare -rm`"]
-fn near_a_full_disk_writes_are_refused_and_all_else_goes_on() {
-    require("unshare -rm true");
-    let mut cluster = planned(1, &[]);
-    let directory = cluster[1].directory.display().to_string();
-    fs::create_dir_all(&directory).unwrap();
-    let mount = r#"mount -t tmpfs -o size=64m tmpfs "$0" && exec "$@""#;
-    cluster[1].wrapper = ["unshare", "-rm", "sh", "-c", mount, &directory].map(String::from).into();
-    cluster.start();
-    cluster.create_topic("t", "1", &[]);
-
-    let (mut client, large) = (cluster[1].client(), batch("v".repeat(1_000_000)));
-    let refusal = (0..64).map(|_| client.produce("t", large.clone(), ALL)).find(|reply| reply.error_code != 0).unwrap();
-    assert_eq!(refusal.error_code, ResponseError::KafkaStorageError.code());
-    assert_contains(&refusal.error_message.unwrap(), "nearly full");
-    wait_for_problem(&cluster, "node 1 has a nearly full disk");
-
-    assert_eq!(entries(&client.fetch("t", 0).records.unwrap())[0].offset, 0);
-    cluster.create_topic("raft-still-works", "1", &[]);
-    let commit = cluster.coordinator("g").client().call(&requests::offset_commit("g", "t", 1));
-    assert_eq!(commit.topics[0].partitions[0].error_code, 0);
-
-    cluster.run("topic delete-records t --all");
-    until_eq(|| client.produce("t", large.clone(), ALL).error_code, 0);
     cluster.wait_until_healthy();
 }
 

@@ -18,7 +18,9 @@ pub fn files_below(root: &Path) -> BTreeMap<PathBuf, Vec<u8>> {
 
 pub fn copy_directory(from: &Path, to: &Path) {
     // The ballast is megabytes of nothing, and a node makes it again.
-    for (name, bytes) in files_below(from).into_iter().filter(|(name, _)| !name.ends_with("ballast")) {
+    for (name, bytes) in
+        files_below(from).into_iter().filter(|(name, _)| !name.to_string_lossy().contains("raft/ballast"))
+    {
         fs::create_dir_all(to.join(&name).parent().unwrap()).unwrap();
         fs::write(to.join(name), bytes).unwrap();
     }

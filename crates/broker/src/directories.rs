@@ -6,10 +6,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftsman_decisions::FinishDirectoryTasks;
+use raftsman_host::fs;
 use raftsman_host::task::blocking;
 use raftsman_ids::{LeaderEpoch, NodeId, PartitionId, Timestamp, TopicId, TopicPartition};
-use raftsman_log::{LogConfig, LogDir, LogError};
-use raftsman_metadata::{DirectoryTask, Image};
+use raftsman_log::{Claim, LogConfig, LogDir, LogError};
+use raftsman_metadata::{DirectoryTask, INTERNAL_TOPICS, Image};
 use tracing::{error, info, warn};
 
 use crate::cluster::Cluster;
@@ -72,7 +73,11 @@ impl Directories {
         config: &Arc<LogConfig>,
     ) -> Result<Recovered, LogError> {
         let opened = self.unclaimed.remove(name).flatten().map_or_else(|| self.open(image, id, name, config), Ok);
-        opened.inspect_err(|_| _ = self.unclaimed.insert(name.clone(), None))
+        opened.inspect_err(|_| {
+            if fs::is_dir(&self.disk.logs.path_of(name)) {
+                self.unclaimed.insert(name.clone(), None);
+            }
+        })
     }
 
     fn open(
@@ -86,6 +91,9 @@ impl Directories {
         if let Some(DirectoryTask::Adopt { path }) = image.directory_tasks().get(self.node, id) {
             disk.logs.adopt(path, name, Timestamp::now())?;
         }
+        // No group or transaction works without the internal topics.
+        let claim = if INTERNAL_TOPICS.contains(&&*name.topic) { Claim::Upkeep } else { Claim::NewReplica };
+        disk.logs.claim_room_for(name, config.reserve_bytes, claim)?;
         let open = || disk.open(name, id.topic, config.clone(), false);
         open().or_else(|error| match error {
             LogError::OtherTopic { found, .. } => {

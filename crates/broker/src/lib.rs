@@ -9,6 +9,7 @@ mod background;
 mod broker;
 mod cluster;
 mod decompression;
+mod deleter;
 mod directories;
 mod fetcher;
 mod groups;

@@ -5,12 +5,12 @@ mod reopening;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftsman_host::task::{blocking, spawn_blocking_on};
+use raftsman_host::task::blocking;
 use raftsman_host::time;
 use raftsman_ids::{PartitionId, TopicId};
 use raftsman_metadata::{Image, Partition, Topic};
 use tokio::time::sleep_until;
-use tracing::{error, warn};
+use tracing::error;
 
 use crate::cluster::Cluster;
 use crate::directories::Directories;
@@ -121,10 +121,8 @@ impl Reconciler {
             self.review_isrs();
         }
         if deleted {
-            let logs = self.disk.logs.clone();
-            spawn_blocking_on(&self.tasks.runtime, move || {
-                logs.empty_trash().unwrap_or_else(|error| warn!("cannot free deleted partitions: {error}"));
-            });
+            let (services, logs) = (self.services.clone(), self.disk.logs.clone());
+            self.tasks.runtime.spawn(async move { services.deleter.empty_trash(logs).await });
         }
     }
 

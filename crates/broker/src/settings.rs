@@ -109,6 +109,7 @@ pub(crate) fn log_config(layers: Layers<'_>) -> LogConfig {
         min_compaction_lag: layers.millis(MIN_COMPACTION_LAG_MS),
         max_compaction_lag: layers.millis_limit(MAX_COMPACTION_LAG_MS).unwrap_or(Duration::MAX),
         delete_retention: layers.millis(DELETE_RETENTION_MS),
+        reserve_bytes: layers.number(LOG_DIR_RESERVE_BYTES),
     }
 }
 

@@ -166,8 +166,10 @@ impl Disk {
     /// Syncs and closes every log, and marks the stop as clean if all were sound.
     pub(crate) fn close(&self, view: &View, epoch: BrokerEpoch) -> io::Result<()> {
         view.replicas().for_each(|replica| replica.resign());
-        self.store_high_watermarks(view)?;
-        self.store_cleaner_offsets(view)?;
+        // These are only hints, and a full disk must not keep the logs from being synced.
+        if let Err(error) = self.store_high_watermarks(view).and(self.store_cleaner_offsets(view)) {
+            warn!("cannot store the high watermarks, or how far logs are compacted: {error}");
+        }
         let all_sound = Replica::close_all(&self.logs, view.replicas()).map_err(io::Error::other)?;
         if all_sound && view.unopened.is_empty() {
             mark_clean_stop(&self.root, epoch)?;

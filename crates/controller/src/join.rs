@@ -6,7 +6,6 @@ use std::time::Duration;
 
 use futures_util::future::join_all;
 use raftsman_decisions::{Cause, Refusal, Register, listed};
-use raftsman_host::task::spawn_blocking;
 use raftsman_host::time;
 use raftsman_ids::{BrokerEpoch, ClusterId, NodeId};
 use raftsman_metadata::settings::BROKER_SESSION_TIMEOUT_MS;
@@ -17,7 +16,7 @@ use tracing::{info, warn};
 
 use crate::controller::Controller;
 use crate::exit::ExitReason;
-use crate::raft::{Diverged, ProbeError, ProbeResponse, probe};
+use crate::raft::{Diverged, ProbeError, ProbeResponse, outlasting_full_disk, probe};
 use crate::store::RegistrationFile;
 
 const PROBE_PAUSE: Duration = Duration::from_millis(50);
@@ -107,10 +106,10 @@ impl Controller {
 
     async fn write_registrations(
         &self,
-        write: impl FnOnce(RegistrationFile) -> io::Result<()> + Send + 'static,
+        write: impl Fn(&RegistrationFile) -> io::Result<()> + Send + Sync + 'static,
     ) -> io::Result<()> {
         let file = RegistrationFile::new(&self.0.config.data_dir);
-        spawn_blocking(|| write(file)).await?
+        outlasting_full_disk(move || write(&file)).await
     }
 
     /// Returns the new epoch, and the recovery whose history it belongs to.

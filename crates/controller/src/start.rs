@@ -23,7 +23,7 @@ use crate::controller::{Config, Controller, Shared};
 use crate::decision_log::DecisionLog;
 use crate::exit::ExitReason;
 use crate::health::Health;
-use crate::raft::{self, RaftClients, Started, Stored};
+use crate::raft::{self, RaftClients, Started, Stored, outlasting_full_disk};
 use crate::recoveries::Recoveries;
 use crate::store::{self, RAFT_DIRECTORY, RegistrationFile};
 use crate::{clock_watch, duties, health_watch, heartbeat, raft_service};
@@ -58,7 +58,8 @@ impl Controller {
 async fn open(config: Config) -> io::Result<Shared> {
     let (node, settings) = (&config.node, Layers::new(&config.settings));
     let directory = config.data_dir.join(RAFT_DIRECTORY);
-    let stored = Stored::read(&directory, node.levels())?;
+    let (raft_directory, levels) = (directory.clone(), node.levels());
+    let stored = outlasting_full_disk(move || Stored::read(&raft_directory, levels)).await?;
     let registrations = RegistrationFile::new(&config.data_dir).read()?;
     store::check(&stored, &registrations, config.voters.keys().eq([&node.id]))?;
 

@@ -31,6 +31,15 @@ pub struct Metadata {
 pub struct Capacity {
     pub total: u64,
     pub available: u64,
+    /// `None` if the file system has no fixed number of inodes, as Btrfs has not.
+    pub inodes: Option<Inodes>,
+}
+
+/// How many files and directories a file system can hold, and how many more this process may make.
+#[derive(Clone, Copy, Debug)]
+pub struct Inodes {
+    pub total: u64,
+    pub available: u64,
 }
 
 /// Turns the error "no such file" into `None`.
@@ -175,6 +184,7 @@ pub fn is_out_of_descriptors(error: &io::Error) -> bool {
 
 impl Capacity {
     fn of(disk: &rustix::fs::StatVfs) -> Self {
-        Self { total: disk.f_blocks * disk.f_frsize, available: disk.f_bavail * disk.f_frsize }
+        let inodes = (disk.f_files > 0).then_some(Inodes { total: disk.f_files, available: disk.f_favail });
+        Self { total: disk.f_blocks * disk.f_frsize, available: disk.f_bavail * disk.f_frsize, inodes }
     }
 }

@@ -37,6 +37,8 @@ pub struct LogConfig {
     pub max_compaction_lag: Duration,
     /// `delete.retention.ms`
     pub delete_retention: Duration,
+    /// `log.dir.reserve.bytes`
+    pub reserve_bytes: u64,
 }
 
 const DAY: Duration = Duration::from_hours(24);
@@ -60,6 +62,7 @@ impl Default for LogConfig {
             min_compaction_lag: Duration::ZERO,
             max_compaction_lag: Duration::MAX,
             delete_retention: DAY,
+            reserve_bytes: 1 << 30,
         }
     }
 }

@@ -27,6 +27,15 @@ pub(crate) struct Gate {
     pub(crate) generation: u64,
     /// The offset that `log-start-offset` holds.
     pub(crate) start: Offset,
+    /// This rises whenever the names of deleted segments may come into use again.
+    pub(crate) deletion_epoch: u64,
+}
+
+impl Gate {
+    /// Keeps every job from touching the files of the segments that have been deleted so far.
+    pub(crate) fn void_deletions(&mut self) {
+        self.deletion_epoch += 1;
+    }
 }
 
 pub(crate) const TOPIC_ID: &str = "partition.metadata";
@@ -53,7 +62,7 @@ const OFFSET_DIGITS: usize = 20;
 
 impl Directory {
     pub(crate) fn new(path: &Path, files: &Arc<FileCache>) -> Arc<Self> {
-        let gate = Lock::new(Gate { generation: 0, start: Offset(0) });
+        let gate = Lock::new(Gate { generation: 0, start: Offset(0), deletion_epoch: 0 });
         Arc::new(Self { path: path.into(), files: files.clone(), gate })
     }
 

@@ -6,6 +6,8 @@ use std::path::{Path, PathBuf};
 use raftsman_host::fs::DurableError;
 use raftsman_ids::TopicId;
 
+use crate::room::Shortage;
+
 /// Why a log, or a job of one, could not do its work.
 #[derive(Debug, thiserror::Error)]
 pub enum LogError {
@@ -18,6 +20,9 @@ pub enum LogError {
     /// A write or a sync failed. What the disk holds is now unknown, so the log is poisoned.
     #[error("cannot write {path:?}: {cause}")]
     Write { path: PathBuf, cause: io::Error },
+    /// The work would have taken too much of the disk's reserve. Nothing was changed.
+    #[error(transparent)]
+    NoRoom(#[from] Shortage),
     #[error("{path:?} is damaged at byte {position}: {reason}")]
     Damaged { path: PathBuf, position: u32, reason: String },
     /// The file is intact, and is left as it is for a release that can read it.

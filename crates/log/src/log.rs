@@ -30,6 +30,7 @@ use crate::error::{LogError, Result};
 use crate::producers::Producers;
 use crate::recovery_point::ProducerSnapshot;
 use crate::removal_record::RemovalRecord;
+use crate::room::{Claim, Room};
 use crate::segment::Segment;
 use crate::tail::Tail;
 use crate::transactions::Transactions;
@@ -135,6 +136,11 @@ impl Log {
         &self.segments[self.segments.partition_point(|segment| segment.summary.end <= offset)..]
     }
 
+    /// Checks that the disk has room for `claim` to take `bytes`, and a few files.
+    fn claim(&self, claim: Claim, bytes: u64) -> Result<()> {
+        Ok(Room::claim(self.path(), self.config.reserve_bytes, claim, bytes)?)
+    }
+
     fn check_open(&self) -> Result<()> {
         match self.state {
             LogState::Open => Ok(()),
@@ -162,6 +168,7 @@ impl Log {
     /// Closes the log without a sync.
     fn shut(&mut self) {
         self.void_jobs();
+        self.dir.gate().void_deletions();
         self.segments.iter().for_each(Segment::retire);
         self.state = LogState::Closed;
     }

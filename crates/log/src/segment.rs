@@ -17,6 +17,7 @@ use crate::directory::{Directory, LOG, OFFSET_INDEX, TIME_INDEX};
 use crate::error::{During, LogError, Result};
 use crate::file_cache::CachedFile;
 use crate::index::{IndexEntry, OffsetIndex, TimeIndex};
+use crate::room::{Claim, Room};
 use crate::scan::Scan;
 
 /// A file of batches and its two indexes. A clone is a cheap, fixed view for a job to read.
@@ -138,16 +139,24 @@ impl Segment {
     }
 
     /// Writes at the end of the file. The caller then calls [`observe`](Self::observe) for each batch.
-    pub(crate) fn write(&mut self, parts: &mut [IoSlice<'_>], preallocate: Option<u32>) -> Result<()> {
+    pub(crate) fn write(&mut self, parts: &mut [IoSlice<'_>]) -> Result<()> {
         self.write_indexes_if_due()?;
-        let file = self.file.open()?;
-        if let Some(bytes) = preallocate.filter(|_| !self.preallocated) {
-            // Preallocation may fail: a file system that cannot do it, or has no room for it all, may still take the
-            // write.
-            let _ = file.preallocate(bytes.into());
-            self.preallocated = true;
+        self.file.open()?.write_all_vectored_at(parts, self.size()).writing(self.file.path())
+    }
+
+    /// Takes the disk blocks for a whole segment, if that has not been tried and the disk can spare them. A file system
+    /// that cannot do it may still take the writes.
+    pub(crate) fn preallocate(&mut self, config: &LogConfig) -> Result<()> {
+        if std::mem::replace(&mut self.preallocated, true) {
+            return Ok(());
         }
-        file.write_all_vectored_at(parts, self.size()).writing(self.file.path())
+        let (file, bytes) = (self.file.open()?, u64::from(config.segment_bytes));
+        let fits = |bytes| Room::claim(self.file.path(), config.reserve_bytes, Claim::Preallocation, bytes).is_ok();
+        // Another log may have seen the same room, and an attempt that fails keeps the blocks that it got.
+        if fits(bytes.saturating_sub(self.size())) && !(file.preallocate(bytes).is_ok() && fits(0)) {
+            self.trim()?;
+        }
+        Ok(())
     }
 
     /// Takes note of the next batch in the file.

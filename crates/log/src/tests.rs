@@ -20,8 +20,8 @@ use raftsman_records::{BatchBuilder, Batches, Codec, Producer, ValidatedBatch, V
 use tempfile::TempDir;
 
 use crate::{
-    AppendError, Appended, Compaction, CompactionJob, ConsumerRead, Continuity, DeletedSegments, FileCache, Log,
-    LogConfig, Read, Slice, StartJob, SyncKind,
+    AppendError, Appended, Compaction, CompactionJob, ConsumerRead, Continuity, FileCache, Garbage, Log, LogConfig,
+    Read, Slice, StartJob, SyncKind,
 };
 
 const TOPIC: TopicId = TopicId::from_u128(7);
@@ -76,8 +76,10 @@ impl Bench {
         }
     }
 
-    fn move_start(&mut self, job: Option<StartJob>) -> Option<DeletedSegments> {
-        job.map(|job| self.log.finish_start(job.run()).unwrap())
+    fn move_start(&mut self, job: Option<StartJob>) -> Option<Garbage> {
+        let mut deleted = self.log.finish_start(job?.run()).unwrap();
+        while deleted.rename_some().unwrap() {}
+        Some(deleted.into_garbage())
     }
 
     /// Runs a whole pass, if one is due.

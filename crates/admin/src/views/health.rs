@@ -100,16 +100,25 @@ fn of_disks(brokers: &[(NodeId, LogDirHealth)]) -> Vec<Problem> {
         let named: Vec<String> = each.map(|(node, (name, fault))| format!("{name} on node {node} ({fault})")).collect();
         (!named.is_empty()).then(|| summary(kind, state, &named))
     };
-    let full = brokers.iter().filter(|(_, log_dir)| log_dir.disk_is_full);
-    full.map(|(node, _)| {
-        problem(ProblemKind::DiskFull, format!("node {node} has a nearly full disk, and refuses writes"))
-    })
-    .chain(of_logs(ProblemKind::ReplicaFailed, "waiting for a disk to work", |log_dir| &log_dir.offline))
-    .chain(of_logs(ProblemKind::PartitionDamaged, "damaged", |log_dir| &log_dir.damaged))
-    .chain(of_logs(ProblemKind::PartitionUncleanable, "impossible to clean", |log_dir| &log_dir.uncleanable))
-    .chain(of_logs(ProblemKind::PartitionLostRecords, LOST_RECORDS, |log_dir| &log_dir.lost_tails))
-    .chain(of_strays(brokers))
-    .collect()
+    brokers
+        .iter()
+        .filter_map(|(node, log_dir)| full_disk(*node, log_dir))
+        .chain(of_logs(ProblemKind::ReplicaFailed, "waiting for a disk to work", |log_dir| &log_dir.offline))
+        .chain(of_logs(ProblemKind::PartitionDamaged, "damaged", |log_dir| &log_dir.damaged))
+        .chain(of_logs(ProblemKind::PartitionUncleanable, "impossible to clean", |log_dir| &log_dir.uncleanable))
+        .chain(of_logs(ProblemKind::PartitionLostRecords, LOST_RECORDS, |log_dir| &log_dir.lost_tails))
+        .chain(of_strays(brokers))
+        .collect()
+}
+
+fn full_disk(node: NodeId, log_dir: &LogDirHealth) -> Option<Problem> {
+    let state = match (log_dir.disk_is_full, log_dir.lacks_inodes) {
+        (true, false) => "has a nearly full disk, and refuses writes",
+        (true, true) => "has a nearly full disk that is short of inodes, and refuses writes",
+        (false, true) => "has a disk that is short of inodes, and creates no replicas",
+        (false, false) => return None,
+    };
+    Some(problem(ProblemKind::DiskFull, format!("node {node} {state}")))
 }
 
 fn of_strays(brokers: &[(NodeId, LogDirHealth)]) -> Option<Problem> {

@@ -3,7 +3,8 @@
 use std::sync::Arc;
 
 use raftsman_host::task::blocking;
-use raftsman_peer::broker::{Measure, Measurements, RecentTraffic, TopicMeasurements, Traffic};
+use raftsman_log::Room;
+use raftsman_peer::broker::{DiskSpace, Measure, Measurements, RecentTraffic, TopicMeasurements, Traffic};
 use raftsman_peer::{Failure, Handler};
 
 use crate::broker::Broker;
@@ -20,7 +21,11 @@ impl Handler<Measure> for Broker {
                 connections: 0,
                 bad_connections: 0,
                 fsyncs: meters.fsyncs.read(),
-                disk: self.services.space.look(),
+                disk: (self.services.space.look()).map(|Room { size, bytes, .. }| DiskSpace {
+                    size,
+                    free: bytes.free,
+                    reserve: bytes.reserve,
+                }),
                 cleaner_rounds: meters.cleaner_rounds.get(),
                 compactions: meters.compactions.get(),
             };

@@ -39,6 +39,7 @@ impl Handler<DescribeLogDir> for Broker {
         let strays =
             strays.map(|Stray { partition, topic_id, path }| StrayDirectory { partition, topic_id, path }).collect();
         let mut all = LogDirHealth { disk_is_full, strays, ..LogDirHealth::default() };
+        all.lacks_inodes = self.services.space.lacks_inodes();
         let view = self.cluster.view();
         all.offline.extend(view.unopened().map(|(_, name, cause)| (name, cause.to_owned())));
         for replica in view.replicas() {

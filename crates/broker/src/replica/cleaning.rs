@@ -75,17 +75,17 @@ impl Replica {
         let Some(job) = plan(&mut self.state.lock())? else { return Ok(None) };
         let outcome = job.run();
         let mut state = self.state.lock();
-        let garbage = state.log.finish_start(outcome)?;
+        let mut deleted = state.log.finish_start(outcome)?;
         state.subscribers.notify(FetchEvent::Changed);
-        if !garbage.is_empty() {
-            let delay = if self.services.space.is_full() { Duration::ZERO } else { garbage.delay() };
-            self.services.runtime.spawn(async move {
-                tokio::time::sleep(delay).await;
-                // What stays behind is removed when the log is next opened.
-                let _ = blocking(|| garbage.remove()).await;
-            });
+        let start = state.log.start_offset();
+        drop(state);
+        if !deleted.is_empty() {
+            // One step is enough for all but a mass deletion. The deleter meets any lasting error again, and logs it.
+            let _ = deleted.rename_some();
+            let services = self.services.clone();
+            self.services.runtime.spawn(async move { services.deleter.delete_segments(deleted).await });
         }
-        Ok(Some(state.log.start_offset()))
+        Ok(Some(start))
     }
 
     /// Runs one compaction pass if one is due, and returns whether it got further. Tombstones and markers from

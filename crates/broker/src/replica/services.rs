@@ -14,6 +14,7 @@ use tokio::sync::{Semaphore, watch};
 
 use super::Replica;
 use crate::decompression::Decompression;
+use crate::deleter::Deleter;
 use crate::lease::Lease;
 use crate::meters::Meters;
 use crate::space::Space;
@@ -25,7 +26,8 @@ const CONCURRENT_SYNCS: usize = 128;
 
 /// What replicas need of the broker around them. A replica is in each queue at most once, which bounds them.
 pub(crate) struct Services {
-    pub(crate) space: Space,
+    pub(crate) space: Arc<Space>,
+    pub(crate) deleter: Deleter,
     pub(crate) meters: Meters,
     pub(crate) clock: Arc<Clock>,
     pub(super) vitals: Arc<Vitals>,
@@ -65,7 +67,9 @@ impl Services {
         let (node, vitals) = (controller.node_id(), controller.vitals());
         let (to_tick, to_write_back) = (unbounded_channel(), unbounded_channel());
         let (proposing, to_scrub, failed) = (unbounded_channel(), unbounded_channel(), unbounded_channel());
+        let space = Arc::new(space);
         let services = Self {
+            deleter: Deleter::new(space.clone()),
             space,
             meters: Meters::default(),
             clock: controller.clock().clone(),

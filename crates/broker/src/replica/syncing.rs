@@ -75,7 +75,9 @@ impl Replica {
 
     /// Does what has come due, and returns whether the replica needs further ticks.
     pub(crate) fn tick(self: &Arc<Self>, now: Instant) -> bool {
-        let state = &mut *self.state.lock();
+        // One task ticks every replica, so it does not wait for a long truncation.
+        let Some(mut state) = self.state.try_lock() else { return true };
+        let state = &mut *state;
         // This rejects the writes that wait in vain.
         let _ = self.check_lease(state, now);
         let State { machine, log, .. } = state;

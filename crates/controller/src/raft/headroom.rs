@@ -1,33 +1,112 @@
 //! Raft cannot go on after a failed write, so it makes sure of what its writes need: room, and descriptors.
 
-use std::io;
-use std::path::Path;
+use std::io::{self, ErrorKind};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
-use raftsman_host::fs::{File, is_out_of_descriptors};
+use raftsman_host::fs::is_out_of_descriptors;
+use raftsman_host::task::blocking;
 use raftsman_host::thread;
+use tokio::sync::Notify;
+use tokio::time::{sleep, timeout};
+use tracing::{info, warn};
 
-/// The ballast holds thousands of entries' worth of room, which sees a node through until its operator has made room.
-const BALLAST_BYTES: u64 = 4 << 20;
+use super::ballast::{BASE, Ballast, MARGIN, PART, Usage};
+
+/// How often a write that waits for room looks again, and the least time between two adjustments of the ballast.
+const ROOM_PAUSE: Duration = Duration::from_millis(100);
+/// How often the disk is looked at while Raft writes nothing. The broker needs a little room too, to delete records.
+const IDLE_PAUSE: Duration = Duration::from_secs(1);
 const DESCRIPTOR_PAUSE: Duration = Duration::from_millis(20);
 
-/// A file that holds room, and gives it up when something else has filled the disk.
-pub(super) struct Ballast(File);
+/// The room for the writes to one `raft/`.
+pub(super) struct Headroom {
+    ballast: Ballast,
+    /// The log and the snapshot. A start copies the one, and a new snapshot lies beside the other.
+    state: [PathBuf; 2],
+    written: Notify,
+}
 
-impl Ballast {
-    pub(super) fn open(path: &Path) -> io::Result<Self> {
-        let ballast = Self(File::open_or_create(path)?);
-        ballast.adjust();
-        Ok(ballast)
+impl Headroom {
+    pub(super) fn new(directory: &Path, state: [PathBuf; 2]) -> Arc<Self> {
+        Arc::new(Self { ballast: Ballast::new(directory), state, written: Notify::new() })
     }
 
-    /// Gives up the room or takes it again, as the disk needs. The ballast is only a precaution, so a failure changes nothing.
-    pub(super) fn adjust(&self) {
-        let _ = self.0.capacity().and_then(|disk| match disk.available {
-            free if free < BALLAST_BYTES / 2 => self.0.set_len(0),
-            free if free > 4 * BALLAST_BYTES && self.0.size()? == 0 => self.0.allocate(BALLAST_BYTES),
-            _ => Ok(()),
-        });
+    /// Returns once there is room to write `bytes`. That takes ballast on a full disk, and an operator when it is spent.
+    pub(super) async fn wait_for(self: &Arc<Self>, bytes: u64) -> io::Result<()> {
+        let need = Usage { bytes, files: 0 };
+        if self.ballast.has_room(need) {
+            return Ok(());
+        }
+        let this = self.clone();
+        outlasting_full_disk(move || outlasting_descriptor_shortage(|| this.ballast.make_room(need))).await
+    }
+
+    /// Makes room for `bytes` if the ballast can. It blocks.
+    pub(super) fn make_room(&self, bytes: u64) -> io::Result<()> {
+        self.ballast.make_room(Usage { bytes, files: 0 })
+    }
+
+    /// The log or the snapshot has been written, and may have grown.
+    pub(super) fn handle_write(&self) {
+        self.written.notify_one();
+    }
+
+    /// Takes back what a start has borrowed from the ballast, however little that leaves free. It blocks.
+    pub(super) fn take_back(&self) {
+        // The ballast is only a precaution, so a failure changes nothing.
+        let _ = self.state().and_then(|state| self.ballast.grow(state, MARGIN + PART));
+    }
+
+    /// Keeps the ballast large enough for the next start, and shares it while the disk is full.
+    pub(super) async fn keep_ballast(self: Arc<Self>) {
+        let mut is_whole = false;
+        loop {
+            is_whole &= timeout(IDLE_PAUSE, self.written.notified()).await.is_err();
+            if !is_whole || !self.ballast.has_room(Usage::default()) {
+                let this = self.clone();
+                is_whole = blocking(move || this.adjust_ballast()).await.unwrap_or(true);
+                sleep(ROOM_PAUSE).await;
+            }
+        }
+    }
+
+    /// Returns whether the ballast is whole.
+    fn adjust_ballast(&self) -> io::Result<bool> {
+        let state = self.state()?;
+        if !self.ballast.has_room(Usage::default()) {
+            self.ballast.share(state)?;
+        }
+        self.ballast.grow(state, BASE)
+    }
+
+    fn state(&self) -> io::Result<Usage> {
+        self.state.iter().try_fold(Usage::default(), |sum, path| Ok(sum + Usage::of(path)?))
+    }
+}
+
+/// Repeats blocking `work` while it fails for lack of room. It must be work that such a failure leaves undone.
+pub(crate) async fn outlasting_full_disk<T: Send + 'static>(
+    work: impl Fn() -> io::Result<T> + Send + Sync + 'static,
+) -> io::Result<T> {
+    let (work, mut has_waited) = (Arc::new(work), false);
+    loop {
+        let work = work.clone();
+        match blocking(move || work()).await {
+            Err(error) if error.kind() == ErrorKind::StorageFull => {
+                if !std::mem::replace(&mut has_waited, true) {
+                    warn!("waiting for room in the data directory: {error}");
+                }
+                sleep(ROOM_PAUSE).await;
+            }
+            outcome => {
+                if has_waited {
+                    info!("the data directory has room again");
+                }
+                return outcome;
+            }
+        }
     }
 }
 

@@ -11,28 +11,31 @@ use openraft::storage::{IOFlushed, RaftLogStorage};
 use openraft::{LogIdOptionExt, LogState, RaftLogReader};
 use parking_lot::Mutex;
 use prost::Message;
-use raftsman_host::{thread, time};
+use raftsman_host::{fs, thread, time};
 use tokio::sync::{mpsc, oneshot, watch};
 
-use super::headroom::Ballast;
+use super::headroom::Headroom;
 use super::proto::RaftProto;
 use super::stored::membership_in;
 use super::synced::{Synced, SyncedFile};
 use super::syncer::{OnSynced, Syncer};
 use super::tree::Tree;
 use super::{Entry, LogId, Stored, Types, Vote};
+use crate::files::SNAPSHOT;
 
 /// The key-value store's directory.
 pub(super) const LOG: &str = "log";
 /// The most that is sent in one append, unless one entry is larger.
 const MAX_APPEND_BYTES: usize = 1 << 20;
+/// How many times sled may write an entry: by itself, and again when its page is merged or split.
+const WRITE_AMPLIFICATION: u64 = 3;
 
 #[derive(Clone)]
 pub(crate) struct LogStore {
     tree: Tree,
     written: Arc<Mutex<Synced>>,
     syncer: mpsc::UnboundedSender<OnSynced>,
-    ballast: Arc<Ballast>,
+    pub(super) headroom: Arc<Headroom>,
     pub(super) newest: NewestEntry,
     pub(super) awaits_refill: watch::Receiver<bool>,
 }
@@ -43,6 +46,7 @@ pub(crate) type NewestEntry = Arc<Mutex<Option<(u64, Instant)>>>;
 impl LogStore {
     /// `stored` is what the directory was found to hold.
     pub(super) fn open(directory: &Path, stored: &Stored) -> io::Result<Self> {
+        rewrite_tree(&directory.join(LOG))?;
         Self::over(Tree::open(&directory.join(LOG))?, directory, stored)
     }
 
@@ -58,8 +62,8 @@ impl LogStore {
         let syncer = Syncer { tree: tree.clone(), file, written: written.clone(), lost, awaits_refill: refill_news };
         let (sender, requests) = mpsc::unbounded_channel();
         thread::spawn("raft-sync", move || syncer.serve(requests))?;
-        let ballast = Arc::new(Ballast::open(&directory.join("ballast"))?);
-        Ok(Self { tree, written, syncer: sender, ballast, newest: Arc::default(), awaits_refill })
+        let headroom = Headroom::new(directory, [directory.join(LOG), SNAPSHOT.path(directory)]);
+        Ok(Self { tree, written, syncer: sender, headroom, newest: Arc::default(), awaits_refill })
     }
 
     fn reach(&self, id: LogId) {
@@ -68,7 +72,11 @@ impl LogStore {
     }
 
     fn when_synced(&self, then: impl FnOnce(io::Result<()>) + Send + 'static) -> io::Result<()> {
-        self.ballast.adjust();
+        let headroom = self.headroom.clone();
+        let then = move |outcome| {
+            then(outcome);
+            headroom.handle_write();
+        };
         self.syncer.send(Box::new(then)).map_err(|_| io::Error::other("an earlier fsync of the Raft log failed"))
     }
 
@@ -118,6 +126,7 @@ impl RaftLogStorage<Types> for LogStore {
     }
 
     async fn save_vote(&mut self, vote: &Vote) -> io::Result<()> {
+        self.headroom.wait_for(0).await?;
         self.tree.put_vote(&vote.to_message())?;
         self.written.lock().vote = Some(*vote);
         self.sync().await
@@ -127,8 +136,11 @@ impl RaftLogStorage<Types> for LogStore {
     where
         I: IntoIterator<Item = Entry> + Send,
     {
-        for entry in entries {
-            self.tree.put_entry(&entry.to_message())?;
+        let entries = Vec::from_iter(entries.into_iter().map(|entry| (entry.to_message(), entry)));
+        let bytes: usize = entries.iter().map(|(message, _)| message.encoded_len()).sum();
+        self.headroom.wait_for(WRITE_AMPLIFICATION * bytes as u64).await?;
+        for (message, entry) in entries {
+            self.tree.put_entry(&message)?;
             self.reach(entry.log_id);
             // A log that is being refilled passes through memberships that are long over.
             if let Some(membership) = membership_in(&entry).filter(|_| !*self.awaits_refill.borrow()) {
@@ -143,13 +155,24 @@ impl RaftLogStorage<Types> for LogStore {
         // The last synced id falls first, or a crash in between would look like damage.
         self.written.lock().last = last_kept;
         self.sync().await?;
+        self.headroom.wait_for(0).await?;
         self.tree.truncate(last_kept.next_index())?;
         self.sync().await
     }
 
     async fn purge(&mut self, last_purged: LogId) -> io::Result<()> {
+        self.headroom.wait_for(0).await?;
         self.tree.purge(&last_purged.to_message())?;
         self.reach(last_purged);
         self.sync().await
     }
+}
+
+/// Writes the log's files over themselves. If the last run ended on a failed fsync, the page cache may hold entries that
+/// the disk lacks, and that no later fsync would store.
+fn rewrite_tree(path: &Path) -> io::Result<()> {
+    if fs::is_dir(path) {
+        return fs::read_dir(path)?.try_for_each(|entry| rewrite_tree(&entry?));
+    }
+    Ok(fs::rewrite_from(path, 0)?)
 }

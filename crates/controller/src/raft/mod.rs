@@ -1,5 +1,6 @@
 //! openraft, and the storage and network that it runs on.
 
+mod ballast;
 mod client;
 mod divergence;
 mod headroom;
@@ -35,6 +36,7 @@ pub use client::ProbeError;
 pub(crate) use client::{Heartbeat, ProbeResponse, RaftClient, RaftClients, probe};
 pub use divergence::Diverged;
 pub(crate) use divergence::LeaderCheck;
+pub(crate) use headroom::outlasting_full_disk;
 pub use import::RaftImport;
 use log_store::LogStore;
 pub(crate) use log_store::NewestEntry;
@@ -102,7 +104,9 @@ pub(crate) async fn start(
 ) -> io::Result<Started> {
     stored.set_damage_aside(directory)?;
     let log = LogStore::open(directory, &stored)?;
-    let state_machine = StateMachine::open(directory, images, history)?;
+    log.headroom.take_back();
+    tokio::spawn(log.headroom.clone().keep_ballast());
+    let state_machine = StateMachine::open(directory, log.headroom.clone(), images, history)?;
     let (newest_entry, replies, awaits_refill) =
         (log.newest.clone(), state_machine.replies.clone(), log.awaits_refill.clone());
     let config = Config {

@@ -2,25 +2,29 @@
 
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use parking_lot::Mutex;
+use prost::Message;
 use raftsman_host::sync::JobLock;
 
 use super::Snapshot;
+use super::headroom::Headroom;
 use super::proto::RaftProto;
 use crate::files::SNAPSHOT;
 
 /// The snapshot, on disk and in memory. Every method but `current` blocks.
 pub(crate) struct SnapshotFile {
     directory: PathBuf,
+    headroom: Arc<Headroom>,
     writing: JobLock<()>,
     current: Mutex<Option<Snapshot>>,
 }
 
 impl SnapshotFile {
-    pub(super) fn open(directory: &Path) -> io::Result<Self> {
+    pub(super) fn open(directory: &Path, headroom: Arc<Headroom>) -> io::Result<Self> {
         let current = Mutex::new(Option::from_message(SNAPSHOT.read(directory)?)?);
-        Ok(Self { directory: directory.to_owned(), writing: JobLock::default(), current })
+        Ok(Self { directory: directory.to_owned(), headroom, writing: JobLock::default(), current })
     }
 
     pub(crate) fn write(directory: &Path, snapshot: &Snapshot) -> io::Result<()> {
@@ -37,7 +41,10 @@ impl SnapshotFile {
         if self.current.lock().as_ref().is_some_and(|current| current.meta.last_log_id > snapshot.meta.last_log_id) {
             return Ok(());
         }
-        Self::write(&self.directory, &snapshot)?;
+        let message = snapshot.to_message();
+        self.headroom.make_room(message.encoded_len() as u64)?;
+        SNAPSHOT.replace(&self.directory, &message)?;
+        self.headroom.handle_write();
         *self.current.lock() = Some(snapshot);
         Ok(())
     }

@@ -10,14 +10,13 @@ use openraft::type_config::alias::{LogIdOf, SnapshotMetaOf, StoredMembershipOf};
 use openraft::{EntryPayload, RaftSnapshotBuilder, StoredMembership};
 use parking_lot::Mutex;
 use raftsman_decisions::events::{self, Event, History, HistoryEntry};
-use raftsman_host::task::spawn_blocking;
 use raftsman_host::time;
 use raftsman_ids::Timestamp;
 use raftsman_metadata::Image;
 use tokio::sync::watch;
 
 use super::Diverged;
-use super::headroom::outlasting_descriptor_shortage;
+use super::headroom::{Headroom, outlasting_descriptor_shortage, outlasting_full_disk};
 use super::{Applied, Proposal, Replies, Snapshot, SnapshotFile, Types};
 
 pub(crate) struct StateMachine {
@@ -31,10 +30,11 @@ pub(crate) struct StateMachine {
 impl StateMachine {
     pub(super) fn open(
         directory: &Path,
+        headroom: Arc<Headroom>,
         images: watch::Sender<Image>,
         history: watch::Sender<History>,
     ) -> io::Result<Self> {
-        let file = SnapshotFile::open(directory)?;
+        let file = SnapshotFile::open(directory, headroom)?;
         let blank = || Snapshot { meta: SnapshotMetaOf::<Types>::default(), snapshot: Image::default() };
         let applied = file.current().unwrap_or_else(blank);
         let machine = Self { applied, file: Arc::new(file), images, history, replies: Arc::default() };
@@ -135,7 +135,7 @@ impl RaftSnapshotBuilder<Types> for SnapshotBuilder {
 
     async fn build_snapshot(&mut self) -> io::Result<Snapshot> {
         let (file, snapshot) = (self.file.clone(), self.snapshot.clone());
-        spawn_blocking(move || outlasting_descriptor_shortage(|| file.replace(snapshot.clone()))).await??;
+        outlasting_full_disk(move || outlasting_descriptor_shortage(|| file.replace(snapshot.clone()))).await?;
         Ok(self.snapshot.clone())
     }
 }

@@ -8,6 +8,7 @@ use raftsman_host::fs;
 use raftsman_ids::Timestamp;
 use raftsman_metadata::{Image, LevelRange};
 
+use super::ballast::{Ballast, PART, Usage};
 use super::log_store::LOG;
 use super::proto::{RaftProto, Unreadable, check_level};
 use super::synced::Synced;
@@ -44,6 +45,8 @@ impl Stored {
         let (log, copy) = (directory.join(LOG), directory.join(LOG_COPY));
         if fs::exists(&log)? {
             remove(&copy)?;
+            // sled writes to what it opens, which is the copy and then the log.
+            Ballast::new(directory).make_room(Usage::of(&log)? + PART)?;
             let outcome = fs::copy_tree(&log, &copy).and_then(|()| stored.read_log(&copy, supported));
             remove(&copy)?;
             match outcome {

@@ -25,7 +25,8 @@ impl StoreBuilder<Types, LogStore, StateMachine, TempDir> for OnDisk {
         let directory = TempDir::new().unwrap();
         let stored = Stored::read(directory.path(), LevelRange::default()).unwrap();
         let log = LogStore::over(self.0(&directory.path().join("log")), directory.path(), &stored).unwrap();
-        let state_machine = StateMachine::open(directory.path(), Default::default(), Default::default()).unwrap();
+        let state_machine =
+            StateMachine::open(directory.path(), log.headroom.clone(), Default::default(), Default::default()).unwrap();
         Ok((directory, log, state_machine))
     }
 }

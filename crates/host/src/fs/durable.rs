@@ -3,7 +3,7 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use super::{File, create_dir_all, if_present, is_dir, rename};
+use super::{File, create_dir_all, if_present, is_dir, remove_if_present, rename};
 
 /// What [`replace`] adds to a file's name while it writes. A crash may leave such a file behind.
 pub const TEMPORARY_EXTENSION: &str = "tmp";
@@ -25,7 +25,9 @@ pub enum DurableError {
 pub fn replace(path: &Path, contents: &[u8]) -> Result<(), DurableError> {
     let temporary = path.with_added_extension(TEMPORARY_EXTENSION);
     let file = File::create(&temporary).map_err(opening(&temporary))?;
-    file.write_all_at(contents, 0).and_then(|()| file.sync_data()).map_err(writing(&temporary))?;
+    let written = file.write_all_at(contents, 0).and_then(|()| file.sync_data());
+    // On a full disk, the part that was written holds the last of the room.
+    written.inspect_err(|_| _ = remove_if_present(&temporary)).map_err(writing(&temporary))?;
     rename(&temporary, path).map_err(writing(path))?;
     sync_if_present(parent(path))
 }

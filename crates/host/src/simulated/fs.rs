@@ -10,7 +10,7 @@ use super::disk::tree::{Inode, Layer, Node};
 use super::disk::{Disk, DiskState};
 use super::jobs::pay_debt;
 use super::world::with_world;
-use crate::fs::{Capacity, Metadata, if_present};
+use crate::fs::{Capacity, Inodes, Metadata, if_present};
 
 #[derive(Debug)]
 pub(crate) struct File {
@@ -121,7 +121,10 @@ pub(crate) fn remove_tree(path: &Path) -> io::Result<()> {
 }
 
 pub(crate) fn capacity() -> io::Result<Capacity> {
-    on_disk(|disk| Ok(Capacity { total: disk.total_bytes, available: disk.free_bytes() }))
+    on_disk(|disk| {
+        let inodes = Some(Inodes { total: disk.total_inodes, available: disk.free_inodes() });
+        Ok(Capacity { total: disk.total_bytes, available: disk.free_bytes(), inodes })
+    })
 }
 
 pub(crate) fn open_file_limit() -> u64 {

@@ -7,6 +7,7 @@ use raftsman_records::{Batch, Batches, Header, Malformed, Marker, ValidatedBatch
 
 use super::LogState;
 use crate::error::{LogError, Result};
+use crate::room::Claim;
 use crate::scan::check_order;
 use crate::segment::Segment;
 use crate::tail::Tail;
@@ -98,7 +99,7 @@ impl Log {
         }
         self.guarded(|log| {
             if log.active().must_roll_for(header, 0, &log.config, now) {
-                log.roll(now)?;
+                log.roll_if_room(now)?;
             }
             log.write(&mut [IoSlice::new(header.as_bytes()), IoSlice::new(body)])
         })
@@ -116,7 +117,7 @@ impl Log {
             if self.active().must_roll_for(&header, queued.len(), &self.config, now) {
                 self.write_run(&run[queued.clone()], now)?;
                 queued.start = queued.end;
-                self.guarded(|log| log.roll(now))?;
+                self.guarded(|log| log.roll_if_room(now))?;
             }
             queued.end += header.size();
         }
@@ -159,6 +160,7 @@ impl Log {
         }
         // With no segment at all, or an empty one below the start, recovery begins again at the start.
         self.void_jobs();
+        self.dir.gate().void_deletions();
         self.active().retire();
         let replaced = self.dir.remove_segment(start).and_then(|()| Segment::create(&self.dir, base, now));
         self.segments[0] = replaced.inspect_err(|_| self.state = LogState::Poisoned)?;
@@ -167,6 +169,12 @@ impl Log {
         self.durability.directory.touch();
         self.durability.recovery_point.touch();
         Ok(())
+    }
+
+    /// Rolls for an append. Small segments can use up the inodes between two of the broker's looks at the disk.
+    fn roll_if_room(&mut self, now: Timestamp) -> Result<()> {
+        self.claim(Claim::Upkeep, 0)?;
+        self.roll(now)
     }
 
     /// Seals the active segment, which must not be empty, and starts the next.
@@ -191,8 +199,11 @@ impl Log {
     }
 
     fn write(&mut self, parts: &mut [IoSlice<'_>]) -> Result<()> {
-        let preallocate = self.config.preallocate.then_some(self.config.segment_bytes);
-        self.active_mut().write(parts, preallocate)
+        if self.config.preallocate {
+            let config = self.config.clone();
+            self.active_mut().preallocate(&config)?;
+        }
+        self.active_mut().write(parts)
     }
 
     /// Updates the indexes, epochs, producers and transactions for a batch that has just been written.

@@ -47,6 +47,14 @@ impl Log {
         })
     }
 
+    /// Makes a new log's empty `reached-epoch`, so that a replica takes all its room while it can still be refused.
+    pub(super) fn create_reached(&self) -> Result<()> {
+        let path = self.dir.named(REACHED_EPOCH);
+        // Not every file system can preallocate.
+        let _ = File::create(&path).opening(&path)?.preallocate(EpochEntry::encode_all(&[]).len() as u64);
+        Ok(())
+    }
+
     /// Moves the reached epoch's start down to a log end that has fallen below it.
     pub(super) fn lower_reached(&mut self, end: Offset) -> Result<()> {
         match self.reached.last() {

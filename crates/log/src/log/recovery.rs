@@ -77,6 +77,7 @@ impl Log {
         }
         if is_new {
             log.segments.push(Segment::create(&log.dir, Offset(0), now)?);
+            log.create_reached()?;
             if log.config.compact {
                 log.create_removals()?;
             }
@@ -209,6 +210,10 @@ impl Recovery<'_> {
     fn recover_segments(&mut self, bases: &[Offset], point: &RecoveryPoint) -> Result<()> {
         let dir = self.log.dir.clone();
         self.log.durability.checkpoint_end = point.offset();
+        // Segments that were deleted before the last checkpoint may not have been renamed yet.
+        let first = point.segments.first().map(|first| first.summary.base).filter(|first| *first <= self.log.start);
+        let (deleted, bases) = bases.split_at(first.and_then(|first| bases.binary_search(&first).ok()).unwrap_or(0));
+        deleted.iter().try_for_each(|base| dir.remove_segment(*base))?;
         for (index, &base) in bases.iter().enumerate() {
             let end = self.log.segments.last().map_or(base, |last| last.summary.end);
             if base < end {

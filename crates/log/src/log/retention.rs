@@ -1,14 +1,16 @@
 //! Moving the log start. The new start is stored before any segment goes, so a crash never brings records back.
 
-use std::path::PathBuf;
+use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
 use raftsman_host::fs::{self, if_present};
 use raftsman_ids::{Offset, Timestamp};
 
-use crate::directory::{DELETED, Directory, SEGMENT_FILES};
-use crate::error::{During, LogError, Result};
+use crate::directory::{DELETED, Directory};
+use crate::error::{LogError, Result};
+use crate::file_cache::CachedFile;
+use crate::garbage::{FILES_PER_STEP, Garbage};
 use crate::{Log, small_file};
 
 /// A job that stores a new log start. Any number may run at once.
@@ -21,13 +23,19 @@ pub struct StartJob {
 #[must_use = "give it to Log::finish_start"]
 pub struct StartOutcome {
     job: StartJob,
-    result: Result<()>,
+    /// The directory's deletion epoch, which cannot change within a generation.
+    result: Result<u64>,
 }
 
-/// The files of deleted segments, renamed to `*.deleted`. If they are never removed, the next open removes them.
-#[must_use = "remove the files after the delay"]
+/// Segments that have left their log. Their files are renamed to `*.deleted` without the log's lock, since there may be
+/// tens of thousands, and are removed later. The next open removes whatever is left.
+#[must_use = "rename the files, and remove them after the delay"]
 pub struct DeletedSegments {
-    paths: Vec<PathBuf>,
+    dir: Arc<Directory>,
+    deletion_epoch: u64,
+    /// The files that have yet to be renamed, oldest first.
+    files: VecDeque<Arc<CachedFile>>,
+    renamed: Garbage,
     delay: Duration,
 }
 
@@ -70,27 +78,24 @@ impl Log {
         self.plan_advance_start(start, now)
     }
 
-    /// Moves the start, and renames the segments below it to `*.deleted`.
+    /// Moves the start, and takes the segments below it out of the log.
     pub fn finish_start(&mut self, StartOutcome { job, result }: StartOutcome) -> Result<DeletedSegments> {
         self.guarded(|log| {
-            result?;
+            let deletion_epoch = result?;
             if job.generation != log.generation {
                 return Err(LogError::Overtaken);
             }
             log.start = log.start.max(job.start);
             log.forget_below_start();
             let below = log.segments.len() - log.segments_from(log.start).len().max(1);
-            let mut paths = Vec::new();
+            let mut files = VecDeque::new();
             for segment in log.segments.drain(..below) {
                 segment.retire();
-                for extension in SEGMENT_FILES {
-                    let path = log.dir.numbered(segment.summary.base, extension);
-                    let deleted = path.with_added_extension(DELETED);
-                    paths.extend(if_present(fs::rename(&path, &deleted)).writing(&path)?.map(|()| deleted));
-                }
+                files.extend(segment.files().map(Arc::clone));
                 log.durability.recovery_point.touch();
             }
-            Ok(DeletedSegments { paths, delay: log.config.file_delete_delay })
+            let (dir, delay) = (log.dir.clone(), log.config.file_delete_delay);
+            Ok(DeletedSegments { dir, deletion_epoch, files, renamed: Garbage::default(), delay })
         })
     }
 
@@ -103,9 +108,11 @@ impl Log {
 
 impl StartJob {
     pub fn run(self) -> StartOutcome {
-        let result = self.dir.enter(self.generation).and_then(|mut gate| match gate.start < self.start {
-            true => self.dir.store_start(&mut gate, self.start),
-            false => Ok(()),
+        let result = self.dir.enter(self.generation).and_then(|mut gate| {
+            if gate.start < self.start {
+                self.dir.store_start(&mut gate, self.start)?;
+            }
+            Ok(gate.deletion_epoch)
         });
         StartOutcome { job: self, result }
     }
@@ -113,7 +120,7 @@ impl StartJob {
 
 impl DeletedSegments {
     pub fn is_empty(&self) -> bool {
-        self.paths.is_empty()
+        self.files.is_empty() && self.renamed.files.is_empty()
     }
 
     /// How long to wait before the files are removed, which is `file.delete.delay.ms`.
@@ -121,8 +128,25 @@ impl DeletedSegments {
         self.delay
     }
 
-    /// Removes the files. Blocks on the disk.
-    pub fn remove(self) -> Result<()> {
-        self.paths.iter().try_for_each(|path| small_file::remove(path))
+    /// Renames some of the files, and returns whether any is left. Blocks on the disk.
+    pub fn rename_some(&mut self) -> Result<bool> {
+        let gate = self.dir.gate();
+        if gate.deletion_epoch != self.deletion_epoch {
+            self.files.clear();
+        }
+        for file in self.files.drain(..self.files.len().min(FILES_PER_STEP)) {
+            let (path, deleted) = (file.path(), file.path().with_added_extension(DELETED));
+            match if_present(fs::rename(path, &deleted)) {
+                Ok(renamed) => self.renamed.files.extend(renamed.map(|()| deleted)),
+                // A new name may take room that the disk does not have.
+                Err(_) => small_file::remove(path)?,
+            }
+        }
+        Ok(!self.files.is_empty())
+    }
+
+    /// The files that have been renamed.
+    pub fn into_garbage(self) -> Garbage {
+        self.renamed
     }
 }

@@ -12,6 +12,7 @@ use crate::directory::{Directory, REACHED_EPOCH, TOPIC_ID};
 use crate::durability::{ChangeCounter, Durability};
 use crate::error::{LogError, Result};
 use crate::file_cache::CachedFile;
+use crate::room::Claim;
 use crate::{Log, LogDir, small_file};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,8 +62,14 @@ impl Log {
         self.durability.recovery_point.unsynced()
     }
 
-    /// Plans a sync, or returns `None` if there is nothing to do.
+    /// Plans a sync, or returns `None` if there is nothing to do. A checkpoint only saves work, so a plain sync takes its
+    /// place on a disk that has no room for it.
     pub fn plan_sync(&mut self, kind: SyncKind) -> Result<Option<SyncJob>> {
+        let lacks_room = kind == SyncKind::Checkpoint && self.claim(Claim::Upkeep, 0).is_err();
+        self.plan(if lacks_room { SyncKind::Plain } else { kind })
+    }
+
+    fn plan(&mut self, kind: SyncKind) -> Result<Option<SyncJob>> {
         self.guarded(|log| {
             let checkpointing = kind == SyncKind::Checkpoint && log.uncheckpointed_bytes() > 0;
             if !checkpointing && !log.has_unsynced() {
@@ -122,11 +129,12 @@ impl Log {
     pub fn close_all<'a>(dir: &LogDir, logs: impl IntoIterator<Item = &'a mut Self>) -> Result<()> {
         let mut jobs = Vec::new();
         for log in logs {
-            jobs.extend(log.plan_close()?);
+            let job = log.plan_close()?;
             log.shut();
+            jobs.extend(job.map(|job| (&*log, job)));
         }
         dir.sync_file_system()?;
-        for job in jobs {
+        for (_, job) in jobs.iter().filter(|(log, _)| log.claim(Claim::Upkeep, 0).is_ok()) {
             // A crash before the second sync may garble these, which costs only a scan.
             job.checkpoint.iter().try_for_each(|pending| pending.store(&job.dir, small_file::overwrite))?;
         }
@@ -143,7 +151,7 @@ impl Log {
     }
 
     pub(super) fn checkpoint(&mut self) -> Result<()> {
-        self.plan_sync(SyncKind::Checkpoint)?.map_or(Ok(()), |job| self.finish_sync(job.run()))
+        self.plan(SyncKind::Checkpoint)?.map_or(Ok(()), |job| self.finish_sync(job.run()))
     }
 }
 

@@ -9,6 +9,7 @@ use crate::epochs::LeaderEpochCache;
 use crate::error::{During, Result};
 use crate::producers::Producers;
 use crate::removal_record::RemovalRecord;
+use crate::room::Claim;
 use crate::segment::Segment;
 use crate::tail::Tail;
 use crate::{Log, small_file};
@@ -31,13 +32,18 @@ impl Log {
     /// take acknowledged records. Blocks on the disk.
     pub fn keep_copy_from(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
         self.guarded(|log| {
-            for segment in log.segments_from(offset).iter().filter(|segment| segment.summary.end > segment.summary.base)
-            {
-                let copy = log.dir.numbered(segment.summary.base, &format!("{now}.{LOG}.{ORPHANED}"));
+            let segments = log.segments_from(offset).iter().filter(|one| one.summary.end > one.summary.base);
+            let copy_of = |one: &Segment| log.dir.numbered(one.summary.base, &format!("{now}.{LOG}.{ORPHANED}"));
+            log.claim(Claim::Upkeep, segments.clone().map(Segment::size).sum())?;
+            let copied = segments.clone().try_for_each(|segment| {
+                let copy = copy_of(segment);
+                log.claim(Claim::Upkeep, segment.size())?;
                 fs::copy(segment.file.path(), &copy).writing(&copy)?;
-                small_file::sync_path(&copy)?;
-            }
-            log.dir.sync()
+                small_file::sync_path(&copy)
+            });
+            // The next attempt makes copies of its own.
+            let remove_copies = |_: &_| segments.for_each(|segment| _ = fs::remove_if_present(&copy_of(segment)));
+            copied.and_then(|()| log.dir.sync()).inspect_err(remove_copies)
         })
     }
 
@@ -105,6 +111,7 @@ impl Log {
     /// Removes every segment, and begins an empty log at `offset`.
     pub(super) fn clear(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
         self.segments.iter().for_each(Segment::retire);
+        self.dir.gate().void_deletions();
         small_file::remove(&self.dir.named(RECOVERY_POINT))?;
         self.remove_segments_from(Offset(0))?;
         self.drop_snapshots(|_| true)?;

@@ -56,7 +56,7 @@ fn retention_takes_whole_committed_segments() {
         let job = bench.log.plan_retention(Offset(high_watermark), bench.now, true).unwrap();
         let deleted = bench.move_start(job);
         assert_eq!((bench.log.start_offset().0, bench.paths(".deleted").len() as i64), (start, start), "case {case}");
-        deleted.map(DeletedSegments::remove).transpose().unwrap();
+        assert!(!deleted.unwrap_or_default().remove_some().unwrap());
         assert_eq!((bench.paths(".log").len() as i64, bench.paths(".deleted").len()), (4 - start, 0), "case {case}");
     }
 }
@@ -205,4 +205,40 @@ fn a_crash_anywhere_in_the_swap_leaves_the_old_records_or_the_new() {
         let expected = if is_committed { ("1:b=1 2:a=2 4:c=2 5:d=1", 2) } else { (before.as_str(), 4) };
         assert_eq!((contents(&bench).as_str(), bench.paths(".log").len()), expected, "{kept:b}");
     }
+}
+
+/// A log of 200 segments that has let go of all but the last, and has yet to rename their files.
+fn with_deleted_segments() -> (Bench, crate::DeletedSegments) {
+    let mut bench = Bench::new(LogConfig { segment_bytes: 100, ..LogConfig::default() });
+    (0..200).for_each(|_| _ = bench.write(0, "a=1"));
+    let job = bench.log.plan_advance_start(Offset(199), bench.now).unwrap().unwrap();
+    let deleted = bench.log.finish_start(job.run()).unwrap();
+    (bench, deleted)
+}
+
+fn count_files(bench: &Bench, extension: &str) -> usize {
+    let paths = fs::read_dir(bench.log.path()).unwrap().map(|entry| entry.unwrap().path());
+    paths.filter(|path| path.extension().is_some_and(|own| own == extension)).count()
+}
+
+#[test]
+fn the_files_of_deleted_segments_go_in_steps_and_a_start_removes_the_rest() {
+    let (mut bench, mut deleted) = with_deleted_segments();
+    assert_eq!((bench.log.start_offset(), count_files(&bench, "log")), (Offset(199), 200));
+    assert!(deleted.rename_some().unwrap());
+    assert!((2..200).contains(&count_files(&bench, "log")));
+
+    bench.log.close().unwrap();
+    bench.reopen(true);
+    assert_eq!((count_files(&bench, "log"), count_files(&bench, "deleted")), (1, 0));
+    assert_eq!((bench.log.start_offset(), bench.log.synced_end()), (Offset(199), Offset(200)));
+}
+
+#[test]
+fn a_late_deletion_spares_new_segments_of_the_same_names() {
+    let (mut bench, mut deleted) = with_deleted_segments();
+    bench.log.restart_at(Offset(0), bench.now).unwrap();
+    (0..3).for_each(|_| _ = bench.write(1, "b=2"));
+    assert!(!deleted.rename_some().unwrap());
+    assert_eq!(count_files(&bench, "log"), 3);
 }

@@ -248,7 +248,8 @@ fn the_jobs_of_a_deleted_log_leave_its_successor_alone() {
     let Ok(Read::Cold(read)) = bench.log.read(Offset(0), Offset(30), 1, true) else { panic!("the read is cold") };
     bench.log.abandon();
     let dir = LogDir::new(bench.root.path());
-    dir.discard(&TopicPartition::parse("orders-0").unwrap()).and_then(|()| dir.empty_trash()).unwrap();
+    dir.discard(&TopicPartition::parse("orders-0").unwrap()).unwrap();
+    assert!(!dir.trash().unwrap().remove_some().unwrap());
     assert_eq!(fs::read_dir(bench.root.path().join("trash")).unwrap().count(), 0);
 
     bench.reopen(false);

@@ -50,6 +50,8 @@ pub struct DescribeLogDir;
 #[derive(Clone, Debug, Default)]
 pub struct LogDirHealth {
     pub disk_is_full: bool,
+    /// Whether the disk is too short of inodes to take a new replica.
+    pub lacks_inodes: bool,
     /// The logs with damage, each with the offsets and the fault.
     pub damaged: Vec<(TopicPartition, String)>,
     /// The logs that compaction failed on, each with the error.
@@ -94,7 +96,7 @@ structs! {
     };
     ClientKey(checksum);
     DescribeLogDir;
-    LogDirHealth { disk_is_full, damaged, uncleanable, lost_tails, strays, offline };
+    LogDirHealth { disk_is_full, damaged, uncleanable, lost_tails, strays, offline, lacks_inodes };
     StrayDirectory { partition, topic_id, path };
     RequestScrub(partition);
     CheckLog(partition);

@@ -12,6 +12,8 @@ use super::{KeyValueStore, Pairs};
 
 /// The size of sled's cache, whose default is 1 GiB. Only the newest entries are ever read twice.
 const CACHE_BYTES: u64 = 1 << 20;
+/// The room that is held ahead of the main file, which is two of sled's segments.
+const AHEAD_BYTES: u64 = 1 << 20;
 
 pub(in crate::raft) struct Sled {
     db: sled::Db,
@@ -24,6 +26,8 @@ pub(in crate::raft) struct Sled {
 /// file's size alone, and it never syncs the files in `blobs/` that hold large pages.
 struct Files {
     main_file: File,
+    /// The main file's size when room was last taken ahead of it.
+    preallocated_at: Option<u64>,
     blobs: PathBuf,
     /// The blobs that are synced, with their sizes, since one may have been seen while it was still being written.
     synced_blobs: HashSet<(PathBuf, u64)>,
@@ -74,8 +78,8 @@ impl Files {
         for path in files.chain(directory.ancestors().take(2).map(|path| Ok(path.to_owned()))) {
             fs::sync_if_present(&path?)?;
         }
-        let main_file = File::open(&directory.join("db"))?;
-        Ok(Self { main_file, blobs: directory.join("blobs"), synced_blobs: HashSet::new() })
+        let main_file = File::open_writable(&directory.join("db"))?;
+        Ok(Self { main_file, preallocated_at: None, blobs: directory.join("blobs"), synced_blobs: HashSet::new() })
     }
 
     fn sync(&mut self) -> io::Result<()> {
@@ -89,6 +93,19 @@ impl Files {
             fresh.chain([&self.blobs]).try_for_each(|path| fs::sync_if_present(path))?;
         }
         self.synced_blobs = blobs;
+        self.preallocate();
         self.main_file.sync_data()
+    }
+
+    /// Takes room ahead of the main file's end, where nothing that is filling the disk can take it first. sled gives it
+    /// up whenever it shortens the file. It is only a precaution, so a failure changes nothing.
+    fn preallocate(&mut self) {
+        let Ok(size) = self.main_file.size() else { return };
+        if self.preallocated_at.is_none_or(|at| !(at..at + AHEAD_BYTES / 2).contains(&size)) {
+            self.preallocated_at = Some(size);
+            if self.main_file.capacity().is_ok_and(|disk| disk.available > 4 * AHEAD_BYTES) {
+                let _ = self.main_file.preallocate(size + AHEAD_BYTES);
+            }
+        }
     }
 }

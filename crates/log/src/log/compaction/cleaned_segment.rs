@@ -9,6 +9,7 @@ use raftsman_records::Batches;
 use crate::LogConfig;
 use crate::directory::{CLEANED, Directory};
 use crate::error::{During, Result};
+use crate::room::{Claim, Room};
 use crate::segment::Segment;
 use crate::small_file;
 
@@ -16,6 +17,7 @@ use crate::small_file;
 pub(super) struct CleanedSegment {
     segment: Segment,
     index_interval: u32,
+    reserve_bytes: u64,
     buffer: Vec<u8>,
 }
 
@@ -30,7 +32,8 @@ impl CleanedSegment {
         let path = |extension: &str| dir.numbered(first.base, extension).with_added_extension(&suffix);
         let segment = Segment::with_paths(dir, first.base, last.modified, path);
         segment.file.create()?;
-        Ok(Box::new(Self { segment, index_interval: config.index_interval_bytes, buffer: Vec::new() }))
+        let (index_interval, reserve_bytes) = (config.index_interval_bytes, config.reserve_bytes);
+        Ok(Box::new(Self { segment, index_interval, reserve_bytes, buffer: Vec::new() }))
     }
 
     pub(super) fn push(&mut self, batch: &[u8]) -> Result<()> {
@@ -66,7 +69,8 @@ impl CleanedSegment {
         if self.segment.size() + self.buffer.len() as u64 > u32::MAX.into() {
             return Err(io::Error::from(io::ErrorKind::FileTooLarge)).writing(self.segment.file.path());
         }
-        self.segment.write(&mut [IoSlice::new(&self.buffer)], None)?;
+        Room::claim(self.segment.file.path(), self.reserve_bytes, Claim::Records, self.buffer.len() as u64)?;
+        self.segment.write(&mut [IoSlice::new(&self.buffer)])?;
         for batch in Batches::new(&self.buffer).flatten() {
             self.segment.observe(batch.header(), self.index_interval, self.segment.summary.modified);
         }

@@ -11,6 +11,7 @@ use super::Recovery;
 use crate::directory::{LOG, ORPHANED};
 use crate::error::{During, LogError, Result};
 use crate::recovery_point::{RecoveryPoint, SegmentCheckpoint};
+use crate::room::Claim;
 use crate::scan::{Scan, check_order, next_sound_batch};
 use crate::segment::{MAX_SPAN, Segment, SegmentSummary};
 
@@ -62,19 +63,23 @@ impl Recovery<'_> {
         if !self.clean && segment.summary.end > point.offset() {
             fs::rewrite_from(segment.file.path(), trusted.into())?;
         }
-        segment.write_indexes()?;
+        // Without room, the entries wait in memory, and the log still opens so that records can be deleted.
+        if self.log.claim(Claim::Upkeep, 0).is_ok() {
+            segment.write_indexes()?;
+        }
         Ok(segment)
     }
 
     /// Copies any sound batches among `bytes` to an `.orphaned` file. Sound batches after a bad one mean damage rather
     /// than a torn tail, and this may be their only copy.
     fn set_aside(&mut self, segment: &Segment, bytes: Range<u32>) -> Result<()> {
-        let SegmentSummary { base, end, .. } = segment.summary;
+        let (SegmentSummary { base, end, .. }, size) = (segment.summary, bytes.end);
         let Some((position, first)) =
             next_sound_batch(&segment.file, bytes, end..Offset(base.0.saturating_add(MAX_SPAN)))?
         else {
             return Ok(());
         };
+        self.log.claim(Claim::Upkeep, (size - position).into())?;
         let path = self.log.dir.numbered(first, LOG).with_added_extension(ORPHANED);
         let source = File::open(segment.file.path()).opening(segment.file.path())?;
         source.copy_from(position.into(), &path).and_then(|copy| copy.sync_all()).writing(&path)?;
