@@ -9,7 +9,7 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Encodable;
 use raftsman_records::Codec;
 use raftsman_tests::requests::{self, ALL, FETCH_BY_NAME, JOIN_AT_ONCE, LATEST, batch, sequenced, text, zeros};
-use raftsman_tests::{Client, Cluster, until};
+use raftsman_tests::{Client, Cluster, until, until_eq};
 
 use crate::{assert_contains, running};
 
@@ -177,6 +177,18 @@ fn a_full_coordinator_refuses_newcomers_and_loads_all_that_it_had_under_a_lower_
     let mut client = cluster[1].client();
     assert_eq!(client.call_at(7, &requests::offset_fetch("0")).topics[0].partitions[0].committed_offset, 5);
     assert_eq!((commit(&mut client, "0"), join(&mut client, "0", 10), init(&mut client, &id(0))), (None, None, None));
+}
+
+#[test]
+fn groups_beyond_those_whose_lag_is_followed_are_left_out_of_the_metrics_and_can_still_be_described() {
+    let cluster = running(1, &["group.lag.max.partitions=5"]);
+    cluster.create_topic("t", "1", &[]);
+    wait_for_coordinators(&cluster);
+    let (mut client, groups) = (cluster[1].client(), Vec::from_iter((0..8).map(|number| format!("group-{number}"))));
+    client.append("t", batch("v"));
+    groups.iter().for_each(|group| _ = client.call_at(8, &requests::offset_commit(group, "t", 0)));
+    until_eq(|| cluster[1].get("/metrics").body.matches("kafka_consumergroup_members{").count(), 5);
+    until_eq(|| cluster.run("group list").matches("stopped").count(), groups.len());
 }
 
 /// Waits until every shard of both coordinators has loaded. These three names fall in three different ones.

@@ -2,7 +2,7 @@
 //! health.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,12 +11,12 @@ use parking_lot::Mutex;
 use raftsman_host::time;
 use raftsman_ids::{Offset, PartitionId, Timestamp};
 use raftsman_metadata::Image;
-use raftsman_metadata::settings::{GROUP_LAG_WINDOW_MS, Layers};
-use raftsman_peer::broker::{DescribeGroup, GroupListing, ListAvailableGroups, ListGroups, RecordQuery};
+use raftsman_metadata::settings::{GROUP_LAG_MAX_PARTITIONS, GROUP_LAG_WINDOW_MS, Layers};
+use raftsman_peer::broker::{DescribeGroup, GroupListing, GroupReport, ListAvailableGroups, ListGroups, RecordQuery};
 use raftsman_peer::{Failure, Handler};
 use tokio::time::timeout_at;
 
-use super::tracked::TrackedGroup;
+use super::tracked::{TrackedGroup, TrackedGroups};
 use super::window::SAMPLES_IN_WINDOW;
 use super::{
     DescribeGroupLag, FirstUnread, GroupLag, GroupLagSummary, LagHistory, LagService, LagStatus, ListGroupLags,
@@ -26,12 +26,16 @@ use crate::admin::Admin;
 use crate::lookup::id_of;
 
 /// How many groups are described at once. Each description may wait for a commit.
-const DESCRIBED_AT_ONCE: usize = 64;
+const DESCRIBED_AT_ONCE: usize = 32;
+/// Groups are measured in rounds of about this many partitions, each of which takes 250 bytes until its round ends.
+const PARTITIONS_IN_A_ROUND: usize = 20_000;
+/// What a group counts as in a round at least, since its map of partitions starts with room for that many.
+const MIN_PARTITIONS_OF_A_GROUP: usize = 11;
 
 /// The lag monitor of one broker.
 pub(crate) struct Monitor {
     admin: Admin,
-    groups: Mutex<BTreeMap<String, TrackedGroup>>,
+    groups: Mutex<TrackedGroups>,
 }
 
 /// Where to look up a group's first unread record, which costs a read of the log.
@@ -50,7 +54,8 @@ type Measurement = (GroupLag, Range<Instant>);
 
 impl Monitor {
     pub(crate) fn new(admin: Admin) -> Self {
-        Self { admin, groups: Mutex::default() }
+        let limit = Layers::new(admin.controller.settings()).size(GROUP_LAG_MAX_PARTITIONS);
+        Self { admin, groups: Mutex::new(TrackedGroups::new(limit)) }
     }
 
     /// Serves other nodes' calls about lag, and samples the groups, for as long as it is polled.
@@ -61,8 +66,9 @@ impl Monitor {
             tokio::time::sleep(span / SAMPLES_IN_WINDOW).await;
             let mut groups = self.available_groups().await;
             let now = time::now();
-            groups.retain(|group| self.groups.lock().get(&group.id).is_none_or(|tracked| tracked.is_due(now, span)));
-            self.measure_all(&groups, UnreadLookup::WhereIdle).await;
+            groups.retain(|group| self.groups.lock().is_due(&group.id, now, span));
+            let take = |_| ControlFlow::Continue(());
+            self.measure_each(&groups, UnreadLookup::WhereIdle, take).await;
         }
     }
 
@@ -72,24 +78,58 @@ impl Monitor {
         let Ok(available) = self.admin.call_own_broker(ListAvailableGroups).await else { return Vec::new() };
         if available.is_complete {
             let ids: BTreeSet<&str> = available.groups.iter().map(|group| &*group.id).collect();
-            self.groups.lock().retain(|id, _| ids.contains(&**id));
+            self.groups.lock().retain(|id| ids.contains(id));
         }
         available.groups
     }
 
-    /// Measures these groups, leaving out those that the broker cannot describe just now.
-    pub(crate) async fn measure_all(&self, groups: &[GroupListing], lookup: UnreadLookup) -> Vec<GroupLag> {
-        let measurements: Vec<_> = groups.iter().map(|group| self.read_offsets(group.id.clone())).collect();
-        let measurements: Vec<_> = stream::iter(measurements).buffered(DESCRIBED_AT_ONCE).collect().await;
-        self.measure(measurements.into_iter().flatten().collect(), lookup).await
+    /// Measures these groups until they have `group.lag.max.partitions` between them.
+    pub(crate) async fn measure_many(&self, groups: &[GroupListing], lookup: UnreadLookup) -> Vec<GroupLag> {
+        let (mut measured, mut room) = (Vec::new(), self.groups.lock().limit());
+        let take = |group: GroupLag| {
+            room = room.saturating_sub(group.partitions.len().max(1));
+            measured.push(group);
+            if room > 0 { ControlFlow::Continue(()) } else { ControlFlow::Break(()) }
+        };
+        self.measure_each(groups, lookup, take).await;
+        measured
     }
 
-    async fn read_offsets(&self, id: String) -> Result<Measurement, Failure> {
+    /// Measures these groups in rounds, and hands each to `take`. It leaves out those that the broker cannot describe
+    /// just now.
+    async fn measure_each(
+        &self,
+        groups: &[GroupListing],
+        lookup: UnreadLookup,
+        mut take: impl FnMut(GroupLag) -> ControlFlow<()>,
+    ) {
+        let reports = stream::iter(0..groups.len()).map(|index| self.read_offsets(groups[index].id.clone()));
+        let mut reports = reports.buffered(DESCRIBED_AT_ONCE).fuse();
+        while !reports.is_done() {
+            let (mut round, mut partitions) = (Vec::new(), 0);
+            while partitions < PARTITIONS_IN_A_ROUND
+                && let Some(report) = reports.next().await
+            {
+                let Ok((group, read)) = report.map(|report| self.begin_measurement(report)) else { continue };
+                partitions += group.partitions.len().max(MIN_PARTITIONS_OF_A_GROUP);
+                round.push((group, read));
+            }
+            if self.measure(round, lookup).await.into_iter().try_for_each(&mut take).is_break() {
+                return;
+            }
+        }
+    }
+
+    async fn read_offsets(&self, id: String) -> Result<(GroupReport, Range<Instant>), Failure> {
         let began = time::now();
         let report = self.admin.call_own_broker(DescribeGroup(id)).await?;
-        let (read, mut group) = (began..time::now(), GroupLag::new(report, &self.admin.controller.image()));
+        Ok((report, began..time::now()))
+    }
+
+    fn begin_measurement(&self, (report, read): (GroupReport, Range<Instant>)) -> Measurement {
+        let mut group = GroupLag::new(report, &self.admin.controller.image());
         self.groups.lock().get(group.id()).into_iter().for_each(|tracked| tracked.recall_uncommitted(&mut group));
-        Ok((group, read))
+        (group, read)
     }
 
     /// Fills in each group's lag and health. A leader that does not answer leaves its partitions unknown, and holds up
@@ -100,9 +140,7 @@ impl Monitor {
         self.find_unread(&image, &mut measurements, lookup).await;
         let (mut all, now) = (self.groups.lock(), Timestamp::now());
         let update_status = |(mut group, read): Measurement| {
-            let tracked = all.entry(group.id().to_owned()).or_insert_with(|| TrackedGroup::new(read.start));
-            tracked.update_status(&mut group, read, span);
-            tracked.note_total(now);
+            all.record(&mut group, read, span, now);
             group
         };
         measurements.into_iter().map(update_status).collect()
@@ -170,7 +208,7 @@ impl Monitor {
 
 impl Handler<DescribeGroupLag> for Monitor {
     async fn handle(self: Arc<Self>, DescribeGroupLag(id): DescribeGroupLag) -> Result<GroupLag, Failure> {
-        let measurement = self.read_offsets(id).await?;
+        let measurement = self.begin_measurement(self.read_offsets(id).await?);
         Ok(self.measure(vec![measurement], UnreadLookup::Everywhere).await.remove(0))
     }
 }
@@ -178,9 +216,12 @@ impl Handler<DescribeGroupLag> for Monitor {
 impl Handler<ListGroupLags> for Monitor {
     async fn handle(self: Arc<Self>, _: ListGroupLags) -> Result<Vec<GroupLagSummary>, Failure> {
         let groups = self.admin.call_own_broker(ListGroups).await?;
-        let measured = self.measure_all(&groups, UnreadLookup::WhereIdle).await;
-        let mut summaries: BTreeMap<_, _> =
-            measured.into_iter().map(|one| (one.id().to_owned(), one.summary())).collect();
+        let mut summaries = BTreeMap::new();
+        let take = |group: GroupLag| {
+            summaries.insert(group.id().to_owned(), group.summary());
+            ControlFlow::Continue(())
+        };
+        self.measure_each(&groups, UnreadLookup::WhereIdle, take).await;
         let unmeasured = |listing| GroupLagSummary {
             listing,
             members: 0,

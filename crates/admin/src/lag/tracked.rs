@@ -1,4 +1,4 @@
-//! What the monitor remembers of one group between measurements.
+//! What the monitor remembers of groups between measurements.
 
 use std::collections::{BTreeMap, VecDeque};
 use std::ops::Range;
@@ -11,8 +11,20 @@ use raftsman_peer::broker::RecentTraffic;
 use super::window::{Sample, WINDOWS_TO_RETURN, Window};
 use super::{FirstUnread, GroupLag, LagHistory, PartitionLag};
 
+/// What a group counts as besides its partitions. Its history takes as much memory as that many of them.
+const GROUP_WEIGHT: usize = 3;
+
+/// The groups whose past is remembered, which takes a kilobyte for each partition. Any other is judged by one sample.
+pub(super) struct TrackedGroups {
+    groups: BTreeMap<String, TrackedGroup>,
+    /// `group.lag.max.partitions`
+    limit: usize,
+    weight: usize,
+}
+
 pub(super) struct TrackedGroup {
-    partitions: BTreeMap<TopicPartition, TrackedPartition>,
+    /// The entries are boxed, since a map's nodes are half empty.
+    partitions: BTreeMap<TopicPartition, Box<TrackedPartition>>,
     /// The history of the total lag, with the resolution and length of the traffic history.
     history: VecDeque<(Timestamp, i64)>,
     /// When the offsets that were last recorded had been read.
@@ -41,8 +53,45 @@ struct TrackedPartition {
     is_unassigned: bool,
 }
 
+impl TrackedGroups {
+    pub(super) fn new(limit: usize) -> Self {
+        Self { groups: BTreeMap::new(), limit, weight: 0 }
+    }
+
+    pub(super) fn limit(&self) -> usize {
+        self.limit
+    }
+
+    pub(super) fn get(&self, id: &str) -> Option<&TrackedGroup> {
+        self.groups.get(id)
+    }
+
+    /// Whether a group should be sampled now. An unknown one is not while there is hardly room to remember it.
+    pub(super) fn is_due(&self, id: &str, now: Instant, span: Duration) -> bool {
+        self.get(id).map_or(self.weight <= self.limit - self.limit / 10, |tracked| tracked.is_due(now, span))
+    }
+
+    /// Gives each of the group's partitions its status, and remembers the measurement if there is room.
+    pub(super) fn record(&mut self, group: &mut GroupLag, read: Range<Instant>, span: Duration, now: Timestamp) {
+        let known = self.groups.remove_entry(group.id());
+        self.weight -= known.as_ref().map_or(0, |(_, tracked)| tracked.weight());
+        let (id, mut tracked) = known.unwrap_or_else(|| (group.id().to_owned(), TrackedGroup::new(read.start)));
+        tracked.update_status(group, read, span);
+        tracked.note_total(now);
+        if self.weight + tracked.weight() <= self.limit {
+            self.weight += tracked.weight();
+            self.groups.insert(id, tracked);
+        }
+    }
+
+    pub(super) fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.groups.retain(|id, _| keep(id));
+        self.weight = self.groups.values().map(TrackedGroup::weight).sum();
+    }
+}
+
 impl TrackedGroup {
-    pub(super) fn new(now: Instant) -> Self {
+    fn new(now: Instant) -> Self {
         Self {
             partitions: BTreeMap::new(),
             history: VecDeque::new(),
@@ -54,9 +103,13 @@ impl TrackedGroup {
         }
     }
 
+    fn weight(&self) -> usize {
+        GROUP_WEIGHT + self.partitions.len()
+    }
+
     /// Whether the group should be measured now. One in which nothing has moved for a whole window is measured only
     /// twice per window.
-    pub(super) fn is_due(&self, now: Instant, span: Duration) -> bool {
+    fn is_due(&self, now: Instant, span: Duration) -> bool {
         now - self.changed_at < span || now - self.read_by >= span / 2
     }
 
@@ -91,7 +144,7 @@ impl TrackedGroup {
 
     /// Records a measurement, and gives each partition its status. `read` is when the group's offsets were read: of two
     /// measurements that overlap, the second to get here may hold the older offsets, which would pass for a rewind.
-    pub(super) fn update_status(&mut self, group: &mut GroupLag, read: Range<Instant>, span: Duration) {
+    fn update_status(&mut self, group: &mut GroupLag, read: Range<Instant>, span: Duration) {
         if read.start >= self.read_by {
             self.read_by = read.end;
             self.record(group, span);
@@ -146,7 +199,7 @@ impl TrackedGroup {
                 let window = Window::new(span, sample);
                 self.partitions.insert(
                     name.clone(),
-                    TrackedPartition {
+                    Box::new(TrackedPartition {
                         window,
                         committed,
                         first_start,
@@ -155,7 +208,7 @@ impl TrackedGroup {
                         unread,
                         tailing_member,
                         is_unassigned,
-                    },
+                    }),
                 );
             }
         }
@@ -166,9 +219,9 @@ impl TrackedGroup {
 
     /// Adds the total lag to the history. A partition whose leader has not answered keeps its last lag, so that a
     /// failover leaves no dip.
-    pub(super) fn note_total(&mut self, now: Timestamp) {
+    fn note_total(&mut self, now: Timestamp) {
         let lag = |known: &TrackedPartition| (known.end - known.committed.unwrap_or(known.start)).max(0);
-        let total = self.partitions.values().map(lag).sum();
+        let total = self.partitions.values().map(|known| lag(known)).sum();
         self.history.pop_back_if(|(at, _)| RecentTraffic::slot_at(*at) == RecentTraffic::slot_at(now));
         if self.history.back().is_none_or(|(_, last)| *last != total) {
             if self.history.len() == RecentTraffic::SLOTS {

@@ -25,7 +25,7 @@ pub(super) struct GroupMetrics(Vec<GroupLag>);
 impl GroupMetrics {
     pub(super) async fn gather(monitor: &Monitor) -> Self {
         let lookup = UnreadLookup::EverywhereUntil(time::now() + AGES_WAIT);
-        let measured = async { monitor.measure_all(&monitor.available_groups().await, lookup).await };
+        let measured = async { monitor.measure_many(&monitor.available_groups().await, lookup).await };
         Self(timeout(GATHER_WAIT, measured).await.unwrap_or_default())
     }
 

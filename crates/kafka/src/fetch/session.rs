@@ -69,6 +69,13 @@ impl Session {
             return Err(ResponseError::FetchSessionIdNotFound);
         }
         self.next_epoch = next_session_epoch(self.next_epoch);
+        if self.slots.is_empty() {
+            // Growing by doubling would take up to twice the memory that the session is counted for.
+            let named = request.topics.iter().map(|topic| topic.partitions.len()).sum();
+            self.slots.reserve_exact(named);
+            self.numbers.reserve(named);
+            self.size = self.size.max(named);
+        }
         for topic in request.topics.iter().filter(|topic| !topic.partitions.is_empty()) {
             // The request's own name is a slice of the connection's buffer.
             let name = if topic.topic.is_empty() { StrBytes::default() } else { text(&topic.topic) };
@@ -151,7 +158,7 @@ impl Session {
     async fn gather(&mut self, caller: &Caller, reader: Reader, limits: &FetchLimits) -> Gathered {
         let (cluster, mut budget) = (&*caller.cluster, limits.max_bytes);
         self.watcher.take_news(|number| enqueue(&mut self.slots, &mut self.queue, number));
-        let mut gathered = Gathered::default();
+        let mut gathered = Gathered { found: Vec::with_capacity(self.queue.len()), ..Gathered::default() };
         for &number in &self.queue {
             // Thousands of partitions with news take long enough to starve the thread's other work.
             tokio::task::coop::consume_budget().await;

@@ -142,7 +142,7 @@ table! {
     /// The most memory for responses that clients have yet to read. Those that have waited for 2 s share half of it.
     QUEUED_MAX_RESPONSE_BYTES: Startup("queued.max.response.bytes"), Long(1), "134217728";
     /// How many partitions the consumers' fetches in progress may name between them. Further fetches wait their turn.
-    QUEUED_MAX_FETCH_PARTITIONS: Startup("queued.max.fetch.partitions"), Int(1), "300000";
+    QUEUED_MAX_FETCH_PARTITIONS: Startup("queued.max.fetch.partitions"), Int(1), "200000";
     /// The most client connections. There are never more than fit in half of the open-file limit.
     MAX_CONNECTIONS: Startup("max.connections"), Int(1), "2147483647";
     /// How long a connection may be idle before it is closed.
@@ -153,7 +153,7 @@ table! {
     MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS: Startup("max.incremental.fetch.session.cache.slots"), Int(0), "1000";
     /// How many partitions the consumers' fetch sessions may hold between them. Further consumers send full fetches.
     MAX_INCREMENTAL_FETCH_SESSION_CACHE_PARTITIONS:
-        Startup("max.incremental.fetch.session.cache.partitions"), Int(0), "300000";
+        Startup("max.incremental.fetch.session.cache.partitions"), Int(0), "200000";
     /// How long a partition remembers an idempotent producer that has stopped writing.
     PRODUCER_ID_EXPIRATION_MS: Startup("producer.id.expiration.ms"), Int(1), "86400000";
 
@@ -202,6 +202,8 @@ table! {
     GROUP_CONSUMER_MIGRATION_POLICY: Startup("group.consumer.migration.policy"), OneOf(&["disabled"]), "disabled";
     /// How far back lag health looks. It should be at least twice the time between a consumer's commits.
     GROUP_LAG_WINDOW_MS: Startup("group.lag.window.ms"), Int(1000), "60000";
+    /// For how many partitions of its groups a broker keeps the history of the lag, and reports metrics.
+    GROUP_LAG_MAX_PARTITIONS: Startup("group.lag.max.partitions"), Int(1), "100000";
     /// The longest metadata string that a committed offset may carry.
     OFFSET_METADATA_MAX_BYTES: Startup("offset.metadata.max.bytes"), Int(0), "4096";
     /// How long a commit, or a step of a transaction, waits to be replicated before it fails.
