@@ -151,7 +151,7 @@ fn fetch_sessions(greed: &Greed) {
     let long_names = (0..100).flat_map(|number| fetch_from_start(&format!("{number:x>30000}"), 0..1).topics);
     for (connections, count, request) in [
         (20, 1000, FetchRequest::default().with_topics(long_names.collect())),
-        (20, 100, fetch_from_start("narrow", 0..100_000)),
+        (8, 40, fetch_from_start("narrow", 0..100_000)),
         (CONNECTIONS, 2000, fetch_from_start("wide", greed.wide_partitions()).with_min_bytes(1).with_max_wait_ms(500)),
     ] {
         let request = request.with_session_epoch(0);
