@@ -156,6 +156,8 @@ fn the_survivor_of_two_kills_refuses_writes_and_serves_what_is_committed() {
     // A client that has been here for a while must ask another broker, and a new one is told what this one knows.
     until_eq(|| client.try_call_at(12, &requests::metadata("t")).is_err(), true);
     assert_eq!(cluster[1].client().leader("t"), 1);
+    let mut consumer = cluster[1].client();
+    until_eq(|| consumer.try_call_at(12, &requests::fetch("t", &[(0, 1)])).is_err(), true);
 
     (2..=3).for_each(|id| cluster[id].thaw());
     until_eq(|| cluster.leader("t").client().produce("t", batch("taken"), ALL).error_code, 0);

@@ -19,7 +19,7 @@ const REFUSAL_MEMORY: Duration = Duration::from_secs(10);
 /// been replaced keeps its clients.
 pub struct Lease {
     vitals: Arc<Vitals>,
-    duration: Duration,
+    pub(crate) duration: Duration,
     refused_at: Mutex<Option<Instant>>,
 }
 
@@ -38,13 +38,13 @@ impl Lease {
 
     /// Whether the broker refuses writes because it may have been replaced, so that its metadata may be stale too.
     pub fn is_refusing(&self, now: Instant) -> bool {
-        self.fetches_needed_within(now).is_some() && self.refused_lately(now)
+        self.needs_fetches(now) && self.refused_lately(now)
     }
 
-    /// How lately each in-sync follower must have fetched, or `None` while the Raft leader's word is enough.
+    /// Whether the Raft leader's last word is too old, so that a leader holds the lease only if its followers fetch.
     #[inline]
-    pub(crate) fn fetches_needed_within(&self, now: Instant) -> Option<Duration> {
-        (self.vitals.without_word_for(now) >= self.duration).then_some(self.duration)
+    pub fn needs_fetches(&self, now: Instant) -> bool {
+        self.vitals.without_word_for(now) >= self.duration
     }
 
     pub(crate) fn note_refusal(&self, now: Instant) {

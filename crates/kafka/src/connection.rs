@@ -242,7 +242,7 @@ impl Connection {
         };
         let began = time::now();
         let reply =
-            fetch::serve(&self.caller, &self.shared.sessions, &mut self.session, (body, version), cut_short).await;
+            fetch::serve(&self.caller, &self.shared.sessions, &mut self.session, (body, version), cut_short).await?;
         self.caller.meters.fetched(matches!(self.caller.origin, Origin::Peer), &reply, began);
         Ok(self.outbox.push_fetch(correlation_id, version, &reply)?)
     }

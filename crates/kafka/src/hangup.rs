@@ -20,7 +20,7 @@ pub(crate) enum Hangup {
     UserDeleted,
     #[error("a produce with acks=0 failed, and there is no other way to say so")]
     UnacknowledgedFailure,
-    #[error("it asked for a leader, and this broker may have been replaced, so another is the one to ask")]
+    #[error("this broker may have been replaced as a leader, and only another can tell the client so")]
     AskElsewhere,
     #[error("too many of its producers have been refused")]
     TooManyRefusals,

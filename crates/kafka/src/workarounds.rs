@@ -42,8 +42,15 @@ pub(crate) fn interrupts_fetch(api_key: i16) -> bool {
 /// they have none.
 pub(crate) fn must_ask_elsewhere(caller: &Caller, key: ApiKey) -> bool {
     matches!(key, ApiKey::Metadata | ApiKey::FindCoordinator)
+        && may_send_elsewhere(caller)
         && caller.cluster.lease.is_refusing(time::now())
-        && time::since(caller.connected) >= FIRST_LOOKUPS
+}
+
+/// Whether the broker is out of touch, and the client has had its time to read what is here. A consumer that has read
+/// it all is hung up on too, since nothing else would make it ask for the leader again.
+pub(crate) fn may_send_elsewhere(caller: &Caller) -> bool {
+    let now = time::now();
+    caller.cluster.lease.needs_fetches(now) && now.saturating_duration_since(caller.connected) >= FIRST_LOOKUPS
 }
 
 /// Has Metadata wait for the changes that this node has stored and not yet applied, since another broker may have told

@@ -76,7 +76,7 @@ impl Replica {
     #[inline]
     pub(super) fn check_lease(self: &Arc<Self>, state: &mut State, now: Instant) -> Result<(), ResponseError> {
         let lease = &self.services.lease;
-        if lease.fetches_needed_within(now).is_some_and(|limit| state.machine.handle_lost_contact(now, limit)) {
+        if lease.needs_fetches(now) && state.machine.handle_lost_contact(now, lease.duration) {
             lease.note_refusal(now);
             self.run_effects(state, now);
             return Err(ResponseError::NotLeaderOrFollower);
@@ -84,8 +84,8 @@ impl Replica {
         Ok(())
     }
 
-    /// Whether [`Self::check_lease`] fails.
-    pub(crate) fn may_be_replaced(self: &Arc<Self>) -> bool {
+    /// Whether this replica leads, and refuses writes because its lease has run out (rule 18).
+    pub fn may_be_replaced(self: &Arc<Self>) -> bool {
         self.check_lease(&mut self.state.lock(), time::now()).is_err()
     }
 

@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use kafka_protocol::ResponseError;
 use raftsman_coordinator::ProducerIdAndEpoch;
+use raftsman_host::time;
 use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
 use raftsman_log::{Appended, Log, ProducerState};
 use raftsman_records::Marker;
@@ -38,9 +39,14 @@ impl Isolation {
 
 impl Replica {
     /// Verifies a transaction that is already open in the log. `None` if its coordinator must be asked.
-    pub fn verify_from_log(&self, producer: ProducerIdAndEpoch) -> Result<Option<TxnVerification>, ResponseError> {
-        let state = self.state.lock();
+    pub fn verify_from_log(
+        self: &Arc<Self>,
+        producer: ProducerIdAndEpoch,
+    ) -> Result<Option<TxnVerification>, ResponseError> {
+        let state = &mut *self.state.lock();
         state.machine.leader(None)?;
+        // A leader that is cut off cannot reach the coordinator either, and on that error no client looks for another.
+        self.check_lease(state, time::now())?;
         Ok(state.has_open(producer).then_some(TxnVerification { producer, as_of: None }))
     }
 

@@ -19,6 +19,7 @@ pub(crate) use interruption::interruption;
 use session::{FetchLimits, Session};
 
 use crate::caller::{Caller, Origin};
+use crate::hangup::Hangup;
 use crate::leader_hints::LeaderHints;
 use crate::translate::millis;
 use crate::workarounds;
@@ -40,7 +41,8 @@ pub(crate) async fn serve(
     last_used: &mut Option<SharedSession>,
     (mut request, version): (FetchRequest, i16),
     cut_short: impl Future<Output = ()>,
-) -> FetchReply {
+) -> Result<FetchReply, Hangup> {
+    let (may_send_away, mut waits_in_vain) = (workarounds::may_send_elsewhere(caller), false);
     let served = async {
         let reader = identify(caller, &request)?;
         let shared = find_session(caller, cache, last_used, &request)?;
@@ -65,6 +67,8 @@ pub(crate) async fn serve(
         // The request holds slices of the connection's buffer, and the wait may be long.
         drop(request);
         let mut topics = session.fetch(caller, reader, limits, cut_short).await;
+        waits_in_vain =
+            may_send_away && reader == Reader::Consumer && !has_records(&topics) && session.has_doubtful_leader();
         let (size, is_sound) =
             (session.size(), misnamed.is_empty() && count_unknown(&topics) <= MAX_UNKNOWN_PARTITIONS);
         drop(guard);
@@ -83,7 +87,11 @@ pub(crate) async fn serve(
     };
     let mut reply = served.await.unwrap_or_else(|error| FetchReply { error: Some(error), ..FetchReply::default() });
     add_leader_hints(caller, &mut reply);
-    reply
+    if waits_in_vain { Err(Hangup::AskElsewhere) } else { Ok(reply) }
+}
+
+fn has_records(topics: &[FetchedTopic]) -> bool {
+    topics.iter().flat_map(|topic| &topic.partitions).any(|partition| !partition.records.is_empty())
 }
 
 /// Takes the topics out of a request whose names are longer than any topic's can be, and answers for them. In a session

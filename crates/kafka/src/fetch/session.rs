@@ -141,6 +141,11 @@ impl Session {
         }
     }
 
+    /// Whether any partition's leader may have been replaced, so that its new records never come here (rule 18).
+    pub(super) fn has_doubtful_leader(&self) -> bool {
+        self.slots.iter().filter_map(|(_, slot)| slot.subscription.as_ref()).any(|one| one.replica.may_be_replaced())
+    }
+
     /// Has every partition count a follower's fetch, while the Raft leader is not heard from (rule 18).
     fn renew_leases(&mut self, caller: &Caller) {
         let now = time::now();
