@@ -14,6 +14,8 @@ use crate::space::Space;
 
 /// How often files that wait out `file.delete.delay.ms` look whether the disk has filled, which ends the wait.
 const FULL_DISK_POLL: Duration = Duration::from_secs(1);
+/// The longest rest between two steps. It lets the syncs that waited through, and a busy machine still gets its room back.
+const MAX_REST: Duration = Duration::from_millis(10);
 
 /// Works in short steps, one at a time, and rests between them for as long as they took. Every rename and removal goes
 /// through the file system's journal, for which each sync waits. What it fails to remove, the next start does.
@@ -51,7 +53,7 @@ impl Deleter {
             work = outcome.1;
             match outcome.0 {
                 Ok(true) if self.space.is_full() => {}
-                Ok(true) => sleep(time::since(began)).await,
+                Ok(true) => sleep(time::since(began).min(MAX_REST)).await,
                 Ok(false) => return work,
                 Err(error) => {
                     warn!("cannot remove deleted files: {error}");

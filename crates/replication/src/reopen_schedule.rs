@@ -189,7 +189,7 @@ mod tests {
         let hung = script.round(|id| Some(if id.index < 64 { Syncing } else { Offline }));
         assert_eq!(hung, ReopenRound::default());
         assert_eq!(script.round(|_| Some(Offline)).reopen, Vec::from_iter((64..128).map(id)));
-        (0..4).for_each(|_| _ = script.round(|_| Some(Syncing)));
+        (0..8).for_each(|_| _ = script.round(|_| Some(Syncing)));
         assert_eq!(script.round(|_| Some(Sound)).readmit.len(), 500);
     }
 }

@@ -210,8 +210,9 @@ impl Recovery<'_> {
     fn recover_segments(&mut self, bases: &[Offset], point: &RecoveryPoint) -> Result<()> {
         let dir = self.log.dir.clone();
         self.log.durability.checkpoint_end = point.offset();
-        // Segments that were deleted before the last checkpoint may not have been renamed yet.
-        let first = point.segments.first().map(|first| first.summary.base).filter(|first| *first <= self.log.start);
+        // Segments that were deleted before the last checkpoint may not have been renamed yet. They must not come back
+        // even if the log start is lost, since the recovery point no longer has their epochs.
+        let first = point.segments.first().map(|first| first.summary.base);
         let (deleted, bases) = bases.split_at(first.and_then(|first| bases.binary_search(&first).ok()).unwrap_or(0));
         deleted.iter().try_for_each(|base| dir.remove_segment(*base))?;
         for (index, &base) in bases.iter().enumerate() {

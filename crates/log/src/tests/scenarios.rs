@@ -256,7 +256,7 @@ fn the_jobs_of_a_deleted_log_leave_its_successor_alone() {
     bench.write(0, "b=2");
     drop(sync.run());
     assert!(matches!(read.run(), Err(LogError::Overtaken)));
-    assert_eq!(bench.paths("").len(), 2, "only a topic id and a segment");
+    assert_eq!(bench.paths("").len(), 3, "only a topic id, an empty reached-epoch and a segment");
 }
 
 #[test]

@@ -66,7 +66,7 @@ fn checkpoint(log: &mut Log) {
     }
 }
 
-/// Advances the log start. The segments below it stay behind as `*.deleted`, for recovery to find.
+/// Advances the log start. The segments below it stay behind under their own names, for recovery to find.
 fn advance_start(log: &mut Log, start: Offset) {
     if let Some(job) = log.plan_advance_start(start, NOW).unwrap() {
         let _garbage = log.finish_start(job.run()).unwrap();
