@@ -1,6 +1,7 @@
 //! `raftsman server`: one node.
 
 mod config;
+mod log_queue;
 mod process;
 
 use std::path::PathBuf;
@@ -16,6 +17,7 @@ pub(crate) use self::config::KAFKA_PREFIX;
 use self::config::{Resolved, Role, Variables, Voter};
 use self::process::LogFormat;
 use crate::arguments::key_value;
+use crate::output::printable;
 use crate::signals::{HANGUP_STATUS, StopSignals};
 
 /// With two threads for Raft, one can take heartbeats while the other applies a large change.
@@ -73,18 +75,21 @@ pub(crate) struct Args {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let log_format = args.log_format;
-    process::prepare(log_format)?;
-    match serve(args) {
-        // Whatever reads a JSON log could not parse the usual last line.
-        Err(error) if log_format == LogFormat::Json => {
-            error!("{error:#}");
-            std::process::exit(1)
+    let log = process::prepare(log_format)?;
+    let status = serve(args).unwrap_or_else(|error| {
+        match log_format {
+            // Whatever reads a JSON log could not parse the usual last line.
+            LogFormat::Json => error!("{error:#}"),
+            LogFormat::Text => log.push(printable(&format!("error: {error:#}\n")).into()),
         }
-        outcome => outcome,
-    }
+        1
+    });
+    log.finish();
+    std::process::exit(status)
 }
 
-fn serve(args: Args) -> anyhow::Result<()> {
+/// Returns the exit status.
+fn serve(args: Args) -> anyhow::Result<i32> {
     let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let threads = args.threads.map_or_else(default_threads, usize::from);
     let Resolved { config, ignored, unread } = Resolved::from_sources(args, &Variables::of_process(), &host_name)?;
@@ -103,10 +108,7 @@ fn serve(args: Args) -> anyhow::Result<()> {
     let runtimes =
         Runtimes { control: control.handle().clone(), calls: calls.handle().clone(), admin: admin.handle().clone() };
     main.block_on(raftsman_node::run(&config, &runtimes, signals.next()))?;
-    if signals.has_hung_up() {
-        std::process::exit(HANGUP_STATUS);
-    }
-    Ok(())
+    Ok(if signals.has_hung_up() { HANGUP_STATUS } else { 0 })
 }
 
 /// One core is left to Raft, syncs and the kernel. On two cores, a second thread mostly wakes the first.

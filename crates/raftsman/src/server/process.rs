@@ -2,12 +2,15 @@
 
 use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{self, IsTerminal};
+use std::sync::Arc;
 use std::{env, panic, process};
 
-use anyhow::anyhow;
+use anyhow::{Context, anyhow};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use tracing::{error, warn};
 use tracing_subscriber::EnvFilter;
+
+use super::log_queue::LogQueue;
 
 /// openraft and sled repeat themselves for as long as a node is down. `RUST_LOG` can name them to turn them on.
 const DEFAULT_FILTER: &str = "info,openraft=off,sled=off";
@@ -20,20 +23,22 @@ pub(super) enum LogFormat {
     Json,
 }
 
-pub(super) fn prepare(log_format: LogFormat) -> anyhow::Result<()> {
-    start_log(log_format)?;
-    stop_on_panic();
+/// From then on, all that goes to standard error must pass through the queue that this returns.
+pub(super) fn prepare(log_format: LogFormat) -> anyhow::Result<Arc<LogQueue>> {
+    let queue = LogQueue::start(io::stderr()).context("cannot start threads")?;
+    start_log(log_format, queue.clone())?;
+    stop_on_panic(queue.clone());
     raise_open_file_limit();
-    Ok(())
+    Ok(queue)
 }
 
-fn start_log(format: LogFormat) -> anyhow::Result<()> {
+fn start_log(format: LogFormat, queue: Arc<LogQueue>) -> anyhow::Result<()> {
     let wanted = env::var("RUST_LOG").unwrap_or_default();
     let filter = EnvFilter::builder().parse(format!("{DEFAULT_FILTER},{wanted}"));
     let log = tracing_subscriber::fmt()
         .with_env_filter(filter.map_err(|error| anyhow!("invalid RUST_LOG {wanted:?}: {error}"))?)
-        .with_writer(io::stderr)
-        // It would report a failed write on stderr too, and panic when that fails.
+        .with_writer(queue)
+        // It would report its own errors on stderr, past the queue.
         .log_internal_errors(false);
     match format {
         LogFormat::Text if io::stderr().is_terminal() => log.init(),
@@ -44,13 +49,14 @@ fn start_log(format: LogFormat) -> anyhow::Result<()> {
 }
 
 /// A node that has lost one task would still send heartbeats, and so no replica would take over its work.
-fn stop_on_panic() {
-    panic::set_hook(Box::new(|panic| {
+fn stop_on_panic(queue: Arc<LogQueue>) {
+    panic::set_hook(Box::new(move |panic| {
         let backtrace = Backtrace::capture();
         match backtrace.status() {
             BacktraceStatus::Captured => error!("stopping on a bug: {panic}\n{backtrace}"),
             _ => error!("stopping on a bug: {panic}"),
         }
+        queue.finish();
         process::exit(PANIC_STATUS);
     }));
 }
