@@ -12,6 +12,10 @@ const MAX_NAME_BYTES: usize = 512;
 const MAX_SALT_BYTES: usize = 256;
 /// The most filters in one request, since each is held against every ACL.
 const MAX_FILTERS: usize = 1000;
+/// The most such comparisons in one request, since every other decision waits for them. It allows 100 filters at least.
+const MAX_COMPARISONS: usize = 100 * MAX_ACLS;
+/// The most ACLs that one request creates, since they are one Raft entry.
+const MAX_NEW_ACLS: usize = 10_000;
 /// Kafka's bounds on SCRAM's iterations. A node does this work for each login with PLAIN.
 const ITERATIONS: std::ops::RangeInclusive<u32> = 4096..=16384;
 /// The names that no user can have. The first is anyone who has not logged in, and the second is everyone.
@@ -185,6 +189,9 @@ impl Operation for CreateAcls {
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
+        if self.0.len() > MAX_NEW_ACLS {
+            return Err(Cause::InvalidRequest.because(format!("a request creates at most {MAX_NEW_ACLS} ACLs")));
+        }
         for acl in &self.0 {
             Self::check(acl)?;
             if draft.image.acls().contains(acl) {
@@ -211,8 +218,9 @@ impl Operation for DeleteAcls {
     type Reply = Vec<Vec<Acl>>;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<Self::Reply, Refusal> {
-        if self.0.len() > MAX_FILTERS {
-            return Err(Cause::InvalidRequest.because(format!("a request has at most {MAX_FILTERS} filters")));
+        let most = MAX_FILTERS.min(MAX_COMPARISONS / draft.image.acls().count().max(1));
+        if self.0.len() > most {
+            return Err(Cause::InvalidRequest.because(format!("a request has at most {most} filters")));
         }
         let mut removed = vec![Vec::new(); self.0.len()];
         for acl in draft.image.acls().clone().iter() {
@@ -369,6 +377,20 @@ mod tests {
             image.apply(&Change::RemoveUser("admin".into()));
             assert!(!is_created(&mut image, "admin") && is_created(&mut image, "rescue"));
         }
+    }
+
+    #[test]
+    fn rule_19_the_work_of_one_request_for_acls_is_bounded() {
+        let (operation, permission) = (AclOperation::Read, Permission::Allow);
+        let entry = AccessControlEntry { principal: "User:ann".into(), host: None, operation, permission };
+        let (resource, pattern) = (ResourceType::Topic, PatternType::Literal);
+        let acl = |number: usize| Acl { resource, pattern, name: number.to_string(), entry: entry.clone() };
+        let (mut image, acls) = (Image::default(), |count| CreateAcls((0..count).map(acl).collect()));
+        assert_eq!(run(&mut image, &acls(MAX_NEW_ACLS + 1)), Err(Cause::InvalidRequest));
+        run(&mut image, &acls(MAX_NEW_ACLS)).unwrap();
+        let filters = |count| DeleteAcls(vec![AclFilter::default(); count]);
+        assert_eq!(run(&mut image, &filters(501)), Err(Cause::InvalidRequest));
+        assert_eq!(run(&mut image, &filters(500)).unwrap()[0].len(), MAX_NEW_ACLS);
     }
 
     #[test]

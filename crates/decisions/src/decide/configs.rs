@@ -1,5 +1,7 @@
 //! Changing the settings of topics and brokers while they run.
 
+use std::collections::BTreeSet;
+
 use raftsman_ids::NodeId;
 use raftsman_metadata::settings::{
     Configs, MAX_COMPACTION_LAG_MS, MIN_COMPACTION_LAG_MS, MIN_INSYNC_REPLICAS, Scope, Validated,
@@ -31,6 +33,15 @@ pub enum ConfigEdit {
     /// Adds items to a list.
     Append(String),
     Subtract(String),
+}
+
+impl ConfigEdit {
+    fn text(&self) -> &str {
+        match self {
+            Self::Set(text) | Self::Append(text) | Self::Subtract(text) => text,
+            Self::Delete => "",
+        }
+    }
 }
 
 impl Operation for Configure {
@@ -80,7 +91,8 @@ impl Configure {
     fn edit(&self, draft: &Draft<'_>, scope: Scope, current: &Configs) -> Result<Validated, Refusal> {
         let mut configs = if self.replace_all { Configs::new() } else { current.clone() };
         let mut given = Vec::new();
-        for (key, edit) in &self.edits {
+        for (earlier, (key, edit)) in self.edits.iter().enumerate() {
+            scope.check_size(earlier, key, edit.text())?;
             let value = match edit {
                 ConfigEdit::Set(value) => value.clone(),
                 ConfigEdit::Delete => {
@@ -89,7 +101,8 @@ impl Configure {
                 }
                 ConfigEdit::Append(items) | ConfigEdit::Subtract(items) => {
                     let mut list: Vec<&str> = items_of(current_list(draft, scope, current, key)?).collect();
-                    list.retain(|listed| !items_of(items).any(|item| item.eq_ignore_ascii_case(listed)));
+                    let named: BTreeSet<String> = items_of(items).map(str::to_ascii_lowercase).collect();
+                    list.retain(|listed| !named.contains(&listed.to_ascii_lowercase()));
                     list.extend(items_of(items).filter(|_| matches!(edit, ConfigEdit::Append(_))));
                     list.join(",")
                 }

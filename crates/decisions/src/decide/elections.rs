@@ -3,6 +3,7 @@
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionId};
 use raftsman_metadata::settings::UNCLEAN_LEADER_ELECTION_ENABLE;
 
+use super::topics::check_listed;
 use super::{Cause, Draft, Operation, PartitionResults, Refusal, Transition, listed};
 use crate::health::Severity;
 
@@ -17,6 +18,7 @@ impl Operation for ElectPreferred {
     type Reply = PartitionResults;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<PartitionResults, Refusal> {
+        check_listed(self.partitions.as_ref().map_or(0, Vec::len))?;
         let astray = draft.image.partitions().filter(|(_, _, p)| p.leader != p.replicas.first().copied());
         let partitions = self.partitions.clone().unwrap_or_else(|| astray.map(|(_, id, _)| id).collect());
         Ok(partitions.into_iter().map(|id| (id, draft.try_edit(id, elect_preferred))).collect())
@@ -88,6 +90,7 @@ impl Operation for RecoverLeaders {
     type Reply = PartitionResults;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<PartitionResults, Refusal> {
+        check_listed(self.0.len())?;
         let mut warnings = Vec::new();
         let outcomes = self.0.iter().map(|recovery| {
             let outcome = draft.try_edit(recovery.partition, |partition| {

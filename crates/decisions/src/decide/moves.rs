@@ -2,7 +2,7 @@
 
 use raftsman_ids::{NodeId, PartitionId};
 
-use super::topics::check_replicas;
+use super::topics::{check_listed, check_replicas};
 use super::{Cause, Draft, Operation, PartitionResults, Refusal, Transition};
 
 /// Starts, replaces or cancels moves of partitions between brokers.
@@ -27,6 +27,7 @@ impl Operation for Reassign {
     type Reply = PartitionResults;
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<PartitionResults, Refusal> {
+        check_listed(self.moves.len())?;
         let mut outcomes = PartitionResults::new();
         for Move { partition: id, to } in &self.moves {
             let outcome = draft.try_edit(*id, |partition| {

@@ -7,6 +7,10 @@ use raftsman_metadata::{Image, Node};
 
 use super::{Cause, Draft, Refusal};
 
+/// The most steps that one placement takes, since every other decision waits for it. It allows the largest topic with three
+/// replicas on 100 brokers.
+const MAX_STEPS: usize = 200_000_000;
+
 /// The brokers that may be given replicas, whether up or down.
 pub(super) fn open_brokers(image: &Image) -> impl Iterator<Item = &Node> + Clone {
     image.brokers().filter(|node| !node.draining)
@@ -16,6 +20,12 @@ pub(super) fn open_brokers(image: &Image) -> impl Iterator<Item = &Node> + Clone
 pub(super) fn place(draft: &Draft<'_>, partitions: usize, factor: usize) -> Result<Vec<Vec<NodeId>>, Refusal> {
     let ring = interleave_racks(pool(draft, factor)?);
     let size = ring.len();
+    let most = MAX_STEPS / (factor * factor * size);
+    if partitions > most {
+        let message =
+            format!("with {factor} replicas, a request places at most {most} partitions; add the rest afterwards");
+        return Err(Cause::InvalidPartitions.because(message));
+    }
     // Carrying on from the partitions that exist spreads many small topics as it would one large.
     let first = draft.image.partition_count();
     let mut placed: Vec<Vec<usize>> = (0..partitions).map(|index| vec![(first + index) % size]).collect();

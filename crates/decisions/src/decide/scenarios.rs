@@ -526,3 +526,35 @@ fn no_change_above_the_level_is_decided() {
     cluster.submit(RaiseLevel { validate_only: false }).unwrap();
     assert_eq!(cluster.submit(CreateTopic::named(Feature::TEST_TOPIC)).unwrap().partitions, 1);
 }
+
+#[test]
+fn rule_19_a_list_is_edited_up_to_the_size_of_a_value_and_no_further() {
+    let mut cluster = Cluster::with_partition(&[1], 1);
+    let pairs = |range: std::ops::Range<i32>| Vec::from_iter(range.map(|index| format!("{index}:1"))).join(",");
+    let mut edit = |edits: Vec<ConfigEdit>| {
+        let edits = edits.into_iter().map(|edit| ("leader.replication.throttled.replicas".to_owned(), edit)).collect();
+        let target = ConfigTarget::Topic("t".into());
+        let outcome = cluster.submit(Configure { target, edits, replace_all: false, validate_only: false });
+        let configs = &cluster.image.topic(ID.topic).unwrap().configs;
+        outcome.map(|_| configs["leader.replication.throttled.replicas"].clone()).map_err(|refusal| refusal.message)
+    };
+    assert_eq!(edit(vec![ConfigEdit::Set(pairs(0..4000) + ",7:1")]), Ok(pairs(0..4000)));
+    assert_eq!(edit(vec![ConfigEdit::Subtract(pairs(0..3000))]), Ok(pairs(3000..4000)));
+    for too_long in [ConfigEdit::Append(pairs(4000..8000)), ConfigEdit::Subtract(pairs(0..100_000))] {
+        assert!(edit(vec![too_long]).unwrap_err().contains("longer than 32767 bytes"));
+    }
+    assert!(edit(Vec::from_iter((0..257).map(|_| ConfigEdit::Delete))).unwrap_err().contains("at most 256 settings"));
+}
+
+#[test]
+fn rule_19_no_request_asks_for_more_work_than_the_largest_cluster_needs() {
+    let mut cluster = Cluster::with_racks(&[""; 20]);
+    let moves = vec![Move { partition: ID, to: None }; 200_001];
+    let layout = Layout::Counts { partitions: Some(100_000), replication_factor: Some(20) };
+    let refusals = [
+        cluster.submit(Reassign { moves, throttle: None, atomic: false, keep_replication_factor: false }).err(),
+        cluster.submit(ElectPreferred { partitions: Some(vec![ID; 200_001]) }).err(),
+        cluster.submit(CreateTopic { layout, ..CreateTopic::named("t") }).err(),
+    ];
+    assert!(refusals.iter().all(|refusal| refusal.as_ref().unwrap().message.contains("at most")), "{refusals:?}");
+}

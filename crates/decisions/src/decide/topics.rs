@@ -244,6 +244,14 @@ fn check_not_internal(topic: &Topic) -> Result<(), Refusal> {
     Ok(())
 }
 
+/// Refuses a list of partitions that is longer than any cluster's, and so only repeats them or names none.
+pub(super) fn check_listed(partitions: usize) -> Result<(), Refusal> {
+    if partitions > MAX_PARTITIONS {
+        return Err(Cause::InvalidRequest.because(format!("a request names at most {MAX_PARTITIONS} partitions")));
+    }
+    Ok(())
+}
+
 fn check_room(draft: &Draft<'_>, partitions: usize) -> Result<(), Refusal> {
     let existing = draft.image.partition_count();
     if partitions == 0 {

@@ -1,5 +1,6 @@
 //! The types of settings, and the one spelling of each value.
 
+use std::collections::BTreeSet;
 use std::fmt;
 
 /// The values that a setting takes.
@@ -51,9 +52,12 @@ fn choose(choices: &[&'static str], value: &str) -> Option<&'static str> {
     choices.iter().copied().find(|choice| choice.eq_ignore_ascii_case(value))
 }
 
+/// The items in their one spelling, each once.
 fn list(value: &str, item: impl Fn(&str) -> Option<String>) -> Option<String> {
-    let items: Option<Vec<String>> = value.split(',').map(|text| item(text.trim())).collect();
-    Some(items?.join(","))
+    let mut items = value.split(',').map(|text| item(text.trim())).collect::<Option<Vec<String>>>()?;
+    let mut seen = BTreeSet::new();
+    items.retain(|item| seen.insert(item.clone()));
+    Some(items.join(","))
 }
 
 impl fmt::Display for Kind {

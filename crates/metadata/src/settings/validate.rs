@@ -34,6 +34,10 @@ pub enum InvalidSetting {
     OnlyAtStartup(String),
     #[error("{0} cannot differ between brokers: set it as the default for all, or on a topic")]
     OnlyForAll(String),
+    #[error("the value of {0} is longer than {MAX_VALUE_BYTES} bytes")]
+    TooLong(String),
+    #[error("a request gives at most {MAX_SETTINGS} settings for one topic or broker")]
+    TooMany,
 }
 
 /// Older keys, the settings that they stand for, and by how much their unit is larger.
@@ -93,6 +97,10 @@ const FOREIGN_NODE_KEYS: &[&str] = &[
 
 /// Longer keys are cut before they are compared or quoted. No real key comes near.
 const MAX_KEY_CHARS: usize = 100;
+/// The longest value that the metadata holds. Older versions of DescribeConfigs cannot carry a longer string.
+const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+/// There are far fewer settings than this, so a longer request only repeats them.
+const MAX_SETTINGS: usize = 256;
 
 impl Scope {
     /// Checks keys and values, whatever their letter case and the spaces around them. A later pair beats an
@@ -103,7 +111,8 @@ impl Scope {
     ) -> Result<Validated, InvalidSetting> {
         let mut validated = Validated::default();
         let mut aliased = Vec::new();
-        for (key, value) in pairs {
+        for (earlier, (key, value)) in pairs.into_iter().enumerate() {
+            self.check_size(earlier, key, value)?;
             let key = canonical(key);
             let is_harmless = self == Self::Startup && Unsupported::find(&key).is_some_and(|it| it.is_harmless(value));
             if is_harmless || self.ignores(&key) {
@@ -128,6 +137,16 @@ impl Scope {
             }
         }
         Ok(validated)
+    }
+
+    /// Bounds a request's work, for which every decision waits. `earlier` counts the settings that come before this one.
+    pub fn check_size(self, earlier: usize, key: &str, value: &str) -> Result<(), InvalidSetting> {
+        match self {
+            Self::Startup => Ok(()),
+            _ if earlier >= MAX_SETTINGS => Err(InvalidSetting::TooMany),
+            _ if value.len() > MAX_VALUE_BYTES => Err(InvalidSetting::TooLong(canonical(key))),
+            _ => Ok(()),
+        }
     }
 
     /// The names of the settings that giving `key` sets, and so that deleting it unsets.
