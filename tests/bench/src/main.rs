@@ -15,6 +15,7 @@ mod replicas;
 mod report;
 mod scenarios;
 mod topic;
+mod transactions;
 mod usage;
 
 use std::panic::{self, AssertUnwindSafe};

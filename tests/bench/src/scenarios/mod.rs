@@ -41,7 +41,7 @@ pub(crate) enum Scenario {
     Scale,
     /// Pass or fail: one node serves --connections at once
     Connections,
-    /// Pass or fail: ten minutes flat out, beside a reader of cold data, move no leader and change no ISR
+    /// Pass or fail: ten minutes flat out, beside cold reads, transactions and repairs, move no leader and change no ISR
     FalseAlarms,
     /// Pass or fail: one node with 512 MB survives each kind of greedy client, and serves another meanwhile
     GreedyClients,
@@ -66,7 +66,8 @@ impl Scenario {
 
     pub(crate) fn prepare(self, product: &Product, plan: &Plan) -> Cluster {
         let mut settings = vec![PROMPT_DELETION];
-        settings.extend((self == Self::FalseAlarms).then_some(false_alarms::PROMPT_RETENTION));
+        let of_false_alarms = false_alarms::settings(plan);
+        settings.extend(of_false_alarms.iter().map(String::as_str).filter(|_| self == Self::FalseAlarms));
         settings.extend((plan.write_caching && !product.is_kafka()).then_some("log.write.caching=true"));
         settings.extend(PATIENT.into_iter().filter(|_| plan.smoke && self != Self::Failover));
         let (encryption, credentials) = if self == Self::Tls { encryption(plan) } else { Default::default() };
