@@ -6,6 +6,7 @@ mod clocks;
 mod command_line;
 mod configs;
 mod consumer_groups;
+mod control_plane;
 mod disks;
 mod durability;
 mod failed_replicas;

@@ -119,9 +119,9 @@ fn a_leader_that_only_the_raft_leader_cannot_call_still_learns_of_changes() {
 #[test]
 fn a_leader_that_is_cut_from_the_raft_leader_learns_from_a_broker_that_it_was_replaced() {
     let mut cluster = planned_brokers(&[]);
-    let (inward, outward) = (gate_calls_to(&mut cluster[2]), Gate::before(cluster[1].peer_address()));
-    let voters = cluster[2].flags.iter().position(|flag| flag == "--voters").unwrap() + 1;
-    cluster[2].flags[voters] = format!("1@{}", outward.address());
+    let (inward, outward) = (gate_calls_to(&mut cluster[2]), gate_calls_to(&mut cluster[1]));
+    // The others go on calling the address in their own --voters, which node 2 must not know.
+    cluster[2].set_voters(&[outward.address()]);
     cluster.start();
     cluster.create_topic("t", "2:3:4", &[SAFE]);
     let group = (0..).map(|number| format!("g{number}")).find(|group| cluster.coordinator(group).id == 2).unwrap();

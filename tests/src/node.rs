@@ -52,6 +52,18 @@ impl Node {
         self
     }
 
+    /// From its next start, the node takes these for the peer addresses of voters 1, 2 and so on.
+    pub fn set_voters(&mut self, addresses: &[SocketAddr]) {
+        let voters = Vec::from_iter((1..).zip(addresses).map(|(id, address)| format!("{id}@{address}")));
+        let flag = self.flags.iter().position(|flag| flag == "--voters").expect("every node is given voters");
+        self.flags[flag + 1] = voters.join(",");
+    }
+
+    /// From its next start, the node listens for other nodes here.
+    pub fn move_peer_listener(&mut self, address: SocketAddr) {
+        self.addresses.peer = address;
+    }
+
     /// Starts the node, and returns once it serves, which takes a quorum.
     #[track_caller]
     pub fn start(&mut self) {

@@ -1,6 +1,7 @@
 //! The cluster, as this broker sees it.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use arc_swap::{ArcSwap, Guard};
 use raftsman_controller::Controller;
@@ -62,6 +63,23 @@ impl Cluster {
         let outcome = self.controller.submit(operation).await;
         self.catch_up().await;
         outcome
+    }
+
+    /// Submits an operation, and waits for it only until `deadline`. It goes on after that, since on slow links it would
+    /// otherwise be dropped at each of a client's tries.
+    pub async fn submit_until<O: RemoteOperation>(
+        &self,
+        deadline: Instant,
+        operation: O,
+    ) -> Option<Result<O::Reply, Refusal>> {
+        let controller = self.controller.clone();
+        let submitted = tokio::spawn(async move { controller.submit(operation).await });
+        let shown = async {
+            let outcome = submitted.await.ok();
+            self.catch_up().await;
+            outcome
+        };
+        tokio::time::timeout_at(deadline.into(), shown).await.ok().flatten()
     }
 
     /// Waits until the replicas show all that this node's controller has applied.

@@ -10,7 +10,9 @@ use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
 use raftsman_decisions::Registrations;
 use raftsman_decisions::events::History;
+use raftsman_decisions::latency::Latency;
 use raftsman_decisions::liveness::Liveness;
+use raftsman_decisions::raft_lead::{ElectionTimer, Links};
 use raftsman_host::time;
 use raftsman_ids::{BrokerEpoch, ClusterId, NodeId};
 use raftsman_metadata::settings::{Configs, Layers};
@@ -25,7 +27,7 @@ use crate::clock::Clock;
 use crate::decision_log::{ControllerCounters, DecisionLog};
 use crate::exit::ExitReason;
 use crate::health::Health;
-use crate::raft::{Metrics, NewestEntry, Raft, RaftClients, Replies};
+use crate::raft::{Metrics, NewestEntry, Raft, RaftClients, Replies, SyncTimes};
 use crate::recoveries::Recoveries;
 
 pub struct Config {
@@ -70,9 +72,14 @@ pub(crate) struct Shared {
     pub(crate) decision_log: DecisionLog,
     pub(crate) liveness: Mutex<Liveness>,
     pub(crate) health: Health,
+    pub(crate) links: Mutex<Links>,
+    pub(crate) election_timer: Mutex<ElectionTimer>,
+    pub(crate) sync_times: Arc<Mutex<SyncTimes>>,
     pub(crate) clock: Arc<Clock>,
     /// This lock is held from a decision to its commit, so that each is made against the one before.
     pub(crate) deciding: tokio::sync::Mutex<()>,
+    /// Nodes' operations line up here first, so that a fencing waits for one of them at most.
+    pub(crate) requests: tokio::sync::Mutex<()>,
     /// The Raft leader by hearsay, for a node that the Raft group does not include yet.
     pub(crate) rumoured_leader: Mutex<Option<(NodeKey, Address)>>,
     pub(crate) epoch: OnceLock<BrokerEpoch>,
@@ -199,6 +206,19 @@ impl Shared {
             let membership = metrics.membership_config.membership();
             membership.voter_ids().filter_map(|id| Some((id, membership.get_node(&id)?.clone()))).collect()
         })
+    }
+
+    /// The voters and, until the Raft group includes this node, the leader that it has heard of.
+    pub(crate) fn heartbeat_targets(&self) -> BTreeMap<NodeKey, Address> {
+        let mut targets = self.voters();
+        targets.extend(self.rumoured_leader.lock().clone());
+        targets
+    }
+
+    /// The slowest of the voters, and of this node's own syncs.
+    pub(crate) fn latency(&self) -> Latency {
+        let own = Latency { sync: self.sync_times.lock().usual(), ..Latency::default() };
+        self.links.lock().slowest(time::now()).slowest(own)
     }
 
     /// Whether a founder is still expected to register. Founders vote before they do. The offsets topic shows that an earlier Raft leader

@@ -8,7 +8,7 @@ use std::time::Duration;
 use futures_util::{Stream, TryStreamExt};
 use raftsman_codec::pb::Eviction;
 use raftsman_host::time;
-use raftsman_ids::{IncarnationId, Timestamp};
+use raftsman_ids::{IncarnationId, NodeId, Timestamp};
 use raftsman_metadata::settings::{BROKER_HEARTBEAT_INTERVAL_MS, BROKER_SESSION_TIMEOUT_MS};
 use raftsman_metadata::{Address, NodeKey};
 use tokio::sync::mpsc;
@@ -34,8 +34,8 @@ pub(crate) async fn run(shared: Arc<Shared>) {
         if let Err(fatal) = shared.read_metrics(|metrics| metrics.running_state.clone()) {
             return shared.exit(ExitReason::Failed(fatal.to_string()));
         }
-        let mut voters = shared.voters();
-        voters.extend(shared.rumoured_leader.lock().clone());
+        let mut voters = shared.heartbeat_targets();
+        voters.iter_mut().for_each(|(key, address)| *address = shared.peers.address_of(key.node, address));
         streams.retain(|(id, address), _| voters.get(id) == Some(address));
         for voter in voters {
             streams.entry(voter).or_insert_with_key(|(id, address)| {
@@ -82,7 +82,7 @@ pub(crate) async fn listen(
     let mut beats = pin!(beats);
     let mut stream = None;
     while let Some(beat) = beats.try_next().await? {
-        stream.get_or_insert_with(|| OpenStream::new(shared, beat.incarnation));
+        stream.get_or_insert_with(|| OpenStream::new(shared, beat.incarnation, beat.sender.node));
         shared.liveness.lock().handle_heartbeat(beat.incarnation);
         if let Some(condition) = beat.condition {
             let now = shared.running_time();
@@ -104,17 +104,18 @@ pub(crate) async fn listen(
 }
 
 /// Counts a stream as open however its handler ends, since a broken connection just drops the handler.
-struct OpenStream<'a>(&'a Shared, IncarnationId);
+struct OpenStream<'a>(&'a Shared, IncarnationId, NodeId);
 
 impl<'a> OpenStream<'a> {
-    fn new(shared: &'a Shared, sender: IncarnationId) -> Self {
+    fn new(shared: &'a Shared, sender: IncarnationId, node: NodeId) -> Self {
         shared.liveness.lock().handle_open(sender);
-        Self(shared, sender)
+        Self(shared, sender, node)
     }
 }
 
 impl Drop for OpenStream<'_> {
     fn drop(&mut self) {
-        self.0.liveness.lock().handle_close(self.1);
+        self.0.liveness.lock().handle_close(self.1, self.0.peers.round_trip(self.2));
+        self.0.links.lock().handle_broken_stream(self.2);
     }
 }

@@ -20,6 +20,8 @@ use crate::raft::{Diverged, ProbeError, ProbeResponse, outlasting_full_disk, pro
 use crate::store::RegistrationFile;
 
 const PROBE_PAUSE: Duration = Duration::from_millis(50);
+/// How long a probe of a bare address may take. It includes a new connection, over a link that nothing has measured.
+const UNMEASURED_PROBE_TIMEOUT: Duration = Duration::from_secs(4);
 /// How long a node waits before it warns. Nodes that are started together have found each other by then.
 const QUIET_WAIT: Duration = Duration::from_secs(5);
 
@@ -120,7 +122,7 @@ impl Controller {
         // A former process that died without closing its sockets seems alive for this long.
         let former_expires = 2 * self.0.settings().millis(BROKER_SESSION_TIMEOUT_MS);
         let register = Register { node: self.own_node().clone(), clean_stop, earlier: self.0.registrations.clone() };
-        let (mut first_clash, mut warned) = (None, false);
+        let (mut first_clash, mut warned_with_quorum) = (None, None);
         loop {
             let recovery = self.image().recovery();
             let outcome = self.submit(register.clone()).await;
@@ -138,9 +140,15 @@ impl Controller {
                         return Err(Diverged.into());
                     }
                 }
-                Err(Refusal { cause: Cause::Unavailable, .. }) => {
+                Err(Refusal { cause: Cause::Unavailable, message }) => {
                     self.check_cluster().await?;
-                    if !std::mem::replace(&mut warned, true) {
+                    let has_quorum = self.sees_quorum().await;
+                    if warned_with_quorum.replace(has_quorum) == Some(has_quorum) {
+                        continue;
+                    }
+                    if has_quorum {
+                        warn!("waiting to register: {message}");
+                    } else {
                         let without = if self.awaits_refill() {
                             ", not counting this one, whose Raft log is damaged. If no majority is sound, see `raftsman cluster recover`"
                         } else {
@@ -179,8 +187,11 @@ impl Controller {
 /// enough, since that controller knows the rest.
 pub async fn identify(connector: &Connector, controllers: &[Address]) -> BTreeMap<NodeId, Address> {
     let mut warn_at = Some(time::now() + QUIET_WAIT);
+    // It begins short, so that one frozen controller does not hold up a start on a fast network.
+    let mut limit = UNMEASURED_PROBE_TIMEOUT / 8;
     loop {
-        let answers = join_all(controllers.iter().map(|address| probe(connector, address))).await;
+        let answers = join_all(controllers.iter().map(|address| probe(connector, address, limit))).await;
+        limit = UNMEASURED_PROBE_TIMEOUT.min(2 * limit);
         let named = answers
             .iter()
             .zip(controllers)
@@ -204,5 +215,5 @@ pub async fn identify(connector: &Connector, controllers: &[Address]) -> BTreeMa
 
 /// Succeeds if a node at `address` answers in this format.
 pub async fn probe_format(connector: &Connector, address: &Address) -> Result<(), ProbeError> {
-    probe(connector, address).await.map(drop)
+    probe(connector, address, UNMEASURED_PROBE_TIMEOUT).await.map(drop)
 }

@@ -3,6 +3,7 @@
 use std::convert::Infallible;
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use futures_util::{Stream, StreamExt};
@@ -10,7 +11,7 @@ use openraft::raft::{AppendEntriesRequest, TransferLeaderRequest, VoteRequest, V
 use parking_lot::Mutex;
 use raftsman_codec::{MalformedProto, Proto, pb};
 use raftsman_host::time;
-use raftsman_ids::IncarnationId;
+use raftsman_ids::{IncarnationId, NodeId};
 use raftsman_metadata::ClusterRecovery;
 use raftsman_peer::transport::{self, MAX_MESSAGE_BYTES};
 use raftsman_rpc::internal::raft_service_server::{RaftService, RaftServiceServer, SERVICE_NAME};
@@ -23,8 +24,8 @@ use tracing::warn;
 use crate::controller::Shared;
 use crate::exit::ExitReason;
 use crate::heartbeat;
-use crate::raft::proto::{RaftProto, check_level};
-use crate::raft::{Entry, Heartbeat, LeaderCheck, ProbeResponse, Snapshot, Types, Unreadable, Vote};
+use crate::raft::proto::{RaftProto, append_response, check_level};
+use crate::raft::{Entry, Heartbeat, LeaderCheck, Link, ProbeResponse, Snapshot, Types, Unreadable, Vote};
 
 /// A node of another format calls again and again, so this long passes between warnings.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
@@ -70,14 +71,18 @@ struct Sender {
 impl RaftService for Service {
     async fn probe(&self, _: Request<pb::ProbeRequest>) -> Reply<pb::ProbeResponse> {
         let shared = &self.shared;
+        let sync = shared.sync_times.lock().usual();
+        let is_fit = shared.links.lock().is_fit();
         let response = ProbeResponse {
             key: shared.key(),
             cluster_id: shared.peers.cluster_id(),
             formed: shared.started_with_log || !shared.voters().is_empty(),
             recovery: shared.recoveries.own(),
             term: shared.read_metrics(|metrics| metrics.current_term),
-            leader: shared.leader(),
+            leader: shared.leader().map(|(key, stored)| (key, shared.peers.address_of(key.node, &stored))),
             levels: shared.config.node.levels(),
+            sync,
+            is_fit: is_fit && !shared.awaits_refill() && !shared.stopping.load(Ordering::Relaxed),
         };
         Ok(Response::new(response.to_proto()))
     }
@@ -101,7 +106,11 @@ impl RaftService for Service {
         if let Some(reason @ ExitReason::Diverged(_)) = &*self.shared.exit_reason.borrow() {
             return Err(Status::failed_precondition(reason.to_string()));
         }
-        Ok(Response::new(self.shared.raft.append_entries(request).await.map_err(unavailable)?.to_message()))
+        // The message counts as it arrives, since Raft may first have to finish a sync.
+        if self.shared.read_metrics(|own| request.vote >= own.vote) {
+            self.shared.election_timer.lock().handle_leader_message(time::now());
+        }
+        Ok(Response::new(append_response(&self.shared.raft.append_entries(request).await.map_err(unavailable)?)))
     }
 
     async fn pre_vote(&self, request: Request<pb::VoteRequest>) -> Reply<pb::VoteResponse> {
@@ -140,9 +149,11 @@ impl RaftService for Service {
 
     async fn heartbeat(&self, request: Request<Streaming<pb::HeartbeatRequest>>) -> Reply<pb::HeartbeatResponse> {
         let beats = request.into_inner().map(|request| {
-            let pb::HeartbeatRequest { header, heartbeat } = request?;
+            let pb::HeartbeatRequest { header, heartbeat, link } = request?;
             self.admit(header)?;
-            Heartbeat::from_proto(heartbeat).map_err(invalid)
+            let heartbeat = Heartbeat::from_proto(heartbeat).map_err(invalid)?;
+            self.note_link(heartbeat.sender.node, Option::from_proto(link).map_err(invalid)?);
+            Ok(heartbeat)
         });
         Ok(Response::new(pb::HeartbeatResponse { eviction: heartbeat::listen(&self.shared, beats).await?.into() }))
     }
@@ -186,7 +197,15 @@ impl Service {
         self.admit_to_election(header)?;
         let (vote, last_log_id) =
             (Vote::from_field(vote).map_err(invalid)?, Option::from_message(last).map_err(invalid)?);
-        Ok(VoteRequest { vote, last_log_id, leadership_transfer })
+        let leadership_transfer_from = leadership_transfer.then(|| self.shared.read_metrics(|own| own.vote));
+        Ok(VoteRequest { vote, last_log_id, leadership_transfer_from })
+    }
+
+    fn note_link(&self, sender: NodeId, link: Option<Link>) {
+        if let Some(round_trip) = link.as_ref().and_then(|link| link.round_trip) {
+            self.shared.peers.set_round_trip(sender, round_trip);
+        }
+        self.shared.links.lock().handle_heartbeat(time::now(), sender, link.map(|link| link.address));
     }
 
     /// Converts an entry or a snapshot. If that fails, the node stops, rather than serve an image that stands still.

@@ -9,6 +9,7 @@ use parking_lot::Mutex;
 use raftsman_decisions::events::History;
 use raftsman_decisions::internal_topic_settings;
 use raftsman_decisions::liveness::Liveness;
+use raftsman_decisions::raft_lead::{ElectionTimer, Links};
 use raftsman_host::time;
 use raftsman_metadata::Image;
 use raftsman_metadata::settings::*;
@@ -26,7 +27,7 @@ use crate::health::Health;
 use crate::raft::{self, RaftClients, Started, Stored, outlasting_full_disk};
 use crate::recoveries::Recoveries;
 use crate::store::{self, RAFT_DIRECTORY, RegistrationFile};
-use crate::{clock_watch, duties, health_watch, heartbeat, raft_service};
+use crate::{clock_watch, duties, elections, health_watch, heartbeat, probing, raft_service};
 
 impl Controller {
     /// Opens the Raft store, and serves Raft's `connections` on the current runtime.
@@ -43,6 +44,8 @@ impl Controller {
         operations::provide(shared.clone(), &shared.peers);
         tokio::spawn(raft_service::serve(shared.clone(), connections));
         tokio::spawn(heartbeat::run(shared.clone()));
+        tokio::spawn(probing::run(shared.clone()));
+        elections::spawn(&shared);
         clock_watch::spawn(&shared);
         health_watch::spawn(&shared);
         duties::spawn(&controller);
@@ -75,10 +78,10 @@ async fn open(config: Config) -> io::Result<Shared> {
     });
     config.cluster_id.into_iter().for_each(|cluster| peers.enter_cluster(cluster));
     let recoveries = Arc::new(Recoveries::open(&directory, images.clone())?);
-    let raft_clients = Arc::new(RaftClients::new(peers.clone(), node.incarnation, recoveries.clone()));
+    let raft_clients = Arc::new(RaftClients::new(peers.clone(), node, recoveries.clone()));
     let started_with_log = stored.last_synced().is_some();
     let snapshot_every = settings.number(METADATA_LOG_MAX_ENTRIES_BETWEEN_SNAPSHOTS);
-    let Started { raft, newest_entry, replies, awaits_refill } =
+    let Started { raft, newest_entry, replies, awaits_refill, sync_times } =
         raft::start(node.key(), &directory, stored, snapshot_every, raft_clients.clone(), image_sender, history_sender)
             .await?;
     latest_image.send_replace(images.borrow().clone());
@@ -99,8 +102,12 @@ async fn open(config: Config) -> io::Result<Shared> {
         decision_log: DecisionLog::default(),
         liveness: Mutex::new(Liveness::new(time::now(), settings.millis(BROKER_SESSION_TIMEOUT_MS))),
         health: Health::new(settings.millis(BROKER_SESSION_TIMEOUT_MS)),
+        links: Mutex::new(Links::new(node.id, settings.millis(BROKER_SESSION_TIMEOUT_MS))),
+        election_timer: Mutex::new(ElectionTimer::new(time::now())),
+        sync_times,
         clock: Arc::default(),
         deciding: tokio::sync::Mutex::default(),
+        requests: tokio::sync::Mutex::default(),
         rumoured_leader: Mutex::default(),
         epoch: OnceLock::new(),
         stopping: AtomicBool::new(false),
@@ -113,8 +120,13 @@ async fn open(config: Config) -> io::Result<Shared> {
 /// Warns of settings that only the controllers' values decide. In Kafka a broker applies some of these itself, so its
 /// file may well be the only one that has them.
 fn warn_of_controller_settings(settings: Layers<'_>) {
-    let decided =
-        [MIN_INSYNC_REPLICAS, UNCLEAN_LEADER_ELECTION_ENABLE, DELETE_TOPIC_ENABLE, AUTO_LEADER_REBALANCE_ENABLE];
+    let decided = [
+        MIN_INSYNC_REPLICAS,
+        UNCLEAN_LEADER_ELECTION_ENABLE,
+        DELETE_TOPIC_ENABLE,
+        AUTO_LEADER_REBALANCE_ENABLE,
+        BROKER_SESSION_TIMEOUT_MS,
+    ];
     let given = decided
         .into_iter()
         .chain(internal_topic_settings())

@@ -15,11 +15,12 @@ use raftsman_peer::controller::{DescribeProgress, NodeProgress};
 use raftsman_peer::{Failure, Handler, PeerRequest};
 
 use crate::controller::{Controller, Shared};
-use crate::raft::ELECTION_TIMEOUT_MS;
 
-/// How long a status may take to settle, which is several elections.
+/// How long a status may take to settle, which is several elections on a fast network.
 const SETTLING_TIME: Duration = Duration::from_secs(3);
 const SETTLING_PAUSE: Duration = Duration::from_millis(100);
+/// A leader that no majority has acknowledged for this long, and three round trips, may have a successor.
+const SUCCESSOR_DUE: Duration = Duration::from_millis(700);
 
 #[derive(Debug)]
 pub struct QuorumStatus {
@@ -61,8 +62,9 @@ impl Controller {
 
     /// Whether the Raft leader that this node follows still leads a quorum. It waits for no other node.
     pub async fn sees_quorum(&self) -> bool {
-        let Some(leader) = self.0.read_metrics(|metrics| metrics.current_leader) else { return false };
-        self.peers().call(leader.node, DescribeProgress).await.is_ok_and(|progress| progress.leads_quorum)
+        let rumoured = self.0.rumoured_leader.lock().clone();
+        let Some((leader, address)) = rumoured.or_else(|| self.0.leader()) else { return false };
+        self.peers().call_at(leader, &address, DescribeProgress).await.is_ok_and(|progress| progress.leads_quorum)
     }
 
     /// Whether a change of voters is under way. Until it is committed, a quorum may need most of the former ones and most of the new.
@@ -75,7 +77,7 @@ impl Controller {
 
     /// Looks again, for a few seconds, while a slow node or an election may be all that is wrong.
     pub async fn settled_status(&self) -> QuorumStatus {
-        let deadline = time::now() + SETTLING_TIME;
+        let deadline = time::now() + SETTLING_TIME + 3 * self.0.latency().decision();
         let mut nodes = self.poll_nodes().await;
         loop {
             let (status, image) = (self.status_from(&nodes), self.image());
@@ -135,13 +137,19 @@ impl Controller {
         status
     }
 
-    /// Asks every registered node how it stands, this one among them.
+    /// Asks every registered node how it stands, this one among them. Until this node has registered its image may lack
+    /// the Raft leader, so that one is asked too.
     pub(crate) async fn poll_nodes(&self) -> Reachabilities {
         let (image, asked_at) = (self.image(), time::now());
-        let asked = image.nodes().map(async |node| match self.peers().call(node.id, DescribeProgress).await {
-            Ok(progress) => (node.id, Reachability::Answered(progress)),
-            Err(_) if time::since(asked_at) >= DescribeProgress::TIMEOUT => (node.id, Reachability::Slow),
-            Err(_) => (node.id, Reachability::Gone),
+        let registered = image.nodes().map(|node| (node.key(), node.peer_address.clone()));
+        let rumoured = self.0.rumoured_leader.lock().clone();
+        let nodes: BTreeMap<NodeId, _> = registered.chain(rumoured).map(|(key, at)| (key.node, (key, at))).collect();
+        let asked = nodes.into_iter().map(async |(node, (key, address))| {
+            match self.peers().call_at(key, &address, DescribeProgress).await {
+                Ok(progress) => (node, Reachability::Answered(progress)),
+                Err(_) if time::since(asked_at) >= DescribeProgress::TIMEOUT => (node, Reachability::Slow),
+                Err(_) => (node, Reachability::Gone),
+            }
         });
         join_all(asked).await.into_iter().collect()
     }
@@ -175,7 +183,7 @@ impl Handler<DescribeProgress> for Shared {
 
 impl Shared {
     pub(crate) fn leads_quorum(&self) -> bool {
-        let successor_due = Duration::from_millis(2 * ELECTION_TIMEOUT_MS.end);
+        let successor_due = SUCCESSOR_DUE + 3 * self.latency().round_trip;
         let (alone, acknowledged) = self.read_metrics(|metrics| {
             (metrics.membership_config.voter_ids().count() == 1, metrics.last_quorum_acked.map(|at| at.elapsed()))
         });

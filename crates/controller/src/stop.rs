@@ -18,7 +18,7 @@ impl Controller {
     pub async fn hand_over(&self) {
         let Some(&epoch) = self.0.epoch.get() else { return };
         self.0.stopping.store(true, Ordering::Relaxed);
-        let mut shutdown = Shutdown::new(self.node_id(), now());
+        let mut shutdown = Shutdown::new(self.node_id(), now(), self.0.latency());
         let mut handover = pin!(self.submit(ControlledShutdown(self.node_id(), epoch)).fuse());
         let mut poll = pin!(Fuse::terminated());
         loop {

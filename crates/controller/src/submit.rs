@@ -1,28 +1,39 @@
 //! An operation's way from any node to the Raft leader, and into the log.
 
+use std::pin::pin;
 use std::sync::atomic::Ordering;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use openraft::ReadPolicy;
 use openraft::async_runtime::WatchReceiver;
 use raftsman_decisions::{CatchUp, Cause, Facts, Operation, Refusal, check_feature, decide};
 use raftsman_host::time;
 use raftsman_ids::{RequestId, Timestamp};
-use raftsman_metadata::{Address, Change, Image, Level, NodeKey};
+use raftsman_metadata::{Address, Change, Image, Level, Node, NodeKey};
 use raftsman_peer::operations::{Committed, Decide, Decider, RemoteOperation};
 use raftsman_peer::{Failure, PeerRequest};
-use tokio::time::{sleep, timeout};
+use tokio::time::{sleep, timeout_at};
 
 use crate::controller::{Controller, Shared};
-use crate::raft::{Proposal, StoredReply};
+use crate::raft::{Metrics, Proposal, StoredReply};
 
-const SUBMIT_TIMEOUT: Duration = Decide::<CatchUp>::TIMEOUT;
+/// Many elections long on a fast network, so that only the lack of a quorum outlasts it.
+const SUBMIT_TIMEOUT: Duration = Duration::from_secs(8);
+/// An operation also gets the time of this many decisions, which covers an election and a few that are ahead of it.
+const SUBMIT_DECISIONS: u32 = 6;
+/// The largest operation. One that names every partition of the largest cluster fits.
+const MAX_OPERATION_BYTES: usize = 32 << 20;
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 impl Controller {
     /// Has the Raft leader decide `operation`, waiting out an election. Returns once this node's own image
     /// shows the result.
     pub async fn submit<O: RemoteOperation>(&self, operation: O) -> Result<O::Reply, Refusal> {
+        // This is checked on the caller's runtime, so that Raft's never handles such a request (rule 19).
+        if operation.encode().encoded_len() > MAX_OPERATION_BYTES {
+            let message = format!("a request to the controller has at most {} MiB", MAX_OPERATION_BYTES >> 20);
+            return Err(Cause::InvalidRequest.because(message));
+        }
         // This node's image may not show yet that the level was raised.
         if check_feature(&self.image(), operation.feature()).is_err() {
             check_feature(&self.fresh_image().await?, operation.feature())?;
@@ -31,14 +42,7 @@ impl Controller {
     }
 
     async fn send<O: RemoteOperation>(&self, operation: O) -> Result<O::Reply, Refusal> {
-        let submitted = self.run(async move |this| timeout(SUBMIT_TIMEOUT, this.0.submit(&operation)).await).await;
-        submitted.unwrap_or_else(|_| {
-            Err(Cause::Unavailable.because(format!(
-                "no controller quorum answered within {} s: a majority of the controllers must be up and able to \
-                 reach each other. The change may still take effect when they are",
-                SUBMIT_TIMEOUT.as_secs()
-            )))
-        })
+        self.run(async move |this| this.0.submit(&operation).await).await
     }
 
     /// An image that shows everything committed before this call, through whichever node.
@@ -49,18 +53,52 @@ impl Controller {
 
 impl Shared {
     async fn submit<O: RemoteOperation>(&self, operation: &O) -> Result<O::Reply, Refusal> {
+        let began = time::now();
+        let Committed { version, outcome } = self.in_time(began, self.get_decided(operation)).await.map_err(|seconds| {
+            Cause::Unavailable.because(format!(
+                "no controller quorum answered within {seconds} s: a majority of the controllers must be up and able to \
+                 reach each other. The change may still take effect when they are"
+            ))
+        })?;
+        // A node that was refused its registration is sent no images to wait for.
+        if outcome.is_err() && self.epoch.get().is_none() {
+            return outcome;
+        }
+        let applied = async { drop(self.latest_image.subscribe().wait_for(|image| image.version() >= version).await) };
+        self.in_time(began, applied).await.map_err(|seconds| {
+            let Node { id, peer_address, .. } = &self.config.node;
+            Cause::Unavailable.because(format!(
+                "the controllers have a quorum and have decided, but their decision has not reached node {id} within \
+                 {seconds} s. Its disk must work, and they must be able to connect to it at {peer_address}, which is its \
+                 --peer-advertise or its own entry in --voters"
+            ))
+        })?;
+        outcome
+    }
+
+    /// Waits for part of an operation that `began` then, or fails with the seconds that it had. The limit follows the
+    /// links and the disks, even if they become slow meanwhile.
+    async fn in_time<T>(&self, began: Instant, work: impl Future<Output = T>) -> Result<T, u64> {
+        let mut work = pin!(work);
+        loop {
+            let limit = Decide::<CatchUp>::TIMEOUT.min(SUBMIT_TIMEOUT + SUBMIT_DECISIONS * self.latency().decision());
+            if time::since(began) >= limit {
+                return Err(limit.as_secs());
+            }
+            if let Ok(output) = timeout_at((began + limit).into(), &mut work).await {
+                return Ok(output);
+            }
+        }
+    }
+
+    async fn get_decided<O: RemoteOperation>(&self, operation: &O) -> Committed<O::Reply> {
         let request = RequestId::random();
         loop {
             match self.send_to_leader(request, operation).await {
                 None | Some(Committed { outcome: Err(Refusal { cause: Cause::Unavailable, .. }), .. }) => {
                     sleep(RETRY_PAUSE).await;
                 }
-                // A node that was refused its registration is sent no images to wait for.
-                Some(Committed { outcome: Err(refusal), .. }) if self.epoch.get().is_none() => return Err(refusal),
-                Some(Committed { version, outcome }) => {
-                    let _ = self.latest_image.subscribe().wait_for(|image| image.version() >= version).await;
-                    return outcome;
-                }
+                Some(committed) => return committed,
             }
         }
     }
@@ -112,8 +150,15 @@ impl Shared {
 
     /// Decides and commits what the Raft leader does unasked. This fails unless the node leads a quorum.
     pub(crate) async fn commit<O: Operation>(&self, operation: &O) -> Result<Committed<O::Reply>, Failure> {
+        self.confirm_lead().await?;
         let _turn = self.take_turn().await?;
         self.decide_and_commit(operation, |_| None).await
+    }
+
+    /// Keeps a leader that is cut off from refusing on stale grounds, or logging what might commit much later. It comes
+    /// before the turn, so that all who wait share one round trip.
+    async fn confirm_lead(&self) -> Result<(), Failure> {
+        self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map(drop).map_err(unavailable)
     }
 
     /// Waits until no other decision is under way, and makes sure that this node's image is the latest.
@@ -122,9 +167,12 @@ impl Shared {
         if self.recoveries.is_superseded() {
             return Err(unavailable("the cluster was recovered without this node"));
         }
-        // This keeps a leader that is cut off from refusing on stale grounds, or logging what might commit much later.
-        self.raft.ensure_linearizable(ReadPolicy::ReadIndex).await.map_err(unavailable)?;
-        Ok(turn)
+        // A decision whose sender gave up may still be on its way to a commit, and would void the next.
+        let is_settled = |metrics: &Metrics| {
+            !metrics.state.is_leader() || metrics.last_applied.map(|id| id.index) >= metrics.last_log_index
+        };
+        let settled = self.raft.wait(None).metrics(is_settled, "earlier decisions").await.map_err(unavailable)?;
+        if settled.state.is_leader() { Ok(turn) } else { Err(unavailable("this node has lost the Raft lead")) }
     }
 
     async fn decide_and_commit<O: Operation>(
@@ -189,6 +237,8 @@ impl Decider for Shared {
         request: RequestId,
         operation: &O,
     ) -> Result<Committed<O::Reply>, Failure> {
+        self.confirm_lead().await?;
+        let _first_in_line = self.requests.lock().await;
         let _turn = self.take_turn().await?;
         if let Some(reply) = self.replies.lock().get(request).map(O::decode_reply) {
             return Ok(Committed { version: self.image().version(), outcome: Ok(reply?) });

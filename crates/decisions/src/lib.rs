@@ -5,8 +5,10 @@
 mod decide;
 pub mod events;
 pub mod health;
+pub mod latency;
 pub mod liveness;
 pub mod plan;
+pub mod raft_lead;
 pub mod shutdown;
 pub mod voters;
 

@@ -11,6 +11,8 @@ pub const TICK: Duration = Duration::from_millis(50);
 const LONGEST_STEP: Duration = Duration::from_millis(100);
 /// How long a node whose stream broke has to open another. A live one tries at once.
 const RECONNECT_GRACE: Duration = Duration::from_millis(200);
+/// The grace is longer by a round trip each for TCP and TLS, and one for noticing the break and delivering a heartbeat.
+const RECONNECT_ROUND_TRIPS: u32 = 3;
 /// How long a process that is neither heard from nor asked about is remembered.
 const MEMORY: Duration = Duration::from_secs(600);
 
@@ -52,12 +54,13 @@ impl Liveness {
         self.contact(process).overdue_at = self.clock + self.session_timeout;
     }
 
-    pub fn handle_close(&mut self, process: IncarnationId) {
+    /// `round_trip` is that of the link to the process.
+    pub fn handle_close(&mut self, process: IncarnationId, round_trip: Duration) {
         let grace_ends = self.clock + RECONNECT_GRACE;
         let contact = self.contact(process);
         contact.streams -= 1;
         if contact.streams == 0 {
-            contact.overdue_at = contact.overdue_at.min(grace_ends);
+            contact.overdue_at = contact.overdue_at.min(grace_ends) + RECONNECT_ROUND_TRIPS * round_trip;
         }
     }
 
@@ -103,16 +106,23 @@ mod tests {
     fn silence_takes_a_session_timeout_and_a_broken_stream_a_moment() {
         assert_eq!(millis_until_overdue(&mut connected()), 1500);
         let mut broken = connected();
-        broken.handle_close(NODE);
+        broken.handle_close(NODE, Duration::ZERO);
         assert!(broken.heartbeating().is_empty());
         assert_eq!(millis_until_overdue(&mut broken), 200);
+    }
+
+    #[test]
+    fn a_distant_node_gets_the_time_that_it_takes_to_connect_again() {
+        let mut broken = connected();
+        broken.handle_close(NODE, Duration::from_millis(600));
+        assert_eq!(millis_until_overdue(&mut broken), 2000);
     }
 
     #[test]
     fn the_end_of_a_stream_that_was_already_replaced_means_nothing() {
         let mut liveness = connected();
         liveness.handle_open(NODE);
-        liveness.handle_close(NODE);
+        liveness.handle_close(NODE, Duration::ZERO);
         assert_eq!(millis_until_overdue(&mut liveness), 1500);
     }
 

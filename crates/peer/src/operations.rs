@@ -111,8 +111,8 @@ impl<O: RemoteOperation> Decide<O> {
 
 impl<O: RemoteOperation> PeerRequest for Decide<O> {
     type Reply = Committed<O::Reply>;
-    /// Many elections long, so that only the lack of a quorum outlasts it.
-    const TIMEOUT: Duration = Duration::from_secs(8);
+    /// The longest that an operation may take on the slowest links and disks. Kafka's clients wait 30 s.
+    const TIMEOUT: Duration = Duration::from_secs(28);
 
     fn encode(&self) -> pb::peer_call::Service {
         pb::peer_call::Service::Operation(self.0.clone())

@@ -11,6 +11,7 @@ use crate::failure::Failure;
 /// A request that one node can make of another.
 pub trait PeerRequest: Send + Sync + 'static {
     type Reply: Send + 'static;
+    /// How long a caller waits, beyond what the link is measured to need.
     const TIMEOUT: Duration;
 
     fn encode(&self) -> pb::peer_call::Service;

@@ -51,7 +51,7 @@ impl Admin {
     pub(crate) async fn image(&self) -> Result<Image, Status> {
         if !matches!(timeout(READY_WAIT, self.ready.clone().wait_for(|ready| *ready)).await, Ok(Ok(_))) {
             return Err(Status::unavailable(format!(
-                "node {} is starting or stopping; a node cannot start until a majority of the controllers is up",
+                "node {} is starting or stopping; a node cannot start until a majority of the controllers is up and can reach it",
                 self.controller.node_id()
             )));
         }

@@ -16,10 +16,11 @@ use raftsman_metadata::settings::{
     Layers, REPLICA_FETCH_MAX_BYTES, REPLICA_FETCH_RESPONSE_MAX_BYTES, REPLICA_FETCH_WAIT_MAX_MS,
 };
 use raftsman_peer::broker::RequestScrub;
+use raftsman_peer::transport;
 use raftsman_security::AppProtocol;
 use raftsman_wire::{Connection, next_session_epoch};
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{sleep, sleep_until, timeout};
+use tokio::time::{sleep, sleep_until};
 use tracing::warn;
 
 use super::followed::Followed;
@@ -28,7 +29,6 @@ use crate::replica::{Replica, Services};
 use crate::settings::int;
 
 const FETCH_VERSION: i16 = 17;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// How long a response may take, on top of the wait that the fetch asks for. A cut network closes no socket, so only
 /// this ends the connection.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
@@ -79,8 +79,8 @@ pub(super) async fn run(
 impl Fetcher {
     /// Runs one connection and its session, until it fails or nothing follows this leader any more.
     async fn run_session(&mut self, address: &Address) -> io::Result<()> {
-        let connecting = self.cluster.controller.connector().connect(address, AppProtocol::Kafka);
-        let mut connection = Connection::new(timeout(CONNECT_TIMEOUT, connecting).await??);
+        let connecting = transport::connect(self.cluster.controller.connector(), address, AppProtocol::Kafka);
+        let mut connection = Connection::new(connecting.await?);
         let settings = Layers::new(self.cluster.controller.settings());
         let mut request = FetchRequest::default()
             .with_cluster_id(Some(StrBytes::from_string(self.cluster.cluster_id.clone())))

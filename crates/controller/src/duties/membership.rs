@@ -1,7 +1,7 @@
 //! Carries out the steps by which the Raft group follows the image.
 
 use openraft::ChangeMembers;
-use raftsman_decisions::shutdown::TRANSFER_WAIT;
+use raftsman_decisions::shutdown::transfer_wait;
 use raftsman_decisions::voters::{RaftGroup, VoterStep};
 use raftsman_decisions::{Unregister, listed};
 use tracing::info;
@@ -56,7 +56,8 @@ async fn take(shared: &Shared, step: VoterStep) {
         }
         VoterStep::TransferLead(successor) => {
             shared.transfer_lead(successor).await;
-            let _ = shared.raft.wait(Some(TRANSFER_WAIT)).current_leader(successor, "a handover").await;
+            let _ =
+                shared.raft.wait(Some(transfer_wait(shared.latency()))).current_leader(successor, "a handover").await;
         }
     }
 }

@@ -14,6 +14,8 @@ use crate::tick::next_tick;
 
 /// A round that takes this long is waiting for a quorum, and is better begun again with fresh facts.
 const ROUND_TIMEOUT: Duration = Duration::from_secs(10);
+/// A round also gets the time of this many decisions: its own, and the other duties' between them.
+const ROUND_DECISIONS: u32 = 8;
 
 /// One kind of work. Its state is made anew each time this node becomes the Raft leader.
 trait Duty: Default + Send + 'static {
@@ -31,7 +33,8 @@ async fn while_leading<D: Duty>(controller: Controller) {
     loop {
         let mut duty = D::default();
         while server.borrow_watched().state.is_leader() {
-            let _ = timeout(ROUND_TIMEOUT, duty.perform(&controller)).await;
+            let limit = ROUND_TIMEOUT + ROUND_DECISIONS * controller.0.latency().decision();
+            let _ = timeout(limit, duty.perform(&controller)).await;
             next_tick().await;
         }
         if server.changed().await.is_err() {

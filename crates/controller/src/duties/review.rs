@@ -17,6 +17,8 @@ use crate::controller::{Controller, Shared};
 
 /// How long a new cluster waits for its voters to register before topics are placed without them.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(5);
+/// It also waits the time of this many decisions, since voters register one at a time and first sync files of their own.
+const ARRIVAL_DECISIONS: u32 = 10;
 
 /// Fences and unfences nodes by their heartbeats, has sick leaders give way, reconciles, and balances leaders.
 pub(super) struct Review {
@@ -72,7 +74,7 @@ async fn fence_and_unfence(shared: &Shared) {
     if !back.is_empty() {
         let _ = shared.commit(&Unfence(back)).await;
     }
-    if !silent.is_empty() {
+    if !silent.is_empty() && !shared.should_give_way() {
         let _ = shared.commit(&Fence(silent)).await;
     }
 }
@@ -92,7 +94,8 @@ impl Review {
 
     async fn reconcile(&mut self, shared: &Shared) {
         let image = shared.image();
-        shared.gave_up_on_voters.fetch_or(time::since(self.leading_since) > ARRIVAL_WAIT, Ordering::Relaxed);
+        let arrival_wait = ARRIVAL_WAIT + ARRIVAL_DECISIONS * shared.latency().decision();
+        shared.gave_up_on_voters.fetch_or(time::since(self.leading_since) > arrival_wait, Ordering::Relaxed);
         let settled = !shared.is_forming(&image);
         let situation = Some((image.version(), shared.liveness.lock().heartbeating(), settled));
         if situation != self.reconciled

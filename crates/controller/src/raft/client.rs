@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use raftsman_codec::{Proto, pb, structs};
 use raftsman_decisions::health::Condition;
 use raftsman_ids::{BrokerEpoch, ClusterId, IncarnationId, Timestamp};
-use raftsman_metadata::{Address, ClusterRecovery, LevelRange, NodeKey};
+use raftsman_metadata::{Address, ClusterRecovery, LevelRange, Node, NodeKey};
 use raftsman_peer::Peers;
 use raftsman_peer::transport::{MAX_MESSAGE_BYTES, raft_channel};
 use raftsman_rpc::internal::raft_service_client::RaftServiceClient;
@@ -23,14 +23,16 @@ use tracing::warn;
 
 use crate::recoveries::Recoveries;
 
+/// How long a start waits for a voter's answer, beyond what the link to it is measured to need.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(500);
 
-type Grpc = RaftServiceClient<Channel>;
+pub(super) type Grpc = RaftServiceClient<Channel>;
 
 /// One connection to each node, made when it is first needed.
 pub(crate) struct RaftClients {
     peers: Peers,
     incarnation: IncarnationId,
+    own_address: Address,
     recoveries: Arc<Recoveries>,
     connections: Mutex<BTreeMap<Address, Grpc>>,
     /// The voters that have been warned of as speaking another format.
@@ -42,7 +44,8 @@ pub(crate) struct RaftClients {
 pub(crate) struct RaftClient {
     clients: Arc<RaftClients>,
     target: NodeKey,
-    pub(super) grpc: Grpc,
+    /// The address in the Raft membership.
+    stored: Address,
 }
 
 /// What a node tells anyone who asks.
@@ -56,6 +59,16 @@ pub(crate) struct ProbeResponse {
     pub(crate) term: u64,
     pub(crate) leader: Option<(NodeKey, Address)>,
     pub(crate) levels: LevelRange,
+    /// How long a sync of its Raft log takes.
+    pub(crate) sync: Duration,
+    /// Whether it is fit to lead.
+    pub(crate) is_fit: bool,
+}
+
+/// How the sender of a heartbeat is reached.
+pub(crate) struct Link {
+    pub(crate) address: Address,
+    pub(crate) round_trip: Option<Duration>,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -80,23 +93,26 @@ pub(crate) struct Heartbeat {
 }
 
 structs! {
-    ProbeResponse { key, cluster_id, formed, recovery, term, leader, levels };
+    ProbeResponse { key, cluster_id, formed, recovery, term, leader, levels, sync, is_fit };
+    Link { address, round_trip };
     Heartbeat { sender, incarnation, epoch, sent_at, condition };
 }
 
 impl RaftClients {
-    pub(crate) fn new(peers: Peers, incarnation: IncarnationId, recoveries: Arc<Recoveries>) -> Self {
-        Self { peers, incarnation, recoveries, connections: Mutex::default(), warned_of: Mutex::default() }
+    pub(crate) fn new(peers: Peers, own: &Node, recoveries: Arc<Recoveries>) -> Self {
+        let (incarnation, own_address) = (own.incarnation, own.peer_address.clone());
+        Self { peers, incarnation, own_address, recoveries, connections: Mutex::default(), warned_of: Mutex::default() }
     }
 
     pub(crate) fn client(self: &Arc<Self>, target: NodeKey, stored: &Address) -> RaftClient {
-        RaftClient { clients: self.clone(), target, grpc: self.connection(self.peers.address_of(target.node, stored)) }
+        RaftClient { clients: self.clone(), target, stored: stored.clone() }
     }
 
     /// The answers of the configured voters that give one.
     pub(crate) async fn probe_voters(&self) -> Vec<ProbeResponse> {
         let probes = self.peers.configured_voters().iter().map(async |(node, address)| {
-            let outcome = probe_on(self.connection(address)).await;
+            let address = &self.peers.address_of(*node, address);
+            let outcome = self.probe_at(address, PROBE_TIMEOUT + self.peers.travel_time(*node)).await;
             if let Err(error @ ProbeError::OtherFormat) = &outcome
                 && self.warned_of.lock().insert(address.clone())
             {
@@ -109,6 +125,10 @@ impl RaftClients {
             self.recoveries.hear_of(probe.recovery);
         }
         probes
+    }
+
+    pub(crate) async fn probe_at(&self, address: &Address, limit: Duration) -> Result<ProbeResponse, ProbeError> {
+        probe_on(self.connection(address), limit).await
     }
 
     fn connection(&self, address: &Address) -> Grpc {
@@ -124,9 +144,22 @@ impl RaftClient {
     /// Sends heartbeats until the stream breaks, or the voter answers that this node must exit.
     pub(crate) async fn heartbeat(&self, beats: ReceiverStream<Heartbeat>) -> Result<pb::Eviction, Status> {
         let client = self.clone();
-        let requests =
-            beats.map(move |beat| pb::HeartbeatRequest { header: client.header(), heartbeat: beat.to_proto() });
-        Ok(self.grpc.clone().heartbeat(requests).await?.get_ref().eviction())
+        let requests = beats.map(move |beat| pb::HeartbeatRequest {
+            header: client.header(),
+            heartbeat: beat.to_proto(),
+            link: client.link().to_proto(),
+        });
+        Ok(self.grpc().heartbeat(requests).await?.get_ref().eviction())
+    }
+
+    /// The connection to where the node is now.
+    pub(super) fn grpc(&self) -> Grpc {
+        self.clients.connection(&self.clients.peers.address_of(self.target.node, &self.stored))
+    }
+
+    fn link(&self) -> Link {
+        let round_trip = self.clients.peers.measured_round_trip(self.target.node);
+        Link { address: self.clients.own_address.clone(), round_trip }
     }
 
     pub(super) fn header(&self) -> Option<pb::RaftHeader> {
@@ -139,12 +172,16 @@ impl RaftClient {
 }
 
 /// Probes an address over a connection of its own, before the node has started Raft.
-pub(crate) async fn probe(connector: &Connector, address: &Address) -> Result<ProbeResponse, ProbeError> {
-    probe_on(connect(connector, address)).await
+pub(crate) async fn probe(
+    connector: &Connector,
+    address: &Address,
+    limit: Duration,
+) -> Result<ProbeResponse, ProbeError> {
+    probe_on(connect(connector, address), limit).await
 }
 
-async fn probe_on(mut grpc: Grpc) -> Result<ProbeResponse, ProbeError> {
-    match timeout(PROBE_TIMEOUT, grpc.probe(pb::ProbeRequest {})).await {
+async fn probe_on(mut grpc: Grpc, limit: Duration) -> Result<ProbeResponse, ProbeError> {
+    match timeout(limit, grpc.probe(pb::ProbeRequest {})).await {
         Ok(Ok(response)) => ProbeResponse::from_proto(response.into_inner()).map_err(|_| ProbeError::OtherFormat),
         Ok(Err(status)) if status.code() == Code::Unimplemented => Err(ProbeError::OtherFormat),
         Ok(Err(_)) => Err(ProbeError::Unreachable),

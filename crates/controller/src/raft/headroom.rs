@@ -34,13 +34,18 @@ impl Headroom {
     }
 
     /// Returns once there is room to write `bytes`. That takes ballast on a full disk, and an operator when it is spent.
-    pub(super) async fn wait_for(self: &Arc<Self>, bytes: u64) -> io::Result<()> {
-        let need = Usage { bytes, files: 0 };
+    /// It blocks.
+    pub(super) fn wait_for(&self, bytes: u64) -> io::Result<()> {
+        let (need, mut wait) = (Usage { bytes, files: 0 }, WaitForRoom::default());
         if self.ballast.has_room(need) {
             return Ok(());
         }
-        let this = self.clone();
-        outlasting_full_disk(move || outlasting_descriptor_shortage(|| this.ballast.make_room(need))).await
+        loop {
+            match wait.ends_with(outlasting_descriptor_shortage(|| self.ballast.make_room(need))) {
+                Some(outcome) => return outcome,
+                None => thread::sleep(ROOM_PAUSE),
+            }
+        }
     }
 
     /// Makes room for `bytes` if the ballast can. It blocks.
@@ -90,21 +95,37 @@ impl Headroom {
 pub(crate) async fn outlasting_full_disk<T: Send + 'static>(
     work: impl Fn() -> io::Result<T> + Send + Sync + 'static,
 ) -> io::Result<T> {
-    let (work, mut has_waited) = (Arc::new(work), false);
+    let (work, mut wait) = (Arc::new(work), WaitForRoom::default());
     loop {
         let work = work.clone();
-        match blocking(move || work()).await {
+        match wait.ends_with(blocking(move || work()).await) {
+            Some(outcome) => return outcome,
+            None => sleep(ROOM_PAUSE).await,
+        }
+    }
+}
+
+/// Logs the beginning and the end of a wait for room.
+#[derive(Default)]
+struct WaitForRoom {
+    has_begun: bool,
+}
+
+impl WaitForRoom {
+    /// Passes on an attempt's outcome, unless it failed for lack of room.
+    fn ends_with<T>(&mut self, outcome: io::Result<T>) -> Option<io::Result<T>> {
+        match outcome {
             Err(error) if error.kind() == ErrorKind::StorageFull => {
-                if !std::mem::replace(&mut has_waited, true) {
+                if !std::mem::replace(&mut self.has_begun, true) {
                     warn!("waiting for room in the data directory: {error}");
                 }
-                sleep(ROOM_PAUSE).await;
+                None
             }
             outcome => {
-                if has_waited {
+                if self.has_begun {
                     info!("the data directory has room again");
                 }
-                return outcome;
+                Some(outcome)
             }
         }
     }

@@ -15,6 +15,7 @@ mod state_machine;
 mod stored;
 mod synced;
 mod syncer;
+mod tail;
 mod tree;
 
 use std::fmt;
@@ -23,17 +24,18 @@ use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::future::BoxFuture;
-use openraft::errors::Fatal;
+use openraft::errors::RaftError;
 use openraft::type_config::alias::{EntryOf, LogIdOf, SnapshotOf, VoteOf};
-use openraft::{Config, SnapshotPolicy};
+use openraft::{Config, ConfigError, SnapshotPolicy};
 use parking_lot::Mutex;
 use raftsman_decisions::events::History;
+use raftsman_decisions::raft_lead::HEARTBEAT_INTERVAL;
 use raftsman_ids::Timestamp;
 use raftsman_metadata::{Address, Change, Image, Level, NodeKey};
 use tokio::sync::watch;
 
 pub use client::ProbeError;
-pub(crate) use client::{Heartbeat, ProbeResponse, RaftClient, RaftClients, probe};
+pub(crate) use client::{Heartbeat, Link, ProbeResponse, RaftClient, RaftClients, probe};
 pub use divergence::Diverged;
 pub(crate) use divergence::LeaderCheck;
 pub(crate) use headroom::outlasting_full_disk;
@@ -46,10 +48,11 @@ pub(crate) use replies::{Replies, StoredReply};
 pub(crate) use snapshot_file::SnapshotFile;
 use state_machine::StateMachine;
 pub(crate) use stored::Stored;
+pub(crate) use syncer::SyncTimes;
 
-const HEARTBEAT_INTERVAL_MS: u64 = 100;
-/// A dead leader is replaced after the longest of these, which is its lease, plus one drawn from the range.
-pub(crate) const ELECTION_TIMEOUT_MS: std::ops::Range<u64> = 200..350;
+/// openraft's own timer, which `elections` forestalls. It ends a transfer of the lead that has failed. The longest is also
+/// the leader's lease, without which it takes no write, so it must be above two round trips.
+const ELECTION_TIMEOUT_MS: std::ops::Range<u64> = 3500..4000;
 
 openraft::declare_raft_types!(
     pub(crate) Types:
@@ -91,6 +94,7 @@ pub(crate) struct Started {
     pub(crate) replies: Arc<Mutex<Replies>>,
     /// True until the log has regained what it lost. The node must not vote meanwhile (rule 14).
     pub(crate) awaits_refill: watch::Receiver<bool>,
+    pub(crate) sync_times: Arc<Mutex<SyncTimes>>,
 }
 
 pub(crate) async fn start(
@@ -109,8 +113,9 @@ pub(crate) async fn start(
     let state_machine = StateMachine::open(directory, log.headroom.clone(), images, history)?;
     let (newest_entry, replies, awaits_refill) =
         (log.newest.clone(), state_machine.replies.clone(), log.awaits_refill.clone());
+    let sync_times = log.sync_times.clone();
     let config = Config {
-        heartbeat_interval: HEARTBEAT_INTERVAL_MS,
+        heartbeat_interval: HEARTBEAT_INTERVAL.as_millis() as u64,
         election_timeout_min: ELECTION_TIMEOUT_MS.start,
         election_timeout_max: ELECTION_TIMEOUT_MS.end,
         enable_elect: !*awaits_refill.borrow(),
@@ -121,7 +126,7 @@ pub(crate) async fn start(
         enable_leader_restore: Some(false),
         snapshot_policy: SnapshotPolicy::LogsSinceLast(entries_between_snapshots),
         max_in_snapshot_log_to_keep: entries_between_snapshots / 10,
-        backoff: "20ms 40ms ...100ms".to_owned(),
+        backoff: Some("20ms 40ms ...100ms".to_owned()),
         ..Config::default()
     };
     let config = Arc::new(config.validate().map_err(io::Error::other)?);
@@ -129,7 +134,7 @@ pub(crate) async fn start(
     if *awaits_refill.borrow() {
         tokio::spawn(campaign_once_refilled(raft.clone(), awaits_refill.clone()));
     }
-    Ok(Started { raft, newest_entry, replies, awaits_refill })
+    Ok(Started { raft, newest_entry, replies, awaits_refill, sync_times })
 }
 
 async fn campaign_once_refilled(raft: Raft, mut awaits_refill: watch::Receiver<bool>) {
@@ -147,7 +152,7 @@ fn launch(
     network: Network,
     log: LogStore,
     state_machine: StateMachine,
-) -> BoxFuture<'static, Result<Raft, Fatal<Types>>> {
+) -> BoxFuture<'static, Result<Raft, RaftError<Types, ConfigError>>> {
     Box::pin(Raft::new(id, config, network, log, state_machine))
 }
 

@@ -6,8 +6,8 @@ use std::time::Duration;
 use openraft::errors::{RPCError, ReplicationClosed, StreamingError, Unreachable};
 use openraft::network::RPCOption;
 use openraft::raft::{
-    AppendEntriesRequest, AppendEntriesResponse, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse,
-    VoteRequest, VoteResponse,
+    AppendEntriesRequest, AppendResult, SnapshotResponse, TransferLeaderRequest, TransferLeaderResponse, VoteRequest,
+    VoteResponse,
 };
 use openraft::{RaftNetworkFactory, RaftNetworkV2};
 use raftsman_codec::{MalformedProto, Proto, pb};
@@ -15,7 +15,7 @@ use raftsman_metadata::{Address, Image, NodeKey};
 use tokio::time::timeout;
 use tonic::{Response, Status};
 
-use super::proto::RaftProto;
+use super::proto::{RaftProto, append_result};
 use super::{RaftClient, RaftClients, Snapshot, Types, Vote};
 
 /// How long a message may take. openraft suggests its heartbeat interval, which a large entry or a slow fsync would never
@@ -41,7 +41,8 @@ impl RaftNetworkV2<Types> for RaftClient {
         &mut self,
         AppendEntriesRequest { vote, prev_log_id, entries, leader_commit }: AppendEntriesRequest<Types>,
         _: RPCOption,
-    ) -> RpcResult<AppendEntriesResponse<Types>> {
+    ) -> RpcResult<AppendResult<Types>> {
+        let last = entries.last().map(|entry| entry.log_id).or(prev_log_id);
         let request = pb::AppendEntriesRequest {
             header: self.header(),
             vote: Some(vote.to_message()),
@@ -49,17 +50,17 @@ impl RaftNetworkV2<Types> for RaftClient {
             entries: entries.iter().map(RaftProto::to_message).collect(),
             committed: leader_commit.to_message(),
         };
-        Ok(complete(self.grpc.append_entries(request), AppendEntriesResponse::from_message).await?)
+        Ok(complete(self.grpc().append_entries(request), |response| append_result(response, prev_log_id, last)).await?)
     }
 
     async fn pre_vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<VoteResponse<Types>> {
         let request = vote_request(self, request);
-        Ok(complete(self.grpc.pre_vote(request), vote_response).await?)
+        Ok(complete(self.grpc().pre_vote(request), vote_response).await?)
     }
 
     async fn vote(&mut self, request: VoteRequest<Types>, _: RPCOption) -> RpcResult<VoteResponse<Types>> {
         let request = vote_request(self, request);
-        Ok(complete(self.grpc.vote(request), vote_response).await?)
+        Ok(complete(self.grpc().vote(request), vote_response).await?)
     }
 
     async fn transfer_leader(
@@ -73,7 +74,7 @@ impl RaftNetworkV2<Types> for RaftClient {
             successor: request.to_node_id().to_proto(),
             last: request.last_log_id().map(RaftProto::to_message),
         };
-        Ok(complete(self.grpc.transfer_leader(request), |_| Ok(Ok(()))).await?)
+        Ok(complete(self.grpc().transfer_leader(request), |_| Ok(Ok(()))).await?)
     }
 
     async fn full_snapshot(
@@ -84,7 +85,8 @@ impl RaftNetworkV2<Types> for RaftClient {
         _: RPCOption,
     ) -> Result<SnapshotResponse<Types>, StreamingError<Types>> {
         let (header, vote, snapshot) = (self.header(), Some(vote.to_message()), Some(snapshot.to_message()));
-        let call = self.grpc.install_snapshot(pb::InstallSnapshotRequest { header, vote, snapshot });
+        let mut grpc = self.grpc();
+        let call = grpc.install_snapshot(pb::InstallSnapshotRequest { header, vote, snapshot });
         tokio::select! {
             vote = complete(call, |response| Vote::from_field(response.vote)) => Ok(SnapshotResponse { vote: vote? }),
             closed = cancel => Err(closed.into()),
@@ -103,12 +105,12 @@ async fn complete<M, T>(
 }
 
 fn vote_request(client: &RaftClient, request: VoteRequest<Types>) -> pb::VoteRequest {
-    let VoteRequest { vote, last_log_id, leadership_transfer } = request;
+    let VoteRequest { vote, last_log_id, leadership_transfer_from } = request;
     pb::VoteRequest {
         header: client.header(),
         vote: Some(vote.to_message()),
         last: last_log_id.to_message(),
-        leadership_transfer,
+        leadership_transfer: leadership_transfer_from.is_some(),
     }
 }
 

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::io;
 
-use openraft::raft::AppendEntriesResponse;
+use openraft::raft::{AppendError, AppendResult};
 use openraft::type_config::alias::SnapshotMetaOf;
 use openraft::{EntryPayload, StoredMembership};
 use raftsman_codec::pb::append_entries_response as appended;
@@ -155,27 +155,31 @@ impl RaftProto<pb::Snapshot> for Snapshot {
     }
 }
 
-impl RaftProto<pb::AppendEntriesResponse> for AppendEntriesResponse<Types> {
-    fn to_message(&self) -> pb::AppendEntriesResponse {
-        let kind = match self {
-            Self::Success => appended::Kind::Success(appended::Success {}),
-            Self::PartialSuccess(id) => {
-                appended::Kind::PartialSuccess(appended::PartialSuccess { matching: id.to_message() })
-            }
-            Self::Conflict => appended::Kind::Conflict(appended::Conflict {}),
-            Self::HigherVote(vote) => {
-                appended::Kind::HigherVote(appended::HigherVote { vote: Some(vote.to_message()) })
-            }
-        };
-        pb::AppendEntriesResponse { kind: Some(kind) }
-    }
+/// A follower stores all of a request's entries or none, so its response need not repeat their ids.
+pub(crate) fn append_response(result: &AppendResult<Types>) -> pb::AppendEntriesResponse {
+    let kind = match result {
+        Ok(_) => appended::Kind::Success(appended::Success {}),
+        Err(AppendError::Conflict { .. }) => appended::Kind::Conflict(appended::Conflict {}),
+        Err(AppendError::HigherVote(vote)) => {
+            appended::Kind::HigherVote(appended::HigherVote { vote: Some(vote.to_message()) })
+        }
+    };
+    pb::AppendEntriesResponse { kind: Some(kind) }
+}
 
-    fn from_message(response: pb::AppendEntriesResponse) -> Result<Self, MalformedProto> {
-        Ok(match response.kind.ok_or_else(|| MalformedProto::unknown("response"))? {
-            appended::Kind::Success(_) => Self::Success,
-            appended::Kind::PartialSuccess(partial) => Self::PartialSuccess(Option::from_message(partial.matching)?),
-            appended::Kind::Conflict(_) => Self::Conflict,
-            appended::Kind::HigherVote(higher) => Self::HigherVote(Vote::from_field(higher.vote)?),
-        })
-    }
+/// Reads the response to a request whose entries follow `previous` and end at `last`.
+pub(super) fn append_result(
+    response: pb::AppendEntriesResponse,
+    previous: Option<LogId>,
+    last: Option<LogId>,
+) -> Result<AppendResult<Types>, MalformedProto> {
+    Ok(match response.kind.ok_or_else(|| MalformedProto::unknown("response"))? {
+        appended::Kind::Success(_) => Ok(last),
+        appended::Kind::PartialSuccess(partial) => Ok(Option::from_message(partial.matching)?),
+        appended::Kind::Conflict(_) => {
+            let log_id = previous.ok_or_else(|| MalformedProto::new("a conflict before the first entry"))?;
+            Err(AppendError::Conflict { log_id, hint: None })
+        }
+        appended::Kind::HigherVote(higher) => Err(AppendError::HigherVote(Vote::from_field(higher.vote)?)),
+    })
 }

@@ -1,15 +1,17 @@
 //! The Raft store, under openraft's own suite and under damage.
 
 use std::fs;
+use std::ops::Bound;
 
-use openraft::StorageError;
+use futures_util::FutureExt;
 use openraft::entry::RaftEntry;
-use openraft::storage::{RaftLogStorage, RaftLogStorageExt};
+use openraft::storage::{IOFlushed, RaftLogStorage, RaftLogStorageExt};
 use openraft::testing::log::{StoreBuilder, Suite};
+use openraft::{RaftLogReader, StorageError};
 use raftsman_metadata::LevelRange;
 use tempfile::TempDir;
 
-use super::kv::{Journal, Sled};
+use super::kv::{Journal, KeyValueStore, Pairs, Sled};
 use super::tree::Tree;
 use super::*;
 
@@ -82,4 +84,55 @@ async fn rule_14_a_truncation_is_not_taken_for_damage() {
     log.truncate_after(Some(log_id(4))).await.unwrap();
     let stored = Stored::read(directory.path(), LevelRange::default()).unwrap();
     assert_eq!((stored.last_usable(), stored.last_synced()), (Some(log_id(4)), Some(log_id(4))));
+}
+
+/// A store whose every use waits for a lock, as on a disk that hangs.
+struct Gated(Journal, Arc<Mutex<()>>);
+
+impl KeyValueStore for Gated {
+    fn get(&self, key: &[u8]) -> io::Result<Option<Vec<u8>>> {
+        drop(self.1.lock());
+        self.0.get(key)
+    }
+
+    fn range(&self, keys: (Bound<Vec<u8>>, Bound<Vec<u8>>)) -> Pairs<'_> {
+        drop(self.1.lock());
+        self.0.range(keys)
+    }
+
+    fn write(&self, changes: Vec<(Vec<u8>, Option<Vec<u8>>)>) -> io::Result<()> {
+        drop(self.1.lock());
+        self.0.write(changes)
+    }
+
+    fn sync(&self) -> io::Result<()> {
+        drop(self.1.lock());
+        self.0.sync()
+    }
+}
+
+#[tokio::test]
+async fn rule_19_a_leader_appends_reads_and_purges_while_its_disk_hangs() {
+    let (directory, gate) = (TempDir::new().unwrap(), Arc::<Mutex<()>>::default());
+    let stored = Stored::read(directory.path(), LevelRange::default()).unwrap();
+    let tree = Tree(Arc::new(Gated(Journal::open(&directory.path().join("log")).unwrap(), gate.clone())));
+    let mut log = LogStore::over(tree.clone(), directory.path(), &stored).unwrap();
+    let (vote, entries) =
+        (Vote::new(1, NodeKey::from(1)), |indexes: [u64; 2]| indexes.map(log_id).map(Entry::new_blank));
+    log.save_vote(&vote).await.unwrap();
+
+    let won = Vote { committed: true, ..vote };
+    let while_hung = async {
+        log.save_vote(&won).await?;
+        log.append(entries([0, 1]), IOFlushed::noop()).await?;
+        log.purge(log_id(0)).await?;
+        log.try_get_log_entries(..).await
+    };
+    let read = {
+        let _hung = gate.lock();
+        while_hung.now_or_never().expect("it waits for the disk").unwrap()
+    };
+    assert_eq!(Vec::from_iter(read.iter().map(|entry| entry.log_id)), [log_id(1)]);
+    log.blocking_append(entries([2, 3])).await.unwrap();
+    assert_eq!((tree.vote().unwrap(), tree.entries(..).count()), (Some(won), 3));
 }

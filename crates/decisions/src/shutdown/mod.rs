@@ -12,20 +12,28 @@ use std::time::{Duration, Instant};
 use raftsman_ids::NodeId;
 use raftsman_metadata::{Image, NodeKey, NodeState};
 
+use crate::latency::Latency;
+
 /// How long a node serves on after its handover. Nodes that are stopped together get their signals within this of each
 /// other. It also lets clients hear of the new leaders from this node, rather than find it gone.
 pub const HANDOVER_LINGER: Duration = Duration::from_millis(500);
-/// Each request to take over the Raft lead starts an election, so it is not repeated while one may be under way.
-pub const TRANSFER_WAIT: Duration = Duration::from_secs(1);
-/// The longest that a shutdown waits for other nodes. It leaves four of Docker's ten seconds for syncing.
+const TRANSFER_WAIT: Duration = Duration::from_secs(1);
+/// The longest that a shutdown waits for other nodes, if links and disks are fast. It leaves four of Docker's ten seconds for syncing.
 const MAX_WAIT: Duration = Duration::from_secs(6);
 const POLL_PAUSE: Duration = Duration::from_millis(25);
+
+/// Each request to take over the Raft lead starts an election, so it is not repeated for as long as one may take. The
+/// successor syncs its log and then its vote, and the other voters sync theirs.
+pub fn transfer_wait(voters: Latency) -> Duration {
+    TRANSFER_WAIT + 3 * voters.decision()
+}
 
 /// One node's controlled shutdown. It begins as the node submits its `ControlledShutdown`.
 pub struct Shutdown {
     node: NodeId,
     phase: Phase,
     gives_up_at: Instant,
+    transfer_wait: Duration,
     /// When to poll the nodes next, or `None` while a poll is under way.
     next_poll: Option<Instant>,
     /// A poll from then on ends the shutdown if it finds no quorum. Until then even such a node serves its clients.
@@ -79,12 +87,15 @@ pub enum PolledNode {
 }
 
 impl Shutdown {
-    pub fn new(node: NodeId, now: Instant) -> Self {
+    /// `voters` is the slowest of them.
+    pub fn new(node: NodeId, now: Instant, voters: Latency) -> Self {
         let first_check = now + HANDOVER_LINGER;
         Self {
             node,
             phase: Phase::HandingOver,
-            gives_up_at: now + MAX_WAIT,
+            // The handover may wait for another decision and is then applied, and the transfer takes three more.
+            gives_up_at: now + MAX_WAIT + 6 * voters.decision(),
+            transfer_wait: transfer_wait(voters),
             next_poll: Some(first_check),
             next_quorum_check: first_check,
         }
@@ -143,7 +154,7 @@ impl Shutdown {
             return Some(ShutdownStep::Exit(Handover::Complete));
         };
         // If the successor does not take over, an ordinary election follows, which this node may win.
-        self.phase = Phase::PassingLead { successor, until: now + TRANSFER_WAIT };
+        self.phase = Phase::PassingLead { successor, until: now + self.transfer_wait };
         Some(ShutdownStep::TransferLead(successor))
     }
 }

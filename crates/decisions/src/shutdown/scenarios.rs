@@ -19,7 +19,8 @@ fn script(raft_leader: u64) -> Script {
     let (voters, start) = (BTreeSet::from([1, 2, 3].map(NodeKey::from)), Instant::now());
     let cluster =
         ClusterView { image: Image::default(), voters, raft_leader: Some(raft_leader.into()), nodes: BTreeMap::new() };
-    let mut script = Script { shutdown: Shutdown::new(NodeId(1), start), cluster, start, now: start };
+    let mut script =
+        Script { shutdown: Shutdown::new(NodeId(1), start, Latency::default()), cluster, start, now: start };
     for node in 1..=3 {
         script.register(node, NodeState::Active).answers(node, CAUGHT_UP);
     }

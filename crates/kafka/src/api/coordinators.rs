@@ -22,8 +22,8 @@ const CREATION_WAIT: Duration = Duration::from_secs(2);
 pub(super) async fn find(call: &Call<'_>, request: FindCoordinatorRequest) -> FindCoordinatorResponse {
     let name = if request.key_type == TRANSACTION_KEY { TRANSACTIONS_TOPIC } else { OFFSETS_TOPIC };
     if request.key_type == TRANSACTION_KEY && call.cluster.view().topic_named(name).is_err() {
-        let _ =
-            tokio::time::timeout(CREATION_WAIT, call.cluster.submit(ProvideTransactionsTopic(TopicId::random()))).await;
+        let deadline = raftsman_host::time::now() + CREATION_WAIT;
+        call.cluster.submit_until(deadline, ProvideTransactionsTopic(TopicId::random())).await;
     }
     // The replicas of a broker with a hung disk may never come to show that it has given way.
     let image = call.cluster.controller.image();

@@ -107,8 +107,8 @@ async fn find(
     if time::now() >= deadline {
         return Err(ResponseError::LeaderNotAvailable);
     }
-    match tokio::time::timeout_at(deadline.into(), call.cluster.submit(auto_creation(call, name))).await {
-        Ok(Err(refusal)) if refusal.cause != Cause::TopicExists => Err(error_for(refusal.cause)),
+    match call.cluster.submit_until(deadline, auto_creation(call, name)).await {
+        Some(Err(refusal)) if refusal.cause != Cause::TopicExists => Err(error_for(refusal.cause)),
         _ => look_up().map_err(|_: ResponseError| ResponseError::LeaderNotAvailable),
     }
 }

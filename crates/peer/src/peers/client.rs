@@ -64,7 +64,7 @@ impl Peers {
         address: &Address,
         request: R,
     ) -> Result<R::Reply, Failure> {
-        let reply = timeout(R::TIMEOUT, self.send(key, address, request.encode())).await;
+        let reply = timeout(R::TIMEOUT + self.travel_time(key.node), self.send(key, address, request.encode())).await;
         let reply = reply.map_err(|_| unanswered(key.node, "it took too long"))?;
         let reply = reply.map_err(|status| match status.code() {
             Code::Unimplemented => Failure::Unsupported(format!("node {} refused: {}", key.node, status.message())),
@@ -82,7 +82,7 @@ impl Peers {
         if key.node == self.own_key().node {
             return self.dispatch(call).await;
         }
-        let mut client = self.client(self.address_of(key.node, address), ServiceKind::of(&call));
+        let mut client = self.client(&self.address_of(key.node, address), ServiceKind::of(&call));
         let reply = client.call(pb::PeerCall { recipient: Some(self.recipient(key)), service: Some(call) }).await?;
         Proto::from_proto(reply.into_inner()).map_err(|error| Status::unknown(error.to_string()))
     }

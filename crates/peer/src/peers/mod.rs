@@ -1,6 +1,7 @@
 //! One node's end of the calls: who it is to the others, how it calls them, and how it answers.
 
 mod client;
+mod routes;
 mod server;
 #[cfg(test)]
 mod tests;
@@ -23,7 +24,6 @@ pub struct Peers(Arc<Inner>);
 
 pub struct PeersConfig {
     pub own_key: NodeKey,
-    /// A configured address beats a stored one, so that the voters can all move at once.
     pub configured_voters: BTreeMap<NodeId, Address>,
     pub connector: Connector,
     /// Where the nodes' addresses come from.
@@ -35,6 +35,7 @@ pub struct PeersConfig {
 struct Inner {
     config: PeersConfig,
     cluster_id: OnceLock<ClusterId>,
+    routes: RwLock<BTreeMap<NodeId, routes::Route>>,
     clients: Mutex<BTreeMap<(Address, ServiceKind), client::Client>>,
     services: RwLock<BTreeMap<ServiceKind, server::Provider>>,
 }
@@ -53,6 +54,7 @@ impl Peers {
         Self(Arc::new(Inner {
             config,
             cluster_id: OnceLock::new(),
+            routes: RwLock::default(),
             clients: Mutex::default(),
             services: RwLock::default(),
         }))
@@ -77,11 +79,6 @@ impl Peers {
 
     pub fn connector(&self) -> &Connector {
         &self.0.config.connector
-    }
-
-    /// Where to reach a node whose registration or Raft membership gives the address `stored`.
-    pub fn address_of<'a>(&'a self, node: NodeId, stored: &'a Address) -> &'a Address {
-        self.configured_voters().get(&node).unwrap_or(stored)
     }
 
     /// Addresses a message to one data directory of this cluster.

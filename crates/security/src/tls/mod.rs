@@ -141,11 +141,15 @@ impl Connector {
 
     /// Connects to an address. With TLS, the other end's certificate must be for the address's host.
     pub async fn connect(&self, Address { host, port }: &Address, app_protocol: AppProtocol) -> io::Result<Socket> {
-        let stream = TcpStream::connect(host, *port).await?;
+        self.secure(TcpStream::connect(host, *port).await?, host, app_protocol).await
+    }
+
+    /// Does the rest of [`Self::connect`], on a new connection to `host`.
+    pub async fn secure(&self, stream: TcpStream, host: &str, app_protocol: AppProtocol) -> io::Result<Socket> {
         stream.set_nodelay()?;
         let Some(tls) = &self.0 else { return Ok(stream.into()) };
         let config = tls.current.load().client.clone().expect("a connector's files are loaded for a client");
-        let name = ServerName::try_from(host.clone()).map_err(io::Error::other)?;
+        let name = ServerName::try_from(host.to_owned()).map_err(io::Error::other)?;
         let protocols = if app_protocol == AppProtocol::Http { vec![HTTP2.into()] } else { Vec::new() };
         let connecting = TlsConnector::from(config).with_alpn(protocols).connect(name, Socket::beneath_tls(stream));
         Ok(Socket::encrypted(connecting.await?))

@@ -1,0 +1,98 @@
+//! Carries out what [`ElectionTimer`] and [`Links`] choose: standing for the Raft lead, and giving it up (rule 19).
+//!
+//! openraft fixes its timeouts at the start, so they are set long enough for any link, and this task acts sooner.
+//!
+//! [`ElectionTimer`]: raftsman_decisions::raft_lead::ElectionTimer
+//! [`Links`]: raftsman_decisions::raft_lead::Links
+
+use std::collections::BTreeSet;
+use std::sync::Arc;
+
+use openraft::raft::TransferLeaderRequest;
+use raftsman_decisions::raft_lead::{ElectionStep, RaftRole, VoterView};
+use raftsman_host::{random, time};
+use raftsman_ids::NodeId;
+use tracing::warn;
+
+use crate::controller::Shared;
+use crate::raft::Vote;
+use crate::tick::next_tick;
+
+pub(crate) fn spawn(shared: &Arc<Shared>) {
+    tokio::spawn(run_timer(shared.clone()));
+    tokio::spawn(watch_fitness(shared.clone()));
+}
+
+async fn run_timer(shared: Arc<Shared>) {
+    loop {
+        let (vote, leads) = shared.read_metrics(|metrics| (metrics.vote, metrics.state.is_leader()));
+        let (term, chosen) = (vote.leader_id.term, vote.leader_id.node_id);
+        let should_give_way = shared.should_give_way();
+        let is_syncing = shared.sync_times.lock().began.is_some();
+        let view = VoterView {
+            role: match (leads, vote.committed) {
+                (true, _) => RaftRole::Leading,
+                (false, true) => RaftRole::Following { term, leader: chosen },
+                (false, false) => RaftRole::Voting { term, candidate: chosen },
+            },
+            is_syncing,
+            should_give_way,
+            round_trip_to_leader: shared.peers.round_trip(chosen.node),
+            voters: shared.latency(),
+        };
+        let step = shared.election_timer.lock().tick(time::now(), view, random::fraction());
+        if step.is_some() {
+            end_lease(&shared, vote).await;
+        }
+        if step == Some(ElectionStep::Campaign) && shared.raft.runtime_config().is_elect_enabled() {
+            let _ = shared.raft.trigger().elect(true).await;
+        }
+        next_tick().await;
+    }
+}
+
+/// openraft ends a follower's lease early only for a transfer of the lead, so it is told of one from the leader to itself.
+/// No read relies on the lease.
+async fn end_lease(shared: &Shared, vote: Vote) {
+    let leader = vote.leader_id.node_id;
+    if vote.committed && leader != shared.key() {
+        let _ = shared.raft.handle_transfer_leader(TransferLeaderRequest::new(vote, leader, None)).await;
+    }
+}
+
+async fn watch_fitness(shared: Arc<Shared>) {
+    // If a transfer fails, openraft ends the term itself, and another request would put that off.
+    let mut gave_way_in = None;
+    loop {
+        let term = shared.read_metrics(|metrics| metrics.current_term);
+        let (now, voters) = (time::now(), shared.voter_ids());
+        let syncing_for = shared.sync_times.lock().began.map(time::since).unwrap_or_default();
+        let successor = {
+            let mut links = shared.links.lock();
+            links.review(now, &voters, syncing_for);
+            links.successor(now, &voters).filter(|_| shared.raft.is_leader() && gave_way_in != Some(term))
+        };
+        if let Some(successor) = successor.and_then(|node| shared.voters().into_keys().find(|key| key.node == node)) {
+            let cause = match syncing_for.as_secs() {
+                0 => "most voters cannot reach this node, or cannot be reached from it".to_owned(),
+                seconds => format!("a sync of this node's Raft log has taken {seconds} s, or most voters are cut off"),
+            };
+            warn!("passing the Raft lead to node {}: {cause}", successor.node);
+            gave_way_in = Some(term);
+            shared.transfer_lead(successor).await;
+        }
+        next_tick().await;
+    }
+}
+
+impl Shared {
+    /// Whether another voter is fit to lead, and this node is not. As the leader, it must not fence those whom it cannot hear.
+    pub(crate) fn should_give_way(&self) -> bool {
+        let voters = self.voter_ids();
+        self.links.lock().should_give_way(time::now(), &voters)
+    }
+
+    fn voter_ids(&self) -> BTreeSet<NodeId> {
+        self.read_metrics(|metrics| metrics.membership_config.voter_ids().map(|key| key.node).collect())
+    }
+}
