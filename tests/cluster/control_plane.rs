@@ -89,6 +89,12 @@ fn a_raft_leader_that_no_one_can_connect_to_gives_way() {
         Ok(())
     });
     cluster[second].admin().create_topic("t", &format!("{second}:{third}"), &[]);
+    // The former leader hears nothing from the new one, and finds it by asking.
+    let request = requests::metadata("auto").with_allow_auto_topic_creation(true);
+    until("the former leader's requests are decided", || {
+        let _ = cluster[leader].client().try_call_at(9, &request);
+        cluster[second].admin().partitions("auto")
+    });
 }
 
 #[test]

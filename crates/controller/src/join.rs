@@ -98,12 +98,13 @@ impl Controller {
         self.write_registrations(move |file| file.note_attempt(&earlier, incarnation)).await?;
         let (epoch, recovery) = self.request_epoch(clean_stop).await?;
         self.write_registrations(move |file| file.note_epoch(epoch)).await?;
-        self.0.rumoured_leader.lock().take();
         let shared = self.0.clone();
         self.0.runtime.spawn(async move {
             shared.exit(ExitReason::Superseded(shared.recoveries.later_than(recovery).await.survivor));
         });
-        Ok(*self.0.epoch.get_or_init(|| epoch))
+        let epoch = *self.0.epoch.get_or_init(|| epoch);
+        self.0.rumoured_leader.lock().take();
+        Ok(epoch)
     }
 
     async fn write_registrations(

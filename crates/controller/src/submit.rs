@@ -23,6 +23,8 @@ const SUBMIT_TIMEOUT: Duration = Duration::from_secs(8);
 const SUBMIT_DECISIONS: u32 = 6;
 /// The largest operation. One that names every partition of the largest cluster fits.
 const MAX_OPERATION_BYTES: usize = 32 << 20;
+/// After this long, which outlasts an election, a node asks the voters who leads. The leader may be unable to reach it.
+const ASK_AROUND_AFTER: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_millis(20);
 
 impl Controller {
@@ -92,9 +94,10 @@ impl Shared {
     }
 
     async fn get_decided<O: RemoteOperation>(&self, operation: &O) -> Committed<O::Reply> {
-        let request = RequestId::random();
+        let (request, began) = (RequestId::random(), time::now());
         loop {
-            match self.send_to_leader(request, operation).await {
+            let asks_around = self.epoch.get().is_none() || time::since(began) >= ASK_AROUND_AFTER;
+            match self.send_to_leader(request, operation, asks_around).await {
                 None | Some(Committed { outcome: Err(Refusal { cause: Cause::Unavailable, .. }), .. }) => {
                     sleep(RETRY_PAUSE).await;
                 }
@@ -107,9 +110,17 @@ impl Shared {
         &self,
         request: RequestId,
         operation: &O,
+        asks_around: bool,
     ) -> Option<Committed<O::Reply>> {
         let known = self.leader();
-        let (leader, address) = if self.epoch.get().is_some() { known.clone() } else { self.find_leader().await }?;
+        let (leader, address) = if asks_around {
+            tokio::select! {
+                found = self.find_leader() => found,
+                () = self.leader_changes_from(known.clone()) => None,
+            }
+        } else {
+            known.clone()
+        }?;
         if leader == self.key() {
             return self.decide(request, operation).await.ok();
         }
@@ -139,7 +150,7 @@ impl Shared {
         let latest = probes.into_iter().max_by_key(|probe| probe.term).filter(|probe| probe.term >= own_term);
         let leader =
             latest.and_then(|probe| probe.leader).or_else(|| self.leader().filter(|_| !recoveries.is_superseded()));
-        self.rumoured_leader.lock().clone_from(&leader);
+        *self.rumoured_leader.lock() = leader.clone().filter(|_| self.epoch.get().is_none());
         leader
     }
 
