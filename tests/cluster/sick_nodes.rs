@@ -124,6 +124,9 @@ fn a_leader_that_is_cut_from_the_raft_leader_learns_from_a_broker_that_it_was_re
     cluster[2].set_voters(&[outward.address()]);
     cluster.start();
     cluster.create_topic("t", "2:3:4", &[SAFE]);
+    // A broker that registers last leads no partition of the offsets topic until it is asked to.
+    cluster.wait_until_replicated("__consumer_offsets");
+    cluster.run("cluster elect-leaders");
     let group = (0..).map(|number| format!("g{number}")).find(|group| cluster.coordinator(group).id == 2).unwrap();
     let (mut client, find) = (cluster[2].client(), FindCoordinatorRequest::default().with_key(text(&group)));
 
