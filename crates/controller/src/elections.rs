@@ -1,6 +1,6 @@
 //! Carries out what [`ElectionTimer`] and [`Links`] choose: standing for the Raft lead, and giving it up (rule 19).
 //!
-//! openraft fixes its timeouts at the start, so they are set long enough for any link, and this task acts sooner.
+//! openraft fixes its timeouts at the start, so its lease is set long enough for any link, and its timer is mostly off.
 //!
 //! [`ElectionTimer`]: raftsman_decisions::raft_lead::ElectionTimer
 //! [`Links`]: raftsman_decisions::raft_lead::Links
@@ -44,8 +44,16 @@ async fn run_timer(shared: Arc<Shared>) {
         if step.is_some() {
             end_lease(&shared, vote).await;
         }
-        if step == Some(ElectionStep::Campaign) && shared.raft.runtime_config().is_elect_enabled() {
+        // A former voter that stood for election in a recovered cluster's terms would depose its leader.
+        let may_stand = !shared.recoveries.is_superseded() && !shared.awaits_refill();
+        if step == Some(ElectionStep::Campaign) && may_stand {
             let _ = shared.raft.trigger().elect(true).await;
+        }
+        // openraft's own timer elects a sole voter at once, and ends a leader's failed transfer. For any other voter it
+        // would cut short an election on slow disks.
+        let is_timer_needed = may_stand && (leads || shared.voter_ids().len() <= 1);
+        if shared.raft.runtime_config().is_elect_enabled() != is_timer_needed {
+            shared.raft.runtime_config().elect(is_timer_needed);
         }
         next_tick().await;
     }

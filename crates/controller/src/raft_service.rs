@@ -177,8 +177,6 @@ impl Service {
         if !shared.recoveries.admits(sender.recovery) {
             return Err(Status::failed_precondition("the cluster was recovered, and the two nodes' histories differ"));
         }
-        // A former voter that stood for election in the recovered cluster's terms would depose its leader.
-        shared.raft.runtime_config().elect(!shared.recoveries.is_superseded() && !shared.awaits_refill());
         Ok(sender)
     }
 

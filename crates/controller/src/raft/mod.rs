@@ -50,7 +50,7 @@ use state_machine::StateMachine;
 pub(crate) use stored::Stored;
 pub(crate) use syncer::SyncTimes;
 
-/// openraft's own timer, which `elections` forestalls. It ends a transfer of the lead that has failed. The longest is also
+/// openraft's own timer, which only ends a transfer of the lead that has failed; see `elections`. The longest is also
 /// the leader's lease, without which it takes no write, so it must be above two round trips.
 const ELECTION_TIMEOUT_MS: std::ops::Range<u64> = 3500..4000;
 
@@ -132,15 +132,14 @@ pub(crate) async fn start(
     let config = Arc::new(config.validate().map_err(io::Error::other)?);
     let raft = launch(id, config, Network(clients), log, state_machine).await.map_err(io::Error::other)?;
     if *awaits_refill.borrow() {
-        tokio::spawn(campaign_once_refilled(raft.clone(), awaits_refill.clone()));
+        tokio::spawn(announce_refill(awaits_refill.clone()));
     }
     Ok(Started { raft, newest_entry, replies, awaits_refill, sync_times })
 }
 
-async fn campaign_once_refilled(raft: Raft, mut awaits_refill: watch::Receiver<bool>) {
+async fn announce_refill(mut awaits_refill: watch::Receiver<bool>) {
     if awaits_refill.wait_for(|awaits| !awaits).await.is_ok() {
         tracing::info!("the Raft log is refilled, and this node votes again");
-        raft.runtime_config().elect(true);
     }
 }
 
