@@ -1,0 +1,132 @@
+//! Reading records.
+
+use std::collections::BTreeSet;
+
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
+use kafka_protocol::messages::fetch_response::PartitionData;
+use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListOffsetsTopic};
+use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest};
+use raftsman_records::{Batch, Batches};
+
+use super::{Client, Outcome, Partition, check, topic_name};
+
+const EARLIEST: i64 = -2;
+const LATEST: i64 = -1;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Isolation {
+    Uncommitted = 0,
+    Committed = 1,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Record {
+    pub(crate) offset: i64,
+    pub(crate) key: String,
+    pub(crate) value: Option<String>,
+}
+
+/// Reads one partition in order.
+pub(crate) struct Consumer {
+    pub(crate) client: Client,
+    pub(crate) partition: Partition,
+    pub(crate) position: i64,
+    isolation: Isolation,
+}
+
+impl Consumer {
+    pub(crate) fn new(client: Client, partition: &Partition, isolation: Isolation) -> Self {
+        Self { client, partition: partition.clone(), position: 0, isolation }
+    }
+
+    /// The next records, if any come within a second.
+    pub(crate) async fn poll(&mut self) -> Outcome<Vec<Record>> {
+        let wanted = FetchPartition::default()
+            .with_partition(self.partition.index)
+            .with_fetch_offset(self.position)
+            .with_partition_max_bytes(1 << 16);
+        let topic = FetchTopic::default().with_topic(topic_name(&self.partition.topic)).with_partitions(vec![wanted]);
+        let request = FetchRequest::default().with_max_wait_ms(1000).with_min_bytes(1).with_session_epoch(-1);
+        let request = request.with_isolation_level(self.isolation as i8).with_topics(vec![topic]);
+        let leader = self.client.leader_of(&self.partition).await?;
+        let response = self.client.call(leader, 12, &request).await?;
+        check(response.error_code)?;
+        let data = &response.responses[0].partitions[0];
+        check(data.error_code)?;
+        self.take(data)
+    }
+
+    /// All that the partition holds up to its end, with the offset that it starts at.
+    pub(crate) async fn read_all(&mut self) -> Outcome<(i64, Vec<Record>)> {
+        let (start, end) = (self.earliest().await?, self.list_offset(LATEST, Isolation::Uncommitted).await?);
+        let mut records = Vec::new();
+        self.position = start;
+        while self.position < end {
+            let before = self.position;
+            records.extend(self.poll().await?);
+            if self.position == before {
+                return Err(ResponseError::UnstableOffsetCommit);
+            }
+        }
+        Ok((start, records))
+    }
+
+    pub(crate) async fn earliest(&mut self) -> Outcome<i64> {
+        self.list_offset(EARLIEST, self.isolation).await
+    }
+
+    pub(crate) async fn list_offset(&mut self, timestamp: i64, isolation: Isolation) -> Outcome<i64> {
+        let wanted =
+            ListOffsetsPartition::default().with_partition_index(self.partition.index).with_timestamp(timestamp);
+        let topic =
+            ListOffsetsTopic::default().with_name(topic_name(&self.partition.topic)).with_partitions(vec![wanted]);
+        let request = ListOffsetsRequest::default().with_replica_id((-1).into()).with_isolation_level(isolation as i8);
+        let leader = self.client.leader_of(&self.partition).await?;
+        let response = self.client.call(leader, 7, &request.with_topics(vec![topic])).await?;
+        let found = &response.topics[0].partitions[0];
+        check(found.error_code).map(|()| found.offset)
+    }
+
+    /// Moves past the response's batches, and returns the records that are neither markers nor aborted.
+    fn take(&mut self, data: &PartitionData) -> Outcome<Vec<Record>> {
+        let listed =
+            data.aborted_transactions.iter().flatten().map(|aborted| (aborted.first_offset, aborted.producer_id.0));
+        let (mut listed, mut aborting, mut records) = (BTreeSet::from_iter(listed), BTreeSet::new(), Vec::new());
+        let mut position = self.position;
+        for batch in Batches::new(data.records.as_deref().unwrap_or_default()) {
+            // A broker sends what its disk holds, and a rotten batch is the client's to notice.
+            let batch = batch.and_then(Batch::checked).map_err(|_| ResponseError::CorruptMessage)?;
+            let (header, end) = (batch.header(), batch.header().end_offset().0);
+            assert!(
+                end <= data.high_watermark,
+                "{}: a consumer is sent offset {}, which is not committed",
+                self.partition,
+                end - 1
+            );
+            aborting.extend(listed.extract_if(..(end, i64::MIN), |_| true).map(|(_, producer)| producer));
+            let producer = header.producer().map_or(-1, |producer| producer.id.0);
+            if header.is_control() {
+                aborting.remove(&producer);
+            } else if !(header.is_transactional() && aborting.contains(&producer)) {
+                records.extend(records_of(&batch).into_iter().filter(|record| record.offset >= position));
+            }
+            position = position.max(end);
+        }
+        self.position = position;
+        Ok(records)
+    }
+}
+
+pub(crate) fn records_of(batch: &Batch<'_>) -> Vec<Record> {
+    let (mut records, mut found) = (batch.records(), Vec::new());
+    let text = |bytes: &[u8]| String::from_utf8_lossy(bytes).into_owned();
+    while let Some(record) = records.next_record().expect("its checksum is right") {
+        found.push(Record {
+            offset: record.offset.0,
+            key: text(record.key.unwrap_or_default()),
+            value: record.value.map(text),
+        });
+    }
+    found
+}

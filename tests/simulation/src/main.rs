@@ -1,0 +1,50 @@
+//! Whole nodes and their clients under faults, on simulated machines. `docs/simulation.md` describes it.
+//!
+//! A seed chooses a [`plan::Plan`], and [`scenario`] plays it. Whatever is found wrong is a panic, be it in a check or
+//! in the server.
+
+mod batch;
+mod chance;
+mod client;
+mod cluster;
+mod faults;
+mod ledger;
+mod plan;
+mod progress;
+mod replicas;
+mod scenario;
+mod trace;
+mod workloads;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use rand::SeedableRng;
+
+/// Runs seeds until one fails.
+#[derive(Parser)]
+struct Args {
+    /// Run only this seed, in this process
+    #[arg(long, conflicts_with_all = ["from", "count", "seconds", "keep_going"])]
+    seed: Option<u64>,
+    /// Print every node's log and every fault; RUST_LOG sets how much
+    #[arg(long, requires = "seed")]
+    trace: bool,
+    #[command(flatten)]
+    batch: batch::Args,
+}
+
+fn main() -> anyhow::Result<ExitCode> {
+    let args = Args::parse();
+    let Some(seed) = args.seed else { return batch::run(&args.batch) };
+    // Hash maps, tokio and openraft draw from the system, and h2 reads its clock.
+    mad_turmoil::rand::set_rng(rand::rngs::StdRng::seed_from_u64(seed));
+    let _clocks = mad_turmoil::time::SimClocksGuard::init();
+    trace::start(args.trace);
+    raftsman_host::simulated::run(seed, "clients", async {
+        scenario::play().await;
+        println!("{}", serde_json::to_string(&trace::summary()).expect("it is plain data"));
+        // There is nothing to save, and tearing down the nodes takes as long as seconds of their work.
+        std::process::exit(0)
+    })
+}

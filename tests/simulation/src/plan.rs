@@ -1,0 +1,205 @@
+//! What a seed chooses before its run begins: the nodes, their settings and the topics.
+
+use std::time::Duration;
+
+use raftsman_metadata::Roles;
+use raftsman_metadata::settings::Configs;
+
+use crate::chance::{millis, number, percent, pick};
+
+pub(crate) const BOTH: Roles = Roles { broker: true, controller: true };
+pub(crate) const BROKER: Roles = Roles { broker: true, controller: false };
+const CONTROLLER: Roles = Roles { broker: false, controller: true };
+
+/// A shape that is listed twice is twice as likely.
+const SHAPES: &[&[Roles]] = &[
+    &[BOTH],
+    &[BOTH, BOTH],
+    &[CONTROLLER, BROKER, BROKER],
+    &[BOTH, BOTH, BOTH],
+    &[BOTH, BOTH, BOTH],
+    &[BOTH, BOTH, BOTH],
+    &[BOTH, BOTH, BOTH],
+    &[BOTH, BOTH, BOTH],
+    &[BOTH, BOTH, BOTH],
+    &[CONTROLLER, BROKER, BROKER, BROKER],
+    &[BOTH, BOTH, BOTH, BROKER],
+    &[BOTH, BOTH, CONTROLLER, BROKER],
+    &[CONTROLLER, CONTROLLER, CONTROLLER, BROKER, BROKER],
+    &[BOTH, BOTH, BOTH, BOTH, BOTH],
+];
+
+/// How long the topic of [`Purpose::Expiring`] keeps a record.
+pub(crate) const SHORT_RETENTION: Duration = Duration::from_secs(3);
+
+#[derive(Debug)]
+pub(crate) struct Plan {
+    /// The roles of the founders, whose ids count from 1.
+    pub(crate) founders: &'static [Roles],
+    pub(crate) replicas: usize,
+    pub(crate) minimum_isr: usize,
+    /// Whether storms change `min.insync.replicas`, so that only one replica is sure to hold a record.
+    pub(crate) varies_minimum: bool,
+    /// The one node whose disk may be wiped, rot or go back in time. Any more could lose records within the rules.
+    pub(crate) doomed_node: Option<i32>,
+    /// Whether the nodes support different metadata levels.
+    pub(crate) has_mixed_levels: bool,
+    pub(crate) link_delay: Duration,
+    pub(crate) sync_time: Duration,
+    pub(crate) coordinator_shards: i32,
+    pub(crate) settings: Configs,
+    pub(crate) topics: Vec<Topic>,
+    /// How many further topics there are, each with one partition, that only the checks of progress write to.
+    pub(crate) idle_topics: usize,
+}
+
+#[derive(Clone, Debug)]
+pub(crate) struct Topic {
+    pub(crate) name: String,
+    pub(crate) purpose: Purpose,
+    pub(crate) partitions: i32,
+    pub(crate) configs: Configs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Purpose {
+    /// No committed record may ever be lost.
+    Durable,
+    /// `write.caching` is on, or changes as the run goes.
+    Cached,
+    /// Records go by retention and on request.
+    Expiring,
+    /// Unclean elections are allowed, so the replicas need only agree.
+    Unclean,
+    Transactions,
+    Compacted,
+    Idle,
+}
+
+impl Plan {
+    pub(crate) fn draw() -> Self {
+        let founders = pick(SHAPES);
+        let count = |has_role: fn(&&Roles) -> bool| founders.iter().filter(has_role).count();
+        let (brokers, voters) = (count(|roles| roles.broker), count(|roles| roles.controller));
+        let replicas = brokers.min(if percent(90) { 3 } else { 2 });
+        let minimum_isr = if percent(if replicas == 3 { 75 } else { 40 }) { replicas.min(2) } else { 1 };
+        let node = number(1..=founders.len());
+        let can_lose_it = minimum_isr >= 2 && (voters >= 3 || !founders[node - 1].controller);
+        let doomed_node = (can_lose_it && percent(50)).then_some(node as i32);
+        let coordinator_shards = if percent(2) { 50 } else { number(1..=3) as i32 };
+        let optional = [(Purpose::Cached, 60), (Purpose::Expiring, 40), (Purpose::Unclean, 15)];
+        let optional = optional.into_iter().chain([(Purpose::Transactions, 50), (Purpose::Compacted, 50)]);
+        let purposes = optional.filter(|(_, chance)| percent(*chance)).map(|(purpose, _)| purpose);
+        Self {
+            founders,
+            replicas,
+            minimum_isr,
+            varies_minimum: doomed_node.is_none() && percent(25),
+            doomed_node,
+            has_mixed_levels: percent(20),
+            link_delay: Duration::from_micros(pick(&[100, 100, 1_000, 5_000, 20_000])),
+            sync_time: Duration::from_micros(pick(&[200, 2_000, 10_000, 40_000])),
+            coordinator_shards,
+            settings: settings(replicas, minimum_isr, coordinator_shards),
+            topics: [Purpose::Durable].into_iter().chain(purposes).map(Topic::draw).collect(),
+            idle_topics: match number(1..=100) {
+                1 => number(200..=400),
+                2..=6 => number(65..=100),
+                _ => 0,
+            },
+        }
+    }
+
+    pub(crate) fn topic(&self, purpose: Purpose) -> Option<&Topic> {
+        self.topics.iter().find(|topic| topic.purpose == purpose)
+    }
+
+    /// The topics that last for the whole run.
+    pub(crate) fn all_topics(&self) -> Vec<Topic> {
+        let idle = |number| Topic {
+            name: format!("idle{number}"),
+            purpose: Purpose::Idle,
+            partitions: 1,
+            configs: Configs::new(),
+        };
+        self.topics.iter().cloned().chain((0..self.idle_topics).map(idle)).collect()
+    }
+
+    /// How many replicas hold each committed record, at the least.
+    pub(crate) fn sure_copies(&self) -> usize {
+        if self.varies_minimum { 1 } else { self.minimum_isr }
+    }
+}
+
+impl Topic {
+    fn draw(purpose: Purpose) -> Self {
+        let compaction =
+            [("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0.01"), ("delete.retention.ms", "500")];
+        let mut configs = configs(match purpose {
+            Purpose::Cached => &[("write.caching", "true")],
+            Purpose::Unclean => &[("unclean.leader.election.enable", "true"), ("min.insync.replicas", "1")],
+            Purpose::Compacted => &compaction,
+            Purpose::Transactions if percent(50) => &compaction,
+            _ => &[],
+        });
+        let is_cleaned = purpose == Purpose::Expiring || configs.contains_key("cleanup.policy");
+        let mut set = |key: &str, value: &dyn ToString| configs.insert(key.to_owned(), value.to_string());
+        if is_cleaned {
+            set("segment.ms", &number(500..=3000));
+        } else if percent(50) {
+            set("segment.bytes", &number(2000..=20_000));
+        }
+        if purpose == Purpose::Expiring {
+            set("retention.ms", &SHORT_RETENTION.as_millis());
+        }
+        if percent(10) {
+            set("compression.type", &pick(&["gzip", "snappy", "lz4", "zstd", "uncompressed"]));
+        }
+        if percent(5) && purpose != Purpose::Cached {
+            set("flush.messages", &1);
+        }
+        let partitions = match purpose {
+            Purpose::Durable | Purpose::Transactions => number(1..=3) as i32,
+            _ => 1,
+        };
+        Self { name: format!("{purpose:?}").to_lowercase(), purpose, partitions, configs }
+    }
+}
+
+/// The timeouts of failover are the defaults. Housekeeping is hurried, so that it happens within a run.
+fn settings(replicas: usize, minimum_isr: usize, shards: i32) -> Configs {
+    let numbers = [
+        ("default.replication.factor", replicas),
+        ("offsets.topic.replication.factor", replicas),
+        ("transaction.state.log.replication.factor", replicas),
+        ("min.insync.replicas", minimum_isr),
+        ("transaction.state.log.min.isr", minimum_isr),
+        ("offsets.topic.num.partitions", shards as usize),
+        ("transaction.state.log.num.partitions", shards as usize),
+        ("offsets.topic.segment.bytes", pick(&[2_000, 1 << 20])),
+        ("transaction.state.log.segment.bytes", pick(&[4_000, 1 << 20])),
+        ("metadata.log.max.entries.between.snapshots", pick(&[10, 50, 1000])),
+        ("leader.imbalance.check.interval.seconds", pick(&[3, 15])),
+        ("replica.high.watermark.checkpoint.interval.ms", pick(&[500, 5000])),
+        ("replica.fetch.max.bytes", pick(&[300, 1 << 20, 1 << 20])),
+        ("log.index.interval.bytes", pick(&[100, 4096])),
+        ("log.retention.check.interval.ms", 2000),
+        ("log.segment.delete.delay.ms", pick(&[0, 1000])),
+        ("log.cleaner.backoff.ms", 1500),
+        ("log.cleaner.delete.retention.ms", 1000),
+        ("log.cleaner.dedupe.buffer.size", 1 << 20),
+        ("log.scrub.interval.ms", millis(8_000..=15_000).as_millis() as usize),
+        ("offsets.retention.check.interval.ms", 5000),
+        ("transaction.abort.timed.out.transaction.cleanup.interval.ms", 2000),
+        ("transaction.remove.expired.transaction.cleanup.interval.ms", 5000),
+        ("group.consumer.min.heartbeat.interval.ms", 1000),
+        ("group.consumer.heartbeat.interval.ms", 1000),
+        ("group.consumer.min.session.timeout.ms", 6000),
+        ("group.consumer.session.timeout.ms", 6000),
+    ];
+    numbers.into_iter().map(|(key, value)| (key.to_owned(), value.to_string())).collect()
+}
+
+fn configs(pairs: &[(&str, &str)]) -> Configs {
+    pairs.iter().map(|(key, value)| ((*key).to_owned(), (*value).to_owned())).collect()
+}

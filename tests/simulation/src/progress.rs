@@ -1,0 +1,178 @@
+//! The checks that a cluster gets on: during a fault that it should mask, and after any other.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::StreamExt;
+use futures_util::future::join_all;
+use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use raftsman_coordinator::partition_for;
+use raftsman_host::simulated::elapsed;
+use raftsman_rpc::admin::{CheckHealthRequest, DescribeClusterRequest, ProblemKind, RaftMembership};
+use tokio::time::{MissedTickBehavior, interval};
+
+use crate::client::admin::{answer, cluster_service};
+use crate::client::{
+    Acks, Client, Membership, Outcome, Partition, batch_of, leaders_in, partitions_in, produce_request,
+};
+use crate::cluster::{Cluster, Node};
+use crate::plan::Purpose;
+use crate::trace::tally;
+
+/// While a majority and enough replicas are sound and connected, everything takes a write within this.
+pub(crate) const PROGRESS_TIME: Duration = Duration::from_secs(30);
+/// Once all faults are over, every replica is in sync within this.
+pub(crate) const RECOVERY_TIME: Duration = Duration::from_secs(90);
+/// A leader that was replaced has stopped taking writes this long after its successor took one (rule 18).
+pub(crate) const DEPOSED_TIME: Duration = Duration::from_secs(8);
+/// The key of the records that these checks write.
+pub(crate) const PROBE_KEY: &str = "probe";
+
+const ATTEMPT_INTERVAL: Duration = Duration::from_millis(700);
+
+/// Returns the first success of `attempt`, and panics if there is none in time. An attempt that hangs holds up no other.
+pub(crate) async fn within<T, F: Future<Output = Result<T, String>>>(
+    limit: Duration,
+    what: &str,
+    attempt: impl Fn() -> F,
+) -> T {
+    let (began, mut attempts, mut last_failure) = (elapsed(), FuturesUnordered::new(), "no answer".to_owned());
+    let mut ticks = interval(ATTEMPT_INTERVAL);
+    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    loop {
+        tokio::select! {
+            biased;
+            Some(outcome) = attempts.next() => match outcome {
+                Ok(output) => return output,
+                Err(failure) => last_failure = failure,
+            },
+            _ = ticks.tick() => {
+                assert!(elapsed() - began < limit, "waited {limit:?} from {began:.1?} for {what}: {last_failure}");
+                attempts.push(attempt());
+            }
+        }
+    }
+}
+
+/// Has every partition, every coordinator's shard and the controller take a write.
+pub(crate) async fn check_writes(cluster: &Arc<Cluster>, limit: Duration) {
+    let (plan, began) = (&cluster.plan, elapsed());
+    let topic = &plan.topics[0].name;
+    let shards = (0..plan.coordinator_shards.min(3)).map(async |shard| {
+        let mut names = (0..).map(|number| format!("probe{number}"));
+        let name = names.find(|name| partition_for(name, plan.coordinator_shards) == shard).expect("one falls there");
+        let commit = || async {
+            described(Client::new(cluster).commit(&name, &Membership::NONE, &Partition::new(topic, 0), 0).await)
+        };
+        within(limit, &format!("group {name} to commit"), commit).await;
+        if plan.topic(Purpose::Transactions).is_some() {
+            let init = || async { described(Client::new(cluster).init_producer(Some(&name)).await) };
+            within(limit, &format!("the transactional id {name} to get an epoch"), init).await;
+        }
+    });
+    let decide = || async {
+        described(Client::new(cluster).configure(topic, "max.message.bytes", 100_000 + began.as_millis()).await)
+    };
+    tokio::join!(write_everywhere(cluster, limit), join_all(shards), within(limit, "a decision", decide));
+    tally("checks of progress");
+}
+
+async fn write_everywhere(cluster: &Arc<Cluster>, limit: Duration) {
+    let topics = cluster.plan.all_topics();
+    let all = topics.iter().flat_map(|topic| (0..topic.partitions).map(|index| Partition::new(&topic.name, index)));
+    let waiting = Mutex::new(BTreeSet::from_iter(all));
+    let write_to = async |leader: i32, partitions: Vec<Partition>| {
+        let batches = partitions.iter().map(|partition| (partition, probe()));
+        let Ok(response) = Client::new(cluster).call(leader, 11, &produce_request(Acks::All, batches)).await else {
+            return;
+        };
+        for topic in response.responses {
+            for written in topic.partition_responses.iter().filter(|partition| partition.error_code == 0) {
+                waiting.lock().remove(&Partition::new(&topic.name, written.index));
+            }
+        }
+    };
+    let attempt = || async {
+        let (mut client, mut by_leader) = (Client::new(cluster), BTreeMap::<i32, Vec<Partition>>::new());
+        if let Ok(metadata) = client.metadata(client.any_broker(), None).await {
+            let due = leaders_in(&metadata).filter(|(partition, _)| waiting.lock().contains(partition));
+            due.for_each(|(partition, leader)| by_leader.entry(leader).or_default().push(partition));
+        }
+        join_all(by_leader.into_iter().map(|(leader, partitions)| write_to(leader, partitions))).await;
+        waiting.lock().first().map_or(Ok(()), |first| Err(format!("{first} takes none")))
+    };
+    within(limit, "a write to every partition", attempt).await;
+}
+
+/// Checks that a node takes `acks=1` writes only for what the other nodes say that it leads (rule 18).
+pub(crate) async fn check_deposed(cluster: &Arc<Cluster>, node: &Node) {
+    let (topic, mut client) = (&cluster.plan.topics[0], Client::new(cluster));
+    let led_by_its_peers_word = async || {
+        let (mut client, mut led) = (Client::new(cluster), BTreeSet::new());
+        for other in cluster.brokers().iter().filter(|other| other.id != node.id) {
+            let metadata = client.metadata(other.id, Some(&topic.name)).await.ok()?;
+            led.extend(leaders_in(&metadata).filter(|(_, leader)| *leader == node.id).map(|(partition, _)| partition));
+        }
+        Some(led)
+    };
+    let Some(before) = led_by_its_peers_word().await else { return };
+    for partition in
+        (0..topic.partitions).map(|index| Partition::new(&topic.name, index)).filter(|one| !before.contains(one))
+    {
+        let request = produce_request(Acks::Leader, [(&partition, probe())]);
+        if tokio::time::timeout(ATTEMPT_INTERVAL, client.produce_to(node.id, 11, &request))
+            .await
+            .is_ok_and(|outcome| outcome.is_ok())
+        {
+            // It may just have been elected.
+            tokio::time::sleep(ATTEMPT_INTERVAL).await;
+            let leads = led_by_its_peers_word().await.is_none_or(|after| after.contains(&partition));
+            assert!(leads, "{partition}: node {} takes a write long after it was replaced", node.id);
+        }
+        tally("writes offered to a replaced leader");
+    }
+}
+
+/// Waits until every node is up and has its vote, and every broker knows that every replica is in sync.
+pub(crate) async fn await_health(cluster: &Arc<Cluster>) {
+    let attempt = || async {
+        let (mut client, nodes) = (Client::new(cluster), cluster.nodes());
+        if let Some(node) = nodes.iter().find(|node| !node.machine.is_running() || node.state.lock().is_leaving) {
+            return Err(format!("node {} is down, or has yet to leave", node.id));
+        }
+        for broker in cluster.brokers() {
+            let metadata = described(client.metadata(broker.id, None).await)
+                .map_err(|error| format!("node {}: {error}", broker.id))?;
+            let lagging = partitions_in(&metadata).find(|(_, state)| state.isr_nodes.len() < state.replica_nodes.len());
+            if let Some((partition, state)) = lagging {
+                return Err(format!(
+                    "to node {}, the ISR of {partition} is {:?} of {:?}",
+                    broker.id, state.isr_nodes, state.replica_nodes
+                ));
+            }
+        }
+        let mut admin = cluster_service(crate::chance::pick(&nodes).id);
+        let health = answer(admin.check_health(CheckHealthRequest {})).await?;
+        let lasts = |kind| matches!(kind, ProblemKind::PartitionSetAside | ProblemKind::PartitionLostRecords);
+        if let Some(problem) = health.problems.into_iter().find(|problem| !lasts(problem.kind())) {
+            return Err(problem.message);
+        }
+        let described = answer(admin.describe_cluster(DescribeClusterRequest {})).await?.nodes;
+        let voters = described.iter().filter(|node| node.raft_membership() == RaftMembership::Voter).count();
+        match (described.len(), voters) == (nodes.len(), cluster.voter_count()) {
+            true => Ok(()),
+            false => Err(format!("the cluster has {} nodes and {voters} voters", described.len())),
+        }
+    };
+    within(RECOVERY_TIME, "a healthy cluster", attempt).await;
+}
+
+fn probe() -> bytes::Bytes {
+    batch_of([(PROBE_KEY, Some(PROBE_KEY))]).finish()
+}
+
+pub(crate) fn described<T>(outcome: Outcome<T>) -> Result<T, String> {
+    outcome.map_err(|error| format!("{error:?}"))
+}

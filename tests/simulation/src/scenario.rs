@@ -1,0 +1,97 @@
+//! The course of a run: a cluster forms, goes through sieges and storms, and is checked.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use kafka_protocol::ResponseError;
+use tokio::task::JoinSet;
+use tokio::time::sleep;
+use tracing::info;
+
+use crate::chance::{millis, number, pause, percent, pick, shuffled};
+use crate::client::Client;
+use crate::cluster::Cluster;
+use crate::faults::{Fault, Faults};
+use crate::plan::Plan;
+use crate::progress::{
+    DEPOSED_TIME, PROGRESS_TIME, RECOVERY_TIME, await_health, check_deposed, check_writes, described, within,
+};
+use crate::workloads::Workloads;
+
+pub(crate) async fn play() {
+    let plan = Plan::draw();
+    info!("{plan:?}");
+    let cluster = Cluster::start(plan);
+    create_topics(&cluster).await;
+    let workloads = Workloads::start(&cluster);
+    let faults = Faults::new(workloads.context.clone());
+    pause(500..=3000).await;
+    for _ in 0..number(1..=2) {
+        faults.take_backup();
+        if percent(40) {
+            siege(&cluster, &faults).await;
+        } else {
+            storm(&faults).await;
+        }
+        info!("all faults are over");
+        faults.restore_settings().await;
+        await_health(&cluster).await;
+    }
+    check_writes(&cluster, PROGRESS_TIME).await;
+    workloads.finish().await;
+    faults.check_strays();
+}
+
+async fn create_topics(cluster: &Arc<Cluster>) {
+    await_health(cluster).await;
+    for topics in cluster.plan.all_topics().chunks(number(5..=40)) {
+        let create = || async {
+            let outcomes = described(Client::new(cluster).create_topics(topics).await)?;
+            outcomes
+                .into_iter()
+                .filter(|outcome| *outcome != Err(ResponseError::TopicAlreadyExists))
+                .try_for_each(described)
+        };
+        within(RECOVERY_TIME, "the topics to be created", create).await;
+    }
+    await_health(cluster).await;
+}
+
+/// Holds one fault on a healthy cluster. If enough of the cluster is left sound, it must go on serving throughout.
+async fn siege(cluster: &Arc<Cluster>, faults: &Arc<Faults>) {
+    let (fault, node) = faults.choose(Fault::SIEGES).await;
+    let is_masked = fault.is_masked(cluster, &node);
+    info!("a siege begins, which the cluster {} mask", if is_masked { "must" } else { "need not" });
+    let meanwhile = async {
+        pause(0..=2500).await;
+        if is_masked {
+            check_writes(cluster, PROGRESS_TIME).await;
+            sleep(DEPOSED_TIME).await;
+            if fault.is_of_one_node() && node.roles.broker {
+                check_deposed(cluster, &node).await;
+            }
+            check_writes(cluster, PROGRESS_TIME).await;
+        } else {
+            pause(1000..=10_000).await;
+        }
+    };
+    faults.hold(fault, &node, meanwhile).await;
+}
+
+/// Lets faults overlap, of a few kinds only, since any kind can hide another. It is over within the time for which an
+/// election waits for a replica (rule 7).
+async fn storm(faults: &Arc<Faults>) {
+    let kinds = Vec::from_iter(shuffled(Fault::STORMS.iter().copied()).into_iter().take(number(2..=7)));
+    let (mut under_way, longest_gap) = (JoinSet::new(), pick(&[500, 2000, 2000, 4000]));
+    let strike = async {
+        loop {
+            let ((fault, node), faults) = (faults.choose(&kinds).await, faults.clone());
+            let length = millis(0..=pick(&[500, 3000, 8000]));
+            under_way.spawn(async move { faults.hold(fault, &node, sleep(length)).await });
+            pause(0..=longest_gap).await;
+        }
+    };
+    info!("a storm begins, of {kinds:?}");
+    let _: Result<(), _> = tokio::time::timeout(Duration::from_secs(number(4..=14) as u64), strike).await;
+    under_way.join_all().await;
+}
