@@ -11,15 +11,20 @@ mod faults;
 mod ledger;
 mod plan;
 mod progress;
+mod recovery;
 mod replicas;
 mod scenario;
 mod trace;
 mod workloads;
 
 use std::process::ExitCode;
+use std::time::Duration;
 
 use clap::Parser;
 use rand::SeedableRng;
+
+/// A seed that takes this long has met a deadlock, or a loop that never waits.
+const SEED_TIMEOUT: Duration = Duration::from_mins(5);
 
 /// Runs seeds until one fails.
 #[derive(Parser)]
@@ -41,6 +46,10 @@ fn main() -> anyhow::Result<ExitCode> {
     mad_turmoil::rand::set_rng(rand::rngs::StdRng::seed_from_u64(seed));
     let _clocks = mad_turmoil::time::SimClocksGuard::init();
     trace::start(args.trace);
+    std::thread::spawn(|| {
+        std::thread::sleep(SEED_TIMEOUT);
+        panic!("the seed does not end");
+    });
     raftsman_host::simulated::run(seed, "clients", async {
         scenario::play().await;
         println!("{}", serde_json::to_string(&trace::summary()).expect("it is plain data"));

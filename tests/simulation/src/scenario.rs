@@ -16,6 +16,7 @@ use crate::plan::Plan;
 use crate::progress::{
     DEPOSED_TIME, PROGRESS_TIME, RECOVERY_TIME, await_health, check_deposed, check_writes, described, within,
 };
+use crate::recovery;
 use crate::workloads::Workloads;
 
 pub(crate) async fn play() {
@@ -40,11 +41,14 @@ pub(crate) async fn play() {
     check_writes(&cluster, PROGRESS_TIME).await;
     workloads.finish().await;
     faults.check_strays();
+    if percent(8) {
+        recovery::play(&cluster).await;
+    }
 }
 
 async fn create_topics(cluster: &Arc<Cluster>) {
     await_health(cluster).await;
-    for topics in cluster.plan.all_topics().chunks(number(5..=40)) {
+    for topics in cluster.plan.all_topics().chunks(number(2..=10)) {
         let create = || async {
             let outcomes = described(Client::new(cluster).create_topics(topics).await)?;
             outcomes

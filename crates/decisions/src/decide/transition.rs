@@ -33,6 +33,7 @@ impl<'a> Transition<'a> {
         if self.new_leader_epoch {
             self.next.leader_epoch = self.leader_epoch.next();
         }
+        self.assert_invariants();
         let changed = self.new_partition_epoch || self.next != *self.before;
         changed.then(|| Partition { epoch: self.before.epoch.next(), ..self.next })
     }
@@ -194,6 +195,19 @@ impl<'a> Transition<'a> {
         self.new_leader_epoch |= self.replicas.iter().any(|node| !replicas.contains(node));
         self.next.failed.retain(|node| replicas.contains(node));
         self.next.replicas = replicas;
+    }
+
+    /// Only test builds check these. In a release, a decision that broke one would stop each Raft leader in turn.
+    fn assert_invariants(&self) {
+        let Partition { leader, replicas, isr, elr, failed, .. } = &self.next;
+        debug_assert!(leader.is_none_or(|leader| isr.contains(&leader)), "the leader is not in sync: {:?}", self.next);
+        debug_assert!(isr.iter().all(|node| replicas.contains(node)), "the ISR has a stranger: {:?}", self.next);
+        debug_assert!(!elr.iter().any(|node| isr.contains(node)), "the ISR and the ELR overlap: {:?}", self.next);
+        debug_assert!(
+            !isr.iter().chain(elr).any(|node| failed.contains(node)),
+            "a failed replica counts: {:?}",
+            self.next
+        );
     }
 
     pub(super) fn minimum_isr(&self) -> usize {

@@ -184,11 +184,6 @@ impl File {
         sync(Some(self.inode), &self.path)
     }
 
-    #[expect(dead_code, reason = "for the real file's twin, once it has one")]
-    pub(crate) fn drop_clean_pages(&self) -> io::Result<()> {
-        on_disk(|disk| disk.tree.contents(self.inode).map(|contents| contents.drop_clean_pages()))
-    }
-
     fn write(&self, write: Write) -> io::Result<()> {
         check_for_failure(&self.path)?;
         let now = super::wall_clock();

@@ -107,7 +107,11 @@ impl Faults {
             }
             Some(first)
         });
-        self.strays.lock().extend(first_segment.map(|segment| Stray { node: node.clone(), disk_changes: node.state.lock().disk_changes, segment }));
+        self.strays.lock().extend(first_segment.map(|segment| Stray {
+            node: node.clone(),
+            disk_changes: node.state.lock().disk_changes,
+            segment,
+        }));
         Box::new(hold)
     }
 

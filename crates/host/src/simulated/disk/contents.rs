@@ -54,13 +54,6 @@ impl Contents {
         }
     }
 
-    /// Forgets the clean pages, so that reads show what the disk holds.
-    pub(in crate::simulated) fn drop_clean_pages(&mut self) {
-        let size = std::mem::replace(&mut self.cached, self.durable.clone()).size;
-        self.dirty.iter().for_each(|(_, write)| self.cached.apply(write));
-        self.cached.apply(&Write::Resize(size));
-    }
-
     /// Keeps none of the dirty writes, or those up to some point. Of those, some sectors may be missing too.
     pub(super) fn lose_power(&mut self, chance: &mut fastrand::Rng) {
         if !self.dirty.is_empty() {
