@@ -54,6 +54,8 @@ pub(crate) struct NodeState {
     pub(crate) may_refuse: bool,
     /// Its disk has lost something other than by a power cut.
     pub(crate) has_lost_data: bool,
+    /// A segment has rotted, which the node may have yet to find.
+    pub(crate) has_rotted: bool,
     /// How often its disk has been replaced or damaged.
     pub(crate) disk_changes: u32,
     pub(crate) backup: Option<DiskCopy>,

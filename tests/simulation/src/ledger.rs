@@ -26,6 +26,8 @@ pub(crate) struct Ledger {
 #[derive(Default)]
 struct State {
     committed: BTreeMap<i64, Record>,
+    /// The first record of the batch that was last acknowledged.
+    last_acknowledged: Option<Record>,
     /// When each value was made, which is its timestamp.
     made_at: BTreeMap<String, Duration>,
     /// The highest offset before which a deletion was asked for, and the highest for which one was confirmed.
@@ -86,7 +88,12 @@ impl Ledger {
             "{}: {first:?} is acknowledged with {cached} copies, {durable} of them synced",
             self.partition
         );
+        self.state.lock().last_acknowledged = Some(first.clone());
         tally("acknowledgements checked against the disks");
+    }
+
+    pub(crate) fn last_acknowledged(&self) -> Option<Record> {
+        self.state.lock().last_acknowledged.clone()
     }
 
     pub(crate) fn last_committed(&self) -> Option<i64> {

@@ -58,6 +58,7 @@ pub(super) fn rot_segment(cluster: &Cluster, node: &Arc<Node>) -> Undo {
     }
     if !places.is_empty() {
         let (path, positions) = pick(&places);
+        node.state.lock().has_rotted = true;
         flip(node, &path, number(positions));
     }
     Box::new(hold)

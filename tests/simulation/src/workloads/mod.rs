@@ -1,6 +1,7 @@
 //! The clients. Each works until it is told to stop, and then checks the cluster against all that it was told.
 
 mod administration;
+mod audit;
 mod commits;
 mod compaction;
 mod inspection;

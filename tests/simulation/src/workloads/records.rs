@@ -8,7 +8,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 
-use super::Context;
+use super::{Context, audit};
 use crate::chance::{number, percent, pick};
 use crate::client::admin::TIMEOUT_MS;
 use crate::client::{Consumer, Isolation, Record, batch_of, check, topic_name};
@@ -27,7 +27,7 @@ struct InFlight {
 }
 
 pub(super) async fn run(cx: Context, ledger: Arc<Ledger>) {
-    tokio::join!(produce(&cx, &ledger), consume(&cx, &ledger), delete_records(&cx, &ledger));
+    tokio::join!(produce(&cx, &ledger), consume(&cx, &ledger), delete_records(&cx, &ledger), audit::run(&cx, &ledger));
     let (start, log) = cx.read_all(&ledger.partition, Isolation::Uncommitted).await;
     ledger.check_log(start, &log);
     let agrees = |replica: &[Record]| {
