@@ -40,6 +40,7 @@ pub mod net;
 pub mod random;
 #[cfg(feature = "simulated")]
 pub mod simulated;
+mod stat;
 pub mod sync;
 #[cfg(feature = "async")]
 pub mod task;

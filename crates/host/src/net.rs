@@ -95,7 +95,11 @@ impl TcpStream {
     pub async fn send_file(&self, file: &File, position: u64, length: usize) -> io::Result<usize> {
         either!(&self.0,
             real => real.async_io(Interest::WRITABLE, || system::send_file(real, file, position, length)).await,
-            simulated => simulated.send_file(file, position, length).await
+            simulated => {
+                let mut bytes = vec![0; length];
+                let read = file.read_at(&mut bytes, position)?;
+                simulated.send(&bytes[..read]).await
+            }
         )
     }
 

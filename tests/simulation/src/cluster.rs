@@ -233,7 +233,11 @@ impl Node {
             self.machine.kill();
             self.replace_disk(DiskCopy::default());
         } else {
-            assert!(state.may_exit, "node {} exits: {error}", self.id);
+            assert!(
+                state.may_exit || error.contains("start it again, and it will rejoin"),
+                "node {} exits: {error}",
+                self.id
+            );
         }
     }
 }

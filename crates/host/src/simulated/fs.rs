@@ -10,7 +10,7 @@ use super::disk::tree::{Inode, Layer, Node};
 use super::disk::{Disk, DiskState};
 use super::jobs::pay_debt;
 use super::world::with_world;
-use crate::fs::{Capacity, Inodes, Metadata, if_present};
+use crate::stat::{Capacity, Inodes, Metadata};
 
 #[derive(Debug)]
 pub(crate) struct File {
@@ -103,7 +103,7 @@ pub(crate) fn create_dir(path: &Path) -> io::Result<()> {
 }
 
 pub(crate) fn create_dir_all(path: &Path) -> io::Result<()> {
-    let missing = Vec::from_iter(path.ancestors().take_while(|path| !crate::fs::is_dir(path)));
+    let missing = Vec::from_iter(path.ancestors().take_while(|path| metadata(path).is_err()));
     missing.into_iter().rev().try_for_each(create_dir)
 }
 
@@ -137,7 +137,7 @@ impl File {
     }
 
     pub(crate) fn open_or_create(path: &Path) -> io::Result<Self> {
-        if let Some(file) = if_present(Self::open(path))? {
+        if let Ok(file) = Self::open(path) {
             return Ok(file);
         }
         Ok(Self { inode: change(|disk| disk.create(path, Node::File(Default::default())))?, path: path.to_owned() })

@@ -11,7 +11,6 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use super::machine::Machine;
 use super::network::{Listener, Packet, Socket, SocketId};
 use super::world::{ProcessId, World, with_world, with_world_if_any};
-use crate::fs::File;
 
 #[derive(Debug)]
 pub(crate) struct Stream {
@@ -67,12 +66,6 @@ impl Stream {
 
     pub(crate) async fn send(&self, bytes: &[u8]) -> io::Result<usize> {
         poll_fn(|cx| self.poll_send(cx, &[IoSlice::new(bytes)])).await
-    }
-
-    pub(crate) async fn send_file(&self, file: &File, position: u64, length: usize) -> io::Result<usize> {
-        let mut bytes = vec![0; length];
-        let read = file.read_at(&mut bytes, position)?;
-        self.send(&bytes[..read]).await
     }
 
     fn socket<'a>(&self, world: &'a mut World) -> io::Result<&'a mut Socket> {
