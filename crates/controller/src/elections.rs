@@ -7,11 +7,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
+use std::time::Duration;
 
 use openraft::raft::TransferLeaderRequest;
 use raftsman_decisions::raft_lead::{ElectionStep, RaftRole, VoterView};
 use raftsman_host::{random, time};
 use raftsman_ids::NodeId;
+use raftsman_metadata::{Partition, Topic};
 use tracing::warn;
 
 use crate::controller::Shared;
@@ -75,22 +77,36 @@ async fn watch_fitness(shared: Arc<Shared>) {
         let term = shared.read_metrics(|metrics| metrics.current_term);
         let (now, voters) = (time::now(), shared.voter_ids());
         let syncing_for = shared.sync_times.lock().began.map(time::since).unwrap_or_default();
-        let successor = {
-            let mut links = shared.links.lock();
-            links.review(now, &voters, syncing_for);
-            links.successor(now, &voters).filter(|_| shared.raft.is_leader() && gave_way_in != Some(term))
-        };
-        if let Some(successor) = successor.and_then(|node| shared.voters().into_keys().find(|key| key.node == node)) {
-            let cause = match syncing_for.as_secs() {
-                0 => "most voters cannot reach this node, or cannot be reached from it".to_owned(),
-                seconds => format!("a sync of this node's Raft log has taken {seconds} s, or most voters are cut off"),
-            };
-            warn!("passing the Raft lead to node {}: {cause}", successor.node);
+        shared.links.lock().review(now, &voters, syncing_for);
+        if shared.raft.is_leader()
+            && gave_way_in != Some(term)
+            && let Some((node, cause)) = choose_successor(&shared, &voters, syncing_for)
+            && let Some(successor) = shared.voters().into_keys().find(|key| key.node == node)
+        {
+            warn!("passing the Raft lead to node {node}: {cause}");
             gave_way_in = Some(term);
             shared.transfer_lead(successor).await;
         }
         next_tick().await;
     }
+}
+
+/// The voter that should lead in this node's place, if any, and why.
+fn choose_successor(shared: &Shared, voters: &BTreeSet<NodeId>, syncing_for: Duration) -> Option<(NodeId, String)> {
+    let (now, image, links) = (time::now(), shared.image(), shared.links.lock());
+    if let Some(node) = links.successor(now, voters) {
+        let cause = match syncing_for.as_secs() {
+            0 => "most voters cannot reach this node, or cannot be reached from it".to_owned(),
+            seconds => format!("a sync of this node's Raft log has taken {seconds} s, or most voters are cut off"),
+        };
+        return Some((node, cause));
+    }
+    // A node that only this one cannot hear may stay fenced for as long as every partition does without it.
+    let node = links.better_connected(now, voters)?;
+    let is_short =
+        |(topic, _, it): (&Arc<Topic>, _, &Arc<Partition>)| it.isr.len() < it.minimum_isr(topic.min_insync_replicas);
+    let cause = "it hears nodes that this one does not, and partitions lack in-sync replicas";
+    image.partitions().any(is_short).then(|| (node, cause.to_owned()))
 }
 
 impl Shared {

@@ -89,7 +89,7 @@ async fn measure(shared: &Shared, node: NodeId, address: &Address) -> bool {
     let Some(probe) = shared.raft_clients.probe_at(address, TIMEOUT).await.ok().filter(is_the_node) else {
         return false;
     };
-    let report = VoterReport { sync: probe.sync, is_fit: probe.is_fit };
+    let report = VoterReport { sync: probe.sync, is_fit: probe.is_fit, nodes_heard: probe.nodes_heard };
     let round_trip = shared.links.lock().handle_answer(time::now(), node, time::since(began), report);
     shared.peers.set_round_trip(node, round_trip);
     true

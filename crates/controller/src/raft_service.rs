@@ -72,7 +72,10 @@ impl RaftService for Service {
     async fn probe(&self, _: Request<pb::ProbeRequest>) -> Reply<pb::ProbeResponse> {
         let shared = &self.shared;
         let sync = shared.sync_times.lock().usual();
-        let is_fit = shared.links.lock().is_fit();
+        let (is_fit, nodes_heard) = {
+            let links = shared.links.lock();
+            (links.is_fit(), links.nodes_heard(time::now()))
+        };
         let response = ProbeResponse {
             key: shared.key(),
             cluster_id: shared.peers.cluster_id(),
@@ -82,6 +85,7 @@ impl RaftService for Service {
             leader: shared.leader().map(|(key, stored)| (key, shared.peers.address_of(key.node, &stored))),
             levels: shared.config.node.levels(),
             sync,
+            nodes_heard,
             is_fit: is_fit && !shared.awaits_refill() && !shared.stopping.load(Ordering::Relaxed),
         };
         Ok(Response::new(response.to_proto()))

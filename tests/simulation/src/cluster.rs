@@ -224,6 +224,7 @@ impl Node {
         let error = format!("{error:#}");
         info!("the node exits: {error}");
         tally("exits for a stated cause");
+        let is_unclean_stop = was_asked_to && error.contains("No space left");
         if state.is_leaving && error.contains("decommissioned") {
             state.has_left = true;
         } else if !state.supports_next_level && error.contains(&format!("level {}", Level::TEST)) {
@@ -234,7 +235,7 @@ impl Node {
             self.replace_disk(DiskCopy::default());
         } else {
             assert!(
-                state.may_exit || error.contains("start it again, and it will rejoin"),
+                state.may_exit || is_unclean_stop || error.contains("start it again, and it will rejoin"),
                 "node {} exits: {error}",
                 self.id
             );

@@ -115,7 +115,7 @@ pub(crate) async fn check_deposed(cluster: &Arc<Cluster>, node: &Node) {
             let metadata = client.metadata(other.id, Some(&topic.name)).await.ok()?;
             led.extend(leaders_in(&metadata).filter(|(_, leader)| *leader == node.id).map(|(partition, _)| partition));
         }
-        Some(led)
+        (cluster.brokers().len() > 1).then_some(led)
     };
     let Some(before) = led_by_its_peers_word().await else { return };
     for partition in

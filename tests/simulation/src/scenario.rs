@@ -29,10 +29,10 @@ pub(crate) async fn play() {
     pause(500..=3000).await;
     for _ in 0..number(1..=2) {
         faults.take_backup();
-        if percent(40) {
-            siege(&cluster, &faults).await;
-        } else {
-            storm(&faults).await;
+        match number(1..=100) {
+            1..=35 => siege(&cluster, &faults).await,
+            36..=50 if cluster.plan.replicas == 3 => ambush(&cluster, &faults).await,
+            _ => storm(&faults).await,
         }
         info!("all faults are over");
         faults.restore_settings().await;
@@ -41,7 +41,8 @@ pub(crate) async fn play() {
     check_writes(&cluster, PROGRESS_TIME).await;
     workloads.finish().await;
     faults.check_strays();
-    if percent(8) {
+    // `cluster recover` does not know the level that stands in for a later release.
+    if !cluster.plan.has_mixed_levels && percent(8) {
         recovery::play(&cluster).await;
     }
 }
@@ -80,6 +81,22 @@ async fn siege(cluster: &Arc<Cluster>, faults: &Arc<Faults>) {
         }
     };
     faults.hold(fault, &node, meanwhile).await;
+}
+
+/// Commits on two of three replicas, and then takes one of those away and harms the other while the third returns. The
+/// cluster must wait for the one that is away, for its records and for its Raft log (rules 7 and 14).
+async fn ambush(cluster: &Arc<Cluster>, faults: &Arc<Faults>) {
+    let (harm, harmed) = faults.choose(Fault::AMBUSHES).await;
+    let others = shuffled(cluster.brokers().into_iter().filter(|node| node.id != harmed.id));
+    info!("an ambush begins");
+    let falling_behind = faults.begin(pick(&[Fault::Kill, Fault::Isolate]), &others[0]).await;
+    pause(2000..=6000).await;
+    let away = faults.begin(Fault::Kill, &others[1]).await;
+    faults.hold(harm, &harmed, pause(0..=2500)).await;
+    drop(falling_behind);
+    // A disk that was replaced has no claim, even once the wait for the other replicas is over.
+    pause(if matches!(harm, Fault::Wipe | Fault::Restore) { 20_000..=40_000 } else { 2000..=8000 }).await;
+    drop(away);
 }
 
 /// Lets faults overlap, of a few kinds only, since any kind can hide another. It is over within the time for which an

@@ -194,10 +194,12 @@ impl Replica {
 
     /// Syncs and closes the logs, and returns whether none had failed. It waits for the disk.
     pub(crate) fn close_all<'a>(dir: &LogDir, replicas: impl Iterator<Item = &'a Arc<Self>>) -> Result<bool, LogError> {
-        let mut locked: Vec<_> = replicas.map(|replica| (replica.sync_turn.lock(), replica.state.lock())).collect();
+        // No replica is locked while another's sync is waited for.
+        let turns = Vec::from_iter(replicas.map(|replica| (replica, replica.sync_turn.lock())));
+        let mut locked = Vec::from_iter(turns.iter().map(|(replica, _)| replica.state.lock()));
         let total = locked.len();
-        locked.retain(|(_, state)| !state.machine.is_offline());
-        Log::close_all(dir, locked.iter_mut().map(|(_, state)| &mut state.log))?;
+        locked.retain(|state| !state.machine.is_offline());
+        Log::close_all(dir, locked.iter_mut().map(|state| &mut state.log))?;
         Ok(locked.len() == total)
     }
 

@@ -63,6 +63,7 @@ pub(crate) struct ProbeResponse {
     pub(crate) sync: Duration,
     /// Whether it is fit to lead.
     pub(crate) is_fit: bool,
+    pub(crate) nodes_heard: usize,
 }
 
 /// How the sender of a heartbeat is reached.
@@ -93,7 +94,7 @@ pub(crate) struct Heartbeat {
 }
 
 structs! {
-    ProbeResponse { key, cluster_id, formed, recovery, term, leader, levels, sync, is_fit };
+    ProbeResponse { key, cluster_id, formed, recovery, term, leader, levels, sync, is_fit, nodes_heard };
     Link { address, round_trip };
     Heartbeat { sender, incarnation, epoch, sent_at, condition };
 }

@@ -14,6 +14,8 @@ const ANSWER_LIFETIME: Duration = Duration::from_secs(3);
 const HUNG_AFTER: Duration = Duration::from_secs(5);
 /// How long a leader must have been unfit before it gives way.
 const GIVE_WAY_AFTER: Duration = Duration::from_secs(1);
+/// How long another voter must have heard more nodes, which outlasts a node's start or stop.
+const OUTHEARD_AFTER: Duration = Duration::from_secs(3);
 
 pub struct Links {
     own_id: NodeId,
@@ -21,6 +23,8 @@ pub struct Links {
     heartbeat_lifetime: Duration,
     links: BTreeMap<NodeId, Link>,
     unfit_since: Option<Instant>,
+    /// Since when some fit voter has heard more nodes than this one does.
+    outheard_since: Option<Instant>,
 }
 
 #[derive(Default)]
@@ -39,11 +43,19 @@ struct Link {
 pub struct VoterReport {
     pub sync: Duration,
     pub is_fit: bool,
+    /// How many nodes' heartbeats reach it.
+    pub nodes_heard: usize,
 }
 
 impl Links {
     pub fn new(own_id: NodeId, session_timeout: Duration) -> Self {
-        Self { own_id, heartbeat_lifetime: session_timeout / 2, links: BTreeMap::new(), unfit_since: None }
+        Self {
+            own_id,
+            heartbeat_lifetime: session_timeout / 2,
+            links: BTreeMap::new(),
+            unfit_since: None,
+            outheard_since: None,
+        }
     }
 
     /// Returns the round trip, as it is now estimated.
@@ -80,12 +92,21 @@ impl Links {
     /// Judges whether this node is fit to lead: its disk is not hung, and a majority can both reach it and be reached.
     /// `syncing_for` is how long the sync that is under way has taken.
     pub fn review(&mut self, now: Instant, voters: &BTreeSet<NodeId>, syncing_for: Duration) {
-        let is_two_way = |link: &Link| {
-            link.report(now).is_some() && link.heard_at.is_some_and(|at| now < at + self.heartbeat_lifetime)
-        };
+        let is_two_way = |link: &Link| link.report(now).is_some() && self.is_heard(link, now);
         let linked = voters.iter().filter(|node| **node == self.own_id || self.links.get(node).is_some_and(is_two_way));
         let is_fit = linked.count() * 2 > voters.len() && syncing_for < HUNG_AFTER + 2 * self.slowest(now).sync;
         self.unfit_since = (!is_fit).then(|| self.unfit_since.unwrap_or(now));
+        self.outheard_since = self.hears_more(now, voters).map(|_| self.outheard_since.unwrap_or(now));
+    }
+
+    pub fn nodes_heard(&self, now: Instant) -> usize {
+        self.links.values().filter(|link| self.is_heard(link, now)).count()
+    }
+
+    /// A voter that would fence fewer nodes than this one, as their leader. The lead only ever moves to one that hears more,
+    /// so it comes to rest.
+    pub fn better_connected(&self, now: Instant, voters: &BTreeSet<NodeId>) -> Option<NodeId> {
+        self.hears_more(now, voters).filter(|_| self.outheard_since.is_some_and(|since| now >= since + OUTHEARD_AFTER))
     }
 
     pub fn is_fit(&self) -> bool {
@@ -102,6 +123,16 @@ impl Links {
     pub fn successor(&self, now: Instant, voters: &BTreeSet<NodeId>) -> Option<NodeId> {
         let due = self.unfit_since? + GIVE_WAY_AFTER;
         self.fit_others(now, voters).find(|(_, answered_at)| *answered_at >= due).map(|(node, _)| node)
+    }
+
+    fn is_heard(&self, link: &Link, now: Instant) -> bool {
+        link.heard_at.is_some_and(|at| now < at + self.heartbeat_lifetime)
+    }
+
+    fn hears_more(&self, now: Instant, voters: &BTreeSet<NodeId>) -> Option<NodeId> {
+        let heard_by = |(node, _)| Some((self.links.get(&node)?.report(now)?.nodes_heard, node));
+        let (most, node) = self.fit_others(now, voters).filter_map(heard_by).max()?;
+        (most > self.nodes_heard(now)).then_some(node)
     }
 
     fn fit_others(&self, now: Instant, voters: &BTreeSet<NodeId>) -> impl Iterator<Item = (NodeId, Instant)> {

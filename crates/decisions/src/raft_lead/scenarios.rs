@@ -132,7 +132,7 @@ fn gives_way(second: Second) -> Option<(u32, i32)> {
                 now,
                 NodeId(*node),
                 ms(1),
-                VoterReport { sync: state.sync, is_fit: state.fit.contains(node) },
+                VoterReport { sync: state.sync, is_fit: state.fit.contains(node), nodes_heard: 3 },
             );
         }
         links.review(now, &voters, if state.is_hung { elapsed } else { state.sync });
@@ -157,4 +157,20 @@ fn one_bad_link_or_the_loss_of_all_the_others_moves_no_lead() {
 fn a_leader_gives_way_if_its_disk_hangs_and_not_if_all_are_slow() {
     assert_eq!(gives_way(Second { is_hung: true, ..SOUND }), Some((7, 2)));
     assert_eq!(gives_way(Second { sync: ms(5000), ..SOUND }), None);
+}
+
+#[test]
+fn a_voter_that_has_heard_more_nodes_for_a_while_is_better_connected() {
+    let (mut links, start) = (Links::new(NodeId(1), ms(1500)), Instant::now());
+    let voters = BTreeSet::from([1, 2, 3].map(NodeId));
+    let mut after = |seconds: u32, heard_by_node_2| {
+        let now = start + seconds * ms(1000);
+        [1, 2].into_iter().for_each(|node| links.handle_heartbeat(now, NodeId(node), None));
+        let report = VoterReport { sync: ms(1), is_fit: true, nodes_heard: heard_by_node_2 };
+        links.handle_answer(now, NodeId(2), ms(1), report);
+        links.review(now, &voters, ms(0));
+        links.better_connected(now, &voters)
+    };
+    assert_eq!([after(0, 3), after(2, 2), after(10, 2)], [None; 3]);
+    assert_eq!([after(11, 3), after(13, 3), after(14, 3)], [None, None, Some(NodeId(2))]);
 }

@@ -67,8 +67,16 @@ pub(super) fn rot_segment(cluster: &Cluster, node: &Arc<Node>) -> Undo {
 /// Flips a bit in the Raft state or in a log's small files, while the node is down.
 pub(super) fn rot_own_files(node: &Arc<Node>) -> Undo {
     node.machine.kill();
-    let part =
-        pick(&["raft/log/", "raft/log/", "raft/snapshot", "raft/synced", "index", ".producers", "recovery-point"]);
+    let part = pick(&[
+        "raft/log/",
+        "raft/log/",
+        "raft/log/",
+        "raft/snapshot",
+        "raft/synced",
+        "index",
+        ".producers",
+        "recovery-point",
+    ]);
     let mut files = node.machine.with_disk(|disk| disk.files(Path::new(DATA_DIR)));
     files.retain(|path| path.to_string_lossy().contains(part));
     if !files.is_empty() {

@@ -32,6 +32,8 @@ pub(crate) enum Fault {
     Pause,
     /// The node is started again with a release that supports another metadata level.
     ChangeRelease,
+    /// The node is started again with another peer address, of which the others' `--voters` know nothing.
+    ChangeAddress,
     WrongClock,
 
     Isolate,
@@ -77,7 +79,7 @@ pub(crate) struct Faults {
 }
 
 /// Ends a fault as it is dropped.
-type Undo = Box<dyn Send>;
+pub(crate) type Undo = Box<dyn Send>;
 
 struct OnDrop<F: FnMut()>(F);
 
@@ -92,12 +94,15 @@ impl Fault {
     #[rustfmt::skip]
     pub(crate) const STORMS: &[Self] = &[
         Self::Stop, Self::Kill, Self::Kill, Self::PowerCut, Self::PowerCut, Self::PowerCutMidWrite, Self::PowerCutMidWrite,
-        Self::Blackout, Self::Pause, Self::ChangeRelease, Self::WrongClock, Self::Isolate, Self::CutLinks, Self::CutLinks,
+        Self::Blackout, Self::Pause, Self::ChangeRelease, Self::ChangeAddress, Self::WrongClock, Self::Isolate, Self::CutLinks, Self::CutLinks,
         Self::CutClients, Self::SlowLinks, Self::ResetConnections, Self::SlowDisk, Self::HungSyncs, Self::FrozenDisk,
         Self::FailingDisk, Self::FullDisk, Self::Wipe, Self::Restore, Self::RotSegment, Self::RotOwnFiles, Self::Stray,
         Self::Move, Self::Move, Self::SetMinimum, Self::SetCaching, Self::ElectPreferred, Self::ElectUncleanly,
         Self::AddNode, Self::Decommission, Self::Upgrade, Self::Lull,
     ];
+
+    pub(crate) const AMBUSHES: &[Self] =
+        &[Self::PowerCut, Self::Restore, Self::Restore, Self::RotOwnFiles, Self::RotOwnFiles];
 
     /// Whether a majority and enough replicas stay sound and connected, if this is the only fault.
     pub(crate) fn is_masked(self, cluster: &Cluster, node: &Node) -> bool {
@@ -158,15 +163,18 @@ impl Faults {
 
     /// Keeps a fault up for as long as `meanwhile` takes.
     pub(crate) async fn hold(&self, fault: Fault, node: &Arc<Node>, meanwhile: impl Future<Output = ()>) {
-        info!("FAULT {fault:?} on node {}", node.id);
-        tally(&format!("faults: {fault:?}"));
-        let undo = self.begin(fault, node).await;
+        let _fault = self.begin(fault, node).await;
         meanwhile.await;
-        drop(undo);
-        info!("END of {fault:?} on node {}", node.id);
     }
 
-    async fn begin(&self, fault: Fault, node: &Arc<Node>) -> Undo {
+    pub(crate) async fn begin(&self, fault: Fault, node: &Arc<Node>) -> Undo {
+        let id = node.id;
+        info!("FAULT {fault:?} on node {id}");
+        tally(&format!("faults: {fault:?}"));
+        Box::new((self.inflict(fault, node).await, on_drop(move || info!("END of {fault:?} on node {id}"))))
+    }
+
+    async fn inflict(&self, fault: Fault, node: &Arc<Node>) -> Undo {
         let cluster = &self.cluster;
         match fault {
             Fault::Stop => Box::new(processes::stop(node).await),
@@ -176,6 +184,7 @@ impl Faults {
             Fault::Blackout => processes::black_out(cluster),
             Fault::Pause => processes::pause(node),
             Fault::ChangeRelease => Box::new(processes::change_release(cluster, node).await),
+            Fault::ChangeAddress => processes::change_address(cluster).await,
             Fault::WrongClock => processes::set_clock_wrong(cluster),
             Fault::Isolate => links::isolate(cluster, node),
             Fault::CutLinks => links::cut_some(cluster, node),

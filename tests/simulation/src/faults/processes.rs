@@ -51,6 +51,14 @@ pub(super) async fn change_release(cluster: &Cluster, node: &Arc<Node>) -> Hold 
     hold
 }
 
+/// Only the last founder ever moves. Were all to move unknown to each other, none could find another.
+pub(super) async fn change_address(cluster: &Cluster) -> Undo {
+    let node = cluster.node(cluster.plan.founders.len() as i32);
+    let _hold = stop(&node).await;
+    node.state.lock().peer_port += 1;
+    Box::new(())
+}
+
 /// Only the first node's clock is ever wrong, and never a lone node's: the rules bear one wrong clock (rule 16).
 pub(super) fn set_clock_wrong(cluster: &Cluster) -> Undo {
     let machine = cluster.node(1).machine;
