@@ -9,6 +9,7 @@ mod client;
 mod cluster;
 mod faults;
 mod ledger;
+mod many_topics;
 mod plan;
 mod progress;
 mod recovery;

@@ -23,6 +23,7 @@ const SHAPES: &[&[Roles]] = &[
     &[BOTH, BOTH, BOTH],
     &[BOTH, BOTH, BOTH],
     &[CONTROLLER, BROKER, BROKER, BROKER],
+    &[CONTROLLER, BROKER, BROKER, BROKER],
     &[BOTH, BOTH, BOTH, BROKER],
     &[BOTH, BOTH, CONTROLLER, BROKER],
     &[CONTROLLER, CONTROLLER, CONTROLLER, BROKER, BROKER],
@@ -85,7 +86,7 @@ impl Plan {
         let minimum_isr = if percent(if replicas == 3 { 75 } else { 40 }) { replicas.min(2) } else { 1 };
         let node = number(1..=founders.len());
         let can_lose_it = minimum_isr >= 2 && (voters >= 3 || !founders[node - 1].controller);
-        let doomed_node = (can_lose_it && percent(50)).then_some(node as i32);
+        let doomed_node = (can_lose_it && percent(65)).then_some(node as i32);
         let coordinator_shards = if percent(2) { 50 } else { number(1..=3) as i32 };
         let optional = [(Purpose::Cached, 60), (Purpose::Expiring, 40), (Purpose::Unclean, 15)];
         let optional = optional.into_iter().chain([(Purpose::Transactions, 50), (Purpose::Compacted, 50)]);
@@ -116,12 +117,7 @@ impl Plan {
 
     /// The topics that last for the whole run.
     pub(crate) fn all_topics(&self) -> Vec<Topic> {
-        let idle = |number| Topic {
-            name: format!("idle{number}"),
-            purpose: Purpose::Idle,
-            partitions: 1,
-            configs: Configs::new(),
-        };
+        let idle = |number| Topic::idle(format!("idle{number}"));
         self.topics.iter().cloned().chain((0..self.idle_topics).map(idle)).collect()
     }
 
@@ -132,6 +128,10 @@ impl Plan {
 }
 
 impl Topic {
+    pub(crate) fn idle(name: String) -> Self {
+        Self { name, purpose: Purpose::Idle, partitions: 1, configs: Configs::new() }
+    }
+
     fn draw(purpose: Purpose) -> Self {
         let compaction =
             [("cleanup.policy", "compact"), ("min.cleanable.dirty.ratio", "0.01"), ("delete.retention.ms", "500")];

@@ -4,20 +4,21 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
+use raftsman_host::simulated::elapsed;
 use tokio::task::JoinSet;
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 use tracing::info;
 
 use crate::chance::{millis, number, pause, percent, pick, shuffled};
 use crate::client::Client;
 use crate::cluster::Cluster;
 use crate::faults::{Fault, Faults};
-use crate::plan::Plan;
+use crate::plan::{Plan, Topic};
 use crate::progress::{
     DEPOSED_TIME, PROGRESS_TIME, RECOVERY_TIME, await_health, check_deposed, check_writes, described, within,
 };
-use crate::recovery;
 use crate::workloads::Workloads;
+use crate::{many_topics, recovery};
 
 pub(crate) async fn play() {
     let plan = Plan::draw();
@@ -31,7 +32,9 @@ pub(crate) async fn play() {
         faults.take_backup();
         match number(1..=100) {
             1..=35 => siege(&cluster, &faults).await,
-            36..=50 if cluster.plan.replicas == 3 => ambush(&cluster, &faults).await,
+            draw if cluster.plan.replicas == 3 && draw <= if cluster.plan.doomed_node.is_some() { 65 } else { 45 } => {
+                ambush(&cluster, &faults).await
+            }
             _ => storm(&faults).await,
         }
         info!("all faults are over");
@@ -41,6 +44,7 @@ pub(crate) async fn play() {
     check_writes(&cluster, PROGRESS_TIME).await;
     workloads.finish().await;
     faults.check_strays();
+    many_topics::check_each_takes_a_change(&cluster).await;
     // `cluster recover` does not know the level that stands in for a later release.
     if !cluster.plan.has_mixed_levels && percent(8) {
         recovery::play(&cluster).await;
@@ -91,12 +95,30 @@ async fn ambush(cluster: &Arc<Cluster>, faults: &Arc<Faults>) {
     info!("an ambush begins");
     let falling_behind = faults.begin(pick(&[Fault::Kill, Fault::Isolate]), &others[0]).await;
     pause(2000..=6000).await;
+    let decision = decide_something(cluster).await;
     let away = faults.begin(Fault::Kill, &others[1]).await;
     faults.hold(harm, &harmed, pause(0..=2500)).await;
     drop(falling_behind);
     // A disk that was replaced has no claim, even once the wait for the other replicas is over.
     pause(if matches!(harm, Fault::Wipe | Fault::Restore) { 20_000..=40_000 } else { 2000..=8000 }).await;
     drop(away);
+    if let Some(topic) = decision {
+        await_health(cluster).await;
+        let mut client = Client::new(cluster);
+        let metadata = client.metadata(client.any_broker(), Some(&topic)).await;
+        assert!(
+            metadata.is_err() || metadata.is_ok_and(|found| found.topics[0].error_code == 0),
+            "topic {topic} is lost"
+        );
+    }
+}
+
+/// Creates a topic, and returns its name if that was confirmed.
+async fn decide_something(cluster: &Arc<Cluster>) -> Option<String> {
+    let topic = Topic::idle(format!("witness{}", elapsed().as_millis()));
+    let mut client = Client::new(cluster);
+    let created = timeout(Duration::from_secs(2), client.create_topics(std::slice::from_ref(&topic))).await;
+    (created == Ok(Ok(vec![Ok(())]))).then_some(topic.name)
 }
 
 /// Lets faults overlap, of a few kinds only, since any kind can hide another. It is over within the time for which an
@@ -113,6 +135,6 @@ async fn storm(faults: &Arc<Faults>) {
         }
     };
     info!("a storm begins, of {kinds:?}");
-    let _: Result<(), _> = tokio::time::timeout(Duration::from_secs(number(4..=14) as u64), strike).await;
+    let _: Result<(), _> = timeout(Duration::from_secs(number(4..=14) as u64), strike).await;
     under_way.join_all().await;
 }

@@ -16,6 +16,9 @@ use crate::trace::tally;
 
 /// A batch's offset, length and leader epoch come first, and no checksum covers them.
 const UNCHECKED_BYTES: usize = 16;
+/// Parts of the paths of the files that a node can do without, or be sent again.
+pub(super) const OWN_FILES: &[&str] =
+    &["raft/snapshot", "raft/synced", "index", ".producers", "recovery-point", "removals"];
 
 /// A directory that has been planted.
 pub(super) struct Stray {
@@ -64,19 +67,9 @@ pub(super) fn rot_segment(cluster: &Cluster, node: &Arc<Node>) -> Undo {
     Box::new(hold)
 }
 
-/// Flips a bit in the Raft state or in a log's small files, while the node is down.
-pub(super) fn rot_own_files(node: &Arc<Node>) -> Undo {
+/// Flips a bit in a file whose path holds `part`, while the node is down.
+pub(super) fn rot_file(node: &Arc<Node>, part: &str) -> Undo {
     node.machine.kill();
-    let part = pick(&[
-        "raft/log/",
-        "raft/log/",
-        "raft/log/",
-        "raft/snapshot",
-        "raft/synced",
-        "index",
-        ".producers",
-        "recovery-point",
-    ]);
     let mut files = node.machine.with_disk(|disk| disk.files(Path::new(DATA_DIR)));
     files.retain(|path| path.to_string_lossy().contains(part));
     if !files.is_empty() {

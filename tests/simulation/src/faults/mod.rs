@@ -53,10 +53,11 @@ pub(crate) enum Fault {
     FailingDisk,
     FullDisk,
 
-    /// These four need the doomed node.
+    /// These five need the doomed node.
     Wipe,
     Restore,
     RotSegment,
+    RotRaftLog,
     RotOwnFiles,
     /// A directory that the cluster has never heard of appears while the node is down.
     Stray,
@@ -88,7 +89,7 @@ impl Fault {
     pub(crate) const SIEGES: &[Self] = &[
         Self::Stop, Self::Kill, Self::PowerCut, Self::Pause, Self::WrongClock, Self::Isolate, Self::CutLinks,
         Self::CutLinks, Self::CutLinks, Self::SlowLinks, Self::SlowNetwork, Self::SlowDisk, Self::SlowDisks,
-        Self::HungSyncs, Self::FrozenDisk, Self::FailingDisk, Self::FullDisk, Self::Wipe, Self::Restore, Self::RotOwnFiles,
+        Self::HungSyncs, Self::FrozenDisk, Self::FailingDisk, Self::FullDisk, Self::Wipe, Self::Restore, Self::RotRaftLog,
     ];
 
     #[rustfmt::skip]
@@ -96,13 +97,13 @@ impl Fault {
         Self::Stop, Self::Kill, Self::Kill, Self::PowerCut, Self::PowerCut, Self::PowerCutMidWrite, Self::PowerCutMidWrite,
         Self::Blackout, Self::Pause, Self::ChangeRelease, Self::ChangeAddress, Self::WrongClock, Self::Isolate, Self::CutLinks, Self::CutLinks,
         Self::CutClients, Self::SlowLinks, Self::ResetConnections, Self::SlowDisk, Self::HungSyncs, Self::FrozenDisk,
-        Self::FailingDisk, Self::FullDisk, Self::Wipe, Self::Restore, Self::RotSegment, Self::RotOwnFiles, Self::Stray,
+        Self::FailingDisk, Self::FullDisk, Self::Wipe, Self::Restore, Self::RotSegment, Self::RotRaftLog, Self::RotOwnFiles, Self::Stray,
         Self::Move, Self::Move, Self::SetMinimum, Self::SetCaching, Self::ElectPreferred, Self::ElectUncleanly,
         Self::AddNode, Self::Decommission, Self::Upgrade, Self::Lull,
     ];
 
     pub(crate) const AMBUSHES: &[Self] =
-        &[Self::PowerCut, Self::Restore, Self::Restore, Self::RotOwnFiles, Self::RotOwnFiles];
+        &[Self::PowerCut, Self::Restore, Self::Restore, Self::RotRaftLog, Self::RotRaftLog];
 
     /// Whether a majority and enough replicas stay sound and connected, if this is the only fault.
     pub(crate) fn is_masked(self, cluster: &Cluster, node: &Node) -> bool {
@@ -119,7 +120,7 @@ impl Fault {
     }
 
     fn needs_doomed_node(self) -> bool {
-        matches!(self, Self::Wipe | Self::Restore | Self::RotSegment | Self::RotOwnFiles)
+        matches!(self, Self::Wipe | Self::Restore | Self::RotSegment | Self::RotRaftLog | Self::RotOwnFiles)
     }
 }
 
@@ -201,7 +202,8 @@ impl Faults {
             Fault::Wipe => damage::wipe(node),
             Fault::Restore => damage::restore(node),
             Fault::RotSegment => damage::rot_segment(cluster, node),
-            Fault::RotOwnFiles => damage::rot_own_files(node),
+            Fault::RotRaftLog => damage::rot_file(node, "raft/log/"),
+            Fault::RotOwnFiles => damage::rot_file(node, pick(damage::OWN_FILES)),
             Fault::Stray => self.plant_stray(node).await,
             Fault::Lull => {
                 self.workloads.keep_quiet(crate::chance::millis(2000..=8000));

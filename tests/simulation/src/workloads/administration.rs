@@ -5,14 +5,13 @@ use std::path::Path;
 
 use kafka_protocol::messages::CreatePartitionsRequest;
 use kafka_protocol::messages::create_partitions_request::CreatePartitionsTopic;
-use raftsman_metadata::settings::Configs;
 
 use super::Context;
 use crate::chance::{number, percent};
 use crate::client::admin::TIMEOUT_MS;
 use crate::client::{Client, Outcome, Partition, batch_of, check, topic_name};
 use crate::cluster::DATA_DIR;
-use crate::plan::{Purpose, Topic};
+use crate::plan::Topic;
 use crate::progress::{RECOVERY_TIME, within};
 use crate::trace::tally;
 
@@ -60,8 +59,7 @@ pub(super) async fn run(cx: Context) {
 async fn change(client: &mut Client, name: &str, partitions: Option<i32>) -> Outcome<Option<i32>> {
     match partitions {
         None => {
-            let topic = Topic { name: name.to_owned(), purpose: Purpose::Idle, partitions: 1, configs: Configs::new() };
-            client.create_topics(&[topic]).await?.remove(0)?;
+            client.create_topics(&[Topic::idle(name.to_owned())]).await?.remove(0)?;
             client.produce_all(&Partition::new(name, 0), &[batch_of([("key", Some("value"))]).finish()]).await;
             Ok(Some(1))
         }

@@ -14,6 +14,7 @@ use crate::client::admin::TIMEOUT_MS;
 use crate::client::{Consumer, Isolation, Record, batch_of, check, topic_name};
 use crate::ledger::Ledger;
 use crate::plan::Purpose;
+use crate::progress::PROBE_KEY;
 use crate::trace::tally;
 
 const KEY: &str = "key";
@@ -31,6 +32,9 @@ pub(super) async fn run(cx: Context, ledger: Arc<Ledger>) {
     let (start, log) = cx.read_all(&ledger.partition, Isolation::Uncommitted).await;
     ledger.check_log(start, &log);
     let agrees = |replica: &[Record]| {
+        // A probe that was given up on may have arrived since.
+        let is_late = |record: &&Record| record.key == PROBE_KEY && record.offset >= start + log.len() as i64;
+        let replica = &replica[..replica.len() - replica.iter().rev().take_while(is_late).count()];
         // Retention goes on meanwhile.
         let kept =
             if ledger.purpose == Purpose::Expiring { &log[log.len().saturating_sub(replica.len())..] } else { &log };
