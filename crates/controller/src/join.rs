@@ -142,6 +142,8 @@ impl Controller {
                     }
                 }
                 Err(Refusal { cause: Cause::Unavailable, message }) => {
+                    // Heartbeats that a cut held back may make the former process seem alive once more.
+                    first_clash = None;
                     self.check_cluster().await?;
                     let has_quorum = self.sees_quorum().await;
                     if warned_with_quorum.replace(has_quorum) == Some(has_quorum) {

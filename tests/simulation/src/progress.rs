@@ -1,6 +1,7 @@
 //! The checks that a cluster gets on: during a fault that it should mask, and after any other.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,7 +12,7 @@ use parking_lot::Mutex;
 use raftsman_coordinator::partition_for;
 use raftsman_host::simulated::elapsed;
 use raftsman_rpc::admin::{CheckHealthRequest, DescribeClusterRequest, ProblemKind, RaftMembership};
-use tokio::time::{MissedTickBehavior, interval};
+use tokio::time::sleep;
 
 use crate::client::admin::{answer, cluster_service};
 use crate::client::{
@@ -31,6 +32,7 @@ pub(crate) const DEPOSED_TIME: Duration = Duration::from_secs(8);
 pub(crate) const PROBE_KEY: &str = "probe";
 
 const ATTEMPT_INTERVAL: Duration = Duration::from_millis(700);
+const MAX_ATTEMPT_INTERVAL: Duration = Duration::from_secs(4);
 
 /// Returns the first success of `attempt`, and panics if there is none in time. An attempt that hangs holds up no other.
 pub(crate) async fn within<T, F: Future<Output = Result<T, String>>>(
@@ -39,8 +41,7 @@ pub(crate) async fn within<T, F: Future<Output = Result<T, String>>>(
     attempt: impl Fn() -> F,
 ) -> T {
     let (began, mut attempts, mut last_failure) = (elapsed(), FuturesUnordered::new(), "no answer".to_owned());
-    let mut ticks = interval(ATTEMPT_INTERVAL);
-    ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    let (mut next_attempt, mut interval) = (pin!(sleep(Duration::ZERO)), ATTEMPT_INTERVAL);
     loop {
         tokio::select! {
             biased;
@@ -48,9 +49,12 @@ pub(crate) async fn within<T, F: Future<Output = Result<T, String>>>(
                 Ok(output) => return output,
                 Err(failure) => last_failure = failure,
             },
-            _ = ticks.tick() => {
+            () = &mut next_attempt => {
                 assert!(elapsed() - began < limit, "waited {limit:?} from {began:.1?} for {what}: {last_failure}");
                 attempts.push(attempt());
+                next_attempt.set(sleep(interval.min(limit.saturating_sub(elapsed() - began))));
+                // Attempts that pile up would be a fault of their own on a slow cluster.
+                interval = MAX_ATTEMPT_INTERVAL.min(interval * 5 / 4);
             }
         }
     }
@@ -64,16 +68,16 @@ pub(crate) async fn check_writes(cluster: &Arc<Cluster>, limit: Duration) {
         let mut names = (0..).map(|number| format!("probe{number}"));
         let name = names.find(|name| partition_for(name, plan.coordinator_shards) == shard).expect("one falls there");
         let commit = || async {
-            described(Client::new(cluster).commit(&name, &Membership::NONE, &Partition::new(topic, 0), 0).await)
+            described(Client::patient(cluster).commit(&name, &Membership::NONE, &Partition::new(topic, 0), 0).await)
         };
         within(limit, &format!("group {name} to commit"), commit).await;
         if plan.topic(Purpose::Transactions).is_some() {
-            let init = || async { described(Client::new(cluster).init_producer(Some(&name)).await) };
+            let init = || async { described(Client::patient(cluster).init_producer(Some(&name)).await) };
             within(limit, &format!("the transactional id {name} to get an epoch"), init).await;
         }
     });
     let decide = || async {
-        described(Client::new(cluster).configure(topic, "max.message.bytes", 100_000 + began.as_millis()).await)
+        described(Client::patient(cluster).configure(topic, "max.message.bytes", 100_000 + began.as_millis()).await)
     };
     tokio::join!(write_everywhere(cluster, limit), join_all(shards), within(limit, "a decision", decide));
     tally("checks of progress");
@@ -85,7 +89,10 @@ async fn write_everywhere(cluster: &Arc<Cluster>, limit: Duration) {
     let waiting = Mutex::new(BTreeSet::from_iter(all));
     let write_to = async |leader: i32, partitions: Vec<Partition>| {
         let batches = partitions.iter().map(|partition| (partition, probe()));
-        let Ok(response) = Client::new(cluster).call(leader, 11, &produce_request(Acks::All, batches)).await else {
+        let Ok(response) = Client::patient(cluster)
+            .call(leader, 11, &produce_request(Acks::All, batches).with_timeout_ms(30_000))
+            .await
+        else {
             return;
         };
         for topic in response.responses {
@@ -95,7 +102,7 @@ async fn write_everywhere(cluster: &Arc<Cluster>, limit: Duration) {
         }
     };
     let attempt = || async {
-        let (mut client, mut by_leader) = (Client::new(cluster), BTreeMap::<i32, Vec<Partition>>::new());
+        let (mut client, mut by_leader) = (Client::patient(cluster), BTreeMap::<i32, Vec<Partition>>::new());
         if let Ok(metadata) = client.metadata(client.any_broker(), None).await {
             let due = leaders_in(&metadata).filter(|(partition, _)| waiting.lock().contains(partition));
             due.for_each(|(partition, leader)| by_leader.entry(leader).or_default().push(partition));
@@ -127,7 +134,7 @@ pub(crate) async fn check_deposed(cluster: &Arc<Cluster>, node: &Node) {
             .is_ok_and(|outcome| outcome.is_ok())
         {
             // It may just have been elected.
-            tokio::time::sleep(ATTEMPT_INTERVAL).await;
+            sleep(ATTEMPT_INTERVAL).await;
             let leads = led_by_its_peers_word().await.is_none_or(|after| after.contains(&partition));
             assert!(leads, "{partition}: node {} takes a write long after it was replaced", node.id);
         }

@@ -39,16 +39,19 @@ pub(crate) async fn play() {
         }
         info!("all faults are over");
         faults.restore_settings().await;
-        await_health(&cluster).await;
+        tokio::select! {
+            () = await_health(&cluster) => {}
+            never = faults.elect_what_a_lost_disk_left_offline() => match never {},
+        }
     }
     check_writes(&cluster, PROGRESS_TIME).await;
     workloads.finish().await;
     faults.check_strays();
-    many_topics::check_each_takes_a_change(&cluster).await;
     // `cluster recover` does not know the level that stands in for a later release.
     if !cluster.plan.has_mixed_levels && percent(8) {
         recovery::play(&cluster).await;
     }
+    many_topics::check_each_takes_a_change(&cluster).await;
 }
 
 async fn create_topics(cluster: &Arc<Cluster>) {
@@ -92,6 +95,11 @@ async fn siege(cluster: &Arc<Cluster>, faults: &Arc<Faults>) {
 async fn ambush(cluster: &Arc<Cluster>, faults: &Arc<Faults>) {
     let (harm, harmed) = faults.choose(Fault::AMBUSHES).await;
     let others = shuffled(cluster.brokers().into_iter().filter(|node| node.id != harmed.id));
+    if harm == Fault::Restore {
+        // Only a copy from before a node's latest start is known for one.
+        faults.hold(Fault::Stop, &harmed, async {}).await;
+        await_health(cluster).await;
+    }
     info!("an ambush begins");
     let falling_behind = faults.begin(pick(&[Fault::Kill, Fault::Isolate]), &others[0]).await;
     pause(2000..=6000).await;

@@ -25,7 +25,7 @@ pub(crate) use self::producing::{Acks, batch_of, produce_request};
 use crate::chance::{pause, pick};
 use crate::cluster::{Cluster, KAFKA_PORT, host_of};
 
-/// Longer than a write takes over the slowest links and disks, and than a group waits for its members.
+/// Short, so that clients soon try elsewhere, and yet longer than a group waits for its members.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// Metadata needs no disk and no other node.
@@ -49,6 +49,7 @@ pub(crate) enum Key<'a> {
 
 pub(crate) struct Client {
     pub(crate) cluster: Arc<Cluster>,
+    request_timeout: Duration,
     connections: BTreeMap<i32, Connection>,
     leaders: BTreeMap<Partition, i32>,
     coordinators: BTreeMap<(i8, String), i32>,
@@ -58,10 +59,16 @@ impl Client {
     pub(crate) fn new(cluster: &Arc<Cluster>) -> Self {
         Self {
             cluster: cluster.clone(),
+            request_timeout: REQUEST_TIMEOUT,
             connections: BTreeMap::new(),
             leaders: BTreeMap::new(),
             coordinators: BTreeMap::new(),
         }
+    }
+
+    /// A client that waits as long as Java's does.
+    pub(crate) fn patient(cluster: &Arc<Cluster>) -> Self {
+        Self { request_timeout: Duration::from_secs(30), ..Self::new(cluster) }
     }
 
     pub(crate) fn any_broker(&self) -> i32 {
@@ -99,7 +106,7 @@ impl Client {
             }
             std::io::Result::Ok(connection)
         };
-        match timeout(REQUEST_TIMEOUT, exchange).await {
+        match timeout(self.request_timeout, exchange).await {
             Ok(Ok(connection)) => _ = self.connections.insert(node, connection),
             Ok(Err(error)) => {
                 assert_ne!(error.kind(), std::io::ErrorKind::InvalidData, "node {node} sent a bad response: {error}");

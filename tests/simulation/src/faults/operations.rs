@@ -1,10 +1,12 @@
 //! What an operator does at the worst moment.
 
+use std::convert::Infallible;
 use std::sync::Arc;
 
 use kafka_protocol::messages::ElectLeadersRequest;
 use kafka_protocol::messages::elect_leaders_request::TopicPartitions;
 use raftsman_rpc::admin::{DecommissionNodeRequest, UpgradeClusterRequest};
+use tokio::time::sleep;
 use tracing::info;
 
 use super::{Fault, Faults};
@@ -14,6 +16,7 @@ use crate::client::{Client, Partition, topic_name};
 use crate::cluster::{Cluster, Node};
 use crate::plan::{BOTH, BROKER, Purpose};
 use crate::progress::{RECOVERY_TIME, described, within};
+use crate::trace::tally;
 
 const MAX_NODES: usize = 5;
 const MINIMUM: &str = "min.insync.replicas";
@@ -78,6 +81,19 @@ async fn decommission(cluster: &Cluster, node: &Node) -> Result<(), String> {
 }
 
 impl Faults {
+    /// A partition whose last in-sync replica lost its disk waits for an operator (rule 7). The fullest log then leads,
+    /// and must still hold all that was committed.
+    pub(crate) async fn elect_what_a_lost_disk_left_offline(&self) -> Infallible {
+        loop {
+            sleep(RECOVERY_TIME / 2).await;
+            if self.cluster.nodes().iter().any(|node| node.state.lock().disk_changes > 0) {
+                let request = ElectLeadersRequest::default().with_election_type(1).with_topic_partitions(None);
+                let _ = Client::new(&self.cluster).call_any(2, &request.with_timeout_ms(TIMEOUT_MS)).await;
+                tally("unclean elections after a lost disk");
+            }
+        }
+    }
+
     /// Finishes or takes back what the operator has begun, once the cluster is sound again.
     pub(crate) async fn restore_settings(&self) {
         let (cluster, plan) = (&self.cluster, &self.cluster.plan);
