@@ -10,10 +10,13 @@ use raftsman_ids::{BrokerEpoch, NodeId};
 use raftsman_metadata::Image;
 use raftsman_metadata::settings::Layers;
 use raftsman_peer::operations::RemoteOperation;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
 use crate::lease::Lease;
 use crate::view::View;
+
+/// How many operations may go on after their clients' deadlines. Without a quorum, each retry would add one.
+const MAX_DETACHED_OPERATIONS: usize = 64;
 
 /// The broker's identity, its way to the controller, and the latest [`View`].
 pub struct Cluster {
@@ -25,6 +28,7 @@ pub struct Cluster {
     view: ArcSwap<View>,
     /// The version of the image in `view`.
     applied: watch::Sender<u64>,
+    detached_operations: Arc<Semaphore>,
 }
 
 impl Cluster {
@@ -32,7 +36,16 @@ impl Cluster {
         let cluster_id = controller.cluster_id().expect("a registered node is in a cluster").to_string();
         let (view, applied) = Default::default();
         let lease = Arc::new(Lease::new(controller.vitals().clone(), Layers::new(controller.settings())));
-        Self { id: controller.node_id(), epoch, cluster_id, controller, lease, view, applied }
+        Self {
+            id: controller.node_id(),
+            epoch,
+            cluster_id,
+            controller,
+            lease,
+            view,
+            applied,
+            detached_operations: Semaphore::new(MAX_DETACHED_OPERATIONS).into(),
+        }
     }
 
     pub fn view(&self) -> Arc<View> {
@@ -73,9 +86,9 @@ impl Cluster {
         operation: O,
     ) -> Option<Result<O::Reply, Refusal>> {
         let controller = self.controller.clone();
-        let submitted = tokio::spawn(async move { controller.submit(operation).await });
         let shown = async {
-            let outcome = submitted.await.ok();
+            let permit = self.detached_operations.clone().acquire_owned().await;
+            let outcome = tokio::spawn(async move { (controller.submit(operation).await, permit).0 }).await.ok();
             self.catch_up().await;
             outcome
         };

@@ -157,10 +157,11 @@ impl Disk {
 
     /// Opens the log of a failed replica again, as after a power cut.
     pub(crate) fn reopen(&self, failed: &Replica, config: Arc<LogConfig>) -> Result<Recovered, LogError> {
-        let committed = failed.release_log();
-        let Recovered { topic, log, .. } = self.open(&failed.name, failed.id.topic, config, false)?;
-        let high_watermark = committed.clamp(log.start_offset(), log.end_offset());
-        Ok(Recovered { topic, log, high_watermark, stored_high_watermark: Some(committed) })
+        failed.with_log_released(|committed| {
+            let Recovered { topic, log, .. } = self.open(&failed.name, failed.id.topic, config, false)?;
+            let high_watermark = committed.clamp(log.start_offset(), log.end_offset());
+            Ok(Recovered { topic, log, high_watermark, stored_high_watermark: Some(committed) })
+        })
     }
 
     /// Syncs and closes every log, and marks the stop as clean if all were sound.

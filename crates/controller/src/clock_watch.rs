@@ -64,7 +64,7 @@ async fn watch(shared: Arc<Shared>) {
         let cluster = ClusterClocks {
             own_id: shared.key().node,
             voters: shared.voters().keys().map(|voter| voter.node).collect(),
-            image: shared.image(),
+            image: shared.logged_image(),
             is_registered: shared.epoch.get().is_some(),
         };
         watcher.review(&shared.clock, cluster);

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use openraft::async_runtime::WatchReceiver;
 use parking_lot::Mutex;
@@ -82,11 +82,19 @@ pub(crate) struct Shared {
     pub(crate) requests: tokio::sync::Mutex<()>,
     /// The Raft leader by hearsay, for a node that the Raft group does not include yet.
     pub(crate) rumoured_leader: Mutex<Option<(NodeKey, Address)>>,
+    pub(crate) last_leader_search: tokio::sync::Mutex<LeaderSearch>,
     pub(crate) epoch: OnceLock<BrokerEpoch>,
     pub(crate) stopping: AtomicBool,
     /// This node has led for too long to expect the voters that have not registered.
     pub(crate) gave_up_on_voters: AtomicBool,
     pub(crate) exit_reason: watch::Sender<Option<ExitReason>>,
+}
+
+/// The outcome of asking the voters who leads.
+#[derive(Default)]
+pub(crate) struct LeaderSearch {
+    pub(crate) found: Option<(NodeKey, Address)>,
+    pub(crate) ended_at: Option<Instant>,
 }
 
 impl Controller {
@@ -177,7 +185,8 @@ impl Shared {
         self.peers.own_key()
     }
 
-    pub(crate) fn image(&self) -> Image {
+    /// The image that this node's own Raft log gives, which is what decisions go by.
+    pub(crate) fn logged_image(&self) -> Image {
         self.images.borrow().clone()
     }
 

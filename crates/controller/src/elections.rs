@@ -93,8 +93,8 @@ async fn watch_fitness(shared: Arc<Shared>) {
 
 /// The voter that should lead in this node's place, if any, and why.
 fn choose_successor(shared: &Shared, voters: &BTreeSet<NodeId>, syncing_for: Duration) -> Option<(NodeId, String)> {
-    let (now, image, links) = (time::now(), shared.image(), shared.links.lock());
-    if let Some(node) = links.successor(now, voters) {
+    let now = time::now();
+    if let Some(node) = shared.links.lock().successor(now, voters) {
         let cause = match syncing_for.as_secs() {
             0 => "most voters cannot reach this node, or cannot be reached from it".to_owned(),
             seconds => format!("a sync of this node's Raft log has taken {seconds} s, or most voters are cut off"),
@@ -102,11 +102,11 @@ fn choose_successor(shared: &Shared, voters: &BTreeSet<NodeId>, syncing_for: Dur
         return Some((node, cause));
     }
     // A node that only this one cannot hear may stay fenced for as long as every partition does without it.
-    let node = links.better_connected(now, voters)?;
+    let node = shared.links.lock().better_connected(now, voters)?;
     let is_short =
         |(topic, _, it): (&Arc<Topic>, _, &Arc<Partition>)| it.isr.len() < it.minimum_isr(topic.min_insync_replicas);
     let cause = "it hears nodes that this one does not, and partitions lack in-sync replicas";
-    image.partitions().any(is_short).then(|| (node, cause.to_owned()))
+    shared.logged_image().partitions().any(is_short).then(|| (node, cause.to_owned()))
 }
 
 impl Shared {

@@ -109,6 +109,7 @@ async fn open(config: Config) -> io::Result<Shared> {
         deciding: tokio::sync::Mutex::default(),
         requests: tokio::sync::Mutex::default(),
         rumoured_leader: Mutex::default(),
+        last_leader_search: tokio::sync::Mutex::default(),
         epoch: OnceLock::new(),
         stopping: AtomicBool::new(false),
         gave_up_on_voters: AtomicBool::new(false),

@@ -14,7 +14,7 @@ use raftsman_peer::operations::{Committed, Decide, Decider, RemoteOperation};
 use raftsman_peer::{Failure, PeerRequest};
 use tokio::time::{sleep, timeout_at};
 
-use crate::controller::{Controller, Shared};
+use crate::controller::{Controller, LeaderSearch, Shared};
 use crate::raft::{Metrics, Proposal, StoredReply};
 
 /// Many elections long on a fast network, so that only the lack of a quorum outlasts it.
@@ -115,7 +115,7 @@ impl Shared {
         let known = self.leader();
         let (leader, address) = if asks_around {
             tokio::select! {
-                found = self.find_leader() => found,
+                found = self.find_leader_once_for_all() => found,
                 () = self.leader_changes_from(known.clone()) => None,
             }
         } else {
@@ -135,6 +135,15 @@ impl Shared {
             // A frozen leader neither answers nor hangs up.
             () = self.leader_changes_from(known) => None,
         }
+    }
+
+    /// As [`Self::find_leader`], with one round of probes for all the operations that wait, however many there are.
+    async fn find_leader_once_for_all(&self) -> Option<(NodeKey, Address)> {
+        let mut last = self.last_leader_search.lock().await;
+        if last.ended_at.is_none_or(|at| time::since(at) >= RETRY_PAUSE) {
+            *last = LeaderSearch { found: self.find_leader().await, ended_at: Some(time::now()) };
+        }
+        last.found.clone()
     }
 
     /// Finds the Raft leader by probes. Until it has registered, a node may be outside the Raft group, and hear nothing from it.
@@ -191,7 +200,7 @@ impl Shared {
         operation: &O,
         store_reply: impl FnOnce(&O::Reply) -> Option<StoredReply>,
     ) -> Result<Committed<O::Reply>, Failure> {
-        let image = self.image();
+        let image = self.logged_image();
         if O::AWAITS_VOTERS && self.is_forming(&image) {
             return Err(unavailable("the cluster is still forming"));
         }
@@ -252,7 +261,7 @@ impl Decider for Shared {
         let _first_in_line = self.requests.lock().await;
         let _turn = self.take_turn().await?;
         if let Some(reply) = self.replies.lock().get(request).map(O::decode_reply) {
-            return Ok(Committed { version: self.image().version(), outcome: Ok(reply?) });
+            return Ok(Committed { version: self.logged_image().version(), outcome: Ok(reply?) });
         }
         self.decide_and_commit(operation, |reply| Some(StoredReply { request, body: O::encode_reply(reply) })).await
     }

@@ -91,3 +91,22 @@ impl<T> JobLock<T> {
         self.0.lock()
     }
 }
+
+#[cfg(all(test, feature = "async"))]
+mod tests {
+    use std::sync::{Arc, mpsc};
+
+    use super::*;
+
+    #[test]
+    fn the_only_thread_serves_other_tasks_while_one_waits() {
+        let runtime = tokio::runtime::Builder::new_multi_thread().worker_threads(1).build().unwrap();
+        let (lock, (sender, served)) = (Arc::new(Lock::new(())), mpsc::channel());
+        let (wanted, _held) = (lock.clone(), lock.lock());
+        runtime.spawn(async move {
+            tokio::spawn(async move { sender.send(()) });
+            drop(wanted.lock());
+        });
+        assert!(served.recv_timeout(Duration::from_secs(60)).is_ok());
+    }
+}

@@ -179,8 +179,9 @@ impl Parts {
 async fn release_clients_when_stuck(controller: Controller, kafka: Arc<OnceLock<KafkaServer>>) {
     let mut unfitness = controller.unfitness();
     while unfitness.wait_for(Option::is_some).await.is_ok() {
+        let version = controller.image().version();
         tokio::time::sleep(STUCK_CHECK_INTERVAL).await;
-        kafka.get().filter(|_| controller.broker_is_stuck()).into_iter().for_each(KafkaServer::close_clients);
+        kafka.get().filter(|_| controller.broker_is_stuck(version)).into_iter().for_each(KafkaServer::close_clients);
     }
 }
 

@@ -215,7 +215,7 @@ impl Leader {
 
     /// Whether a member of the ISR has not fetched in this epoch for `limit`. Any one of them could be the new leader.
     pub(crate) fn has_silent_follower(&self, now: Instant, limit: Duration) -> bool {
-        let heard_at = |follower: &FollowerState| follower.last_fetch.map_or(self.elected_at, |fetch| fetch.at);
+        let heard_at = |follower: &FollowerState| follower.last_fetch.map_or(self.lag_counts_from, |fetch| fetch.at);
         let mut in_sync = self.followers.iter().filter(|follower| self.is_in_sync(follower.node));
         in_sync.any(|follower| now.saturating_duration_since(heard_at(follower)) >= limit)
     }

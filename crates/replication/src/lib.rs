@@ -1,7 +1,7 @@
 //! One replica of a partition, as a state machine with no I/O, no clock and no threads.
 //!
 //! [`ReplicaMachine`] decides the replica's role, its high watermark, when a write is acknowledged and when the log is
-//! synced. The broker and the simulation each wrap it in a shell that owns the log. [`RefusedBatches`] keeps a
+//! synced. The broker wraps it in a shell that owns the log. [`RefusedBatches`] keeps a
 //! producer's pipelined batches in order after one of them fails, and [`ReopenSchedule`] paces the return of failed
 //! replicas.
 //!

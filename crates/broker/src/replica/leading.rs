@@ -84,9 +84,10 @@ impl Replica {
         Ok(())
     }
 
-    /// Whether this replica leads, and refuses writes because its lease has run out (rule 18).
-    pub fn may_be_replaced(self: &Arc<Self>) -> bool {
-        self.check_lease(&mut self.state.lock(), time::now()).is_err()
+    /// Fails, and rejects the writes that wait, if this replica leads and its lease has run out (rule 18).
+    pub fn enforce_lease(self: &Arc<Self>) -> Result<(), ResponseError> {
+        let now = time::now();
+        if self.services.lease.needs_fetches(now) { self.check_lease(&mut self.state.lock(), now) } else { Ok(()) }
     }
 
     fn check_room(&self, state: &State, batch: &ValidatedBatch, now: Timestamp) -> Result<(), WriteError> {

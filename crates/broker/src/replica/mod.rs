@@ -51,7 +51,7 @@ pub struct Replica {
     pub(crate) meter: Arc<TopicMeter>,
     services: Arc<Services>,
     state: Lock<State>,
-    /// Held for the length of a sync, since a log runs one at a time. It is taken before `state`.
+    /// Held for the length of a sync, since a log runs one at a time, and of a reopening. It is taken before `state`.
     sync_turn: JobLock<()>,
 }
 
@@ -66,6 +66,7 @@ struct State {
     faults: LogFaults,
     lost_tail: Option<LostTail>,
     is_queued_for_scrub: bool,
+    is_removed: bool,
     /// The scrubber has asked the controller to withdraw the replica, and has yet to have it restored.
     is_withdrawn_for_repair: bool,
     /// The log has been reopened after a failure, and has yet to finish a sync.
@@ -102,6 +103,7 @@ impl Replica {
             latest_offset_clients: LatestOffsetClients::default(),
             faults: LogFaults::default(),
             is_queued_for_scrub: false,
+            is_removed: false,
             is_withdrawn_for_repair: false,
             awaits_first_sync: false,
         };
@@ -186,7 +188,10 @@ impl Replica {
 
     /// Closes the log of a replica that is no longer assigned here, as [`Log::abandon`] does. It waits for the disk.
     pub(crate) fn abandon(self: &Arc<Self>) -> Option<LeaderEpoch> {
+        // A failed log may be in the middle of being reopened.
+        let _turn = self.is_offline().then(|| self.sync_turn.lock());
         let state = &mut *self.state.lock();
+        state.is_removed = true;
         state.machine.handle_removal();
         self.run_effects(state, time::now());
         state.log.abandon()

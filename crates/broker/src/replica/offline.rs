@@ -36,12 +36,21 @@ impl Replica {
         }
     }
 
-    /// Closes a failed log so that it can be opened again, and returns the last high watermark. It waits for the disk.
-    pub(crate) fn release_log(&self) -> Offset {
-        let mut state = self.state.lock();
+    /// Closes a failed log, and has `reopen` open it again with the last high watermark. The replica is not removed
+    /// meanwhile, so its directory is still its own. It waits for the disk.
+    pub(crate) fn with_log_released<T>(
+        &self,
+        reopen: impl FnOnce(Offset) -> Result<T, LogError>,
+    ) -> Result<T, LogError> {
+        let (_turn, mut state) = (self.sync_turn.lock(), self.state.lock());
         assert!(state.machine.is_offline(), "{} is reopened while it serves", self.name);
+        if state.is_removed {
+            return Err(LogError::Closed);
+        }
         state.log.abandon();
-        state.machine.high_watermark()
+        let committed = state.machine.high_watermark();
+        drop(state);
+        reopen(committed)
     }
 
     /// Notes for `cluster health` why the log could not be reopened.

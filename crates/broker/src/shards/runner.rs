@@ -192,7 +192,7 @@ impl<M: CoordinatorShard> ShardRunner<M> {
 
     /// Sends a client to look for its coordinator again, if that may be another broker by now (rule 18).
     pub(crate) fn check_lease(&self) -> Result<(), ResponseError> {
-        if self.replica.may_be_replaced() { Err(ResponseError::NotCoordinator) } else { Ok(()) }
+        self.replica.enforce_lease().map_err(|_| ResponseError::NotCoordinator)
     }
 
     /// Returns the answer once the log is committed up to `written`, if it has to be (rule 10). Every error is one that

@@ -18,7 +18,7 @@ pub(super) struct FollowImage;
 
 impl Duty for FollowImage {
     async fn perform(&mut self, Controller(shared): &Controller) {
-        let (image, heartbeating) = (shared.image(), shared.liveness.lock().heartbeating());
+        let (image, heartbeating) = (shared.logged_image(), shared.liveness.lock().heartbeating());
         let step = shared.read_metrics(raft_group).and_then(|group| group.next_step(&image, &heartbeating));
         // The image was read first, so it must not have moved on by the time that the log was found applied.
         if let Some(step) = step.filter(|_| shared.images.borrow().version() == image.version()) {

@@ -25,7 +25,7 @@ pub(super) struct ElectByLogs {
 
 impl Duty for ElectByLogs {
     async fn perform(&mut self, controller: &Controller) {
-        let (image, now) = (controller.image(), time::now());
+        let (image, now) = (controller.0.logged_image(), time::now());
         if self.last_look.is_some_and(|(version, again)| version == image.version() && again.is_none_or(|at| now < at))
         {
             return;

@@ -27,7 +27,7 @@ pub(super) struct Review {
     balanced_at: Instant,
     /// The state that was last reconciled. Until that changes it would find nothing, so an idle cluster costs nothing.
     reconciled: Option<(u64, BTreeSet<IncarnationId>, bool)>,
-    /// Likewise, the state in which sick leaders last gave way.
+    /// The image's version and the cluster's health when sick leaders last gave way.
     relieved: Option<(u64, ClusterHealth)>,
 }
 
@@ -59,7 +59,7 @@ impl Duty for Review {
 async fn fence_and_unfence(shared: &Shared) {
     let (mut silent, mut back) = (Vec::new(), Vec::new());
     {
-        let (image, mut liveness) = (shared.image(), shared.liveness.lock());
+        let (image, mut liveness) = (shared.logged_image(), shared.liveness.lock());
         liveness.tick(time::now());
         let heartbeating = liveness.heartbeating();
         for node in image.nodes() {
@@ -86,14 +86,14 @@ impl Review {
             self.relieved = None;
             return;
         }
-        let (give_way, situation) = (GiveWay::new(&health), Some((shared.image().version(), health)));
+        let (give_way, situation) = (GiveWay::new(&health), Some((shared.logged_image().version(), health)));
         if situation != self.relieved && shared.commit(&give_way).await.is_ok() {
             self.relieved = situation;
         }
     }
 
     async fn reconcile(&mut self, shared: &Shared) {
-        let image = shared.image();
+        let image = shared.logged_image();
         let arrival_wait = ARRIVAL_WAIT + ARRIVAL_DECISIONS * shared.latency().decision();
         shared.gave_up_on_voters.fetch_or(time::since(self.leading_since) > arrival_wait, Ordering::Relaxed);
         let settled = !shared.is_forming(&image);

@@ -69,7 +69,7 @@ fn note(shared: &Shared, node: NodeId, asked_at: Instant, answer: &Result<NodeNe
 
 impl Handler<CheckIn> for Shared {
     async fn handle(self: Arc<Self>, CheckIn { caller }: CheckIn) -> Result<NodeNews, Failure> {
-        let image = self.image();
+        let image = self.logged_image();
         Ok(NodeNews {
             image_version: image.version(),
             recovery: image.recovery(),

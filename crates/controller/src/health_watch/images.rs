@@ -75,7 +75,9 @@ impl Borrower {
         let has_borrowed = latest.version() > shared.images.borrow().version();
         state.missing.take_if(|(version, _)| *version <= latest.version());
         let is_due = if is_leader {
-            state.leader_answered_at = Some(now);
+            if state.leader_answered_at.replace(now).is_some_and(|before| now - before >= LEADER_SILENCE) {
+                state.ahead_since = None;
+            }
             // The metadata has gone back in time, as it does when most voters are restored from copies (rule 14).
             let is_lost = has_borrowed && news.image_version < latest.version();
             state.ahead_since = is_lost.then(|| state.ahead_since.unwrap_or(now));
@@ -94,7 +96,7 @@ impl Borrower {
 
 async fn borrow(shared: Arc<Shared>, lender: NodeId) {
     let Ok(image) = shared.peers.call(lender, ReadImage).await else { return };
-    let logged = shared.image();
+    let logged = shared.logged_image();
     if !is_later(&image, &logged) || !shared.config.node.levels().contains(image.level()) {
         return;
     }
@@ -122,6 +124,6 @@ impl Shared {
 
 impl Handler<ReadImage> for Shared {
     async fn handle(self: Arc<Self>, _: ReadImage) -> Result<Image, Failure> {
-        Ok(self.image())
+        Ok(self.logged_image())
     }
 }

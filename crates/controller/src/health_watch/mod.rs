@@ -48,9 +48,13 @@ impl Controller {
         judged.chain(&own.admitted).map(|(node, sickness)| (*node, *sickness)).collect()
     }
 
-    /// Whether the broker hangs so badly that it cannot even turn its clients away.
-    pub fn broker_is_stuck(&self) -> bool {
-        let (health, version) = (&self.0.health, self.image().version());
+    /// Whether the broker hangs so badly that it cannot even turn its clients away, while another could serve them.
+    /// `version` is of an image that it has had time to take up.
+    pub fn broker_is_stuck(&self, version: u64) -> bool {
+        let health = &self.0.health;
+        if !self.image().brokers().any(|node| node.is_active() && node.id != self.node_id()) {
+            return false;
+        }
         let Condition { applied_version, broker_wait, .. } = health.condition();
         health.evident_sickness().is_some() && (applied_version < version || broker_wait >= health.patience.broker)
     }
@@ -59,7 +63,7 @@ impl Controller {
 async fn watch_health(shared: Arc<Shared>) {
     loop {
         let (now, heartbeating) = (shared.running_time(), shared.liveness.lock().heartbeating());
-        let judged = shared.health.tracker.lock().review(now, &shared.image(), &heartbeating);
+        let judged = shared.health.tracker.lock().review(now, &shared.logged_image(), &heartbeating);
         *shared.health.judged.lock() = judged;
         measure(&shared, now);
         let notice = heed_raft_leader(&shared);

@@ -26,8 +26,11 @@ impl Operation for GiveWay {
     type Reply = ();
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
+        let health = draft.facts.health;
         draft.edit_where(
-            |_, partition| partition.replicas.len() > 1,
+            |_, partition| {
+                partition.replicas.len() > 1 && partition.leader.is_some_and(|leader| health.has_complaint(leader))
+            },
             |partition| _ = partition.give_way(Severity::Grave),
         );
         Ok(())

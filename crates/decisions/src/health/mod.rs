@@ -70,6 +70,11 @@ impl ClusterHealth {
         self.cuts.get(&(caller, callee)).is_some_and(|severity| *severity >= degree)
     }
 
+    /// Whether a node is sick, or some node's calls to it fail.
+    pub fn has_complaint(&self, node: NodeId) -> bool {
+        self.sickness(node).is_some() || self.cuts.keys().any(|(_, callee)| *callee == node)
+    }
+
     /// Whether anything is bad enough for a leader to give way.
     pub fn is_grave(&self) -> bool {
         self.symptoms.values().chain(self.cuts.values()).any(|severity| *severity == Severity::Grave)

@@ -67,7 +67,7 @@ impl HealthTracker {
             for (callee, silence) in &record.condition.unanswered {
                 let Some(callee) = nodes.iter().find(|node| node.id == *callee) else { continue };
                 // Calls that failed while either node was down say nothing of the link.
-                let both_up = now - record.heard_since.max(self.records[&callee.incarnation].heard_since);
+                let both_up = now.saturating_sub(record.heard_since.max(self.records[&callee.incarnation].heard_since));
                 let severity = Severity::of(both_up.min(*silence), self.patience.link);
                 cuts.extend(severity.map(|severity| ((caller.id, callee.id), severity)));
             }

@@ -12,6 +12,8 @@ use crate::caller::Origin;
 
 /// A fetch that names no more than this needs no turn. So most consumers never wait, whatever the others do.
 const UNCOUNTED_PARTITIONS: usize = 128;
+/// A fetch that names more than this share of the capacity is among the widest, which get half of it between them.
+const WIDEST_SHARE: usize = 20;
 /// How long a fetch may wait for records while others wait for their turn. It is the clients' own default.
 const TURN: Duration = Duration::from_millis(500);
 
@@ -19,17 +21,19 @@ const TURN: Duration = Duration::from_millis(500);
 pub(crate) struct Admission {
     capacity: usize,
     partitions: Semaphore,
+    /// The widest fetches queue here first, so that the others wait behind few of them.
+    widest: Semaphore,
 }
 
 /// A fetch's part of the capacity, if it needs one, until it is dropped.
-pub(crate) struct Turn<'a>(Option<(&'a Semaphore, SemaphorePermit<'a>)>);
+pub(crate) struct Turn<'a>(Vec<(&'a Semaphore, SemaphorePermit<'a>)>);
 
 impl Admission {
     pub(crate) fn new(capacity: usize) -> Self {
-        Self { capacity, partitions: Semaphore::new(capacity) }
+        Self { capacity, partitions: Semaphore::new(capacity), widest: Semaphore::new(capacity.div_ceil(2)) }
     }
 
-    /// Decodes a fetch, and waits for its turn. One that is wider than the capacity takes all of it.
+    /// Decodes a fetch, and waits for its turn. One that is wider than half the capacity takes that half.
     pub(crate) async fn admit(
         &self,
         origin: &Origin,
@@ -38,30 +42,36 @@ impl Admission {
         let fetch: FetchRequest = request.decode()?;
         let named: usize = fetch.topics.iter().map(|topic| topic.partitions.len()).sum();
         if named <= UNCOUNTED_PARTITIONS || matches!(origin, Origin::Peer) {
-            return Ok((fetch, Turn(None)));
+            return Ok((fetch, Turn(Vec::new())));
         }
-        let wanted = named.min(self.capacity) as u32;
-        let (fetch, permit) = match self.partitions.try_acquire_many(wanted) {
-            Ok(permit) => (fetch, permit),
-            Err(_) => {
-                // Only the request's own bytes are kept in the queue.
-                drop(fetch);
-                let permit = self.partitions.acquire_many(wanted).await.expect("the semaphore is never closed");
-                (request.decode()?, permit)
-            }
-        };
-        Ok((fetch, Turn(Some((&self.partitions, permit)))))
+        let (wanted, mut fetch, mut held) = (named.min(self.capacity.div_ceil(2)) as u32, Some(fetch), Vec::new());
+        for queue in
+            (named > self.capacity / WIDEST_SHARE).then_some(&self.widest).into_iter().chain([&self.partitions])
+        {
+            let permit = match queue.try_acquire_many(wanted) {
+                Ok(permit) => permit,
+                Err(_) => {
+                    // Only the request's own bytes are kept in the queue.
+                    fetch = None;
+                    queue.acquire_many(wanted).await.expect("the semaphore is never closed")
+                }
+            };
+            held.push((queue, permit));
+        }
+        Ok((fetch.map_or_else(|| request.decode(), Ok)?, Turn(held)))
     }
 }
 
 impl Turn<'_> {
     /// Resolves once the fetch should stop waiting for records, and make way.
     pub(crate) async fn is_over(&self) {
-        let Some((partitions, _)) = self.0 else { return std::future::pending().await };
+        if self.0.is_empty() {
+            return std::future::pending().await;
+        }
         loop {
             tokio::time::sleep(TURN).await;
             // The first in the queue is given whatever comes free, so there is nothing left while anyone waits.
-            if partitions.available_permits() == 0 {
+            if self.0.iter().any(|(queue, _)| queue.available_permits() == 0) {
                 return;
             }
         }

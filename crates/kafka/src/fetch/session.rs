@@ -143,7 +143,10 @@ impl Session {
 
     /// Whether any partition's leader may have been replaced, so that its new records never come here (rule 18).
     pub(super) fn has_doubtful_leader(&self) -> bool {
-        self.slots.iter().filter_map(|(_, slot)| slot.subscription.as_ref()).any(|one| one.replica.may_be_replaced())
+        self.slots
+            .iter()
+            .filter_map(|(_, slot)| slot.subscription.as_ref())
+            .any(|one| one.replica.enforce_lease().is_err())
     }
 
     /// Has every partition count a follower's fetch, while the Raft leader is not heard from (rule 18).

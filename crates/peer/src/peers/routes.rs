@@ -39,7 +39,7 @@ impl Peers {
         self.0.routes.write().entry(node).or_default().round_trip = Some(round_trip);
     }
 
-    /// Only links that have a voter at one end are measured.
+    /// The round trip to a node, if it is known. Only links that have a voter at one end are measured.
     pub fn measured_round_trip(&self, node: NodeId) -> Option<Duration> {
         self.0.routes.read().get(&node)?.round_trip
     }
