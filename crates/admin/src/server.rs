@@ -9,7 +9,7 @@ use axum::http::StatusCode;
 use axum::middleware::from_fn_with_state;
 use axum::routing::get;
 use futures_util::FutureExt;
-use raftsman_controller::{Controller, Unfitness};
+use raftsman_controller::{Controller, NotReadyReason};
 use raftsman_host::net::TcpListener;
 use raftsman_rpc::admin::acl_service_server::{self, AclServiceServer};
 use raftsman_rpc::admin::cluster_service_server::{self, ClusterServiceServer};
@@ -54,7 +54,7 @@ pub async fn serve(
     controller: Controller,
     ready: watch::Receiver<bool>,
 ) -> io::Result<()> {
-    let unfitness = controller.unfitness();
+    let not_ready_reason = controller.not_ready_reason();
     let admin = Admin::new(controller, authorizer, ready.clone());
     let lag = Arc::new(Monitor::new(admin.clone()));
     let (reporter, health) = health_reporter();
@@ -67,7 +67,7 @@ pub async fn serve(
 
     // axum pauses after an accept error, where tonic's server would end.
     let serving = axum::serve(LimitedListener::new(listener, security, MAX_IDLE), service).into_future();
-    tokio::try_join!(serving, follow_readiness(reporter, ready, unfitness), lag.run().map(Ok)).map(drop)
+    tokio::try_join!(serving, follow_readiness(reporter, ready, not_ready_reason), lag.run().map(Ok)).map(drop)
 }
 
 fn guarded_routes(admin: &Admin, lag: Arc<Monitor>) -> io::Result<Router> {
@@ -97,9 +97,9 @@ fn public_routes() -> Router<Admin> {
 }
 
 async fn readiness(State(admin): State<Admin>) -> (StatusCode, String) {
-    match (admin.is_ready(), admin.unfitness()) {
+    match (admin.is_ready(), admin.not_ready_reason()) {
         (true, None) => (StatusCode::OK, "ready\n".to_owned()),
-        (true, Some(unfitness)) => (StatusCode::SERVICE_UNAVAILABLE, format!("{unfitness}\n")),
+        (true, Some(not_ready_reason)) => (StatusCode::SERVICE_UNAVAILABLE, format!("{not_ready_reason}\n")),
         (false, _) => (StatusCode::SERVICE_UNAVAILABLE, "starting or stopping\n".to_owned()),
     }
 }
@@ -113,14 +113,14 @@ fn reflection() -> tonic_reflection::server::Builder<'static> {
 async fn follow_readiness(
     reporter: HealthReporter,
     mut ready: watch::Receiver<bool>,
-    mut unfitness: watch::Receiver<Option<Unfitness>>,
+    mut not_ready_reason: watch::Receiver<Option<NotReadyReason>>,
 ) -> io::Result<()> {
     loop {
-        let is_ready = *ready.borrow_and_update() && unfitness.borrow().is_none();
+        let is_ready = *ready.borrow_and_update() && not_ready_reason.borrow().is_none();
         report(&reporter, is_ready).await;
         tokio::select! {
             Ok(()) = ready.changed() => {}
-            Ok(()) = unfitness.changed() => {}
+            Ok(()) = not_ready_reason.changed() => {}
             else => return Ok(()),
         }
     }

@@ -92,7 +92,7 @@ impl Directories {
             disk.logs.adopt(path, name, Timestamp::now())?;
         }
         // No group or transaction works without the internal topics.
-        let claim = if INTERNAL_TOPICS.contains(&&*name.topic) { Claim::Upkeep } else { Claim::NewReplica };
+        let claim = if INTERNAL_TOPICS.contains(&&*name.topic) { Claim::Internal } else { Claim::NewReplica };
         disk.logs.claim_room_for(name, config.reserve_bytes, claim)?;
         let open = || disk.open(name, id.topic, config.clone(), false);
         open().or_else(|error| match error {

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use raftsman_controller::Vitals;
-use raftsman_decisions::health::Patience;
+use raftsman_decisions::health::HealthTimeouts;
 use raftsman_metadata::settings::{BROKER_SESSION_TIMEOUT_MS, Layers, REPLICA_FETCH_WAIT_MAX_MS};
 use tracing::warn;
 
@@ -26,14 +26,14 @@ pub struct Lease {
 impl Lease {
     pub(crate) fn new(vitals: Arc<Vitals>, settings: Layers<'_>) -> Self {
         // An idle follower is silent for as long as its fetch waits.
-        let duration =
-            Patience::new(settings.millis(BROKER_SESSION_TIMEOUT_MS)).link + settings.millis(REPLICA_FETCH_WAIT_MAX_MS);
+        let duration = HealthTimeouts::new(settings.millis(BROKER_SESSION_TIMEOUT_MS)).link
+            + settings.millis(REPLICA_FETCH_WAIT_MAX_MS);
         Self { vitals, duration, refused_at: Mutex::default() }
     }
 
     /// Whether leaders may soon depend on their followers' fetches, even for partitions that have no news.
     pub fn is_in_doubt(&self, now: Instant) -> bool {
-        self.vitals.without_word_for(now) >= DOUBT_AFTER
+        self.vitals.since_leader_contact(now) >= DOUBT_AFTER
     }
 
     /// Whether the broker refuses writes because it may have been replaced, so that its metadata may be stale too.
@@ -44,7 +44,7 @@ impl Lease {
     /// Whether the Raft leader's last word is too old, so that a leader holds the lease only if its followers fetch.
     #[inline]
     pub fn needs_fetches(&self, now: Instant) -> bool {
-        self.vitals.without_word_for(now) >= self.duration
+        self.vitals.since_leader_contact(now) >= self.duration
     }
 
     pub(crate) fn note_refusal(&self, now: Instant) {

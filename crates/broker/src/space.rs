@@ -67,7 +67,7 @@ impl Space {
     /// Whether there is room for committed offsets. They may use half of the reserve, since consumers must be able to
     /// go on.
     pub(crate) fn admits_offsets(&self, now: Timestamp) -> bool {
-        self.admits(0, now) || Room::claim(&self.directory, self.reserve, Claim::Upkeep, 0).is_ok()
+        self.admits(0, now) || Room::claim(&self.directory, self.reserve, Claim::Internal, 0).is_ok()
     }
 
     /// Whether records are refused, for lack of bytes or of inodes.

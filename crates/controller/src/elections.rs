@@ -29,7 +29,7 @@ async fn run_timer(shared: Arc<Shared>) {
     loop {
         let (vote, leads) = shared.read_metrics(|metrics| (metrics.vote, metrics.state.is_leader()));
         let (term, chosen) = (vote.leader_id.term, vote.leader_id.node_id);
-        let should_give_way = shared.should_give_way();
+        let should_transfer_lead = shared.should_transfer_lead();
         let is_syncing = shared.sync_times.lock().began.is_some();
         let view = VoterView {
             role: match (leads, vote.committed) {
@@ -38,7 +38,7 @@ async fn run_timer(shared: Arc<Shared>) {
                 (false, false) => RaftRole::Voting { term, candidate: chosen },
             },
             is_syncing,
-            should_give_way,
+            should_transfer_lead,
             round_trip_to_leader: shared.peers.round_trip(chosen.node),
             voters: shared.latency(),
         };
@@ -111,9 +111,9 @@ fn choose_successor(shared: &Shared, voters: &BTreeSet<NodeId>, syncing_for: Dur
 
 impl Shared {
     /// Whether another voter is fit to lead, and this node is not. As the leader, it must not fence those whom it cannot hear.
-    pub(crate) fn should_give_way(&self) -> bool {
+    pub(crate) fn should_transfer_lead(&self) -> bool {
         let voters = self.voter_ids();
-        self.links.lock().should_give_way(time::now(), &voters)
+        self.links.lock().should_transfer_lead(time::now(), &voters)
     }
 
     fn voter_ids(&self) -> BTreeSet<NodeId> {

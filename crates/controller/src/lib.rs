@@ -32,7 +32,7 @@ pub use clock::Clock;
 pub use controller::{Config, Controller};
 pub use decision_log::ControllerCounters;
 pub use exit::ExitReason;
-pub use health::{Unfitness, Vitals};
+pub use health::{NotReadyReason, Vitals};
 pub use join::{JoinClusterError, identify, probe_format};
 pub use raft::{Diverged, ProbeError, RaftImport, Unreadable};
 pub use recover::Survivor;

@@ -50,4 +50,4 @@ pub use log::sync::{SyncJob, SyncKind, SyncOutcome};
 pub use log_dir::{LogDir, Stray};
 pub use offset_checkpoint::OffsetCheckpoint;
 pub use producers::{ProducerState, SequenceError};
-pub use room::{Claim, Room, Shortage, Stock};
+pub use room::{Claim, FreeAndReserved, Room, Shortage};

@@ -13,14 +13,14 @@ const MAX_RESERVE_SHARE: u64 = 10;
 #[derive(Clone, Copy, Debug)]
 pub struct Room {
     pub size: u64,
-    pub bytes: Stock,
+    pub bytes: FreeAndReserved,
     /// `None` if the file system does not count inodes.
-    pub inodes: Option<Stock>,
+    pub inodes: Option<FreeAndReserved>,
 }
 
 /// A number of bytes or of inodes.
 #[derive(Clone, Copy, Debug)]
-pub struct Stock {
+pub struct FreeAndReserved {
     pub free: u64,
     pub reserve: u64,
 }
@@ -36,7 +36,7 @@ pub enum Claim {
     /// Clients' records, and compaction, leave the reserve.
     Records,
     /// Committed offsets, checkpoints, and the files for records that were admitted may use half of the reserve.
-    Upkeep,
+    Internal,
 }
 
 /// Why a claim is refused.
@@ -65,7 +65,7 @@ impl Room {
             Claim::Preallocation => (8, 0),
             Claim::NewReplica => (3, 8),
             Claim::Records => (4, 4),
-            Claim::Upkeep => (2, 2),
+            Claim::Internal => (2, 2),
         };
         let (free, kept) = (self.bytes.free, self.bytes.reserve * quarters_of_bytes / 4);
         let spare = free.checked_sub(kept + bytes).filter(|spare| *spare > 0).ok_or(Shortage::Bytes { free, kept })?;
@@ -76,11 +76,12 @@ impl Room {
     }
 
     fn of(disk: Capacity, reserve_bytes: u64) -> Self {
-        let stock = |free, total: u64, reserve: u64| Stock { free, reserve: reserve.min(total / MAX_RESERVE_SHARE) };
+        let share =
+            |free, total: u64, reserve: u64| FreeAndReserved { free, reserve: reserve.min(total / MAX_RESERVE_SHARE) };
         Self {
             size: disk.total,
-            bytes: stock(disk.available, disk.total, reserve_bytes),
-            inodes: disk.inodes.map(|inodes| stock(inodes.available, inodes.total, RESERVE_INODES)),
+            bytes: share(disk.available, disk.total, reserve_bytes),
+            inodes: disk.inodes.map(|inodes| share(inodes.available, inodes.total, RESERVE_INODES)),
         }
     }
 }
@@ -96,24 +97,24 @@ mod tests {
     fn granted(available: u64, inodes: Option<u64>) -> Vec<Claim> {
         let inodes = inodes.map(|available| Inodes { total: 1000, available });
         let room = Room::of(Capacity { total: 1000, available, inodes }, 1 << 30);
-        let claims = [Preallocation, NewReplica, Records, Upkeep].into_iter();
+        let claims = [Preallocation, NewReplica, Records, Internal].into_iter();
         claims.filter(|claim| room.spare_after(*claim, 10).is_ok()).collect()
     }
 
     #[test]
-    fn as_bytes_run_out_upkeep_is_the_last_to_be_refused() {
-        assert_eq!(granted(211, None), [Preallocation, NewReplica, Records, Upkeep]);
-        assert_eq!(granted(210, None), [NewReplica, Records, Upkeep]);
-        assert_eq!(granted(110, None), [NewReplica, Upkeep]);
-        assert_eq!(granted(85, None), [Upkeep]);
+    fn as_bytes_run_out_internal_work_is_the_last_to_be_refused() {
+        assert_eq!(granted(211, None), [Preallocation, NewReplica, Records, Internal]);
+        assert_eq!(granted(210, None), [NewReplica, Records, Internal]);
+        assert_eq!(granted(110, None), [NewReplica, Internal]);
+        assert_eq!(granted(85, None), [Internal]);
         assert_eq!(granted(60, None), []);
     }
 
     #[test]
     fn as_inodes_run_out_new_replicas_are_the_first_to_be_refused() {
-        assert_eq!(granted(150, Some(201)), [NewReplica, Records, Upkeep]);
-        assert_eq!(granted(150, Some(200)), [Records, Upkeep]);
-        assert_eq!(granted(150, Some(100)), [Upkeep]);
+        assert_eq!(granted(150, Some(201)), [NewReplica, Records, Internal]);
+        assert_eq!(granted(150, Some(200)), [Records, Internal]);
+        assert_eq!(granted(150, Some(100)), [Internal]);
         assert_eq!(granted(150, Some(50)), []);
     }
 }

@@ -177,8 +177,8 @@ impl Parts {
 /// Closes the connections of a broker that can answer nothing. Its clients would otherwise wait out their own timeouts
 /// before they looked for the new leaders (rule 17). This must not run on the broker's threads.
 async fn release_clients_when_stuck(controller: Controller, kafka: Arc<OnceLock<KafkaServer>>) {
-    let mut unfitness = controller.unfitness();
-    while unfitness.wait_for(Option::is_some).await.is_ok() {
+    let mut not_ready_reason = controller.not_ready_reason();
+    while not_ready_reason.wait_for(Option::is_some).await.is_ok() {
         let version = controller.image().version();
         tokio::time::sleep(STUCK_CHECK_INTERVAL).await;
         kafka.get().filter(|_| controller.broker_is_stuck(version)).into_iter().for_each(KafkaServer::close_clients);

@@ -14,7 +14,7 @@ service! {
         DescribeProgress -> NodeProgress as DescribeProgressReply { progress }, Duration::from_millis(750);
         ReadClocks -> Vec<(NodeId, Timestamp)> as ReadClocksReply { readings }, Duration::from_secs(2);
         CheckClock -> Option<String> as CheckClockReply { problem }, Duration::from_secs(2);
-        CheckIn -> NodeNews as CheckInReply { news }, Duration::from_secs(5);
+        CheckIn -> CheckInResponse as CheckInReply { news }, Duration::from_secs(5);
         ReadImage -> Image as ReadImageReply { image }, Duration::from_secs(10);
     }
 }
@@ -44,7 +44,7 @@ pub struct CheckIn {
     pub caller: NodeId,
 }
 
-pub struct NodeNews {
+pub struct CheckInResponse {
     /// The version of the image that the node's Raft log has given it.
     pub image_version: u64,
     pub recovery: ClusterRecovery,
@@ -63,6 +63,6 @@ structs! {
     ReadClocks;
     CheckClock;
     CheckIn { caller };
-    NodeNews { image_version, recovery, sickness, notice };
+    CheckInResponse { image_version, recovery, sickness, notice };
     ReadImage;
 }

@@ -7,7 +7,7 @@ pub(crate) mod quorum;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftsman_controller::{Controller, Unfitness};
+use raftsman_controller::{Controller, NotReadyReason};
 use raftsman_metadata::{Image, Topic};
 use raftsman_peer::operations::RemoteOperation;
 use raftsman_security::Authorizer;
@@ -42,8 +42,8 @@ impl Admin {
         *self.ready.borrow()
     }
 
-    pub(crate) fn unfitness(&self) -> Option<Unfitness> {
-        *self.controller.unfitness().borrow()
+    pub(crate) fn not_ready_reason(&self) -> Option<NotReadyReason> {
+        *self.controller.not_ready_reason().borrow()
     }
 
     /// The metadata image, once this node is ready. Before that the image is whatever the node had when it last

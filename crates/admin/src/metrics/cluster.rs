@@ -43,7 +43,7 @@ impl ClusterMetrics {
             false => None,
         };
         let (is_ready, sickness) =
-            (is_ready && admin.unfitness().is_none(), admin.controller.sick_nodes().remove(&node));
+            (is_ready && admin.not_ready_reason().is_none(), admin.controller.sick_nodes().remove(&node));
         Self { node, is_ready, sickness, status, counters: admin.controller.counters(), cluster_wide }
     }
 

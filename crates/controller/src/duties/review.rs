@@ -74,7 +74,7 @@ async fn fence_and_unfence(shared: &Shared) {
     if !back.is_empty() {
         let _ = shared.commit(&Unfence(back)).await;
     }
-    if !silent.is_empty() && !shared.should_give_way() {
+    if !silent.is_empty() && !shared.should_transfer_lead() {
         let _ = shared.commit(&Fence(silent)).await;
     }
 }

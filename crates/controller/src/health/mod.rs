@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use raftsman_decisions::health::{
-    ClusterHealth, Condition, HealthNotice, HealthTracker, Patience, Sickness, StallTimer,
+    ClusterHealth, Condition, HealthNotice, HealthTimeouts, HealthTracker, Sickness, StallTimer,
 };
 use raftsman_ids::NodeId;
 use tokio::sync::watch;
@@ -16,18 +16,18 @@ use tokio::sync::watch;
 pub use vitals::Vitals;
 
 pub(crate) struct Health {
-    pub(crate) patience: Patience,
+    pub(crate) timeouts: HealthTimeouts,
     pub(crate) vitals: Arc<Vitals>,
     /// What this node makes of the heartbeats that it gets as a voter.
     pub(crate) tracker: Mutex<HealthTracker>,
     pub(crate) judged: Mutex<ClusterHealth>,
     pub(crate) own: Mutex<Observations>,
-    pub(crate) unfitness: watch::Sender<Option<Unfitness>>,
+    pub(crate) not_ready_reason: watch::Sender<Option<NotReadyReason>>,
 }
 
 /// Why a node that runs should be sent no clients.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Unfitness {
+pub enum NotReadyReason {
     #[error("{0}")]
     Sick(Sickness),
     #[error("is fenced, because its heartbeats do not reach the Raft leader")]
@@ -55,14 +55,14 @@ pub(crate) struct Observations {
 
 impl Health {
     pub(crate) fn new(session_timeout: Duration) -> Self {
-        let patience = Patience::new(session_timeout);
+        let timeouts = HealthTimeouts::new(session_timeout);
         Self {
-            patience,
+            timeouts,
             vitals: Arc::new(Vitals::new()),
-            tracker: Mutex::new(HealthTracker::new(patience)),
+            tracker: Mutex::new(HealthTracker::new(timeouts)),
             judged: Mutex::default(),
             own: Mutex::default(),
-            unfitness: watch::Sender::default(),
+            not_ready_reason: watch::Sender::default(),
         }
     }
 
@@ -77,6 +77,6 @@ impl Health {
     }
 
     pub(crate) fn evident_sickness(&self) -> Option<Sickness> {
-        self.own.lock().condition.evident_sickness(self.patience)
+        self.own.lock().condition.evident_sickness(self.timeouts)
     }
 }

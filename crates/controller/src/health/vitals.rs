@@ -65,7 +65,7 @@ impl Vitals {
     }
 
     /// How long ago the broker was last known to have all that a Raft leader with a quorum had decided (rule 18).
-    pub fn without_word_for(&self, now: Instant) -> Duration {
+    pub fn since_leader_contact(&self, now: Instant) -> Duration {
         now.saturating_duration_since(self.started_at + Duration::from_millis(self.word_at.load(Relaxed)))
     }
 
@@ -88,7 +88,7 @@ impl Vitals {
         *self.pulse.lock()
     }
 
-    pub(crate) fn handle_word(&self, at: Instant) {
+    pub(crate) fn handle_leader_contact(&self, at: Instant) {
         self.word_at.fetch_max(at.saturating_duration_since(self.started_at).as_millis() as u64, Relaxed);
     }
 

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use raftsman_host::time;
 use raftsman_ids::NodeId;
-use raftsman_peer::controller::{CheckIn, NodeNews};
+use raftsman_peer::controller::{CheckIn, CheckInResponse};
 use raftsman_peer::{Failure, Handler};
 use tokio::time::sleep;
 use tokio_util::task::AbortOnDropHandle;
@@ -52,14 +52,14 @@ async fn keep_in_touch(shared: Arc<Shared>, borrower: Arc<Borrower>, node: NodeI
     }
 }
 
-fn note(shared: &Shared, node: NodeId, asked_at: Instant, answer: &Result<NodeNews, Failure>) {
+fn note(shared: &Shared, node: NodeId, asked_at: Instant, answer: &Result<CheckInResponse, Failure>) {
     let own = &mut *shared.health.own.lock();
     // A node of an older release does not know the call, and shows by saying so that it can be reached.
     if matches!(answer, Ok(_) | Err(Failure::Unsupported(_))) {
         own.calling_since.remove(&node);
     }
     own.admitted.remove(&node);
-    let Ok(NodeNews { image_version, sickness, notice, .. }) = answer else { return };
+    let Ok(CheckInResponse { image_version, sickness, notice, .. }) = answer else { return };
     own.admitted.extend(sickness.map(|sickness| (node, sickness)));
     if let Some(notice) = notice.as_ref().filter(|_| own.notice.as_ref().is_none_or(|(_, last)| *last < asked_at)) {
         own.notice = Some((notice.clone(), asked_at));
@@ -68,9 +68,9 @@ fn note(shared: &Shared, node: NodeId, asked_at: Instant, answer: &Result<NodeNe
 }
 
 impl Handler<CheckIn> for Shared {
-    async fn handle(self: Arc<Self>, CheckIn { caller }: CheckIn) -> Result<NodeNews, Failure> {
+    async fn handle(self: Arc<Self>, CheckIn { caller }: CheckIn) -> Result<CheckInResponse, Failure> {
         let image = self.logged_image();
-        Ok(NodeNews {
+        Ok(CheckInResponse {
             image_version: image.version(),
             recovery: image.recovery(),
             sickness: self.health.evident_sickness(),

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use raftsman_host::time;
 use raftsman_ids::NodeId;
 use raftsman_metadata::Image;
-use raftsman_peer::controller::{NodeNews, ReadImage};
+use raftsman_peer::controller::{CheckInResponse, ReadImage};
 use raftsman_peer::{Failure, Handler};
 use tokio::task::JoinHandle;
 use tracing::info;
@@ -65,7 +65,7 @@ struct BorrowerState {
 
 impl Borrower {
     /// Borrows `node`'s image if that is later, and Raft is not about to bring it.
-    pub(super) fn handle_news(&self, shared: &Arc<Shared>, node: NodeId, news: &NodeNews) {
+    pub(super) fn handle_news(&self, shared: &Arc<Shared>, node: NodeId, news: &CheckInResponse) {
         let (state, now, latest) = (&mut *self.0.lock(), time::now(), shared.latest_image());
         // Only its own Raft log can show a node that its registration is in the cluster's history.
         if shared.epoch.get().is_none() || news.recovery != latest.recovery() {

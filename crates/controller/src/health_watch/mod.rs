@@ -17,7 +17,7 @@ use tokio::sync::watch;
 use tracing::{info, warn};
 
 use crate::controller::{Controller, Shared};
-use crate::health::{Unfitness, Vitals};
+use crate::health::{NotReadyReason, Vitals};
 use crate::tick::next_tick;
 
 /// The Raft leader's last notice is dropped after this long. It outlasts an election.
@@ -37,8 +37,8 @@ impl Controller {
 
     /// Why this node should be sent no clients, if there is a reason. A sickness that every broker shares is none,
     /// unless it makes requests hang.
-    pub fn unfitness(&self) -> watch::Receiver<Option<Unfitness>> {
-        self.0.health.unfitness.subscribe()
+    pub fn not_ready_reason(&self) -> watch::Receiver<Option<NotReadyReason>> {
+        self.0.health.not_ready_reason.subscribe()
     }
 
     /// The sick nodes, by the Raft leader's word and by their own. It asks no one.
@@ -56,7 +56,7 @@ impl Controller {
             return false;
         }
         let Condition { applied_version, broker_wait, .. } = health.condition();
-        health.evident_sickness().is_some() && (applied_version < version || broker_wait >= health.patience.broker)
+        health.evident_sickness().is_some() && (applied_version < version || broker_wait >= health.timeouts.broker)
     }
 }
 
@@ -94,7 +94,7 @@ fn heed_raft_leader(shared: &Shared) -> HealthNotice {
     let (vitals, own) = (&shared.health.vitals, &mut *shared.health.own.lock());
     // The Raft leader's word counts only once the replicas show all that it had decided by then.
     if let Some((_, asked_at)) = own.awaited.take_if(|(version, _)| *version <= own.condition.applied_version) {
-        vitals.handle_word(asked_at);
+        vitals.handle_leader_contact(asked_at);
     }
     own.notice.take_if(|(_, asked_at)| time::since(*asked_at) >= NOTICE_LIFETIME);
     let notice = own.notice.as_ref().map(|(notice, _)| notice.clone()).unwrap_or_default();
@@ -108,10 +108,14 @@ fn announce(shared: &Shared, notice: &HealthNotice) {
     let is_fenced = (shared.latest_image.borrow().node(id))
         .is_some_and(|node| node.state == NodeState::Fenced && Some(&node.epoch) == shared.epoch.get());
     let sickness = shared.health.evident_sickness().or(judged);
-    let unfitness = sickness.map(Unfitness::Sick).or(is_fenced.then_some(Unfitness::Fenced));
-    if shared.health.unfitness.send_if_modified(|last| std::mem::replace(last, unfitness) != unfitness) {
-        match unfitness {
-            Some(unfitness) => warn!("this node is not ready: it {unfitness}"),
+    let not_ready_reason = sickness.map(NotReadyReason::Sick).or(is_fenced.then_some(NotReadyReason::Fenced));
+    if shared
+        .health
+        .not_ready_reason
+        .send_if_modified(|last| std::mem::replace(last, not_ready_reason) != not_ready_reason)
+    {
+        match not_ready_reason {
+            Some(not_ready_reason) => warn!("this node is not ready: it {not_ready_reason}"),
             None => info!("this node can serve again"),
         }
     }

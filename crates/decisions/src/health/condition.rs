@@ -34,7 +34,7 @@ pub enum DiskRoom {
 
 /// The delays at which symptoms are grave. They are slight from half as much.
 #[derive(Clone, Copy, Debug)]
-pub struct Patience {
+pub struct HealthTimeouts {
     /// For a sync. It is five times what a very slow disk takes.
     pub disk: Duration,
     /// For a call. It is five round trips of a very slow link, and ends before a leader gives up on its followers.
@@ -54,21 +54,21 @@ pub struct StallTimer {
 
 impl Condition {
     /// The symptoms that need no comparison with other nodes.
-    pub(super) fn delays(&self, patience: Patience) -> [(Sickness, Option<Severity>); 2] {
+    pub(super) fn delays(&self, timeouts: HealthTimeouts) -> [(Sickness, Option<Severity>); 2] {
         [
-            (Sickness::DiskHung, Severity::of(self.disk_wait, patience.disk)),
-            (Sickness::Stalled, Severity::of(self.broker_wait, patience.broker)),
+            (Sickness::DiskHung, Severity::of(self.disk_wait, timeouts.disk)),
+            (Sickness::Stalled, Severity::of(self.broker_wait, timeouts.broker)),
         ]
     }
 
     /// The sickness that a node can tell by itself, and so also without a quorum.
-    pub fn evident_sickness(&self, patience: Patience) -> Option<Sickness> {
+    pub fn evident_sickness(&self, timeouts: HealthTimeouts) -> Option<Sickness> {
         let is_grave = |(_, severity): &(Sickness, _)| *severity == Some(Severity::Grave);
-        self.delays(patience).into_iter().find(is_grave).map(|(sickness, _)| sickness)
+        self.delays(timeouts).into_iter().find(is_grave).map(|(sickness, _)| sickness)
     }
 }
 
-impl Patience {
+impl HealthTimeouts {
     /// A sick node gets no less time than a silent one, which has `broker.session.timeout.ms`.
     pub fn new(session_timeout: Duration) -> Self {
         let seconds = |least| Duration::from_secs(least).max(session_timeout);
@@ -77,8 +77,8 @@ impl Patience {
 }
 
 impl Severity {
-    pub(super) fn of(delay: Duration, patience: Duration) -> Option<Self> {
-        if delay >= patience { Some(Self::Grave) } else { (delay >= patience / 2).then_some(Self::Slight) }
+    pub(super) fn of(delay: Duration, timeout: Duration) -> Option<Self> {
+        if delay >= timeout { Some(Self::Grave) } else { (delay >= timeout / 2).then_some(Self::Slight) }
     }
 }
 

@@ -12,7 +12,7 @@ use std::fmt;
 use raftsman_ids::NodeId;
 use raftsman_metadata::Image;
 
-pub use condition::{Condition, DiskRoom, Patience, StallTimer};
+pub use condition::{Condition, DiskRoom, HealthTimeouts, StallTimer};
 pub use tracker::HealthTracker;
 
 /// What is wrong with the nodes that send heartbeats, and with the links between them.

@@ -34,7 +34,7 @@ impl Voter {
         }
         let well = Condition { logged_version: 3, applied_version: 3, ..Condition::default() };
         Self {
-            tracker: HealthTracker::new(Patience::new(seconds(1.5))),
+            tracker: HealthTracker::new(HealthTimeouts::new(seconds(1.5))),
             image,
             now: Duration::ZERO,
             conditions: (1..=3).map(|id| (id, well.clone())).collect(),

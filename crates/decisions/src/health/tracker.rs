@@ -6,19 +6,19 @@ use std::time::Duration;
 use raftsman_ids::{IncarnationId, NodeId};
 use raftsman_metadata::{Image, Node};
 
-use super::{ClusterHealth, Condition, DiskRoom, Patience, Severity, Sickness, StallTimer};
+use super::{ClusterHealth, Condition, DiskRoom, HealthTimeouts, Severity, Sickness, StallTimer};
 
 /// A node stays sick for this long after its last grave symptom, so that one at the limit is not given work back.
 const RECOVERY_TIME: Duration = Duration::from_secs(3);
 /// A disk is full for this long before that is grave. The followers copy meanwhile what the leader took with `acks=1`.
-const FULL_DISK_PATIENCE: Duration = Duration::from_secs(1);
+const FULL_DISK_TIMEOUT: Duration = Duration::from_secs(1);
 /// The most syncs that a node makes to store one Raft entry, with room to spare. A slow disk is allowed that many.
 const SYNCS_FOR_AN_ENTRY: u32 = 8;
 
 /// One voter's memory of the nodes' conditions. Its times are those of [`Liveness`](crate::liveness::Liveness), which
 /// leave out any that the voter stood still.
 pub struct HealthTracker {
-    patience: Patience,
+    timeouts: HealthTimeouts,
     records: BTreeMap<IncarnationId, Record>,
 }
 
@@ -34,8 +34,8 @@ struct Record {
 }
 
 impl HealthTracker {
-    pub fn new(patience: Patience) -> Self {
-        Self { patience, records: BTreeMap::new() }
+    pub fn new(timeouts: HealthTimeouts) -> Self {
+        Self { timeouts, records: BTreeMap::new() }
     }
 
     pub fn handle_heartbeat(&mut self, now: Duration, process: IncarnationId, condition: Condition) {
@@ -52,7 +52,7 @@ impl HealthTracker {
         for node in &nodes {
             let unreachable = (Sickness::Unreachable, isolation(&health, node, &nodes));
             let record = self.records.get_mut(&node.incarnation).expect("only nodes with a record are judged");
-            for (sickness, severity) in record.symptoms(now, image.version(), self.patience).chain([unreachable]) {
+            for (sickness, severity) in record.symptoms(now, image.version(), self.timeouts).chain([unreachable]) {
                 let severity = record.prolong(now, sickness, severity);
                 health.symptoms.extend(severity.map(|severity| ((node.id, sickness), severity)));
             }
@@ -68,7 +68,7 @@ impl HealthTracker {
                 let Some(callee) = nodes.iter().find(|node| node.id == *callee) else { continue };
                 // Calls that failed while either node was down say nothing of the link.
                 let both_up = now.saturating_sub(record.heard_since.max(self.records[&callee.incarnation].heard_since));
-                let severity = Severity::of(both_up.min(*silence), self.patience.link);
+                let severity = Severity::of(both_up.min(*silence), self.timeouts.link);
                 cuts.extend(severity.map(|severity| ((caller.id, callee.id), severity)));
             }
         }
@@ -88,18 +88,18 @@ impl Record {
         &mut self,
         now: Duration,
         latest_version: u64,
-        patience: Patience,
+        timeouts: HealthTimeouts,
     ) -> impl Iterator<Item = (Sickness, Option<Severity>)> + use<> {
         let Condition { logged_version, applied_version, disk_wait, disk_room, .. } = self.condition;
         let unlogged = self.logging.observe(now, logged_version, logged_version < latest_version);
         let unapplied = self.applying.observe(now, applied_version, applied_version < latest_version);
-        let to_log = patience.disk.saturating_add(disk_wait.saturating_mul(SYNCS_FOR_AN_ENTRY));
-        let behind = Severity::of(unlogged, to_log).max(Severity::of(unapplied, patience.apply));
-        let full = match self.full.observe(now, 0, disk_room == DiskRoom::Full) >= FULL_DISK_PATIENCE {
+        let to_log = timeouts.disk.saturating_add(disk_wait.saturating_mul(SYNCS_FOR_AN_ENTRY));
+        let behind = Severity::of(unlogged, to_log).max(Severity::of(unapplied, timeouts.apply));
+        let full = match self.full.observe(now, 0, disk_room == DiskRoom::Full) >= FULL_DISK_TIMEOUT {
             true => Some(Severity::Grave),
             false => (disk_room != DiskRoom::Ample).then_some(Severity::Slight),
         };
-        self.condition.delays(patience).into_iter().chain([(Sickness::Behind, behind), (Sickness::DiskFull, full)])
+        self.condition.delays(timeouts).into_iter().chain([(Sickness::Behind, behind), (Sickness::DiskFull, full)])
     }
 
     /// Keeps a symptom grave for [`RECOVERY_TIME`] after it last was.

@@ -114,7 +114,7 @@ impl Links {
     }
 
     /// Whether this node is unfit, and another voter was fit when it last answered.
-    pub fn should_give_way(&self, now: Instant, voters: &BTreeSet<NodeId>) -> bool {
+    pub fn should_transfer_lead(&self, now: Instant, voters: &BTreeSet<NodeId>) -> bool {
         !self.is_fit() && self.fit_others(now, voters).next().is_some()
     }
 

@@ -25,7 +25,7 @@ impl Voter {
         let view = VoterView {
             role: RaftRole::Following { term: 1, leader: NodeKey::from(2) },
             is_syncing: false,
-            should_give_way: false,
+            should_transfer_lead: false,
             round_trip_to_leader: Duration::ZERO,
             voters: Latency::default(),
         };
@@ -97,7 +97,7 @@ fn a_leader_and_a_voter_whose_disk_hangs_never_stand_and_an_unfit_one_stands_lat
     };
     assert_eq!(changed(|view| view.role = RaftRole::Leading), None);
     assert_eq!(changed(|view| view.is_syncing = true), None);
-    assert_eq!(changed(|view| view.should_give_way = true), Some(1550));
+    assert_eq!(changed(|view| view.should_transfer_lead = true), Some(1550));
 }
 
 #[test]

@@ -57,7 +57,7 @@ pub struct VoterView {
     /// A sync of the Raft log is under way. A campaign would have to wait for it.
     pub is_syncing: bool,
     /// This node is unfit to lead, and another voter is fit.
-    pub should_give_way: bool,
+    pub should_transfer_lead: bool,
     pub round_trip_to_leader: Duration,
     /// The slowest of the voters.
     pub voters: Latency,
@@ -116,7 +116,7 @@ impl ElectionTimer {
             Phase::AwaitingVotes => 2 * (view.voters.round_trip + view.voters.sync),
         };
         let spread = *self.spread.get_or_insert(SPREAD.mul_f32(random));
-        if waited >= awaited + PAUSE + spread + if view.should_give_way { HANDICAP } else { Duration::ZERO } {
+        if waited >= awaited + PAUSE + spread + if view.should_transfer_lead { HANDICAP } else { Duration::ZERO } {
             self.begin(Phase::AwaitingPreVotes, now);
             return Some(if view.is_syncing { ElectionStep::EndLease } else { ElectionStep::Campaign });
         }

@@ -55,12 +55,12 @@ pub(crate) async fn append(
             let validated = match batch.find_target(topic, acks, codec, request.version) {
                 Ok(target) => {
                     let (decompression, rules) = (caller.broker.decompression(), &target.topic.settings.rules);
-                    let (verdict, has_waited) = validator.validate(decompression, (bytes, codec), rules, now).await;
+                    let (validation, has_waited) = validator.validate(decompression, (bytes, codec), rules, now).await;
                     if has_waited {
                         now = clock.now();
                         pipeline.sweep_failures(caller, &mut pending);
                     }
-                    verdict.map(|validated| (target, validated)).map_err(|refusal| rejection_of(&refusal))
+                    validation.map(|validated| (target, validated)).map_err(|refusal| rejection_of(&refusal))
                 }
                 Err(rejection) => Err(rejection),
             };

@@ -22,7 +22,7 @@ const MAX_GZIP_BYTES: usize = 32 << 10;
 /// A connection lets the others run once it has spent this long in codecs.
 const TURN: Duration = Duration::from_micros(500);
 
-type Verdict = Result<ValidatedBatch, ValidationError>;
+type Validation = Result<ValidatedBatch, ValidationError>;
 
 #[derive(Default)]
 pub(crate) struct Validator {
@@ -41,7 +41,7 @@ impl Validator {
         (bytes, codec): (Bytes, Codec),
         rules: &ValidationRules,
         now: Timestamp,
-    ) -> (Verdict, bool) {
+    ) -> (Validation, bool) {
         let (size, is_recoded) = (bytes.len(), rules.codec.is_some_and(|demanded| demanded != codec));
         if codec == Codec::None && !is_recoded {
             return (validate(bytes, rules, now), false);
@@ -50,16 +50,16 @@ impl Validator {
         let allowance = allowance_on_the_spot(size, codec, is_recoded).filter(|allowance| expected <= allowance.0);
         let attempt = allowance.map(|allowance| {
             let began = time::now();
-            let verdict = validate_within(bytes.clone(), rules, now, allowance);
+            let validation = validate_within(bytes.clone(), rules, now, allowance);
             self.spent += time::since(began);
-            verdict
+            validation
         });
-        let (verdict, has_waited) =
-            match attempt.filter(|verdict| !verdict.as_ref().is_err_and(AttemptError::is_over_allowance)) {
-                Some(verdict) if self.spent < TURN => (verdict, false),
-                Some(verdict) => {
+        let (validation, has_waited) =
+            match attempt.filter(|validation| !validation.as_ref().is_err_and(AttemptError::is_over_allowance)) {
+                Some(validation) if self.spent < TURN => (validation, false),
+                Some(validation) => {
                     tokio::task::yield_now().await;
-                    (verdict, true)
+                    (validation, true)
                 }
                 None => {
                     self.has_queued = true;
@@ -72,10 +72,10 @@ impl Validator {
         if has_waited {
             self.spent = Duration::ZERO;
         }
-        if let Ok(batch) = &verdict {
+        if let Ok(batch) = &validation {
             self.expansion = batch.decompressed().div_ceil(size);
         }
-        (verdict, has_waited)
+        (validation, has_waited)
     }
 
     /// Whether a batch has gone to another thread since the last call.

@@ -173,7 +173,7 @@ impl Log {
 
     /// Rolls for an append. Small segments can use up the inodes between two of the broker's looks at the disk.
     fn roll_if_room(&mut self, now: Timestamp) -> Result<()> {
-        self.claim(Claim::Upkeep, 0)?;
+        self.claim(Claim::Internal, 0)?;
         self.roll(now)
     }
 

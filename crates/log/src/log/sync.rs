@@ -65,7 +65,7 @@ impl Log {
     /// Plans a sync, or returns `None` if there is nothing to do. A checkpoint only saves work, so a plain sync takes its
     /// place on a disk that has no room for it.
     pub fn plan_sync(&mut self, kind: SyncKind) -> Result<Option<SyncJob>> {
-        let lacks_room = kind == SyncKind::Checkpoint && self.claim(Claim::Upkeep, 0).is_err();
+        let lacks_room = kind == SyncKind::Checkpoint && self.claim(Claim::Internal, 0).is_err();
         self.plan(if lacks_room { SyncKind::Plain } else { kind })
     }
 
@@ -134,7 +134,7 @@ impl Log {
             jobs.extend(job.map(|job| (&*log, job)));
         }
         dir.sync_file_system()?;
-        for (_, job) in jobs.iter().filter(|(log, _)| log.claim(Claim::Upkeep, 0).is_ok()) {
+        for (_, job) in jobs.iter().filter(|(log, _)| log.claim(Claim::Internal, 0).is_ok()) {
             // A crash before the second sync may garble these, which costs only a scan.
             job.checkpoint.iter().try_for_each(|pending| pending.store(&job.dir, small_file::overwrite))?;
         }

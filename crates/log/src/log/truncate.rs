@@ -34,10 +34,10 @@ impl Log {
         self.guarded(|log| {
             let segments = log.segments_from(offset).iter().filter(|one| one.summary.end > one.summary.base);
             let copy_of = |one: &Segment| log.dir.numbered(one.summary.base, &format!("{now}.{LOG}.{ORPHANED}"));
-            log.claim(Claim::Upkeep, segments.clone().map(Segment::size).sum())?;
+            log.claim(Claim::Internal, segments.clone().map(Segment::size).sum())?;
             let copied = segments.clone().try_for_each(|segment| {
                 let copy = copy_of(segment);
-                log.claim(Claim::Upkeep, segment.size())?;
+                log.claim(Claim::Internal, segment.size())?;
                 fs::copy(segment.file.path(), &copy).writing(&copy)?;
                 small_file::sync_path(&copy)
             });

@@ -11,7 +11,7 @@ use raftsman_metadata::{Change, Node};
 use super::*;
 use crate::broker::ListGroups;
 use crate::controller::{
-    CheckClock, CheckIn, ControllerService, DescribeProgress, NodeNews, NodeProgress, ReadClocks, ReadImage,
+    CheckClock, CheckIn, CheckInResponse, ControllerService, DescribeProgress, NodeProgress, ReadClocks, ReadImage,
 };
 use crate::{Failure, Handler, PeerRequest};
 
@@ -38,7 +38,7 @@ impl Handler<DescribeProgress> for Answers {
 }
 
 impl Handler<CheckIn> for Answers {
-    async fn handle(self: Arc<Self>, _: CheckIn) -> Result<NodeNews, Failure> {
+    async fn handle(self: Arc<Self>, _: CheckIn) -> Result<CheckInResponse, Failure> {
         Err(Failure::NotFound("no news".into()))
     }
 }

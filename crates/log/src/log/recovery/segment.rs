@@ -64,7 +64,7 @@ impl Recovery<'_> {
             fs::rewrite_from(segment.file.path(), trusted.into())?;
         }
         // Without room, the entries wait in memory, and the log still opens so that records can be deleted.
-        if self.log.claim(Claim::Upkeep, 0).is_ok() {
+        if self.log.claim(Claim::Internal, 0).is_ok() {
             segment.write_indexes()?;
         }
         Ok(segment)
@@ -79,7 +79,7 @@ impl Recovery<'_> {
         else {
             return Ok(());
         };
-        self.log.claim(Claim::Upkeep, (size - position).into())?;
+        self.log.claim(Claim::Internal, (size - position).into())?;
         let path = self.log.dir.numbered(first, LOG).with_added_extension(ORPHANED);
         let source = File::open(segment.file.path()).opening(segment.file.path())?;
         source.copy_from(position.into(), &path).and_then(|copy| copy.sync_all()).writing(&path)?;
