@@ -41,7 +41,7 @@ pub enum JoinClusterError {
     Diverged(#[from] Diverged),
     #[error(transparent)]
     Refused(#[from] Refusal),
-    #[error("cannot write to the data directory: {0}")]
+    #[error("cannot write to the data directory")]
     Save(#[from] io::Error),
 }
 

@@ -1,6 +1,7 @@
 //! The nodes, each on a machine of its own, and what restarts them as a service manager would.
 
 use std::collections::BTreeMap;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -224,7 +225,10 @@ impl Node {
         let error = format!("{error:#}");
         info!("the node exits: {error}");
         tally("exits for a stated cause");
-        let is_unclean_stop = was_asked_to && error.contains("No space left");
+        // A full disk may keep a stop from being clean, and a blank node from joining.
+        let identity = self.machine.with_disk(|disk| disk.read(&Path::new(DATA_DIR).join("meta.properties")));
+        let has_joined = String::from_utf8_lossy(&identity.unwrap_or_default()).contains("cluster.id");
+        let lacks_room = error.contains("No space left") && (was_asked_to || !has_joined);
         if state.is_leaving && error.contains("decommissioned") {
             state.has_left = true;
         } else if !state.supports_next_level && error.contains(&format!("level {}", Level::TEST)) {
@@ -235,7 +239,7 @@ impl Node {
             self.replace_disk(DiskCopy::default());
         } else {
             assert!(
-                state.may_exit || is_unclean_stop || error.contains("start it again, and it will rejoin"),
+                state.may_exit || lacks_room || error.contains("start it again, and it will rejoin"),
                 "node {} exits: {error}",
                 self.id
             );

@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use raftsman_coordinator::partition_for;
 use raftsman_host::simulated::elapsed;
 use raftsman_rpc::admin::{CheckHealthRequest, DescribeClusterRequest, ProblemKind, RaftMembership};
-use tokio::time::sleep;
+use tokio::time::{sleep, timeout};
 
 use crate::client::admin::{answer, cluster_service};
 use crate::client::{
@@ -27,7 +27,7 @@ pub(crate) const PROGRESS_TIME: Duration = Duration::from_secs(30);
 /// Once all faults are over, every replica is in sync within this.
 pub(crate) const RECOVERY_TIME: Duration = Duration::from_secs(90);
 /// A leader that was replaced has stopped taking writes this long after its successor took one (rule 18).
-pub(crate) const DEPOSED_TIME: Duration = Duration::from_secs(8);
+const DEPOSED_TIME: Duration = Duration::from_secs(8);
 /// The key of the records that these checks write.
 pub(crate) const PROBE_KEY: &str = "probe";
 
@@ -113,30 +113,29 @@ async fn write_everywhere(cluster: &Arc<Cluster>, limit: Duration) {
     within(limit, "a write to every partition", attempt).await;
 }
 
-/// Checks that a node takes `acks=1` writes only for what the other nodes say that it leads (rule 18).
+/// Checks that a node takes no `acks=1` write for a partition that another has long been leading (rule 18).
 pub(crate) async fn check_deposed(cluster: &Arc<Cluster>, node: &Node) {
-    let (topic, mut client) = (&cluster.plan.topics[0], Client::new(cluster));
-    let led_by_its_peers_word = async || {
-        let (mut client, mut led) = (Client::new(cluster), BTreeSet::new());
+    let topic = &cluster.plan.topics[0].name;
+    // For each partition, the latest epoch that any other broker knows of, and its leader.
+    let latest_leaders = async || {
+        let (mut client, mut latest) = (Client::new(cluster), BTreeMap::new());
         for other in cluster.brokers().iter().filter(|other| other.id != node.id) {
-            let metadata = client.metadata(other.id, Some(&topic.name)).await.ok()?;
-            led.extend(leaders_in(&metadata).filter(|(_, leader)| *leader == node.id).map(|(partition, _)| partition));
+            for (partition, state) in partitions_in(&client.metadata(other.id, Some(topic)).await.ok()?) {
+                let known = latest.entry(partition).or_insert((-1, -1));
+                *known = (state.leader_epoch, state.leader_id.0).max(*known);
+            }
         }
-        (cluster.brokers().len() > 1).then_some(led)
+        Some(latest)
     };
-    let Some(before) = led_by_its_peers_word().await else { return };
-    for partition in
-        (0..topic.partitions).map(|index| Partition::new(&topic.name, index)).filter(|one| !before.contains(one))
-    {
-        let request = produce_request(Acks::Leader, [(&partition, probe())]);
-        if tokio::time::timeout(ATTEMPT_INTERVAL, client.produce_to(node.id, 11, &request))
-            .await
-            .is_ok_and(|outcome| outcome.is_ok())
-        {
-            // It may just have been elected.
+    let before = latest_leaders().await.filter(|_| node.roles.broker);
+    sleep(DEPOSED_TIME).await;
+    for (partition, leader) in before.into_iter().flatten().filter(|(_, (_, leader))| ![-1, node.id].contains(leader)) {
+        let (mut client, request) = (Client::new(cluster), produce_request(Acks::Leader, [(&partition, probe())]));
+        if let Ok(Ok(_)) = timeout(ATTEMPT_INTERVAL, client.produce_to(node.id, 11, &request)).await {
+            // It may just have been elected again.
             sleep(ATTEMPT_INTERVAL).await;
-            let leads = led_by_its_peers_word().await.is_none_or(|after| after.contains(&partition));
-            assert!(leads, "{partition}: node {} takes a write long after it was replaced", node.id);
+            let has_changed = latest_leaders().await.is_none_or(|after| after.get(&partition) != Some(&leader));
+            assert!(has_changed, "{partition}: node {} takes a write long after it was replaced", node.id);
         }
         tally("writes offered to a replaced leader");
     }

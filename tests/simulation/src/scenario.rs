@@ -14,9 +14,7 @@ use crate::client::Client;
 use crate::cluster::Cluster;
 use crate::faults::{Fault, Faults};
 use crate::plan::{Plan, Topic};
-use crate::progress::{
-    DEPOSED_TIME, PROGRESS_TIME, RECOVERY_TIME, await_health, check_deposed, check_writes, described, within,
-};
+use crate::progress::{PROGRESS_TIME, RECOVERY_TIME, await_health, check_deposed, check_writes, described, within};
 use crate::workloads::Workloads;
 use crate::{many_topics, recovery};
 
@@ -78,10 +76,7 @@ async fn siege(cluster: &Arc<Cluster>, faults: &Arc<Faults>) {
         pause(0..=2500).await;
         if is_masked {
             check_writes(cluster, PROGRESS_TIME).await;
-            sleep(DEPOSED_TIME).await;
-            if fault.is_of_one_node() && node.roles.broker {
-                check_deposed(cluster, &node).await;
-            }
+            check_deposed(cluster, &node).await;
             check_writes(cluster, PROGRESS_TIME).await;
         } else {
             pause(1000..=10_000).await;

@@ -1,4 +1,4 @@
-//! A small Kafka client. It asks any broker for metadata, and believes it, so it meets every stale leader.
+//! A small Kafka client. It asks any broker for metadata, and believes all but a leader epoch that goes back (KIP-320).
 
 pub(crate) mod admin;
 mod consuming;
@@ -52,6 +52,7 @@ pub(crate) struct Client {
     request_timeout: Duration,
     connections: BTreeMap<i32, Connection>,
     leaders: BTreeMap<Partition, i32>,
+    leader_epochs: BTreeMap<Partition, i32>,
     coordinators: BTreeMap<(i8, String), i32>,
 }
 
@@ -62,6 +63,7 @@ impl Client {
             request_timeout: REQUEST_TIMEOUT,
             connections: BTreeMap::new(),
             leaders: BTreeMap::new(),
+            leader_epochs: BTreeMap::new(),
             coordinators: BTreeMap::new(),
         }
     }
@@ -127,7 +129,12 @@ impl Client {
     pub(crate) async fn leader_of(&mut self, partition: &Partition) -> Outcome<i32> {
         if !self.leaders.contains_key(partition) {
             let metadata = self.metadata(self.any_broker(), Some(&partition.topic)).await?;
-            self.leaders.extend(leaders_in(&metadata));
+            for (partition, state) in partitions_in(&metadata).filter(|(_, state)| state.leader_id.0 >= 0) {
+                if self.leader_epochs.get(&partition) <= Some(&state.leader_epoch) {
+                    self.leader_epochs.insert(partition.clone(), state.leader_epoch);
+                    self.leaders.insert(partition, state.leader_id.0);
+                }
+            }
         }
         self.leaders.get(partition).copied().ok_or(ResponseError::LeaderNotAvailable)
     }

@@ -115,7 +115,7 @@ impl Fault {
         }
     }
 
-    pub(crate) fn is_of_one_node(self) -> bool {
+    fn is_of_one_node(self) -> bool {
         !matches!(self, Self::SlowNetwork | Self::SlowDisks)
     }
 

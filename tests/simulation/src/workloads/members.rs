@@ -51,7 +51,13 @@ struct Member<'a> {
 }
 
 pub(super) async fn run(cx: Context) {
-    let (topic, history, is_classic) = (&cx.cluster.plan.topics[0], &Mutex::default(), percent(50));
+    let (topic, history, is_classic) = (&cx.cluster.plan.topics[0], &Mutex::<History>::default(), percent(50));
+    // A group with no offsets is deleted once it is empty, and its epochs then begin again.
+    let (mut client, first) = (cx.client(), Partition::new(&topic.name, 0));
+    while client.commit(GROUP, &Membership::NONE, &first, 0).await.is_err() {
+        client.back_off().await;
+    }
+    history.lock().commits.push(Commit { partition: 0, began: Duration::ZERO, acknowledged: Some(elapsed()) });
     let members = (0..number(2..=3)).map(|place| {
         let instance_id = percent(30).then(|| format!("instance{place}"));
         let (client, membership) = (cx.client(), Membership::NONE);
