@@ -84,6 +84,7 @@ impl Bench {
 
     /// Runs a whole pass, if one is due.
     fn compact(&mut self, first_dirty: Offset, high_watermark: Offset, map_bytes: usize) -> Option<Offset> {
+        self.sync(SyncKind::Plain);
         let job = self.log.plan_compaction(first_dirty, high_watermark, high_watermark, map_bytes, self.now);
         job.unwrap().map(|job| self.run_pass(job))
     }

@@ -31,6 +31,7 @@ pub(crate) struct FollowerState {
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct LastFetch {
     pub(crate) at: Instant,
+    pub(crate) sent_after: Instant,
     pub(crate) offset: Offset,
     pub(crate) log_start: Offset,
 }

@@ -58,6 +58,8 @@ pub struct FollowerFetch {
     /// How much of the log is on disk, along with the start of the leader's epoch.
     pub synced_end: Option<Offset>,
     pub log_start: Offset,
+    /// The earliest that the follower can have sent the fetch, which a cut link may have held back since (rule 18).
+    pub sent_after: Instant,
 }
 
 /// A change to the ISR that the leader asks the controller for, as with Kafka's AlterPartition (rule 5).
@@ -128,9 +130,9 @@ impl Leader {
 
     /// Notes how far a follower has got. Returns `None` if it is not a replica of the partition.
     pub(crate) fn handle_fetch(&mut self, now: Instant, log: &impl LogView, fetch: FollowerFetch) -> Option<LogMatch> {
-        let FollowerFetch { node, broker_epoch, position, synced_end, log_start } = fetch;
+        let FollowerFetch { node, broker_epoch, position, synced_end, log_start, sent_after } = fetch;
         let follower = self.followers.iter_mut().find(|follower| follower.node == node)?;
-        follower.last_fetch = Some(LastFetch { at: now, offset: position.end, log_start });
+        follower.last_fetch = Some(LastFetch { at: now, sent_after, offset: position.end, log_start });
         let log_match = position.compare_as_follower(log);
         // A follower counts only once it knows that it reached this epoch. Otherwise a record could be committed
         // on its word, and then lose to a stale log of a later epoch when all replicas are compared (rule 7).
@@ -215,7 +217,8 @@ impl Leader {
 
     /// Whether a member of the ISR has not fetched in this epoch for `limit`. Any one of them could be the new leader.
     pub(crate) fn has_silent_follower(&self, now: Instant, limit: Duration) -> bool {
-        let heard_at = |follower: &FollowerState| follower.last_fetch.map_or(self.lag_counts_from, |fetch| fetch.at);
+        let heard_at =
+            |follower: &FollowerState| follower.last_fetch.map_or(self.lag_counts_from, |fetch| fetch.sent_after);
         let mut in_sync = self.followers.iter().filter(|follower| self.is_in_sync(follower.node));
         in_sync.any(|follower| now.saturating_duration_since(heard_at(follower)) >= limit)
     }

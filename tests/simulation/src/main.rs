@@ -7,6 +7,7 @@ mod batch;
 mod chance;
 mod client;
 mod cluster;
+mod deposed;
 mod faults;
 mod ledger;
 mod many_topics;

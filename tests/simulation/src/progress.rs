@@ -12,13 +12,13 @@ use parking_lot::Mutex;
 use raftsman_coordinator::partition_for;
 use raftsman_host::simulated::elapsed;
 use raftsman_rpc::admin::{CheckHealthRequest, DescribeClusterRequest, ProblemKind, RaftMembership};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use crate::client::admin::{answer, cluster_service};
 use crate::client::{
     Acks, Client, Membership, Outcome, Partition, batch_of, leaders_in, partitions_in, produce_request,
 };
-use crate::cluster::{Cluster, Node};
+use crate::cluster::Cluster;
 use crate::plan::Purpose;
 use crate::trace::tally;
 
@@ -26,8 +26,6 @@ use crate::trace::tally;
 pub(crate) const PROGRESS_TIME: Duration = Duration::from_secs(30);
 /// Once all faults are over, every replica is in sync within this.
 pub(crate) const RECOVERY_TIME: Duration = Duration::from_secs(90);
-/// A leader that was replaced has stopped taking writes this long after its successor took one (rule 18).
-const DEPOSED_TIME: Duration = Duration::from_secs(8);
 /// The key of the records that these checks write.
 pub(crate) const PROBE_KEY: &str = "probe";
 
@@ -113,34 +111,6 @@ async fn write_everywhere(cluster: &Arc<Cluster>, limit: Duration) {
     within(limit, "a write to every partition", attempt).await;
 }
 
-/// Checks that a node takes no `acks=1` write for a partition that another has long been leading (rule 18).
-pub(crate) async fn check_deposed(cluster: &Arc<Cluster>, node: &Node) {
-    let topic = &cluster.plan.topics[0].name;
-    // For each partition, the latest epoch that any other broker knows of, and its leader.
-    let latest_leaders = async || {
-        let (mut client, mut latest) = (Client::new(cluster), BTreeMap::new());
-        for other in cluster.brokers().iter().filter(|other| other.id != node.id) {
-            for (partition, state) in partitions_in(&client.metadata(other.id, Some(topic)).await.ok()?) {
-                let known = latest.entry(partition).or_insert((-1, -1));
-                *known = (state.leader_epoch, state.leader_id.0).max(*known);
-            }
-        }
-        Some(latest)
-    };
-    let before = latest_leaders().await.filter(|_| node.roles.broker);
-    sleep(DEPOSED_TIME).await;
-    for (partition, leader) in before.into_iter().flatten().filter(|(_, (_, leader))| ![-1, node.id].contains(leader)) {
-        let (mut client, request) = (Client::new(cluster), produce_request(Acks::Leader, [(&partition, probe())]));
-        if let Ok(Ok(_)) = timeout(ATTEMPT_INTERVAL, client.produce_to(node.id, 11, &request)).await {
-            // It may just have been elected again.
-            sleep(ATTEMPT_INTERVAL).await;
-            let has_changed = latest_leaders().await.is_none_or(|after| after.get(&partition) != Some(&leader));
-            assert!(has_changed, "{partition}: node {} takes a write long after it was replaced", node.id);
-        }
-        tally("writes offered to a replaced leader");
-    }
-}
-
 /// Waits until every node is up and has its vote, and every broker knows that every replica is in sync.
 pub(crate) async fn await_health(cluster: &Arc<Cluster>) {
     let attempt = || async {
@@ -175,7 +145,7 @@ pub(crate) async fn await_health(cluster: &Arc<Cluster>) {
     within(RECOVERY_TIME, "a healthy cluster", attempt).await;
 }
 
-fn probe() -> bytes::Bytes {
+pub(crate) fn probe() -> bytes::Bytes {
     batch_of([(PROBE_KEY, Some(PROBE_KEY))]).finish()
 }
 

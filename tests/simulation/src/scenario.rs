@@ -12,9 +12,10 @@ use tracing::info;
 use crate::chance::{millis, number, pause, percent, pick, shuffled};
 use crate::client::Client;
 use crate::cluster::Cluster;
+use crate::deposed::Deposed;
 use crate::faults::{Fault, Faults};
 use crate::plan::{Plan, Topic};
-use crate::progress::{PROGRESS_TIME, RECOVERY_TIME, await_health, check_deposed, check_writes, described, within};
+use crate::progress::{PROGRESS_TIME, RECOVERY_TIME, await_health, check_writes, described, within};
 use crate::workloads::Workloads;
 use crate::{many_topics, recovery};
 
@@ -72,17 +73,19 @@ async fn siege(cluster: &Arc<Cluster>, faults: &Arc<Faults>) {
     let (fault, node) = faults.choose(Fault::SIEGES).await;
     let is_masked = fault.is_masked(cluster, &node);
     info!("a siege begins, which the cluster {} mask", if is_masked { "must" } else { "need not" });
-    let meanwhile = async {
-        pause(0..=2500).await;
-        if is_masked {
-            check_writes(cluster, PROGRESS_TIME).await;
-            check_deposed(cluster, &node).await;
-            check_writes(cluster, PROGRESS_TIME).await;
-        } else {
-            pause(1000..=10_000).await;
-        }
-    };
-    faults.hold(fault, &node, meanwhile).await;
+    let under_way = faults.begin(fault, &node).await;
+    pause(0..=2500).await;
+    if !is_masked {
+        return pause(1000..=10_000).await;
+    }
+    check_writes(cluster, PROGRESS_TIME).await;
+    let deposed = Deposed::await_lease(cluster, &node).await;
+    deposed.check().await;
+    check_writes(cluster, PROGRESS_TIME).await;
+    // Whatever the fault held back arrives now, and may look like news.
+    drop(under_way);
+    pause(0..=50).await;
+    deposed.check().await;
 }
 
 /// Commits on two of three replicas, and then takes one of those away and harms the other while the third returns. The

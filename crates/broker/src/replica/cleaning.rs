@@ -6,8 +6,10 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use raftsman_host::task::blocking;
+use raftsman_host::time;
 use raftsman_ids::{Offset, Timestamp};
 use raftsman_log::{Compaction, LogError, StartJob};
+use raftsman_replication::Writeback;
 use tracing::{info, warn};
 
 use super::{FetchEvent, LogFacts, Replica, State};
@@ -109,8 +111,16 @@ impl Replica {
         }
     }
 
-    fn run_compaction(&self, copied_end: Offset, memory: usize, stop: &AtomicBool) -> Result<Option<Offset>, LogError> {
+    fn run_compaction(
+        self: &Arc<Self>,
+        copied_end: Offset,
+        memory: usize,
+        stop: &AtomicBool,
+    ) -> Result<Option<Offset>, LogError> {
         self.scan_for_gaps()?;
+        if self.state.lock().log.compaction_awaits_sync() {
+            self.in_sync_turn(|| self.run_sync(Writeback::Sync, time::now()))?;
+        }
         let planned = {
             let state = &mut *self.state.lock();
             // Only a clock that is not in doubt can tell that a record is old enough to go (rule 16).

@@ -21,7 +21,12 @@ pub(super) const SCAN_BYTES: usize = 1 << 20;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Reader {
     Consumer,
-    Follower(NodeId, BrokerEpoch),
+    Follower {
+        node: NodeId,
+        broker_epoch: BrokerEpoch,
+        /// The earliest that the follower can have sent the fetch.
+        sent_after: Instant,
+    },
 }
 
 /// What a fetch asks of one partition.
@@ -84,7 +89,7 @@ impl Replica {
     pub fn count_sent(&self, reader: Reader, bytes: usize) {
         match reader {
             Reader::Consumer => self.meter.sent_to_consumer(bytes),
-            Reader::Follower(..) => self.meter.sent_to_follower(bytes),
+            Reader::Follower { .. } => self.meter.sent_to_follower(bytes),
         }
     }
 
@@ -112,7 +117,7 @@ impl Replica {
                 Read::Cold(job) => {
                     let run = move |allowance| match reader {
                         Reader::Consumer => job.run_for_consumer(wanted.takes_empty_batch, allowance),
-                        Reader::Follower(..) => job.run().map(ConsumerRead::Done),
+                        Reader::Follower { .. } => job.run().map(ConsumerRead::Done),
                     };
                     match self.services.decompression.read(run).await {
                         Ok(ConsumerRead::Done(slice)) => slice,
@@ -153,7 +158,11 @@ impl Replica {
         let last_stable_offset = state.log.last_stable_offset(state.machine.high_watermark());
         let reads_committed = wanted.isolation == Isolation::ReadCommitted;
         let (FetchGrant { log_match, epoch_start, awaits_syncs, throttle: rate }, until) = match reader {
-            Reader::Follower(node, epoch) => (self.handle_follower(state, node, epoch, wanted)?, log_end),
+            Reader::Follower { node, broker_epoch, sent_after } => {
+                let PartitionFetch { position, synced_end, log_start, .. } = wanted;
+                let fetch = FollowerFetch { node, broker_epoch, position, synced_end, log_start, sent_after };
+                (self.handle_follower(state, wanted.leader_epoch, fetch)?, log_end)
+            }
             Reader::Consumer => {
                 let log_match = wanted.position.compare_with(&LogFacts(&state.log));
                 // Consumers see only what is committed (rule 3).
@@ -198,11 +207,9 @@ impl Replica {
     fn handle_follower(
         self: &Arc<Self>,
         state: &mut State,
-        node: NodeId,
-        broker_epoch: BrokerEpoch,
-        PartitionFetch { leader_epoch, position, synced_end, log_start, .. }: PartitionFetch,
+        leader_epoch: Option<LeaderEpoch>,
+        fetch: FollowerFetch,
     ) -> Result<FetchGrant, ResponseError> {
-        let fetch = FollowerFetch { node, broker_epoch, position, synced_end, log_start };
         let (now, active) = (time::now(), self.services.active_epoch());
         let grant = state.machine.handle_follower_fetch(now, &LogFacts(&state.log), leader_epoch, fetch, active);
         self.run_effects(state, now);

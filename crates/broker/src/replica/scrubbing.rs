@@ -98,18 +98,24 @@ impl Replica {
     /// Writes another replica's batches over `damage`, and returns whether they fit. `None` after an error. It blocks.
     pub(crate) fn repair(self: &Arc<Self>, damage: &Damage, batches: &[u8]) -> Option<bool> {
         self.state.lock().log.prepare_repair(damage.offsets.clone(), batches);
-        damage.repair(batches).inspect_err(|error| _ = self.handle_error(&mut self.state.lock(), error)).ok()
+        self.in_sync_turn(|| {
+            let outcome = damage.repair(batches);
+            let state = &mut *self.state.lock();
+            state.log.finish_repair(outcome).inspect_err(|error| _ = self.handle_error(state, error)).ok()
+        })
     }
 
     /// Empties the log, to copy it afresh. It does so only while the controller counts on it for nothing, and
     /// returns whether it did. It blocks.
     pub(crate) fn start_over(self: &Arc<Self>) -> bool {
-        let state = &mut *self.state.lock();
-        let is_withdrawn = state.machine.is_withdrawn();
-        if is_withdrawn {
-            let outcome = state.log.discard_all(self.services.clock.now());
-            self.finish_truncation(state, outcome);
-        }
-        is_withdrawn
+        self.in_sync_turn(|| {
+            let state = &mut *self.state.lock();
+            let is_withdrawn = state.machine.is_withdrawn();
+            if is_withdrawn {
+                let outcome = state.log.discard_all(self.services.clock.now());
+                self.finish_truncation(state, outcome);
+            }
+            is_withdrawn
+        })
     }
 }

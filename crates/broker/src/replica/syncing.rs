@@ -51,11 +51,17 @@ impl Replica {
         work: impl FnOnce(&Arc<Self>) -> T + Send + 'static,
     ) -> T {
         let (_permit, replica) = (self.services.syncs.acquire().await, self.clone());
-        blocking(move || work(&replica)).await
+        blocking(move || replica.in_sync_turn(|| work(&replica))).await
     }
 
-    fn run_sync(self: &Arc<Self>, work: Writeback, asked_at: Instant) -> Result<(), LogError> {
+    /// Runs work that syncs the log's files while no other does, so that a failure reaches the log before any later
+    /// success. It blocks.
+    pub(super) fn in_sync_turn<T>(&self, work: impl FnOnce() -> T) -> T {
         let _turn = self.sync_turn.lock();
+        work()
+    }
+
+    pub(super) fn run_sync(self: &Arc<Self>, work: Writeback, asked_at: Instant) -> Result<(), LogError> {
         let mut guard = self.state.lock();
         let State { machine, log, .. } = &mut *guard;
         let point = machine.handle_sync_start(&LogFacts(log), work);

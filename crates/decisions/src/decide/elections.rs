@@ -134,9 +134,11 @@ impl LeaderRecovery {
         let (name, missing) = (partition.topic().partition_name(self.partition.index), listed(&silent));
         // Waiting longer would bring no better log. One that was never written is still left to an operator.
         let is_all_that_is_left = partition.recovering && silent.is_empty() && latest_epoch.is_some();
+        let is_about_to_answer = |node: &NodeId| partition.can_lead(*node) && !partition.health().has_complaint(*node);
+        let wait_is_over = self.strategy == ElectionStrategy::LastKnownElr && !silent.iter().any(is_about_to_answer);
         let warning = if elr_answered && silent.is_empty() {
             None
-        } else if elr_answered && self.strategy == ElectionStrategy::LastKnownElr {
+        } else if elr_answered && wait_is_over {
             Some(format!("{name}: node {best} leads though node {missing} did not return, and may hold later records"))
         } else if is_all_that_is_left || self.allows_unclean(partition, &silent) {
             Some(format!("{name}: unclean election of node {best}; acknowledged records may be lost"))

@@ -44,7 +44,7 @@ pub(crate) async fn serve(
 ) -> Result<FetchReply, Hangup> {
     let (may_send_away, mut waits_in_vain) = (workarounds::may_send_elsewhere(caller), false);
     let served = async {
-        let reader = identify(caller, &request)?;
+        check_cluster(caller, &request)?;
         let shared = find_session(caller, cache, last_used, &request)?;
         let mut guard = match &shared {
             // A second fetch in a session that is still serving one cannot have the right epoch.
@@ -53,6 +53,7 @@ pub(crate) async fn serve(
         };
         let mut own = None;
         let session: &mut Session = guard.as_deref_mut().unwrap_or_else(|| own.insert(Session::default()));
+        let reader = identify(caller, &request, session);
         let misnamed = take_misnamed(&mut request);
         session.update(&request)?;
         let limits = FetchLimits {
@@ -118,17 +119,25 @@ fn count_unknown(topics: &[FetchedTopic]) -> usize {
     errors.filter(|error| matches!(error, UnknownTopicOrPartition | UnknownTopicId | TopicAuthorizationFailed)).count()
 }
 
-/// Tells a follower from a consumer. Only the peer listener believes a replica id.
-fn identify(caller: &Caller, request: &FetchRequest) -> Result<Reader, ResponseError> {
+fn check_cluster(caller: &Caller, request: &FetchRequest) -> Result<(), ResponseError> {
     match caller.origin {
-        Origin::Client(_) => Ok(Reader::Consumer),
         Origin::Peer if request.cluster_id.as_deref() != Some(caller.cluster.cluster_id.as_str()) => {
             Err(ResponseError::InconsistentClusterId)
         }
-        Origin::Peer => {
-            let replica = &request.replica_state;
-            Ok(Reader::Follower(NodeId(replica.replica_id.0), BrokerEpoch(replica.replica_epoch)))
-        }
+        _ => Ok(()),
+    }
+}
+
+/// Tells a follower from a consumer. Only the peer listener believes a replica id.
+fn identify(caller: &Caller, request: &FetchRequest, session: &Session) -> Reader {
+    match caller.origin {
+        Origin::Client(_) => Reader::Consumer,
+        Origin::Peer => Reader::Follower {
+            node: NodeId(request.replica_state.replica_id.0),
+            broker_epoch: BrokerEpoch(request.replica_state.replica_epoch),
+            // A follower sends a fetch only once it has the reply to the one before.
+            sent_after: session.answered_at().unwrap_or(caller.connected),
+        },
     }
 }
 

@@ -39,6 +39,7 @@ pub(super) struct Session {
     timer: Timer,
     size: usize,
     renewed_at: Option<Instant>,
+    answered_at: Option<Instant>,
 }
 
 pub(super) struct FetchLimits {
@@ -105,6 +106,10 @@ impl Session {
         self.size
     }
 
+    pub(super) fn answered_at(&self) -> Option<Instant> {
+        self.answered_at
+    }
+
     fn want(&mut self, key: PartitionKey, asked: &FetchPartition) {
         let slots = &mut self.slots;
         let known = self.numbers.entry(key).and_modify(|number| slots[*number].update(asked));
@@ -128,6 +133,7 @@ impl Session {
         loop {
             let gathered = self.gather(caller, reader, &limits).await;
             if is_last_look || gathered.is_urgent || gathered.bytes >= limits.min_bytes {
+                self.answered_at = Some(time::now());
                 return self.report(gathered, reader);
             }
             let wake_at = gathered.throttled_until.map_or(limits.deadline, |until| until.min(limits.deadline));

@@ -26,7 +26,6 @@ use self::record_filter::{BatchRetention, RecordFilter, RetainedBatches};
 use self::transactions::AbortedTxns;
 use crate::directory::Directory;
 use crate::error::{LogError, Result};
-use crate::file_cache::CachedFile;
 use crate::removal_record::RemovalRecord;
 use crate::scan::Scan;
 use crate::segment::{MAX_SPAN, Segment, SegmentSummary};
@@ -68,8 +67,6 @@ struct Pass {
     aborted_txns: Option<AbortedTxns>,
     /// The segments that have yet to be rewritten.
     segments: VecDeque<Segment>,
-    /// The segment files to sync first, since a record may displace another only once it is on disk itself.
-    unsynced: Vec<Arc<CachedFile>>,
     filter: Option<RecordFilter>,
     /// The group of segments that the last step replaced, and that the next one removes.
     replaced: Vec<Segment>,
@@ -116,7 +113,8 @@ impl Log {
         }
         let first_dirty = if first_dirty > self.end_offset() { self.start } else { first_dirty.max(self.start) };
         let is_dirty = |segment: &&Segment| segment.summary.end > first_dirty;
-        let stable = self.last_stable_offset(high_watermark);
+        // A record may displace another only once it is on disk itself.
+        let stable = self.last_stable_offset(high_watermark).min(self.synced_end());
         let sealed = &self.segments[..self.segments.len() - 1];
         let cleanable = sealed.iter().take_while(|segment| {
             let is_recent = is_dirty(segment) && now.since(segment.latest_time()) < config.min_compaction_lag;
@@ -133,7 +131,6 @@ impl Log {
             return Ok(None);
         }
         let end = cleanable.clone().last().map_or(self.start, |last| last.summary.end);
-        let unsynced = cleanable.clone().filter(|segment| segment.summary.end > self.synced_end());
         Ok(Some(CompactionJob(Box::new(Pass {
             dir: self.dir.clone(),
             generation: self.generation,
@@ -147,13 +144,17 @@ impl Log {
                 producers: self.producers.last_batches_below(end),
             },
             aborted_txns: self.aborted_txns(),
-            unsynced: unsynced.map(|segment| segment.file.clone()).collect(),
             segments: cleanable.cloned().collect(),
             filter: None,
             replaced: Vec::new(),
             held: None,
             config,
         }))))
+    }
+
+    /// Whether a sync would give compaction more segments to work on.
+    pub fn compaction_awaits_sync(&self) -> bool {
+        self.config.compact && self.synced_end() < self.active().summary.base
     }
 
     /// Whether any tombstone or marker has waited out `delete.retention.ms`.
@@ -265,10 +266,9 @@ impl Pass {
         Ok(StepEffect::Done { first_dirty })
     }
 
-    /// Makes durable whatever the next swap relies on, the last swap included, and removes what that one replaced.
+    /// Makes the last swap durable, and removes what it replaced.
     fn settle(&mut self) -> Result<()> {
         self.held = None;
-        self.unsynced.drain(..).try_for_each(|file| file.sync())?;
         let _gate = self.dir.enter(self.generation)?;
         self.dir.sync()?;
         self.replaced.drain(..).skip(1).try_for_each(|segment| self.dir.remove_segment(segment.summary.base))

@@ -41,6 +41,12 @@ struct Boundary {
 }
 
 impl Log {
+    /// Takes the outcome of [`Damage::repair`]. A failed write poisons the log, since the repair's sync may have been
+    /// told of the failure of an append.
+    pub fn finish_repair(&mut self, outcome: Result<bool>) -> Result<bool> {
+        self.guarded(|_| outcome)
+    }
+
     /// Plans a scrub of the segment that holds `offset`, or the next. `None` past the end of the log.
     pub fn plan_scrub(&self, offset: Offset) -> Result<Option<ScrubJob>> {
         self.check_open()?;

@@ -23,7 +23,8 @@ pub enum SyncKind {
     Checkpoint,
 }
 
-/// A job that syncs a log. A log runs one at a time.
+/// A job that syncs a log. While it runs, nothing else may sync, truncate or repair the log: Linux reports a failed
+/// write to only one sync of an open file, and the others would succeed.
 pub struct SyncJob {
     dir: Arc<Directory>,
     generation: u64,

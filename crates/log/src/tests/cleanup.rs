@@ -82,6 +82,7 @@ fn a_stored_start_survives_a_crash_before_its_finish() {
 #[test]
 fn a_truncation_voids_the_jobs_that_it_overtakes() {
     let mut bench = segments(compacted(), &["a=1", "a=2", "a=3"]);
+    bench.sync(SyncKind::Plain);
     let start = bench.log.plan_advance_start(Offset(3), bench.now).unwrap().unwrap();
     let pass = bench.log.plan_compaction(Offset(0), Offset(3), Offset(3), AMPLE, bench.now).unwrap().unwrap();
     let step = pass.run(&AtomicBool::new(false));
@@ -162,8 +163,18 @@ fn a_new_follower_learns_epochs_and_producers_from_a_compacted_log() {
 }
 
 #[test]
+fn a_record_displaces_another_only_once_it_is_on_disk() {
+    let mut bench = segments(compacted(), &["a=1", "a=2"]);
+    assert!(bench.log.compaction_awaits_sync());
+    assert!(bench.log.plan_compaction(Offset(0), Offset(2), Offset(2), AMPLE, bench.now).unwrap().is_none());
+    bench.compact(Offset(0), Offset(2), AMPLE);
+    assert_eq!((contents(&bench).as_str(), bench.log.compaction_awaits_sync()), ("1:a=2", false));
+}
+
+#[test]
 fn a_stopped_pass_changes_nothing() {
     let mut bench = segments(compacted(), &["a=1", "a=2"]);
+    bench.sync(SyncKind::Plain);
     let pass = bench.log.plan_compaction(Offset(0), Offset(2), Offset(2), AMPLE, bench.now).unwrap().unwrap();
     let outcome = bench.log.finish_compaction(pass.run(&AtomicBool::new(true)));
     assert!(matches!(outcome, Ok(Compaction::Done { first_dirty: Offset(0) })));
@@ -174,6 +185,7 @@ fn a_stopped_pass_changes_nothing() {
 fn a_damaged_segment_fails_the_pass_and_not_the_log() {
     let mut bench = segments(compacted(), &["a=1", "a=2"]);
     edit(&bench.paths(".log")[0], |bytes| bytes[68] ^= 1);
+    bench.sync(SyncKind::Plain);
     let pass = bench.log.plan_compaction(Offset(0), Offset(2), Offset(2), AMPLE, bench.now).unwrap().unwrap();
     assert!(matches!(bench.log.finish_compaction(pass.run(&AtomicBool::new(false))), Err(LogError::Damaged { .. })));
     assert_eq!(bench.write(0, "a=3").base_offset, Offset(2));

@@ -16,6 +16,7 @@ impl Bench {
         if self.log.active().size() > 0 {
             self.log.roll(self.now).unwrap();
         }
+        self.sync(SyncKind::Plain);
         let job = self.log.plan_compaction(Offset(0), self.log.end_offset(), copied_end, 1 << 20, self.now);
         job.unwrap().map(|job| self.run_pass(job));
     }

@@ -77,7 +77,14 @@ impl Script {
     fn fetch(&mut self, node: i32, records: usize) -> &mut Self {
         let Replica { log, follower, broker_epoch, cuts, .. } = self.replicas.get_mut(&node).unwrap();
         let (position, synced_end, log_start) = (log.position(), follower.synced_end(), log.start());
-        let fetch = FollowerFetch { node: NodeId(node), broker_epoch: *broker_epoch, position, synced_end, log_start };
+        let fetch = FollowerFetch {
+            node: NodeId(node),
+            broker_epoch: *broker_epoch,
+            position,
+            synced_end,
+            log_start,
+            sent_after: self.now,
+        };
         match self.leader.handle_fetch(self.now, &self.log, fetch).unwrap() {
             LogMatch::Matches => {
                 log.epochs

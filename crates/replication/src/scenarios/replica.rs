@@ -31,6 +31,8 @@ struct Script {
     partition: Partition,
     settings: ReplicaSettings,
     is_ticking: bool,
+    /// How long followers' fetches take to arrive.
+    fetch_delay: Duration,
     /// The sync under way, and where the log ended when it began.
     sync: Option<(SyncPoint, i64)>,
     /// The effects since the last `expect`, but for those that only wake fetches or start ticks.
@@ -51,6 +53,7 @@ impl Script {
             partition: Partition { replicas: nodes(&[1, 2, 3]), isr: nodes(&[1, 2, 3]), ..Partition::default() },
             settings,
             is_ticking: false,
+            fetch_delay: Duration::ZERO,
             sync: None,
             effects: Vec::new(),
         };
@@ -117,6 +120,7 @@ impl Script {
             position: LogPosition { end: Offset(end), last_epoch, reached_epoch: epoch },
             synced_end: Some(Offset(end)),
             log_start: Offset(log_start),
+            sent_after: self.now - self.fetch_delay,
         };
         let grant = self.machine.handle_follower_fetch(self.now, &self.log, epoch, fetch, all_active);
         self.poll();
@@ -231,6 +235,15 @@ fn rule_18_a_leader_without_contact_writes_only_while_all_its_isr_fetches() {
     assert!(refuses_after(script.poll().expect([]), LEASE, &[2]));
     script.poll().expect([Reject("a")]);
     assert!(!refuses_after(script.set_isr(&[1]), LEASE, &[]));
+}
+
+#[test]
+fn rule_18_fetches_that_a_cut_held_back_renew_no_lease() {
+    const LEASE: Duration = Duration::from_secs(3);
+    let mut script = Script::led_by(1, CACHING);
+    (script.now, script.fetch_delay) = (script.now + 2 * LEASE, LEASE);
+    script.fetched_by(&[2, 3], 0);
+    assert!(script.machine.handle_lost_contact(script.now, LEASE));
 }
 
 #[test]

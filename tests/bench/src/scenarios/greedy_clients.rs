@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use kafka_protocol::messages::{ConsumerGroupHeartbeatRequest, FetchRequest, InitProducerIdRequest};
 use raftsman_records::Codec;
 use raftsman_tests::Client;
-use raftsman_tests::requests::{self, FETCH_BY_NAME, LEADER, text};
+use raftsman_tests::requests::{self, ALL, FETCH_BY_NAME, text};
 
 use crate::capped::{CAP_BYTES, CappedNode};
 use crate::plan::Plan;
@@ -116,7 +116,7 @@ fn compressed_batches(greed: &Greed, connections: u64) {
         let zeros = if codec == Codec::Snappy { 20 << 20 } else { 30 << 20 };
         let batch = requests::zeros(codec, 1, greed.plan.at_most(zeros) as usize);
         let each = greed.plan.at_most(4_000_000 / connections).div_ceil(batch.len() as u64);
-        let request = requests::produce("narrow", batch, LEADER);
+        let request = requests::produce("narrow", batch, ALL);
         greed.in_parallel(connections, connections, |client, _| {
             let sent = Vec::from_iter((0..each).map(|_| client.send(&request)));
             sent.iter().for_each(|sent| assert_eq!(client.produced(sent).error_code, 0));
@@ -129,7 +129,7 @@ fn compressed_batches(greed: &Greed, connections: u64) {
 fn wide_consumers(greed: &Greed) {
     let (mut producer, batch) = (Client::connect(greed.address), requests::batch([1; 30_000]));
     for index in greed.wide_partitions() {
-        let sent = producer.send(&requests::produce_to("wide", index, batch.clone(), LEADER));
+        let sent = producer.send(&requests::produce_to("wide", index, batch.clone(), ALL));
         assert_eq!(producer.produced(&sent).error_code, 0);
     }
     let mut fetch = fetch_from_start("wide", greed.wide_partitions());

@@ -74,6 +74,9 @@ fn advance_start(log: &mut Log, start: Offset) {
 }
 
 fn compact(log: &mut Log) {
+    if let Some(job) = log.plan_sync(SyncKind::Plain).unwrap() {
+        log.finish_sync(job.run()).unwrap();
+    }
     let mut next = log.plan_compaction(Offset(0), log.end_offset(), log.end_offset(), 4096, NOW).unwrap();
     while let Some(job) = next.take() {
         if let Compaction::Continue(job) = log.finish_compaction(job.run(&AtomicBool::new(false))).unwrap() {

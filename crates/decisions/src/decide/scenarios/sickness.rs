@@ -41,6 +41,15 @@ impl Cluster {
 }
 
 #[test]
+fn an_election_by_logs_waits_for_a_replica_that_is_back_unless_it_is_sick() {
+    let mut cluster = Cluster::with_partition(&[1, 2], 1);
+    cluster.silence(&[1, 2]).restart(2, Start::Unclean).restart(1, Start::Unclean);
+    cluster.compare_logs(&[(2, 0, 5)], ElectionStrategy::LastKnownElr).expect(0, &[], &[]);
+    cluster.sicken(&[1], DiskHung, Grave);
+    cluster.compare_logs(&[(2, 0, 5)], ElectionStrategy::LastKnownElr).expect(2, &[2], &[]);
+}
+
+#[test]
 fn a_sick_leader_gives_way_and_gets_the_lead_back_only_once_it_is_well() {
     for (sickness, can_follow) in [(DiskHung, false), (Stalled, false), (Behind, true), (DiskFull, true)] {
         let mut cluster = Cluster::with_partition(&[1, 2, 3], 2);
