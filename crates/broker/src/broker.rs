@@ -100,7 +100,7 @@ impl Broker {
         &self.services.decompression
     }
 
-    /// Runs `task` until the broker stops.
+    /// Runs `task` on the current runtime, until the broker stops.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.tasks.spawn(task);
     }

@@ -140,6 +140,7 @@ pairs! {
     BrokerInEpoch { node: i32, epoch: i64 }
     ClippedHeader { name: Option<pb::Clipped>, value: Option<pb::Clipped> }
     ClockReading { node: i32, time: i64 }
+    CutLink { caller: i32, callee: i32 }
     FoundRecord { position: Option<pb::RecordPosition>, failure: Option<pb::Failure> }
     KeyValue { key: String, value: String }
     LagSample { time: i64, lag: i64 }

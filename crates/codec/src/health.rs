@@ -6,7 +6,7 @@ use crate::{enums, structs};
 
 structs! {
     Condition { logged_version, applied_version, disk_wait, disk_room, broker_wait, unanswered };
-    HealthNotice { sick, has_stand_in, sick_followers };
+    HealthNotice { sick, has_stand_in, sick_followers, cuts };
 }
 
 enums! {

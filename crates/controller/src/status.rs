@@ -41,6 +41,8 @@ pub struct QuorumMember {
     pub voter: bool,
     /// Whether the node answered just now. Without a quorum nothing else tells, since no one is fenced.
     pub reachable: bool,
+    /// Whether the process that answered has yet to register, so that the image describes an earlier one.
+    pub is_starting: bool,
     /// One past the last entry in its Raft log, if it answered.
     pub log_end: Option<u64>,
 }
@@ -106,6 +108,11 @@ impl Controller {
         };
         let progress: Vec<_> = nodes.iter().filter_map(answer).collect();
         let reachable = |node| node == self.node_id() || progress.iter().any(|(id, _)| *id == node);
+        let image = self.image();
+        let is_starting = |node| {
+            let registered = image.node(node).map(|node| node.incarnation);
+            progress.iter().any(|(id, progress)| *id == node && Some(progress.incarnation) != registered)
+        };
         let mut status = self.0.read_metrics(|metrics| {
             let membership = metrics.membership_config.membership();
             let members = membership.nodes().map(|(id, address)| QuorumMember {
@@ -114,6 +121,7 @@ impl Controller {
                 address: address.clone(),
                 voter: membership.voter_ids().any(|voter| voter == *id),
                 reachable: reachable(id.node),
+                is_starting: is_starting(id.node),
                 log_end: progress.iter().find(|(node, _)| *node == id.node).map(|(_, progress)| progress.log_end),
             });
             QuorumStatus {
@@ -131,6 +139,7 @@ impl Controller {
                 address: address.clone(),
                 voter: true,
                 reachable: reachable(node),
+                is_starting: is_starting(node),
                 log_end: None,
             }));
         }
@@ -177,6 +186,7 @@ impl Handler<DescribeProgress> for Shared {
             log_end: self.read_metrics(|metrics| metrics.last_log_index.map_or(0, |last| last + 1)),
             stopping: self.stopping.load(Ordering::Relaxed),
             leads_quorum: self.leads_quorum(),
+            incarnation: self.config.node.incarnation,
         })
     }
 }

@@ -3,7 +3,6 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
 use parking_lot::Mutex;
 use raftsman_broker::Broker;
 use raftsman_host::net::{Closer, TcpListener};
@@ -59,8 +58,12 @@ impl KafkaServer {
     }
 
     /// Serves the clients that connect to `listener`. They are told the other brokers' listeners of the same name.
+    ///
+    /// They are accepted on the current runtime. If that is not the broker's, [`Self::close_clients`] also reaches those
+    /// that connect while the broker hangs.
     pub fn serve_clients(&self, security: Arc<ListenerSecurity>, listener: TcpListener) {
-        self.shared.broker.spawn(accept_clients(self.shared.clone(), self.clients.clone(), security, listener));
+        let Self { shared, runtime, clients } = self;
+        shared.broker.spawn(accept_clients(shared.clone(), runtime.clone(), clients.clone(), security, listener));
     }
 
     /// Closes every client's connection, even while the threads that serve them are blocked.
@@ -82,6 +85,7 @@ impl KafkaServer {
 
 async fn accept_clients(
     shared: Arc<Shared>,
+    runtime: Handle,
     clients: Arc<Clients>,
     security: Arc<ListenerSecurity>,
     listener: TcpListener,
@@ -95,10 +99,19 @@ async fn accept_clients(
     };
     loop {
         match listener.accept().await.map(|(socket, _)| (socket, shared.limits.admit_connection())) {
-            Ok((socket, Some(place))) => {
+            Ok((mut socket, Some(place))) => {
                 let (number, clients) = (clients.lock().insert(socket.closer()), clients.clone());
-                let serving = connection::serve_client(shared.clone(), security.clone(), socket);
-                tokio::spawn(serving.map(move |()| drop((place, clients.lock().remove(number)))));
+                let (shared, security) = (shared.clone(), security.clone());
+                runtime.spawn(async move {
+                    match socket.move_to_this_runtime() {
+                        Ok(()) => {
+                            clients.lock()[number] = socket.closer();
+                            connection::serve_client(shared, security, socket).await;
+                        }
+                        Err(error) => debug!("cannot serve a client: {error}"),
+                    }
+                    drop((place, clients.lock().remove(number)));
+                });
             }
             Ok((_, None)) => {
                 let limit = shared.limits.max_connections;

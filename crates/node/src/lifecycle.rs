@@ -32,7 +32,7 @@ const STUCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 pub struct Runtimes {
     /// Runs Raft and heartbeats, and nothing else (rule 19).
     pub control: Handle,
-    /// Runs the connections of the calls between nodes.
+    /// Runs the connections of the calls between nodes, and accepts those of clients.
     pub calls: Handle,
     /// Runs the admin port.
     pub admin: Handle,
@@ -95,7 +95,7 @@ impl Parts {
         );
         runtimes.admin.spawn(release_clients_when_stuck(controller.clone(), self.kafka.clone()));
         tokio::select! {
-            Err(error) = self.serve(config, security, directory, controller, client_ports) => Err(error),
+            Err(error) = self.serve(config, security, directory, controller, client_ports, &runtimes.calls) => Err(error),
             failure = runtimes.admin.spawn(admin) => failure?.context("the admin listener has failed"),
             failure = controller.peers().serve(calls) => failure.context("the peer listener has failed"),
             reason = controller.exit_reason() => match reason {
@@ -136,6 +136,7 @@ impl Parts {
         directory: &DataDir,
         controller: &Controller,
         client_ports: Vec<Port>,
+        acceptor: &Handle,
     ) -> anyhow::Result<Infallible> {
         let cluster = async { Ok(controller.find_cluster(|id| directory.enter(id)).await?) };
         let (cluster, storage) = tokio::try_join!(cluster, recover(config))?;
@@ -149,6 +150,7 @@ impl Parts {
             let broker = self.broker.get_or_init(|| broker);
             let kafka = self.kafka.get_or_init(|| KafkaServer::start(broker.clone(), security.authorizer.clone()));
             for (listener_security, port) in security.clients.iter().zip(client_ports) {
+                let _on_acceptor = acceptor.enter();
                 kafka.serve_clients(listener_security.clone(), port.listen()?);
             }
             broker.wait_until_able_to_serve_without_quorum().await;

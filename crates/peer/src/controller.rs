@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use raftsman_codec::structs;
 use raftsman_decisions::health::{HealthNotice, Sickness};
-use raftsman_ids::{NodeId, Timestamp};
+use raftsman_ids::{IncarnationId, NodeId, Timestamp};
 use raftsman_metadata::{ClusterRecovery, Image};
 
 use crate::service;
@@ -31,6 +31,8 @@ pub struct NodeProgress {
     pub stopping: bool,
     /// The node is the Raft leader, and a majority has lately acknowledged it.
     pub leads_quorum: bool,
+    /// The process that answers, which may have yet to register.
+    pub incarnation: IncarnationId,
 }
 
 /// Asks a voter for its own time, and for those that heartbeats have lately brought it.
@@ -52,6 +54,8 @@ pub struct CheckInResponse {
     pub sickness: Option<Sickness>,
     /// The Raft leader's notice for the caller. No other node gives one, and nor does a leader without a quorum.
     pub notice: Option<HealthNotice>,
+    /// The nodes that have lately answered none of the node's own check-ins.
+    pub unreached: Vec<NodeId>,
 }
 
 /// Asks a node for the image that its Raft log has given it.
@@ -59,10 +63,10 @@ pub struct ReadImage;
 
 structs! {
     DescribeProgress;
-    NodeProgress { image_version, log_end, stopping, leads_quorum };
+    NodeProgress { image_version, log_end, stopping, leads_quorum, incarnation };
     ReadClocks;
     CheckClock;
     CheckIn { caller };
-    CheckInResponse { image_version, recovery, sickness, notice };
+    CheckInResponse { image_version, recovery, sickness, notice, unreached };
     ReadImage;
 }

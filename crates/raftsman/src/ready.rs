@@ -4,7 +4,7 @@ use std::io;
 use std::net::IpAddr;
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail};
 use raftsman_metadata::Address;
 use raftsman_security::AppProtocol;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
@@ -14,6 +14,7 @@ use crate::client_security::{TlsArgs, Transport, cannot_connect};
 
 /// A node answers from memory, so only a frozen one takes this long.
 const TIMEOUT: Duration = Duration::from_secs(2);
+const MAX_RESPONSE_BYTES: u64 = 4096;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -31,24 +32,26 @@ pub(crate) async fn run(Args { admin_listen: mut admin, tls }: Args) -> anyhow::
         admin.host = "localhost".into();
     }
     let transport = tls.open()?;
-    let answer = timeout(TIMEOUT, answers_ready(&transport, &admin)).await;
+    let answer = timeout(TIMEOUT, not_ready_reason(&transport, &admin)).await;
     if let Ok(Err(_)) = answer
         && let Some(problem) = transport.diagnose_tls(&admin, AppProtocol::Http).await
     {
         return Err(cannot_connect(admin, problem));
     }
     let answer = answer.unwrap_or_else(|late| Err(late.into()));
-    let is_ready = answer.with_context(|| format!("no node answers at {admin}"))?;
-    ensure!(is_ready, "the node at {admin} is starting, stopping or unfit to serve; its log says more");
-    Ok(())
+    match answer.with_context(|| format!("no node answers at {admin}"))? {
+        Some(reason) => bail!("the node at {admin} is not ready: {reason}"),
+        None => Ok(()),
+    }
 }
 
-pub(crate) async fn answers_ready(transport: &Transport, admin: &Address) -> io::Result<bool> {
-    const READY: &[u8] = b"HTTP/1.1 200";
+/// Why the node is not ready, in its own words. `None` if it is ready.
+pub(crate) async fn not_ready_reason(transport: &Transport, admin: &Address) -> io::Result<Option<String>> {
     // AppProtocol::Http would agree on HTTP/2.
     let mut stream = transport.connector.connect(admin, AppProtocol::Kafka).await?;
     stream.write_all(format!("GET /readyz HTTP/1.1\r\nHost: {admin}\r\nConnection: close\r\n\r\n").as_bytes()).await?;
-    let mut status = [0; READY.len()];
-    stream.read_exact(&mut status).await?;
-    Ok(status == READY)
+    let mut response = String::new();
+    stream.take(MAX_RESPONSE_BYTES).read_to_string(&mut response).await?;
+    let (head, body) = response.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
+    Ok((!head.starts_with("HTTP/1.1 200")).then(|| body.trim().to_owned()))
 }

@@ -8,6 +8,7 @@ use std::time::Duration;
 use futures_util::StreamExt;
 use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
+use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use raftsman_coordinator::partition_for;
 use raftsman_host::simulated::elapsed;
@@ -19,7 +20,7 @@ use crate::client::{
     Acks, Client, Membership, Outcome, Partition, batch_of, leaders_in, partitions_in, produce_request,
 };
 use crate::cluster::Cluster;
-use crate::plan::Purpose;
+use crate::plan::{Purpose, Topic};
 use crate::trace::tally;
 
 /// While a majority and enough replicas are sound and connected, everything takes a write within this.
@@ -63,15 +64,20 @@ pub(crate) async fn check_writes(cluster: &Arc<Cluster>, limit: Duration) {
     let (plan, began) = (&cluster.plan, elapsed());
     let topic = &plan.topics[0].name;
     let shards = (0..plan.coordinator_shards.min(3)).map(async |shard| {
-        let mut names = (0..).map(|number| format!("probe{number}"));
-        let name = names.find(|name| partition_for(name, plan.coordinator_shards) == shard).expect("one falls there");
+        let names = (0..).map(|number| format!("probe{number}"));
+        let mut names = names.filter(|name| partition_for(name, plan.coordinator_shards) == shard);
+        let name = names.next().expect("one falls there");
         let commit = || async {
             described(Client::patient(cluster).commit(&name, &Membership::NONE, &Partition::new(topic, 0), 0).await)
         };
         within(limit, &format!("group {name} to commit"), commit).await;
-        if plan.topic(Purpose::Transactions).is_some() {
+        if let Some(topic) = plan.topic(Purpose::Transactions) {
             let init = || async { described(Client::patient(cluster).init_producer(Some(&name)).await) };
             within(limit, &format!("the transactional id {name} to get an epoch"), init).await;
+            // Each attempt has an id of its own, or it would fence the one before.
+            let ids = Mutex::new(names);
+            let transact = || transact(cluster, ids.lock().next().expect("they never end"), topic);
+            within(limit, &format!("a transaction in shard {shard} to end"), transact).await;
         }
     });
     let decide = || async {
@@ -79,6 +85,20 @@ pub(crate) async fn check_writes(cluster: &Arc<Cluster>, limit: Duration) {
     };
     tokio::join!(write_everywhere(cluster, limit), join_all(shards), within(limit, "a decision", decide));
     tally("checks of progress");
+}
+
+/// Commits a transaction with no records, and waits until each of the topic's partitions has its marker.
+async fn transact(cluster: &Arc<Cluster>, id: String, topic: &Topic) -> Result<(), String> {
+    let mut client = Client::patient(cluster);
+    let producer = described(client.init_producer(Some(&id)).await)?;
+    described(client.add_partitions(&id, producer, &topic.name, (0..topic.partitions).collect()).await)?;
+    described(client.end_transaction(&id, 3, producer, true).await)?;
+    loop {
+        match client.init_producer(Some(&id)).await {
+            Err(ResponseError::ConcurrentTransactions) => sleep(ATTEMPT_INTERVAL).await,
+            outcome => return described(outcome.map(drop)),
+        }
+    }
 }
 
 async fn write_everywhere(cluster: &Arc<Cluster>, limit: Duration) {

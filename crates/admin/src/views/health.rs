@@ -22,6 +22,8 @@ const LOST_RECORDS: &str = "short of the stored high watermark, having lost comm
 pub(crate) async fn check(admin: &Admin, image: &Image, status: &QuorumStatus) -> Vec<Problem> {
     let sick = admin.controller.sick_nodes();
     let mut problems: Vec<_> = sick.iter().filter_map(|(node, sickness)| sick_node(*node, *sickness)).collect();
+    let is_reachable = |callee: &NodeId| sick.get(callee) != Some(&Sickness::Unreachable);
+    problems.extend(admin.controller.cut_links().into_iter().filter(|(_, callee)| is_reachable(callee)).map(cut_link));
     problems.extend(of_image(image, status));
     if status.leader.is_some() && admin.controller.voters_are_changing() {
         problems.push(voters_changing());
@@ -62,7 +64,11 @@ fn of_image(image: &Image, status: &QuorumStatus) -> Vec<Problem> {
         }
     }
     let of_partitions = affected.into_iter().map(|((kind, state), names)| summary(kind, state, &names));
-    no_quorum.into_iter().chain(nodes.iter().filter_map(node_problem)).chain(of_partitions).collect()
+    no_quorum
+        .into_iter()
+        .chain(nodes.iter().filter_map(|node| node_problem(node, status)))
+        .chain(of_partitions)
+        .collect()
 }
 
 /// A full disk is left to [`of_disks`], which hears of it sooner.
@@ -75,6 +81,10 @@ fn sick_node(node: NodeId, sickness: Sickness) -> Option<Problem> {
         Sickness::DiskFull => return None,
     };
     Some(problem(kind, format!("node {node} {sickness}")))
+}
+
+fn cut_link((caller, callee): (NodeId, NodeId)) -> Problem {
+    problem(ProblemKind::LinkCut, format!("node {caller} cannot reach node {callee}"))
 }
 
 fn not_ready(node: NodeId) -> Problem {
@@ -129,11 +139,18 @@ fn of_strays(brokers: &[(NodeId, LogDirHealth)]) -> Option<Problem> {
     (!named.is_empty()).then(|| summary(ProblemKind::PartitionSetAside, state, &named))
 }
 
-fn node_problem(node: &Node) -> Option<Problem> {
+fn node_problem(node: &Node, status: &QuorumStatus) -> Option<Problem> {
+    let answered = status.members.iter().find(|member| member.node.0 == node.id && member.reachable);
     let is_controller = node.roles().any(|role| role == NodeRole::Controller);
     let votes = node.raft_membership() == RaftMembership::Voter;
     let (kind, state) = match node.state() {
+        NodeState::Down if answered.is_some_and(|member| !member.is_starting) => {
+            (ProblemKind::NodeDown, "is down: it runs, but its heartbeats do not reach the Raft leader")
+        }
         NodeState::Down => (ProblemKind::NodeDown, "is down"),
+        NodeState::Up if answered.is_some_and(|member| member.is_starting) => {
+            (ProblemKind::NodeNotReady, "is starting")
+        }
         NodeState::Stopping => (ProblemKind::NodeStopping, "is stopping"),
         _ if votes && !is_controller => {
             (ProblemKind::VoterBeingReplaced, "is no longer a controller, and has yet to lose its vote")
@@ -192,6 +209,7 @@ mod tests {
             address: Address::default(),
             voter: true,
             reachable: true,
+            is_starting: false,
             log_end: Default::default(),
         };
         let members = [1, 2, 3].map(member).into();
@@ -227,6 +245,11 @@ mod tests {
         });
         assert!(said[0].starts_with("there is no Raft quorum"));
         assert_eq!(said[1..], ["node 2 is down", "node 3 is down", "1 partition is offline: t-0"]);
+    }
+
+    #[test]
+    fn a_process_that_has_yet_to_register_does_not_pass_for_the_one_before() {
+        assert_eq!(messages(&image(Vec::new()), |status| status.members[2].is_starting = true), ["node 3 is starting"]);
     }
 
     #[test]

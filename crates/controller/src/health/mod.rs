@@ -47,6 +47,8 @@ pub(crate) struct Observations {
     pub(crate) calling_since: BTreeMap<NodeId, Duration>,
     /// The sicknesses that nodes have told of themselves.
     pub(crate) admitted: BTreeMap<NodeId, Sickness>,
+    /// For each node that answered its last check-in, the nodes that it does not reach itself.
+    pub(crate) unreached_by: BTreeMap<NodeId, Vec<NodeId>>,
     /// The Raft leader's last notice, and when it was asked for.
     pub(crate) notice: Option<(HealthNotice, Instant)>,
     /// A version that the Raft leader had at some time, and which the broker has yet to apply.

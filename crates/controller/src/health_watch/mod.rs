@@ -48,6 +48,11 @@ impl Controller {
         judged.chain(&own.admitted).map(|(node, sickness)| (*node, *sickness)).collect()
     }
 
+    /// The links on which the first node's calls do not reach the second though both are up, by the Raft leader's word.
+    pub fn cut_links(&self) -> Vec<(NodeId, NodeId)> {
+        self.0.health.own.lock().notice.iter().flat_map(|(notice, _)| notice.cuts.clone()).collect()
+    }
+
     /// Whether the broker hangs so badly that it cannot even turn its clients away, while another could serve them.
     /// `version` is of an image that it has had time to take up.
     pub fn broker_is_stuck(&self, version: u64) -> bool {
@@ -61,13 +66,16 @@ impl Controller {
 }
 
 async fn watch_health(shared: Arc<Shared>) {
+    let (mut relayed, mut cut_from) = (Vec::new(), Vec::new());
     loop {
         let (now, heartbeating) = (shared.running_time(), shared.liveness.lock().heartbeating());
         let judged = shared.health.tracker.lock().review(now, &shared.logged_image(), &heartbeating);
         *shared.health.judged.lock() = judged;
         measure(&shared, now);
+        check_ins::choose_relays(&shared, &mut relayed);
         let notice = heed_raft_leader(&shared);
         announce(&shared, &notice);
+        announce_cuts(&shared, &notice, &mut cut_from);
         next_tick().await;
     }
 }
@@ -104,7 +112,7 @@ fn heed_raft_leader(shared: &Shared) -> HealthNotice {
 
 fn announce(shared: &Shared, notice: &HealthNotice) {
     let id = shared.key().node;
-    let judged = notice.sick.get(&id).copied().filter(|sickness| notice.has_stand_in || sickness.hangs_requests());
+    let judged = notice.sick.get(&id).copied().filter(|_| notice.has_stand_in);
     let is_fenced = (shared.latest_image.borrow().node(id))
         .is_some_and(|node| node.state == NodeState::Fenced && Some(&node.epoch) == shared.epoch.get());
     let sickness = shared.health.evident_sickness().or(judged);
@@ -119,6 +127,15 @@ fn announce(shared: &Shared, notice: &HealthNotice) {
             None => info!("this node can serve again"),
         }
     }
+}
+
+fn announce_cuts(shared: &Shared, notice: &HealthNotice, announced: &mut Vec<NodeId>) {
+    let own = notice.cuts.iter().filter(|(caller, _)| *caller == shared.key().node);
+    let cut_from = Vec::from_iter(own.map(|(_, callee)| *callee));
+    for node in cut_from.iter().filter(|node| !announced.contains(node)) {
+        warn!("cannot reach node {node}, which is up, and so cannot copy the partitions that it leads");
+    }
+    *announced = cut_from;
 }
 
 impl Shared {

@@ -61,6 +61,12 @@ impl Condition {
         ]
     }
 
+    /// The nodes whose silence is a symptom.
+    pub fn unreached(&self, timeouts: HealthTimeouts) -> Vec<NodeId> {
+        let silent = self.unanswered.iter().filter(|(_, silence)| Severity::of(**silence, timeouts.link).is_some());
+        silent.map(|(node, _)| *node).collect()
+    }
+
     /// The sickness that a node can tell by itself, and so also without a quorum.
     pub fn evident_sickness(&self, timeouts: HealthTimeouts) -> Option<Sickness> {
         let is_grave = |(_, severity): &(Sickness, _)| *severity == Some(Severity::Grave);

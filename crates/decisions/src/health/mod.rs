@@ -49,6 +49,8 @@ pub struct HealthNotice {
     pub has_stand_in: bool,
     /// The followers that it should not wait for, since they cannot copy and it can.
     pub sick_followers: Vec<NodeId>,
+    /// The links on which the first node's calls have long had no answer from the second.
+    pub cuts: Vec<(NodeId, NodeId)>,
 }
 
 impl ClusterHealth {
@@ -94,6 +96,12 @@ impl ClusterHealth {
         HealthNotice {
             has_stand_in: self.sickness(node).is_some_and(stands_in),
             sick_followers: sick.keys().copied().filter(is_worse).collect(),
+            cuts: self
+                .cuts
+                .iter()
+                .filter(|(_, severity)| **severity == Severity::Grave)
+                .map(|(link, _)| *link)
+                .collect(),
             sick,
         }
     }

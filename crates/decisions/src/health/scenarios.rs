@@ -135,3 +135,13 @@ fn a_broker_is_unreachable_once_every_other_has_called_in_vain_while_it_was_up()
     voter.node(3).unanswered.insert(NodeId(1), seconds(3.0));
     assert_eq!(voter.sick_after(0.1), [(1, Unreachable)]);
 }
+
+#[test]
+fn a_disk_that_stays_just_short_of_the_limit_counts_as_hung_and_one_of_a_second_never_does() {
+    let mut voter = Voter::new();
+    (voter.node(1).disk_wait, voter.node(2).disk_wait) = (seconds(4.0), seconds(1.0));
+    assert_eq!(voter.sick_after(9.0), []);
+    assert_eq!(voter.sick_after(2.0), [(1, DiskHung)]);
+    voter.node(1).disk_wait = seconds(1.0);
+    assert_eq!(voter.sick_after(4.0), []);
+}

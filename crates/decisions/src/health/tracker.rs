@@ -30,6 +30,7 @@ struct Record {
     logging: StallTimer,
     applying: StallTimer,
     full: StallTimer,
+    slow_disk: StallTimer,
     grave_until: BTreeMap<Sickness, Duration>,
 }
 
@@ -99,7 +100,11 @@ impl Record {
             true => Some(Severity::Grave),
             false => (disk_room != DiskRoom::Ample).then_some(Severity::Slight),
         };
-        self.condition.delays(timeouts).into_iter().chain([(Sickness::Behind, behind), (Sickness::DiskFull, full)])
+        let [(_, disk), stalled] = self.condition.delays(timeouts);
+        // A disk that stays just short of the limit would otherwise hold up every commit for good.
+        let is_lasting = self.slow_disk.observe(now, 0, disk.is_some()) >= 2 * timeouts.disk;
+        let disk = disk.max(is_lasting.then_some(Severity::Grave));
+        [(Sickness::DiskHung, disk), stalled, (Sickness::Behind, behind), (Sickness::DiskFull, full)].into_iter()
     }
 
     /// Keeps a symptom grave for [`RECOVERY_TIME`] after it last was.

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use bytes::Bytes;
 use raftsman_codec::{Proto, pb};
 use raftsman_ids::NodeId;
-use raftsman_metadata::{Address, Image, Node, NodeKey};
+use raftsman_metadata::{Address, Image, NodeKey};
 use raftsman_rpc::internal::peer_service_client::PeerServiceClient;
 use tokio::time::timeout;
 use tonic::transport::Channel;
@@ -21,10 +21,14 @@ pub(super) type Client = PeerServiceClient<Channel>;
 impl Peers {
     /// Calls a registered node, which may be this one.
     pub async fn call<R: PeerRequest>(&self, node: NodeId, request: R) -> Result<R::Reply, Failure> {
-        let locate = |image: &Image| image.node(node).map(|node: &Node| (node.key(), node.peer_address.clone()));
-        let location = locate(&self.0.config.images.borrow());
-        let (key, address) = location.ok_or_else(|| unanswered(node, "it has not registered"))?;
+        let (key, address) = self.locate(node)?;
         self.call_at(key, &address, request).await
+    }
+
+    /// As [`Self::call`], but never through a relay, so that the outcome tells of the link.
+    pub async fn call_directly<R: PeerRequest>(&self, node: NodeId, request: R) -> Result<R::Reply, Failure> {
+        let (key, address) = self.locate(node)?;
+        self.call_through(None, key, &address, request).await
     }
 
     /// As [`Self::call`], but it stops waiting when the node is fenced: a frozen one neither answers nor hangs up.
@@ -64,7 +68,19 @@ impl Peers {
         address: &Address,
         request: R,
     ) -> Result<R::Reply, Failure> {
-        let reply = timeout(R::TIMEOUT + self.travel_time(key.node), self.send(key, address, request.encode())).await;
+        self.call_through(self.relay_to(key.node), key, address, request).await
+    }
+
+    async fn call_through<R: PeerRequest>(
+        &self,
+        relay: Option<NodeId>,
+        key: NodeKey,
+        address: &Address,
+        request: R,
+    ) -> Result<R::Reply, Failure> {
+        let travel_time = [key.node].into_iter().chain(relay).map(|node| self.travel_time(node)).sum();
+        let reply =
+            timeout(R::TIMEOUT.saturating_add(travel_time), self.send(relay, key, address, request.encode())).await;
         let reply = reply.map_err(|_| unanswered(key.node, "it took too long"))?;
         let reply = reply.map_err(|status| match status.code() {
             Code::Unimplemented => Failure::Unsupported(format!("node {} refused: {}", key.node, status.message())),
@@ -75,6 +91,7 @@ impl Peers {
 
     async fn send(
         &self,
+        relay: Option<NodeId>,
         key: NodeKey,
         address: &Address,
         call: pb::peer_call::Service,
@@ -82,9 +99,26 @@ impl Peers {
         if key.node == self.own_key().node {
             return self.dispatch(call).await;
         }
-        let mut client = self.client(&self.address_of(key.node, address), ServiceKind::of(&call));
-        let reply = client.call(pb::PeerCall { recipient: Some(self.recipient(key)), service: Some(call) }).await?;
-        Proto::from_proto(reply.into_inner()).map_err(|error| Status::unknown(error.to_string()))
+        let relay = relay.and_then(|relay| Some(self.address_of(relay, &self.registered_address(relay)?)));
+        let (is_relayed, next_hop) = (relay.is_some(), relay.unwrap_or_else(|| self.address_of(key.node, address)));
+        let mut client = self.client(&next_hop, ServiceKind::of(&call));
+        let call = pb::PeerCall { recipient: Some(self.recipient(key)), service: Some(call), relay: is_relayed };
+        Proto::from_proto(client.call(call).await?.into_inner()).map_err(|error| Status::unknown(error.to_string()))
+    }
+
+    /// Passes on another node's call, directly, so that none goes round in circles. It ends when that caller gives up.
+    pub(super) async fn relay(
+        &self,
+        key: NodeKey,
+        call: pb::peer_call::Service,
+    ) -> Result<Result<Bytes, Failure>, Status> {
+        let address = self.registered_address(key.node).ok_or_else(|| Status::unavailable("it has not registered"))?;
+        self.send(None, key, &address, call).await
+    }
+
+    fn locate(&self, node: NodeId) -> Result<(NodeKey, Address), Failure> {
+        let location = self.0.config.images.borrow().node(node).map(|node| (node.key(), node.peer_address.clone()));
+        location.ok_or_else(|| unanswered(node, "it has not registered"))
     }
 
     fn client(&self, address: &Address, service: ServiceKind) -> Client {

@@ -15,6 +15,8 @@ pub(super) struct Route {
     /// Where the node last answered a probe, and where it was registered then.
     found: Option<(Address, Option<Address>)>,
     round_trip: Option<Duration>,
+    /// The node that passes calls on, while the direct link is cut.
+    relay: Option<NodeId>,
 }
 
 impl Peers {
@@ -33,6 +35,15 @@ impl Peers {
     pub fn set_address(&self, node: NodeId, found: Address) {
         let registered = self.registered_address(node);
         self.0.routes.write().entry(node).or_default().found = Some((found, registered));
+    }
+
+    /// Has calls to `node` go through `relay` from now on, or directly for `None`.
+    pub fn set_relay(&self, node: NodeId, relay: Option<NodeId>) {
+        self.0.routes.write().entry(node).or_default().relay = relay;
+    }
+
+    pub(super) fn relay_to(&self, node: NodeId) -> Option<NodeId> {
+        self.0.routes.read().get(&node)?.relay
     }
 
     pub fn set_round_trip(&self, node: NodeId, round_trip: Duration) {
@@ -55,7 +66,7 @@ impl Peers {
         ROUND_TRIPS_OF_A_CALL * self.round_trip(node)
     }
 
-    fn registered_address(&self, node: NodeId) -> Option<Address> {
+    pub(super) fn registered_address(&self, node: NodeId) -> Option<Address> {
         self.0.config.images.borrow().node(node).map(|node| node.peer_address.clone())
     }
 }

@@ -62,10 +62,17 @@ impl Peers {
 #[tonic::async_trait]
 impl PeerService for Peers {
     async fn call(&self, request: Request<pb::PeerCall>) -> Result<Response<pb::PeerReply>, Status> {
-        let pb::PeerCall { recipient, service } = request.into_inner();
-        self.check_recipient(recipient.unwrap_or_default())?;
+        let pb::PeerCall { recipient, service, relay } = request.into_inner();
+        let recipient = recipient.unwrap_or_default();
+        self.check_cluster(&recipient)?;
         let call = service.ok_or_else(|| unreadable(MalformedProto::unknown("service")))?;
-        Ok(Response::new(self.dispatch(call).await?.to_proto()))
+        let reply = if relay {
+            self.relay(Proto::from_proto(recipient.key).map_err(unreadable)?, call).await?
+        } else {
+            self.check_recipient(recipient)?;
+            self.dispatch(call).await?
+        };
+        Ok(Response::new(reply.to_proto()))
     }
 }
 

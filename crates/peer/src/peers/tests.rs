@@ -1,4 +1,4 @@
-//! Two nodes' calls, over loopback.
+//! Nodes' calls, over loopback.
 
 use std::time::Duration;
 
@@ -63,11 +63,17 @@ fn peers(key: NodeKey, cluster: ClusterId, image: &Image) -> Peers {
 
 /// Node 2, which provides the controller's service, and an image that has it.
 async fn serving_node() -> (Peers, Image) {
-    let listener = BoundPort::bind("127.0.0.1", 0).await.unwrap().listen(16).unwrap();
-    let (peer_address, mut image) = (listener.local_addr().unwrap().to_string().parse().unwrap(), Image::default());
-    image.apply(&Change::PutNode(Node { id: NodeId(2), peer_address, ..Node::default() }));
-    let node = peers(NodeKey::from(2), CLUSTER, &image);
+    let (node, image) = listening_node(2, Image::default()).await;
     Arc::new(Answers).provide(&node);
+    (node, image)
+}
+
+/// A node that provides no service, and the image with it added.
+async fn listening_node(id: i32, mut image: Image) -> (Peers, Image) {
+    let listener = BoundPort::bind("127.0.0.1", 0).await.unwrap().listen(16).unwrap();
+    let peer_address = listener.local_addr().unwrap().to_string().parse().unwrap();
+    image.apply(&Change::PutNode(Node { id: NodeId(id), peer_address, ..Node::default() }));
+    let node = peers(NodeKey::from(id as u64), CLUSTER, &image);
     let connections = futures_util::stream::unfold(listener, async |listener| {
         Some((listener.accept().await.ok()?.0.into(), listener))
     });
@@ -91,6 +97,18 @@ async fn a_node_answers_another_as_it_answers_itself() {
         assert!(unavailable(caller.call(NodeId(2), ListGroups).await).ends_with("or is not a broker"));
         assert!(unavailable(caller.call(NodeId(3), CheckClock).await).ends_with("it has not registered"));
     }
+}
+
+#[tokio::test]
+async fn a_relay_passes_on_the_calls_that_a_link_does_not_carry() {
+    let (_callee, image) = serving_node().await;
+    let (_relay, image) = listening_node(3, image).await;
+    let (caller, deaf) =
+        (peers(NodeKey::from(1), CLUSTER, &image), std::net::TcpListener::bind("127.0.0.1:0").unwrap());
+    caller.set_address(NodeId(2), deaf.local_addr().unwrap().to_string().parse().unwrap());
+    caller.set_relay(NodeId(2), Some(NodeId(3)));
+    assert_eq!(caller.call(NodeId(2), CheckClock).await, Ok(Some("fast".into())));
+    assert!(unavailable(caller.call_directly(NodeId(2), CheckClock).await).ends_with("it took too long"));
 }
 
 /// A call that only a later release has. Its kind is dropped as it is decoded.

@@ -19,7 +19,7 @@ use tokio::time::timeout;
 use super::Args;
 use crate::client_security::Transport;
 use crate::output::commas;
-use crate::ready::answers_ready;
+use crate::ready::not_ready_reason;
 use crate::server::KAFKA_PREFIX;
 use crate::signals::HANGUP_STATUS;
 use raftsman_metadata::Address;
@@ -153,8 +153,8 @@ impl Node {
             return Ok(None);
         }
         let admin = Address { host: self.admin.ip().to_string(), port: self.admin.port() };
-        let answer = timeout(READY_CHECK_TIMEOUT, answers_ready(&Transport::default(), &admin)).await;
-        process.ready = matches!(answer, Ok(Ok(true)));
+        let answer = timeout(READY_CHECK_TIMEOUT, not_ready_reason(&Transport::default(), &admin)).await;
+        process.ready = matches!(answer, Ok(Ok(None)));
         Ok(process.ready.then_some(Change::Ready))
     }
 

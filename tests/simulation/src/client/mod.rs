@@ -4,6 +4,7 @@ pub(crate) mod admin;
 mod consuming;
 mod offsets;
 mod producing;
+mod transacting;
 
 use std::collections::BTreeMap;
 use std::fmt;

@@ -4,13 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnTopic;
 use kafka_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
-use kafka_protocol::messages::{
-    AddOffsetsToTxnRequest, AddPartitionsToTxnRequest, EndTxnRequest, TxnOffsetCommitRequest,
-};
+use kafka_protocol::messages::{AddOffsetsToTxnRequest, TxnOffsetCommitRequest};
 use parking_lot::Mutex;
 use raftsman_ids::{ProducerEpoch, ProducerId};
 use raftsman_records::Producer;
@@ -172,18 +169,8 @@ impl Transactor<'_> {
 
     async fn write(&mut self, partition: &Partition, key: &str, value: usize) -> Outcome<()> {
         if !self.is_new_protocol {
-            let topic = AddPartitionsToTxnTopic::default()
-                .with_name(topic_name(&partition.topic))
-                .with_partitions(vec![partition.index]);
-            let request = AddPartitionsToTxnRequest::default()
-                .with_v3_and_below_transactional_id(text(self.id).into())
-                .with_v3_and_below_producer_id(self.producer.id.0.into())
-                .with_v3_and_below_producer_epoch(self.producer.epoch.0)
-                .with_v3_and_below_topics(vec![topic]);
-            retrying!(self.client, {
-                let response = self.client.call_coordinator(Key::Transaction(self.id), 3, &request).await?;
-                check(response.results_by_topic_v3_and_below[0].results_by_partition[0].partition_error_code)
-            })?;
+            let Partition { topic, index } = partition;
+            retrying!(self.client, self.client.add_partitions(self.id, self.producer, topic, vec![*index]).await)?;
         }
         let sequence = self.sequences.entry(partition.index).or_default();
         let producer = Producer { base_sequence: std::mem::replace(sequence, *sequence + 1), ..self.producer };
@@ -226,13 +213,9 @@ impl Transactor<'_> {
     }
 
     async fn end(&mut self, commits: bool) -> Outcome<()> {
-        let request = EndTxnRequest::default().with_transactional_id(text(self.id).into()).with_committed(commits);
-        let request = request.with_producer_id(self.producer.id.0.into()).with_producer_epoch(self.producer.epoch.0);
-        let response = retrying!(self.client, {
-            let version = if self.is_new_protocol { 5 } else { 3 };
-            let response = self.client.call_coordinator(Key::Transaction(self.id), version, &request).await?;
-            check(response.error_code).map(|()| response)
-        })?;
+        let version = if self.is_new_protocol { 5 } else { 3 };
+        let response =
+            retrying!(self.client, self.client.end_transaction(self.id, version, self.producer, commits).await)?;
         if self.is_new_protocol {
             (self.producer.id, self.producer.epoch) =
                 (ProducerId(response.producer_id.0), ProducerEpoch(response.producer_epoch));
