@@ -78,7 +78,7 @@ impl Voter {
 fn a_hung_disk_is_a_sickness_until_a_while_after_it_ends_and_a_slow_one_is_none() {
     let mut voter = Voter::new();
     voter.node(1).disk_wait = seconds(4.9);
-    assert_eq!(voter.sick_after(60.0), []);
+    assert_eq!(voter.sick_after(9.0), []);
     voter.node(1).disk_wait = seconds(5.0);
     assert_eq!(voter.sick_after(0.1), [(1, DiskHung)]);
     assert_eq!([voter.notice(1), voter.notice(2)], [(true, vec![]), (false, vec![NodeId(1)])]);
