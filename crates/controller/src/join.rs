@@ -123,7 +123,7 @@ impl Controller {
         // A former process that died without closing its sockets seems alive for this long.
         let former_expires = 2 * self.0.settings().millis(BROKER_SESSION_TIMEOUT_MS);
         let register = Register { node: self.own_node().clone(), clean_stop, earlier: self.0.registrations.clone() };
-        let (mut first_clash, mut warned_with_quorum) = (None, None);
+        let (mut waited_for_former, mut warned_with_quorum) = (Duration::ZERO, None);
         loop {
             let recovery = self.image().recovery();
             let outcome = self.submit(register.clone()).await;
@@ -143,7 +143,7 @@ impl Controller {
                 }
                 Err(Refusal { cause: Cause::Unavailable, message }) => {
                     // Heartbeats that a cut held back may make the former process seem alive once more.
-                    first_clash = None;
+                    waited_for_former = Duration::ZERO;
                     self.check_cluster().await?;
                     let has_quorum = self.sees_quorum().await;
                     if warned_with_quorum.replace(has_quorum) == Some(has_quorum) {
@@ -160,9 +160,9 @@ impl Controller {
                         warn!("waiting for a quorum: a majority of the controllers must be up{without}");
                     }
                 }
-                Err(Refusal { cause: Cause::DuplicateNode, .. })
-                    if time::since(*first_clash.get_or_insert_with(time::now)) < former_expires =>
-                {
+                // Only the pauses count, since a cut may have held this refusal back for long.
+                Err(Refusal { cause: Cause::DuplicateNode, .. }) if waited_for_former < former_expires => {
+                    waited_for_former += PROBE_PAUSE;
                     sleep(PROBE_PAUSE).await;
                 }
                 Err(refusal) => return Err(refusal.into()),

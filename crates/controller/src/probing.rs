@@ -26,9 +26,9 @@ pub(crate) async fn run(shared: Arc<Shared>) {
     let mut probers: BTreeMap<NodeId, AbortOnDropHandle<()>> = BTreeMap::new();
     loop {
         let mut nodes: BTreeSet<NodeId> = shared.heartbeat_targets().into_keys().map(|key| key.node).collect();
-        if shared.epoch.get().is_none() {
-            nodes.extend(shared.config.voters.keys());
-        }
+        // One that has no vote just now is still called at its configured address, until it is found at another.
+        let is_wanted = |node: &&NodeId| shared.epoch.get().is_none() || shared.images.borrow().node(**node).is_some();
+        nodes.extend(shared.config.voters.keys().filter(is_wanted));
         probers.retain(|node, _| nodes.contains(node));
         for node in nodes {
             probers.entry(node).or_insert_with(|| AbortOnDropHandle::new(tokio::spawn(watch(shared.clone(), node))));

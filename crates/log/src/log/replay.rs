@@ -1,6 +1,7 @@
 //! Rebuilding the producers and transactions from a snapshot and the batches after it.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use raftsman_ids::{Offset, Timestamp};
 use raftsman_records::{Header, Marker};
@@ -25,6 +26,7 @@ struct Replay<'a> {
     /// The offset below which the batches are known to be sound.
     sound_end: Offset,
     now: Timestamp,
+    producer_expiry: Duration,
 }
 
 impl Log {
@@ -34,12 +36,15 @@ impl Log {
         // At a start nothing has checked the clock yet, so no producer is dropped for time since the last append.
         let appended = self.segments.iter().filter(|segment| segment.size() > 0).map(|one| one.summary.modified);
         let now = appended.max().map_or(now, |last| last.min(now));
+        // That clock dated the files too, so nor is one dropped for time that the records' own timestamps do not show.
+        let newest = self.segments.iter().map(|one| one.summary.max_timestamp).max().filter(|time| time.0 >= 0);
+        let producer_expiry = self.config.producer_expiry.saturating_add(now.since(newest.unwrap_or(now)));
         let (producers_from, intact) = self.load_snapshot()?;
         self.aborted.confine(Offset(0)..producers_from);
         let segments = self.segments_from(producers_from.min(epochs_from)).to_vec();
         for segment in segments.iter().filter(|segment| segment.size() > 0) {
             let sound_end = segment.summary.base.max(producers_from);
-            Replay { log: self, segment, producers_from, epochs_from, sound_end, now }.run()?;
+            Replay { log: self, segment, producers_from, epochs_from, sound_end, now, producer_expiry }.run()?;
         }
         self.forget_below_start();
         Ok(intact)
@@ -116,13 +121,13 @@ impl Replay<'_> {
     }
 
     fn take_batch(&mut self, scan: &mut Scan, batch: &Header) -> Result<()> {
-        let Log { producers, transactions, aborted, config, .. } = &mut *self.log;
+        let Log { producers, transactions, aborted, .. } = &mut *self.log;
         // Only the batches that begin or end a transaction are read whole and checked.
         let begins = batch.is_transactional() && batch.producer().is_none_or(|sent| !transactions.is_open(sent.id));
         let marker = if begins || batch.is_control() { Marker::of(&scan.batch()?) } else { None };
         let modified = self.segment.summary.modified;
-        if self.now.since(modified) < config.producer_expiry {
-            producers.observe(batch, marker.as_ref(), config.producer_expiry, modified);
+        if self.now.since(modified) < self.producer_expiry {
+            producers.observe(batch, marker.as_ref(), self.producer_expiry, modified);
         }
         if batch.is_transactional() {
             aborted.extend(transactions.observe(batch, marker.as_ref()));

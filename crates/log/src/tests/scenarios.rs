@@ -55,6 +55,20 @@ fn a_producers_batch_is_stored_recognised_or_refused() {
 }
 
 #[test]
+fn a_clock_that_is_wrong_before_and_after_a_crash_loses_no_batch_of_a_producer() {
+    let mut bench = Bench::new(LogConfig { segment_bytes: SMALL, ..LogConfig::default() });
+    bench.now = Timestamp::now();
+    (0..3).for_each(|sequence| _ = bench.write_as(producer(1, 0, sequence), 0, "a=1").unwrap());
+    let (right, error) = (bench.now, 30 * bench.log.config().producer_expiry);
+    let first = std::fs::File::options().write(true).open(&bench.paths(".log")[0]).unwrap();
+    first.set_modified(std::time::SystemTime::now() + error).unwrap();
+    bench.now = right + error;
+    bench.reopen(false);
+    bench.now = right;
+    assert!(bench.write_as(producer(1, 0, 2), 0, "a=1").unwrap().duplicate);
+}
+
+#[test]
 fn each_limit_rolls_the_segment() {
     let (plain, millis) = (LogConfig::default, Duration::from_millis);
     let cases = [

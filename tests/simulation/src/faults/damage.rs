@@ -4,7 +4,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use raftsman_host::simulated::DiskCopy;
-use raftsman_records::Batches;
+use raftsman_records::{Batch, Batches};
 use tracing::info;
 
 use super::{Faults, Undo, processes};
@@ -103,7 +103,13 @@ impl Faults {
         let (source, number) = (Partition::new(&self.cluster.plan.topics[0].name, 0), self.strays.lock().len());
         let directory = directory_of(&Partition::new(&format!("stray{number}"), 0));
         let first_segment = node.machine.with_disk(|disk| {
-            let first = disk.read(segments(disk, &source).values().next()?).filter(|bytes| !bytes.is_empty())?;
+            let mut first = disk.read(segments(disk, &source).values().next()?)?;
+            // Recovery cuts off what is torn or rotten, in a stray as in any log.
+            let sound = Batches::new(&first).map_while(|batch| batch.and_then(Batch::checked).ok());
+            first.truncate(sound.map(|batch| batch.header().size()).sum());
+            if first.is_empty() {
+                return None;
+            }
             for path in disk.files(&directory_of(&source)) {
                 disk.plant(&directory.join(path.file_name()?), disk.read(&path)?);
             }
@@ -124,7 +130,7 @@ impl Faults {
                 let mut files = disk.files(Path::new(DATA_DIR)).into_iter();
                 files.any(|path| {
                     path.to_string_lossy().contains(&format!("stray{number}-0"))
-                        && disk.read(&path).as_ref() == Some(segment)
+                        && disk.read(&path).is_some_and(|bytes| bytes.starts_with(segment))
                 })
             });
             assert!(
