@@ -31,8 +31,10 @@ impl LogDir {
             paths.find(|path| !fs::exists(&self.root.join(path)).unwrap_or(false)).expect("the names never run out");
         let target = self.root.join(&path);
         fs::create_dir_all(parent(&target)).writing(&target)?;
+        // The folder must be durable first, or a power cut could keep the rename and lose where it led.
+        target.ancestors().skip(2).take(2).try_for_each(small_file::sync_path)?;
         fs::rename(&self.path_of(partition), &target).writing(&target)?;
-        target.ancestors().skip(1).take(3).try_for_each(small_file::sync_path)?;
+        [parent(&target), &self.root].into_iter().try_for_each(small_file::sync_path)?;
         Ok(path)
     }
 
