@@ -15,6 +15,7 @@ use raftsman_host::simulated::elapsed;
 use raftsman_rpc::admin::{CheckHealthRequest, DescribeClusterRequest, ProblemKind, RaftMembership};
 use tokio::time::sleep;
 
+use crate::chance::{number, pick};
 use crate::client::admin::{answer, cluster_service};
 use crate::client::{
     Acks, Client, Membership, Outcome, Partition, batch_of, leaders_in, partitions_in, produce_request,
@@ -59,6 +60,17 @@ pub(crate) async fn within<T, F: Future<Output = Result<T, String>>>(
     }
 }
 
+/// As [`within`], and gives each attempt a client of its own.
+async fn with_clients<F: Future<Output = Result<(), String>>>(
+    cluster: &Arc<Cluster>,
+    limit: Duration,
+    what: &str,
+    attempt: impl Fn(Client) -> F,
+) {
+    let turns = Mutex::new(number(0..=100)..);
+    within(limit, what, || attempt(Client::patient(cluster, turns.lock().next().expect("they never end")))).await;
+}
+
 /// Has every partition, every coordinator's shard and the controller take a write.
 pub(crate) async fn check_writes(cluster: &Arc<Cluster>, limit: Duration) {
     let (plan, began) = (&cluster.plan, elapsed());
@@ -67,29 +79,32 @@ pub(crate) async fn check_writes(cluster: &Arc<Cluster>, limit: Duration) {
         let names = (0..).map(|number| format!("probe{number}"));
         let mut names = names.filter(|name| partition_for(name, plan.coordinator_shards) == shard);
         let name = names.next().expect("one falls there");
-        let commit = || async {
-            described(Client::patient(cluster).commit(&name, &Membership::NONE, &Partition::new(topic, 0), 0).await)
+        let commit = async |mut client: Client| {
+            described(client.commit(&name, &Membership::NONE, &Partition::new(topic, 0), 0).await)
         };
-        within(limit, &format!("group {name} to commit"), commit).await;
+        with_clients(cluster, limit, &format!("group {name} to commit"), commit).await;
         if let Some(topic) = plan.topic(Purpose::Transactions) {
-            let init = || async { described(Client::patient(cluster).init_producer(Some(&name)).await) };
-            within(limit, &format!("the transactional id {name} to get an epoch"), init).await;
+            let init = async |mut client: Client| described(client.init_producer(Some(&name)).await.map(drop));
+            with_clients(cluster, limit, &format!("the transactional id {name} to get an epoch"), init).await;
             // Each attempt has an id of its own, or it would fence the one before.
             let ids = Mutex::new(names);
-            let transact = || transact(cluster, ids.lock().next().expect("they never end"), topic);
-            within(limit, &format!("a transaction in shard {shard} to end"), transact).await;
+            let transact = |client| transact(client, ids.lock().next().expect("they never end"), topic);
+            with_clients(cluster, limit, &format!("a transaction in shard {shard} to end"), transact).await;
         }
     });
-    let decide = || async {
-        described(Client::patient(cluster).configure(topic, "max.message.bytes", 100_000 + began.as_millis()).await)
+    let decide = async |mut client: Client| {
+        described(client.configure(topic, "max.message.bytes", 100_000 + began.as_millis()).await)
     };
-    tokio::join!(write_everywhere(cluster, limit), join_all(shards), within(limit, "a decision", decide));
+    tokio::join!(
+        write_everywhere(cluster, limit),
+        join_all(shards),
+        with_clients(cluster, limit, "a decision", decide)
+    );
     tally("checks of progress");
 }
 
 /// Commits a transaction with no records, and waits until each of the topic's partitions has its marker.
-async fn transact(cluster: &Arc<Cluster>, id: String, topic: &Topic) -> Result<(), String> {
-    let mut client = Client::patient(cluster);
+async fn transact(mut client: Client, id: String, topic: &Topic) -> Result<(), String> {
     let producer = described(client.init_producer(Some(&id)).await)?;
     described(client.add_partitions(&id, producer, &topic.name, (0..topic.partitions).collect()).await)?;
     described(client.end_transaction(&id, 3, producer, true).await)?;
@@ -107,7 +122,7 @@ async fn write_everywhere(cluster: &Arc<Cluster>, limit: Duration) {
     let waiting = Mutex::new(BTreeSet::from_iter(all));
     let write_to = async |leader: i32, partitions: Vec<Partition>| {
         let batches = partitions.iter().map(|partition| (partition, probe()));
-        let Ok(response) = Client::patient(cluster)
+        let Ok(response) = Client::patient(cluster, 0)
             .call(leader, 11, &produce_request(Acks::All, batches).with_timeout_ms(30_000))
             .await
         else {
@@ -119,8 +134,8 @@ async fn write_everywhere(cluster: &Arc<Cluster>, limit: Duration) {
             }
         }
     };
-    let attempt = || async {
-        let (mut client, mut by_leader) = (Client::patient(cluster), BTreeMap::<i32, Vec<Partition>>::new());
+    let attempt = async |mut client: Client| {
+        let mut by_leader = BTreeMap::<i32, Vec<Partition>>::new();
         if let Ok(metadata) = client.metadata(client.any_broker(), None).await {
             let due = leaders_in(&metadata).filter(|(partition, _)| waiting.lock().contains(partition));
             due.for_each(|(partition, leader)| by_leader.entry(leader).or_default().push(partition));
@@ -128,7 +143,7 @@ async fn write_everywhere(cluster: &Arc<Cluster>, limit: Duration) {
         join_all(by_leader.into_iter().map(|(leader, partitions)| write_to(leader, partitions))).await;
         waiting.lock().first().map_or(Ok(()), |first| Err(format!("{first} takes none")))
     };
-    within(limit, "a write to every partition", attempt).await;
+    with_clients(cluster, limit, "a write to every partition", attempt).await;
 }
 
 /// Waits until every node is up and has its vote, and every broker knows that every replica is in sync.
@@ -149,7 +164,7 @@ pub(crate) async fn await_health(cluster: &Arc<Cluster>) {
                 ));
             }
         }
-        let mut admin = cluster_service(crate::chance::pick(&nodes).id);
+        let mut admin = cluster_service(pick(&nodes).id);
         let health = answer(admin.check_health(CheckHealthRequest {})).await?;
         let lasts = |kind| matches!(kind, ProblemKind::PartitionSetAside | ProblemKind::PartitionLostRecords);
         if let Some(problem) = health.problems.into_iter().find(|problem| !lasts(problem.kind())) {

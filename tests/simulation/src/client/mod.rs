@@ -51,6 +51,7 @@ pub(crate) enum Key<'a> {
 pub(crate) struct Client {
     pub(crate) cluster: Arc<Cluster>,
     request_timeout: Duration,
+    turn: Option<usize>,
     connections: BTreeMap<i32, Connection>,
     leaders: BTreeMap<Partition, i32>,
     leader_epochs: BTreeMap<Partition, i32>,
@@ -62,6 +63,7 @@ impl Client {
         Self {
             cluster: cluster.clone(),
             request_timeout: REQUEST_TIMEOUT,
+            turn: None,
             connections: BTreeMap::new(),
             leaders: BTreeMap::new(),
             leader_epochs: BTreeMap::new(),
@@ -69,13 +71,15 @@ impl Client {
         }
     }
 
-    /// A client that waits as long as Java's does.
-    pub(crate) fn patient(cluster: &Arc<Cluster>) -> Self {
-        Self { request_timeout: Duration::from_secs(30), ..Self::new(cluster) }
+    /// A client that waits as long as Java's does. Each `turn` asks the next broker, since chance alone could choose a
+    /// dead one every time.
+    pub(crate) fn patient(cluster: &Arc<Cluster>, turn: usize) -> Self {
+        Self { request_timeout: Duration::from_secs(30), turn: Some(turn), ..Self::new(cluster) }
     }
 
     pub(crate) fn any_broker(&self) -> i32 {
-        pick(&self.cluster.brokers()).id
+        let brokers = self.cluster.brokers();
+        self.turn.map_or_else(|| pick(&brokers).id, |turn| brokers[turn % brokers.len()].id)
     }
 
     pub(crate) async fn call<R: Request>(&mut self, node: i32, version: i16, request: &R) -> Outcome<R::Response> {
