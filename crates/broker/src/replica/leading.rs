@@ -76,7 +76,9 @@ impl Replica {
     #[inline]
     pub(super) fn check_lease(self: &Arc<Self>, state: &mut State, now: Instant) -> Result<(), ResponseError> {
         let lease = &self.services.lease;
-        if lease.needs_fetches(now) && state.machine.handle_lost_contact(now, lease.duration) {
+        if lease.needs_fetches(now)
+            && state.machine.handle_lost_contact(now, lease.duration, self.services.latest(self.id).as_deref())
+        {
             lease.note_refusal(now);
             self.run_effects(state, now);
             return Err(ResponseError::NotLeaderOrFollower);

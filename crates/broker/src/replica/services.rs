@@ -6,7 +6,7 @@ use std::time::Duration;
 use raftsman_controller::{Clock, Controller, Vitals};
 use raftsman_host::time;
 use raftsman_ids::{BrokerEpoch, NodeId, PartitionId};
-use raftsman_metadata::Image;
+use raftsman_metadata::{Image, Partition};
 use raftsman_replication::{LeaderConfig, Writeback};
 use tokio::runtime::Handle;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -103,6 +103,11 @@ impl Services {
     /// Looks up the broker epoch of a node that is neither fenced nor stopping.
     pub(super) fn active_epoch(&self) -> impl Fn(NodeId) -> Option<BrokerEpoch> {
         |node| self.images.borrow().active_epoch(node)
+    }
+
+    /// The partition in the latest image that the node knows of.
+    pub(super) fn latest(&self, partition: PartitionId) -> Option<Arc<Partition>> {
+        self.images.borrow().partition(partition).cloned()
     }
 
     pub(crate) fn report_failure(&self, partition: PartitionId) {

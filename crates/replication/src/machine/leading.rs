@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
+use raftsman_metadata::Partition;
 
 use super::{ReplicaMachine, Role, Wait};
 use crate::divergence::LogMatch;
@@ -53,8 +54,12 @@ impl<W> ReplicaMachine<W> {
 
     /// The broker has had no word from the Raft leader for `lease`. Returns whether another replica may lead by now, so
     /// that this one must refuse writes. If so, those that wait are rejected too (rule 18).
-    pub fn handle_lost_contact(&mut self, now: Instant, lease: Duration) -> bool {
-        let may_be_replaced = self.leader(None).is_ok_and(|leader| leader.has_silent_follower(now, lease));
+    ///
+    /// `latest` is the partition as the node last heard of it, which a broker that hangs has yet to take up.
+    pub fn handle_lost_contact(&mut self, now: Instant, lease: Duration, latest: Option<&Partition>) -> bool {
+        let is_replaced = latest.is_some_and(|latest| latest.leader != Some(self.config.node));
+        let may_be_replaced =
+            self.leader(None).is_ok_and(|leader| is_replaced || leader.has_silent_follower(now, lease));
         if may_be_replaced {
             self.commit_waiters.fail_all();
             self.sync_waiters.fail_all();

@@ -228,7 +228,7 @@ fn rule_18_a_leader_without_contact_writes_only_while_all_its_isr_fetches() {
     let refuses_after = |script: &mut Script, span, fetching: &[i32]| {
         script.now += span;
         script.fetched_by(fetching, 0);
-        script.machine.handle_lost_contact(script.now, LEASE)
+        script.machine.handle_lost_contact(script.now, LEASE, None)
     };
     assert!(!refuses_after(script.produce("a", Acks::All), LEASE / 2, &[]));
     assert!(!refuses_after(&mut script, LEASE, &[2, 3]));
@@ -243,7 +243,17 @@ fn rule_18_fetches_that_a_cut_held_back_renew_no_lease() {
     let mut script = Script::led_by(1, CACHING);
     (script.now, script.fetch_delay) = (script.now + 2 * LEASE, LEASE);
     script.fetched_by(&[2, 3], 0);
-    assert!(script.machine.handle_lost_contact(script.now, LEASE));
+    assert!(script.machine.handle_lost_contact(script.now, LEASE, None));
+}
+
+#[test]
+fn rule_18_a_leader_alone_stops_once_its_node_has_heard_of_another() {
+    let mut script = Script::led_by(1, CACHING);
+    script.set_isr(&[1]);
+    for (leader, refuses) in [(1, false), (2, true)] {
+        let latest = Partition { leader: Some(NodeId(leader)), ..script.partition.clone() };
+        assert_eq!(script.machine.handle_lost_contact(script.now, Duration::from_secs(3), Some(&latest)), refuses);
+    }
 }
 
 #[test]
