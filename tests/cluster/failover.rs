@@ -1,7 +1,8 @@
 //! Nodes that die or freeze, under load.
 
+use anyhow::{Context, ensure};
 use raftsman_tests::requests::{LEADER, batch};
-use raftsman_tests::{Load, until_eq};
+use raftsman_tests::{Load, until, until_eq};
 
 use crate::{assert_contains, running, with_one_voter};
 
@@ -16,6 +17,25 @@ fn killing_each_node_in_turn_loses_and_doubles_nothing() {
         cluster.start();
     }
     load.finish(&cluster);
+}
+
+#[test]
+fn a_killed_leader_is_not_named_while_its_successor_is_elected() {
+    let mut cluster = running(3, &[]);
+    cluster.create_topic("t", "1:2:3", &[]);
+    // The election takes a moment, which a busy machine can make the test miss.
+    until("Metadata names no leader", || {
+        let leader = cluster.leader("t").id;
+        let mut client = cluster[leader % 3 + 1].client();
+        until_eq(|| client.leader("t"), leader);
+        cluster[leader].kill();
+        let next = until("the answer changes", || {
+            Some(client.leader("t")).filter(|named| *named != leader).context("it names the dead leader")
+        });
+        cluster.start();
+        ensure!(next == -1, "it named node {next}");
+        Ok(())
+    });
 }
 
 #[test]

@@ -13,6 +13,9 @@ const LONGEST_STEP: Duration = Duration::from_millis(100);
 const RECONNECT_GRACE: Duration = Duration::from_millis(200);
 /// The grace is longer by a round trip each for TCP and TLS, and one for noticing the break and delivering a heartbeat.
 const RECONNECT_ROUND_TRIPS: u32 = 3;
+/// How long a process whose last stream broke is expected to be fenced. It covers the election of a Raft leader. Any
+/// longer, and the link is more likely cut than the process dead.
+const FENCING_EXPECTED: Duration = Duration::from_secs(1);
 /// How long a process that is neither heard from nor asked about is remembered.
 const MEMORY: Duration = Duration::from_secs(600);
 
@@ -28,6 +31,8 @@ struct Contact {
     streams: usize,
     /// When the process becomes overdue, by [`Liveness::clock`].
     overdue_at: Duration,
+    /// When its last stream broke, unless it has opened another.
+    hung_up_at: Option<Duration>,
 }
 
 impl Liveness {
@@ -47,7 +52,8 @@ impl Liveness {
     }
 
     pub fn handle_open(&mut self, process: IncarnationId) {
-        self.contact(process).streams += 1;
+        let contact = self.contact(process);
+        (contact.streams, contact.hung_up_at) = (contact.streams + 1, None);
     }
 
     pub fn handle_heartbeat(&mut self, process: IncarnationId) {
@@ -56,17 +62,25 @@ impl Liveness {
 
     /// `round_trip` is that of the link to the process.
     pub fn handle_close(&mut self, process: IncarnationId, round_trip: Duration) {
-        let grace_ends = self.clock + RECONNECT_GRACE;
+        let now = self.clock;
         let contact = self.contact(process);
         contact.streams -= 1;
         if contact.streams == 0 {
-            contact.overdue_at = contact.overdue_at.min(grace_ends) + RECONNECT_ROUND_TRIPS * round_trip;
+            contact.overdue_at = contact.overdue_at.min(now + RECONNECT_GRACE) + RECONNECT_ROUND_TRIPS * round_trip;
+            contact.hung_up_at = Some(now);
         }
     }
 
     pub fn heartbeating(&self) -> BTreeSet<IncarnationId> {
         let heard = self.contacts.iter().filter(|(_, contact)| contact.streams > 0 && self.clock < contact.overdue_at);
         heard.map(|(process, _)| *process).collect()
+    }
+
+    /// The processes whose streams have just broken, as a killed one's do.
+    pub fn just_hung_up(&self) -> BTreeSet<IncarnationId> {
+        let is_recent = |at: Duration| self.clock < at + FENCING_EXPECTED;
+        let gone = self.contacts.iter().filter(|(_, contact)| contact.hung_up_at.is_some_and(is_recent));
+        gone.map(|(process, _)| *process).collect()
     }
 
     /// Whether a process has been silent for too long. One that was never heard from gets a session timeout from the first
@@ -77,7 +91,8 @@ impl Liveness {
     }
 
     fn contact(&mut self, process: IncarnationId) -> &mut Contact {
-        self.contacts.entry(process).or_insert(Contact { streams: 0, overdue_at: self.clock + self.session_timeout })
+        let overdue_at = self.clock + self.session_timeout;
+        self.contacts.entry(process).or_insert(Contact { streams: 0, overdue_at, hung_up_at: None })
     }
 }
 
@@ -109,6 +124,22 @@ mod tests {
         broken.handle_close(NODE, Duration::ZERO);
         assert!(broken.heartbeating().is_empty());
         assert_eq!(millis_until_overdue(&mut broken), 200);
+    }
+
+    #[test]
+    fn a_process_has_just_hung_up_until_it_is_back_or_a_second_has_passed() {
+        let mut liveness = connected();
+        liveness.handle_close(NODE, Duration::ZERO);
+        assert_eq!(liveness.just_hung_up(), BTreeSet::from([NODE]));
+        liveness.handle_open(NODE);
+        assert!(liveness.just_hung_up().is_empty());
+
+        liveness.handle_close(NODE, Duration::ZERO);
+        for _ in 0..20 {
+            assert_eq!(liveness.just_hung_up(), BTreeSet::from([NODE]));
+            liveness.tick(liveness.last_tick + TICK);
+        }
+        assert!(liveness.just_hung_up().is_empty());
     }
 
     #[test]

@@ -12,6 +12,8 @@ use std::time::Duration;
 use kafka_protocol::messages::{ApiKey, DescribeClientQuotasRequest, DescribeClientQuotasResponse};
 use raftsman_broker::Cluster;
 use raftsman_host::time;
+use raftsman_ids::NodeId;
+use raftsman_metadata::{Image, Partition};
 use raftsman_security::Socket;
 use tokio::time::timeout;
 
@@ -62,6 +64,22 @@ pub(crate) async fn apply_stored_changes(cluster: &Cluster) {
         cluster.catch_up().await;
     };
     let _ = timeout(STORED_CHANGES_WAIT, applied).await;
+}
+
+/// The brokers that seem to have died just now. Metadata names no leader where another replica is about to take over from
+/// one. Told of a dead leader, librdkafka asks again only once a second; told of none, it asks after 100 ms.
+pub(crate) struct DyingBrokers(Vec<NodeId>);
+
+impl DyingBrokers {
+    pub(crate) fn find(cluster: &Cluster, image: &Image) -> Self {
+        let hung_up = cluster.controller.just_hung_up();
+        let dying = image.brokers().filter(|node| node.id != cluster.id && hung_up.contains(&node.incarnation));
+        Self(dying.map(|node| node.id).collect())
+    }
+
+    pub(crate) fn is_failing_over(&self, partition: &Partition) -> bool {
+        partition.leader.is_some_and(|leader| self.0.contains(&leader)) && partition.isr.len() > 1
+    }
 }
 
 /// Waits a moment before a connection is closed on a failed login. kafka-python drops a response that it reads together

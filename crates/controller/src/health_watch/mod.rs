@@ -4,14 +4,14 @@ mod check_ins;
 mod disk_probe;
 mod images;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
 use raftsman_decisions::health::{Condition, HealthNotice, Sickness};
 use raftsman_host::time;
-use raftsman_ids::NodeId;
+use raftsman_ids::{IncarnationId, NodeId};
 use raftsman_metadata::NodeState;
 use tokio::sync::watch;
 use tracing::{info, warn};
@@ -46,6 +46,11 @@ impl Controller {
         let own = self.0.health.own.lock();
         let judged = own.notice.iter().flat_map(|(notice, _)| &notice.sick);
         judged.chain(&own.admitted).map(|(node, sickness)| (*node, *sickness)).collect()
+    }
+
+    /// The processes whose heartbeats to this node have just broken off. Only a voter hears heartbeats.
+    pub fn just_hung_up(&self) -> BTreeSet<IncarnationId> {
+        self.0.liveness.lock().just_hung_up()
     }
 
     /// The links on which the first node's calls do not reach the second though both are up, by the Raft leader's word.

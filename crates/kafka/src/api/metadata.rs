@@ -16,7 +16,7 @@ use kafka_protocol::messages::{
 };
 use raftsman_decisions::{Cause, CreateTopic, Layout};
 use raftsman_host::time;
-use raftsman_ids::{TopicId, TopicName};
+use raftsman_ids::{NodeId, TopicId, TopicName};
 use raftsman_metadata::settings::{DEFAULT_REPLICATION_FACTOR, Layers, NUM_PARTITIONS};
 use raftsman_metadata::{Image, Partition, Topic};
 
@@ -25,7 +25,7 @@ use crate::protocol::MAX_PARTITIONS_IN_PAGE;
 use crate::translate::{
     CLUSTER_OPERATIONS, TOPIC_OPERATIONS, broker_id, broker_ids, distinct, error_for, operations, text, topic_name,
 };
-use crate::workarounds;
+use crate::workarounds::{self, DyingBrokers};
 
 /// From this version, Metadata may ask for a topic by its id, and an answer may lack a name.
 const FIRST_VERSION_WITH_IDS: i16 = 12;
@@ -48,9 +48,11 @@ pub(super) async fn metadata(call: &Call<'_>, request: MetadataRequest) -> Metad
     // In a large change the replicas lag the image, and a leader that is not ready yet is better than a dead one.
     let (view, image) = (call.cluster.view(), &call.cluster.controller.image());
     let topic_operations = operations(request.include_topic_authorized_operations, TOPIC_OPERATIONS);
+    let dying = DyingBrokers::find(&call.cluster, image);
     let describe = |topic: &Topic| {
         let latest = image.topic(topic.id).filter(|latest| latest.partitions.len() == topic.partitions.len());
-        describe(call, image, latest.map_or(topic, |latest| latest)).with_topic_authorized_operations(topic_operations)
+        describe(call, image, &dying, latest.map_or(topic, |latest| latest))
+            .with_topic_authorized_operations(topic_operations)
     };
     let describe_asked = |(found, asked): (Result<Arc<Topic>, ResponseError>, MetadataRequestTopic)| match found {
         Ok(topic) => describe(&topic),
@@ -123,13 +125,13 @@ fn auto_creation(call: &Call<'_>, name: &str) -> CreateTopic {
     CreateTopic { layout, ..CreateTopic::named(name) }
 }
 
-fn describe(call: &Call<'_>, image: &Image, topic: &Topic) -> MetadataResponseTopic {
+fn describe(call: &Call<'_>, image: &Image, dying: &DyingBrokers, topic: &Topic) -> MetadataResponseTopic {
     let partitions = topic.partitions().map(|(id, partition)| {
-        let (error_code, leader) = reachable_leader(call, image, partition);
+        let leader = reachable_leader(call, image, partition).filter(|_| !dying.is_failing_over(partition));
         MetadataResponsePartition::default()
-            .with_error_code(error_code)
+            .with_error_code(if leader.is_some() { 0 } else { ResponseError::LeaderNotAvailable.code() })
             .with_partition_index(id.index)
-            .with_leader_id(leader)
+            .with_leader_id(broker_id(leader))
             .with_leader_epoch(partition.leader_epoch.0)
             .with_replica_nodes(broker_ids(&partition.replicas))
             .with_isr_nodes(broker_ids(&partition.isr))
@@ -142,11 +144,8 @@ fn describe(call: &Call<'_>, image: &Image, topic: &Topic) -> MetadataResponseTo
         .with_partitions(partitions.collect())
 }
 
-fn reachable_leader(call: &Call<'_>, image: &Image, partition: &Partition) -> (i16, BrokerId) {
-    match partition.leader.and_then(|leader| image.node(leader)) {
-        Some(leader) if call.address_of(leader).is_some() => (0, BrokerId(leader.id.0)),
-        _ => (ResponseError::LeaderNotAvailable.code(), broker_id(None)),
-    }
+fn reachable_leader(call: &Call<'_>, image: &Image, partition: &Partition) -> Option<NodeId> {
+    partition.leader.filter(|leader| image.node(*leader).is_some_and(|leader| call.address_of(leader).is_some()))
 }
 
 fn offline_replicas(image: &Image, partition: &Partition) -> Vec<BrokerId> {
@@ -206,7 +205,7 @@ fn describe_partition(
 ) -> DescribeTopicPartitionsResponsePartition {
     DescribeTopicPartitionsResponsePartition::default()
         .with_partition_index(index)
-        .with_leader_id(reachable_leader(call, image, partition).1)
+        .with_leader_id(broker_id(reachable_leader(call, image, partition)))
         .with_leader_epoch(partition.leader_epoch.0)
         .with_replica_nodes(broker_ids(&partition.replicas))
         .with_isr_nodes(broker_ids(&partition.isr))
