@@ -17,7 +17,7 @@ const ROUNDS: usize = 3;
 pub(crate) fn cpu_seconds_per_gb(plan: &Plan) -> f64 {
     let chunks = plan.at_most(CHUNKS);
     let gigabytes = chunks as f64 * CHUNK_BYTES as f64 / 1e9;
-    median([(); ROUNDS].map(|()| copy(&plan.directory, chunks).max(usage::TICK).as_secs_f64() / gigabytes))
+    median(&[(); ROUNDS].map(|()| copy(&plan.directory, chunks).max(usage::TICK).as_secs_f64() / gigabytes))
 }
 
 fn copy(directory: &Path, chunks: u64) -> Duration {

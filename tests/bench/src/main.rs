@@ -5,6 +5,7 @@
 mod capped;
 mod chart;
 mod cluster;
+mod contender;
 mod floor;
 mod librdkafka;
 mod load;
@@ -24,10 +25,11 @@ use std::process::ExitCode;
 use std::time::Instant;
 use std::{env, fs};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use clap::{Parser, ValueEnum, value_parser};
 
 use cluster::Cluster;
+use contender::Contender;
 use machine::Ticks;
 use plan::Plan;
 use product::Product;
@@ -64,9 +66,12 @@ struct Args {
     #[arg(long, value_name = "N", default_value_t = 5000, default_value_if("smoke", "true", "200"))]
     #[arg(value_parser = value_parser!(u32).range(1..))]
     connections: u32,
-    /// Run Raftsman with log.write.caching=true, so that it commits from memory as Kafka does
-    #[arg(long)]
-    write_caching: bool,
+    /// What to measure, in a column each [default: raftsman, and kafka if KAFKA_HOME is set]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    contenders: Vec<Contender>,
+    /// How often to run everything. Each figure is then the median, with its range
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = value_parser!(u32).range(1..))]
+    runs: u32,
     /// Run every scenario for a moment, to check the benchmark itself. A debug build on a busy machine will do
     #[arg(long)]
     smoke: bool,
@@ -78,31 +83,37 @@ fn time_factor(text: &str) -> Result<f64, String> {
 }
 
 fn main() -> anyhow::Result<ExitCode> {
-    let Args { scenarios, binary, dir, chart, time_factor, partitions, connections, write_caching, smoke } =
+    let Args { scenarios, binary, dir, chart, time_factor, partitions, connections, mut contenders, runs, smoke } =
         Args::parse();
     let is_chosen = |scenario: &Scenario| match scenarios[..] {
         [] => smoke || !matches!(scenario, Scenario::FalseAlarms | Scenario::GreedyClients),
         _ => scenarios.contains(scenario),
     };
     let chosen: Vec<_> = Scenario::value_variants().iter().copied().filter(is_chosen).collect();
+    let kafka = Product::kafka()?;
+    if contenders.is_empty() {
+        contenders.extend([Contender::Raftsman].into_iter().chain(kafka.is_some().then_some(Contender::Kafka)));
+    }
+    ensure!(kafka.is_some() || !contenders.iter().any(|one| one.is_kafka()), "to measure Kafka, set KAFKA_HOME");
     let binary = binary.map_or_else(product::build_release, Ok)?;
     let binary = binary.canonicalize().with_context(|| format!("cannot find {}", binary.display()))?;
-    let products = Product::available(&binary)?;
+    let raftsman = Product::Raftsman { binary: binary.clone() };
     let here = env::current_exe()?.with_file_name("");
     let directory = machine::scratch_directory(dir.as_ref().unwrap_or(&here))?;
     let open_files = machine::limit_open_files()?;
-    let plan =
-        Plan { binary, directory: directory.path().into(), time_factor, partitions, connections, write_caching, smoke };
+    let plan = Plan { binary, directory: directory.path().into(), time_factor, partitions, connections, smoke };
 
     let mut report = Report::default();
-    for stage in chosen.chunk_by(|one, next| one.shares_nodes() && next.shares_nodes()) {
-        for product in products.iter().filter(|product| stage[0].is_run_on(product)) {
-            run_stage(stage, product, &plan, &mut report);
+    for _ in 0..runs {
+        for stage in chosen.chunk_by(|one, next| one.shares_nodes() && next.shares_nodes()) {
+            for &contender in contenders.iter().filter(|contender| stage[0].is_run_on(**contender)) {
+                let product = kafka.as_ref().filter(|_| contender.is_kafka()).unwrap_or(&raftsman);
+                run_stage(stage, (contender, product), &plan, &mut report);
+            }
         }
     }
 
     println!("{}\n{}, and a limit of {open_files} open files.", report.markdown(), machine::describe());
-    println!("Raftsman ran with write.caching={write_caching}.");
     if chosen.contains(&Scenario::Throughput) {
         println!("The kernel's floor for three copies is {:.2} CPU s/GB.", floor::cpu_seconds_per_gb(&plan));
     }
@@ -115,16 +126,16 @@ fn main() -> anyhow::Result<ExitCode> {
 }
 
 /// Runs scenarios on one cluster, which is replaced after a failure.
-fn run_stage(stage: &[Scenario], product: &Product, plan: &Plan, report: &mut Report) {
+fn run_stage(stage: &[Scenario], (contender, product): (Contender, &Product), plan: &Plan, report: &mut Report) {
     let mut kept: Option<Cluster> = None;
     for &scenario in stage {
-        eprintln!("{product}: {scenario}");
+        eprintln!("{contender}: {scenario}");
         let (start, ticks) = (Instant::now(), Ticks::now());
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
             if let Some(figures) = scenario.run_alone(plan) {
                 return figures;
             }
-            let mut cluster = kept.take().unwrap_or_else(|| scenario.prepare(product, plan));
+            let mut cluster = kept.take().unwrap_or_else(|| scenario.prepare(contender, product, plan));
             let figures = scenario.run(&mut cluster, plan);
             cluster.assert_alive();
             kept = Some(cluster);
@@ -133,9 +144,9 @@ fn run_stage(stage: &[Scenario], product: &Product, plan: &Plan, report: &mut Re
         match outcome {
             Ok(figures) => {
                 figures.iter().for_each(|figure| eprintln!("  {figure}"));
-                report.add(product, figures);
+                report.add(contender, figures);
             }
-            Err(_) => report.add_failure(product, scenario),
+            Err(_) => report.add_failure(contender, scenario),
         }
         eprintln!(
             "  in {:.0?}, with {}% of the CPU time stolen by the host",

@@ -9,7 +9,6 @@ pub(crate) struct Plan {
     pub(crate) time_factor: f64,
     pub(crate) partitions: i32,
     pub(crate) connections: u32,
-    pub(crate) write_caching: bool,
     pub(crate) smoke: bool,
 }
 

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
-use std::{env, fmt, fs};
+use std::{env, fs};
 
 use anyhow::{Context, ensure};
 use raftsman_tests::{Ports, Reaper};
@@ -20,14 +20,14 @@ pub(crate) enum Product {
 }
 
 impl Product {
-    pub(crate) fn available(binary: &Path) -> anyhow::Result<Vec<Self>> {
-        let mut products = vec![Self::Raftsman { binary: binary.into() }];
-        if let Some(home) = env::var_os("KAFKA_HOME").filter(|home| !home.is_empty()).map(PathBuf::from) {
-            let server = script(&home, "kafka-server-start");
-            ensure!(server.exists(), "KAFKA_HOME is set, and there is no {}", server.display());
-            products.push(Self::Kafka { home });
-        }
-        Ok(products)
+    /// The Kafka in `KAFKA_HOME`, if that is set.
+    pub(crate) fn kafka() -> anyhow::Result<Option<Self>> {
+        let Some(home) = env::var_os("KAFKA_HOME").filter(|home| !home.is_empty()).map(PathBuf::from) else {
+            return Ok(None);
+        };
+        let server = script(&home, "kafka-server-start");
+        ensure!(server.exists(), "KAFKA_HOME is set, and there is no {}", server.display());
+        Ok(Some(Self::Kafka { home }))
     }
 
     pub(crate) fn is_kafka(&self) -> bool {
@@ -74,12 +74,6 @@ impl Product {
         };
         command.arg(properties(root, node));
         command
-    }
-}
-
-impl fmt::Display for Product {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(if self.is_kafka() { "Kafka" } else { "Raftsman" })
     }
 }
 

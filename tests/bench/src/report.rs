@@ -1,8 +1,9 @@
 //! Figures, and the table of them.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
-use crate::product::Product;
+use crate::contender::Contender;
 use crate::scenarios::Scenario;
 
 /// One measurement, whose name ends with its unit.
@@ -21,8 +22,8 @@ pub(crate) struct Report {
 struct Row {
     name: String,
     more_is_better: bool,
-    raftsman: Option<f64>,
-    kafka: Option<f64>,
+    /// Each contender's value in each run.
+    runs: BTreeMap<Contender, Vec<f64>>,
 }
 
 impl Figure {
@@ -42,7 +43,7 @@ impl Figure {
 
     /// Each figure's median over rounds that gave the same figures.
     pub(crate) fn medians<const N: usize>(rounds: [Vec<Self>; N]) -> Vec<Self> {
-        let across = |at: usize| median(rounds.each_ref().map(|round| round[at].value));
+        let across = |at: usize| median(&rounds.each_ref().map(|round| round[at].value));
         rounds[0]
             .iter()
             .enumerate()
@@ -58,62 +59,73 @@ impl fmt::Display for Figure {
 }
 
 impl Report {
-    pub(crate) fn add(&mut self, product: &Product, figures: Vec<Figure>) {
+    pub(crate) fn add(&mut self, contender: Contender, figures: Vec<Figure>) {
         for Figure { name, value, more_is_better } in figures {
             let at = self.rows.iter().position(|row| row.name == name).unwrap_or_else(|| {
-                self.rows.push(Row { name, more_is_better, raftsman: None, kafka: None });
+                self.rows.push(Row { name, more_is_better, runs: BTreeMap::new() });
                 self.rows.len() - 1
             });
-            let row = &mut self.rows[at];
-            *(if product.is_kafka() { &mut row.kafka } else { &mut row.raftsman }) = Some(value);
+            self.rows[at].runs.entry(contender).or_default().push(value);
         }
     }
 
-    pub(crate) fn add_failure(&mut self, product: &Product, scenario: Scenario) {
-        self.failures.push(format!("\n**{product} failed `{scenario}`.**\n"));
+    pub(crate) fn add_failure(&mut self, contender: Contender, scenario: Scenario) {
+        self.failures.push(format!("\n**{contender} failed `{scenario}`.**\n"));
     }
 
     pub(crate) fn has_failures(&self) -> bool {
         !self.failures.is_empty()
     }
 
-    /// How many times better Raftsman is, in each figure that both products have. Below 1 it is worse.
+    /// How many times better Raftsman is than Kafka, both with stock settings. Below 1 it is worse.
     pub(crate) fn advantages(&self) -> Vec<(&str, f64)> {
         self.rows.iter().filter_map(|row| Some((row.name.as_str(), row.advantage()?))).collect()
     }
 
     pub(crate) fn markdown(&self) -> String {
-        let columns = if self.rows.iter().any(|row| row.kafka.is_some()) { 5 } else { 2 };
-        let header = ["Figure", "Raftsman", "Kafka", "Ratio", "Raftsman is"].map(String::from);
-        let rule = ["---", "--:", "--:", "--:", "---"].map(String::from);
-        let lines = [header, rule].into_iter().chain(self.rows.iter().map(Row::cells));
-        lines.map(|cells| format!("| {} |\n", cells[..columns].join(" | "))).chain(self.failures.clone()).collect()
+        let contenders = BTreeSet::from_iter(self.rows.iter().flat_map(|row| row.runs.keys()));
+        let compares = !self.advantages().is_empty();
+        let line = |name: &str, cell: &dyn Fn(&Contender) -> String, comparison: &str| {
+            let cells: String = contenders.iter().map(|contender| format!(" {} |", cell(contender))).collect();
+            format!("| {name} |{cells}{}\n", if compares { format!(" {comparison} |") } else { String::new() })
+        };
+        let head =
+            [line("Figure", &Contender::to_string, "Stock against stock"), line("---", &|_| "--:".into(), "---")];
+        let rows = self.rows.iter().map(|row| line(&row.name, &|contender| row.cell(contender), &row.comparison()));
+        head.into_iter().chain(rows).chain(self.failures.clone()).collect()
     }
 }
 
 impl Row {
-    fn ratio(&self) -> Option<f64> {
-        Some(self.raftsman? / self.kafka?).filter(|ratio| ratio.is_normal())
-    }
-
     fn advantage(&self) -> Option<f64> {
-        self.ratio().map(|ratio| if self.more_is_better { ratio } else { ratio.recip() })
+        let of = |contender| self.runs.get(&contender).map(|runs| median(runs));
+        let ratio = Some(of(Contender::Raftsman)? / of(Contender::Kafka)?).filter(|ratio| ratio.is_normal())?;
+        Some(if self.more_is_better { ratio } else { ratio.recip() })
     }
 
-    fn cells(&self) -> [String; 5] {
-        let [raftsman, kafka, ratio] =
-            [self.raftsman, self.kafka, self.ratio()].map(|cell| cell.map_or_else(String::new, number));
-        let comparison = self.advantage().map_or_else(String::new, |advantage| match advantage {
+    fn cell(&self, contender: &Contender) -> String {
+        match self.runs.get(contender).map(Vec::as_slice) {
+            None => String::new(),
+            Some([only]) => number(*only),
+            Some(runs) => {
+                let [least, most] = [f64::min, f64::max].map(|pick| number(runs.iter().copied().fold(runs[0], pick)));
+                format!("{} ({least}–{most})", number(median(runs)))
+            }
+        }
+    }
+
+    fn comparison(&self) -> String {
+        self.advantage().map_or_else(String::new, |advantage| match advantage {
             1.0.. => format!("{} better", times(advantage)),
             _ => format!("**{} worse**", times(advantage)),
-        });
-        [self.name.clone(), raftsman, kafka, ratio, comparison]
+        })
     }
 }
 
-pub(crate) fn median<const N: usize>(mut values: [f64; N]) -> f64 {
-    values.sort_by(f64::total_cmp);
-    values[N / 2]
+pub(crate) fn median(values: &[f64]) -> f64 {
+    let mut sorted = values.to_vec();
+    sorted.sort_by(f64::total_cmp);
+    sorted[(sorted.len() - 1) / 2].midpoint(sorted[sorted.len() / 2])
 }
 
 /// A ratio in words: `2.5×`, for an advantage of 2.5 or of 0.4.
@@ -143,15 +155,18 @@ mod tests {
     fn the_table_says_who_wins_whichever_way_a_figure_counts() {
         let mut report = Report::default();
         let ours = vec![Figure::gain("requests/s", 36_400.2), Figure::cost("ms", 0.0512), Figure::cost("alarms", 0.0)];
-        report.add(&Product::Raftsman { binary: "".into() }, ours);
+        report.add(Contender::Raftsman, ours);
         assert!(report.markdown().starts_with("| Figure | Raftsman |\n") && report.advantages().is_empty());
 
         let theirs = vec![Figure::gain("requests/s", 2350.0), Figure::cost("ms", 0.0256)];
-        report.add(&Product::Kafka { home: "".into() }, theirs);
+        report.add(Contender::Kafka, theirs);
+        [9000.0, 1200.0]
+            .into_iter()
+            .for_each(|rate| report.add(Contender::Kafka, vec![Figure::gain("requests/s", rate)]));
         let rows = [
-            "| requests/s | 36,400 | 2,350 | 15.5 | 15× better |",
-            "| ms | 0.0512 | 0.0256 | 2.00 | **2.0× worse** |",
-            "| alarms | 0 |  |  |  |",
+            "| requests/s | 36,400 | 2,350 (1,200–9,000) | 15× better |",
+            "| ms | 0.0512 | 0.0256 | **2.0× worse** |",
+            "| alarms | 0 |  |  |",
         ];
         assert_eq!(report.markdown().lines().skip(2).collect::<Vec<_>>(), rows);
     }

@@ -1,5 +1,6 @@
 //! The scenarios, in the order that they run. Each is a function from a cluster to its figures.
 
+mod coordinators;
 mod failover;
 mod false_alarms;
 mod greedy_clients;
@@ -12,6 +13,7 @@ use clap::ValueEnum;
 use raftsman_tests::{Credentials, TestCa};
 
 use crate::cluster::Cluster;
+use crate::contender::Contender;
 use crate::plan::Plan;
 use crate::product::Product;
 use crate::report::Figure;
@@ -29,8 +31,10 @@ pub(crate) enum Scenario {
     Latency,
     /// A real producer and consumer, compressed and not
     Librdkafka,
-    /// With flush.messages=1
-    Flush,
+    /// Real clients that commit transactions, and that commit a group's offsets
+    Coordinators,
+    /// Requests that hold a little for each of 600 partitions
+    Wide,
     /// Throughput and latency again, with TLS to clients and between nodes
     Tls,
     /// kill -9, a freeze and SIGTERM, of each node in turn
@@ -50,13 +54,20 @@ pub(crate) enum Scenario {
 impl Scenario {
     /// Whether the scenario wants a warm cluster and leaves it unchanged, so that one cluster does for all such.
     pub(crate) fn shares_nodes(self) -> bool {
-        matches!(self, Self::Throughput | Self::Latency | Self::Librdkafka | Self::Flush)
+        matches!(self, Self::Throughput | Self::Latency | Self::Librdkafka | Self::Coordinators | Self::Wide)
     }
 
-    /// Whether the scenario runs on `product`. Pass-or-fail ones compare nothing, and `tls` compares Raftsman
+    /// Whether the scenario runs on `contender`. Pass-or-fail ones compare nothing, and `tls` compares Raftsman
     /// to itself.
-    pub(crate) fn is_run_on(self, product: &Product) -> bool {
-        !(product.is_kafka() && matches!(self, Self::Tls | Self::Connections | Self::FalseAlarms | Self::GreedyClients))
+    pub(crate) fn is_run_on(self, contender: Contender) -> bool {
+        match contender {
+            Contender::Raftsman => true,
+            Contender::RaftsmanCaching => self != Self::GreedyClients,
+            Contender::Kafka => {
+                !matches!(self, Self::Tls | Self::Connections | Self::FalseAlarms | Self::GreedyClients)
+            }
+            Contender::KafkaFlushing => self.shares_nodes(),
+        }
     }
 
     /// Runs the scenario if it is one that starts nodes of its own.
@@ -64,11 +75,11 @@ impl Scenario {
         (self == Self::GreedyClients).then(|| greedy_clients::run(plan))
     }
 
-    pub(crate) fn prepare(self, product: &Product, plan: &Plan) -> Cluster {
+    pub(crate) fn prepare(self, contender: Contender, product: &Product, plan: &Plan) -> Cluster {
         let mut settings = vec![PROMPT_DELETION];
         let of_false_alarms = false_alarms::settings(plan);
         settings.extend(of_false_alarms.iter().map(String::as_str).filter(|_| self == Self::FalseAlarms));
-        settings.extend((plan.write_caching && !product.is_kafka()).then_some("log.write.caching=true"));
+        settings.extend(contender.setting());
         settings.extend(PATIENT.into_iter().filter(|_| plan.smoke && self != Self::Failover));
         let (encryption, credentials) = if self == Self::Tls { encryption(plan) } else { Default::default() };
         settings.extend(encryption.iter().map(String::as_str));
@@ -84,7 +95,8 @@ impl Scenario {
             Self::Throughput => speed::throughput(cluster, plan),
             Self::Latency => speed::latency(cluster, plan),
             Self::Librdkafka => speed::librdkafka(cluster, plan),
-            Self::Flush => speed::flush(cluster, plan),
+            Self::Coordinators => coordinators::run(cluster, plan),
+            Self::Wide => speed::wide(cluster, plan),
             Self::Tls => speed::tls(cluster, plan),
             Self::Failover => failover::run(cluster, plan),
             Self::Footprint => size::footprint(cluster, plan),

@@ -1,11 +1,16 @@
 //! Throughput and latency of a healthy, warm cluster.
 
-use crate::cluster::Cluster;
+use std::time::Instant;
+
+use raftsman_tests::Client;
+use raftsman_tests::requests::{self, ALL};
+
+use crate::cluster::{Cluster, NODES, until};
 use crate::librdkafka::Clients;
 use crate::load::{self, Load, Pace};
 use crate::plan::Plan;
-use crate::report::Figure;
-use crate::topic::{PARTITIONS, Topic};
+use crate::report::{Figure, median};
+use crate::topic::{PARTITIONS, PRODUCE_VERSION, Topic};
 
 const SHAPES: [(&str, Load); 4] = [
     ("100 B single", Load::SINGLE),
@@ -28,13 +33,13 @@ pub(super) fn flat_out(plan: &Plan, seconds: u64) -> Pace {
 pub(super) fn warm_up(cluster: &Cluster, plan: &Plan) {
     let seconds = if cluster.product.is_kafka() { [40, 8, 4, 2] } else { [1; 4] };
     for ((_, load), seconds) in SHAPES.into_iter().zip(seconds) {
-        round(cluster, "warm-up", load, flat_out(plan, seconds), &[]);
+        round(cluster, "warm-up", load, flat_out(plan, seconds));
     }
 }
 
 pub(super) fn throughput(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
     let pace = flat_out(plan, ROUND_SECONDS);
-    let medians = |(name, load)| Figure::medians([(); ROUNDS].map(|()| round(cluster, name, load, pace, &[])));
+    let medians = |(name, load)| Figure::medians([(); ROUNDS].map(|()| round(cluster, name, load, pace)));
     let mut figures: Vec<_> = SHAPES.into_iter().flat_map(medians).collect();
     figures.push(Figure::cost("Memory after load: MB a node", cluster.memory_mb()));
     figures
@@ -42,13 +47,13 @@ pub(super) fn throughput(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
 
 pub(super) fn tls(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
     let mut figures = throughput(cluster, plan);
-    figures.extend(percentiles(cluster, "1 in flight", Load::LONE, flat_out(plan, 8), &[]).into_iter().take(2));
+    figures.extend(percentiles(cluster, "1 in flight", Load::LONE, flat_out(plan, 8)).into_iter().take(2));
     figures.into_iter().map(|figure| figure.under("TLS")).collect()
 }
 
 /// Writes to a new topic, and reads it back.
-fn round(cluster: &Cluster, name: &str, load: Load, pace: Pace, configs: &[&str]) -> Vec<Figure> {
-    let mut topic = Topic::create(cluster, PARTITIONS, configs);
+fn round(cluster: &Cluster, name: &str, load: Load, pace: Pace) -> Vec<Figure> {
+    let mut topic = Topic::create(cluster, PARTITIONS, &[]);
     let connected = load.connect(cluster, &topic);
     let (written, writing) = cluster.cost_of(|| connected.run(pace));
     topic.records += written.records;
@@ -73,26 +78,48 @@ fn round(cluster: &Cluster, name: &str, load: Load, pace: Pace, configs: &[&str]
 
 pub(super) fn latency(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
     let steady = Pace::Steady { time: plan.seconds(40), bytes_per_second: 40_000_000 };
-    let mut figures = percentiles(cluster, "1 in flight", Load::LONE, flat_out(plan, 8), &[]);
-    figures.extend(percentiles(cluster, "Steady 40 MB/s", Load { records: 128, ..Load::SMALL }, steady, &[]));
+    let mut figures = percentiles(cluster, "1 in flight", Load::LONE, flat_out(plan, 8));
+    figures.extend(percentiles(cluster, "Steady 40 MB/s", Load { records: 128, ..Load::SMALL }, steady));
     figures
 }
 
-fn percentiles(cluster: &Cluster, name: &str, load: Load, pace: Pace, configs: &[&str]) -> Vec<Figure> {
-    let mut topic = Topic::create(cluster, PARTITIONS, configs);
+fn percentiles(cluster: &Cluster, name: &str, load: Load, pace: Pace) -> Vec<Figure> {
+    let mut topic = Topic::create(cluster, PARTITIONS, &[]);
     let written = load.run(cluster, &mut topic, pace);
     topic.finish(cluster);
     [50.0, 99.0, 99.9].map(|at| Figure::cost(format!("{name}: p{at} ms"), written.latency_ms(at))).into()
 }
 
-pub(super) fn flush(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
-    let (configs, pace) = (["flush.messages=1"], flat_out(plan, 4));
-    let mut figures = round(cluster, "flush.messages=1, 16 KB", Load::SMALL, pace, &configs);
-    // Reading is as it is without the setting, and there are too few writes for a p99.9.
-    figures.pop();
-    figures
-        .extend(percentiles(cluster, "flush.messages=1, 1 in flight", Load::LONE, pace, &configs).into_iter().take(2));
-    figures
+/// Keyed traffic: one request to each leader holds a record for each of its partitions, again and again.
+pub(super) fn wide(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
+    const WIDTH: i32 = 600;
+    let mut topic = Topic::create(cluster, if plan.smoke { plan.partitions } else { WIDTH }, &[]);
+    let leaders = until("the leaders are known", || topic.leaders(cluster));
+    let template = requests::produce(&topic.name, requests::batch("v".repeat(1000)), ALL);
+    let mut calls = NODES.map(|node| {
+        let (mut request, write) = (template.clone(), &template.topic_data[0].partition_data[0]);
+        let led = (0..).zip(&leaders).filter(|(_, leader)| **leader == node);
+        request.topic_data[0].partition_data = led.map(|(index, _)| write.clone().with_index(index)).collect();
+        (Client::try_connect_as(cluster.address(node), &cluster.credentials).expect("cannot connect"), request)
+    });
+    let mut rounds_for = |seconds| {
+        let (end, mut rounds) = (Instant::now() + plan.seconds(seconds), Vec::new());
+        while rounds.is_empty() || Instant::now() < end {
+            let began = Instant::now();
+            let sent = calls.each_mut().map(|(client, request)| client.send_at(PRODUCE_VERSION, &*request));
+            for ((client, _), sent) in calls.iter_mut().zip(&sent) {
+                let answers = client.receive(sent).responses.into_iter().flat_map(|topic| topic.partition_responses);
+                answers.for_each(|answer| assert_eq!(answer.error_code, 0, "a write was refused"));
+            }
+            rounds.push(began.elapsed().as_secs_f64() * 1e3);
+        }
+        rounds
+    };
+    let (warm_up, rounds) = (rounds_for(if cluster.product.is_kafka() { 8 } else { 1 }), rounds_for(4));
+    topic.records += (warm_up.len() + rounds.len()) as u64 * topic.partitions as u64;
+    let name = format!("1 KB to each of {} partitions: p50 ms", topic.partitions);
+    topic.finish(cluster);
+    vec![Figure::cost(name, median(&rounds))]
 }
 
 pub(super) fn librdkafka(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
