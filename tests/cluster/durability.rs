@@ -6,6 +6,7 @@ use std::time::Duration;
 use raftsman_tests::requests::{ALL, LEADER, batch, produce_to};
 use raftsman_tests::{Cluster, until_eq};
 
+use crate::journal::{FIRST_FILE, NO_SWEEPS, until_journal_is_ready};
 use crate::strace::{Disk, Syncs};
 use crate::{assert_contains, planned};
 
@@ -13,12 +14,17 @@ const SLOW: Disk = Disk::Slow(Duration::from_millis(100));
 const CACHING: &str = "write.caching=true";
 const SEGMENT: &str = "t-0/00000000000000000000.log";
 
-/// A cluster of three nodes, with broker 2 on `disk`.
+/// A cluster of three nodes, with broker 2 on `disk`. Its syncs of topic `t` and of its journal are counted.
 fn traced_broker(disk: Disk) -> (Cluster, Syncs) {
-    let mut cluster = planned(1, &[]);
+    let mut cluster = planned(1, &[NO_SWEEPS]);
     cluster.add_broker(3);
-    let syncs = Syncs::trace(cluster.add_broker(2), &[SEGMENT], disk);
+    let mut syncs = Syncs::trace(cluster.add_broker(2), &[SEGMENT, FIRST_FILE], disk);
     cluster.start();
+    // The sync that makes the journal's file is no commit's.
+    if disk == SLOW {
+        until_journal_is_ready(&cluster[2]);
+        syncs.reset_total();
+    }
     (cluster, syncs)
 }
 
@@ -26,9 +32,9 @@ fn traced_broker(disk: Disk) -> (Cluster, Syncs) {
 fn assert_each_write_is_synced(cluster: &Cluster, syncs: &Syncs, acks: i16) {
     let mut client = cluster.leader("t").client();
     for _ in 0..3 {
-        let before = syncs.count(SEGMENT);
+        let before = syncs.total();
         assert_eq!(client.produce("t", batch("v"), acks).error_code, 0);
-        assert!(syncs.count(SEGMENT) > before);
+        assert!(syncs.total() > before);
     }
 }
 
@@ -45,7 +51,7 @@ fn acks_1_waits_for_no_sync_and_consumers_do() {
     cluster.create_topic("t", "2", &[]);
     let mut client = cluster[2].client();
     (0..3).for_each(|_| assert_eq!(client.produce("t", batch("v"), LEADER).error_code, 0));
-    assert_eq!((client.list_offset("t", -1).offset, syncs.count(SEGMENT)), (0, 0));
+    assert_eq!((client.list_offset("t", -1).offset, syncs.total()), (0, 0));
     cluster[2].kill();
 }
 
@@ -66,9 +72,9 @@ fn turning_write_caching_off_syncs_what_is_held_and_then_each_write() {
     let (cluster, syncs) = traced_broker(SLOW);
     cluster.create_topic("t", "3:2", &[CACHING]);
     cluster[3].client().append("t", batch("v"));
-    assert_eq!(syncs.count(SEGMENT), 0);
+    assert_eq!(syncs.total(), 0);
     cluster.run(&format!("topic alter t -c write.caching=false --admin {}", cluster.ports().admin(3)));
-    until_eq(|| syncs.count(SEGMENT), 1);
+    until_eq(|| syncs.total(), 1);
     assert_each_write_is_synced(&cluster, &syncs, ALL);
 }
 
@@ -146,26 +152,26 @@ fn a_follower_syncs_before_it_counts() {
 fn flush_messages_counts_records_and_flush_ms_syncs_the_rest() {
     let (cluster, syncs) = traced_broker(SLOW);
     cluster.create_topic("t", "2", &["flush.messages=10", CACHING]);
-    let (mut client, before) = (cluster[2].client(), syncs.count(SEGMENT));
+    let (mut client, before) = (cluster[2].client(), syncs.total());
     for round in 1..=2 {
         (0..10).for_each(|_| _ = client.append("t", batch("v")));
-        until_eq(|| syncs.count(SEGMENT), before + round);
+        until_eq(|| syncs.total(), before + round);
     }
     cluster.run(&format!("topic alter t -c flush.ms=50 --admin {}", cluster.ports().admin(2)));
     client.append("t", batch("v"));
-    until_eq(|| syncs.count(SEGMENT), before + 3);
+    until_eq(|| syncs.total(), before + 3);
 }
 
 #[test]
 fn a_leader_left_alone_syncs_what_it_holds_and_then_each_write() {
     let (mut cluster, syncs) = traced_broker(SLOW);
     cluster.create_topic("t", "2:3", &[CACHING]);
-    let before = syncs.count(SEGMENT);
+    let before = syncs.total();
     (0..10).for_each(|_| _ = cluster[2].client().append("t", batch("v")));
-    assert_eq!(syncs.count(SEGMENT), before, "two copies need no sync");
+    assert_eq!(syncs.total(), before, "two copies need no sync");
 
     cluster[3].kill();
-    until_eq(|| syncs.count(SEGMENT) > before, true);
+    until_eq(|| syncs.total() > before, true);
     assert_each_write_is_synced(&cluster, &syncs, ALL);
 }
 

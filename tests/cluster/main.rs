@@ -17,6 +17,7 @@ mod greedy_clients;
 mod groups;
 mod hangup;
 mod java_tools;
+mod journal;
 mod limits;
 mod log_settings;
 mod lost_state;

@@ -7,6 +7,7 @@ use raftsman_tests::requests::{BROKER, TOPIC, batch};
 use raftsman_tests::{Cluster, Load, until_eq};
 
 use crate::configs::alter;
+use crate::journal::write_to_each;
 use crate::{assert_contains, running, with_one_voter};
 
 const BATCH_BYTES: usize = 100_000;
@@ -105,4 +106,27 @@ fn three_nodes_grow_to_five_and_two_of_the_first_leave_under_load() {
     load.wait_for_progress();
     cluster[3].start();
     load.finish(&cluster);
+}
+
+#[test]
+fn a_followers_throttle_holds_however_many_partitions_move() {
+    const PARTITIONS: i32 = 60;
+    let cluster = with_one_voter(2, &[]);
+    cluster.create_topic("t", &["1"; PARTITIONS as usize].join(","), &[]);
+    write_to_each(&cluster[1], PARTITIONS, "v");
+    alter(&cluster[2], TOPIC, "t", &["follower.replication.throttled.replicas=*"]);
+    alter(&cluster[2], BROKER, "", &["follower.replication.throttled.rate=1"]);
+    let moves = (0..PARTITIONS).map(|index| format!(r#"{{"topic":"t","partition":{index},"replicas":[1,2]}}"#));
+    let file = format!(r#"{{"version":1,"partitions":[{}]}}"#, Vec::from_iter(moves).join(","));
+    fs::write(cluster.path("moves.json"), file).unwrap();
+    cluster.run("reassign execute --reassignment-json-file moves.json");
+
+    let has_records = |index: &i32| !cluster[2].replica(&format!("t-{index}")).headers().is_empty();
+    let copied = || (0..PARTITIONS).filter(has_records).count();
+    until_eq(|| copied() > 0, true);
+    // A write to each partition takes longer than copying them all would.
+    write_to_each(&cluster[1], PARTITIONS, "v");
+    assert!(copied() <= 8, "{} partitions were copied", copied());
+    alter(&cluster[2], BROKER, "", &["follower.replication.throttled.rate"]);
+    until_eq(|| cluster.admin().reassignments().len(), 0);
 }

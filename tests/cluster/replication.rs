@@ -1,11 +1,13 @@
 //! What each `acks` waits for, and what an idempotent producer can count on.
 
+use std::time::Duration;
+
 use kafka_protocol::ResponseError;
 use raftsman_tests::requests::{self, ALL, LATEST, LEADER, batch, sequenced};
-use raftsman_tests::{Cluster, entries, until_eq};
+use raftsman_tests::{Cluster, Gate, entries, until_eq};
 
 use crate::moves::assignment_file;
-use crate::{running, with_one_voter};
+use crate::{planned, running, with_one_voter};
 
 #[test]
 fn acks_all_and_its_duplicate_wait_for_the_isr() {
@@ -30,6 +32,21 @@ fn acks_all_and_its_duplicate_wait_for_the_isr() {
 }
 
 #[test]
+fn a_distant_follower_is_sent_records_without_a_round_trip_for_each_piece() {
+    const BATCHES: usize = 3000;
+    let mut cluster = planned(1, &["replica.fetch.max.bytes=1", "broker.session.timeout.ms=60000"]);
+    let gate = Gate::before(cluster.add_broker(2).peer_address());
+    cluster[2].flag("--peer-advertise", gate.address());
+    cluster.start();
+    cluster.create_topic("t", "2:1", &[]);
+    // A round trip for each batch would take ten minutes.
+    gate.delay(Duration::from_millis(100));
+    let mut client = cluster[2].client();
+    (0..BATCHES).for_each(|_| assert_eq!(client.produce("t", batch("v"), LEADER).error_code, 0));
+    until_eq(|| cluster[1].replica("t-0").headers().len(), BATCHES);
+}
+
+#[test]
 fn a_leader_that_is_replaced_fails_the_writes_that_wait() {
     let mut cluster = with_one_voter(3, &[]);
     cluster.create_topic("t", "1:2:3", &[]);
@@ -45,7 +62,7 @@ fn a_leader_that_is_replaced_fails_the_writes_that_wait() {
 
 #[test]
 fn a_gap_left_by_a_truncated_batch_is_blamed_on_the_change_of_leader() {
-    let mut cluster = with_one_voter(2, &["replica.fetch.max.bytes=1000"]);
+    let mut cluster = with_one_voter(2, &["replica.fetch.max.bytes=1000", "replica.fetch.response.max.bytes=1000"]);
     let elect = |cluster: &Cluster, replicas: &[i32]| {
         cluster.run(&format!("reassign execute {}", assignment_file(cluster, "t", replicas)));
         cluster.run("cluster elect-leaders --topic t");
@@ -55,7 +72,7 @@ fn a_gap_left_by_a_truncated_batch_is_blamed_on_the_change_of_leader() {
     let producer = client.new_producer();
     let large = |sequence| sequenced(producer, sequence, "v".repeat(1000));
     client.append("t", large(0));
-    // The fetch that node 2 has waiting takes one batch at most.
+    // The window lets one batch at most be on its way to node 2.
     cluster[2].freeze();
     let in_flight = [1, 2].map(|sequence| client.send(&requests::produce("t", large(sequence), ALL)));
     until_eq(|| cluster[1].replica("t-0").headers().len(), 3);

@@ -4,9 +4,10 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::CreateTopicsRequest;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use raftsman_metadata::{Feature, Level, VERSION};
-use raftsman_tests::requests::text;
+use raftsman_tests::requests::{batch, text};
 use raftsman_tests::{Cluster, Load, Node, copy_directory, files_below, until_eq};
 
+use crate::journal::{NO_SWEEPS, is_journaled};
 use crate::{assert_contains, planned};
 
 const OLD: Level = Level::FIRST;
@@ -44,6 +45,7 @@ fn assert_new_features_are_refused(cluster: &Cluster) {
     let request =
         CreateTopicsRequest::default().with_topics(vec![topic.with_num_partitions(1).with_replication_factor(1)]);
     for node in cluster.live() {
+        assert!(!node.directory.join("journal").exists(), "node {} has begun a journal", node.id);
         let refusal = node.client().call(&request).topics.remove(0);
         assert_eq!(refusal.error_code, ResponseError::UnsupportedVersion.code());
         assert_contains(&refusal.error_message.unwrap(), "`raftsman cluster upgrade`");
@@ -86,6 +88,20 @@ fn a_cluster_is_upgraded_goes_back_is_upgraded_again_and_raised_with_no_failed_w
     level_on_every_node(&cluster, NEW);
     use_new_features(&cluster);
     load.finish(&cluster);
+}
+
+#[test]
+fn the_journal_is_used_from_the_moment_that_the_level_allows_it() {
+    let mut cluster = founded_by(&[OLD], &[NO_SWEEPS]);
+    cluster.create_topic("t", "1", &[]);
+    let journals = |cluster: &Cluster| {
+        (0..2).for_each(|_| _ = cluster.leader("t").client().append("t", batch("a value")));
+        is_journaled(&cluster[1], "a value")
+    };
+    restart_on(&mut cluster, 1, Feature::JOURNAL.level);
+    assert!(!journals(&cluster));
+    assert_contains(&cluster.run("cluster upgrade"), "Raised the metadata level from 1 to 2");
+    until_eq(|| journals(&cluster), true);
 }
 
 #[test]

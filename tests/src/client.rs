@@ -66,7 +66,12 @@ impl Client {
     /// Sends a request, and does not wait for the reply.
     #[track_caller]
     pub fn send<R: Request>(&mut self, request: &R) -> Sent<R> {
-        block_on(self.0.send(latest::<R>(), request)).unwrap()
+        self.send_at(latest::<R>(), request)
+    }
+
+    #[track_caller]
+    pub fn send_at<R: Request>(&mut self, version: i16, request: &R) -> Sent<R> {
+        block_on(self.0.send(version, request)).unwrap()
     }
 
     #[track_caller]

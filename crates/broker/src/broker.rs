@@ -11,6 +11,7 @@ use raftsman_ids::BrokerEpoch;
 use raftsman_metadata::OFFSETS_TOPIC;
 use raftsman_metadata::settings::{LOG_DIR_RESERVE_BYTES, Layers, OFFSETS_COMMIT_TIMEOUT_MS, REPLICA_LAG_TIME_MAX_MS};
 use raftsman_peer::broker::{BrokerService, Measurements};
+use raftsman_security::Socket;
 
 use crate::background::Background;
 use crate::cluster::Cluster;
@@ -21,6 +22,7 @@ use crate::groups::GroupCoordinator;
 use crate::producer_ids::ProducerIds;
 use crate::reconcile::Reconciler;
 use crate::replica::Services;
+use crate::sender;
 use crate::shards::{Budgets, ShardContext};
 use crate::space::Space;
 use crate::storage::{Disk, Storage};
@@ -53,7 +55,8 @@ impl Broker {
 
         let space = Space::new(disk.root.clone(), settings.number(LOG_DIR_RESERVE_BYTES));
         let max_lag = settings.millis(REPLICA_LAG_TIME_MAX_MS);
-        let (services, queues) = Services::new(&controller, max_lag, space, cluster.lease.clone());
+        let (services, queues) =
+            Services::new(&controller, max_lag, space, disk.journal.clone(), cluster.lease.clone());
 
         let commit_timeout = settings.millis(OFFSETS_COMMIT_TIMEOUT_MS);
         let budgets = Budgets::new(settings);
@@ -72,6 +75,7 @@ impl Broker {
             tasks: tasks.clone(),
             directories: Directories::new(cluster.id, disk.clone(), found),
             fetchers: Fetchers::new(cluster.clone(), services.clone()),
+            opened: Vec::new(),
             reopening: Default::default(),
             view: Default::default(),
         };
@@ -94,6 +98,12 @@ impl Broker {
         while view.topic_named(OFFSETS_TOPIC).is_err() {
             view = self.cluster.view_since(view.image.version() + 1).await;
         }
+    }
+
+    /// Serves a follower's replication stream. It may be called from any thread.
+    pub fn serve_follower(&self, socket: Socket) {
+        let _on_broker = self.tasks.runtime.enter();
+        self.tasks.spawn(sender::serve(self.cluster.clone(), self.services.clone(), socket));
     }
 
     pub fn decompression(&self) -> &Decompression {

@@ -106,20 +106,14 @@ impl Directories {
 
     fn dispose_of(&self, image: &Image, unassigned: &[Unassigned]) {
         let (disk, mut deleted, mut strays) = (&self.disk, Vec::new(), Vec::new());
-        for Unassigned { name, topic, reached_epoch } in unassigned {
-            let is_deleted = match *topic {
-                Some(topic) => {
-                    let task = image.directory_tasks().get(self.node, PartitionId { topic, index: name.index });
-                    task.is_some_and(|task| task.deletes(*reached_epoch))
-                }
-                // A power cut leaves a new log like this.
-                None => disk.logs.is_blank(name),
-            };
-            let outcome = match is_deleted {
-                true => disk.logs.discard(name).map(|()| deleted.push(name)),
-                false => disk.logs.set_aside(name, Timestamp::now()).map(|path| strays.push(path)),
-            };
-            outcome.unwrap_or_else(|error| error!("{name} is not assigned here, and cannot be moved away: {error}"));
+        let (to_delete, to_keep): (Vec<_>, Vec<_>) = unassigned.iter().partition(|one| self.is_deleted(image, one));
+        let report = |name, error| error!("{name} is not assigned here, and cannot be moved away: {error}");
+        for Unassigned { name, .. } in to_delete {
+            disk.logs.discard(name).map_or_else(|error| report(name, error), |()| deleted.push(name));
+        }
+        self.complete_from_journal(&to_keep);
+        for Unassigned { name, .. } in to_keep {
+            disk.logs.set_aside(name, Timestamp::now()).map_or_else(|error| report(name, error), |to| strays.push(to));
         }
         if let Some(first) = deleted.first() {
             info!("deleted {} replicas that are no longer assigned here, {first} among them", deleted.len());
@@ -134,6 +128,29 @@ impl Directories {
         let names: BTreeSet<TopicPartition> = unassigned.iter().map(|one| one.name.clone()).collect();
         for file in [&disk.high_watermarks, &disk.cleaner_offsets].into_iter().filter(|_| !names.is_empty()) {
             file.forget(&names).unwrap_or_else(|error| error!("cannot drop removed replicas' offsets: {error}"));
+        }
+    }
+
+    fn is_deleted(&self, image: &Image, Unassigned { name, topic, reached_epoch }: &Unassigned) -> bool {
+        // A power cut leaves a new log with no topic id.
+        let Some(topic) = *topic else { return self.disk.logs.is_blank(name) };
+        let task = image.directory_tasks().get(self.node, PartitionId { topic, index: name.index });
+        task.is_some_and(|task| task.deletes(*reached_epoch))
+    }
+
+    /// Makes the directories hold all their records durably, since the journal restores nothing to a stray.
+    fn complete_from_journal(&self, logs: &[&Unassigned]) {
+        let (disk, config) = (&self.disk, Arc::new(LogConfig::default()));
+        for Unassigned { name, topic, .. } in logs {
+            if let Some(topic) = topic.filter(|&topic| disk.journal.holds(PartitionId { topic, index: name.index })) {
+                match disk.open(name, topic, config.clone(), false) {
+                    Ok(mut reopened) => _ = reopened.log.abandon(),
+                    Err(error) => warn!("{name} is set aside without what only the journal has of it: {error}"),
+                }
+            }
+        }
+        if !logs.is_empty() {
+            disk.logs.sync_file_system().unwrap_or_else(|error| warn!("cannot sync what is set aside: {error}"));
         }
     }
 }

@@ -25,14 +25,14 @@ pub struct Lease {
 
 impl Lease {
     pub(crate) fn new(vitals: Arc<Vitals>, settings: Layers<'_>) -> Self {
-        // An idle follower is silent for as long as its fetch waits.
+        // An idle follower is silent between its leader's empty frames.
         let duration = HealthTimeouts::new(settings.millis(BROKER_SESSION_TIMEOUT_MS)).link
             + settings.millis(REPLICA_FETCH_WAIT_MAX_MS);
         Self { vitals, duration, refused_at: Mutex::default() }
     }
 
     /// Whether leaders may soon depend on their followers' fetches, even for partitions that have no news.
-    pub fn is_in_doubt(&self, now: Instant) -> bool {
+    pub(crate) fn is_in_doubt(&self, now: Instant) -> bool {
         self.vitals.since_leader_contact(now) >= DOUBT_AFTER
     }
 

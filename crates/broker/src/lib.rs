@@ -1,8 +1,9 @@
 //! The broker's data plane: replicas, fetchers, cleaning, and the shell that the coordinators run in.
 //!
-//! `reconcile` turns each new image into replicas and their roles, and publishes them as a [`View`]. `fetcher` copies
-//! the replicas that follow, `background` does what no request asks for, and `handlers` answers other nodes. Kafka's
-//! requests are served by the `kafka` crate, which uses only what is exported here.
+//! `reconcile` turns each new image into replicas and their roles, and publishes them as a [`View`]. `sender` and
+//! `fetcher` are the leader's and the follower's ends of the replication `stream`. `background` does what no request
+//! asks for, and `handlers` answers other nodes. Kafka's requests are served by the `kafka` crate, which uses only what
+//! is exported here.
 
 mod advertised_brokers;
 mod background;
@@ -20,10 +21,12 @@ mod offset_file;
 mod producer_ids;
 mod reconcile;
 mod replica;
+mod sender;
 mod settings;
 mod shards;
 mod space;
 mod storage;
+mod stream;
 mod tasks;
 mod throttle;
 mod transactions;
@@ -35,11 +38,11 @@ pub use cluster::Cluster;
 pub use decompression::{AttemptError, Decompression};
 pub use groups::GroupCoordinator;
 pub use lease::Lease;
-pub use meters::{Counter, Histogram};
+pub use meters::{Counter, ErrorCounts, Histogram};
 pub use producer_ids::ProducerIds;
 pub use raftsman_log::TimestampAndOffset;
 pub use replica::{
-    Acknowledgement, Isolation, PartitionFetch, ReadResult, Reader, Replica, Subscription, TxnVerification, Watcher,
+    Acknowledgement, Isolation, PartitionFetch, ReadResult, Replica, Subscription, TxnVerification, Watcher,
     WriteError, Written,
 };
 pub use settings::TopicSettings;

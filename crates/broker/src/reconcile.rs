@@ -5,10 +5,10 @@ mod reopening;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftsman_host::task::blocking;
+use raftsman_host::task::{blocking, spawn_blocking_on};
 use raftsman_host::time;
 use raftsman_ids::{PartitionId, TopicId};
-use raftsman_metadata::{Image, Partition, Topic};
+use raftsman_metadata::{Feature, Image, Partition, Topic};
 use tokio::time::sleep_until;
 use tracing::error;
 
@@ -30,6 +30,8 @@ pub(crate) use reopening::Reopening;
 const ALLOWANCE_FOR_A_PARTITION: Duration = Duration::from_millis(1);
 /// The most extra lag. With `replica.lag.time.max.ms` on top, it stays under a client's usual timeout.
 const MAX_ALLOWANCE: Duration = Duration::from_secs(15);
+/// A round that opens this many logs syncs their file system, which is then faster than to sync each of them.
+const MIN_LOGS_TO_SYNC_TOGETHER: usize = 32;
 
 /// The one task that changes which replicas there are.
 pub(crate) struct Reconciler {
@@ -41,6 +43,8 @@ pub(crate) struct Reconciler {
     pub(crate) tasks: Tasks,
     pub(crate) directories: Directories,
     pub(crate) fetchers: Fetchers,
+    /// The replicas that have been opened since the last image was applied.
+    pub(crate) opened: Vec<Arc<Replica>>,
     pub(crate) reopening: Reopening,
     /// The view that the next round starts from.
     pub(crate) view: View,
@@ -104,9 +108,16 @@ impl Reconciler {
         };
         let new_epochs = topics().flat_map(|topic| topic.partitions()).filter(is_new).count();
         let allowance = MAX_ALLOWANCE.min(ALLOWANCE_FOR_A_PARTITION * new_epochs as u32);
-        let unopened = self.view.unopened.clone();
+        let (unopened, first_sync) = (self.view.unopened.clone(), self.services.first_syncs.begin());
+        self.services.set_uses_journal(image.level() >= Feature::JOURNAL.level);
         for topic in topics() {
             self.reconcile_topic(topic, defaults_changed, allowance);
+        }
+        let (opened, logs) = (std::mem::take(&mut self.opened), self.disk.logs.clone());
+        if opened.len() >= MIN_LOGS_TO_SYNC_TOGETHER {
+            spawn_blocking_on(&self.tasks.runtime, move || {
+                (Replica::sync_first_together(&logs, &opened), drop(first_sync))
+            });
         }
         self.log_unopened(|id| !unopened.contains_key(id));
         // Metadata waits for this round, so a stopped broker's moment on the list counts from its end.
@@ -140,7 +151,6 @@ impl Reconciler {
         for &id in changed {
             let held = self.view.topic(id).into_iter().flat_map(|topic| topic.replicas.iter().flatten());
             for replica in held.filter(|replica| !is_assigned(replica.id)) {
-                self.fetchers.notify(replica.followed_leader(), replica);
                 dropped.push(replica.clone());
             }
             if image.topic(id).is_none() {
@@ -187,17 +197,16 @@ impl Reconciler {
                     }
                     held
                 } else {
-                    let replica = held.or_else(|| self.open(topic, id, &settings));
+                    let replica =
+                        held.or_else(|| self.open(topic, id, &settings).inspect(|new| self.opened.push(new.clone())));
                     if replica.is_none() {
                         self.services.report_failure(id);
                     }
                     replica
                 };
                 replica.inspect(|replica| {
-                    let followed = replica.followed_leader();
                     replica.assign(topic, partition, &settings, allowance);
-                    self.fetchers.notify(followed, replica);
-                    self.fetchers.notify(replica.followed_leader().filter(|leader| Some(*leader) != followed), replica);
+                    self.fetchers.notify(replica);
                 })
             } else {
                 None

@@ -7,9 +7,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use raftsman_host::{fs, thread};
-use raftsman_ids::{BrokerEpoch, Timestamp, TopicId, TopicPartition};
-use raftsman_log::{FileCache, Log, LogConfig, LogDir, LogError};
-use raftsman_metadata::settings::{Configs, Layers};
+use raftsman_ids::{BrokerEpoch, PartitionId, Timestamp, TopicId, TopicPartition};
+use raftsman_log::{FileCache, Journal, Log, LogConfig, LogDir, LogError};
+use raftsman_metadata::settings::{Configs, LOG_DIR_RESERVE_BYTES, LOG_JOURNAL_BYTES, Layers};
 use tokio::sync::Semaphore;
 use tracing::{info, warn};
 
@@ -37,6 +37,7 @@ pub struct Storage {
 pub(crate) struct Disk {
     pub(crate) root: PathBuf,
     pub(crate) logs: LogDir,
+    pub(crate) journal: Arc<Journal>,
     pub(crate) high_watermarks: OffsetFile,
     pub(crate) cleaner_offsets: OffsetFile,
     files: Arc<FileCache>,
@@ -46,7 +47,13 @@ impl Storage {
     /// Opens every log, and after an unclean stop scans their tails. It blocks.
     pub fn open(directory: &Path, settings: &Configs) -> io::Result<Self> {
         let (marked, marked_partitions) = read_clean_stop(directory)?;
+        let settings = Layers::new(settings);
+        let [journal_bytes, reserve] = [LOG_JOURNAL_BYTES, LOG_DIR_RESERVE_BYTES].map(|one| settings.number(one));
+        let journal = Journal::open(directory, journal_bytes, reserve).map_err(|error| {
+            io::Error::other(format!("{error}; to start without the records in that one file, move it elsewhere"))
+        })?;
         let disk = Disk {
+            journal: Arc::new(journal),
             root: directory.to_owned(),
             logs: LogDir::new(directory),
             high_watermarks: OffsetFile::new(directory.join(HIGH_WATERMARKS)),
@@ -57,7 +64,7 @@ impl Storage {
         if let Some(fault) = &checkpoint.garbled {
             warn!("{HIGH_WATERMARKS} is garbled ({fault}); the high watermarks that it lacks will be learned again");
         }
-        let mut found = disk.recover(Arc::new(log_config(Layers::new(settings))), marked.is_some())?;
+        let mut found = disk.recover(Arc::new(log_config(settings)), marked.is_some())?;
 
         // A mark vouches for what the node held when it stopped, and not for what was done to its files since.
         let mut clean_stop = marked;
@@ -142,7 +149,7 @@ impl Disk {
         Ok(found.into_inner())
     }
 
-    /// Opens a log, or creates it.
+    /// Opens a log and gives it back what only the journal has, or creates it.
     pub(crate) fn open(
         &self,
         partition: &TopicPartition,
@@ -150,7 +157,9 @@ impl Disk {
         config: Arc<LogConfig>,
         clean: bool,
     ) -> Result<Recovered, LogError> {
-        let log = Log::open(&self.logs.path_of(partition), topic, config, &self.files, clean, Timestamp::now())?;
+        let now = Timestamp::now();
+        let mut log = Log::open(&self.logs.path_of(partition), topic, config, &self.files, clean, now)?;
+        log.restore_from(&self.journal, PartitionId { topic, index: partition.index }, now)?;
         let stored_high_watermark = self.high_watermarks.get(partition);
         Ok(Recovered { topic, high_watermark: log.start_offset(), stored_high_watermark, log })
     }
@@ -173,6 +182,7 @@ impl Disk {
         }
         let all_sound = Replica::close_all(&self.logs, view.replicas()).map_err(io::Error::other)?;
         if all_sound && view.unopened.is_empty() {
+            self.journal.remove_all().map_err(io::Error::other)?;
             mark_clean_stop(&self.root, epoch)?;
         }
         Ok(())

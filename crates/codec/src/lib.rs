@@ -9,6 +9,7 @@ mod macros;
 mod metadata;
 mod operations;
 mod proto;
+mod replication;
 mod scalars;
 
 pub use proto::{MalformedProto, Proto, decode, encode};

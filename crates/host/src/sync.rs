@@ -85,6 +85,10 @@ impl<T> DerefMut for LockGuard<'_, T> {
 }
 
 impl<T> JobLock<T> {
+    pub fn new(value: T) -> Self {
+        Self(Mutex::new(value))
+    }
+
     #[inline]
     pub fn lock(&self) -> MutexGuard<'_, T> {
         if_simulated!(simulated::jobs::retry(|| self.0.try_lock()));

@@ -14,7 +14,8 @@ use crate::settings::ServerSettings;
 
 /// The context of every request on one connection.
 pub(crate) struct Caller {
-    pub(crate) origin: Origin,
+    /// The listener that the connection came in on.
+    pub(crate) listener: Arc<ListenerSecurity>,
     pub(crate) identity: Identity,
     pub(crate) connected: Instant,
     pub(crate) broker: Arc<Broker>,
@@ -22,12 +23,6 @@ pub(crate) struct Caller {
     pub(crate) authorizer: Arc<Authorizer>,
     pub(crate) settings: Arc<ServerSettings>,
     pub(crate) meters: Arc<RequestMeters>,
-}
-
-/// Which listener a connection came in on.
-pub(crate) enum Origin {
-    Client(Arc<ListenerSecurity>),
-    Peer,
 }
 
 /// One request's caller and header.
@@ -40,10 +35,7 @@ pub(crate) struct Call<'a> {
 impl Caller {
     /// Where this caller can reach `node`: on the listener of the name that it came in on.
     pub(crate) fn address_of<'a>(&self, node: &'a Node) -> Option<&'a Address> {
-        match &self.origin {
-            Origin::Client(security) => node.listener(security.name()),
-            Origin::Peer => None,
-        }
+        node.listener(self.listener.name())
     }
 
     /// The caller's address, as Kafka shows it for a group's member.

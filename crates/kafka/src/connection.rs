@@ -16,7 +16,7 @@ use raftsman_security::{Authorizer, Identity, ListenerSecurity, Socket};
 use raftsman_wire::{DecodeError, FrameReader, Outbox, Request};
 use tracing::debug;
 
-use crate::caller::{Caller, Origin};
+use crate::caller::Caller;
 use crate::fetch::{self, Admission, SessionCache, SharedSession};
 use crate::hangup::Hangup;
 use crate::limits::{Limits, UNCOUNTED_BYTES};
@@ -63,20 +63,16 @@ pub(crate) async fn serve_client(shared: Arc<Shared>, security: Arc<ListenerSecu
         debug!("cannot limit what the kernel buffers for a client: {error}");
     }
     if let Some((socket, identity)) = security.accept(stream).await {
-        Connection::new(shared, Origin::Client(security), socket, identity).serve().await;
+        Connection::new(shared, security, socket, identity).serve().await;
     }
 }
 
-pub(crate) async fn serve_follower(shared: Arc<Shared>, socket: Socket, identity: Identity) {
-    Connection::new(shared, Origin::Peer, socket, identity).serve().await;
-}
-
 impl Connection {
-    fn new(shared: Arc<Shared>, origin: Origin, socket: Socket, identity: Identity) -> Self {
+    fn new(shared: Arc<Shared>, listener: Arc<ListenerSecurity>, socket: Socket, identity: Identity) -> Self {
         Self {
             reader: FrameReader::new(shared.settings.max_request_bytes),
             caller: Caller {
-                origin,
+                listener,
                 identity,
                 connected: time::now(),
                 broker: shared.broker.clone(),
@@ -113,10 +109,8 @@ impl Connection {
     /// Runs the SASL exchange, if the listener asks for one.
     async fn log_in(&mut self) -> Result<(), Hangup> {
         let Self { caller, socket, reader, outbox, .. } = self;
-        if let Origin::Client(security) = &caller.origin
-            && !security.mechanisms().is_empty()
-        {
-            let login = Login { caller, security, socket, reader, outbox };
+        if !caller.listener.mechanisms().is_empty() {
+            let login = Login { caller, security: &caller.listener, socket, reader, outbox };
             // Boxed, or the connection would keep room for it.
             let (principal, version) = Box::pin(login.run()).await?;
             (self.caller.identity.principal, self.user_seen_at) = (principal, Some(version));
@@ -203,9 +197,6 @@ impl Connection {
             }
             request => request?,
         };
-        if matches!(self.caller.origin, Origin::Peer) && !matches!(request.key, ApiKey::Fetch | ApiKey::ApiVersions) {
-            return Err(Hangup::NotServed(request.key));
-        }
         if request.key == ApiKey::Produce {
             let verifications = match TxnVerifications::are_needed(&request) {
                 // No further request is read meanwhile, so none can overtake this one.
@@ -232,18 +223,18 @@ impl Connection {
 
     async fn fetch(&mut self, request: Request) -> Result<(), Hangup> {
         let (correlation_id, version) = (request.correlation_id, request.version);
-        let (body, turn) = self.shared.fetches.admit(&self.caller.origin, request).await?;
+        let (body, turn) = self.shared.fetches.admit(request).await?;
         let cut_short = async {
             tokio::select! {
                 biased;
-                () = fetch::interruption(&self.caller.origin, &mut self.reader, &mut self.socket) => {}
+                () = fetch::interruption(&mut self.reader, &mut self.socket) => {}
                 () = turn.is_over() => {}
             }
         };
         let began = time::now();
         let reply =
             fetch::serve(&self.caller, &self.shared.sessions, &mut self.session, (body, version), cut_short).await?;
-        self.caller.meters.fetched(matches!(self.caller.origin, Origin::Peer), &reply, began);
+        self.caller.meters.fetched(&reply, began);
         Ok(self.outbox.push_fetch(correlation_id, version, &reply)?)
     }
 
@@ -264,7 +255,7 @@ impl Connection {
             return Ok(());
         }
         let max_idle = self.caller.settings.max_idle;
-        let flushed = if self.outbox.memory() <= UNCOUNTED_BYTES || matches!(self.caller.origin, Origin::Peer) {
+        let flushed = if self.outbox.memory() <= UNCOUNTED_BYTES {
             tokio::time::timeout(max_idle, self.outbox.flush(&mut self.socket)).await.map(|flushed| Ok(flushed?))
         } else {
             tokio::time::timeout(max_idle, self.flush_counted()).await

@@ -1,4 +1,4 @@
-//! Accepting the connections of clients and followers.
+//! Accepting the connections of clients.
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -8,7 +8,7 @@ use raftsman_broker::Broker;
 use raftsman_host::net::{Closer, TcpListener};
 use raftsman_host::time;
 use raftsman_metadata::settings::Layers;
-use raftsman_security::{Authorizer, Identity, ListenerSecurity, Socket};
+use raftsman_security::{Authorizer, ListenerSecurity};
 use slab::Slab;
 use tokio::runtime::Handle;
 use tokio::time::sleep;
@@ -47,7 +47,8 @@ impl KafkaServer {
         broker.measure_requests_with({
             let (meters, limits) = (meters.clone(), limits.clone());
             move |measurements| {
-                (measurements.latencies, measurements.errors) = (meters.latencies(), meters.errors());
+                measurements.latencies.splice(..0, meters.latencies());
+                measurements.errors.splice(..0, meters.errors());
                 measurements.connections = limits.open_connections();
                 measurements.bad_connections = meters.bad_connections.get();
             }
@@ -69,17 +70,6 @@ impl KafkaServer {
     /// Closes every client's connection, even while the threads that serve them are blocked.
     pub fn close_clients(&self) {
         self.clients.lock().iter().for_each(|(_, client)| client.close());
-    }
-
-    /// Serves a follower's connection from the peer listener. It may be called from any thread.
-    pub fn serve_follower(&self, mut socket: Socket, identity: Identity) {
-        let shared = self.shared.clone();
-        self.runtime.spawn(async move {
-            match socket.move_to_this_runtime() {
-                Ok(()) => connection::serve_follower(shared, socket, identity).await,
-                Err(error) => debug!("cannot serve a follower: {error}"),
-            }
-        });
     }
 }
 

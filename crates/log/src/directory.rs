@@ -3,8 +3,8 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use raftsman_host::fs;
 use raftsman_host::sync::{Lock, LockGuard};
+use raftsman_host::{fs, random};
 use raftsman_ids::{Offset, TopicId};
 
 use crate::error::{During, LogError, Result};
@@ -29,6 +29,16 @@ pub(crate) struct Gate {
     pub(crate) start: Offset,
     /// This rises whenever the names of deleted segments may come into use again.
     pub(crate) deletion_epoch: u64,
+}
+
+/// Names one history of a log. A log takes a new key before it is truncated, which voids its entries in the journal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) struct JournalKey(pub(crate) u64);
+
+impl JournalKey {
+    pub(crate) fn random() -> Self {
+        Self(random::u64())
+    }
 }
 
 impl Gate {
@@ -117,8 +127,13 @@ impl Directory {
         SEGMENT_FILES.iter().try_for_each(|extension| small_file::remove(&self.numbered(base, extension)))
     }
 
-    pub(crate) fn write_topic_id(&self, id: TopicId) -> Result<()> {
-        small_file::overwrite(&self.named(TOPIC_ID), format!("version: 0\ntopic_id: {id}").as_bytes())
+    /// Writes a new log's topic id and journal key, without a sync.
+    pub(crate) fn write_identity(&self, id: TopicId, key: JournalKey) -> Result<()> {
+        small_file::overwrite(&self.named(TOPIC_ID), encode_identity(id, key).as_bytes())
+    }
+
+    pub(crate) fn replace_identity(&self, id: TopicId, key: JournalKey) -> Result<()> {
+        small_file::replace(&self.named(TOPIC_ID), encode_identity(id, key).as_bytes())
     }
 
     pub(crate) fn store_start(&self, gate: &mut Gate, start: Offset) -> Result<()> {
@@ -128,11 +143,23 @@ impl Directory {
     }
 }
 
-/// Reads a partition's topic id. Returns `None` if the file is missing or incomplete, as a crash before its first sync
-/// may leave it.
-pub(crate) fn read_topic_id(partition: &Path) -> Result<Option<TopicId>> {
+/// Kafka's two lines, and a third that Kafka does not read.
+fn encode_identity(id: TopicId, JournalKey(key): JournalKey) -> String {
+    format!("version: 0\ntopic_id: {id}\njournal_key: {key}")
+}
+
+/// Reads a partition's topic id and journal key. Returns `None` if the file is missing or incomplete, as a crash before
+/// its first sync may leave it.
+pub(crate) fn read_identity(partition: &Path) -> Result<Option<(TopicId, JournalKey)>> {
     let bytes = small_file::read(&partition.join(TOPIC_ID))?.unwrap_or_default();
-    Ok(String::from_utf8_lossy(&bytes).lines().find_map(|line| line.strip_prefix("topic_id:")?.trim().parse().ok()))
+    let text = String::from_utf8_lossy(&bytes);
+    let field = |name: &str| Some(text.lines().find_map(|line| line.strip_prefix(name))?.trim());
+    let key = field("journal_key:").and_then(|key| key.parse().ok()).map(JournalKey);
+    Ok(field("topic_id:").and_then(|id| id.parse().ok()).map(|id| (id, key.unwrap_or_default())))
+}
+
+pub(crate) fn read_topic_id(partition: &Path) -> Result<Option<TopicId>> {
+    Ok(read_identity(partition)?.map(|(id, _)| id))
 }
 
 /// The last part of a path, if it is UTF-8, as every name that a log writes is.

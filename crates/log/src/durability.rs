@@ -5,7 +5,12 @@ use raftsman_ids::Offset;
 /// Which of a log's changes are on disk, and so what a power cut would lose.
 #[derive(Clone, Copy, Default)]
 pub(crate) struct Durability {
-    pub(crate) synced_end: Offset,
+    /// The segments are synced up to this offset.
+    pub(crate) segments_end: Offset,
+    /// The journal holds whatever the segments may lose below this offset.
+    pub(crate) journaled_end: Offset,
+    /// How many of the bytes in `records` lie below `journaled_end`.
+    journaled_bytes: u64,
     /// The recovery point's offset. The indexes of segments that end above it may be unsynced.
     pub(crate) checkpoint_end: Offset,
     /// The bytes appended.
@@ -30,6 +35,10 @@ impl ChangeCounter {
         self.made += 1;
     }
 
+    pub(crate) fn made(self) -> u64 {
+        self.made
+    }
+
     pub(crate) fn unsynced(self) -> u64 {
         self.made - self.synced
     }
@@ -47,5 +56,14 @@ impl Durability {
     pub(crate) fn appended(&mut self, bytes: u64) {
         self.records.made += bytes;
         self.recovery_point.made += bytes;
+    }
+
+    pub(crate) fn journaled(&mut self, end: Offset, appended_bytes: u64) {
+        (self.journaled_end, self.journaled_bytes) = (end, appended_bytes);
+    }
+
+    /// The bytes that neither a sync of the segments nor the journal has made durable.
+    pub(crate) fn unsynced_bytes(&self) -> u64 {
+        self.records.made - self.records.synced.max(self.journaled_bytes)
     }
 }

@@ -1,4 +1,5 @@
-//! One partition on disk: segments, indexes, leader epochs, producer state, recovery, retention and compaction.
+//! One partition on disk: segments, indexes, leader epochs, producer state, recovery, retention and compaction. Also
+//! the [`Journal`], in which a node's logs share their syncs.
 //!
 //! A [`Log`] is a plain value, meant to be kept under a mutex and called from threads that serve sockets. So its
 //! methods neither fsync nor read cold data. Slow work is a job: planned under the lock, run on a blocking thread
@@ -18,6 +19,7 @@ mod file_cache;
 mod format;
 mod garbage;
 mod index;
+mod journal;
 mod log;
 mod log_dir;
 mod offset_checkpoint;
@@ -38,15 +40,17 @@ pub use config::LogConfig;
 pub use error::LogError;
 pub use file_cache::FileCache;
 pub use garbage::Garbage;
+pub use journal::{Journal, JournalNeeds, SealedFiles};
 pub use log::Log;
 pub use log::append::{AppendError, Appended, ReplicateError};
 pub use log::compaction::{Compaction, CompactionJob, CompactionOutcome};
+pub use log::journaling::JournalJob;
 pub use log::lookup::{LookupJob, TimestampAndOffset};
 pub use log::read::{ConsumerRead, Read, ReadJob, Slice};
 pub use log::removals::{Continuity, GapScanJob, GapScanOutcome};
 pub use log::retention::{DeletedSegments, StartJob, StartOutcome};
 pub use log::scrub::{Damage, ScrubJob};
-pub use log::sync::{SyncJob, SyncKind, SyncOutcome};
+pub use log::sync::{FirstSync, SyncJob, SyncKind, SyncOutcome};
 pub use log_dir::{LogDir, Stray};
 pub use offset_checkpoint::OffsetCheckpoint;
 pub use producers::{ProducerState, SequenceError};

@@ -4,6 +4,7 @@ pub(crate) mod append;
 mod checkpoint;
 pub(crate) mod compaction;
 mod epochs;
+pub(crate) mod journaling;
 pub(crate) mod lookup;
 pub(crate) mod read;
 mod recovery;
@@ -19,11 +20,11 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftsman_ids::{LeaderEpoch, Offset, ProducerId, Timestamp};
+use raftsman_ids::{LeaderEpoch, Offset, ProducerId, Timestamp, TopicId};
 
 use crate::LogConfig;
 use crate::aborted::AbortedIndex;
-use crate::directory::Directory;
+use crate::directory::{Directory, JournalKey};
 use crate::durability::Durability;
 use crate::epochs::{EpochEntry, LeaderEpochCache};
 use crate::error::{LogError, Result};
@@ -38,6 +39,7 @@ use crate::transactions::Transactions;
 /// One partition's records, and all that is derived from them.
 pub struct Log {
     dir: Arc<Directory>,
+    topic_id: TopicId,
     config: Arc<LogConfig>,
     /// The segments, of which there is at least one. Each begins at the offset where the last batch of the one before
     /// it ends, which is how recovery tells a lost tail from a gap that compaction made. The last takes the appends.
@@ -54,6 +56,9 @@ pub struct Log {
     /// The record of which tombstones and markers are gone, or `None` if that is not known.
     removals: Option<RemovalRecord>,
     durability: Durability,
+    journal_key: JournalKey,
+    /// Whether the journal may hold entries with that key.
+    is_in_journal: bool,
     /// A copy of the directory's generation, which can be read without waiting for a job.
     generation: u64,
     state: LogState,

@@ -98,7 +98,8 @@ impl LogDir {
         Ok(Garbage { files, directories })
     }
 
-    pub(crate) fn sync_file_system(&self) -> Result<()> {
+    /// Syncs every log at once, and whatever else is on their file system.
+    pub fn sync_file_system(&self) -> Result<()> {
         Ok(fs::sync_file_system(&self.root)?)
     }
 }

@@ -45,11 +45,17 @@ impl Tail {
         offset >= self.start
     }
 
-    /// The whole batches that a read takes, or `None` if it takes none.
-    pub(crate) fn locate(&self, offsets: Range<Offset>, max_bytes: u32, at_least_one: bool) -> Option<Range<u32>> {
+    /// The whole batches that a read takes and the offset where they end, or `None` if it takes none.
+    pub(crate) fn locate(
+        &self,
+        offsets: Range<Offset>,
+        max_bytes: u32,
+        at_least_one: bool,
+    ) -> Option<(Range<u32>, Offset)> {
         let first = self.ring.get(self.ring.partition_point(|batch| batch.end_offset <= offsets.start))?;
         let limit = first.start.saturating_add(max_bytes).max(if at_least_one { first.end } else { 0 });
         let taken = self.ring.partition_point(|batch| batch.end_offset <= offsets.end && batch.end <= limit);
-        Some(first.start..self.ring[taken.checked_sub(1)?].end).filter(|bytes| !bytes.is_empty())
+        let last = self.ring[taken.checked_sub(1)?];
+        (first.start < last.end).then_some((first.start..last.end, last.end_offset))
     }
 }

@@ -4,6 +4,7 @@ mod cleanup;
 mod consumers;
 mod damage;
 mod formats;
+mod journal;
 mod model;
 mod removals;
 mod scenarios;

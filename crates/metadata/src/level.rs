@@ -12,7 +12,7 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub struct Level(pub u32);
 
 /// The levels that this release supports, each with the first release that did.
-const LEVELS: &[(Level, &str)] = &[(Level(1), "0.2.0")];
+const LEVELS: &[(Level, &str)] = &[(Level(1), "0.2.0"), (Level(2), "0.2.0")];
 
 /// Something that a cluster can do only from some level on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +49,9 @@ impl Level {
 }
 
 impl Feature {
+    /// A release that knows no journal would lose the records that only the journal has.
+    pub const JOURNAL: Self = Self { name: "the journal", level: Level(2) };
+
     /// The topic whose creation is the one feature of [`Level::TEST`].
     pub const TEST_TOPIC: &str = "__test_level";
 

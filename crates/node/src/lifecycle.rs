@@ -59,7 +59,7 @@ pub async fn run(config: &Config, runtimes: &Runtimes, stop: impl Future) -> any
 #[derive(Default)]
 struct Parts {
     controller: OnceLock<Controller>,
-    broker: OnceLock<Arc<Broker>>,
+    broker: Arc<OnceLock<Arc<Broker>>>,
     kafka: Arc<OnceLock<KafkaServer>>,
     ready: watch::Sender<bool>,
 }
@@ -116,12 +116,12 @@ impl Parts {
         peer_port: Port,
         control: &Handle,
     ) -> anyhow::Result<(&Controller, ReceiverStream<Socket>)> {
-        let (listener_security, authorizer, kafka) =
-            (security.peer.clone(), security.authorizer.clone(), self.kafka.clone());
+        let (listener_security, authorizer, broker) =
+            (security.peer.clone(), security.authorizer.clone(), self.broker.clone());
         let started = control.spawn(async move {
             let failure = format!("cannot open the Raft store in {}", config.data_dir.display());
             let Connections { raft, calls } =
-                peer_listener::spawn(peer_port.listen()?, listener_security, authorizer, kafka);
+                peer_listener::spawn(peer_port.listen()?, listener_security, authorizer, broker);
             anyhow::Ok((Controller::start(config, raft).await.context(failure)?, calls))
         });
         let (controller, calls) = started.await??;

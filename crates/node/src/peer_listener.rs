@@ -1,13 +1,13 @@
-//! The peer port. It carries Raft, the calls between nodes, and followers' fetches, each on connections of its own.
+//! The peer port. It carries Raft, the calls between nodes, and replication, each on connections of its own.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use raftsman_broker::Broker;
 use raftsman_host::net::{TcpListener, TcpStream};
-use raftsman_kafka::KafkaServer;
-use raftsman_peer::transport::CALLS_PREFIX;
-use raftsman_security::{AppProtocol, Authorizer, ListenerSecurity, Socket};
+use raftsman_peer::transport::{CALLS_PREFIX, REPLICATION_PREFIX};
+use raftsman_security::{Authorizer, ListenerSecurity, Socket};
 use tokio::sync::mpsc;
 use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
@@ -28,16 +28,16 @@ pub(crate) struct Connections {
     pub(crate) calls: ReceiverStream<Socket>,
 }
 
-/// Accepts on the current runtime. Followers' connections go to `kafka`, once it is set.
+/// Accepts on the current runtime. Followers' connections go to `broker`, once it is set.
 pub(crate) fn spawn(
     listener: TcpListener,
     security: Arc<ListenerSecurity>,
     authorizer: Arc<Authorizer>,
-    kafka: Arc<OnceLock<KafkaServer>>,
+    broker: Arc<OnceLock<Arc<Broker>>>,
 ) -> Connections {
     let (raft, raft_connections) = mpsc::channel(WAITING_CONNECTIONS);
     let (calls, call_connections) = mpsc::channel(WAITING_CONNECTIONS);
-    let router = Arc::new(Router { security, authorizer, raft, calls, kafka });
+    let router = Arc::new(Router { security, authorizer, raft, calls, broker });
     tokio::spawn(async move {
         let (mut warned, mut unknown) = (false, VecDeque::<JoinHandle<_>>::new());
         loop {
@@ -64,19 +64,19 @@ struct Router {
     authorizer: Arc<Authorizer>,
     raft: mpsc::Sender<Socket>,
     calls: mpsc::Sender<Socket>,
-    kafka: Arc<OnceLock<KafkaServer>>,
+    broker: Arc<OnceLock<Arc<Broker>>>,
 }
 
 impl Router {
     /// A connection that no one takes is closed, and the other node tries again.
     async fn route(self: Arc<Self>, stream: TcpStream) -> Option<()> {
-        let (mut socket, identity) = self.security.accept_peer(stream, &self.authorizer).await?;
+        let (mut socket, _) = self.security.accept_peer(stream, &self.authorizer).await?;
         // A node speaks as soon as it has connected.
         let wait = self.security.login_timeout();
         let server = match timeout(wait, socket.peek()).await.ok()?.ok()?? {
             CALLS_PREFIX => self.calls.clone(),
-            _ if socket.detect_protocol().await.ok()? == AppProtocol::Http => self.raft.clone(),
-            _ => return self.kafka.get().map(|kafka| kafka.serve_follower(socket, identity)),
+            REPLICATION_PREFIX => return self.broker.get().map(|broker| broker.serve_follower(socket)),
+            _ => self.raft.clone(),
         };
         // In a task of its own, since the connection no longer counts as unknown.
         tokio::spawn(async move { server.send_timeout(socket, wait).await });

@@ -15,8 +15,10 @@ use tonic::transport::{Channel, Endpoint, Server};
 
 /// A snapshot of the largest cluster fits several times.
 pub const MAX_MESSAGE_BYTES: usize = 128 << 20;
-/// A connection for calls begins with this byte, by which the listener tells it from Raft's and from Kafka's.
+/// A connection for calls begins with this byte, by which the listener tells it from the others.
 pub const CALLS_PREFIX: u8 = b'C';
+/// A follower's replication stream begins with this byte.
+pub const REPLICATION_PREFIX: u8 = b'R';
 
 /// The time to connect includes the name lookup, which for a container that is down can hang for much longer.
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(2);

@@ -4,15 +4,19 @@ use std::time::Instant;
 
 use raftsman_ids::{BrokerEpoch, NodeId, Offset};
 
+use crate::leader::FollowerFetch;
+
 #[derive(Debug)]
 pub(crate) struct FollowerState {
     pub(crate) node: NodeId,
-    /// The run of the follower's process that `end` and `synced_end` describe.
+    /// The run of the follower's process that `end`, `synced_end` and `log_start` describe.
     pub(crate) broker_epoch: Option<BrokerEpoch>,
     /// The follower's log end. It is unknown until the follower reports that it has reached the leader's epoch.
     pub(crate) end: Option<Offset>,
     /// How much of the follower's log is on its disk, along with the start of the epoch.
     pub(crate) synced_end: Option<Offset>,
+    /// The follower's log start, which is unknown for as long as `end` is.
+    log_start: Option<Offset>,
     /// The follower's latest fetch in this epoch, whether or not its log matched the leader's.
     pub(crate) last_fetch: Option<LastFetch>,
     /// The follower is outside the ISR and lacks only a sync to join, so the high watermark waits for it. Under steady
@@ -33,7 +37,6 @@ pub(crate) struct LastFetch {
     pub(crate) at: Instant,
     pub(crate) sent_after: Instant,
     pub(crate) offset: Offset,
-    pub(crate) log_start: Offset,
 }
 
 impl FollowerState {
@@ -43,6 +46,7 @@ impl FollowerState {
             broker_epoch: None,
             end: None,
             synced_end: None,
+            log_start: None,
             last_fetch: None,
             is_about_to_join: false,
             caught_up_at: now,
@@ -52,23 +56,25 @@ impl FollowerState {
         }
     }
 
+    /// `end` is that of the follower's log, if the log counts.
     pub(crate) fn handle_fetch(
         &mut self,
         now: Instant,
-        epoch: BrokerEpoch,
+        &FollowerFetch { broker_epoch: epoch, synced_end, log_start, .. }: &FollowerFetch,
         end: Option<Offset>,
-        synced_end: Option<Offset>,
         log_end: Offset,
     ) {
         if Some(epoch) < self.broker_epoch {
             return;
         }
         if self.broker_epoch.replace(epoch) != Some(epoch) {
-            (self.end, self.synced_end) = (None, None);
+            (self.end, self.synced_end, self.log_start) = (None, None, None);
         }
-        // One run of a follower never gives back what a leader agreed with, so a lower end is a late request.
+        // One run of a follower never gives back what a leader agreed with, so a lower offset is a late report, from a
+        // connection that it has left. Nothing would correct it, since a follower reports only what changes.
         self.end = self.end.max(end);
         self.synced_end = self.synced_end.max(synced_end.min(end));
+        self.log_start = self.log_start.max(end.and(Some(log_start)));
         if self.end >= Some(self.milestone.0) {
             self.caught_up_at = self.caught_up_at.max(self.milestone.1);
             self.milestone = (log_end, now);
@@ -94,7 +100,7 @@ impl FollowerState {
     }
 
     pub(crate) fn log_start(&self) -> Option<Offset> {
-        self.last_fetch.map(|fetch| fetch.log_start)
+        self.log_start
     }
 
     pub(crate) fn sync_deadline(&self) -> Option<Instant> {

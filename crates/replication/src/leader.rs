@@ -130,14 +130,14 @@ impl Leader {
 
     /// Notes how far a follower has got. Returns `None` if it is not a replica of the partition.
     pub(crate) fn handle_fetch(&mut self, now: Instant, log: &impl LogView, fetch: FollowerFetch) -> Option<LogMatch> {
-        let FollowerFetch { node, broker_epoch, position, synced_end, log_start, sent_after } = fetch;
+        let FollowerFetch { node, position, sent_after, .. } = fetch;
         let follower = self.followers.iter_mut().find(|follower| follower.node == node)?;
-        follower.last_fetch = Some(LastFetch { at: now, sent_after, offset: position.end, log_start });
+        follower.last_fetch = Some(LastFetch { at: now, sent_after, offset: position.end });
         let log_match = position.compare_as_follower(log);
         // A follower counts only once it knows that it reached this epoch. Otherwise a record could be committed
         // on its word, and then lose to a stale log of a later epoch when all replicas are compared (rule 7).
         let counts = log_match == LogMatch::Matches && position.reached_epoch == Some(self.epoch);
-        follower.handle_fetch(now, broker_epoch, counts.then_some(position.end), synced_end, self.log_end);
+        follower.handle_fetch(now, &fetch, counts.then_some(position.end), self.log_end);
         self.expect_syncs(now);
         self.advance_high_watermark();
         Some(log_match)

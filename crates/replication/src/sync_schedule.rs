@@ -24,11 +24,14 @@ pub(crate) struct SyncSchedule {
 /// What a log holds that is not yet durable.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct DirtyBytes {
+    /// What is neither in the journal nor synced in the segments.
     pub unsynced: u64,
+    /// What a sync of the segments would write.
+    pub in_segments: u64,
     /// About how much a restart would have to scan.
     pub uncheckpointed: u64,
-    /// Whether a sync has any work: records, the start of an epoch, or a new log's directory.
-    pub needs_sync: bool,
+    /// Whether the log's directory has yet to be synced, as a new one's has.
+    pub awaits_first_sync: bool,
 }
 
 /// The work of one sync.
@@ -51,7 +54,7 @@ impl SyncSchedule {
 
     pub(crate) fn poll_writeback(&mut self, now: Instant, dirty: DirtyBytes) -> Option<Writeback> {
         let since = dirty.awaits_checkpoint().then(|| *self.uncheckpointed_since.get_or_insert(now))?;
-        due_writeback(dirty.unsynced, dirty.uncheckpointed, now - since)
+        due_writeback(dirty.in_segments, dirty.uncheckpointed, now - since)
     }
 
     pub(crate) fn handle_sync_start(&mut self, work: Writeback) {

@@ -12,8 +12,6 @@ use tonic::transport::server::Connected;
 /// The size of the read buffer beneath TLS. rustls asks for 4 KiB at a time, which would be four system calls for each
 /// TLS record.
 const TLS_READ_BYTES: usize = 64 << 10;
-/// HTTP/2 opens with `PRI `. A Kafka frame that began with this byte would be over a gigabyte long.
-const HTTP2_FIRST_BYTE: u8 = b'P';
 
 /// A connection, encrypted or not.
 #[derive(Debug)]
@@ -55,12 +53,6 @@ impl Socket {
             Layer::Plain(stream) => stream.peek().await,
             Layer::Tls(stream) => Ok(stream.fill_buf().await?.first().copied()),
         }
-    }
-
-    /// Tells gRPC from Kafka's protocol by the first byte.
-    pub async fn detect_protocol(&mut self) -> io::Result<AppProtocol> {
-        let first = self.peek().await?.ok_or(io::ErrorKind::UnexpectedEof)?;
-        Ok(if first == HTTP2_FIRST_BYTE { AppProtocol::Http } else { AppProtocol::Kafka })
     }
 
     /// Hands the connection from the runtime that accepted it to the current one.

@@ -6,10 +6,9 @@ use bytes::BufMut;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchResponse;
 use kafka_protocol::protocol::{HeaderVersion, StrBytes};
-use raftsman_ids::{LeaderEpoch, NodeId, Offset, ProducerId, Removals};
+use raftsman_ids::{LeaderEpoch, NodeId, Offset, ProducerId};
 use uuid::Uuid;
 
-use crate::replica_tags::{AWAITS_SYNCS_TAG, EPOCH_START_TAG, REMOVALS_TAG, encode_removals};
 use crate::{FileRange, Outbox};
 
 const DIVERGING_EPOCH_TAG: usize = 0;
@@ -46,12 +45,6 @@ pub struct FetchedPartition {
     pub aborted_transactions: Option<Vec<AbortedTransaction>>,
     pub diverging_epoch: Option<EpochEnd>,
     pub current_leader: Option<CurrentLeader>,
-    /// For followers, where the leader's epoch starts. See [`epoch_start`](crate::epoch_start).
-    pub epoch_start: Option<Offset>,
-    /// For followers, whether the leader waits for their syncs. See [`awaits_syncs`](crate::awaits_syncs).
-    pub awaits_syncs: bool,
-    /// For followers, what compaction has removed. See [`removals`](crate::removals).
-    pub removals: Option<Removals>,
     /// The record batches, as ranges of files that are sent end to end.
     pub records: Vec<FileRange>,
 }
@@ -94,9 +87,6 @@ impl FetchedPartition {
             aborted_transactions: None,
             diverging_epoch: None,
             current_leader: None,
-            epoch_start: None,
-            awaits_syncs: false,
-            removals: None,
             records: Vec::new(),
         }
     }
@@ -174,29 +164,13 @@ impl Format {
         if !self.is_flexible() {
             return;
         }
-        let FetchedPartition { diverging_epoch, current_leader, epoch_start, removals, awaits_syncs, .. } = partition;
-        let present = [
-            diverging_epoch.is_some(),
-            current_leader.is_some(),
-            epoch_start.is_some(),
-            removals.is_some(),
-            *awaits_syncs,
-        ];
-        self.tag_count(out, present.into_iter().map(usize::from).sum());
+        let FetchedPartition { diverging_epoch, current_leader, .. } = partition;
+        self.tag_count(out, usize::from(diverging_epoch.is_some()) + usize::from(current_leader.is_some()));
         if let Some(EpochEnd { epoch, end_offset }) = diverging_epoch {
             put_tagged(out, DIVERGING_EPOCH_TAG, &[&epoch.0.to_be_bytes(), &end_offset.0.to_be_bytes(), NO_TAGS]);
         }
         if let Some(CurrentLeader { id, epoch }) = current_leader {
             put_tagged(out, CURRENT_LEADER_TAG, &[&id.0.to_be_bytes(), &epoch.0.to_be_bytes(), NO_TAGS]);
-        }
-        if let Some(offset) = epoch_start {
-            put_tagged(out, EPOCH_START_TAG as usize, &[&offset.0.to_be_bytes()]);
-        }
-        if let Some(removals) = removals {
-            put_tagged(out, REMOVALS_TAG as usize, &[encode_removals(removals).as_flattened()]);
-        }
-        if *awaits_syncs {
-            put_tagged(out, AWAITS_SYNCS_TAG as usize, &[]);
         }
     }
 

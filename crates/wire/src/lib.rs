@@ -8,7 +8,6 @@ mod fetch_reply;
 mod fetch_session;
 mod frame;
 mod outbox;
-mod replica_tags;
 mod request;
 mod shape;
 
@@ -20,8 +19,5 @@ pub use fetch_reply::{
 pub use fetch_session::next_session_epoch;
 pub use frame::{FrameError, FrameReader};
 pub use outbox::{FileRange, Outbox};
-pub use replica_tags::{
-    awaits_syncs, epoch_start, reached_epoch, removals, set_reached_epoch, set_synced_end, synced_end,
-};
 pub use request::{DecodeError, Request};
 pub use shape::ShapeError;

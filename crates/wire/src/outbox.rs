@@ -65,6 +65,14 @@ impl Outbox {
         })
     }
 
+    /// Queues a frame of a protocol other than Kafka's: what `header` writes, and then the ranges.
+    pub fn push_ranges(&mut self, header: impl FnOnce(&mut Vec<u8>), ranges: &[FileRange]) -> io::Result<()> {
+        self.push_frame(|outbox| {
+            header(&mut outbox.bytes);
+            ranges.iter().try_for_each(|range| outbox.put_range(range))
+        })
+    }
+
     /// The bytes yet to send, those in files included.
     pub fn len(&self) -> usize {
         self.staged.len() + self.bytes.len() - self.sent + self.range_bytes

@@ -7,10 +7,12 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialDeletion;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::*;
+use raftsman_rpc::internal::ProbeRequest;
+use raftsman_rpc::internal::raft_service_client::RaftServiceClient;
 use raftsman_security::SecurityProtocol;
 use raftsman_security::sasl::Mechanism;
 use raftsman_tests::requests::{self, ALL, BROKER, batch, text};
-use raftsman_tests::{Client, Cluster, Credentials, TestCa, entries, until, until_eq};
+use raftsman_tests::{Admin, Client, Cluster, Credentials, TestCa, entries, until, until_eq};
 
 use super::{add_acls, add_user, secured, set_password};
 use crate::{assert_contains, planned};
@@ -19,6 +21,12 @@ fn gets_in(address: std::net::SocketAddr, credentials: &Credentials) -> bool {
     let asked = Client::try_connect_as(address, credentials)
         .and_then(|mut client| client.try_call_at(0, &ApiVersionsRequest::default()));
     asked.is_ok()
+}
+
+/// Whether node 1's peer listener answers a call.
+fn is_heard_as_a_peer(cluster: &Cluster, credentials: &Credentials) -> bool {
+    let probe = async |channel| RaftServiceClient::new(channel).probe(ProbeRequest::default()).await;
+    Admin::at_as(cluster[1].peer_address(), credentials).call(probe).is_ok()
 }
 
 #[test]
@@ -213,11 +221,11 @@ fn the_peer_listener_lets_in_only_nodes() {
     let (cluster, ca) = secured(1, SecurityProtocol::SaslSsl, &[]);
     let (stranger, bare) = (TestCa::create(cluster.path("stranger")), cluster.credentials().anonymous());
     let showing = |certificate| bare.clone().with_certificate(certificate);
-    assert!(gets_in(cluster[1].peer_address(), &showing(cluster.path("certificates/node.pem"))));
+    assert!(is_heard_as_a_peer(&cluster, &showing(cluster.path("certificates/node.pem"))));
     for refused in
         [showing(ca.issue("ann", &[])), showing(stranger.issue("node", &[])), bare.clone(), Credentials::default()]
     {
-        assert!(!gets_in(cluster[1].peer_address(), &refused), "{refused:?}");
+        assert!(!is_heard_as_a_peer(&cluster, &refused), "{refused:?}");
     }
 }
 
@@ -228,7 +236,7 @@ fn silent_strangers_on_the_peer_listener_make_room_for_nodes() {
     strangers[0].set_read_timeout(Some(std::time::Duration::from_secs(60))).unwrap();
     assert_eq!(strangers[0].read(&mut [0]).unwrap(), 0);
     let node = cluster.credentials().anonymous().with_certificate(cluster.path("certificates/node.pem"));
-    assert!(gets_in(cluster[1].peer_address(), &node));
+    assert!(is_heard_as_a_peer(&cluster, &node));
 }
 
 #[test]

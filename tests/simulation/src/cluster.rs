@@ -161,8 +161,9 @@ impl Cluster {
             voters = controllers.map(|voter| (NodeId(voter.id), at(voter.id, voter.state.lock().peer_port))).collect();
         }
         let (state, mut settings) = (node.state.lock(), self.plan.settings.clone());
-        if state.supports_next_level {
-            settings.insert("max.metadata.level".to_owned(), Level::TEST.to_string());
+        if self.plan.has_mixed_levels {
+            let level = if state.supports_next_level { Level::TEST } else { Level::FIRST };
+            settings.insert("max.metadata.level".to_owned(), level.to_string());
         }
         let clients = Vec::from_iter(node.roles.broker.then(|| listener("PLAINTEXT", KAFKA_PORT)));
         let advertised = clients.iter().map(|one| Listener { name: one.name.clone(), address: one.address.clone() });

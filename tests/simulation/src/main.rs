@@ -9,6 +9,7 @@ mod client;
 mod cluster;
 mod deposed;
 mod faults;
+mod journal;
 mod ledger;
 mod many_topics;
 mod plan;

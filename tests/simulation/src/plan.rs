@@ -182,8 +182,11 @@ fn settings(replicas: usize, minimum_isr: usize, shards: i32) -> Configs {
         ("leader.imbalance.check.interval.seconds", pick(&[3, 15])),
         ("replica.high.watermark.checkpoint.interval.ms", pick(&[500, 5000])),
         ("replica.fetch.max.bytes", pick(&[300, 1 << 20, 1 << 20])),
+        ("replica.fetch.response.max.bytes", pick(&[1000, 10 << 20])),
+        // A journal's files hold one, four and sixteen blocks.
+        ("log.journal.bytes", pick(&[0, 128 << 10, 128 << 10, 512 << 10, 512 << 10, 2 << 20])),
         ("log.index.interval.bytes", pick(&[100, 4096])),
-        ("log.retention.check.interval.ms", 2000),
+        ("log.retention.check.interval.ms", pick(&[2000, 2000, 7000])),
         ("log.segment.delete.delay.ms", pick(&[0, 1000])),
         ("log.cleaner.backoff.ms", 1500),
         ("log.cleaner.delete.retention.ms", 1000),

@@ -8,6 +8,7 @@ use raftsman_records::{Batch, Batches};
 
 use crate::client::{Partition, Record, records_of};
 use crate::cluster::{DATA_DIR, Node};
+use crate::journal;
 
 /// Whether a node's log has a batch, and how safely.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
@@ -37,6 +38,9 @@ pub(crate) fn holding(node: &Node, partition: &Partition, record: &Record) -> Ho
     };
     node.machine.with_disk(|disk| match segments(disk, partition).range(..=record.offset).next_back() {
         Some((_, path)) if has_it(disk.read_durable(path)) => Holding::Durable,
+        _ if journal::durable_entries(disk, &directory_of(partition)).into_iter().map(Some).any(has_it) => {
+            Holding::Durable
+        }
         Some((_, path)) if has_it(disk.read(path)) => Holding::Cached,
         _ => Holding::Missing,
     })

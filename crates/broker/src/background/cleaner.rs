@@ -1,10 +1,16 @@
-//! Retention and compaction, one replica after another.
+//! Retention and compaction.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
+use parking_lot::Mutex;
+use raftsman_host::sync::JobLock;
 use raftsman_host::task::{block_on, blocking};
-use raftsman_ids::Offset;
+use raftsman_ids::{Offset, PartitionId};
+use raftsman_metadata::settings::LOG_CLEANER_THREADS;
 use raftsman_peer::broker::ReadCopiedEnd;
 use tokio::time::sleep;
 use tracing::warn;
@@ -14,6 +20,9 @@ use crate::replica::Replica;
 use crate::tasks::Tasks;
 use crate::view::View;
 
+/// A higher `log.cleaner.threads` counts as this, which leaves blocking threads for syncs and reads.
+const MAX_THREADS: usize = 64;
+
 pub(super) async fn apply_retention(cx: Arc<Background>) {
     loop {
         sleep(cx.settings.retention_check_interval).await;
@@ -22,17 +31,24 @@ pub(super) async fn apply_retention(cx: Arc<Background>) {
     }
 }
 
-/// Starts the log cleaner. A round is never dropped half done, since a stop must store how far it got.
+/// Starts the log cleaner, which keeps a round going for each of its threads. A round is never dropped half done, since a
+/// stop must store how far it got.
 pub(super) fn spawn_compaction(cx: &Arc<Background>) {
-    let mut cleaner = Cleaner { cx: cx.clone(), has_read_checkpoint: false, cannot_store: false };
+    let cleaner = Arc::new(Cleaner { cx: cx.clone(), busy: Mutex::default(), checkpoint: JobLock::default() });
     cx.tasks.spawn_to_completion(async move {
+        let (Background { tasks: Tasks { stopping, .. }, settings, .. }, mut rounds) =
+            (&*cleaner.cx, FuturesUnordered::new());
         loop {
-            let got_further;
-            (got_further, cleaner) = blocking(move || (cleaner.round(), cleaner)).await;
-            let Background { tasks: Tasks { stopping, .. }, settings, .. } = &*cleaner.cx;
-            if stopping.is_cancelled()
-                || (!got_further && stopping.run_until_cancelled(sleep(settings.cleaner_backoff)).await.is_none())
-            {
+            let threads = cleaner.threads();
+            while !stopping.is_cancelled() && rounds.len() < threads.max(1) {
+                let cleaner = cleaner.clone();
+                rounds.push(async move {
+                    if !blocking(move || cleaner.round(threads)).await {
+                        stopping.run_until_cancelled(sleep(settings.cleaner_backoff)).await;
+                    }
+                });
+            }
+            if rounds.next().await.is_none() {
                 return;
             }
         }
@@ -59,37 +75,59 @@ fn copied_end(cx: &Background, replica: &Replica) -> Offset {
 
 struct Cleaner {
     cx: Arc<Background>,
-    has_read_checkpoint: bool,
+    /// The logs that a thread has taken.
+    busy: Mutex<HashSet<PartitionId>>,
+    checkpoint: JobLock<Checkpoint>,
+}
+
+/// What is known of `cleaner-offset-checkpoint`.
+#[derive(Default)]
+struct Checkpoint {
+    has_been_read: bool,
     cannot_store: bool,
 }
 
 impl Cleaner {
-    /// Gives every log that is due one pass, so that none holds up another. Returns whether any got further.
-    fn round(&mut self) -> bool {
-        let (cx, view) = (self.cx.clone(), self.cx.cluster.view());
-        self.heal_checkpoint(&view);
-        self.store_checkpoint();
+    fn threads(&self) -> usize {
+        let cluster = &self.cx.cluster;
+        let threads = cluster.layers(&cluster.view().image).size(LOG_CLEANER_THREADS).min(MAX_THREADS);
+        if self.cx.settings.cleaner_enabled { threads } else { 0 }
+    }
+
+    /// Gives one pass to every log that is due and that no other thread has, so that none holds up another. Returns
+    /// whether any got further.
+    fn round(&self, threads: usize) -> bool {
+        let (cx, view) = (&*self.cx, self.cx.cluster.view());
+        {
+            let mut checkpoint = self.checkpoint.lock();
+            checkpoint.heal(cx, &view);
+            checkpoint.store(cx);
+        }
         // Compaction writes before it frees, and the reserve is not its to use.
-        let goes_on = |_: &_| {
-            cx.settings.cleaner_enabled && !cx.stop_compaction.load(Ordering::Relaxed) && !cx.services.space.is_full()
-        };
-        let replicas = view.compacted_replicas().take_while(goes_on);
-        let compacted = replicas.filter(|replica| {
-            replica.compact(copied_end(&cx, replica), cx.settings.cleaner_memory, &cx.stop_compaction)
+        let goes_on =
+            |_: &_| threads > 0 && !cx.stop_compaction.load(Ordering::Relaxed) && !cx.services.space.is_full();
+        let taken = view.compacted_replicas().take_while(goes_on).filter(|replica| self.busy.lock().insert(replica.id));
+        let compacted = taken.filter(|replica| {
+            let got_further =
+                replica.compact(copied_end(cx, replica), cx.settings.cleaner_memory / threads, &cx.stop_compaction);
+            self.busy.lock().remove(&replica.id);
+            got_further
         });
         let advanced = compacted.inspect(|_| cx.services.meters.compactions.add(1)).count();
         cx.services.meters.cleaner_rounds.add(1);
         if advanced > 0 {
-            self.store_checkpoint();
+            self.checkpoint.lock().store(cx);
         }
         advanced > 0
     }
+}
 
+impl Checkpoint {
     /// At startup, takes the entries that lie within their logs. Later the file is only ever behind memory, so an
     /// entry that differs from what was written has been edited, and nothing vouches for it.
-    fn heal_checkpoint(&mut self, view: &View) {
-        let is_startup = !std::mem::replace(&mut self.has_read_checkpoint, true);
-        let (written, found) = self.cx.disk.cleaner_offsets.reload();
+    fn heal(&mut self, cx: &Background, view: &View) {
+        let is_startup = !std::mem::replace(&mut self.has_been_read, true);
+        let (written, found) = cx.disk.cleaner_offsets.reload();
         let mut faults: Vec<String> = found.garbled.into_iter().filter(|_| is_startup || written.is_some()).collect();
         for replica in view.compacted_replicas() {
             let Some(&offset) = found.offsets.get(&replica.name) else { continue };
@@ -107,8 +145,8 @@ impl Cleaner {
         }
     }
 
-    fn store_checkpoint(&mut self) {
-        let outcome = self.cx.disk.store_cleaner_offsets(&self.cx.cluster.view());
+    fn store(&mut self, cx: &Background) {
+        let outcome = cx.disk.store_cleaner_offsets(&cx.cluster.view());
         if let Some(error) = outcome.as_ref().err().filter(|_| !self.cannot_store) {
             warn!("cannot store how far logs are compacted, so a restart will compact them again: {error}");
         }

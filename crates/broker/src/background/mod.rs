@@ -1,6 +1,7 @@
 //! What a broker does that no request asks for.
 
 mod cleaner;
+mod journal;
 mod reports;
 pub(crate) mod scrubber;
 
@@ -8,6 +9,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
+use futures_util::{StreamExt, stream};
 use raftsman_controller::Vitals;
 use raftsman_host::task::blocking;
 use raftsman_host::time;
@@ -25,6 +27,9 @@ use crate::tasks::Tasks;
 
 /// How late a follower's lag, `flush.ms` or a checkpoint may be acted on.
 const TICK: Duration = Duration::from_millis(50);
+/// The background syncs that run at once: several, so that one slow log holds up no other, and few, so that they leave
+/// the disk to the syncs that someone waits for.
+const CONCURRENT_WRITEBACKS: usize = 4;
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What the background tasks share.
@@ -60,6 +65,10 @@ impl Background {
         let (tasks, services, activity) = (&cx.tasks, cx.services.clone(), Arc::new(Notify::new()));
         tasks.spawn(tick(queues.to_tick, activity.clone()));
         tasks.spawn(store_high_watermarks(cx.clone(), activity));
+        let filling = Arc::new(Notify::new());
+        tasks.spawn(journal::commit(cx.clone(), queues.to_journal, filling.clone()));
+        tasks.spawn(journal::release(cx.clone(), filling));
+        tasks.spawn(journal::add_spare_files(services.clone()));
         tasks.spawn(write_back(queues.to_write_back));
         tasks.spawn(expire(cx.clone()));
         tasks.spawn(pulse(cx.clone()));
@@ -120,12 +129,9 @@ async fn store_high_watermarks(cx: Arc<Background>, activity: Arc<Notify>) {
     }
 }
 
-/// Runs background syncs one log at a time, so that writeback is steady and leaves the disk to syncs that someone waits
-/// for.
 async fn write_back(mut due: UnboundedReceiver<(Arc<Replica>, Writeback)>) {
-    while let Some((replica, work)) = due.recv().await {
-        replica.write_back(work).await;
-    }
+    let due = stream::poll_fn(|cx| due.poll_recv(cx));
+    due.for_each_concurrent(CONCURRENT_WRITEBACKS, async |(replica, work)| replica.write_back(work).await).await;
 }
 
 /// Shows the controller that the broker's threads still run, and how much room the disk has (rule 17).

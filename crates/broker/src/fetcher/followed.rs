@@ -1,57 +1,99 @@
-//! The partitions that follow one leader, and what that leader's fetch session holds of them.
+//! The partitions that are copied on one connection, and their fetches.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use futures_util::FutureExt;
-use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic, ForgottenTopic};
-use kafka_protocol::messages::fetch_response::{FetchableTopicResponse, PartitionData};
-use kafka_protocol::messages::{FetchRequest, FetchResponse};
+use futures_util::future::BoxFuture;
+use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
+use kafka_protocol::ResponseError;
 use raftsman_host::time;
-use raftsman_ids::{NodeId, PartitionId, TopicId};
+use raftsman_ids::PartitionId;
+use raftsman_peer::broker::RequestScrub;
 use raftsman_replication::FetchPosition;
-use tokio::time::timeout;
+use tokio::task::coop::consume_budget;
 use tracing::warn;
 
+use super::Route;
 use super::backoff::{Backoff, Reaction};
-use super::disk_work::DiskWork;
-use crate::replica::{FetchPlan, Replica};
+use crate::cluster::Cluster;
+use crate::replica::{Copied, FollowUp, Interest, Replica, Services, Subscription, Watcher};
+use crate::stream::{
+    FetchEnd, FetchEndCause, FetchId, FetchPiece, FetchProgress, FetchStart, FollowerFrame, LeaderFrame,
+};
 
 /// A throttle's rate may be raised, so even a long pause is looked at again after this.
 const MAX_THROTTLE_PAUSE: Duration = Duration::from_secs(1);
-/// How long the next fetch waits for the disk. A sync that ends after it costs a round trip more to report.
-const DISK_WAIT: Duration = Duration::from_millis(3);
+/// The throttled fetches that may wait for records at once. A piece is paid for only as it arrives, so this bounds a burst.
+const MAX_THROTTLED_FETCHES: usize = 8;
+
+/// The number by which the watcher knows a partition.
+type Slot = usize;
 
 pub(super) struct Followed {
-    leader: NodeId,
-    max_partition_bytes: i32,
-    partitions: HashMap<PartitionId, FollowedPartition>,
-    /// The partitions whose entry in the session may be out of date. A fetch costs only as much as there are of these.
-    stale: BTreeSet<PartitionId>,
-    paused: BTreeSet<(Instant, PartitionId)>,
-    disk_work: DiskWork,
-    /// The partitions that have failed for so long that the leader should check its log for damage.
-    pub(super) stuck: Vec<PartitionId>,
+    cluster: Arc<Cluster>,
+    services: Arc<Services>,
+    route: Route,
+    watcher: Arc<Watcher>,
+    partitions: HashMap<Slot, FollowedPartition>,
+    slots: HashMap<PartitionId, Slot>,
+    fetches: HashMap<FetchId, Slot>,
+    /// The last number that was given to a slot or a fetch.
+    last_number: usize,
+    /// The partitions of which the leader may have to be told. A frame costs only as much as there are of these.
+    stale: Vec<Slot>,
+    stopped: Vec<FetchId>,
+    is_urgent: bool,
+    paused: BTreeSet<(Instant, Slot)>,
+    /// The throttled fetches that may yet be sent a backlog, and the partitions that wait to become one of them.
+    throttled: HashSet<FetchId>,
+    awaiting_turn: BTreeSet<Slot>,
+    follow_ups: FuturesUnordered<BoxFuture<'static, Slot>>,
 }
 
 struct FollowedPartition {
-    replica: Arc<Replica>,
-    in_session: Option<FetchPosition>,
-    paused_until: Option<Instant>,
+    subscription: Subscription,
+    state: FetchState,
+    is_stale: bool,
     backoff: Backoff,
 }
 
+#[derive(Clone, Copy)]
+enum FetchState {
+    Idle,
+    Fetching(Fetch),
+    PausedUntil(Instant),
+    /// The log is being truncated, or the like.
+    FollowingUp,
+}
+
+#[derive(Clone, Copy)]
+struct Fetch {
+    id: FetchId,
+    /// Where the log is by the pieces so far.
+    at: FetchPosition,
+    reported: FetchPosition,
+}
+
 impl Followed {
-    pub(super) fn new(leader: NodeId, max_partition_bytes: i32) -> Self {
+    pub(super) fn new(cluster: Arc<Cluster>, services: Arc<Services>, route: Route, watcher: Arc<Watcher>) -> Self {
         Self {
-            leader,
-            max_partition_bytes,
+            cluster,
+            services,
+            route,
+            watcher,
             partitions: HashMap::new(),
-            stale: BTreeSet::new(),
+            slots: HashMap::new(),
+            fetches: HashMap::new(),
+            last_number: 0,
+            stale: Vec::new(),
+            stopped: Vec::new(),
+            is_urgent: false,
             paused: BTreeSet::new(),
-            disk_work: DiskWork::default(),
-            stuck: Vec::new(),
+            throttled: HashSet::new(),
+            awaiting_turn: BTreeSet::new(),
+            follow_ups: FuturesUnordered::new(),
         }
     }
 
@@ -59,133 +101,264 @@ impl Followed {
         self.partitions.is_empty()
     }
 
-    pub(super) fn handle_changed(&mut self, replicas: Vec<Arc<Replica>>) {
-        for replica in replicas {
-            let id = replica.id;
-            let in_session = self.partitions.get(&id).and_then(|followed| followed.in_session);
-            self.partitions
-                .insert(id, FollowedPartition { replica, in_session, paused_until: None, backoff: Backoff::default() });
-            self.stale.insert(id);
-        }
-    }
-
-    pub(super) fn handle_new_session(&mut self) {
-        self.partitions.values_mut().for_each(|followed| followed.in_session = None);
-        self.stale.extend(self.partitions.keys());
+    /// Whether the leader must be sent a frame now.
+    pub(super) fn has_urgent_news(&self) -> bool {
+        self.is_urgent
     }
 
     pub(super) fn next_deadline(&self) -> Option<Instant> {
         self.paused.first().map(|(until, _)| *until)
     }
 
-    /// Waits until some partition's work on the disk is done, and returns false if there is none. Safe to cancel.
-    pub(super) async fn await_disk(&mut self) -> bool {
-        self.disk_work.next_done().await.map(|id| self.stale.insert(id)).is_some()
-    }
-
-    /// Puts into `request` what has changed since the last request.
-    pub(super) fn fill(&mut self, request: &mut FetchRequest, now: Instant) {
-        while self.await_disk().now_or_never() == Some(true) {}
-        while self.next_deadline().is_some_and(|until| until <= now) {
-            self.stale.extend(self.paused.pop_first().map(|(_, id)| id));
-        }
-        for id in std::mem::take(&mut self.stale) {
-            let Some(followed) = self.partitions.get_mut(&id) else { continue };
-            if self.disk_work.has_follow_up(id) {
-                if followed.in_session.take().is_some() {
-                    forget(request, id);
-                }
-                continue;
-            }
-            // This comes first, so that a sync which ends in between is not missed.
-            self.disk_work.watch_sync(&followed.replica);
-            let plan = match followed.paused_until.filter(|until| *until > now) {
-                Some(until) => FetchPlan::Throttled(until),
-                None => followed.replica.plan_fetch(self.leader, now),
-            };
-            let position = if let FetchPlan::Fetch(position) = plan { Some(position) } else { None };
-            if std::mem::replace(&mut followed.in_session, position) != position {
-                match position {
-                    Some(position) => add(request, id, position, self.max_partition_bytes),
-                    None => forget(request, id),
-                }
-            }
-            match plan {
-                FetchPlan::Fetch(_) => {}
-                FetchPlan::Throttled(until) => _ = self.paused.insert((until.min(now + MAX_THROTTLE_PAUSE), id)),
-                FetchPlan::NotFollowing => _ = self.partitions.remove(&id),
-            }
-        }
-    }
-
-    /// Appends the reply's records. Returns whether there were any.
-    pub(super) async fn handle_reply(&mut self, reply: FetchResponse) -> bool {
-        let (mut had_records, earlier_work, now) = (false, self.disk_work.len(), time::now());
-        for (id, data) in reply.responses.iter().flat_map(partitions_of) {
-            // A reply for thousands of partitions takes long enough to starve the thread's other work.
-            tokio::task::coop::consume_budget().await;
-            let Some(followed) = self.partitions.get_mut(&id) else { continue };
-            let Some(asked) = followed.in_session else { continue };
-            let has_records = data.records.as_ref().is_some_and(|records| !records.is_empty());
-            had_records |= has_records;
-            self.stale.insert(id);
-            match followed.replica.handle_reply(now, asked, data) {
-                Ok(follow_up) => {
+    pub(super) fn handle_changed(&mut self, replicas: Vec<Arc<Replica>>) {
+        for replica in replicas {
+            let known = self.slots.get(&replica.id).and_then(|slot| Some((*slot, self.partitions.get_mut(slot)?)));
+            match known {
+                Some((slot, followed)) if Arc::ptr_eq(&followed.subscription.replica, &replica) => {
                     followed.backoff = Backoff::default();
-                    self.disk_work.watch_sync(&followed.replica);
-                    if let Some(follow_up) = follow_up {
-                        self.disk_work.start_follow_up(&followed.replica, follow_up);
+                    if matches!(followed.state, FetchState::PausedUntil(_)) {
+                        followed.state = FetchState::Idle;
                     }
+                    self.mark(slot, true);
                 }
-                Err(reason) => {
-                    let Reaction { pause, scrub_leader, warn } = followed.backoff.add(has_records);
-                    followed.paused_until = Some(time::now() + pause);
-                    self.stuck.extend(scrub_leader.then_some(id));
-                    if warn {
-                        warn!(
-                            "{}: cannot copy from node {}, and will keep trying: {reason}",
-                            followed.replica.name, self.leader
-                        );
-                    }
+                // A replica that was reopened has taken the place of the one that failed.
+                earlier => {
+                    earlier.map(|(slot, _)| slot).into_iter().for_each(|slot| self.remove(slot));
+                    self.add(&replica);
                 }
             }
         }
-        if self.disk_work.len() > earlier_work {
-            _ = timeout(DISK_WAIT, async { while self.await_disk().await {} }).await;
+    }
+
+    /// Forgets the fetches of the last connection.
+    pub(super) fn handle_new_session(&mut self) {
+        for slot in Vec::from_iter(self.fetches.values().copied()) {
+            self.end_fetch(slot, FetchState::Idle);
         }
-        had_records
+        self.stopped.clear();
+    }
+
+    /// Drops the replicas that no longer follow on this route, while there is no connection.
+    pub(super) fn forget_departed(&mut self) {
+        self.take_news();
+        let has_left = |followed: &FollowedPartition| {
+            !followed.is_following_up()
+                && followed.subscription.replica.plan_fetch().is_none_or(|plan| !self.route.carries(&plan))
+        };
+        let left =
+            Vec::from_iter(self.stale.iter().copied().filter(|slot| self.partitions.get(slot).is_some_and(has_left)));
+        left.into_iter().for_each(|slot| self.remove(slot));
+    }
+
+    pub(super) fn take_news(&mut self) {
+        self.watcher.clone().take_news(|slot| self.mark(slot, true));
+    }
+
+    pub(super) fn unpause(&mut self, now: Instant) {
+        while let Some((_, slot)) = self.paused.first().copied().filter(|(until, _)| *until <= now) {
+            self.paused.pop_first();
+            self.mark(slot, true);
+        }
+    }
+
+    /// Waits until some partition's work on the disk is done. `None` if there is none. Safe to cancel.
+    pub(super) async fn finish_follow_up(&mut self) -> Option<()> {
+        let slot = self.follow_ups.next().await?;
+        self.end_fetch(slot, FetchState::Idle);
+        Some(())
+    }
+
+    /// Puts into `frame` what has changed since the last one.
+    pub(super) async fn fill(&mut self, frame: &mut FollowerFrame) {
+        self.take_news();
+        let now = time::now();
+        // A fetch that is ended here makes its partition stale again, and so is started anew in the same frame.
+        while !self.stale.is_empty() || self.give_turn() {
+            for slot in std::mem::take(&mut self.stale) {
+                self.report(slot, now, frame);
+                consume_budget().await;
+            }
+        }
+        (frame.stops, self.is_urgent) = (std::mem::take(&mut self.stopped), false);
+    }
+
+    /// Has the next throttled partition looked at, if it could start a fetch. Returns whether there was one.
+    fn give_turn(&mut self) -> bool {
+        let next = (self.throttled.len() < MAX_THROTTLED_FETCHES).then(|| self.awaiting_turn.pop_first()).flatten();
+        next.inspect(|slot| self.mark(*slot, true)).is_some()
+    }
+
+    fn report(&mut self, slot: Slot, now: Instant, frame: &mut FollowerFrame) {
+        let Some(followed) = self.partitions.get_mut(&slot) else { return };
+        followed.is_stale = false;
+        if followed.is_following_up() {
+            return;
+        }
+        let replica = &followed.subscription.replica;
+        let Some(plan) = replica.plan_fetch().filter(|plan| self.route.carries(plan)) else { return self.remove(slot) };
+        match &mut followed.state {
+            FetchState::PausedUntil(until) if *until > now => {}
+            FetchState::Fetching(Fetch { id, at, reported }) => {
+                if (at.leader_epoch, at.position) != (plan.at.leader_epoch, plan.at.position) {
+                    self.end_fetch(slot, FetchState::Idle);
+                } else if std::mem::replace(reported, plan.at) != plan.at {
+                    frame.progress.push(FetchProgress { fetch: *id, at: plan.at });
+                }
+            }
+            _ => {
+                if let Some(until) = plan.throttle.and_then(|rate| self.services.fetching.blocked_until(now, rate)) {
+                    return self.pause(slot, until.min(now + MAX_THROTTLE_PAUSE));
+                }
+                if plan.throttle.is_some() && self.throttled.len() >= MAX_THROTTLED_FETCHES {
+                    self.awaiting_turn.insert(slot);
+                    return;
+                }
+                self.last_number += 1;
+                let (id, at) = (self.last_number, plan.at);
+                self.throttled.extend(plan.throttle.map(|_| id));
+                frame.starts.push(FetchStart { fetch: id, partition: replica.id, at });
+                followed.state = FetchState::Fetching(Fetch { id, at, reported: at });
+                self.fetches.insert(id, slot);
+            }
+        }
+    }
+
+    /// Appends the frame's records. What comes for a fetch that this end has stopped is dropped.
+    pub(super) async fn handle_frame(&mut self, frame: LeaderFrame, mut records: &[u8]) {
+        let now = time::now();
+        for piece in &frame.pieces {
+            let own = records.split_off(..piece.record_bytes).expect("the frame's lengths were checked");
+            self.handle_piece(now, piece, own);
+            // A frame for thousands of partitions takes long enough to starve the thread's other work.
+            consume_budget().await;
+        }
+        for end in frame.ends {
+            self.handle_end(end);
+            consume_budget().await;
+        }
+    }
+
+    fn handle_piece(&mut self, now: Instant, piece: &FetchPiece, records: &[u8]) {
+        let Some(&slot) = self.fetches.get(&piece.fetch) else { return };
+        let Some(FollowedPartition { subscription, state: FetchState::Fetching(fetch), backoff, .. }) =
+            self.partitions.get_mut(&slot)
+        else {
+            unreachable!("a fetch is listed only while it goes on")
+        };
+        let outcome = subscription.replica.handle_piece(now, fetch.at, piece, records);
+        if outcome.is_ok() {
+            *backoff = Backoff::default();
+        }
+        match outcome {
+            // A new fetch is sent one piece, so a throttled follower pays for each before it asks for the next.
+            Ok(Copied::Whole(plan)) if plan.throttle.is_some() && !records.is_empty() => {
+                self.end_fetch(slot, FetchState::Idle)
+            }
+            Ok(Copied::Whole(plan)) => {
+                fetch.at = plan.at;
+                if plan.throttle.is_none() || piece.end >= piece.high_watermark {
+                    self.is_urgent |= self.throttled.remove(&piece.fetch);
+                }
+                if plan.at != fetch.reported {
+                    self.mark(slot, !plan.awaits_sync);
+                }
+            }
+            Ok(Copied::Displaced) => self.end_fetch(slot, FetchState::Idle),
+            Ok(Copied::Needs(follow_up)) => self.follow_up(slot, follow_up),
+            Err(reason) => self.back_off(slot, !records.is_empty(), &reason),
+        }
+    }
+
+    fn handle_end(&mut self, FetchEnd { fetch, cause }: FetchEnd) {
+        let Some(&slot) = self.fetches.get(&fetch) else { return };
+        let FetchState::Fetching(Fetch { at, .. }) = self.partitions[&slot].state else {
+            unreachable!("a fetch is listed only while it goes on")
+        };
+        match cause {
+            FetchEndCause::Refused { code } => {
+                let error = ResponseError::try_from_code(code).unwrap_or(ResponseError::UnknownServerError);
+                self.back_off(slot, false, &error.to_string());
+            }
+            FetchEndCause::Diverged { divergence } => self.follow_up(slot, FollowUp::Truncate(at, divergence)),
+            FetchEndCause::BelowStart { log_start } => self.follow_up(slot, FollowUp::Restart(at, log_start)),
+            FetchEndCause::Overtaken => self.end_fetch(slot, FetchState::Idle),
+        }
+    }
+
+    fn follow_up(&mut self, slot: Slot, follow_up: FollowUp) {
+        self.end_fetch(slot, FetchState::FollowingUp);
+        // In a task of its own, since it must not be dropped half done.
+        let work = tokio::spawn(self.partitions[&slot].subscription.replica.clone().follow_up(follow_up));
+        self.follow_ups.push(work.map(move |_| slot).boxed());
+    }
+
+    /// Pauses after a failure. It is a refusal if the leader sent records, and the log would not take them.
+    fn back_off(&mut self, slot: Slot, is_refusal: bool, reason: &str) {
+        let Some(FollowedPartition { subscription, backoff, .. }) = self.partitions.get_mut(&slot) else { return };
+        let (Reaction { pause, scrub_leader, warn }, leader) = (backoff.add(is_refusal), self.route.leader);
+        if warn {
+            warn!("{}: cannot copy from node {leader}, and will keep trying: {reason}", subscription.replica.name);
+        }
+        if scrub_leader && !self.services.space.is_full() {
+            let (controller, partition) = (self.cluster.controller.clone(), subscription.replica.id);
+            tokio::spawn(async move { controller.peers().call(leader, RequestScrub(partition)).await });
+        }
+        self.pause(slot, time::now() + pause);
+    }
+
+    fn pause(&mut self, slot: Slot, until: Instant) {
+        self.end_fetch(slot, FetchState::PausedUntil(until));
+        self.paused.insert((until, slot));
+    }
+
+    /// Stops the partition's fetch, if it has one, and leaves it in `next`.
+    fn end_fetch(&mut self, slot: Slot, next: FetchState) {
+        let Some(followed) = self.partitions.get_mut(&slot) else { return };
+        let earlier = std::mem::replace(&mut followed.state, next);
+        self.stop(earlier);
+        if matches!(next, FetchState::Idle) {
+            self.mark(slot, true);
+        }
+    }
+
+    fn stop(&mut self, state: FetchState) {
+        if let FetchState::Fetching(Fetch { id, .. }) = state {
+            self.fetches.remove(&id);
+            self.throttled.remove(&id);
+            self.stopped.push(id);
+            self.is_urgent = true;
+        }
+    }
+
+    fn add(&mut self, replica: &Arc<Replica>) {
+        self.last_number += 1;
+        let (slot, state) = (self.last_number, FetchState::Idle);
+        let subscription = replica.subscribe_as(Interest::Fetcher, &self.watcher, slot);
+        self.partitions
+            .insert(slot, FollowedPartition { subscription, state, is_stale: false, backoff: Backoff::default() });
+        self.slots.insert(replica.id, slot);
+        self.mark(slot, true);
+    }
+
+    fn remove(&mut self, slot: Slot) {
+        if let Some(followed) = self.partitions.remove(&slot) {
+            self.slots.remove(&followed.subscription.replica.id);
+            self.stop(followed.state);
+        }
+    }
+
+    /// Has the next frame look at the partition.
+    fn mark(&mut self, slot: Slot, is_urgent: bool) {
+        if self.partitions.get_mut(&slot).is_some_and(|followed| !std::mem::replace(&mut followed.is_stale, true)) {
+            self.stale.push(slot);
+        }
+        self.is_urgent |= is_urgent;
     }
 }
 
-fn partitions_of(topic: &FetchableTopicResponse) -> impl Iterator<Item = (PartitionId, &PartitionData)> {
-    let id = |index| PartitionId { topic: TopicId(topic.topic_id), index };
-    topic.partitions.iter().map(move |data| (id(data.partition_index), data))
-}
-
-fn add(request: &mut FetchRequest, id: PartitionId, at: FetchPosition, max_bytes: i32) {
-    let mut partition = FetchPartition::default()
-        .with_partition(id.index)
-        .with_current_leader_epoch(at.leader_epoch.0)
-        .with_fetch_offset(at.position.end.0)
-        .with_last_fetched_epoch(at.position.last_epoch.map_or(-1, |epoch| epoch.0))
-        .with_log_start_offset(at.log_start.0)
-        .with_partition_max_bytes(max_bytes);
-    if let Some(reached) = at.position.reached_epoch.filter(|reached| Some(*reached) != at.position.last_epoch) {
-        raftsman_wire::set_reached_epoch(&mut partition, reached);
-    }
-    if let Some(end) = at.synced_end {
-        raftsman_wire::set_synced_end(&mut partition, end);
-    }
-    match request.topics.last_mut().filter(|topic| topic.topic_id == id.topic.0) {
-        Some(topic) => topic.partitions.push(partition),
-        None => request.topics.push(FetchTopic::default().with_topic_id(id.topic.0).with_partitions(vec![partition])),
-    }
-}
-
-fn forget(request: &mut FetchRequest, id: PartitionId) {
-    let topics = &mut request.forgotten_topics_data;
-    match topics.last_mut().filter(|topic| topic.topic_id == id.topic.0) {
-        Some(topic) => topic.partitions.push(id.index),
-        None => topics.push(ForgottenTopic::default().with_topic_id(id.topic.0).with_partitions(vec![id.index])),
+impl FollowedPartition {
+    /// A truncation holds the replica's lock through several syncs, so the connection must leave it alone meanwhile.
+    fn is_following_up(&self) -> bool {
+        matches!(self.state, FetchState::FollowingUp)
     }
 }

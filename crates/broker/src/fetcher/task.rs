@@ -1,66 +1,75 @@
-//! The task that fetches from one leader.
+//! The task that keeps one connection to a leader.
 
 use std::io;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::fetch_request::ReplicaState;
-use kafka_protocol::messages::{ApiVersionsRequest, FetchRequest, FetchResponse};
-use kafka_protocol::protocol::StrBytes;
+use bytes::{BufMut, BytesMut};
 use raftsman_host::time;
 use raftsman_host::timer::Timer;
-use raftsman_ids::NodeId;
 use raftsman_metadata::Address;
 use raftsman_metadata::settings::{
     Layers, REPLICA_FETCH_MAX_BYTES, REPLICA_FETCH_RESPONSE_MAX_BYTES, REPLICA_FETCH_WAIT_MAX_MS,
 };
-use raftsman_peer::broker::RequestScrub;
-use raftsman_peer::transport;
+use raftsman_peer::transport::{self, REPLICATION_PREFIX};
 use raftsman_security::AppProtocol;
-use raftsman_wire::{Connection, next_session_epoch};
+use raftsman_wire::FrameReader;
+use tokio::io::AsyncWriteExt;
 use tokio::sync::mpsc::UnboundedReceiver;
-use tokio::time::{sleep, sleep_until};
+use tokio::time::sleep;
 use tracing::warn;
 
+use super::Route;
 use super::followed::Followed;
 use crate::cluster::Cluster;
-use crate::replica::{Replica, Services};
-use crate::settings::int;
+use crate::replica::{Replica, Services, Watcher};
+use crate::stream::{FollowerFrame, FollowerHello, LeaderFrame, SILENCE_TIMEOUT};
 
-const FETCH_VERSION: i16 = 17;
-/// How long a response may take, on top of the wait that the fetch asks for. A cut network closes no socket, so only
-/// this ends the connection.
-const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
 /// The failures in a row that are worth a warning. A dead leader is fenced well before, which ends the task.
 const FAILURES_BEFORE_WARNING: u32 = 100;
-/// The high watermark comes with the next reply. So that it comes soon when writes pause, the wait is short after
-/// records, and grows while there are none.
-const WAIT_AFTER_RECORDS: Duration = Duration::from_millis(20);
+/// Records that count only once they are synced are reported then, or after this long. That saves a frame each time.
+const REPORT_DELAY: Duration = Duration::from_millis(20);
+/// Bytes are reported at once when they fill this share of the window.
+const WINDOW_SHARE: usize = 4;
 
 type Inbox = UnboundedReceiver<Vec<Arc<Replica>>>;
 
 struct Fetcher {
     cluster: Arc<Cluster>,
-    services: Arc<Services>,
-    leader: NodeId,
+    hello: FollowerHello,
     inbox: Inbox,
-    /// Replicas that changed while a fetch was out. Its response is still for the replicas as they were.
-    changed: Vec<Arc<Replica>>,
+    watcher: Arc<Watcher>,
     followed: Followed,
     failures: u32,
 }
 
-pub(super) async fn run(
-    cluster: Arc<Cluster>,
-    services: Arc<Services>,
-    leader: NodeId,
-    address: Address,
-    inbox: Inbox,
-) {
-    let followed = Followed::new(leader, int(Layers::new(cluster.controller.settings()), REPLICA_FETCH_MAX_BYTES));
-    let mut fetcher = Fetcher { cluster, services, leader, inbox, changed: Vec::new(), followed, failures: 0 };
+/// What the follower has heard on one connection, and has yet to say.
+struct Session {
+    heard_at: Instant,
+    /// The `sent_at` of the leader's last frame.
+    last_frame: Duration,
+    received_bytes: usize,
+    reported_bytes: usize,
+    /// Whether the leader has sent a frame since the last report.
+    is_owed: bool,
+    /// Whether the report is to go now.
+    is_due: bool,
+    wake_at: Instant,
+}
+
+pub(super) async fn run(cluster: Arc<Cluster>, services: Arc<Services>, route: Route, address: Address, inbox: Inbox) {
+    let (settings, watcher) = (Layers::new(cluster.controller.settings()), Arc::<Watcher>::default());
+    let hello = FollowerHello {
+        cluster: cluster.cluster_id.clone(),
+        node: cluster.id,
+        broker_epoch: cluster.epoch,
+        max_partition_bytes: settings.size(REPLICA_FETCH_MAX_BYTES),
+        window_bytes: settings.size(REPLICA_FETCH_RESPONSE_MAX_BYTES),
+        max_silence: settings.millis(REPLICA_FETCH_WAIT_MAX_MS),
+    };
+    let followed = Followed::new(cluster.clone(), services, route, watcher.clone());
+    let mut fetcher = Fetcher { cluster, hello, inbox, watcher, followed, failures: 0 };
     loop {
         if fetcher.followed.is_empty() {
             let Some(changed) = fetcher.inbox.recv().await else { return };
@@ -69,77 +78,106 @@ pub(super) async fn run(
         if let Err(error) = fetcher.run_session(&address).await {
             fetcher.failures += 1;
             if fetcher.failures == FAILURES_BEFORE_WARNING {
-                warn!("cannot fetch from node {leader} at {address}, and will keep trying: {error}");
+                warn!("cannot fetch from node {} at {address}, and will keep trying: {error}", route.leader);
             }
             sleep(RECONNECT_PAUSE).await;
+            fetcher.followed.forget_departed();
         }
     }
 }
 
 impl Fetcher {
-    /// Runs one connection and its session, until it fails or nothing follows this leader any more.
+    /// Runs one connection, until it fails or no replica is left on it.
     async fn run_session(&mut self, address: &Address) -> io::Result<()> {
-        let connecting = transport::connect(self.cluster.controller.connector(), address, AppProtocol::Kafka);
-        let mut connection = Connection::new(connecting.await?);
-        let settings = Layers::new(self.cluster.controller.settings());
-        let mut request = FetchRequest::default()
-            .with_cluster_id(Some(StrBytes::from_string(self.cluster.cluster_id.clone())))
-            .with_replica_state(
-                ReplicaState::default()
-                    .with_replica_id(self.cluster.id.0.into())
-                    .with_replica_epoch(self.cluster.epoch.0),
-            )
-            .with_min_bytes(1)
-            .with_max_bytes(int(settings, REPLICA_FETCH_RESPONSE_MAX_BYTES))
-            .with_session_epoch(0);
-        let (longest_wait, mut wait) = (settings.millis(REPLICA_FETCH_WAIT_MAX_MS), WAIT_AFTER_RECORDS);
-        let mut timer = Timer::default();
+        // Like Kafka's protocol, the stream offers no ALPN name. Its first byte tells it from gRPC.
+        let socket = transport::connect(self.cluster.controller.connector(), address, AppProtocol::Kafka).await?;
+        // The leader reads nothing while it waits to send, so this end must read while it waits to send.
+        let (mut incoming, mut outgoing) = tokio::io::split(socket);
+        let (mut reader, mut output, mut is_sending) = (FrameReader::new(i32::MAX as usize), BytesMut::new(), true);
+        output.put_u8(REPLICATION_PREFIX);
+        self.hello.encode(&mut output);
+        let (mut session, mut timer) = (Session::new(time::now()), Timer::default());
         self.followed.handle_new_session();
         loop {
-            self.changed.extend(std::iter::from_fn(|| self.inbox.try_recv().ok()).flatten());
-            self.followed.handle_changed(std::mem::take(&mut self.changed));
-            request.topics.clear();
-            request.forgotten_topics_data.clear();
-            let now = time::now();
-            self.followed.fill(&mut request, now);
-            if self.followed.is_empty() {
-                return Ok(());
+            if !is_sending && (session.is_due || self.followed.has_urgent_news()) {
+                let mut frame = session.report();
+                self.followed.fill(&mut frame).await;
+                if self.followed.is_empty() {
+                    return Ok(());
+                }
+                frame.encode(&mut output);
+                is_sending = true;
             }
-            request.max_wait_ms = wait.min(longest_wait).as_millis() as i32;
-            let reply = tokio::select! {
+            session.wake_at = self.followed.next_deadline().map_or(session.wake_at, |at| at.min(session.wake_at));
+            tokio::select! {
                 biased;
-                reply = self.fetch(&mut connection, &request) => reply?,
-                () = timer.sleep_until(now + longest_wait + REPLY_TIMEOUT) => return Err(io::ErrorKind::TimedOut.into()),
-            };
-            if let Some(error) = ResponseError::try_from_code(reply.error_code) {
-                return Err(io::Error::other(error));
-            }
-            self.failures = 0;
-            request.session_id = reply.session_id;
-            request.session_epoch = next_session_epoch(request.session_epoch);
-
-            let had_records = self.followed.handle_reply(reply).await;
-            wait = if had_records { WAIT_AFTER_RECORDS } else { longest_wait.min(wait * 4) };
-            for partition in self.followed.stuck.drain(..).filter(|_| !self.services.space.is_full()) {
-                let (controller, leader) = (self.cluster.controller.clone(), self.leader);
-                tokio::spawn(async move { controller.peers().call(leader, RequestScrub(partition)).await });
+                sent = async { outgoing.write_all_buf(&mut output).await.and(outgoing.flush().await) }, if is_sending => {
+                    is_sending = sent.map(|()| false)?;
+                }
+                () = self.watcher.woken() => self.followed.take_news(),
+                Some(changed) = self.inbox.recv() => self.followed.handle_changed(changed),
+                Some(()) = self.followed.finish_follow_up() => {}
+                () = timer.sleep_until(session.wake_at) => {
+                    self.followed.unpause(time::now());
+                    session.handle_timer(time::now(), &self.hello)?;
+                }
+                received = reader.fill(&mut incoming) => {
+                    if received? == 0 {
+                        return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection"));
+                    }
+                    session.heard_at = time::now();
+                    self.take_frames(&mut reader, &mut session).await?;
+                }
             }
         }
     }
 
-    async fn fetch(&mut self, connection: &mut Connection, request: &FetchRequest) -> io::Result<FetchResponse> {
-        let sent = connection.send(FETCH_VERSION, request).await?;
-        let unpause = self.followed.next_deadline();
-        tokio::select! {
-            biased;
-            reply = connection.receive(&sent) => return reply,
-            Some(changed) = self.inbox.recv() => self.changed.extend(changed),
-            true = self.followed.await_disk() => {}
-            () = async { sleep_until(unpause.unwrap_or_else(time::now).into()).await }, if unpause.is_some() => {}
+    async fn take_frames(&mut self, reader: &mut FrameReader, session: &mut Session) -> io::Result<()> {
+        while let Some(bytes) = reader.next_frame().map_err(io::Error::other)? {
+            let (frame, records) = LeaderFrame::decode(&bytes)?;
+            session.handle_frame(&frame, records.len(), &self.hello);
+            self.failures = 0;
+            if frame.is_empty() {
+                reader.release();
+            }
+            self.followed.handle_frame(frame, records).await;
         }
-        // The leader ends a follower's wait when another request is behind it, and this is the cheapest.
-        let nudge = connection.send(0, &ApiVersionsRequest::default()).await?;
-        let reply = connection.receive(&sent).await?;
-        connection.receive(&nudge).await.map(|_| reply)
+        Ok(())
+    }
+}
+
+impl Session {
+    fn new(now: Instant) -> Self {
+        let last_frame = Duration::ZERO;
+        Self {
+            heard_at: now,
+            last_frame,
+            received_bytes: 0,
+            reported_bytes: 0,
+            is_owed: false,
+            is_due: true,
+            wake_at: now,
+        }
+    }
+
+    fn handle_frame(&mut self, frame: &LeaderFrame, record_bytes: usize, hello: &FollowerHello) {
+        self.received_bytes += record_bytes;
+        (self.last_frame, self.is_owed) = (frame.sent_at, true);
+        self.is_due |=
+            frame.is_empty() || self.received_bytes - self.reported_bytes > hello.window_bytes / WINDOW_SHARE;
+        if !self.is_due {
+            self.wake_at = self.wake_at.min(self.heard_at + REPORT_DELAY);
+        }
+    }
+
+    fn handle_timer(&mut self, now: Instant, hello: &FollowerHello) -> io::Result<()> {
+        self.is_due |= self.is_owed;
+        self.wake_at = self.heard_at + hello.max_silence + SILENCE_TIMEOUT;
+        if now < self.wake_at { Ok(()) } else { Err(io::ErrorKind::TimedOut.into()) }
+    }
+
+    fn report(&mut self) -> FollowerFrame {
+        (self.reported_bytes, self.is_owed, self.is_due) = (self.received_bytes, false, false);
+        FollowerFrame { received_bytes: self.received_bytes, answers: self.last_frame, ..FollowerFrame::default() }
     }
 }

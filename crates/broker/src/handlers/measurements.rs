@@ -10,14 +10,17 @@ use raftsman_peer::{Failure, Handler};
 use crate::broker::Broker;
 use crate::view::LocalTopic;
 
+/// What the metrics call the replication stream, among the Kafka APIs.
+const REPLICA_FETCH: &str = "ReplicaFetch";
+
 impl Handler<Measure> for Broker {
     async fn handle(self: Arc<Self>, _: Measure) -> Result<Measurements, Failure> {
         Ok(blocking(move || {
             let meters = &self.services.meters;
             let mut measurements = Measurements {
                 topics: self.cluster.view().topics().filter_map(|topic| measure_topic(topic)).collect(),
-                latencies: Vec::new(),
-                errors: Vec::new(),
+                latencies: vec![(REPLICA_FETCH.to_owned(), meters.replica_fetches.read())],
+                errors: meters.replica_fetch_errors.read(REPLICA_FETCH).collect(),
                 connections: 0,
                 bad_connections: 0,
                 fsyncs: meters.fsyncs.read(),

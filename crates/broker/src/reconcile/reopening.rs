@@ -102,8 +102,8 @@ impl Reconciler {
             let local = self.view.topic(replica.id.topic).expect("the view holds the replica");
             let partition = local.topic.partition(replica.id.index).expect("a replica has a partition");
             replica.assign(&local.topic, partition, &local.settings, Duration::ZERO);
-            replica.start_first_sync();
-            self.fetchers.notify(replica.followed_leader(), &replica);
+            replica.start_trial_sync();
+            self.fetchers.notify(&replica);
         }
         self.fetchers.release();
     }

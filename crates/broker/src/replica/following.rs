@@ -1,24 +1,37 @@
-//! What a follower asks its leader for, and what it does with the reply.
+//! What a follower asks its leader for, and what it does with what it is sent.
 
 use std::sync::Arc;
 use std::time::Instant;
 
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::fetch_response::PartitionData;
 use raftsman_host::time;
-use raftsman_ids::{LeaderEpoch, NodeId, Offset, Removals};
+use raftsman_ids::{NodeId, Offset, Removals};
 use raftsman_log::{LogError, ReplicateError};
 use raftsman_metadata::INTERNAL_TOPICS;
 use raftsman_replication::{DivergingEpoch, FetchPosition};
 use tracing::{error, info};
 
-use super::{Acknowledgement, LogFacts, Replica, State};
+use super::{FetchEvent, LogFacts, Replica, State};
+use crate::stream::FetchPiece;
 
-/// What the fetcher does next about one partition.
-pub(crate) enum FetchPlan {
-    Fetch(FetchPosition),
-    Throttled(Instant),
-    NotFollowing,
+/// Where a follower is, and how it may fetch.
+#[derive(Clone, Copy)]
+pub(crate) struct FetchPlan {
+    pub(crate) leader: NodeId,
+    pub(crate) at: FetchPosition,
+    pub(crate) is_in_sync: bool,
+    /// A sync is under way or due, at whose end the leader must be told again.
+    pub(crate) awaits_sync: bool,
+    /// The bytes a second at which it may fetch, if that is limited.
+    pub(crate) throttle: Option<u64>,
+}
+
+/// What came of a piece of a fetch.
+pub(crate) enum Copied {
+    /// The fetch goes on, and the log is now here.
+    Whole(FetchPlan),
+    /// The log is not where the leader takes it to be, so another fetch must begin.
+    Displaced,
+    Needs(FollowUp),
 }
 
 /// Work on the disk that must be done before the partition is fetched again.
@@ -36,64 +49,45 @@ impl Replica {
         self.state.lock().machine.followed_leader()
     }
 
-    /// Resolves when a follower's next sync is done, if the leader is waiting to hear of one (rule 12).
-    pub(crate) fn next_sync(&self) -> Option<Acknowledgement> {
-        let state = &mut *self.state.lock();
-        state.machine.wait_for_follower_sync(&LogFacts(&state.log)).map(|wait| state.wait_for(wait))
+    /// `None` unless this replica follows.
+    pub(crate) fn plan_fetch(&self) -> Option<FetchPlan> {
+        self.state.lock().plan_fetch()
     }
 
-    pub(crate) fn plan_fetch(&self, leader: NodeId, now: Instant) -> FetchPlan {
-        let State { machine, log, .. } = &*self.state.lock();
-        let Some(position) =
-            machine.fetch_position(&LogFacts(log)).filter(|_| machine.followed_leader() == Some(leader))
-        else {
-            return FetchPlan::NotFollowing;
-        };
-        let throttled = machine.fetch_throttle().and_then(|rate| self.services.fetching.blocked_until(now, rate));
-        throttled.map_or(FetchPlan::Fetch(position), FetchPlan::Throttled)
-    }
-
-    /// Takes the leader's reply to a fetch from `asked`. An error says why it must be asked again, later.
-    pub(crate) fn handle_reply(
+    /// Takes a piece that the leader sent for a log that is `at`. An error says why it must be asked again, later.
+    pub(crate) fn handle_piece(
         self: &Arc<Self>,
         now: Instant,
-        asked: FetchPosition,
-        reply: &PartitionData,
-    ) -> Result<Option<FollowUp>, String> {
-        let leader_start = Offset(reply.log_start_offset);
-        match ResponseError::try_from_code(reply.error_code) {
-            Some(ResponseError::OffsetOutOfRange) => return Ok(Some(FollowUp::Restart(asked, leader_start))),
-            Some(error) => return Err(error.to_string()),
-            None if reply.diverging_epoch.end_offset >= 0 => {
-                let epoch = (reply.diverging_epoch.epoch >= 0).then_some(LeaderEpoch(reply.diverging_epoch.epoch));
-                let divergence = DivergingEpoch { epoch, end: Offset(reply.diverging_epoch.end_offset) };
-                return Ok(Some(FollowUp::Truncate(asked, divergence)));
-            }
-            None => {}
-        }
-
+        at: FetchPosition,
+        piece: &FetchPiece,
+        records: &[u8],
+    ) -> Result<Copied, String> {
         let state = &mut *self.state.lock();
-        if !state.machine.is_at(&LogFacts(&state.log), asked) {
-            return Ok(None);
+        if !state.machine.is_at(&LogFacts(&state.log), at) {
+            return Ok(Copied::Displaced);
         }
-        let removals = raftsman_wire::removals(reply);
-        if let Some(follow_up) = self.check_continuity(state, asked, removals)? {
-            return Ok(Some(follow_up));
+        if let Some(follow_up) = self.check_continuity(state, at, piece.removals)? {
+            return Ok(Copied::Needs(follow_up));
         }
-        state.machine.handle_fetch_response(raftsman_wire::awaits_syncs(reply));
-        let outcome = self.copy(state, reply);
+        state.machine.handle_call_for_syncs(piece.awaits_syncs);
+        let outcome = self.copy(state, piece, records);
         self.run_effects(state, now);
         let had_room = outcome?;
-        let log_start = state.machine.log_start_to_take(&LogFacts(&state.log), leader_start);
-        if !had_room && log_start.is_none() {
-            return Err("the disk is nearly full".to_owned());
+        match state.machine.log_start_to_take(&LogFacts(&state.log), piece.log_start) {
+            Some(start) => Ok(Copied::Needs(FollowUp::AdvanceStart(start))),
+            None if !had_room => Err("the disk is nearly full".to_owned()),
+            None if !records.is_empty() && state.log.end_offset() == at.position.end => {
+                Err("the leader's next batch is cut short".to_owned())
+            }
+            None => Ok(state
+                .plan_fetch()
+                .filter(|plan| plan.at.position.end == piece.end)
+                .map_or(Copied::Displaced, Copied::Whole)),
         }
-        Ok(log_start.map(FollowUp::AdvanceStart))
     }
 
-    /// Appends the reply's records, and returns whether there was room for them.
-    fn copy(self: &Arc<Self>, state: &mut State, reply: &PartitionData) -> Result<bool, String> {
-        let records = reply.records.as_deref().unwrap_or_default();
+    /// Appends the piece's records, and returns whether there was room for them.
+    fn copy(self: &Arc<Self>, state: &mut State, piece: &FetchPiece, records: &[u8]) -> Result<bool, String> {
         if let Some(rate) = state.machine.fetch_throttle() {
             self.services.fetching.charge(time::now(), records.len(), rate);
         }
@@ -107,10 +101,9 @@ impl Replica {
         };
         // With no room for records, a log start must still get through: it is what makes room.
         let records = if records.is_empty() || has_room() { records } else { &[] };
-        let is_refused = records.len() < reply.records.as_ref().map_or(0, |sent| sent.len());
+        let is_refused = records.len() < piece.record_bytes;
         let copied = state.log.append_replicated(records, now).and_then(|()| {
-            let (high_watermark, epoch_start) = (Offset(reply.high_watermark), raftsman_wire::epoch_start(reply));
-            let reached = state.machine.handle_copied(&LogFacts(&state.log), high_watermark, epoch_start);
+            let reached = state.machine.handle_copied(&LogFacts(&state.log), piece.high_watermark, piece.epoch_start);
             Ok(reached.map_or(Ok(()), |start| state.log.reach_epoch(start.epoch, start.offset))?)
         });
         copied.map(|()| !is_refused).map_err(|error| {
@@ -169,7 +162,21 @@ impl Replica {
         } else {
             state.machine.handle_truncated(&LogFacts(&state.log));
             state.first_dirty = state.first_dirty.min(state.log.end_offset());
+            state.subscribers.notify(FetchEvent::Changed);
             self.run_effects(state, time::now());
         }
+    }
+}
+
+impl State {
+    fn plan_fetch(&self) -> Option<FetchPlan> {
+        let (machine, log) = (&self.machine, &LogFacts(&self.log));
+        Some(FetchPlan {
+            leader: machine.followed_leader()?,
+            at: machine.fetch_position(log)?,
+            is_in_sync: machine.is_in_sync(),
+            awaits_sync: machine.follower_needs_sync(log),
+            throttle: machine.fetch_throttle(),
+        })
     }
 }

@@ -4,6 +4,7 @@
 //! effects in [`Replica::run_effects`].
 
 mod cleaning;
+mod first_syncs;
 mod following;
 mod latest_offset_clients;
 mod leading;
@@ -12,6 +13,7 @@ mod offline;
 mod reading;
 mod removals;
 mod scrubbing;
+mod sending;
 mod services;
 mod syncing;
 mod transactions;
@@ -33,14 +35,18 @@ use tracing::debug;
 
 use crate::meters::TopicMeter;
 use crate::settings::TopicSettings;
-pub(crate) use following::{FetchPlan, FollowUp};
+pub(crate) use following::{Copied, FetchPlan, FollowUp};
 use latest_offset_clients::LatestOffsetClients;
 pub use leading::{WriteError, Written};
 use lost_tail::LostTail;
-pub use reading::{PartitionFetch, ReadResult, Reader};
+pub(crate) use reading::file_ranges;
+pub use reading::{PartitionFetch, ReadResult};
 use scrubbing::LogFaults;
+pub(crate) use sending::{Cursor, Follower, FollowerRead};
 pub(crate) use services::{Queues, Services};
+pub(crate) use syncing::Journaling;
 pub use transactions::{Isolation, TxnVerification};
+pub(crate) use watch::Interest;
 use watch::{FetchEvent, Subscribers};
 pub use watch::{Subscription, Watcher};
 
@@ -51,7 +57,7 @@ pub struct Replica {
     pub(crate) meter: Arc<TopicMeter>,
     services: Arc<Services>,
     state: Lock<State>,
-    /// Held for the length of a sync, since a log runs one at a time, and of a reopening. It is taken before `state`.
+    /// Held for the length of a sync of the segments, since a log runs one at a time, and of a reopening. It is taken before `state`.
     sync_turn: JobLock<()>,
 }
 
@@ -70,7 +76,7 @@ struct State {
     /// The scrubber has asked the controller to withdraw the replica, and has yet to have it restored.
     is_withdrawn_for_repair: bool,
     /// The log has been reopened after a failure, and has yet to finish a sync.
-    awaits_first_sync: bool,
+    awaits_trial_sync: bool,
 }
 
 /// Resolves once the awaited records are safe. It fails if the replica stops leading first.
@@ -105,7 +111,7 @@ impl Replica {
             is_queued_for_scrub: false,
             is_removed: false,
             is_withdrawn_for_repair: false,
-            awaits_first_sync: false,
+            awaits_trial_sync: false,
         };
         let meter = services.meters.topics.of(id.topic);
         Arc::new(Self { id, name, meter, services, state: Lock::new(state), sync_turn: JobLock::default() })
@@ -131,6 +137,7 @@ impl Replica {
         {
             self.go_offline(state, &error);
         }
+        state.subscribers.notify(FetchEvent::Changed);
         self.run_effects(state, now);
     }
 
@@ -160,7 +167,7 @@ impl Replica {
                 Effect::ProposeIsr => _ = self.services.proposing.send(self.clone()),
                 Effect::ReportFailure => self.services.report_failure(self.id),
                 Effect::StartTicking => _ = self.services.to_tick.send(self.clone()),
-                Effect::Sync => _ = self.services.runtime.spawn(self.clone().sync_while_due()),
+                Effect::Sync => self.start_sync(state, now),
                 Effect::WriteBack(work) => _ = self.services.to_write_back.send((self.clone(), work)),
             }
         }

@@ -30,7 +30,7 @@ impl Replica {
         // Whatever holds the lock for long is waiting for the disk.
         match self.state.try_lock().as_deref() {
             Some(state) if state.machine.is_offline() => FailedReplica::Offline,
-            Some(State { awaits_first_sync: true, .. }) | None => FailedReplica::Syncing,
+            Some(State { awaits_trial_sync: true, .. }) | None => FailedReplica::Syncing,
             Some(State { is_withdrawn_for_repair: true, .. }) => FailedReplica::Repairing,
             Some(_) => FailedReplica::Sound,
         }
@@ -59,14 +59,14 @@ impl Replica {
     }
 
     /// Starts the checkpoint by which a reopened log shows that its disk works.
-    pub(crate) fn start_first_sync(self: &Arc<Self>) {
-        self.state.lock().awaits_first_sync = true;
+    pub(crate) fn start_trial_sync(self: &Arc<Self>) {
+        self.state.lock().awaits_trial_sync = true;
         let replica = self.clone();
         self.services.runtime.spawn(async move {
             while !replica.sync(Writeback::Checkpoint).await && !replica.is_offline() {
                 tokio::time::sleep(RETRY_PAUSE).await;
             }
-            replica.state.lock().awaits_first_sync = false;
+            replica.state.lock().awaits_trial_sync = false;
         });
     }
 }

@@ -1,43 +1,24 @@
-//! What a leader gives to consumers and followers.
+//! What a leader gives to consumers, and to the broker's own readers.
 
 use std::sync::Arc;
-use std::time::Instant;
 
 use kafka_protocol::ResponseError;
-use raftsman_host::task::blocking;
-use raftsman_host::time;
-use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, Removals, Timestamp};
+use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
 use raftsman_log::{AbortedIndex, ConsumerRead, Log, LogError, LookupJob, Read, Slice, TimestampAndOffset};
 use raftsman_records::{Allowance, Batch, Batches, Malformed, NO_TIMESTAMP, Record};
-use raftsman_replication::{DivergingEpoch, FetchGrant, FollowerFetch, LogMatch, LogPosition};
+use raftsman_replication::{DivergingEpoch, LogMatch, LogPosition};
 use raftsman_wire::{AbortedTransaction, FileRange};
 
-use super::{Isolation, LogFacts, Replica, State};
+use super::{Isolation, LogFacts, Replica};
 
 /// How much of the log is in memory at a time while the broker reads it for itself.
 pub(super) const SCAN_BYTES: usize = 1 << 20;
-
-/// Who is fetching.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Reader {
-    Consumer,
-    Follower {
-        node: NodeId,
-        broker_epoch: BrokerEpoch,
-        /// The earliest that the follower can have sent the fetch.
-        sent_after: Instant,
-    },
-}
 
 /// What a fetch asks of one partition.
 #[derive(Clone, Copy)]
 pub struct PartitionFetch {
     pub leader_epoch: Option<LeaderEpoch>,
     pub position: LogPosition,
-    /// What a follower has on disk.
-    pub synced_end: Option<Offset>,
-    /// A follower's own log start.
-    pub log_start: Offset,
     pub isolation: Isolation,
     /// Whether a consumer may be sent an empty batch, to move it to the end of a log whose last records are gone.
     pub takes_empty_batch: bool,
@@ -52,18 +33,11 @@ pub struct ReadResult {
     pub log_start: Offset,
     pub out_of_range: bool,
     pub divergence: Option<DivergingEpoch>,
-    /// The start of the leader's epoch, for a follower that has yet to report that it reached it.
-    pub epoch_start: Option<Offset>,
-    /// Whether a follower's records count only once they are on its disk (rule 12).
-    pub awaits_syncs: bool,
-    /// What compaction has removed, for a follower whose log ends below that (rule 15).
-    pub removals: Option<Removals>,
     pub records: Option<Slice>,
     /// Whether there are records at the offset, be they in `records` or held back.
     pub has_records: bool,
     /// The records came from further back than the tail, so more probably follow.
-    pub is_backlog: bool,
-    pub throttled_until: Option<Instant>,
+    is_backlog: bool,
 }
 
 impl ReadResult {
@@ -74,51 +48,47 @@ impl ReadResult {
         aborted.map(|one| AbortedTransaction { producer: one.producer, first_offset: one.first_offset }).collect()
     }
 
-    /// Where the records lie, in the form that a response is sent from.
-    pub fn into_ranges(self) -> Vec<FileRange> {
-        let Some(Slice { file, ranges, .. }) = self.records else { return Vec::new() };
-        ranges
-            .iter()
-            .map(|range| FileRange { file: file.clone(), position: range.start.into(), length: range.len() })
-            .collect()
+    /// Whether the consumer must hear of this at once, however few the bytes.
+    pub fn is_urgent(&self) -> bool {
+        self.out_of_range || self.divergence.is_some() || (self.is_backlog && self.records.is_some())
     }
+
+    pub fn into_ranges(self) -> Vec<FileRange> {
+        self.records.into_iter().flat_map(file_ranges).collect()
+    }
+}
+
+/// Where records lie, in the form that they are sent from.
+pub(crate) fn file_ranges(Slice { file, ranges, .. }: Slice) -> impl Iterator<Item = FileRange> {
+    ranges.into_iter().map(move |range| FileRange {
+        file: file.clone(),
+        position: range.start.into(),
+        length: range.len(),
+    })
 }
 
 impl Replica {
     /// Counts the bytes of records that a fetch response carries.
-    pub fn count_sent(&self, reader: Reader, bytes: usize) {
-        match reader {
-            Reader::Consumer => self.meter.sent_to_consumer(bytes),
-            Reader::Follower { .. } => self.meter.sent_to_follower(bytes),
-        }
+    pub fn count_consumed(&self, bytes: usize) {
+        self.meter.sent_to_consumer(bytes);
     }
 
     /// Serves one partition of a fetch: at most `max_bytes`, or with `at_least_one` a first batch of any size.
     pub async fn read(
         self: &Arc<Self>,
-        reader: Reader,
         wanted: PartitionFetch,
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<ReadResult, ResponseError> {
         let mut from = wanted.position.end;
         loop {
-            let Some((mut reading, read, rate)) = self.plan_read(reader, wanted, from, max_bytes, at_least_one)? else {
-                let replica = self.clone();
-                match blocking(move || replica.scan_for_gaps()).await {
-                    Ok(()) | Err(LogError::Overtaken) => continue,
-                    Err(error) => return Err(self.handle_error(&mut self.state.lock(), &error)),
-                }
-            };
+            let (mut reading, read) = self.plan_read(wanted, from, max_bytes, at_least_one)?;
             reading.is_backlog = matches!(read, Read::Cold(_));
             reading.records = match read {
                 Read::Empty => None,
                 Read::Ready(slice) => Some(slice),
                 Read::Cold(job) => {
-                    let run = move |allowance| match reader {
-                        Reader::Consumer => job.run_for_consumer(wanted.takes_empty_batch, allowance),
-                        Reader::Follower { .. } => job.run().map(ConsumerRead::Done),
-                    };
+                    let run = move |allowance| job.run_for_consumer(wanted.takes_empty_batch, allowance);
                     match self.services.decompression.read(run).await {
                         Ok(ConsumerRead::Done(slice)) => slice,
                         Ok(ConsumerRead::Skipped(offset)) => {
@@ -130,56 +100,31 @@ impl Replica {
                     }
                 }
             };
-            if let Some((slice, rate)) = reading.records.as_ref().zip(rate) {
-                self.services.sending.charge(time::now(), slice.len, rate);
-            }
             return Ok(reading);
         }
     }
 
-    /// The part of a read that holds the lock. It also returns the rate to charge the bytes at, if they are throttled.
-    /// `None` if the log's removals must be found first.
+    /// The part of a read that holds the lock.
     fn plan_read(
         self: &Arc<Self>,
-        reader: Reader,
         wanted: PartitionFetch,
         from: Offset,
         max_bytes: usize,
         at_least_one: bool,
-    ) -> Result<Option<(ReadResult, Read, Option<u64>)>, ResponseError> {
+    ) -> Result<(ReadResult, Read), ResponseError> {
         let state = &mut *self.state.lock();
-        let leader = state.machine.leader(wanted.leader_epoch)?;
-        // Nothing is removed until the earlier removals are known, so no follower can have missed what this leader
-        // wrote.
-        if reader != Reader::Consumer && from < leader.epoch_start() && state.log.needs_gap_scan() {
-            return Ok(None);
-        }
-        let (log_start, log_end) = (state.log.start_offset(), state.log.end_offset());
-        let last_stable_offset = state.log.last_stable_offset(state.machine.high_watermark());
+        let high_watermark = state.machine.leader(wanted.leader_epoch)?.high_watermark();
+        let last_stable_offset = state.log.last_stable_offset(high_watermark);
         let reads_committed = wanted.isolation == Isolation::ReadCommitted;
-        let (FetchGrant { log_match, epoch_start, awaits_syncs, throttle: rate }, until) = match reader {
-            Reader::Follower { node, broker_epoch, sent_after } => {
-                let PartitionFetch { position, synced_end, log_start, .. } = wanted;
-                let fetch = FollowerFetch { node, broker_epoch, position, synced_end, log_start, sent_after };
-                (self.handle_follower(state, wanted.leader_epoch, fetch)?, log_end)
-            }
-            Reader::Consumer => {
-                let log_match = wanted.position.compare_with(&LogFacts(&state.log));
-                // Consumers see only what is committed (rule 3).
-                let visible = if reads_committed { last_stable_offset } else { state.machine.high_watermark() };
-                (FetchGrant { log_match, epoch_start: None, awaits_syncs: false, throttle: None }, visible)
-            }
-        };
+        // Consumers see only what is committed (rule 3).
+        let until = if reads_committed { last_stable_offset } else { high_watermark };
+        let log_match = wanted.position.compare_with(&LogFacts(&state.log));
         let divergence = match log_match {
-            LogMatch::Diverges(divergence) if reader != Reader::Consumer || divergence.epoch.is_some() => {
-                Some(divergence)
-            }
+            LogMatch::Diverges(divergence) if divergence.epoch.is_some() => Some(divergence),
             _ => None,
         };
         let has_records = log_match == LogMatch::Matches && from < until;
-        let throttled_until =
-            rate.filter(|_| has_records).and_then(|rate| self.services.sending.blocked_until(time::now(), rate));
-        let read = match has_records && throttled_until.is_none() {
+        let read = match has_records {
             true => state
                 .log
                 .read(from, until, max_bytes, at_least_one)
@@ -187,33 +132,17 @@ impl Replica {
             false => Read::Empty,
         };
         let reading = ReadResult {
-            high_watermark: state.machine.high_watermark(),
+            high_watermark,
             last_stable_offset,
             aborted: (reads_committed && has_records).then(|| state.log.aborted()).flatten().map(Box::new),
-            log_start,
+            log_start: state.log.start_offset(),
             out_of_range: log_match != LogMatch::Matches && divergence.is_none(),
             divergence,
-            epoch_start,
-            awaits_syncs,
-            removals: state.log.removals_from(from).filter(|_| reader != Reader::Consumer),
             records: None,
             has_records,
             is_backlog: false,
-            throttled_until,
         };
-        Ok(Some((reading, read, rate)))
-    }
-
-    fn handle_follower(
-        self: &Arc<Self>,
-        state: &mut State,
-        leader_epoch: Option<LeaderEpoch>,
-        fetch: FollowerFetch,
-    ) -> Result<FetchGrant, ResponseError> {
-        let (now, active) = (time::now(), self.services.active_epoch());
-        let grant = state.machine.handle_follower_fetch(now, &LogFacts(&state.log), leader_epoch, fetch, active);
-        self.run_effects(state, now);
-        grant
+        Ok((reading, read))
     }
 
     /// The log start, for ListOffsets.

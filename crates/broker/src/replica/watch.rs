@@ -1,4 +1,4 @@
-//! How a waiting fetch learns which of its partitions have news, without looking at the others.
+//! How a waiting fetch, or either end of the replication stream, learns which of its partitions have news, without looking at the others.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -8,7 +8,7 @@ use tokio::sync::Notify;
 
 use super::Replica;
 
-/// Collects the news for one fetch session, which knows each of its partitions by a number of its own choosing.
+/// Collects the news for one fetch session or one stream, which knows each of its partitions by a number of its own choosing.
 #[derive(Default)]
 pub struct Watcher {
     flagged: Mutex<Vec<Arc<Flag>>>,
@@ -33,14 +33,25 @@ pub(super) struct Subscribers(Vec<Subscriber>);
 struct Subscriber {
     watcher: Arc<Watcher>,
     flag: Arc<Flag>,
-    is_follower: bool,
+    interest: Interest,
+}
+
+/// Who is watching, which decides what is news.
+#[derive(Clone, Copy)]
+pub(crate) enum Interest {
+    Consumer,
+    /// The leader's end of the replication stream.
+    Sender,
+    /// The follower's end.
+    Fetcher,
 }
 
 #[derive(Clone, Copy)]
 pub(super) enum FetchEvent {
     Appended,
     Committed,
-    /// The role, the log start or the transactions changed.
+    Synced,
+    /// The role, the settings, the log start or the transactions changed, or the log was truncated.
     Changed,
 }
 
@@ -58,9 +69,19 @@ impl Watcher {
 }
 
 impl Replica {
-    pub fn subscribe(self: &Arc<Self>, watcher: &Arc<Watcher>, slot: usize, is_follower: bool) -> Subscription {
+    /// Tells `watcher` of what a consumer would want to know.
+    pub fn subscribe(self: &Arc<Self>, watcher: &Arc<Watcher>, slot: usize) -> Subscription {
+        self.subscribe_as(Interest::Consumer, watcher, slot)
+    }
+
+    pub(crate) fn subscribe_as(
+        self: &Arc<Self>,
+        interest: Interest,
+        watcher: &Arc<Watcher>,
+        slot: usize,
+    ) -> Subscription {
         let flag = Arc::new(Flag { slot, is_raised: AtomicBool::new(false) });
-        self.state.lock().subscribers.0.push(Subscriber { watcher: watcher.clone(), flag: flag.clone(), is_follower });
+        self.state.lock().subscribers.0.push(Subscriber { watcher: watcher.clone(), flag: flag.clone(), interest });
         Subscription { replica: self.clone(), flag }
     }
 }
@@ -73,12 +94,15 @@ impl Drop for Subscription {
 
 impl Subscribers {
     pub(super) fn notify(&self, event: FetchEvent) {
-        for Subscriber { watcher, flag, is_follower } in &self.0 {
-            let wake = match (event, is_follower) {
-                (FetchEvent::Appended, false) => continue,
-                // A follower hears of the high watermark with its next records, which saves a round trip.
-                (FetchEvent::Committed, true) => false,
-                _ => true,
+        for Subscriber { watcher, flag, interest } in &self.0 {
+            let wake = match (event, interest) {
+                (FetchEvent::Changed, _)
+                | (FetchEvent::Committed, Interest::Consumer)
+                | (FetchEvent::Appended, Interest::Sender)
+                | (FetchEvent::Synced, Interest::Fetcher) => true,
+                // A follower hears of the high watermark with its next records, which saves a frame.
+                (FetchEvent::Committed, Interest::Sender) => false,
+                _ => continue,
             };
             if !flag.is_raised.swap(true, Ordering::SeqCst) {
                 watcher.flagged.lock().push(flag.clone());

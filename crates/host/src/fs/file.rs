@@ -23,6 +23,9 @@ enum Side {
 }
 
 impl File {
+    /// No common disk has larger sectors.
+    pub const DIRECT_ALIGNMENT: usize = 4096;
+
     /// Opens a file or a directory for reading.
     #[inline]
     pub fn open(path: &Path) -> io::Result<Self> {
@@ -42,6 +45,16 @@ impl File {
     pub fn open_or_create(path: &Path) -> io::Result<Self> {
         if_simulated!(simulated::fs::File::open_or_create(path).map(Side::Simulated).map(Self));
         writable().create(true).truncate(false).open(path).map(Side::Real).map(Self)
+    }
+
+    /// As [`Self::open_or_create`], but reads and writes go past the page cache if the file system allows. Their
+    /// buffers, positions and lengths must be multiples of [`Self::DIRECT_ALIGNMENT`].
+    pub fn open_direct(path: &Path) -> io::Result<Self> {
+        let file = Self::open_or_create(path)?;
+        // A file system that refuses the flag takes the same writes through its cache.
+        #[cfg(target_os = "linux")]
+        let _ = file.real().map(|real| rustix::fs::fcntl_setfl(real, rustix::fs::OFlags::DIRECT));
+        Ok(file)
     }
 
     /// Makes a file, or empties one that exists, for reading and writing.

@@ -186,6 +186,8 @@ pub(crate) fn sleep(duration: Duration) {
 }
 
 pub(crate) fn retry<T>(mut attempt: impl FnMut() -> Option<T>) -> T {
+    // Syncs that were made under an earlier lock must not be waited for under this one.
+    pay_debt();
     loop {
         match attempt() {
             Some(output) => return output,

@@ -8,8 +8,6 @@ use kafka_protocol::messages::FetchRequest;
 use raftsman_wire::{DecodeError, Request};
 use tokio::sync::{Semaphore, SemaphorePermit};
 
-use crate::caller::Origin;
-
 /// A fetch that names no more than this needs no turn. So most consumers never wait, whatever the others do.
 const UNCOUNTED_PARTITIONS: usize = 128;
 /// A fetch that names more than this share of the capacity is among the widest, which get half of it between them.
@@ -17,7 +15,7 @@ const WIDEST_SHARE: usize = 20;
 /// How long a fetch may wait for records while others wait for their turn. It is the clients' own default.
 const TURN: Duration = Duration::from_millis(500);
 
-/// Gives wide fetches their turns, in order of arrival. Followers need none.
+/// Gives wide fetches their turns, in order of arrival.
 pub(crate) struct Admission {
     capacity: usize,
     partitions: Semaphore,
@@ -34,14 +32,10 @@ impl Admission {
     }
 
     /// Decodes a fetch, and waits for its turn. One that is wider than half the capacity takes that half.
-    pub(crate) async fn admit(
-        &self,
-        origin: &Origin,
-        request: Request,
-    ) -> Result<(FetchRequest, Turn<'_>), DecodeError> {
+    pub(crate) async fn admit(&self, request: Request) -> Result<(FetchRequest, Turn<'_>), DecodeError> {
         let fetch: FetchRequest = request.decode()?;
         let named: usize = fetch.topics.iter().map(|topic| topic.partitions.len()).sum();
-        if named <= UNCOUNTED_PARTITIONS || matches!(origin, Origin::Peer) {
+        if named <= UNCOUNTED_PARTITIONS {
             return Ok((fetch, Turn(Vec::new())));
         }
         let (wanted, mut fetch, mut held) = (named.min(self.capacity.div_ceil(2)) as u32, Some(fetch), Vec::new());

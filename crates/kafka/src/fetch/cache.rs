@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use raftsman_host::random;
-use raftsman_host::time;
 use raftsman_security::Principal;
 
 use super::Session;
@@ -107,10 +106,6 @@ impl Entries {
     }
 }
 
-pub(super) fn uncached(owner: &Principal) -> SharedSession {
-    CachedSession::new(1, owner, time::now())
-}
-
 impl CachedSession {
     fn new(id: i32, owner: &Principal, now: Instant) -> SharedSession {
         Arc::new(Self {
@@ -142,6 +137,8 @@ impl CachedSession {
 
 #[cfg(test)]
 mod tests {
+    use raftsman_host::time;
+
     use super::*;
 
     #[test]

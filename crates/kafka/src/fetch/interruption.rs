@@ -3,7 +3,6 @@
 use raftsman_security::Socket;
 use raftsman_wire::FrameReader;
 
-use crate::caller::Origin;
 use crate::limits::UNCOUNTED_BYTES;
 use crate::workarounds;
 
@@ -13,21 +12,13 @@ const LOOKAHEAD_BYTES: usize = UNCOUNTED_BYTES / 2;
 const LOOKAHEAD_REQUESTS: usize = 64;
 
 /// Resolves once the other end has hung up, or has sent something that must not wait. Safe to cancel.
-pub(crate) async fn interruption(origin: &Origin, reader: &mut FrameReader, socket: &mut Socket) {
-    while !has_urgent_request(origin, reader) {
+pub(crate) async fn interruption(reader: &mut FrameReader, socket: &mut Socket) {
+    while !reader.queued_api_keys().take(LOOKAHEAD_REQUESTS).any(workarounds::interrupts_fetch) {
         if reader.buffered() >= LOOKAHEAD_BYTES {
             return std::future::pending().await;
         }
         if let Ok(0) | Err(_) = reader.fill(socket).await {
             return;
         }
-    }
-}
-
-fn has_urgent_request(origin: &Origin, reader: &FrameReader) -> bool {
-    match origin {
-        // A follower sends more only to have its fetch answered.
-        Origin::Peer => reader.buffered() > 0,
-        Origin::Client(_) => reader.queued_api_keys().take(LOOKAHEAD_REQUESTS).any(workarounds::interrupts_fetch),
     }
 }

@@ -1,4 +1,4 @@
-//! Serving Fetch, to consumers and to followers.
+//! Serving Fetch to consumers. Followers have a stream of their own, so a replica id counts for nothing here.
 
 mod admission;
 mod cache;
@@ -8,9 +8,9 @@ mod slot;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
-use raftsman_broker::{Isolation, Reader};
+use raftsman_broker::Isolation;
 use raftsman_host::time;
-use raftsman_ids::{BrokerEpoch, NodeId, TopicName};
+use raftsman_ids::TopicName;
 use raftsman_wire::{CurrentLeader, FetchReply, FetchedPartition, FetchedTopic, NodeEndpoint};
 
 pub(crate) use admission::Admission;
@@ -18,7 +18,7 @@ pub(crate) use cache::{SessionCache, SharedSession};
 pub(crate) use interruption::interruption;
 use session::{FetchLimits, Session};
 
-use crate::caller::{Caller, Origin};
+use crate::caller::Caller;
 use crate::hangup::Hangup;
 use crate::leader_hints::LeaderHints;
 use crate::translate::millis;
@@ -44,7 +44,6 @@ pub(crate) async fn serve(
 ) -> Result<FetchReply, Hangup> {
     let (may_send_away, mut waits_in_vain) = (workarounds::may_send_elsewhere(caller), false);
     let served = async {
-        check_cluster(caller, &request)?;
         let shared = find_session(caller, cache, last_used, &request)?;
         let mut guard = match &shared {
             // A second fetch in a session that is still serving one cannot have the right epoch.
@@ -53,7 +52,6 @@ pub(crate) async fn serve(
         };
         let mut own = None;
         let session: &mut Session = guard.as_deref_mut().unwrap_or_else(|| own.insert(Session::default()));
-        let reader = identify(caller, &request, session);
         let misnamed = take_misnamed(&mut request);
         session.update(&request)?;
         let limits = FetchLimits {
@@ -67,17 +65,14 @@ pub(crate) async fn serve(
         let is_new = request.session_epoch == INITIAL_EPOCH;
         // The request holds slices of the connection's buffer, and the wait may be long.
         drop(request);
-        let mut topics = session.fetch(caller, reader, limits, cut_short).await;
-        waits_in_vain =
-            may_send_away && reader == Reader::Consumer && !has_records(&topics) && session.has_doubtful_leader();
+        let mut topics = session.fetch(caller, limits, cut_short).await;
+        waits_in_vain = may_send_away && !has_records(&topics) && session.has_doubtful_leader();
         let (size, is_sound) =
             (session.size(), misnamed.is_empty() && count_unknown(&topics) <= MAX_UNKNOWN_PARTITIONS);
         drop(guard);
         topics.extend(misnamed);
         let mut session_id = shared.as_ref().map_or(0, |shared| shared.id);
-        if let Some(shared) =
-            shared.filter(|shared| reader == Reader::Consumer && !(is_sound && cache.resize(shared, size)))
-        {
+        if let Some(shared) = shared.filter(|shared| !(is_sound && cache.resize(shared, size))) {
             cache.evict(&shared);
             // A client that has the session already learns of this with its next fetch, as it does of any eviction.
             if is_new {
@@ -119,28 +114,6 @@ fn count_unknown(topics: &[FetchedTopic]) -> usize {
     errors.filter(|error| matches!(error, UnknownTopicOrPartition | UnknownTopicId | TopicAuthorizationFailed)).count()
 }
 
-fn check_cluster(caller: &Caller, request: &FetchRequest) -> Result<(), ResponseError> {
-    match caller.origin {
-        Origin::Peer if request.cluster_id.as_deref() != Some(caller.cluster.cluster_id.as_str()) => {
-            Err(ResponseError::InconsistentClusterId)
-        }
-        _ => Ok(()),
-    }
-}
-
-/// Tells a follower from a consumer. Only the peer listener believes a replica id.
-fn identify(caller: &Caller, request: &FetchRequest, session: &Session) -> Reader {
-    match caller.origin {
-        Origin::Client(_) => Reader::Consumer,
-        Origin::Peer => Reader::Follower {
-            node: NodeId(request.replica_state.replica_id.0),
-            broker_epoch: BrokerEpoch(request.replica_state.replica_epoch),
-            // A follower sends a fetch only once it has the reply to the one before.
-            sent_after: session.answered_at().unwrap_or(caller.connected),
-        },
-    }
-}
-
 fn find_session(
     caller: &Caller,
     cache: &SessionCache,
@@ -148,22 +121,15 @@ fn find_session(
     request: &FetchRequest,
 ) -> Result<Option<SharedSession>, ResponseError> {
     let (id, owner) = (request.session_id, &caller.identity.principal);
-    let is_peer = matches!(caller.origin, Origin::Peer);
     if matches!(request.session_epoch, INITIAL_EPOCH | FINAL_EPOCH) {
-        if id != 0 && !is_peer {
+        if id != 0 {
             cache.remove(id, owner);
         }
-        *last_used = match (request.session_epoch, is_peer) {
-            (FINAL_EPOCH, _) => None,
-            // A follower's session lives and dies with its connection, so no crowd of consumers can take a follower's
-            // place.
-            (_, true) => Some(cache::uncached(owner)),
-            (_, false) => cache.create(owner, time::now()),
-        };
+        *last_used = if request.session_epoch == FINAL_EPOCH { None } else { cache.create(owner, time::now()) };
         return Ok(last_used.clone());
     }
     if !last_used.as_ref().is_some_and(|session| session.id == id && session.is_open()) {
-        *last_used = cache.find(id, owner).filter(|_| !is_peer);
+        *last_used = cache.find(id, owner);
     }
     let session = last_used.clone().ok_or(ResponseError::FetchSessionIdNotFound)?;
     session.touch(time::now());

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::protocol::StrBytes;
-use raftsman_broker::{Isolation, ReadResult, Reader, Watcher};
+use raftsman_broker::{Isolation, ReadResult, Watcher};
 use raftsman_host::time;
 use raftsman_host::timer::Timer;
 use raftsman_ids::TopicId;
@@ -24,8 +24,6 @@ use crate::translate::text;
 /// The most partitions in a session. It is as many as a cluster can have, so that only requests for partitions that do
 /// not exist can pass it.
 const MAX_PARTITIONS: usize = 250_000;
-/// How often a follower's idle partitions are read, while their leaders need to know that it still fetches them.
-const RENEWAL_INTERVAL: Duration = Duration::from_millis(400);
 
 /// A fetch session (KIP-227). A fetch that asks for none gets one that lasts for one request.
 #[derive(Default)]
@@ -38,8 +36,6 @@ pub(super) struct Session {
     watcher: Arc<Watcher>,
     timer: Timer,
     size: usize,
-    renewed_at: Option<Instant>,
-    answered_at: Option<Instant>,
 }
 
 pub(super) struct FetchLimits {
@@ -58,7 +54,6 @@ struct Gathered {
     bytes: usize,
     /// Something must be said at once, however few the bytes.
     is_urgent: bool,
-    throttled_until: Option<Instant>,
 }
 
 impl Session {
@@ -106,10 +101,6 @@ impl Session {
         self.size
     }
 
-    pub(super) fn answered_at(&self) -> Option<Instant> {
-        self.answered_at
-    }
-
     fn want(&mut self, key: PartitionKey, asked: &FetchPartition) {
         let slots = &mut self.slots;
         let known = self.numbers.entry(key).and_modify(|number| slots[*number].update(asked));
@@ -121,28 +112,22 @@ impl Session {
     pub(super) async fn fetch(
         &mut self,
         caller: &Caller,
-        reader: Reader,
         limits: FetchLimits,
         cut_short: impl Future<Output = ()>,
     ) -> Vec<FetchedTopic> {
-        if reader != Reader::Consumer {
-            self.renew_leases(caller);
-        }
         let mut cut_short = pin!(cut_short);
-        let mut is_last_look = self.slots.is_empty() && reader == Reader::Consumer;
+        let mut is_last_look = self.slots.is_empty();
         loop {
-            let gathered = self.gather(caller, reader, &limits).await;
+            let gathered = self.gather(caller, &limits).await;
             if is_last_look || gathered.is_urgent || gathered.bytes >= limits.min_bytes {
-                self.answered_at = Some(time::now());
-                return self.report(gathered, reader);
+                return self.report(gathered);
             }
-            let wake_at = gathered.throttled_until.map_or(limits.deadline, |until| until.min(limits.deadline));
             drop(gathered);
             is_last_look = tokio::select! {
                 biased;
                 () = self.watcher.woken() => time::now() >= limits.deadline,
                 () = &mut cut_short => true,
-                () = self.timer.sleep_until(wake_at) => wake_at == limits.deadline,
+                () = self.timer.sleep_until(limits.deadline) => true,
             };
         }
     }
@@ -155,21 +140,8 @@ impl Session {
             .any(|one| one.replica.enforce_lease().is_err())
     }
 
-    /// Has every partition count a follower's fetch, while the Raft leader is not heard from (rule 18).
-    fn renew_leases(&mut self, caller: &Caller) {
-        let now = time::now();
-        if caller.cluster.lease.is_in_doubt(now) && self.renewed_at.is_none_or(|at| now - at >= RENEWAL_INTERVAL) {
-            self.renewed_at = Some(now);
-            let idle = self
-                .slots
-                .iter_mut()
-                .filter_map(|(number, slot)| (!std::mem::replace(&mut slot.is_queued, true)).then_some(number));
-            self.queue.extend(idle);
-        }
-    }
-
     /// Reads each queued slot, and drops from the queue those with nothing to report.
-    async fn gather(&mut self, caller: &Caller, reader: Reader, limits: &FetchLimits) -> Gathered {
+    async fn gather(&mut self, caller: &Caller, limits: &FetchLimits) -> Gathered {
         let (cluster, mut budget) = (&*caller.cluster, limits.max_bytes);
         self.watcher.take_news(|number| enqueue(&mut self.slots, &mut self.queue, number));
         let mut gathered = Gathered { found: Vec::with_capacity(self.queue.len()), ..Gathered::default() };
@@ -183,7 +155,7 @@ impl Session {
                 Ok(()) if !limits.knows_zstd && slot.is_stored_as_zstd(cluster) => {
                     Err(ResponseError::UnsupportedCompressionType)
                 }
-                Ok(()) => slot.read(cluster, (&self.watcher, number), reader, budget, gathered.bytes == 0).await,
+                Ok(()) => slot.read(cluster, (&self.watcher, number), budget, gathered.bytes == 0).await,
             };
             let Ok(reading) = &outcome else {
                 gathered.is_urgent = true;
@@ -196,13 +168,10 @@ impl Session {
                     budget = budget.saturating_sub(records.len);
                 }
                 // What is left holds no batch, so spare the rest a search.
-                None if reading.has_records && reading.throttled_until.is_none() && budget < slot.max_bytes => {
-                    budget = 0
-                }
+                None if reading.has_records && budget < slot.max_bytes => budget = 0,
                 None => {}
             }
-            gathered.throttled_until = gathered.throttled_until.or(reading.throttled_until);
-            let is_urgent = slot.is_urgent(reader, reading);
+            let is_urgent = reading.is_urgent();
             gathered.is_urgent |= is_urgent;
             let has_news = slot.reported != Some((reading.high_watermark, reading.log_start));
             slot.is_queued = is_urgent || has_news || reading.has_records;
@@ -214,13 +183,13 @@ impl Session {
         gathered
     }
 
-    fn report(&mut self, gathered: Gathered, reader: Reader) -> Vec<FetchedTopic> {
+    fn report(&mut self, gathered: Gathered) -> Vec<FetchedTopic> {
         let (mut topics, mut served): (Vec<FetchedTopic>, _) = (Vec::new(), Vec::new());
         for (number, outcome) in gathered.found {
             let slot = &mut self.slots[number];
             slot.reported = outcome.as_ref().ok().map(|reading| (reading.high_watermark, reading.log_start));
             if let Ok(ReadResult { records: Some(records), .. }) = &outcome {
-                slot.subscription.iter().for_each(|one| one.replica.count_sent(reader, records.len));
+                slot.subscription.iter().for_each(|one| one.replica.count_consumed(records.len));
                 slot.is_queued = false;
                 served.push(number);
             }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::protocol::StrBytes;
-use raftsman_broker::{Cluster, Isolation, PartitionFetch, ReadResult, Reader, Subscription, Watcher};
+use raftsman_broker::{Cluster, Isolation, PartitionFetch, ReadResult, Subscription, Watcher};
 use raftsman_ids::{LeaderEpoch, Offset, TopicId};
 use raftsman_records::Codec;
 use raftsman_replication::LogPosition;
@@ -50,7 +50,6 @@ impl Slot {
         &mut self,
         cluster: &Cluster,
         (watcher, number): (&Arc<Watcher>, usize),
-        reader: Reader,
         budget: usize,
         at_least_one: bool,
     ) -> Result<ReadResult, ResponseError> {
@@ -60,10 +59,10 @@ impl Slot {
             None => {
                 let (view, PartitionKey { name, id, index }) = (cluster.peek_view(), &self.key);
                 let topic = if name.is_empty() { view.topic(TopicId(*id)) } else { view.topic_named(name) };
-                topic?.replica(*index)?.subscribe(watcher, number, reader != Reader::Consumer)
+                topic?.replica(*index)?.subscribe(watcher, number)
             }
         };
-        let reading = subscription.replica.read(reader, self.wanted, self.max_bytes.min(budget), at_least_one).await?;
+        let reading = subscription.replica.read(self.wanted, self.max_bytes.min(budget), at_least_one).await?;
         self.subscription = Some(subscription);
         Ok(reading)
     }
@@ -73,19 +72,6 @@ impl Slot {
             .peek_view()
             .topic_named(&self.key.name)
             .is_ok_and(|topic| topic.settings.rules.codec == Some(Codec::Zstd))
-    }
-
-    /// Whether the fetcher must hear of this at once, however few the bytes.
-    pub(super) fn is_urgent(&self, reader: Reader, reading: &ReadResult) -> bool {
-        let wanted = &self.wanted;
-        // Commits wait for the follower to hear of the epoch's start, and DeleteRecords of the log's.
-        let follower_must_hear = reading.epoch_start.is_some_and(|start| start <= wanted.position.end)
-            || (reading.log_start > wanted.log_start
-                && self.reported.is_none_or(|(_, start)| start != reading.log_start));
-        reading.out_of_range
-            || reading.divergence.is_some()
-            || (reading.is_backlog && reading.records.is_some())
-            || (reader != Reader::Consumer && follower_must_hear)
     }
 
     pub(super) fn describe(&self, outcome: Result<ReadResult, ResponseError>) -> FetchedPartition {
@@ -105,9 +91,6 @@ impl Slot {
                 epoch: divergence.epoch.unwrap_or(LeaderEpoch(-1)),
                 end_offset: divergence.end,
             }),
-            epoch_start: reading.epoch_start,
-            awaits_syncs: reading.awaits_syncs,
-            removals: reading.removals,
             records: reading.into_ranges(),
             ..blank
         }
@@ -119,13 +102,7 @@ fn wanted_by(asked: &FetchPartition) -> (PartitionFetch, usize) {
     let last_epoch = known_epoch(asked.last_fetched_epoch);
     let wanted = PartitionFetch {
         leader_epoch: known_epoch(asked.current_leader_epoch),
-        position: LogPosition {
-            end: Offset(asked.fetch_offset),
-            last_epoch,
-            reached_epoch: raftsman_wire::reached_epoch(asked).or(last_epoch),
-        },
-        synced_end: raftsman_wire::synced_end(asked),
-        log_start: Offset(asked.log_start_offset),
+        position: LogPosition { end: Offset(asked.fetch_offset), last_epoch, reached_epoch: last_epoch },
         isolation: Isolation::ReadUncommitted,
         takes_empty_batch: false,
     };

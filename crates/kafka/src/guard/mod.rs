@@ -17,7 +17,7 @@ use raftsman_metadata::Image;
 use raftsman_metadata::acl::AclOperation;
 use raftsman_security::{Access, Resource};
 
-use crate::caller::{Call, Caller, Origin};
+use crate::caller::{Call, Caller};
 use crate::protocol::OPERATIONS;
 use crate::translate::text;
 
@@ -63,9 +63,9 @@ pub(crate) async fn around<R: Guarded, F: Future<Output = R::Response>>(
     response
 }
 
-/// Whether no ACL binds the caller. The peer listener lets only nodes in.
+/// Whether no ACL binds the caller.
 fn is_unrestricted(caller: &Caller) -> bool {
-    matches!(caller.origin, Origin::Peer) || !caller.authorizer.restricts(&caller.identity.principal)
+    !caller.authorizer.restricts(&caller.identity.principal)
 }
 
 impl Gate<'_> {

@@ -165,7 +165,8 @@ impl Log {
         let replaced = self.dir.remove_segment(start).and_then(|()| Segment::create(&self.dir, base, now));
         self.segments[0] = replaced.inspect_err(|_| self.state = LogState::Poisoned)?;
         self.tail = Tail::at(base);
-        (self.durability.synced_end, self.durability.checkpoint_end) = (base, base);
+        (self.durability.segments_end, self.durability.checkpoint_end) = (base, base);
+        self.durability.journaled_end = Offset(0);
         self.durability.directory.touch();
         self.durability.recovery_point.touch();
         Ok(())

@@ -114,7 +114,7 @@ impl Log {
         let first_dirty = if first_dirty > self.end_offset() { self.start } else { first_dirty.max(self.start) };
         let is_dirty = |segment: &&Segment| segment.summary.end > first_dirty;
         // A record may displace another only once it is on disk itself.
-        let stable = self.last_stable_offset(high_watermark).min(self.synced_end());
+        let stable = self.last_stable_offset(high_watermark).min(self.durability.segments_end);
         let sealed = &self.segments[..self.segments.len() - 1];
         let cleanable = sealed.iter().take_while(|segment| {
             let is_recent = is_dirty(segment) && now.since(segment.latest_time()) < config.min_compaction_lag;
@@ -154,7 +154,7 @@ impl Log {
 
     /// Whether a sync would give compaction more segments to work on.
     pub fn compaction_awaits_sync(&self) -> bool {
-        self.config.compact && self.synced_end() < self.active().summary.base
+        self.config.compact && self.durability.segments_end < self.active().summary.base
     }
 
     /// Whether any tombstone or marker has waited out `delete.retention.ms`.

@@ -33,7 +33,7 @@ pub struct Slice {
     pub ranges: Vec<Range<u32>>,
     /// The length of all the ranges together.
     pub len: usize,
-    /// None of the batches reaches this offset.
+    /// None of the batches reaches this offset. In a slice from the tail or for a follower, the last one ends there.
     pub until: Offset,
 }
 
@@ -60,9 +60,8 @@ impl Log {
             let segment = self.segments_from(offsets.start)[0].clone();
             return Ok(Read::Cold(Box::new(ReadJob { segment, offsets, max_bytes, at_least_one_batch })));
         }
-        let until = offsets.end;
         Ok(match self.tail.locate(offsets, max_bytes, at_least_one_batch) {
-            Some(bytes) => Read::Ready(Slice::new(self.active().file.open()?, vec![bytes], until)),
+            Some((bytes, until)) => Read::Ready(Slice::new(self.active().file.open()?, vec![bytes], until)),
             None => Read::Empty,
         })
     }
@@ -73,6 +72,14 @@ impl ReadJob {
     /// read again.
     pub fn run(&self) -> Result<Option<Slice>> {
         self.segment.unless_retired(self.find())
+    }
+
+    /// As [`run`](Self::run), but the slice tells where the follower's log will end, even if a gap comes next.
+    pub fn run_for_follower(&self) -> Result<Option<Slice>> {
+        let Some(slice) = self.run()? else { return Ok(None) };
+        let Range { start, end } = slice.ranges[0];
+        let last = self.segment.scan_to(self.offsets.end, start..end - 1).and_then(|mut scan| scan.next());
+        Ok(self.segment.unless_retired(last)?.map(|last| Slice { until: last.end_offset(), ..slice }))
     }
 
     fn find(&self) -> Result<Option<Slice>> {

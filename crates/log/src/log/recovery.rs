@@ -13,8 +13,8 @@ use raftsman_ids::{Offset, Timestamp, TopicId};
 use super::LogState;
 use crate::aborted::AbortedIndex;
 use crate::directory::{
-    CLEANED, DELETED, Directory, LOG, ORPHANED, REACHED_EPOCH, RECOVERY_POINT, REMOVALS, SEGMENT_FILES, START_OFFSET,
-    TOPIC_ID, read_topic_id,
+    CLEANED, DELETED, Directory, JournalKey, LOG, ORPHANED, REACHED_EPOCH, RECOVERY_POINT, REMOVALS, SEGMENT_FILES,
+    START_OFFSET, TOPIC_ID, read_identity,
 };
 use crate::durability::Durability;
 use crate::epochs::{EpochEntry, LeaderEpochCache};
@@ -34,7 +34,7 @@ impl Log {
     /// Otherwise a sync may have failed, in this process or an earlier one, and left in the page cache what the disk
     /// lacks. So all that no checkpoint vouches for is written again, and counts as unsynced (rule 11).
     ///
-    /// It blocks, though creating a log takes no fsync.
+    /// Call [`restore_from`](Self::restore_from) next. It blocks, though creating a log takes no fsync.
     pub fn open(
         path: &Path,
         topic_id: TopicId,
@@ -47,8 +47,10 @@ impl Log {
             Err(error) if error.kind() == ErrorKind::AlreadyExists => false,
             other => other.map(|()| true).writing(path)?,
         };
+        let found = if is_new { None } else { read_identity(path)? };
         let mut log = Self {
             dir: Directory::new(path, files),
+            topic_id,
             config,
             segments: Vec::with_capacity(1),
             start: Offset(0),
@@ -61,14 +63,15 @@ impl Log {
             snapshots: Vec::new(),
             removals: None,
             durability: Durability::default(),
+            journal_key: found.map_or_else(JournalKey::random, |(_, key)| key),
+            is_in_journal: found.is_some() && !clean,
             generation: 0,
             state: LogState::Open,
         };
-        let found = if is_new { None } else { read_topic_id(path)? };
         match found {
-            Some(found) if found != topic_id => return Err(LogError::OtherTopic { path: path.into(), found }),
+            Some((found, _)) if found != topic_id => return Err(LogError::OtherTopic { path: path.into(), found }),
             Some(_) => {}
-            None => log.dir.write_topic_id(topic_id)?,
+            None => log.dir.write_identity(topic_id, log.journal_key)?,
         }
         if found.is_none() || !clean {
             log.durability.identity.touch();
@@ -119,7 +122,7 @@ impl Recovery<'_> {
         let point = self.load_recovery_point()?;
         if !self.clean {
             small_file::rewrite(&dir.named(REACHED_EPOCH))?;
-            // The first checkpoint syncs the topic id, which never changes.
+            // The first checkpoint syncs the topic id, which from then on is only ever replaced whole.
             if point.segments.is_empty() {
                 small_file::rewrite(&dir.named(TOPIC_ID))?;
             }
@@ -143,7 +146,7 @@ impl Recovery<'_> {
 
         let end = self.log.end_offset();
         self.log.tail = Tail::at(end);
-        self.log.durability.synced_end = self.unsynced_from.map_or(end, |from| from.min(end));
+        self.log.durability.segments_end = self.unsynced_from.map_or(end, |from| from.min(end));
         self.log.reached = reached.unwrap_or_default();
         let reached: Vec<EpochEntry> =
             self.log.reached.iter().copied().take_while(|entry| entry.start <= end).collect();

@@ -36,6 +36,9 @@ pub struct SyncJob {
     checkpoint: Option<PendingCheckpoint>,
 }
 
+#[must_use = "give it to Log::finish_first_sync"]
+pub struct FirstSync(ChangeCounter);
+
 #[must_use = "give it to Log::finish_sync"]
 pub struct SyncOutcome {
     job: SyncJob,
@@ -43,13 +46,34 @@ pub struct SyncOutcome {
 }
 
 impl Log {
-    /// Everything below this offset is on disk.
+    /// Everything below this offset is on disk, in the segments or in the journal.
     pub fn synced_end(&self) -> Offset {
-        self.durability.synced_end
+        self.durability.segments_end.max(self.durability.journaled_end)
     }
 
+    /// The bytes from [`synced_end`](Self::synced_end) on.
     pub fn unsynced_bytes(&self) -> u64 {
+        self.durability.unsynced_bytes()
+    }
+
+    /// The bytes that a sync of the segments would write, whether or not the journal has them.
+    pub fn dirty_bytes(&self) -> u64 {
         self.durability.records.unsynced()
+    }
+
+    /// Whether a power cut might take the log's directory, since it has had no sync since it was made or recovered.
+    pub fn awaits_first_sync(&self) -> bool {
+        self.durability.identity.is_dirty()
+    }
+
+    /// Plans to have [`LogDir::sync_file_system`] stand in for the log's first sync, if it awaits that.
+    pub fn plan_first_sync(&self) -> Option<FirstSync> {
+        self.awaits_first_sync().then_some(FirstSync(self.durability.identity))
+    }
+
+    /// Records that the file system was synced. Only the directory counts as durable for it, and no record does.
+    pub fn finish_first_sync(&mut self, FirstSync(goal): FirstSync) {
+        self.durability.identity.reach(goal);
     }
 
     /// Whether a plain sync has work: records, the reached epoch, or a new log's directory.
@@ -77,7 +101,8 @@ impl Log {
                 return Ok(None);
             }
             let goal = log.durability;
-            let mut files: Vec<_> = log.segments_from(goal.synced_end).iter().map(|dirty| dirty.file.clone()).collect();
+            let mut files: Vec<_> =
+                log.segments_from(goal.segments_end).iter().map(|dirty| dirty.file.clone()).collect();
             if checkpointing {
                 for segment in log.segments.iter_mut().filter(|segment| segment.summary.end > goal.checkpoint_end) {
                     segment.write_indexes()?;
@@ -103,7 +128,7 @@ impl Log {
             Err(error) => return Err(error),
         }
         let state = &mut self.durability;
-        state.synced_end = state.synced_end.max(job.end);
+        state.segments_end = state.segments_end.max(job.end);
         state.records.reach(job.goal.records);
         state.directory.reach(job.goal.directory);
         state.reached_epoch.reach(job.goal.reached_epoch);
@@ -151,8 +176,8 @@ impl Log {
         self.plan_sync(SyncKind::Checkpoint)
     }
 
-    pub(super) fn checkpoint(&mut self) -> Result<()> {
-        self.plan(SyncKind::Checkpoint)?.map_or(Ok(()), |job| self.finish_sync(job.run()))
+    pub(super) fn sync_now(&mut self, kind: SyncKind) -> Result<()> {
+        self.plan(kind)?.map_or(Ok(()), |job| self.finish_sync(job.run()))
     }
 }
 

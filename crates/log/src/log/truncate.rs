@@ -12,7 +12,7 @@ use crate::removal_record::RemovalRecord;
 use crate::room::Claim;
 use crate::segment::Segment;
 use crate::tail::Tail;
-use crate::{Log, small_file};
+use crate::{Log, SyncKind, small_file};
 
 impl Log {
     /// Removes the batch that holds `offset` and all after it, so the log may end below `offset`. An offset below the
@@ -22,6 +22,7 @@ impl Log {
             return self.check_open();
         }
         self.rewrite(|log| {
+            log.leave_journal()?;
             // A job may have stored a later start than the log has heard of.
             log.start = log.start.max(log.dir.gate().start);
             if offset < log.start { log.clear(offset.max(Offset(0)), now) } else { log.cut(offset, now) }
@@ -50,13 +51,17 @@ impl Log {
     /// Removes everything, and begins again at `offset`. Blocks on the disk.
     pub fn restart_at(&mut self, offset: Offset, now: Timestamp) -> Result<()> {
         assert!(offset >= Offset(0), "a log cannot start at {offset}");
-        self.rewrite(|log| log.clear(offset, now))
+        self.rewrite(|log| log.leave_journal().and_then(|()| log.clear(offset, now)))
     }
 
     /// Removes everything though it may be committed, and with it the claim to have reached any epoch. Blocks on the
     /// disk.
     pub fn discard_all(&mut self, now: Timestamp) -> Result<()> {
-        self.rewrite(|log| log.store_reached(Vec::new()).and_then(|()| log.clear(log.start, now)))
+        self.rewrite(|log| {
+            log.leave_journal()?;
+            log.store_reached(Vec::new())?;
+            log.clear(log.start, now)
+        })
     }
 
     /// Voids the log's jobs, applies `change`, and checkpoints. Any failure part way leaves memory and disk at odds, so
@@ -67,10 +72,10 @@ impl Log {
         let result = change(self).and_then(|()| {
             let end = self.end_offset();
             self.tail = Tail::at(end);
-            self.durability.synced_end = self.durability.synced_end.min(end);
+            self.durability.segments_end = self.durability.segments_end.min(end);
             self.durability.directory.touch();
             self.durability.recovery_point.touch();
-            self.checkpoint()
+            self.sync_now(SyncKind::Checkpoint)
         });
         result.inspect_err(|_| self.state = LogState::Poisoned)
     }
@@ -123,7 +128,7 @@ impl Log {
         }
         (self.start, self.epochs, self.producers) = (offset, LeaderEpochCache::default(), Producers::default());
         (self.transactions, self.aborted) = Default::default();
-        (self.durability.synced_end, self.durability.checkpoint_end) = (offset, offset);
+        (self.durability.segments_end, self.durability.checkpoint_end) = (offset, offset);
         Ok(())
     }
 

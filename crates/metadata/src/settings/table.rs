@@ -121,18 +121,18 @@ table! {
 
     /// How long a follower may trail its leader before it leaves the ISR.
     REPLICA_LAG_TIME_MAX_MS: Startup("replica.lag.time.max.ms"), Int(1), "5000";
-    /// How long an idle follower's fetch waits for records.
+    /// How often a leader and a follower that have no records to copy show each other that they are there.
     REPLICA_FETCH_WAIT_MAX_MS: Startup("replica.fetch.wait.max.ms"), Int(1), "500";
-    /// How much a follower fetches of one partition at a time. A larger batch still gets through.
+    /// How much a follower is sent of one partition at a time. A larger batch still gets through.
     REPLICA_FETCH_MAX_BYTES: Startup("replica.fetch.max.bytes"), Int(1), "1048576";
-    /// How much a follower fetches from one leader at a time.
+    /// How many bytes of records may be on their way to a follower on one connection.
     REPLICA_FETCH_RESPONSE_MAX_BYTES: Startup("replica.fetch.response.max.bytes"), Int(1), "10485760";
     /// How often high watermarks are written to disk.
     REPLICA_HIGH_WATERMARK_CHECKPOINT_INTERVAL_MS:
         Startup("replica.high.watermark.checkpoint.interval.ms"), Int(1), "5000";
     /// Bytes a second that a broker sends to throttled replicas which are out of sync.
     LEADER_REPLICATION_THROTTLED_RATE: Broker("leader.replication.throttled.rate"), Long(1), NEVER;
-    /// Bytes a second that a broker fetches for its throttled replicas which are out of sync.
+    /// Bytes a second that a broker fetches for its throttled replicas which are out of sync, in bursts of up to eight pieces.
     FOLLOWER_REPLICATION_THROTTLED_RATE: Broker("follower.replication.throttled.rate"), Long(1), NEVER;
 
     /// The largest request.
@@ -163,11 +163,15 @@ table! {
     LOG_SCRUB_INTERVAL_MS: Startup("log.scrub.interval.ms"), Long(1), "86400000";
     /// The free space below which writes are refused; at most a tenth of the disk.
     LOG_DIR_RESERVE_BYTES: Startup("log.dir.reserve.bytes"), Long(0), "1073741824";
+    /// The most disk that the journal takes; at most a 32nd of the disk. With 0, each log syncs its own files.
+    LOG_JOURNAL_BYTES: Startup("log.journal.bytes"), Long(0), "134217728";
+    /// How many logs may be compacted at once, up to 64. With 0, none is compacted.
+    LOG_CLEANER_THREADS: Broker("log.cleaner.threads"), Int(0), "2";
     /// Whether compacted topics are compacted.
     LOG_CLEANER_ENABLE: Startup("log.cleaner.enable"), Flag, "true";
     /// How long the cleaner rests when no log needs compaction.
     LOG_CLEANER_BACKOFF_MS: Startup("log.cleaner.backoff.ms"), Long(1), "15000";
-    /// The most memory that the cleaner uses for keys. A log with more keys takes several passes.
+    /// The most memory for keys, which the cleaner's threads share. A log with more keys takes several passes.
     LOG_CLEANER_DEDUPE_BUFFER_SIZE: Startup("log.cleaner.dedupe.buffer.size"), Long(1024), "134217728";
 
     /// How long a new group waits for more members before its first rebalance.

@@ -105,6 +105,7 @@ fn the_manual_holds_the_table() {
 }
 
 /// An older node ignores a stored setting that it does not know, so a new one must wait for a new metadata level.
+/// Level 1 has those that a node of that level accepts, whether or not it acts on them.
 #[test]
 fn every_setting_that_the_image_can_hold_is_of_a_known_level() {
     let of_level_1: Vec<&str> = include_str!("level-1.txt").lines().collect();

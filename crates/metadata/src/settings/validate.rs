@@ -78,7 +78,6 @@ const FOREIGN_NODE_KEYS: &[&str] = &[
     "kafka.metrics.reporters",
     "log.cleaner.io.buffer.load.factor",
     "log.cleaner.io.buffer.size",
-    "log.cleaner.threads",
     "log.message.downconversion.enable",
     "log.message.format.version",
     "metric.reporters",

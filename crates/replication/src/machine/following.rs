@@ -1,4 +1,4 @@
-//! The machine as a follower: what it fetches, and what it makes of the leader's response.
+//! The machine as a follower: what it fetches, and what it makes of what the leader sends.
 
 use raftsman_ids::{LeaderEpoch, NodeId, Offset};
 
@@ -30,24 +30,29 @@ impl<W> ReplicaMachine<W> {
         Some(FetchPosition { leader_epoch: follower.epoch(), position, synced_end: follower.synced_end(), log_start })
     }
 
+    /// Whether the controller counts this replica in the ISR.
+    pub fn is_in_sync(&self) -> bool {
+        self.partition.isr.contains(&self.config.node)
+    }
+
     /// The bytes a second at which this follower may fetch, if that is limited.
     pub fn fetch_throttle(&self) -> Option<u64> {
         self.throttle_of(self.config.node, self.settings.follower_throttle)
     }
 
-    /// Whether the response to a fetch from `asked` still applies. The role or the log may have changed meanwhile.
+    /// Whether what was sent for a fetch from `asked` still applies. The role or the log may have changed meanwhile.
     pub fn is_at(&self, log: &impl LogView, asked: FetchPosition) -> bool {
         self.fetch_position(log)
             .is_some_and(|at| (at.leader_epoch, at.position) == (asked.leader_epoch, asked.position))
     }
 
     /// The leader has accepted the fetch position, and the shell is about to append the records that it sent.
-    pub fn handle_fetch_response(&mut self, leader_awaits_syncs: bool) {
+    pub fn handle_call_for_syncs(&mut self, leader_awaits_syncs: bool) {
         self.leader_awaits_syncs = leader_awaits_syncs;
         self.start_ticking();
     }
 
-    /// The records of a fetch response are in the log. Returns the start of the leader's epoch, if they reached it.
+    /// The records of a piece are in the log. Returns the start of the leader's epoch, if they reached it.
     #[must_use = "the log must record the start of the epoch"]
     pub fn handle_copied(
         &mut self,
@@ -111,6 +116,6 @@ impl<W> ReplicaMachine<W> {
     }
 
     fn is_electable(&self) -> bool {
-        self.partition.isr.contains(&self.config.node) || self.partition.elr.contains(&self.config.node)
+        self.is_in_sync() || self.partition.elr.contains(&self.config.node)
     }
 }

@@ -6,12 +6,12 @@ use kafka_protocol::ResponseError;
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
 use raftsman_metadata::Partition;
 
-use super::{ReplicaMachine, Role, Wait};
+use super::{FetchPosition, ReplicaMachine, Role, Wait};
 use crate::divergence::LogMatch;
 use crate::leader::{FollowerFetch, Leader};
 use crate::log_view::LogView;
 
-/// Compaction stops waiting for a follower that has not fetched for this long. A fetcher gives up on a reply sooner.
+/// Compaction stops waiting for a follower that has not fetched for this long. A silent connection is closed sooner.
 const MAX_FOLLOWER_SILENCE: Duration = Duration::from_secs(15);
 
 /// A produce request's `acks`. With `acks=0` a write is handled as with `acks=1`, and is not answered.
@@ -21,10 +21,9 @@ pub enum Acks {
     All,
 }
 
-/// How a leader answers a follower's fetch.
+/// The terms on which a leader sends its records to a follower.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct FetchGrant {
-    pub log_match: LogMatch,
     /// The start of the leader's epoch, until the follower reports that it has reached it (rule 7).
     pub epoch_start: Option<Offset>,
     /// Whether the follower's records count only once they are on its disk (rule 12).
@@ -100,26 +99,37 @@ impl<W> ReplicaMachine<W> {
         }
     }
 
-    /// A follower has fetched, naming `known_epoch` as its leader's. That may move the high watermark and the ISR.
+    /// A follower has said where it is, naming `known_epoch` as its leader's. That may move the high watermark and the ISR.
     pub fn handle_follower_fetch(
         &mut self,
         now: Instant,
         log: &impl LogView,
-        known_epoch: Option<LeaderEpoch>,
+        known_epoch: LeaderEpoch,
         fetch: FollowerFetch,
         active_epoch: impl Fn(NodeId) -> Option<BrokerEpoch>,
-    ) -> Result<FetchGrant, ResponseError> {
-        self.leader(known_epoch)?;
+    ) -> Result<LogMatch, ResponseError> {
+        self.leader(Some(known_epoch))?;
         let Role::Leader(leader) = &mut self.role else { return Err(ResponseError::NotLeaderOrFollower) };
         let log_match = leader.handle_fetch(now, log, fetch).ok_or(ResponseError::NotLeaderOrFollower)?;
-        let epoch_start = (fetch.position.reached_epoch != Some(leader.epoch())).then_some(leader.epoch_start());
         if leader.is_in_sync(fetch.node) {
             self.settle();
         } else {
             self.review_isr(now, log, active_epoch);
         }
-        let throttle = self.throttle_of(fetch.node, self.settings.leader_throttle);
-        Ok(FetchGrant { log_match, epoch_start, awaits_syncs: !self.settings.write_caching, throttle })
+        Ok(log_match)
+    }
+
+    /// The terms for a follower that last said it was `at`, if it is still a replica and this one still its leader.
+    pub fn grant_fetch(&self, follower: NodeId, at: FetchPosition) -> Result<FetchGrant, ResponseError> {
+        let leader = self.leader(Some(at.leader_epoch))?;
+        if !self.partition.replicas.contains(&follower) {
+            return Err(ResponseError::NotLeaderOrFollower);
+        }
+        Ok(FetchGrant {
+            epoch_start: (at.position.reached_epoch != Some(leader.epoch())).then_some(leader.epoch_start()),
+            awaits_syncs: !self.settings.write_caching,
+            throttle: self.throttle_of(follower, self.settings.leader_throttle),
+        })
     }
 
     /// Proposes any ISR change that is due (rule 5). Fetches and ticks do so by themselves. Call it when a follower may

@@ -39,7 +39,7 @@ pub struct ReplicaMachine<W> {
     commit_waiters: Waiters<W>,
     sync_waiters: Waiters<W>,
     schedule: SyncSchedule,
-    /// Whether the leader's last fetch response asked this follower to sync (rule 12).
+    /// Whether the leader's last piece asked this follower to sync (rule 12).
     leader_awaits_syncs: bool,
     /// The log has to start over, and the controller must first take it out of the ISR and the ELR (rule 15).
     must_withdraw: bool,
@@ -81,7 +81,7 @@ pub struct ReplicaSettings {
 /// Work for the shell.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Effect<W> {
-    /// Wake the followers' fetches, since the leader's log has grown.
+    /// Wake the followers' senders, since the leader's log has grown.
     Appended,
     /// Tell the log and the waiting fetches. The high watermark falls only when a follower truncates.
     HighWatermarkMoved(Offset),

@@ -3,9 +3,9 @@
 use std::mem::replace;
 use std::time::{Duration, Instant};
 
-use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset};
+use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId};
 
-use super::{ReplicaMachine, Role, Wait};
+use super::{ReplicaMachine, Role};
 use crate::log_view::LogView;
 use crate::sync_schedule::{DirtyBytes, Writeback};
 
@@ -18,7 +18,7 @@ pub struct SyncPoint {
 }
 
 impl<W> ReplicaMachine<W> {
-    /// The shell is about to sync all that the log now holds. It runs one sync at a time.
+    /// The shell is about to sync all that the log now holds. Another sync may be under way.
     pub fn handle_sync_start(&mut self, log: &impl LogView, work: Writeback) -> SyncPoint {
         self.schedule.handle_sync_start(work);
         SyncPoint { leader_epoch: self.partition.leader_epoch, reached_epoch: log.position().reached_epoch }
@@ -49,11 +49,6 @@ impl<W> ReplicaMachine<W> {
         self.is_writing_back = false;
     }
 
-    /// The follower's next sync, if its leader is waiting to hear of one (rule 12).
-    pub fn wait_for_follower_sync(&self, log: &impl LogView) -> Option<Wait> {
-        self.follower_needs_sync(log).then_some(Wait::Sync(Offset(0)))
-    }
-
     /// Does what has come due, and forgets the waiters that have given up. Returns whether the ticks must go on.
     pub fn handle_tick(
         &mut self,
@@ -72,9 +67,9 @@ impl<W> ReplicaMachine<W> {
         if awaits_flush {
             self.schedule.start_flush_timer(now);
         }
-        // A new directory or epoch is synced in the background, so that the first commit need not wait for that too.
+        // A new directory is synced in the background, so that the first commit need not wait for that too.
         let prepares_commit =
-            dirty.needs_sync && !self.settings.write_caching && !self.is_syncing && !self.sync_is_due(now, log);
+            dirty.awaits_first_sync && !self.settings.write_caching && !self.is_syncing && !self.sync_is_due(now, log);
         let work = self.schedule.poll_writeback(now, dirty).or(prepares_commit.then_some(Writeback::Sync));
         if work.is_some() && !replace(&mut self.is_writing_back, true) {
             self.pending.writeback = work;
@@ -98,9 +93,10 @@ impl<W> ReplicaMachine<W> {
         }
     }
 
-    fn follower_needs_sync(&self, log: &impl LogView) -> bool {
+    /// Whether this is a follower whose leader is waiting to hear of its next sync (rule 12).
+    pub fn follower_needs_sync(&self, log: &impl LogView) -> bool {
         let Role::Follower(follower) = &self.role else { return false };
         (self.leader_awaits_syncs || !self.settings.write_caching)
-            && follower.needs_sync(log.position(), log.synced_end(), self.partition.isr.contains(&self.config.node))
+            && follower.needs_sync(log.position(), log.synced_end(), self.is_in_sync())
     }
 }

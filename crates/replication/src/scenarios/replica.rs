@@ -122,9 +122,11 @@ impl Script {
             log_start: Offset(log_start),
             sent_after: self.now - self.fetch_delay,
         };
-        let grant = self.machine.handle_follower_fetch(self.now, &self.log, epoch, fetch, all_active);
+        let leader_epoch = self.partition.leader_epoch;
+        self.machine.handle_follower_fetch(self.now, &self.log, leader_epoch, fetch, all_active).unwrap();
         self.poll();
-        grant.unwrap()
+        let FollowerFetch { node, position, synced_end, log_start, .. } = fetch;
+        self.machine.grant_fetch(node, FetchPosition { leader_epoch, position, synced_end, log_start }).unwrap()
     }
 
     fn fetched_by(&mut self, followers: &[i32], end: i64) -> &mut Self {
@@ -134,7 +136,7 @@ impl Script {
 
     /// The leader, whose epoch starts at offset 0, sends records of these epochs.
     fn copy(&mut self, epochs: &[i32], high_watermark: i64, awaits_syncs: bool) -> &mut Self {
-        self.machine.handle_fetch_response(awaits_syncs);
+        self.machine.handle_call_for_syncs(awaits_syncs);
         self.log.epochs.extend(epochs);
         let reached = self.machine.handle_copied(&self.log, Offset(high_watermark), Some(Offset(0)));
         self.log.reached = self.log.reached.max(reached.map(|start| start.epoch));
@@ -180,7 +182,10 @@ impl Script {
 
     fn tick_after(&mut self, span: Duration) -> &mut Self {
         let unsynced = (self.log.end().0 - self.log.synced_end) as u64;
-        self.tick_with(span, DirtyBytes { unsynced, uncheckpointed: unsynced, needs_sync: unsynced > 0 })
+        self.tick_with(
+            span,
+            DirtyBytes { unsynced, in_segments: unsynced, uncheckpointed: unsynced, awaits_first_sync: unsynced > 0 },
+        )
     }
 
     /// The waiter named "impatient" has given up by the first tick.
@@ -330,6 +335,19 @@ fn rule_5_a_follower_joins_only_once_it_has_deleted_what_the_leader_has() {
 }
 
 #[test]
+fn a_late_report_from_a_connection_that_a_follower_has_left_takes_nothing_back() {
+    let mut script = Script::led_by(1, CACHING);
+    script.set_isr(&[1, 2]).produce("a", Acks::All).produce("b", Acks::All).fetched_by(&[2], 2);
+    (script.log.start, script.log.epochs) = (1, vec![1]);
+    script.machine.set_sick_followers(&nodes(&[3]));
+    script.grant(3, 2, 1);
+    script.fetched_by(&[3], 2).effects.clear();
+    script.machine.set_sick_followers(&[]);
+    script.machine.review_isr(script.now, &script.log, all_active);
+    script.poll().expect([ProposeIsr]);
+}
+
+#[test]
 fn deleted_records_count_as_gone_once_every_electable_replica_has_deleted_them() {
     let mut script = Script::led_by(1, CACHING);
     script.produce("a", Acks::All).produce("b", Acks::All).fetched_by(&[2, 3], 1);
@@ -415,11 +433,10 @@ fn rule_12_a_follower_never_reports_as_synced_what_replaced_truncated_records() 
 #[test]
 fn rule_12_a_follower_with_write_caching_syncs_if_its_leader_asks() {
     let mut script = Script::led_by(2, CACHING);
-    assert_eq!(script.copy(&[1], 0, false).expect([]).machine.wait_for_follower_sync(&Log::default()), None);
-    script.copy(&[], 0, true).expect([Sync]);
-    let next_sync = script.machine.wait_for_follower_sync(&script.log).unwrap();
-    script.machine.add_waiter(next_sync, "fetcher");
-    script.poll().expect([]).sync().expect([Acknowledge("fetcher")]);
+    let needs_sync = |script: &mut Script| script.machine.follower_needs_sync(&script.log);
+    assert!(!needs_sync(script.copy(&[1], 0, false).expect([])));
+    assert!(needs_sync(script.copy(&[], 0, true).expect([Sync])));
+    assert!(!needs_sync(script.sync().expect([])));
 }
 
 #[test]
@@ -446,7 +463,7 @@ fn flush_ms_counts_from_the_first_tick_that_sees_unsynced_records() {
 
 #[test]
 fn one_writeback_is_asked_for_at_a_time() {
-    let (dirty, span) = (DirtyBytes { unsynced: 0, uncheckpointed: 1 << 20, needs_sync: false }, MAX_LAG * 6);
+    let (dirty, span) = (DirtyBytes { uncheckpointed: 1 << 20, ..DirtyBytes::default() }, MAX_LAG * 6);
     let mut script = Script::led_by(2, CACHING);
     script.tick_with(span, dirty).expect([]).tick_with(span, dirty).expect([WriteBack(Writeback::Checkpoint)]);
     script.tick_with(span, dirty).expect([]).machine.handle_writeback_done();

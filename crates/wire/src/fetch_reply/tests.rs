@@ -10,7 +10,7 @@ use raftsman_host::net::{BoundPort, TcpStream};
 use raftsman_security::Socket;
 
 use super::*;
-use crate::{Connection, FrameReader, Request, epoch_start, reached_epoch, removals, served, set_reached_epoch};
+use crate::{Connection, FrameReader, Request, served};
 
 async fn connected() -> (Connection, Socket) {
     let listener = BoundPort::bind("127.0.0.1", 0).await.unwrap().listen(1).unwrap();
@@ -57,9 +57,6 @@ async fn every_version_carries_the_fields_that_it_has() {
         aborted_transactions: Some(vec![AbortedTransaction { producer: ProducerId(5), first_offset: Offset(15) }]),
         diverging_epoch: Some(EpochEnd { epoch: LeaderEpoch(6), end_offset: Offset(25) }),
         current_leader: Some(CurrentLeader { id: NodeId(1), epoch: LeaderEpoch(7) }),
-        epoch_start: Some(Offset(28)),
-        awaits_syncs: true,
-        removals: Some(Removals { end: Offset(12), id: u64::MAX, compacted_end: Offset(14) }),
         records: vec![FileRange { length: 100, ..range.clone() }, FileRange { position: 110, length: 200, ..range }],
     };
     let reply = FetchReply {
@@ -79,14 +76,11 @@ async fn every_version_carries_the_fields_that_it_has() {
             (4, (full.high_watermark, full.last_stable_offset) == (30, 20) && full.records.as_ref() == Some(&bytes)),
             (4, (aborted.producer_id.0, aborted.first_offset) == (5, 15)),
             (4, bare.aborted_transactions.is_none() && bare.records == Some(Bytes::new())),
-            (4, bare.preferred_read_replica.0 == -1 && epoch_start(bare).is_none()),
+            (4, bare.preferred_read_replica.0 == -1),
             (5, full.log_start_offset == 10),
             (7, (response.error_code, response.session_id) == (70, 44)),
             (12, (full.diverging_epoch.epoch, full.diverging_epoch.end_offset) == (6, 25)),
             (12, (full.current_leader.leader_id.0, full.current_leader.leader_epoch) == (1, 7)),
-            (12, crate::awaits_syncs(full)),
-            (12, epoch_start(full) == Some(Offset(28))),
-            (12, removals(full) == reply.topics[0].partitions[0].removals && removals(bare).is_none()),
             (13, topic.topic_id == Uuid::from_u128(9)),
             (13, topic.topic.as_str() != "orders"),
             (16, endpoint == Some((1, "node1", 9092))),
@@ -139,8 +133,7 @@ async fn a_file_that_turns_out_short_is_an_error() {
 #[tokio::test]
 async fn pipelined_requests_are_answered_in_order() {
     let (mut client, mut server) = connected().await;
-    let mut partition = FetchPartition::default();
-    set_reached_epoch(&mut partition, LeaderEpoch(4));
+    let partition = FetchPartition::default().with_fetch_offset(4);
     let fetch = FetchRequest::default().with_topics(vec![FetchTopic::default().with_partitions(vec![partition])]);
     let first = client.send(17, &fetch).await.unwrap();
     let second = client.send(3, &ApiVersionsRequest::default()).await.unwrap();
@@ -153,7 +146,7 @@ async fn pipelined_requests_are_answered_in_order() {
         }
     }
     let fetched = requests[0].decode::<FetchRequest>().unwrap();
-    assert_eq!(reached_epoch(&fetched.topics[0].partitions[0]), Some(LeaderEpoch(4)));
+    assert_eq!(fetched.topics[0].partitions[0].fetch_offset, 4);
     let versions = ApiVersionsResponse::default().with_throttle_time_ms(9);
     outbox.push_fetch(requests[0].correlation_id, 17, &reply_of(Vec::new())).unwrap();
     outbox.push_response(requests[1].correlation_id, 3, &versions).unwrap();

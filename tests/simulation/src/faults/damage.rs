@@ -18,7 +18,7 @@ use crate::trace::tally;
 const UNCHECKED_BYTES: usize = 16;
 /// Parts of the paths of the files that a node can do without, or be sent again.
 pub(super) const OWN_FILES: &[&str] =
-    &["raft/snapshot", "raft/synced", "index", ".producers", "recovery-point", "removals"];
+    &["raft/snapshot", "raft/synced", "index", ".producers", "recovery-point", "removals", "journal/"];
 
 /// A directory that has been planted.
 pub(super) struct Stray {

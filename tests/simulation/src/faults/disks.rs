@@ -29,9 +29,9 @@ pub(super) fn freeze(node: &Node) -> Undo {
     put_in(node, DiskState::Frozen)
 }
 
-/// Fails the partitions' files, whose directories have a dash in their names, or those of one topic, or any file.
+/// Fails the partitions' files, whose directories have a dash in their names, or those of one topic, or the journal, or any file.
 pub(super) fn fail(node: &Node) -> Undo {
-    let (share, part) = (pick(&[0.02, 0.2, 1.0]), pick(&["-0/", "-0/", "durable-", ".log", "/"]));
+    let (share, part) = (pick(&[0.02, 0.2, 1.0]), pick(&["-0/", "-0/", "durable-", ".log", "journal", "/"]));
     let mut state = node.state.lock();
     (state.has_lost_data, state.may_exit) = (true, true);
     put_in(node, DiskState::Failing { share, part })

@@ -33,6 +33,9 @@ pub(crate) fn inflict(cluster: &mut Cluster, id: i32, mut rng: Rng) {
     thread::sleep(Duration::from_millis(rng.u64(GROWTH_MS)));
     let after = log_ends(cluster, id);
     cluster[id].kill();
+    // The journal would give the tails back. Whatever else it stands in for is synced, so that no later fault takes that.
+    rustix::fs::syncfs(File::open(&cluster[id].directory).unwrap()).unwrap();
+    let _ = fs::remove_dir_all(cluster[id].directory.join("journal"));
 
     let mut lost = 0;
     for end in before.iter().filter(|end| after.iter().any(|later| end.is_in_the_same_epoch_as(later))) {

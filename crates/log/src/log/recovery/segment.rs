@@ -53,7 +53,10 @@ impl Recovery<'_> {
         durability.recovery_point.touch();
         match self.scan(&mut segment, size, trusted, modified) {
             Err(LogError::Damaged { position, reason, .. }) => {
-                self.repaired(format!("{} bytes were cut from segment {base}, where {reason}", size - position));
+                let cut = size - position;
+                self.repaired(format!(
+                    "{cut} bytes that are torn or damaged were cut from segment {base}, where {reason}"
+                ));
                 self.set_aside(&segment, position + 1..size)?;
                 segment.trim()?;
                 segment.file.sync()?;
