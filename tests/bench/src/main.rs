@@ -104,11 +104,13 @@ fn main() -> anyhow::Result<ExitCode> {
     let plan = Plan { binary, directory: directory.path().into(), time_factor, partitions, connections, smoke };
 
     let mut report = Report::default();
-    for _ in 0..runs {
-        for stage in chosen.chunk_by(|one, next| one.shares_nodes() && next.shares_nodes()) {
+    for stage in chosen.chunk_by(|one, next| one.shares_nodes() && next.shares_nodes()) {
+        // Kafka takes minutes to warm up, so a cluster that can be shared serves every run.
+        let (clusters, runs_on_each) = if stage[0].shares_nodes() { (1, runs) } else { (runs, 1) };
+        for _ in 0..clusters {
             for &contender in contenders.iter().filter(|contender| stage[0].is_run_on(**contender)) {
                 let product = kafka.as_ref().filter(|_| contender.is_kafka()).unwrap_or(&raftsman);
-                run_stage(stage, (contender, product), &plan, &mut report);
+                run_stage(&stage.repeat(runs_on_each as usize), (contender, product), &plan, &mut report);
             }
         }
     }

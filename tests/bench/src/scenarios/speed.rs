@@ -18,6 +18,8 @@ const SHAPES: [(&str, Load); 4] = [
     ("16 KB, 60 connections", Load { connections: 10, in_flight: 1, ..Load::SMALL }),
     ("512 KB batches", Load::LARGE),
 ];
+const NEVER_FLUSH: &str = "flush.messages=9223372036854775807";
+const KAFKA_WARM_UP_PASSES: u64 = 8;
 const ROUNDS: usize = 3;
 const ROUND_SECONDS: u64 = 2;
 /// The most that is written to a topic flat out. The disk holds three times as much.
@@ -28,18 +30,23 @@ pub(super) fn flat_out(plan: &Plan, seconds: u64) -> Pace {
     Pace::FlatOut { time: plan.seconds(seconds), max_bytes: plan.at_most(MAX_TOPIC_BYTES) }
 }
 
-/// Runs each shape of load unmeasured. A JVM is several times slower until it has compiled its hot paths, which takes
-/// long on few cores.
+/// Runs each shape of load unmeasured. A JVM is several times slower until it has compiled its hot paths, and compiles
+/// them again whenever a new topic, a read or a deletion takes a path that is new to it. So Kafka gets many whole rounds,
+/// most of them on topics that do not flush, which would take too long.
 pub(super) fn warm_up(cluster: &Cluster, plan: &Plan) {
-    let seconds = if cluster.product.is_kafka() { [40, 8, 4, 2] } else { [1; 4] };
-    for ((_, load), seconds) in SHAPES.into_iter().zip(seconds) {
-        round(cluster, "warm-up", load, flat_out(plan, seconds));
+    let passes = if cluster.product.is_kafka() { plan.at_most(KAFKA_WARM_UP_PASSES) } else { 1 };
+    for pass in 1..=passes {
+        let configs = Vec::from_iter((pass % 3 != 1 && pass < passes).then_some(NEVER_FLUSH));
+        for ((name, load), seconds) in SHAPES.into_iter().zip(if passes > 1 { [14, 4, 1, 1] } else { [1; 4] }) {
+            let figures = round(cluster, &configs, name, load, flat_out(plan, seconds));
+            eprintln!("  warming up, {}", figures[0]);
+        }
     }
 }
 
 pub(super) fn throughput(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
     let pace = flat_out(plan, ROUND_SECONDS);
-    let medians = |(name, load)| Figure::medians([(); ROUNDS].map(|()| round(cluster, name, load, pace)));
+    let medians = |(name, load)| Figure::medians([(); ROUNDS].map(|()| round(cluster, &[], name, load, pace)));
     let mut figures: Vec<_> = SHAPES.into_iter().flat_map(medians).collect();
     figures.push(Figure::cost("Memory after load: MB a node", cluster.memory_mb()));
     figures
@@ -52,8 +59,8 @@ pub(super) fn tls(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
 }
 
 /// Writes to a new topic, and reads it back.
-fn round(cluster: &Cluster, name: &str, load: Load, pace: Pace) -> Vec<Figure> {
-    let mut topic = Topic::create(cluster, PARTITIONS, &[]);
+fn round(cluster: &Cluster, configs: &[&str], name: &str, load: Load, pace: Pace) -> Vec<Figure> {
+    let mut topic = Topic::create(cluster, PARTITIONS, configs);
     let connected = load.connect(cluster, &topic);
     let (written, writing) = cluster.cost_of(|| connected.run(pace));
     topic.records += written.records;
