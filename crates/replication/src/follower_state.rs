@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use raftsman_ids::{BrokerEpoch, NodeId, Offset};
 
-use crate::leader::FollowerFetch;
+use crate::log_view::LogPosition;
 
 #[derive(Debug)]
 pub(crate) struct FollowerState {
@@ -30,6 +30,19 @@ pub(crate) struct FollowerState {
     /// An offset that the leader has synced and the follower has not, and by when it must have.
     sync_due: Option<(Offset, Instant)>,
     last_sync_was_late: bool,
+}
+
+/// What a follower's fetch says about its log.
+#[derive(Clone, Copy, Debug)]
+pub struct FollowerFetch {
+    pub node: NodeId,
+    pub broker_epoch: BrokerEpoch,
+    pub position: LogPosition,
+    /// How much of the log is on disk, along with the start of the leader's epoch.
+    pub synced_end: Option<Offset>,
+    pub log_start: Offset,
+    /// The earliest that the follower can have sent the fetch, which a cut link may have held back since (rule 18).
+    pub sent_after: Instant,
 }
 
 #[derive(Clone, Copy, Debug)]

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, NodeId, Offset, PartitionEpoch};
 
 use crate::divergence::LogMatch;
-use crate::follower_state::{FollowerState, LastFetch};
-use crate::log_view::{LogPosition, LogView};
+use crate::follower_state::{FollowerFetch, FollowerState, LastFetch};
+use crate::log_view::LogView;
 
 /// The leader of one epoch. A shell only reads it: every event goes through the replica's machine.
 #[derive(Debug)]
@@ -47,19 +47,6 @@ pub(crate) struct Assignment {
     pub(crate) minimum_isr: usize,
     /// A replica counts what it holds in memory, and not only what it has synced (rule 12).
     pub(crate) write_caching: bool,
-}
-
-/// What a follower's fetch says about its log.
-#[derive(Clone, Copy, Debug)]
-pub struct FollowerFetch {
-    pub node: NodeId,
-    pub broker_epoch: BrokerEpoch,
-    pub position: LogPosition,
-    /// How much of the log is on disk, along with the start of the leader's epoch.
-    pub synced_end: Option<Offset>,
-    pub log_start: Offset,
-    /// The earliest that the follower can have sent the fetch, which a cut link may have held back since (rule 18).
-    pub sent_after: Instant,
 }
 
 /// A change to the ISR that the leader asks the controller for, as with Kafka's AlterPartition (rule 5).

@@ -20,7 +20,8 @@ mod waiters;
 
 pub use divergence::{DivergingEpoch, LogMatch};
 pub use follower::Truncation;
-pub use leader::{FollowerFetch, IsrProposal, Leader, LeaderConfig};
+pub use follower_state::FollowerFetch;
+pub use leader::{IsrProposal, Leader, LeaderConfig};
 pub use log_view::{EpochStart, LogPosition, LogView};
 pub use machine::{Acks, Effect, FetchGrant, FetchPosition, ReplicaMachine, ReplicaSettings, SyncPoint, Wait};
 pub use refusals::{RefusedBatch, RefusedBatches};

@@ -8,7 +8,8 @@ use raftsman_metadata::Partition;
 
 use super::{FetchPosition, ReplicaMachine, Role, Wait};
 use crate::divergence::LogMatch;
-use crate::leader::{FollowerFetch, Leader};
+use crate::follower_state::FollowerFetch;
+use crate::leader::Leader;
 use crate::log_view::LogView;
 
 /// Compaction stops waiting for a follower that has not fetched for this long. A silent connection is closed sooner.
