@@ -55,7 +55,10 @@ pub(super) async fn change_release(cluster: &Cluster, node: &Arc<Node>) -> Hold 
 pub(super) async fn change_address(cluster: &Cluster) -> Undo {
     let node = cluster.node(cluster.plan.founders.len() as i32);
     let _hold = stop(&node).await;
-    node.state.lock().peer_port += 1;
+    // A node that has yet to join, and was given only this address, could never find the cluster.
+    if cluster.plan.founders.len() > 1 || cluster.nodes().len() == 1 {
+        node.state.lock().peer_port += 1;
+    }
     Box::new(())
 }
 
