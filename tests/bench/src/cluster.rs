@@ -1,4 +1,4 @@
-//! Three nodes of either product, on loopback. Only the Kafka protocol is spoken to them, so both are treated alike.
+//! Nodes of either product, on loopback. Only the Kafka protocol is spoken to them, so both are treated alike.
 
 use std::collections::BTreeMap;
 use std::net::SocketAddr;
@@ -30,6 +30,7 @@ const LAST_LINES: usize = 20;
 /// A benchmark's cluster. On drop its nodes are killed, and their files removed.
 pub(crate) struct Cluster {
     pub(crate) product: Product,
+    pub(crate) nodes: &'static [i32],
     pub(crate) credentials: Credentials,
     running: BTreeMap<i32, Process>,
     frozen: Option<i32>,
@@ -46,12 +47,26 @@ pub(crate) struct Cost {
 }
 
 impl Cluster {
-    pub(crate) fn start(product: &Product, parent: &Path, settings: &[&str], credentials: Credentials) -> Self {
+    pub(crate) fn start(
+        product: &Product,
+        nodes: &'static [i32],
+        parent: &Path,
+        settings: &[&str],
+        credentials: Credentials,
+    ) -> Self {
         let (root, ports, reaper) = (TempDir::new_in(parent).unwrap(), Ports::claim(), Reaper::default());
-        product.install(root.path(), &ports, settings, &reaper);
-        let mut cluster =
-            Self { product: product.clone(), credentials, running: BTreeMap::new(), frozen: None, reaper, root, ports };
-        NODES.into_iter().for_each(|node| cluster.launch(node));
+        product.install(root.path(), nodes, &ports, settings, &reaper);
+        let mut cluster = Self {
+            product: product.clone(),
+            nodes,
+            credentials,
+            running: BTreeMap::new(),
+            frozen: None,
+            reaper,
+            root,
+            ports,
+        };
+        nodes.iter().for_each(|node| cluster.launch(*node));
         cluster.wait_until_formed();
         cluster
     }
@@ -65,9 +80,9 @@ impl Cluster {
         let no_topics = MetadataRequest::default().with_topics(Some(Vec::new()));
         until("the nodes list each other", || {
             self.assert_alive();
-            NODES.into_iter().try_for_each(|node| {
+            self.nodes.iter().try_for_each(|&node| {
                 let listed = self.call(node, METADATA_VERSION, &no_topics)?.brokers.len();
-                ensure!(listed == NODES.len(), "node {node} lists {listed}");
+                ensure!(listed == self.nodes.len(), "node {node} lists {listed}");
                 Ok(())
             })
         });
@@ -127,7 +142,7 @@ impl Cluster {
         until("the Raft leader is known", || {
             let reply = self.call_any(0, &request)?;
             let leader = reply.topics.first().and_then(|log| log.partitions.first()).map(|log| log.leader_id.0);
-            leader.filter(|leader| NODES.contains(leader)).context("there is none")
+            leader.filter(|leader| self.nodes.contains(leader)).context("there is none")
         })
     }
 
@@ -168,7 +183,7 @@ impl Cluster {
 
 impl Drop for Cluster {
     fn drop(&mut self) {
-        for node in NODES.into_iter().filter(|_| thread::panicking()) {
+        for &node in self.nodes.iter().filter(|_| thread::panicking()) {
             let log = fs::read_to_string(product::log(self.root.path(), node)).unwrap_or_default();
             let lines: Vec<&str> = log.lines().collect();
             eprintln!("---- node {node}\n{}", lines[lines.len().saturating_sub(LAST_LINES)..].join("\n"));

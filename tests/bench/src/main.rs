@@ -97,7 +97,7 @@ fn main() -> anyhow::Result<ExitCode> {
     ensure!(kafka.is_some() || !contenders.iter().any(|one| one.is_kafka()), "to measure Kafka, set KAFKA_HOME");
     let binary = binary.map_or_else(product::build_release, Ok)?;
     let binary = binary.canonicalize().with_context(|| format!("cannot find {}", binary.display()))?;
-    let raftsman = Product::Raftsman { binary: binary.clone() };
+    let raftsman = Product::Raftsman { binary: binary.clone(), threads: None };
     let here = env::current_exe()?.with_file_name("");
     let directory = machine::scratch_directory(dir.as_ref().unwrap_or(&here))?;
     let open_files = machine::limit_open_files()?;
@@ -134,7 +134,7 @@ fn run_stage(stage: &[Scenario], (contender, product): (Contender, &Product), pl
         eprintln!("{contender}: {scenario}");
         let (start, ticks) = (Instant::now(), Ticks::now());
         let outcome = panic::catch_unwind(AssertUnwindSafe(|| {
-            if let Some(figures) = scenario.run_alone(plan) {
+            if let Some(figures) = scenario.run_alone(contender, plan) {
                 return figures;
             }
             let mut cluster = kept.take().unwrap_or_else(|| scenario.prepare(contender, product, plan));

@@ -8,14 +8,12 @@ use anyhow::{Context, ensure};
 use raftsman_tests::{Ports, Reaper};
 use serde_json::Value;
 
-use crate::cluster::NODES;
-
 /// Any 16 bytes, in base64.
 const KAFKA_CLUSTER_ID: &str = "cmFmdHNtYW4tYmVuY2htaw";
 
 #[derive(Clone)]
 pub(crate) enum Product {
-    Raftsman { binary: PathBuf },
+    Raftsman { binary: PathBuf, threads: Option<u16> },
     Kafka { home: PathBuf },
 }
 
@@ -35,9 +33,9 @@ impl Product {
     }
 
     /// Writes each node's `server.properties`, the same for both products, and formats Kafka's directories.
-    pub(crate) fn install(&self, root: &Path, ports: &Ports, settings: &[&str], reaper: &Reaper) {
-        let voters = NODES.map(|node| format!("{node}@{}", ports.peer(node))).join(",");
-        for node in NODES {
+    pub(crate) fn install(&self, root: &Path, nodes: &[i32], ports: &Ports, settings: &[&str], reaper: &Reaper) {
+        let voters = Vec::from_iter(nodes.iter().map(|node| format!("{node}@{}", ports.peer(*node)))).join(",");
+        for &node in nodes {
             let (data, clients, peers) = (data_directory(root, node), ports.kafka(node), ports.peer(node));
             let identity = format!(
                 "node.id={node}\nprocess.roles=broker,controller\nlog.dirs={}\ncontroller.quorum.voters={voters}\n\
@@ -47,12 +45,12 @@ impl Product {
             fs::write(properties(root, node), identity + &settings.join("\n")).unwrap();
         }
         let Self::Kafka { home } = self else { return };
-        let formatting = NODES.map(|node| {
+        let formatting = nodes.iter().map(|&node| {
             let mut command = kafka_command(home, "kafka-storage", root, node);
             command.args(["format", "-t", KAFKA_CLUSTER_ID, "-c"]).arg(properties(root, node));
             reaper.spawn(&mut command, &log(root, node))
         });
-        for mut process in formatting {
+        for mut process in Vec::from_iter(formatting) {
             assert!(process.wait().success(), "kafka-storage failed: {}", process.output());
         }
     }
@@ -61,14 +59,10 @@ impl Product {
     pub(crate) fn server(&self, root: &Path, ports: &Ports, node: i32) -> Command {
         let mut command = match self {
             Self::Kafka { home } => kafka_command(home, "kafka-server-start", root, node),
-            Self::Raftsman { binary } => {
+            Self::Raftsman { binary, threads } => {
                 let mut command = Command::new(binary);
-                command.current_dir(root).args([
-                    "server",
-                    "--admin-listen",
-                    &ports.admin(node).to_string(),
-                    "--config",
-                ]);
+                command.current_dir(root).args(["server", "--admin-listen", &ports.admin(node).to_string()]);
+                command.args(threads.map(|count| format!("--threads={count}"))).arg("--config");
                 command
             }
         };

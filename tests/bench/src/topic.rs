@@ -13,7 +13,7 @@ use kafka_protocol::messages::{CreateTopicsRequest, DeleteTopicsRequest, ElectLe
 use raftsman_tests::requests::{self, ALL, LATEST, text};
 use raftsman_tests::{Replica, until_within};
 
-use crate::cluster::{Cluster, METADATA_VERSION, NODES, TIMEOUT, until};
+use crate::cluster::{Cluster, METADATA_VERSION, TIMEOUT, until};
 use crate::replicas;
 
 pub(crate) const PARTITIONS: i32 = 6;
@@ -45,7 +45,7 @@ impl Topic {
         let wanted = CreatableTopic::default()
             .with_name(text(&topic.name))
             .with_num_partitions(partitions)
-            .with_replication_factor(NODES.len() as i16)
+            .with_replication_factor(cluster.nodes.len() as i16)
             .with_configs(configs.collect());
         let request = CreateTopicsRequest::default().with_topics(vec![wanted]).with_timeout_ms(ADMIN_TIMEOUT_MS);
         until("a topic is created", || {
@@ -128,9 +128,9 @@ impl Topic {
     pub(crate) fn settle(&self, cluster: &Cluster) {
         let elect = ElectLeadersRequest::default().with_topic_partitions(None).with_timeout_ms(ADMIN_TIMEOUT_MS);
         until("every replica is in sync, under its preferred leader", || {
-            NODES.into_iter().try_for_each(|node| {
+            cluster.nodes.iter().try_for_each(|&node| {
                 let partitions = self.describe(cluster, node)?;
-                ensure!(partitions.iter().all(|one| one.isr_nodes.len() == NODES.len()), "an ISR is short");
+                ensure!(partitions.iter().all(|one| one.isr_nodes.len() == cluster.nodes.len()), "an ISR is short");
                 let is_balanced = partitions.iter().all(|one| one.leader_id == one.replica_nodes[0]);
                 ensure!(is_balanced, "an election says error {}", cluster.call(node, 2, &elect)?.error_code);
                 Ok(())
@@ -148,7 +148,7 @@ impl Topic {
             Ok(ends)
         });
         for (index, end) in (0..).zip(ends) {
-            let replicas = NODES.map(|node| self.replica(cluster, node, index));
+            let replicas = Vec::from_iter(cluster.nodes.iter().map(|node| self.replica(cluster, *node, index)));
             raftsman_tests::until("every replica holds the data", || {
                 replicas::compare(&replicas, end, self.has_retention)
             });
@@ -166,7 +166,7 @@ impl Topic {
             DeleteTopicsRequest::default().with_topic_names(vec![text(&self.name)]).with_timeout_ms(ADMIN_TIMEOUT_MS);
         until("a topic is deleted", || {
             let answer = cluster.call_any(4, &request)?.responses.remove(0).error_code;
-            for node in NODES {
+            for &node in cluster.nodes {
                 // Kafka adds a suffix to a partition's name until it has deleted it.
                 let mut entries = fs::read_dir(cluster.data_directory(node))?.flatten();
                 let is_left = entries.any(|entry| entry.file_name().to_string_lossy().starts_with(&self.name));

@@ -37,7 +37,7 @@ impl File {
     #[inline]
     pub fn open_writable(path: &Path) -> io::Result<Self> {
         if_simulated!(Self::open(path));
-        writable().open(path).map(Side::Real).map(Self)
+        writable().open(path).map(Self::without_access_times)
     }
 
     /// Opens a file for reading and writing, and makes it if it is missing.
@@ -61,7 +61,15 @@ impl File {
     #[inline]
     pub fn create(path: &Path) -> io::Result<Self> {
         if_simulated!(simulated::fs::File::create(path).map(Side::Simulated).map(Self));
-        writable().create(true).truncate(true).open(path).map(Side::Real).map(Self)
+        writable().create(true).truncate(true).open(path).map(Self::without_access_times)
+    }
+
+    /// A file that is read after each write would have its access time stored each time, even under `relatime`.
+    fn without_access_times(file: fs::File) -> Self {
+        // Only a file's owner may set the flag, and anyone else merely pays for the times.
+        #[cfg(target_os = "linux")]
+        let _ = rustix::fs::fcntl_setfl(&file, rustix::fs::OFlags::NOATIME);
+        Self(Side::Real(file))
     }
 
     #[inline]

@@ -12,7 +12,7 @@ use std::fmt;
 use clap::ValueEnum;
 use raftsman_tests::{Credentials, TestCa};
 
-use crate::cluster::Cluster;
+use crate::cluster::{Cluster, NODES};
 use crate::contender::Contender;
 use crate::plan::Plan;
 use crate::product::Product;
@@ -37,6 +37,8 @@ pub(crate) enum Scenario {
     Wide,
     /// Throughput and latency again, with TLS to clients and between nodes
     Tls,
+    /// Throughput of a single node, with one serving thread and with two
+    Threads,
     /// kill -9, a freeze and SIGTERM, of each node in turn
     Failover,
     /// An idle cluster, and a restart after all nodes are killed
@@ -57,22 +59,28 @@ impl Scenario {
         matches!(self, Self::Throughput | Self::Latency | Self::Librdkafka | Self::Coordinators | Self::Wide)
     }
 
-    /// Whether the scenario runs on `contender`. Pass-or-fail ones compare nothing, and `tls` compares Raftsman
-    /// to itself.
+    /// Whether the scenario runs on `contender`. Pass-or-fail ones compare nothing, and `tls` and `threads`
+    /// compare Raftsman to itself.
     pub(crate) fn is_run_on(self, contender: Contender) -> bool {
         match contender {
             Contender::Raftsman => true,
             Contender::RaftsmanCaching => self != Self::GreedyClients,
             Contender::Kafka => {
-                !matches!(self, Self::Tls | Self::Connections | Self::FalseAlarms | Self::GreedyClients)
+                !matches!(self, Self::Tls | Self::Threads | Self::Connections | Self::FalseAlarms | Self::GreedyClients)
             }
             Contender::KafkaFlushing => self.shares_nodes(),
         }
     }
 
     /// Runs the scenario if it is one that starts nodes of its own.
-    pub(crate) fn run_alone(self, plan: &Plan) -> Option<Vec<Figure>> {
-        (self == Self::GreedyClients).then(|| greedy_clients::run(plan))
+    pub(crate) fn run_alone(self, contender: Contender, plan: &Plan) -> Option<Vec<Figure>> {
+        match self {
+            Self::Threads => {
+                Some(speed::threads(&Vec::from_iter(contender.setting().into_iter().chain([PROMPT_DELETION])), plan))
+            }
+            Self::GreedyClients => Some(greedy_clients::run(plan)),
+            _ => None,
+        }
     }
 
     pub(crate) fn prepare(self, contender: Contender, product: &Product, plan: &Plan) -> Cluster {
@@ -83,7 +91,7 @@ impl Scenario {
         settings.extend(PATIENT.into_iter().filter(|_| plan.smoke && self != Self::Failover));
         let (encryption, credentials) = if self == Self::Tls { encryption(plan) } else { Default::default() };
         settings.extend(encryption.iter().map(String::as_str));
-        let cluster = Cluster::start(product, &plan.directory, &settings, credentials);
+        let cluster = Cluster::start(product, &NODES, &plan.directory, &settings, credentials);
         if self.shares_nodes() || self == Self::Tls {
             speed::warm_up(&cluster, plan);
         }
@@ -103,7 +111,7 @@ impl Scenario {
             Self::Scale => size::scale(cluster, plan),
             Self::Connections => size::connections(cluster, plan),
             Self::FalseAlarms => false_alarms::run(cluster, plan),
-            Self::GreedyClients => unreachable!("it runs alone"),
+            Self::Threads | Self::GreedyClients => unreachable!("it runs alone"),
         }
     }
 }

@@ -2,13 +2,14 @@
 
 use std::time::Instant;
 
-use raftsman_tests::Client;
 use raftsman_tests::requests::{self, ALL};
+use raftsman_tests::{Client, Credentials};
 
 use crate::cluster::{Cluster, NODES, until};
 use crate::librdkafka::Clients;
 use crate::load::{self, Load, Pace};
 use crate::plan::Plan;
+use crate::product::Product;
 use crate::report::{Figure, median};
 use crate::topic::{PARTITIONS, PRODUCE_VERSION, Topic};
 
@@ -56,6 +57,17 @@ pub(super) fn tls(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
     let mut figures = throughput(cluster, plan);
     figures.extend(percentiles(cluster, "1 in flight", Load::LONE, flat_out(plan, 8)).into_iter().take(2));
     figures.into_iter().map(|figure| figure.under("TLS")).collect()
+}
+
+/// The node is alone, since three would leave no core for a second thread.
+pub(super) fn threads(settings: &[&str], plan: &Plan) -> Vec<Figure> {
+    let measure = |(threads, name)| {
+        let product = Product::Raftsman { binary: plan.binary.clone(), threads: Some(threads) };
+        let cluster = Cluster::start(&product, &NODES[..1], &plan.directory, settings, Credentials::default());
+        warm_up(&cluster, plan);
+        throughput(&cluster, plan).into_iter().map(move |figure| figure.under(name))
+    };
+    [(1, "One thread"), (2, "Two threads")].into_iter().flat_map(measure).collect()
 }
 
 /// Writes to a new topic, and reads it back.
