@@ -3,7 +3,7 @@
 use std::time::{Duration, Instant};
 
 /// A log is synced when this much is new. Writes are held up for less by many small syncs than by a few large ones.
-const WRITEBACK_BYTES: u64 = 4 << 20;
+const WRITEBACK_BYTES: u64 = 1 << 20;
 /// A log is checkpointed when this much is new, which bounds what a restart scans.
 const CHECKPOINT_BYTES: u64 = 32 << 20;
 /// Writeback takes a third of the CPU, so it waits for a burst of over this many bytes a second, up to these limits.
@@ -90,8 +90,8 @@ mod tests {
     #[test]
     fn a_steady_log_is_synced_in_small_steps_and_a_burst_goes_first() {
         for (unsynced_mib, new_mib, millis, expected) in [
-            (3, 20, 3000, None),
-            (4, 20, 3000, Some(Writeback::Sync)),
+            (0, 20, 3000, None),
+            (1, 20, 3000, Some(Writeback::Sync)),
             (1, 32, 5000, Some(Writeback::Checkpoint)),
             (1, 1, 30_000, Some(Writeback::Checkpoint)),
             (200, 200, 2900, None),

@@ -9,10 +9,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures_util::{StreamExt, stream};
+use futures_util::StreamExt;
+use futures_util::stream::FuturesUnordered;
 use raftsman_controller::Vitals;
 use raftsman_host::task::blocking;
 use raftsman_host::time;
+use raftsman_host::timer::Timer;
 use raftsman_metadata::settings::*;
 use raftsman_replication::Writeback;
 use tokio::sync::Notify;
@@ -27,9 +29,10 @@ use crate::tasks::Tasks;
 
 /// How late a follower's lag, `flush.ms` or a checkpoint may be acted on.
 const TICK: Duration = Duration::from_millis(50);
-/// The background syncs that run at once: several, so that one slow log holds up no other, and few, so that they leave
-/// the disk to the syncs that someone waits for.
-const CONCURRENT_WRITEBACKS: usize = 4;
+/// Background syncs run one after another, since a commit's sync queues behind all that the disk has been given. One
+/// that has taken this long is no longer waited for, so that a slow log holds up no other.
+const WRITEBACK_PATIENCE: Duration = Duration::from_millis(10);
+const MAX_CONCURRENT_WRITEBACKS: usize = 4;
 const EXPIRY_INTERVAL: Duration = Duration::from_secs(60);
 
 /// What the background tasks share.
@@ -130,8 +133,22 @@ async fn store_high_watermarks(cx: Arc<Background>, activity: Arc<Notify>) {
 }
 
 async fn write_back(mut due: UnboundedReceiver<(Arc<Replica>, Writeback)>) {
-    let due = stream::poll_fn(|cx| due.poll_recv(cx));
-    due.for_each_concurrent(CONCURRENT_WRITEBACKS, async |(replica, work)| replica.write_back(work).await).await;
+    let (mut running, mut timer, mut next_at) = (FuturesUnordered::new(), Timer::default(), time::now());
+    loop {
+        let next = async {
+            timer.sleep_until(next_at).await;
+            due.recv().await
+        };
+        tokio::select! {
+            biased;
+            Some(()) = running.next() => next_at = time::now(),
+            Some((replica, work)) = next, if running.len() < MAX_CONCURRENT_WRITEBACKS => {
+                running.push(async move { replica.write_back(work).await });
+                next_at = time::now() + WRITEBACK_PATIENCE;
+            }
+            else => return,
+        }
+    }
 }
 
 /// Shows the controller that the broker's threads still run, and how much room the disk has (rule 17).
