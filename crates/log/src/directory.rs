@@ -39,6 +39,15 @@ impl JournalKey {
     pub(crate) fn random() -> Self {
         Self(random::u64())
     }
+
+    /// The key's line in `partition.metadata`, with a checksum.
+    fn line(self) -> String {
+        format!("journal_key: {} {}", self.0, crc32c::crc32c(&self.0.to_be_bytes()))
+    }
+
+    fn parse(line: &str) -> Option<Self> {
+        line.split(' ').nth(1)?.parse().ok().map(Self).filter(|key| key.line() == line)
+    }
 }
 
 impl Gate {
@@ -144,18 +153,19 @@ impl Directory {
 }
 
 /// Kafka's two lines, and a third that Kafka does not read.
-fn encode_identity(id: TopicId, JournalKey(key): JournalKey) -> String {
-    format!("version: 0\ntopic_id: {id}\njournal_key: {key}")
+fn encode_identity(id: TopicId, key: JournalKey) -> String {
+    format!("version: 0\ntopic_id: {id}\n{}", key.line())
 }
 
-/// Reads a partition's topic id and journal key. Returns `None` if the file is missing or incomplete, as a crash before
-/// its first sync may leave it.
-pub(crate) fn read_identity(partition: &Path) -> Result<Option<(TopicId, JournalKey)>> {
+/// Reads a partition's topic id, and its journal key unless that is damaged. Returns `None` if the file is missing or
+/// has no topic id, as a crash before its first sync may leave it.
+pub(crate) fn read_identity(partition: &Path) -> Result<Option<(TopicId, Option<JournalKey>)>> {
     let bytes = small_file::read(&partition.join(TOPIC_ID))?.unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
-    let field = |name: &str| Some(text.lines().find_map(|line| line.strip_prefix(name))?.trim());
-    let key = field("journal_key:").and_then(|key| key.parse().ok()).map(JournalKey);
-    Ok(field("topic_id:").and_then(|id| id.parse().ok()).map(|id| (id, key.unwrap_or_default())))
+    let lines = Vec::from_iter(text.lines().map(str::trim).filter(|line| !line.is_empty()));
+    let id = lines.iter().find_map(|line| line.strip_prefix("topic_id:")?.trim().parse().ok());
+    let key = lines.get(2).map_or(Some(JournalKey::default()), |line| JournalKey::parse(line));
+    Ok(id.map(|id| (id, key)))
 }
 
 pub(crate) fn read_topic_id(partition: &Path) -> Result<Option<TopicId>> {

@@ -89,17 +89,17 @@ mod tests {
 
     #[test]
     fn a_steady_log_is_synced_in_small_steps_and_a_burst_goes_first() {
-        for (unsynced_mib, new_mib, millis, expected) in [
-            (0, 20, 3000, None),
-            (1, 20, 3000, Some(Writeback::Sync)),
+        for (unsynced_kib, new_mib, millis, expected) in [
+            (1023, 20, 3000, None),
+            (1024, 20, 3000, Some(Writeback::Sync)),
             (1, 32, 5000, Some(Writeback::Checkpoint)),
             (1, 1, 30_000, Some(Writeback::Checkpoint)),
-            (200, 200, 2900, None),
-            (200, 200, 3000, Some(Writeback::Checkpoint)),
-            (256, 256, 500, Some(Writeback::Checkpoint)),
+            (200 << 10, 200, 2900, None),
+            (200 << 10, 200, 3000, Some(Writeback::Checkpoint)),
+            (256 << 10, 256, 500, Some(Writeback::Checkpoint)),
         ] {
-            let due = due_writeback(unsynced_mib << 20, new_mib << 20, Duration::from_millis(millis));
-            assert_eq!(due, expected, "{unsynced_mib} of {new_mib} MiB in {millis} ms");
+            let due = due_writeback(unsynced_kib << 10, new_mib << 20, Duration::from_millis(millis));
+            assert_eq!(due, expected, "{unsynced_kib} KiB of {new_mib} MiB in {millis} ms");
         }
     }
 }

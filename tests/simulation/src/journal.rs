@@ -16,7 +16,8 @@ const SALT: Range<usize> = 5..13;
 pub(crate) fn durable_entries(disk: &Disk, directory: &Path) -> Vec<Vec<u8>> {
     let identity = disk.read_durable(&directory.join("partition.metadata")).unwrap_or_default();
     let identity = String::from_utf8_lossy(&identity);
-    let key: Option<u64> = identity.lines().find_map(|line| line.strip_prefix("journal_key: ")?.parse().ok());
+    let key: Option<u64> =
+        identity.split_once("journal_key: ").and_then(|(_, rest)| rest.split(' ').next()?.parse().ok());
     let mut entries = Vec::new();
     for file in disk.files(&Path::new(DATA_DIR).join("journal")).iter().filter_map(|path| disk.read_durable(path)) {
         let mut position = 0;

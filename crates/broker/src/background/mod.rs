@@ -9,8 +9,8 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
-use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use futures_util::{FutureExt, StreamExt};
 use raftsman_controller::Vitals;
 use raftsman_host::task::blocking;
 use raftsman_host::time;
@@ -141,10 +141,14 @@ async fn write_back(mut due: UnboundedReceiver<(Arc<Replica>, Writeback)>) {
         };
         tokio::select! {
             biased;
-            Some(()) = running.next() => next_at = time::now(),
+            Some(waited_for_until) = running.next() => {
+                if waited_for_until == next_at {
+                    next_at = time::now();
+                }
+            }
             Some((replica, work)) = next, if running.len() < MAX_CONCURRENT_WRITEBACKS => {
-                running.push(async move { replica.write_back(work).await });
                 next_at = time::now() + WRITEBACK_PATIENCE;
+                running.push(async move { replica.write_back(work).map(|()| next_at).await });
             }
             else => return,
         }

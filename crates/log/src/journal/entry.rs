@@ -6,13 +6,14 @@
 use std::ops::Range;
 
 use bytes::{Buf, BufMut};
+use memchr::memmem;
 use raftsman_ids::{LeaderEpoch, Offset, PartitionId, TopicId};
 
 use crate::directory::JournalKey;
 use crate::epochs::EpochEntry;
 
 const VERSION: u8 = 1;
-/// Where the bytes that the checksum covers begin.
+/// Where the bytes that the checksum covers begin, with the salt.
 const CHECKED_FROM: usize = 5;
 
 pub(crate) struct Entry {
@@ -30,7 +31,7 @@ pub(crate) struct EntryHeader {
     pub(crate) reached: Option<EpochEntry>,
 }
 
-/// The start of an entry, which says how to find the next.
+/// The fields of an entry that come before its batches.
 pub(super) struct Envelope {
     /// A random number for each time that a file is written. Neither the entries that are left from the time before nor
     /// a client's records can pass for this time's.
@@ -71,6 +72,16 @@ impl Entry {
 }
 
 impl Envelope {
+    /// The positions of the entries that have this salt, be they sound or not.
+    pub(super) fn find_all(file: &[u8], salt: u64) -> Vec<usize> {
+        memmem::find_iter(file, &salt.to_be_bytes()).filter_map(|found| found.checked_sub(CHECKED_FROM)).collect()
+    }
+
+    /// What an entry has in the place of its salt, unless that is blank.
+    pub(super) fn unchecked_salt(entry: &[u8]) -> Option<u64> {
+        entry.get(CHECKED_FROM..)?.try_get_u64().ok().filter(|salt| *salt != 0)
+    }
+
     /// Reads the start of an entry, if the whole entry is sound.
     pub(super) fn decode_sound(bytes: &[u8]) -> Option<Self> {
         Self::decode(bytes).filter(|found| bytes.get(CHECKED_FROM..found.size).map(crc32c::crc32c) == Some(found.crc))

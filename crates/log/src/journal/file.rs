@@ -1,6 +1,6 @@
 //! One file of the journal. Each write begins at a new block, so that a torn one cannot harm an earlier one.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::path::{Path, PathBuf};
 
 use raftsman_host::fs::{File, if_present};
@@ -102,19 +102,25 @@ pub(super) fn find_entries(path: &Path, buffer: &mut Buffer) -> Result<Places> {
     let size = file.size().reading(path)?.min(u32::MAX.into()) as usize / BLOCK_BYTES * BLOCK_BYTES;
     let bytes = buffer.aligned(size);
     file.read_exact_at(bytes, 0).reading(path)?;
-    let (mut places, mut position) = (Places::new(), 0);
-    // If the first entry is damaged, any salt must do. Entries that are left over do no harm.
-    let salt = Envelope::decode_sound(bytes).map(|first| first.salt);
-    while position < size {
-        position = match Envelope::decode(&bytes[position..]) {
-            Some(found) if salt.is_none_or(|salt| salt == found.salt) && found.size <= size - position => {
-                places.entry(found.header.partition).or_default().push((found.header.offsets.end, position as u32));
-                position + found.size
-            }
-            _ => (position + 1).next_multiple_of(BLOCK_BYTES),
-        };
+    let mut places = Places::new();
+    // Entries are found by their salt, since a damaged length would lead past those of other logs.
+    for position in salts_of(bytes).iter().flat_map(|salt| Envelope::find_all(bytes, *salt)) {
+        if let Some(Envelope { header, .. }) = Envelope::decode(&bytes[position..]) {
+            places.entry(header.partition).or_default().push((header.offsets.end, position as u32));
+        }
     }
     Ok(places)
+}
+
+/// The salt of a file's first entry or, if that is damaged, all that it may have been. Entries that are left over from
+/// an earlier salt do no harm.
+fn salts_of(file: &[u8]) -> BTreeSet<u64> {
+    let sound_at = |position: usize| Some(Envelope::decode_sound(file.get(position..)?)?.salt);
+    if let Some(salt) = sound_at(0) {
+        return [salt].into();
+    }
+    let later = Envelope::decode(file).map(|first| first.size).into_iter().chain((0..file.len()).step_by(BLOCK_BYTES));
+    later.filter_map(sound_at).chain(Envelope::unchecked_salt(file)).collect()
 }
 
 /// Reads the entry at `position`, if a sound one is there.

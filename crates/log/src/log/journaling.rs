@@ -77,6 +77,8 @@ impl Log {
         }
         if sound_end > end {
             warn!(?log, "offsets {end} to {} were on disk, and cannot be restored from the journal", sound_end - 1);
+        } else if any_end > end {
+            warn!(?log, "the journal's entry for offset {end} is damaged, or was never synced, and is not restored");
         }
         self.keep_stranded(&stranded)?;
         // Other records will take the offsets of the entries that are left, which must not then pass for their sequel.

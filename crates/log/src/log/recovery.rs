@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use raftsman_host::fs::{self, TEMPORARY_EXTENSION};
 use raftsman_ids::{Offset, Timestamp, TopicId};
+use tracing::warn;
 
 use super::LogState;
 use crate::aborted::AbortedIndex;
@@ -63,14 +64,18 @@ impl Log {
             snapshots: Vec::new(),
             removals: None,
             durability: Durability::default(),
-            journal_key: found.map_or_else(JournalKey::random, |(_, key)| key),
+            journal_key: found.and_then(|(_, key)| key).unwrap_or_else(JournalKey::random),
             is_in_journal: found.is_some() && !clean,
             generation: 0,
             state: LogState::Open,
         };
         match found {
             Some((found, _)) if found != topic_id => return Err(LogError::OtherTopic { path: path.into(), found }),
-            Some(_) => {}
+            Some((_, Some(_))) => {}
+            Some((_, None)) => {
+                warn!(log = ?path, "its journal key is damaged, so no record that only the journal has is restored");
+                log.dir.replace_identity(topic_id, log.journal_key)?;
+            }
             None => log.dir.write_identity(topic_id, log.journal_key)?,
         }
         if found.is_none() || !clean {
@@ -155,7 +160,7 @@ impl Recovery<'_> {
         }
         if !self.repairs.is_empty() {
             let repairs = Vec::from_iter(self.repairs).join("; ");
-            tracing::warn!(log = ?dir.path(), end_offset = %end, "repaired a log: {repairs}");
+            warn!(log = ?dir.path(), end_offset = %end, "repaired a log: {repairs}");
         }
         Ok(())
     }

@@ -153,6 +153,42 @@ fn damage_to_a_files_first_entry_costs_no_other() {
 }
 
 #[test]
+fn damage_to_another_logs_entry_in_the_same_write_costs_nothing() {
+    for (position, bit) in (0..80).flat_map(|position| [(position, 1), (position, 0x10)]) {
+        let (mut run, mut other) = (Journaled::new(LogConfig::default()), Journaled::new(LogConfig::default()));
+        other.bench.write(0, "x=1");
+        run.bench.write(0, "a=1");
+        let mut jobs = [(&mut other, PartitionId { index: 7, ..PARTITION }), (&mut run, PARTITION)]
+            .map(|(one, partition)| one.bench.log.plan_journal(&one.journal, partition).unwrap());
+        run.journal.add_spare_file().unwrap();
+        JournalJob::run_all(&run.journal, &mut jobs).unwrap();
+        edit(&run.bench.root.path().join("journal/0"), |file| file[position] ^= bit);
+        run.lose_all_but(0);
+        assert_eq!(run.keys(), "a", "with byte {position} changed");
+    }
+}
+
+#[test]
+fn a_damaged_key_brings_back_nothing_that_was_truncated_and_is_replaced() {
+    for from_end in 1..30 {
+        let mut run = Journaled::new(LogConfig::default());
+        let identity = run.bench.paths("partition.metadata").remove(0);
+        fs::write(&identity, format!("version: 0\ntopic_id: {TOPIC}")).unwrap();
+        run.bench.reopen(true);
+        assert!(run.commit(0, "a=1"));
+        run.bench.log.truncate(Offset(0), run.bench.now).unwrap();
+        edit(&identity, |file| *file.iter_mut().nth_back(from_end).unwrap() ^= 0x40);
+        run.lose_all_but(0);
+        assert_eq!(run.keys(), "");
+
+        run.bench.sync(SyncKind::Plain);
+        assert!(run.commit(1, "b=1"));
+        run.lose_all_but(0);
+        assert_eq!(run.keys(), "b");
+    }
+}
+
+#[test]
 fn a_full_journal_takes_nothing_until_its_logs_have_synced() {
     let mut run = Journaled::new(LogConfig::default());
     assert_eq!((0..100).take_while(|_| run.commit(0, "a=1")).count(), 64);

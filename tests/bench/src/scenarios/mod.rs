@@ -75,20 +75,21 @@ impl Scenario {
     /// Runs the scenario if it is one that starts nodes of its own.
     pub(crate) fn run_alone(self, contender: Contender, plan: &Plan) -> Option<Vec<Figure>> {
         match self {
-            Self::Threads => {
-                Some(speed::threads(&Vec::from_iter(contender.setting().into_iter().chain([PROMPT_DELETION])), plan))
-            }
+            Self::Threads => Some(speed::threads(&self.settings(contender, plan), plan)),
             Self::GreedyClients => Some(greedy_clients::run(plan)),
             _ => None,
         }
     }
 
+    fn settings(self, contender: Contender, plan: &Plan) -> Vec<&'static str> {
+        let patient = PATIENT.into_iter().filter(|_| plan.smoke && self != Self::Failover);
+        [PROMPT_DELETION].into_iter().chain(contender.setting()).chain(patient).collect()
+    }
+
     pub(crate) fn prepare(self, contender: Contender, product: &Product, plan: &Plan) -> Cluster {
-        let mut settings = vec![PROMPT_DELETION];
+        let mut settings = self.settings(contender, plan);
         let of_false_alarms = false_alarms::settings(plan);
         settings.extend(of_false_alarms.iter().map(String::as_str).filter(|_| self == Self::FalseAlarms));
-        settings.extend(contender.setting());
-        settings.extend(PATIENT.into_iter().filter(|_| plan.smoke && self != Self::Failover));
         let (encryption, credentials) = if self == Self::Tls { encryption(plan) } else { Default::default() };
         settings.extend(encryption.iter().map(String::as_str));
         let cluster = Cluster::start(product, &NODES, &plan.directory, &settings, credentials);
