@@ -101,6 +101,7 @@ impl Log {
         // A batch that follows a gap may be left for the next call.
         while header.offsets.contains(&self.end_offset()) {
             let end = self.end_offset();
+            self.forget_compaction_past_end()?;
             let held =
                 Batches::new(batches).map_while(|batch| batch.ok().filter(|one| one.header().end_offset() <= end));
             let held_bytes: usize = held.map(|batch| batch.header().size()).sum();

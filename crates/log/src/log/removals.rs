@@ -110,6 +110,14 @@ impl Log {
         self.removals.is_some_and(|record| record.end.max(record.compacted_end) > self.end_offset())
     }
 
+    /// Has compaction begin again at the log end. The journal's batches are as they were first written, so a pass that
+    /// took them for compacted would remove a tombstone and keep the value that it deleted.
+    pub(super) fn forget_compaction_past_end(&mut self) -> Result<()> {
+        let compacted_end = self.end_offset();
+        let ahead = self.removals.filter(|record| record.compacted_end > compacted_end);
+        ahead.map_or(Ok(()), |record| self.store_removals(RemovalRecord { compacted_end, ..record }))
+    }
+
     pub(super) fn store_removals(&mut self, record: RemovalRecord) -> Result<()> {
         record.store(&self.dir)?;
         self.removals = Some(record);

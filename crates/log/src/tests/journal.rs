@@ -4,6 +4,8 @@ use raftsman_ids::PartitionId;
 use raftsman_records::Batches;
 
 use super::*;
+use crate::format::Format;
+use crate::removal_record::RemovalRecord;
 use crate::{Journal, JournalJob};
 
 const PARTITION: PartitionId = PartitionId { topic: TOPIC, index: 0 };
@@ -186,6 +188,18 @@ fn a_damaged_key_brings_back_nothing_that_was_truncated_and_is_replaced() {
         run.lose_all_but(0);
         assert_eq!(run.keys(), "b");
     }
+}
+
+#[test]
+fn what_the_journal_brings_back_does_not_count_as_compacted() {
+    let mut run = Journaled::new(LogConfig { compact: true, ..LogConfig::default() });
+    assert!(run.commit(0, "a=1"));
+    let first = run.bench.bytes().len();
+    assert!(run.commit(0, "b=1") && run.commit(0, "b=2"));
+    let record = RemovalRecord::default().compacted_to(Offset(3)).unwrap();
+    fs::write(&run.bench.paths("removals")[0], Format::REMOVALS.encode(&record)).unwrap();
+    run.lose_all_but(first);
+    assert_eq!((run.keys(), run.bench.log.compacted_end()), ("abb".to_owned(), Offset(1)));
 }
 
 #[test]
