@@ -184,3 +184,20 @@ tests:
           - {labels: '{alertname="RaftsmanReplicaDamaged",instance="damaged"}', value: 1}
           - {labels: '{alertname="RaftsmanCleanerStuck",instance="failing"}', value: 1}
           - {labels: '{alertname="RaftsmanCleanerStuck",instance="hung"}', value: 1}
+
+  - name: mirrors
+    interval: 1m
+    input_series:
+      - {series: 'raftsman_mirror_stopped{mirror="truncated",partition="0"}', values: 1x20}
+      - {series: 'raftsman_mirror_stopped{mirror="steady",partition="0"}', values: 0x20}
+      - {series: 'raftsman_mirror_lag_seconds{mirror="cut-off",partition="0"}', values: 0+60x20}
+      - {series: 'raftsman_mirror_lag_seconds{mirror="steady",partition="0"}', values: 2x20}
+      - {series: 'raftsman_mirror_problems{mirror="denied"}', values: 1x20}
+      - {series: 'raftsman_mirror_problems{mirror="steady"}', values: 0x17 1x2}
+    promql_expr_test:
+      - expr: count by (alertname, mirror) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="RaftsmanMirrorStopped",mirror="truncated"}', value: 1}
+          - {labels: '{alertname="RaftsmanMirrorBehind",mirror="cut-off"}', value: 1}
+          - {labels: '{alertname="RaftsmanMirrorBehind",mirror="denied"}', value: 1}

@@ -159,3 +159,23 @@ groups:
         annotations:
           summary: "{{ $labels.instance }} has damaged records that no other replica has mended"
           description: "`raftsman cluster health` names the offsets."
+
+  - name: raftsman-mirrors
+    rules:
+      - alert: RaftsmanMirrorStopped
+        expr: sum by (mirror) (raftsman_mirror_stopped) > 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "Partitions of mirror {{ $labels.mirror }} that have stopped: {{ $value }}"
+          description: "The source no longer has what was copied. `raftsman mirror status` says why."
+
+      - alert: RaftsmanMirrorBehind
+        expr: |
+          max by (mirror) (raftsman_mirror_lag_seconds) > 300
+            or max by (mirror) (raftsman_mirror_problems) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "Mirror {{ $labels.mirror }} is over five minutes behind, or cannot copy everything"
+          description: "`raftsman mirror status` shows the lag, the time left and what holds it back."

@@ -10,7 +10,7 @@ use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
 use raftsman_metadata::Address;
 use raftsman_security::sasl::Mechanism;
-use raftsman_security::{AppProtocol, CertificateAuthority, Connector, IssuedCertificate, Socket, TlsFiles};
+use raftsman_security::{AppProtocol, CertificateAuthority, Connector, IssuedCertificate, Socket, Store, TlsStores};
 use rdkafka::ClientConfig;
 
 const LIFETIME: Duration = Duration::from_secs(24 * 3600);
@@ -55,7 +55,7 @@ impl Credentials {
     /// Opens a connection, and does not log in.
     pub async fn connect(&self, address: SocketAddr, app_protocol: AppProtocol) -> io::Result<Socket> {
         let files =
-            TlsFiles { certificate: self.certificate.clone(), key: None, authorities: self.authorities.clone() };
+            TlsStores { certificate: self.certificate.clone().map(Store::file), authorities: self.authorities.clone().map(Store::file), ..TlsStores::default() };
         let connector =
             if self.authorities.is_some() { Connector::encrypting(files).unwrap() } else { Connector::default() };
         connector.connect(&Address { host: address.ip().to_string(), port: address.port() }, app_protocol).await

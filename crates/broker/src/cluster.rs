@@ -66,7 +66,7 @@ impl Cluster {
     }
 
     /// The first view whose image is at least of this version.
-    pub(crate) async fn view_since(&self, version: u64) -> Arc<View> {
+    pub async fn view_since(&self, version: u64) -> Arc<View> {
         let _ = self.applied.subscribe().wait_for(|applied| *applied >= version).await;
         self.view()
     }

@@ -42,10 +42,11 @@ pub use meters::{Counter, ErrorCounts, Histogram};
 pub use producer_ids::ProducerIds;
 pub use raftsman_log::TimestampAndOffset;
 pub use replica::{
-    Acknowledgement, Isolation, PartitionFetch, ReadResult, Replica, Subscription, TxnVerification, Watcher,
+    Acknowledgement, CopyExtent, Isolation, PartitionFetch, ReadResult, Replica, Subscription, TxnVerification, Watcher,
     WriteError, Written,
 };
 pub use settings::TopicSettings;
 pub use storage::{Storage, descriptor_share, mark_clean_stop};
+pub use throttle::Throttle;
 pub use transactions::{TransactionCoordinator, VerificationRequest};
 pub use view::{LocalTopic, View};

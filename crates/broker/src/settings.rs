@@ -32,6 +32,8 @@ impl TopicSettings {
     pub(crate) fn new(layers: Layers<'_>, node: NodeId) -> Self {
         let log = log_config(layers);
         let codecs = [Codec::Gzip, Codec::Snappy, Codec::Lz4, Codec::Zstd];
+        let difference = layers.millis_limit(MESSAGE_TIMESTAMP_DIFFERENCE_MAX_MS);
+        let timestamp_bound = |side| layers.millis_limit(side).or(difference).unwrap_or(Duration::MAX);
         let rules = ValidationRules {
             max_batch_bytes: layers.size(MAX_MESSAGE_BYTES),
             codec: match layers.text(COMPRESSION_TYPE) {
@@ -42,8 +44,8 @@ impl TopicSettings {
                 "LogAppendTime" => TimestampType::LogAppendTime,
                 _ => TimestampType::CreateTime,
             },
-            timestamp_before_max: layers.millis_limit(MESSAGE_TIMESTAMP_BEFORE_MAX_MS).unwrap_or(Duration::MAX),
-            timestamp_after_max: layers.millis_limit(MESSAGE_TIMESTAMP_AFTER_MAX_MS).unwrap_or(Duration::MAX),
+            timestamp_before_max: timestamp_bound(MESSAGE_TIMESTAMP_BEFORE_MAX_MS),
+            timestamp_after_max: timestamp_bound(MESSAGE_TIMESTAMP_AFTER_MAX_MS),
             compacted: log.compact,
         };
         let flush_messages = layers.limit(FLUSH_MESSAGES);

@@ -8,7 +8,7 @@ use parking_lot::Mutex;
 const MAX_CREDIT: Duration = Duration::from_millis(250);
 
 /// Paces one direction of a broker's catch-up traffic. Bytes are paid for after they move, with time.
-pub(crate) struct Throttle {
+pub struct Throttle {
     debt: Mutex<Debt>,
 }
 
@@ -18,18 +18,18 @@ struct Debt {
 }
 
 impl Throttle {
-    pub(crate) fn new(now: Instant) -> Self {
+    pub fn new(now: Instant) -> Self {
         Self { debt: Mutex::new(Debt { paid_until: now, bytes_per_second: 1 }) }
     }
 
     /// When more bytes may move, if not now.
-    pub(crate) fn blocked_until(&self, now: Instant, bytes_per_second: u64) -> Option<Instant> {
+    pub fn blocked_until(&self, now: Instant, bytes_per_second: u64) -> Option<Instant> {
         let mut debt = self.debt.lock();
         debt.pay_at(now, bytes_per_second);
         Some(debt.paid_until).filter(|until| *until > now)
     }
 
-    pub(crate) fn charge(&self, now: Instant, bytes: usize, bytes_per_second: u64) {
+    pub fn charge(&self, now: Instant, bytes: usize, bytes_per_second: u64) {
         let mut debt = self.debt.lock();
         debt.pay_at(now, bytes_per_second);
         let from = now.checked_sub(MAX_CREDIT).unwrap_or(now).max(debt.paid_until);

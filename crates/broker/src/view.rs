@@ -39,7 +39,7 @@ impl View {
         self.by_name.get(name).ok_or(ResponseError::UnknownTopicOrPartition)
     }
 
-    pub(crate) fn replica(&self, id: PartitionId) -> Result<&Arc<Replica>, ResponseError> {
+    pub fn replica(&self, id: PartitionId) -> Result<&Arc<Replica>, ResponseError> {
         self.topic(id.topic)?.replica(id.index)
     }
 

@@ -161,6 +161,7 @@ pairs! {
     StrayPath { node: i32, path: String }
     TrafficInSlot { slot: i64, traffic: Option<pb::Traffic> }
     UnansweredNode { node: i32, silence: u64 }
+    UncheckedPartition { index: i32, offset: i64 }
     Verification { time: i64, error_code: Option<i32> }
 }
 

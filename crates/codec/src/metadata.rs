@@ -26,6 +26,9 @@ oneofs! {
         FinishDirectoryTasks { node, through },
         RecoverCluster { survivor, skipped_versions },
         SetLevel(level),
+        PutMirror(mirror),
+        RemoveMirror(name),
+        PutMirroredTopic(topic),
     }
     DirectoryTask in directory_task { Delete, DeleteIfOlder { epoch }, Adopt { path } }
 }
@@ -33,7 +36,7 @@ oneofs! {
 structs! {
     ImageContents {
         version, level, nodes, retired, topics, broker_configs, next_producer_id, users, acls, bootstrap_users,
-        deleted_old_users, directory_tasks, recovery,
+        deleted_old_users, directory_tasks, recovery, mirrors, mirrored_topics,
     };
     ClusterRecovery { count, survivor };
     PendingTask { node, partition, task, since };
@@ -56,6 +59,12 @@ structs! {
     Credential { salt, iterations, stored_key, server_key, origin };
     Acl { resource, pattern, name, entry };
     AccessControlEntry { principal, host, operation, permission };
+
+    Mirror { name, source, source_cluster_id, topics, groups, copies_acls, copied_acls, throttle, is_promoted };
+    MirrorSource { bootstrap, tls, login };
+    SourceTls { authorities, certificate, key, accepts_any_host };
+    SourceLogin { mechanism, user, password };
+    MirroredTopic { name, id, mirror, source_id, copied_configs, unchecked, is_promoted };
 }
 
 enums! {

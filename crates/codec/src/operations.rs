@@ -45,6 +45,16 @@ structs! {
     CreateAcls(acls);
     DeleteAcls(filters);
     AclFilter { resource, pattern, name, principal, host, operation, permission };
+
+    CreateMirror { mirror, topics, validate_only };
+    SourceTopic { name, source_id, new_id, partitions, replication_factor, configs };
+    AlterMirror { name, edits };
+    PromoteTopics { mirror, topics, is_whole };
+    DeleteMirror(name);
+    SyncMirroredTopics { mirror, topics };
+    CopyAcls { mirror, acls };
+    MarkUnchecked { partition, from };
+    MarkChecked { partition, until };
 }
 
 oneofs! {
@@ -55,6 +65,7 @@ oneofs! {
         Create(credentials), Replace(credentials), Delete, Merge(credentials), Remove(mechanisms), Bootstrap(credentials),
     }
     PatternFilter in pattern_filter { Any, Only(pattern), Match }
+    MirrorEdit in mirror_edit { Source(source), Throttle(rate) }
 }
 
 enums! {
@@ -63,6 +74,7 @@ enums! {
         InvalidTopic, TopicExists, UnknownTopic, UnknownTopicId, InvalidPartitions, InvalidReplicationFactor,
         InvalidAssignment, InvalidConfig, InvalidRequest, DeletionDisabled, ElectionNotNeeded, PreferredLeaderUnavailable,
         NoEligibleLeader, NoMoveUnderWay, UnknownNode, DuplicateNode, RetiredNode, StaleBrokerEpoch, UnknownUser,
-        UserExists, InvalidCredential, UnknownMechanism, Unsafe, Unavailable, UnsupportedLevel,
+        UserExists, InvalidCredential, UnknownMechanism, Unsafe, Unavailable, UnsupportedLevel, UnknownMirror,
+        MirrorExists,
     }
 }

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use raftsman_ids::*;
-use raftsman_metadata::Level;
+use raftsman_metadata::{Level, Secret};
 
 use crate::proto::{MalformedProto, Proto};
 use crate::{enums, pb, required, structs};
@@ -44,6 +44,7 @@ scalars! {
     Level as u32: |level| level.0, |number| Ok(Self(number));
 
     String as String: |text| text.clone(), |text| Ok(text);
+    Secret as String: |secret| secret.expose().to_owned(), |text| Ok(text.into());
     TopicName, IpAddr as String: |value| value.to_string(), |text| text.parse().map_err(MalformedProto::new);
 
     Bytes as Bytes: |bytes| bytes.clone(), |bytes| Ok(bytes);

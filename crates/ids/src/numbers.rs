@@ -82,9 +82,25 @@ impl LeaderEpoch {
     /// How many epochs `cluster recover` skips: far more than the lost voters can have begun.
     pub const SKIPPED_BY_RECOVERY: i32 = 100_000;
 
-    /// Whether the cluster seems to have been recovered between this epoch and `later`.
+    /// The first epoch of a mirrored partition. Such epochs have a range of their own, so that a batch's header alone
+    /// tells whether it was copied from another cluster.
+    pub const FIRST_MIRRORED: Self = Self(2 * Self::MIRRORED_SPAN);
+    pub const LAST_MIRRORED: Self = Self(3 * Self::MIRRORED_SPAN - 1);
+    const MIRRORED_SPAN: i32 = 500_000_000;
+
+    /// Whether a mirror writes this epoch's batches, and no producer may.
+    pub fn is_mirrored(self) -> bool {
+        (Self::FIRST_MIRRORED..=Self::LAST_MIRRORED).contains(&self)
+    }
+
+    /// The epoch that follows this mirrored one when its topic is promoted.
+    pub fn promoted(self) -> Self {
+        Self(self.0 + Self::MIRRORED_SPAN)
+    }
+
+    /// Whether the cluster seems to have been recovered between this epoch and `later`. A promotion's leap does not count.
     pub fn predates_recovery(self, later: Self) -> bool {
-        later.0.saturating_sub(self.0) > Self::SKIPPED_BY_RECOVERY / 2
+        later.0 % Self::MIRRORED_SPAN - self.0 % Self::MIRRORED_SPAN > Self::SKIPPED_BY_RECOVERY / 2
     }
 
     pub fn next(self) -> Self {

@@ -13,7 +13,7 @@ use raftsman_broker::Broker;
 use raftsman_host::net::TcpStream;
 use raftsman_host::time;
 use raftsman_security::{Authorizer, Identity, ListenerSecurity, Socket};
-use raftsman_wire::{DecodeError, FrameReader, Outbox, Request};
+use raftsman_wire::{Unserved, DecodeError, FrameReader, Outbox, Request};
 use tracing::debug;
 
 use crate::caller::Caller;
@@ -23,7 +23,9 @@ use crate::limits::{Limits, UNCOUNTED_BYTES};
 use crate::login::Login;
 use crate::meters::RequestMeters;
 use crate::produce::{self, Pipeline, TxnVerifications, Validator};
+use crate::connection_counts::ConnectionCounts;
 use crate::settings::ServerSettings;
+use crate::unserved::UnservedLog;
 use crate::{api, workarounds};
 
 /// A client that always has more to send lets the thread's other connections run after this much.
@@ -41,6 +43,8 @@ pub(crate) struct Shared {
     pub(crate) settings: Arc<ServerSettings>,
     pub(crate) meters: Arc<RequestMeters>,
     pub(crate) limits: Arc<Limits>,
+    pub(crate) connections: Arc<ConnectionCounts>,
+    pub(crate) unserved: UnservedLog,
     pub(crate) sessions: SessionCache,
     pub(crate) fetches: Admission,
 }
@@ -94,6 +98,9 @@ impl Connection {
     async fn serve(&mut self) {
         let Err(reason) = self.run().await;
         debug!("closing the connection of {}: {reason}", self.caller.identity);
+        if let Hangup::Decode(DecodeError::Unserved(request)) = &reason {
+            self.shared.unserved.warn(request, self.caller.identity.host);
+        }
         if !matches!(reason, Hangup::Closed | Hangup::Idle | Hangup::AskElsewhere | Hangup::Io(_)) {
             self.caller.meters.bad_connections.add(1);
             // The requests before a bad one have taken effect, and are owed their replies.
@@ -191,7 +198,7 @@ impl Connection {
     async fn handle(&mut self, frame: Bytes) -> Result<(), Hangup> {
         self.check_user()?;
         let request = match Request::parse(frame) {
-            Err(DecodeError::UnsupportedVersion { key: ApiKey::ApiVersions, correlation_id, .. }) => {
+            Err(DecodeError::Unserved(Unserved { key, correlation_id, .. })) if key == ApiKey::ApiVersions as i16 => {
                 self.finish_pending().await?;
                 return Ok(self.outbox.push_response(correlation_id, 0, &api::versions_for_a_newer_client())?);
             }

@@ -7,6 +7,7 @@
 mod api;
 mod caller;
 mod connection;
+mod connection_counts;
 mod fetch;
 mod guard;
 mod hangup;
@@ -18,6 +19,7 @@ mod produce;
 mod protocol;
 mod server;
 mod settings;
+mod unserved;
 mod translate;
 mod workarounds;
 

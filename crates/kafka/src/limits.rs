@@ -1,11 +1,6 @@
-//! What all clients together may take of a broker: connections, and memory for requests that are still arriving and for
-//! replies that have yet to be read.
+//! The memory that all clients together may take: for requests that are still arriving, and replies that are unread.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-
-use raftsman_broker::descriptor_share;
-use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 /// The bytes that a connection may hold without counting them, which keeps small requests and replies off the shared
 /// counters.
@@ -14,8 +9,6 @@ pub(crate) const UNCOUNTED_BYTES: usize = 64 << 10;
 const ORDINARY_REQUEST_BYTES: usize = 2 << 20;
 
 pub(crate) struct Limits {
-    pub(crate) max_connections: usize,
-    connections: Arc<Semaphore>,
     requests: MemoryPool,
     replies: MemoryPool,
 }
@@ -36,19 +29,9 @@ pub(crate) struct RequestMemory<'a>(Share<'a>);
 pub(crate) struct ReplyMemory<'a>(Share<'a>);
 
 impl Limits {
-    pub(crate) fn new(max_connections: usize, max_request_memory: usize, max_reply_memory: usize) -> Self {
-        let max_connections = max_connections.min(descriptor_share());
-        let connections = Arc::new(Semaphore::new(max_connections));
+    pub(crate) fn new(max_request_memory: usize, max_reply_memory: usize) -> Self {
         let pool = |limit| MemoryPool { limit, used: AtomicUsize::new(0) };
-        Self { max_connections, connections, requests: pool(max_request_memory), replies: pool(max_reply_memory) }
-    }
-
-    pub(crate) fn admit_connection(&self) -> Option<OwnedSemaphorePermit> {
-        self.connections.clone().try_acquire_owned().ok()
-    }
-
-    pub(crate) fn open_connections(&self) -> usize {
-        self.max_connections - self.connections.available_permits()
+        Self { requests: pool(max_request_memory), replies: pool(max_reply_memory) }
     }
 
     pub(crate) fn request_memory(&self) -> RequestMemory<'_> {
@@ -110,7 +93,7 @@ mod tests {
 
     #[test]
     fn large_and_stalled_requests_give_way_to_ordinary_ones() {
-        let limits = Limits::new(1, 20 << 20, 0);
+        let limits = Limits::new(20 << 20, 0);
         let [mut large, mut ordinary, mut late] = [(); 3].map(|()| limits.request_memory());
         assert!(large.hold(10 << 20, false) && ordinary.hold(1 << 20, false));
         assert!(!late.hold(3 << 20, false) && !ordinary.hold(1 << 20, true));
@@ -120,7 +103,7 @@ mod tests {
 
     #[test]
     fn overdue_replies_give_way_and_small_ones_are_never_refused() {
-        let limits = Limits::new(1, 0, 20 << 20);
+        let limits = Limits::new(0, 20 << 20);
         let [mut first, mut second, mut late] = [(); 3].map(|()| limits.reply_memory());
         assert!(first.hold(100 << 20, true), "alone, a reply may have any size");
         assert!(!late.hold(1 << 20, false) && late.hold(UNCOUNTED_BYTES, true));

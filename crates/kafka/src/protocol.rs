@@ -1,22 +1,5 @@
 //! The protocol's numbers that a handler and its guard must agree on.
 
-use raftsman_metadata::acl::AclOperation;
-
-/// The code of each ACL operation, which is also its bit in `authorized_operations`.
-pub(crate) const OPERATIONS: &[(i8, AclOperation)] = &[
-    (2, AclOperation::All),
-    (3, AclOperation::Read),
-    (4, AclOperation::Write),
-    (5, AclOperation::Create),
-    (6, AclOperation::Delete),
-    (7, AclOperation::Alter),
-    (8, AclOperation::Describe),
-    (9, AclOperation::ClusterAction),
-    (10, AclOperation::DescribeConfigs),
-    (11, AclOperation::AlterConfigs),
-    (12, AclOperation::IdempotentWrite),
-];
-
 /// The type of a config resource that is a topic.
 pub(crate) const TOPIC_RESOURCE: i8 = 2;
 /// The key type of FindCoordinator for a transactional id.

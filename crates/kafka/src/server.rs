@@ -1,5 +1,6 @@
 //! Accepting the connections of clients.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -15,6 +16,8 @@ use tokio::time::sleep;
 use tracing::{debug, warn};
 
 use crate::connection::{self, Shared};
+use crate::connection_counts::ConnectionCounts;
+use crate::unserved::UnservedLog;
 use crate::fetch::{Admission, SessionCache};
 use crate::limits::Limits;
 use crate::meters::RequestMeters;
@@ -41,19 +44,20 @@ impl KafkaServer {
     pub fn start(broker: Arc<Broker>, authorizer: Arc<Authorizer>) -> Self {
         let settings = Arc::new(ServerSettings::new(Layers::new(broker.cluster.controller.settings())));
         let limits =
-            Arc::new(Limits::new(settings.max_connections, settings.max_request_memory, settings.max_reply_memory));
+            Arc::new(Limits::new(settings.max_request_memory, settings.max_reply_memory));
         let sessions = SessionCache::new(settings.max_fetch_sessions, settings.max_session_partitions);
         let (meters, fetches) = (Arc::new(RequestMeters::default()), Admission::new(settings.max_fetching_partitions));
+        let connections = Arc::<ConnectionCounts>::default();
         broker.measure_requests_with({
-            let (meters, limits) = (meters.clone(), limits.clone());
+            let (meters, connections) = (meters.clone(), connections.clone());
             move |measurements| {
                 measurements.latencies.splice(..0, meters.latencies());
                 measurements.errors.splice(..0, meters.errors());
-                measurements.connections = limits.open_connections();
+                measurements.connections = connections.total();
                 measurements.bad_connections = meters.bad_connections.get();
             }
         });
-        let shared = Arc::new(Shared { broker, authorizer, settings, meters, limits, sessions, fetches });
+        let shared = Arc::new(Shared { broker, authorizer, settings, meters, limits, connections, sessions, fetches, unserved: UnservedLog::default() });
         shared.broker.spawn(evict_idle_sessions(shared.clone()));
         Self { shared, runtime: Handle::current(), clients: Arc::default() }
     }
@@ -88,8 +92,12 @@ async fn accept_clients(
         warned_at = Some(time::now());
     };
     loop {
-        match listener.accept().await.map(|(socket, _)| (socket, shared.limits.admit_connection())) {
-            Ok((mut socket, Some(place))) => {
+        let admit = |from: SocketAddr| {
+            let cluster = &shared.broker.cluster;
+            shared.connections.admit(from.ip(), cluster.layers(&cluster.peek_view().image))
+        };
+        match listener.accept().await.map(|(socket, from)| (socket, admit(from))) {
+            Ok((mut socket, Ok(place))) => {
                 let (number, clients) = (clients.lock().insert(socket.closer()), clients.clone());
                 let (shared, security) = (shared.clone(), security.clone());
                 runtime.spawn(async move {
@@ -103,10 +111,7 @@ async fn accept_clients(
                     drop((place, clients.lock().remove(number)));
                 });
             }
-            Ok((_, None)) => {
-                let limit = shared.limits.max_connections;
-                warn(format!("{limit} are open, which is all that max.connections and the open-file limit allow"));
-            }
+            Ok((_, Err(limit))) => warn(limit),
             Err(error) => {
                 warn(error.to_string());
                 sleep(ACCEPT_PAUSE).await;

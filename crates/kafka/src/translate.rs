@@ -5,7 +5,8 @@ use std::hash::Hash;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{BrokerId, TopicName};
+use kafka_protocol::messages::write_txn_markers_response::{WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult};
+use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse, BrokerId, TopicName};
 use kafka_protocol::protocol::StrBytes;
 use raftsman_broker::Cluster;
 use raftsman_coordinator::groups::GroupError;
@@ -103,8 +104,8 @@ pub(crate) fn error_for(cause: Cause) -> ResponseError {
         Cause::UnknownNode => ResponseError::BrokerIdNotRegistered,
         Cause::DuplicateNode => ResponseError::DuplicateBrokerRegistration,
         Cause::StaleBrokerEpoch => ResponseError::StaleBrokerEpoch,
-        Cause::UnknownUser => ResponseError::ResourceNotFound,
-        Cause::UserExists => ResponseError::DuplicateResource,
+        Cause::UnknownUser | Cause::UnknownMirror => ResponseError::ResourceNotFound,
+        Cause::UserExists | Cause::MirrorExists => ResponseError::DuplicateResource,
         Cause::InvalidCredential => ResponseError::UnacceptableCredential,
         Cause::UnknownMechanism => ResponseError::UnsupportedSaslMechanism,
         Cause::Unavailable => ResponseError::RequestTimedOut,
@@ -149,3 +150,18 @@ pub(crate) async fn submit_each<O: RemoteOperation>(
     }
     outcomes
 }
+
+/// The response to WriteTxnMarkers, from each partition's error code in the order of the request.
+pub(crate) fn marker_results(request: &WriteTxnMarkersRequest, mut codes: impl Iterator<Item = i16>) -> WriteTxnMarkersResponse {
+    let markers = request.markers.iter().map(|marker| {
+        let topics = marker.topics.iter().map(|topic| {
+            let partitions = topic.partition_indexes.iter().zip(&mut codes).map(|(index, code)| {
+                WritableTxnMarkerPartitionResult::default().with_partition_index(*index).with_error_code(code)
+            });
+            WritableTxnMarkerTopicResult::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+        });
+        WritableTxnMarkerResult::default().with_producer_id(marker.producer_id).with_topics(topics.collect())
+    });
+    WriteTxnMarkersResponse::default().with_markers(markers.collect())
+}
+

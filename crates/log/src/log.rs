@@ -6,6 +6,7 @@ pub(crate) mod compaction;
 mod epochs;
 pub(crate) mod journaling;
 pub(crate) mod lookup;
+mod mirroring;
 pub(crate) mod read;
 mod recovery;
 pub(crate) mod removals;

@@ -116,9 +116,10 @@ impl Producers {
         (latest >= (marker.epoch, Some(marker.decided))).then_some(known.end_offset)
     }
 
-    /// Takes note of a batch that is in the log.
+    /// Takes note of a batch that is in the log. A mirrored one is passed over: its producer id is another cluster's,
+    /// and may be given to some other producer here.
     pub(crate) fn observe(&mut self, batch: &Header, marker: Option<&Marker>, expiry: Duration, now: Timestamp) {
-        let Some(sent) = batch.producer() else { return };
+        let Some(sent) = batch.producer().filter(|_| !batch.leader_epoch().is_mirrored()) else { return };
         if self.0.len() == self.0.capacity() && !self.0.contains_key(&sent.id) {
             // Sweeping only as the table fills, and leaving it half empty, keeps the cost per producer constant.
             self.expire(expiry, now);

@@ -32,6 +32,9 @@ pub(crate) struct OpenTxn {
     pub(crate) first_offset: Offset,
     /// The producer epoch of its last batch.
     pub(crate) epoch: ProducerEpoch,
+    /// Where its last batch ends, if a mirror copied it. The field is optional in version 1 of `.producers`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) mirrored_end: Option<Offset>,
 }
 
 /// The most transactions in `ending`. Forgetting one early shows nothing that could be taken back, since its
@@ -44,9 +47,10 @@ impl Transactions {
         let (producer, offset) = (batch.producer()?, batch.base_offset());
         self.end_offset = Some(batch.end_offset());
         if !batch.is_control() {
-            let open = self.open.entry(producer.id).or_insert(OpenTxn { first_offset: offset, epoch: producer.epoch });
-            open.epoch = producer.epoch;
-            self.first_offsets.insert(open.first_offset);
+            let first_offset = self.open.get(&producer.id).map_or(offset, |open| open.first_offset);
+            let mirrored_end = batch.leader_epoch().is_mirrored().then_some(batch.end_offset());
+            self.open.insert(producer.id, OpenTxn { first_offset, epoch: producer.epoch, mirrored_end });
+            self.first_offsets.insert(first_offset);
         }
         let (outcome, OpenTxn { first_offset, .. }) = (marker?.outcome, self.open.remove(&producer.id)?);
         self.first_offsets.remove(&first_offset);
@@ -121,8 +125,12 @@ impl Transactions {
         self.skipped_damage.clone()
     }
 
-    /// Forgets skipped damage that lies wholly below the log start.
-    pub(crate) fn forget_damage_below(&mut self, log_start: Offset) {
+    /// Forgets the skipped damage and the mirrored transactions that lie wholly below the log start. The source may have
+    /// deleted such a transaction's marker before it was copied.
+    pub(crate) fn forget_below(&mut self, log_start: Offset) {
         self.skipped_damage.take_if(|skipped| skipped.end <= log_start);
+        for (_, gone) in self.open.extract_if(.., |_, open| open.mirrored_end.is_some_and(|end| end <= log_start)) {
+            self.first_offsets.remove(&gone.first_offset);
+        }
     }
 }

@@ -6,7 +6,7 @@ use raftsman_ids::{NodeId, PartitionId, ProducerId, TopicId};
 
 use crate::acl::Acl;
 use crate::configs::Configs;
-use crate::{Credentials, Feature, Level, Node, Partition, Topic};
+use crate::{Credentials, Feature, Level, Mirror, MirroredTopic, Node, Partition, Topic};
 
 /// One step from an image to the next. Changes are what the Raft log holds.
 #[derive(Clone, Debug, PartialEq)]
@@ -48,6 +48,10 @@ pub enum Change {
         skipped_versions: u64,
     },
     SetLevel(Level),
+    PutMirror(Arc<Mirror>),
+    /// Forgets a mirror, and that it created its topics.
+    RemoveMirror(String),
+    PutMirroredTopic(Arc<MirroredTopic>),
 }
 
 impl Change {
@@ -55,6 +59,7 @@ impl Change {
     pub fn feature(&self) -> Option<Feature> {
         match self {
             Self::CreateTopic(topic) => Feature::of_topic_name(&topic.name),
+            Self::PutMirror(_) | Self::RemoveMirror(_) | Self::PutMirroredTopic(_) => Some(Feature::MIRRORS),
             Self::PutNode(_)
             | Self::RemoveNode(_)
             | Self::DeleteTopic(_)

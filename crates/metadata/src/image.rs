@@ -12,7 +12,7 @@ use raftsman_ids::{BrokerEpoch, DirectoryId, NodeId, PartitionId, ProducerId, To
 use crate::acl::Acls;
 use crate::configs::Configs;
 use crate::{
-    Change, CredentialOrigin, Credentials, DirectoryTask, DirectoryTasks, Level, Node, Partition, Topic, User,
+    Change, CredentialOrigin, Credentials, DirectoryTask, DirectoryTasks, Level, Mirror, MirroredTopic, Node, Partition, Topic, User,
 };
 pub use contents::ImageContents;
 
@@ -33,6 +33,8 @@ pub struct Image {
     security: Security,
     directory_tasks: DirectoryTasks,
     recovery: ClusterRecovery,
+    mirrors: Arc<BTreeMap<String, Arc<Mirror>>>,
+    mirrored_topics: OrdMap<TopicName, Arc<MirroredTopic>>,
 }
 
 /// The latest `cluster recover` in an image's history. A later one supersedes whatever was decided without it.
@@ -77,6 +79,9 @@ impl Image {
                 let topic = self.topics.remove(id).expect("a deleted topic existed");
                 self.partition_count -= topic.partitions.len();
                 self.topic_ids.remove(&topic.name);
+                if self.is_mirrored(&topic.name) {
+                    self.mirrored_topics.remove(&topic.name);
+                }
                 self.directory_tasks.handle_deleted_topic(&topic, self.version);
             }
             Change::ConfigureTopic { topic, configs, min_insync_replicas } => {
@@ -121,6 +126,17 @@ impl Image {
                 self.recovery = ClusterRecovery { count: self.recovery.count + 1, survivor: *survivor };
             }
             Change::SetLevel(level) => self.level = *level,
+            Change::PutMirror(mirror) => {
+                Arc::make_mut(&mut self.mirrors).insert(mirror.name.clone(), mirror.clone());
+            }
+            Change::RemoveMirror(name) => {
+                Arc::make_mut(&mut self.mirrors).remove(name);
+                let others = self.mirrored_topics.clone().into_iter().filter(|(_, topic)| topic.mirror != *name);
+                self.mirrored_topics = others.collect();
+            }
+            Change::PutMirroredTopic(topic) => {
+                self.mirrored_topics.insert(topic.name.clone(), topic.clone());
+            }
         }
     }
 
@@ -234,6 +250,29 @@ impl Image {
 
     pub fn recovery(&self) -> ClusterRecovery {
         self.recovery
+    }
+
+    /// Every mirror, in order of name.
+    pub fn mirrors(&self) -> impl Iterator<Item = &Arc<Mirror>> {
+        self.mirrors.values()
+    }
+
+    pub fn mirror(&self, name: &str) -> Option<&Arc<Mirror>> {
+        self.mirrors.get(name)
+    }
+
+    /// The topics that a mirror has created, promoted or not, in order of name.
+    pub fn topics_of_mirror<'a>(&'a self, mirror: &'a str) -> impl Iterator<Item = &'a Arc<MirroredTopic>> {
+        self.mirrored_topics.values().filter(move |topic| topic.mirror == mirror)
+    }
+
+    pub fn mirrored_topic(&self, name: &str) -> Option<&Arc<MirroredTopic>> {
+        self.mirrored_topics.get(name)
+    }
+
+    /// Whether a mirror copies into this topic.
+    pub fn is_mirrored(&self, topic: &str) -> bool {
+        self.mirrored_topic(topic).is_some_and(|topic| !topic.is_promoted)
     }
 
     /// The topics that were created, changed or deleted since `earlier`, without a look at the rest.

@@ -12,6 +12,7 @@ use raftsman_ids::{ClusterId, IncarnationId};
 use raftsman_kafka::KafkaServer;
 use raftsman_metadata::settings::{Layers, MAX_METADATA_LEVEL};
 use raftsman_metadata::{Level, Node, Release};
+use raftsman_mirror::Mirrors;
 use raftsman_security::Socket;
 use tokio::runtime::Handle;
 use tokio::sync::watch;
@@ -44,7 +45,7 @@ pub async fn run(config: &Config, runtimes: &Runtimes, stop: impl Future) -> any
     let parts = Parts::default();
     let outcome = tokio::select! {
         outcome = parts.live(config, &security, runtimes) => outcome,
-        never = security.reload_certificates() => match never {},
+        never = security.reload_certificates(config, &parts.controller) => match never {},
         _ = stop => {
             info!("stopping");
             parts.hand_over().await;
@@ -148,6 +149,7 @@ impl Parts {
                 .await
                 .context("cannot remove the mark of a clean stop")?;
             let broker = self.broker.get_or_init(|| broker);
+            Mirrors::start(broker.clone());
             let kafka = self.kafka.get_or_init(|| KafkaServer::start(broker.clone(), security.authorizer.clone()));
             for (listener_security, port) in security.clients.iter().zip(client_ports) {
                 let _on_acceptor = acceptor.enter();

@@ -2,7 +2,7 @@
 
 use std::convert::Infallible;
 use std::path::Path;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
@@ -83,16 +83,18 @@ impl Security {
         Vec::from_iter(open.map(|(ListenerConfig { name, address, .. }, _)| format!("{name}://{address}"))).join(",")
     }
 
-    /// Takes up renewed certificates for as long as it is polled.
-    pub(crate) async fn reload_certificates(&self) -> Infallible {
+    /// Takes up renewed certificates, and stores that were set while running, for as long as it is polled.
+    pub(crate) async fn reload_certificates(&self, config: &Config, controller: &OnceLock<Controller>) -> Infallible {
         let secured: Arc<[_]> = self.listeners().filter(|listener| listener.has_tls()).cloned().collect();
         if secured.is_empty() {
             return std::future::pending().await;
         }
         loop {
             sleep(RELOAD_INTERVAL).await;
-            let secured = secured.clone();
-            let _ = spawn_blocking(move || secured.iter().for_each(|listener| listener.reload())).await;
+            let (secured, startup, node) = (secured.clone(), config.settings.clone(), config.node.id);
+            let image = controller.get().map(Controller::image).unwrap_or_default();
+            let reload = move || secured.iter().for_each(|it| it.reload(Layers::new(&startup).running(&image, Some(node))));
+            let _ = spawn_blocking(reload).await;
         }
     }
 

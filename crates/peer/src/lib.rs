@@ -6,6 +6,7 @@
 pub mod broker;
 pub mod controller;
 mod failure;
+pub mod mirror;
 pub mod operations;
 mod peers;
 mod request;

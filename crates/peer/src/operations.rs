@@ -81,6 +81,14 @@ operations! {
     AlterUser as Done;
     CreateAcls as Done;
     DeleteAcls as DeleteAclsReply { removed };
+    CreateMirror as RefusedTopics { refused };
+    AlterMirror as Done;
+    PromoteTopics as Done;
+    DeleteMirror as Done;
+    SyncMirroredTopics as RefusedTopics { refused };
+    CopyAcls as Done;
+    MarkUnchecked as Done;
+    MarkChecked as Done;
 }
 
 /// What the Raft leader made of an operation.

@@ -11,6 +11,7 @@ mod cluster;
 mod dev;
 mod group;
 mod log;
+mod mirror;
 mod moves;
 #[cfg(any(test, not(feature = "client-commands")))]
 mod no_client_commands;
@@ -23,6 +24,7 @@ mod signals;
 mod topic;
 mod transaction;
 mod user;
+mod watch;
 
 use std::process::ExitCode;
 
@@ -56,6 +58,8 @@ enum Command {
     Group(group::Args),
     /// Show transactions and what they hold back, and abort them
     Transaction(transaction::Args),
+    /// Copy another Kafka cluster into this one with every offset kept, and take over from it
+    Mirror(mirror::Args),
     /// Move partitions between brokers
     Reassign(reassign::Args),
     /// Remove a node from the cluster
@@ -86,6 +90,7 @@ fn main() -> ExitCode {
         Command::Bench(args) => bench::run(args),
         Command::Group(args) => group::run(args),
         Command::Transaction(args) => transaction::run(args),
+        Command::Mirror(args) => mirror::run(args),
         Command::Reassign(args) => reassign::run(args),
         Command::Node(args) => node::run(args),
         Command::User(args) => user::run(args),
@@ -131,6 +136,8 @@ mod tests {
             "reassign generate --topics-to-move-json-file - --broker-list 1,2",
             "reassign execute --reassignment-json-file f --throttle 5 --wait",
             "reassign cancel",
+            "mirror create old --source a:1,b:2 --source-config client.properties --topics a.* --groups b --acls --dry-run",
+            "mirror promote old --topics orders --force --command-config admin.properties",
             "topic --tls-ca ca.pem list --tls-cert ann.pem --user ann --password-file f",
             "certs --dir d --host node1,::1 --host *.example.org --client ann@example.org --days 30",
             "user create ann --new-password-file - --user admin --password-file f",

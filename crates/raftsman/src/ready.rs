@@ -31,7 +31,7 @@ pub(crate) async fn run(Args { admin_listen: mut admin, tls }: Args) -> anyhow::
     if admin.host.is_empty() || admin.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
         admin.host = "localhost".into();
     }
-    let transport = tls.open()?;
+    let (transport, _) = tls.open()?;
     let answer = timeout(TIMEOUT, not_ready_reason(&transport, &admin)).await;
     if let Ok(Err(_)) = answer
         && let Some(problem) = transport.diagnose_tls(&admin, AppProtocol::Http).await

@@ -1,7 +1,7 @@
 //! Encoding batches.
 
 use bytes::Bytes;
-use raftsman_ids::Timestamp;
+use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
 
 use crate::{Codec, Header, Producer, Record, varint};
 
@@ -26,6 +26,11 @@ impl BatchBuilder {
         header.set_record_count(0);
         header.set_delete_horizon(delete_horizon);
         Self { header, records: Vec::new() }
+    }
+
+    /// A batch that takes one offset and has no record, as compaction leaves one.
+    pub fn placeholder(offset: Offset) -> Bytes {
+        Self::rewriting(&Header::blank().placed(offset, LeaderEpoch(-1)), None).finish()
     }
 
     #[must_use]

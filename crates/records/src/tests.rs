@@ -133,7 +133,7 @@ fn gzip_is_admitted_only_as_one_member_and_read_as_any_number() {
         let reason = "the batch cannot be decompressed: it is not exactly one gzip member".to_owned();
         assert_eq!(
             validate(batch, &ValidationRules::default(), NOW).unwrap_err(),
-            ValidationError::InvalidRecord { record: None, reason }
+            ValidationError::InvalidRecord { records: Vec::new(), reason }
         );
     }
 }
@@ -200,7 +200,7 @@ fn a_bad_batch_is_refused_with_kafkas_code() {
             ValidationError::InvalidTimestamp { .. } => "timestamp",
             ValidationError::OverAllowance => unreachable!("the allowance is full"),
         };
-        assert_eq!((found, refusal.record()), (code, record), "case {case}: {refusal}");
+        assert_eq!((found, refusal.records().first().map(|record| record.index)), (code, record), "case {case}: {refusal}");
     }
 }
 

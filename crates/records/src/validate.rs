@@ -89,15 +89,25 @@ pub enum ValidationError {
     #[error("{0}")]
     CorruptMessage(Malformed),
     #[error("{reason}")]
-    InvalidRecord { record: Option<i32>, reason: String },
+    InvalidRecord { records: Vec<RecordError>, reason: String },
     #[error("{reason}")]
     MessageTooLarge { reason: String },
     #[error("{reason}")]
-    InvalidTimestamp { record: Option<i32>, reason: String },
+    InvalidTimestamp { records: Vec<RecordError>, reason: String },
     /// No verdict yet: try again with a larger [`Allowance`].
     #[error("{}", Malformed::OverAllowance)]
     OverAllowance,
 }
+
+/// A record at fault, by its index in the batch (KIP-467).
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RecordError {
+    pub index: i32,
+    pub reason: &'static str,
+}
+
+/// A compressed batch can hold millions of records, so no more than this are named.
+pub const MAX_RECORD_ERRORS: usize = 100_000;
 
 impl Default for ValidationRules {
     fn default() -> Self {
@@ -158,17 +168,17 @@ impl From<BatchBuilder> for ValidatedBatch {
 }
 
 impl ValidationError {
-    /// The index in the batch of the record at fault, if one is.
-    pub fn record(&self) -> Option<i32> {
-        match *self {
-            Self::InvalidRecord { record, .. } | Self::InvalidTimestamp { record, .. } => record,
-            Self::CorruptMessage(_) | Self::MessageTooLarge { .. } | Self::OverAllowance => None,
+    /// The records at fault. There are none if the fault is the whole batch's.
+    pub fn records(&self) -> &[RecordError] {
+        match self {
+            Self::InvalidRecord { records, .. } | Self::InvalidTimestamp { records, .. } => records,
+            Self::CorruptMessage(_) | Self::MessageTooLarge { .. } | Self::OverAllowance => &[],
         }
     }
 
     #[cold]
-    fn invalid(record: Option<i32>, reason: impl ToString) -> Self {
-        Self::InvalidRecord { record, reason: reason.to_string() }
+    fn invalid(record: Option<RecordError>, reason: impl ToString) -> Self {
+        Self::InvalidRecord { records: Vec::from_iter(record), reason: reason.to_string() }
     }
 }
 
@@ -178,7 +188,7 @@ impl From<Malformed> for ValidationError {
             // Clients retry this code, so it is kept for damage that the way here could have done.
             Malformed::Torn | Malformed::Header(_) | Malformed::Checksum { .. } => Self::CorruptMessage(malformed),
             Malformed::Magic(_) | Malformed::Compression(_) | Malformed::Count(_) => Self::invalid(None, malformed),
-            Malformed::Record(index) => Self::invalid(Some(index), malformed),
+            Malformed::Record(index) => Self::invalid(Some(RecordError { index, reason: "the record is malformed" }), malformed),
             Malformed::Oversized => Self::MessageTooLarge { reason: malformed.to_string() },
             Malformed::OverAllowance => Self::OverAllowance,
         }
@@ -202,7 +212,7 @@ fn check_header(header: &Header) -> Result<(), ValidationError> {
         "a transactional batch needs a producer id"
     } else if header.timestamp_type() == TimestampType::LogAppendTime {
         let reason = "a producer may not set the timestamp type to LogAppendTime".to_owned();
-        return Err(ValidationError::InvalidTimestamp { record: None, reason });
+        return Err(ValidationError::InvalidTimestamp { records: Vec::new(), reason });
     } else {
         return Ok(());
     };
@@ -220,26 +230,36 @@ fn check_records(
     let allowed = rules.timestamps(now);
     let mut records = Records::new(*batch.header(), batch.body(), allowance, Codec::strict_decoder);
     let (mut index, mut max_timestamp) = (0, NO_TIMESTAMP);
+    let (mut faults, mut untimely) = (Vec::new(), None);
     while let Some(record) = records.next_record()? {
-        if record.offset.0 != i64::from(index) {
-            return Err(ValidationError::invalid(Some(index), "the batch's offsets must rise by one from 0"));
-        }
-        if rules.compacted && record.key.is_none() {
-            return Err(ValidationError::invalid(Some(index), "a compacted topic takes no record without a key"));
-        }
-        if !allowed.contains(&record.timestamp) && record.timestamp != NO_TIMESTAMP {
-            return Err(out_of_bounds(index, record.timestamp, &allowed));
+        let reason = if record.offset.0 != i64::from(index) {
+            Some("the batch's offsets must rise by one from 0")
+        } else if rules.compacted && record.key.is_none() {
+            Some("a compacted topic takes no record without a key")
+        } else if !allowed.contains(&record.timestamp) && record.timestamp != NO_TIMESTAMP {
+            untimely.get_or_insert(record.timestamp);
+            Some("the timestamp is outside message.timestamp.before.max.ms and message.timestamp.after.max.ms")
+        } else {
+            None
+        };
+        if let Some(reason) = reason.filter(|_| faults.len() < MAX_RECORD_ERRORS) {
+            faults.push(RecordError { index, reason });
         }
         max_timestamp = max_timestamp.max(record.timestamp);
         index += 1;
     }
-    Ok((max_timestamp, records.decompressed()))
+    // As in Kafka, one bad timestamp decides the error code.
+    match (untimely, faults.first()) {
+        (Some(timestamp), _) => Err(out_of_bounds(faults, timestamp, &allowed)),
+        (None, Some(first)) => Err(ValidationError::InvalidRecord { reason: first.reason.to_owned(), records: faults }),
+        (None, None) => Ok((max_timestamp, records.decompressed())),
+    }
 }
 
 #[cold]
-fn out_of_bounds(index: i32, timestamp: Timestamp, allowed: &RangeInclusive<Timestamp>) -> ValidationError {
+fn out_of_bounds(records: Vec<RecordError>, timestamp: Timestamp, allowed: &RangeInclusive<Timestamp>) -> ValidationError {
     let (side, bound) =
         if timestamp < *allowed.start() { ("before", allowed.start()) } else { ("after", allowed.end()) };
     let reason = format!("timestamp {timestamp} is {side} {bound}, the limit set by message.timestamp.{side}.max.ms");
-    ValidationError::InvalidTimestamp { record: Some(index), reason }
+    ValidationError::InvalidTimestamp { records, reason }
 }

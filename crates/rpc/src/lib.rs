@@ -3,6 +3,7 @@
 mod enum_names;
 #[cfg(test)]
 mod frozen;
+mod mirrors;
 
 /// The public API, `raftsman.admin.v1`. Its messages implement `Serialize`.
 pub mod admin {

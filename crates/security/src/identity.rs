@@ -54,6 +54,11 @@ impl Principal {
         self.spellings.iter().map(String::as_str)
     }
 
+    /// The same, without `User:`.
+    pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
+        self.spellings().map(|spelling| &spelling[KIND.len()..])
+    }
+
     pub(crate) fn matches(&self, spelling: &str) -> bool {
         self.spellings().any(|own| own == spelling)
     }

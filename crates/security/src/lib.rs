@@ -5,6 +5,7 @@
 mod audit;
 mod authority;
 mod authorizer;
+mod client_properties;
 mod credentials;
 mod error;
 mod identity;
@@ -16,10 +17,11 @@ mod tls;
 
 pub use authority::{CertificateAuthority, IssuedCertificate};
 pub use authorizer::{Access, Authorizer, Denied, Resource};
+pub use client_properties::{ClientProperties, Login};
 pub use credentials::{RememberedLogin, credential_from_salted, read_password, salt_password};
 pub use error::SetupError;
 pub use identity::{Identity, Principal};
 pub use listener::ListenerSecurity;
 pub use protocol::SecurityProtocol;
 pub use socket::{AppProtocol, Socket};
-pub use tls::{Connector, TlsFiles};
+pub use tls::{Connector, Store, TlsStores, describe_tls_error};

@@ -3,27 +3,27 @@
 use std::fmt::Display;
 use std::io;
 use std::net::IpAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use raftsman_host::net::TcpStream;
 use raftsman_metadata::settings::{
     CONNECTION_FAILED_AUTHENTICATION_DELAY_MS, CONNECTION_LOGIN_TIMEOUT_MS, Layers, SASL_ENABLED_MECHANISMS,
-    SSL_CLIENT_AUTH, SSL_KEY_LOCATION, SSL_KEYSTORE_LOCATION, SSL_TRUSTSTORE_LOCATION, Setting,
+    SSL_CLIENT_AUTH, SSL_PRINCIPAL_MAPPING_RULES, Scope, Setting,
 };
 use tokio::time::{sleep, timeout};
 
 use crate::audit::AuditLog;
 use crate::sasl::Mechanism;
-use crate::tls::{Role, Tls};
-use crate::{AppProtocol, Authorizer, Connector, Identity, Principal, SecurityProtocol, SetupError, Socket, TlsFiles};
+use crate::tls::{MappingRules, Role, Tls, describe_tls_error};
+use crate::{AppProtocol, Authorizer, Connector, Identity, Principal, SecurityProtocol, SetupError, Socket, TlsStores};
 
 /// The security of one listener, which every connection to it passes through.
 pub struct ListenerSecurity {
     name: String,
     tls: Option<Arc<Tls>>,
     client_auth: ClientAuth,
+    mapping_rules: MappingRules,
     mechanisms: Vec<Mechanism>,
     /// For the admin port: whether a client certificate is enough, with no login.
     certificate_replaces_login: bool,
@@ -92,22 +92,17 @@ impl ListenerSecurity {
         role: Role,
         settings: Layers<'_>,
     ) -> Result<Self, SetupError> {
-        let path = |setting| Some(text(settings, name, setting)).filter(|path| !path.is_empty()).map(PathBuf::from);
-        let needed = |setting: &'static Setting| {
-            let key = setting.node_name().unwrap_or_default();
-            path(setting).ok_or_else(|| SetupError::new(format!("listener {name} is {protocol}, and needs {key}")))
-        };
-        let load = || {
-            let certificate = Some(needed(SSL_KEYSTORE_LOCATION)?);
-            let authorities = (client_auth != ClientAuth::None).then(|| needed(SSL_TRUSTSTORE_LOCATION)).transpose()?;
-            Tls::load(TlsFiles { certificate, key: path(SSL_KEY_LOCATION), authorities }, role)
-        };
+        let load = || Tls::load(stores(settings, name, client_auth)?, role);
         let mechanisms = text(settings, name, SASL_ENABLED_MECHANISMS).split(',').filter(|_| protocol.has_sasl());
+        let unknown = |expected| {
+            SetupError::new(format!("listener {name} is {protocol}, and in its sasl.enabled.mechanisms: {expected}"))
+        };
         Ok(Self {
             name: name.to_owned(),
             tls: protocol.has_tls().then(load).transpose()?,
             client_auth: if protocol.has_tls() { client_auth } else { ClientAuth::None },
-            mechanisms: mechanisms.map(|name| name.parse().expect("a mechanism was validated")).collect(),
+            mapping_rules: text(settings, name, SSL_PRINCIPAL_MAPPING_RULES).parse()?,
+            mechanisms: mechanisms.map(|one| one.parse().map_err(unknown)).collect::<Result<_, _>>()?,
             certificate_replaces_login: false,
             login_timeout: settings.millis(CONNECTION_LOGIN_TIMEOUT_MS),
             failure_delay: settings.millis(CONNECTION_FAILED_AUTHENTICATION_DELAY_MS),
@@ -123,9 +118,9 @@ impl ListenerSecurity {
         self.tls.is_some()
     }
 
-    /// Reloads the certificates for new connections, if their files have changed. Blocks on the disk.
-    pub fn reload(&self) {
-        self.tls.iter().for_each(|tls| tls.reload(&self.name));
+    /// Reloads the certificates for new connections, if their files or settings have changed. Blocks on the disk.
+    pub fn reload(&self, settings: Layers<'_>) {
+        self.tls.iter().for_each(|tls| tls.reload(&self.name, stores(settings, &self.name, self.client_auth)));
     }
 
     /// The enabled SASL mechanisms. There are none unless clients log in with a password.
@@ -142,11 +137,12 @@ impl ListenerSecurity {
         self.client_auth == ClientAuth::Required
     }
 
-    /// Whether a connection can be `principal` before any login. Only a certificate's subject holds a `=`.
+    /// Whether a connection can be `principal` before any login. Only a certificate's subject holds a `=`, unless a
+    /// rule has renamed it.
     fn can_identify(&self, principal: &Principal) -> bool {
         match principal.is_anonymous() {
             true => !self.needs_certificate(),
-            false => self.client_auth != ClientAuth::None && principal.name().contains('='),
+            false => self.client_auth != ClientAuth::None && (principal.name().contains('=') || self.mapping_rules.renames()),
         }
     }
 
@@ -168,6 +164,22 @@ impl ListenerSecurity {
     /// Takes a new connection through the TLS handshake, if the listener has TLS. The identity is the certificate's, or
     /// else anonymous. A failure is logged.
     pub async fn accept(&self, stream: TcpStream) -> Option<(Socket, Identity)> {
+        let (socket, subject) = self.shake_hands(stream).await?;
+        // A login replaces the certificate's name, so as in Kafka no rule need match.
+        let unmatched = || match self.mechanisms.is_empty() {
+            true => self.refuse(subject.host, format_args!("no ssl.principal.mapping.rules match {:?}", subject.principal.name())),
+            false => Some(subject.principal.clone()),
+        };
+        let principal = self.principal_of(&subject.principal).or_else(unmatched)?;
+        Some((socket, Identity { principal, ..subject }))
+    }
+
+    fn principal_of(&self, subject: &Principal) -> Option<Principal> {
+        if subject.is_anonymous() { Some(subject.clone()) } else { self.mapping_rules.apply(subject) }
+    }
+
+    /// The identity that this returns has the certificate's whole subject.
+    async fn shake_hands(&self, stream: TcpStream) -> Option<(Socket, Identity)> {
         let host = stream.set_nodelay().and(stream.peer_addr()).ok()?.ip();
         let (socket, name) = match &self.tls {
             None => (stream.into(), None),
@@ -188,10 +200,11 @@ impl ListenerSecurity {
     /// As [`Self::accept`], for the peer listener. Clients may have certificates from the same authority, so a node's
     /// must also bear this node's own subject, or a superuser's.
     pub async fn accept_peer(&self, stream: TcpStream, authorizer: &Authorizer) -> Option<(Socket, Identity)> {
-        let (socket, identity) = self.accept(stream).await?;
+        let (socket, identity) = self.shake_hands(stream).await?;
         let Identity { principal, host } = &identity;
         let is_own_subject = |own: Principal| own.spellings().any(|spelling| principal.matches(spelling));
-        let is_node = |tls: &Arc<Tls>| tls.own_name().is_some_and(is_own_subject) || authorizer.is_superuser(principal);
+        let is_superuser = self.principal_of(principal).is_some_and(|mapped| authorizer.is_superuser(&mapped));
+        let is_node = |tls: &Arc<Tls>| tls.own_name().is_some_and(is_own_subject) || is_superuser;
         if !self.tls.as_ref().is_none_or(is_node) {
             let name = principal.as_str();
             return self.refuse(*host, format_args!("{name:?} is neither this node's own subject nor in super.users"));
@@ -221,13 +234,15 @@ impl Authorizer {
     }
 }
 
-/// Describes a handshake's error without the time of day, which would make each repeat a new line of the log.
-fn describe_tls_error(error: &io::Error) -> String {
-    use rustls::CertificateError::{ExpiredContext, NotValidYetContext};
-    match error.get_ref().and_then(|inner| inner.downcast_ref()) {
-        Some(rustls::Error::InvalidCertificate(ExpiredContext { .. })) => "the certificate has expired".into(),
-        Some(rustls::Error::InvalidCertificate(NotValidYetContext { .. })) => "the certificate is not valid yet".into(),
-        _ => error.to_string(),
+/// The stores of a listener that has TLS.
+fn stores(settings: Layers<'_>, listener: &str, client_auth: ClientAuth) -> Result<TlsStores, SetupError> {
+    let mut stores = TlsStores::from_settings(|key| Some(text(settings, listener, Scope::Startup.setting(key).ok()?)))?;
+    let needs = |key| Err(SetupError::new(format!("listener {listener} has TLS, and needs {key}")));
+    stores.authorities.take_if(|_| client_auth == ClientAuth::None);
+    match &stores {
+        TlsStores { certificate: None, .. } => needs("ssl.keystore.location"),
+        TlsStores { authorities: None, .. } if client_auth != ClientAuth::None => needs("ssl.truststore.location"),
+        _ => Ok(stores),
     }
 }
 

@@ -9,14 +9,16 @@ use kafka_protocol::protocol::{Decodable, HeaderVersion, Request, StrBytes};
 use raftsman_security::Socket;
 use raftsman_security::sasl::{self, Mechanism};
 
-use crate::{FrameReader, Outbox};
+use crate::{FrameReader, Outbox, responses};
 
 const CLIENT_ID: StrBytes = StrBytes::from_static_str("raftsman");
 /// Responses have no limit of their own: the client bounds them by what it asks for, and the reader's memory follows
 /// what arrives.
 const RESPONSE_LIMIT: usize = i32::MAX as usize;
+/// The largest response from a peer that is not trusted. It has room for a batch of the size of Kafka's largest request.
+const UNTRUSTED_LIMIT: usize = 128 << 20;
 
-/// A client's connection to a node that it trusts: the array lengths in a response are believed.
+/// A client's connection to a broker.
 ///
 /// It has no timeouts. After an error, or a call that was cancelled, connect again.
 #[derive(Debug)]
@@ -25,6 +27,7 @@ pub struct Connection {
     reader: FrameReader,
     outbox: Outbox,
     correlation_id: i32,
+    is_trusted: bool,
 }
 
 /// A request whose response has yet to be received.
@@ -36,8 +39,21 @@ pub struct Sent<R> {
 }
 
 impl Connection {
+    /// A connection to a broker whose responses are believed, with whatever lengths they claim.
     pub fn new(socket: Socket) -> Self {
-        Self { socket, reader: FrameReader::new(RESPONSE_LIMIT), outbox: Outbox::default(), correlation_id: 0 }
+        let reader = FrameReader::new(RESPONSE_LIMIT);
+        Self { socket, reader, outbox: Outbox::default(), correlation_id: 0, is_trusted: true }
+    }
+
+    /// A connection that bounds each response before it decodes it. It takes only [`checked_versions`](crate::checked_versions).
+    pub fn untrusted(socket: Socket) -> Self {
+        Self { reader: FrameReader::new(UNTRUSTED_LIMIT), is_trusted: false, ..Self::new(socket) }
+    }
+
+    /// Gives back the buffers, for a connection that will be idle.
+    pub fn release(&mut self) {
+        self.reader.release();
+        self.outbox.release();
     }
 
     /// Logs in with SASL. A refusal is an error of the kind `PermissionDenied`.
@@ -83,6 +99,9 @@ impl Connection {
     /// Waits for the response to `sent`, which must be the oldest request that has had none. Safe to cancel.
     pub async fn receive<R: Request>(&mut self, sent: &Sent<R>) -> io::Result<R::Response> {
         let mut frame = self.next_frame().await?;
+        if !self.is_trusted {
+            responses::check(R::KEY, sent.version, &frame).map_err(|why| invalid(format!("a response is malformed: {why}")))?;
+        }
         let header = ResponseHeader::decode(&mut frame, R::Response::header_version(sent.version)).map_err(invalid)?;
         if header.correlation_id != sent.correlation_id {
             let (got, due) = (header.correlation_id, sent.correlation_id);

@@ -2,13 +2,16 @@
 //!
 //! The messages are those of the `kafka-protocol` crate. This crate does not know what they mean.
 
+pub mod acl_codes;
 mod apis;
 mod connection;
 mod fetch_reply;
 mod fetch_session;
 mod frame;
+mod legacy;
 mod outbox;
 mod request;
+mod responses;
 mod shape;
 
 pub use apis::{advertised, served};
@@ -18,6 +21,8 @@ pub use fetch_reply::{
 };
 pub use fetch_session::next_session_epoch;
 pub use frame::{FrameError, FrameReader};
+pub use legacy::is_legacy;
 pub use outbox::{FileRange, Outbox};
-pub use request::{DecodeError, Request};
+pub use request::{DecodeError, Request, Unserved};
+pub use responses::checked_versions;
 pub use shape::ShapeError;

@@ -10,6 +10,7 @@ use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use raftsman_host::fs::File;
 use raftsman_security::Socket;
 use tokio::io::AsyncWriteExt;
+use crate::{Request, legacy};
 
 /// Ranges below this size are copied, which costs less than the two further system calls that `sendfile` takes.
 const SENDFILE_THRESHOLD: usize = 32 << 10;
@@ -54,6 +55,23 @@ impl Outbox {
         self.push_frame(|outbox| {
             outbox.put_response_header(correlation_id, T::header_version(version));
             outbox.put_message(response, version)
+        })
+    }
+
+    /// As [`Self::push_response`], for a request that may be of a legacy version.
+    pub fn push_answer<T>(&mut self, request: &Request, response: &T) -> io::Result<()>
+    where
+        T: Encodable + HeaderVersion,
+    {
+        if !legacy::is_legacy(request.key, request.version) {
+            return self.push_response(request.correlation_id, request.version, response);
+        }
+        let mut body = Vec::new();
+        response.encode(&mut body, request.version + 1).map_err(io::Error::other)?;
+        self.push_frame(|outbox| {
+            outbox.put_response_header(request.correlation_id, 0);
+            outbox.bytes.put_slice(&legacy::downgrade_response(request.key, &body));
+            Ok(())
         })
     }
 

@@ -1,4 +1,4 @@
-//! A walk over a request's bytes that proves every length in it before anything is allocated.
+//! A walk over a message's bytes that proves every length in it before anything is allocated.
 //!
 //! The decoder reserves room for an array from the length that the sender claims, so twenty bytes could otherwise
 //! ask for more memory than there is.
@@ -13,6 +13,7 @@ pub(crate) struct Walk<'a> {
     version: i16,
     flexible: bool,
     elements: usize,
+    max_elements: usize,
 }
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -21,8 +22,8 @@ pub enum ShapeError {
     Truncated,
     #[error("it holds an impossible length")]
     BadLength,
-    #[error("it claims more than {MAX_ELEMENTS} array elements and tagged fields")]
-    TooManyElements,
+    #[error("it claims more than {0} array elements and tagged fields")]
+    TooManyElements(usize),
 }
 
 /// As much of a field's definition as it takes to step over it.
@@ -96,7 +97,11 @@ impl Field {
 
 impl<'a> Walk<'a> {
     pub(crate) fn new(bytes: &'a [u8], version: i16, flexible: bool) -> Self {
-        Self { rest: bytes, version, flexible, elements: 0 }
+        Self { rest: bytes, version, flexible, elements: 0, max_elements: MAX_ELEMENTS }
+    }
+
+    pub(crate) fn allowing(self, max_elements: usize) -> Self {
+        Self { max_elements, ..self }
     }
 
     pub(crate) fn remaining(&self) -> usize {
@@ -153,7 +158,7 @@ impl<'a> Walk<'a> {
 
     fn count(&mut self, elements: usize) -> Result<usize, ShapeError> {
         self.elements = self.elements.saturating_add(elements);
-        if self.elements > MAX_ELEMENTS { Err(ShapeError::TooManyElements) } else { Ok(elements) }
+        if self.elements > self.max_elements { Err(ShapeError::TooManyElements(self.max_elements)) } else { Ok(elements) }
     }
 
     fn length(&mut self) -> Result<usize, ShapeError> {

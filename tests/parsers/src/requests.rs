@@ -80,7 +80,7 @@ fn decode(frame: Bytes) -> Result<(), DecodeError> {
         DeleteGroupsRequest, ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest,
 
         AddPartitionsToTxnRequest, AddOffsetsToTxnRequest, EndTxnRequest, TxnOffsetCommitRequest,
-        ListTransactionsRequest, DescribeTransactionsRequest, DescribeProducersRequest,
+        ListTransactionsRequest, DescribeTransactionsRequest, DescribeProducersRequest, WriteTxnMarkersRequest, UnregisterBrokerRequest,
 
         CreateTopicsRequest, DeleteTopicsRequest, CreatePartitionsRequest, DeleteRecordsRequest,
         DescribeConfigsRequest, AlterConfigsRequest, IncrementalAlterConfigsRequest, DescribeClusterRequest,

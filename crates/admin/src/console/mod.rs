@@ -7,6 +7,7 @@ mod events;
 mod figures;
 mod frame;
 pub(crate) mod groups;
+mod mirrors;
 pub(crate) mod overview;
 mod paging;
 mod reassignments;

@@ -11,7 +11,7 @@ use raftsman_rpc::admin::{Node, NodeRole, NodeState, Problem, ProblemKind, RaftM
 use super::chart::colour;
 use super::figures::{count, counted};
 use super::frame::{Page, Section, Tone, answered_by, badge, stat};
-use super::{Throughput, events, reassignments, throughput};
+use super::{Throughput, events, mirrors, reassignments, throughput};
 use crate::admin::Admin;
 use crate::views::{self, nodes};
 
@@ -20,10 +20,11 @@ pub(crate) async fn show(State((admin, traffic)): State<(Admin, Arc<Throughput>)
     let (status, image) = (admin.controller.settled_status().await, admin.controller.image());
     let nodes = nodes::describe(&image, &status);
     let (ids, up) = (nodes.iter().map(|node| NodeId(node.id)).collect::<Vec<_>>(), nodes::up(&nodes));
-    let (problems, charts, moving) = tokio::join!(
+    let (problems, charts, moving, mirrored) = tokio::join!(
         views::health::check(&admin, &image, &status),
         throughput::charts(&admin, &traffic, &ids, &up),
-        views::reassignments::list(&admin, &image)
+        views::reassignments::list(&admin, &image),
+        views::mirrors::list(&admin, &image)
     );
     let live = html! {
         (health(&problems, &image, up.len(), nodes.len()))
@@ -34,6 +35,7 @@ pub(crate) async fn show(State((admin, traffic)): State<(Admin, Arc<Throughput>)
         }
         (charts)
         (reassignments::table(&moving))
+        (mirrors::table(&mirrored))
         (events::recent(&admin))
     };
     let cluster = admin.controller.cluster_id().map(|id| id.to_string()).unwrap_or_default();

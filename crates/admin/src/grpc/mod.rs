@@ -3,6 +3,7 @@
 mod acls;
 mod cluster;
 mod groups;
+mod mirrors;
 mod reassignments;
 mod topics;
 mod transactions;
@@ -12,6 +13,7 @@ use tonic::{Response, Status};
 
 pub(crate) use self::cluster::Events;
 pub(crate) use self::groups::no_offsets;
+pub(crate) use self::mirrors::Verifications;
 
 pub(crate) type Reply<T> = Result<Response<T>, Status>;
 

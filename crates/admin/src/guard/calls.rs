@@ -7,6 +7,7 @@ use raftsman_metadata::acl::AclOperation::{
 use raftsman_rpc::admin::acl_service_server::AclService;
 use raftsman_rpc::admin::cluster_service_server::ClusterService;
 use raftsman_rpc::admin::group_service_server::GroupService;
+use raftsman_rpc::admin::mirror_service_server::MirrorService;
 use raftsman_rpc::admin::reassignment_service_server::ReassignmentService;
 use raftsman_rpc::admin::topic_service_server::TopicService;
 use raftsman_rpc::admin::transaction_service_server::TransactionService;
@@ -16,7 +17,7 @@ use raftsman_security::Resource::{Cluster, Group, Topic, TransactionalId};
 use tonic::{Request, Status};
 
 use crate::caller::Caller;
-use crate::grpc::{Events, Reply, no_offsets};
+use crate::grpc::{Events, Reply, Verifications, no_offsets};
 use crate::views;
 
 /// Implements every gRPC service by authorizing the call, and then passing it to `Admin`.
@@ -27,7 +28,7 @@ pub(crate) struct Guarded;
 /// then `hides`. A name in brackets is bound to the request or the response.
 macro_rules! guard {
     (($caller:ident) $(
-        $service:ident $(with $stream:ident)? {$(
+        $service:ident $(with $stream:ident = $items:ty)? {$(
             $method:ident($request:ty) -> $response:ty {
                 $(needs $(($asked:ident))?: $needs:expr,)?
                 $(hides($answer:ident): $hides:expr,)?
@@ -36,7 +37,7 @@ macro_rules! guard {
     )+) => {$(
         #[tonic::async_trait]
         impl $service for Guarded {
-            $(type $stream = Events;)?
+            $(type $stream = $items;)?
             $(async fn $method(&self, request: Request<$request>) -> Reply<$response> {
                 let $caller = Caller::of(request.extensions())?;
                 $(
@@ -54,7 +55,7 @@ macro_rules! guard {
 guard! {
     (caller)
 
-    ClusterService with WatchClusterStream {
+    ClusterService with WatchClusterStream = Events {
         describe_cluster(DescribeClusterRequest) -> DescribeClusterResponse {
             // Every command asks whether a node has a quorum, before it trusts the node with its own call.
             hides(answer): if !caller.may(Describe, Cluster) { (answer.nodes, answer.raft) = (Vec::new(), None) },
@@ -149,6 +150,17 @@ guard! {
         cancel_reassignments(CancelReassignmentsRequest) -> CancelReassignmentsResponse {
             needs: caller.needs(Alter, Cluster),
         }
+    }
+
+    MirrorService with VerifyMirrorStream = Verifications {
+        // Even a dry run makes the brokers connect to an address of the caller's choice.
+        create_mirror(CreateMirrorRequest) -> CreateMirrorResponse { needs: caller.needs(Alter, Cluster), }
+        list_mirrors(ListMirrorsRequest) -> ListMirrorsResponse { needs: caller.needs(Describe, Cluster), }
+        describe_mirror(DescribeMirrorRequest) -> DescribeMirrorResponse { needs: caller.needs(Describe, Cluster), }
+        alter_mirror(AlterMirrorRequest) -> AlterMirrorResponse { needs: caller.needs(Alter, Cluster), }
+        verify_mirror(VerifyMirrorRequest) -> Verifications { needs: caller.needs(Describe, Cluster), }
+        promote_mirror(PromoteMirrorRequest) -> PromoteMirrorResponse { needs: caller.needs(Alter, Cluster), }
+        delete_mirror(DeleteMirrorRequest) -> DeleteMirrorResponse { needs: caller.needs(Alter, Cluster), }
     }
 
     UserService {

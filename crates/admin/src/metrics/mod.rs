@@ -6,6 +6,7 @@
 mod broker;
 mod cluster;
 mod groups;
+mod mirrors;
 mod page;
 mod partitions;
 
@@ -34,6 +35,7 @@ struct Scrape {
     partitions: partitions::PartitionMetrics,
     broker: Option<broker::BrokerMetrics>,
     groups: groups::GroupMetrics,
+    mirrors: mirrors::MirrorMetrics,
 }
 
 pub(crate) async fn scrape(State((admin, lag)): State<(Admin, Arc<Monitor>)>) -> Response {
@@ -42,11 +44,11 @@ pub(crate) async fn scrape(State((admin, lag)): State<(Admin, Arc<Monitor>)>) ->
         let cluster = cluster::ClusterMetrics::gather(&admin).await;
         (partitions::PartitionMetrics::gather(&admin, cluster.reports_cluster()).await, cluster)
     };
-    let ((partitions, cluster), broker, groups) =
-        tokio::join!(of_cluster, broker::BrokerMetrics::gather(&admin), groups::GroupMetrics::gather(&lag));
+    let ((partitions, cluster), broker, groups, mirrors) =
+        tokio::join!(of_cluster, broker::BrokerMetrics::gather(&admin), groups::GroupMetrics::gather(&lag), mirrors::MirrorMetrics::gather(&admin));
     let written = spawn_blocking(move || {
         let (_permit, mut registry, mut text) = (permit, Registry::default(), String::new());
-        registry.register_collector(Box::new(Scrape { cluster, partitions, broker, groups }));
+        registry.register_collector(Box::new(Scrape { cluster, partitions, broker, groups, mirrors }));
         prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
         text
     });
@@ -60,6 +62,7 @@ impl Collector for Scrape {
         self.cluster.write(page)?;
         self.broker.iter().try_for_each(|broker| broker.write(page))?;
         self.groups.write(page)?;
+        self.mirrors.write(page)?;
         self.partitions.write(page)
     }
 }

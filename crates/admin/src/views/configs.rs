@@ -1,6 +1,6 @@
 //! A topic's configs as they apply on this node, each with its source.
 
-use raftsman_metadata::settings::{Layers, Scope, Source};
+use raftsman_metadata::settings::{Layers, Source};
 use raftsman_metadata::{Image, Topic};
 use raftsman_rpc::admin::{ConfigEntry, ConfigSource};
 
@@ -8,8 +8,7 @@ use crate::admin::Admin;
 
 pub(crate) fn of_topic(admin: &Admin, image: &Image, topic: &Topic) -> Vec<ConfigEntry> {
     let node = Layers::new(admin.controller.settings()).running(image, Some(admin.controller.node_id()));
-    let entries = Scope::Topic.settings().map(|(name, setting)| {
-        let (source, value) = node.topic(&topic.configs).resolve(setting);
+    let entries = node.topic(&topic.configs).of_topic().map(|(name, source, value)| {
         let source = match source {
             Source::Topic => ConfigSource::Topic,
             Source::Cluster => ConfigSource::Cluster,

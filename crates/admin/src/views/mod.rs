@@ -3,5 +3,6 @@
 pub(crate) mod configs;
 pub(crate) mod groups;
 pub(crate) mod health;
+pub(crate) mod mirrors;
 pub(crate) mod nodes;
 pub(crate) mod reassignments;

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use raftsman_host::sync::JobLock;
 use raftsman_host::task::{block_on, blocking};
 use raftsman_ids::{Offset, PartitionId};
-use raftsman_metadata::settings::LOG_CLEANER_THREADS;
+use raftsman_metadata::settings::{LOG_CLEANER_BACKOFF_MS, LOG_CLEANER_DEDUPE_BUFFER_SIZE, LOG_CLEANER_THREADS};
 use raftsman_peer::broker::ReadCopiedEnd;
 use tokio::time::sleep;
 use tracing::warn;
@@ -36,7 +36,7 @@ pub(super) async fn apply_retention(cx: Arc<Background>) {
 pub(super) fn spawn_compaction(cx: &Arc<Background>) {
     let cleaner = Arc::new(Cleaner { cx: cx.clone(), busy: Mutex::default(), checkpoint: JobLock::default() });
     cx.tasks.spawn_to_completion(async move {
-        let (Background { tasks: Tasks { stopping, .. }, settings, .. }, mut rounds) =
+        let (Background { tasks: Tasks { stopping, .. }, cluster, .. }, mut rounds) =
             (&*cleaner.cx, FuturesUnordered::new());
         loop {
             let threads = cleaner.threads();
@@ -44,7 +44,8 @@ pub(super) fn spawn_compaction(cx: &Arc<Background>) {
                 let cleaner = cleaner.clone();
                 rounds.push(async move {
                     if !blocking(move || cleaner.round(threads)).await {
-                        stopping.run_until_cancelled(sleep(settings.cleaner_backoff)).await;
+                        let backoff = cluster.layers(&cluster.view().image).millis(LOG_CLEANER_BACKOFF_MS);
+stopping.run_until_cancelled(sleep(backoff)).await;
                     }
                 });
             }
@@ -103,13 +104,14 @@ impl Cleaner {
             checkpoint.heal(cx, &view);
             checkpoint.store(cx);
         }
+        let memory = cx.cluster.layers(&view.image).size(LOG_CLEANER_DEDUPE_BUFFER_SIZE);
         // Compaction writes before it frees, and the reserve is not its to use.
         let goes_on =
             |_: &_| threads > 0 && !cx.stop_compaction.load(Ordering::Relaxed) && !cx.services.space.is_full();
         let taken = view.compacted_replicas().take_while(goes_on).filter(|replica| self.busy.lock().insert(replica.id));
         let compacted = taken.filter(|replica| {
             let got_further =
-                replica.compact(copied_end(cx, replica), cx.settings.cleaner_memory / threads, &cx.stop_compaction);
+                replica.compact(copied_end(cx, replica), memory / threads, &cx.stop_compaction);
             self.busy.lock().remove(&replica.id);
             got_further
         });

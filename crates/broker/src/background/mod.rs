@@ -51,8 +51,6 @@ struct BackgroundSettings {
     retention_check_interval: Duration,
     scrub_interval: Duration,
     cleaner_enabled: bool,
-    cleaner_backoff: Duration,
-    cleaner_memory: usize,
 }
 
 impl Background {
@@ -97,8 +95,6 @@ impl BackgroundSettings {
             retention_check_interval: layers.millis(LOG_RETENTION_CHECK_INTERVAL_MS),
             scrub_interval: layers.millis(LOG_SCRUB_INTERVAL_MS),
             cleaner_enabled: layers.flag(LOG_CLEANER_ENABLE),
-            cleaner_backoff: layers.millis(LOG_CLEANER_BACKOFF_MS),
-            cleaner_memory: layers.size(LOG_CLEANER_DEDUPE_BUFFER_SIZE),
         }
     }
 }

@@ -5,9 +5,9 @@ mod shard;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use raftsman_coordinator::groups::{CommitRequest, DelayedResponse, GroupError, GroupSummary, RequestId, Shard};
+use raftsman_coordinator::groups::{CommitRequest, DelayedResponse, GroupError, GroupSummary, MirroredOffset, RequestId, Shard};
 use raftsman_coordinator::{Now, Response};
-use raftsman_ids::{LeaderEpoch, Offset};
+use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
 use raftsman_records::Marker;
 use tokio::sync::oneshot;
 
@@ -83,6 +83,17 @@ impl GroupCoordinator {
         });
         let (answer, written) = entered.await?;
         runner.when_committed(answer?, written).await
+    }
+
+    /// Takes over a group's offsets from a mirror's source, as [`Shard::handle_mirrored_offsets`] does.
+    pub async fn copy_offsets(
+        &self,
+        group: &str,
+        offsets: &[MirroredOffset<'_>],
+        read_at: Timestamp,
+    ) -> Result<Result<bool, GroupError>, ResponseError> {
+        self.shards.shard_of(group)?.check_writable()?;
+        self.call(group, |shard, now| shard.handle_mirrored_offsets(now, group, offsets, read_at)).await
     }
 
     /// Appends a transaction's marker to a partition of `__consumer_offsets`, and tells its shard.

@@ -115,9 +115,12 @@ async fn find_record(
 impl Handler<DeleteRecords> for Broker {
     async fn handle(self: Arc<Self>, request: DeleteRecords) -> Result<Offset, Failure> {
         let replica = self.cluster.view().replica(request.partition).map_err(unavailable)?.clone();
-        let outcome = tokio::time::timeout(DELETE_RECORDS_TIMEOUT, replica.delete_records(request.before)).await;
+        let outcome = replica.delete_records(request.before, DELETE_RECORDS_TIMEOUT).await;
         let name = &replica.name;
-        outcome.unwrap_or(Err(ResponseError::RequestTimedOut)).map_err(|error| match error {
+        outcome.map_err(|error| match error {
+            ResponseError::PolicyViolation if self.cluster.view().image.is_mirrored(&name.topic) => {
+                Failure::Invalid(format!("{} is mirrored, and starts where its source does", name.topic))
+            }
             ResponseError::PolicyViolation => {
                 Failure::Invalid(format!("the cleanup.policy of {} does not include delete", name.topic))
             }

@@ -8,6 +8,7 @@ use raftsman_coordinator::ProducerIdAndEpoch;
 use raftsman_coordinator::transactions::{AddRequest, Transaction};
 use raftsman_ids::{Timestamp, TxnResult};
 use raftsman_log::ProducerState;
+use raftsman_ids::{Offset, PartitionId, ProducerEpoch, ProducerId};
 use raftsman_peer::broker::{
     AbortHangingTransaction, AbortTransaction, DescribeProducers, DescribeTransaction, ListTransactions,
     ProducerReport, TransactionReport, VerifyTransaction, WriteTxnMarkers,
@@ -98,17 +99,28 @@ impl Handler<AbortHangingTransaction> for Broker {
         AbortHangingTransaction { partition, producer }: AbortHangingTransaction,
     ) -> Result<(), Failure> {
         let ProducerReport { id, epoch, open_since, .. } = producer;
-        let (name, decided) =
-            (self.cluster.view().replica(partition).map_err(unavailable)?.name.clone(), self.services.clock.now());
+        let name = self.cluster.view().replica(partition).map_err(unavailable)?.name.clone();
         let ended = || Failure::InUse(format!("the transaction of producer {id} in {name} has ended"));
-        let marker =
-            Marker { producer: id, epoch, outcome: TxnResult::Abort, coordinator_epoch: Marker::BY_OPERATOR, decided };
-        match markers::write(&self.cluster, &self.groups, partition, marker, Some(open_since.ok_or_else(ended)?)).await
-        {
-            Err(ResponseError::InvalidTxnState) => return Err(ended()),
-            outcome => outcome.map_err(unavailable)?,
+        match self.abort_hanging(partition, id, epoch, open_since.ok_or_else(ended)?).await {
+            Err(ResponseError::InvalidTxnState) => Err(ended()),
+            outcome => outcome.map_err(unavailable),
         }
-        warn!("{name}: the hanging transaction of producer {id} is aborted, because an operator asked");
+    }
+}
+
+impl Broker {
+    /// Aborts a producer's transaction in one partition, if it is still the one that began at `open_since`.
+    pub async fn abort_hanging(
+        &self,
+        partition: PartitionId,
+        producer: ProducerId,
+        epoch: ProducerEpoch,
+        open_since: Offset,
+    ) -> Result<(), ResponseError> {
+        let (name, decided) = (self.cluster.view().replica(partition)?.name.clone(), self.services.clock.now());
+        let marker = Marker { producer, epoch, outcome: TxnResult::Abort, coordinator_epoch: Marker::BY_OPERATOR, decided };
+        markers::write(&self.cluster, &self.groups, partition, marker, Some(open_since)).await?;
+        warn!("{name}: the hanging transaction of producer {producer} is aborted, because an operator asked");
         Ok(())
     }
 }

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
+use raftsman_host::time;
 use raftsman_host::task::blocking;
 use raftsman_host::time;
 use raftsman_ids::{Offset, Timestamp};
@@ -19,17 +20,18 @@ const FOLLOWER_POLL: Duration = Duration::from_millis(10);
 
 impl Replica {
     /// Deletes what lies before `offset`, or before the high watermark. Returns the log start once every member of
-    /// the ISR has stored it, so that no failover brings the records back.
-    pub async fn delete_records(self: &Arc<Self>, before: Option<Offset>) -> Result<Offset, ResponseError> {
+    /// the ISR has stored it, so that no failover brings the records back. `patience` bounds only the wait for followers.
+    pub async fn delete_records(self: &Arc<Self>, before: Option<Offset>, patience: Duration) -> Result<Offset, ResponseError> {
         let (epoch, start) = {
             let state = self.state.lock();
             let leader = state.machine.leader(None)?;
-            if !state.settings.log.delete {
+            if !state.settings.log.delete || state.leads_mirrored() {
                 return Err(ResponseError::PolicyViolation);
             }
             (leader.epoch(), state.machine.check_deletion(before)?)
         };
         self.advance_start(start).await?;
+        let began = time::now();
         loop {
             let lowest = {
                 let State { machine, log, .. } = &*self.state.lock();
@@ -37,12 +39,14 @@ impl Replica {
             };
             match lowest.filter(|lowest| *lowest >= start) {
                 Some(lowest) => return Ok(lowest),
+                None if time::since(began) >= patience => return Err(ResponseError::RequestTimedOut),
                 None => tokio::time::sleep(FOLLOWER_POLL).await,
             }
         }
     }
 
-    pub(super) async fn advance_start(self: &Arc<Self>, start: Offset) -> Result<(), ResponseError> {
+    /// Moves the log start towards `start`, as far as the high watermark.
+    pub async fn advance_start(self: &Arc<Self>, start: Offset) -> Result<(), ResponseError> {
         let (replica, now) = (self.clone(), self.services.clock.now());
         blocking(move || {
             let outcome = replica
@@ -53,12 +57,14 @@ impl Replica {
     }
 
     /// Deletes the segments that have passed their retention. Only a leader does, and its followers take their log
-    /// start from it (rule 16). It blocks.
+    /// start from it (rule 16). A mirrored leader takes its own from the source. It blocks.
     pub(crate) fn apply_retention(self: &Arc<Self>) {
         let clock = &self.services.clock;
         let outcome = self.move_start(|state| match state.machine.leader(None) {
-            Ok(_) => state.log.plan_retention(state.machine.high_watermark(), clock.now(), clock.may_expire()),
-            Err(_) => Ok(None),
+            Ok(leader) if !leader.epoch().is_mirrored() => {
+                state.log.plan_retention(state.machine.high_watermark(), clock.now(), clock.may_expire())
+            }
+            _ => Ok(None),
         });
         match outcome {
             Ok(Some(start)) => {

@@ -48,23 +48,13 @@ impl Replica {
         now: Timestamp,
     ) -> Result<Written, WriteError> {
         let state = &mut *self.state.lock();
-        self.check_lease(state, time::now()).map_err(|code| {
-            let node = self.services.node;
-            WriteError::new(
-                code,
-                format!(
-                    "broker {node} hears from neither the Raft leader nor its followers, and may have been replaced"
-                ),
-            )
-        })?;
-        state.machine.check_write(acks).map_err(|code| match code {
-            ResponseError::NotEnoughReplicas => {
-                let (name, in_sync) = (&self.name, state.machine.partition().isr.len());
-                WriteError::new(code, format!("{name} has {in_sync} in-sync replicas, fewer than min.insync.replicas"))
-            }
-            code => code.into(),
-        })?;
-        self.check_room(state, batch, now)?;
+        if state.leads_mirrored() {
+            let topic = &self.name.topic;
+            let message = format!("topic {topic} is mirrored, and takes writes after `raftsman mirror promote`");
+            return Err(WriteError::new(ResponseError::PolicyViolation, message));
+        }
+        self.check_writable(state, acks, batch.header().size(), now)?;
+        self.check_producer_count(state, batch, now)?;
         verification.map_or(Ok(()), |verification| state.check_verification(verification))?;
         let appended = self.append_batch(state, batch, now)?;
         let wait = state.machine.wait_for_write(&LogFacts(&state.log), appended.end_offset, acks);
@@ -92,20 +82,40 @@ impl Replica {
         if self.services.lease.needs_fetches(now) { self.check_lease(&mut self.state.lock(), now) } else { Ok(()) }
     }
 
-    fn check_room(&self, state: &State, batch: &ValidatedBatch, now: Timestamp) -> Result<(), WriteError> {
-        let refuse = |code, message: String| Err(WriteError::new(code, message));
-        if !self.services.space.admits(batch.header().size(), now) {
-            let message = format!(
-                "the disk of broker {} is nearly full; it takes writes again when there is room",
-                self.services.node
-            );
-            return refuse(ResponseError::KafkaStorageError, message);
+    /// Checks that this replica leads, and has the followers and the disk to take `bytes` more.
+    #[inline]
+    pub(super) fn check_writable(
+        self: &Arc<Self>,
+        state: &mut State,
+        acks: Acks,
+        bytes: usize,
+        now: Timestamp,
+    ) -> Result<(), WriteError> {
+        let node = self.services.node;
+        self.check_lease(state, time::now()).map_err(|code| {
+            let cause = "hears from neither the Raft leader nor its followers, and may have been replaced";
+            WriteError::new(code, format!("broker {node} {cause}"))
+        })?;
+        state.machine.check_write(acks).map_err(|code| match code {
+            ResponseError::NotEnoughReplicas => {
+                let (name, in_sync) = (&self.name, state.machine.partition().isr.len());
+                WriteError::new(code, format!("{name} has {in_sync} in-sync replicas, fewer than min.insync.replicas"))
+            }
+            code => code.into(),
+        })?;
+        if !self.services.space.admits(bytes, now) {
+            let message = format!("the disk of broker {node} is nearly full; it takes writes again when there is room");
+            return Err(WriteError::new(ResponseError::KafkaStorageError, message));
         }
+        Ok(())
+    }
+
+    fn check_producer_count(&self, state: &State, batch: &ValidatedBatch, now: Timestamp) -> Result<(), WriteError> {
         let is_new = |producer: Producer| !state.log.knows_producer(producer.id, now);
         if state.log.producer_count() >= MAX_PRODUCERS && batch.header().producer().is_some_and(is_new) {
             let message =
                 format!("{} has {MAX_PRODUCERS} producers; reuse them, or lower producer.id.expiration.ms", self.name);
-            return refuse(ResponseError::PolicyViolation, message);
+            return Err(WriteError::new(ResponseError::PolicyViolation, message));
         }
         Ok(())
     }

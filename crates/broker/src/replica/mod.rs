@@ -9,6 +9,7 @@ mod following;
 mod latest_offset_clients;
 mod leading;
 mod lost_tail;
+mod mirroring;
 mod offline;
 mod reading;
 mod removals;
@@ -39,6 +40,7 @@ pub(crate) use following::{Copied, FetchPlan, FollowUp};
 use latest_offset_clients::LatestOffsetClients;
 pub use leading::{WriteError, Written};
 use lost_tail::LostTail;
+pub use mirroring::CopyExtent;
 pub(crate) use reading::file_ranges;
 pub use reading::{PartitionFetch, ReadResult};
 use scrubbing::LogFaults;
@@ -137,6 +139,7 @@ impl Replica {
         {
             self.go_offline(state, &error);
         }
+        self.abort_mirrored_transactions(state);
         state.subscribers.notify(FetchEvent::Changed);
         self.run_effects(state, now);
     }

@@ -308,6 +308,10 @@ impl Replica {
         let (current, log) = (state.machine.leader(known_epoch)?.epoch(), &state.log);
         Ok((LeaderEpoch(0)..=current).contains(&epoch).then(|| match epoch == current {
             true => (current, log.end_offset()),
+            // A consumer that has moved here from a mirror's source may ask about one of that cluster's epochs.
+            false if epoch < LeaderEpoch::FIRST_MIRRORED && current >= LeaderEpoch::FIRST_MIRRORED => {
+                (epoch, log.mirrored_end())
+            }
             false => log.end_of_epoch(epoch).unwrap_or((epoch, log.start_offset())),
         }))
     }

@@ -64,6 +64,12 @@ impl Replica {
     ) -> Result<Appended, ResponseError> {
         let state = &mut *self.state.lock();
         state.machine.leader(Some(epoch))?;
+        if state.leads_mirrored() {
+            // A marker would take one of the source's offsets, and no transaction of this cluster has written here.
+            let start = state.log.start_offset();
+            let needless = Appended { base_offset: start, end_offset: start, max_timestamp: marker.decided, duplicate: true };
+            return if only_if_open_since.is_some() { Err(ResponseError::PolicyViolation) } else { Ok(needless) };
+        }
         let open_since = state.log.open_transaction(marker.producer).map(|(first_offset, _)| first_offset);
         if only_if_open_since.is_some() && only_if_open_since != open_since {
             return Err(ResponseError::InvalidTxnState);
@@ -72,9 +78,10 @@ impl Replica {
             .map_err(|error| error.code)
     }
 
+    /// The producers that this replica knows, whether it leads or follows.
     pub fn producers(&self) -> Result<Vec<ProducerState>, ResponseError> {
         let state = self.state.lock();
-        state.machine.leader(None).map(|_| state.log.producers())
+        if state.machine.is_offline() { Err(ResponseError::KafkaStorageError) } else { Ok(state.log.producers()) }
     }
 
     /// Rebuilds the producers and transactions, once damage from `offset` on is repaired. It blocks.

@@ -103,7 +103,8 @@ impl Group {
             // The value version that has an expiry time has no leader epoch.
             let leader_epoch = commit.leader_epoch.filter(|epoch| epoch.0 >= 0 && expires.is_none());
             let (metadata, topic_id) = (commit.metadata.into(), topic_id(commit));
-            let committed = CommittedOffset { offset: commit.offset, leader_epoch, metadata, at, expires, topic_id };
+            let (offset, is_mirrored) = (commit.offset, false);
+            let committed = CommittedOffset { offset, leader_epoch, metadata, at, expires, topic_id, is_mirrored };
             GroupRecord::Offset(commit.partition.clone(), Some(committed))
         };
         let valid: Vec<_> = request.partitions.iter().filter(|commit| check(commit).is_ok()).collect();
@@ -226,9 +227,9 @@ impl Group {
         partitions.into_iter().map(|partition| GroupRecord::Offset(partition, None)).collect()
     }
 
-    fn write(&mut self, ctx: &mut Context, tombstones: Vec<GroupRecord>) {
+    pub(crate) fn write(&mut self, ctx: &mut Context, records: Vec<GroupRecord>) {
         let group = ctx.group;
-        ctx.write(tombstones.iter().map(|record| record.encode(group)));
-        tombstones.into_iter().for_each(|record| self.apply(record));
+        ctx.write(records.iter().map(|record| record.encode(group)));
+        records.into_iter().for_each(|record| self.apply(record));
     }
 }

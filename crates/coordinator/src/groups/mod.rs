@@ -45,4 +45,4 @@ pub use messages::{
     RequestingMember, SyncRequest, SyncResponse,
 };
 pub use offsets::{CommittedOffset, Offsets};
-pub use shard::{Loader, Shard};
+pub use shard::{Loader, MirroredOffset, Shard};

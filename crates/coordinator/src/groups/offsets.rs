@@ -28,6 +28,8 @@ pub struct CommittedOffset {
     pub expires: Option<Timestamp>,
     /// The topic's id, which tells it from a later topic of the same name. `None` if the record has no such header.
     pub topic_id: Option<TopicId>,
+    /// A mirror copied the offset, and no client of this cluster committed it.
+    pub is_mirrored: bool,
 }
 
 impl CommittedOffset {

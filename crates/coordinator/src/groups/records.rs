@@ -17,6 +17,9 @@ const WRITTEN_VALUE: i16 = 3;
 /// The only version of an offset's value that can say when it expires.
 const EXPIRING_VALUE: i16 = 1;
 const FLEXIBLE_VALUE: i16 = 4;
+const NO_EPOCH: i32 = -1;
+/// Stands for the leader epoch of an offset that a mirror copied. It too is read as none.
+const MIRRORED: i32 = -2;
 
 /// One decoded record of `__consumer_offsets`. `None` is a tombstone.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -70,7 +73,8 @@ fn encode_offset(committed: &CommittedOffset) -> Vec<u8> {
     out.put_i16(if committed.expires.is_some() { EXPIRING_VALUE } else { WRITTEN_VALUE });
     out.put_i64(committed.offset.0);
     if committed.expires.is_none() {
-        out.put_i32(committed.leader_epoch.map_or(-1, |epoch| epoch.0));
+        let none = if committed.is_mirrored { MIRRORED } else { NO_EPOCH };
+        out.put_i32(committed.leader_epoch.map_or(none, |epoch| epoch.0));
     }
     put_string(&mut out, Some(&committed.metadata));
     out.put_i64(committed.at.0);
@@ -80,9 +84,11 @@ fn encode_offset(committed: &CommittedOffset) -> Vec<u8> {
 
 fn decode_offset(value: &[u8]) -> Result<CommittedOffset, MalformedRecord> {
     let (version, mut value) = Reader::versioned(value, FLEXIBLE_VALUE)?;
+    let (offset, epoch) = (Offset(value.i64()?), if version >= 3 { value.i32()? } else { NO_EPOCH });
     Ok(CommittedOffset {
-        offset: Offset(value.i64()?),
-        leader_epoch: if version >= 3 { Some(value.i32()?).filter(|&epoch| epoch >= 0).map(LeaderEpoch) } else { None },
+        offset,
+        leader_epoch: (epoch >= 0).then_some(LeaderEpoch(epoch)),
+        is_mirrored: epoch == MIRRORED,
         metadata: value.string()?.into(),
         at: Timestamp(value.i64()?),
         expires: if version == EXPIRING_VALUE { known_time(value.i64()?) } else { None },

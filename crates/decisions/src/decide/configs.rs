@@ -96,7 +96,7 @@ impl Configure {
             let value = match edit {
                 ConfigEdit::Set(value) => value.clone(),
                 ConfigEdit::Delete => {
-                    scope.names_set_by(key)?.into_iter().for_each(|name| drop(configs.remove(name)));
+                    scope.names_set_by(key)?.iter().for_each(|name| drop(configs.remove(name)));
                     continue;
                 }
                 ConfigEdit::Append(items) | ConfigEdit::Subtract(items) => {
@@ -111,6 +111,7 @@ impl Configure {
         }
         let validated = scope.validate(given.iter().map(|(key, value)| (*key, value.as_str())))?;
         configs.extend(validated.configs);
+        scope.check_count(&configs)?;
         Ok(Validated { configs, ignored: validated.ignored })
     }
 }
@@ -141,7 +142,7 @@ pub(super) fn follow_default_minimum(draft: &mut Draft<'_>) {
     }
 }
 
-fn put_topic_configs(draft: &mut Draft<'_>, topic: &Topic, configs: Configs) {
+pub(super) fn put_topic_configs(draft: &mut Draft<'_>, topic: &Topic, configs: Configs) {
     let min_insync_replicas = min_insync_replicas(draft, &configs);
     draft.push(Change::ConfigureTopic { topic: topic.id, configs, min_insync_replicas });
     for (id, partition) in topic.partitions() {

@@ -7,6 +7,8 @@ mod elections;
 mod internal;
 mod isr;
 mod levels;
+mod mirrored_topics;
+mod mirrors;
 mod moves;
 mod nodes;
 mod placement;
@@ -23,7 +25,7 @@ use std::sync::Arc;
 
 use raftsman_ids::{BrokerEpoch, IncarnationId, NodeId, PartitionId};
 use raftsman_metadata::settings::{Configs, Layers};
-use raftsman_metadata::{Change, Feature, Image, Level, Partition, Topic};
+use raftsman_metadata::{Change, Feature, Image, Level, Mirror, Partition, Topic};
 
 use crate::health::ClusterHealth;
 pub use access::{AlterUser, CreateAcls, DeleteAcls, UserEdit};
@@ -33,6 +35,8 @@ pub use elections::{ElectPreferred, ElectionStrategy, LeaderRecovery, LogReport,
 pub use internal::{ProvideTransactionsTopic, internal_topic_settings};
 pub use isr::{AlterIsr, FailReplicas, IsrChange, ReadmitReplicas, RestoreReplica, WithdrawReplica};
 pub use levels::{LevelChange, RaiseLevel, check_feature};
+pub use mirrored_topics::{MarkChecked, MarkUnchecked, SourceTopic, SyncMirroredTopics};
+pub use mirrors::{AlterMirror, CopyAcls, CreateMirror, DeleteMirror, MirrorEdit, PromoteTopics};
 pub use moves::{Move, Reassign};
 pub use nodes::Unregister;
 pub(crate) use nodes::is_drained;
@@ -44,7 +48,7 @@ pub use recovery::BeginRecovery;
 pub use refusal::{Cause, Refusal};
 pub use sickness::GiveWay;
 pub(crate) use topics::check_replicas;
-pub use topics::{AddPartitions, CreateTopic, CreatedTopic, DeleteTopic, Layout};
+pub use topics::{AddPartitions, CreateTopic, CreatedTopic, DeleteTopic, Layout, default_replication_factor};
 use transition::Transition;
 
 /// Something that the controller can be asked to do.
@@ -143,6 +147,10 @@ impl Draft<'_> {
 
     fn topic_named(&self, name: &str) -> Result<Arc<Topic>, Refusal> {
         self.image.topic_named(name).cloned().ok_or_else(|| Refusal::unknown_topic(name))
+    }
+
+    fn mirror_named(&self, name: &str) -> Result<Arc<Mirror>, Refusal> {
+        self.image.mirror(name).cloned().ok_or_else(|| Refusal::unknown_mirror(name))
     }
 
     fn check_sender(&self, node: NodeId, epoch: BrokerEpoch) -> Result<(), Refusal> {

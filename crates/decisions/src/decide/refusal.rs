@@ -42,6 +42,8 @@ pub enum Cause {
     Unavailable,
     /// The metadata level is too low for the request, or a node does not support it.
     UnsupportedLevel,
+    UnknownMirror,
+    MirrorExists,
 }
 
 impl Cause {
@@ -53,6 +55,10 @@ impl Cause {
 impl Refusal {
     pub fn unknown_topic(name: &str) -> Self {
         Cause::UnknownTopic.because(format!("topic {name:?} does not exist"))
+    }
+
+    pub fn unknown_mirror(name: &str) -> Self {
+        Cause::UnknownMirror.because(format!("mirror {name:?} does not exist"))
     }
 
     pub fn unknown_topic_id(id: TopicId) -> Self {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use raftsman_ids::{NodeId, TopicId, TopicName};
-use raftsman_metadata::settings::{Configs, DEFAULT_REPLICATION_FACTOR, DELETE_TOPIC_ENABLE, NUM_PARTITIONS, Scope};
+use raftsman_metadata::settings::{Configs, DEFAULT_REPLICATION_FACTOR, DELETE_TOPIC_ENABLE, Layers, NUM_PARTITIONS, Scope};
 use raftsman_metadata::{Change, Feature, INTERNAL_TOPICS, Image, Partition, Topic};
 
 use super::{Cause, Draft, Operation, Refusal, StrayPaths, configs, directories, listed, placement};
@@ -64,10 +64,7 @@ impl CreateTopic {
         };
         let settings = draft.settings();
         let count = |given: i32| usize::try_from(given).unwrap_or(0);
-        let mut default_factor = settings.size(DEFAULT_REPLICATION_FACTOR);
-        if !settings.is_set(DEFAULT_REPLICATION_FACTOR) {
-            default_factor = default_factor.min(placement::open_brokers(&draft.image).count()).max(1);
-        }
+        let default_factor = default_replication_factor(&draft.image, settings);
         let partitions = partitions.map_or(settings.size(NUM_PARTITIONS), count);
         check_room(draft, partitions)?;
         placement::place(draft, partitions, replication_factor.map_or(default_factor, count))
@@ -86,10 +83,7 @@ impl Operation for CreateTopic {
         if existing.as_ref().is_some_and(|topic| topic.id != self.id) {
             return Err(Cause::TopicExists.because(format!("topic {name} already exists")));
         }
-        if INTERNAL_TOPICS.contains(&&*name) {
-            return Err(Cause::TopicExists.because(format!("topic {name} is one that the cluster creates for itself")));
-        }
-        check_no_collision(&draft.image, &name)?;
+        check_name_is_free(&draft.image, &name)?;
         let validated = validated?;
         configs::check_consistent(draft, &validated.configs)?;
         let topic = match existing {
@@ -139,6 +133,10 @@ impl Operation for AddPartitions {
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
         let topic = draft.topic_named(&self.topic)?;
         check_not_internal(&topic)?;
+        if draft.image.is_mirrored(&topic.name) {
+            let message = format!("topic {} is mirrored, and has the partitions that its source has", topic.name);
+            return Err(Cause::InvalidRequest.because(message));
+        }
         let (name, has, total) = (&topic.name, topic.partitions.len(), self.total);
         let added = usize::try_from(total).unwrap_or(0).saturating_sub(has);
         if added == 0 {
@@ -192,6 +190,12 @@ impl Operation for DeleteTopic {
     }
 }
 
+/// The replication factor of a topic that names none. Unless someone chose it, it is capped at the broker count.
+pub fn default_replication_factor(image: &Image, settings: Layers<'_>) -> usize {
+    let cap = if settings.is_set(DEFAULT_REPLICATION_FACTOR) { usize::MAX } else { placement::open_brokers(image).count() };
+    settings.size(DEFAULT_REPLICATION_FACTOR).min(cap).max(1)
+}
+
 pub(super) fn new_topic(
     draft: &Draft<'_>,
     id: TopicId,
@@ -209,14 +213,18 @@ pub(super) fn new_topic(
     })
 }
 
-fn new_partition(draft: &Draft<'_>, replicas: Vec<NodeId>) -> Arc<Partition> {
+pub(super) fn new_partition(draft: &Draft<'_>, replicas: Vec<NodeId>) -> Arc<Partition> {
     let isr: Vec<NodeId> = replicas.iter().copied().filter(|node| draft.image.active_epoch(*node).is_some()).collect();
     let leader = isr.iter().copied().min_by_key(|node| (!draft.is_well(*node), !draft.is_live(*node)));
     Arc::new(Partition { replicas, leader, isr, ..Partition::default() })
 }
 
-/// Metrics systems write `.` and `_` alike, so as in Kafka two topics may not differ in that alone.
-fn check_no_collision(image: &Image, name: &str) -> Result<(), Refusal> {
+/// Refuses an internal topic's name, and one that collides. Metrics systems write `.` and `_` alike, so as in Kafka two
+/// topics may not differ in that alone.
+pub(super) fn check_name_is_free(image: &Image, name: &str) -> Result<(), Refusal> {
+    if INTERNAL_TOPICS.contains(&name) {
+        return Err(Cause::TopicExists.because(format!("topic {name} is one that the cluster creates for itself")));
+    }
     // Only prefixes that some topic has are followed, so the cost does not grow with the number of topics.
     let mut prefixes = vec![String::new()];
     for (position, part) in name.split(['.', '_']).enumerate() {
@@ -252,7 +260,7 @@ pub(super) fn check_listed(partitions: usize) -> Result<(), Refusal> {
     Ok(())
 }
 
-fn check_room(draft: &Draft<'_>, partitions: usize) -> Result<(), Refusal> {
+pub(super) fn check_room(draft: &Draft<'_>, partitions: usize) -> Result<(), Refusal> {
     let existing = draft.image.partition_count();
     if partitions == 0 {
         return Err(Cause::InvalidPartitions.because("a topic needs at least one partition"));

@@ -33,6 +33,10 @@ impl<'a> Transition<'a> {
         if self.new_leader_epoch {
             self.next.leader_epoch = self.leader_epoch.next();
         }
+        // A promoted topic leaves the mirrored epochs, as does one that is adopted from a mirrored log.
+        if self.leader_epoch.is_mirrored() && !self.draft.image.is_mirrored(&self.topic.name) {
+            self.next.leader_epoch = self.leader_epoch.next().promoted();
+        }
         self.assert_invariants();
         let changed = self.new_partition_epoch || self.next != *self.before;
         changed.then(|| Partition { epoch: self.before.epoch.next(), ..self.next })

@@ -51,6 +51,9 @@ pub enum Event {
     AclCreated(Acl),
     AclDeleted(Acl),
     LevelSet(Level),
+    MirrorCreated(String),
+    MirrorDeleted(String),
+    TopicPromoted(TopicName),
     Partition {
         name: TopicPartition,
         before: LeaderAndIsr,
@@ -135,7 +138,14 @@ fn describe(image: &Image, change: &Change) -> Option<Event> {
         Change::AddAcl(acl) => Event::AclCreated(acl.clone()),
         Change::RemoveAcl(acl) => Event::AclDeleted(acl.clone()),
         Change::SetLevel(level) => Event::LevelSet(*level),
+        Change::PutMirror(mirror) if image.mirror(&mirror.name).is_none() => Event::MirrorCreated(mirror.name.clone()),
+        Change::RemoveMirror(name) => Event::MirrorDeleted(name.clone()),
+        Change::PutMirroredTopic(topic) if topic.is_promoted && image.is_mirrored(&topic.name) => {
+            Event::TopicPromoted(topic.name.clone())
+        }
         Change::PutPartition(..)
+        | Change::PutMirror(_)
+        | Change::PutMirroredTopic(_)
         | Change::AllocateProducerIds { .. }
         | Change::NoteBootstrapUser(_)
         | Change::AdoptStray { .. }
@@ -178,6 +188,9 @@ impl fmt::Display for Event {
             Self::AclCreated(acl) => write!(f, "an ACL is new: {acl}"),
             Self::AclDeleted(acl) => write!(f, "an ACL is gone: {acl}"),
             Self::LevelSet(level) => write!(f, "the metadata level is {level}"),
+            Self::MirrorCreated(name) => write!(f, "mirror {name} is copying"),
+            Self::MirrorDeleted(name) => write!(f, "mirror {name} is gone"),
+            Self::TopicPromoted(topic) => write!(f, "topic {topic} is no longer mirrored, and takes writes"),
             Self::Partition { name, before, after } => write!(f, "{name}: {}", differences(before, after).join(", ")),
             Self::ManyPartitions { changed, new_leaders, offline } => {
                 write!(f, "{changed} partitions changed, {new_leaders} of them their leader, and {offline} have none")

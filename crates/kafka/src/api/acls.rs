@@ -12,26 +12,14 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use raftsman_decisions::{Cause, CreateAcls, DeleteAcls, Refusal};
-use raftsman_metadata::acl::{
-    AccessControlEntry, Acl, AclFilter, PatternFilter, PatternType, Permission, ResourceType,
-};
+use raftsman_metadata::acl::{AccessControlEntry, Acl, AclFilter, PatternFilter};
+use raftsman_wire::acl_codes::{ANY, OPERATIONS, PATTERNS, PERMISSIONS, RESOURCES, code_of, value_of};
 
 use crate::caller::Call;
-use crate::protocol::OPERATIONS;
 use crate::translate::{status, text};
 
-/// The codes that a filter has besides those of an ACL.
-const ANY: i8 = 1;
+/// In a filter, the pattern type that selects every ACL which covers a name.
 const MATCH: i8 = 2;
-
-const RESOURCES: &[(i8, ResourceType)] = &[
-    (2, ResourceType::Topic),
-    (3, ResourceType::Group),
-    (4, ResourceType::Cluster),
-    (5, ResourceType::TransactionalId),
-];
-const PATTERNS: &[(i8, PatternType)] = &[(3, PatternType::Literal), (4, PatternType::Prefixed)];
-const PERMISSIONS: &[(i8, Permission)] = &[(2, Permission::Deny), (3, Permission::Allow)];
 
 /// An error code and its message.
 type Status = (i16, Option<StrBytes>);
@@ -161,14 +149,9 @@ fn filter(asked: &DeleteAclsFilter) -> Result<AclFilter, Refusal> {
 }
 
 fn decode<T: Copy>(table: &[(i8, T)], what: &str, code: i8) -> Result<T, Refusal> {
-    let found = table.iter().find(|(known, _)| *known == code).map(|(_, value)| *value);
-    found.ok_or_else(|| Cause::InvalidRequest.because(format!("no ACL here can have the {what} {code}")))
+    value_of(table, code).ok_or_else(|| Cause::InvalidRequest.because(format!("no ACL here can have the {what} {code}")))
 }
 
 fn decode_unless_any<T: Copy>(table: &[(i8, T)], what: &str, code: i8) -> Result<Option<T>, Refusal> {
     (code != ANY).then(|| decode(table, what, code)).transpose()
-}
-
-fn code_of<T: PartialEq>(table: &[(i8, T)], value: T) -> i8 {
-    table.iter().find(|(_, known)| *known == value).expect("every value has a code").0
 }

@@ -10,14 +10,16 @@ use kafka_protocol::messages::describe_log_dirs_response::{
 use kafka_protocol::messages::describe_quorum_response::{Listener, Node, PartitionData, ReplicaState, TopicData};
 use kafka_protocol::messages::{
     BrokerId, DescribeClusterRequest, DescribeClusterResponse, DescribeLogDirsRequest, DescribeLogDirsResponse,
-    DescribeQuorumRequest, DescribeQuorumResponse,
+    DescribeQuorumRequest, DescribeQuorumResponse, UnregisterBrokerRequest, UnregisterBrokerResponse,
 };
+use raftsman_decisions::{Cause, Decommission};
+use raftsman_metadata::NodeState;
 use raftsman_controller::{QuorumMember, QuorumStatus};
-use raftsman_ids::Timestamp;
+use raftsman_ids::{NodeId, Timestamp};
 
 use super::metadata::contact_for_admin;
 use crate::caller::Call;
-use crate::translate::{CLUSTER_OPERATIONS, broker_id, operations, text, topic_name};
+use crate::translate::{CLUSTER_OPERATIONS, broker_id, operations, status, text, topic_name};
 
 const BROKER_ENDPOINTS: i8 = 1;
 /// From this version, DescribeQuorum gives the nodes' addresses and directory ids.
@@ -123,4 +125,20 @@ pub(super) async fn describe_log_dirs(call: &Call<'_>, request: DescribeLogDirsR
         directory.usable_bytes = capacity.available.cast_signed();
     }
     DescribeLogDirsResponse::default().with_results(vec![directory])
+}
+
+/// Decommissions a broker that has stopped, which also moves its replicas to the others.
+pub(super) async fn unregister_broker(call: &Call<'_>, request: UnregisterBrokerRequest) -> UnregisterBrokerResponse {
+    let node = NodeId(request.broker_id.0);
+    let outcome = match call.cluster.controller.image().node(node).map(|known| known.state) {
+        // In Kafka it would register again at once, so nobody expects this to retire a running broker.
+        Some(NodeState::Active) => Err(Cause::InvalidRequest
+            .because(format!("node {node} is running; stop it first, or use `raftsman node decommission`"))),
+        _ => call.cluster.submit(Decommission { node, throttle: None }).await,
+    };
+    let (code, message) = match &outcome {
+        Err(refusal) if refusal.cause == Cause::UnknownNode => (ResponseError::BrokerIdNotRegistered.code(), status(&outcome).1),
+        _ => status(&outcome),
+    };
+    UnregisterBrokerResponse::default().with_error_code(code).with_error_message(message)
 }

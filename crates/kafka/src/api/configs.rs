@@ -12,9 +12,9 @@ use kafka_protocol::messages::{
     incremental_alter_configs_response,
 };
 use kafka_protocol::protocol::StrBytes;
-use raftsman_decisions::{Cause, ConfigEdit, ConfigTarget, Configure, Refusal};
+use raftsman_decisions::{Cause, ConfigEdit, ConfigTarget, Configure, Refusal, default_replication_factor};
 use raftsman_metadata::Image;
-use raftsman_metadata::settings::{Kind, Layers, Reach, Scope, Setting, Source};
+use raftsman_metadata::settings::{DEFAULT_REPLICATION_FACTOR, Kind, Layers, Reach, Scope, Setting, Source};
 
 use crate::caller::Call;
 use crate::protocol::TOPIC_RESOURCE;
@@ -67,11 +67,33 @@ fn describe(
         (keys.is_empty() || keys.contains(name))
             && (scope != Scope::Cluster || layers.resolve(setting).0 == Source::Cluster)
     };
-    Ok(scope
-        .settings()
-        .filter(is_listed)
-        .map(|(name, setting)| describe_setting(name, setting, layers, request))
-        .collect())
+    let mut described = Vec::from_iter(
+        scope.settings().filter(is_listed).map(|(name, setting)| describe_setting(name, setting, layers, request)),
+    );
+    // Tools ask for the factor that they read here, so it is the one that a topic would get.
+    let factor = described.iter_mut().find(|one| DEFAULT_REPLICATION_FACTOR.node_name() == Some(&one.name));
+    if let Some(described) = factor {
+        described.value = Some(text(&default_replication_factor(image, layers).to_string()));
+    }
+    let others = layers.others(scope).filter(|(name, ..)| keys.is_empty() || keys.contains(name));
+    described.extend(others.map(|other| describe_other(other, request)));
+    Ok(described)
+}
+
+/// Describes what was given under a name that the table lacks.
+fn describe_other(
+    (name, source, value): (&str, Source, &str),
+    request: &DescribeConfigsRequest,
+) -> DescribeConfigsResourceResult {
+    let (value, source) = ((!Scope::is_secret(name)).then(|| text(value)), source_code(source));
+    let itself = DescribeConfigsSynonym::default().with_name(text(name)).with_value(value.clone()).with_source(source);
+    DescribeConfigsResourceResult::default()
+        .with_name(text(name))
+        .with_is_sensitive(value.is_none())
+        .with_value(value)
+        .with_config_source(source)
+        .with_synonyms(Vec::from_iter(request.include_synonyms.then_some(itself)))
+        .with_config_type(type_code(&Kind::Text))
 }
 
 fn describe_setting(
@@ -112,11 +134,11 @@ pub(super) fn source_code(source: Source) -> i8 {
 fn type_code(kind: &Kind) -> i8 {
     match kind {
         Kind::Flag => 1,
-        Kind::OneOf(_) | Kind::Text => 2,
+        Kind::OneOf(_) | Kind::AddressLimits | Kind::Text => 2,
         Kind::Int(_) => 3,
         Kind::Long(_) => 5,
         Kind::Ratio => 6,
-        Kind::SomeOf(_) | Kind::Replicas => 7,
+        Kind::SomeOf(_) | Kind::AnyOf(_) | Kind::Replicas => 7,
         Kind::Secret => 9,
     }
 }

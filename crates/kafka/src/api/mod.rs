@@ -41,7 +41,7 @@ macro_rules! routes {
                     // Boxed, or every idle connection would be as large as the largest handler.
                     let response = Box::pin(guard::around(&call, request.decode()?, |body| $handler(&call, body))).await;
                     caller.meters.served(request.key, began);
-                    Ok(outbox.push_response(request.correlation_id, request.version, &response)?)
+                    Ok(outbox.push_answer(&request, &response)?)
                 })+
                 other => Err(Hangup::NotServed(other)),
             }
@@ -58,6 +58,7 @@ routes! {
     DescribeCluster => cluster::describe_cluster,
     DescribeQuorum => cluster::describe_quorum,
     DescribeLogDirs => cluster::describe_log_dirs,
+    UnregisterBroker => cluster::unregister_broker,
     ListOffsets => offsets::list_offsets,
     OffsetForLeaderEpoch => offsets::offset_for_leader_epoch,
     DeleteRecords => offsets::delete_records,
@@ -91,6 +92,7 @@ routes! {
     ListTransactions => transaction_admin::list,
     DescribeTransactions => transaction_admin::describe,
     DescribeProducers => transaction_admin::describe_producers,
+    WriteTxnMarkers => transaction_admin::write_markers,
     DescribeAcls => acls::describe,
     CreateAcls => acls::create,
     DeleteAcls => acls::delete,

@@ -112,9 +112,9 @@ pub(super) async fn delete_records(call: &Call<'_>, request: DeleteRecordsReques
                     return Err(ResponseError::InvalidTopicException);
                 }
                 let before = (asked.offset != LATEST).then_some(Offset(asked.offset));
-                view.replica_named(&topic.name, asked.partition_index)?.delete_records(before).await
+                view.replica_named(&topic.name, asked.partition_index)?.delete_records(before, timeout).await
             };
-            let outcome = tokio::time::timeout(timeout, deletion).await.unwrap_or(Err(ResponseError::RequestTimedOut));
+            let outcome = deletion.await;
             let answer = DeleteRecordsPartitionResult::default().with_partition_index(asked.partition_index);
             answer.with_error_code(code(&outcome)).with_low_watermark(outcome.map_or(-1, |start| start.0))
         });

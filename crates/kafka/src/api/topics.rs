@@ -73,8 +73,7 @@ fn describe_created(
 ) -> CreatableTopicResult {
     let view = call.cluster.view();
     let layers = call.cluster.layers(&view.image).topic(&created.configs);
-    let configs = Scope::Topic.settings().map(|(name, setting)| {
-        let (source, value) = layers.resolve(setting);
+    let configs = layers.of_topic().map(|(name, source, value)| {
         CreatableTopicConfigs::default()
             .with_name(text(name))
             .with_value(Some(text(value)))

@@ -1,4 +1,4 @@
-//! Looking at transactions: as their coordinators know them, and as a partition does.
+//! Looking at transactions, as their coordinators and their partitions know them, and aborting one that hangs.
 
 use std::collections::HashSet;
 
@@ -7,12 +7,15 @@ use kafka_protocol::messages::describe_transactions_response::{TopicData, Transa
 use kafka_protocol::messages::list_transactions_response::TransactionState as Listed;
 use kafka_protocol::messages::{
     DescribeProducersRequest, DescribeProducersResponse, DescribeTransactionsRequest, DescribeTransactionsResponse,
-    ListTransactionsRequest, ListTransactionsResponse,
+    ListTransactionsRequest, ListTransactionsResponse, WriteTxnMarkersRequest, WriteTxnMarkersResponse,
 };
+use kafka_protocol::ResponseError;
+use kafka_protocol::messages::write_txn_markers_request::WritableTxnMarker;
+use raftsman_ids::{ProducerEpoch, ProducerId};
 use raftsman_coordinator::transactions::{State, Transaction};
 
 use crate::caller::Call;
-use crate::translate::{code, distinct, millis, text, topic_name};
+use crate::translate::{code, distinct, marker_results, millis, text, topic_name};
 
 /// The states that Kafka knows besides ours. No id is ever stored in them.
 const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
@@ -90,4 +93,34 @@ pub(super) async fn describe_producers(
         TopicResponse::default().with_partitions(partitions.collect()).with_name(topic.name)
     });
     DescribeProducersResponse::default().with_topics(topics.collect())
+}
+
+/// Serves `kafka-transactions abort` (KIP-664). Coordinators send their own markers over the peer listener.
+pub(super) async fn write_markers(call: &Call<'_>, request: WriteTxnMarkersRequest) -> WriteTxnMarkersResponse {
+    let mut codes = Vec::new();
+    for marker in &request.markers {
+        for topic in &marker.topics {
+            for index in &topic.partition_indexes {
+                codes.push(code(&abort(call, marker, &topic.name, *index).await));
+            }
+        }
+    }
+    marker_results(&request, codes.into_iter())
+}
+
+async fn abort(call: &Call<'_>, marker: &WritableTxnMarker, topic: &str, index: i32) -> Result<(), ResponseError> {
+    if marker.transaction_result {
+        return Err(ResponseError::InvalidRequest);
+    }
+    let replica = call.cluster.view().replica_named(topic, index)?.clone();
+    replica.led_epoch().ok_or(ResponseError::NotLeaderOrFollower)?;
+    let (id, epoch) = (ProducerId(marker.producer_id.0), ProducerEpoch(marker.producer_epoch));
+    match replica.producers()?.into_iter().find(|producer| producer.id == id) {
+        Some(producer) if producer.epoch > epoch => Err(ResponseError::InvalidProducerEpoch),
+        Some(producer) => match producer.open_since {
+            Some(start) => call.broker.abort_hanging(replica.id, id, epoch, start).await,
+            None => Ok(()),
+        },
+        None => Ok(()),
+    }
 }

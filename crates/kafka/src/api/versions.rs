@@ -12,6 +12,8 @@ use crate::translate::text;
 const FEATURES: &[(&str, i16)] = &[
     // A client may use `group.protocol=consumer` (KIP-848).
     ("group.version", 1),
+    // Kafka 4.3's. Tools read it to tell that there is no ZooKeeper, and refuse a cluster that has none.
+    ("metadata.version", 30),
     // A client may take a new epoch with each transaction (KIP-890).
     ("transaction.version", 2),
 ];

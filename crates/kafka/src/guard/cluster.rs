@@ -5,11 +5,11 @@ use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::delete_acls_response::DeleteAclsFilterResult;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::*;
-use raftsman_metadata::acl::AclOperation::{Alter, Describe, DescribeConfigs};
+use raftsman_metadata::acl::AclOperation::{Alter, ClusterAction, Describe, DescribeConfigs};
 use raftsman_security::Resource::Cluster;
 
 use super::{Gate, Guarded, Screening, needs};
-use crate::translate::distinct;
+use crate::translate::{distinct, marker_results};
 
 const TO_DESCRIBE: &str = "Describe on the cluster";
 const TO_ALTER: &str = "Alter on the cluster";
@@ -23,6 +23,20 @@ impl Guarded for DescribeQuorumRequest {
 impl Guarded for DescribeLogDirsRequest {
     fn screen(&mut self, gate: &Gate<'_>) -> Screening<DescribeLogDirsResponse> {
         gate.require(Describe, Cluster, |code| DescribeLogDirsResponse::default().with_error_code(code))
+    }
+}
+
+impl Guarded for UnregisterBrokerRequest {
+    fn screen(&mut self, gate: &Gate<'_>) -> Screening<UnregisterBrokerResponse> {
+        let refusal = UnregisterBrokerResponse::default().with_error_message(needs(TO_ALTER));
+        gate.require(Alter, Cluster, |code| refusal.with_error_code(code))
+    }
+}
+
+impl Guarded for WriteTxnMarkersRequest {
+    fn screen(&mut self, gate: &Gate<'_>) -> Screening<WriteTxnMarkersResponse> {
+        let right = if gate.access.allows(ClusterAction, Cluster) { ClusterAction } else { Alter };
+        gate.require(right, Cluster, |code| marker_results(self, std::iter::repeat(code)))
     }
 }
 

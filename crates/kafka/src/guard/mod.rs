@@ -16,9 +16,9 @@ use kafka_protocol::protocol::{Request, StrBytes};
 use raftsman_metadata::Image;
 use raftsman_metadata::acl::AclOperation;
 use raftsman_security::{Access, Resource};
+use raftsman_wire::acl_codes::OPERATIONS;
 
 use crate::caller::{Call, Caller};
-use crate::protocol::OPERATIONS;
 use crate::translate::text;
 
 pub(crate) use groups::MemberAuthorizer;

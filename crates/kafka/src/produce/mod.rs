@@ -14,7 +14,7 @@ use kafka_protocol::protocol::StrBytes;
 use raftsman_broker::{Acknowledgement, LocalTopic, Replica, WriteError};
 use raftsman_host::time;
 use raftsman_ids::Timestamp;
-use raftsman_records::{Codec, Header, Producer, TimestampType, ValidatedBatch, ValidationError};
+use raftsman_records::{Codec, Header, MAX_RECORD_ERRORS, Producer, RecordError, TimestampType, ValidatedBatch, ValidationError};
 use raftsman_replication::{Acks, RefusedBatch, RefusedBatches};
 use raftsman_wire::Request;
 
@@ -43,7 +43,7 @@ pub(crate) async fn append(
     pipeline.sweep_failures(caller, &mut pending);
     // The view may be old after a wait. That is safe, since a replica checks its role as it appends.
     let (view, clock) = (caller.cluster.peek_view(), caller.cluster.controller.clock());
-    let mut now = clock.now();
+    let (mut now, mut nameable) = (clock.now(), MAX_RECORD_ERRORS);
     for data in topic_data {
         let topic = guard::topic_to_write(caller, &view, &data.name);
         pending.push_topic(&data.name, data.partition_data.len());
@@ -60,7 +60,7 @@ pub(crate) async fn append(
                         now = clock.now();
                         pipeline.sweep_failures(caller, &mut pending);
                     }
-                    validation.map(|validated| (target, validated)).map_err(|refusal| rejection_of(&refusal))
+                    validation.map(|validated| (target, validated)).map_err(|refusal| rejection_of(&refusal, &mut nameable))
                 }
                 Err(rejection) => Err(rejection),
             };
@@ -98,8 +98,8 @@ struct Target<'a> {
 
 struct Rejection {
     error: WriteError,
-    /// The record at fault.
-    record: Option<i32>,
+    /// The records at fault.
+    records: Vec<RecordError>,
 }
 
 type PartitionResult = (PartitionProduceResponse, Option<Acknowledgement>);
@@ -114,17 +114,17 @@ impl Batch<'_> {
         let (name, index, producer) = (self.topic, self.index, self.producer);
         let overtaken = producer.and_then(|batch| refusals.take_overtaken(name, index, batch));
         let written = validated.and_then(|(target, batch)| self.write(target, &batch, now, overtaken));
-        written.unwrap_or_else(|Rejection { error, record }| {
+        written.unwrap_or_else(|Rejection { error, records }| {
             if let Some(first) = overtaken.or(producer.map(|batch| RefusedBatch::new(time::now(), batch, error.code))) {
                 refusals.note(name, index, first);
             }
             let message = error.message.map(StrBytes::from_string);
-            let at_fault = |record| {
+            let at_fault = |RecordError { index, reason }| {
                 BatchIndexAndErrorMessage::default()
-                    .with_batch_index(record)
-                    .with_batch_index_error_message(message.clone())
+                    .with_batch_index(index)
+                    .with_batch_index_error_message(Some(StrBytes::from_static_str(reason)))
             };
-            let answer = failure(index, error.code).with_record_errors(record.map(at_fault).into_iter().collect());
+            let answer = failure(index, error.code).with_record_errors(records.into_iter().map(at_fault).collect());
             (answer.with_error_message(message), None)
         })
     }
@@ -207,16 +207,19 @@ fn reject(code: ResponseError, message: impl Into<String>) -> Rejection {
 
 impl<E: Into<WriteError>> From<E> for Rejection {
     fn from(error: E) -> Self {
-        Self { error: error.into(), record: None }
+        Self { error: error.into(), records: Vec::new() }
     }
 }
 
-fn rejection_of(refusal: &ValidationError) -> Rejection {
+/// `nameable` is how many more records the response may name.
+fn rejection_of(refusal: &ValidationError, nameable: &mut usize) -> Rejection {
     let code = match refusal {
         ValidationError::CorruptMessage(_) => ResponseError::CorruptMessage,
         ValidationError::InvalidRecord { .. } => ResponseError::InvalidRecord,
         ValidationError::MessageTooLarge { .. } | ValidationError::OverAllowance => ResponseError::MessageTooLarge,
         ValidationError::InvalidTimestamp { .. } => ResponseError::InvalidTimestamp,
     };
-    Rejection { record: refusal.record(), ..reject(code, refusal.to_string()) }
+    let records = Vec::from_iter(refusal.records().iter().copied().take(*nameable));
+    *nameable -= records.len();
+    Rejection { records, ..reject(code, refusal.to_string()) }
 }

@@ -58,9 +58,15 @@ impl TxnVerifications {
         if let Some(producer) = asked.filter(|_| !unknown.is_empty()) {
             let asked =
                 VerificationRequest { id: &id, producer, adds_partitions: request.version >= FIRST_VERSION_THAT_ADDS };
-            let outcome = caller.broker.transactions.verify(asked, &Vec::from_iter(unknown.values().cloned())).await;
-            let outcome = outcome.map_err(|error| refusal(error, request.version));
-            found.extend(unknown.into_keys().map(|partition| (partition, outcome.clone())));
+            let (transactions, replicas) = (&caller.broker.transactions, Vec::from_iter(unknown.into_values()));
+            let together = transactions.verify(asked, &replicas).await;
+            // The coordinator gives one answer for all, and only a partition that was not added is to be refused.
+            let is_mixed = replicas.len() > 1 && matches!(together, Err(ResponseError::TransactionAbortable));
+            for replica in replicas {
+                let outcome =
+                    if is_mixed { transactions.verify(asked, std::slice::from_ref(&replica)).await } else { together };
+                found.insert(replica.id, outcome.map_err(|error| refusal(error, request.version)));
+            }
         }
         Ok(Self(Some(found)))
     }

@@ -93,16 +93,19 @@ impl Log {
     fn write_one(&mut self, header: &Header, body: &[u8], now: Timestamp) -> Result<()> {
         let epoch = header.leader_epoch();
         assert!(self.last_epoch() <= Some(epoch), "the leader of epoch {epoch} has a later epoch in its log");
-        if self.has_removals_past_end() {
-            // Only an unclean election makes such a log lead. Its own records take the offsets that it never copied.
-            self.follow_removals(None, now)?;
-        }
+        self.lead_past_removals(now)?;
         self.guarded(|log| {
             if log.active().must_roll_for(header, 0, &log.config, now) {
                 log.roll_if_room(now)?;
             }
             log.write(&mut [IoSlice::new(header.as_bytes()), IoSlice::new(body)])
         })
+    }
+
+    /// Readies a leader whose removals reach past its end, as only an unclean election leaves one. Its own records take
+    /// the offsets that it never copied.
+    pub(super) fn lead_past_removals(&mut self, now: Timestamp) -> Result<()> {
+        if self.has_removals_past_end() { self.follow_removals(None, now) } else { Ok(()) }
     }
 
     /// Appends a run of the leader's batches as they are. A partial batch at the end is ignored.

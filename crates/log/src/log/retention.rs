@@ -102,7 +102,7 @@ impl Log {
     pub(super) fn forget_below_start(&mut self) {
         self.epochs.advance(self.start);
         self.aborted.confine(self.start..self.end_offset());
-        self.transactions.forget_damage_below(self.start);
+        self.transactions.forget_below(self.start);
     }
 }
 

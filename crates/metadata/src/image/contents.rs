@@ -8,7 +8,7 @@ use raftsman_ids::{DirectoryId, NodeId, ProducerId};
 use super::{ClusterRecovery, Image, Security};
 use crate::acl::Acl;
 use crate::configs::Configs;
-use crate::{Level, Node, PendingTask, Topic, User};
+use crate::{Level, Mirror, MirroredTopic, Node, PendingTask, Topic, User};
 
 /// All that an [`Image`] holds, without the indexes that it derives.
 #[derive(Default)]
@@ -26,6 +26,8 @@ pub struct ImageContents {
     pub deleted_old_users: BTreeSet<String>,
     pub directory_tasks: Vec<PendingTask>,
     pub recovery: ClusterRecovery,
+    pub mirrors: Vec<Arc<Mirror>>,
+    pub mirrored_topics: Vec<Arc<MirroredTopic>>,
 }
 
 impl Image {
@@ -44,6 +46,8 @@ impl Image {
             security: Security { users, acls, bootstrap_users, deleted_old_users },
             directory_tasks,
             recovery,
+            mirrors,
+            mirrored_topics,
         } = self;
         ImageContents {
             version: *version,
@@ -59,6 +63,8 @@ impl Image {
             deleted_old_users: BTreeSet::clone(deleted_old_users),
             directory_tasks: directory_tasks.iter().cloned().collect(),
             recovery: *recovery,
+            mirrors: mirrors.values().cloned().collect(),
+            mirrored_topics: mirrored_topics.values().cloned().collect(),
         }
     }
 }
@@ -83,6 +89,8 @@ impl From<ImageContents> for Image {
             },
             directory_tasks: contents.directory_tasks.into_iter().collect(),
             recovery: contents.recovery,
+            mirrors: Arc::new(contents.mirrors.into_iter().map(|mirror| (mirror.name.clone(), mirror)).collect()),
+            mirrored_topics: contents.mirrored_topics.into_iter().map(|topic| (topic.name.clone(), topic)).collect(),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::fmt;
+use std::net::IpAddr;
 
 /// The values that a setting takes.
 #[derive(Debug, PartialEq)]
@@ -15,6 +16,10 @@ pub enum Kind {
     OneOf(&'static [&'static str]),
     /// One or more of these, separated by commas.
     SomeOf(&'static [&'static str]),
+    /// As `SomeOf`, or else none.
+    AnyOf(&'static [&'static str]),
+    /// `address:count` pairs separated by commas.
+    AddressLimits,
     /// `*`, or `partition:broker` pairs separated by commas.
     Replicas,
     /// Text that is checked where it is used.
@@ -31,9 +36,11 @@ impl Kind {
             Self::Flag => choose(&["true", "false"], value).map(str::to_owned),
             Self::Int(least) => value.parse::<i32>().ok().filter(|n| *n >= least).map(|n| n.to_string()),
             Self::Long(least) => value.parse::<i64>().ok().filter(|n| *n >= least).map(|n| n.to_string()),
-            Self::Ratio => value.parse::<f64>().ok().filter(|n| (0.0..=1.0).contains(n)).map(|n| n.to_string()),
+            Self::Ratio => value.parse::<f64>().ok().filter(|n| (0.0..=1.0).contains(n)).map(|_| value.to_owned()),
             Self::OneOf(choices) => choose(choices, value).map(str::to_owned),
-            Self::SomeOf(choices) => list(value, |item| choose(choices, item).map(str::to_owned)),
+            Self::AnyOf(_) | Self::AddressLimits if value.is_empty() => Some(String::new()),
+            Self::AddressLimits => list(value, |pair| address_limit(pair).map(|_| pair.to_owned())),
+            Self::SomeOf(choices) | Self::AnyOf(choices) => list(value, |item| choose(choices, item).map(str::to_owned)),
             Self::Replicas if matches!(value, "" | "*") => Some(value.to_owned()),
             Self::Replicas => list(value, |pair| {
                 let (partition, broker) = pair.split_once(':')?;
@@ -44,8 +51,14 @@ impl Kind {
     }
 
     pub fn is_list(&self) -> bool {
-        matches!(self, Self::SomeOf(_) | Self::Replicas)
+        matches!(self, Self::SomeOf(_) | Self::AnyOf(_) | Self::Replicas)
     }
+}
+
+/// Reads one item of [`Kind::AddressLimits`].
+pub fn address_limit(pair: &str) -> Option<(IpAddr, usize)> {
+    let (address, count) = pair.rsplit_once(':')?;
+    Some((address.trim().trim_matches(['[', ']']).parse().ok()?, count.trim().parse().ok()?))
 }
 
 fn choose(choices: &[&'static str], value: &str) -> Option<&'static str> {
@@ -69,6 +82,8 @@ impl fmt::Display for Kind {
             Self::Ratio => write!(f, "a number from 0 to 1"),
             Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
             Self::SomeOf(choices) => write!(f, "one or more of {}", choices.join(", ")),
+            Self::AnyOf(choices) => write!(f, "any of {}", choices.join(", ")),
+            Self::AddressLimits => write!(f, "a list of address:count, with IP addresses and not host names"),
             Self::Replicas => write!(f, "* or a list of partition:broker"),
             Self::Text | Self::Secret => write!(f, "text"),
         }

@@ -1,10 +1,11 @@
 //! Finds the value of a setting that is in force.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use raftsman_ids::NodeId;
 
-use super::{Configs, LISTENER_PREFIX, Setting};
+use super::{Configs, LISTENER_PREFIX, Scope, Setting};
 use crate::Image;
 
 /// The places where a setting may have been given. The most particular one that has it wins.
@@ -69,7 +70,31 @@ impl<'a> Layers<'a> {
     /// The value that was given for this listener alone.
     pub fn of_listener(&self, listener: &str, setting: &Setting) -> Option<&'a str> {
         let key = format!("{LISTENER_PREFIX}{}.{}", listener.to_ascii_lowercase(), setting.node_name()?);
-        self.startup.get(&key).map(String::as_str)
+        self.broker.and_then(|running| running.get(&key)).or(self.startup.get(&key)).map(String::as_str)
+    }
+
+    /// Every config of a topic, with the source of its value.
+    pub fn of_topic(self) -> impl Iterator<Item = (&'a str, Source, &'a str)> {
+        let settings = Scope::Topic.settings().map(move |(name, setting)| (name, self.resolve(setting)));
+        settings.map(|(name, (source, value))| (name, source, value)).chain(self.others(Scope::Topic))
+    }
+
+    /// What was given under a name that the table lacks: an alias, one listener's setting, or a key that is ignored. Tools
+    /// compare it with what they set, so it is read back. Each key comes once, with the value of its most particular layer.
+    pub fn others(&self, scope: Scope) -> impl Iterator<Item = (&'a str, Source, &'a str)> + use<'a> {
+        let layers = match scope {
+            Scope::Topic => vec![(Source::Topic, self.topic)],
+            Scope::Cluster => vec![(Source::Cluster, self.cluster)],
+            Scope::Broker | Scope::Startup => {
+                vec![(Source::Startup, Some(self.startup)), (Source::Cluster, self.cluster), (Source::Broker, self.broker)]
+            }
+        };
+        let given = layers.into_iter().flat_map(|(source, configs)| {
+            configs.into_iter().flatten().map(move |(key, value)| (key.as_str(), (source, value.as_str())))
+        });
+        let mut others = BTreeMap::from_iter(given);
+        scope.settings().for_each(|(name, _)| _ = others.remove(name));
+        others.into_iter().map(|(key, (source, value))| (key, source, value))
     }
 
     /// Whether anyone chose the value, rather than leaving the default.

@@ -1,12 +1,13 @@
 //! Settings, under Kafka's names. Validation, DescribeConfigs and the manual all come from one table.
 
+mod ignored;
 mod kind;
 mod layers;
 mod table;
 mod unsupported;
 mod validate;
 
-pub use kind::Kind;
+pub use kind::{Kind, address_limit};
 pub use layers::{Layers, Source};
 pub use table::*;
 pub use validate::{InvalidSetting, Scope, Validated};

@@ -1,6 +1,6 @@
 //! Every setting, with its type, its default and its description.
 
-use super::Kind::{Flag, Int, Long, OneOf, Ratio, Replicas, Secret, SomeOf, Text};
+use super::Kind::{AddressLimits, AnyOf, Flag, Int, Long, OneOf, Ratio, Replicas, Secret, SomeOf, Text};
 use super::Reach::{Broker, Controlled, Inherited, Startup, Topic};
 use super::Setting;
 
@@ -15,16 +15,26 @@ pub const ORDERED: &[(&Setting, &Setting)] = &[
     (GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS, GROUP_CONSUMER_SESSION_TIMEOUT_MS),
 ];
 
-/// The settings that one listener can have a value of its own for, as `listener.name.<name>.<setting>`.
-pub(super) const PER_LISTENER: &[&Setting] = &[
+/// The settings that one listener can have a value of its own for, as `listener.name.<name>.<setting>`, besides
+/// [`LISTENER_STORES`].
+pub(super) const PER_LISTENER: &[&Setting] = &[SSL_CLIENT_AUTH, SSL_PRINCIPAL_MAPPING_RULES, SASL_ENABLED_MECHANISMS];
+
+/// The settings of a listener's keystore and truststore, which one broker's listener can also be given while it runs.
+pub(super) const LISTENER_STORES: &[&Setting] = &[
     SSL_KEYSTORE_LOCATION,
-    SSL_KEY_LOCATION,
+    SSL_KEYSTORE_PASSWORD,
     SSL_KEYSTORE_TYPE,
+    SSL_KEYSTORE_CERTIFICATE_CHAIN,
+    SSL_KEYSTORE_KEY,
+    SSL_KEY_LOCATION,
+    SSL_KEY_PASSWORD,
     SSL_TRUSTSTORE_LOCATION,
+    SSL_TRUSTSTORE_PASSWORD,
     SSL_TRUSTSTORE_TYPE,
-    SSL_CLIENT_AUTH,
-    SASL_ENABLED_MECHANISMS,
+    SSL_TRUSTSTORE_CERTIFICATES,
 ];
+
+const STORE_TYPES: &[&str] = &["PEM", "PKCS12", "JKS"];
 
 macro_rules! table {
     ($($(#[doc = $doc:literal])+ $constant:ident: $reach:expr, $kind:expr, $default:expr;)+) => {
@@ -64,21 +74,35 @@ table! {
     /// The broker's rack, as `--rack`. A partition's replicas are spread over racks.
     BROKER_RACK: Startup("broker.rack"), Text, "";
 
-    /// A PEM file with the node's certificate and its chain, and its key unless `ssl.key.location` is given.
+    /// A PEM, PKCS #12 or JKS file with the node's certificate and chain, and its key unless that is given apart.
     SSL_KEYSTORE_LOCATION: Startup("ssl.keystore.location"), Text, "";
-    /// A PEM file with the node's private key, unencrypted.
+    /// The password of a PKCS #12 or JKS keystore.
+    SSL_KEYSTORE_PASSWORD: Startup("ssl.keystore.password"), Secret, "";
+    /// It need not be given, since each format begins with bytes of its own.
+    SSL_KEYSTORE_TYPE: Startup("ssl.keystore.type"), OneOf(STORE_TYPES), "PEM";
+    /// The node's certificate and chain as PEM text, in place of a keystore.
+    SSL_KEYSTORE_CERTIFICATE_CHAIN: Startup("ssl.keystore.certificate.chain"), Secret, "";
+    /// The node's private key as PEM text.
+    SSL_KEYSTORE_KEY: Startup("ssl.keystore.key"), Secret, "";
+    /// A PEM file with the node's private key.
     SSL_KEY_LOCATION: Startup("ssl.key.location"), Text, "";
-    /// Only PEM is read.
-    SSL_KEYSTORE_TYPE: Startup("ssl.keystore.type"), OneOf(&["PEM"]), "PEM";
-    /// A PEM file with the authorities whose certificates are trusted, for clients and for other nodes.
+    /// The password of an encrypted private key, if it is not the keystore's.
+    SSL_KEY_PASSWORD: Startup("ssl.key.password"), Secret, "";
+    /// A PEM, PKCS #12 or JKS file with the authorities that are trusted, for clients and for other nodes.
     SSL_TRUSTSTORE_LOCATION: Startup("ssl.truststore.location"), Text, "";
-    /// Only PEM is read.
-    SSL_TRUSTSTORE_TYPE: Startup("ssl.truststore.type"), OneOf(&["PEM"]), "PEM";
+    /// The password of a PKCS #12 or JKS truststore.
+    SSL_TRUSTSTORE_PASSWORD: Startup("ssl.truststore.password"), Secret, "";
+    /// It need not be given, since each format begins with bytes of its own.
+    SSL_TRUSTSTORE_TYPE: Startup("ssl.truststore.type"), OneOf(STORE_TYPES), "PEM";
+    /// The trusted authorities as PEM text, in place of a truststore.
+    SSL_TRUSTSTORE_CERTIFICATES: Startup("ssl.truststore.certificates"), Secret, "";
+    /// The rules that turn a certificate's subject into a user's name, such as `RULE:^CN=([^,]*).*$/$1/L,DEFAULT`.
+    SSL_PRINCIPAL_MAPPING_RULES: Startup("ssl.principal.mapping.rules"), Text, "DEFAULT";
     /// Whether clients of an `SSL` listener show a certificate, whose subject is then their principal.
     SSL_CLIENT_AUTH: Startup("ssl.client.auth"), OneOf(&["none", "requested", "required"]), "none";
-    /// How clients of a SASL listener may log in.
+    /// How clients of a SASL listener may log in. Such a listener refuses to start with `GSSAPI` or `OAUTHBEARER`.
     SASL_ENABLED_MECHANISMS: Startup("sasl.enabled.mechanisms"),
-        SomeOf(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512"]), "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512";
+        AnyOf(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "GSSAPI", "OAUTHBEARER"]), "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512";
     /// The first superuser. If a password is given, a cluster creates it once.
     SASL_BOOTSTRAP_USER: Startup("sasl.bootstrap.user"), Text, "admin";
     /// The first superuser's password, as `RAFTSMAN_BOOTSTRAP_PASSWORD`.
@@ -144,9 +168,13 @@ table! {
     /// How many partitions the consumers' fetches in progress may name between them. Further fetches wait their turn.
     QUEUED_MAX_FETCH_PARTITIONS: Startup("queued.max.fetch.partitions"), Int(1), "200000";
     /// The most client connections. There are never more than fit in half of the open-file limit.
-    MAX_CONNECTIONS: Startup("max.connections"), Int(1), "2147483647";
-    /// How long a connection may be idle before it is closed.
-    CONNECTIONS_MAX_IDLE_MS: Startup("connections.max.idle.ms"), Int(1), "600000";
+    MAX_CONNECTIONS: Broker("max.connections"), Int(1), "2147483647";
+    /// The most client connections from one address.
+    MAX_CONNECTIONS_PER_IP: Broker("max.connections.per.ip"), Int(0), "2147483647";
+    /// The addresses that have a limit of their own, as `address:count,…`.
+    MAX_CONNECTIONS_PER_IP_OVERRIDES: Broker("max.connections.per.ip.overrides"), AddressLimits, "";
+    /// How long a connection may be idle before it is closed; -1 for no limit.
+    CONNECTIONS_MAX_IDLE_MS: Startup("connections.max.idle.ms"), Long(-1), "600000";
     /// The most bytes of records in one fetch response. A larger batch still gets through.
     FETCH_MAX_BYTES: Startup("fetch.max.bytes"), Int(1024), "57671680";
     /// How many consumers' fetch sessions a broker keeps. Further consumers send full fetches.
@@ -155,7 +183,7 @@ table! {
     MAX_INCREMENTAL_FETCH_SESSION_CACHE_PARTITIONS:
         Startup("max.incremental.fetch.session.cache.partitions"), Int(0), "200000";
     /// How long a partition remembers an idempotent producer that has stopped writing.
-    PRODUCER_ID_EXPIRATION_MS: Startup("producer.id.expiration.ms"), Int(1), "86400000";
+    PRODUCER_ID_EXPIRATION_MS: Broker("producer.id.expiration.ms"), Int(1), "86400000";
 
     /// How often logs are checked for segments past their retention.
     LOG_RETENTION_CHECK_INTERVAL_MS: Startup("log.retention.check.interval.ms"), Long(1), "300000";
@@ -170,9 +198,9 @@ table! {
     /// Whether compacted topics are compacted.
     LOG_CLEANER_ENABLE: Startup("log.cleaner.enable"), Flag, "true";
     /// How long the cleaner rests when no log needs compaction.
-    LOG_CLEANER_BACKOFF_MS: Startup("log.cleaner.backoff.ms"), Long(1), "15000";
+    LOG_CLEANER_BACKOFF_MS: Broker("log.cleaner.backoff.ms"), Long(1), "15000";
     /// The most memory for keys, which the cleaner's threads share. A log with more keys takes several passes.
-    LOG_CLEANER_DEDUPE_BUFFER_SIZE: Startup("log.cleaner.dedupe.buffer.size"), Long(1024), "134217728";
+    LOG_CLEANER_DEDUPE_BUFFER_SIZE: Broker("log.cleaner.dedupe.buffer.size"), Long(1024), "134217728";
 
     /// How long a new group waits for more members before its first rebalance.
     GROUP_INITIAL_REBALANCE_DELAY_MS: Startup("group.initial.rebalance.delay.ms"), Int(0), "300";
@@ -202,8 +230,6 @@ table! {
     GROUP_CONSUMER_MAX_SESSION_TIMEOUT_MS: Startup("group.consumer.max.session.timeout.ms"), Int(1), "60000";
     /// The most members in a group with `group.protocol=consumer`. There are never more than 50,000.
     GROUP_CONSUMER_MAX_SIZE: Startup("group.consumer.max.size"), Int(1), "2147483647";
-    /// A group changes protocol only while it has no members, so this cannot be turned on.
-    GROUP_CONSUMER_MIGRATION_POLICY: Startup("group.consumer.migration.policy"), OneOf(&["disabled"]), "disabled";
     /// How far back lag health looks. It should be at least twice the time between a consumer's commits.
     GROUP_LAG_WINDOW_MS: Startup("group.lag.window.ms"), Int(1000), "60000";
     /// For how many partitions of its groups a broker keeps the history of the lag, and reports metrics.
@@ -235,9 +261,6 @@ table! {
     /// How often transactional ids are checked for expiry.
     TRANSACTION_EXPIRY_CHECK_INTERVAL_MS:
         Startup("transaction.remove.expired.transaction.cleanup.interval.ms"), Int(1), "3600000";
-    /// A leader always asks the coordinator before a transaction's first write, so this cannot be turned off.
-    TRANSACTION_PARTITION_VERIFICATION_ENABLE:
-        Startup("transaction.partition.verification.enable"), OneOf(&["true"]), "true";
     /// The partitions of `__transaction_state`, read when it is created.
     TRANSACTION_STATE_LOG_NUM_PARTITIONS: Startup("transaction.state.log.num.partitions"), Int(1), "50";
     /// The replication factor that `__transaction_state` grows to as brokers join.
@@ -247,8 +270,8 @@ table! {
     /// The `segment.bytes` of `__transaction_state`, read when it is created.
     TRANSACTION_STATE_LOG_SEGMENT_BYTES: Startup("transaction.state.log.segment.bytes"), Int(14), "104857600";
 
-    /// Whether old records are deleted by age and size, compacted by key, or both.
-    CLEANUP_POLICY: Inherited("cleanup.policy", "log.cleanup.policy"), SomeOf(&["compact", "delete"]), "delete";
+    /// Whether old records are deleted by age and size, compacted by key, both, or (if it is empty) neither.
+    CLEANUP_POLICY: Inherited("cleanup.policy", "log.cleanup.policy"), AnyOf(&["compact", "delete"]), "delete";
     /// The codec that batches are stored in. `producer` keeps them as they were sent, which costs least.
     COMPRESSION_TYPE: Inherited("compression.type", "compression.type"),
         OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]), "producer";
@@ -276,6 +299,9 @@ table! {
     /// How far behind the broker's clock a record's timestamp may be.
     MESSAGE_TIMESTAMP_BEFORE_MAX_MS:
         Inherited("message.timestamp.before.max.ms", "log.message.timestamp.before.max.ms"), Long(0), NEVER;
+    /// The older name for both of those, which holds for each that has no limit of its own.
+    MESSAGE_TIMESTAMP_DIFFERENCE_MAX_MS:
+        Inherited("message.timestamp.difference.max.ms", "log.message.timestamp.difference.max.ms"), Long(0), NEVER;
     /// Whether records keep the producer's timestamps or get the leader's.
     MESSAGE_TIMESTAMP_TYPE: Inherited("message.timestamp.type", "log.message.timestamp.type"),
         OneOf(&["CreateTime", "LogAppendTime"]), "CreateTime";

@@ -20,17 +20,16 @@ fn what_users_type_is_put_in_one_spelling() {
     let cases = [
         (Scope::Topic, " Cleanup.Policy = Compact , DELETE ", "cleanup.policy=compact,delete"),
         (Scope::Topic, "message.timestamp.type=logappendtime", "message.timestamp.type=LogAppendTime"),
-        (Scope::Topic, "message.format.version=2.8", ""),
-        (
-            Scope::Topic,
-            "message.timestamp.after.max.ms=1;message.timestamp.difference.max.ms=5",
-            "message.timestamp.after.max.ms=1;message.timestamp.before.max.ms=5",
-        ),
-        (Scope::Startup, "log.retention.hours=1;num.io.threads=8", "log.retention.ms=3600000"),
-        (Scope::Startup, "log.retention.hours=1;log.retention.hours=2", "log.retention.ms=7200000"),
-        (Scope::Startup, "log.retention.minutes=1;log.retention.hours=1", "log.retention.ms=60000"),
+        (Scope::Topic, "message.format.version=2.8", "message.format.version=2.8"),
+        (Scope::Topic, "min.cleanable.dirty.ratio=1.0", "min.cleanable.dirty.ratio=1.0"),
+        (Scope::Startup, "zookeeper.ssl.keystore.password=x;listener.name.a.num.network.threads=2", ""),
+        (Scope::Startup, "broker.id=-1;node.id=4", "broker.id=-1;node.id=4"),
+        (Scope::Broker, "listener.name.A.ssl.keystore.location=/k", "listener.name.a.ssl.keystore.location=/k"),
+        (Scope::Startup, "log.retention.hours=1;num.io.threads=8", "log.retention.hours=1;log.retention.ms=3600000;num.io.threads=8"),
+        (Scope::Startup, "log.retention.hours=1;log.retention.hours=2", "log.retention.hours=2;log.retention.ms=7200000"),
+        (Scope::Startup, "log.retention.minutes=1;log.retention.hours=1", "log.retention.hours=1;log.retention.minutes=1;log.retention.ms=60000"),
         (Scope::Startup, "listener.name.HOST.ssl.client.auth=Required", "listener.name.host.ssl.client.auth=required"),
-        (Scope::Startup, "log.retention.hours=-1", "log.retention.ms=-1"),
+        (Scope::Startup, "log.retention.hours=-1", "log.retention.hours=-1;log.retention.ms=-1"),
     ];
     for (scope, given, expected) in cases {
         assert_eq!(validate(scope, given), expected);
@@ -45,6 +44,11 @@ fn a_refusal_names_its_cause() {
         (Scope::Topic, "log.retention.hours=1", "unknown setting"),
         (Scope::Topic, "min.cleanable.dirty.ratio=NaN", "a number from 0 to 1"),
         (Scope::Startup, "listener.name.host.num.partitions=3", "unknown setting"),
+        (Scope::Startup, "remote.log.storage.system.enable=true", "is not supported"),
+        (Scope::Startup, "listener.name.a.max.connections=5", "of all listeners together"),
+        (Scope::Startup, "max.connections.per.ip.overrides=example.com:5", "not host names"),
+        (Scope::Broker, "listener.name.a.ssl.client.auth=none", "cannot be changed while running"),
+        (Scope::Cluster, "listener.name.a.ssl.keystore.location=/k", "set it for that broker"),
         (Scope::Cluster, "num.partitions=3", "cannot be changed while running"),
         (Scope::Broker, "min.insync.replicas=2", "cannot differ between brokers"),
     ];
@@ -52,6 +56,23 @@ fn a_refusal_names_its_cause() {
         let outcome = validate(scope, given);
         assert!(outcome.contains(expected), "{given}: {outcome}");
     }
+}
+
+#[test]
+fn every_fault_is_found_at_once() {
+    let pairs = [("a", "1"), ("num.partitions", "0"), ("log.retention.hours", "x"), ("node.id", "3")];
+    let (valid, faults) = Scope::Startup.validate_all(pairs);
+    assert_eq!((faults.len(), valid.configs["node.id"].as_str()), (3, "3"));
+}
+
+#[test]
+fn keys_outside_the_table_are_read_back_from_their_most_particular_layer() {
+    let startup = Scope::Startup.validate([("num.io.threads", "4"), ("log.roll.hours", "1")]).unwrap().configs;
+    let mut image = Image::default();
+    image.apply(&Change::ConfigureBrokers(None, Scope::Cluster.validate([("num.io.threads", "5")]).unwrap().configs));
+    let others = Vec::from_iter(Layers::new(&startup).running(&image, Some(NodeId(1))).others(Scope::Broker));
+    assert_eq!(others, [("log.roll.hours", Source::Startup, "1"), ("num.io.threads", Source::Cluster, "5")]);
+    assert!(Scope::is_secret("listener.name.a.ssl.key.password") && !Scope::is_secret("num.io.threads"));
 }
 
 #[test]

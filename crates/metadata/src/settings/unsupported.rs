@@ -1,6 +1,6 @@
 //! Kafka's keys that have no counterpart here and would be unsafe to ignore, so that a node refuses to start with them.
 
-use super::LISTENER_PREFIX;
+use super::ignored::{covers, tails};
 
 pub(super) struct Unsupported {
     /// A key that ends in a dot stands for all that begin with it.
@@ -12,6 +12,7 @@ pub(super) struct Unsupported {
 }
 
 const NEVER: fn(&str) -> bool = |_| false;
+const IS_OFF: fn(&str) -> bool = |value| value == "false";
 
 const UNSUPPORTED: &[Unsupported] = &[
     Unsupported {
@@ -20,20 +21,8 @@ const UNSUPPORTED: &[Unsupported] = &[
             "sasl.mechanism.controller.protocol",
             "sasl.mechanism.inter.broker.protocol",
         ],
-        is_met: NEVER,
+        is_met: |value| value == "gssapi",
         instead: "nodes use only the peer listener, which CONTROLLER:SSL in listener.security.protocol.map secures",
-    },
-    Unsupported {
-        keys: &[
-            "ssl.key.password",
-            "ssl.keystore.certificate.chain",
-            "ssl.keystore.key",
-            "ssl.keystore.password",
-            "ssl.truststore.certificates",
-            "ssl.truststore.password",
-        ],
-        is_met: NEVER,
-        instead: "ssl.keystore.location and ssl.truststore.location name files of unencrypted PEM",
     },
     Unsupported {
         keys: &[
@@ -44,7 +33,7 @@ const UNSUPPORTED: &[Unsupported] = &[
             "sasl.oauthbearer.",
             "sasl.server.",
         ],
-        is_met: NEVER,
+        is_met: |value| value.ends_with(".defaultjwtretriever") || value.ends_with(".defaultjwtvalidator"),
         instead: "every mechanism checks the users of `raftsman user`",
     },
     Unsupported { keys: &["delegation.token."], is_met: NEVER, instead: "there are no delegation tokens" },
@@ -54,9 +43,9 @@ const UNSUPPORTED: &[Unsupported] = &[
         instead: "a login lasts until its connection closes or its user is deleted",
     },
     Unsupported {
-        keys: &["principal.builder.class", "ssl.principal.mapping.rules"],
-        is_met: |value| value == "default" || value.ends_with(".defaultkafkaprincipalbuilder"),
-        instead: "a certificate's whole subject is its name",
+        keys: &["principal.builder.class"],
+        is_met: |value| value.ends_with(".defaultkafkaprincipalbuilder"),
+        instead: "ssl.principal.mapping.rules turns a certificate's subject into a name",
     },
     Unsupported {
         keys: &["ssl.enabled.protocols"],
@@ -90,9 +79,39 @@ const UNSUPPORTED: &[Unsupported] = &[
         instead: "ACLs say who may create and configure topics",
     },
     Unsupported {
-        keys: &["max.connection.creation.rate", "max.connections.per.ip", "max.connections.per.ip.overrides"],
+        keys: &["max.connection.creation.rate", "max.connections"],
         is_met: |value| value.parse() == Ok(i32::MAX),
-        instead: "max.connections limits all clients together, and an ACL can deny an address",
+        instead: "max.connections and max.connections.per.ip limit the connections of all listeners together",
+    },
+    Unsupported {
+        keys: &["client.quota.callback.class"],
+        is_met: NEVER,
+        instead: "there are no quotas; max.connections.per.ip limits an address",
+    },
+    Unsupported {
+        keys: &["config.providers", "config.providers."],
+        is_met: NEVER,
+        instead: "write each value itself, or give it in a KAFKA_* variable",
+    },
+    Unsupported {
+        keys: &["cordoned.log.dirs"],
+        is_met: NEVER,
+        instead: "a node has one directory, and `raftsman node decommission` empties it",
+    },
+    Unsupported {
+        keys: &["remote.log.storage.system.enable"],
+        is_met: IS_OFF,
+        instead: "all records are on the brokers' disks, so size those for the whole retention, and remove it",
+    },
+    Unsupported {
+        keys: &["transaction.two.phase.commit.enable"],
+        is_met: IS_OFF,
+        instead: "every transaction ends by transaction.max.timeout.ms, so remove it",
+    },
+    Unsupported {
+        keys: &["zookeeper.metadata.migration.enable"],
+        is_met: IS_OFF,
+        instead: "start a new cluster, and move to it with `raftsman mirror`",
     },
     Unsupported {
         keys: &["zookeeper.connect"],
@@ -104,11 +123,7 @@ const UNSUPPORTED: &[Unsupported] = &[
 impl Unsupported {
     /// The key may be one listener's.
     pub(super) fn find(key: &str) -> Option<&'static Self> {
-        let of_listener = key.strip_prefix(LISTENER_PREFIX).unwrap_or_default();
-        let tails = || of_listener.match_indices('.').map(|(dot, _)| &of_listener[dot + 1..]).chain([key]);
-        let is_named =
-            |known: &&str| tails().any(|tail| tail == *known || known.ends_with('.') && tail.starts_with(known));
-        UNSUPPORTED.iter().find(|unsupported| unsupported.keys.iter().any(is_named))
+        UNSUPPORTED.iter().find(|it| it.keys.iter().any(|known| tails(key).any(|tail| covers(known, tail))))
     }
 
     /// Generators write such keys for every cluster, blank or with Kafka's default.

@@ -1,7 +1,7 @@
 //! Checks the settings that a user gives.
 
 use super::unsupported::Unsupported;
-use super::{Configs, Kind, LISTENER_PREFIX, PER_LISTENER, Reach, Setting, TABLE};
+use super::{Configs, Kind, LISTENER_PREFIX, LISTENER_STORES, PER_LISTENER, Reach, Setting, TABLE, ignored};
 
 /// Where a setting is being given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -17,6 +17,7 @@ pub enum Scope {
 
 #[derive(Debug, Default, PartialEq)]
 pub struct Validated {
+    /// All that was given, with aliases and ignored keys, and the settings that the aliases stand for.
     pub configs: Configs,
     /// Keys that Kafka knows and that mean nothing here. The caller names them, once.
     pub ignored: Vec<String>,
@@ -34,64 +35,23 @@ pub enum InvalidSetting {
     OnlyAtStartup(String),
     #[error("{0} cannot differ between brokers: set it as the default for all, or on a topic")]
     OnlyForAll(String),
+    #[error("{0} is about one broker's files: set it for that broker")]
+    OnlyForOne(String),
     #[error("the value of {0} is longer than {MAX_VALUE_BYTES} bytes")]
     TooLong(String),
-    #[error("a request gives at most {MAX_SETTINGS} settings for one topic or broker")]
+    #[error("a topic or a broker is given at most {MAX_SETTINGS} settings")]
     TooMany,
 }
 
-/// Older keys, the settings that they stand for, and by how much their unit is larger.
-const ALIASES: &[(&str, &[&str], i64)] = &[
-    ("broker.id", &["node.id"], 1),
-    ("log.dir", &["log.dirs"], 1),
+/// Older keys, the setting that each stands for, and by how much its unit is larger.
+const ALIASES: &[(&str, &str, i64)] = &[
+    ("broker.id", "node.id", 1),
+    ("log.dir", "log.dirs", 1),
     // Where several are given the finest unit wins, as in Kafka, so it comes first.
-    ("log.retention.minutes", &["log.retention.ms"], 60_000),
-    ("log.retention.hours", &["log.retention.ms"], 3_600_000),
-    ("log.roll.hours", &["log.roll.ms"], 3_600_000),
-    ("log.roll.jitter.hours", &["log.roll.jitter.ms"], 3_600_000),
-    ("message.timestamp.difference.max.ms", &["message.timestamp.before.max.ms", "message.timestamp.after.max.ms"], 1),
-    (
-        "log.message.timestamp.difference.max.ms",
-        &["log.message.timestamp.before.max.ms", "log.message.timestamp.after.max.ms"],
-        1,
-    ),
-];
-
-/// Keys that Kafka has retired, or that tune what has no counterpart here. Tools copy them from topic to topic.
-const FOREIGN_TOPIC_KEYS: &[&str] = &[
-    "compression.gzip.level",
-    "compression.lz4.level",
-    "compression.zstd.level",
-    "local.retention.bytes",
-    "local.retention.ms",
-    "message.downconversion.enable",
-    "message.format.version",
-    "remote.log.copy.disable",
-    "remote.log.delete.on.disable",
-];
-
-/// Keys that size or tune parts of Kafka which have no counterpart here.
-const FOREIGN_NODE_KEYS: &[&str] = &[
-    "background.threads",
-    "inter.broker.protocol.version",
-    "kafka.metrics.polling.interval.secs",
-    "kafka.metrics.reporters",
-    "log.cleaner.io.buffer.load.factor",
-    "log.cleaner.io.buffer.size",
-    "log.message.downconversion.enable",
-    "log.message.format.version",
-    "metric.reporters",
-    "num.io.threads",
-    "num.network.threads",
-    "num.recovery.threads.per.data.dir",
-    "num.replica.fetchers",
-    "queued.max.requests",
-    "replica.alter.log.dirs.io.max.bytes.per.second",
-    "share.coordinator.state.topic.min.isr",
-    "share.coordinator.state.topic.replication.factor",
-    "socket.receive.buffer.bytes",
-    "socket.send.buffer.bytes",
-    "transaction.state.log.load.buffer.size",
+    ("log.retention.minutes", "log.retention.ms", 60_000),
+    ("log.retention.hours", "log.retention.ms", 3_600_000),
+    ("log.roll.hours", "log.roll.ms", 3_600_000),
+    ("log.roll.jitter.hours", "log.roll.jitter.ms", 3_600_000),
 ];
 
 /// Longer keys are cut before they are compared or quoted. No real key comes near.
@@ -108,34 +68,59 @@ impl Scope {
         self,
         pairs: impl IntoIterator<Item = (&'a str, &'a str)>,
     ) -> Result<Validated, InvalidSetting> {
-        let mut validated = Validated::default();
-        let mut aliased = Vec::new();
+        let (validated, faults) = self.validate_all(pairs);
+        faults.into_iter().next().map_or(Ok(validated), Err)
+    }
+
+    /// As [`Self::validate`], but it goes on past faults. It returns all of them, and what is valid besides.
+    pub fn validate_all<'a>(
+        self,
+        pairs: impl IntoIterator<Item = (&'a str, &'a str)>,
+    ) -> (Validated, Vec<InvalidSetting>) {
+        let (mut validated, mut faults) = (Validated::default(), Vec::new());
         for (earlier, (key, value)) in pairs.into_iter().enumerate() {
-            self.check_size(earlier, key, value)?;
-            let key = canonical(key);
-            let is_harmless = self == Self::Startup && Unsupported::find(&key).is_some_and(|it| it.is_harmless(value));
-            if is_harmless || self.ignores(&key) {
-                validated.ignored.push(key);
-            } else if let Some(rank) = self.alias(&key) {
-                aliased.push((rank, value));
-            } else {
-                let setting = self.of_listener(&key).map_or_else(|| self.setting(&key), Ok)?;
+            if let Err(fault) = self.check_size(earlier, key, value) {
+                return (validated, vec![fault]);
+            }
+            faults.extend(self.add(&mut validated, canonical(key), value).err());
+        }
+        faults.extend(ALIASES.iter().filter_map(|alias| self.resolve_alias(&mut validated.configs, alias).err()));
+        (validated, faults)
+    }
+
+    fn add(self, validated: &mut Validated, key: String, value: &str) -> Result<(), InvalidSetting> {
+        match self.of_listener(&key).map_or_else(|| self.named(&key), Some) {
+            Some(setting) => {
+                let setting = if key.starts_with(LISTENER_PREFIX) { setting } else { self.setting(&key)? };
                 let value = normalize(setting, &key, value)?;
                 validated.configs.insert(key, value);
             }
-        }
-        aliased.reverse();
-        aliased.sort_by_key(|(rank, _)| *rank);
-        for (rank, value) in aliased {
-            let (alias, names, unit) = ALIASES[rank];
-            let scaled = value.trim().parse::<i64>().ok().filter(|_| unit > 1);
-            let scaled = scaled.map(|number| number.saturating_mul(unit).max(-1).to_string());
-            for name in names {
-                let value = normalize(self.setting(name)?, alias, scaled.as_deref().unwrap_or(value))?;
-                validated.configs.entry((*name).to_owned()).or_insert(value);
+            None if self.alias(&key).is_some() => _ = validated.configs.insert(key, value.trim().to_owned()),
+            None if self.ignores(&key) => {
+                validated.configs.extend(ignored::is_kept(&key).then(|| (key.clone(), value.trim().to_owned())));
+                validated.ignored.push(key);
             }
+            None if self == Self::Startup && Unsupported::find(&key).is_some_and(|it| it.is_harmless(value)) => {
+                validated.ignored.push(key);
+            }
+            None => return Err(self.refusal(key)),
         }
-        Ok(validated)
+        Ok(())
+    }
+
+    /// Gives the setting that an alias stands for its value, unless it has one.
+    fn resolve_alias(self, configs: &mut Configs, &(alias, name, unit): &(&str, &str, i64)) -> Result<(), InvalidSetting> {
+        let Some(value) = configs.get(alias).filter(|_| !configs.contains_key(name)) else { return Ok(()) };
+        let scaled = value.parse::<i64>().ok().filter(|_| unit > 1);
+        let scaled = scaled.map(|number| number.saturating_mul(unit).max(-1).to_string());
+        let value = normalize(self.setting(name)?, alias, scaled.as_deref().unwrap_or(value))?;
+        configs.insert(name.to_owned(), value);
+        Ok(())
+    }
+
+    /// Bounds what one topic or broker holds after an edit.
+    pub fn check_count(self, configs: &Configs) -> Result<(), InvalidSetting> {
+        self.check_size(configs.len().saturating_sub(1), "", "")
     }
 
     /// Bounds a request's work, for which every decision waits. `earlier` counts the settings that come before this one.
@@ -149,31 +134,50 @@ impl Scope {
     }
 
     /// The names of the settings that giving `key` sets, and so that deleting it unsets.
-    pub fn names_set_by(self, key: &str) -> Result<Vec<&'static str>, InvalidSetting> {
+    pub fn names_set_by(self, key: &str) -> Result<Vec<String>, InvalidSetting> {
         let key = canonical(key);
         match self.alias(&key) {
-            Some(rank) => Ok(ALIASES[rank].1.to_vec()),
-            None if self.ignores(&key) => Ok(Vec::new()),
-            None => Ok(self.name_of(self.setting(&key)?).into_iter().collect()),
+            Some(name) => Ok(vec![key, name.to_owned()]),
+            None if self.of_listener(&key).is_some() || self.named(&key).is_none() && self.ignores(&key) => Ok(vec![key]),
+            None => self.setting(&key).map(|_| vec![key]),
         }
     }
 
     /// The setting that `key` names, if it can be given here.
     pub fn setting(self, key: &str) -> Result<&'static Setting, InvalidSetting> {
         let key = canonical(key);
-        let Some((_, setting)) = self.settings().find(|(name, _)| *name == key) else {
-            if let Some(Unsupported { instead, .. }) = Unsupported::find(&key) {
-                return Err(InvalidSetting::Unsupported { key, instead });
-            }
-            let names = self.settings().map(|(name, _)| name);
-            let nearest = names.min_by_key(|name| strsim::damerau_levenshtein(name, &key)).unwrap_or_default();
-            return Err(InvalidSetting::Unknown { key, nearest });
-        };
+        let Some(setting) = self.named(&key) else { return Err(self.refusal(key)) };
         match (self, &setting.reach) {
             (Self::Broker | Self::Cluster, Reach::Startup(_)) => Err(InvalidSetting::OnlyAtStartup(key)),
             (Self::Broker, Reach::Controlled(..)) => Err(InvalidSetting::OnlyForAll(key)),
             _ => Ok(setting),
         }
+    }
+
+    /// Whether the value of a node's key, which may be one listener's, is never to be shown.
+    pub fn is_secret(key: &str) -> bool {
+        let setting = Self::Startup.of_listener(key).or_else(|| Self::Startup.named(key));
+        setting.is_some_and(|setting| setting.kind == Kind::Secret)
+    }
+
+    /// Why a key that names no setting here is refused.
+    fn refusal(self, key: String) -> InvalidSetting {
+        if self != Self::Topic && Self::Startup.of_listener(&key).is_some() {
+            return match Self::Broker.of_listener(&key) {
+                Some(_) => InvalidSetting::OnlyForOne(key),
+                None => InvalidSetting::OnlyAtStartup(key),
+            };
+        }
+        if let Some(Unsupported { instead, .. }) = Unsupported::find(&key).filter(|_| self != Self::Topic) {
+            return InvalidSetting::Unsupported { key, instead };
+        }
+        let names = self.settings().map(|(name, _)| name);
+        let nearest = names.min_by_key(|name| strsim::damerau_levenshtein(name, &key)).unwrap_or_default();
+        InvalidSetting::Unknown { key, nearest }
+    }
+
+    fn named(self, key: &str) -> Option<&'static Setting> {
+        self.settings().find(|(name, _)| *name == key).map(|(_, setting)| setting)
     }
 
     /// The settings that a topic, or else a node, has, by the names that they go by there.
@@ -186,17 +190,22 @@ impl Scope {
     }
 
     fn of_listener(self, key: &str) -> Option<&'static Setting> {
-        let (_, name) = key.strip_prefix(LISTENER_PREFIX).filter(|_| self == Self::Startup)?.split_once('.')?;
-        PER_LISTENER.iter().copied().find(|setting| setting.node_name() == Some(name))
+        let (_, name) = key.strip_prefix(LISTENER_PREFIX)?.split_once('.')?;
+        let allowed: &[&[&Setting]] = match self {
+            Self::Startup => &[LISTENER_STORES, PER_LISTENER],
+            Self::Broker => &[LISTENER_STORES],
+            Self::Topic | Self::Cluster => &[],
+        };
+        allowed.iter().copied().flatten().copied().find(|setting| setting.node_name() == Some(name))
     }
 
-    fn alias(self, key: &str) -> Option<usize> {
-        let belongs_here = |wanted| self.settings().any(|(name, _)| name == wanted);
-        ALIASES.iter().position(|(alias, names, _)| *alias == key && belongs_here(names[0]))
+    /// The name of the setting that `key` is an alias of.
+    fn alias(self, key: &str) -> Option<&'static str> {
+        ALIASES.iter().find(|(alias, ..)| *alias == key && self != Self::Topic).map(|(_, name, _)| *name)
     }
 
     fn ignores(self, key: &str) -> bool {
-        if self == Self::Topic { FOREIGN_TOPIC_KEYS.contains(&key) } else { FOREIGN_NODE_KEYS.contains(&key) }
+        if self == Self::Topic { ignored::by_topics(key) } else { ignored::by_nodes(key) }
     }
 }
 

@@ -47,6 +47,7 @@ pub enum ServiceKind {
     Controller,
     Broker,
     Lag,
+    Mirror,
 }
 
 impl Peers {
@@ -111,6 +112,7 @@ impl ServiceKind {
             pb::peer_call::Service::Controller(_) => Self::Controller,
             pb::peer_call::Service::Broker(_) => Self::Broker,
             pb::peer_call::Service::Lag(_) => Self::Lag,
+            pb::peer_call::Service::Mirror(_) => Self::Mirror,
         }
     }
 }

@@ -3,12 +3,11 @@
 use anyhow::ensure;
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use raftsman_security::Login;
 use tonic::metadata::AsciiMetadataValue;
 use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Status};
-
-use crate::client_security::Login;
 
 /// A connection to one node, on which every call carries the user's login.
 pub(crate) type Channel = InterceptedService<tonic::transport::Channel, Authorization>;
@@ -22,7 +21,7 @@ impl Authorization {
         let Some(Login { user, password }) = login else { return Ok(Self(None)) };
         ensure!(!user.contains(':'), "--user cannot hold a colon on the admin API; give the name without `User:`");
         let mut header: AsciiMetadataValue =
-            format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))).parse()?;
+            format!("Basic {}", STANDARD.encode(format!("{user}:{}", password.expose()))).parse()?;
         header.set_sensitive(true);
         Ok(Self(Some(header)))
     }

@@ -58,7 +58,8 @@ pub(crate) struct AdminClient {
 
 impl AdminClient {
     pub(crate) fn new(args: Args) -> anyhow::Result<Self> {
-        let (transport, authorization) = (args.tls.open()?, Authorization::new(args.login.read(None)?)?);
+        let (transport, file) = args.tls.open()?;
+        let authorization = Authorization::new(args.login.read(&file, None)?)?;
         Ok(Self {
             addresses: args.admin,
             failures: BTreeMap::new(),

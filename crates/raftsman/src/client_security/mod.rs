@@ -5,11 +5,12 @@ mod tls_problem;
 use std::env;
 use std::fmt::Display;
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use raftsman_security::{Connector, TlsFiles, read_password};
+use raftsman_node::properties;
+use raftsman_security::{ClientProperties, Connector, Login, Store, TlsStores, read_password};
 
 pub(crate) use self::tls_problem::TlsProblem;
 
@@ -32,6 +33,9 @@ pub(crate) struct TlsArgs {
     /// Its key [default: in the certificate's file]
     #[arg(long, global = true, env = "RAFTSMAN_TLS_KEY", value_name = "FILE", help_heading = HEADING)]
     tls_key: Option<PathBuf>,
+    /// Take TLS and the login from a Kafka client's properties file; the other flags beat it
+    #[arg(long, global = true, env = "RAFTSMAN_COMMAND_CONFIG", value_name = "FILE", help_heading = HEADING)]
+    command_config: Option<PathBuf>,
 }
 
 #[derive(Default, clap::Args)]
@@ -50,31 +54,35 @@ pub(crate) struct LoginArgs {
 #[derive(Clone, Default)]
 pub(crate) struct Transport {
     pub(crate) connector: Connector,
-    /// The files that TLS uses, if it is on.
-    pub(crate) tls_files: Option<TlsFiles>,
-}
-
-#[derive(Clone)]
-pub(crate) struct Login {
-    pub(crate) user: String,
-    pub(crate) password: String,
+    /// The stores that TLS uses, if it is on.
+    pub(crate) stores: Option<TlsStores>,
 }
 
 impl TlsArgs {
-    pub(crate) fn open(&self) -> anyhow::Result<Transport> {
-        let Self { tls_ca: authorities, tls_cert: certificate, tls_key: key } = self.clone();
+    /// Also returns what `--command-config` holds.
+    pub(crate) fn open(&self) -> anyhow::Result<(Transport, ClientProperties)> {
+        let file = read_properties(self.command_config.as_deref())?;
+        let [authorities, certificate, key] = [&self.tls_ca, &self.tls_cert, &self.tls_key].map(|path| path.as_ref().map(Store::file));
         ensure!(key.is_none() || certificate.is_some(), "--tls-key needs --tls-cert");
-        ensure!(certificate.is_none() || authorities.is_some(), "--tls-cert needs --tls-ca, which turns TLS on");
-        Transport::new(authorities.is_some().then_some(TlsFiles { certificate, key, authorities }))
+        let Some(mut stores) = file.tls.clone().or(authorities.is_some().then(TlsStores::default)) else {
+            ensure!(certificate.is_none(), "--tls-cert needs --tls-ca, which turns TLS on");
+            return Ok((Transport::default(), file));
+        };
+        stores.authorities = authorities.or(stores.authorities);
+        if certificate.is_some() {
+            (stores.certificate, stores.key) = (certificate, key);
+        }
+        Ok((Transport::new(Some(stores))?, file))
     }
 }
 
 impl LoginArgs {
-    /// The login that the flags ask for. The password is looked for only if the caller does not have it already.
-    pub(crate) fn read(&self, password: Option<&str>) -> anyhow::Result<Option<Login>> {
-        let Some(user) = self.own_user.clone() else { return Ok(None) };
+    /// The login that the flags ask for, or else the file. The password is looked for only if the caller does not have
+    /// it already.
+    pub(crate) fn read(&self, file: &ClientProperties, password: Option<&str>) -> anyhow::Result<Option<Login>> {
+        let Some(user) = self.own_user.clone() else { return Ok(file.login.clone().map(|(_, login)| login)) };
         let password = password.map_or_else(|| self.password(&user), |known| Ok(known.into()))?;
-        Ok(Some(Login { user, password }))
+        Ok(Some(Login { user, password: password.into() }))
     }
 
     fn password(&self, user: &str) -> anyhow::Result<String> {
@@ -95,13 +103,17 @@ impl LoginArgs {
 }
 
 impl Transport {
-    /// Reads the TLS files. An error names the file that cannot be used.
-    pub(crate) fn new(files: Option<TlsFiles>) -> anyhow::Result<Self> {
-        Ok(Self {
-            connector: files.clone().map(Connector::encrypting).transpose()?.unwrap_or_default(),
-            tls_files: files,
-        })
+    /// Reads the stores. An error names the one that cannot be used.
+    pub(crate) fn new(stores: Option<TlsStores>) -> anyhow::Result<Self> {
+        Ok(Self { connector: stores.clone().map(Connector::encrypting).transpose()?.unwrap_or_default(), stores })
     }
+}
+
+/// Reads a Kafka client's properties file. With none, there is no TLS and no login.
+pub(crate) fn read_properties(path: Option<&Path>) -> anyhow::Result<ClientProperties> {
+    let Some(path) = path else { return Ok(ClientProperties::default()) };
+    let read = || anyhow::Ok(ClientProperties::parse(properties::read(path)?)?);
+    read().with_context(|| format!("cannot use {}", path.display()))
 }
 
 /// Says which node a problem with TLS or with a login was met at.

@@ -4,7 +4,7 @@ use std::io;
 use std::time::Duration;
 
 use raftsman_metadata::Address;
-use raftsman_security::AppProtocol;
+use raftsman_security::{AppProtocol, describe_tls_error};
 use rustls::{AlertDescription, CertificateError};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
@@ -33,7 +33,7 @@ pub(crate) enum TlsProblem {
     #[error("its certificate is for other hosts\nReach it by a name in its certificate, or issue one for this name.")]
     OtherHost,
     #[error("its certificate cannot be used: {0}\nGive the node another.")]
-    Unusable(CertificateError),
+    Unusable(String),
     #[error("it needs a client certificate\nGive one in --tls-cert or RAFTSMAN_TLS_CERT.")]
     NeedsCertificate,
     #[error(
@@ -53,7 +53,7 @@ impl TlsProblem {
                 Fault::UnknownIssuer | Fault::BadSignature => Self::Untrusted,
                 Fault::ExpiredContext { .. } | Fault::NotValidYetContext { .. } => Self::Expired,
                 Fault::NotValidForName | Fault::NotValidForNameContext { .. } => Self::OtherHost,
-                other => Self::Unusable(other.clone()),
+                _ => Self::Unusable(describe_tls_error(error)),
             },
             rustls::Error::AlertReceived(Alert::CertificateRequired) => Self::NeedsCertificate,
             rustls::Error::AlertReceived(Alert::CertificateExpired) => Self::ClientExpired,
@@ -75,7 +75,7 @@ impl Transport {
         let look = async {
             match self.greet(address, app_protocol).await {
                 Ok(first) => (first == TLS_ALERT).then_some(TlsProblem::NeedsTls),
-                Err(_) if self.tls_files.is_none() => None,
+                Err(_) if self.stores.is_none() => None,
                 Err(error) => match TlsProblem::of_certificates(&error) {
                     None => {
                         let first = Self::default().greet(address, app_protocol).await.ok()?;

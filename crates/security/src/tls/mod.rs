@@ -1,6 +1,9 @@
-//! TLS from PEM files, which are read again while the node runs.
+//! TLS from keystores and truststores, which are read again while the node runs.
 
-mod files;
+mod configs;
+mod errors;
+mod mapping;
+mod stores;
 mod subject;
 #[cfg(test)]
 mod tests;
@@ -19,16 +22,17 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 use tonic::transport::{Channel, Endpoint};
 use tracing::{info, warn};
 
-use self::files::Contents;
-pub use self::files::TlsFiles;
+pub use self::errors::describe_tls_error;
+pub(crate) use self::mapping::MappingRules;
+use self::stores::Contents;
+pub use self::stores::{Store, TlsStores};
 use crate::{AppProtocol, Principal, SetupError, Socket};
 
 const HTTP2: &[u8] = b"h2";
 const HTTP1: &[u8] = b"http/1.1";
 
-/// A set of PEM files, and the TLS configurations that were last made from them.
+/// The TLS configurations that were last made from a set of stores.
 pub(crate) struct Tls {
-    files: TlsFiles,
     role: Role,
     current: ArcSwap<Configs>,
     /// What the files held when they were last read, so that each change is applied and logged once.
@@ -58,16 +62,16 @@ struct Configs {
 pub struct Connector(pub(crate) Option<Arc<Tls>>);
 
 impl Tls {
-    pub(crate) fn load(files: TlsFiles, role: Role) -> Result<Arc<Self>, SetupError> {
-        let contents = files.read()?;
+    pub(crate) fn load(stores: TlsStores, role: Role) -> Result<Arc<Self>, SetupError> {
+        let contents = stores.read()?;
         let current = ArcSwap::from_pointee(Configs::new(&contents, role)?);
-        Ok(Arc::new(Self { files, role, current, seen: Mutex::new(Ok(contents)) }))
+        Ok(Arc::new(Self { role, current, seen: Mutex::new(Ok(contents)) }))
     }
 
     /// Reloads the files for new connections, if they have changed. If they cannot be used, as when only one of a pair
     /// has been replaced yet, the old ones stay in force. Blocks on the disk.
-    pub(crate) fn reload(&self, listener: &str) {
-        let (found, mut seen) = (self.files.read(), self.seen.lock());
+    pub(crate) fn reload(&self, listener: &str, stores: Result<TlsStores, SetupError>) {
+        let (found, mut seen) = (stores.and_then(|stores| stores.read()), self.seen.lock());
         if found == *seen {
             return;
         }
@@ -125,8 +129,8 @@ impl Configs {
 }
 
 impl Connector {
-    pub fn encrypting(files: TlsFiles) -> Result<Self, SetupError> {
-        Ok(Self(Some(Tls::load(files, Role::Client)?)))
+    pub fn encrypting(stores: TlsStores) -> Result<Self, SetupError> {
+        Ok(Self(Some(Tls::load(stores, Role::Client)?)))
     }
 
     /// A gRPC channel that connects when it is first used, and again after a failure.

@@ -51,7 +51,7 @@ impl Files {
 
     /// The name under which `listener_security` lets in a node that trusts these files' authority.
     async fn accepted(&self, listener_security: &ListenerSecurity, certificate: Option<PathBuf>) -> Option<String> {
-        let connector = Connector::encrypting(TlsFiles { certificate, key: None, authorities: Some(self.path("ca")) });
+        let connector = Connector::encrypting(TlsStores { certificate: certificate.map(Store::file), authorities: Some(Store::file(self.path("ca"))), ..TlsStores::default() });
         let (connector, listener) =
             (connector.unwrap(), BoundPort::bind("127.0.0.1", 0).await.unwrap().listen(1).unwrap());
         let address = listener.local_addr().unwrap().to_string().parse().unwrap();

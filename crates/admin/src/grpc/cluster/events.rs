@@ -112,6 +112,7 @@ fn translate(happened: &Event) -> ClusterEvent {
         Event::TopicCreated { topic, .. }
         | Event::TopicGrown { topic, .. }
         | Event::TopicDeleted(topic)
+        | Event::TopicPromoted(topic)
         | Event::TopicConfigured { topic, .. } => of_topic(topic),
         Event::Partition { name, before, after } => ClusterEvent {
             partition: name.index,
@@ -124,6 +125,8 @@ fn translate(happened: &Event) -> ClusterEvent {
         | Event::CredentialsSet(_)
         | Event::UserDeleted(_)
         | Event::LevelSet(_)
+        | Event::MirrorCreated(_)
+        | Event::MirrorDeleted(_)
         | Event::AclCreated(_)
         | Event::AclDeleted(_) => blank,
     }
@@ -148,6 +151,7 @@ fn kind(event: &Event) -> EventKind {
         Event::CredentialsSet(_) | Event::UserDeleted(_) => EventKind::UserChanged,
         Event::AclCreated(_) | Event::AclDeleted(_) => EventKind::AclChanged,
         Event::LevelSet(_) => EventKind::MetadataLevelChanged,
+        Event::MirrorCreated(_) | Event::MirrorDeleted(_) | Event::TopicPromoted(_) => EventKind::MirrorChanged,
         Event::ManyPartitions { .. } => EventKind::ManyPartitionsChanged,
     }
 }

@@ -1,6 +1,7 @@
 //! The group coordinator's entry points, with one handler for each request and event.
 
 mod loader;
+mod mirrored;
 mod transactional;
 
 use std::collections::BTreeMap;
@@ -12,6 +13,7 @@ use raftsman_metadata::Image;
 use raftsman_metadata::acl::{PatternType, ResourceType};
 
 pub use self::loader::Loader;
+pub use self::mirrored::MirroredOffset;
 use self::transactional::GroupsByProducer;
 use crate::budget::Charge;
 use crate::deadlines::Deadlines;

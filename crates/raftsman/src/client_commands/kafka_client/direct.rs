@@ -1,21 +1,20 @@
 //! Connections that do not go through librdkafka, and are secured as its options say.
 
 use std::io;
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, anyhow, bail};
 use kafka_protocol::messages::SaslHandshakeRequest;
 use raftsman_metadata::Address;
 use raftsman_security::sasl::Mechanism;
-use raftsman_security::{AppProtocol, SecurityProtocol, TlsFiles};
+use raftsman_security::{AppProtocol, Login, SecurityProtocol, TlsStores};
 use raftsman_wire::Connection;
 use rdkafka::ClientConfig;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 
-use super::security::{self, AUTHORITIES, CERTIFICATE, KEY, MECHANISM, PASSWORD, PROTOCOL, USER};
-use crate::client_security::{LOGIN_HINT, Login, TlsProblem, Transport, cannot_connect};
+use super::security::{self, MECHANISM, PASSWORD, PROTOCOL, USER};
+use crate::client_security::{LOGIN_HINT, TlsProblem, Transport, cannot_connect};
 use crate::output::commas;
 
 /// How long the diagnosis of one broker may take.
@@ -52,9 +51,8 @@ impl DirectConnector {
         let needed = |option| config.get(option).with_context(|| format!("it needs {option}"));
         let protocol: SecurityProtocol =
             config.get(PROTOCOL).map_or(Ok(SecurityProtocol::Plaintext), str::parse).map_err(|why| anyhow!("{why}"))?;
-        let [certificate, key, authorities] =
-            [CERTIFICATE, KEY, AUTHORITIES].map(|it| config.get(it).map(PathBuf::from));
-        let transport = Transport::new(protocol.has_tls().then_some(TlsFiles { certificate, key, authorities }))?;
+        let stores = protocol.has_tls().then(|| TlsStores::from_settings(|option| config.get(option)));
+        let transport = Transport::new(stores.transpose()?)?;
         let login = || {
             let mechanism = needed(MECHANISM)?.parse().map_err(|why| anyhow!("{MECHANISM}: {why}"))?;
             anyhow::Ok((mechanism, Login { user: needed(USER)?.into(), password: needed(PASSWORD)?.into() }))
@@ -65,7 +63,7 @@ impl DirectConnector {
     pub(crate) async fn connect(&self, address: &Address) -> io::Result<Connection> {
         let mut connection = Connection::new(self.transport.connector.connect(address, AppProtocol::Kafka).await?);
         if let Some((mechanism, Login { user, password })) = &self.login {
-            connection.log_in(*mechanism, user, password).await?;
+            connection.log_in(*mechanism, user, password.expose()).await?;
         }
         Ok(connection)
     }

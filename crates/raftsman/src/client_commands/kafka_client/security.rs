@@ -1,15 +1,20 @@
 //! The security flags, as librdkafka's options.
 
+use raftsman_metadata::{Scram, SourceTls};
 use raftsman_security::sasl::Mechanism;
-use raftsman_security::{SecurityProtocol, TlsFiles};
+use raftsman_security::{Login, SecurityProtocol};
 use rdkafka::ClientConfig;
 
-use crate::client_security::{HEADING, Login, LoginArgs, TlsArgs};
+use crate::client_security::{HEADING, LoginArgs, TlsArgs};
 
 pub(super) const PROTOCOL: &str = "security.protocol";
-pub(super) const AUTHORITIES: &str = "ssl.ca.location";
-pub(super) const CERTIFICATE: &str = "ssl.certificate.location";
-pub(super) const KEY: &str = "ssl.key.location";
+/// The authorities, the certificate and the key, each as a file and as PEM itself.
+const STORES: [[&str; 2]; 3] = [
+    ["ssl.ca.location", "ssl.ca.pem"],
+    ["ssl.certificate.location", "ssl.certificate.pem"],
+    ["ssl.key.location", "ssl.key.pem"],
+];
+const HOST_CHECK: &str = "ssl.endpoint.identification.algorithm";
 pub(super) const MECHANISM: &str = "sasl.mechanism";
 pub(super) const USER: &str = "sasl.username";
 pub(super) const PASSWORD: &str = "sasl.password";
@@ -21,46 +26,46 @@ pub(super) struct Args {
     tls: TlsArgs,
     #[command(flatten)]
     login: LoginArgs,
-    /// How to log in: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512
+    /// How to log in: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 [default: SCRAM-SHA-512]
     #[arg(long, env = "RAFTSMAN_SASL_MECHANISM", value_name = "NAME", help_heading = HEADING)]
-    #[arg(default_value = "SCRAM-SHA-512")]
-    sasl_mechanism: Mechanism,
+    sasl_mechanism: Option<Mechanism>,
 }
 
 impl Args {
     /// Adds the options that the flags stand for, unless `config` has them already.
     pub(super) fn fill_in(&self, config: &mut ClientConfig) -> anyhow::Result<()> {
-        let (transport, login) = (self.tls.open()?, self.login.read(config.get(PASSWORD))?);
-        let mut offer = |option, value: &str| {
-            if config.get(option).is_none() {
-                config.set(option, value);
+        let (transport, file) = self.tls.open()?;
+        let login = self.login.read(&file, config.get(PASSWORD))?;
+        let mut offer = |names: &[&str], value: &str| {
+            if !value.is_empty() && names.iter().all(|name| config.get(name).is_none()) {
+                config.set(names[names.len() - 1], value);
             }
         };
-        let protocol = match (&transport.tls_files, &login) {
+        let protocol = match (&transport.stores, &login) {
             (None, None) => return Ok(()),
             (Some(_), None) => SecurityProtocol::Ssl,
             (None, Some(_)) => SecurityProtocol::SaslPlaintext,
             (Some(_), Some(_)) => SecurityProtocol::SaslSsl,
         };
-        offer(PROTOCOL, &protocol.to_string());
+        offer(&[PROTOCOL], &protocol.to_string());
         if let Some(Login { user, password }) = &login {
-            offer(MECHANISM, self.sasl_mechanism.name());
-            offer(USER, user);
-            offer(PASSWORD, password);
+            let mechanism = self.sasl_mechanism.or(file.login.map(|(mechanism, _)| mechanism));
+            offer(&[MECHANISM], mechanism.unwrap_or(Mechanism::Scram(Scram::Sha512)).name());
+            offer(&[USER], user);
+            offer(&[PASSWORD], password.expose());
         }
-        if let Some(TlsFiles { certificate, key, authorities }) = &transport.tls_files {
-            let key = key.as_ref().or(certificate.as_ref());
-            for (option, path) in [(AUTHORITIES, authorities.as_ref()), (CERTIFICATE, certificate.as_ref()), (KEY, key)]
-            {
-                path.inspect(|path| offer(option, &path.to_string_lossy()));
-            }
+        // librdkafka reads no JKS, so it is given what the stores hold.
+        if let Some(SourceTls { authorities, certificate, key, accepts_any_host }) = transport.stores.map(|it| it.to_pem()).transpose()? {
+            STORES.iter().zip([&*authorities, &certificate, key.expose()]).for_each(|(names, pem)| offer(names, pem));
+            offer(&[HOST_CHECK], if accepts_any_host { "none" } else { "" });
         }
         Ok(())
     }
 }
 
-/// Whether `option` is one of TLS or SASL that only `-X` can set.
+/// Whether `option` is one of TLS or SASL that only librdkafka follows.
 pub(super) fn has_no_flag(option: &str) -> bool {
     (option.contains("ssl.") || option.contains("sasl."))
-        && ![AUTHORITIES, CERTIFICATE, KEY, MECHANISM, USER, PASSWORD].contains(&option)
+        && !STORES.as_flattened().contains(&option)
+        && ![HOST_CHECK, MECHANISM, USER, PASSWORD].contains(&option)
 }

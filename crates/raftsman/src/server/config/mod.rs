@@ -17,7 +17,7 @@ use anyhow::{bail, ensure};
 use clap::ValueEnum;
 use raftsman_ids::NodeId;
 use raftsman_metadata::settings::{
-    ADVERTISED_LISTENERS, BROKER_RACK, CONTROLLER_QUORUM_BOOTSTRAP_SERVERS, CONTROLLER_QUORUM_VOTERS, LISTENERS,
+    ADVERTISED_LISTENERS, BROKER_RACK, CONTROLLER_QUORUM_BOOTSTRAP_SERVERS, CONTROLLER_QUORUM_VOTERS, InvalidSetting, LISTENERS,
     LOG_DIRS, Layers, NODE_ID, PROCESS_ROLES, SASL_BOOTSTRAP_PASSWORD,
 };
 use raftsman_metadata::{Address, Listener, Node, Roles};
@@ -51,6 +51,21 @@ impl Resolved {
     /// A listener on every interface advertises `host_name`.
     pub(super) fn from_sources(args: Args, variables: &Variables, host_name: &str) -> anyhow::Result<Self> {
         let mut sources = Sources::read(&args, variables)?;
+        let (faults, ignored) = (std::mem::take(&mut sources.faults), commas(&sources.ignored));
+        let resolved = Self::resolve(args, variables, host_name, sources);
+        if faults.is_empty() {
+            return resolved;
+        }
+        // What goes wrong for want of a value that was refused is no fault of its own.
+        let is_whole = !faults.iter().any(|(_, fault)| matches!(fault, InvalidSetting::Value { .. }));
+        let mut lines = Vec::from_iter(faults.iter().map(|(origin, fault)| format!("{origin}: {fault}")));
+        lines.extend(resolved.err().filter(|_| is_whole).map(|error| format!("{error:#}")));
+        lines.extend((!ignored.is_empty()).then(|| format!("these have no counterpart here, and can stay: {ignored}")));
+        bail!("{}", lines.join("\n"))
+    }
+
+    fn resolve(args: Args, variables: &Variables, host_name: &str, mut sources: Sources) -> anyhow::Result<Self> {
+        sources.check_orders()?;
         if let Some(password) = sources.flag(SASL_BOOTSTRAP_PASSWORD, variables.get(variables::BOOTSTRAP_PASSWORD)) {
             sources.record(SASL_BOOTSTRAP_PASSWORD, password);
         }

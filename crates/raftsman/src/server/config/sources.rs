@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, anyhow, ensure};
 use raftsman_metadata::settings::{
-    ADVERTISED_LISTENERS, Configs, LISTENERS, Layers, ORDERED, Scope, Setting, Validated,
+    ADVERTISED_LISTENERS, Configs, InvalidSetting, LISTENERS, Layers, ORDERED, Scope, Setting, Validated,
 };
 use raftsman_node::properties;
 
@@ -23,6 +23,8 @@ pub(super) struct Sources {
     pub(super) unread: Vec<String>,
     /// All that any source says, whether or not a stronger one beats it.
     pub(super) given: Vec<Given>,
+    /// The keys and values that are refused, each after its origin.
+    pub(super) faults: Vec<(String, InvalidSetting)>,
     /// Where each setting came from, for errors.
     origins: Configs,
 }
@@ -44,17 +46,17 @@ impl Sources {
         let default_file = default_file.filter(|path| path.try_exists().unwrap_or(true));
         let file = args.config.as_deref().or(default_file.as_deref());
         if let Some(path) = file {
-            sources.add(&path.display().to_string(), &read_file(path)?)?;
+            sources.add(&path.display().to_string(), &read_file(path)?);
         }
         let kafkas = variables.kafkas()?;
         sources.unread = kafkas.unread;
         let pairs = Vec::from_iter(kafkas.given.iter().map(|one| (one.key.clone(), one.value.clone())));
-        sources.add("KAFKA_*", &pairs)?;
+        sources.add("KAFKA_*", &pairs);
+        sources.faults.extend(kafkas.faults);
         // Two variables may spell one setting.
         kafkas.given.iter().for_each(|one| sources.note_if_valid(&one.origin, &one.key, &one.value));
-        sources.add(variables::SET, &variables.set_pairs()?)?;
-        sources.add(SET_FLAG, &args.set)?;
-        ORDERED.iter().try_for_each(|(lower, higher)| sources.check_order(lower, higher))?;
+        sources.add(variables::SET, &variables.set_pairs()?);
+        sources.add(SET_FLAG, &args.set);
 
         // clap shows only a flag where its variable is set too.
         for (setting, variable, flag, flagged) in [
@@ -86,6 +88,10 @@ impl Sources {
         self.given.push(Given { origin: origin.to_owned(), key: key.to_owned(), value: value.to_owned() });
     }
 
+    pub(super) fn check_orders(&self) -> anyhow::Result<()> {
+        ORDERED.iter().try_for_each(|(lower, higher)| self.check_order(lower, higher))
+    }
+
     fn check_order(&self, lower: &Setting, higher: &Setting) -> anyhow::Result<()> {
         let [low, high] = [lower, higher].map(|setting| Layers::new(&self.settings).number(setting));
         ensure!(low <= high, "{}, which is {low}, must not be above {}, which is {high}", name(lower), name(higher));
@@ -93,14 +99,14 @@ impl Sources {
     }
 
     /// Each source is validated alone, so that an alias in a stronger one beats the main name in a weaker.
-    fn add(&mut self, origin: &str, pairs: &[(String, String)]) -> anyhow::Result<()> {
+    fn add(&mut self, origin: &str, pairs: &[(String, String)]) {
         let pairs = pairs.iter().map(|(key, value)| (key.as_str(), value.as_str()));
-        let valid = Scope::Startup.validate(pairs).with_context(|| origin.to_owned())?;
+        let (valid, faults) = Scope::Startup.validate_all(pairs);
+        self.faults.extend(faults.into_iter().map(|fault| (origin.to_owned(), fault)));
         valid.configs.iter().for_each(|(key, value)| self.note(origin, key, value));
         self.origins.extend(valid.configs.keys().map(|key| (key.clone(), origin.to_owned())));
         self.settings.extend(valid.configs);
         self.ignored.extend(valid.ignored);
-        Ok(())
     }
 
     pub(super) fn text(&self, setting: &Setting) -> &str {

@@ -35,6 +35,8 @@ pub(super) struct KafkaVariables {
     pub(super) given: Vec<Given>,
     /// The names of those that stand for no setting, such as `KAFKA_HOME` and Kubernetes' `KAFKA_PORT`.
     pub(super) unread: Vec<String>,
+    /// The variables that are refused.
+    pub(super) faults: Vec<(String, InvalidSetting)>,
 }
 
 impl Variables {
@@ -79,8 +81,10 @@ impl Variables {
                 continue;
             }
             let value = properties::unescape(value).with_context(|| name.clone())?;
-            Scope::Startup.validate([(key.as_str(), value.as_str())]).with_context(|| name.clone())?;
-            found.given.push(Given { origin: name.clone(), key, value });
+            match Scope::Startup.validate([(key.as_str(), value.as_str())]) {
+                Ok(_) => found.given.push(Given { origin: name.clone(), key, value }),
+                Err(fault) => found.faults.push((name.clone(), fault)),
+            }
         }
         Ok(found)
     }

@@ -1,0 +1,82 @@
+//! Offsets that a mirror has read from the same group in another cluster.
+
+use std::time::Duration;
+
+use raftsman_ids::{Offset, PartitionId, Timestamp};
+
+use super::Shard;
+use crate::groups::context::Context;
+use crate::groups::group::Group;
+use crate::groups::records::GroupRecord;
+use crate::groups::{CommittedOffset, GroupError, GroupState};
+use crate::record::reader::fits_a_string;
+use crate::{Now, Response};
+
+/// A group counts as active for this long after a commit here, since a consumer that assigns itself partitions is no
+/// member.
+const ACTIVE_AFTER_COMMIT: Duration = Duration::from_mins(1);
+
+#[derive(Clone, Copy, Debug)]
+pub struct MirroredOffset<'a> {
+    pub partition: PartitionId,
+    pub offset: Offset,
+    pub metadata: &'a str,
+}
+
+impl Shard {
+    /// Takes over the offsets that the source had at `read_at`, in the topics that are still mirrored. Returns whether the
+    /// group now has them all: one that is active here keeps its own, and none that was committed here moves back.
+    pub fn handle_mirrored_offsets(
+        &mut self,
+        now: Now,
+        group: &str,
+        offsets: &[MirroredOffset<'_>],
+        read_at: Timestamp,
+    ) -> Response<Result<bool, GroupError>> {
+        Response::once_committed(self.with_group(now, group, |group, ctx| take_over(group, ctx, offsets, read_at)))
+    }
+}
+
+fn take_over(
+    group: &mut Group,
+    ctx: &mut Context,
+    offsets: &[MirroredOffset<'_>],
+    read_at: Timestamp,
+) -> Result<bool, GroupError> {
+    if !fits_a_string(ctx.group) || !offsets.iter().all(|copied| fits_a_string(copied.metadata)) {
+        return Err(GroupError::OffsetMetadataTooLarge);
+    }
+    let is_active = is_active(group, ctx.now.wall);
+    let (mut due, mut has_all) = (Vec::new(), true);
+    for &MirroredOffset { partition: id, offset, metadata } in offsets {
+        let Some(topic) = ctx.image.topic(id.topic).filter(|topic| ctx.image.is_mirrored(&topic.name)) else {
+            continue;
+        };
+        let held = group.offsets.get(&topic.name, id.index);
+        let is_same = held.is_some_and(|held| held.offset == offset && *held.metadata == *metadata);
+        let may_replace = |held: &CommittedOffset| if held.is_mirrored { held.at <= read_at } else { held.offset < offset };
+        // An offset that never changes is written again, or it would expire here while the source keeps it.
+        let is_ageing = held.is_some_and(|held| read_at.since(held.at) > ctx.config.offsets_retention / 2);
+        if is_active || !held.is_none_or(may_replace) {
+            has_all &= is_same;
+        } else if !is_same || is_ageing {
+            let (metadata, topic_id) = (metadata.into(), Some(id.topic));
+            let committed =
+                CommittedOffset { offset, leader_epoch: None, metadata, at: read_at, expires: None, topic_id, is_mirrored: true };
+            due.push((topic.partition_name(id.index), committed));
+        }
+    }
+    let growth = group.offsets.growth(due.iter().map(|(partition, committed)| (partition, &*committed.metadata)));
+    if !due.is_empty() && !ctx.account.admits_offsets(ctx.config, ctx.group, growth) {
+        return Err(GroupError::InvalidCommitOffsetSize);
+    }
+    group.write(ctx, due.into_iter().map(|(partition, committed)| GroupRecord::Offset(partition, Some(committed))).collect());
+    Ok(has_all)
+}
+
+fn is_active(group: &Group, now: Timestamp) -> bool {
+    let is_recent = |held: &CommittedOffset| !held.is_mirrored && now.since(held.at) < ACTIVE_AFTER_COMMIT;
+    group.membership.state() != GroupState::Empty
+        || !group.pending.is_empty()
+        || group.offsets.iter().any(|(_, held)| is_recent(held))
+}

@@ -1,0 +1,52 @@
+//! The keys of Kafka 3.9 and 4.3 that mean nothing here, and that it is harmless to accept.
+
+use super::LISTENER_PREFIX;
+use super::unsupported::Unsupported;
+
+/// Keys that Kafka has retired, or that tune what has no counterpart here. Tools copy them from topic to topic.
+const BY_TOPICS: &[&str] = &[
+    "compression.gzip.level",
+    "compression.lz4.level",
+    "compression.zstd.level",
+    "local.retention.bytes",
+    "local.retention.ms",
+    "message.downconversion.enable",
+    "message.format.version",
+    "remote.log.copy.disable",
+    "remote.log.delete.on.disable",
+];
+
+/// Keys that size or tune parts of Kafka which have no counterpart here, one on each line.
+const BY_NODES: &str = include_str!("ignored-by-nodes.txt");
+
+/// Families of keys that can hold passwords, so that their values are not kept to be read back.
+const DISCARDED: &[&str] = &["password.encoder.", "rlmm.config.", "rsm.config.", "zookeeper."];
+
+pub(super) fn by_topics(key: &str) -> bool {
+    BY_TOPICS.contains(&key)
+}
+
+/// The key may be one listener's. One that is listed by name beats a refusal of its family, and a refusal beats a
+/// family that is listed.
+pub(super) fn by_nodes(key: &str) -> bool {
+    let mut listed = BY_NODES.lines().chain(DISCARDED.iter().copied());
+    let is_refused = Unsupported::find(key).is_some();
+    listed.any(|known| tails(key).any(|tail| tail == known || !is_refused && covers(known, tail)))
+}
+
+/// Whether an ignored key's value is kept to be read back.
+pub(super) fn is_kept(key: &str) -> bool {
+    !key.starts_with(LISTENER_PREFIX) && !DISCARDED.iter().any(|family| covers(family, key))
+}
+
+/// Whether `known` is `key`, or ends in a dot and begins it.
+pub(super) fn covers(known: &str, key: &str) -> bool {
+    key == known || known.ends_with('.') && key.starts_with(known)
+}
+
+/// The names that a key may stand for: itself and, if it is one listener's, what follows each dot of the rest. A
+/// mechanism's name can lie between the listener's and the setting's.
+pub(super) fn tails(key: &str) -> impl Iterator<Item = &str> {
+    let of_listener = key.strip_prefix(LISTENER_PREFIX).unwrap_or_default();
+    of_listener.match_indices('.').map(|(dot, _)| &of_listener[dot + 1..]).chain([key])
+}
