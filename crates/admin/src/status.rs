@@ -7,7 +7,11 @@ use tonic::{Code, Status};
 /// The controller's refusal in gRPC's terms.
 pub(crate) fn refused(Refusal { cause, message }: Refusal) -> Status {
     let code = match cause {
-        Cause::UnknownTopic | Cause::UnknownTopicId | Cause::UnknownNode | Cause::UnknownUser | Cause::UnknownMirror => Code::NotFound,
+        Cause::UnknownTopic
+        | Cause::UnknownTopicId
+        | Cause::UnknownNode
+        | Cause::UnknownUser
+        | Cause::UnknownMirror => Code::NotFound,
         Cause::TopicExists | Cause::DuplicateNode | Cause::UserExists | Cause::MirrorExists => Code::AlreadyExists,
         Cause::InvalidTopic
         | Cause::InvalidPartitions

@@ -42,8 +42,8 @@ pub use meters::{Counter, ErrorCounts, Histogram};
 pub use producer_ids::ProducerIds;
 pub use raftsman_log::TimestampAndOffset;
 pub use replica::{
-    Acknowledgement, CopyExtent, Isolation, PartitionFetch, ReadResult, Replica, Subscription, TxnVerification, Watcher,
-    WriteError, Written,
+    Acknowledgement, CopyExtent, Isolation, PartitionFetch, ReadResult, Replica, Subscription, TxnVerification,
+    Watcher, WriteError, Written,
 };
 pub use settings::TopicSettings;
 pub use storage::{Storage, descriptor_share, mark_clean_stop};

@@ -64,8 +64,11 @@ mod tests {
 
     #[test]
     fn an_address_has_its_own_limit_within_the_brokers() {
-        let given =
-            [("max.connections", "3"), ("max.connections.per.ip", "1"), ("max.connections.per.ip.overrides", "[::1]:5")];
+        let given = [
+            ("max.connections", "3"),
+            ("max.connections.per.ip", "1"),
+            ("max.connections.per.ip.overrides", "[::1]:5"),
+        ];
         let (configs, counts) = (Scope::Startup.validate(given).unwrap().configs, Arc::<ConnectionCounts>::default());
         let admit = |address: &str| counts.admit(address.parse().unwrap(), Layers::new(&configs));
         let first = admit("127.0.0.1").unwrap();

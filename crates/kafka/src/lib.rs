@@ -19,8 +19,8 @@ mod produce;
 mod protocol;
 mod server;
 mod settings;
-mod unserved;
 mod translate;
+mod unserved;
 mod workarounds;
 
 pub use server::KafkaServer;

@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
 };
 use raftsman_security::sasl::{Mechanism, Server, ServerReply};
 use raftsman_security::{ListenerSecurity, Principal, Socket};
-use raftsman_wire::{Unserved, DecodeError, FrameReader, Outbox, Request};
+use raftsman_wire::{DecodeError, FrameReader, Outbox, Request, Unserved};
 use tokio::time::timeout;
 
 use crate::api;
@@ -94,7 +94,9 @@ impl Login<'_> {
                     api::serve(self.caller, request, self.outbox).await?
                 }
                 Ok(request) => return Err(Hangup::NotServed(request.key)),
-                Err(DecodeError::Unserved(Unserved { key, correlation_id, .. })) if key == ApiKey::ApiVersions as i16 => {
+                Err(DecodeError::Unserved(Unserved { key, correlation_id, .. }))
+                    if key == ApiKey::ApiVersions as i16 =>
+                {
                     self.outbox.push_response(correlation_id, 0, &api::versions_for_a_newer_client())?;
                 }
                 Err(error) => return Err(error.into()),

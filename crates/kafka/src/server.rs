@@ -17,11 +17,11 @@ use tracing::{debug, warn};
 
 use crate::connection::{self, Shared};
 use crate::connection_counts::ConnectionCounts;
-use crate::unserved::UnservedLog;
 use crate::fetch::{Admission, SessionCache};
 use crate::limits::Limits;
 use crate::meters::RequestMeters;
 use crate::settings::ServerSettings;
+use crate::unserved::UnservedLog;
 
 /// Accepting fails when descriptors run out, and trying again at once would only spin.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
@@ -43,8 +43,7 @@ impl KafkaServer {
     /// Starts a server that has no listener yet. It serves every connection on the current runtime.
     pub fn start(broker: Arc<Broker>, authorizer: Arc<Authorizer>) -> Self {
         let settings = Arc::new(ServerSettings::new(Layers::new(broker.cluster.controller.settings())));
-        let limits =
-            Arc::new(Limits::new(settings.max_request_memory, settings.max_reply_memory));
+        let limits = Arc::new(Limits::new(settings.max_request_memory, settings.max_reply_memory));
         let sessions = SessionCache::new(settings.max_fetch_sessions, settings.max_session_partitions);
         let (meters, fetches) = (Arc::new(RequestMeters::default()), Admission::new(settings.max_fetching_partitions));
         let connections = Arc::<ConnectionCounts>::default();
@@ -57,7 +56,17 @@ impl KafkaServer {
                 measurements.bad_connections = meters.bad_connections.get();
             }
         });
-        let shared = Arc::new(Shared { broker, authorizer, settings, meters, limits, connections, sessions, fetches, unserved: UnservedLog::default() });
+        let shared = Arc::new(Shared {
+            broker,
+            authorizer,
+            settings,
+            meters,
+            limits,
+            connections,
+            sessions,
+            fetches,
+            unserved: UnservedLog::default(),
+        });
         shared.broker.spawn(evict_idle_sessions(shared.clone()));
         Self { shared, runtime: Handle::current(), clients: Arc::default() }
     }

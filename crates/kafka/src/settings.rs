@@ -23,7 +23,10 @@ impl ServerSettings {
             max_request_bytes: layers.size(SOCKET_REQUEST_MAX_BYTES),
             max_request_memory: layers.limit(QUEUED_MAX_REQUEST_BYTES).map_or(usize::MAX, |limit| limit as usize),
             max_reply_memory: layers.size(QUEUED_MAX_RESPONSE_BYTES),
-            max_idle: layers.millis_limit(CONNECTIONS_MAX_IDLE_MS).filter(|idle| !idle.is_zero()).unwrap_or(Duration::MAX),
+            max_idle: layers
+                .millis_limit(CONNECTIONS_MAX_IDLE_MS)
+                .filter(|idle| !idle.is_zero())
+                .unwrap_or(Duration::MAX),
             max_fetch_bytes: layers.size(FETCH_MAX_BYTES),
             max_fetch_sessions: layers.size(MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS),
             max_session_partitions: layers.size(MAX_INCREMENTAL_FETCH_SESSION_CACHE_PARTITIONS),

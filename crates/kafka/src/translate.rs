@@ -5,8 +5,10 @@ use std::hash::Hash;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::write_txn_markers_response::{WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult};
-use kafka_protocol::messages::{WriteTxnMarkersRequest, WriteTxnMarkersResponse, BrokerId, TopicName};
+use kafka_protocol::messages::write_txn_markers_response::{
+    WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
+};
+use kafka_protocol::messages::{BrokerId, TopicName, WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 use kafka_protocol::protocol::StrBytes;
 use raftsman_broker::Cluster;
 use raftsman_coordinator::groups::GroupError;
@@ -152,7 +154,10 @@ pub(crate) async fn submit_each<O: RemoteOperation>(
 }
 
 /// The response to WriteTxnMarkers, from each partition's error code in the order of the request.
-pub(crate) fn marker_results(request: &WriteTxnMarkersRequest, mut codes: impl Iterator<Item = i16>) -> WriteTxnMarkersResponse {
+pub(crate) fn marker_results(
+    request: &WriteTxnMarkersRequest,
+    mut codes: impl Iterator<Item = i16>,
+) -> WriteTxnMarkersResponse {
     let markers = request.markers.iter().map(|marker| {
         let topics = marker.topics.iter().map(|topic| {
             let partitions = topic.partition_indexes.iter().zip(&mut codes).map(|(index, code)| {
@@ -164,4 +169,3 @@ pub(crate) fn marker_results(request: &WriteTxnMarkersRequest, mut codes: impl I
     });
     WriteTxnMarkersResponse::default().with_markers(markers.collect())
 }
-

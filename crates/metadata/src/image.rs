@@ -12,7 +12,8 @@ use raftsman_ids::{BrokerEpoch, DirectoryId, NodeId, PartitionId, ProducerId, To
 use crate::acl::Acls;
 use crate::configs::Configs;
 use crate::{
-    Change, CredentialOrigin, Credentials, DirectoryTask, DirectoryTasks, Level, Mirror, MirroredTopic, Node, Partition, Topic, User,
+    Change, CredentialOrigin, Credentials, DirectoryTask, DirectoryTasks, Level, Mirror, MirroredTopic, Node,
+    Partition, Topic, User,
 };
 pub use contents::ImageContents;
 

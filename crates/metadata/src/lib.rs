@@ -18,7 +18,7 @@ pub use directory_tasks::{DirectoryTask, DirectoryTasks, PendingTask};
 pub use image::{ClusterRecovery, Image, ImageContents};
 pub use level::{Feature, Level, LevelRange, Release, VERSION};
 pub use mirror::{Mirror, MirrorSource, MirroredTopic, SourceLogin, SourceTls};
-pub use secret::Secret;
 pub use node::{Address, InvalidAddress, Listener, Node, NodeKey, NodeState, Roles};
+pub use secret::Secret;
 pub use topic::{INTERNAL_TOPICS, OFFSETS_TOPIC, Partition, Reassignment, TRANSACTIONS_TOPIC, Topic};
 pub use user::{Credential, CredentialOrigin, Credentials, Scram, Superusers, User};

@@ -61,16 +61,27 @@ pub(crate) async fn describe_topics(
     defaults: Layers<'_>,
 ) -> Result<Vec<(TopicName, Result<Described, SourceError>)>, SourceError> {
     let is_internal = |name: &str, topic: Option<&TopicMetadata>| {
-        topic.is_some_and(|topic| topic.is_internal) || INTERNAL_TOPICS.contains(&name) || UNMARKED_INTERNAL_TOPICS.contains(&name)
+        topic.is_some_and(|topic| topic.is_internal)
+            || INTERNAL_TOPICS.contains(&name)
+            || UNMARKED_INTERNAL_TOPICS.contains(&name)
     };
-    let chosen = Vec::from_iter(metadata.topics.iter().filter(|(name, topic)| wanted(name) && !is_internal(name, topic.as_ref().ok())));
+    let chosen = Vec::from_iter(
+        metadata.topics.iter().filter(|(name, topic)| wanted(name) && !is_internal(name, topic.as_ref().ok())),
+    );
     let mut configs = source.configs(&Vec::from_iter(chosen.iter().map(|(name, _)| *name))).await?;
     let mut describe = |name: &TopicName, topic: &Result<TopicMetadata, _>| {
         let topic = topic.as_ref().map_err(|error| SourceError::refusal(*error, "Describe on it"))?;
         let configs = configs.remove(&**name).unwrap_or_else(|| Err(SourceError::new("the source gave no configs")))?;
         let (configs, dropped_configs) = configs_of_copy(configs, defaults);
         let (partitions, replication_factor) = (topic.leaders.len(), topic.replication_factor);
-        let topic = SourceTopic { name: name.clone(), source_id: topic.id, new_id: TopicId::random(), partitions, replication_factor, configs };
+        let topic = SourceTopic {
+            name: name.clone(),
+            source_id: topic.id,
+            new_id: TopicId::random(),
+            partitions,
+            replication_factor,
+            configs,
+        };
         Ok(Described { topic, dropped_configs })
     };
     Ok(chosen.into_iter().map(|(name, topic)| (name.clone(), describe(name, topic))).collect())
@@ -125,7 +136,10 @@ mod tests {
     #[test]
     fn a_pattern_matches_whole_names() {
         let pattern = Pattern::new("orders|pay.*").unwrap();
-        assert_eq!(["orders", "orders2", "payments", "repay"].map(|name| pattern.matches(name)), [true, false, true, false]);
+        assert_eq!(
+            ["orders", "orders2", "payments", "repay"].map(|name| pattern.matches(name)),
+            [true, false, true, false]
+        );
         assert!(Pattern::new("a)|(b").is_err());
     }
 }

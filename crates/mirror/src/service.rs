@@ -60,7 +60,8 @@ impl Mirrors {
         running.extract_if(.., |_, one| !is_current(&one.context.mirror)).for_each(|(_, stale)| stale.ended.cancel());
         for mirror in view.image.mirrors() {
             if !running.contains_key(&mirror.name) {
-                let started = self.launch(mirror).inspect_err(|cause| error!("mirror {} cannot run: {cause}", mirror.name));
+                let started =
+                    self.launch(mirror).inspect_err(|cause| error!("mirror {} cannot run: {cause}", mirror.name));
                 running.extend(started.map(|started| (mirror.name.clone(), started)));
             }
         }
@@ -86,7 +87,11 @@ impl Mirrors {
     async fn find(&self, name: &str) -> Result<Arc<Running>, Failure> {
         self.broker.cluster.catch_up().await;
         self.reconcile();
-        self.running.lock().get(name).cloned().ok_or_else(|| Failure::Unavailable(Refusal::unknown_mirror(name).message))
+        self.running
+            .lock()
+            .get(name)
+            .cloned()
+            .ok_or_else(|| Failure::Unavailable(Refusal::unknown_mirror(name).message))
     }
 }
 
@@ -110,7 +115,10 @@ impl Handler<ReportMirror> for Mirrors {
 }
 
 impl Handler<CompleteCopy> for Mirrors {
-    async fn handle(self: Arc<Self>, CompleteCopy { name, topics, patience }: CompleteCopy) -> Result<Completion, Failure> {
+    async fn handle(
+        self: Arc<Self>,
+        CompleteCopy { name, topics, patience }: CompleteCopy,
+    ) -> Result<Completion, Failure> {
         self.find(&name).await?.syncer.complete(topics.as_deref(), patience).await
     }
 }
@@ -126,10 +134,17 @@ impl Handler<ComparePartition> for Mirrors {
 }
 
 impl Handler<CopyOffsets> for Mirrors {
-    async fn handle(self: Arc<Self>, CopyOffsets { groups, read_at, image_version }: CopyOffsets) -> Result<Vec<String>, Failure> {
+    async fn handle(
+        self: Arc<Self>,
+        CopyOffsets { groups, read_at, image_version }: CopyOffsets,
+    ) -> Result<Vec<String>, Failure> {
         self.broker.cluster.view_since(image_version).await;
         let copy = async |GroupOffsets { group, offsets }: GroupOffsets| {
-            let offsets = Vec::from_iter(offsets.iter().map(|one| MirroredOffset { partition: one.partition, offset: one.offset, metadata: &one.metadata }));
+            let offsets = Vec::from_iter(offsets.iter().map(|one| MirroredOffset {
+                partition: one.partition,
+                offset: one.offset,
+                metadata: &one.metadata,
+            }));
             let outcome = self.broker.groups.copy_offsets(&group, &offsets, read_at).await.map_err(not_leading)?;
             let has_all = outcome.map_err(|error| Failure::Invalid(format!("group {group:?}: {error}")))?;
             Ok::<_, Failure>((!has_all).then_some(group))

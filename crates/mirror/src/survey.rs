@@ -28,10 +28,15 @@ pub(crate) async fn survey(cluster: &Cluster, mirror: &Mirror) -> Result<Survey,
     }
     let (mut described, mut notes) = (Vec::new(), Vec::new());
     let is_readable = |name: &TopicName| metadata.topics[name].as_ref().is_ok_and(|topic| topic.is_readable);
-    for (name, outcome) in describe_topics(&source, &metadata, |name| topics.matches(name), cluster.layers(&image)).await? {
-        let refuse = |cause| Failure::InUse(format!("topic {name} cannot be copied: {cause}; or leave it out with --topics"));
+    for (name, outcome) in
+        describe_topics(&source, &metadata, |name| topics.matches(name), cluster.layers(&image)).await?
+    {
+        let refuse =
+            |cause| Failure::InUse(format!("topic {name} cannot be copied: {cause}; or leave it out with --topics"));
         described.push(outcome.map_err(|error| refuse(error.0))?);
-        is_readable(&name).then_some(()).ok_or_else(|| refuse("the source's ACLs must allow the mirror Read on it".into()))?;
+        is_readable(&name)
+            .then_some(())
+            .ok_or_else(|| refuse("the source's ACLs must allow the mirror Read on it".into()))?;
     }
     let is_wanted = |group: &str| groups.matches(group);
     let (records, sizes, groups, users, acls) = tokio::join!(
@@ -47,7 +52,10 @@ pub(crate) async fn survey(cluster: &Cluster, mirror: &Mirror) -> Result<Survey,
     match users {
         Ok(mut users) => {
             users.retain(|user| image.user(user).is_none());
-            notes.extend(listing("SCRAM passwords cannot be copied, so give these users theirs with `raftsman user create`", users));
+            notes.extend(listing(
+                "SCRAM passwords cannot be copied, so give these users theirs with `raftsman user create`",
+                users,
+            ));
         }
         Err(error) => notes.push(format!("SCRAM passwords cannot be copied, and the users cannot be listed: {error}")),
     }
@@ -55,16 +63,23 @@ pub(crate) async fn survey(cluster: &Cluster, mirror: &Mirror) -> Result<Survey,
         (Ok(found), true) => {
             notes.extend(listing("these ACLs have no counterpart here", found.dropped));
             let is_enforced = !cluster.layers(&image).text(AUTHORIZER_CLASS_NAME).is_empty();
-            notes.extend((!is_enforced).then(|| "the ACLs have no effect here until authorizer.class.name is set".into()));
+            notes.extend(
+                (!is_enforced).then(|| "the ACLs have no effect here until authorizer.class.name is set".into()),
+            );
             found.acls.len()
         }
         (Err(error), true) => return Err(Failure::InUse(format!("the ACLs cannot be copied: {error}"))),
         (found, false) => {
-            notes.extend(found.is_ok_and(|found| !found.acls.is_empty()).then(|| "the source has ACLs, which only --acls copies".into()));
+            notes.extend(
+                found
+                    .is_ok_and(|found| !found.acls.is_empty())
+                    .then(|| "the source has ACLs, which only --acls copies".into()),
+            );
             0
         }
     };
-    let has_copied_topic = |offsets: &&BTreeMap<TopicPartition, _>| offsets.keys().any(|one| topics.matches(&one.topic));
+    let has_copied_topic =
+        |offsets: &&BTreeMap<TopicPartition, _>| offsets.keys().any(|one| topics.matches(&one.topic));
     let surveyed = described.into_iter().map(|Described { topic, dropped_configs }| SurveyedTopic {
         records: records.get(&topic.name).copied().flatten(),
         bytes: sizes.as_ref().ok().and_then(|sizes| sizes.get(&*topic.name).copied()),
@@ -76,7 +91,11 @@ pub(crate) async fn survey(cluster: &Cluster, mirror: &Mirror) -> Result<Survey,
 }
 
 /// How many offsets each topic spans, or `None` if one of its partitions does not tell.
-async fn count_offsets(source: &Source, metadata: &SourceMetadata, topics: &[Described]) -> BTreeMap<TopicName, Option<u64>> {
+async fn count_offsets(
+    source: &Source,
+    metadata: &SourceMetadata,
+    topics: &[Described],
+) -> BTreeMap<TopicName, Option<u64>> {
     let (mut counts, mut partitions) = (BTreeMap::new(), Vec::new());
     for name in topics.iter().map(|described| &described.topic.name) {
         let leaders = metadata.topics[name].as_ref().map_or(&[][..], |topic| &topic.leaders);
@@ -84,10 +103,13 @@ async fn count_offsets(source: &Source, metadata: &SourceMetadata, topics: &[Des
         let led = (0..).zip(leaders).filter_map(|(index, leader)| Some((index, leader.clone()?)));
         partitions.extend(led.map(|(index, leader)| (TopicPartition { topic: name.clone(), index }, leader)));
     }
-    let (starts, ends) = (source.bounds(&partitions, Bound::LogStart).await, source.bounds(&partitions, Bound::HighWatermark).await);
+    let (starts, ends) =
+        (source.bounds(&partitions, Bound::LogStart).await, source.bounds(&partitions, Bound::HighWatermark).await);
     for (((partition, _), start), end) in partitions.into_iter().zip(starts).zip(ends) {
         let span = start.ok().zip(end.ok()).map(|(start, end)| (end - start).max(0).unsigned_abs());
-        counts.entry(partition.topic).and_modify(|count| *count = count.zip(span).map(|(sum, more)| sum.saturating_add(more)));
+        counts
+            .entry(partition.topic)
+            .and_modify(|count| *count = count.zip(span).map(|(sum, more)| sum.saturating_add(more)));
     }
     counts
 }

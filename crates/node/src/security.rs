@@ -93,7 +93,8 @@ impl Security {
             sleep(RELOAD_INTERVAL).await;
             let (secured, startup, node) = (secured.clone(), config.settings.clone(), config.node.id);
             let image = controller.get().map(Controller::image).unwrap_or_default();
-            let reload = move || secured.iter().for_each(|it| it.reload(Layers::new(&startup).running(&image, Some(node))));
+            let reload =
+                move || secured.iter().for_each(|it| it.reload(Layers::new(&startup).running(&image, Some(node))));
             let _ = spawn_blocking(reload).await;
         }
     }

@@ -172,7 +172,8 @@ impl Peers {
         for (node, report) in join_all(brokers.map(|node| call(node.id))).await {
             let MirrorReport { partitions, sync } = report.unwrap_or_default();
             let leads = |id| image.partition(id).is_some_and(|partition| partition.leader == Some(node));
-            all.partitions.extend(partitions.into_iter().filter(|one| leads(one.partition)).map(|one| (one.partition, one)));
+            all.partitions
+                .extend(partitions.into_iter().filter(|one| leads(one.partition)).map(|one| (one.partition, one)));
             all.sync = all.sync.or(sync);
         }
         all

@@ -24,7 +24,9 @@ pub use header::{Header, NO_TIMESTAMP, Producer, TimestampType};
 pub use malformed::Malformed;
 pub use marker::Marker;
 pub use record::{Record, RecordHeaders, Records};
-pub use validate::{MAX_RECORD_ERRORS, RecordError, ValidatedBatch, ValidationError, ValidationRules, validate, validate_within};
+pub use validate::{
+    MAX_RECORD_ERRORS, RecordError, ValidatedBatch, ValidationError, ValidationRules, validate, validate_within,
+};
 
 /// The most that a batch may decompress to, which bounds its cost in time and memory. It is above the largest request,
 /// so whatever could be sent uncompressed can be sent compressed.

@@ -200,7 +200,11 @@ fn a_bad_batch_is_refused_with_kafkas_code() {
             ValidationError::InvalidTimestamp { .. } => "timestamp",
             ValidationError::OverAllowance => unreachable!("the allowance is full"),
         };
-        assert_eq!((found, refusal.records().first().map(|record| record.index)), (code, record), "case {case}: {refusal}");
+        assert_eq!(
+            (found, refusal.records().first().map(|record| record.index)),
+            (code, record),
+            "case {case}: {refusal}"
+        );
     }
 }
 

@@ -188,7 +188,9 @@ impl From<Malformed> for ValidationError {
             // Clients retry this code, so it is kept for damage that the way here could have done.
             Malformed::Torn | Malformed::Header(_) | Malformed::Checksum { .. } => Self::CorruptMessage(malformed),
             Malformed::Magic(_) | Malformed::Compression(_) | Malformed::Count(_) => Self::invalid(None, malformed),
-            Malformed::Record(index) => Self::invalid(Some(RecordError { index, reason: "the record is malformed" }), malformed),
+            Malformed::Record(index) => {
+                Self::invalid(Some(RecordError { index, reason: "the record is malformed" }), malformed)
+            }
             Malformed::Oversized => Self::MessageTooLarge { reason: malformed.to_string() },
             Malformed::OverAllowance => Self::OverAllowance,
         }
@@ -257,7 +259,11 @@ fn check_records(
 }
 
 #[cold]
-fn out_of_bounds(records: Vec<RecordError>, timestamp: Timestamp, allowed: &RangeInclusive<Timestamp>) -> ValidationError {
+fn out_of_bounds(
+    records: Vec<RecordError>,
+    timestamp: Timestamp,
+    allowed: &RangeInclusive<Timestamp>,
+) -> ValidationError {
     let (side, bound) =
         if timestamp < *allowed.start() { ("before", allowed.start()) } else { ("after", allowed.end()) };
     let reason = format!("timestamp {timestamp} is {side} {bound}, the limit set by message.timestamp.{side}.max.ms");

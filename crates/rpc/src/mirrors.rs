@@ -21,7 +21,9 @@ impl Mirror {
     /// The problems of the partitions, the worst first and each said once, and then the mirror's own.
     pub fn all_problems(&self) -> Vec<String> {
         let mut partitions = BTreeMap::new();
-        for (topic, partition) in self.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |one| (topic, one))) {
+        for (topic, partition) in
+            self.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |one| (topic, one)))
+        {
             if !partition.problem.is_empty() {
                 let first = || (format!("{}-{}", topic.name, partition.partition), 0);
                 partitions.entry((partition.state(), &partition.problem)).or_insert_with(first).1 += 1;

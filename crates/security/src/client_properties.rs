@@ -40,11 +40,14 @@ impl ClientProperties {
 
 fn login<'a>(get: impl Fn(&str) -> Option<&'a str>) -> Result<(Mechanism, Login), SetupError> {
     let mechanism = get("sasl.mechanism").or(get("sasl.mechanisms")).unwrap_or_default().parse();
-    let mechanism = mechanism.map_err(|why| SetupError::new(format!("sasl.mechanism: {why}; no other is supported")))?;
+    let mechanism =
+        mechanism.map_err(|why| SetupError::new(format!("sasl.mechanism: {why}; no other is supported")))?;
     let mut options = jaas_options(get("sasl.jaas.config").unwrap_or_default());
     let mut find = |name: &str| {
         let found = options.remove(name).or(get(&format!("sasl.{name}")).map(str::to_owned));
-        found.ok_or_else(|| SetupError::new(format!("the login has no {name}: give it in sasl.jaas.config, or as sasl.{name}")))
+        found.ok_or_else(|| {
+            SetupError::new(format!("the login has no {name}: give it in sasl.jaas.config, or as sasl.{name}"))
+        })
     };
     Ok((mechanism, Login { user: find("username")?, password: find("password")?.into() }))
 }

@@ -142,7 +142,9 @@ impl ListenerSecurity {
     fn can_identify(&self, principal: &Principal) -> bool {
         match principal.is_anonymous() {
             true => !self.needs_certificate(),
-            false => self.client_auth != ClientAuth::None && (principal.name().contains('=') || self.mapping_rules.renames()),
+            false => {
+                self.client_auth != ClientAuth::None && (principal.name().contains('=') || self.mapping_rules.renames())
+            }
         }
     }
 
@@ -167,7 +169,10 @@ impl ListenerSecurity {
         let (socket, subject) = self.shake_hands(stream).await?;
         // A login replaces the certificate's name, so as in Kafka no rule need match.
         let unmatched = || match self.mechanisms.is_empty() {
-            true => self.refuse(subject.host, format_args!("no ssl.principal.mapping.rules match {:?}", subject.principal.name())),
+            true => self.refuse(
+                subject.host,
+                format_args!("no ssl.principal.mapping.rules match {:?}", subject.principal.name()),
+            ),
             false => Some(subject.principal.clone()),
         };
         let principal = self.principal_of(&subject.principal).or_else(unmatched)?;

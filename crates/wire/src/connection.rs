@@ -100,7 +100,8 @@ impl Connection {
     pub async fn receive<R: Request>(&mut self, sent: &Sent<R>) -> io::Result<R::Response> {
         let mut frame = self.next_frame().await?;
         if !self.is_trusted {
-            responses::check(R::KEY, sent.version, &frame).map_err(|why| invalid(format!("a response is malformed: {why}")))?;
+            responses::check(R::KEY, sent.version, &frame)
+                .map_err(|why| invalid(format!("a response is malformed: {why}")))?;
         }
         let header = ResponseHeader::decode(&mut frame, R::Response::header_version(sent.version)).map_err(invalid)?;
         if header.correlation_id != sent.correlation_id {

@@ -5,12 +5,12 @@ use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
+use crate::{Request, legacy};
 use bytes::BufMut;
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use raftsman_host::fs::File;
 use raftsman_security::Socket;
 use tokio::io::AsyncWriteExt;
-use crate::{Request, legacy};
 
 /// Ranges below this size are copied, which costs less than the two further system calls that `sendfile` takes.
 const SENDFILE_THRESHOLD: usize = 32 << 10;

@@ -50,7 +50,9 @@ impl fmt::Display for Unserved {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Ok(key) = ApiKey::try_from(self.key) else { return write!(f, "API {} is not served", self.key) };
         match apis::served(key).map(|versions| versions.into_inner()) {
-            Some((first, last)) => write!(f, "it sent version {} of {key:?}, and {first} to {last} are served", self.version),
+            Some((first, last)) => {
+                write!(f, "it sent version {} of {key:?}, and {first} to {last} are served", self.version)
+            }
             None => write!(f, "{key:?} is not served"),
         }
     }
@@ -125,7 +127,8 @@ mod tests {
 
     #[test]
     fn a_header_that_cannot_be_served_says_why() {
-        let unsupported = |key, version| DecodeError::Unserved(Unserved { key, version, correlation_id: 7, client_id: "me".into() });
+        let unsupported =
+            |key, version| DecodeError::Unserved(Unserved { key, version, correlation_id: 7, client_id: "me".into() });
         for (request, error) in [
             (Request::parse(Bytes::from_static(b"\0")), ShapeError::Truncated.into()),
             (Request::parse(Bytes::from_static(b"\0\x03\0\0\0\0\0\0\0\x09me")), ShapeError::Truncated.into()),

@@ -5,7 +5,9 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::{HeaderVersion, Request};
 
-use crate::shape::{BOOL, BYTES, Field, INT8, INT16, INT32, INT64, STRING, ShapeError, UUID, Walk, array, structs, structure};
+use crate::shape::{
+    BOOL, BYTES, Field, INT8, INT16, INT32, INT64, STRING, ShapeError, UUID, Walk, array, structs, structure,
+};
 
 /// The most array elements in a response. The metadata of 140,000 partitions with three replicas fits.
 const MAX_ELEMENTS: usize = 1_000_000;
@@ -104,7 +106,8 @@ mod tests {
     fn every_shape_is_what_the_encoder_writes_and_no_part_of_it_passes() {
         for Response { key, versions, shape, header_version, recode } in RESPONSES {
             for version in versions.clone() {
-                let [header, body] = [&[INT32], *shape].map(|fields| sample(fields, version, header_version(version) >= 1));
+                let [header, body] =
+                    [&[INT32], *shape].map(|fields| sample(fields, version, header_version(version) >= 1));
                 assert_eq!(recode(&body, version), body, "API {key} version {version}");
                 let frame = [header, body].concat();
                 assert_eq!(check(*key, version, &frame), Ok(()));

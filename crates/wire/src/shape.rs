@@ -158,7 +158,11 @@ impl<'a> Walk<'a> {
 
     fn count(&mut self, elements: usize) -> Result<usize, ShapeError> {
         self.elements = self.elements.saturating_add(elements);
-        if self.elements > self.max_elements { Err(ShapeError::TooManyElements(self.max_elements)) } else { Ok(elements) }
+        if self.elements > self.max_elements {
+            Err(ShapeError::TooManyElements(self.max_elements))
+        } else {
+            Ok(elements)
+        }
     }
 
     fn length(&mut self) -> Result<usize, ShapeError> {

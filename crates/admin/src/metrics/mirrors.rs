@@ -41,21 +41,35 @@ impl MirrorMetrics {
     }
 
     pub(super) fn write(&self, page: &mut Page<'_>) -> fmt::Result {
-        let copies = self.reports.iter().flat_map(|(mirror, report)| report.partitions.iter().map(move |copy| (mirror, copy)));
+        let copies =
+            self.reports.iter().flat_map(|(mirror, report)| report.partitions.iter().map(move |copy| (mirror, copy)));
         let copies = Vec::from_iter(copies.filter_map(|(mirror, copy)| {
             let topic = &self.image.topic(copy.partition.topic)?.name;
-            Some(([("mirror", Text(mirror)), ("partition", Number(copy.partition.index)), ("topic", Text(topic))], copy))
+            Some((
+                [("mirror", Text(mirror)), ("partition", Number(copy.partition.index)), ("topic", Text(topic))],
+                copy,
+            ))
         }));
         for (name, help, figure) in OF_PARTITION {
             page.gauges(name, help, copies.iter().filter_map(|(labels, copy)| Some((*labels, figure(copy)?))))?;
         }
         let mirrors = || self.reports.iter().map(|(mirror, report)| ([("mirror", Text(mirror))], report));
-        let left = |report: &MirrorReport| time_left(report.partitions.iter()).map_or(f64::INFINITY, |left| left.as_secs_f64());
+        let left = |report: &MirrorReport| {
+            time_left(report.partitions.iter()).map_or(f64::INFINITY, |left| left.as_secs_f64())
+        };
         let help = "How long this node's partitions need to catch up at the recent rate.";
-        page.gauges("raftsman_mirror_time_left_seconds", help, mirrors().map(|(labels, report)| (labels, left(report))))?;
+        page.gauges(
+            "raftsman_mirror_time_left_seconds",
+            help,
+            mirrors().map(|(labels, report)| (labels, left(report))),
+        )?;
         let coordinated = || mirrors().filter_map(|(labels, report)| Some((labels, report.sync.as_ref()?)));
         let help = "Topics, groups or ACLs that the mirror cannot copy.";
-        page.gauges("raftsman_mirror_problems", help, coordinated().map(|(labels, sync)| (labels, sync.problems.len() as i64)))?;
+        page.gauges(
+            "raftsman_mirror_problems",
+            help,
+            coordinated().map(|(labels, sync)| (labels, sync.problems.len() as i64)),
+        )?;
         let ages = coordinated().filter_map(|(labels, sync)| Some((labels, sync.offsets_age?.as_secs_f64())));
         page.gauges("raftsman_mirror_offsets_age_seconds", "How long ago the groups' offsets were last copied.", ages)
     }

@@ -44,8 +44,12 @@ pub(crate) async fn scrape(State((admin, lag)): State<(Admin, Arc<Monitor>)>) ->
         let cluster = cluster::ClusterMetrics::gather(&admin).await;
         (partitions::PartitionMetrics::gather(&admin, cluster.reports_cluster()).await, cluster)
     };
-    let ((partitions, cluster), broker, groups, mirrors) =
-        tokio::join!(of_cluster, broker::BrokerMetrics::gather(&admin), groups::GroupMetrics::gather(&lag), mirrors::MirrorMetrics::gather(&admin));
+    let ((partitions, cluster), broker, groups, mirrors) = tokio::join!(
+        of_cluster,
+        broker::BrokerMetrics::gather(&admin),
+        groups::GroupMetrics::gather(&lag),
+        mirrors::MirrorMetrics::gather(&admin)
+    );
     let written = spawn_blocking(move || {
         let (_permit, mut registry, mut text) = (permit, Registry::default(), String::new());
         registry.register_collector(Box::new(Scrape { cluster, partitions, broker, groups, mirrors }));

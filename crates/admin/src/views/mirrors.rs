@@ -74,7 +74,9 @@ fn topic(image: &Image, copy: &MirroredTopic, reports: &MirrorReports) -> Option
             high_watermark: report.map_or(-1, |report| report.high_watermark.0),
             lag_records: report.and_then(|report| report.lag).unwrap_or(-1),
             lag_ms: report.map_or(0, |report| millis(report.lag_time)),
-            problem: report.map_or("it has no leader here that answers".into(), |report| report.problem.clone().unwrap_or_default()),
+            problem: report.map_or("it has no leader here that answers".into(), |report| {
+                report.problem.clone().unwrap_or_default()
+            }),
         }
     }));
     Some(MirrorTopic {

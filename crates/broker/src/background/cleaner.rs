@@ -45,7 +45,7 @@ pub(super) fn spawn_compaction(cx: &Arc<Background>) {
                 rounds.push(async move {
                     if !blocking(move || cleaner.round(threads)).await {
                         let backoff = cluster.layers(&cluster.view().image).millis(LOG_CLEANER_BACKOFF_MS);
-stopping.run_until_cancelled(sleep(backoff)).await;
+                        stopping.run_until_cancelled(sleep(backoff)).await;
                     }
                 });
             }
@@ -110,8 +110,7 @@ impl Cleaner {
             |_: &_| threads > 0 && !cx.stop_compaction.load(Ordering::Relaxed) && !cx.services.space.is_full();
         let taken = view.compacted_replicas().take_while(goes_on).filter(|replica| self.busy.lock().insert(replica.id));
         let compacted = taken.filter(|replica| {
-            let got_further =
-                replica.compact(copied_end(cx, replica), memory / threads, &cx.stop_compaction);
+            let got_further = replica.compact(copied_end(cx, replica), memory / threads, &cx.stop_compaction);
             self.busy.lock().remove(&replica.id);
             got_further
         });

@@ -5,7 +5,9 @@ mod shard;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use raftsman_coordinator::groups::{CommitRequest, DelayedResponse, GroupError, GroupSummary, MirroredOffset, RequestId, Shard};
+use raftsman_coordinator::groups::{
+    CommitRequest, DelayedResponse, GroupError, GroupSummary, MirroredOffset, RequestId, Shard,
+};
 use raftsman_coordinator::{Now, Response};
 use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
 use raftsman_records::Marker;

@@ -6,9 +6,9 @@ use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
 use raftsman_coordinator::ProducerIdAndEpoch;
 use raftsman_coordinator::transactions::{AddRequest, Transaction};
+use raftsman_ids::{Offset, PartitionId, ProducerEpoch, ProducerId};
 use raftsman_ids::{Timestamp, TxnResult};
 use raftsman_log::ProducerState;
-use raftsman_ids::{Offset, PartitionId, ProducerEpoch, ProducerId};
 use raftsman_peer::broker::{
     AbortHangingTransaction, AbortTransaction, DescribeProducers, DescribeTransaction, ListTransactions,
     ProducerReport, TransactionReport, VerifyTransaction, WriteTxnMarkers,
@@ -118,7 +118,8 @@ impl Broker {
         open_since: Offset,
     ) -> Result<(), ResponseError> {
         let (name, decided) = (self.cluster.view().replica(partition)?.name.clone(), self.services.clock.now());
-        let marker = Marker { producer, epoch, outcome: TxnResult::Abort, coordinator_epoch: Marker::BY_OPERATOR, decided };
+        let marker =
+            Marker { producer, epoch, outcome: TxnResult::Abort, coordinator_epoch: Marker::BY_OPERATOR, decided };
         markers::write(&self.cluster, &self.groups, partition, marker, Some(open_since)).await?;
         warn!("{name}: the hanging transaction of producer {producer} is aborted, because an operator asked");
         Ok(())

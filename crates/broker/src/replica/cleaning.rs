@@ -5,7 +5,6 @@ use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
-use raftsman_host::time;
 use raftsman_host::task::blocking;
 use raftsman_host::time;
 use raftsman_ids::{Offset, Timestamp};
@@ -21,7 +20,11 @@ const FOLLOWER_POLL: Duration = Duration::from_millis(10);
 impl Replica {
     /// Deletes what lies before `offset`, or before the high watermark. Returns the log start once every member of
     /// the ISR has stored it, so that no failover brings the records back. `patience` bounds only the wait for followers.
-    pub async fn delete_records(self: &Arc<Self>, before: Option<Offset>, patience: Duration) -> Result<Offset, ResponseError> {
+    pub async fn delete_records(
+        self: &Arc<Self>,
+        before: Option<Offset>,
+        patience: Duration,
+    ) -> Result<Offset, ResponseError> {
         let (epoch, start) = {
             let state = self.state.lock();
             let leader = state.machine.leader(None)?;

@@ -58,7 +58,9 @@ impl Replica {
                 let wait = state.machine.wait_for_write(&LogFacts(&state.log), end, Acks::All);
                 Ok((end, wait.map(|wait| state.wait_for(wait))))
             }
-            Err(ReplicateError::Log(error)) => Err(WriteError::new(self.handle_error(state, &error), error.to_string())),
+            Err(ReplicateError::Log(error)) => {
+                Err(WriteError::new(self.handle_error(state, &error), error.to_string()))
+            }
             Err(ReplicateError::BadBatch { offset, reason }) => Err(WriteError::new(
                 ResponseError::CorruptMessage,
                 format!("the source's batch for offset {offset} is refused: {reason}"),

@@ -67,7 +67,8 @@ impl Replica {
         if state.leads_mirrored() {
             // A marker would take one of the source's offsets, and no transaction of this cluster has written here.
             let start = state.log.start_offset();
-            let needless = Appended { base_offset: start, end_offset: start, max_timestamp: marker.decided, duplicate: true };
+            let needless =
+                Appended { base_offset: start, end_offset: start, max_timestamp: marker.decided, duplicate: true };
             return if only_if_open_since.is_some() { Err(ResponseError::PolicyViolation) } else { Ok(needless) };
         }
         let open_since = state.log.open_transaction(marker.producer).map(|(first_offset, _)| first_offset);

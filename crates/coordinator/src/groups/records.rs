@@ -116,6 +116,7 @@ mod tests {
             metadata: "n".into(),
             at: Timestamp(9),
             expires,
+            is_mirrored: false,
             topic_id: None,
         };
         GroupRecord::Offset(TopicPartition::parse("t-7").unwrap(), Some(committed))

@@ -75,7 +75,8 @@ impl SourceTopic {
         let topic = topics::new_topic(draft, id, name.clone(), configs.clone(), Vec::new());
         draft.push(Change::CreateTopic(Arc::new(Topic { partitions, ..Arc::unwrap_or_clone(topic) })));
         let (mirror, unchecked) = (mirror.to_owned(), Default::default());
-        let copy = MirroredTopic { name, id, mirror, source_id, copied_configs: configs, unchecked, is_promoted: false };
+        let copy =
+            MirroredTopic { name, id, mirror, source_id, copied_configs: configs, unchecked, is_promoted: false };
         draft.push(Change::PutMirroredTopic(Arc::new(copy)));
         Ok(())
     }
@@ -85,7 +86,8 @@ impl SourceTopic {
         if configs != copy.copied_configs {
             let mut merged = topic.configs.clone();
             merged.retain(|key, _| configs.contains_key(key) || !copy.copied_configs.contains_key(key));
-            merged.extend(configs.clone().into_iter().filter(|(key, value)| copy.copied_configs.get(key) != Some(value)));
+            merged
+                .extend(configs.clone().into_iter().filter(|(key, value)| copy.copied_configs.get(key) != Some(value)));
             configs::put_topic_configs(draft, &topic, merged);
             draft.push(Change::PutMirroredTopic(Arc::new(MirroredTopic { copied_configs: configs, ..copy.clone() })));
         }

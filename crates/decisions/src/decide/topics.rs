@@ -4,7 +4,9 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use raftsman_ids::{NodeId, TopicId, TopicName};
-use raftsman_metadata::settings::{Configs, DEFAULT_REPLICATION_FACTOR, DELETE_TOPIC_ENABLE, Layers, NUM_PARTITIONS, Scope};
+use raftsman_metadata::settings::{
+    Configs, DEFAULT_REPLICATION_FACTOR, DELETE_TOPIC_ENABLE, Layers, NUM_PARTITIONS, Scope,
+};
 use raftsman_metadata::{Change, Feature, INTERNAL_TOPICS, Image, Partition, Topic};
 
 use super::{Cause, Draft, Operation, Refusal, StrayPaths, configs, directories, listed, placement};
@@ -192,7 +194,8 @@ impl Operation for DeleteTopic {
 
 /// The replication factor of a topic that names none. Unless someone chose it, it is capped at the broker count.
 pub fn default_replication_factor(image: &Image, settings: Layers<'_>) -> usize {
-    let cap = if settings.is_set(DEFAULT_REPLICATION_FACTOR) { usize::MAX } else { placement::open_brokers(image).count() };
+    let cap =
+        if settings.is_set(DEFAULT_REPLICATION_FACTOR) { usize::MAX } else { placement::open_brokers(image).count() };
     settings.size(DEFAULT_REPLICATION_FACTOR).min(cap).max(1)
 }
 

@@ -149,7 +149,8 @@ fn filter(asked: &DeleteAclsFilter) -> Result<AclFilter, Refusal> {
 }
 
 fn decode<T: Copy>(table: &[(i8, T)], what: &str, code: i8) -> Result<T, Refusal> {
-    value_of(table, code).ok_or_else(|| Cause::InvalidRequest.because(format!("no ACL here can have the {what} {code}")))
+    value_of(table, code)
+        .ok_or_else(|| Cause::InvalidRequest.because(format!("no ACL here can have the {what} {code}")))
 }
 
 fn decode_unless_any<T: Copy>(table: &[(i8, T)], what: &str, code: i8) -> Result<Option<T>, Refusal> {

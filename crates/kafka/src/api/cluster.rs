@@ -12,10 +12,10 @@ use kafka_protocol::messages::{
     BrokerId, DescribeClusterRequest, DescribeClusterResponse, DescribeLogDirsRequest, DescribeLogDirsResponse,
     DescribeQuorumRequest, DescribeQuorumResponse, UnregisterBrokerRequest, UnregisterBrokerResponse,
 };
-use raftsman_decisions::{Cause, Decommission};
-use raftsman_metadata::NodeState;
 use raftsman_controller::{QuorumMember, QuorumStatus};
+use raftsman_decisions::{Cause, Decommission};
 use raftsman_ids::{NodeId, Timestamp};
+use raftsman_metadata::NodeState;
 
 use super::metadata::contact_for_admin;
 use crate::caller::Call;
@@ -137,7 +137,9 @@ pub(super) async fn unregister_broker(call: &Call<'_>, request: UnregisterBroker
         _ => call.cluster.submit(Decommission { node, throttle: None }).await,
     };
     let (code, message) = match &outcome {
-        Err(refusal) if refusal.cause == Cause::UnknownNode => (ResponseError::BrokerIdNotRegistered.code(), status(&outcome).1),
+        Err(refusal) if refusal.cause == Cause::UnknownNode => {
+            (ResponseError::BrokerIdNotRegistered.code(), status(&outcome).1)
+        }
         _ => status(&outcome),
     };
     UnregisterBrokerResponse::default().with_error_code(code).with_error_message(message)

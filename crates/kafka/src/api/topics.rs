@@ -12,7 +12,6 @@ use kafka_protocol::messages::{
 use raftsman_decisions::{AddPartitions, Cause, CreateTopic, CreatedTopic, DeleteTopic, Layout, Refusal};
 use raftsman_ids::TopicId;
 use raftsman_metadata::Image;
-use raftsman_metadata::settings::Scope;
 
 use super::configs::source_code;
 use crate::caller::Call;

@@ -2,17 +2,17 @@
 
 use std::collections::HashSet;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_producers_response::{PartitionResponse, ProducerState, TopicResponse};
 use kafka_protocol::messages::describe_transactions_response::{TopicData, TransactionState as Described};
 use kafka_protocol::messages::list_transactions_response::TransactionState as Listed;
+use kafka_protocol::messages::write_txn_markers_request::WritableTxnMarker;
 use kafka_protocol::messages::{
     DescribeProducersRequest, DescribeProducersResponse, DescribeTransactionsRequest, DescribeTransactionsResponse,
     ListTransactionsRequest, ListTransactionsResponse, WriteTxnMarkersRequest, WriteTxnMarkersResponse,
 };
-use kafka_protocol::ResponseError;
-use kafka_protocol::messages::write_txn_markers_request::WritableTxnMarker;
-use raftsman_ids::{ProducerEpoch, ProducerId};
 use raftsman_coordinator::transactions::{State, Transaction};
+use raftsman_ids::{ProducerEpoch, ProducerId};
 
 use crate::caller::Call;
 use crate::translate::{code, distinct, marker_results, millis, text, topic_name};

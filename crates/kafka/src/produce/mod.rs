@@ -14,7 +14,9 @@ use kafka_protocol::protocol::StrBytes;
 use raftsman_broker::{Acknowledgement, LocalTopic, Replica, WriteError};
 use raftsman_host::time;
 use raftsman_ids::Timestamp;
-use raftsman_records::{Codec, Header, MAX_RECORD_ERRORS, Producer, RecordError, TimestampType, ValidatedBatch, ValidationError};
+use raftsman_records::{
+    Codec, Header, MAX_RECORD_ERRORS, Producer, RecordError, TimestampType, ValidatedBatch, ValidationError,
+};
 use raftsman_replication::{Acks, RefusedBatch, RefusedBatches};
 use raftsman_wire::Request;
 
@@ -60,7 +62,9 @@ pub(crate) async fn append(
                         now = clock.now();
                         pipeline.sweep_failures(caller, &mut pending);
                     }
-                    validation.map(|validated| (target, validated)).map_err(|refusal| rejection_of(&refusal, &mut nameable))
+                    validation
+                        .map(|validated| (target, validated))
+                        .map_err(|refusal| rejection_of(&refusal, &mut nameable))
                 }
                 Err(rejection) => Err(rejection),
             };

@@ -40,7 +40,9 @@ impl Kind {
             Self::OneOf(choices) => choose(choices, value).map(str::to_owned),
             Self::AnyOf(_) | Self::AddressLimits if value.is_empty() => Some(String::new()),
             Self::AddressLimits => list(value, |pair| address_limit(pair).map(|_| pair.to_owned())),
-            Self::SomeOf(choices) | Self::AnyOf(choices) => list(value, |item| choose(choices, item).map(str::to_owned)),
+            Self::SomeOf(choices) | Self::AnyOf(choices) => {
+                list(value, |item| choose(choices, item).map(str::to_owned))
+            }
             Self::Replicas if matches!(value, "" | "*") => Some(value.to_owned()),
             Self::Replicas => list(value, |pair| {
                 let (partition, broker) = pair.split_once(':')?;

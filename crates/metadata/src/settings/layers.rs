@@ -86,7 +86,11 @@ impl<'a> Layers<'a> {
             Scope::Topic => vec![(Source::Topic, self.topic)],
             Scope::Cluster => vec![(Source::Cluster, self.cluster)],
             Scope::Broker | Scope::Startup => {
-                vec![(Source::Startup, Some(self.startup)), (Source::Cluster, self.cluster), (Source::Broker, self.broker)]
+                vec![
+                    (Source::Startup, Some(self.startup)),
+                    (Source::Cluster, self.cluster),
+                    (Source::Broker, self.broker),
+                ]
             }
         };
         let given = layers.into_iter().flat_map(|(source, configs)| {

@@ -25,9 +25,21 @@ fn what_users_type_is_put_in_one_spelling() {
         (Scope::Startup, "zookeeper.ssl.keystore.password=x;listener.name.a.num.network.threads=2", ""),
         (Scope::Startup, "broker.id=-1;node.id=4", "broker.id=-1;node.id=4"),
         (Scope::Broker, "listener.name.A.ssl.keystore.location=/k", "listener.name.a.ssl.keystore.location=/k"),
-        (Scope::Startup, "log.retention.hours=1;num.io.threads=8", "log.retention.hours=1;log.retention.ms=3600000;num.io.threads=8"),
-        (Scope::Startup, "log.retention.hours=1;log.retention.hours=2", "log.retention.hours=2;log.retention.ms=7200000"),
-        (Scope::Startup, "log.retention.minutes=1;log.retention.hours=1", "log.retention.hours=1;log.retention.minutes=1;log.retention.ms=60000"),
+        (
+            Scope::Startup,
+            "log.retention.hours=1;num.io.threads=8",
+            "log.retention.hours=1;log.retention.ms=3600000;num.io.threads=8",
+        ),
+        (
+            Scope::Startup,
+            "log.retention.hours=1;log.retention.hours=2",
+            "log.retention.hours=2;log.retention.ms=7200000",
+        ),
+        (
+            Scope::Startup,
+            "log.retention.minutes=1;log.retention.hours=1",
+            "log.retention.hours=1;log.retention.minutes=1;log.retention.ms=60000",
+        ),
         (Scope::Startup, "listener.name.HOST.ssl.client.auth=Required", "listener.name.host.ssl.client.auth=required"),
         (Scope::Startup, "log.retention.hours=-1", "log.retention.hours=-1;log.retention.ms=-1"),
     ];

@@ -109,7 +109,11 @@ impl Scope {
     }
 
     /// Gives the setting that an alias stands for its value, unless it has one.
-    fn resolve_alias(self, configs: &mut Configs, &(alias, name, unit): &(&str, &str, i64)) -> Result<(), InvalidSetting> {
+    fn resolve_alias(
+        self,
+        configs: &mut Configs,
+        &(alias, name, unit): &(&str, &str, i64),
+    ) -> Result<(), InvalidSetting> {
         let Some(value) = configs.get(alias).filter(|_| !configs.contains_key(name)) else { return Ok(()) };
         let scaled = value.parse::<i64>().ok().filter(|_| unit > 1);
         let scaled = scaled.map(|number| number.saturating_mul(unit).max(-1).to_string());
@@ -138,7 +142,9 @@ impl Scope {
         let key = canonical(key);
         match self.alias(&key) {
             Some(name) => Ok(vec![key, name.to_owned()]),
-            None if self.of_listener(&key).is_some() || self.named(&key).is_none() && self.ignores(&key) => Ok(vec![key]),
+            None if self.of_listener(&key).is_some() || self.named(&key).is_none() && self.ignores(&key) => {
+                Ok(vec![key])
+            }
             None => self.setting(&key).map(|_| vec![key]),
         }
     }

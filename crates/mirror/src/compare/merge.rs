@@ -137,7 +137,8 @@ impl Merge {
     fn step(&mut self) -> bool {
         let next = |log: &Cursor| log.batches.front().map(|entry| entry.header.base_offset());
         let Some(base) = self.logs.iter().filter_map(next).min() else { return false };
-        let entries = self.logs.each_mut().map(|log| log.batches.pop_front_if(|entry| entry.header.base_offset() == base));
+        let entries =
+            self.logs.each_mut().map(|log| log.batches.pop_front_if(|entry| entry.header.base_offset() == base));
         let is_compared = self.offsets.contains(&base);
         if let [Some(here), Some(source)] = &entries
             && is_compared
@@ -158,7 +159,9 @@ impl Merge {
         while !self.is_decided() {
             ours = ours.map(Ok).or_else(|| here.next()).transpose().map_err(|error| (Side::Here, error))?;
             theirs = theirs.map(Ok).or_else(|| source.next()).transpose().map_err(|error| (Side::Source, error))?;
-            let Some(offset) = [ours, theirs].iter().flatten().map(|record: &Digest| record.offset).min() else { break };
+            let Some(offset) = [ours, theirs].iter().flatten().map(|record: &Digest| record.offset).min() else {
+                break;
+            };
             let pair = [&mut ours, &mut theirs].map(|next| next.take_if(|record| record.offset == offset));
             match pair {
                 _ if offset < self.offsets.start => {}
@@ -180,14 +183,18 @@ impl Merge {
     }
 
     fn handle_lone(&mut self, side: Side, Digest { offset, key, is_tombstone, .. }: Digest) {
-        let Some(Compaction { pass, passes, copy_end }) = self.compaction else { return self.differ(offset, side.only().into()) };
+        let Some(Compaction { pass, passes, copy_end }) = self.compaction else {
+            return self.differ(offset, side.only().into());
+        };
         let Some(key) = key.filter(|key| key % passes == pass) else { return };
         match (side, is_tombstone) {
             (Side::Source, true) if offset >= self.removals_end => self.differ(offset, side.only().into()),
             // A tombstone that was written after the promotion may have deleted it, and be gone itself.
             (Side::Source, false) if self.removals_end > copy_end => {}
             (_, false) => _ = self.unexplained.insert(key, (offset, side)),
-            (_, true) if self.unexplained.get(&key).is_some_and(|(_, held)| *held == side) => _ = self.unexplained.remove(&key),
+            (_, true) if self.unexplained.get(&key).is_some_and(|(_, held)| *held == side) => {
+                _ = self.unexplained.remove(&key)
+            }
             (_, true) => {}
         }
     }
@@ -201,7 +208,8 @@ impl Cursor {
         for batch in Batches::new(records).take_while(|batch| !matches!(batch, Err(Malformed::Torn))) {
             let batch = batch?.checked()?;
             let header = *batch.header();
-            aborting.extend(listed.extract_if(.., |(first, _)| *first < header.end_offset()).map(|(_, producer)| producer));
+            aborting
+                .extend(listed.extract_if(.., |(first, _)| *first < header.end_offset()).map(|(_, producer)| producer));
             let producer = header.producer().filter(|_| header.is_transactional()).map(|producer| producer.id);
             if let Some(ended) = producer.filter(|_| header.is_control()) {
                 aborting.remove(&ended);
@@ -243,6 +251,10 @@ impl Side {
     }
 
     fn only(self) -> &'static str {
-        if self == Self::Here { "the record is here and not at the source" } else { "the record is at the source and not here" }
+        if self == Self::Here {
+            "the record is here and not at the source"
+        } else {
+            "the record is at the source and not here"
+        }
     }
 }

@@ -63,9 +63,14 @@ impl<'a> Comparer<'a> {
             }
             let end = committed_end(self.extent()?);
             let Comparison { records, difference } = self.compare_twice().await?;
-            let fate = if self.is_promoted { "were written after the promotion, or left behind" } else { "have yet to be copied" };
+            let fate = if self.is_promoted {
+                "were written after the promotion, or left behind"
+            } else {
+                "have yet to be copied"
+            };
             let (offset, last) = (end.max(start), target - 1);
-            let uncopied = || Difference { offset, description: format!("the source's offsets {offset} to {last} {fate}") };
+            let uncopied =
+                || Difference { offset, description: format!("the source's offsets {offset} to {last} {fate}") };
             Ok(Comparison { records, difference: difference.or((offset < target).then(uncopied)) })
         };
         let outcome = verified.await;
@@ -139,15 +144,22 @@ impl<'a> Comparer<'a> {
 
     async fn read_here(&self, end: Offset) -> Result<Fetched, Failure> {
         let position = LogPosition { end, last_epoch: None, reached_epoch: None };
-        let wanted = PartitionFetch { leader_epoch: None, position, isolation: Isolation::ReadCommitted, takes_empty_batch: true };
+        let wanted = PartitionFetch {
+            leader_epoch: None,
+            position,
+            isolation: Isolation::ReadCommitted,
+            takes_empty_batch: true,
+        };
         let read = self.replica.read(wanted, CHUNK_BYTES, true).await.map_err(not_leading)?;
         let (aborted, slice) = (read.aborted_transactions(end), read.records);
         let records = blocking(move || {
             let mut records = Vec::new();
             slice.iter().try_for_each(|slice| slice.read_into(&mut records)).map(|()| records.into())
         });
-        let records = records.await.map_err(|error| Failure::Unavailable(format!("the log cannot be read: {error}")))?;
-        let (log_start, last_stable_offset, high_watermark) = (read.log_start, read.last_stable_offset, read.high_watermark);
+        let records =
+            records.await.map_err(|error| Failure::Unavailable(format!("the log cannot be read: {error}")))?;
+        let (log_start, last_stable_offset, high_watermark) =
+            (read.log_start, read.last_stable_offset, read.high_watermark);
         Ok(Fetched { records, aborted, log_start, last_stable_offset, high_watermark })
     }
 
@@ -163,7 +175,9 @@ impl<'a> Comparer<'a> {
 
     async fn try_source_start(&mut self) -> Result<Result<Offset, SourceError>, Obstacle> {
         Ok(match self.find_leader().await? {
-            Ok(leader) => self.context.source.bounds(&[(self.replica.name.clone(), leader)], Bound::LogStart).await.remove(0),
+            Ok(leader) => {
+                self.context.source.bounds(&[(self.replica.name.clone(), leader)], Bound::LogStart).await.remove(0)
+            }
             Err(error) => Err(error),
         })
     }
@@ -174,11 +188,15 @@ impl<'a> Comparer<'a> {
         loop {
             let (partition, topic_id) = (self.replica.name.clone(), self.source_id);
             let fetched = match self.find_leader().await? {
-                Ok(leader) => self.context.source.fetch(&Wanted { partition, topic_id, leader, offset }, max_bytes).await,
+                Ok(leader) => {
+                    self.context.source.fetch(&Wanted { partition, topic_id, leader, offset }, max_bytes).await
+                }
                 Err(error) => Err(error),
             };
             let error = match fetched {
-                Ok(Ok(fetched)) if !fetched.records.is_empty() || offset >= fetched.last_stable_offset => return Ok(fetched),
+                Ok(Ok(fetched)) if !fetched.records.is_empty() || offset >= fetched.last_stable_offset => {
+                    return Ok(fetched);
+                }
                 Ok(Ok(_)) => SourceError(format!("the source sends nothing from offset {offset}")),
                 Ok(Err(ResponseError::OffsetOutOfRange)) => {
                     let log_start = self.source_start().await?;
@@ -199,7 +217,9 @@ impl<'a> Comparer<'a> {
             let metadata = self.context.source.metadata(Some(vec![&name.topic])).await;
             self.leader = match metadata.map(|mut found| found.topics.remove(&name.topic)) {
                 Ok(Some(Ok(topic))) if topic.replaces(self.source_id) => {
-                    return Err(Obstacle::Differs("the source has deleted the topic, and created another of its name".into()));
+                    return Err(Obstacle::Differs(
+                        "the source has deleted the topic, and created another of its name".into(),
+                    ));
                 }
                 Ok(Some(Ok(topic))) => topic.leader(name.index).cloned(),
                 Ok(None | Some(Err(ResponseError::UnknownTopicOrPartition))) => {

@@ -9,7 +9,8 @@ use crate::source::Fetched;
 
 fn batches(log: &str, epoch: i32) -> Vec<(i64, Bytes)> {
     let batch = |record: &str| {
-        let (offset, (key, value)) = record.split_once(':').map(|(at, rest)| (at.parse().unwrap(), rest.split_once('=').unwrap())).unwrap();
+        let (offset, (key, value)) =
+            record.split_once(':').map(|(at, rest)| (at.parse().unwrap(), rest.split_once('=').unwrap())).unwrap();
         let mut builder = BatchBuilder::new(Codec::Lz4);
         builder.push(Timestamp(offset), Some(key.as_bytes()), Some(value.as_bytes()).filter(|value| !value.is_empty()));
         let mut bytes = builder.finish().to_vec();
@@ -28,7 +29,8 @@ fn run(here: &str, source: &str, compaction: Option<(u64, u64)>) -> Outcome {
     let mut merge = Merge::new(Offset(0)..end_of(Side::Here), compaction);
     while let Some((side, from)) = merge.wanted() {
         let records = logs[side as usize].iter().find(|(offset, _)| *offset >= from.0).map(|(_, bytes)| bytes.clone());
-        let chunk = Fetched { records: records.unwrap_or_default(), last_stable_offset: end_of(side), ..Fetched::default() };
+        let chunk =
+            Fetched { records: records.unwrap_or_default(), last_stable_offset: end_of(side), ..Fetched::default() };
         merge = merge.take(side, chunk, Offset(5));
     }
     merge.finish()

@@ -83,7 +83,8 @@ impl Copier {
         for topic in view.image.topics_of_mirror(self.0.context.name()).filter(|topic| !topic.is_promoted) {
             for replica in view.topic(topic.id).into_iter().flat_map(|local| local.replicas.iter().flatten()) {
                 let Some(epoch) = replica.led_epoch().filter(|epoch| epoch.is_mirrored()) else { continue };
-                let same = known.remove(&replica.id).filter(|copy| copy.epoch == epoch && Arc::ptr_eq(&copy.replica, replica));
+                let same =
+                    known.remove(&replica.id).filter(|copy| copy.epoch == epoch && Arc::ptr_eq(&copy.replica, replica));
                 led.push(same.unwrap_or_else(|| Arc::new(PartitionCopy::new(replica.clone(), epoch, topic.source_id))));
             }
         }

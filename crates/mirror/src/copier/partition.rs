@@ -107,7 +107,9 @@ impl PartitionCopy {
             Ok(Some(Ok(topic))) if topic.replaces(self.source_id) => {
                 Err(Problem::Diverged("the source has deleted the topic, and created another of its name".into()))
             }
-            Ok(Some(Ok(topic))) => topic.leader(name.index).ok_or(Problem::Passing("it has no leader at the source".into())),
+            Ok(Some(Ok(topic))) => {
+                topic.leader(name.index).ok_or(Problem::Passing("it has no leader at the source".into()))
+            }
             Ok(None | Some(Err(ResponseError::UnknownTopicOrPartition))) => {
                 Err(Problem::Diverged("the source no longer has the topic".into()))
             }
@@ -131,7 +133,10 @@ impl PartitionCopy {
         let CopyExtent { start, end, .. } = self.extent().ok()?;
         let has_seam = !state.is_joined && end > start.max(state.source_start);
         let offset = if has_seam { end - 1 } else { end.max(state.source_start) };
-        Some(FetchPlan { wanted: Wanted { partition: self.replica.name.clone(), topic_id: self.source_id, leader, offset }, end })
+        Some(FetchPlan {
+            wanted: Wanted { partition: self.replica.name.clone(), topic_id: self.source_id, leader, offset },
+            end,
+        })
     }
 
     pub(super) fn handle_failed_fetch(&self, plan: &FetchPlan, problem: Problem) {
@@ -148,7 +153,9 @@ impl PartitionCopy {
             Some(diverged @ Problem::Diverged(_)) if state.is_parted => Err(diverged.clone()),
             _ if source_start <= plan.wanted.offset => {
                 state.is_parted = true;
-                Err(Problem::Diverged(format!("the source has lost records that were copied: it ends before offset {end}")))
+                Err(Problem::Diverged(format!(
+                    "the source has lost records that were copied: it ends before offset {end}"
+                )))
             }
             _ => {
                 if source_start > end && end > Offset(0) {
@@ -174,7 +181,8 @@ impl PartitionCopy {
             return Ok(None);
         }
         let (from, end) = (plan.wanted.offset, plan.end);
-        let batches = seam::whole_batches(&fetched.records, fetched.high_watermark).map_err(|error| unreadable(from, error))?;
+        let batches =
+            seam::whole_batches(&fetched.records, fetched.high_watermark).map_err(|error| unreadable(from, error))?;
         let config = cluster.peek_view().topic(self.replica.id.topic)?.settings.log.clone();
         let mut is_in_doubt = false;
         if from < end {
@@ -189,7 +197,8 @@ impl PartitionCopy {
         // A tombstone that the copy has not seen was written after it was last complete, and lasts delete.retention.ms.
         let complete_as_of = self.state.lock().progress.complete_as_of();
         let is_late = complete_as_of.is_none_or(|complete| time::since(complete) >= config.delete_retention);
-        is_in_doubt |= config.compact && is_late && from <= end && end > self.extent()?.start && seam::has_gap(end, new);
+        is_in_doubt |=
+            config.compact && is_late && from <= end && end > self.extent()?.start && seam::has_gap(end, new);
         if is_in_doubt && !self.state.lock().is_marked {
             let from = if new.is_empty() { end - 1 } else { end };
             let marked = cluster.submit(MarkUnchecked { partition: self.replica.id, from }).await;
@@ -210,22 +219,35 @@ impl PartitionCopy {
     /// The response had no room for the last batch, or the source does not show it.
     fn wait_for_seam(&self, end: Offset, fetched: &Fetched) -> Result<(), Problem> {
         match fetched.last_stable_offset {
-            theirs if theirs < end => Err(Problem::Passing(format!("the source ends at offset {theirs}, and the copy at {end}"))),
+            theirs if theirs < end => {
+                Err(Problem::Passing(format!("the source ends at offset {theirs}, and the copy at {end}")))
+            }
             _ => Ok(()),
         }
     }
 
     async fn join(&self, end: Offset, fetched: &Header, is_compacted: bool) -> Result<Seam, Problem> {
-        let last = self.replica.header_at(end - 1).await.map_err(|error| Problem::Passing(format!("the log cannot be read: {error}")))?;
+        let last = self
+            .replica
+            .header_at(end - 1)
+            .await
+            .map_err(|error| Problem::Passing(format!("the log cannot be read: {error}")))?;
         let last = last.ok_or_else(|| Problem::Passing("the log start has moved".into()))?;
         self.state.lock().newest_timestamp = Some(last.max_timestamp());
         match seam::compare(&last, fetched, is_compacted) {
-            Seam::Differs => Err(self.part(format!("the source has other records than were copied, at offset {}", last.base_offset()))),
+            Seam::Differs => {
+                Err(self
+                    .part(format!("the source has other records than were copied, at offset {}", last.base_offset())))
+            }
             seam => Ok(seam),
         }
     }
 
-    async fn append(&self, records: &[u8], mut batches: &[(usize, Header)]) -> Result<Option<Acknowledgement>, Problem> {
+    async fn append(
+        &self,
+        records: &[u8],
+        mut batches: &[(usize, Header)],
+    ) -> Result<Option<Acknowledgement>, Problem> {
         let mut commit = None;
         while let Some(&(start, _)) = batches.first() {
             let (position, last) = batches[batches.partition_point(|(position, _)| position - start < RUN_BYTES) - 1];
@@ -242,7 +264,9 @@ impl PartitionCopy {
         let is_settled = fetched.last_stable_offset == fetched.high_watermark && fetched.high_watermark == end;
         if is_settled && start >= fetched.log_start && self.replica.has_open_mirrored_transaction() {
             let cause = "the source compacted a transaction's marker away before it was copied";
-            return Err(Problem::MissedDeletion(format!("{cause}: the transaction at offset {last_stable_offset} never ends here")));
+            return Err(Problem::MissedDeletion(format!(
+                "{cause}: the transaction at offset {last_stable_offset} never ends here"
+            )));
         }
         let state = &mut *self.state.lock();
         (state.is_joined, state.is_parted, state.problem, state.pause) = (true, false, None, FIRST_PAUSE);
@@ -256,7 +280,8 @@ impl PartitionCopy {
 
     /// What moves the log start to the source's, if it is behind that and can move.
     pub(super) fn follow_log_start(&self) -> Option<impl Future<Output = ()> + use<>> {
-        let (target, replica) = (Some(self.state.lock()).filter(|state| state.is_joined)?.source_start, self.replica.clone());
+        let (target, replica) =
+            (Some(self.state.lock()).filter(|state| state.is_joined)?.source_start, self.replica.clone());
         let CopyExtent { start, high_watermark, .. } = self.extent().ok()?;
         (start < target.min(high_watermark)).then_some(async move { _ = replica.advance_start(target).await })
     }
@@ -283,7 +308,9 @@ impl PartitionCopy {
             match Comparer::new(&context, &self.replica, &topic).check_copied().await.ok()?.difference {
                 None => context.cluster().submit(MarkChecked { partition: self.replica.id, until }).await.ok(),
                 Some(Difference { offset, description }) => {
-                    let cause = format!("the source dropped a tombstone before it was copied: at offset {offset}, {description}");
+                    let cause = format!(
+                        "the source dropped a tombstone before it was copied: at offset {offset}, {description}"
+                    );
                     self.fail(&mut self.state.lock(), Problem::MissedDeletion(cause));
                     Some(())
                 }
@@ -301,11 +328,18 @@ impl PartitionCopy {
         state.progress.handle_copied(high_watermark);
         let held = state.held_at.filter(|(_, since)| now - *since > LONG_TRANSACTION);
         let (copy_state, problem) = match &state.problem {
-            Some(Problem::Diverged(cause) | Problem::MissedDeletion(cause)) => (CopyState::Stopped, Some(cause.clone())),
+            Some(Problem::Diverged(cause) | Problem::MissedDeletion(cause)) => {
+                (CopyState::Stopped, Some(cause.clone()))
+            }
             Some(Problem::Passing(cause)) => (CopyState::Waiting, Some(cause.clone())),
-            None if !state.is_joined => (CopyState::Waiting, Some("it has yet to hear from its leader at the source".into())),
+            None if !state.is_joined => {
+                (CopyState::Waiting, Some("it has yet to hear from its leader at the source".into()))
+            }
             None if self.mark(image).is_some() => (CopyState::Checking, None),
-            None => (CopyState::Copying, held.map(|(at, _)| format!("a transaction is open at the source, from offset {at}"))),
+            None => (
+                CopyState::Copying,
+                held.map(|(at, _)| format!("a transaction is open at the source, from offset {at}")),
+            ),
         };
         let newest = state.newest_timestamp.filter(|timestamp| timestamp.0 >= 0);
         let owed_from = state.owed_from(high_watermark);
@@ -315,7 +349,9 @@ impl PartitionCopy {
             problem,
             high_watermark,
             lag: state.progress.lag(owed_from),
-            lag_time: state.progress.lag_time(now, newest.map_or(Duration::ZERO, |newest| Timestamp::now().since(newest))),
+            lag_time: state
+                .progress
+                .lag_time(now, newest.map_or(Duration::ZERO, |newest| Timestamp::now().since(newest))),
             catch_up_rate: state.progress.catch_up_rate(now, owed_from),
         })
     }
@@ -342,7 +378,9 @@ impl PartitionCopy {
             (Some(Problem::MissedDeletion(_)), _) | (Some(Problem::Diverged(_)), Problem::Passing(_)) => return,
             (Some(known), _) if *known == problem => {}
             (_, Problem::Passing(cause)) => debug!("{name}: the mirror waits, because {cause}"),
-            (_, Problem::Diverged(cause) | Problem::MissedDeletion(cause)) => warn!("{name}: the mirror has stopped, because {cause}"),
+            (_, Problem::Diverged(cause) | Problem::MissedDeletion(cause)) => {
+                warn!("{name}: the mirror has stopped, because {cause}")
+            }
         }
         state.problem = Some(problem);
     }

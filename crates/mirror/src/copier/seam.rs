@@ -48,5 +48,7 @@ pub(super) fn compare(last: &Header, fetched: &Header, is_compacted: bool) -> Se
 
 /// Whether any offset from `end` on lacks its record.
 pub(super) fn has_gap(mut end: Offset, batches: &[(usize, Header)]) -> bool {
-    batches.iter().any(|(_, batch)| batch.is_sparse() || batch.base_offset() > std::mem::replace(&mut end, batch.end_offset()))
+    batches
+        .iter()
+        .any(|(_, batch)| batch.is_sparse() || batch.base_offset() > std::mem::replace(&mut end, batch.end_offset()))
 }

@@ -33,10 +33,14 @@ impl Source {
             ResponseError::SecurityDisabled => SourceError::new("the source has no authorizer"),
             error => SourceError::refusal(error, "Describe on the cluster"),
         })?;
-        for (resource, entry) in response.resources.iter().flat_map(|one| one.acls.iter().map(move |entry| (one, entry))) {
+        for (resource, entry) in
+            response.resources.iter().flat_map(|one| one.acls.iter().map(move |entry| (one, entry)))
+        {
             match acl(resource, entry) {
                 Some(acl) => _ = all.acls.insert(acl),
-                None => all.dropped.push(format!("{:?} on {:?}", entry.principal.as_str(), resource.resource_name.as_str())),
+                None => {
+                    all.dropped.push(format!("{:?} on {:?}", entry.principal.as_str(), resource.resource_name.as_str()))
+                }
             }
         }
         Ok(all)

@@ -27,13 +27,18 @@ pub(crate) struct SourceGroups {
 
 impl Source {
     /// Reads the groups that are `wanted` from each broker that coordinates any.
-    pub(crate) async fn groups(&self, metadata: &SourceMetadata, wanted: &(impl Fn(&str) -> bool + Sync)) -> SourceGroups {
+    pub(crate) async fn groups(
+        &self,
+        metadata: &SourceMetadata,
+        wanted: &(impl Fn(&str) -> bool + Sync),
+    ) -> SourceGroups {
         let of_broker = async |broker| {
             let listing = self.call(broker, &ListGroupsRequest::default()).await?;
             check(listing.error_code).map_err(|error| SourceError::refusal(error, "Describe on the cluster"))?;
             let listed = Vec::from_iter(listing.groups.into_iter().filter(|group| wanted(&group.group_id)));
             let request = OffsetFetchRequest::default().with_topics(None).with_require_stable(true);
-            let requests = Vec::from_iter(listed.iter().map(|group| request.clone().with_group_id(group.group_id.clone())));
+            let requests =
+                Vec::from_iter(listed.iter().map(|group| request.clone().with_group_id(group.group_id.clone())));
             Ok::<_, SourceError>(listed.into_iter().zip(self.call_all(broker, &requests).await?))
         };
         let mut all = SourceGroups::default();
@@ -75,7 +80,8 @@ impl SourceGroups {
                     Err(error) => return Err(error),
                     Ok(()) if found.committed_offset < 0 => {}
                     Ok(()) => {
-                        let committed = (Offset(found.committed_offset), found.metadata.unwrap_or_default().to_string());
+                        let committed =
+                            (Offset(found.committed_offset), found.metadata.unwrap_or_default().to_string());
                         self.offsets.entry(group.to_owned()).or_default().insert(partition, committed);
                     }
                 }

@@ -63,7 +63,11 @@ pub(crate) struct Leader {
 impl Source {
     /// With a `cluster_id`, a broker of any other cluster is not used.
     pub(crate) fn new(source: &MirrorSource, cluster_id: Option<&str>) -> Self {
-        Self { config: SessionConfig::new(source, cluster_id), bootstrap: source.bootstrap.clone(), state: Mutex::default() }
+        Self {
+            config: SessionConfig::new(source, cluster_id),
+            bootstrap: source.bootstrap.clone(),
+            state: Mutex::default(),
+        }
     }
 
     pub(crate) async fn connect(&self, broker: &Address) -> Result<Session> {

@@ -63,15 +63,21 @@ impl Session {
         wanted: &[&Wanted],
         FetchLimits { min_bytes, max_bytes, max_wait }: FetchLimits,
     ) -> Result<Vec<Option<Result<Fetched, ResponseError>>>> {
-        let by_id = self.serves::<FetchRequest>(FIRST_FETCH_WITH_IDS) && wanted.iter().all(|one| one.topic_id.is_some());
-        let version = if by_id { FIRST_FETCH_WITH_IDS } else { self.version::<FetchRequest>().map_err(|error| self.failure(&error))? };
+        let by_id =
+            self.serves::<FetchRequest>(FIRST_FETCH_WITH_IDS) && wanted.iter().all(|one| one.topic_id.is_some());
+        let version = if by_id {
+            FIRST_FETCH_WITH_IDS
+        } else {
+            self.version::<FetchRequest>().map_err(|error| self.failure(&error))?
+        };
         let key = |one: &Wanted| match one.topic_id.filter(|_| by_id) {
             Some(id) => (text(""), id.0),
             None => (text(&one.partition.topic), Default::default()),
         };
         let topics = wanted.chunk_by(|one, next| one.partition.topic == next.partition.topic).map(|of_topic| {
             let partitions = of_topic.iter().map(|one| {
-                let partition = FetchPartition::default().with_partition(one.partition.index).with_fetch_offset(one.offset.0);
+                let partition =
+                    FetchPartition::default().with_partition(one.partition.index).with_fetch_offset(one.offset.0);
                 partition.with_current_leader_epoch(one.leader.epoch).with_partition_max_bytes(max_bytes as i32)
             });
             let (name, id) = key(of_topic[0]);
@@ -103,7 +109,8 @@ impl Source {
             Some(session) => session,
             None => self.connect(&wanted.leader.address).await?,
         };
-        let answer = session.fetch(&[wanted], FetchLimits { min_bytes: 0, max_bytes, max_wait: Duration::ZERO }).await?.pop();
+        let answer =
+            session.fetch(&[wanted], FetchLimits { min_bytes: 0, max_bytes, max_wait: Duration::ZERO }).await?.pop();
         self.keep(session);
         Ok(answer.flatten().unwrap_or(Err(ResponseError::ThrottlingQuotaExceeded)))
     }
@@ -122,7 +129,10 @@ impl Source {
             let request = ListOffsetsRequest::default().with_replica_id(CONSUMER.into()).with_topics(topics.collect());
             let found = self.call(broker, &request).await.map(|response| {
                 let answers = response.topics.into_iter().flat_map(|topic| {
-                    topic.partitions.into_iter().map(move |found| ((topic.name.to_string(), found.partition_index), found))
+                    topic
+                        .partitions
+                        .into_iter()
+                        .map(move |found| ((topic.name.to_string(), found.partition_index), found))
                 });
                 BTreeMap::from_iter(answers)
             });
@@ -142,7 +152,10 @@ impl Source {
 fn fetched(data: PartitionData) -> Result<Fetched, ResponseError> {
     check(data.error_code)?;
     let aborted = data.aborted_transactions.iter().flatten();
-    let aborted = aborted.map(|one| AbortedTransaction { producer: ProducerId(one.producer_id.0), first_offset: Offset(one.first_offset) });
+    let aborted = aborted.map(|one| AbortedTransaction {
+        producer: ProducerId(one.producer_id.0),
+        first_offset: Offset(one.first_offset),
+    });
     let high_watermark = in_range(data.high_watermark)?;
     Ok(Fetched {
         aborted: aborted.collect(),

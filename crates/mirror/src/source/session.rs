@@ -71,10 +71,13 @@ impl Session {
             connection.log_in(*mechanism, user, password.expose()).await?;
         }
         let mut session = Self { broker: broker.clone(), connection, versions, has_timed_out: false };
-        let (version, request) = (session.version::<MetadataRequest>()?, MetadataRequest::default().with_topics(Some(Vec::new())));
+        let (version, request) =
+            (session.version::<MetadataRequest>()?, MetadataRequest::default().with_topics(Some(Vec::new())));
         let found = session.connection.call(version, &request).await?.cluster_id.unwrap_or_default();
         match config.cluster_id.as_deref().filter(|expected| *expected != found.as_str()) {
-            Some(expected) => Err(io::Error::other(format!("it is of cluster {:?}, and the source is {expected:?}", found.as_str()))),
+            Some(expected) => {
+                Err(io::Error::other(format!("it is of cluster {:?}, and the source is {expected:?}", found.as_str())))
+            }
             None => Ok(session),
         }
     }

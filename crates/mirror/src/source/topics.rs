@@ -48,7 +48,10 @@ impl Source {
     /// Describes these topics, or all that the mirror may see.
     pub(crate) async fn metadata(&self, topics: Option<Vec<&TopicName>>) -> Result<SourceMetadata> {
         let named = |name: &TopicName| MetadataRequestTopic::default().with_name(Some(text(name).into()));
-        self.describe(MetadataRequest::default().with_topics(topics.map(|names| names.into_iter().map(named).collect()))).await
+        self.describe(
+            MetadataRequest::default().with_topics(topics.map(|names| names.into_iter().map(named).collect())),
+        )
+        .await
     }
 
     /// Describes all topics, and has the source say which may be read.
@@ -62,7 +65,10 @@ impl Source {
             Some((broker.node_id.0, Address { host: broker.host.to_string(), port: broker.port.try_into().ok()? }))
         }));
         let topics = response.topics.iter().filter_map(|topic| {
-            Some((topic.name.as_ref()?.parse().ok()?, check(topic.error_code).and_then(|()| topic_metadata(topic, &brokers))))
+            Some((
+                topic.name.as_ref()?.parse().ok()?,
+                check(topic.error_code).and_then(|()| topic_metadata(topic, &brokers)),
+            ))
         });
         let (topics, brokers) = (topics.collect(), Vec::from_iter(brokers.into_values()));
         self.note_brokers(brokers.clone());
@@ -83,7 +89,8 @@ impl Source {
                     let (key, value) = (config.name.to_string(), config.value.as_ref()?.to_string());
                     Some(SourceConfig { key, value, is_own: config.config_source == FROM_TOPIC })
                 });
-                let allowed = check(result.error_code).map_err(|error| SourceError::refusal(error, "DescribeConfigs on it"));
+                let allowed =
+                    check(result.error_code).map_err(|error| SourceError::refusal(error, "DescribeConfigs on it"));
                 all.insert(result.resource_name.to_string(), allowed.map(|()| configs.collect()));
             }
         }
@@ -120,12 +127,16 @@ impl TopicMetadata {
     }
 }
 
-fn topic_metadata(topic: &MetadataResponseTopic, brokers: &BTreeMap<i32, Address>) -> Result<TopicMetadata, ResponseError> {
+fn topic_metadata(
+    topic: &MetadataResponseTopic,
+    brokers: &BTreeMap<i32, Address>,
+) -> Result<TopicMetadata, ResponseError> {
     let mut leaders = vec![None; topic.partitions.len()];
     for partition in &topic.partitions {
         let slot = usize::try_from(partition.partition_index).ok().and_then(|index| leaders.get_mut(index));
         let address = brokers.get(&partition.leader_id.0).cloned();
-        *slot.ok_or(ResponseError::LeaderNotAvailable)? = address.map(|address| Leader { address, epoch: partition.leader_epoch });
+        *slot.ok_or(ResponseError::LeaderNotAvailable)? =
+            address.map(|address| Leader { address, epoch: partition.leader_epoch });
     }
     let rights = topic.topic_authorized_operations;
     Ok(TopicMetadata {

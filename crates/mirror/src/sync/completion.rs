@@ -47,7 +47,9 @@ impl Syncer {
         }
         match last {
             Ok(completion) if is_complete || !completion.missing.is_empty() => Ok(completion),
-            Ok(completion) => Ok(Completion { missing: vec!["the source was not seen to stand still".into()], ..completion }),
+            Ok(completion) => {
+                Ok(Completion { missing: vec!["the source was not seen to stand still".into()], ..completion })
+            }
             Err(error) => Ok(self.last_known(&image, &chosen, error).await),
         }
     }
@@ -91,10 +93,16 @@ impl Syncer {
         let reports = self.reports(&image).await;
         for (id, name) in partitions_of(&topics) {
             let lack = match (reports.partitions.get(&id), ends.get(&name)) {
-                (Some(CopyReport { state: CopyState::Copying, high_watermark, .. }), Some(Ok(end))) if high_watermark == end => continue,
+                (Some(CopyReport { state: CopyState::Copying, high_watermark, .. }), Some(Ok(end)))
+                    if high_watermark == end =>
+                {
+                    continue;
+                }
                 (Some(report), Some(Ok(end))) => describe_lack(report, Some(*end - report.high_watermark)),
                 (Some(report @ CopyReport { state: CopyState::Stopped, .. }), _) => describe_lack(report, None),
-                (Some(report), Some(Err(error))) => format!("{}, and its end cannot be read: {error}", describe_lack(report, None)),
+                (Some(report), Some(Err(error))) => {
+                    format!("{}, and its end cannot be read: {error}", describe_lack(report, None))
+                }
                 (Some(report), None) => format!("{}, and it has no leader at the source", describe_lack(report, None)),
                 (None, _) => "it has no leader here that answers".into(),
             };
@@ -103,15 +111,25 @@ impl Syncer {
 
         let copied = self.copy_offsets(&reading, &reports).await;
         let (groups, mut notes) = (reading.groups, copied.notes);
-        let unstable = groups.unstable.iter().map(|(group, name)| format!("{name}: an open transaction holds the offset of group {group:?}"));
+        let unstable = groups
+            .unstable
+            .iter()
+            .map(|(group, name)| format!("{name}: an open transaction holds the offset of group {group:?}"));
         missing.extend(groups.problems.into_iter().chain(copied.problems).chain(unstable));
         let reading_on = groups.with_members.iter().filter(|group| groups.offsets.contains_key(*group));
         notes.extend(reading_on.map(|group| format!("group {group:?} still has members at the source")));
         let ends = ends.into_iter().filter_map(|(name, end)| Some((name, end.ok()?))).collect();
-        Ok(Attempt { completion: Completion { topics: ids_of(&topics), missing, notes }, source: SourceState { ends, offsets: groups.offsets } })
+        Ok(Attempt {
+            completion: Completion { topics: ids_of(&topics), missing, notes },
+            source: SourceState { ends, offsets: groups.offsets },
+        })
     }
 
-    async fn read_ends(&self, metadata: &SourceMetadata, topics: &[Arc<Topic>]) -> BTreeMap<TopicPartition, Result<Offset, SourceError>> {
+    async fn read_ends(
+        &self,
+        metadata: &SourceMetadata,
+        topics: &[Arc<Topic>],
+    ) -> BTreeMap<TopicPartition, Result<Offset, SourceError>> {
         let led = Vec::from_iter(partitions_of(topics).filter_map(|(_, name)| {
             let leader = metadata.topics.get(&name.topic)?.as_ref().ok()?.leader(name.index)?;
             Some((name, leader.clone()))
@@ -124,18 +142,25 @@ impl Syncer {
     async fn last_known(&self, image: &Image, chosen: &Pattern, error: SourceError) -> Completion {
         let (topics, reports) = (self.mirrored(image, chosen), self.reports(image).await);
         let mut missing = vec![format!("the source cannot be read: {error}")];
-        let silence = partitions_of(&topics).filter_map(|(id, _)| reports.partitions.get(&id).filter(|report| report.lag == Some(0)));
-        missing.extend(silence.map(|report| report.lag_time.as_secs()).max().map(|seconds| {
-            format!("whatever was written to the source in the last {} s", seconds + 1)
-        }));
+        let silence = partitions_of(&topics)
+            .filter_map(|(id, _)| reports.partitions.get(&id).filter(|report| report.lag == Some(0)));
+        missing.extend(
+            silence
+                .map(|report| report.lag_time.as_secs())
+                .max()
+                .map(|seconds| format!("whatever was written to the source in the last {} s", seconds + 1)),
+        );
         missing.push(match reports.sync.and_then(|sync| sync.offsets_age) {
             Some(age) => format!("whatever its groups committed in the last {} s", age.as_secs() + 1),
-            None => "whatever its groups committed since their offsets were last copied, at a time that is not known".into(),
+            None => {
+                "whatever its groups committed since their offsets were last copied, at a time that is not known".into()
+            }
         });
         for (id, name) in partitions_of(&topics) {
             match reports.partitions.get(&id) {
                 Some(CopyReport { lag: Some(0), state: CopyState::Copying | CopyState::Waiting, .. }) => {}
-                Some(report) => missing.push(format!("{name}: {}", describe_lack(&CopyReport { problem: None, ..report.clone() }, None))),
+                Some(report) => missing
+                    .push(format!("{name}: {}", describe_lack(&CopyReport { problem: None, ..report.clone() }, None))),
                 None => missing.push(format!("{name}: it has no leader here that answers")),
             }
         }
@@ -144,7 +169,8 @@ impl Syncer {
 
     /// The chosen topics that have yet to be promoted.
     fn mirrored(&self, image: &Image, chosen: &Pattern) -> Vec<Arc<Topic>> {
-        let copies = image.topics_of_mirror(self.context.name()).filter(|copy| !copy.is_promoted && chosen.matches(&copy.name));
+        let copies =
+            image.topics_of_mirror(self.context.name()).filter(|copy| !copy.is_promoted && chosen.matches(&copy.name));
         copies.filter_map(|copy| image.topic(copy.id).cloned()).collect()
     }
 

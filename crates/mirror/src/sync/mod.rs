@@ -63,8 +63,11 @@ impl Syncer {
                 cluster.view_since(version + 1).await;
                 continue;
             }
-            let problems = self.round().await.unwrap_or_else(|error| vec![format!("the source cannot be read: {error}")]);
-            if let Some(first) = problems.first().filter(|_| warned_at.is_none_or(|at| time::since(at) > WARNING_INTERVAL)) {
+            let problems =
+                self.round().await.unwrap_or_else(|error| vec![format!("the source cannot be read: {error}")]);
+            if let Some(first) =
+                problems.first().filter(|_| warned_at.is_none_or(|at| time::since(at) > WARNING_INTERVAL))
+            {
                 warn!("mirror {}: {}; `raftsman mirror status` shows more", self.context.name(), first.escape_debug());
                 warned_at = Some(time::now());
             }
@@ -113,7 +116,8 @@ impl Syncer {
             None => true,
         };
         let (mut due, mut refused) = (Vec::new(), Vec::new());
-        for (name, described) in describe_topics(&self.context.source, metadata, wanted, cluster.layers(&image)).await? {
+        for (name, described) in describe_topics(&self.context.source, metadata, wanted, cluster.layers(&image)).await?
+        {
             match described {
                 Ok(described) => due.extend(Some(described.topic).filter(is_due)),
                 Err(error) => refused.push((name.to_string(), error.0)),
@@ -129,7 +133,9 @@ impl Syncer {
     }
 
     async fn copy_acls(&self) -> Result<(), String> {
-        let Some(mirror) = self.image().mirror(self.context.name()).filter(|mirror| mirror.copies_acls).cloned() else { return Ok(()) };
+        let Some(mirror) = self.image().mirror(self.context.name()).filter(|mirror| mirror.copies_acls).cloned() else {
+            return Ok(());
+        };
         let problem = |cause: String| format!("the ACLs cannot be copied: {cause}");
         let acls = self.context.source.acls().await.map_err(|error| problem(error.0))?.acls;
         if acls != mirror.copied_acls {

@@ -33,7 +33,8 @@ impl Syncer {
         let at = self.context.cluster().controller.clock().now();
         let mut groups = self.context.source.groups(metadata, &|group: &str| self.groups.matches(group)).await;
         let image = self.image();
-        let is_chosen = |partition: &TopicPartition| chosen.matches(&partition.topic) && self.id_of(&image, partition).is_some();
+        let is_chosen =
+            |partition: &TopicPartition| chosen.matches(&partition.topic) && self.id_of(&image, partition).is_some();
         groups.offsets.values_mut().for_each(|offsets| offsets.retain(|partition, _| is_chosen(partition)));
         groups.offsets.retain(|_, offsets| !offsets.is_empty());
         groups.unstable.retain(|(_, partition)| is_chosen(partition));
@@ -53,21 +54,31 @@ impl Syncer {
                 is_joined.then(|| CopiedOffset { partition: report.partition, offset, metadata: metadata.clone() })
             });
             let coordinator = image.topic_named(OFFSETS_TOPIC).and_then(|topic| coordinator_of(group, topic));
-            by_coordinator.entry(coordinator).or_default().push(GroupOffsets { group: group.clone(), offsets: offsets.collect() });
+            by_coordinator
+                .entry(coordinator)
+                .or_default()
+                .push(GroupOffsets { group: group.clone(), offsets: offsets.collect() });
         }
         let (peers, image_version) = (self.context.cluster().controller.peers(), image.version());
         let send = async |(coordinator, mut groups): (Option<NodeId>, Vec<GroupOffsets>)| {
-            let coordinator = coordinator.ok_or_else(|| Failure::Unavailable("they have no coordinator here".into()))?;
+            let coordinator =
+                coordinator.ok_or_else(|| Failure::Unavailable("they have no coordinator here".into()))?;
             let mut unchanged = Vec::new();
             while !groups.is_empty() {
                 let groups = groups.split_off(groups.len().saturating_sub(GROUPS_AT_ONCE));
-                unchanged.extend(peers.call_while_active(coordinator, CopyOffsets { groups, read_at: reading.at, image_version }).await?);
+                unchanged.extend(
+                    peers
+                        .call_while_active(coordinator, CopyOffsets { groups, read_at: reading.at, image_version })
+                        .await?,
+                );
             }
             Ok::<_, Failure>(unchanged)
         };
         for outcome in join_all(Vec::from_iter(by_coordinator.into_iter().map(send))).await {
             match outcome {
-                Ok(unchanged) => copied.notes.extend(unchanged.iter().map(|group| format!("group {group:?} has read here, and keeps its own offsets"))),
+                Ok(unchanged) => copied.notes.extend(
+                    unchanged.iter().map(|group| format!("group {group:?} has read here, and keeps its own offsets")),
+                ),
                 Err(failure) => copied.problems.push(format!("some groups' offsets cannot be stored: {failure}")),
             }
         }
@@ -76,7 +87,8 @@ impl Syncer {
 
     /// The id of a partition that this mirror copies into.
     fn id_of(&self, image: &Image, TopicPartition { topic, index }: &TopicPartition) -> Option<PartitionId> {
-        let copy = image.mirrored_topic(topic).filter(|copy| copy.mirror == self.context.name() && !copy.is_promoted)?;
+        let copy =
+            image.mirrored_topic(topic).filter(|copy| copy.mirror == self.context.name() && !copy.is_promoted)?;
         Some(PartitionId { topic: copy.id, index: *index })
     }
 }

@@ -62,7 +62,8 @@ impl TlsArgs {
     /// Also returns what `--command-config` holds.
     pub(crate) fn open(&self) -> anyhow::Result<(Transport, ClientProperties)> {
         let file = read_properties(self.command_config.as_deref())?;
-        let [authorities, certificate, key] = [&self.tls_ca, &self.tls_cert, &self.tls_key].map(|path| path.as_ref().map(Store::file));
+        let [authorities, certificate, key] =
+            [&self.tls_ca, &self.tls_cert, &self.tls_key].map(|path| path.as_ref().map(Store::file));
         ensure!(key.is_none() || certificate.is_some(), "--tls-key needs --tls-cert");
         let Some(mut stores) = file.tls.clone().or(authorities.is_some().then(TlsStores::default)) else {
             ensure!(certificate.is_none(), "--tls-cert needs --tls-ca, which turns TLS on");

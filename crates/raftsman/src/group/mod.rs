@@ -3,8 +3,6 @@
 mod reset;
 mod text;
 
-use std::time::Duration;
-
 use anyhow::{anyhow, ensure};
 use raftsman_ids::Timestamp;
 use raftsman_rpc::admin::group_service_client::GroupServiceClient;
@@ -17,7 +15,6 @@ use tonic::Code;
 use crate::admin_client::{self, AdminClient, Channel, Refusal};
 use crate::output::{self, Output};
 use crate::watch::watch;
-
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -153,7 +153,8 @@ impl Create {
 
 impl Promote {
     async fn run(self, admin: &mut AdminClient, output: Output) -> anyhow::Result<()> {
-        let request = PromoteMirrorRequest { name: self.name, topics: self.topics.unwrap_or_default(), force: self.force };
+        let request =
+            PromoteMirrorRequest { name: self.name, topics: self.topics.unwrap_or_default(), force: self.force };
         let promoted = admin.write(CHECK, async |channel| client(channel).promote_mirror(request).await);
         output.result(&spinning("Copying the last records and offsets", promoted).await?, text::promoted)
     }
@@ -161,7 +162,8 @@ impl Promote {
 
 impl Alter {
     async fn run(self, admin: &mut AdminClient, output: Output) -> anyhow::Result<()> {
-        let request = AlterMirrorRequest { name: self.name.clone(), source: self.source.read()?, throttle: self.throttle };
+        let request =
+            AlterMirrorRequest { name: self.name.clone(), source: self.source.read()?, throttle: self.throttle };
         let altered = admin.write(CHECK, async |channel| client(channel).alter_mirror(request).await).await?;
         output.result(&altered, |_| format!("Changed mirror {}.", self.name))
     }
@@ -171,9 +173,14 @@ impl SourceArgs {
     /// Opens the stores that the file names, here, since the brokers do not have them.
     fn read(self) -> anyhow::Result<Option<MirrorSource>> {
         let ClientProperties { tls, login } = client_security::read_properties(self.source_config.as_deref())?;
-        let tls = tls.map(|stores| stores.to_pem()).transpose()?.map(|SourceTls { authorities, certificate, key, accepts_any_host }| {
-            MirrorTls { authorities, certificate, key: key.expose().into(), accept_any_host: accepts_any_host }
-        });
+        let tls = tls.map(|stores| stores.to_pem()).transpose()?.map(
+            |SourceTls { authorities, certificate, key, accepts_any_host }| MirrorTls {
+                authorities,
+                certificate,
+                key: key.expose().into(),
+                accept_any_host: accepts_any_host,
+            },
+        );
         let login = login.map(|(mechanism, login)| MirrorLogin {
             mechanism: mechanism.name().into(),
             user: login.user,
@@ -190,9 +197,15 @@ async fn list(admin: &mut AdminClient, output: Output) -> anyhow::Result<()> {
 
 async fn status(admin: &mut AdminClient, output: Output, name: &str, is_watched: bool) -> anyhow::Result<()> {
     let describe = async |admin: &mut AdminClient| {
-        admin.read(async |channel| client(channel).describe_mirror(DescribeMirrorRequest { name: name.into() }).await).await
+        admin
+            .read(async |channel| client(channel).describe_mirror(DescribeMirrorRequest { name: name.into() }).await)
+            .await
     };
-    if is_watched { watch(admin, output, describe, text::status).await } else { output.result(&describe(admin).await?, text::status) }
+    if is_watched {
+        watch(admin, output, describe, text::status).await
+    } else {
+        output.result(&describe(admin).await?, text::status)
+    }
 }
 
 async fn delete(admin: &mut AdminClient, output: Output, name: String) -> anyhow::Result<()> {
@@ -200,7 +213,9 @@ async fn delete(admin: &mut AdminClient, output: Output, name: String) -> anyhow
     let deleted = admin.write(CHECK, async |channel| client(channel).delete_mirror(request).await).await?;
     if let [first, ..] = &deleted.unfinished_topics[..] {
         let topics = counted(deleted.unfinished_topics.len(), "topic");
-        output::warn(format_args!("{topics}, such as {first}, had not been promoted, and may lack records that the source has"));
+        output::warn(format_args!(
+            "{topics}, such as {first}, had not been promoted, and may lack records that the source has"
+        ));
     }
     output.result(&deleted, |_| format!("Deleted mirror {name}. Its topics keep their records, and take writes."))
 }

@@ -12,26 +12,46 @@ use crate::output::{byte_size, commas, counted, or_else, span, table};
 pub(super) fn created(name: &str, created: &CreateMirrorResponse, is_dry_run: bool) -> String {
     let CreateMirrorResponse { topics, groups, acls, notes, .. } = created;
     let row = |topic: &SourceTopic| {
-        [topic.name.clone(), topic.partitions.to_string(), or_else(topic.records, "unknown"), byte_size(topic.size_bytes)]
+        [
+            topic.name.clone(),
+            topic.partitions.to_string(),
+            or_else(topic.records, "unknown"),
+            byte_size(topic.size_bytes),
+        ]
     };
     let bytes = topics.iter().try_fold(0_u64, |sum, topic| Some(sum.saturating_add(topic.size_bytes.try_into().ok()?)));
     let size = bytes.map_or(String::new(), |bytes| format!(" of {}", byte_size(bytes)));
     let acls = if *acls > 0 { format!(", with {}", counted(acls, "ACL")) } else { String::new() };
-    let what = format!("{}{size} and the offsets of {}{acls}", counted(topics.len(), "topic"), counted(groups, "group"));
+    let what =
+        format!("{}{size} and the offsets of {}{acls}", counted(topics.len(), "topic"), counted(groups, "group"));
     let mut lines = match is_dry_run {
-        true => vec![table(["TOPIC", "PARTITIONS", "RECORDS", "SIZE"], topics.iter().map(row)), format!("\nMirror {name} would copy {what}.")],
+        true => vec![
+            table(["TOPIC", "PARTITIONS", "RECORDS", "SIZE"], topics.iter().map(row)),
+            format!("\nMirror {name} would copy {what}."),
+        ],
         false => vec![format!("Mirror {name} is copying {what}. `raftsman mirror status {name}` shows how far it is.")],
     };
     let ineffective = topics.iter().filter(|topic| !topic.ineffective_configs.is_empty());
-    lines.extend(ineffective.map(|topic| format!("note: configs of {} have no counterpart here: {}", topic.name, topic.ineffective_configs.join(", "))));
+    lines.extend(ineffective.map(|topic| {
+        format!("note: configs of {} have no counterpart here: {}", topic.name, topic.ineffective_configs.join(", "))
+    }));
     lines.extend(labelled("note", notes));
     lines.join("\n")
 }
 
 pub(super) fn list(listed: &ListMirrorsResponse) -> String {
     let row = |mirror: &Mirror| {
-        let (name, state, topics) = (mirror.name.clone(), mirror.state().word().into(), mirror.mirrored_topics.to_string());
-        [name, state, topics, or_else(mirror.lag_records, "unknown"), time(mirror.lag_ms), time(mirror.time_left_ms), commas(&mirror.source_addresses)]
+        let (name, state, topics) =
+            (mirror.name.clone(), mirror.state().word().into(), mirror.mirrored_topics.to_string());
+        [
+            name,
+            state,
+            topics,
+            or_else(mirror.lag_records, "unknown"),
+            time(mirror.lag_ms),
+            time(mirror.time_left_ms),
+            commas(&mirror.source_addresses),
+        ]
     };
     table(["MIRROR", "STATE", "TOPICS", "LAG", "BEHIND", "LEFT", "SOURCE"], listed.mirrors.iter().map(row))
 }
@@ -42,21 +62,42 @@ pub(super) fn status(described: &DescribeMirrorResponse) -> String {
         let (name, state) = (topic.name.clone(), topic.state().word().into());
         match topic.state() {
             MirrorState::Promoted => [name, state, String::new(), String::new(), String::new()],
-            _ => [name, state, topic.partitions.len().to_string(), or_else(topic.lag_records, "unknown"), time(topic.lag_ms)],
+            _ => [
+                name,
+                state,
+                topic.partitions.len().to_string(),
+                or_else(topic.lag_records, "unknown"),
+                time(topic.lag_ms),
+            ],
         }
     };
-    let mut lines = vec![format!("Mirror {} of {}: {}", mirror.name, commas(&mirror.source_addresses), mirror.state().word())];
+    let mut lines =
+        vec![format!("Mirror {} of {}: {}", mirror.name, commas(&mirror.source_addresses), mirror.state().word())];
     if mirror.state() != MirrorState::Promoted {
         let records = if mirror.lag_records < 0 { "unknown".into() } else { counted(mirror.lag_records, "record") };
-        lines.push(format!("Lag: {records}, {} behind. Time left: {}.", time(mirror.lag_ms), time(mirror.time_left_ms)));
-        let copied = if mirror.offsets_age_ms < 0 { "not copied yet".into() } else { format!("copied {} ago", time(mirror.offsets_age_ms)) };
+        lines.push(format!(
+            "Lag: {records}, {} behind. Time left: {}.",
+            time(mirror.lag_ms),
+            time(mirror.time_left_ms)
+        ));
+        let copied = if mirror.offsets_age_ms < 0 {
+            "not copied yet".into()
+        } else {
+            format!("copied {} ago", time(mirror.offsets_age_ms))
+        };
         lines.push(format!("Offsets: {}, {copied}.", counted(mirror.groups, "group")));
-        lines.extend((mirror.throttle > 0).then(|| format!("Throttle: {} a second for each broker.", byte_size(mirror.throttle))));
+        lines.extend(
+            (mirror.throttle > 0)
+                .then(|| format!("Throttle: {} a second for each broker.", byte_size(mirror.throttle))),
+        );
     }
-    lines.push(format!("\n{}", table(["TOPIC", "STATE", "PARTITIONS", "LAG", "BEHIND"], mirror.topics.iter().map(row))));
+    lines
+        .push(format!("\n{}", table(["TOPIC", "STATE", "PARTITIONS", "LAG", "BEHIND"], mirror.topics.iter().map(row))));
     lines.extend(labelled("problem", &mirror.all_problems()).chain(labelled("note", &mirror.notes)));
     if mirror.state() == MirrorState::Stopped {
-        lines.push("To copy a stopped topic anew, delete it here. To keep what is here, promote it with --force.".into());
+        lines.push(
+            "To copy a stopped topic anew, delete it here. To keep what is here, promote it with --force.".into(),
+        );
     }
     lines.join("\n")
 }

@@ -18,9 +18,12 @@ struct Verified {
 }
 
 pub(super) async fn run(admin: &mut AdminClient, output: Output, name: &str) -> anyhow::Result<()> {
-    let mut stream = admin.read(async |channel| client(channel).verify_mirror(VerifyMirrorRequest { name: name.into() }).await).await?;
+    let mut stream = admin
+        .read(async |channel| client(channel).verify_mirror(VerifyMirrorRequest { name: name.into() }).await)
+        .await?;
     let style = ProgressStyle::with_template("{bar:30} {pos} of {len} partitions  {wide_msg}")?;
-    let (bar, mut verified) = (ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear), Verified::default());
+    let (bar, mut verified) =
+        (ProgressBar::new(0).with_style(style).with_finish(ProgressFinish::AndClear), Verified::default());
     while let Some(compared) = stream.message().await.map_err(|status| anyhow!("{}", status.message()))? {
         (verified.partitions, verified.records) = (verified.partitions + 1, verified.records + compared.records);
         bar.set_length(compared.total_partitions.unsigned_abs().into());
@@ -40,7 +43,11 @@ pub(super) async fn run(admin: &mut AdminClient, output: Output, name: &str) -> 
 
 fn text(Verified { partitions, records, differences }: &Verified) -> String {
     if differences.is_empty() {
-        return format!("Both sides have the same {} in {}.", counted(records, "record"), counted(partitions, "partition"));
+        return format!(
+            "Both sides have the same {} in {}.",
+            counted(records, "record"),
+            counted(partitions, "partition")
+        );
     }
     let row = |one: &VerifyMirrorResponse| {
         [one.topic.clone(), one.partition.to_string(), one.difference_offset.to_string(), one.difference.clone()]

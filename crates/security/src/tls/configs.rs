@@ -44,7 +44,8 @@ impl Contents {
     pub(super) fn client(&self) -> Result<ClientConfig, SetupError> {
         let roots = self.authorities.as_ref().map_or_else(|| Ok(system_roots()), roots)?;
         let verifier = WebPkiServerVerifier::builder_with_provider(roots.into(), provider()).build();
-        let verifier = verifier.map_err(|_| SetupError::new("no authority is given to trust, and the system has none"))?;
+        let verifier =
+            verifier.map_err(|_| SetupError::new("no authority is given to trust, and the system has none"))?;
         let builder = ClientConfig::builder_with_provider(provider()).with_safe_default_protocol_versions();
         let builder = builder.expect("the provider has suites for the default versions");
         let builder = match self.accepts_any_host {

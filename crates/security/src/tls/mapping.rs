@@ -12,7 +12,12 @@ pub(crate) struct MappingRules(Vec<Rule>);
 enum Rule {
     /// Keeps the whole subject.
     Default,
-    Replace { whole: Regex, pattern: Regex, replacement: String, case: fn(&str) -> String },
+    Replace {
+        whole: Regex,
+        pattern: Regex,
+        replacement: String,
+        case: fn(&str) -> String,
+    },
 }
 
 impl MappingRules {
@@ -42,7 +47,11 @@ impl FromStr for MappingRules {
         while !rest.is_empty() {
             let expected = || fault(format!("expected DEFAULT or RULE:pattern/replacement/[LU] at {rest:?}"));
             let rule = syntax.captures(rest).ok_or_else(expected)?;
-            rules.push(if rule.get(1).is_some() { Rule::replacing(&rule[1], &rule[2], &rule[3])? } else { Rule::Default });
+            rules.push(if rule.get(1).is_some() {
+                Rule::replacing(&rule[1], &rule[2], &rule[3])?
+            } else {
+                Rule::Default
+            });
             rest = &rest[rule[0].len()..];
         }
         Ok(Self(rules))
@@ -86,7 +95,8 @@ mod tests {
 
     #[test]
     fn the_first_rule_that_matches_the_whole_subject_names_it() {
-        let rules = r"RULE:^CN=(.*?),OU=Apps$/$1/L , RULE:CN=(\w+),O=a\/b,C=(..)/$1_in\/$2$3/U,RULE:OU=x/part/, DEFAULT";
+        let rules =
+            r"RULE:^CN=(.*?),OU=Apps$/$1/L , RULE:CN=(\w+),O=a\/b,C=(..)/$1_in\/$2$3/U,RULE:OU=x/part/, DEFAULT";
         assert_eq!(mapped(rules, "CN=Billing,OU=Apps").unwrap(), "billing");
         assert_eq!(mapped(rules, "CN=ann,O=a/b,C=de").unwrap(), "ANN_IN/DE$3");
         assert_eq!(mapped(rules, "CN=bob,OU=x").unwrap(), "CN=bob,OU=x");

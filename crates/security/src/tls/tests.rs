@@ -51,7 +51,11 @@ impl Files {
 
     /// The name under which `listener_security` lets in a node that trusts these files' authority.
     async fn accepted(&self, listener_security: &ListenerSecurity, certificate: Option<PathBuf>) -> Option<String> {
-        let connector = Connector::encrypting(TlsStores { certificate: certificate.map(Store::file), authorities: Some(Store::file(self.path("ca"))), ..TlsStores::default() });
+        let connector = Connector::encrypting(TlsStores {
+            certificate: certificate.map(Store::file),
+            authorities: Some(Store::file(self.path("ca"))),
+            ..TlsStores::default()
+        });
         let (connector, listener) =
             (connector.unwrap(), BoundPort::bind("127.0.0.1", 0).await.unwrap().listen(1).unwrap());
         let address = listener.local_addr().unwrap().to_string().parse().unwrap();
@@ -88,14 +92,14 @@ async fn new_files_are_taken_up_and_broken_ones_are_not() {
     let listener_security = old.listener_security().unwrap();
     let replace = |name| {
         fs::copy(new.path(name), old.path(name)).unwrap();
-        listener_security.reload();
+        listener_security.reload(Layers::new(&old.settings()));
     };
     assert_eq!(new.accepted(&listener_security, Some(new.path("node"))).await, None);
     replace("ca");
     replace("node");
     assert!(new.accepted(&listener_security, Some(new.path("node"))).await.is_some());
     fs::write(old.path("node"), "half written").unwrap();
-    listener_security.reload();
+    listener_security.reload(Layers::new(&old.settings()));
     assert!(new.accepted(&listener_security, Some(new.path("node"))).await.is_some());
 }
 

@@ -23,17 +23,23 @@ pub(super) async fn create(admin: &Admin, request: CreateMirrorRequest) -> Resul
     let mirror = Mirror { name, source, topics, groups, copies_acls: copy_acls, throttle, ..Mirror::default() };
     let survey = admin.call_mirror_coordinator(&mirror.name, || SurveySource(mirror.clone())).await?;
     let Survey { cluster_id: source_cluster_id, topics, groups, acls, mut notes } = survey;
-    notes.extend(topics.is_empty().then(|| format!("no topic that the mirror may see matches {:?} yet", mirror.topics)));
+    notes
+        .extend(topics.is_empty().then(|| format!("no topic that the mirror may see matches {:?} yet", mirror.topics)));
 
-    let (mirror, created) = (Mirror { source_cluster_id, ..mirror }, topics.iter().map(|one| one.topic.clone()).collect());
-    let conflicts = match admin.controller.submit(CreateMirror { mirror, topics: created, validate_only: dry_run }).await {
-        Ok(refusals) => Vec::from_iter(refusals.iter().map(|(topic, cause)| format!("{topic}: {cause}"))),
-        Err(refusal) if dry_run && refusal.cause == Cause::MirrorExists => vec![refusal.message],
-        Err(refusal) => return Err(refused(refusal)),
-    };
+    let (mirror, created) =
+        (Mirror { source_cluster_id, ..mirror }, topics.iter().map(|one| one.topic.clone()).collect());
+    let conflicts =
+        match admin.controller.submit(CreateMirror { mirror, topics: created, validate_only: dry_run }).await {
+            Ok(refusals) => Vec::from_iter(refusals.iter().map(|(topic, cause)| format!("{topic}: {cause}"))),
+            Err(refusal) if dry_run && refusal.cause == Cause::MirrorExists => vec![refusal.message],
+            Err(refusal) => return Err(refused(refusal)),
+        };
     if !dry_run && !conflicts.is_empty() {
         let advice = "Delete such a topic here, or leave it out with --topics.";
-        return Err(Status::already_exists(format!("nothing was created, because of these topics:{}\n{advice}", listing(&conflicts))));
+        return Err(Status::already_exists(format!(
+            "nothing was created, because of these topics:{}\n{advice}",
+            listing(&conflicts)
+        )));
     }
     let topics = topics.into_iter().map(|SurveyedTopic { topic, records, bytes, dropped_configs }| api::SourceTopic {
         name: topic.name.to_string(),
@@ -47,10 +53,13 @@ pub(super) async fn create(admin: &Admin, request: CreateMirrorRequest) -> Resul
 
 pub(super) fn source(given: api::MirrorSource) -> Result<MirrorSource, Status> {
     if given.addresses.is_empty() || prost::Message::encoded_len(&given) > MAX_SOURCE_BYTES {
-        return Err(Status::invalid_argument(format!("a source needs an address, and takes at most {MAX_SOURCE_BYTES} bytes")));
+        return Err(Status::invalid_argument(format!(
+            "a source needs an address, and takes at most {MAX_SOURCE_BYTES} bytes"
+        )));
     }
     let api::MirrorSource { addresses, tls, login } = given;
-    let bootstrap = addresses.iter().map(|address| address.parse().map_err(|error| Status::invalid_argument(format!("{error}"))));
+    let bootstrap =
+        addresses.iter().map(|address| address.parse().map_err(|error| Status::invalid_argument(format!("{error}"))));
     Ok(MirrorSource {
         bootstrap: bootstrap.collect::<Result<_, _>>()?,
         tls: tls.map(|MirrorTls { authorities, certificate, key, accept_any_host }| SourceTls {
@@ -59,6 +68,10 @@ pub(super) fn source(given: api::MirrorSource) -> Result<MirrorSource, Status> {
             key: key.into(),
             accepts_any_host: accept_any_host,
         }),
-        login: login.map(|MirrorLogin { mechanism, user, password }| SourceLogin { mechanism, user, password: password.into() }),
+        login: login.map(|MirrorLogin { mechanism, user, password }| SourceLogin {
+            mechanism,
+            user,
+            password: password.into(),
+        }),
     })
 }

@@ -46,7 +46,9 @@ impl MirrorService for Admin {
 
     async fn describe_mirror(&self, request: Request<DescribeMirrorRequest>) -> Reply<DescribeMirrorResponse> {
         let (image, mirror) = self.mirror(&request.get_ref().name).await?;
-        Ok(Response::new(DescribeMirrorResponse { mirror: Some(views::mirrors::describe(self, &image, &mirror).await) }))
+        Ok(Response::new(DescribeMirrorResponse {
+            mirror: Some(views::mirrors::describe(self, &image, &mirror).await),
+        }))
     }
 
     async fn alter_mirror(&self, request: Request<AlterMirrorRequest>) -> Reply<AlterMirrorResponse> {
@@ -66,7 +68,9 @@ impl MirrorService for Admin {
     async fn verify_mirror(&self, request: Request<VerifyMirrorRequest>) -> Reply<Verifications> {
         let (admin, (image, mirror)) = (self.clone(), self.mirror(&request.get_ref().name).await?);
         let topics = image.topics_of_mirror(&mirror.name).filter_map(|copy| image.topic(copy.id));
-        let partitions = Vec::from_iter(topics.flat_map(|topic| topic.partitions().map(|(id, _)| (id, topic.partition_name(id.index)))));
+        let partitions = Vec::from_iter(
+            topics.flat_map(|topic| topic.partitions().map(|(id, _)| (id, topic.partition_name(id.index)))),
+        );
         let total = partitions.len() as i32;
         let comparisons = stream::iter(partitions).map(move |(id, name)| compare(admin.clone(), id, name, total));
         Ok(Response::new(comparisons.buffered(PARTITIONS_AT_ONCE).boxed()))
@@ -81,7 +85,9 @@ impl MirrorService for Admin {
         let unfinished = Vec::from_iter(image.topics_of_mirror(&mirror.name).filter(|copy| !copy.is_promoted));
         self.submit(DeleteMirror(mirror.name.clone())).await?;
         promote::wait_for_leaders(self, &unfinished.iter().map(|copy| copy.id).collect()).await;
-        Ok(Response::new(DeleteMirrorResponse { unfinished_topics: unfinished.iter().map(|copy| copy.name.to_string()).collect() }))
+        Ok(Response::new(DeleteMirrorResponse {
+            unfinished_topics: unfinished.iter().map(|copy| copy.name.to_string()).collect(),
+        }))
     }
 }
 
@@ -93,21 +99,32 @@ impl Admin {
     }
 
     /// Calls a mirror's coordinator, and its successor if it fails meanwhile.
-    async fn call_mirror_coordinator<Q: PeerRequest>(&self, mirror: &str, request: impl Fn() -> Q) -> Result<Q::Reply, Status> {
+    async fn call_mirror_coordinator<Q: PeerRequest>(
+        &self,
+        mirror: &str,
+        request: impl Fn() -> Q,
+    ) -> Result<Q::Reply, Status> {
         let mut retry = None;
         loop {
             let outcome = match coordinator_of(&self.image().await?, mirror) {
                 Some(broker) => self.call_broker(broker, request()).await,
                 None => Err(Failure::Unavailable("no broker is up to run the mirror".into())),
             };
-            if !matches!(outcome, Err(Failure::Unavailable(_))) || !retry.get_or_insert_with(RetryDeadline::new).pause().await {
+            if !matches!(outcome, Err(Failure::Unavailable(_)))
+                || !retry.get_or_insert_with(RetryDeadline::new).pause().await
+            {
                 return outcome.map_err(failed);
             }
         }
     }
 }
 
-async fn compare(admin: Admin, id: PartitionId, name: TopicPartition, total_partitions: i32) -> Result<VerifyMirrorResponse, Status> {
+async fn compare(
+    admin: Admin,
+    id: PartitionId,
+    name: TopicPartition,
+    total_partitions: i32,
+) -> Result<VerifyMirrorResponse, Status> {
     let mut outcome = admin.call_leader(id, &RetryDeadline::new(), || ComparePartition(id)).await;
     // A leader may fail long after the call began, and so after its retries have run out.
     if matches!(outcome, Err(Failure::Unavailable(_))) {
@@ -117,7 +134,8 @@ async fn compare(admin: Admin, id: PartitionId, name: TopicPartition, total_part
         let status = failed(failure);
         Status::new(status.code(), format!("{name} cannot be compared: {}", status.message()))
     })?;
-    let (difference_offset, difference) = difference.map_or((-1, String::new()), |found| (found.offset.0, found.description));
+    let (difference_offset, difference) =
+        difference.map_or((-1, String::new()), |found| (found.offset.0, found.description));
     let (topic, partition, records) = (name.topic.to_string(), name.index, records.cast_signed());
     Ok(VerifyMirrorResponse { topic, partition, records, difference_offset, difference, total_partitions })
 }
@@ -126,5 +144,10 @@ async fn compare(admin: Admin, id: PartitionId, name: TopicPartition, total_part
 fn listing(lines: &[String]) -> String {
     const SHOWN: usize = 20;
     let more = (lines.len() > SHOWN).then(|| format!("and {} more", lines.len() - SHOWN));
-    lines.iter().take(SHOWN).chain(&more).map(|line| format!("\n  {}", line.chars().take(250).collect::<String>())).collect()
+    lines
+        .iter()
+        .take(SHOWN)
+        .chain(&more)
+        .map(|line| format!("\n  {}", line.chars().take(250).collect::<String>()))
+        .collect()
 }

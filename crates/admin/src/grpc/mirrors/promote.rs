@@ -23,7 +23,8 @@ pub(super) async fn promote(admin: &Admin, request: PromoteMirrorRequest) -> Res
     if admin.mirror(&name).await?.1.is_promoted {
         return Ok(PromoteMirrorResponse::default());
     }
-    let (pattern, deadline) = (Some(topics).filter(|it| !it.is_empty()), time::now() + if force { FORCED_PATIENCE } else { PATIENCE });
+    let (pattern, deadline) =
+        (Some(topics).filter(|it| !it.is_empty()), time::now() + if force { FORCED_PATIENCE } else { PATIENCE });
     let request = || {
         let patience = deadline.saturating_duration_since(time::now()).max(FORCED_PATIENCE);
         CompleteCopy { name: name.clone(), topics: pattern.clone(), patience }
@@ -37,7 +38,12 @@ pub(super) async fn promote(admin: &Admin, request: PromoteMirrorRequest) -> Res
         )));
     }
     admin.submit(PromoteTopics { mirror: name, topics: topics.clone(), is_whole: pattern.is_none() }).await?;
-    notes.extend(wait_for_leaders(admin, &topics).await.into_iter().map(|name| format!("{name} takes writes once it has a leader")));
+    notes.extend(
+        wait_for_leaders(admin, &topics)
+            .await
+            .into_iter()
+            .map(|name| format!("{name} takes writes once it has a leader")),
+    );
     let image = admin.controller.image();
     let names = BTreeSet::from_iter(topics.iter().filter_map(|id| Some(image.topic(*id)?.name.to_string())));
     Ok(PromoteMirrorResponse { topics: names.into_iter().collect(), missing, notes })
@@ -48,9 +54,15 @@ pub(super) async fn wait_for_leaders(admin: &Admin, topics: &BTreeSet<TopicId>) 
     let retry = RetryDeadline::new();
     loop {
         let image = admin.controller.image();
-        let partitions = || topics.iter().filter_map(|id| image.topic(*id)).flat_map(|topic| topic.partitions().map(move |(id, _)| (topic, id)));
+        let partitions = || {
+            topics
+                .iter()
+                .filter_map(|id| image.topic(*id))
+                .flat_map(|topic| topic.partitions().map(move |(id, _)| (topic, id)))
+        };
         let reports = admin.leader_reports(&image, partitions().map(|(_, id)| id).collect()).await;
-        let unready = partitions().filter(|(_, id)| reports.get(id).is_none_or(|report| report.leader_epoch.is_mirrored()));
+        let unready =
+            partitions().filter(|(_, id)| reports.get(id).is_none_or(|report| report.leader_epoch.is_mirrored()));
         let unready = Vec::from_iter(unready.map(|(topic, id)| topic.partition_name(id.index).to_string()));
         if unready.is_empty() || !retry.pause().await {
             return unready;

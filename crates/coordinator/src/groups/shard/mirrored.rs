@@ -54,15 +54,23 @@ fn take_over(
         };
         let held = group.offsets.get(&topic.name, id.index);
         let is_same = held.is_some_and(|held| held.offset == offset && *held.metadata == *metadata);
-        let may_replace = |held: &CommittedOffset| if held.is_mirrored { held.at <= read_at } else { held.offset < offset };
+        let may_replace =
+            |held: &CommittedOffset| if held.is_mirrored { held.at <= read_at } else { held.offset < offset };
         // An offset that never changes is written again, or it would expire here while the source keeps it.
         let is_ageing = held.is_some_and(|held| read_at.since(held.at) > ctx.config.offsets_retention / 2);
         if is_active || !held.is_none_or(may_replace) {
             has_all &= is_same;
         } else if !is_same || is_ageing {
             let (metadata, topic_id) = (metadata.into(), Some(id.topic));
-            let committed =
-                CommittedOffset { offset, leader_epoch: None, metadata, at: read_at, expires: None, topic_id, is_mirrored: true };
+            let committed = CommittedOffset {
+                offset,
+                leader_epoch: None,
+                metadata,
+                at: read_at,
+                expires: None,
+                topic_id,
+                is_mirrored: true,
+            };
             due.push((topic.partition_name(id.index), committed));
         }
     }
@@ -70,7 +78,10 @@ fn take_over(
     if !due.is_empty() && !ctx.account.admits_offsets(ctx.config, ctx.group, growth) {
         return Err(GroupError::InvalidCommitOffsetSize);
     }
-    group.write(ctx, due.into_iter().map(|(partition, committed)| GroupRecord::Offset(partition, Some(committed))).collect());
+    group.write(
+        ctx,
+        due.into_iter().map(|(partition, committed)| GroupRecord::Offset(partition, Some(committed))).collect(),
+    );
     Ok(has_all)
 }
 

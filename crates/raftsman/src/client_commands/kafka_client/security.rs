@@ -55,7 +55,9 @@ impl Args {
             offer(&[PASSWORD], password.expose());
         }
         // librdkafka reads no JKS, so it is given what the stores hold.
-        if let Some(SourceTls { authorities, certificate, key, accepts_any_host }) = transport.stores.map(|it| it.to_pem()).transpose()? {
+        if let Some(SourceTls { authorities, certificate, key, accepts_any_host }) =
+            transport.stores.map(|it| it.to_pem()).transpose()?
+        {
             STORES.iter().zip([&*authorities, &certificate, key.expose()]).for_each(|(names, pem)| offer(names, pem));
             offer(&[HOST_CHECK], if accepts_any_host { "none" } else { "" });
         }

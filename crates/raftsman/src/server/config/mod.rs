@@ -17,8 +17,8 @@ use anyhow::{bail, ensure};
 use clap::ValueEnum;
 use raftsman_ids::NodeId;
 use raftsman_metadata::settings::{
-    ADVERTISED_LISTENERS, BROKER_RACK, CONTROLLER_QUORUM_BOOTSTRAP_SERVERS, CONTROLLER_QUORUM_VOTERS, InvalidSetting, LISTENERS,
-    LOG_DIRS, Layers, NODE_ID, PROCESS_ROLES, SASL_BOOTSTRAP_PASSWORD,
+    ADVERTISED_LISTENERS, BROKER_RACK, CONTROLLER_QUORUM_BOOTSTRAP_SERVERS, CONTROLLER_QUORUM_VOTERS, InvalidSetting,
+    LISTENERS, LOG_DIRS, Layers, NODE_ID, PROCESS_ROLES, SASL_BOOTSTRAP_PASSWORD,
 };
 use raftsman_metadata::{Address, Listener, Node, Roles};
 use raftsman_node::{Config, Voters};

@@ -11,15 +11,15 @@ use pkcs12::pbe_params::{EncryptedPrivateKeyInfo, Pkcs12PbeParams};
 use sha1::Sha1;
 
 const WRONG_PASSWORD: &str = "its key is encrypted, and ssl.key.password is missing or wrong";
-const UNKNOWN_CIPHER: &str =
-    "its key is encrypted with a cipher that is not read; convert it with `openssl pkcs8 -topk8 -v2 aes256 -in OLD -out NEW`";
+const UNKNOWN_CIPHER: &str = "its key is encrypted with a cipher that is not read; convert it with `openssl pkcs8 -topk8 -v2 aes256 -in OLD -out NEW`";
 
 pub(super) fn decrypt(der: &[u8], password: &str) -> Result<Vec<u8>, &'static str> {
     let info = EncryptedPrivateKeyInfo::from_der(der).map_err(|_| "its key is damaged")?;
     let key = if info.encryption_algorithm.oid == PKCS_12_PBE_WITH_SHAAND3_KEY_TRIPLE_DES_CBC {
         triple_des(&info, password)
     } else {
-        let info = EncryptedPrivateKeyInfoRef::from_der(der).ok().filter(|info| info.encryption_algorithm.pbes2().is_some());
+        let info =
+            EncryptedPrivateKeyInfoRef::from_der(der).ok().filter(|info| info.encryption_algorithm.pbes2().is_some());
         info.ok_or(UNKNOWN_CIPHER)?.decrypt(password).ok().map(|key| key.as_bytes().to_vec())
     };
     key.filter(|key| PrivateKeyInfoRef::from_der(key).is_ok()).ok_or(WRONG_PASSWORD)

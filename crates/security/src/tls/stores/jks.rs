@@ -25,7 +25,8 @@ pub(super) fn read(bytes: &[u8], passwords: Passwords<'_>) -> Result<Entries, &'
     }
     let (mut entries, protected_key) = Reader(contents).entries().ok_or(DAMAGED)?;
     if let Some((protected, password)) = protected_key.zip(passwords.key) {
-        let key = unprotect(protected, password).ok_or("the password of its key, ssl.key.password, is missing or wrong")?;
+        let key =
+            unprotect(protected, password).ok_or("the password of its key, ssl.key.password, is missing or wrong")?;
         entries.key = Some(PrivateKeyDer::Pkcs8(key.into()));
     }
     Ok(entries)

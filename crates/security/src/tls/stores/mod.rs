@@ -42,7 +42,10 @@ pub struct Store {
 enum Origin {
     File(PathBuf),
     /// PEM that is a setting's value.
-    Setting { key: &'static str, text: Secret },
+    Setting {
+        key: &'static str,
+        text: Secret,
+    },
 }
 
 /// What the stores held at one time.
@@ -93,8 +96,12 @@ impl TlsStores {
             };
             Ok(Some(Store { origin, password: given(password).unwrap_or_default().into() }))
         };
-        let certificates =
-            ["ssl.keystore.location", "ssl.keystore.certificate.chain", "ssl.certificate.location", "ssl.certificate.pem"];
+        let certificates = [
+            "ssl.keystore.location",
+            "ssl.keystore.certificate.chain",
+            "ssl.certificate.location",
+            "ssl.certificate.pem",
+        ];
         let authorities = ["ssl.truststore.location", "ssl.truststore.certificates", "ssl.ca.location", "ssl.ca.pem"];
         let host_check = get("ssl.endpoint.identification.algorithm");
         Ok(Self {
@@ -125,7 +132,8 @@ impl TlsStores {
             let key_password = self.key_password.as_ref().unwrap_or(&store.password).clone();
             Ok::<_, SetupError>(Loaded { bytes: store.read()?, store: store.clone(), key_password })
         };
-        let own = |certificate| Ok::<_, SetupError>((load(certificate)?, load(self.key.as_ref().unwrap_or(certificate))?));
+        let own =
+            |certificate| Ok::<_, SetupError>((load(certificate)?, load(self.key.as_ref().unwrap_or(certificate))?));
         Ok(Contents {
             own: self.certificate.as_ref().map(own).transpose()?,
             authorities: self.authorities.as_ref().map(load).transpose()?,
@@ -137,7 +145,8 @@ impl TlsStores {
 impl From<&SourceTls> for TlsStores {
     fn from(SourceTls { authorities, certificate, key, accepts_any_host }: &SourceTls) -> Self {
         let store = |key, text: &str| {
-            (!text.is_empty()).then(|| Store { origin: Origin::Setting { key, text: text.into() }, password: "".into() })
+            (!text.is_empty())
+                .then(|| Store { origin: Origin::Setting { key, text: text.into() }, password: "".into() })
         };
         Self {
             certificate: store("the source's client certificate", certificate),
@@ -157,9 +166,8 @@ impl Store {
 
     fn read(&self) -> Result<Vec<u8>, SetupError> {
         match &self.origin {
-            Origin::File(path) => {
-                fs::read_at_most(path, MAX_BYTES).map_err(|error| SetupError::new(format!("cannot read {self}: {error}")))
-            }
+            Origin::File(path) => fs::read_at_most(path, MAX_BYTES)
+                .map_err(|error| SetupError::new(format!("cannot read {self}: {error}"))),
             Origin::Setting { text, .. } => Ok(text.expose().into()),
         }
     }
@@ -203,6 +211,7 @@ impl Loaded {
             [0x30, 0x80..=0x84, ..] => pkcs12::read,
             _ => pem::read,
         };
-        read(&self.bytes, Passwords { store: self.store.password.expose(), key: key_password }).map_err(|why| self.fault(why))
+        read(&self.bytes, Passwords { store: self.store.password.expose(), key: key_password })
+            .map_err(|why| self.fault(why))
     }
 }
