@@ -8,7 +8,7 @@ use self::workspace::Workspace;
 
 /// Each crate, and those that it must not know. The names of our own leave out `raftsman-`.
 const MUST_NOT_KNOW: &[(&str, &[&str])] = &[
-    ("admin", &["broker", "kafka"]),
+    ("admin", &["broker", "kafka", "mirror"]),
     ("broker", &["kafka", "openraft"]),
     ("controller", &["log", "wire"]),
     ("coordinator", &["tokio"]),
@@ -16,6 +16,7 @@ const MUST_NOT_KNOW: &[(&str, &[&str])] = &[
     ("kafka", &["openraft"]),
     ("log", &["tokio"]),
     ("metadata", &["rpc", "tokio"]),
+    ("mirror", &["kafka"]),
     ("node", &["clap"]),
     ("peer", &["broker", "controller", "kafka-protocol"]),
     ("replication", &["tokio"]),

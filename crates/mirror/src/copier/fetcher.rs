@@ -14,7 +14,8 @@ use tokio::sync::oneshot::error::TryRecvError;
 use tokio::sync::{Notify, watch};
 use tokio::time::{sleep_until, timeout_at};
 
-use super::partition::{FetchPlan, PartitionCopy, Problem};
+use super::partition::{FetchPlan, PartitionCopy};
+use super::problem::Problem;
 use crate::context::Context;
 use crate::source::{Bound, FetchLimits, Fetched, Session, SourceError};
 

@@ -2,6 +2,7 @@
 
 mod fetcher;
 mod partition;
+mod problem;
 mod progress;
 mod seam;
 

@@ -1,24 +1,24 @@
 //! One partition's copy, for as long as this broker leads it in one epoch.
 
+mod checking;
+mod reporting;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
-use raftsman_broker::{Acknowledgement, Cluster, CopyExtent, Replica, WriteError};
-use raftsman_decisions::{MarkChecked, MarkUnchecked};
+use raftsman_broker::{Acknowledgement, Cluster, CopyExtent, Replica};
+use raftsman_decisions::MarkUnchecked;
 use raftsman_host::time;
 use raftsman_ids::{LeaderEpoch, Offset, Timestamp, TopicId};
 use raftsman_metadata::{Address, Image};
-use raftsman_peer::mirror::{CopyReport, CopyState, Difference};
-use raftsman_records::{BatchBuilder, Header, Malformed};
-use tokio::time::sleep;
+use raftsman_records::{BatchBuilder, Header};
 use tracing::{debug, warn};
 
+use super::problem::{Problem, unreadable};
 use super::progress::Progress;
 use super::seam::{self, Seam};
-use crate::compare::Comparer;
-use crate::context::Context;
 use crate::source::{Fetched, Leader, SourceError, SourceMetadata, Wanted};
 
 /// The pause after a failure doubles from the first to the last.
@@ -26,8 +26,6 @@ const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LAST_PAUSE: Duration = Duration::from_secs(2);
 /// How much is appended before the thread serves others.
 const RUN_BYTES: usize = 1 << 20;
-/// A transaction at the source is mentioned once it has held the copy back for this long.
-const LONG_TRANSACTION: Duration = Duration::from_secs(2);
 
 pub(super) struct PartitionCopy {
     pub(super) replica: Arc<Replica>,
@@ -54,16 +52,6 @@ struct State {
     held_at: Option<(Offset, Instant)>,
     newest_timestamp: Option<Timestamp>,
     progress: Progress,
-}
-
-/// Why a copy does not go on.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) enum Problem {
-    Passing(String),
-    /// The source no longer has what was copied. It is looked at again, since a stale leader can seem so too.
-    Diverged(String),
-    /// The copy holds a record that the source has deleted. Nothing that the source does can mend that.
-    MissedDeletion(String),
 }
 
 #[derive(Clone, PartialEq, Eq)]
@@ -286,76 +274,6 @@ impl PartitionCopy {
         (start < target.min(high_watermark)).then_some(async move { _ = replica.advance_start(target).await })
     }
 
-    /// Whether the copy may have missed a tombstone, and has caught up so that a comparison can tell.
-    pub(super) fn is_due_for_check(&self, image: &Image) -> bool {
-        let is_past_mark = self.mark(image).is_some_and(|mark| self.extent().is_ok_and(|extent| mark < extent.end));
-        let state = self.state.lock();
-        is_past_mark && state.is_joined && state.progress.complete_as_of().is_some()
-    }
-
-    /// Compares the copy with the source, and then clears its mark or stops it.
-    pub(super) async fn check(self: Arc<Self>, context: Arc<Context>) {
-        let checked = async {
-            let until = {
-                let _turn = self.turn.lock().await;
-                self.state.lock().is_marked = false;
-                self.extent().ok()?.end
-            };
-            while self.extent().ok()?.last_stable_offset < until {
-                sleep(FIRST_PAUSE).await;
-            }
-            let topic = context.cluster().controller.image().mirrored_topic(&self.replica.name.topic)?.clone();
-            match Comparer::new(&context, &self.replica, &topic).check_copied().await.ok()?.difference {
-                None => context.cluster().submit(MarkChecked { partition: self.replica.id, until }).await.ok(),
-                Some(Difference { offset, description }) => {
-                    let cause = format!(
-                        "the source dropped a tombstone before it was copied: at offset {offset}, {description}"
-                    );
-                    self.fail(&mut self.state.lock(), Problem::MissedDeletion(cause));
-                    Some(())
-                }
-            }
-        };
-        if checked.await.is_none() {
-            sleep(LAST_PAUSE).await;
-        }
-    }
-
-    /// `None` once the replica no longer leads.
-    pub(super) fn report(&self, image: &Image) -> Option<CopyReport> {
-        let (high_watermark, now) = (self.extent().ok()?.high_watermark, time::now());
-        let mut state = self.state.lock();
-        state.progress.handle_copied(high_watermark);
-        let held = state.held_at.filter(|(_, since)| now - *since > LONG_TRANSACTION);
-        let (copy_state, problem) = match &state.problem {
-            Some(Problem::Diverged(cause) | Problem::MissedDeletion(cause)) => {
-                (CopyState::Stopped, Some(cause.clone()))
-            }
-            Some(Problem::Passing(cause)) => (CopyState::Waiting, Some(cause.clone())),
-            None if !state.is_joined => {
-                (CopyState::Waiting, Some("it has yet to hear from its leader at the source".into()))
-            }
-            None if self.mark(image).is_some() => (CopyState::Checking, None),
-            None => (
-                CopyState::Copying,
-                held.map(|(at, _)| format!("a transaction is open at the source, from offset {at}")),
-            ),
-        };
-        let newest = state.newest_timestamp.filter(|timestamp| timestamp.0 >= 0);
-        let owed_from = state.owed_from(high_watermark);
-        Some(CopyReport {
-            partition: self.replica.id,
-            state: copy_state,
-            problem,
-            high_watermark,
-            lag: state.progress.lag(owed_from),
-            lag_time: state
-                .progress
-                .lag_time(now, newest.map_or(Duration::ZERO, |newest| Timestamp::now().since(newest))),
-            catch_up_rate: state.progress.catch_up_rate(now, owed_from),
-        })
-    }
-
     fn mark(&self, image: &Image) -> Option<Offset> {
         image.mirrored_topic(&self.replica.name.topic)?.unchecked.get(&self.replica.id.index).copied()
     }
@@ -394,32 +312,5 @@ impl State {
 
     fn has_missed_deletion(&self) -> bool {
         matches!(self.problem, Some(Problem::MissedDeletion(_)))
-    }
-}
-
-fn unreadable(offset: Offset, error: Malformed) -> Problem {
-    match error {
-        Malformed::Magic(_) => Problem::Diverged(format!(
-            "the records from offset {offset} are in the format of Kafka 0.10 or before; delete them at the source, or let them expire"
-        )),
-        error => Problem::Passing(format!("the source's batch for offset {offset} is refused: {error}")),
-    }
-}
-
-impl From<SourceError> for Problem {
-    fn from(SourceError(cause): SourceError) -> Self {
-        Self::Passing(cause)
-    }
-}
-
-impl From<WriteError> for Problem {
-    fn from(WriteError { code, message }: WriteError) -> Self {
-        Self::Passing(message.unwrap_or_else(|| format!("the replica here answered {code:?}")))
-    }
-}
-
-impl From<ResponseError> for Problem {
-    fn from(code: ResponseError) -> Self {
-        WriteError::from(code).into()
     }
 }
