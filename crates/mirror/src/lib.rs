@@ -9,6 +9,7 @@
 //! 4. `source` is a client of the other cluster, which it only ever reads.
 
 mod compare;
+mod configs;
 mod context;
 mod copier;
 mod selection;

@@ -1,34 +1,19 @@
-//! Which of the source's topics, groups and configs a mirror copies.
+//! Which of the source's topics and groups a mirror copies.
 
 use raftsman_decisions::SourceTopic;
 use raftsman_ids::{TopicId, TopicName};
 use raftsman_metadata::INTERNAL_TOPICS;
-use raftsman_metadata::settings::*;
+use raftsman_metadata::settings::Layers;
 use raftsman_peer::Failure;
 use regex_lite::{Regex, RegexBuilder};
 
-use crate::source::{Source, SourceConfig, SourceError, SourceMetadata, TopicMetadata};
+use crate::configs::configs_of_copy;
+use crate::source::{Source, SourceError, SourceMetadata, TopicMetadata};
 
 /// The most memory for an expression. A list of thousands of names fits.
 const MAX_COMPILED_BYTES: usize = 4 << 20;
 /// Kafka's own topics that its metadata does not mark as internal.
 const UNMARKED_INTERNAL_TOPICS: [&str; 2] = ["__cluster_metadata", "__remote_log_metadata"];
-/// These name the source's brokers.
-const NEVER_COPIED: [&Setting; 2] = [LEADER_REPLICATION_THROTTLED_REPLICAS, FOLLOWER_REPLICATION_THROTTLED_REPLICAS];
-/// The settings that decide which records a topic takes and keeps. Where the source's brokers give a topic another value
-/// than these would, the copy gets that value as its own.
-const KEPT_IF_INHERITED: [&Setting; 10] = [
-    CLEANUP_POLICY,
-    COMPRESSION_TYPE,
-    DELETE_RETENTION_MS,
-    MAX_COMPACTION_LAG_MS,
-    MAX_MESSAGE_BYTES,
-    MESSAGE_TIMESTAMP_TYPE,
-    MIN_COMPACTION_LAG_MS,
-    MIN_INSYNC_REPLICAS,
-    RETENTION_BYTES,
-    RETENTION_MS,
-];
 
 /// A regular expression that must match a whole name.
 #[derive(Clone)]
@@ -87,51 +72,9 @@ pub(crate) async fn describe_topics(
     Ok(chosen.into_iter().map(|(name, topic)| (name.clone(), describe(name, topic))).collect())
 }
 
-/// The configs that a copy gets, and those that it cannot have.
-fn configs_of_copy(source: Vec<SourceConfig>, defaults: Layers<'_>) -> (Configs, Vec<String>) {
-    let (mut configs, mut dropped) = (Configs::new(), Vec::new());
-    for SourceConfig { key, value, is_own } in source {
-        let among = |settings: &[&'static Setting]| settings.iter().copied().find(|one| one.topic_name() == Some(&key));
-        let differs = |setting: &Setting| match setting == MIN_INSYNC_REPLICAS {
-            true => value.parse().is_ok_and(|theirs: u64| theirs > defaults.number(setting)),
-            false => value != defaults.text(setting),
-        };
-        if among(&NEVER_COPIED).is_some() || !is_own && !among(&KEPT_IF_INHERITED).is_some_and(differs) {
-            continue;
-        }
-        match Scope::Topic.validate([(&*key, &*value)]) {
-            Ok(valid) => {
-                dropped.extend(valid.ignored.iter().map(|key| format!("{key}={value}")));
-                configs.extend(valid.configs);
-            }
-            Err(_) => dropped.push(format!("{key}={value}")),
-        }
-    }
-    (configs, dropped)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_copy_gets_a_topics_own_configs_and_the_inherited_ones_that_would_change_what_it_keeps() {
-        let source = [
-            ("segment.bytes", "5000000", true),
-            ("segment.ms", "1000", false),
-            ("retention.ms", "-1", false),
-            ("retention.bytes", "-1", false),
-            ("min.insync.replicas", "1", false),
-            ("leader.replication.throttled.replicas", "0:7", true),
-            ("confluent.tier.enable", "true", true),
-            ("remote.storage.enable", "true", true),
-        ];
-        let source = source.map(|(key, value, is_own)| SourceConfig { key: key.into(), value: value.into(), is_own });
-        let here = Configs::from([("min.insync.replicas".into(), "2".into())]);
-        let (configs, dropped) = configs_of_copy(source.into(), Layers::new(&here));
-        assert_eq!(format!("{configs:?}"), r#"{"retention.ms": "-1", "segment.bytes": "5000000"}"#);
-        assert_eq!(dropped, ["confluent.tier.enable=true", "remote.storage.enable=true"]);
-    }
 
     #[test]
     fn a_pattern_matches_whole_names() {

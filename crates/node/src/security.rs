@@ -59,7 +59,10 @@ impl Security {
         if !open.is_empty() {
             warn!("listening beyond loopback with no authentication: {open}; docs/security.md says how to secure it");
         }
-        let about_tls = config.settings.keys().filter(|key| key.starts_with("ssl.") || key.contains(".ssl."));
+        let about_tls = config
+            .settings
+            .keys()
+            .filter(|key| key.starts_with("ssl.") && !key.starts_with("ssl.allow.") || key.contains(".ssl."));
         if let Some(key) = about_tls.min().filter(|_| !security.listeners().any(|listener| listener.has_tls())) {
             warn!("{key} is set, and no listener has TLS; listener.security.protocol.map gives it to them");
         }

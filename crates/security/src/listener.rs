@@ -167,13 +167,13 @@ impl ListenerSecurity {
     /// else anonymous. A failure is logged.
     pub async fn accept(&self, stream: TcpStream) -> Option<(Socket, Identity)> {
         let (socket, subject) = self.shake_hands(stream).await?;
-        // A login replaces the certificate's name, so as in Kafka no rule need match.
+        // A login replaces the certificate's name, so as in Kafka no rule need match. It then counts for nothing.
         let unmatched = || match self.mechanisms.is_empty() {
             true => self.refuse(
                 subject.host,
                 format_args!("no ssl.principal.mapping.rules match {:?}", subject.principal.name()),
             ),
-            false => Some(subject.principal.clone()),
+            false => Some(Principal::anonymous()),
         };
         let principal = self.principal_of(&subject.principal).or_else(unmatched)?;
         Some((socket, Identity { principal, ..subject }))

@@ -158,7 +158,7 @@ guard! {
         list_mirrors(ListMirrorsRequest) -> ListMirrorsResponse { needs: caller.needs(Describe, Cluster), }
         describe_mirror(DescribeMirrorRequest) -> DescribeMirrorResponse { needs: caller.needs(Describe, Cluster), }
         alter_mirror(AlterMirrorRequest) -> AlterMirrorResponse { needs: caller.needs(Alter, Cluster), }
-        verify_mirror(VerifyMirrorRequest) -> Verifications { needs: caller.needs(Describe, Cluster), }
+        verify_mirror(VerifyMirrorRequest) -> Verifications { needs: caller.needs(Alter, Cluster), }
         promote_mirror(PromoteMirrorRequest) -> PromoteMirrorResponse { needs: caller.needs(Alter, Cluster), }
         delete_mirror(DeleteMirrorRequest) -> DeleteMirrorResponse { needs: caller.needs(Alter, Cluster), }
     }

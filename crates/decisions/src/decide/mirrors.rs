@@ -107,10 +107,17 @@ impl Operation for CopyAcls {
                 draft.push(Change::RemoveAcl(lost.clone()));
             }
         }
+        let mut copied_acls = BTreeSet::from_iter(mirror.copied_acls.intersection(&self.acls).cloned());
+        // An ACL that was here already is not the mirror's to delete later.
         for gained in self.acls.difference(&mirror.copied_acls) {
-            CreateAcls(vec![gained.clone()]).decide(draft)?;
+            if !draft.image.acls().contains(gained) {
+                CreateAcls(vec![gained.clone()]).decide(draft)?;
+                copied_acls.insert(gained.clone());
+            }
         }
-        draft.push(Change::PutMirror(Arc::new(Mirror { copied_acls: self.acls.clone(), ..Mirror::clone(&mirror) })));
+        if copied_acls != mirror.copied_acls {
+            draft.push(Change::PutMirror(Arc::new(Mirror { copied_acls, ..Mirror::clone(&mirror) })));
+        }
         Ok(())
     }
 

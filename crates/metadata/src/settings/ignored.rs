@@ -22,6 +22,9 @@ const BY_NODES: &str = include_str!("ignored-by-nodes.txt");
 /// Families of keys that can hold passwords, so that their values are not kept to be read back.
 const DISCARDED: &[&str] = &["password.encoder.", "rlmm.config.", "rsm.config.", "zookeeper."];
 
+/// Plugins add keys of their own to the other families.
+const SECRET_WORDS: &[&str] = &["credential", "jaas", "key", "password", "secret"];
+
 pub(super) fn by_topics(key: &str) -> bool {
     BY_TOPICS.contains(&key)
 }
@@ -36,7 +39,9 @@ pub(super) fn by_nodes(key: &str) -> bool {
 
 /// Whether an ignored key's value is kept to be read back.
 pub(super) fn is_kept(key: &str) -> bool {
-    !key.starts_with(LISTENER_PREFIX) && !DISCARDED.iter().any(|family| covers(family, key))
+    let may_be_secret =
+        DISCARDED.iter().any(|family| covers(family, key)) || SECRET_WORDS.iter().any(|word| key.contains(word));
+    !key.starts_with(LISTENER_PREFIX) && !may_be_secret
 }
 
 /// Whether `known` is `key`, or ends in a dot and begins it.

@@ -22,7 +22,11 @@ fn what_users_type_is_put_in_one_spelling() {
         (Scope::Topic, "message.timestamp.type=logappendtime", "message.timestamp.type=LogAppendTime"),
         (Scope::Topic, "message.format.version=2.8", "message.format.version=2.8"),
         (Scope::Topic, "min.cleanable.dirty.ratio=1.0", "min.cleanable.dirty.ratio=1.0"),
-        (Scope::Startup, "zookeeper.ssl.keystore.password=x;listener.name.a.num.network.threads=2", ""),
+        (
+            Scope::Startup,
+            "remote.log.a.sasl.jaas.config=x;zookeeper.ssl.keystore.password=x;listener.name.a.num.network.threads=2",
+            "",
+        ),
         (Scope::Startup, "broker.id=-1;node.id=4", "broker.id=-1;node.id=4"),
         (Scope::Broker, "listener.name.A.ssl.keystore.location=/k", "listener.name.a.ssl.keystore.location=/k"),
         (
@@ -56,6 +60,7 @@ fn a_refusal_names_its_cause() {
         (Scope::Topic, "log.retention.hours=1", "unknown setting"),
         (Scope::Topic, "min.cleanable.dirty.ratio=NaN", "a number from 0 to 1"),
         (Scope::Startup, "listener.name.host.num.partitions=3", "unknown setting"),
+        (Scope::Startup, "MIGHAgEAMBMGByqGSM49AgEGCCqGSM49AwEHBG0wawIBAQQg=", "may be part of a key"),
         (Scope::Startup, "remote.log.storage.system.enable=true", "is not supported"),
         (Scope::Startup, "listener.name.a.max.connections=5", "of all listeners together"),
         (Scope::Startup, "max.connections.per.ip.overrides=example.com:5", "not host names"),

@@ -27,6 +27,8 @@ pub struct Validated {
 pub enum InvalidSetting {
     #[error("unknown setting {key:?}; the nearest known one is {nearest}")]
     Unknown { key: String, nearest: &'static str },
+    #[error("a line is no setting, and may be part of a key; end each line of PEM in a value with a backslash")]
+    StrayLine,
     #[error("{key} is not supported: {instead}")]
     Unsupported { key: String, instead: &'static str },
     #[error("invalid value {value:?} for {key}: expected {expected}")]
@@ -56,6 +58,8 @@ const ALIASES: &[(&str, &str, i64)] = &[
 
 /// Longer keys are cut before they are compared or quoted. No real key comes near.
 const MAX_KEY_CHARS: usize = 100;
+/// A key that is this long and has no dot is not quoted, since it may be a line of a private key.
+const PEM_LINE_CHARS: usize = 32;
 /// The longest value that the metadata holds. Older versions of DescribeConfigs cannot carry a longer string.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
 /// There are far fewer settings than this, so a longer request only repeats them.
@@ -145,7 +149,11 @@ impl Scope {
             None if self.of_listener(&key).is_some() || self.named(&key).is_none() && self.ignores(&key) => {
                 Ok(vec![key])
             }
-            None => self.setting(&key).map(|_| vec![key]),
+            None => {
+                self.setting(&key)?;
+                let aliases = ALIASES.iter().filter(|(_, name, _)| *name == key).map(|(alias, ..)| (*alias).to_owned());
+                Ok(aliases.chain([key.clone()]).collect())
+            }
         }
     }
 
@@ -176,6 +184,9 @@ impl Scope {
         }
         if let Some(Unsupported { instead, .. }) = Unsupported::find(&key).filter(|_| self != Self::Topic) {
             return InvalidSetting::Unsupported { key, instead };
+        }
+        if self == Self::Startup && key.len() >= PEM_LINE_CHARS && !key.contains(['.', '_']) {
+            return InvalidSetting::StrayLine;
         }
         let names = self.settings().map(|(name, _)| name);
         let nearest = names.min_by_key(|name| strsim::damerau_levenshtein(name, &key)).unwrap_or_default();

@@ -57,7 +57,7 @@ impl<'a> Comparer<'a> {
         let verified = async {
             let start = self.source_start().await?;
             let (target, began) = (self.read_source(start, 1).await?.last_stable_offset, time::now());
-            let committed_end = |extent: CopyExtent| extent.end.min(extent.high_watermark);
+            let committed_end = |extent: CopyExtent| extent.end.min(extent.last_stable_offset);
             while !self.is_promoted && committed_end(self.extent()?) < target && time::since(began) < CATCH_UP_WAIT {
                 sleep(RETRY_PAUSE / 5).await;
             }
@@ -65,6 +65,8 @@ impl<'a> Comparer<'a> {
             let Comparison { records, difference } = self.compare_twice().await?;
             let fate = if self.is_promoted {
                 "were written after the promotion, or left behind"
+            } else if end < self.extent()?.high_watermark {
+                "cannot be compared while a transaction is open in the copy"
             } else {
                 "have yet to be copied"
             };
@@ -79,8 +81,11 @@ impl<'a> Comparer<'a> {
 
     /// Compares what has been copied, up to the last stable offset here.
     pub(crate) async fn check_copied(mut self) -> Result<Comparison, Failure> {
-        let outcome = self.compare_twice().await;
-        self.conclude(outcome)
+        self.compare_twice().await.map_err(|obstacle| match obstacle {
+            // A stale broker can seem so too, and the copier reports it if it lasts.
+            Obstacle::Differs(cause) => Failure::Unavailable(cause),
+            Obstacle::Failed(failure) => failure,
+        })
     }
 
     fn conclude(&self, outcome: Result<Comparison, Obstacle>) -> Result<Comparison, Failure> {

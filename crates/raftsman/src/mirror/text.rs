@@ -96,7 +96,9 @@ pub(super) fn status(described: &DescribeMirrorResponse) -> String {
     lines.extend(labelled("problem", &mirror.all_problems()).chain(labelled("note", &mirror.notes)));
     if mirror.state() == MirrorState::Stopped {
         lines.push(
-            "To copy a stopped topic anew, delete it here. To keep what is here, promote it with --force.".into(),
+            "A stopped topic may hold records that the source no longer has. To keep them, promote it with --force. \
+             To give them up and copy what the source has now, delete the topic here."
+                .into(),
         );
     }
     lines.join("\n")

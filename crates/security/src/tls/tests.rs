@@ -110,7 +110,7 @@ fn a_file_is_read_as_editors_save_it_or_refused_with_the_cause() {
     let [(certificate, _), (_, key)] = [&own, &other].map(|text| text.split_at(text.find("-----BEGIN PRIV").unwrap()));
     for (text, cause) in [
         (format!("\u{feff}{}", own.replace('\n', " \r\n\r\n  ")), None),
-        (certificate.to_owned(), Some("no unencrypted private key")),
+        (certificate.to_owned(), Some("no private key")),
         (key.to_owned(), Some("no certificate")),
         (format!("{certificate}{key}"), Some("not that of the first certificate")),
         (own[..200].to_owned(), Some("cut short")),

@@ -1,5 +1,6 @@
 //! Offsets that a mirror has read from the same group in another cluster.
 
+use std::collections::BTreeSet;
 use std::time::Duration;
 
 use raftsman_ids::{Offset, PartitionId, Timestamp};
@@ -8,7 +9,7 @@ use super::Shard;
 use crate::groups::context::Context;
 use crate::groups::group::Group;
 use crate::groups::records::GroupRecord;
-use crate::groups::{CommittedOffset, GroupError, GroupState};
+use crate::groups::{CommittedOffset, GroupError};
 use crate::record::reader::fits_a_string;
 use crate::{Now, Response};
 
@@ -25,7 +26,8 @@ pub struct MirroredOffset<'a> {
 
 impl Shard {
     /// Takes over the offsets that the source had at `read_at`, in the topics that are still mirrored. Returns whether the
-    /// group now has them all: one that is active here keeps its own, and none that was committed here moves back.
+    /// group now has them all: it keeps its own in a topic that it is active in here, and none that was committed here
+    /// moves back.
     pub fn handle_mirrored_offsets(
         &mut self,
         now: Now,
@@ -46,7 +48,7 @@ fn take_over(
     if !fits_a_string(ctx.group) || !offsets.iter().all(|copied| fits_a_string(copied.metadata)) {
         return Err(GroupError::OffsetMetadataTooLarge);
     }
-    let is_active = is_active(group, ctx.now.wall);
+    let is_active = activity(group, ctx.now.wall);
     let (mut due, mut has_all) = (Vec::new(), true);
     for &MirroredOffset { partition: id, offset, metadata } in offsets {
         let Some(topic) = ctx.image.topic(id.topic).filter(|topic| ctx.image.is_mirrored(&topic.name)) else {
@@ -58,7 +60,7 @@ fn take_over(
             |held: &CommittedOffset| if held.is_mirrored { held.at <= read_at } else { held.offset < offset };
         // An offset that never changes is written again, or it would expire here while the source keeps it.
         let is_ageing = held.is_some_and(|held| read_at.since(held.at) > ctx.config.offsets_retention / 2);
-        if is_active || !held.is_none_or(may_replace) {
+        if is_active(&topic.name) || !held.is_none_or(may_replace) {
             has_all &= is_same;
         } else if !is_same || is_ageing {
             let (metadata, topic_id) = (metadata.into(), Some(id.topic));
@@ -74,6 +76,7 @@ fn take_over(
             due.push((topic.partition_name(id.index), committed));
         }
     }
+    drop(is_active);
     let growth = group.offsets.growth(due.iter().map(|(partition, committed)| (partition, &*committed.metadata)));
     if !due.is_empty() && !ctx.account.admits_offsets(ctx.config, ctx.group, growth) {
         return Err(GroupError::InvalidCommitOffsetSize);
@@ -85,9 +88,11 @@ fn take_over(
     Ok(has_all)
 }
 
-fn is_active(group: &Group, now: Timestamp) -> bool {
+/// Tells whether the group is active in a topic. One that has moved here with other topics still needs this one's offsets.
+fn activity(group: &Group, now: Timestamp) -> impl Fn(&str) -> bool {
     let is_recent = |held: &CommittedOffset| !held.is_mirrored && now.since(held.at) < ACTIVE_AFTER_COMMIT;
-    group.membership.state() != GroupState::Empty
-        || !group.pending.is_empty()
-        || group.offsets.iter().any(|(_, held)| is_recent(held))
+    let committed =
+        BTreeSet::from_iter(group.offsets.iter().filter(|(_, held)| is_recent(held)).map(|(name, _)| name.topic));
+    let subscribed = group.membership.subscribed();
+    move |topic| !group.pending.is_empty() || subscribed.may_include(topic) || committed.contains(topic)
 }

@@ -32,7 +32,13 @@ impl PartitionCopy {
             }
             let topic = context.cluster().controller.image().mirrored_topic(&self.replica.name.topic)?.clone();
             match Comparer::new(&context, &self.replica, &topic).check_copied().await.ok()?.difference {
-                None => context.cluster().submit(MarkChecked { partition: self.replica.id, until }).await.ok(),
+                None => {
+                    let cleared = context.cluster().submit(MarkChecked { partition: self.replica.id, until }).await;
+                    // A mark that was made meanwhile may have been cleared too.
+                    let _turn = self.turn.lock().await;
+                    self.state.lock().is_marked = false;
+                    cleared.ok()
+                }
                 Some(Difference { offset, description }) => {
                     let cause = format!(
                         "the source dropped a tombstone before it was copied: at offset {offset}, {description}"

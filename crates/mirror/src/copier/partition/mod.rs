@@ -93,7 +93,9 @@ impl PartitionCopy {
         let (name, mut state) = (&self.replica.name, self.state.lock());
         let found = match metadata.map(|found| found.topics.get(&name.topic)) {
             Ok(Some(Ok(topic))) if topic.replaces(self.source_id) => {
-                Err(Problem::Diverged("the source has deleted the topic, and created another of its name".into()))
+                // A source that is fetched from by name would serve the new topic as if it were the old.
+                let cause = "the source has deleted the topic, and created another of its name";
+                return self.fail(&mut state, Problem::Diverged(cause.into()));
             }
             Ok(Some(Ok(topic))) => {
                 topic.leader(name.index).ok_or(Problem::Passing("it has no leader at the source".into()))
@@ -194,6 +196,14 @@ impl PartitionCopy {
             self.state.lock().is_marked = true;
         }
 
+        // The marker of a transaction that is open here may lie in what was skipped, so its records go first. A later
+        // marker of the same producer would otherwise decide them.
+        if from > end && self.replica.has_open_mirrored_transaction() {
+            self.replica.advance_start(end).await?;
+            if self.extent()?.start < end {
+                return Err(Problem::Passing("the records that the source has deleted are still here".into()));
+            }
+        }
         let commit = match new {
             // The source has deleted all that it had. An empty batch takes the copy to the same end.
             [] if from > end && from == fetched.high_watermark => {

@@ -59,6 +59,7 @@ impl Resolved {
         // What goes wrong for want of a value that was refused is no fault of its own.
         let is_whole = !faults.iter().any(|(_, fault)| matches!(fault, InvalidSetting::Value { .. }));
         let mut lines = Vec::from_iter(faults.iter().map(|(origin, fault)| format!("{origin}: {fault}")));
+        lines.dedup();
         lines.extend(resolved.err().filter(|_| is_whole).map(|error| format!("{error:#}")));
         lines.extend((!ignored.is_empty()).then(|| format!("these have no counterpart here, and can stay: {ignored}")));
         bail!("{}", lines.join("\n"))

@@ -315,8 +315,8 @@ fn what_is_asked_for_security_is_honoured_or_refused() {
     for (name, value) in [
         ("KAFKA_OPTS", "-Xmx1g -Djava.security.auth.login.config=/etc/jaas.conf"),
         ("KAFKA_SSL_CIPHER_SUITES", "TLS_AES_256_GCM_SHA384"),
-        ("KAFKA_SSL_PRINCIPAL_MAPPING_RULES", "RULE:^CN=(.*)$/$1/"),
-        ("KAFKA_SSL_KEYSTORE_TYPE", "JKS"),
+        ("KAFKA_PRINCIPAL_BUILDER_CLASS", "org.example.Builder"),
+        ("KAFKA_SSL_KEYSTORE_TYPE", "PKCS11"),
         ("KAFKA_SASL_OAUTHBEARER_EXPECTED_AUDIENCE", "a"),
         ("KAFKA_LISTENER_NAME_A_PLAIN_SASL_JAAS_CONFIG", "module required;"),
         ("KAFKA_LISTENER_NAME_SASL_SSL_SSL_CLIENT_AUTH", "required"),
