@@ -41,6 +41,8 @@ fn assert_new_features_are_refused(cluster: &Cluster) {
     let refusal = cluster.try_run(&format!("topic create {}", Feature::TEST_TOPIC)).unwrap_err();
     assert_contains(&refusal, "needs metadata level 1000, and the cluster is at level 1");
     assert_contains(&refusal, "`raftsman cluster upgrade`");
+    let mirror = format!("mirror create m --source {}", cluster.ports().spare(1));
+    assert_contains(&cluster.try_run(&mirror).unwrap_err(), "`raftsman cluster upgrade`");
     let topic = CreatableTopic::default().with_name(text(Feature::TEST_TOPIC));
     let request =
         CreateTopicsRequest::default().with_topics(vec![topic.with_num_partitions(1).with_replication_factor(1)]);

@@ -54,8 +54,11 @@ impl Credentials {
 
     /// Opens a connection, and does not log in.
     pub async fn connect(&self, address: SocketAddr, app_protocol: AppProtocol) -> io::Result<Socket> {
-        let files =
-            TlsStores { certificate: self.certificate.clone().map(Store::file), authorities: self.authorities.clone().map(Store::file), ..TlsStores::default() };
+        let files = TlsStores {
+            certificate: self.certificate.clone().map(Store::file),
+            authorities: self.authorities.clone().map(Store::file),
+            ..TlsStores::default()
+        };
         let connector =
             if self.authorities.is_some() { Connector::encrypting(files).unwrap() } else { Connector::default() };
         connector.connect(&Address { host: address.ip().to_string(), port: address.port() }, app_protocol).await

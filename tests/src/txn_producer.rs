@@ -5,6 +5,7 @@ use kafka_protocol::messages::add_partitions_to_txn_request::AddPartitionsToTxnT
 use kafka_protocol::messages::txn_offset_commit_request::{
     TxnOffsetCommitRequestPartition, TxnOffsetCommitRequestTopic,
 };
+use kafka_protocol::messages::write_txn_markers_request::{WritableTxnMarker, WritableTxnMarkerTopic};
 use kafka_protocol::messages::*;
 use raftsman_ids::{ProducerEpoch, Timestamp};
 use raftsman_records::{BatchBuilder, Codec, Producer};
@@ -70,6 +71,14 @@ impl TxnProducer {
         let request =
             TxnOffsetCommitRequest::default().with_transactional_id(text(&self.id)).with_group_id(text(group));
         request.with_producer_id(self.producer_id).with_producer_epoch(self.epoch).with_topics(vec![topic])
+    }
+
+    /// The request with which an operator's tool ends this producer's transaction in one partition.
+    pub fn write_marker(&self, topic: &str, committed: bool) -> WriteTxnMarkersRequest {
+        let topic = WritableTxnMarkerTopic::default().with_name(text(topic)).with_partition_indexes(vec![0]);
+        let marker = WritableTxnMarker::default().with_producer_id(self.producer_id).with_producer_epoch(self.epoch);
+        WriteTxnMarkersRequest::default()
+            .with_markers(vec![marker.with_transaction_result(committed).with_topics(vec![topic])])
     }
 
     pub fn end(&self, committed: bool) -> EndTxnRequest {

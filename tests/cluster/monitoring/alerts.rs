@@ -126,6 +126,10 @@ fn a_stalled_group_reaches_slack_and_mail_and_every_query_has_data() {
     assert_contains(&stall(&posts), "Group &lt;!channel&gt; has members, and makes no progress");
     assert_contains(&stall(&mails), "Subject: [FIRING:1] RaftsmanGroupStalled");
 
+    // Only a cluster that has a mirror exports the series of one.
+    let source = running(1, &[]);
+    source.create_topic("mirrored", "1", &[]);
+    cluster.run(&format!("mirror create m --source {}", source[1].kafka_address()));
     let (panels, rules) = (dashboard_panels(), deployed("alerts.yml"));
     let targets = panels.iter().filter_map(|panel| panel["targets"].as_array()).flatten();
     let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != ':');

@@ -126,6 +126,7 @@ fn probes(cluster: &Cluster, producer: &TxnProducer) -> Vec<Probe> {
         refused(&["Write transaction", "Read group"], producer.add_offsets(HIDDEN)),
         refused(&["Write transaction", "Read group", "Read topic"], producer.commit_offset(HIDDEN, HIDDEN, 99)),
         refused(&["Describe transaction"], DescribeTransactionsRequest::default().with_transactional_ids(vec![hidden()])),
+        refused(&["Alter cluster"], producer.write_marker(HIDDEN, false)),
         refused(&["Write transaction"], producer.end(true)),
         refused(&["Write transaction"], InitProducerIdRequest::default()
             .with_transactional_id(Some(hidden())).with_transaction_timeout_ms(1000)),
@@ -138,6 +139,7 @@ fn probes(cluster: &Cluster, producer: &TxnProducer) -> Vec<Probe> {
         refused(&["Alter cluster"], AlterPartitionReassignmentsRequest::default()),
         refused(&["Alter cluster"], ElectLeadersRequest::default().with_topic_partitions(Some(one(
             |it: elect_leaders_request::TopicPartitions| it.with_topic(hidden()).with_partitions(vec![0]))))),
+        refused(&["Alter cluster"], UnregisterBrokerRequest::default().with_broker_id(BrokerId(1))),
         refused(&["Alter cluster"], set_password("forged", "forged")),
         refused(&["Alter cluster"], CreateAclsRequest::default().with_creations(vec![acl("allow forged All cluster")])),
         refused(&["Alter cluster"], DeleteAclsRequest::default().with_filters(one(|it| it))),
@@ -169,8 +171,9 @@ fn probes(cluster: &Cluster, producer: &TxnProducer) -> Vec<Probe> {
 }
 
 impl Probe {
-    fn versions(&self) -> std::ops::RangeInclusive<i16> {
-        raftsman_wire::served(self.key).unwrap()
+    /// Leaves out the legacy versions, which cannot be encoded. Each is decoded as the next, before the guard sees it.
+    fn versions(&self) -> impl Iterator<Item = i16> {
+        raftsman_wire::served(self.key).unwrap().filter(|version| !raftsman_wire::is_legacy(self.key, *version))
     }
 
     #[track_caller]
@@ -221,7 +224,12 @@ fn each_right_is_needed_and_together_they_are_enough() {
     let probes = furnish(&cluster);
     for (probe, lacking, credentials) in callers_short_of_a_right(&cluster, &ca, &probes, |probe| probe.needs) {
         let mut client = cluster[1].client_as(&credentials).unwrap();
-        probe.expect(&mut client, *probe.versions().end(), lacking.is_none(), &format!("one who lacks {lacking:?}"));
+        probe.expect(
+            &mut client,
+            probe.versions().max().unwrap(),
+            lacking.is_none(),
+            &format!("one who lacks {lacking:?}"),
+        );
     }
 }
 

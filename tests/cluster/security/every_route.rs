@@ -7,6 +7,7 @@ use prost_types::FileDescriptorSet;
 use raftsman_rpc::admin::acl_service_client::AclServiceClient as Acls;
 use raftsman_rpc::admin::cluster_service_client::ClusterServiceClient as Nodes;
 use raftsman_rpc::admin::group_service_client::GroupServiceClient as Groups;
+use raftsman_rpc::admin::mirror_service_client::MirrorServiceClient as Mirrors;
 use raftsman_rpc::admin::reassignment_service_client::ReassignmentServiceClient as Moves;
 use raftsman_rpc::admin::topic_service_client::TopicServiceClient as Topics;
 use raftsman_rpc::admin::transaction_service_client::TransactionServiceClient as Transactions;
@@ -107,6 +108,14 @@ fn calls() -> Vec<Probe> {
         call!(SEE_CLUSTER, Moves.list_reassignments(ListReassignmentsRequest)),
         call!(ALTER_CLUSTER, Moves.execute_reassignment(ExecuteReassignmentRequest)),
         call!(ALTER_CLUSTER, Moves.cancel_reassignments(CancelReassignmentsRequest)),
+        call!(SEE_CLUSTER, Mirrors.list_mirrors(ListMirrorsRequest)),
+        call!(SEE_CLUSTER, Mirrors.describe_mirror(DescribeMirrorRequest)),
+        call!(ALTER_CLUSTER, Mirrors.verify_mirror(VerifyMirrorRequest)),
+        call!(ALTER_CLUSTER, Mirrors.create_mirror(CreateMirrorRequest)),
+        call!(ALTER_CLUSTER, Mirrors.create_mirror(CreateMirrorRequest, dry_run: true)),
+        call!(ALTER_CLUSTER, Mirrors.alter_mirror(AlterMirrorRequest)),
+        call!(ALTER_CLUSTER, Mirrors.promote_mirror(PromoteMirrorRequest)),
+        call!(ALTER_CLUSTER, Mirrors.delete_mirror(DeleteMirrorRequest)),
         call!(SEE_CLUSTER, Users.list_users(ListUsersRequest)),
         call!(ALTER_CLUSTER, Users.create_user(CreateUserRequest, name: "eve", password: "x")),
         call!(ALTER_CLUSTER, Users.set_password(SetPasswordRequest, name: "admin", password: "x")),

@@ -14,8 +14,8 @@ use raftsman_tests::requests::{self, TOPIC, batch, text};
 use raftsman_tests::until_eq;
 
 use super::{Check, Trial};
-use crate::assert_contains;
 use crate::moves::assignment_file;
+use crate::{assert_contains, with_one_voter};
 
 pub(super) const CHECKS: &[Check] = &[
     (ApiKey::CreateTopics, create_topics),
@@ -28,6 +28,7 @@ pub(super) const CHECKS: &[Check] = &[
     (ApiKey::DescribeTopicPartitions, describe_topic_partitions),
     (ApiKey::DescribeLogDirs, describe_log_dirs),
     (ApiKey::DescribeQuorum, describe_quorum),
+    (ApiKey::UnregisterBroker, unregister_broker),
     (ApiKey::ElectLeaders, elect_leaders),
     (ApiKey::AlterPartitionReassignments, alter_partition_reassignments),
     (ApiKey::ListPartitionReassignments, list_partition_reassignments),
@@ -129,6 +130,22 @@ fn describe_quorum(trial: &mut Trial) {
         (quorum.error_code, quorum.leader_id.0, quorum.current_voters.len(), quorum.observers.len()),
         (0, 1, 1, 1)
     );
+}
+
+/// This check has a cluster of its own, since it stops a node.
+fn unregister_broker(trial: &mut Trial) {
+    let mut cluster = with_one_voter(4, &[]);
+    cluster.create_topic("t", "2:1", &[]);
+    let (mut client, version) = (cluster[1].client(), trial.version);
+    let mut unregister = |id| client.call_at(version, &UnregisterBrokerRequest::default().with_broker_id(BrokerId(id)));
+    assert_eq!(unregister(9).error_code, ResponseError::BrokerIdNotRegistered.code());
+    let running = unregister(2);
+    assert_eq!(running.error_code, ResponseError::InvalidRequest.code());
+    assert_contains(&running.error_message.unwrap(), "node 2 is running");
+    cluster[2].stop();
+    until_eq(|| unregister(2).error_code, 0);
+    until_eq(|| cluster.admin().cluster().unwrap().nodes.len(), 3);
+    assert_eq!(cluster.partition("t").isr.len(), 2);
 }
 
 fn elect_leaders(trial: &mut Trial) {

@@ -51,7 +51,8 @@ fn run_on(cluster: &Cluster, checks: &[Check]) {
     for offer in cluster[1].client().call_at(0, &ApiVersionsRequest::default()).api_keys {
         let Some((key, check)) = checks.iter().find(|(key, _)| *key as i16 == offer.api_key) else { continue };
         let first = if *key == ApiKey::Produce { FIRST_PRODUCE } else { offer.min_version };
-        for version in first..=offer.max_version {
+        // `drop_in::old_clients` sends the legacy versions.
+        for version in (first..=offer.max_version).filter(|version| !raftsman_wire::is_legacy(*key, *version)) {
             let name = format!("{key:?}-{version}");
             println!("{name}");
             check(&mut Trial { cluster, client: cluster[1].client(), version, name });

@@ -3,10 +3,11 @@
 use kafka_protocol::ResponseError::{self, *};
 use kafka_protocol::messages::describe_producers_request::TopicRequest;
 use kafka_protocol::messages::*;
-use raftsman_tests::requests::{self, text};
+use raftsman_tests::requests::{self, batch, text};
 use raftsman_tests::{TxnProducer, until_eq};
 
 use super::{Check, Trial};
+use crate::values;
 
 pub(super) const CHECKS: &[Check] = &[
     (ApiKey::AddPartitionsToTxn, add_partitions),
@@ -16,6 +17,7 @@ pub(super) const CHECKS: &[Check] = &[
     (ApiKey::ListTransactions, list),
     (ApiKey::DescribeTransactions, describe),
     (ApiKey::DescribeProducers, describe_producers),
+    (ApiKey::WriteTxnMarkers, write_markers),
 ];
 
 /// A producer that has been fenced, and the one that fenced it.
@@ -107,4 +109,21 @@ fn describe_producers(trial: &mut Trial) {
     let found = partitions[0].active_producers.iter().find(|one| one.producer_id == producer.producer_id).unwrap();
     assert_eq!((found.last_sequence, found.current_txn_start_offset), (0, offset));
     assert_eq!(partitions[1].error_code, UnknownTopicOrPartition.code());
+}
+
+fn write_markers(trial: &mut Trial) {
+    let ([zombie, heir], topic) = (rivals(trial), trial.name.clone());
+    trial.cluster.create_topic(&topic, "1", &[]);
+    trial.client.call(&heir.produce(&topic, 0, "hanging"));
+    trial.client.append(&topic, batch("held back"));
+    let write = |trial: &mut Trial, request: WriteTxnMarkersRequest| {
+        trial.call(&request).markers[0].topics[0].partitions[0].error_code
+    };
+    let refused =
+        [heir.write_marker(&topic, true), zombie.write_marker(&topic, false), heir.write_marker("absent", false)];
+    let errors = [InvalidRequest, InvalidProducerEpoch, UnknownTopicOrPartition];
+    assert_eq!(refused.map(|request| write(trial, request)), errors.map(|error| error.code()));
+    assert_eq!(values(trial.cluster, &topic), [""; 0]);
+    assert_eq!([(); 2].map(|()| write(trial, heir.write_marker(&topic, false))), [0, 0]);
+    assert_eq!(values(trial.cluster, &topic), ["held back"]);
 }
