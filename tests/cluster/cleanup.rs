@@ -13,18 +13,18 @@ use crate::{assert_contains, running, with_one_voter};
 
 /// Every batch of these tests gets a segment of its own.
 const TINY_SEGMENTS: &str = "segment.bytes=100";
-const EAGER: [&str; 3] = ["cleanup.policy=compact", "min.cleanable.dirty.ratio=0", TINY_SEGMENTS];
+pub(crate) const EAGER: [&str; 3] = ["cleanup.policy=compact", "min.cleanable.dirty.ratio=0", TINY_SEGMENTS];
 
 fn offsets(entries: Vec<Entry>) -> Vec<i64> {
     entries.iter().map(|entry| entry.offset).collect()
 }
 
-fn stored(cluster: &Cluster, node: i32, topic: &str) -> Vec<i64> {
+pub(crate) fn stored(cluster: &Cluster, node: i32, topic: &str) -> Vec<i64> {
     offsets(cluster[node].replica(&format!("{topic}-0")).entries())
 }
 
 /// Writes a record for each letter of `keys`, with that letter as its key.
-fn write_keys(cluster: &Cluster, topic: &str, keys: &str) {
+pub(crate) fn write_keys(cluster: &Cluster, topic: &str, keys: &str) {
     let mut client = cluster.leader(topic).client();
     keys.chars().for_each(|key| _ = client.append(topic, keyed(&key.to_string(), Some("v"))));
 }

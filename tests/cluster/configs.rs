@@ -9,10 +9,10 @@ use raftsman_tests::{Cluster, Node, until_eq};
 use crate::with_one_voter;
 
 // Where DescribeConfigs says that a value comes from.
-const FROM_TOPIC: i8 = 1;
-const FROM_BROKER: i8 = 2;
-const FROM_ALL_BROKERS: i8 = 3;
-const FROM_FLAGS: i8 = 4;
+pub(crate) const FROM_TOPIC: i8 = 1;
+pub(crate) const FROM_BROKER: i8 = 2;
+pub(crate) const FROM_ALL_BROKERS: i8 = 3;
+pub(crate) const FROM_FLAGS: i8 = 4;
 
 #[track_caller]
 pub(crate) fn alter(node: &Node, resource_type: i8, name: &str, changes: &[&str]) {

@@ -22,7 +22,7 @@ fn members(cluster: &Cluster, group: &str) -> Vec<(String, Vec<u8>)> {
 }
 
 /// A group's committed offset for the first partition of each topic.
-fn committed(cluster: &Cluster, group: &str) -> Vec<String> {
+pub(crate) fn committed(cluster: &Cluster, group: &str) -> Vec<String> {
     let topics = cluster.coordinator(group).client().call_at(7, &requests::offset_fetch(group)).topics;
     let mut offsets: Vec<_> =
         topics.iter().map(|one| format!("{}@{}", one.name.0, one.partitions[0].committed_offset)).collect();
@@ -30,7 +30,7 @@ fn committed(cluster: &Cluster, group: &str) -> Vec<String> {
     offsets
 }
 
-fn commit(cluster: &Cluster, group: &str, topic: &str, offset: i64) {
+pub(crate) fn commit(cluster: &Cluster, group: &str, topic: &str, offset: i64) {
     let reply = cluster.coordinator(group).client().call(&requests::offset_commit(group, topic, offset));
     assert_eq!(reply.topics[0].partitions[0].error_code, 0);
 }

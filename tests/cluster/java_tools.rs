@@ -6,9 +6,10 @@ use std::process::Command;
 use std::{env, fs};
 
 use raftsman_tests::requests::batch;
-use raftsman_tests::{Cluster, Reaper, read_all, until_eq};
+use raftsman_tests::{Cluster, Reaper, read_all, require, until_eq};
 use serde_json::Value;
 
+use crate::drop_in::stores::{self, assert_stores_work, with_pkcs12_stores};
 use crate::{assert_contains, with_one_voter};
 
 struct Tools {
@@ -202,4 +203,22 @@ fn a_reassignment_keeps_to_its_throttle_and_verify_clears_it() {
         tools.check(&format!("kafka-configs --bootstrap-server BROKER --describe {entity}"), &["configs for"])
     });
     assert!(!throttles.concat().contains("throttled"), "{throttles:?}");
+}
+
+#[test]
+#[ignore = "needs openssl and Java's keytool"]
+fn keytools_jks_stores_serve_a_node_a_command_and_a_mirror() {
+    require("keytool -help");
+    let cluster = with_pkcs12_stores(" -name own");
+    for name in ["node", "operator"] {
+        let from = format!("-srckeystore {name}.p12 -srcstorepass store-secret -srcalias own");
+        let to =
+            format!("-destkeystore {name}.jks -deststoretype JKS -deststorepass store-secret -destkeypass key-secret");
+        stores::run(&cluster, &format!("keytool -importkeystore {from} {to}"));
+    }
+    let to = "-keystore ca.jks -storetype JKS -storepass trust-secret";
+    stores::run(&cluster, &format!("keytool -importcert -noprompt -file certificates/ca.pem {to}"));
+    let own = ["ssl.keystore.location=OWN.jks", "ssl.keystore.password=store-secret", "ssl.key.password=key-secret"];
+    let trusted = ["ssl.truststore.location=CA.jks", "ssl.truststore.password=trust-secret"];
+    assert_stores_work(cluster, &[&own[..], &trusted].concat());
 }

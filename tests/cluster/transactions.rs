@@ -11,7 +11,7 @@ use raftsman_tests::{Client, Cluster, Node, TxnProducer, read_all, until, until_
 use crate::{assert_contains, running, with_one_voter};
 
 /// The last versions with which a producer keeps its epoch, and adds its partitions itself.
-const OLD_PRODUCE: i16 = 11;
+pub(crate) const OLD_PRODUCE: i16 = 11;
 const OLD_END: i16 = 4;
 
 fn committed(cluster: &Cluster, topic: &str) -> Vec<String> {
@@ -38,11 +38,11 @@ fn write(client: &mut Client, version: i16, request: &ProduceRequest) -> i16 {
 }
 
 /// Writes in a transaction, as a client does that leaves it to the leader to add the partition.
-fn append(cluster: &Cluster, producer: &TxnProducer, topic: &str, value: &str) {
+pub(crate) fn append(cluster: &Cluster, producer: &TxnProducer, topic: &str, value: &str) {
     until_eq(|| write(&mut cluster.leader(topic).client(), OLD_PRODUCE + 1, &producer.produce(topic, 0, value)), 0);
 }
 
-fn end(cluster: &Cluster, producer: &mut TxnProducer, commits: bool) {
+pub(crate) fn end(cluster: &Cluster, producer: &mut TxnProducer, commits: bool) {
     let attempt = || {
         let reply = cluster.transaction_coordinator(&producer.id).client().call(&producer.end(commits));
         (reply.error_code, reply.producer_epoch)
