@@ -32,7 +32,7 @@ pub(crate) struct Args {
     jobs: Option<NonZeroUsize>,
 }
 
-pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
+pub(crate) fn run(args: &Args, mirror: bool) -> anyhow::Result<ExitCode> {
     let (began, jobs) = (real_seconds(), args.jobs.map_or_else(thread::available_parallelism, Ok)?.get());
     let has_time = |_: &u64| args.seconds.is_none_or(|seconds| real_seconds() - began < seconds as f64);
     let seeds = Mutex::new((args.from..).take(args.count).take_while(has_time));
@@ -41,7 +41,9 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
     thread::scope(|scope| {
         let (sender, outcomes) = mpsc::channel();
         for sender in vec![sender; jobs] {
-            scope.spawn(move || std::iter::from_fn(next_seed).try_for_each(|seed| sender.send((seed, run_seed(seed)))));
+            scope.spawn(move || {
+                std::iter::from_fn(next_seed).try_for_each(|seed| sender.send((seed, run_seed(seed, mirror))))
+            });
         }
         for (seed, outcome) in outcomes {
             match outcome {
@@ -65,13 +67,16 @@ pub(crate) fn run(args: &Args) -> anyhow::Result<ExitCode> {
         "{passed} seeds passed and {failed} failed: {hours:.1} simulated hours in {minutes:.1} minutes, {jobs} at once"
     );
     if failed > 0 {
-        println!("To see a seed's events, run it with --seed N --trace.");
+        println!("To see a seed's events, run it with --seed N --trace{}.", if mirror { " --mirror" } else { "" });
     }
     Ok(if failed == 0 && passed > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn run_seed(seed: u64) -> anyhow::Result<Summary> {
-    let output = Command::new(std::env::current_exe()?).args(["--seed", &seed.to_string()]).output()?;
+fn run_seed(seed: u64, mirror: bool) -> anyhow::Result<Summary> {
+    let output = Command::new(std::env::current_exe()?)
+        .args(["--seed", &seed.to_string()])
+        .args(mirror.then_some("--mirror"))
+        .output()?;
     ensure!(output.status.success(), "{} ({})", String::from_utf8_lossy(&output.stderr).trim(), output.status);
     Ok(serde_json::from_slice(&output.stdout)?)
 }

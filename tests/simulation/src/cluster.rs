@@ -75,7 +75,8 @@ impl Cluster {
 
     pub(crate) fn add_node(self: &Arc<Self>, roles: Roles) {
         let id = self.nodes.lock().len() as i32 + 1;
-        let (machine, supports_next_level) = (Machine::new(&host_of(id)), self.plan.has_mixed_levels && percent(50));
+        let (machine, supports_next_level) =
+            (Machine::new(&self.address_of(id, PEER_PORT).host), self.plan.has_mixed_levels && percent(50));
         machine.with_disk(|disk| disk.sync_time = self.plan.sync_time);
         for other in self.nodes().iter().map(|node| node.machine) {
             self.set_delay(machine, other, self.plan.link_delay);
@@ -106,6 +107,10 @@ impl Cluster {
 
     pub(crate) fn node(&self, id: i32) -> Arc<Node> {
         self.nodes.lock()[id as usize - 1].clone()
+    }
+
+    pub(crate) fn address_of(&self, id: i32, port: u16) -> Address {
+        Address { host: format!("{}{id}", self.plan.host_prefix), port }
     }
 
     pub(crate) fn set_delay(&self, one: Machine, other: Machine, delay: Duration) {
@@ -143,7 +148,7 @@ impl Cluster {
     }
 
     fn config_of(&self, node: &Node) -> Config {
-        let at = |id, port| Address { host: host_of(id), port };
+        let at = |id, port| self.address_of(id, port);
         let listener = |name: &str, port| ListenerConfig {
             name: name.to_owned(),
             address: at(node.id, port),
@@ -252,8 +257,4 @@ impl Drop for Hold {
     fn drop(&mut self) {
         self.0.state.lock().holds -= 1;
     }
-}
-
-pub(crate) fn host_of(id: i32) -> String {
-    format!("n{id}")
 }

@@ -1,7 +1,7 @@
 //! Whole nodes and their clients under faults, on simulated machines. `docs/simulation.md` describes it.
 //!
-//! A seed chooses a [`plan::Plan`], and [`scenario`] plays it. Whatever is found wrong is a panic, be it in a check or
-//! in the server.
+//! A seed chooses a [`plan::Plan`], and [`scenario`] plays it, or two, and [`mirror`] plays them. Whatever is found wrong
+//! is a panic, be it in a check or in the server.
 
 mod batch;
 mod chance;
@@ -12,6 +12,7 @@ mod faults;
 mod journal;
 mod ledger;
 mod many_topics;
+mod mirror;
 mod plan;
 mod progress;
 mod recovery;
@@ -28,6 +29,8 @@ use rand::SeedableRng;
 
 /// A seed that takes this long has met a deadlock, or a loop that never waits.
 const SEED_TIMEOUT: Duration = Duration::from_mins(5);
+/// The last of each so many seeds plays a mirror.
+const MIRROR_EVERY: u64 = 10;
 
 /// Runs seeds until one fails.
 #[derive(Parser)]
@@ -38,13 +41,16 @@ struct Args {
     /// Print every node's log and every fault; RUST_LOG sets how much
     #[arg(long, requires = "seed")]
     trace: bool,
+    /// Play two clusters and a mirror in every seed, and not only in every tenth
+    #[arg(long)]
+    mirror: bool,
     #[command(flatten)]
     batch: batch::Args,
 }
 
 fn main() -> anyhow::Result<ExitCode> {
     let args = Args::parse();
-    let Some(seed) = args.seed else { return batch::run(&args.batch) };
+    let Some(seed) = args.seed else { return batch::run(&args.batch, args.mirror) };
     // Hash maps, tokio and openraft draw from the system, and h2 reads its clock.
     mad_turmoil::rand::set_rng(rand::rngs::StdRng::seed_from_u64(seed));
     let _clocks = mad_turmoil::time::SimClocksGuard::init();
@@ -53,8 +59,11 @@ fn main() -> anyhow::Result<ExitCode> {
         std::thread::sleep(SEED_TIMEOUT);
         panic!("the seed does not end");
     });
-    raftsman_host::simulated::run(seed, "clients", async {
-        scenario::play().await;
+    raftsman_host::simulated::run(seed, "clients", async move {
+        match args.mirror || seed % MIRROR_EVERY == MIRROR_EVERY - 1 {
+            true => mirror::play().await,
+            false => scenario::play().await,
+        }
         println!("{}", serde_json::to_string(&trace::summary()).expect("it is plain data"));
         // There is nothing to save, and tearing down the nodes takes as long as seconds of their work.
         std::process::exit(0)

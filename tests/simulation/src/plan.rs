@@ -35,6 +35,8 @@ pub(crate) const SHORT_RETENTION: Duration = Duration::from_secs(3);
 
 #[derive(Debug)]
 pub(crate) struct Plan {
+    /// A node's host is this and its id.
+    pub(crate) host_prefix: char,
     /// The roles of the founders, whose ids count from 1.
     pub(crate) founders: &'static [Roles],
     pub(crate) replicas: usize,
@@ -92,6 +94,7 @@ impl Plan {
         let optional = optional.into_iter().chain([(Purpose::Transactions, 50), (Purpose::Compacted, 50)]);
         let purposes = optional.filter(|(_, chance)| percent(*chance)).map(|(purpose, _)| purpose);
         Self {
+            host_prefix: 'n',
             founders,
             replicas,
             minimum_isr,
@@ -109,6 +112,19 @@ impl Plan {
                 _ => 0,
             },
         }
+    }
+
+    /// The plans of a mirror's source and of its target. Neither may lose a committed record within the rules, and the
+    /// source keeps its tombstones, since a mirror stops for good at either loss.
+    pub(crate) fn draw_mirrored() -> (Self, Self) {
+        let optional = [Purpose::Expiring, Purpose::Compacted].into_iter().filter(|_| percent(40));
+        let purposes = [Purpose::Durable, Purpose::Transactions].into_iter().chain(optional);
+        let mut topics = Vec::from_iter(purposes.map(Topic::draw));
+        for retention in topics.iter_mut().filter_map(|topic| topic.configs.get_mut("delete.retention.ms")) {
+            *retention = Duration::from_hours(24 * 1000).as_millis().to_string();
+        }
+        let side = || Self { topics: topics.clone(), idle_topics: 0, varies_minimum: false, ..Self::draw() };
+        (side(), Self { host_prefix: 'm', has_mixed_levels: false, ..side() })
     }
 
     pub(crate) fn topic(&self, purpose: Purpose) -> Option<&Topic> {

@@ -164,7 +164,7 @@ pub(crate) async fn await_health(cluster: &Arc<Cluster>) {
                 ));
             }
         }
-        let mut admin = cluster_service(pick(&nodes).id);
+        let mut admin = cluster_service(cluster, pick(&nodes).id);
         let health = answer(admin.check_health(CheckHealthRequest {})).await?;
         let lasts = |kind| matches!(kind, ProblemKind::PartitionSetAside | ProblemKind::PartitionLostRecords);
         if let Some(problem) = health.problems.into_iter().find(|problem| !lasts(problem.kind())) {

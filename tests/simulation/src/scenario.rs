@@ -28,20 +28,7 @@ pub(crate) async fn play() {
     let faults = Faults::new(workloads.context.clone());
     pause(500..=3000).await;
     for _ in 0..number(1..=2) {
-        faults.take_backup();
-        match number(1..=100) {
-            1..=35 => siege(&cluster, &faults).await,
-            draw if cluster.plan.replicas == 3 && draw <= if cluster.plan.doomed_node.is_some() { 65 } else { 45 } => {
-                ambush(&cluster, &faults).await
-            }
-            _ => storm(&faults).await,
-        }
-        info!("all faults are over");
-        faults.restore_settings().await;
-        tokio::select! {
-            () = await_health(&cluster) => {}
-            never = faults.elect_what_a_lost_disk_left_offline() => match never {},
-        }
+        episode(&cluster, &faults).await;
     }
     check_writes(&cluster, PROGRESS_TIME).await;
     workloads.finish().await;
@@ -53,7 +40,28 @@ pub(crate) async fn play() {
     many_topics::check_each_takes_a_change(&cluster).await;
 }
 
-async fn create_topics(cluster: &Arc<Cluster>) {
+pub(crate) async fn episode(cluster: &Arc<Cluster>, faults: &Arc<Faults>) {
+    faults.take_backup();
+    match number(1..=100) {
+        1..=35 => siege(cluster, faults).await,
+        draw if cluster.plan.replicas == 3 && draw <= if cluster.plan.doomed_node.is_some() { 65 } else { 45 } => {
+            ambush(cluster, faults).await
+        }
+        _ => storm(faults).await,
+    }
+    heal(cluster, faults).await;
+}
+
+pub(crate) async fn heal(cluster: &Arc<Cluster>, faults: &Faults) {
+    info!("all faults are over");
+    faults.restore_settings().await;
+    tokio::select! {
+        () = await_health(cluster) => {}
+        never = faults.elect_what_a_lost_disk_left_offline() => match never {},
+    }
+}
+
+pub(crate) async fn create_topics(cluster: &Arc<Cluster>) {
     await_health(cluster).await;
     for topics in cluster.plan.all_topics().chunks(number(2..=10)) {
         let create = || async {
@@ -129,7 +137,7 @@ async fn decide_something(cluster: &Arc<Cluster>) -> Option<String> {
 
 /// Lets faults overlap, of a few kinds only, since any kind can hide another. It is over within the time for which an
 /// election waits for a replica (rule 7).
-async fn storm(faults: &Arc<Faults>) {
+pub(crate) async fn storm(faults: &Arc<Faults>) {
     let kinds = Vec::from_iter(shuffled(Fault::STORMS.iter().copied()).into_iter().take(number(2..=7)));
     let (mut under_way, longest_gap) = (JoinSet::new(), pick(&[500, 2000, 2000, 4000]));
     let strike = async {

@@ -19,3 +19,10 @@ fn one_seed_gives_one_trace_and_another_seed_another() {
     }
     assert_ne!(traces[0][0], traces[1][0]);
 }
+
+#[test]
+fn mirrors_are_promoted_and_one_seed_gives_one_trace() {
+    let traces = ["9", "19", "29", "29"].map(|seed| simulate(&["--seed", seed, "--trace"]));
+    assert!(traces.iter().all(|trace| trace.contains("writes after a promotion")));
+    assert_eq!(traces[2].lines().zip(traces[3].lines()).find(|(one, other)| one != other), None);
+}

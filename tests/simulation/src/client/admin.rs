@@ -6,14 +6,13 @@ use kafka_protocol::messages::incremental_alter_configs_request::{AlterConfigsRe
 use kafka_protocol::messages::{
     AlterPartitionReassignmentsRequest, CreateTopicsRequest, DeleteTopicsRequest, IncrementalAlterConfigsRequest,
 };
-use raftsman_metadata::Address;
 use raftsman_peer::transport::raft_channel;
 use raftsman_rpc::admin::cluster_service_client::ClusterServiceClient;
 use raftsman_security::Connector;
 use tonic::transport::Channel;
 
 use super::{Client, Outcome, Partition, REQUEST_TIMEOUT, check, text, topic_name};
-use crate::cluster::{ADMIN_PORT, host_of};
+use crate::cluster::{ADMIN_PORT, Cluster};
 use crate::plan::Topic;
 
 pub(crate) const TOPIC_RESOURCE: i8 = 2;
@@ -64,12 +63,12 @@ impl Client {
 }
 
 /// A new connection to a node's admin port.
-pub(crate) fn channel(node: i32) -> Channel {
-    raft_channel(&Connector::default(), &Address { host: host_of(node), port: ADMIN_PORT })
+pub(crate) fn channel(cluster: &Cluster, node: i32) -> Channel {
+    raft_channel(&Connector::default(), &cluster.address_of(node, ADMIN_PORT))
 }
 
-pub(crate) fn cluster_service(node: i32) -> ClusterServiceClient<Channel> {
-    ClusterServiceClient::new(channel(node))
+pub(crate) fn cluster_service(cluster: &Cluster, node: i32) -> ClusterServiceClient<Channel> {
+    ClusterServiceClient::new(channel(cluster, node))
 }
 
 /// The answer to a gRPC call, or why there is none.

@@ -59,7 +59,7 @@ impl Consumer {
 
     /// All that the partition holds up to its end, with the offset that it starts at.
     pub(crate) async fn read_all(&mut self) -> Outcome<(i64, Vec<Record>)> {
-        let (start, end) = (self.earliest().await?, self.list_offset(LATEST, Isolation::Uncommitted).await?);
+        let (start, end) = (self.earliest().await?, self.latest().await?);
         let mut records = Vec::new();
         self.position = start;
         while self.position < end {
@@ -74,6 +74,11 @@ impl Consumer {
 
     pub(crate) async fn earliest(&mut self) -> Outcome<i64> {
         self.list_offset(EARLIEST, self.isolation).await
+    }
+
+    /// The high watermark.
+    pub(crate) async fn latest(&mut self) -> Outcome<i64> {
+        self.list_offset(LATEST, Isolation::Uncommitted).await
     }
 
     pub(crate) async fn list_offset(&mut self, timestamp: i64, isolation: Isolation) -> Outcome<i64> {

@@ -24,7 +24,7 @@ pub(crate) use self::consuming::{Consumer, Isolation, Record, records_of};
 pub(crate) use self::offsets::Membership;
 pub(crate) use self::producing::{Acks, batch_of, produce_request};
 use crate::chance::{pause, pick};
-use crate::cluster::{Cluster, KAFKA_PORT, host_of};
+use crate::cluster::{Cluster, KAFKA_PORT};
 
 /// Short, so that clients soon try elsewhere, and yet longer than a group waits for its members.
 pub(crate) const REQUEST_TIMEOUT: Duration = Duration::from_secs(10);
@@ -102,7 +102,7 @@ impl Client {
         let exchange = async {
             let mut connection = match open {
                 Some(connection) => connection,
-                None => connect(node).await?,
+                None => connect(&self.cluster.address_of(node, KAFKA_PORT)).await?,
             };
             let mut sent = Vec::new();
             for request in requests {
@@ -184,9 +184,9 @@ impl fmt::Display for Partition {
     }
 }
 
-async fn connect(node: i32) -> std::io::Result<Connection> {
-    let (connector, address) = (Connector::default(), Address { host: host_of(node), port: KAFKA_PORT });
-    Ok(Connection::new(timeout(CONNECT_TIMEOUT, connector.connect(&address, AppProtocol::Kafka)).await??))
+async fn connect(address: &Address) -> std::io::Result<Connection> {
+    let connector = Connector::default();
+    Ok(Connection::new(timeout(CONNECT_TIMEOUT, connector.connect(address, AppProtocol::Kafka)).await??))
 }
 
 pub(crate) fn partitions_in(

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use raftsman_host::simulated::{LinkState, Machine};
+use raftsman_host::simulated::{Link, LinkState, Machine};
 use tracing::info;
 
 use super::{Undo, on_drop};
-use crate::chance::{number, pick, shuffled};
+use crate::chance::{number, percent, pick, shuffled};
 use crate::cluster::{Cluster, Node};
+use crate::trace::tally;
 
 /// The longest delay, in each direction, that a cluster must work with.
 const SLOWEST_LINK: Duration = Duration::from_millis(300);
@@ -47,6 +48,31 @@ pub(super) fn slow_down(cluster: &Arc<Cluster>, nodes: Vec<Arc<Node>>) -> Undo {
 pub(super) fn reset(node: &Node) -> Undo {
     node.machine.reset_connections();
     Box::new(())
+}
+
+/// Cuts every link between two clusters.
+pub(crate) fn part(one: &Cluster, other: &Cluster) -> Undo {
+    info!("FAULT the clusters are parted");
+    cut(links_between(one, other), LinkState::Down)
+}
+
+/// Cuts or slows down some of the links between two clusters.
+pub(crate) fn disturb_between(one: &Cluster, other: &Cluster) -> Undo {
+    info!("FAULT between the clusters");
+    tally("faults: between clusters");
+    let (mut links, share) = (links_between(one, other), pick(&[30, 60, 100]));
+    links.retain(|_| percent(share));
+    if percent(70) {
+        return cut(links, pick(&[LinkState::Down, LinkState::Firewalled]));
+    }
+    let set = move |delay| links.iter().for_each(|(from, to)| from.with_link_to(*to, |link| link.delay = delay));
+    set(SLOWEST_LINK);
+    on_drop(move || set(Link::default().delay))
+}
+
+fn links_between(one: &Cluster, other: &Cluster) -> Vec<(Machine, Machine)> {
+    let both_ways = |near| other.nodes().into_iter().flat_map(move |far| [(near, far.machine), (far.machine, near)]);
+    one.nodes().iter().map(|node| node.machine).flat_map(both_ways).collect()
 }
 
 fn others(cluster: &Cluster, node: &Node) -> impl Iterator<Item = Machine> {

@@ -9,10 +9,12 @@ mod processes;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use parking_lot::Mutex;
 use raftsman_rpc::admin::DescribeClusterRequest;
 use tracing::info;
 
+pub(crate) use self::links::{disturb_between, part};
 use crate::chance::{number, pick};
 use crate::client::admin::{answer, cluster_service};
 use crate::client::{Client, Partition};
@@ -148,7 +150,7 @@ impl Faults {
             match number(0..=3) {
                 0 => Client::new(cluster).leader_of(&Partition::new(&pick(&cluster.plan.topics).name, 0)).await.ok(),
                 1 => {
-                    let mut admin = cluster_service(pick(&cluster.nodes()).id);
+                    let mut admin = cluster_service(cluster, pick(&cluster.nodes()).id);
                     answer(admin.describe_cluster(DescribeClusterRequest {}))
                         .await
                         .ok()
@@ -173,6 +175,12 @@ impl Faults {
         info!("FAULT {fault:?} on node {id}");
         tally(&format!("faults: {fault:?}"));
         Box::new((self.inflict(fault, node).await, on_drop(move || info!("END of {fault:?} on node {id}"))))
+    }
+
+    /// Takes every node down, each in one of these ways.
+    pub(crate) async fn take_all_down(&self, kinds: &[Fault]) -> Undo {
+        let nodes = self.cluster.nodes();
+        Box::new(join_all(nodes.iter().map(|node| self.begin(pick(kinds), node))).await)
     }
 
     async fn inflict(&self, fault: Fault, node: &Arc<Node>) -> Undo {

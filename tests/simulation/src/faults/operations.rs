@@ -60,7 +60,9 @@ pub(super) async fn perform(cluster: &Arc<Cluster>, fault: Fault, node: &Node) {
             decommission(cluster, node).await
         }
         Fault::Upgrade => {
-            answer(cluster_service(node.id).upgrade_cluster(UpgradeClusterRequest { dry_run: false })).await.map(drop)
+            answer(cluster_service(cluster, node.id).upgrade_cluster(UpgradeClusterRequest { dry_run: false }))
+                .await
+                .map(drop)
         }
         _ => Err("it does not apply".to_owned()),
     };
@@ -77,7 +79,7 @@ fn can_spare(cluster: &Cluster, node: &Node) -> bool {
 
 async fn decommission(cluster: &Cluster, node: &Node) -> Result<(), String> {
     let request = DecommissionNodeRequest { node: Some(node.id), throttle: pick(&[0, 20_000]) };
-    answer(cluster_service(pick(&cluster.nodes()).id).decommission_node(request)).await.map(drop)
+    answer(cluster_service(cluster, pick(&cluster.nodes()).id).decommission_node(request)).await.map(drop)
 }
 
 impl Faults {

@@ -54,7 +54,8 @@ async fn electable_in(cx: &Context, node: &Node, partition: &Partition) -> Optio
         ListPartitionReassignmentsRequest::default().with_timeout_ms(TIMEOUT_MS).with_topics(Some(Vec::new()));
     (cx.client().call(node.id, 0, &request).await.ok()?.error_code == 0).then_some(())?;
     let request = DescribeTopicRequest { name: partition.topic.clone(), ..Default::default() };
-    let topic = answer(TopicServiceClient::new(channel(node.id)).describe_topic(request)).await.ok()?.topic?;
+    let topic =
+        answer(TopicServiceClient::new(channel(&cx.cluster, node.id)).describe_topic(request)).await.ok()?.topic?;
     let state = topic.partitions.get(partition.index as usize)?;
     (state.isr.contains(&node.id) || state.eligible.contains(&node.id)).then_some(state.partition_epoch)
 }

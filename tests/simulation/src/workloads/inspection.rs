@@ -99,19 +99,23 @@ async fn ask_broker(client: &mut Client, partition: &Partition) -> Outcome<()> {
 
 async fn ask_admin_port(cx: &Context, topic: &str) {
     let node = pick(&cx.cluster.nodes()).id;
-    let (mut groups, mut topics) = (GroupServiceClient::new(channel(node)), TopicServiceClient::new(channel(node)));
+    let (mut groups, mut topics) =
+        (GroupServiceClient::new(channel(&cx.cluster, node)), TopicServiceClient::new(channel(&cx.cluster, node)));
     let _ = match number(0..=5) {
-        0 => answer(cluster_service(node).check_health(grpc::CheckHealthRequest {})).await.map(drop),
-        1 => answer(cluster_service(node).rebalance(grpc::RebalanceRequest { dry_run: true, throttle: 0 }))
-            .await
-            .map(drop),
+        0 => answer(cluster_service(&cx.cluster, node).check_health(grpc::CheckHealthRequest {})).await.map(drop),
+        1 => {
+            answer(cluster_service(&cx.cluster, node).rebalance(grpc::RebalanceRequest { dry_run: true, throttle: 0 }))
+                .await
+                .map(drop)
+        }
         2 => answer(groups.list_groups(grpc::ListGroupsRequest::default())).await.map(drop),
         3 => answer(groups.describe_group(grpc::DescribeGroupRequest { id: GROUP.to_owned() })).await.map(drop),
         4 => answer(topics.describe_topic(grpc::DescribeTopicRequest { name: topic.to_owned(), ..Default::default() }))
             .await
             .map(drop),
         _ => answer(
-            TransactionServiceClient::new(channel(node)).list_transactions(grpc::ListTransactionsRequest::default()),
+            TransactionServiceClient::new(channel(&cx.cluster, node))
+                .list_transactions(grpc::ListTransactionsRequest::default()),
         )
         .await
         .map(drop),

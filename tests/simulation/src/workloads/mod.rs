@@ -6,6 +6,7 @@ mod commits;
 mod compaction;
 mod inspection;
 mod members;
+pub(crate) mod mirrored;
 mod records;
 mod transactions;
 
@@ -40,7 +41,7 @@ pub(crate) struct Workloads {
 
 impl Workloads {
     pub(crate) fn start(cluster: &Arc<Cluster>) -> Self {
-        let context = Context { cluster: cluster.clone(), stop: CancellationToken::new(), quiet_until: Arc::default() };
+        let context = Context::new(cluster);
         let (mut tasks, cx) = (JoinSet::new(), || context.clone());
         for topic in &cluster.plan.topics {
             let partitions = (0..topic.partitions).map(|index| Partition::new(&topic.name, index));
@@ -78,6 +79,10 @@ impl Workloads {
 }
 
 impl Context {
+    fn new(cluster: &Arc<Cluster>) -> Self {
+        Self { cluster: cluster.clone(), stop: CancellationToken::new(), quiet_until: Arc::default() }
+    }
+
     pub(crate) fn keep_quiet(&self, length: Duration) {
         *self.quiet_until.lock() = elapsed() + length;
     }
