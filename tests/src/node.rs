@@ -194,6 +194,15 @@ impl Node {
         String::from_utf8_lossy(&fs::read(&self.log).unwrap_or_default()).into_owned()
     }
 
+    /// Waits for text in the log, which a node writes a moment after it has acted.
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        until(&format!("node {} logs {text:?}", self.id), || {
+            ensure!(self.log().contains(text), "it has not");
+            Ok(())
+        });
+    }
+
     pub fn kafka_address(&self) -> SocketAddr {
         self.addresses.kafka
     }

@@ -61,7 +61,7 @@ structs! {
     AccessControlEntry { principal, host, operation, permission };
 
     Mirror { name, source, source_cluster_id, topics, groups, copies_acls, copied_acls, throttle, is_promoted };
-    MirrorSource { bootstrap, tls, login };
+    MirrorSource { bootstrap, brokers, tls, login };
     SourceTls { authorities, certificate, key, accepts_any_host };
     SourceLogin { mechanism, user, password };
     MirroredTopic { name, id, mirror, source_id, copied_configs, unchecked, is_promoted };

@@ -31,6 +31,8 @@ pub struct Mirror {
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct MirrorSource {
     pub bootstrap: Vec<Address>,
+    /// The source's brokers when the mirror was created, so that it can start while the bootstrap addresses are down.
+    pub brokers: Vec<Address>,
     pub tls: Option<SourceTls>,
     pub login: Option<SourceLogin>,
 }

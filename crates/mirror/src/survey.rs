@@ -87,7 +87,7 @@ pub(crate) async fn survey(cluster: &Cluster, mirror: &Mirror) -> Result<Survey,
         dropped_configs,
     });
     let (topics, groups) = (surveyed.collect(), groups.offsets.values().filter(has_copied_topic).count());
-    Ok(Survey { cluster_id: metadata.cluster_id, topics, groups, acls, notes })
+    Ok(Survey { cluster_id: metadata.cluster_id, brokers: metadata.brokers, topics, groups, acls, notes })
 }
 
 /// How many offsets each topic spans, or `None` if one of its partitions does not tell.

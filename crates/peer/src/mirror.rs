@@ -7,7 +7,7 @@ use futures_util::future::join_all;
 use raftsman_codec::{enums, structs};
 use raftsman_decisions::SourceTopic;
 use raftsman_ids::{NodeId, Offset, PartitionId, Timestamp, TopicId};
-use raftsman_metadata::{Image, Mirror, OFFSETS_TOPIC};
+use raftsman_metadata::{Address, Image, Mirror, OFFSETS_TOPIC};
 
 use crate::{Peers, service};
 
@@ -35,6 +35,7 @@ pub struct SurveySource(pub Mirror);
 #[derive(Debug)]
 pub struct Survey {
     pub cluster_id: String,
+    pub brokers: Vec<Address>,
     pub topics: Vec<SurveyedTopic>,
     pub groups: usize,
     pub acls: usize,
@@ -182,7 +183,7 @@ impl Peers {
 
 structs! {
     SurveySource(mirror);
-    Survey { cluster_id, topics, groups, acls, notes };
+    Survey { cluster_id, brokers, topics, groups, acls, notes };
     SurveyedTopic { topic, records, bytes, dropped_configs };
     ReportMirror(name);
     MirrorReport { partitions, sync };

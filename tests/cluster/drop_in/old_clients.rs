@@ -111,6 +111,9 @@ fn a_refused_version_gets_one_warning_for_each_client() {
     for client_id in [&b"ancient"[..], b"ancient", b"two\nlines\xff", b"ancient"] {
         exchange(&cluster[1], client_id, ApiKey::Fetch, 1, &[]).unwrap_err();
     }
+    // Lines are written in order, so this one comes after any that was repeated.
+    exchange(&cluster[1], b"last", ApiKey::Fetch, 2, &[]).unwrap_err();
+    cluster[1].wait_for_log("version 2 of Fetch");
     let log = cluster[1].log();
     let warnings = Vec::from_iter(log.lines().filter(|line| line.contains("version 1 of Fetch")));
     assert_eq!(warnings.len(), 2, "{warnings:?}");

@@ -82,5 +82,5 @@ fn connection_limits_change_while_running_and_close_none_that_is_open() {
         assert_eq!(set(key), 0);
         until("a third connection is let in", || Ok(connect()?));
     }
-    assert_contains(&cluster[1].log(), "max.connections");
+    cluster[1].wait_for_log("max.connections");
 }

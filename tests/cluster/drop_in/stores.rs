@@ -128,7 +128,7 @@ fn the_log_says_how_to_reissue_a_version_1_certificate_and_the_advice_works() {
     let gets_in = || cluster.spawn_program(Command::new("openssl").args(connect.split(' '))).wait().success();
     assert!(!gets_in());
     cluster[1].process().wait_for_output("the certificate is X.509 v1; reissue it as v3");
-    assert_contains(&cluster[1].log(), "basicConstraints=CA:FALSE");
+    cluster[1].wait_for_log("basicConstraints=CA:FALSE");
     fs::write(cluster.path("extensions"), "basicConstraints=CA:FALSE").unwrap();
     run(&cluster, &format!("{sign} -extfile extensions"));
     assert!(gets_in());
@@ -146,7 +146,7 @@ fn mapping_rules_name_clients_and_keep_out_those_that_match_none() {
         Some(reply.responses[0].partition_responses[0].error_code)
     });
     assert_eq!(errors, [Some(0), Some(TopicAuthorizationFailed.code()), None]);
-    assert_contains(&cluster[1].log(), r#"no ssl.principal.mapping.rules match "CN=ann""#);
+    cluster[1].wait_for_log(r#"no ssl.principal.mapping.rules match "CN=ann""#);
 }
 
 #[test]

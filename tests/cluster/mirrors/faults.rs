@@ -29,8 +29,7 @@ fn killing_each_node_on_both_sides_loses_and_doubles_nothing() {
     source.create_topic("t", "1:2:3,2:3:1,3:1:2", &["min.insync.replicas=2"]);
     let load = Load::start(&source, "t", 0);
     target.run(&format!("mirror create m --source {}", source[1].kafka_address()));
-    // The only address that the mirror is given dies too, once each broker here has learnt the others.
-    wait_for_progress(&source, &target);
+    // The only address that the mirror is given dies at once.
     for id in 1..=3 {
         source[id].kill();
         target[id].kill();
@@ -62,7 +61,7 @@ fn a_topic_that_the_source_makes_anew_stops_until_it_is_deleted_here() {
     fill(&source, "t", "xyz");
     wait_for_status(&target, &["t-0: the source has deleted the topic, and created another"]);
     assert_eq!(describe(&target, "m").unwrap().state(), MirrorState::Stopped);
-    assert_contains(&target[1].log(), "t-0: the mirror has stopped");
+    target[1].wait_for_log("t-0: the mirror has stopped");
     assert_contains(
         &target[1].get("/metrics").body,
         r#"raftsman_mirror_stopped{mirror="m",partition="0",topic="t"} 1"#,
@@ -135,7 +134,7 @@ fn after_an_outage_deleted_records_are_skipped_and_a_missed_tombstone_is_noticed
     until_eq(|| ["tombstone", "overwritten"].map(|topic| stored(&source, 1, topic)), [vec![1, 3, 4], vec![1, 3, 4, 5]]);
     target.start();
     wait_for_status(&target, &["tombstone-0: the source dropped a tombstone before it was copied: at offset 0"]);
-    assert_contains(&target[1].log(), "trimmed-0: the source deleted offsets 1 to 2 before they were copied");
+    target[1].wait_for_log("trimmed-0: the source deleted offsets 1 to 2 before they were copied");
 
     target.run("mirror promote m --topics trimmed|emptied|overwritten");
     deleting.into_iter().for_each(|topic| assert_eq!(target[1].client().append(topic, batch("e")), 4));

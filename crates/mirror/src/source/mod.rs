@@ -66,7 +66,7 @@ impl Source {
         Self {
             config: SessionConfig::new(source, cluster_id),
             bootstrap: source.bootstrap.clone(),
-            state: Mutex::default(),
+            state: Mutex::new(State { brokers: source.brokers.clone(), ..State::default() }),
         }
     }
 

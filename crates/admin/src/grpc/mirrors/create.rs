@@ -22,12 +22,12 @@ pub(super) async fn create(admin: &Admin, request: CreateMirrorRequest) -> Resul
     let (source, throttle) = (source(given.unwrap_or_default())?, throttle(rate)?);
     let mirror = Mirror { name, source, topics, groups, copies_acls: copy_acls, throttle, ..Mirror::default() };
     let survey = admin.call_mirror_coordinator(&mirror.name, || SurveySource(mirror.clone())).await?;
-    let Survey { cluster_id: source_cluster_id, topics, groups, acls, mut notes } = survey;
+    let Survey { cluster_id: source_cluster_id, brokers, topics, groups, acls, mut notes } = survey;
     notes
         .extend(topics.is_empty().then(|| format!("no topic that the mirror may see matches {:?} yet", mirror.topics)));
 
-    let (mirror, created) =
-        (Mirror { source_cluster_id, ..mirror }, topics.iter().map(|one| one.topic.clone()).collect());
+    let mirror = Mirror { source_cluster_id, source: MirrorSource { brokers, ..mirror.source }, ..mirror };
+    let created = topics.iter().map(|one| one.topic.clone()).collect();
     let conflicts =
         match admin.controller.submit(CreateMirror { mirror, topics: created, validate_only: dry_run }).await {
             Ok(refusals) => Vec::from_iter(refusals.iter().map(|(topic, cause)| format!("{topic}: {cause}"))),
@@ -62,6 +62,7 @@ pub(super) fn source(given: api::MirrorSource) -> Result<MirrorSource, Status> {
         addresses.iter().map(|address| address.parse().map_err(|error| Status::invalid_argument(format!("{error}"))));
     Ok(MirrorSource {
         bootstrap: bootstrap.collect::<Result<_, _>>()?,
+        brokers: Vec::new(),
         tls: tls.map(|MirrorTls { authorities, certificate, key, accept_any_host }| SourceTls {
             authorities,
             certificate,

@@ -6,6 +6,7 @@ mod budgets;
 mod classic_groups;
 mod consumer_client;
 mod consumer_groups;
+mod mirrored_offsets;
 mod offsets;
 mod random_classic;
 mod random_consumers;
