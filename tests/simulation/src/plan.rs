@@ -124,7 +124,12 @@ impl Plan {
             *retention = Duration::from_hours(24 * 1000).as_millis().to_string();
         }
         let side = || Self { topics: topics.clone(), idle_topics: 0, varies_minimum: false, ..Self::draw() };
-        (side(), Self { host_prefix: 'm', has_mixed_levels: false, ..side() })
+        let source = side();
+        // A copy gets its source's replicas as far as the brokers go, and faults rely on the plan's number.
+        let brokers = |plan: &Self| plan.founders.iter().filter(|roles| roles.broker).count();
+        let fits = |plan: &Self| plan.replicas >= source.replicas.min(brokers(plan));
+        let target = std::iter::repeat_with(side).find(fits).expect("they never end");
+        (source, Self { host_prefix: 'm', has_mixed_levels: false, ..target })
     }
 
     pub(crate) fn topic(&self, purpose: Purpose) -> Option<&Topic> {
