@@ -68,7 +68,8 @@ impl Syncer {
             if let Some(first) =
                 problems.first().filter(|_| warned_at.is_none_or(|at| time::since(at) > WARNING_INTERVAL))
             {
-                warn!("mirror {}: {}; `raftsman mirror status` shows more", self.context.name(), first.escape_debug());
+                let (name, first) = (self.context.name(), first.replace(char::is_control, " "));
+                warn!("mirror {name}: {first}; `raftsman mirror status` shows more");
                 warned_at = Some(time::now());
             }
             let pause = if problems.is_empty() { 10 * time::since(began) } else { time::since(began) };
