@@ -9,12 +9,14 @@ use raftsman_tests::requests::{self, ALL, LEADER, batch, text};
 use raftsman_tests::{Cluster, Gate, Load, Node, entries, until, until_eq};
 
 use crate::strace::{Disk, Syncs};
-use crate::{assert_contains, planned, running};
+use crate::{planned, running};
 
 /// No sickness counts for less than a session, so these tests need a short one.
 const SHORT_SESSION: &str = "broker.session.timeout.ms=3000";
 const SAFE: &str = "min.insync.replicas=2";
 const SEGMENT: &str = "t-0/00000000000000000000.log";
+/// Once a log has had its first sync, the journal would make a small write durable with no sync of the segment.
+const NO_JOURNAL: &str = "log.journal.bytes=0";
 const NOT_LEADER: i16 = 6;
 
 /// A controller, and brokers 2 to 4.
@@ -54,7 +56,7 @@ fn wait_until_led_by_another(asked: &Node, former: i32) -> i32 {
 #[test]
 #[ignore = "needs strace"]
 fn a_leader_whose_syncs_hang_gives_way_and_turns_its_waiting_writes_away() {
-    let mut cluster = planned_brokers(&[]);
+    let mut cluster = planned_brokers(&[NO_JOURNAL]);
     Syncs::trace(&mut cluster[2], &[SEGMENT], Disk::Slow(Duration::from_secs(20)));
     cluster.start();
     cluster.admin().create_topic("alone", "2", &[]);
@@ -62,7 +64,10 @@ fn a_leader_whose_syncs_hang_gives_way_and_turns_its_waiting_writes_away() {
 
     assert_eq!(cluster.leader("t").client().produce("t", batch("in doubt"), ALL).error_code, NOT_LEADER);
     wait_until_sick(&cluster, 2, "has a hung disk");
-    assert_contains(&cluster[2].get("/metrics").body, "raftsman_sick{cause=\"disk_hung\"} 1");
+    until("the metric shows it", || {
+        ensure!(cluster[2].get("/metrics").body.contains("raftsman_sick{cause=\"disk_hung\"} 1"), "it does not");
+        Ok(())
+    });
     assert_eq!(cluster.leader("t").client().append("t", batch("next")), 1);
     assert_eq!(cluster[2].client().append("alone", batch("still led")), 0);
 }
@@ -70,7 +75,7 @@ fn a_leader_whose_syncs_hang_gives_way_and_turns_its_waiting_writes_away() {
 #[test]
 #[ignore = "needs strace"]
 fn no_leader_waits_for_a_follower_whose_disk_hangs() {
-    let mut cluster = planned_brokers(&["replica.lag.time.max.ms=600000"]);
+    let mut cluster = planned_brokers(&[NO_JOURNAL, "replica.lag.time.max.ms=600000"]);
     Syncs::trace(&mut cluster[4], &[SEGMENT], Disk::Slow(Duration::from_secs(20)));
     cluster.start();
     cluster.create_topic("idle", "3:4:2", &[SAFE]);
