@@ -8,8 +8,10 @@ use self::workspace::Workspace;
 
 /// Each crate, and those that it must not know. The names of our own leave out `raftsman-`.
 const MUST_NOT_KNOW: &[(&str, &[&str])] = &[
-    ("admin", &["broker", "kafka", "mirror"]),
-    ("broker", &["kafka", "openraft"]),
+    ("admin", &["broker", "bucket", "kafka", "mirror"]),
+    ("archive", &["kafka", "mirror"]),
+    ("broker", &["archive", "kafka", "openraft"]),
+    ("bucket", &["broker", "log", "peer"]),
     ("controller", &["log", "wire"]),
     ("coordinator", &["tokio"]),
     ("decisions", &["openraft", "tokio"]),

@@ -4,12 +4,15 @@ use std::io;
 use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 
+use raftsman_bucket::Bucket;
 use raftsman_controller::Controller;
 use raftsman_host::fs::{self, Capacity};
 use raftsman_host::task::blocking;
 use raftsman_ids::BrokerEpoch;
 use raftsman_metadata::OFFSETS_TOPIC;
-use raftsman_metadata::settings::{LOG_DIR_RESERVE_BYTES, Layers, OFFSETS_COMMIT_TIMEOUT_MS, REPLICA_LAG_TIME_MAX_MS};
+use raftsman_metadata::settings::{
+    LOG_DIR_RESERVE_BYTES, Layers, OFFSETS_COMMIT_TIMEOUT_MS, REMOTE_STORAGE_CACHE_BYTES, REPLICA_LAG_TIME_MAX_MS,
+};
 use raftsman_peer::broker::{BrokerService, Measurements};
 use raftsman_security::Socket;
 
@@ -21,6 +24,7 @@ use crate::fetcher::Fetchers;
 use crate::groups::GroupCoordinator;
 use crate::producer_ids::ProducerIds;
 use crate::reconcile::Reconciler;
+use crate::remote::RemoteStorage;
 use crate::replica::Services;
 use crate::sender;
 use crate::shards::{Budgets, ShardContext};
@@ -46,7 +50,12 @@ type MeasureRequests = Box<dyn Fn(&mut Measurements) + Send + Sync>;
 
 impl Broker {
     /// Takes up the replicas that the image assigns. `epoch` is from the registration that `controller` has applied.
-    pub async fn start(storage: Storage, controller: Controller, epoch: BrokerEpoch) -> io::Result<Arc<Self>> {
+    pub async fn start(
+        storage: Storage,
+        controller: Controller,
+        epoch: BrokerEpoch,
+        bucket: Option<Bucket>,
+    ) -> io::Result<Arc<Self>> {
         let Storage { disk, found, .. } = storage;
         let disk = Arc::new(blocking(|| disk.remove_clean_stop().map(|()| disk)).await?);
         controller.wait_for_clock_comparison().await;
@@ -55,8 +64,10 @@ impl Broker {
 
         let space = Space::new(disk.root.clone(), settings.number(LOG_DIR_RESERVE_BYTES));
         let max_lag = settings.millis(REPLICA_LAG_TIME_MAX_MS);
+        let remote =
+            bucket.map(|bucket| Arc::new(RemoteStorage::new(bucket, settings.size(REMOTE_STORAGE_CACHE_BYTES))));
         let (services, queues) =
-            Services::new(&controller, max_lag, space, disk.journal.clone(), cluster.lease.clone());
+            Services::new(&controller, max_lag, space, disk.journal.clone(), cluster.lease.clone(), remote);
 
         let commit_timeout = settings.millis(OFFSETS_COMMIT_TIMEOUT_MS);
         let budgets = Budgets::new(settings);
@@ -104,6 +115,11 @@ impl Broker {
     pub fn serve_follower(&self, socket: Socket) {
         let _on_broker = self.tasks.runtime.enter();
         self.tasks.spawn(sender::serve(self.cluster.clone(), self.services.clone(), socket));
+    }
+
+    /// The bucket, if the broker has one.
+    pub fn remote_storage(&self) -> Option<&Arc<RemoteStorage>> {
+        self.services.remote.as_ref()
     }
 
     pub fn decompression(&self) -> &Decompression {

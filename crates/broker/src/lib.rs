@@ -20,6 +20,7 @@ mod meters;
 mod offset_file;
 mod producer_ids;
 mod reconcile;
+mod remote;
 mod replica;
 mod sender;
 mod settings;
@@ -40,13 +41,14 @@ pub use groups::GroupCoordinator;
 pub use lease::Lease;
 pub use meters::{Counter, ErrorCounts, Histogram};
 pub use producer_ids::ProducerIds;
-pub use raftsman_log::TimestampAndOffset;
+pub use raftsman_log::{LocalSegment, TimestampAndOffset};
+pub use remote::RemoteStorage;
 pub use replica::{
-    Acknowledgement, CopyExtent, Isolation, PartitionFetch, ReadResult, Replica, Subscription, TxnVerification,
-    Watcher, WriteError, Written,
+    Acknowledgement, BackupPin, CopyExtent, Isolation, LeaderLog, PartitionFetch, ReadResult, Records, Replica,
+    Subscription, TxnVerification, Watcher, WriteError, Written,
 };
-pub use settings::TopicSettings;
+pub use settings::{Retention, TopicSettings};
 pub use storage::{Storage, descriptor_share, mark_clean_stop};
 pub use throttle::Throttle;
-pub use transactions::{TransactionCoordinator, VerificationRequest};
+pub use transactions::{CommitHold, TransactionCoordinator, VerificationRequest};
 pub use view::{LocalTopic, View};

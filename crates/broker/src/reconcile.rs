@@ -171,6 +171,7 @@ impl Reconciler {
             !defaults_changed
                 && before.configs == topic.configs
                 && before.min_insync_replicas == topic.min_insync_replicas
+                && before.restoring_from == topic.restoring_from
         };
         let unchanged = earlier.as_ref().filter(same_configs);
         let settings = unchanged.map_or_else(

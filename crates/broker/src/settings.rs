@@ -20,12 +20,23 @@ const MAX_GROUP_MEMBERS: usize = 50_000;
 pub struct TopicSettings {
     pub log: Arc<LogConfig>,
     pub rules: ValidationRules,
+    /// `remote.storage.enable`, unless the topic is compacted.
+    pub is_tiered: bool,
+    /// What stays on the disks, if closed segments are uploaded.
+    pub local_retention: Option<Retention>,
     /// `write.caching`, unless `flush.messages=1` overrides it.
     pub(crate) write_caching: bool,
     flush_messages: Option<u64>,
     flush_after: Option<Duration>,
     leader_throttle: ThrottleSetting,
     follower_throttle: ThrottleSetting,
+}
+
+/// How much of a log is kept. `None` is no limit.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Retention {
+    pub age: Option<Duration>,
+    pub bytes: Option<u64>,
 }
 
 impl TopicSettings {
@@ -50,7 +61,15 @@ impl TopicSettings {
         };
         let flush_messages = layers.limit(FLUSH_MESSAGES);
         let throttle = |rate, replicas| ThrottleSetting::new(layers.limit(rate), layers.text(replicas), node);
+        let is_tiered = layers.flag(REMOTE_STORAGE_ENABLE) && !log.compact;
+        let or_whole = |local: &'static Setting, whole| if layers.text(local) == local.default { whole } else { local };
+        let local_retention = Retention {
+            age: layers.millis_limit(or_whole(LOCAL_RETENTION_MS, RETENTION_MS)),
+            bytes: layers.limit(or_whole(LOCAL_RETENTION_BYTES, RETENTION_BYTES)),
+        };
         Self {
+            is_tiered,
+            local_retention: (is_tiered && !layers.flag(REMOTE_LOG_COPY_DISABLE)).then_some(local_retention),
             log: Arc::new(log),
             rules,
             write_caching: layers.flag(WRITE_CACHING) && flush_messages != Some(1),
@@ -59,6 +78,12 @@ impl TopicSettings {
             leader_throttle: throttle(LEADER_REPLICATION_THROTTLED_RATE, LEADER_REPLICATION_THROTTLED_REPLICAS),
             follower_throttle: throttle(FOLLOWER_REPLICATION_THROTTLED_RATE, FOLLOWER_REPLICATION_THROTTLED_REPLICAS),
         }
+    }
+
+    /// How much of the whole log is kept, on the disks and in the bucket.
+    pub fn retention(&self) -> Retention {
+        let (age, bytes) = (self.log.retention_age, self.log.retention_bytes);
+        if self.log.delete { Retention { age, bytes } } else { Retention::default() }
     }
 
     /// The settings of one of the topic's replicas.

@@ -13,7 +13,7 @@ use prost::Message;
 use raftsman_codec::{MalformedProto, Proto, oneofs, pb, structs};
 use raftsman_ids::{BrokerEpoch, NodeId, Offset, PartitionId, Removals};
 use raftsman_replication::{DivergingEpoch, FetchPosition};
-use raftsman_wire::{FileRange, FrameReader, Outbox};
+use raftsman_wire::{FrameReader, Outbox, RecordRange};
 use tokio::io::AsyncRead;
 
 /// How long either end may be silent beyond its due. A cut network closes no socket, so only this ends the connection.
@@ -133,7 +133,7 @@ impl LeaderFrame {
     }
 
     /// Queues the frame, with the records of its pieces.
-    pub(crate) fn encode(&self, records: &[FileRange], outbox: &mut Outbox) -> io::Result<()> {
+    pub(crate) fn encode(&self, records: &[RecordRange], outbox: &mut Outbox) -> io::Result<()> {
         let message: pb::LeaderFrame = self.to_proto();
         outbox.push_ranges(|output| message.encode_length_delimited(output).expect("a vector grows"), records)
     }

@@ -47,11 +47,11 @@ impl View {
         self.topic_named(topic)?.replica(index)
     }
 
-    pub(crate) fn topics(&self) -> impl Iterator<Item = &Arc<LocalTopic>> {
+    pub fn topics(&self) -> impl Iterator<Item = &Arc<LocalTopic>> {
         self.by_id.values()
     }
 
-    pub(crate) fn replicas(&self) -> impl Iterator<Item = &Arc<Replica>> {
+    pub fn replicas(&self) -> impl Iterator<Item = &Arc<Replica>> {
         self.topics().flat_map(|topic| topic.replicas.iter().flatten())
     }
 

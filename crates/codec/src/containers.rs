@@ -142,6 +142,7 @@ pairs! {
     ClockReading { node: i32, time: i64 }
     CutLink { caller: i32, callee: i32 }
     FoundRecord { position: Option<pb::RecordPosition>, failure: Option<pb::Failure> }
+    FailedUpload { partition: Option<pb::PartitionId>, cause: String }
     KeyValue { key: String, value: String }
     LagSample { time: i64, lag: i64 }
     LastRebalance { began: i64, cause: String }
@@ -149,6 +150,7 @@ pairs! {
     NamedConfigEdit { key: String, edit: Option<pb::ConfigEdit> }
     NamedPartitionLag { partition: Option<pb::TopicPartition>, lag: Option<pb::PartitionLag> }
     NamedUser { name: String, user: Option<pb::User> }
+    PartitionInEpoch { partition: Option<pb::PartitionId>, leader_epoch: i32 }
     PartitionOffset { partition: Option<pb::TopicPartition>, offset: i64 }
     PartitionProblem { partition: Option<pb::TopicPartition>, problem: String }
     PartitionQuery { partition: Option<pb::PartitionId>, query: Option<pb::RecordQuery> }

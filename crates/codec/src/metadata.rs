@@ -29,6 +29,9 @@ oneofs! {
         PutMirror(mirror),
         RemoveMirror(name),
         PutMirroredTopic(topic),
+        PutBucketState(state),
+        PutRemoteLog(id, remote),
+        FinishRestoring(topic),
     }
     DirectoryTask in directory_task { Delete, DeleteIfOlder { epoch }, Adopt { path } }
 }
@@ -36,7 +39,7 @@ oneofs! {
 structs! {
     ImageContents {
         version, level, nodes, retired, topics, broker_configs, next_producer_id, users, acls, bootstrap_users,
-        deleted_old_users, directory_tasks, recovery, mirrors, mirrored_topics,
+        deleted_old_users, directory_tasks, recovery, mirrors, mirrored_topics, bucket,
     };
     ClusterRecovery { count, survivor };
     PendingTask { node, partition, task, since };
@@ -51,8 +54,10 @@ structs! {
     Release { version, levels };
     LevelRange { lowest, highest };
 
-    Topic { id, name, configs, min_insync_replicas, partitions };
-    Partition { replicas, leader, leader_epoch, epoch, isr, elr, last_known_elr, failed, reassignment, recovering };
+    Topic { id, name, configs, min_insync_replicas, partitions, restoring_from };
+    Partition {
+        replicas, leader, leader_epoch, epoch, isr, elr, last_known_elr, failed, reassignment, recovering, remote,
+    };
     Reassignment { from, to, throttle };
 
     User { credentials, since };
@@ -65,6 +70,13 @@ structs! {
     SourceTls { authorities, certificate, key, accepts_any_host };
     SourceLogin { mechanism, user, password };
     MirroredTopic { name, id, mirror, source_id, copied_configs, unchecked, is_promoted };
+    BucketState { claim, turn, horizon, last_backup };
+    BucketClaim { id, url, nonce };
+    LastBackup { id, taken_at, is_damaged };
+    ObjectId { version, nonce };
+    RemoteLog { start, end, manifest, segments, bytes, latest, oldest, first_epoch, last_epoch };
+    SegmentExtent { end, bytes, latest };
+    BackedUpPartition { partition, start, end, manifest, bytes };
 }
 
 enums! {

@@ -55,6 +55,14 @@ structs! {
     CopyAcls { mirror, acls };
     MarkUnchecked { partition, from };
     MarkChecked { partition, until };
+    ClaimBucket(claim);
+    TakeBucketTurn { horizon };
+    RecordBackup { turn, backup };
+    CommitManifest { partition, leader_epoch, began, replaces, remote };
+    AdvanceRemoteStart { partition, leader_epoch, start };
+    BeginRestore { backup, topics };
+    BackedUpTopic { name, new_id, partitions, replication_factor, configs };
+    FinishRestore { backup, filled, cluster };
 }
 
 oneofs! {

@@ -49,7 +49,7 @@ scalars! {
 
     Bytes as Bytes: |bytes| bytes.clone(), |bytes| Ok(bytes);
     Vec<u8> as Bytes: |bytes| Bytes::copy_from_slice(bytes), |bytes| Ok(bytes.to_vec());
-    TopicId, ClusterId, DirectoryId, IncarnationId, RequestId as Bytes:
+    TopicId, ClusterId, ClaimId, DirectoryId, IncarnationId, RequestId as Bytes:
         |id| Bytes::copy_from_slice(id.0.as_bytes()),
         |bytes| bytes[..].try_into().map(|bits| Self::from_u128(u128::from_be_bytes(bits))).map_err(MalformedProto::new);
 

@@ -65,6 +65,11 @@ random_id! {
 }
 
 random_id! {
+    /// The id under which a cluster keeps its objects in a bucket.
+    ClaimId
+}
+
+random_id! {
     /// The id of one run of a node's process.
     IncarnationId
 }

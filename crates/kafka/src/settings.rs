@@ -11,6 +11,7 @@ pub(crate) struct ServerSettings {
     pub(crate) max_reply_memory: usize,
     pub(crate) max_idle: Duration,
     pub(crate) max_fetch_bytes: usize,
+    pub(crate) remote_fetch_wait: Duration,
     pub(crate) max_fetch_sessions: usize,
     pub(crate) max_session_partitions: usize,
     pub(crate) max_fetching_partitions: usize,
@@ -28,6 +29,7 @@ impl ServerSettings {
                 .filter(|idle| !idle.is_zero())
                 .unwrap_or(Duration::MAX),
             max_fetch_bytes: layers.size(FETCH_MAX_BYTES),
+            remote_fetch_wait: layers.millis(REMOTE_FETCH_MAX_WAIT_MS),
             max_fetch_sessions: layers.size(MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS),
             max_session_partitions: layers.size(MAX_INCREMENTAL_FETCH_SESSION_CACHE_PARTITIONS),
             max_fetching_partitions: layers.size(QUEUED_MAX_FETCH_PARTITIONS),

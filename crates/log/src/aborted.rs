@@ -19,7 +19,7 @@ pub struct AbortedTxn {
     pub producer: ProducerId,
     pub first_offset: Offset,
     /// The offset of its abort marker.
-    pub(crate) marker: Offset,
+    pub marker: Offset,
     /// The last stable offset once the marker was written. No transaction with a later marker begins below it, which
     /// ends a search.
     pub(crate) stable_after: Offset,

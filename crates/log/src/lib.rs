@@ -51,6 +51,7 @@ pub use log::removals::{Continuity, GapScanJob, GapScanOutcome};
 pub use log::retention::{DeletedSegments, StartJob, StartOutcome};
 pub use log::scrub::{Damage, ScrubJob};
 pub use log::sync::{FirstSync, SyncJob, SyncKind, SyncOutcome};
+pub use log::tiering::LocalSegment;
 pub use log_dir::{LogDir, Stray};
 pub use offset_checkpoint::OffsetCheckpoint;
 pub use producers::{ProducerState, SequenceError};

@@ -14,6 +14,7 @@ mod replay;
 pub(crate) mod retention;
 pub(crate) mod scrub;
 pub(crate) mod sync;
+pub(crate) mod tiering;
 mod transactions;
 mod truncate;
 

@@ -192,6 +192,21 @@ impl Producers {
         self.0.iter().map(|(id, entry)| (*id, last(entry))).collect()
     }
 
+    /// The producers as far as their batches below `offset` go. A log that begins there learns the rest as it copies.
+    pub(crate) fn below(&self, offset: Offset) -> Self {
+        let earlier = self.0.iter().filter_map(|(id, entry)| {
+            let batches = Vec::from_iter(entry.batches.iter().copied().filter(|batch| batch.base_offset < offset));
+            let is_whole = entry.end_offset <= offset;
+            let (end_offset, last_marker) = (entry.end_offset.min(offset), entry.last_marker.filter(|_| is_whole));
+            let is_known = is_whole || !batches.is_empty();
+            is_known.then_some((
+                *id,
+                ProducerEntry { end_offset, batches, last_marker, is_in_transaction: false, ..*entry },
+            ))
+        });
+        Self(earlier.collect())
+    }
+
     fn live(&self, id: ProducerId, expiry: Duration, now: Timestamp) -> Option<&ProducerEntry> {
         self.0.get(&id).filter(|entry| !entry.is_expired(expiry, now))
     }

@@ -6,7 +6,8 @@ use raftsman_ids::{NodeId, PartitionId, ProducerId, TopicId};
 
 use crate::acl::Acl;
 use crate::configs::Configs;
-use crate::{Credentials, Feature, Level, Mirror, MirroredTopic, Node, Partition, Topic};
+use crate::settings::{Layers, REMOTE_STORAGE_ENABLE};
+use crate::{BucketState, Credentials, Feature, Level, Mirror, MirroredTopic, Node, Partition, RemoteLog, Topic};
 
 /// One step from an image to the next. Changes are what the Raft log holds.
 #[derive(Clone, Debug, PartialEq)]
@@ -52,12 +53,22 @@ pub enum Change {
     /// Forgets a mirror, and that it created its topics.
     RemoveMirror(String),
     PutMirroredTopic(Arc<MirroredTopic>),
+    PutBucketState(BucketState),
+    PutRemoteLog(PartitionId, Option<Arc<RemoteLog>>),
+    /// A topic that was being restored is whole.
+    FinishRestoring(TopicId),
 }
 
 impl Change {
     /// The feature that the cluster's level must have, for every node to be able to read and apply this change.
     pub fn feature(&self) -> Option<Feature> {
+        let is_tiered = |configs: &Configs| Layers::new(&Configs::new()).topic(configs).flag(REMOTE_STORAGE_ENABLE);
         match self {
+            Self::CreateTopic(topic) if topic.restoring_from.is_some() || is_tiered(&topic.configs) => {
+                Some(Feature::BUCKET)
+            }
+            Self::ConfigureTopic { configs, .. } if is_tiered(configs) => Some(Feature::BUCKET),
+            Self::PutBucketState(_) | Self::PutRemoteLog(..) | Self::FinishRestoring(_) => Some(Feature::BUCKET),
             Self::CreateTopic(topic) => Feature::of_topic_name(&topic.name),
             Self::PutMirror(_) | Self::RemoveMirror(_) | Self::PutMirroredTopic(_) => Some(Feature::MIRRORS),
             Self::PutNode(_)

@@ -12,8 +12,8 @@ use raftsman_ids::{BrokerEpoch, DirectoryId, NodeId, PartitionId, ProducerId, To
 use crate::acl::Acls;
 use crate::configs::Configs;
 use crate::{
-    Change, CredentialOrigin, Credentials, DirectoryTask, DirectoryTasks, Level, Mirror, MirroredTopic, Node,
-    Partition, Topic, User,
+    BucketState, Change, CredentialOrigin, Credentials, DirectoryTask, DirectoryTasks, Level, Mirror, MirroredTopic,
+    Node, Partition, Topic, User,
 };
 pub use contents::ImageContents;
 
@@ -36,6 +36,7 @@ pub struct Image {
     recovery: ClusterRecovery,
     mirrors: Arc<BTreeMap<String, Arc<Mirror>>>,
     mirrored_topics: OrdMap<TopicName, Arc<MirroredTopic>>,
+    bucket: Option<Arc<BucketState>>,
 }
 
 /// The latest `cluster recover` in an image's history. A later one supersedes whatever was decided without it.
@@ -138,6 +139,11 @@ impl Image {
             Change::PutMirroredTopic(topic) => {
                 self.mirrored_topics.insert(topic.name.clone(), topic.clone());
             }
+            Change::PutBucketState(state) => self.bucket = Some(Arc::new(state.clone())),
+            Change::PutRemoteLog(id, remote) => {
+                Arc::make_mut(&mut self.topic_mut(id.topic).partitions[id.index as usize]).remote = remote.clone();
+            }
+            Change::FinishRestoring(id) => self.topic_mut(*id).restoring_from = None,
         }
     }
 
@@ -274,6 +280,11 @@ impl Image {
     /// Whether a mirror copies into this topic.
     pub fn is_mirrored(&self, topic: &str) -> bool {
         self.mirrored_topic(topic).is_some_and(|topic| !topic.is_promoted)
+    }
+
+    pub fn bucket(&self) -> &BucketState {
+        static UNUSED: BucketState = BucketState { claim: None, turn: 0, horizon: 0, last_backup: None };
+        self.bucket.as_deref().unwrap_or(&UNUSED)
     }
 
     /// The topics that were created, changed or deleted since `earlier`, without a look at the rest.

@@ -52,6 +52,7 @@ impl Feature {
     /// A release that knows no journal would lose the records that only the journal has.
     pub const JOURNAL: Self = Self { name: "the journal", level: Level(2) };
     pub const MIRRORS: Self = Self { name: "a mirror", level: Level(2) };
+    pub const BUCKET: Self = Self { name: "a bucket", level: Level(2) };
 
     /// The topic whose creation is the one feature of [`Level::TEST`].
     pub const TEST_TOPIC: &str = "__test_level";

@@ -1,6 +1,7 @@
 //! What the cluster knows of itself: the image, the changes that make it, and the table of settings.
 
 pub mod acl;
+mod bucket;
 mod change;
 mod configs;
 mod directory_tasks;
@@ -13,6 +14,7 @@ pub mod settings;
 mod topic;
 mod user;
 
+pub use bucket::{BackedUpPartition, BucketClaim, BucketState, LastBackup, ObjectId, RemoteLog, SegmentExtent};
 pub use change::Change;
 pub use directory_tasks::{DirectoryTask, DirectoryTasks, PendingTask};
 pub use image::{ClusterRecovery, Image, ImageContents};

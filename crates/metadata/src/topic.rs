@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use raftsman_ids::{LeaderEpoch, NodeId, PartitionEpoch, PartitionId, TopicId, TopicName, TopicPartition};
 
+use crate::RemoteLog;
 use crate::configs::Configs;
 
 /// Where group coordinators keep offsets and group state.
@@ -21,6 +22,8 @@ pub struct Topic {
     /// `min.insync.replicas` as the controller resolved it, so that a leader with another default cannot disagree with it.
     pub min_insync_replicas: usize,
     pub partitions: Vec<Arc<Partition>>,
+    /// The backup that the topic is being filled from. Until it is whole, clients neither read it nor write to it.
+    pub restoring_from: Option<String>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -42,6 +45,8 @@ pub struct Partition {
     /// The partition has had no leader since `cluster recover`, whose operator accepted the loss of what was only on the
     /// lost disks.
     pub recovering: bool,
+    /// What the bucket holds of it. This changes without the partition epoch, since no replica acts on it alone.
+    pub remote: Option<Arc<RemoteLog>>,
 }
 
 /// A move under way.

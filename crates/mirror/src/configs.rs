@@ -1,36 +1,26 @@
 //! The configs that a copy takes from its source's topic.
 
-use raftsman_metadata::settings::*;
+use raftsman_metadata::settings::{
+    Configs, KEPT_IN_COPIES, Layers, MIN_INSYNC_REPLICAS, NEVER_COPIED, REMOTE_STORAGE_ENABLE, REMOTE_STORAGE_URL,
+    Scope, Setting,
+};
 
 use crate::source::SourceConfig;
-
-/// These name the source's brokers.
-const NEVER_COPIED: [&Setting; 2] = [LEADER_REPLICATION_THROTTLED_REPLICAS, FOLLOWER_REPLICATION_THROTTLED_REPLICAS];
-/// The settings that decide which records a topic takes and keeps. Where the source's brokers give a topic another value
-/// than these would, the copy gets that value as its own.
-const KEPT_IF_INHERITED: [&Setting; 10] = [
-    CLEANUP_POLICY,
-    COMPRESSION_TYPE,
-    DELETE_RETENTION_MS,
-    MAX_COMPACTION_LAG_MS,
-    MAX_MESSAGE_BYTES,
-    MESSAGE_TIMESTAMP_TYPE,
-    MIN_COMPACTION_LAG_MS,
-    MIN_INSYNC_REPLICAS,
-    RETENTION_BYTES,
-    RETENTION_MS,
-];
 
 /// The configs that a copy gets, and those that it cannot have.
 pub(crate) fn configs_of_copy(source: Vec<SourceConfig>, defaults: Layers<'_>) -> (Configs, Vec<String>) {
     let (mut configs, mut dropped) = (Configs::new(), Vec::new());
     for SourceConfig { key, value, is_own } in source {
         let among = |settings: &[&'static Setting]| settings.iter().copied().find(|one| one.topic_name() == Some(&key));
-        let differs = |setting: &Setting| match setting == MIN_INSYNC_REPLICAS {
-            true => value.parse().is_ok_and(|theirs: u64| theirs > defaults.number(setting)),
-            false => value != defaults.text(setting),
+        let is_kept = match among(&[MIN_INSYNC_REPLICAS]) {
+            Some(minimum) => value.parse().is_ok_and(|theirs: u64| theirs > defaults.number(minimum)),
+            None => among(&KEPT_IN_COPIES).is_some_and(|setting| value != defaults.text(setting)),
         };
-        if among(&NEVER_COPIED).is_some() || !is_own && !among(&KEPT_IF_INHERITED).is_some_and(differs) {
+        if among(&NEVER_COPIED).is_some() || !is_own && !is_kept {
+            continue;
+        }
+        if among(&[REMOTE_STORAGE_ENABLE]).is_some() && value == "true" && !defaults.is_set(REMOTE_STORAGE_URL) {
+            dropped.push(format!("{key}={value}"));
             continue;
         }
         match Scope::Topic.validate([(&*key, &*value)]) {

@@ -4,38 +4,17 @@ use raftsman_decisions::SourceTopic;
 use raftsman_ids::{TopicId, TopicName};
 use raftsman_metadata::INTERNAL_TOPICS;
 use raftsman_metadata::settings::Layers;
-use raftsman_peer::Failure;
-use regex_lite::{Regex, RegexBuilder};
 
 use crate::configs::configs_of_copy;
 use crate::source::{Source, SourceError, SourceMetadata, TopicMetadata};
 
-/// The most memory for an expression. A list of thousands of names fits.
-const MAX_COMPILED_BYTES: usize = 4 << 20;
 /// Kafka's own topics that its metadata does not mark as internal.
 const UNMARKED_INTERNAL_TOPICS: [&str; 2] = ["__cluster_metadata", "__remote_log_metadata"];
-
-/// A regular expression that must match a whole name.
-#[derive(Clone)]
-pub(crate) struct Pattern(Regex);
 
 /// A topic as its copy is to be, and its configs that have no counterpart here.
 pub(crate) struct Described {
     pub(crate) topic: SourceTopic,
     pub(crate) dropped_configs: Vec<String>,
-}
-
-impl Pattern {
-    pub(crate) fn new(expression: &str) -> Result<Self, Failure> {
-        let compile = |text: &str| RegexBuilder::new(text).size_limit(MAX_COMPILED_BYTES).build();
-        // Alone first, or a stray bracket could close the group around it.
-        let whole = compile(expression).and_then(|_| compile(&format!("^(?s:{expression})$")));
-        whole.map(Self).map_err(|error| Failure::Invalid(format!("{expression:?} is no regular expression: {error}")))
-    }
-
-    pub(crate) fn matches(&self, name: &str) -> bool {
-        self.0.is_match(name)
-    }
 }
 
 /// Describes each of the source's topics that is `wanted` and not internal. `defaults` are this cluster's.
@@ -70,19 +49,4 @@ pub(crate) async fn describe_topics(
         Ok(Described { topic, dropped_configs })
     };
     Ok(chosen.into_iter().map(|(name, topic)| (name.clone(), describe(name, topic))).collect())
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_pattern_matches_whole_names() {
-        let pattern = Pattern::new("orders|pay.*").unwrap();
-        assert_eq!(
-            ["orders", "orders2", "payments", "repay"].map(|name| pattern.matches(name)),
-            [true, false, true, false]
-        );
-        assert!(Pattern::new("a)|(b").is_err());
-    }
 }

@@ -6,10 +6,10 @@ use raftsman_broker::Cluster;
 use raftsman_ids::{TopicName, TopicPartition};
 use raftsman_metadata::Mirror;
 use raftsman_metadata::settings::AUTHORIZER_CLASS_NAME;
-use raftsman_peer::Failure;
 use raftsman_peer::mirror::{Survey, SurveyedTopic};
+use raftsman_peer::{Failure, Pattern};
 
-use crate::selection::{Described, Pattern, describe_topics};
+use crate::selection::{Described, describe_topics};
 use crate::source::{Bound, Source, SourceMetadata};
 
 pub(crate) async fn survey(cluster: &Cluster, mirror: &Mirror) -> Result<Survey, Failure> {

@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::path::PathBuf;
 
+use anyhow::{Context, bail};
+use raftsman_bucket::BucketUrl;
 use raftsman_ids::NodeId;
-use raftsman_metadata::settings::Configs;
+use raftsman_metadata::settings::{Configs, Layers, REMOTE_LOG_STORAGE_SYSTEM_ENABLE, REMOTE_STORAGE_URL};
 use raftsman_metadata::{Address, Node};
 use raftsman_security::SecurityProtocol;
 
@@ -37,6 +39,20 @@ pub struct ListenerConfig {
     pub name: String,
     pub address: Address,
     pub protocol: SecurityProtocol,
+}
+
+impl Config {
+    /// `remote.storage.url`, if it is set.
+    pub fn bucket_url(&self) -> anyhow::Result<Option<BucketUrl>> {
+        let settings = Layers::new(&self.settings);
+        match settings.text(REMOTE_STORAGE_URL) {
+            "" if settings.flag(REMOTE_LOG_STORAGE_SYSTEM_ENABLE) => {
+                bail!("remote.log.storage.system.enable is not supported alone: name the bucket in remote.storage.url")
+            }
+            "" => Ok(None),
+            url => url.parse().map(Some).context("invalid remote.storage.url"),
+        }
+    }
 }
 
 impl ListenerConfigs {

@@ -15,3 +15,4 @@ mod security;
 pub use config::{Config, ListenerConfig, ListenerConfigs, Voters};
 pub use data_dir::{DataDir, PreparedRecovery};
 pub use lifecycle::{Runtimes, run};
+pub use raftsman_bucket::Stores;

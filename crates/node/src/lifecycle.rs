@@ -5,7 +5,9 @@ use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use anyhow::{Context, anyhow};
+use raftsman_archive::Archive;
 use raftsman_broker::{Broker, Storage};
+use raftsman_bucket::{Bucket, Stores};
 use raftsman_controller::{Controller, ExitReason};
 use raftsman_host::task::spawn_blocking;
 use raftsman_ids::{ClusterId, IncarnationId};
@@ -37,6 +39,8 @@ pub struct Runtimes {
     pub calls: Handle,
     /// Runs the admin port.
     pub admin: Handle,
+    /// The object stores, with the runtime that their requests run on.
+    pub stores: Stores,
 }
 
 /// Runs a node until `stop` ends or it cannot go on.
@@ -96,7 +100,7 @@ impl Parts {
         );
         runtimes.admin.spawn(release_clients_when_stuck(controller.clone(), self.kafka.clone()));
         tokio::select! {
-            Err(error) = self.serve(config, security, directory, controller, client_ports, &runtimes.calls) => Err(error),
+            Err(error) = self.serve(config, security, directory, controller, client_ports, runtimes) => Err(error),
             failure = runtimes.admin.spawn(admin) => failure?.context("the admin listener has failed"),
             failure = controller.peers().serve(calls) => failure.context("the peer listener has failed"),
             reason = controller.exit_reason() => match reason {
@@ -137,7 +141,7 @@ impl Parts {
         directory: &DataDir,
         controller: &Controller,
         client_ports: Vec<Port>,
-        acceptor: &Handle,
+        runtimes: &Runtimes,
     ) -> anyhow::Result<Infallible> {
         let cluster = async { Ok(controller.find_cluster(|id| directory.enter(id)).await?) };
         let (cluster, storage) = tokio::try_join!(cluster, recover(config))?;
@@ -145,14 +149,16 @@ impl Parts {
         let epoch = registered.with_context(|| format!("node {} cannot join cluster {cluster}", config.node.id))?;
         security.create_first_user(controller).await?;
         if let Some(storage) = storage {
-            let broker = Broker::start(storage, controller.clone(), epoch)
+            let bucket = config.bucket_url()?.map(|url| Bucket::new(&runtimes.stores, url));
+            let broker = Broker::start(storage, controller.clone(), epoch, bucket)
                 .await
                 .context("cannot remove the mark of a clean stop")?;
             let broker = self.broker.get_or_init(|| broker);
             Mirrors::start(broker.clone());
+            Archive::start(broker.clone(), runtimes.stores.clone());
             let kafka = self.kafka.get_or_init(|| KafkaServer::start(broker.clone(), security.authorizer.clone()));
             for (listener_security, port) in security.clients.iter().zip(client_ports) {
-                let _on_acceptor = acceptor.enter();
+                let _on_acceptor = runtimes.calls.enter();
                 kafka.serve_clients(listener_security.clone(), port.listen()?);
             }
             broker.wait_until_able_to_serve_without_quorum().await;

@@ -3,17 +3,20 @@
 //! A [`PeerRequest`] belongs to a service, which [`service!`] declares. Whoever provides a service implements a
 //! [`Handler`] for each of its requests, or does not compile. A node calls itself as it calls any other.
 
+pub mod archive;
 pub mod broker;
 pub mod controller;
 mod failure;
 pub mod mirror;
 pub mod operations;
+mod pattern;
 mod peers;
 mod request;
 mod service;
 pub mod transport;
 
 pub use failure::Failure;
+pub use pattern::Pattern;
 pub use peers::{Peers, PeersConfig};
 pub use request::{Handler, PeerRequest};
 

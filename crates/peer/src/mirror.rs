@@ -144,13 +144,13 @@ pub struct CopyOffsets {
     pub image_version: u64,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct GroupOffsets {
     pub group: String,
     pub offsets: Vec<CopiedOffset>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct CopiedOffset {
     pub partition: PartitionId,
     pub offset: Offset,

@@ -89,6 +89,13 @@ operations! {
     CopyAcls as Done;
     MarkUnchecked as Done;
     MarkChecked as Done;
+    ClaimBucket as Done;
+    TakeBucketTurn as TakeBucketTurnReply { turn };
+    RecordBackup as Done;
+    CommitManifest as Done;
+    AdvanceRemoteStart as Done;
+    BeginRestore as RestoreNotes { notes };
+    FinishRestore as RestoreNotes { notes };
 }
 
 /// What the Raft leader made of an operation.

@@ -9,7 +9,7 @@ use kafka_protocol::protocol::{HeaderVersion, StrBytes};
 use raftsman_ids::{LeaderEpoch, NodeId, Offset, ProducerId};
 use uuid::Uuid;
 
-use crate::{FileRange, Outbox};
+use crate::{Outbox, RecordRange};
 
 const DIVERGING_EPOCH_TAG: usize = 0;
 const CURRENT_LEADER_TAG: usize = 1;
@@ -46,7 +46,7 @@ pub struct FetchedPartition {
     pub diverging_epoch: Option<EpochEnd>,
     pub current_leader: Option<CurrentLeader>,
     /// The record batches, as ranges of files that are sent end to end.
-    pub records: Vec<FileRange>,
+    pub records: Vec<RecordRange>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -22,7 +22,7 @@ pub use fetch_reply::{
 pub use fetch_session::next_session_epoch;
 pub use frame::{FrameError, FrameReader};
 pub use legacy::is_legacy;
-pub use outbox::{FileRange, Outbox};
+pub use outbox::{Outbox, RecordRange, RecordSource};
 pub use request::{DecodeError, Request, Unserved};
 pub use responses::checked_versions;
 pub use shape::ShapeError;

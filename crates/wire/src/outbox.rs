@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use crate::{Request, legacy};
-use bytes::BufMut;
+use bytes::{BufMut, Bytes};
 use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use raftsman_host::fs::File;
 use raftsman_security::Socket;
@@ -30,7 +30,7 @@ pub struct Outbox {
     /// How many of `bytes` have gone to the socket, or to `chunk`.
     sent: usize,
     /// Ranges that are still in their files, each with the index in `bytes` before which it belongs.
-    ranges: VecDeque<(usize, FileRange)>,
+    ranges: VecDeque<(usize, RecordRange)>,
     range_bytes: usize,
     /// The buffer in which small ranges, and any that go through TLS, are put together with the bytes between them.
     chunk: Vec<u8>,
@@ -38,12 +38,20 @@ pub struct Outbox {
     staged: Range<usize>,
 }
 
-/// Part of a file. Holding the file open keeps the bytes readable after it is deleted.
+/// Records that are sent from where they lie.
 #[derive(Clone, Debug)]
-pub struct FileRange {
-    pub file: Arc<File>,
+pub struct RecordRange {
+    pub source: RecordSource,
     pub position: u64,
     pub length: usize,
+}
+
+#[derive(Clone, Debug)]
+pub enum RecordSource {
+    /// Holding the file open keeps the bytes readable after it is deleted.
+    File(Arc<File>),
+    /// Memory that its owner counts until it is dropped.
+    Memory(Bytes),
 }
 
 impl Outbox {
@@ -84,7 +92,7 @@ impl Outbox {
     }
 
     /// Queues a frame of a protocol other than Kafka's: what `header` writes, and then the ranges.
-    pub fn push_ranges(&mut self, header: impl FnOnce(&mut Vec<u8>), ranges: &[FileRange]) -> io::Result<()> {
+    pub fn push_ranges(&mut self, header: impl FnOnce(&mut Vec<u8>), ranges: &[RecordRange]) -> io::Result<()> {
         self.push_frame(|outbox| {
             header(&mut outbox.bytes);
             ranges.iter().try_for_each(|range| outbox.put_range(range))
@@ -102,7 +110,7 @@ impl Outbox {
 
     /// The memory that the queue takes. The records that are still in their files take none.
     pub fn memory(&self) -> usize {
-        self.bytes.capacity() + self.ranges.capacity() * size_of::<(usize, FileRange)>()
+        self.bytes.capacity() + self.ranges.capacity() * size_of::<(usize, RecordRange)>()
     }
 
     /// Sends everything. Safe to cancel, and to push to afterwards. After an error the connection must be closed.
@@ -222,7 +230,7 @@ impl Outbox {
         message.encode(&mut self.bytes, version).map_err(io::Error::other)
     }
 
-    pub(crate) fn put_range(&mut self, range: &FileRange) -> io::Result<()> {
+    pub(crate) fn put_range(&mut self, range: &RecordRange) -> io::Result<()> {
         let start = self.bytes.len();
         // The first small ranges are copied now, so that an ordinary reply is one buffer and one system call.
         if range.length >= SENDFILE_THRESHOLD || range.length > CHUNK_SIZE.saturating_sub(start) {
@@ -239,9 +247,12 @@ impl Outbox {
     }
 }
 
-impl FileRange {
+impl RecordRange {
     fn read_start(&self, output: &mut [u8]) -> io::Result<()> {
-        let read = self.file.read_exact_at(output, self.position);
+        let read = match &self.source {
+            RecordSource::File(file) => file.read_exact_at(output, self.position),
+            RecordSource::Memory(bytes) => io::Read::read_exact(&mut &bytes[self.position as usize..], output),
+        };
         read.map_err(|error| if error.kind() == io::ErrorKind::UnexpectedEof { cut_short() } else { error })
     }
 }
@@ -249,11 +260,11 @@ impl FileRange {
 /// The next part of an outbox to be sent.
 enum Piece<'a> {
     Bytes { bytes: &'a [u8], has_more: bool },
-    Range(&'a FileRange),
+    Range(&'a RecordRange),
 }
 
 impl<'a> Piece<'a> {
-    fn at(bytes: &'a [u8], sent: usize, next_range: Option<&'a (usize, FileRange)>) -> Self {
+    fn at(bytes: &'a [u8], sent: usize, next_range: Option<&'a (usize, RecordRange)>) -> Self {
         match next_range {
             Some((index, range)) if *index == sent => Self::Range(range),
             Some((index, _)) => Self::Bytes { bytes: &bytes[sent..*index], has_more: true },
@@ -265,7 +276,10 @@ impl<'a> Piece<'a> {
         match (self, socket.as_plain()) {
             (Self::Bytes { bytes, has_more }, Some(plain)) => plain.send(bytes, has_more).await,
             (Self::Bytes { bytes, .. }, None) => socket.write(bytes).await,
-            (Self::Range(range), Some(plain)) => plain.send_file(&range.file, range.position, range.length).await,
+            (Self::Range(&RecordRange { ref source, position, length }), Some(plain)) => match source {
+                RecordSource::File(file) => plain.send_file(file, position, length).await,
+                RecordSource::Memory(bytes) => plain.send(&bytes[position as usize..][..length], false).await,
+            },
             (Self::Range(_), None) => unreachable!("under TLS every range is staged"),
         }
     }

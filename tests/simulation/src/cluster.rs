@@ -139,7 +139,8 @@ impl Cluster {
         node.state.lock().stop = stop.clone();
         node.machine.start(async move |runtimes| {
             let control = runtimes.control;
-            let runtimes = Runtimes { calls: control.clone(), admin: control.clone(), control };
+            let stores = raftsman_node::Stores::real(control.clone());
+            let runtimes = Runtimes { calls: control.clone(), admin: control.clone(), control, stores };
             let outcome = raftsman_node::run(&config, &runtimes, stop.cancelled()).await;
             if Machine::current().is_some() {
                 node.judge_exit(outcome, stop.is_cancelled());

@@ -159,10 +159,11 @@ async fn pulse(cx: Arc<Background>) {
     }
 }
 
-/// Frees what the logs keep for producers that have gone away.
+/// Frees what the logs keep for producers, and the caches for consumers, that have gone away.
 async fn expire(cx: Arc<Background>) {
     loop {
         sleep(EXPIRY_INTERVAL).await;
+        cx.services.remote.iter().for_each(|remote| remote.reader.expire());
         if cx.services.clock.may_expire() {
             let (view, now) = (cx.cluster.view(), cx.services.clock.now());
             blocking(move || view.replicas().for_each(|replica| replica.expire(now))).await;

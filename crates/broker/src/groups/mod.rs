@@ -4,12 +4,15 @@ mod shard;
 
 use std::time::Duration;
 
+use futures_util::future::try_join_all;
 use kafka_protocol::ResponseError;
 use raftsman_coordinator::groups::{
-    CommitRequest, DelayedResponse, GroupError, GroupSummary, MirroredOffset, RequestId, Shard,
+    CommitRequest, CommittedOffset, DelayedResponse, GroupError, GroupSummary, MirroredOffset, RequestId, Shard,
 };
 use raftsman_coordinator::{Now, Response};
-use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
+use raftsman_ids::{LeaderEpoch, Offset, PartitionId, Timestamp, TopicPartition};
+use raftsman_peer::archive::OffsetsAtCut;
+use raftsman_peer::mirror::{CopiedOffset, GroupOffsets};
 use raftsman_records::Marker;
 use tokio::sync::oneshot;
 
@@ -119,6 +122,27 @@ impl GroupCoordinator {
 
     pub async fn list(&self) -> Result<Vec<GroupSummary>, ResponseError> {
         self.shards.call_each(|groups| groups.shard.list()).await
+    }
+
+    /// The committed offsets of all the groups here, with the shards that they were read from.
+    pub async fn all_offsets(&self) -> Result<OffsetsAtCut, ResponseError> {
+        let (runners, image) = (self.shards.led(), self.shards.context.cluster.controller.image());
+        let copy = |(partition, committed): (TopicPartition, &CommittedOffset)| {
+            let topic = committed.topic_id.or_else(|| Some(image.topic_named(&partition.topic)?.id))?;
+            let (offset, metadata) = (committed.offset, committed.metadata.to_string());
+            Some(CopiedOffset { partition: PartitionId { topic, index: partition.index }, offset, metadata })
+        };
+        let read = |groups: &mut GroupShard, _| {
+            let Response { value, wait_for_commit } = groups.shard.all_offsets();
+            let value = value.map(|(group, held)| GroupOffsets {
+                group: group.into(),
+                offsets: held.iter().filter_map(copy).collect(),
+            });
+            Response { value: Vec::from_iter(value), wait_for_commit }
+        };
+        let groups =
+            try_join_all(runners.iter().map(|runner| runner.call(read))).await?.into_iter().flatten().collect();
+        Ok(OffsetsAtCut { shards: runners.iter().map(|runner| (runner.replica.id, runner.epoch)).collect(), groups })
     }
 
     /// The groups of each shard that answers within `wait`.

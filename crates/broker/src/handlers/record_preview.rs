@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use kafka_protocol::ResponseError;
-use raftsman_log::AbortedIndex;
 use raftsman_peer::broker::{Clipped, ClippedRecord, PreviewRecords, RecordPreview, RecordQuery};
 use raftsman_peer::{Failure, Handler};
 use raftsman_records::Record;
@@ -38,20 +36,8 @@ impl Handler<PreviewRecords> for Broker {
                 .map_or(log_end, |found| found.offset),
         };
         let from = from.min(log_end).max(log_start);
-        let records = self.services.decompression.read(move |allowance| {
-            let mut records = Vec::new();
-            let search = replica.find_record(from, log_end, &AbortedIndex::default(), allowance, |record| {
-                records.push(clip_record(record));
-                (records.len() == RecordPreview::RECORDS).then_some(())
-            });
-            search.map(|_| records)
-        });
-        Ok(RecordPreview {
-            log_start,
-            log_end,
-            from,
-            records: records.await.map_err(|_| unavailable(ResponseError::KafkaStorageError))?,
-        })
+        let records = replica.find_records(from, RecordPreview::RECORDS, Isolation::ReadUncommitted, clip_record);
+        Ok(RecordPreview { log_start, log_end, from, records: records.await.map_err(unavailable)? })
     }
 }
 

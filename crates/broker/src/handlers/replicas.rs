@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
+use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError;
 use raftsman_host::task::blocking;
 use raftsman_ids::{Offset, PartitionId, Timestamp};
 use raftsman_log::Stray;
 use raftsman_peer::broker::{
     CheckLog, DeleteRecords, DescribeLogDir, DescribeReplicas, FindRecords, LogDirHealth, ReadBatches, ReadCopiedEnd,
-    RecordQuery, ReplicaReport, RequestScrub, StrayDirectory,
+    ReadProducerState, RecordQuery, ReplicaReport, RequestScrub, StrayDirectory,
 };
 use raftsman_peer::{Failure, Handler};
 use tracing::warn;
@@ -23,6 +24,9 @@ use crate::replica::Isolation;
 
 /// How long a deletion may take: longer than a follower takes to leave the ISR, and shorter than the caller waits.
 const DELETE_RECORDS_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// How many of a call's searches run at once, since each may wait for the bucket.
+const SEARCHES_AT_ONCE: usize = 16;
 
 impl Handler<DescribeReplicas> for Broker {
     async fn handle(self: Arc<Self>, request: DescribeReplicas) -> Result<Vec<ReplicaReport>, Failure> {
@@ -60,6 +64,16 @@ impl Handler<ReadCopiedEnd> for Broker {
     }
 }
 
+impl Handler<ReadProducerState> for Broker {
+    async fn handle(
+        self: Arc<Self>,
+        ReadProducerState { partition, below }: ReadProducerState,
+    ) -> Result<Bytes, Failure> {
+        let replica = self.cluster.view().replica(partition).map_err(unavailable)?.clone();
+        blocking(move || replica.producers_below(below)).await.map(Bytes::from).map_err(unavailable)
+    }
+}
+
 impl Handler<RequestScrub> for Broker {
     async fn handle(self: Arc<Self>, RequestScrub(partition): RequestScrub) -> Result<(), Failure> {
         self.cluster.view().replica(partition).iter().for_each(|replica| replica.request_scrub());
@@ -89,11 +103,8 @@ impl Handler<FindRecords> for Broker {
         self: Arc<Self>,
         FindRecords(wanted): FindRecords,
     ) -> Result<Vec<Result<Option<(Offset, Timestamp)>, Failure>>, Failure> {
-        let mut found = Vec::new();
-        for (partition, sought) in wanted {
-            found.push(find_record(&self.cluster, partition, sought).await.map_err(unavailable));
-        }
-        Ok(found)
+        let find = async |(partition, sought)| find_record(&self.cluster, partition, sought).await.map_err(unavailable);
+        Ok(stream::iter(Vec::from_iter(wanted.into_iter().map(find))).buffered(SEARCHES_AT_ONCE).collect().await)
     }
 }
 
@@ -104,7 +115,11 @@ async fn find_record(
 ) -> Result<Option<(Offset, Timestamp)>, ResponseError> {
     let replica = cluster.view().replica(partition)?.clone();
     match sought {
-        RecordQuery::Offset(offset) => replica.find_by_offset(offset).await,
+        RecordQuery::Offset(offset) => {
+            let first =
+                replica.find_records(offset, 1, Isolation::ReadCommitted, |record| (record.offset, record.timestamp));
+            Ok(first.await?.pop())
+        }
         RecordQuery::Time(time) => Ok(replica
             .find_by_time(None, Some(time), Isolation::ReadUncommitted)
             .await?

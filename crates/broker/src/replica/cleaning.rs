@@ -19,7 +19,8 @@ const FOLLOWER_POLL: Duration = Duration::from_millis(10);
 
 impl Replica {
     /// Deletes what lies before `offset`, or before the high watermark. Returns the log start once every member of
-    /// the ISR has stored it, so that no failover brings the records back. `patience` bounds only the wait for followers.
+    /// the ISR has stored it, so that no failover brings the records back. `patience` bounds only the waits for a backup and
+    /// for followers.
     pub async fn delete_records(
         self: &Arc<Self>,
         before: Option<Offset>,
@@ -33,12 +34,18 @@ impl Replica {
             }
             (leader.epoch(), state.machine.check_deletion(before)?)
         };
-        self.advance_start(start).await?;
         let began = time::now();
+        while self.state.lock().backup_pins > 0 {
+            if time::since(began) >= patience {
+                return Err(ResponseError::RequestTimedOut);
+            }
+            tokio::time::sleep(FOLLOWER_POLL).await;
+        }
+        self.advance_start(start).await?;
         loop {
             let lowest = {
-                let State { machine, log, .. } = &*self.state.lock();
-                machine.low_watermark(&LogFacts(log), epoch)?
+                let state = self.state.lock();
+                state.machine.low_watermark(&LogFacts(&state.log), epoch)?.map(|local| local.min(state.log_start()))
             };
             match lowest.filter(|lowest| *lowest >= start) {
                 Some(lowest) => return Ok(lowest),
@@ -48,8 +55,17 @@ impl Replica {
         }
     }
 
-    /// Moves the log start towards `start`, as far as the high watermark.
+    /// Moves a leader's log start towards `start`, as far as the high watermark.
     pub async fn advance_start(self: &Arc<Self>, start: Offset) -> Result<(), ResponseError> {
+        let start = start.min(self.state.lock().machine.high_watermark());
+        self.advance_remote_start(start).await?;
+        self.advance_local_start(start).await?;
+        // The topic may have become tiered meanwhile.
+        self.advance_remote_start(start).await
+    }
+
+    /// Removes the records below `start` from the disk, as far as the high watermark.
+    pub async fn advance_local_start(self: &Arc<Self>, start: Offset) -> Result<(), ResponseError> {
         let (replica, now) = (self.clone(), self.services.clock.now());
         blocking(move || {
             let outcome = replica
@@ -60,11 +76,12 @@ impl Replica {
     }
 
     /// Deletes the segments that have passed their retention. Only a leader does, and its followers take their log
-    /// start from it (rule 16). A mirrored leader takes its own from the source. It blocks.
+    /// start from it (rule 16). A mirrored leader takes its own from the source, and the `archive` crate sees to a
+    /// partition that uses the bucket. It blocks.
     pub(crate) fn apply_retention(self: &Arc<Self>) {
         let clock = &self.services.clock;
         let outcome = self.move_start(|state| match state.machine.leader(None) {
-            Ok(leader) if !leader.epoch().is_mirrored() => {
+            Ok(leader) if !leader.epoch().is_mirrored() && !state.uses_bucket() => {
                 state.log.plan_retention(state.machine.high_watermark(), clock.now(), clock.may_expire())
             }
             _ => Ok(None),
@@ -134,6 +151,10 @@ impl Replica {
             let state = &mut *self.state.lock();
             // Only a clock that is not in doubt can tell that a record is old enough to go (rule 16).
             if !state.settings.log.min_compaction_lag.is_zero() && !self.services.clock.may_expire() {
+                return Ok(None);
+            }
+            // A tombstone cannot reach the values in the bucket.
+            if state.backup_pins > 0 || state.log_start() < state.log.start_offset() {
                 return Ok(None);
             }
             // The checkpoint may date from before the log started over.

@@ -1,10 +1,11 @@
 //! What a follower asks its leader for, and what it does with what it is sent.
 
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use bytes::Bytes;
 use raftsman_host::time;
-use raftsman_ids::{NodeId, Offset, Removals};
+use raftsman_ids::{NodeId, Offset, Removals, Timestamp};
 use raftsman_log::{LogError, ReplicateError};
 use raftsman_metadata::INTERNAL_TOPICS;
 use raftsman_replication::{DivergingEpoch, FetchPosition};
@@ -12,6 +13,9 @@ use tracing::{error, info};
 
 use super::{FetchEvent, LogFacts, Replica, State};
 use crate::stream::FetchPiece;
+
+/// How long a follower waits when its leader does not give it the producers that it is to start with.
+const RETRY_PAUSE: Duration = Duration::from_millis(200);
 
 /// Where a follower is, and how it may fetch.
 #[derive(Clone, Copy)]
@@ -115,16 +119,25 @@ impl Replica {
     }
 
     pub(crate) async fn follow_up(self: Arc<Self>, follow_up: FollowUp) {
+        let producers = match follow_up {
+            FollowUp::Restart(_, start) | FollowUp::Truncate(_, DivergingEpoch { epoch: None, end: start }) => {
+                self.fetch_producers(start).await
+            }
+            _ => Ok(None),
+        };
+        let Ok(producers) = producers else { return tokio::time::sleep(RETRY_PAUSE).await };
         match follow_up {
-            FollowUp::Truncate(asked, divergence) => self.with_syncs(move |own| own.truncate(asked, divergence)).await,
-            FollowUp::Restart(asked, start) => self.with_syncs(move |own| own.restart(asked, start)).await,
+            FollowUp::Truncate(asked, divergence) => {
+                self.with_syncs(move |own| own.truncate(asked, divergence, producers)).await
+            }
+            FollowUp::Restart(asked, start) => self.with_syncs(move |own| own.restart(asked, start, producers)).await,
             FollowUp::CopyUnder(asked, removals) => self.with_syncs(move |own| own.copy_under(asked, removals)).await,
-            FollowUp::AdvanceStart(start) => _ = self.advance_start(start).await,
+            FollowUp::AdvanceStart(start) => _ = self.advance_local_start(start).await,
         }
     }
 
     /// Truncates to the diverging epoch (KIP-101; rule 4).
-    fn truncate(self: &Arc<Self>, asked: FetchPosition, divergence: DivergingEpoch) {
+    fn truncate(self: &Arc<Self>, asked: FetchPosition, divergence: DivergingEpoch, producers: Option<Bytes>) {
         let state = &mut *self.state.lock();
         let Some(leader) = state.machine.followed_leader() else { return };
         let Some(cut) = state.machine.handle_divergence(&LogFacts(&state.log), asked, divergence) else { return };
@@ -143,15 +156,15 @@ impl Replica {
                 "{name}: truncating from {from} to {to}, because leader {leader} does not have those uncommitted records"
             );
         }
-        let outcome = if cut.starts_over { state.log.restart_at(to, now) } else { state.log.truncate(to, now) };
+        let outcome = if cut.starts_over { state.restart_at(to, producers, now) } else { state.log.truncate(to, now) };
         self.finish_truncation(state, outcome);
     }
 
-    fn restart(self: &Arc<Self>, asked: FetchPosition, start: Offset) {
+    fn restart(self: &Arc<Self>, asked: FetchPosition, start: Offset, producers: Option<Bytes>) {
         let state = &mut *self.state.lock();
         if state.machine.must_restart_at(&LogFacts(&state.log), asked, start) {
-            info!("{}: starting again at {start}, because the leader has deleted all that came before", self.name);
-            let outcome = state.log.restart_at(start, self.services.clock.now());
+            info!("{}: starting again at {start}, because all that came before has left the leader's disk", self.name);
+            let outcome = state.restart_at(start, producers, self.services.clock.now());
             self.finish_truncation(state, outcome);
         }
     }
@@ -169,6 +182,13 @@ impl Replica {
 }
 
 impl State {
+    fn restart_at(&mut self, start: Offset, producers: Option<Bytes>, now: Timestamp) -> Result<(), LogError> {
+        match producers {
+            Some(producers) => self.log.restart_with_producers(start, &producers, now),
+            None => self.log.restart_at(start, now),
+        }
+    }
+
     fn plan_fetch(&self) -> Option<FetchPlan> {
         let (machine, log) = (&self.machine, &LogFacts(&self.log));
         Some(FetchPlan {

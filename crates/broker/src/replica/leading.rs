@@ -48,6 +48,10 @@ impl Replica {
         now: Timestamp,
     ) -> Result<Written, WriteError> {
         let state = &mut *self.state.lock();
+        if state.is_restoring {
+            let message = format!("topic {} is still being restored", self.name.topic);
+            return Err(WriteError::new(ResponseError::NotLeaderOrFollower, message));
+        }
         if state.leads_mirrored() {
             let topic = &self.name.topic;
             let message = format!("topic {topic} is mirrored, and takes writes after `raftsman mirror promote`");
@@ -59,7 +63,7 @@ impl Replica {
         let appended = self.append_batch(state, batch, now)?;
         let wait = state.machine.wait_for_write(&LogFacts(&state.log), appended.end_offset, acks);
         let acknowledgement = wait.map(|wait| state.wait_for(wait));
-        Ok(Written { appended, log_start: state.log.start_offset(), acknowledgement })
+        Ok(Written { appended, log_start: state.log_start(), acknowledgement })
     }
 
     /// Fails if this replica leads, and another may have replaced it unbeknown to this broker (rule 18).

@@ -26,10 +26,10 @@ pub struct CopyExtent {
 
 impl Replica {
     pub fn copy_extent(&self, known_epoch: Option<LeaderEpoch>) -> Result<CopyExtent, ResponseError> {
-        let State { machine, log, .. } = &*self.state.lock();
+        let state @ State { machine, log, .. } = &*self.state.lock();
         let high_watermark = machine.leader(known_epoch)?.high_watermark();
         Ok(CopyExtent {
-            start: log.start_offset(),
+            start: state.log_start(),
             end: log.mirrored_end(),
             high_watermark,
             last_stable_offset: log.last_stable_offset(high_watermark),

@@ -3,9 +3,11 @@
 //! The machine makes the decisions. This shell reports events to it, does the work on the log, and carries out its
 //! effects in [`Replica::run_effects`].
 
+mod archiving;
 mod cleaning;
 mod first_syncs;
 mod following;
+mod history;
 mod latest_offset_clients;
 mod leading;
 mod lost_tail;
@@ -14,12 +16,15 @@ mod offline;
 mod reading;
 mod removals;
 mod scrubbing;
+mod searching;
 mod sending;
 mod services;
 mod syncing;
+mod tiering;
 mod transactions;
 mod watch;
 
+use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,7 +33,7 @@ use raftsman_host::sync::{JobLock, Lock};
 use raftsman_host::time;
 use raftsman_ids::{BrokerEpoch, LeaderEpoch, Offset, PartitionId, TopicId, TopicPartition};
 use raftsman_log::{Log, LogDir, LogError};
-use raftsman_metadata::{Partition, Topic};
+use raftsman_metadata::{Partition, RemoteLog, Topic};
 use raftsman_peer::broker::ReplicaReport;
 use raftsman_replication::{Effect, Leader, LogPosition, LogView, ReplicaMachine, Wait};
 use tokio::sync::oneshot;
@@ -36,13 +41,14 @@ use tracing::debug;
 
 use crate::meters::TopicMeter;
 use crate::settings::TopicSettings;
+pub use archiving::{BackupPin, LeaderLog};
 pub(crate) use following::{Copied, FetchPlan, FollowUp};
 use latest_offset_clients::LatestOffsetClients;
 pub use leading::{WriteError, Written};
 use lost_tail::LostTail;
 pub use mirroring::CopyExtent;
 pub(crate) use reading::file_ranges;
-pub use reading::{PartitionFetch, ReadResult};
+pub use reading::{PartitionFetch, ReadResult, Records};
 use scrubbing::LogFaults;
 pub(crate) use sending::{Cursor, Follower, FollowerRead};
 pub(crate) use services::{Queues, Services};
@@ -61,12 +67,20 @@ pub struct Replica {
     state: Lock<State>,
     /// Held for the length of a sync of the segments, since a log runs one at a time, and of a reopening. It is taken before `state`.
     sync_turn: JobLock<()>,
+    /// Held by whoever changes the partition's manifest.
+    pub upload_turn: tokio::sync::Mutex<()>,
 }
 
 struct State {
     log: Log,
     machine: ReplicaMachine<oneshot::Sender<()>>,
     settings: Arc<TopicSettings>,
+    /// What the bucket holds of the partition. With it, `log` has only the records from the local start on.
+    remote: Option<Arc<RemoteLog>>,
+    /// The offsets for which fetches wait for the bucket.
+    awaited_downloads: BTreeSet<Offset>,
+    is_restoring: bool,
+    backup_pins: usize,
     subscribers: Subscribers,
     latest_offset_clients: LatestOffsetClients,
     /// Where the next compaction begins.
@@ -107,6 +121,10 @@ impl Replica {
             log,
             machine: ReplicaMachine::new(services.leader_config, high_watermark),
             settings,
+            remote: None,
+            awaited_downloads: BTreeSet::new(),
+            is_restoring: false,
+            backup_pins: 0,
             subscribers: Subscribers::default(),
             latest_offset_clients: LatestOffsetClients::default(),
             faults: LogFaults::default(),
@@ -116,7 +134,15 @@ impl Replica {
             awaits_trial_sync: false,
         };
         let meter = services.meters.topics.of(id.topic);
-        Arc::new(Self { id, name, meter, services, state: Lock::new(state), sync_turn: JobLock::default() })
+        Arc::new(Self {
+            id,
+            name,
+            meter,
+            services,
+            state: Lock::new(state),
+            sync_turn: JobLock::default(),
+            upload_turn: Default::default(),
+        })
     }
 
     /// Takes the role that the controller has given it. In a new epoch, followers' lag counts only after `allowance`.
@@ -131,6 +157,8 @@ impl Replica {
         let state = &mut *self.state.lock();
         state.log.set_config(settings.log.clone());
         state.settings = settings.clone();
+        (state.remote, state.is_restoring) = (partition.remote.clone(), topic.restoring_from.is_some());
+        self.join_remote_log(state, partition);
         state.lost_tail.iter_mut().for_each(|lost| lost.handle_epoch(partition.leader_epoch));
         state.machine.set_sick_followers(&self.services.sick_followers.borrow());
         let (log, active) = (&LogFacts(&state.log), self.services.active_epoch());
@@ -240,7 +268,8 @@ impl Replica {
             broker_epoch,
             leader_epoch: state.machine.partition().leader_epoch,
             reached_epoch: state.log.reached_epoch(),
-            start: state.log.start_offset(),
+            start: state.log_start(),
+            local_start: state.log.start_offset(),
             end: state.log.end_offset(),
             high_watermark: state.machine.high_watermark(),
             size_bytes: state.log.size_bytes(),
@@ -253,6 +282,11 @@ impl Replica {
 }
 
 impl State {
+    /// The leader, as a client may see it. A partition that is being restored has none, since it is not whole.
+    fn serving_leader(&self, known_epoch: Option<LeaderEpoch>) -> Result<&Leader, ResponseError> {
+        if self.is_restoring { Err(ResponseError::NotLeaderOrFollower) } else { self.machine.leader(known_epoch) }
+    }
+
     fn wait_for(&mut self, wait: Wait) -> Acknowledgement {
         let (waiter, acknowledgement) = oneshot::channel();
         self.machine.add_waiter(wait, waiter);

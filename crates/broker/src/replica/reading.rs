@@ -1,14 +1,18 @@
 //! What a leader gives to consumers, and to the broker's own readers.
 
+use std::ops::Range;
 use std::sync::Arc;
+use std::task::Poll;
 
 use kafka_protocol::ResponseError;
-use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
-use raftsman_log::{AbortedIndex, ConsumerRead, Log, LogError, LookupJob, Read, Slice, TimestampAndOffset};
-use raftsman_records::{Allowance, Batch, Batches, Malformed, NO_TIMESTAMP, Record};
+use raftsman_bucket::RemoteRead;
+use raftsman_ids::{LeaderEpoch, Offset};
+use raftsman_log::{AbortedIndex, ConsumerRead, LogError, Read, Slice};
+use raftsman_records::{Batch, Batches};
 use raftsman_replication::{DivergingEpoch, LogMatch, LogPosition};
-use raftsman_wire::{AbortedTransaction, FileRange};
+use raftsman_wire::{AbortedTransaction, RecordRange, RecordSource};
 
+use super::history::History;
 use super::{Isolation, LogFacts, Replica};
 
 /// How much of the log is in memory at a time while the broker reads it for itself.
@@ -22,6 +26,8 @@ pub struct PartitionFetch {
     pub isolation: Isolation,
     /// Whether a consumer may be sent an empty batch, to move it to the end of a log whose last records are gone.
     pub takes_empty_batch: bool,
+    /// The most bytes to take from the bucket, which are in memory until they are sent.
+    pub max_remote_bytes: usize,
 }
 
 /// What a fetch is told of one partition.
@@ -33,19 +39,56 @@ pub struct ReadResult {
     pub log_start: Offset,
     pub out_of_range: bool,
     pub divergence: Option<DivergingEpoch>,
-    pub records: Option<Slice>,
+    pub records: Option<Records>,
     /// Whether there are records at the offset, be they in `records` or held back.
     pub has_records: bool,
     /// The records came from further back than the tail, so more probably follow.
     is_backlog: bool,
+    /// The records are on their way from the bucket. The replica's watchers are told when they are here.
+    pub is_downloading: bool,
+}
+
+pub enum Records {
+    Local(Slice),
+    Remote(RemoteRead),
+}
+
+/// Where a read finds its records.
+enum Source {
+    Disk(Read),
+    Bucket(History),
+}
+
+impl Records {
+    pub fn size(&self) -> usize {
+        match self {
+            Self::Local(slice) => slice.len,
+            Self::Remote(read) => read.batches.len(),
+        }
+    }
+
+    /// Copies the batches onto the end of `output`. It blocks.
+    pub fn read_into(&self, output: &mut Vec<u8>) -> std::io::Result<()> {
+        match self {
+            Self::Local(slice) => slice.read_into(output),
+            Self::Remote(read) => std::io::Write::write_all(output, &read.batches),
+        }
+    }
 }
 
 impl ReadResult {
     /// The aborted transactions among the records, which were read from `from`.
     pub fn aborted_transactions(&self, from: Offset) -> Vec<AbortedTransaction> {
-        let Some((index, records)) = self.aborted.as_ref().zip(self.records.as_ref()) else { return Vec::new() };
-        let aborted = index.overlapping(from..records.until).into_iter();
-        aborted.map(|one| AbortedTransaction { producer: one.producer, first_offset: one.first_offset }).collect()
+        let shown = |producer, first_offset| AbortedTransaction { producer, first_offset };
+        match (&self.records, &self.aborted) {
+            (Some(Records::Remote(read)), _) => {
+                read.aborted.iter().map(|one| shown(one.producer, one.first_offset)).collect()
+            }
+            (Some(Records::Local(slice)), Some(index)) => {
+                index.overlapping(from..slice.until).iter().map(|one| shown(one.producer, one.first_offset)).collect()
+            }
+            _ => Vec::new(),
+        }
     }
 
     /// Whether the consumer must hear of this at once, however few the bytes.
@@ -53,15 +96,21 @@ impl ReadResult {
         self.out_of_range || self.divergence.is_some() || (self.is_backlog && self.records.is_some())
     }
 
-    pub fn into_ranges(self) -> Vec<FileRange> {
-        self.records.into_iter().flat_map(file_ranges).collect()
+    pub fn into_ranges(self) -> Vec<RecordRange> {
+        match self.records {
+            None => Vec::new(),
+            Some(Records::Local(slice)) => file_ranges(slice).collect(),
+            Some(Records::Remote(RemoteRead { batches, .. })) => {
+                vec![RecordRange { position: 0, length: batches.len(), source: RecordSource::Memory(batches) }]
+            }
+        }
     }
 }
 
 /// Where records lie, in the form that they are sent from.
-pub(crate) fn file_ranges(Slice { file, ranges, .. }: Slice) -> impl Iterator<Item = FileRange> {
-    ranges.into_iter().map(move |range| FileRange {
-        file: file.clone(),
+pub(crate) fn file_ranges(Slice { file, ranges, .. }: Slice) -> impl Iterator<Item = RecordRange> {
+    ranges.into_iter().map(move |range| RecordRange {
+        source: RecordSource::File(file.clone()),
         position: range.start.into(),
         length: range.len(),
     })
@@ -73,7 +122,8 @@ impl Replica {
         self.meter.sent_to_consumer(bytes);
     }
 
-    /// Serves one partition of a fetch: at most `max_bytes`, or with `at_least_one` a first batch of any size.
+    /// Serves one partition of a fetch: at most `max_bytes`, or with `at_least_one` a first batch of any size. It
+    /// never waits for the bucket, so that the fetch's other partitions do not.
     pub async fn read(
         self: &Arc<Self>,
         wanted: PartitionFetch,
@@ -82,15 +132,28 @@ impl Replica {
     ) -> Result<ReadResult, ResponseError> {
         let mut from = wanted.position.end;
         loop {
-            let (mut reading, read) = self.plan_read(wanted, from, max_bytes, at_least_one)?;
-            reading.is_backlog = matches!(read, Read::Cold(_));
-            reading.records = match read {
-                Read::Empty => None,
-                Read::Ready(slice) => Some(slice),
-                Read::Cold(job) => {
+            let (mut reading, source) = self.plan_read(wanted, from, max_bytes, at_least_one)?;
+            reading.is_backlog = matches!(source, Source::Disk(Read::Cold(_)) | Source::Bucket(_));
+            reading.records = match source {
+                Source::Bucket(history) => {
+                    match history.poll_read(from, max_bytes.min(wanted.max_remote_bytes), at_least_one)? {
+                        Poll::Ready(Some(read)) => (!read.batches.is_empty()).then_some(Records::Remote(read)),
+                        Poll::Ready(None) => {
+                            from = history.offsets.end;
+                            continue;
+                        }
+                        Poll::Pending => {
+                            (reading.has_records, reading.is_downloading) = (false, true);
+                            None
+                        }
+                    }
+                }
+                Source::Disk(Read::Empty) => None,
+                Source::Disk(Read::Ready(slice)) => Some(Records::Local(slice)),
+                Source::Disk(Read::Cold(job)) => {
                     let run = move |allowance| job.run_for_consumer(wanted.takes_empty_batch, allowance);
                     match self.services.decompression.read(run).await {
-                        Ok(ConsumerRead::Done(slice)) => slice,
+                        Ok(ConsumerRead::Done(slice)) => slice.map(Records::Local),
                         Ok(ConsumerRead::Skipped(offset)) => {
                             from = offset;
                             continue;
@@ -104,6 +167,25 @@ impl Replica {
         }
     }
 
+    /// As [`Self::read`], for one batch at least, but it waits for the bucket.
+    pub async fn read_patiently(
+        self: &Arc<Self>,
+        wanted: PartitionFetch,
+        max_bytes: usize,
+    ) -> Result<ReadResult, ResponseError> {
+        loop {
+            let reading = self.read(wanted, max_bytes, true).await?;
+            if !reading.is_downloading {
+                return Ok(reading);
+            }
+            let history = self.history(&self.state.lock());
+            if let Some(history) = history {
+                history.download(wanted.position.end).await;
+            }
+            tokio::task::yield_now().await;
+        }
+    }
+
     /// The part of a read that holds the lock.
     fn plan_read(
         self: &Arc<Self>,
@@ -111,133 +193,46 @@ impl Replica {
         from: Offset,
         max_bytes: usize,
         at_least_one: bool,
-    ) -> Result<(ReadResult, Read), ResponseError> {
+    ) -> Result<(ReadResult, Source), ResponseError> {
         let state = &mut *self.state.lock();
-        let high_watermark = state.machine.leader(wanted.leader_epoch)?.high_watermark();
+        let high_watermark = state.serving_leader(wanted.leader_epoch)?.high_watermark();
         let last_stable_offset = state.log.last_stable_offset(high_watermark);
         let reads_committed = wanted.isolation == Isolation::ReadCommitted;
         // Consumers see only what is committed (rule 3).
         let until = if reads_committed { last_stable_offset } else { high_watermark };
-        let log_match = wanted.position.compare_with(&LogFacts(&state.log));
+        let log_start = state.log_start();
+        let log_match = match wanted.position.compare_with(&LogFacts(&state.log)) {
+            _ if wanted.position.end < log_start => LogMatch::BelowStart,
+            // No record in the bucket is ever truncated.
+            LogMatch::BelowStart => LogMatch::Matches,
+            local => local,
+        };
         let divergence = match log_match {
             LogMatch::Diverges(divergence) if divergence.epoch.is_some() => Some(divergence),
             _ => None,
         };
         let has_records = log_match == LogMatch::Matches && from < until;
-        let read = match has_records {
-            true => state
-                .log
-                .read(from, until, max_bytes, at_least_one)
-                .map_err(|error| self.handle_error(state, &error))?,
-            false => Read::Empty,
+        let source = match (from < state.log.start_offset()).then(|| self.history(state)).flatten() {
+            _ if !has_records => Source::Disk(Read::Empty),
+            Some(history) => Source::Bucket(history),
+            None => {
+                let read = state.log.read(from, until, max_bytes, at_least_one);
+                Source::Disk(read.map_err(|error| self.handle_error(state, &error))?)
+            }
         };
         let reading = ReadResult {
             high_watermark,
             last_stable_offset,
             aborted: (reads_committed && has_records).then(|| state.log.aborted()).flatten().map(Box::new),
-            log_start: state.log.start_offset(),
+            log_start,
             out_of_range: log_match != LogMatch::Matches && divergence.is_none(),
             divergence,
             records: None,
             has_records,
             is_backlog: false,
+            is_downloading: false,
         };
-        Ok((reading, read))
-    }
-
-    /// The log start, for ListOffsets.
-    pub fn earliest(&self, known_epoch: Option<LeaderEpoch>) -> Result<TimestampAndOffset, ResponseError> {
-        let state = self.state.lock();
-        let (current, offset) = (state.machine.leader(known_epoch)?.epoch(), state.log.start_offset());
-        Ok(TimestampAndOffset { offset, timestamp: NO_TIMESTAMP, epoch: state.log.epoch_at(offset).unwrap_or(current) })
-    }
-
-    /// The offset at which a consumer must stop, for ListOffsets.
-    pub fn latest(
-        &self,
-        known_epoch: Option<LeaderEpoch>,
-        isolation: Isolation,
-    ) -> Result<TimestampAndOffset, ResponseError> {
-        let state = self.state.lock();
-        let leader = state.machine.leader(known_epoch)?;
-        let offset = leader.latest_offset().ok_or(ResponseError::OffsetNotAvailable)?;
-        let offset = isolation.end(&state.log, offset);
-        Ok(TimestampAndOffset { offset, timestamp: NO_TIMESTAMP, epoch: leader.epoch() })
-    }
-
-    /// The first committed record at `time` or later or, for `None`, the one with the greatest timestamp.
-    pub async fn find_by_time(
-        self: &Arc<Self>,
-        known_epoch: Option<LeaderEpoch>,
-        time: Option<Timestamp>,
-        isolation: Isolation,
-    ) -> Result<Option<TimestampAndOffset>, ResponseError> {
-        let plan =
-            |log: &Log, until| time.map_or_else(|| log.plan_max_timestamp(until), |time| log.plan_lookup(time, until));
-        loop {
-            let (job, is_current): (Result<LookupJob, LogError>, bool) = {
-                let state = self.state.lock();
-                let leader = state.machine.leader(known_epoch)?;
-                let until = isolation.end(&state.log, leader.high_watermark());
-                (plan(&state.log, until), leader.latest_offset().is_some())
-            };
-            let found = match job {
-                Ok(mut job) => self.services.decompression.read(move |allowance| job.run_within(allowance)).await,
-                Err(error) => Err(error),
-            };
-            return match found {
-                Err(LogError::Overtaken) => continue,
-                Err(error) => Err(self.handle_error(&mut self.state.lock(), &error)),
-                // An earlier leader may have shown a record that this one has yet to commit (rule 3).
-                Ok(found) if !is_current && (found.is_none() || time.is_none()) => {
-                    Err(ResponseError::OffsetNotAvailable)
-                }
-                Ok(found) => Ok(found),
-            };
-        }
-    }
-
-    /// The first committed record at `offset` or after it that has not been aborted.
-    pub(crate) async fn find_by_offset(
-        self: &Arc<Self>,
-        offset: Offset,
-    ) -> Result<Option<(Offset, Timestamp)>, ResponseError> {
-        let (replica, until) = (self.clone(), self.latest(None, Isolation::ReadUncommitted)?.offset);
-        let aborted = self.state.lock().log.aborted().unwrap_or_default();
-        let first = self.services.decompression.read(move |allowance| {
-            replica.find_record(offset, until, &aborted, allowance, |record| Some((record.offset, record.timestamp)))
-        });
-        first.await.map_err(|_| ResponseError::KafkaStorageError)
-    }
-
-    /// Shows `find` each record that is neither a control record nor among `skipped`, until it finds something. It
-    /// blocks.
-    pub(crate) fn find_record<T>(
-        &self,
-        from: Offset,
-        until: Offset,
-        skipped: &AbortedIndex,
-        allowance: Allowance,
-        mut find: impl FnMut(Record<'_>) -> Option<T>,
-    ) -> std::io::Result<Option<T>> {
-        let from = from.max(self.state.lock().log.start_offset());
-        let found = self.scan(from, until, 1, |batch| {
-            let is_shown = !batch.header().is_control() && !skipped.covers(batch.header());
-            let mut records = is_shown.then(|| batch.records_within(allowance))?;
-            loop {
-                match records.next_record() {
-                    Ok(Some(record)) if record.offset < from => {}
-                    Ok(Some(record)) => {
-                        if let Some(found) = find(record) {
-                            return Some(Ok(found));
-                        }
-                    }
-                    Err(error @ Malformed::OverAllowance) => return Some(Err(std::io::Error::other(error))),
-                    Ok(None) | Err(_) => return None,
-                }
-            }
-        });
-        found?.transpose()
+        Ok((reading, source))
     }
 
     /// Builds a state from every batch in the log, and returns it with where the log ended. It blocks.
@@ -270,9 +265,27 @@ impl Replica {
         mut find: impl FnMut(Batch<'_>) -> Option<T>,
     ) -> std::io::Result<Option<T>> {
         let mut buffer = Vec::new();
-        loop {
-            let read = self.state.lock().log.read(from, until, step_bytes, true);
-            let slice = match read.map_err(std::io::Error::other)? {
+        while let Some(end) = self.read_checked(from..until, step_bytes, &mut buffer)? {
+            if let Some(found) = Batches::new(&buffer).flatten().find_map(&mut find) {
+                return Ok(Some(found));
+            }
+            from = end;
+        }
+        Ok(None)
+    }
+
+    /// Fills `buffer` with the first batches of `offsets`, up to `max_bytes` but at least one, and checks them. Returns
+    /// where they end, if there is any. It blocks.
+    pub(super) fn read_checked(
+        &self,
+        offsets: Range<Offset>,
+        max_bytes: usize,
+        buffer: &mut Vec<u8>,
+    ) -> std::io::Result<Option<Offset>> {
+        buffer.clear();
+        let slice = loop {
+            let read = self.state.lock().log.read(offsets.start, offsets.end, max_bytes, true);
+            break match read.map_err(std::io::Error::other)? {
                 Read::Empty => None,
                 Read::Ready(slice) => Some(slice),
                 Read::Cold(job) => match job.run() {
@@ -280,39 +293,18 @@ impl Replica {
                     outcome => outcome.map_err(std::io::Error::other)?,
                 },
             };
-            let Some(slice) = slice else { return Ok(None) };
-            buffer.clear();
-            slice.read_into(&mut buffer)?;
-            for batch in Batches::new(&buffer) {
-                let batch = batch.and_then(Batch::checked).map_err(std::io::Error::other)?;
-                // No checksum covers the offset, and one that has rotted would make the scan skip or repeat batches.
-                let end = batch.header().end_offset();
-                if end <= from || end > slice.until {
-                    return Err(std::io::Error::other(format!("the batch after offset {from} is out of place")));
-                }
-                from = end;
-                if let Some(found) = find(batch) {
-                    return Ok(Some(found));
-                }
+        };
+        let Some(slice) = slice else { return Ok(None) };
+        slice.read_into(buffer)?;
+        let mut from = offsets.start;
+        for batch in Batches::new(buffer) {
+            // No checksum covers the offset, and one that has rotted would make a reader skip or repeat batches.
+            let end = batch.and_then(Batch::checked).map_err(std::io::Error::other)?.header().end_offset();
+            if end <= from || end > slice.until {
+                return Err(std::io::Error::other(format!("the batch after offset {from} is out of place")));
             }
+            from = end;
         }
-    }
-
-    /// The largest epoch not above `epoch`, and where it ends. `None` for one that is yet to come.
-    pub fn end_of_epoch(
-        &self,
-        known_epoch: Option<LeaderEpoch>,
-        epoch: LeaderEpoch,
-    ) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {
-        let state = self.state.lock();
-        let (current, log) = (state.machine.leader(known_epoch)?.epoch(), &state.log);
-        Ok((LeaderEpoch(0)..=current).contains(&epoch).then(|| match epoch == current {
-            true => (current, log.end_offset()),
-            // A consumer that has moved here from a mirror's source may ask about one of that cluster's epochs.
-            false if epoch < LeaderEpoch::FIRST_MIRRORED && current >= LeaderEpoch::FIRST_MIRRORED => {
-                (epoch, log.mirrored_end())
-            }
-            false => log.end_of_epoch(epoch).unwrap_or((epoch, log.start_offset())),
-        }))
+        Ok(Some(from))
     }
 }

@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
+use raftsman_bucket::PartitionDir;
 use raftsman_controller::{Clock, Controller, Vitals};
 use raftsman_host::time;
 use raftsman_ids::{BrokerEpoch, NodeId, PartitionId};
@@ -20,6 +21,7 @@ use crate::decompression::Decompression;
 use crate::deleter::Deleter;
 use crate::lease::Lease;
 use crate::meters::Meters;
+use crate::remote::RemoteStorage;
 use crate::space::Space;
 use crate::throttle::Throttle;
 
@@ -34,6 +36,8 @@ pub(crate) struct Services {
     pub(crate) meters: Meters,
     pub(crate) clock: Arc<Clock>,
     pub(crate) vitals: Arc<Vitals>,
+    pub(crate) remote: Option<Arc<RemoteStorage>>,
+    pub(super) controller: Controller,
     pub(super) lease: Arc<Lease>,
     pub(super) sick_followers: watch::Receiver<Vec<NodeId>>,
     pub(super) node: NodeId,
@@ -74,6 +78,7 @@ impl Services {
         space: Space,
         journal: Arc<Journal>,
         lease: Arc<Lease>,
+        remote: Option<Arc<RemoteStorage>>,
     ) -> (Arc<Self>, Queues) {
         let (node, vitals) = (controller.node_id(), controller.vitals());
         let (to_journal, to_tick, to_write_back) = (unbounded_channel(), unbounded_channel(), unbounded_channel());
@@ -85,6 +90,8 @@ impl Services {
             meters: Meters::default(),
             clock: controller.clock().clone(),
             vitals: vitals.clone(),
+            remote,
+            controller: controller.clone(),
             lease,
             sick_followers: vitals.sick_followers(),
             node,
@@ -143,6 +150,13 @@ impl Services {
     /// The partition in the latest image that the node knows of.
     pub(super) fn latest(&self, partition: PartitionId) -> Option<Arc<Partition>> {
         self.images.borrow().partition(partition).cloned()
+    }
+
+    /// The partition's directory in the bucket, if the broker has a bucket and the cluster has claimed it.
+    pub(super) fn remote_dir(&self, partition: PartitionId) -> Option<(Arc<RemoteStorage>, PartitionDir)> {
+        let (remote, claim) = (self.remote.clone()?, self.images.borrow().bucket().claim.as_ref()?.id);
+        let dir = remote.bucket.cluster(claim).partition(partition);
+        Some((remote, dir))
     }
 
     pub(crate) fn report_failure(&self, partition: PartitionId) {

@@ -12,7 +12,7 @@ use raftsman_host::task::blocking;
 use raftsman_host::time;
 use raftsman_ids::Offset;
 use raftsman_replication::FetchPosition;
-use raftsman_wire::FileRange;
+use raftsman_wire::RecordRange;
 use tokio::task::coop::consume_budget;
 
 use crate::cluster::Cluster;
@@ -70,7 +70,7 @@ enum FeedState {
 #[derive(Default)]
 pub(super) struct Draft {
     pub(super) frame: LeaderFrame,
-    pub(super) records: Vec<FileRange>,
+    pub(super) records: Vec<RecordRange>,
     pub(super) bytes: usize,
 }
 

@@ -119,6 +119,11 @@ impl<M: CoordinatorShard> Shards<M> {
         join_all(asked).await.into_iter().map(|answer| answer.ok()?.ok()).collect()
     }
 
+    /// The shards that this broker leads.
+    pub(crate) fn led(&self) -> Vec<Arc<ShardRunner<M>>> {
+        self.led.load().runners.values().cloned().collect()
+    }
+
     /// The shard that holds a group or a transactional id.
     pub(crate) fn shard_of(&self, key: &str) -> Result<Arc<ShardRunner<M>>, ResponseError> {
         match self.led.load().partition_count {

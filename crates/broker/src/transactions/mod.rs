@@ -1,29 +1,34 @@
 //! The transaction coordinator, on the partitions of `__transaction_state` that this broker leads, and its dealings
 //! with partitions' leaders. Those go over the peer listener, so no client can forge a marker or a verification.
 
+mod hold;
 pub(crate) mod markers;
 mod verification;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use futures_util::future::try_join_all;
 use kafka_protocol::ResponseError;
 use raftsman_coordinator::transactions::{
-    AddRequest, Effects, EndRequest, LateEnds, Loader, Shard, Transaction, TransactionError,
+    AddRequest, Effects, EndRequest, LateEnds, Loader, Shard, State, Transaction, TransactionError,
 };
 use raftsman_coordinator::{Now, ProducerIdAndEpoch, Response};
-use raftsman_ids::{Offset, ProducerId, Timestamp};
+use raftsman_ids::{Offset, ProducerId, Timestamp, TxnResult};
 use raftsman_metadata::settings::Layers;
 use raftsman_metadata::{Image, TRANSACTIONS_TOPIC};
+use raftsman_peer::archive::LeaderEpochs;
 use raftsman_records::{Batch, BatchBuilder};
 use tokio::sync::watch;
-use tokio::time::timeout;
+use tokio::time::{timeout, timeout_at};
 use tracing::info;
 
 use crate::producer_ids::ProducerIds;
 use crate::settings::transaction_config;
 use crate::shards::{Budgets, CoordinatorShard, ShardContext, ShardRunner, Shards, batch_of, replay_records};
 use crate::view::View;
+pub use hold::CommitHold;
+use hold::Holds;
 pub use verification::VerificationRequest;
 
 /// How long a request waits for markers. They are usually in by then, and waiting for them is quicker than the client's
@@ -34,6 +39,7 @@ const MARKER_WAIT: Duration = Duration::from_secs(1);
 pub struct TransactionCoordinator {
     shards: Shards<TransactionShard>,
     producer_ids: Arc<ProducerIds>,
+    holds: Arc<Holds>,
 }
 
 struct TransactionShard {
@@ -43,9 +49,17 @@ struct TransactionShard {
     completions: watch::Sender<()>,
 }
 
+/// What came of an EndTxn.
+enum Ending {
+    Decided(ProducerIdAndEpoch),
+    /// It may be meant for an earlier transaction.
+    Late,
+    Held,
+}
+
 impl TransactionCoordinator {
     pub(crate) fn new(context: ShardContext, producer_ids: Arc<ProducerIds>) -> Self {
-        Self { shards: Shards::new(context), producer_ids }
+        Self { shards: Shards::new(context), producer_ids, holds: Arc::default() }
     }
 
     pub(crate) fn reconcile(&self, view: &View) {
@@ -104,15 +118,40 @@ impl TransactionCoordinator {
         connection: Instant,
     ) -> Result<ProducerIdAndEpoch, ResponseError> {
         let end = |machine: &mut TransactionShard, now, spare| {
+            // This is checked under the shard's lock, so no commit slips in behind a hold's look at the shard.
+            if request.outcome == TxnResult::Commit && self.holds.held_until().is_some() {
+                return Response { value: Ok(Ending::Held), wait_for_commit: false };
+            }
             if !request.bumps_epoch && machine.late_ends.refuses(request.id, request.producer, connection) {
-                return Response { value: Ok(None), wait_for_commit: false };
+                return Response { value: Ok(Ending::Late), wait_for_commit: false };
             }
             let Response { value, wait_for_commit } = machine.shard.handle_end(now, request, spare);
-            Response { value: value.map(Some), wait_for_commit }
+            Response { value: value.map(Ending::Decided), wait_for_commit }
         };
-        let next = self.call_shard(request.id, end).await?.ok_or(ResponseError::CoordinatorLoadInProgress)?;
+        let next = loop {
+            match self.call_shard(request.id, end).await? {
+                Ending::Decided(next) => break next,
+                Ending::Late => return Err(ResponseError::CoordinatorLoadInProgress),
+                Ending::Held => self.holds.released().await,
+            }
+        };
         self.settle(request.id).await;
         Ok(next)
+    }
+
+    /// Decides no commit until the hold is dropped, or `until`. It returns once each commit that was decided before has
+    /// all its markers, with the shards of which that is so.
+    pub async fn hold_commits(&self, until: Instant) -> Result<(CommitHold, LeaderEpochs), ResponseError> {
+        let (hold, runners) = (self.holds.hold(until), self.shards.led());
+        let drain = async |runner: &Arc<ShardRunner<TransactionShard>>| {
+            let (open, _) = runner.enter(|loaded, _| loaded.machine.shard.list(true).value).await?;
+            for (id, _) in open.iter().filter(|(_, open)| open.state == State::Prepare(TxnResult::Commit)) {
+                markers_written(runner, id).await?;
+            }
+            Ok::<_, ResponseError>((runner.replica.id, runner.epoch))
+        };
+        let drained = timeout_at(until.into(), try_join_all(Vec::from_iter(runners.iter().map(drain)))).await;
+        Ok((hold, drained.map_err(|_| ResponseError::RequestTimedOut)??.into_iter().collect()))
     }
 
     /// Waits a moment for the markers of the id's transaction, if it has been decided.
@@ -143,13 +182,15 @@ impl TransactionCoordinator {
 
 /// Returns once the id has no transaction that lacks markers, or after [`MARKER_WAIT`].
 async fn wait_for_markers(runner: &Arc<ShardRunner<TransactionShard>>, id: &str) {
-    let _ = timeout(MARKER_WAIT, async {
-        let watch = |machine: &TransactionShard| machine.shard.is_prepared(id).then(|| machine.completions.subscribe());
-        while let Ok((Some(mut completions), _)) = runner.enter(|loaded, _| watch(&loaded.machine)).await {
-            let _ = completions.changed().await;
-        }
-    })
-    .await;
+    let _ = timeout(MARKER_WAIT, markers_written(runner, id)).await;
+}
+
+async fn markers_written(runner: &Arc<ShardRunner<TransactionShard>>, id: &str) -> Result<(), ResponseError> {
+    let watch = |machine: &TransactionShard| machine.shard.is_prepared(id).then(|| machine.completions.subscribe());
+    while let (Some(mut completions), _) = runner.enter(|loaded, _| watch(&loaded.machine)).await? {
+        let _ = completions.changed().await;
+    }
+    Ok(())
 }
 
 fn error_of(code: i16) -> ResponseError {

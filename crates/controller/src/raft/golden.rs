@@ -76,6 +76,7 @@ fn partition(replicas: &[i32]) -> Arc<Partition> {
         failed: nodes(&[3]),
         reassignment: Some(Reassignment { from: nodes(&[0, 1]), to: nodes(&[2, 3]), throttle: Some(14) }),
         recovering: true,
+        remote: None,
     })
 }
 
@@ -84,7 +85,14 @@ fn changes() -> Vec<Change> {
     let configs = || BTreeMap::from([("retention.ms".to_owned(), "15".to_owned())]);
     let topic = |id, name: &str| {
         let (name, partitions) = (name.parse().unwrap(), vec![partition(&[0, 1, 2, 3])]);
-        Change::CreateTopic(Arc::new(Topic { id, name, configs: configs(), min_insync_replicas: 2, partitions }))
+        Change::CreateTopic(Arc::new(Topic {
+            id,
+            name,
+            configs: configs(),
+            min_insync_replicas: 2,
+            partitions,
+            restoring_from: None,
+        }))
     };
     let user = |name: &str, origin| {
         let credential =

@@ -4,11 +4,12 @@ use std::collections::BTreeSet;
 
 use raftsman_ids::NodeId;
 use raftsman_metadata::settings::{
-    Configs, MAX_COMPACTION_LAG_MS, MIN_COMPACTION_LAG_MS, MIN_INSYNC_REPLICAS, Scope, Validated,
+    CLEANUP_POLICY, Configs, LOCAL_RETENTION_BYTES, LOCAL_RETENTION_MS, MAX_COMPACTION_LAG_MS, MIN_COMPACTION_LAG_MS,
+    MIN_INSYNC_REPLICAS, REMOTE_STORAGE_ENABLE, REMOTE_STORAGE_URL, RETENTION_BYTES, RETENTION_MS, Scope, Validated,
 };
 use raftsman_metadata::{Change, Topic};
 
-use super::{Cause, Draft, Operation, Refusal};
+use super::{Cause, Draft, Operation, Refusal, bucket};
 
 #[derive(Debug)]
 pub struct Configure {
@@ -70,6 +71,8 @@ impl Configure {
         let topic = draft.topic_named(name)?;
         let Validated { configs, ignored } = self.edit(draft, Scope::Topic, &topic.configs)?;
         check_consistent(draft, &configs)?;
+        bucket::follow_configs(draft, &topic, &configs);
+        check_compaction(draft, &*draft.topic_named(name)?, &configs)?;
         put_topic_configs(draft, &topic, configs);
         draft.warnings = warnings(&*draft.topic_named(name)?, &ignored);
         Ok(())
@@ -162,7 +165,41 @@ pub(super) fn check_consistent(draft: &Draft<'_>, configs: &Configs) -> Result<(
         let message = format!("min.compaction.lag.ms ({least}) is above max.compaction.lag.ms ({most})");
         return Err(Cause::InvalidConfig.because(message));
     }
+    if settings.flag(REMOTE_STORAGE_ENABLE) { check_tiered(draft, configs) } else { Ok(()) }
+}
+
+fn check_tiered(draft: &Draft<'_>, configs: &Configs) -> Result<(), Refusal> {
+    let (settings, refuse) = (draft.settings().topic(configs), |why: &str| Err(Cause::InvalidConfig.because(why)));
+    if !has_bucket(draft) {
+        return refuse("remote.storage.enable needs a bucket: set remote.storage.url on every node");
+    }
+    if settings.lists(CLEANUP_POLICY, "compact") {
+        return refuse("a compacted topic stays whole on the disks, so it cannot have remote.storage.enable");
+    }
+    for (local, whole) in [(LOCAL_RETENTION_BYTES, RETENTION_BYTES), (LOCAL_RETENTION_MS, RETENTION_MS)] {
+        let limit = |setting| settings.limit(setting).unwrap_or(u64::MAX);
+        if settings.text(local) != local.default && limit(local) > limit(whole) {
+            let [local, whole] =
+                [local, whole].map(|one| format!("{} ({})", one.topic_name().unwrap_or_default(), settings.text(one)));
+            return refuse(&format!("{local} keeps more than {whole}"));
+        }
+    }
     Ok(())
+}
+
+/// Refuses to compact a topic that has records in the bucket, where a tombstone could not reach them.
+fn check_compaction(draft: &Draft<'_>, topic: &Topic, configs: &Configs) -> Result<(), Refusal> {
+    let has_remote = topic.partitions.iter().flat_map(|it| &it.remote).any(|remote| remote.manifest.is_some());
+    if has_remote && draft.settings().topic(configs).lists(CLEANUP_POLICY, "compact") {
+        let message = format!("topic {} still has records in the bucket, and so cannot be compacted", topic.name);
+        return Err(Cause::InvalidConfig.because(message));
+    }
+    Ok(())
+}
+
+/// Whether the cluster has a bucket. A controller that is no broker may know of it only from the image.
+pub(super) fn has_bucket(draft: &Draft<'_>) -> bool {
+    !draft.settings().text(REMOTE_STORAGE_URL).is_empty() || draft.image.bucket().claim.is_some()
 }
 
 pub(super) fn warnings(topic: &Topic, ignored: &[String]) -> Vec<String> {

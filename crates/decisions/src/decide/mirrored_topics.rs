@@ -68,10 +68,7 @@ impl SourceTopic {
             return Err(Cause::TopicExists.because(format!("topic {name} already exists here")));
         }
         topics::check_name_is_free(&draft.image, &name)?;
-        // The copy is no less safe than the source's topic, as far as the brokers go, or than a new topic here.
-        let as_source = self.replication_factor.min(placement::open_brokers(&draft.image).count());
-        let factor = as_source.max(topics::default_replication_factor(&draft.image, draft.settings()));
-        let partitions = new_partitions(draft, self.partitions, factor)?;
+        let partitions = new_partitions(draft, self.partitions, factor_of_copy(draft, self.replication_factor))?;
         let topic = topics::new_topic(draft, id, name.clone(), configs.clone(), Vec::new());
         draft.push(Change::CreateTopic(Arc::new(Topic { partitions, ..Arc::unwrap_or_clone(topic) })));
         let (mirror, unchecked) = (mirror.to_owned(), Default::default());
@@ -100,7 +97,18 @@ impl SourceTopic {
     }
 }
 
-fn new_partitions(draft: &Draft<'_>, count: usize, replication_factor: usize) -> Result<Vec<Arc<Partition>>, Refusal> {
+/// A copy is no less safe than the original, as far as the brokers go, or than a new topic here.
+pub(super) fn factor_of_copy(draft: &Draft<'_>, original: usize) -> usize {
+    let as_original = original.min(placement::open_brokers(&draft.image).count());
+    as_original.max(topics::default_replication_factor(&draft.image, draft.settings()))
+}
+
+/// Partitions that take another cluster's batches.
+pub(super) fn new_partitions(
+    draft: &Draft<'_>,
+    count: usize,
+    replication_factor: usize,
+) -> Result<Vec<Arc<Partition>>, Refusal> {
     topics::check_room(draft, count)?;
     let mirrored = |replicas: Vec<NodeId>| {
         let placed = Arc::unwrap_or_clone(topics::new_partition(draft, replicas));

@@ -1,6 +1,7 @@
 //! What the controller decides, as pure functions from an image and a request to changes and a reply.
 
 mod access;
+mod bucket;
 mod configs;
 mod directories;
 mod elections;
@@ -16,6 +17,7 @@ mod producers;
 mod reconcile;
 mod recovery;
 mod refusal;
+mod restore;
 mod sickness;
 mod topics;
 mod transition;
@@ -29,6 +31,7 @@ use raftsman_metadata::{Change, Feature, Image, Level, Mirror, Partition, Topic}
 
 use crate::health::ClusterHealth;
 pub use access::{AlterUser, CreateAcls, DeleteAcls, UserEdit};
+pub use bucket::{AdvanceRemoteStart, ClaimBucket, CommitManifest, RecordBackup, TakeBucketTurn};
 pub use configs::{ConfigEdit, ConfigTarget, Configure};
 pub use directories::{FinishDirectoryTasks, StrayPaths};
 pub use elections::{ElectPreferred, ElectionStrategy, LeaderRecovery, LogReport, RecoverLeaders};
@@ -46,6 +49,7 @@ pub use producers::AllocateProducerIds;
 pub use reconcile::Reconcile;
 pub use recovery::BeginRecovery;
 pub use refusal::{Cause, Refusal};
+pub use restore::{BackedUpTopic, BeginRestore, FinishRestore};
 pub use sickness::GiveWay;
 pub(crate) use topics::check_replicas;
 pub use topics::{AddPartitions, CreateTopic, CreatedTopic, DeleteTopic, Layout, default_replication_factor};

@@ -139,6 +139,9 @@ impl Operation for AddPartitions {
             let message = format!("topic {} is mirrored, and has the partitions that its source has", topic.name);
             return Err(Cause::InvalidRequest.because(message));
         }
+        if topic.restoring_from.is_some() {
+            return Err(Cause::InvalidRequest.because(format!("topic {} is still being restored", topic.name)));
+        }
         let (name, has, total) = (&topic.name, topic.partitions.len(), self.total);
         let added = usize::try_from(total).unwrap_or(0).saturating_sub(has);
         if added == 0 {
@@ -213,6 +216,7 @@ pub(super) fn new_topic(
         min_insync_replicas: configs::min_insync_replicas(draft, &configs),
         configs,
         partitions,
+        restoring_from: None,
     })
 }
 

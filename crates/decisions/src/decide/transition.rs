@@ -33,8 +33,9 @@ impl<'a> Transition<'a> {
         if self.new_leader_epoch {
             self.next.leader_epoch = self.leader_epoch.next();
         }
-        // A promoted topic leaves the mirrored epochs, as does one that is adopted from a mirrored log.
-        if self.leader_epoch.is_mirrored() && !self.draft.image.is_mirrored(&self.topic.name) {
+        // A promoted or restored topic leaves the mirrored epochs, as does one that is adopted from a mirrored log.
+        let is_copying = self.draft.image.is_mirrored(&self.topic.name) || self.topic.restoring_from.is_some();
+        if self.leader_epoch.is_mirrored() && !is_copying {
             self.next.leader_epoch = self.leader_epoch.next().promoted();
         }
         self.assert_invariants();

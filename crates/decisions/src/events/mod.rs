@@ -7,7 +7,7 @@ use std::fmt;
 
 use raftsman_ids::{LeaderEpoch, NodeId, PartitionId, TopicName, TopicPartition};
 use raftsman_metadata::acl::Acl;
-use raftsman_metadata::{Change, Image, Level, NodeState, Partition};
+use raftsman_metadata::{Change, Image, LastBackup, Level, NodeState, Partition};
 
 use crate::decide::listed;
 pub use history::{History, HistoryEntry};
@@ -54,6 +54,8 @@ pub enum Event {
     MirrorCreated(String),
     MirrorDeleted(String),
     TopicPromoted(TopicName),
+    TopicRestored(TopicName),
+    BackupTaken(String),
     Partition {
         name: TopicPartition,
         before: LeaderAndIsr,
@@ -143,7 +145,14 @@ fn describe(image: &Image, change: &Change) -> Option<Event> {
         Change::PutMirroredTopic(topic) if topic.is_promoted && image.is_mirrored(&topic.name) => {
             Event::TopicPromoted(topic.name.clone())
         }
+        Change::FinishRestoring(id) => Event::TopicRestored(name(*id)?),
+        Change::PutBucketState(state) => {
+            let is_newer =
+                |new: &&LastBackup| image.bucket().last_backup.as_ref().is_none_or(|old| old.taken_at < new.taken_at);
+            Event::BackupTaken(state.last_backup.as_ref().filter(is_newer)?.id.clone())
+        }
         Change::PutPartition(..)
+        | Change::PutRemoteLog(..)
         | Change::PutMirror(_)
         | Change::PutMirroredTopic(_)
         | Change::AllocateProducerIds { .. }
@@ -191,6 +200,8 @@ impl fmt::Display for Event {
             Self::MirrorCreated(name) => write!(f, "mirror {name} is copying"),
             Self::MirrorDeleted(name) => write!(f, "mirror {name} is gone"),
             Self::TopicPromoted(topic) => write!(f, "topic {topic} is no longer mirrored, and takes writes"),
+            Self::TopicRestored(topic) => write!(f, "topic {topic} is restored, and serves"),
+            Self::BackupTaken(id) => write!(f, "backup {id} is in the bucket"),
             Self::Partition { name, before, after } => write!(f, "{name}: {}", differences(before, after).join(", ")),
             Self::ManyPartitions { changed, new_leaders, offline } => {
                 write!(f, "{changed} partitions changed, {new_leaders} of them their leader, and {offline} have none")
@@ -240,7 +251,14 @@ mod tests {
 
     fn told(partitions: usize, changes: &[Change]) -> Vec<String> {
         let (name, partitions) = ("t".parse().unwrap(), vec![led_by(&[1, 2, 3], 0); partitions]);
-        let topic = Topic { id: TOPIC, name, configs: Default::default(), min_insync_replicas: 1, partitions };
+        let topic = Topic {
+            id: TOPIC,
+            name,
+            configs: Default::default(),
+            min_insync_replicas: 1,
+            partitions,
+            restoring_from: None,
+        };
         let mut image = Image::default();
         image.apply(&Change::CreateTopic(Arc::new(topic)));
         of(&image, changes).iter().map(Event::to_string).collect()

@@ -58,7 +58,14 @@ impl Cluster {
             Arc::new(Partition { replicas: replicas.clone(), leader, ..Partition::default() })
         };
         let (name, partitions) = ("t".parse().unwrap(), self.replicas.iter().map(partition).collect());
-        let topic = Topic { id: TOPIC, name, configs: Configs::new(), min_insync_replicas: 1, partitions };
+        let topic = Topic {
+            id: TOPIC,
+            name,
+            configs: Configs::new(),
+            min_insync_replicas: 1,
+            partitions,
+            restoring_from: None,
+        };
         image.apply(&Change::CreateTopic(Arc::new(topic)));
         image
     }

@@ -137,11 +137,15 @@ fn describe(call: &Call<'_>, image: &Image, dying: &DyingBrokers, topic: &Topic)
             .with_isr_nodes(broker_ids(&partition.isr))
             .with_offline_replicas(offline_replicas(image, partition))
     });
-    MetadataResponseTopic::default()
+    let described = MetadataResponseTopic::default()
         .with_name(Some(topic_name(&topic.name)))
         .with_topic_id(topic.id.0)
-        .with_is_internal(topic.is_internal())
-        .with_partitions(partitions.collect())
+        .with_is_internal(topic.is_internal());
+    match topic.restoring_from {
+        // Clients wait for it as for a topic that is being created, and no group is assigned its partitions meanwhile.
+        Some(_) => described.with_error_code(ResponseError::LeaderNotAvailable.code()),
+        None => described.with_partitions(partitions.collect()),
+    }
 }
 
 fn reachable_leader(call: &Call<'_>, image: &Image, partition: &Partition) -> Option<NodeId> {

@@ -1,6 +1,7 @@
 //! A partition's offsets: looking them up, and moving its start.
 
 use futures_util::future::join_all;
+use futures_util::{StreamExt, stream};
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::delete_records_response::{DeleteRecordsPartitionResult, DeleteRecordsTopicResult};
 use kafka_protocol::messages::list_offsets_request::ListOffsetsPartition;
@@ -26,37 +27,56 @@ const MAX_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
 
+const LOOKUPS_AT_ONCE: usize = 16;
+
 pub(super) async fn list_offsets(call: &Call<'_>, request: ListOffsetsRequest) -> ListOffsetsResponse {
-    let (view, mut response) = (call.cluster.view(), ListOffsetsResponse::default());
-    let isolation = Isolation::of_level(request.isolation_level);
-    for topic in request.topics {
-        let mut partitions = Vec::new();
+    let (view, isolation) = (&call.cluster.view(), Isolation::of_level(request.isolation_level));
+    let mut lookups = Vec::new();
+    for topic in &request.topics {
         let check_once = repeats(&topic.partitions, |asked| asked.partition_index);
-        for asked in &topic.partitions {
-            let outcome = match check_once(asked) {
-                Ok(()) => look_up(&view, &topic.name, asked, call, isolation).await,
-                Err(_) => Err(ResponseError::InvalidRequest),
-            };
-            let outcome = outcome.map_err(|error| match error {
-                ResponseError::OffsetNotAvailable if call.version < FIRST_LIST_WITH_NOT_AVAILABLE => {
-                    ResponseError::LeaderNotAvailable
-                }
-                error => error,
-            });
-            let answer = ListOffsetsPartitionResponse::default()
-                .with_partition_index(asked.partition_index)
-                .with_error_code(code(&outcome));
-            partitions.push(match outcome {
-                Ok(Some(TimestampAndOffset { offset, timestamp, epoch })) => answer
-                    .with_offset(offset.0)
-                    .with_timestamp(timestamp.0)
-                    .with_leader_epoch(if call.version < FIRST_LIST_WITH_EPOCH { -1 } else { epoch.0 }),
-                _ => answer,
-            });
-        }
-        response.topics.push(ListOffsetsTopicResponse::default().with_name(topic.name).with_partitions(partitions));
+        lookups.extend(topic.partitions.iter().map(|asked| (&topic.name, asked, check_once(asked).is_ok())));
     }
-    response
+    let lookups = lookups.into_iter().map(|(topic, asked, is_named_once)| async move {
+        let outcome = match is_named_once {
+            true => look_up(view, topic, asked, call, isolation).await,
+            false => Err(ResponseError::InvalidRequest),
+        };
+        offset_response(call, asked, outcome)
+    });
+    let mut answers = side_by_side(lookups.collect()).await.into_iter();
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = answers.by_ref().take(topic.partitions.len()).collect();
+        ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions)
+    });
+    ListOffsetsResponse::default().with_topics(topics.collect())
+}
+
+/// Runs a request's lookups a few at a time, since each may wait for the bucket.
+fn side_by_side<T>(lookups: Vec<impl Future<Output = T>>) -> impl Future<Output = Vec<T>> {
+    stream::iter(lookups).buffered(LOOKUPS_AT_ONCE).collect()
+}
+
+fn offset_response(
+    call: &Call<'_>,
+    asked: &ListOffsetsPartition,
+    outcome: Result<Option<TimestampAndOffset>, ResponseError>,
+) -> ListOffsetsPartitionResponse {
+    let outcome = outcome.map_err(|error| match error {
+        ResponseError::OffsetNotAvailable if call.version < FIRST_LIST_WITH_NOT_AVAILABLE => {
+            ResponseError::LeaderNotAvailable
+        }
+        error => error,
+    });
+    let answer = ListOffsetsPartitionResponse::default()
+        .with_partition_index(asked.partition_index)
+        .with_error_code(code(&outcome));
+    match outcome {
+        Ok(Some(TimestampAndOffset { offset, timestamp, epoch })) => answer
+            .with_offset(offset.0)
+            .with_timestamp(timestamp.0)
+            .with_leader_epoch(if call.version < FIRST_LIST_WITH_EPOCH { -1 } else { epoch.0 }),
+        _ => answer,
+    }
 }
 
 async fn look_up(
@@ -73,8 +93,9 @@ async fn look_up(
             replica.note_latest_offset_client(ClientKey::new(&call.client_id, &call.client_host()), latest.offset);
             Ok(Some(latest))
         }
-        (EARLIEST, _) | (EARLIEST_LOCAL, 8..) => replica.earliest(epoch).map(Some),
-        (LATEST_TIERED, 9..) => replica.earliest(epoch).map(|_| None),
+        (EARLIEST, _) => replica.earliest(epoch).map(Some),
+        (EARLIEST_LOCAL, 8..) => replica.earliest_local(epoch).map(Some),
+        (LATEST_TIERED, 9..) => replica.latest_tiered(epoch),
         (MAX_TIMESTAMP, 7..) => replica.find_by_time(epoch, None, isolation).await,
         (time @ 0.., _) => replica.find_by_time(epoch, Some(Timestamp(time)), isolation).await,
         _ => Err(ResponseError::UnsupportedVersion),
@@ -85,20 +106,21 @@ pub(super) async fn offset_for_leader_epoch(
     call: &Call<'_>,
     request: OffsetForLeaderEpochRequest,
 ) -> OffsetForLeaderEpochResponse {
-    let view = call.cluster.view();
-    let topics = request.topics.into_iter().map(|topic| {
-        let partitions = topic.partitions.iter().map(|asked| {
-            let replica = view.replica_named(&topic.topic, asked.partition);
-            let outcome = replica.and_then(|replica| {
-                replica.end_of_epoch(known_epoch(asked.current_leader_epoch), LeaderEpoch(asked.leader_epoch))
-            });
-            let answer = EpochEndOffset::default().with_partition(asked.partition).with_error_code(code(&outcome));
-            match outcome {
-                Ok(Some((epoch, end))) => answer.with_leader_epoch(epoch.0).with_end_offset(end.0),
-                _ => answer,
-            }
-        });
-        OffsetForLeaderTopicResult::default().with_partitions(partitions.collect()).with_topic(topic.topic)
+    let view = &call.cluster.view();
+    let asked = request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |asked| (&topic.topic, asked)));
+    let lookups = asked.map(|(topic, asked)| async move {
+        let (known, epoch) = (known_epoch(asked.current_leader_epoch), LeaderEpoch(asked.leader_epoch));
+        let outcome = async { view.replica_named(topic, asked.partition)?.end_of_epoch(known, epoch).await }.await;
+        let answer = EpochEndOffset::default().with_partition(asked.partition).with_error_code(code(&outcome));
+        match outcome {
+            Ok(Some((epoch, end))) => answer.with_leader_epoch(epoch.0).with_end_offset(end.0),
+            _ => answer,
+        }
+    });
+    let mut answers = side_by_side(lookups.collect()).await.into_iter();
+    let topics = request.topics.iter().map(|topic| {
+        let partitions = answers.by_ref().take(topic.partitions.len()).collect();
+        OffsetForLeaderTopicResult::default().with_partitions(partitions).with_topic(topic.topic.clone())
     });
     OffsetForLeaderEpochResponse::default().with_topics(topics.collect())
 }

@@ -54,10 +54,12 @@ pub(crate) async fn serve(
         let session: &mut Session = guard.as_deref_mut().unwrap_or_else(|| own.insert(Session::default()));
         let misnamed = take_misnamed(&mut request);
         session.update(&request)?;
+        let (now, max_wait) = (time::now(), millis(request.max_wait_ms).unwrap_or_default());
         let limits = FetchLimits {
             min_bytes: usize::try_from(request.min_bytes).ok().filter(|_| misnamed.is_empty()).unwrap_or(0),
             max_bytes: usize::try_from(request.max_bytes).unwrap_or(0).min(caller.settings.max_fetch_bytes),
-            deadline: time::now() + millis(request.max_wait_ms).unwrap_or_default(),
+            deadline: now + max_wait,
+            download_deadline: now + max_wait.max(caller.settings.remote_fetch_wait),
             isolation: Isolation::of_level(request.isolation_level),
             takes_empty_batch: workarounds::takes_empty_batch(version),
             knows_zstd: version >= FIRST_VERSION_WITH_ZSTD,

@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::protocol::StrBytes;
-use raftsman_broker::{Isolation, ReadResult, Watcher};
+use raftsman_broker::{Isolation, ReadResult, Records, Watcher};
 use raftsman_host::time;
 use raftsman_host::timer::Timer;
 use raftsman_ids::TopicId;
@@ -24,6 +24,9 @@ use crate::translate::text;
 /// The most partitions in a session. It is as many as a cluster can have, so that only requests for partitions that do
 /// not exist can pass it.
 const MAX_PARTITIONS: usize = 250_000;
+
+/// The most bytes from the bucket in one response. They are held in memory for as long as the consumer takes to read them.
+const MAX_REMOTE_BYTES: usize = 4 << 20;
 
 /// A fetch session (KIP-227). A fetch that asks for none gets one that lasts for one request.
 #[derive(Default)]
@@ -42,6 +45,8 @@ pub(super) struct FetchLimits {
     pub(super) min_bytes: usize,
     pub(super) max_bytes: usize,
     pub(super) deadline: Instant,
+    /// The deadline while all the records that there are to send are on their way from the bucket.
+    pub(super) download_deadline: Instant,
     pub(super) isolation: Isolation,
     pub(super) takes_empty_batch: bool,
     pub(super) knows_zstd: bool,
@@ -54,6 +59,7 @@ struct Gathered {
     bytes: usize,
     /// Something must be said at once, however few the bytes.
     is_urgent: bool,
+    is_downloading: bool,
 }
 
 impl Session {
@@ -119,15 +125,17 @@ impl Session {
         let mut is_last_look = self.slots.is_empty();
         loop {
             let gathered = self.gather(caller, &limits).await;
-            if is_last_look || gathered.is_urgent || gathered.bytes >= limits.min_bytes {
+            let awaits_bucket = gathered.is_downloading && gathered.bytes == 0;
+            let deadline = if awaits_bucket { limits.download_deadline } else { limits.deadline };
+            if is_last_look || gathered.is_urgent || gathered.bytes >= limits.min_bytes.max(awaits_bucket.into()) {
                 return self.report(gathered);
             }
             drop(gathered);
             is_last_look = tokio::select! {
                 biased;
-                () = self.watcher.woken() => time::now() >= limits.deadline,
+                () = self.watcher.woken() => time::now() >= deadline,
                 () = &mut cut_short => true,
-                () = self.timer.sleep_until(limits.deadline) => true,
+                () = self.timer.sleep_until(deadline) => true,
             };
         }
     }
@@ -142,7 +150,7 @@ impl Session {
 
     /// Reads each queued slot, and drops from the queue those with nothing to report.
     async fn gather(&mut self, caller: &Caller, limits: &FetchLimits) -> Gathered {
-        let (cluster, mut budget) = (&*caller.cluster, limits.max_bytes);
+        let (cluster, mut budget, mut remote_budget) = (&*caller.cluster, limits.max_bytes, MAX_REMOTE_BYTES);
         self.watcher.take_news(|number| enqueue(&mut self.slots, &mut self.queue, number));
         let mut gathered = Gathered { found: Vec::with_capacity(self.queue.len()), ..Gathered::default() };
         for &number in &self.queue {
@@ -150,6 +158,7 @@ impl Session {
             tokio::task::coop::consume_budget().await;
             let slot = &mut self.slots[number];
             (slot.wanted.isolation, slot.wanted.takes_empty_batch) = (limits.isolation, limits.takes_empty_batch);
+            slot.wanted.max_remote_bytes = remote_budget;
             let outcome = match guard::check_fetch(caller, &slot.key.name, TopicId(slot.key.id)) {
                 Err(denied) => Err(denied),
                 Ok(()) if !limits.knows_zstd && slot.is_stored_as_zstd(cluster) => {
@@ -164,8 +173,11 @@ impl Session {
             };
             match &reading.records {
                 Some(records) => {
-                    gathered.bytes += records.len;
-                    budget = budget.saturating_sub(records.len);
+                    gathered.bytes += records.size();
+                    budget = budget.saturating_sub(records.size());
+                    if matches!(records, Records::Remote(_)) {
+                        remote_budget = remote_budget.saturating_sub(records.size());
+                    }
                 }
                 // What is left holds no batch, so spare the rest a search.
                 None if reading.has_records && budget < slot.max_bytes => budget = 0,
@@ -173,8 +185,9 @@ impl Session {
             }
             let is_urgent = reading.is_urgent();
             gathered.is_urgent |= is_urgent;
+            gathered.is_downloading |= reading.is_downloading;
             let has_news = slot.reported != Some((reading.high_watermark, reading.log_start));
-            slot.is_queued = is_urgent || has_news || reading.has_records;
+            slot.is_queued = is_urgent || has_news || reading.has_records || reading.is_downloading;
             if is_urgent || has_news || reading.records.is_some() {
                 gathered.found.push((number, outcome));
             }
@@ -189,7 +202,7 @@ impl Session {
             let slot = &mut self.slots[number];
             slot.reported = outcome.as_ref().ok().map(|reading| (reading.high_watermark, reading.log_start));
             if let Ok(ReadResult { records: Some(records), .. }) = &outcome {
-                slot.subscription.iter().for_each(|one| one.replica.count_consumed(records.len));
+                slot.subscription.iter().for_each(|one| one.replica.count_consumed(records.size()));
                 slot.is_queued = false;
                 served.push(number);
             }

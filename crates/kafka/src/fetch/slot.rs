@@ -105,6 +105,7 @@ fn wanted_by(asked: &FetchPartition) -> (PartitionFetch, usize) {
         position: LogPosition { end: Offset(asked.fetch_offset), last_epoch, reached_epoch: last_epoch },
         isolation: Isolation::ReadUncommitted,
         takes_empty_batch: false,
+        max_remote_bytes: 0,
     };
     (wanted, usize::try_from(asked.partition_max_bytes).unwrap_or(0))
 }

@@ -176,7 +176,7 @@ impl Log {
     }
 
     /// Rolls for an append. Small segments can use up the inodes between two of the broker's looks at the disk.
-    fn roll_if_room(&mut self, now: Timestamp) -> Result<()> {
+    pub(super) fn roll_if_room(&mut self, now: Timestamp) -> Result<()> {
         self.claim(Claim::Internal, 0)?;
         self.roll(now)
     }

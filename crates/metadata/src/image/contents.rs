@@ -8,7 +8,7 @@ use raftsman_ids::{DirectoryId, NodeId, ProducerId};
 use super::{ClusterRecovery, Image, Security};
 use crate::acl::Acl;
 use crate::configs::Configs;
-use crate::{Level, Mirror, MirroredTopic, Node, PendingTask, Topic, User};
+use crate::{BucketState, Level, Mirror, MirroredTopic, Node, PendingTask, Topic, User};
 
 /// All that an [`Image`] holds, without the indexes that it derives.
 #[derive(Default)]
@@ -28,6 +28,7 @@ pub struct ImageContents {
     pub recovery: ClusterRecovery,
     pub mirrors: Vec<Arc<Mirror>>,
     pub mirrored_topics: Vec<Arc<MirroredTopic>>,
+    pub bucket: Option<Arc<BucketState>>,
 }
 
 impl Image {
@@ -48,6 +49,7 @@ impl Image {
             recovery,
             mirrors,
             mirrored_topics,
+            bucket,
         } = self;
         ImageContents {
             version: *version,
@@ -65,6 +67,7 @@ impl Image {
             recovery: *recovery,
             mirrors: mirrors.values().cloned().collect(),
             mirrored_topics: mirrored_topics.values().cloned().collect(),
+            bucket: bucket.clone(),
         }
     }
 }
@@ -91,6 +94,7 @@ impl From<ImageContents> for Image {
             recovery: contents.recovery,
             mirrors: Arc::new(contents.mirrors.into_iter().map(|mirror| (mirror.name.clone(), mirror)).collect()),
             mirrored_topics: contents.mirrored_topics.into_iter().map(|topic| (topic.name.clone(), topic)).collect(),
+            bucket: contents.bucket,
         }
     }
 }

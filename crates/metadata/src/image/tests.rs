@@ -12,7 +12,14 @@ fn on_nodes(replicas: &[i32], leader_epoch: i32) -> Arc<Partition> {
 
 fn create(id: TopicId) -> Change {
     let (name, partitions) = (format!("t{}", id.0).parse().unwrap(), vec![on_nodes(&[1, 2], 0)]);
-    Change::CreateTopic(Arc::new(Topic { id, name, configs: Configs::new(), min_insync_replicas: 1, partitions }))
+    Change::CreateTopic(Arc::new(Topic {
+        id,
+        name,
+        configs: Configs::new(),
+        min_insync_replicas: 1,
+        partitions,
+        restoring_from: None,
+    }))
 }
 
 fn any_change(random: &mut Rng, image: &Image) -> Change {

@@ -8,12 +8,8 @@ const BY_TOPICS: &[&str] = &[
     "compression.gzip.level",
     "compression.lz4.level",
     "compression.zstd.level",
-    "local.retention.bytes",
-    "local.retention.ms",
     "message.downconversion.enable",
     "message.format.version",
-    "remote.log.copy.disable",
-    "remote.log.delete.on.disable",
 ];
 
 /// Keys that size or tune parts of Kafka which have no counterpart here, one on each line.

@@ -34,6 +34,24 @@ pub(super) const LISTENER_STORES: &[&Setting] = &[
     SSL_TRUSTSTORE_CERTIFICATES,
 ];
 
+/// The settings that decide which records a topic takes and keeps. Where another cluster's brokers gave a topic another
+/// value than these would, its copy here gets that value as its own.
+pub const KEPT_IN_COPIES: [&Setting; 9] = [
+    CLEANUP_POLICY,
+    COMPRESSION_TYPE,
+    DELETE_RETENTION_MS,
+    MAX_COMPACTION_LAG_MS,
+    MAX_MESSAGE_BYTES,
+    MESSAGE_TIMESTAMP_TYPE,
+    MIN_COMPACTION_LAG_MS,
+    RETENTION_BYTES,
+    RETENTION_MS,
+];
+
+/// The settings that name brokers, and so mean nothing in another cluster.
+pub const NEVER_COPIED: [&Setting; 2] =
+    [LEADER_REPLICATION_THROTTLED_REPLICAS, FOLLOWER_REPLICATION_THROTTLED_REPLICAS];
+
 const STORE_TYPES: &[&str] = &["PEM", "PKCS12", "JKS"];
 
 macro_rules! table {
@@ -187,6 +205,20 @@ table! {
 
     /// How often logs are checked for segments past their retention.
     LOG_RETENTION_CHECK_INTERVAL_MS: Startup("log.retention.check.interval.ms"), Long(1), "300000";
+    /// The bucket for tiered topics and backups: `s3://bucket/prefix` or `file:///path`. Give every node the same.
+    REMOTE_STORAGE_URL: Startup("remote.storage.url"), Text, "";
+    /// Whether the node refuses to start without `remote.storage.url`, which is what turns tiered storage on.
+    REMOTE_LOG_STORAGE_SYSTEM_ENABLE: Startup("remote.log.storage.system.enable"), Flag, "false";
+    /// How often closed segments are uploaded, tiered topics trimmed, and unused objects deleted.
+    REMOTE_LOG_MANAGER_TASK_INTERVAL_MS: Startup("remote.log.manager.task.interval.ms"), Long(1), "30000";
+    /// How long a fetch with nothing else to return waits for the bucket, even past its own `fetch.max.wait.ms`.
+    REMOTE_FETCH_MAX_WAIT_MS: Startup("remote.fetch.max.wait.ms"), Int(1), "500";
+    /// The most memory that a broker uses for what consumers read from the bucket.
+    REMOTE_STORAGE_CACHE_BYTES: Startup("remote.storage.cache.bytes"), Int(33_554_432), "268435456";
+    /// How often a backup is taken; -1 for only on request.
+    BACKUP_INTERVAL_MS: Startup("backup.interval.ms"), Long(-1), "-1";
+    /// How long a backup is kept; -1 for no limit. The newest is always kept.
+    BACKUP_RETENTION_MS: Startup("backup.retention.ms"), Long(-1), "604800000";
     /// How often every stored batch is read and checked.
     LOG_SCRUB_INTERVAL_MS: Startup("log.scrub.interval.ms"), Long(1), "86400000";
     /// The free space below which writes are refused; at most a tenth of the disk.
@@ -289,6 +321,10 @@ table! {
     INDEX_INTERVAL_BYTES: Inherited("index.interval.bytes", "log.index.interval.bytes"), Int(0), "4096";
     /// The replicas whose sending `leader.replication.throttled.rate` limits.
     LEADER_REPLICATION_THROTTLED_REPLICAS: Topic("leader.replication.throttled.replicas"), Replicas, "";
+    /// The size past which a tiered partition's oldest segments leave the disks; -2 for `retention.bytes`.
+    LOCAL_RETENTION_BYTES: Inherited("local.retention.bytes", "log.local.retention.bytes"), Long(-2), "-2";
+    /// The age past which a tiered topic's segments leave the disks; -2 for `retention.ms`.
+    LOCAL_RETENTION_MS: Inherited("local.retention.ms", "log.local.retention.ms"), Long(-2), "-2";
     /// The longest time that a record waits to be compacted.
     MAX_COMPACTION_LAG_MS: Inherited("max.compaction.lag.ms", "log.cleaner.max.compaction.lag.ms"), Long(1), NEVER;
     /// The largest batch, as it is stored.
@@ -313,8 +349,12 @@ table! {
     MIN_INSYNC_REPLICAS: Controlled("min.insync.replicas", "min.insync.replicas"), Int(1), "1";
     /// Whether a segment's disk space is reserved when it is created.
     PREALLOCATE: Inherited("preallocate", "log.preallocate"), Flag, "false";
-    /// There is no tiered storage, so this cannot be turned on.
-    REMOTE_STORAGE_ENABLE: Topic("remote.storage.enable"), OneOf(&["false"]), "false";
+    /// Whether a tiered topic stops uploading, and so keeps all newer records on the disks.
+    REMOTE_LOG_COPY_DISABLE: Topic("remote.log.copy.disable"), Flag, "false";
+    /// Whether turning `remote.storage.enable` off deletes the records that only the bucket has.
+    REMOTE_LOG_DELETE_ON_DISABLE: Topic("remote.log.delete.on.disable"), Flag, "false";
+    /// Whether closed segments go to the bucket, and then leave the disks by `local.retention.*`.
+    REMOTE_STORAGE_ENABLE: Topic("remote.storage.enable"), Flag, "false";
     /// The size past which a partition's oldest segments are deleted; -1 for no limit.
     RETENTION_BYTES: Inherited("retention.bytes", "log.retention.bytes"), Long(-1), "-1";
     /// The age past which segments are deleted; -1 for no limit.

@@ -61,7 +61,7 @@ fn a_refusal_names_its_cause() {
         (Scope::Topic, "min.cleanable.dirty.ratio=NaN", "a number from 0 to 1"),
         (Scope::Startup, "listener.name.host.num.partitions=3", "unknown setting"),
         (Scope::Startup, "MIGHAgEAMBMGByqGSM49AgEGCCqGSM49AwEHBG0wawIBAQQg=", "may be part of a key"),
-        (Scope::Startup, "remote.log.storage.system.enable=true", "is not supported"),
+        (Scope::Startup, "transaction.two.phase.commit.enable=true", "is not supported"),
         (Scope::Startup, "listener.name.a.max.connections=5", "of all listeners together"),
         (Scope::Startup, "max.connections.per.ip.overrides=example.com:5", "not host names"),
         (Scope::Broker, "listener.name.a.ssl.client.auth=none", "cannot be changed while running"),

@@ -99,11 +99,6 @@ const UNSUPPORTED: &[Unsupported] = &[
         instead: "a node has one directory, and `raftsman node decommission` empties it",
     },
     Unsupported {
-        keys: &["remote.log.storage.system.enable"],
-        is_met: IS_OFF,
-        instead: "all records are on the brokers' disks, so size those for the whole retention, and remove it",
-    },
-    Unsupported {
         keys: &["transaction.two.phase.commit.enable"],
         is_met: IS_OFF,
         instead: "every transaction ends by transaction.max.timeout.ms, so remove it",

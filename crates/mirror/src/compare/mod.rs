@@ -154,8 +154,9 @@ impl<'a> Comparer<'a> {
             position,
             isolation: Isolation::ReadCommitted,
             takes_empty_batch: true,
+            max_remote_bytes: CHUNK_BYTES,
         };
-        let read = self.replica.read(wanted, CHUNK_BYTES, true).await.map_err(not_leading)?;
+        let read = self.replica.read_patiently(wanted, CHUNK_BYTES).await.map_err(not_leading)?;
         let (aborted, slice) = (read.aborted_transactions(end), read.records);
         let records = blocking(move || {
             let mut records = Vec::new();

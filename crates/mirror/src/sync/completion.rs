@@ -10,12 +10,11 @@ use std::time::{Duration, Instant};
 use raftsman_host::time;
 use raftsman_ids::{Offset, PartitionId, TopicId, TopicPartition};
 use raftsman_metadata::{Image, Topic};
-use raftsman_peer::Failure;
 use raftsman_peer::mirror::{Completion, CopyReport, CopyState, MirrorReports};
+use raftsman_peer::{Failure, Pattern};
 use tokio::time::{sleep_until, timeout};
 
 use super::Syncer;
-use crate::selection::Pattern;
 use crate::source::{Bound, SourceError, SourceMetadata};
 
 /// How long the source must stand still. It outlasts a producer's linger and a write's way to its followers.

@@ -11,13 +11,13 @@ use raftsman_decisions::{CopyAcls, SourceTopic, SyncMirroredTopics};
 use raftsman_host::time;
 use raftsman_ids::TopicName;
 use raftsman_metadata::Image;
-use raftsman_peer::Failure;
 use raftsman_peer::mirror::{SyncReport, coordinator_of};
+use raftsman_peer::{Failure, Pattern};
 use tokio::time::sleep;
 use tracing::warn;
 
 use crate::context::Context;
-use crate::selection::{Pattern, describe_topics};
+use crate::selection::describe_topics;
 use crate::source::{SourceError, SourceMetadata};
 
 /// The pause between rounds is ten times what the last took, within these bounds, so a large source is asked less often.

@@ -6,11 +6,10 @@ use futures_util::future::join_all;
 use raftsman_coordinator::coordinator_of;
 use raftsman_ids::{NodeId, PartitionId, Timestamp, TopicPartition};
 use raftsman_metadata::{Image, OFFSETS_TOPIC};
-use raftsman_peer::Failure;
 use raftsman_peer::mirror::{CopiedOffset, CopyOffsets, CopyState, GroupOffsets, MirrorReports};
+use raftsman_peer::{Failure, Pattern};
 
 use super::Syncer;
-use crate::selection::Pattern;
 use crate::source::{SourceGroups, SourceMetadata};
 
 /// How many groups one call carries.

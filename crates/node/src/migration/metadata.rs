@@ -224,7 +224,7 @@ impl From<Address> for current::Address {
 impl From<Topic> for Arc<current::Topic> {
     fn from(Topic { id, name, configs, min_insync_replicas, partitions }: Topic) -> Self {
         let partitions = partitions.into_iter().map(Into::into).collect();
-        Self::new(current::Topic { id, name, configs, min_insync_replicas, partitions })
+        Self::new(current::Topic { id, name, configs, min_insync_replicas, partitions, restoring_from: None })
     }
 }
 
@@ -245,6 +245,7 @@ impl From<Partition> for Arc<current::Partition> {
                 throttle,
             }),
             recovering: false,
+            remote: None,
         })
     }
 }

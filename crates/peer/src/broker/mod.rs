@@ -32,6 +32,7 @@ service! {
         ReadBatches -> Option<Bytes> as ReadBatchesReply { batches }, COMMIT;
         ReadCopiedEnd -> Option<Offset> as ReadCopiedEndReply { end }, QUICK;
 
+        ReadProducerState -> Bytes as ReadProducerStateReply { state }, COMMIT;
         FindRecords -> Vec<FoundRecord> as FindRecordsReply { found }, COMMIT;
         PreviewRecords -> RecordPreview as PreviewRecordsReply { preview }, Duration::from_secs(10);
         DeleteRecords -> Offset as DeleteRecordsReply { log_start }, COMMIT;

@@ -27,6 +27,8 @@ pub struct ReplicaReport {
     /// The latest leader epoch whose start the log has reached.
     pub reached_epoch: Option<LeaderEpoch>,
     pub start: Offset,
+    /// Where the records on its disk start. Those before are in the bucket.
+    pub local_start: Offset,
     pub end: Offset,
     pub high_watermark: Offset,
     pub size_bytes: u64,
@@ -88,11 +90,17 @@ pub struct ReadBatches {
 /// Asks a leader for the offset below which its followers may remove tombstones and markers (rule 15).
 pub struct ReadCopiedEnd(pub PartitionId);
 
+/// Asks a leader what it remembers of the producers' batches below an offset, for a follower that will not copy those.
+pub struct ReadProducerState {
+    pub partition: PartitionId,
+    pub below: Offset,
+}
+
 structs! {
     DescribeReplicas { image_version, partitions };
     ReplicaReport {
         partition, node, broker_epoch, leader_epoch, reached_epoch, start, end, high_watermark, size_bytes, has_aborts,
-        last_stable_offset, clients_at_end,
+        last_stable_offset, clients_at_end, local_start,
     };
     ClientKey(checksum);
     DescribeLogDir;
@@ -102,6 +110,7 @@ structs! {
     CheckLog(partition);
     ReadBatches { partition, offsets, max_bytes };
     ReadCopiedEnd(partition);
+    ReadProducerState { partition, below };
 }
 
 impl Peers {

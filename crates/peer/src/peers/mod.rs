@@ -48,6 +48,7 @@ pub enum ServiceKind {
     Broker,
     Lag,
     Mirror,
+    Archive,
 }
 
 impl Peers {
@@ -113,6 +114,7 @@ impl ServiceKind {
             pb::peer_call::Service::Broker(_) => Self::Broker,
             pb::peer_call::Service::Lag(_) => Self::Lag,
             pb::peer_call::Service::Mirror(_) => Self::Mirror,
+            pb::peer_call::Service::Archive(_) => Self::Archive,
         }
     }
 }

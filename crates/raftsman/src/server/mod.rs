@@ -9,7 +9,7 @@ use std::thread;
 
 use anyhow::Context;
 use raftsman_metadata::{Address, Listener};
-use raftsman_node::Runtimes;
+use raftsman_node::{Runtimes, Stores};
 use tokio::runtime::{Builder, Runtime};
 use tracing::{error, info};
 
@@ -22,6 +22,7 @@ use crate::signals::{HANGUP_STATUS, StopSignals};
 
 /// With two threads for Raft, one can take heartbeats while the other applies a large change.
 const CONTROL_THREADS: usize = 2;
+const MAX_BUCKET_THREADS: usize = 4;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -104,9 +105,16 @@ fn serve(args: Args) -> anyhow::Result<i32> {
     // A scrape of thousands of partitions must hold up neither records nor heartbeats.
     let admin = runtime(Builder::new_multi_thread().thread_name("admin").worker_threads(1))?;
     let calls = runtime(Builder::new_multi_thread().thread_name("peer").worker_threads(1))?;
+    // Signing and encrypting uploads must not hold up records. A node with no bucket of its own seldom uses this.
+    let bucket_threads = if config.bucket_url()?.is_some() { threads.clamp(1, MAX_BUCKET_THREADS) } else { 1 };
+    let bucket = runtime(Builder::new_multi_thread().thread_name("bucket").worker_threads(bucket_threads))?;
     let mut signals = main.block_on(async { StopSignals::new() })?;
-    let runtimes =
-        Runtimes { control: control.handle().clone(), calls: calls.handle().clone(), admin: admin.handle().clone() };
+    let runtimes = Runtimes {
+        control: control.handle().clone(),
+        calls: calls.handle().clone(),
+        admin: admin.handle().clone(),
+        stores: Stores::real(bucket.handle().clone()),
+    };
     main.block_on(raftsman_node::run(&config, &runtimes, signals.next()))?;
     Ok(if signals.has_hung_up() { HANGUP_STATUS } else { 0 })
 }

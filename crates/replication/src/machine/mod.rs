@@ -264,6 +264,12 @@ impl<W> ReplicaMachine<W> {
         matches!(self.role, Role::Offline)
     }
 
+    /// The log of a replica that is about to lead has been emptied, and begins again where the bucket's records end.
+    pub fn handle_restart(&mut self, offset: Offset) {
+        self.change_role(Role::Leaderless);
+        self.high_watermark = offset;
+    }
+
     fn change_role(&mut self, role: Role) {
         // Waiters outlive a change to the very next epoch, since no other node can have led in between (rule 2).
         let leads_on =

@@ -20,12 +20,15 @@ async fn connected() -> (Connection, Socket) {
 }
 
 /// A range in the middle of a new file, and the bytes in it.
-fn records(length: usize) -> (FileRange, Bytes) {
+fn records(length: usize) -> (RecordRange, Bytes) {
     let mut contents = vec![0; length + 20];
     fastrand::Rng::with_seed(length as u64).fill(&mut contents);
     let file = File::create(tempfile::NamedTempFile::new().unwrap().path()).unwrap();
     file.write_all_at(&contents, 0).unwrap();
-    (FileRange { file: Arc::new(file), position: 10, length }, Bytes::from(contents).slice(10..10 + length))
+    (
+        RecordRange { source: crate::RecordSource::File(Arc::new(file)), position: 10, length },
+        Bytes::from(contents).slice(10..10 + length),
+    )
 }
 
 fn reply_of(partitions: Vec<FetchedPartition>) -> FetchReply {
@@ -33,7 +36,7 @@ fn reply_of(partitions: Vec<FetchedPartition>) -> FetchReply {
     FetchReply { topics: vec![topic], ..FetchReply::default() }
 }
 
-fn holding(range: &FileRange) -> FetchedPartition {
+fn holding(range: &RecordRange) -> FetchedPartition {
     FetchedPartition { records: vec![range.clone()], ..FetchedPartition::new(0) }
 }
 
@@ -57,7 +60,10 @@ async fn every_version_carries_the_fields_that_it_has() {
         aborted_transactions: Some(vec![AbortedTransaction { producer: ProducerId(5), first_offset: Offset(15) }]),
         diverging_epoch: Some(EpochEnd { epoch: LeaderEpoch(6), end_offset: Offset(25) }),
         current_leader: Some(CurrentLeader { id: NodeId(1), epoch: LeaderEpoch(7) }),
-        records: vec![FileRange { length: 100, ..range.clone() }, FileRange { position: 110, length: 200, ..range }],
+        records: vec![
+            RecordRange { length: 100, ..range.clone() },
+            RecordRange { position: 110, length: 200, ..range },
+        ],
     };
     let reply = FetchReply {
         error: Some(ResponseError::FetchSessionIdNotFound),
@@ -122,7 +128,10 @@ async fn many_small_ranges_take_little_memory_and_arrive_whole() {
 async fn a_file_that_turns_out_short_is_an_error() {
     let ((_client, mut server), mut outbox) = (connected().await, Outbox::default());
     let [small, large] = [100, 40_000].map(|length| records(length).0);
-    [&small, &large].iter().for_each(|range| range.file.set_len(50).unwrap());
+    for range in [&small, &large] {
+        let crate::RecordSource::File(file) = &range.source else { unreachable!("it was made from a file") };
+        file.set_len(50).unwrap();
+    }
 
     let refused = outbox.push_fetch(1, 17, &reply_of(vec![holding(&large), holding(&small)]));
     assert_eq!((refused.unwrap_err().kind(), outbox.len()), (io::ErrorKind::UnexpectedEof, 0));

@@ -330,6 +330,7 @@ fn set_topic(image: &mut Image, name: &str, partitions: usize) {
             configs: Default::default(),
             min_insync_replicas: 1,
             partitions: vec![Arc::default(); partitions],
+            restoring_from: None,
         }))),
     }
 }

@@ -1,4 +1,4 @@
-//! Offsets that a mirror has read from the same group in another cluster.
+//! Offsets that a mirror has read from the same group in another cluster, or a restore from a backup.
 
 use std::collections::BTreeSet;
 use std::time::Duration;
@@ -25,7 +25,7 @@ pub struct MirroredOffset<'a> {
 }
 
 impl Shard {
-    /// Takes over the offsets that the source had at `read_at`, in the topics that are still mirrored. Returns whether the
+    /// Takes over the offsets that the source had at `read_at`, in the topics that are still being copied. Returns whether the
     /// group now has them all: it keeps its own in a topic that it is active in here, and none that was committed here
     /// moves back.
     pub fn handle_mirrored_offsets(
@@ -51,18 +51,21 @@ fn take_over(
     let is_active = activity(group, ctx.now.wall);
     let (mut due, mut has_all) = (Vec::new(), true);
     for &MirroredOffset { partition: id, offset, metadata } in offsets {
-        let Some(topic) = ctx.image.topic(id.topic).filter(|topic| ctx.image.is_mirrored(&topic.name)) else {
+        let Some(topic) = ctx.image.topic(id.topic) else { continue };
+        // No member can have read a topic that is being restored.
+        let is_restoring = topic.restoring_from.is_some();
+        if !is_restoring && !ctx.image.is_mirrored(&topic.name) {
             continue;
-        };
+        }
         let held = group.offsets.get(&topic.name, id.index);
         let is_same = held.is_some_and(|held| held.offset == offset && *held.metadata == *metadata);
         let may_replace =
             |held: &CommittedOffset| if held.is_mirrored { held.at <= read_at } else { held.offset < offset };
         // An offset that never changes is written again, or it would expire here while the source keeps it.
         let is_ageing = held.is_some_and(|held| read_at.since(held.at) > ctx.config.offsets_retention / 2);
-        if is_active(&topic.name) || !held.is_none_or(may_replace) {
+        if !is_restoring && (is_active(&topic.name) || !held.is_none_or(may_replace)) {
             has_all &= is_same;
-        } else if !is_same || is_ageing {
+        } else if !is_same || is_ageing || is_restoring {
             let (metadata, topic_id) = (metadata.into(), Some(id.topic));
             let committed = CommittedOffset {
                 offset,

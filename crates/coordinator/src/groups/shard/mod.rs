@@ -160,6 +160,12 @@ impl Shard {
         Response::once_committed(self.groups.get(group).map_or(Offsets::NONE, |group| &group.offsets))
     }
 
+    /// The offsets of every group that has any.
+    pub fn all_offsets(&self) -> Response<impl Iterator<Item = (&str, &Offsets)>> {
+        let all = self.groups.iter().map(|(id, group)| (&**id, &group.offsets));
+        Response::once_committed(all.filter(|(_, offsets)| !offsets.is_empty()))
+    }
+
     pub fn describe(&self, group: &str) -> Response<Option<GroupDescription>> {
         let describe = |(id, group): (_, &Group)| match group.membership.as_consumer_group() {
             Some(group) => group.describe(id, &self.config.consumer, &self.image),

@@ -1,0 +1,101 @@
+//! Making sure that the bucket at this broker's URL is the cluster's own, before anything is written there.
+//!
+//! That refuses a second cluster at the same prefix. It also refuses a `file://` path that the brokers do not share, or
+//! that is not mounted, where uploaded records would be lost at the next failover.
+
+use raftsman_bucket::{Bucket, BucketOwner, ClusterDir, Purpose};
+use raftsman_decisions::ClaimBucket;
+use raftsman_host::random;
+use raftsman_ids::ClaimId;
+use raftsman_metadata::{BucketClaim, Image};
+use tracing::info;
+
+use crate::context::Context;
+use crate::error::{Error, Result};
+
+/// How many objects that the image names are looked for, to recognise a directory that has lost its `owner`.
+const OBJECTS_SOUGHT: usize = 8;
+
+impl Context {
+    /// The cluster's directory, once its `owner` has been read there. The coordinator claims one if there is none.
+    pub(crate) async fn own_dir(&self) -> Result<ClusterDir> {
+        let bucket = &self.storage()?.bucket;
+        if let Some(dir) = find(bucket, &self.image()).await? {
+            return Ok(dir);
+        }
+        let _claiming = self.claiming.lock().await;
+        let image = self.cluster().controller.fresh_image().await?;
+        match find(bucket, &image).await? {
+            Some(dir) => Ok(dir),
+            None if self.is_coordinator(&image) => self.claim(bucket, &image).await,
+            None if written_claim(&image).is_none() => Err(Error::Overtaken("the bucket has yet to be claimed".into())),
+            None => Err(Error::unavailable(not_ours(bucket))),
+        }
+    }
+
+    async fn claim(&self, bucket: &Bucket, image: &Image) -> Result<ClusterDir> {
+        let (earlier, url) = (image.bucket().claim.as_ref(), bucket.url().to_string());
+        let clusters = bucket.clusters().await?;
+        let is_ours = |dir: &ClusterDir| earlier.is_some_and(|claim| claim.id == dir.claim);
+        if let Some(other) = clusters.first().filter(|_| !clusters.iter().any(is_ours)) {
+            let owner = other.owner().await.map_or(String::new(), |owner| format!(", {}", owner.cluster_id));
+            let advice = "give this cluster a prefix of its own in remote.storage.url";
+            return Err(Error::invalid(format!("{url} belongs to another cluster{owner}; {advice}")));
+        }
+        if let Some(earlier) = earlier
+            && !may_take_up(&bucket.cluster(earlier.id), image, earlier.url == url).await?
+        {
+            return Err(Error::unavailable(not_ours(bucket)));
+        }
+        let submit = |id, nonce| self.cluster().submit(ClaimBucket(BucketClaim { id, url: url.clone(), nonce }));
+        // The id is decided first, so that no directory is ever left which the cluster would take for another's.
+        if earlier.is_none() {
+            submit(ClaimId::random(), 0).await?;
+        }
+        let claim = self.image().bucket().claim.as_ref().map(|claim| claim.id);
+        let dir = bucket.cluster(claim.ok_or_else(|| Error::Overtaken("the claim was not recorded".into()))?);
+        let nonce = random::u64().max(1);
+        dir.put_owner(&BucketOwner { cluster_id: self.cluster().cluster_id.clone(), nonce }).await?;
+        submit(dir.claim, nonce).await?;
+        info!("the cluster keeps its objects in {url}, under cluster-{}", dir.claim);
+        Ok(dir)
+    }
+}
+
+pub(crate) fn written_claim(image: &Image) -> Option<&BucketClaim> {
+    image.bucket().claim.as_ref().filter(|claim| claim.nonce != 0)
+}
+
+async fn find(bucket: &Bucket, image: &Image) -> Result<Option<ClusterDir>> {
+    let Some(claim) = written_claim(image) else { return Ok(None) };
+    let dir = bucket.cluster(claim.id);
+    match dir.owner().await {
+        Err(error) if error.is_loss() => Ok(None),
+        owner => Ok((owner?.nonce == claim.nonce).then_some(dir)),
+    }
+}
+
+/// Whether a directory without the right `owner` may become the cluster's: it has objects that the image names, or else
+/// nothing would be lost. Backups alone do not keep a cluster from moving to a new URL.
+async fn may_take_up(dir: &ClusterDir, image: &Image, is_same_url: bool) -> Result<bool> {
+    let tiered = image.partitions().filter_map(|(_, id, partition)| Some((id, partition.remote.as_ref()?.manifest?)));
+    let (tiered, backup) = (Vec::from_iter(tiered.take(OBJECTS_SOUGHT)), image.bucket().last_backup.as_ref());
+    for (partition, manifest) in &tiered {
+        if dir.partition(*partition).list(Purpose::Tier).await?.manifests.contains(manifest) {
+            return Ok(true);
+        }
+    }
+    Ok(match backup.filter(|_| is_same_url) {
+        _ if !tiered.is_empty() => false,
+        Some(backup) => dir.backups().await?.contains(&backup.id),
+        None => true,
+    })
+}
+
+fn not_ours(bucket: &Bucket) -> String {
+    format!(
+        "{} does not have this cluster's objects; every broker must reach the same bucket, so a file:// path must be \
+         shared and mounted",
+        bucket.url()
+    )
+}

@@ -1,0 +1,144 @@
+//! Deleting the objects that neither a partition's tier nor a kept backup names.
+//!
+//! No clock takes part. Each object is named for the image version at which its upload began. A sweep first has the
+//! controller void all uploads that began before some version, and takes only objects from before that. So what it finds
+//! unnamed can never be named again, however long it takes to delete it.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::{Duration, Instant};
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use raftsman_bucket::{BucketError, ClusterDir, PartitionDir, Purpose, SegmentName};
+use raftsman_decisions::TakeBucketTurn;
+use raftsman_host::time;
+use raftsman_ids::PartitionId;
+use raftsman_metadata::{BackedUpPartition, Image, ObjectId};
+
+use crate::backup::catalog::{self, Backup};
+use crate::context::Context;
+use crate::error::{Error, Result};
+use crate::transfer::AT_ONCE;
+
+/// How often every directory is looked at. In between, only those of the partitions whose manifests have changed are.
+const FULL_INTERVAL: Duration = Duration::from_hours(1);
+
+#[derive(Default)]
+pub(crate) struct Sweeper {
+    /// What each kept backup names. A backup never changes, so it is read once.
+    backups: BTreeMap<String, BTreeMap<PartitionId, BackedUpPartition>>,
+    /// Each partition's manifest at the last sweep.
+    manifests: BTreeMap<PartitionId, ObjectId>,
+    /// The directories that were left with objects that may yet have to go.
+    unfinished: BTreeSet<(PartitionId, Purpose)>,
+    last_full: Option<Instant>,
+}
+
+impl Sweeper {
+    /// Has the next sweep look everywhere, since a backup has gone or failed.
+    pub(crate) fn want_full(&mut self) {
+        self.last_full = None;
+    }
+
+    pub(crate) async fn sweep(&mut self, cx: &Context) -> Result<()> {
+        let is_full = self.last_full.is_none_or(|last| time::since(last) >= FULL_INTERVAL);
+        if !is_full && self.unfinished.is_empty() && manifests(&cx.image()) == self.manifests {
+            return Ok(());
+        }
+        let (dir, image) = (&cx.own_dir().await?, &take_turn(cx).await?);
+        self.read_backups(dir, image).await?;
+        let current = manifests(image);
+        let changed =
+            current.keys().chain(self.manifests.keys()).filter(|id| current.get(id) != self.manifests.get(id));
+        self.unfinished.extend(Vec::from_iter(changed.map(|id| (*id, Purpose::Tier))));
+        if is_full {
+            let listings = Vec::from_iter(dir.topics().await?.into_iter().map(|topic| dir.partitions(topic)));
+            let partitions: Vec<_> = stream::iter(listings).buffer_unordered(AT_ONCE).try_concat().await?;
+            self.unfinished.extend(partitions.into_iter().flat_map(|id| [(id, Purpose::Tier), (id, Purpose::Backup)]));
+            self.last_full = Some(time::now());
+        }
+        self.manifests = current;
+
+        let (this, horizon) = (&*self, image.bucket().horizon);
+        let sweeps = this.unfinished.iter().map(async |&(id, purpose)| {
+            ((id, purpose), this.sweep_dir(&dir.partition(id), id, purpose, horizon).await)
+        });
+        let outcomes: Vec<_> = stream::iter(Vec::from_iter(sweeps)).buffer_unordered(AT_ONCE).collect().await;
+        self.unfinished = outcomes.iter().filter(|(_, is_done)| *is_done != Ok(true)).map(|(dir, _)| *dir).collect();
+        Ok(outcomes.into_iter().try_for_each(|(_, outcome)| outcome.map(drop))?)
+    }
+
+    /// Learns what the kept backups name. One that cannot be read might name anything, so then nothing is swept.
+    async fn read_backups(&mut self, dir: &ClusterDir, image: &Image) -> Result<()> {
+        let last = image.bucket().last_backup.as_ref().map(|last| last.id.clone());
+        let kept = BTreeSet::from_iter(catalog::ids(dir).await?.into_iter().chain(last));
+        self.backups.retain(|id, _| kept.contains(id));
+        for id in kept {
+            if !self.backups.contains_key(&id) {
+                let backup = Backup::read(dir, &id).await.map_err(|error| match error.is_loss() {
+                    true => Error::invalid(format!("{error}; put it back, or run `raftsman backup delete {id}`")),
+                    false => error.into(),
+                })?;
+                self.backups.insert(id, backup.partitions.into_iter().map(|one| (one.partition, one)).collect());
+            }
+        }
+        Ok(())
+    }
+
+    /// Sweeps one directory, and returns whether it left only what is named.
+    async fn sweep_dir(
+        &self,
+        dir: &PartitionDir,
+        id: PartitionId,
+        purpose: Purpose,
+        horizon: u64,
+    ) -> Result<bool, BucketError> {
+        let listed = dir.list(purpose).await?;
+        let (mut manifests, mut segments) =
+            (BTreeSet::from_iter(listed.manifests), BTreeSet::from_iter(listed.segments));
+        let tier = self.manifests.get(&id).filter(|_| purpose == Purpose::Tier);
+        if let Some(tier) = tier {
+            manifests.remove(tier);
+            dir.manifest(Purpose::Tier, *tier)
+                .await?
+                .segments
+                .iter()
+                .for_each(|named| _ = segments.remove(&named.name()));
+        }
+        let mut read = BTreeSet::new();
+        for kept in self.backups.values().filter_map(|backup| backup.get(&id)) {
+            let Some(manifest) = kept.manifest else { continue };
+            manifests.remove(&manifest);
+            // A backup names only segments that have some of its offsets, so most manifests need not be read.
+            let may_name = |segment: &SegmentName| segment.base < kept.end && kept.start < segment.end;
+            if segments.iter().any(may_name) && read.insert(manifest) {
+                dir.manifest(Purpose::Backup, manifest)
+                    .await?
+                    .segments
+                    .iter()
+                    .for_each(|named| _ = segments.remove(&named.name()));
+            }
+        }
+
+        let (manifests, young_manifests): (Vec<_>, Vec<_>) = manifests.into_iter().partition(|id| id.version < horizon);
+        let (segments, young_segments): (Vec<_>, Vec<_>) = segments.into_iter().partition(|it| it.id.version < horizon);
+        if !manifests.is_empty() {
+            dir.delete_manifests(purpose, &manifests).await?;
+        }
+        let deletions = Vec::from_iter(segments.into_iter().map(|segment| dir.delete_segment(segment)));
+        stream::iter(deletions).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
+        Ok(young_manifests.is_empty() && young_segments.is_empty())
+    }
+}
+
+/// Voids the uploads that no broker still runs, and returns an image in which no backup has begun since.
+async fn take_turn(cx: &Context) -> Result<Image> {
+    let before = cx.image();
+    let reports = cx.peers().report_bucket(&before).await.into_values().flatten();
+    let horizon = reports.map(|report| report.oldest_upload).fold(before.version(), u64::min);
+    let turn = cx.cluster().submit(TakeBucketTurn { horizon }).await?;
+    Some(cx.image()).filter(|image| image.bucket().turn == turn).ok_or(Error::Overtaken("another broker sweeps".into()))
+}
+
+fn manifests(image: &Image) -> BTreeMap<PartitionId, ObjectId> {
+    image.partitions().filter_map(|(_, id, partition)| Some((id, partition.remote.as_ref()?.manifest?))).collect()
+}

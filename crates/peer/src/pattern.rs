@@ -1,0 +1,40 @@
+//! The regular expressions by which a call chooses topics or groups.
+
+use regex_lite::{Regex, RegexBuilder};
+
+use crate::failure::Failure;
+
+/// The most memory for an expression. A list of thousands of names fits.
+const MAX_COMPILED_BYTES: usize = 4 << 20;
+
+/// A regular expression that must match a whole name.
+#[derive(Clone)]
+pub struct Pattern(Regex);
+
+impl Pattern {
+    pub fn new(expression: &str) -> Result<Self, Failure> {
+        let compile = |text: &str| RegexBuilder::new(text).size_limit(MAX_COMPILED_BYTES).build();
+        // Alone first, or a stray bracket could close the group around it.
+        let whole = compile(expression).and_then(|_| compile(&format!("^(?s:{expression})$")));
+        whole.map(Self).map_err(|error| Failure::Invalid(format!("{expression:?} is no regular expression: {error}")))
+    }
+
+    pub fn matches(&self, name: &str) -> bool {
+        self.0.is_match(name)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_matches_whole_names() {
+        let pattern = Pattern::new("orders|pay.*").unwrap();
+        assert_eq!(
+            ["orders", "orders2", "payments", "repay"].map(|name| pattern.matches(name)),
+            [true, false, true, false]
+        );
+        assert!(Pattern::new("a)|(b").is_err());
+    }
+}
