@@ -201,3 +201,40 @@ tests:
           - {labels: '{alertname="RaftsmanMirrorStopped",mirror="truncated"}', value: 1}
           - {labels: '{alertname="RaftsmanMirrorBehind",mirror="cut-off"}', value: 1}
           - {labels: '{alertname="RaftsmanMirrorBehind",mirror="denied"}', value: 1}
+
+  - name: the bucket's troubles fire for their own node only
+    interval: 1m
+    input_series:
+      - {series: 'raftsman_bucket_working{instance="refused"}', values: 0x20}
+      - {series: 'raftsman_bucket_working{instance="steady"}', values: 1x17 0x2}
+      - {series: 'raftsman_bucket_upload_lag_seconds{instance="slow"}', values: 0+60x20}
+      - {series: 'raftsman_bucket_upload_lag_seconds{instance="steady"}', values: 30x20}
+      # With no schedule, an old backup is not overdue.
+      - {series: 'raftsman_backup_last_timestamp_seconds{instance="steady"}', values: 0x20}
+      - {series: 'raftsman_backup_last_damaged{instance="steady"}', values: 0x20}
+    promql_expr_test:
+      - expr: count by (alertname, instance) (ALERTS{alertstate="firing"})
+        eval_time: 20m
+        exp_samples:
+          - {labels: '{alertname="RaftsmanBucketFailing",instance="refused"}', value: 1}
+          - {labels: '{alertname="RaftsmanUploadLagging",instance="slow"}', value: 1}
+
+  - name: a backup is overdue or damaged, through a failover, until the next is taken
+    interval: 1m
+    input_series:
+      - {series: 'raftsman_backup_interval_seconds{instance="b"}', values: 600x40}
+      - {series: 'raftsman_backup_last_timestamp_seconds{instance="a"}', values: 0x28 stale}
+      - {series: 'raftsman_backup_last_timestamp_seconds{instance="b"}', values: _x29 0x5 2100x5}
+      - {series: 'raftsman_backup_last_damaged{instance="b"}', values: 0x29 1x4 0x5}
+    promql_expr_test:
+      - expr: count(ALERTS)
+        eval_time: 25m
+        exp_samples: []
+      - expr: count by (alertname) (ALERTS{alertstate="firing"})
+        eval_time: 32m
+        exp_samples:
+          - {labels: '{alertname="RaftsmanBackupOverdue"}', value: 1}
+          - {labels: '{alertname="RaftsmanBackupDamaged"}', value: 1}
+      - expr: count(ALERTS)
+        eval_time: 40m
+        exp_samples: []

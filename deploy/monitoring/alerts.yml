@@ -179,3 +179,39 @@ groups:
         annotations:
           summary: "Mirror {{ $labels.mirror }} is over five minutes behind, or cannot copy everything"
           description: "`raftsman mirror status` shows the lag, the time left and what holds it back."
+
+  - name: raftsman-bucket
+    rules:
+      - alert: RaftsmanBucketFailing
+        expr: raftsman_bucket_working == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.instance }} has a problem with the bucket"
+          description: "Writes and local reads go on. `raftsman backup status` names the cause."
+
+      - alert: RaftsmanUploadLagging
+        expr: raftsman_bucket_upload_lag_seconds > 10 * 60
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "Uploads from {{ $labels.instance }} are {{ $value | humanizeDuration }} behind"
+          description: "Its disk keeps what the bucket lacks, and fills meanwhile. `raftsman backup status` says more."
+
+      - alert: RaftsmanBackupOverdue
+        expr: |
+          time() - max(last_over_time(raftsman_backup_last_timestamp_seconds[1m]))
+            > 2 * max(raftsman_backup_interval_seconds) + 5 * 60
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "The last backup is {{ $value | humanizeDuration }} old"
+          description: "`raftsman backup status` shows why, and `raftsman backup create` takes one now."
+
+      - alert: RaftsmanBackupDamaged
+        expr: max(last_over_time(raftsman_backup_last_damaged[1m])) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: The last backup has failed a verification
+          description: "Take another with `raftsman backup create`."

@@ -20,6 +20,7 @@ pub(crate) fn image(partitions: Vec<Partition>) -> Image {
         configs: Configs::new(),
         min_insync_replicas: 2,
         partitions: partitions.into_iter().map(Arc::new).collect(),
+        restoring_from: None,
     })));
     image
 }

@@ -23,8 +23,8 @@ use crate::guard::AdminConnection;
 /// for itself.
 const MAX_CONNECTIONS: usize = 256;
 const ACCEPT_PAUSE: Duration = Duration::from_secs(1);
-/// How long a connection may go without a response. It is longer than any call takes, and than Prometheus's default
-/// scrape interval.
+/// How long a connection may go without a response. It is longer than Prometheus's default scrape interval, and than
+/// any call takes that does not keep its connection open.
 pub(crate) const MAX_IDLE: Duration = Duration::from_secs(90);
 
 /// A listener that closes connections over the limit at once, and idle ones in time.
@@ -126,7 +126,13 @@ impl LimitedStream {
             self.was_authenticated = true;
             self.extend_deadline();
         }
-        self.deadline.as_mut().poll(context).map(|()| Err(ErrorKind::TimedOut.into()))
+        while self.deadline.as_mut().poll(context).is_ready() {
+            if !self.connection.long_calls.any_lately() {
+                return Poll::Ready(Err(ErrorKind::TimedOut.into()));
+            }
+            self.extend_deadline();
+        }
+        Poll::Pending
     }
 }
 
@@ -191,6 +197,15 @@ mod tests {
         assert_eq!(served.read_u8().await.unwrap_err().kind(), ErrorKind::TimedOut);
         let flood = tokio::io::copy(&mut tokio::io::repeat(0), &mut served).await;
         assert_eq!(flood.unwrap_err().kind(), ErrorKind::TimedOut);
+    }
+
+    #[tokio::test]
+    async fn a_long_call_keeps_its_connection_until_it_ends() {
+        let (mut served, _client) = connection(Duration::from_millis(10)).await;
+        let call = served.connection.long_calls.begin();
+        assert!(tokio::time::timeout(Duration::from_millis(100), served.read_u8()).await.is_err());
+        drop(call);
+        assert_eq!(served.read_u8().await.unwrap_err().kind(), ErrorKind::TimedOut);
     }
 
     #[tokio::test]

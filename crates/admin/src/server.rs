@@ -12,6 +12,7 @@ use futures_util::FutureExt;
 use raftsman_controller::{Controller, NotReadyReason};
 use raftsman_host::net::TcpListener;
 use raftsman_rpc::admin::acl_service_server::{self, AclServiceServer};
+use raftsman_rpc::admin::backup_service_server::{self, BackupServiceServer};
 use raftsman_rpc::admin::cluster_service_server::{self, ClusterServiceServer};
 use raftsman_rpc::admin::group_service_server::{self, GroupServiceServer};
 use raftsman_rpc::admin::mirror_service_server::{self, MirrorServiceServer};
@@ -36,6 +37,7 @@ use crate::listener::{LimitedListener, MAX_IDLE};
 const SERVICES: &[&str] = &[
     "",
     acl_service_server::SERVICE_NAME,
+    backup_service_server::SERVICE_NAME,
     cluster_service_server::SERVICE_NAME,
     group_service_server::SERVICE_NAME,
     mirror_service_server::SERVICE_NAME,
@@ -74,6 +76,7 @@ pub async fn serve(
 
 fn guarded_routes(admin: &Admin, lag: Arc<Monitor>) -> io::Result<Router> {
     let services = Routes::new(AclServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(BackupServiceServer::new(Guarded))
         .add_service(GroupServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(MirrorServiceServer::new(Guarded))
         .add_service(ReassignmentServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))

@@ -6,7 +6,6 @@ use raftsman_ids::{NodeId, PartitionId, ProducerId, TopicId};
 
 use crate::acl::Acl;
 use crate::configs::Configs;
-use crate::settings::{Layers, REMOTE_STORAGE_ENABLE};
 use crate::{BucketState, Credentials, Feature, Level, Mirror, MirroredTopic, Node, Partition, RemoteLog, Topic};
 
 /// One step from an image to the next. Changes are what the Raft log holds.
@@ -62,7 +61,7 @@ pub enum Change {
 impl Change {
     /// The feature that the cluster's level must have, for every node to be able to read and apply this change.
     pub fn feature(&self) -> Option<Feature> {
-        let is_tiered = |configs: &Configs| Layers::new(&Configs::new()).topic(configs).flag(REMOTE_STORAGE_ENABLE);
+        let is_tiered = |configs: &Configs| configs.get("remote.storage.enable").is_some_and(|value| value == "true");
         match self {
             Self::CreateTopic(topic) if topic.restoring_from.is_some() || is_tiered(&topic.configs) => {
                 Some(Feature::BUCKET)

@@ -3,6 +3,7 @@
 mod acl;
 mod admin_client;
 mod arguments;
+mod backup;
 mod certs;
 #[cfg(feature = "client-commands")]
 mod client_commands;
@@ -60,6 +61,8 @@ enum Command {
     Transaction(transaction::Args),
     /// Copy another Kafka cluster into this one with every offset kept, and take over from it
     Mirror(mirror::Args),
+    /// Back the cluster up to its bucket, and restore it or some of its topics
+    Backup(backup::Args),
     /// Move partitions between brokers
     Reassign(reassign::Args),
     /// Remove a node from the cluster
@@ -91,6 +94,7 @@ fn main() -> ExitCode {
         Command::Group(args) => group::run(args),
         Command::Transaction(args) => transaction::run(args),
         Command::Mirror(args) => mirror::run(args),
+        Command::Backup(args) => backup::run(args),
         Command::Reassign(args) => reassign::run(args),
         Command::Node(args) => node::run(args),
         Command::User(args) => user::run(args),
@@ -138,6 +142,13 @@ mod tests {
             "reassign cancel",
             "mirror create old --source a:1,b:2 --source-config client.properties --topics a.* --groups b --acls --dry-run",
             "mirror promote old --topics orders --force --command-config admin.properties",
+            "backup create --output json",
+            "backup list --from s3://b/p",
+            "backup verify",
+            "backup verify b1 --from file:///b",
+            "backup delete b1",
+            "backup status --watch",
+            "backup restore --from s3://b/p --backup b1 --topics a.*",
             "topic --tls-ca ca.pem list --tls-cert ann.pem --user ann --password-file f",
             "certs --dir d --host node1,::1 --host *.example.org --client ann@example.org --days 30",
             "user create ann --new-password-file - --user admin --password-file f",
@@ -182,10 +193,18 @@ mod tests {
             ("acl remove --allow ann --operation Fly --topic t", "DescribeConfigs"),
             ("certs --dir d --days 0", "--days"),
             ("topic alter t", "--delete-config"),
+            ("backup restore", "--from"),
+            ("backup list --from=", "--from"),
         ] {
             let refusal = refusal(line).unwrap_or_default();
             assert!(refusal.contains(cause), "{line}: {refusal}");
         }
+    }
+
+    #[test]
+    fn a_url_that_lacks_its_flag_is_not_repeated() {
+        let refusal = refusal("backup restore s3://key:hunter2@bucket").unwrap();
+        assert!(refusal.contains("--from") && !refusal.contains("hunter2"), "{refusal}");
     }
 
     #[test]

@@ -102,7 +102,9 @@ fn dashboard_panels() -> Vec<Value> {
 fn a_stalled_group_reaches_slack_and_mail_and_every_query_has_data() {
     require("prometheus --version");
     require("prometheus-alertmanager --version");
-    let (cluster, group) = (running(3, &[SHORT_WINDOW]), "<!channel>");
+    let bucket = tempfile::tempdir().unwrap();
+    let url = format!("remote.storage.url=file://{}", bucket.path().display());
+    let (cluster, group) = (running(3, &[SHORT_WINDOW, &url, "backup.interval.ms=3600000"]), "<!channel>");
     let ((slack, posts), (mail, mails)) = (fake_server(slack), fake_server(mail));
     let [prometheus, alertmanager] = [1, 2].map(|index| cluster.ports().spare(index));
     let _alertmanager = start_alertmanager(&cluster, alertmanager, slack, mail);
@@ -130,6 +132,8 @@ fn a_stalled_group_reaches_slack_and_mail_and_every_query_has_data() {
     let source = running(1, &[]);
     source.create_topic("mirrored", "1", &[]);
     cluster.run(&format!("mirror create m --source {}", source[1].kafka_address()));
+    cluster.create_topic("tiered", "1", &["remote.storage.enable=true"]);
+    cluster.run("backup create");
     let (panels, rules) = (dashboard_panels(), deployed("alerts.yml"));
     let targets = panels.iter().filter_map(|panel| panel["targets"].as_array()).flatten();
     let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != ':');

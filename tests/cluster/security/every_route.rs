@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use prost::Message;
 use prost_types::FileDescriptorSet;
 use raftsman_rpc::admin::acl_service_client::AclServiceClient as Acls;
+use raftsman_rpc::admin::backup_service_client::BackupServiceClient as Backups;
 use raftsman_rpc::admin::cluster_service_client::ClusterServiceClient as Nodes;
 use raftsman_rpc::admin::group_service_client::GroupServiceClient as Groups;
 use raftsman_rpc::admin::mirror_service_client::MirrorServiceClient as Mirrors;
@@ -116,6 +117,13 @@ fn calls() -> Vec<Probe> {
         call!(ALTER_CLUSTER, Mirrors.alter_mirror(AlterMirrorRequest)),
         call!(ALTER_CLUSTER, Mirrors.promote_mirror(PromoteMirrorRequest)),
         call!(ALTER_CLUSTER, Mirrors.delete_mirror(DeleteMirrorRequest)),
+        call!(SEE_CLUSTER, Backups.describe_bucket(DescribeBucketRequest)),
+        call!(SEE_CLUSTER, Backups.list_backups(ListBackupsRequest)),
+        call!(ALTER_CLUSTER, Backups.list_backups(ListBackupsRequest, url: "no URL")),
+        call!(ALTER_CLUSTER, Backups.create_backup(CreateBackupRequest)),
+        call!(ALTER_CLUSTER, Backups.verify_backup(VerifyBackupRequest)),
+        call!(ALTER_CLUSTER, Backups.restore_backup(RestoreBackupRequest)),
+        call!(ALTER_CLUSTER, Backups.delete_backup(DeleteBackupRequest)),
         call!(SEE_CLUSTER, Users.list_users(ListUsersRequest)),
         call!(ALTER_CLUSTER, Users.create_user(CreateUserRequest, name: "eve", password: "x")),
         call!(ALTER_CLUSTER, Users.set_password(SetPasswordRequest, name: "admin", password: "x")),

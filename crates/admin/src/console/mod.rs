@@ -2,6 +2,7 @@
 //!
 //! maud escapes all that it is given, and nothing here is marked as already escaped.
 
+mod bucket;
 mod chart;
 mod events;
 mod figures;

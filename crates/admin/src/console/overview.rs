@@ -1,4 +1,4 @@
-//! `/`: health, the nodes, throughput, reassignments and events.
+//! `/`: health, the nodes, throughput, reassignments, mirrors, the bucket and events.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use raftsman_rpc::admin::{Node, NodeRole, NodeState, Problem, ProblemKind, RaftM
 use super::chart::colour;
 use super::figures::{count, counted};
 use super::frame::{Page, Section, Tone, answered_by, badge, stat};
-use super::{Throughput, events, mirrors, reassignments, throughput};
+use super::{Throughput, bucket, events, mirrors, reassignments, throughput};
 use crate::admin::Admin;
 use crate::views::{self, nodes};
 
@@ -20,14 +20,14 @@ pub(crate) async fn show(State((admin, traffic)): State<(Admin, Arc<Throughput>)
     let (status, image) = (admin.controller.settled_status().await, admin.controller.image());
     let nodes = nodes::describe(&image, &status);
     let (ids, up) = (nodes.iter().map(|node| NodeId(node.id)).collect::<Vec<_>>(), nodes::up(&nodes));
-    let (problems, charts, moving, mirrored) = tokio::join!(
+    let (checked, charts, moving, mirrored) = tokio::join!(
         views::health::check(&admin, &image, &status),
         throughput::charts(&admin, &traffic, &ids, &up),
         views::reassignments::list(&admin, &image),
         views::mirrors::list(&admin, &image)
     );
     let live = html! {
-        (health(&problems, &image, up.len(), nodes.len()))
+        (health(&checked.problems, &image, up.len(), nodes.len()))
         div.grid {
             @for (index, node) in nodes.iter().enumerate() {
                 (card(node, index, (status.leader == Some(NodeId(node.id))).then_some(status.term)))
@@ -36,6 +36,7 @@ pub(crate) async fn show(State((admin, traffic)): State<(Admin, Arc<Throughput>)
         (charts)
         (reassignments::table(&moving))
         (mirrors::table(&mirrored))
+        @if let Some(bucket) = &checked.bucket { (bucket::card(bucket)) }
         (events::recent(&admin))
     };
     let cluster = admin.controller.cluster_id().map(|id| id.to_string()).unwrap_or_default();
@@ -65,7 +66,9 @@ fn health(problems: &[Problem], image: &Image, up: usize, nodes: usize) -> Marku
 pub(super) fn severity(kind: ProblemKind) -> Tone {
     use ProblemKind::*;
     match kind {
-        NoQuorum | PartitionOffline | PartitionUnderMinIsr | PartitionDamaged | DiskFull => Tone::Bad,
+        NoQuorum | PartitionOffline | PartitionUnderMinIsr | PartitionDamaged | DiskFull | RestoreUnfinished => {
+            Tone::Bad
+        }
         _ => Tone::Warning,
     }
 }

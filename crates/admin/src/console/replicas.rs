@@ -63,6 +63,9 @@ impl ReplicaMap {
 
     /// A badge with the worst problem among these partitions and, if they are several, how many have it.
     pub(super) fn health(&self, topic: &Topic, partitions: &[impl AsRef<Partition>]) -> Markup {
+        if topic.restoring_from.is_some() {
+            return badge(severity(ProblemKind::RestoreUnfinished), "restoring");
+        }
         let problems = partitions.iter().filter_map(|one| health::worst_problem(topic, one.as_ref(), &self.up));
         let problems: Vec<ProblemKind> = problems.map(|(kind, _)| kind).collect();
         let Some(&worst) = problems.iter().min() else {
@@ -105,7 +108,14 @@ pub(super) fn legend() -> Markup {
 mod tests {
     use super::ReplicaRole::*;
     use super::*;
-    use crate::fixture::{image, moving};
+    use crate::fixture::{image, moving, partition};
+
+    #[test]
+    fn a_topic_that_is_being_restored_does_not_look_whole() {
+        let map = ReplicaMap { image: image(vec![partition(&[1, 2], &[1, 2])]), up: [1, 2].map(NodeId).into() };
+        let topic = Topic { restoring_from: Some("b".into()), ..Topic::clone(map.image.topic_named("t").unwrap()) };
+        assert!(map.health(&topic, &topic.partitions).into_string().contains("restoring"));
+    }
 
     #[test]
     fn each_replica_has_its_role() {

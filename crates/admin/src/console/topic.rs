@@ -20,6 +20,7 @@ use crate::admin::Admin;
 use crate::caller::Caller;
 use crate::lookup::topic_named;
 use crate::views;
+use crate::views::bucket::{is_tiered, remote_bytes, remote_log};
 
 pub(crate) async fn show(
     State(admin): State<Admin>,
@@ -35,13 +36,16 @@ pub(crate) async fn show(
         tokio::join!(admin.replica_reports(&map.image, ids.to_vec()), views::reassignments::list(&admin, &map.image));
     moving.retain(|one| one.topic == name);
     let no_quorum = no_quorum(&admin).await;
+    let is_tiered = is_tiered(&admin, topic);
     let live = html! {
         (no_quorum)
+        @if let Some(backup) = &topic.restoring_from { (restoring(backup)) }
         dl.card.stats {
             (stat("Health", map.health(topic, &topic.partitions)))
             (stat("Partitions", count(all.len())))
             (stat("Replicas", topic.replication_factor()))
             (stat("Minimum in sync", topic.min_insync_replicas))
+            @if is_tiered { (stat("In the bucket", bytes(remote_bytes(topic)))) }
         }
         (reassignments::table(&moving))
         section.card {
@@ -52,11 +56,16 @@ pub(crate) async fn show(
                         th.number { "Epoch" }
                         th.number { "Start" }
                         th.number { "End" }
-                        th.number { "Size" }
+                        @if is_tiered {
+                            th.number { "Local start" }
+                            th.number { "Tiered end" }
+                            th.number { "Remote size" }
+                        }
+                        th.number { @if is_tiered { "Local size" } @else { "Size" } }
                         (map.broker_headings()) th { "Health" } th {}
                     }
                 }
-                tbody { @for id in ids { (row(&map, topic, *id, &reports)) } }
+                tbody { @for id in ids { (row(&map, topic, *id, &reports, is_tiered)) } }
             }
             (links)
         }
@@ -70,7 +79,19 @@ pub(crate) async fn show(
     Ok(Page { section: Section::Topics, title: name.clone(), head, live })
 }
 
-fn row(map: &ReplicaMap, topic: &Topic, id: PartitionId, reports: &ReplicaReports) -> Markup {
+fn restoring(backup: &str) -> Markup {
+    html! {
+        section.banner.(Tone::Bad) {
+            h2 { "Not fully restored" }
+            p {
+                "Clients can neither read nor write this topic until it has all of backup " code { (backup) } ". If "
+                code { "raftsman backup restore" } " has stopped, the same command resumes it."
+            }
+        }
+    }
+}
+
+fn row(map: &ReplicaMap, topic: &Topic, id: PartitionId, reports: &ReplicaReports, is_tiered: bool) -> Markup {
     let partition = &topic.partitions[id.index as usize];
     let led = partition.leader.and_then(|leader| reports.get(&(id, leader)));
     let behind = |node| led.zip(reports.get(&(id, node))).map_or(0, |(led, own)| led.high_watermark - own.end);
@@ -80,6 +101,11 @@ fn row(map: &ReplicaMap, topic: &Topic, id: PartitionId, reports: &ReplicaReport
             td.number { (partition.leader_epoch.0) }
             td.number { (count(led.map_or(-1, |led| led.start.0))) }
             td.number { (count(led.map_or(-1, |led| led.high_watermark.0))) }
+            @if is_tiered {
+                td.number { (count(led.map_or(-1, |led| led.local_start.0))) }
+                td.number { (count(remote_log(partition).map_or(-1, |remote| remote.end.0))) }
+                td.number { (bytes(remote_log(partition).map_or(0, |remote| remote.bytes))) }
+            }
             td.number { (bytes(led.map_or(-1, |led| led.size_bytes.cast_signed()))) }
             @for node in map.brokers() {
                 td.replica {

@@ -5,7 +5,7 @@ use maud::{Markup, html};
 use raftsman_ids::NodeId;
 use raftsman_metadata::Topic;
 
-use super::figures::count;
+use super::figures::{bytes, count};
 use super::frame::{Page, PageResult, Section, no_quorum, nothing, topic_link};
 use super::paging::Paging;
 use super::replicas::{ReplicaMap, legend};
@@ -13,6 +13,7 @@ use super::{Query, reassignments};
 use crate::admin::Admin;
 use crate::caller::Caller;
 use crate::views;
+use crate::views::bucket::remote_bytes;
 
 /// The most partitions that are drawn for one topic in the list. The topic's own page has the rest.
 const TILES_AT_MOST: usize = 64;
@@ -52,9 +53,14 @@ pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(pagin
 }
 
 fn row(map: &ReplicaMap, topic: &Topic) -> Markup {
+    let remote_bytes = remote_bytes(topic);
     html! {
         tr {
-            td { (topic_link(&topic.name)) @if topic.is_internal() { span.quiet { " internal" } } }
+            td {
+                (topic_link(&topic.name))
+                @if topic.is_internal() { span.quiet { " internal" } }
+                @if remote_bytes > 0 { span.quiet { " " (bytes(remote_bytes)) " in the bucket" } }
+            }
             td.number { (count(topic.partitions.len())) }
             td.number { (topic.replication_factor()) }
             @for node in map.brokers() { td { (tiles(map, topic, node)) } }

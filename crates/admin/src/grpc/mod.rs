@@ -1,6 +1,7 @@
 //! The gRPC services, one module each. They check no ACLs: every call reaches them through `guard`.
 
 mod acls;
+mod backups;
 mod cluster;
 mod groups;
 mod mirrors;

@@ -5,6 +5,7 @@ use raftsman_metadata::acl::AclOperation::{
     self, Alter, AlterConfigs, Create, Delete, Describe, DescribeConfigs, Read, Write,
 };
 use raftsman_rpc::admin::acl_service_server::AclService;
+use raftsman_rpc::admin::backup_service_server::BackupService;
 use raftsman_rpc::admin::cluster_service_server::ClusterService;
 use raftsman_rpc::admin::group_service_server::GroupService;
 use raftsman_rpc::admin::mirror_service_server::MirrorService;
@@ -16,6 +17,7 @@ use raftsman_rpc::admin::{self as api, *};
 use raftsman_security::Resource::{Cluster, Group, Topic, TransactionalId};
 use tonic::{Request, Status};
 
+use super::connection::keep_open;
 use crate::caller::Caller;
 use crate::grpc::{Events, Reply, Verifications, no_offsets};
 use crate::views;
@@ -25,12 +27,14 @@ use crate::views;
 pub(crate) struct Guarded;
 
 /// Implements the services from a table. Each row is a method, what it `needs` of the caller, and what the response
-/// then `hides`. A name in brackets is bound to the request or the response.
+/// then `hides`. A long call `holds` something while it runs. A name in brackets is bound to the request or the
+/// response.
 macro_rules! guard {
     (($caller:ident) $(
         $service:ident $(with $stream:ident = $items:ty)? {$(
             $method:ident($request:ty) -> $response:ty {
                 $(needs $(($asked:ident))?: $needs:expr,)?
+                $(holds: $holds:expr,)?
                 $(hides($answer:ident): $hides:expr,)?
             }
         )+}
@@ -44,6 +48,7 @@ macro_rules! guard {
                     $(let mut request = request; let $asked = request.get_mut();)?
                     $needs?;
                 )?
+                $(let _held = $holds(request.extensions());)?
                 let response = $service::$method(&$caller.admin, request).await?;
                 $(let mut response = response; let $answer = response.get_mut(); $hides;)?
                 Ok(response)
@@ -161,6 +166,31 @@ guard! {
         verify_mirror(VerifyMirrorRequest) -> Verifications { needs: caller.needs(Alter, Cluster), }
         promote_mirror(PromoteMirrorRequest) -> PromoteMirrorResponse { needs: caller.needs(Alter, Cluster), }
         delete_mirror(DeleteMirrorRequest) -> DeleteMirrorResponse { needs: caller.needs(Alter, Cluster), }
+    }
+
+    BackupService {
+        describe_bucket(DescribeBucketRequest) -> DescribeBucketResponse { needs: caller.needs(Describe, Cluster), }
+        // A URL makes the brokers read a place of the caller's choice, with their own credentials.
+        list_backups(ListBackupsRequest) -> ListBackupsResponse {
+            needs(asked): caller.needs(if asked.url.is_empty() { Describe } else { Alter }, Cluster),
+            holds: keep_open,
+        }
+        create_backup(CreateBackupRequest) -> CreateBackupResponse {
+            needs: caller.needs(Alter, Cluster),
+            holds: keep_open,
+        }
+        verify_backup(VerifyBackupRequest) -> VerifyBackupResponse {
+            needs: caller.needs(Alter, Cluster),
+            holds: keep_open,
+        }
+        delete_backup(DeleteBackupRequest) -> DeleteBackupResponse {
+            needs: caller.needs(Alter, Cluster),
+            holds: keep_open,
+        }
+        restore_backup(RestoreBackupRequest) -> RestoreBackupResponse {
+            needs: caller.needs(Alter, Cluster),
+            holds: keep_open,
+        }
     }
 
     UserService {

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use axum::extract::{ConnectInfo, Request, State};
 use axum::http::header::{AUTHORIZATION, ORIGIN};
-use axum::http::{HeaderValue, Method};
+use axum::http::{Extensions, HeaderValue, Method};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
@@ -16,6 +16,7 @@ use raftsman_security::{Identity, ListenerSecurity, Principal, RememberedLogin};
 use tokio::sync::Mutex;
 use tonic::Status;
 
+use super::long_calls::{LongCall, LongCalls};
 use crate::admin::Admin;
 use crate::caller::Caller;
 use crate::console::ErrorPage;
@@ -30,6 +31,7 @@ pub(crate) struct AdminConnection {
     /// guess passwords in parallel.
     login: Arc<Mutex<RememberedLogin>>,
     is_authenticated: Arc<AtomicBool>,
+    pub(crate) long_calls: Arc<LongCalls>,
 }
 
 /// Lets a request through with its [`Caller`], before any of its body is read.
@@ -54,10 +56,15 @@ pub(crate) async fn identify(
     }
 }
 
+/// Keeps a request's connection open, however long it is silent, until the result is dropped.
+pub(super) fn keep_open(request: &Extensions) -> Option<LongCall> {
+    request.get::<ConnectInfo<AdminConnection>>().map(|connection| connection.long_calls.begin())
+}
+
 impl AdminConnection {
     pub(crate) fn new(security: Arc<ListenerSecurity>, identity: Identity) -> Self {
         let is_authenticated = AtomicBool::new(!security.needs_identity() || !identity.principal.is_anonymous()).into();
-        Self { security, identity, login: Arc::default(), is_authenticated }
+        Self { security, identity, login: Arc::default(), is_authenticated, long_calls: Arc::default() }
     }
 
     /// Whether the client has shown the credentials that the listener requires, if any.

@@ -4,6 +4,7 @@
 //! from its coordinator, and the rest from the node with the lowest id that is up.
 
 mod broker;
+mod bucket;
 mod cluster;
 mod groups;
 mod mirrors;
@@ -36,15 +37,20 @@ struct Scrape {
     broker: Option<broker::BrokerMetrics>,
     groups: groups::GroupMetrics,
     mirrors: mirrors::MirrorMetrics,
+    bucket: bucket::BucketMetrics,
 }
 
 pub(crate) async fn scrape(State((admin, lag)): State<(Admin, Arc<Monitor>)>) -> Response {
     let permit = SCRAPE_PERMITS.acquire().await;
     let of_cluster = async {
         let cluster = cluster::ClusterMetrics::gather(&admin).await;
-        (partitions::PartitionMetrics::gather(&admin, cluster.reports_cluster()).await, cluster)
+        let (partitions, bucket) = tokio::join!(
+            partitions::PartitionMetrics::gather(&admin, cluster.reports_cluster()),
+            bucket::BucketMetrics::gather(&admin, cluster.reports_cluster())
+        );
+        (partitions, bucket, cluster)
     };
-    let ((partitions, cluster), broker, groups, mirrors) = tokio::join!(
+    let ((partitions, bucket, cluster), broker, groups, mirrors) = tokio::join!(
         of_cluster,
         broker::BrokerMetrics::gather(&admin),
         groups::GroupMetrics::gather(&lag),
@@ -52,7 +58,7 @@ pub(crate) async fn scrape(State((admin, lag)): State<(Admin, Arc<Monitor>)>) ->
     );
     let written = spawn_blocking(move || {
         let (_permit, mut registry, mut text) = (permit, Registry::default(), String::new());
-        registry.register_collector(Box::new(Scrape { cluster, partitions, broker, groups, mirrors }));
+        registry.register_collector(Box::new(Scrape { cluster, partitions, broker, groups, mirrors, bucket }));
         prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
         text
     });
@@ -67,6 +73,7 @@ impl Collector for Scrape {
         self.broker.iter().try_for_each(|broker| broker.write(page))?;
         self.groups.write(page)?;
         self.mirrors.write(page)?;
+        self.bucket.write(page)?;
         self.partitions.write(page)
     }
 }

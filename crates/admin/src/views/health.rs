@@ -9,17 +9,25 @@ use raftsman_ids::{NodeId, TopicPartition};
 use raftsman_metadata::{Image, Partition, Topic};
 use raftsman_peer::broker::{DescribeLogDir, LogDirHealth};
 use raftsman_peer::controller::CheckClock;
-use raftsman_rpc::admin::{Node, NodeRole, NodeState, Problem, ProblemKind, RaftMembership};
+use raftsman_rpc::admin::{CheckHealthResponse, Node, NodeRole, NodeState, Problem, ProblemKind, RaftMembership};
 
-use super::nodes;
+use super::{bucket, bucket_health, nodes};
 use crate::admin::Admin;
 
 /// How many partitions one problem names. A lost node can affect thousands.
 const NAMED_AT_MOST: usize = 10;
 const LOST_RECORDS: &str = "short of the stored high watermark, having lost committed records under write.caching=true";
 
-/// Every problem: those that the image and the quorum show, and those that nodes report of their disks and clocks.
-pub(crate) async fn check(admin: &Admin, image: &Image, status: &QuorumStatus) -> Vec<Problem> {
+/// Every problem, and the bucket if there is one.
+pub(crate) async fn check(admin: &Admin, image: &Image, status: &QuorumStatus) -> CheckHealthResponse {
+    let (mut problems, bucket) = tokio::join!(of_nodes(admin, image, status), bucket::describe_if_any(admin, image));
+    problems.extend(bucket_health::problems(&bucket));
+    let bucket = Some(bucket).filter(|bucket| !bucket.url.is_empty());
+    CheckHealthResponse { healthy: problems.is_empty(), problems, bucket }
+}
+
+/// The problems that the image and the quorum show, and those that nodes report of their disks and clocks.
+async fn of_nodes(admin: &Admin, image: &Image, status: &QuorumStatus) -> Vec<Problem> {
     let sick = admin.controller.sick_nodes();
     let mut problems: Vec<_> = sick.iter().filter_map(|(node, sickness)| sick_node(*node, *sickness)).collect();
     let is_reachable = |callee: &NodeId| sick.get(callee) != Some(&Sickness::Unreachable);

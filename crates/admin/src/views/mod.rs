@@ -1,5 +1,7 @@
 //! Descriptions of the cluster in the API's types, which the gRPC services, the console and the metrics share.
 
+pub(crate) mod bucket;
+pub(crate) mod bucket_health;
 pub(crate) mod configs;
 pub(crate) mod groups;
 pub(crate) mod health;

@@ -10,10 +10,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use anyhow::{anyhow, bail};
+use raftsman_metadata::Address;
 use raftsman_rpc::admin::WARNING_HEADER;
 use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tonic::metadata::MetadataMap;
+use tonic::transport::Endpoint;
 use tonic::{Code, Response, Status};
 
 use self::channel::Authorization;
@@ -28,6 +30,8 @@ use crate::{arguments, output};
 const HEAD_START: Duration = Duration::from_millis(250);
 /// A call may take longer than a node waits for an election, so that the node's own error arrives first.
 const CALL_TIMEOUT: Duration = Duration::from_secs(45);
+/// A long call has no timeout, so only pings tell of a node that is gone. They must outlast a busy node's pause.
+const LONG_CALL_SILENCE: Duration = Duration::from_secs(30);
 
 /// Where the admin API is, and how to get in.
 #[derive(Default, clap::Args)]
@@ -143,6 +147,27 @@ impl AdminClient {
                 node.address,
                 cause(&status)
             )
+        })
+    }
+
+    /// Chooses a node for a call that takes any time, and is made once. The call has a connection of its own, and
+    /// leaves this client free for others. `advice` follows the error if the call is broken off.
+    pub(crate) async fn long_call<T, F: AsyncFnOnce(Channel) -> Result<Response<T>, Status>>(
+        &mut self,
+        advice: String,
+        call: F,
+    ) -> anyhow::Result<impl Future<Output = anyhow::Result<T>> + use<T, F>> {
+        let address: Address = self.node().await?.address.parse()?;
+        let pinging = |endpoint: Endpoint| {
+            endpoint.http2_keep_alive_interval(LONG_CALL_SILENCE).keep_alive_timeout(LONG_CALL_SILENCE)
+        };
+        let channel = Channel::new(self.transport.connector.channel(&address, pinging), self.authorization.clone());
+        let has_login = self.authorization.has_login();
+        Ok(async move {
+            call(channel).await.map(Response::into_inner).map_err(|status| match outcome_is_unknown(&status) {
+                true => anyhow!("{address}: {}\n{advice}", cause(&status)),
+                false => Refusal::new(&status, has_login).into(),
+            })
         })
     }
 

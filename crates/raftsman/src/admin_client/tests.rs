@@ -40,7 +40,7 @@ impl ClusterService for Fake {
     async fn check_health(&self, _: Request<CheckHealthRequest>) -> Result<Response<CheckHealthResponse>, Status> {
         match self {
             Self::Failing => Err(Status::unavailable("stopping")),
-            _ => Ok(Response::new(CheckHealthResponse { healthy: *self == Self::Up, problems: Vec::new() })),
+            _ => Ok(Response::new(CheckHealthResponse { healthy: *self == Self::Up, ..Default::default() })),
         }
     }
 
@@ -108,6 +108,12 @@ async fn a_read_finds_the_best_node() {
         let answer = client_of(nodes).await.read(check_health).await;
         assert_eq!(answer.ok().map(|health| health.healthy), healthy, "{nodes:?}");
     }
+}
+
+#[tokio::test]
+async fn a_long_call_that_is_broken_off_goes_to_no_other_node() {
+    let call = client_of(&[Fake::Failing, Fake::Up]).await.long_call("resume it".into(), check_health).await.unwrap();
+    assert!(call.await.unwrap_err().to_string().ends_with("stopping\nresume it"));
 }
 
 #[tokio::test]

@@ -14,6 +14,7 @@ use raftsman_rpc::admin::{
 };
 
 use crate::admin_client::{self, AdminClient, Channel};
+use crate::backup;
 use crate::client_security::NO_RIGHT_HINT;
 use crate::output::{self, Output, commas, counted, or_else, table};
 
@@ -173,12 +174,13 @@ fn no_quorum_advice(cluster: &DescribeClusterResponse) -> String {
 
 fn health_text(health: &CheckHealthResponse) -> String {
     let headline = if health.healthy { "Healthy" } else { "Unhealthy" };
-    health.problems.iter().fold(headline.into(), |text, problem| text + "\n  " + &problem.message)
+    let text = health.problems.iter().fold(headline.into(), |text: String, problem| text + "\n  " + &problem.message);
+    health.bucket.iter().fold(text, |text, bucket| text + "\n" + &backup::figures(bucket))
 }
 
 #[cfg(test)]
 mod tests {
-    use raftsman_rpc::admin::Listener;
+    use raftsman_rpc::admin::{Bucket, Listener};
 
     use super::*;
 
@@ -209,6 +211,14 @@ mod tests {
                 "3     stopping  broker,controller  voter   -     0         0        n3:9092  -     -      0.3      1-3",
             ]
         );
+    }
+
+    #[test]
+    fn health_has_the_figures_of_a_bucket_only_if_there_is_one() {
+        let mut health = CheckHealthResponse { healthy: true, ..Default::default() };
+        assert_eq!(health_text(&health), "Healthy");
+        health.bucket = Some(Bucket { url: "s3://b".into(), ..Bucket::default() });
+        assert_eq!(health_text(&health), "Healthy\nBucket: s3://b  UploadLag: 0s (0 B)  LastBackup: none");
     }
 
     #[test]

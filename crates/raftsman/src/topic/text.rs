@@ -14,10 +14,18 @@ pub(super) fn describe(topic: &Topic, with_replicas: bool) -> String {
         ("Configs", commas(topic.configs.iter().map(|(key, value)| format!("{key}={value}")))),
         ("TopicId", topic.id.clone()),
     ])];
+    if !topic.restoring_from.is_empty() {
+        lines.push(format!(
+            "  NOT FULLY RESTORED from backup {}: clients can neither read nor write it. If `raftsman backup restore` \
+             has stopped, the same command resumes it.",
+            topic.restoring_from
+        ));
+    }
     for partition in &topic.partitions {
-        lines.push(format!("  {}", partition_line(&topic.name, partition)));
+        lines.push(format!("  {}", partition_line(topic, partition)));
         if with_replicas {
-            lines.extend(partition.replica_states.iter().map(|replica| format!("    {}", replica_line(replica))));
+            let line = |replica| format!("    {}", replica_line(replica, topic.tiered));
+            lines.extend(partition.replica_states.iter().map(line));
         }
     }
     if !topic.all_configs.is_empty() {
@@ -30,7 +38,14 @@ pub(super) fn list(listed: &ListTopicsResponse) -> String {
     let row = |topic: &TopicSummary| {
         [topic.name.clone(), topic.partition_count.to_string(), topic.replication_factor.to_string()]
     };
-    table(["TOPIC", "PARTITIONS", "REPLICATION-FACTOR"], listed.topics.iter().map(row))
+    if listed.topics.iter().all(|topic| topic.restoring_from.is_empty()) {
+        return table(["TOPIC", "PARTITIONS", "REPLICATION-FACTOR"], listed.topics.iter().map(row));
+    }
+    let with_state = |topic: &TopicSummary| {
+        let [name, partitions, replicas] = row(topic);
+        [name, partitions, replicas, if topic.restoring_from.is_empty() { "" } else { "restoring" }.into()]
+    };
+    table(["TOPIC", "PARTITIONS", "REPLICATION-FACTOR", "STATE"], listed.topics.iter().map(with_state))
 }
 
 pub(super) fn changed(verb: &str, name: &str, now: Option<&TopicSummary>) -> String {
@@ -40,9 +55,9 @@ pub(super) fn changed(verb: &str, name: &str, now: Option<&TopicSummary>) -> Str
     format!("{verb} topic {name}{}.", sizes.unwrap_or_default())
 }
 
-fn partition_line(topic: &str, partition: &Partition) -> String {
+fn partition_line(topic: &Topic, partition: &Partition) -> String {
     let always = [
-        ("Topic", topic.into()),
+        ("Topic", topic.name.clone()),
         ("Partition", partition.index.to_string()),
         ("Leader", or_else(partition.leader, "none")),
         ("Replicas", commas(&partition.replicas)),
@@ -51,21 +66,30 @@ fn partition_line(topic: &str, partition: &Partition) -> String {
         ("HighWatermark", or_else(partition.high_watermark, "unknown")),
     ];
     let eligible = (!partition.eligible.is_empty()).then(|| ("Elr", commas(&partition.eligible)));
-    fields(always.into_iter().chain(eligible))
+    let tiers = topic.tiered.then(|| {
+        [
+            ("LocalStart", or_else(partition.local_start_offset, "unknown")),
+            ("TieredEnd", or_else(partition.tiered_end_offset, "none")),
+            ("LocalBytes", or_else(partition.local_bytes, "unknown")),
+            ("RemoteBytes", partition.remote_bytes.to_string()),
+        ]
+    });
+    fields(always.into_iter().chain(eligible).chain(tiers.into_iter().flatten()))
 }
 
-fn replica_line(replica: &ReplicaState) -> String {
+fn replica_line(replica: &ReplicaState, is_tiered: bool) -> String {
     if !replica.reachable {
         return format!("Replica: {}  unreachable", replica.node);
     }
-    fields([
+    let always = [
         ("Replica", replica.node.to_string()),
         ("LeaderEpoch", replica.leader_epoch.to_string()),
         ("LogStart", replica.log_start_offset.to_string()),
         ("LogEnd", replica.log_end_offset.to_string()),
         ("HighWatermark", replica.high_watermark.to_string()),
         ("Bytes", replica.size_bytes.to_string()),
-    ])
+    ];
+    fields(always.into_iter().chain(is_tiered.then(|| ("LocalStart", replica.local_start_offset.to_string()))))
 }
 
 fn config_row(config: &ConfigEntry) -> [String; 3] {
@@ -87,6 +111,24 @@ fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_tiered_topic_shows_both_tiers() {
+        let (local_start_offset, tiered_end_offset, local_bytes, remote_bytes) = (5, 7, 30, 70);
+        let partition =
+            Partition { local_start_offset, tiered_end_offset, local_bytes, remote_bytes, ..Default::default() };
+        let topic = Topic { tiered: true, partitions: vec![partition], ..Default::default() };
+        assert!(describe(&topic, false).ends_with("LocalStart: 5  TieredEnd: 7  LocalBytes: 30  RemoteBytes: 70"));
+    }
+
+    #[test]
+    fn a_topic_that_is_being_restored_does_not_look_whole() {
+        let topic = Topic { restoring_from: "b".into(), ..Default::default() };
+        assert!(describe(&topic, false).contains("NOT FULLY RESTORED from backup b"));
+        let summary = |from: &str| TopicSummary { restoring_from: from.into(), ..Default::default() };
+        assert!(list(&ListTopicsResponse { topics: vec![summary(""), summary("b")] }).ends_with("restoring"));
+        assert!(!list(&ListTopicsResponse { topics: vec![summary("")] }).contains("STATE"));
+    }
 
     #[test]
     fn a_description_has_kafkas_shape() {

@@ -113,6 +113,7 @@ fn translate(happened: &Event) -> ClusterEvent {
         | Event::TopicGrown { topic, .. }
         | Event::TopicDeleted(topic)
         | Event::TopicPromoted(topic)
+        | Event::TopicRestored(topic)
         | Event::TopicConfigured { topic, .. } => of_topic(topic),
         Event::Partition { name, before, after } => ClusterEvent {
             partition: name.index,
@@ -127,6 +128,7 @@ fn translate(happened: &Event) -> ClusterEvent {
         | Event::LevelSet(_)
         | Event::MirrorCreated(_)
         | Event::MirrorDeleted(_)
+        | Event::BackupTaken(_)
         | Event::AclCreated(_)
         | Event::AclDeleted(_) => blank,
     }
@@ -152,6 +154,8 @@ fn kind(event: &Event) -> EventKind {
         Event::AclCreated(_) | Event::AclDeleted(_) => EventKind::AclChanged,
         Event::LevelSet(_) => EventKind::MetadataLevelChanged,
         Event::MirrorCreated(_) | Event::MirrorDeleted(_) | Event::TopicPromoted(_) => EventKind::MirrorChanged,
+        Event::BackupTaken(_) => EventKind::BackupTaken,
+        Event::TopicRestored(_) => EventKind::TopicRestored,
         Event::ManyPartitions { .. } => EventKind::ManyPartitionsChanged,
     }
 }

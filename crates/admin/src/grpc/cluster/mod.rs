@@ -43,8 +43,7 @@ impl ClusterService for Admin {
 
     async fn check_health(&self, _: Request<CheckHealthRequest>) -> Reply<CheckHealthResponse> {
         let status = self.controller.settled_status().await;
-        let problems = health::check(self, &self.controller.image(), &status).await;
-        Ok(Response::new(CheckHealthResponse { healthy: problems.is_empty(), problems }))
+        Ok(Response::new(health::check(self, &self.controller.image(), &status).await))
     }
 
     async fn watch_cluster(&self, request: Request<WatchClusterRequest>) -> Reply<Events> {

@@ -53,6 +53,7 @@ pub(super) async fn adopt(admin: &Admin, request: AdoptTopicRequest) -> Result<A
         partition_count: count,
         replication_factor: created.replication_factor as i32,
         internal: false,
+        restoring_from: String::new(),
     };
     let describe = |((partition, node), stray): ((i32, NodeId), StrayDirectory)| AdoptedDirectory {
         partition,

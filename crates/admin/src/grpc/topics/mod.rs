@@ -38,6 +38,7 @@ impl TopicService for Admin {
             partition_count: created.partitions as i32,
             replication_factor: created.replication_factor as i32,
             internal: false,
+            restoring_from: String::new(),
         };
         Ok(Response::new(CreateTopicResponse { topic: Some(topic), warnings: created.warnings }))
     }
@@ -57,13 +58,15 @@ impl TopicService for Admin {
         let topic = topic_named(&image, &request.name)?;
         let reports = self.replica_reports(&image, topic.partitions().map(|(id, _)| id).collect()).await;
         let warnings = self.quorum_warning().await.into_iter().chain(silent_leaders(topic, &reports)).collect();
-        let TopicSummary { name, id, replication_factor, internal, .. } = summary(topic);
+        let TopicSummary { name, id, replication_factor, internal, restoring_from, .. } = summary(topic);
         let topic = Topic {
             name,
             id,
             partitions: topic.partitions().map(|(id, partition)| describe(id, partition, &reports)).collect(),
             replication_factor,
             internal,
+            restoring_from,
+            tiered: views::bucket::is_tiered(self, topic),
             configs: topic.configs.clone(),
             all_configs: if request.include_all_configs {
                 views::configs::of_topic(self, &image, topic)
@@ -132,6 +135,7 @@ fn summary(topic: &metadata::Topic) -> TopicSummary {
         partition_count: topic.partitions.len() as i32,
         replication_factor: topic.replication_factor() as i32,
         internal: topic.is_internal(),
+        restoring_from: topic.restoring_from.clone().unwrap_or_default(),
     }
 }
 
@@ -144,6 +148,7 @@ fn silent_leaders(topic: &metadata::Topic, reports: &ReplicaReports) -> impl Ite
 
 fn describe(id: PartitionId, partition: &metadata::Partition, reports: &ReplicaReports) -> Partition {
     let of_leader = partition.leader.and_then(|leader| reports.get(&(id, leader)));
+    let remote = views::bucket::remote_log(partition);
     Partition {
         index: id.index,
         leader: partition.leader.map_or(-1, |leader| leader.0),
@@ -155,7 +160,16 @@ fn describe(id: PartitionId, partition: &metadata::Partition, reports: &ReplicaR
         high_watermark: of_leader.map_or(-1, |report| report.high_watermark.0),
         log_start_offset: of_leader.map_or(-1, |report| report.start.0),
         replica_states: partition.replicas.iter().map(|&node| replica_state(node, reports.get(&(id, node)))).collect(),
+        local_start_offset: of_leader.map_or(-1, local_start),
+        local_bytes: of_leader.map_or(-1, |report| report.size_bytes.cast_signed()),
+        tiered_end_offset: remote.map_or(-1, |remote| remote.end.0),
+        remote_bytes: remote.map_or(0, |remote| remote.bytes.cast_signed()),
     }
+}
+
+/// An older release reports no local start.
+fn local_start(report: &ReplicaReport) -> i64 {
+    report.local_start.max(report.start).0
 }
 
 fn replica_state(node: NodeId, report: Option<&ReplicaReport>) -> ReplicaState {
@@ -167,5 +181,6 @@ fn replica_state(node: NodeId, report: Option<&ReplicaReport>) -> ReplicaState {
         log_end_offset: report.map_or(-1, |report| report.end.0),
         high_watermark: report.map_or(-1, |report| report.high_watermark.0),
         size_bytes: report.map_or(-1, |report| report.size_bytes.cast_signed()),
+        local_start_offset: report.map_or(-1, local_start),
     }
 }
