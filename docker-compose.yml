@@ -7,6 +7,8 @@
 # The admin ports also serve the console and /metrics. `docker compose --profile monitoring up` adds Grafana at
 # 127.0.0.1:3000, Prometheus at 127.0.0.1:9090 and Alertmanager at 127.0.0.1:9095.
 #
+# `BUCKET_URL=s3://raftsman/demo docker compose --profile bucket up` adds an S3 server, for tiered topics and backups.
+#
 # KAFKA_PORT_1 to 3 and ADMIN_PORT_1 to 3 move the host's ports. There is no restart policy, so a node that you kill
 # stays down until `docker compose start`.
 
@@ -19,6 +21,11 @@ x-node: &node
 x-environment: &environment
   RAFTSMAN_VOTERS: 1@node1:9192,2@node2:9192,3@node3:9192
   RAFTSMAN_LISTEN: PLAINTEXT://0.0.0.0:9092,HOST://0.0.0.0:19092
+  RAFTSMAN_SET: remote.storage.url=${BUCKET_URL:-}
+  # These reach only the S3 server below, which has no port on the host.
+  AWS_ENDPOINT_URL: http://s3:9000
+  AWS_ACCESS_KEY_ID: &s3-user raftsman
+  AWS_SECRET_ACCESS_KEY: &s3-password only-for-this-demo
   # For `docker compose exec node1 raftsman ...`
   RAFTSMAN_BOOTSTRAP_SERVER: node1:9092,node2:9092,node3:9092
   RAFTSMAN_ADMIN: node1:9644,node2:9644,node3:9644
@@ -67,6 +74,19 @@ services:
     volumes:
       - node3:/data
 
+  s3:
+    profiles: [bucket]
+    image: minio/minio:RELEASE.2025-09-07T16-13-09Z
+    # A directory that is there at the start is a bucket.
+    entrypoint: [sh, -c, mkdir -p /data/raftsman && exec minio server /data]
+    environment:
+      MINIO_ROOT_USER: *s3-user
+      MINIO_ROOT_PASSWORD: *s3-password
+      MINIO_BROWSER: "off"
+      MINIO_UPDATE: "off"
+    volumes:
+      - s3:/data
+
   prometheus:
     profiles: [monitoring]
     image: prom/prometheus:v3.5.0
@@ -101,6 +121,7 @@ services:
       - ./deploy/monitoring/grafana/dashboards:/etc/grafana/dashboards:ro
 
 volumes:
+  s3:
   prometheus:
   node1:
   node2:
