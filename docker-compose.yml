@@ -76,7 +76,7 @@ services:
 
   s3:
     profiles: [bucket]
-    image: minio/minio:RELEASE.2025-09-07T16-13-09Z
+    image: minio/minio:RELEASE.2025-01-20T14-49-07Z
     # A directory that is there at the start is a bucket.
     entrypoint: [sh, -c, mkdir -p /data/raftsman && exec minio server /data]
     environment:

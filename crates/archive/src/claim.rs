@@ -3,6 +3,8 @@
 //! That refuses a second cluster at the same prefix. It also refuses a `file://` path that the brokers do not share, or
 //! that is not mounted, where uploaded records would be lost at the next failover.
 
+use std::collections::BTreeSet;
+
 use raftsman_bucket::{Bucket, BucketOwner, ClusterDir, Purpose};
 use raftsman_decisions::ClaimBucket;
 use raftsman_host::random;
@@ -13,7 +15,7 @@ use tracing::info;
 use crate::context::Context;
 use crate::error::{Error, Result};
 
-/// How many objects that the image names are looked for, to recognise a directory that has lost its `owner`.
+/// How many of the newest manifests must be there, in a directory that has moved or has lost its `owner`.
 const OBJECTS_SOUGHT: usize = 8;
 
 impl Context {
@@ -35,15 +37,10 @@ impl Context {
 
     async fn claim(&self, bucket: &Bucket, image: &Image) -> Result<ClusterDir> {
         let (earlier, url) = (image.bucket().claim.as_ref(), bucket.url().to_string());
-        let clusters = bucket.clusters().await?;
-        let is_ours = |dir: &ClusterDir| earlier.is_some_and(|claim| claim.id == dir.claim);
-        if let Some(other) = clusters.first().filter(|_| !clusters.iter().any(is_ours)) {
-            let owner = other.owner().await.map_or(String::new(), |owner| format!(", {}", owner.cluster_id));
-            let advice = "give this cluster a prefix of its own in remote.storage.url";
-            return Err(Error::invalid(format!("{url} belongs to another cluster{owner}; {advice}")));
-        }
+        let is_first = written_claim(image).is_none();
+        refuse_others(bucket, earlier.map(|claim| claim.id), is_first).await?;
         if let Some(earlier) = earlier
-            && !may_take_up(&bucket.cluster(earlier.id), image, earlier.url == url).await?
+            && !may_claim(&bucket.cluster(earlier.id), image, earlier.url == url).await?
         {
             return Err(Error::unavailable(not_ours(bucket)));
         }
@@ -56,10 +53,24 @@ impl Context {
         let dir = bucket.cluster(claim.ok_or_else(|| Error::Overtaken("the claim was not recorded".into()))?);
         let nonce = random::u64().max(1);
         dir.put_owner(&BucketOwner { cluster_id: self.cluster().cluster_id.clone(), nonce }).await?;
+        // Another cluster may have found the prefix empty at the same moment.
+        refuse_others(bucket, Some(dir.claim), is_first).await?;
         submit(dir.claim, nonce).await?;
         info!("the cluster keeps its objects in {url}, under cluster-{}", dir.claim);
         Ok(dir)
     }
+}
+
+/// Fails if the prefix has another cluster's directory, unless this cluster is established there too.
+async fn refuse_others(bucket: &Bucket, own: Option<ClaimId>, is_first_claim: bool) -> Result<()> {
+    let (ours, others): (Vec<_>, Vec<_>) = bucket.clusters().await?.into_iter().partition(|dir| Some(dir.claim) == own);
+    let Some(other) = others.first().filter(|_| is_first_claim || ours.is_empty()) else { return Ok(()) };
+    if let Some(withdrawn) = ours.first() {
+        withdrawn.delete_owner().await?;
+    }
+    let owner = other.owner().await.map_or(String::new(), |owner| format!(", {}", owner.cluster_id));
+    let advice = "give this cluster a prefix of its own in remote.storage.url";
+    Err(Error::invalid(format!("{} belongs to another cluster{owner}; {advice}", bucket.url())))
 }
 
 pub(crate) fn written_claim(image: &Image) -> Option<&BucketClaim> {
@@ -67,7 +78,10 @@ pub(crate) fn written_claim(image: &Image) -> Option<&BucketClaim> {
 }
 
 async fn find(bucket: &Bucket, image: &Image) -> Result<Option<ClusterDir>> {
-    let Some(claim) = written_claim(image) else { return Ok(None) };
+    // A copy of the directory has the same `owner`, and brokers must not upload to both.
+    let Some(claim) = written_claim(image).filter(|claim| claim.url == bucket.url().to_string()) else {
+        return Ok(None);
+    };
     let dir = bucket.cluster(claim.id);
     match dir.owner().await {
         Err(error) if error.is_loss() => Ok(None),
@@ -77,24 +91,23 @@ async fn find(bucket: &Bucket, image: &Image) -> Result<Option<ClusterDir>> {
 
 /// Whether a directory without the right `owner` may become the cluster's: it has objects that the image names, or else
 /// nothing would be lost. Backups alone do not keep a cluster from moving to a new URL.
-async fn may_take_up(dir: &ClusterDir, image: &Image, is_same_url: bool) -> Result<bool> {
-    let tiered = image.partitions().filter_map(|(_, id, partition)| Some((id, partition.remote.as_ref()?.manifest?)));
-    let (tiered, backup) = (Vec::from_iter(tiered.take(OBJECTS_SOUGHT)), image.bucket().last_backup.as_ref());
-    for (partition, manifest) in &tiered {
-        if dir.partition(*partition).list(Purpose::Tier).await?.manifests.contains(manifest) {
-            return Ok(true);
+async fn may_claim(dir: &ClusterDir, image: &Image, is_same_url: bool) -> Result<bool> {
+    let tiered = image.partitions().filter_map(|(_, id, partition)| Some((partition.remote.as_ref()?.manifest?, id)));
+    let tiered = BTreeSet::from_iter(tiered);
+    for (manifest, partition) in tiered.iter().rev().take(OBJECTS_SOUGHT) {
+        if !dir.partition(*partition).list(Purpose::Tier).await?.manifests.contains(manifest) {
+            return Ok(false);
         }
     }
-    Ok(match backup.filter(|_| is_same_url) {
-        _ if !tiered.is_empty() => false,
-        Some(backup) => dir.backups().await?.contains(&backup.id),
-        None => true,
-    })
+    match image.bucket().last_backup.as_ref().filter(|_| is_same_url && tiered.is_empty()) {
+        Some(backup) => Ok(dir.backups().await?.contains(&backup.id)),
+        None => Ok(true),
+    }
 }
 
 fn not_ours(bucket: &Bucket) -> String {
     format!(
-        "{} does not have this cluster's objects; every broker must reach the same bucket, so a file:// path must be \
+        "{} does not have this cluster's objects; every broker must have the same URL, and a file:// path must be \
          shared and mounted",
         bucket.url()
     )

@@ -113,13 +113,13 @@ impl Context {
         let mut problems = self.problems.lock();
         match (problems.remove(&job), &problem) {
             (None, Some(problem)) => warn!("{problem}"),
-            (Some(problem), None) => info!("this is no longer so: {problem}"),
+            (Some(problem), None) => info!("resolved: {problem}"),
             _ => {}
         }
         problems.extend(problem.map(|problem| (job, problem)));
     }
 
-    /// What does not work. A bucket that cannot be reached explains all the rest.
+    /// The jobs' problems. A bucket that cannot be reached explains all the rest.
     pub(crate) fn problems(&self) -> Vec<String> {
         let problems = self.problems.lock();
         problems.get(&Job::Access).map_or_else(|| problems.values().cloned().collect(), |cause| vec![cause.clone()])

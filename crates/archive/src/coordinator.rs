@@ -72,17 +72,27 @@ impl Coordinator {
         let dir = self.dir(url.as_deref()).await?;
         let ids = self.ids(&dir).await?;
         let check = backup::verify(&self.cx, &dir, catalog::choose(&ids, id.as_deref())?).await?;
-        let is_damaged = !check.faults.is_empty();
-        let is_news = |last: &LastBackup| last.is_damaged != is_damaged && last.id == check.backup.id;
-        if url.is_none() && self.cx.image().bucket().last_backup.as_ref().is_some_and(is_news) {
-            let _sweeper = self.sweeper.lock().await;
-            // A backup that was taken meanwhile names the same segments, and so has the same fault.
-            if let Some(last) = self.cx.image().bucket().last_backup.clone().filter(|last| is_damaged || is_news(last))
-            {
-                self.record(Some(LastBackup { is_damaged, ..last })).await?;
-            }
+        if url.is_none() {
+            self.note_check(&check).await?;
         }
         Ok(check)
+    }
+
+    /// Records whether the last backup is damaged, if the check was of that one and found otherwise than is recorded.
+    async fn note_check(&self, check: &BackupCheck) -> Result<()> {
+        let is_damaged = !check.faults.is_empty();
+        let last = || self.cx.image().bucket().last_backup.clone();
+        if last().is_none_or(|last| last.id != check.backup.id || last.is_damaged == is_damaged) {
+            return Ok(());
+        }
+        let _sweeper = self.sweeper.lock().await;
+        match last() {
+            // A backup that was taken meanwhile names the same segments, and so has the same fault.
+            Some(last) if is_damaged || last.id == check.backup.id => {
+                self.record(Some(LastBackup { is_damaged, ..last })).await
+            }
+            _ => Ok(()),
+        }
     }
 
     pub(crate) async fn delete(&self, id: &str) -> Result<()> {

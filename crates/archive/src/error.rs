@@ -3,6 +3,7 @@
 use std::io;
 
 use kafka_protocol::ResponseError;
+use raftsman_broker::WriteError;
 use raftsman_bucket::BucketError;
 use raftsman_decisions::{Cause, Refusal};
 use raftsman_peer::Failure;
@@ -62,5 +63,11 @@ impl From<Error> for Failure {
             }
             Error::Bucket(_) => Self::Invalid(error.to_string()),
         }
+    }
+}
+
+impl From<WriteError> for Error {
+    fn from(WriteError { code, message }: WriteError) -> Self {
+        Self::unavailable(message.unwrap_or_else(|| code.to_string()))
     }
 }

@@ -11,7 +11,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use raftsman_bucket::{BucketError, ClusterDir, PartitionDir, Purpose, SegmentName};
 use raftsman_decisions::TakeBucketTurn;
 use raftsman_host::time;
-use raftsman_ids::PartitionId;
+use raftsman_ids::{Offset, PartitionId};
+use raftsman_metadata::settings::REMOTE_STORAGE_ENABLE;
 use raftsman_metadata::{BackedUpPartition, Image, ObjectId};
 
 use crate::backup::catalog::{self, Backup};
@@ -25,12 +26,18 @@ const FULL_INTERVAL: Duration = Duration::from_hours(1);
 #[derive(Default)]
 pub(crate) struct Sweeper {
     /// What each kept backup names. A backup never changes, so it is read once.
-    backups: BTreeMap<String, BTreeMap<PartitionId, BackedUpPartition>>,
+    backups: BTreeMap<String, KeptBackup>,
     /// Each partition's manifest at the last sweep.
     manifests: BTreeMap<PartitionId, ObjectId>,
     /// The directories that were left with objects that may yet have to go.
     unfinished: BTreeSet<(PartitionId, Purpose)>,
     last_full: Option<Instant>,
+}
+
+struct KeptBackup {
+    turn: u64,
+    builds_on: Option<String>,
+    partitions: BTreeMap<PartitionId, BackedUpPartition>,
 }
 
 impl Sweeper {
@@ -58,9 +65,10 @@ impl Sweeper {
         }
         self.manifests = current;
 
-        let (this, horizon) = (&*self, image.bucket().horizon);
-        let sweeps = this.unfinished.iter().map(async |&(id, purpose)| {
-            ((id, purpose), this.sweep_dir(&dir.partition(id), id, purpose, horizon).await)
+        let this = &*self;
+        let sweeps = this.unfinished.iter().map(async |&(id, purpose)| match purpose {
+            Purpose::Tier if awaits_search(cx, image, id) => ((id, purpose), Ok(false)),
+            _ => ((id, purpose), this.sweep_dir(&dir.partition(id), image, id, purpose).await),
         });
         let outcomes: Vec<_> = stream::iter(Vec::from_iter(sweeps)).buffer_unordered(AT_ONCE).collect().await;
         self.unfinished = outcomes.iter().filter(|(_, is_done)| *is_done != Ok(true)).map(|(dir, _)| *dir).collect();
@@ -78,7 +86,9 @@ impl Sweeper {
                     true => Error::invalid(format!("{error}; put it back, or run `raftsman backup delete {id}`")),
                     false => error.into(),
                 })?;
-                self.backups.insert(id, backup.partitions.into_iter().map(|one| (one.partition, one)).collect());
+                let (turn, _) = catalog::parse_id(&id).unwrap_or_default();
+                let partitions = backup.partitions.into_iter().map(|one| (one.partition, one)).collect();
+                self.backups.insert(id, KeptBackup { turn, builds_on: backup.builds_on, partitions });
             }
         }
         Ok(())
@@ -88,34 +98,38 @@ impl Sweeper {
     async fn sweep_dir(
         &self,
         dir: &PartitionDir,
+        image: &Image,
         id: PartitionId,
         purpose: Purpose,
-        horizon: u64,
     ) -> Result<bool, BucketError> {
-        let listed = dir.list(purpose).await?;
+        let (listed, horizon) = (dir.list(purpose).await?, image.bucket().horizon);
         let (mut manifests, mut segments) =
             (BTreeSet::from_iter(listed.manifests), BTreeSet::from_iter(listed.segments));
-        let tier = self.manifests.get(&id).filter(|_| purpose == Purpose::Tier);
-        if let Some(tier) = tier {
-            manifests.remove(tier);
-            dir.manifest(Purpose::Tier, *tier)
-                .await?
-                .segments
-                .iter()
-                .for_each(|named| _ = segments.remove(&named.name()));
+        let remote = image.partition(id).and_then(|partition| partition.remote.as_deref());
+        if let Some(tier) = remote.and_then(|remote| remote.manifest).filter(|_| purpose == Purpose::Tier) {
+            manifests.remove(&tier);
+            strike_named(&mut segments, dir, Purpose::Tier, tier).await?;
         }
-        let mut read = BTreeSet::new();
-        for kept in self.backups.values().filter_map(|backup| backup.get(&id)) {
-            let Some(manifest) = kept.manifest else { continue };
+
+        // A week of backups has too many manifests to read, so a segment that a backup very likely names is kept unread.
+        // If that is wrong, it goes when that backup does.
+        let kept = || self.backups.values().filter_map(|backup| Some((backup, backup.partitions.get(&id)?)));
+        let overlaps =
+            |segment: &SegmentName, held: &BackedUpPartition| segment.base < held.end && held.start < segment.end;
+        let tier_start = remote.map_or(Offset(i64::MAX), |remote| remote.start);
+        let turns = BTreeSet::from_iter(kept().map(|(backup, _)| backup.turn));
+        segments.retain(|segment| match purpose {
+            Purpose::Tier => segment.end > tier_start || !kept().any(|(_, held)| overlaps(segment, held)),
+            Purpose::Backup => !turns.contains(&segment.id.version),
+        });
+        for (backup, held) in kept() {
+            let Some(manifest) = held.manifest else { continue };
             manifests.remove(&manifest);
-            // A backup names only segments that have some of its offsets, so most manifests need not be read.
-            let may_name = |segment: &SegmentName| segment.base < kept.end && kept.start < segment.end;
-            if segments.iter().any(may_name) && read.insert(manifest) {
-                dir.manifest(Purpose::Backup, manifest)
-                    .await?
-                    .segments
-                    .iter()
-                    .for_each(|named| _ = segments.remove(&named.name()));
+            // Of the backups' own segments, it can name no older one than the backup that it builds on does.
+            let adds_none =
+                purpose == Purpose::Backup && backup.builds_on.as_ref().is_none_or(|id| self.backups.contains_key(id));
+            if !adds_none && segments.iter().any(|segment| overlaps(segment, held)) {
+                strike_named(&mut segments, dir, Purpose::Backup, manifest).await?;
             }
         }
 
@@ -128,6 +142,24 @@ impl Sweeper {
         stream::iter(deletions).buffer_unordered(AT_ONCE).try_collect::<()>().await?;
         Ok(young_manifests.is_empty() && young_segments.is_empty())
     }
+}
+
+async fn strike_named(
+    segments: &mut BTreeSet<SegmentName>,
+    dir: &PartitionDir,
+    purpose: Purpose,
+    manifest: ObjectId,
+) -> Result<(), BucketError> {
+    dir.manifest(purpose, manifest).await?.segments.iter().for_each(|named| _ = segments.remove(&named.name()));
+    Ok(())
+}
+
+/// Whether a tiered partition's leader has yet to look for the segments that a `cluster recover` made the image forget.
+fn awaits_search(cx: &Context, image: &Image, id: PartitionId) -> bool {
+    image.topic(id.topic).zip(image.partition(id)).is_some_and(|(topic, partition)| {
+        let uses_bucket = partition.remote.is_some() || cx.settings().topic(&topic.configs).flag(REMOTE_STORAGE_ENABLE);
+        uses_bucket && image.bucket().may_have_missed_uploads(partition.remote.as_deref())
+    })
 }
 
 /// Voids the uploads that no broker still runs, and returns an image in which no backup has begun since.

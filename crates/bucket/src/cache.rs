@@ -23,11 +23,11 @@ const EVICTION_POLL: Duration = Duration::from_millis(10);
 
 pub(crate) struct Cache<K, V> {
     entries: Mutex<BTreeMap<K, Entry<V>>>,
-    room: Room,
+    room: ByteBudget,
 }
 
 /// A budget of bytes, which is handed out in order of arrival.
-pub(crate) struct Room {
+pub(crate) struct ByteBudget {
     free: Arc<Semaphore>,
     pub(crate) capacity: usize,
 }
@@ -38,12 +38,12 @@ struct Entry<V> {
     share: Option<OwnedSemaphorePermit>,
     used: Instant,
     /// Whether a reader has reached its end.
-    is_spent: bool,
+    is_read_to_end: bool,
 }
 
 impl<K: Ord + Copy + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Cache<K, V> {
     pub(crate) fn new(capacity: usize) -> Arc<Self> {
-        Arc::new(Self { entries: Mutex::default(), room: Room::new(capacity) })
+        Arc::new(Self { entries: Mutex::default(), room: ByteBudget::new(capacity) })
     }
 
     pub(crate) fn capacity(&self) -> usize {
@@ -81,14 +81,14 @@ impl<K: Ord + Copy + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Ca
         if let Some(entry) = self.entries.lock().get_mut(&key) {
             return entry.touch()?.ok();
         }
-        self.evict(bytes, |entry| entry.is_spent);
+        self.evict(bytes, |entry| entry.is_read_to_end);
         let share = self.room.try_take(bytes)?;
         self.entries.lock().entry(key).or_insert_with(|| self.start(key, bytes, Some(share), download()));
         None
     }
 
-    pub(crate) fn mark_spent(&self, key: K) {
-        self.entries.lock().entry(key).and_modify(|entry| entry.is_spent = true);
+    pub(crate) fn mark_read_to_end(&self, key: K) {
+        self.entries.lock().entry(key).and_modify(|entry| entry.is_read_to_end = true);
     }
 
     /// Frees what no one has read for a while.
@@ -115,25 +115,27 @@ impl<K: Ord + Copy + Send + Sync + 'static, V: Clone + Send + Sync + 'static> Ca
             }
             sender.send_replace(Some(outcome));
         });
-        Entry { outcome, share: None, used: time::now(), is_spent: false }
+        Entry { outcome, share: None, used: time::now(), is_read_to_end: false }
     }
 
     async fn make_room(&self, bytes: usize) -> OwnedSemaphorePermit {
         let mut share = pin!(self.room.take(bytes));
         loop {
-            self.evict(bytes, |entry| entry.is_spent || time::since(entry.used) > GRACE);
+            self.evict(bytes, |entry| entry.is_read_to_end || time::since(entry.used) > GRACE);
             if let Ok(share) = timeout(EVICTION_POLL, &mut share).await {
                 return share;
             }
         }
     }
 
-    /// Evicts what `may_go` until `bytes` are free: first what is spent, and then what was used longest ago.
+    /// Evicts what `may_go` until `bytes` are free: first what has been read to its end, and then what was used longest ago.
     fn evict(&self, bytes: usize, may_go: impl Fn(&Entry<V>) -> bool) {
         let mut entries = self.entries.lock();
         while !self.room.has(bytes) {
             let candidates = entries.iter().filter(|(_, entry)| entry.share.is_some() && may_go(entry));
-            let Some((&key, _)) = candidates.min_by_key(|(_, entry)| (!entry.is_spent, entry.used)) else { return };
+            let Some((&key, _)) = candidates.min_by_key(|(_, entry)| (!entry.is_read_to_end, entry.used)) else {
+                return;
+            };
             entries.remove(&key);
         }
     }
@@ -147,13 +149,13 @@ impl<V: Clone> Entry<V> {
     /// Notes a use, and returns the outcome if the download has ended. A failure ages all the same.
     fn touch(&mut self) -> Option<Result<V>> {
         if !self.has_failed() {
-            (self.used, self.is_spent) = (time::now(), false);
+            (self.used, self.is_read_to_end) = (time::now(), false);
         }
         self.outcome.borrow().clone()
     }
 }
 
-impl Room {
+impl ByteBudget {
     pub(crate) fn new(capacity: usize) -> Self {
         Self { free: Arc::new(Semaphore::new(capacity)), capacity }
     }

@@ -20,10 +20,14 @@ use crate::url::BucketUrl;
 
 /// The deadline of a call about one object.
 const DEADLINE: Duration = Duration::from_secs(30);
+/// The further time for each MiB of a block. A broker moves several at once, and they share its link.
+const TIME_FOR_A_MIB: Duration = Duration::from_secs(16);
 /// The deadline of a call that may take many requests.
 const LONG_DEADLINE: Duration = Duration::from_mins(5);
 /// A failed call has the client set up again, with the credentials of that moment, once it is this old.
 const MIN_CONNECTION_AGE: Duration = Duration::from_secs(10);
+/// More than a backup of the largest cluster takes.
+const MAX_OBJECT_BYTES: u64 = 1 << 30;
 const MAX_CAUSE_CHARS: usize = 600;
 
 /// One prefix of one store. Nothing is sent until the first call.
@@ -47,15 +51,15 @@ impl Bucket {
 
     pub(crate) async fn put(&self, path: Path, bytes: Bytes) -> Result<()> {
         let length = bytes.len() as u64;
-        self.call(DEADLINE, async move |store| store.put(&path, bytes.into()).await).await?;
+        self.call(deadline_for(length), async move |store| store.put(&path, bytes.into()).await).await?;
         self.0.stores.meters.uploaded_bytes.fetch_add(length, Relaxed);
         Ok(())
     }
 
-    /// Reads a whole object. One that is larger than `max_bytes` counts as damaged.
-    pub(crate) async fn get(&self, path: &Path, max_bytes: u64) -> Result<Bytes> {
-        let own = path.clone();
-        let got = self.call(DEADLINE, async move |store| match store.get(&own).await {
+    /// Reads a whole object, of `size` if that is known. One that is larger counts as damaged.
+    pub(crate) async fn get(&self, path: &Path, size: Option<u64>) -> Result<Bytes> {
+        let (own, max_bytes) = (path.clone(), size.unwrap_or(MAX_OBJECT_BYTES));
+        let got = self.call(deadline_for(size.unwrap_or(0)), async move |store| match store.get(&own).await {
             Err(object_store::Error::NotFound { .. }) => Ok(Err(BucketError::Missing(own.to_string()))),
             Ok(found) if found.meta.size > max_bytes => Ok(Err(BucketError::damaged(&own, "it is too long"))),
             found => found?.bytes().await.map(Ok),
@@ -113,6 +117,10 @@ impl Bucket {
             Ok(connection)
         })
     }
+}
+
+fn deadline_for(bytes: u64) -> Duration {
+    (DEADLINE + TIME_FOR_A_MIB * (bytes >> 20) as u32).min(LONG_DEADLINE)
 }
 
 /// A store's error as one line, with no credentials.

@@ -11,8 +11,6 @@ use crate::client::Bucket;
 use crate::error::{BucketError, Result};
 
 const VERSION: u8 = 1;
-/// More than a backup of the largest cluster takes.
-const MAX_BYTES: u64 = 1 << 30;
 
 pub(crate) fn seal<M: Message>(message: &M) -> Bytes {
     let mut bytes = vec![VERSION];
@@ -23,7 +21,7 @@ pub(crate) fn seal<M: Message>(message: &M) -> Bytes {
 
 impl Bucket {
     pub(crate) async fn get_message<M: Message + Default, T: Proto<M>>(&self, path: &Path) -> Result<T> {
-        let bytes = self.get(path, MAX_BYTES).await?;
+        let bytes = self.get(path, None).await?;
         match bytes.split_last_chunk().filter(|(guarded, crc)| crc32c::crc32c(guarded).to_be_bytes() == **crc) {
             Some(([VERSION, message @ ..], _)) => {
                 // The checksum holds, so what cannot be decoded is of a kind that came later.

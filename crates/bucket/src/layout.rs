@@ -83,6 +83,10 @@ impl ClusterDir {
         self.bucket.put(self.path().join("owner"), seal::<pb::BucketOwner>(&owner.to_proto())).await
     }
 
+    pub async fn delete_owner(&self) -> Result<()> {
+        self.bucket.delete(vec![self.path().join("owner")]).await
+    }
+
     pub async fn backups(&self) -> Result<Vec<String>> {
         let objects = self.bucket.list(self.path().join("backups")).await?.objects;
         Ok(objects.iter().filter_map(|object| object.location.filename().map(str::to_owned)).collect())
@@ -153,7 +157,7 @@ impl PartitionDir {
 
     pub async fn block(&self, segment: SegmentName, block: Block) -> Result<Bytes> {
         let path = self.block_path(segment, block);
-        let bytes = self.bucket.get(&path, block.bytes as u64).await?;
+        let bytes = self.bucket.get(&path, Some(block.bytes as u64)).await?;
         let is_sound = (bytes.len(), crc32c::crc32c(&bytes)) == (block.bytes, block.crc);
         if is_sound { Ok(bytes) } else { Err(BucketError::damaged(&path, "it fails its checksum")) }
     }

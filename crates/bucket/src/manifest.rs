@@ -54,6 +54,7 @@ impl Manifest {
             oldest: self.segments.first().map(RemoteSegment::extent),
             first_epoch: self.epochs.first().map(|first| first.epoch),
             last_epoch: Some(last.last_epoch),
+            ..RemoteLog::default()
         }
     }
 }

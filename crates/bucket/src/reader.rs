@@ -9,7 +9,7 @@ use raftsman_metadata::{ObjectId, RemoteLog};
 use raftsman_records::{Batch, Batches};
 use tokio::sync::OwnedSemaphorePermit;
 
-use crate::cache::{Cache, Room};
+use crate::cache::{ByteBudget, Cache};
 use crate::error::Result;
 use crate::layout::PartitionDir;
 use crate::manifest::Manifest;
@@ -28,7 +28,7 @@ pub struct RemoteReader {
     indexes: Arc<Cache<ObjectId, Arc<SegmentIndex>>>,
     blocks: Arc<Cache<(ObjectId, Offset), Bytes>>,
     /// The room for what has been copied out of blocks, and has yet to be sent. A slow socket holds no block.
-    replies: Room,
+    replies: ByteBudget,
 }
 
 /// A block that has been downloaded and checked.
@@ -41,7 +41,7 @@ pub struct CachedBlock {
 
 /// Whole batches for a consumer.
 pub struct RemoteRead {
-    /// This is empty if the first batch does not fit.
+    /// The batches, of which there is none if the first does not fit.
     pub batches: Bytes,
     pub aborted: Vec<AbortedRange>,
 }
@@ -55,7 +55,7 @@ impl RemoteReader {
     /// `memory` is `remote.storage.cache.bytes`.
     pub fn new(memory: usize) -> Self {
         let (manifests, indexes, blocks) = (Cache::new(memory / 8), Cache::new(memory / 8), Cache::new(memory / 2));
-        Self { manifests, indexes, blocks, replies: Room::new(memory / 4) }
+        Self { manifests, indexes, blocks, replies: ByteBudget::new(memory / 4) }
     }
 
     pub async fn manifest(&self, dir: &PartitionDir, remote: &RemoteLog) -> Result<Arc<Manifest>> {
@@ -122,7 +122,10 @@ impl RemoteReader {
             let until = taken.last().map_or(from, |last| last.header().end_offset());
             let batches = self.copy(taken.iter().map(Batch::as_bytes).collect()).await;
             if until >= found.block.end {
-                self.blocks.mark_spent((found.segment, found.block.base));
+                self.blocks.mark_read_to_end((found.segment, found.block.base));
+            }
+            if found.index.blocks.last().is_some_and(|last| until >= last.end) {
+                self.indexes.mark_read_to_end(found.segment);
             }
             return Ok(Some(RemoteRead { batches, aborted: found.index.aborted_in(from..until) }));
         }

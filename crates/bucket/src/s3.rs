@@ -5,8 +5,8 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use ini::{Ini, ParseOption};
-use object_store::RetryConfig;
 use object_store::aws::{AmazonS3, AmazonS3Builder, AmazonS3ConfigKey as Key};
+use object_store::{ClientOptions, RetryConfig};
 use raftsman_host::fs;
 
 const SECRETS: [Key; 3] = [Key::AccessKeyId, Key::SecretAccessKey, Key::Token];
@@ -28,7 +28,9 @@ fn configure(variables: &[(String, String)]) -> Result<AmazonS3Builder, String> 
     // Compose files set a variable to nothing when they have no value for it.
     let variables = variables.iter().map(|(name, value)| (&**name, value.trim())).filter(|(_, it)| !it.is_empty());
     let variable = |wanted: &str| variables.clone().find(|(name, _)| *name == wanted).map(|(_, value)| value);
-    let mut builder = with_all(AmazonS3Builder::new(), variables.clone());
+    // Each call has a deadline of ours, which follows its size.
+    let untimed = AmazonS3Builder::new().with_client_options(ClientOptions::new().with_timeout_disabled());
+    let mut builder = with_all(untimed, variables.clone());
 
     if let Some(endpoint) = builder.get_config_value(&Key::S3Endpoint).or(builder.get_config_value(&Key::Endpoint)) {
         let url = url::Url::parse(&endpoint).ok().filter(|url| ["http", "https"].contains(&url.scheme()));

@@ -70,11 +70,11 @@ structs! {
     SourceTls { authorities, certificate, key, accepts_any_host };
     SourceLogin { mechanism, user, password };
     MirroredTopic { name, id, mirror, source_id, copied_configs, unchecked, is_promoted };
-    BucketState { claim, turn, horizon, last_backup };
+    BucketState { claim, turn, horizon, last_backup, recovered_at };
     BucketClaim { id, url, nonce };
     LastBackup { id, taken_at, is_damaged };
     ObjectId { version, nonce };
-    RemoteLog { start, end, manifest, segments, bytes, latest, oldest, first_epoch, last_epoch };
+    RemoteLog { start, end, manifest, segments, bytes, latest, oldest, first_epoch, last_epoch, committed_at };
     SegmentExtent { end, bytes, latest };
     BackedUpPartition { partition, start, end, manifest, bytes };
 }

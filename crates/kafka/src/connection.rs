@@ -32,6 +32,9 @@ use crate::{api, workarounds};
 const TURN_BYTES: usize = 1 << 20;
 /// A connection that has been quiet for this long gives back its buffers.
 const QUIET_PERIOD: Duration = Duration::from_secs(2);
+/// How long a client may take to read records from the bucket, whose memory other consumers may be waiting for. By then it
+/// has usually given up on the request itself.
+const REMOTE_RECORDS_PATIENCE: Duration = Duration::from_secs(30);
 /// What the kernel may hold for a client beyond the bytes in flight. It counts towards a container's memory, and would
 /// otherwise reach 4 MiB for each client that does not read.
 const MAX_UNSENT_BYTES: u32 = 512 << 10;
@@ -261,7 +264,8 @@ impl Connection {
         if self.outbox.is_empty() {
             return Ok(());
         }
-        let max_idle = self.caller.settings.max_idle;
+        let patience = if self.outbox.holds_shared_memory() { REMOTE_RECORDS_PATIENCE } else { Duration::MAX };
+        let max_idle = self.caller.settings.max_idle.min(patience);
         let flushed = if self.outbox.memory() <= UNCOUNTED_BYTES {
             tokio::time::timeout(max_idle, self.outbox.flush(&mut self.socket)).await.map(|flushed| Ok(flushed?))
         } else {

@@ -8,6 +8,7 @@ mod journal;
 mod model;
 mod removals;
 mod scenarios;
+mod tiering;
 mod transactions;
 
 use std::fs;

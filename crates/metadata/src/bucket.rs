@@ -12,6 +12,8 @@ pub struct BucketState {
     /// No upload that began before this image version is committed any more, so its objects may be swept.
     pub horizon: u64,
     pub last_backup: Option<LastBackup>,
+    /// The image version of the latest `cluster recover`, or 0.
+    pub recovered_at: u64,
 }
 
 /// A cluster's claim to a prefix of a bucket.
@@ -57,6 +59,8 @@ pub struct RemoteLog {
     /// The leader epoch at `start`, which is unknown from a move of that until the next manifest.
     pub first_epoch: Option<LeaderEpoch>,
     pub last_epoch: Option<LeaderEpoch>,
+    /// The image version at which a leader last committed a manifest, even an empty one.
+    pub committed_at: u64,
 }
 
 /// What retention needs to know of a segment.
@@ -79,11 +83,18 @@ pub struct BackedUpPartition {
     pub bytes: u64,
 }
 
+impl BucketState {
+    /// Whether the bucket may have segments of a tiered partition that only the voters lost in a recovery knew of.
+    pub fn may_have_missed_uploads(&self, remote: Option<&RemoteLog>) -> bool {
+        remote.map_or(0, |remote| remote.committed_at) < self.recovered_at
+    }
+}
+
 impl RemoteLog {
     /// The log once its start has moved up to `start`.
     pub fn starting_at(self, start: Offset) -> Self {
         match start {
-            _ if start >= self.end => Self { start, end: start, ..Self::default() },
+            _ if start >= self.end => Self { start, end: start, committed_at: self.committed_at, ..Self::default() },
             _ if start > self.start => Self { start, first_epoch: None, ..self },
             _ => self,
         }

@@ -126,6 +126,7 @@ impl Image {
             Change::RecoverCluster { survivor, skipped_versions } => {
                 self.version += skipped_versions;
                 self.recovery = ClusterRecovery { count: self.recovery.count + 1, survivor: *survivor };
+                self.bucket.iter_mut().for_each(|state| Arc::make_mut(state).recovered_at = self.version);
             }
             Change::SetLevel(level) => self.level = *level,
             Change::PutMirror(mirror) => {
@@ -283,7 +284,8 @@ impl Image {
     }
 
     pub fn bucket(&self) -> &BucketState {
-        static UNUSED: BucketState = BucketState { claim: None, turn: 0, horizon: 0, last_backup: None };
+        static UNUSED: BucketState =
+            BucketState { claim: None, turn: 0, horizon: 0, last_backup: None, recovered_at: 0 };
         self.bucket.as_deref().unwrap_or(&UNUSED)
     }
 

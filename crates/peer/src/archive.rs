@@ -154,12 +154,15 @@ pub struct UploadCut {
     /// The image version that its objects are named for.
     pub turn: u64,
     pub earlier: Vec<BackedUpPartition>,
+    /// Whether every tiered segment is read back, since the last backup was found damaged. Otherwise its size is checked.
+    pub reads_tier_back: bool,
 }
 
 #[derive(Default)]
 pub struct UploadedCut {
     pub partitions: Vec<BackedUpPartition>,
     pub uploaded_bytes: u64,
+    /// The partitions that the backup cannot have, each with the cause. One that is in `partitions` too may be built on.
     pub failed: Vec<(PartitionId, String)>,
 }
 
@@ -198,7 +201,7 @@ structs! {
     OffsetsAtCut { shards, groups };
     NoteEnds { cut, image_version };
     ReleaseCommits(cut);
-    UploadCut { cut, turn, earlier };
+    UploadCut { cut, turn, earlier, reads_tier_back };
     UploadedCut { partitions, uploaded_bytes, failed };
     RestorePartition { url, claim, source, target };
 }

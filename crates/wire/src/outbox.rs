@@ -113,6 +113,11 @@ impl Outbox {
         self.bytes.capacity() + self.ranges.capacity() * size_of::<(usize, RecordRange)>()
     }
 
+    /// Whether any of the records are in memory that their source counts.
+    pub fn holds_shared_memory(&self) -> bool {
+        self.ranges.iter().any(|(_, range)| matches!(range.source, RecordSource::Memory(_)))
+    }
+
     /// Sends everything. Safe to cancel, and to push to afterwards. After an error the connection must be closed.
     pub async fn flush(&mut self, socket: &mut Socket) -> io::Result<()> {
         let copied_below = if socket.as_plain().is_some() { SENDFILE_THRESHOLD } else { usize::MAX };

@@ -151,6 +151,10 @@ impl Cluster {
         Admin::at_as(self.ports.admin(node), &self.credentials)
     }
 
+    pub(crate) fn admin_address(&self, node: i32) -> SocketAddr {
+        self.ports.admin(node)
+    }
+
     pub(crate) fn data_directory(&self, node: i32) -> PathBuf {
         product::data_directory(self.root.path(), node)
     }
@@ -170,6 +174,12 @@ impl Cluster {
     /// The resident memory of the largest node.
     pub(crate) fn memory_mb(&self) -> f64 {
         self.pids().map(|pid| usage::resident_bytes(&pid)).max().unwrap() as f64 / 1e6
+    }
+
+    /// The most resident memory that any node has had since it started.
+    pub(crate) fn peak_memory_mb(&self) -> f64 {
+        let peak = |pid| usage::peak_resident_bytes(&fs::read_to_string(format!("/proc/{pid}/status")).unwrap());
+        self.pids().filter_map(peak).max().unwrap() as f64 / 1e6
     }
 
     pub(crate) fn bytes_read_from_disk(&self) -> u64 {

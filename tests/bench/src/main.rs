@@ -14,6 +14,7 @@ mod plan;
 mod product;
 mod replicas;
 mod report;
+mod s3;
 mod scenarios;
 mod topic;
 mod transactions;
@@ -43,7 +44,7 @@ const MAX_TIME_FACTOR: f64 = 5.0;
 /// table, and exits with 1 if a scenario failed.
 #[derive(Parser)]
 struct Args {
-    /// [default: all but false-alarms and greedy-clients]
+    /// [default: all but bucket, false-alarms and greedy-clients]
     scenarios: Vec<Scenario>,
     /// The `raftsman` to measure [default: the release build, brought up to date]
     #[arg(long, value_name = "FILE")]
@@ -86,6 +87,7 @@ fn main() -> anyhow::Result<ExitCode> {
     let Args { scenarios, binary, dir, chart, time_factor, partitions, connections, mut contenders, runs, smoke } =
         Args::parse();
     let is_chosen = |scenario: &Scenario| match scenarios[..] {
+        [] if *scenario == Scenario::Bucket => false,
         [] => smoke || !matches!(scenario, Scenario::FalseAlarms | Scenario::GreedyClients),
         _ => scenarios.contains(scenario),
     };
@@ -97,7 +99,7 @@ fn main() -> anyhow::Result<ExitCode> {
     ensure!(kafka.is_some() || !contenders.iter().any(|one| one.is_kafka()), "to measure Kafka, set KAFKA_HOME");
     let binary = binary.map_or_else(product::build_release, Ok)?;
     let binary = binary.canonicalize().with_context(|| format!("cannot find {}", binary.display()))?;
-    let raftsman = Product::Raftsman { binary: binary.clone(), threads: None };
+    let raftsman = Product::Raftsman { binary: binary.clone(), threads: None, variables: Vec::new() };
     let here = env::current_exe()?.with_file_name("");
     let directory = machine::scratch_directory(dir.as_ref().unwrap_or(&here))?;
     let open_files = machine::limit_open_files()?;

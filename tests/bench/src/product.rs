@@ -13,7 +13,7 @@ const KAFKA_CLUSTER_ID: &str = "cmFmdHNtYW4tYmVuY2htaw";
 
 #[derive(Clone)]
 pub(crate) enum Product {
-    Raftsman { binary: PathBuf, threads: Option<u16> },
+    Raftsman { binary: PathBuf, threads: Option<u16>, variables: Vec<(&'static str, String)> },
     Kafka { home: PathBuf },
 }
 
@@ -59,8 +59,9 @@ impl Product {
     pub(crate) fn server(&self, root: &Path, ports: &Ports, node: i32) -> Command {
         let mut command = match self {
             Self::Kafka { home } => kafka_command(home, "kafka-server-start", root, node),
-            Self::Raftsman { binary, threads } => {
+            Self::Raftsman { binary, threads, variables } => {
                 let mut command = Command::new(binary);
+                command.envs(variables.iter().cloned());
                 command.current_dir(root).args(["server", "--admin-listen", &ports.admin(node).to_string()]);
                 command.args(threads.map(|count| format!("--threads={count}"))).arg("--config");
                 command

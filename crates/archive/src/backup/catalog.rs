@@ -31,10 +31,12 @@ pub(crate) struct Backup {
     pub(crate) groups: Vec<GroupOffsets>,
     pub(crate) uploaded_bytes: u64,
     pub(crate) commit_pause: Duration,
+    /// The earlier backup whose segments it may name. Any others are the tier's, or its own.
+    pub(crate) builds_on: Option<String>,
 }
 
 structs! {
-    Backup { image, taken_at, topic_defaults, partitions, groups, uploaded_bytes, commit_pause };
+    Backup { image, taken_at, topic_defaults, partitions, groups, uploaded_bytes, commit_pause, builds_on };
 }
 
 impl Backup {

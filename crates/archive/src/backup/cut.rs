@@ -22,12 +22,12 @@ const PARTITIONS_AT_ONCE: usize = 16;
 
 /// The cut that is being made on this broker, if any.
 #[derive(Default)]
-pub(crate) struct Cuts(Mutex<Option<Cut>>);
+pub(crate) struct Cuts(Mutex<Option<BrokerCut>>);
 
-struct Cut {
+struct BrokerCut {
     id: u64,
     hold: Option<CommitHold>,
-    /// These last from before the groups' offsets are read until the ends are noted.
+    /// The pins of all replicas, from before the groups' offsets are read until the ends are noted.
     pins: Vec<BackupPin>,
     partitions: Vec<PartitionCut>,
 }
@@ -42,7 +42,7 @@ impl Cuts {
         let held = cx.broker.transactions.hold_commits(time::now() + limit).await;
         let (hold, shards) =
             held.map_err(|error| Error::Overtaken(format!("earlier commits are still under way: {error}")))?;
-        let earlier = self.0.lock().replace(Cut { id, hold: Some(hold), pins, partitions: Vec::new() });
+        let earlier = self.0.lock().replace(BrokerCut { id, hold: Some(hold), pins, partitions: Vec::new() });
         drop(earlier);
         let this = self.clone();
         cx.broker.spawn(async move {
@@ -62,8 +62,8 @@ impl Cuts {
         // Compaction waits for the upload, so those topics go first.
         topics.sort_by_key(|local| (!local.settings.log.compact, local.topic.id));
         let noted = topics.into_iter().flat_map(|local| local.replicas.iter().flatten()).filter_map(|replica| {
-            let (_pin, end) = (replica.pin_for_backup(), replica.latest(None, Isolation::ReadUncommitted).ok()?);
-            Some(PartitionCut { replica: replica.clone(), epoch: end.epoch, end: end.offset, _pin })
+            let (pin, end) = (replica.pin_for_backup(), replica.latest(None, Isolation::ReadUncommitted).ok()?);
+            Some(PartitionCut { replica: replica.clone(), epoch: end.epoch, end: end.offset, pin })
         });
         let noted = Vec::from_iter(noted);
         let epochs = noted.iter().map(|cut| (cut.replica.id, cut.epoch)).collect();
@@ -84,21 +84,23 @@ impl Cuts {
     pub(crate) async fn upload(
         &self,
         cx: &Context,
-        UploadCut { cut: id, turn, earlier }: UploadCut,
+        UploadCut { cut: id, turn, earlier, reads_tier_back }: UploadCut,
     ) -> Result<UploadedCut> {
         let (cut, dir) = (self.take(id).ok_or_else(lapsed)?, cx.own_dir().await?);
         let earlier = BTreeMap::from_iter(earlier.into_iter().map(|earlier| (earlier.partition, earlier)));
         let uploads = cut.partitions.into_iter().map(async |cut| {
             let id = cut.replica.id;
-            (id, upload(cx, &dir, turn, cut, earlier.get(&id)).await)
+            let outcome = upload(cx, &dir, turn, &cut, earlier.get(&id), reads_tier_back).await;
+            (id, outcome, cut.pin.is_broken())
         });
-        let (mut uploads, mut all) =
-            (stream::iter(Vec::from_iter(uploads)).buffer_unordered(PARTITIONS_AT_ONCE), UploadedCut::default());
-        while let Some((id, outcome)) = uploads.next().await {
+        let mut uploads = stream::iter(Vec::from_iter(uploads)).buffer_unordered(PARTITIONS_AT_ONCE);
+        let mut all = UploadedCut::default();
+        while let Some((id, outcome, lost_records)) = uploads.next().await {
             match outcome {
                 Ok((partition, bytes)) => {
                     all.partitions.push(partition);
                     all.uploaded_bytes += bytes;
+                    all.failed.extend(lost_records.then(|| (id, "records were deleted during the upload".to_owned())));
                 }
                 Err(error) => {
                     all.failed.push((id, error.to_string()));
@@ -109,11 +111,13 @@ impl Cuts {
                 }
             }
         }
+        // An upload that is no longer polled may hold the lock that the check below needs.
+        drop(uploads);
         // The path may have come to lead elsewhere during the upload.
         cx.own_dir().await.map(|_| all)
     }
 
-    fn take(&self, id: u64) -> Option<Cut> {
+    fn take(&self, id: u64) -> Option<BrokerCut> {
         self.0.lock().take_if(|cut| cut.id == id)
     }
 }

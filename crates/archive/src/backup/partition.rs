@@ -23,7 +23,7 @@ pub(super) struct PartitionCut {
     pub(super) replica: Arc<Replica>,
     pub(super) epoch: LeaderEpoch,
     pub(super) end: Offset,
-    pub(super) _pin: BackupPin,
+    pub(super) pin: BackupPin,
 }
 
 /// Returns the partition's entry in the backup, and how many bytes were uploaded for it.
@@ -31,15 +31,16 @@ pub(super) async fn upload(
     cx: &Context,
     cluster: &ClusterDir,
     turn: u64,
-    cut: PartitionCut,
+    cut: &PartitionCut,
     earlier: Option<&BackedUpPartition>,
+    reads_tier_back: bool,
 ) -> Result<(BackedUpPartition, u64)> {
     let (replica, dir) = (&cut.replica, &cluster.partition(cut.replica.id));
     let log = replica.leader_log(Some(cut.epoch))?;
     if log.settings.is_tiered || log.remote.is_some() {
-        PartitionTier::new(cx, cluster, replica).catch_up(cut.end).await?;
+        PartitionTier::new(cx, cluster, replica).prepare_backup(cut.end, reads_tier_back).await?;
     }
-    let (earlier_manifest, mut copies) = earlier_copies(dir, &cut, earlier).await?;
+    let (earlier_manifest, mut copies) = earlier_copies(dir, cut, earlier).await?;
     let size: u64 = log.segments.iter().map(|segment| segment.bytes).sum();
     if log.settings.log.compact && earlier_manifest.bytes() > 2 * size + COMPACTED_SLACK {
         copies.clear();

@@ -41,7 +41,11 @@ struct Cut {
 }
 
 /// What the tries so far have put in the bucket, for the next to build on.
-struct Progress {
+#[derive(Default)]
+struct UploadedSoFar {
+    /// The earlier backup that the first try built on.
+    builds_on: Option<String>,
+    follows_damage: bool,
     partitions: BTreeMap<PartitionId, BackedUpPartition>,
     uploaded_bytes: u64,
 }
@@ -50,11 +54,11 @@ struct Progress {
 pub(crate) async fn take(cx: &Context) -> Result<BackupSummary> {
     let dir = cx.own_dir().await?;
     let turn = cx.cluster().submit(TakeBucketTurn { horizon: 0 }).await?;
-    let mut progress = Progress { partitions: last_partitions(cx, &dir).await?, uploaded_bytes: 0 };
+    let mut so_far = after_last_backup(cx, &dir).await?;
     let mut limits = HOLD_LIMITS_MS.map(Duration::from_millis).into_iter().peekable();
     let backup = loop {
         let limit = limits.next().expect("the last try ends the loop");
-        match try_once(cx, turn, limit, &mut progress).await {
+        match try_once(cx, turn, limit, &mut so_far).await {
             Ok(backup) => break backup,
             Err(error) if limits.peek().is_none() || cx.image().bucket().turn != turn => return Err(error),
             Err(error) => debug!("a backup is tried again, because {error}"),
@@ -82,30 +86,34 @@ pub(crate) async fn take(cx: &Context) -> Result<BackupSummary> {
     Ok(backup.summary(&id))
 }
 
-async fn last_partitions(cx: &Context, dir: &ClusterDir) -> Result<BTreeMap<PartitionId, BackedUpPartition>> {
-    let last = cx.image().bucket().last_backup.clone().filter(|last| !last.is_damaged);
-    let Some(last) = last else { return Ok(BTreeMap::new()) };
-    match Backup::read(dir, &last.id).await {
-        Err(error) if error.is_loss() => Ok(BTreeMap::new()),
-        backup => Ok(backup?.partitions.into_iter().map(|one| (one.partition, one)).collect()),
+async fn after_last_backup(cx: &Context, dir: &ClusterDir) -> Result<UploadedSoFar> {
+    let Some(last) = cx.image().bucket().last_backup.clone() else { return Ok(UploadedSoFar::default()) };
+    if last.is_damaged {
+        return Ok(UploadedSoFar { follows_damage: true, ..UploadedSoFar::default() });
     }
+    let partitions = match Backup::read(dir, &last.id).await {
+        Err(error) if error.is_loss() => return Ok(UploadedSoFar::default()),
+        backup => backup?.partitions.into_iter().map(|one| (one.partition, one)).collect(),
+    };
+    Ok(UploadedSoFar { builds_on: Some(last.id), partitions, ..UploadedSoFar::default() })
 }
 
-async fn try_once(cx: &Context, turn: u64, limit: Duration, progress: &mut Progress) -> Result<Backup> {
+async fn try_once(cx: &Context, turn: u64, limit: Duration, so_far: &mut UploadedSoFar) -> Result<Backup> {
     let Cut { id, brokers, image, at, groups, pause } = cut(cx, limit).await?;
     let upload = |node| {
         let is_led = |one: &BackedUpPartition| image.partition(one.partition).is_some_and(|it| it.leader == Some(node));
-        let earlier = progress.partitions.values().copied().filter(is_led).collect();
-        cx.peers().call_while_active(node, UploadCut { cut: id, turn, earlier })
+        let earlier = so_far.partitions.values().copied().filter(is_led).collect();
+        cx.peers().call_while_active(node, UploadCut { cut: id, turn, earlier, reads_tier_back: so_far.follows_damage })
     };
     let (mut done, mut causes, mut cause) = (BTreeMap::new(), BTreeMap::new(), None);
     for outcome in join_all(Vec::from_iter(brokers.into_iter().map(upload))).await {
         let uploaded = outcome.inspect_err(|failure| cause = Some(failure.to_string())).unwrap_or_default();
-        progress.uploaded_bytes += uploaded.uploaded_bytes;
+        so_far.uploaded_bytes += uploaded.uploaded_bytes;
         done.extend(uploaded.partitions.into_iter().map(|one| (one.partition, one)));
         causes.extend(uploaded.failed);
     }
-    progress.partitions.extend(&done);
+    so_far.partitions.extend(&done);
+    done.retain(|id, _| !causes.contains_key(id));
 
     let (now, mut partitions) = (cx.image(), Vec::new());
     for topic in image.topics().filter(|topic| !topic.is_internal() && topic.restoring_from.is_none()) {
@@ -125,8 +133,17 @@ async fn try_once(cx: &Context, turn: u64, limit: Duration, progress: &mut Progr
     let layers = cx.cluster().layers(&image);
     let defaults =
         KEPT_IN_COPIES.iter().filter_map(|it| Some((it.topic_name()?.to_owned(), layers.text(it).to_owned())));
-    let (topic_defaults, uploaded_bytes) = (defaults.collect(), progress.uploaded_bytes);
-    Ok(Backup { image, taken_at: at, topic_defaults, partitions, groups, uploaded_bytes, commit_pause: pause })
+    let (topic_defaults, uploaded_bytes) = (defaults.collect(), so_far.uploaded_bytes);
+    Ok(Backup {
+        image,
+        taken_at: at,
+        topic_defaults,
+        partitions,
+        groups,
+        uploaded_bytes,
+        commit_pause: pause,
+        builds_on: so_far.builds_on.clone(),
+    })
 }
 
 async fn cut(cx: &Context, limit: Duration) -> Result<Cut> {
@@ -150,8 +167,10 @@ async fn cut(cx: &Context, limit: Duration) -> Result<Cut> {
         }
         Ok::<_, Error>((image, groups, epochs))
     });
-    let (held, at) = (held.await, cx.now());
-    let (released, pause) = (call_all(cx, &brokers, || ReleaseCommits(id)).await, time::since(began));
+    let held = held.await;
+    let at = cx.now();
+    let released = call_all(cx, &brokers, || ReleaseCommits(id)).await;
+    let pause = time::since(began);
     let too_long = || Error::unavailable(format!("the brokers did not make a cut within {limit:?}"));
     let (image, groups, epochs) = held.map_err(|_| too_long())??;
     if released?.contains(&false) {

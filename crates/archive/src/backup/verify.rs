@@ -14,7 +14,7 @@ const MAX_FAULTS: usize = 100;
 
 /// What was read of one partition.
 #[derive(Default)]
-struct Checked {
+struct PartitionCheck {
     objects: u64,
     bytes: u64,
     faults: Vec<BucketError>,
@@ -37,7 +37,7 @@ pub(crate) async fn verify(cx: &Context, dir: &ClusterDir, id: &str) -> Result<B
     let checks = backup.partitions.iter().map(async |one| (one.partition, verify_partition(cx, dir, one).await));
     let mut checks = stream::iter(Vec::from_iter(checks)).buffer_unordered(AT_ONCE);
     while let Some((partition, checked)) = checks.next().await {
-        let Checked { objects, bytes, faults } = checked?;
+        let PartitionCheck { objects, bytes, faults } = checked?;
         (check.objects, check.bytes) = (check.objects + objects, check.bytes + bytes);
         let topic = backup.image.topic(partition.topic).map_or("", |topic| &topic.name);
         check.faults.extend(faults.iter().map(|fault| format!("{topic}-{}: {fault}", partition.index)));
@@ -46,16 +46,19 @@ pub(crate) async fn verify(cx: &Context, dir: &ClusterDir, id: &str) -> Result<B
     Ok(check)
 }
 
-async fn verify_partition(cx: &Context, dir: &ClusterDir, partition: &BackedUpPartition) -> Result<Checked> {
+async fn verify_partition(cx: &Context, dir: &ClusterDir, partition: &BackedUpPartition) -> Result<PartitionCheck> {
     let (Some(id), dir) = (partition.manifest, &dir.partition(partition.partition)) else {
-        return Ok(Checked::default());
+        return Ok(PartitionCheck::default());
     };
     let manifest = match dir.manifest(Purpose::Backup, id).await {
-        Err(fault) if fault.is_loss() => return Ok(Checked { faults: vec![fault], ..Checked::default() }),
+        Err(fault) if fault.is_loss() => {
+            return Ok(PartitionCheck { faults: vec![fault], ..PartitionCheck::default() });
+        }
         manifest => manifest?,
     };
     let reads = manifest.segments.iter().map(async |segment| (segment.bytes, read_back(cx, dir, segment).await));
-    let (mut reads, mut checked) = (stream::iter(Vec::from_iter(reads)).buffer_unordered(AT_ONCE), Checked::default());
+    let (mut reads, mut checked) =
+        (stream::iter(Vec::from_iter(reads)).buffer_unordered(AT_ONCE), PartitionCheck::default());
     checked.objects = 1;
     while let Some((bytes, read)) = reads.next().await {
         match read {

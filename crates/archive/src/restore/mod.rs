@@ -12,11 +12,11 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use raftsman_bucket::ClusterDir;
 use raftsman_coordinator::coordinator_of;
-use raftsman_decisions::{BackedUpTopic, BeginRestore, FinishRestore};
+use raftsman_decisions::{BackedUpTopic, BeginRestore, FinishRestore, first_names};
 use raftsman_host::time;
 use raftsman_ids::{LeaderEpoch, NodeId, PartitionId, TopicId};
-use raftsman_metadata::settings::{Configs, KEPT_IN_COPIES, Layers, NEVER_COPIED};
-use raftsman_metadata::{BackedUpPartition, Image, Level, OFFSETS_TOPIC, Topic};
+use raftsman_metadata::settings::{CLEANUP_POLICY, Configs, KEPT_IN_COPIES, Layers, NEVER_COPIED, RETENTION_MS};
+use raftsman_metadata::{BackedUpPartition, Image, ImageContents, Level, OFFSETS_TOPIC, Topic};
 use raftsman_peer::archive::{RestoreBackup, RestorePartition, Restored};
 use raftsman_peer::mirror::{CopiedOffset, CopyOffsets, GroupOffsets};
 use raftsman_peer::{Failure, Pattern};
@@ -57,13 +57,14 @@ pub(crate) async fn restore(cx: &Context, RestoreBackup { url, id, topics }: Res
     let image = cx.image();
     let planned = chosen.iter().map(|topic| plan(topic, &backup.topic_defaults, cx.cluster().layers(&image))).collect();
     let mut notes = cx.cluster().submit(BeginRestore { backup: id.clone(), topics: planned }).await?;
+    notes.extend(cautions(cx, &backup, &chosen));
     info!("restoring {} topics from backup {id}", chosen.len());
     let restore = Restore { cx, url, dir, backup: &backup, partitions: targets(&cx.image(), &backup, &chosen)? };
 
     // A consumer that assigns itself partitions asks for its offsets long before they serve.
-    let groups = patiently(|| restore.copy_offsets()).await?;
+    let groups = with_retries(|| restore.copy_offsets()).await?;
     notes.extend(restore.fill_and_open(&id, pattern.is_none()).await?);
-    if let Err(error) = patiently(|| restore.check_serving()).await {
+    if let Err(error) = with_retries(|| restore.check_serving()).await {
         notes.push(error.to_string());
     }
     let (topics, bytes) = (
@@ -139,8 +140,8 @@ impl Restore<'_> {
         loop {
             let filled = self.fill_all().await?;
             // The offsets may have expired during a long restore.
-            patiently(|| self.copy_offsets()).await?;
-            let cluster = is_whole.then(|| self.backup.image.clone());
+            with_retries(|| self.copy_offsets()).await?;
+            let cluster = is_whole.then(|| without_topics(&self.backup.image));
             tries += 1;
             match self
                 .cx
@@ -157,10 +158,9 @@ impl Restore<'_> {
 
     /// Has each leader fill its partition, and returns the epochs in which they found them full.
     async fn fill_all(&self) -> Result<BTreeMap<PartitionId, LeaderEpoch>> {
-        let fills = self
-            .partitions
-            .values()
-            .map(async |&(source, target)| patiently(|| self.fill(source, target)).await.map(|epoch| (target, epoch)));
+        let fills = self.partitions.values().map(async |&(source, target)| {
+            with_retries(|| self.fill(source, target)).await.map(|epoch| (target, epoch))
+        });
         stream::iter(Vec::from_iter(fills)).buffer_unordered(PARTITIONS_AT_ONCE).try_collect().await
     }
 
@@ -224,7 +224,7 @@ impl Restore<'_> {
 }
 
 /// Runs a step until it works, or has failed for [`PATIENCE`] on end. A try that ran longer than that made progress.
-async fn patiently<T, F: Future<Output = Result<T>>>(step: impl Fn() -> F) -> Result<T> {
+async fn with_retries<T, F: Future<Output = Result<T>>>(step: impl Fn() -> F) -> Result<T> {
     let mut failing_since = None;
     loop {
         let began = time::now();
@@ -236,6 +236,30 @@ async fn patiently<T, F: Future<Output = Result<T>>>(step: impl Fn() -> F) -> Re
         }
         sleep(RETRY_PAUSE).await;
     }
+}
+
+/// An image that fits in an operation, however many partitions it had.
+fn without_topics(image: &Image) -> Image {
+    ImageContents { topics: Vec::new(), directory_tasks: Vec::new(), ..image.contents() }.into()
+}
+
+/// What an operator might not expect of the chosen topics.
+fn cautions(cx: &Context, backup: &Backup, chosen: &[&Arc<Topic>]) -> Vec<String> {
+    let (image, age) = (cx.image(), cx.now().since(backup.taken_at));
+    let is_short_lived = |old: &&&Arc<Topic>| {
+        let settings = image.topic_named(&old.name).map(|topic| cx.cluster().layers(&image).topic(&topic.configs));
+        let retention =
+            settings.filter(|it| it.lists(CLEANUP_POLICY, "delete")).and_then(|it| it.millis_limit(RETENTION_MS));
+        retention.is_some_and(|retention| age > retention / 2)
+    };
+    let short_lived = first_names(chosen.iter().filter(is_short_lived).map(|topic| &topic.name)).map(|topics| {
+        format!("the backup is so old that retention will soon delete much of these topics; raise retention.ms now to keep them: {topics}")
+    });
+    let mirrored = first_names(chosen.iter().map(|topic| &topic.name).filter(|name| backup.image.is_mirrored(name)));
+    let mirrored = mirrored.map(|topics| {
+        format!("a mirror was copying these topics, so they may have only part of a transaction: {topics}")
+    });
+    short_lived.into_iter().chain(mirrored).collect()
 }
 
 fn deleted() -> Error {

@@ -1,4 +1,4 @@
-//! Filling one partition from a backup, as its leader. It goes on from the end of the log, so it can be resumed.
+//! PartitionFiller one partition from a backup, as its leader. It goes on from the end of the log, so it can be resumed.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use kafka_protocol::ResponseError;
-use raftsman_broker::{Acknowledgement, Replica, WriteError};
+use raftsman_broker::{Acknowledgement, Replica};
 use raftsman_bucket::{BucketError, Manifest, PartitionDir, Purpose, RemoteSegment};
 use raftsman_ids::{LeaderEpoch, Offset};
 use raftsman_peer::archive::RestorePartition;
@@ -15,14 +15,17 @@ use tokio::time::sleep;
 
 use crate::context::Context;
 use crate::error::{Error, Result};
+use crate::tier::PartitionTier;
 
 /// How many blocks, and how many indexes, are downloaded ahead of the appends.
 const READ_AHEAD: usize = 4;
 /// The most that is appended while the replica is locked.
 const RUN_BYTES: usize = 1 << 20;
+const TIERING_STEP_BYTES: usize = 512 << 20;
 const COMMIT_POLL: Duration = Duration::from_millis(5);
 
-struct Filling<'a> {
+struct PartitionFiller<'a> {
+    cx: &'a Context,
     replica: &'a Arc<Replica>,
     epoch: LeaderEpoch,
     /// The offsets that are still to be appended.
@@ -43,10 +46,10 @@ pub(crate) async fn fill(
     }
     let epoch = replica.led_epoch().filter(|epoch| epoch.is_mirrored()).ok_or(ResponseError::NotLeaderOrFollower)?;
     let held = replica.copy_extent(Some(epoch))?.end;
-    let mut filling = Filling { replica, epoch, left: held.max(source.start)..source.end, commit: None };
+    let mut filler = PartitionFiller { cx, replica, epoch, left: held.max(source.start)..source.end, commit: None };
     match source.manifest {
         _ if held >= source.end => {}
-        Some(id) => filling.copy(&dir, &dir.manifest(Purpose::Backup, id).await?).await?,
+        Some(id) => filler.copy(&dir, &dir.manifest(Purpose::Backup, id).await?).await?,
         // All its records had been deleted. An empty batch takes the log to the same end.
         None => _ = replica.append_mirrored(&BatchBuilder::placeholder(source.end - 1), epoch)?,
     }
@@ -57,7 +60,7 @@ pub(crate) async fn fill(
     Ok(epoch)
 }
 
-impl Filling<'_> {
+impl PartitionFiller<'_> {
     async fn copy(&mut self, dir: &PartitionDir, manifest: &Manifest) -> Result<()> {
         let Range { start, end } = self.left;
         let read_index = |segment: RemoteSegment| async move {
@@ -69,6 +72,7 @@ impl Filling<'_> {
             stream::iter(manifest.segments_from(start).to_vec()).map(read_index).buffered(READ_AHEAD).try_flatten();
         let download = |(segment, block)| async move { dir.block(segment, block).await.map(|bytes| (block, bytes)) };
         let mut blocks = blocks.map_ok(download).try_buffered(READ_AHEAD).boxed();
+        let mut untiered_bytes = 0;
         while let Some((block, batches)) = blocks.try_next().await? {
             if block.base > self.left.start {
                 break;
@@ -77,11 +81,25 @@ impl Filling<'_> {
                 commit.await.map_err(|_| ResponseError::NotLeaderOrFollower)?;
             }
             self.append(&batches).await?;
+            untiered_bytes += batches.len();
+            if untiered_bytes >= TIERING_STEP_BYTES {
+                self.keep_tier_up().await?;
+                untiered_bytes = 0;
+            }
         }
         match self.left.is_empty() {
             true => Ok(()),
             false => Err(Error::invalid(format!("the backup has no record at offset {}", self.left.start))),
         }
+    }
+
+    /// Has a tiered partition upload and trim what it can, so that its history never has to fit on the disks.
+    async fn keep_tier_up(&self) -> Result<()> {
+        if self.replica.leader_log(Some(self.epoch))?.settings.is_tiered {
+            let tier = PartitionTier::new(self.cx, &self.cx.own_dir().await?, self.replica);
+            while tier.step().await? {}
+        }
+        Ok(())
     }
 
     /// Appends those of a block's batches that are still wanted. Segments of a backup may overlap, and reach past its cut.
@@ -103,11 +121,5 @@ impl Filling<'_> {
             (self.left.start, self.commit) = self.replica.append_mirrored(&batches[..length], self.epoch)?;
             tokio::task::yield_now().await;
         }
-    }
-}
-
-impl From<WriteError> for Error {
-    fn from(WriteError { code, message }: WriteError) -> Self {
-        Self::unavailable(message.unwrap_or_else(|| code.to_string()))
     }
 }

@@ -4,8 +4,10 @@ mod lag;
 mod partition;
 mod rebuild;
 mod retention;
+mod trimming;
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::time::Duration;
 
 use futures_util::{StreamExt, stream};
@@ -26,9 +28,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(125);
 /// Checks the bucket, uploads closed segments and takes them off the disks, for as long as the broker runs.
 pub(crate) async fn upload_periodically(cx: Arc<Context>) {
     let (mut images, mut pause) = (cx.cluster().controller.images(), FIRST_PAUSE);
-    let standing = |image: &Image| (cx.is_coordinator(image), written_claim(image).cloned());
+    let role_and_claim = |image: &Image| (cx.is_coordinator(image), written_claim(image).cloned());
     loop {
-        let before = standing(&cx.image());
+        let before = role_and_claim(&cx.image());
         let dir = cx.own_dir().await;
         cx.set_problem(Job::Access, dir.as_ref().err().filter(|error| !error.is_overtaken()).map(ToString::to_string));
         let wait = match async { round(&cx, &dir.ok()?).await }.await {
@@ -41,7 +43,7 @@ pub(crate) async fn upload_periodically(cx: Arc<Context>) {
                 pause
             }
         };
-        let _ = timeout(wait, images.wait_for(|image| standing(image) != before)).await;
+        let _ = timeout(wait, images.wait_for(|image| role_and_claim(image) != before)).await;
     }
 }
 
@@ -77,8 +79,9 @@ pub(crate) async fn apply_retention_periodically(cx: Arc<Context>, lag: Arc<Uplo
         sleep(cx.interval).await;
         let replicas = led_partitions(&cx);
         lag.measure(&replicas);
-        // What fails has lost its leader or its quorum, and is tried again.
-        let trims = Vec::from_iter(replicas.iter().map(|replica| retention::apply(&cx, replica)));
+        let is_bucket_slow = AtomicBool::new(false);
+        // A partition fails here only for want of its lead or a quorum, and the next round tries it again.
+        let trims = Vec::from_iter(replicas.iter().map(|replica| retention::apply(&cx, replica, &is_bucket_slow)));
         stream::iter(trims).buffer_unordered(PARTITIONS_AT_ONCE).count().await;
     }
 }

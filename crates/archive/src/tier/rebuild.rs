@@ -13,7 +13,8 @@ use crate::error::{Error, Result};
 use crate::transfer::AT_ONCE;
 
 /// A manifest that covers `offsets` with whole segments, none of which reaches past `limit`. It fails rather than leave a
-/// hole, since the missing objects may yet be put back. With `may_start_later`, retention may have taken the first.
+/// hole, since the missing objects may yet be put back. With `may_start_later` it begins after the last hole instead, since
+/// the log start may have moved there.
 pub(super) async fn rebuild(
     dir: &PartitionDir,
     offsets: Range<Offset>,
@@ -21,7 +22,7 @@ pub(super) async fn rebuild(
     may_start_later: bool,
 ) -> Result<Manifest> {
     let mut found = Vec::from_iter(dir.segment_sizes(Purpose::Tier).await?);
-    found.retain(|(name, _)| name.end > offsets.start && name.end <= limit);
+    found.retain(|(name, _)| name.end > offsets.start && name.base < offsets.end && name.end <= limit);
     // An upload that was never committed is older than the one that took its place.
     found.sort_by_key(|(name, _)| (name.base.max(offsets.start), Reverse(name.id.version)));
     let mut whole =
@@ -29,11 +30,10 @@ pub(super) async fn rebuild(
     let (mut manifest, mut reached) = (Manifest::default(), offsets.start);
     while let Some(next) = whole.try_next().await? {
         let Some((segment, index)) = next else { continue };
-        let follows = if manifest.segments.is_empty() {
-            may_start_later || segment.base <= reached
-        } else {
-            segment.base == reached
-        };
+        if may_start_later && segment.base > reached && reached < offsets.end {
+            (manifest, reached) = (Manifest::default(), segment.base);
+        }
+        let follows = segment.base == reached || (manifest.segments.is_empty() && segment.base < reached);
         if follows && reached < offsets.end {
             manifest.push(segment, &index);
             reached = segment.end;

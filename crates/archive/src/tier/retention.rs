@@ -1,6 +1,7 @@
 //! Retention of a tiered partition, whose oldest segments are in the bucket and whose newest are on disk.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use raftsman_broker::{LeaderLog, LocalSegment, Replica, Retention};
@@ -16,22 +17,26 @@ use crate::error::Result;
 /// How long retention waits for a manifest. Without one it goes by the image, in larger steps.
 const MANIFEST_PATIENCE: Duration = Duration::from_secs(2);
 
-/// Moves the log start past what `retention.ms` and `retention.bytes` no longer keep.
-pub(super) async fn apply(cx: &Context, replica: &Arc<Replica>) -> Result<()> {
+/// Moves the log start past what `retention.ms` and `retention.bytes` no longer keep. `is_bucket_slow` is shared by
+/// a round's partitions, so that only the first wait in vain.
+pub(super) async fn apply(cx: &Context, replica: &Arc<Replica>, is_bucket_slow: &AtomicBool) -> Result<()> {
     let log = replica.leader_log(None)?;
     // A mirror takes its start from the source, and a restore from the backup.
     let policy = if log.epoch.is_mirrored() { Retention::default() } else { log.settings.retention() };
     let remote = log.remote.as_deref().cloned().unwrap_or_default();
     let start_by = |uploaded: Vec<SegmentExtent>| {
-        let local = log.segments.iter().filter(|segment| segment.end > remote.end).map(extent);
-        let all = Vec::from_iter(uploaded.into_iter().chain(local));
+        let all = Vec::from_iter(uploaded.into_iter().chain(beyond(&log, remote.end)));
         expired_end(&all, log.high_watermark, policy, cx.expiry_time()).unwrap_or_default().max(log.start)
     };
     let mut start = start_by(outline(&remote));
-    if remote.oldest.is_some_and(|oldest| (oldest.end..remote.end).contains(&start))
-        && let Some(manifest) = manifest(cx, replica, &remote).await
-    {
-        start = start_by(manifest.segments.iter().map(RemoteSegment::extent).collect()).max(start);
+    if remote.oldest.is_some_and(|oldest| (oldest.end..remote.end).contains(&start)) && !is_bucket_slow.load(Relaxed) {
+        match timeout(MANIFEST_PATIENCE, manifest(cx, replica, &remote)).await {
+            Ok(Some(manifest)) => {
+                start = start_by(manifest.segments.iter().map(RemoteSegment::extent).collect()).max(start)
+            }
+            Ok(None) => {}
+            Err(_) => is_bucket_slow.store(true, Relaxed),
+        }
     }
     if start > log.start {
         replica.advance_start(start).await?;
@@ -64,6 +69,17 @@ fn expired_end(
     expired.last().map(|segment| segment.end)
 }
 
+/// The local segments that reach past the bucket's. One that is partly uploaded counts for no bytes, since to count any
+/// twice would delete too much.
+fn beyond(log: &LeaderLog, remote_end: Offset) -> impl Iterator<Item = SegmentExtent> {
+    let bases = [log.local_start].into_iter().chain(log.segments.iter().map(|segment| segment.end));
+    let later = bases.zip(&log.segments).filter(move |(_, segment)| segment.end > remote_end);
+    later.map(move |(base, segment)| SegmentExtent {
+        bytes: if base < remote_end { 0 } else { segment.bytes },
+        ..extent(segment)
+    })
+}
+
 /// The segments in the bucket as the image tells of them: the oldest, and all the others as one.
 fn outline(remote: &RemoteLog) -> Vec<SegmentExtent> {
     let Some(oldest) = remote.oldest else { return Vec::new() };
@@ -74,7 +90,7 @@ fn outline(remote: &RemoteLog) -> Vec<SegmentExtent> {
 async fn manifest(cx: &Context, replica: &Replica, remote: &RemoteLog) -> Option<Arc<Manifest>> {
     let storage = cx.storage().ok()?;
     let dir = storage.bucket.cluster(cx.image().bucket().claim.as_ref()?.id).partition(replica.id);
-    timeout(MANIFEST_PATIENCE, storage.reader.manifest(&dir, remote)).await.ok()?.ok()
+    storage.reader.manifest(&dir, remote).await.ok()
 }
 
 fn extent(&LocalSegment { end, bytes, latest, .. }: &LocalSegment) -> SegmentExtent {

@@ -29,7 +29,10 @@ pub struct LeaderLog {
 /// Keeps a partition's records as they were at a backup's cut, until it is dropped. Compaction would replace them with
 /// later ones, and DeleteRecords would take what a group in the backup has yet to read. Retention goes on, since it is
 /// what keeps the disk from filling.
-pub struct BackupPin(Arc<Replica>);
+pub struct BackupPin {
+    replica: Arc<Replica>,
+    broken_before: u64,
+}
 
 impl Replica {
     pub fn leader_log(&self, known_epoch: Option<LeaderEpoch>) -> Result<LeaderLog, ResponseError> {
@@ -100,13 +103,21 @@ impl Replica {
     }
 
     pub fn pin_for_backup(self: &Arc<Self>) -> BackupPin {
-        self.state.lock().backup_pins += 1;
-        BackupPin(self.clone())
+        let state = &mut *self.state.lock();
+        state.backup_pins += 1;
+        BackupPin { replica: self.clone(), broken_before: state.broken_pins }
+    }
+}
+
+impl BackupPin {
+    /// Whether DeleteRecords has stopped waiting for the pin.
+    pub fn is_broken(&self) -> bool {
+        self.replica.state.lock().broken_pins != self.broken_before
     }
 }
 
 impl Drop for BackupPin {
     fn drop(&mut self) {
-        self.0.state.lock().backup_pins -= 1;
+        self.replica.state.lock().backup_pins -= 1;
     }
 }

@@ -16,6 +16,8 @@ use super::{FetchEvent, LogFacts, Replica, State};
 
 /// How often a deletion looks whether the followers have stored it. It is too rare to be worth a wake-up path.
 const FOLLOWER_POLL: Duration = Duration::from_millis(10);
+/// The longest that a deletion waits for a backup.
+const BACKUP_WAIT: Duration = Duration::from_secs(5);
 
 impl Replica {
     /// Deletes what lies before `offset`, or before the high watermark. Returns the log start once every member of
@@ -35,12 +37,7 @@ impl Replica {
             (leader.epoch(), state.machine.check_deletion(before)?)
         };
         let began = time::now();
-        while self.state.lock().backup_pins > 0 {
-            if time::since(began) >= patience {
-                return Err(ResponseError::RequestTimedOut);
-            }
-            tokio::time::sleep(FOLLOWER_POLL).await;
-        }
+        self.outwait_backup(patience).await?;
         self.advance_start(start).await?;
         loop {
             let lowest = {
@@ -53,6 +50,21 @@ impl Replica {
                 None => tokio::time::sleep(FOLLOWER_POLL).await,
             }
         }
+    }
+
+    /// Waits for a backup to upload the partition. One that takes long has to make its cut again instead.
+    async fn outwait_backup(&self, patience: Duration) -> Result<(), ResponseError> {
+        let began = time::now();
+        while self.state.lock().backup_pins > 0 {
+            match time::since(began) {
+                waited if waited >= BACKUP_WAIT => break,
+                waited if waited >= patience => return Err(ResponseError::RequestTimedOut),
+                _ => tokio::time::sleep(FOLLOWER_POLL).await,
+            }
+        }
+        let state = &mut *self.state.lock();
+        state.broken_pins += u64::from(state.backup_pins > 0);
+        Ok(())
     }
 
     /// Moves a leader's log start towards `start`, as far as the high watermark.
@@ -81,7 +93,7 @@ impl Replica {
     pub(crate) fn apply_retention(self: &Arc<Self>) {
         let clock = &self.services.clock;
         let outcome = self.move_start(|state| match state.machine.leader(None) {
-            Ok(leader) if !leader.epoch().is_mirrored() && !state.uses_bucket() => {
+            Ok(leader) if !leader.epoch().is_mirrored() && !self.uses_bucket(state) => {
                 state.log.plan_retention(state.machine.high_watermark(), clock.now(), clock.may_expire())
             }
             _ => Ok(None),

@@ -70,6 +70,13 @@ impl Replica {
 
     /// The header of the batch that holds `offset`, or else of the next.
     pub async fn header_at(self: &Arc<Self>, offset: Offset) -> std::io::Result<Option<Header>> {
+        let reader = self.remote_reader(&self.state.lock()).filter(|reader| reader.offsets.contains(&offset));
+        if let Some(reader) = reader {
+            let block = reader.find_block(offset, None).await.map_err(std::io::Error::other)?;
+            let mut headers =
+                block.iter().flat_map(|block| Batches::new(&block.bytes).flatten().map(|batch| *batch.header()));
+            return Ok(headers.find(|header| header.end_offset() > offset));
+        }
         let replica = self.clone();
         blocking(move || replica.scan(offset, Offset(i64::MAX), 1, |batch| Some(*batch.header()))).await
     }

@@ -7,13 +7,14 @@ mod archiving;
 mod cleaning;
 mod first_syncs;
 mod following;
-mod history;
 mod latest_offset_clients;
 mod leading;
 mod lost_tail;
 mod mirroring;
 mod offline;
 mod reading;
+mod record_search;
+mod remote_reading;
 mod removals;
 mod scrubbing;
 mod searching;
@@ -81,6 +82,8 @@ struct State {
     awaited_downloads: BTreeSet<Offset>,
     is_restoring: bool,
     backup_pins: usize,
+    /// How many times DeleteRecords has gone ahead in spite of a pin.
+    broken_pins: u64,
     subscribers: Subscribers,
     latest_offset_clients: LatestOffsetClients,
     /// Where the next compaction begins.
@@ -125,6 +128,7 @@ impl Replica {
             awaited_downloads: BTreeSet::new(),
             is_restoring: false,
             backup_pins: 0,
+            broken_pins: 0,
             subscribers: Subscribers::default(),
             latest_offset_clients: LatestOffsetClients::default(),
             faults: LogFaults::default(),
@@ -154,11 +158,14 @@ impl Replica {
         allowance: Duration,
     ) {
         let (now, own) = (time::now(), settings.of_replica(topic, self.id.index));
+        let turn = self.must_join_remote_log(partition).then(|| self.sync_turn.lock());
         let state = &mut *self.state.lock();
         state.log.set_config(settings.log.clone());
         state.settings = settings.clone();
         (state.remote, state.is_restoring) = (partition.remote.clone(), topic.restoring_from.is_some());
-        self.join_remote_log(state, partition);
+        if turn.is_some() {
+            self.join_remote_log(state);
+        }
         state.lost_tail.iter_mut().for_each(|lost| lost.handle_epoch(partition.leader_epoch));
         state.machine.set_sick_followers(&self.services.sick_followers.borrow());
         let (log, active) = (&LogFacts(&state.log), self.services.active_epoch());

@@ -12,7 +12,7 @@ use raftsman_records::{Batch, Batches};
 use raftsman_replication::{DivergingEpoch, LogMatch, LogPosition};
 use raftsman_wire::{AbortedTransaction, RecordRange, RecordSource};
 
-use super::history::History;
+use super::remote_reading::RemoteLogReader;
 use super::{Isolation, LogFacts, Replica};
 
 /// How much of the log is in memory at a time while the broker reads it for itself.
@@ -56,7 +56,7 @@ pub enum Records {
 /// Where a read finds its records.
 enum Source {
     Disk(Read),
-    Bucket(History),
+    Bucket(RemoteLogReader),
 }
 
 impl Records {
@@ -135,11 +135,11 @@ impl Replica {
             let (mut reading, source) = self.plan_read(wanted, from, max_bytes, at_least_one)?;
             reading.is_backlog = matches!(source, Source::Disk(Read::Cold(_)) | Source::Bucket(_));
             reading.records = match source {
-                Source::Bucket(history) => {
-                    match history.poll_read(from, max_bytes.min(wanted.max_remote_bytes), at_least_one)? {
+                Source::Bucket(reader) => {
+                    match reader.poll_read(from, max_bytes.min(wanted.max_remote_bytes), at_least_one)? {
                         Poll::Ready(Some(read)) => (!read.batches.is_empty()).then_some(Records::Remote(read)),
                         Poll::Ready(None) => {
-                            from = history.offsets.end;
+                            from = reader.offsets.end;
                             continue;
                         }
                         Poll::Pending => {
@@ -178,9 +178,9 @@ impl Replica {
             if !reading.is_downloading {
                 return Ok(reading);
             }
-            let history = self.history(&self.state.lock());
-            if let Some(history) = history {
-                history.download(wanted.position.end).await;
+            let reader = self.remote_reader(&self.state.lock());
+            if let Some(reader) = reader {
+                reader.download(wanted.position.end).await;
             }
             tokio::task::yield_now().await;
         }
@@ -212,9 +212,9 @@ impl Replica {
             _ => None,
         };
         let has_records = log_match == LogMatch::Matches && from < until;
-        let source = match (from < state.log.start_offset()).then(|| self.history(state)).flatten() {
+        let source = match (from < state.log.start_offset()).then(|| self.remote_reader(state)).flatten() {
             _ if !has_records => Source::Disk(Read::Empty),
-            Some(history) => Source::Bucket(history),
+            Some(reader) => Source::Bucket(reader),
             None => {
                 let read = state.log.read(from, until, max_bytes, at_least_one);
                 Source::Disk(read.map_err(|error| self.handle_error(state, &error))?)

@@ -1,4 +1,4 @@
-//! Finding offsets, times, epochs and single records in a leader's log, on its disk or in the bucket.
+//! Finding offsets, times and epochs in a leader's log, on its disk or in the bucket.
 
 use std::cmp::Reverse;
 use std::io;
@@ -11,10 +11,11 @@ use kafka_protocol::ResponseError;
 use raftsman_bucket::CachedBlock;
 use raftsman_ids::{LeaderEpoch, Offset, Timestamp};
 use raftsman_log::{Log, LogError, TimestampAndOffset};
-use raftsman_records::{Allowance, Batch, Batches, Header, Malformed, NO_TIMESTAMP, Record};
+use raftsman_records::{Batches, NO_TIMESTAMP, Record};
 use tokio::time::timeout;
 
-use super::history::History;
+use super::record_search::visit_records;
+use super::remote_reading::RemoteLogReader;
 use super::{Isolation, Replica};
 
 /// How long the end of an old epoch waits for a manifest. Without one, the answer is only less exact.
@@ -26,8 +27,8 @@ impl Replica {
     pub fn earliest(self: &Arc<Self>, known_epoch: Option<LeaderEpoch>) -> Result<TimestampAndOffset, ResponseError> {
         let state = self.state.lock();
         let (current, offset) = (state.serving_leader(known_epoch)?.epoch(), state.log_start());
-        Ok(match self.history(&state) {
-            Some(history) => untimed(offset, history.remote.first_epoch.unwrap_or(UNKNOWN_EPOCH)),
+        Ok(match self.remote_reader(&state) {
+            Some(reader) => untimed(offset, reader.remote.first_epoch.unwrap_or(UNKNOWN_EPOCH)),
             None => untimed(offset, state.log.epoch_at(offset).unwrap_or(current)),
         })
     }
@@ -69,11 +70,11 @@ impl Replica {
         let plan =
             |log: &Log, until| time.map_or_else(|| log.plan_max_timestamp(until), |time| log.plan_lookup(time, until));
         loop {
-            let (job, history, is_current) = {
+            let (job, reader, is_current) = {
                 let state = self.state.lock();
                 let leader = state.serving_leader(known_epoch)?;
                 let until = isolation.end(&state.log, leader.high_watermark());
-                (plan(&state.log, until), self.history(&state), leader.latest_offset().is_some())
+                (plan(&state.log, until), self.remote_reader(&state), leader.latest_offset().is_some())
             };
             let local = match job {
                 Ok(mut job) => self.services.decompression.read(move |allowance| job.run_within(allowance)).await,
@@ -84,9 +85,9 @@ impl Replica {
                 local => local.map_err(|error| self.handle_error(&mut self.state.lock(), &error))?,
             };
             let least = time.or(local.map(|local| local.timestamp)).unwrap_or(Timestamp(0));
-            let found = match history.filter(|history| history.remote.latest >= least) {
-                Some(history) if time.is_some() => self.first_in(&history, history.offsets.start, least).await?,
-                Some(history) => self.greatest_in(&history, least).await?,
+            let found = match reader.filter(|reader| reader.remote.latest >= least) {
+                Some(reader) if time.is_some() => self.first_in(&reader, reader.offsets.start, least).await?,
+                Some(reader) => self.greatest_in(&reader, least).await?,
                 None => None,
             };
             return match found.or(local) {
@@ -100,12 +101,12 @@ impl Replica {
     /// The first record in the bucket, at `from` or after it, of `time` or later.
     async fn first_in(
         &self,
-        history: &History,
+        reader: &RemoteLogReader,
         mut from: Offset,
         time: Timestamp,
     ) -> Result<Option<TimestampAndOffset>, ResponseError> {
-        while let Some(CachedBlock { block, bytes, .. }) = history.find_block(from, Some(time)).await? {
-            if let Some(found) = self.search_block(bytes, from..history.offsets.end, time..time).await? {
+        while let Some(CachedBlock { block, bytes, .. }) = reader.find_block(from, Some(time)).await? {
+            if let Some(found) = self.search_block(bytes, from..reader.offsets.end, time..time).await? {
                 return Ok(Some(found));
             }
             from = block.end;
@@ -116,22 +117,21 @@ impl Replica {
     /// The first record in the bucket with the greatest timestamp, if that is at least `least`.
     async fn greatest_in(
         &self,
-        history: &History,
+        reader: &RemoteLogReader,
         least: Timestamp,
     ) -> Result<Option<TimestampAndOffset>, ResponseError> {
-        let Some(CachedBlock { block, index, bytes, .. }) = history.find_block(history.offsets.start, None).await?
-        else {
+        let Some(CachedBlock { block, index, bytes, .. }) = reader.find_block(reader.offsets.start, None).await? else {
             return Ok(None);
         };
         // Only the first block can owe its greatest timestamp to a deleted record.
-        let in_first = self.search_block(bytes, history.offsets.clone(), least..block.max_timestamp).await?;
+        let in_first = self.search_block(bytes, reader.offsets.clone(), least..block.max_timestamp).await?;
         let (manifest, segment_end) =
-            (history.manifest().await?, index.blocks.last().map_or(block.end, |last| last.end));
+            (reader.manifest().await?, index.blocks.last().map_or(block.end, |last| last.end));
         let later_blocks = index.blocks.iter().filter(|later| later.base >= block.end).map(|later| later.max_timestamp);
         let later =
             later_blocks.chain(manifest.segments_from(segment_end).iter().map(|later| later.max_timestamp)).max();
         let in_later = match later.filter(|later| *later >= least) {
-            Some(greatest) => self.first_in(history, block.end, greatest).await?,
+            Some(greatest) => self.first_in(reader, block.end, greatest).await?,
             None => None,
         };
         Ok(in_first.into_iter().chain(in_later).max_by_key(|it| (it.timestamp, Reverse(it.offset))))
@@ -165,69 +165,13 @@ impl Replica {
         search.await.map_err(|_| ResponseError::KafkaStorageError)
     }
 
-    /// What `show` makes of the first `count` committed records from `from` on. Control records are left out, and under
-    /// `ReadCommitted` the aborted ones too.
-    pub(crate) async fn find_records<T: Send + 'static>(
-        self: &Arc<Self>,
-        mut from: Offset,
-        count: usize,
-        isolation: Isolation,
-        show: fn(Record<'_>) -> T,
-    ) -> Result<Vec<T>, ResponseError> {
-        let (until, mut found) = (self.latest(None, Isolation::ReadUncommitted)?.offset, Vec::new());
-        let skips_aborted = isolation == Isolation::ReadCommitted;
-        while found.len() < count {
-            let (history, aborted) = {
-                let state = self.state.lock();
-                from = from.max(state.log_start());
-                (self.history(&state).filter(|history| from < history.offsets.end), state.log.aborted())
-            };
-            let (wanted, replica) = (Wanted { from, count: count - found.len(), show }, self.clone());
-            let Some(history) = history else {
-                let aborted = aborted.filter(|_| skips_aborted).unwrap_or_default();
-                let local = self.services.decompression.read(move |allowance| {
-                    let mut found = Vec::new();
-                    let mut take = |batch: Batch<'_>| {
-                        wanted.take(batch, allowance, &mut found).map(|is_full| is_full.then_some(()))
-                    };
-                    let visit =
-                        |batch: Batch<'_>| (!aborted.covers(batch.header())).then(|| take(batch).transpose())?;
-                    replica.scan(from, until, 1, visit)?.transpose().map(|_| found)
-                });
-                found.extend(local.await.map_err(|_| ResponseError::KafkaStorageError)?);
-                break;
-            };
-            let Some(CachedBlock { block, index, bytes, .. }) = history.find_block(from, None).await? else {
-                from = history.offsets.end;
-                continue;
-            };
-            let remote = self.services.decompression.read(move |allowance| {
-                let is_aborted = |header: &Header| {
-                    let producer = header.producer().filter(|_| skips_aborted && header.is_transactional());
-                    let aborted = || index.aborted_in(header.base_offset()..header.end_offset());
-                    producer.is_some_and(|producer| aborted().iter().any(|one| one.producer == producer.id))
-                };
-                let mut found = Vec::new();
-                for batch in Batches::new(&bytes).flatten().filter(|batch| batch.header().end_offset() > from) {
-                    if !is_aborted(batch.header()) && wanted.take(batch, allowance, &mut found)? {
-                        break;
-                    }
-                }
-                io::Result::Ok(found)
-            });
-            found.extend(remote.await.map_err(|_| ResponseError::KafkaStorageError)?);
-            from = block.end;
-        }
-        Ok(found)
-    }
-
     /// The largest epoch not above `epoch`, and where it ends. `None` for one that is yet to come.
     pub async fn end_of_epoch(
         self: &Arc<Self>,
         known_epoch: Option<LeaderEpoch>,
         epoch: LeaderEpoch,
     ) -> Result<Option<(LeaderEpoch, Offset)>, ResponseError> {
-        let (local_start, history) = {
+        let (local_start, reader) = {
             let state = self.state.lock();
             let (current, log) = (state.serving_leader(known_epoch)?.epoch(), &state.log);
             let local = match epoch {
@@ -242,55 +186,15 @@ impl Replica {
             if local.is_some() {
                 return Ok(local);
             }
-            (log.start_offset(), self.history(&state))
+            (log.start_offset(), self.remote_reader(&state))
         };
         // No record in the bucket is ever truncated, so the local start sends no consumer back.
-        let Some(history) = history else { return Ok(Some((epoch, local_start))) };
-        let Ok(Ok(manifest)) = timeout(EPOCH_PATIENCE, history.manifest()).await else {
+        let Some(reader) = reader else { return Ok(Some((epoch, local_start))) };
+        let Ok(Ok(manifest)) = timeout(EPOCH_PATIENCE, reader.manifest()).await else {
             return Ok(Some((epoch, local_start)));
         };
-        let (epoch, end) = manifest.end_of_epoch(epoch).unwrap_or((epoch, Some(history.offsets.start)));
+        let (epoch, end) = manifest.end_of_epoch(epoch).unwrap_or((epoch, Some(reader.offsets.start)));
         Ok(Some((epoch, end.unwrap_or(local_start))))
-    }
-}
-
-/// The records that a search has yet to find.
-struct Wanted<T> {
-    from: Offset,
-    count: usize,
-    show: fn(Record<'_>) -> T,
-}
-
-impl<T> Wanted<T> {
-    /// Adds a batch's records to `found`, and returns whether those are enough.
-    fn take(&self, batch: Batch<'_>, allowance: Allowance, found: &mut Vec<T>) -> io::Result<bool> {
-        if batch.header().is_control() {
-            return Ok(false);
-        }
-        visit_records(batch, allowance, |record| {
-            found.extend((record.offset >= self.from).then(|| (self.show)(record)));
-            found.len() == self.count
-        })
-    }
-}
-
-/// Shows `visit` a batch's records until it returns true, and returns whether it did.
-fn visit_records(
-    batch: Batch<'_>,
-    allowance: Allowance,
-    mut visit: impl FnMut(Record<'_>) -> bool,
-) -> io::Result<bool> {
-    let mut records = batch.records_within(allowance);
-    loop {
-        match records.next_record() {
-            Ok(Some(record)) => {
-                if visit(record) {
-                    return Ok(true);
-                }
-            }
-            Err(error @ Malformed::OverAllowance) => return Err(io::Error::other(error)),
-            Ok(None) | Err(_) => return Ok(false),
-        }
     }
 }
 

@@ -29,17 +29,17 @@ impl State {
             Some(emptied) => emptied.start.max(self.log.start_offset()),
         }
     }
-
-    /// Whether the image keeps the log start, or may come to with an upload that is under way.
-    pub(super) fn uses_bucket(&self) -> bool {
-        self.remote.is_some() || self.settings.is_tiered
-    }
 }
 
 impl Replica {
+    /// Whether the image keeps the log start, or may come to with an upload.
+    pub(super) fn uses_bucket(&self, state: &State) -> bool {
+        state.remote.is_some() || state.settings.is_tiered || self.upload_turn.try_lock().is_err()
+    }
+
     /// Has the controller move the log start, if the partition uses the bucket.
     pub(super) async fn advance_remote_start(&self, start: Offset) -> Result<(), ResponseError> {
-        let is_due = |state: &State| state.uses_bucket() && state.remote.as_ref().is_none_or(|it| it.start < start);
+        let is_due = |state: &State| self.uses_bucket(state) && state.remote.as_ref().is_none_or(|it| it.start < start);
         let leader_epoch = match &*self.state.lock() {
             state if is_due(state) => state.machine.leader(None)?.epoch(),
             _ => return Ok(()),
@@ -54,30 +54,34 @@ impl Replica {
         Ok(())
     }
 
-    /// Readies a replica that is about to lead, and whose log does not go on from the bucket's. Only an unclean election
-    /// picks one. What the bucket has was committed, so it is the local log that gives way. It waits for the disk.
-    pub(super) fn join_remote_log(self: &Arc<Self>, state: &mut State, partition: &Partition) {
-        let leads_already = state.machine.leader(Some(partition.leader_epoch)).is_ok();
-        let begins = partition.leader == Some(self.services.node) && !leads_already && !state.machine.is_offline();
-        let Some(remote) = partition.remote.as_deref().filter(|_| begins) else { return };
-        let own_epoch = state.log.epoch_at(remote.end - 1).filter(|_| state.log.start_offset() < remote.end);
+    /// Whether this replica is about to lead, with a log that does not go on from the bucket's. Only an unclean election
+    /// picks such a one.
+    pub(super) fn must_join_remote_log(&self, partition: &Partition) -> bool {
+        let remote = partition.remote.as_deref().filter(|_| partition.leader == Some(self.services.node));
+        let Some(remote) = remote else { return false };
+        let State { machine, log, .. } = &*self.state.lock();
+        let own_epoch = log.epoch_at(remote.end - 1).filter(|_| log.start_offset() < remote.end);
         let has_diverged = own_epoch.zip(remote.last_epoch).is_some_and(|(own, theirs)| own != theirs);
-        if has_diverged || state.log.end_offset() < remote.end {
-            error!(
-                "{}: starting again at {}, because the bucket has records that this log lacks",
-                self.name, remote.end
-            );
-            match state.log.restart_at(remote.end, self.services.clock.now()) {
-                Ok(()) => state.machine.handle_restart(remote.end),
-                Err(error) => self.go_offline(state, &error),
-            }
+        let begins = machine.leader(Some(partition.leader_epoch)).is_err() && !machine.is_offline();
+        begins && (has_diverged || log.end_offset() < remote.end)
+    }
+
+    /// Starts the log again where the bucket's ends, since what the bucket has was committed. It waits for the disk.
+    pub(super) fn join_remote_log(self: &Arc<Self>, state: &mut State) {
+        let Some(end) = state.remote.as_ref().map(|remote| remote.end) else { return };
+        let (name, now) = (&self.name, self.services.clock.now());
+        error!("{name}: starting again at {end}, because the bucket has records that this log lacks");
+        let kept = state.log.keep_copy_from(state.machine.high_watermark(), now);
+        match kept.and_then(|()| state.log.restart_at(end, now)) {
+            Ok(()) => state.machine.handle_restart(end),
+            Err(error) => self.go_offline(state, &error),
         }
     }
 
     /// What the leader remembers of the producers below `start`, for a follower that is to begin there. `None` unless
     /// those batches are in the bucket.
     pub(super) async fn fetch_producers(&self, start: Offset) -> Result<Option<Bytes>, Failure> {
-        let leader = self.followed_leader().filter(|_| self.state.lock().uses_bucket());
+        let leader = self.followed_leader().filter(|_| self.uses_bucket(&self.state.lock()));
         let Some(leader) = leader else { return Ok(None) };
         let request = ReadProducerState { partition: self.id, below: start };
         let leads = |image: &Image| image.partition(self.id).is_some_and(|it| it.leader == Some(leader));

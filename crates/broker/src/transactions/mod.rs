@@ -52,7 +52,7 @@ struct TransactionShard {
 /// What came of an EndTxn.
 enum Ending {
     Decided(ProducerIdAndEpoch),
-    /// It may be meant for an earlier transaction.
+    /// The request may be meant for an earlier transaction.
     Late,
     Held,
 }

@@ -98,7 +98,9 @@ impl Operation for CommitManifest {
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<(), Refusal> {
         let (topic, current) = led_partition(draft, self.partition, self.leader_epoch)?;
-        if current.as_ref().and_then(|current| current.manifest) != self.replaces
+        let was_turned_off = current.is_none() && !draft.settings().topic(&topic.configs).flag(REMOTE_STORAGE_ENABLE);
+        if was_turned_off
+            || current.as_ref().and_then(|current| current.manifest) != self.replaces
             || self.began < draft.image.bucket().horizon
             || discards_remote_logs(draft, &topic.configs)
         {
@@ -106,7 +108,9 @@ impl Operation for CommitManifest {
         }
         // The start may have moved meanwhile, and never moves back.
         let start = current.map_or(Offset(0), |current| current.start);
-        let remote = self.remote.clone().map(|remote| Arc::new(remote.starting_at(start)));
+        let committed_at = draft.image.version();
+        let remote =
+            self.remote.clone().map(|remote| Arc::new(RemoteLog { committed_at, ..remote }.starting_at(start)));
         draft.push(Change::PutRemoteLog(self.partition, remote));
         Ok(())
     }

@@ -49,7 +49,7 @@ pub use producers::AllocateProducerIds;
 pub use reconcile::Reconcile;
 pub use recovery::BeginRecovery;
 pub use refusal::{Cause, Refusal};
-pub use restore::{BackedUpTopic, BeginRestore, FinishRestore};
+pub use restore::{BackedUpTopic, BeginRestore, FinishRestore, first_names};
 pub use sickness::GiveWay;
 pub(crate) use topics::check_replicas;
 pub use topics::{AddPartitions, CreateTopic, CreatedTopic, DeleteTopic, Layout, default_replication_factor};

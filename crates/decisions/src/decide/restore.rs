@@ -38,7 +38,7 @@ impl Operation for BeginRestore {
 
     fn decide(&self, draft: &mut Draft<'_>) -> Result<Vec<String>, Refusal> {
         let is_taken = |name: &&TopicName| draft.image.topic_named(name).is_some_and(|it| it.restoring_from.is_none());
-        if let Some(taken) = names(self.topics.iter().map(|topic| &topic.name).filter(is_taken)) {
+        if let Some(taken) = first_names(self.topics.iter().map(|topic| &topic.name).filter(is_taken)) {
             let advice = "delete them, or choose other topics with --topics";
             return Err(Cause::TopicExists.because(format!("these topics already exist here: {taken}; {advice}")));
         }
@@ -61,7 +61,7 @@ impl Operation for BeginRestore {
             draft.push(Change::CreateTopic(Arc::new(Topic { partitions, restoring_from, ..topic })));
         }
         let note = |topics| format!("this cluster has no bucket, so these topics are whole on its disks: {topics}");
-        Ok(Vec::from_iter(names(untiered).map(note)))
+        Ok(Vec::from_iter(first_names(untiered).map(note)))
     }
 
     fn reason(&self) -> String {
@@ -124,7 +124,7 @@ fn restore_access(draft: &mut Draft<'_>, cluster: &Image, notes: &mut Vec<String
             Some(own) => kept.extend((own != credentials).then(|| format!("{name:?}"))),
         }
     }
-    notes.extend(names(kept).map(|users| format!("these users exist here, and keep their passwords: {users}")));
+    notes.extend(first_names(kept).map(|users| format!("these users exist here, and keep their passwords: {users}")));
     cluster.acls().iter().try_for_each(|acl| CreateAcls(vec![acl]).decide(draft))
 }
 
@@ -140,7 +140,7 @@ fn restore_settings(draft: &mut Draft<'_>, cluster: &Image, notes: &mut Vec<Stri
     let configured =
         cluster.nodes().filter(|node| cluster.broker_configs(Some(node.id)).is_some_and(|it| !it.is_empty()));
     let note = |nodes| format!("settings that were given to single brokers are not restored: those of {nodes}");
-    notes.extend(names(configured.map(|node| node.id)).map(note));
+    notes.extend(first_names(configured.map(|node| node.id)).map(note));
 }
 
 /// Adds the mirrors. Each goes on from where the backup ends, since its topics stay in the mirrored epochs.
@@ -161,7 +161,7 @@ fn restore_mirrors(draft: &mut Draft<'_>, cluster: &Image, notes: &mut Vec<Strin
 }
 
 /// The first few names and how many more there are, or `None` if there is none.
-fn names(all: impl IntoIterator<Item: ToString>) -> Option<String> {
+pub fn first_names(all: impl IntoIterator<Item: ToString>) -> Option<String> {
     let mut all = all.into_iter();
     let shown = Vec::from_iter(all.by_ref().take(NAMES_SHOWN).map(|name| name.to_string())).join(", ");
     match all.count() {

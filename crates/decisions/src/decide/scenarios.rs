@@ -7,6 +7,7 @@ use raftsman_metadata::{LevelRange, Node, OFFSETS_TOPIC, Release, Roles};
 
 use super::*;
 
+mod bucket;
 mod sickness;
 
 const ID: PartitionId = PartitionId { topic: TopicId::from_u128(1), index: 0 };

@@ -36,14 +36,15 @@ pub(super) async fn list_offsets(call: &Call<'_>, request: ListOffsetsRequest) -
         let check_once = repeats(&topic.partitions, |asked| asked.partition_index);
         lookups.extend(topic.partitions.iter().map(|asked| (&topic.name, asked, check_once(asked).is_ok())));
     }
-    let lookups = lookups.into_iter().map(|(topic, asked, is_named_once)| async move {
+    let answers = side_by_side(lookups.len(), async |place| {
+        let (topic, asked, is_named_once) = lookups[place];
         let outcome = match is_named_once {
             true => look_up(view, topic, asked, call, isolation).await,
             false => Err(ResponseError::InvalidRequest),
         };
         offset_response(call, asked, outcome)
     });
-    let mut answers = side_by_side(lookups.collect()).await.into_iter();
+    let mut answers = answers.await.into_iter();
     let topics = request.topics.iter().map(|topic| {
         let partitions = answers.by_ref().take(topic.partitions.len()).collect();
         ListOffsetsTopicResponse::default().with_name(topic.name.clone()).with_partitions(partitions)
@@ -52,8 +53,8 @@ pub(super) async fn list_offsets(call: &Call<'_>, request: ListOffsetsRequest) -
 }
 
 /// Runs a request's lookups a few at a time, since each may wait for the bucket.
-fn side_by_side<T>(lookups: Vec<impl Future<Output = T>>) -> impl Future<Output = Vec<T>> {
-    stream::iter(lookups).buffered(LOOKUPS_AT_ONCE).collect()
+fn side_by_side<F: Future>(count: usize, look_up: impl Fn(usize) -> F) -> impl Future<Output = Vec<F::Output>> {
+    stream::iter(0..count).map(look_up).buffered(LOOKUPS_AT_ONCE).collect()
 }
 
 fn offset_response(
@@ -108,7 +109,9 @@ pub(super) async fn offset_for_leader_epoch(
 ) -> OffsetForLeaderEpochResponse {
     let view = &call.cluster.view();
     let asked = request.topics.iter().flat_map(|topic| topic.partitions.iter().map(move |asked| (&topic.topic, asked)));
-    let lookups = asked.map(|(topic, asked)| async move {
+    let lookups = Vec::from_iter(asked);
+    let answers = side_by_side(lookups.len(), async |place| {
+        let (topic, asked) = lookups[place];
         let (known, epoch) = (known_epoch(asked.current_leader_epoch), LeaderEpoch(asked.leader_epoch));
         let outcome = async { view.replica_named(topic, asked.partition)?.end_of_epoch(known, epoch).await }.await;
         let answer = EpochEndOffset::default().with_partition(asked.partition).with_error_code(code(&outcome));
@@ -117,7 +120,7 @@ pub(super) async fn offset_for_leader_epoch(
             _ => answer,
         }
     });
-    let mut answers = side_by_side(lookups.collect()).await.into_iter();
+    let mut answers = answers.await.into_iter();
     let topics = request.topics.iter().map(|topic| {
         let partitions = answers.by_ref().take(topic.partitions.len()).collect();
         OffsetForLeaderTopicResult::default().with_partitions(partitions).with_topic(topic.topic.clone())

@@ -36,10 +36,12 @@ pub(super) const LISTENER_STORES: &[&Setting] = &[
 
 /// The settings that decide which records a topic takes and keeps. Where another cluster's brokers gave a topic another
 /// value than these would, its copy here gets that value as its own.
-pub const KEPT_IN_COPIES: [&Setting; 9] = [
+pub const KEPT_IN_COPIES: [&Setting; 11] = [
     CLEANUP_POLICY,
     COMPRESSION_TYPE,
     DELETE_RETENTION_MS,
+    LOCAL_RETENTION_BYTES,
+    LOCAL_RETENTION_MS,
     MAX_COMPACTION_LAG_MS,
     MAX_MESSAGE_BYTES,
     MESSAGE_TIMESTAMP_TYPE,

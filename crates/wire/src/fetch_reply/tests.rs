@@ -164,3 +164,14 @@ async fn pipelined_requests_are_answered_in_order() {
     assert_eq!(client.receive(&first).await.unwrap().responses.len(), 1);
     assert_eq!(client.receive(&second).await.unwrap(), versions);
 }
+
+#[tokio::test]
+async fn records_in_memory_are_sent_as_those_in_a_file_are() {
+    for length in [100, 5_000_000] {
+        let (_, bytes) = records(length);
+        let source = crate::RecordSource::Memory(bytes.clone());
+        let reply = reply_of(vec![holding(&RecordRange { source, position: 10, length: length - 20 })]);
+        let sent = delivered(17, &reply).await.responses.remove(0).partitions.remove(0).records;
+        assert!(sent == Some(bytes.slice(10..length - 10)));
+    }
+}

@@ -1,5 +1,6 @@
 //! The scenarios, in the order that they run. Each is a function from a cluster to its figures.
 
+mod bucket;
 mod coordinators;
 mod failover;
 mod false_alarms;
@@ -45,6 +46,8 @@ pub(crate) enum Scenario {
     Footprint,
     /// A topic of --partitions
     Scale,
+    /// Tiered topics in an S3 server, which must be on the PATH as `minio`: uploads, history, and a blank node
+    Bucket,
     /// Pass or fail: one node serves --connections at once
     Connections,
     /// Pass or fail: ten minutes flat out, beside cold reads, transactions and repairs, move no leader and change no ISR
@@ -64,10 +67,11 @@ impl Scenario {
     pub(crate) fn is_run_on(self, contender: Contender) -> bool {
         match contender {
             Contender::Raftsman => true,
-            Contender::RaftsmanCaching => self != Self::GreedyClients,
-            Contender::Kafka => {
-                !matches!(self, Self::Tls | Self::Threads | Self::Connections | Self::FalseAlarms | Self::GreedyClients)
-            }
+            Contender::RaftsmanCaching => !matches!(self, Self::Bucket | Self::GreedyClients),
+            Contender::Kafka => !matches!(
+                self,
+                Self::Tls | Self::Threads | Self::Bucket | Self::Connections | Self::FalseAlarms | Self::GreedyClients
+            ),
             Contender::KafkaFlushing => self.shares_nodes(),
         }
     }
@@ -76,6 +80,7 @@ impl Scenario {
     pub(crate) fn run_alone(self, contender: Contender, plan: &Plan) -> Option<Vec<Figure>> {
         match self {
             Self::Threads => Some(speed::threads(&self.settings(contender, plan), plan)),
+            Self::Bucket => Some(bucket::run(&self.settings(contender, plan), plan)),
             Self::GreedyClients => Some(greedy_clients::run(plan)),
             _ => None,
         }
@@ -112,7 +117,7 @@ impl Scenario {
             Self::Scale => size::scale(cluster, plan),
             Self::Connections => size::connections(cluster, plan),
             Self::FalseAlarms => false_alarms::run(cluster, plan),
-            Self::Threads | Self::GreedyClients => unreachable!("it runs alone"),
+            Self::Threads | Self::Bucket | Self::GreedyClients => unreachable!("it runs alone"),
         }
     }
 }

@@ -74,7 +74,7 @@ fn idle(cluster: &Cluster, plan: &Plan, name: &str) -> Vec<Figure> {
     ]
 }
 
-fn timed(work: impl FnOnce()) -> f64 {
+pub(super) fn timed(work: impl FnOnce()) -> f64 {
     let start = Instant::now();
     work();
     start.elapsed().as_secs_f64()

@@ -62,7 +62,7 @@ pub(super) fn tls(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
 /// The node is alone, since three would leave no core for a second thread.
 pub(super) fn threads(settings: &[&str], plan: &Plan) -> Vec<Figure> {
     let measure = |(threads, name)| {
-        let product = Product::Raftsman { binary: plan.binary.clone(), threads: Some(threads) };
+        let product = Product::Raftsman { binary: plan.binary.clone(), threads: Some(threads), variables: Vec::new() };
         let cluster = Cluster::start(&product, &NODES[..1], &plan.directory, settings, Credentials::default());
         warm_up(&cluster, plan);
         throughput(&cluster, plan).into_iter().map(move |figure| figure.under(name))

@@ -22,20 +22,20 @@ const MAX_AWAITED: usize = 64;
 
 /// The records below a leader's local start, as they were at one moment.
 #[derive(Clone)]
-pub(super) struct History {
+pub(super) struct RemoteLogReader {
     replica: Arc<Replica>,
     pub(super) remote: Arc<RemoteLog>,
     pub(super) offsets: Range<Offset>,
 }
 
 impl Replica {
-    pub(super) fn history(self: &Arc<Self>, state: &State) -> Option<History> {
+    pub(super) fn remote_reader(self: &Arc<Self>, state: &State) -> Option<RemoteLogReader> {
         let offsets = Some(state.log_start()..state.log.start_offset()).filter(|offsets| !offsets.is_empty())?;
-        Some(History { replica: self.clone(), remote: state.remote.clone()?, offsets })
+        Some(RemoteLogReader { replica: self.clone(), remote: state.remote.clone()?, offsets })
     }
 }
 
-impl History {
+impl RemoteLogReader {
     /// Reads from the cache, and returns `None` if no record from `from` on is in the bucket. Otherwise it never waits:
     /// the replica's watchers are told when the download has ended.
     pub(super) fn poll_read(
