@@ -106,7 +106,7 @@ fn history(cluster: &mut Cluster, s3: &S3, plan: &Plan) -> Vec<Figure> {
 
 /// Times what must look at each of a partition's segments.
 fn many_segments(cluster: &mut Cluster, (s3, prefix): (&S3, &str), segments: u64, plan: &Plan) -> Vec<Figure> {
-    let configs = ["remote.storage.enable=true", "segment.bytes=14", "local.retention.bytes=0"];
+    let configs = ["remote.storage.enable=true", "segment.bytes=1500", "local.retention.bytes=0"];
     let (mut topic, name) = (Topic::create(cluster, 1, &configs), format!("{segments} segments:"));
     Load::LONE.run(cluster, &mut topic, Pace::FlatOut { time: TIMEOUT, max_bytes: segments * Load::LONE.record_bytes });
     until("every segment is only in the bucket", || {
