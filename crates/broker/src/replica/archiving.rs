@@ -58,9 +58,9 @@ impl Replica {
         offsets: Range<Offset>,
         max_bytes: usize,
     ) -> io::Result<Option<Vec<u8>>> {
-        let replica = self.clone();
+        // The allocator would keep freed buffers apart for each blocking thread that made one.
+        let (replica, mut batches) = (self.clone(), Vec::with_capacity(max_bytes));
         blocking(move || {
-            let mut batches = Vec::new();
             let read = replica.read_checked(offsets.clone(), max_bytes, &mut batches);
             let is_current = {
                 let state = replica.state.lock();
