@@ -115,7 +115,7 @@ impl RemoteLogReader {
                 .latest(self.replica.id)
                 .is_some_and(|now| now.remote.as_ref() == Some(&self.remote))
             {
-                storage.note_failure(&self.replica.name, &error);
+                storage.note_failure(&self.replica.name, self.remote.manifest, &error);
             }
             ResponseError::KafkaStorageError
         })
