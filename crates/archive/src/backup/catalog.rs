@@ -88,7 +88,7 @@ pub(crate) async fn ids(dir: &ClusterDir) -> Result<Vec<String>> {
 pub(crate) fn choose<'a>(ids: &'a [String], wanted: Option<&str>) -> Result<&'a String> {
     let found = ids.iter().rfind(|id| wanted.is_none_or(|wanted| id.eq_ignore_ascii_case(wanted.trim())));
     let absent = || match wanted {
-        Some(id) => format!("there is no backup {id:?}; `raftsman backup list` shows those that there are"),
+        Some(id) => format!("there is no backup {id:?}"),
         None => "there is no backup yet; `raftsman backup create` takes one".to_owned(),
     };
     found.ok_or_else(|| Failure::NotFound(absent()).into())

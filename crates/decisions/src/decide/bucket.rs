@@ -77,7 +77,7 @@ impl Operation for RecordBackup {
     }
 
     fn reason(&self) -> String {
-        "the last backup changed".to_owned()
+        "a backup was taken, checked or deleted".to_owned()
     }
 }
 
