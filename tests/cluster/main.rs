@@ -1,6 +1,7 @@
 //! End-to-end tests: the `raftsman` that this build made, under real clients. Each module is a subject.
 
 mod bench;
+mod bucket;
 mod cleanup;
 mod clocks;
 mod command_line;
