@@ -6,12 +6,12 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt, future, stream};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, future, stream};
 use object_store::path::Path;
 use object_store::{ListResult, ObjectMeta, ObjectStore, ObjectStoreExt};
 use parking_lot::Mutex;
 use raftsman_host::time;
-use tokio::time::timeout;
+use tokio::time::{sleep, timeout};
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::error::{BucketError, Result};
@@ -69,22 +69,45 @@ impl Bucket {
 
     /// The objects and the directories right under `dir`.
     pub(crate) async fn list(&self, dir: Path) -> Result<ListResult> {
-        self.call(LONG_DEADLINE, async move |store| store.list_with_delimiter(Some(&dir)).await).await
+        self.long_call(async move |store| store.list_with_delimiter(Some(&dir)).await).await
     }
 
     /// The objects under `dir`, at any depth.
     pub(crate) async fn list_all(&self, dir: Path) -> Result<Vec<ObjectMeta>> {
-        self.call(LONG_DEADLINE, async move |store| store.list(Some(&dir)).try_collect().await).await
+        self.long_call(async move |store| store.list(Some(&dir)).try_collect().await).await
     }
 
     /// Deletes objects, unless they are gone already.
     pub(crate) async fn delete(&self, paths: Vec<Path>) -> Result<()> {
         let is_news = |outcome: &_| future::ready(!matches!(outcome, Err(object_store::Error::NotFound { .. })));
-        let deleted = self.call(LONG_DEADLINE, async move |store| {
+        let deleted = self.long_call(async move |store| {
             let outcomes = store.delete_stream(stream::iter(paths).map(Ok).boxed());
             outcomes.filter(is_news).try_for_each(|_| future::ok(())).await
         });
         deleted.await
+    }
+
+    /// A call that may take many requests, and does no harm twice. Backups wait for these calls, so one that has not ended
+    /// by the usual deadline is sent again beside the first, in case that was lost.
+    async fn long_call<T, F>(
+        &self,
+        request: impl FnOnce(Arc<dyn ObjectStore>) -> F + Clone + Send + 'static,
+    ) -> Result<T>
+    where
+        T: Send + 'static,
+        F: Future<Output = object_store::Result<T>> + Send + 'static,
+    {
+        let raced = self.call(LONG_DEADLINE, move |store| {
+            let first = request.clone()(store.clone());
+            let second = async move {
+                sleep(DEADLINE).await;
+                request(store).await
+            };
+            future::select(Box::pin(first), Box::pin(second)).map(|ended| match ended {
+                future::Either::Left((outcome, _)) | future::Either::Right((outcome, _)) => outcome,
+            })
+        });
+        raced.await
     }
 
     async fn call<T, F>(
