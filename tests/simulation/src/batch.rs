@@ -32,7 +32,8 @@ pub(crate) struct Args {
     jobs: Option<NonZeroUsize>,
 }
 
-pub(crate) fn run(args: &Args, mirror: bool) -> anyhow::Result<ExitCode> {
+/// Gives each seed the `flag` that chooses its scenario, if there is one.
+pub(crate) fn run(args: &Args, flag: Option<&str>) -> anyhow::Result<ExitCode> {
     let (began, jobs) = (real_seconds(), args.jobs.map_or_else(thread::available_parallelism, Ok)?.get());
     let has_time = |_: &u64| args.seconds.is_none_or(|seconds| real_seconds() - began < seconds as f64);
     let seeds = Mutex::new((args.from..).take(args.count).take_while(has_time));
@@ -42,7 +43,7 @@ pub(crate) fn run(args: &Args, mirror: bool) -> anyhow::Result<ExitCode> {
         let (sender, outcomes) = mpsc::channel();
         for sender in vec![sender; jobs] {
             scope.spawn(move || {
-                std::iter::from_fn(next_seed).try_for_each(|seed| sender.send((seed, run_seed(seed, mirror))))
+                std::iter::from_fn(next_seed).try_for_each(|seed| sender.send((seed, run_seed(seed, flag))))
             });
         }
         for (seed, outcome) in outcomes {
@@ -67,16 +68,14 @@ pub(crate) fn run(args: &Args, mirror: bool) -> anyhow::Result<ExitCode> {
         "{passed} seeds passed and {failed} failed: {hours:.1} simulated hours in {minutes:.1} minutes, {jobs} at once"
     );
     if failed > 0 {
-        println!("To see a seed's events, run it with --seed N --trace{}.", if mirror { " --mirror" } else { "" });
+        let flag = flag.map(|flag| format!(" {flag}")).unwrap_or_default();
+        println!("To see a seed's events, run it with --seed N --trace{flag}.");
     }
     Ok(if failed == 0 && passed > 0 { ExitCode::SUCCESS } else { ExitCode::FAILURE })
 }
 
-fn run_seed(seed: u64, mirror: bool) -> anyhow::Result<Summary> {
-    let output = Command::new(std::env::current_exe()?)
-        .args(["--seed", &seed.to_string()])
-        .args(mirror.then_some("--mirror"))
-        .output()?;
+fn run_seed(seed: u64, flag: Option<&str>) -> anyhow::Result<Summary> {
+    let output = Command::new(std::env::current_exe()?).args(["--seed", &seed.to_string()]).args(flag).output()?;
     ensure!(output.status.success(), "{} ({})", String::from_utf8_lossy(&output.stderr).trim(), output.status);
     Ok(serde_json::from_slice(&output.stdout)?)
 }

@@ -15,6 +15,7 @@ use tokio::time::sleep;
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
+use crate::bucket::Bucket;
 use crate::chance::{pause, percent};
 use crate::plan::Plan;
 use crate::trace::tally;
@@ -28,6 +29,8 @@ pub(crate) struct Cluster {
     pub(crate) plan: Plan,
     /// The machine that the clients and the checks run on.
     pub(crate) clients: Machine,
+    /// The only object store that the nodes can reach, whatever URL they are given.
+    pub(crate) bucket: Arc<Bucket>,
     nodes: Mutex<Vec<Arc<Node>>>,
 }
 
@@ -67,8 +70,12 @@ pub(crate) struct Hold(Arc<Node>);
 
 impl Cluster {
     pub(crate) fn start(plan: Plan) -> Arc<Self> {
+        Self::start_with(plan, Arc::default())
+    }
+
+    pub(crate) fn start_with(plan: Plan, bucket: Arc<Bucket>) -> Arc<Self> {
         let clients = Machine::current().expect("the scenario is running");
-        let cluster = Arc::new(Self { plan, clients, nodes: Mutex::default() });
+        let cluster = Arc::new(Self { plan, clients, bucket, nodes: Mutex::default() });
         cluster.plan.founders.iter().for_each(|roles| cluster.add_node(*roles));
         cluster
     }
@@ -137,9 +144,10 @@ impl Cluster {
     fn launch(&self, node: &Arc<Node>) {
         let (config, stop, node) = (self.config_of(node), CancellationToken::new(), node.clone());
         node.state.lock().stop = stop.clone();
+        let store = self.bucket.seen_from(node.machine, self.plan.bucket_prefix());
         node.machine.start(async move |runtimes| {
             let control = runtimes.control;
-            let stores = raftsman_node::Stores::real(control.clone());
+            let stores = raftsman_node::Stores::only(store, control.clone());
             let runtimes = Runtimes { calls: control.clone(), admin: control.clone(), control, stores };
             let outcome = raftsman_node::run(&config, &runtimes, stop.cancelled()).await;
             if Machine::current().is_some() {

@@ -1,9 +1,11 @@
 //! Whole nodes and their clients under faults, on simulated machines. `docs/simulation.md` describes it.
 //!
-//! A seed chooses a [`plan::Plan`], and [`scenario`] plays it, or two, and [`mirror`] plays them. Whatever is found wrong
-//! is a panic, be it in a check or in the server.
+//! A seed chooses a [`plan::Plan`], and [`scenario`] plays it, or two, and [`mirror`] or [`backups`] plays them.
+//! Whatever is found wrong is a panic, be it in a check or in the server.
 
+mod backups;
 mod batch;
+mod bucket;
 mod chance;
 mod client;
 mod cluster;
@@ -29,8 +31,6 @@ use rand::SeedableRng;
 
 /// A seed that takes this long has met a deadlock, or a loop that never waits.
 const SEED_TIMEOUT: Duration = Duration::from_mins(5);
-/// The last of each so many seeds plays a mirror.
-const MIRROR_EVERY: u64 = 10;
 
 /// Runs seeds until one fails.
 #[derive(Parser)]
@@ -44,13 +44,17 @@ struct Args {
     /// Play two clusters and a mirror in every seed, and not only in every tenth
     #[arg(long)]
     mirror: bool,
+    /// Play tiered topics, backups and restores in every seed, and not only in every tenth
+    #[arg(long, conflicts_with = "mirror")]
+    bucket: bool,
     #[command(flatten)]
     batch: batch::Args,
 }
 
 fn main() -> anyhow::Result<ExitCode> {
     let args = Args::parse();
-    let Some(seed) = args.seed else { return batch::run(&args.batch, args.mirror) };
+    let flag = args.mirror.then_some("--mirror").or(args.bucket.then_some("--bucket"));
+    let Some(seed) = args.seed else { return batch::run(&args.batch, flag) };
     // Hash maps, tokio and openraft draw from the system, and h2 reads its clock.
     mad_turmoil::rand::set_rng(rand::rngs::StdRng::seed_from_u64(seed));
     let _clocks = mad_turmoil::time::SimClocksGuard::init();
@@ -60,9 +64,10 @@ fn main() -> anyhow::Result<ExitCode> {
         panic!("the seed does not end");
     });
     raftsman_host::simulated::run(seed, "clients", async move {
-        match args.mirror || seed % MIRROR_EVERY == MIRROR_EVERY - 1 {
-            true => mirror::play().await,
-            false => scenario::play().await,
+        match (args.mirror, args.bucket, seed % 10) {
+            (true, ..) | (_, false, 9) => mirror::play().await,
+            (_, true, _) | (.., 8) => backups::play().await,
+            _ => scenario::play().await,
         }
         println!("{}", serde_json::to_string(&trace::summary()).expect("it is plain data"));
         // There is nothing to save, and tearing down the nodes takes as long as seconds of their work.

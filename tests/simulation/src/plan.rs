@@ -5,6 +5,7 @@ use std::time::Duration;
 use raftsman_metadata::Roles;
 use raftsman_metadata::settings::Configs;
 
+use crate::bucket::BUCKET_URL;
 use crate::chance::{millis, number, percent, pick};
 
 pub(crate) const BOTH: Roles = Roles { broker: true, controller: true };
@@ -72,6 +73,8 @@ pub(crate) enum Purpose {
     Cached,
     /// Records go by retention and on request.
     Expiring,
+    /// Records move to the bucket, and go only on request.
+    Tiered,
     /// Unclean elections are allowed, so the replicas need only agree.
     Unclean,
     Transactions,
@@ -123,7 +126,62 @@ impl Plan {
         for retention in topics.iter_mut().filter_map(|topic| topic.configs.get_mut("delete.retention.ms")) {
             *retention = Duration::from_hours(24 * 1000).as_millis().to_string();
         }
-        let side = || Self { topics: topics.clone(), idle_topics: 0, varies_minimum: false, ..Self::draw() };
+        Self::draw_pair(&topics)
+    }
+
+    /// The plans of a cluster with a bucket, and of the one that its backups are restored into, unless that is itself.
+    pub(crate) fn draw_backed_up() -> (Self, Option<Self>) {
+        let optional = [(Purpose::Compacted, 60), (Purpose::Expiring, 30)].into_iter().filter(|it| percent(it.1));
+        let purposes = [Purpose::Durable, Purpose::Tiered, Purpose::Transactions].into_iter();
+        let mut topics = Vec::from_iter(purposes.chain(optional.map(|(purpose, _)| purpose)).map(Topic::draw));
+        for topic in &mut topics {
+            match topic.purpose {
+                Purpose::Durable => topic.partitions = 1,
+                Purpose::Transactions => topic.partitions = topic.partitions.max(2),
+                _ => {}
+            }
+            if topic.purpose != Purpose::Durable && !topic.is_compacted() {
+                topic.make_tiered();
+            }
+        }
+        let ((mut source, mut target), has_target) = (Self::draw_pair(&topics), percent(70));
+        source.give_bucket();
+        if percent(50) {
+            source.set("backup.interval.ms", number(3000..=10_000));
+        }
+        // A cluster that restores into itself stays up, and would let a backup expire just before its restore.
+        if has_target && percent(40) {
+            source.set("backup.retention.ms", number(5000..=30_000));
+        }
+        if percent(50) {
+            target.give_bucket();
+        }
+        (source, has_target.then_some(target))
+    }
+
+    fn give_bucket(&mut self) {
+        self.has_mixed_levels = false;
+        self.set("remote.storage.url", format!("{BUCKET_URL}{}", self.host_prefix));
+        self.set("remote.log.manager.task.interval.ms", pick(&[500, 1000, 2500]));
+    }
+
+    fn set(&mut self, key: &str, value: impl ToString) {
+        self.settings.insert(key.to_owned(), value.to_string());
+    }
+
+    /// A setting in milliseconds, if the plan has it.
+    pub(crate) fn duration(&self, key: &str) -> Option<Duration> {
+        self.settings.get(key)?.parse().ok().map(Duration::from_millis)
+    }
+
+    /// The part of the bucket that is the cluster's own.
+    pub(crate) fn bucket_prefix(&self) -> Option<String> {
+        self.settings.get("remote.storage.url")?.strip_prefix(BUCKET_URL).map(str::to_owned)
+    }
+
+    /// The plans of a cluster with these topics, and of one that gets copies of them.
+    fn draw_pair(topics: &[Topic]) -> (Self, Self) {
+        let side = || Self { topics: topics.to_vec(), idle_topics: 0, varies_minimum: false, ..Self::draw() };
         let source = side();
         // A copy gets its source's replicas as far as the brokers go, and faults rely on the plan's number.
         let brokers = |plan: &Self| plan.founders.iter().filter(|roles| roles.broker).count();
@@ -151,6 +209,21 @@ impl Plan {
 impl Topic {
     pub(crate) fn idle(name: String) -> Self {
         Self { name, purpose: Purpose::Idle, partitions: 1, configs: Configs::new() }
+    }
+
+    pub(crate) fn is_compacted(&self) -> bool {
+        self.configs.contains_key("cleanup.policy")
+    }
+
+    fn make_tiered(&mut self) {
+        let mut set = |key: &str, value: &dyn ToString| self.configs.insert(key.to_owned(), value.to_string());
+        set("remote.storage.enable", &true);
+        set("segment.ms", &number(1000..=4000));
+        if percent(70) {
+            set("local.retention.ms", &pick(&[1, 500, 2000]));
+        } else {
+            set("local.retention.bytes", &pick(&[1, 1000]));
+        }
     }
 
     fn draw(purpose: Purpose) -> Self {
@@ -181,6 +254,7 @@ impl Topic {
         }
         let partitions = match purpose {
             Purpose::Durable | Purpose::Transactions => number(1..=3) as i32,
+            Purpose::Tiered => number(1..=2) as i32,
             _ => 1,
         };
         Self { name: format!("{purpose:?}").to_lowercase(), purpose, partitions, configs }

@@ -21,6 +21,13 @@ fn one_seed_gives_one_trace_and_another_seed_another() {
 }
 
 #[test]
+fn backups_are_restored_and_one_seed_gives_one_trace() {
+    let traces = [(); 2].map(|()| simulate(&["--seed", "8", "--trace"]));
+    assert!(traces[0].contains("restores checked"));
+    assert_eq!(traces[0].lines().zip(traces[1].lines()).find(|(one, other)| one != other), None);
+}
+
+#[test]
 fn mirrors_are_promoted_and_one_seed_gives_one_trace() {
     let traces = ["9", "19", "29", "29"].map(|seed| simulate(&["--seed", seed, "--trace"]));
     assert!(traces.iter().all(|trace| trace.contains("writes after a promotion")));

@@ -144,6 +144,11 @@ impl Client {
         self.leaders.get(partition).copied().ok_or(ResponseError::LeaderNotAvailable)
     }
 
+    /// Takes a node for a partition's leader until the next error, whatever the metadata says.
+    pub(crate) fn assume_leader(&mut self, partition: &Partition, node: i32) {
+        self.leaders.insert(partition.clone(), node);
+    }
+
     pub(crate) async fn call_coordinator<R: Request>(
         &mut self,
         key: Key<'_>,

@@ -1,5 +1,6 @@
 //! What is done to a cluster. Each fault is begun, held for a while, and undone.
 
+mod bucket;
 mod damage;
 mod disks;
 mod links;
@@ -14,6 +15,7 @@ use parking_lot::Mutex;
 use raftsman_rpc::admin::DescribeClusterRequest;
 use tracing::info;
 
+pub(crate) use self::bucket::disturb_bucket;
 pub(crate) use self::links::{disturb_between, part};
 use crate::chance::{number, pick};
 use crate::client::admin::{answer, cluster_service};

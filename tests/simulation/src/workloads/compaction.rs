@@ -21,10 +21,14 @@ pub(super) async fn run(cx: Context, partition: Partition) {
             _ => (format!("cold{writes}"), Some(writes.to_string())),
         };
         let batch = [batch_of([(&*key, value.as_deref())]).producer(producer).finish()];
-        while let [Err(error)] = client.produce_all(&partition, &batch).await[..] {
-            assert!(error.is_retriable(), "{partition}: a write gets {error:?}");
+        let offset = loop {
+            match client.produce_all(&partition, &batch).await[0] {
+                Ok(offset) => break offset,
+                Err(error) => assert!(error.is_retriable(), "{partition}: a write gets {error:?}"),
+            }
             client.back_off().await;
-        }
+        };
+        cx.promises.lock().note_record(&partition, Record { offset, key: key.clone(), value: value.clone() });
         producer.base_sequence += 1;
         tally(if value.is_some() { "keys written" } else { "keys deleted" });
         apply(&mut table, key, value);

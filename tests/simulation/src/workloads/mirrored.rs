@@ -222,7 +222,7 @@ impl PartitionCopy {
     async fn read(&self, cx: &Context, isolation: Isolation) -> Log {
         let (start, records) = cx.read_all(&self.partition, isolation).await;
         let start = if self.topic.purpose == Purpose::Expiring { start } else { 0 };
-        Log { start, records, is_compacted: self.topic.configs.contains_key("cleanup.policy") }
+        Log { start, records, is_compacted: self.topic.is_compacted() }
     }
 }
 
@@ -262,7 +262,7 @@ async fn watch(cx: Context, partition: Partition) -> Vec<Record> {
     seen
 }
 
-async fn poll(consumer: &mut Consumer) -> Vec<Record> {
+pub(super) async fn poll(consumer: &mut Consumer) -> Vec<Record> {
     match consumer.poll().await {
         Ok(records) => return records,
         Err(ResponseError::OffsetOutOfRange) if let Ok(start) = consumer.earliest().await => consumer.position = start,
@@ -284,7 +284,7 @@ async fn intrude(cx: Context, partition: Partition) {
     }
 }
 
-async fn produce(client: &mut Client, partition: &Partition, batch: &Bytes) -> i64 {
+pub(super) async fn produce(client: &mut Client, partition: &Partition, batch: &Bytes) -> i64 {
     loop {
         match client.produce_all(partition, std::slice::from_ref(batch)).await[0] {
             Ok(offset) => return offset,
@@ -294,12 +294,12 @@ async fn produce(client: &mut Client, partition: &Partition, batch: &Bytes) -> i
     }
 }
 
-async fn end_of(cx: &Context, partition: &Partition) -> i64 {
+pub(super) async fn end_of(cx: &Context, partition: &Partition) -> i64 {
     let end = || async { described(Consumer::new(cx.client(), partition, Isolation::Uncommitted).latest().await) };
     within(RECOVERY_TIME, &format!("the end of {partition}"), end).await
 }
 
-async fn producers_of(mut client: Client, partition: &Partition) -> Outcome<Vec<ProducerId>> {
+pub(super) async fn producers_of(mut client: Client, partition: &Partition) -> Outcome<Vec<ProducerId>> {
     let topic = TopicRequest::default().with_name(topic_name(&partition.topic));
     let request =
         DescribeProducersRequest::default().with_topics(vec![topic.with_partition_indexes(vec![partition.index])]);
@@ -309,7 +309,7 @@ async fn producers_of(mut client: Client, partition: &Partition) -> Outcome<Vec<
     Ok(found.active_producers.iter().map(|producer| ProducerId(producer.producer_id.0)).collect())
 }
 
-fn partitions_of(cluster: &Cluster) -> impl Iterator<Item = (&Topic, Partition)> {
+pub(super) fn partitions_of(cluster: &Cluster) -> impl Iterator<Item = (&Topic, Partition)> {
     let topics = cluster.plan.topics.iter();
     topics.flat_map(|topic| (0..topic.partitions).map(move |index| (topic, Partition::new(&topic.name, index))))
 }

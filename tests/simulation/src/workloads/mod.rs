@@ -2,12 +2,15 @@
 
 mod administration;
 mod audit;
+mod bookmarks;
 mod commits;
 mod compaction;
 mod inspection;
 mod members;
 pub(crate) mod mirrored;
+mod promises;
 mod records;
+pub(crate) mod restored;
 mod transactions;
 
 use std::sync::Arc;
@@ -18,6 +21,7 @@ use raftsman_host::simulated::elapsed;
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use self::promises::Promises;
 use crate::chance::{pause, percent};
 use crate::client::{Client, Consumer, Isolation, Partition, Record};
 use crate::cluster::Cluster;
@@ -32,6 +36,9 @@ pub(crate) struct Context {
     stop: CancellationToken,
     /// No one writes until then, so that epochs pass without a batch.
     quiet_until: Arc<Mutex<Duration>>,
+    /// Transactions follow each other closely until then, so that a backup's cut meets some.
+    hurried_until: Arc<Mutex<Duration>>,
+    promises: Arc<Mutex<Promises>>,
 }
 
 pub(crate) struct Workloads {
@@ -79,8 +86,17 @@ impl Workloads {
 }
 
 impl Context {
-    fn new(cluster: &Arc<Cluster>) -> Self {
-        Self { cluster: cluster.clone(), stop: CancellationToken::new(), quiet_until: Arc::default() }
+    pub(crate) fn new(cluster: &Arc<Cluster>) -> Self {
+        let (stop, quiet_until, hurried_until, promises) = Default::default();
+        Self { cluster: cluster.clone(), stop, quiet_until, hurried_until, promises }
+    }
+
+    pub(crate) fn hurry(&self, length: Duration) {
+        *self.hurried_until.lock() = elapsed() + length;
+    }
+
+    fn is_hurried(&self) -> bool {
+        elapsed() < *self.hurried_until.lock()
     }
 
     pub(crate) fn keep_quiet(&self, length: Duration) {

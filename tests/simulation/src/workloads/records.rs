@@ -35,9 +35,9 @@ pub(super) async fn run(cx: Context, ledger: Arc<Ledger>) {
         // A probe that was given up on may have arrived since.
         let is_late = |record: &&Record| record.key == PROBE_KEY && record.offset >= start + log.len() as i64;
         let replica = &replica[..replica.len() - replica.iter().rev().take_while(is_late).count()];
-        // Retention goes on meanwhile.
-        let kept =
-            if ledger.purpose == Purpose::Expiring { &log[log.len().saturating_sub(replica.len())..] } else { &log };
+        // Retention goes on meanwhile, and a tiered replica has only the tail.
+        let is_trimmed = matches!(ledger.purpose, Purpose::Expiring | Purpose::Tiered);
+        let kept = if is_trimmed { &log[log.len().saturating_sub(replica.len())..] } else { &log };
         match (0..kept.len().max(replica.len())).find(|place| kept.get(*place) != replica.get(*place)) {
             Some(place) => Err(format!("{:?} stands for the leader's {:?}", replica.get(place), kept.get(place))),
             None => Ok(()),
@@ -65,7 +65,10 @@ async fn produce(cx: &Context, ledger: &Ledger) {
                 |(value, offset): (&String, i64)| Record { offset, key: KEY.to_owned(), value: Some(value.clone()) };
             let harmed = disk_changes().iter().zip(&batch.disk_changes).filter(|(now, then)| now != then).count();
             ledger.check_copies(&record((&batch.values[0], base)), harmed);
-            batch.values.iter().zip(base..).map(record).for_each(|record| ledger.note_committed(record));
+            for record in batch.values.iter().zip(base..).map(record) {
+                cx.promises.lock().note_record(&ledger.partition, record.clone());
+                ledger.note_committed(record);
+            }
             tally("batches acknowledged");
         }
         let acknowledged = outcomes.iter().take_while(|outcome| outcome.is_ok()).count();
@@ -85,7 +88,7 @@ async fn produce(cx: &Context, ledger: &Ledger) {
 async fn consume(cx: &Context, ledger: &Ledger) {
     let mut consumer = Consumer::new(cx.client(), &ledger.partition, Isolation::Uncommitted);
     while cx.goes_on_after(0..=1500).await {
-        if percent(5) {
+        if percent(if ledger.purpose == Purpose::Tiered { 30 } else { 5 }) {
             consumer.position = number(0..=consumer.position as usize) as i64;
         }
         let position = consumer.position;
@@ -111,8 +114,12 @@ async fn consume(cx: &Context, ledger: &Ledger) {
 
 async fn delete_records(cx: &Context, ledger: &Ledger) {
     let (mut client, partition) = (cx.client(), &ledger.partition);
-    while ledger.purpose == Purpose::Expiring && cx.goes_on_after(2000..=12_000).await {
-        let Some(before) = ledger.last_committed() else { continue };
+    let is_tiered = ledger.purpose == Purpose::Tiered;
+    let deletes = ledger.purpose == Purpose::Expiring || is_tiered && percent(40);
+    while deletes && cx.goes_on_after(2000..=12_000).await {
+        let Some(last) = ledger.last_committed() else { continue };
+        let before = if is_tiered { number(0..=last as usize) as i64 } else { last };
+        cx.promises.lock().note_deletion(partition, before);
         let wanted = DeleteRecordsPartition::default().with_partition_index(partition.index).with_offset(before);
         let topic = DeleteRecordsTopic::default().with_name(topic_name(&partition.topic)).with_partitions(vec![wanted]);
         let request = DeleteRecordsRequest::default().with_topics(vec![topic]).with_timeout_ms(TIMEOUT_MS);

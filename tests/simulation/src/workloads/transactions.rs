@@ -43,6 +43,7 @@ enum Fate {
 }
 
 struct Transactor<'a> {
+    cx: &'a Context,
     client: Client,
     id: &'static str,
     /// Whether it speaks `transaction.version` 2 (KIP-890).
@@ -101,6 +102,7 @@ pub(super) async fn run(cx: Context, partitions: Vec<Partition>) {
 async fn transact(cx: &Context, id: &'static str, partitions: &[Partition], history: &History) {
     let (client, producer) = (cx.client(), Producer::unsequenced(ProducerId(-1), ProducerEpoch(-1)));
     let mut transactor = Transactor {
+        cx,
         client,
         id,
         is_new_protocol: percent(50),
@@ -110,7 +112,7 @@ async fn transact(cx: &Context, id: &'static str, partitions: &[Partition], hist
         history,
     };
     transactor.restart().await;
-    while cx.goes_on_after(0..=1200).await {
+    while cx.goes_on_after(0..=if cx.is_hurried() { 0 } else { 1200 }).await {
         if transactor.transact().await.is_err() {
             transactor.restart().await;
         }
@@ -152,6 +154,7 @@ impl Transactor<'_> {
     async fn transact(&mut self) -> Outcome<()> {
         let this = self.history.lock().len();
         self.history.lock().push(Transaction { id: self.id, keys: BTreeSet::new(), fate: Fate::CommitNeverAsked });
+        self.cx.promises.lock().owners.insert(this, self.id);
         for part in 0..number(1..=3) {
             let key = format!("{this}.{part}");
             self.history.lock()[this].keys.insert(key.clone());
@@ -164,7 +167,10 @@ impl Transactor<'_> {
             return self.end(false).await;
         }
         self.history.lock()[this].fate = Fate::CommitAsked;
-        self.end(true).await.map(|()| self.history.lock()[this].fate = Fate::Committed)
+        self.end(true).await?;
+        self.history.lock()[this].fate = Fate::Committed;
+        self.cx.promises.lock().note_transaction(this);
+        Ok(())
     }
 
     async fn write(&mut self, partition: &Partition, key: &str, value: usize) -> Outcome<()> {
@@ -229,6 +235,6 @@ fn is_passing(error: ResponseError) -> bool {
     error.is_retriable() || error == ResponseError::ConcurrentTransactions
 }
 
-fn number_of(record: &Record) -> usize {
+pub(super) fn number_of(record: &Record) -> usize {
     record.value.as_ref().and_then(|value| value.parse().ok()).expect("each value is a transaction's number")
 }
