@@ -13,8 +13,10 @@ use crate::{assert_contains, planned};
 const OLD: Level = Level::FIRST;
 const NEW: Level = Level::TEST;
 
-/// Has a node act as the release with this level, from its next start.
+/// Has a node act as the release with this level, from its next start. A release that can use a bucket is given one.
 fn install(node: &mut Node, level: Level) -> &mut Node {
+    let bucket = format!("file://{}", node.directory.with_file_name("bucket").display());
+    node.flag("--set", format!("remote.storage.url={}", if level >= Feature::BUCKET.level { &bucket } else { "" }));
     node.flag("--set", format!("max.metadata.level={level}"))
 }
 
@@ -43,6 +45,19 @@ fn assert_new_features_are_refused(cluster: &Cluster) {
     assert_contains(&refusal, "`raftsman cluster upgrade`");
     let mirror = format!("mirror create m --source {}", cluster.ports().spare(1));
     assert_contains(&cluster.try_run(&mirror).unwrap_err(), "`raftsman cluster upgrade`");
+    let has_old_node = cluster.live().any(|node| node.flags.last() == Some(&format!("max.metadata.level={OLD}")));
+    for line in [
+        "topic create tiered -c remote.storage.enable=true",
+        "topic alter t -c remote.storage.enable=true",
+        "backup create",
+    ] {
+        // A node of the older release has no bucket, and says that first.
+        let refusal = cluster.try_run(line).unwrap_err();
+        if !(has_old_node && refusal.contains("set remote.storage.url")) {
+            assert_contains(&refusal, "`raftsman cluster upgrade`");
+        }
+    }
+    assert!(!cluster.path("bucket").read_dir().is_ok_and(|mut objects| objects.next().is_some()));
     let topic = CreatableTopic::default().with_name(text(Feature::TEST_TOPIC));
     let request =
         CreateTopicsRequest::default().with_topics(vec![topic.with_num_partitions(1).with_replication_factor(1)]);
@@ -56,6 +71,8 @@ fn assert_new_features_are_refused(cluster: &Cluster) {
 
 fn use_new_features(cluster: &Cluster) {
     cluster.create_topic(Feature::TEST_TOPIC, "1:2:3", &[]);
+    cluster.create_topic("tiered", "1:2:3", &["remote.storage.enable=true"]);
+    cluster.run("backup create");
 }
 
 #[test]

@@ -8,8 +8,8 @@ use parking_lot::Mutex;
 use raftsman_broker::{Broker, Cluster, RemoteStorage};
 use raftsman_bucket::{Bucket, BucketUrl, Stores};
 use raftsman_ids::Timestamp;
-use raftsman_metadata::Image;
 use raftsman_metadata::settings::{Layers, REMOTE_LOG_MANAGER_TASK_INTERVAL_MS};
+use raftsman_metadata::{Feature, Image};
 use raftsman_peer::Peers;
 use raftsman_peer::archive::backup_coordinator;
 use tokio::sync::Semaphore;
@@ -121,7 +121,11 @@ impl Context {
 
     /// The jobs' problems. A bucket that cannot be reached explains all the rest.
     pub(crate) fn problems(&self) -> Vec<String> {
-        let problems = self.problems.lock();
+        let (level, problems) = (self.image().level(), self.problems.lock());
+        // A rolling upgrade may bring the URL, and waits for health at each node. Only a scheduled backup is missed so far.
+        if level < Feature::BUCKET.level {
+            return Vec::from_iter(problems.get(&Job::Backup).cloned());
+        }
         problems.get(&Job::Access).map_or_else(|| problems.values().cloned().collect(), |cause| vec![cause.clone()])
     }
 }

@@ -124,6 +124,10 @@ impl Coordinator {
 
     async fn expire_and_sweep(&self) -> Result<()> {
         let (mut sweeper, image) = (self.sweeper.lock().await, self.cx.image());
+        // Nothing is stored before the claim, and the uploads report what keeps the cluster from one.
+        if image.bucket().claim.is_none() {
+            return Ok(());
+        }
         let expiry = self.cx.settings().millis_limit(BACKUP_RETENTION_MS).zip(self.cx.expiry_time());
         if let Some(((retention, now), last)) = expiry.zip(image.bucket().last_backup.as_ref()) {
             let dir = self.cx.own_dir().await?;

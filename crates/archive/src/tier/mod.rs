@@ -28,9 +28,9 @@ const FIRST_PAUSE: Duration = Duration::from_millis(125);
 /// Checks the bucket, uploads closed segments and takes them off the disks, for as long as the broker runs.
 pub(crate) async fn upload_periodically(cx: Arc<Context>) {
     let (mut images, mut pause) = (cx.cluster().controller.images(), FIRST_PAUSE);
-    let role_and_claim = |image: &Image| (cx.is_coordinator(image), written_claim(image).cloned());
+    let preconditions = |image: &Image| (cx.is_coordinator(image), image.level(), written_claim(image).cloned());
     loop {
-        let before = role_and_claim(&cx.image());
+        let before = preconditions(&cx.image());
         let dir = cx.own_dir().await;
         cx.set_problem(Job::Access, dir.as_ref().err().filter(|error| !error.is_overtaken()).map(ToString::to_string));
         let wait = match async { round(&cx, &dir.ok()?).await }.await {
@@ -43,7 +43,7 @@ pub(crate) async fn upload_periodically(cx: Arc<Context>) {
                 pause
             }
         };
-        let _ = timeout(wait, images.wait_for(|image| role_and_claim(image) != before)).await;
+        let _ = timeout(wait, images.wait_for(|image| preconditions(image) != before)).await;
     }
 }
 
