@@ -24,7 +24,7 @@ x-environment: &environment
   RAFTSMAN_SET: remote.storage.url=${BUCKET_URL:-}
   # These reach only the S3 server below, which has no port on the host.
   AWS_ENDPOINT_URL: http://s3:9000
-  AWS_ACCESS_KEY_ID: &s3-user raftsman
+  AWS_ACCESS_KEY_ID: &s3-user demo-user
   AWS_SECRET_ACCESS_KEY: &s3-password only-for-this-demo
   # For `docker compose exec node1 raftsman ...`
   RAFTSMAN_BOOTSTRAP_SERVER: node1:9092,node2:9092,node3:9092
