@@ -39,7 +39,7 @@ pub(crate) async fn play() {
     };
     operator.back_up_during(&cx, trouble).await;
     await_health(&source).await;
-    operator.back_up().await;
+    operator.back_up_among_commits(&cx).await;
     workloads.finish().await;
     let original = Original::read(&cx).await;
     operator.check_schedule().await;
@@ -57,7 +57,7 @@ pub(crate) async fn play() {
     };
     source.bucket.settle().await;
     let mut backups = shuffled(operator.restorable().await);
-    // More is known of those that were asked for, but one of the others comes first.
+    // The first may be any. The others are those that were asked for, since more is known of them.
     let others = backups.split_off(1);
     let (asked, unasked): (Vec<_>, Vec<_>) = others.into_iter().partition(|backup| !backup.taken.start.is_zero());
     backups.extend(asked.into_iter().chain(unasked).take(MAX_RESTORES - 1));

@@ -68,8 +68,17 @@ impl Operator {
         });
     }
 
+    /// Takes a few backups while transactions follow each other closely.
+    pub(super) async fn back_up_among_commits(&self, clients: &Context) {
+        for wait in [1200, 100, 100] {
+            clients.hurry(Duration::from_secs(3));
+            pause(wait..=wait + 200).await;
+            self.back_up().await;
+        }
+    }
+
     /// Takes a backup on a cluster that is sound again.
-    pub(super) async fn back_up(&self) -> String {
+    async fn back_up(&self) -> String {
         let began = elapsed();
         loop {
             match self.create().await {
@@ -102,6 +111,7 @@ impl Operator {
             self.cluster.bucket.settle().await;
             // A backup shows what the image names. After a deletion the sweep looks everywhere, as it does each hour.
             let (doomed, last) = (self.back_up().await, self.back_up().await);
+            self.done.lock().remove(&last);
             let listed = self.contents().await.ids();
             for id in listed.iter().filter(|id| **id == doomed || deletes_older && **id != last) {
                 _ = self.delete(id).await;

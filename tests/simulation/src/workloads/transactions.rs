@@ -162,7 +162,9 @@ impl Transactor<'_> {
         }
         self.commit_offset(this as i64).await?;
         // Now and then it stalls past its timeout.
-        pause(0..=if percent(3) { 9000 } else { 100 }).await;
+        if !self.cx.is_hurried() {
+            pause(0..=if percent(3) { 9000 } else { 100 }).await;
+        }
         if percent(25) {
             return self.end(false).await;
         }
