@@ -8,8 +8,9 @@ use std::collections::BTreeSet;
 use raftsman_bucket::{Bucket, BucketOwner, ClusterDir, Purpose};
 use raftsman_decisions::ClaimBucket;
 use raftsman_host::random;
-use raftsman_ids::ClaimId;
+use raftsman_ids::{ClaimId, PartitionId};
 use raftsman_metadata::{BucketClaim, Image};
+use raftsman_peer::archive::CheckClaim;
 use tracing::info;
 
 use crate::context::Context;
@@ -33,6 +34,22 @@ impl Context {
             None if written_claim(&image).is_none() => Err(Error::Overtaken("the bucket has yet to be claimed".into())),
             None => Err(Error::unavailable(not_ours(bucket))),
         }
+    }
+
+    /// Checks that whichever replica leads a partition next can read what this broker has uploaded. Only a directory needs
+    /// that, since the same path on each machine may well be another.
+    pub(crate) async fn check_shared(&self, partition: PartitionId) -> Result<()> {
+        let (image, is_directory) = (self.image(), self.storage()?.bucket.url().s3_bucket.is_none());
+        let isr = image.partition(partition).filter(|_| is_directory).map_or(&[][..], |partition| &partition.isr);
+        for sharer in Vec::from_iter(isr.iter().filter_map(|node| Some((*node, image.active_epoch(*node)?)))) {
+            if !self.sharers.lock().contains(&sharer) {
+                // That broker reports the fault itself.
+                let checked = self.peers().call(sharer.0, CheckClaim).await;
+                checked.map_err(|failure| Error::Overtaken(failure.to_string()))?;
+                self.sharers.lock().insert(sharer);
+            }
+        }
+        Ok(())
     }
 
     async fn claim(&self, bucket: &Bucket, image: &Image) -> Result<ClusterDir> {

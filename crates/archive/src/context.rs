@@ -1,13 +1,13 @@
 //! What all of a broker's work with the bucket shares.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
 use raftsman_broker::{Broker, Cluster, RemoteStorage};
 use raftsman_bucket::{Bucket, BucketUrl, Stores};
-use raftsman_ids::Timestamp;
+use raftsman_ids::{BrokerEpoch, NodeId, Timestamp};
 use raftsman_metadata::settings::{Layers, REMOTE_LOG_MANAGER_TASK_INTERVAL_MS};
 use raftsman_metadata::{Feature, Image};
 use raftsman_peer::Peers;
@@ -28,6 +28,8 @@ pub(crate) struct Context {
     pub(crate) blocks: Arc<Semaphore>,
     /// Held while the coordinator claims the bucket.
     pub(crate) claiming: tokio::sync::Mutex<()>,
+    /// The brokers that have found the cluster's directory, each with its epoch at the time.
+    pub(crate) sharers: Mutex<BTreeSet<(NodeId, BrokerEpoch)>>,
     /// The image version at which each upload that is under way began.
     uploads: Mutex<Vec<u64>>,
     problems: Mutex<BTreeMap<Job, String>>,
@@ -51,8 +53,17 @@ pub(crate) struct Upload<'a> {
 impl Context {
     pub(crate) fn new(broker: Arc<Broker>, stores: Stores) -> Self {
         let interval = Layers::new(broker.cluster.controller.settings()).millis(REMOTE_LOG_MANAGER_TASK_INTERVAL_MS);
-        let (claiming, uploads, problems) = Default::default();
-        Self { broker, stores, interval, blocks: Semaphore::new(BLOCKS_AT_ONCE).into(), claiming, uploads, problems }
+        let (claiming, sharers, uploads, problems) = Default::default();
+        Self {
+            broker,
+            stores,
+            interval,
+            blocks: Semaphore::new(BLOCKS_AT_ONCE).into(),
+            claiming,
+            sharers,
+            uploads,
+            problems,
+        }
     }
 
     pub(crate) fn cluster(&self) -> &Cluster {

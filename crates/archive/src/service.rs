@@ -61,6 +61,12 @@ impl Handler<ReportBucket> for Archive {
     }
 }
 
+impl Handler<CheckClaim> for Archive {
+    async fn handle(self: Arc<Self>, _: CheckClaim) -> Result<(), Failure> {
+        Ok(self.cx.own_dir().await.map(drop)?)
+    }
+}
+
 impl Handler<CreateBackup> for Archive {
     async fn handle(self: Arc<Self>, _: CreateBackup) -> Result<BackupSummary, Failure> {
         Ok(self.coordinator.create().await?)

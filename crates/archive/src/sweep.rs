@@ -80,16 +80,14 @@ impl Sweeper {
         let last = image.bucket().last_backup.as_ref().map(|last| last.id.clone());
         let kept = BTreeSet::from_iter(catalog::ids(dir).await?.into_iter().chain(last));
         self.backups.retain(|id, _| kept.contains(id));
-        for id in kept {
-            if !self.backups.contains_key(&id) {
-                let backup = Backup::read(dir, &id).await.map_err(|error| match error.is_loss() {
-                    true => Error::invalid(format!("{error}; put it back, or run `raftsman backup delete {id}`")),
-                    false => error.into(),
-                })?;
-                let (turn, _) = catalog::parse_id(&id).unwrap_or_default();
-                let partitions = backup.partitions.into_iter().map(|one| (one.partition, one)).collect();
-                self.backups.insert(id, KeptBackup { turn, builds_on: backup.builds_on, partitions });
-            }
+        for id in Vec::from_iter(kept.into_iter().filter(|id| !self.backups.contains_key(id))) {
+            let backup = Backup::read(dir, &id).await.map_err(|error| match error.is_loss() {
+                true => Error::invalid(format!("{error}; put it back, or run `raftsman backup delete {id}`")),
+                false => error.into(),
+            })?;
+            let (turn, _) = catalog::parse_id(&id).unwrap_or_default();
+            let partitions = backup.partitions.into_iter().map(|one| (one.partition, one)).collect();
+            self.backups.insert(id, KeptBackup { turn, builds_on: backup.builds_on, partitions });
         }
         Ok(())
     }

@@ -64,8 +64,9 @@ impl Broker {
 
         let space = Space::new(disk.root.clone(), settings.number(LOG_DIR_RESERVE_BYTES));
         let max_lag = settings.millis(REPLICA_LAG_TIME_MAX_MS);
-        let remote =
-            bucket.map(|bucket| Arc::new(RemoteStorage::new(bucket, settings.size(REMOTE_STORAGE_CACHE_BYTES))));
+        let remote = bucket.map(|bucket| {
+            Arc::new(RemoteStorage::new(bucket, settings.size(REMOTE_STORAGE_CACHE_BYTES), controller.images()))
+        });
         let (services, queues) =
             Services::new(&controller, max_lag, space, disk.journal.clone(), cluster.lease.clone(), remote);
 

@@ -19,6 +19,7 @@ const TRANSFER: Duration = Duration::from_hours(7 * 24);
 service! {
     pub trait ArchiveService = Archive(ArchiveCall in archive_call) {
         ReportBucket -> BucketReport as ReportBucketReply { report }, Duration::from_secs(2);
+        CheckClaim -> () as Done, Duration::from_secs(2);
         CreateBackup -> BackupSummary as CreateBackupReply { backup }, TRANSFER;
         ListBackups -> Vec<BackupSummary> as ListBackupsReply { backups }, TRANSFER;
         VerifyBackup -> BackupCheck as VerifyBackupReply { check }, TRANSFER;
@@ -62,6 +63,9 @@ pub struct BucketReport {
     /// No upload that it runs, now or later, began before this image version.
     pub oldest_upload: u64,
 }
+
+/// Has a broker check that it finds the cluster's directory at its URL.
+pub struct CheckClaim;
 
 /// Has the coordinator take a backup.
 pub struct CreateBackup;
@@ -188,6 +192,7 @@ structs! {
     BucketReport {
         url, problems, upload_lag_bytes, upload_lag, uploaded_bytes, downloaded_bytes, failed_requests, oldest_upload,
     };
+    CheckClaim;
     CreateBackup;
     BackupSummary { id, taken_at, topics, partitions, groups, bytes, uploaded_bytes, commit_pause, fault };
     ListBackups(url);

@@ -5,7 +5,7 @@ use std::fs;
 use raftsman_tests::{files_below, until_eq};
 
 use super::{
-    EARLIEST_LOCAL, TIERED, back_up, brokers, files, fill_tiered, objects, offset, read, restore, url,
+    EARLIEST_LOCAL, TIERED, back_up, brokers, files, fill_tiered, in_bucket, objects, offset, read, restore, url,
     wait_for_local_start, wait_for_problem, with_bucket, write,
 };
 use crate::assert_contains;
@@ -47,15 +47,19 @@ fn a_broker_whose_path_leads_to_another_directory_uploads_nothing_until_it_is_mo
     cluster[2].start();
     cluster.create_topic("t", "2:1", &TIERED);
     write(&cluster, "t", "cde");
+    cluster.create_topic("led-by-1", "1:2", &TIERED);
+    write(&cluster, "led-by-1", "gh");
+    until_eq(|| in_bucket(&cluster), "ag");
     wait_for_problem(&cluster, &["node 2", "must be shared and mounted"]);
     write(&cluster, "first", "f");
     wait_for_local_start(&cluster, "first", 2);
-    assert_eq!(offset(&cluster, "t", EARLIEST_LOCAL), 0);
-    assert_eq!((files(&cluster.path("elsewhere")).len(), objects(&cluster, "log").len()), (0, 2));
+    assert_eq!(["t", "led-by-1"].map(|topic| offset(&cluster, topic, EARLIEST_LOCAL)), [0, 0]);
+    assert_eq!((files(&cluster.path("elsewhere")).len(), objects(&cluster, "log").len()), (0, 3));
 
     fs::remove_dir(cluster.path("elsewhere/bucket")).unwrap();
     std::os::unix::fs::symlink(cluster.path("bucket"), cluster.path("elsewhere/bucket")).unwrap();
     until_eq(|| cluster[1].replica("t-0").values(), ["e"]);
+    wait_for_local_start(&cluster, "led-by-1", 1);
     cluster.wait_until_healthy();
     assert_eq!(read(&cluster, "t"), "cde");
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 
 use kafka_protocol::ResponseError::KafkaStorageError;
 use raftsman_tests::requests::batch;
-use raftsman_tests::{Cluster, entries, until_eq};
+use raftsman_tests::{Cluster, copy_directory, entries, until_eq};
 
 use super::{
     LATEST_TIERED, TIERED, back_up, block_with, bounds, fill_tiered, in_bucket, objects, offset, read,
@@ -48,9 +48,52 @@ fn a_lost_block_is_an_error_and_never_a_skip_until_it_is_put_back() {
     wait_for_problem(&cluster, &["the last backup", "is damaged"]);
     write(&cluster, "t", "f");
     wait_for_local_start(&cluster, "t", 5);
+    wait_until_unreadable(&cluster, 2);
 
     blocks.iter().for_each(|(bytes, path)| fs::write(path, bytes).unwrap());
     assert_eq!(read(&cluster, "t"), "abcdef");
+    cluster.run("backup verify");
+    cluster.wait_until_healthy();
+}
+
+#[test]
+fn a_recovery_from_metadata_that_had_missed_uploads_finds_them_and_sweeps_none() {
+    let mut cluster = with_bucket(1, &[]);
+    fill_tiered(&cluster, "begun", "1", "abc");
+    cluster.create_topic("empty", "1", &TIERED);
+    cluster[1].stop();
+    let (raft, older) = (cluster[1].directory.join("raft"), cluster.path("older-raft"));
+    copy_directory(&raft, &older);
+    cluster[1].start();
+    for (topic, letters, local_start) in [("begun", "def", 5), ("empty", "ghi", 2)] {
+        write(&cluster, topic, letters);
+        wait_for_local_start(&cluster, topic, local_start);
+    }
+    cluster[1].kill();
+    fs::remove_dir_all(&raft).unwrap();
+    fs::rename(&older, &raft).unwrap();
+
+    cluster.run("cluster recover --data-dir node1 --yes");
+    cluster[1].start();
+    until_eq(|| ["begun", "empty"].map(|topic| offset(&cluster, topic, LATEST_TIERED)), [4, 1]);
+    until_eq(|| objects(&cluster, "manifest").len(), 2);
+    assert_eq!([read(&cluster, "begun"), read(&cluster, "empty"), in_bucket(&cluster)], ["abcdef", "ghi", "abcdegh"]);
+    cluster.wait_until_healthy();
+}
+
+#[test]
+fn a_backup_mends_a_tiered_segment_that_is_still_on_disk_rather_than_name_a_damaged_one() {
+    let cluster = with_bucket(1, &[]);
+    cluster.create_topic("t", "1", &TIERED[..2]);
+    write(&cluster, "t", "abc");
+    back_up(&cluster);
+    fs::remove_file(block_with(&cluster, "a")).unwrap();
+    back_up(&cluster);
+    cluster.run("backup verify");
+
+    spoil(&block_with(&cluster, "b"));
+    assert_contains(&cluster.try_run("backup verify").unwrap_err(), "is damaged");
+    back_up(&cluster);
     cluster.run("backup verify");
 }
 

@@ -77,7 +77,6 @@ impl<'a> PartitionTier<'a> {
         }
 
         let Draft { mut manifest, start, mut is_changed } = self.draft(&log, &remote, is_recovered).await?;
-        let lost = remote.manifest.filter(|_| is_changed);
         let step = one_step(waiting(manifest.segments.last().map_or(start, |last| last.end)), |piece| piece.bytes);
         let has_more = step.last().is_some_and(|last| Some(last.offsets.end) < until);
         let uploaded = uploader.upload_all(step, |segment, index| {
@@ -87,9 +86,6 @@ impl<'a> PartitionTier<'a> {
         let outcome = uploaded.await;
         if is_outdated || is_changed {
             self.commit(&uploader, &log, &manifest, start).await?;
-        }
-        if let Some(lost) = lost {
-            self.cx.storage()?.note_rebuilt(lost);
         }
         outcome.map(|()| has_more)
     }

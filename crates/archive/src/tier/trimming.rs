@@ -25,6 +25,7 @@ impl PartitionTier<'_> {
         let Some(end) = one_step(due.clone(), |segment| segment.bytes).last().map(|last| last.end) else {
             return Ok(false);
         };
+        self.cx.check_shared(self.replica.id).await?;
         // A new copy is read back in its turn, in the next round.
         if self.mend(|segment| segment.end > log.local_start && segment.base < end).await? {
             return Ok(false);

@@ -47,7 +47,7 @@ impl RemoteLogReader {
         let (storage, dir) = self.locate()?;
         let read = storage.reader.read(&dir, &self.remote, from..self.offsets.end, max_bytes, at_least_one);
         match read.now_or_never() {
-            Some(read) => self.check(&storage, read).and_then(|read| self.check_gap(read)).map(Poll::Ready),
+            Some(read) => self.check(&storage, from, read).and_then(|read| self.check_gap(read)).map(Poll::Ready),
             None => {
                 if self.await_download(from) {
                     tokio::spawn(self.clone().announce_download(from));
@@ -66,7 +66,7 @@ impl RemoteLogReader {
 
     pub(super) async fn manifest(&self) -> Result<Arc<Manifest>, ResponseError> {
         let (storage, dir) = self.locate()?;
-        self.wait(&storage, storage.reader.manifest(&dir, &self.remote)).await
+        self.wait(&storage, self.remote.end, storage.reader.manifest(&dir, &self.remote)).await
     }
 
     /// The first block with a record at `from` or after it, and of `time` or later if one is given.
@@ -77,7 +77,7 @@ impl RemoteLogReader {
     ) -> Result<Option<CachedBlock>, ResponseError> {
         let ((storage, dir), manifest) = (self.locate()?, self.manifest().await?);
         self.check_gap(
-            self.wait(&storage, storage.reader.find_block(&dir, &manifest, from..self.offsets.end, time)).await?,
+            self.wait(&storage, from, storage.reader.find_block(&dir, &manifest, from..self.offsets.end, time)).await?,
         )
     }
 
@@ -100,25 +100,21 @@ impl RemoteLogReader {
     async fn wait<T>(
         &self,
         storage: &RemoteStorage,
+        from: Offset,
         read: impl Future<Output = Result<T, BucketError>>,
     ) -> Result<T, ResponseError> {
-        self.check(storage, timeout(PATIENCE, read).await.map_err(|_| ResponseError::KafkaStorageError)?)
+        self.check(storage, from, timeout(PATIENCE, read).await.map_err(|_| ResponseError::KafkaStorageError)?)
     }
 
     /// Turns the bucket's error into one after which clients try again. They never skip what could not be read.
-    fn check<T>(&self, storage: &RemoteStorage, outcome: Result<T, BucketError>) -> Result<T, ResponseError> {
-        outcome.map_err(|error| {
-            // An object may be gone only because the partition has moved on from it.
-            if self
-                .replica
-                .services
-                .latest(self.replica.id)
-                .is_some_and(|now| now.remote.as_ref() == Some(&self.remote))
-            {
-                storage.note_failure(&self.replica.name, self.remote.manifest, &error);
-            }
-            ResponseError::KafkaStorageError
-        })
+    fn check<T>(
+        &self,
+        storage: &RemoteStorage,
+        from: Offset,
+        outcome: Result<T, BucketError>,
+    ) -> Result<T, ResponseError> {
+        storage.note_read((self.replica.id, from), &self.replica.name, &self.remote, outcome.as_ref().err());
+        outcome.map_err(|_| ResponseError::KafkaStorageError)
     }
 
     /// Refuses to find nothing while the manifest ends short of the local log, as after `cluster recover`. The leader has
