@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::ensure;
 use raftsman_tests::{Credentials, until_within};
+use tempfile::TempDir;
 
 use super::size::timed;
 use crate::cluster::{Cluster, NODES, TIMEOUT, until};
@@ -24,13 +25,20 @@ const POLL: Duration = Duration::from_millis(20);
 
 pub(super) fn run(settings: &[&str], plan: &Plan) -> Vec<Figure> {
     let s3 = S3::start(&plan.directory);
-    let start = |prefix: &str, nodes, is_direct| {
-        let product =
-            Product::Raftsman { binary: plan.binary.clone(), threads: None, variables: s3.variables(is_direct) };
-        let url = S3::setting(prefix);
+    let start_with = |url: String, nodes, variables| {
+        let product = Product::Raftsman { binary: plan.binary.clone(), threads: None, variables };
         Cluster::start(&product, nodes, &plan.directory, &[settings, &PROMPT, &[&url]].concat(), Credentials::default())
     };
-    let mut figures = uploads(&start("uploads", &NODES, true), plan);
+    let start = |prefix: &str, nodes, is_direct| start_with(S3::setting(prefix), nodes, s3.variables(is_direct));
+    let flat_out = ("flat out", Pace::FlatOut { time: plan.seconds(10), max_bytes: plan.at_most(4_000_000_000) });
+    let steady = ("at 40 MB/s", Pace::Steady { time: plan.seconds(20), bytes_per_second: STEADY_BYTES_PER_SECOND });
+
+    // The S3 server needs as much of the two cores as the nodes do. A directory in memory shows what the nodes alone pay.
+    let memory = TempDir::new_in("/dev/shm").unwrap();
+    let in_memory = start_with(format!("remote.storage.url=file://{}", memory.path().display()), &NODES, Vec::new());
+    let mut figures = uploads(&in_memory, "Bucket in memory", &[flat_out], plan);
+    drop((in_memory, memory));
+    figures.extend(uploads(&start("uploads", &NODES, true), "S3", &[flat_out, steady], plan));
     figures.extend(history(&mut start("history", &NODES, false), &s3, plan));
     for segments in [1000, 10_000].map(|segments| plan.at_most(segments)) {
         let prefix = format!("segments-{segments}");
@@ -40,18 +48,13 @@ pub(super) fn run(settings: &[&str], plan: &Plan) -> Vec<Figure> {
 }
 
 /// Writes to a topic that deletes old segments and to one that uploads them first, in turn.
-fn uploads(cluster: &Cluster, plan: &Plan) -> Vec<Figure> {
-    let time = plan.seconds(10);
-    let paces = [
-        ("flat out", Pace::FlatOut { time, max_bytes: plan.at_most(10_000_000_000) }),
-        ("at 40 MB/s", Pace::Steady { time: 2 * time, bytes_per_second: STEADY_BYTES_PER_SECOND }),
-    ];
+fn uploads(cluster: &Cluster, bucket: &str, paces: &[(&str, Pace)], plan: &Plan) -> Vec<Figure> {
     let round = |()| {
         let mut figures = Vec::new();
         for ((pace_name, pace), is_tiered) in paces.iter().flat_map(|pace| [(pace, false), (pace, true)]) {
             let mut topic = create(cluster, is_tiered);
             let (written, cost) = cluster.cost_of(|| Load::SMALL.run(cluster, &mut topic, *pace));
-            let name = format!("{} {pace_name}", if is_tiered { "Tiered," } else { "Not tiered," });
+            let name = format!("{bucket}, {}tiered, {pace_name}", if is_tiered { "" } else { "not " });
             figures.extend([
                 Figure::gain(format!("{name}: MB/s"), written.bytes as f64 / 1e6 / cost.wall),
                 Figure::cost(format!("{name}: p99 ms"), written.latency_ms(99.0)),
