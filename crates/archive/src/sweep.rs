@@ -5,13 +5,14 @@
 //! unnamed can never be named again, however long it takes to delete it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 use raftsman_bucket::{BucketError, ClusterDir, PartitionDir, Purpose, SegmentName};
 use raftsman_decisions::TakeBucketTurn;
 use raftsman_host::time;
-use raftsman_ids::{Offset, PartitionId};
+use raftsman_ids::{Offset, PartitionId, TopicId};
 use raftsman_metadata::settings::REMOTE_STORAGE_ENABLE;
 use raftsman_metadata::{BackedUpPartition, Image, ObjectId};
 
@@ -20,15 +21,17 @@ use crate::context::Context;
 use crate::error::{Error, Result};
 use crate::transfer::AT_ONCE;
 
-/// How often every directory is looked at. In between, only those of the partitions whose manifests have changed are.
+/// How often every directory is looked at. In between, only those of the partitions that have changed are.
 const FULL_INTERVAL: Duration = Duration::from_hours(1);
 
 #[derive(Default)]
 pub(crate) struct Sweeper {
     /// What each kept backup names. A backup never changes, so it is read once.
     backups: BTreeMap<String, KeptBackup>,
-    /// Each partition's manifest at the last sweep.
-    manifests: BTreeMap<PartitionId, ObjectId>,
+    /// The image when changes were last looked for.
+    seen: Image,
+    /// The deleted topics that had a directory then. What is left in one goes with a backup.
+    deleted: BTreeSet<TopicId>,
     /// The directories that were left with objects that may yet have to go.
     unfinished: BTreeSet<(PartitionId, Purpose)>,
     last_full: Option<Instant>,
@@ -48,22 +51,17 @@ impl Sweeper {
 
     pub(crate) async fn sweep(&mut self, cx: &Context) -> Result<()> {
         let is_full = self.last_full.is_none_or(|last| time::since(last) >= FULL_INTERVAL);
-        if !is_full && self.unfinished.is_empty() && manifests(&cx.image()) == self.manifests {
+        let before = cx.image();
+        if !is_full && self.unfinished.is_empty() && before.version() == self.seen.version() {
             return Ok(());
         }
-        let (dir, image) = (&cx.own_dir().await?, &take_turn(cx).await?);
-        self.read_backups(dir, image).await?;
-        let current = manifests(image);
-        let changed =
-            current.keys().chain(self.manifests.keys()).filter(|id| current.get(id) != self.manifests.get(id));
-        self.unfinished.extend(Vec::from_iter(changed.map(|id| (*id, Purpose::Tier))));
-        if is_full {
-            let listings = Vec::from_iter(dir.topics().await?.into_iter().map(|topic| dir.partitions(topic)));
-            let partitions: Vec<_> = stream::iter(listings).buffer_unordered(AT_ONCE).try_concat().await?;
-            self.unfinished.extend(partitions.into_iter().flat_map(|id| [(id, Purpose::Tier), (id, Purpose::Backup)]));
-            self.last_full = Some(time::now());
+        let dir = &cx.own_dir().await?;
+        self.find_changes(dir, before, is_full).await?;
+        if self.unfinished.is_empty() {
+            return Ok(());
         }
-        self.manifests = current;
+        let image = &take_turn(cx).await?;
+        self.read_backups(dir, image).await?;
 
         let this = &*self;
         let sweeps = this.unfinished.iter().map(async |&(id, purpose)| match purpose {
@@ -73,6 +71,28 @@ impl Sweeper {
         let outcomes: Vec<_> = stream::iter(Vec::from_iter(sweeps)).buffer_unordered(AT_ONCE).collect().await;
         self.unfinished = outcomes.iter().filter(|(_, is_done)| *is_done != Ok(true)).map(|(dir, _)| *dir).collect();
         Ok(outcomes.into_iter().try_for_each(|(_, outcome)| outcome.map(drop))?)
+    }
+
+    /// Adds the directories that may have gained unnamed objects. A manifest, or a whole topic, may have come and gone since
+    /// the last look, so this goes by the topics in the bucket.
+    async fn find_changes(&mut self, dir: &ClusterDir, image: Image, is_full: bool) -> Result<()> {
+        let (mut deleted, mut unknown) = (BTreeSet::new(), Vec::new());
+        for id in dir.topics().await? {
+            let topic = image.topic(id);
+            deleted.extend(topic.is_none().then_some(id));
+            if is_full || (topic.is_none() && !self.deleted.contains(&id)) {
+                unknown.push(dir.partitions(id));
+            }
+            let partitions = topic.into_iter().flat_map(|topic| topic.partitions());
+            let changed =
+                partitions.filter(|(id, now)| self.seen.partition(*id).is_none_or(|then| !Arc::ptr_eq(then, now)));
+            self.unfinished.extend(changed.map(|(id, _)| (id, Purpose::Tier)));
+        }
+        let partitions: Vec<_> = stream::iter(unknown).buffer_unordered(AT_ONCE).try_concat().await?;
+        self.unfinished.extend(partitions.into_iter().flat_map(|id| [(id, Purpose::Tier), (id, Purpose::Backup)]));
+        (self.seen, self.deleted) = (image, deleted);
+        self.last_full = if is_full { Some(time::now()) } else { self.last_full };
+        Ok(())
     }
 
     /// Learns what the kept backups name. One that cannot be read might name anything, so then nothing is swept.
@@ -167,8 +187,4 @@ async fn take_turn(cx: &Context) -> Result<Image> {
     let horizon = reports.map(|report| report.oldest_upload).fold(before.version(), u64::min);
     let turn = cx.cluster().submit(TakeBucketTurn { horizon }).await?;
     Some(cx.image()).filter(|image| image.bucket().turn == turn).ok_or(Error::Overtaken("another broker sweeps".into()))
-}
-
-fn manifests(image: &Image) -> BTreeMap<PartitionId, ObjectId> {
-    image.partitions().filter_map(|(_, id, partition)| Some((id, partition.remote.as_ref()?.manifest?))).collect()
 }

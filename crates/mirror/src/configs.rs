@@ -19,7 +19,8 @@ pub(crate) fn configs_of_copy(source: Vec<SourceConfig>, defaults: Layers<'_>) -
         if among(&NEVER_COPIED).is_some() || !is_own && !is_kept {
             continue;
         }
-        if among(&[REMOTE_STORAGE_ENABLE]).is_some() && value == "true" && defaults.text(REMOTE_STORAGE_URL).is_empty() {
+        if among(&[REMOTE_STORAGE_ENABLE]).is_some() && value == "true" && defaults.text(REMOTE_STORAGE_URL).is_empty()
+        {
             dropped.push(format!("{key}={value}"));
             continue;
         }

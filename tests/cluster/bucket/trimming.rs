@@ -5,8 +5,8 @@ use raftsman_tests::requests::{batch, batch_at};
 use raftsman_tests::until_eq;
 
 use super::{
-    TIERED, back_up, bounds, delete_topics, files, fill_tiered, in_bucket, read, restore, wait_for_local_start,
-    with_bucket, write,
+    TIERED, back_up, bounds, brokers, delete_topics, files, fill_tiered, in_bucket, read, restore, start_at, url,
+    wait_for_local_start, with_bucket, write,
 };
 
 #[test]
@@ -33,6 +33,19 @@ fn deleted_records_expired_ones_and_deleted_topics_leave_the_bucket() {
     }
     delete_topics(&cluster, &["t"]);
     until_eq(|| Vec::from_iter(files(&cluster.path("bucket")).iter().map(|path| path.ends_with("owner"))), [true]);
+}
+
+#[test]
+fn records_that_come_and_go_between_two_sweeps_leave_the_bucket_too() {
+    // The first broker sweeps, and does so far less often than the second uploads.
+    let mut cluster = brokers(2, &[]);
+    cluster[1].flag("--set", "remote.log.manager.task.interval.ms=2000");
+    start_at(&url(&cluster), &mut cluster, 2);
+    ["deleted", "emptied", "discarded"].iter().for_each(|topic| fill_tiered(&cluster, topic, "2", "ab"));
+    delete_topics(&cluster, &["deleted"]);
+    cluster.run("topic delete-records emptied --all");
+    cluster.run("topic alter discarded -c remote.storage.enable=false -c remote.log.delete.on.disable=true");
+    until_eq(|| in_bucket(&cluster), "");
 }
 
 #[test]
