@@ -86,3 +86,18 @@ fn times_are_found_on_either_side_of_the_local_start_and_never_among_deleted_rec
     assert_eq!(find([0, 2001, 5001, 6001, EARLIEST, MAX_TIMESTAMP]), [3, 4, 6, -1, 3, 6]);
     assert_eq!(client.fetch("t", 2).error_code, OffsetOutOfRange.code());
 }
+
+#[test]
+fn a_retry_is_known_after_a_crash_though_its_batch_is_only_in_the_bucket() {
+    let mut cluster = with_bucket(1, &[]);
+    cluster.create_topic("t", "1", &TIERED);
+    let retried = sequenced(cluster[1].client().new_producer(), 0, "a");
+    cluster[1].client().append("t", retried.clone());
+    write(&cluster, "t", "bc");
+    wait_for_local_start(&cluster, "t", 2);
+
+    cluster[1].kill();
+    cluster.start();
+    assert_eq!(read(&cluster, "t"), "abc");
+    assert_eq!(cluster[1].client().append("t", retried), 0);
+}

@@ -80,11 +80,22 @@ impl Replica {
     pub async fn advance_local_start(self: &Arc<Self>, start: Offset) -> Result<(), ResponseError> {
         let (replica, now) = (self.clone(), self.services.clock.now());
         blocking(move || {
-            let outcome = replica
-                .move_start(|state| state.log.plan_advance_start(start.min(state.machine.high_watermark()), now));
+            let plan = |state: &mut State| state.log.plan_advance_start(start.min(state.machine.high_watermark()), now);
+            let outcome = replica.keep_producers_below(start).and_then(|()| replica.move_start(plan));
             outcome.map(drop).map_err(|error| replica.handle_error(&mut replica.state.lock(), &error))
         })
         .await
+    }
+
+    /// Checkpoints before records leave for the bucket. They stay in the log, so their retries must be known after a
+    /// crash, when no replay can reach them. It blocks.
+    fn keep_producers_below(self: &Arc<Self>, start: Offset) -> Result<(), LogError> {
+        let state = self.state.lock();
+        if !self.uses_bucket(&state) || start <= state.log.start_offset() {
+            return Ok(());
+        }
+        drop(state);
+        self.in_sync_turn(|| self.run_sync(Writeback::Checkpoint, time::now()))
     }
 
     /// Deletes the segments that have passed their retention. Only a leader does, and its followers take their log
