@@ -8,7 +8,8 @@ use raftsman_tests::requests::{EARLIEST, batch_at, sequenced, text};
 use raftsman_tests::{Cluster, TxnProducer, read_uncommitted, until_eq};
 
 use super::{
-    EARLIEST_LOCAL, LATEST_TIERED, MAX_TIMESTAMP, TIERED, offset, read, wait_for_local_start, with_bucket, write,
+    EARLIEST_LOCAL, LATEST_TIERED, MAX_TIMESTAMP, TIERED, TINY_SEGMENTS, offset, read, wait_for_local_start,
+    with_bucket, write,
 };
 use crate::transactions;
 
@@ -88,16 +89,19 @@ fn times_are_found_on_either_side_of_the_local_start_and_never_among_deleted_rec
 }
 
 #[test]
-fn a_retry_is_known_after_a_crash_though_its_batch_is_only_in_the_bucket() {
-    let mut cluster = with_bucket(1, &[]);
-    cluster.create_topic("t", "1", &TIERED);
-    let retried = sequenced(cluster[1].client().new_producer(), 0, "a");
-    cluster[1].client().append("t", retried.clone());
-    write(&cluster, "t", "bc");
-    wait_for_local_start(&cluster, "t", 2);
+fn a_retry_is_known_after_a_crash_though_its_batch_has_left_the_disk() {
+    let untiered = [TINY_SEGMENTS, "retention.bytes=1"];
+    for (settings, kept) in [(&TIERED[..], "abc"), (&untiered[..], "c")] {
+        let mut cluster = with_bucket(1, &["log.retention.check.interval.ms=50"]);
+        cluster.create_topic("t", "1", settings);
+        let retried = sequenced(cluster[1].client().new_producer(), 0, "a");
+        cluster[1].client().append("t", retried.clone());
+        write(&cluster, "t", "bc");
+        wait_for_local_start(&cluster, "t", 2);
 
-    cluster[1].kill();
-    cluster.start();
-    assert_eq!(read(&cluster, "t"), "abc");
-    assert_eq!(cluster[1].client().append("t", retried), 0);
+        cluster[1].kill();
+        cluster.start();
+        assert_eq!(read(&cluster, "t"), kept);
+        assert_eq!(cluster[1].client().append("t", retried), 0, "with {settings:?}");
+    }
 }

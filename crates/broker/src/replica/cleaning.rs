@@ -81,21 +81,10 @@ impl Replica {
         let (replica, now) = (self.clone(), self.services.clock.now());
         blocking(move || {
             let plan = |state: &mut State| state.log.plan_advance_start(start.min(state.machine.high_watermark()), now);
-            let outcome = replica.keep_producers_below(start).and_then(|()| replica.move_start(plan));
+            let outcome = replica.move_start(plan);
             outcome.map(drop).map_err(|error| replica.handle_error(&mut replica.state.lock(), &error))
         })
         .await
-    }
-
-    /// Checkpoints before records leave for the bucket. They stay in the log, so their retries must be known after a
-    /// crash, when no replay can reach them. It blocks.
-    fn keep_producers_below(self: &Arc<Self>, start: Offset) -> Result<(), LogError> {
-        let state = self.state.lock();
-        if !self.uses_bucket(&state) || start <= state.log.start_offset() {
-            return Ok(());
-        }
-        drop(state);
-        self.in_sync_turn(|| self.run_sync(Writeback::Checkpoint, time::now()))
     }
 
     /// Deletes the segments that have passed their retention. Only a leader does, and its followers take their log
@@ -120,10 +109,13 @@ impl Replica {
 
     /// Moves the log start as `plan` says, and returns the new start if it moved.
     fn move_start(
-        &self,
+        self: &Arc<Self>,
         plan: impl FnOnce(&mut State) -> Result<Option<StartJob>, LogError>,
     ) -> Result<Option<Offset>, LogError> {
         let Some(job) = plan(&mut self.state.lock())? else { return Ok(None) };
+        if job.awaits_checkpoint() {
+            self.in_sync_turn(|| self.run_sync(Writeback::Checkpoint, time::now()))?;
+        }
         let outcome = job.run();
         let mut state = self.state.lock();
         let mut deleted = state.log.finish_start(outcome)?;

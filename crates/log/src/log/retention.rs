@@ -18,6 +18,7 @@ pub struct StartJob {
     dir: Arc<Directory>,
     generation: u64,
     start: Offset,
+    awaits_checkpoint: bool,
 }
 
 #[must_use = "give it to Log::finish_start"]
@@ -51,7 +52,9 @@ impl Log {
             if start == log.end_offset() && log.active().size() > 0 {
                 log.roll(now)?;
             }
-            Ok(Some(StartJob { dir: log.dir.clone(), generation: log.generation, start }))
+            let first_kept = log.segments_from(start).first().map_or(start, |segment| segment.summary.base);
+            let awaits_checkpoint = log.durability.checkpoint_end < first_kept;
+            Ok(Some(StartJob { dir: log.dir.clone(), generation: log.generation, start, awaits_checkpoint }))
         })
     }
 
@@ -107,6 +110,12 @@ impl Log {
 }
 
 impl StartJob {
+    /// Whether the job drops batches that no producer snapshot covers. Without a checkpoint first, a crash would lose
+    /// their producers, and a retry would be written twice.
+    pub fn awaits_checkpoint(&self) -> bool {
+        self.awaits_checkpoint
+    }
+
     pub fn run(self) -> StartOutcome {
         let result = self.dir.enter(self.generation).and_then(|mut gate| {
             if gate.start < self.start {
