@@ -21,7 +21,7 @@ use crate::connection_counts::ConnectionCounts;
 use crate::fetch::{self, Admission, SessionCache, SharedSession};
 use crate::hangup::Hangup;
 use crate::limits::{Limits, UNCOUNTED_BYTES};
-use crate::login::Login;
+use crate::login::{Login, SaslSession};
 use crate::meters::RequestMeters;
 use crate::produce::{self, Pipeline, TxnVerifications, Validator};
 use crate::settings::ServerSettings;
@@ -60,8 +60,7 @@ struct Connection {
     outbox: Outbox,
     pipeline: Pipeline,
     validator: Validator,
-    /// The latest image that is known to have the caller's user, if it logged in as one.
-    user_seen_at: Option<u64>,
+    sasl: SaslSession,
     session: Option<SharedSession>,
 }
 
@@ -93,7 +92,7 @@ impl Connection {
             outbox: Outbox::default(),
             pipeline: Pipeline::default(),
             validator: Validator::default(),
-            user_seen_at: None,
+            sasl: SaslSession::default(),
             session: None,
         }
     }
@@ -120,23 +119,9 @@ impl Connection {
     async fn log_in(&mut self) -> Result<(), Hangup> {
         let Self { caller, socket, reader, outbox, .. } = self;
         if !caller.listener.mechanisms().is_empty() {
-            let login = Login { caller, security: &caller.listener, socket, reader, outbox };
+            let login = Login { caller, socket, reader, outbox };
             // Boxed, or the connection would keep room for it.
-            let (principal, version) = Box::pin(login.run()).await?;
-            (self.caller.identity.principal, self.user_seen_at) = (principal, Some(version));
-        }
-        Ok(())
-    }
-
-    /// Closes the connection of a user who has been deleted.
-    fn check_user(&mut self) -> Result<(), Hangup> {
-        let Some(seen_at) = &mut self.user_seen_at else { return Ok(()) };
-        let image = &self.caller.cluster.peek_view().image;
-        if *seen_at < image.version() {
-            if !image.has_kept_user(self.caller.identity.principal.name(), *seen_at) {
-                return Err(Hangup::UserDeleted);
-            }
-            *seen_at = image.version();
+            (self.caller.identity.principal, self.sasl) = Box::pin(login.run()).await?;
         }
         Ok(())
     }
@@ -199,7 +184,6 @@ impl Connection {
     }
 
     async fn handle(&mut self, frame: Bytes) -> Result<(), Hangup> {
-        self.check_user()?;
         let request = match Request::parse(frame) {
             Err(DecodeError::Unserved(Unserved { key, correlation_id, .. })) if key == ApiKey::ApiVersions as i16 => {
                 self.finish_pending().await?;
@@ -207,6 +191,7 @@ impl Connection {
             }
             request => request?,
         };
+        self.sasl.admit(&self.caller, request.key)?;
         if request.key == ApiKey::Produce {
             let verifications = match TxnVerifications::are_needed(&request) {
                 // No further request is read meanwhile, so none can overtake this one.
@@ -226,6 +211,8 @@ impl Connection {
         }
         if request.key == ApiKey::Fetch {
             self.fetch(request).await
+        } else if self.sasl.is_renewed_by(&request) {
+            Box::pin(self.sasl.renew(&self.caller, request, &mut self.outbox)).await
         } else {
             api::serve(&self.caller, request, &mut self.outbox).await
         }
@@ -239,6 +226,7 @@ impl Connection {
                 biased;
                 () = fetch::interruption(&mut self.reader, &mut self.socket) => {}
                 () = turn.is_over() => {}
+                () = self.sasl.expiry() => {}
             }
         };
         let began = time::now();

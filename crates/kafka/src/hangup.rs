@@ -18,6 +18,8 @@ pub(crate) enum Hangup {
     NotLoggedIn,
     #[error("its user has been deleted")]
     UserDeleted,
+    #[error("its session has expired, and it did not log in again")]
+    SessionExpired,
     #[error("a produce with acks=0 failed, and there is no other way to say so")]
     UnacknowledgedFailure,
     #[error("this broker may have been replaced as a leader, and only another can tell the client so")]

@@ -49,7 +49,7 @@ pub async fn run(config: &Config, runtimes: &Runtimes, stop: impl Future) -> any
     let parts = Parts::default();
     let outcome = tokio::select! {
         outcome = parts.live(config, &security, runtimes) => outcome,
-        never = security.reload_certificates(config, &parts.controller) => match never {},
+        never = security.keep_fresh(config, &parts.controller) => match never {},
         _ = stop => {
             info!("stopping");
             parts.hand_over().await;

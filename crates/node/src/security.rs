@@ -9,8 +9,10 @@ use anyhow::{Context, bail, ensure};
 use raftsman_controller::Controller;
 use raftsman_decisions::{AlterUser, Cause, UserEdit};
 use raftsman_host::task::spawn_blocking;
-use raftsman_metadata::settings::{Layers, SASL_BOOTSTRAP_PASSWORD, SASL_BOOTSTRAP_PASSWORD_FILE, SASL_BOOTSTRAP_USER};
-use raftsman_security::{Authorizer, ListenerSecurity, SecurityProtocol, read_password, salt_password};
+use raftsman_metadata::settings::{
+    Layers, PEER_TLS_MIGRATION_ENABLE, SASL_BOOTSTRAP_PASSWORD, SASL_BOOTSTRAP_PASSWORD_FILE, SASL_BOOTSTRAP_USER,
+};
+use raftsman_security::{Authorizer, ListenerSecurity, SecurityProtocol, Tokens, read_password, salt_password};
 use tokio::time::sleep;
 use tracing::{info, warn};
 
@@ -66,6 +68,18 @@ impl Security {
         if let Some(key) = about_tls.min().filter(|_| !security.listeners().any(|listener| listener.has_tls())) {
             warn!("{key} is set, and no listener has TLS; listener.security.protocol.map gives it to them");
         }
+        let about_tokens =
+            config.settings.iter().find(|(key, url)| key.ends_with(".jwks.endpoint.url") && !url.is_empty());
+        if let Some((key, _)) = about_tokens.filter(|_| security.listeners().all(|it| it.tokens().is_empty())) {
+            warn!("{key} is set, and no SASL listener has OAUTHBEARER in its sasl.enabled.mechanisms");
+        }
+        if settings.flag(PEER_TLS_MIGRATION_ENABLE) {
+            warn!(
+                "listener {} accepts both plaintext and TLS, and this node calls the others with {}; remove \
+                 peer.tls.migration.enable once every node has changed over",
+                peer.name, peer.protocol
+            );
+        }
         if admin.protocol != SecurityProtocol::Plaintext {
             info!("the admin port speaks {}", admin.protocol);
         }
@@ -86,8 +100,14 @@ impl Security {
         Vec::from_iter(open.map(|(ListenerConfig { name, address, .. }, _)| format!("{name}://{address}"))).join(",")
     }
 
-    /// Takes up renewed certificates, and stores that were set while running, for as long as it is polled.
-    pub(crate) async fn reload_certificates(&self, config: &Config, controller: &OnceLock<Controller>) -> Infallible {
+    /// Keeps the listeners' certificates and their providers' keys up to date, for as long as it is polled.
+    pub(crate) async fn keep_fresh(&self, config: &Config, controller: &OnceLock<Controller>) -> Infallible {
+        let tokens = Tokens::union(self.listeners().map(|listener| listener.tokens()));
+        tokio::join!(self.reload_certificates(config, controller), tokens.refresh_keys()).0
+    }
+
+    /// Takes up renewed certificates, and stores that were set while running.
+    async fn reload_certificates(&self, config: &Config, controller: &OnceLock<Controller>) -> Infallible {
         let secured: Arc<[_]> = self.listeners().filter(|listener| listener.has_tls()).cloned().collect();
         if secured.is_empty() {
             return std::future::pending().await;

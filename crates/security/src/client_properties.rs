@@ -39,7 +39,7 @@ impl ClientProperties {
 }
 
 fn login<'a>(get: impl Fn(&str) -> Option<&'a str>) -> Result<(Mechanism, Login), SetupError> {
-    let mechanism = get("sasl.mechanism").or(get("sasl.mechanisms")).unwrap_or_default().parse();
+    let mechanism = Mechanism::with_password(get("sasl.mechanism").or(get("sasl.mechanisms")).unwrap_or_default());
     let mechanism =
         mechanism.map_err(|why| SetupError::new(format!("sasl.mechanism: {why}; no other is supported")))?;
     let mut options = jaas_options(get("sasl.jaas.config").unwrap_or_default());
@@ -53,7 +53,7 @@ fn login<'a>(get: impl Fn(&str) -> Option<&'a str>) -> Result<(Mechanism, Login)
 }
 
 /// The options of a JAAS entry, such as `Module required username="ann" password='it\'s';`.
-fn jaas_options(entry: &str) -> BTreeMap<String, String> {
+pub(crate) fn jaas_options(entry: &str) -> BTreeMap<String, String> {
     let [option, escape] = [r#"(\w+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s;]+))"#, r"\\(.)"]
         .map(|pattern| Regex::new(pattern).expect("the pattern is valid"));
     let pairs = option.captures_iter(entry).map(|found| found.extract());
@@ -87,6 +87,7 @@ mod tests {
     fn a_refusal_names_the_setting_and_no_secret() {
         for (lines, named) in [
             ("sasl.mechanism=GSSAPI", "sasl.mechanism"),
+            ("sasl.mechanism=OAUTHBEARER", "sasl.mechanism"),
             ("sasl.mechanism=PLAIN\nsasl.jaas.config=Module required password=hunter2;", "username"),
             ("ssl.ca.pem=hunter2\nssl.truststore.location=x", "ssl.ca.pem"),
         ] {

@@ -1,4 +1,4 @@
-//! Who is at the other end of a connection, and what they may do: TLS, SASL and the decisions of ACLs.
+//! Who is at the other end of a connection, and what they may do: TLS, SASL, tokens and the decisions of ACLs.
 //!
 //! It does not know which request needs which right. The broker and the admin port each say that in one place.
 
@@ -12,8 +12,10 @@ mod identity;
 mod listener;
 mod protocol;
 pub mod sasl;
+mod settings;
 mod socket;
 mod tls;
+mod tokens;
 
 pub use authority::{CertificateAuthority, IssuedCertificate};
 pub use authorizer::{Access, Authorizer, Denied, Resource};
@@ -24,4 +26,5 @@ pub use identity::{Identity, Principal};
 pub use listener::ListenerSecurity;
 pub use protocol::SecurityProtocol;
 pub use socket::{AppProtocol, Socket};
-pub use tls::{Connector, Store, TlsStores, describe_tls_error};
+pub use tls::{CertificateExpiry, Connector, Store, TlsStores, describe_tls_error};
+pub use tokens::{Bearer, MAX_TOKEN_BYTES, TokenError, Tokens};

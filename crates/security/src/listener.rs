@@ -8,15 +8,25 @@ use std::time::Duration;
 
 use raftsman_host::net::TcpStream;
 use raftsman_metadata::settings::{
-    CONNECTION_FAILED_AUTHENTICATION_DELAY_MS, CONNECTION_LOGIN_TIMEOUT_MS, Layers, SASL_ENABLED_MECHANISMS,
-    SSL_CLIENT_AUTH, SSL_PRINCIPAL_MAPPING_RULES, Scope, Setting,
+    CONNECTION_FAILED_AUTHENTICATION_DELAY_MS, CONNECTION_LOGIN_TIMEOUT_MS, CONNECTIONS_MAX_REAUTH_MS, Layers,
+    OAUTHBEARER_JAAS_CONFIG, OF_TOKENS, PEER_TLS_MIGRATION_ENABLE, SASL_ENABLED_MECHANISMS,
+    SASL_OAUTHBEARER_JWKS_ENDPOINT_URL, SSL_CLIENT_AUTH, SSL_PRINCIPAL_MAPPING_RULES, Scope,
 };
 use tokio::time::{sleep, timeout};
 
 use crate::audit::AuditLog;
 use crate::sasl::Mechanism;
+use crate::settings::ListenerSettings;
 use crate::tls::{MappingRules, Role, Tls, describe_tls_error};
-use crate::{AppProtocol, Authorizer, Connector, Identity, Principal, SecurityProtocol, SetupError, Socket, TlsStores};
+use crate::{
+    AppProtocol, Authorizer, CertificateExpiry, Connector, Identity, Principal, SecurityProtocol, SetupError, Socket,
+    TlsStores, Tokens,
+};
+
+/// The first byte of a TLS handshake. No connection between nodes begins with it otherwise.
+const TLS_HANDSHAKE: u8 = 0x16;
+/// A `connections.max.reauth.ms` above this counts as this, so that no clock overflows here or in a client.
+const MAX_REAUTH: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// The security of one listener, which every connection to it passes through.
 pub struct ListenerSecurity {
@@ -25,6 +35,13 @@ pub struct ListenerSecurity {
     client_auth: ClientAuth,
     mapping_rules: MappingRules,
     mechanisms: Vec<Mechanism>,
+    /// `connections.max.reauth.ms`, for the mechanisms that have one.
+    max_sessions: Vec<(Mechanism, Duration)>,
+    tokens: Tokens,
+    /// For the peer listener: whether it accepts plaintext as well as TLS.
+    is_migrating: bool,
+    /// For the peer listener: whether this node calls the others with TLS.
+    connects_with_tls: bool,
     /// For the admin port: whether a client certificate is enough, with no login.
     certificate_replaces_login: bool,
     login_timeout: Duration,
@@ -48,7 +65,11 @@ impl ListenerSecurity {
         let client_auth = ClientAuth::of(settings.of_listener(name, SSL_CLIENT_AUTH).unwrap_or(inherited));
         let role =
             Role::Server { app_protocol: AppProtocol::Kafka, needs_certificate: client_auth == ClientAuth::Required };
-        Self::new(name, protocol, client_auth, role, settings)
+        let mut security = Self::new(name, protocol, client_auth, role, settings)?;
+        if security.mechanisms.contains(&Mechanism::OAuthBearer) {
+            security.tokens = Tokens::of_listener(name, settings)?;
+        }
+        Ok(security)
     }
 
     /// The security of the admin port, which asks for what all of `clients` do unless it has a setting of its own. Its
@@ -73,7 +94,28 @@ impl ListenerSecurity {
             (None, inherited) => inherited,
         };
         let role = Role::Server { app_protocol: AppProtocol::Http, needs_certificate: false };
-        Ok(Self { certificate_replaces_login: !all_log_in, ..Self::new(name, protocol, client_auth, role, settings)? })
+        let security = Self::new(name, protocol, client_auth, role, settings)?;
+        let tokens = security.admin_tokens(settings, clients)?;
+        Ok(Self { certificate_replaces_login: !all_log_in, tokens, ..security })
+    }
+
+    /// The admin port takes the tokens that the client listeners do, unless it has settings of its own.
+    fn admin_tokens(&self, layers: Layers<'_>, clients: &[Arc<Self>]) -> Result<Tokens, SetupError> {
+        let settings = ListenerSettings { layers, listener: &self.name }.of(Mechanism::OAuthBearer);
+        let is_listed = self.mechanisms.contains(&Mechanism::OAuthBearer);
+        let lists_its_own = layers.of_listener(&self.name, SASL_ENABLED_MECHANISMS).is_some();
+        if self.mechanisms.is_empty() || lists_its_own && !is_listed {
+            return Ok(Tokens::default());
+        }
+        let shared = Tokens::union(clients.iter().map(|client| &client.tokens));
+        let has_own = OF_TOKENS.iter().chain([&OAUTHBEARER_JAAS_CONFIG]).any(|setting| settings.own(setting).is_some());
+        // A controller may share a file with brokers that give only their client listeners a provider.
+        let can_do_without =
+            !lists_its_own && self.takes_passwords() && settings.text(SASL_OAUTHBEARER_JWKS_ENDPOINT_URL).is_empty();
+        match has_own || shared.is_empty() && is_listed && !can_do_without {
+            true => Tokens::of_listener(&self.name, layers),
+            false => Ok(shared),
+        }
     }
 
     /// The security of the peer listener, on which nodes call each other.
@@ -82,7 +124,10 @@ impl ListenerSecurity {
             let cause = "nodes know each other by their certificates, since users are stored behind this listener";
             return Err(SetupError::new(format!("the peer listener {name} cannot be {protocol}: use SSL; {cause}")));
         }
-        Self::new(name, protocol, ClientAuth::Required, Role::Node, settings)
+        let is_migrating = settings.flag(PEER_TLS_MIGRATION_ENABLE);
+        let accepted = if is_migrating { SecurityProtocol::Ssl } else { protocol };
+        let security = Self::new(name, accepted, ClientAuth::Required, Role::Node, settings)?;
+        Ok(Self { is_migrating, connects_with_tls: protocol.has_tls(), ..security })
     }
 
     fn new(
@@ -93,16 +138,26 @@ impl ListenerSecurity {
         settings: Layers<'_>,
     ) -> Result<Self, SetupError> {
         let load = || Tls::load(stores(settings, name, client_auth)?, role);
-        let mechanisms = text(settings, name, SASL_ENABLED_MECHANISMS).split(',').filter(|_| protocol.has_sasl());
+        let own = ListenerSettings { layers: settings, listener: name };
+        let mechanisms = own.text(SASL_ENABLED_MECHANISMS).split(',').filter(|_| protocol.has_sasl());
         let unknown = |expected| {
             SetupError::new(format!("listener {name} is {protocol}, and in its sasl.enabled.mechanisms: {expected}"))
+        };
+        let mechanisms: Vec<_> = mechanisms.map(|one| one.parse().map_err(unknown)).collect::<Result<_, _>>()?;
+        let max_session = |&mechanism: &Mechanism| {
+            let limit = Duration::from_millis(own.of(mechanism).number(CONNECTIONS_MAX_REAUTH_MS));
+            (!limit.is_zero()).then_some((mechanism, limit.min(MAX_REAUTH)))
         };
         Ok(Self {
             name: name.to_owned(),
             tls: protocol.has_tls().then(load).transpose()?,
             client_auth: if protocol.has_tls() { client_auth } else { ClientAuth::None },
-            mapping_rules: text(settings, name, SSL_PRINCIPAL_MAPPING_RULES).parse()?,
-            mechanisms: mechanisms.map(|one| one.parse().map_err(unknown)).collect::<Result<_, _>>()?,
+            mapping_rules: own.text(SSL_PRINCIPAL_MAPPING_RULES).parse()?,
+            max_sessions: mechanisms.iter().filter_map(max_session).collect(),
+            mechanisms,
+            tokens: Tokens::default(),
+            is_migrating: false,
+            connects_with_tls: false,
             certificate_replaces_login: false,
             login_timeout: settings.millis(CONNECTION_LOGIN_TIMEOUT_MS),
             failure_delay: settings.millis(CONNECTION_FAILED_AUTHENTICATION_DELAY_MS),
@@ -123,9 +178,28 @@ impl ListenerSecurity {
         self.tls.iter().for_each(|tls| tls.reload(&self.name, stores(settings, &self.name, self.client_auth)));
     }
 
-    /// The enabled SASL mechanisms. There are none unless clients log in with a password.
+    /// The enabled SASL mechanisms. There are none unless clients log in.
     pub fn mechanisms(&self) -> &[Mechanism] {
         &self.mechanisms
+    }
+
+    pub fn takes_passwords(&self) -> bool {
+        self.mechanisms.iter().any(|mechanism| mechanism.has_password())
+    }
+
+    pub fn tokens(&self) -> &Tokens {
+        &self.tokens
+    }
+
+    /// How long a session lasts, if not for ever. `token` is how long the token of its login has left.
+    pub fn session_lifetime(&self, mechanism: Mechanism, token: Option<Duration>) -> Option<Duration> {
+        let limits = self.max_sessions.iter().filter(|(limited, _)| *limited == mechanism).map(|(_, limit)| *limit);
+        limits.chain(token).min()
+    }
+
+    /// When the certificates that are in use expire, if the listener has TLS.
+    pub fn certificate_expiry(&self) -> Option<CertificateExpiry> {
+        self.tls.as_ref().map(|tls| tls.expiry())
     }
 
     /// Whether anonymous connections are refused.
@@ -134,7 +208,7 @@ impl ListenerSecurity {
     }
 
     pub fn needs_certificate(&self) -> bool {
-        self.client_auth == ClientAuth::Required
+        self.client_auth == ClientAuth::Required && !self.is_migrating
     }
 
     /// Whether a connection can be `principal` before any login. Only a certificate's subject holds a `=`, unless a
@@ -160,7 +234,7 @@ impl ListenerSecurity {
 
     /// The connector by which this node reaches other nodes' peer listeners, if this is its own.
     pub fn connector(&self) -> Connector {
-        Connector(self.tls.clone())
+        Connector(self.tls.clone().filter(|_| self.connects_with_tls))
     }
 
     /// Takes a new connection through the TLS handshake, if the listener has TLS. The identity is the certificate's, or
@@ -205,6 +279,10 @@ impl ListenerSecurity {
     /// As [`Self::accept`], for the peer listener. Clients may have certificates from the same authority, so a node's
     /// must also bear this node's own subject, or a superuser's.
     pub async fn accept_peer(&self, stream: TcpStream, authorizer: &Authorizer) -> Option<(Socket, Identity)> {
+        if self.is_migrating && timeout(self.login_timeout, stream.peek()).await.ok()?.ok()?? != TLS_HANDSHAKE {
+            let host = stream.set_nodelay().and(stream.peer_addr()).ok()?.ip();
+            return Some((stream.into(), Identity { principal: Principal::anonymous(), host }));
+        }
         let (socket, identity) = self.shake_hands(stream).await?;
         let Identity { principal, host } = &identity;
         let is_own_subject = |own: Principal| own.spellings().any(|spelling| principal.matches(spelling));
@@ -221,6 +299,11 @@ impl ListenerSecurity {
     pub async fn refuse_login(&self, host: IpAddr, cause: impl Display) {
         self.refuse::<()>(host, cause);
         sleep(self.failure_delay).await;
+    }
+
+    /// Logs that a client was cut off at the end of its session.
+    pub fn log_expiry(&self, Identity { principal, host }: &Identity) {
+        self.refuse::<()>(*host, format_args!("the session of {:?} has expired", principal.as_str()));
     }
 
     fn refuse<T>(&self, host: IpAddr, cause: impl Display) -> Option<T> {
@@ -241,7 +324,8 @@ impl Authorizer {
 
 /// The stores of a listener that has TLS.
 fn stores(settings: Layers<'_>, listener: &str, client_auth: ClientAuth) -> Result<TlsStores, SetupError> {
-    let mut stores = TlsStores::from_settings(|key| Some(text(settings, listener, Scope::Startup.setting(key).ok()?)))?;
+    let own = ListenerSettings { layers: settings, listener };
+    let mut stores = TlsStores::from_settings(|key| Some(own.text(Scope::Startup.setting(key).ok()?)))?;
     let needs = |key| Err(SetupError::new(format!("listener {listener} has TLS, and needs {key}")));
     stores.authorities.take_if(|_| client_auth == ClientAuth::None);
     match &stores {
@@ -249,11 +333,6 @@ fn stores(settings: Layers<'_>, listener: &str, client_auth: ClientAuth) -> Resu
         TlsStores { authorities: None, .. } if client_auth != ClientAuth::None => needs("ssl.truststore.location"),
         _ => Ok(stores),
     }
-}
-
-/// A listener's own value of a setting, or else the node's.
-fn text<'a>(settings: Layers<'a>, listener: &str, setting: &Setting) -> &'a str {
-    settings.of_listener(listener, setting).unwrap_or_else(|| settings.text(setting))
 }
 
 impl ClientAuth {

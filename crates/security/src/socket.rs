@@ -28,6 +28,8 @@ enum Layer {
 pub enum AppProtocol {
     Kafka,
     Http,
+    /// HTTP/1.1 alone, as a node speaks it to a provider of tokens.
+    Http1,
 }
 
 impl Socket {

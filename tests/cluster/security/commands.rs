@@ -22,7 +22,7 @@ fn a_new_user_can_do_what_its_acls_allow_by_each_mechanism() {
 
     let rights = "--allow ann --producer --consumer --topic ord --group bill --prefixed";
     cluster.run(&format!("acl add {rights}"));
-    for (mechanism, offset) in Mechanism::ALL.into_iter().zip(0..) {
+    for (mechanism, offset) in Mechanism::WITH_PASSWORD.into_iter().zip(0..) {
         let run = |line| cluster.try_run_as(&ann(mechanism), line).unwrap();
         run("produce orders --count 1");
         let read = run("consume orders --group billing --from-beginning --max-messages 1 --print offset,epoch");

@@ -50,7 +50,7 @@ fn records_are_replicated_and_read_over_tls_and_users_outlast_a_failover() {
 fn a_wrong_password_and_an_unknown_user_are_told_the_same_and_no_secret_is_shown() {
     let (cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &[]);
     add_user(&cluster, "ann");
-    for mechanism in Mechanism::ALL {
+    for mechanism in Mechanism::WITH_PASSWORD {
         let attempt =
             |user, password| cluster[1].client_as(&Credentials::default().with_login(mechanism, user, password));
         assert!(attempt("ann", "ann-secret").is_ok());
@@ -102,7 +102,8 @@ fn a_password_that_one_mechanism_has_replaced_opens_nothing_that_was_not_set_on_
     };
     // Whether a password logs in by PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512, and whether it opens the admin port.
     let opens = |password| {
-        let logins = Mechanism::ALL.map(|mechanism| Credentials::default().with_login(mechanism, "admin", password));
+        let logins =
+            Mechanism::WITH_PASSWORD.map(|mechanism| Credentials::default().with_login(mechanism, "admin", password));
         let is_page_shown = cluster[1].get_as(&logins[0], "/metrics").status == 200;
         (logins.map(|credentials| gets_in(cluster[1].kafka_address(), &credentials)), is_page_shown)
     };

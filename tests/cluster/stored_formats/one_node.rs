@@ -65,7 +65,7 @@ fn check_whole(stored: &Path) {
     assert_eq!((values(read_all(&cluster, "orders", 0)), offset()), (vec!["plain".into(), "committed".into()], 1));
 
     assert_eq!(client.call(&all_acls()).resources.len(), 2);
-    for mechanism in Mechanism::ALL {
+    for mechanism in Mechanism::WITH_PASSWORD {
         let mut ann = cluster[1].client_as(&Credentials::default().with_login(mechanism, "ann", "ann-secret")).unwrap();
         let errors = (ann.fetch("orders", 0).error_code, ann.produce("orders", batch("v"), ALL).error_code);
         assert_eq!(errors, (0, TopicAuthorizationFailed.code()));

@@ -1,4 +1,4 @@
-//! SASL's requests where they are out of place: after a login, or on a listener that asks for none.
+//! SASL's requests where they are out of place: in a session that never expires, or on a listener that asks for none.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{

@@ -17,7 +17,31 @@ pub const ORDERED: &[(&Setting, &Setting)] = &[
 
 /// The settings that one listener can have a value of its own for, as `listener.name.<name>.<setting>`, besides
 /// [`LISTENER_STORES`].
-pub(super) const PER_LISTENER: &[&Setting] = &[SSL_CLIENT_AUTH, SSL_PRINCIPAL_MAPPING_RULES, SASL_ENABLED_MECHANISMS];
+pub(super) const PER_LISTENER: &[&Setting] =
+    &[SSL_CLIENT_AUTH, SSL_PRINCIPAL_MAPPING_RULES, SASL_ENABLED_MECHANISMS, CONNECTIONS_MAX_REAUTH_MS];
+
+/// The settings of a listener's tokens. One listener's key may have `oauthbearer.` after the listener's name.
+pub const OF_TOKENS: &[&Setting] = &[
+    SASL_OAUTHBEARER_JWKS_ENDPOINT_URL,
+    SASL_OAUTHBEARER_EXPECTED_ISSUER,
+    SASL_OAUTHBEARER_EXPECTED_AUDIENCE,
+    SASL_OAUTHBEARER_SUB_CLAIM_NAME,
+    SASL_OAUTHBEARER_CLOCK_SKEW_SECONDS,
+    SASL_OAUTHBEARER_JWKS_ENDPOINT_REFRESH_MS,
+    SASL_OAUTHBEARER_JWKS_ENDPOINT_RETRY_BACKOFF_MS,
+    SASL_OAUTHBEARER_JWKS_ENDPOINT_RETRY_BACKOFF_MAX_MS,
+];
+
+/// This is a setting only as `listener.name.<name>.oauthbearer.sasl.jaas.config`. Any other JAAS entry is refused.
+pub const OAUTHBEARER_JAAS_CONFIG: &Setting = &Setting {
+    reach: Startup("sasl.jaas.config"),
+    kind: Secret,
+    default: "",
+    doc: "A JAAS entry, whose `ssl.*` options secure the connection to the provider of the tokens.",
+};
+
+/// The SASL mechanisms that Kafka has.
+pub(super) const MECHANISMS: &[&str] = &["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "GSSAPI", "OAUTHBEARER"];
 
 /// The settings of a listener's keystore and truststore, which one broker's listener can also be given while it runs.
 pub(super) const LISTENER_STORES: &[&Setting] = &[
@@ -87,6 +111,8 @@ table! {
     /// Unless this is `PLAINTEXT`, the peer listener must be `SSL`, since brokers replicate over it.
     SECURITY_INTER_BROKER_PROTOCOL: Startup("security.inter.broker.protocol"),
         OneOf(&["PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"]), "PLAINTEXT";
+    /// Whether the peer listener accepts both plaintext and TLS, while a rolling restart changes from one to the other.
+    PEER_TLS_MIGRATION_ENABLE: Startup("peer.tls.migration.enable"), Flag, "false";
     /// The controllers, as `--voters`.
     CONTROLLER_QUORUM_VOTERS: Startup("controller.quorum.voters"), Text, "";
     /// The controllers' addresses. A controller that is one of several needs `controller.quorum.voters` instead.
@@ -120,9 +146,28 @@ table! {
     SSL_PRINCIPAL_MAPPING_RULES: Startup("ssl.principal.mapping.rules"), Text, "DEFAULT";
     /// Whether clients of an `SSL` listener show a certificate, whose subject is then their principal.
     SSL_CLIENT_AUTH: Startup("ssl.client.auth"), OneOf(&["none", "requested", "required"]), "none";
-    /// How clients of a SASL listener may log in. Such a listener refuses to start with `GSSAPI` or `OAUTHBEARER`.
-    SASL_ENABLED_MECHANISMS: Startup("sasl.enabled.mechanisms"),
-        AnyOf(&["PLAIN", "SCRAM-SHA-256", "SCRAM-SHA-512", "GSSAPI", "OAUTHBEARER"]), "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512";
+    /// How clients of a SASL listener may log in. Such a listener refuses to start with `GSSAPI`.
+    SASL_ENABLED_MECHANISMS: Startup("sasl.enabled.mechanisms"), AnyOf(MECHANISMS), "PLAIN,SCRAM-SHA-256,SCRAM-SHA-512";
+    /// Where the keys that sign tokens are published: an `https:`, `http:` or `file:` URL. `OAUTHBEARER` needs it.
+    SASL_OAUTHBEARER_JWKS_ENDPOINT_URL: Startup("sasl.oauthbearer.jwks.endpoint.url"), Text, "";
+    /// What a token's `iss` claim must be. `OAUTHBEARER` needs it.
+    SASL_OAUTHBEARER_EXPECTED_ISSUER: Startup("sasl.oauthbearer.expected.issuer"), Text, "";
+    /// The audiences, separated by commas, of which a token's `aud` claim must name one. `OAUTHBEARER` needs it.
+    SASL_OAUTHBEARER_EXPECTED_AUDIENCE: Startup("sasl.oauthbearer.expected.audience"), Text, "";
+    /// The claim of a token that holds its user's name.
+    SASL_OAUTHBEARER_SUB_CLAIM_NAME: Startup("sasl.oauthbearer.sub.claim.name"), Text, "sub";
+    /// How long before the time in its `nbf` claim a token is accepted. No token is accepted past its `exp`.
+    SASL_OAUTHBEARER_CLOCK_SKEW_SECONDS: Startup("sasl.oauthbearer.clock.skew.seconds"), Int(0), "30";
+    /// How often the provider's keys are fetched, and so how long a key that it has withdrawn can still be accepted.
+    SASL_OAUTHBEARER_JWKS_ENDPOINT_REFRESH_MS: Startup("sasl.oauthbearer.jwks.endpoint.refresh.ms"), Long(1), "3600000";
+    /// The wait after a failure to fetch the provider's keys. It doubles with each further failure.
+    SASL_OAUTHBEARER_JWKS_ENDPOINT_RETRY_BACKOFF_MS:
+        Startup("sasl.oauthbearer.jwks.endpoint.retry.backoff.ms"), Long(1), "100";
+    /// The longest wait after a failure to fetch the provider's keys.
+    SASL_OAUTHBEARER_JWKS_ENDPOINT_RETRY_BACKOFF_MAX_MS:
+        Startup("sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms"), Long(1), "10000";
+    /// How long a SASL session lasts before its client must log in again; 0 for no limit. A token's expiry always ends one.
+    CONNECTIONS_MAX_REAUTH_MS: Startup("connections.max.reauth.ms"), Long(0), "0";
     /// The first superuser. If a password is given, a cluster creates it once.
     SASL_BOOTSTRAP_USER: Startup("sasl.bootstrap.user"), Text, "admin";
     /// The first superuser's password, as `RAFTSMAN_BOOTSTRAP_PASSWORD`.
@@ -171,6 +216,9 @@ table! {
     REPLICA_FETCH_MAX_BYTES: Startup("replica.fetch.max.bytes"), Int(1), "1048576";
     /// How many bytes of records may be on their way to a follower on one connection.
     REPLICA_FETCH_RESPONSE_MAX_BYTES: Startup("replica.fetch.response.max.bytes"), Int(1), "10485760";
+    /// Kafka's `RackAwareReplicaSelector` has consumers read from a replica in their rack, and its `LeaderSelector` from the leader.
+    REPLICA_SELECTOR_CLASS:
+        Startup("replica.selector.class"), Text, "org.apache.kafka.common.replica.RackAwareReplicaSelector";
     /// How often high watermarks are written to disk.
     REPLICA_HIGH_WATERMARK_CHECKPOINT_INTERVAL_MS:
         Startup("replica.high.watermark.checkpoint.interval.ms"), Int(1), "5000";
@@ -195,6 +243,14 @@ table! {
     MAX_CONNECTIONS_PER_IP_OVERRIDES: Broker("max.connections.per.ip.overrides"), AddressLimits, "";
     /// How long a connection may be idle before it is closed; -1 for no limit.
     CONNECTIONS_MAX_IDLE_MS: Startup("connections.max.idle.ms"), Long(-1), "600000";
+    /// Times `quota.window.size.seconds`, how many seconds of its quota a client may use in a burst.
+    QUOTA_WINDOW_NUM: Startup("quota.window.num"), Int(1), "11";
+    /// The length of each of the `quota.window.num` windows.
+    QUOTA_WINDOW_SIZE_SECONDS: Startup("quota.window.size.seconds"), Int(1), "1";
+    /// Times `controller.quota.window.size.seconds`, how many seconds of its controller mutations a client may use in a burst.
+    CONTROLLER_QUOTA_WINDOW_NUM: Startup("controller.quota.window.num"), Int(1), "11";
+    /// The length of each of the `controller.quota.window.num` windows.
+    CONTROLLER_QUOTA_WINDOW_SIZE_SECONDS: Startup("controller.quota.window.size.seconds"), Int(1), "1";
     /// The most bytes of records in one fetch response. A larger batch still gets through.
     FETCH_MAX_BYTES: Startup("fetch.max.bytes"), Int(1024), "57671680";
     /// How many consumers' fetch sessions a broker keeps. Further consumers send full fetches.

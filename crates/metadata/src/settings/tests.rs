@@ -62,6 +62,9 @@ fn a_refusal_names_its_cause() {
         (Scope::Startup, "listener.name.host.num.partitions=3", "unknown setting"),
         (Scope::Startup, "MIGHAgEAMBMGByqGSM49AgEGCCqGSM49AwEHBG0wawIBAQQg=", "may be part of a key"),
         (Scope::Startup, "transaction.two.phase.commit.enable=true", "is not supported"),
+        (Scope::Startup, "listener.name.a.plain.sasl.jaas.config=x", "is not supported"),
+        (Scope::Startup, "listener.name.a.oauthbearer.sasl.server.callback.handler.class=a.B", "is not supported"),
+        (Scope::Startup, "sasl.oauthbearer.allow.unverified.issuer=true", "sasl.oauthbearer.expected.issuer"),
         (Scope::Startup, "listener.name.a.max.connections=5", "of all listeners together"),
         (Scope::Startup, "max.connections.per.ip.overrides=example.com:5", "not host names"),
         (Scope::Broker, "listener.name.a.ssl.client.auth=none", "cannot be changed while running"),
@@ -73,6 +76,33 @@ fn a_refusal_names_its_cause() {
         let outcome = validate(scope, given);
         assert!(outcome.contains(expected), "{given}: {outcome}");
     }
+}
+
+#[test]
+fn the_lines_that_give_a_kafka_listener_tokens_are_taken() {
+    let package = "org.apache.kafka.common.security.oauthbearer";
+    for (key, value, is_kept) in [
+        ("oauthbearer.sasl.oauthbearer.jwks.endpoint.retry.backoff.max.ms", "5", true),
+        ("sasl.oauthbearer.expected.audience", "a,b", true),
+        ("scram-sha-512.connections.max.reauth.ms", "1000", true),
+        ("oauthbearer.sasl.jaas.config", &format!("{package}.OAuthBearerLoginModule required;"), true),
+        (
+            "oauthbearer.sasl.server.callback.handler.class",
+            &format!("{package}.OAuthBearerValidatorCallbackHandler"),
+            false,
+        ),
+        (
+            "oauthbearer.sasl.login.callback.handler.class",
+            &format!("{package}.secured.OAuthBearerLoginCallbackHandler"),
+            false,
+        ),
+        ("oauthbearer.sasl.oauthbearer.token.endpoint.url", "https://localhost/token", false),
+    ] {
+        let key = format!("listener.name.external_single_sign_on.{key}");
+        let configs = Scope::Startup.validate([(key.as_str(), value)]).unwrap().configs;
+        assert_eq!(configs.get(&key).map(String::as_str), is_kept.then_some(value), "{key}");
+    }
+    assert!(Scope::is_secret("listener.name.a.oauthbearer.sasl.jaas.config"));
 }
 
 #[test]

@@ -30,18 +30,22 @@ const UNSUPPORTED: &[Unsupported] = &[
             "sasl.jaas.config",
             "sasl.kerberos.",
             "sasl.login.",
-            "sasl.oauthbearer.",
             "sasl.server.",
         ],
-        is_met: |value| value.ends_with(".defaultjwtretriever") || value.ends_with(".defaultjwtvalidator"),
-        instead: "every mechanism checks the users of `raftsman user`",
+        is_met: is_kafkas_class_for_tokens,
+        instead: "passwords are those of `raftsman user`, and tokens are checked by sasl.oauthbearer.jwks.endpoint.url",
+    },
+    Unsupported {
+        keys: &["sasl.oauthbearer.allow.unverified.audience", "sasl.oauthbearer.allow.unverified.issuer"],
+        is_met: IS_OFF,
+        instead: "give sasl.oauthbearer.expected.issuer and sasl.oauthbearer.expected.audience",
+    },
+    Unsupported {
+        keys: &["sasl.oauthbearer."],
+        is_met: is_kafkas_class_for_tokens,
+        instead: "tokens are checked by sasl.oauthbearer.jwks.endpoint.url and the other keys in docs/settings.md",
     },
     Unsupported { keys: &["delegation.token."], is_met: NEVER, instead: "there are no delegation tokens" },
-    Unsupported {
-        keys: &["connections.max.reauth.ms"],
-        is_met: |value| value == "0",
-        instead: "a login lasts until its connection closes or its user is deleted",
-    },
     Unsupported {
         keys: &["principal.builder.class"],
         is_met: |value| value.ends_with(".defaultkafkaprincipalbuilder"),
@@ -114,6 +118,19 @@ const UNSUPPORTED: &[Unsupported] = &[
         instead: "nodes find each other by controller.quorum.voters, without which each is a cluster of its own",
     },
 ];
+
+/// Whether a class is one with which Kafka checks tokens against a JWKS, or fetches one for the broker itself.
+fn is_kafkas_class_for_tokens(class: &str) -> bool {
+    let Some(name) = class.strip_prefix("org.apache.kafka.common.security.oauthbearer.") else { return false };
+    name.ends_with("jwtretriever")
+        || matches!(
+            name.trim_start_matches("secured."),
+            "brokerjwtvalidator"
+                | "defaultjwtvalidator"
+                | "oauthbearerlogincallbackhandler"
+                | "oauthbearervalidatorcallbackhandler"
+        )
+}
 
 impl Unsupported {
     /// The key may be one listener's.

@@ -1,7 +1,10 @@
 //! Checks the settings that a user gives.
 
 use super::unsupported::Unsupported;
-use super::{Configs, Kind, LISTENER_PREFIX, LISTENER_STORES, PER_LISTENER, Reach, Setting, TABLE, ignored};
+use super::{
+    CONNECTIONS_MAX_REAUTH_MS, Configs, Kind, LISTENER_PREFIX, LISTENER_STORES, MECHANISMS, OAUTHBEARER_JAAS_CONFIG,
+    OF_TOKENS, PER_LISTENER, Reach, Setting, TABLE, ignored,
+};
 
 /// Where a setting is being given.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,7 +60,7 @@ const ALIASES: &[(&str, &str, i64)] = &[
 ];
 
 /// Longer keys are cut before they are compared or quoted. No real key comes near.
-const MAX_KEY_CHARS: usize = 100;
+const MAX_KEY_CHARS: usize = 150;
 /// A key that is this long and has no dot is not quoted, since it may be a line of a private key.
 const PEM_LINE_CHARS: usize = 32;
 /// The longest value that the metadata holds. Older versions of DescribeConfigs cannot carry a longer string.
@@ -208,10 +211,15 @@ impl Scope {
 
     fn of_listener(self, key: &str) -> Option<&'static Setting> {
         let (_, name) = key.strip_prefix(LISTENER_PREFIX)?.split_once('.')?;
-        let allowed: &[&[&Setting]] = match self {
-            Self::Startup => &[LISTENER_STORES, PER_LISTENER],
-            Self::Broker => &[LISTENER_STORES],
-            Self::Topic | Self::Cluster => &[],
+        // A mechanism's name can lie between the listener's and the setting's.
+        let is_mechanism = |first: &str| MECHANISMS.iter().any(|mechanism| mechanism.eq_ignore_ascii_case(first));
+        let (mechanism, name) = name.split_once('.').filter(|(first, _)| is_mechanism(first)).unwrap_or(("", name));
+        let allowed: &[&[&Setting]] = match (self, mechanism) {
+            (Self::Startup, "") => &[LISTENER_STORES, PER_LISTENER, OF_TOKENS],
+            (Self::Startup, "oauthbearer") => &[OF_TOKENS, &[CONNECTIONS_MAX_REAUTH_MS, OAUTHBEARER_JAAS_CONFIG]],
+            (Self::Startup, _) => &[&[CONNECTIONS_MAX_REAUTH_MS]],
+            (Self::Broker, "") => &[LISTENER_STORES],
+            (Self::Broker | Self::Topic | Self::Cluster, _) => &[],
         };
         allowed.iter().copied().flatten().copied().find(|setting| setting.node_name() == Some(name))
     }

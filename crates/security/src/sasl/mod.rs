@@ -1,20 +1,23 @@
 //! Both sides of a SASL login, as the messages that they exchange. The caller carries the messages.
 
+mod oauthbearer;
 mod scram;
 #[cfg(test)]
 mod tests;
 
 use std::str::FromStr;
+use std::time::Duration;
 
 use raftsman_metadata::{Image, Scram};
 
-use crate::Principal;
 use crate::credentials::check_password;
+use crate::{Bearer, Principal, TokenError, Tokens};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Mechanism {
     Plain,
     Scram(Scram),
+    OAuthBearer,
 }
 
 /// Why a login failed. It never quotes the client, who may have typed a password in the wrong place.
@@ -28,6 +31,10 @@ pub enum LoginError {
     Impersonation,
     #[error("the server does not know this user's password, and so may be an impostor")]
     Impostor,
+    #[error(transparent)]
+    Token(#[from] TokenError),
+    #[error("a connection cannot change from {from:?} to {to:?} by logging in again")]
+    PrincipalChanged { from: String, to: String },
 }
 
 impl LoginError {
@@ -40,8 +47,14 @@ impl LoginError {
         match self {
             Self::Credentials { known_user: Some(user) } => format!("the password of user {user:?} is wrong"),
             Self::Credentials { known_user: None } => "there is no such user".into(),
+            Self::Token(error) => error.in_full(),
             other => other.to_string(),
         }
+    }
+
+    /// Whether the fault is not the client's, so that the same login may succeed later.
+    pub fn may_pass(&self) -> bool {
+        matches!(self, Self::Token(TokenError::ProviderUnavailable(_)))
     }
 }
 
@@ -49,7 +62,7 @@ impl LoginError {
 pub struct Server(ServerState);
 
 enum ServerState {
-    Began(Mechanism),
+    Began(Mechanism, Tokens),
     Challenged(scram::Challenge),
 }
 
@@ -57,28 +70,36 @@ enum ServerState {
 pub enum ServerReply {
     /// A challenge to send, and the server that takes the client's answer to it.
     Challenge(Vec<u8>, Server),
-    /// The last message to send, and the principal that has logged in.
-    Done(Vec<u8>, Principal),
+    /// The last message to send, the principal that has logged in, and how long its token lasts if it showed one.
+    Done(Vec<u8>, Principal, Option<Duration>),
 }
 
 impl Server {
-    pub fn new(mechanism: Mechanism) -> Self {
-        Self(ServerState::Began(mechanism))
+    pub fn new(mechanism: Mechanism, tokens: Tokens) -> Self {
+        Self(ServerState::Began(mechanism, tokens))
     }
 
     pub async fn handle(self, message: &[u8], image: &Image) -> Result<ServerReply, LoginError> {
         let message = str::from_utf8(message).map_err(|_| LoginError::Malformed)?;
         match self.0 {
-            ServerState::Began(Mechanism::Plain) => {
-                Ok(ServerReply::Done(Vec::new(), check_plain(message, image).await?))
+            ServerState::Began(Mechanism::Plain, _) => {
+                Ok(ServerReply::Done(Vec::new(), check_plain(message, image).await?, None))
             }
-            ServerState::Began(Mechanism::Scram(scram)) => {
+            ServerState::Began(Mechanism::OAuthBearer, tokens) => {
+                let (acting_as, token) = oauthbearer::parse(message).ok_or(LoginError::Malformed)?;
+                let Bearer { principal, lifetime } = tokens.verify(token).await?;
+                if acting_as.is_some_and(|name| name != principal.name()) {
+                    return Err(LoginError::Impersonation);
+                }
+                Ok(ServerReply::Done(Vec::new(), principal, Some(lifetime)))
+            }
+            ServerState::Began(Mechanism::Scram(scram), _) => {
                 let (text, challenge) = scram::Challenge::new(scram, message, image, &scram::nonce())?;
                 Ok(ServerReply::Challenge(text.into(), Self(ServerState::Challenged(challenge))))
             }
             ServerState::Challenged(challenge) => {
                 let (text, user) = challenge.verify(message, image)?;
-                Ok(ServerReply::Done(text.into(), Principal::named(&user)))
+                Ok(ServerReply::Done(text.into(), Principal::named(&user), None))
             }
         }
     }
@@ -106,10 +127,12 @@ enum ClientState {
 }
 
 impl Client {
-    /// Begins a login, and returns the message to send first.
+    /// Begins a login, and returns the message to send first. With OAUTHBEARER the password is the token, and the user
+    /// is not sent.
     pub fn new(mechanism: Mechanism, user: &str, password: &str) -> (Vec<u8>, Self) {
         let (text, state) = match mechanism {
             Mechanism::Plain => (format!("\0{user}\0{password}"), ClientState::Awaiting(String::new())),
+            Mechanism::OAuthBearer => (oauthbearer::message(password), ClientState::Awaiting(String::new())),
             Mechanism::Scram(scram) => {
                 let (text, client_first) = scram::ClientFirst::new(scram, user, password, scram::nonce());
                 (text, ClientState::SentFirst(client_first))
@@ -132,12 +155,23 @@ impl Client {
 }
 
 impl Mechanism {
-    pub const ALL: [Self; 3] = [Self::Plain, Self::Scram(Scram::Sha256), Self::Scram(Scram::Sha512)];
+    /// The mechanisms that check the passwords of the cluster's users.
+    pub const WITH_PASSWORD: [Self; 3] = [Self::Plain, Self::Scram(Scram::Sha256), Self::Scram(Scram::Sha512)];
+
+    /// Parses the name of one of [`Self::WITH_PASSWORD`].
+    pub fn with_password(name: &str) -> Result<Self, &'static str> {
+        name.parse().ok().filter(|it: &Self| it.has_password()).ok_or("expected PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+    }
+
+    pub fn has_password(self) -> bool {
+        self != Self::OAuthBearer
+    }
 
     pub fn name(self) -> &'static str {
         match self {
             Self::Plain => "PLAIN",
             Self::Scram(scram) => scram.name(),
+            Self::OAuthBearer => "OAUTHBEARER",
         }
     }
 }
@@ -146,7 +180,8 @@ impl FromStr for Mechanism {
     type Err = &'static str;
 
     fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let found = Self::ALL.into_iter().find(|mechanism| mechanism.name().eq_ignore_ascii_case(name.trim()));
-        found.ok_or("expected PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
+        let mut all = Self::WITH_PASSWORD.into_iter().chain([Self::OAuthBearer]);
+        let found = all.find(|mechanism| mechanism.name().eq_ignore_ascii_case(name.trim()));
+        found.ok_or("expected PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")
     }
 }

@@ -17,13 +17,13 @@ fn image() -> Image {
 
 async fn log_in(mechanism: Mechanism, user: &str, password: &str) -> Result<Principal, LoginError> {
     let (image, mut server, (mut message, mut client)) =
-        (image(), Server::new(mechanism), Client::new(mechanism, user, password));
+        (image(), Server::new(mechanism, Tokens::default()), Client::new(mechanism, user, password));
     loop {
         match server.handle(&message, &image).await? {
             ServerReply::Challenge(challenge, next) => {
                 (server, (message, client)) = (next, client.handle(&challenge)?.unwrap())
             }
-            ServerReply::Done(last, principal) => {
+            ServerReply::Done(last, principal, _) => {
                 assert!(client.handle(&last)?.is_none());
                 return Ok(principal);
             }
@@ -33,7 +33,7 @@ async fn log_in(mechanism: Mechanism, user: &str, password: &str) -> Result<Prin
 
 #[tokio::test]
 async fn only_the_right_password_of_a_known_user_gets_in() {
-    for mechanism in Mechanism::ALL {
+    for mechanism in Mechanism::WITH_PASSWORD {
         assert_eq!(log_in(mechanism, USER, PASSWORD).await, Ok(Principal::named(USER)));
         for (user, password) in [(USER, "other"), (USER, ""), ("nobody", PASSWORD), ("nobody", "")] {
             let known_user = (user == USER).then(|| user.into());
@@ -95,6 +95,10 @@ async fn a_bad_first_message_says_what_kind_of_fault_it_has() {
         (scram, b"p=tls-unique,,n=ann,r=x", LoginError::Malformed),
         (scram, b"n,a=admin,n=ann,r=x", LoginError::Impersonation),
     ] {
-        assert_eq!(Server::new(mechanism).handle(message, &image).await.err(), Some(failure), "{message:?}");
+        assert_eq!(
+            Server::new(mechanism, Tokens::default()).handle(message, &image).await.err(),
+            Some(failure),
+            "{message:?}"
+        );
     }
 }

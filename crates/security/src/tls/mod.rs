@@ -2,6 +2,7 @@
 
 mod configs;
 mod errors;
+mod expiry;
 mod mapping;
 mod stores;
 mod subject;
@@ -23,6 +24,7 @@ use tonic::transport::{Channel, Endpoint};
 use tracing::{info, warn};
 
 pub use self::errors::describe_tls_error;
+pub use self::expiry::CertificateExpiry;
 pub(crate) use self::mapping::MappingRules;
 use self::stores::Contents;
 pub use self::stores::{Store, TlsStores};
@@ -55,6 +57,7 @@ struct Configs {
     server: Option<Arc<ServerConfig>>,
     client: Option<Arc<ClientConfig>>,
     own_name: Option<Principal>,
+    expiry: CertificateExpiry,
 }
 
 /// Opens connections. The default one does not encrypt them.
@@ -90,6 +93,10 @@ impl Tls {
         self.current.load().own_name.clone()
     }
 
+    pub(crate) fn expiry(&self) -> CertificateExpiry {
+        self.current.load().expiry
+    }
+
     /// Does the server's side of a handshake. Also returns the subject of the client's certificate, if it showed one.
     pub(crate) async fn accept(&self, stream: TcpStream) -> io::Result<(Socket, Option<Principal>)> {
         let config = self.current.load().server.clone().expect("a listener's files are loaded for a server");
@@ -119,11 +126,14 @@ impl Configs {
         Ok(match role {
             Role::Client => Self { client: client()?, ..Self::default() },
             Role::Server { app_protocol, needs_certificate } => {
-                Self { server: server(app_protocol, needs_certificate)?, ..Self::default() }
+                Self { server: server(app_protocol, needs_certificate)?, expiry: contents.expiry(), ..Self::default() }
             }
-            Role::Node => {
-                Self { server: server(AppProtocol::Http, true)?, client: client()?, own_name: contents.own_name() }
-            }
+            Role::Node => Self {
+                server: server(AppProtocol::Http, true)?,
+                client: client()?,
+                own_name: contents.own_name(),
+                expiry: contents.expiry(),
+            },
         })
     }
 }
