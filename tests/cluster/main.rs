@@ -39,6 +39,7 @@ mod stopping;
 mod stored_formats;
 mod strace;
 mod strays;
+mod tenants;
 mod transactions;
 mod upgrades;
 mod versions;

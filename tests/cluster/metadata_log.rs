@@ -11,7 +11,7 @@ use raftsman_codec::{Proto, pb};
 use raftsman_decisions::AddPartitions;
 use raftsman_ids::{ClusterId, IncarnationId, NodeId, RequestId};
 use raftsman_metadata::{Image, NodeKey};
-use raftsman_peer::operations::Decide;
+use raftsman_peer::operations::{Decide, Submission};
 use raftsman_peer::{Peers, PeersConfig};
 use raftsman_rpc::internal::raft_service_client::RaftServiceClient;
 use raftsman_security::Connector;
@@ -99,7 +99,8 @@ fn a_change_that_is_resent_after_an_election_gets_its_first_reply() {
         peers.enter_cluster(cluster_id);
         let operation = AddPartitions { topic: "t".into(), total: 2, assigned: None, validate_only: false };
         let address = leader.peer_address().to_string().parse()?;
-        anyhow::Ok(runtime.block_on(peers.call_at(key, &address, Decide::new(request, &operation)))?.outcome.is_ok())
+        let call = Decide::new(&Submission { id: request, author: None }, &operation);
+        anyhow::Ok(runtime.block_on(peers.call_at(key, &address, call))?.outcome.is_ok())
     };
     let request = RequestId::random();
     assert!(until("it is decided", || succeeds(cluster.raft_leader(), request)));

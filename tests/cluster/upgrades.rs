@@ -50,6 +50,8 @@ fn assert_new_features_are_refused(cluster: &Cluster) {
         "topic create tiered -c remote.storage.enable=true",
         "topic alter t -c remote.storage.enable=true",
         "backup create",
+        "quota set --client-id c producer_byte_rate=1",
+        "config set log.level=warn",
     ] {
         // A node of the older release has no bucket, and says that first.
         let refusal = cluster.try_run(line).unwrap_err();
@@ -73,6 +75,8 @@ fn use_new_features(cluster: &Cluster) {
     cluster.create_topic(Feature::TEST_TOPIC, "1:2:3", &[]);
     cluster.create_topic("tiered", "1:2:3", &["remote.storage.enable=true"]);
     cluster.run("backup create");
+    cluster.run("quota set --client-id c producer_byte_rate=1");
+    cluster.run("config set log.level=info");
 }
 
 #[test]

@@ -1,8 +1,8 @@
 //! Who made a request, and what the ACLs let them do and see.
 
 use axum::http::Extensions;
-use raftsman_metadata::Image;
 use raftsman_metadata::acl::AclOperation;
+use raftsman_metadata::{Author, Image};
 use raftsman_rpc::admin::Group;
 use raftsman_security::{Access, Identity, Resource};
 use tonic::Status;
@@ -36,6 +36,12 @@ impl Caller {
             return Err(Status::unauthenticated("the user has been deleted"));
         }
         Ok(Self { image, ..self.clone() })
+    }
+
+    /// The handle through which to make this caller's changes.
+    pub(crate) fn acting_admin(&self) -> Admin {
+        let Identity { principal, host } = &self.identity;
+        self.admin.acting_for(Author { principal: principal.as_str().to_owned(), host: host.to_canonical() })
     }
 
     /// Requires an operation on a resource, and logs a denial.

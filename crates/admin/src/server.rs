@@ -13,9 +13,12 @@ use raftsman_controller::{Controller, NotReadyReason};
 use raftsman_host::net::TcpListener;
 use raftsman_rpc::admin::acl_service_server::{self, AclServiceServer};
 use raftsman_rpc::admin::backup_service_server::{self, BackupServiceServer};
+use raftsman_rpc::admin::client_service_server::{self, ClientServiceServer};
 use raftsman_rpc::admin::cluster_service_server::{self, ClusterServiceServer};
+use raftsman_rpc::admin::config_service_server::{self, ConfigServiceServer};
 use raftsman_rpc::admin::group_service_server::{self, GroupServiceServer};
 use raftsman_rpc::admin::mirror_service_server::{self, MirrorServiceServer};
+use raftsman_rpc::admin::quota_service_server::{self, QuotaServiceServer};
 use raftsman_rpc::admin::reassignment_service_server::{self, ReassignmentServiceServer};
 use raftsman_rpc::admin::topic_service_server::{self, TopicServiceServer};
 use raftsman_rpc::admin::transaction_service_server::{self, TransactionServiceServer};
@@ -38,9 +41,12 @@ const SERVICES: &[&str] = &[
     "",
     acl_service_server::SERVICE_NAME,
     backup_service_server::SERVICE_NAME,
+    client_service_server::SERVICE_NAME,
     cluster_service_server::SERVICE_NAME,
+    config_service_server::SERVICE_NAME,
     group_service_server::SERVICE_NAME,
     mirror_service_server::SERVICE_NAME,
+    quota_service_server::SERVICE_NAME,
     reassignment_service_server::SERVICE_NAME,
     topic_service_server::SERVICE_NAME,
     transaction_service_server::SERVICE_NAME,
@@ -77,8 +83,11 @@ pub async fn serve(
 fn guarded_routes(admin: &Admin, lag: Arc<Monitor>) -> io::Result<Router> {
     let services = Routes::new(AclServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(BackupServiceServer::new(Guarded))
+        .add_service(ClientServiceServer::new(Guarded))
+        .add_service(ConfigServiceServer::new(Guarded))
         .add_service(GroupServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(MirrorServiceServer::new(Guarded))
+        .add_service(QuotaServiceServer::new(Guarded))
         .add_service(ReassignmentServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(TopicServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(TransactionServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))

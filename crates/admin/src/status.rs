@@ -30,6 +30,7 @@ pub(crate) fn refused(Refusal { cause, message }: Refusal) -> Status {
         | Cause::StaleBrokerEpoch
         | Cause::UnsupportedLevel
         | Cause::Unsafe => Code::FailedPrecondition,
+        Cause::Throttled => Code::ResourceExhausted,
         Cause::Unavailable => Code::Unavailable,
     };
     Status::new(code, message)

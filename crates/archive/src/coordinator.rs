@@ -7,7 +7,7 @@ use raftsman_bucket::ClusterDir;
 use raftsman_decisions::{RecordBackup, TakeBucketTurn};
 use raftsman_host::time;
 use raftsman_metadata::settings::{BACKUP_INTERVAL_MS, BACKUP_RETENTION_MS};
-use raftsman_metadata::{Image, LastBackup};
+use raftsman_metadata::{Author, Image, LastBackup};
 use raftsman_peer::Failure;
 use raftsman_peer::archive::{BackupCheck, BackupSummary, VerifyBackup};
 use tokio::sync::Mutex;
@@ -45,8 +45,11 @@ impl Coordinator {
                 continue;
             }
             if self.until_backup(not_before).is_some_and(|wait| wait.is_zero()) {
-                let failure =
-                    self.create().await.err().filter(|error| !error.is_overtaken() || cx.is_coordinator(&cx.image()));
+                let failure = self
+                    .create(None)
+                    .await
+                    .err()
+                    .filter(|error| !error.is_overtaken() || cx.is_coordinator(&cx.image()));
                 if let Some(error) = failure {
                     cx.set_problem(Job::Backup, Some(format!("the scheduled backup has failed: {error}")));
                     not_before = time::now() + RETRY_PAUSE.min(cx.settings().millis(BACKUP_INTERVAL_MS));
@@ -58,9 +61,9 @@ impl Coordinator {
         }
     }
 
-    pub(crate) async fn create(&self) -> Result<BackupSummary> {
+    pub(crate) async fn create(&self, author: Option<Author>) -> Result<BackupSummary> {
         let mut sweeper = self.sweeper.lock().await;
-        let taken = backup::take(&self.cx).await.inspect_err(|_| sweeper.want_full());
+        let taken = backup::take(&self.cx, author).await.inspect_err(|_| sweeper.want_full());
         taken.inspect(|_| self.cx.set_problem(Job::Backup, None))
     }
 

@@ -68,8 +68,8 @@ impl Handler<CheckClaim> for Archive {
 }
 
 impl Handler<CreateBackup> for Archive {
-    async fn handle(self: Arc<Self>, _: CreateBackup) -> Result<BackupSummary, Failure> {
-        Ok(self.coordinator.create().await?)
+    async fn handle(self: Arc<Self>, CreateBackup(author): CreateBackup) -> Result<BackupSummary, Failure> {
+        Ok(self.coordinator.create(author).await?)
     }
 }
 

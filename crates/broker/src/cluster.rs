@@ -7,8 +7,8 @@ use arc_swap::{ArcSwap, Guard};
 use raftsman_controller::Controller;
 use raftsman_decisions::Refusal;
 use raftsman_ids::{BrokerEpoch, NodeId};
-use raftsman_metadata::Image;
 use raftsman_metadata::settings::Layers;
+use raftsman_metadata::{Author, Image};
 use raftsman_peer::operations::RemoteOperation;
 use tokio::sync::{Semaphore, watch};
 
@@ -73,7 +73,16 @@ impl Cluster {
 
     /// Submits an operation to the controller, and returns once this broker's own replicas show the result.
     pub async fn submit<O: RemoteOperation>(&self, operation: O) -> Result<O::Reply, Refusal> {
-        let outcome = self.controller.submit(operation).await;
+        self.submit_for(None, operation).await
+    }
+
+    /// As [`Self::submit`], for an operation that a client may have asked for.
+    pub async fn submit_for<O: RemoteOperation>(
+        &self,
+        author: Option<Author>,
+        operation: O,
+    ) -> Result<O::Reply, Refusal> {
+        let outcome = self.controller.submit_for(author, operation).await;
         self.catch_up().await;
         outcome
     }
@@ -83,12 +92,14 @@ impl Cluster {
     pub async fn submit_until<O: RemoteOperation>(
         &self,
         deadline: Instant,
+        author: Option<Author>,
         operation: O,
     ) -> Option<Result<O::Reply, Refusal>> {
         let controller = self.controller.clone();
         let shown = async {
             let permit = self.detached_operations.clone().acquire_owned().await;
-            let outcome = tokio::spawn(async move { (controller.submit(operation).await, permit).0 }).await.ok();
+            let submission = async move { (controller.submit_for(author, operation).await, permit).0 };
+            let outcome = tokio::spawn(submission).await.ok();
             self.catch_up().await;
             outcome
         };

@@ -141,6 +141,7 @@ pairs! {
     ClippedHeader { name: Option<pb::Clipped>, value: Option<pb::Clipped> }
     ClockReading { node: i32, time: i64 }
     CutLink { caller: i32, callee: i32 }
+    EntityQuotas { entity: Option<pb::QuotaEntity>, rates: Vec<pb::QuotaRate> }
     FoundRecord { position: Option<pb::RecordPosition>, failure: Option<pb::Failure> }
     FailedUpload { partition: Option<pb::PartitionId>, cause: String }
     KeyValue { key: String, value: String }
@@ -157,6 +158,8 @@ pairs! {
     PartitionResult { partition: Option<pb::PartitionId>, refusal: Option<pb::Refusal> }
     PartitionStrays { index: i32, paths: Vec<pb::StrayPath> }
     PeerReply { reply: bytes::Bytes, failure: Option<pb::Failure> }
+    QuotaEdit { key: String, rate: Option<f64> }
+    QuotaRate { kind: i32, rate: f64 }
     RecordPosition { offset: i64, timestamp: i64 }
     ScramCredential { mechanism: i32, credential: Option<pb::Credential> }
     SickNode { node: i32, sickness: i32 }

@@ -1,6 +1,7 @@
 //! The image and its changes.
 
 use raftsman_metadata::acl::*;
+use raftsman_metadata::quota::*;
 use raftsman_metadata::*;
 
 use crate::proto::{MalformedProto, Proto};
@@ -32,14 +33,17 @@ oneofs! {
         PutBucketState(state),
         PutRemoteLog(id, remote),
         FinishRestoring(topic),
+        PutQuotas(entity, rates),
+        NoteAction(action),
     }
     DirectoryTask in directory_task { Delete, DeleteIfOlder { epoch }, Adopt { path } }
+    EntityName in entity_name { Default, Named(name) }
 }
 
 structs! {
     ImageContents {
         version, level, nodes, retired, topics, broker_configs, next_producer_id, users, acls, bootstrap_users,
-        deleted_old_users, directory_tasks, recovery, mirrors, mirrored_topics, bucket,
+        deleted_old_users, directory_tasks, recovery, mirrors, mirrored_topics, bucket, quotas,
     };
     ClusterRecovery { count, survivor };
     PendingTask { node, partition, task, since };
@@ -77,6 +81,10 @@ structs! {
     RemoteLog { start, end, manifest, segments, bytes, latest, oldest, first_epoch, last_epoch, committed_at };
     SegmentExtent { end, bytes, latest };
     BackedUpPartition { partition, start, end, manifest, bytes };
+
+    QuotaEntity { user, client_id, ip };
+    Author { principal, host };
+    Action { kind, subject, detail };
 }
 
 enums! {
@@ -89,6 +97,10 @@ enums! {
         All, Read, Write, Create, Delete, Alter, Describe, ClusterAction, DescribeConfigs, AlterConfigs, IdempotentWrite,
     }
     Permission { Deny, Allow }
+    QuotaKind { ProducerByteRate, ConsumerByteRate, RequestPercentage, ControllerMutationRate, ConnectionCreationRate }
+    ActionKind {
+        DeleteRecords, DeleteGroup, DeleteOffsets, ResetOffsets, AbortTransaction, AbortHangingTransaction, DeleteBackup,
+    }
 }
 
 impl Proto<pb::ImageContents> for Image {

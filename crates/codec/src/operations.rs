@@ -63,6 +63,9 @@ structs! {
     BeginRestore { backup, topics };
     BackedUpTopic { name, new_id, partitions, replication_factor, configs };
     FinishRestore { backup, filled, cluster };
+
+    AlterQuotas { entity, edits, validate_only };
+    NoteActions(actions);
 }
 
 oneofs! {
@@ -83,6 +86,6 @@ enums! {
         InvalidAssignment, InvalidConfig, InvalidRequest, DeletionDisabled, ElectionNotNeeded, PreferredLeaderUnavailable,
         NoEligibleLeader, NoMoveUnderWay, UnknownNode, DuplicateNode, RetiredNode, StaleBrokerEpoch, UnknownUser,
         UserExists, InvalidCredential, UnknownMechanism, Unsafe, Unavailable, UnsupportedLevel, UnknownMirror,
-        MirrorExists,
+        MirrorExists, Throttled,
     }
 }

@@ -33,6 +33,7 @@ scalars! {
     i64 as i64: |number| *number, |number| Ok(number);
     u32 as u32: |number| *number, |number| Ok(number);
     u64 as u64: |number| *number, |number| Ok(number);
+    f64 as f64: |number| *number, |number| Ok(number);
     i16 as i32: |number| (*number).into(), |number| number.try_into().map_err(MalformedProto::new);
     u16 as u32: |number| (*number).into(), |number| number.try_into().map_err(MalformedProto::new);
     usize as u64: |number| *number as u64, |number| number.try_into().map_err(MalformedProto::new);

@@ -2,9 +2,10 @@
 
 use parking_lot::Mutex;
 use raftsman_decisions::events::{self, Event};
-use raftsman_metadata::{INTERNAL_TOPICS, Image, NodeState};
+use raftsman_metadata::{Author, INTERNAL_TOPICS, Image, NodeState};
 use tracing::{info, warn};
 
+use crate::audit;
 use crate::raft::Proposal;
 
 /// A decision that draws more warnings has the rest counted.
@@ -38,9 +39,15 @@ impl DecisionLog {
         self.0.lock().raft_elections_won += 1;
     }
 
-    pub(crate) fn record(&self, image: &Image, Proposal { reason, changes, .. }: &Proposal, warnings: &[String]) {
-        let events = events::of(image, changes);
-        lines(&events).iter().for_each(|line| info!("{line}, because {reason}"));
+    pub(crate) fn record(&self, image: &Image, proposal: &Proposal, author: Option<&Author>, warnings: &[String]) {
+        let Proposal { reason, changes, .. } = proposal;
+        let events = events::of(image, changes, author.is_some());
+        for line in lines(&events) {
+            match author {
+                Some(author) => audit::log(author, format_args!("{line}, because {reason}")),
+                None => info!("{line}, because {reason}"),
+            }
+        }
         warnings.iter().take(MAX_WARNINGS).for_each(|warning| warn!("{warning}"));
         if warnings.len() > MAX_WARNINGS {
             warn!("and {} more of the same", warnings.len() - MAX_WARNINGS);

@@ -4,6 +4,7 @@
 //! rest are learners, which hold the image and pass operations on. A node calls [`Controller::start`], then
 //! [`Controller::find_cluster`] and [`Controller::register`], and at the end [`Controller::hand_over`].
 
+mod audit;
 mod clock;
 mod clock_watch;
 mod controller;

@@ -9,8 +9,8 @@ use openraft::async_runtime::WatchReceiver;
 use raftsman_decisions::{CatchUp, Cause, Facts, Operation, Refusal, check_feature, decide};
 use raftsman_host::time;
 use raftsman_ids::{RequestId, Timestamp};
-use raftsman_metadata::{Address, Change, Image, Level, Node, NodeKey};
-use raftsman_peer::operations::{Committed, Decide, Decider, RemoteOperation};
+use raftsman_metadata::{Address, Author, Change, Feature, Image, Level, Node, NodeKey};
+use raftsman_peer::operations::{Committed, Decide, Decider, RemoteOperation, Submission};
 use raftsman_peer::{Failure, PeerRequest};
 use tokio::time::{sleep, timeout_at};
 
@@ -31,6 +31,15 @@ impl Controller {
     /// Has the Raft leader decide `operation`, waiting out an election. Returns once this node's own image
     /// shows the result.
     pub async fn submit<O: RemoteOperation>(&self, operation: O) -> Result<O::Reply, Refusal> {
+        self.submit_for(None, operation).await
+    }
+
+    /// As [`Self::submit`], for an operation that a client may have asked for. The audit trail names its author.
+    pub async fn submit_for<O: RemoteOperation>(
+        &self,
+        author: Option<Author>,
+        operation: O,
+    ) -> Result<O::Reply, Refusal> {
         // This is checked on the caller's runtime, so that Raft's never handles such a request (rule 19).
         if operation.encode().encoded_len() > MAX_OPERATION_BYTES {
             let message = format!("a request to the controller has at most {} MiB", MAX_OPERATION_BYTES >> 20);
@@ -40,23 +49,24 @@ impl Controller {
         if check_feature(&self.image(), operation.feature()).is_err() {
             check_feature(&self.fresh_image().await?, operation.feature())?;
         }
-        self.send(operation).await
+        self.send(author, operation).await
     }
 
-    async fn send<O: RemoteOperation>(&self, operation: O) -> Result<O::Reply, Refusal> {
-        self.run(async move |this| this.0.submit(&operation).await).await
+    async fn send<O: RemoteOperation>(&self, author: Option<Author>, operation: O) -> Result<O::Reply, Refusal> {
+        self.run(async move |this| this.0.submit(author, &operation).await).await
     }
 
     /// An image that shows everything committed before this call, through whichever node.
     pub async fn fresh_image(&self) -> Result<Image, Refusal> {
-        self.send(CatchUp).await.map(|()| self.image())
+        self.send(None, CatchUp).await.map(|()| self.image())
     }
 }
 
 impl Shared {
-    async fn submit<O: RemoteOperation>(&self, operation: &O) -> Result<O::Reply, Refusal> {
-        let began = time::now();
-        let Committed { version, outcome } = self.in_time(began, self.get_decided(operation)).await.map_err(|seconds| {
+    async fn submit<O: RemoteOperation>(&self, author: Option<Author>, operation: &O) -> Result<O::Reply, Refusal> {
+        let (request, began) = (Submission { id: RequestId::random(), author }, time::now());
+        let decided = self.get_decided(&request, operation);
+        let Committed { version, outcome } = self.in_time(began, decided).await.map_err(|seconds| {
             Cause::Unavailable.because(format!(
                 "no controller quorum answered within {seconds} s: a majority of the controllers must be up and able to \
                  reach each other. The change may still take effect when they are"
@@ -93,8 +103,8 @@ impl Shared {
         }
     }
 
-    async fn get_decided<O: RemoteOperation>(&self, operation: &O) -> Committed<O::Reply> {
-        let (request, began) = (RequestId::random(), time::now());
+    async fn get_decided<O: RemoteOperation>(&self, request: &Submission, operation: &O) -> Committed<O::Reply> {
+        let began = time::now();
         loop {
             let asks_around = self.epoch.get().is_none() || time::since(began) >= ASK_AROUND_AFTER;
             match self.send_to_leader(request, operation, asks_around).await {
@@ -108,7 +118,7 @@ impl Shared {
 
     async fn send_to_leader<O: RemoteOperation>(
         &self,
-        request: RequestId,
+        request: &Submission,
         operation: &O,
         asks_around: bool,
     ) -> Option<Committed<O::Reply>> {
@@ -172,7 +182,7 @@ impl Shared {
     pub(crate) async fn commit<O: Operation>(&self, operation: &O) -> Result<Committed<O::Reply>, Failure> {
         self.confirm_lead().await?;
         let _turn = self.take_turn().await?;
-        self.decide_and_commit(operation, |_| None).await
+        self.decide_and_commit(operation, None, |_| None).await
     }
 
     /// Keeps a leader that is cut off from refusing on stale grounds, or logging what might commit much later. It comes
@@ -198,6 +208,7 @@ impl Shared {
     async fn decide_and_commit<O: Operation>(
         &self,
         operation: &O,
+        author: Option<&Author>,
         store_reply: impl FnOnce(&O::Reply) -> Option<StoredReply>,
     ) -> Result<Committed<O::Reply>, Failure> {
         let image = self.logged_image();
@@ -218,10 +229,12 @@ impl Shared {
         };
         let version = image.version() + decision.changes.len() as u64;
         if !decision.changes.is_empty() {
+            let level = level_after(&image, &decision.changes);
             let proposal = Proposal {
                 based_on: image.version(),
-                level: level_after(&image, &decision.changes),
+                level,
                 reason: operation.reason(),
+                author: author.filter(|_| level >= Feature::AUDIT_TRAIL.level).cloned(),
                 changes: decision.changes,
                 decided_at: Timestamp::now(),
                 reply: store_reply(&decision.reply),
@@ -229,7 +242,7 @@ impl Shared {
             if !self.raft.client_write(proposal.clone()).await.map_err(unavailable)?.data {
                 return Err(unavailable("another decision was committed first"));
             }
-            self.decision_log.record(&image, &proposal, &decision.warnings);
+            self.decision_log.record(&image, &proposal, author, &decision.warnings);
         }
         Ok(Committed { version, outcome: Ok(decision.reply) })
     }
@@ -254,16 +267,17 @@ impl Shared {
 impl Decider for Shared {
     async fn decide<O: RemoteOperation>(
         &self,
-        request: RequestId,
+        request: &Submission,
         operation: &O,
     ) -> Result<Committed<O::Reply>, Failure> {
         self.confirm_lead().await?;
         let _first_in_line = self.requests.lock().await;
         let _turn = self.take_turn().await?;
-        if let Some(reply) = self.replies.lock().get(request).map(O::decode_reply) {
+        if let Some(reply) = self.replies.lock().get(request.id).map(O::decode_reply) {
             return Ok(Committed { version: self.logged_image().version(), outcome: Ok(reply?) });
         }
-        self.decide_and_commit(operation, |reply| Some(StoredReply { request, body: O::encode_reply(reply) })).await
+        let store_reply = |reply: &O::Reply| Some(StoredReply { request: request.id, body: O::encode_reply(reply) });
+        self.decide_and_commit(operation, request.author.as_ref(), store_reply).await
     }
 }
 

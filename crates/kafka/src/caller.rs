@@ -9,7 +9,9 @@ use raftsman_broker::{Broker, Cluster};
 use raftsman_metadata::{Address, Node};
 use raftsman_security::{Authorizer, Identity, ListenerSecurity};
 
+use crate::clients::ClientMeter;
 use crate::meters::RequestMeters;
+use crate::quota::ClientQuotas;
 use crate::settings::ServerSettings;
 
 /// The context of every request on one connection.
@@ -23,6 +25,8 @@ pub(crate) struct Caller {
     pub(crate) authorizer: Arc<Authorizer>,
     pub(crate) settings: Arc<ServerSettings>,
     pub(crate) meters: Arc<RequestMeters>,
+    pub(crate) usage: ClientMeter,
+    pub(crate) quotas: ClientQuotas,
 }
 
 /// One request's caller and header.

@@ -13,10 +13,11 @@ use raftsman_broker::Broker;
 use raftsman_host::net::TcpStream;
 use raftsman_host::time;
 use raftsman_security::{Authorizer, Identity, ListenerSecurity, Socket};
-use raftsman_wire::{DecodeError, FrameReader, Outbox, Request, Unserved};
+use raftsman_wire::{DecodeError, FetchReply, FrameReader, Outbox, Request, Unserved};
 use tracing::debug;
 
 use crate::caller::Caller;
+use crate::clients::{ClientMeter, Clients};
 use crate::connection_counts::ConnectionCounts;
 use crate::fetch::{self, Admission, SessionCache, SharedSession};
 use crate::hangup::Hangup;
@@ -24,7 +25,9 @@ use crate::limits::{Limits, UNCOUNTED_BYTES};
 use crate::login::{Login, SaslSession};
 use crate::meters::RequestMeters;
 use crate::produce::{self, Pipeline, TxnVerifications, Validator};
+use crate::quota::{Accounts, ClientQuotas};
 use crate::settings::ServerSettings;
+use crate::throttle::Throttle;
 use crate::unserved::UnservedLog;
 use crate::{api, workarounds};
 
@@ -47,6 +50,8 @@ pub(crate) struct Shared {
     pub(crate) meters: Arc<RequestMeters>,
     pub(crate) limits: Arc<Limits>,
     pub(crate) connections: Arc<ConnectionCounts>,
+    pub(crate) accounts: Arc<Accounts>,
+    pub(crate) clients: Arc<Clients>,
     pub(crate) unserved: UnservedLog,
     pub(crate) sessions: SessionCache,
     pub(crate) fetches: Admission,
@@ -61,6 +66,7 @@ struct Connection {
     pipeline: Pipeline,
     validator: Validator,
     sasl: SaslSession,
+    throttle: Throttle,
     session: Option<SharedSession>,
 }
 
@@ -69,7 +75,8 @@ pub(crate) async fn serve_client(shared: Arc<Shared>, security: Arc<ListenerSecu
         debug!("cannot limit what the kernel buffers for a client: {error}");
     }
     if let Some((socket, identity)) = security.accept(stream).await {
-        Connection::new(shared, security, socket, identity).serve().await;
+        let mut connection = Connection::new(shared, security, socket, identity);
+        connection.caller.quotas.stopwatch.clone().time_polls(pin!(connection.serve())).await;
     }
 }
 
@@ -86,6 +93,8 @@ impl Connection {
                 authorizer: shared.authorizer.clone(),
                 settings: shared.settings.clone(),
                 meters: shared.meters.clone(),
+                usage: ClientMeter::default(),
+                quotas: ClientQuotas::new(shared.accounts.clone()),
             },
             shared,
             socket,
@@ -93,6 +102,7 @@ impl Connection {
             pipeline: Pipeline::default(),
             validator: Validator::default(),
             sasl: SaslSession::default(),
+            throttle: Throttle::default(),
             session: None,
         }
     }
@@ -139,11 +149,14 @@ impl Connection {
             if self.validator.take_has_queued() {
                 self.flush().await?;
             }
-            let has_room = self.pipeline.has_room();
-            if has_room && let Some(frame) = self.reader.next_frame()? {
+            let muted_until = self.throttle.muted_until();
+            was_active |= muted_until.is_some();
+            let may_read = self.pipeline.has_room() && muted_until.is_none();
+            if may_read && let Some(frame) = self.reader.next_frame()? {
                 was_active = true;
                 turn_bytes += frame.len();
                 self.handle(frame).await?;
+                self.throttle.end_request(&mut self.caller);
                 if turn_bytes >= TURN_BYTES {
                     turn_bytes = 0;
                     tokio::task::yield_now().await;
@@ -155,19 +168,21 @@ impl Connection {
             }
             self.flush().await?;
             let first = self.pipeline.pending.front_mut();
-            if let Some(first) = first.as_ref().filter(|first| first.deadline < timer.deadline().into_std()) {
-                timer.as_mut().reset(first.deadline.into());
+            let deadline = first.as_ref().map(|first| first.deadline).into_iter().chain(muted_until).min();
+            if let Some(deadline) = deadline.filter(|deadline| *deadline < timer.deadline().into_std()) {
+                timer.as_mut().reset(deadline.into());
             }
             tokio::select! {
                 biased;
                 Some(()) = OptionFuture::from(first.map(|first| first.settled(&mut self.pipeline.refusals))) => {}
-                received = self.reader.fill(&mut self.socket), if has_room => {
+                received = self.reader.fill(&mut self.socket), if may_read => {
                     if received? == 0 {
                         return Err(Hangup::Closed);
                     }
                 }
                 () = &mut timer => {
                     let now = time::now();
+                    self.throttle.reconsider(&mut self.caller);
                     self.pipeline.pending.iter_mut().for_each(|produce| produce.expire(now, &mut self.pipeline.refusals));
                     if std::mem::take(&mut was_active) || !self.pipeline.pending.is_empty() {
                         quiet_since = now;
@@ -184,6 +199,7 @@ impl Connection {
     }
 
     async fn handle(&mut self, frame: Bytes) -> Result<(), Hangup> {
+        let size = size_of::<i32>() + frame.len();
         let request = match Request::parse(frame) {
             Err(DecodeError::Unserved(Unserved { key, correlation_id, .. })) if key == ApiKey::ApiVersions as i16 => {
                 self.finish_pending().await?;
@@ -192,6 +208,7 @@ impl Connection {
             request => request?,
         };
         self.sasl.admit(&self.caller, request.key)?;
+        self.throttle.begin_request(&mut self.caller, &self.shared.clients, &request.client_id, size);
         if request.key == ApiKey::Produce {
             let verifications = match TxnVerifications::are_needed(&request) {
                 // No further request is read meanwhile, so none can overtake this one.
@@ -220,7 +237,8 @@ impl Connection {
 
     async fn fetch(&mut self, request: Request) -> Result<(), Hangup> {
         let (correlation_id, version) = (request.correlation_id, request.version);
-        let (body, turn) = self.shared.fetches.admit(request).await?;
+        let (mut body, turn) = self.shared.fetches.admit(request).await?;
+        let is_admitted = self.throttle.admit_fetch(&self.caller, &mut body);
         let cut_short = async {
             tokio::select! {
                 biased;
@@ -230,9 +248,14 @@ impl Connection {
             }
         };
         let began = time::now();
-        let reply =
-            fetch::serve(&self.caller, &self.shared.sessions, &mut self.session, (body, version), cut_short).await?;
-        self.caller.meters.fetched(&reply, began);
+        let mut reply = match is_admitted {
+            true => {
+                fetch::serve(&self.caller, &self.shared.sessions, &mut self.session, (body, version), cut_short).await?
+            }
+            false => FetchReply::default(),
+        };
+        self.throttle.pay_for_fetch(&self.caller, &mut reply);
+        self.caller.meters.fetched(&reply, began, &self.caller.usage);
         Ok(self.outbox.push_fetch(correlation_id, version, &reply)?)
     }
 
@@ -252,6 +275,7 @@ impl Connection {
         if self.outbox.is_empty() {
             return Ok(());
         }
+        self.caller.usage.sent(self.outbox.len());
         let patience = if self.outbox.holds_shared_memory() { REMOTE_RECORDS_PATIENCE } else { Duration::MAX };
         let max_idle = self.caller.settings.max_idle.min(patience);
         let flushed = if self.outbox.memory() <= UNCOUNTED_BYTES {

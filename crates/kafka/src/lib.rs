@@ -6,6 +6,7 @@
 
 mod api;
 mod caller;
+mod clients;
 mod connection;
 mod connection_counts;
 mod fetch;
@@ -17,8 +18,11 @@ mod login;
 mod meters;
 mod produce;
 mod protocol;
+mod quota;
 mod server;
 mod settings;
+mod submit;
+mod throttle;
 mod translate;
 mod unserved;
 mod workarounds;

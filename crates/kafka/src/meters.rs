@@ -8,6 +8,8 @@ use raftsman_host::time;
 use raftsman_peer::broker::{Distribution, ErrorCount};
 use raftsman_wire::FetchReply;
 
+use crate::clients::ClientMeter;
+
 /// The size of the table of latencies, which lies above the highest API key.
 const API_KEYS: usize = 96;
 
@@ -31,10 +33,13 @@ impl RequestMeters {
         partitions.for_each(|partition| self.produce_errors.count(partition.error_code));
     }
 
-    pub(crate) fn fetched(&self, reply: &FetchReply, began: Instant) {
+    pub(crate) fn fetched(&self, reply: &FetchReply, began: Instant, usage: &ClientMeter) {
         self.served(ApiKey::Fetch, began);
         let of_partitions = reply.topics.iter().flat_map(|topic| &topic.partitions).filter_map(|one| one.error);
-        of_partitions.chain(reply.error).for_each(|error| self.fetch_errors.count(error.code()));
+        for error in of_partitions.chain(reply.error) {
+            self.fetch_errors.count(error.code());
+            usage.answered(error.code());
+        }
     }
 
     /// The latencies of Produce and Fetch, and of each other API that has been used.

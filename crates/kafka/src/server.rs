@@ -1,6 +1,6 @@
 //! Accepting the connections of clients.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -9,17 +9,20 @@ use raftsman_broker::Broker;
 use raftsman_host::net::{Closer, TcpListener};
 use raftsman_host::time;
 use raftsman_metadata::settings::Layers;
+use raftsman_peer::clients::ClientsService;
 use raftsman_security::{Authorizer, ListenerSecurity};
 use slab::Slab;
 use tokio::runtime::Handle;
 use tokio::time::sleep;
 use tracing::{debug, warn};
 
+use crate::clients::Clients;
 use crate::connection::{self, Shared};
 use crate::connection_counts::ConnectionCounts;
 use crate::fetch::{Admission, SessionCache};
 use crate::limits::Limits;
 use crate::meters::RequestMeters;
+use crate::quota::Accounts;
 use crate::settings::ServerSettings;
 use crate::unserved::UnservedLog;
 
@@ -27,17 +30,19 @@ use crate::unserved::UnservedLog;
 const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 /// Refusals that come closer together than this are one event, with one warning.
 const WARNING_INTERVAL: Duration = Duration::from_secs(60);
-const SESSION_EVICTION_INTERVAL: Duration = Duration::from_secs(60);
+const EVICTION_INTERVAL: Duration = Duration::from_secs(60);
+/// How long a connection may wait for its address's quota, as in Kafka.
+const MAX_CONNECTION_DELAY: Duration = Duration::from_secs(1);
 
 /// Serves the Kafka protocol from one broker. It accepts clients until that broker stops.
 pub struct KafkaServer {
     shared: Arc<Shared>,
     runtime: Handle,
-    clients: Arc<Clients>,
+    open: Arc<OpenConnections>,
 }
 
 /// The open connections of clients.
-type Clients = Mutex<Slab<Closer>>;
+type OpenConnections = Mutex<Slab<Closer>>;
 
 impl KafkaServer {
     /// Starts a server that has no listener yet. It serves every connection on the current runtime.
@@ -56,6 +61,10 @@ impl KafkaServer {
                 measurements.bad_connections = meters.bad_connections.get();
             }
         });
+        let accounts = Arc::new(Accounts::new(Layers::new(broker.cluster.controller.settings())));
+        let clients = Arc::new(Clients::new());
+        clients.clone().provide(broker.cluster.controller.peers());
+        broker.spawn(clients.clone().collect_periodically());
         let shared = Arc::new(Shared {
             broker,
             authorizer,
@@ -63,12 +72,14 @@ impl KafkaServer {
             meters,
             limits,
             connections,
+            accounts,
+            clients,
             sessions,
             fetches,
             unserved: UnservedLog::default(),
         });
-        shared.broker.spawn(evict_idle_sessions(shared.clone()));
-        Self { shared, runtime: Handle::current(), clients: Arc::default() }
+        shared.broker.spawn(evict_idle(shared.clone()));
+        Self { shared, runtime: Handle::current(), open: Arc::default() }
     }
 
     /// Serves the clients that connect to `listener`. They are told the other brokers' listeners of the same name.
@@ -76,20 +87,20 @@ impl KafkaServer {
     /// They are accepted on the current runtime. If that is not the broker's, [`Self::close_clients`] also reaches those
     /// that connect while the broker hangs.
     pub fn serve_clients(&self, security: Arc<ListenerSecurity>, listener: TcpListener) {
-        let Self { shared, runtime, clients } = self;
-        shared.broker.spawn(accept_clients(shared.clone(), runtime.clone(), clients.clone(), security, listener));
+        let Self { shared, runtime, open } = self;
+        shared.broker.spawn(accept_clients(shared.clone(), runtime.clone(), open.clone(), security, listener));
     }
 
     /// Closes every client's connection, even while the threads that serve them are blocked.
     pub fn close_clients(&self) {
-        self.clients.lock().iter().for_each(|(_, client)| client.close());
+        self.open.lock().iter().for_each(|(_, client)| client.close());
     }
 }
 
 async fn accept_clients(
     shared: Arc<Shared>,
     runtime: Handle,
-    clients: Arc<Clients>,
+    open: Arc<OpenConnections>,
     security: Arc<ListenerSecurity>,
     listener: TcpListener,
 ) {
@@ -105,22 +116,24 @@ async fn accept_clients(
             let cluster = &shared.broker.cluster;
             shared.connections.admit(from.ip(), cluster.layers(&cluster.peek_view().image))
         };
-        match listener.accept().await.map(|(socket, from)| (socket, admit(from))) {
-            Ok((mut socket, Ok(place))) => {
-                let (number, clients) = (clients.lock().insert(socket.closer()), clients.clone());
+        match listener.accept().await.map(|(socket, from)| (socket, from.ip(), admit(from))) {
+            Ok((mut socket, from, Ok(place))) => {
+                let (number, open) = (open.lock().insert(socket.closer()), open.clone());
                 let (shared, security) = (shared.clone(), security.clone());
                 runtime.spawn(async move {
                     match socket.move_to_this_runtime() {
                         Ok(()) => {
-                            clients.lock()[number] = socket.closer();
-                            connection::serve_client(shared, security, socket).await;
+                            open.lock()[number] = socket.closer();
+                            if is_within_quota(&shared, from).await {
+                                connection::serve_client(shared, security, socket).await;
+                            }
                         }
                         Err(error) => debug!("cannot serve a client: {error}"),
                     }
-                    drop((place, clients.lock().remove(number)));
+                    drop((place, open.lock().remove(number)));
                 });
             }
-            Ok((_, Err(limit))) => warn(limit),
+            Ok((.., Err(limit))) => warn(limit),
             Err(error) => {
                 warn(error.to_string());
                 sleep(ACCEPT_PAUSE).await;
@@ -129,9 +142,21 @@ async fn accept_clients(
     }
 }
 
-async fn evict_idle_sessions(shared: Arc<Shared>) {
+/// Holds a new connection to its address's `connection_creation_rate` (KIP-612). One that is over it waits, which slows
+/// a client that connects in a loop, and is to be closed if it is still over it then.
+async fn is_within_quota(shared: &Shared, from: IpAddr) -> bool {
+    let Some(rate) = shared.broker.cluster.peek_view().image.quotas().connection_rate(from) else { return true };
+    let Err(delay) = shared.accounts.admit(from, rate, time::now()) else { return true };
+    shared.clients.throttled_connections.add(1);
+    sleep(delay.min(MAX_CONNECTION_DELAY)).await;
+    let admission = shared.accounts.admit(from, rate, time::now());
+    admission.inspect_err(|_| debug!("closing a connection from {from}, which is over its quota")).is_ok()
+}
+
+async fn evict_idle(shared: Arc<Shared>) {
     loop {
-        sleep(SESSION_EVICTION_INTERVAL).await;
+        sleep(EVICTION_INTERVAL).await;
+        shared.accounts.sweep(time::now());
         shared.sessions.evict_idle(time::now());
     }
 }

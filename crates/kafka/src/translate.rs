@@ -5,17 +5,17 @@ use std::hash::Hash;
 use std::time::Duration;
 
 use kafka_protocol::ResponseError;
+use kafka_protocol::messages::alter_client_quotas_request;
+use kafka_protocol::messages::alter_client_quotas_response::{EntityData, EntryData};
 use kafka_protocol::messages::write_txn_markers_response::{
     WritableTxnMarkerPartitionResult, WritableTxnMarkerResult, WritableTxnMarkerTopicResult,
 };
 use kafka_protocol::messages::{BrokerId, TopicName, WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 use kafka_protocol::protocol::StrBytes;
-use raftsman_broker::Cluster;
 use raftsman_coordinator::groups::GroupError;
 use raftsman_decisions::{Cause, Refusal};
 use raftsman_ids::{LeaderEpoch, NodeId, TopicPartition};
 use raftsman_metadata::Image;
-use raftsman_peer::operations::RemoteOperation;
 
 /// The bits of the operations that apply to each kind of thing. The guard clears those that the caller may not do.
 pub(crate) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
@@ -110,6 +110,7 @@ pub(crate) fn error_for(cause: Cause) -> ResponseError {
         Cause::UserExists | Cause::MirrorExists => ResponseError::DuplicateResource,
         Cause::InvalidCredential => ResponseError::UnacceptableCredential,
         Cause::UnknownMechanism => ResponseError::UnsupportedSaslMechanism,
+        Cause::Throttled => ResponseError::ThrottlingQuotaExceeded,
         Cause::Unavailable => ResponseError::RequestTimedOut,
         Cause::UnsupportedLevel => ResponseError::UnsupportedVersion,
     }
@@ -135,22 +136,15 @@ pub(crate) fn repeats<T, K: Eq + Hash + Clone>(
     }
 }
 
-/// Submits the operations of one request in order. Once one finds no quorum, the rest do not wait to find the same.
-pub(crate) async fn submit_each<O: RemoteOperation>(
-    cluster: &Cluster,
-    operations: Vec<Result<O, Refusal>>,
-) -> Vec<Result<O::Reply, Refusal>> {
-    let (mut outcomes, mut no_quorum) = (Vec::new(), None);
-    for operation in operations {
-        let outcome = match (operation, no_quorum.clone()) {
-            (Err(refusal), _) | (_, Some(refusal)) => Err(refusal),
-            (Ok(operation), None) => cluster.submit(operation).await,
-        };
-        no_quorum =
-            no_quorum.or_else(|| outcome.as_ref().err().filter(|refusal| refusal.cause == Cause::Unavailable).cloned());
-        outcomes.push(outcome);
-    }
-    outcomes
+/// One entity's result in the response to AlterClientQuotas.
+pub(crate) fn quota_result(
+    asked: &alter_client_quotas_request::EntryData,
+    (error_code, message): (i16, Option<StrBytes>),
+) -> EntryData {
+    let parts = asked.entity.iter().map(|part| {
+        EntityData::default().with_entity_type(part.entity_type.clone()).with_entity_name(part.entity_name.clone())
+    });
+    EntryData::default().with_entity(parts.collect()).with_error_code(error_code).with_error_message(message)
 }
 
 /// The response to WriteTxnMarkers, from each partition's error code in the order of the request.

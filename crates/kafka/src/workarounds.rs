@@ -9,7 +9,7 @@
 
 use std::time::Duration;
 
-use kafka_protocol::messages::{ApiKey, DescribeClientQuotasRequest, DescribeClientQuotasResponse};
+use kafka_protocol::messages::ApiKey;
 use raftsman_broker::Cluster;
 use raftsman_host::time;
 use raftsman_ids::NodeId;
@@ -17,7 +17,7 @@ use raftsman_metadata::{Image, Partition};
 use raftsman_security::Socket;
 use tokio::time::timeout;
 
-use crate::caller::{Call, Caller};
+use crate::caller::Caller;
 
 /// How long a connection stays open after a failed login.
 const REFUSAL_LINGER: Duration = Duration::from_millis(200);
@@ -86,9 +86,4 @@ impl DyingBrokers {
 /// with the close, and so could not say why it failed.
 pub(crate) async fn linger_after_failed_login(socket: &mut Socket) {
     let _ = timeout(REFUSAL_LINGER, socket.peek()).await;
-}
-
-/// Answers that no one has a quota. `kafka-configs.sh` asks, and will not describe a user without an answer.
-pub(crate) async fn describe_quotas(_: &Call<'_>, _: DescribeClientQuotasRequest) -> DescribeClientQuotasResponse {
-    DescribeClientQuotasResponse::default().with_error_message(None).with_entries(Some(Vec::new()))
 }

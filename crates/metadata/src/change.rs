@@ -6,7 +6,10 @@ use raftsman_ids::{NodeId, PartitionId, ProducerId, TopicId};
 
 use crate::acl::Acl;
 use crate::configs::Configs;
-use crate::{BucketState, Credentials, Feature, Level, Mirror, MirroredTopic, Node, Partition, RemoteLog, Topic};
+use crate::quota::{QuotaEntity, Rates};
+use crate::{
+    Action, BucketState, Credentials, Feature, Level, Mirror, MirroredTopic, Node, Partition, RemoteLog, Topic,
+};
 
 /// One step from an image to the next. Changes are what the Raft log holds.
 #[derive(Clone, Debug, PartialEq)]
@@ -56,6 +59,10 @@ pub enum Change {
     PutRemoteLog(PartitionId, Option<Arc<RemoteLog>>),
     /// A topic that was being restored is whole.
     FinishRestoring(TopicId),
+    /// Replaces an entity's quotas. With none, the entity is gone.
+    PutQuotas(QuotaEntity, Rates),
+    /// Leaves the image as it is, and only gives the audit trail an event.
+    NoteAction(Action),
 }
 
 impl Change {
@@ -70,6 +77,9 @@ impl Change {
             Self::PutBucketState(_) | Self::PutRemoteLog(..) | Self::FinishRestoring(_) => Some(Feature::BUCKET),
             Self::CreateTopic(topic) => Feature::of_topic_name(&topic.name),
             Self::PutMirror(_) | Self::RemoveMirror(_) | Self::PutMirroredTopic(_) => Some(Feature::MIRRORS),
+            Self::ConfigureBrokers(_, configs) if configs.contains_key("log.level") => Some(Feature::LOG_LEVEL),
+            Self::PutQuotas(..) => Some(Feature::QUOTAS),
+            Self::NoteAction(_) => Some(Feature::AUDIT_TRAIL),
             Self::PutNode(_)
             | Self::RemoveNode(_)
             | Self::DeleteTopic(_)

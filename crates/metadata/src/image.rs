@@ -11,6 +11,7 @@ use raftsman_ids::{BrokerEpoch, DirectoryId, NodeId, PartitionId, ProducerId, To
 
 use crate::acl::Acls;
 use crate::configs::Configs;
+use crate::quota::Quotas;
 use crate::{
     BucketState, Change, CredentialOrigin, Credentials, DirectoryTask, DirectoryTasks, Level, Mirror, MirroredTopic,
     Node, Partition, Topic, User,
@@ -37,6 +38,7 @@ pub struct Image {
     mirrors: Arc<BTreeMap<String, Arc<Mirror>>>,
     mirrored_topics: OrdMap<TopicName, Arc<MirroredTopic>>,
     bucket: Option<Arc<BucketState>>,
+    quotas: Quotas,
 }
 
 /// The latest `cluster recover` in an image's history. A later one supersedes whatever was decided without it.
@@ -145,6 +147,8 @@ impl Image {
                 Arc::make_mut(&mut self.topic_mut(id.topic).partitions[id.index as usize]).remote = remote.clone();
             }
             Change::FinishRestoring(id) => self.topic_mut(*id).restoring_from = None,
+            Change::PutQuotas(entity, rates) => self.quotas.put(entity, rates),
+            Change::NoteAction(_) => {}
         }
     }
 
@@ -250,6 +254,10 @@ impl Image {
 
     pub fn acls(&self) -> &Acls {
         &self.security.acls
+    }
+
+    pub fn quotas(&self) -> &Quotas {
+        &self.quotas
     }
 
     pub fn directory_tasks(&self) -> &DirectoryTasks {

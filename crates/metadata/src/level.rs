@@ -53,6 +53,9 @@ impl Feature {
     pub const JOURNAL: Self = Self { name: "the journal", level: Level(2) };
     pub const MIRRORS: Self = Self { name: "a mirror", level: Level(2) };
     pub const BUCKET: Self = Self { name: "a bucket", level: Level(2) };
+    pub const QUOTAS: Self = Self { name: "a quota", level: Level(2) };
+    pub const LOG_LEVEL: Self = Self { name: "log.level", level: Level(2) };
+    pub const AUDIT_TRAIL: Self = Self { name: "the audit trail", level: Level(2) };
 
     /// The topic whose creation is the one feature of [`Level::TEST`].
     pub const TEST_TOPIC: &str = "__test_level";

@@ -1,6 +1,7 @@
 //! What the cluster knows of itself: the image, the changes that make it, and the table of settings.
 
 pub mod acl;
+mod audit;
 mod bucket;
 mod change;
 mod configs;
@@ -9,11 +10,13 @@ mod image;
 mod level;
 mod mirror;
 mod node;
+pub mod quota;
 mod secret;
 pub mod settings;
 mod topic;
 mod user;
 
+pub use audit::{Action, ActionKind, Author};
 pub use bucket::{BackedUpPartition, BucketClaim, BucketState, LastBackup, ObjectId, RemoteLog, SegmentExtent};
 pub use change::Change;
 pub use directory_tasks::{DirectoryTask, DirectoryTasks, PendingTask};

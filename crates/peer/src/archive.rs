@@ -6,7 +6,7 @@ use std::time::Duration;
 use futures_util::future::join_all;
 use raftsman_codec::structs;
 use raftsman_ids::{ClaimId, LeaderEpoch, NodeId, PartitionId, Timestamp};
-use raftsman_metadata::{BackedUpPartition, Image, OFFSETS_TOPIC};
+use raftsman_metadata::{Author, BackedUpPartition, Image, OFFSETS_TOPIC};
 
 use crate::mirror::GroupOffsets;
 use crate::{Failure, Peers, service};
@@ -68,7 +68,7 @@ pub struct BucketReport {
 pub struct CheckClaim;
 
 /// Has the coordinator take a backup.
-pub struct CreateBackup;
+pub struct CreateBackup(pub Option<Author>);
 
 #[derive(Clone, Debug, Default)]
 pub struct BackupSummary {
@@ -115,6 +115,7 @@ pub struct RestoreBackup {
     pub id: Option<String>,
     /// A regular expression for whole names, or `None` for all that the backup holds.
     pub topics: Option<String>,
+    pub author: Option<Author>,
 }
 
 #[derive(Debug)]
@@ -193,13 +194,13 @@ structs! {
         url, problems, upload_lag_bytes, upload_lag, uploaded_bytes, downloaded_bytes, failed_requests, oldest_upload,
     };
     CheckClaim;
-    CreateBackup;
+    CreateBackup(author);
     BackupSummary { id, taken_at, topics, partitions, groups, bytes, uploaded_bytes, commit_pause, fault };
     ListBackups(url);
     VerifyBackup { url, id };
     BackupCheck { backup, objects, bytes, faults };
     DeleteBackup(id);
-    RestoreBackup { url, id, topics };
+    RestoreBackup { url, id, topics, author };
     Restored { backup, topics, groups, bytes, notes };
     HoldCommits { cut, limit };
     ReadGroupOffsets;

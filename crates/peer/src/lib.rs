@@ -5,6 +5,7 @@
 
 pub mod archive;
 pub mod broker;
+pub mod clients;
 pub mod controller;
 mod failure;
 pub mod mirror;
@@ -13,6 +14,7 @@ mod pattern;
 mod peers;
 mod request;
 mod service;
+pub mod settings;
 pub mod transport;
 
 pub use failure::Failure;

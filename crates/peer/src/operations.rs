@@ -8,6 +8,7 @@ use bytes::Bytes;
 use raftsman_codec::{MalformedProto, Proto, decode, encode, pb};
 use raftsman_decisions::*;
 use raftsman_ids::RequestId;
+use raftsman_metadata::Author;
 
 use crate::failure::Failure;
 use crate::peers::{Peers, ServiceKind};
@@ -43,8 +44,9 @@ macro_rules! operations {
         /// Has `decider` answer the operations that other nodes send, on the current runtime.
         pub fn provide(decider: Arc<impl Decider>, peers: &Peers) {
             peers.register(ServiceKind::Operation, move |call| match call {
-                pb::peer_call::Service::Operation(pb::OperationCall { request, kind: Some(kind) }) => {
-                    let (decider, request) = (decider.clone(), RequestId::from_proto(request)?);
+                pb::peer_call::Service::Operation(pb::OperationCall { request, author, kind: Some(kind) }) => {
+                    let request = Submission { id: RequestId::from_proto(request)?, author: Proto::from_proto(author)? };
+                    let decider = decider.clone();
                     match kind {
                         $(pb::operation_call::Kind::$operation(operation) => {
                             Ok(Box::pin(handle(decider, request, $operation::from_proto(operation)?)))
@@ -96,6 +98,15 @@ operations! {
     AdvanceRemoteStart as Done;
     BeginRestore as RestoreNotes { notes };
     FinishRestore as RestoreNotes { notes };
+    AlterQuotas as Done;
+    NoteActions as Done;
+}
+
+/// One sending of an operation, with all of its retries.
+pub struct Submission {
+    pub id: RequestId,
+    /// `None` for what a node asks of its own accord.
+    pub author: Option<Author>,
 }
 
 /// What the Raft leader made of an operation.
@@ -110,7 +121,7 @@ pub trait Decider: Send + Sync + 'static {
     /// A request that has been committed before gets its first reply.
     fn decide<O: RemoteOperation>(
         &self,
-        request: RequestId,
+        request: &Submission,
         operation: &O,
     ) -> impl Future<Output = Result<Committed<O::Reply>, Failure>> + Send;
 }
@@ -119,8 +130,10 @@ pub trait Decider: Send + Sync + 'static {
 pub struct Decide<O>(pb::OperationCall, PhantomData<O>);
 
 impl<O: RemoteOperation> Decide<O> {
-    pub fn new(request: RequestId, operation: &O) -> Self {
-        Self(pb::OperationCall { request: request.to_proto(), kind: Some(operation.encode()) }, PhantomData)
+    pub fn new(Submission { id, author }: &Submission, operation: &O) -> Self {
+        let call =
+            pb::OperationCall { request: id.to_proto(), author: author.to_proto(), kind: Some(operation.encode()) };
+        Self(call, PhantomData)
     }
 }
 
@@ -145,10 +158,10 @@ impl<O: RemoteOperation> PeerRequest for Decide<O> {
 
 async fn handle<O: RemoteOperation>(
     decider: Arc<impl Decider>,
-    request: RequestId,
+    request: Submission,
     operation: O,
 ) -> Result<Bytes, Failure> {
-    let Committed { version, outcome } = decider.decide(request, &operation).await?;
+    let Committed { version, outcome } = decider.decide(&request, &operation).await?;
     let reply = outcome.as_ref().map(O::encode_reply).unwrap_or_default();
     Ok(encode(&pb::Committed { version, reply, refusal: outcome.err().to_proto() }))
 }

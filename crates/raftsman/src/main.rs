@@ -5,10 +5,12 @@ mod admin_client;
 mod arguments;
 mod backup;
 mod certs;
+mod client;
 #[cfg(feature = "client-commands")]
 mod client_commands;
 mod client_security;
 mod cluster;
+mod config;
 mod dev;
 mod group;
 mod log;
@@ -18,12 +20,14 @@ mod moves;
 mod no_client_commands;
 mod node;
 mod output;
+mod quota;
 mod ready;
 mod reassign;
 mod server;
 mod signals;
 mod topic;
 mod transaction;
+mod units;
 mod user;
 mod watch;
 
@@ -71,6 +75,12 @@ enum Command {
     User(user::Args),
     /// Say who may do what
     Acl(acl::Args),
+    /// Limit how much of each broker a user, a client id or an address may take
+    Quota(quota::Args),
+    /// Show which Kafka clients use the cluster, and how much
+    Client(client::Args),
+    /// Show the nodes' settings, and change them and the log level while they run
+    Config(config::Args),
     /// Make an authority, and certificates for the nodes and their clients
     Certs(certs::Args),
     /// Inspect log files on disk
@@ -99,6 +109,9 @@ fn main() -> ExitCode {
         Command::Node(args) => node::run(args),
         Command::User(args) => user::run(args),
         Command::Acl(args) => acl::run(args),
+        Command::Quota(args) => quota::run(args),
+        Command::Client(args) => client::run(args),
+        Command::Config(args) => config::run(args),
         Command::Certs(args) => certs::run(args),
         Command::Log(args) => log::run(args),
         Command::Ready(args) => ready::run(args),
@@ -154,6 +167,11 @@ mod tests {
             "user create ann --new-password-file - --user admin --password-file f",
             "acl add --allow ann --deny bob --host ::1 --operation read,DescribeConfigs --topic a --topic b --prefixed",
             "acl list --principal ann --cluster",
+            "quota set --for-user ann --default-client-id producer_byte_rate=10MiB/s request_percentage=12.5 --user admin",
+            "quota delete --ip ::1 connection_creation_rate",
+            "client list billing --watch --limit 0",
+            "config set log.level=debug --node 2",
+            "config --node 2 list log.level",
             "group describe g --watch",
             "group reset-offsets g --topic t:0,1 --topic u --shift-by -5 --execute",
             "topic delete-records t --partition 0,1 --before-offset 7",
@@ -191,6 +209,9 @@ mod tests {
             ("acl add --allow ann --operation Read", "--topic"),
             ("acl add --allow ann --consumer --topic t", "--group"),
             ("acl remove --allow ann --operation Fly --topic t", "DescribeConfigs"),
+            ("quota set --client-id a producer_rate=1", "producer_byte_rate"),
+            ("quota set --client-id a producer_byte_rate=fast", "10MB"),
+            ("quota set --client-id= producer_byte_rate=1", "expected a name"),
             ("certs --dir d --days 0", "--days"),
             ("topic alter t", "--delete-config"),
             ("backup restore", "--from"),

@@ -5,7 +5,9 @@ use std::ops::RangeInclusive;
 use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 
-use crate::shape::{BOOL, BYTES, Field, INT8, INT16, INT32, INT64, STRING, UUID, array, nullable, structs, structure};
+use crate::shape::{
+    BOOL, BYTES, FLOAT64, Field, INT8, INT16, INT32, INT64, STRING, UUID, array, nullable, structs, structure,
+};
 
 const INT32S: Field = array(&INT32);
 const STRINGS: Field = array(&STRING);
@@ -106,6 +108,9 @@ static APIS: &[Api] = &[
     api::<CreateAclsRequest>(1..=3, &[structs(ACL)]),
     api::<DeleteAclsRequest>(1..=3, &[structs(ACL)]),
     api::<DescribeClientQuotasRequest>(0..=1, &[structs(&[STRING, INT8, STRING]), BOOL]),
+    api::<AlterClientQuotasRequest>(0..=1, &[
+        structs(&[structs(&[STRING, STRING]), structs(&[STRING, FLOAT64, BOOL])]), BOOL,
+    ]),
     api::<DescribeUserScramCredentialsRequest>(0..=0, &[structs(&[STRING])]),
     api::<AlterUserScramCredentialsRequest>(0..=0, &[
         structs(&[STRING, INT8]), structs(&[STRING, INT8, INT32, BYTES, BYTES]),

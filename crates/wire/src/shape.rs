@@ -51,6 +51,7 @@ pub(crate) const INT8: Field = Field::of(Kind::Fixed(1));
 pub(crate) const INT16: Field = Field::of(Kind::Fixed(2));
 pub(crate) const INT32: Field = Field::of(Kind::Fixed(4));
 pub(crate) const INT64: Field = Field::of(Kind::Fixed(8));
+pub(crate) const FLOAT64: Field = Field::of(Kind::Fixed(8));
 pub(crate) const UUID: Field = Field::of(Kind::Fixed(16));
 pub(crate) const STRING: Field = Field::of(Kind::String);
 pub(crate) const BYTES: Field = Field::of(Kind::Bytes);

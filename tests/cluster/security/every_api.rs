@@ -12,6 +12,7 @@ use raftsman_tests::{Client, Cluster, Credentials, TxnProducer};
 
 use super::walk::{HIDDEN, callers_short_of_a_right, hide_things, state};
 use super::{acl, add_acls, all_acls, secured, set_password};
+use crate::tenants::alter_quota;
 
 /// The codes of a denial for a topic, a group, the cluster and a transactional id.
 const DENIALS: [i16; 4] = [29, 30, 31, 53];
@@ -135,6 +136,7 @@ fn probes(cluster: &Cluster, producer: &TxnProducer) -> Vec<Probe> {
         refused(&["Describe cluster"], ListPartitionReassignmentsRequest::default()),
         refused(&["Describe cluster"], all_acls()),
         refused(&["DescribeConfigs cluster"], DescribeClientQuotasRequest::default()),
+        refused(&["AlterConfigs cluster"], alter_quota("user=forged", "producer_byte_rate", Some(1.0))),
         refused(&["Describe cluster"], DescribeUserScramCredentialsRequest::default()),
         refused(&["Alter cluster"], AlterPartitionReassignmentsRequest::default()),
         refused(&["Alter cluster"], ElectLeadersRequest::default().with_topic_partitions(Some(one(

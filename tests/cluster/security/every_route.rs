@@ -6,9 +6,12 @@ use prost::Message;
 use prost_types::FileDescriptorSet;
 use raftsman_rpc::admin::acl_service_client::AclServiceClient as Acls;
 use raftsman_rpc::admin::backup_service_client::BackupServiceClient as Backups;
+use raftsman_rpc::admin::client_service_client::ClientServiceClient as Clients;
 use raftsman_rpc::admin::cluster_service_client::ClusterServiceClient as Nodes;
+use raftsman_rpc::admin::config_service_client::ConfigServiceClient as Configs;
 use raftsman_rpc::admin::group_service_client::GroupServiceClient as Groups;
 use raftsman_rpc::admin::mirror_service_client::MirrorServiceClient as Mirrors;
+use raftsman_rpc::admin::quota_service_client::QuotaServiceClient as Quotas;
 use raftsman_rpc::admin::reassignment_service_client::ReassignmentServiceClient as Moves;
 use raftsman_rpc::admin::topic_service_client::TopicServiceClient as Topics;
 use raftsman_rpc::admin::transaction_service_client::TransactionServiceClient as Transactions;
@@ -79,6 +82,7 @@ fn pages() -> Vec<Probe> {
     vec![
         page(SEE_CLUSTER, "/"),
         page(SEE_CLUSTER, "/metrics"),
+        page(SEE_CLUSTER, "/clients"),
         page(&["Describe topic"], "/topics").hiding(HIDDEN),
         page(&["Describe topic"], "/topics/{name}"),
         page(&["Describe topic", "DescribeConfigs topic"], "/topics/{name}").hiding("flush.ms"),
@@ -124,6 +128,11 @@ fn calls() -> Vec<Probe> {
         call!(ALTER_CLUSTER, Backups.verify_backup(VerifyBackupRequest)),
         call!(ALTER_CLUSTER, Backups.restore_backup(RestoreBackupRequest)),
         call!(ALTER_CLUSTER, Backups.delete_backup(DeleteBackupRequest)),
+        call!(SEE_CLUSTER, Clients.list_clients(ListClientsRequest)),
+        call!(&["DescribeConfigs cluster"], Quotas.list_quotas(ListQuotasRequest)),
+        call!(&["AlterConfigs cluster"], Quotas.alter_quotas(AlterQuotasRequest)),
+        call!(&["DescribeConfigs cluster"], Configs.list_configs(ListConfigsRequest)),
+        call!(&["AlterConfigs cluster"], Configs.alter_configs(AlterConfigsRequest)),
         call!(SEE_CLUSTER, Users.list_users(ListUsersRequest)),
         call!(ALTER_CLUSTER, Users.create_user(CreateUserRequest, name: "eve", password: "x")),
         call!(ALTER_CLUSTER, Users.set_password(SetPasswordRequest, name: "admin", password: "x")),

@@ -35,6 +35,7 @@ pub(super) fn state(cluster: &Cluster) -> String {
         client.call(&DescribeTransactionsRequest::default().with_transactional_ids(vec![text(HIDDEN)])),
         client.call(&DescribeUserScramCredentialsRequest::default().with_users(None)),
         client.call(&all_acls()),
+        client.call(&DescribeClientQuotasRequest::default()),
         read_uncommitted(cluster, HIDDEN, 0),
     );
     format!("{state:#?}")

@@ -1,4 +1,4 @@
-//! The APIs of logins, users and ACLs.
+//! The APIs of logins, users, ACLs and quotas.
 
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::delete_acls_request::DeleteAclsFilter;
@@ -9,6 +9,7 @@ use raftsman_tests::requests::text;
 
 use super::{Check, Trial};
 use crate::security::{acl, all_acls, set_password};
+use crate::tenants::{alter_quota, quotas};
 
 pub(super) const CHECKS: &[Check] = &[
     (ApiKey::SaslHandshake, handshake),
@@ -17,6 +18,7 @@ pub(super) const CHECKS: &[Check] = &[
     (ApiKey::CreateAcls, create_acls),
     (ApiKey::DeleteAcls, delete_acls),
     (ApiKey::DescribeClientQuotas, describe_quotas),
+    (ApiKey::AlterClientQuotas, alter_quotas),
     (ApiKey::DescribeUserScramCredentials, describe_users),
     (ApiKey::AlterUserScramCredentials, alter_users),
 ];
@@ -90,9 +92,16 @@ fn delete_acls(trial: &mut Trial) {
 }
 
 fn describe_quotas(trial: &mut Trial) {
-    let user = describe_client_quotas_request::ComponentData::default().with_entity_type(text("user"));
-    let found = trial.call(&DescribeClientQuotasRequest::default().with_components(vec![user]));
-    assert_eq!((found.error_code, found.entries), (0, Some(Vec::new())));
+    trial.client.call(&alter_quota("user=described", "request_percentage", Some(12.5)));
+    let found = trial.call(&quotas("user=described")).entries.unwrap();
+    assert_eq!((found.len(), &*found[0].values[0].key, found[0].values[0].value), (1, "request_percentage", 12.5));
+}
+
+fn alter_quotas(trial: &mut Trial) {
+    for (rate, count) in [(Some(1000.0), 1), (None, 0)] {
+        assert_eq!(trial.call(&alter_quota("user=altered", "consumer_byte_rate", rate)).entries[0].error_code, 0);
+        assert_eq!(trial.client.call(&quotas("user=altered")).entries.unwrap().len(), count);
+    }
 }
 
 fn describe_users(trial: &mut Trial) {

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftsman_controller::{Controller, NotReadyReason};
-use raftsman_metadata::{Image, Topic};
+use raftsman_metadata::{Action, Author, Image, Topic};
 use raftsman_peer::operations::RemoteOperation;
 use raftsman_security::Authorizer;
 use tokio::sync::watch;
@@ -30,11 +30,17 @@ pub(crate) struct Admin {
     pub(crate) controller: Controller,
     pub(crate) authorizer: Arc<Authorizer>,
     ready: watch::Receiver<bool>,
+    /// Whose request this handle serves. The audit trail names them for the changes that are made through it.
+    pub(crate) author: Option<Author>,
 }
 
 impl Admin {
     pub(crate) fn new(controller: Controller, authorizer: Arc<Authorizer>, ready: watch::Receiver<bool>) -> Self {
-        Self { controller, authorizer, ready }
+        Self { controller, authorizer, ready, author: None }
+    }
+
+    pub(crate) fn acting_for(&self, author: Author) -> Self {
+        Self { author: Some(author), ..self.clone() }
     }
 
     /// Whether the node has started and is not stopping. It may still be unfit to serve.
@@ -63,6 +69,13 @@ impl Admin {
     }
 
     pub(crate) async fn submit<O: RemoteOperation>(&self, operation: O) -> Result<O::Reply, Status> {
-        self.controller.submit(operation).await.map_err(refused)
+        self.controller.submit_for(self.author.clone(), operation).await.map_err(refused)
+    }
+
+    /// Adds what a broker has done for this handle's author to the audit trail.
+    pub(crate) async fn audit(&self, actions: impl IntoIterator<Item = Action>) {
+        if let Some(author) = &self.author {
+            self.controller.audit(author, Vec::from_iter(actions)).await;
+        }
     }
 }

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use raftsman_decisions::events::{Event, HistoryEntry};
 use raftsman_metadata::{INTERNAL_TOPICS, NodeState};
 
-use super::figures::{ago, counted, utc};
+use super::figures::{ago, counted, utc, visible};
 use super::frame::{Tone, nothing};
 use crate::admin::Admin;
 
@@ -22,7 +22,7 @@ pub(super) fn recent(admin: &Admin) -> Markup {
     }
 }
 
-fn decision(HistoryEntry { at, reason, events, .. }: &HistoryEntry) -> Markup {
+fn decision(HistoryEntry { at, reason, author, events, .. }: &HistoryEntry) -> Markup {
     let is_internal =
         |event: &&Event| matches!(event, Event::Partition { name, .. } if INTERNAL_TOPICS.contains(&&*name.topic));
     let shown: Vec<&Event> = events.iter().filter(|event| !is_internal(event)).take(EVENTS_OF_EACH).collect();
@@ -35,6 +35,7 @@ fn decision(HistoryEntry { at, reason, events, .. }: &HistoryEntry) -> Markup {
                 @if shown.is_empty() { p { (counted(rest, "internal partition")) " changed" } }
                 p.quiet {
                     @if rest > 0 && !shown.is_empty() { "and " (counted(rest, "more change")) ", " } "because " (reason)
+                    @if let Some(author) = author { ", by " (visible(&author.principal)) " from " (author.host.to_string()) }
                 }
             }
         }

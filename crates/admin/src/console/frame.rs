@@ -27,6 +27,7 @@ pub(super) enum Section {
     Overview,
     Topics,
     Groups,
+    Clients,
     None,
 }
 
@@ -49,6 +50,7 @@ impl IntoResponse for Page {
             (Section::Overview, "/", "Overview"),
             (Section::Topics, "/topics", "Topics"),
             (Section::Groups, "/groups", "Groups"),
+            (Section::Clients, "/clients", "Clients"),
         ];
         let page = html! {
             (DOCTYPE)

@@ -4,6 +4,7 @@
 
 mod bucket;
 mod chart;
+pub(crate) mod clients;
 mod events;
 mod figures;
 mod frame;

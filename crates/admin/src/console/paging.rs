@@ -22,6 +22,10 @@ impl Paging {
         self.q.is_empty() || name.to_lowercase().contains(&self.q.to_lowercase())
     }
 
+    pub(super) fn search_text(&self) -> &str {
+        &self.q
+    }
+
     pub(super) fn search(&self, placeholder: &str) -> Markup {
         html! {
             form role="search" {

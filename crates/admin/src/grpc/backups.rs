@@ -1,6 +1,7 @@
 //! `BackupService`.
 
 use raftsman_ids::NodeId;
+use raftsman_metadata::ActionKind;
 use raftsman_peer::archive::{
     BackupCheck, BackupSummary, CreateBackup, DeleteBackup, ListBackups, RestoreBackup, Restored, VerifyBackup,
     backup_coordinator,
@@ -23,7 +24,7 @@ use crate::views::bucket_health;
 #[tonic::async_trait]
 impl BackupService for Admin {
     async fn create_backup(&self, _: Request<CreateBackupRequest>) -> Reply<CreateBackupResponse> {
-        let created = self.change_backups(CreateBackup).await?;
+        let created = self.change_backups(CreateBackup(self.author.clone())).await?;
         Ok(Response::new(CreateBackupResponse { backup: Some(backup(created)) }))
     }
 
@@ -42,14 +43,15 @@ impl BackupService for Admin {
     async fn delete_backup(&self, request: Request<DeleteBackupRequest>) -> Reply<DeleteBackupResponse> {
         let id = backup_id(request.into_inner().id)?;
         let id = id.ok_or_else(|| Status::invalid_argument("the request names no backup"))?;
-        self.change_backups(DeleteBackup(id)).await?;
+        self.change_backups(DeleteBackup(id.clone())).await?;
+        self.audit([ActionKind::DeleteBackup.on(&id)]).await;
         Ok(Response::new(DeleteBackupResponse {}))
     }
 
     async fn restore_backup(&self, request: Request<RestoreBackupRequest>) -> Reply<RestoreBackupResponse> {
         let RestoreBackupRequest { url, id, topics } = request.into_inner();
         let url = given(url).ok_or_else(|| Status::invalid_argument("the request names no URL to restore from"))?;
-        let request = RestoreBackup { url, id: backup_id(id)?, topics: given(topics) };
+        let request = RestoreBackup { url, id: backup_id(id)?, topics: given(topics), author: self.author.clone() };
         let Restored { backup: used, topics, groups, bytes, notes } = self.change_backups(request).await?;
         let (backup, groups, size_bytes) = (Some(backup(used)), groups as i32, bytes.cast_signed());
         Ok(Response::new(RestoreBackupResponse { backup, topics, groups, size_bytes, notes }))

@@ -2,9 +2,12 @@
 
 mod acls;
 mod backups;
+mod clients;
 mod cluster;
+mod configs;
 mod groups;
 mod mirrors;
+mod quotas;
 mod reassignments;
 mod topics;
 mod transactions;

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use raftsman_ids::{NodeId, Offset, PartitionId, TopicPartition};
+use raftsman_metadata::ActionKind;
 use raftsman_metadata::TRANSACTIONS_TOPIC;
 use raftsman_peer::PeerRequest;
 use raftsman_peer::broker::{
@@ -42,6 +43,7 @@ impl TransactionService for Admin {
     async fn abort_transaction(&self, request: Request<AbortTransactionRequest>) -> Reply<AbortTransactionResponse> {
         let id = request.into_inner().id;
         self.call_transaction_coordinator(&id, || AbortTransaction(id.clone())).await?;
+        self.audit([ActionKind::AbortTransaction.on(&id)]).await;
         Ok(Response::new(AbortTransactionResponse {}))
     }
 
@@ -66,6 +68,8 @@ impl TransactionService for Admin {
         self.call_leader(partition, &RetryDeadline::new(), || AbortHangingTransaction { partition, producer })
             .await
             .map_err(failed)?;
+        let detail = format!("partition {index}, from offset {start_offset}");
+        self.audit([ActionKind::AbortHangingTransaction.on(&topic.name).with_detail(&detail)]).await;
         Ok(Response::new(AbortHangingTransactionResponse {}))
     }
 }

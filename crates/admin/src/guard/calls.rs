@@ -6,9 +6,12 @@ use raftsman_metadata::acl::AclOperation::{
 };
 use raftsman_rpc::admin::acl_service_server::AclService;
 use raftsman_rpc::admin::backup_service_server::BackupService;
+use raftsman_rpc::admin::client_service_server::ClientService;
 use raftsman_rpc::admin::cluster_service_server::ClusterService;
+use raftsman_rpc::admin::config_service_server::ConfigService;
 use raftsman_rpc::admin::group_service_server::GroupService;
 use raftsman_rpc::admin::mirror_service_server::MirrorService;
+use raftsman_rpc::admin::quota_service_server::QuotaService;
 use raftsman_rpc::admin::reassignment_service_server::ReassignmentService;
 use raftsman_rpc::admin::topic_service_server::TopicService;
 use raftsman_rpc::admin::transaction_service_server::TransactionService;
@@ -27,7 +30,8 @@ use crate::views;
 pub(crate) struct Guarded;
 
 /// Implements the services from a table. Each row is a method, what it `needs` of the caller, and what the response
-/// then `hides`. A long call `holds` something while it runs. A name in brackets is bound to the request or the
+/// then `hides`. A long call `holds` something while it runs. A call that `runs` in a task of its own goes on though its
+/// caller leaves, who could otherwise keep a change out of the audit trail. A name in brackets is bound to the request or the
 /// response.
 macro_rules! guard {
     (($caller:ident) $(
@@ -35,6 +39,7 @@ macro_rules! guard {
             $method:ident($request:ty) -> $response:ty {
                 $(needs $(($asked:ident))?: $needs:expr,)?
                 $(holds: $holds:expr,)?
+                $(runs: $runs:expr,)?
                 $(hides($answer:ident): $hides:expr,)?
             }
         )+}
@@ -49,7 +54,10 @@ macro_rules! guard {
                     $needs?;
                 )?
                 $(let _held = $holds(request.extensions());)?
-                let response = $service::$method(&$caller.admin, request).await?;
+                let admin = $caller.acting_admin();
+                let call = async move { $service::$method(&admin, request).await };
+                $(let call = $runs(call);)?
+                let response = call.await?;
                 $(let mut response = response; let $answer = response.get_mut(); $hides;)?
                 Ok(response)
             })+
@@ -98,6 +106,7 @@ guard! {
         }
         delete_records(DeleteRecordsRequest) -> DeleteRecordsResponse {
             needs(asked): caller.needs(Delete, Topic(&asked.name)),
+            runs: to_the_end,
         }
     }
 
@@ -111,9 +120,11 @@ guard! {
         }
         reset_offsets(ResetOffsetsRequest) -> ResetOffsetsResponse {
             needs(asked): reset_offsets(&caller, asked).await,
+            runs: to_the_end,
         }
         delete_group(DeleteGroupRequest) -> DeleteGroupResponse {
             needs(asked): caller.needs(Delete, Group(&asked.id)),
+            runs: to_the_end,
         }
     }
 
@@ -130,12 +141,14 @@ guard! {
         }
         abort_transaction(AbortTransactionRequest) -> AbortTransactionResponse {
             needs(asked): caller.needs(Write, TransactionalId(&asked.id)),
+            runs: to_the_end,
         }
         describe_producers(DescribeProducersRequest) -> DescribeProducersResponse {
             needs(asked): caller.needs(Read, Topic(&asked.topic)),
         }
         abort_hanging_transaction(AbortHangingTransactionRequest) -> AbortHangingTransactionResponse {
             needs: caller.needs(Alter, Cluster),
+            runs: to_the_end,
         }
     }
 
@@ -186,6 +199,7 @@ guard! {
         delete_backup(DeleteBackupRequest) -> DeleteBackupResponse {
             needs: caller.needs(Alter, Cluster),
             holds: keep_open,
+            runs: to_the_end,
         }
         restore_backup(RestoreBackupRequest) -> RestoreBackupResponse {
             needs: caller.needs(Alter, Cluster),
@@ -200,11 +214,29 @@ guard! {
         delete_user(DeleteUserRequest) -> DeleteUserResponse { needs: caller.needs(Alter, Cluster), }
     }
 
+    QuotaService {
+        alter_quotas(AlterQuotasRequest) -> AlterQuotasResponse { needs: caller.needs(AlterConfigs, Cluster), }
+        list_quotas(ListQuotasRequest) -> ListQuotasResponse { needs: caller.needs(DescribeConfigs, Cluster), }
+    }
+
+    ClientService {
+        list_clients(ListClientsRequest) -> ListClientsResponse { needs: caller.needs(Describe, Cluster), }
+    }
+
+    ConfigService {
+        list_configs(ListConfigsRequest) -> ListConfigsResponse { needs: caller.needs(DescribeConfigs, Cluster), }
+        alter_configs(AlterConfigsRequest) -> AlterConfigsResponse { needs: caller.needs(AlterConfigs, Cluster), }
+    }
+
     AclService {
         create_acls(CreateAclsRequest) -> CreateAclsResponse { needs: caller.needs(Alter, Cluster), }
         list_acls(ListAclsRequest) -> ListAclsResponse { needs: caller.needs(Describe, Cluster), }
         delete_acls(DeleteAclsRequest) -> DeleteAclsResponse { needs: caller.needs(Alter, Cluster), }
     }
+}
+
+async fn to_the_end<T: Send + 'static>(call: impl Future<Output = Reply<T>> + Send + 'static) -> Reply<T> {
+    tokio::spawn(call).await.map_err(|_| Status::unavailable("the node is stopping"))?
 }
 
 fn end_when_denied(caller: Caller, events: &mut Events) {

@@ -48,6 +48,7 @@ pub(crate) fn pages(admin: &Admin, lag: Arc<Monitor>) -> Router {
         ("/topics/{name}/records", get(console::records::show), Browser, Needs::Topic(Read)),
         ("/groups", get(console::groups::list), Browser, Needs::Nothing),
         ("/group", get(console::groups::show), Browser, Needs::Group(Describe)),
+        ("/clients", get(console::clients::list), Browser, Needs::Cluster(Describe)),
     ];
     let router = table.into_iter().fold(Router::new(), |router, (path, page, client, needs)| {
         router.route(path, page.route_layer(from_fn_with_state((client, needs), guard)))

@@ -2,6 +2,7 @@
 
 pub(crate) mod bucket;
 pub(crate) mod bucket_health;
+pub(crate) mod clients;
 pub(crate) mod configs;
 pub(crate) mod groups;
 pub(crate) mod health;

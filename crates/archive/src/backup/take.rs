@@ -14,7 +14,7 @@ use raftsman_decisions::{RecordBackup, TakeBucketTurn};
 use raftsman_host::{random, time};
 use raftsman_ids::{NodeId, PartitionId, Timestamp};
 use raftsman_metadata::settings::KEPT_IN_COPIES;
-use raftsman_metadata::{BackedUpPartition, Image, LastBackup, TRANSACTIONS_TOPIC};
+use raftsman_metadata::{Author, BackedUpPartition, Image, LastBackup, TRANSACTIONS_TOPIC};
 use raftsman_peer::PeerRequest;
 use raftsman_peer::archive::{
     BackupSummary, HoldCommits, LeaderEpochs, NoteEnds, ReadGroupOffsets, ReleaseCommits, UploadCut,
@@ -51,7 +51,7 @@ struct UploadedSoFar {
 }
 
 /// Takes a backup, and returns once it is in the bucket. The caller keeps sweeps and other backups away meanwhile.
-pub(crate) async fn take(cx: &Context) -> Result<BackupSummary> {
+pub(crate) async fn take(cx: &Context, author: Option<Author>) -> Result<BackupSummary> {
     let dir = cx.own_dir().await?;
     let turn = cx.cluster().submit(TakeBucketTurn { horizon: 0 }).await?;
     let mut so_far = after_last_backup(cx, &dir).await?;
@@ -73,7 +73,8 @@ pub(crate) async fn take(cx: &Context) -> Result<BackupSummary> {
         return Err(Error::Overtaken("another broker has taken over the backups".into()));
     }
     dir.put_backup(&id, &backup.to_proto()).await?;
-    if let Err(refusal) = cx.cluster().submit(RecordBackup { turn, backup: Some(last) }).await.map_err(Error::from) {
+    let recorded = cx.cluster().submit_for(author, RecordBackup { turn, backup: Some(last) }).await;
+    if let Err(refusal) = recorded.map_err(Error::from) {
         if refusal.is_overtaken() {
             dir.delete_backup(&id).await?;
         }

@@ -16,7 +16,7 @@ use raftsman_decisions::{BackedUpTopic, BeginRestore, FinishRestore, first_names
 use raftsman_host::time;
 use raftsman_ids::{LeaderEpoch, NodeId, PartitionId, TopicId};
 use raftsman_metadata::settings::{CLEANUP_POLICY, Configs, KEPT_IN_COPIES, Layers, NEVER_COPIED, RETENTION_MS};
-use raftsman_metadata::{BackedUpPartition, Image, ImageContents, Level, OFFSETS_TOPIC, Topic};
+use raftsman_metadata::{Author, BackedUpPartition, Image, ImageContents, Level, OFFSETS_TOPIC, Topic};
 use raftsman_peer::archive::{RestoreBackup, RestorePartition, Restored};
 use raftsman_peer::mirror::{CopiedOffset, CopyOffsets, GroupOffsets};
 use raftsman_peer::{Failure, Pattern};
@@ -39,6 +39,7 @@ const RETRY_PAUSE: Duration = Duration::from_millis(100);
 /// A restore whose topics exist.
 struct Restore<'a> {
     cx: &'a Context,
+    author: Option<Author>,
     url: String,
     dir: ClusterDir,
     backup: &'a Backup,
@@ -47,7 +48,10 @@ struct Restore<'a> {
 }
 
 /// Restores a backup, and returns once its topics serve.
-pub(crate) async fn restore(cx: &Context, RestoreBackup { url, id, topics }: RestoreBackup) -> Result<Restored> {
+pub(crate) async fn restore(
+    cx: &Context,
+    RestoreBackup { url, id, topics, author }: RestoreBackup,
+) -> Result<Restored> {
     let pattern = topics.as_deref().map(Pattern::new).transpose()?;
     let is_chosen = |topic: &Topic| pattern.as_ref().is_none_or(|pattern| pattern.matches(&topic.name));
     let dir = catalog::find_dir(&cx.bucket_at(&url)?).await?;
@@ -56,10 +60,12 @@ pub(crate) async fn restore(cx: &Context, RestoreBackup { url, id, topics }: Res
 
     let image = cx.image();
     let planned = chosen.iter().map(|topic| plan(topic, &backup.topic_defaults, cx.cluster().layers(&image))).collect();
-    let mut notes = cx.cluster().submit(BeginRestore { backup: id.clone(), topics: planned }).await?;
+    let mut notes =
+        cx.cluster().submit_for(author.clone(), BeginRestore { backup: id.clone(), topics: planned }).await?;
     notes.extend(cautions(cx, &backup, &chosen));
     info!("restoring {} topics from backup {id}", chosen.len());
-    let restore = Restore { cx, url, dir, backup: &backup, partitions: targets(&cx.image(), &backup, &chosen)? };
+    let restore =
+        Restore { cx, author, url, dir, backup: &backup, partitions: targets(&cx.image(), &backup, &chosen)? };
 
     // A consumer that assigns itself partitions asks for its offsets long before they serve.
     let groups = with_retries(|| restore.copy_offsets()).await?;
@@ -143,13 +149,8 @@ impl Restore<'_> {
             with_retries(|| self.copy_offsets()).await?;
             let cluster = is_whole.then(|| without_topics(&self.backup.image));
             tries += 1;
-            match self
-                .cx
-                .cluster()
-                .submit(FinishRestore { backup: id.to_owned(), filled, cluster })
-                .await
-                .map_err(Error::from)
-            {
+            let finish = FinishRestore { backup: id.to_owned(), filled, cluster };
+            match self.cx.cluster().submit_for(self.author.clone(), finish).await.map_err(Error::from) {
                 Err(error) if error.is_overtaken() && tries < MAX_FINISHES => {}
                 outcome => return outcome,
             }

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use raftsman_decisions::{ElectionStrategy, LeaderRecovery, PartitionResults, RecoverLeaders, Refusal};
 use raftsman_host::time;
 use raftsman_ids::{LeaderEpoch, PartitionId};
-use raftsman_metadata::Image;
+use raftsman_metadata::{Author, Image};
 
 use super::Duty;
 use crate::controller::Controller;
@@ -50,10 +50,15 @@ impl Duty for ElectByLogs {
 impl Controller {
     /// Gives each partition without a leader (all of them, for `None`) to its fullest live replica, though that
     /// may lose acknowledged records.
-    pub async fn elect_uncleanly(&self, partitions: Option<Vec<PartitionId>>) -> Result<PartitionResults, Refusal> {
+    pub async fn elect_uncleanly(
+        &self,
+        author: Option<Author>,
+        partitions: Option<Vec<PartitionId>>,
+    ) -> Result<PartitionResults, Refusal> {
         let image = self.image();
         let partitions = partitions.unwrap_or_else(|| leaderless(&image));
-        self.submit(RecoverLeaders(collect_reports(self, &image, &partitions, ElectionStrategy::Unclean).await)).await
+        let reports = collect_reports(self, &image, &partitions, ElectionStrategy::Unclean).await;
+        self.submit_for(author, RecoverLeaders(reports)).await
     }
 }
 

@@ -141,6 +141,7 @@ fn entries() {
         based_on: 18,
         level: Level(1),
         reason: "why".into(),
+        author: None,
         changes: changes(),
         decided_at: Timestamp(19),
         reply: Some(StoredReply { request: RequestId::from_u128(0x4e), body: vec![20].into() }),

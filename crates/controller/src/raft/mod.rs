@@ -31,7 +31,7 @@ use parking_lot::Mutex;
 use raftsman_decisions::events::History;
 use raftsman_decisions::raft_lead::HEARTBEAT_INTERVAL;
 use raftsman_ids::Timestamp;
-use raftsman_metadata::{Address, Change, Image, Level, NodeKey};
+use raftsman_metadata::{Address, Author, Change, Image, Level, NodeKey};
 use tokio::sync::watch;
 
 pub use client::ProbeError;
@@ -78,6 +78,8 @@ pub(crate) struct Proposal {
     /// The metadata level after the changes. A node that does not support it may be unable to read them.
     pub(crate) level: Level,
     pub(crate) reason: String,
+    /// Who asked for the decision. `None` for what nodes do by themselves, and below the level of the audit trail.
+    pub(crate) author: Option<Author>,
     pub(crate) changes: Vec<Change>,
     pub(crate) decided_at: Timestamp,
     /// The reply to the operation's sender. `None` for what the Raft leader does unasked.

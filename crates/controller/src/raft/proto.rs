@@ -101,10 +101,11 @@ impl RaftProto<pb::Entry> for Entry {
         let (level, payload) = match &self.payload {
             EntryPayload::Blank => (None, Payload::Blank(Blank {})),
             EntryPayload::Membership(membership) => (None, Payload::Membership(membership.to_message())),
-            EntryPayload::Normal(Proposal { based_on, level, reason, changes, decided_at, reply }) => {
+            EntryPayload::Normal(Proposal { based_on, level, reason, author, changes, decided_at, reply }) => {
                 let proposal = pb::Proposal {
                     based_on: *based_on,
                     reason: reason.clone(),
+                    author: author.to_proto(),
                     changes: changes.to_proto(),
                     decided_at: decided_at.to_proto(),
                     reply: reply.to_proto(),
@@ -119,11 +120,12 @@ impl RaftProto<pb::Entry> for Entry {
         let payload = match payload.ok_or_else(|| MalformedProto::unknown("Raft entry"))? {
             Payload::Blank(_) => EntryPayload::Blank,
             Payload::Membership(membership) => EntryPayload::Membership(Membership::from_message(membership)?),
-            Payload::Proposal(pb::Proposal { based_on, reason, changes, decided_at, reply }) => {
+            Payload::Proposal(pb::Proposal { based_on, reason, author, changes, decided_at, reply }) => {
                 EntryPayload::Normal(Proposal {
                     based_on,
                     level: Option::from_proto(level)?.unwrap_or_default(),
                     reason,
+                    author: Proto::from_proto(author)?,
                     changes: Proto::from_proto(changes)?,
                     decided_at: Proto::from_proto(decided_at)?,
                     reply: Proto::from_proto(reply)?,

@@ -52,7 +52,7 @@ impl StateMachine {
     fn apply_blank(&self, id: LogIdOf<Types>) -> Applied {
         let events = vec![Event::RaftLeader { node: id.leader_id.node_id.node, term: id.leader_id.term }];
         let reason = "a majority of the voters chose it".to_owned();
-        self.tell(HistoryEntry { index: id.index, at: Timestamp::now(), reason, events });
+        self.tell(HistoryEntry { index: id.index, at: Timestamp::now(), reason, author: None, events });
         false
     }
 
@@ -63,16 +63,16 @@ impl StateMachine {
     }
 
     fn apply_proposal(&mut self, index: u64, proposal: Proposal) -> Applied {
-        let Proposal { based_on, level: _, reason, changes, decided_at, reply } = proposal;
+        let Proposal { based_on, level: _, reason, author, changes, decided_at, reply } = proposal;
         let image = &mut self.applied.snapshot;
         if based_on != image.version() {
             return false;
         }
-        let events = events::of(image, &changes);
+        let events = events::of(image, &changes, author.is_some());
         changes.iter().for_each(|change| image.apply(change));
         reply.into_iter().for_each(|reply| self.replies.lock().insert(time::now(), reply));
         self.images.send_replace(image.clone());
-        self.tell(HistoryEntry { index, at: decided_at, reason, events });
+        self.tell(HistoryEntry { index, at: decided_at, reason, author, events });
         true
     }
 }

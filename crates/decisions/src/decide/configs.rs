@@ -7,7 +7,7 @@ use raftsman_metadata::settings::{
     CLEANUP_POLICY, Configs, LOCAL_RETENTION_BYTES, LOCAL_RETENTION_MS, MAX_COMPACTION_LAG_MS, MIN_COMPACTION_LAG_MS,
     MIN_INSYNC_REPLICAS, REMOTE_STORAGE_ENABLE, REMOTE_STORAGE_URL, RETENTION_BYTES, RETENTION_MS, Scope, Validated,
 };
-use raftsman_metadata::{Change, Topic};
+use raftsman_metadata::{Change, Feature, Topic};
 
 use super::{Cause, Draft, Operation, Refusal, bucket};
 
@@ -63,6 +63,11 @@ impl Operation for Configure {
 
     fn reason(&self) -> String {
         "settings were changed".to_owned()
+    }
+
+    fn feature(&self) -> Option<Feature> {
+        let sets_level = |(key, edit): &(String, ConfigEdit)| key == "log.level" && matches!(edit, ConfigEdit::Set(_));
+        self.edits.iter().any(sets_level).then_some(Feature::LOG_LEVEL)
     }
 }
 

@@ -1,6 +1,7 @@
 //! What the controller decides, as pure functions from an image and a request to changes and a reply.
 
 mod access;
+mod actions;
 mod bucket;
 mod configs;
 mod directories;
@@ -14,6 +15,7 @@ mod moves;
 mod nodes;
 mod placement;
 mod producers;
+mod quotas;
 mod reconcile;
 mod recovery;
 mod refusal;
@@ -31,6 +33,7 @@ use raftsman_metadata::{Change, Feature, Image, Level, Mirror, Partition, Topic}
 
 use crate::health::ClusterHealth;
 pub use access::{AlterUser, CreateAcls, DeleteAcls, UserEdit};
+pub use actions::NoteActions;
 pub use bucket::{AdvanceRemoteStart, ClaimBucket, CommitManifest, RecordBackup, TakeBucketTurn};
 pub use configs::{ConfigEdit, ConfigTarget, Configure};
 pub use directories::{FinishDirectoryTasks, StrayPaths};
@@ -46,6 +49,7 @@ pub(crate) use nodes::is_drained;
 pub use nodes::{ControlledShutdown, Decommission, Fence, Register, Registrations, Unfence};
 pub(crate) use placement::rack_mates;
 pub use producers::AllocateProducerIds;
+pub use quotas::AlterQuotas;
 pub use reconcile::Reconcile;
 pub use recovery::BeginRecovery;
 pub use refusal::{Cause, Refusal};

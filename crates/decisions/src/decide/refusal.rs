@@ -44,6 +44,8 @@ pub enum Cause {
     UnsupportedLevel,
     UnknownMirror,
     MirrorExists,
+    /// The client is over its `controller_mutation_rate`. Brokers say so, before they ask the controller.
+    Throttled,
 }
 
 impl Cause {

@@ -102,6 +102,7 @@ impl Operation for FinishRestore {
         if let Some(cluster) = &self.cluster {
             restore_access(draft, cluster, &mut notes)?;
             restore_settings(draft, cluster, &mut notes);
+            restore_quotas(draft, cluster);
             restore_mirrors(draft, cluster, &mut notes);
         }
         topics.keys().for_each(|id| draft.push(Change::FinishRestoring(*id)));
@@ -141,6 +142,17 @@ fn restore_settings(draft: &mut Draft<'_>, cluster: &Image, notes: &mut Vec<Stri
         cluster.nodes().filter(|node| cluster.broker_configs(Some(node.id)).is_some_and(|it| !it.is_empty()));
     let note = |nodes| format!("settings that were given to single brokers are not restored: those of {nodes}");
     notes.extend(first_names(configured.map(|node| node.id)).map(note));
+}
+
+/// Adds the quotas. One that is set here keeps its rate.
+fn restore_quotas(draft: &mut Draft<'_>, cluster: &Image) {
+    for (entity, rates) in cluster.quotas().iter() {
+        let (own, mut merged) = (draft.image.quotas().of(entity).cloned().unwrap_or_default(), rates.clone());
+        merged.extend(&own);
+        if merged != own {
+            draft.push(Change::PutQuotas(entity.clone(), merged));
+        }
+    }
 }
 
 /// Adds the mirrors. Each goes on from where the backup ends, since its topics stay in the mirrored epochs.

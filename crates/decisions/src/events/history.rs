@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use raftsman_ids::Timestamp;
+use raftsman_metadata::Author;
 
 use super::Event;
 
@@ -17,6 +18,7 @@ pub struct HistoryEntry {
     pub index: u64,
     pub at: Timestamp,
     pub reason: String,
+    pub author: Option<Author>,
     pub events: Vec<Event>,
 }
 
@@ -70,7 +72,7 @@ mod tests {
     use super::*;
 
     fn entry(index: u64, at: i64, events: Vec<Event>) -> HistoryEntry {
-        HistoryEntry { index, at: Timestamp(at), reason: String::new(), events }
+        HistoryEntry { index, at: Timestamp(at), reason: String::new(), author: None, events }
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! What a committed decision did, and why, as people are told of it.
 
+mod edits;
 mod history;
 
 use std::collections::BTreeMap;
@@ -7,7 +8,8 @@ use std::fmt;
 
 use raftsman_ids::{LeaderEpoch, NodeId, PartitionId, TopicName, TopicPartition};
 use raftsman_metadata::acl::Acl;
-use raftsman_metadata::{Change, Image, LastBackup, Level, NodeState, Partition};
+use raftsman_metadata::quota::QuotaEntity;
+use raftsman_metadata::{Action, Change, Image, LastBackup, Level, NodeState, Partition};
 
 use crate::decide::listed;
 pub use history::{History, HistoryEntry};
@@ -37,15 +39,21 @@ pub enum Event {
         partitions: usize,
     },
     TopicDeleted(TopicName),
-    /// The event has only the names of the settings, since a value may be a secret.
     TopicConfigured {
         topic: TopicName,
-        keys: Vec<String>,
+        edits: Vec<String>,
     },
     BrokersConfigured {
         node: Option<NodeId>,
-        keys: Vec<String>,
+        edits: Vec<String>,
     },
+    QuotasSet {
+        entity: QuotaEntity,
+        edits: Vec<String>,
+    },
+    Action(Action),
+    /// Stands for a requested change that no other event tells of, so that the audit trail misses none.
+    Other,
     CredentialsSet(String),
     UserDeleted(String),
     AclCreated(Acl),
@@ -77,8 +85,15 @@ pub struct LeaderAndIsr {
     pub replicas: Vec<NodeId>,
 }
 
-/// The events that `changes` cause in `image`. Those of partitions come last.
-pub fn of(image: &Image, changes: &[Change]) -> Vec<Event> {
+/// The events that `changes` cause in `image`. If someone has asked for them, there is at least one.
+pub fn of(image: &Image, changes: &[Change], is_requested: bool) -> Vec<Event> {
+    let mut events = described(image, changes);
+    events.extend((is_requested && events.is_empty()).then_some(Event::Other));
+    events
+}
+
+/// The events of partitions come last.
+fn described(image: &Image, changes: &[Change]) -> Vec<Event> {
     let mut events = Vec::new();
     for change in changes {
         match (change, events.last_mut()) {
@@ -130,11 +145,16 @@ fn describe(image: &Image, change: &Change) -> Option<Event> {
         }
         Change::DeleteTopic(id) => Event::TopicDeleted(name(*id)?),
         Change::ConfigureTopic { topic, configs, .. } => {
-            Event::TopicConfigured { topic: name(*topic)?, keys: configs.keys().cloned().collect() }
+            let edits = edits::of_configs(image.topic(*topic).map(|topic| &topic.configs), configs);
+            Event::TopicConfigured { topic: name(*topic)?, edits }
         }
         Change::ConfigureBrokers(node, configs) => {
-            Event::BrokersConfigured { node: *node, keys: configs.keys().cloned().collect() }
+            Event::BrokersConfigured { node: *node, edits: edits::of_configs(image.broker_configs(*node), configs) }
         }
+        Change::PutQuotas(entity, rates) => {
+            Event::QuotasSet { entity: entity.clone(), edits: edits::of_quotas(image.quotas().of(entity), rates) }
+        }
+        Change::NoteAction(action) => Event::Action(action.clone()),
         Change::PutUser(name, _) => Event::CredentialsSet(name.clone()),
         Change::RemoveUser(name) => Event::UserDeleted(name.clone()),
         Change::AddAcl(acl) => Event::AclCreated(acl.clone()),
@@ -189,9 +209,12 @@ impl fmt::Display for Event {
             }
             Self::TopicGrown { topic, partitions } => write!(f, "topic {topic} has {partitions} partitions"),
             Self::TopicDeleted(topic) => write!(f, "topic {topic} is gone"),
-            Self::TopicConfigured { topic, keys } => write!(f, "topic {topic} sets [{}]", keys.join(",")),
-            Self::BrokersConfigured { node: Some(node), keys } => write!(f, "broker {node} sets [{}]", keys.join(",")),
-            Self::BrokersConfigured { node: None, keys } => write!(f, "all brokers set [{}]", keys.join(",")),
+            Self::TopicConfigured { topic, edits } => write!(f, "topic {topic} has {}", new_settings(edits)),
+            Self::BrokersConfigured { node: Some(node), edits } => write!(f, "node {node} has {}", new_settings(edits)),
+            Self::BrokersConfigured { node: None, edits } => write!(f, "all nodes have {}", new_settings(edits)),
+            Self::QuotasSet { entity, edits } => write!(f, "{entity} has {}", edits.join(", ")),
+            Self::Action(action) => action.fmt(f),
+            Self::Other => write!(f, "the metadata has changed"),
             Self::CredentialsSet(user) => write!(f, "user {user:?} has changed credentials"),
             Self::UserDeleted(user) => write!(f, "user {user:?} is gone"),
             Self::AclCreated(acl) => write!(f, "an ACL is new: {acl}"),
@@ -208,6 +231,10 @@ impl fmt::Display for Event {
             }
         }
     }
+}
+
+fn new_settings(edits: &[String]) -> String {
+    if edits.is_empty() { "no new settings of its own".to_owned() } else { edits.join(", ") }
 }
 
 fn differences(before: &LeaderAndIsr, after: &LeaderAndIsr) -> Vec<String> {
@@ -261,7 +288,7 @@ mod tests {
         };
         let mut image = Image::default();
         image.apply(&Change::CreateTopic(Arc::new(topic)));
-        of(&image, changes).iter().map(Event::to_string).collect()
+        of(&image, changes, false).iter().map(Event::to_string).collect()
     }
 
     #[test]

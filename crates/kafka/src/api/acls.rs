@@ -66,7 +66,7 @@ pub(super) async fn describe(call: &Call<'_>, request: DescribeAclsRequest) -> D
 pub(super) async fn create(call: &Call<'_>, request: CreateAclsRequest) -> CreateAclsResponse {
     let acls = Vec::from_iter(request.creations.iter().map(|asked| checked(call, acl(asked))));
     let valid = Vec::from_iter(acls.iter().flatten().cloned());
-    let outcome = status(&if valid.is_empty() { Ok(()) } else { call.cluster.submit(CreateAcls(valid)).await });
+    let outcome = status(&if valid.is_empty() { Ok(()) } else { call.submit(CreateAcls(valid)).await });
     let results = acls.into_iter().map(|acl| {
         let (code, message) = acl.err().unwrap_or_else(|| outcome.clone());
         AclCreationResult::default().with_error_code(code).with_error_message(message)
@@ -77,7 +77,7 @@ pub(super) async fn create(call: &Call<'_>, request: CreateAclsRequest) -> Creat
 pub(super) async fn delete(call: &Call<'_>, request: DeleteAclsRequest) -> DeleteAclsResponse {
     let filters = Vec::from_iter(request.filters.iter().map(|asked| checked(call, filter(asked))));
     let valid = Vec::from_iter(filters.iter().flatten().cloned());
-    let outcome = if valid.is_empty() { Ok(Vec::new()) } else { call.cluster.submit(DeleteAcls(valid)).await };
+    let outcome = if valid.is_empty() { Ok(Vec::new()) } else { call.submit(DeleteAcls(valid)).await };
     let (outcome, mut removed) = (status(&outcome), outcome.into_iter().flatten());
     let results = filters.into_iter().map(|filter| {
         let matching = filter.as_ref().ok().and_then(|_| removed.next()).into_iter().flatten().map(describe_removed);

@@ -134,7 +134,7 @@ pub(super) async fn unregister_broker(call: &Call<'_>, request: UnregisterBroker
         // In Kafka it would register again at once, so nobody expects this to retire a running broker.
         Some(NodeState::Active) => Err(Cause::InvalidRequest
             .because(format!("node {node} is running; stop it first, or use `raftsman node decommission`"))),
-        _ => call.cluster.submit(Decommission { node, throttle: None }).await,
+        _ => call.submit(Decommission { node, throttle: None }).await,
     };
     let (code, message) = match &outcome {
         Err(refusal) if refusal.cause == Cause::UnknownNode => {

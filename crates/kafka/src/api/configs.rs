@@ -18,7 +18,7 @@ use raftsman_metadata::settings::{DEFAULT_REPLICATION_FACTOR, Kind, Layers, Reac
 
 use crate::caller::Call;
 use crate::protocol::TOPIC_RESOURCE;
-use crate::translate::{distinct, repeats, status, submit_each, text};
+use crate::translate::{distinct, repeats, status, text};
 
 const BROKER_RESOURCE: i8 = 4;
 
@@ -172,7 +172,7 @@ pub(super) async fn alter_configs(call: &Call<'_>, request: AlterConfigsRequest)
             validate_only: request.validate_only,
         })
     });
-    let outcomes = submit_each(&call.cluster, operations.collect()).await;
+    let outcomes = call.submit_each(operations.collect()).await;
     let responses = request.resources.iter().zip(outcomes).map(|(resource, outcome)| {
         let (error_code, message) = status(&outcome);
         let response = alter_configs_response::AlterConfigsResourceResponse::default()
@@ -199,7 +199,7 @@ pub(super) async fn incremental_alter_configs(
         let target = target(resource.resource_type, &resource.resource_name)?;
         Ok(Configure { target, edits, replace_all: false, validate_only: request.validate_only })
     });
-    let outcomes = submit_each(&call.cluster, operations.collect()).await;
+    let outcomes = call.submit_each(operations.collect()).await;
     let responses = request.resources.iter().zip(outcomes).map(|(resource, outcome)| {
         let (error_code, message) = status(&outcome);
         incremental_alter_configs_response::AlterConfigsResourceResponse::default()

@@ -23,7 +23,7 @@ pub(super) async fn find(call: &Call<'_>, request: FindCoordinatorRequest) -> Fi
     let name = if request.key_type == TRANSACTION_KEY { TRANSACTIONS_TOPIC } else { OFFSETS_TOPIC };
     if request.key_type == TRANSACTION_KEY && call.cluster.view().topic_named(name).is_err() {
         let deadline = raftsman_host::time::now() + CREATION_WAIT;
-        call.cluster.submit_until(deadline, ProvideTransactionsTopic(TopicId::random())).await;
+        call.cluster.submit_until(deadline, None, ProvideTransactionsTopic(TopicId::random())).await;
     }
     // The replicas of a broker with a hung disk may never come to show that it has given way.
     let image = call.cluster.controller.image();

@@ -106,10 +106,12 @@ async fn find(
     if look_up().is_ok() || !may_create {
         return look_up();
     }
-    if time::now() >= deadline {
+    if time::now() >= deadline || call.quotas.refuses_mutations() {
         return Err(ResponseError::LeaderNotAvailable);
     }
-    match call.cluster.submit_until(deadline, auto_creation(call, name)).await {
+    let outcome = call.cluster.submit_until(deadline, Some(call.author()), auto_creation(call, name)).await;
+    outcome.iter().flatten().for_each(|created| call.quotas.pay_for_mutations(created.partitions));
+    match outcome {
         Some(Err(refusal)) if refusal.cause != Cause::TopicExists => Err(error_for(refusal.cause)),
         _ => look_up().map_err(|_: ResponseError| ResponseError::LeaderNotAvailable),
     }

@@ -1,6 +1,7 @@
 //! The Kafka APIs. Each handler only translates: the work is done by a replica, a coordinator or the controller.
 
 mod acls;
+mod audited;
 mod cluster;
 mod configs;
 mod consumer_groups;
@@ -10,7 +11,9 @@ mod group_members;
 mod group_offsets;
 mod metadata;
 mod offsets;
+mod quotas;
 mod reassignments;
+mod responses;
 mod sasl;
 mod topics;
 mod transaction_admin;
@@ -23,8 +26,9 @@ use raftsman_host::time;
 use raftsman_wire::{Outbox, Request};
 
 use crate::caller::{Call, Caller};
+use crate::guard;
 use crate::hangup::Hangup;
-use crate::{guard, workarounds};
+use responses::Response;
 pub(crate) use versions::versions_for_a_newer_client;
 
 /// Declares the table of routes. What is routed is what is advertised. Nothing can be routed that has no guard.
@@ -39,8 +43,10 @@ macro_rules! routes {
             match request.key {
                 $(ApiKey::$key => {
                     // Boxed, or every idle connection would be as large as the largest handler.
-                    let response = Box::pin(guard::around(&call, request.decode()?, |body| $handler(&call, body))).await;
+                    let mut response = Box::pin(guard::around(&call, request.decode()?, |body| $handler(&call, body))).await;
                     caller.meters.served(request.key, began);
+                    response.for_each_error_code(|code| caller.usage.answered(code));
+                    response.set_throttle_time_ms(caller.quotas.throttle_time_ms());
                     Ok(outbox.push_answer(&request, &response)?)
                 })+
                 other => Err(Hangup::NotServed(other)),
@@ -61,7 +67,7 @@ routes! {
     UnregisterBroker => cluster::unregister_broker,
     ListOffsets => offsets::list_offsets,
     OffsetForLeaderEpoch => offsets::offset_for_leader_epoch,
-    DeleteRecords => offsets::delete_records,
+    DeleteRecords => audited::delete_records,
     CreateTopics => topics::create_topics,
     CreatePartitions => topics::create_partitions,
     DeleteTopics => topics::delete_topics,
@@ -80,10 +86,10 @@ routes! {
     ConsumerGroupDescribe => consumer_groups::describe,
     OffsetCommit => group_offsets::commit,
     OffsetFetch => group_offsets::fetch,
-    OffsetDelete => group_offsets::delete,
+    OffsetDelete => audited::delete_offsets,
     ListGroups => group_admin::list,
     DescribeGroups => group_admin::describe,
-    DeleteGroups => group_admin::delete,
+    DeleteGroups => audited::delete_groups,
     InitProducerId => transactions::init_producer_id,
     AddPartitionsToTxn => transactions::add_partitions,
     AddOffsetsToTxn => transactions::add_offsets,
@@ -92,11 +98,12 @@ routes! {
     ListTransactions => transaction_admin::list,
     DescribeTransactions => transaction_admin::describe,
     DescribeProducers => transaction_admin::describe_producers,
-    WriteTxnMarkers => transaction_admin::write_markers,
+    WriteTxnMarkers => audited::write_markers,
     DescribeAcls => acls::describe,
     CreateAcls => acls::create,
     DeleteAcls => acls::delete,
-    DescribeClientQuotas => workarounds::describe_quotas,
+    DescribeClientQuotas => quotas::describe,
+    AlterClientQuotas => quotas::alter,
     DescribeUserScramCredentials => users::describe,
     AlterUserScramCredentials => users::alter,
 }

@@ -68,8 +68,8 @@ pub(super) async fn elect_leaders(call: &Call<'_>, request: ElectLeadersRequest)
         let ids: BTreeSet<PartitionId> = asked().filter_map(|(topic, index)| naming.id(topic, index)).collect();
         let partitions = request.topic_partitions.is_some().then(|| ids.into_iter().collect());
         let outcomes = match request.election_type {
-            PREFERRED => call.cluster.controller.submit(ElectPreferred { partitions }).await,
-            UNCLEAN => call.cluster.controller.elect_uncleanly(partitions).await,
+            PREFERRED => call.submit(ElectPreferred { partitions }).await,
+            UNCLEAN => call.cluster.controller.elect_uncleanly(Some(call.author()), partitions).await,
             other => Err(Cause::InvalidRequest.because(format!("{other} is not an election type"))),
         }?;
         call.cluster.catch_up().await;
@@ -110,9 +110,7 @@ pub(super) async fn alter_reassignments(
             }));
         }
         let keep_replication_factor = !request.allow_replication_factor_change;
-        Ok(naming.name(
-            call.cluster.submit(Reassign { moves, throttle: None, atomic: false, keep_replication_factor }).await?,
-        ))
+        Ok(naming.name(call.submit(Reassign { moves, throttle: None, atomic: false, keep_replication_factor }).await?))
     };
     let outcome: Result<ByTopic, Refusal> = reassignment.await;
     let (error_code, message) = status(&outcome);

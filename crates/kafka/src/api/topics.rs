@@ -12,16 +12,29 @@ use kafka_protocol::messages::{
 use raftsman_decisions::{AddPartitions, Cause, CreateTopic, CreatedTopic, DeleteTopic, Layout, Refusal};
 use raftsman_ids::TopicId;
 use raftsman_metadata::Image;
+use raftsman_metadata::settings::NUM_PARTITIONS;
 
 use super::configs::source_code;
 use crate::caller::Call;
-use crate::translate::{distinct, node_ids, repeats, status, submit_each, text, topic_name};
+use crate::translate::{distinct, node_ids, repeats, status, text, topic_name};
+
+// From these versions, clients know THROTTLING_QUOTA_EXCEEDED.
+const FIRST_STRICT_CREATE_TOPICS: i16 = 6;
+const FIRST_STRICT_CREATE_PARTITIONS: i16 = 3;
+const FIRST_STRICT_DELETE_TOPICS: i16 = 5;
 
 pub(super) async fn create_topics(call: &Call<'_>, request: CreateTopicsRequest) -> CreateTopicsResponse {
     let check_once = repeats(&request.topics, |topic| topic.name.clone());
     let topics = distinct(request.topics.iter().collect(), |topic| topic.name.clone());
     let operations = topics.iter().map(|topic| check_once(topic).and_then(|()| creation(topic, request.validate_only)));
-    let outcomes = submit_each(&call.cluster, operations.collect()).await;
+    let view = call.cluster.view();
+    let partitions = |creation: &CreateTopic| match &creation.layout {
+        _ if creation.validate_only => 0,
+        Layout::Counts { partitions: None, .. } => call.cluster.layers(&view.image).size(NUM_PARTITIONS),
+        Layout::Counts { partitions: Some(count), .. } | Layout::Adopted { partitions: count, .. } => *count as usize,
+        Layout::Assigned(partitions) => partitions.len(),
+    };
+    let outcomes = call.submit_mutations(FIRST_STRICT_CREATE_TOPICS, operations.collect(), partitions).await;
     let results = topics.iter().zip(outcomes).map(|(topic, outcome)| {
         let (error_code, message) = status(&outcome);
         let result = CreatableTopicResult::default()
@@ -96,7 +109,12 @@ pub(super) async fn create_partitions(call: &Call<'_>, request: CreatePartitions
             validate_only: request.validate_only,
         })
     });
-    let outcomes = submit_each(&call.cluster, operations.collect()).await;
+    let view = call.cluster.view();
+    let added = |growth: &AddPartitions| match view.image.topic_named(&growth.topic) {
+        _ if growth.validate_only => 0,
+        topic => (growth.total.max(0) as usize).saturating_sub(topic.map_or(0, |topic| topic.partitions.len())),
+    };
+    let outcomes = call.submit_mutations(FIRST_STRICT_CREATE_PARTITIONS, operations.collect(), added).await;
     let results = topics.iter().zip(outcomes).map(|(topic, outcome)| {
         let (error_code, message) = status(&outcome);
         CreatePartitionsTopicResult::default()
@@ -118,7 +136,10 @@ pub(super) async fn delete_topics(call: &Call<'_>, request: DeleteTopicsRequest)
         check_once(topic)?;
         identify(image.as_ref().map_err(Clone::clone)?, topic).map(DeleteTopic)
     });
-    let outcomes = submit_each(&call.cluster, operations.collect()).await;
+    let partitions = |DeleteTopic(id): &DeleteTopic| {
+        image.as_ref().ok().and_then(|image| image.topic(*id)).map_or(0, |topic| topic.partitions.len())
+    };
+    let outcomes = call.submit_mutations(FIRST_STRICT_DELETE_TOPICS, operations.collect(), partitions).await;
     let results = topics.into_iter().zip(outcomes).map(|(topic, outcome)| {
         let (error_code, message) = status(&outcome);
         let result = DeletableTopicResult::default().with_name(topic.name).with_topic_id(topic.topic_id);

@@ -17,7 +17,7 @@ use raftsman_metadata::{Credential, Scram};
 use raftsman_security::credential_from_salted;
 
 use crate::caller::Call;
-use crate::translate::{distinct, repeats, status, submit_each, text};
+use crate::translate::{distinct, repeats, status, text};
 
 /// What one request asks for one user.
 #[derive(Default)]
@@ -65,7 +65,7 @@ pub(super) async fn alter(
     let operations = users.iter().map(|(name, asked)| {
         Ok(AlterUser { name: (*name).to_owned(), edit: asked.edit()?, superusers: call.authorizer.superusers() })
     });
-    let outcomes = submit_each(&call.cluster, operations.collect()).await;
+    let outcomes = call.submit_each(operations.collect()).await;
     let results = users.keys().zip(outcomes).map(|(name, outcome)| {
         let (code, message) = status(&outcome);
         AlterUserScramCredentialsResult::default()

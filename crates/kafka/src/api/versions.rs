@@ -18,7 +18,8 @@ const FEATURES: &[(&str, i16)] = &[
     ("transaction.version", 2),
 ];
 
-pub(super) async fn api_versions(_: &Call<'_>, _: ApiVersionsRequest) -> ApiVersionsResponse {
+pub(super) async fn api_versions(call: &Call<'_>, request: ApiVersionsRequest) -> ApiVersionsResponse {
+    call.usage.runs(&request.client_software_name, &request.client_software_version);
     let supported = FEATURES.iter().map(|&(name, level)| {
         SupportedFeatureKey::default().with_name(text(name)).with_min_version(level).with_max_version(level)
     });

@@ -1,15 +1,15 @@
-//! What needs a right on the cluster itself: its disks, moves and elections, its users and ACLs.
+//! What needs a right on the cluster itself: its disks, moves and elections, its users, ACLs and quotas.
 
 use kafka_protocol::messages::alter_user_scram_credentials_response::AlterUserScramCredentialsResult;
 use kafka_protocol::messages::create_acls_response::AclCreationResult;
 use kafka_protocol::messages::delete_acls_response::DeleteAclsFilterResult;
 use kafka_protocol::messages::elect_leaders_response::{PartitionResult, ReplicaElectionResult};
 use kafka_protocol::messages::*;
-use raftsman_metadata::acl::AclOperation::{Alter, ClusterAction, Describe, DescribeConfigs};
+use raftsman_metadata::acl::AclOperation::{Alter, AlterConfigs, ClusterAction, Describe, DescribeConfigs};
 use raftsman_security::Resource::Cluster;
 
 use super::{Gate, Guarded, Screening, needs};
-use crate::translate::{distinct, marker_results};
+use crate::translate::{distinct, marker_results, quota_result};
 
 const TO_DESCRIBE: &str = "Describe on the cluster";
 const TO_ALTER: &str = "Alter on the cluster";
@@ -98,6 +98,16 @@ impl Guarded for DescribeClientQuotasRequest {
         let refusal =
             DescribeClientQuotasResponse::default().with_error_message(needs("DescribeConfigs on the cluster"));
         gate.require(DescribeConfigs, Cluster, |code| refusal.with_error_code(code).with_entries(None))
+    }
+}
+
+impl Guarded for AlterClientQuotasRequest {
+    fn screen(&mut self, gate: &Gate<'_>) -> Screening<AlterClientQuotasResponse> {
+        gate.require(AlterConfigs, Cluster, |code| {
+            let refusals =
+                self.entries.iter().map(|entry| quota_result(entry, (code, needs("AlterConfigs on the cluster"))));
+            AlterClientQuotasResponse::default().with_entries(refusals.collect())
+        })
     }
 }
 

@@ -41,7 +41,9 @@ pub(crate) async fn append(
     verifications: &TxnVerifications,
 ) -> Result<(), Hangup> {
     let ProduceRequest { acks, timeout_ms, topic_data, .. } = request.decode()?;
-    let (mut pending, mut any_failed) = (PendingProduce::new(request, timeout_ms), false);
+    caller.quotas.pay_for_produce(request.body.len());
+    let (mut pending, mut any_failed) =
+        (PendingProduce::new(request, timeout_ms, caller.quotas.throttle_time_ms()), false);
     pipeline.sweep_failures(caller, &mut pending);
     // The view may be old after a wait. That is safe, since a replica checks its role as it appends.
     let (view, clock) = (caller.cluster.peek_view(), caller.cluster.controller.clock());
@@ -56,8 +58,8 @@ pub(crate) async fn append(
             let batch = Batch { topic: &data.name, index: partition.index, producer, verifications };
             let validated = match batch.find_target(topic, acks, codec, request.version) {
                 Ok(target) => {
-                    let (decompression, rules) = (caller.broker.decompression(), &target.topic.settings.rules);
-                    let (validation, has_waited) = validator.validate(decompression, (bytes, codec), rules, now).await;
+                    let rules = &target.topic.settings.rules;
+                    let (validation, has_waited) = validator.validate(caller, (bytes, codec), rules, now).await;
                     if has_waited {
                         now = clock.now();
                         pipeline.sweep_failures(caller, &mut pending);

@@ -39,7 +39,7 @@ struct Awaited {
 }
 
 impl PendingProduce {
-    pub(super) fn new(request: &Request, timeout_ms: i32) -> Self {
+    pub(super) fn new(request: &Request, timeout_ms: i32, throttle_time_ms: i32) -> Self {
         let began = time::now();
         Self {
             began,
@@ -47,7 +47,7 @@ impl PendingProduce {
             correlation_id: request.correlation_id,
             version: request.version,
             batches: 1,
-            response: ProduceResponse::default(),
+            response: ProduceResponse::default().with_throttle_time_ms(throttle_time_ms),
             awaited: Vec::new(),
         }
     }
@@ -129,6 +129,7 @@ impl PendingProduce {
         let mut hints = LeaderHints::new(caller);
         for topic in &mut self.response.responses {
             for answer in &mut topic.partition_responses {
+                caller.usage.answered(answer.error_code);
                 let error = ResponseError::try_from_code(answer.error_code);
                 if let Some((leader, epoch)) =
                     error.and_then(|error| hints.find(error, &topic.name, Uuid::nil(), answer.index))

@@ -1,15 +1,17 @@
 //! Validating one connection's batches, without holding up the other connections of its thread.
 //!
 //! An ordinary batch is validated on the spot, since a trip to another thread would cost more than it does. One that
-//! proves costly is given up, and goes to the broker's [`Decompression`] while its connection waits.
+//! proves costly is given up, and goes to the broker's [`raftsman_broker::Decompression`] while its connection waits.
 
 use std::time::Duration;
 
 use bytes::Bytes;
-use raftsman_broker::{AttemptError, Decompression};
+use raftsman_broker::AttemptError;
 use raftsman_host::time;
 use raftsman_ids::Timestamp;
 use raftsman_records::{Allowance, Codec, ValidatedBatch, ValidationError, ValidationRules, validate, validate_within};
+
+use crate::caller::Caller;
 
 /// The most that a batch may decompress to on the spot: a full batch of librdkafka's, and about a millisecond's work.
 const MAX_ON_THE_SPOT: usize = 1 << 20;
@@ -37,7 +39,7 @@ impl Validator {
     /// Validates a batch that was compressed with `codec`. Also returns whether other tasks ran meanwhile.
     pub(super) async fn validate(
         &mut self,
-        decompression: &Decompression,
+        caller: &Caller,
         (bytes, codec): (Bytes, Codec),
         rules: &ValidationRules,
         now: Timestamp,
@@ -54,21 +56,22 @@ impl Validator {
             self.spent += time::since(began);
             validation
         });
-        let (validation, has_waited) =
-            match attempt.filter(|validation| !validation.as_ref().is_err_and(AttemptError::is_over_allowance)) {
-                Some(validation) if self.spent < TURN => (validation, false),
-                Some(validation) => {
-                    tokio::task::yield_now().await;
-                    (validation, true)
-                }
-                None => {
-                    self.has_queued = true;
-                    let rules = rules.clone();
-                    let job = move |allowance| validate_within(bytes.clone(), &rules, now, allowance);
-                    // Boxed, or every connection would keep room for it.
-                    (Box::pin(decompression.run(expected, job)).await, true)
-                }
-            };
+        let (validation, has_waited) = match attempt
+            .filter(|validation| !validation.as_ref().is_err_and(AttemptError::is_over_allowance))
+        {
+            Some(validation) if self.spent < TURN => (validation, false),
+            Some(validation) => {
+                tokio::task::yield_now().await;
+                (validation, true)
+            }
+            None => {
+                self.has_queued = true;
+                let (rules, stopwatch) = (rules.clone(), caller.quotas.stopwatch.clone());
+                let job = move |allowance| stopwatch.time(|| validate_within(bytes.clone(), &rules, now, allowance));
+                // Boxed, or every connection would keep room for it.
+                (Box::pin(caller.broker.decompression().run(expected, job)).await, true)
+            }
+        };
         if has_waited {
             self.spent = Duration::ZERO;
         }

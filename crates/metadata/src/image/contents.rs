@@ -8,6 +8,7 @@ use raftsman_ids::{DirectoryId, NodeId, ProducerId};
 use super::{ClusterRecovery, Image, Security};
 use crate::acl::Acl;
 use crate::configs::Configs;
+use crate::quota::{QuotaEntity, Rates};
 use crate::{BucketState, Level, Mirror, MirroredTopic, Node, PendingTask, Topic, User};
 
 /// All that an [`Image`] holds, without the indexes that it derives.
@@ -29,6 +30,7 @@ pub struct ImageContents {
     pub mirrors: Vec<Arc<Mirror>>,
     pub mirrored_topics: Vec<Arc<MirroredTopic>>,
     pub bucket: Option<Arc<BucketState>>,
+    pub quotas: Vec<(QuotaEntity, Rates)>,
 }
 
 impl Image {
@@ -50,6 +52,7 @@ impl Image {
             mirrors,
             mirrored_topics,
             bucket,
+            quotas,
         } = self;
         ImageContents {
             version: *version,
@@ -68,6 +71,7 @@ impl Image {
             mirrors: mirrors.values().cloned().collect(),
             mirrored_topics: mirrored_topics.values().cloned().collect(),
             bucket: bucket.clone(),
+            quotas: quotas.iter().map(|(entity, rates)| (entity.clone(), rates.clone())).collect(),
         }
     }
 }
@@ -95,6 +99,7 @@ impl From<ImageContents> for Image {
             mirrors: Arc::new(contents.mirrors.into_iter().map(|mirror| (mirror.name.clone(), mirror)).collect()),
             mirrored_topics: contents.mirrored_topics.into_iter().map(|topic| (topic.name.clone(), topic)).collect(),
             bucket: contents.bucket,
+            quotas: contents.quotas.into_iter().collect(),
         }
     }
 }

@@ -187,6 +187,9 @@ table! {
     /// Further host names under which the console may be opened, separated by commas; `*` for any.
     ADMIN_ALLOWED_HOSTS: Startup("admin.allowed.hosts"), Text, "";
 
+    /// How much the node logs. If it is set, it beats the level in `RUST_LOG`. The audit trail is logged at any level.
+    LOG_LEVEL: Broker("log.level"), OneOf(&["error", "warn", "info", "debug", "trace"]), "info";
+
     /// How long a node may be silent before it is fenced. It is fenced sooner if its connections close.
     BROKER_SESSION_TIMEOUT_MS: Startup("broker.session.timeout.ms"), Int(100), "1500";
     /// How often a node sends the controllers a heartbeat. It sends at least four in a session timeout.
@@ -243,11 +246,11 @@ table! {
     MAX_CONNECTIONS_PER_IP_OVERRIDES: Broker("max.connections.per.ip.overrides"), AddressLimits, "";
     /// How long a connection may be idle before it is closed; -1 for no limit.
     CONNECTIONS_MAX_IDLE_MS: Startup("connections.max.idle.ms"), Long(-1), "600000";
-    /// Times `quota.window.size.seconds`, how many seconds of its quota a client may use in a burst.
+    /// A client that has been quiet may use all but one of this many windows of its quota in a burst.
     QUOTA_WINDOW_NUM: Startup("quota.window.num"), Int(1), "11";
     /// The length of each of the `quota.window.num` windows.
     QUOTA_WINDOW_SIZE_SECONDS: Startup("quota.window.size.seconds"), Int(1), "1";
-    /// Times `controller.quota.window.size.seconds`, how many seconds of its controller mutations a client may use in a burst.
+    /// A client that has been quiet may use this many windows of its `controller_mutation_rate` in a burst.
     CONTROLLER_QUOTA_WINDOW_NUM: Startup("controller.quota.window.num"), Int(1), "11";
     /// The length of each of the `controller.quota.window.num` windows.
     CONTROLLER_QUOTA_WINDOW_SIZE_SECONDS: Startup("controller.quota.window.size.seconds"), Int(1), "1";

@@ -85,12 +85,13 @@ const UNSUPPORTED: &[Unsupported] = &[
     Unsupported {
         keys: &["max.connection.creation.rate", "max.connections"],
         is_met: |value| value.parse() == Ok(i32::MAX),
-        instead: "max.connections and max.connections.per.ip limit the connections of all listeners together",
+        instead: "max.connections and max.connections.per.ip limit the connections of all listeners together, and the \
+                  quota connection_creation_rate limits how fast an address opens them",
     },
     Unsupported {
         keys: &["client.quota.callback.class"],
         is_met: NEVER,
-        instead: "there are no quotas; max.connections.per.ip limits an address",
+        instead: "`raftsman quota` sets quotas for users, client ids and addresses",
     },
     Unsupported {
         keys: &["config.providers", "config.providers."],

@@ -121,7 +121,14 @@ impl From<Entry> for pb::Entry {
             EntryPayload::Normal { based_on, reason, changes, decided_at } => {
                 let changes =
                     changes.into_iter().map(|change| raftsman_metadata::Change::from(change).to_proto()).collect();
-                Payload::Proposal(pb::Proposal { based_on, reason, changes, decided_at: decided_at.0, reply: None })
+                Payload::Proposal(pb::Proposal {
+                    based_on,
+                    reason,
+                    changes,
+                    decided_at: decided_at.0,
+                    reply: None,
+                    author: None,
+                })
             }
         };
         Self { id: Some(id.into()), level: None, payload: Some(payload) }

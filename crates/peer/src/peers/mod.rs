@@ -49,6 +49,8 @@ pub enum ServiceKind {
     Lag,
     Mirror,
     Archive,
+    Clients,
+    Settings,
 }
 
 impl Peers {
@@ -115,6 +117,8 @@ impl ServiceKind {
             pb::peer_call::Service::Lag(_) => Self::Lag,
             pb::peer_call::Service::Mirror(_) => Self::Mirror,
             pb::peer_call::Service::Archive(_) => Self::Archive,
+            pb::peer_call::Service::Clients(_) => Self::Clients,
+            pb::peer_call::Service::Settings(_) => Self::Settings,
         }
     }
 }

@@ -80,7 +80,9 @@ fn lines(response: &WatchClusterResponse, show_internal: bool) -> Vec<String> {
     let summary = (!folded.is_empty()).then(|| format!("{} changed", counted(folded.len(), "internal partition")));
     let time = DateTime::from_timestamp_millis(response.timestamp_ms).unwrap_or_default().format("%FT%T%.3fZ");
     let messages = shown.into_iter().map(|event| event.message.clone()).chain(summary);
-    messages.map(|message| printable(&format!("{time}  {message}, because {}", response.reason))).collect()
+    let WatchClusterResponse { reason, principal, address, .. } = response;
+    let author = if principal.is_empty() { String::new() } else { format!(", by {principal:?} from {address}") };
+    messages.map(|message| printable(&format!("{time}  {message}, because {reason}{author}"))).collect()
 }
 
 #[cfg(test)]
@@ -91,7 +93,13 @@ mod tests {
     fn internal_partitions_are_counted_unless_they_are_asked_for() {
         let event = |topic: &str| ClusterEvent { topic: topic.into(), message: topic.into(), ..Default::default() };
         let events = vec![event("__consumer_offsets"), event("t"), event("__consumer_offsets")];
-        let response = WatchClusterResponse { index: 7, timestamp_ms: 1500, reason: "of this".into(), events };
+        let response = WatchClusterResponse {
+            index: 7,
+            timestamp_ms: 1500,
+            reason: "of this".into(),
+            events,
+            ..Default::default()
+        };
         assert_eq!(
             lines(&response, false),
             [

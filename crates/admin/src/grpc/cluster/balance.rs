@@ -26,7 +26,7 @@ pub(super) async fn elect_leaders(admin: &Admin, request: ElectLeadersRequest) -
     let outcomes = if request.unclean {
         // The replicas to ask come from this node's image.
         admin.image().await?;
-        admin.controller.elect_uncleanly(partitions).await.map_err(refused)?
+        admin.controller.elect_uncleanly(admin.author.clone(), partitions).await.map_err(refused)?
     } else {
         admin.submit(ElectPreferred { partitions }).await?
     };

@@ -5,7 +5,7 @@ use std::time::Duration;
 use futures_util::stream::{self, BoxStream, StreamExt};
 use raftsman_decisions::events::{Event, History, HistoryEntry, LeaderAndIsr};
 use raftsman_ids::{NodeId, Timestamp, TopicName};
-use raftsman_metadata::NodeState;
+use raftsman_metadata::{Action, ActionKind, NodeState};
 use raftsman_rpc::admin::{ClusterEvent, EventKind, PartitionPlacement, WatchClusterRequest, WatchClusterResponse};
 use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
@@ -92,9 +92,12 @@ fn observed(index: u64, event: ClusterEvent, reason: &str) -> WatchClusterRespon
     WatchClusterResponse { reason: reason.into(), events: vec![event], ..position(index) }
 }
 
-fn of_entry(HistoryEntry { index, at, reason, events }: &HistoryEntry) -> WatchClusterResponse {
+fn of_entry(HistoryEntry { index, at, reason, author, events }: &HistoryEntry) -> WatchClusterResponse {
     let events = events.iter().map(translate).collect();
-    WatchClusterResponse { index: index.cast_signed(), timestamp_ms: at.0, reason: reason.clone(), events }
+    let (principal, address) =
+        author.as_ref().map(|it| (it.principal.clone(), it.host.to_string())).unwrap_or_default();
+    let (index, timestamp_ms) = (index.cast_signed(), at.0);
+    WatchClusterResponse { index, timestamp_ms, reason: reason.clone(), events, principal, address }
 }
 
 fn event(kind: EventKind, message: String) -> ClusterEvent {
@@ -121,7 +124,15 @@ fn translate(happened: &Event) -> ClusterEvent {
             after: Some(placement(after)),
             ..of_topic(&name.topic)
         },
+        Event::Action(Action {
+            kind: ActionKind::DeleteRecords | ActionKind::AbortHangingTransaction,
+            subject,
+            ..
+        }) => ClusterEvent { topic: subject.clone(), ..blank },
         Event::BrokersConfigured { node: None, .. }
+        | Event::QuotasSet { .. }
+        | Event::Action(_)
+        | Event::Other
         | Event::ManyPartitions { .. }
         | Event::CredentialsSet(_)
         | Event::UserDeleted(_)
@@ -157,6 +168,14 @@ fn kind(event: &Event) -> EventKind {
         Event::BackupTaken(_) => EventKind::BackupTaken,
         Event::TopicRestored(_) => EventKind::TopicRestored,
         Event::ManyPartitions { .. } => EventKind::ManyPartitionsChanged,
+        Event::QuotasSet { .. } => EventKind::QuotaChanged,
+        Event::Action(action) => match action.kind {
+            ActionKind::DeleteRecords => EventKind::RecordsDeleted,
+            ActionKind::DeleteGroup | ActionKind::DeleteOffsets | ActionKind::ResetOffsets => EventKind::GroupChanged,
+            ActionKind::AbortTransaction | ActionKind::AbortHangingTransaction => EventKind::TransactionAborted,
+            ActionKind::DeleteBackup => EventKind::BackupDeleted,
+        },
+        Event::Other => EventKind::OtherChange,
     }
 }
 

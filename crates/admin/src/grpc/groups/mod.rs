@@ -2,6 +2,7 @@
 
 mod reset;
 
+use raftsman_metadata::ActionKind;
 use raftsman_peer::broker::DeleteGroup;
 use raftsman_rpc::admin::group_service_server::GroupService;
 use raftsman_rpc::admin::{
@@ -34,6 +35,7 @@ impl GroupService for Admin {
     async fn delete_group(&self, request: Request<DeleteGroupRequest>) -> Reply<DeleteGroupResponse> {
         let id = request.into_inner().id;
         self.call_group_coordinator(&id, || DeleteGroup(id.clone())).await?;
+        self.audit([ActionKind::DeleteGroup.on(&id)]).await;
         Ok(Response::new(DeleteGroupResponse {}))
     }
 }

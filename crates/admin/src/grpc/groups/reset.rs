@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use raftsman_ids::{Offset, PartitionId, Timestamp, TopicPartition};
+use raftsman_metadata::ActionKind;
 use raftsman_metadata::Image;
 use raftsman_peer::broker::{CommitOffsets, DescribeGroup, RecordQuery};
 use raftsman_rpc::admin::reset_offsets_request::To;
@@ -40,6 +41,8 @@ pub(super) async fn reset_offsets(admin: &Admin, request: ResetOffsetsRequest) -
         admin
             .call_group_coordinator(&group, || CommitOffsets { group: group.clone(), offsets: chosen.clone() })
             .await?;
+        let detail = Vec::from_iter(chosen.iter().map(|(partition, offset)| format!("{partition} to {offset}")));
+        admin.audit([ActionKind::ResetOffsets.on(&group).with_detail(&detail.join(", "))]).await;
     }
     let reset = |(name, new): (TopicPartition, Offset)| OffsetReset {
         topic: name.topic.to_string(),

@@ -28,12 +28,15 @@ pub(super) async fn create(admin: &Admin, request: CreateMirrorRequest) -> Resul
 
     let mirror = Mirror { source_cluster_id, source: MirrorSource { brokers, ..mirror.source }, ..mirror };
     let created = topics.iter().map(|one| one.topic.clone()).collect();
-    let conflicts =
-        match admin.controller.submit(CreateMirror { mirror, topics: created, validate_only: dry_run }).await {
-            Ok(refusals) => Vec::from_iter(refusals.iter().map(|(topic, cause)| format!("{topic}: {cause}"))),
-            Err(refusal) if dry_run && refusal.cause == Cause::MirrorExists => vec![refusal.message],
-            Err(refusal) => return Err(refused(refusal)),
-        };
+    let conflicts = match admin
+        .controller
+        .submit_for(admin.author.clone(), CreateMirror { mirror, topics: created, validate_only: dry_run })
+        .await
+    {
+        Ok(refusals) => Vec::from_iter(refusals.iter().map(|(topic, cause)| format!("{topic}: {cause}"))),
+        Err(refusal) if dry_run && refusal.cause == Cause::MirrorExists => vec![refusal.message],
+        Err(refusal) => return Err(refused(refusal)),
+    };
     if !dry_run && !conflicts.is_empty() {
         let advice = "Delete such a topic here, or leave it out with --topics.";
         return Err(Status::already_exists(format!(

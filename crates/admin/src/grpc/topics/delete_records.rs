@@ -2,6 +2,7 @@
 
 use futures_util::{StreamExt, stream};
 use raftsman_ids::{Offset, PartitionId};
+use raftsman_metadata::Action;
 use raftsman_peer::broker::DeleteRecords;
 use raftsman_rpc::admin::delete_records_request::Records;
 use raftsman_rpc::admin::{DeleteRecordsRequest, DeleteRecordsResponse, LogStart};
@@ -32,6 +33,9 @@ pub(super) async fn delete(admin: &Admin, request: DeleteRecordsRequest) -> Resu
     {
         return Err(failed(first.clone()));
     }
+    let done = outcomes.iter().filter_map(|(index, outcome)| Some((*index, outcome.as_ref().ok()?.0.0)));
+    let action = Action::of_new_starts(&request.name, done);
+    admin.audit(action).await;
     let starts = outcomes.into_iter().map(|(partition, outcome)| match outcome {
         Ok((start, _)) => LogStart { partition, log_start_offset: start.0, error: String::new() },
         Err(failure) => LogStart { partition, log_start_offset: -1, error: failure.to_string() },

@@ -1,0 +1,82 @@
+//! Counting each of a connection's requests against its client, and muting the connection while that is over a quota.
+
+use std::time::Instant;
+
+use kafka_protocol::messages::FetchRequest;
+use raftsman_host::time;
+use raftsman_wire::FetchReply;
+
+use crate::caller::Caller;
+use crate::clients::Clients;
+
+#[derive(Default)]
+pub(crate) struct Throttle {
+    /// The client id of the latest request. Each request names one, and nearly all clients keep to the same.
+    client_id: Option<String>,
+    muted_until: Option<Instant>,
+    /// Whether the connection has been muted since it was last sent records.
+    has_waited: bool,
+}
+
+impl Throttle {
+    pub(crate) fn begin_request(&mut self, caller: &mut Caller, clients: &Clients, client_id: &str, bytes: usize) {
+        let is_new = self.client_id.as_deref() != Some(client_id);
+        if is_new {
+            self.client_id = Some(client_id.to_owned());
+            caller.usage.count_in(clients.tally_of(&caller.identity, client_id));
+        }
+        self.find_quotas(caller, is_new);
+        caller.usage.received(bytes);
+        caller.quotas.pay_for_time();
+    }
+
+    pub(crate) fn end_request(&mut self, caller: &mut Caller) {
+        if let Some(delay) = caller.quotas.take_delay() {
+            caller.usage.throttled(delay);
+            (self.muted_until, self.has_waited) = (Some(time::now() + delay), true);
+        }
+    }
+
+    /// Until when the connection is not to be read, if that is still to come.
+    pub(crate) fn muted_until(&mut self) -> Option<Instant> {
+        self.muted_until.take_if(|until| *until <= time::now());
+        self.muted_until
+    }
+
+    /// Ends the mute early, if the quota that caused it has been raised or removed.
+    pub(crate) fn reconsider(&mut self, caller: &mut Caller) {
+        if let Some(until) = self.muted_until
+            && self.find_quotas(caller, false)
+        {
+            self.muted_until = Some(until.min(time::now() + caller.quotas.longest_debt()));
+        }
+    }
+
+    /// Returns whether it had to look.
+    fn find_quotas(&self, caller: &mut Caller, is_new_client: bool) -> bool {
+        let view = caller.cluster.peek_view();
+        let must_look = is_new_client || !caller.quotas.is_up_to_date(view.image.quotas());
+        if must_look {
+            let client_id = self.client_id.as_deref().unwrap_or_default();
+            caller.quotas.bind(view.image.quotas(), caller.identity.principal.name(), client_id);
+        }
+        must_look
+    }
+
+    /// Cuts a fetch down to the client's quota, or returns false if it is to get an empty response.
+    ///
+    /// A client in debt gets records only once it has waited, so it gains nothing by a new connection. A fetch within a
+    /// session is always served, since it must move the session on.
+    pub(crate) fn admit_fetch(&mut self, caller: &Caller, request: &mut FetchRequest) -> bool {
+        let Some(allowance) = caller.quotas.fetch_allowance() else { return true };
+        request.max_bytes = request.max_bytes.min(allowance.bytes);
+        request.min_bytes = request.min_bytes.min(allowance.bytes);
+        std::mem::take(&mut self.has_waited) || !allowance.is_in_debt || request.session_epoch > 0
+    }
+
+    pub(crate) fn pay_for_fetch(&self, caller: &Caller, reply: &mut FetchReply) {
+        let ranges = reply.topics.iter().flat_map(|topic| &topic.partitions).flat_map(|partition| &partition.records);
+        caller.quotas.pay_for_fetch(ranges.map(|range| range.length).sum());
+        //THROTTLE
+    }
+}
