@@ -44,8 +44,8 @@ pub use producer_ids::ProducerIds;
 pub use raftsman_log::{LocalSegment, TimestampAndOffset};
 pub use remote::RemoteStorage;
 pub use replica::{
-    Acknowledgement, BackupPin, CopyExtent, Isolation, LeaderLog, PartitionFetch, ReadResult, Records, Replica,
-    Subscription, TxnVerification, Watcher, WriteError, Written,
+    Acknowledgement, BackupPin, CopyExtent, Isolation, LeaderLog, PartitionFetch, ReadResult, ReadScope, Records,
+    Replica, Subscription, TxnVerification, Watcher, WriteError, Written,
 };
 pub use settings::{Retention, TopicSettings};
 pub use storage::{Storage, descriptor_share, mark_clean_stop};

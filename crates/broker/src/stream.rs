@@ -45,11 +45,20 @@ pub(crate) struct FetchStart {
     pub(crate) fetch: FetchId,
     pub(crate) partition: PartitionId,
     pub(crate) at: FetchPosition,
+    pub(crate) offer: Option<ReadOffer>,
 }
 
 pub(crate) struct FetchProgress {
     pub(crate) fetch: FetchId,
     pub(crate) at: FetchPosition,
+    pub(crate) offer: Option<ReadOffer>,
+}
+
+/// A follower's word to its leader that it serves a partition's consumers (KIP-392).
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct ReadOffer {
+    /// Consumers read there now, so the follower must hear of each high watermark at once.
+    pub(crate) has_consumers: bool,
 }
 
 #[derive(Default)]
@@ -90,8 +99,9 @@ pub(crate) enum FetchEndCause {
 structs! {
     FollowerHello { cluster, node, broker_epoch, max_partition_bytes, window_bytes, max_silence };
     FollowerFrame { received_bytes, answers, stops, starts, progress };
-    FetchStart { fetch, partition, at };
-    FetchProgress { fetch, at };
+    FetchStart { fetch, partition, at, offer };
+    FetchProgress { fetch, at, offer };
+    ReadOffer { has_consumers };
     LeaderFrame { sent_at, pieces, ends };
     FetchPiece { fetch, record_bytes, end, high_watermark, log_start, epoch_start, awaits_syncs, removals };
     FetchEnd { fetch, cause };

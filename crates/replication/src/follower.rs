@@ -1,5 +1,7 @@
 //! A replica's state while it follows one leader in one epoch.
 
+use std::time::Instant;
+
 use raftsman_ids::{LeaderEpoch, NodeId, Offset};
 
 use crate::divergence::DivergingEpoch;
@@ -13,6 +15,12 @@ pub(crate) struct Follower {
     /// The leader's high watermark, which under a new leader may be lower than the follower's.
     leader_high_watermark: Offset,
     synced_end: Option<Offset>,
+    /// The start of the leader's log, as it last gave it.
+    pub(crate) leader_log_start: Offset,
+    /// Whether the leader's stream reaches the log, so that a consumer which waits here will get the next record.
+    pub(crate) is_fed: bool,
+    /// When a consumer last fetched here, unless that is long ago.
+    pub(crate) read_at: Option<Instant>,
 }
 
 /// How a follower must truncate its log before it fetches again.
@@ -39,7 +47,16 @@ impl Follower {
     /// A new follower truncates nothing. What lies above `high_watermark` may well be committed, and only the leader
     /// can say (rule 4).
     pub(crate) fn new(leader: NodeId, epoch: LeaderEpoch, high_watermark: Offset) -> Self {
-        Self { leader, epoch, high_watermark, leader_high_watermark: Offset(0), synced_end: None }
+        Self {
+            leader,
+            epoch,
+            high_watermark,
+            leader_high_watermark: Offset(0),
+            synced_end: None,
+            leader_log_start: Offset(0),
+            is_fed: false,
+            read_at: None,
+        }
     }
 
     pub(crate) fn leader(&self) -> NodeId {
@@ -52,6 +69,10 @@ impl Follower {
 
     pub(crate) fn high_watermark(&self) -> Offset {
         self.high_watermark
+    }
+
+    pub(crate) fn leader_high_watermark(&self) -> Offset {
+        self.leader_high_watermark
     }
 
     /// The offset that fetches report to be on disk. It is unknown until the start of the epoch is there too (rule 7).

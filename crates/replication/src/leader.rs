@@ -247,6 +247,15 @@ impl Leader {
         })
     }
 
+    /// The log end of a follower that a consumer at `offset` may be sent to: one that stays in the ISR, and whose log
+    /// holds that offset in this run of its process.
+    pub(crate) fn readable_end(&self, node: NodeId, broker_epoch: BrokerEpoch, offset: Offset) -> Option<Offset> {
+        let stays = self.is_in_sync(node) && !self.proposal.iter().any(|proposal| proposal.leaving.contains(&node));
+        let follower = self.follower(node).filter(|follower| stays && follower.broker_epoch == Some(broker_epoch))?;
+        let (start, end) = (follower.log_start()?, follower.end?);
+        (start..=end).contains(&offset).then_some(end)
+    }
+
     fn is_proposed(&self, node: NodeId) -> bool {
         self.proposal.iter().flat_map(|proposal| &proposal.joining).any(|(joining, _)| *joining == node)
     }

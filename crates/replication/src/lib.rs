@@ -23,7 +23,9 @@ pub use follower::Truncation;
 pub use follower_state::FollowerFetch;
 pub use leader::{IsrProposal, Leader, LeaderConfig};
 pub use log_view::{EpochStart, LogPosition, LogView};
-pub use machine::{Acks, Effect, FetchGrant, FetchPosition, ReplicaMachine, ReplicaSettings, SyncPoint, Wait};
+pub use machine::{
+    Acks, ConsumerFetch, Effect, FetchGrant, FetchPosition, ReplicaMachine, ReplicaSettings, SyncPoint, Wait,
+};
 pub use refusals::{RefusedBatch, RefusedBatches};
 pub use reopen_schedule::{FailedReplica, ReopenRound, ReopenSchedule};
 pub use sync_schedule::{DirtyBytes, Writeback};

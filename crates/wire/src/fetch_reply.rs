@@ -45,6 +45,8 @@ pub struct FetchedPartition {
     pub aborted_transactions: Option<Vec<AbortedTransaction>>,
     pub diverging_epoch: Option<EpochEnd>,
     pub current_leader: Option<CurrentLeader>,
+    /// The follower that the consumer should read from instead (KIP-392).
+    pub preferred_read_replica: Option<NodeId>,
     /// The record batches, as ranges of files that are sent end to end.
     pub records: Vec<RecordRange>,
 }
@@ -87,6 +89,7 @@ impl FetchedPartition {
             aborted_transactions: None,
             diverging_epoch: None,
             current_leader: None,
+            preferred_read_replica: None,
             records: Vec::new(),
         }
     }
@@ -154,7 +157,7 @@ impl Format {
             self.tag_count(out, 0);
         }
         if self.version >= 11 {
-            out.put_i32(-1); // The preferred read replica: only leaders serve consumers.
+            out.put_i32(partition.preferred_read_replica.map_or(-1, |node| node.0));
         }
         // Empty and never null, which some clients cannot read.
         self.length(out, Some(partition.records.iter().map(|range| range.length).sum()));

@@ -20,7 +20,7 @@ use super::backoff::{Backoff, Reaction};
 use crate::cluster::Cluster;
 use crate::replica::{Copied, FollowUp, Interest, Replica, Services, Subscription, Watcher};
 use crate::stream::{
-    FetchEnd, FetchEndCause, FetchId, FetchPiece, FetchProgress, FetchStart, FollowerFrame, LeaderFrame,
+    FetchEnd, FetchEndCause, FetchId, FetchPiece, FetchProgress, FetchStart, FollowerFrame, LeaderFrame, ReadOffer,
 };
 
 /// A throttle's rate may be raised, so even a long pause is looked at again after this.
@@ -45,6 +45,7 @@ pub(super) struct Followed {
     stale: Vec<Slot>,
     stopped: Vec<FetchId>,
     is_urgent: bool,
+    is_in_touch: bool,
     paused: BTreeSet<(Instant, Slot)>,
     /// The throttled fetches that may yet be sent a backlog, and the partitions that wait to become one of them.
     throttled: HashSet<FetchId>,
@@ -74,6 +75,8 @@ struct Fetch {
     /// Where the log is by the pieces so far.
     at: FetchPosition,
     reported: FetchPosition,
+    /// The offer that the leader last heard of.
+    offer: Option<ReadOffer>,
 }
 
 impl Followed {
@@ -90,6 +93,7 @@ impl Followed {
             stale: Vec::new(),
             stopped: Vec::new(),
             is_urgent: false,
+            is_in_touch: true,
             paused: BTreeSet::new(),
             throttled: HashSet::new(),
             awaiting_turn: BTreeSet::new(),
@@ -127,6 +131,9 @@ impl Followed {
                     self.add(&replica);
                 }
             }
+            if !self.is_in_touch {
+                self.starve(self.slots[&replica.id]);
+            }
         }
     }
 
@@ -136,6 +143,34 @@ impl Followed {
             self.end_fetch(slot, FetchState::Idle);
         }
         self.stopped.clear();
+    }
+
+    /// Notes whether the partitions' new records are sure to come on this connection. While they are not, the replicas
+    /// send their consumers to the leader rather than let them wait.
+    pub(super) async fn set_in_touch(&mut self, is_in_touch: bool) {
+        if std::mem::replace(&mut self.is_in_touch, is_in_touch) == is_in_touch {
+            return;
+        }
+        for slot in Vec::from_iter(self.partitions.keys().copied()) {
+            let FollowedPartition { subscription, state, .. } = &self.partitions[&slot];
+            match state {
+                _ if !is_in_touch => self.starve(slot),
+                // An idle fetch would get no piece to show that it goes on.
+                FetchState::Fetching(Fetch { at, .. }) => {
+                    subscription.replica.set_fed(true, |plan| plan.at.leader_epoch == at.leader_epoch);
+                }
+                _ => {}
+            }
+            if matches!(state, FetchState::Fetching(_)) {
+                self.mark(slot, true);
+            }
+            consume_budget().await;
+        }
+    }
+
+    fn starve(&self, slot: Slot) {
+        // A replica that has moved to another connection may be fed there.
+        self.partitions[&slot].subscription.replica.set_fed(false, |plan| self.route.carries(plan));
     }
 
     /// Drops the replicas that no longer follow on this route, while there is no connection.
@@ -198,11 +233,12 @@ impl Followed {
         let Some(plan) = replica.plan_fetch().filter(|plan| self.route.carries(plan)) else { return self.remove(slot) };
         match &mut followed.state {
             FetchState::PausedUntil(until) if *until > now => {}
-            FetchState::Fetching(Fetch { id, at, reported }) => {
+            FetchState::Fetching(Fetch { id, at, reported, offer }) => {
                 if (at.leader_epoch, at.position) != (plan.at.leader_epoch, plan.at.position) {
                     self.end_fetch(slot, FetchState::Idle);
-                } else if std::mem::replace(reported, plan.at) != plan.at {
-                    frame.progress.push(FetchProgress { fetch: *id, at: plan.at });
+                } else if (*reported, *offer) != (plan.at, plan.offer) {
+                    (*reported, *offer) = (plan.at, plan.offer);
+                    frame.progress.push(FetchProgress { fetch: *id, at: plan.at, offer: plan.offer });
                 }
             }
             _ => {
@@ -214,10 +250,10 @@ impl Followed {
                     return;
                 }
                 self.last_number += 1;
-                let (id, at) = (self.last_number, plan.at);
+                let (id, at, offer) = (self.last_number, plan.at, plan.offer);
                 self.throttled.extend(plan.throttle.map(|_| id));
-                frame.starts.push(FetchStart { fetch: id, partition: replica.id, at });
-                followed.state = FetchState::Fetching(Fetch { id, at, reported: at });
+                frame.starts.push(FetchStart { fetch: id, partition: replica.id, at, offer });
+                followed.state = FetchState::Fetching(Fetch { id, at, reported: at, offer });
                 self.fetches.insert(id, slot);
             }
         }
@@ -245,7 +281,7 @@ impl Followed {
         else {
             unreachable!("a fetch is listed only while it goes on")
         };
-        let outcome = subscription.replica.handle_piece(now, fetch.at, piece, records);
+        let outcome = subscription.replica.handle_piece(now, fetch.at, piece, records, self.is_in_touch);
         if outcome.is_ok() {
             *backoff = Backoff::default();
         }
@@ -259,7 +295,7 @@ impl Followed {
                 if plan.throttle.is_none() || piece.end >= piece.high_watermark {
                     self.is_urgent |= self.throttled.remove(&piece.fetch);
                 }
-                if plan.at != fetch.reported {
+                if (plan.at, plan.offer) != (fetch.reported, fetch.offer) {
                     self.mark(slot, !plan.awaits_sync);
                 }
             }
@@ -286,6 +322,9 @@ impl Followed {
     }
 
     fn follow_up(&mut self, slot: Slot, follow_up: FollowUp) {
+        if !matches!(follow_up, FollowUp::AdvanceStart(_)) {
+            self.starve(slot);
+        }
         self.end_fetch(slot, FetchState::FollowingUp);
         // In a task of its own, since it must not be dropped half done.
         let work = tokio::spawn(self.partitions[&slot].subscription.replica.clone().follow_up(follow_up));
@@ -303,6 +342,7 @@ impl Followed {
             let (controller, partition) = (self.cluster.controller.clone(), subscription.replica.id);
             tokio::spawn(async move { controller.peers().call(leader, RequestScrub(partition)).await });
         }
+        self.starve(slot);
         self.pause(slot, time::now() + pause);
     }
 

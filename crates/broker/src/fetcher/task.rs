@@ -30,6 +30,8 @@ const RECONNECT_PAUSE: Duration = Duration::from_millis(50);
 const FAILURES_BEFORE_WARNING: u32 = 100;
 /// Records that count only once they are synced are reported then, or after this long. That saves a frame each time.
 const REPORT_DELAY: Duration = Duration::from_millis(20);
+/// How long the leader may be silent beyond its due before consumers are no longer kept waiting here.
+const LEADER_PATIENCE: Duration = Duration::from_millis(1500);
 /// Bytes are reported at once when they fill this share of the window.
 const WINDOW_SHARE: usize = 4;
 
@@ -80,6 +82,10 @@ pub(super) async fn run(cluster: Arc<Cluster>, services: Arc<Services>, route: R
             if fetcher.failures == FAILURES_BEFORE_WARNING {
                 warn!("cannot fetch from node {} at {address}, and will keep trying: {error}", route.leader);
             }
+            while let Ok(changed) = fetcher.inbox.try_recv() {
+                fetcher.followed.handle_changed(changed);
+            }
+            fetcher.followed.set_in_touch(false).await;
             sleep(RECONNECT_PAUSE).await;
             fetcher.followed.forget_departed();
         }
@@ -120,16 +126,25 @@ impl Fetcher {
                 () = timer.sleep_until(session.wake_at) => {
                     self.followed.unpause(time::now());
                     session.handle_timer(time::now(), &self.hello)?;
+                    self.review_contact(&session, time::now()).await;
                 }
                 received = reader.fill(&mut incoming) => {
                     if received? == 0 {
                         return Err(io::Error::new(io::ErrorKind::UnexpectedEof, "it closed the connection"));
                     }
                     session.heard_at = time::now();
+                    session.wake_at = session.wake_at.min(session.patience_ends_at(&self.hello));
+                    self.review_contact(&session, session.heard_at).await;
                     self.take_frames(&mut reader, &mut session).await?;
                 }
             }
         }
+    }
+
+    /// A node that has no word from the Raft leader may follow a leader that has been replaced (rule 18).
+    async fn review_contact(&mut self, session: &Session, now: Instant) {
+        let is_in_touch = now < session.patience_ends_at(&self.hello) && !self.cluster.lease.needs_fetches(now);
+        self.followed.set_in_touch(is_in_touch).await;
     }
 
     async fn take_frames(&mut self, reader: &mut FrameReader, session: &mut Session) -> io::Result<()> {
@@ -160,6 +175,10 @@ impl Session {
         }
     }
 
+    fn patience_ends_at(&self, hello: &FollowerHello) -> Instant {
+        self.heard_at + hello.max_silence + LEADER_PATIENCE
+    }
+
     fn handle_frame(&mut self, frame: &LeaderFrame, record_bytes: usize, hello: &FollowerHello) {
         self.received_bytes += record_bytes;
         (self.last_frame, self.is_owed) = (frame.sent_at, true);
@@ -172,7 +191,8 @@ impl Session {
 
     fn handle_timer(&mut self, now: Instant, hello: &FollowerHello) -> io::Result<()> {
         self.is_due |= self.is_owed;
-        self.wake_at = self.heard_at + hello.max_silence + SILENCE_TIMEOUT;
+        let (doubt_at, close_at) = (self.patience_ends_at(hello), self.heard_at + hello.max_silence + SILENCE_TIMEOUT);
+        self.wake_at = if now < doubt_at { doubt_at } else { close_at };
         if now < self.wake_at { Ok(()) } else { Err(io::ErrorKind::TimedOut.into()) }
     }
 

@@ -12,7 +12,7 @@ use raftsman_replication::{DivergingEpoch, FetchPosition};
 use tracing::{error, info};
 
 use super::{FetchEvent, LogFacts, Replica, State};
-use crate::stream::FetchPiece;
+use crate::stream::{FetchPiece, ReadOffer};
 
 /// How long a follower waits when its leader does not give it the producers that it is to start with.
 const RETRY_PAUSE: Duration = Duration::from_millis(200);
@@ -27,6 +27,7 @@ pub(crate) struct FetchPlan {
     pub(crate) awaits_sync: bool,
     /// The bytes a second at which it may fetch, if that is limited.
     pub(crate) throttle: Option<u64>,
+    pub(crate) offer: Option<ReadOffer>,
 }
 
 /// What came of a piece of a fetch.
@@ -59,12 +60,14 @@ impl Replica {
     }
 
     /// Takes a piece that the leader sent for a log that is `at`. An error says why it must be asked again, later.
+    /// `is_in_touch` says whether that leader is sure to get the partition's next records.
     pub(crate) fn handle_piece(
         self: &Arc<Self>,
         now: Instant,
         at: FetchPosition,
         piece: &FetchPiece,
         records: &[u8],
+        is_in_touch: bool,
     ) -> Result<Copied, String> {
         let state = &mut *self.state.lock();
         if !state.machine.is_at(&LogFacts(&state.log), at) {
@@ -74,7 +77,13 @@ impl Replica {
             return Ok(Copied::Needs(follow_up));
         }
         state.machine.handle_call_for_syncs(piece.awaits_syncs);
-        let outcome = self.copy(state, piece, records);
+        let (was_offered, outcome) = (state.read_offer().is_some(), self.copy(state, piece, records));
+        if outcome == Ok(true) && is_in_touch {
+            state.machine.handle_fed(now, piece.log_start, || state.subscribers.has_consumer());
+        }
+        if was_offered && state.read_offer().is_none() {
+            state.subscribers.notify(FetchEvent::ReadsChanged);
+        }
         self.run_effects(state, now);
         let had_room = outcome?;
         match state.machine.log_start_to_take(&LogFacts(&state.log), piece.log_start) {
@@ -189,7 +198,7 @@ impl State {
         }
     }
 
-    fn plan_fetch(&self) -> Option<FetchPlan> {
+    pub(super) fn plan_fetch(&self) -> Option<FetchPlan> {
         let (machine, log) = (&self.machine, &LogFacts(&self.log));
         Some(FetchPlan {
             leader: machine.followed_leader()?,
@@ -197,6 +206,7 @@ impl State {
             is_in_sync: machine.is_in_sync(),
             awaits_sync: machine.follower_needs_sync(log),
             throttle: machine.fetch_throttle(),
+            offer: self.read_offer(),
         })
     }
 }

@@ -6,6 +6,7 @@
 mod archiving;
 mod cleaning;
 mod first_syncs;
+mod follower_reads;
 mod following;
 mod latest_offset_clients;
 mod leading;
@@ -43,6 +44,8 @@ use tracing::debug;
 use crate::meters::TopicMeter;
 use crate::settings::TopicSettings;
 pub use archiving::{BackupPin, LeaderLog};
+pub(crate) use follower_reads::FollowerLink;
+pub use follower_reads::ReadScope;
 pub(crate) use following::{Copied, FetchPlan, FollowUp};
 use latest_offset_clients::LatestOffsetClients;
 pub use leading::{WriteError, Written};

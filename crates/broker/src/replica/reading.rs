@@ -1,4 +1,4 @@
-//! What a leader gives to consumers, and to the broker's own readers.
+//! What a replica gives to consumers, and to the broker's own readers.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -6,14 +6,14 @@ use std::task::Poll;
 
 use kafka_protocol::ResponseError;
 use raftsman_bucket::RemoteRead;
-use raftsman_ids::{LeaderEpoch, Offset};
+use raftsman_ids::{LeaderEpoch, NodeId, Offset};
 use raftsman_log::{AbortedIndex, ConsumerRead, LogError, Read, Slice};
 use raftsman_records::{Batch, Batches};
-use raftsman_replication::{DivergingEpoch, LogMatch, LogPosition};
+use raftsman_replication::{ConsumerFetch, DivergingEpoch, LogMatch, LogPosition};
 use raftsman_wire::{AbortedTransaction, RecordRange, RecordSource};
 
 use super::remote_reading::RemoteLogReader;
-use super::{Isolation, LogFacts, Replica};
+use super::{Isolation, LogFacts, ReadScope, Replica};
 
 /// How much of the log is in memory at a time while the broker reads it for itself.
 pub(super) const SCAN_BYTES: usize = 1 << 20;
@@ -39,6 +39,8 @@ pub struct ReadResult {
     pub log_start: Offset,
     pub out_of_range: bool,
     pub divergence: Option<DivergingEpoch>,
+    /// The follower that the consumer should read from instead (KIP-392). There are no records then.
+    pub preferred_replica: Option<NodeId>,
     pub records: Option<Records>,
     /// Whether there are records at the offset, be they in `records` or held back.
     pub has_records: bool,
@@ -93,7 +95,8 @@ impl ReadResult {
 
     /// Whether the consumer must hear of this at once, however few the bytes.
     pub fn is_urgent(&self) -> bool {
-        self.out_of_range || self.divergence.is_some() || (self.is_backlog && self.records.is_some())
+        let must_move = self.out_of_range || self.divergence.is_some() || self.preferred_replica.is_some();
+        must_move || (self.is_backlog && self.records.is_some())
     }
 
     pub fn into_ranges(self) -> Vec<RecordRange> {
@@ -127,12 +130,13 @@ impl Replica {
     pub async fn read(
         self: &Arc<Self>,
         wanted: PartitionFetch,
+        scope: &ReadScope,
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<ReadResult, ResponseError> {
         let mut from = wanted.position.end;
         loop {
-            let (mut reading, source) = self.plan_read(wanted, from, max_bytes, at_least_one)?;
+            let (mut reading, source) = self.plan_read(wanted, scope, from, max_bytes, at_least_one)?;
             reading.is_backlog = matches!(source, Source::Disk(Read::Cold(_)) | Source::Bucket(_));
             reading.records = match source {
                 Source::Bucket(reader) => {
@@ -167,14 +171,14 @@ impl Replica {
         }
     }
 
-    /// As [`Self::read`], for one batch at least, but it waits for the bucket.
+    /// As [`Self::read`], from the leader and for one batch at least, but it waits for the bucket.
     pub async fn read_patiently(
         self: &Arc<Self>,
         wanted: PartitionFetch,
         max_bytes: usize,
     ) -> Result<ReadResult, ResponseError> {
         loop {
-            let reading = self.read(wanted, max_bytes, true).await?;
+            let reading = self.read(wanted, &ReadScope::default(), max_bytes, true).await?;
             if !reading.is_downloading {
                 return Ok(reading);
             }
@@ -190,12 +194,19 @@ impl Replica {
     fn plan_read(
         self: &Arc<Self>,
         wanted: PartitionFetch,
+        scope: &ReadScope,
         from: Offset,
         max_bytes: usize,
         at_least_one: bool,
     ) -> Result<(ReadResult, Source), ResponseError> {
         let state = &mut *self.state.lock();
-        let high_watermark = state.serving_leader(wanted.leader_epoch)?.high_watermark();
+        let (leads, high_watermark) = match state.serving_leader(wanted.leader_epoch) {
+            Ok(leader) => (true, leader.high_watermark()),
+            Err(ResponseError::NotLeaderOrFollower) if scope.allows_follower && state.is_whole() => {
+                (false, state.machine.high_watermark())
+            }
+            Err(error) => return Err(error),
+        };
         let last_stable_offset = state.log.last_stable_offset(high_watermark);
         let reads_committed = wanted.isolation == Isolation::ReadCommitted;
         // Consumers see only what is committed (rule 3).
@@ -211,7 +222,13 @@ impl Replica {
             LogMatch::Diverges(divergence) if divergence.epoch.is_some() => Some(divergence),
             _ => None,
         };
-        let has_records = log_match == LogMatch::Matches && from < until;
+        let matches = log_match == LogMatch::Matches;
+        let preferred_replica =
+            (leads && matches).then(|| self.redirect(state, wanted.position, &scope.nearer)).flatten();
+        let has_records = matches && from < until && preferred_replica.is_none();
+        if !leads {
+            self.admit_consumer(state, ConsumerFetch { offset: wanted.position.end, log_match, has_records })?;
+        }
         let source = match (from < state.log.start_offset()).then(|| self.remote_reader(state)).flatten() {
             _ if !has_records => Source::Disk(Read::Empty),
             Some(reader) => Source::Bucket(reader),
@@ -225,8 +242,9 @@ impl Replica {
             last_stable_offset,
             aborted: (reads_committed && has_records).then(|| state.log.aborted()).flatten().map(Box::new),
             log_start,
-            out_of_range: log_match != LogMatch::Matches && divergence.is_none(),
+            out_of_range: !matches && divergence.is_none(),
             divergence,
+            preferred_replica,
             records: None,
             has_records,
             is_backlog: false,

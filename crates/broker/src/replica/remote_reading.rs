@@ -20,7 +20,7 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// The most offsets of one partition for which downloads are awaited. Any further fetch is served when one of them ends.
 const MAX_AWAITED: usize = 64;
 
-/// The records below a leader's local start, as they were at one moment.
+/// The records below a replica's local start, as they were at one moment.
 #[derive(Clone)]
 pub(super) struct RemoteLogReader {
     replica: Arc<Replica>,

@@ -25,15 +25,19 @@ impl Replica {
     }
 
     pub(super) fn queue_scrub(&self, state: &mut State) {
+        let offer = state.read_offer();
         if !std::mem::replace(&mut state.is_queued_for_scrub, true) {
             let _ = self.services.to_scrub.send(self.id);
+            state.announce_offer(offer);
         }
     }
 
     /// Ends a requested scrub, which found nothing wrong or repaired it all.
     pub(crate) fn finish_scrub(&self) {
         let mut state = self.state.lock();
+        let offer = state.read_offer();
         (state.is_queued_for_scrub, state.faults.damage) = (false, None);
+        state.announce_offer(offer);
     }
 
     /// Notes whether the scrubber has withdrawn the replica, so that nothing else has it readmitted meanwhile.
@@ -48,7 +52,10 @@ impl Replica {
 
     /// Notes damage for `cluster health`, and returns whether it had not been noted before.
     pub(crate) fn record_damage(&self, description: &str) -> bool {
-        self.state.lock().faults.damage.replace(description.to_owned()).as_deref() != Some(description)
+        let mut state = self.state.lock();
+        let (offer, earlier) = (state.read_offer(), state.faults.damage.replace(description.to_owned()));
+        state.announce_offer(offer);
+        earlier.as_deref() != Some(description)
     }
 
     pub(crate) fn faults(&self) -> LogFaults {

@@ -6,7 +6,8 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use super::Replica;
+use super::{FollowerLink, Replica};
+use crate::stream::ReadOffer;
 
 /// Collects the news for one fetch session or one stream, which knows each of its partitions by a number of its own choosing.
 #[derive(Default)]
@@ -34,6 +35,8 @@ struct Subscriber {
     watcher: Arc<Watcher>,
     flag: Arc<Flag>,
     interest: Interest,
+    /// What the follower at the other end of a sender offers. It ends with the fetch, as the subscription does.
+    offer: Option<(ReadOffer, Arc<FollowerLink>)>,
 }
 
 /// Who is watching, which decides what is news.
@@ -53,6 +56,12 @@ pub(super) enum FetchEvent {
     Synced,
     /// The role, the settings, the log start or the transactions changed, or the log was truncated.
     Changed,
+    /// A consumer's fetch may get another answer, though the log is as it was.
+    ReadsChanged,
+    /// A follower has more to tell its leader, as well as its consumers.
+    OfferChanged,
+    /// A leader has sent a consumer to a follower, which should know the high watermark before the consumer arrives.
+    Redirected,
 }
 
 impl Watcher {
@@ -81,8 +90,20 @@ impl Replica {
         slot: usize,
     ) -> Subscription {
         let flag = Arc::new(Flag { slot, is_raised: AtomicBool::new(false) });
-        self.state.lock().subscribers.0.push(Subscriber { watcher: watcher.clone(), flag: flag.clone(), interest });
+        let subscriber = Subscriber { watcher: watcher.clone(), flag: flag.clone(), interest, offer: None };
+        self.state.lock().subscribers.0.push(subscriber);
         Subscription { replica: self.clone(), flag }
+    }
+}
+
+impl Subscription {
+    /// Notes what the follower that this sender feeds has to offer to consumers.
+    pub(crate) fn set_offer(&self, offer: Option<ReadOffer>, link: &Arc<FollowerLink>) {
+        let subscribers = &mut self.replica.state.lock().subscribers;
+        if let Some(own) = subscribers.0.iter_mut().find(|subscriber| Arc::ptr_eq(&subscriber.flag, &self.flag)) {
+            own.offer = offer.map(|offer| (offer, link.clone()));
+        }
+        subscribers.notify(FetchEvent::ReadsChanged);
     }
 }
 
@@ -93,15 +114,26 @@ impl Drop for Subscription {
 }
 
 impl Subscribers {
+    pub(super) fn has_consumer(&self) -> bool {
+        self.0.iter().any(|subscriber| matches!(subscriber.interest, Interest::Consumer))
+    }
+
+    /// The connections of the followers that offer to serve consumers.
+    pub(super) fn offers(&self) -> impl Iterator<Item = &FollowerLink> {
+        self.0.iter().filter_map(|subscriber| subscriber.offer.as_ref()).map(|(_, link)| &**link)
+    }
+
     pub(super) fn notify(&self, event: FetchEvent) {
-        for Subscriber { watcher, flag, interest } in &self.0 {
+        for Subscriber { watcher, flag, interest, offer } in &self.0 {
             let wake = match (event, interest) {
                 (FetchEvent::Changed, _)
-                | (FetchEvent::Committed, Interest::Consumer)
-                | (FetchEvent::Appended, Interest::Sender)
-                | (FetchEvent::Synced, Interest::Fetcher) => true,
-                // A follower hears of the high watermark with its next records, which saves a frame.
-                (FetchEvent::Committed, Interest::Sender) => false,
+                | (FetchEvent::Committed | FetchEvent::ReadsChanged | FetchEvent::OfferChanged, Interest::Consumer)
+                | (FetchEvent::Appended | FetchEvent::Redirected, Interest::Sender)
+                | (FetchEvent::Synced | FetchEvent::OfferChanged, Interest::Fetcher) => true,
+                // A follower without consumers hears of the high watermark with its next records, which saves a frame.
+                (FetchEvent::Committed, Interest::Sender) => {
+                    offer.as_ref().is_some_and(|(offer, _)| offer.has_consumers)
+                }
                 _ => continue,
             };
             if !flag.is_raised.swap(true, Ordering::SeqCst) {

@@ -16,8 +16,12 @@ use raftsman_wire::RecordRange;
 use tokio::task::coop::consume_budget;
 
 use crate::cluster::Cluster;
-use crate::replica::{Cursor, Follower, FollowerRead, Interest, Services, Subscription, Watcher, file_ranges};
-use crate::stream::{FetchEnd, FetchEndCause, FetchId, FetchStart, FollowerFrame, FollowerHello, LeaderFrame};
+use crate::replica::{
+    Cursor, Follower, FollowerLink, FollowerRead, Interest, Services, Subscription, Watcher, file_ranges,
+};
+use crate::stream::{
+    FetchEnd, FetchEndCause, FetchId, FetchStart, FollowerFrame, FollowerHello, LeaderFrame, ReadOffer,
+};
 
 /// How many partitions of one connection may be read from the disk at once.
 const MAX_COLD_READS: usize = 4;
@@ -29,7 +33,7 @@ type ReadOutcome = Result<FollowerRead, FetchEndCause>;
 pub(super) struct Feeds {
     cluster: Arc<Cluster>,
     services: Arc<Services>,
-    follower: Follower,
+    link: Arc<FollowerLink>,
     max_partition_bytes: usize,
     watcher: Arc<Watcher>,
     by_id: HashMap<FetchId, Feed>,
@@ -48,6 +52,7 @@ struct Feed {
     subscription: Subscription,
     /// Where the follower last said that it was.
     reported: FetchPosition,
+    offer: Option<ReadOffer>,
     /// Where its log will end once it has all that was sent.
     next: Offset,
     /// The high watermark, the log start and the call for syncs that it was last sent.
@@ -81,10 +86,11 @@ impl Feeds {
         hello: &FollowerHello,
         watcher: Arc<Watcher>,
     ) -> Self {
+        let follower = Follower { node: hello.node, broker_epoch: hello.broker_epoch };
         Self {
             cluster,
             services,
-            follower: Follower { node: hello.node, broker_epoch: hello.broker_epoch },
+            link: Arc::new(FollowerLink::new(follower, hello.max_silence)),
             max_partition_bytes: hello.max_partition_bytes,
             watcher,
             by_id: HashMap::new(),
@@ -106,17 +112,26 @@ impl Feeds {
     }
 
     /// Takes in a frame that the follower sent no earlier than `sent_after`.
-    pub(super) async fn handle_frame(&mut self, frame: FollowerFrame, sent_after: Instant, draft: &mut Draft) {
+    pub(super) async fn handle_frame(
+        &mut self,
+        now: Instant,
+        frame: FollowerFrame,
+        sent_after: Instant,
+        draft: &mut Draft,
+    ) {
+        self.link.handle_frame(now);
         frame.stops.iter().for_each(|id| _ = self.by_id.remove(id));
         for start in frame.starts {
             // Thousands of partitions take long enough to starve the thread's other work.
             consume_budget().await;
-            let id = start.fetch;
+            let (id, offer) = (start.fetch, start.offer);
             self.start(start, sent_after).unwrap_or_else(|cause| self.end(id, cause, draft));
+            self.handle_offer(id, offer);
         }
         for progress in frame.progress {
             consume_budget().await;
             self.handle_progress(progress.fetch, progress.at, sent_after, draft);
+            self.handle_offer(progress.fetch, progress.offer);
         }
         for (id, at) in self.due_for_renewal() {
             consume_budget().await;
@@ -126,14 +141,15 @@ impl Feeds {
 
     fn start(
         &mut self,
-        FetchStart { fetch, partition, at }: FetchStart,
+        FetchStart { fetch, partition, at, .. }: FetchStart,
         sent_after: Instant,
     ) -> Result<(), FetchEndCause> {
         let replica = self.cluster.peek_view().replica(partition)?.clone();
         let subscription = replica.subscribe_as(Interest::Sender, &self.watcher, fetch);
-        subscription.replica.handle_fetch(self.follower, at, sent_after)?;
+        subscription.replica.handle_fetch(self.link.follower, at, sent_after)?;
         let (next, state) = (at.position.end, FeedState::Queued);
-        self.by_id.insert(fetch, Feed { subscription, reported: at, next, told: None, state, is_proven: false });
+        let feed = Feed { subscription, reported: at, offer: None, next, told: None, state, is_proven: false };
+        self.by_id.insert(fetch, feed);
         self.ready.push_back(fetch);
         Ok(())
     }
@@ -146,11 +162,21 @@ impl Feeds {
             feed.state = FeedState::Queued;
             self.ready.push_back(id);
         }
-        match feed.subscription.replica.handle_fetch(self.follower, at, sent_after) {
+        match feed.subscription.replica.handle_fetch(self.link.follower, at, sent_after) {
             Ok(()) => {}
             Err(refusal @ FetchEndCause::Refused { .. }) => self.end(id, refusal, draft),
             // The follower may have gone on since, so it cannot be told to truncate from there.
             Err(_) => self.end(id, FetchEndCause::Overtaken, draft),
+        }
+    }
+
+    fn handle_offer(&mut self, id: FetchId, offer: Option<ReadOffer>) {
+        let Some(feed) = self.by_id.get_mut(&id).filter(|feed| feed.offer != offer) else { return };
+        feed.offer = offer;
+        feed.subscription.set_offer(offer, &self.link);
+        // A first consumer may be waiting for a high watermark that was held back.
+        if offer.is_some_and(|offer| offer.has_consumers) {
+            self.wake(id);
         }
     }
 
@@ -214,7 +240,7 @@ impl Feeds {
     }
 
     fn cursor_of(&self, id: FetchId) -> Option<(&Feed, Cursor)> {
-        let (feed, node, max_bytes) = (self.by_id.get(&id)?, self.follower.node, self.max_partition_bytes);
+        let (feed, node, max_bytes) = (self.by_id.get(&id)?, self.link.follower.node, self.max_partition_bytes);
         Some((feed, Cursor { fetch: id, node, reported: feed.reported, next: feed.next, max_bytes }))
     }
 

@@ -27,7 +27,8 @@ use crate::stream::{FollowerFrame, FollowerHello, SILENCE_TIMEOUT, next_frame};
 /// A frame takes no further piece once it has this much. The follower can then append it while it is in its cache, and
 /// what the follower says is read between two frames.
 const FRAME_BYTES: usize = 1 << 20;
-/// A high watermark goes with the next records, or this long after the follower's report if there are none.
+/// A high watermark goes with the next records, or this long after the follower's report if there are none. A follower
+/// that has consumers is sent it at once.
 const HIGH_WATERMARK_DELAY: Duration = Duration::from_millis(20);
 
 struct Sender {
@@ -125,7 +126,7 @@ impl Sender {
             self.wake_at = self.wake_at.min(now + HIGH_WATERMARK_DELAY);
         }
         self.heard_at = now;
-        self.feeds.handle_frame(frame, sent_after, &mut self.draft).await;
+        self.feeds.handle_frame(now, frame, sent_after, &mut self.draft).await;
     }
 
     async fn handle_timer(&mut self) -> io::Result<()> {

@@ -3,6 +3,7 @@
 mod admission;
 mod cache;
 mod interruption;
+mod racks;
 mod session;
 mod slot;
 
@@ -54,6 +55,7 @@ pub(crate) async fn serve(
         let session: &mut Session = guard.as_deref_mut().unwrap_or_else(|| own.insert(Session::default()));
         let misnamed = take_misnamed(&mut request);
         session.update(&request)?;
+        session.set_scope(racks::read_scope(caller, version, &request.rack_id));
         let (now, max_wait) = (time::now(), millis(request.max_wait_ms).unwrap_or_default());
         let limits = FetchLimits {
             min_bytes: usize::try_from(request.min_bytes).ok().filter(|_| misnamed.is_empty()).unwrap_or(0),

@@ -9,7 +9,7 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::FetchRequest;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::protocol::StrBytes;
-use raftsman_broker::{Isolation, ReadResult, Records, Watcher};
+use raftsman_broker::{Isolation, ReadResult, ReadScope, Records, Watcher};
 use raftsman_host::time;
 use raftsman_host::timer::Timer;
 use raftsman_ids::TopicId;
@@ -36,6 +36,7 @@ pub(super) struct Session {
     numbers: HashMap<PartitionKey, usize>,
     /// The slots that may have something to report, in the order in which they get their share of the bytes.
     queue: Vec<usize>,
+    scope: ReadScope,
     watcher: Arc<Watcher>,
     timer: Timer,
     size: usize,
@@ -102,6 +103,18 @@ impl Session {
         Ok(())
     }
 
+    /// Sets the replicas that may serve the session. Any partition may then have another answer, with or without news.
+    pub(super) fn set_scope(&mut self, scope: ReadScope) {
+        if self.scope != scope {
+            self.scope = scope;
+            let unqueued = self.slots.iter_mut().filter(|(_, slot)| !slot.is_queued);
+            for (number, slot) in unqueued {
+                slot.is_queued = true;
+                self.queue.push(number);
+            }
+        }
+    }
+
     /// The most partitions that the session has had at one time. Those that it forgets leave their memory behind.
     pub(super) fn size(&self) -> usize {
         self.size
@@ -164,7 +177,7 @@ impl Session {
                 Ok(()) if !limits.knows_zstd && slot.is_stored_as_zstd(cluster) => {
                     Err(ResponseError::UnsupportedCompressionType)
                 }
-                Ok(()) => slot.read(cluster, (&self.watcher, number), budget, gathered.bytes == 0).await,
+                Ok(()) => slot.read(cluster, (&self.watcher, number), &self.scope, budget, gathered.bytes == 0).await,
             };
             let Ok(reading) = &outcome else {
                 gathered.is_urgent = true;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::FetchPartition;
 use kafka_protocol::protocol::StrBytes;
-use raftsman_broker::{Cluster, Isolation, PartitionFetch, ReadResult, Subscription, Watcher};
+use raftsman_broker::{Cluster, Isolation, PartitionFetch, ReadResult, ReadScope, Subscription, Watcher};
 use raftsman_ids::{LeaderEpoch, Offset, TopicId};
 use raftsman_records::Codec;
 use raftsman_replication::LogPosition;
@@ -50,6 +50,7 @@ impl Slot {
         &mut self,
         cluster: &Cluster,
         (watcher, number): (&Arc<Watcher>, usize),
+        scope: &ReadScope,
         budget: usize,
         at_least_one: bool,
     ) -> Result<ReadResult, ResponseError> {
@@ -62,7 +63,7 @@ impl Slot {
                 topic?.replica(*index)?.subscribe(watcher, number)
             }
         };
-        let reading = subscription.replica.read(self.wanted, self.max_bytes.min(budget), at_least_one).await?;
+        let reading = subscription.replica.read(self.wanted, scope, self.max_bytes.min(budget), at_least_one).await?;
         self.subscription = Some(subscription);
         Ok(reading)
     }
@@ -91,6 +92,7 @@ impl Slot {
                 epoch: divergence.epoch.unwrap_or(LeaderEpoch(-1)),
                 end_offset: divergence.end,
             }),
+            preferred_read_replica: reading.preferred_replica,
             records: reading.into_ranges(),
             ..blank
         }

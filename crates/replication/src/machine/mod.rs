@@ -1,9 +1,10 @@
 //! The replica's state machine: its roles, and the effects that it asks its shell for.
 //!
-//! `leading`, `following` and `syncing` hold the rest of its methods.
+//! `leading`, `following`, `reading` and `syncing` hold the rest of its methods.
 
 mod following;
 mod leading;
+mod reading;
 mod syncing;
 
 use std::mem::{replace, take};
@@ -20,6 +21,7 @@ use crate::sync_schedule::{SyncSchedule, Writeback};
 use crate::waiters::Waiters;
 pub use following::FetchPosition;
 pub use leading::{Acks, FetchGrant};
+pub use reading::ConsumerFetch;
 pub use syncing::SyncPoint;
 
 /// One replica of a partition. `W` is a token for a request that waits, and is only ever handed back.

@@ -1,5 +1,7 @@
 //! Scripts that run one whole replica, on node 1. The script plays its shell, the controller and the other replicas.
 
+mod follower_reads;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 

@@ -60,6 +60,7 @@ async fn every_version_carries_the_fields_that_it_has() {
         aborted_transactions: Some(vec![AbortedTransaction { producer: ProducerId(5), first_offset: Offset(15) }]),
         diverging_epoch: Some(EpochEnd { epoch: LeaderEpoch(6), end_offset: Offset(25) }),
         current_leader: Some(CurrentLeader { id: NodeId(1), epoch: LeaderEpoch(7) }),
+        preferred_read_replica: Some(NodeId(2)),
         records: vec![
             RecordRange { length: 100, ..range.clone() },
             RecordRange { position: 110, length: 200, ..range },
@@ -85,6 +86,7 @@ async fn every_version_carries_the_fields_that_it_has() {
             (4, bare.preferred_read_replica.0 == -1),
             (5, full.log_start_offset == 10),
             (7, (response.error_code, response.session_id) == (70, 44)),
+            (11, full.preferred_read_replica.0 == 2),
             (12, (full.diverging_epoch.epoch, full.diverging_epoch.end_offset) == (6, 25)),
             (12, (full.current_leader.leader_id.0, full.current_leader.leader_epoch) == (1, 7)),
             (13, topic.topic_id == Uuid::from_u128(9)),

@@ -1,5 +1,7 @@
 //! Fetch sessions, leader hints, and what a listener tells and believes.
 
+mod nearest;
+
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{ForgottenTopic, ReplicaState};
 use kafka_protocol::messages::*;
@@ -159,7 +161,7 @@ fn addresses_and_leader_hints_are_those_of_the_listener_asked() {
         cluster[id].flag("--advertise", format!("OUTSIDE://localhost:{}", outside.port()));
     }
     cluster.start();
-    cluster.create_topic("t", "2:1", &[]);
+    cluster.create_topic("t", "2", &[]);
     let (ports, epoch) = (cluster.ports(), cluster.partition("t").leader_epoch);
 
     for (host, [asked, leader]) in
