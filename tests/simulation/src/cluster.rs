@@ -185,6 +185,7 @@ impl Cluster {
             node: raftsman_metadata::Node {
                 id: NodeId(node.id),
                 roles: node.roles,
+                rack: Some(rack_of(node.id)),
                 listeners: advertised.collect(),
                 peer_address: at(node.id, state.peer_port),
                 admin_address: at(node.id, ADMIN_PORT),
@@ -201,6 +202,11 @@ impl Cluster {
             settings,
         }
     }
+}
+
+/// Each node has a rack of its own, which leaves replicas free to be placed anywhere.
+pub(crate) fn rack_of(node: i32) -> String {
+    format!("zone{node}")
 }
 
 impl Node {

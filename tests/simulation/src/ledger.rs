@@ -72,8 +72,24 @@ impl Ledger {
     /// Looks at the disks as a batch is acknowledged (rules 1, 8 and 12). `harmed` have been replaced or damaged since
     /// it was first sent.
     pub(crate) fn check_copies(&self, first: &Record, harmed: usize) {
+        if self.check_safe(first, harmed, "acknowledged") {
+            self.state.lock().last_acknowledged = Some(first.clone());
+            tally("acknowledgements checked against the disks");
+        }
+    }
+
+    /// Looks at the disks as a consumer gets a batch that no one has yet been told is committed (rule 3).
+    pub(crate) fn check_shown(&self, first: &Record) {
+        let harmed = self.cluster.nodes_ever().iter().filter(|node| node.state.lock().disk_changes > 0).count();
+        if self.last_committed() < Some(first.offset) && self.check_safe(first, harmed, "shown") {
+            tally("reads checked against the disks");
+        }
+    }
+
+    /// Checks that a batch has the copies of a committed one. Returns false if the topic promises none.
+    fn check_safe(&self, first: &Record, harmed: usize, event: &str) -> bool {
         if !matches!(self.purpose, Purpose::Durable | Purpose::Cached) {
-            return;
+            return false;
         }
         let holdings =
             Vec::from_iter(self.cluster.nodes_ever().iter().map(|node| holding(node, &self.partition, first)));
@@ -83,13 +99,8 @@ impl Ledger {
             Purpose::Durable => durable >= plan.sure_copies(),
             _ => self.cluster.nodes_that_lost_caches() > 0 || durable >= 1 || cached >= plan.replicas.min(2),
         };
-        assert!(
-            is_safe,
-            "{}: {first:?} is acknowledged with {cached} copies, {durable} of them synced",
-            self.partition
-        );
-        self.state.lock().last_acknowledged = Some(first.clone());
-        tally("acknowledgements checked against the disks");
+        assert!(is_safe, "{}: {first:?} is {event} with {cached} copies, {durable} of them synced", self.partition);
+        true
     }
 
     pub(crate) fn last_acknowledged(&self) -> Option<Record> {

@@ -9,7 +9,10 @@ use kafka_protocol::messages::list_offsets_request::{ListOffsetsPartition, ListO
 use kafka_protocol::messages::{FetchRequest, ListOffsetsRequest};
 use raftsman_records::{Batch, Batches};
 
-use super::{Client, Outcome, Partition, check, topic_name};
+use super::{Client, Outcome, Partition, check, text, topic_name};
+use crate::chance::{percent, pick};
+use crate::cluster::rack_of;
+use crate::trace::tally;
 
 const EARLIEST: i64 = -2;
 const LATEST: i64 = -1;
@@ -33,11 +36,35 @@ pub(crate) struct Consumer {
     pub(crate) partition: Partition,
     pub(crate) position: i64,
     isolation: Isolation,
+    rack: String,
+    /// The follower that the leader has named, until the next error (KIP-392).
+    pub(crate) preferred: Option<i32>,
+    /// Whether the last poll got an `OFFSET_OUT_OF_RANGE` from a follower, which gives no offsets with it.
+    pub(crate) is_below_follower: bool,
+    /// Where the last batch that it was sent begins.
+    pub(crate) last_batch: i64,
 }
 
 impl Consumer {
     pub(crate) fn new(client: Client, partition: &Partition, isolation: Isolation) -> Self {
-        Self { client, partition: partition.clone(), position: 0, isolation }
+        Self {
+            client,
+            partition: partition.clone(),
+            position: 0,
+            isolation,
+            rack: String::new(),
+            preferred: None,
+            is_below_follower: false,
+            last_batch: 0,
+        }
+    }
+
+    /// Puts most consumers in some broker's rack, so that they read from followers.
+    pub(crate) fn in_any_rack(mut self) -> Self {
+        if percent(70) {
+            self.rack = rack_of(pick(&self.client.cluster.brokers()).id);
+        }
+        self
     }
 
     /// The next records, if any come within a second.
@@ -49,12 +76,25 @@ impl Consumer {
         let topic = FetchTopic::default().with_topic(topic_name(&self.partition.topic)).with_partitions(vec![wanted]);
         let request = FetchRequest::default().with_max_wait_ms(1000).with_min_bytes(1).with_session_epoch(-1);
         let request = request.with_isolation_level(self.isolation as i8).with_topics(vec![topic]);
-        let leader = self.client.leader_of(&self.partition).await?;
-        let response = self.client.call(leader, 12, &request).await?;
+        let request = request.with_rack_id(text(&self.rack));
+        let preferred = self.preferred.take();
+        let node = match preferred {
+            Some(follower) => follower,
+            None => self.client.leader_of(&self.partition).await?,
+        };
+        let response = self.client.call(node, 12, &request).await?;
         check(response.error_code)?;
         let data = &response.responses[0].partitions[0];
+        self.is_below_follower = data.error_code == ResponseError::OffsetOutOfRange.code() && data.high_watermark < 0;
         check(data.error_code)?;
-        self.take(data)
+        let (records, hint) = (self.take(data)?, Some(data.preferred_read_replica.0).filter(|node| *node >= 0));
+        if let Some(named) = hint {
+            assert_eq!(rack_of(named), self.rack, "{}: node {node} sends a consumer to another rack", self.partition);
+        } else if preferred.is_some() && !records.is_empty() {
+            tally("fetches served by a preferred replica");
+        }
+        self.preferred = hint.or(preferred);
+        Ok(records)
     }
 
     /// All that the partition holds up to its end, with the offset that it starts at.
@@ -63,9 +103,9 @@ impl Consumer {
         let mut records = Vec::new();
         self.position = start;
         while self.position < end {
-            let before = self.position;
+            let before = (self.position, self.preferred);
             records.extend(self.poll().await?);
-            if self.position == before {
+            if (self.position, self.preferred) == before {
                 return Err(ResponseError::UnstableOffsetCommit);
             }
         }
@@ -116,7 +156,7 @@ impl Consumer {
             } else if !(header.is_transactional() && aborting.contains(&producer)) {
                 records.extend(records_of(&batch).into_iter().filter(|record| record.offset >= position));
             }
-            position = position.max(end);
+            (position, self.last_batch) = (position.max(end), header.base_offset().0);
         }
         self.position = position;
         Ok(records)

@@ -255,7 +255,8 @@ async fn read_and_commit(cx: Context, partition: Partition) {
 }
 
 async fn watch(cx: Context, partition: Partition) -> Vec<Record> {
-    let (mut consumer, mut seen) = (Consumer::new(cx.client(), &partition, Isolation::Committed), Vec::new());
+    let (mut consumer, mut seen) =
+        (Consumer::new(cx.client(), &partition, Isolation::Committed).in_any_rack(), Vec::new());
     while cx.goes_on_after(0..=1500).await {
         seen.extend(poll(&mut consumer).await);
     }

@@ -120,7 +120,7 @@ impl Context {
     /// A partition's log start, and all that a consumer is given from there.
     async fn read_all(&self, partition: &Partition, isolation: Isolation) -> (i64, Vec<Record>) {
         let read = || async {
-            let outcome = Consumer::new(self.client(), partition, isolation).read_all().await;
+            let outcome = Consumer::new(self.client(), partition, isolation).in_any_rack().read_all().await;
             outcome.map_err(|error| error.to_string())
         };
         within(RECOVERY_TIME, &format!("{partition} to be read to its end"), read).await

@@ -2,11 +2,13 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
+use raftsman_host::simulated::elapsed;
 
 use super::{Context, audit};
 use crate::chance::{number, percent, pick};
@@ -18,6 +20,8 @@ use crate::progress::PROBE_KEY;
 use crate::trace::tally;
 
 const KEY: &str = "key";
+/// A follower that lacks what its leader shows has sent its consumers back within this.
+const MAX_STALL: Duration = Duration::from_secs(12);
 
 /// A batch that has yet to be acknowledged.
 struct InFlight {
@@ -86,13 +90,28 @@ async fn produce(cx: &Context, ledger: &Ledger) {
 }
 
 async fn consume(cx: &Context, ledger: &Ledger) {
-    let mut consumer = Consumer::new(cx.client(), &ledger.partition, Isolation::Uncommitted);
+    let mut consumer = Consumer::new(cx.client(), &ledger.partition, Isolation::Uncommitted).in_any_rack();
+    let mut stalled_since = None;
     while cx.goes_on_after(0..=1500).await {
         if percent(if ledger.purpose == Purpose::Tiered { 30 } else { 5 }) {
             consumer.position = number(0..=consumer.position as usize) as i64;
         }
         let position = consumer.position;
-        match consumer.poll().await {
+        let outcome = consumer.poll().await;
+        let answered_at = elapsed();
+        let is_stalled = outcome.is_ok()
+            && consumer.preferred.is_some()
+            && consumer.position == position
+            && ledger.last_committed() >= Some(position)
+            && consumer.latest().await.is_ok_and(|end| end > position);
+        stalled_since = is_stalled.then(|| stalled_since.unwrap_or_else(elapsed));
+        assert!(
+            stalled_since.is_none_or(|since| answered_at.saturating_sub(since) < MAX_STALL),
+            "{}: node {:?} keeps a consumer waiting at {position}",
+            ledger.partition,
+            consumer.preferred
+        );
+        match outcome {
             Ok(records) => {
                 let offsets = records.iter().map(|record| record.offset);
                 assert!(
@@ -100,9 +119,16 @@ async fn consume(cx: &Context, ledger: &Ledger) {
                     "{}: a fetch from {position} gives {records:?}",
                     ledger.partition
                 );
+                records
+                    .iter()
+                    .filter(|record| record.offset == consumer.last_batch)
+                    .for_each(|first| ledger.check_shown(first));
                 records.into_iter().for_each(|record| ledger.note_committed(record));
             }
             Err(ResponseError::OffsetOutOfRange) => {
+                if consumer.is_below_follower {
+                    ledger.check_start(position + 1);
+                }
                 let Ok(start) = consumer.earliest().await else { continue };
                 ledger.check_start(start);
                 consumer.position = start;

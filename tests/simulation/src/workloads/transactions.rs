@@ -120,7 +120,8 @@ async fn transact(cx: &Context, id: &'static str, partitions: &[Partition], hist
 }
 
 async fn consume(cx: &Context, partition: &Partition, history: &History) -> Vec<Record> {
-    let (mut consumer, mut seen) = (Consumer::new(cx.client(), partition, Isolation::Committed), Vec::new());
+    let (mut consumer, mut seen) =
+        (Consumer::new(cx.client(), partition, Isolation::Committed).in_any_rack(), Vec::new());
     while cx.goes_on_after(0..=1500).await {
         let Ok(records) = consumer.poll().await else {
             consumer.client.back_off().await;
