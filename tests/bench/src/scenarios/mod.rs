@@ -5,6 +5,7 @@ mod coordinators;
 mod failover;
 mod false_alarms;
 mod greedy_clients;
+mod nearest;
 mod size;
 mod speed;
 
@@ -36,6 +37,8 @@ pub(crate) enum Scenario {
     Coordinators,
     /// Requests that hold a little for each of 600 partitions
     Wide,
+    /// From a write to its read, at the leader and at a follower
+    Nearest,
     /// Throughput and latency again, with TLS to clients and between nodes
     Tls,
     /// Throughput of a single node, with one serving thread and with two
@@ -59,7 +62,10 @@ pub(crate) enum Scenario {
 impl Scenario {
     /// Whether the scenario wants a warm cluster and leaves it unchanged, so that one cluster does for all such.
     pub(crate) fn shares_nodes(self) -> bool {
-        matches!(self, Self::Throughput | Self::Latency | Self::Librdkafka | Self::Coordinators | Self::Wide)
+        matches!(
+            self,
+            Self::Throughput | Self::Latency | Self::Librdkafka | Self::Coordinators | Self::Wide | Self::Nearest
+        )
     }
 
     /// Whether the scenario runs on `contender`. Pass-or-fail ones compare nothing, and `tls` and `threads`
@@ -111,6 +117,7 @@ impl Scenario {
             Self::Librdkafka => speed::librdkafka(cluster, plan),
             Self::Coordinators => coordinators::run(cluster, plan),
             Self::Wide => speed::wide(cluster, plan),
+            Self::Nearest => nearest::run(cluster, plan),
             Self::Tls => speed::tls(cluster, plan),
             Self::Failover => failover::run(cluster, plan),
             Self::Footprint => size::footprint(cluster, plan),
