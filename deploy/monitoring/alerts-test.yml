@@ -238,3 +238,22 @@ tests:
       - expr: count(ALERTS)
         eval_time: 40m
         exp_samples: []
+
+  - name: a certificate that nears its expiry alerts once for each store, until it is renewed
+    interval: 1m
+    input_series:
+      # 10 days, 1 day and 90 days from the start.
+      - {series: 'raftsman_certificate_expiry_timestamp_seconds{instance="a",listener="SSL",store="keystore"}', values: 864000x10 7776000x10}
+      - {series: 'raftsman_certificate_expiry_timestamp_seconds{instance="a",listener="ADMIN",store="keystore"}', values: 864000x10 7776000x10}
+      - {series: 'raftsman_certificate_expiry_timestamp_seconds{instance="b",listener="SSL",store="truststore"}', values: 86400x10 7776000x10}
+      - {series: 'raftsman_certificate_expiry_timestamp_seconds{instance="b",listener="SSL",store="keystore"}', values: 7776000x21}
+    promql_expr_test:
+      - expr: count by (alertname, instance, store) (ALERTS{alertstate="firing"})
+        eval_time: 10m
+        exp_samples:
+          - {labels: '{alertname="RaftsmanCertificateExpiring",instance="a",store="keystore"}', value: 1}
+          - {labels: '{alertname="RaftsmanCertificateExpiring",instance="b",store="truststore"}', value: 1}
+          - {labels: '{alertname="RaftsmanCertificateAboutToExpire",instance="b",store="truststore"}', value: 1}
+      - expr: count(ALERTS)
+        eval_time: 15m
+        exp_samples: []

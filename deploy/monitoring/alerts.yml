@@ -215,3 +215,22 @@ groups:
         annotations:
           summary: The last backup has failed a verification
           description: "Take another with `raftsman backup create`."
+
+  - name: raftsman-certificates
+    rules:
+      # A node's listeners usually share their stores, so each store alerts once.
+      - alert: RaftsmanCertificateExpiring
+        expr: min by (instance, store) (raftsman_certificate_expiry_timestamp_seconds) - time() < 14 * 24 * 3600
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "A certificate in the {{ $labels.store }} of {{ $labels.instance }} expires within 14 days"
+          description: "Replace the file. The node takes it up within two seconds, and needs no restart."
+
+      - alert: RaftsmanCertificateAboutToExpire
+        expr: min by (instance, store) (raftsman_certificate_expiry_timestamp_seconds) - time() < 2 * 24 * 3600
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: "A certificate in the {{ $labels.store }} of {{ $labels.instance }} expires within two days, or has expired"
+          description: "New connections that rest on it fail once it has expired. Replace the file."

@@ -29,6 +29,7 @@ pub struct Credentials {
 pub struct Login {
     pub mechanism: Mechanism,
     pub user: String,
+    /// The password, or the token.
     pub password: String,
 }
 
@@ -41,6 +42,10 @@ pub struct TestCa {
 impl Credentials {
     pub fn with_login(self, mechanism: Mechanism, user: &str, password: &str) -> Self {
         Self { login: Some(Login { mechanism, user: user.into(), password: password.into() }), ..self }
+    }
+
+    pub fn with_token(self, token: &str) -> Self {
+        self.with_login(Mechanism::OAuthBearer, "", token)
     }
 
     pub fn with_certificate(self, certificate: PathBuf) -> Self {
@@ -88,20 +93,23 @@ impl Credentials {
     pub fn variables(&self) -> Vec<(&'static str, String)> {
         let paths = [("RAFTSMAN_TLS_CA", &self.authorities), ("RAFTSMAN_TLS_CERT", &self.certificate)];
         let paths = paths.into_iter().filter_map(|(name, path)| Some((name, path.as_ref()?.display().to_string())));
-        let login = self.login.clone().into_iter().flat_map(|Login { mechanism, user, password }| {
-            [
+        let login = self.login.clone().into_iter().flat_map(|Login { mechanism, user, password }| match mechanism {
+            Mechanism::OAuthBearer => vec![("RAFTSMAN_TOKEN", password)],
+            _ => vec![
                 ("RAFTSMAN_SASL_MECHANISM", mechanism.name().into()),
                 ("RAFTSMAN_USER", user),
                 ("RAFTSMAN_PASSWORD", password),
-            ]
+            ],
         });
         paths.chain(login).collect()
     }
 
     /// The login as HTTP's `authorization` header.
     pub fn authorization(&self) -> Option<String> {
-        let Login { user, password, .. } = self.login.as_ref()?;
-        Some(format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))))
+        Some(match self.login.as_ref()? {
+            Login { mechanism: Mechanism::OAuthBearer, password, .. } => format!("Bearer {password}"),
+            Login { user, password, .. } => format!("Basic {}", STANDARD.encode(format!("{user}:{password}"))),
+        })
     }
 
     pub fn configure(&self, mut config: ClientConfig) -> ClientConfig {
@@ -128,11 +136,19 @@ impl TestCa {
         self.issue_until(name, hosts, SystemTime::now() + LIFETIME)
     }
 
+    /// The settings that give nodes on loopback a certificate from this authority, and have them trust it.
+    pub fn stores_of_nodes(&self) -> [String; 2] {
+        [
+            format!("ssl.keystore.location={}", self.issue("node", &["127.0.0.1".into()]).display()),
+            format!("ssl.truststore.location={}", self.own_certificate().display()),
+        ]
+    }
+
     pub fn issue_expired(&self, name: &str, hosts: &[String]) -> PathBuf {
         self.issue_until(name, hosts, SystemTime::now() - LIFETIME)
     }
 
-    fn issue_until(&self, name: &str, hosts: &[String], expires: SystemTime) -> PathBuf {
+    pub fn issue_until(&self, name: &str, hosts: &[String], expires: SystemTime) -> PathBuf {
         let (IssuedCertificate { certificate, key }, path) =
             (self.authority.issue(name, hosts, expires).unwrap(), self.directory.join(format!("{name}.pem")));
         fs::write(&path, certificate + &key).unwrap();

@@ -37,6 +37,7 @@ macro_rules! either {
 pub mod fs;
 #[cfg(feature = "async")]
 pub mod net;
+pub mod process;
 pub mod random;
 #[cfg(feature = "simulated")]
 pub mod simulated;

@@ -42,10 +42,11 @@ impl Security {
             .map(|listener| ListenerSecurity::for_clients(&listener.name, listener.protocol, settings).map(Arc::new));
         let clients: Vec<_> = clients.collect::<Result<_, _>>()?;
         let admin_security = ListenerSecurity::for_admins(&admin.name, admin.protocol, settings, &clients)?;
+        let peer_security = Arc::new(ListenerSecurity::for_peers(&peer.name, peer.protocol, settings)?);
         let security = Self {
-            peer: ListenerSecurity::for_peers(&peer.name, peer.protocol, settings)?.into(),
             authorizer: Authorizer::new(settings)?.with_listeners(&clients, &admin_security).into(),
-            admin: admin_security.into(),
+            admin: admin_security.with_siblings(clients.iter().chain([&peer_security]).cloned()).into(),
+            peer: peer_security,
             clients,
             first_user: first_password(settings)?.map(|password| (settings.text(SASL_BOOTSTRAP_USER).into(), password)),
         };

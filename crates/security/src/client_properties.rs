@@ -3,10 +3,9 @@
 use std::collections::BTreeMap;
 
 use raftsman_metadata::Secret;
-use regex_lite::Regex;
 
 use crate::sasl::Mechanism;
-use crate::{SecurityProtocol, SetupError, TlsStores};
+use crate::{SecurityProtocol, SetupError, TlsStores, jaas};
 
 /// How a client gets into a cluster. The default is plaintext with no login.
 #[derive(Clone, Debug, Default)]
@@ -42,7 +41,7 @@ fn login<'a>(get: impl Fn(&str) -> Option<&'a str>) -> Result<(Mechanism, Login)
     let mechanism = Mechanism::with_password(get("sasl.mechanism").or(get("sasl.mechanisms")).unwrap_or_default());
     let mechanism =
         mechanism.map_err(|why| SetupError::new(format!("sasl.mechanism: {why}; no other is supported")))?;
-    let mut options = jaas_options(get("sasl.jaas.config").unwrap_or_default());
+    let mut options = jaas::options(get("sasl.jaas.config").unwrap_or_default());
     let mut find = |name: &str| {
         let found = options.remove(name).or(get(&format!("sasl.{name}")).map(str::to_owned));
         found.ok_or_else(|| {
@@ -50,14 +49,6 @@ fn login<'a>(get: impl Fn(&str) -> Option<&'a str>) -> Result<(Mechanism, Login)
         })
     };
     Ok((mechanism, Login { user: find("username")?, password: find("password")?.into() }))
-}
-
-/// The options of a JAAS entry, such as `Module required username="ann" password='it\'s';`.
-pub(crate) fn jaas_options(entry: &str) -> BTreeMap<String, String> {
-    let [option, escape] = [r#"(\w+)\s*=\s*(?:"((?:\\.|[^"\\])*)"|'((?:\\.|[^'\\])*)'|([^\s;]+))"#, r"\\(.)"]
-        .map(|pattern| Regex::new(pattern).expect("the pattern is valid"));
-    let pairs = option.captures_iter(entry).map(|found| found.extract());
-    pairs.map(|(_, [name, value])| (name.to_owned(), escape.replace_all(value, "$1").into_owned())).collect()
 }
 
 #[cfg(test)]

@@ -44,6 +44,8 @@ pub struct ListenerSecurity {
     connects_with_tls: bool,
     /// For the admin port: whether a client certificate is enough, with no login.
     certificate_replaces_login: bool,
+    /// For the admin port: the node's other listeners, whose certificates its metrics cover.
+    siblings: Vec<Arc<Self>>,
     login_timeout: Duration,
     failure_delay: Duration,
     audit: AuditLog,
@@ -159,6 +161,7 @@ impl ListenerSecurity {
             is_migrating: false,
             connects_with_tls: false,
             certificate_replaces_login: false,
+            siblings: Vec::new(),
             login_timeout: settings.millis(CONNECTION_LOGIN_TIMEOUT_MS),
             failure_delay: settings.millis(CONNECTION_FAILED_AUTHENTICATION_DELAY_MS),
             audit: AuditLog::default(),
@@ -197,9 +200,15 @@ impl ListenerSecurity {
         limits.chain(token).min()
     }
 
-    /// When the certificates that are in use expire, if the listener has TLS.
-    pub fn certificate_expiry(&self) -> Option<CertificateExpiry> {
-        self.tls.as_ref().map(|tls| tls.expiry())
+    /// For the admin port: adds the node's other listeners to [`Self::certificate_expiries`].
+    pub fn with_siblings(self, siblings: impl IntoIterator<Item = Arc<Self>>) -> Self {
+        Self { siblings: siblings.into_iter().collect(), ..self }
+    }
+
+    /// When the certificates that are in use expire, by the name of each listener that has TLS.
+    pub fn certificate_expiries(&self) -> Vec<(String, CertificateExpiry)> {
+        let listeners = self.siblings.iter().map(Arc::as_ref).chain([self]);
+        listeners.filter_map(|listener| Some((listener.name.clone(), listener.tls.as_ref()?.expiry()))).collect()
     }
 
     /// Whether anonymous connections are refused.

@@ -2,7 +2,7 @@
 
 use raftsman_metadata::settings::{Layers, Setting};
 
-use crate::sasl::Mechanism;
+use crate::mechanism::Mechanism;
 
 #[derive(Clone, Copy)]
 pub(crate) struct ListenerSettings<'a> {

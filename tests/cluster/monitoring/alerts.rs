@@ -9,7 +9,7 @@ use std::process::Command;
 use std::sync::mpsc::{Receiver, channel};
 
 use anyhow::{Context, ensure};
-use raftsman_tests::{Cluster, Process, http, require, until};
+use raftsman_tests::{Cluster, Process, TestCa, http, require, until};
 use serde_json::Value;
 
 use super::{MARKUP, SHORT_WINDOW, append, commit, stuck_member};
@@ -104,7 +104,12 @@ fn a_stalled_group_reaches_slack_and_mail_and_every_query_has_data() {
     require("prometheus-alertmanager --version");
     let bucket = tempfile::tempdir().unwrap();
     let url = format!("remote.storage.url=file://{}", bucket.path().display());
-    let (cluster, group) = (running(3, &[SHORT_WINDOW, &url, "backup.interval.ms=3600000"]), "<!channel>");
+    // Only a node with TLS exports the expiry of certificates.
+    let stores = tempfile::tempdir().unwrap();
+    let [keystore, truststore] = TestCa::create(stores.path().into()).stores_of_nodes();
+    let map = "listener.security.protocol.map=CONTROLLER:SSL";
+    let settings = [SHORT_WINDOW, &url, "backup.interval.ms=3600000", map, &keystore, &truststore];
+    let (cluster, group) = (running(3, &settings), "<!channel>");
     let ((slack, posts), (mail, mails)) = (fake_server(slack), fake_server(mail));
     let [prometheus, alertmanager] = [1, 2].map(|index| cluster.ports().spare(index));
     let _alertmanager = start_alertmanager(&cluster, alertmanager, slack, mail);

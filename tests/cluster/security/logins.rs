@@ -24,7 +24,7 @@ fn gets_in(address: std::net::SocketAddr, credentials: &Credentials) -> bool {
 }
 
 /// Whether node 1's peer listener answers a call.
-fn is_heard_as_a_peer(cluster: &Cluster, credentials: &Credentials) -> bool {
+pub(super) fn is_heard_as_a_peer(cluster: &Cluster, credentials: &Credentials) -> bool {
     let probe = async |channel| RaftServiceClient::new(channel).probe(ProbeRequest::default()).await;
     Admin::at_as(cluster[1].peer_address(), credentials).call(probe).is_ok()
 }

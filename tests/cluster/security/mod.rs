@@ -1,4 +1,4 @@
-//! TLS, logins and ACLs.
+//! TLS, logins, tokens and ACLs.
 
 mod acls;
 mod admin_port;
@@ -6,6 +6,11 @@ mod commands;
 mod every_api;
 mod every_route;
 mod logins;
+mod metrics;
+mod peer_tls;
+mod provider;
+mod sessions;
+mod tokens;
 mod walk;
 
 use kafka_protocol::messages::alter_user_scram_credentials_request::ScramCredentialUpsertion;

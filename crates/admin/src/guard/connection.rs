@@ -1,21 +1,25 @@
-//! Finds out who made a request: by HTTP Basic, or else by the connection's certificate.
+//! Finds out who made a request: by HTTP Basic or a bearer token, or else by the connection's certificate.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::time::Instant;
 
 use axum::extract::{ConnectInfo, Request, State};
-use axum::http::header::{AUTHORIZATION, ORIGIN};
-use axum::http::{Extensions, HeaderValue, Method};
+use axum::http::header::{AUTHORIZATION, ORIGIN, WWW_AUTHENTICATE};
+use axum::http::{Extensions, HeaderValue, Method, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD;
+use raftsman_host::time;
+use raftsman_metadata::Image;
 use raftsman_security::sasl::LoginError;
-use raftsman_security::{Identity, ListenerSecurity, Principal, RememberedLogin};
+use raftsman_security::{Bearer, Identity, ListenerSecurity, Principal, RememberedLogin};
 use tokio::sync::Mutex;
-use tonic::Status;
+use tonic::{Code, Status};
 
+use super::expiring::Expiring;
 use super::long_calls::{LongCall, LongCalls};
 use crate::admin::Admin;
 use crate::caller::Caller;
@@ -34,7 +38,14 @@ pub(crate) struct AdminConnection {
     pub(crate) long_calls: Arc<LongCalls>,
 }
 
-/// Lets a request through with its [`Caller`], before any of its body is read.
+/// What an `authorization` header holds.
+#[derive(Debug, PartialEq)]
+enum Login<'a> {
+    Password { user: String, password: String },
+    Token(&'a str),
+}
+
+/// Lets a request through with its [`Caller`] and the port's security, before any of its body is read.
 pub(crate) async fn identify(
     State(admin): State<Admin>,
     ConnectInfo(connection): ConnectInfo<AdminConnection>,
@@ -47,12 +58,17 @@ pub(crate) async fn identify(
         return Status::permission_denied("the gRPC API takes no calls from web pages").into_http();
     }
     match connection.caller(admin, request.headers().get(AUTHORIZATION)).await {
-        Ok(caller) => {
+        Ok((caller, expires)) => {
             request.extensions_mut().insert(caller);
-            next.run(request).await
+            request.extensions_mut().insert(connection.security);
+            let response = next.run(request).await;
+            match expires.filter(|_| is_call) {
+                Some(expires) => response.map(|body| Expiring::until(expires, body)),
+                None => response,
+            }
         }
         Err(status) if is_call => status.into_http(),
-        Err(status) => ErrorPage::from(status).into_response(),
+        Err(status) => connection.with_challenges(ErrorPage::from(status).into_response()),
     }
 }
 
@@ -72,40 +88,95 @@ impl AdminConnection {
         self.is_authenticated.load(Relaxed)
     }
 
-    async fn caller(&self, admin: Admin, authorization: Option<&HeaderValue>) -> Result<Caller, Status> {
+    /// Also returns when the caller's token expires, if it showed one.
+    async fn caller(
+        &self,
+        admin: Admin,
+        authorization: Option<&HeaderValue>,
+    ) -> Result<(Caller, Option<Instant>), Status> {
         let (mut identity, takes_logins) = (self.identity.clone(), !self.security.mechanisms().is_empty());
-        let login = authorization.filter(|_| takes_logins);
         if identity.principal.is_anonymous() && self.security.needs_certificate() {
             return Err(Status::unauthenticated("the admin port needs a client certificate"));
         }
-        if login.is_none() && self.security.needs_login(&identity.principal, &admin.authorizer) {
-            return Err(Status::unauthenticated("the admin port needs a login"));
-        }
-        // Until a node is ready, it may have users and ACLs that the cluster has since dropped.
-        let is_decided_by_image = login.is_some() || admin.authorizer.restricts(&identity.principal);
-        let image = if is_decided_by_image { admin.image().await? } else { admin.controller.image() };
-        if let Some(header) = login {
-            let unreadable = || Status::unauthenticated("the authorization header is not a login by HTTP Basic");
-            let (user, password) = basic_login(header).ok_or_else(unreadable)?;
-            let mut remembered = self.login.lock().await;
-            if !remembered.check(&image, &user, &password).await {
-                let failure = LoginError::of_credentials(&image, &user);
-                self.security.refuse_login(identity.host, failure.in_full()).await;
-                return Err(Status::unauthenticated(failure.to_string()));
+        let login = authorization.filter(|_| takes_logins).map(Login::parse).transpose()?;
+        let (mut expires, mut checked_against) = (None, None);
+        match login {
+            None if self.security.needs_login(&identity.principal, &admin.authorizer) => {
+                return Err(Status::unauthenticated("the admin port needs a login"));
             }
-            identity.principal = Principal::named(&user);
+            None => {}
+            Some(Login::Token(token)) => {
+                let Bearer { principal, lifetime } = self.check_token(token).await?;
+                (identity.principal, expires) = (principal, Some(time::now() + lifetime));
+            }
+            Some(Login::Password { user, password }) => {
+                // Until a node is ready, it may have users that the cluster has since dropped.
+                self.check_password(checked_against.insert(admin.image().await?), &user, &password).await?;
+                identity.principal = Principal::named(&user);
+            }
         }
+        let is_user = checked_against.is_some();
+        let image = match checked_against {
+            Some(image) => image,
+            // The same goes for its ACLs.
+            None if admin.authorizer.restricts(&identity.principal) => admin.image().await?,
+            None => admin.controller.image(),
+        };
         self.is_authenticated.store(true, Relaxed);
-        Ok(Caller::new(admin, identity, login.is_some(), image))
+        Ok((Caller::new(admin, identity, is_user, image), expires))
+    }
+
+    async fn check_password(&self, image: &Image, user: &str, password: &str) -> Result<(), Status> {
+        let mut remembered = self.login.lock().await;
+        if !self.security.takes_passwords() {
+            Err(self.refuse(LoginError::PasswordsNotTaken).await)
+        } else if !remembered.check(image, user, password).await {
+            Err(self.refuse(LoginError::of_credentials(image, user)).await)
+        } else {
+            Ok(())
+        }
+    }
+
+    async fn check_token(&self, token: &str) -> Result<Bearer, Status> {
+        match self.security.tokens().verify(token).await {
+            Ok(bearer) => Ok(bearer),
+            Err(error) => Err(self.refuse(error.into()).await),
+        }
+    }
+
+    async fn refuse(&self, failure: LoginError) -> Status {
+        self.security.refuse_login(self.identity.host, failure.in_full()).await;
+        Status::new(if failure.may_pass() { Code::Unavailable } else { Code::Unauthenticated }, failure.to_string())
+    }
+
+    /// Has a refusal name the kinds of login that are taken, so that a browser asks for no password in vain.
+    fn with_challenges(&self, mut response: Response) -> Response {
+        if response.status() == StatusCode::UNAUTHORIZED && !self.security.tokens().is_empty() {
+            if !self.security.takes_passwords() {
+                response.headers_mut().remove(WWW_AUTHENTICATE);
+            }
+            response.headers_mut().append(WWW_AUTHENTICATE, HeaderValue::from_static(r#"Bearer realm="Raftsman""#));
+        }
+        response
     }
 }
 
-/// Parses the user and password of an HTTP Basic header (RFC 7617).
-fn basic_login(header: &HeaderValue) -> Option<(String, String)> {
-    let (_, encoded) =
-        header.to_str().ok()?.split_once(' ').filter(|(scheme, _)| scheme.eq_ignore_ascii_case("basic"))?;
-    let text = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
-    text.split_once(':').map(|(user, password)| (user.into(), password.into()))
+impl<'a> Login<'a> {
+    /// Parses HTTP Basic (RFC 7617) or a bearer token (RFC 6750).
+    fn parse(header: &'a HeaderValue) -> Result<Self, Status> {
+        let parse = || match header.to_str().ok()?.split_once(' ')? {
+            (scheme, token) if scheme.eq_ignore_ascii_case("bearer") => Some(Self::Token(token.trim())),
+            (scheme, encoded) if scheme.eq_ignore_ascii_case("basic") => {
+                let text = String::from_utf8(STANDARD.decode(encoded.trim()).ok()?).ok()?;
+                let (user, password) = text.split_once(':')?;
+                Some(Self::Password { user: user.into(), password: password.into() })
+            }
+            _ => None,
+        };
+        parse().ok_or_else(|| {
+            Status::unauthenticated("the authorization header is not a login by HTTP Basic, or a bearer token")
+        })
+    }
 }
 
 #[cfg(test)]
@@ -113,12 +184,13 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_login_splits_at_its_first_colon() {
-        let parse = |text: &str| basic_login(&text.parse().unwrap());
+    fn a_login_splits_at_its_first_colon_and_a_token_is_taken_whole() {
+        let check = |text: &str, expected| assert_eq!(Login::parse(&text.parse().unwrap()).ok(), expected, "{text}");
         let encoded = STANDARD.encode("änn:a:b");
-        assert_eq!(parse(&format!("bASIC  {encoded}")), Some(("änn".into(), "a:b".into())));
-        for wrong in ["Basic", "Basic !", "Basic YW5u", "Basic /zo=", &format!("Bearer {encoded}")] {
-            assert_eq!(parse(wrong), None, "{wrong}");
+        check(&format!("bASIC  {encoded}"), Some(Login::Password { user: "änn".into(), password: "a:b".into() }));
+        check("bearer  a.b.c", Some(Login::Token("a.b.c")));
+        for wrong in ["Basic", "Basic !", "Basic YW5u", "Basic /zo=", "Bearer", &format!("Digest {encoded}")] {
+            check(wrong, None);
         }
     }
 }

@@ -1,10 +1,12 @@
 //! Authentication and authorization for the admin port. Only health checks and the console's assets bypass it.
 //!
 //! `connection` finds out who made a request, and `calls` and `pages` say which ACL each gRPC call and HTTP route
-//! needs. `long_calls` keeps a connection open for a call that has been let in.
+//! needs. `long_calls` keeps a connection open for a call that has been let in, and `expiring` ends a stream with its
+//! token.
 
 mod calls;
 mod connection;
+mod expiring;
 mod host;
 mod long_calls;
 mod pages;

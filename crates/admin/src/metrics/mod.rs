@@ -5,16 +5,18 @@
 
 mod broker;
 mod bucket;
+mod certificates;
 mod cluster;
 mod groups;
 mod mirrors;
 mod page;
 mod partitions;
+mod process;
 
 use std::fmt;
 use std::sync::Arc;
 
-use axum::extract::State;
+use axum::extract::{Extension, State};
 use axum::http::StatusCode;
 use axum::http::header::CONTENT_TYPE;
 use axum::response::{IntoResponse, Response};
@@ -22,6 +24,7 @@ use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, prometheus_text};
 use prometheus_client::registry::Registry;
 use raftsman_host::task::spawn_blocking;
+use raftsman_security::ListenerSecurity;
 use tokio::sync::Semaphore;
 
 use crate::admin::Admin;
@@ -38,9 +41,14 @@ struct Scrape {
     groups: groups::GroupMetrics,
     mirrors: mirrors::MirrorMetrics,
     bucket: bucket::BucketMetrics,
+    process: process::ProcessMetrics,
+    certificates: certificates::CertificateMetrics,
 }
 
-pub(crate) async fn scrape(State((admin, lag)): State<(Admin, Arc<Monitor>)>) -> Response {
+pub(crate) async fn scrape(
+    State((admin, lag)): State<(Admin, Arc<Monitor>)>,
+    Extension(security): Extension<Arc<ListenerSecurity>>,
+) -> Response {
     let permit = SCRAPE_PERMITS.acquire().await;
     let of_cluster = async {
         let cluster = cluster::ClusterMetrics::gather(&admin).await;
@@ -58,7 +66,10 @@ pub(crate) async fn scrape(State((admin, lag)): State<(Admin, Arc<Monitor>)>) ->
     );
     let written = spawn_blocking(move || {
         let (_permit, mut registry, mut text) = (permit, Registry::default(), String::new());
-        registry.register_collector(Box::new(Scrape { cluster, partitions, broker, groups, mirrors, bucket }));
+        let process = process::ProcessMetrics::gather();
+        let certificates = certificates::CertificateMetrics::gather(&security);
+        let scrape = Scrape { cluster, partitions, broker, groups, mirrors, bucket, process, certificates };
+        registry.register_collector(Box::new(scrape));
         prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
         text
     });
@@ -70,6 +81,8 @@ impl Collector for Scrape {
     fn encode(&self, encoder: DescriptorEncoder<'_>) -> fmt::Result {
         let page = &mut Page(encoder);
         self.cluster.write(page)?;
+        self.process.write(page)?;
+        self.certificates.write(page)?;
         self.broker.iter().try_for_each(|broker| broker.write(page))?;
         self.groups.write(page)?;
         self.mirrors.write(page)?;

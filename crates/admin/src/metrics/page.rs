@@ -1,6 +1,7 @@
 //! Writes series straight from figures, with no registry of them in between.
 
 use std::fmt::{self, Write};
+use std::time::Duration;
 
 use prometheus_client::encoding::{
     DescriptorEncoder, EncodeGaugeValue, EncodeLabelSet, EncodeLabelValue, LabelValueEncoder, MetricEncoder, NoLabelSet,
@@ -28,6 +29,12 @@ impl Page<'_> {
 
     pub(super) fn counter(&mut self, name: &str, help: &str, value: u64) -> fmt::Result {
         self.counters(name, help, [(UNLABELLED, value)])
+    }
+
+    pub(super) fn seconds_counter(&mut self, name: &str, help: &str, value: Duration) -> fmt::Result {
+        self.family(name, help, MetricType::Counter, [(UNLABELLED, value.as_secs_f64())], |mut metric, value| {
+            metric.encode_counter::<NoLabelSet, _, u64>(&value, None)
+        })
     }
 
     pub(super) fn gauges<V: EncodeGaugeValue>(

@@ -9,33 +9,48 @@ use tonic::service::Interceptor;
 use tonic::service::interceptor::InterceptedService;
 use tonic::{Request, Status};
 
+use crate::client_security::Credentials;
+
 /// A connection to one node, on which every call carries the user's login.
 pub(crate) type Channel = InterceptedService<tonic::transport::Channel, Authorization>;
 
-/// HTTP's `authorization` header, if there is a login.
+/// Adds HTTP's `authorization` header, if there is a login.
 #[derive(Clone)]
-pub(crate) struct Authorization(Option<AsciiMetadataValue>);
+pub(crate) struct Authorization(Option<Credentials>);
 
 impl Authorization {
-    pub(super) fn new(login: Option<Login>) -> anyhow::Result<Self> {
-        let Some(Login { user, password }) = login else { return Ok(Self(None)) };
-        ensure!(!user.contains(':'), "--user cannot hold a colon on the admin API; give the name without `User:`");
-        let mut header: AsciiMetadataValue =
-            format!("Basic {}", STANDARD.encode(format!("{user}:{}", password.expose()))).parse()?;
-        header.set_sensitive(true);
-        Ok(Self(Some(header)))
+    pub(super) fn new(credentials: Option<Credentials>) -> anyhow::Result<Self> {
+        if let Some(Credentials::Password(Login { user, .. })) = &credentials {
+            ensure!(!user.contains(':'), "--user cannot hold a colon on the admin API; give the name without `User:`");
+        }
+        Ok(Self(credentials))
     }
 
-    pub(super) fn has_login(&self) -> bool {
-        self.0.is_some()
+    /// What to do when a node does not take the caller for anyone.
+    pub(super) fn hint(&self) -> &'static str {
+        let without = "Give --user or --token-file, or --tls-cert if the node has ssl.client.auth set.";
+        self.0.as_ref().map_or(without, Credentials::hint)
     }
 }
 
 impl Interceptor for Authorization {
     fn call(&mut self, mut request: Request<()>) -> Result<Request<()>, Status> {
-        if let Some(header) = &self.0 {
-            request.metadata_mut().insert("authorization", header.clone());
+        if let Some(credentials) = &self.0 {
+            let header = header(credentials).map_err(|error| Status::unauthenticated(format!("{error:#}")))?;
+            request.metadata_mut().insert("authorization", header);
         }
         Ok(request)
     }
+}
+
+fn header(credentials: &Credentials) -> anyhow::Result<AsciiMetadataValue> {
+    let text = match credentials {
+        Credentials::Password(Login { user, password }) => {
+            format!("Basic {}", STANDARD.encode(format!("{user}:{}", password.expose())))
+        }
+        Credentials::Token(source) => format!("Bearer {}", source.read()?),
+    };
+    let mut header: AsciiMetadataValue = text.parse()?;
+    header.set_sensitive(true);
+    Ok(header)
 }

@@ -162,11 +162,11 @@ impl AdminClient {
             endpoint.http2_keep_alive_interval(LONG_CALL_SILENCE).keep_alive_timeout(LONG_CALL_SILENCE)
         };
         let channel = Channel::new(self.transport.connector.channel(&address, pinging), self.authorization.clone());
-        let has_login = self.authorization.has_login();
+        let login_hint = self.authorization.hint();
         Ok(async move {
             call(channel).await.map(Response::into_inner).map_err(|status| match outcome_is_unknown(&status) {
                 true => anyhow!("{address}: {}\n{advice}", cause(&status)),
-                false => Refusal::new(&status, has_login).into(),
+                false => Refusal::new(&status, login_hint).into(),
             })
         })
     }
@@ -221,6 +221,6 @@ impl AdminClient {
     }
 
     fn refusal(&self, status: &Status) -> anyhow::Error {
-        Refusal::new(status, self.authorization.has_login()).into()
+        Refusal::new(status, self.authorization.hint()).into()
     }
 }

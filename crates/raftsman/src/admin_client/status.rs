@@ -6,7 +6,7 @@ use std::time::Duration;
 use tokio::time::timeout;
 use tonic::{Code, Status};
 
-use crate::client_security::{LOGIN_HINT, NO_RIGHT_HINT};
+use crate::client_security::NO_RIGHT_HINT;
 
 /// A node's own answer that a call failed.
 #[derive(Debug, thiserror::Error)]
@@ -18,13 +18,10 @@ pub(crate) struct Refusal {
 
 impl Refusal {
     /// Adds advice to a refusal of the caller's identity or rights.
-    pub(super) fn new(status: &Status, has_login: bool) -> Self {
+    pub(super) fn new(status: &Status, login_hint: &str) -> Self {
         let (code, cause) = (status.code(), cause(status));
         let message = match code {
-            Code::Unauthenticated if has_login => format!("{cause}\n{LOGIN_HINT}"),
-            Code::Unauthenticated => {
-                format!("{cause}\nGive --user, or --tls-cert if the node has ssl.client.auth set.")
-            }
+            Code::Unauthenticated => format!("{cause}\n{login_hint}"),
             Code::PermissionDenied => format!("{cause}\n{NO_RIGHT_HINT}"),
             Code::Unimplemented => {
                 "the node runs a release that lacks this call; docs/upgrades.md says how to upgrade it".into()

@@ -1,23 +1,26 @@
 //! The flags with which a command gets into a secured cluster.
 
 mod tls_problem;
+mod token;
 
 use std::env;
 use std::fmt::Display;
 use std::io::{self, IsTerminal};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use raftsman_node::properties;
 use raftsman_security::{ClientProperties, Connector, Login, Store, TlsStores, read_password};
 
 pub(crate) use self::tls_problem::TlsProblem;
+pub(crate) use self::token::TokenSource;
 
 pub(crate) const HEADING: &str = "Security";
 pub(crate) const NO_RIGHT_HINT: &str = "A superuser can grant that with `raftsman acl add`.";
-pub(crate) const LOGIN_HINT: &str =
+const LOGIN_HINT: &str =
     "Check --user and its password. A superuser can give it a new one with `raftsman user set-password`.";
+const TOKEN_HINT: &str = "Check --token-file or RAFTSMAN_TOKEN. The node's log has the cause in full.";
 /// The password has no flag, since anyone on a machine can read a command line.
 const PASSWORD_VARIABLE: &str = "RAFTSMAN_PASSWORD";
 
@@ -48,6 +51,16 @@ pub(crate) struct LoginArgs {
     /// A file that holds the password of --user
     #[arg(long, global = true, env = "RAFTSMAN_PASSWORD_FILE", value_name = "FILE", help_heading = HEADING)]
     password_file: Option<PathBuf>,
+    /// Log in with the OIDC access token in this file, or else with that in RAFTSMAN_TOKEN
+    #[arg(long, global = true, env = "RAFTSMAN_TOKEN_FILE", value_name = "FILE", help_heading = HEADING)]
+    token_file: Option<PathBuf>,
+}
+
+/// What a command logs in with.
+#[derive(Clone)]
+pub(crate) enum Credentials {
+    Password(Login),
+    Token(TokenSource),
 }
 
 /// Opens connections, with TLS or without.
@@ -80,10 +93,19 @@ impl TlsArgs {
 impl LoginArgs {
     /// The login that the flags ask for, or else the file. The password is looked for only if the caller does not have
     /// it already.
-    pub(crate) fn read(&self, file: &ClientProperties, password: Option<&str>) -> anyhow::Result<Option<Login>> {
-        let Some(user) = self.own_user.clone() else { return Ok(file.login.clone().map(|(_, login)| login)) };
-        let password = password.map_or_else(|| self.password(&user), |known| Ok(known.into()))?;
-        Ok(Some(Login { user, password: password.into() }))
+    pub(crate) fn read(&self, file: &ClientProperties, password: Option<&str>) -> anyhow::Result<Option<Credentials>> {
+        match (self.own_user.clone(), TokenSource::find(self.token_file.clone())) {
+            (None, None) => Ok(file.login.clone().map(|(_, login)| Credentials::Password(login))),
+            (None, Some(source)) => source.read().map(|_| Some(Credentials::Token(source))),
+            (Some(user), None) => {
+                let password = password.map_or_else(|| self.password(&user), |known| Ok(known.into()))?;
+                Ok(Some(Credentials::Password(Login { user, password: password.into() })))
+            }
+            (Some(_), Some(_)) => bail!(
+                "both a user and a token are given\nLeave out --user and RAFTSMAN_USER, or --token-file, \
+                 RAFTSMAN_TOKEN_FILE and RAFTSMAN_TOKEN."
+            ),
+        }
     }
 
     fn password(&self, user: &str) -> anyhow::Result<String> {
@@ -100,6 +122,16 @@ impl LoginArgs {
              {PASSWORD_VARIABLE}."
         );
         rpassword::prompt_password(format!("Password of {user}: ")).context("cannot read the password")
+    }
+}
+
+impl Credentials {
+    /// What to do when a node refuses them.
+    pub(crate) fn hint(&self) -> &'static str {
+        match self {
+            Self::Password(_) => LOGIN_HINT,
+            Self::Token(_) => TOKEN_HINT,
+        }
     }
 }
 

@@ -5,20 +5,13 @@ mod scram;
 #[cfg(test)]
 mod tests;
 
-use std::str::FromStr;
 use std::time::Duration;
 
-use raftsman_metadata::{Image, Scram};
+use raftsman_metadata::Image;
 
 use crate::credentials::check_password;
+pub use crate::mechanism::Mechanism;
 use crate::{Bearer, Principal, TokenError, Tokens};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mechanism {
-    Plain,
-    Scram(Scram),
-    OAuthBearer,
-}
 
 /// Why a login failed. It never quotes the client, who may have typed a password in the wrong place.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -31,6 +24,8 @@ pub enum LoginError {
     Impersonation,
     #[error("the server does not know this user's password, and so may be an impostor")]
     Impostor,
+    #[error("this listener takes tokens, and no passwords")]
+    PasswordsNotTaken,
     #[error(transparent)]
     Token(#[from] TokenError),
     #[error("a connection cannot change from {from:?} to {to:?} by logging in again")]
@@ -151,37 +146,5 @@ impl Client {
             ClientState::Awaiting(due) if due.as_bytes() == message => Ok(None),
             ClientState::Awaiting(_) => Err(LoginError::Impostor),
         }
-    }
-}
-
-impl Mechanism {
-    /// The mechanisms that check the passwords of the cluster's users.
-    pub const WITH_PASSWORD: [Self; 3] = [Self::Plain, Self::Scram(Scram::Sha256), Self::Scram(Scram::Sha512)];
-
-    /// Parses the name of one of [`Self::WITH_PASSWORD`].
-    pub fn with_password(name: &str) -> Result<Self, &'static str> {
-        name.parse().ok().filter(|it: &Self| it.has_password()).ok_or("expected PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512")
-    }
-
-    pub fn has_password(self) -> bool {
-        self != Self::OAuthBearer
-    }
-
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Plain => "PLAIN",
-            Self::Scram(scram) => scram.name(),
-            Self::OAuthBearer => "OAUTHBEARER",
-        }
-    }
-}
-
-impl FromStr for Mechanism {
-    type Err = &'static str;
-
-    fn from_str(name: &str) -> Result<Self, Self::Err> {
-        let mut all = Self::WITH_PASSWORD.into_iter().chain([Self::OAuthBearer]);
-        let found = all.find(|mechanism| mechanism.name().eq_ignore_ascii_case(name.trim()));
-        found.ok_or("expected PLAIN, SCRAM-SHA-256, SCRAM-SHA-512 or OAUTHBEARER")
     }
 }

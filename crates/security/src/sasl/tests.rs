@@ -1,6 +1,6 @@
 //! Tests of SASL logins, with both sides in one process.
 
-use raftsman_metadata::Change;
+use raftsman_metadata::{Change, Scram};
 
 use super::scram::{Challenge, ClientFirst};
 use super::*;

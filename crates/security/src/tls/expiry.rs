@@ -8,12 +8,12 @@ use x509_cert::der::Decode;
 
 use super::stores::Contents;
 
-/// The times at which a listener's stores stop being of use.
+/// The times by which a listener's stores must be renewed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct CertificateExpiry {
-    /// The first expiry in the listener's own certificate and its chain.
+    /// The first expiry among the listener's own certificate and its chain.
     pub keystore: Option<SystemTime>,
-    /// The last expiry among the trusted authorities. One that has been replaced may stay in the store past its time.
+    /// The first expiry among the trusted authorities.
     pub truststore: Option<SystemTime>,
 }
 
@@ -23,7 +23,7 @@ impl Contents {
         let trusted = self.authorities.iter().flat_map(|authorities| authorities.trusted().unwrap_or_default());
         CertificateExpiry {
             keystore: chain.filter_map(not_after).min(),
-            truststore: trusted.filter_map(not_after).max(),
+            truststore: trusted.filter_map(not_after).min(),
         }
     }
 }

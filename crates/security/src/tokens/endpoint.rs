@@ -15,9 +15,8 @@ use raftsman_metadata::settings::{OAUTHBEARER_JAAS_CONFIG, SASL_OAUTHBEARER_JWKS
 use url::{Position, Url};
 
 use super::error::quoted;
-use crate::client_properties::jaas_options;
 use crate::settings::MechanismSettings;
-use crate::{AppProtocol, Connector, SetupError, TlsStores, describe_tls_error};
+use crate::{AppProtocol, Connector, SetupError, TlsStores, describe_tls_error, jaas};
 
 /// The largest key set. One with certificates in it takes a few kilobytes for each key.
 const MAX_BYTES: usize = 1 << 20;
@@ -39,7 +38,7 @@ impl Endpoint {
             "http" => Ok(Self::Http(url, None)),
             "https" => {
                 // As in Kafka, the listener's own stores are not for the provider.
-                let options = jaas_options(settings.text(OAUTHBEARER_JAAS_CONFIG));
+                let options = jaas::options(settings.text(OAUTHBEARER_JAAS_CONFIG));
                 let stores = TlsStores::from_settings(|key| options.get(key).map(String::as_str))?;
                 Connector::encrypting(stores.clone())?;
                 Ok(Self::Http(url, Some(stores.into())))

@@ -5,10 +5,12 @@ mod error;
 mod key_cache;
 mod keys;
 mod signature;
+#[cfg(test)]
+mod tests;
 mod verifier;
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use futures_util::future::join_all;
 use raftsman_metadata::settings::Layers;
@@ -30,6 +32,12 @@ pub struct Bearer {
     pub principal: Principal,
     /// How long the token has left.
     pub lifetime: Duration,
+}
+
+/// When a token says that it expires. Nothing is checked, so this is only for its holder, who must renew it in time.
+pub fn claimed_expiry(token: &str) -> Option<SystemTime> {
+    let claims: serde_json::Value = jsonwebtoken::dangerous::insecure_decode_claims(token).ok()?;
+    UNIX_EPOCH.checked_add(Duration::try_from_secs_f64(claims["exp"].as_f64()?).ok()?)
 }
 
 impl Tokens {

@@ -15,7 +15,7 @@ use super::error::quoted;
 use super::key_cache::KeyCache;
 use super::keys::Key;
 use super::{Bearer, MAX_TOKEN_BYTES, TokenError, signature};
-use crate::sasl::Mechanism;
+use crate::mechanism::Mechanism;
 use crate::settings::ListenerSettings;
 use crate::{Principal, SetupError};
 

@@ -22,8 +22,7 @@ pub(super) struct Reader(BaseConsumer<Warnings>);
 
 impl Reader {
     pub(super) fn new(brokers: &Brokers) -> anyhow::Result<Self> {
-        let config = brokers.config(&consume::WITHOUT_GROUP);
-        config.create_with_context(Warnings::default()).map(Self).map_err(kafka_client::bad_option)
+        kafka_client::consumer(&brokers.config(&consume::WITHOUT_GROUP)).map(Self)
     }
 
     /// Finds the leaders now, and not in the time that is measured.

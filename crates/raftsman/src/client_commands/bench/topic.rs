@@ -1,20 +1,16 @@
 //! The benchmark's own topic. No other is ever written to or deleted.
 
-use std::time::Duration;
-
 use anyhow::{Context, bail};
 use clap::value_parser;
 use raftsman_ids::TopicName;
-use rdkafka::admin::{AdminClient, AdminOptions, NewTopic, TopicReplication, TopicResult};
-use rdkafka::error::{KafkaResult, RDKafkaErrorCode};
+use rdkafka::error::RDKafkaErrorCode;
 
+use super::topic_admin::TopicAdmin;
 use crate::client_commands::interrupt::Interrupt;
-use crate::client_commands::kafka_client::{self, Brokers, Warnings};
+use crate::client_commands::kafka_client::Brokers;
 use crate::client_security::NO_RIGHT_HINT;
 use crate::{arguments, output};
 
-/// How long the cluster has to create or delete the topic.
-const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// The replication factor that asks for the cluster's default.
 const CLUSTER_DEFAULT: i32 = -1;
 
@@ -41,25 +37,19 @@ pub(super) struct Args {
 
 /// A topic that the cluster has said it created for this run. It is deleted on drop.
 pub(super) struct ScratchTopic {
-    admin: AdminClient<Warnings>,
+    admin: TopicAdmin,
     name: String,
     keep: bool,
 }
 
 impl ScratchTopic {
     pub(super) fn create(args: &Args, brokers: &Brokers, interrupt: &Interrupt) -> anyhow::Result<Self> {
-        let config = brokers.config(&[kafka_client::NO_AUTO_CREATION]);
-        let admin: AdminClient<_> =
-            config.create_with_context(Warnings::default()).map_err(kafka_client::bad_option)?;
+        let admin = TopicAdmin::connect(brokers, interrupt)?;
         let random = || format!("raftsman-bench-{:08x}", fastrand::u32(..));
         let name = args.topic.as_ref().map_or_else(random, TopicName::to_string);
-        brokers.metadata(admin.inner(), None, interrupt)?;
-
-        let replication = TopicReplication::Fixed(args.replication_factor.unwrap_or(CLUSTER_DEFAULT));
-        let mut topic = NewTopic::new(&name, args.partitions, replication);
-        topic.config = args.config.iter().map(|(key, value)| (key.as_str(), value.as_str())).collect();
+        let replicas = args.replication_factor.unwrap_or(CLUSTER_DEFAULT);
         let unsure = || format!("cannot tell whether topic {name} was created; if it was, it is empty and stays");
-        match outcome(admin.create_topics([&topic], &options())).with_context(unsure)? {
+        match admin.create(&name, args.partitions, replicas, &args.config).with_context(unsure)? {
             Ok(()) => Ok(Self { admin, name, keep: args.keep }),
             Err(RDKafkaErrorCode::TopicAlreadyExists) => bail!(
                 "topic {name} exists, and the benchmark writes only to a topic of its own\nGive --topic a new name, \
@@ -83,19 +73,9 @@ impl Drop for ScratchTopic {
         if self.keep {
             return;
         }
-        let deleted = outcome(self.admin.delete_topics(&[&self.name], &options())).and_then(|answer| Ok(answer?));
+        let deleted = self.admin.delete(&self.name).and_then(|answer| Ok(answer?));
         if let Err(error) = deleted {
             output::warn(format_args!("topic {} is left for you to delete: {error:#}", self.name));
         }
     }
-}
-
-fn options() -> AdminOptions {
-    AdminOptions::new().request_timeout(Some(ADMIN_TIMEOUT)).operation_timeout(Some(ADMIN_TIMEOUT))
-}
-
-/// The cluster's answer about one topic, if it gave one.
-fn outcome(call: impl Future<Output = KafkaResult<Vec<TopicResult>>>) -> anyhow::Result<Result<(), RDKafkaErrorCode>> {
-    let mut answers = tokio::runtime::Builder::new_current_thread().build()?.block_on(call)?;
-    Ok(answers.pop().context("the answer names no topic")?.map(drop).map_err(|(_, cause)| cause))
 }

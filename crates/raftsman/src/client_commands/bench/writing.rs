@@ -1,11 +1,13 @@
 //! The benchmark's producer.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::sync::{Mutex, MutexGuard};
 use std::thread;
 use std::time::Duration;
 
 use anyhow::{bail, ensure};
+use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::producer::{BaseRecord, DeliveryResult, Producer, ProducerContext, ThreadedProducer};
@@ -15,6 +17,7 @@ use super::payload::{self, Payloads};
 use super::report::Meter;
 use super::{Args, Clock, Run};
 use crate::client_commands::interrupt::{CHECK_INTERVAL, Interrupt};
+use crate::client_commands::kafka_client::token;
 use crate::client_commands::kafka_client::{self, Brokers};
 use crate::client_commands::produce::{self, ProducerErrors, QUEUE_PAUSE};
 
@@ -154,6 +157,12 @@ impl Acknowledgements {
 }
 
 impl ClientContext for Acknowledgements {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(&self, source: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
+        token::current(source)
+    }
+
     fn error(&self, error: KafkaError, reason: &str) {
         self.errors.error(error, reason);
     }

@@ -79,7 +79,7 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
             SHORT_BACKOFF,
         ]),
     };
-    let consumer: Consumer = config.create_with_context(Warnings::default()).map_err(kafka_client::bad_option)?;
+    let consumer = kafka_client::consumer(&config)?;
     let count = brokers.partition_count(consumer.client(), &args.topic, args.partition, &interrupt);
     // librdkafka tells why it could not connect only when polled, and goes on telling for as long as it is.
     let count = count.inspect_err(|_| (0..BACKLOG_POLLS).for_each(|_| drop(consumer.poll(Duration::ZERO))))?;

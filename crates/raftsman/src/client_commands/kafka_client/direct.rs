@@ -14,7 +14,8 @@ use tokio::task::JoinSet;
 use tokio::time::timeout;
 
 use super::security::{self, MECHANISM, PASSWORD, PROTOCOL, USER};
-use crate::client_security::{LOGIN_HINT, TlsProblem, Transport, cannot_connect};
+use super::token;
+use crate::client_security::{Credentials, TlsProblem, Transport, cannot_connect};
 use crate::output::commas;
 
 /// How long the diagnosis of one broker may take.
@@ -24,7 +25,7 @@ const DIAGNOSIS_TIMEOUT: Duration = Duration::from_secs(3);
 #[derive(Clone)]
 pub(crate) struct DirectConnector {
     transport: Transport,
-    login: Option<(Mechanism, Login)>,
+    login: Option<(Mechanism, Credentials)>,
 }
 
 /// A reason why a broker turns this client away, which retrying will not mend.
@@ -32,14 +33,14 @@ pub(crate) struct DirectConnector {
 enum AccessProblem {
     #[error(transparent)]
     Tls(TlsProblem),
-    #[error("it needs a login\nGive --user or RAFTSMAN_USER.")]
+    #[error("it needs a login\nGive --user or RAFTSMAN_USER, or --token-file.")]
     NeedsLogin,
-    #[error("it takes no login\nLeave out --user and RAFTSMAN_USER.")]
+    #[error("it takes no login\nLeave out --user and RAFTSMAN_USER, and any token.")]
     TakesNoLogin,
-    #[error("it takes only {0}\nChoose with --sasl-mechanism.")]
+    #[error("it takes only {0}\nChoose with --sasl-mechanism, or give --token-file for OAUTHBEARER.")]
     OtherMechanisms(String),
-    #[error("{0}\n{LOGIN_HINT}")]
-    LoginRefused(String),
+    #[error("{0}\n{1}")]
+    LoginRefused(String, &'static str),
 }
 
 impl DirectConnector {
@@ -55,15 +56,27 @@ impl DirectConnector {
         let transport = Transport::new(stores.transpose()?)?;
         let login = || {
             let mechanism = needed(MECHANISM)?.parse().map_err(|why| anyhow!("{MECHANISM}: {why}"))?;
-            anyhow::Ok((mechanism, Login { user: needed(USER)?.into(), password: needed(PASSWORD)?.into() }))
+            let credentials = match mechanism {
+                Mechanism::OAuthBearer => {
+                    Credentials::Token(token::source(config.get(token::SOURCE)).context("it needs --token-file")?)
+                }
+                _ => Credentials::Password(Login { user: needed(USER)?.into(), password: needed(PASSWORD)?.into() }),
+            };
+            anyhow::Ok((mechanism, credentials))
         };
         Ok(Self { transport, login: protocol.has_sasl().then(login).transpose()? })
     }
 
     pub(crate) async fn connect(&self, address: &Address) -> io::Result<Connection> {
         let mut connection = Connection::new(self.transport.connector.connect(address, AppProtocol::Kafka).await?);
-        if let Some((mechanism, Login { user, password })) = &self.login {
-            connection.log_in(*mechanism, user, password.expose()).await?;
+        match &self.login {
+            Some((mechanism, Credentials::Password(Login { user, password }))) => {
+                connection.log_in(*mechanism, user, password.expose()).await?;
+            }
+            Some((mechanism, Credentials::Token(source))) => {
+                connection.log_in(*mechanism, "", &source.read().map_err(io::Error::other)?).await?;
+            }
+            None => {}
         }
         Ok(connection)
     }
@@ -103,9 +116,9 @@ impl DirectConnector {
             _ if offered.iter().all(|name| name.as_str() != wanted) => {
                 Some(AccessProblem::OtherMechanisms(commas(offered)))
             }
-            _ => match self.connect(address).await {
+            (Some((_, credentials)), false) => match self.connect(address).await {
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                    Some(AccessProblem::LoginRefused(error.to_string()))
+                    Some(AccessProblem::LoginRefused(error.to_string(), credentials.hint()))
                 }
                 outcome => outcome.map(|_| None)?,
             },

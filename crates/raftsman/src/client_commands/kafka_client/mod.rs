@@ -2,23 +2,28 @@
 
 mod direct;
 mod security;
+pub(crate) mod token;
 
 use std::collections::HashSet;
+use std::error::Error;
 use std::sync::Mutex;
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{anyhow, bail, ensure};
-use rdkafka::client::Client;
+use raftsman_metadata::Address;
+use raftsman_wire::Connection;
+use rdkafka::client::{Client, OAuthToken};
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::ConsumerContext;
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
 use rdkafka::{ClientConfig, ClientContext};
 
 pub(crate) use self::direct::DirectConnector;
 use crate::client_commands::interrupt::{CHECK_INTERVAL, Interrupt};
-use crate::client_security::NO_RIGHT_HINT;
+use crate::client_security::{NO_RIGHT_HINT, cannot_connect};
 use crate::{arguments, output};
 
 /// How long the brokers have to give a first answer.
@@ -61,6 +66,7 @@ pub(crate) struct Args {
 }
 
 /// Where the brokers are and how to get in, with whatever else the user has set.
+#[derive(Clone)]
 pub(crate) struct Brokers(ClientConfig);
 
 impl Args {
@@ -95,11 +101,31 @@ impl Brokers {
         DirectConnector::new(&self.0)
     }
 
+    pub(crate) fn has_token(&self) -> bool {
+        self.0.get(token::SOURCE).is_some()
+    }
+
+    /// Connects to the first of the brokers that answers, without librdkafka.
+    pub(crate) async fn connect_directly(&self) -> anyhow::Result<Connection> {
+        let (direct, mut failure) = (self.direct_connector()?, anyhow!("no broker answered"));
+        for address in self.addresses() {
+            match tokio::time::timeout(CONTACT_TIMEOUT, direct.connect(&address)).await {
+                Ok(Ok(connection)) => return Ok(connection),
+                Ok(Err(error)) => failure = cannot_connect(address, error),
+                Err(_) => {}
+            }
+        }
+        Err(failure)
+    }
+
+    fn addresses(&self) -> Vec<Address> {
+        self.0.get("bootstrap.servers").unwrap_or_default().split(',').flat_map(str::parse).collect()
+    }
+
     /// Fails on a wrong password or certificate, which librdkafka would retry for ever.
     fn check_access(&self) -> anyhow::Result<()> {
         let Ok(direct) = self.direct_connector() else { return Ok(()) };
-        let addresses = self.0.get("bootstrap.servers").unwrap_or_default().split(',');
-        direct.check_access(addresses.filter_map(|address| address.parse().ok()).collect())
+        direct.check_access(self.addresses())
     }
 
     /// Waits for any broker to describe one topic, or all.
@@ -164,6 +190,18 @@ impl Brokers {
     }
 }
 
+/// Makes a consumer, and gives it the command's token if there is one.
+pub(crate) fn consumer(config: &ClientConfig) -> anyhow::Result<BaseConsumer<Warnings>> {
+    let consumer: BaseConsumer<_> = config.create_with_context(Warnings::default()).map_err(bad_option)?;
+    // librdkafka asks for the token only when it is polled, and connects to no broker until it has one.
+    let start = Instant::now();
+    let is_waiting = || !consumer.context().has_asked_for_token.load(Ordering::Relaxed);
+    while config.get(token::SOURCE).is_some() && is_waiting() && start.elapsed() < ATTEMPT_TIMEOUT {
+        drop(consumer.poll(Duration::from_millis(1)));
+    }
+    Ok(consumer)
+}
+
 /// Explains why librdkafka made no client.
 pub(crate) fn bad_option(error: KafkaError) -> anyhow::Error {
     let cause = match error {
@@ -177,6 +215,7 @@ pub(crate) fn bad_option(error: KafkaError) -> anyhow::Error {
 #[derive(Default)]
 pub(crate) struct Warnings {
     said: Mutex<HashSet<String>>,
+    has_asked_for_token: AtomicBool,
 }
 
 impl Warnings {
@@ -189,6 +228,13 @@ impl Warnings {
 }
 
 impl ClientContext for Warnings {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(&self, source: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
+        self.has_asked_for_token.store(true, Ordering::Relaxed);
+        token::current(source)
+    }
+
     fn error(&self, _: KafkaError, reason: &str) {
         // Without --group the coordinator is a formality. With it, the same broker is reported under its own name.
         if !reason.starts_with("GroupCoordinator") {

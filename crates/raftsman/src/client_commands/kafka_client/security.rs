@@ -5,7 +5,8 @@ use raftsman_security::sasl::Mechanism;
 use raftsman_security::{Login, SecurityProtocol};
 use rdkafka::ClientConfig;
 
-use crate::client_security::{HEADING, LoginArgs, TlsArgs};
+use super::token;
+use crate::client_security::{Credentials, HEADING, LoginArgs, TlsArgs};
 
 pub(super) const PROTOCOL: &str = "security.protocol";
 /// The authorities, the certificate and the key, each as a file and as PEM itself.
@@ -26,8 +27,9 @@ pub(super) struct Args {
     tls: TlsArgs,
     #[command(flatten)]
     login: LoginArgs,
-    /// How to log in: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 [default: SCRAM-SHA-512]
+    /// How --user logs in: PLAIN, SCRAM-SHA-256 or SCRAM-SHA-512 [default: SCRAM-SHA-512]
     #[arg(long, env = "RAFTSMAN_SASL_MECHANISM", value_name = "NAME", help_heading = HEADING)]
+    #[arg(value_parser = Mechanism::with_password)]
     sasl_mechanism: Option<Mechanism>,
 }
 
@@ -48,11 +50,18 @@ impl Args {
             (Some(_), Some(_)) => SecurityProtocol::SaslSsl,
         };
         offer(&[PROTOCOL], &protocol.to_string());
-        if let Some(Login { user, password }) = &login {
-            let mechanism = self.sasl_mechanism.or(file.login.map(|(mechanism, _)| mechanism));
-            offer(&[MECHANISM], mechanism.unwrap_or(Mechanism::Scram(Scram::Sha512)).name());
-            offer(&[USER], user);
-            offer(&[PASSWORD], password.expose());
+        match &login {
+            Some(Credentials::Password(Login { user, password })) => {
+                let mechanism = self.sasl_mechanism.or(file.login.map(|(mechanism, _)| mechanism));
+                offer(&[MECHANISM], mechanism.unwrap_or(Mechanism::Scram(Scram::Sha512)).name());
+                offer(&[USER], user);
+                offer(&[PASSWORD], password.expose());
+            }
+            Some(Credentials::Token(source)) => {
+                offer(&[MECHANISM], Mechanism::OAuthBearer.name());
+                offer(&[token::SOURCE], &token::option(source));
+            }
+            None => {}
         }
         // librdkafka reads no JKS, so it is given what the stores hold.
         if let Some(SourceTls { authorities, certificate, key, accepts_any_host }) =
@@ -69,5 +78,5 @@ impl Args {
 pub(super) fn has_no_flag(option: &str) -> bool {
     (option.contains("ssl.") || option.contains("sasl."))
         && !STORES.as_flattened().contains(&option)
-        && ![HOST_CHECK, MECHANISM, USER, PASSWORD].contains(&option)
+        && ![HOST_CHECK, MECHANISM, USER, PASSWORD, token::SOURCE].contains(&option)
 }

@@ -1,11 +1,13 @@
 //! The delivery report of each record, and their summary.
 
 use std::collections::BTreeMap;
+use std::error::Error;
 use std::fmt;
 use std::io::{self, Write};
 use std::sync::{Mutex, MutexGuard};
 use std::time::{Duration, Instant};
 
+use rdkafka::client::OAuthToken;
 use rdkafka::config::RDKafkaLogLevel;
 use rdkafka::error::KafkaError;
 use rdkafka::producer::{DeliveryResult, ProducerContext};
@@ -14,6 +16,7 @@ use serde::Serialize;
 
 use super::ProducerErrors;
 use crate::client_commands::interrupt::Interrupt;
+use crate::client_commands::kafka_client::token;
 use crate::output::{self, Output, counted, or_else};
 
 pub(super) struct Deliveries {
@@ -127,6 +130,12 @@ pub(super) fn line(format: Output, item: &(impl Serialize + fmt::Display)) -> an
 }
 
 impl ClientContext for Deliveries {
+    const ENABLE_REFRESH_OAUTH_TOKEN: bool = true;
+
+    fn generate_oauth_token(&self, source: Option<&str>) -> Result<OAuthToken, Box<dyn Error>> {
+        token::current(source)
+    }
+
     fn error(&self, error: KafkaError, reason: &str) {
         self.errors.error(error, reason);
     }

@@ -5,8 +5,8 @@ use std::collections::HashMap;
 use anyhow::{Context, bail, ensure};
 use raftsman_metadata::settings::{
     ADVERTISED_LISTENERS, ALLOW_EVERYONE_IF_NO_ACL_FOUND, AUTHORIZER_CLASS_NAME, INTER_BROKER_LISTENER_NAME,
-    LISTENER_PREFIX, LISTENER_SECURITY_PROTOCOL_MAP, LISTENERS, Layers, SECURITY_INTER_BROKER_PROTOCOL,
-    SSL_CLIENT_AUTH, Setting,
+    LISTENER_PREFIX, LISTENER_SECURITY_PROTOCOL_MAP, LISTENERS, Layers, PEER_TLS_MIGRATION_ENABLE,
+    SECURITY_INTER_BROKER_PROTOCOL, SSL_CLIENT_AUTH, Setting,
 };
 use raftsman_node::{ListenerConfig, ListenerConfigs};
 use raftsman_security::SecurityProtocol;
@@ -54,6 +54,7 @@ impl Check<'_> {
             _ if given.is(ALLOW_EVERYONE_IF_NO_ACL_FOUND) => {
                 self.not_lowered(given, ALLOW_EVERYONE_IF_NO_ACL_FOUND, &["true"])
             }
+            _ if given.is(PEER_TLS_MIGRATION_ENABLE) => self.not_lowered(given, PEER_TLS_MIGRATION_ENABLE, &["true"]),
             _ if given.key.ends_with("ssl.client.auth") => {
                 self.not_lowered(given, SSL_CLIENT_AUTH, &["none", "requested"])?;
                 if value == "required" { self.has_tls(&given.key) } else { Ok(()) }
@@ -107,6 +108,12 @@ impl Check<'_> {
             asked == SecurityProtocol::Plaintext || protocol.has_tls(),
             "it asks for {asked} between brokers, and records are replicated over the peer listener, which is \
              {protocol}; put {name}:SSL in listener.security.protocol.map"
+        );
+        ensure!(
+            asked == SecurityProtocol::Plaintext
+                || !Layers::new(&self.sources.settings).flag(PEER_TLS_MIGRATION_ENABLE),
+            "it asks for {asked} between brokers, and with peer.tls.migration.enable the peer listener also accepts \
+             plaintext; set it once the migration is over"
         );
         Ok(())
     }

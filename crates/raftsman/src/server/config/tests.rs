@@ -307,6 +307,7 @@ fn what_is_asked_for_security_is_honoured_or_refused() {
         ("listeners=PLAINTEXT://a:1\n", "authorizer.class.name=StandardAuthorizer", "ACLs do not guard the peer"),
         (&map("INN:SSL"), "", "say what IN speaks"),
         ("listener.security.protocol.map=IN:SSL,CONTROLLER:SSL", "", "would be the open default"),
+        (&secured_peer, "security.inter.broker.protocol=SSL\npeer.tls.migration.enable=true", "also accepts plaintext"),
         (&secured_peer, "ssl.enabled.protocols=TLSv1.3", "is not supported"),
         (&secured_peer, "ssl.enabled.protocols=TLSv1.2, TLSv1.3", "ignored=ssl.enabled.protocols"),
     ] {
