@@ -1,14 +1,13 @@
-//! The audit trail's lines in the log, and its way in for the changes that the controller does not decide.
+//! The way into the audit trail for the changes that the controller does not decide.
 
-use std::fmt::Display;
 use std::time::Duration;
 
 use raftsman_decisions::{NoteActions, check_feature};
 use raftsman_metadata::{Action, ActionKind, Author, Feature};
 use tokio::time::timeout;
-use tracing::info;
 
 use crate::controller::Controller;
+use crate::decision_log::log_requested;
 
 /// How long a request that has been carried out waits for its event. It needs no quorum for anything else.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -26,15 +25,11 @@ impl Controller {
                 noted.clear();
             }
         }
-        noted.iter().chain(&actions).for_each(|action| log(author, action));
+        noted.iter().chain(&actions).for_each(|action| log_requested(author, action));
     }
 }
 
 /// Kafka Streams trims its repartition topics twice a minute.
 fn is_routine(action: &Action) -> bool {
     action.kind == ActionKind::DeleteRecords && action.subject.ends_with("-repartition")
-}
-
-pub(crate) fn log(author: &Author, change: impl Display) {
-    info!(target: "audit", principal = author.principal, address = %author.host, "{change}");
 }

@@ -1,11 +1,12 @@
 //! The Raft leader logs and counts what it commits. No other node does, so sums over the nodes are right.
 
+use std::fmt::Display;
+
 use parking_lot::Mutex;
 use raftsman_decisions::events::{self, Event};
 use raftsman_metadata::{Author, INTERNAL_TOPICS, Image, NodeState};
 use tracing::{info, warn};
 
-use crate::audit;
 use crate::raft::Proposal;
 
 /// A decision that draws more warnings has the rest counted.
@@ -44,7 +45,7 @@ impl DecisionLog {
         let events = events::of(image, changes, author.is_some());
         for line in lines(&events) {
             match author {
-                Some(author) => audit::log(author, format_args!("{line}, because {reason}")),
+                Some(author) => log_requested(author, format_args!("{line}, because {reason}")),
                 None => info!("{line}, because {reason}"),
             }
         }
@@ -63,6 +64,11 @@ impl DecisionLog {
             counters.moves_ended += u64::from(before.reassignment.is_some() && after.reassignment.is_none());
         }
     }
+}
+
+/// Writes a line of the audit trail.
+pub(crate) fn log_requested(author: &Author, change: impl Display) {
+    info!(target: "audit", principal = author.principal, address = %author.host, "{change}");
 }
 
 fn lines(events: &[Event]) -> Vec<String> {

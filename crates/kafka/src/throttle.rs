@@ -77,6 +77,6 @@ impl Throttle {
     pub(crate) fn pay_for_fetch(&self, caller: &Caller, reply: &mut FetchReply) {
         let ranges = reply.topics.iter().flat_map(|topic| &topic.partitions).flat_map(|partition| &partition.records);
         caller.quotas.pay_for_fetch(ranges.map(|range| range.length).sum());
-        //THROTTLE
+        reply.throttle_time_ms = caller.quotas.throttle_time_ms();
     }
 }

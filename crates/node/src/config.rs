@@ -9,6 +9,7 @@ use raftsman_ids::NodeId;
 use raftsman_metadata::settings::{Configs, Layers, REMOTE_LOG_STORAGE_SYSTEM_ENABLE, REMOTE_STORAGE_URL};
 use raftsman_metadata::{Address, Node};
 use raftsman_security::SecurityProtocol;
+use tokio::sync::watch;
 
 pub struct Config {
     /// What this node tells the cluster of itself, but for the ids of its directory and its run.
@@ -18,6 +19,10 @@ pub struct Config {
     pub voters: Voters,
     /// Every setting, including those that the other fields were made from.
     pub settings: Configs,
+    /// The file, flag or variable that gave each setting.
+    pub origins: Configs,
+    /// Is kept at the `log.level` that is in force, if anyone has set one. The log itself belongs to the process.
+    pub log_level: watch::Sender<Option<String>>,
 }
 
 pub enum Voters {

@@ -11,8 +11,10 @@ mod peer_listener;
 mod ports;
 pub mod properties;
 mod security;
+mod settings;
 
 pub use config::{Config, ListenerConfig, ListenerConfigs, Voters};
 pub use data_dir::{DataDir, PreparedRecovery};
 pub use lifecycle::{Runtimes, run};
 pub use raftsman_bucket::Stores;
+pub use settings::chosen_log_level;

@@ -27,6 +27,7 @@ use crate::migration;
 use crate::peer_listener::{self, Connections};
 use crate::ports::Port;
 use crate::security::Security;
+use crate::settings;
 
 /// How often an unfit node looks whether its broker is stuck.
 const STUCK_CHECK_INTERVAL: Duration = Duration::from_secs(1);
@@ -98,6 +99,7 @@ impl Parts {
             controller.clone(),
             self.ready.subscribe(),
         );
+        runtimes.admin.spawn(settings::serve(config, controller.clone()));
         runtimes.admin.spawn(release_clients_when_stuck(controller.clone(), self.kafka.clone()));
         tokio::select! {
             Err(error) = self.serve(config, security, directory, controller, client_ports, runtimes) => Err(error),

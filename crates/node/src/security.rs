@@ -173,7 +173,15 @@ mod tests {
             admin_is_mapped: true,
         };
         let (node, data_dir, settings) = Default::default();
-        let config = Config { node, data_dir, listeners, voters: Voters::Bootstrap(Vec::new()), settings };
+        let config = Config {
+            node,
+            data_dir,
+            listeners,
+            voters: Voters::Bootstrap(Vec::new()),
+            settings,
+            origins: Default::default(),
+            log_level: Default::default(),
+        };
         assert_eq!(Security::set_up(&config).unwrap().open_listeners(&config.listeners), "OPEN://a:2,CONTROLLER://a:4");
     }
 }

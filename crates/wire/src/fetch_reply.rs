@@ -18,6 +18,7 @@ const NODE_ENDPOINTS_TAG: usize = 0;
 /// A Fetch response whose records are still in their files. What a version cannot carry is left out of it.
 #[derive(Clone, Debug, Default)]
 pub struct FetchReply {
+    pub throttle_time_ms: i32,
     pub error: Option<ResponseError>,
     pub session_id: i32,
     pub topics: Vec<FetchedTopic>,
@@ -109,7 +110,7 @@ impl FetchReply {
     fn encode(&self, outbox: &mut Outbox, version: i16) -> io::Result<()> {
         let format = Format { version };
         let out = outbox.bytes();
-        out.put_i32(0); // The throttle time: there are no quotas.
+        out.put_i32(self.throttle_time_ms);
         if version >= 7 {
             out.put_i16(self.error.map_or(0, |error| error.code()));
             out.put_i32(self.session_id);

@@ -41,6 +41,8 @@ fn the_busiest_client_comes_first_with_its_user_software_errors_and_time_throttl
     assert_contains(&cluster.run("client list billing"), "<b>billing  User:ann  127.0.0.1  librdkafka");
     assert_contains(&cluster.run("client list --limit 1"), "which --limit 0 shows");
     assert_contains(&cluster[2].get("/clients").body, "&lt;b&gt;billing");
+    let series = r#"raftsman_client_errors_total{principal="User:ann",client_id="raftsman"} 1"#;
+    assert_contains(&cluster[2].get("/metrics").body, series);
 }
 
 #[test]

@@ -3,6 +3,7 @@
 mod audit;
 mod clients;
 mod quotas;
+mod settings;
 
 use kafka_protocol::messages::alter_client_quotas_request::{EntityData, EntryData, OpData};
 use kafka_protocol::messages::describe_client_quotas_request::ComponentData;

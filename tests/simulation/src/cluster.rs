@@ -200,6 +200,8 @@ impl Cluster {
             },
             voters: Voters::Named(voters),
             settings,
+            origins: Default::default(),
+            log_level: Default::default(),
         }
     }
 }

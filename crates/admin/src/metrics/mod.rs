@@ -6,6 +6,7 @@
 mod broker;
 mod bucket;
 mod certificates;
+mod clients;
 mod cluster;
 mod groups;
 mod mirrors;
@@ -38,6 +39,7 @@ struct Scrape {
     cluster: cluster::ClusterMetrics,
     partitions: partitions::PartitionMetrics,
     broker: Option<broker::BrokerMetrics>,
+    clients: Option<clients::ClientMetrics>,
     groups: groups::GroupMetrics,
     mirrors: mirrors::MirrorMetrics,
     bucket: bucket::BucketMetrics,
@@ -58,9 +60,10 @@ pub(crate) async fn scrape(
         );
         (partitions, bucket, cluster)
     };
-    let ((partitions, bucket, cluster), broker, groups, mirrors) = tokio::join!(
+    let ((partitions, bucket, cluster), broker, clients, groups, mirrors) = tokio::join!(
         of_cluster,
         broker::BrokerMetrics::gather(&admin),
+        clients::ClientMetrics::gather(&admin),
         groups::GroupMetrics::gather(&lag),
         mirrors::MirrorMetrics::gather(&admin)
     );
@@ -68,7 +71,7 @@ pub(crate) async fn scrape(
         let (_permit, mut registry, mut text) = (permit, Registry::default(), String::new());
         let process = process::ProcessMetrics::gather();
         let certificates = certificates::CertificateMetrics::gather(&security);
-        let scrape = Scrape { cluster, partitions, broker, groups, mirrors, bucket, process, certificates };
+        let scrape = Scrape { cluster, partitions, broker, clients, groups, mirrors, bucket, process, certificates };
         registry.register_collector(Box::new(scrape));
         prometheus_text::encode(&mut text, &registry).expect("a string takes any text");
         text
@@ -84,6 +87,7 @@ impl Collector for Scrape {
         self.process.write(page)?;
         self.certificates.write(page)?;
         self.broker.iter().try_for_each(|broker| broker.write(page))?;
+        self.clients.iter().try_for_each(|clients| clients.write(page))?;
         self.groups.write(page)?;
         self.mirrors.write(page)?;
         self.bucket.write(page)?;

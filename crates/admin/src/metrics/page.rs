@@ -31,9 +31,14 @@ impl Page<'_> {
         self.counters(name, help, [(UNLABELLED, value)])
     }
 
-    pub(super) fn seconds_counter(&mut self, name: &str, help: &str, value: Duration) -> fmt::Result {
-        self.family(name, help, MetricType::Counter, [(UNLABELLED, value.as_secs_f64())], |mut metric, value| {
-            metric.encode_counter::<NoLabelSet, _, u64>(&value, None)
+    pub(super) fn seconds_counters(
+        &mut self,
+        name: &str,
+        help: &str,
+        series: impl IntoIterator<Item = (impl EncodeLabelSet, Duration)>,
+    ) -> fmt::Result {
+        self.family(name, help, MetricType::Counter, series, |mut metric, value| {
+            metric.encode_counter::<NoLabelSet, _, u64>(&value.as_secs_f64(), None)
         })
     }
 

@@ -24,7 +24,11 @@ impl ProcessMetrics {
             return Ok(());
         };
         let started = started.duration_since(UNIX_EPOCH).unwrap_or_default();
-        page.seconds_counter("process_cpu_seconds", "Processor time used, in the program and in the kernel", cpu)?;
+        page.seconds_counters(
+            "process_cpu_seconds",
+            "Processor time used, in the program and in the kernel",
+            [(UNLABELLED, cpu)],
+        )?;
         page.gauge("process_resident_memory_bytes", "Memory that is resident", resident_bytes)?;
         page.gauge("process_virtual_memory_bytes", "Address space that is mapped", virtual_bytes)?;
         page.gauge("process_open_fds", "Open files and sockets", open_files)?;

@@ -26,7 +26,7 @@ pub(super) struct Tail {
 /// A change that the tree has yet to be given.
 pub(super) enum Write {
     Vote(Vote),
-    Entry(pb::Entry),
+    Entry(Box<pb::Entry>),
     /// Removes the entries from this index on.
     Truncate(u64),
     Purge(LogId),
@@ -47,7 +47,7 @@ impl Tail {
 
     pub(super) fn append(&mut self, entry: Entry) {
         self.reach(entry.log_id);
-        self.unsaved.push(Write::Entry(entry.to_message()));
+        self.unsaved.push(Write::Entry(Box::new(entry.to_message())));
         self.entries.insert(entry.log_id.index, entry);
     }
 

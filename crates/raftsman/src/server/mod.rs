@@ -2,6 +2,7 @@
 
 mod config;
 mod log_queue;
+mod logging;
 mod process;
 
 use std::path::PathBuf;
@@ -15,7 +16,7 @@ use tracing::{error, info};
 
 pub(crate) use self::config::KAFKA_PREFIX;
 use self::config::{Resolved, Role, Variables, Voter};
-use self::process::LogFormat;
+use self::logging::{LogFilter, LogFormat};
 use crate::arguments::key_value;
 use crate::output::printable;
 use crate::signals::{HANGUP_STATUS, StopSignals};
@@ -69,15 +70,15 @@ pub(crate) struct Args {
     /// Give a setting, such as num.partitions=3; may be repeated [env: RAFTSMAN_SET, with ';' between settings]
     #[arg(long, value_name = "KEY=VALUE", value_parser = key_value)]
     set: Vec<(String, String)>,
-    /// How to write the log on standard error; RUST_LOG sets how much
+    /// How to write the log on standard error; the setting log.level, or RUST_LOG, says how much
     #[arg(long, env = "RAFTSMAN_LOG_FORMAT", value_name = "FORMAT", default_value = "text")]
     log_format: LogFormat,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let log_format = args.log_format;
-    let log = process::prepare(log_format)?;
-    let status = serve(args).unwrap_or_else(|error| {
+    let (log, log_filter) = process::prepare(log_format)?;
+    let status = serve(args, log_filter).unwrap_or_else(|error| {
         match log_format {
             // Whatever reads a JSON log could not parse the usual last line.
             LogFormat::Json => error!("{error:#}"),
@@ -90,10 +91,11 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 }
 
 /// Returns the exit status.
-fn serve(args: Args) -> anyhow::Result<i32> {
+fn serve(args: Args, log_filter: LogFilter) -> anyhow::Result<i32> {
     let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let threads = args.threads.map_or_else(default_threads, usize::from);
     let Resolved { config, ignored, unread } = Resolved::from_sources(args, &Variables::of_process(), &host_name)?;
+    let follow_log_level = log_filter.follow(config.log_level.subscribe());
     if !ignored.is_empty() {
         info!("ignoring settings that have no counterpart here: {}", ignored.join(", "));
     }
@@ -104,6 +106,7 @@ fn serve(args: Args) -> anyhow::Result<i32> {
     let main = runtime(Builder::new_multi_thread().thread_name("broker").worker_threads(threads))?;
     // A scrape of thousands of partitions must hold up neither records nor heartbeats.
     let admin = runtime(Builder::new_multi_thread().thread_name("admin").worker_threads(1))?;
+    admin.spawn(follow_log_level);
     let calls = runtime(Builder::new_multi_thread().thread_name("peer").worker_threads(1))?;
     // Signing and encrypting uploads must not hold up records. A node with no bucket of its own seldom uses this.
     let bucket_threads = if config.bucket_url()?.is_some() { threads.clamp(1, MAX_BUCKET_THREADS) } else { 1 };

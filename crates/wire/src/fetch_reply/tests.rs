@@ -68,6 +68,7 @@ async fn every_version_carries_the_fields_that_it_has() {
     };
     let reply = FetchReply {
         error: Some(ResponseError::FetchSessionIdNotFound),
+        throttle_time_ms: 33,
         session_id: 44,
         node_endpoints: vec![NodeEndpoint { id: NodeId(1), host: "node1".into(), port: 9092, rack: None }],
         ..reply_of(vec![full, FetchedPartition::new(4)])
@@ -79,7 +80,7 @@ async fn every_version_carries_the_fields_that_it_has() {
         let aborted = &full.aborted_transactions.as_ref().unwrap()[0];
         let endpoint = response.node_endpoints.first().map(|node| (node.node_id.0, &*node.host, node.port));
         let fields = [
-            (4, response.throttle_time_ms == 0 && (full.partition_index, full.error_code) == (3, 6)),
+            (4, response.throttle_time_ms == 33 && (full.partition_index, full.error_code) == (3, 6)),
             (4, (full.high_watermark, full.last_stable_offset) == (30, 20) && full.records.as_ref() == Some(&bytes)),
             (4, (aborted.producer_id.0, aborted.first_offset) == (5, 15)),
             (4, bare.aborted_transactions.is_none() && bare.records == Some(Bytes::new())),

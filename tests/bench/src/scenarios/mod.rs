@@ -8,6 +8,7 @@ mod greedy_clients;
 mod nearest;
 mod size;
 mod speed;
+mod tenants;
 
 use std::fmt;
 
@@ -39,6 +40,8 @@ pub(crate) enum Scenario {
     Wide,
     /// From a write to its read, at the leader and at a follower
     Nearest,
+    /// One tenant flat out, with and without a quota, beside another that writes a record at a time
+    Tenants,
     /// Throughput and latency again, with TLS to clients and between nodes
     Tls,
     /// Throughput of a single node, with one serving thread and with two
@@ -118,6 +121,7 @@ impl Scenario {
             Self::Coordinators => coordinators::run(cluster, plan),
             Self::Wide => speed::wide(cluster, plan),
             Self::Nearest => nearest::run(cluster, plan),
+            Self::Tenants => tenants::run(cluster, plan),
             Self::Tls => speed::tls(cluster, plan),
             Self::Failover => failover::run(cluster, plan),
             Self::Footprint => size::footprint(cluster, plan),

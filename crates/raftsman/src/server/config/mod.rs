@@ -11,6 +11,7 @@ mod tests;
 mod variables;
 
 use std::collections::BTreeMap;
+use std::env;
 use std::path::{Path, PathBuf};
 
 use anyhow::{bail, ensure};
@@ -21,7 +22,8 @@ use raftsman_metadata::settings::{
     LISTENERS, LOG_DIRS, Layers, NODE_ID, PROCESS_ROLES, SASL_BOOTSTRAP_PASSWORD,
 };
 use raftsman_metadata::{Address, Listener, Node, Roles};
-use raftsman_node::{Config, Voters};
+use raftsman_node::{Config, Voters, chosen_log_level};
+use tokio::sync::watch;
 
 use self::listeners::{Endpoint, Hosts, Listeners};
 use self::sources::Sources;
@@ -94,13 +96,16 @@ impl Resolved {
         };
         let data_dir = data_dir(&args, &sources, variables.get(variables::DEFAULT_DATA_DIR).map(Path::new))?;
         let voters = voters(named_voters, &node, &sources)?;
-        let configs = protocols::resolve(&listeners, args.admin_listen, &sources)?;
+        let configs = protocols::resolve(&listeners, args.admin_listen.clone(), &sources)?;
         honoured::ensure_honoured(&sources, &configs)?;
 
         record_node(&mut sources, &node, &listeners, &voters);
         sources.record(LOG_DIRS, data_dir.display());
+        record_flags(&mut sources, &args, variables);
+        let Sources { settings, origins, .. } = sources;
+        let log_level = watch::Sender::new(chosen_log_level(Layers::new(&settings)));
         Ok(Self {
-            config: Config { node, data_dir, listeners: configs, voters, settings: sources.settings },
+            config: Config { node, data_dir, listeners: configs, voters, settings, origins, log_level },
             ignored: sources.ignored.into_iter().collect(),
             unread: sources.unread,
         })
@@ -172,5 +177,28 @@ fn record_node(sources: &mut Sources, node: &Node, listeners: &Listeners, voters
     sources.record(BROKER_RACK, node.rack.as_deref().unwrap_or_default());
     if let Voters::Named(voters) = voters {
         sources.record(CONTROLLER_QUORUM_VOTERS, commas(voters.iter().map(|(id, at)| format!("{id}@{at}"))));
+    }
+}
+
+/// Records the flags that gave settings. clap does not tell a flag from its variable, so the command line is searched.
+fn record_flags(sources: &mut Sources, args: &Args, variables: &Variables) {
+    let flags = [
+        (NODE_ID, "node-id", args.node_id.is_some()),
+        (PROCESS_ROLES, "roles", !args.roles.is_empty()),
+        (LOG_DIRS, "data-dir", args.data_dir.is_some()),
+        (LISTENERS, "peer-listen", args.peer_listen.is_some()),
+        (LISTENERS, "listen", !args.listen.is_empty()),
+        (ADVERTISED_LISTENERS, "peer-advertise", args.peer_advertise.is_some()),
+        (ADVERTISED_LISTENERS, "advertise", !args.advertise.is_empty()),
+        (CONTROLLER_QUORUM_VOTERS, "voters", !args.voters.is_empty()),
+        (BROKER_RACK, "rack", args.rack.is_some()),
+    ];
+    for (setting, flag, _) in flags.into_iter().filter(|(.., is_given)| *is_given) {
+        let (variable, flag) = (format!("RAFTSMAN_{}", flag.to_uppercase().replace('-', "_")), format!("--{flag}"));
+        let is_typed = env::args_os().any(|word| word.to_string_lossy().split('=').next() == Some(&flag));
+        sources.record_flag(setting, if variables.get(&variable).is_some() && !is_typed { variable } else { flag });
+    }
+    if variables.get(variables::BOOTSTRAP_PASSWORD).is_some() {
+        sources.record_flag(SASL_BOOTSTRAP_PASSWORD, variables::BOOTSTRAP_PASSWORD.to_owned());
     }
 }

@@ -25,8 +25,8 @@ pub(super) struct Sources {
     pub(super) given: Vec<Given>,
     /// The keys and values that are refused, each after its origin.
     pub(super) faults: Vec<(String, InvalidSetting)>,
-    /// Where each setting came from, for errors.
-    origins: Configs,
+    /// Where each setting came from.
+    pub(super) origins: Configs,
 }
 
 pub(super) struct Given {
@@ -135,6 +135,13 @@ impl Sources {
     /// Records the value that is in force, for DescribeConfigs to show.
     pub(super) fn record(&mut self, setting: &Setting, value: impl ToString) {
         self.settings.insert(name(setting).to_owned(), value.to_string());
+    }
+
+    /// Names the flag that stands for `setting` as its origin, if it was given and `--set` does not beat it.
+    pub(super) fn record_flag(&mut self, setting: &Setting, flag: String) {
+        if self.origin(setting) != SET_FLAG {
+            self.origins.insert(name(setting).to_owned(), flag);
+        }
     }
 
     pub(super) fn origin(&self, setting: &Setting) -> &str {
