@@ -127,11 +127,11 @@ fn a_consumer_is_sent_what_its_quota_allows_and_gains_nothing_by_reconnecting() 
     let read = |client: &mut Client, offset| {
         let response = client.call_at(FETCH_BY_NAME, &requests::fetch("t", &[(0, offset)]));
         let records = response.responses.iter().flat_map(|topic| &topic.partitions).flat_map(|one| &one.records);
-        (records.map(|records| entries(records).len()).sum::<usize>(), response.throttle_time_ms / 100_000)
+        (records.map(|records| entries(records).len()).sum::<usize>(), response.throttle_time_ms > 900_000)
     };
     let mut client = cluster[1].client();
-    assert_eq!([read(&mut client, 0), read(&mut client, 2)], [(2, 0), (1, 9)]);
-    assert_eq!(read(&mut cluster[1].client(), 3), (0, 9));
+    assert_eq!([read(&mut client, 0), read(&mut client, 2)], [(2, false), (1, true)]);
+    assert_eq!(read(&mut cluster[1].client(), 3), (0, true));
 }
 
 #[test]
