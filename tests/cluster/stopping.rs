@@ -1,11 +1,13 @@
-//! SIGTERM, for one node or several at once.
+//! SIGTERM, for one node or several at once, and the health check that paces a rolling restart.
 
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use raftsman_tests::{Cluster, Load, requests, until, until_eq};
+use raftsman_tests::requests::BROKER;
+use raftsman_tests::{Cluster, Load, Node, requests, until, until_eq};
 
-use crate::{assert_contains, running};
+use crate::configs::alter;
+use crate::{assert_contains, running, with_one_voter};
 
 /// How long Docker waits after SIGTERM before it kills.
 const GRACE: Duration = Duration::from_secs(10);
@@ -92,4 +94,101 @@ fn all_three_stop_at_once_and_come_back_with_everything() {
     stop_at_once(&mut cluster, &[1, 2, 3]);
     cluster.start();
     finish_with_no_recovery(&cluster, load);
+}
+
+/// The statuses of `/healthz`, `/readyz` and `/readyz/in-sync`.
+fn checks(node: &Node) -> [u16; 3] {
+    ["/healthz", "/readyz", "/readyz/in-sync"].map(|path| node.get(path).status)
+}
+
+/// A cluster in which a replica of `t` that is out of sync copies a byte a second, after its first fetch.
+fn with_throttled_topic(replicas: &str, settings: &[&str]) -> Cluster {
+    let cluster = with_one_voter(3, &[&["replica.fetch.max.bytes=1000"], settings].concat());
+    cluster.create_topic("t", replicas, &["leader.replication.throttled.replicas=*"]);
+    alter(&cluster[2], BROKER, "", &["leader.replication.throttled.rate=1"]);
+    cluster
+}
+
+fn fill(leader: &Node) {
+    let mut client = leader.client();
+    (0..20).for_each(|_| _ = client.append("t", requests::batch([0; 100_000])));
+}
+
+/// The size of the ISR of `t`, as one node knows it.
+fn isr(node: &Node) -> usize {
+    node.client().topic("t").partitions[0].isr_nodes.len()
+}
+
+#[test]
+fn a_restarted_node_is_in_sync_only_once_it_is_back_in_its_isrs() {
+    for stop in [Node::stop, Node::kill] {
+        let mut cluster = with_throttled_topic("2:3", &[]);
+        stop(&mut cluster[3]);
+        fill(&cluster[2]);
+        cluster[3].start();
+        until_eq(|| cluster[3].replica("t-0").headers().is_empty(), false);
+        assert_eq!(checks(&cluster[3]), [200, 200, 503]);
+        let ready = format!("ready --admin-listen {}", cluster[3].admin_address());
+        cluster.run(&ready);
+        let refusal = cluster.try_run(&format!("{ready} --in-sync")).unwrap_err();
+        assert_contains(&refusal, "not yet back in all of its ISRs");
+
+        alter(&cluster[1], BROKER, "", &["leader.replication.throttled.rate"]);
+        until_eq(|| checks(&cluster[3]), [200; 3]);
+        assert_eq!(isr(&cluster[3]), 2);
+        cluster.run(&format!("{ready} --in-sync"));
+    }
+}
+
+#[test]
+fn a_partition_with_no_leader_does_not_keep_a_node_from_being_in_sync() {
+    let mut cluster = with_one_voter(3, &[]);
+    cluster.create_topic("t", "2:3", &[]);
+    cluster[3].stop();
+    cluster[2].client().append("t", requests::batch("only on node 2"));
+    cluster[2].stop();
+    cluster[3].start();
+    until_eq(|| checks(&cluster[3]), [200; 3]);
+    assert!(cluster[3].admin().partitions("t").unwrap()[0].isr.is_empty());
+}
+
+#[test]
+fn a_replica_that_is_being_moved_here_does_not_keep_a_node_from_being_in_sync() {
+    let mut cluster = with_throttled_topic("2", &[]);
+    fill(&cluster[2]);
+    let plan = r#"{"version":1,"partitions":[{"topic":"t","partition":0,"replicas":[2,3]}]}"#;
+    std::fs::write(cluster.path("plan.json"), plan).unwrap();
+    cluster.run("reassign execute --reassignment-json-file plan.json");
+    cluster[3].kill();
+    cluster[3].start();
+    until_eq(|| checks(&cluster[3]), [200; 3]);
+    assert_eq!((cluster.partition("t").replicas, isr(&cluster[3])), (vec![2, 3], 1));
+}
+
+#[test]
+fn a_node_that_has_been_in_sync_stays_so_when_it_falls_out_of_an_isr() {
+    let mut cluster = with_throttled_topic("2:3", &["replica.lag.time.max.ms=1000"]);
+    until_eq(|| checks(&cluster[3]), [200; 3]);
+    cluster[3].freeze();
+    cluster[2].client().append("t", requests::batch("not on node 3"));
+    until_eq(|| isr(&cluster[2]), 1);
+    fill(&cluster[2]);
+    cluster[3].thaw();
+    until_eq(|| isr(&cluster[3]), 1);
+    until_eq(|| checks(&cluster[3]), [200; 3]);
+    assert_eq!(isr(&cluster[3]), 1);
+}
+
+#[test]
+fn nodes_that_start_together_are_alive_while_they_wait_and_all_come_into_sync() {
+    let mut cluster = running(3, &[]);
+    cluster.create_topic("t", "1:2:3,2:3:1,3:1:2", &["min.insync.replicas=2"]);
+    (1..=3).for_each(|id| cluster[id].kill());
+    cluster[1].spawn();
+    until("node 1 answers", || raftsman_tests::http::get(cluster[1].admin_address(), "/healthz"));
+    assert_eq!(checks(&cluster[1]), [200, 503, 503]);
+    cluster[3].wipe();
+    (2..=3).for_each(|id| cluster[id].spawn());
+    (1..=3).for_each(|id| cluster[id].wait_until_ready());
+    (1..=3).for_each(|id| until_eq(|| checks(&cluster[id]), [200; 3]));
 }

@@ -21,18 +21,22 @@ pub(crate) struct Args {
     /// The node's admin listener
     #[arg(long, env = "RAFTSMAN_ADMIN_LISTEN", value_name = "HOST:PORT", default_value = "127.0.0.1:9644")]
     admin_listen: Address,
+    /// Also fail until the node has rejoined its ISRs since it started, as a rolling restart must wait for
+    #[arg(long)]
+    in_sync: bool,
     #[command(flatten)]
     tls: TlsArgs,
 }
 
 #[tokio::main(flavor = "current_thread")]
-pub(crate) async fn run(Args { admin_listen: mut admin, tls }: Args) -> anyhow::Result<()> {
+pub(crate) async fn run(Args { admin_listen: mut admin, in_sync, tls }: Args) -> anyhow::Result<()> {
     // A certificate never names the wildcard address.
     if admin.host.is_empty() || admin.host.parse().is_ok_and(|ip: IpAddr| ip.is_unspecified()) {
         admin.host = "localhost".into();
     }
     let (transport, _) = tls.open()?;
-    let answer = timeout(TIMEOUT, not_ready_reason(&transport, &admin)).await;
+    let path = if in_sync { "/readyz/in-sync" } else { "/readyz" };
+    let answer = timeout(TIMEOUT, failure_of(path, &transport, &admin)).await;
     if let Ok(Err(_)) = answer
         && let Some(problem) = transport.diagnose_tls(&admin, AppProtocol::Http).await
     {
@@ -47,9 +51,13 @@ pub(crate) async fn run(Args { admin_listen: mut admin, tls }: Args) -> anyhow::
 
 /// Why the node is not ready, in its own words. `None` if it is ready.
 pub(crate) async fn not_ready_reason(transport: &Transport, admin: &Address) -> io::Result<Option<String>> {
+    failure_of("/readyz", transport, admin).await
+}
+
+async fn failure_of(path: &str, transport: &Transport, admin: &Address) -> io::Result<Option<String>> {
     // AppProtocol::Http would agree on HTTP/2.
     let mut stream = transport.connector.connect(admin, AppProtocol::Kafka).await?;
-    stream.write_all(format!("GET /readyz HTTP/1.1\r\nHost: {admin}\r\nConnection: close\r\n\r\n").as_bytes()).await?;
+    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: {admin}\r\nConnection: close\r\n\r\n").as_bytes()).await?;
     let mut response = String::new();
     stream.take(MAX_RESPONSE_BYTES).read_to_string(&mut response).await?;
     let (head, body) = response.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
