@@ -1,5 +1,7 @@
 //! Where a node listens, and what it tells others to connect to.
 
+mod container;
+
 use std::collections::HashSet;
 
 use anyhow::{bail, ensure};
@@ -81,9 +83,10 @@ impl Listeners {
             .map(|told| Address { host: told.address.host.clone(), port: peer_listen.port });
         let peer_advertise = peer_advertise.as_ref().or(as_voter).or(inter_broker.as_ref());
         let peer = Endpoint::new(peer_name.clone(), peer_listen, peer_advertise, hosts.name)?;
+        let for_clients = if hosts.default.is_some() { container::host_for_clients(hosts.name) } else { hosts.name };
         let clients = listen.into_iter().map(|Listener { name, address }| {
             let advertised = advertise.iter().find(|told| told.name == name).map(|told| &told.address);
-            Endpoint::new(name, address, advertised, hosts.name)
+            Endpoint::new(name, address, advertised, for_clients)
         });
         Ok(Self { clients: clients.collect::<anyhow::Result<_>>()?, peer, given_names })
     }
