@@ -33,7 +33,13 @@ enum Command {
     /// List the users
     List,
     /// Give a user a new password. Connections that are logged in stay
-    SetPassword(NewLogin),
+    SetPassword {
+        #[command(flatten)]
+        login: NewLogin,
+        /// Create the user if there is none
+        #[arg(long)]
+        create: bool,
+    },
     /// Delete a user, and end its connections. Its ACLs stay
     Delete {
         /// Without `User:`
@@ -54,9 +60,17 @@ struct NewLogin {
 pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (admin, output) = (&mut AdminClient::new(args.admin)?, args.output);
     let outcome = match args.command {
-        Command::Create(login) => create(admin, output, login).await,
+        Command::Create(login) => create(admin, output, &login.name, login.password()?).await,
         Command::List => list(admin, output).await,
-        Command::SetPassword(login) => set_password(admin, output, login).await,
+        Command::SetPassword { login, create: may_create } => {
+            let password = login.password()?;
+            match set_password(admin, output, &login.name, password.clone()).await {
+                Err(error) if may_create && Refusal::is(&error, Code::NotFound) => {
+                    create(admin, output, &login.name, password).await
+                }
+                outcome => outcome,
+            }
+        }
         Command::Delete { name } => delete(admin, output, name).await,
     };
     outcome.map_err(|error| match error {
@@ -66,10 +80,10 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     })
 }
 
-async fn create(admin: &mut AdminClient, output: Output, login: NewLogin) -> anyhow::Result<()> {
-    let request = CreateUserRequest { name: login.name.clone(), password: login.password()? };
+async fn create(admin: &mut AdminClient, output: Output, name: &str, password: String) -> anyhow::Result<()> {
+    let request = CreateUserRequest { name: name.to_owned(), password };
     let created = admin.write(CHECK, async |channel| client(channel).create_user(request).await).await?;
-    output.result(&created, |_| format!("Created user {}.", login.name))
+    output.result(&created, |_| format!("Created user {name}."))
 }
 
 async fn list(admin: &mut AdminClient, output: Output) -> anyhow::Result<()> {
@@ -78,11 +92,11 @@ async fn list(admin: &mut AdminClient, output: Output) -> anyhow::Result<()> {
     output.result(&listed, |listed| table(["USER", "MECHANISMS"], listed.users.iter().map(row)))
 }
 
-async fn set_password(admin: &mut AdminClient, output: Output, login: NewLogin) -> anyhow::Result<()> {
-    let request = SetPasswordRequest { name: login.name.clone(), password: login.password()? };
+async fn set_password(admin: &mut AdminClient, output: Output, name: &str, password: String) -> anyhow::Result<()> {
+    let request = SetPasswordRequest { name: name.to_owned(), password };
     let set =
         admin.write("raftsman cluster watch", async |channel| client(channel).set_password(request).await).await?;
-    output.result(&set, |_| format!("User {} has a new password.", login.name))
+    output.result(&set, |_| format!("User {name} has a new password."))
 }
 
 async fn delete(admin: &mut AdminClient, output: Output, name: String) -> anyhow::Result<()> {
