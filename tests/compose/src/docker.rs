@@ -89,6 +89,6 @@ pub(crate) fn clean_up(outcome: anyhow::Result<String>) {
     }
 }
 
-fn in_repository(path: &str) -> PathBuf {
+pub(crate) fn in_repository(path: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../..").join(path)
 }

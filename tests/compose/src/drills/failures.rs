@@ -6,8 +6,9 @@ use raftsman_rpc::admin::Partition;
 use super::{DURABLE, THIRD_IS_NEXT};
 use crate::cluster::{BROKERS, Cluster};
 use crate::group::Group;
-use crate::traffic::{Traffic, read_all};
+use crate::traffic::Traffic;
 use crate::wait;
+use crate::writer::read_all;
 
 const TOPIC: &str = "orders";
 
@@ -71,7 +72,7 @@ pub(super) fn fall_below_the_minimum(cluster: &Cluster) -> anyhow::Result<()> {
     cluster.raftsman(1, &format!("topic create {TOPIC} --replica-assignment 1:2:3 -c min.insync.replicas=3"))?;
     let produce = |options: &str, value: &str| cluster.raftsman_given(1, &format!("produce {TOPIC} {options}"), value);
     let expect_readable = |expected: &[&str]| {
-        let readable = read_all(cluster, TOPIC, 0)?;
+        let readable = read_all(cluster.client_config(), TOPIC, 0)?;
         ensure!(readable == expected, "a consumer reads {readable:?}, and should read {expected:?}");
         Ok(())
     };

@@ -1,0 +1,3 @@
+fn main() -> std::process::ExitCode {
+    raftsman_compose_drill::kubernetes::main()
+}
