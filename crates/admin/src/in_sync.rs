@@ -1,4 +1,4 @@
-//! The health check that paces a rolling restart: whether this node is back where the others can do without one more.
+//! The health check that paces a rolling restart: whether this node has caught up, so that the next may stop.
 
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, OnceLock};

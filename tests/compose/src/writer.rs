@@ -44,8 +44,7 @@ struct Entries {
 }
 
 impl Writer {
-    /// Returns once writes flow.
-    pub(crate) fn start(config: ClientConfig, topic: &'static str, partitions: Vec<i32>) -> anyhow::Result<Self> {
+    pub(crate) fn spawn(config: ClientConfig, topic: &'static str, partitions: Vec<i32>) -> anyhow::Result<Self> {
         let (ledger, stopping) = (Ledger::default(), Arc::new(AtomicBool::new(false)));
         ledger.entries().acknowledged = partitions.iter().map(|index| (*index, 0)).collect();
         let mut own = config.clone();
@@ -54,9 +53,13 @@ impl Writer {
             own.set("debug", "msg").set_log_level(RDKafkaLogLevel::Debug).create_with_context(ledger.clone())?;
         let stop = stopping.clone();
         let sender = Some(thread::spawn(move || send(&producer, topic, &partitions, &stop)));
-        let writer = Self { config, topic, ledger, stopping, sender };
-        writer.wait_for_progress()?;
-        Ok(writer)
+        Ok(Self { config, topic, ledger, stopping, sender })
+    }
+
+    /// As [`Self::spawn`], but it returns once writes flow.
+    pub(crate) fn start(config: ClientConfig, topic: &'static str, partitions: Vec<i32>) -> anyhow::Result<Self> {
+        let writer = Self::spawn(config, topic, partitions)?;
+        writer.wait_for_progress().map(|()| writer)
     }
 
     /// Returns once every partition has acknowledged records that were sent after this call.

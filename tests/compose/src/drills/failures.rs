@@ -8,8 +8,9 @@ use crate::cluster::{BROKERS, Cluster};
 use crate::group::Group;
 use crate::traffic::Traffic;
 use crate::wait;
-use crate::writer::read_all;
+use crate::writer::{Writer, read_all};
 
+const RETRIED: &str = "retried";
 const TOPIC: &str = "orders";
 
 pub(super) fn lose_leaders(cluster: &Cluster) -> anyhow::Result<()> {
@@ -70,6 +71,7 @@ fn cut_off_the_leader(cluster: &Cluster, traffic: &Traffic, partition: &Partitio
 
 pub(super) fn fall_below_the_minimum(cluster: &Cluster) -> anyhow::Result<()> {
     cluster.raftsman(1, &format!("topic create {TOPIC} --replica-assignment 1:2:3 -c min.insync.replicas=3"))?;
+    cluster.raftsman(1, &format!("topic create {RETRIED} --replica-assignment 1:2:3 -c min.insync.replicas=3"))?;
     let produce = |options: &str, value: &str| cluster.raftsman_given(1, &format!("produce {TOPIC} {options}"), value);
     let expect_readable = |expected: &[&str]| {
         let readable = read_all(cluster.client_config(), TOPIC, 0)?;
@@ -84,6 +86,13 @@ pub(super) fn fall_below_the_minimum(cluster: &Cluster) -> anyhow::Result<()> {
         Ok(_) => bail!("acks=all was taken below the minimum"),
         Err(error) => ensure!(error.to_string().contains("fewer replicas are in sync"), error),
     }
+    // Other drills rely on a writer to count the refusals that it retries.
+    cluster.admin.wait_until_all(RETRIED, "has two replicas in sync", |partition| partition.isr.len() == 2)?;
+    let writer = Writer::spawn(cluster.client_config(), RETRIED, vec![0])?;
+    wait::until("a writer that retries is refused", || {
+        ensure!(writer.refusals() > 0);
+        Ok(())
+    })?;
     produce("-X acks=1", "taken")?;
     cluster.admin.wait_until_all(TOPIC, "has the record on both live replicas", |partition| {
         partition.replica_states.iter().filter(|replica| replica.log_end_offset == 2).count() == 2
@@ -92,7 +101,8 @@ pub(super) fn fall_below_the_minimum(cluster: &Cluster) -> anyhow::Result<()> {
     println!("  with two replicas of three, acks=all is refused, and acks=1 is taken and not yet readable");
 
     cluster.restore(&[3])?;
-    wait::until("the record is readable", || expect_readable(&["before", "taken"]))
+    wait::until("the record is readable", || expect_readable(&["before", "taken"]))?;
+    writer.finish()
 }
 
 pub(super) fn kill_the_coordinator(cluster: &Cluster) -> anyhow::Result<()> {
