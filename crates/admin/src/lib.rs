@@ -5,7 +5,7 @@
 //!
 //! 1. `server` and `listener` accept connections and route requests.
 //! 2. `guard` authenticates each request, and holds the tables of the ACL that each call and page needs.
-//! 3. `grpc`, `console` and `metrics` serve the requests. None knows the others.
+//! 3. `grpc`, `console`, `metrics` and `in_sync` serve the requests. None knows the others.
 //! 4. `caller` filters a response by its principal's ACLs, and `views` builds the descriptions that those three share.
 //! 5. `lag` monitors the groups that this broker coordinates.
 //! 6. `admin` reaches the controller and the brokers. `lookup` and `status` turn bad names and failures into errors.
@@ -15,6 +15,7 @@ mod caller;
 mod console;
 mod grpc;
 mod guard;
+mod in_sync;
 mod lag;
 mod listener;
 mod lookup;

@@ -106,6 +106,7 @@ fn public_routes() -> Router<Admin> {
     Router::new()
         .route("/healthz", get("running\n"))
         .route("/readyz", get(readiness))
+        .route("/readyz/in-sync", crate::in_sync::check(readiness))
         .route("/assets/console.css", get(console::style))
         .route("/assets/live.js", get(console::script))
         .route("/assets/icon.svg", get(console::icon))

@@ -20,6 +20,7 @@ mod moves;
 mod no_client_commands;
 mod node;
 mod output;
+mod pod_settings;
 mod quota;
 mod ready;
 mod reassign;
@@ -87,6 +88,8 @@ enum Command {
     Log(log::Args),
     /// Exit 0 if one node is ready for clients, as a health check for its container
     Ready(ready::Args),
+    /// Write the settings that only Kubernetes knows, as the Helm chart's pods do before they start
+    PodSettings(pod_settings::Args),
     /// Print a completion script for a shell
     Completions { shell: Shell },
 }
@@ -115,6 +118,7 @@ fn main() -> ExitCode {
         Command::Certs(args) => certs::run(args),
         Command::Log(args) => log::run(args),
         Command::Ready(args) => ready::run(args),
+        Command::PodSettings(args) => pod_settings::run(args),
         Command::Completions { shell } => print_completions(shell),
     };
     match output::unless_closed(outcome) {

@@ -25,7 +25,8 @@ use super::walk::{HIDDEN, Rights, callers_short_of_a_right, hide_things, state};
 use super::{add_acls, secured};
 
 /// All that is served with no identity, but for gRPC's health checks.
-const PUBLIC: [&str; 5] = ["/healthz", "/readyz", "/assets/console.css", "/assets/live.js", "/assets/icon.svg"];
+const PUBLIC: [&str; 6] =
+    ["/healthz", "/readyz", "/readyz/in-sync", "/assets/console.css", "/assets/live.js", "/assets/icon.svg"];
 /// axum cannot list a router's paths, so they are read from the files that make routers.
 const ROUTERS: [&str; 2] =
     [include_str!("../../../crates/admin/src/server.rs"), include_str!("../../../crates/admin/src/guard/pages.rs")];

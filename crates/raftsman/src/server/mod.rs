@@ -1,5 +1,6 @@
 //! `raftsman server`: one node.
 
+mod advertise_file;
 mod config;
 mod log_queue;
 mod logging;
@@ -44,6 +45,9 @@ pub(crate) struct Args {
     #[arg(long, env = "RAFTSMAN_ADVERTISE", value_name = "[NAME://]HOST:PORT")]
     #[arg(value_delimiter = ',', value_parser = config::listener)]
     advertise: Vec<Listener>,
+    /// Wait for this file, and take --advertise from it, as for a container's random port
+    #[arg(long, env = "RAFTSMAN_ADVERTISE_FILE", value_name = "FILE", conflicts_with = "advertise")]
+    advertise_file: Option<PathBuf>,
     /// Where other nodes connect [default: this node's entry in --voters, else port 9192 on the host of --listen]
     #[arg(long, env = "RAFTSMAN_PEER_LISTEN", value_name = "HOST:PORT", value_parser = config::address)]
     peer_listen: Option<Address>,
@@ -91,7 +95,10 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 }
 
 /// Returns the exit status.
-fn serve(args: Args, log_filter: LogFilter) -> anyhow::Result<i32> {
+fn serve(mut args: Args, log_filter: LogFilter) -> anyhow::Result<i32> {
+    if let Some(path) = &args.advertise_file {
+        args.advertise = advertise_file::wait_for(path)?;
+    }
     let host_name = rustix::system::uname().nodename().to_string_lossy().into_owned();
     let threads = args.threads.map_or_else(default_threads, usize::from);
     let Resolved { config, ignored, unread } = Resolved::from_sources(args, &Variables::of_process(), &host_name)?;

@@ -190,6 +190,7 @@ fn record_flags(sources: &mut Sources, args: &Args, variables: &Variables) {
         (LISTENERS, "listen", !args.listen.is_empty()),
         (ADVERTISED_LISTENERS, "peer-advertise", args.peer_advertise.is_some()),
         (ADVERTISED_LISTENERS, "advertise", !args.advertise.is_empty()),
+        (ADVERTISED_LISTENERS, "advertise-file", args.advertise_file.is_some()),
         (CONTROLLER_QUORUM_VOTERS, "voters", !args.voters.is_empty()),
         (BROKER_RACK, "rack", args.rack.is_some()),
     ];
