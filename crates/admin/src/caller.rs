@@ -1,6 +1,9 @@
 //! Who made a request, and what the ACLs let them do and see.
 
+use std::time::Instant;
+
 use axum::http::Extensions;
+use raftsman_host::time;
 use raftsman_metadata::acl::AclOperation;
 use raftsman_metadata::{Author, Image};
 use raftsman_rpc::admin::Group;
@@ -17,16 +20,27 @@ pub(crate) struct Caller {
     identity: Identity,
     has_logged_in: bool,
     image: Image,
+    /// When the token expires that the request came with.
+    expires: Option<Instant>,
 }
 
 impl Caller {
     pub(crate) fn new(admin: Admin, identity: Identity, has_logged_in: bool, image: Image) -> Self {
-        Self { admin, identity, has_logged_in, image }
+        Self { admin, identity, has_logged_in, image, expires: None }
     }
 
-    /// The caller that the guard has attached to a request.
+    pub(crate) fn until(self, expires: Option<Instant>) -> Self {
+        Self { expires, ..self }
+    }
+
+    /// The caller that the guard has attached to a request. Its token was checked with the headers, which the body may
+    /// have followed much later.
     pub(crate) fn of(request: &Extensions) -> Result<Self, Status> {
-        request.get().cloned().ok_or_else(|| Status::internal("the caller was not identified"))
+        let caller: &Self = request.get().ok_or_else(|| Status::internal("the caller was not identified"))?;
+        match caller.expires {
+            Some(expires) if expires <= time::now() => Err(Status::unauthenticated("the token has expired")),
+            _ => Ok(caller.clone()),
+        }
     }
 
     /// The same caller under the current users and ACLs, for a streaming call.

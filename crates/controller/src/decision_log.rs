@@ -66,6 +66,29 @@ impl DecisionLog {
     }
 }
 
+/// A proposal on its way to a commit. If its sender leaves or the lead is lost, it may still take effect with no one there
+/// to log it, so it is logged when this is dropped.
+pub(crate) struct InDoubt<'a> {
+    pub(crate) image: &'a Image,
+    pub(crate) proposal: &'a Proposal,
+    pub(crate) author: Option<&'a Author>,
+}
+
+impl InDoubt<'_> {
+    pub(crate) fn settle(mut self) {
+        self.author = None;
+    }
+}
+
+impl Drop for InDoubt<'_> {
+    fn drop(&mut self) {
+        let (Some(author), Proposal { reason, changes, .. }) = (self.author, self.proposal) else { return };
+        for line in lines(&events::of(self.image, changes, true)) {
+            log_requested(author, format_args!("unconfirmed: {line}, because {reason}"));
+        }
+    }
+}
+
 /// Writes a line of the audit trail.
 pub(crate) fn log_requested(author: &Author, change: impl Display) {
     info!(target: "audit", principal = author.principal, address = %author.host, "{change}");

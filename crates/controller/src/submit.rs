@@ -15,6 +15,7 @@ use raftsman_peer::{Failure, PeerRequest};
 use tokio::time::{sleep, timeout_at};
 
 use crate::controller::{Controller, LeaderSearch, Shared};
+use crate::decision_log::InDoubt;
 use crate::raft::{Metrics, Proposal, StoredReply};
 
 /// Many elections long on a fast network, so that only the lack of a quorum outlasts it.
@@ -239,7 +240,10 @@ impl Shared {
                 decided_at: Timestamp::now(),
                 reply: store_reply(&decision.reply),
             };
-            if !self.raft.client_write(proposal.clone()).await.map_err(unavailable)?.data {
+            let in_doubt = InDoubt { image: &image, proposal: &proposal, author };
+            let is_applied = self.raft.client_write(proposal.clone()).await.map_err(unavailable)?.data;
+            in_doubt.settle();
+            if !is_applied {
                 return Err(unavailable("another decision was committed first"));
             }
             self.decision_log.record(&image, &proposal, author, &decision.warnings);

@@ -77,6 +77,7 @@ pub(crate) async fn serve_client(shared: Arc<Shared>, security: Arc<ListenerSecu
     if let Some((socket, identity)) = security.accept(stream).await {
         let mut connection = Connection::new(shared, security, socket, identity);
         connection.caller.quotas.stopwatch.clone().time_polls(pin!(connection.serve())).await;
+        connection.caller.quotas.pay_for_time();
     }
 }
 
@@ -150,8 +151,13 @@ impl Connection {
                 self.flush().await?;
             }
             let muted_until = self.throttle.muted_until();
-            was_active |= muted_until.is_some();
             let may_read = self.pipeline.has_room() && muted_until.is_none();
+            if may_read && let Some(request) = self.throttle.take_deferred() {
+                was_active = true;
+                Box::pin(self.dispatch(request)).await?;
+                self.throttle.end_request(&mut self.caller);
+                continue;
+            }
             if may_read && let Some(frame) = self.reader.next_frame()? {
                 was_active = true;
                 turn_bytes += frame.len();
@@ -163,7 +169,8 @@ impl Connection {
                 }
                 continue;
             }
-            if !memory.hold(self.reader.buffered(), !was_active && time::since(quiet_since) >= QUIET_PERIOD) {
+            let held = self.reader.buffered() + self.throttle.deferred_bytes();
+            if !memory.hold(held, !was_active && time::since(quiet_since) >= QUIET_PERIOD) {
                 return Err(Hangup::OutOfMemory);
             }
             self.flush().await?;
@@ -209,6 +216,13 @@ impl Connection {
         };
         self.sasl.admit(&self.caller, request.key)?;
         self.throttle.begin_request(&mut self.caller, &self.shared.clients, &request.client_id, size);
+        match self.throttle.unless_deferred(&self.caller, request) {
+            Some(request) => self.dispatch(request).await,
+            None => Ok(()),
+        }
+    }
+
+    async fn dispatch(&mut self, request: Request) -> Result<(), Hangup> {
         if request.key == ApiKey::Produce {
             let verifications = match TxnVerifications::are_needed(&request) {
                 // No further request is read meanwhile, so none can overtake this one.

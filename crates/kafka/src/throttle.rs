@@ -2,9 +2,9 @@
 
 use std::time::Instant;
 
-use kafka_protocol::messages::FetchRequest;
+use kafka_protocol::messages::{ApiKey, FetchRequest};
 use raftsman_host::time;
-use raftsman_wire::FetchReply;
+use raftsman_wire::{FetchReply, Request};
 
 use crate::caller::Caller;
 use crate::clients::Clients;
@@ -16,6 +16,8 @@ pub(crate) struct Throttle {
     muted_until: Option<Instant>,
     /// Whether the connection has been muted since it was last sent records.
     has_waited: bool,
+    has_moved_records: bool,
+    deferred: Option<Box<Request>>,
 }
 
 impl Throttle {
@@ -28,6 +30,26 @@ impl Throttle {
         self.find_quotas(caller, is_new);
         caller.usage.received(bytes);
         caller.quotas.pay_for_time();
+    }
+
+    /// Keeps back the first Produce or Fetch of a client that is deep in debt, until the mute that this earns is over. The
+    /// client could otherwise go on past its quota without end, with a new connection for each request.
+    pub(crate) fn unless_deferred(&mut self, caller: &Caller, request: Request) -> Option<Request> {
+        let is_first = matches!(request.key, ApiKey::Produce | ApiKey::Fetch)
+            && !std::mem::replace(&mut self.has_moved_records, true);
+        if is_first && caller.quotas.is_overdrawn(request.key) {
+            self.deferred = Some(request.into());
+            return None;
+        }
+        Some(request)
+    }
+
+    pub(crate) fn take_deferred(&mut self) -> Option<Request> {
+        self.deferred.take().map(|request| *request)
+    }
+
+    pub(crate) fn deferred_bytes(&self) -> usize {
+        self.deferred.as_ref().map_or(0, |request| request.body.len())
     }
 
     pub(crate) fn end_request(&mut self, caller: &mut Caller) {
@@ -65,8 +87,8 @@ impl Throttle {
 
     /// Cuts a fetch down to the client's quota, or returns false if it is to get an empty response.
     ///
-    /// A client in debt gets records only once it has waited, so it gains nothing by a new connection. A fetch within a
-    /// session is always served, since it must move the session on.
+    /// As in Kafka, a client in debt gets records only once it has waited. A fetch within a session is served even so,
+    /// since it must move the session on.
     pub(crate) fn admit_fetch(&mut self, caller: &Caller, request: &mut FetchRequest) -> bool {
         let Some(allowance) = caller.quotas.fetch_allowance() else { return true };
         request.max_bytes = request.max_bytes.min(allowance.bytes);

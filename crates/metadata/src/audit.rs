@@ -3,6 +3,8 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use raftsman_ids::Offset;
+
 /// Who asked for a change, and from where.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Author {
@@ -44,7 +46,7 @@ impl ActionKind {
 
 impl Action {
     /// A deletion of records, from each partition's index and new start offset. `None` if there is no partition.
-    pub fn of_new_starts(topic: &str, starts: impl Iterator<Item = (i32, i64)>) -> Option<Self> {
+    pub fn of_new_starts(topic: &str, starts: impl Iterator<Item = (i32, Offset)>) -> Option<Self> {
         let starts = Vec::from_iter(starts.map(|(index, start)| format!("partition {index} starts at {start}")));
         (!starts.is_empty()).then(|| ActionKind::DeleteRecords.on(topic).with_detail(&starts.join(", ")))
     }

@@ -6,15 +6,14 @@ use std::time::Duration;
 
 use anyhow::{Context, bail};
 use raftsman_metadata::Address;
-use raftsman_security::AppProtocol;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use raftsman_security::{AppProtocol, http};
 use tokio::time::timeout;
 
 use crate::client_security::{TlsArgs, Transport, cannot_connect};
 
 /// A node answers from memory, so only a frozen one takes this long.
 const TIMEOUT: Duration = Duration::from_secs(2);
-const MAX_RESPONSE_BYTES: u64 = 4096;
+const MAX_RESPONSE_BYTES: usize = 4096;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -55,11 +54,7 @@ pub(crate) async fn not_ready_reason(transport: &Transport, admin: &Address) -> 
 }
 
 async fn failure_of(path: &str, transport: &Transport, admin: &Address) -> io::Result<Option<String>> {
-    // AppProtocol::Http would agree on HTTP/2.
-    let mut stream = transport.connector.connect(admin, AppProtocol::Kafka).await?;
-    stream.write_all(format!("GET {path} HTTP/1.1\r\nHost: {admin}\r\nConnection: close\r\n\r\n").as_bytes()).await?;
-    let mut response = String::new();
-    stream.take(MAX_RESPONSE_BYTES).read_to_string(&mut response).await?;
-    let (head, body) = response.split_once("\r\n\r\n").ok_or(io::ErrorKind::UnexpectedEof)?;
-    Ok((!head.starts_with("HTTP/1.1 200")).then(|| body.trim().to_owned()))
+    let socket = transport.connector.connect(admin, AppProtocol::Http1).await?;
+    let response = http::get(socket, path, &[("host", &admin.to_string())], MAX_RESPONSE_BYTES).await?;
+    Ok((!response.status().is_success()).then(|| String::from_utf8_lossy(response.body()).trim().to_owned()))
 }

@@ -8,6 +8,7 @@ mod authorizer;
 mod client_properties;
 mod credentials;
 mod error;
+pub mod http;
 mod identity;
 mod jaas;
 mod listener;

@@ -28,7 +28,7 @@ enum Layer {
 pub enum AppProtocol {
     Kafka,
     Http,
-    /// HTTP/1.1 alone, as a node speaks it to a provider of tokens.
+    /// HTTP/1.1 alone, for [`crate::http::get`].
     Http1,
 }
 

@@ -1,5 +1,6 @@
 //! The audit trail: who changed what, and from where.
 
+use kafka_protocol::ResponseError::RequestTimedOut;
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use kafka_protocol::messages::{DeleteGroupsRequest, DeleteRecordsRequest};
 use raftsman_security::SecurityProtocol;
@@ -8,8 +9,8 @@ use raftsman_tests::{TxnProducer, until_eq};
 
 use super::alter_quota;
 use crate::groups::commit;
-use crate::running;
 use crate::security::{add_acls, add_user, secured};
+use crate::{running, with_one_voter};
 
 fn delete_records(topic: &str) -> DeleteRecordsRequest {
     let partition = DeleteRecordsPartition::default().with_offset(1);
@@ -35,7 +36,7 @@ fn each_change_names_its_author_in_the_events_and_the_log_whichever_node_and_pro
     kafka.call(&requests::metadata("automatic").with_allow_auto_topic_creation(true));
     kafka.call(&requests::alter_configs(TOPIC, "t", &["retention.ms=9000000"]));
     kafka.call(&alter_quota("user=bob", "producer_byte_rate", Some(5.0)));
-    kafka.call(&delete_records("t"));
+    (0..2).for_each(|_| _ = kafka.call(&delete_records("t")));
     let deletion = DeleteGroupsRequest::default().with_groups_names(vec![text("g")]);
     cluster.coordinator("g").client_as(&ann).unwrap().call(&deletion);
     kafka.call(&TxnProducer::start(&cluster, "x").produce("t", 0, "open"));
@@ -72,6 +73,17 @@ fn each_change_names_its_author_in_the_events_and_the_log_whichever_node_and_pro
         );
     }
     assert!(watcher.output().lines().any(|line| line.contains("node 1 is up") && !line.contains(", by ")));
+}
+
+#[test]
+fn a_deletion_of_records_that_times_out_is_in_the_trail_all_the_same() {
+    let mut cluster = with_one_voter(2, &[]);
+    cluster.create_topic("t", "1:2", &[]);
+    cluster[1].client().append("t", batch("x"));
+    cluster[2].freeze();
+    let response = cluster[1].client().call(&delete_records("t").with_timeout_ms(0));
+    assert_eq!(response.topics[0].partitions[0].error_code, RequestTimedOut.code());
+    cluster[1].wait_for_log("audit: topic t has had records deleted (partition 0 starts at 1)");
 }
 
 #[test]

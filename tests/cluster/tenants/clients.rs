@@ -10,7 +10,7 @@ use raftsman_tests::{Cluster, until_eq};
 use crate::security::{add_acls, add_user, secured};
 use crate::{assert_contains, with_one_voter};
 
-fn list(cluster: &Cluster, filter: &str) -> ListClientsResponse {
+pub(super) fn list(cluster: &Cluster, filter: &str) -> ListClientsResponse {
     let request = ListClientsRequest { filter: filter.into(), limit: 0 };
     cluster[1].admin().call(async |channel| ClientServiceClient::new(channel).list_clients(request).await).unwrap()
 }

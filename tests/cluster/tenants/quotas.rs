@@ -8,9 +8,10 @@ use kafka_protocol::ResponseError::{InvalidRequest, ThrottlingQuotaExceeded, Uns
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::{ApiVersionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
 use raftsman_security::SecurityProtocol;
-use raftsman_tests::requests::{self, ALL, FETCH_BY_NAME, batch, text};
-use raftsman_tests::{Client, Cluster, entries, until};
+use raftsman_tests::requests::{self, ALL, FETCH_BY_NAME, LATEST, batch, text};
+use raftsman_tests::{Client, Cluster, entries, until, until_eq};
 
+use super::clients::list;
 use super::{alter_quota, quotas};
 use crate::security::{add_acls, add_user, secured};
 use crate::{assert_contains, running};
@@ -103,6 +104,22 @@ fn a_producer_over_its_quota_is_answered_and_then_not_read_while_others_and_repl
     cluster.run("quota delete --default-user");
     assert_eq!(noisy.produced(&held).base_offset, 4);
     assert_eq!(write(&mut noisy, 100_000), Duration::ZERO);
+}
+
+#[test]
+fn a_producer_cannot_outrun_its_quota_with_a_connection_for_each_request() {
+    let cluster = running(1, &[]);
+    cluster.create_topic("t", "1", &[]);
+    set(&cluster, "user", "producer_byte_rate", 100.0);
+    (0..17).for_each(|_| _ = write(&mut cluster[1].client(), 1_000_000));
+    let mut late = cluster[1].client();
+    let held = late.send(&requests::produce("t", batch("held"), ALL));
+    // Its time throttled counts before it waits.
+    let throttled_ms = || list(&cluster, "").clients[0].total.unwrap().throttled_ms;
+    until_eq(|| throttled_ms() > (1..=17).sum::<i64>() * 10_100_000, true);
+    assert_eq!(cluster[1].client().list_offset("t", LATEST).offset, 17);
+    cluster.run("quota delete --default-user");
+    assert_eq!(late.produced(&held).base_offset, 17);
 }
 
 #[test]

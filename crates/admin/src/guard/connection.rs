@@ -59,7 +59,7 @@ pub(crate) async fn identify(
     }
     match connection.caller(admin, request.headers().get(AUTHORIZATION)).await {
         Ok((caller, expires)) => {
-            request.extensions_mut().insert(caller);
+            request.extensions_mut().insert(caller.until(expires));
             request.extensions_mut().insert(connection.security);
             let response = next.run(request).await;
             match expires.filter(|_| is_call) {

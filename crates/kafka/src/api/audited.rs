@@ -1,21 +1,33 @@
 //! The handlers that change something without the controller, wrapped so that the audit trail hears of it too.
 
-use kafka_protocol::messages::delete_records_response::DeleteRecordsTopicResult;
+use std::collections::BTreeMap;
+
 use kafka_protocol::messages::*;
 use raftsman_metadata::{Action, ActionKind};
 
 use super::{group_admin, group_offsets, offsets, transaction_admin};
 use crate::caller::Call;
 
+/// The trail goes by the log starts that move, since a request that times out has deleted records too.
 pub(super) async fn delete_records(call: &Call<'_>, request: DeleteRecordsRequest) -> DeleteRecordsResponse {
+    let view = call.cluster.view();
+    let start = |topic: &str, index| Some(view.replica_named(topic, index).ok()?.report(call.cluster.epoch)?.start);
+    let mut before = BTreeMap::<String, BTreeMap<_, _>>::new();
+    for topic in &request.topics {
+        let starts = topic
+            .partitions
+            .iter()
+            .filter_map(|it| Some((it.partition_index, start(&topic.name, it.partition_index)?)));
+        before.entry(topic.name.to_string()).or_default().extend(starts);
+    }
     let response = offsets::delete_records(call, request).await;
-    call.audit(response.topics.iter().filter_map(deleted_records).collect()).await;
+    let actions = before.iter().filter_map(|(topic, starts)| {
+        let moved =
+            starts.iter().filter_map(|(index, old)| Some((*index, start(topic, *index).filter(|new| new > old)?)));
+        Action::of_new_starts(topic, moved)
+    });
+    call.audit(actions.collect()).await;
     response
-}
-
-fn deleted_records(topic: &DeleteRecordsTopicResult) -> Option<Action> {
-    let done = topic.partitions.iter().filter(|partition| partition.error_code == 0);
-    Action::of_new_starts(&topic.name, done.map(|partition| (partition.partition_index, partition.low_watermark)))
 }
 
 pub(super) async fn delete_groups(call: &Call<'_>, request: DeleteGroupsRequest) -> DeleteGroupsResponse {

@@ -7,7 +7,7 @@ mod table;
 use std::sync::Arc;
 use std::time::Duration;
 
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use raftsman_broker::Counter;
 use raftsman_host::task::blocking;
 use raftsman_host::time;
@@ -39,31 +39,31 @@ impl Clients {
     pub(crate) async fn collect_periodically(self: Arc<Self>) {
         loop {
             tokio::time::sleep(COLLECTION_INTERVAL).await;
-            self.table.lock().collect(time::now());
+            drop(self.collected());
         }
     }
 
-    /// Reads the table once it is up to date, away from the threads that serve clients.
-    async fn read<T: Send + 'static>(self: Arc<Self>, read: impl FnOnce(&Table) -> T + Send + 'static) -> T {
-        blocking(move || {
-            let mut table = self.table.lock();
-            table.collect(time::now());
-            read(&table)
-        })
-        .await
+    fn collected(&self) -> MutexGuard<'_, Table> {
+        let mut table = self.table.lock();
+        table.collect(time::now());
+        table
     }
 }
 
 impl Handler<DescribeClients> for Clients {
     async fn handle(self: Arc<Self>, request: DescribeClients) -> Result<Vec<ClientReport>, Failure> {
-        Ok(self.read(move |table| table.report(&request.filter)).await)
+        Ok(blocking(move || {
+            let reports = self.collected().report();
+            table::ranked(reports, &request.filter)
+        })
+        .await)
     }
 }
 
 impl Handler<MeasureClients> for Clients {
     async fn handle(self: Arc<Self>, _: MeasureClients) -> Result<ClientMeasurements, Failure> {
         let throttled_connections = self.throttled_connections.get();
-        let (series, others) = self.read(|table| (table.series.named(), table.series.others)).await;
-        Ok(ClientMeasurements { series, others, throttled_connections })
+        let series = &self.collected().series;
+        Ok(ClientMeasurements { series: series.named(), others: series.others, throttled_connections })
     }
 }

@@ -77,8 +77,8 @@ impl Table {
         (self.collected_at, self.added) = (now, 0);
     }
 
-    /// The busiest clients that match, as of the last collection.
-    pub(super) fn report(&self, filter: &str) -> Vec<ClientReport> {
+    /// Every client, as of the last collection.
+    pub(super) fn report(&self) -> Vec<ClientReport> {
         let reports = self.entries.iter().map(|((name, host), entry)| ClientReport {
             principal: name.principal.clone(),
             client_id: name.client_id.clone(),
@@ -90,12 +90,17 @@ impl Table {
             last_error: entry.tally.last_error().map(|error| format!("{error:?}")).unwrap_or_default(),
             idle: self.collected_at.saturating_duration_since(entry.active_at),
         });
-        let filter = filter.to_lowercase();
-        let mut reports = Vec::from_iter(reports.filter(|report| filter.is_empty() || matches(report, &filter)));
-        reports.sort_unstable_by_key(ClientReport::rank);
-        reports.truncate(MAX_REPORTED);
-        reports
+        reports.collect()
     }
+}
+
+/// Keeps the busiest of the clients that match.
+pub(super) fn ranked(mut reports: Vec<ClientReport>, filter: &str) -> Vec<ClientReport> {
+    let filter = filter.to_lowercase();
+    reports.retain(|report| filter.is_empty() || matches(report, &filter));
+    reports.sort_unstable_by_key(ClientReport::rank);
+    reports.truncate(MAX_REPORTED);
+    reports
 }
 
 fn matches(ClientReport { principal, client_id, host, software, .. }: &ClientReport, filter: &str) -> bool {
@@ -139,11 +144,11 @@ mod tests {
                 now += step;
                 table.collect(now);
             }
-            let [report] = &table.report("APP")[..] else { panic!("two connections are one client") };
+            let [report] = &ranked(table.report(), "APP")[..] else { panic!("two connections are one client") };
             assert_eq!((report.rate.bytes_in, report.connections, report.total.requests), (2000, 2, 1200));
             drop(meters);
             table.collect(now + DEPARTED_LIFETIME);
-            assert!(table.report("").is_empty() && table.series.named().is_empty());
+            assert!(table.report().is_empty() && table.series.named().is_empty());
         }
     }
 
@@ -166,8 +171,8 @@ mod tests {
 
         connect(&mut table, "busy", now).received(100 << 20);
         flood(&mut table, 10_000..20_000);
-        assert_eq!(table.report("")[0].client_id, "busy");
+        assert_eq!(ranked(table.report(), "")[0].client_id, "busy");
         assert!(table.series.named().iter().any(|series| series.client_id == "busy"));
-        assert!(table.report("").iter().all(|report| report.client_id.len() <= 200));
+        assert!(table.report().iter().all(|report| report.client_id.len() <= 200));
     }
 }

@@ -15,7 +15,7 @@ use raftsman_metadata::settings::{
 
 use super::token_bucket::{Limit, TokenBucket};
 
-/// The most buckets that are kept, in about 10 MB. Beyond that, a connection gets one of its own.
+/// The most buckets in a table, in about 10 MB. Beyond that, a connection gets one of its own.
 const MAX_ACCOUNTS: usize = 100_000;
 /// A full table is searched for room no more often than this.
 const SWEEP_PAUSE: Duration = Duration::from_secs(1);
@@ -23,7 +23,10 @@ const SWEEP_PAUSE: Duration = Duration::from_secs(1);
 pub(super) type Account = Arc<Mutex<TokenBucket>>;
 
 pub(crate) struct Accounts {
-    table: Mutex<Table>,
+    /// Users, addresses and client ids each have a table, so that a flood of one kind crowds out no other.
+    users: Mutex<Table>,
+    addresses: Mutex<Table>,
+    client_ids: Mutex<Table>,
     /// Owners are known only by a keyed hash, so that a long client id takes no more room than a short one.
     hasher: RandomState,
     pub(super) window: Duration,
@@ -43,7 +46,9 @@ impl Accounts {
         let (window, windows) = (seconds(QUOTA_WINDOW_SIZE_SECONDS), settings.number(QUOTA_WINDOW_NUM) as u32);
         let mutation_windows = settings.number(CONTROLLER_QUOTA_WINDOW_NUM) as u32;
         Self {
-            table: Mutex::default(),
+            users: Mutex::default(),
+            addresses: Mutex::default(),
+            client_ids: Mutex::default(),
             hasher: RandomState::new(),
             window,
             // Kafka measures a rate over all of its windows but the one that has just begun.
@@ -54,17 +59,19 @@ impl Accounts {
 
     pub(super) fn of_client(&self, kind: QuotaKind, binding: Binding<'_>, now: Instant) -> Account {
         let burst = if kind == QuotaKind::ControllerMutationRate { self.mutation_burst } else { self.burst };
-        self.find((kind, binding.user, binding.client_id), Limit { rate: binding.rate, burst }, now)
+        let table = if binding.client_id.is_some() { &self.client_ids } else { &self.users };
+        self.find(table, (kind, binding.user, binding.client_id), Limit { rate: binding.rate, burst }, now)
     }
 
     /// Counts a new connection from an address, or says how long it is until the address may open one.
     pub(crate) fn admit(&self, address: IpAddr, rate: f64, now: Instant) -> Result<(), Duration> {
-        let owner = (QuotaKind::ConnectionCreationRate, address.to_canonical());
-        self.find(owner, Limit { rate, burst: self.burst }, now).lock().try_take(1.0, now)
+        self.find(&self.addresses, address.to_canonical(), Limit { rate, burst: self.burst }, now)
+            .lock()
+            .try_take(1.0, now)
     }
 
-    fn find(&self, owner: impl Hash, limit: Limit, now: Instant) -> Account {
-        let (key, mut table) = (self.hasher.hash_one(owner), self.table.lock());
+    fn find(&self, table: &Mutex<Table>, owner: impl Hash, limit: Limit, now: Instant) -> Account {
+        let (key, mut table) = (self.hasher.hash_one(owner), table.lock());
         if let Some(account) = table.accounts.get(&key) {
             account.lock().set_limit(limit, now);
             return account.clone();
@@ -81,7 +88,7 @@ impl Accounts {
 
     /// Forgets the buckets that are full, and that no connection holds.
     pub(crate) fn sweep(&self, now: Instant) {
-        self.table.lock().sweep(now);
+        [&self.users, &self.addresses, &self.client_ids].into_iter().for_each(|table| table.lock().sweep(now));
     }
 }
 
@@ -108,11 +115,19 @@ mod tests {
         };
         assert_eq!(take("noisy", 110.0, now), 100);
         (0..MAX_ACCOUNTS + 10).for_each(|id| assert_eq!(take(&id.to_string(), 11.0, now), 1));
-        assert_eq!(accounts.table.lock().accounts.len(), MAX_ACCOUNTS);
+        assert_eq!(accounts.client_ids.lock().accounts.len(), MAX_ACCOUNTS);
+        let of_user = || {
+            accounts.of_client(
+                QuotaKind::ProducerByteRate,
+                Binding { rate: 1.0, user: Some("ann"), client_id: None },
+                now,
+            )
+        };
+        assert!(Arc::ptr_eq(&of_user(), &of_user()));
 
         let later = now + Duration::from_secs(60);
         accounts.sweep(later);
-        assert_eq!(accounts.table.lock().accounts.len(), 1);
+        assert_eq!(accounts.client_ids.lock().accounts.len(), 1);
         assert_eq!(take("noisy", 0.0, later), 40);
     }
 }

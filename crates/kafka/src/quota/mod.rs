@@ -12,6 +12,7 @@ use std::sync::atomic::AtomicI32;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
+use kafka_protocol::messages::ApiKey;
 use raftsman_host::time;
 use raftsman_metadata::quota::{QuotaKind, Quotas};
 
@@ -23,6 +24,8 @@ pub(crate) use stopwatch::Stopwatch;
 const FETCH_CREDIT: Duration = Duration::from_millis(100);
 /// With more debt than this there is no credit, since all the consumers that share the quota wait for all of it.
 const MAX_FETCH_DEBT: Duration = Duration::from_secs(1);
+/// Up to this debt in bytes, a new connection is served before it waits, as in Kafka.
+const MAX_OVERDRAFT: f64 = (16 << 20) as f64;
 
 /// The quotas that bind one connection, and the delay that its current request has earned.
 pub(crate) struct ClientQuotas {
@@ -101,6 +104,13 @@ impl ClientQuotas {
     /// Whether the client is over its rate of mutations. If so, the request earns the delay.
     pub(crate) fn refuses_mutations(&self) -> bool {
         !self.pay(&self.mutations, 0).is_zero()
+    }
+
+    /// Whether the client's debt for Produce, or for Fetch, is too deep to add to. If so, the request earns the delay.
+    pub(crate) fn is_overdrawn(&self, api: ApiKey) -> bool {
+        let account = if api == ApiKey::Produce { &self.produced } else { &self.fetched };
+        let is_deep = account.as_ref().is_some_and(|account| account.lock().tokens(time::now()) < -MAX_OVERDRAFT);
+        is_deep && !self.pay(account, 0).is_zero()
     }
 
     pub(crate) fn fetch_allowance(&self) -> Option<FetchAllowance> {

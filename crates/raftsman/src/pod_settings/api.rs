@@ -6,15 +6,15 @@ use std::{env, fs};
 
 use anyhow::{Context, ensure};
 use raftsman_metadata::Address;
-use raftsman_security::{AppProtocol, Connector, Store, TlsStores};
+use raftsman_security::{AppProtocol, Connector, Store, TlsStores, http};
 use serde_json::Value;
-use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::time::timeout;
+use tonic::codegen::http::StatusCode;
 
 const ACCOUNT: &str = "/var/run/secrets/kubernetes.io/serviceaccount";
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Kubernetes stores no object of half this size.
-const MAX_RESPONSE_BYTES: u64 = 4 << 20;
+const MAX_RESPONSE_BYTES: usize = 4 << 20;
 
 pub(super) struct Api {
     server: Address,
@@ -42,17 +42,14 @@ impl Api {
     async fn get(&self, path: &str) -> anyhow::Result<Value> {
         // The token is read each time, since the kubelet renews it.
         let (server, token) = (&self.server, account_file("token")?);
-        // The answer to HTTP/1.0 is not in chunks, and ends with the connection.
-        let request = format!("GET {path} HTTP/1.0\r\nHost: {server}\r\nAuthorization: Bearer {token}\r\n\r\n");
+        let headers = [("host", &*server.to_string()), ("authorization", &*format!("Bearer {token}"))];
         let exchange = async {
-            // AppProtocol::Http would agree on HTTP/2.
-            let (mut stream, mut response) = (self.connector.connect(server, AppProtocol::Kafka).await?, String::new());
-            stream.write_all(request.as_bytes()).await?;
-            stream.flush().await?;
-            stream.take(MAX_RESPONSE_BYTES).read_to_string(&mut response).await.map(|_| response)
+            let socket = self.connector.connect(server, AppProtocol::Http1).await?;
+            http::get(socket, path, &headers, MAX_RESPONSE_BYTES).await
         };
         let response = timeout(TIMEOUT, exchange).await.unwrap_or_else(|late| Err(late.into()));
-        object_in(&response.with_context(|| format!("the Kubernetes API at {server} does not answer"))?)
+        let response = response.with_context(|| format!("the Kubernetes API at {server} does not answer"))?;
+        object_in(response.status(), response.body())
     }
 }
 
@@ -68,12 +65,10 @@ fn account_file(name: &str) -> anyhow::Result<String> {
     Ok(fs::read_to_string(&path).with_context(|| format!("cannot read {}", path.display()))?.trim().to_owned())
 }
 
-fn object_in(response: &str) -> anyhow::Result<Value> {
-    let (head, body) = response.split_once("\r\n\r\n").context("the answer is not HTTP")?;
-    let status = head.lines().next().and_then(|line| line.split_once(' ')).unwrap_or_default().1;
-    let object = serde_json::from_str::<Value>(body);
+fn object_in(status: StatusCode, body: &[u8]) -> anyhow::Result<Value> {
+    let object = serde_json::from_slice::<Value>(body);
     let message = object.as_ref().ok().and_then(|object| object["message"].as_str());
-    ensure!(status.starts_with("200"), "{}", message.unwrap_or(status));
+    ensure!(status.is_success(), "{}", message.unwrap_or(&status.to_string()));
     object.context("the answer is not JSON")
 }
 
@@ -83,12 +78,11 @@ mod tests {
 
     #[test]
     fn a_refusal_is_given_in_the_servers_words() {
-        let error = |response| object_in(response).unwrap_err().to_string();
-        assert_eq!(object_in("HTTP/1.0 200 OK\r\nA: b\r\n\r\n{\"kind\":\"Node\"}").unwrap()["kind"], "Node");
-        assert_eq!(error("HTTP/1.0 403 Forbidden\r\n\r\n{\"message\":\"no right\"}"), "no right");
-        assert_eq!(error("HTTP/1.0 502 Bad Gateway\r\n\r\n<html>"), "502 Bad Gateway");
-        assert_eq!(error("HTTP/1.0 200 OK\r\n\r\n{\"kind\":"), "the answer is not JSON");
-        assert_eq!(error(""), "the answer is not HTTP");
+        let error = |status, body: &str| object_in(status, body.as_bytes()).unwrap_err().to_string();
+        assert_eq!(object_in(StatusCode::OK, br#"{"kind":"Node"}"#).unwrap()["kind"], "Node");
+        assert_eq!(error(StatusCode::FORBIDDEN, r#"{"message":"no right"}"#), "no right");
+        assert_eq!(error(StatusCode::BAD_GATEWAY, "<html>"), "502 Bad Gateway");
+        assert_eq!(error(StatusCode::OK, r#"{"kind":"#), "the answer is not JSON");
     }
 
     #[test]

@@ -3,12 +3,9 @@
 use std::error::Error;
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
-use std::pin::pin;
 
-use http_body_util::{BodyExt, Limited};
-use hyper::header::{ACCEPT, HOST, LOCATION, USER_AGENT};
-use hyper::{Request, StatusCode};
-use hyper_util::rt::TokioIo;
+use hyper::StatusCode;
+use hyper::header::LOCATION;
 use raftsman_host::net::TcpStream;
 use raftsman_host::{fs, task};
 use raftsman_metadata::settings::{OAUTHBEARER_JAAS_CONFIG, SASL_OAUTHBEARER_JWKS_ENDPOINT_URL};
@@ -16,7 +13,7 @@ use url::{Position, Url};
 
 use super::error::quoted;
 use crate::settings::MechanismSettings;
-use crate::{AppProtocol, Connector, SetupError, TlsStores, describe_tls_error, jaas};
+use crate::{AppProtocol, Connector, SetupError, TlsStores, describe_tls_error, http, jaas};
 
 /// The largest key set. One with certificates in it takes a few kilobytes for each key.
 const MAX_BYTES: usize = 1 << 20;
@@ -79,24 +76,13 @@ async fn get(url: &Url, stores: Option<Box<TlsStores>>) -> Result<Vec<u8>, Box<d
     let host = url.host_str().unwrap_or_default().trim_matches(['[', ']']);
     let stream = TcpStream::connect(host, url.port_or_known_default().unwrap_or_default()).await?;
     let socket = connector.secure(stream, host, AppProtocol::Http1).await.map_err(|it| describe_tls_error(&it))?;
-    let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
-    let request = Request::get(&url[Position::BeforePath..Position::AfterQuery])
-        .header(HOST, &url[Position::BeforeHost..Position::AfterPort])
-        .header(ACCEPT, "application/jwk-set+json, application/json")
-        .header(USER_AGENT, "raftsman")
-        .body(String::new())?;
-    let mut exchange = pin!(async {
-        let response = sender.send_request(request).await?;
-        match (response.status(), response.headers().get(LOCATION)) {
-            (StatusCode::OK, _) => Ok(Limited::new(response, MAX_BYTES).collect().await?.to_bytes().into()),
-            (_, Some(target)) => Err(format!("it redirects to {}, which is not followed", quoted(target)).into()),
-            (status, None) => Err(format!("it answers {status}").into()),
-        }
-    });
-    tokio::select! {
-        document = &mut exchange => document,
-        // A connection that has ended has handed over all that it read, or its error.
-        _ = connection => exchange.await,
+    let authority = &url[Position::BeforeHost..Position::AfterPort];
+    let headers = [("host", authority), ("accept", "application/jwk-set+json, application/json")];
+    let response = http::get(socket, &url[Position::BeforePath..Position::AfterQuery], &headers, MAX_BYTES).await?;
+    match (response.status(), response.headers().get(LOCATION)) {
+        (StatusCode::OK, _) => Ok(response.into_body()),
+        (_, Some(target)) => Err(format!("it redirects to {}, which is not followed", quoted(target)).into()),
+        (status, None) => Err(format!("it answers {status}").into()),
     }
 }
 

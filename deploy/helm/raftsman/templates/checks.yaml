@@ -11,6 +11,8 @@
 {{- range $key, $value := .Values.settings -}}
 {{- if has $key $owned -}}
 {{- fail (printf "settings: the chart sets %s itself, from its other values. Take it out." $key) -}}
+{{- else if regexMatch "(\\.password|\\.keystore\\.key|\\.jaas\\.config)$" (lower $key) -}}
+{{- fail (printf "settings: %s may hold a secret, which anyone could read in the pods' arguments. Give it as a KAFKA_* variable in env, from a secret." $key) -}}
 {{- else if and (eq $key "broker.rack") (ne $.Values.rackFrom "none") -}}
 {{- fail "settings: broker.rack would hide each broker's zone. Take it out, or set rackFrom to none." -}}
 {{- else if and (kindIs "float64" $value) (gt (float64 $value) 9007199254740991.0) -}}

@@ -18,10 +18,10 @@ spec:
   {{- if ne $id "bootstrap" }}
   # A broker that is catching up may already lead, or coordinate a group.
   publishNotReadyAddresses: true
-  {{- if or (eq $external.type "LoadBalancer") (not $external.host) }}
-  # This keeps the client's address, for ACLs and limits. A given host may be that of any node, so it rules this out.
-  externalTrafficPolicy: Local
   {{- end }}
+  {{- if or (eq $external.type "LoadBalancer") (and (ne $id "bootstrap") (not $external.host)) }}
+  # This keeps the client's address, for ACLs and limits. It rules out a node port that clients may open on any machine.
+  externalTrafficPolicy: Local
   {{- end }}
   selector:
     {{- include "raftsman.selector" $ | nindent 4 }}

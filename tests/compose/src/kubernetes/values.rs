@@ -35,6 +35,7 @@ const BAD: &[(&str, &str)] = &[
     ("--set settings.min.insync.replicas=2", "settings"),
     ("--set fullnameOverride=1st", "fullnameOverride"),
     ("--set-json settings={\"node.id\":1}", "the chart sets node.id itself"),
+    ("--set-json settings={\"ssl.key.password\":\"p\"}", "may hold a secret"),
     ("--set-json settings={\"broker.rack\":\"r\"}", "set rackFrom to none"),
     ("--set-json settings={\"log.retention.ms\":9223372036854775807}", "Put it in quotes"),
     ("--set rackFrom=pod,spread.zoneLabel=rack", "Use rackFrom=node"),

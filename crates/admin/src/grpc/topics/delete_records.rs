@@ -27,15 +27,21 @@ pub(super) async fn delete(admin: &Admin, request: DeleteRecordsRequest) -> Resu
     let delete = |partition: PartitionId| async move {
         (partition.index, admin.call_leader(partition, retry, || DeleteRecords { partition, before }).await)
     };
-    let outcomes: Vec<_> = stream::iter(partitions).map(delete).buffered(PARTITIONS_AT_ONCE).collect().await;
+    let old = admin.leader_reports(&admin.controller.image(), partitions.clone()).await;
+    let outcomes: Vec<_> = stream::iter(partitions.clone()).map(delete).buffered(PARTITIONS_AT_ONCE).collect().await;
+    // A call that failed may have deleted records too, so the leaders are asked.
+    let new = admin.leader_reports(&admin.controller.image(), partitions.clone()).await;
+    let moved = partitions.iter().zip(&outcomes).filter_map(|(id, (index, outcome))| {
+        let start = outcome.as_ref().ok().map(|(start, _)| *start).or(new.get(id).map(|report| report.start))?;
+        old.get(id).is_none_or(|report| report.start < start).then_some((*index, start))
+    });
+    let action = Action::of_new_starts(&request.name, moved);
+    admin.audit(action).await;
     if let (_, Err(first)) = &outcomes[0]
         && outcomes.iter().all(|(_, outcome)| outcome.is_err())
     {
         return Err(failed(first.clone()));
     }
-    let done = outcomes.iter().filter_map(|(index, outcome)| Some((*index, outcome.as_ref().ok()?.0.0)));
-    let action = Action::of_new_starts(&request.name, done);
-    admin.audit(action).await;
     let starts = outcomes.into_iter().map(|(partition, outcome)| match outcome {
         Ok((start, _)) => LogStart { partition, log_start_offset: start.0, error: String::new() },
         Err(failure) => LogStart { partition, log_start_offset: -1, error: failure.to_string() },
