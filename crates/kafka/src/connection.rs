@@ -173,6 +173,8 @@ impl Connection {
             if !memory.hold(held, !was_active && time::since(quiet_since) >= QUIET_PERIOD) {
                 return Err(Hangup::OutOfMemory);
             }
+            // A muted client that has left is let go, unless a request of its own hides that.
+            let may_fill = may_read || muted_until.is_some() && held == 0;
             self.flush().await?;
             let first = self.pipeline.pending.front_mut();
             let deadline = first.as_ref().map(|first| first.deadline).into_iter().chain(muted_until).min();
@@ -182,7 +184,7 @@ impl Connection {
             tokio::select! {
                 biased;
                 Some(()) = OptionFuture::from(first.map(|first| first.settled(&mut self.pipeline.refusals))) => {}
-                received = self.reader.fill(&mut self.socket), if may_read => {
+                received = self.reader.fill(&mut self.socket), if may_fill => {
                     if received? == 0 {
                         return Err(Hangup::Closed);
                     }

@@ -78,6 +78,7 @@ impl KafkaServer {
             fetches,
             unserved: UnservedLog::default(),
         });
+        shared.broker.spawn(close_ended_quotas(shared.clone()));
         shared.broker.spawn(evict_idle(shared.clone()));
         Self { shared, runtime: Handle::current(), open: Arc::default() }
     }
@@ -145,12 +146,24 @@ async fn accept_clients(
 /// Holds a new connection to its address's `connection_creation_rate` (KIP-612). One that is over it waits, which slows
 /// a client that connects in a loop, and is to be closed if it is still over it then.
 async fn is_within_quota(shared: &Shared, from: IpAddr) -> bool {
-    let Some(rate) = shared.broker.cluster.peek_view().image.quotas().connection_rate(from) else { return true };
-    let Err(delay) = shared.accounts.admit(from, rate, time::now()) else { return true };
+    let Some(quota) = shared.broker.cluster.peek_view().image.quotas().of_address(from) else { return true };
+    let Err(delay) = shared.accounts.admit(from, &quota, time::now()) else { return true };
     shared.clients.throttled_connections.add(1);
     sleep(delay.min(MAX_CONNECTION_DELAY)).await;
-    let admission = shared.accounts.admit(from, rate, time::now());
+    let admission = shared.accounts.admit(from, &quota, time::now());
     admission.inspect_err(|_| debug!("closing a connection from {from}, which is over its quota")).is_ok()
+}
+
+async fn close_ended_quotas(shared: Arc<Shared>) {
+    let mut images = shared.broker.cluster.controller.images();
+    let mut known = images.borrow_and_update().quotas().clone();
+    while images.changed().await.is_ok() {
+        let quotas = images.borrow_and_update().quotas().clone();
+        if !quotas.is_shared_with(&known) {
+            shared.accounts.close(&quotas.ended_since(&known));
+            known = quotas;
+        }
+    }
 }
 
 async fn evict_idle(shared: Arc<Shared>) {

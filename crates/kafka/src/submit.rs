@@ -32,10 +32,10 @@ impl Call<'_> {
     ) -> Vec<Outcome<O>> {
         let (is_strict, quotas, partitions) = (self.version >= first_strict, &self.quotas, &partitions);
         one_by_one(operations, |operation| async move {
-            if is_strict && quotas.refuses_mutations() {
+            let cost = partitions(&operation);
+            if is_strict && cost > 0 && quotas.refuses_mutations() {
                 return Err(Cause::Throttled.because("the client is over its controller_mutation_rate"));
             }
-            let cost = partitions(&operation);
             let reply = self.submit(operation).await?;
             if is_strict {
                 quotas.owe_for_mutations(cost)

@@ -65,7 +65,7 @@ impl Throttle {
         self.muted_until
     }
 
-    /// Ends the mute early, if the quota that caused it has been raised or removed.
+    /// Ends the mute early, if the quota that caused it has been changed or removed.
     pub(crate) fn reconsider(&mut self, caller: &mut Caller) {
         if let Some(until) = self.muted_until
             && self.find_quotas(caller, false)

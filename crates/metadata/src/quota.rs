@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use imbl::OrdMap;
+use imbl::ordmap::DiffItem;
 
 /// What a quota limits. Each is a rate a second, on one broker.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -41,10 +42,18 @@ pub type Rates = BTreeMap<QuotaKind, f64>;
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Quotas(OrdMap<QuotaEntity, Rates>);
 
-/// The quota that binds a client, and who else draws on it.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Binding<'a> {
+/// One quota of one entity.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Quota {
+    pub entity: QuotaEntity,
+    pub kind: QuotaKind,
     pub rate: f64,
+}
+
+/// The quota that binds a client, and who else draws on it.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Binding<'a> {
+    pub quota: Quota,
     /// The client's user, unless clients of every user share the quota.
     pub user: Option<&'a str>,
     /// The client's id, unless clients of every id share the quota.
@@ -63,23 +72,36 @@ impl Quotas {
             choices(client_id).map(|client_id| QuotaEntity { user: user.clone(), client_id, ip: None })
         });
         entities.find_map(|entity| {
-            let rate = self.rate(&entity, kind)?;
-            Some(Binding { rate, user: entity.user.and(Some(user)), client_id: entity.client_id.and(Some(client_id)) })
+            let (user, client_id) =
+                (entity.user.as_ref().and(Some(user)), entity.client_id.as_ref().and(Some(client_id)));
+            Some(Binding { quota: self.quota(entity, kind)?, user, client_id })
         })
     }
 
-    /// How many connections an address may open in a second, if that is limited.
-    pub fn connection_rate(&self, address: IpAddr) -> Option<f64> {
+    /// The quota on an address's new connections.
+    pub fn of_address(&self, address: IpAddr) -> Option<Quota> {
         if self.is_empty() {
             return None;
         }
         [EntityName::Named(address.to_canonical().to_string()), EntityName::Default].into_iter().find_map(|name| {
-            self.rate(&QuotaEntity { ip: Some(name), ..QuotaEntity::default() }, QuotaKind::ConnectionCreationRate)
+            self.quota(QuotaEntity { ip: Some(name), ..QuotaEntity::default() }, QuotaKind::ConnectionCreationRate)
         })
     }
 
-    fn rate(&self, entity: &QuotaEntity, kind: QuotaKind) -> Option<f64> {
-        self.of(entity)?.get(&kind).copied()
+    fn quota(&self, entity: QuotaEntity, kind: QuotaKind) -> Option<Quota> {
+        Some(Quota { rate: *self.of(&entity)?.get(&kind)?, entity, kind })
+    }
+
+    /// The quotas of `earlier` that have since been removed, or been given another rate.
+    pub fn ended_since(&self, earlier: &Self) -> Vec<Quota> {
+        let changed = earlier.0.diff(&self.0).filter_map(|item| match item {
+            DiffItem::Remove(entity, rates) | DiffItem::Update { old: (entity, rates), .. } => Some((entity, rates)),
+            DiffItem::Add(..) => None,
+        });
+        let all = changed.flat_map(|(entity, rates)| {
+            rates.iter().map(|(&kind, &rate)| Quota { entity: entity.clone(), kind, rate })
+        });
+        all.filter(|old| self.quota(old.entity.clone(), old.kind).as_ref() != Some(old)).collect()
     }
 
     pub fn of(&self, entity: &QuotaEntity) -> Option<&Rates> {
@@ -221,10 +243,13 @@ mod tests {
         quotas.put(&entity("bob", "app"), &Rates::from([(KIND, 99.0)]));
         for (rate, (user, id)) in (1..).zip(order) {
             let (by_user, by_id) = ((!user.is_empty()).then_some("ann"), (!id.is_empty()).then_some("app"));
-            let expected = Binding { rate: f64::from(rate), user: by_user, client_id: by_id };
+            let (quota, earlier) =
+                (Quota { entity: entity(user, id), kind: KIND, rate: f64::from(rate) }, quotas.clone());
+            let expected = Binding { quota: quota.clone(), user: by_user, client_id: by_id };
             assert_eq!(quotas.binding(KIND, "ann", "app"), Some(expected));
             // An entity that has only other kinds of quota hides nothing.
             quotas.put(&entity(user, id), &Rates::from([(QuotaKind::ConsumerByteRate, 1.0)]));
+            assert_eq!(quotas.ended_since(&earlier), [quota]);
         }
         assert_eq!(quotas.binding(KIND, "ann", "app"), None);
     }
@@ -236,7 +261,8 @@ mod tests {
             (entity.canonical(), Rates::from([(QuotaKind::ConnectionCreationRate, rate)]))
         };
         let quotas = Quotas::from_iter([of(Some("::FFFF:10.0.0.1"), 1.0), of(Some("0:0::1"), 2.0), of(None, 3.0)]);
-        let rates = ["10.0.0.1", "::1", "10.0.0.2"].map(|address| quotas.connection_rate(address.parse().unwrap()));
-        assert_eq!(rates, [Some(1.0), Some(2.0), Some(3.0)]);
+        let rates =
+            ["10.0.0.1", "::1", "10.0.0.2"].map(|address| quotas.of_address(address.parse().unwrap()).unwrap().rate);
+        assert_eq!(rates, [1.0, 2.0, 3.0]);
     }
 }

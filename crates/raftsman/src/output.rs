@@ -73,7 +73,12 @@ pub(crate) fn warn(text: impl Display) {
 pub(crate) fn printable(text: &str) -> String {
     let mut escaped = String::with_capacity(text.len());
     for c in text.chars() {
-        if c.is_control() && !matches!(c, '\n' | '\t') { escaped.extend(c.escape_default()) } else { escaped.push(c) }
+        let reorders = matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+        if reorders || c.is_control() && !matches!(c, '\n' | '\t') {
+            escaped.extend(c.escape_default())
+        } else {
+            escaped.push(c)
+        }
     }
     escaped
 }
@@ -142,6 +147,6 @@ mod tests {
 
     #[test]
     fn text_cannot_steer_a_terminal() {
-        assert_eq!(printable("é\u{1b}[2J\r\tb\n"), "é\\u{1b}[2J\\r\tb\n");
+        assert_eq!(printable("é\u{1b}[2J\r\tb\n\u{202e}"), "é\\u{1b}[2J\\r\tb\n\\u{202e}");
     }
 }

@@ -4,7 +4,7 @@
 use std::time::{Duration, Instant};
 
 use anyhow::ensure;
-use kafka_protocol::ResponseError::{InvalidRequest, ThrottlingQuotaExceeded, UnsupportedVersion};
+use kafka_protocol::ResponseError::{InvalidRequest, ThrottlingQuotaExceeded, TopicAlreadyExists, UnsupportedVersion};
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::{ApiVersionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
 use raftsman_security::SecurityProtocol;
@@ -104,6 +104,8 @@ fn a_producer_over_its_quota_is_answered_and_then_not_read_while_others_and_repl
     cluster.run("quota delete --default-user");
     assert_eq!(noisy.produced(&held).base_offset, 4);
     assert_eq!(write(&mut noisy, 100_000), Duration::ZERO);
+    set(&cluster, "user", "producer_byte_rate", 100.0);
+    assert_eq!(write(&mut noisy, 1), Duration::ZERO, "the debt has ended with its quota");
 }
 
 #[test]
@@ -112,6 +114,8 @@ fn a_producer_cannot_outrun_its_quota_with_a_connection_for_each_request() {
     cluster.create_topic("t", "1", &[]);
     set(&cluster, "user", "producer_byte_rate", 100.0);
     (0..17).for_each(|_| _ = write(&mut cluster[1].client(), 1_000_000));
+    // The broker sees them leave, though it would not read their requests for days.
+    until_eq(|| list(&cluster, "").clients[0].connections, 0);
     let mut late = cluster[1].client();
     let held = late.send(&requests::produce("t", batch("held"), ALL));
     // Its time throttled counts before it waits.
@@ -175,9 +179,12 @@ fn mutations_beyond_the_quota_are_refused_or_for_an_old_client_delayed() {
         CreateTopicsRequest::default()
             .with_topics(names.iter().map(|name| topic.clone().with_name(text(name))).collect())
     };
-    let created = cluster[1].client().call(&creation(&["a", "b"]));
+    let created = cluster[1].client().call(&creation(&["a", "b", "__consumer_offsets"]));
     let codes = Vec::from_iter(created.topics.iter().map(|topic| topic.error_code));
-    assert_eq!((codes, created.throttle_time_ms / 100_000), (vec![0, ThrottlingQuotaExceeded.code()], 2));
+    assert_eq!(
+        (codes, created.throttle_time_ms / 100_000),
+        (vec![0, ThrottlingQuotaExceeded.code(), TopicAlreadyExists.code()], 2)
+    );
 
     let deletion = DeleteTopicsRequest::default().with_topic_names(vec![text("a")]);
     assert_eq!(cluster[1].client().call_at(5, &deletion).responses[0].error_code, ThrottlingQuotaExceeded.code());

@@ -39,6 +39,7 @@ fn each_nodes_settings_are_shown_with_their_sources_and_no_secret() {
 
     cluster.run("config set log.retention.ms=1h --node 1");
     assert_contains(&cluster.run("config set log.retention.ms=2h"), "node 1 keeps its own value of log.retention.ms");
+    cluster.run("config unset log.retention.minutes");
     let rows = ["log.retention.ms 1 set for the node yes 3600000", "log.retention.ms 2 set for all yes 7200000"];
     assert_eq!(list(&cluster, "log.retention.ms"), rows);
     cluster.run("config unset log.retention.ms");

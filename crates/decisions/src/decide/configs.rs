@@ -104,7 +104,7 @@ impl Configure {
             let value = match edit {
                 ConfigEdit::Set(value) => value.clone(),
                 ConfigEdit::Delete => {
-                    scope.names_set_by(key)?.iter().for_each(|name| drop(configs.remove(name)));
+                    scope.unset(&mut configs, key)?;
                     continue;
                 }
                 ConfigEdit::Append(items) | ConfigEdit::Subtract(items) => {

@@ -29,7 +29,7 @@ pub(super) async fn create_topics(call: &Call<'_>, request: CreateTopicsRequest)
     let operations = topics.iter().map(|topic| check_once(topic).and_then(|()| creation(topic, request.validate_only)));
     let view = call.cluster.view();
     let partitions = |creation: &CreateTopic| match &creation.layout {
-        _ if creation.validate_only => 0,
+        _ if view.image.topic_named(&creation.name).is_some() => 0,
         Layout::Counts { partitions: None, .. } => call.cluster.layers(&view.image).size(NUM_PARTITIONS),
         Layout::Counts { partitions: Some(count), .. } | Layout::Adopted { partitions: count, .. } => *count as usize,
         Layout::Assigned(partitions) => partitions.len(),
@@ -110,9 +110,9 @@ pub(super) async fn create_partitions(call: &Call<'_>, request: CreatePartitions
         })
     });
     let view = call.cluster.view();
-    let added = |growth: &AddPartitions| match view.image.topic_named(&growth.topic) {
-        _ if growth.validate_only => 0,
-        topic => (growth.total.max(0) as usize).saturating_sub(topic.map_or(0, |topic| topic.partitions.len())),
+    let added = |growth: &AddPartitions| {
+        let present = view.image.topic_named(&growth.topic).map_or(0, |topic| topic.partitions.len());
+        (growth.total.max(0) as usize).saturating_sub(present)
     };
     let outcomes = call.submit_mutations(FIRST_STRICT_CREATE_PARTITIONS, operations.collect(), added).await;
     let results = topics.iter().zip(outcomes).map(|(topic, outcome)| {

@@ -66,7 +66,7 @@ impl ClientQuotas {
 
     /// Finds the quotas of a client.
     pub(crate) fn bind(&mut self, quotas: &Quotas, user: &str, client_id: &str) {
-        let find = |kind| Some(self.accounts.of_client(kind, quotas.binding(kind, user, client_id)?, time::now()));
+        let find = |kind| Some(self.accounts.of_client(&quotas.binding(kind, user, client_id)?, time::now()));
         self.produced = find(QuotaKind::ProducerByteRate);
         self.fetched = find(QuotaKind::ConsumerByteRate);
         self.thread_time = find(QuotaKind::RequestPercentage);

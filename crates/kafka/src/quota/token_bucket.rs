@@ -25,12 +25,6 @@ impl TokenBucket {
         Self { limit, tokens: limit.capacity(), filled_at: now }
     }
 
-    /// A debt stays, and is paid at the new rate.
-    pub(super) fn set_limit(&mut self, limit: Limit, now: Instant) {
-        self.tokens = self.tokens(now).min(limit.capacity());
-        self.limit = limit;
-    }
-
     /// The tokens that are there, which are negative while the bucket is in debt.
     pub(super) fn tokens(&mut self, now: Instant) -> f64 {
         let gained = self.limit.rate * now.saturating_duration_since(self.filled_at).as_secs_f64();
@@ -116,12 +110,8 @@ mod tests {
     }
 
     #[test]
-    fn a_new_rate_pays_the_debt_and_no_rate_overflows() {
+    fn no_rate_overflows() {
         let now = Instant::now();
-        let mut bucket = TokenBucket::full(limit(1.0), now);
-        assert_eq!(bucket.take(1010.0, now), 1000 * SECOND);
-        bucket.set_limit(limit(1000.0), now);
-        assert_eq!(bucket.take(0.0, now), SECOND);
         for (rate, delay) in [(f64::MIN_POSITIVE, MAX_DELAY), (f64::MAX, Duration::ZERO)] {
             assert_eq!(TokenBucket::full(limit(rate), now).take(1e9, now + SECOND), delay);
         }

@@ -144,7 +144,19 @@ impl Scope {
         }
     }
 
-    /// The names of the settings that giving `key` sets, and so that deleting it unsets.
+    /// Takes back what giving `key` has set. An alias takes its setting with it only if that has its value from the alias.
+    pub fn unset(self, configs: &mut Configs, key: &str) -> Result<(), InvalidSetting> {
+        let key = canonical(key);
+        if self.alias(&key).is_none() {
+            self.names_set_by(&key)?.iter().for_each(|name| drop(configs.remove(name)));
+        } else if let Some(value) = configs.remove(&key) {
+            let given = self.validate([(key.as_str(), value.as_str())]).unwrap_or_default().configs;
+            configs.retain(|name, value| given.get(name) != Some(value));
+        }
+        Ok(())
+    }
+
+    /// The names under which the value of `key` may be stored.
     pub fn names_set_by(self, key: &str) -> Result<Vec<String>, InvalidSetting> {
         let key = canonical(key);
         match self.alias(&key) {

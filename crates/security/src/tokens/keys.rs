@@ -21,10 +21,23 @@ pub(super) fn parse(document: &[u8]) -> Result<Vec<Key>, String> {
     let keys = document["keys"].as_array().filter(|keys| keys.iter().all(|key| key["kty"].is_string()));
     match keys {
         Some(keys) if keys.len() > MAX_KEYS => Err(format!("it has more than {MAX_KEYS} keys")),
-        Some(keys) => Ok(keys.iter().filter_map(|key| Key::new(serde_json::from_value(key.clone()).ok()?)).collect()),
+        Some(keys) => {
+            Ok(keys.iter().filter_map(|key| Key::new(serde_json::from_value(respelled(key)).ok()?)).collect())
+        }
         None if document["jwks_uri"].is_string() => Err("it describes the provider; give the jwks_uri in it".into()),
         None => Err("it is not a JSON Web Key Set".into()),
     }
+}
+
+/// Some providers write a key's numbers with padding, or in standard base64.
+fn respelled(key: &Value) -> Value {
+    let mut key = key.clone();
+    for name in ["n", "e", "x", "y"] {
+        if let Some(Value::String(number)) = key.get_mut(name) {
+            *number = number.trim_end_matches('=').replace('+', "-").replace('/', "_");
+        }
+    }
+    key
 }
 
 impl Key {
@@ -41,5 +54,16 @@ impl Key {
             && jwk.common.key_operations.as_ref().is_none_or(|allowed| allowed.contains(&KeyOperations::Verify));
         let public = DecodingKey::from_jwk(&jwk).ok().filter(|_| signs && !algorithms.is_empty())?;
         Some(Self { id: jwk.common.key_id, algorithms, public })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_key_is_read_however_its_base64_is_spelled() {
+        let keys = ["-_8", "-_8=", "+/8="].map(|n| serde_json::json!({ "kty": "RSA", "n": n, "e": "AQAB" }));
+        assert_eq!(parse(serde_json::json!({ "keys": keys }).to_string().as_bytes()).unwrap().len(), 3);
     }
 }
