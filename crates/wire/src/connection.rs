@@ -11,7 +11,6 @@ use raftsman_security::sasl::{self, Mechanism};
 
 use crate::{FrameReader, Outbox, responses};
 
-const CLIENT_ID: StrBytes = StrBytes::from_static_str("raftsman");
 /// Responses have no limit of their own: the client bounds them by what it asks for, and the reader's memory follows
 /// what arrives.
 const RESPONSE_LIMIT: usize = i32::MAX as usize;
@@ -27,6 +26,7 @@ pub struct Connection {
     reader: FrameReader,
     outbox: Outbox,
     correlation_id: i32,
+    client_id: &'static str,
     is_trusted: bool,
 }
 
@@ -42,7 +42,7 @@ impl Connection {
     /// A connection to a broker whose responses are believed, with whatever lengths they claim.
     pub fn new(socket: Socket) -> Self {
         let reader = FrameReader::new(RESPONSE_LIMIT);
-        Self { socket, reader, outbox: Outbox::default(), correlation_id: 0, is_trusted: true }
+        Self { socket, reader, outbox: Outbox::default(), correlation_id: 0, client_id: "raftsman", is_trusted: true }
     }
 
     /// A connection that bounds each response before it decodes it. It takes only [`checked_versions`](crate::checked_versions).
@@ -81,13 +81,17 @@ impl Connection {
         self.receive(&sent).await
     }
 
+    pub fn with_client_id(self, client_id: &'static str) -> Self {
+        Self { client_id, ..self }
+    }
+
     pub async fn send<R: Request>(&mut self, version: i16, request: &R) -> io::Result<Sent<R>> {
         self.correlation_id = self.correlation_id.wrapping_add(1);
         let header = RequestHeader::default()
             .with_request_api_key(R::KEY)
             .with_request_api_version(version)
             .with_correlation_id(self.correlation_id)
-            .with_client_id(Some(CLIENT_ID));
+            .with_client_id(Some(StrBytes::from_static_str(self.client_id)));
         self.outbox.push_frame(|outbox| {
             outbox.put_message(&header, R::header_version(version))?;
             outbox.put_message(request, version)

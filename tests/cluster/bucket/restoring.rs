@@ -116,7 +116,7 @@ fn a_backup_fits_more_brokers_and_fewer_and_keeps_its_own_retention() {
 }
 
 #[test]
-fn users_acls_defaults_and_mirrors_come_back_with_a_whole_restore_only() {
+fn users_acls_quotas_defaults_and_mirrors_come_back_with_a_whole_restore_only() {
     let secured = || {
         let mut cluster = brokers(1, &[]);
         cluster.secure(SecurityProtocol::SaslPlaintext);
@@ -133,6 +133,7 @@ fn users_acls_defaults_and_mirrors_come_back_with_a_whole_restore_only() {
     fs::write(source.path("password"), "anns-secret").unwrap();
     source.run("user create ann --new-password-file password");
     source.run("acl add --allow ann --operation Read --topic own");
+    source.run("quota set --for-user ann request_percentage=250");
     alter(&source[1], BROKER, "", &["message.max.bytes=5000"]);
     back_up(&source);
     source[1].kill();
@@ -143,6 +144,7 @@ fn users_acls_defaults_and_mirrors_come_back_with_a_whole_restore_only() {
     assert!(target[1].client_as(&ann).is_err());
     delete_topics(&target, &["own"]);
     target.run(&restore(&source, ""));
+    assert_contains(&target.run("quota list --for-user ann"), "request_percentage  250");
     let mut client = target[1].client_as(&ann).unwrap();
     assert_eq!(entries(&client.fetch("own", 0).records.unwrap())[0].value, "x");
     assert_ne!(client.fetch("copied", 0).error_code, 0);

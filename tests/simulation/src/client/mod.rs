@@ -50,6 +50,7 @@ pub(crate) enum Key<'a> {
 
 pub(crate) struct Client {
     pub(crate) cluster: Arc<Cluster>,
+    pub(crate) id: &'static str,
     request_timeout: Duration,
     turn: Option<usize>,
     connections: BTreeMap<i32, Connection>,
@@ -62,6 +63,7 @@ impl Client {
     pub(crate) fn new(cluster: &Arc<Cluster>) -> Self {
         Self {
             cluster: cluster.clone(),
+            id: "raftsman",
             request_timeout: REQUEST_TIMEOUT,
             turn: None,
             connections: BTreeMap::new(),
@@ -102,7 +104,7 @@ impl Client {
         let exchange = async {
             let mut connection = match open {
                 Some(connection) => connection,
-                None => connect(&self.cluster.address_of(node, KAFKA_PORT)).await?,
+                None => connect(&self.cluster.address_of(node, KAFKA_PORT)).await?.with_client_id(self.id),
             };
             let mut sent = Vec::new();
             for request in requests {

@@ -9,6 +9,7 @@ mod inspection;
 mod members;
 pub(crate) mod mirrored;
 mod promises;
+mod quotas;
 mod records;
 pub(crate) mod restored;
 mod transactions;
@@ -73,6 +74,9 @@ impl Workloads {
         }
         if percent(30) {
             tasks.spawn(inspection::run(cx()));
+        }
+        if percent(30) {
+            tasks.spawn(quotas::run(cx()));
         }
         Self { context, tasks }
     }
