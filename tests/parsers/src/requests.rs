@@ -88,7 +88,8 @@ fn decode(frame: Bytes) -> Result<(), DecodeError> {
         AlterPartitionReassignmentsRequest, ListPartitionReassignmentsRequest,
 
         SaslHandshakeRequest, SaslAuthenticateRequest, DescribeAclsRequest, CreateAclsRequest, DeleteAclsRequest,
-        DescribeClientQuotasRequest, DescribeUserScramCredentialsRequest, AlterUserScramCredentialsRequest,
+        DescribeClientQuotasRequest, AlterClientQuotasRequest, DescribeUserScramCredentialsRequest,
+        AlterUserScramCredentialsRequest,
     }
     panic!("{:?} is served, so add its request to the list above", request.key)
 }
