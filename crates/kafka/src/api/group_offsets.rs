@@ -83,7 +83,7 @@ pub(super) async fn commit_in_transaction(call: &Call<'_>, request: TxnOffsetCom
     let commit = CommitRequest {
         requester: RequestingMember {
             group: &request.group_id,
-            generation: request.generation_id,
+            generation: request.generation_id_or_member_epoch,
             member_id: &request.member_id,
             instance_id: request.group_instance_id.as_deref(),
         },
