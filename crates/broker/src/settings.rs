@@ -157,12 +157,11 @@ pub(crate) fn group_config(
         offsets_budget,
         members_budget,
         consumer: ConsumerConfig {
-            session_timeout: layers.millis(GROUP_CONSUMER_SESSION_TIMEOUT_MS),
-            heartbeat_interval: layers.millis(GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS),
             max_group_size: layers.size(GROUP_CONSUMER_MAX_SIZE).min(MAX_GROUP_MEMBERS),
             assignors: layers.text(GROUP_CONSUMER_ASSIGNORS).split(',').filter_map(Assignor::named).collect(),
             has_acls: !layers.text(AUTHORIZER_CLASS_NAME).is_empty(),
         },
+        startup: Arc::new(layers.startup().clone()),
     }
 }
 

@@ -144,6 +144,7 @@ pairs! {
     EntityQuotas { entity: Option<pb::QuotaEntity>, rates: Vec<pb::QuotaRate> }
     FoundRecord { position: Option<pb::RecordPosition>, failure: Option<pb::Failure> }
     FailedUpload { partition: Option<pb::PartitionId>, cause: String }
+    GroupConfigs { group: String, configs: BTreeMap<String, String> }
     KeyValue { key: String, value: String }
     LagSample { time: i64, lag: i64 }
     LastRebalance { began: i64, cause: String }

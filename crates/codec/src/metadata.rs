@@ -35,6 +35,7 @@ oneofs! {
         FinishRestoring(topic),
         PutQuotas(entity, rates),
         NoteAction(action),
+        ConfigureGroup(group, configs),
     }
     DirectoryTask in directory_task { Delete, DeleteIfOlder { epoch }, Adopt { path } }
     EntityName in entity_name { Default, Named(name) }
@@ -43,7 +44,7 @@ oneofs! {
 structs! {
     ImageContents {
         version, level, nodes, retired, topics, broker_configs, next_producer_id, users, acls, bootstrap_users,
-        deleted_old_users, directory_tasks, recovery, mirrors, mirrored_topics, bucket, quotas,
+        deleted_old_users, directory_tasks, recovery, mirrors, mirrored_topics, bucket, quotas, group_configs,
     };
     ClusterRecovery { count, survivor };
     PendingTask { node, partition, task, since };

@@ -70,7 +70,7 @@ structs! {
 
 oneofs! {
     Layout in layout { Counts { partitions, replication_factor }, Assigned(partitions), Adopted { partitions, strays } }
-    ConfigTarget in config_target { Topic(name), Broker(node), AllBrokers }
+    ConfigTarget in config_target { Topic(name), Broker(node), AllBrokers, Group(name) }
     ConfigEdit in config_edit { Set(value), Delete, Append(items), Subtract(items) }
     UserEdit in user_edit {
         Create(credentials), Replace(credentials), Delete, Merge(credentials), Remove(mechanisms), Bootstrap(credentials),

@@ -2,6 +2,8 @@
 
 /// The type of a config resource that is a topic.
 pub(crate) const TOPIC_RESOURCE: i8 = 2;
+/// The type of a config resource that is a group.
+pub(crate) const GROUP_RESOURCE: i8 = 32;
 /// The key type of FindCoordinator for a transactional id.
 pub(crate) const TRANSACTION_KEY: i8 = 1;
 /// From this version, FindCoordinator asks about a list of keys.

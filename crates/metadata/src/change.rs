@@ -63,23 +63,31 @@ pub enum Change {
     PutQuotas(QuotaEntity, Rates),
     /// Leaves the image as it is, and only gives the audit trail an event.
     NoteAction(Action),
+    /// Replaces a group's own configs. The group need not exist.
+    ConfigureGroup(String, Configs),
 }
 
 impl Change {
     /// The feature that the cluster's level must have, for every node to be able to read and apply this change.
     pub fn feature(&self) -> Option<Feature> {
         let is_tiered = |configs: &Configs| configs.get("remote.storage.enable").is_some_and(|value| value == "true");
+        let has_dead_letters = |configs: &Configs| configs.keys().any(|key| key.starts_with("errors.deadletterqueue."));
         match self {
             Self::CreateTopic(topic) if topic.restoring_from.is_some() || is_tiered(&topic.configs) => {
                 Some(Feature::BUCKET)
             }
             Self::ConfigureTopic { configs, .. } if is_tiered(configs) => Some(Feature::BUCKET),
             Self::PutBucketState(_) | Self::PutRemoteLog(..) | Self::FinishRestoring(_) => Some(Feature::BUCKET),
+            Self::CreateTopic(topic) if has_dead_letters(&topic.configs) => Some(Feature::DEAD_LETTERS),
+            Self::ConfigureTopic { configs, .. } | Self::ConfigureBrokers(_, configs) if has_dead_letters(configs) => {
+                Some(Feature::DEAD_LETTERS)
+            }
             Self::CreateTopic(topic) => Feature::of_topic_name(&topic.name),
             Self::PutMirror(_) | Self::RemoveMirror(_) | Self::PutMirroredTopic(_) => Some(Feature::MIRRORS),
             Self::ConfigureBrokers(_, configs) if configs.contains_key("log.level") => Some(Feature::LOG_LEVEL),
             Self::PutQuotas(..) => Some(Feature::QUOTAS),
             Self::NoteAction(_) => Some(Feature::AUDIT_TRAIL),
+            Self::ConfigureGroup(..) => Some(Feature::GROUP_CONFIGS),
             Self::PutNode(_)
             | Self::RemoveNode(_)
             | Self::DeleteTopic(_)

@@ -39,6 +39,8 @@ pub struct Image {
     mirrored_topics: OrdMap<TopicName, Arc<MirroredTopic>>,
     bucket: Option<Arc<BucketState>>,
     quotas: Quotas,
+    /// The configs of each group that has any.
+    group_configs: OrdMap<String, Configs>,
 }
 
 /// The latest `cluster recover` in an image's history. A later one supersedes whatever was decided without it.
@@ -149,6 +151,8 @@ impl Image {
             Change::FinishRestoring(id) => self.topic_mut(*id).restoring_from = None,
             Change::PutQuotas(entity, rates) => self.quotas.put(entity, rates),
             Change::NoteAction(_) => {}
+            Change::ConfigureGroup(group, configs) if configs.is_empty() => _ = self.group_configs.remove(group),
+            Change::ConfigureGroup(group, configs) => _ = self.group_configs.insert(group.clone(), configs.clone()),
         }
     }
 
@@ -222,6 +226,17 @@ impl Image {
     /// What was set while running for one broker or, with `None`, for all.
     pub fn broker_configs(&self, node: Option<NodeId>) -> Option<&Configs> {
         self.broker_configs.get(&node)
+    }
+
+    /// A group's own configs, which are empty if it has none.
+    pub fn group_configs(&self, group: &str) -> &Configs {
+        static NONE: Configs = Configs::new();
+        self.group_configs.get(group).unwrap_or(&NONE)
+    }
+
+    /// Every group that has configs of its own, in order of name.
+    pub fn configured_groups(&self) -> impl ExactSizeIterator<Item = (&String, &Configs)> {
+        self.group_configs.iter()
     }
 
     pub fn next_producer_id(&self) -> ProducerId {

@@ -56,6 +56,9 @@ impl Feature {
     pub const QUOTAS: Self = Self { name: "a quota", level: Level(2) };
     pub const LOG_LEVEL: Self = Self { name: "log.level", level: Level(2) };
     pub const AUDIT_TRAIL: Self = Self { name: "the audit trail", level: Level(2) };
+    pub const GROUP_CONFIGS: Self = Self { name: "a group's own config", level: Level(2) };
+    pub const SHARE_GROUPS: Self = Self { name: "a share group", level: Level(2) };
+    pub const DEAD_LETTERS: Self = Self { name: "a dead-letter topic", level: Level(2) };
 
     /// The topic whose creation is the one feature of [`Level::TEST`].
     pub const TEST_TOPIC: &str = "__test_level";

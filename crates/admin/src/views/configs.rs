@@ -13,7 +13,7 @@ pub(crate) fn of_topic(admin: &Admin, image: &Image, topic: &Topic) -> Vec<Confi
     let node = Layers::new(admin.controller.settings()).running(image, Some(admin.controller.node_id()));
     let entries = node.topic(&topic.configs).of_topic().map(|(name, source, value)| {
         let source = match source {
-            Source::Topic => ConfigSource::Topic,
+            Source::Topic | Source::Group => ConfigSource::Topic,
             Source::Cluster => ConfigSource::Cluster,
             Source::Broker | Source::Startup => ConfigSource::Node,
             Source::Default => ConfigSource::Default,
@@ -32,7 +32,7 @@ pub(crate) fn of_node(image: &Image, node: NodeId, startup: &StartupSettings) ->
     let configs = settings.map(|(name, source, value)| {
         let (origin, is_secret) = (startup.origins.get(name), Scope::is_secret(name));
         let (source, origin) = match source {
-            Source::Topic | Source::Broker => (NodeConfigSource::Node, None),
+            Source::Topic | Source::Group | Source::Broker => (NodeConfigSource::Node, None),
             Source::Cluster => (NodeConfigSource::Cluster, None),
             Source::Startup if origin.is_some() => (NodeConfigSource::Startup, origin),
             Source::Startup | Source::Default => (NodeConfigSource::Default, None),

@@ -1,6 +1,9 @@
 //! The broker's settings for groups.
 
+use std::sync::Arc;
 use std::time::Duration;
+
+use raftsman_metadata::settings::Configs;
 
 use crate::Budget;
 use crate::groups::Assignor;
@@ -29,15 +32,13 @@ pub struct Config {
     /// `group.members.max.bytes`
     pub members_budget: Budget,
     pub consumer: ConsumerConfig,
+    /// What the node started with, which has the defaults and the bounds of a group's own configs.
+    pub startup: Arc<Configs>,
 }
 
 /// The settings of groups with `group.protocol=consumer`.
 #[derive(Clone, Debug)]
 pub struct ConsumerConfig {
-    /// `group.consumer.session.timeout.ms`
-    pub session_timeout: Duration,
-    /// `group.consumer.heartbeat.interval.ms`
-    pub heartbeat_interval: Duration,
     /// `group.consumer.max.size`
     pub max_group_size: usize,
     /// `group.consumer.assignors`. The first is the default.

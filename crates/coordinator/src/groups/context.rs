@@ -4,6 +4,7 @@ use std::sync::Arc;
 
 use raftsman_ids::TopicId;
 use raftsman_metadata::Image;
+use raftsman_metadata::settings::{ConsumerSettings, Layers};
 
 use crate::groups::footprint::Account;
 use crate::groups::{Config, DelayedResponse, Effects, GroupError, JoinError, RequestId};
@@ -33,6 +34,10 @@ impl Context<'_> {
     pub(crate) fn check_room_for_members(&self, more: usize) -> Result<(), GroupError> {
         let has_room = self.account.admits_members(self.config, self.group, more);
         if has_room { Ok(()) } else { Err(GroupError::GroupMaxSizeReached) }
+    }
+
+    pub(crate) fn consumer_settings(&self) -> ConsumerSettings {
+        ConsumerSettings::of(Layers::new(&self.config.startup), self.image, self.group)
     }
 
     pub(crate) fn respond(&mut self, request_id: RequestId, response: Response<DelayedResponse>) {

@@ -1,4 +1,4 @@
-//! Changing the settings of topics and brokers while they run.
+//! Changing the settings of topics, groups and brokers while they run.
 
 use std::collections::BTreeSet;
 
@@ -6,10 +6,11 @@ use raftsman_ids::NodeId;
 use raftsman_metadata::settings::{
     CLEANUP_POLICY, Configs, LOCAL_RETENTION_BYTES, LOCAL_RETENTION_MS, MAX_COMPACTION_LAG_MS, MIN_COMPACTION_LAG_MS,
     MIN_INSYNC_REPLICAS, REMOTE_STORAGE_ENABLE, REMOTE_STORAGE_URL, RETENTION_BYTES, RETENTION_MS, Scope, Validated,
+    check_group_bounds,
 };
 use raftsman_metadata::{Change, Feature, Topic};
 
-use super::{Cause, Draft, Operation, Refusal, bucket};
+use super::{Cause, Draft, Operation, Refusal, bucket, group_configs};
 
 #[derive(Debug)]
 pub struct Configure {
@@ -25,6 +26,7 @@ pub enum ConfigTarget {
     Topic(String),
     Broker(NodeId),
     AllBrokers,
+    Group(String),
 }
 
 #[derive(Debug)]
@@ -54,6 +56,7 @@ impl Operation for Configure {
             ConfigTarget::Topic(name) => self.configure_topic(draft, name)?,
             ConfigTarget::Broker(node) => self.configure_brokers(draft, Some(*node))?,
             ConfigTarget::AllBrokers => self.configure_brokers(draft, None)?,
+            ConfigTarget::Group(name) => self.configure_group(draft, name)?,
         }
         if self.validate_only {
             draft.changes.clear();
@@ -66,6 +69,9 @@ impl Operation for Configure {
     }
 
     fn feature(&self) -> Option<Feature> {
+        if matches!(self.target, ConfigTarget::Group(_)) {
+            return Some(Feature::GROUP_CONFIGS);
+        }
         let sets_level = |(key, edit): &(String, ConfigEdit)| key == "log.level" && matches!(edit, ConfigEdit::Set(_));
         self.edits.iter().any(sets_level).then_some(Feature::LOG_LEVEL)
     }
@@ -94,6 +100,13 @@ impl Configure {
         draft.push(Change::ConfigureBrokers(node, configs));
         follow_default_minimum(draft);
         Ok(())
+    }
+
+    fn configure_group(&self, draft: &mut Draft<'_>, name: &str) -> Result<(), Refusal> {
+        let Validated { configs, ignored } = self.edit(draft, Scope::Group, draft.image.group_configs(name))?;
+        check_group_bounds(draft.settings().group(&configs))?;
+        draft.warnings = ignored.iter().map(|key| ignored_warning(key)).collect();
+        group_configs::put(draft, name, configs)
     }
 
     fn edit(&self, draft: &Draft<'_>, scope: Scope, current: &Configs) -> Result<Validated, Refusal> {

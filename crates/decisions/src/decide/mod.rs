@@ -6,6 +6,7 @@ mod bucket;
 mod configs;
 mod directories;
 mod elections;
+mod group_configs;
 mod internal;
 mod isr;
 mod levels;

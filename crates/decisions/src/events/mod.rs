@@ -47,6 +47,10 @@ pub enum Event {
         node: Option<NodeId>,
         edits: Vec<String>,
     },
+    GroupConfigured {
+        group: String,
+        edits: Vec<String>,
+    },
     QuotasSet {
         entity: QuotaEntity,
         edits: Vec<String>,
@@ -151,6 +155,10 @@ fn describe(image: &Image, change: &Change) -> Option<Event> {
         Change::ConfigureBrokers(node, configs) => {
             Event::BrokersConfigured { node: *node, edits: edits::of_configs(image.broker_configs(*node), configs) }
         }
+        Change::ConfigureGroup(group, configs) => Event::GroupConfigured {
+            group: group.clone(),
+            edits: edits::of_configs(Some(image.group_configs(group)), configs),
+        },
         Change::PutQuotas(entity, rates) => {
             Event::QuotasSet { entity: entity.clone(), edits: edits::of_quotas(image.quotas().of(entity), rates) }
         }
@@ -212,6 +220,7 @@ impl fmt::Display for Event {
             Self::TopicConfigured { topic, edits } => write!(f, "topic {topic} has {}", new_settings(edits)),
             Self::BrokersConfigured { node: Some(node), edits } => write!(f, "node {node} has {}", new_settings(edits)),
             Self::BrokersConfigured { node: None, edits } => write!(f, "all nodes have {}", new_settings(edits)),
+            Self::GroupConfigured { group, edits } => write!(f, "group {group:?} has {}", new_settings(edits)),
             Self::QuotasSet { entity, edits } => write!(f, "{entity} has {}", edits.join(", ")),
             Self::Action(action) => action.fmt(f),
             Self::Other => write!(f, "the metadata has changed"),

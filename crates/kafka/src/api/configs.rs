@@ -1,4 +1,4 @@
-//! Reading and changing the settings of topics and brokers.
+//! Reading and changing the settings of topics, groups and brokers.
 
 use std::collections::HashSet;
 
@@ -14,10 +14,10 @@ use kafka_protocol::messages::{
 use kafka_protocol::protocol::StrBytes;
 use raftsman_decisions::{Cause, ConfigEdit, ConfigTarget, Configure, Refusal, default_replication_factor};
 use raftsman_metadata::Image;
-use raftsman_metadata::settings::{DEFAULT_REPLICATION_FACTOR, Kind, Layers, Reach, Scope, Setting, Source};
+use raftsman_metadata::settings::{DEFAULT_REPLICATION_FACTOR, Kind, Layers, Scope, Setting, Source};
 
 use crate::caller::Call;
-use crate::protocol::TOPIC_RESOURCE;
+use crate::protocol::{GROUP_RESOURCE, TOPIC_RESOURCE};
 use crate::translate::{distinct, repeats, status, text};
 
 const BROKER_RESOURCE: i8 = 4;
@@ -61,6 +61,7 @@ fn describe(
             );
         }
         ConfigTarget::AllBrokers => (Scope::Cluster, own.running(image, None)),
+        ConfigTarget::Group(name) => (Scope::Group, own.group(image.group_configs(&name))),
     };
     let keys = resource.configuration_keys.iter().flatten().map(StrBytes::as_str).collect::<HashSet<_>>();
     let is_listed = |(name, setting): &(&str, &Setting)| {
@@ -68,7 +69,10 @@ fn describe(
             && (scope != Scope::Cluster || layers.resolve(setting).0 == Source::Cluster)
     };
     let mut described = Vec::from_iter(
-        scope.settings().filter(is_listed).map(|(name, setting)| describe_setting(name, setting, layers, request)),
+        scope
+            .settings()
+            .filter(is_listed)
+            .map(|(name, setting)| describe_setting(scope, name, setting, layers, request)),
     );
     // Tools ask for the factor that they read here, so it is the one that a topic would get.
     let factor = described.iter_mut().find(|one| DEFAULT_REPLICATION_FACTOR.node_name() == Some(&one.name));
@@ -97,6 +101,7 @@ fn describe_other(
 }
 
 fn describe_setting(
+    scope: Scope,
     name: &str,
     setting: &Setting,
     layers: Layers<'_>,
@@ -114,7 +119,7 @@ fn describe_setting(
         .with_name(text(name))
         .with_value(shown(value))
         .with_is_sensitive(is_secret)
-        .with_read_only(matches!(setting.reach, Reach::Startup(_)))
+        .with_read_only(scope != Scope::Group && setting.is_read_at_startup())
         .with_config_source(source_code(source))
         .with_synonyms(synonyms.collect())
         .with_config_type(type_code(&setting.kind))
@@ -128,14 +133,15 @@ pub(super) fn source_code(source: Source) -> i8 {
         Source::Cluster => 3,
         Source::Startup => 4,
         Source::Default => 5,
+        Source::Group => 8,
     }
 }
 
 fn type_code(kind: &Kind) -> i8 {
     match kind {
         Kind::Flag => 1,
-        Kind::OneOf(_) | Kind::AddressLimits | Kind::Text => 2,
-        Kind::Int(_) => 3,
+        Kind::OneOf(_) | Kind::AddressLimits | Kind::ResetStrategy | Kind::UserTopic | Kind::Text => 2,
+        Kind::Int(_) | Kind::Between(..) => 3,
         Kind::Long(_) => 5,
         Kind::Ratio => 6,
         Kind::SomeOf(_) | Kind::AnyOf(_) | Kind::Replicas => 7,
@@ -146,15 +152,15 @@ fn type_code(kind: &Kind) -> i8 {
 fn target(resource_type: i8, name: &str) -> Result<ConfigTarget, Refusal> {
     match (resource_type, name) {
         (TOPIC_RESOURCE, name) => Ok(ConfigTarget::Topic(name.to_owned())),
+        (GROUP_RESOURCE, "") => Err(Cause::InvalidRequest.because("a group's id cannot be empty")),
+        (GROUP_RESOURCE, name) => Ok(ConfigTarget::Group(name.to_owned())),
         (BROKER_RESOURCE, "") => Ok(ConfigTarget::AllBrokers),
         (BROKER_RESOURCE, id) => id
             .parse()
             .map(ConfigTarget::Broker)
             .map_err(|_| Cause::InvalidRequest.because(format!("{id:?} is not a broker id"))),
-        (other, _) => {
-            Err(Cause::InvalidRequest
-                .because(format!("resource type {other} has no configs: only topics and brokers do")))
-        }
+        (other, _) => Err(Cause::InvalidRequest
+            .because(format!("resource type {other} has no configs: only topics, groups and brokers do"))),
     }
 }
 

@@ -1,4 +1,4 @@
-//! Administering topics, and the settings of topics and brokers.
+//! Administering topics, and the settings of topics, groups and brokers.
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_partitions_response::CreatePartitionsTopicResult;
@@ -9,10 +9,10 @@ use kafka_protocol::messages::describe_configs_response::DescribeConfigsResult;
 use kafka_protocol::messages::*;
 use raftsman_ids::TopicId;
 use raftsman_metadata::acl::AclOperation::{Alter, AlterConfigs, Create, Delete, DescribeConfigs};
-use raftsman_security::Resource::{self, Cluster, Topic};
+use raftsman_security::Resource::{self, Cluster, Group, Topic};
 
 use super::{Gate, Guarded, Screening, TOPIC_DENIED, adding, amended, denial, needs};
-use crate::protocol::TOPIC_RESOURCE;
+use crate::protocol::{GROUP_RESOURCE, TOPIC_RESOURCE};
 use crate::translate::topic_name;
 
 impl Gate<'_> {
@@ -76,7 +76,11 @@ impl Guarded for DeleteTopicsRequest {
 }
 
 fn configured(resource_type: i8, name: &str) -> Resource<'_> {
-    if resource_type == TOPIC_RESOURCE { Topic(name) } else { Cluster }
+    match resource_type {
+        TOPIC_RESOURCE => Topic(name),
+        GROUP_RESOURCE => Group(name),
+        _ => Cluster,
+    }
 }
 
 /// Guards a config API. The three differ only in their types.

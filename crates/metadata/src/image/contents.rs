@@ -31,6 +31,7 @@ pub struct ImageContents {
     pub mirrored_topics: Vec<Arc<MirroredTopic>>,
     pub bucket: Option<Arc<BucketState>>,
     pub quotas: Vec<(QuotaEntity, Rates)>,
+    pub group_configs: Vec<(String, Configs)>,
 }
 
 impl Image {
@@ -53,6 +54,7 @@ impl Image {
             mirrored_topics,
             bucket,
             quotas,
+            group_configs,
         } = self;
         ImageContents {
             version: *version,
@@ -72,6 +74,7 @@ impl Image {
             mirrored_topics: mirrored_topics.values().cloned().collect(),
             bucket: bucket.clone(),
             quotas: quotas.iter().map(|(entity, rates)| (entity.clone(), rates.clone())).collect(),
+            group_configs: group_configs.clone().into_iter().collect(),
         }
     }
 }
@@ -100,6 +103,7 @@ impl From<ImageContents> for Image {
             mirrored_topics: contents.mirrored_topics.into_iter().map(|topic| (topic.name.clone(), topic)).collect(),
             bucket: contents.bucket,
             quotas: contents.quotas.into_iter().collect(),
+            group_configs: contents.group_configs.into_iter().collect(),
         }
     }
 }

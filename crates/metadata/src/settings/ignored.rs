@@ -12,6 +12,20 @@ const BY_TOPICS: &[&str] = &[
     "message.format.version",
 ];
 
+/// Keys for streams groups, and for the pace of assignors, which here run whenever a group changes.
+const BY_GROUPS: &[&str] = &[
+    "consumer.assignment.interval.ms",
+    "consumer.assignor.offload.enable",
+    "share.assignment.interval.ms",
+    "share.assignor.offload.enable",
+    "streams.assignment.interval.ms",
+    "streams.assignor.offload.enable",
+    "streams.heartbeat.interval.ms",
+    "streams.initial.rebalance.delay.ms",
+    "streams.num.standby.replicas",
+    "streams.session.timeout.ms",
+];
+
 /// Keys that size or tune parts of Kafka which have no counterpart here, one on each line.
 const BY_NODES: &str = include_str!("ignored-by-nodes.txt");
 
@@ -23,6 +37,10 @@ const SECRET_WORDS: &[&str] = &["credential", "jaas", "key", "password", "secret
 
 pub(super) fn by_topics(key: &str) -> bool {
     BY_TOPICS.contains(&key)
+}
+
+pub(super) fn by_groups(key: &str) -> bool {
+    BY_GROUPS.contains(&key)
 }
 
 /// The key may be one listener's. One that is listed by name beats a refusal of its family, and a refusal beats a

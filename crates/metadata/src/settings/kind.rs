@@ -4,12 +4,18 @@ use std::collections::BTreeSet;
 use std::fmt;
 use std::net::IpAddr;
 
+use raftsman_ids::TopicName;
+
+use super::OffsetReset;
+
 /// The values that a setting takes.
 #[derive(Debug, PartialEq)]
 pub enum Kind {
     Flag,
     /// A 32-bit integer, from this one up.
     Int(i32),
+    /// A 32-bit integer, from the first to the second.
+    Between(i32, i32),
     /// A 64-bit integer, from this one up.
     Long(i64),
     Ratio,
@@ -22,6 +28,10 @@ pub enum Kind {
     AddressLimits,
     /// `*`, or `partition:broker` pairs separated by commas.
     Replicas,
+    /// An [`OffsetReset`].
+    ResetStrategy,
+    /// The name of a topic that is not internal, or nothing.
+    UserTopic,
     /// Text that is checked where it is used.
     Text,
     /// Text that is never shown.
@@ -35,10 +45,13 @@ impl Kind {
         match *self {
             Self::Flag => choose(&["true", "false"], value).map(str::to_owned),
             Self::Int(least) => value.parse::<i32>().ok().filter(|n| *n >= least).map(|n| n.to_string()),
+            Self::Between(least, most) => {
+                value.parse().ok().filter(|n| (least..=most).contains(n)).map(|n| n.to_string())
+            }
             Self::Long(least) => value.parse::<i64>().ok().filter(|n| *n >= least).map(|n| n.to_string()),
             Self::Ratio => value.parse::<f64>().ok().filter(|n| (0.0..=1.0).contains(n)).map(|_| value.to_owned()),
             Self::OneOf(choices) => choose(choices, value).map(str::to_owned),
-            Self::AnyOf(_) | Self::AddressLimits if value.is_empty() => Some(String::new()),
+            Self::AnyOf(_) | Self::AddressLimits | Self::UserTopic if value.is_empty() => Some(String::new()),
             Self::AddressLimits => list(value, |pair| address_limit(pair).map(|_| pair.to_owned())),
             Self::SomeOf(choices) | Self::AnyOf(choices) => {
                 list(value, |item| choose(choices, item).map(str::to_owned))
@@ -48,6 +61,10 @@ impl Kind {
                 let (partition, broker) = pair.split_once(':')?;
                 Some(format!("{}:{}", partition.parse::<u32>().ok()?, broker.parse::<u32>().ok()?))
             }),
+            Self::ResetStrategy => OffsetReset::normalize(value),
+            Self::UserTopic => {
+                (value.parse::<TopicName>().is_ok() && !value.starts_with("__")).then(|| value.to_owned())
+            }
             Self::Text | Self::Secret => Some(value.to_owned()),
         }
     }
@@ -80,6 +97,7 @@ impl fmt::Display for Kind {
         match self {
             Self::Flag => write!(f, "true or false"),
             Self::Int(least) => write!(f, "a 32-bit integer, at least {least}"),
+            Self::Between(least, most) => write!(f, "an integer from {least} to {most}"),
             Self::Long(least) => write!(f, "an integer, at least {least}"),
             Self::Ratio => write!(f, "a number from 0 to 1"),
             Self::OneOf(choices) => write!(f, "one of {}", choices.join(", ")),
@@ -87,6 +105,10 @@ impl fmt::Display for Kind {
             Self::AnyOf(choices) => write!(f, "any of {}", choices.join(", ")),
             Self::AddressLimits => write!(f, "a list of address:count, with IP addresses and not host names"),
             Self::Replicas => write!(f, "* or a list of partition:broker"),
+            Self::ResetStrategy => {
+                write!(f, "latest, earliest, or by_duration: and an ISO 8601 duration such as P1DT12H")
+            }
+            Self::UserTopic => write!(f, "a legal topic name that does not begin with __"),
             Self::Text | Self::Secret => write!(f, "text"),
         }
     }

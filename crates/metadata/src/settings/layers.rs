@@ -12,6 +12,7 @@ use crate::Image;
 #[derive(Clone, Copy)]
 pub struct Layers<'a> {
     topic: Option<&'a Configs>,
+    group: Option<&'a Configs>,
     broker: Option<&'a Configs>,
     cluster: Option<&'a Configs>,
     startup: &'a Configs,
@@ -20,6 +21,7 @@ pub struct Layers<'a> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     Topic,
+    Group,
     /// Set while running, for this broker.
     Broker,
     /// Set while running, for all brokers.
@@ -31,7 +33,7 @@ pub enum Source {
 
 impl<'a> Layers<'a> {
     pub fn new(startup: &'a Configs) -> Self {
-        Self { topic: None, broker: None, cluster: None, startup }
+        Self { topic: None, group: None, broker: None, cluster: None, startup }
     }
 
     /// Adds what was set while running: for all brokers and, if given, for `node`.
@@ -43,19 +45,31 @@ impl<'a> Layers<'a> {
         Self { topic: Some(configs), ..self }
     }
 
+    pub fn group(self, configs: &'a Configs) -> Self {
+        Self { group: Some(configs), ..self }
+    }
+
+    /// What the node started with.
+    pub fn startup(&self) -> &'a Configs {
+        self.startup
+    }
+
     /// Each value that the setting has, with the name it was given under. The first is in force.
     pub fn values(&self, setting: &Setting) -> impl Iterator<Item = (Source, &'static str, &'a str)> + use<'a> {
-        let (topic_name, node_name) = (setting.topic_name(), setting.node_name());
+        let (topic_name, group_name, node_name) = (setting.topic_name(), setting.group_name(), setting.node_name());
+        // The image can hold any text under such a name, from a release that ignored it.
+        let running_name = node_name.filter(|_| !setting.is_read_at_startup());
         let given = [
             (Source::Topic, topic_name, self.topic),
-            (Source::Broker, node_name, self.broker),
-            (Source::Cluster, node_name, self.cluster),
+            (Source::Group, group_name, self.group),
+            (Source::Broker, running_name, self.broker),
+            (Source::Cluster, running_name, self.cluster),
             (Source::Startup, node_name, Some(self.startup)),
         ];
         given
             .into_iter()
             .filter_map(|(source, name, configs)| Some((source, name?, configs?.get(name?)?.as_str())))
-            .chain(node_name.or(topic_name).map(|name| (Source::Default, name, setting.default)))
+            .chain(node_name.or(topic_name).or(group_name).map(|name| (Source::Default, name, setting.default)))
     }
 
     pub fn resolve(&self, setting: &Setting) -> (Source, &'a str) {
@@ -75,8 +89,13 @@ impl<'a> Layers<'a> {
 
     /// Every config of a topic, with the source of its value.
     pub fn of_topic(self) -> impl Iterator<Item = (&'a str, Source, &'a str)> {
-        let settings = Scope::Topic.settings().map(move |(name, setting)| (name, self.resolve(setting)));
-        settings.map(|(name, (source, value))| (name, source, value)).chain(self.others(Scope::Topic))
+        self.all(Scope::Topic)
+    }
+
+    /// Every config of a topic, a group or a node, with the source of its value.
+    pub fn all(self, scope: Scope) -> impl Iterator<Item = (&'a str, Source, &'a str)> {
+        let settings = scope.settings().map(move |(name, setting)| (name, self.resolve(setting)));
+        settings.map(|(name, (source, value))| (name, source, value)).chain(self.others(scope))
     }
 
     /// What was given under a name that the table lacks: an alias, one listener's setting, or a key that is ignored. Tools
@@ -84,6 +103,7 @@ impl<'a> Layers<'a> {
     pub fn others(&self, scope: Scope) -> impl Iterator<Item = (&'a str, Source, &'a str)> + use<'a> {
         let layers = match scope {
             Scope::Topic => vec![(Source::Topic, self.topic)],
+            Scope::Group => vec![(Source::Group, self.group)],
             Scope::Cluster => vec![(Source::Cluster, self.cluster)],
             Scope::Broker | Scope::Startup => {
                 vec![

@@ -1,7 +1,10 @@
 //! Every setting, with its type, its default and its description.
 
-use super::Kind::{AddressLimits, AnyOf, Flag, Int, Long, OneOf, Ratio, Replicas, Secret, SomeOf, Text};
-use super::Reach::{Broker, Controlled, Inherited, Startup, Topic};
+use super::Kind::{
+    AddressLimits, AnyOf, Between, Flag, Int, Long, OneOf, Ratio, Replicas, ResetStrategy, Secret, SomeOf, Text,
+    UserTopic,
+};
+use super::Reach::{Broker, Controlled, Group, Grouped, Inherited, Startup, Topic};
 use super::Setting;
 
 const NEVER: &str = "9223372036854775807";
@@ -13,6 +16,18 @@ pub const ORDERED: &[(&Setting, &Setting)] = &[
     (GROUP_CONSUMER_MIN_SESSION_TIMEOUT_MS, GROUP_CONSUMER_SESSION_TIMEOUT_MS),
     (GROUP_CONSUMER_SESSION_TIMEOUT_MS, GROUP_CONSUMER_MAX_SESSION_TIMEOUT_MS),
     (GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS, GROUP_CONSUMER_SESSION_TIMEOUT_MS),
+    (GROUP_SHARE_MIN_HEARTBEAT_INTERVAL_MS, GROUP_SHARE_HEARTBEAT_INTERVAL_MS),
+    (GROUP_SHARE_HEARTBEAT_INTERVAL_MS, GROUP_SHARE_MAX_HEARTBEAT_INTERVAL_MS),
+    (GROUP_SHARE_MIN_SESSION_TIMEOUT_MS, GROUP_SHARE_SESSION_TIMEOUT_MS),
+    (GROUP_SHARE_SESSION_TIMEOUT_MS, GROUP_SHARE_MAX_SESSION_TIMEOUT_MS),
+    (GROUP_SHARE_MIN_RECORD_LOCK_DURATION_MS, GROUP_SHARE_RECORD_LOCK_DURATION_MS),
+    (GROUP_SHARE_RECORD_LOCK_DURATION_MS, GROUP_SHARE_MAX_RECORD_LOCK_DURATION_MS),
+    (GROUP_SHARE_MIN_DELIVERY_COUNT_LIMIT, GROUP_SHARE_DELIVERY_COUNT_LIMIT),
+    (GROUP_SHARE_DELIVERY_COUNT_LIMIT, GROUP_SHARE_MAX_DELIVERY_COUNT_LIMIT),
+    (GROUP_SHARE_MIN_PARTITION_MAX_RECORD_LOCKS, GROUP_SHARE_PARTITION_MAX_RECORD_LOCKS),
+    (GROUP_SHARE_PARTITION_MAX_RECORD_LOCKS, GROUP_SHARE_MAX_PARTITION_MAX_RECORD_LOCKS),
+    (GROUP_SHARE_HEARTBEAT_INTERVAL_MS, GROUP_SHARE_SESSION_TIMEOUT_MS),
+    (GROUP_SHARE_MAX_SIZE, GROUP_SHARE_MAX_SHARE_SESSIONS),
 ];
 
 /// The settings that one listener can have a value of its own for, as `listener.name.<name>.<setting>`, besides
@@ -310,16 +325,18 @@ table! {
     /// The assignors for `group.protocol=consumer`. The first is the default.
     GROUP_CONSUMER_ASSIGNORS: Startup("group.consumer.assignors"), SomeOf(&["uniform", "range"]), "uniform,range";
     /// How often a member with `group.protocol=consumer` sends a heartbeat, and so how soon it hears of a change.
-    GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS: Startup("group.consumer.heartbeat.interval.ms"), Int(1), "5000";
-    /// The least that `group.consumer.heartbeat.interval.ms` may be.
+    GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS:
+        Grouped("consumer.heartbeat.interval.ms", "group.consumer.heartbeat.interval.ms"), Int(1), "5000";
+    /// The least that `consumer.heartbeat.interval.ms` and its default may be.
     GROUP_CONSUMER_MIN_HEARTBEAT_INTERVAL_MS: Startup("group.consumer.min.heartbeat.interval.ms"), Int(1), "5000";
-    /// The most that `group.consumer.heartbeat.interval.ms` may be.
+    /// The most that `consumer.heartbeat.interval.ms` and its default may be.
     GROUP_CONSUMER_MAX_HEARTBEAT_INTERVAL_MS: Startup("group.consumer.max.heartbeat.interval.ms"), Int(1), "15000";
     /// How long a member with `group.protocol=consumer` may be silent before its partitions go to others.
-    GROUP_CONSUMER_SESSION_TIMEOUT_MS: Startup("group.consumer.session.timeout.ms"), Int(1), "45000";
-    /// The least that `group.consumer.session.timeout.ms` may be.
+    GROUP_CONSUMER_SESSION_TIMEOUT_MS:
+        Grouped("consumer.session.timeout.ms", "group.consumer.session.timeout.ms"), Int(1), "45000";
+    /// The least that `consumer.session.timeout.ms` and its default may be.
     GROUP_CONSUMER_MIN_SESSION_TIMEOUT_MS: Startup("group.consumer.min.session.timeout.ms"), Int(1), "45000";
-    /// The most that `group.consumer.session.timeout.ms` may be.
+    /// The most that `consumer.session.timeout.ms` and its default may be.
     GROUP_CONSUMER_MAX_SESSION_TIMEOUT_MS: Startup("group.consumer.max.session.timeout.ms"), Int(1), "60000";
     /// The most members in a group with `group.protocol=consumer`. There are never more than 50,000.
     GROUP_CONSUMER_MAX_SIZE: Startup("group.consumer.max.size"), Int(1), "2147483647";
@@ -341,6 +358,66 @@ table! {
     OFFSETS_TOPIC_REPLICATION_FACTOR: Startup("offsets.topic.replication.factor"), Int(1), "3";
     /// The `segment.bytes` of `__consumer_offsets`, read when it is created.
     OFFSETS_TOPIC_SEGMENT_BYTES: Startup("offsets.topic.segment.bytes"), Int(14), "104857600";
+
+    /// How often a member of a share group sends a heartbeat, and so how soon it hears of a change.
+    GROUP_SHARE_HEARTBEAT_INTERVAL_MS:
+        Grouped("share.heartbeat.interval.ms", "group.share.heartbeat.interval.ms"), Int(1), "5000";
+    /// The least that `share.heartbeat.interval.ms` and its default may be.
+    GROUP_SHARE_MIN_HEARTBEAT_INTERVAL_MS: Startup("group.share.min.heartbeat.interval.ms"), Int(1), "5000";
+    /// The most that `share.heartbeat.interval.ms` and its default may be.
+    GROUP_SHARE_MAX_HEARTBEAT_INTERVAL_MS: Startup("group.share.max.heartbeat.interval.ms"), Int(1), "15000";
+    /// How long a member of a share group may be silent before it is removed.
+    GROUP_SHARE_SESSION_TIMEOUT_MS:
+        Grouped("share.session.timeout.ms", "group.share.session.timeout.ms"), Int(1), "45000";
+    /// The least that `share.session.timeout.ms` and its default may be.
+    GROUP_SHARE_MIN_SESSION_TIMEOUT_MS: Startup("group.share.min.session.timeout.ms"), Int(1), "45000";
+    /// The most that `share.session.timeout.ms` and its default may be.
+    GROUP_SHARE_MAX_SESSION_TIMEOUT_MS: Startup("group.share.max.session.timeout.ms"), Int(1), "60000";
+    /// How long a member of a share group holds a record before it is delivered again.
+    GROUP_SHARE_RECORD_LOCK_DURATION_MS:
+        Grouped("share.record.lock.duration.ms", "group.share.record.lock.duration.ms"), Between(1000, 3_600_000), "30000";
+    /// The least that `share.record.lock.duration.ms` and its default may be.
+    GROUP_SHARE_MIN_RECORD_LOCK_DURATION_MS:
+        Startup("group.share.min.record.lock.duration.ms"), Between(1000, 30_000), "15000";
+    /// The most that `share.record.lock.duration.ms` and its default may be.
+    GROUP_SHARE_MAX_RECORD_LOCK_DURATION_MS:
+        Startup("group.share.max.record.lock.duration.ms"), Between(30_000, 3_600_000), "60000";
+    /// How many times a share group delivers a record before it gives the record up.
+    GROUP_SHARE_DELIVERY_COUNT_LIMIT:
+        Grouped("share.delivery.count.limit", "group.share.delivery.count.limit"), Int(2), "5";
+    /// The least that `share.delivery.count.limit` and its default may be.
+    GROUP_SHARE_MIN_DELIVERY_COUNT_LIMIT: Startup("group.share.min.delivery.count.limit"), Between(2, 5), "2";
+    /// The most that `share.delivery.count.limit` and its default may be.
+    GROUP_SHARE_MAX_DELIVERY_COUNT_LIMIT: Startup("group.share.max.delivery.count.limit"), Between(5, 25), "10";
+    /// How many records of one partition a share group may have in flight.
+    GROUP_SHARE_PARTITION_MAX_RECORD_LOCKS:
+        Grouped("share.partition.max.record.locks", "group.share.partition.max.record.locks"), Between(100, 10_000), "2000";
+    /// The least that `share.partition.max.record.locks` and its default may be.
+    GROUP_SHARE_MIN_PARTITION_MAX_RECORD_LOCKS:
+        Startup("group.share.min.partition.max.record.locks"), Between(100, 2000), "100";
+    /// The most that `share.partition.max.record.locks` and its default may be.
+    GROUP_SHARE_MAX_PARTITION_MAX_RECORD_LOCKS:
+        Startup("group.share.max.partition.max.record.locks"), Between(2000, 10_000), "4000";
+    /// The most members in a share group.
+    GROUP_SHARE_MAX_SIZE: Startup("group.share.max.size"), Between(1, 1000), "200";
+    /// The most share sessions on one broker. A member has one on each broker that it fetches from.
+    GROUP_SHARE_MAX_SHARE_SESSIONS: Startup("group.share.max.share.sessions"), Int(1), "2000";
+    /// Where a share group starts in a partition that is new to it: `latest`, `earliest`, or as in `by_duration:PT12H`.
+    SHARE_AUTO_OFFSET_RESET: Group("share.auto.offset.reset"), ResetStrategy, "latest";
+    /// With `read_committed`, a share group is given no record of an open or aborted transaction.
+    SHARE_ISOLATION_LEVEL:
+        Group("share.isolation.level"), OneOf(&["read_committed", "read_uncommitted"]), "read_uncommitted";
+    /// Whether a member of a share group may renew its lock on a record.
+    SHARE_RENEW_ACKNOWLEDGE_ENABLE: Group("share.renew.acknowledge.enable"), Flag, "true";
+    /// The dead-letter topic, which is told of each record that a share group gives up. If it is empty, there is none.
+    ERRORS_DEADLETTERQUEUE_TOPIC_NAME: Group("errors.deadletterqueue.topic.name"), UserTopic, "";
+    /// Whether a dead letter carries the record's key and value, besides the headers that give its origin and cause.
+    ERRORS_DEADLETTERQUEUE_COPY_RECORD_ENABLE: Group("errors.deadletterqueue.copy.record.enable"), Flag, "false";
+    /// Whether a share group's dead-letter topic is created if it does not exist.
+    ERRORS_DEADLETTERQUEUE_AUTO_CREATE_TOPICS_ENABLE:
+        Broker("errors.deadletterqueue.auto.create.topics.enable"), Flag, "false";
+    /// What the name of a dead-letter topic must begin with. If it is empty, any name will do.
+    ERRORS_DEADLETTERQUEUE_TOPIC_NAME_PREFIX: Broker("errors.deadletterqueue.topic.name.prefix"), Text, "dlq.";
 
     /// The longest `transaction.timeout.ms` that a producer may ask for.
     TRANSACTION_MAX_TIMEOUT_MS: Startup("transaction.max.timeout.ms"), Int(1), "900000";
@@ -370,6 +447,8 @@ table! {
         OneOf(&["producer", "uncompressed", "gzip", "snappy", "lz4", "zstd"]), "producer";
     /// How long a tombstone outlives the compaction that first saw it.
     DELETE_RETENTION_MS: Inherited("delete.retention.ms", "log.cleaner.delete.retention.ms"), Long(0), "86400000";
+    /// Whether share groups may use the topic for their dead letters.
+    ERRORS_DEADLETTERQUEUE_GROUP_ENABLE: Topic("errors.deadletterqueue.group.enable"), Flag, "false";
     /// How long a deleted segment's files stay on disk.
     FILE_DELETE_DELAY_MS: Inherited("file.delete.delay.ms", "log.segment.delete.delay.ms"), Long(0), "60000";
     /// Fsync after this many records. With 1, `acks=1` waits for it too, and `write.caching` has no effect.

@@ -27,6 +27,9 @@ fn what_users_type_is_put_in_one_spelling() {
             "remote.log.a.sasl.jaas.config=x;zookeeper.ssl.keystore.password=x;listener.name.a.num.network.threads=2",
             "",
         ),
+        (Scope::Group, "share.auto.offset.reset=BY_DURATION:pt1h", "share.auto.offset.reset=by_duration:PT1H"),
+        (Scope::Group, "streams.num.standby.replicas=1", "streams.num.standby.replicas=1"),
+        (Scope::Startup, "group.share.enable=true", "group.share.enable=true"),
         (Scope::Startup, "broker.id=-1;node.id=4", "broker.id=-1;node.id=4"),
         (Scope::Broker, "listener.name.A.ssl.keystore.location=/k", "listener.name.a.ssl.keystore.location=/k"),
         (
@@ -69,6 +72,11 @@ fn a_refusal_names_its_cause() {
         (Scope::Startup, "max.connections.per.ip.overrides=example.com:5", "not host names"),
         (Scope::Broker, "listener.name.a.ssl.client.auth=none", "cannot be changed while running"),
         (Scope::Cluster, "listener.name.a.ssl.keystore.location=/k", "set it for that broker"),
+        (Scope::Group, "group.share.session.timeout.ms=1", "the nearest known one is share.session.timeout.ms"),
+        (Scope::Group, "share.auto.offset.reset=none", "latest, earliest, or by_duration:"),
+        (Scope::Group, "errors.deadletterqueue.topic.name=__consumer_offsets", "does not begin with __"),
+        (Scope::Startup, "group.share.max.size=1001", "an integer from 1 to 1000"),
+        (Scope::Cluster, "group.share.session.timeout.ms=50000", "cannot be changed while running"),
         (Scope::Cluster, "num.partitions=3", "cannot be changed while running"),
         (Scope::Broker, "min.insync.replicas=2", "cannot differ between brokers"),
     ];
@@ -155,14 +163,20 @@ fn the_manual_holds_the_table() {
         text => format!("`{text}`"),
     };
 
-    let mut expected = format!("{prose}## Topic settings\n\n");
-    expected += "| Name | Name of the brokers' default | Default | Meaning |\n|---|---|---|---|\n";
-    for (name, setting) in Scope::Topic.settings() {
-        let (inherited, default) = (code(setting.node_name().unwrap_or_default()), code(setting.default));
-        writeln!(expected, "| `{name}` | {inherited} | {default} | {} |", setting.doc()).unwrap();
+    let mut expected = prose.to_owned();
+    for (title, scope) in [("Topic", Scope::Topic), ("Group", Scope::Group)] {
+        writeln!(expected, "## {title} settings\n").unwrap();
+        expected += "| Name | Name of the brokers' default | Default | Meaning |\n|---|---|---|---|\n";
+        for (name, setting) in scope.settings() {
+            let (inherited, default) = (code(setting.node_name().unwrap_or_default()), code(setting.default));
+            writeln!(expected, "| `{name}` | {inherited} | {default} | {} |", setting.doc()).unwrap();
+        }
+        expected += "\n";
     }
-    expected += "\n## Node settings\n\n| Name | Default | Meaning |\n|---|---|---|\n";
-    for (name, setting) in Scope::Startup.settings().filter(|(_, setting)| setting.topic_name().is_none()) {
+    expected += "## Node settings\n\n| Name | Default | Meaning |\n|---|---|---|\n";
+    for (name, setting) in
+        Scope::Startup.settings().filter(|(_, setting)| setting.topic_name().or(setting.group_name()).is_none())
+    {
         writeln!(expected, "| `{name}` | {} | {} |", code(setting.default), setting.doc()).unwrap();
     }
 
@@ -177,7 +191,7 @@ fn the_manual_holds_the_table() {
 #[test]
 fn every_setting_that_the_image_can_hold_is_of_a_known_level() {
     let of_level_1: Vec<&str> = include_str!("level-1.txt").lines().collect();
-    let stored = TABLE.iter().filter(|setting| !matches!(setting.reach, Reach::Startup(_)));
+    let stored = TABLE.iter().filter(|setting| !setting.is_read_at_startup());
     for name in stored.flat_map(|setting| [setting.topic_name(), setting.node_name()]).flatten() {
         let change = Change::ConfigureBrokers(None, Configs::from([(name.to_owned(), String::new())]));
         assert!(of_level_1.contains(&name) || change.feature().is_some(), "`Change::feature` must cover {name}");

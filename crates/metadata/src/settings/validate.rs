@@ -10,6 +10,7 @@ use super::{
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scope {
     Topic,
+    Group,
     /// A node's file, flags or environment.
     Startup,
     /// One broker, while it runs.
@@ -42,9 +43,13 @@ pub enum InvalidSetting {
     OnlyForAll(String),
     #[error("{0} is about one broker's files: set it for that broker")]
     OnlyForOne(String),
-    #[error("the value of {0} is longer than {MAX_VALUE_BYTES} bytes")]
-    TooLong(String),
-    #[error("a topic or a broker is given at most {MAX_SETTINGS} settings")]
+    #[error("{key} is {value}, but must be from {} ({}) to {} ({})", least.0, least.1, most.0, most.1)]
+    OutOfBounds { key: &'static str, value: u64, least: (&'static str, u64), most: (&'static str, u64) },
+    #[error("{} ({}) must be above {} ({})", session.0, session.1, heartbeat.0, heartbeat.1)]
+    SessionTooShort { session: (&'static str, u64), heartbeat: (&'static str, u64) },
+    #[error("the value of {0} is longer than {1} bytes")]
+    TooLong(String, usize),
+    #[error("a topic, a group or a broker is given at most {MAX_SETTINGS} settings")]
     TooMany,
 }
 
@@ -65,6 +70,8 @@ const MAX_KEY_CHARS: usize = 150;
 const PEM_LINE_CHARS: usize = 32;
 /// The longest value that the metadata holds. Older versions of DescribeConfigs cannot carry a longer string.
 const MAX_VALUE_BYTES: usize = i16::MAX as usize;
+/// The longest value of a group's config, of which the longest in use is a topic's name.
+const MAX_GROUP_VALUE_BYTES: usize = 255;
 /// There are far fewer settings than this, so a longer request only repeats them.
 const MAX_SETTINGS: usize = 256;
 
@@ -129,17 +136,18 @@ impl Scope {
         Ok(())
     }
 
-    /// Bounds what one topic or broker holds after an edit.
+    /// Bounds what one topic, group or broker holds after an edit.
     pub fn check_count(self, configs: &Configs) -> Result<(), InvalidSetting> {
         self.check_size(configs.len().saturating_sub(1), "", "")
     }
 
     /// Bounds a request's work, for which every decision waits. `earlier` counts the settings that come before this one.
     pub fn check_size(self, earlier: usize, key: &str, value: &str) -> Result<(), InvalidSetting> {
+        let longest = if self == Self::Group { MAX_GROUP_VALUE_BYTES } else { MAX_VALUE_BYTES };
         match self {
             Self::Startup => Ok(()),
             _ if earlier >= MAX_SETTINGS => Err(InvalidSetting::TooMany),
-            _ if value.len() > MAX_VALUE_BYTES => Err(InvalidSetting::TooLong(canonical(key))),
+            _ if value.len() > longest => Err(InvalidSetting::TooLong(canonical(key), longest)),
             _ => Ok(()),
         }
     }
@@ -177,7 +185,9 @@ impl Scope {
         let key = canonical(key);
         let Some(setting) = self.named(&key) else { return Err(self.refusal(key)) };
         match (self, &setting.reach) {
-            (Self::Broker | Self::Cluster, Reach::Startup(_)) => Err(InvalidSetting::OnlyAtStartup(key)),
+            (Self::Broker | Self::Cluster, _) if setting.is_read_at_startup() => {
+                Err(InvalidSetting::OnlyAtStartup(key))
+            }
             (Self::Broker, Reach::Controlled(..)) => Err(InvalidSetting::OnlyForAll(key)),
             _ => Ok(setting),
         }
@@ -191,13 +201,13 @@ impl Scope {
 
     /// Why a key that names no setting here is refused.
     fn refusal(self, key: String) -> InvalidSetting {
-        if self != Self::Topic && Self::Startup.of_listener(&key).is_some() {
+        if self.is_of_nodes() && Self::Startup.of_listener(&key).is_some() {
             return match Self::Broker.of_listener(&key) {
                 Some(_) => InvalidSetting::OnlyForOne(key),
                 None => InvalidSetting::OnlyAtStartup(key),
             };
         }
-        if let Some(Unsupported { instead, .. }) = Unsupported::find(&key).filter(|_| self != Self::Topic) {
+        if let Some(Unsupported { instead, .. }) = Unsupported::find(&key).filter(|_| self.is_of_nodes()) {
             return InvalidSetting::Unsupported { key, instead };
         }
         if self == Self::Startup && key.len() >= PEM_LINE_CHARS && !key.contains(['.', '_']) {
@@ -212,13 +222,21 @@ impl Scope {
         self.settings().find(|(name, _)| *name == key).map(|(_, setting)| setting)
     }
 
-    /// The settings that a topic, or else a node, has, by the names that they go by there.
+    /// The settings that a topic, a group or a node has, by the names that they go by there.
     pub fn settings(self) -> impl Iterator<Item = (&'static str, &'static Setting)> {
         TABLE.iter().filter_map(move |setting| Some((self.name_of(setting)?, *setting)))
     }
 
     fn name_of(self, setting: &Setting) -> Option<&'static str> {
-        if self == Self::Topic { setting.topic_name() } else { setting.node_name() }
+        match self {
+            Self::Topic => setting.topic_name(),
+            Self::Group => setting.group_name(),
+            Self::Startup | Self::Broker | Self::Cluster => setting.node_name(),
+        }
+    }
+
+    fn is_of_nodes(self) -> bool {
+        !matches!(self, Self::Topic | Self::Group)
     }
 
     fn of_listener(self, key: &str) -> Option<&'static Setting> {
@@ -231,18 +249,22 @@ impl Scope {
             (Self::Startup, "oauthbearer") => &[OF_TOKENS, &[CONNECTIONS_MAX_REAUTH_MS, OAUTHBEARER_JAAS_CONFIG]],
             (Self::Startup, _) => &[&[CONNECTIONS_MAX_REAUTH_MS]],
             (Self::Broker, "") => &[LISTENER_STORES],
-            (Self::Broker | Self::Topic | Self::Cluster, _) => &[],
+            (Self::Broker | Self::Topic | Self::Group | Self::Cluster, _) => &[],
         };
         allowed.iter().copied().flatten().copied().find(|setting| setting.node_name() == Some(name))
     }
 
     /// The name of the setting that `key` is an alias of.
     fn alias(self, key: &str) -> Option<&'static str> {
-        ALIASES.iter().find(|(alias, ..)| *alias == key && self != Self::Topic).map(|(_, name, _)| *name)
+        ALIASES.iter().find(|(alias, ..)| *alias == key && self.is_of_nodes()).map(|(_, name, _)| *name)
     }
 
     fn ignores(self, key: &str) -> bool {
-        if self == Self::Topic { ignored::by_topics(key) } else { ignored::by_nodes(key) }
+        match self {
+            Self::Topic => ignored::by_topics(key),
+            Self::Group => ignored::by_groups(key),
+            Self::Startup | Self::Broker | Self::Cluster => ignored::by_nodes(key),
+        }
     }
 }
 

@@ -130,6 +130,7 @@ fn translate(happened: &Event) -> ClusterEvent {
             ..
         }) => ClusterEvent { topic: subject.clone(), ..blank },
         Event::BrokersConfigured { node: None, .. }
+        | Event::GroupConfigured { .. }
         | Event::QuotasSet { .. }
         | Event::Action(_)
         | Event::Other
@@ -156,7 +157,9 @@ fn kind(event: &Event) -> EventKind {
         Event::TopicCreated { .. } => EventKind::TopicCreated,
         Event::TopicGrown { .. } => EventKind::PartitionsAdded,
         Event::TopicDeleted(_) => EventKind::TopicDeleted,
-        Event::TopicConfigured { .. } | Event::BrokersConfigured { .. } => EventKind::ConfigsChanged,
+        Event::TopicConfigured { .. } | Event::GroupConfigured { .. } | Event::BrokersConfigured { .. } => {
+            EventKind::ConfigsChanged
+        }
         Event::Partition { before, after, .. } if before.leader != after.leader => EventKind::LeaderChanged,
         Event::Partition { before, after, .. } if before.replicas != after.replicas => EventKind::ReplicasChanged,
         Event::Partition { before, after, .. } if before.isr != after.isr => EventKind::IsrChanged,

@@ -190,7 +190,7 @@ impl ConsumerGroup {
         let current = self.current_assignment(&id);
         HeartbeatResponse {
             member_epoch: current.epoch,
-            heartbeat_interval: ctx.config.consumer.heartbeat_interval,
+            heartbeat_interval: ctx.consumer_settings().heartbeat_interval,
             assignment: with_assignment.then(|| current.assigned.clone()),
             member_id: id,
         }

@@ -69,7 +69,7 @@ impl ConsumerGroup {
             self.write(ctx, ConsumerGroupRecord::CurrentAssignment(id.clone(), Some(kept)));
             self.end_membership(ctx, id);
             self.sessions
-                .set(id, ctx.now.instant + HEARTBEATS_TO_LEARN_OF_REMOVAL * ctx.config.consumer.heartbeat_interval);
+                .set(id, ctx.now.instant + HEARTBEATS_TO_LEARN_OF_REMOVAL * ctx.consumer_settings().heartbeat_interval);
         } else {
             self.fence(ctx, id, cause);
         }
@@ -109,7 +109,7 @@ impl ConsumerGroup {
     }
 
     pub(super) fn renew_session(&mut self, ctx: &Context, id: &Arc<str>) {
-        self.sessions.set(id, ctx.now.instant + ctx.config.consumer.session_timeout);
+        self.sessions.set(id, ctx.now.instant + ctx.consumer_settings().session_timeout);
     }
 
     pub(super) fn schedule_revocation_timeout(&mut self, ctx: &Context, id: &Arc<str>) {

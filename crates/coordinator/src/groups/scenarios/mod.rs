@@ -26,6 +26,7 @@ use crate::{Budget, Now, Record, Response};
 
 const GROUP: &str = "mailers";
 const SESSION: Duration = Duration::from_secs(10);
+const HEARTBEAT_INTERVAL: Duration = Duration::from_secs(1);
 const REBALANCE: Duration = Duration::from_secs(60);
 const RETENTION: Duration = Duration::from_secs(3600);
 const EXPIRY_CHECK: Duration = Duration::from_secs(5);
@@ -74,6 +75,10 @@ impl World {
     }
 
     fn with(adjust: impl FnOnce(&mut Config)) -> Self {
+        let startup = [
+            ("group.consumer.session.timeout.ms", SESSION),
+            ("group.consumer.heartbeat.interval.ms", HEARTBEAT_INTERVAL),
+        ];
         let mut config = Config {
             min_session_timeout: Duration::from_secs(6),
             max_session_timeout: Duration::from_secs(1800),
@@ -86,12 +91,11 @@ impl World {
             offsets_budget: Budget::new(usize::MAX),
             members_budget: Budget::new(usize::MAX),
             consumer: ConsumerConfig {
-                session_timeout: SESSION,
-                heartbeat_interval: Duration::from_secs(1),
                 max_group_size: usize::MAX,
                 assignors: vec![Assignor::Uniform, Assignor::Range],
                 has_acls: false,
             },
+            startup: Arc::new(startup.map(|(key, span)| (key.to_owned(), span.as_millis().to_string())).into()),
         };
         adjust(&mut config);
         let now = Now { instant: Instant::now(), wall: Timestamp(1_700_000_000_000), may_expire: true };

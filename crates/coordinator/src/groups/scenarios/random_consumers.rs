@@ -221,7 +221,7 @@ impl Run {
         };
         let (before, began) = (members(&self.world), self.world.now.instant);
         self.world.pass(span, &[]);
-        let (after, max_wait) = (members(&self.world), 2 * self.world.config.consumer.heartbeat_interval);
+        let (after, max_wait) = (members(&self.world), 2 * HEARTBEAT_INTERVAL);
         for who in 0..NAMES.len() {
             let Party { consumer, outside_since, .. } = &mut self.clients[who];
             let is_outside = !after.contains(&consumer.id);
