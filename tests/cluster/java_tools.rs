@@ -1,5 +1,5 @@
 //! Apache Kafka's own tools, and so its Java clients. These tests are ignored unless they are asked for, and then
-//! `KAFKA_HOME` must name an installed Kafka.
+//! `KAFKA_HOME` must name an installed Kafka 4.3.
 
 use std::path::PathBuf;
 use std::process::Command;
@@ -94,16 +94,21 @@ fn transactions_are_written_listed_and_decoded() {
     let tools = Tools::start(&["transaction.state.log.num.partitions=1"]);
     tools.cluster.create_topic("t", "1:2:3", &[]);
     let load = "--num-records 50 --record-size 10 --throughput 100 --transactional-id x --transaction-duration-ms 100";
-    let producer = format!("kafka-producer-perf-test --topic t {load} --producer-props bootstrap.servers=BROKER");
+    let producer = format!("kafka-producer-perf-test --topic t {load} --bootstrap-server BROKER");
     tools.check(&producer, &["50 records sent"]);
     until_eq(|| read_all(&tools.cluster, "t", 0).len(), 50);
     until_eq(|| tools.cluster.run("transaction describe x").contains("CompleteCommit"), true);
 
     let transactions = "kafka-transactions --bootstrap-server BROKER";
     tools.check(&format!("{transactions} list"), &["\nx ", " CompleteCommit"]);
-    tools.check(&format!("{transactions} describe-producers --topic t --partition 0"), &[" 49 ", " None"]);
+    tools.check(&format!("{transactions} list --transactional-id-pattern [xy]"), &["\nx "]);
+    assert!(!tools.check(&format!("{transactions} list --transactional-id-pattern y.*"), &[]).contains("\nx "));
+    // The last marker began an epoch, which has no sequence number yet.
+    tools.check(&format!("{transactions} describe-producers --topic t --partition 0"), &[" 0 -1 ", " None"]);
     let dump = |partition: &str| format!("kafka-dump-log --files node1/{partition}/{:020}.log", 0);
-    tools.check(&format!("{} --print-data-log", dump("t-0")), &["endTxnMarker: COMMIT coordinatorEpoch: 0"]);
+    // Only under `transaction.version` 2 does a producer that was never restarted get beyond its first epoch.
+    let marker = ["endTxnMarker: COMMIT coordinatorEpoch: 0", "producerEpoch: 1 "];
+    tools.check(&format!("{} --print-data-log", dump("t-0")), &marker);
     let decoded = ["transactionalId=x", "state=PrepareCommit,partitions=[t-0]"];
     tools.check(&format!("{} --transaction-log-decoder", dump("__transaction_state-0")), &decoded);
 }
@@ -143,6 +148,44 @@ fn a_group_reads_what_the_verifiable_producer_wrote_and_is_reset() {
 
 #[test]
 #[ignore = "needs Apache Kafka, in KAFKA_HOME"]
+fn a_group_of_the_consumer_protocol_reads_commits_and_resumes() {
+    let tools = Tools::start(&[]);
+    tools.cluster.create_topic("t", "1:2:3", &[]);
+    let mut client = tools.cluster[1].client();
+    (0..10).for_each(|number| _ = client.append("t", batch(number.to_string())));
+    let consumer = "kafka-console-consumer --bootstrap-server BROKER --topic t --group g --from-beginning";
+    for expected in [0..6, 6..9] {
+        let line = format!("{consumer} --command-property group.protocol=consumer --max-messages {}", expected.len());
+        let values: Vec<i32> = tools.check(&line, &[]).lines().filter_map(|line| line.parse().ok()).collect();
+        assert_eq!(values, Vec::from_iter(expected));
+    }
+    let groups = "kafka-consumer-groups --bootstrap-server BROKER --timeout 50000";
+    tools.check(&format!("{groups} --list --type"), &["g Consumer"]);
+    tools.check(&format!("{groups} --describe --group g"), &["g t 0 9 10 1 - - -"]);
+    tools.check("kafka-groups --bootstrap-server BROKER --list", &["g Consumer consumer"]);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka, in KAFKA_HOME"]
+fn features_the_quorum_disks_and_offsets_are_described() {
+    let tools = Tools::start(&[]);
+    tools.cluster.create_topic("t", "1:2:3", &[]);
+    tools.cluster[1].client().append("t", batch("v"));
+    let features = [
+        "share.version SupportedMinVersion: 1 SupportedMaxVersion: 1 FinalizedVersionLevel: 1",
+        "FinalizedVersionLevel: 4.3-IV0",
+    ];
+    tools.check("kafka-features --bootstrap-server BROKER describe", &features);
+    tools.check("kafka-metadata-quorum --bootstrap-server BROKER describe --status", &["LeaderId: 1"]);
+    tools.check("kafka-log-dirs --bootstrap-server BROKER --describe --topic-list t", &[r#""partition":"t-0""#]);
+    tools.check("kafka-get-offsets --bootstrap-server BROKER --topic t --time latest", &["t:0:1"]);
+    // Nothing of a topic that is not tiered waits to be uploaded.
+    let pending = "kafka-get-offsets --bootstrap-server BROKER --topic t --time earliest-pending-upload";
+    assert!(!tools.check(pending, &[]).contains("t:0:"));
+}
+
+#[test]
+#[ignore = "needs Apache Kafka, in KAFKA_HOME"]
 fn the_perf_test_writes_in_every_codec_and_dump_log_reads_it() {
     const RECORDS: usize = 500;
     let mut tools = Tools::start(&[]);
@@ -150,7 +193,7 @@ fn the_perf_test_writes_in_every_codec_and_dump_log_reads_it() {
     let codecs = ["none", "gzip", "snappy", "lz4", "zstd"];
     for codec in codecs {
         let load = format!("--num-records {RECORDS} --record-size 100 --throughput -1");
-        let producer = format!("--producer-props bootstrap.servers=BROKER compression.type={codec}");
+        let producer = format!("--bootstrap-server BROKER --command-property compression.type={codec}");
         tools.check(
             &format!("kafka-producer-perf-test --topic t {load} {producer}"),
             &[&format!("{RECORDS} records sent")],

@@ -102,11 +102,11 @@ fn a_write_outside_its_transaction_is_refused_and_pipelined_ones_keep_their_orde
 
 #[test]
 fn a_transaction_that_outlasts_its_timeout_is_aborted_and_holds_no_reader_back() {
-    let cluster = running(1, &["transaction.abort.timed.out.transaction.cleanup.interval.ms=100"]);
+    let mut cluster = running(1, &["transaction.abort.timed.out.transaction.cleanup.interval.ms=100"]);
     cluster.create_topic("t", "1", &[]);
     let client = &mut cluster[1].client();
     // On a busy machine the timeout can overtake the write itself.
-    let slow = until("a transaction has a record", || {
+    let mut slow = until("a transaction has a record", || {
         let producer = TxnProducer::with_timeout(&cluster, "x", 200);
         let error = write(client, OLD_PRODUCE + 1, &producer.produce("t", 0, "timed out"));
         ensure!(error == 0, "the error is {error}");
@@ -114,8 +114,25 @@ fn a_transaction_that_outlasts_its_timeout_is_aborted_and_holds_no_reader_back()
     });
     client.append("t", batch("plain"));
     until_eq(|| state(&cluster, "x"), "CompleteAbort");
-    assert_eq!(client.call(&slow.end(true)).error_code, ProducerFenced.code());
     until_eq(|| committed(&cluster, "t"), ["plain"]);
+
+    // The answers are Kafka 4.3's, and come from a coordinator that has only the stored state.
+    cluster[1].kill();
+    cluster.start();
+    until_eq(|| state(&cluster, "x"), "CompleteAbort");
+    let client = &mut cluster.leader("t").client();
+    assert_eq!(client.call(&slow.end(true)).error_code, InvalidTxnState.code());
+    let added = client.call(&slow.add(&["t"])).results_by_topic_v3_and_below.remove(0).results_by_partition.remove(0);
+    let [commit, abort] = [true, false].map(|commits| client.call_at(OLD_END, &slow.end(commits)).error_code);
+    let older = [commit, abort, added.partition_error_code, client.call(&slow.add_offsets("g")).error_code];
+    assert_eq!(older, [ProducerFenced.code(); 4]);
+    for version in [OLD_PRODUCE, OLD_PRODUCE + 1] {
+        assert_eq!(write(client, version, &slow.produce("t", 1, "late")), InvalidProducerEpoch.code());
+    }
+    let offsets = slow.commit_offset("g", "t", 1);
+    until_eq(|| client.call(&offsets).topics[0].partitions[0].error_code, InvalidProducerEpoch.code());
+    end(&cluster, &mut slow, false);
+    append(&cluster, &slow, "t", "next");
 }
 
 #[test]

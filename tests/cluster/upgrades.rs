@@ -1,8 +1,8 @@
 //! Rolling upgrades and metadata levels. A node that `max.metadata.level` holds down stands for an older release.
 
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::CreateTopicsRequest;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
+use kafka_protocol::messages::{ApiVersionsRequest, CreateTopicsRequest};
 use raftsman_metadata::{Feature, Level, VERSION};
 use raftsman_tests::requests::{batch, text};
 use raftsman_tests::{Cluster, Load, Node, copy_directory, files_below, until_eq};
@@ -65,13 +65,21 @@ fn assert_new_features_are_refused(cluster: &Cluster) {
         CreateTopicsRequest::default().with_topics(vec![topic.with_num_partitions(1).with_replication_factor(1)]);
     for node in cluster.live() {
         assert!(!node.directory.join("journal").exists(), "node {} has begun a journal", node.id);
+        assert_eq!(share_version(node), None);
         let refusal = node.client().call(&request).topics.remove(0);
         assert_eq!(refusal.error_code, ResponseError::UnsupportedVersion.code());
         assert_contains(&refusal.error_message.unwrap(), "`raftsman cluster upgrade`");
     }
 }
 
+/// The finalized `share.version`, as a client sees it.
+fn share_version(node: &Node) -> Option<i16> {
+    let features = node.client().call(&ApiVersionsRequest::default()).finalized_features;
+    features.iter().find(|feature| &*feature.name == "share.version").map(|feature| feature.max_version_level)
+}
+
 fn use_new_features(cluster: &Cluster) {
+    cluster.live().for_each(|node| until_eq(|| share_version(node), Some(1)));
     cluster.create_topic(Feature::TEST_TOPIC, "1:2:3", &[]);
     cluster.create_topic("tiered", "1:2:3", &["remote.storage.enable=true"]);
     cluster.run("backup create");

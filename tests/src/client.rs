@@ -15,7 +15,7 @@ use raftsman_records::Producer;
 use raftsman_security::AppProtocol;
 use raftsman_wire::{Connection, Sent};
 
-use crate::requests::{self, ALL, FETCH_BY_NAME};
+use crate::requests::{self, ALL, FETCH_BY_NAME, OFFSETS_BY_NAME, PRODUCE_BY_NAME};
 use crate::wait::block_on;
 use crate::{Credentials, Login};
 
@@ -44,7 +44,7 @@ impl Client {
         })
     }
 
-    /// Makes a call at the latest version that a node serves.
+    /// Makes a call at the latest version that a node serves. For Produce and offsets, it is the last that names topics.
     #[track_caller]
     pub fn call<R: Request>(&mut self, request: &R) -> R::Response {
         self.call_at(latest::<R>(), request)
@@ -132,5 +132,9 @@ impl Client {
 }
 
 fn latest<R: Request>() -> i16 {
-    *raftsman_wire::served(ApiKey::try_from(R::KEY).unwrap()).unwrap().end()
+    match ApiKey::try_from(R::KEY).unwrap() {
+        ApiKey::Produce => PRODUCE_BY_NAME,
+        ApiKey::OffsetCommit | ApiKey::OffsetFetch => OFFSETS_BY_NAME,
+        key => *raftsman_wire::served(key).unwrap().end(),
+    }
 }

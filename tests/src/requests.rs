@@ -23,6 +23,9 @@ pub const LATEST: i64 = -1;
 pub const EARLIEST: i64 = -2;
 /// The last version of Fetch that names topics.
 pub const FETCH_BY_NAME: i16 = 12;
+/// The same for Produce, and for OffsetCommit and OffsetFetch.
+pub const PRODUCE_BY_NAME: i16 = 12;
+pub const OFFSETS_BY_NAME: i16 = 9;
 /// The last version of JoinGroup that needs no member id first.
 pub const JOIN_AT_ONCE: i16 = 3;
 /// Types of resource that have configs.

@@ -12,3 +12,5 @@ pub(crate) const FIRST_BATCHED_FIND_COORDINATOR: i16 = 4;
 pub(crate) const FIRST_BATCHED_OFFSET_FETCH: i16 = 8;
 /// The most partitions in a page of DescribeTopicPartitions, as with Kafka's `max.request.partition.size.limit`.
 pub(crate) const MAX_PARTITIONS_IN_PAGE: i32 = 2000;
+/// From this version, OffsetCommit and OffsetFetch give topics by id, and carry no names.
+pub(crate) const FIRST_OFFSETS_BY_TOPIC_ID: i16 = 10;

@@ -14,8 +14,9 @@ use kafka_protocol::messages::{BrokerId, TopicName, WriteTxnMarkersRequest, Writ
 use kafka_protocol::protocol::StrBytes;
 use raftsman_coordinator::groups::GroupError;
 use raftsman_decisions::{Cause, Refusal};
-use raftsman_ids::{LeaderEpoch, NodeId, TopicPartition};
+use raftsman_ids::{LeaderEpoch, NodeId, TopicId, TopicPartition};
 use raftsman_metadata::Image;
+use uuid::Uuid;
 
 /// The bits of the operations that apply to each kind of thing. The guard clears those that the caller may not do.
 pub(crate) const TOPIC_OPERATIONS: i32 = 0b1101_1111_1000;
@@ -32,6 +33,11 @@ pub(crate) fn text(text: &str) -> StrBytes {
 
 pub(crate) fn topic_name(name: &str) -> TopicName {
     TopicName(text(name))
+}
+
+/// The name of the topic with this id. It is empty if there is none.
+pub(crate) fn name_of(image: &Image, id: Uuid) -> TopicName {
+    image.topic(TopicId(id)).map(|topic| topic_name(&topic.name)).unwrap_or_default()
 }
 
 /// A leader epoch from a request, where -1 stands for none.

@@ -13,7 +13,12 @@ pub struct Pattern(Regex);
 
 impl Pattern {
     pub fn new(expression: &str) -> Result<Self, Failure> {
-        let compile = |text: &str| RegexBuilder::new(text).size_limit(MAX_COMPILED_BYTES).build();
+        Self::within(expression, MAX_COMPILED_BYTES)
+    }
+
+    /// Compiles an expression that may take no more memory than `max_bytes`.
+    pub fn within(expression: &str, max_bytes: usize) -> Result<Self, Failure> {
+        let compile = |text: &str| RegexBuilder::new(text).size_limit(max_bytes).build();
         // Alone first, or a stray bracket could close the group around it.
         let whole = compile(expression).and_then(|_| compile(&format!("^(?s:{expression})$")));
         whole.map(Self).map_err(|error| Failure::Invalid(format!("{expression:?} is no regular expression: {error}")))

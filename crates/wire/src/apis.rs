@@ -1,4 +1,4 @@
-//! The APIs that can be decoded: their versions, which are Kafka 4.0's and a few older, and the shapes of their requests.
+//! The APIs that can be decoded: their versions, which are Kafka 4.3's and a few older, and the shapes of their requests.
 
 use std::ops::RangeInclusive;
 
@@ -20,18 +20,21 @@ const ACL: &[Field] = &[INT8, STRING, INT8, STRING, STRING, INT8, INT8];
 /// their names.
 #[rustfmt::skip]
 static APIS: &[Api] = &[
-    api::<ProduceRequest>(3..=12, &[STRING, INT16, INT32, structs(&[STRING, structs(&[INT32, BYTES])])]),
-    api::<FetchRequest>(4..=17, &[
+    api::<ProduceRequest>(3..=13, &[
+        STRING, INT16, INT32, structs(&[STRING.until(12), UUID.since(13), structs(&[INT32, BYTES])]),
+    ]),
+    api::<FetchRequest>(4..=18, &[
         INT32.until(14), INT32, INT32, INT32, INT8, INT32.since(7), INT32.since(7),
         structs(&[STRING.until(12), UUID.since(13), structs(&[
             INT32, INT32.since(9), INT64, INT32.since(12), INT64.since(5), INT32, UUID.since(17).tagged(0),
+            INT64.since(18).tagged(1),
         ])]),
         structs(&[STRING.until(12), UUID.since(13), INT32S]).since(7),
         STRING.since(11),
         STRING.since(12).tagged(0),
         structure(&[INT32, INT64]).since(15).tagged(1),
     ]),
-    api::<ListOffsetsRequest>(0..=10, &[
+    api::<ListOffsetsRequest>(0..=11, &[
         INT32, INT8.since(2), structs(&[STRING, structs(&[INT32, INT32.since(4), INT64, INT32.until(0)])]),
         INT32.since(10),
     ]),
@@ -57,13 +60,13 @@ static APIS: &[Api] = &[
         STRING, STRING, INT32, STRING, STRING, INT32, STRINGS, STRING.since(1), STRING, structs(&[UUID, INT32S]),
     ]),
     api::<ConsumerGroupDescribeRequest>(0..=1, &[STRINGS, BOOL]),
-    api::<OffsetCommitRequest>(1..=9, &[
+    api::<OffsetCommitRequest>(1..=10, &[
         STRING, INT32, STRING, STRING.since(7), INT64.since(2).until(4),
-        structs(&[STRING, structs(&[INT32, INT64, INT32.since(6), INT64.until(1), STRING])]),
+        structs(&[STRING.until(9), UUID.since(10), structs(&[INT32, INT64, INT32.since(6), INT64.until(1), STRING])]),
     ]),
-    api::<OffsetFetchRequest>(1..=9, &[
+    api::<OffsetFetchRequest>(1..=10, &[
         STRING.until(7), PARTITIONS.until(7),
-        structs(&[STRING, STRING.since(9), INT32.since(9), PARTITIONS]).since(8),
+        structs(&[STRING, STRING.since(9), INT32.since(9), structs(&[STRING.until(9), UUID.since(10), INT32S])]).since(8),
         BOOL.since(7),
     ]),
     api::<OffsetDeleteRequest>(0..=0, &[STRING, structs(&[STRING, structs(&[INT32])])]),
@@ -79,8 +82,8 @@ static APIS: &[Api] = &[
         STRING, STRING, INT64, INT16, INT32.since(3), STRING.since(3), STRING.since(3),
         structs(&[STRING, structs(&[INT32, INT64, INT32.since(2), STRING])]),
     ]),
-    api::<WriteTxnMarkersRequest>(1..=1, &[structs(&[INT64, INT16, BOOL, PARTITIONS, INT32])]),
-    api::<ListTransactionsRequest>(0..=1, &[STRINGS, array(&INT64), INT64.since(1)]),
+    api::<WriteTxnMarkersRequest>(1..=2, &[structs(&[INT64, INT16, BOOL, PARTITIONS, INT32, INT8.since(2)])]),
+    api::<ListTransactionsRequest>(0..=2, &[STRINGS, array(&INT64), INT64.since(1), STRING.since(2)]),
     api::<DescribeTransactionsRequest>(0..=0, &[STRINGS]),
     api::<DescribeProducersRequest>(0..=0, &[PARTITIONS]),
 
@@ -95,11 +98,11 @@ static APIS: &[Api] = &[
     api::<IncrementalAlterConfigsRequest>(0..=1, &[structs(&[INT8, STRING, structs(&[STRING, INT8, STRING])]), BOOL]),
     api::<DescribeClusterRequest>(0..=2, &[BOOL, INT8.since(1), BOOL.since(2)]),
     api::<DescribeTopicPartitionsRequest>(0..=0, &[structs(&[STRING]), INT32, nullable(&[STRING, INT32])]),
-    api::<DescribeLogDirsRequest>(1..=4, &[PARTITIONS]),
+    api::<DescribeLogDirsRequest>(1..=5, &[PARTITIONS]),
     api::<DescribeQuorumRequest>(0..=2, &[structs(&[STRING, structs(&[INT32])])]),
     api::<UnregisterBrokerRequest>(0..=0, &[INT32]),
     api::<ElectLeadersRequest>(0..=2, &[INT8.since(1), PARTITIONS, INT32]),
-    api::<AlterPartitionReassignmentsRequest>(0..=0, &[INT32, structs(&[STRING, structs(&[INT32, INT32S])])]),
+    api::<AlterPartitionReassignmentsRequest>(0..=1, &[INT32, BOOL.since(1), structs(&[STRING, structs(&[INT32, INT32S])])]),
     api::<ListPartitionReassignmentsRequest>(0..=0, &[INT32, PARTITIONS]),
 
     api::<SaslHandshakeRequest>(0..=1, &[STRING]),
@@ -234,8 +237,8 @@ mod tests {
 
     #[test]
     fn produce_is_advertised_from_versions_that_it_does_not_serve() {
-        assert_eq!((advertised(ApiKey::Produce), served(ApiKey::Produce)), (Some(0..=12), Some(3..=12)));
-        assert_eq!(advertised(ApiKey::Fetch), Some(4..=17));
+        assert_eq!((advertised(ApiKey::Produce), served(ApiKey::Produce)), (Some(0..=13), Some(3..=13)));
+        assert_eq!(advertised(ApiKey::Fetch), Some(4..=18));
         assert_eq!(advertised(ApiKey::Vote), None);
     }
 }

@@ -34,6 +34,7 @@ const TIERED: [&str; 3] = [TINY_SEGMENTS, "remote.storage.enable=true", "local.r
 const MAX_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
+const EARLIEST_PENDING_UPLOAD: i64 = -6;
 
 /// Brokers 1 to `nodes` with one voter, not yet started.
 fn brokers(nodes: i32, settings: &[&str]) -> Cluster {

@@ -8,8 +8,8 @@ use raftsman_tests::requests::{EARLIEST, batch_at, sequenced, text};
 use raftsman_tests::{Cluster, TxnProducer, read_uncommitted, until_eq};
 
 use super::{
-    EARLIEST_LOCAL, LATEST_TIERED, MAX_TIMESTAMP, TIERED, TINY_SEGMENTS, offset, read, wait_for_local_start,
-    with_bucket, write,
+    EARLIEST_LOCAL, EARLIEST_PENDING_UPLOAD, LATEST_TIERED, MAX_TIMESTAMP, TIERED, TINY_SEGMENTS, offset, read,
+    wait_for_local_start, with_bucket, write,
 };
 use crate::transactions;
 
@@ -44,7 +44,7 @@ fn a_blank_replica_copies_only_the_tail_and_then_leads_with_all_aborts_epochs_an
     }
     // Nothing of an open transaction is uploaded.
     wait_for_local_start(&cluster, "t", 4);
-    assert_eq!(offset(&cluster, "t", LATEST_TIERED), 3);
+    assert_eq!([LATEST_TIERED, EARLIEST_PENDING_UPLOAD].map(|which| offset(&cluster, "t", which)), [3, 4]);
     transactions::end(&cluster, &mut txn, false);
     wait_for_local_start(&cluster, "t", 7);
     assert_eq!(read(&cluster, "t"), "abcd");
@@ -72,7 +72,10 @@ fn a_blank_replica_copies_only_the_tail_and_then_leads_with_all_aborts_epochs_an
 fn times_are_found_on_either_side_of_the_local_start_and_never_among_deleted_records() {
     let cluster = with_bucket(1, &[]);
     cluster.create_topic("t", "1", &[&TIERED[..], &["retention.ms=-1"]].concat());
-    assert_eq!([EARLIEST_LOCAL, LATEST_TIERED].map(|which| offset(&cluster, "t", which)), [0, -1]);
+    assert_eq!(
+        [EARLIEST_LOCAL, LATEST_TIERED, EARLIEST_PENDING_UPLOAD].map(|which| offset(&cluster, "t", which)),
+        [0, -1, 0]
+    );
     let mut client = cluster[1].client();
     for time in [1000, 3000, 9000, 2000, 5000, 4000, 6000] {
         client.append("t", batch_at(Timestamp(time), "v"));

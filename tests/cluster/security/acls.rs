@@ -1,10 +1,13 @@
 //! ACLs, where one request or one session mixes what is allowed with what is not.
 
-use kafka_protocol::ResponseError::{FetchSessionIdNotFound, SecurityDisabled, TopicAuthorizationFailed};
+use kafka_protocol::ResponseError::{
+    FetchSessionIdNotFound, SecurityDisabled, TopicAuthorizationFailed, UnknownTopicId,
+};
 use kafka_protocol::messages::metadata_request::MetadataRequestTopic;
+use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopics};
 use kafka_protocol::messages::*;
 use raftsman_security::SecurityProtocol;
-use raftsman_tests::requests::{self, ALL, FETCH_BY_NAME, batch};
+use raftsman_tests::requests::{self, ALL, FETCH_BY_NAME, OFFSETS_BY_NAME, PRODUCE_BY_NAME, batch, text};
 use raftsman_tests::{Client, Cluster};
 
 use super::{add_acls, add_user, all_acls, secured};
@@ -49,6 +52,44 @@ fn the_allowed_part_of_a_request_is_served() {
         )
     };
     assert_eq!((offsets(&mut ann), offsets(&mut cluster[1].client())), (vec![7], vec![7, 5]));
+}
+
+#[test]
+fn topics_that_go_by_id_need_the_same_rights() {
+    let (cluster, mut ann) = with_ann();
+    let ids = ["a-open", "b-closed", "absent"].map(|name| cluster[1].client().topic(name).topic_id);
+    let expected = Vec::from_iter(ids.into_iter().zip([0, TopicAuthorizationFailed.code(), UnknownTopicId.code()]));
+
+    let mut produce = requests::produce("", batch("v"), ALL);
+    produce.topic_data = ids.map(|id| produce.topic_data[0].clone().with_topic_id(id)).into();
+    let topics = ann.call_at(PRODUCE_BY_NAME + 1, &produce).responses;
+    assert_eq!(
+        Vec::from_iter(topics.iter().map(|one| (one.topic_id, one.partition_responses[0].error_code))),
+        expected
+    );
+    assert!(!format!("{topics:?}").contains("b-closed"), "{topics:?}");
+    assert_eq!(["a-open-0", "b-closed-0"].map(|name| cluster[1].replica(name).values().len()), [1, 0]);
+
+    cluster.coordinator("g").client().call(&requests::offset_commit("g", "b-closed", 5));
+    let mut commit = requests::offset_commit("g", "", 7);
+    commit.topics = ids.map(|id| commit.topics[0].clone().with_topic_id(id)).into();
+    let topics = ann.call_at(OFFSETS_BY_NAME + 1, &commit).topics;
+    assert_eq!(Vec::from_iter(topics.iter().map(|one| (one.topic_id, one.partitions[0].error_code))), expected);
+
+    let fetch = |client: &mut Client, topics| {
+        let group = OffsetFetchRequestGroup::default().with_group_id(text("g")).with_topics(topics);
+        client
+            .call_at(OFFSETS_BY_NAME + 1, &OffsetFetchRequest::default().with_groups(vec![group]))
+            .groups
+            .remove(0)
+            .topics
+    };
+    let asked = ids.map(|id| OffsetFetchRequestTopics::default().with_topic_id(id).with_partition_indexes(vec![0]));
+    let topics = fetch(&mut ann, Some(asked.into()));
+    assert_eq!(Vec::from_iter(topics.iter().map(|one| (one.topic_id, one.partitions[0].error_code))), expected);
+    let all =
+        |client: &mut Client| Vec::from_iter(fetch(client, None).iter().map(|one| one.partitions[0].committed_offset));
+    assert_eq!((all(&mut ann), all(&mut cluster[1].client())), (vec![7], vec![7, 5]));
 }
 
 #[test]

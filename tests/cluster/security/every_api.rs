@@ -72,6 +72,9 @@ fn hidden<T: From<kafka_protocol::protocol::StrBytes>>() -> T {
 fn probes(cluster: &Cluster, producer: &TxnProducer) -> Vec<Probe> {
     use Guard::{Filters, Refuses};
     let id = cluster[1].client().topic(HIDDEN).topic_id;
+    let with_id = |mut request: ProduceRequest| { request.topic_data[0].topic_id = id; request };
+    let mut commit = requests::offset_commit(HIDDEN, HIDDEN, 99);
+    commit.topics[0].topic_id = id;
     vec![
         public::<ApiVersionsRequest>(),
         public::<SaslHandshakeRequest>(),
@@ -88,8 +91,8 @@ fn probes(cluster: &Cluster, producer: &TxnProducer) -> Vec<Probe> {
         refused(&["Describe topic"], DescribeTopicPartitionsRequest::default()
             .with_topics(one(|it: describe_topic_partitions_request::TopicRequest| it.with_name(hidden())))),
 
-        refused(&["Write topic"], requests::produce(HIDDEN, batch("forged"), ALL)),
-        refused(&["Write topic", "Write transaction"], producer.produce(HIDDEN, 1, "forged")),
+        refused(&["Write topic"], with_id(requests::produce(HIDDEN, batch("forged"), ALL))),
+        refused(&["Write topic", "Write transaction"], with_id(producer.produce(HIDDEN, 1, "forged"))),
         probe(Refuses, &["Read topic"], move |_| {
             let mut request = requests::fetch(HIDDEN, &[(0, 0)]);
             request.topics[0].topic_id = id;
@@ -113,14 +116,14 @@ fn probes(cluster: &Cluster, producer: &TxnProducer) -> Vec<Probe> {
             .with_group_id(hidden()).with_subscribed_topic_names(Some(vec![hidden()]))),
         refused(&["Describe group"], ConsumerGroupDescribeRequest::default().with_group_ids(vec![hidden()])),
         refused(&["Describe group"], DescribeGroupsRequest::default().with_groups(vec![hidden()])),
-        probe(Refuses, &["Describe group", "Describe topic"], |version| match version {
+        probe(Refuses, &["Describe group", "Describe topic"], move |version| match version {
             ..8 => OffsetFetchRequest::default().with_group_id(hidden()).with_topics(Some(one(
                 |it: offset_fetch_request::OffsetFetchRequestTopic| it.with_name(hidden()).with_partition_indexes(vec![0])))),
             _ => OffsetFetchRequest::default().with_groups(one(
                 |it: offset_fetch_request::OffsetFetchRequestGroup| it.with_group_id(hidden()).with_topics(Some(one(
-                |it: offset_fetch_request::OffsetFetchRequestTopics| it.with_name(hidden()).with_partition_indexes(vec![0])))))),
+                |it: offset_fetch_request::OffsetFetchRequestTopics| it.with_name(hidden()).with_topic_id(id).with_partition_indexes(vec![0])))))),
         }),
-        refused(&["Read group", "Read topic"], requests::offset_commit(HIDDEN, HIDDEN, 99)),
+        refused(&["Read group", "Read topic"], commit),
 
         refused(&["IdempotentWrite cluster"], InitProducerIdRequest::default().with_transactional_id(None)),
         refused(&["Write transaction", "Write topic"], producer.add(&[HIDDEN])),

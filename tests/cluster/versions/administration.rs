@@ -120,6 +120,14 @@ fn describe_log_dirs(trial: &mut Trial) {
     let topic = directory.topics.iter().find(|topic| &*topic.name.0 == "t").unwrap();
     assert_eq!((directory.error_code, topic.partitions[0].partition_size), (0, batch("first").len() as i64));
     assert_eq!(directory.usable_bytes > 0, trial.since(4));
+    assert!(!directory.is_cordoned);
+    if trial.since(5) {
+        let cluster = with_one_voter(3, &["offsets.topic.replication.factor=1"]);
+        cluster.create_topic("t", "2", &[]);
+        (0..3).for_each(|_| _ = cluster[2].client().append("t", batch(vec![0; 600_000])));
+        let _slow = cluster.spawn("node decommission 2 --throttle 1");
+        until_eq(|| cluster[2].client().call(&DescribeLogDirsRequest::default()).results[0].is_cordoned, true);
+    }
 }
 
 fn describe_quorum(trial: &mut Trial) {
@@ -169,6 +177,18 @@ fn alter_partition_reassignments(trial: &mut Trial) {
         [Some(ResponseError::NoReassignmentInProgress), Some(ResponseError::InvalidReplicaAssignment), None]
     );
     until_eq(|| trial.cluster.partition(&name).replicas, [2]);
+    if trial.since(1) {
+        let errors = [vec![BrokerId(2), BrokerId(1)], vec![BrokerId(1)]].map(|replicas| {
+            let partitions = vec![ReassignablePartition::default().with_replicas(Some(replicas))];
+            let topics = vec![ReassignableTopic::default().with_name(name.clone()).with_partitions(partitions)];
+            let request = AlterPartitionReassignmentsRequest::default().with_allow_replication_factor_change(false);
+            let reply = trial.call(&request.with_topics(topics));
+            assert!(!reply.allow_replication_factor_change);
+            reply.responses[0].partitions[0].error_code
+        });
+        assert_eq!(errors, [ResponseError::InvalidReplicationFactor.code(), 0]);
+        until_eq(|| trial.cluster.partition(&name).replicas, [1]);
+    }
 }
 
 fn list_partition_reassignments(trial: &mut Trial) {

@@ -5,10 +5,12 @@ use kafka_protocol::ResponseError;
 use kafka_protocol::messages::join_group_request::JoinGroupRequestProtocol;
 use kafka_protocol::messages::leave_group_request::MemberIdentity;
 use kafka_protocol::messages::offset_delete_request::{OffsetDeleteRequestPartition, OffsetDeleteRequestTopic};
-use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, OffsetFetchRequestTopic};
+use kafka_protocol::messages::offset_fetch_request::{
+    OffsetFetchRequestGroup, OffsetFetchRequestTopic, OffsetFetchRequestTopics,
+};
 use kafka_protocol::messages::sync_group_request::SyncGroupRequestAssignment;
 use kafka_protocol::messages::*;
-use raftsman_tests::requests::{self, text};
+use raftsman_tests::requests::{self, OFFSETS_BY_NAME, text};
 
 use super::{Check, Trial};
 
@@ -148,16 +150,30 @@ fn consumer_group_describe(trial: &mut Trial) {
 }
 
 fn offset_commit(trial: &mut Trial) {
-    assert_eq!(trial.call(&requests::offset_commit(&trial.name, "t", 7)).topics[0].partitions[0].error_code, 0);
-    assert_eq!(committed(trial), Some(7));
+    let (id, is_by_id) = (trial.client.topic("t").topic_id, trial.version > OFFSETS_BY_NAME);
+    let mut request = requests::offset_commit(&trial.name, "absent", 5);
+    request.topics.push(requests::offset_commit("", "t", 7).topics.remove(0).with_topic_id(id));
+    let topics = trial.call(&request).topics;
+    let absent = if is_by_id { ResponseError::UnknownTopicId } else { ResponseError::UnknownTopicOrPartition };
+    assert_eq!(Vec::from_iter(topics.iter().map(|topic| topic.partitions[0].error_code)), [absent.code(), 0]);
+    assert_eq!((topics[1].topic_id == id, committed(trial)), (is_by_id, Some(7)));
 }
 
 fn offset_fetch(trial: &mut Trial) {
     commit_7(trial);
     if trial.since(8) {
-        let group = OffsetFetchRequestGroup::default().with_group_id(text(&trial.name)).with_topics(None);
-        let group = trial.call(&OffsetFetchRequest::default().with_groups(vec![group])).groups.remove(0);
-        assert_eq!((group.error_code, group.topics[0].partitions[0].committed_offset), (0, 7));
+        let (id, is_by_id) = (trial.client.topic("t").topic_id, trial.version > OFFSETS_BY_NAME);
+        let mut fetch = |topics| {
+            let group = OffsetFetchRequestGroup::default().with_group_id(text(&trial.name)).with_topics(topics);
+            let group = trial.call(&OffsetFetchRequest::default().with_groups(vec![group])).groups.remove(0);
+            assert_eq!((group.error_code, group.topics[0].topic_id == id), (0, is_by_id));
+            let partitions = group.topics.iter().map(|topic| &topic.partitions[0]);
+            Vec::from_iter(partitions.map(|found| (found.error_code, found.committed_offset)))
+        };
+        assert_eq!(fetch(None), [(0, 7)]);
+        let named = |name| OffsetFetchRequestTopics::default().with_name(text(name)).with_partition_indexes(vec![0]);
+        let absent = if is_by_id { ResponseError::UnknownTopicId.code() } else { 0 };
+        assert_eq!(fetch(Some(vec![named("t").with_topic_id(id), named("absent")])), [(0, 7), (absent, -1)]);
     } else {
         let topic = OffsetFetchRequestTopic::default().with_name(text("t")).with_partition_indexes(vec![0, 1]);
         let topic = trial.call(&requests::offset_fetch(&trial.name).with_topics(Some(vec![topic]))).topics.remove(0);

@@ -8,10 +8,10 @@ mod transactions;
 
 use std::collections::BTreeSet;
 
-use kafka_protocol::messages::{ApiKey, ApiVersionsRequest};
+use kafka_protocol::messages::{AddPartitionsToTxnRequest, ApiKey, ApiVersionsRequest};
 use kafka_protocol::protocol::Request;
 use raftsman_security::SecurityProtocol;
-use raftsman_tests::requests::{self, ALL, batch};
+use raftsman_tests::requests::batch;
 use raftsman_tests::{Client, Cluster};
 
 use crate::security::secured;
@@ -97,7 +97,7 @@ fn every_advertised_api_is_checked_and_other_versions_close_the_connection() {
     let checked: BTreeSet<i16> = checked.iter().map(|(key, _)| *key as i16).collect();
     assert_eq!(checked, offers.iter().map(|offer| offer.api_key).collect());
 
-    let too_new = offers.iter().find(|offer| offer.api_key == ApiKey::Produce as i16).unwrap().max_version + 1;
-    let refusal = cluster[1].client().try_call_at(too_new, &requests::produce("t", batch("v"), ALL)).unwrap_err();
+    let too_new = offers.iter().find(|offer| offer.api_key == AddPartitionsToTxnRequest::KEY).unwrap().max_version + 1;
+    let refusal = cluster[1].client().try_call_at(too_new, &AddPartitionsToTxnRequest::default()).unwrap_err();
     assert_eq!(refusal.kind(), std::io::ErrorKind::UnexpectedEof);
 }

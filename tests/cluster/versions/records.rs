@@ -5,7 +5,7 @@ use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, D
 use kafka_protocol::messages::offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
 use kafka_protocol::messages::*;
 use raftsman_tests::entries;
-use raftsman_tests::requests::{self, ALL, EARLIEST, FETCH_BY_NAME, LATEST, batch, text};
+use raftsman_tests::requests::{self, ALL, EARLIEST, FETCH_BY_NAME, LATEST, PRODUCE_BY_NAME, batch, sequenced, text};
 
 use super::{Check, Trial};
 
@@ -42,13 +42,31 @@ fn metadata(trial: &mut Trial) {
 
 fn produce(trial: &mut Trial) {
     trial.cluster.create_topic(&trial.name, "1", &[]);
+    let mut request = requests::produce(&trial.name, batch("v"), ALL);
+    request.topic_data[0].topic_id = trial.client.topic(&trial.name).topic_id;
+    let is_by_id = trial.version > PRODUCE_BY_NAME;
     for offset in 0..2 {
-        let outcome =
-            trial.call(&requests::produce(&trial.name, batch("v"), ALL)).responses[0].partition_responses.remove(0);
+        let topic = trial.call(&request).responses.remove(0);
+        assert_eq!(
+            (topic.topic_id == request.topic_data[0].topic_id, *topic.name.0 == *trial.name),
+            (is_by_id, !is_by_id)
+        );
+        let outcome = &topic.partition_responses[0];
         assert_eq!((outcome.error_code, outcome.base_offset, outcome.log_append_time_ms), (0, offset, -1));
     }
-    let refusal = trial.call(&requests::produce_to("t", 9, batch("v"), ALL)).responses[0].partition_responses.remove(0);
-    assert_eq!(refusal.error_code, ResponseError::UnknownTopicOrPartition.code());
+    // The log would take a new producer at any sequence, but no batch may overtake a refused one (rule 9).
+    let producer = trial.client.new_producer();
+    let errors = [sequenced(producer, 0, vec![0; 2 << 20]), sequenced(producer, 1, "v")].map(|batch| {
+        request.topic_data[0].partition_data[0].records = Some(batch);
+        trial.call(&request).responses[0].partition_responses[0].error_code
+    });
+    assert_eq!(errors, [ResponseError::MessageTooLarge.code(), ResponseError::OutOfOrderSequenceNumber.code()]);
+
+    request.topic_data[0].partition_data[0].index = 9;
+    request.topic_data.extend(requests::produce("absent", batch("v"), ALL).topic_data);
+    let errors = Vec::from_iter(trial.call(&request).responses.iter().map(|one| one.partition_responses[0].error_code));
+    let absent = if is_by_id { ResponseError::UnknownTopicId } else { ResponseError::UnknownTopicOrPartition };
+    assert_eq!(errors, [ResponseError::UnknownTopicOrPartition.code(), absent.code()]);
 }
 
 fn fetch(trial: &mut Trial) {
@@ -70,7 +88,8 @@ fn list_offsets(trial: &mut Trial) {
     const EARLIEST_LOCAL: i64 = -4;
     let cases =
         [(1, EARLIEST, 0), (1, LATEST, 1), (1, 5, 0), (1, i64::MAX, -1), (7, MAX_TIMESTAMP, 0), (8, EARLIEST_LOCAL, 0)];
-    for (since, timestamp, offset) in cases {
+    const EARLIEST_PENDING_UPLOAD: i64 = -6;
+    for (since, timestamp, offset) in cases.into_iter().chain([(11, EARLIEST_PENDING_UPLOAD, -1)]) {
         if trial.since(since) {
             let found = trial.call(&requests::list_offsets("t", timestamp)).topics[0].partitions.remove(0);
             assert_eq!((found.error_code, found.offset), (0, offset), "timestamp {timestamp}");

@@ -74,8 +74,7 @@ fn end(trial: &mut Trial) {
         let reply = trial.call(&producer.end(true));
         assert_eq!((reply.error_code, reply.producer_epoch), (0, if trial.since(5) { producer.epoch + 1 } else { -1 }));
     }
-    let too_late = if trial.since(5) { ProducerFenced } else { InvalidTxnState };
-    assert_eq!(trial.call(&producer.end(false)).error_code, too_late.code());
+    assert_eq!(trial.call(&producer.end(false)).error_code, InvalidTxnState.code());
 }
 
 fn list(trial: &mut Trial) {
@@ -83,6 +82,13 @@ fn list(trial: &mut Trial) {
     let reply = trial.call(&request.clone().with_state_filters(vec![text("Ongoing"), text("Odd")]));
     assert_eq!((reply.error_code, reply.unknown_state_filters), (0, vec![text("Odd")]));
     assert_eq!(Vec::from_iter(reply.transaction_states.iter().map(|one| one.transactional_id.as_str())), [&trial.name]);
+    if trial.since(2) {
+        let outcomes = ["List.*-2", "", "List", "("].map(|pattern| {
+            let reply = trial.call(&request.clone().with_transactional_id_pattern(Some(text(pattern))));
+            (reply.error_code, reply.transaction_states.len())
+        });
+        assert_eq!(outcomes, [(0, 1), (0, 1), (0, 0), (InvalidRegularExpression.code(), 0)]);
+    }
     let none = if trial.since(1) {
         request.with_duration_filter(1 << 30)
     } else {
@@ -123,7 +129,13 @@ fn write_markers(trial: &mut Trial) {
         [heir.write_marker(&topic, true), zombie.write_marker(&topic, false), heir.write_marker("absent", false)];
     let errors = [InvalidRequest, InvalidProducerEpoch, UnknownTopicOrPartition];
     assert_eq!(refused.map(|request| write(trial, request)), errors.map(|error| error.code()));
+    let mut abort = heir.write_marker(&topic, false);
+    if trial.since(2) {
+        abort.markers[0].transaction_version = 2;
+        assert_eq!(write(trial, abort.clone()), InvalidProducerEpoch.code());
+        abort.markers[0].producer_epoch += 1;
+    }
     assert_eq!(values(trial.cluster, &topic), [""; 0]);
-    assert_eq!([(); 2].map(|()| write(trial, heir.write_marker(&topic, false))), [0, 0]);
+    assert_eq!([(); 2].map(|()| write(trial, abort.clone())), [0, 0]);
     assert_eq!(values(trial.cluster, &topic), ["held back"]);
 }

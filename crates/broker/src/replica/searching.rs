@@ -48,6 +48,18 @@ impl Replica {
         Ok(remote.map(|remote| untimed(remote.end - 1, remote.last_epoch.unwrap_or(UNKNOWN_EPOCH))))
     }
 
+    /// The first offset that is not in the bucket yet, for ListOffsets (KIP-1023).
+    pub fn earliest_pending_upload(
+        &self,
+        known_epoch: Option<LeaderEpoch>,
+    ) -> Result<TimestampAndOffset, ResponseError> {
+        let state = self.state.lock();
+        let (current, start) = (state.serving_leader(known_epoch)?.epoch(), state.log.start_offset());
+        let remote = state.remote.as_deref().filter(|remote| remote.manifest.is_some());
+        let offset = remote.map_or(start, |remote| remote.end.max(start));
+        Ok(untimed(offset, state.log.epoch_at(offset).unwrap_or(current)))
+    }
+
     /// The offset at which a consumer must stop, for ListOffsets.
     pub fn latest(
         &self,

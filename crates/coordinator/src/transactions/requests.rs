@@ -149,10 +149,8 @@ impl Shard {
     fn end(&mut self, now: Timestamp, request: &EndRequest, spare: Option<ProducerId>) -> Result<ProducerIdAndEpoch> {
         let &EndRequest { id, producer, outcome, bumps_epoch } = request;
         let repeated = self.get(id).filter(|known| bumps_epoch && known.previous == Some(producer));
-        if let Some(known) =
-            repeated.filter(|known| known.state.outcome() == Some(outcome) && known.next_producer().is_usable())
-        {
-            return Ok(known.next_producer());
+        if let Some(known) = repeated.filter(|known| known.state.outcome().is_some()) {
+            return self.end_again(request, known.clone(), spare);
         }
         let known = self.validate_producer(id, producer)?;
         let prepared = match (known.state, bumps_epoch) {
@@ -176,6 +174,27 @@ impl Shard {
         let next_producer = prepared.next_producer();
         self.write(id, Some(prepared));
         Ok(next_producer)
+    }
+
+    /// Answers an EndTxn in the epoch of a transaction that is already decided, by an earlier EndTxn or by its timeout.
+    /// No other instance has started, so the producer is not told that it is fenced.
+    fn end_again(
+        &mut self,
+        request: &EndRequest,
+        decided: Transaction,
+        spare: Option<ProducerId>,
+    ) -> Result<ProducerIdAndEpoch> {
+        match decided.state {
+            state if state.outcome() != Some(request.outcome) => Err(TransactionError::InvalidState),
+            _ if decided.next_producer().is_usable() => Ok(decided.next_producer()),
+            // The timeout took the last epoch. The markers need the old id, so a new one waits for them.
+            State::Prepare(_) => Err(TransactionError::Concurrent),
+            _ => {
+                let producer = ProducerIdAndEpoch::first(spare.ok_or(TransactionError::NeedsProducerId)?);
+                self.write(request.id, Some(Transaction { producer, ..decided }));
+                Ok(producer)
+            }
+        }
     }
 
     fn validate_producer(&self, id: &str, producer: ProducerIdAndEpoch) -> Result<&Transaction> {

@@ -169,6 +169,29 @@ fn a_producer_that_timed_out_cannot_commit_but_can_take_a_new_epoch_once() {
 }
 
 #[test]
+fn after_a_timeout_a_producer_that_bumps_its_epoch_cannot_commit_but_can_abort_and_go_on() {
+    for epoch in [0, i16::MAX - 1] {
+        let (mut harness, slow) = Harness::at_epoch(epoch);
+        harness.add(slow, 0, false).unwrap();
+        harness.pass(TIMEOUT * 2);
+        assert_eq!(harness.end(slow, Commit, true), Err(InvalidState));
+        assert_eq!(harness.end(slow, Abort, true), if epoch == 0 { Ok(slow.in_next_epoch()) } else { Err(Concurrent) });
+        harness.fail_over();
+        harness.write_markers();
+        assert_eq!(harness.end(slow, Commit, true), Err(InvalidState));
+        assert_eq!([Commit, Abort].map(|outcome| harness.end(slow, outcome, false)), [Err(Fenced); 2]);
+        assert_eq!([false, true].map(|verify_only| harness.add(slow, 0, verify_only)), [Err(Fenced); 2]);
+
+        let next = harness.end(slow, Abort, true).unwrap();
+        harness.fail_over();
+        assert_eq!((harness.end(slow, Abort, true), next.id == slow.id), (Ok(next), epoch == 0));
+        harness.add(next, 0, false).unwrap();
+        assert_eq!(harness.end(slow, Abort, true), Err(Fenced));
+        assert_eq!(harness.end(next, Commit, true), Ok(next.in_next_epoch()));
+    }
+}
+
+#[test]
 fn each_transaction_takes_an_epoch_and_the_last_epoch_takes_a_new_id() {
     let (mut harness, mut producer) = Harness::at_epoch(i16::MAX - 2);
     for epoch in [i16::MAX - 1, 0, 1] {

@@ -120,6 +120,8 @@ pub(super) async fn describe_log_dirs(call: &Call<'_>, request: DescribeLogDirsR
     let (path, capacity) = call.broker.log_dir();
     let mut directory =
         DescribeLogDirsResult::default().with_log_dir(text(&path.to_string_lossy())).with_topics(topics.collect());
+    // A node that is being decommissioned gets no new replicas, which is what a cordon means (KIP-1066).
+    directory.is_cordoned = view.image.node(call.cluster.id).is_some_and(|node| node.draining);
     if let Some(capacity) = capacity {
         directory.total_bytes = capacity.total.cast_signed();
         directory.usable_bytes = capacity.available.cast_signed();

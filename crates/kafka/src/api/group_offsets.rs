@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::offset_commit_response::{OffsetCommitResponsePartition, OffsetCommitResponseTopic};
 use kafka_protocol::messages::offset_delete_response::{OffsetDeleteResponsePartition, OffsetDeleteResponseTopic};
+use kafka_protocol::messages::offset_fetch_request::OffsetFetchRequestTopics;
 use kafka_protocol::messages::offset_fetch_response::{
     OffsetFetchResponseGroup, OffsetFetchResponsePartition, OffsetFetchResponsePartitions, OffsetFetchResponseTopic,
     OffsetFetchResponseTopics,
@@ -24,8 +25,8 @@ use raftsman_ids::Offset;
 
 use super::transactions::verify_offsets;
 use crate::caller::Call;
-use crate::protocol::FIRST_BATCHED_OFFSET_FETCH;
-use crate::translate::{distinct, existing, flatten, group_code, known_epoch, millis, text, topic_name};
+use crate::protocol::{FIRST_BATCHED_OFFSET_FETCH, FIRST_OFFSETS_BY_TOPIC_ID};
+use crate::translate::{distinct, existing, flatten, group_code, known_epoch, millis, name_of, text, topic_name};
 
 /// From this version, TxnOffsetCommit knows `TRANSACTION_ABORTABLE`.
 const FIRST_COMMIT_WITH_ABORTABLE: i16 = 4;
@@ -55,8 +56,11 @@ fn codes(outcomes: Result<Vec<Result<(), GroupError>>, i16>) -> impl FnMut(bool)
     }
 }
 
-pub(super) async fn commit(call: &Call<'_>, request: OffsetCommitRequest) -> OffsetCommitResponse {
-    let view = call.cluster.view();
+pub(super) async fn commit(call: &Call<'_>, mut request: OffsetCommitRequest) -> OffsetCommitResponse {
+    let (view, is_by_id) = (call.cluster.view(), call.version >= FIRST_OFFSETS_BY_TOPIC_ID);
+    if is_by_id {
+        request.topics.iter_mut().for_each(|topic| topic.name = name_of(&view.image, topic.topic_id));
+    }
     let commit = CommitRequest {
         requester: RequestingMember {
             group: &request.group_id,
@@ -70,10 +74,14 @@ pub(super) async fn commit(call: &Call<'_>, request: OffsetCommitRequest) -> Off
     let mut next_code = codes(call.broker.groups.commit(&commit, None).await.map_err(|error| error.code()));
     let topics = request.topics.iter().map(|topic| {
         let partitions = topic.partitions.iter().map(|given| {
-            let code = next_code(existing(&view.image, &topic.name, given.partition_index).is_some());
+            let code = match is_by_id && topic.name.is_empty() {
+                true => ResponseError::UnknownTopicId.code(),
+                false => next_code(existing(&view.image, &topic.name, given.partition_index).is_some()),
+            };
             OffsetCommitResponsePartition::default().with_partition_index(given.partition_index).with_error_code(code)
         });
-        OffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_partitions(partitions.collect())
+        let answer = OffsetCommitResponseTopic::default().with_name(topic.name.clone()).with_topic_id(topic.topic_id);
+        answer.with_partitions(partitions.collect())
     });
     OffsetCommitResponse::default().with_topics(topics.collect())
 }
@@ -144,18 +152,18 @@ pub(super) async fn fetch(call: &Call<'_>, request: OffsetFetchRequest) -> Offse
     if call.version >= FIRST_BATCHED_OFFSET_FETCH {
         let mut response = OffsetFetchResponse::default();
         for group in distinct(request.groups, |group| group.group_id.clone()) {
-            let asked = group
-                .topics
-                .map(|topics| topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect());
             let member_id = group.member_id.as_deref().unwrap_or_default();
             let requester = RequestingMember {
                 generation: group.member_epoch,
                 member_id,
                 ..RequestingMember::non_member(&group.group_id)
             };
-            response
-                .groups
-                .push(fetch_group(call, &requester, asked, request.require_stable).await.with_group_id(group.group_id));
+            let found = if call.version >= FIRST_OFFSETS_BY_TOPIC_ID {
+                fetch_group_by_id(call, &requester, group.topics, request.require_stable).await
+            } else {
+                fetch_group(call, &requester, group.topics.map(by_name), request.require_stable).await
+            };
+            response.groups.push(found.with_group_id(group.group_id));
         }
         return response;
     }
@@ -180,6 +188,39 @@ pub(super) async fn fetch(call: &Call<'_>, request: OffsetFetchRequest) -> Offse
         OffsetFetchResponseTopic::default().with_name(topic.name).with_partitions(partitions.collect())
     });
     OffsetFetchResponse::default().with_error_code(group.error_code).with_topics(topics.collect())
+}
+
+fn by_name(topics: Vec<OffsetFetchRequestTopics>) -> Vec<(TopicName, Vec<i32>)> {
+    topics.into_iter().map(|topic| (topic.name, topic.partition_indexes)).collect()
+}
+
+/// Fetches for a request that gives topics by id. A group keeps its offsets by name, and drops those of a deleted topic.
+async fn fetch_group_by_id(
+    call: &Call<'_>,
+    requester: &RequestingMember<'_>,
+    mut asked: Option<Vec<OffsetFetchRequestTopics>>,
+    require_stable: bool,
+) -> OffsetFetchResponseGroup {
+    let (view, mut unknown) = (call.cluster.view(), Vec::new());
+    if let Some(topics) = &mut asked {
+        topics.iter_mut().for_each(|topic| topic.name = name_of(&view.image, topic.topic_id));
+        unknown.extend(topics.extract_if(.., |topic| topic.name.is_empty()));
+    }
+    let mut group = fetch_group(call, requester, asked.map(by_name), require_stable).await;
+    if group.error_code != 0 {
+        return group;
+    }
+    group
+        .topics
+        .retain_mut(|found| view.image.topic_named(&found.name).map(|topic| found.topic_id = topic.id.0).is_some());
+    let refusal = OffsetFetchResponsePartitions::default()
+        .with_error_code(ResponseError::UnknownTopicId.code())
+        .with_committed_offset(-1);
+    group.topics.extend(unknown.iter().map(|topic| {
+        let partitions = topic.partition_indexes.iter().map(|index| refusal.clone().with_partition_index(*index));
+        OffsetFetchResponseTopics::default().with_topic_id(topic.topic_id).with_partitions(partitions.collect())
+    }));
+    group
 }
 
 async fn fetch_group(

@@ -26,6 +26,7 @@ const EARLIEST: i64 = -2;
 const MAX_TIMESTAMP: i64 = -3;
 const EARLIEST_LOCAL: i64 = -4;
 const LATEST_TIERED: i64 = -5;
+const EARLIEST_PENDING_UPLOAD: i64 = -6;
 
 const LOOKUPS_AT_ONCE: usize = 16;
 
@@ -97,6 +98,10 @@ async fn look_up(
         (EARLIEST, _) => replica.earliest(epoch).map(Some),
         (EARLIEST_LOCAL, 8..) => replica.earliest_local(epoch).map(Some),
         (LATEST_TIERED, 9..) => replica.latest_tiered(epoch),
+        (EARLIEST_PENDING_UPLOAD, 11..) => {
+            let pending = replica.earliest_pending_upload(epoch)?;
+            Ok(view.topic_named(topic)?.settings.is_tiered.then_some(pending))
+        }
         (MAX_TIMESTAMP, 7..) => replica.find_by_time(epoch, None, isolation).await,
         (time @ 0.., _) => replica.find_by_time(epoch, Some(Timestamp(time)), isolation).await,
         _ => Err(ResponseError::UnsupportedVersion),

@@ -125,6 +125,7 @@ pub(super) async fn alter_reassignments(
         ReassignableTopicResponse::default().with_name(topic_name(&topic)).with_partitions(partitions.collect())
     });
     AlterPartitionReassignmentsResponse::default()
+        .with_allow_replication_factor_change(request.allow_replication_factor_change)
         .with_error_code(error_code)
         .with_error_message(message)
         .with_responses(responses.collect())

@@ -13,14 +13,24 @@ use kafka_protocol::messages::{
 };
 use raftsman_coordinator::transactions::{State, Transaction};
 use raftsman_ids::{ProducerEpoch, ProducerId};
+use raftsman_peer::Pattern;
+use tokio::task::yield_now;
 
 use crate::caller::Call;
 use crate::translate::{code, distinct, marker_results, millis, text, topic_name};
 
 /// The states that Kafka knows besides ours. No id is ever stored in them.
 const PASSING_STATES: [&str; 2] = ["Dead", "PrepareEpochFence"];
+/// The most memory for the pattern of a ListTransactions, which also bounds what each byte of an id costs to match.
+const MAX_PATTERN_BYTES: usize = 64 << 10;
+/// From this transaction version, a marker has a later epoch than the transaction that it ends (KIP-1228).
+const FIRST_BUMPING_TRANSACTION_VERSION: i8 = 2;
 
 pub(super) async fn list(call: &Call<'_>, request: ListTransactionsRequest) -> ListTransactionsResponse {
+    let pattern = request.transactional_id_pattern.as_deref().filter(|pattern| !pattern.is_empty());
+    let Ok(pattern) = pattern.map(|pattern| Pattern::within(pattern, MAX_PATTERN_BYTES)).transpose() else {
+        return ListTransactionsResponse::default().with_error_code(ResponseError::InvalidRegularExpression.code());
+    };
     let (listed, now) = (call.broker.transactions.list().await, call.cluster.controller.clock().now());
     let states: HashSet<&str> = request.state_filters.iter().map(|state| state.as_str()).collect();
     let producers: HashSet<i64> = request.producer_id_filters.iter().map(|id| id.0).collect();
@@ -30,17 +40,30 @@ pub(super) async fn list(call: &Call<'_>, request: ListTransactionsRequest) -> L
             && (producers.is_empty() || producers.contains(&one.producer.id.0))
             && min_age.is_none_or(|min| now.since(one.started.unwrap_or_default()) > min)
     };
-    let found = listed.iter().flatten().filter(|(_, one)| is_wanted(one)).map(|(id, one)| {
-        Listed::default()
-            .with_transactional_id(text(id).into())
-            .with_producer_id(one.producer.id.0.into())
-            .with_transaction_state(text(one.state.name()))
-    });
+    let mut found = Vec::new();
+    for (id, one) in listed.iter().flatten() {
+        if !is_wanted(one) {
+            continue;
+        }
+        if let Some(pattern) = &pattern {
+            // A costly pattern over many ids must not keep other connections waiting.
+            yield_now().await;
+            if !pattern.matches(id) {
+                continue;
+            }
+        }
+        found.push(
+            Listed::default()
+                .with_transactional_id(text(id).into())
+                .with_producer_id(one.producer.id.0.into())
+                .with_transaction_state(text(one.state.name())),
+        );
+    }
     let is_known = |name: &str| State::ALL.map(State::name).contains(&name) || PASSING_STATES.contains(&name);
     ListTransactionsResponse::default()
         .with_error_code(code(&listed))
         .with_unknown_state_filters(request.state_filters.iter().filter(|name| !is_known(name)).cloned().collect())
-        .with_transaction_states(found.collect())
+        .with_transaction_states(found)
 }
 
 pub(super) async fn describe(call: &Call<'_>, request: DescribeTransactionsRequest) -> DescribeTransactionsResponse {
@@ -115,9 +138,11 @@ async fn abort(call: &Call<'_>, marker: &WritableTxnMarker, topic: &str, index: 
     let replica = call.cluster.view().replica_named(topic, index)?.clone();
     replica.led_epoch().ok_or(ResponseError::NotLeaderOrFollower)?;
     let (id, epoch) = (ProducerId(marker.producer_id.0), ProducerEpoch(marker.producer_epoch));
+    let must_bump = marker.transaction_version >= FIRST_BUMPING_TRANSACTION_VERSION && epoch.0 < i16::MAX;
     match replica.producers()?.into_iter().find(|producer| producer.id == id) {
         Some(producer) if producer.epoch > epoch => Err(ResponseError::InvalidProducerEpoch),
         Some(producer) => match producer.open_since {
+            Some(_) if producer.epoch == epoch && must_bump => Err(ResponseError::InvalidProducerEpoch),
             Some(start) => call.broker.abort_hanging(replica.id, id, epoch, start).await,
             None => Ok(()),
         },

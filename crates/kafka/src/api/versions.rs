@@ -3,31 +3,39 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
+use raftsman_metadata::Level;
 
 use super::SERVED;
 use crate::caller::Call;
 use crate::translate::text;
 
-/// The features that are advertised, each fixed at one level.
-const FEATURES: &[(&str, i16)] = &[
+/// The features that are advertised, each with its one version, and the metadata level from which that is finalized.
+const FEATURES: &[(&str, i16, Level)] = &[
     // A client may use `group.protocol=consumer` (KIP-848).
-    ("group.version", 1),
+    ("group.version", 1, Level::FIRST),
     // Kafka 4.3's. Tools read it to tell that there is no ZooKeeper, and refuse a cluster that has none.
-    ("metadata.version", 30),
+    ("metadata.version", 30, Level::FIRST),
+    // A client may use share groups (KIP-932).
+    ("share.version", 1, Level(2)),
     // A client may take a new epoch with each transaction (KIP-890).
-    ("transaction.version", 2),
+    ("transaction.version", 2, Level::FIRST),
 ];
 
 pub(super) async fn api_versions(call: &Call<'_>, request: ApiVersionsRequest) -> ApiVersionsResponse {
     call.usage.runs(&request.client_software_name, &request.client_software_version);
-    let supported = FEATURES.iter().map(|&(name, level)| {
-        SupportedFeatureKey::default().with_name(text(name)).with_min_version(level).with_max_version(level)
+    let supported = FEATURES.iter().map(|&(name, version, _)| {
+        SupportedFeatureKey::default().with_name(text(name)).with_min_version(version).with_max_version(version)
     });
-    let finalized = FEATURES.iter().map(|&(name, level)| {
-        FinalizedFeatureKey::default().with_name(text(name)).with_min_version_level(level).with_max_version_level(level)
+    let level = call.cluster.view().image.level();
+    let finalized = FEATURES.iter().filter(|(_, _, since)| *since <= level).map(|&(name, version, _)| {
+        FinalizedFeatureKey::default()
+            .with_name(text(name))
+            .with_min_version_level(version)
+            .with_max_version_level(version)
     });
     let response = versions().with_supported_features(supported.collect()).with_finalized_features(finalized.collect());
-    response.with_finalized_features_epoch(1)
+    // A client takes up new features only from a response with a later epoch.
+    response.with_finalized_features_epoch(level.0.into())
 }
 
 /// The answer to an ApiVersions that is too new. It is sent in version 0, which every client can read.

@@ -22,7 +22,7 @@ use crate::caller::{Call, Caller};
 use crate::translate::text;
 
 pub(crate) use groups::MemberAuthorizer;
-pub(crate) use records::{check_fetch, may_transact, topic_to_write};
+pub(crate) use records::{check_fetch, may_transact, topic_to_write, topic_to_write_by_id};
 
 const CLUSTER_DENIED: ResponseError = ResponseError::ClusterAuthorizationFailed;
 const GROUP_DENIED: ResponseError = ResponseError::GroupAuthorizationFailed;

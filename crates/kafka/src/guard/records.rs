@@ -18,6 +18,16 @@ pub(crate) fn topic_to_write<'a>(caller: &Caller, view: &'a View, name: &str) ->
     Ok(view.topic_named(name)?)
 }
 
+pub(crate) fn topic_to_write_by_id<'a>(
+    caller: &Caller,
+    view: &'a View,
+    id: TopicId,
+) -> Result<&'a LocalTopic, ResponseError> {
+    let topic = view.topic(id)?;
+    check(caller, view, Write, Topic(&topic.topic.name))?;
+    Ok(topic)
+}
+
 pub(crate) fn may_transact(caller: &Caller, view: &View, id: &str) -> bool {
     check(caller, view, Write, TransactionalId(id)).is_ok()
 }

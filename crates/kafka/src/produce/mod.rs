@@ -2,6 +2,7 @@
 
 mod pending;
 mod pipeline;
+mod topic_key;
 mod validator;
 mod verifications;
 
@@ -22,10 +23,10 @@ use raftsman_wire::Request;
 
 use pending::{PendingProduce, failure};
 pub(crate) use pipeline::Pipeline;
+use topic_key::TopicKey;
 pub(crate) use validator::Validator;
 
 use crate::caller::Caller;
-use crate::guard;
 use crate::hangup::Hangup;
 pub(crate) use verifications::TxnVerifications;
 
@@ -49,13 +50,14 @@ pub(crate) async fn append(
     let (view, clock) = (caller.cluster.peek_view(), caller.cluster.controller.clock());
     let (mut now, mut nameable) = (clock.now(), MAX_RECORD_ERRORS);
     for data in topic_data {
-        let topic = guard::topic_to_write(caller, &view, &data.name);
-        pending.push_topic(&data.name, data.partition_data.len());
+        let key = TopicKey::new(request.version, &data.name, data.topic_id);
+        let topic = key.to_write(caller, &view);
+        pending.push_topic(key, data.partition_data.len());
         for partition in data.partition_data {
             let bytes = partition.records.unwrap_or_default();
             let header = Header::parse(&bytes).ok();
             let (producer, codec) = header.map_or((None, Codec::None), |header| (header.producer(), header.codec()));
-            let batch = Batch { topic: &data.name, index: partition.index, producer, verifications };
+            let batch = Batch { topic: key, index: partition.index, producer, verifications };
             let validated = match batch.find_target(topic, acks, codec, request.version) {
                 Ok(target) => {
                     let rules = &target.topic.settings.rules;
@@ -89,7 +91,7 @@ pub(crate) async fn append(
 
 /// What a request holds for one partition.
 struct Batch<'a> {
-    topic: &'a str,
+    topic: TopicKey<'a>,
     index: i32,
     producer: Option<Producer>,
     verifications: &'a TxnVerifications,
@@ -117,12 +119,12 @@ impl Batch<'_> {
         now: Timestamp,
         refusals: &mut RefusedBatches,
     ) -> PartitionResult {
-        let (name, index, producer) = (self.topic, self.index, self.producer);
-        let overtaken = producer.and_then(|batch| refusals.take_overtaken(name, index, batch));
+        let (topic, index, producer) = (self.topic, self.index, self.producer);
+        let overtaken = producer.and_then(|batch| topic.with_text(|key| refusals.take_overtaken(key, index, batch)));
         let written = validated.and_then(|(target, batch)| self.write(target, &batch, now, overtaken));
         written.unwrap_or_else(|Rejection { error, records }| {
             if let Some(first) = overtaken.or(producer.map(|batch| RefusedBatch::new(time::now(), batch, error.code))) {
-                refusals.note(name, index, first);
+                topic.with_text(|key| refusals.note(key, index, first));
             }
             let message = error.message.map(StrBytes::from_string);
             let at_fault = |RecordError { index, reason }| {
@@ -155,7 +157,8 @@ impl Batch<'_> {
         };
         let topic = topic?;
         if topic.topic.is_internal() {
-            return Err(reject(ResponseError::InvalidTopicException, format!("only brokers write to {}", self.topic)));
+            let message = format!("only brokers write to {}", topic.topic.name);
+            return Err(reject(ResponseError::InvalidTopicException, message));
         }
         let replica = topic.replica(self.index)?;
         if version < FIRST_VERSION_WITH_ZSTD && codec == Codec::Zstd {

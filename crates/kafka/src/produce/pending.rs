@@ -14,8 +14,8 @@ use raftsman_records::Producer;
 use raftsman_replication::{RefusedBatch, RefusedBatches};
 use raftsman_wire::{Outbox, Request};
 use tokio::sync::oneshot::error::TryRecvError;
-use uuid::Uuid;
 
+use super::topic_key::TopicKey;
 use crate::caller::Caller;
 use crate::leader_hints::LeaderHints;
 use crate::translate::{broker_id, millis, text, topic_name};
@@ -53,9 +53,12 @@ impl PendingProduce {
     }
 
     /// Begins a topic in the response. The answers that follow are for it.
-    pub(super) fn push_topic(&mut self, name: &str, partitions: usize) {
-        // The request's own name is a slice of the connection's buffer, which must be free for the next.
-        let topic = TopicProduceResponse::default().with_name(topic_name(name));
+    pub(super) fn push_topic(&mut self, key: TopicKey<'_>, partitions: usize) {
+        let topic = match key {
+            // The request's own name is a slice of the connection's buffer, which must be free for the next.
+            TopicKey::Name(name) => TopicProduceResponse::default().with_name(topic_name(name)),
+            TopicKey::Id(id) => TopicProduceResponse::default().with_topic_id(id),
+        };
         self.response.responses.push(topic.with_partition_responses(Vec::with_capacity(partitions)));
     }
 
@@ -120,7 +123,9 @@ impl PendingProduce {
         let answer = &mut topic.partition_responses[partition];
         *answer = failure(answer.index, error);
         if let Some(batch) = producer {
-            refusals.note_in_doubt(&topic.name, answer.index, RefusedBatch::new(time::now(), batch, error));
+            let failed = RefusedBatch::new(time::now(), batch, error);
+            TopicKey::new(self.version, &topic.name, topic.topic_id)
+                .with_text(|key| refusals.note_in_doubt(key, answer.index, failed));
         }
     }
 
@@ -132,7 +137,7 @@ impl PendingProduce {
                 caller.usage.answered(answer.error_code);
                 let error = ResponseError::try_from_code(answer.error_code);
                 if let Some((leader, epoch)) =
-                    error.and_then(|error| hints.find(error, &topic.name, Uuid::nil(), answer.index))
+                    error.and_then(|error| hints.find(error, &topic.name, topic.topic_id, answer.index))
                 {
                     answer.current_leader =
                         LeaderIdAndEpoch::default().with_leader_id(broker_id(Some(leader))).with_leader_epoch(epoch.0);

@@ -11,6 +11,7 @@ use raftsman_ids::PartitionId;
 use raftsman_records::Header;
 use raftsman_wire::{DecodeError, Request};
 
+use super::topic_key::TopicKey;
 use crate::caller::Caller;
 use crate::guard;
 
@@ -45,8 +46,8 @@ impl TxnVerifications {
             let Some(sent) = header.filter(Header::is_transactional).and_then(|header| header.producer()) else {
                 continue;
             };
-            let target =
-                guard::topic_to_write(caller, &view, &topic.name).ok().filter(|topic| !topic.topic.is_internal());
+            let key = TopicKey::new(request.version, &topic.name, topic.topic_id);
+            let target = key.to_write(caller, &view).ok().filter(|topic| !topic.topic.is_internal());
             let Some(replica) = target.and_then(|topic| topic.replica(data.index).ok()) else { continue };
             // A request has one producer. A batch of any other fails the check at its append.
             let producer = *asked.get_or_insert(ProducerIdAndEpoch { id: sent.id, epoch: sent.epoch });
