@@ -16,6 +16,7 @@ mod failover;
 mod fetching;
 mod full_disks;
 mod greedy_clients;
+mod group_configs;
 mod groups;
 mod hangup;
 mod java_tools;

@@ -52,6 +52,9 @@ fn assert_new_features_are_refused(cluster: &Cluster) {
         "backup create",
         "quota set --client-id c producer_byte_rate=1",
         "config set log.level=warn",
+        "group alter g -c share.delivery.count.limit=3",
+        "topic create dlq.g -c errors.deadletterqueue.group.enable=true",
+        "config set errors.deadletterqueue.auto.create.topics.enable=true",
     ] {
         // A node of the older release has no bucket, and says that first.
         let refusal = cluster.try_run(line).unwrap_err();
@@ -85,6 +88,8 @@ fn use_new_features(cluster: &Cluster) {
     cluster.run("backup create");
     cluster.run("quota set --client-id c producer_byte_rate=1");
     cluster.run("config set log.level=info");
+    cluster.run("group alter g -c share.delivery.count.limit=3");
+    cluster.create_topic("dlq.g", "1:2:3", &["errors.deadletterqueue.group.enable=true"]);
 }
 
 #[test]

@@ -31,6 +31,7 @@ pub const JOIN_AT_ONCE: i16 = 3;
 /// Types of resource that have configs.
 pub const TOPIC: i8 = 2;
 pub const BROKER: i8 = 4;
+pub const GROUP: i8 = 32;
 
 /// A batch of one record with no key.
 pub fn batch(value: impl AsRef<[u8]>) -> Bytes {

@@ -70,7 +70,10 @@ structs! {
     Acl { resource, pattern, name, entry };
     AccessControlEntry { principal, host, operation, permission };
 
-    Mirror { name, source, source_cluster_id, topics, groups, copies_acls, copied_acls, throttle, is_promoted };
+    Mirror {
+        name, source, source_cluster_id, topics, groups, copies_acls, copied_acls, copied_group_configs, throttle,
+        is_promoted,
+    };
     MirrorSource { bootstrap, brokers, tls, login };
     SourceTls { authorities, certificate, key, accepts_any_host };
     SourceLogin { mechanism, user, password };

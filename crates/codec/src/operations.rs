@@ -53,6 +53,7 @@ structs! {
     DeleteMirror(name);
     SyncMirroredTopics { mirror, topics };
     CopyAcls { mirror, acls };
+    CopyGroupConfigs { mirror, groups };
     MarkUnchecked { partition, from };
     MarkChecked { partition, until };
     ClaimBucket(claim);

@@ -21,6 +21,8 @@ pub struct Mirror {
     pub copies_acls: bool,
     /// The source's ACLs as they were last copied.
     pub copied_acls: BTreeSet<Acl>,
+    /// The configs of the source's groups as they were last copied.
+    pub copied_group_configs: BTreeMap<String, Configs>,
     /// The bytes a second that each broker may copy.
     pub throttle: Option<u64>,
     /// The mirror was promoted as a whole, and copies nothing more.

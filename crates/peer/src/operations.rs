@@ -89,6 +89,7 @@ operations! {
     DeleteMirror as Done;
     SyncMirroredTopics as RefusedTopics { refused };
     CopyAcls as Done;
+    CopyGroupConfigs as RefusedTopics { refused };
     MarkUnchecked as Done;
     MarkChecked as Done;
     ClaimBucket as Done;

@@ -11,6 +11,7 @@ mod client_commands;
 mod client_security;
 mod cluster;
 mod config;
+mod config_entries;
 mod dev;
 mod group;
 mod log;

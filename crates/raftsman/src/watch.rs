@@ -16,7 +16,7 @@ pub(crate) async fn watch<T: Serialize>(
     admin: &mut AdminClient,
     output: Output,
     mut fetch: impl AsyncFnMut(&mut AdminClient) -> anyhow::Result<T>,
-    render: fn(&T) -> String,
+    render: impl Fn(&T) -> String,
 ) -> anyhow::Result<()> {
     let lead = if io::stdout().is_terminal() { CLEAR_SCREEN } else { "" };
     let mut latest = Some(fetch(admin).await?);

@@ -18,6 +18,11 @@ pub mod admin {
     /// This package's files with their comments, encoded for gRPC reflection.
     pub const FILE_DESCRIPTOR_SET: &[u8] = tonic::include_file_descriptor_set!("admin_descriptors");
 
+    impl Group {
+        /// The state of a group that has nothing but configs. It is Kafka's state for a group that does not exist.
+        pub const DEAD: &str = "Dead";
+    }
+
     impl LagHealth {
         /// The health as the command line, the metrics and the console spell it.
         pub fn word(self) -> &'static str {

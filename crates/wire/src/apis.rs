@@ -96,6 +96,7 @@ static APIS: &[Api] = &[
     api::<DescribeConfigsRequest>(0..=4, &[structs(&[INT8, STRING, STRINGS]), BOOL.since(1), BOOL.since(3)]),
     api::<AlterConfigsRequest>(0..=2, &[structs(&[INT8, STRING, structs(&[STRING, STRING])]), BOOL]),
     api::<IncrementalAlterConfigsRequest>(0..=1, &[structs(&[INT8, STRING, structs(&[STRING, INT8, STRING])]), BOOL]),
+    api::<ListConfigResourcesRequest>(0..=1, &[array(&INT8).since(1)]),
     api::<DescribeClusterRequest>(0..=2, &[BOOL, INT8.since(1), BOOL.since(2)]),
     api::<DescribeTopicPartitionsRequest>(0..=0, &[structs(&[STRING]), INT32, nullable(&[STRING, INT32])]),
     api::<DescribeLogDirsRequest>(1..=5, &[PARTITIONS]),

@@ -36,6 +36,7 @@ static RESPONSES: &[Response] = &[
         INT32,
         structs(&[INT16, STRING, INT8, STRING, structs(&[STRING, STRING, BOOL, INT8, BOOL, structs(&[STRING, STRING, INT8])])]),
     ]),
+    response::<ListConfigResourcesRequest>(1..=1, &[INT32, INT16, structs(&[STRING, INT8])]),
     response::<ListGroupsRequest>(4..=4, &[INT32, INT16, structs(&[STRING, STRING, STRING])]),
     response::<OffsetFetchRequest>(7..=7, &[INT32, structs(&[STRING, structs(&[INT32, INT64, INT32, STRING, INT16])]), INT16]),
     response::<DescribeAclsRequest>(2..=2, &[

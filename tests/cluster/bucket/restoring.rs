@@ -134,6 +134,7 @@ fn users_acls_quotas_defaults_and_mirrors_come_back_with_a_whole_restore_only() 
     source.run("user create ann --new-password-file password");
     source.run("acl add --allow ann --operation Read --topic own");
     source.run("quota set --for-user ann request_percentage=250");
+    source.run("group alter jobs -c share.delivery.count.limit=3");
     alter(&source[1], BROKER, "", &["message.max.bytes=5000"]);
     back_up(&source);
     source[1].kill();
@@ -145,6 +146,7 @@ fn users_acls_quotas_defaults_and_mirrors_come_back_with_a_whole_restore_only() 
     delete_topics(&target, &["own"]);
     target.run(&restore(&source, ""));
     assert_contains(&target.run("quota list --for-user ann"), "request_percentage  250");
+    assert_contains(&target.run("group describe jobs"), "Configs: share.delivery.count.limit=3");
     let mut client = target[1].client_as(&ann).unwrap();
     assert_eq!(entries(&client.fetch("own", 0).records.unwrap())[0].value, "x");
     assert_ne!(client.fetch("copied", 0).error_code, 0);

@@ -145,3 +145,17 @@ fn a_throttled_mirror_shows_its_lag_everywhere_and_catches_up_once_it_is_let() {
     until_eq(|| describe(&target, "m").unwrap().lag_records, 0);
     assert_contains(&target.run("mirror verify m"), "the same 8 records");
 }
+
+#[test]
+fn the_configs_of_the_chosen_groups_follow_the_source() {
+    let (source, target) = pair();
+    fill(&source, "t", "a");
+    ["jobs", "other"]
+        .iter()
+        .for_each(|group| _ = source.run(&format!("group alter {group} -c share.delivery.count.limit=3")));
+    target.run(&create(&source, "m --groups jo.*"));
+    until_eq(|| crate::group_configs::configured_groups(&target), vec!["jobs".to_owned()]);
+    source.run("group alter jobs -c share.auto.offset.reset=earliest --unset share.delivery.count.limit");
+    target.run("mirror promote m");
+    assert!(target.run("group describe jobs").trim_end().ends_with("\nConfigs: share.auto.offset.reset=earliest"));
+}

@@ -152,6 +152,10 @@ fn probes(cluster: &Cluster, producer: &TxnProducer) -> Vec<Probe> {
         refused(&["DescribeConfigs topic", "DescribeConfigs cluster"], DescribeConfigsRequest::default().with_resources(
             [(TOPIC, HIDDEN), (BROKER, "1")].map(|(kind, name)| describe_configs_request::DescribeConfigsResource::default()
                 .with_resource_type(kind).with_resource_name(text(name))).into())),
+        refused(&["DescribeConfigs group"], DescribeConfigsRequest::default().with_resources(one(
+            |it: describe_configs_request::DescribeConfigsResource| it.with_resource_type(requests::GROUP).with_resource_name(hidden())))),
+        refused(&["DescribeConfigs cluster"], ListConfigResourcesRequest::default()),
+        refused(&["AlterConfigs group"], requests::alter_configs(requests::GROUP, HIDDEN, &["share.delivery.count.limit=3"])),
         refused(&["AlterConfigs topic"], requests::alter_configs(TOPIC, HIDDEN, &["retention.ms=77777777"])),
         refused(&["AlterConfigs cluster"], requests::alter_configs(BROKER, "", &["log.retention.ms=77777777"])),
         refused(&["AlterConfigs topic"], AlterConfigsRequest::default().with_resources(one(

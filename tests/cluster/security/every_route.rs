@@ -152,6 +152,9 @@ fn calls() -> Vec<Probe> {
         call!(&["Describe group"], Groups.list_groups(ListGroupsRequest)).hiding(HIDDEN),
         call!(&["Describe group"], Groups.describe_group(DescribeGroupRequest, id: HIDDEN)),
         call!(group_and_topic, Groups.describe_group(DescribeGroupRequest, id: HIDDEN)).hiding(in_topic),
+        call!(&["Describe group", "DescribeConfigs group"], Groups.describe_group(DescribeGroupRequest, id: HIDDEN))
+            .hiding("share.isolation.level"),
+        call!(&["AlterConfigs group"], Groups.alter_group(AlterGroupRequest, id: HIDDEN)),
         call!(&["Read group", "Read topic"], Groups.reset_offsets(ResetOffsetsRequest, id: HIDDEN, to: earliest)),
         call!(&["Delete group"], Groups.delete_group(DeleteGroupRequest, id: HIDDEN)),
         call!(&["Describe topic"], Topics.list_topics(ListTopicsRequest)).hiding(HIDDEN),

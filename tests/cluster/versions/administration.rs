@@ -24,6 +24,7 @@ pub(super) const CHECKS: &[Check] = &[
     (ApiKey::DescribeConfigs, describe_configs),
     (ApiKey::AlterConfigs, alter_configs),
     (ApiKey::IncrementalAlterConfigs, incremental_alter_configs),
+    (ApiKey::ListConfigResources, list_config_resources),
     (ApiKey::DescribeCluster, describe_cluster),
     (ApiKey::DescribeTopicPartitions, describe_topic_partitions),
     (ApiKey::DescribeLogDirs, describe_log_dirs),
@@ -94,6 +95,12 @@ fn incremental_alter_configs(trial: &mut Trial) {
     let request = requests::alter_configs(TOPIC, &own_topic(trial, "1"), &["retention.ms=7"]);
     assert_eq!(trial.call(&request).responses[0].error_code, 0);
     assert_configs(trial, "flush.ms=5,retention.ms=7");
+}
+
+fn list_config_resources(trial: &mut Trial) {
+    let listed = trial.call(&ListConfigResourcesRequest::default());
+    let has_topic = listed.config_resources.iter().any(|one| (one.resource_type, &*one.resource_name) == (TOPIC, "t"));
+    assert_eq!((listed.error_code, has_topic), (0, trial.since(1)));
 }
 
 fn describe_cluster(trial: &mut Trial) {

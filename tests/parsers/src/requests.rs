@@ -85,7 +85,7 @@ fn decode(frame: Bytes) -> Result<(), DecodeError> {
         CreateTopicsRequest, DeleteTopicsRequest, CreatePartitionsRequest, DeleteRecordsRequest,
         DescribeConfigsRequest, AlterConfigsRequest, IncrementalAlterConfigsRequest, DescribeClusterRequest,
         DescribeTopicPartitionsRequest, DescribeLogDirsRequest, DescribeQuorumRequest, ElectLeadersRequest,
-        AlterPartitionReassignmentsRequest, ListPartitionReassignmentsRequest,
+        AlterPartitionReassignmentsRequest, ListPartitionReassignmentsRequest, ListConfigResourcesRequest,
 
         SaslHandshakeRequest, SaslAuthenticateRequest, DescribeAclsRequest, CreateAclsRequest, DeleteAclsRequest,
         DescribeClientQuotasRequest, AlterClientQuotasRequest, DescribeUserScramCredentialsRequest,

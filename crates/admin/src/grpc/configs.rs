@@ -1,6 +1,6 @@
 //! `ConfigService`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 use raftsman_decisions::{ConfigEdit, ConfigTarget, Configure};
@@ -65,6 +65,21 @@ impl ConfigService for Admin {
         }
         Ok(Response::new(AlterConfigsResponse { warnings }))
     }
+}
+
+/// The operation that sets and deletes some configs of a topic or a group.
+pub(super) fn alteration(
+    target: ConfigTarget,
+    set: &BTreeMap<String, String>,
+    delete: &[String],
+    validate_only: bool,
+) -> Result<Configure, Status> {
+    if let Some(key) = delete.iter().find(|key| set.contains_key(*key)) {
+        return Err(Status::invalid_argument(format!("config {key:?} is both set and deleted")));
+    }
+    let set = set.iter().map(|(key, value)| (key.clone(), ConfigEdit::Set(value.clone())));
+    let edits = set.chain(delete.iter().map(|key| (key.clone(), ConfigEdit::Delete))).collect();
+    Ok(Configure { target, edits, replace_all: false, validate_only })
 }
 
 fn known_node(image: &Image, id: i32) -> Result<NodeId, Status> {

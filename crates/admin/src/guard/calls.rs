@@ -116,7 +116,10 @@ guard! {
         }
         describe_group(DescribeGroupRequest) -> DescribeGroupResponse {
             needs(asked): caller.needs(Describe, Group(&asked.id)),
-            hides(answer): answer.group.iter_mut().for_each(|group| caller.hide_topics_of(group)),
+            hides(answer): hide_of_group(&caller, answer),
+        }
+        alter_group(AlterGroupRequest) -> AlterGroupResponse {
+            needs(asked): caller.needs(AlterConfigs, Group(&asked.id)),
         }
         reset_offsets(ResetOffsetsRequest) -> ResetOffsetsResponse {
             needs(asked): reset_offsets(&caller, asked).await,
@@ -270,6 +273,14 @@ fn alter_topic(caller: &Caller, asked: &AlterTopicRequest) -> Result<(), Status>
         (asked.partitions != 0, !asked.set_configs.is_empty() || !asked.delete_configs.is_empty());
     let needed = [(grows, Alter), (configures, AlterConfigs), (!grows && !configures, Describe)];
     needed.into_iter().filter(|(is, _)| *is).try_for_each(|(_, operation)| caller.needs(operation, Topic(&asked.name)))
+}
+
+fn hide_of_group(caller: &Caller, described: &mut DescribeGroupResponse) {
+    let Some(group) = &mut described.group else { return };
+    caller.hide_topics_of(group);
+    if !caller.may(DescribeConfigs, Group(&group.id)) {
+        described.configs.clear();
+    }
 }
 
 /// Authorizes ResetOffsets. A request for all of a group's topics is rewritten to name them, so that exactly the

@@ -1,4 +1,4 @@
-//! The configs of a topic or a node, each with its source.
+//! The configs of a topic, a group or a node, each with its source.
 
 use raftsman_ids::NodeId;
 use raftsman_metadata::settings::{Layers, Scope, Source};
@@ -10,10 +10,23 @@ use crate::admin::Admin;
 
 /// A topic's configs, as they apply on this node.
 pub(crate) fn of_topic(admin: &Admin, image: &Image, topic: &Topic) -> Vec<ConfigEntry> {
-    let node = Layers::new(admin.controller.settings()).running(image, Some(admin.controller.node_id()));
-    let entries = node.topic(&topic.configs).of_topic().map(|(name, source, value)| {
+    entries(own_layers(admin, image).topic(&topic.configs), Scope::Topic)
+}
+
+/// A group's configs, as they apply on this node.
+pub(crate) fn of_group(admin: &Admin, image: &Image, group: &str) -> Vec<ConfigEntry> {
+    entries(own_layers(admin, image).group(image.group_configs(group)), Scope::Group)
+}
+
+fn own_layers<'a>(admin: &'a Admin, image: &'a Image) -> Layers<'a> {
+    Layers::new(admin.controller.settings()).running(image, Some(admin.controller.node_id()))
+}
+
+fn entries(layers: Layers<'_>, scope: Scope) -> Vec<ConfigEntry> {
+    let entries = layers.all(scope).map(|(name, source, value)| {
         let source = match source {
-            Source::Topic | Source::Group => ConfigSource::Topic,
+            Source::Topic => ConfigSource::Topic,
+            Source::Group => ConfigSource::Group,
             Source::Cluster => ConfigSource::Cluster,
             Source::Broker | Source::Startup => ConfigSource::Node,
             Source::Default => ConfigSource::Default,
@@ -27,9 +40,7 @@ pub(crate) fn of_topic(admin: &Admin, image: &Image, topic: &Topic) -> Vec<Confi
 
 pub(crate) fn of_node(image: &Image, node: NodeId, startup: &StartupSettings) -> Vec<NodeConfig> {
     let layers = Layers::new(&startup.values).running(image, Some(node));
-    let settings = Scope::Broker.settings().map(|(name, setting)| (name, layers.resolve(setting)));
-    let settings = settings.map(|(name, (source, value))| (name, source, value)).chain(layers.others(Scope::Broker));
-    let configs = settings.map(|(name, source, value)| {
+    let configs = layers.all(Scope::Broker).map(|(name, source, value)| {
         let (origin, is_secret) = (startup.origins.get(name), Scope::is_secret(name));
         let (source, origin) = match source {
             Source::Topic | Source::Group | Source::Broker => (NodeConfigSource::Node, None),

@@ -39,6 +39,7 @@ pub use bucket::{AdvanceRemoteStart, ClaimBucket, CommitManifest, RecordBackup, 
 pub use configs::{ConfigEdit, ConfigTarget, Configure};
 pub use directories::{FinishDirectoryTasks, StrayPaths};
 pub use elections::{ElectPreferred, ElectionStrategy, LeaderRecovery, LogReport, RecoverLeaders};
+pub use group_configs::{CopyGroupConfigs, MAX_CONFIGURED_GROUPS};
 pub use internal::{ProvideTransactionsTopic, internal_topic_settings};
 pub use isr::{AlterIsr, FailReplicas, IsrChange, ReadmitReplicas, RestoreReplica, WithdrawReplica};
 pub use levels::{LevelChange, RaiseLevel, check_feature};

@@ -7,7 +7,7 @@ use raftsman_ids::{LeaderEpoch, PartitionId, TopicId, TopicName};
 use raftsman_metadata::settings::{Configs, REMOTE_STORAGE_ENABLE};
 use raftsman_metadata::{Change, Feature, Image, MirroredTopic, Topic};
 
-use super::{Cause, CreateAcls, Draft, Operation, Refusal, configs, mirrored_topics, topics};
+use super::{Cause, CreateAcls, Draft, Operation, Refusal, configs, group_configs, mirrored_topics, topics};
 
 /// How many names a message lists.
 const NAMES_SHOWN: usize = 10;
@@ -103,6 +103,7 @@ impl Operation for FinishRestore {
             restore_access(draft, cluster, &mut notes)?;
             restore_settings(draft, cluster, &mut notes);
             restore_quotas(draft, cluster);
+            restore_group_configs(draft, cluster, &mut notes);
             restore_mirrors(draft, cluster, &mut notes);
         }
         topics.keys().for_each(|id| draft.push(Change::FinishRestoring(*id)));
@@ -153,6 +154,18 @@ fn restore_quotas(draft: &mut Draft<'_>, cluster: &Image) {
             draft.push(Change::PutQuotas(entity.clone(), merged));
         }
     }
+}
+
+/// Adds the groups' configs. One that is set here keeps its value.
+fn restore_group_configs(draft: &mut Draft<'_>, cluster: &Image, notes: &mut Vec<String>) {
+    let mut left_out = Vec::new();
+    for (group, configs) in cluster.configured_groups() {
+        let mut merged = configs.clone();
+        merged.extend(draft.image.group_configs(group).clone());
+        left_out.extend(group_configs::put(draft, group, merged).is_err().then(|| format!("{group:?}")));
+    }
+    let note = |groups| format!("too many groups have configs here, so these get none: {groups}");
+    notes.extend(first_names(left_out).map(note));
 }
 
 /// Adds the mirrors. Each goes on from where the backup ends, since its topics stay in the mirrored epochs.

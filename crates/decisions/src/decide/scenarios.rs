@@ -8,6 +8,7 @@ use raftsman_metadata::{LevelRange, Node, OFFSETS_TOPIC, Release, Roles};
 use super::*;
 
 mod bucket;
+mod group_configs;
 mod sickness;
 
 const ID: PartitionId = PartitionId { topic: TopicId::from_u128(1), index: 0 };

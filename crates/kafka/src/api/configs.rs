@@ -2,14 +2,16 @@
 
 use std::collections::HashSet;
 
+use kafka_protocol::ResponseError;
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::describe_configs_response::{
     DescribeConfigsResourceResult, DescribeConfigsResult, DescribeConfigsSynonym,
 };
+use kafka_protocol::messages::list_config_resources_response::ConfigResource;
 use kafka_protocol::messages::{
     AlterConfigsRequest, AlterConfigsResponse, DescribeConfigsRequest, DescribeConfigsResponse,
-    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, alter_configs_response,
-    incremental_alter_configs_response,
+    IncrementalAlterConfigsRequest, IncrementalAlterConfigsResponse, ListConfigResourcesRequest,
+    ListConfigResourcesResponse, alter_configs_response, incremental_alter_configs_response,
 };
 use kafka_protocol::protocol::StrBytes;
 use raftsman_decisions::{Cause, ConfigEdit, ConfigTarget, Configure, Refusal, default_replication_factor};
@@ -21,6 +23,11 @@ use crate::protocol::{GROUP_RESOURCE, TOPIC_RESOURCE};
 use crate::translate::{distinct, repeats, status, text};
 
 const BROKER_RESOURCE: i8 = 4;
+const BROKER_LOGGER_RESOURCE: i8 = 8;
+const CLIENT_METRICS_RESOURCE: i8 = 16;
+
+/// Any id names a group with configs, so without this a short request could ask for gigabytes of defaults.
+const MAX_DESCRIBED_GROUPS: usize = 10_000;
 
 const SET: i8 = 0;
 const DELETE: i8 = 1;
@@ -31,8 +38,14 @@ pub(super) async fn describe_configs(call: &Call<'_>, mut request: DescribeConfi
     let view = call.cluster.view();
     let resources =
         distinct(std::mem::take(&mut request.resources), |asked| (asked.resource_type, asked.resource_name.clone()));
+    let mut groups = 0;
     let results = resources.into_iter().map(|resource| {
-        let outcome = describe(call, &view.image, &resource, &request);
+        groups += usize::from(resource.resource_type == GROUP_RESOURCE);
+        let outcome = if resource.resource_type == GROUP_RESOURCE && groups > MAX_DESCRIBED_GROUPS {
+            Err(Cause::InvalidRequest.because(format!("a request describes at most {MAX_DESCRIBED_GROUPS} groups")))
+        } else {
+            describe(call, &view.image, &resource, &request)
+        };
         let (error_code, message) = status(&outcome);
         let result = DescribeConfigsResult::default()
             .with_resource_type(resource.resource_type)
@@ -162,6 +175,37 @@ fn target(resource_type: i8, name: &str) -> Result<ConfigTarget, Refusal> {
         (other, _) => Err(Cause::InvalidRequest
             .because(format!("resource type {other} has no configs: only topics, groups and brokers do"))),
     }
+}
+
+/// Lists what has configs (KIP-1142). There are no loggers or subscriptions to clients' metrics, and version 0 asks only
+/// for the latter.
+pub(super) async fn list_resources(
+    call: &Call<'_>,
+    request: ListConfigResourcesRequest,
+) -> ListConfigResourcesResponse {
+    const TYPES: [i8; 5] =
+        [GROUP_RESOURCE, CLIENT_METRICS_RESOURCE, BROKER_LOGGER_RESOURCE, BROKER_RESOURCE, TOPIC_RESOURCE];
+    let (asked, view) = (&request.resource_types, call.cluster.view());
+    if asked.iter().any(|kind| !TYPES.contains(kind)) {
+        return ListConfigResourcesResponse::default().with_error_code(ResponseError::UnsupportedVersion.code());
+    }
+    let names = |kind| -> Vec<StrBytes> {
+        match kind {
+            GROUP_RESOURCE => view.image.configured_groups().map(|(group, _)| text(group)).collect(),
+            BROKER_RESOURCE => {
+                view.image.brokers().filter(|node| node.is_active()).map(|node| text(&node.id.to_string())).collect()
+            }
+            TOPIC_RESOURCE => view.image.topics().map(|topic| text(&topic.name)).collect(),
+            _ => Vec::new(),
+        }
+    };
+    let kinds = TYPES.into_iter().filter(|kind| call.version > 0 && (asked.is_empty() || asked.contains(kind)));
+    let resources = kinds.flat_map(|kind| {
+        names(kind)
+            .into_iter()
+            .map(move |name| ConfigResource::default().with_resource_type(kind).with_resource_name(name))
+    });
+    ListConfigResourcesResponse::default().with_config_resources(resources.collect())
 }
 
 pub(super) async fn alter_configs(call: &Call<'_>, request: AlterConfigsRequest) -> AlterConfigsResponse {

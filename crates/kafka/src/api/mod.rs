@@ -74,6 +74,7 @@ routes! {
     DescribeConfigs => configs::describe_configs,
     AlterConfigs => configs::alter_configs,
     IncrementalAlterConfigs => configs::incremental_alter_configs,
+    ListConfigResources => configs::list_resources,
     ElectLeaders => reassignments::elect_leaders,
     AlterPartitionReassignments => reassignments::alter_reassignments,
     ListPartitionReassignments => reassignments::list_reassignments,

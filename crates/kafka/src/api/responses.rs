@@ -50,6 +50,7 @@ responses! {
     DescribeConfigsResponse: results.error_code;
     AlterConfigsResponse: responses.error_code;
     IncrementalAlterConfigsResponse: responses.error_code;
+    ListConfigResourcesResponse: error_code;
     ElectLeadersResponse: error_code, replica_election_results.partition_result.error_code;
     AlterPartitionReassignmentsResponse: error_code, responses.partitions.error_code;
     ListPartitionReassignmentsResponse: error_code;

@@ -12,7 +12,7 @@ use kafka_protocol::messages::{
 use raftsman_decisions::{AddPartitions, Cause, CreateTopic, CreatedTopic, DeleteTopic, Layout, Refusal};
 use raftsman_ids::TopicId;
 use raftsman_metadata::Image;
-use raftsman_metadata::settings::NUM_PARTITIONS;
+use raftsman_metadata::settings::{NUM_PARTITIONS, Scope};
 
 use super::configs::source_code;
 use crate::caller::Call;
@@ -85,7 +85,7 @@ fn describe_created(
 ) -> CreatableTopicResult {
     let view = call.cluster.view();
     let layers = call.cluster.layers(&view.image).topic(&created.configs);
-    let configs = layers.of_topic().map(|(name, source, value)| {
+    let configs = layers.all(Scope::Topic).map(|(name, source, value)| {
         CreatableTopicConfigs::default()
             .with_name(text(name))
             .with_value(Some(text(value)))

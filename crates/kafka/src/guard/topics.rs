@@ -75,6 +75,12 @@ impl Guarded for DeleteTopicsRequest {
     }
 }
 
+impl Guarded for ListConfigResourcesRequest {
+    fn screen(&mut self, gate: &Gate<'_>) -> Screening<ListConfigResourcesResponse> {
+        gate.require(DescribeConfigs, Cluster, |code| ListConfigResourcesResponse::default().with_error_code(code))
+    }
+}
+
 fn configured(resource_type: i8, name: &str) -> Resource<'_> {
     match resource_type {
         TOPIC_RESOURCE => Topic(name),

@@ -87,11 +87,6 @@ impl<'a> Layers<'a> {
         self.broker.and_then(|running| running.get(&key)).or(self.startup.get(&key)).map(String::as_str)
     }
 
-    /// Every config of a topic, with the source of its value.
-    pub fn of_topic(self) -> impl Iterator<Item = (&'a str, Source, &'a str)> {
-        self.all(Scope::Topic)
-    }
-
     /// Every config of a topic, a group or a node, with the source of its value.
     pub fn all(self, scope: Scope) -> impl Iterator<Item = (&'a str, Source, &'a str)> {
         let settings = scope.settings().map(move |(name, setting)| (name, self.resolve(setting)));

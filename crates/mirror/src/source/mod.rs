@@ -1,6 +1,7 @@
 //! A client of a mirror's source. It sends no request that changes anything, and bounds each response as a request is.
 
 mod acls;
+mod group_configs;
 mod groups;
 mod partitions;
 mod session;

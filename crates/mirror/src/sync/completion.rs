@@ -86,6 +86,7 @@ impl Syncer {
         let metadata = self.context.source.metadata(None).await?;
         let mut missing = self.copy_topics(&metadata, chosen).await?;
         missing.extend(self.copy_acls().await.err());
+        let of_configs = self.copy_group_configs().await.map_err(|problem| missing.push(problem)).unwrap_or_default();
         let (reading, image) = (self.read_offsets(&metadata, chosen).await, self.image());
         let topics = self.mirrored(&image, chosen);
         let ends = self.read_ends(&metadata, &topics).await;
@@ -109,7 +110,7 @@ impl Syncer {
         }
 
         let copied = self.copy_offsets(&reading, &reports).await;
-        let (groups, mut notes) = (reading.groups, copied.notes);
+        let (groups, mut notes) = (reading.groups, [copied.notes, of_configs].concat());
         let unstable = groups
             .unstable
             .iter()

@@ -1,6 +1,7 @@
-//! The work of a mirror's coordinator: copying the list of topics, their configs, the groups' offsets and the ACLs.
+//! The work of a mirror's coordinator: copying the topics and the groups' offsets, the configs of both, and the ACLs.
 
 mod completion;
+mod group_configs;
 mod offsets;
 
 use std::sync::Arc;
@@ -93,6 +94,7 @@ impl Syncer {
         let metadata = self.context.source.metadata(None).await?;
         let mut problems = self.copy_topics(&metadata, &self.topics).await?;
         problems.extend(self.copy_acls().await.err());
+        let of_configs = self.copy_group_configs().await.map_err(|problem| problems.push(problem)).unwrap_or_default();
         let (read_at, reading) = (time::now(), self.read_offsets(&metadata, &self.topics).await);
         let reports = self.reports(&self.image()).await;
         let copied = self.copy_offsets(&reading, &reports).await;
@@ -100,7 +102,7 @@ impl Syncer {
         if reading.groups.problems.is_empty() && copied.problems.is_empty() {
             last.offsets_read_at = Some(read_at);
         }
-        (last.report.groups, last.report.notes) = (reading.groups.offsets.len(), copied.notes);
+        (last.report.groups, last.report.notes) = (reading.groups.offsets.len(), [copied.notes, of_configs].concat());
         Ok(problems.into_iter().chain(reading.groups.problems).chain(copied.problems).collect())
     }
 

@@ -1,5 +1,6 @@
 //! `raftsman group`: consumer groups, their lag and their offsets.
 
+mod alter;
 mod reset;
 mod text;
 
@@ -7,12 +8,13 @@ use anyhow::{anyhow, ensure};
 use raftsman_ids::Timestamp;
 use raftsman_rpc::admin::group_service_client::GroupServiceClient;
 use raftsman_rpc::admin::{
-    DeleteGroupRequest, DescribeGroupRequest, DescribeGroupResponse, ListGroupsRequest, ListGroupsResponse,
+    DeleteGroupRequest, DescribeGroupRequest, DescribeGroupResponse, Group, ListGroupsRequest, ListGroupsResponse,
     MAX_MESSAGE_BYTES,
 };
 use tonic::Code;
 
 use crate::admin_client::{self, AdminClient, Channel, Refusal};
+use crate::config_entries;
 use crate::output::{self, Output};
 use crate::watch::watch;
 
@@ -37,13 +39,18 @@ enum Command {
     /// Show a group's offsets, lag and members, and why it last rebalanced
     Describe {
         group: String,
+        /// Also show every config in effect, with its source
+        #[arg(long)]
+        configs: bool,
         /// Show it again every second, until Ctrl-C
         #[arg(short, long)]
         watch: bool,
     },
+    /// Change a group's own configs, whether or not it exists yet
+    Alter(alter::Args),
     /// Set where a group without members reads next. This is a dry run unless --execute is given
     ResetOffsets(reset::Args),
-    /// Delete a group without members, and its offsets
+    /// Delete a group without members, and its offsets. Its configs stay
     Delete { group: String },
 }
 
@@ -53,12 +60,13 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let outcome = match args.command {
         Command::List { watch: true } => watch(admin, output, list, text::list_with_warnings).await,
         Command::List { watch: false } => list(admin).await.and_then(|listed| show_list(&listed, output)),
-        Command::Describe { group, watch: true } => {
-            watch(admin, output, async |admin| describe(admin, &group).await, render).await
+        Command::Describe { group, configs, watch: true } => {
+            watch(admin, output, async |admin| describe(admin, &group).await, |group| render(group, configs)).await
         }
-        Command::Describe { group, watch: false } => {
-            describe(admin, &group).await.and_then(|group| output.result(&group, render))
+        Command::Describe { group, configs, watch: false } => {
+            describe(admin, &group).await.and_then(|group| output.result(&group, |group| render(group, configs)))
         }
+        Command::Alter(alter) => alter.run(admin, output).await,
         Command::ResetOffsets(reset) => reset.run(admin, output).await,
         Command::Delete { group } => delete(admin, output, group).await,
     };
@@ -87,8 +95,13 @@ async fn delete(admin: &mut AdminClient, output: Output, id: String) -> anyhow::
     output.result(&deleted, |_| format!("Deleted group {id}."))
 }
 
-fn render(described: &DescribeGroupResponse) -> String {
-    described.group.as_ref().map(|group| text::describe(group, Timestamp::now())).unwrap_or_default()
+fn render(described: &DescribeGroupResponse, all_configs: bool) -> String {
+    let group = match &described.group {
+        Some(group) if group.state == Group::DEAD => format!("Group {:?} has no members and no offsets.", group.id),
+        Some(group) => text::describe(group, Timestamp::now()),
+        None => String::new(),
+    };
+    group + &config_entries::of_group(&described.configs, all_configs)
 }
 
 fn client(channel: Channel) -> GroupServiceClient<Channel> {

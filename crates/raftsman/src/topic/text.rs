@@ -1,9 +1,8 @@
 //! Topics as people read them. `kafka-topics` sets the shape, and what it lacks goes on the right.
 
-use raftsman_rpc::admin::{
-    ConfigEntry, ConfigSource, ListTopicsResponse, Partition, ReplicaState, Topic, TopicSummary,
-};
+use raftsman_rpc::admin::{ListTopicsResponse, Partition, ReplicaState, Topic, TopicSummary};
 
+use crate::config_entries;
 use crate::output::{commas, counted, or_else, table};
 
 pub(super) fn describe(topic: &Topic, with_replicas: bool) -> String {
@@ -29,7 +28,7 @@ pub(super) fn describe(topic: &Topic, with_replicas: bool) -> String {
         }
     }
     if !topic.all_configs.is_empty() {
-        lines.push(format!("\n{}", table(["CONFIG", "VALUE", "SOURCE"], topic.all_configs.iter().map(config_row))));
+        lines.push(format!("\n{}", config_entries::with_sources(&topic.all_configs)));
     }
     lines.join("\n")
 }
@@ -90,17 +89,6 @@ fn replica_line(replica: &ReplicaState, is_tiered: bool) -> String {
         ("Bytes", replica.size_bytes.to_string()),
     ];
     fields(always.into_iter().chain(is_tiered.then(|| ("LocalStart", replica.local_start_offset.to_string()))))
-}
-
-fn config_row(config: &ConfigEntry) -> [String; 3] {
-    let source = match config.source() {
-        ConfigSource::Topic => "topic",
-        ConfigSource::Cluster => "cluster",
-        ConfigSource::Node => "node",
-        ConfigSource::Default => "default",
-        ConfigSource::Unspecified => "",
-    };
-    [config.name.clone(), config.value.clone(), source.into()]
 }
 
 fn fields<'a>(fields: impl IntoIterator<Item = (&'a str, String)>) -> String {

@@ -2,18 +2,19 @@
 
 mod reset;
 
+use raftsman_decisions::ConfigTarget;
 use raftsman_metadata::ActionKind;
 use raftsman_peer::broker::DeleteGroup;
 use raftsman_rpc::admin::group_service_server::GroupService;
 use raftsman_rpc::admin::{
-    DeleteGroupRequest, DeleteGroupResponse, DescribeGroupRequest, DescribeGroupResponse, ListGroupsRequest,
-    ListGroupsResponse, ResetOffsetsRequest, ResetOffsetsResponse,
+    AlterGroupRequest, AlterGroupResponse, DeleteGroupRequest, DeleteGroupResponse, DescribeGroupRequest,
+    DescribeGroupResponse, Group, ListGroupsRequest, ListGroupsResponse, ResetOffsetsRequest, ResetOffsetsResponse,
 };
-use tonic::{Request, Response};
+use tonic::{Code, Request, Response, Status};
 
 pub(crate) use self::reset::no_offsets;
 use crate::admin::Admin;
-use crate::grpc::Reply;
+use crate::grpc::{Reply, configs};
 use crate::views;
 
 #[tonic::async_trait]
@@ -23,9 +24,28 @@ impl GroupService for Admin {
     }
 
     async fn describe_group(&self, request: Request<DescribeGroupRequest>) -> Reply<DescribeGroupResponse> {
-        Ok(Response::new(DescribeGroupResponse {
-            group: Some(views::groups::describe(self, &request.get_ref().id).await?),
-        }))
+        let id = &request.get_ref().id;
+        let (group, image) = match views::groups::describe(self, id).await {
+            Err(absent) if absent.code() == Code::NotFound => {
+                let image = self.latest_image().await?;
+                if image.group_configs(id).is_empty() {
+                    return Err(absent);
+                }
+                (Group { id: id.clone(), state: Group::DEAD.into(), coordinator: -1, ..Group::default() }, image)
+            }
+            described => (described?, self.image().await?),
+        };
+        let configs = views::configs::of_group(self, &image, id);
+        Ok(Response::new(DescribeGroupResponse { group: Some(group), configs }))
+    }
+
+    async fn alter_group(&self, request: Request<AlterGroupRequest>) -> Reply<AlterGroupResponse> {
+        let AlterGroupRequest { id, set_configs, delete_configs, validate_only } = request.into_inner();
+        if set_configs.is_empty() && delete_configs.is_empty() {
+            return Err(Status::invalid_argument("the request names no config"));
+        }
+        let operation = configs::alteration(ConfigTarget::Group(id), &set_configs, &delete_configs, validate_only)?;
+        Ok(Response::new(AlterGroupResponse { warnings: self.submit(operation).await? }))
     }
 
     async fn reset_offsets(&self, request: Request<ResetOffsetsRequest>) -> Reply<ResetOffsetsResponse> {

@@ -5,7 +5,7 @@ mod delete_records;
 
 use std::collections::BTreeSet;
 
-use raftsman_decisions::{AddPartitions, ConfigEdit, ConfigTarget, Configure, CreateTopic, DeleteTopic, Layout};
+use raftsman_decisions::{AddPartitions, ConfigTarget, Configure, CreateTopic, DeleteTopic, Layout};
 use raftsman_ids::{NodeId, PartitionId, TopicId};
 use raftsman_metadata as metadata;
 use raftsman_peer::broker::{ReplicaReport, ReplicaReports};
@@ -116,16 +116,8 @@ fn layout(request: &CreateTopicRequest) -> Result<Layout, Status> {
 }
 
 fn configure(request: &AlterTopicRequest) -> Result<Configure, Status> {
-    if let Some(key) = request.delete_configs.iter().find(|key| request.set_configs.contains_key(*key)) {
-        return Err(Status::invalid_argument(format!("config {key:?} is both set and deleted")));
-    }
-    let set = request.set_configs.iter().map(|(key, value)| (key.clone(), ConfigEdit::Set(value.clone())));
-    Ok(Configure {
-        target: ConfigTarget::Topic(request.name.clone()),
-        edits: set.chain(request.delete_configs.iter().map(|key| (key.clone(), ConfigEdit::Delete))).collect(),
-        replace_all: false,
-        validate_only: request.validate_only,
-    })
+    let target = ConfigTarget::Topic(request.name.clone());
+    super::configs::alteration(target, &request.set_configs, &request.delete_configs, request.validate_only)
 }
 
 fn summary(topic: &metadata::Topic) -> TopicSummary {
