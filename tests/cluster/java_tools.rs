@@ -109,7 +109,8 @@ fn transactions_are_written_listed_and_decoded() {
     // Only under `transaction.version` 2 does a producer that was never restarted get beyond its first epoch.
     let marker = ["endTxnMarker: COMMIT coordinatorEpoch: 0", "producerEpoch: 1 "];
     tools.check(&format!("{} --print-data-log", dump("t-0")), &marker);
-    let decoded = ["transactionalId=x", "state=PrepareCommit,partitions=[t-0]"];
+    let prepared_commit = r#""transactionStatus":2,"transactionPartitions":[{"topic":"t","partitionIds":[0]}]"#;
+    let decoded = [r#""transactionalId":"x""#, prepared_commit];
     tools.check(&format!("{} --transaction-log-decoder", dump("__transaction_state-0")), &decoded);
 }
 

@@ -186,7 +186,7 @@ fn after_a_timeout_a_producer_that_bumps_its_epoch_cannot_commit_but_can_abort_a
         harness.fail_over();
         assert_eq!((harness.end(slow, Abort, true), next.id == slow.id), (Ok(next), epoch == 0));
         harness.add(next, 0, false).unwrap();
-        assert_eq!(harness.end(slow, Abort, true), Err(Fenced));
+        assert_eq!(harness.end(slow, Abort, true), Err(if epoch == 0 { Fenced } else { UnknownProducer }));
         assert_eq!(harness.end(next, Commit, true), Ok(next.in_next_epoch()));
     }
 }
