@@ -34,6 +34,7 @@ mod moves;
 mod recover;
 mod replication;
 mod security;
+mod shares;
 mod sick_nodes;
 mod small_disk;
 mod stopping;

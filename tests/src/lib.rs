@@ -14,6 +14,7 @@ mod ports;
 mod process;
 pub mod requests;
 mod security;
+pub mod shares;
 mod stored;
 mod tools;
 mod txn_producer;

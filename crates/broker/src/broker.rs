@@ -28,6 +28,7 @@ use crate::remote::RemoteStorage;
 use crate::replica::Services;
 use crate::sender;
 use crate::shards::{Budgets, ShardContext};
+use crate::shares::Shares;
 use crate::space::Space;
 use crate::storage::{Disk, Storage};
 use crate::tasks::Tasks;
@@ -38,6 +39,7 @@ pub struct Broker {
     pub cluster: Arc<Cluster>,
     pub groups: Arc<GroupCoordinator>,
     pub transactions: Arc<TransactionCoordinator>,
+    pub shares: Arc<Shares>,
     pub producer_ids: Arc<ProducerIds>,
     pub(crate) disk: Arc<Disk>,
     pub(crate) services: Arc<Services>,
@@ -77,6 +79,7 @@ impl Broker {
         let producer_ids = Arc::new(ProducerIds::new(controller.clone()));
         let groups = Arc::new(GroupCoordinator::new(shards.clone()));
         let transactions = Arc::new(TransactionCoordinator::new(shards, producer_ids.clone()));
+        let shares = Arc::new(Shares::new(cluster.clone(), tasks.clone()));
 
         let reconciler = Reconciler {
             cluster: cluster.clone(),
@@ -96,8 +99,18 @@ impl Broker {
         let background = Background::start(cluster.clone(), disk.clone(), services.clone(), tasks.clone(), queues);
 
         let measure_requests = OnceLock::new();
-        let broker =
-            Self { cluster, groups, transactions, producer_ids, disk, services, background, measure_requests, tasks };
+        let broker = Self {
+            cluster,
+            groups,
+            transactions,
+            shares,
+            producer_ids,
+            disk,
+            services,
+            background,
+            measure_requests,
+            tasks,
+        };
         let broker = Arc::new(broker);
         broker.clone().provide(controller.peers());
         Ok(broker)

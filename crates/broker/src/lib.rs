@@ -1,8 +1,8 @@
 //! The broker's data plane: replicas, fetchers, cleaning, and the shell that the coordinators run in.
 //!
 //! `reconcile` turns each new image into replicas and their roles, and publishes them as a [`View`]. `sender` and
-//! `fetcher` are the leader's and the follower's ends of the replication `stream`. `background` does what no request
-//! asks for, and `handlers` answers other nodes. Kafka's requests are served by the `kafka` crate, which uses only what
+//! `fetcher` are the leader's and the follower's ends of the replication `stream`. `shares` hands out records to share
+//! groups, `background` does what no request asks for, and `handlers` answers other nodes. Kafka's requests are served by the `kafka` crate, which uses only what
 //! is exported here.
 
 mod advertised_brokers;
@@ -25,6 +25,7 @@ mod replica;
 mod sender;
 mod settings;
 mod shards;
+mod shares;
 mod space;
 mod storage;
 mod stream;
@@ -48,6 +49,7 @@ pub use replica::{
     Replica, Subscription, TxnVerification, Watcher, WriteError, Written,
 };
 pub use settings::{Retention, TopicSettings};
+pub use shares::{Acquisition, PendingAcknowledgement, ShareMember, ShareSubscription, Shares};
 pub use storage::{Storage, descriptor_share, mark_clean_stop};
 pub use throttle::Throttle;
 pub use transactions::{CommitHold, TransactionCoordinator, VerificationRequest};

@@ -156,6 +156,7 @@ pairs! {
     PartitionOffset { partition: Option<pb::TopicPartition>, offset: i64 }
     PartitionProblem { partition: Option<pb::TopicPartition>, problem: String }
     PartitionQuery { partition: Option<pb::PartitionId>, query: Option<pb::RecordQuery> }
+    ShareStateOutcome { stored: Option<pb::StoredShareState>, error_code: Option<i32> }
     PartitionResult { partition: Option<pb::PartitionId>, refusal: Option<pb::Refusal> }
     PartitionStrays { index: i32, paths: Vec<pb::StrayPath> }
     PeerReply { reply: bytes::Bytes, failure: Option<pb::Failure> }

@@ -1,4 +1,6 @@
-//! The group and transaction coordinators, as state machines with no I/O, clock or randomness.
+//! The group and transaction coordinators, and share partitions, as state machines with no I/O, clock or randomness.
+//!
+//! [`shares`] runs on the leaders of the partitions that share groups read, and [`groups`] stores its state.
 //!
 //! [`groups`] and [`transactions`] stand side by side, and neither knows the other. Each has a `Shard`, which holds the
 //! state of one partition of its internal topic. The broker runs a shard in a *shell*, which:
@@ -15,6 +17,7 @@ pub mod groups;
 mod placement;
 mod producer;
 mod record;
+pub mod shares;
 mod shell;
 pub mod transactions;
 

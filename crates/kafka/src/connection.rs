@@ -16,7 +16,7 @@ use raftsman_security::{Authorizer, Identity, ListenerSecurity, Socket};
 use raftsman_wire::{DecodeError, FetchReply, FrameReader, Outbox, Request, Unserved};
 use tracing::debug;
 
-use crate::caller::Caller;
+use crate::caller::{Call, Caller};
 use crate::clients::{ClientMeter, Clients};
 use crate::connection_counts::ConnectionCounts;
 use crate::fetch::{self, Admission, SessionCache, SharedSession};
@@ -27,9 +27,10 @@ use crate::meters::RequestMeters;
 use crate::produce::{self, Pipeline, TxnVerifications, Validator};
 use crate::quota::{Accounts, ClientQuotas};
 use crate::settings::ServerSettings;
+use crate::share::{self, OwnSessions, ShareSessions};
 use crate::throttle::Throttle;
 use crate::unserved::UnservedLog;
-use crate::{api, workarounds};
+use crate::{api, guard, workarounds};
 
 /// A client that always has more to send lets the thread's other connections run after this much.
 const TURN_BYTES: usize = 1 << 20;
@@ -55,6 +56,7 @@ pub(crate) struct Shared {
     pub(crate) unserved: UnservedLog,
     pub(crate) sessions: SessionCache,
     pub(crate) fetches: Admission,
+    pub(crate) share_sessions: Arc<ShareSessions>,
 }
 
 struct Connection {
@@ -68,6 +70,7 @@ struct Connection {
     sasl: SaslSession,
     throttle: Throttle,
     session: Option<SharedSession>,
+    share_sessions: OwnSessions,
 }
 
 pub(crate) async fn serve_client(shared: Arc<Shared>, security: Arc<ListenerSecurity>, stream: TcpStream) {
@@ -97,6 +100,7 @@ impl Connection {
                 usage: ClientMeter::default(),
                 quotas: ClientQuotas::new(shared.accounts.clone()),
             },
+            share_sessions: OwnSessions::new(shared.share_sessions.clone()),
             shared,
             socket,
             outbox: Outbox::default(),
@@ -244,6 +248,8 @@ impl Connection {
         }
         if request.key == ApiKey::Fetch {
             self.fetch(request).await
+        } else if matches!(request.key, ApiKey::ShareFetch | ApiKey::ShareAcknowledge) {
+            Box::pin(self.share(request)).await
         } else if self.sasl.is_renewed_by(&request) {
             Box::pin(self.sasl.renew(&self.caller, request, &mut self.outbox)).await
         } else {
@@ -273,6 +279,27 @@ impl Connection {
         self.throttle.pay_for_fetch(&self.caller, &mut reply);
         self.caller.meters.fetched(&reply, began, &self.caller.usage);
         Ok(self.outbox.push_fetch(correlation_id, version, &reply)?)
+    }
+
+    async fn share(&mut self, request: Request) -> Result<(), Hangup> {
+        let Self { caller, share_sessions, reader, socket, sasl, outbox, .. } = self;
+        let (call, began) =
+            (Call { caller, version: request.version, client_id: request.client_id.clone() }, time::now());
+        if request.key == ApiKey::ShareAcknowledge {
+            let response =
+                guard::around(&call, request.decode()?, |body| share::acknowledge(&call, share_sessions, body)).await;
+            return api::respond(caller, (&request, began), response, outbox);
+        }
+        let cut_short = async {
+            tokio::select! {
+                biased;
+                () = fetch::interruption(reader, socket) => {}
+                () = sasl.expiry() => {}
+            }
+        };
+        let fetch = |body| share::fetch(caller, share_sessions, body, cut_short);
+        let response = guard::around(&call, request.decode()?, fetch).await;
+        api::respond(caller, (&request, began), response, outbox)
     }
 
     /// Sends the responses to all that came before a request which may wait, or may depend on it.

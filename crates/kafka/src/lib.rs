@@ -1,7 +1,7 @@
 //! The server side of the Kafka protocol: connections, logins, guards and handlers.
 //!
-//! `connection` reads each request. It gives Produce and Fetch to `produce` and `fetch`, and routes the rest through
-//! `guard` to `api`. All of them only translate: the work is done by the broker or the controller, and no file is
+//! `connection` reads each request. It gives those that move records to `produce`, `fetch` and `share`, and routes
+//! the rest through `guard` to `api`. All of them only translate: the work is done by the broker or the controller, and no file is
 //! opened here. `workarounds` lists what is done for the sake of particular clients.
 
 mod api;
@@ -21,6 +21,7 @@ mod protocol;
 mod quota;
 mod server;
 mod settings;
+mod share;
 mod submit;
 mod throttle;
 mod translate;

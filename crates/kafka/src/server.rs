@@ -24,6 +24,7 @@ use crate::limits::Limits;
 use crate::meters::RequestMeters;
 use crate::quota::Accounts;
 use crate::settings::ServerSettings;
+use crate::share::ShareSessions;
 use crate::unserved::UnservedLog;
 
 /// Accepting fails when descriptors run out, and trying again at once would only spin.
@@ -50,6 +51,7 @@ impl KafkaServer {
         let settings = Arc::new(ServerSettings::new(Layers::new(broker.cluster.controller.settings())));
         let limits = Arc::new(Limits::new(settings.max_request_memory, settings.max_reply_memory));
         let sessions = SessionCache::new(settings.max_fetch_sessions, settings.max_session_partitions);
+        let share_sessions = Arc::new(ShareSessions::new(settings.max_share_sessions, settings.max_session_partitions));
         let (meters, fetches) = (Arc::new(RequestMeters::default()), Admission::new(settings.max_fetching_partitions));
         let connections = Arc::<ConnectionCounts>::default();
         broker.measure_requests_with({
@@ -76,6 +78,7 @@ impl KafkaServer {
             clients,
             sessions,
             fetches,
+            share_sessions,
             unserved: UnservedLog::default(),
         });
         shared.broker.spawn(close_ended_quotas(shared.clone()));

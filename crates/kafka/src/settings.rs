@@ -13,6 +13,7 @@ pub(crate) struct ServerSettings {
     pub(crate) max_fetch_bytes: usize,
     pub(crate) remote_fetch_wait: Duration,
     pub(crate) max_fetch_sessions: usize,
+    pub(crate) max_share_sessions: usize,
     pub(crate) max_session_partitions: usize,
     pub(crate) max_fetching_partitions: usize,
 }
@@ -31,6 +32,7 @@ impl ServerSettings {
             max_fetch_bytes: layers.size(FETCH_MAX_BYTES),
             remote_fetch_wait: layers.millis(REMOTE_FETCH_MAX_WAIT_MS),
             max_fetch_sessions: layers.size(MAX_INCREMENTAL_FETCH_SESSION_CACHE_SLOTS),
+            max_share_sessions: layers.size(GROUP_SHARE_MAX_SHARE_SESSIONS),
             max_session_partitions: layers.size(MAX_INCREMENTAL_FETCH_SESSION_CACHE_PARTITIONS),
             max_fetching_partitions: layers.size(QUEUED_MAX_FETCH_PARTITIONS),
         }

@@ -35,7 +35,7 @@ impl Throttle {
     /// Keeps back the first Produce or Fetch of a client that is deep in debt, until the mute that this earns is over. The
     /// client could otherwise go on past its quota without end, with a new connection for each request.
     pub(crate) fn unless_deferred(&mut self, caller: &Caller, request: Request) -> Option<Request> {
-        let is_first = matches!(request.key, ApiKey::Produce | ApiKey::Fetch)
+        let is_first = matches!(request.key, ApiKey::Produce | ApiKey::Fetch | ApiKey::ShareFetch)
             && !std::mem::replace(&mut self.has_moved_records, true);
         if is_first && caller.quotas.is_overdrawn(request.key) {
             self.deferred = Some(request.into());

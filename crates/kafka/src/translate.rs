@@ -12,7 +12,7 @@ use kafka_protocol::messages::write_txn_markers_response::{
 };
 use kafka_protocol::messages::{BrokerId, TopicName, WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 use kafka_protocol::protocol::StrBytes;
-use raftsman_coordinator::groups::GroupError;
+use raftsman_coordinator::groups::{GroupError, HeartbeatError};
 use raftsman_decisions::{Cause, Refusal};
 use raftsman_ids::{LeaderEpoch, NodeId, TopicId, TopicPartition};
 use raftsman_metadata::Image;
@@ -78,6 +78,15 @@ pub(crate) fn code<T>(outcome: &Result<T, ResponseError>) -> i16 {
 /// The error code of a request that failed on its way to a group, or in it.
 pub(crate) fn flatten<T>(outcome: Result<Result<T, GroupError>, ResponseError>) -> Result<T, i16> {
     outcome.map_err(|error| error.code())?.map_err(GroupError::code)
+}
+
+/// As [`flatten`], with the group's message if it gave one.
+pub(crate) fn explain<T>(
+    outcome: Result<Result<T, HeartbeatError>, ResponseError>,
+) -> Result<T, (i16, Option<StrBytes>)> {
+    outcome
+        .map_err(|error| (error.code(), None))?
+        .map_err(|refused| (refused.error.code(), Some(text(&refused.message))))
 }
 
 pub(crate) fn group_code(outcome: &Result<(), GroupError>) -> i16 {

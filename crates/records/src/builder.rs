@@ -40,6 +40,12 @@ impl BatchBuilder {
     }
 
     #[must_use]
+    pub fn codec(mut self, codec: Codec) -> Self {
+        self.header.set_codec(codec);
+        self
+    }
+
+    #[must_use]
     pub fn transactional(mut self) -> Self {
         self.header.set_transactional();
         self

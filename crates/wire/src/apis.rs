@@ -13,6 +13,8 @@ const INT32S: Field = array(&INT32);
 const STRINGS: Field = array(&STRING);
 /// Topics, each with the indexes of some of its partitions.
 const PARTITIONS: Field = structs(&[STRING, INT32S]);
+/// Topics by id, each with partitions and their batches of acknowledgements.
+const ACKNOWLEDGEMENTS: Field = structs(&[UUID, structs(&[INT32, structs(&[INT64, INT64, array(&INT8)])])]);
 /// An ACL, or a filter of them.
 const ACL: &[Field] = &[INT8, STRING, INT8, STRING, STRING, INT8, INT8];
 
@@ -73,6 +75,17 @@ static APIS: &[Api] = &[
     api::<ListGroupsRequest>(0..=5, &[STRINGS.since(4), STRINGS.since(5)]),
     api::<DescribeGroupsRequest>(0..=6, &[STRINGS, BOOL.since(3)]),
     api::<DeleteGroupsRequest>(0..=2, &[STRINGS]),
+
+    api::<ShareGroupHeartbeatRequest>(1..=1, &[STRING, STRING, INT32, STRING, STRINGS]),
+    api::<ShareGroupDescribeRequest>(1..=1, &[STRINGS, BOOL]),
+    api::<ShareFetchRequest>(1..=2, &[
+        STRING, STRING, INT32, INT32, INT32, INT32, INT32, INT32, INT8.since(2), BOOL.since(2),
+        ACKNOWLEDGEMENTS, structs(&[UUID, INT32S]),
+    ]),
+    api::<ShareAcknowledgeRequest>(1..=2, &[STRING, STRING, INT32, BOOL.since(2), ACKNOWLEDGEMENTS]),
+    api::<DescribeShareGroupOffsetsRequest>(0..=1, &[structs(&[STRING, PARTITIONS])]),
+    api::<AlterShareGroupOffsetsRequest>(0..=0, &[STRING, structs(&[STRING, structs(&[INT32, INT64])])]),
+    api::<DeleteShareGroupOffsetsRequest>(0..=0, &[STRING, structs(&[STRING])]),
 
     // Later versions of AddPartitionsToTxn are for brokers, which here call each other over the peer listener.
     api::<AddPartitionsToTxnRequest>(0..=3, &[STRING, INT64, INT16, PARTITIONS]),

@@ -8,7 +8,8 @@ use kafka_protocol::messages::*;
 use kafka_protocol::protocol::Request;
 use raftsman_security::SecurityProtocol;
 use raftsman_tests::requests::{self, ALL, BROKER, LATEST, TOPIC, batch, text};
-use raftsman_tests::{Client, Cluster, Credentials, TxnProducer};
+use raftsman_tests::{Client, Cluster, Credentials, TxnProducer, shares};
+use uuid::Uuid;
 
 use super::walk::{HIDDEN, callers_short_of_a_right, hide_things, state};
 use super::{acl, add_acls, all_acls, secured, set_password};
@@ -124,6 +125,19 @@ fn probes(cluster: &Cluster, producer: &TxnProducer) -> Vec<Probe> {
                 |it: offset_fetch_request::OffsetFetchRequestTopics| it.with_name(hidden()).with_topic_id(id).with_partition_indexes(vec![0])))))),
         }),
         refused(&["Read group", "Read topic"], commit),
+
+        refused(&["Read group", "Describe topic"], shares::heartbeat(HIDDEN, "m", HIDDEN)),
+        refused(&["Describe group"], ShareGroupDescribeRequest::default().with_group_ids(vec![hidden()])),
+        probe(Refuses, &["Read group", "Read topic"], move |_| ShareFetchRequest::default()
+            .with_group_id(Some(hidden())).with_member_id(Some(text(&Uuid::new_v4().to_string()))).with_max_records(1)
+            .with_topics(one(|it: share_fetch_request::FetchTopic| it.with_topic_id(id).with_partitions(one(|it| it))))),
+        refused(&["Read group"], ShareAcknowledgeRequest::default().with_group_id(Some(hidden()))),
+        refused(&["Describe group", "Describe topic"], DescribeShareGroupOffsetsRequest::default().with_groups(one(
+            |it: describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup| it.with_group_id(hidden()).with_topics(Some(one(
+            |it: describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestTopic| it.with_topic_name(hidden()).with_partitions(vec![0]))))))),
+        refused(&["Read group", "Read topic"], shares::alter_offsets(HIDDEN, HIDDEN, 0)),
+        refused(&["Delete group", "Read topic"], DeleteShareGroupOffsetsRequest::default().with_group_id(hidden()).with_topics(one(
+            |it: delete_share_group_offsets_request::DeleteShareGroupOffsetsRequestTopic| it.with_topic_name(hidden())))),
 
         refused(&["IdempotentWrite cluster"], InitProducerIdRequest::default().with_transactional_id(None)),
         refused(&["Write transaction", "Write topic"], producer.add(&[HIDDEN])),

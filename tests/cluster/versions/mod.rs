@@ -4,6 +4,7 @@ mod administration;
 mod groups;
 mod records;
 mod security;
+mod shares;
 mod transactions;
 
 use std::collections::BTreeSet;
@@ -74,6 +75,11 @@ fn of_groups() {
 }
 
 #[test]
+fn of_share_groups() {
+    run(shares::CHECKS, 1);
+}
+
+#[test]
 fn of_transactions() {
     run(transactions::CHECKS, 1);
 }
@@ -92,8 +98,15 @@ fn of_security() {
 fn every_advertised_api_is_checked_and_other_versions_close_the_connection() {
     let cluster = running(1, &[]);
     let offers = cluster[1].client().call_at(0, &ApiVersionsRequest::default()).api_keys;
-    let checked =
-        [records::CHECKS, groups::CHECKS, transactions::CHECKS, administration::CHECKS, security::CHECKS].concat();
+    let checked = [
+        records::CHECKS,
+        groups::CHECKS,
+        shares::CHECKS,
+        transactions::CHECKS,
+        administration::CHECKS,
+        security::CHECKS,
+    ]
+    .concat();
     let checked: BTreeSet<i16> = checked.iter().map(|(key, _)| *key as i16).collect();
     assert_eq!(checked, offers.iter().map(|offer| offer.api_key).collect());
 

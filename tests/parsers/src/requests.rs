@@ -79,6 +79,9 @@ fn decode(frame: Bytes) -> Result<(), DecodeError> {
         OffsetCommitRequest, OffsetFetchRequest, OffsetDeleteRequest, ListGroupsRequest, DescribeGroupsRequest,
         DeleteGroupsRequest, ConsumerGroupHeartbeatRequest, ConsumerGroupDescribeRequest,
 
+        ShareGroupHeartbeatRequest, ShareGroupDescribeRequest, ShareFetchRequest, ShareAcknowledgeRequest,
+        DescribeShareGroupOffsetsRequest, AlterShareGroupOffsetsRequest, DeleteShareGroupOffsetsRequest,
+
         AddPartitionsToTxnRequest, AddOffsetsToTxnRequest, EndTxnRequest, TxnOffsetCommitRequest,
         ListTransactionsRequest, DescribeTransactionsRequest, DescribeProducersRequest, WriteTxnMarkersRequest, UnregisterBrokerRequest,
 

@@ -55,6 +55,17 @@ impl GroupCoordinator {
         self.call(group, request).await
     }
 
+    /// As [`Self::call`], for a request that writes. It is refused before it changes the shard, if it could not be
+    /// replicated.
+    pub async fn write<T>(
+        &self,
+        group: &str,
+        request: impl FnOnce(&mut Shard, Now) -> Response<T>,
+    ) -> Result<T, ResponseError> {
+        self.shards.shard_of(group)?.check_writable()?;
+        self.call(group, request).await
+    }
+
     /// As [`Self::call`], for a JoinGroup or a SyncGroup, whose response may have to wait for the other members.
     pub async fn call_delayed(
         &self,
@@ -97,8 +108,7 @@ impl GroupCoordinator {
         offsets: &[MirroredOffset<'_>],
         read_at: Timestamp,
     ) -> Result<Result<bool, GroupError>, ResponseError> {
-        self.shards.shard_of(group)?.check_writable()?;
-        self.call(group, |shard, now| shard.handle_mirrored_offsets(now, group, offsets, read_at)).await
+        self.write(group, |shard, now| shard.handle_mirrored_offsets(now, group, offsets, read_at)).await
     }
 
     /// Appends a transaction's marker to a partition of `__consumer_offsets`, and tells its shard.

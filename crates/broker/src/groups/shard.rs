@@ -10,6 +10,7 @@ use raftsman_host::random;
 use raftsman_ids::{Offset, Timestamp};
 use raftsman_metadata::settings::Layers;
 use raftsman_metadata::{Image, OFFSETS_TOPIC};
+use raftsman_peer::broker::ResumeDeadLetters;
 use raftsman_records::{Batch, BatchBuilder, Marker, Producer};
 use tokio::sync::oneshot;
 use tracing::info;
@@ -81,12 +82,19 @@ impl CoordinatorShard for GroupShard {
         (batches.collect(), effects)
     }
 
-    fn follow_up(&mut self, effects: Effects, _: &Arc<ShardRunner<Self>>, written: Offset) {
+    fn follow_up(&mut self, effects: Effects, runner: &Arc<ShardRunner<Self>>, written: Offset) {
         for (ticket, answer) in effects.responses {
             let _ = self.waiting.remove(&ticket).map(|waiter| waiter.send((answer, written)));
         }
         for (group, cause) in effects.rebalances {
             info!("group {group:?} is rebalancing, because {cause}");
+        }
+        for (group, partition) in effects.dead_letters {
+            let controller = runner.context.cluster.controller.clone();
+            let Some(leader) = controller.image().partition(partition).and_then(|led| led.leader) else { continue };
+            // The shard says so again for as long as they wait, so a failure needs no retry.
+            let request = ResumeDeadLetters { group: group.to_string(), partition };
+            runner.spawn(async move { _ = controller.peers().call(leader, request).await });
         }
     }
 }

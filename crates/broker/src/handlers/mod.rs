@@ -4,6 +4,7 @@ mod groups;
 mod measurements;
 mod record_preview;
 mod replicas;
+mod shares;
 mod transactions;
 
 use kafka_protocol::ResponseError;

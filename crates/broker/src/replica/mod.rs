@@ -21,6 +21,7 @@ mod scrubbing;
 mod searching;
 mod sending;
 mod services;
+mod share_reading;
 mod syncing;
 mod tiering;
 mod transactions;
@@ -56,10 +57,11 @@ pub use reading::{PartitionFetch, ReadResult, Records};
 use scrubbing::LogFaults;
 pub(crate) use sending::{Cursor, Follower, FollowerRead};
 pub(crate) use services::{Queues, Services};
+pub(crate) use share_reading::ShareRead;
 pub(crate) use syncing::Journaling;
 pub use transactions::{Isolation, TxnVerification};
-pub(crate) use watch::Interest;
 use watch::{FetchEvent, Subscribers};
+pub(crate) use watch::{Interest, Signal};
 pub use watch::{Subscription, Watcher};
 
 /// One partition on this broker.

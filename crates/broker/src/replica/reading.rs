@@ -5,10 +5,10 @@ use std::sync::Arc;
 use std::task::Poll;
 
 use kafka_protocol::ResponseError;
-use raftsman_bucket::RemoteRead;
+use raftsman_bucket::{AbortedRange, RemoteRead};
 use raftsman_ids::{LeaderEpoch, NodeId, Offset};
 use raftsman_log::{AbortedIndex, ConsumerRead, LogError, Read, Slice};
-use raftsman_records::{Batch, Batches};
+use raftsman_records::{Batch, Batches, Header};
 use raftsman_replication::{ConsumerFetch, DivergingEpoch, LogMatch, LogPosition};
 use raftsman_wire::{AbortedTransaction, RecordRange, RecordSource};
 
@@ -91,6 +91,16 @@ impl ReadResult {
             }
             _ => Vec::new(),
         }
+    }
+
+    /// Whether one of the batches belongs to an aborted transaction. Only a read of committed records can tell.
+    pub(super) fn is_aborted(&self, batch: &Header) -> bool {
+        let Some(Records::Remote(read)) = &self.records else {
+            return self.aborted.as_ref().is_some_and(|index| index.covers(batch));
+        };
+        let producer = batch.producer().filter(|_| batch.is_transactional()).map(|producer| producer.id);
+        let covers = |one: &AbortedRange| (one.first_offset..one.marker).contains(&batch.base_offset());
+        read.aborted.iter().any(|one| Some(one.producer) == producer && covers(one))
     }
 
     /// Whether the consumer must hear of this at once, however few the bytes.

@@ -28,6 +28,12 @@ pub struct Subscription {
     flag: Arc<Flag>,
 }
 
+/// Gives a watcher news of one of its partitions that does not come from the replica.
+pub(crate) struct Signal {
+    watcher: Arc<Watcher>,
+    flag: Arc<Flag>,
+}
+
 #[derive(Default)]
 pub(super) struct Subscribers(Vec<Subscriber>);
 
@@ -74,6 +80,28 @@ impl Watcher {
 
     pub async fn woken(&self) {
         self.wake.notified().await;
+    }
+
+    #[inline]
+    fn raise(&self, flag: &Arc<Flag>) {
+        if !flag.is_raised.swap(true, Ordering::SeqCst) {
+            self.flagged.lock().push(flag.clone());
+        }
+    }
+}
+
+impl Signal {
+    pub(crate) fn new(watcher: &Arc<Watcher>, subscription: &Subscription) -> Self {
+        Self { watcher: watcher.clone(), flag: subscription.flag.clone() }
+    }
+
+    pub(crate) fn is_for(&self, subscription: &Subscription) -> bool {
+        Arc::ptr_eq(&self.flag, &subscription.flag)
+    }
+
+    pub(crate) fn send(&self) {
+        self.watcher.raise(&self.flag);
+        self.watcher.wake.notify_one();
     }
 }
 
@@ -136,9 +164,7 @@ impl Subscribers {
                 }
                 _ => continue,
             };
-            if !flag.is_raised.swap(true, Ordering::SeqCst) {
-                watcher.flagged.lock().push(flag.clone());
-            }
+            watcher.raise(flag);
             if wake {
                 watcher.wake.notify_one();
             }

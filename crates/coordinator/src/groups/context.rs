@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use raftsman_ids::TopicId;
 use raftsman_metadata::Image;
-use raftsman_metadata::settings::{ConsumerSettings, Layers};
+use raftsman_metadata::settings::{ConsumerSettings, Layers, ShareSettings};
 
 use crate::groups::footprint::Account;
 use crate::groups::{Config, DelayedResponse, Effects, GroupError, JoinError, RequestId};
@@ -30,6 +30,10 @@ pub(crate) struct Context<'a> {
 }
 
 impl Context<'_> {
+    pub(crate) fn share_settings(&self) -> ShareSettings {
+        ShareSettings::of(Layers::new(&self.config.startup), self.image, self.group)
+    }
+
     /// Checks that the group's members may take `more` bytes of the node's memory.
     pub(crate) fn check_room_for_members(&self, more: usize) -> Result<(), GroupError> {
         let has_room = self.account.admits_members(self.config, self.group, more);

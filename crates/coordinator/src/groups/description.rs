@@ -37,6 +37,7 @@ pub struct GroupSummary {
 pub enum GroupProtocol {
     Classic,
     Consumer,
+    Share,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -108,7 +109,8 @@ pub enum RebalanceCause {
 impl GroupDescription {
     /// The partitions assigned to a member, if the group is one of consumers and the assignment can be decoded.
     pub fn partitions_of(&self, member: &MemberDescription) -> Vec<TopicPartition> {
-        let consumers = &*self.summary.protocol_type == consumer_protocol::TYPE;
+        let consumers = &*self.summary.protocol_type == consumer_protocol::TYPE
+            || self.summary.group_protocol == GroupProtocol::Share;
         consumers.then(|| consumer_protocol::assigned_partitions(&member.assignment).ok()).flatten().unwrap_or_default()
     }
 }
@@ -141,6 +143,7 @@ impl GroupProtocol {
         match self {
             Self::Classic => "classic",
             Self::Consumer => "consumer",
+            Self::Share => "share",
         }
     }
 }

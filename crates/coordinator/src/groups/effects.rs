@@ -3,6 +3,8 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
+use raftsman_ids::PartitionId;
+
 use crate::groups::{GroupError, JoinError, JoinResponse, RebalanceCause, SyncResponse};
 use crate::{ProducerIdAndEpoch, Record, Response};
 
@@ -17,6 +19,8 @@ pub struct Effects {
     pub responses: Vec<(RequestId, Response<DelayedResponse>)>,
     /// The groups that began to rebalance, for the shell to log.
     pub rebalances: Vec<(Arc<str>, RebalanceCause)>,
+    /// The share groups' partitions whose dead letters wait, for the shell to tell their leaders of.
+    pub dead_letters: Vec<(Arc<str>, PartitionId)>,
 }
 
 /// The shell's id for a request whose response may depend on other members, and so come later.

@@ -28,12 +28,16 @@ pub enum GroupError {
     RebalanceInProgress = 27,
     #[error("the offsets do not fit in one record batch, or in group.offsets.max.bytes")]
     InvalidCommitOffsetSize = 28,
+    #[error("the cluster's metadata level is too low")]
+    UnsupportedVersion = 35,
     #[error("part of the request is too large to store")]
     InvalidRequest = 42,
     #[error("the group has members")]
     NonEmptyGroup = 68,
     #[error("the group does not exist")]
     GroupIdNotFound = 69,
+    #[error("a later leader has read the partition's state")]
+    FencedLeaderEpoch = 74,
     #[error("the member must join again with the id that it has been given")]
     MemberIdRequired = 79,
     #[error("the group already has as many members as it may")]

@@ -11,6 +11,7 @@ use crate::groups::footprint::{Account, Footprint};
 use crate::groups::membership::Membership;
 use crate::groups::pending_offsets::PendingOffsets;
 use crate::groups::records::GroupRecord;
+use crate::groups::share::ShareGroup;
 use crate::groups::{
     CommitRequest, CommittedOffset, GroupError, GroupState, Offsets, PartitionCommit, RequestingMember,
 };
@@ -24,6 +25,8 @@ pub(crate) struct Group {
     pub(crate) membership: Membership,
     pub(crate) offsets: Offsets,
     pub(crate) pending: PendingOffsets,
+    /// A group id is either a share group's or not, so this is blank unless all of the above are.
+    pub(crate) share: ShareGroup,
     pub(crate) account: Account,
     expiry_check: Option<Instant>,
 }
@@ -38,6 +41,7 @@ impl Group {
             }
             GroupRecord::Classic(generation) => self.membership.classic.apply(generation),
             GroupRecord::Consumer(entry) => self.membership.consumer.apply(entry),
+            GroupRecord::Share(entry) => self.share.apply(entry),
         }
     }
 
@@ -59,7 +63,16 @@ impl Group {
 
     /// Whether the group has no state at all, and so is the same as one that does not exist.
     pub(crate) fn is_blank(&self) -> bool {
-        self.offsets.is_empty() && self.pending.is_empty() && self.membership.is_blank()
+        self.offsets.is_empty() && self.pending.is_empty() && self.membership.is_blank() && self.share.is_blank()
+    }
+
+    pub(crate) fn as_share_group(&self) -> Option<&ShareGroup> {
+        Some(&self.share).filter(|group| !group.is_blank())
+    }
+
+    /// Refuses a request that only a group of consumers can take.
+    pub(crate) fn check_is_not_shared(&self) -> Result<(), GroupError> {
+        if self.share.is_blank() { Ok(()) } else { Err(GroupError::GroupIdNotFound) }
     }
 
     /// Brings the group's account up to date after an event, and returns what it was charged before.
@@ -67,13 +80,15 @@ impl Group {
         let footprint = match self.is_blank() {
             true => Footprint::default(),
             false => Footprint {
-                offsets: Footprint::of_bare_group(id, !self.membership.is_blank())
+                offsets: Footprint::of_bare_group(id, !self.membership.is_blank() || !self.share.is_blank())
                     + self.offsets.bytes()
-                    + self.pending.bytes(),
-                members: self.membership.classic.bytes() + self.membership.consumer.bytes(),
+                    + self.pending.bytes()
+                    + self.share.partition_bytes(),
+                members: self.membership.classic.bytes() + self.membership.consumer.bytes() + self.share.member_bytes(),
             },
         };
-        self.account.is_established = !self.offsets.is_empty() || self.membership.state() != GroupState::Empty;
+        self.account.is_established =
+            !self.offsets.is_empty() || self.membership.state() != GroupState::Empty || !self.share.is_blank();
         std::mem::replace(&mut self.account.charged, footprint)
     }
 
@@ -85,6 +100,7 @@ impl Group {
     ) -> Vec<Result<(), GroupError>> {
         let allowed = match request.requester.generation {
             _ if !fits_a_string(ctx.group) => Err(GroupError::InvalidGroupId),
+            _ if !self.share.is_blank() => Err(GroupError::GroupIdNotFound),
             0.. if self.is_blank() => Err(GroupError::IllegalGeneration),
             _ if producer.is_some() => self.validate_transactional_commit(ctx, &request.requester),
             _ => self.membership.validate_offset_commit(ctx, &request.requester),
@@ -151,7 +167,7 @@ impl Group {
         ctx: &mut Context,
         partitions: &[TopicPartition],
     ) -> Result<Vec<Result<(), GroupError>>, GroupError> {
-        if self.is_blank() {
+        if self.is_blank() || !self.share.is_blank() {
             return Err(GroupError::GroupIdNotFound);
         }
         if self.membership.state() != GroupState::Empty && !self.membership.has_consumers() {
@@ -171,15 +187,18 @@ impl Group {
     pub(crate) fn forget_deleted_topics(&mut self, ctx: &mut Context) {
         let tombstones = self.tombstones(|partition, committed| committed.is_orphaned(&partition.topic, ctx.image));
         self.write(ctx, tombstones);
+        let image = ctx.image;
+        self.share.delete_partitions(ctx, |topic| image.topic(topic).is_none());
     }
 
     pub(crate) fn delete(&mut self, ctx: &mut Context) -> Result<(), GroupError> {
         if self.is_blank() {
             return Err(GroupError::GroupIdNotFound);
         }
-        if self.membership.state() != GroupState::Empty {
+        if self.membership.state() != GroupState::Empty || self.share.has_members() {
             return Err(GroupError::NonEmptyGroup);
         }
+        self.share.delete_records(ctx);
         self.write(ctx, self.tombstones(|_, _| true));
         self.membership.delete_records(ctx);
         Ok(())
@@ -189,11 +208,12 @@ impl Group {
     pub(crate) fn schedule(&mut self, ctx: &Context) -> Instant {
         let interval = ctx.config.offsets_retention_check_interval.max(MIN_EXPIRY_INTERVAL);
         let check = *self.expiry_check.get_or_insert_with(|| ctx.now.instant + interval);
-        self.membership.next_deadline().map_or(check, |deadline| deadline.min(check))
+        self.membership.next_deadline().into_iter().chain(self.share.next_deadline()).fold(check, Instant::min)
     }
 
     pub(crate) fn handle_timeout(&mut self, ctx: &mut Context) {
         self.membership.handle_timeout(ctx);
+        self.share.handle_timeout(ctx);
         if self.expiry_check.take_if(|check| *check <= ctx.now.instant).is_some() && ctx.now.may_expire {
             self.expire(ctx);
         }

@@ -16,6 +16,12 @@ impl MemberIds {
         Self(unique)
     }
 
+    /// A number of 63 bits that no coordinator has given before, for a share partition's state epoch.
+    pub(crate) fn next_number(&mut self) -> u64 {
+        self.0 = self.0.wrapping_add(1);
+        self.0 as u64 & (u64::MAX >> 1)
+    }
+
     pub(crate) fn next(&mut self, instance_id: Option<&str>, client_id: &str) -> Arc<str> {
         self.0 = self.0.wrapping_add(1);
         let name = instance_id.unwrap_or(client_id);

@@ -5,6 +5,7 @@
 //! 1. `shard` routes requests and timeouts to groups, and loads them from the log.
 //! 2. `group` holds one group's offsets. `membership` picks its protocol, and `records` decodes the topic.
 //! 3. `classic` and `consumer` are the two group protocols, each with its own records. Neither knows the other.
+//!    `share` is a share group, which has members and offsets of its own.
 //! 4. `context` is what a group is lent for one event. The other modules are plain data and pure functions.
 
 mod assignors;
@@ -27,6 +28,7 @@ mod records;
 #[cfg(test)]
 mod scenarios;
 mod shard;
+mod share;
 
 pub use assignors::{Assignor, Partitions};
 pub use config::{Config, ConsumerConfig};
@@ -45,4 +47,7 @@ pub use messages::{
     RequestingMember, SyncRequest, SyncResponse,
 };
 pub use offsets::{CommittedOffset, Offsets};
-pub use shard::{Loader, MirroredOffset, Shard};
+pub use shard::{Loader, MirroredOffset, Shard, ShareStates};
+pub use share::{
+    ShareGroupDescription, ShareHeartbeatRequest, ShareMemberDescription, ShareStateRead, ShareStateWrite,
+};

@@ -7,11 +7,12 @@ use crate::Record;
 use crate::groups::CommittedOffset;
 use crate::groups::classic::records::{GROUP_KEY, GroupMetadata, decode_group_metadata, group_metadata_record};
 use crate::groups::consumer::ConsumerGroupRecord;
+use crate::groups::share::ShareGroupRecord;
 use crate::record::known_time;
 use crate::record::reader::{MalformedRecord, Reader};
 use crate::record::writer::put_string;
 
-// A key's version is its type. Version 0 is an offset too, and those above 2 belong to consumer groups.
+// A key's version is its type. Version 0 is an offset too, and those above 2 belong to consumer and share groups.
 const OFFSET_KEY: i16 = 1;
 const WRITTEN_VALUE: i16 = 3;
 /// The only version of an offset's value that can say when it expires.
@@ -27,6 +28,7 @@ pub(crate) enum GroupRecord {
     Offset(TopicPartition, Option<CommittedOffset>),
     Classic(Option<GroupMetadata>),
     Consumer(ConsumerGroupRecord),
+    Share(ShareGroupRecord),
 }
 
 impl GroupRecord {
@@ -43,6 +45,7 @@ impl GroupRecord {
             }
             Self::Classic(generation) => group_metadata_record(group, generation.as_ref()),
             Self::Consumer(entry) => entry.encode(group),
+            Self::Share(entry) => entry.encode(group),
         }
     }
 
@@ -55,6 +58,10 @@ impl GroupRecord {
                 Some((group, Self::Offset(partition, value.map(decode_offset).transpose()?)))
             }
             GROUP_KEY => Some((key.string()?, Self::Classic(value.map(decode_group_metadata).transpose()?))),
+            kind if ShareGroupRecord::has_type(kind) => {
+                let (group, entry) = ShareGroupRecord::decode(kind, key, value)?;
+                Some((group, Self::Share(entry)))
+            }
             kind => ConsumerGroupRecord::decode(kind, key, value)?.map(|(group, entry)| (group, Self::Consumer(entry))),
         })
     }

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use kafka_protocol::messages::*;
 use raftsman_metadata::{Action, ActionKind};
 
-use super::{group_admin, group_offsets, offsets, transaction_admin};
+use super::{group_admin, group_offsets, offsets, share_offsets, transaction_admin};
 use crate::caller::Call;
 
 /// The trail goes by the log starts that move, since a request that times out has deleted records too.
@@ -41,8 +41,29 @@ pub(super) async fn delete_offsets(call: &Call<'_>, request: OffsetDeleteRequest
     let action = ActionKind::DeleteOffsets.on(&request.group_id);
     let response = group_offsets::delete(call, request).await;
     let done = response.topics.iter().filter(|topic| topic.partitions.iter().any(|it| it.error_code == 0));
-    let topics = Vec::from_iter(done.map(|topic| topic.name.as_str()));
-    call.audit(Vec::from_iter((!topics.is_empty()).then(|| action.with_detail(&topics.join(", "))))).await;
+    call.audit(in_topics(action, done.map(|topic| &topic.name))).await;
+    response
+}
+
+pub(super) async fn alter_share_offsets(
+    call: &Call<'_>,
+    request: AlterShareGroupOffsetsRequest,
+) -> AlterShareGroupOffsetsResponse {
+    let action = ActionKind::ResetOffsets.on(&request.group_id);
+    let response = share_offsets::alter(call, request).await;
+    let done = response.responses.iter().filter(|topic| topic.partitions.iter().any(|it| it.error_code == 0));
+    call.audit(in_topics(action, done.map(|topic| &topic.topic_name))).await;
+    response
+}
+
+pub(super) async fn delete_share_offsets(
+    call: &Call<'_>,
+    request: DeleteShareGroupOffsetsRequest,
+) -> DeleteShareGroupOffsetsResponse {
+    let action = ActionKind::DeleteOffsets.on(&request.group_id);
+    let response = share_offsets::delete(call, request).await;
+    let done = response.responses.iter().filter(|topic| topic.error_code == 0);
+    call.audit(in_topics(action, done.map(|topic| &topic.topic_name))).await;
     response
 }
 
@@ -55,4 +76,10 @@ pub(super) async fn write_markers(call: &Call<'_>, request: WriteTxnMarkersReque
     });
     call.audit(actions.collect()).await;
     response
+}
+
+/// An action on a group, with the topics that it has changed, if there are any.
+fn in_topics<'a>(action: Action, topics: impl Iterator<Item = &'a TopicName>) -> Vec<Action> {
+    let topics = Vec::from_iter(topics.map(|name| name.as_str()));
+    Vec::from_iter((!topics.is_empty()).then(|| action.with_detail(&topics.join(", "))))
 }

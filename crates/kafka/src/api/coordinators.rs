@@ -16,6 +16,8 @@ use crate::protocol::{FIRST_BATCHED_FIND_COORDINATOR, TRANSACTION_KEY};
 use crate::translate::text;
 
 const GROUP_KEY: i8 = 0;
+/// The key is `group:topic id:partition`. That partition's state is with the group's own coordinator.
+const SHARE_KEY: i8 = 2;
 /// How long the first transactional producer waits for `__transaction_state` before it is told to ask again.
 const CREATION_WAIT: Duration = Duration::from_secs(2);
 
@@ -29,7 +31,8 @@ pub(super) async fn find(call: &Call<'_>, request: FindCoordinatorRequest) -> Fi
     let image = call.cluster.controller.image();
     let find = |key: StrBytes| {
         let coordinator = image.topic_named(name).and_then(|topic| {
-            let leader = coordinator_of(&key, topic)?;
+            let id = if request.key_type == SHARE_KEY { key.rsplitn(3, ':').last()? } else { &key };
+            let leader = coordinator_of(id, topic)?;
             Some((leader, call.address_of(image.node(leader)?)?))
         });
         let answer = Coordinator::default().with_key(key).with_node_id(BrokerId(-1)).with_port(-1);
@@ -37,8 +40,8 @@ pub(super) async fn find(call: &Call<'_>, request: FindCoordinatorRequest) -> Fi
             answer.clone().with_error_code(error.code()).with_error_message(Some(text(why)))
         };
         match coordinator {
-            _ if ![GROUP_KEY, TRANSACTION_KEY].contains(&request.key_type) => {
-                refuse(ResponseError::InvalidRequest, "share groups are not supported")
+            _ if ![GROUP_KEY, TRANSACTION_KEY, SHARE_KEY].contains(&request.key_type) => {
+                refuse(ResponseError::InvalidRequest, "the key type is unknown")
             }
             None => refuse(ResponseError::CoordinatorNotAvailable, &format!("its partition of {name} has no leader")),
             Some((node, address)) => answer

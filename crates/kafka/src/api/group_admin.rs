@@ -9,7 +9,7 @@ use kafka_protocol::messages::{
     ListGroupsRequest, ListGroupsResponse,
 };
 use kafka_protocol::protocol::StrBytes;
-use raftsman_coordinator::groups::GroupDescription;
+use raftsman_coordinator::groups::{GroupDescription, GroupProtocol};
 
 use crate::caller::Call;
 use crate::translate::{GROUP_OPERATIONS, code, distinct, flatten, operations, text};
@@ -39,11 +39,11 @@ pub(super) async fn describe(call: &Call<'_>, request: DescribeGroupsRequest) ->
     for id in distinct(request.groups, GroupId::clone) {
         let absent = DescribedGroup::default().with_group_state(text("Dead"));
         let described = match call.broker.groups.call(&id, |shard, _| shard.describe(&id)).await {
-            Ok(Some(group)) => describe_group(group),
-            Ok(None) if call.version >= FIRST_DESCRIBE_WITH_NOT_FOUND => {
+            Ok(Some(group)) if group.summary.group_protocol != GroupProtocol::Share => describe_group(group),
+            Ok(_) if call.version >= FIRST_DESCRIBE_WITH_NOT_FOUND => {
                 absent.with_error_code(ResponseError::GroupIdNotFound.code())
             }
-            Ok(None) => absent,
+            Ok(_) => absent,
             Err(error) => DescribedGroup::default().with_error_code(error.code()),
         };
         let allowed = operations(request.include_authorized_operations, GROUP_OPERATIONS);

@@ -15,13 +15,18 @@ mod quotas;
 mod reassignments;
 mod responses;
 mod sasl;
+mod share_groups;
+mod share_offsets;
 mod topics;
 mod transaction_admin;
 mod transactions;
 mod users;
 mod versions;
 
+use std::time::Instant;
+
 use kafka_protocol::messages::ApiKey;
+use kafka_protocol::protocol::{Encodable, HeaderVersion};
 use raftsman_host::time;
 use raftsman_wire::{Outbox, Request};
 
@@ -31,23 +36,34 @@ use crate::hangup::Hangup;
 use responses::Response;
 pub(crate) use versions::versions_for_a_newer_client;
 
+/// Counts a request that `began` to be served then, and queues its response.
+pub(crate) fn respond(
+    caller: &Caller,
+    (request, began): (&Request, Instant),
+    mut response: impl Response + Encodable + HeaderVersion,
+    outbox: &mut Outbox,
+) -> Result<(), Hangup> {
+    caller.meters.served(request.key, began);
+    response.for_each_error_code(|code| caller.usage.answered(code));
+    response.set_throttle_time_ms(caller.quotas.throttle_time_ms());
+    Ok(outbox.push_answer(request, &response)?)
+}
+
 /// Declares the table of routes. What is routed is what is advertised. Nothing can be routed that has no guard.
 macro_rules! routes {
     ($($key:ident => $handler:path,)+) => {
-        const SERVED: &[ApiKey] = &[ApiKey::Produce, ApiKey::Fetch, $(ApiKey::$key),+];
+        const SERVED: &[ApiKey] =
+            &[ApiKey::Produce, ApiKey::Fetch, ApiKey::ShareFetch, ApiKey::ShareAcknowledge, $(ApiKey::$key),+];
 
-        /// Serves any request but Produce and Fetch, which the connection has paths of its own for.
+        /// Serves any request but those that move records, which the connection has paths of its own for.
         pub(crate) async fn serve(caller: &Caller, request: Request, outbox: &mut Outbox) -> Result<(), Hangup> {
             let call = Call { caller, version: request.version, client_id: request.client_id.clone() };
             let began = time::now();
             match request.key {
                 $(ApiKey::$key => {
                     // Boxed, or every idle connection would be as large as the largest handler.
-                    let mut response = Box::pin(guard::around(&call, request.decode()?, |body| $handler(&call, body))).await;
-                    caller.meters.served(request.key, began);
-                    response.for_each_error_code(|code| caller.usage.answered(code));
-                    response.set_throttle_time_ms(caller.quotas.throttle_time_ms());
-                    Ok(outbox.push_answer(&request, &response)?)
+                    let response = Box::pin(guard::around(&call, request.decode()?, |body| $handler(&call, body))).await;
+                    respond(caller, (&request, began), response, outbox)
                 })+
                 other => Err(Hangup::NotServed(other)),
             }
@@ -91,6 +107,11 @@ routes! {
     ListGroups => group_admin::list,
     DescribeGroups => group_admin::describe,
     DeleteGroups => audited::delete_groups,
+    ShareGroupHeartbeat => share_groups::heartbeat,
+    ShareGroupDescribe => share_groups::describe,
+    DescribeShareGroupOffsets => share_offsets::describe,
+    AlterShareGroupOffsets => audited::alter_share_offsets,
+    DeleteShareGroupOffsets => audited::delete_share_offsets,
     InitProducerId => transactions::init_producer_id,
     AddPartitionsToTxn => transactions::add_partitions,
     AddOffsetsToTxn => transactions::add_offsets,

@@ -2,7 +2,7 @@
 
 use kafka_protocol::messages::*;
 
-pub(super) trait Response {
+pub(crate) trait Response {
     fn set_throttle_time_ms(&mut self, millis: i32);
 
     fn for_each_error_code(&self, visit: impl FnMut(i16));
@@ -67,6 +67,13 @@ responses! {
     ListGroupsResponse: error_code;
     DescribeGroupsResponse: groups.error_code;
     DeleteGroupsResponse: results.error_code;
+    ShareGroupHeartbeatResponse: error_code;
+    ShareGroupDescribeResponse: groups.error_code;
+    ShareFetchResponse: error_code, responses.partitions.error_code, responses.partitions.acknowledge_error_code;
+    ShareAcknowledgeResponse: error_code, responses.partitions.error_code;
+    DescribeShareGroupOffsetsResponse: groups.error_code, groups.topics.partitions.error_code;
+    AlterShareGroupOffsetsResponse: error_code, responses.partitions.error_code;
+    DeleteShareGroupOffsetsResponse: error_code, responses.error_code;
     InitProducerIdResponse: error_code;
     AddPartitionsToTxnResponse: results_by_topic_v3_and_below.results_by_partition.partition_error_code;
     AddOffsetsToTxnResponse: error_code;

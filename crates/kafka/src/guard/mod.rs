@@ -8,6 +8,7 @@ mod groups;
 mod metadata;
 mod offsets;
 mod records;
+mod shares;
 mod topics;
 mod transactions;
 

@@ -4,6 +4,7 @@ mod groups;
 mod measurements;
 mod records;
 mod replicas;
+mod shares;
 mod transactions;
 
 use std::time::Duration;
@@ -14,6 +15,7 @@ pub use measurements::*;
 use raftsman_ids::{Offset, Timestamp};
 pub use records::*;
 pub use replicas::*;
+pub use shares::*;
 pub use transactions::*;
 
 use crate::service;
@@ -45,6 +47,11 @@ service! {
         DescribeGroup -> GroupReport as DescribeGroupReply { group }, COMMIT;
         CommitOffsets -> () as Done, COMMIT;
         DeleteGroup -> () as Done, COMMIT;
+
+        ReadShareState -> Vec<Result<StoredShareState, i16>> as ReadShareStateReply { outcomes }, COMMIT;
+        WriteShareState -> Vec<bool> as WriteShareStateReply { is_current }, COMMIT;
+        ResumeDeadLetters -> () as Done, QUICK;
+        AppendDeadLetters -> () as Done, COMMIT;
 
         ListTransactions -> Vec<TransactionReport> as ListTransactionsReply { transactions }, COMMIT;
         DescribeTransaction -> TransactionReport as DescribeTransactionReply { transaction }, COMMIT;

@@ -78,6 +78,7 @@ impl Loader {
             // Topics may have been deleted while no one led the partition.
             group.forget_deleted_topics(ctx);
             group.membership.resume(ctx);
+            group.share.resume(ctx);
         });
         shard.groups.values_mut().for_each(|group| group.account.assure());
         shard

@@ -48,6 +48,7 @@ fn take_over(
     if !fits_a_string(ctx.group) || !offsets.iter().all(|copied| fits_a_string(copied.metadata)) {
         return Err(GroupError::OffsetMetadataTooLarge);
     }
+    group.check_is_not_shared()?;
     let is_active = activity(group, ctx.now.wall);
     let (mut due, mut has_all) = (Vec::new(), true);
     for &MirroredOffset { partition: id, offset, metadata } in offsets {

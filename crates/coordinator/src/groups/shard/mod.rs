@@ -2,6 +2,7 @@
 
 mod loader;
 mod mirrored;
+mod share;
 mod transactional;
 
 use std::collections::BTreeMap;
@@ -14,6 +15,7 @@ use raftsman_metadata::acl::{PatternType, ResourceType};
 
 pub use self::loader::Loader;
 pub use self::mirrored::MirroredOffset;
+pub use self::share::ShareStates;
 use self::transactional::GroupsByProducer;
 use crate::budget::Charge;
 use crate::deadlines::Deadlines;
@@ -49,7 +51,10 @@ impl Shard {
     /// Handles JoinGroup. The response comes through the effects, now or when the other members have joined.
     pub fn handle_join(&mut self, now: Now, request_id: RequestId, request: &JoinRequest) {
         let spare_id = self.member_ids.next(request.instance_id, request.client_id);
-        self.with_group(now, request.group, |group, ctx| group.membership.join(ctx, request_id, request, spare_id));
+        self.with_group(now, request.group, |group, ctx| match group.as_share_group() {
+            Some(_) => ctx.fail_join(request_id, request.member_id, GroupError::InconsistentGroupProtocol),
+            None => group.membership.join(ctx, request_id, request, spare_id),
+        });
     }
 
     /// Handles SyncGroup. The response comes through the effects, now or when the leader has made the assignment.
@@ -75,9 +80,10 @@ impl Shard {
             id => id.into(),
         };
         // Even a heartbeat that writes nothing may be the retry of one whose records are not yet committed.
-        Response::once_committed(
-            self.with_group(now, request.group, |group, ctx| group.membership.consumer_heartbeat(ctx, request, id)),
-        )
+        Response::once_committed(self.with_group(now, request.group, |group, ctx| {
+            group.check_is_not_shared().map_err(|error| error.because("the group is a share group"))?;
+            group.membership.consumer_heartbeat(ctx, request, id)
+        }))
     }
 
     pub fn handle_leave(
@@ -133,6 +139,7 @@ impl Shard {
                     group.forget_deleted_topics(ctx);
                 }
                 group.membership.consumer.handle_changed_topics(ctx, &changed);
+                group.share.handle_changed_topics(ctx, &changed);
                 if has_new_acls {
                     group.membership.consumer.handle_changed_acls(ctx.image);
                 }
@@ -169,6 +176,7 @@ impl Shard {
     pub fn describe(&self, group: &str) -> Response<Option<GroupDescription>> {
         let describe = |(id, group): (_, &Group)| match group.membership.as_consumer_group() {
             Some(group) => group.describe(id, &self.config.consumer, &self.image),
+            None if !group.share.is_blank() => group.share.describe(id, &self.image),
             None => group.membership.classic.describe(id),
         };
         Response::once_committed(self.groups.get_key_value(group).map(describe))
@@ -181,6 +189,7 @@ impl Shard {
 
     /// Checks that the requester may fetch offsets. A member of a consumer group must give its current epoch.
     pub fn validate_offset_fetch(&self, requester: &RequestingMember) -> Result<(), GroupError> {
+        self.groups.get(requester.group).map_or(Ok(()), Group::check_is_not_shared)?;
         self.consumer_group(requester.group).map_or(Ok(()), |group| group.validate_offset_fetch(requester))
     }
 
@@ -190,7 +199,11 @@ impl Shard {
 
     /// Lists the groups in order of id.
     pub fn list(&self) -> Response<Vec<GroupSummary>> {
-        Response::once_committed(self.groups.iter().map(|(id, group)| group.membership.summary(id)).collect())
+        let summary = |(id, group): (_, &Group)| match group.as_share_group() {
+            Some(group) => group.summary(id),
+            None => group.membership.summary(id),
+        };
+        Response::once_committed(self.groups.iter().map(summary).collect())
     }
 
     fn with_every_group(&mut self, now: Now, act: impl Fn(&mut Group, &mut Context)) {

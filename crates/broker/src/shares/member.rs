@@ -1,0 +1,193 @@
+//! What a share session does: acquiring records, and acknowledging them.
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use bytes::Bytes;
+use kafka_protocol::ResponseError;
+use raftsman_coordinator::shares::{AcknowledgeError, AcknowledgementBatch, AcquiredRecords, Demand};
+use raftsman_host::time;
+use raftsman_ids::{Offset, PartitionId};
+use raftsman_metadata::settings::ShareSettings;
+use tokio::time::timeout_at;
+
+use super::group::LedGroup;
+use super::partition::{LedPartition, ReadPlan, Stored};
+use crate::replica::{Isolation, PartitionFetch, ReadScope, Signal, Subscription, Watcher, WriteError};
+
+/// How long an acknowledgement waits to be stored: longer than a coordinator's failover, and shorter than clients wait.
+const STORE_TIMEOUT: Duration = Duration::from_secs(15);
+/// The least that a read asks for, since the size of the records is only a guess.
+const MIN_READ_BYTES: usize = 32 << 10;
+
+/// One member of a share group, as this broker knows it.
+#[derive(Clone)]
+pub struct ShareMember {
+    group: Arc<LedGroup>,
+    id: Arc<str>,
+}
+
+/// A member's interest in one partition, until it is dropped.
+pub struct ShareSubscription {
+    member: ShareMember,
+    partition: Arc<LedPartition>,
+    subscription: Subscription,
+    since: Instant,
+}
+
+pub enum Acquisition {
+    Records {
+        batches: Bytes,
+        acquired: Vec<AcquiredRecords>,
+    },
+    /// The read had only gaps, or records that do not fit in this response.
+    TryAgain,
+    /// There may be records once the state is loaded, the lease renewed or a download done. The watcher is told.
+    Pending,
+    /// The watcher is told when that changes.
+    Nothing,
+}
+
+/// Acknowledgements that have been taken, and may not be stored yet.
+pub struct PendingAcknowledgement {
+    stored: Stored,
+    deadline: Instant,
+}
+
+impl ShareMember {
+    pub(super) fn new(group: Arc<LedGroup>, id: Arc<str>) -> Self {
+        Self { group, id }
+    }
+
+    pub fn lock_duration(&self) -> Duration {
+        self.group.settings().lock_duration
+    }
+
+    /// Has `watcher` told whenever the partition may have records for the member.
+    pub fn subscribe(
+        &self,
+        id: PartitionId,
+        watcher: &Arc<Watcher>,
+        slot: usize,
+    ) -> Result<ShareSubscription, ResponseError> {
+        let (partition, since) = (self.group.partition(id)?, time::now());
+        let subscription = partition.replica.subscribe(watcher, slot);
+        partition.add_member(Signal::new(watcher, &subscription));
+        Ok(ShareSubscription { member: self.clone(), partition, subscription, since })
+    }
+
+    pub fn acknowledge(
+        &self,
+        id: PartitionId,
+        batches: &[AcknowledgementBatch],
+    ) -> Result<PendingAcknowledgement, WriteError> {
+        let (partition, settings, now) = (self.group.partition(id)?, self.group.settings(), time::now());
+        let outcome = partition.update(&settings, |machine| machine.acknowledge(now, &self.id, batches, &settings));
+        let first = batches.first().map_or(Offset(0), |batch| batch.offsets.start);
+        outcome.unwrap_or(Err(AcknowledgeError::NotHeld(first))).map_err(|error| {
+            let code = match error {
+                AcknowledgeError::OutOfOrder | AcknowledgeError::NotDelivered(_) => ResponseError::InvalidRequest,
+                AcknowledgeError::NotHeld(_) | AcknowledgeError::RenewalDisabled => ResponseError::InvalidRecordState,
+            };
+            WriteError::new(code, error.to_string())
+        })?;
+        Ok(PendingAcknowledgement { stored: partition.when_stored(), deadline: now + STORE_TIMEOUT })
+    }
+
+    /// Releases all the records that the member holds.
+    pub fn depart(&self) {
+        let settings = self.group.settings();
+        for partition in self.group.partitions() {
+            partition.update(&settings, |machine| machine.handle_departure(&self.id, &settings));
+        }
+    }
+}
+
+impl PendingAcknowledgement {
+    /// Waits until the acknowledgements are replicated (rule 20). After an error they may hold, or not.
+    pub async fn confirmed(self) -> Result<(), WriteError> {
+        let outcome = timeout_at(self.deadline.into(), self.stored).await.map_err(|_| {
+            WriteError::new(
+                ResponseError::CoordinatorNotAvailable,
+                "the group's coordinator has not stored them in time",
+            )
+        })?;
+        outcome.map_err(|_| ResponseError::NotLeaderOrFollower.into())
+    }
+}
+
+impl ShareSubscription {
+    /// Locks records for a request that `arrived` then. Only a response's first records may take more than `max_bytes`.
+    pub async fn acquire(
+        &self,
+        arrived: Instant,
+        demand: &mut Demand,
+        max_bytes: usize,
+    ) -> Result<Acquisition, ResponseError> {
+        let (Self { member, partition, .. }, settings) = (self, self.member.group.settings());
+        let (replica, mut record_bytes) = (&partition.replica, partition.turn.lock().await);
+        loop {
+            let from = match partition.plan_read(self.since, arrived, &settings)? {
+                ReadPlan::From(from) => from,
+                ReadPlan::Unleased(from) if from < self.end(&settings)? => {
+                    partition.renew_lease();
+                    return Ok(Acquisition::Pending);
+                }
+                ReadPlan::Loading => return Ok(Acquisition::Pending),
+                ReadPlan::Unleased(_) | ReadPlan::Full => return Ok(Acquisition::Nothing),
+            };
+            let records = demand.records().min(settings.max_record_locks);
+            let bytes = records.saturating_mul(*record_bytes).max(MIN_READ_BYTES).min(max_bytes);
+            let wanted = PartitionFetch::for_share_group(from, partition.epoch, isolation(&settings), bytes);
+            let reading = replica.read(wanted, &ReadScope::default(), bytes, true).await?;
+            if from < reading.log_start {
+                partition.update(&settings, |machine| machine.handle_log_start(reading.log_start));
+                continue;
+            }
+            if demand.has_records() && reading.records.as_ref().is_some_and(|records| records.size() > max_bytes) {
+                return Ok(Acquisition::TryAgain);
+            }
+            let Some(read) = replica.load_for_share_group(wanted, &reading).await? else {
+                return Ok(if reading.is_downloading { Acquisition::Pending } else { Acquisition::Nothing });
+            };
+            let found: i64 = read.found.records.iter().map(|offsets| offsets.end - offsets.start).sum();
+            *record_bytes = read.size().checked_div(found as usize).map_or(*record_bytes, |bytes| bytes + 1);
+
+            let acquired = partition
+                .update(&settings, |machine| machine.acquire(time::now(), &member.id, &read.found, demand, &settings));
+            let Some(acquired) = acquired.filter(|acquired| !acquired.is_empty()) else {
+                return Ok(Acquisition::TryAgain);
+            };
+            let batches = read.batches_of(&acquired);
+            replica.count_consumed(batches.len());
+            return Ok(Acquisition::Records { batches, acquired });
+        }
+    }
+
+    /// How many bytes the member could be sent, counted no further than about `enough`.
+    pub async fn available_bytes(&self, enough: usize) -> Result<usize, ResponseError> {
+        let (partition, settings) = (&self.partition, self.member.group.settings());
+        let from = match partition.plan_read(self.since, time::now(), &settings)? {
+            ReadPlan::From(from) | ReadPlan::Unleased(from) => from,
+            ReadPlan::Loading | ReadPlan::Full => return Ok(0),
+        };
+        let wanted = PartitionFetch::for_share_group(from, partition.epoch, isolation(&settings), 0);
+        let reading = partition.replica.read(wanted, &ReadScope::default(), enough.saturating_mul(2), true).await?;
+        let size = reading.records.as_ref().map_or(0, |records| records.size());
+        Ok(if reading.is_urgent() || reading.is_downloading { enough } else { size })
+    }
+
+    fn end(&self, settings: &ShareSettings) -> Result<Offset, ResponseError> {
+        Ok(self.partition.replica.latest(Some(self.partition.epoch), isolation(settings))?.offset)
+    }
+}
+
+impl Drop for ShareSubscription {
+    fn drop(&mut self) {
+        self.partition.remove_member(&self.subscription);
+    }
+}
+
+fn isolation(settings: &ShareSettings) -> Isolation {
+    Isolation::of_level(settings.read_committed.into())
+}

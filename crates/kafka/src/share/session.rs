@@ -1,0 +1,207 @@
+//! One member's share session: its partitions, and the wait for their records.
+
+use std::collections::{BTreeMap, VecDeque};
+use std::pin::Pin;
+use std::sync::Arc;
+use std::time::Instant;
+
+use kafka_protocol::ResponseError;
+use raftsman_broker::{Acquisition, ShareMember, ShareSubscription, Watcher, WriteError};
+use raftsman_coordinator::shares::Demand;
+use raftsman_host::time;
+use raftsman_ids::PartitionId;
+use slab::Slab;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::time::sleep_until;
+
+use super::FINAL_EPOCH;
+use super::responses::Outcomes;
+use crate::caller::Caller;
+use crate::guard;
+
+pub(super) struct Session {
+    pub(super) member: ShareMember,
+    /// The epoch that the next request must have.
+    epoch: i32,
+    numbers: BTreeMap<PartitionId, usize>,
+    slots: Slab<Slot>,
+    /// The slots that may have something to say. Those that have had their turn go to the back.
+    ready: VecDeque<usize>,
+    watcher: Arc<Watcher>,
+    room: Arc<Semaphore>,
+}
+
+struct Slot {
+    id: PartitionId,
+    subscription: Option<ShareSubscription>,
+    is_ready: bool,
+    _room: OwnedSemaphorePermit,
+}
+
+pub(super) struct FetchLimits {
+    pub(super) demand: Demand,
+    pub(super) min_bytes: usize,
+    pub(super) max_bytes: usize,
+    pub(super) arrived: Instant,
+    pub(super) deadline: Instant,
+    /// The deadline while a partition's records are on their way.
+    pub(super) pending_deadline: Instant,
+}
+
+/// What one look at the ready partitions has come to. Each outranks those before it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Pass {
+    Idle,
+    Pending,
+    TryAgain,
+    Respond,
+}
+
+impl Session {
+    pub(super) fn new(member: ShareMember, room: Arc<Semaphore>) -> Self {
+        let (numbers, slots, ready, watcher) = Default::default();
+        Self { member, epoch: 0, numbers, slots, ready, watcher, room }
+    }
+
+    pub(super) fn lock_timeout_ms(&self) -> i32 {
+        self.member.lock_duration().as_millis() as i32
+    }
+
+    pub(super) fn advance(&mut self, epoch: i32) -> Result<(), ResponseError> {
+        if epoch != self.epoch && epoch != FINAL_EPOCH {
+            return Err(ResponseError::InvalidShareSessionEpoch);
+        }
+        self.epoch = self.epoch.checked_add(1).unwrap_or(1);
+        Ok(())
+    }
+
+    pub(super) fn update(
+        &mut self,
+        added: impl Iterator<Item = PartitionId>,
+        forgotten: impl Iterator<Item = PartitionId>,
+    ) -> Result<(), WriteError> {
+        for id in added {
+            if !self.numbers.contains_key(&id) {
+                // A session takes no more than it leaves free, so the largest stop growing first.
+                let has_room = self.room.available_permits() > self.slots.len();
+                let room = has_room.then(|| self.room.clone().try_acquire_owned().ok()).flatten().ok_or_else(|| {
+                    let message = "the broker's sessions fill max.incremental.fetch.session.cache.partitions";
+                    WriteError::new(ResponseError::ShareSessionLimitReached, message)
+                })?;
+                let number = self.slots.insert(Slot { id, subscription: None, is_ready: true, _room: room });
+                self.numbers.insert(id, number);
+                self.ready.push_back(number);
+            }
+        }
+        let before = self.slots.len();
+        forgotten.filter_map(|id| self.numbers.remove(&id)).for_each(|number| drop(self.slots.remove(number)));
+        if self.slots.len() < before {
+            self.ready.retain(|number| self.slots.contains(*number));
+        }
+        Ok(())
+    }
+
+    /// Waits until it has acquired records, or has an error to report, or the time is up.
+    pub(super) async fn fetch(
+        &mut self,
+        caller: &Caller,
+        mut limits: FetchLimits,
+        outcomes: &mut Outcomes,
+        cut_short: &mut Pin<&mut impl Future<Output = ()>>,
+    ) {
+        loop {
+            self.take_news();
+            let may_wait = limits.min_bytes > 1 && time::now() < limits.deadline;
+            let pass = match may_wait && !self.has_at_least(caller, limits.min_bytes).await {
+                true => Pass::Idle,
+                false => self.acquire_ready(caller, &mut limits, outcomes).await,
+            };
+            let deadline = if pass == Pass::Idle { limits.deadline } else { limits.pending_deadline };
+            if pass == Pass::Respond || !may_wait && time::now() >= deadline {
+                return;
+            }
+            tokio::select! {
+                biased;
+                () = &mut *cut_short => return,
+                () = tokio::task::yield_now(), if pass == Pass::TryAgain => {}
+                () = self.watcher.woken() => {}
+                () = sleep_until(deadline.into()) => {}
+            }
+        }
+    }
+
+    fn take_news(&mut self) {
+        self.watcher.take_news(|number| {
+            if self.slots.get_mut(number).is_some_and(|slot| !std::mem::replace(&mut slot.is_ready, true)) {
+                self.ready.push_back(number);
+            }
+        });
+    }
+
+    /// Whether the ready partitions have so many bytes to give, or an error.
+    async fn has_at_least(&mut self, caller: &Caller, mut bytes: usize) -> bool {
+        for &number in &self.ready {
+            let available = match self.slots[number].subscribe(caller, &self.member, (&self.watcher, number)) {
+                Ok(subscription) => subscription.available_bytes(bytes).await,
+                Err(error) => Err(error),
+            };
+            bytes = bytes.saturating_sub(available.unwrap_or(bytes));
+            if bytes == 0 {
+                break;
+            }
+        }
+        bytes == 0
+    }
+
+    async fn acquire_ready(&mut self, caller: &Caller, limits: &mut FetchLimits, outcomes: &mut Outcomes) -> Pass {
+        let mut pass = Pass::Idle;
+        for _ in 0..self.ready.len() {
+            let is_full = limits.demand.records() == 0 || limits.demand.has_records() && limits.max_bytes == 0;
+            let Some(number) = self.ready.pop_front_if(|_| !is_full) else { break };
+            let slot = &mut self.slots[number];
+            let acquisition = match slot.subscribe(caller, &self.member, (&self.watcher, number)) {
+                Ok(subscription) => subscription.acquire(limits.arrived, &mut limits.demand, limits.max_bytes).await,
+                Err(error) => Err(error),
+            };
+            let result = match acquisition {
+                Ok(Acquisition::Nothing) => Pass::Idle,
+                Ok(Acquisition::Pending) => Pass::Pending,
+                // Its records did not fit behind the others', so it comes first in the next response.
+                Ok(Acquisition::TryAgain) if limits.demand.has_records() => {
+                    self.ready.push_front(number);
+                    break;
+                }
+                Ok(Acquisition::TryAgain) => Pass::TryAgain,
+                Ok(Acquisition::Records { batches, acquired }) => {
+                    limits.max_bytes = limits.max_bytes.saturating_sub(batches.len());
+                    outcomes.deliver(slot.id, batches, acquired);
+                    Pass::Respond
+                }
+                Err(error) => {
+                    // The next request looks the partition up afresh.
+                    slot.subscription = None;
+                    outcomes.fail(slot.id, error);
+                    Pass::Respond
+                }
+            };
+            slot.is_ready = result != Pass::Idle;
+            self.ready.extend(slot.is_ready.then_some(number));
+            pass = pass.max(result);
+        }
+        pass
+    }
+}
+
+impl Slot {
+    /// The slot's subscription, if the caller may still read the topic.
+    fn subscribe(
+        &mut self,
+        caller: &Caller,
+        member: &ShareMember,
+        (watcher, number): (&Arc<Watcher>, usize),
+    ) -> Result<&ShareSubscription, ResponseError> {
+        guard::check_fetch(caller, "", self.id.topic)?;
+        let subscription = self.subscription.take().map_or_else(|| member.subscribe(self.id, watcher, number), Ok)?;
+        Ok(self.subscription.insert(subscription))
+    }
+}
