@@ -3,7 +3,7 @@
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::api_versions_response::{ApiVersion, FinalizedFeatureKey, SupportedFeatureKey};
 use kafka_protocol::messages::{ApiKey, ApiVersionsRequest, ApiVersionsResponse};
-use raftsman_metadata::Level;
+use raftsman_metadata::{Feature, Level};
 
 use super::SERVED;
 use crate::caller::Call;
@@ -16,7 +16,7 @@ const FEATURES: &[(&str, i16, Level)] = &[
     // Kafka 4.3's. Tools read it to tell that there is no ZooKeeper, and refuse a cluster that has none.
     ("metadata.version", 30, Level::FIRST),
     // A client may use share groups (KIP-932).
-    ("share.version", 1, Level(2)),
+    ("share.version", 1, Feature::SHARE_GROUPS.level),
     // A client may take a new epoch with each transaction (KIP-890).
     ("transaction.version", 2, Level::FIRST),
 ];
