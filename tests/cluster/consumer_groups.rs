@@ -13,7 +13,7 @@ use raftsman_security::SecurityProtocol;
 use raftsman_tests::requests::{self, batch, text};
 use raftsman_tests::{Client, Cluster, until, until_eq};
 use rdkafka::consumer::{BaseConsumer, CommitMode, Consumer};
-use rdkafka::producer::{BaseProducer, Producer};
+use rdkafka::producer::{BaseProducer, BaseRecord, Producer};
 use rdkafka::{Message, Offset, TopicPartitionList};
 
 use crate::security::{add_acls, add_user, secured};
@@ -127,8 +127,8 @@ fn a_static_member_with_a_pattern_follows_topics_and_restarts_without_a_rebalanc
 }
 
 #[test]
-fn an_empty_group_changes_protocol_with_its_offsets_and_a_live_one_refuses() {
-    let cluster = running(1, QUICK);
+fn with_migration_disabled_only_an_empty_group_changes_protocol() {
+    let cluster = running(1, &[QUICK, &["group.consumer.migration.policy=disabled"]].concat());
     let features = cluster[1].client().call(&ApiVersionsRequest::default()).finalized_features;
     assert!(features.iter().any(|one| (&*one.name, one.max_version_level) == ("group.version", 1)));
     cluster.create_topic("t", "1", &[]);
@@ -141,14 +141,64 @@ fn an_empty_group_changes_protocol_with_its_offsets_and_a_live_one_refuses() {
         assert_eq!(cluster.run("group list").lines().nth(1).unwrap().split_whitespace().nth(4), Some(protocol));
 
         let intruder = member(&cluster, "t", &[("group.protocol", other)]);
+        let refusal = if other == "classic" { "Inconsistent group protocol" } else { "group id does not exist" };
         until("the other protocol is refused", || {
             let said = format!("{:?} {:?}", intruder.poll(POLL), intruder.client().fatal_error());
-            ensure!(said.contains("Inconsistent group protocol"), "{said}");
+            ensure!(said.contains(refusal), "{said}");
             Ok(())
         });
         drop((intruder, reader));
         until_eq(|| cluster.run("group list").contains("Empty"), true);
     }
+}
+
+#[test]
+fn a_group_under_load_goes_over_to_the_consumer_protocol_and_back_one_member_at_a_time() {
+    let cluster = running(1, &[QUICK, &["group.initial.rebalance.delay.ms=0"]].concat());
+    cluster.create_topic("t", "1,1,1,1", &[]);
+    let producer: BaseProducer = cluster.client_config().create().unwrap();
+    let start = |strategy: Option<&str>| {
+        let mut options = vec![("enable.auto.commit", "true"), ("fetch.wait.max.ms", "20")];
+        match strategy {
+            Some(name) => options.extend([("partition.assignment.strategy", name), ("heartbeat.interval.ms", "100")]),
+            None => options.push(CONSUMER),
+        }
+        member(&cluster, "t", &options)
+    };
+    let (mut sent, mut read) = (0, BTreeSet::new());
+    // Writes until the members share the partitions and have these member types, and then reads to the end.
+    let mut work = |members: &[BaseConsumer], types: &[i8]| {
+        let mut is_settled = false;
+        until("the members settle and read every record", || {
+            for _ in 0..if is_settled { 0 } else { 4 } {
+                let value = format!("{sent}");
+                producer.send(BaseRecord::<(), _>::to("t").partition(sent % 4).payload(&value)).unwrap();
+                sent += 1;
+            }
+            producer.poll(Duration::ZERO);
+            for member in members {
+                let records = std::iter::from_fn(|| member.poll(POLL)).filter_map(Result::ok);
+                read.extend(records.map(|record| record.payload().unwrap().to_vec()));
+            }
+            let shares: Vec<_> = members.iter().map(share).collect();
+            assert!(shares[0].is_disjoint(&shares[1]), "{shares:?}");
+            let mut found = Vec::from_iter(describe(&cluster).members.iter().map(|member| member.member_type));
+            found.sort_unstable();
+            is_settled = found == types && shares.iter().all(|share| share.len() == 2);
+            ensure!(is_settled && read.len() == sent as usize, "{found:?} {shares:?}: {} of {sent}", read.len());
+            Ok(())
+        });
+    };
+
+    let (cooperative, eager) = (Some("cooperative-sticky"), Some("range"));
+    let mut members = vec![start(cooperative), start(cooperative)];
+    work(&members, &[]);
+    for (strategy, types) in [(None, &[0, 1][..]), (None, &[1, 1]), (eager, &[0, 1]), (eager, &[])] {
+        drop(members.remove(0));
+        members.push(start(strategy));
+        work(&members, types);
+    }
+    assert_contains(&cluster.run("group describe g"), "Protocol: classic");
 }
 
 #[test]

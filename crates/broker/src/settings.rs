@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftsman_coordinator::Budget;
-use raftsman_coordinator::groups::{Assignor, ConsumerConfig};
+use raftsman_coordinator::groups::{Assignor, ConsumerConfig, MigrationPolicy};
 use raftsman_ids::NodeId;
 use raftsman_log::LogConfig;
 use raftsman_metadata::Topic;
@@ -159,6 +159,7 @@ pub(crate) fn group_config(
         consumer: ConsumerConfig {
             max_group_size: layers.size(GROUP_CONSUMER_MAX_SIZE).min(MAX_GROUP_MEMBERS),
             assignors: layers.text(GROUP_CONSUMER_ASSIGNORS).split(',').filter_map(Assignor::named).collect(),
+            migration_policy: MigrationPolicy::named(layers.text(GROUP_CONSUMER_MIGRATION_POLICY)),
             has_acls: !layers.text(AUTHORIZER_CLASS_NAME).is_empty(),
         },
         startup: Arc::new(layers.startup().clone()),

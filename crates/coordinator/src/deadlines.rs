@@ -25,6 +25,10 @@ impl Deadlines {
         self.by_name.remove_entry(name).is_some_and(|(name, deadline)| self.by_time.remove(&(deadline, name)))
     }
 
+    pub(crate) fn contains(&self, name: &str) -> bool {
+        self.by_name.contains_key(name)
+    }
+
     pub(crate) fn next(&self) -> Option<Instant> {
         self.by_time.first().map(|(deadline, _)| *deadline)
     }

@@ -54,6 +54,8 @@ impl Feature {
     pub const MIRRORS: Self = Self { name: "a mirror", level: Level(2) };
     pub const BUCKET: Self = Self { name: "a bucket", level: Level(2) };
     pub const QUOTAS: Self = Self { name: "a quota", level: Level(2) };
+    /// A release that knows no classic member in a consumer group would take it for one of the other protocol.
+    pub const MIXED_GROUPS: Self = Self { name: "a group with members of both protocols", level: Level(2) };
     pub const LOG_LEVEL: Self = Self { name: "log.level", level: Level(2) };
     pub const AUDIT_TRAIL: Self = Self { name: "the audit trail", level: Level(2) };
     pub const GROUP_CONFIGS: Self = Self { name: "a group's own config", level: Level(2) };

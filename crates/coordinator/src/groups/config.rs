@@ -43,8 +43,26 @@ pub struct ConsumerConfig {
     pub max_group_size: usize,
     /// `group.consumer.assignors`. The first is the default.
     pub assignors: Vec<Assignor>,
+    /// `group.consumer.migration.policy`
+    pub migration_policy: MigrationPolicy,
     /// Whether `authorizer.class.name` is set, so that a member may be denied a topic.
     pub has_acls: bool,
+}
+
+/// The ways in which a group that has members may change protocol. An upgrade is from `classic` to `consumer`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MigrationPolicy {
+    pub may_upgrade: bool,
+    pub may_downgrade: bool,
+}
+
+impl MigrationPolicy {
+    pub fn named(name: &str) -> Self {
+        Self {
+            may_upgrade: matches!(name, "bidirectional" | "upgrade"),
+            may_downgrade: matches!(name, "bidirectional" | "downgrade"),
+        }
+    }
 }
 
 impl ConsumerConfig {

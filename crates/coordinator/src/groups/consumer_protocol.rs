@@ -13,6 +13,45 @@ use crate::record::writer::put_string;
 pub(crate) const TYPE: &str = "consumer";
 const WRITTEN_VERSION: i16 = 0;
 const NO_USER_DATA: i32 = -1;
+const FIRST_WITH_OWNED: i16 = 1;
+const FIRST_WITH_RACK: i16 = 3;
+
+/// Partitions by the name of their topic, which a client wrote and may not exist.
+type NamedPartitions<'a> = Vec<(&'a str, Vec<i32>)>;
+
+pub(crate) struct EmbeddedSubscription<'a> {
+    pub(crate) topics: Vec<&'a str>,
+    /// The partitions that the member goes on reading while it joins. An eager member has none.
+    pub(crate) owned: NamedPartitions<'a>,
+    pub(crate) rack: Option<&'a str>,
+}
+
+pub(crate) struct EmbeddedAssignment<'a> {
+    pub(crate) partitions: NamedPartitions<'a>,
+    pub(crate) user_data: &'a [u8],
+}
+
+pub(crate) fn decode_subscription(metadata: &[u8]) -> Result<EmbeddedSubscription<'_>, MalformedRecord> {
+    let mut reader = Reader::new(metadata);
+    let (version, topics, _user_data) = (reader.i16()?, reader.array(Reader::string)?, reader.bytes()?);
+    let owned = if version >= FIRST_WITH_OWNED { named_partitions(&mut reader)? } else { Vec::new() };
+    let mut rack = None;
+    if version >= FIRST_WITH_RACK {
+        let _generation = reader.i32()?;
+        rack = reader.nullable_string()?.filter(|rack| !rack.is_empty());
+    }
+    Ok(EmbeddedSubscription { topics, owned, rack })
+}
+
+pub(crate) fn decode_assignment(assignment: &[u8]) -> Result<EmbeddedAssignment<'_>, MalformedRecord> {
+    let mut reader = Reader::new(assignment);
+    let _version = reader.i16()?;
+    Ok(EmbeddedAssignment { partitions: named_partitions(&mut reader)?, user_data: reader.bytes()? })
+}
+
+fn named_partitions<'a>(reader: &mut Reader<'a>) -> Result<NamedPartitions<'a>, MalformedRecord> {
+    reader.array(|reader| Ok((reader.string()?, reader.array(Reader::i32)?)))
+}
 
 pub(crate) fn subscribed_topics(metadata: &[u8]) -> Result<Vec<&str>, MalformedRecord> {
     let mut reader = Reader::new(metadata);

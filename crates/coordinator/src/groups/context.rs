@@ -90,6 +90,17 @@ impl Context<'_> {
         }
     }
 
+    /// Runs `act`, and takes back the records that it wrote and the rebalances that it reported if it fails.
+    pub(crate) fn undoing_on_error<T, E>(&mut self, act: impl FnOnce(&mut Self) -> Result<T, E>) -> Result<T, E> {
+        let (batches, rebalances) = (self.effects.batches.len(), self.effects.rebalances.len());
+        self.room = 0;
+        act(self).inspect_err(|_| {
+            self.effects.batches.truncate(batches);
+            self.effects.rebalances.truncate(rebalances);
+            self.room = 0;
+        })
+    }
+
     pub(crate) fn fits_a_batch(&self, record: &Record) -> bool {
         BATCH_OVERHEAD + size_in_batch(record) <= self.config.max_batch_bytes
     }

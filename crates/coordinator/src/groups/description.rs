@@ -91,6 +91,11 @@ pub enum RebalanceCause {
     NeverSynced {
         member: Arc<str>,
     },
+    /// A classic member of a consumer group was told to join again, and did not in time.
+    NeverRejoined {
+        member: Arc<str>,
+    },
+    ChangedProtocol,
     TooLargeToStore,
     OverMaxSize,
     Resubscribed {
@@ -170,6 +175,8 @@ impl fmt::Display for RebalanceCause {
             Self::Left { member, reason } => (member, "left", reason),
             Self::SessionExpired { member } => (member, "sent no heartbeat within its session timeout", &None),
             Self::NeverSynced { member } => (member, "did not ask for its assignment in time", &None),
+            Self::NeverRejoined { member } => (member, "did not join again within its rebalance timeout", &None),
+            Self::ChangedProtocol => return f.write_str("the group changed its protocol"),
             Self::Resubscribed { member } => (member, "changed its subscription or its assignor", &None),
             Self::NeverRevoked { member } => (member, "did not give up partitions within its rebalance timeout", &None),
             Self::TopicChanged { topic } => return write!(f, "topic {topic} was created, deleted or given partitions"),

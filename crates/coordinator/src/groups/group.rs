@@ -12,9 +12,7 @@ use crate::groups::membership::Membership;
 use crate::groups::pending_offsets::PendingOffsets;
 use crate::groups::records::GroupRecord;
 use crate::groups::share::ShareGroup;
-use crate::groups::{
-    CommitRequest, CommittedOffset, GroupError, GroupState, Offsets, PartitionCommit, RequestingMember,
-};
+use crate::groups::{CommitRequest, CommittedOffset, GroupError, GroupState, Offsets, PartitionCommit};
 use crate::record::reader::fits_a_string;
 
 /// The least time between checks for expired offsets, so that an interval of zero cannot spin.
@@ -102,8 +100,8 @@ impl Group {
             _ if !fits_a_string(ctx.group) => Err(GroupError::InvalidGroupId),
             _ if !self.share.is_blank() => Err(GroupError::GroupIdNotFound),
             0.. if self.is_blank() => Err(GroupError::IllegalGeneration),
-            _ if producer.is_some() => self.validate_transactional_commit(ctx, &request.requester),
-            _ => self.membership.validate_offset_commit(ctx, &request.requester),
+            _ if producer.is_some() => self.validate_transactional_commit(ctx, request),
+            _ => self.membership.validate_offset_commit(ctx, request),
         };
         let (limit, image) = (ctx.config.max_offset_metadata, ctx.image);
         let topic_id = |commit: &PartitionCommit| image.topic_named(&commit.partition.topic).map(|topic| topic.id);
@@ -146,15 +144,12 @@ impl Group {
 
     /// Validates a TxnOffsetCommit. A producer need not name the member that it commits for. If it does, a member that
     /// has lost its partitions is fenced (KIP-447).
-    fn validate_transactional_commit(
-        &mut self,
-        ctx: &mut Context,
-        requester: &RequestingMember,
-    ) -> Result<(), GroupError> {
+    fn validate_transactional_commit(&mut self, ctx: &mut Context, request: &CommitRequest) -> Result<(), GroupError> {
+        let requester = &request.requester;
         if requester.generation < 0 && requester.member_id.is_empty() && requester.instance_id.is_none() {
             return Ok(());
         }
-        match self.membership.validate_offset_commit(ctx, requester) {
+        match self.membership.validate_offset_commit(ctx, request) {
             Err(GroupError::RebalanceInProgress) => Ok(()),
             // Producers know only the classic error.
             Err(GroupError::StaleMemberEpoch) => Err(GroupError::IllegalGeneration),

@@ -3,12 +3,12 @@
 //! Requests borrow their data, so that nothing that a group keeps can pin a connection's buffer.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use raftsman_ids::{LeaderEpoch, Offset, TopicPartition};
 
-use crate::groups::GroupError;
+use crate::groups::{GroupError, TopicAuthorizer};
 
 /// JoinGroup.
 #[derive(Clone, Debug)]
@@ -19,6 +19,10 @@ pub struct JoinRequest<'a> {
     pub instance_id: Option<&'a str>,
     pub client_id: &'a str,
     pub client_host: &'a str,
+    /// When the request's connection was opened. A consumer group orders a member's joins by it.
+    pub connected: Instant,
+    /// The client's access to topics, for a consumer group to assign by. `None` if ACLs do not apply to it.
+    pub authorizer: Option<Arc<dyn TopicAuthorizer>>,
     pub session_timeout_ms: i32,
     /// The rebalance timeout. If it is negative, as in version 0, the session timeout is used.
     pub rebalance_timeout_ms: i32,

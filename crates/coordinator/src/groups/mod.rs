@@ -3,13 +3,14 @@
 //! From the top down, with imports pointing downwards:
 //!
 //! 1. `shard` routes requests and timeouts to groups, and loads them from the log.
-//! 2. `group` holds one group's offsets. `membership` picks its protocol, and `records` decodes the topic.
+//! 2. `group` holds one group's offsets. `membership` picks and changes its protocol, and `records` decodes the topic.
 //! 3. `classic` and `consumer` are the two group protocols, each with its own records. Neither knows the other.
 //!    `share` is a share group, which has members and offsets of its own.
 //! 4. `context` is what a group is lent for one event. The other modules are plain data and pure functions.
 
 mod assignors;
 mod classic;
+mod classic_member;
 mod config;
 mod consumer;
 mod consumer_protocol;
@@ -31,7 +32,7 @@ mod shard;
 mod share;
 
 pub use assignors::{Assignor, Partitions};
-pub use config::{Config, ConsumerConfig};
+pub use config::{Config, ConsumerConfig, MigrationPolicy};
 pub use consumer::{
     ConsumerDescription, ConsumerGroupDescription, HeartbeatError, HeartbeatRequest, HeartbeatResponse, TopicAccess,
     TopicAuthorizer, by_topic,

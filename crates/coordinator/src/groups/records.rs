@@ -109,7 +109,8 @@ mod tests {
     use std::time::Duration;
 
     use super::*;
-    use crate::groups::classic::records::{MemberInfo, MemberMetadata};
+    use crate::groups::classic::records::MemberMetadata;
+    use crate::groups::classic_member::MemberInfo;
     use crate::record::hex;
 
     const OFFSET_KEY_BYTES: &str = "0001 0001 67 0001 74 00000007";

@@ -8,7 +8,7 @@ use kafka_protocol::messages::{
     ConsumerGroupHeartbeatResponse, GroupId,
 };
 use raftsman_coordinator::groups::{
-    ConsumerGroupDescription, HeartbeatRequest, HeartbeatResponse, Partitions, by_topic,
+    ConsumerGroupDescription, GroupProtocol, HeartbeatRequest, HeartbeatResponse, Partitions, by_topic,
 };
 use raftsman_ids::{PartitionId, TopicId};
 use raftsman_metadata::Image;
@@ -17,7 +17,8 @@ use crate::caller::Call;
 use crate::guard::MemberAuthorizer;
 use crate::translate::{GROUP_OPERATIONS, distinct, millis, operations, text, topic_name};
 
-/// The member type of this protocol. Kafka's groups can have classic members too, while they change protocol.
+/// The member types. A group has classic members while it changes protocol.
+const CLASSIC_MEMBER: i8 = 0;
 const CONSUMER_MEMBER: i8 = 1;
 
 pub(super) async fn heartbeat(
@@ -105,7 +106,7 @@ fn describe_group(group: ConsumerGroupDescription, image: &Image) -> DescribedGr
             .with_subscribed_topic_regex(member.pattern.as_deref().map(text))
             .with_assignment(with_names(&member.assigned, image))
             .with_target_assignment(with_names(&member.target, image))
-            .with_member_type(CONSUMER_MEMBER)
+            .with_member_type(if member.protocol == GroupProtocol::Classic { CLASSIC_MEMBER } else { CONSUMER_MEMBER })
     });
     DescribedGroup::default()
         .with_group_state(text(group.state.name()))

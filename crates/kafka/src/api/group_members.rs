@@ -13,6 +13,7 @@ use raftsman_coordinator::groups::{
 };
 
 use crate::caller::Call;
+use crate::guard::MemberAuthorizer;
 use crate::translate::{flatten, group_code, text};
 
 const FIRST_JOIN_WITH_NULL_PROTOCOL: i16 = 7;
@@ -25,6 +26,8 @@ pub(super) async fn join(call: &Call<'_>, request: JoinGroupRequest) -> JoinGrou
         instance_id: request.group_instance_id.as_deref(),
         client_id: &call.client_id,
         client_host: &client_host,
+        connected: call.connected,
+        authorizer: MemberAuthorizer::of(call),
         session_timeout_ms: request.session_timeout_ms,
         rebalance_timeout_ms: request.rebalance_timeout_ms,
         protocol_type: &request.protocol_type,
@@ -106,8 +109,12 @@ pub(super) async fn heartbeat(call: &Call<'_>, request: HeartbeatRequest) -> Hea
         member_id: &request.member_id,
         instance_id: request.group_instance_id.as_deref(),
     };
-    let outcome =
-        call.broker.groups.heartbeat(requester.group, |shard, now| shard.handle_heartbeat(now, &requester)).await;
+    let authorizer = MemberAuthorizer::of(call);
+    let outcome = call
+        .broker
+        .groups
+        .heartbeat(requester.group, |shard, now| shard.handle_heartbeat(now, &requester, authorizer.as_ref()))
+        .await;
     HeartbeatResponse::default().with_error_code(flatten(outcome).err().unwrap_or(0))
 }
 

@@ -324,6 +324,9 @@ table! {
     GROUP_OFFSETS_MAX_BYTES: Startup("group.offsets.max.bytes"), Long(1), "268435456";
     /// The assignors for `group.protocol=consumer`. The first is the default.
     GROUP_CONSUMER_ASSIGNORS: Startup("group.consumer.assignors"), SomeOf(&["uniform", "range"]), "uniform,range";
+    /// Whether a group that has members may change from `classic` to `consumer` (an upgrade), and back (a downgrade).
+    GROUP_CONSUMER_MIGRATION_POLICY: Startup("group.consumer.migration.policy"),
+        OneOf(&["bidirectional", "upgrade", "downgrade", "disabled"]), "bidirectional";
     /// How often a member with `group.protocol=consumer` sends a heartbeat, and so how soon it hears of a change.
     GROUP_CONSUMER_HEARTBEAT_INTERVAL_MS:
         Grouped("consumer.heartbeat.interval.ms", "group.consumer.heartbeat.interval.ms"), Int(1), "5000";

@@ -3,24 +3,17 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
-
-use super::members::Member;
-use super::records::MemberInfo;
 use super::{ClassicGroup, Phase, check_group_id};
 use crate::Response;
+use crate::groups::classic_member::ClassicMember;
 use crate::groups::context::Context;
 use crate::groups::description::truncated_reason;
 use crate::groups::{
     DelayedResponse, GroupError, JoinRequest, JoinResponse, JoinResponseMember, RebalanceCause, RequestId,
 };
-use crate::record::millis;
-use crate::record::reader::fits_a_string;
 
 /// How long a new member may wait in its first join. Its client has given up by then, and may have joined as another.
 const NEW_MEMBER_TIMEOUT: Duration = Duration::from_secs(5 * 60);
-/// The most protocols that a member may offer. Clients offer one for each of their assignors, which are a handful.
-const MAX_PROTOCOLS: usize = 100;
 
 impl ClassicGroup {
     /// Handles JoinGroup. `spare_id` becomes the id of a member that comes without one.
@@ -40,14 +33,17 @@ impl ClassicGroup {
     ) -> Result<(), GroupError> {
         check_group_id(ctx)?;
         let has_no_id = request.member_id.is_empty();
-        let member = candidate(ctx, request, if has_no_id { spare_id } else { request.member_id.into() })?;
+        let mut member =
+            ClassicMember::from_join(ctx, request, if has_no_id { spare_id } else { request.member_id.into() })?;
         let is_pending = request.instance_id.is_none() && self.pending_members.remove(request.member_id);
         let known = match (has_no_id, is_pending) {
             (true, _) => self.members.by_instance(request.instance_id),
             (false, true) => None,
             (false, false) => Some(self.members.identify(request.member_id, request.instance_id)?),
         };
-        let more = member.bytes().saturating_sub(known.map_or(0, Member::bytes));
+        // A member that joins again keeps its assignment, which a change of protocol goes on from.
+        member.assignment = known.map(|known| known.assignment.clone()).unwrap_or_default();
+        let more = member.bytes().saturating_sub(known.map_or(0, ClassicMember::bytes));
         let known = known.map(|known| known.info.id.clone());
         self.check_max_size(ctx, known.as_deref())?;
         self.check_protocols(request)?;
@@ -92,7 +88,7 @@ impl ClassicGroup {
         }
     }
 
-    fn add(&mut self, ctx: &mut Context, request_id: RequestId, request: &JoinRequest, member: Member) {
+    fn add(&mut self, ctx: &mut Context, request_id: RequestId, request: &JoinRequest, member: ClassicMember) {
         let id = member.info.id.clone();
         if let Phase::Preparing { initial_delay: Some(initial_delay), .. } = &mut self.phase {
             initial_delay.has_new_members = true;
@@ -108,7 +104,7 @@ impl ClassicGroup {
         self.sessions.set(&id, ctx.now.instant + NEW_MEMBER_TIMEOUT);
     }
 
-    fn rejoin(&mut self, ctx: &mut Context, request_id: RequestId, request: &JoinRequest, mut member: Member) {
+    fn rejoin(&mut self, ctx: &mut Context, request_id: RequestId, request: &JoinRequest, mut member: ClassicMember) {
         let id = member.info.id.clone();
         let before = self.members.get(&id).expect("the member has been identified");
         let lost_its_response = before.protocols == member.protocols
@@ -132,15 +128,14 @@ impl ClassicGroup {
         ctx: &mut Context,
         request_id: RequestId,
         request: &JoinRequest,
-        mut member: Member,
+        member: ClassicMember,
         old_id: &str,
     ) {
         let (id, old_leader) = (member.info.id.clone(), self.leader.clone().unwrap_or_default());
         if self.is_leader(old_id) {
             self.leader = Some(id.clone());
         }
-        let before = self.remove(ctx, old_id, GroupError::FencedInstanceId).expect("the instance has a member");
-        member.assignment = before.assignment;
+        self.remove(ctx, old_id, GroupError::FencedInstanceId);
         self.members.insert(member);
 
         // While the rebalance is completing, the leader is assigning to the old id, so the group must rebalance again.
@@ -148,14 +143,24 @@ impl ClassicGroup {
         if !(undisturbed && self.store(ctx, |member| member.assignment.clone())) {
             return self.rebalance_for(ctx, request_id, request, id);
         }
-        let response = if request.can_skip_assignment {
-            JoinResponse { skip_assignment: self.is_leader(&id), ..self.join_response(&id) }
-        } else {
-            // If told that it leads, an older client would make an assignment that a stable group ignores.
-            JoinResponse { leader: old_leader, members: Vec::new(), ..self.join_response(&id) }
-        };
+        let response = self.response_without_rebalance(request, &id, old_leader);
         self.renew_session(ctx, &id);
         ctx.respond(request_id, Response::once_committed(DelayedResponse::Join(Ok(response))));
+    }
+
+    /// The response to a static member that has taken another's place in a stable group.
+    pub(crate) fn response_without_rebalance(
+        &self,
+        request: &JoinRequest,
+        id: &Arc<str>,
+        old_leader: Arc<str>,
+    ) -> JoinResponse {
+        if request.can_skip_assignment {
+            JoinResponse { skip_assignment: self.is_leader(id), ..self.join_response(id) }
+        } else {
+            // If told that it leads, an older client would make an assignment that a stable group ignores.
+            JoinResponse { leader: old_leader, members: Vec::new(), ..self.join_response(id) }
+        }
     }
 
     fn rebalance_for(&mut self, ctx: &mut Context, request_id: RequestId, request: &JoinRequest, id: Arc<str>) {
@@ -167,7 +172,7 @@ impl ClassicGroup {
     }
 
     pub(super) fn join_response(&self, id: &Arc<str>) -> JoinResponse {
-        let for_leader = |member: &Member| JoinResponseMember {
+        let for_leader = |member: &ClassicMember| JoinResponseMember {
             member_id: member.info.id.clone(),
             instance_id: member.info.instance_id.clone(),
             metadata: member.metadata(self.protocol.as_deref()).clone(),
@@ -182,31 +187,4 @@ impl ClassicGroup {
             members: if self.is_leader(id) { self.members.iter().map(for_leader).collect() } else { Vec::new() },
         }
     }
-}
-
-/// The member that a request describes, if it is one that can be stored.
-fn candidate(ctx: &Context, request: &JoinRequest, id: Arc<str>) -> Result<Member, GroupError> {
-    let allowed = ctx.config.min_session_timeout..=ctx.config.max_session_timeout;
-    let session_timeout = millis(request.session_timeout_ms).filter(|timeout| allowed.contains(timeout));
-    let session_timeout = session_timeout.ok_or(GroupError::InvalidSessionTimeout)?;
-    let names =
-        [request.client_id, request.client_host, request.protocol_type, request.instance_id.unwrap_or_default()];
-    if !names.into_iter().chain(request.protocols.iter().map(|(name, _)| *name)).all(fits_a_string) {
-        return Err(GroupError::InvalidRequest);
-    }
-    // Metadata that no batch can hold could only make the group's every SyncGroup fail.
-    let is_too_large = |(_, metadata): &(_, &[u8])| metadata.len() > ctx.config.max_batch_bytes;
-    if request.protocols.len() > MAX_PROTOCOLS || request.protocols.iter().any(is_too_large) {
-        return Err(GroupError::InvalidRequest);
-    }
-    let info = MemberInfo {
-        id,
-        instance_id: request.instance_id.map(Arc::from),
-        client_id: request.client_id.into(),
-        client_host: request.client_host.into(),
-        rebalance_timeout: millis(request.rebalance_timeout_ms).unwrap_or(session_timeout),
-        session_timeout,
-    };
-    let protocols = request.protocols.iter().map(|&(name, metadata)| (name.into(), Bytes::copy_from_slice(metadata)));
-    Ok(Member { info, protocols: protocols.collect(), assignment: Bytes::new() })
 }

@@ -10,6 +10,7 @@
 
 mod join;
 mod members;
+mod migration;
 mod rebalance;
 pub(super) mod records;
 mod session;
@@ -23,15 +24,13 @@ use std::time::Instant;
 use bytes::Bytes;
 use raftsman_ids::Timestamp;
 
-use self::members::{Member, Members};
+use self::members::Members;
 use self::records::{GroupMetadata, MemberMetadata, group_metadata_record};
 use crate::deadlines::Deadlines;
+use crate::groups::classic_member::{ClassicMember, PENDING_MEMBER_BYTES};
 use crate::groups::context::Context;
 use crate::groups::{GroupError, Rebalance, RequestId, RequestingMember};
 use crate::record::reader::fits_a_string;
-
-/// The memory of a member id that has been handed out, at its longest.
-const PENDING_MEMBER_BYTES: usize = 450;
 
 #[derive(Debug, Default)]
 pub(crate) struct ClassicGroup {
@@ -47,11 +46,14 @@ pub(crate) struct ClassicGroup {
     waiting: BTreeMap<Arc<str>, RequestId>,
     /// When each member's session expires. A waiting member cannot send heartbeats, so its session does not run.
     sessions: Deadlines,
-    /// Member ids that were handed out with MEMBER_ID_REQUIRED, and have not yet joined.
+    /// ClassicMember ids that were handed out with MEMBER_ID_REQUIRED, and have not yet joined.
     pending_members: Deadlines,
     /// The members of this generation that have yet to sync, and the time by which they must.
     unsynced: BTreeSet<Arc<str>>,
     sync_deadline: Option<Instant>,
+    /// The members that came from a consumer group with an older epoch than the generation. Each may use its epoch until
+    /// the next generation, and so can commit before it joins again.
+    lagging: BTreeMap<Arc<str>, i32>,
     last_rebalance: Option<Rebalance>,
 }
 
@@ -89,7 +91,7 @@ impl ClassicGroup {
             let chosen = (protocol.clone().unwrap_or_default(), subscription);
             let known = before.remove(&info.id).map(|member| member.protocols);
             let protocols = known.filter(|known| known.contains(&chosen)).unwrap_or_else(|| vec![chosen]);
-            self.members.insert(Member { info, protocols, assignment });
+            self.members.insert(ClassicMember { info, protocols, assignment });
         }
         self.phase = if self.members.is_empty() { Phase::Empty } else { Phase::Stable };
         (self.protocol_type, self.generation, self.protocol) = (protocol_type, number, protocol);
@@ -99,7 +101,7 @@ impl ClassicGroup {
     /// Writes the current generation with these assignments, and applies it. Returns false if it does not fit in a
     /// batch.
     #[must_use]
-    fn store(&mut self, ctx: &mut Context, assignment: impl Fn(&Member) -> Bytes) -> bool {
+    fn store(&mut self, ctx: &mut Context, assignment: impl Fn(&ClassicMember) -> Bytes) -> bool {
         let generation = self.snapshot(ctx, assignment);
         let written = ctx.write_atomically([group_metadata_record(ctx.group, Some(&generation))]);
         if written {
@@ -114,8 +116,8 @@ impl ClassicGroup {
         self.apply(Some(generation));
     }
 
-    fn snapshot(&self, ctx: &Context, assignment: impl Fn(&Member) -> Bytes) -> GroupMetadata {
-        let stored = |member: &Member| MemberMetadata {
+    fn snapshot(&self, ctx: &Context, assignment: impl Fn(&ClassicMember) -> Bytes) -> GroupMetadata {
+        let stored = |member: &ClassicMember| MemberMetadata {
             info: member.info.clone(),
             subscription: member.metadata(self.protocol.as_deref()).clone(),
             assignment: assignment(member),
@@ -153,7 +155,7 @@ impl ClassicGroup {
     /// The id of the member that a request comes from, if that is a member of the current generation.
     fn validate_member(&self, requester: &RequestingMember) -> Result<Arc<str>, GroupError> {
         let member = self.members.identify(requester.member_id, requester.instance_id)?;
-        if requester.generation == self.generation {
+        if requester.generation == self.generation_of(&member.info.id) {
             Ok(member.info.id.clone())
         } else {
             Err(GroupError::IllegalGeneration)
@@ -161,7 +163,7 @@ impl ClassicGroup {
     }
 
     /// Removes a member, and fails any request that it has parked with `error`.
-    fn remove(&mut self, ctx: &mut Context, id: &str, error: GroupError) -> Option<Member> {
+    fn remove(&mut self, ctx: &mut Context, id: &str, error: GroupError) -> Option<ClassicMember> {
         self.fail_waiting(ctx, id, error);
         self.sessions.remove(id);
         self.mark_synced(id);

@@ -71,6 +71,7 @@ impl ClassicGroup {
 
     fn start_generation(&mut self, ctx: &mut Context) {
         self.generation += 1;
+        self.lagging.clear();
         self.protocol = self.members.select_protocol();
         let present = self.leader.take().filter(|leader| self.waiting.contains_key(leader));
         self.leader = present.or_else(|| self.waiting.keys().next().cloned());

@@ -1,12 +1,12 @@
 //! The record of a classic group, in Kafka's format.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use bytes::{BufMut, Bytes};
 use raftsman_ids::Timestamp;
 
 use crate::Record;
+use crate::groups::classic_member::MemberInfo;
 use crate::record::reader::{MalformedRecord, Reader};
 use crate::record::writer::put_string;
 use crate::record::{known_time, millis};
@@ -31,17 +31,6 @@ pub(crate) struct MemberMetadata {
     pub(crate) info: MemberInfo,
     pub(crate) subscription: Bytes,
     pub(crate) assignment: Bytes,
-}
-
-/// The ids and timeouts that a member gives when it joins.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct MemberInfo {
-    pub(crate) id: Arc<str>,
-    pub(crate) instance_id: Option<Arc<str>>,
-    pub(crate) client_id: Arc<str>,
-    pub(crate) client_host: Arc<str>,
-    pub(crate) rebalance_timeout: Duration,
-    pub(crate) session_timeout: Duration,
 }
 
 pub(crate) fn group_metadata_record(group: &str, generation: Option<&GroupMetadata>) -> Record {

@@ -62,6 +62,7 @@ impl ClassicGroup {
         for id in self.members.ids() {
             self.renew_session(ctx, &id);
         }
+        self.rebalance_if_leaderless(ctx);
         if self.members.len() > ctx.config.max_group_size {
             self.begin_rebalance(ctx, RebalanceCause::OverMaxSize);
         }

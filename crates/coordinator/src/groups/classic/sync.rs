@@ -5,9 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::members::Member;
 use super::{ClassicGroup, Phase, check_group_id};
 use crate::Response;
+use crate::groups::classic_member::ClassicMember;
 use crate::groups::context::Context;
 use crate::groups::{DelayedResponse, GroupError, RebalanceCause, RequestId, SyncRequest, SyncResponse};
 
@@ -29,16 +29,20 @@ impl ClassicGroup {
 
     fn validate_sync(&self, request: &SyncRequest) -> Result<Arc<str>, GroupError> {
         let id = self.validate_member(&request.requester)?;
+        // This comes first, since a member that joined while this was a consumer group may name another protocol.
+        if matches!(self.phase, Phase::Preparing { .. }) {
+            return Err(GroupError::RebalanceInProgress);
+        }
         if request.protocol_type.is_some_and(|claimed| *claimed != *self.protocol_type)
             || request.protocol.is_some_and(|claimed| Some(claimed) != self.protocol.as_deref())
         {
             return Err(GroupError::InconsistentGroupProtocol);
         }
-        if matches!(self.phase, Phase::Preparing { .. }) { Err(GroupError::RebalanceInProgress) } else { Ok(id) }
+        Ok(id)
     }
 
     fn assign(&mut self, ctx: &mut Context, assignments: BTreeMap<&str, &[u8]>) {
-        let assignment_of = |member: &Member| assignments.get(&*member.info.id).copied().unwrap_or_default();
+        let assignment_of = |member: &ClassicMember| assignments.get(&*member.info.id).copied().unwrap_or_default();
         let before: usize = self.members.iter().map(|member| member.assignment.len()).sum();
         let after: usize = self.members.iter().map(|member| assignment_of(member).len()).sum();
         let stored = ctx.check_room_for_members(after.saturating_sub(before)).and_then(|()| {

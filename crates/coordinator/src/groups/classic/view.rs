@@ -5,8 +5,8 @@ use std::sync::Arc;
 use bytes::Bytes;
 use raftsman_ids::Timestamp;
 
-use super::members::Member;
 use super::{ClassicGroup, Phase};
+use crate::groups::classic_member::ClassicMember;
 use crate::groups::offsets::SubscribedTopics;
 use crate::groups::{GroupDescription, GroupProtocol, GroupState, GroupSummary, MemberDescription, consumer_protocol};
 
@@ -57,7 +57,7 @@ impl ClassicGroup {
     pub(crate) fn describe(&self, id: &Arc<str>) -> GroupDescription {
         let stable = matches!(self.phase, Phase::Stable);
         let if_stable = |bytes: &Bytes| if stable { bytes.clone() } else { Bytes::new() };
-        let describe = |member: &Member| MemberDescription {
+        let describe = |member: &ClassicMember| MemberDescription {
             member_id: member.info.id.clone(),
             instance_id: member.info.instance_id.clone(),
             client_id: member.info.client_id.clone(),

@@ -57,9 +57,13 @@ impl ConsumerGroup {
         }
     }
 
-    /// Limits each member, after a load, to the topics of its target assignment.
+    /// Limits each member, after a load or a change of protocol, to the topics of its target assignment.
     pub(super) fn assume_access(&mut self, image: &Image) {
         self.ids().iter().for_each(|id| self.restrict(id, None, image));
+    }
+
+    pub(super) fn is_access_assumed(&self, id: &str) -> bool {
+        self.restrictions.get(id).is_some_and(|restriction| restriction.authorizer.is_none())
     }
 
     pub(crate) fn is_under_acls(&self) -> bool {

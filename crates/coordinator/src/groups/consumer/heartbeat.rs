@@ -1,6 +1,7 @@
 //! ConsumerGroupHeartbeat: admitting a member, updating its subscription, and reconciling its assignment.
 
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::current_assignment::CurrentAssignment;
 use super::messages::{JOINING, LEAVING, LEAVING_STATIC};
@@ -29,12 +30,7 @@ impl ConsumerGroup {
             None
         };
         let last = self.last_heartbeats.get(&id).copied();
-        // A client that has used a newer connection may have given up on this request, and sent a different one since.
-        let may_be_stale =
-            last.is_some_and(|seen| request.connected < seen.connected && seen.older != Some(request.connected));
-        if let Some(last) = self.last_heartbeats.get_mut(&id).filter(|_| may_be_stale) {
-            last.older = Some(request.connected);
-        }
+        let may_be_stale = self.note_connection(&id, request.connected);
         if let LEAVING | LEAVING_STATIC = request.member_epoch {
             self.leave(ctx, request, &id, may_be_stale);
             return Ok(HeartbeatResponse { member_epoch: request.member_epoch, ..self.response(ctx, id, false) });
@@ -60,6 +56,14 @@ impl ConsumerGroup {
             .insert(id.clone(), LastHeartbeat { connected: request.connected, older: None, has_acknowledged });
         self.renew_session(ctx, &id);
         Ok(self.response(ctx, id, request.is_full() || is_reassigned || !has_acknowledged))
+    }
+
+    /// Notes the connection of a member's request, and returns whether the request may be stale. A client that has used
+    /// a newer connection may have given up on this request, and sent a different one since.
+    pub(super) fn note_connection(&mut self, id: &str, connected: Instant) -> bool {
+        let last = self.last_heartbeats.get_mut(id);
+        let overtaken = last.filter(|last| connected < last.connected && last.older != Some(connected));
+        overtaken.map(|last| last.older = Some(connected)).is_some()
     }
 
     /// Answers a heartbeat that may be stale, provided that it would change nothing. Otherwise the client, if it is
@@ -88,6 +92,8 @@ impl ConsumerGroup {
         }
         match request.instance_id.and_then(|instance| self.instances.get(instance)) {
             Some(holder) if self.current_assignment(holder).epoch == LEAVING_STATIC => Ok(Some(holder.clone())),
+            // A static member of the classic protocol sends nothing when it closes.
+            Some(holder) if self.classic_metadata(holder).is_some() => Ok(Some(holder.clone())),
             Some(_) => Err(GroupError::UnreleasedInstanceId),
             None if self.members.len() < ctx.config.consumer.max_group_size => Ok(None),
             None => Err(GroupError::GroupMaxSizeReached),
@@ -96,6 +102,9 @@ impl ConsumerGroup {
 
     fn validate_member(&self, request: &HeartbeatRequest) -> Result<(), GroupError> {
         let current = self.identify(request.member_id, request.instance_id)?;
+        if self.classic_metadata(request.member_id).is_some() {
+            return Err(GroupError::UnknownMemberId);
+        }
         let lost_its_response = request.member_epoch == current.previous_epoch
             && request.member_epoch < current.epoch
             && request.owned.as_ref().is_some_and(|owned| owned.is_subset(&current.assigned));
@@ -115,11 +124,24 @@ impl ConsumerGroup {
             return Ok(());
         }
         let member = updated(before.filter(|_| !request.is_join()).cloned().unwrap_or_default(), request);
+        self.put_member(ctx, id, member, predecessor, None)
+    }
+
+    /// Adds or changes a member, in the place of its `predecessor` if it has one. A refusal writes nothing.
+    pub(super) fn put_member(
+        &mut self,
+        ctx: &mut Context,
+        id: &Arc<str>,
+        member: Member,
+        predecessor: Option<Arc<str>>,
+        reason: Option<String>,
+    ) -> Result<(), HeartbeatError> {
+        let before = self.members.get(predecessor.as_ref().unwrap_or(id));
         let cause = match before {
             Some(before) if *before == member && predecessor.is_none() => return Ok(()),
             Some(before) if before.subscription == member.subscription && before.assignor == member.assignor => None,
             Some(_) => Some(RebalanceCause::Resubscribed { member: id.clone() }),
-            None => Some(RebalanceCause::Joined { member: id.clone(), reason: None }),
+            None => Some(RebalanceCause::Joined { member: id.clone(), reason }),
         };
         let pattern = member.subscription.pattern.clone();
         let more =
@@ -169,8 +191,7 @@ impl ConsumerGroup {
             Some(_) if is_starting && !request.is_join() => got_last_response.then_some(&before.assigned),
             owned => owned,
         };
-        let is_free = |partition: &_| self.owners.get(partition).is_none_or(|owner| owner == id);
-        let moved = before.towards(self.target(id), self.target_epoch(), owned, is_free);
+        let moved = self.next_assignment(id, owned);
         let has_moved = moved.is_some();
         let Some(next) = moved.or_else(|| (is_starting != before.is_starting).then(|| before.clone())) else {
             return false;

@@ -2,6 +2,7 @@
 
 use super::current_assignment::CurrentAssignment;
 use super::{Member, Partitions};
+use crate::groups::classic_member::bytes_of_protocols;
 
 const MEMBER_BYTES: usize = 600;
 /// A topic in a subscription, without its name.
@@ -12,12 +13,15 @@ const SET_BYTES: usize = 350;
 const PARTITION_BYTES: usize = 40;
 /// A partition in the index of owners.
 const OWNER_BYTES: usize = 75;
+/// A partition in the map of assignment epochs.
+const EPOCH_BYTES: usize = 45;
 
 pub(super) fn of_member(id: &str, member: &Member) -> usize {
-    let Member { instance_id, rack, client_id, client_host, subscription, .. } = member;
+    let Member { instance_id, rack, client_id, client_host, subscription, classic, .. } = member;
     let names = [client_id, client_host].into_iter().chain(instance_id).chain(rack).chain(&subscription.pattern);
     let topics = subscription.names.iter().map(|name| SUBSCRIBED_TOPIC_BYTES + name.len());
-    MEMBER_BYTES + id.len() + names.map(|name| name.len()).chain(topics).sum::<usize>()
+    let protocols = classic.as_ref().map_or(0, |classic| bytes_of_protocols(&classic.protocols));
+    MEMBER_BYTES + id.len() + protocols + names.map(|name| name.len()).chain(topics).sum::<usize>()
 }
 
 pub(super) fn of_target(id: &str, target: &Partitions) -> usize {
@@ -25,5 +29,6 @@ pub(super) fn of_target(id: &str, target: &Partitions) -> usize {
 }
 
 pub(super) fn of_current_assignment(id: &str, current: &CurrentAssignment) -> usize {
-    SET_BYTES + id.len() + (current.assigned.len() + current.revoking.len()) * (PARTITION_BYTES + OWNER_BYTES)
+    let partitions = current.assigned.len() + current.revoking.len();
+    2 * SET_BYTES + id.len() + partitions * (PARTITION_BYTES + OWNER_BYTES + EPOCH_BYTES)
 }

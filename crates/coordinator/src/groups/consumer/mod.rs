@@ -11,10 +11,12 @@
 //! anywhere, even among the records of one event, gives no partition two owners.
 
 mod authorization;
+mod classic_members;
 mod current_assignment;
 mod heartbeat;
 mod memory;
 mod messages;
+mod migration;
 mod patterns;
 mod records;
 mod session;
@@ -29,12 +31,15 @@ use raftsman_ids::{PartitionId, Timestamp, TopicId};
 
 use self::authorization::Restriction;
 pub use self::authorization::{TopicAccess, TopicAuthorizer};
+use self::classic_members::ClassicMetadata;
 use self::current_assignment::CurrentAssignment;
 pub use self::messages::{HeartbeatError, HeartbeatRequest, HeartbeatResponse};
+pub(crate) use self::migration::cannot_upgrade;
 use self::patterns::Patterns;
 pub(crate) use self::records::ConsumerGroupRecord;
 pub use self::view::{ConsumerDescription, ConsumerGroupDescription};
 use crate::deadlines::Deadlines;
+use crate::groups::classic_member::{PENDING_MEMBER_BYTES, ProtocolSupport};
 use crate::groups::context::Context;
 use crate::groups::{Assignor, Partitions, Rebalance, RebalanceCause};
 
@@ -53,6 +58,7 @@ pub(crate) struct ConsumerGroup {
     owners: BTreeMap<PartitionId, Arc<str>>,
     /// The current member id of each static member.
     instances: BTreeMap<Arc<str>, Arc<str>>,
+    classic_support: ProtocolSupport,
     patterns: Patterns,
     restrictions: BTreeMap<Arc<str>, Restriction>,
     /// Set when access to topics has changed, so that the targets need checking. If they change, this is the cause.
@@ -61,6 +67,12 @@ pub(crate) struct ConsumerGroup {
     sessions: Deadlines,
     /// When each member must have revoked the partitions that it was told to.
     revocations: Deadlines,
+    /// When each classic member must have joined again, once it has been told to.
+    rejoins: Deadlines,
+    /// When each classic member that has joined must have asked for its assignment.
+    syncs: Deadlines,
+    /// Member ids that were handed out with MEMBER_ID_REQUIRED, and have not yet joined.
+    pending_members: Deadlines,
     assigned_at: Option<Instant>,
     last_rebalance: Option<Rebalance>,
     /// The memory of the members and their assignments.
@@ -84,6 +96,7 @@ pub(crate) struct Member {
     subscription: Subscription,
     rebalance_timeout: Duration,
     assignor: Option<Arc<str>>,
+    classic: Option<Box<ClassicMetadata>>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
@@ -114,7 +127,9 @@ impl ConsumerGroup {
             }
             ConsumerGroupRecord::Member(id, member) => {
                 let instance = member.as_ref().and_then(|member| member.instance_id.clone());
+                member.iter().flat_map(|new| &new.classic).for_each(|new| self.classic_support.add(&new.protocols));
                 let before = replace(&mut self.members, &id, member, (&mut self.bytes, memory::of_member));
+                before.iter().flat_map(|old| &old.classic).for_each(|old| self.classic_support.remove(&old.protocols));
                 unindex(&mut self.instances, before.iter().flat_map(|member| &member.instance_id), &id);
                 self.instances.extend(instance.map(|instance| (instance, id)));
             }
@@ -133,7 +148,7 @@ impl ConsumerGroup {
     }
 
     pub(crate) fn bytes(&self) -> usize {
-        self.bytes + self.patterns.bytes()
+        self.bytes + self.patterns.bytes() + self.pending_members.len() * PENDING_MEMBER_BYTES
     }
 
     fn write(&mut self, ctx: &mut Context, record: ConsumerGroupRecord) {
@@ -161,7 +176,9 @@ impl ConsumerGroup {
         self.write(ctx, ConsumerGroupRecord::TargetAssignment(id.clone(), None));
         self.write(ctx, ConsumerGroupRecord::Member(id.clone(), None));
         self.restrictions.remove(id);
-        self.revocations.remove(id);
+        for deadlines in [&mut self.revocations, &mut self.rejoins, &mut self.syncs] {
+            deadlines.remove(id);
+        }
     }
 
     /// Deletes what is left of a group that has no members.
@@ -193,6 +210,16 @@ impl ConsumerGroup {
 
     fn current_assignment(&self, id: &str) -> &CurrentAssignment {
         self.current_assignments.get(id).unwrap_or(&current_assignment::UNASSIGNED)
+    }
+
+    /// A member's next step towards its target, if it can take one. `owned` is what it reports, if anything.
+    fn next_assignment(&self, id: &str, owned: Option<&Partitions>) -> Option<CurrentAssignment> {
+        let is_free = |partition: &_| self.is_free_for(id, partition);
+        self.current_assignment(id).towards(self.target(id), self.target_epoch(), owned, is_free)
+    }
+
+    fn is_free_for(&self, id: &str, partition: &PartitionId) -> bool {
+        self.owners.get(partition).is_none_or(|owner| **owner == *id)
     }
 }
 

@@ -1,10 +1,12 @@
 //! The records of a consumer group, in Kafka's formats.
 
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use bytes::BufMut;
+use bytes::{BufMut, Bytes};
 use raftsman_ids::{PartitionId, Timestamp};
 
+use super::classic_members::ClassicMetadata;
 use super::current_assignment::{CurrentAssignment, MemberState};
 use super::{GroupEpoch, Member, Partitions, Subscription};
 use crate::Record;
@@ -24,6 +26,11 @@ const VALUE_VERSION: i16 = 0;
 const BEGAN_TAG: usize = 10_000;
 /// Our own tag, an empty field, for [`CurrentAssignment::is_starting`].
 const STARTING_TAG: usize = 10_001;
+/// Kafka's tag for what a classic member has, and the byte that says that this struct is not null.
+const CLASSIC_TAG: usize = 0;
+const PRESENT: i8 = 1;
+/// Kafka's tag for the assignment epochs of one topic's partitions.
+const ASSIGNMENT_EPOCHS_TAG: usize = 0;
 const NO_TAGS: u8 = 0;
 
 /// One decoded record of a consumer group. `None` is a tombstone.
@@ -61,7 +68,7 @@ impl ConsumerGroupRecord {
             MEMBER_KEY => (key.string()?, Self::Member(key.string()?.into(), decode(value, member)?)),
             TARGET_EPOCH_KEY => (key.string()?, Self::TargetEpoch(decode(value, |value| value.i32())?)),
             TARGET_ASSIGNMENT_KEY => {
-                (key.string()?, Self::TargetAssignment(key.string()?.into(), decode(value, partitions)?))
+                (key.string()?, Self::TargetAssignment(key.string()?.into(), decode(value, target)?))
             }
             CURRENT_ASSIGNMENT_KEY => {
                 (key.string()?, Self::CurrentAssignment(key.string()?.into(), decode(value, current_assignment)?))
@@ -87,8 +94,7 @@ fn decode<T>(value: Option<&[u8]>, read: fn(&mut Reader) -> Read<T>) -> Read<Opt
 fn put_epoch(out: &mut Vec<u8>, epoch: &GroupEpoch) {
     out.put_i32(epoch.number);
     let Some(began) = epoch.began else { return out.put_u8(NO_TAGS) };
-    [1, BEGAN_TAG, size_of::<i64>()].into_iter().for_each(|number| put_varint(out, number));
-    out.put_i64(began.0);
+    put_only_tag(out, BEGAN_TAG, |field| field.put_i64(began.0));
 }
 
 fn epoch(value: &mut Reader) -> Read<GroupEpoch> {
@@ -107,7 +113,27 @@ fn put_member(out: &mut Vec<u8>, member: &Member) {
     put_compact_string(out, member.subscription.pattern.as_deref());
     out.put_i32(member.rebalance_timeout.as_millis() as i32);
     put_compact_string(out, member.assignor.as_deref());
-    out.put_u8(NO_TAGS);
+    let Some(classic) = &member.classic else { return out.put_u8(NO_TAGS) };
+    put_only_tag(out, CLASSIC_TAG, |field| {
+        field.put_i8(PRESENT);
+        field.put_i32(classic.session_timeout.as_millis() as i32);
+        put_compact_length(field, classic.protocols.len());
+        for (name, metadata) in &classic.protocols {
+            put_compact_string(field, Some(name));
+            put_compact_length(field, metadata.len());
+            field.put_slice(metadata);
+            field.put_u8(NO_TAGS);
+        }
+        field.put_u8(NO_TAGS);
+    });
+}
+
+/// Ends a struct with one tagged field.
+fn put_only_tag(out: &mut Vec<u8>, tag: usize, put: impl FnOnce(&mut Vec<u8>)) {
+    let mut field = Vec::new();
+    put(&mut field);
+    [1, tag, field.len()].into_iter().for_each(|number| put_varint(out, number));
+    out.put_slice(&field);
 }
 
 fn member(value: &mut Reader) -> Read<Member> {
@@ -122,7 +148,23 @@ fn member(value: &mut Reader) -> Read<Member> {
         },
         rebalance_timeout: millis(value.i32()?).ok_or(MalformedRecord::Invalid("rebalance timeout"))?,
         assignor: value.nullable_string()?.map(Arc::from),
+        classic: value.tagged_field(CLASSIC_TAG)?.map_or(Ok(None), classic_metadata)?,
     })
+}
+
+fn classic_metadata(mut field: Reader) -> Read<Option<Box<ClassicMetadata>>> {
+    if field.i8()? != PRESENT {
+        return Ok(None);
+    }
+    let session_timeout = millis(field.i32()?).ok_or(MalformedRecord::Invalid("session timeout"))?;
+    let protocols = field.array(|field| {
+        let protocol = (field.string()?.into(), Bytes::copy_from_slice(field.bytes()?));
+        field.skip_tagged_fields().map(|()| protocol)
+    })?;
+    if protocols.is_empty() {
+        return Err(MalformedRecord::Invalid("list of protocols"));
+    }
+    Ok(Some(Box::new(ClassicMetadata { session_timeout, protocols })))
 }
 
 fn put_target_epoch(out: &mut Vec<u8>, epoch: &i32) {
@@ -131,18 +173,22 @@ fn put_target_epoch(out: &mut Vec<u8>, epoch: &i32) {
 }
 
 fn put_target(out: &mut Vec<u8>, target: &Partitions) {
-    put_partitions(out, target);
+    put_partitions(out, target, None);
     out.put_u8(NO_TAGS);
+}
+
+fn target(value: &mut Reader) -> Read<Partitions> {
+    Ok(partitions(value)?.into_keys().collect())
 }
 
 fn put_current_assignment(out: &mut Vec<u8>, current: &CurrentAssignment) {
     out.put_i32(current.epoch);
     out.put_i32(current.previous_epoch);
     out.put_i8(current.state as i8);
-    put_partitions(out, &current.assigned);
-    put_partitions(out, &current.revoking);
+    put_partitions(out, &current.assigned, Some(&current.assignment_epochs));
+    put_partitions(out, &current.revoking, Some(&current.assignment_epochs));
     if current.is_starting {
-        [1, STARTING_TAG, 0].into_iter().for_each(|number| put_varint(out, number));
+        put_only_tag(out, STARTING_TAG, |_| {});
     } else {
         out.put_u8(NO_TAGS);
     }
@@ -156,26 +202,39 @@ fn current_assignment(value: &mut Reader) -> Read<CurrentAssignment> {
     let state = state.ok_or(MalformedRecord::Invalid("member state"))?;
     let (assigned, revoking) = (partitions(value)?, partitions(value)?);
     let is_starting = value.tagged_field(STARTING_TAG)?.is_some();
-    Ok(CurrentAssignment { epoch, previous_epoch, state, assigned, revoking, is_starting })
+    // A record with no assignment epochs vouches only for the member's present epoch.
+    let with_epoch = |(partition, since): (&PartitionId, &Option<i32>)| (*partition, since.unwrap_or(epoch.max(0)));
+    let assignment_epochs = assigned.iter().chain(&revoking).map(with_epoch).collect();
+    let (assigned, revoking) = (assigned.into_keys().collect(), revoking.into_keys().collect());
+    Ok(CurrentAssignment { epoch, previous_epoch, state, assigned, revoking, assignment_epochs, is_starting })
 }
 
-fn put_partitions(out: &mut Vec<u8>, partitions: &Partitions) {
+fn put_partitions(out: &mut Vec<u8>, partitions: &Partitions, epochs: Option<&BTreeMap<PartitionId, i32>>) {
     let topics = super::by_topic(partitions);
     put_compact_length(out, topics.len());
     for (topic, indexes) in topics {
         out.put_slice(topic.0.as_bytes());
         put_compact_length(out, indexes.len());
-        indexes.into_iter().for_each(|index| out.put_i32(index));
-        out.put_u8(NO_TAGS);
+        indexes.iter().for_each(|index| out.put_i32(*index));
+        match epochs {
+            Some(epochs) => put_only_tag(out, ASSIGNMENT_EPOCHS_TAG, |field| {
+                put_compact_length(field, indexes.len());
+                indexes.iter().for_each(|&index| field.put_i32(epochs[&PartitionId { topic, index }]));
+            }),
+            None => out.put_u8(NO_TAGS),
+        }
     }
 }
 
-fn partitions(value: &mut Reader) -> Read<Partitions> {
+/// Reads partitions, each with its assignment epoch if the record has one.
+fn partitions(value: &mut Reader) -> Read<BTreeMap<PartitionId, Option<i32>>> {
     let topics = value.array(|value| {
-        let topic = value.topic_id()?;
-        let partitions = value.array(|value| Ok(PartitionId { topic, index: value.i32()? }))?;
-        value.skip_tagged_fields()?;
-        Ok(partitions)
+        let (topic, indexes) = (value.topic_id()?, value.array(Reader::i32)?);
+        let epochs =
+            value.tagged_field(ASSIGNMENT_EPOCHS_TAG)?.map(|mut field| field.array(Reader::i32)).transpose()?;
+        let epochs = epochs.filter(|epochs| epochs.len() == indexes.len()).unwrap_or_default();
+        let with_epoch = |(at, index): (usize, i32)| (PartitionId { topic, index }, epochs.get(at).copied());
+        Ok(indexes.into_iter().enumerate().map(with_epoch).collect::<Vec<_>>())
     })?;
     Ok(topics.into_iter().flatten().collect())
 }
@@ -202,7 +261,11 @@ mod tests {
             subscription: Subscription { names: ["t".into()].into(), pattern: Some("p".into()) },
             rebalance_timeout: Duration::from_millis(32),
             assignor: Some("r".into()),
+            classic: None,
         };
+        let protocols = vec![("r".into(), "s".into())];
+        let classic = Some(Box::new(ClassicMetadata { session_timeout: Duration::from_millis(16), protocols }));
+        let classic = Member { classic, ..member.clone() };
         let state = MemberState::UnrevokedPartitions;
         let current = CurrentAssignment {
             epoch: 5,
@@ -210,9 +273,15 @@ mod tests {
             state,
             assigned: some(&[]),
             revoking: some(&[7]),
+            assignment_epochs: [(PartitionId { topic, index: 7 }, 3)].into(),
             is_starting: false,
         };
-        let starting = CurrentAssignment { revoking: some(&[]), is_starting: true, ..current.clone() };
+        let starting = CurrentAssignment {
+            revoking: some(&[]),
+            assignment_epochs: [].into(),
+            is_starting: true,
+            ..current.clone()
+        };
         let epoch = |began| ConsumerGroupRecord::GroupEpoch(Some(GroupEpoch { number: 5, began }));
         #[rustfmt::skip]
         let rows = [
@@ -220,11 +289,13 @@ mod tests {
             (epoch(Some(Timestamp(9))), "0003 000167", "0000 00000005 01 904e 08 0000000000000009"),
             (ConsumerGroupRecord::Member("m".into(), Some(member)), "0005 000167 00016d",
                 "0000 0269 00 0263 0268 02 0274 0270 00000020 0272 00"),
+            (ConsumerGroupRecord::Member("m".into(), Some(classic)), "0005 000167 00016d",
+                "0000 0269 00 0263 0268 02 0274 0270 00000020 0272 01 00 0c 01 00000010 02 0272 0273 00 00"),
             (ConsumerGroupRecord::TargetEpoch(Some(5)), "0006 000167", "0000 00000005 00"),
             (ConsumerGroupRecord::TargetAssignment("m".into(), Some(some(&[1, 2]))), "0007 000167 00016d",
                 "0000 02 00000000000000000000000000000009 03 00000001 00000002 00 00"),
             (ConsumerGroupRecord::CurrentAssignment("m".into(), Some(current)), "0008 000167 00016d",
-                "0000 00000005 00000004 01 01 02 00000000000000000000000000000009 02 00000007 00 00"),
+                "0000 00000005 00000004 01 01 02 00000000000000000000000000000009 02 00000007 01 00 05 02 00000003 00"),
             (ConsumerGroupRecord::CurrentAssignment("m".into(), Some(starting)), "0008 000167 00016d",
                 "0000 00000005 00000004 01 01 01 01 914e 00"),
             (ConsumerGroupRecord::CurrentAssignment("m".into(), None), "0008 000167 00016d", ""),
@@ -235,5 +306,12 @@ mod tests {
             let decoded = GroupRecord::decode(&record.key, record.value.as_deref());
             assert_eq!(decoded, Ok(Some(("g", GroupRecord::Consumer(expected)))));
         }
+    }
+
+    #[test]
+    fn a_record_without_assignment_epochs_gives_each_partition_the_members_epoch() {
+        let value = hex("0000 00000005 00000004 00 02 00000000000000000000000000000009 02 00000007 00 01 00");
+        let current = decode(Some(&value), current_assignment).unwrap().unwrap();
+        assert_eq!(current.assignment_epochs, [(PartitionId { topic: TopicId::from_u128(9), index: 7 }, 5)].into());
     }
 }

@@ -3,30 +3,59 @@
 use std::sync::Arc;
 use std::time::Instant;
 
+use raftsman_ids::PartitionId;
+use raftsman_metadata::Image;
+
 use super::current_assignment::CurrentAssignment;
 use super::messages::{JOINING, LEAVING_STATIC};
-use super::{ConsumerGroup, ConsumerGroupRecord, HeartbeatRequest, LastHeartbeat, Partitions, Patterns};
+use super::{ConsumerGroup, ConsumerGroupRecord, HeartbeatRequest, LastHeartbeat, Patterns};
 use crate::groups::context::Context;
 use crate::groups::description::truncated_reason;
-use crate::groups::{GroupError, LeavingMember, RebalanceCause, RequestingMember};
+use crate::groups::{CommitRequest, GroupError, LeavingMember, PartitionCommit, RebalanceCause, RequestingMember};
 
 /// The heartbeat intervals within which a removed member that still runs learns of its removal, and stops reading.
 const HEARTBEATS_TO_LEARN_OF_REMOVAL: u32 = 2;
 
 impl ConsumerGroup {
-    /// Checks that the requester may commit offsets. A non-member may while the group has no members.
-    pub(crate) fn validate_offset_commit(&self, requester: &RequestingMember) -> Result<(), GroupError> {
-        if requester.generation < 0 && self.members.is_empty() { Ok(()) } else { self.check_epoch(requester) }
+    /// Checks that the requester may commit these offsets. A non-member may while the group has no members.
+    ///
+    /// A commit can be overtaken by a heartbeat that raises the member's epoch. So an older epoch will do if the member
+    /// has had every one of the partitions since then, when no other member can have committed for them (KIP-1251).
+    pub(crate) fn validate_offset_commit(&self, request: &CommitRequest, image: &Image) -> Result<(), GroupError> {
+        let CommitRequest { requester, partitions, .. } = request;
+        if requester.generation < 0 && self.members.is_empty() {
+            return Ok(());
+        }
+        self.check_epoch(requester, |current| {
+            let mut ids = partitions.iter().filter_map(|PartitionCommit { partition, .. }| {
+                Some(PartitionId { topic: image.topic_named(&partition.topic)?.id, index: partition.index })
+            });
+            ids.all(|id| current.has_owned_since(&id, requester.generation))
+        })
     }
 
     /// Checks that the requester may fetch offsets. A non-member always may.
     pub(crate) fn validate_offset_fetch(&self, requester: &RequestingMember) -> Result<(), GroupError> {
-        if requester.generation < 0 && requester.member_id.is_empty() { Ok(()) } else { self.check_epoch(requester) }
+        if requester.generation < 0 && requester.member_id.is_empty() {
+            Ok(())
+        } else {
+            self.check_epoch(requester, |_| false)
+        }
     }
 
-    fn check_epoch(&self, requester: &RequestingMember) -> Result<(), GroupError> {
-        let epoch = self.identify(requester.member_id, requester.instance_id)?.epoch;
-        if requester.generation == epoch && epoch > JOINING { Ok(()) } else { Err(GroupError::StaleMemberEpoch) }
+    fn check_epoch(
+        &self,
+        requester: &RequestingMember,
+        may_be_older: impl FnOnce(&CurrentAssignment) -> bool,
+    ) -> Result<(), GroupError> {
+        let (current, given) = (self.identify(requester.member_id, requester.instance_id)?, requester.generation);
+        if given > JOINING && (given == current.epoch || (given < current.epoch && may_be_older(current))) {
+            Ok(())
+        } else if self.classic_metadata(requester.member_id).is_some() {
+            Err(GroupError::IllegalGeneration)
+        } else {
+            Err(GroupError::StaleMemberEpoch)
+        }
     }
 
     /// Finds a member's current assignment, unless it is unknown or fenced. A static member need not give its instance
@@ -47,14 +76,8 @@ impl ConsumerGroup {
     pub(super) fn leave(&mut self, ctx: &mut Context, request: &HeartbeatRequest, id: &Arc<str>, may_be_stale: bool) {
         let (current, cause) = (self.current_assignment(id), RebalanceCause::Left { member: id.clone(), reason: None });
         if request.member_epoch == LEAVING_STATIC {
-            let revoking = if may_be_stale { current.revoking.clone() } else { Partitions::new() };
-            self.write(
-                ctx,
-                ConsumerGroupRecord::CurrentAssignment(
-                    id.clone(),
-                    Some(CurrentAssignment { revoking, ..current.after_static_leave() }),
-                ),
-            );
+            let kept = current.after_static_leave(may_be_stale);
+            self.write(ctx, ConsumerGroupRecord::CurrentAssignment(id.clone(), Some(kept)));
             if !may_be_stale {
                 self.last_heartbeats.insert(
                     id.clone(),
@@ -75,12 +98,15 @@ impl ConsumerGroup {
         }
     }
 
-    /// Handles LeaveGroup, by which a tool removes a static member that will not come back.
+    /// Handles LeaveGroup, by which a classic member leaves, or a tool removes a static member that will not come back.
     pub(crate) fn remove_by_leave_group(
         &mut self,
         ctx: &mut Context,
         leaving: &LeavingMember,
     ) -> Result<(), GroupError> {
+        if self.pending_members.remove(leaving.member_id) {
+            return Ok(());
+        }
         let by_instance = leaving.instance_id.and_then(|instance| self.instances.get(instance));
         let member = by_instance.filter(|_| leaving.member_id.is_empty()).cloned().unwrap_or(leaving.member_id.into());
         self.identify(&member, leaving.instance_id)?;
@@ -109,7 +135,8 @@ impl ConsumerGroup {
     }
 
     pub(super) fn renew_session(&mut self, ctx: &Context, id: &Arc<str>) {
-        self.sessions.set(id, ctx.now.instant + ctx.consumer_settings().session_timeout);
+        let own = self.classic_metadata(id).map(|classic| classic.session_timeout);
+        self.sessions.set(id, ctx.now.instant + own.unwrap_or_else(|| ctx.consumer_settings().session_timeout));
     }
 
     pub(super) fn schedule_revocation_timeout(&mut self, ctx: &Context, id: &Arc<str>) {
@@ -120,7 +147,8 @@ impl ConsumerGroup {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<Instant> {
-        self.sessions.next().into_iter().chain(self.revocations.next()).min()
+        let all = [&self.sessions, &self.revocations, &self.rejoins, &self.syncs, &self.pending_members];
+        all.into_iter().filter_map(|deadlines| deadlines.next()).min()
     }
 
     pub(crate) fn handle_timeout(&mut self, ctx: &mut Context) {
@@ -130,5 +158,12 @@ impl ConsumerGroup {
         while let Some(id) = self.revocations.pop_due(ctx.now.instant) {
             self.fence(ctx, &id, RebalanceCause::NeverRevoked { member: id.clone() });
         }
+        while let Some(id) = self.rejoins.pop_due(ctx.now.instant) {
+            self.fence(ctx, &id, RebalanceCause::NeverRejoined { member: id.clone() });
+        }
+        while let Some(id) = self.syncs.pop_due(ctx.now.instant) {
+            self.fence(ctx, &id, RebalanceCause::NeverSynced { member: id.clone() });
+        }
+        while self.pending_members.pop_due(ctx.now.instant).is_some() {}
     }
 }

@@ -1,11 +1,12 @@
 //! Read-only views of a consumer group, for the rest of the coordinator and for the describe APIs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use raftsman_ids::{PartitionId, Timestamp};
+use raftsman_ids::Timestamp;
 use raftsman_metadata::Image;
 
+use super::classic_members::embedded_assignment;
 use super::{Assignor, ConsumerGroup, Member, Partitions};
 use crate::groups::offsets::SubscribedTopics;
 use crate::groups::{
@@ -34,6 +35,7 @@ pub struct ConsumerDescription {
     pub pattern: Option<Arc<str>>,
     pub assigned: Partitions,
     pub target: Partitions,
+    pub protocol: GroupProtocol,
 }
 
 impl ConsumerGroup {
@@ -77,10 +79,6 @@ impl ConsumerGroup {
     /// revoked.
     pub(crate) fn describe(&self, id: &Arc<str>, config: &ConsumerConfig, image: &Image) -> GroupDescription {
         let describe = |(id, member): (&Arc<str>, &Member)| {
-            let mut held = BTreeMap::<&str, Vec<i32>>::new();
-            for PartitionId { topic, index } in self.current_assignment(id).partitions() {
-                image.topic(*topic).into_iter().for_each(|topic| held.entry(&topic.name).or_default().push(*index));
-            }
             let is_shown = |topic: &&str| {
                 member.subscription.names.contains(*topic)
                     || self.allowed(id).is_none_or(|all| all.contains_key(*topic))
@@ -93,7 +91,7 @@ impl ConsumerGroup {
                 metadata: consumer_protocol::subscription(
                     &self.topics_of(&member.subscription).filter(is_shown).collect(),
                 ),
-                assignment: consumer_protocol::assignment(&held),
+                assignment: embedded_assignment(self.current_assignment(id).partitions(), image),
             }
         };
         GroupDescription {
@@ -117,6 +115,7 @@ impl ConsumerGroup {
             pattern: member.subscription.pattern.clone(),
             assigned: self.current_assignment(id).assigned.clone(),
             target: self.target(id).clone(),
+            protocol: if member.classic.is_some() { GroupProtocol::Classic } else { GroupProtocol::Consumer },
         };
         ConsumerGroupDescription {
             state: self.state(),

@@ -1,6 +1,5 @@
 //! A client with `group.protocol=consumer`.
 
-use super::authorization::User;
 use super::*;
 
 #[derive(Clone, Debug)]
@@ -32,7 +31,7 @@ impl Consumer {
             pattern: String::new(),
             assignor: None,
             connected: world.now.instant,
-            authorizer: world.config.consumer.has_acls.then(|| Arc::new(User(name)) as _),
+            authorizer: world.authorizer(name),
             is_starting: false,
             owned: Partitions::new(),
             told: Partitions::new(),

@@ -1,7 +1,10 @@
 //! Consumer groups: reconciliation, stale connections, static members and changes of protocol.
 
+use raftsman_ids::{ProducerEpoch, ProducerId};
+
 use super::consumer_client::Consumer;
 use super::*;
+use crate::ProducerIdAndEpoch;
 use crate::groups::GroupError::*;
 
 fn pair(world: &mut World, names: [&'static str; 2]) -> [Consumer; 2] {
@@ -180,14 +183,15 @@ fn the_assignment_is_repeated_until_it_is_reported_and_then_a_heartbeat_writes_n
 }
 
 #[test]
-fn only_the_current_epoch_commits_and_fetches_though_the_last_may_heartbeat() {
+fn only_the_current_epoch_fetches_though_the_last_may_heartbeat() {
     let mut world = World::new();
     let [ann, _] = pair(&mut world, ["ann", "bob"]);
     let [behind, ahead] = [1, 3].map(|epoch| Consumer { epoch, ..ann.clone() });
     let stranger = Consumer { id: "cy".into(), ..ann.clone() };
     for (requester, commit, fetch) in [
         (ann.requester(), Ok(()), Ok(())),
-        (behind.requester(), Err(StaleMemberEpoch), Err(StaleMemberEpoch)),
+        (behind.requester(), Ok(()), Err(StaleMemberEpoch)),
+        (ahead.requester(), Err(StaleMemberEpoch), Err(StaleMemberEpoch)),
         (stranger.requester(), Err(UnknownMemberId), Err(UnknownMemberId)),
         (RequestingMember::non_member(GROUP), Err(UnknownMemberId), Ok(())),
     ] {
@@ -199,6 +203,41 @@ fn only_the_current_epoch_commits_and_fetches_though_the_last_may_heartbeat() {
     let outcomes = [behind.request(), behind.brief_request(), ahead.request(), stranger.request()]
         .map(|request| world.ask(&request).map(|response| response.member_epoch));
     assert_eq!(outcomes, [Ok(2), Err(FencedMemberEpoch), Err(FencedMemberEpoch), Err(UnknownMemberId)]);
+}
+
+#[test]
+fn an_older_epoch_commits_for_the_partitions_that_the_member_has_had_since() {
+    let mut world = World::new();
+    let [mut ann, bob] = pair(&mut world, ["ann", "bob"]);
+    world.ask(&HeartbeatRequest { member_epoch: -1, ..bob.request() }).unwrap();
+    world.converge(&mut [&mut ann]);
+    world.consumer("cy");
+    world.beat(&mut ann).unwrap();
+    assert_eq!((world.shown(&ann.told), ann.owned.len(), ann.epoch), ("a0 a1".into(), 4, 3));
+    ann.revoke();
+    world.compact(world.log.len());
+    world.fail_over();
+
+    let producer = ProducerIdAndEpoch { id: ProducerId(1), epoch: ProducerEpoch(0) };
+    let check = |world: &mut World, ann: &Consumer, generation, names: &[&str], is_taken: bool| {
+        let partitions = names.iter().map(|name| commit_of(name, 1)).collect();
+        let requester = RequestingMember { generation, ..ann.requester() };
+        let request = CommitRequest { requester, retention: None, partitions };
+        let all = |error| vec![if is_taken { Ok(()) } else { Err(error) }; names.len()];
+        assert_eq!(world.shard.handle_commit(world.now, &request).value, all(StaleMemberEpoch), "{names:?}");
+        assert_eq!(
+            world.shard.handle_transactional_commit(world.now, producer, &request).value,
+            all(IllegalGeneration)
+        );
+    };
+    // Partition 3 was bob's in epoch 2, and has been ann's again since epoch 3.
+    check(&mut world, &ann, 1, &["a-0", "a-1"], true);
+    check(&mut world, &ann, 2, &["a-0", "a-3"], false);
+    check(&mut world, &ann, 2, &["b-0"], false);
+    check(&mut world, &ann, 3, &["a-3"], true);
+    world.beat(&mut ann).unwrap();
+    check(&mut world, &ann, 3, &["a-0"], true);
+    check(&mut world, &ann, 3, &["a-3"], false);
 }
 
 #[test]
@@ -325,12 +364,12 @@ fn a_refused_join_leaves_nothing_behind() {
 }
 
 #[test]
-fn a_group_changes_protocol_only_while_empty_and_keeps_its_offsets() {
-    let mut world = World::new();
+fn an_empty_group_changes_protocol_under_any_policy_and_keeps_its_offsets() {
+    let mut world = World::with(|config| config.consumer.migration_policy = MigrationPolicy::named("disabled"));
     world.form(&["ann"]);
     world.commit("ann", "a-0", 5).unwrap();
     let mut bob = Consumer::new(&world, "bob");
-    assert_eq!(world.beat(&mut bob), Err(InconsistentGroupProtocol));
+    assert_eq!(world.beat(&mut bob), Err(GroupIdNotFound));
     world.leave("ann").unwrap();
     world.beat(&mut bob).unwrap();
     world.fail_over();

@@ -3,13 +3,16 @@
 
 mod authorization;
 mod budgets;
+mod classic_consumer;
 mod classic_groups;
 mod consumer_client;
 mod consumer_groups;
+mod migration;
 mod mirrored_offsets;
 mod offsets;
 mod random_classic;
 mod random_consumers;
+mod random_migration;
 mod static_members;
 mod transactional_offsets;
 
@@ -19,7 +22,7 @@ use std::time::{Duration, Instant};
 
 use bytes::BufMut;
 use raftsman_ids::{Offset, Timestamp, TopicId, TopicPartition};
-use raftsman_metadata::{Change, Image, Topic};
+use raftsman_metadata::{Change, Image, Level, Topic};
 
 use crate::groups::*;
 use crate::{Budget, Now, Record, Response};
@@ -93,6 +96,7 @@ impl World {
             consumer: ConsumerConfig {
                 max_group_size: usize::MAX,
                 assignors: vec![Assignor::Uniform, Assignor::Range],
+                migration_policy: MigrationPolicy::named("bidirectional"),
                 has_acls: false,
             },
             startup: Arc::new(startup.map(|(key, span)| (key.to_owned(), span.as_millis().to_string())).into()),
@@ -100,6 +104,7 @@ impl World {
         adjust(&mut config);
         let now = Now { instant: Instant::now(), wall: Timestamp(1_700_000_000_000), may_expire: true };
         let mut image = Image::default();
+        image.apply(&Change::SetLevel(Level::LATEST));
         ["a", "b"].into_iter().for_each(|name| set_topic(&mut image, name, 4));
         let shard = Loader::default().finish(config.clone(), image.clone(), now, 0);
         Self { config, image, shard, now, log: Vec::new(), clients: BTreeMap::new(), held: BTreeMap::new(), counter: 0 }
@@ -130,12 +135,21 @@ impl World {
 
     fn join_with(&mut self, name: &'static str, adjust: impl FnOnce(&mut JoinRequest)) {
         let (client, request_id) = self.send(name);
-        let mut request = JoinRequest {
+        let mut request = self.join_request(name, &client);
+        adjust(&mut request);
+        self.shard.handle_join(self.now, request_id, &request);
+        self.settle();
+    }
+
+    fn join_request<'a>(&self, name: &'static str, client: &'a Client) -> JoinRequest<'a> {
+        JoinRequest {
             group: GROUP,
             member_id: &client.id,
             instance_id: instance_of(name),
             client_id: name,
             client_host: "/10.0.0.1",
+            connected: self.now.instant,
+            authorizer: self.authorizer(name),
             session_timeout_ms: SESSION.as_millis() as i32,
             rebalance_timeout_ms: REBALANCE.as_millis() as i32,
             protocol_type: "consumer",
@@ -143,10 +157,7 @@ impl World {
             reason: None,
             require_member_id: false,
             can_skip_assignment: true,
-        };
-        adjust(&mut request);
-        self.shard.handle_join(self.now, request_id, &request);
-        self.settle();
+        }
     }
 
     /// Sends SyncGroup. A leader gives the nth member, in order of id, partition n of `a`.
@@ -167,7 +178,9 @@ impl World {
     }
 
     fn heartbeat(&mut self, name: &'static str) -> Result<(), GroupError> {
-        let answer = self.shard.handle_heartbeat(self.now, &self.client(name).requester(name));
+        let (client, authorizer) = (self.client(name), self.authorizer(name));
+        let answer = self.shard.handle_heartbeat(self.now, &client.requester(name), authorizer.as_ref());
+        self.settle();
         assert!(!answer.wait_for_commit);
         answer.value
     }

@@ -26,7 +26,7 @@ use crate::groups::member_ids::MemberIds;
 use crate::groups::{
     CommitRequest, Config, ConsumerGroupDescription, Effects, GroupDescription, GroupError, GroupSummary,
     HeartbeatError, HeartbeatRequest, HeartbeatResponse, JoinRequest, LeavingMember, Offsets, RequestId,
-    RequestingMember, SyncRequest,
+    RequestingMember, SyncRequest, TopicAuthorizer,
 };
 use crate::{Now, Response};
 
@@ -59,14 +59,18 @@ impl Shard {
 
     /// Handles SyncGroup. The response comes through the effects, now or when the leader has made the assignment.
     pub fn handle_sync(&mut self, now: Now, request_id: RequestId, request: &SyncRequest) {
-        self.with_group(now, request.requester.group, |group, ctx| {
-            group.membership.classic.sync(ctx, request_id, request)
-        });
+        self.with_group(now, request.requester.group, |group, ctx| group.membership.sync(ctx, request_id, request));
     }
 
-    pub fn handle_heartbeat(&mut self, now: Now, requester: &RequestingMember) -> Response<Result<(), GroupError>> {
+    /// Handles Heartbeat. `authorizer` is the client's access to topics, or `None` if ACLs do not apply to it.
+    pub fn handle_heartbeat(
+        &mut self,
+        now: Now,
+        requester: &RequestingMember,
+        authorizer: Option<&Arc<dyn TopicAuthorizer>>,
+    ) -> Response<Result<(), GroupError>> {
         Response::at_once(
-            self.with_group(now, requester.group, |group, ctx| group.membership.classic.heartbeat(ctx, requester)),
+            self.with_group(now, requester.group, |group, ctx| group.membership.heartbeat(ctx, requester, authorizer)),
         )
     }
 
