@@ -6,11 +6,11 @@ use std::process::Command;
 use std::{env, fs};
 
 use raftsman_tests::requests::batch;
-use raftsman_tests::{Cluster, Reaper, read_all, require, until_eq};
+use raftsman_tests::{Cluster, Reaper, read_all, require, shares, until_eq};
 use serde_json::Value;
 
 use crate::drop_in::stores::{self, assert_stores_work, with_pkcs12_stores};
-use crate::{assert_contains, with_one_voter};
+use crate::{assert_contains, values, with_one_voter};
 
 struct Tools {
     home: PathBuf,
@@ -164,6 +164,42 @@ fn a_group_of_the_consumer_protocol_reads_commits_and_resumes() {
     tools.check(&format!("{groups} --list --type"), &["g Consumer"]);
     tools.check(&format!("{groups} --describe --group g"), &["g t 0 9 10 1 - - -"]);
     tools.check("kafka-groups --bootstrap-server BROKER --list", &["g Consumer consumer"]);
+}
+
+#[test]
+#[ignore = "needs Apache Kafka, in KAFKA_HOME"]
+fn a_share_group_accepts_releases_and_rejects_and_is_administered() {
+    let tools = Tools::start(&[]);
+    tools.cluster.create_topic("t", "1:2:3", &[]);
+    tools.cluster.create_topic("dlq.t", "2:3:1", &["errors.deadletterqueue.group.enable=true"]);
+    let configs = "share.auto.offset.reset=earliest,errors.deadletterqueue.topic.name=dlq.t";
+    let alter = "kafka-configs --bootstrap-server BROKER --alter --entity-type groups --entity-name g --add-config";
+    tools.check(&format!("{alter} {configs},errors.deadletterqueue.copy.record.enable=true"), &["Completed"]);
+    let mut client = tools.cluster[1].client();
+    (0..5).for_each(|number| _ = client.append("t", batch(number.to_string())));
+
+    let consumer = "kafka-console-share-consumer --bootstrap-server BROKER --topic t --group g \
+        --formatter-property print.delivery=true --command-property max.poll.records=1";
+    let read = |flags: &str, expected: &str| tools.check(&format!("{consumer} --max-messages {flags}"), &[expected]);
+    read("2", "Delivery:1 0\nDelivery:1 1\n");
+    read("1 --release", "Delivery:1 2\n");
+    read("1 --reject", "Delivery:2 2\n");
+    until_eq(|| values(&tools.cluster, "dlq.t"), ["2"]);
+
+    let groups = "kafka-share-groups --bootstrap-server BROKER --timeout 50000";
+    tools.check(&format!("{groups} --list --state"), &["g Empty"]);
+    tools.check(&format!("{groups} --describe --group g"), &["g t 0 3 2"]);
+    let mut coordinator = tools.cluster.coordinator("g").client();
+    coordinator.call(&shares::heartbeat("g", "worker", "t"));
+    tools.check(&format!("{groups} --describe --group g --members"), &["g worker /127.0.0.1 raftsman 1 t:0"]);
+    tools.check(&format!("{groups} --describe --group g --state"), &["Stable 1"]);
+    coordinator.call(&shares::heartbeat("g", "worker", "t").with_member_epoch(-1));
+
+    tools.check(&format!("{groups} --reset-offsets --group g --topic t --to-earliest --execute"), &["g t 0 0"]);
+    read("1", "Delivery:1 0\n");
+    tools.check(&format!("{groups} --delete-offsets --group g --topic t"), &["t Successful"]);
+    tools.check(&format!("{groups} --delete --group g"), &["was successful"]);
+    assert!(!tools.check("kafka-groups --bootstrap-server BROKER --list", &[]).contains("Share"));
 }
 
 #[test]

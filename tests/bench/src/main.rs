@@ -19,6 +19,7 @@ mod scenarios;
 mod topic;
 mod transactions;
 mod usage;
+mod workers;
 
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;

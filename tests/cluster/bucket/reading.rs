@@ -5,13 +5,14 @@ use kafka_protocol::messages::offset_for_leader_epoch_request::{OffsetForLeaderP
 use kafka_protocol::messages::{BrokerId, OffsetForLeaderEpochRequest};
 use raftsman_ids::Timestamp;
 use raftsman_tests::requests::{EARLIEST, batch_at, sequenced, text};
+use raftsman_tests::shares::RELEASE;
 use raftsman_tests::{Cluster, TxnProducer, read_uncommitted, until_eq};
 
 use super::{
-    EARLIEST_LOCAL, EARLIEST_PENDING_UPLOAD, LATEST_TIERED, MAX_TIMESTAMP, TIERED, TINY_SEGMENTS, offset, read,
-    wait_for_local_start, with_bucket, write,
+    EARLIEST_LOCAL, EARLIEST_PENDING_UPLOAD, LATEST_TIERED, MAX_TIMESTAMP, TIERED, TINY_SEGMENTS, fill_tiered, offset,
+    read, wait_for_local_start, with_bucket, write,
 };
-use crate::transactions;
+use crate::{shares, transactions};
 
 fn end_of_epoch(cluster: &Cluster, epoch: i32) -> (i32, i64) {
     let partition = OffsetForLeaderPartition::default().with_leader_epoch(epoch);
@@ -107,4 +108,18 @@ fn a_retry_is_known_after_a_crash_though_its_batch_has_left_the_disk() {
         assert_eq!(read(&cluster, "t"), kept);
         assert_eq!(cluster[1].client().append("t", retried), 0, "with {settings:?}");
     }
+}
+
+#[test]
+fn a_share_group_reads_from_the_bucket_and_on_into_the_disk() {
+    let cluster = with_bucket(1, &[]);
+    fill_tiered(&cluster, "t", "1", "abcd");
+    shares::create_group(&cluster, &[]);
+    let (mut member, mut received) = (shares::session(&cluster, "m"), Vec::new());
+    while received.len() < 4 {
+        received.extend(shares::receive(&mut member));
+    }
+    assert_eq!(received, ["a 1", "b 1", "c 1", "d 1"]);
+    member.acknowledge(&[(0, RELEASE)]).unwrap();
+    assert_eq!(shares::receive(&mut member), ["a 2"]);
 }

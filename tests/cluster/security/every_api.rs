@@ -9,7 +9,6 @@ use kafka_protocol::protocol::Request;
 use raftsman_security::SecurityProtocol;
 use raftsman_tests::requests::{self, ALL, BROKER, LATEST, TOPIC, batch, text};
 use raftsman_tests::{Client, Cluster, Credentials, TxnProducer, shares};
-use uuid::Uuid;
 
 use super::walk::{HIDDEN, callers_short_of_a_right, hide_things, state};
 use super::{acl, add_acls, all_acls, secured, set_password};
@@ -129,7 +128,7 @@ fn probes(cluster: &Cluster, producer: &TxnProducer) -> Vec<Probe> {
         refused(&["Read group", "Describe topic"], shares::heartbeat(HIDDEN, "m", HIDDEN)),
         refused(&["Describe group"], ShareGroupDescribeRequest::default().with_group_ids(vec![hidden()])),
         probe(Refuses, &["Read group", "Read topic"], move |_| ShareFetchRequest::default()
-            .with_group_id(Some(hidden())).with_member_id(Some(text(&Uuid::new_v4().to_string()))).with_max_records(1)
+            .with_group_id(Some(hidden())).with_member_id(Some(text(&fastrand::u64(..).to_string()))).with_max_records(1)
             .with_topics(one(|it: share_fetch_request::FetchTopic| it.with_topic_id(id).with_partitions(one(|it| it))))),
         refused(&["Read group"], ShareAcknowledgeRequest::default().with_group_id(Some(hidden()))),
         refused(&["Describe group", "Describe topic"], DescribeShareGroupOffsetsRequest::default().with_groups(one(

@@ -3,6 +3,7 @@
 mod dead_letters;
 mod delivering;
 mod failover;
+mod many;
 
 use anyhow::ensure;
 use raftsman_records::{BatchBuilder, Codec};
@@ -13,7 +14,7 @@ use raftsman_tests::{Cluster, until, until_eq};
 const SHORT_LOCKS: &[&str] = &["group.share.min.record.lock.duration.ms=1000"];
 
 /// Makes group `g` read topic `t` from its start, with these configs, once every node knows them.
-fn create_group(cluster: &Cluster, configs: &[&str]) {
+pub(crate) fn create_group(cluster: &Cluster, configs: &[&str]) {
     configure(cluster, configs);
     let altered = cluster.coordinator("g").client().call(&shares::alter_offsets("g", "t", 0));
     assert_eq!((altered.error_code, altered.responses[0].partitions[0].error_code), (0, 0));
@@ -25,7 +26,7 @@ fn configure(cluster: &Cluster, configs: &[&str]) {
     }
 }
 
-fn session(cluster: &Cluster, member: &str) -> ShareSession {
+pub(crate) fn session(cluster: &Cluster, member: &str) -> ShareSession {
     let mut client = cluster.leader("t").client();
     let topic = client.topic("t").topic_id;
     ShareSession::new(client, "g", member, topic)
@@ -47,7 +48,7 @@ fn append(cluster: &Cluster, values: &[&str]) {
 
 /// The next records that a member gets, each as its value and its delivery count.
 #[track_caller]
-fn receive(session: &mut ShareSession) -> Vec<String> {
+pub(crate) fn receive(session: &mut ShareSession) -> Vec<String> {
     receive_whole(session).iter().map(|one| format!("{} {}", String::from_utf8_lossy(&one.value), one.count)).collect()
 }
 

@@ -14,7 +14,7 @@ use raftsman_tests::{Client, Cluster, entries, until, until_eq};
 use super::clients::list;
 use super::{alter_quota, quotas};
 use crate::security::{add_acls, add_user, secured};
-use crate::{assert_contains, running};
+use crate::{assert_contains, running, shares};
 
 /// Sets a quota through node 1, which applies it before it answers.
 #[track_caller]
@@ -206,4 +206,18 @@ fn connections_beyond_an_addresss_rate_wait_and_are_then_closed() {
     assert!((2..=began.elapsed().as_secs() + 1).contains(&served), "{served} in {:?}", began.elapsed());
     early.call(&alter_quota("ip=127.0.0.1", "connection_creation_rate", None));
     cluster[1].client().call(&ApiVersionsRequest::default());
+}
+
+#[test]
+fn a_member_of_a_share_group_pays_for_its_records() {
+    let cluster = running(1, &[]);
+    cluster.create_topic("t", "1", &[]);
+    shares::create_group(&cluster, &[]);
+    write(&mut cluster[1].client(), 100_000);
+    set(&cluster, "client-id", "consumer_byte_rate", 100.0);
+    let mut member = shares::session(&cluster, "m");
+    let request = member.fetch_request(1, &[]).with_max_wait_ms(60_000);
+    let response = member.client.call(&request);
+    assert_eq!(response.responses[0].partitions[0].acquired_records.len(), 1);
+    assert!(response.throttle_time_ms > 900_000, "{}", response.throttle_time_ms);
 }

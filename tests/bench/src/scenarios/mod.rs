@@ -6,6 +6,7 @@ mod failover;
 mod false_alarms;
 mod greedy_clients;
 mod nearest;
+mod queue;
 mod size;
 mod speed;
 mod tenants;
@@ -36,6 +37,8 @@ pub(crate) enum Scenario {
     Librdkafka,
     /// Real clients that commit transactions, and that commit a group's offsets
     Coordinators,
+    /// A share group of 16 workers on one partition
+    Queue,
     /// Requests that hold a little for each of 600 partitions
     Wide,
     /// From a write to its read, at the leader and at a follower
@@ -67,7 +70,13 @@ impl Scenario {
     pub(crate) fn shares_nodes(self) -> bool {
         matches!(
             self,
-            Self::Throughput | Self::Latency | Self::Librdkafka | Self::Coordinators | Self::Wide | Self::Nearest
+            Self::Throughput
+                | Self::Latency
+                | Self::Librdkafka
+                | Self::Coordinators
+                | Self::Queue
+                | Self::Wide
+                | Self::Nearest
         )
     }
 
@@ -119,6 +128,7 @@ impl Scenario {
             Self::Latency => speed::latency(cluster, plan),
             Self::Librdkafka => speed::librdkafka(cluster, plan),
             Self::Coordinators => coordinators::run(cluster, plan),
+            Self::Queue => queue::run(cluster, plan),
             Self::Wide => speed::wide(cluster, plan),
             Self::Nearest => nearest::run(cluster, plan),
             Self::Tenants => tenants::run(cluster, plan),

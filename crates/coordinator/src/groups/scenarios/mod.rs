@@ -13,6 +13,7 @@ mod offsets;
 mod random_classic;
 mod random_consumers;
 mod random_migration;
+mod share_groups;
 mod static_members;
 mod transactional_offsets;
 
