@@ -175,7 +175,7 @@ fn a_group_id_is_of_one_kind() {
 
 #[test]
 fn sessions_are_counted_and_keep_to_their_epochs() {
-    let cluster = running(1, &["group.share.max.share.sessions=1"]);
+    let cluster = running(1, &["group.share.max.share.sessions=1", "group.share.max.size=1"]);
     cluster.create_topic("t", "1", &[]);
     create_group(&cluster, &[]);
     append(&cluster, &["a"]);

@@ -42,7 +42,9 @@ pub enum Acquisition {
     },
     /// The read had only gaps, or records that do not fit in this response.
     TryAgain,
-    /// There may be records once the state is loaded, the lease renewed or a download done. The watcher is told.
+    /// There are records once the lease is renewed, which takes one commit. The watcher is told.
+    Unleased,
+    /// There may be records once the state is loaded or a download done. The watcher is told.
     Pending,
     /// The watcher is told when that changes.
     Nothing,
@@ -131,7 +133,7 @@ impl ShareSubscription {
                 ReadPlan::From(from) => from,
                 ReadPlan::Unleased(from) if from < self.end(&settings)? => {
                     partition.renew_lease();
-                    return Ok(Acquisition::Pending);
+                    return Ok(Acquisition::Unleased);
                 }
                 ReadPlan::Loading => return Ok(Acquisition::Pending),
                 ReadPlan::Unleased(_) | ReadPlan::Full => return Ok(Acquisition::Nothing),
@@ -161,6 +163,16 @@ impl ShareSubscription {
             let batches = read.batches_of(&acquired);
             replica.count_consumed(batches.len());
             return Ok(Acquisition::Records { batches, acquired });
+        }
+    }
+
+    /// Begins to renew the lease, if [`Self::acquire`] would have to.
+    pub fn prepare(&self, arrived: Instant) {
+        let settings = self.member.group.settings();
+        if let Ok(ReadPlan::Unleased(from)) = self.partition.plan_read(self.since, arrived, &settings)
+            && self.end(&settings).is_ok_and(|end| from < end)
+        {
+            self.partition.renew_lease();
         }
     }
 

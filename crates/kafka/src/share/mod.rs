@@ -67,13 +67,17 @@ pub(crate) async fn fetch(
         let sent = asked().filter(|(_, one)| !one.acknowledgement_batches.is_empty());
         let sent = sent.map(|(id, one)| (id, one.acknowledgement_batches.iter().map(SentBatch::from)));
         let taken = acknowledgements::take(caller, &session.member, sent, request.is_renew_ack);
+        let wants_records = epoch != FINAL_EPOCH && request.max_records > 0;
+        if wants_records {
+            session.prepare(caller, arrived);
+        }
         let mut outcomes = Outcomes::new(acknowledgements::confirm(taken).await);
         match epoch {
             FINAL_EPOCH => sessions.close(&key, &shared),
             INITIAL_EPOCH => asked().for_each(|(id, _)| outcomes.mention(id)),
             _ => {}
         }
-        if epoch != FINAL_EPOCH && request.max_records > 0 {
+        if wants_records {
             let allowed = caller.quotas.fetch_allowance().map_or(i32::MAX, |allowance| allowance.bytes);
             let max_bytes = usize::try_from(request.max_bytes.min(allowed)).unwrap_or(0);
             let max_bytes = max_bytes.min(caller.settings.max_fetch_bytes).min(MAX_RESPONSE_BYTES);

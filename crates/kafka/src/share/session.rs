@@ -19,6 +19,9 @@ use super::responses::Outcomes;
 use crate::caller::Caller;
 use crate::guard;
 
+/// How many of the partitions whose turn is next have their leases renewed together. Each costs a stored record.
+const LEASES_AT_ONCE: usize = 32;
+
 pub(super) struct Session {
     pub(super) member: ShareMember,
     /// The epoch that the next request must have.
@@ -101,6 +104,17 @@ impl Session {
         Ok(())
     }
 
+    /// Begins to renew the leases that a fetch will need, so that they share one commit with each other and with its
+    /// acknowledgements.
+    pub(super) fn prepare(&mut self, caller: &Caller, arrived: Instant) {
+        self.take_news();
+        for &number in self.ready.iter().take(LEASES_AT_ONCE) {
+            if let Ok(subscription) = self.slots[number].subscribe(caller, &self.member, (&self.watcher, number)) {
+                subscription.prepare(arrived);
+            }
+        }
+    }
+
     /// Waits until it has acquired records, or has an error to report, or the time is up.
     pub(super) async fn fetch(
         &mut self,
@@ -166,6 +180,14 @@ impl Session {
             let result = match acquisition {
                 Ok(Acquisition::Nothing) => Pass::Idle,
                 Ok(Acquisition::Pending) => Pass::Pending,
+                // It keeps its turn, or a partition whose acknowledgements renew its own lease would starve the others.
+                Ok(Acquisition::Unleased) => {
+                    self.ready.push_front(number);
+                    if pass != Pass::Respond {
+                        self.prepare(caller, limits.arrived);
+                    }
+                    return pass.max(Pass::Pending);
+                }
                 // Its records did not fit behind the others', so it comes first in the next response.
                 Ok(Acquisition::TryAgain) if limits.demand.has_records() => {
                     self.ready.push_front(number);

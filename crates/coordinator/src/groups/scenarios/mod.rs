@@ -237,7 +237,7 @@ impl World {
             .flatten()
             .for_each(|record| loader.replay(&record.key, record.value.as_deref(), record.topic_id).unwrap());
         self.counter += 1;
-        loader.finish(self.config.clone(), self.image.clone(), self.now, u128::from(self.counter) << 64)
+        loader.finish(self.config.clone(), self.image.clone(), self.now, u128::from(self.counter) * (1 << 64 | 1 << 32))
     }
 
     /// Compacts the first `batches` of the log, keeping each key's last record.

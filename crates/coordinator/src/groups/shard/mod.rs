@@ -193,7 +193,6 @@ impl Shard {
 
     /// Checks that the requester may fetch offsets. A member of a consumer group must give its current epoch.
     pub fn validate_offset_fetch(&self, requester: &RequestingMember) -> Result<(), GroupError> {
-        self.groups.get(requester.group).map_or(Ok(()), Group::check_is_not_shared)?;
         self.consumer_group(requester.group).map_or(Ok(()), |group| group.validate_offset_fetch(requester))
     }
 
