@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::time::Duration;
 
 use bytes::Bytes;
 use kafka_protocol::messages::fetch_response::PartitionData;
@@ -20,7 +21,11 @@ use crate::wait::block_on;
 use crate::{Credentials, Login};
 
 /// One connection. Methods that take a topic are about its first partition.
-pub struct Client(Connection);
+pub struct Client {
+    connection: Connection,
+    /// How long a call may take before it is an error. Without a limit, one that gets no answer panics.
+    patience: Option<Duration>,
+}
 
 impl Client {
     #[track_caller]
@@ -40,8 +45,14 @@ impl Client {
             if let Some(Login { mechanism, user, password }) = &credentials.login {
                 connection.log_in(*mechanism, user, password).await?;
             }
-            Ok(Self(connection))
+            Ok(Self { connection, patience: None })
         })
+    }
+
+    /// A client for which it is an error if connecting, or any call, takes longer than `patience`.
+    pub fn try_connect_within(address: SocketAddr, patience: Duration) -> io::Result<Self> {
+        let socket = block_on(within(Some(patience), Credentials::default().connect(address, AppProtocol::Kafka)))?;
+        Ok(Self { connection: Connection::new(socket), patience: Some(patience) })
     }
 
     /// Makes a call at the latest version that a node serves. For Produce and offsets, it is the last that names topics.
@@ -60,7 +71,7 @@ impl Client {
 
     #[track_caller]
     pub fn try_call_at<R: Request>(&mut self, version: i16, request: &R) -> io::Result<R::Response> {
-        block_on(self.0.call(version, request))
+        block_on(within(self.patience, self.connection.call(version, request)))
     }
 
     /// Sends a request, and does not wait for the reply.
@@ -71,12 +82,12 @@ impl Client {
 
     #[track_caller]
     pub fn send_at<R: Request>(&mut self, version: i16, request: &R) -> Sent<R> {
-        block_on(self.0.send(version, request)).unwrap()
+        block_on(self.connection.send(version, request)).unwrap()
     }
 
     #[track_caller]
     pub fn receive<R: Request>(&mut self, sent: &Sent<R>) -> R::Response {
-        block_on(self.0.receive(sent)).unwrap()
+        block_on(self.connection.receive(sent)).unwrap()
     }
 
     #[track_caller]
@@ -128,6 +139,13 @@ impl Client {
             epoch: ProducerEpoch(granted.producer_epoch),
             base_sequence: 0,
         }
+    }
+}
+
+async fn within<T>(patience: Option<Duration>, call: impl Future<Output = io::Result<T>>) -> io::Result<T> {
+    match patience {
+        Some(patience) => tokio::time::timeout(patience, call).await?,
+        None => call.await,
     }
 }
 

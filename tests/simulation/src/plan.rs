@@ -33,6 +33,8 @@ const SHAPES: &[&[Roles]] = &[
 
 /// How long the topic of [`Purpose::Expiring`] keeps a record.
 pub(crate) const SHORT_RETENTION: Duration = Duration::from_secs(3);
+pub(crate) const DEAD_LETTER_TOPIC: &str = "dlq.queue";
+pub(crate) const DELIVERY_LIMIT: i16 = 3;
 
 #[derive(Debug)]
 pub(crate) struct Plan {
@@ -79,6 +81,8 @@ pub(crate) enum Purpose {
     Unclean,
     Transactions,
     Compacted,
+    /// A share group reads the other topics, and copies here what it gives up.
+    DeadLetters,
     Idle,
 }
 
@@ -95,6 +99,9 @@ impl Plan {
         let coordinator_shards = if percent(2) { 50 } else { number(1..=3) as i32 };
         let optional = [(Purpose::Cached, 60), (Purpose::Expiring, 40), (Purpose::Unclean, 15)];
         let optional = optional.into_iter().chain([(Purpose::Transactions, 50), (Purpose::Compacted, 50)]);
+        // The first metadata level has no share groups.
+        let has_mixed_levels = percent(20);
+        let optional = optional.chain([(Purpose::DeadLetters, if has_mixed_levels { 0 } else { 60 })]);
         let purposes = optional.filter(|(_, chance)| percent(*chance)).map(|(purpose, _)| purpose);
         Self {
             host_prefix: 'n',
@@ -103,7 +110,7 @@ impl Plan {
             minimum_isr,
             varies_minimum: doomed_node.is_none() && percent(25),
             doomed_node,
-            has_mixed_levels: percent(20),
+            has_mixed_levels,
             link_delay: Duration::from_micros(pick(&[100, 100, 1_000, 5_000, 20_000])),
             sync_time: Duration::from_micros(pick(&[200, 2_000, 10_000, 40_000])),
             coordinator_shards,
@@ -232,6 +239,7 @@ impl Topic {
         let mut configs = configs(match purpose {
             Purpose::Cached => &[("write.caching", "true")],
             Purpose::Unclean => &[("unclean.leader.election.enable", "true"), ("min.insync.replicas", "1")],
+            Purpose::DeadLetters => &[("errors.deadletterqueue.group.enable", "true")],
             Purpose::Compacted => &compaction,
             Purpose::Transactions if percent(50) => &compaction,
             _ => &[],
@@ -254,10 +262,14 @@ impl Topic {
         }
         let partitions = match purpose {
             Purpose::Durable | Purpose::Transactions => number(1..=3) as i32,
-            Purpose::Tiered => number(1..=2) as i32,
+            Purpose::Tiered | Purpose::DeadLetters => number(1..=2) as i32,
             _ => 1,
         };
-        Self { name: format!("{purpose:?}").to_lowercase(), purpose, partitions, configs }
+        let name = match purpose {
+            Purpose::DeadLetters => DEAD_LETTER_TOPIC.to_owned(),
+            _ => format!("{purpose:?}").to_lowercase(),
+        };
+        Self { name, purpose, partitions, configs }
     }
 }
 
@@ -294,6 +306,14 @@ fn settings(replicas: usize, minimum_isr: usize, shards: i32) -> Configs {
         ("group.consumer.heartbeat.interval.ms", 1000),
         ("group.consumer.min.session.timeout.ms", 6000),
         ("group.consumer.session.timeout.ms", 6000),
+        ("group.share.min.heartbeat.interval.ms", 1000),
+        ("group.share.heartbeat.interval.ms", 1000),
+        ("group.share.min.session.timeout.ms", 6000),
+        ("group.share.session.timeout.ms", 6000),
+        ("group.share.min.record.lock.duration.ms", 1000),
+        ("group.share.record.lock.duration.ms", pick(&[1000, 2000, 8000])),
+        ("group.share.partition.max.record.locks", pick(&[100, 2000])),
+        ("group.share.delivery.count.limit", DELIVERY_LIMIT as usize),
     ];
     numbers.into_iter().map(|(key, value)| (key.to_owned(), value.to_string())).collect()
 }

@@ -14,15 +14,18 @@ use crate::client::Client;
 use crate::cluster::Cluster;
 use crate::deposed::Deposed;
 use crate::faults::{Fault, Faults};
-use crate::plan::{Plan, Topic};
+use crate::plan::{Plan, Purpose, Topic};
 use crate::progress::{PROGRESS_TIME, RECOVERY_TIME, await_health, check_writes, described, within};
-use crate::workloads::Workloads;
+use crate::workloads::{Workloads, queue};
 use crate::{many_topics, recovery};
 
 pub(crate) async fn play() {
     let plan = Plan::draw();
     info!("{plan:?}");
     let cluster = Cluster::start(plan);
+    if cluster.plan.topic(Purpose::DeadLetters).is_some() {
+        queue::configure(&cluster).await;
+    }
     create_topics(&cluster).await;
     let workloads = Workloads::start(&cluster);
     let faults = Faults::new(workloads.context.clone());

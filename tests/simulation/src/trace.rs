@@ -46,7 +46,11 @@ pub(crate) fn start(prints: bool) {
 
 /// Counts something that a run did, to show that the checks had work.
 pub(crate) fn tally(what: &str) {
-    *TALLIES.lock().entry(what.to_owned()).or_default() += 1;
+    tally_many(what, 1);
+}
+
+pub(crate) fn tally_many(what: &str, count: usize) {
+    *TALLIES.lock().entry(what.to_owned()).or_default() += count as u64;
 }
 
 pub(crate) fn summary() -> Summary {

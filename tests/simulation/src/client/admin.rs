@@ -16,6 +16,7 @@ use crate::cluster::{ADMIN_PORT, Cluster};
 use crate::plan::Topic;
 
 pub(crate) const TOPIC_RESOURCE: i8 = 2;
+pub(crate) const GROUP_RESOURCE: i8 = 32;
 pub(crate) const TIMEOUT_MS: i32 = 8000;
 
 impl Client {
@@ -43,11 +44,16 @@ impl Client {
     }
 
     pub(crate) async fn configure(&mut self, topic: &str, key: &str, value: impl ToString) -> Outcome<()> {
-        let config = AlterableConfig::default().with_name(text(key)).with_value(Some(text(&value.to_string())));
-        let resource =
-            AlterConfigsResource::default().with_resource_type(TOPIC_RESOURCE).with_resource_name(text(topic));
+        self.alter_configs(TOPIC_RESOURCE, topic, &[(key, &value.to_string())]).await
+    }
+
+    pub(crate) async fn alter_configs(&mut self, kind: i8, name: &str, configs: &[(&str, &str)]) -> Outcome<()> {
+        let configs = configs
+            .iter()
+            .map(|(key, value)| AlterableConfig::default().with_name(text(key)).with_value(Some(text(value))));
+        let resource = AlterConfigsResource::default().with_resource_type(kind).with_resource_name(text(name));
         let request =
-            IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(vec![config])]);
+            IncrementalAlterConfigsRequest::default().with_resources(vec![resource.with_configs(configs.collect())]);
         check(self.call_any(1, &request).await?.responses[0].error_code)
     }
 

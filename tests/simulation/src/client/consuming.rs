@@ -1,6 +1,6 @@
 //! Reading records.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::fetch_request::{FetchPartition, FetchTopic};
@@ -28,6 +28,13 @@ pub(crate) struct Record {
     pub(crate) offset: i64,
     pub(crate) key: String,
     pub(crate) value: Option<String>,
+    pub(crate) headers: BTreeMap<String, String>,
+}
+
+impl Record {
+    pub(crate) fn new(offset: i64, key: String, value: Option<String>) -> Self {
+        Self { offset, key, value, headers: BTreeMap::new() }
+    }
 }
 
 /// Reads one partition in order.
@@ -171,6 +178,7 @@ pub(crate) fn records_of(batch: &Batch<'_>) -> Vec<Record> {
             offset: record.offset.0,
             key: text(record.key.unwrap_or_default()),
             value: record.value.map(text),
+            headers: record.headers.map(|(name, value)| (text(name), text(value.unwrap_or_default()))).collect(),
         });
     }
     found

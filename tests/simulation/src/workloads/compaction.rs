@@ -28,7 +28,7 @@ pub(super) async fn run(cx: Context, partition: Partition) {
             }
             client.back_off().await;
         };
-        cx.promises.lock().note_record(&partition, Record { offset, key: key.clone(), value: value.clone() });
+        cx.promises.lock().note_record(&partition, Record::new(offset, key.clone(), value.clone()));
         producer.base_sequence += 1;
         tally(if value.is_some() { "keys written" } else { "keys deleted" });
         apply(&mut table, key, value);

@@ -171,7 +171,7 @@ impl PartitionCopy {
             let producer = Producer { id, epoch: ProducerEpoch(0), base_sequence: *sequence };
             let batch = batch_of([(&*key, Some(&*value))]).producer(producer).finish();
             let offset = produce(&mut client, partition, &batch).await;
-            self.written.push((Record { offset, key, value: Some(value) }, batch));
+            self.written.push((Record::new(offset, key, Some(value)), batch));
             *sequence += 1;
             tally("writes after a promotion");
         }

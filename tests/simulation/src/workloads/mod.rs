@@ -9,6 +9,7 @@ mod inspection;
 mod members;
 pub(crate) mod mirrored;
 mod promises;
+pub(crate) mod queue;
 mod quotas;
 mod records;
 pub(crate) mod restored;
@@ -55,6 +56,7 @@ impl Workloads {
             let partitions = (0..topic.partitions).map(|index| Partition::new(&topic.name, index));
             match topic.purpose {
                 Purpose::Transactions => _ = tasks.spawn(transactions::run(cx(), partitions.collect())),
+                Purpose::DeadLetters => _ = tasks.spawn(queue::run(cx(), partitions.collect())),
                 Purpose::Compacted => {
                     partitions.for_each(|partition| _ = tasks.spawn(compaction::run(cx(), partition)))
                 }

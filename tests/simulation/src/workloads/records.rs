@@ -65,8 +65,7 @@ async fn produce(cx: &Context, ledger: &Ledger) {
         let outcomes = client.produce_all(&ledger.partition, &batches).await;
         for (batch, base) in in_flight.iter().zip(&outcomes).filter_map(|(batch, outcome)| Some((batch, outcome.ok()?)))
         {
-            let record =
-                |(value, offset): (&String, i64)| Record { offset, key: KEY.to_owned(), value: Some(value.clone()) };
+            let record = |(value, offset): (&String, i64)| Record::new(offset, KEY.to_owned(), Some(value.clone()));
             let harmed = disk_changes().iter().zip(&batch.disk_changes).filter(|(now, then)| now != then).count();
             ledger.check_copies(&record((&batch.values[0], base)), harmed);
             for record in batch.values.iter().zip(base..).map(record) {

@@ -151,7 +151,7 @@ impl Original {
                 let batch = batch_of([(&*key, Some(&*key))]).producer(producer).finish();
                 let offset = produce(&mut client, &partition, &batch).await;
                 assert!(offset >= end, "{partition}: new producer {} is taken for the one at offset {offset}", id.0);
-                written.push(Record { offset, value: Some(key.clone()), key });
+                written.push(Record::new(offset, key.clone(), Some(key)));
                 end = offset + 1;
                 tally("writes after a restore");
             }

@@ -1,5 +1,5 @@
-//! Chaos on real processes: seeded faults under librdkafka producers, committing groups and a transactional
-//! pipeline, whose history is checked afterwards. The seed fixes the faults, and not how they fall among the
+//! Chaos on real processes: seeded faults under librdkafka producers, committing groups, a transactional pipeline
+//! and a queue, whose history is checked afterwards. The seed fixes the faults, and not how they fall among the
 //! requests.
 
 mod disks;
@@ -9,6 +9,8 @@ mod many_topics;
 mod network;
 mod pipeline;
 mod progress;
+mod queue;
+mod queue_worker;
 mod shell;
 mod worker;
 
@@ -28,6 +30,7 @@ use raftsman_tests::{Cluster, Load};
 use disks::Disk;
 use many_topics::ManyTopics;
 use pipeline::Pipeline;
+use queue::Queue;
 
 /// The exit status that tells "did not run" from a failure, as in the compose drill.
 const NOT_RUN: u8 = 2;
@@ -43,6 +46,9 @@ const SETTINGS: &[&str] = &[
     "log.segment.bytes=262144",
     "metadata.log.max.entries.between.snapshots=50",
     "leader.imbalance.check.interval.seconds=3",
+    "group.share.min.record.lock.duration.ms=1000",
+    "group.share.min.heartbeat.interval.ms=1000",
+    "group.share.min.session.timeout.ms=6000",
     // The lag limit is short enough that some faults outlast it.
     "replica.lag.time.max.ms=2000",
 ];
@@ -87,6 +93,11 @@ fn main() -> ExitCode {
         eprintln!("{} {id} gives up: {error:#}", time_of_day());
         return ExitCode::FAILURE;
     }
+    if let [_, command, servers, id, journal] = &Vec::from_iter(std::env::args())[..]
+        && command == queue_worker::COMMAND
+    {
+        queue_worker::run(servers, id, journal);
+    }
     let mut args = Args::parse();
     args.binary = match args.binary.canonicalize() {
         Ok(binary) => binary,
@@ -118,6 +129,7 @@ fn run(args: &Args, seed: u64) {
     progress::create_topics(&cluster, args.nodes);
     let many_topics = ManyTopics::start(&cluster, args.nodes);
     let mut loads = TOPICS.map(|(topic, config)| start_load(&cluster, topic, config, args));
+    let queue = Queue::start(&cluster, args, Rng::with_seed(seed));
     let mut pipeline = Pipeline::start(&cluster, args);
     let (mut rng, started) = (Rng::with_seed(seed), Instant::now());
     let mut rounds = faults::rounds(rng.fork(), args.nodes);
@@ -145,6 +157,7 @@ fn run(args: &Args, seed: u64) {
             load.wait_for_progress();
         }
         pipeline.wait_for_progress(&cluster);
+        queue.wait_for_progress(&cluster);
         many_topics.wait_for_progress(healed);
         println!("{}   whole again after {:.1?}", time_of_day(), healed.elapsed());
     }
@@ -152,8 +165,10 @@ fn run(args: &Args, seed: u64) {
     let results = loads.map(|load| panic::catch_unwind(panic::AssertUnwindSafe(|| load.finish(&cluster))));
     let exactly_once = panic::catch_unwind(panic::AssertUnwindSafe(|| pipeline.finish(&cluster)));
     let small = panic::catch_unwind(panic::AssertUnwindSafe(|| many_topics.finish(&cluster)));
-    let names = TOPICS.iter().map(|(topic, _)| *topic).chain(["pipeline", "small topics"]);
-    let results: Vec<_> = results.into_iter().chain([exactly_once, small]).collect();
+    // The queue comes last. Its suspect records go one to a commit, and commits are quickest with no other load.
+    let queued = panic::catch_unwind(panic::AssertUnwindSafe(|| queue.finish(&cluster)));
+    let names = TOPICS.iter().map(|(topic, _)| *topic).chain(["pipeline", "small topics", "queue"]);
+    let results: Vec<_> = results.into_iter().chain([exactly_once, small, queued]).collect();
     for (name, result) in names.zip(&results) {
         println!("{name}: {}", result.as_deref().unwrap_or("FAILED, as its panic above says"));
     }
