@@ -87,7 +87,7 @@ tests:
           - exp_labels: {consumergroup: g, severity: warning}
             exp_annotations:
               summary: Group g reads more slowly than its topics are written
-              description: Add members, up to one for each partition, or make them faster.
+              description: Add members, or make them faster. A consumer group can use one for each partition.
       - alertname: RaftsmanGroupLagging
         eval_time: 25m
         exp_alerts:
@@ -95,6 +95,23 @@ tests:
             exp_annotations:
               summary: Group g is 25m 0s behind in t
               description: Start its consumers or, if it is no longer used, delete it.
+
+  - name: dead letters that are stuck fire across a change of coordinator, until their topic takes them
+    interval: 30s
+    input_series:
+      - {series: 'raftsman_sharegroup_dead_letters_stuck{consumergroup="g",instance="a"}', values: 0 1 stale}
+      - {series: 'raftsman_sharegroup_dead_letters_stuck{consumergroup="g",instance="b"}', values: _ _ _ 1 0}
+      - {series: 'raftsman_sharegroup_dead_letters_stuck{consumergroup="h",instance="a"}', values: 0x4}
+    alert_rule_test:
+      - {alertname: RaftsmanDeadLettersStuck, eval_time: 1m}
+      - alertname: RaftsmanDeadLettersStuck
+        eval_time: 90s
+        exp_alerts:
+          - exp_labels: {consumergroup: g, severity: critical}
+            exp_annotations:
+              summary: Share group g cannot copy its dead letters, which hold its partitions back
+              description: "`raftsman group describe` says what is wrong with its dead-letter topic."
+      - {alertname: RaftsmanDeadLettersStuck, eval_time: 2m}
 
   - name: the quorum is lost when no node sees it or none answers, and not when one is cut off
     interval: 1m

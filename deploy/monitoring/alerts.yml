@@ -47,7 +47,7 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "Group {{ $labels.consumergroup }} reads more slowly than its topics are written"
-          description: Add members, up to one for each partition, or make them faster.
+          description: Add members, or make them faster. A consumer group can use one for each partition.
 
       - alert: RaftsmanGroupLagging
         expr: |
@@ -60,6 +60,18 @@ groups:
         annotations:
           summary: "Group {{ $labels.consumergroup }} is {{ $value | humanizeDuration }} behind in {{ $labels.topic }}"
           description: Start its consumers or, if it is no longer used, delete it.
+
+      - alert: RaftsmanDeadLettersStuck
+        expr: |
+          max by (consumergroup) (
+            raftsman_sharegroup_dead_letters_stuck
+              or on (consumergroup) last_over_time(raftsman_sharegroup_dead_letters_stuck[2m])
+          ) == 1
+        for: 1m
+        labels: {severity: critical}
+        annotations:
+          summary: "Share group {{ $labels.consumergroup }} cannot copy its dead letters, which hold its partitions back"
+          description: "`raftsman group describe` says what is wrong with its dead-letter topic."
 
   - name: raftsman-cluster
     rules:

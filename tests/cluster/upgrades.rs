@@ -1,11 +1,13 @@
 //! Rolling upgrades and metadata levels. A node that `max.metadata.level` holds down stands for an older release.
 
+use anyhow::Context;
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::{ApiVersionsRequest, CreateTopicsRequest};
 use raftsman_metadata::{Feature, Level, VERSION};
 use raftsman_tests::requests::{batch, text};
-use raftsman_tests::{Cluster, Load, Node, copy_directory, files_below, until_eq};
+use raftsman_tests::shares::{self, ACCEPT, ShareSession};
+use raftsman_tests::{Cluster, Load, Node, copy_directory, files_below, until, until_eq};
 
 use crate::journal::{NO_SWEEPS, is_journaled};
 use crate::{assert_contains, planned};
@@ -53,6 +55,7 @@ fn assert_new_features_are_refused(cluster: &Cluster) {
         "quota set --client-id c producer_byte_rate=1",
         "config set log.level=warn",
         "group alter g -c share.delivery.count.limit=3",
+        "group reset-offsets g --share --topic t --to-earliest --execute",
         "topic create dlq.g -c errors.deadletterqueue.group.enable=true",
         "config set errors.deadletterqueue.auto.create.topics.enable=true",
     ] {
@@ -73,6 +76,13 @@ fn assert_new_features_are_refused(cluster: &Cluster) {
         assert_eq!(refusal.error_code, ResponseError::UnsupportedVersion.code());
         assert_contains(&refusal.error_message.unwrap(), "`raftsman cluster upgrade`");
     }
+    let joined = until("the coordinator answers", || {
+        let joined = cluster.coordinator("g").client().try_call_at(1, &shares::heartbeat("g", "m", "t"))?;
+        let is_moving = shares::outcome(joined.error_code).is_err_and(|error| error.is_retriable());
+        (!is_moving).then_some(joined).context("it is moving")
+    });
+    assert_eq!(joined.error_code, ResponseError::UnsupportedVersion.code());
+    assert_contains(&joined.error_message.unwrap(), "`raftsman cluster upgrade`");
 }
 
 /// The finalized `share.version`, as a client sees it.
@@ -90,6 +100,16 @@ fn use_new_features(cluster: &Cluster) {
     cluster.run("config set log.level=info");
     cluster.run("group alter g -c share.delivery.count.limit=3");
     cluster.create_topic("dlq.g", "1:2:3", &["errors.deadletterqueue.group.enable=true"]);
+
+    cluster.create_topic("jobs", "1:2:3", &[]);
+    cluster.run("group reset-offsets g --share --topic jobs --to-earliest --execute");
+    assert_eq!(cluster.coordinator("g").client().call(&shares::heartbeat("g", "m", "jobs")).error_code, 0);
+    let mut client = cluster.leader("jobs").client();
+    client.append("jobs", batch("a job"));
+    let topic = client.topic("jobs").topic_id;
+    let mut member = ShareSession::new(client, "g", "m", topic);
+    until("the job is delivered", || member.fetch(1)?.pop().context("it is not"));
+    member.acknowledge(&[(0, ACCEPT)]).unwrap();
 }
 
 #[test]

@@ -158,6 +158,7 @@ pairs! {
     PartitionQuery { partition: Option<pb::PartitionId>, query: Option<pb::RecordQuery> }
     ShareStateOutcome { stored: Option<pb::StoredShareState>, error_code: Option<i32> }
     PartitionResult { partition: Option<pb::PartitionId>, refusal: Option<pb::Refusal> }
+    PartitionShareState { partition: Option<pb::TopicPartition>, state: bytes::Bytes }
     PartitionStrays { index: i32, paths: Vec<pb::StrayPath> }
     PeerReply { reply: bytes::Bytes, failure: Option<pb::Failure> }
     QuotaEdit { key: String, rate: Option<f64> }

@@ -1,13 +1,16 @@
 //! The mirrors on one broker: starting and ending their tasks, and answering the calls about them.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 use std::sync::Arc;
 
 use futures_util::future::join_all;
 use parking_lot::Mutex;
 use raftsman_broker::Broker;
 use raftsman_coordinator::groups::MirroredOffset;
+use raftsman_coordinator::shares::ShareState;
 use raftsman_decisions::Refusal;
+use raftsman_ids::Timestamp;
 use raftsman_metadata::Mirror;
 use raftsman_peer::mirror::*;
 use raftsman_peer::{Failure, Handler};
@@ -93,6 +96,26 @@ impl Mirrors {
             .cloned()
             .ok_or_else(|| Failure::Unavailable(Refusal::unknown_mirror(name).message))
     }
+
+    /// Hands one group's offsets to its shard, and returns whether it now has them all.
+    async fn copy_offsets(&self, group: &str, offsets: &[CopiedOffset], read_at: Timestamp) -> Result<bool, Failure> {
+        let invalid = |error: &dyn Display| Failure::Invalid(format!("group {group:?}: {error}"));
+        let decode =
+            |one: &CopiedOffset| Some(ShareState::decode(one.share_state.as_ref()?).map(|it| (one.partition, it)));
+        let states =
+            offsets.iter().filter_map(decode).collect::<Result<Vec<_>, _>>().map_err(|error| invalid(&error))?;
+        let outcome = if states.is_empty() {
+            let offsets = Vec::from_iter(offsets.iter().map(|one| MirroredOffset {
+                partition: one.partition,
+                offset: one.offset,
+                metadata: &one.metadata,
+            }));
+            self.broker.groups.copy_offsets(group, &offsets, read_at).await
+        } else {
+            self.broker.groups.write(group, |shard, now| shard.handle_mirrored_share_states(now, group, states)).await
+        };
+        outcome.map_err(not_leading)?.map_err(|error| invalid(&error))
+    }
 }
 
 /// Whether tasks that began for one mirror can go on for the other. They look up its throttle and its ACLs as they go.
@@ -140,13 +163,7 @@ impl Handler<CopyOffsets> for Mirrors {
     ) -> Result<Vec<String>, Failure> {
         self.broker.cluster.view_since(image_version).await;
         let copy = async |GroupOffsets { group, offsets }: GroupOffsets| {
-            let offsets = Vec::from_iter(offsets.iter().map(|one| MirroredOffset {
-                partition: one.partition,
-                offset: one.offset,
-                metadata: &one.metadata,
-            }));
-            let outcome = self.broker.groups.copy_offsets(&group, &offsets, read_at).await.map_err(not_leading)?;
-            let has_all = outcome.map_err(|error| Failure::Invalid(format!("group {group:?}: {error}")))?;
+            let has_all = self.copy_offsets(&group, &offsets, read_at).await?;
             Ok::<_, Failure>((!has_all).then_some(group))
         };
         join_all(Vec::from_iter(groups.into_iter().map(copy))).await.into_iter().filter_map(Result::transpose).collect()

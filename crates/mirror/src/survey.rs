@@ -48,7 +48,10 @@ pub(crate) async fn survey(cluster: &Cluster, mirror: &Mirror) -> Result<Survey,
     );
 
     notes.extend(groups.problems);
-    notes.extend(listing("share groups' progress cannot be copied", groups.share_groups));
+    notes.extend(listing(
+        "these share groups get only their start offsets, so what they have finished beyond those is delivered again",
+        Vec::from_iter(groups.share_groups),
+    ));
     match users {
         Ok(mut users) => {
             users.retain(|user| image.user(user).is_none());

@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
+use bytes::Bytes;
 use futures_util::future::join_all;
 use raftsman_codec::{enums, structs};
 use raftsman_decisions::SourceTopic;
@@ -155,6 +156,8 @@ pub struct CopiedOffset {
     pub partition: PartitionId,
     pub offset: Offset,
     pub metadata: String,
+    /// For a share group, its state as that is stored. `offset` is then its start offset.
+    pub share_state: Option<Bytes>,
 }
 
 /// What all brokers say of one mirror.
@@ -196,7 +199,7 @@ structs! {
     Difference { offset, description };
     CopyOffsets { groups, read_at, image_version };
     GroupOffsets { group, offsets };
-    CopiedOffset { partition, offset, metadata };
+    CopiedOffset { partition, offset, metadata, share_state };
 }
 
 enums! {

@@ -61,7 +61,7 @@ enum Command {
     Consume(consume::Args),
     /// Measure the throughput and latency of any Kafka cluster, on a topic of its own
     Bench(bench::Args),
-    /// Show consumer groups and their lag, and reset or delete them
+    /// Show consumer groups, share groups and their lag, and reset or delete them
     Group(group::Args),
     /// Show transactions and what they hold back, and abort them
     Transaction(transaction::Args),
@@ -178,6 +178,7 @@ mod tests {
             "config set log.level=debug --node 2",
             "config --node 2 list log.level",
             "group describe g --watch",
+            "group delete-offsets g --topic t",
             "group reset-offsets g --topic t:0,1 --topic u --shift-by -5 --execute",
             "topic delete-records t --partition 0,1 --before-offset 7",
             "transaction describe --topic t --partition 0",

@@ -21,6 +21,8 @@ pub mod admin {
     impl Group {
         /// The state of a group that has nothing but configs. It is Kafka's state for a group that does not exist.
         pub const DEAD: &str = "Dead";
+        /// The `group_protocol` of a share group.
+        pub const SHARE: &str = "share";
     }
 
     impl LagHealth {

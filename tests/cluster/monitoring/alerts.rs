@@ -139,6 +139,7 @@ fn a_stalled_group_reaches_slack_and_mail_and_every_query_has_data() {
     cluster.run(&format!("mirror create m --source {}", source[1].kafka_address()));
     cluster.create_topic("tiered", "1", &["remote.storage.enable=true"]);
     cluster.run("backup create");
+    cluster.run("group reset-offsets shared --share --topic quiet --to-earliest --execute");
     let (panels, rules) = (dashboard_panels(), deployed("alerts.yml"));
     let targets = panels.iter().filter_map(|panel| panel["targets"].as_array()).flatten();
     let words = rules.split(|c: char| !c.is_ascii_alphanumeric() && c != '_' && c != ':');

@@ -1,8 +1,10 @@
 //! The console, in a browser and over plain HTTP.
 
+use anyhow::Context;
 use raftsman_ids::Timestamp;
 use raftsman_tests::requests::{batch_at, keyed};
-use raftsman_tests::until_eq;
+use raftsman_tests::shares::{self, ACCEPT, REJECT, ShareSession};
+use raftsman_tests::{until, until_eq};
 
 use super::browser::Browser;
 use super::{MARKUP, SHORT_WINDOW, append, commit, stuck_member};
@@ -59,6 +61,33 @@ fn a_browser_opens_each_page_and_sees_a_node_die() {
     browser.see(".lost", "This node does not answer");
     browser.open(cluster.ports().admin(3), "/");
     browser.see(".banner", "there is no Raft quorum");
+    assert!(browser.errors.is_empty(), "{:?}", browser.errors);
+}
+
+#[test]
+#[ignore = "needs Chromium"]
+fn a_browser_sees_a_share_group_and_why_its_dead_letters_wait() {
+    let cluster = running(1, &[SHORT_WINDOW]);
+    cluster.create_topic("jobs", "1,1", &[]);
+    append(&cluster, "jobs", 30);
+    commit(&cluster, "audit", "jobs", 30);
+    cluster.run("group alter workers -c errors.deadletterqueue.topic.name=dlq.jobs");
+    cluster.run("group reset-offsets workers --share --topic jobs --to-earliest --execute");
+    let mut client = cluster[1].client();
+    ["a", "b", "c"].into_iter().for_each(|member| _ = client.call(&shares::heartbeat("workers", member, "jobs")));
+    let topic = client.topic("jobs").topic_id;
+    let mut member = ShareSession::new(client, "workers", "a", topic);
+    until("records are delivered", || member.fetch(10)?.pop().context("none is"));
+    member.acknowledge(&[(0, ACCEPT), (1, REJECT), (2, ACCEPT)]).unwrap();
+
+    let mut browser = Browser::start(&cluster);
+    browser.open(cluster.ports().admin(1), "/groups");
+    browser.see("tbody tr:first-child", "dead letters stuck");
+    browser.screenshot("share-groups");
+    browser.click("a.name");
+    browser.see(".banner", r#"topic "dlq.jobs" does not exist"#);
+    browser.see(".stats div", "28");
+    browser.screenshot("share-group");
     assert!(browser.errors.is_empty(), "{:?}", browser.errors);
 }
 

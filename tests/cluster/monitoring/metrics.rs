@@ -15,7 +15,7 @@ fn scrape(cluster: &Cluster) -> Vec<(String, f64)> {
     samples.map(|(series, value)| (series.to_owned(), value.parse().unwrap())).collect()
 }
 
-pub(super) fn values(cluster: &Cluster, series: &str) -> Vec<f64> {
+pub(crate) fn values(cluster: &Cluster, series: &str) -> Vec<f64> {
     scrape(cluster).into_iter().filter(|(name, _)| name == series).map(|(_, value)| value).collect()
 }
 

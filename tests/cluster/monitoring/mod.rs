@@ -14,7 +14,9 @@ use raftsman_tests::requests::{self, batch};
 use raftsman_tests::{Cluster, until};
 use rdkafka::consumer::{BaseConsumer, Consumer};
 
-const SHORT_WINDOW: &str = "group.lag.window.ms=2000";
+pub(crate) use self::metrics::values;
+
+pub(crate) const SHORT_WINDOW: &str = "group.lag.window.ms=2000";
 /// A name that would do harm if it were taken for anything but text.
 const MARKUP: &str = "<img src=x onerror=alert(1)>\"\\\n&id=";
 

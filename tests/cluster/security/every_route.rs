@@ -156,6 +156,7 @@ fn calls() -> Vec<Probe> {
             .hiding("share.isolation.level"),
         call!(&["AlterConfigs group"], Groups.alter_group(AlterGroupRequest, id: HIDDEN)),
         call!(&["Read group", "Read topic"], Groups.reset_offsets(ResetOffsetsRequest, id: HIDDEN, to: earliest)),
+        call!(&["Delete group", "Read topic"], Groups.delete_offsets(DeleteOffsetsRequest, id: HIDDEN, topic: HIDDEN)),
         call!(&["Delete group"], Groups.delete_group(DeleteGroupRequest, id: HIDDEN)),
         call!(&["Describe topic"], Topics.list_topics(ListTopicsRequest)).hiding(HIDDEN),
         call!(&["Describe topic"], Topics.describe_topic(DescribeTopicRequest, name: HIDDEN)),

@@ -1,9 +1,11 @@
 //! Share groups, in single requests.
 
+mod copies;
 mod dead_letters;
 mod delivering;
 mod failover;
 mod many;
+mod operating;
 
 use anyhow::ensure;
 use raftsman_records::{BatchBuilder, Codec};

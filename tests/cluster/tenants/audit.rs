@@ -32,7 +32,7 @@ fn each_change_names_its_author_in_the_events_and_the_log_whichever_node_and_pro
 
     cluster.create_topic("t", &follower.id.to_string(), &[]);
     (0..2).for_each(|_| _ = kafka.append("t", batch("x")));
-    ["g", "h"].into_iter().for_each(|group| commit(&cluster, group, "t", 1));
+    ["g", "h", "i"].into_iter().for_each(|group| commit(&cluster, group, "t", 1));
     kafka.call(&requests::metadata("automatic").with_allow_auto_topic_creation(true));
     kafka.call(&requests::alter_configs(TOPIC, "t", &["retention.ms=9000000"]));
     kafka.call(&alter_quota("user=bob", "producer_byte_rate", Some(5.0)));
@@ -45,6 +45,8 @@ fn each_change_names_its_author_in_the_events_and_the_log_whichever_node_and_pro
         "topic delete-records t --partition 0 --before-offset 2",
         "group reset-offsets h --to-offset 2 --execute",
         "group delete h",
+        "group delete-offsets i --topic t",
+        "group reset-offsets s --share --topic t --to-latest --execute",
         "config set log.retention.ms=90d",
         "topic delete t",
     ] {
@@ -62,6 +64,8 @@ fn each_change_names_its_author_in_the_events_and_the_log_whichever_node_and_pro
         "topic t has had records deleted (partition 0 starts at 2)",
         r#"group "h" has had offsets reset (t-0 to 2)"#,
         r#"group "h" is gone"#,
+        r#"group "i" has had offsets deleted (t)"#,
+        r#"group "s" has had offsets reset (t-0 to "#,
         "all nodes have log.retention.ms=7776000000",
         "topic t is gone",
     ] {

@@ -32,7 +32,7 @@ pub(crate) struct GroupQuery {
 pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(paging): Query<Paging>) -> PageResult {
     let mut listed = views::groups::list(&admin).await?;
     listed.groups.retain(|group| paging.matches(&group.id) && caller.lists_group(&group.id));
-    listed.groups.sort_by_key(|group| Reverse(tone(group.health())));
+    listed.groups.sort_by_key(|group| Reverse(if group.dead_letters_stuck { Tone::Bad } else { tone(group.health()) }));
     let (groups, links) = paging.cut(&listed.groups, "group", &[]);
     let histories = histories(&admin, groups.iter().map(|group| (&*group.id, group.coordinator)).collect()).await;
     let no_quorum = no_quorum(&admin).await;
@@ -48,8 +48,9 @@ pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(pagin
                 table {
                     thead {
                         tr {
-                            th { "Group" } th { "Health" } th { "State" } th.number { "Members" } th.number { "Lag" }
-                            th { "Trend" } th.number { "Catches up in" } th.number { "Coordinator" }
+                            th { "Group" } th { "Health" } th { "Type" } th { "State" } th.number { "Members" }
+                            th.number { "Lag" } th { "Trend" } th.number { "Catches up in" }
+                            th.number { "Coordinator" }
                         }
                     }
                     tbody { @for group in groups { (summary(group, histories.get(&*group.id))) } }
@@ -73,12 +74,20 @@ pub(crate) async fn show(
     let history = histories(&admin, vec![(&id, group.coordinator)]).await;
     let (partitions, links) = paging.cut(&group.partitions, "partition", &[("id", &id)]);
     let no_quorum = no_quorum(&admin).await;
+    let is_shared = group.group_protocol == Group::SHARE;
     let live = html! {
         (no_quorum)
+        @if !group.dead_letter_problem.is_empty() {
+            section.banner.(if group.dead_letters > 0 { Tone::Bad } else { Tone::Warning }) {
+                h2 { "Dead letters cannot be copied" }
+                p { "They stay in flight and hold their partitions back, because " (group.dead_letter_problem) "." }
+            }
+        }
         dl.card.stats {
             (stat("Health", health(group.health())))
             (stat("Lag", total(group.total_lag, group.uncommitted_partitions, group.uncounted_partitions)))
             (stat("Catches up in", catch_up(group.catch_up_ms)))
+            @if is_shared { (stat("Dead letters waiting", count(group.dead_letters))) }
             (stat("State", &group.state))
             (stat("Members", count(group.members.len())))
             (stat("Coordinator", format!("Node {}", group.coordinator)))
@@ -90,19 +99,24 @@ pub(crate) async fn show(
                     tr {
                         th { "Topic" }
                         th.number { "Partition" }
-                        th.number { "Committed" }
+                        th.number { @if is_shared { "Start" } @else { "Committed" } }
                         th.number { "End" }
                         th.number { "Lag" }
-                        th.number { "Oldest unread" } th { "Health" } th { "Member" }
+                        @if is_shared {
+                            th.number { "Oldest unfinished" } th { "Health" }
+                            th.number { "Dead letters" } th.number { "Members" }
+                        } @else {
+                            th.number { "Oldest unread" } th { "Health" } th { "Member" }
+                        }
                     }
                 }
-                tbody { @for one in partitions { (partition(one)) } }
+                tbody { @for one in partitions { (partition(one, is_shared)) } }
             }
             (links)
         }
         (members(&group))
     };
-    let head = html! { h1 { a href="/groups" { "Groups" } (visible(&id)) } };
+    let head = html! { h1 { a href="/groups" { "Groups" } (visible(&id)) } @if is_shared { (badge(Tone::Plain, "share group")) } };
     Ok(Page { section: Section::Groups, title: visible(&id), head, live })
 }
 
@@ -131,7 +145,11 @@ fn summary(group: &GroupSummary, history: Option<&LagHistory>) -> Markup {
     html! {
         tr {
             td { a.name href={ "/group" (query(&[("id", &group.id)])) } { (visible(&group.id)) } }
-            td { (health(group.health())) }
+            td {
+                (health(group.health()))
+                @if group.dead_letters_stuck { " " (badge(Tone::Bad, "dead letters stuck")) }
+            }
+            td { (group.group_protocol) }
             td { (group.state) }
             td.number { (count(group.member_count)) }
             td.number { (total(group.total_lag, group.uncommitted_partitions, group.uncounted_partitions)) }
@@ -142,9 +160,9 @@ fn summary(group: &GroupSummary, history: Option<&LagHistory>) -> Markup {
     }
 }
 
-fn partition(lag: &PartitionLag) -> Markup {
-    let first_unread =
-        format!("/topics/{}/records?partition={}&offset={}", lag.topic, lag.partition, lag.log_end_offset - lag.lag);
+fn partition(lag: &PartitionLag, is_shared: bool) -> Markup {
+    let offset = if is_shared { lag.committed_offset } else { lag.log_end_offset - lag.lag };
+    let first_unread = format!("/topics/{}/records?partition={}&offset={offset}", lag.topic, lag.partition);
     html! {
         tr {
             td { (topic_link(&lag.topic)) }
@@ -158,13 +176,18 @@ fn partition(lag: &PartitionLag) -> Markup {
                 }
             }
             td { (health(lag.health())) }
-            td { code.quiet { (visible(&lag.member_id)) } }
+            @if is_shared {
+                td.number { (count(lag.dead_letters)) }
+                td.number { (count(lag.member_ids.len())) }
+            } @else {
+                td { code.quiet { (visible(&lag.member_id)) } }
+            }
         }
     }
 }
 
 fn members(group: &Group) -> Markup {
-    let assigned = |id: &str| group.partitions.iter().filter(|partition| partition.member_id == id).count();
+    let assigned = |id: &String| group.partitions.iter().filter(|partition| partition.member_ids.contains(id)).count();
     html! {
         section.card {
             h2 { "Members" }

@@ -125,6 +125,10 @@ guard! {
             needs(asked): reset_offsets(&caller, asked).await,
             runs: to_the_end,
         }
+        delete_offsets(DeleteOffsetsRequest) -> DeleteOffsetsResponse {
+            needs(asked): caller.needs(Delete, Group(&asked.id)).and_then(|()| caller.needs(Read, Topic(&asked.topic))),
+            runs: to_the_end,
+        }
         delete_group(DeleteGroupRequest) -> DeleteGroupResponse {
             needs(asked): caller.needs(Delete, Group(&asked.id)),
             runs: to_the_end,

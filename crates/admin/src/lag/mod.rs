@@ -2,6 +2,9 @@
 //!
 //! `monitor` measures groups, `tracked` remembers each between measurements, and `window` and `trend` turn one
 //! partition's samples into a health.
+//!
+//! A share group's start offsets stand for committed ones. It finishes records in any order, so its health goes by how
+//! many it has finished: one slow record holds the start offset, and is no stall.
 
 mod monitor;
 #[cfg(test)]
@@ -14,7 +17,8 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use raftsman_codec::{enums, oneofs, structs};
-use raftsman_coordinator::groups::GroupState;
+use raftsman_coordinator::groups::{GroupProtocol, GroupState};
+use raftsman_coordinator::shares::ShareState;
 use raftsman_ids::{Offset, Timestamp, TopicPartition};
 use raftsman_metadata::Image;
 use raftsman_peer::broker::{ClientKey, DescribeGroup, GroupListing, GroupReport};
@@ -67,13 +71,17 @@ pub(crate) struct PartitionLag {
     pub(crate) unread: FirstUnread,
     pub(crate) status: LagStatus,
     /// Whether nothing shows that the group reads this partition. A consumer that assigns itself partitions may take
-    /// only some.
+    /// only some, and a share group with no start offset may begin anywhere.
     pub(crate) is_unclaimed: bool,
     /// The log start offset. It and the next two fields come from the same report of the leader as `end`.
     pub(crate) start: Offset,
     pub(crate) has_aborts: bool,
     /// The last stable offset, or `None` while a new leader's high watermark may be behind.
     pub(crate) last_stable: Option<Offset>,
+    /// How many offsets beyond its start offset a share group has finished, or retention has deleted.
+    pub(crate) finished: i64,
+    /// How many records wait to be copied to a share group's dead-letter topic.
+    pub(crate) dead_letters: i64,
 }
 
 /// The first record that a group has not read.
@@ -90,6 +98,8 @@ pub(crate) struct GroupLagSummary {
     pub(crate) members: usize,
     pub(crate) total: TotalLag,
     pub(crate) status: LagStatus,
+    pub(crate) dead_letters: i64,
+    pub(crate) are_dead_letters_stuck: bool,
 }
 
 /// A group's lag over all its partitions.
@@ -109,9 +119,10 @@ structs! {
     GroupLag { report, partitions };
     PartitionLag {
         committed, member, client, may_be_tailing, end, unread, status, is_unclaimed, start, has_aborts, last_stable,
+        finished, dead_letters,
     };
     LagStatus { health, catch_up };
-    GroupLagSummary { listing, members, total, status };
+    GroupLagSummary { listing, members, total, status, dead_letters, are_dead_letters_stuck };
     TotalLag { lag, uncommitted, uncounted };
 }
 
@@ -157,7 +168,37 @@ impl GroupLag {
                 partitions.entry(name).or_insert_with(|| PartitionLag { is_unclaimed, ..PartitionLag::default() });
             }
         }
-        Self { report, partitions }
+        let mut group = Self { report, partitions };
+        if group.is_share_group() {
+            group.partitions.values_mut().for_each(|partition| partition.is_unclaimed = partition.committed.is_none());
+        }
+        group
+    }
+
+    /// Counts what a share group has finished in logs whose ends are now known. Its states are not needed afterwards.
+    fn apply_share_states(&mut self) {
+        for (name, state) in std::mem::take(&mut self.report.share_states) {
+            let (Some(partition), Ok(state)) = (self.partitions.get_mut(&name), ShareState::decode(&state)) else {
+                continue;
+            };
+            partition.dead_letters = state.dead_letter_count() as i64;
+            if let Some(end) = partition.end {
+                partition.finished = (end - state.start_offset()).max(0) - state.lag(partition.start..end) as i64;
+            }
+        }
+    }
+
+    pub(crate) fn is_share_group(&self) -> bool {
+        self.report.listing.group_protocol == GroupProtocol::Share.name()
+    }
+
+    pub(crate) fn dead_letters(&self) -> i64 {
+        self.partitions.values().map(|partition| partition.dead_letters).sum()
+    }
+
+    /// Whether dead letters wait for a topic that cannot take them.
+    pub(crate) fn are_dead_letters_stuck(&self) -> bool {
+        self.dead_letters() > 0 && self.report.dead_letter_topic.as_ref().is_some_and(|topic| topic.problem.is_some())
     }
 
     pub(crate) fn id(&self) -> &str {
@@ -180,7 +221,9 @@ impl GroupLag {
 
     fn summary(self) -> GroupLagSummary {
         let (total, status) = (self.total(), self.status());
-        GroupLagSummary { members: self.report.members.len(), listing: self.report.listing, total, status }
+        let (dead_letters, are_dead_letters_stuck) = (self.dead_letters(), self.are_dead_letters_stuck());
+        let (members, listing) = (self.report.members.len(), self.report.listing);
+        GroupLagSummary { members, listing, total, status, dead_letters, are_dead_letters_stuck }
     }
 }
 
@@ -191,7 +234,7 @@ impl PartitionLag {
     }
 
     pub(crate) fn lag(&self) -> Option<i64> {
-        self.end.zip(self.position()).map(|(end, position)| (end - position).max(0))
+        self.end.zip(self.position()).map(|(end, position)| (end - position - self.finished).max(0))
     }
 
     /// The end of the records that the group can read now, or `None` if there are none.
@@ -199,7 +242,7 @@ impl PartitionLag {
     /// A group that has not gone past an open transaction is taken to wait for it, as `read_committed` does.
     fn readable_end(&self) -> Option<Offset> {
         let position = self.position().filter(|_| !self.may_be_tailing)?;
-        let end = self.last_stable.filter(|stable| position <= *stable).or(self.end)?;
+        let end = self.last_stable.filter(|stable| position + self.finished <= *stable).or(self.end)?;
         let next = match self.unread {
             FirstUnread::Nothing => return None,
             FirstUnread::Record(offset, _) => offset,

@@ -164,7 +164,10 @@ impl Monitor {
         let matters = |one: &PartitionLag| {
             one.committed.is_some() || !one.member.is_empty() || one.unread != FirstUnread::Nothing
         };
-        measurements.iter_mut().for_each(|(group, _)| group.partitions.retain(|_, partition| matters(partition)));
+        for (group, _) in measurements {
+            group.partitions.retain(|_, partition| matters(partition));
+            group.apply_share_states();
+        }
     }
 
     async fn find_unread(&self, image: &Image, measurements: &mut [Measurement], lookup: UnreadLookup) {
@@ -227,6 +230,8 @@ impl Handler<ListGroupLags> for Monitor {
             members: 0,
             total: TotalLag { lag: -1, ..TotalLag::default() },
             status: LagStatus::default(),
+            dead_letters: 0,
+            are_dead_letters_stuck: false,
         };
         Ok(groups.into_iter().map(|group| summaries.remove(&group.id).unwrap_or_else(|| unmeasured(group))).collect())
     }

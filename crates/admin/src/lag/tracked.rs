@@ -40,6 +40,7 @@ pub(super) struct TrackedGroup {
 struct TrackedPartition {
     window: Window,
     committed: Option<Offset>,
+    finished: i64,
     /// The log's start when the partition was first seen. It stands in for a committed offset, and retention does not
     /// move it.
     first_start: Offset,
@@ -173,11 +174,13 @@ impl TrackedGroup {
             group.partitions.get(name).is_some_and(is_kept)
         });
         for (name, partition) in group.partitions.iter().filter(|(_, partition)| !partition.is_unclaimed) {
-            let PartitionLag { committed, start, end: Some(end), last_stable: Some(_), unread, .. } = *partition else {
+            let PartitionLag { committed, finished, start, end: Some(end), last_stable: Some(_), unread, .. } =
+                *partition
+            else {
                 continue;
             };
             let first_start = self.partitions.get(name).map_or(start, |known| known.first_start);
-            let (position, readable_end) = (committed.unwrap_or(first_start), partition.readable_end());
+            let (position, readable_end) = (committed.unwrap_or(first_start) + finished, partition.readable_end());
             let was_unassigned = self.partitions.get(name).is_some_and(|known| known.is_unassigned);
             let is_unassigned = if has_assignments { partition.member.is_empty() } else { was_unassigned };
             let sample = Sample {
@@ -191,7 +194,8 @@ impl TrackedGroup {
             let tailing_member = partition.may_be_tailing.then(|| partition.member.clone());
             if let Some(known) = self.partitions.get_mut(name) {
                 (known.tailing_member, known.is_unassigned) = (tailing_member, is_unassigned);
-                has_changed |= (known.committed, known.end) != (committed, end);
+                has_changed |= (known.committed, known.finished, known.end) != (committed, finished, end);
+                known.finished = finished;
                 (known.committed, known.start, known.end, known.unread) = (committed, start, end, unread);
                 known.window.observe(sample);
             } else {
@@ -202,6 +206,7 @@ impl TrackedGroup {
                     Box::new(TrackedPartition {
                         window,
                         committed,
+                        finished,
                         first_start,
                         start,
                         end,
@@ -220,7 +225,8 @@ impl TrackedGroup {
     /// Adds the total lag to the history. A partition whose leader has not answered keeps its last lag, so that a
     /// failover leaves no dip.
     fn note_total(&mut self, now: Timestamp) {
-        let lag = |known: &TrackedPartition| (known.end - known.committed.unwrap_or(known.start)).max(0);
+        let lag =
+            |known: &TrackedPartition| (known.end - known.committed.unwrap_or(known.start) - known.finished).max(0);
         let total = self.partitions.values().map(|known| lag(known)).sum();
         self.history.pop_back_if(|(at, _)| RecentTraffic::slot_at(*at) == RecentTraffic::slot_at(now));
         if self.history.back().is_none_or(|(_, last)| *last != total) {

@@ -34,6 +34,7 @@ pub(crate) struct LagStatus {
 #[derive(Clone, Copy, Debug)]
 pub(super) struct Sample {
     pub(super) at: Instant,
+    /// For a share group, where its start offset would be if it had finished the same number of records in order.
     pub(super) committed: Offset,
     /// How far the group could have read. That is `committed` if nothing follows but markers, or an open transaction.
     pub(super) end: Offset,

@@ -31,7 +31,11 @@ impl GroupMetrics {
 
     pub(super) fn write(&self, page: &mut Page<'_>) -> fmt::Result {
         let committed = |partition: &PartitionLag| partition.committed.map(|offset| offset.0);
-        page.gauges("kafka_consumergroup_current_offset", "The committed offset.", self.by_partition(committed))?;
+        page.gauges(
+            "kafka_consumergroup_current_offset",
+            "The committed offset, or a share group's start offset.",
+            self.by_partition(committed),
+        )?;
         page.gauges(
             "kafka_consumergroup_current_offset_sum",
             "Its sum over a topic.",
@@ -39,7 +43,7 @@ impl GroupMetrics {
         )?;
         page.gauges(
             "kafka_consumergroup_lag",
-            "From there to the high watermark.",
+            "From there to the high watermark, less what a share group has finished.",
             self.by_partition(PartitionLag::lag),
         )?;
         page.gauges("kafka_consumergroup_lag_sum", "Its sum over a topic.", self.by_topic(PartitionLag::lag))?;
@@ -54,6 +58,20 @@ impl GroupMetrics {
         )?;
         let uncounted = self.0.iter().map(|group| ([named(group)], group.total().uncounted));
         page.gauges("raftsman_consumergroup_uncounted_partitions", "Those whose lag is not known.", uncounted)?;
+
+        let shared = self.0.iter().filter(|group| group.is_share_group());
+        let waiting = shared.clone().map(|group| ([named(group)], group.dead_letters()));
+        page.gauges(
+            "raftsman_sharegroup_dead_letters_waiting",
+            "Records yet to reach the dead-letter topic.",
+            waiting,
+        )?;
+        let stuck = shared.map(|group| ([named(group)], i32::from(group.are_dead_letters_stuck())));
+        page.gauges(
+            "raftsman_sharegroup_dead_letters_stuck",
+            "1 if some wait, and that topic cannot take them.",
+            stuck,
+        )?;
 
         let now = Timestamp::now();
         let ages = self.by_partition(|partition| match partition.unread {

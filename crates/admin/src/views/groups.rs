@@ -6,7 +6,7 @@ use std::time::Duration;
 use raftsman_coordinator::groups::RebalanceCause;
 use raftsman_ids::{NodeId, Timestamp, TopicPartition};
 use raftsman_metadata::OFFSETS_TOPIC;
-use raftsman_peer::broker::{GroupListing, MemberReport};
+use raftsman_peer::broker::{DeadLetterTopic, GroupListing, MemberReport};
 use raftsman_rpc::admin::{
     Group, GroupMember, GroupRebalance, GroupSummary, LagHealth, ListGroupsResponse, PartitionLag,
 };
@@ -30,7 +30,18 @@ pub(crate) async fn describe(admin: &Admin, id: &str) -> Result<Group, Status> {
 
 fn group(group_lag: GroupLag, coordinator: NodeId) -> Group {
     let (total, status, now) = (group_lag.total(), group_lag.status(), Timestamp::now());
+    let dead_letters = group_lag.dead_letters();
     let GroupLag { report, partitions } = group_lag;
+    let mut assigned = BTreeMap::<&TopicPartition, Vec<String>>::new();
+    for member in &report.members {
+        member.partitions.iter().for_each(|name| assigned.entry(name).or_default().push(member.member_id.clone()));
+    }
+    let partitions = Vec::from_iter(partitions.into_iter().map(|(name, partition)| PartitionLag {
+        member_ids: assigned.remove(&name).unwrap_or_default(),
+        ..describe_partition(&name, partition, now)
+    }));
+    let (dead_letter_topic, problem) =
+        report.dead_letter_topic.map(|DeadLetterTopic { name, problem }| (name, problem)).unwrap_or_default();
     let GroupListing { id, state, protocol_type, group_protocol } = report.listing;
     Group {
         id,
@@ -44,7 +55,10 @@ fn group(group_lag: GroupLag, coordinator: NodeId) -> Group {
         total_lag: total.lag,
         uncommitted_partitions: total.uncommitted,
         uncounted_partitions: total.uncounted,
-        partitions: partitions.into_iter().map(|(name, partition)| describe_partition(&name, partition, now)).collect(),
+        partitions,
+        dead_letters,
+        dead_letter_topic,
+        dead_letter_problem: problem.unwrap_or_default(),
         last_rebalance: report.last_rebalance.map(|(began, reason)| GroupRebalance { timestamp_ms: began.0, reason }),
         health: health(status).into(),
         catch_up_ms: catch_up_ms(status),
@@ -58,12 +72,20 @@ pub(crate) fn hide_topics(group: &mut Group, is_shown: impl Fn(&str) -> bool) {
         TotalLag::of(group.partitions.iter().map(|one| ((one.lag >= 0).then_some(one.lag), one.committed_offset >= 0)));
     (group.total_lag, group.uncommitted_partitions, group.uncounted_partitions) =
         (total.lag, total.uncommitted, total.uncounted);
+    group.dead_letters = group.partitions.iter().map(|partition| partition.dead_letters).sum();
+    if !group.dead_letter_topic.is_empty() && !is_shown(&group.dead_letter_topic) {
+        group.dead_letter_topic.clear();
+        if !group.dead_letter_problem.is_empty() {
+            group.dead_letter_problem = "the topic is missing or not enabled".into();
+        }
+    }
     if let Some(rebalance) = &mut group.last_rebalance {
         rebalance.reason = RebalanceCause::without_topics(&rebalance.reason).into();
     }
 }
 
-fn summary(GroupLagSummary { listing, members, total, status }: GroupLagSummary, coordinator: NodeId) -> GroupSummary {
+fn summary(group: GroupLagSummary, coordinator: NodeId) -> GroupSummary {
+    let GroupLagSummary { listing, members, total, status, dead_letters, are_dead_letters_stuck } = group;
     let GroupListing { id, state, protocol_type, group_protocol } = listing;
     GroupSummary {
         id,
@@ -72,6 +94,8 @@ fn summary(GroupLagSummary { listing, members, total, status }: GroupLagSummary,
         group_protocol,
         coordinator: coordinator.0,
         member_count: members as i32,
+        dead_letters,
+        dead_letters_stuck: are_dead_letters_stuck,
         total_lag: total.lag,
         uncommitted_partitions: total.uncommitted,
         uncounted_partitions: total.uncounted,
@@ -91,6 +115,8 @@ fn describe_partition(name: &TopicPartition, partition: lag::PartitionLag, now: 
         health: health(partition.status).into(),
         catch_up_ms: catch_up_ms(partition.status),
         member_id: partition.member,
+        member_ids: Vec::new(),
+        dead_letters: partition.dead_letters,
     }
 }
 
@@ -118,6 +144,21 @@ mod tests {
 
     use super::*;
     use crate::lag::FirstUnread;
+
+    #[test]
+    fn a_hidden_topic_takes_its_dead_letters_and_its_name_with_it() {
+        let waiting = |topic: &str| PartitionLag { topic: topic.into(), dead_letters: 2, ..PartitionLag::default() };
+        let mut group = Group {
+            partitions: vec![waiting("shown"), waiting("secret")],
+            dead_letters: 4,
+            dead_letter_topic: "dlq.secret".into(),
+            dead_letter_problem: r#"topic "dlq.secret" does not exist"#.into(),
+            ..Group::default()
+        };
+        hide_topics(&mut group, |topic| topic == "shown");
+        assert!(!format!("{group:?}").contains("secret") && !group.dead_letter_problem.is_empty(), "{group:?}");
+        assert_eq!(group.dead_letters, 2);
+    }
 
     #[test]
     fn what_is_not_known_is_not_shown_as_zero() {

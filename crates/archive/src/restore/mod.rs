@@ -12,9 +12,10 @@ use std::time::Duration;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use raftsman_bucket::ClusterDir;
 use raftsman_coordinator::coordinator_of;
+use raftsman_coordinator::shares::ShareState;
 use raftsman_decisions::{BackedUpTopic, BeginRestore, FinishRestore, first_names};
 use raftsman_host::time;
-use raftsman_ids::{LeaderEpoch, NodeId, PartitionId, TopicId};
+use raftsman_ids::{LeaderEpoch, NodeId, Offset, PartitionId, TopicId};
 use raftsman_metadata::settings::{CLEANUP_POLICY, Configs, KEPT_IN_COPIES, Layers, NEVER_COPIED, RETENTION_MS};
 use raftsman_metadata::{Author, BackedUpPartition, Image, ImageContents, Level, OFFSETS_TOPIC, Topic};
 use raftsman_peer::archive::{RestoreBackup, RestorePartition, Restored};
@@ -68,7 +69,10 @@ pub(crate) async fn restore(
         Restore { cx, author, url, dir, backup: &backup, partitions: targets(&cx.image(), &backup, &chosen)? };
 
     // A consumer that assigns itself partitions asks for its offsets long before they serve.
-    let groups = with_retries(|| restore.copy_offsets()).await?;
+    let (groups, left_out) = with_retries(|| restore.copy_offsets()).await?;
+    notes.extend(
+        left_out.iter().map(|id| format!("group {id:?} is of another kind here, so its offsets are not restored")),
+    );
     notes.extend(restore.fill_and_open(&id, pattern.is_none()).await?);
     if let Err(error) = with_retries(|| restore.check_serving()).await {
         notes.push(error.to_string());
@@ -181,14 +185,15 @@ impl Restore<'_> {
         })
     }
 
-    /// Gives the groups their offsets in the chosen topics, and returns how many have any.
-    async fn copy_offsets(&self) -> Result<usize> {
+    /// Gives the groups their offsets in the chosen topics, and returns how many have any, and those that did not take them.
+    async fn copy_offsets(&self) -> Result<(usize, Vec<String>)> {
         let (image, mut by_coordinator) = (self.cx.image(), BTreeMap::<NodeId, Vec<GroupOffsets>>::new());
         for GroupOffsets { group, offsets } in &self.backup.groups {
-            let offsets = Vec::from_iter(offsets.iter().filter_map(|old| {
+            let offsets = offsets.iter().filter_map(|old| {
                 let (source, partition) = *self.partitions.get(&old.partition)?;
-                Some(CopiedOffset { partition, offset: old.offset.min(source.end), metadata: old.metadata.clone() })
-            }));
+                Some(restored_offset(old, partition, source.end))
+            });
+            let offsets = offsets.collect::<Result<Vec<_>>>()?;
             if !offsets.is_empty() {
                 let coordinator = image.topic_named(OFFSETS_TOPIC).and_then(|topic| coordinator_of(group, topic));
                 let coordinator =
@@ -196,14 +201,15 @@ impl Restore<'_> {
                 by_coordinator.entry(coordinator).or_default().push(GroupOffsets { group: group.clone(), offsets });
             }
         }
+        let mut left_out = Vec::new();
         for (coordinator, groups) in &by_coordinator {
             for groups in groups.chunks(GROUPS_AT_ONCE) {
                 let copy =
                     CopyOffsets { groups: groups.to_vec(), read_at: self.cx.now(), image_version: image.version() };
-                self.cx.peers().call_while_active(*coordinator, copy).await?;
+                left_out.extend(self.cx.peers().call_while_active(*coordinator, copy).await?);
             }
         }
-        Ok(by_coordinator.values().map(Vec::len).sum())
+        Ok((by_coordinator.values().map(Vec::len).sum::<usize>().saturating_sub(left_out.len()), left_out))
     }
 
     /// Checks that every broker shows the topics, and that each leader has begun its first epoch for clients.
@@ -222,6 +228,14 @@ impl Restore<'_> {
             waiting => Err(Error::unavailable(format!("{waiting} of the partitions have no leader that serves yet"))),
         }
     }
+}
+
+/// A backed-up offset as it is to be in `partition`, whose records stop at `end`.
+fn restored_offset(old: &CopiedOffset, partition: PartitionId, end: Offset) -> Result<CopiedOffset> {
+    let state = old.share_state.as_deref().map(ShareState::decode).transpose();
+    let state = state.map_err(|error| Error::invalid(format!("a share group's state cannot be read: {error}")))?;
+    let share_state = state.map(|state| state.for_copy(end).encode().into());
+    Ok(CopiedOffset { partition, offset: old.offset.min(end), metadata: old.metadata.clone(), share_state })
 }
 
 /// Runs a step until it works, or has failed for [`PATIENCE`] on end. A try that ran longer than that made progress.

@@ -9,6 +9,7 @@ use kafka_protocol::ResponseError;
 use raftsman_coordinator::groups::{
     CommitRequest, CommittedOffset, DelayedResponse, GroupError, GroupSummary, MirroredOffset, RequestId, Shard,
 };
+use raftsman_coordinator::shares::ShareState;
 use raftsman_coordinator::{Now, Response};
 use raftsman_ids::{LeaderEpoch, Offset, PartitionId, Timestamp, TopicPartition};
 use raftsman_peer::archive::OffsetsAtCut;
@@ -134,13 +135,20 @@ impl GroupCoordinator {
         self.shards.call_each(|groups| groups.shard.list()).await
     }
 
-    /// The committed offsets of all the groups here, with the shards that they were read from.
+    /// The committed offsets and the share states of all the groups here, with the shards that they were read from.
     pub async fn all_offsets(&self) -> Result<OffsetsAtCut, ResponseError> {
         let (runners, image) = (self.shards.led(), self.shards.context.cluster.controller.image());
         let copy = |(partition, committed): (TopicPartition, &CommittedOffset)| {
             let topic = committed.topic_id.or_else(|| Some(image.topic_named(&partition.topic)?.id))?;
             let (offset, metadata) = (committed.offset, committed.metadata.to_string());
-            Some(CopiedOffset { partition: PartitionId { topic, index: partition.index }, offset, metadata })
+            let partition = PartitionId { topic, index: partition.index };
+            Some(CopiedOffset { partition, offset, metadata, share_state: None })
+        };
+        let copy_state = |(partition, state): (PartitionId, &ShareState)| CopiedOffset {
+            partition,
+            offset: state.start_offset(),
+            metadata: String::new(),
+            share_state: Some(state.encode().into()),
         };
         let read = |groups: &mut GroupShard, _| {
             let Response { value, wait_for_commit } = groups.shard.all_offsets();
@@ -148,7 +156,10 @@ impl GroupCoordinator {
                 group: group.into(),
                 offsets: held.iter().filter_map(copy).collect(),
             });
-            Response { value: Vec::from_iter(value), wait_for_commit }
+            let shared = (groups.shard.all_share_states())
+                .map(|(group, states)| GroupOffsets { group: group.into(), offsets: states.map(copy_state).collect() })
+                .filter(|group| !group.offsets.is_empty());
+            Response { value: Vec::from_iter(value.chain(shared)), wait_for_commit }
         };
         let groups =
             try_join_all(runners.iter().map(|runner| runner.call(read))).await?.into_iter().flatten().collect();

@@ -12,10 +12,7 @@ use futures_util::{StreamExt, stream};
 use raftsman_coordinator::shares::{ArchiveCause, DeadLetters};
 use raftsman_decisions::{Cause, CreateTopic};
 use raftsman_ids::{Offset, PartitionId, Timestamp, TopicPartition};
-use raftsman_metadata::settings::{
-    DeadLetterSettings, ERRORS_DEADLETTERQUEUE_AUTO_CREATE_TOPICS_ENABLE, ERRORS_DEADLETTERQUEUE_GROUP_ENABLE,
-    ERRORS_DEADLETTERQUEUE_TOPIC_NAME_PREFIX,
-};
+use raftsman_metadata::settings::DeadLetterSettings;
 use raftsman_metadata::{Image, Topic};
 use raftsman_peer::broker::AppendDeadLetters;
 use raftsman_records::{Allowance, BatchBuilder, Codec, Record};
@@ -86,23 +83,16 @@ impl LedGroup {
     async fn dead_letter_topic(&self, target: &DeadLetterSettings) -> Result<Arc<Topic>, String> {
         let (name, image) = (&target.topic, self.cluster.controller.image());
         let layers = self.cluster.layers(&image);
-        let prefix = layers.text(ERRORS_DEADLETTERQUEUE_TOPIC_NAME_PREFIX);
-        let enabling = ERRORS_DEADLETTERQUEUE_GROUP_ENABLE.topic_name().expect("it is a topic's config");
-        if !name.starts_with(prefix) {
-            return Err(format!("the name of topic {name:?} does not begin with {prefix:?}"));
+        if let Some(topic) = target.find_topic(layers, &image)? {
+            return Ok(topic.clone());
         }
-        if image.topic_named(name).is_none() && layers.flag(ERRORS_DEADLETTERQUEUE_AUTO_CREATE_TOPICS_ENABLE) {
-            let create = CreateTopic { configs: vec![(enabling.into(), "true".into())], ..CreateTopic::named(name) };
-            if let Some(refusal) = self.cluster.submit(create).await.err().filter(|it| it.cause != Cause::TopicExists) {
-                return Err(format!("topic {name:?} cannot be created: {}", refusal.message));
-            }
+        let configs = vec![(DeadLetterSettings::enabling_config().into(), "true".into())];
+        let created = self.cluster.submit(CreateTopic { configs, ..CreateTopic::named(name) }).await;
+        if let Some(refusal) = created.err().filter(|it| it.cause != Cause::TopicExists) {
+            return Err(format!("topic {name:?} cannot be created: {}", refusal.message));
         }
         let image = self.cluster.controller.image();
-        let topic = image.topic_named(name).ok_or_else(|| format!("topic {name:?} does not exist"))?;
-        match layers.topic(&topic.configs).flag(ERRORS_DEADLETTERQUEUE_GROUP_ENABLE) {
-            true => Ok(topic.clone()),
-            false => Err(format!("topic {name:?} does not have {enabling}=true")),
-        }
+        target.find_topic(layers, &image)?.cloned().ok_or_else(|| format!("topic {name:?} does not exist"))
     }
 
     async fn append(&self, topic: &Topic, source_index: i32, batch: Bytes) -> Result<(), String> {

@@ -1,10 +1,11 @@
 //! The settings that are in force for one group: its own, within the node's bounds, or else the node's.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use super::table::*;
 use super::{InvalidSetting, Layers, OffsetReset, Setting, Source};
-use crate::Image;
+use crate::{Image, Topic};
 
 /// The settings of one share group.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -91,6 +92,26 @@ impl ShareSettings {
                 copies_records: layers.flag(ERRORS_DEADLETTERQUEUE_COPY_RECORD_ENABLE),
             }),
         }
+    }
+}
+
+impl DeadLetterSettings {
+    /// The topic if it may be written to, or else why not. It is `None` if it has yet to be created automatically. `layers`
+    /// are the node's.
+    pub fn find_topic<'a>(&self, layers: Layers<'_>, image: &'a Image) -> Result<Option<&'a Arc<Topic>>, String> {
+        let (name, prefix) = (&self.topic, layers.text(ERRORS_DEADLETTERQUEUE_TOPIC_NAME_PREFIX));
+        match image.topic_named(name) {
+            _ if !name.starts_with(prefix) => Err(format!("the name of topic {name:?} does not begin with {prefix:?}")),
+            None if layers.flag(ERRORS_DEADLETTERQUEUE_AUTO_CREATE_TOPICS_ENABLE) => Ok(None),
+            None => Err(format!("topic {name:?} does not exist")),
+            Some(topic) if layers.topic(&topic.configs).flag(ERRORS_DEADLETTERQUEUE_GROUP_ENABLE) => Ok(Some(topic)),
+            Some(_) => Err(format!("topic {name:?} does not have {}=true", Self::enabling_config())),
+        }
+    }
+
+    /// The config that lets a topic take dead letters.
+    pub fn enabling_config() -> &'static str {
+        ERRORS_DEADLETTERQUEUE_GROUP_ENABLE.topic_name().expect("it is a topic's config")
     }
 }
 

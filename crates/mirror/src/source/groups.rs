@@ -1,16 +1,21 @@
-//! The source's groups and their committed offsets, whichever protocol their members speak.
+//! The source's groups and their committed offsets or start offsets, whichever protocol their members speak.
 
 use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::{ListGroupsRequest, OffsetFetchRequest, OffsetFetchResponse};
+use kafka_protocol::messages::describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup;
+use kafka_protocol::messages::list_groups_response::ListedGroup;
+use kafka_protocol::messages::{
+    DescribeShareGroupOffsetsRequest, DescribeShareGroupOffsetsResponse, ListGroupsRequest, OffsetFetchRequest,
+    OffsetFetchResponse,
+};
 use raftsman_ids::{Offset, TopicPartition};
-use raftsman_metadata::OFFSETS_TOPIC;
+use raftsman_metadata::{Address, OFFSETS_TOPIC};
 
 use super::{Result, Source, SourceError, SourceMetadata, check};
 
-/// The protocol type of a group whose progress is no offset (KIP-932).
+/// The protocol type of a share group (KIP-932).
 const SHARE_GROUP: &str = "share";
 
 #[derive(Default)]
@@ -20,7 +25,8 @@ pub(crate) struct SourceGroups {
     /// The offsets that an open transaction may yet change, which the source does not give.
     pub(crate) unstable: Vec<(String, TopicPartition)>,
     pub(crate) with_members: BTreeSet<String>,
-    pub(crate) share_groups: Vec<String>,
+    /// The groups whose offsets are start offsets. Kafka tells nothing of the records beyond those.
+    pub(crate) share_groups: BTreeSet<String>,
     /// Why groups may be missing.
     pub(crate) problems: Vec<String>,
 }
@@ -35,26 +41,29 @@ impl Source {
         let of_broker = async |broker| {
             let listing = self.call(broker, &ListGroupsRequest::default()).await?;
             check(listing.error_code).map_err(|error| SourceError::refusal(error, "Describe on the cluster"))?;
-            let listed = Vec::from_iter(listing.groups.into_iter().filter(|group| wanted(&group.group_id)));
+            let listed = listing.groups.into_iter().filter(|group| wanted(&group.group_id));
+            let (shared, others): (Vec<_>, Vec<_>) = listed.partition(|group| &*group.protocol_type == SHARE_GROUP);
             let request = OffsetFetchRequest::default().with_topics(None).with_require_stable(true);
             let requests =
-                Vec::from_iter(listed.iter().map(|group| request.clone().with_group_id(group.group_id.clone())));
-            Ok::<_, SourceError>(listed.into_iter().zip(self.call_all(broker, &requests).await?))
+                Vec::from_iter(others.iter().map(|group| request.clone().with_group_id(group.group_id.clone())));
+            let committed = others.into_iter().zip(self.call_all(broker, &requests).await?);
+            let start_offsets = self.start_offsets(broker, &shared).await;
+            Ok::<_, SourceError>((committed, start_offsets.map(|described| shared.into_iter().zip(described))))
         };
         let mut all = SourceGroups::default();
         for outcome in join_all(Vec::from_iter(metadata.brokers.iter().map(of_broker))).await {
-            let listed = outcome.inspect_err(|error| all.problems.push(format!("some groups cannot be read: {error}")));
-            for (group, offsets) in listed.into_iter().flatten() {
-                let id = group.group_id.to_string();
-                if group.protocol_type.as_str() == SHARE_GROUP {
-                    all.share_groups.push(id);
-                    continue;
-                }
-                all.with_members.extend((!["Empty", "Dead"].contains(&group.group_state.as_str())).then(|| id.clone()));
-                if let Err(error) = all.add(&id, offsets) {
-                    let cause = SourceError::refusal(error, "Describe on it");
-                    all.problems.push(format!("group {id:?} cannot be read: {cause}"));
-                }
+            let outcome =
+                outcome.inspect_err(|error| all.problems.push(format!("some groups cannot be read: {error}")));
+            let Ok((committed, shared)) = outcome else { continue };
+            for (group, offsets) in committed {
+                let added = all.add(&group.group_id, offsets);
+                all.note(&group, added);
+            }
+            let shared =
+                shared.inspect_err(|error| all.problems.push(format!("some share groups cannot be read: {error}")));
+            for (group, offsets) in shared.into_iter().flatten() {
+                let added = all.add_share_group(&group.group_id, offsets);
+                all.note(&group, added);
             }
         }
         // No broker lists the groups of a partition that has no leader.
@@ -63,9 +72,64 @@ impl Source {
         }
         all
     }
+
+    async fn start_offsets(
+        &self,
+        broker: &Address,
+        groups: &[ListedGroup],
+    ) -> Result<Vec<DescribeShareGroupOffsetsResponse>> {
+        // A source with no share groups need not serve the request.
+        if groups.is_empty() {
+            return Ok(Vec::new());
+        }
+        let request = |group: &ListedGroup| {
+            let asked = DescribeShareGroupOffsetsRequestGroup::default().with_group_id(group.group_id.clone());
+            DescribeShareGroupOffsetsRequest::default().with_groups(vec![asked.with_topics(None)])
+        };
+        self.call_all(broker, &Vec::from_iter(groups.iter().map(request))).await
+    }
 }
 
 impl SourceGroups {
+    /// Notes whether a group has members, and whether its offsets could be read.
+    fn note(&mut self, group: &ListedGroup, added: Result<(), ResponseError>) {
+        let id = group.group_id.to_string();
+        if let Err(error) = added {
+            let cause = SourceError::refusal(error, "Describe on it");
+            self.problems.push(format!("group {id:?} cannot be read: {cause}"));
+        }
+        self.with_members.extend((!["Empty", "Dead"].contains(&group.group_state.as_str())).then_some(id));
+    }
+
+    fn add_share_group(
+        &mut self,
+        group: &str,
+        response: DescribeShareGroupOffsetsResponse,
+    ) -> Result<(), ResponseError> {
+        self.share_groups.insert(group.to_owned());
+        let described = response.groups.into_iter().next().ok_or(ResponseError::UnknownServerError)?;
+        match check(described.error_code) {
+            Err(ResponseError::GroupIdNotFound) => return Ok(()),
+            outcome => outcome?,
+        }
+        for topic in described.topics {
+            let Ok(name) = topic.topic_name.parse::<raftsman_ids::TopicName>() else { continue };
+            for found in topic.partitions {
+                let partition = TopicPartition { topic: name.clone(), index: found.partition_index };
+                match check(found.error_code) {
+                    Err(ResponseError::UnknownTopicOrPartition) => {}
+                    Err(error) => return Err(error),
+                    Ok(()) if found.start_offset < 0 => {}
+                    Ok(()) => {
+                        let start = (Offset(found.start_offset), String::new());
+                        self.offsets.entry(group.to_owned()).or_default().insert(partition, start);
+                    }
+                }
+            }
+        }
+        Ok(())
+    }
+
     fn add(&mut self, group: &str, response: OffsetFetchResponse) -> Result<(), ResponseError> {
         match check(response.error_code) {
             Err(ResponseError::GroupIdNotFound) => return Ok(()),

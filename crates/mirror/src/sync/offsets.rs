@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 
 use futures_util::future::join_all;
 use raftsman_coordinator::coordinator_of;
+use raftsman_coordinator::shares::ShareState;
 use raftsman_ids::{NodeId, PartitionId, Timestamp, TopicPartition};
 use raftsman_metadata::{Image, OFFSETS_TOPIC};
 use raftsman_peer::mirror::{CopiedOffset, CopyOffsets, CopyState, GroupOffsets, MirrorReports};
@@ -45,12 +46,15 @@ impl Syncer {
         let (image, mut copied) = (self.image(), Copied::default());
         let mut by_coordinator = BTreeMap::<Option<NodeId>, Vec<GroupOffsets>>::new();
         for (group, offsets) in &reading.groups.offsets {
+            let is_share_group = reading.groups.share_groups.contains(group);
             let offsets = offsets.iter().filter_map(|(partition, (offset, metadata))| {
                 let report = reports.partitions.get(&self.id_of(&image, partition)?)?;
                 // Where the source's records are not known to be those that were copied, its offsets mean nothing here.
                 let is_joined = report.state <= CopyState::Checking;
                 let offset = report.high_watermark.min(*offset);
-                is_joined.then(|| CopiedOffset { partition: report.partition, offset, metadata: metadata.clone() })
+                let share_state = is_share_group.then(|| ShareState::starting_at(offset).encode().into());
+                let (partition, metadata) = (report.partition, metadata.clone());
+                is_joined.then_some(CopiedOffset { partition, offset, metadata, share_state })
             });
             let coordinator = image.topic_named(OFFSETS_TOPIC).and_then(|topic| coordinator_of(group, topic));
             by_coordinator

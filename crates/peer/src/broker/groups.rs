@@ -1,5 +1,6 @@
 //! Calls about groups. Each is for their coordinator.
 
+use bytes::Bytes;
 use raftsman_codec::structs;
 use raftsman_ids::{Offset, Timestamp, TopicPartition};
 
@@ -33,9 +34,20 @@ pub struct GroupReport {
     /// The assignment strategy. Empty while a classic group is not stable.
     pub protocol: String,
     pub members: Vec<MemberReport>,
+    /// The committed offsets, or a share group's start offsets.
     pub offsets: Vec<(TopicPartition, Offset)>,
     /// When the last rebalance began and why, if this coordinator saw it.
     pub last_rebalance: Option<(Timestamp, String)>,
+    /// A share group's state in each partition of `offsets`, as it is stored.
+    pub share_states: Vec<(TopicPartition, Bytes)>,
+    pub dead_letter_topic: Option<DeadLetterTopic>,
+}
+
+#[derive(Clone, Debug)]
+pub struct DeadLetterTopic {
+    pub name: String,
+    /// Why it cannot take records.
+    pub problem: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -51,6 +63,13 @@ pub struct MemberReport {
 pub struct CommitOffsets {
     pub group: String,
     pub offsets: Vec<(TopicPartition, Offset)>,
+    pub is_share_group: bool,
+}
+
+/// Deletes a group's offsets in one topic.
+pub struct DeleteOffsets {
+    pub group: String,
+    pub topic: String,
 }
 
 pub struct DeleteGroup(pub String);
@@ -61,8 +80,10 @@ structs! {
     AvailableGroups { groups, is_complete };
     GroupListing { id, state, protocol_type, group_protocol };
     DescribeGroup(id);
-    GroupReport { listing, generation, protocol, members, offsets, last_rebalance };
+    GroupReport { listing, generation, protocol, members, offsets, last_rebalance, share_states, dead_letter_topic };
+    DeadLetterTopic { name, problem };
     MemberReport { member_id, instance_id, client_id, client_host, partitions };
-    CommitOffsets { group, offsets };
+    CommitOffsets { group, offsets, is_share_group };
+    DeleteOffsets { group, topic };
     DeleteGroup(id);
 }

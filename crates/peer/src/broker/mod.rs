@@ -46,6 +46,7 @@ service! {
         ListAvailableGroups -> AvailableGroups as ListAvailableGroupsReply { available }, QUICK;
         DescribeGroup -> GroupReport as DescribeGroupReply { group }, COMMIT;
         CommitOffsets -> () as Done, COMMIT;
+        DeleteOffsets -> () as Done, COMMIT;
         DeleteGroup -> () as Done, COMMIT;
 
         ReadShareState -> Vec<Result<StoredShareState, i16>> as ReadShareStateReply { outcomes }, COMMIT;

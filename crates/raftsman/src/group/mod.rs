@@ -1,15 +1,16 @@
-//! `raftsman group`: consumer groups, their lag and their offsets.
+//! `raftsman group`: consumer groups and share groups, their lag and their offsets.
 
 mod alter;
 mod reset;
+mod share_text;
 mod text;
 
 use anyhow::{anyhow, ensure};
 use raftsman_ids::Timestamp;
 use raftsman_rpc::admin::group_service_client::GroupServiceClient;
 use raftsman_rpc::admin::{
-    DeleteGroupRequest, DescribeGroupRequest, DescribeGroupResponse, Group, ListGroupsRequest, ListGroupsResponse,
-    MAX_MESSAGE_BYTES,
+    DeleteGroupRequest, DeleteOffsetsRequest, DescribeGroupRequest, DescribeGroupResponse, Group, ListGroupsRequest,
+    ListGroupsResponse, MAX_MESSAGE_BYTES,
 };
 use tonic::Code;
 
@@ -50,6 +51,13 @@ enum Command {
     Alter(alter::Args),
     /// Set where a group without members reads next. This is a dry run unless --execute is given
     ResetOffsets(reset::Args),
+    /// Delete a group's offsets in a topic that it no longer reads. A share group must have no members
+    DeleteOffsets {
+        group: String,
+        /// The topic, with all its partitions
+        #[arg(long)]
+        topic: String,
+    },
     /// Delete a group without members, and its offsets. Its configs stay
     Delete { group: String },
 }
@@ -68,6 +76,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
         }
         Command::Alter(alter) => alter.run(admin, output).await,
         Command::ResetOffsets(reset) => reset.run(admin, output).await,
+        Command::DeleteOffsets { group, topic } => delete_offsets(admin, output, group, topic).await,
         Command::Delete { group } => delete(admin, output, group).await,
     };
     outcome.map_err(with_next_step)
@@ -86,6 +95,13 @@ fn show_list(listed: &ListGroupsResponse, output: Output) -> anyhow::Result<()> 
 
 async fn describe(admin: &mut AdminClient, id: &str) -> anyhow::Result<DescribeGroupResponse> {
     admin.read(async |channel| client(channel).describe_group(DescribeGroupRequest { id: id.into() }).await).await
+}
+
+async fn delete_offsets(admin: &mut AdminClient, output: Output, id: String, topic: String) -> anyhow::Result<()> {
+    let request = DeleteOffsetsRequest { id: id.clone(), topic: topic.clone() };
+    let deleted =
+        admin.write("raftsman group describe", async |channel| client(channel).delete_offsets(request).await).await?;
+    output.result(&deleted, |_| format!("Deleted the offsets of group {id} in topic {topic}."))
 }
 
 async fn delete(admin: &mut AdminClient, output: Output, id: String) -> anyhow::Result<()> {

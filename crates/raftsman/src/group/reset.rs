@@ -21,6 +21,9 @@ pub(super) struct Args {
     all_topics: bool,
     #[command(flatten)]
     target: Target,
+    /// If the group does not exist, create it as a share group
+    #[arg(long)]
+    share: bool,
     /// Commit the new offsets
     #[arg(long)]
     execute: bool,
@@ -55,7 +58,13 @@ struct Target {
 impl Args {
     pub(super) async fn run(self, admin: &mut AdminClient, output: Output) -> anyhow::Result<()> {
         let to = Some(self.target.into());
-        let request = ResetOffsetsRequest { id: self.group.clone(), topics: self.topic, dry_run: !self.execute, to };
+        let request = ResetOffsetsRequest {
+            id: self.group.clone(),
+            topics: self.topic,
+            dry_run: !self.execute,
+            to,
+            share: self.share,
+        };
         let call = async |channel| client(channel).reset_offsets(request.clone()).await;
         let reset =
             if self.execute { admin.write("raftsman group describe", call).await? } else { admin.read(call).await? };

@@ -6,6 +6,7 @@ use std::time::Duration;
 use raftsman_ids::Timestamp;
 use raftsman_rpc::admin::{Group, GroupMember, GroupSummary, ListGroupsResponse, PartitionLag};
 
+use super::share_text;
 use crate::output::{counted, or_else, span, table};
 
 const HEADER: [&str; 12] = [
@@ -29,10 +30,16 @@ pub(super) fn list(listed: &ListGroupsResponse) -> String {
         let (lag, health) = (total(group.total_lag, group.uncounted_partitions), group.health().word().into());
         [id, state, protocol_type, coordinator.to_string(), group_protocol, lag, health, time(group.catch_up_ms)]
     };
-    table(
-        ["GROUP", "STATE", "TYPE", "COORDINATOR", "PROTOCOL", "LAG", "HEALTH", "CATCH-UP"],
-        listed.groups.iter().map(row),
-    )
+    let header = ["GROUP", "STATE", "TYPE", "COORDINATOR", "PROTOCOL", "LAG", "HEALTH", "CATCH-UP"];
+    if listed.groups.iter().all(|group| group.group_protocol != Group::SHARE) {
+        return table(header, listed.groups.iter().map(row));
+    }
+    let rows = listed.groups.iter().map(|group| extended(row(group), share_text::dead_letters(group)));
+    table(extended(header, "DEAD-LETTERS"), rows)
+}
+
+fn extended<T: Clone>(row: [T; 8], last: T) -> [T; 9] {
+    std::array::from_fn(|index| row.get(index).unwrap_or(&last).clone())
 }
 
 pub(super) fn list_with_warnings(listed: &ListGroupsResponse) -> String {
@@ -40,11 +47,10 @@ pub(super) fn list_with_warnings(listed: &ListGroupsResponse) -> String {
 }
 
 pub(super) fn describe(group: &Group, now: Timestamp) -> String {
-    let members: BTreeMap<&str, &GroupMember> = group.members.iter().map(|member| (&*member.id, member)).collect();
-    let assigned = group.partitions.iter().map(|lag| row(group, Some(lag), members.get(&*lag.member_id).copied()));
-    let busy: BTreeSet<&str> = group.partitions.iter().map(|lag| &*lag.member_id).collect();
-    let idle =
-        members.values().filter(|member| !busy.contains(&*member.id)).map(|member| row(group, None, Some(member)));
+    let (tables, dead_letters) = match &*group.group_protocol {
+        Group::SHARE => (share_text::tables(group), share_text::dead_letter_lines(group)),
+        _ => (assignments(group), String::new()),
+    };
     let last_rebalance = group.last_rebalance.as_ref().map_or("none seen by this coordinator".into(), |last| {
         format!("{} ago, {}", span(now.since(Timestamp(last.timestamp_ms))), last.reason)
     });
@@ -57,9 +63,8 @@ pub(super) fn describe(group: &Group, now: Timestamp) -> String {
     let marks = marks.into_iter().filter(|(_, count)| *count > 0);
     let marks: String = marks.map(|(label, count)| format!("  {label}: {}", counted(count, "partition"))).collect();
     format!(
-        "{}\n\nTotalLag: {}  Members: {}  Health: {}  CatchUp: {}{marks}\nState: {}  Coordinator: {}  Protocol: {}\n\
-         Generation: {}{strategy}\nLastRebalance: {last_rebalance}",
-        table(HEADER, assigned.chain(idle)),
+        "{tables}\n\nTotalLag: {}  Members: {}  Health: {}  CatchUp: {}{marks}\nState: {}  Coordinator: {}  Protocol: {}\n\
+         Generation: {}{strategy}\nLastRebalance: {last_rebalance}{dead_letters}",
         total(group.total_lag, group.uncounted_partitions),
         group.members.len(),
         group.health().word(),
@@ -69,6 +74,15 @@ pub(super) fn describe(group: &Group, now: Timestamp) -> String {
         group.group_protocol,
         group.generation,
     )
+}
+
+fn assignments(group: &Group) -> String {
+    let members: BTreeMap<&str, &GroupMember> = group.members.iter().map(|member| (&*member.id, member)).collect();
+    let assigned = group.partitions.iter().map(|lag| row(group, Some(lag), members.get(&*lag.member_id).copied()));
+    let busy: BTreeSet<&str> = group.partitions.iter().map(|lag| &*lag.member_id).collect();
+    let idle =
+        members.values().filter(|member| !busy.contains(&*member.id)).map(|member| row(group, None, Some(member)));
+    table(HEADER, assigned.chain(idle))
 }
 
 fn row(group: &Group, lag: Option<&PartitionLag>, member: Option<&GroupMember>) -> [String; 12] {
@@ -96,7 +110,7 @@ fn total(lag: i64, uncounted: i32) -> String {
 }
 
 /// A duration, or nothing if it is not known.
-fn time(millis: i64) -> String {
+pub(super) fn time(millis: i64) -> String {
     u64::try_from(millis).map(|millis| span(Duration::from_millis(millis))).unwrap_or_default()
 }
 
@@ -120,6 +134,7 @@ mod tests {
             member_id: "m1".into(),
             health: LagHealth::Ok.into(),
             catch_up_ms: 3000,
+            ..Default::default()
         };
         let unread = PartitionLag {
             partition: 1,

@@ -4,17 +4,19 @@ mod reset;
 
 use raftsman_decisions::ConfigTarget;
 use raftsman_metadata::ActionKind;
-use raftsman_peer::broker::DeleteGroup;
+use raftsman_peer::broker::{DeleteGroup, DeleteOffsets};
 use raftsman_rpc::admin::group_service_server::GroupService;
 use raftsman_rpc::admin::{
-    AlterGroupRequest, AlterGroupResponse, DeleteGroupRequest, DeleteGroupResponse, DescribeGroupRequest,
-    DescribeGroupResponse, Group, ListGroupsRequest, ListGroupsResponse, ResetOffsetsRequest, ResetOffsetsResponse,
+    AlterGroupRequest, AlterGroupResponse, DeleteGroupRequest, DeleteGroupResponse, DeleteOffsetsRequest,
+    DeleteOffsetsResponse, DescribeGroupRequest, DescribeGroupResponse, Group, ListGroupsRequest, ListGroupsResponse,
+    ResetOffsetsRequest, ResetOffsetsResponse,
 };
 use tonic::{Code, Request, Response, Status};
 
 pub(crate) use self::reset::no_offsets;
 use crate::admin::Admin;
 use crate::grpc::{Reply, configs};
+use crate::lookup::topic_named;
 use crate::views;
 
 #[tonic::async_trait]
@@ -50,6 +52,14 @@ impl GroupService for Admin {
 
     async fn reset_offsets(&self, request: Request<ResetOffsetsRequest>) -> Reply<ResetOffsetsResponse> {
         reset::reset_offsets(self, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn delete_offsets(&self, request: Request<DeleteOffsetsRequest>) -> Reply<DeleteOffsetsResponse> {
+        let DeleteOffsetsRequest { id, topic } = request.into_inner();
+        topic_named(&self.image().await?, &topic)?;
+        self.call_group_coordinator(&id, || DeleteOffsets { group: id.clone(), topic: topic.clone() }).await?;
+        self.audit([ActionKind::DeleteOffsets.on(&id).with_detail(&topic)]).await;
+        Ok(Response::new(DeleteOffsetsResponse {}))
     }
 
     async fn delete_group(&self, request: Request<DeleteGroupRequest>) -> Reply<DeleteGroupResponse> {

@@ -2,30 +2,37 @@
 
 use std::collections::BTreeMap;
 
+use raftsman_decisions::check_feature;
 use raftsman_ids::{Offset, PartitionId, Timestamp, TopicPartition};
-use raftsman_metadata::ActionKind;
-use raftsman_metadata::Image;
+use raftsman_metadata::{ActionKind, Feature, Image};
 use raftsman_peer::broker::{CommitOffsets, DescribeGroup, RecordQuery};
 use raftsman_rpc::admin::reset_offsets_request::To;
-use raftsman_rpc::admin::{OffsetReset, ResetOffsetsRequest, ResetOffsetsResponse, TopicPartitions};
+use raftsman_rpc::admin::{Group, OffsetReset, ResetOffsetsRequest, ResetOffsetsResponse, TopicPartitions};
 use tonic::{Code, Status};
 
 use crate::admin::{Admin, RetryDeadline};
 use crate::lookup::{id_of, partitions_of, topic_named};
-use crate::status::failed;
+use crate::status::{failed, refused};
 
 type Offsets = BTreeMap<TopicPartition, Offset>;
 type Scope = BTreeMap<TopicPartition, PartitionId>;
 
 pub(super) async fn reset_offsets(admin: &Admin, request: ResetOffsetsRequest) -> Result<ResetOffsetsResponse, Status> {
-    let ResetOffsetsRequest { id: group, topics, dry_run, to } = request;
+    let ResetOffsetsRequest { id: group, topics, dry_run, to, share } = request;
     let to = to.filter(|to| !matches!(to, To::Earliest(false) | To::Latest(false) | To::TimestampMs(..0)));
     let to =
         to.ok_or_else(|| Status::invalid_argument("give earliest, latest, offset, shift or a timestamp since 1970"))?;
-    let committed = match offsets_of_empty_group(admin, &group).await {
-        Err(status) if status.code() == Code::NotFound && !topics.is_empty() => Offsets::new(),
-        committed => committed?,
+    if share {
+        // An older coordinator would drop the field that asks for a share group, and create a consumer group.
+        check_feature(&admin.latest_image().await?, Some(Feature::SHARE_GROUPS)).map_err(refused)?;
+    }
+    let (committed, is_share_group) = match offsets_of_empty_group(admin, &group).await {
+        Err(status) if status.code() == Code::NotFound && !topics.is_empty() => (Offsets::new(), share),
+        described => described?,
     };
+    if share && !is_share_group {
+        return Err(Status::failed_precondition(format!("group {group:?} is not a share group")));
+    }
     let scope = scope(&admin.image().await?, &topics, &committed)?;
     if scope.is_empty() {
         return Err(no_offsets(&group));
@@ -38,9 +45,8 @@ pub(super) async fn reset_offsets(admin: &Admin, request: ResetOffsetsRequest) -
         }
     };
     if !dry_run {
-        admin
-            .call_group_coordinator(&group, || CommitOffsets { group: group.clone(), offsets: chosen.clone() })
-            .await?;
+        let commit = || CommitOffsets { group: group.clone(), offsets: chosen.clone(), is_share_group };
+        admin.call_group_coordinator(&group, commit).await?;
         let detail = Vec::from_iter(chosen.iter().map(|(partition, offset)| format!("{partition} to {offset}")));
         admin.audit([ActionKind::ResetOffsets.on(&group).with_detail(&detail.join(", "))]).await;
     }
@@ -57,14 +63,15 @@ pub(crate) fn no_offsets(group: &str) -> Status {
     Status::failed_precondition(format!("group {group:?} has no offsets; name the topics to set"))
 }
 
-/// The offsets of a group that has no members. The coordinator refuses a reset otherwise, and this check makes a dry
-/// run say so too.
-async fn offsets_of_empty_group(admin: &Admin, group: &str) -> Result<Offsets, Status> {
+/// The offsets of a group that has no members, and whether it is a share group. The coordinator refuses to reset one
+/// with members, and this check makes a dry run say so too.
+async fn offsets_of_empty_group(admin: &Admin, group: &str) -> Result<(Offsets, bool), Status> {
     let (report, _) = admin.call_group_coordinator(group, || DescribeGroup(group.into())).await?;
     if !report.members.is_empty() {
         return Err(Status::failed_precondition(format!("group {group:?} has members; stop them first")));
     }
-    Ok(report.offsets.into_iter().filter(|(_, offset)| offset.0 >= 0).collect())
+    let offsets = report.offsets.into_iter().filter(|(_, offset)| offset.0 >= 0).collect();
+    Ok((offsets, report.listing.group_protocol == Group::SHARE))
 }
 
 fn scope(image: &Image, topics: &[TopicPartitions], committed: &Offsets) -> Result<Scope, Status> {

@@ -1,9 +1,11 @@
 //! Offsets that a mirror copies from another cluster.
 
-use raftsman_ids::PartitionId;
+use raftsman_ids::{LeaderEpoch, PartitionId};
 use raftsman_metadata::MirroredTopic;
 
 use super::*;
+use crate::groups::{ShareHeartbeatRequest, ShareStateWrite};
+use crate::shares::ShareState;
 
 impl World {
     fn with_mirrored_topics() -> Self {
@@ -30,6 +32,16 @@ impl World {
         let response = self.shard.handle_mirrored_offsets(self.now, GROUP, &offsets, self.now.wall);
         self.settle();
         response.value.unwrap()
+    }
+
+    /// As [`Self::copy`], for a share group. It also returns the group's start offset afterwards.
+    fn copy_start(&mut self, topic: &str, start: i64) -> (bool, Option<i64>) {
+        let partition = PartitionId { topic: self.image.topic_named(topic).unwrap().id, index: 0 };
+        let states = vec![(partition, ShareState::starting_at(Offset(start)))];
+        let has_it = self.shard.handle_mirrored_share_states(self.now, GROUP, states).value.unwrap();
+        self.settle();
+        let held = self.shard.share_states(GROUP).value.into_iter().find(|(id, _)| *id == partition);
+        (has_it, held.and_then(|(_, state)| Some(state?.start_offset().0)))
     }
 }
 
@@ -61,4 +73,43 @@ fn an_offset_that_was_committed_here_waits_a_minute_and_then_only_moves_forward(
     world.pass(Duration::from_mins(1), &[]);
     assert_eq!((world.copy("a", 3), world.copy("a", 9)), (false, true));
     assert_eq!(world.offsets(), ["a-0=9"]);
+}
+
+#[test]
+fn a_share_group_follows_the_source_until_it_reads_here_and_then_only_moves_forward() {
+    let mut world = World::with_mirrored_topics();
+    assert_eq!([world.copy_start("a", 9), world.copy_start("a", 4)], [(true, Some(9)), (true, Some(4))]);
+    let heartbeat = |world: &mut World, member_epoch| {
+        let request = ShareHeartbeatRequest {
+            group: GROUP,
+            member_id: "ann",
+            member_epoch,
+            rack: None,
+            client_id: "ann",
+            client_host: "/here",
+            topics: Some(vec!["a"]),
+        };
+        world.shard.handle_share_heartbeat(world.now, &request).value.unwrap();
+    };
+    heartbeat(&mut world, 0);
+    assert_eq!([world.copy_start("a", 9), world.copy_start("b", 7)], [(false, Some(4)), (true, Some(7))]);
+
+    let partition = PartitionId { topic: world.image.topic_named("a").unwrap().id, index: 0 };
+    let mut read = world.shard.handle_read_share_state(world.now, GROUP, &[(partition, LeaderEpoch(1))]).value;
+    let (state_epoch, mut state) = (read.remove(0).unwrap().state_epoch, ShareState::starting_at(Offset(6)));
+    state.leader_epoch = Some(LeaderEpoch(1));
+    let write = ShareStateWrite { partition, state_epoch, sequence: 1, state: Some(state) };
+    assert_eq!(world.shard.handle_write_share_state(world.now, GROUP, vec![write]).value, [true]);
+    heartbeat(&mut world, -1);
+    assert_eq!([world.copy_start("a", 5), world.copy_start("a", 9)], [(false, Some(6)), (true, Some(9))]);
+}
+
+#[test]
+fn a_group_of_another_kind_is_left_alone() {
+    let mut world = World::with_mirrored_topics();
+    assert!(world.copy("a", 9));
+    assert_eq!(world.copy_start("b", 7), (false, None));
+    let mut world = World::with_mirrored_topics();
+    assert_eq!(world.copy_start("a", 9), (true, Some(9)));
+    assert!(!world.copy("b", 7) && world.offsets().is_empty());
 }

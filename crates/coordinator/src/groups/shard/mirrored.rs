@@ -11,6 +11,7 @@ use crate::groups::group::Group;
 use crate::groups::records::GroupRecord;
 use crate::groups::{CommittedOffset, GroupError};
 use crate::record::reader::fits_a_string;
+use crate::shares::ShareState;
 use crate::{Now, Response};
 
 /// A group counts as active for this long after a commit here, since a consumer that assigns itself partitions is no
@@ -27,7 +28,7 @@ pub struct MirroredOffset<'a> {
 impl Shard {
     /// Takes over the offsets that the source had at `read_at`, in the topics that are still being copied. Returns whether the
     /// group now has them all: it keeps its own in a topic that it is active in here, and none that was committed here
-    /// moves back.
+    /// moves back. A group of another kind with the same id is left alone.
     pub fn handle_mirrored_offsets(
         &mut self,
         now: Now,
@@ -37,6 +38,50 @@ impl Shard {
     ) -> Response<Result<bool, GroupError>> {
         Response::once_committed(self.with_group(now, group, |group, ctx| take_over(group, ctx, offsets, read_at)))
     }
+
+    /// As [`Self::handle_mirrored_offsets`], for a share group.
+    pub fn handle_mirrored_share_states(
+        &mut self,
+        now: Now,
+        group: &str,
+        states: Vec<(PartitionId, ShareState)>,
+    ) -> Response<Result<bool, GroupError>> {
+        Response::once_committed(self.with_group(now, group, |group, ctx| take_over_share_states(group, ctx, states)))
+    }
+}
+
+fn take_over_share_states(
+    group: &mut Group,
+    ctx: &mut Context,
+    states: Vec<(PartitionId, ShareState)>,
+) -> Result<bool, GroupError> {
+    if ctx.group.is_empty() || !fits_a_string(ctx.group) {
+        return Err(GroupError::InvalidGroupId);
+    }
+    if !group.is_blank() && group.as_share_group().is_none() {
+        return Ok(false);
+    }
+    let (mut due, mut has_all) = (Vec::new(), true);
+    for (id, state) in states {
+        let Some(topic) = ctx.image.topic(id.topic) else { continue };
+        let (is_restoring, held) = (topic.restoring_from.is_some(), group.share.state_of(id));
+        if held == Some(&state) || (!is_restoring && !ctx.image.is_mirrored(&topic.name)) {
+            continue;
+        }
+        // Only a state that a leader here has written has a leader epoch.
+        let may_replace = |held: &ShareState| {
+            held.leader_epoch.is_none() || (held.start_offset() < state.start_offset() && held.dead_letter_count() == 0)
+        };
+        if is_restoring || (!group.share.is_subscribed_to(&topic.name) && held.is_none_or(may_replace)) {
+            due.push((id, Some(state)));
+        } else {
+            has_all &= held.is_some_and(|held| held.start_offset() == state.start_offset());
+        }
+    }
+    if !due.is_empty() {
+        group.share.set_states(ctx, due).map_err(|_| GroupError::InvalidCommitOffsetSize)?;
+    }
+    Ok(has_all)
 }
 
 fn take_over(
@@ -48,7 +93,9 @@ fn take_over(
     if !fits_a_string(ctx.group) || !offsets.iter().all(|copied| fits_a_string(copied.metadata)) {
         return Err(GroupError::OffsetMetadataTooLarge);
     }
-    group.check_is_not_shared()?;
+    if group.as_share_group().is_some() {
+        return Ok(offsets.is_empty());
+    }
     let is_active = activity(group, ctx.now.wall);
     let (mut due, mut has_all) = (Vec::new(), true);
     for &MirroredOffset { partition: id, offset, metadata } in offsets {

@@ -99,6 +99,16 @@ impl Shard {
         Response::once_committed(states.map(|(partition, state)| (partition, state.cloned())).collect())
     }
 
+    /// The states of every share group, in the partitions that have a start offset.
+    pub fn all_share_states(&self) -> impl Iterator<Item = (&str, impl Iterator<Item = (PartitionId, &ShareState)>)> {
+        let groups = self.groups.iter().filter_map(|(id, group)| Some((&**id, group.as_share_group()?)));
+        groups.map(|(id, group)| (id, group.states().filter_map(|(partition, state)| Some((partition, state?)))))
+    }
+
+    pub fn is_share_group(&self, group: &str) -> bool {
+        self.share_group(group).is_some()
+    }
+
     fn share_group(&self, group: &str) -> Option<&ShareGroup> {
         self.groups.get(group)?.as_share_group()
     }

@@ -84,8 +84,7 @@ impl ShareGroup {
     }
 
     pub(crate) fn handle_changed_topics(&mut self, ctx: &mut Context, changed: &[TopicName]) {
-        let is_subscribed = |topic: &&TopicName| self.members.values().any(|member| member.topics.contains(&***topic));
-        if let Some(topic) = changed.iter().find(is_subscribed) {
+        if let Some(topic) = changed.iter().find(|topic| self.is_subscribed_to(topic)) {
             self.begin_epoch(ctx, RebalanceCause::TopicChanged { topic: topic.clone() });
         }
     }
@@ -111,6 +110,10 @@ impl ShareGroup {
 
     pub(crate) fn has_members(&self) -> bool {
         !self.members.is_empty()
+    }
+
+    pub(crate) fn is_subscribed_to(&self, topic: &str) -> bool {
+        self.members.values().any(|member| member.topics.contains(topic))
     }
 
     /// Whether the group has no record in the log.

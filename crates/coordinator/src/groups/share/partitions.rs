@@ -131,12 +131,20 @@ impl ShareGroup {
         self.write(ctx, Vec::from_iter(doomed.map(|id| ShareGroupRecord::Partition(*id, None))));
     }
 
+    pub(crate) fn state_of(&self, partition: PartitionId) -> Option<&ShareState> {
+        self.partitions.get(&partition)?.state.as_ref()
+    }
+
     pub(crate) fn states(&self) -> impl Iterator<Item = (PartitionId, Option<&ShareState>)> {
         self.partitions.iter().map(|(id, stored)| (*id, stored.state.as_ref()))
     }
 
     pub(super) fn remind_leaders(&mut self, ctx: &mut Context) {
-        ctx.effects.dead_letters.extend(self.with_dead_letters().map(|partition| (ctx.group.clone(), partition)));
+        // A restore brings back the records, and the config that names the dead-letter topic, after the state.
+        let is_open = |id: &PartitionId| ctx.image.topic(id.topic).is_some_and(|topic| topic.restoring_from.is_none());
+        ctx.effects
+            .dead_letters
+            .extend(self.with_dead_letters().filter(is_open).map(|partition| (ctx.group.clone(), partition)));
         self.schedule_reminder(ctx);
     }
 
