@@ -282,7 +282,7 @@ impl Connection {
     }
 
     async fn share(&mut self, request: Request) -> Result<(), Hangup> {
-        let Self { caller, share_sessions, reader, socket, sasl, outbox, .. } = self;
+        let Self { caller, share_sessions, throttle, reader, socket, sasl, outbox, .. } = self;
         let (call, began) =
             (Call { caller, version: request.version, client_id: request.client_id.clone() }, time::now());
         if request.key == ApiKey::ShareAcknowledge {
@@ -297,7 +297,8 @@ impl Connection {
                 () = sasl.expiry() => {}
             }
         };
-        let fetch = |body| share::fetch(caller, share_sessions, body, cut_short);
+        let is_within_quota = throttle.admits_share_fetch(caller);
+        let fetch = |body| share::fetch(caller, share_sessions, body, is_within_quota, cut_short);
         let response = guard::around(&call, request.decode()?, fetch).await;
         api::respond(caller, (&request, began), response, outbox)
     }

@@ -96,6 +96,12 @@ impl Throttle {
         std::mem::take(&mut self.has_waited) || !allowance.is_in_debt || request.session_epoch > 0
     }
 
+    /// Whether a ShareFetch may acquire records. A member in debt may once it has waited.
+    pub(crate) fn admits_share_fetch(&mut self, caller: &Caller) -> bool {
+        std::mem::take(&mut self.has_waited)
+            || caller.quotas.fetch_allowance().is_none_or(|allowed| !allowed.is_in_debt)
+    }
+
     pub(crate) fn pay_for_fetch(&self, caller: &Caller, reply: &mut FetchReply) {
         let ranges = reply.topics.iter().flat_map(|topic| &topic.partitions).flat_map(|partition| &partition.records);
         caller.quotas.pay_for_fetch(ranges.map(|range| range.length).sum());

@@ -1,7 +1,8 @@
 //! Regular expressions that match whole names, in the syntax of RE2, which Kafka uses.
 //!
 //! `regex_lite` does the matching, in time proportional to the name. Its syntax differs from RE2's in many small ways,
-//! so an expression is parsed here and written out again in forms that can mean only one thing.
+//! so an expression is parsed here and written out again in forms that can mean only one thing. `regex_syntax` cannot
+//! do the parsing, since it refuses `[\w-.]` and `\Q`, and reads `[`, `&&` and `--` inside brackets as operators.
 
 mod class;
 #[cfg(test)]

@@ -62,10 +62,12 @@ fn dead_letters_wait_for_their_topic_through_a_restart_and_with_no_member() {
     cluster[1].wait_for_log(r#"keeps its dead letters in flight, because topic "dlq.t" does not exist"#);
     cluster.create_topic("dlq.t", "1", &[]);
     cluster[1].wait_for_log("does not have errors.deadletterqueue.group.enable=true");
+    cluster.run(&format!("topic alter dlq.t --config {ENABLE} --config cleanup.policy=compact"));
+    cluster[1].wait_for_log("is compacted");
     cluster[1].kill();
     cluster[1].start();
     wait_for_position(&cluster, (0, 1));
-    cluster.run(&format!("topic alter dlq.t --config {ENABLE}"));
+    cluster.run("topic alter dlq.t --config cleanup.policy=delete");
     wait_for_position(&cluster, (1, 0));
     assert_eq!(dead_letters(&cluster), [format!("- - {}", context(0, 1, "rejected by client"))]);
 }

@@ -1,5 +1,8 @@
 //! What a share group is given, and what its sessions may ask.
 
+use std::fs;
+use std::os::unix::fs::FileExt;
+
 use kafka_protocol::ResponseError::*;
 use kafka_protocol::messages::{DeleteGroupsRequest, DescribeGroupsRequest, ListGroupsRequest, ShareFetchRequest};
 use raftsman_tests::requests::{self, batch, keyed, text};
@@ -134,6 +137,18 @@ fn what_compaction_and_retention_have_removed_is_passed_over() {
     let request = member.fetch_request(1, &[]).with_share_acquire_mode(RECORD_LIMIT).with_max_wait_ms(60_000);
     let acquired = member.send_fetch(&request).unwrap().acquired_records;
     assert_eq!(Vec::from_iter(acquired.iter().map(|one| (one.first_offset, one.last_offset))), [(3, 3)]);
+}
+
+#[test]
+fn a_damaged_batch_is_never_delivered_and_holds_back_none_before_it() {
+    let cluster = one_node(&[], &[]);
+    ["sound", "doomed"].iter().for_each(|value| _ = cluster[1].client().append("t", batch(value)));
+    let segment = fs::File::options().write(true).open(&cluster[1].replica("t-0").files("log")[0]).unwrap();
+    let end = batch("sound").len() + batch("doomed").len();
+    segment.write_all_at(b"X", end as u64 - 3).unwrap();
+    let mut member = session(&cluster, "m");
+    assert_eq!(receive(&mut member), ["sound 1"]);
+    assert_eq!(member.fetch(9), Err(KafkaStorageError));
 }
 
 #[test]

@@ -9,6 +9,7 @@ use kafka_protocol::messages::create_topics_request::CreatableTopic;
 use kafka_protocol::messages::{ApiVersionsRequest, CreateTopicsRequest, DeleteTopicsRequest};
 use raftsman_security::SecurityProtocol;
 use raftsman_tests::requests::{self, ALL, FETCH_BY_NAME, LATEST, batch, text};
+use raftsman_tests::shares::{ACCEPT, deliveries};
 use raftsman_tests::{Client, Cluster, entries, until, until_eq};
 
 use super::clients::list;
@@ -209,15 +210,18 @@ fn connections_beyond_an_addresss_rate_wait_and_are_then_closed() {
 }
 
 #[test]
-fn a_member_of_a_share_group_pays_for_its_records() {
+fn a_member_of_a_share_group_waits_for_its_quota_only_once_it_has_acknowledged() {
     let cluster = running(1, &[]);
     cluster.create_topic("t", "1", &[]);
     shares::create_group(&cluster, &[]);
-    write(&mut cluster[1].client(), 100_000);
+    (0..2).for_each(|_| _ = write(&mut cluster[1].client(), 100_000));
     set(&cluster, "client-id", "consumer_byte_rate", 100.0);
     let mut member = shares::session(&cluster, "m");
-    let request = member.fetch_request(1, &[]).with_max_wait_ms(60_000);
-    let response = member.client.call(&request);
-    assert_eq!(response.responses[0].partitions[0].acquired_records.len(), 1);
-    assert!(response.throttle_time_ms > 900_000, "{}", response.throttle_time_ms);
+    let mut fetch = |verdicts| {
+        let request = member.fetch_request(9, verdicts).with_max_wait_ms(60_000);
+        let response = member.client.call(&request);
+        let partition = &response.responses[0].partitions[0];
+        (partition.acknowledge_error_code, deliveries(partition).len(), response.throttle_time_ms > 900_000)
+    };
+    assert_eq!([fetch(&[]), fetch(&[(0, ACCEPT)])], [(0, 1, false), (0, 0, true)]);
 }

@@ -14,10 +14,12 @@ use super::record_search::visit_records;
 use super::{Isolation, PartitionFetch, ReadResult, Records, Replica};
 
 /// Batches that have been read into memory and checked.
+#[derive(Clone)]
 pub(crate) struct ShareRead {
     pub(crate) found: LogRead,
-    /// The batches that have records to deliver, each with its offsets.
-    batches: Vec<(Range<Offset>, Bytes)>,
+    bytes: Bytes,
+    /// The batches that have records to deliver, each as its offsets and its place in `bytes`.
+    batches: Vec<(Range<Offset>, Range<usize>)>,
 }
 
 impl PartitionFetch {
@@ -33,8 +35,8 @@ impl PartitionFetch {
 }
 
 impl Replica {
-    /// Loads the records of a read, if it has any. Damage is an error here, since members that could not read a batch would
-    /// use up its deliveries.
+    /// Loads the records of a read, if it has any. It stops before a damaged batch, and fails if that is the first, since
+    /// members that could not read the batch would use up its deliveries.
     pub(crate) async fn load_for_share_group(
         &self,
         wanted: PartitionFetch,
@@ -57,10 +59,10 @@ impl Replica {
         let mut bytes = Vec::with_capacity(records.size());
         records.read_into(&mut bytes)?;
         let (bytes, from) = (Bytes::from(bytes), wanted.position.end);
-        let mut read = ShareRead { found: LogRead { offsets: from..from, records: Vec::new() }, batches: Vec::new() };
-        let mut has_sparse = false;
-        for batch in Batches::new(&bytes) {
-            let batch = batch.and_then(Batch::checked).map_err(io::Error::other)?;
+        let found = LogRead { offsets: from..from, records: Vec::new() };
+        let mut read = ShareRead { found, batches: Vec::new(), bytes: bytes.clone() };
+        let (mut has_sparse, mut place) = (false, 0..0);
+        for batch in Batches::new(&bytes).map_while(|batch| batch.and_then(Batch::checked).ok()) {
             let (header, reached) = (batch.header(), read.found.offsets.end);
             let offsets = header.base_offset()..header.end_offset();
             // No checksum covers the offset, and one that has rotted would make a gap of the records before it.
@@ -68,16 +70,19 @@ impl Replica {
             if overlaps || offsets.end <= reached || offsets.end > reading.high_watermark {
                 return Err(io::Error::other("a batch is out of place"));
             }
-            read.found.offsets.end = offsets.end;
+            (read.found.offsets.end, place) = (offsets.end, place.end..place.end + header.size());
             let is_hidden = wanted.isolation == Isolation::ReadCommitted && reading.is_aborted(header);
             if !(is_hidden || header.is_control() || header.record_count() == 0) {
                 has_sparse |= header.is_sparse();
-                read.batches.push((offsets, bytes.slice_ref(batch.as_bytes())));
+                read.batches.push((offsets, place.clone()));
             }
         }
+        if read.found.offsets.is_empty() {
+            return Err(io::Error::other("the first batch is damaged"));
+        }
         read.found.records = if has_sparse {
-            let batches = read.batches.clone();
-            self.services.decompression.read(move |allowance| offsets_of_records(&batches, allowance)).await?
+            let sparse = read.clone();
+            self.decompress(move |allowance| sparse.offsets_of_records(allowance)).await?
         } else {
             read.batches.iter().map(|(offsets, _)| offsets.clone()).collect()
         };
@@ -95,7 +100,7 @@ impl Replica {
 
 impl ShareRead {
     pub(crate) fn size(&self) -> usize {
-        self.batches.iter().map(|(_, bytes)| bytes.len()).sum()
+        self.batches.iter().map(|(_, place)| place.len()).sum()
     }
 
     /// The batches that hold any of the acquired records, one after another.
@@ -104,39 +109,45 @@ impl ShareRead {
             let first = acquired.partition_point(|one| one.offsets.end <= offsets.start);
             acquired.get(first).is_some_and(|one| one.offsets.start < offsets.end)
         };
-        match &Vec::from_iter(self.batches.iter().filter(|(offsets, _)| holds_any(offsets)))[..] {
-            [(_, only)] => only.clone(),
-            several => Vec::from_iter(several.iter().map(|(_, bytes)| &bytes[..])).concat().into(),
+        let places = Vec::from_iter(self.batches.iter().filter(|(offsets, _)| holds_any(offsets)).map(|(_, at)| at));
+        let runs = places.chunk_by(|one, next| one.end == next.start).map(|run| run[0].start..run[run.len() - 1].end);
+        match &Vec::from_iter(runs.map(|run| self.bytes.slice(run)))[..] {
+            [only] => only.clone(),
+            several => several.concat().into(),
         }
     }
 
     /// Shows `visit` the records until it returns true, and returns whether it did. It blocks.
     pub(crate) fn visit(&self, allowance: Allowance, mut visit: impl FnMut(Record<'_>) -> bool) -> io::Result<bool> {
-        for (_, bytes) in &self.batches {
-            if visit_records(Batch::parse(bytes).map_err(io::Error::other)?, allowance, &mut visit)? {
+        for (_, place) in &self.batches {
+            if visit_records(self.batch_at(place)?, allowance, &mut visit)? {
                 return Ok(true);
             }
         }
         Ok(false)
     }
-}
 
-/// The offsets that compaction has left records at.
-fn offsets_of_records(batches: &[(Range<Offset>, Bytes)], allowance: Allowance) -> io::Result<Vec<Range<Offset>>> {
-    let mut all = Vec::new();
-    for (offsets, bytes) in batches {
-        let batch = Batch::parse(bytes).map_err(io::Error::other)?;
-        if !batch.header().is_sparse() {
-            all.push(offsets.clone());
-            continue;
-        }
-        visit_records(batch, allowance, |Record { offset, .. }| {
-            match all.last_mut() {
-                Some(Range { end, .. }) if *end == offset && offset > offsets.start => *end = offset + 1,
-                _ => all.push(offset..offset + 1),
-            }
-            false
-        })?;
+    fn batch_at(&self, place: &Range<usize>) -> io::Result<Batch<'_>> {
+        Batch::parse(&self.bytes[place.clone()]).map_err(io::Error::other)
     }
-    Ok(all)
+
+    /// The offsets that compaction has left records at.
+    fn offsets_of_records(&self, allowance: Allowance) -> io::Result<Vec<Range<Offset>>> {
+        let mut all = Vec::new();
+        for (offsets, place) in &self.batches {
+            let batch = self.batch_at(place)?;
+            if !batch.header().is_sparse() {
+                all.push(offsets.clone());
+                continue;
+            }
+            visit_records(batch, allowance, |Record { offset, .. }| {
+                match all.last_mut() {
+                    Some(Range { end, .. }) if *end == offset && offset > offsets.start => *end = offset + 1,
+                    _ => all.push(offset..offset + 1),
+                }
+                false
+            })?;
+        }
+        Ok(all)
+    }
 }

@@ -9,7 +9,8 @@ use raftsman_host::time;
 use raftsman_ids::PartitionId;
 use raftsman_metadata::settings::ShareSettings;
 
-use super::partition::{LedPartition, WorkQueues};
+use super::partition::LedPartition;
+use super::work_queues::WorkQueues;
 use crate::cluster::Cluster;
 
 pub(super) struct LedGroup {
@@ -72,10 +73,12 @@ impl LedGroup {
     }
 
     /// Ends the locks that have run out, and forgets the partitions that are no longer led or needed.
-    pub(super) fn keep_up(&self) {
+    pub(super) fn tick(&self) {
         let (now, settings) = (time::now(), self.settings());
-        self.partitions().iter().for_each(|partition| partition.keep_up(now, &settings));
-        let is_needed = |partition: &Arc<LedPartition>| Arc::strong_count(partition) > 1 || partition.has_work(now);
-        self.partitions.lock().retain(|_, partition| !partition.has_ended() && is_needed(partition));
+        self.partitions().iter().for_each(|partition| partition.tick(now, &settings));
+        let mut partitions = self.partitions.lock();
+        for (_, unneeded) in partitions.extract_if(.., |_, partition| !partition.is_needed(now)) {
+            unneeded.end(ResponseError::NotLeaderOrFollower);
+        }
     }
 }

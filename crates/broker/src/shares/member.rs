@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
-use raftsman_coordinator::shares::{AcknowledgeError, AcknowledgementBatch, AcquiredRecords, Demand};
+use raftsman_coordinator::shares::{AcknowledgeError, AcknowledgementBatch, AcquiredRecords, Demand, NextRead};
 use raftsman_host::time;
 use raftsman_ids::{Offset, PartitionId};
 use raftsman_metadata::settings::ShareSettings;
@@ -17,8 +17,6 @@ use crate::replica::{Isolation, PartitionFetch, ReadScope, Signal, Subscription,
 
 /// How long an acknowledgement waits to be stored: longer than a coordinator's failover, and shorter than clients wait.
 const STORE_TIMEOUT: Duration = Duration::from_secs(15);
-/// The least that a read asks for, since the size of the records is only a guess.
-const MIN_READ_BYTES: usize = 32 << 10;
 
 /// One member of a share group, as this broker knows it.
 #[derive(Clone)]
@@ -127,19 +125,18 @@ impl ShareSubscription {
         max_bytes: usize,
     ) -> Result<Acquisition, ResponseError> {
         let (Self { member, partition, .. }, settings) = (self, self.member.group.settings());
-        let (replica, mut record_bytes) = (&partition.replica, partition.turn.lock().await);
+        let (replica, mut reader) = (&partition.replica, partition.reader.lock().await);
         loop {
-            let from = match partition.plan_read(self.since, arrived, &settings)? {
-                ReadPlan::From(from) => from,
-                ReadPlan::Unleased(from) if from < self.end(&settings)? => {
+            let NextRead { from, records } = match partition.plan_read(self.since, arrived, &settings)? {
+                ReadPlan::Leased(next) => next,
+                ReadPlan::Unleased(next) if next.from < self.end(&settings)? => {
                     partition.renew_lease();
                     return Ok(Acquisition::Unleased);
                 }
                 ReadPlan::Loading => return Ok(Acquisition::Pending),
                 ReadPlan::Unleased(_) | ReadPlan::Full => return Ok(Acquisition::Nothing),
             };
-            let records = demand.records().min(settings.max_record_locks);
-            let bytes = records.saturating_mul(*record_bytes).max(MIN_READ_BYTES).min(max_bytes);
+            let bytes = reader.bytes_for(records.min(demand.records())).min(max_bytes);
             let wanted = PartitionFetch::for_share_group(from, partition.epoch, isolation(&settings), bytes);
             let reading = replica.read(wanted, &ReadScope::default(), bytes, true).await?;
             if from < reading.log_start {
@@ -152,8 +149,7 @@ impl ShareSubscription {
             let Some(read) = replica.load_for_share_group(wanted, &reading).await? else {
                 return Ok(if reading.is_downloading { Acquisition::Pending } else { Acquisition::Nothing });
             };
-            let found: i64 = read.found.records.iter().map(|offsets| offsets.end - offsets.start).sum();
-            *record_bytes = read.size().checked_div(found as usize).map_or(*record_bytes, |bytes| bytes + 1);
+            reader.learn_from(&read);
 
             let acquired = partition
                 .update(&settings, |machine| machine.acquire(time::now(), &member.id, &read.found, demand, &settings));
@@ -166,11 +162,16 @@ impl ShareSubscription {
         }
     }
 
+    /// Whether only a new subscription can have records, as after a change of leader.
+    pub fn has_ended(&self) -> bool {
+        self.partition.has_ended()
+    }
+
     /// Begins to renew the lease, if [`Self::acquire`] would have to.
     pub fn prepare(&self, arrived: Instant) {
         let settings = self.member.group.settings();
-        if let Ok(ReadPlan::Unleased(from)) = self.partition.plan_read(self.since, arrived, &settings)
-            && self.end(&settings).is_ok_and(|end| from < end)
+        if let Ok(ReadPlan::Unleased(next)) = self.partition.plan_read(self.since, arrived, &settings)
+            && self.end(&settings).is_ok_and(|end| next.from < end)
         {
             self.partition.renew_lease();
         }
@@ -180,7 +181,7 @@ impl ShareSubscription {
     pub async fn available_bytes(&self, enough: usize) -> Result<usize, ResponseError> {
         let (partition, settings) = (&self.partition, self.member.group.settings());
         let from = match partition.plan_read(self.since, time::now(), &settings)? {
-            ReadPlan::From(from) | ReadPlan::Unleased(from) => from,
+            ReadPlan::Leased(next) | ReadPlan::Unleased(next) => next.from,
             ReadPlan::Loading | ReadPlan::Full => return Ok(0),
         };
         let wanted = PartitionFetch::for_share_group(from, partition.epoch, isolation(&settings), 0);

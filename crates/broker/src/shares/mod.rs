@@ -5,9 +5,12 @@
 
 mod dead_letters;
 mod group;
+mod loading;
 mod member;
 mod partition;
+mod reader;
 mod storing;
+mod work_queues;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,7 +27,7 @@ use crate::cluster::Cluster;
 use crate::tasks::Tasks;
 
 /// How often a group's locks are looked at, and so how much longer than its duration one may last.
-const UPKEEP_INTERVAL: Duration = Duration::from_millis(200);
+const TICK: Duration = Duration::from_millis(200);
 
 /// The share groups that read from this broker.
 pub struct Shares {
@@ -57,10 +60,10 @@ impl Shares {
     }
 
     async fn run(self: Arc<Self>, group: Arc<LedGroup>) {
-        let upkeep = async {
+        let ticking = async {
             while !self.remove_if_unused(&group) {
-                sleep(UPKEEP_INTERVAL).await;
-                group.keep_up();
+                sleep(TICK).await;
+                group.tick();
             }
         };
         tokio::select! {
@@ -68,7 +71,7 @@ impl Shares {
             () = group.store_states() => {}
             () = group.load_states() => {}
             () = group.copy_dead_letters() => {}
-            () = upkeep => {}
+            () = ticking => {}
         }
     }
 

@@ -1,18 +1,19 @@
 //! One share partition for one leader epoch: its state machine, how much of that is stored, and who waits for it.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
-use raftsman_coordinator::shares::SharePartition;
+use raftsman_coordinator::shares::{NextRead, SharePartition};
 use raftsman_host::time;
-use raftsman_ids::{LeaderEpoch, Offset, PartitionId};
+use raftsman_ids::LeaderEpoch;
 use raftsman_metadata::settings::ShareSettings;
 use raftsman_peer::broker::ShareStateUpdate;
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::oneshot;
 
+use super::reader::LogReader;
+use super::work_queues::WorkQueues;
 use crate::replica::{Replica, Signal, Subscription};
 
 /// How long after it sent a write that succeeded a leader may hand out records. The next leader waits as long after it has
@@ -22,30 +23,14 @@ pub(super) const LEASE: Duration = Duration::from_millis(100);
 const CHECK_INTERVAL: Duration = Duration::from_secs(5);
 /// How long a partition that no session uses may take to load.
 const UNUSED_LOAD_LIMIT: Duration = Duration::from_secs(15);
-const FIRST_GUESS_AT_RECORD_BYTES: usize = 1 << 10;
 
 pub(super) struct LedPartition {
     pub(super) replica: Arc<Replica>,
     pub(super) epoch: LeaderEpoch,
-    /// Held from choosing an offset until its records are locked, or members would all read the same ones. It holds the
-    /// size of a record in the last read.
-    pub(super) turn: tokio::sync::Mutex<usize>,
+    /// Held from choosing an offset until its records are locked, or members would all read the same ones.
+    pub(super) reader: tokio::sync::Mutex<LogReader>,
     queues: Arc<WorkQueues>,
     state: Mutex<State>,
-}
-
-/// The work that a group's partitions leave to its task.
-#[derive(Default)]
-pub(super) struct WorkQueues {
-    pub(super) to_load: WorkQueue,
-    pub(super) to_store: WorkQueue,
-    pub(super) with_dead_letters: WorkQueue,
-}
-
-#[derive(Default)]
-pub(super) struct WorkQueue {
-    partitions: Mutex<BTreeSet<PartitionId>>,
-    filled: Notify,
 }
 
 struct State {
@@ -87,9 +72,9 @@ pub(super) struct Write {
 
 /// Where a member's read begins.
 pub(super) enum ReadPlan {
-    From(Offset),
-    /// As `From`, once the lease is renewed.
-    Unleased(Offset),
+    Leased(NextRead),
+    /// As `Leased`, once the lease is renewed.
+    Unleased(NextRead),
     Loading,
     Full,
 }
@@ -100,7 +85,7 @@ pub(super) type Stored = oneshot::Receiver<()>;
 impl LedPartition {
     pub(super) fn new(replica: Arc<Replica>, epoch: LeaderEpoch, queues: Arc<WorkQueues>) -> Self {
         let state = Mutex::new(State { phase: Phase::Loading { since: time::now() }, members: Vec::new() });
-        Self { replica, epoch, turn: FIRST_GUESS_AT_RECORD_BYTES.into(), queues, state }
+        Self { replica, epoch, reader: Default::default(), queues, state }
     }
 
     pub(super) fn is_loading(&self) -> bool {
@@ -156,8 +141,8 @@ impl LedPartition {
             Phase::Loading { .. } => Ok(ReadPlan::Loading),
             Phase::Serving(serving) => {
                 let has_lease = serving.stored.is_some_and(|(_, sent)| sent >= since && sent + LEASE > arrived);
-                let plan = if has_lease { ReadPlan::From } else { ReadPlan::Unleased };
-                Ok(serving.machine.next_offset(settings).map_or(ReadPlan::Full, plan))
+                let plan = if has_lease { ReadPlan::Leased } else { ReadPlan::Unleased };
+                Ok(serving.machine.next_read(settings).map_or(ReadPlan::Full, plan))
             }
         }
     }
@@ -178,14 +163,14 @@ impl LedPartition {
         let state = &mut *self.state.lock();
         let Phase::Serving(serving) = &mut state.phase else { return None };
         let machine = &mut serving.machine;
-        let (version, next) = (machine.version(), machine.next_offset(settings));
+        let (version, next) = (machine.version(), machine.next_read(settings));
         let value = change(machine);
         if machine.version() != version {
             self.queues.to_store.push(self.replica.id);
             if machine.dead_letters().next().is_some() {
                 self.queues.with_dead_letters.push(self.replica.id);
             }
-            if machine.next_offset(settings).is_some_and(|now| next.is_none_or(|before| now < before)) {
+            if machine.next_read(settings).is_some_and(|now| next.is_none_or(|before| now.from < before.from)) {
                 state.wake_members();
             }
         }
@@ -239,7 +224,7 @@ impl LedPartition {
         }
     }
 
-    pub(super) fn keep_up(&self, now: Instant, settings: &ShareSettings) {
+    pub(super) fn tick(&self, now: Instant, settings: &ShareSettings) {
         if self.replica.led_epoch() != Some(self.epoch) {
             return self.end(ResponseError::NotLeaderOrFollower);
         }
@@ -249,12 +234,14 @@ impl LedPartition {
         }
     }
 
-    /// Whether the partition must be kept even if no session uses it.
-    pub(super) fn has_work(&self, now: Instant) -> bool {
-        match &self.state.lock().phase {
+    /// Whether a session uses the partition, or it has work that must be finished without one.
+    pub(super) fn is_needed(&self, now: Instant) -> bool {
+        let state = self.state.lock();
+        match &state.phase {
+            Phase::Ended(_) => false,
+            _ if !state.members.is_empty() => true,
             Phase::Loading { since } => now < *since + UNUSED_LOAD_LIMIT,
             Phase::Serving(serving) => !(serving.is_stored() && serving.machine.is_at_rest()),
-            Phase::Ended(_) => false,
         }
     }
 }
@@ -268,24 +255,5 @@ impl State {
 impl Serving {
     fn is_stored(&self) -> bool {
         self.stored.is_some_and(|(version, _)| version == self.machine.version())
-    }
-}
-
-impl WorkQueue {
-    pub(super) fn push(&self, partition: PartitionId) {
-        if self.partitions.lock().insert(partition) {
-            self.filled.notify_one();
-        }
-    }
-
-    /// Waits for work, and takes all of it.
-    pub(super) async fn take(&self) -> BTreeSet<PartitionId> {
-        loop {
-            let partitions = std::mem::take(&mut *self.partitions.lock());
-            if !partitions.is_empty() {
-                return partitions;
-            }
-            self.filled.notified().await;
-        }
     }
 }

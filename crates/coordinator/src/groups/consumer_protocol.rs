@@ -5,7 +5,8 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use bytes::{BufMut, Bytes};
-use raftsman_ids::TopicPartition;
+use raftsman_ids::{PartitionId, TopicPartition};
+use raftsman_metadata::Image;
 
 use crate::record::reader::{MalformedRecord, Reader};
 use crate::record::writer::put_string;
@@ -93,6 +94,15 @@ pub fn hide_topics(protocol_type: &str, mut members: Vec<(&mut Bytes, &mut Bytes
 
 pub(crate) fn subscription(topics: &BTreeSet<&str>) -> Bytes {
     encode(topics.iter(), |out, topic| put_string(out, Some(topic)))
+}
+
+/// Encodes partitions as a classic member reads them, without those of topics that have been deleted.
+pub(crate) fn assignment_of<'a>(partitions: impl Iterator<Item = &'a PartitionId>, image: &Image) -> Bytes {
+    let mut topics = BTreeMap::<&str, Vec<i32>>::new();
+    for PartitionId { topic, index } in partitions {
+        image.topic(*topic).into_iter().for_each(|topic| topics.entry(&topic.name).or_default().push(*index));
+    }
+    assignment(&topics)
 }
 
 pub(crate) fn assignment(topics: &BTreeMap<&str, Vec<i32>>) -> Bytes {

@@ -64,8 +64,6 @@ impl SharePartition {
                     RecordState::Acquired { deliveries, member: holder, .. } if **holder == *member => {
                         (*deliveries, holder)
                     }
-                    // Retention may have deleted the record since it was acquired.
-                    RecordState::Gap => continue,
                     _ => return Err(AcknowledgeError::NotHeld(offsets.start)),
                 };
                 let state = match kind {

@@ -26,7 +26,7 @@ pub struct Demand {
 /// What a read of the log has shown.
 #[derive(Clone, Debug)]
 pub struct LogRead {
-    /// The offsets that the read covers, from [`SharePartition::next_offset`] on.
+    /// The offsets that the read covers, from [`NextRead::from`] on.
     pub offsets: Range<Offset>,
     /// Those of them that have a record to deliver, in order. A range ends where its batch does.
     pub records: Vec<Range<Offset>>,
@@ -36,6 +36,19 @@ pub struct LogRead {
 pub struct AcquiredRecords {
     pub offsets: Range<Offset>,
     pub deliveries: i16,
+}
+
+/// Where a read of the log begins, and about how many records a member could acquire from there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NextRead {
+    pub from: Offset,
+    pub records: usize,
+}
+
+/// Consecutive offsets of a read that no member holds.
+enum Piece {
+    Gap(Range<Offset>),
+    Records { offsets: Range<Offset>, deliveries: i16 },
 }
 
 impl Demand {
@@ -50,14 +63,32 @@ impl Demand {
     pub fn has_records(self) -> bool {
         self.has_records
     }
+
+    /// Takes up to `available` records off the demand, and returns how many. A suspect goes alone or not at all.
+    fn take(&mut self, available: usize, is_suspect: bool) -> usize {
+        let taken = if is_suspect { available.min(usize::from(!self.has_records)) } else { available };
+        if taken > 0 {
+            self.records = if is_suspect { 0 } else { self.records.saturating_sub(taken) };
+            self.has_records = true;
+        }
+        taken
+    }
 }
 
 impl SharePartition {
-    /// Where the next read of the log begins, or `None` while no more records may be in flight.
-    pub fn next_offset(&self, settings: &ShareSettings) -> Option<Offset> {
-        let available = self.runs.iter().find(|(_, state)| matches!(state, RecordState::Available { .. }));
-        let new = || (self.in_flight() < settings.max_record_locks).then(|| self.runs.end());
-        available.map(|(offsets, _)| offsets.start).or_else(new)
+    /// What to read next, or `None` while no more records may be in flight.
+    pub fn next_read(&self, settings: &ShareSettings) -> Option<NextRead> {
+        let available = self.runs.iter().find_map(|(offsets, state)| match *state {
+            RecordState::Available { deliveries } => {
+                let records = if is_suspect(deliveries, settings) { 1 } else { settings.max_record_locks };
+                Some(NextRead { from: offsets.start, records })
+            }
+            _ => None,
+        });
+        available.or_else(|| {
+            let room = settings.max_record_locks.saturating_sub(self.in_flight());
+            (room > 0).then(|| NextRead { from: self.runs.end(), records: room })
+        })
     }
 
     /// Locks the first available records of a read for `member`, and takes them off its demand.
@@ -70,37 +101,25 @@ impl SharePartition {
         settings: &ShareSettings,
     ) -> Vec<AcquiredRecords> {
         let (end, expires, mut in_flight) = (self.runs.end(), now + settings.lock_duration, self.in_flight());
-        let (mut changes, mut acquired) = (Vec::new(), Vec::<AcquiredRecords>::new());
-        for (offsets, deliveries) in self.available_in(read) {
-            let Some(deliveries) = deliveries else {
-                changes.push((offsets, RecordState::Gap));
-                continue;
-            };
-            let (is_new, is_suspect) = (offsets.start >= end, is_suspect(deliveries, settings));
-            let room = if is_new { settings.max_record_locks.saturating_sub(in_flight) } else { usize::MAX };
-            let allowed = match demand.records.min(room) {
-                0 => 0,
-                _ if is_suspect => usize::from(!demand.has_records),
-                _ if is_new && !demand.is_strict => MAX_IN_FLIGHT.saturating_sub(in_flight),
-                allowed => allowed,
-            };
-            let taken = allowed.min(count(&offsets));
-            if taken == 0 {
-                break;
-            }
-            in_flight += if is_new { taken } else { 0 };
-            demand.records = if is_suspect { 0 } else { demand.records.saturating_sub(taken) };
-            demand.has_records = true;
-
-            let (locked, deliveries) = (offsets.start..offsets.start + taken as i64, deliveries.saturating_add(1));
-            changes.push((locked.clone(), RecordState::Acquired { deliveries, member: member.clone(), expires }));
-            match acquired.last_mut() {
-                Some(last) if (last.offsets.end, last.deliveries) == (locked.start, deliveries) => {
-                    last.offsets.end = locked.end
+        let (mut changes, mut acquired) = (Vec::new(), Vec::new());
+        for piece in self.pieces_of(read) {
+            let (offsets, deliveries) = match piece {
+                Piece::Records { offsets, deliveries } => (offsets, deliveries),
+                Piece::Gap(offsets) => {
+                    changes.push((offsets, RecordState::Gap));
+                    continue;
                 }
-                _ => acquired.push(AcquiredRecords { offsets: locked.clone(), deliveries }),
+            };
+            let is_new = offsets.start >= end;
+            let allowed = if is_new { new_records_allowed(*demand, in_flight, settings) } else { demand.records };
+            let taken = demand.take(allowed.min(count(&offsets)), is_suspect(deliveries, settings));
+            in_flight += if is_new { taken } else { 0 };
+            if taken > 0 {
+                let (offsets, deliveries) = (offsets.start..offsets.start + taken as i64, deliveries.saturating_add(1));
+                changes.push((offsets.clone(), RecordState::Acquired { deliveries, member: member.clone(), expires }));
+                append(&mut acquired, AcquiredRecords { offsets, deliveries });
             }
-            if locked != offsets {
+            if taken < count(&offsets) {
                 break;
             }
         }
@@ -113,8 +132,8 @@ impl SharePartition {
         acquired
     }
 
-    /// The available offsets of a read, in order, each range with its deliveries so far, or with `None` if it is a gap.
-    fn available_in(&self, read: &LogRead) -> Vec<(Range<Offset>, Option<i16>)> {
+    /// The available offsets of a read, in order. A piece ends where its batch does.
+    fn pieces_of(&self, read: &LogRead) -> Vec<Piece> {
         let old = self.runs.within(read.offsets.clone()).filter_map(|(offsets, state)| match state {
             RecordState::Available { deliveries } => Some((offsets, *deliveries)),
             _ => None,
@@ -124,19 +143,36 @@ impl SharePartition {
         for (Range { start: mut from, end }, deliveries) in old.chain(new) {
             let first = read.records.partition_point(|records| records.end <= from);
             for records in read.records[first..].iter().take_while(|records| records.start < end) {
-                pieces.push((from..records.start, None));
-                pieces.push((from.max(records.start)..end.min(records.end), Some(deliveries)));
+                pieces.push(Piece::Gap(from..records.start));
+                pieces.push(Piece::Records { offsets: from.max(records.start)..end.min(records.end), deliveries });
                 from = records.end;
             }
-            pieces.push((from..end, None));
+            pieces.push(Piece::Gap(from..end));
         }
-        pieces.retain(|(offsets, _)| !offsets.is_empty());
+        pieces.retain(|(Piece::Gap(offsets) | Piece::Records { offsets, .. })| !offsets.is_empty());
         pieces
     }
 
     /// The records from the start offset to the end offset, finished or not.
     fn in_flight(&self) -> usize {
         self.runs.iter().filter(|(_, state)| **state != RecordState::Gap).map(|(offsets, _)| count(&offsets)).sum()
+    }
+}
+
+/// How many records of one batch may be delivered for the first time. Unless the demand is strict, all or none.
+fn new_records_allowed(demand: Demand, in_flight: usize, settings: &ShareSettings) -> usize {
+    match demand.records.min(settings.max_record_locks.saturating_sub(in_flight)) {
+        1.. if !demand.is_strict => MAX_IN_FLIGHT.saturating_sub(in_flight),
+        allowed => allowed,
+    }
+}
+
+fn append(acquired: &mut Vec<AcquiredRecords>, next: AcquiredRecords) {
+    match acquired.last_mut() {
+        Some(last) if (last.offsets.end, last.deliveries) == (next.offsets.start, next.deliveries) => {
+            last.offsets.end = next.offsets.end;
+        }
+        _ => acquired.push(next),
     }
 }
 

@@ -21,7 +21,7 @@ mod scenarios;
 mod state;
 
 pub use acknowledging::{AcknowledgeError, Acknowledgement, AcknowledgementBatch};
-pub use acquiring::{AcquiredRecords, Demand, LogRead};
+pub use acquiring::{AcquiredRecords, Demand, LogRead, NextRead};
 pub use partition::{DeadLetters, SharePartition};
 pub use runs::ArchiveCause;
 pub use state::ShareState;

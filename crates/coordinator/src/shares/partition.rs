@@ -58,12 +58,11 @@ impl SharePartition {
         self.release(settings, |holder, _| holder == member);
     }
 
-    /// Forgets the records that retention has deleted. It stops at one that waits for the dead-letter topic, which should
-    /// hear of it even so.
+    /// Forgets the records that retention has deleted. It spares those that a member holds or that wait for the
+    /// dead-letter topic, which must hear of a rejection even so.
     pub fn handle_log_start(&mut self, log_start: Offset) {
         if log_start > self.runs.start() {
-            let is_waiting = |state: &RecordState| matches!(state, RecordState::Archiving { .. });
-            let deleted = self.runs.within(self.runs.start()..log_start).filter(|(_, state)| !is_waiting(state));
+            let deleted = self.runs.within(self.runs.start()..log_start).filter(|(_, state)| !state.is_busy());
             let mut changes = Vec::from_iter(deleted.map(|(offsets, _)| (offsets, RecordState::Gap)));
             changes.extend((log_start > self.runs.end()).then(|| (self.runs.end()..log_start, RecordState::Gap)));
             let before = self.runs.clone();
@@ -75,7 +74,7 @@ impl SharePartition {
     /// Forgets what was known from `end` on. After an unclean election other records take those offsets.
     pub fn handle_truncation(&mut self, end: Offset) {
         if end < self.runs.end() {
-            self.runs.confine(Offset(0)..end);
+            self.runs.truncate(end);
             self.version += 1;
         }
     }
@@ -95,9 +94,7 @@ impl SharePartition {
 
     /// Whether no record is locked, or waits for the dead-letter topic.
     pub fn is_at_rest(&self) -> bool {
-        self.runs
-            .iter()
-            .all(|(_, state)| !matches!(state, RecordState::Acquired { .. } | RecordState::Archiving { .. }))
+        !self.runs.iter().any(|(_, state)| state.is_busy())
     }
 
     fn release(&mut self, settings: &ShareSettings, is_over: impl Fn(&str, Instant) -> bool) {

@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use raftsman_ids::Offset;
 
-/// The offsets from a share partition's start offset to its end offset. The first is never finished.
+/// The offsets from a share partition's start offset to its end offset. The record at the start offset is never finished.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Runs {
     start: Offset,
@@ -43,6 +43,13 @@ pub enum ArchiveCause {
 }
 
 pub(super) type Run = (Range<Offset>, RecordState);
+
+impl RecordState {
+    /// Whether the record is locked, or waits for the dead-letter topic.
+    pub(super) fn is_busy(&self) -> bool {
+        matches!(self, Self::Acquired { .. } | Self::Archiving { .. })
+    }
+}
 
 impl Runs {
     pub(super) fn starting_at(start: Offset) -> Self {
@@ -84,11 +91,11 @@ impl Runs {
         *self = updated;
     }
 
-    /// Keeps only `offsets`. The start never moves back, unless they end before it.
-    pub(super) fn confine(&mut self, offsets: Range<Offset>) {
-        let mut confined = Self::starting_at(self.start.max(offsets.start).min(offsets.end));
-        confined.copy(self, offsets.end);
-        *self = confined;
+    /// Forgets the offsets from `end` on, which may move the start back.
+    pub(super) fn truncate(&mut self, end: Offset) {
+        let mut truncated = Self::starting_at(self.start.min(end));
+        truncated.copy(self, end);
+        *self = truncated;
     }
 
     /// Adds a run at the end.

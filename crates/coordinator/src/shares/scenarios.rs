@@ -50,7 +50,7 @@ impl World {
 
     /// The first and the end offset of each range that a fetch acquires, and its delivery count.
     fn fetch_with(&mut self, member: &str, demand: &mut Demand) -> Vec<(i64, i64, i16)> {
-        let Some(from) = self.partition.next_offset(&self.settings) else { return Vec::new() };
+        let Some(NextRead { from, .. }) = self.partition.next_read(&self.settings) else { return Vec::new() };
         let read = LogRead { offsets: from..self.log.last().unwrap().end, records: self.log.clone() };
         let acquired = self.partition.acquire(self.now, &member.into(), &read, demand, &self.settings);
         acquired.iter().map(|one| (one.offsets.start.0, one.offsets.end.0, one.deliveries)).collect()
@@ -192,6 +192,16 @@ fn a_dead_letter_holds_the_start_through_a_failover_and_retention() {
     let letters = Vec::from_iter(world.partition.dead_letters());
     world.partition.handle_archived(&letters);
     assert_eq!(world.position(), (6, 4));
+}
+
+#[test]
+fn a_record_that_retention_deletes_while_it_is_held_can_still_be_rejected() {
+    let mut world = World::with_records(10).with_dead_letters();
+    world.fetch("a", 2);
+    world.partition.handle_log_start(Offset(6));
+    world.acknowledge("a", &[(0, 1, Release), (1, 2, Reject)]).unwrap();
+    world.partition.handle_log_start(Offset(6));
+    assert_eq!((world.position(), world.stored().dead_letter_count()), ((1, 5), 1));
 }
 
 #[test]

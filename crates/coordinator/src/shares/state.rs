@@ -53,7 +53,7 @@ impl ShareState {
 
     /// The state for a copy of the log that ends at `end`, and whose leader epochs are its own.
     pub fn for_copy(mut self, end: Offset) -> Self {
-        self.runs.confine(Offset(0)..end);
+        self.runs.truncate(end);
         Self { leader_epoch: None, ..self }
     }
 

@@ -92,6 +92,11 @@ impl ClientQuotas {
         self.pay(&self.fetched, bytes);
     }
 
+    /// Takes a response's records on credit, so that it is the next fetch which earns the delay.
+    pub(crate) fn owe_for_fetch(&self, bytes: usize) {
+        self.fetched.iter().for_each(|account| _ = account.lock().take(bytes as f64, time::now()));
+    }
+
     pub(crate) fn pay_for_mutations(&self, partitions: usize) {
         self.pay(&self.mutations, partitions);
     }

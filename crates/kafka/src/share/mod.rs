@@ -1,11 +1,10 @@
 //! Serving ShareFetch and ShareAcknowledge (KIP-932), which belong to a member's share session.
 
 mod acknowledgements;
+mod limits;
 mod responses;
 mod session;
 mod sessions;
-
-use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use kafka_protocol::messages::{
@@ -13,14 +12,13 @@ use kafka_protocol::messages::{
 };
 use kafka_protocol::protocol::StrBytes;
 use raftsman_broker::WriteError;
-use raftsman_coordinator::shares::Demand;
 use raftsman_host::time;
 use raftsman_ids::{PartitionId, TopicId};
 use uuid::Uuid;
 
 use self::acknowledgements::SentBatch;
+use self::limits::{FetchLimits, PENDING_WAIT};
 use self::responses::Outcomes;
-use self::session::FetchLimits;
 use self::sessions::SessionKey;
 pub(crate) use self::sessions::{OwnSessions, ShareSessions};
 use crate::caller::{Call, Caller};
@@ -31,21 +29,15 @@ const INITIAL_EPOCH: i32 = 0;
 /// The session epoch that closes a session.
 const FINAL_EPOCH: i32 = -1;
 const FIRST_VERSION_WITH_RENEWAL: i16 = 2;
-/// `share.acquire.mode=record_limit` (KIP-1206).
-const RECORD_LIMIT: i8 = 1;
 /// The length of a UUID, which is Kafka's limit too.
 const MAX_MEMBER_ID_BYTES: usize = 36;
-/// The most records in a response, in bytes, beyond its first batch. They are all in memory until they are sent.
-const MAX_RESPONSE_BYTES: usize = 4 << 20;
-/// How long a fetch waits for records that are on their way, even if it asked for less. A client that never waits would
-/// otherwise never get any.
-const PENDING_WAIT: Duration = Duration::from_secs(2);
 
 /// Takes a request's acknowledgements, and then waits for records. That wait ends early with `cut_short`.
 pub(crate) async fn fetch(
     caller: &Caller,
     sessions: &mut OwnSessions,
     request: ShareFetchRequest,
+    is_within_quota: bool,
     cut_short: impl Future<Output = ()>,
 ) -> ShareFetchResponse {
     let (arrived, max_wait) = (time::now(), millis(request.max_wait_ms).unwrap_or_default());
@@ -68,7 +60,7 @@ pub(crate) async fn fetch(
         let sent = sent.map(|(id, one)| (id, one.acknowledgement_batches.iter().map(SentBatch::from)));
         let taken = acknowledgements::take(caller, &session.member, sent, request.is_renew_ack);
         let wants_records = epoch != FINAL_EPOCH && request.max_records > 0;
-        if wants_records {
+        if wants_records && is_within_quota {
             session.prepare(caller, arrived);
         }
         let mut outcomes = Outcomes::new(acknowledgements::confirm(taken).await);
@@ -77,20 +69,12 @@ pub(crate) async fn fetch(
             INITIAL_EPOCH => asked().for_each(|(id, _)| outcomes.mention(id)),
             _ => {}
         }
-        if wants_records {
-            let allowed = caller.quotas.fetch_allowance().map_or(i32::MAX, |allowance| allowance.bytes);
-            let max_bytes = usize::try_from(request.max_bytes.min(allowed)).unwrap_or(0);
-            let max_bytes = max_bytes.min(caller.settings.max_fetch_bytes).min(MAX_RESPONSE_BYTES);
-            let limits = FetchLimits {
-                demand: Demand::new(request.max_records as usize, request.share_acquire_mode == RECORD_LIMIT),
-                min_bytes: usize::try_from(request.min_bytes).unwrap_or(0).min(max_bytes),
-                max_bytes,
-                arrived,
-                deadline: arrived + max_wait,
-                pending_deadline: arrived + max_wait.max(PENDING_WAIT),
-            };
-            session.fetch(caller, limits, &mut outcomes, &mut cut_short).await;
-            caller.quotas.pay_for_fetch(outcomes.bytes());
+        // A member is muted only while it holds no records, or their locks could run out before it is heard again.
+        if wants_records && is_within_quota {
+            session.fetch(caller, FetchLimits::of(&request, caller, arrived), &mut outcomes, &mut cut_short).await;
+            caller.quotas.owe_for_fetch(outcomes.bytes());
+        } else if wants_records {
+            caller.quotas.pay_for_fetch(0);
         }
         Ok(outcomes.into_fetch_response(caller).with_acquisition_lock_timeout_ms(session.lock_timeout_ms()))
     };

@@ -59,7 +59,7 @@ impl Outcomes {
 
     pub(super) fn deliver(&mut self, id: PartitionId, batches: Bytes, acquired: Vec<AcquiredRecords>) {
         let outcome = self.0.entry(id).or_default();
-        (outcome.batches, outcome.acquired) = (batches, acquired);
+        (outcome.fetch_error, outcome.batches, outcome.acquired) = (None, batches, acquired);
     }
 
     pub(super) fn bytes(&self) -> usize {

@@ -7,7 +7,6 @@ use std::time::Instant;
 
 use kafka_protocol::ResponseError;
 use raftsman_broker::{Acquisition, ShareMember, ShareSubscription, Watcher, WriteError};
-use raftsman_coordinator::shares::Demand;
 use raftsman_host::time;
 use raftsman_ids::PartitionId;
 use slab::Slab;
@@ -15,6 +14,7 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::time::sleep_until;
 
 use super::FINAL_EPOCH;
+use super::limits::FetchLimits;
 use super::responses::Outcomes;
 use crate::caller::Caller;
 use crate::guard;
@@ -41,16 +41,6 @@ struct Slot {
     _room: OwnedSemaphorePermit,
 }
 
-pub(super) struct FetchLimits {
-    pub(super) demand: Demand,
-    pub(super) min_bytes: usize,
-    pub(super) max_bytes: usize,
-    pub(super) arrived: Instant,
-    pub(super) deadline: Instant,
-    /// The deadline while a partition's records are on their way.
-    pub(super) pending_deadline: Instant,
-}
-
 /// What one look at the ready partitions has come to. Each outranks those before it.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 enum Pass {
@@ -58,6 +48,15 @@ enum Pass {
     Pending,
     TryAgain,
     Respond,
+}
+
+/// Where a slot stands once it has been looked at.
+enum Turn {
+    /// It stays at the front, and no slot behind it is served first.
+    Kept,
+    Back,
+    /// It has nothing to say until its watcher is told.
+    Over,
 }
 
 impl Session {
@@ -108,8 +107,8 @@ impl Session {
     /// acknowledgements.
     pub(super) fn prepare(&mut self, caller: &Caller, arrived: Instant) {
         self.take_news();
-        for &number in self.ready.iter().take(LEASES_AT_ONCE) {
-            if let Ok(subscription) = self.slots[number].subscribe(caller, &self.member, (&self.watcher, number)) {
+        for place in 0..self.ready.len().min(LEASES_AT_ONCE) {
+            if let Ok(subscription) = self.subscription(caller, self.ready[place]) {
                 subscription.prepare(arrived);
             }
         }
@@ -154,8 +153,8 @@ impl Session {
 
     /// Whether the ready partitions have so many bytes to give, or an error.
     async fn has_at_least(&mut self, caller: &Caller, mut bytes: usize) -> bool {
-        for &number in &self.ready {
-            let available = match self.slots[number].subscribe(caller, &self.member, (&self.watcher, number)) {
+        for place in 0..self.ready.len() {
+            let available = match self.subscription(caller, self.ready[place]) {
                 Ok(subscription) => subscription.available_bytes(bytes).await,
                 Err(error) => Err(error),
             };
@@ -170,60 +169,69 @@ impl Session {
     async fn acquire_ready(&mut self, caller: &Caller, limits: &mut FetchLimits, outcomes: &mut Outcomes) -> Pass {
         let mut pass = Pass::Idle;
         for _ in 0..self.ready.len() {
-            let is_full = limits.demand.records() == 0 || limits.demand.has_records() && limits.max_bytes == 0;
-            let Some(number) = self.ready.pop_front_if(|_| !is_full) else { break };
-            let slot = &mut self.slots[number];
-            let acquisition = match slot.subscribe(caller, &self.member, (&self.watcher, number)) {
-                Ok(subscription) => subscription.acquire(limits.arrived, &mut limits.demand, limits.max_bytes).await,
-                Err(error) => Err(error),
-            };
-            let result = match acquisition {
-                Ok(Acquisition::Nothing) => Pass::Idle,
-                Ok(Acquisition::Pending) => Pass::Pending,
-                // It keeps its turn, or a partition whose acknowledgements renew its own lease would starve the others.
-                Ok(Acquisition::Unleased) => {
+            let Some(number) = self.ready.pop_front_if(|_| !limits.is_reached()) else { break };
+            let (result, turn) = self.acquire(caller, number, limits, outcomes).await;
+            pass = pass.max(result);
+            match turn {
+                Turn::Over => self.slots[number].is_ready = false,
+                Turn::Back => self.ready.push_back(number),
+                Turn::Kept => {
                     self.ready.push_front(number);
                     if pass != Pass::Respond {
                         self.prepare(caller, limits.arrived);
                     }
-                    return pass.max(Pass::Pending);
-                }
-                // Its records did not fit behind the others', so it comes first in the next response.
-                Ok(Acquisition::TryAgain) if limits.demand.has_records() => {
-                    self.ready.push_front(number);
                     break;
                 }
-                Ok(Acquisition::TryAgain) => Pass::TryAgain,
-                Ok(Acquisition::Records { batches, acquired }) => {
-                    limits.max_bytes = limits.max_bytes.saturating_sub(batches.len());
-                    outcomes.deliver(slot.id, batches, acquired);
-                    Pass::Respond
-                }
-                Err(error) => {
-                    // The next request looks the partition up afresh.
-                    slot.subscription = None;
-                    outcomes.fail(slot.id, error);
-                    Pass::Respond
-                }
-            };
-            slot.is_ready = result != Pass::Idle;
-            self.ready.extend(slot.is_ready.then_some(number));
-            pass = pass.max(result);
+            }
         }
         pass
     }
-}
 
-impl Slot {
-    /// The slot's subscription, if the caller may still read the topic.
-    fn subscribe(
+    async fn acquire(
         &mut self,
         caller: &Caller,
-        member: &ShareMember,
-        (watcher, number): (&Arc<Watcher>, usize),
-    ) -> Result<&ShareSubscription, ResponseError> {
-        guard::check_fetch(caller, "", self.id.topic)?;
-        let subscription = self.subscription.take().map_or_else(|| member.subscribe(self.id, watcher, number), Ok)?;
-        Ok(self.subscription.insert(subscription))
+        number: usize,
+        limits: &mut FetchLimits,
+        outcomes: &mut Outcomes,
+    ) -> (Pass, Turn) {
+        let acquisition = match self.subscription(caller, number) {
+            Ok(subscription) => subscription.acquire(limits.arrived, &mut limits.demand, limits.max_bytes).await,
+            Err(error) => Err(error),
+        };
+        let slot = &mut self.slots[number];
+        match acquisition {
+            Ok(Acquisition::Nothing) => (Pass::Idle, Turn::Over),
+            Ok(Acquisition::Pending) => (Pass::Pending, Turn::Back),
+            // A partition whose acknowledgements renew its own lease would otherwise starve this one.
+            Ok(Acquisition::Unleased) => (Pass::Pending, Turn::Kept),
+            // Its records did not fit behind the others', so it comes first in the next response.
+            Ok(Acquisition::TryAgain) if limits.demand.has_records() => (Pass::Respond, Turn::Kept),
+            Ok(Acquisition::TryAgain) => (Pass::TryAgain, Turn::Back),
+            Ok(Acquisition::Records { batches, acquired }) => {
+                limits.max_bytes = limits.max_bytes.saturating_sub(batches.len());
+                outcomes.deliver(slot.id, batches, acquired);
+                (Pass::Respond, Turn::Back)
+            }
+            // Clients ask again at once, so the response waits as if there were no records.
+            Err(error @ ResponseError::KafkaStorageError) => {
+                slot.subscription.take_if(|subscription| subscription.has_ended());
+                outcomes.fail(slot.id, error);
+                (Pass::Idle, Turn::Back)
+            }
+            // The next request looks the partition up afresh.
+            Err(error) => {
+                slot.subscription = None;
+                outcomes.fail(slot.id, error);
+                (Pass::Respond, Turn::Back)
+            }
+        }
+    }
+
+    /// A slot's subscription, if the caller may still read the topic.
+    fn subscription(&mut self, caller: &Caller, number: usize) -> Result<&ShareSubscription, ResponseError> {
+        let Slot { id, subscription, .. } = &mut self.slots[number];
+        guard::check_fetch(caller, "", id.topic)?;
+        let current = subscription.take().map_or_else(|| self.member.subscribe(*id, &self.watcher, number), Ok)?;
+        Ok(subscription.insert(current))
     }
 }

@@ -104,6 +104,9 @@ impl DeadLetterSettings {
             _ if !name.starts_with(prefix) => Err(format!("the name of topic {name:?} does not begin with {prefix:?}")),
             None if layers.flag(ERRORS_DEADLETTERQUEUE_AUTO_CREATE_TOPICS_ENABLE) => Ok(None),
             None => Err(format!("topic {name:?} does not exist")),
+            Some(topic) if layers.topic(&topic.configs).lists(CLEANUP_POLICY, "compact") => {
+                Err(format!("topic {name:?} is compacted, and a dead letter has no key of its own"))
+            }
             Some(topic) if layers.topic(&topic.configs).flag(ERRORS_DEADLETTERQUEUE_GROUP_ENABLE) => Ok(Some(topic)),
             Some(_) => Err(format!("topic {name:?} does not have {}=true", Self::enabling_config())),
         }

@@ -3,11 +3,9 @@
 //! Such a member's generation is its member epoch. Each JoinGroup reports what it owns and takes it one step towards
 //! its target, SyncGroup tells it the result, and a Heartbeat asks it to join again when it can take another step.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use bytes::Bytes;
 use raftsman_ids::PartitionId;
 use raftsman_metadata::Image;
 
@@ -156,7 +154,7 @@ impl ConsumerGroup {
         if current.epoch < self.target_epoch() && current.state != MemberState::UnrevokedPartitions {
             return Err(self.ask_to_rejoin(ctx, &id));
         }
-        let assignment = embedded_assignment(current.assigned.iter(), ctx.image);
+        let assignment = consumer_protocol::assignment_of(current.assigned.iter(), ctx.image);
         Ok(SyncResponse { protocol_type: consumer_protocol::TYPE.into(), protocol, assignment })
     }
 
@@ -216,13 +214,4 @@ pub(super) fn existing(named: &[(&str, Vec<i32>)], image: &Image) -> Partitions 
         indexes.iter().filter(exists).map(|&index| PartitionId { topic: topic.id, index })
     });
     partitions.collect()
-}
-
-/// Encodes partitions as a classic member reads them, without those of topics that have been deleted.
-pub(super) fn embedded_assignment<'a>(partitions: impl Iterator<Item = &'a PartitionId>, image: &Image) -> Bytes {
-    let mut topics = BTreeMap::<&str, Vec<i32>>::new();
-    for PartitionId { topic, index } in partitions {
-        image.topic(*topic).into_iter().for_each(|topic| topics.entry(&topic.name).or_default().push(*index));
-    }
-    consumer_protocol::assignment(&topics)
 }

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::classic_members::{embedded_assignment, existing};
+use super::classic_members::existing;
 use super::current_assignment::CurrentAssignment;
 use super::{ConsumerGroup, ConsumerGroupRecord, GroupEpoch, HeartbeatError, Member, Partitions};
 use crate::groups::classic_member::{ClassicMember, MemberInfo, MigratingGroup};
@@ -75,7 +75,7 @@ impl ConsumerGroup {
                 rebalance_timeout: member.rebalance_timeout,
                 session_timeout: classic.session_timeout,
             };
-            let assignment = embedded_assignment(current.partitions(), ctx.image);
+            let assignment = consumer_protocol::assignment_of(current.partitions(), ctx.image);
             Some((ClassicMember { info, protocols: classic.protocols.clone(), assignment }, current.epoch))
         };
         let members: Vec<_> = self.members.iter().map(to_classic).collect::<Option<_>>()?;

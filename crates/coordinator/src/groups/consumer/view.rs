@@ -6,7 +6,6 @@ use std::sync::Arc;
 use raftsman_ids::Timestamp;
 use raftsman_metadata::Image;
 
-use super::classic_members::embedded_assignment;
 use super::{Assignor, ConsumerGroup, Member, Partitions};
 use crate::groups::offsets::SubscribedTopics;
 use crate::groups::{
@@ -91,7 +90,7 @@ impl ConsumerGroup {
                 metadata: consumer_protocol::subscription(
                     &self.topics_of(&member.subscription).filter(is_shown).collect(),
                 ),
-                assignment: embedded_assignment(self.current_assignment(id).partitions(), image),
+                assignment: consumer_protocol::assignment_of(self.current_assignment(id).partitions(), image),
             }
         };
         GroupDescription {

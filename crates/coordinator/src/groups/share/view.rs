@@ -1,9 +1,8 @@
 //! Read-only views of a share group, for the describe APIs.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 use std::sync::Arc;
 
-use raftsman_ids::PartitionId;
 use raftsman_metadata::Image;
 
 use super::assignment::ASSIGNOR;
@@ -49,19 +48,13 @@ impl ShareGroup {
 
     /// Describes the group in the terms of a classic one, as the admin API takes every group.
     pub(crate) fn describe(&self, id: &Arc<str>, image: &Image) -> GroupDescription {
-        let describe = |(id, member): (&Arc<str>, &Member)| {
-            let mut held = BTreeMap::<&str, Vec<i32>>::new();
-            for PartitionId { topic, index } in self.assignment(id, image) {
-                image.topic(topic).into_iter().for_each(|topic| held.entry(&topic.name).or_default().push(index));
-            }
-            MemberDescription {
-                member_id: id.clone(),
-                instance_id: None,
-                client_id: member.client_id.clone(),
-                client_host: member.client_host.clone(),
-                metadata: consumer_protocol::subscription(&member.topics.iter().map(|topic| &**topic).collect()),
-                assignment: consumer_protocol::assignment(&held),
-            }
+        let describe = |(id, member): (&Arc<str>, &Member)| MemberDescription {
+            member_id: id.clone(),
+            instance_id: None,
+            client_id: member.client_id.clone(),
+            client_host: member.client_host.clone(),
+            metadata: consumer_protocol::subscription(&member.topics.iter().map(|topic| &**topic).collect()),
+            assignment: consumer_protocol::assignment_of(self.assignment(id, image).iter(), image),
         };
         GroupDescription {
             summary: self.summary(id),
