@@ -29,6 +29,7 @@ const FINAL_EPOCH: i32 = -1;
 #[derive(Clone, Copy)]
 pub(crate) struct Appetite {
     max_records: i32,
+    max_bytes: i32,
     acquire_mode: i8,
 }
 
@@ -52,8 +53,10 @@ struct Worker {
 
 impl Appetite {
     /// That of Java's share consumer, and of librdkafka's.
-    pub(crate) const DEFAULT: Self = Self { max_records: 500, acquire_mode: 0 };
-    pub(crate) const ONE_RECORD: Self = Self { max_records: 1, acquire_mode: RECORD_LIMIT };
+    pub(crate) const DEFAULT: Self = Self { max_records: 500, max_bytes: 50 << 20, acquire_mode: 0 };
+    /// Kafka walks all the batches within `fetch.max.bytes` for each fetch, so it does far better with less.
+    pub(crate) const TUNED: Self = Self { max_bytes: 512 << 10, ..Self::DEFAULT };
+    pub(crate) const ONE_RECORD: Self = Self { max_records: 1, max_bytes: 16 << 10, acquire_mode: RECORD_LIMIT };
 }
 
 impl Workers {
@@ -78,7 +81,7 @@ impl Workers {
                 .with_member_id(Some(text(&member)))
                 .with_max_wait_ms(500)
                 .with_min_bytes(1)
-                .with_max_bytes(50 << 20)
+                .with_max_bytes(appetite.max_bytes)
                 .with_max_records(appetite.max_records)
                 .with_batch_size(appetite.max_records)
                 .with_share_acquire_mode(appetite.acquire_mode)

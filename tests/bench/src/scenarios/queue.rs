@@ -10,9 +10,10 @@ use crate::topic::Topic;
 use crate::workers::{Appetite, Workers};
 
 /// Each shape's name, the size of its records, and what a worker asks for.
-const SHAPES: [(&str, u64, Appetite); 3] = [
-    ("100 B", 100, Appetite::DEFAULT),
-    ("1 KB", 1000, Appetite::DEFAULT),
+const SHAPES: [(&str, u64, Appetite); 4] = [
+    ("1 KB, stock workers", 1000, Appetite::DEFAULT),
+    ("1 KB", 1000, Appetite::TUNED),
+    ("100 B", 100, Appetite::TUNED),
     ("1 KB, one at a time", 1000, Appetite::ONE_RECORD),
 ];
 const BATCH_BYTES: u64 = 16_000;
