@@ -140,6 +140,22 @@ fn what_compaction_and_retention_have_removed_is_passed_over() {
 }
 
 #[test]
+fn what_is_read_for_several_members_keeps_to_each_ones_bytes_and_to_the_log_start() {
+    let cluster = one_node(&[], &[]);
+    let mut members = ["first", "second"].map(|name| session(&cluster, name));
+    members.iter_mut().for_each(|member| assert_eq!(member.fetch(1), Ok(vec![])));
+    (0..6).for_each(|_| _ = cluster[1].client().append("t", batch([0; 1000])));
+    let mut offsets = |member: usize, max_bytes| {
+        let request = members[member].fetch_request(9, &[]).with_max_bytes(max_bytes).with_max_wait_ms(60_000);
+        let deliveries = shares::deliveries(&members[member].send_fetch(&request).unwrap());
+        Vec::from_iter(deliveries.iter().map(|one| one.offset))
+    };
+    assert_eq!([offsets(0, 2500), offsets(1, 1)], [vec![0, 1], vec![2]]);
+    cluster.run("topic delete-records t --partition 0 --before-offset 4");
+    assert_eq!(offsets(1, 1), [4]);
+}
+
+#[test]
 fn a_damaged_batch_is_never_delivered_and_holds_back_none_before_it() {
     let cluster = one_node(&[], &[]);
     ["sound", "doomed"].iter().for_each(|value| _ = cluster[1].client().append("t", batch(value)));

@@ -100,7 +100,25 @@ impl Replica {
 
 impl ShareRead {
     pub(crate) fn size(&self) -> usize {
-        self.batches.iter().map(|(_, place)| place.len()).sum()
+        self.bytes.len()
+    }
+
+    /// The mean size of the records to deliver, if there are any.
+    pub(crate) fn record_bytes(&self) -> Option<usize> {
+        let records: i64 = self.found.records.iter().map(|offsets| offsets.end - offsets.start).sum();
+        let bytes: usize = self.batches.iter().map(|(_, place)| place.len()).sum();
+        (records > 0).then(|| bytes.div_ceil(records as usize))
+    }
+
+    /// What was found from an offset on, in as many batches as fit in `max_bytes`, or with `at_least_one` a first of any size.
+    pub(crate) fn part(&self, from: Offset, max_bytes: usize, at_least_one: bool) -> LogRead {
+        let batches = &self.batches[self.batches.partition_point(|(offsets, _)| offsets.end <= from)..];
+        let limit = batches.first().map_or(0, |(_, first)| first.start.saturating_add(max_bytes));
+        let fitting = batches.partition_point(|(_, place)| place.end <= limit).max(at_least_one.into());
+        let until = batches.get(fitting).map_or(self.found.offsets.end, |(offsets, _)| offsets.start.max(from));
+        let records = &self.found.records[self.found.records.partition_point(|offsets| offsets.end <= from)..];
+        let records = records.iter().take_while(|offsets| offsets.start < until);
+        LogRead { offsets: from..until, records: records.cloned().collect() }
     }
 
     /// The batches that hold any of the acquired records, one after another.

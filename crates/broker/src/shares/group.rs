@@ -8,8 +8,10 @@ use parking_lot::Mutex;
 use raftsman_host::time;
 use raftsman_ids::PartitionId;
 use raftsman_metadata::settings::ShareSettings;
+use tokio::sync::Semaphore;
 
 use super::partition::LedPartition;
+use super::reader::LogReader;
 use super::work_queues::WorkQueues;
 use crate::cluster::Cluster;
 
@@ -17,14 +19,22 @@ pub(super) struct LedGroup {
     pub(super) id: Arc<str>,
     pub(super) cluster: Arc<Cluster>,
     pub(super) queues: Arc<WorkQueues>,
+    read_ahead: Arc<Semaphore>,
     partitions: Mutex<BTreeMap<PartitionId, Arc<LedPartition>>>,
     /// The group's settings, and the version of the image that they are from.
     settings: Mutex<Option<(u64, Arc<ShareSettings>)>>,
 }
 
 impl LedGroup {
-    pub(super) fn new(id: Arc<str>, cluster: Arc<Cluster>) -> Self {
-        Self { id, cluster, queues: Arc::default(), partitions: Mutex::default(), settings: Mutex::default() }
+    pub(super) fn new(id: Arc<str>, cluster: Arc<Cluster>, read_ahead: Arc<Semaphore>) -> Self {
+        Self {
+            id,
+            cluster,
+            read_ahead,
+            queues: Arc::default(),
+            partitions: Mutex::default(),
+            settings: Mutex::default(),
+        }
     }
 
     pub(super) fn settings(&self) -> Arc<ShareSettings> {
@@ -54,7 +64,8 @@ impl LedGroup {
             }
             known.end(ResponseError::NotLeaderOrFollower);
         }
-        let partition = Arc::new(LedPartition::new(replica, epoch, self.queues.clone()));
+        let reader = LogReader::new(self.read_ahead.clone());
+        let partition = Arc::new(LedPartition::new(replica, epoch, self.queues.clone(), reader));
         partitions.insert(id, partition.clone());
         self.queues.to_load.push(id);
         Ok(partition)

@@ -13,6 +13,7 @@ use tokio::time::timeout_at;
 
 use super::group::LedGroup;
 use super::partition::{LedPartition, ReadPlan, Stored};
+use super::reader::Found;
 use crate::replica::{Isolation, PartitionFetch, ReadScope, Signal, Subscription, Watcher, WriteError};
 
 /// How long an acknowledgement waits to be stored: longer than a coordinator's failover, and shorter than clients wait.
@@ -136,23 +137,23 @@ impl ShareSubscription {
                 ReadPlan::Loading => return Ok(Acquisition::Pending),
                 ReadPlan::Unleased(_) | ReadPlan::Full => return Ok(Acquisition::Nothing),
             };
-            let bytes = reader.bytes_for(records.min(demand.records())).min(max_bytes);
-            let wanted = PartitionFetch::for_share_group(from, partition.epoch, isolation(&settings), bytes);
-            let reading = replica.read(wanted, &ReadScope::default(), bytes, true).await?;
-            if from < reading.log_start {
-                partition.update(&settings, |machine| machine.handle_log_start(reading.log_start));
+            let log_start = replica.earliest(Some(partition.epoch))?.offset;
+            if from < log_start {
+                partition.update(&settings, |machine| machine.handle_log_start(log_start));
                 continue;
             }
-            if demand.has_records() && reading.records.as_ref().is_some_and(|records| records.size() > max_bytes) {
-                return Ok(Acquisition::TryAgain);
-            }
-            let Some(read) = replica.load_for_share_group(wanted, &reading).await? else {
-                return Ok(if reading.is_downloading { Acquisition::Pending } else { Acquisition::Nothing });
+            let bytes = reader.bytes_for(records.min(demand.records())).min(max_bytes);
+            let wanted = PartitionFetch::for_share_group(from, partition.epoch, isolation(&settings), bytes);
+            let read = match reader.read(replica, wanted, bytes, partition.member_count()).await? {
+                Found::Batches(read) => read,
+                Found::Downloading => return Ok(Acquisition::Pending),
+                // Retention may have passed the offset meanwhile.
+                Found::Nothing if from < replica.earliest(Some(partition.epoch))?.offset => continue,
+                Found::Nothing => return Ok(Acquisition::Nothing),
             };
-            reader.learn_from(&read);
-
+            let found = read.part(from, max_bytes, !demand.has_records());
             let acquired = partition
-                .update(&settings, |machine| machine.acquire(time::now(), &member.id, &read.found, demand, &settings));
+                .update(&settings, |machine| machine.acquire(time::now(), &member.id, &found, demand, &settings));
             let Some(acquired) = acquired.filter(|acquired| !acquired.is_empty()) else {
                 return Ok(Acquisition::TryAgain);
             };

@@ -19,10 +19,12 @@ use std::time::Duration;
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
 use raftsman_ids::PartitionId;
+use tokio::sync::Semaphore;
 use tokio::time::sleep;
 
 use self::group::LedGroup;
 pub use self::member::{Acquisition, PendingAcknowledgement, ShareMember, ShareSubscription};
+use self::reader::READ_AHEAD_BUDGET;
 use crate::cluster::Cluster;
 use crate::tasks::Tasks;
 
@@ -33,12 +35,14 @@ const TICK: Duration = Duration::from_millis(200);
 pub struct Shares {
     cluster: Arc<Cluster>,
     tasks: Tasks,
+    /// The memory that is left for reading ahead.
+    read_ahead: Arc<Semaphore>,
     groups: Mutex<BTreeMap<Arc<str>, Arc<LedGroup>>>,
 }
 
 impl Shares {
     pub(crate) fn new(cluster: Arc<Cluster>, tasks: Tasks) -> Self {
-        Self { cluster, tasks, groups: Mutex::default() }
+        Self { cluster, tasks, read_ahead: Semaphore::new(READ_AHEAD_BUDGET).into(), groups: Mutex::default() }
     }
 
     pub fn member(self: &Arc<Self>, group: &str, id: &str) -> ShareMember {
@@ -52,7 +56,7 @@ impl Shares {
 
     fn group(self: &Arc<Self>, id: &str) -> Arc<LedGroup> {
         let start = || {
-            let group = Arc::new(LedGroup::new(id.into(), self.cluster.clone()));
+            let group = Arc::new(LedGroup::new(id.into(), self.cluster.clone(), self.read_ahead.clone()));
             self.tasks.spawn(self.clone().run(group.clone()));
             group
         };

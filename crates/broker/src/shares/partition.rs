@@ -83,9 +83,9 @@ pub(super) enum ReadPlan {
 pub(super) type Stored = oneshot::Receiver<()>;
 
 impl LedPartition {
-    pub(super) fn new(replica: Arc<Replica>, epoch: LeaderEpoch, queues: Arc<WorkQueues>) -> Self {
+    pub(super) fn new(replica: Arc<Replica>, epoch: LeaderEpoch, queues: Arc<WorkQueues>, reader: LogReader) -> Self {
         let state = Mutex::new(State { phase: Phase::Loading { since: time::now() }, members: Vec::new() });
-        Self { replica, epoch, reader: Default::default(), queues, state }
+        Self { replica, epoch, reader: reader.into(), queues, state }
     }
 
     pub(super) fn is_loading(&self) -> bool {
@@ -123,6 +123,10 @@ impl LedPartition {
 
     pub(super) fn remove_member(&self, subscription: &Subscription) {
         self.state.lock().members.retain(|signal| !signal.is_for(subscription));
+    }
+
+    pub(super) fn member_count(&self) -> usize {
+        self.state.lock().members.len()
     }
 
     pub(super) fn wake_members(&self) {
@@ -227,6 +231,9 @@ impl LedPartition {
     pub(super) fn tick(&self, now: Instant, settings: &ShareSettings) {
         if self.replica.led_epoch() != Some(self.epoch) {
             return self.end(ResponseError::NotLeaderOrFollower);
+        }
+        if let Ok(mut reader) = self.reader.try_lock() {
+            reader.forget();
         }
         self.update(settings, |machine| machine.handle_timeout(now, settings));
         if matches!(&self.state.lock().phase, Phase::Serving(serving) if serving.asked + CHECK_INTERVAL <= now) {
