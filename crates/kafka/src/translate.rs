@@ -12,7 +12,7 @@ use kafka_protocol::messages::write_txn_markers_response::{
 };
 use kafka_protocol::messages::{BrokerId, TopicName, WriteTxnMarkersRequest, WriteTxnMarkersResponse};
 use kafka_protocol::protocol::StrBytes;
-use raftsman_coordinator::groups::{GroupError, HeartbeatError};
+use raftsman_coordinator::groups::{GroupError, GroupRefusal};
 use raftsman_decisions::{Cause, Refusal};
 use raftsman_ids::{LeaderEpoch, NodeId, TopicId, TopicPartition};
 use raftsman_metadata::Image;
@@ -82,7 +82,7 @@ pub(crate) fn flatten<T>(outcome: Result<Result<T, GroupError>, ResponseError>) 
 
 /// As [`flatten`], with the group's message if it gave one.
 pub(crate) fn explain<T>(
-    outcome: Result<Result<T, HeartbeatError>, ResponseError>,
+    outcome: Result<Result<T, GroupRefusal>, ResponseError>,
 ) -> Result<T, (i16, Option<StrBytes>)> {
     outcome
         .map_err(|error| (error.code(), None))?

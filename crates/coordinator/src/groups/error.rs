@@ -62,4 +62,21 @@ impl GroupError {
     pub fn code(self) -> i16 {
         self as i16
     }
+
+    pub(crate) fn because(self, message: impl Into<String>) -> GroupRefusal {
+        GroupRefusal { error: self, message: message.into() }
+    }
+}
+
+/// An error with its cause in words, for the responses that carry a message.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct GroupRefusal {
+    pub error: GroupError,
+    pub message: String,
+}
+
+impl From<GroupError> for GroupRefusal {
+    fn from(error: GroupError) -> Self {
+        error.because(error.to_string())
+    }
 }

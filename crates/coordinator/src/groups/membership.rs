@@ -19,7 +19,7 @@ use crate::groups::consumer::{ConsumerGroup, cannot_upgrade};
 use crate::groups::context::Context;
 use crate::groups::offsets::SubscribedTopics;
 use crate::groups::{
-    CommitRequest, DelayedResponse, GroupError, GroupState, GroupSummary, HeartbeatError, HeartbeatRequest,
+    CommitRequest, DelayedResponse, GroupError, GroupRefusal, GroupState, GroupSummary, HeartbeatRequest,
     HeartbeatResponse, JoinRequest, LeavingMember, RequestId, RequestingMember, SyncRequest, TopicAuthorizer,
 };
 
@@ -97,7 +97,7 @@ impl Membership {
         ctx: &mut Context,
         request: &HeartbeatRequest,
         id: Arc<str>,
-    ) -> Result<HeartbeatResponse, HeartbeatError> {
+    ) -> Result<HeartbeatResponse, GroupRefusal> {
         let response = match request.is_join() && self.classic.state() != GroupState::Empty {
             true => self.upgrade(ctx, request, id)?,
             false => self.consumer.heartbeat(ctx, request, id)?,
@@ -116,7 +116,7 @@ impl Membership {
         ctx: &mut Context,
         request: &HeartbeatRequest,
         id: Arc<str>,
-    ) -> Result<HeartbeatResponse, HeartbeatError> {
+    ) -> Result<HeartbeatResponse, GroupRefusal> {
         if !ctx.config.consumer.migration_policy.may_upgrade {
             return Err(cannot_upgrade("group.consumer.migration.policy does not allow it"));
         } else if !self.classic.has_consumers() {
@@ -128,7 +128,7 @@ impl Membership {
             let mut consumer = ConsumerGroup::from_migrating(ctx, self.classic.to_migrating())?;
             ctx.check_room_for_members(consumer.bytes().saturating_sub(self.classic.bytes()))?;
             let response = consumer.heartbeat(ctx, request, id)?;
-            Ok::<_, HeartbeatError>((consumer, response))
+            Ok::<_, GroupRefusal>((consumer, response))
         })?;
         self.consumer = consumer;
         Ok(response)

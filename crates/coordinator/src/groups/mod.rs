@@ -34,15 +34,15 @@ mod share;
 pub use assignors::{Assignor, Partitions};
 pub use config::{Config, ConsumerConfig, MigrationPolicy};
 pub use consumer::{
-    ConsumerDescription, ConsumerGroupDescription, HeartbeatError, HeartbeatRequest, HeartbeatResponse, TopicAccess,
-    TopicAuthorizer, by_topic,
+    ConsumerDescription, ConsumerGroupDescription, HeartbeatRequest, HeartbeatResponse, TopicAccess, TopicAuthorizer,
+    by_topic,
 };
 pub use consumer_protocol::hide_topics;
 pub use description::{
     GroupDescription, GroupProtocol, GroupState, GroupSummary, MemberDescription, Rebalance, RebalanceCause,
 };
 pub use effects::{DelayedResponse, Effects, RequestId};
-pub use error::GroupError;
+pub use error::{GroupError, GroupRefusal};
 pub use messages::{
     CommitRequest, JoinError, JoinRequest, JoinResponse, JoinResponseMember, LeavingMember, PartitionCommit,
     RequestingMember, SyncRequest, SyncResponse,

@@ -6,12 +6,12 @@ use std::time::Instant;
 use super::current_assignment::CurrentAssignment;
 use super::messages::{JOINING, LEAVING, LEAVING_STATIC};
 use super::{
-    Assignor, ConsumerGroup, ConsumerGroupRecord, HeartbeatError, HeartbeatRequest, HeartbeatResponse, LastHeartbeat,
-    Member, Partitions, memory,
+    Assignor, ConsumerGroup, ConsumerGroupRecord, HeartbeatRequest, HeartbeatResponse, LastHeartbeat, Member,
+    Partitions, memory,
 };
 use crate::groups::GroupError::{self, InvalidRequest};
 use crate::groups::context::Context;
-use crate::groups::{ConsumerConfig, RebalanceCause};
+use crate::groups::{ConsumerConfig, GroupRefusal, RebalanceCause};
 use crate::record::reader::fits_a_string;
 
 impl ConsumerGroup {
@@ -21,7 +21,7 @@ impl ConsumerGroup {
         ctx: &mut Context,
         request: &HeartbeatRequest,
         id: Arc<str>,
-    ) -> Result<HeartbeatResponse, HeartbeatError> {
+    ) -> Result<HeartbeatResponse, GroupRefusal> {
         validate(request, &ctx.config.consumer)?;
         let predecessor = if request.is_join() {
             self.admit(ctx, request, &id)?
@@ -73,7 +73,7 @@ impl ConsumerGroup {
         ctx: &Context,
         request: &HeartbeatRequest,
         id: Arc<str>,
-    ) -> Result<HeartbeatResponse, HeartbeatError> {
+    ) -> Result<HeartbeatResponse, GroupRefusal> {
         let is_same_member = self.members.get(&id).is_some_and(|member| updated(member.clone(), request) == *member);
         let held: Partitions = self.current_assignment(&id).partitions().copied().collect();
         if request.is_join() || !is_same_member || request.owns().is_some_and(|owned| *owned != held) {
@@ -118,7 +118,7 @@ impl ConsumerGroup {
         request: &HeartbeatRequest,
         id: &Arc<str>,
         predecessor: Option<Arc<str>>,
-    ) -> Result<(), HeartbeatError> {
+    ) -> Result<(), GroupRefusal> {
         let before = self.members.get(predecessor.as_ref().unwrap_or(id));
         if !request.is_full() && before.is_some_and(|before| !may_change(before, request)) {
             return Ok(());
@@ -135,7 +135,7 @@ impl ConsumerGroup {
         member: Member,
         predecessor: Option<Arc<str>>,
         reason: Option<String>,
-    ) -> Result<(), HeartbeatError> {
+    ) -> Result<(), GroupRefusal> {
         let before = self.members.get(predecessor.as_ref().unwrap_or(id));
         let cause = match before {
             Some(before) if *before == member && predecessor.is_none() => return Ok(()),
@@ -218,7 +218,7 @@ impl ConsumerGroup {
     }
 }
 
-fn validate(request: &HeartbeatRequest, config: &ConsumerConfig) -> Result<(), HeartbeatError> {
+fn validate(request: &HeartbeatRequest, config: &ConsumerConfig) -> Result<(), GroupRefusal> {
     let (joins, owns) = (request.is_join(), request.owned.as_ref().is_some_and(|owned| !owned.is_empty()));
     let names = [request.group, request.member_id, request.client_id, request.client_host].into_iter();
     let mut names = names.chain(request.instance_id).chain(request.rack).chain(request.pattern);

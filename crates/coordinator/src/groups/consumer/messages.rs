@@ -4,7 +4,6 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use super::{NO_PARTITIONS, Partitions, TopicAuthorizer};
-use crate::groups::GroupError;
 
 /// The member epoch with which a member joins.
 pub(super) const JOINING: i32 = 0;
@@ -45,24 +44,6 @@ pub struct HeartbeatResponse {
     pub heartbeat_interval: Duration,
     /// The member's whole assignment. `None` if the member has acknowledged this assignment.
     pub assignment: Option<Partitions>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct HeartbeatError {
-    pub error: GroupError,
-    pub message: String,
-}
-
-impl GroupError {
-    pub(crate) fn because(self, message: impl Into<String>) -> HeartbeatError {
-        HeartbeatError { error: self, message: message.into() }
-    }
-}
-
-impl From<GroupError> for HeartbeatError {
-    fn from(error: GroupError) -> Self {
-        error.because(error.to_string())
-    }
 }
 
 impl HeartbeatRequest<'_> {

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use super::classic_members::existing;
 use super::current_assignment::CurrentAssignment;
-use super::{ConsumerGroup, ConsumerGroupRecord, GroupEpoch, HeartbeatError, Member, Partitions};
+use super::{ConsumerGroup, ConsumerGroupRecord, GroupEpoch, Member, Partitions};
 use crate::groups::classic_member::{ClassicMember, MemberInfo, MigratingGroup};
 use crate::groups::context::Context;
-use crate::groups::{GroupError, GroupState, RebalanceCause, consumer_protocol};
+use crate::groups::{GroupError, GroupRefusal, GroupState, RebalanceCause, consumer_protocol};
 
 /// An assignor that reads no user data from assignments. librdkafka's leader copies each subscription's there.
 const COOPERATIVE_STICKY: &str = "cooperative-sticky";
@@ -17,7 +17,7 @@ impl ConsumerGroup {
     ///
     /// A cooperative member may still be reading what its last assignment took away. It reported those partitions when
     /// it joined, so they stay with it until it joins again without them.
-    pub(crate) fn from_migrating(ctx: &mut Context, from: MigratingGroup) -> Result<Self, HeartbeatError> {
+    pub(crate) fn from_migrating(ctx: &mut Context, from: MigratingGroup) -> Result<Self, GroupRefusal> {
         if from.members.len() > ctx.config.consumer.max_group_size {
             return Err(cannot_upgrade("it has more than group.consumer.max.size members"));
         }
@@ -93,7 +93,7 @@ impl ConsumerGroup {
 }
 
 /// The partitions that a classic group's leader last gave a member.
-fn assigned_to(member: &ClassicMember, ctx: &Context) -> Result<Partitions, HeartbeatError> {
+fn assigned_to(member: &ClassicMember, ctx: &Context) -> Result<Partitions, GroupRefusal> {
     if member.assignment.is_empty() {
         return Ok(Partitions::new());
     }
@@ -106,6 +106,6 @@ fn assigned_to(member: &ClassicMember, ctx: &Context) -> Result<Partitions, Hear
 }
 
 /// The refusal of a member with `group.protocol=consumer` by a classic group, with Kafka's code.
-pub(crate) fn cannot_upgrade(reason: &str) -> HeartbeatError {
+pub(crate) fn cannot_upgrade(reason: &str) -> GroupRefusal {
     GroupError::GroupIdNotFound.because(format!("the classic group cannot become a consumer group: {reason}"))
 }

@@ -33,7 +33,7 @@ use self::authorization::Restriction;
 pub use self::authorization::{TopicAccess, TopicAuthorizer};
 use self::classic_members::ClassicMetadata;
 use self::current_assignment::CurrentAssignment;
-pub use self::messages::{HeartbeatError, HeartbeatRequest, HeartbeatResponse};
+pub use self::messages::{HeartbeatRequest, HeartbeatResponse};
 pub(crate) use self::migration::cannot_upgrade;
 use self::patterns::Patterns;
 pub(crate) use self::records::ConsumerGroupRecord;

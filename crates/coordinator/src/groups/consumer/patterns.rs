@@ -7,8 +7,8 @@ use raftsman_ids::TopicName;
 use raftsman_metadata::Image;
 use raftsman_pattern::{InvalidPattern, NamePattern};
 
-use super::HeartbeatError;
 use crate::groups::GroupError::InvalidRegularExpression;
+use crate::groups::GroupRefusal;
 
 /// The most regular expressions in a group. With [`MAX_COMPILED_BYTES`], it bounds the group's memory and the cost of
 /// matching a new topic.
@@ -47,7 +47,7 @@ impl Patterns {
         source: &Arc<str>,
         in_use: impl Iterator<Item = &'a Arc<str>>,
         image: &Image,
-    ) -> Result<(), HeartbeatError> {
+    ) -> Result<(), GroupRefusal> {
         if self.0.contains_key(source) {
             return Ok(());
         }

@@ -24,9 +24,9 @@ use crate::groups::context::Context;
 use crate::groups::group::Group;
 use crate::groups::member_ids::MemberIds;
 use crate::groups::{
-    CommitRequest, Config, ConsumerGroupDescription, Effects, GroupDescription, GroupError, GroupSummary,
-    HeartbeatError, HeartbeatRequest, HeartbeatResponse, JoinRequest, LeavingMember, Offsets, RequestId,
-    RequestingMember, SyncRequest, TopicAuthorizer,
+    CommitRequest, Config, ConsumerGroupDescription, Effects, GroupDescription, GroupError, GroupRefusal, GroupSummary,
+    HeartbeatRequest, HeartbeatResponse, JoinRequest, LeavingMember, Offsets, RequestId, RequestingMember, SyncRequest,
+    TopicAuthorizer,
 };
 use crate::{Now, Response};
 
@@ -78,7 +78,7 @@ impl Shard {
         &mut self,
         now: Now,
         request: &HeartbeatRequest,
-    ) -> Response<Result<HeartbeatResponse, HeartbeatError>> {
+    ) -> Response<Result<HeartbeatResponse, GroupRefusal>> {
         let id = match request.member_id {
             "" => self.member_ids.next(request.instance_id, request.client_id),
             id => id.into(),

@@ -10,7 +10,7 @@ use crate::groups::context::Context;
 use crate::groups::group::Group;
 use crate::groups::share::ShareGroup;
 use crate::groups::{
-    GroupError, HeartbeatError, HeartbeatResponse, ShareGroupDescription, ShareHeartbeatRequest, ShareStateRead,
+    GroupError, GroupRefusal, HeartbeatResponse, ShareGroupDescription, ShareHeartbeatRequest, ShareStateRead,
     ShareStateWrite,
 };
 use crate::record::reader::fits_a_string;
@@ -25,7 +25,7 @@ impl Shard {
         &mut self,
         now: Now,
         request: &ShareHeartbeatRequest,
-    ) -> Response<Result<HeartbeatResponse, HeartbeatError>> {
+    ) -> Response<Result<HeartbeatResponse, GroupRefusal>> {
         let heartbeat = |group: &mut Group, ctx: &mut Context| as_share_group(group, ctx)?.heartbeat(ctx, request);
         Response::once_committed(self.with_group(now, request.group, heartbeat))
     }
@@ -61,7 +61,7 @@ impl Shard {
         now: Now,
         group: &str,
         states: ShareStates,
-    ) -> Response<Result<(), HeartbeatError>> {
+    ) -> Response<Result<(), GroupRefusal>> {
         Response::once_committed(self.with_group(now, group, |group, ctx| match as_share_group(group, ctx)? {
             _ if ctx.group.is_empty() || !fits_a_string(ctx.group) => Err(GroupError::InvalidGroupId.into()),
             group if group.has_members() => Err(GroupError::NonEmptyGroup.into()),
@@ -75,7 +75,7 @@ impl Shard {
         now: Now,
         group: &str,
         topics: &[TopicId],
-    ) -> Response<Result<Vec<bool>, HeartbeatError>> {
+    ) -> Response<Result<Vec<bool>, GroupRefusal>> {
         Response::once_committed(self.with_group(now, group, |group, ctx| match as_share_group(group, ctx)? {
             group if group.is_blank() => Err(GroupError::GroupIdNotFound.into()),
             group if group.has_members() => Err(GroupError::NonEmptyGroup.into()),
@@ -115,7 +115,7 @@ impl Shard {
 }
 
 /// The group's share part, unless the id is another kind of group's, or the cluster cannot have share groups yet.
-fn as_share_group<'a>(group: &'a mut Group, ctx: &Context) -> Result<&'a mut ShareGroup, HeartbeatError> {
+fn as_share_group<'a>(group: &'a mut Group, ctx: &Context) -> Result<&'a mut ShareGroup, GroupRefusal> {
     let Feature { name, level } = Feature::SHARE_GROUPS;
     if ctx.image.level() < level {
         let message = format!("{name} needs metadata level {level}; run `raftsman cluster upgrade`");

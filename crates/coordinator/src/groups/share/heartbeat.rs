@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Member, ShareGroup, ShareGroupRecord};
 use crate::groups::context::Context;
 use crate::groups::description::RebalanceCause;
-use crate::groups::{GroupError, HeartbeatError, HeartbeatResponse};
+use crate::groups::{GroupError, GroupRefusal, HeartbeatResponse};
 use crate::record::reader::fits_a_string;
 
 const JOIN_EPOCH: i32 = 0;
@@ -28,7 +28,7 @@ impl ShareGroup {
         &mut self,
         ctx: &mut Context,
         request: &ShareHeartbeatRequest,
-    ) -> Result<HeartbeatResponse, HeartbeatError> {
+    ) -> Result<HeartbeatResponse, GroupRefusal> {
         request.validate()?;
         let (id, settings) = (Arc::<str>::from(request.member_id), ctx.share_settings());
         let respond = |member_epoch, assignment| HeartbeatResponse {
@@ -72,7 +72,7 @@ impl ShareGroup {
         ctx: &mut Context,
         id: &Arc<str>,
         request: &ShareHeartbeatRequest,
-    ) -> Result<(), HeartbeatError> {
+    ) -> Result<(), GroupRefusal> {
         let before = self.members.get(id);
         let is_same_client =
             |member: &Member| (&*member.client_id, &*member.client_host) == (request.client_id, request.client_host);
@@ -106,7 +106,7 @@ impl ShareGroup {
 }
 
 impl ShareHeartbeatRequest<'_> {
-    fn validate(&self) -> Result<(), HeartbeatError> {
+    fn validate(&self) -> Result<(), GroupRefusal> {
         let topics = self.topics.as_deref().unwrap_or_default();
         let mut texts =
             [self.group, self.member_id, self.client_id].into_iter().chain(self.rack).chain(topics.to_vec());

@@ -10,7 +10,7 @@ use raftsman_ids::{LeaderEpoch, Offset, PartitionId, TopicId};
 
 use super::{ShareGroup, ShareGroupRecord};
 use crate::groups::context::Context;
-use crate::groups::{GroupError, HeartbeatError};
+use crate::groups::{GroupError, GroupRefusal};
 use crate::shares::ShareState;
 
 /// What a partition takes besides its runs of offsets.
@@ -87,7 +87,7 @@ impl ShareGroup {
         &mut self,
         ctx: &mut Context,
         states: Vec<(PartitionId, Option<ShareState>)>,
-    ) -> Result<(), HeartbeatError> {
+    ) -> Result<(), GroupRefusal> {
         self.add_partitions_of(ctx, states.iter().map(|(partition, _)| partition.topic).collect())?;
         for (partition, state) in states {
             let Some(&StoredPartition { leader_epoch, .. }) = self.partitions.get(&partition) else { continue };
@@ -107,7 +107,7 @@ impl ShareGroup {
         &mut self,
         ctx: &mut Context,
         topics: BTreeSet<TopicId>,
-    ) -> Result<(), HeartbeatError> {
+    ) -> Result<(), GroupRefusal> {
         let mut records = Vec::new();
         for topic in topics.into_iter().filter_map(|id| ctx.image.topic(id)) {
             let state = self.has_topic(topic.id).then(|| ShareState::starting_at(Offset(0)));
