@@ -48,9 +48,14 @@ pub(crate) async fn survey(cluster: &Cluster, mirror: &Mirror) -> Result<Survey,
     );
 
     notes.extend(groups.problems);
+    let (started, unstarted) = groups.share_groups.into_iter().partition(|group| groups.offsets.contains_key(group));
     notes.extend(listing(
         "these share groups get only their start offsets, so what they have finished beyond those is delivered again",
-        Vec::from_iter(groups.share_groups),
+        started,
+    ));
+    notes.extend(listing(
+        "these share groups have no start offsets at the source, so there are none to copy",
+        unstarted,
     ));
     match users {
         Ok(mut users) => {

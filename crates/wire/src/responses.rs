@@ -39,8 +39,8 @@ static RESPONSES: &[Response] = &[
     response::<ListConfigResourcesRequest>(1..=1, &[INT32, INT16, structs(&[STRING, INT8])]),
     response::<ListGroupsRequest>(4..=4, &[INT32, INT16, structs(&[STRING, STRING, STRING])]),
     response::<OffsetFetchRequest>(7..=7, &[INT32, structs(&[STRING, structs(&[INT32, INT64, INT32, STRING, INT16])]), INT16]),
-    response::<DescribeShareGroupOffsetsRequest>(0..=0, &[
-        INT32, structs(&[STRING, structs(&[STRING, UUID, structs(&[INT32, INT64, INT32, INT16, STRING])]), INT16, STRING]),
+    response::<DescribeShareGroupOffsetsRequest>(1..=1, &[
+        INT32, structs(&[STRING, structs(&[STRING, UUID, structs(&[INT32, INT64, INT32, INT64, INT16, STRING])]), INT16, STRING]),
     ]),
     response::<DescribeAclsRequest>(2..=2, &[
         INT32, INT16, STRING, structs(&[INT8, STRING, INT8, structs(&[STRING, STRING, INT8, INT8])]),

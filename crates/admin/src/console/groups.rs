@@ -80,7 +80,7 @@ pub(crate) async fn show(
         @if !group.dead_letter_problem.is_empty() {
             section.banner.(if group.dead_letters > 0 { Tone::Bad } else { Tone::Warning }) {
                 h2 { "Dead letters cannot be copied" }
-                p { "They stay in flight and hold their partitions back, because " (group.dead_letter_problem) "." }
+                p { "A record that is given up stays in flight and holds its partition back, because " (group.dead_letter_problem) "." }
             }
         }
         dl.card.stats {

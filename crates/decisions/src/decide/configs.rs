@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use raftsman_ids::NodeId;
 use raftsman_metadata::settings::{
-    CLEANUP_POLICY, Configs, LOCAL_RETENTION_BYTES, LOCAL_RETENTION_MS, MAX_COMPACTION_LAG_MS, MIN_COMPACTION_LAG_MS,
-    MIN_INSYNC_REPLICAS, REMOTE_STORAGE_ENABLE, REMOTE_STORAGE_URL, RETENTION_BYTES, RETENTION_MS, Scope, Validated,
-    check_group_bounds,
+    CLEANUP_POLICY, Configs, ERRORS_DEADLETTERQUEUE_TOPIC_NAME, ERRORS_DEADLETTERQUEUE_TOPIC_NAME_PREFIX,
+    LOCAL_RETENTION_BYTES, LOCAL_RETENTION_MS, MAX_COMPACTION_LAG_MS, MIN_COMPACTION_LAG_MS, MIN_INSYNC_REPLICAS,
+    REMOTE_STORAGE_ENABLE, REMOTE_STORAGE_URL, RETENTION_BYTES, RETENTION_MS, Scope, Validated, check_group_bounds,
 };
 use raftsman_metadata::{Change, Feature, Topic};
 
@@ -106,6 +106,13 @@ impl Configure {
         let Validated { configs, ignored } = self.edit(draft, Scope::Group, draft.image.group_configs(name))?;
         check_group_bounds(draft.settings().group(&configs))?;
         draft.warnings = ignored.iter().map(|key| ignored_warning(key)).collect();
+        let layers = draft.settings().group(&configs);
+        let (topic, prefix) =
+            (layers.text(ERRORS_DEADLETTERQUEUE_TOPIC_NAME), layers.text(ERRORS_DEADLETTERQUEUE_TOPIC_NAME_PREFIX));
+        let unusable = (!topic.is_empty() && !topic.starts_with(prefix)).then(|| {
+            format!("topic {topic:?} can take no dead letters, since its name does not begin with {prefix:?}")
+        });
+        draft.warnings.extend(unusable);
         group_configs::put(draft, name, configs)
     }
 

@@ -4,14 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use futures_util::future::join_all;
 use kafka_protocol::ResponseError;
-use kafka_protocol::messages::describe_share_group_offsets_request::DescribeShareGroupOffsetsRequestGroup;
 use kafka_protocol::messages::list_groups_response::ListedGroup;
 use kafka_protocol::messages::{
-    DescribeShareGroupOffsetsRequest, DescribeShareGroupOffsetsResponse, ListGroupsRequest, OffsetFetchRequest,
-    OffsetFetchResponse,
+    DescribeShareGroupOffsetsResponse, ListGroupsRequest, OffsetFetchRequest, OffsetFetchResponse,
 };
 use raftsman_ids::{Offset, TopicPartition};
-use raftsman_metadata::{Address, OFFSETS_TOPIC};
+use raftsman_metadata::OFFSETS_TOPIC;
 
 use super::{Result, Source, SourceError, SourceMetadata, check};
 
@@ -47,7 +45,7 @@ impl Source {
             let requests =
                 Vec::from_iter(others.iter().map(|group| request.clone().with_group_id(group.group_id.clone())));
             let committed = others.into_iter().zip(self.call_all(broker, &requests).await?);
-            let start_offsets = self.start_offsets(broker, &shared).await;
+            let start_offsets = self.start_offsets(metadata, broker, &shared).await;
             Ok::<_, SourceError>((committed, start_offsets.map(|described| shared.into_iter().zip(described))))
         };
         let mut all = SourceGroups::default();
@@ -71,22 +69,6 @@ impl Source {
             all.problems.push(format!("some groups cannot be read: {OFFSETS_TOPIC} lacks a leader at the source"));
         }
         all
-    }
-
-    async fn start_offsets(
-        &self,
-        broker: &Address,
-        groups: &[ListedGroup],
-    ) -> Result<Vec<DescribeShareGroupOffsetsResponse>> {
-        // A source with no share groups need not serve the request.
-        if groups.is_empty() {
-            return Ok(Vec::new());
-        }
-        let request = |group: &ListedGroup| {
-            let asked = DescribeShareGroupOffsetsRequestGroup::default().with_group_id(group.group_id.clone());
-            DescribeShareGroupOffsetsRequest::default().with_groups(vec![asked.with_topics(None)])
-        };
-        self.call_all(broker, &Vec::from_iter(groups.iter().map(request))).await
     }
 }
 

@@ -5,6 +5,7 @@ mod group_configs;
 mod groups;
 mod partitions;
 mod session;
+mod share_groups;
 mod topics;
 
 use std::collections::BTreeMap;

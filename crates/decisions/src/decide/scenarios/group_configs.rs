@@ -57,3 +57,15 @@ fn copied_configs_follow_the_source_and_those_given_here_stay() {
     assert_eq!(cluster.copy_configs_of_g(""), configs("share.delivery.count.limit=3"));
     assert!(cluster.image.mirror("m").unwrap().copied_group_configs.is_empty());
 }
+
+#[test]
+fn a_dead_letter_topic_that_lacks_the_prefix_is_warned_of() {
+    let warnings = ["dlq.jobs", "jobs"].map(|topic| {
+        let edits = vec![("errors.deadletterqueue.topic.name".into(), ConfigEdit::Set(topic.into()))];
+        let target = ConfigTarget::Group("g".into());
+        Cluster::at_latest_level()
+            .submit(Configure { target, edits, replace_all: false, validate_only: false })
+            .unwrap()
+    });
+    assert!(warnings[0].is_empty() && warnings[1][0].contains(r#"does not begin with "dlq.""#), "{warnings:?}");
+}
