@@ -1,6 +1,5 @@
 //! `raftsman group reset-offsets`, with the flags of `kafka-consumer-groups --reset-offsets`.
 
-use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 use clap::value_parser;
 use raftsman_ids::{Timestamp, TopicName};
 use raftsman_rpc::admin::reset_offsets_request::To;
@@ -9,6 +8,7 @@ use raftsman_rpc::admin::{OffsetReset, ResetOffsetsRequest, TopicPartitions};
 use super::client;
 use crate::admin_client::AdminClient;
 use crate::output::{self, Output, or_else, table};
+use crate::units;
 
 #[derive(clap::Args)]
 pub(super) struct Args {
@@ -48,8 +48,8 @@ struct Target {
     #[arg(long, value_name = "N", allow_negative_numbers = true)]
     shift_by: Option<i64>,
     /// To the first record at this time or later, such as 2026-01-31T09:30:00+01:00; with no zone it is UTC
-    #[arg(long, value_name = "TIME", value_parser = epoch_millis)]
-    to_datetime: Option<i64>,
+    #[arg(long, value_name = "TIME", value_parser = units::time)]
+    to_datetime: Option<Timestamp>,
     /// To the first record of the last DURATION, such as 1h30m or PT1H30M
     #[arg(long, value_name = "DURATION", value_parser = duration_millis)]
     by_duration: Option<i64>,
@@ -91,7 +91,7 @@ impl From<Target> for To {
         match target {
             Target { to_offset: Some(offset), .. } => Self::Offset(offset),
             Target { shift_by: Some(records), .. } => Self::Shift(records),
-            Target { to_datetime: Some(time), .. } => Self::TimestampMs(time.max(0)),
+            Target { to_datetime: Some(time), .. } => Self::TimestampMs(time.0),
             Target { by_duration: Some(millis), .. } => Self::TimestampMs((Timestamp::now().0 - millis).max(0)),
             Target { to_earliest: true, .. } => Self::Earliest(true),
             Target { to_latest, .. } => Self::Latest(to_latest),
@@ -106,16 +106,6 @@ fn topic_partitions(text: &str) -> Result<TopicPartitions, String> {
     let partitions =
         partitions.collect::<Result<_, _>>().map_err(|_| "expected partition numbers, as in orders:0,2")?;
     Ok(TopicPartitions { name, partitions })
-}
-
-fn epoch_millis(text: &str) -> Result<i64, String> {
-    let text = text.trim().replacen(' ', "T", 1);
-    let zoned = DateTime::parse_from_str(&text, "%Y-%m-%dT%H:%M:%S%.f%#z").map(|time| time.naive_utc());
-    zoned
-        .or_else(|_| text.parse::<NaiveDateTime>())
-        .or_else(|_| text.parse::<NaiveDate>().map(|date| date.and_time(NaiveTime::MIN)))
-        .map(|time| time.and_utc().timestamp_millis())
-        .map_err(|_| "expected a time such as 2026-01-31, 2026-01-31T09:30:00 or 2026-01-31T09:30:00+01:00".into())
 }
 
 /// Parses a duration in days, hours, minutes and seconds. ISO 8601 writes one as `P1DT2H3M4S`, where an `M` before the
@@ -140,22 +130,6 @@ fn duration_millis(text: &str) -> Result<i64, String> {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_time_is_utc_unless_it_names_a_zone() {
-        for text in [
-            "1970-01-02",
-            "1970-01-02T00:00:00.000",
-            "1970-01-02 00:00:00Z",
-            "1970-01-02T01:00:00+01:00",
-            "1970-01-01T22:00:00-02",
-        ] {
-            assert_eq!(epoch_millis(text), Ok(86_400_000), "{text}");
-        }
-        for text in ["", "02/01/1970", "1970-02-30", "yesterday"] {
-            assert!(epoch_millis(text).is_err(), "{text}");
-        }
-    }
 
     #[test]
     fn a_duration_is_plain_or_iso() {
