@@ -2,6 +2,7 @@
 //! the `chaos` binary and the benchmark. Whatever goes wrong panics.
 
 mod admin;
+mod browser;
 mod client;
 mod cluster;
 mod files;
@@ -21,6 +22,7 @@ mod txn_producer;
 mod wait;
 
 pub use admin::{Admin, Authorization, Channel};
+pub use browser::Browser;
 pub use client::Client;
 pub use cluster::{Cluster, client_config};
 pub use files::{copy_directory, files_below};

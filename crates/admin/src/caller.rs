@@ -33,6 +33,10 @@ impl Caller {
         Self { expires, ..self }
     }
 
+    pub(crate) fn expires(&self) -> Option<Instant> {
+        self.expires
+    }
+
     /// The caller that the guard has attached to a request. Its token was checked with the headers, which the body may
     /// have followed much later.
     pub(crate) fn of(request: &Extensions) -> Result<Self, Status> {
@@ -50,6 +54,11 @@ impl Caller {
             return Err(Status::unauthenticated("the user has been deleted"));
         }
         Ok(Self { image, ..self.clone() })
+    }
+
+    /// The name of the caller's principal, unless it is anonymous.
+    pub(crate) fn name(&self) -> Option<&str> {
+        (!self.identity.principal.is_anonymous()).then(|| self.identity.principal.name())
     }
 
     /// The handle through which to make this caller's changes.

@@ -94,11 +94,14 @@ fn guarded_routes(admin: &Admin, lag: Arc<Monitor>) -> io::Result<Router> {
         .add_service(UserServiceServer::new(Guarded));
     // The pages and `ClusterService` report a lost quorum in their own responses.
     let warned = services.into_axum_router().route_layer(from_fn_with_state(admin.clone(), quorum::warn));
-    let routes = Routes::from(guard::pages(admin, lag).merge(warned.reset_fallback()))
+    let routes = Routes::from(warned)
         .add_service(ClusterServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(reflection().build_v1().map_err(io::Error::other)?)
         .add_service(reflection().build_v1alpha().map_err(io::Error::other)?);
-    Ok(routes.prepare().into_axum_router().route_layer(from_fn_with_state(admin.clone(), guard::identify)))
+    let calls =
+        routes.prepare().into_axum_router().route_layer(from_fn_with_state(admin.clone(), guard::identify_call));
+    let pages = guard::pages(admin, lag).route_layer(from_fn_with_state(admin.clone(), guard::identify_page));
+    Ok(pages.merge(calls.reset_fallback()))
 }
 
 /// The routes that need no identity, besides gRPC health. None reveals anything about the cluster.

@@ -4,9 +4,8 @@ use anyhow::Context;
 use raftsman_ids::Timestamp;
 use raftsman_tests::requests::{batch_at, keyed};
 use raftsman_tests::shares::{self, ACCEPT, REJECT, ShareSession};
-use raftsman_tests::{until, until_eq};
+use raftsman_tests::{Browser, until, until_eq};
 
-use super::browser::Browser;
 use super::{MARKUP, SHORT_WINDOW, append, commit, stuck_member};
 use crate::{assert_contains, running, with_one_voter};
 

@@ -1,7 +1,6 @@
 //! Metrics, lag health, alerts and the console.
 
 mod alerts;
-mod browser;
 mod console;
 mod lag;
 mod metrics;

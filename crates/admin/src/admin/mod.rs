@@ -8,6 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use raftsman_controller::{Controller, NotReadyReason};
+use raftsman_metadata::settings::{CONSOLE_READ_ONLY, Layers};
 use raftsman_metadata::{Action, Author, Image, Topic};
 use raftsman_peer::operations::RemoteOperation;
 use raftsman_security::Authorizer;
@@ -50,6 +51,10 @@ impl Admin {
 
     pub(crate) fn not_ready_reason(&self) -> Option<NotReadyReason> {
         *self.controller.not_ready_reason().borrow()
+    }
+
+    pub(crate) fn is_console_read_only(&self) -> bool {
+        Layers::new(self.controller.settings()).flag(CONSOLE_READ_ONLY)
     }
 
     /// The metadata image, once this node is ready. Before that the image is whatever the node had when it last

@@ -6,7 +6,7 @@ use raftsman_rpc::admin::Client;
 
 use super::Query;
 use super::figures::{bytes, count, span, visible};
-use super::frame::{Page, PageResult, Section, Tone, badge, nothing};
+use super::frame::{Page, PageResult, Section, Tone, badge, nothing, scrolling};
 use super::paging::Paging;
 use crate::admin::Admin;
 use crate::views;
@@ -20,22 +20,24 @@ pub(crate) async fn list(State(admin): State<Admin>, Query(paging): Query<Paging
         }
         section.card {
             @if clients.is_empty() { (nothing("No client matches.")) } @else {
-                table {
-                    thead {
-                        tr {
-                            th { "Client" }
-                            th { "User" }
-                            th { "Address" }
-                            th.number { "Connections" }
-                            th.number { "In/s" }
-                            th.number { "Out/s" }
-                            th.number { "Requests/s" }
-                            th.number { "Errors" }
-                            th.number { "Throttled" }
+                (scrolling("Clients", html! {
+                    table {
+                        thead {
+                            tr {
+                                th { "Client" }
+                                th { "User" }
+                                th { "Address" }
+                                th.number { "Connections" }
+                                th.number { "In/s" }
+                                th.number { "Out/s" }
+                                th.number { "Requests/s" }
+                                th.number { "Errors" }
+                                th.number { "Throttled" }
+                            }
                         }
+                        tbody { @for client in clients { (row(client)) } }
                     }
-                    tbody { @for client in clients { (row(client)) } }
-                }
+                }))
             }
             (links)
         }

@@ -1,12 +1,13 @@
-//! The frame around every page, and the small parts that pages share.
+//! The kinds of page that a handler returns, and the small parts that pages share.
 
 use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
-use maud::{DOCTYPE, Markup, Render, html};
+use maud::{Markup, Render, html};
 use tonic::{Code, Status};
 
-use super::respond;
+pub(super) use super::layout::Section;
+use super::layout::{Content, Refresh};
 use crate::admin::Admin;
 
 /// The `WWW-Authenticate` value that makes a browser ask for a login.
@@ -14,21 +15,13 @@ const CHALLENGE: &str = r#"Basic realm="Raftsman", charset="UTF-8""#;
 
 pub(crate) type PageResult = Result<Page, ErrorPage>;
 
+/// A page that the script keeps up to date.
 pub(crate) struct Page {
     pub(super) section: Section,
     pub(super) title: String,
     /// The heading and any form. It is left alone when the page is brought up to date.
     pub(super) head: Markup,
     pub(super) live: Markup,
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Section {
-    Overview,
-    Topics,
-    Groups,
-    Clients,
-    None,
 }
 
 /// An error, shown as a page with the matching HTTP status.
@@ -46,41 +39,8 @@ pub(super) enum Tone {
 
 impl IntoResponse for Page {
     fn into_response(self) -> Response {
-        let links = [
-            (Section::Overview, "/", "Overview"),
-            (Section::Topics, "/topics", "Topics"),
-            (Section::Groups, "/groups", "Groups"),
-            (Section::Clients, "/clients", "Clients"),
-        ];
-        let page = html! {
-            (DOCTYPE)
-            html lang="en" {
-                head {
-                    meta charset="utf-8";
-                    meta name="viewport" content="width=device-width, initial-scale=1";
-                    title { (self.title) " · Raftsman" }
-                    link rel="icon" href="/assets/icon.svg";
-                    link rel="stylesheet" href="/assets/console.css";
-                    script type="module" src="/assets/live.js" {}
-                }
-                body {
-                    header {
-                        a.brand href="/" { img src="/assets/icon.svg" alt=""; "Raftsman" }
-                        nav {
-                            @for (section, path, name) in links {
-                                a href=(path) aria-current=[(section == self.section).then_some("page")] { (name) }
-                            }
-                        }
-                        span.pulse { "Live" }
-                    }
-                    p.lost role="alert" {
-                        "This node does not answer, so the page is out of date. Every other node serves it too."
-                    }
-                    main { div.head { (self.head) } div #live { (self.live) } }
-                }
-            }
-        };
-        respond("text/html; charset=utf-8", page.into_string())
+        let Self { section, title, head, live } = self;
+        Content { section, title, head, body: live, refresh: Refresh::Body }.into_response()
     }
 }
 
@@ -92,16 +52,25 @@ impl From<Status> for ErrorPage {
 
 impl IntoResponse for ErrorPage {
     fn into_response(self) -> Response {
-        let (code, title) = match self.0.code() {
-            Code::NotFound => (StatusCode::NOT_FOUND, "Not found"),
-            Code::InvalidArgument => (StatusCode::BAD_REQUEST, "Not understood"),
-            Code::Unauthenticated => (StatusCode::UNAUTHORIZED, "Not logged in"),
-            Code::PermissionDenied => (StatusCode::FORBIDDEN, "Not allowed"),
-            _ => (StatusCode::SERVICE_UNAVAILABLE, "Not available"),
-        };
-        let live = html! { section.banner.warning { h2 { (title) } p { (self.0.message()) } } };
+        let (code, title) = in_http(&self.0);
+        let (head, body) = (html! { h1 { (title) } }, html! { section.banner.warning { p { (self.0.message()) } } });
+        // Asking again would bring up the login dialog, or log the denial, every few seconds.
+        let is_final = matches!(code, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN);
+        let refresh = if is_final { Refresh::Never } else { Refresh::UntilAvailable };
         let challenge = (code == StatusCode::UNAUTHORIZED).then_some([(WWW_AUTHENTICATE, CHALLENGE)]);
-        (code, challenge, Page { section: Section::None, title: title.into(), head: html! {}, live }).into_response()
+        (code, challenge, Content { section: Section::None, title: title.into(), head, body, refresh }).into_response()
+    }
+}
+
+/// The HTTP status of an error, and its heading.
+pub(super) fn in_http(status: &Status) -> (StatusCode, &'static str) {
+    match status.code() {
+        Code::NotFound => (StatusCode::NOT_FOUND, "Not found"),
+        Code::InvalidArgument => (StatusCode::BAD_REQUEST, "Not understood"),
+        Code::Unauthenticated => (StatusCode::UNAUTHORIZED, "Not logged in"),
+        Code::PermissionDenied => (StatusCode::FORBIDDEN, "Not allowed"),
+        Code::AlreadyExists | Code::FailedPrecondition => (StatusCode::CONFLICT, "Not possible"),
+        _ => (StatusCode::SERVICE_UNAVAILABLE, "Not available"),
     }
 }
 
@@ -127,6 +96,11 @@ pub(super) fn stat(name: &str, value: impl Render) -> Markup {
 
 pub(super) fn nothing(text: &str) -> Markup {
     html! { p.nothing { (text) } }
+}
+
+/// A region in which a table that is wider than the screen scrolls, by touch or by the arrow keys.
+pub(super) fn scrolling(label: &str, table: Markup) -> Markup {
+    html! { div.scroll role="region" aria-label=(label) tabindex="0" { (table) } }
 }
 
 pub(super) fn topic_link(name: &str) -> Markup {

@@ -13,7 +13,7 @@ use serde::Deserialize;
 
 use super::chart::{Series, sparkline, stacked};
 use super::figures::{ago, count, counted, rounded, span, visible};
-use super::frame::{Page, PageResult, Section, Tone, badge, no_quorum, nothing, stat, topic_link};
+use super::frame::{Page, PageResult, Section, Tone, badge, no_quorum, nothing, scrolling, stat, topic_link};
 use super::paging::Paging;
 use super::{Query, query};
 use crate::admin::Admin;
@@ -45,16 +45,18 @@ pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(pagin
         }
         section.card {
             @if groups.is_empty() { (nothing("There is no such group yet.")) } @else {
-                table {
-                    thead {
-                        tr {
-                            th { "Group" } th { "Health" } th { "Type" } th { "State" } th.number { "Members" }
-                            th.number { "Lag" } th { "Trend" } th.number { "Catches up in" }
-                            th.number { "Coordinator" }
+                (scrolling("Groups", html! {
+                    table {
+                        thead {
+                            tr {
+                                th { "Group" } th { "Health" } th { "Type" } th { "State" } th.number { "Members" }
+                                th.number { "Lag" } th { "Trend" } th.number { "Catches up in" }
+                                th.number { "Coordinator" }
+                            }
                         }
+                        tbody { @for group in groups { (summary(group, histories.get(&*group.id))) } }
                     }
-                    tbody { @for group in groups { (summary(group, histories.get(&*group.id))) } }
-                }
+                }))
             }
             (links)
         }
@@ -94,24 +96,26 @@ pub(crate) async fn show(
         }
         (stacked("Lag, in records", &[series(history.get(&*id), group.health())], rounded))
         section.card {
-            table {
-                thead {
-                    tr {
-                        th { "Topic" }
-                        th.number { "Partition" }
-                        th.number { @if is_shared { "Start" } @else { "Committed" } }
-                        th.number { "End" }
-                        th.number { "Lag" }
-                        @if is_shared {
-                            th.number { "Oldest unfinished" } th { "Health" }
-                            th.number { "Dead letters" } th.number { "Members" }
-                        } @else {
-                            th.number { "Oldest unread" } th { "Health" } th { "Member" }
+            (scrolling("Partitions", html! {
+                table {
+                    thead {
+                        tr {
+                            th { "Topic" }
+                            th.number { "Partition" }
+                            th.number { @if is_shared { "Start" } @else { "Committed" } }
+                            th.number { "End" }
+                            th.number { "Lag" }
+                            @if is_shared {
+                                th.number { "Oldest unfinished" } th { "Health" }
+                                th.number { "Dead letters" } th.number { "Members" }
+                            } @else {
+                                th.number { "Oldest unread" } th { "Health" } th { "Member" }
+                            }
                         }
                     }
+                    tbody { @for one in partitions { (partition(one, is_shared)) } }
                 }
-                tbody { @for one in partitions { (partition(one, is_shared)) } }
-            }
+            }))
             (links)
         }
         (members(&group))
@@ -192,24 +196,26 @@ fn members(group: &Group) -> Markup {
         section.card {
             h2 { "Members" }
             @if group.members.is_empty() { (nothing("The group has no members.")) } @else {
-                table {
-                    thead {
-                        tr {
-                            th { "Member" } th { "Client" } th { "Instance" } th { "Host" } th.number { "Partitions" }
-                        }
-                    }
-                    tbody {
-                        @for member in group.members.iter().take(MEMBERS_AT_MOST) {
+                (scrolling("Members", html! {
+                    table {
+                        thead {
                             tr {
-                                td { code { (visible(&member.id)) } }
-                                td { (visible(&member.client_id)) }
-                                td { (visible(&member.instance_id)) }
-                                td { (member.host) }
-                                td.number { (count(assigned(&member.id))) }
+                                th { "Member" } th { "Client" } th { "Instance" } th { "Host" } th.number { "Partitions" }
+                            }
+                        }
+                        tbody {
+                            @for member in group.members.iter().take(MEMBERS_AT_MOST) {
+                                tr {
+                                    td { code { (visible(&member.id)) } }
+                                    td { (visible(&member.client_id)) }
+                                    td { (visible(&member.instance_id)) }
+                                    td { (member.host) }
+                                    td.number { (count(assigned(&member.id))) }
+                                }
                             }
                         }
                     }
-                }
+                }))
             }
             footer {
                 span {

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use raftsman_rpc::admin::{Mirror, MirrorState};
 
 use super::figures::{count, span, visible};
-use super::frame::{Tone, badge};
+use super::frame::{Tone, badge, scrolling};
 
 const PROBLEMS_SHOWN: usize = 5;
 
@@ -14,19 +14,21 @@ pub(super) fn table(mirrors: &[Mirror]) -> Markup {
         @if !mirrors.is_empty() {
             section.card #mirrors {
                 h2 { "Mirrors" }
-                table {
-                    thead {
-                        tr {
-                            th { "Mirror" }
-                            th.wide { "State" }
-                            th.number { "Topics" }
-                            th.number { "Lag" }
-                            th.number { "Behind by" }
-                            th.number { "Time left" }
+                (scrolling("Mirrors", html! {
+                    table {
+                        thead {
+                            tr {
+                                th { "Mirror" }
+                                th.wide { "State" }
+                                th.number { "Topics" }
+                                th.number { "Lag" }
+                                th.number { "Behind by" }
+                                th.number { "Time left" }
+                            }
                         }
+                        tbody { @for mirror in mirrors { (row(mirror)) } }
                     }
-                    tbody { @for mirror in mirrors { (row(mirror)) } }
-                }
+                }))
             }
         }
     }

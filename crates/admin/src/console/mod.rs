@@ -9,6 +9,7 @@ mod events;
 mod figures;
 mod frame;
 pub(crate) mod groups;
+mod layout;
 mod mirrors;
 pub(crate) mod overview;
 mod paging;
@@ -20,13 +21,16 @@ pub(crate) mod topic;
 pub(crate) mod topics;
 
 use axum::extract::FromRequestParts;
-use axum::http::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, X_CONTENT_TYPE_OPTIONS};
+use axum::http::header::{
+    CACHE_CONTROL, CONTENT_SECURITY_POLICY, CONTENT_TYPE, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS, X_FRAME_OPTIONS,
+};
 use axum::http::request::Parts;
 use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 use tonic::Status;
 
 pub(crate) use frame::ErrorPage;
+pub(crate) use layout::framed;
 pub(crate) use throughput::Throughput;
 
 use crate::caller::Caller;
@@ -51,6 +55,9 @@ fn respond(content_type: &'static str, body: impl IntoResponse) -> Response {
         (CONTENT_TYPE, content_type),
         (CONTENT_SECURITY_POLICY, POLICY),
         (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+        (X_FRAME_OPTIONS, "DENY"),
+        // Under `no-referrer`, a browser would send the console's own forms with the origin `null`.
+        (REFERRER_POLICY, "same-origin"),
         (CACHE_CONTROL, "no-store"),
     ];
     (headers, body).into_response()

@@ -4,7 +4,7 @@ use maud::{Markup, html};
 use raftsman_rpc::admin::Reassignment;
 
 use super::figures::{bytes, counted};
-use super::frame::{Tone, badge, topic_link};
+use super::frame::{Tone, badge, scrolling, topic_link};
 
 const SHOWN_AT_MOST: usize = 20;
 
@@ -14,18 +14,20 @@ pub(super) fn table(moves: &[Reassignment]) -> Markup {
         @if !moves.is_empty() {
             section.card #moves {
                 h2 { "Moves" }
-                table {
-                    thead {
-                        tr {
-                            th { "Partition" }
-                            th { "Replicas" }
-                            th.wide { "Copied" }
-                            th.number { "Left" }
-                            th.number { "Throttle" }
+                (scrolling("Moves", html! {
+                    table {
+                        thead {
+                            tr {
+                                th { "Partition" }
+                                th { "Replicas" }
+                                th.wide { "Copied" }
+                                th.number { "Left" }
+                                th.number { "Throttle" }
+                            }
                         }
+                        tbody { @for one in moves.iter().take(SHOWN_AT_MOST) { (row(one)) } }
                     }
-                    tbody { @for one in moves.iter().take(SHOWN_AT_MOST) { (row(one)) } }
-                }
+                }))
                 footer {
                     span {
                         (counted(moves.len(), "move")) ", with "

@@ -12,7 +12,7 @@ use raftsman_rpc::admin::{ConfigEntry, ConfigSource};
 use raftsman_security::Resource;
 
 use super::figures::{bytes, count, counted};
-use super::frame::{Page, PageResult, Section, Tone, badge, no_quorum, stat};
+use super::frame::{Page, PageResult, Section, Tone, badge, no_quorum, scrolling, stat};
 use super::paging::Paging;
 use super::replicas::ReplicaMap;
 use super::{Query, reassignments};
@@ -49,24 +49,26 @@ pub(crate) async fn show(
         }
         (reassignments::table(&moving))
         section.card {
-            table {
-                thead {
-                    tr {
-                        th { "Partition" }
-                        th.number { "Epoch" }
-                        th.number { "Start" }
-                        th.number { "End" }
-                        @if is_tiered {
-                            th.number { "Local start" }
-                            th.number { "Tiered end" }
-                            th.number { "Remote size" }
+            (scrolling("Partitions", html! {
+                table {
+                    thead {
+                        tr {
+                            th { "Partition" }
+                            th.number { "Epoch" }
+                            th.number { "Start" }
+                            th.number { "End" }
+                            @if is_tiered {
+                                th.number { "Local start" }
+                                th.number { "Tiered end" }
+                                th.number { "Remote size" }
+                            }
+                            th.number { @if is_tiered { "Local size" } @else { "Size" } }
+                            (map.broker_headings()) th { "Health" } th {}
                         }
-                        th.number { @if is_tiered { "Local size" } @else { "Size" } }
-                        (map.broker_headings()) th { "Health" } th {}
                     }
+                    tbody { @for id in ids { (row(&map, topic, *id, &reports, is_tiered)) } }
                 }
-                tbody { @for id in ids { (row(&map, topic, *id, &reports, is_tiered)) } }
-            }
+            }))
             (links)
         }
         @if caller.may(AclOperation::DescribeConfigs, Resource::Topic(&name)) {

@@ -6,7 +6,7 @@ use raftsman_ids::NodeId;
 use raftsman_metadata::Topic;
 
 use super::figures::{bytes, count};
-use super::frame::{Page, PageResult, Section, no_quorum, nothing, topic_link};
+use super::frame::{Page, PageResult, Section, no_quorum, nothing, scrolling, topic_link};
 use super::paging::Paging;
 use super::replicas::{ReplicaMap, legend};
 use super::{Query, reassignments};
@@ -33,17 +33,19 @@ pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(pagin
         section.card {
             (legend())
             @if topics.is_empty() { (nothing("No topic matches.")) } @else {
-                table.map {
-                    thead {
-                        tr {
-                            th { "Topic" }
-                            th.number { "Partitions" }
-                            th.number { "Replicas" }
-                            (map.broker_headings()) th { "Health" }
+                (scrolling("Topics", html! {
+                    table.map {
+                        thead {
+                            tr {
+                                th { "Topic" }
+                                th.number { "Partitions" }
+                                th.number { "Replicas" }
+                                (map.broker_headings()) th { "Health" }
+                            }
                         }
+                        tbody { @for topic in topics { (row(&map, topic)) } }
                     }
-                    tbody { @for topic in topics { (row(&map, topic)) } }
-                }
+                }))
             }
             (links)
         }

@@ -3,11 +3,10 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
 use axum::extract::{ConnectInfo, Request, State};
 use axum::http::header::{AUTHORIZATION, ORIGIN, WWW_AUTHENTICATE};
-use axum::http::{Extensions, HeaderValue, Method, StatusCode};
+use axum::http::{Extensions, HeaderValue, StatusCode};
 use axum::middleware::Next;
 use axum::response::{IntoResponse, Response};
 use base64::Engine;
@@ -23,7 +22,7 @@ use super::expiring::Expiring;
 use super::long_calls::{LongCall, LongCalls};
 use crate::admin::Admin;
 use crate::caller::Caller;
-use crate::console::ErrorPage;
+use crate::console::{ErrorPage, framed};
 
 /// The authentication state of one connection to the admin port.
 #[derive(Clone)]
@@ -45,30 +44,37 @@ enum Login<'a> {
     Token(&'a str),
 }
 
-/// Lets a request through with its [`Caller`] and the port's security, before any of its body is read.
-pub(crate) async fn identify(
+/// Lets a gRPC call through with its [`Caller`], before any of its body is read.
+pub(crate) async fn identify_call(
     State(admin): State<Admin>,
     ConnectInfo(connection): ConnectInfo<AdminConnection>,
     mut request: Request,
     next: Next,
 ) -> Response {
-    let is_call = !matches!(*request.method(), Method::GET | Method::HEAD);
     // Any web page can make a browser send a body, with the login that the browser remembers or to a port that needs none.
-    if is_call && request.headers().contains_key(ORIGIN) {
+    if request.headers().contains_key(ORIGIN) {
         return Status::permission_denied("the gRPC API takes no calls from web pages").into_http();
     }
-    match connection.caller(admin, request.headers().get(AUTHORIZATION)).await {
-        Ok((caller, expires)) => {
-            request.extensions_mut().insert(caller.until(expires));
-            request.extensions_mut().insert(connection.security);
-            let response = next.run(request).await;
-            match expires.filter(|_| is_call) {
-                Some(expires) => response.map(|body| Expiring::until(expires, body)),
-                None => response,
-            }
+    match connection.admit(admin, &mut request).await.map(|caller| caller.expires()) {
+        Ok(Some(expires)) => next.run(request).await.map(|body| Expiring::until(expires, body)),
+        Ok(None) => next.run(request).await,
+        Err(status) => status.into_http(),
+    }
+}
+
+/// As [`identify_call`], for the console and the metrics. It also frames the page that comes back.
+pub(crate) async fn identify_page(
+    State(admin): State<Admin>,
+    ConnectInfo(connection): ConnectInfo<AdminConnection>,
+    mut request: Request,
+    next: Next,
+) -> Response {
+    let address = request.method().is_safe().then(|| request.uri().clone());
+    match connection.admit(admin, &mut request).await {
+        Ok(caller) => framed(next.run(request).await, Some(&caller), address.as_ref()),
+        Err(status) => {
+            connection.with_challenges(framed(ErrorPage::from(status).into_response(), None, address.as_ref()))
         }
-        Err(status) if is_call => status.into_http(),
-        Err(status) => connection.with_challenges(ErrorPage::from(status).into_response()),
     }
 }
 
@@ -88,12 +94,15 @@ impl AdminConnection {
         self.is_authenticated.load(Relaxed)
     }
 
-    /// Also returns when the caller's token expires, if it showed one.
-    async fn caller(
-        &self,
-        admin: Admin,
-        authorization: Option<&HeaderValue>,
-    ) -> Result<(Caller, Option<Instant>), Status> {
+    /// Attaches a request's caller and the port's security to it.
+    async fn admit(&self, admin: Admin, request: &mut Request) -> Result<Caller, Status> {
+        let caller = self.caller(admin, request.headers().get(AUTHORIZATION)).await?;
+        request.extensions_mut().insert(caller.clone());
+        request.extensions_mut().insert(self.security.clone());
+        Ok(caller)
+    }
+
+    async fn caller(&self, admin: Admin, authorization: Option<&HeaderValue>) -> Result<Caller, Status> {
         let (mut identity, takes_logins) = (self.identity.clone(), !self.security.mechanisms().is_empty());
         if identity.principal.is_anonymous() && self.security.needs_certificate() {
             return Err(Status::unauthenticated("the admin port needs a client certificate"));
@@ -123,7 +132,7 @@ impl AdminConnection {
             None => admin.controller.image(),
         };
         self.is_authenticated.store(true, Relaxed);
-        Ok((Caller::new(admin, identity, is_user, image), expires))
+        Ok(Caller::new(admin, identity, is_user, image).until(expires))
     }
 
     async fn check_password(&self, image: &Image, user: &str, password: &str) -> Result<(), Status> {

@@ -12,5 +12,5 @@ mod long_calls;
 mod pages;
 
 pub(crate) use self::calls::Guarded;
-pub(crate) use self::connection::{AdminConnection, identify};
+pub(crate) use self::connection::{AdminConnection, identify_call, identify_page};
 pub(crate) use self::pages::pages;

@@ -201,6 +201,8 @@ table! {
     ALLOW_EVERYONE_IF_NO_ACL_FOUND: Startup("allow.everyone.if.no.acl.found"), Flag, "false";
     /// Further host names under which the console may be opened, separated by commas; `*` for any.
     ADMIN_ALLOWED_HOSTS: Startup("admin.allowed.hosts"), Text, "";
+    /// Whether this node's console refuses every action. The gRPC API is not affected.
+    CONSOLE_READ_ONLY: Startup("console.read.only"), Flag, "false";
 
     /// How much the node logs. If it is set, it beats the level in `RUST_LOG`. The audit trail is logged at any level.
     LOG_LEVEL: Broker("log.level"), OneOf(&["error", "warn", "info", "debug", "trace"]), "info";
