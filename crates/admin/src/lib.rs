@@ -5,8 +5,9 @@
 //!
 //! 1. `server` and `listener` accept connections and route requests.
 //! 2. `guard` authenticates each request, and holds the tables of the ACL that each call and page needs.
-//! 3. `grpc`, `console`, `metrics` and `in_sync` serve the requests. None knows the others.
-//! 4. `caller` filters a response by its principal's ACLs, and `views` builds the descriptions that those three share.
+//! 3. `grpc`, `console`, `metrics` and `in_sync` serve the requests. The console makes its changes by the gRPC
+//!    calls, which the guard lends it.
+//! 4. `caller` and `rights` say what a principal may see and do, and `views` builds the descriptions that those share.
 //! 5. `lag` monitors the groups that this broker coordinates.
 //! 6. `admin` reaches the controller and the brokers. `lookup` and `status` turn bad names and failures into errors.
 
@@ -20,6 +21,7 @@ mod lag;
 mod listener;
 mod lookup;
 mod metrics;
+mod rights;
 mod server;
 mod status;
 mod views;

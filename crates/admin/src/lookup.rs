@@ -17,6 +17,15 @@ pub(crate) fn topic_named<'a>(image: &'a Image, name: &str) -> Result<&'a Arc<To
     image.topic_named(name).ok_or_else(|| refused(Refusal::unknown_topic(name)))
 }
 
+/// Checks that a topic is the one that the caller has looked at, and not a later one of that name.
+pub(crate) fn check_same_topic(topic: &Topic, id: &str) -> Result<(), Status> {
+    if topic.id.to_string() == id {
+        return Ok(());
+    }
+    let (name, now) = (&topic.name, topic.id);
+    Err(Status::failed_precondition(format!("topic {name} has the id {now}, so it has been created again meanwhile")))
+}
+
 pub(crate) fn partition_of(topic: &Topic, index: i32) -> Result<(PartitionId, &Partition), Status> {
     let (name, last) = (&topic.name, topic.partitions.len() - 1);
     let missing = || Status::not_found(format!("topic {name} has no partition {index}: its last is {last}"));

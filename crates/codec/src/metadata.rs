@@ -104,6 +104,7 @@ enums! {
     QuotaKind { ProducerByteRate, ConsumerByteRate, RequestPercentage, ControllerMutationRate, ConnectionCreationRate }
     ActionKind {
         DeleteRecords, DeleteGroup, DeleteOffsets, ResetOffsets, AbortTransaction, AbortHangingTransaction, DeleteBackup,
+        WriteRecord,
     }
 }
 

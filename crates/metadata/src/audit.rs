@@ -33,6 +33,7 @@ pub enum ActionKind {
     /// The subject is the topic, since such a transaction has no coordinator that knows its id.
     AbortHangingTransaction,
     DeleteBackup,
+    WriteRecord,
 }
 
 /// Names and details are cut at this length, since clients choose them and every node keeps them.
@@ -80,6 +81,7 @@ impl fmt::Display for Action {
             ActionKind::AbortTransaction => write!(f, "transaction {subject:?} is aborted"),
             ActionKind::AbortHangingTransaction => write!(f, "topic {subject} has had a hanging transaction aborted"),
             ActionKind::DeleteBackup => write!(f, "backup {subject:?} is gone"),
+            ActionKind::WriteRecord => write!(f, "topic {subject} has had a record written"),
         }?;
         if detail.is_empty() { Ok(()) } else { write!(f, " ({detail})") }
     }

@@ -1,11 +1,13 @@
 //! The calls about a broker's Kafka clients.
 
 use std::cmp::Reverse;
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 use std::ops::AddAssign;
 use std::time::Duration;
 
 use raftsman_codec::structs;
+use raftsman_ids::TopicId;
 
 use crate::service;
 
@@ -13,6 +15,7 @@ service! {
     pub trait ClientsService = Clients(ClientsCall in clients_call) {
         DescribeClients -> Vec<ClientReport> as DescribeClientsReply { clients }, Duration::from_secs(2);
         MeasureClients -> ClientMeasurements as MeasureClientsReply { measurements }, Duration::from_secs(2);
+        ListTopicProducers -> Vec<TopicProducer> as ListTopicProducersReply { producers }, Duration::from_secs(2);
     }
 }
 
@@ -65,6 +68,21 @@ pub struct ClientSeries {
     pub total: ClientUsage,
 }
 
+/// Asks a broker for the busiest of the clients that have lately written to these topics.
+pub struct ListTopicProducers(pub BTreeSet<TopicId>);
+
+/// A client, and what it writes to one topic.
+#[derive(Clone)]
+pub struct TopicProducer {
+    pub topic: TopicId,
+    pub principal: String,
+    pub client_id: String,
+    pub host: IpAddr,
+    pub byte_rate: u64,
+    /// The time since it last wrote to the topic.
+    pub idle: Duration,
+}
+
 impl ClientReport {
     /// A key that sorts the busiest first.
     pub fn rank(&self) -> impl Ord + use<> {
@@ -102,4 +120,6 @@ structs! {
     MeasureClients;
     ClientMeasurements { series, others, throttled_connections };
     ClientSeries { principal, client_id, total };
+    ListTopicProducers(topics);
+    TopicProducer { topic, principal, client_id, host, byte_rate, idle };
 }

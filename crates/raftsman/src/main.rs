@@ -29,7 +29,6 @@ mod server;
 mod signals;
 mod topic;
 mod transaction;
-mod units;
 mod user;
 mod watch;
 
@@ -37,6 +36,7 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser};
 use clap_complete::Shell;
+use raftsman_units as units;
 
 #[cfg(feature = "client-commands")]
 use self::client_commands::{bench, consume, produce};

@@ -34,7 +34,7 @@ fn a_browser_opens_each_page_and_sees_a_node_die() {
     assert_eq!(browser.evaluate("document.querySelectorAll('main img, main script').length").unwrap(), 0);
     browser.screenshot("records");
     browser.click("h1 a[href='/topics/orders']");
-    browser.see(".configs div", "9000000");
+    browser.see(".changed tr", "150 minutes 9000000");
     drop(member);
 
     browser.open(console, "/");
@@ -51,6 +51,7 @@ fn a_browser_opens_each_page_and_sees_a_node_die() {
     browser.screenshot("overview");
 
     browser.click("nav a[href='/topics']");
+    browser.follow("Replicas");
     browser.see(".map tbody tr", "3 under-replicated");
     browser.screenshot("topics");
     browser.click("a.name");
@@ -105,7 +106,7 @@ fn topics_are_paged_and_found_and_a_move_shows_its_progress() {
     std::fs::write(cluster.path("plan.json"), plan).unwrap();
     cluster.run("reassign execute --reassignment-json-file plan.json --throttle 1");
     for path in ["/", "/topics", "/topics/t00"] {
-        until_eq(|| page(path).contains("1 → 2</td><td><progress"), true);
+        until_eq(|| page(path).contains(r#"1 → 2</td><td class="nowrap"><progress"#), true);
     }
     assert_contains(&page("/topics/t00/records"), "cut from 900 kB");
 }

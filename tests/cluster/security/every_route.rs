@@ -68,15 +68,22 @@ macro_rules! call {
 }
 
 fn page(needs: Rights, route: &'static str) -> Probe {
-    let send = move |node: &Node, credentials: &Credentials| match node
-        .get_as(credentials, &format!("{}?id={HIDDEN}", route.replace("{name}", HIDDEN)))
-    {
-        http::Response { status: 401, .. } => Access::Unauthenticated,
-        http::Response { status: 403, .. } => Access::Denied,
-        http::Response { status: 200, body, .. } => Access::Allowed(body),
-        other => panic!("{route}: {other:?}"),
-    };
+    let path = format!("{}?id={HIDDEN}", route.replace("{name}", HIDDEN).replace("{id}", "1"));
+    Probe { name: route, needs, secret: None, send: Box::new(move |node, who| access(node.get_as(who, &path))) }
+}
+
+fn form(needs: Rights, route: &'static str, fields: &'static str) -> Probe {
+    let send = move |node: &Node, who: &_| access(http::post(node.admin_address(), who, route, fields).unwrap());
     Probe { name: route, needs, secret: None, send: Box::new(send) }
+}
+
+fn access(response: http::Response) -> Access {
+    match response.status {
+        401 => Access::Unauthenticated,
+        403 => Access::Denied,
+        200 | 303 => Access::Allowed(response.body),
+        _ => panic!("{response:?}"),
+    }
 }
 
 fn pages() -> Vec<Probe> {
@@ -91,6 +98,23 @@ fn pages() -> Vec<Probe> {
         page(&["Describe group"], "/groups").hiding(HIDDEN),
         page(&["Describe group"], "/group"),
         page(&["Describe group", "Describe topic"], "/group").hiding("/topics/hidden"),
+        page(&["Describe topic", "Describe group"], "/topics/{name}").hiding("/group?id=hidden"),
+        page(&["Describe topic", "Describe cluster"], "/topics/{name}").hiding("Last wrote"),
+        page(&["Read topic"], "/topics/{name}/producers"),
+        page(&["Describe transaction"], "/transactions").hiding(HIDDEN),
+        page(&["Describe transaction", "Describe topic"], "/transactions").hiding("/topics/hidden"),
+        page(SEE_CLUSTER, "/nodes"),
+        page(SEE_CLUSTER, "/nodes/{id}"),
+        page(&["Describe cluster", "DescribeConfigs cluster"], "/nodes/{id}").hiding("log.retention.ms"),
+        page(SEE_CLUSTER, "/users"),
+        page(SEE_CLUSTER, "/acls"),
+        form(&["Create topic"], "/create-topic", "name=hidden3"),
+        page(&["Describe topic", "AlterConfigs topic"], "/topics/{name}/configure"),
+        page(&["Alter topic"], "/topics/{name}/configure"),
+        page(&["Delete topic"], "/topics/{name}/delete"),
+        page(&["Write topic"], "/topics/{name}/write"),
+        page(&["Read group"], "/group/reset"),
+        page(ALTER_CLUSTER, "/rebalance"),
     ]
 }
 
@@ -156,6 +180,7 @@ fn calls() -> Vec<Probe> {
             .hiding("share.isolation.level"),
         call!(&["AlterConfigs group"], Groups.alter_group(AlterGroupRequest, id: HIDDEN)),
         call!(&["Read group", "Read topic"], Groups.reset_offsets(ResetOffsetsRequest, id: HIDDEN, to: earliest)),
+        call!(&["Read group", "Read topic"], Groups.reset_offsets(ResetOffsetsRequest, id: HIDDEN, plan: [OffsetReset { topic: HIDDEN.into(), ..OffsetReset::default() }])),
         call!(&["Delete group", "Read topic"], Groups.delete_offsets(DeleteOffsetsRequest, id: HIDDEN, topic: HIDDEN)),
         call!(&["Delete group"], Groups.delete_group(DeleteGroupRequest, id: HIDDEN)),
         call!(&["Describe topic"], Topics.list_topics(ListTopicsRequest)).hiding(HIDDEN),
@@ -167,6 +192,7 @@ fn calls() -> Vec<Probe> {
         call!(&["Alter cluster", "Create topic"], Topics.adopt_topic(AdoptTopicRequest, from: "hidden2")),
         call!(&["Describe topic"], Topics.alter_topic(AlterTopicRequest, name: HIDDEN)),
         call!(&["Alter topic", "AlterConfigs topic"], Topics.alter_topic(AlterTopicRequest, name: HIDDEN, partitions: 2, delete_configs: ["flush.ms".into()])),
+        call!(&["Write topic"], Topics.write_record(WriteRecordRequest, name: HIDDEN)),
         call!(&["Delete topic"], Topics.delete_records(DeleteRecordsRequest, name: HIDDEN)),
         call!(&["Delete topic"], Topics.delete_topic(DeleteTopicRequest, name: HIDDEN)),
     ]

@@ -2,11 +2,12 @@
 
 use axum::extract::State;
 use maud::{Markup, html};
+use raftsman_ids::NodeId;
 use raftsman_rpc::admin::Client;
 
 use super::Query;
 use super::figures::{bytes, count, span, visible};
-use super::frame::{Page, PageResult, Section, Tone, badge, nothing, scrolling};
+use super::frame::{Page, PageResult, Section, Tone, badge, nothing, scrolling, silent};
 use super::paging::Paging;
 use crate::admin::Admin;
 use crate::views;
@@ -15,9 +16,7 @@ pub(crate) async fn list(State(admin): State<Admin>, Query(paging): Query<Paging
     let listed = views::clients::list(&admin, paging.search_text()).await?;
     let (clients, links) = paging.cut(&listed.clients, "client", &[]);
     let live = html! {
-        @for node in &listed.silent_nodes {
-            section.banner.warning { p { "Broker " (node) " does not answer, so its share of the figures is missing." } }
-        }
+        (silent(&Vec::from_iter(listed.silent_nodes.iter().copied().map(NodeId))))
         section.card {
             @if clients.is_empty() { (nothing("No client matches.")) } @else {
                 (scrolling("Clients", html! {
@@ -42,7 +41,7 @@ pub(crate) async fn list(State(admin): State<Admin>, Query(paging): Query<Paging
             (links)
         }
     };
-    let head = html! { h1 { "Clients" } (paging.search("Find a client, user or address")) };
+    let head = html! { h1 { "Clients" } (paging.search("Find a client, user or address", &[])) };
     Ok(Page { section: Section::Clients, title: "Clients".into(), head, live })
 }
 
@@ -52,9 +51,9 @@ fn row(client: &Client) -> Markup {
         tr {
             td {
                 @if client.client_id.is_empty() { span.quiet { "no id" } } @else { span.name { (visible(&client.client_id)) } }
-                div.quiet { (visible(&client.software)) }
+                div.quiet { span.text { (visible(&client.software)) } }
             }
-            td { (visible(&client.principal)) }
+            td { span.text { (visible(&client.principal)) } }
             td { (client.address) }
             td.number {
                 (count(client.connections))

@@ -18,6 +18,11 @@ pub(super) fn counted(number: impl TryInto<u64>, noun: &str) -> String {
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
+/// Formats node ids as in `1, 2, 3`.
+pub(super) fn listed(nodes: &[i32]) -> String {
+    Vec::from_iter(nodes.iter().map(i32::to_string)).join(", ")
+}
+
 /// Formats a number as in `1.2M`.
 pub(super) fn rounded(number: u64) -> String {
     scaled(number, ["", "k", "M", "G", "T"])

@@ -1,9 +1,12 @@
 //! The kinds of page that a handler returns, and the small parts that pages share.
 
+use std::collections::BTreeSet;
+
 use axum::http::StatusCode;
 use axum::http::header::WWW_AUTHENTICATE;
 use axum::response::{IntoResponse, Response};
 use maud::{Markup, Render, html};
+use raftsman_ids::NodeId;
 use tonic::{Code, Status};
 
 pub(super) use super::layout::Section;
@@ -107,10 +110,28 @@ pub(super) fn topic_link(name: &str) -> Markup {
     html! { a.name href={ "/topics/" (name) } { (name) } }
 }
 
+/// A banner that names the brokers that did not answer, or nothing if all did.
+pub(super) fn silent<'a>(brokers: impl IntoIterator<Item = &'a NodeId>) -> Markup {
+    html! {
+        @for node in BTreeSet::from_iter(brokers) {
+            p.banner.warning { "Broker " (node.0) " does not answer, so its share of the figures is missing." }
+        }
+    }
+}
+
+/// A banner that says why some `things` are missing from a list, or nothing if it is whole.
+pub(super) fn missing(things: &str, warnings: &[String]) -> Markup {
+    html! {
+        @if !warnings.is_empty() {
+            section.banner.warning { h2 { "Some " (things) " are missing" } ul { @for warning in warnings { li { (warning) } } } }
+        }
+    }
+}
+
 /// A banner if the page may be out of date, and otherwise nothing.
 pub(super) async fn no_quorum(admin: &Admin) -> Markup {
     let warning = admin.quorum_warning().await;
-    html! { @if let Some(warning) = warning { section.banner.bad { h2 { "No quorum" } p { (warning) } } } }
+    html! { @if let Some(warning) = warning { section.banner.bad #no-quorum { h2 { "No quorum" } p { (warning) } } } }
 }
 
 pub(super) fn answered_by(admin: &Admin) -> Markup {

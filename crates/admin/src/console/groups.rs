@@ -13,9 +13,9 @@ use serde::Deserialize;
 
 use super::chart::{Series, sparkline, stacked};
 use super::figures::{ago, count, counted, rounded, span, visible};
-use super::frame::{Page, PageResult, Section, Tone, badge, no_quorum, nothing, scrolling, stat, topic_link};
+use super::frame::{Page, PageResult, Section, Tone, badge, missing, no_quorum, nothing, scrolling, stat, topic_link};
 use super::paging::Paging;
-use super::{Query, query};
+use super::{Query, actions, query};
 use crate::admin::Admin;
 use crate::caller::Caller;
 use crate::lag::{LagHistory, RecentLag};
@@ -38,11 +38,7 @@ pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(pagin
     let no_quorum = no_quorum(&admin).await;
     let live = html! {
         (no_quorum)
-        @if !listed.warnings.is_empty() {
-            section.banner.warning {
-                h2 { "Some groups are missing" } ul { @for warning in &listed.warnings { li { (warning) } } }
-            }
-        }
+        (missing("groups", &listed.warnings))
         section.card {
             @if groups.is_empty() { (nothing("There is no such group yet.")) } @else {
                 (scrolling("Groups", html! {
@@ -61,7 +57,7 @@ pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(pagin
             (links)
         }
     };
-    let head = html! { h1 { "Groups" } (paging.search("Find a group")) };
+    let head = html! { h1 { "Groups" } (paging.search("Find a group", &[])) };
     Ok(Page { section: Section::Groups, title: "Groups".into(), head, live })
 }
 
@@ -120,8 +116,20 @@ pub(crate) async fn show(
         }
         (members(&group))
     };
-    let head = html! { h1 { a href="/groups" { "Groups" } (visible(&id)) } @if is_shared { (badge(Tone::Plain, "share group")) } };
+    let head = html! {
+        h1 { a href="/groups" { "Groups" } (visible(&id)) }
+        @if is_shared { (badge(Tone::Plain, "share group")) }
+        div.actions { (actions::reset_offsets::button(&caller, &id)) }
+    };
     Ok(Page { section: Section::Groups, title: visible(&id), head, live })
+}
+
+pub(super) fn address(id: &str) -> String {
+    format!("/group{}", query(&[("id", id)]))
+}
+
+pub(super) fn link(id: &str) -> Markup {
+    html! { a.name href=(address(id)) { (visible(id)) } }
 }
 
 /// Fetches the lag history of groups, each given as its id and coordinator.
@@ -148,8 +156,8 @@ fn series(history: Option<&LagHistory>, health: LagHealth) -> Series {
 fn summary(group: &GroupSummary, history: Option<&LagHistory>) -> Markup {
     html! {
         tr {
-            td { a.name href={ "/group" (query(&[("id", &group.id)])) } { (visible(&group.id)) } }
-            td {
+            td { (link(&group.id)) }
+            td.nowrap {
                 (health(group.health()))
                 @if group.dead_letters_stuck { " " (badge(Tone::Bad, "dead letters stuck")) }
             }
@@ -184,7 +192,7 @@ fn partition(lag: &PartitionLag, is_shared: bool) -> Markup {
                 td.number { (count(lag.dead_letters)) }
                 td.number { (count(lag.member_ids.len())) }
             } @else {
-                td { code.quiet { (visible(&lag.member_id)) } }
+                td { code.quiet.text { (visible(&lag.member_id)) } }
             }
         }
     }
@@ -193,7 +201,7 @@ fn partition(lag: &PartitionLag, is_shared: bool) -> Markup {
 fn members(group: &Group) -> Markup {
     let assigned = |id: &String| group.partitions.iter().filter(|partition| partition.member_ids.contains(id)).count();
     html! {
-        section.card {
+        section.card #members {
             h2 { "Members" }
             @if group.members.is_empty() { (nothing("The group has no members.")) } @else {
                 (scrolling("Members", html! {
@@ -206,9 +214,9 @@ fn members(group: &Group) -> Markup {
                         tbody {
                             @for member in group.members.iter().take(MEMBERS_AT_MOST) {
                                 tr {
-                                    td { code { (visible(&member.id)) } }
-                                    td { (visible(&member.client_id)) }
-                                    td { (visible(&member.instance_id)) }
+                                    td { code.text { (visible(&member.id)) } }
+                                    td { span.text { (visible(&member.client_id)) } }
+                                    td { span.text { (visible(&member.instance_id)) } }
                                     td { (member.host) }
                                     td.number { (count(assigned(&member.id))) }
                                 }
@@ -230,7 +238,7 @@ fn members(group: &Group) -> Markup {
 }
 
 /// A total lag, with what it assumes or leaves out.
-fn total(lag: i64, uncommitted: i32, uncounted: i32) -> Markup {
+pub(super) fn total(lag: i64, uncommitted: i32, uncounted: i32) -> Markup {
     html! {
         (count(lag))
         @if uncounted > 0 { "+ " span.quiet { "(" (count(uncounted)) " not counted)" } }
@@ -242,11 +250,11 @@ fn catch_up(millis: i64) -> String {
     if millis == 0 { "caught up".into() } else { span(millis) }
 }
 
-fn health(health: LagHealth) -> Markup {
+pub(super) fn health(health: LagHealth) -> Markup {
     badge(tone(health), health.word().replace('-', " "))
 }
 
-fn tone(health: LagHealth) -> Tone {
+pub(super) fn tone(health: LagHealth) -> Tone {
     match health {
         LagHealth::Unspecified => Tone::Plain,
         LagHealth::Ok => Tone::Good,

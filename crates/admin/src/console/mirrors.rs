@@ -44,10 +44,10 @@ fn row(mirror: &Mirror) -> Markup {
     };
     html! {
         tr {
-            td { (mirror.name) span.quiet { " from " (mirror.source_addresses.join(", ")) } }
+            td { span.text { (mirror.name) span.quiet { " from " (mirror.source_addresses.join(", ")) } } }
             td {
                 (badge(tone, mirror.state().word()))
-                @for problem in mirror.all_problems().iter().take(PROBLEMS_SHOWN) { div.quiet { (visible(problem)) } }
+                @for problem in mirror.all_problems().iter().take(PROBLEMS_SHOWN) { div.quiet { span.text { (visible(problem)) } } }
             }
             td.number { (count(mirror.mirrored_topics)) }
             td.number { (count(mirror.lag_records)) }

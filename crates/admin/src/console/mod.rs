@@ -1,16 +1,21 @@
-//! The read-only console. Pages are whole HTML from the server, and a small script fetches each again to keep it live.
+//! The console. Pages are whole HTML from the server, and a small script fetches each again to keep it live.
 //!
 //! maud escapes all that it is given, and nothing here is marked as already escaped.
 
+pub(crate) mod access;
+pub(crate) mod actions;
+mod api;
 mod bucket;
 mod chart;
 pub(crate) mod clients;
+mod configs;
 mod events;
 mod figures;
 mod frame;
 pub(crate) mod groups;
 mod layout;
 mod mirrors;
+pub(crate) mod nodes;
 pub(crate) mod overview;
 mod paging;
 mod reassignments;
@@ -18,7 +23,9 @@ pub(crate) mod records;
 mod replicas;
 mod throughput;
 pub(crate) mod topic;
+mod topic_clients;
 pub(crate) mod topics;
+pub(crate) mod transactions;
 
 use axum::extract::FromRequestParts;
 use axum::http::header::{
@@ -29,6 +36,7 @@ use axum::response::{IntoResponse, Response};
 use serde::de::DeserializeOwned;
 use tonic::Status;
 
+pub(crate) use api::Services;
 pub(crate) use frame::ErrorPage;
 pub(crate) use layout::framed;
 pub(crate) use throughput::Throughput;

@@ -6,11 +6,12 @@ use axum::extract::State;
 use maud::{Markup, html};
 use raftsman_ids::NodeId;
 use raftsman_metadata::Image;
-use raftsman_rpc::admin::{Node, NodeRole, NodeState, Problem, ProblemKind, RaftMembership};
+use raftsman_rpc::admin::{Node, NodeState, Problem, ProblemKind};
 
 use super::chart::colour;
 use super::figures::{count, counted};
 use super::frame::{Page, Section, Tone, answered_by, badge, stat};
+use super::nodes::{roles, state, vote};
 use super::{Throughput, bucket, events, mirrors, reassignments, throughput};
 use crate::admin::Admin;
 use crate::views::{self, nodes};
@@ -74,29 +75,20 @@ pub(super) fn severity(kind: ProblemKind) -> Tone {
 }
 
 fn card(node: &Node, index: usize, leads_term: Option<u64>) -> Markup {
-    let (tone, state) = match node.state() {
-        NodeState::Up if node.draining => (Tone::Notice, "draining"),
-        NodeState::Up => (Tone::Good, "up"),
-        NodeState::Stopping => (Tone::Warning, "stopping"),
-        NodeState::Down | NodeState::Unspecified => (Tone::Bad, "down"),
-    };
-    let roles: Vec<_> =
-        node.roles().map(|role| if role == NodeRole::Broker { "broker" } else { "controller" }).collect();
-    let vote = if node.raft_membership() == RaftMembership::Voter { "voter" } else { "learner" };
     html! {
-        section.card.node.(state) #{ "node-" (node.id) } {
+        section.card.node.down[node.state() == NodeState::Down] #{ "node-" (node.id) } {
             h2 {
-                i.swatch.(colour(index)) {} "Node " (node.id)
+                i.swatch.(colour(index)) {} a href={ "/nodes/" (node.id) } { "Node " (node.id) }
                 @if let Some(term) = leads_term { (badge(Tone::Notice, format!("Raft leader, term {term}"))) }
-                (badge(tone, state))
+                (state(node))
             }
             dl.stats {
                 (stat("Leads", count(node.leader_count)))
                 (stat("Replicas", count(node.replica_count)))
-                (stat("Raft", vote))
+                (stat("Raft", vote(node)))
             }
             p.quiet {
-                (roles.join(" and "))
+                (roles(node))
                 @if !node.rack.is_empty() { " in " (node.rack) }
                 @for listener in node.listeners.iter().take(1) { " · " (listener.address) }
             }

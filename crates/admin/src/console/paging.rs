@@ -19,17 +19,21 @@ pub(crate) struct Paging {
 
 impl Paging {
     pub(super) fn matches(&self, name: &str) -> bool {
-        self.q.is_empty() || name.to_lowercase().contains(&self.q.to_lowercase())
+        self.q.is_empty() || name.to_lowercase().contains(&self.search_text().to_lowercase())
     }
 
     pub(super) fn search_text(&self) -> &str {
-        &self.q
+        self.q.trim()
     }
 
-    pub(super) fn search(&self, placeholder: &str) -> Markup {
+    /// A search box, which keeps the query parameters in `kept`.
+    pub(super) fn search(&self, placeholder: &str, kept: &[(&str, &str)]) -> Markup {
         html! {
             form role="search" {
                 input type="search" name="q" value=(self.q) placeholder=(placeholder) aria-label=(placeholder);
+                @for (name, value) in kept.iter().filter(|(_, value)| !value.is_empty()) {
+                    input type="hidden" name=(name) value=(value);
+                }
             }
         }
     }

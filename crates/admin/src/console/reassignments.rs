@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use raftsman_rpc::admin::Reassignment;
 
-use super::figures::{bytes, counted};
+use super::figures::{bytes, counted, listed};
 use super::frame::{Tone, badge, scrolling, topic_link};
 
 const SHOWN_AT_MOST: usize = 20;
@@ -40,15 +40,14 @@ pub(super) fn table(moves: &[Reassignment]) -> Markup {
 }
 
 fn row(moving: &Reassignment) -> Markup {
-    let listed = |nodes: &[i32]| nodes.iter().map(i32::to_string).collect::<Vec<_>>().join(", ");
     let total = moving.size_bytes * moving.adding.len() as i64;
     let percent = if total > 0 { (total - left(moving)).max(0) * 100 / total } else { 0 };
     html! {
         tr {
-            td { (topic_link(&moving.topic)) span.quiet { " " (moving.partition) } }
-            td { (listed(&moving.from)) " → " (listed(&moving.to)) }
-            td {
-                progress max="100" value=(percent) {} " " (percent) "% "
+            td.nowrap { (topic_link(&moving.topic)) span.quiet { " " (moving.partition) } }
+            td.nowrap { (listed(&moving.from)) " → " (listed(&moving.to)) }
+            td.nowrap {
+                progress max="100" value=(percent) aria-label="Copied" {} " " (percent) "% "
                 @if !moving.down.is_empty() { (badge(Tone::Bad, format!("waiting for node {}", listed(&moving.down)))) }
             }
             td.number { (bytes(if total < 0 { -1 } else { left(moving) })) }

@@ -38,6 +38,10 @@ impl ReplicaMap {
         self.image.brokers().map(|node| node.id)
     }
 
+    pub(super) fn brokers_up(&self) -> Vec<NodeId> {
+        self.brokers().filter(|node| self.is_up(*node)).collect()
+    }
+
     pub(super) fn is_up(&self, node: NodeId) -> bool {
         self.up.contains(&node)
     }
@@ -94,7 +98,7 @@ impl ReplicaRole {
     }
 
     pub(super) fn tile(self, title: &str) -> Markup {
-        html! { i.tile.(self.name().replace(' ', "-")) title=(title) {} }
+        html! { i.tile.(self.name().replace(' ', "-")) role="img" title=(title) {} }
     }
 }
 

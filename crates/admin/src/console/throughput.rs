@@ -1,16 +1,18 @@
-//! The brokers' recent traffic, as charts.
+//! The recent traffic of the brokers or of one topic, as charts.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Range;
 
 use futures_util::future::join_all;
 use maud::{Markup, html};
 use parking_lot::Mutex;
-use raftsman_ids::{NodeId, Timestamp};
-use raftsman_peer::broker::{RecentTraffic, Traffic};
+use raftsman_ids::NodeId;
+use raftsman_peer::broker::{RecentTraffic, TopicActivity, Traffic};
 
 use super::chart::{Series, stacked};
 use super::figures::{bytes, rounded};
 use crate::admin::Admin;
+use crate::views::topics::end_slot;
 
 /// The traffic that each broker has reported for each time slot, kept so that its past stays in the charts when it
 /// dies.
@@ -19,8 +21,7 @@ pub(crate) struct Throughput(Mutex<BTreeMap<(i64, NodeId), Traffic>>);
 
 /// Draws the traffic charts. `nodes` gives the order of the colours.
 pub(super) async fn charts(admin: &Admin, history: &Throughput, nodes: &[NodeId], up: &BTreeSet<NodeId>) -> Markup {
-    // The slot that has just ended may not have been noted everywhere yet.
-    let end = RecentTraffic::slot_at(Timestamp::now()) - 1;
+    let end = end_slot();
     let slots = end - RecentTraffic::SLOTS as i64..end;
     let asked = up.iter().map(async |node| (*node, admin.call_broker(*node, RecentTraffic).await.unwrap_or_default()));
     let answers = join_all(asked).await;
@@ -31,9 +32,21 @@ pub(super) async fn charts(admin: &Admin, history: &Throughput, nodes: &[NodeId]
     }
     known.retain(|(slot, _), _| slots.contains(slot));
     let first = known.keys().next().map_or(end, |(slot, _)| *slot);
+    draw(&known, nodes, first..end)
+}
+
+/// Draws one topic's traffic in these slots of time, with a layer for each broker.
+pub(super) fn of_topic(activity: &[(NodeId, TopicActivity)], nodes: &[NodeId], slots: Range<i64>) -> Markup {
+    let of_broker = |(node, activity): &(NodeId, TopicActivity)| {
+        Vec::from_iter(activity.traffic.iter().map(|(slot, traffic)| ((*slot, *node), *traffic)))
+    };
+    draw(&activity.iter().flat_map(of_broker).collect(), nodes, slots)
+}
+
+fn draw(known: &BTreeMap<(i64, NodeId), Traffic>, nodes: &[NodeId], slots: Range<i64>) -> Markup {
     let brokers = nodes.iter().enumerate().filter(|(_, node)| known.keys().any(|(_, broker)| broker == *node));
     let series = |figure: fn(&Traffic) -> u64| -> Vec<Series> {
-        let values = |node| (first..end).map(|slot| known.get(&(slot, node)).map_or(0, figure)).collect();
+        let values = |node| slots.clone().map(|slot| known.get(&(slot, node)).map_or(0, figure)).collect();
         brokers.clone().map(|(colour, node)| Series { colour, values: values(*node) }).collect()
     };
     html! {

@@ -1,9 +1,7 @@
 //! The ACL that each gRPC call needs. Only [`Guarded`] is served, so a call that is missing here does not compile.
 
 use futures_util::StreamExt;
-use raftsman_metadata::acl::AclOperation::{
-    self, Alter, AlterConfigs, Create, Delete, Describe, DescribeConfigs, Read, Write,
-};
+use raftsman_metadata::acl::AclOperation::{Alter, AlterConfigs, Delete, Describe, DescribeConfigs, Read, Write};
 use raftsman_rpc::admin::acl_service_server::AclService;
 use raftsman_rpc::admin::backup_service_server::BackupService;
 use raftsman_rpc::admin::client_service_server::ClientService;
@@ -23,6 +21,7 @@ use tonic::{Request, Status};
 use super::connection::keep_open;
 use crate::caller::Caller;
 use crate::grpc::{Events, Reply, Verifications, no_offsets};
+use crate::rights::Right;
 use crate::views;
 
 /// Implements every gRPC service by authorizing the call, and then passing it to `Admin`.
@@ -78,9 +77,9 @@ guard! {
             needs: caller.needs(Describe, Cluster),
             hides(answer): end_when_denied(caller, answer),
         }
-        elect_leaders(ElectLeadersRequest) -> ElectLeadersResponse { needs: caller.needs(Alter, Cluster), }
+        elect_leaders(ElectLeadersRequest) -> ElectLeadersResponse { needs: caller.require(Right::MovePartitions), }
         rebalance(RebalanceRequest) -> RebalanceResponse {
-            needs(asked): caller.needs(if asked.dry_run { Describe } else { Alter }, Cluster),
+            needs(asked): if asked.dry_run { caller.needs(Describe, Cluster) } else { caller.require(Right::MovePartitions) },
         }
         decommission_node(DecommissionNodeRequest) -> DecommissionNodeResponse { needs: caller.needs(Alter, Cluster), }
         upgrade_cluster(UpgradeClusterRequest) -> UpgradeClusterResponse {
@@ -90,7 +89,7 @@ guard! {
 
     TopicService {
         create_topic(CreateTopicRequest) -> CreateTopicResponse {
-            needs(asked): on_cluster_or_topic(&caller, Create, &asked.name),
+            needs(asked): caller.require(Right::CreateTopic(&asked.name)),
         }
         adopt_topic(AdoptTopicRequest) -> AdoptTopicResponse { needs(asked): adopt_topic(&caller, asked), }
         list_topics(ListTopicsRequest) -> ListTopicsResponse {
@@ -102,10 +101,14 @@ guard! {
         }
         alter_topic(AlterTopicRequest) -> AlterTopicResponse { needs(asked): alter_topic(&caller, asked), }
         delete_topic(DeleteTopicRequest) -> DeleteTopicResponse {
-            needs(asked): on_cluster_or_topic(&caller, Delete, &asked.name),
+            needs(asked): caller.require(Right::DeleteTopic(&asked.name)),
         }
         delete_records(DeleteRecordsRequest) -> DeleteRecordsResponse {
             needs(asked): caller.needs(Delete, Topic(&asked.name)),
+            runs: to_the_end,
+        }
+        write_record(WriteRecordRequest) -> WriteRecordResponse {
+            needs(asked): caller.require(Right::WriteRecord(&asked.name)),
             runs: to_the_end,
         }
     }
@@ -164,7 +167,7 @@ guard! {
             needs: caller.needs(Describe, Cluster),
         }
         execute_reassignment(ExecuteReassignmentRequest) -> ExecuteReassignmentResponse {
-            needs: caller.needs(Alter, Cluster),
+            needs: caller.require(Right::MovePartitions),
         }
         verify_reassignment(VerifyReassignmentRequest) -> VerifyReassignmentResponse {
             needs: caller.needs(Describe, Cluster),
@@ -251,14 +254,10 @@ fn end_when_denied(caller: Caller, events: &mut Events) {
     *events = unguarded.map(move |event| caller.refreshed()?.needs(Describe, Cluster).and(event)).boxed();
 }
 
-fn on_cluster_or_topic(caller: &Caller, operation: AclOperation, topic: &str) -> Result<(), Status> {
-    if caller.may(operation, Cluster) { Ok(()) } else { caller.needs(operation, Topic(topic)) }
-}
-
 /// Authorizes AdoptTopic. The directories may hold any topic's records, so an ACL on the new name is not enough.
 fn adopt_topic(caller: &Caller, request: &AdoptTopicRequest) -> Result<(), Status> {
     caller.needs(Alter, Cluster)?;
-    on_cluster_or_topic(caller, Create, if request.name.is_empty() { &request.from } else { &request.name })
+    caller.require(Right::CreateTopic(if request.name.is_empty() { &request.from } else { &request.name }))
 }
 
 fn describe_topic(caller: &Caller, asked: &DescribeTopicRequest) -> Result<(), Status> {
@@ -275,8 +274,9 @@ fn hide_configs(caller: &Caller, topic: &mut api::Topic) {
 fn alter_topic(caller: &Caller, asked: &AlterTopicRequest) -> Result<(), Status> {
     let (grows, configures) =
         (asked.partitions != 0, !asked.set_configs.is_empty() || !asked.delete_configs.is_empty());
-    let needed = [(grows, Alter), (configures, AlterConfigs), (!grows && !configures, Describe)];
-    needed.into_iter().filter(|(is, _)| *is).try_for_each(|(_, operation)| caller.needs(operation, Topic(&asked.name)))
+    let needed = [(grows, Right::AddPartitions(&asked.name)), (configures, Right::ConfigureTopic(&asked.name))];
+    needed.into_iter().filter(|(is, _)| *is).try_for_each(|(_, right)| caller.require(right))?;
+    if grows || configures { Ok(()) } else { caller.needs(Describe, Topic(&asked.name)) }
 }
 
 fn hide_of_group(caller: &Caller, described: &mut DescribeGroupResponse) {
@@ -290,8 +290,8 @@ fn hide_of_group(caller: &Caller, described: &mut DescribeGroupResponse) {
 /// Authorizes ResetOffsets. A request for all of a group's topics is rewritten to name them, so that exactly the
 /// checked topics are reset.
 async fn reset_offsets(caller: &Caller, asked: &mut ResetOffsetsRequest) -> Result<(), Status> {
-    caller.needs(Read, Group(&asked.id))?;
-    if asked.topics.is_empty() && !caller.access().is_unrestricted() {
+    caller.require(Right::ResetGroup(&asked.id))?;
+    if asked.topics.is_empty() && asked.plan.is_empty() && !caller.access().is_unrestricted() {
         let committed = views::groups::describe(&caller.admin, &asked.id)
             .await?
             .partitions
@@ -302,7 +302,8 @@ async fn reset_offsets(caller: &Caller, asked: &mut ResetOffsetsRequest) -> Resu
             return Err(no_offsets(&asked.id));
         }
     }
-    asked.topics.iter().try_for_each(|topic| caller.needs(Read, Topic(&topic.name)))
+    let mut topics = asked.topics.iter().map(|topic| &topic.name).chain(asked.plan.iter().map(|one| &one.topic));
+    topics.try_for_each(|topic| caller.require(Right::ResetInTopic(topic)))
 }
 
 fn hide_partitions(caller: &Caller, transaction: &mut Transaction) {

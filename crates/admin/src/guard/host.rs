@@ -1,5 +1,6 @@
-//! Checks the `Host` of a request, so that another site cannot read the console by DNS rebinding.
+//! Checks the `Host` of a request, so that another site cannot use the console by DNS rebinding.
 
+use std::borrow::Cow;
 use std::net::IpAddr;
 
 use axum::http::header::HOST;
@@ -11,16 +12,20 @@ use tonic::Status;
 use crate::admin::Admin;
 
 pub(super) fn check(admin: &Admin, request: &Parts) -> Result<(), Status> {
-    // Every browser names a host: HTTP/2 in the address, and HTTP/1 in a header.
-    let header = request.headers.get(HOST).map(|host| String::from_utf8_lossy(host.as_bytes()));
-    let Some(named) = request.uri.authority().map(Authority::as_str).or(header.as_deref()) else { return Ok(()) };
+    let Some(named) = named(request) else { return Ok(()) };
     let node = admin.controller.own_node();
     let own = node.listeners.iter().map(|one| &one.address).chain([&node.admin_address, &node.peer_address]);
     let configured = Layers::new(admin.controller.settings()).text(ADMIN_ALLOWED_HOSTS).split(',');
-    if is_among(named, own.map(|address| &*address.host).chain(configured)) {
+    if is_among(&named, own.map(|address| &*address.host).chain(configured)) {
         return Ok(());
     }
     Err(Status::permission_denied(format!("{named:?} is not this node's name; admin.allowed.hosts can add it")))
+}
+
+/// The host and port that a request is for. Every browser names them: HTTP/2 in the address, and HTTP/1 in a header.
+pub(super) fn named(request: &Parts) -> Option<Cow<'_, str>> {
+    let header = request.headers.get(HOST).map(|host| String::from_utf8_lossy(host.as_bytes()));
+    request.uri.authority().map(|authority| authority.as_str().into()).or(header)
 }
 
 /// Whether `named` is one of `names`, an IP address or `localhost`. The last two cannot be rebound. Ports may be

@@ -1,4 +1,6 @@
 //! The ACL that each HTTP route needs. A page that lists things leaves out those that its caller may not see.
+//!
+//! The right of an action guards only its page. The change itself is a call of [`Guarded`], which checks for itself.
 
 use std::sync::Arc;
 
@@ -12,14 +14,16 @@ use raftsman_metadata::acl::AclOperation::{self, Describe, Read};
 use raftsman_security::Resource;
 use tonic::Status;
 
-use super::host;
+use super::{Guarded, forgery, host};
 use crate::admin::Admin;
 use crate::caller::Caller;
-use crate::console::{self, ErrorPage, Query, Throughput};
+use crate::console::actions::{configure_topic, create_topic, delete_topic, rebalance, reset_offsets, write_record};
+use crate::console::{self, ErrorPage, Query, Services, Throughput};
 use crate::lag::Monitor;
 use crate::metrics;
+use crate::rights::Right;
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy)]
 enum Needs {
     Nothing,
     Cluster(AclOperation),
@@ -27,19 +31,33 @@ enum Needs {
     Topic(AclOperation),
     /// An operation on the group named in the query.
     Group(AclOperation),
+    Right(Right<'static>),
+    /// A right to the topic named in the path.
+    TopicRight(fn(&str) -> Right<'_>),
+    /// A right to the group named in the query.
+    GroupRight(fn(&str) -> Right<'_>),
 }
 
 #[derive(Clone, Copy, PartialEq)]
 enum Client {
     Browser,
+    /// A browser on the page of an action, which a read-only console does not have.
+    Actor,
     /// A metrics scraper, which reaches a node by whatever name its discovery gives, so its `Host` is not checked.
     Scraper,
 }
 
+impl Services for Guarded {}
+
 pub(crate) fn pages(admin: &Admin, lag: Arc<Monitor>) -> Router {
-    use Client::{Browser, Scraper};
+    use Client::{Actor, Browser, Scraper};
     let scrape = get(metrics::scrape).with_state((admin.clone(), lag));
     let overview = get(console::overview::show).with_state((admin.clone(), Arc::<Throughput>::default()));
+    let create = get(create_topic::show).post(create_topic::submit);
+    let configure = get(configure_topic::show).post(configure_topic::submit);
+    let delete = get(delete_topic::show).post(delete_topic::submit);
+    let write = get(write_record::show).post(write_record::submit).with_state(Arc::default());
+    let reset = get(reset_offsets::show).post(reset_offsets::submit);
     let table = [
         ("/metrics", scrape, Scraper, Needs::Cluster(Describe)),
         ("/", overview, Browser, Needs::Cluster(Describe)),
@@ -49,6 +67,18 @@ pub(crate) fn pages(admin: &Admin, lag: Arc<Monitor>) -> Router {
         ("/groups", get(console::groups::list), Browser, Needs::Nothing),
         ("/group", get(console::groups::show), Browser, Needs::Group(Describe)),
         ("/clients", get(console::clients::list), Browser, Needs::Cluster(Describe)),
+        ("/transactions", get(console::transactions::list), Browser, Needs::Nothing),
+        ("/topics/{name}/producers", get(console::transactions::of_partition), Browser, Needs::Topic(Read)),
+        ("/nodes", get(console::nodes::list), Browser, Needs::Cluster(Describe)),
+        ("/nodes/{id}", get(console::nodes::show), Browser, Needs::Cluster(Describe)),
+        ("/users", get(console::access::users), Browser, Needs::Cluster(Describe)),
+        ("/acls", get(console::access::acls), Browser, Needs::Cluster(Describe)),
+        ("/create-topic", create, Actor, Needs::Nothing),
+        ("/topics/{name}/configure", configure, Actor, Needs::Topic(Describe)),
+        ("/topics/{name}/delete", delete, Actor, Needs::TopicRight(|name| Right::DeleteTopic(name))),
+        ("/topics/{name}/write", write, Actor, Needs::TopicRight(|name| Right::WriteRecord(name))),
+        ("/group/reset", reset, Actor, Needs::GroupRight(|id| Right::ResetGroup(id))),
+        ("/rebalance", get(rebalance::show).post(rebalance::submit), Actor, Needs::Right(Right::MovePartitions)),
     ];
     let router = table.into_iter().fold(Router::new(), |router, (path, page, client, needs)| {
         router.route(path, page.route_layer(from_fn_with_state((client, needs), guard)))
@@ -63,10 +93,17 @@ async fn guard(
     next: Next,
 ) -> Result<Response, ErrorPage> {
     let (mut parts, body) = request.into_parts();
-    if client == Client::Browser {
+    if client != Client::Scraper {
         host::check(&caller.admin, &parts)?;
     }
+    if !parts.method.is_safe() {
+        forgery::check(&parts)?;
+    }
+    if client == Client::Actor && caller.admin.is_console_read_only() {
+        return Err(Status::permission_denied("this console is read-only, since console.read.only is set").into());
+    }
     needs.check(&caller, &mut parts).await?;
+    parts.extensions.insert::<&'static dyn Services>(&Guarded);
     Ok(next.run(Request::from_parts(parts, body)).await)
 }
 
@@ -75,14 +112,21 @@ impl Needs {
         Ok(match self {
             Self::Nothing => Ok(()),
             Self::Cluster(operation) => caller.needs(operation, Resource::Cluster),
-            Self::Topic(operation) => match request.extract::<Path<String>>().await {
-                Ok(Path(name)) => caller.needs(operation, Resource::Topic(&name)),
-                Err(rejection) => Err(Status::invalid_argument(rejection.body_text())),
-            },
-            Self::Group(operation) => {
-                let Query(console::groups::GroupQuery { id }) = request.extract().await?;
-                caller.needs(operation, Resource::Group(&id))
-            }
+            Self::Topic(operation) => caller.needs(operation, Resource::Topic(&topic_of(request).await?)),
+            Self::Group(operation) => caller.needs(operation, Resource::Group(&group_of(request).await?)),
+            Self::Right(right) => caller.require(right),
+            Self::TopicRight(right) => caller.require(right(&topic_of(request).await?)),
+            Self::GroupRight(right) => caller.require(right(&group_of(request).await?)),
         }?)
     }
+}
+
+async fn topic_of(request: &mut Parts) -> Result<String, Status> {
+    let name = request.extract::<Path<String>>().await;
+    name.map(|Path(name)| name).map_err(|rejection| Status::invalid_argument(rejection.body_text()))
+}
+
+async fn group_of(request: &mut Parts) -> Result<String, ErrorPage> {
+    let Query(console::groups::GroupQuery { id }) = request.extract().await?;
+    Ok(id)
 }

@@ -19,7 +19,7 @@ use std::time::Duration;
 use raftsman_codec::{enums, oneofs, structs};
 use raftsman_coordinator::groups::{GroupProtocol, GroupState};
 use raftsman_coordinator::shares::ShareState;
-use raftsman_ids::{Offset, Timestamp, TopicPartition};
+use raftsman_ids::{Offset, Timestamp, TopicName, TopicPartition};
 use raftsman_metadata::Image;
 use raftsman_peer::broker::{ClientKey, DescribeGroup, GroupListing, GroupReport};
 use raftsman_peer::{PeerRequest, service};
@@ -36,6 +36,7 @@ service! {
         DescribeGroupLag -> GroupLag as DescribeGroupLagReply { group }, CALL_TIMEOUT;
         ListGroupLags -> Vec<GroupLagSummary> as ListGroupLagsReply { groups }, CALL_TIMEOUT;
         RecentLag -> Vec<LagHistory> as RecentLagReply { histories }, Duration::from_secs(2);
+        ListTopicGroups -> Vec<TopicGroup> as ListTopicGroupsReply { groups }, Duration::from_secs(3);
     }
 }
 
@@ -47,6 +48,18 @@ pub(crate) struct ListGroupLags;
 
 /// Asks a coordinator for the history of some groups' total lag. The histories are in the order of the ids.
 pub(crate) struct RecentLag(pub(crate) Vec<String>);
+
+/// Asks a broker which of the groups that it coordinates read these topics.
+pub(crate) struct ListTopicGroups(pub(crate) BTreeSet<TopicName>);
+
+/// A group, and its lag in one topic.
+pub(crate) struct TopicGroup {
+    pub(crate) topic: TopicName,
+    pub(crate) listing: GroupListing,
+    pub(crate) members: usize,
+    pub(crate) total: TotalLag,
+    pub(crate) status: LagStatus,
+}
 
 /// A group's total lag over time, oldest first. Each value holds until the next.
 pub(crate) type LagHistory = Vec<(Timestamp, i64)>;
@@ -116,6 +129,8 @@ structs! {
     DescribeGroupLag(id);
     ListGroupLags;
     RecentLag(ids);
+    ListTopicGroups(topics);
+    TopicGroup { topic, listing, members, total, status };
     GroupLag { report, partitions };
     PartitionLag {
         committed, member, client, may_be_tailing, end, unread, status, is_unclaimed, start, has_aborts, last_stable,
@@ -217,6 +232,19 @@ impl GroupLag {
     fn has_assignments(&self) -> bool {
         self.report.listing.state == GroupState::Stable.name()
             && self.report.members.iter().any(|member| !member.partitions.is_empty())
+    }
+
+    /// The group's part in a topic, if it has one.
+    fn in_topic(&self, topic: &TopicName) -> Option<TopicGroup> {
+        let [first, last] = [0, i32::MAX].map(|index| TopicPartition { topic: topic.clone(), index });
+        let partitions = self.partitions.range(first..=last).map(|(_, partition)| partition);
+        Some(TopicGroup {
+            status: partitions.clone().map(|partition| partition.status).reduce(LagStatus::worse)?,
+            total: TotalLag::of(partitions.map(|partition| (partition.lag(), partition.committed.is_some()))),
+            topic: topic.clone(),
+            listing: self.report.listing.clone(),
+            members: self.report.members.len(),
+        })
     }
 
     fn summary(self) -> GroupLagSummary {

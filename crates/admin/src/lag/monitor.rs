@@ -20,7 +20,7 @@ use super::tracked::{TrackedGroup, TrackedGroups};
 use super::window::SAMPLES_IN_WINDOW;
 use super::{
     DescribeGroupLag, FirstUnread, GroupLag, GroupLagSummary, LagHistory, LagService, LagStatus, ListGroupLags,
-    PartitionLag, RecentLag, TotalLag,
+    ListTopicGroups, PartitionLag, RecentLag, TopicGroup, TotalLag,
 };
 use crate::admin::Admin;
 use crate::lookup::id_of;
@@ -241,5 +241,17 @@ impl Handler<RecentLag> for Monitor {
     async fn handle(self: Arc<Self>, RecentLag(ids): RecentLag) -> Result<Vec<LagHistory>, Failure> {
         let tracked = self.groups.lock();
         Ok(ids.iter().map(|id| tracked.get(id).map(TrackedGroup::history).unwrap_or_default()).collect())
+    }
+}
+
+impl Handler<ListTopicGroups> for Monitor {
+    async fn handle(self: Arc<Self>, ListTopicGroups(topics): ListTopicGroups) -> Result<Vec<TopicGroup>, Failure> {
+        let (groups, mut found) = (self.admin.call_own_broker(ListGroups).await?, Vec::new());
+        let take = |group: GroupLag| {
+            found.extend(topics.iter().filter_map(|topic| group.in_topic(topic)));
+            ControlFlow::Continue(())
+        };
+        self.measure_each(&groups, UnreadLookup::WhereIdle, take).await;
+        Ok(found)
     }
 }

@@ -18,7 +18,8 @@ pub(crate) fn of_group(admin: &Admin, image: &Image, group: &str) -> Vec<ConfigE
     entries(own_layers(admin, image).group(image.group_configs(group)), Scope::Group)
 }
 
-fn own_layers<'a>(admin: &'a Admin, image: &'a Image) -> Layers<'a> {
+/// The settings in force on this node.
+pub(crate) fn own_layers<'a>(admin: &'a Admin, image: &'a Image) -> Layers<'a> {
     Layers::new(admin.controller.settings()).running(image, Some(admin.controller.node_id()))
 }
 

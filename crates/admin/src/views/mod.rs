@@ -9,3 +9,4 @@ pub(crate) mod health;
 pub(crate) mod mirrors;
 pub(crate) mod nodes;
 pub(crate) mod reassignments;
+pub(crate) mod topics;

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use raftsman_host::task::blocking;
 use raftsman_log::Room;
-use raftsman_peer::broker::{DiskSpace, Measure, Measurements, RecentTraffic, TopicMeasurements, Traffic};
+use raftsman_peer::broker::{
+    DiskSpace, Measure, MeasureTopics, Measurements, RecentTraffic, TopicActivity, TopicMeasurements, Traffic,
+};
 use raftsman_peer::{Failure, Handler};
 
 use crate::broker::Broker;
@@ -50,5 +52,30 @@ fn measure_topic(topic: &LocalTopic) -> Option<TopicMeasurements> {
 impl Handler<RecentTraffic> for Broker {
     async fn handle(self: Arc<Self>, _: RecentTraffic) -> Result<Vec<(i64, Traffic)>, Failure> {
         Ok(self.services.meters.topics.recent())
+    }
+}
+
+impl Handler<MeasureTopics> for Broker {
+    async fn handle(
+        self: Arc<Self>,
+        MeasureTopics { only, first_slot }: MeasureTopics,
+    ) -> Result<Vec<TopicActivity>, Failure> {
+        Ok(blocking(move || {
+            let activity = |local: &Arc<LocalTopic>| {
+                let led = local.replicas.iter().flatten().filter(|replica| replica.led_epoch().is_some());
+                let sizes = Vec::from_iter(led.map(|replica| replica.size_bytes()));
+                let traffic = self.services.meters.topics.recent_of(local.topic.id, first_slot);
+                let (topic, led_partitions, led_bytes) = (local.topic.id, sizes.len(), sizes.iter().sum());
+                (led_partitions + traffic.len() > 0).then_some(TopicActivity {
+                    topic,
+                    led_partitions,
+                    led_bytes,
+                    traffic,
+                })
+            };
+            let view = self.cluster.view();
+            view.topics().filter(|local| only.is_none_or(|id| id == local.topic.id)).filter_map(activity).collect()
+        })
+        .await)
     }
 }

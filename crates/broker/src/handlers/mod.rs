@@ -6,6 +6,7 @@ mod record_preview;
 mod replicas;
 mod shares;
 mod transactions;
+mod writing;
 
 use kafka_protocol::ResponseError;
 use raftsman_peer::Failure;

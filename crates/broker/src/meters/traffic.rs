@@ -1,4 +1,4 @@
-//! What flows through each topic, and recently through the whole broker.
+//! What flows through each topic and through the whole broker, in all and of late.
 
 use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
@@ -6,7 +6,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use raftsman_host::time;
 use raftsman_ids::{Timestamp, TopicId};
-use raftsman_peer::broker::{RecentTraffic, Traffic};
+use raftsman_peer::broker::{MeasureTopics, RecentTraffic, Traffic};
 use raftsman_records::Header;
 use tokio::time::sleep;
 
@@ -28,9 +28,18 @@ pub(crate) struct TopicMeters(Mutex<Registry>);
 #[derive(Default)]
 struct Registry {
     meters: HashMap<TopicId, Arc<TopicMeter>>,
+    histories: HashMap<TopicId, History>,
     /// The traffic of the topics that have no replica here any more.
     retired: Traffic,
     recent: VecDeque<(i64, Traffic)>,
+}
+
+/// One topic's recent rates. A slot with no traffic is not kept, so an idle topic costs little.
+#[derive(Default)]
+struct History {
+    /// The topic's counts at the end of the latest slot.
+    counted: Traffic,
+    rates: VecDeque<(i64, Traffic)>,
 }
 
 impl TopicMeter {
@@ -66,6 +75,12 @@ impl TopicMeters {
         self.0.lock().recent.iter().copied().collect()
     }
 
+    pub(crate) fn recent_of(&self, topic: TopicId, first_slot: i64) -> Vec<(i64, Traffic)> {
+        let registry = self.0.lock();
+        let rates = registry.histories.get(&topic).into_iter().flat_map(|history| &history.rates);
+        rates.filter(|(slot, _)| *slot >= first_slot).copied().collect()
+    }
+
     /// Notes the rates at the end of each slot of the wall clock, so that the brokers' histories line up.
     pub(crate) async fn keep_history(&self) {
         let (mut before, mut since) = (Traffic::default(), time::now());
@@ -78,8 +93,8 @@ impl TopicMeters {
             if registry.recent.len() == RecentTraffic::SLOTS {
                 registry.recent.pop_front();
             }
-            let rates = total.combine(before, |total, before| ((total - before) as f64 / seconds).ceil() as u64);
-            registry.recent.push_back((slot, rates));
+            registry.recent.push_back((slot, rates(before, total, seconds)));
+            registry.note_topics(slot, seconds);
             (before, since) = (total, time::now());
         }
     }
@@ -91,6 +106,26 @@ impl Registry {
         self.retired = unused.fold(self.retired, |sum, (_, meter)| sum + meter.read());
         self.meters.values().fold(self.retired, |sum, meter| sum + meter.read())
     }
+
+    fn note_topics(&mut self, slot: i64, seconds: f64) {
+        self.histories.retain(|topic, _| self.meters.contains_key(topic));
+        for (topic, meter) in &self.meters {
+            let (history, counted) = (self.histories.entry(*topic).or_default(), meter.read());
+            if counted != history.counted {
+                history.rates.push_back((slot, rates(history.counted, counted, seconds)));
+                history.counted = counted;
+            }
+            let is_kept = |kept: i64| (0..=MeasureTopics::SLOTS as i64).contains(&(slot - kept));
+            history.rates.retain(|(kept, _)| is_kept(*kept));
+            if history.rates.is_empty() {
+                history.rates.shrink_to_fit();
+            }
+        }
+    }
+}
+
+fn rates(before: Traffic, after: Traffic, seconds: f64) -> Traffic {
+    after.combine(before, |after, before| ((after - before) as f64 / seconds).ceil() as u64)
 }
 
 #[cfg(test)]
@@ -106,5 +141,20 @@ mod tests {
         drop(left);
         let mut registry = meters.0.lock();
         assert_eq!((registry.total().bytes_out, registry.total().bytes_out, registry.meters.len()), (12, 12, 1));
+    }
+
+    #[test]
+    fn a_topic_keeps_only_its_recent_slots_that_had_traffic() {
+        let (meters, topic) = (TopicMeters::default(), TopicId::from_u128(1));
+        let meter = meters.of(topic);
+        let end_slot = |slot, bytes| {
+            meter.sent_to_consumer(bytes);
+            meters.0.lock().note_topics(slot, 2.0);
+            Vec::from_iter(meters.recent_of(topic, 0).iter().map(|(slot, rates)| (*slot, rates.bytes_out)))
+        };
+        assert_eq!(end_slot(1, 10), [(1, 5)]);
+        assert_eq!(end_slot(2, 0), [(1, 5)]);
+        assert_eq!(end_slot(3, 40), [(1, 5), (3, 20)]);
+        assert_eq!(end_slot(MeasureTopics::SLOTS as i64 + 2, 0), [(3, 20)]);
     }
 }

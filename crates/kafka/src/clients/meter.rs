@@ -1,5 +1,6 @@
-//! Counting what one connection does. It only adds to relaxed atomics, which the table of clients collects.
+//! Counting what one connection does. It only adds to its client's tally, which the table of clients collects.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicI16, AtomicU64};
 use std::sync::{Arc, OnceLock};
@@ -7,6 +8,7 @@ use std::time::Duration;
 
 use kafka_protocol::ResponseError;
 use parking_lot::Mutex;
+use raftsman_ids::TopicId;
 use raftsman_peer::clients::ClientUsage;
 
 /// Clients choose their ids and the names of their software, so those are cut at this length.
@@ -30,6 +32,8 @@ pub(crate) struct Tally {
     throttled_ms: AtomicU64,
     last_error: AtomicI16,
     pub(super) software: Mutex<String>,
+    /// The bytes that were appended to each topic.
+    pub(super) produced: Mutex<BTreeMap<TopicId, u64>>,
 }
 
 impl ClientMeter {
@@ -59,6 +63,12 @@ impl ClientMeter {
 
     pub(crate) fn sent(&self, bytes: usize) {
         self.add(|tally| &tally.bytes_out, bytes as u64);
+    }
+
+    pub(crate) fn produced(&self, topic: TopicId, bytes: usize) {
+        if let Some(tally) = self.tally.as_ref().filter(|_| bytes > 0) {
+            *tally.produced.lock().entry(topic).or_default() += bytes as u64;
+        }
     }
 
     /// Counts an error code of a response, unless it is 0.

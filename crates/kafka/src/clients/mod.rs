@@ -11,7 +11,9 @@ use parking_lot::{Mutex, MutexGuard};
 use raftsman_broker::Counter;
 use raftsman_host::task::blocking;
 use raftsman_host::time;
-use raftsman_peer::clients::{ClientMeasurements, ClientReport, DescribeClients, MeasureClients};
+use raftsman_peer::clients::{
+    ClientMeasurements, ClientReport, DescribeClients, ListTopicProducers, MeasureClients, TopicProducer,
+};
 use raftsman_peer::{Failure, Handler};
 use raftsman_security::Identity;
 
@@ -65,5 +67,11 @@ impl Handler<MeasureClients> for Clients {
         let throttled_connections = self.throttled_connections.get();
         let series = &self.collected().series;
         Ok(ClientMeasurements { series: series.named(), others: series.others, throttled_connections })
+    }
+}
+
+impl Handler<ListTopicProducers> for Clients {
+    async fn handle(self: Arc<Self>, request: ListTopicProducers) -> Result<Vec<TopicProducer>, Failure> {
+        Ok(blocking(move || self.collected().producers_of(&request.0)).await)
     }
 }

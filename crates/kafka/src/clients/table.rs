@@ -1,11 +1,13 @@
 //! Every client that is connected, and the busiest of those that have lately left.
 
-use std::collections::HashMap;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use raftsman_peer::clients::{ClientReport, ClientUsage};
+use raftsman_ids::TopicId;
+use raftsman_peer::clients::{ClientReport, ClientUsage, TopicProducer};
 use raftsman_security::Identity;
 
 use super::meter::{Tally, clipped};
@@ -15,6 +17,8 @@ use super::series::{ClientName, SeriesSet};
 const MAX_DEPARTED: usize = 1000;
 const DEPARTED_LIFETIME: Duration = Duration::from_secs(600);
 const MAX_REPORTED: usize = 5000;
+/// How many topics are remembered for one client, each for [`DEPARTED_LIFETIME`] after it last wrote there.
+const MAX_TOPICS: usize = 1000;
 /// The time constant of the rates' moving average.
 const MEMORY: Duration = Duration::from_secs(5);
 
@@ -32,6 +36,8 @@ struct Entry {
     total: ClientUsage,
     rates: [f64; 5],
     active_at: Instant,
+    /// The topics that it writes to, each with its bytes a second and the time of its last write.
+    topics: BTreeMap<TopicId, (f64, Instant)>,
 }
 
 impl Table {
@@ -46,7 +52,13 @@ impl Table {
         let name = ClientName { principal: identity.principal.as_str().into(), client_id: clipped(client_id).into() };
         let entry = self.entries.entry((name.into(), identity.host.to_canonical())).or_insert_with(|| {
             self.added += 1;
-            Entry { tally: Arc::default(), total: ClientUsage::default(), rates: [0.0; 5], active_at: now }
+            Entry {
+                tally: Arc::default(),
+                total: ClientUsage::default(),
+                rates: [0.0; 5],
+                active_at: now,
+                topics: BTreeMap::new(),
+            }
         });
         entry.tally.clone()
     }
@@ -63,6 +75,7 @@ impl Table {
             for (rate, amount) in entry.rates.iter_mut().zip(usage.figures()) {
                 *rate = *rate * kept + amount as f64 / elapsed.as_secs_f64() * (1.0 - kept);
             }
+            entry.collect_topics(now, elapsed, kept);
             entry.active_at = if usage.requests > 0 { now } else { entry.active_at };
             let traffic = entry.rate().bytes();
             self.series.add(&key.0, usage, traffic as f64, now);
@@ -92,6 +105,25 @@ impl Table {
         });
         reports.collect()
     }
+
+    /// The busiest producers of these topics, as of the last collection.
+    pub(super) fn producers_of(&self, topics: &BTreeSet<TopicId>) -> Vec<TopicProducer> {
+        let producers = self.entries.iter().flat_map(|((name, host), entry)| {
+            let written = entry.topics.iter().filter(|(topic, _)| topics.contains(topic));
+            written.map(|(topic, (rate, written_at))| TopicProducer {
+                topic: *topic,
+                principal: name.principal.clone(),
+                client_id: name.client_id.clone(),
+                host: *host,
+                byte_rate: rate.round() as u64,
+                idle: self.collected_at.saturating_duration_since(*written_at),
+            })
+        });
+        let mut producers = Vec::from_iter(producers);
+        producers.sort_unstable_by_key(|producer| (Reverse(producer.byte_rate), producer.idle));
+        producers.truncate(MAX_REPORTED);
+        producers
+    }
 }
 
 /// Keeps the busiest of the clients that match.
@@ -108,6 +140,21 @@ fn matches(ClientReport { principal, client_id, host, software, .. }: &ClientRep
 }
 
 impl Entry {
+    /// `kept` is the share of each rate that outlasts the time that has `elapsed`.
+    fn collect_topics(&mut self, now: Instant, elapsed: Duration, kept: f64) {
+        self.topics.retain(|_, (rate, written_at)| {
+            *rate *= kept;
+            now < *written_at + DEPARTED_LIFETIME
+        });
+        let produced = std::mem::take(&mut *self.tally.produced.lock());
+        for (topic, bytes) in produced {
+            if self.topics.len() < MAX_TOPICS || self.topics.contains_key(&topic) {
+                let rate = self.topics.get(&topic).map_or(0.0, |(rate, _)| *rate);
+                self.topics.insert(topic, (rate + bytes as f64 / elapsed.as_secs_f64() * (1.0 - kept), now));
+            }
+        }
+    }
+
     fn connections(&self) -> usize {
         Arc::strong_count(&self.tally) - 1
     }
@@ -150,6 +197,23 @@ mod tests {
             table.collect(now + DEPARTED_LIFETIME);
             assert!(table.report().is_empty() && table.series.named().is_empty());
         }
+    }
+
+    #[test]
+    fn a_topic_has_the_producers_that_have_lately_written_to_it() {
+        let (mut now, [orders, other]) = (Instant::now(), [1, 2].map(TopicId::from_u128));
+        let mut table = Table::new(now);
+        let [shop, audit] = ["shop", "audit"].map(|id| connect(&mut table, id, now));
+        for _ in 0..60 {
+            shop.produced(orders, 500);
+            audit.produced(other, 7);
+            now += SECOND;
+            table.collect(now);
+        }
+        let [producer] = &table.producers_of(&[orders].into())[..] else { panic!("only the shop writes orders") };
+        assert_eq!((&*producer.client_id, producer.byte_rate, producer.idle), ("shop", 500, Duration::ZERO));
+        table.collect(now + DEPARTED_LIFETIME);
+        assert!(table.producers_of(&[orders, other].into()).is_empty());
     }
 
     #[test]

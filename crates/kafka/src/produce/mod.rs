@@ -53,8 +53,10 @@ pub(crate) async fn append(
         let key = TopicKey::new(request.version, &data.name, data.topic_id);
         let topic = key.to_write(caller, &view);
         pending.push_topic(key, data.partition_data.len());
+        let mut appended_bytes = 0;
         for partition in data.partition_data {
             let bytes = partition.records.unwrap_or_default();
+            let size = bytes.len();
             let header = Header::parse(&bytes).ok();
             let (producer, codec) = header.map_or((None, Codec::None), |header| (header.producer(), header.codec()));
             let batch = Batch { topic: key, index: partition.index, producer, verifications };
@@ -74,7 +76,11 @@ pub(crate) async fn append(
             };
             let (answer, acknowledgement) = batch.produce(validated, now, &mut pipeline.refusals);
             any_failed |= answer.error_code != 0;
+            appended_bytes += if answer.error_code == 0 { size } else { 0 };
             pending.push_answer(answer, producer, acknowledgement);
+        }
+        if let Ok(topic) = topic {
+            caller.usage.produced(topic.topic.id, appended_bytes);
         }
     }
     if acks == 0 && any_failed {

@@ -4,7 +4,7 @@ use std::ops::Add;
 use std::time::Duration;
 
 use raftsman_codec::structs;
-use raftsman_ids::{Timestamp, TopicName};
+use raftsman_ids::{Timestamp, TopicId, TopicName};
 
 /// The upper bounds of a [`Distribution`]'s buckets.
 pub const BUCKET_BOUNDS_MICROS: [u64; 15] = [
@@ -38,7 +38,7 @@ pub struct TopicMeasurements {
     pub size_bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Traffic {
     pub records_in: u64,
     pub bytes_in: u64,
@@ -71,6 +71,26 @@ pub struct DiskSpace {
 
 /// Asks a broker for its traffic a second, in each of the latest slots of time.
 pub struct RecentTraffic;
+
+/// Asks a broker for the size and the recent traffic of the topics that it holds, or of `only` one.
+pub struct MeasureTopics {
+    pub only: Option<TopicId>,
+    pub first_slot: i64,
+}
+
+pub struct TopicActivity {
+    pub topic: TopicId,
+    /// How many of the topic's partitions the broker leads, and the size of their logs.
+    pub led_partitions: usize,
+    pub led_bytes: u64,
+    /// The traffic a second, in each slot of time that had any.
+    pub traffic: Vec<(i64, Traffic)>,
+}
+
+impl MeasureTopics {
+    /// How many of [`RecentTraffic`]'s slots are kept for one topic. They are fewer, since topics may be thousands.
+    pub const SLOTS: usize = 60;
+}
 
 impl RecentTraffic {
     pub const SLOT: Duration = Duration::from_secs(2);
@@ -119,4 +139,6 @@ structs! {
     ErrorCount { api, error, count };
     DiskSpace { size, free, reserve };
     RecentTraffic;
+    MeasureTopics { only, first_slot };
+    TopicActivity { topic, led_partitions, led_bytes, traffic };
 }

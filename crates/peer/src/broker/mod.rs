@@ -6,6 +6,7 @@ mod records;
 mod replicas;
 mod shares;
 mod transactions;
+mod writing;
 
 use std::time::Duration;
 
@@ -17,6 +18,7 @@ pub use records::*;
 pub use replicas::*;
 pub use shares::*;
 pub use transactions::*;
+pub use writing::*;
 
 use crate::service;
 
@@ -39,8 +41,11 @@ service! {
         PreviewRecords -> RecordPreview as PreviewRecordsReply { preview }, Duration::from_secs(10);
         DeleteRecords -> Offset as DeleteRecordsReply { log_start }, COMMIT;
 
+        WriteRecord -> WriteOutcome as WriteRecordReply { outcome }, COMMIT;
+
         Measure -> Measurements as MeasureReply { measurements }, QUICK;
         RecentTraffic -> Vec<(i64, Traffic)> as RecentTrafficReply { slots }, QUICK;
+        MeasureTopics -> Vec<TopicActivity> as MeasureTopicsReply { topics }, QUICK;
 
         ListGroups -> Vec<GroupListing> as ListGroupsReply { groups }, COMMIT;
         ListAvailableGroups -> AvailableGroups as ListAvailableGroupsReply { available }, QUICK;

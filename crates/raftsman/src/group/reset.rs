@@ -64,6 +64,7 @@ impl Args {
             dry_run: !self.execute,
             to,
             share: self.share,
+            plan: Vec::new(),
         };
         let call = async |channel| client(channel).reset_offsets(request.clone()).await;
         let reset =

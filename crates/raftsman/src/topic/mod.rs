@@ -211,7 +211,7 @@ impl Alter {
 
 impl Delete {
     async fn run(self, admin: &mut AdminClient, output: Output) -> anyhow::Result<()> {
-        let request = DeleteTopicRequest { name: self.name.to_string() };
+        let request = DeleteTopicRequest { name: self.name.to_string(), id: String::new() };
         let call = async |channel| client(channel).delete_topic(request).await;
         match admin.write(&describe_command(&self.name), call).await {
             Err(error) if self.if_exists && Refusal::is(&error, Code::NotFound) => {

@@ -125,7 +125,7 @@ fn translate(happened: &Event) -> ClusterEvent {
             ..of_topic(&name.topic)
         },
         Event::Action(Action {
-            kind: ActionKind::DeleteRecords | ActionKind::AbortHangingTransaction,
+            kind: ActionKind::DeleteRecords | ActionKind::AbortHangingTransaction | ActionKind::WriteRecord,
             subject,
             ..
         }) => ClusterEvent { topic: subject.clone(), ..blank },
@@ -177,6 +177,7 @@ fn kind(event: &Event) -> EventKind {
             ActionKind::DeleteGroup | ActionKind::DeleteOffsets | ActionKind::ResetOffsets => EventKind::GroupChanged,
             ActionKind::AbortTransaction | ActionKind::AbortHangingTransaction => EventKind::TransactionAborted,
             ActionKind::DeleteBackup => EventKind::BackupDeleted,
+            ActionKind::WriteRecord => EventKind::RecordWritten,
         },
         Event::Other => EventKind::OtherChange,
     }

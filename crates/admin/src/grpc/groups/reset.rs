@@ -1,6 +1,7 @@
 //! `GroupService.ResetOffsets`: chooses and commits a group's new offsets.
 
 use std::collections::BTreeMap;
+use std::ops::RangeInclusive;
 
 use raftsman_decisions::check_feature;
 use raftsman_ids::{Offset, PartitionId, Timestamp, TopicPartition};
@@ -17,11 +18,16 @@ use crate::status::{failed, refused};
 type Offsets = BTreeMap<TopicPartition, Offset>;
 type Scope = BTreeMap<TopicPartition, PartitionId>;
 
+/// Where a request wants the offsets.
+enum Target {
+    Rule(To),
+    /// The old and the new offset that a dry run gave each topic's partitions.
+    Plan(BTreeMap<(String, i32), OffsetReset>),
+}
+
 pub(super) async fn reset_offsets(admin: &Admin, request: ResetOffsetsRequest) -> Result<ResetOffsetsResponse, Status> {
-    let ResetOffsetsRequest { id: group, topics, dry_run, to, share } = request;
-    let to = to.filter(|to| !matches!(to, To::Earliest(false) | To::Latest(false) | To::TimestampMs(..0)));
-    let to =
-        to.ok_or_else(|| Status::invalid_argument("give earliest, latest, offset, shift or a timestamp since 1970"))?;
+    let ResetOffsetsRequest { id: group, topics, dry_run, to, share, plan } = request;
+    let (topics, target) = target(topics, to, plan)?;
     if share {
         // An older coordinator would drop the field that asks for a share group, and create a consumer group.
         check_feature(&admin.latest_image().await?, Some(Feature::SHARE_GROUPS)).map_err(refused)?;
@@ -39,7 +45,7 @@ pub(super) async fn reset_offsets(admin: &Admin, request: ResetOffsetsRequest) -
     }
     let retry = RetryDeadline::new();
     let chosen = loop {
-        match choose(admin, &scope, &committed, to).await {
+        match choose(admin, &scope, &committed, &target).await {
             Err(status) if status.code() == Code::Unavailable && retry.pause().await => {}
             chosen => break chosen?,
         }
@@ -57,6 +63,27 @@ pub(super) async fn reset_offsets(admin: &Admin, request: ResetOffsetsRequest) -
         new_offset: new.0,
     };
     Ok(ResetOffsetsResponse { offsets: chosen.into_iter().map(reset).collect() })
+}
+
+/// The partitions that a request names, and where it wants their offsets.
+fn target(
+    topics: Vec<TopicPartitions>,
+    to: Option<To>,
+    plan: Vec<OffsetReset>,
+) -> Result<(Vec<TopicPartitions>, Target), Status> {
+    if plan.is_empty() {
+        let to = to.filter(|to| !matches!(to, To::Earliest(false) | To::Latest(false) | To::TimestampMs(..0)));
+        let missing = || Status::invalid_argument("give earliest, latest, offset, shift or a timestamp since 1970");
+        return Ok((topics, Target::Rule(to.ok_or_else(missing)?)));
+    }
+    if to.is_some() || !topics.is_empty() {
+        return Err(Status::invalid_argument("with a plan, give neither topics nor where to"));
+    }
+    let topics = plan.iter().map(|one| TopicPartitions { name: one.topic.clone(), partitions: vec![one.partition] });
+    Ok((
+        topics.collect(),
+        Target::Plan(plan.into_iter().map(|one| ((one.topic.clone(), one.partition), one)).collect()),
+    ))
 }
 
 pub(crate) fn no_offsets(group: &str) -> Status {
@@ -90,12 +117,14 @@ async fn choose(
     admin: &Admin,
     scope: &Scope,
     committed: &Offsets,
-    to: To,
+    target: &Target,
 ) -> Result<Vec<(TopicPartition, Offset)>, Status> {
     let image = admin.controller.image();
     let logs = admin.leader_reports(&image, scope.values().copied().collect()).await;
-    let queries = match to {
-        To::TimestampMs(time) => scope.values().map(|id| (*id, RecordQuery::Time(Timestamp(time)))).collect(),
+    let queries = match *target {
+        Target::Rule(To::TimestampMs(time)) => {
+            scope.values().map(|id| (*id, RecordQuery::Time(Timestamp(time)))).collect()
+        }
         _ => Vec::new(),
     };
     let mut results = admin.find_records(&image, queries).await.into_iter();
@@ -103,6 +132,13 @@ async fn choose(
     for (name, id) in scope {
         let log = logs.get(id).ok_or_else(|| Status::unavailable(format!("{name} has no leader that answers")))?;
         let found = results.next().transpose().map_err(failed)?.flatten();
+        let to = match target {
+            Target::Rule(to) => *to,
+            Target::Plan(plan) => {
+                let planned = &plan[&(name.topic.to_string(), name.index)];
+                To::Offset(still_due(planned, committed.get(name), log.start..=log.high_watermark)?)
+            }
+        };
         let wanted = match to {
             To::Earliest(_) => log.start,
             To::Latest(_) => log.high_watermark,
@@ -116,4 +152,17 @@ async fn choose(
         chosen.push((name.clone(), wanted.min(log.high_watermark).max(log.start)));
     }
     Ok(chosen)
+}
+
+/// The new offset of a plan, unless the group or the log has moved on from what the dry run saw.
+fn still_due(planned: &OffsetReset, committed: Option<&Offset>, log: RangeInclusive<Offset>) -> Result<i64, Status> {
+    let &OffsetReset { ref topic, partition, old_offset, new_offset } = planned;
+    let change = if committed.map_or(-1, |offset| offset.0) != old_offset {
+        format!("the group has committed in {topic}-{partition}")
+    } else if !log.contains(&Offset(new_offset)) {
+        format!("{topic}-{partition} no longer has offset {new_offset}")
+    } else {
+        return Ok(new_offset);
+    };
+    Err(Status::failed_precondition(format!("the plan is out of date, since {change}")))
 }

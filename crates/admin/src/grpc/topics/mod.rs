@@ -2,6 +2,7 @@
 
 mod adopt;
 mod delete_records;
+mod write_record;
 
 use std::collections::BTreeSet;
 
@@ -14,13 +15,13 @@ use raftsman_rpc::admin::{
     AdoptTopicRequest, AdoptTopicResponse, AlterTopicRequest, AlterTopicResponse, CreateTopicRequest,
     CreateTopicResponse, DeleteRecordsRequest, DeleteRecordsResponse, DeleteTopicRequest, DeleteTopicResponse,
     DescribeTopicRequest, DescribeTopicResponse, ListTopicsRequest, ListTopicsResponse, Partition, ReplicaState, Topic,
-    TopicSummary,
+    TopicSummary, WriteRecordRequest, WriteRecordResponse,
 };
 use tonic::{Request, Response, Status};
 
 use crate::admin::Admin;
 use crate::grpc::Reply;
-use crate::lookup::topic_named;
+use crate::lookup::{check_same_topic, topic_named};
 use crate::views;
 use crate::views::nodes::{node_ids, node_numbers};
 
@@ -96,13 +97,21 @@ impl TopicService for Admin {
     }
 
     async fn delete_topic(&self, request: Request<DeleteTopicRequest>) -> Reply<DeleteTopicResponse> {
-        let topic = self.topic(&request.get_ref().name).await?;
+        let DeleteTopicRequest { name, id } = request.get_ref();
+        let topic = self.topic(name).await?;
+        if !id.is_empty() {
+            check_same_topic(&topic, id)?;
+        }
         self.submit(DeleteTopic(topic.id)).await?;
         Ok(Response::new(DeleteTopicResponse {}))
     }
 
     async fn delete_records(&self, request: Request<DeleteRecordsRequest>) -> Reply<DeleteRecordsResponse> {
         delete_records::delete(self, request.into_inner()).await.map(Response::new)
+    }
+
+    async fn write_record(&self, request: Request<WriteRecordRequest>) -> Reply<WriteRecordResponse> {
+        write_record::write(self, request.into_inner()).await.map(Response::new)
     }
 }
 

@@ -4,13 +4,13 @@ use chrono::{DateTime, NaiveDate, NaiveDateTime, NaiveTime};
 use raftsman_ids::Timestamp;
 
 /// Reads a size. `MB` is a million bytes, and `MiB` is 2^20.
-pub(crate) fn bytes(text: &str) -> Result<u64, String> {
+pub fn bytes(text: &str) -> Result<u64, String> {
     parse_size::parse_size(text).map_err(|_| format!("{text:?} is no size, such as 500000, 10MB or 1GiB"))
 }
 
 /// Reads a time: RFC 3339, or an age such as `15m`. With no zone it is UTC, and a date alone is its midnight.
 /// Nothing is earlier than 1970, since Kafka gives negative timestamps other meanings.
-pub(crate) fn time(text: &str) -> Result<Timestamp, String> {
+pub fn time(text: &str) -> Result<Timestamp, String> {
     let text = text.trim();
     let millis = date_time(text).or_else(|| Some(Timestamp::now().0 - millis(text)?));
     millis.map(|millis| Timestamp(millis.max(0))).ok_or_else(|| {
@@ -37,7 +37,7 @@ fn millis(text: &str) -> Option<i64> {
 
 /// Writes a setting's value in the unit that its name gives, if it came with a unit of its own. Any other value is left
 /// for the cluster to judge.
-pub(crate) fn in_unit_of(key: &str, value: &str) -> String {
+pub fn in_unit_of(key: &str, value: &str) -> String {
     let (key, text) = (key.to_ascii_lowercase(), value.trim());
     let converted = match key.rsplit('.').next() {
         _ if !text.ends_with(char::is_alphabetic) => None,

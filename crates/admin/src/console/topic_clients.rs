@@ -1,0 +1,130 @@
+//! Who writes to topics and who reads them, as far as the caller may know.
+
+use std::cmp::Reverse;
+
+use maud::{Markup, html};
+use raftsman_ids::NodeId;
+use raftsman_metadata::Topic;
+use raftsman_metadata::acl::AclOperation::Describe;
+use raftsman_peer::clients::TopicProducer;
+use raftsman_security::Resource;
+
+use super::figures::{bytes, count, counted, span, visible};
+use super::frame::{nothing, scrolling};
+use super::groups;
+use crate::caller::Caller;
+use crate::lag::TopicGroup;
+use crate::views;
+use crate::views::topics::ByTopic;
+
+const SHOWN_AT_MOST: usize = 200;
+
+pub(super) struct TopicClients<'a> {
+    caller: &'a Caller,
+    /// `None` if the caller may not list the cluster's clients.
+    producers: Option<ByTopic<TopicProducer>>,
+    groups: ByTopic<TopicGroup>,
+}
+
+impl<'a> TopicClients<'a> {
+    pub(super) async fn of(caller: &'a Caller, brokers: &[NodeId], topics: &[&Topic]) -> Self {
+        let producers = async {
+            match caller.may(Describe, Resource::Cluster) {
+                true => Some(views::topics::producers(&caller.admin, brokers, topics).await),
+                false => None,
+            }
+        };
+        let (producers, groups) = tokio::join!(producers, views::topics::groups(&caller.admin, brokers, topics));
+        Self { caller, producers, groups }
+    }
+
+    /// The brokers whose share is missing.
+    pub(super) fn silent(&self) -> impl Iterator<Item = &NodeId> {
+        self.producers.iter().flat_map(|producers| &producers.silent).chain(&self.groups.silent)
+    }
+
+    pub(super) fn shows_producers(&self) -> bool {
+        self.producers.is_some()
+    }
+
+    pub(super) fn producers(&self, topic: &Topic) -> Option<Vec<TopicProducer>> {
+        Some(self.producers.as_ref()?.summed(topic.id))
+    }
+
+    pub(super) fn groups(&self, topic: &Topic) -> Vec<&TopicGroup> {
+        let groups = self.groups.of(topic.id).iter().map(|(_, group)| group);
+        groups.filter(|group| self.caller.may(Describe, Resource::Group(&group.listing.id))).collect()
+    }
+
+    pub(super) fn cards(&self, topic: &Topic) -> Markup {
+        html! {
+            div.grid.halves {
+                @if let Some(producers) = self.producers(topic) { (producers_card(producers)) }
+                (groups_card(self.groups(topic)))
+            }
+        }
+    }
+}
+
+fn producers_card(mut producers: Vec<TopicProducer>) -> Markup {
+    producers.sort_by_key(|producer| Reverse(producer.byte_rate));
+    let row = |producer: &TopicProducer| {
+        html! {
+            tr {
+                td {
+                    @if producer.client_id.is_empty() { span.quiet { "no id" } }
+                    span.name { (visible(&producer.client_id)) }
+                    div.quiet { span.text { (visible(&producer.principal)) " from " (producer.host.to_string()) } }
+                }
+                td.number { (bytes(producer.byte_rate)) }
+                td.number { (span(producer.idle.as_millis() as i64)) " ago" }
+            }
+        }
+    };
+    html! {
+        section.card #producers {
+            h2 { "Producers" }
+            @if producers.is_empty() { (nothing("No client has written to it in the last 10 minutes.")) } @else {
+                (scrolling("Producers", html! {
+                    table {
+                        thead { tr { th { "Client" } th.number { "In/s" } th.number { "Last wrote" } } }
+                        tbody { @for producer in producers.iter().take(SHOWN_AT_MOST) { (row(producer)) } }
+                    }
+                }))
+                (rest(producers.len(), "producer"))
+            }
+        }
+    }
+}
+
+fn groups_card(mut all: Vec<&TopicGroup>) -> Markup {
+    all.sort_by_key(|group| (Reverse(groups::tone(group.status.health.into())), &group.listing.id));
+    let row = |TopicGroup { listing, members, total, status, .. }: &TopicGroup| {
+        html! {
+            tr {
+                td { (groups::link(&listing.id)) }
+                td { (groups::health(status.health.into())) }
+                td.number { (groups::total(total.lag, 0, total.uncounted)) }
+                td.number { (count(*members)) }
+            }
+        }
+    };
+    html! {
+        section.card #groups {
+            h2 { "Groups" }
+            @if all.is_empty() { (nothing("No group reads it.")) } @else {
+                (scrolling("Groups", html! {
+                    table {
+                        thead { tr { th { "Group" } th { "Health" } th.number { "Lag" } th.number { "Members" } } }
+                        tbody { @for group in all.iter().take(SHOWN_AT_MOST) { (row(group)) } }
+                    }
+                }))
+                (rest(all.len(), "group"))
+            }
+        }
+    }
+}
+
+fn rest(total: usize, noun: &str) -> Markup {
+    html! { @if total > SHOWN_AT_MOST { footer { "The first " (SHOWN_AT_MOST) " of " (counted(total, noun)) } } }
+}
