@@ -74,7 +74,7 @@ jobs:
         run: |
           docker run --detach --name raftsman --publish 127.0.0.1:9092:9092 "$TAGGED"
           until docker exec raftsman raftsman ready; do sleep 1; done
-          echo hello | target/release/raftsman produce first
+          echo hello | target/release/raftsman produce first --create
           [[ $(target/release/raftsman consume first --from-beginning --max-messages 1) == hello ]]
       - uses: actions/upload-artifact@v4
         with:

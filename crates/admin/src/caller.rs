@@ -53,7 +53,12 @@ impl Caller {
         if self.has_logged_in && !image.has_kept_user(self.identity.principal.name(), self.image.version()) {
             return Err(Status::unauthenticated("the user has been deleted"));
         }
-        Ok(Self { image, ..self.clone() })
+        Ok(self.under(image))
+    }
+
+    /// The same caller under the ACLs of another image.
+    pub(crate) fn under(&self, image: Image) -> Self {
+        Self { image, ..self.clone() }
     }
 
     /// The name of the caller's principal, unless it is anonymous.

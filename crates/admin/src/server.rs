@@ -17,6 +17,7 @@ use raftsman_rpc::admin::client_service_server::{self, ClientServiceServer};
 use raftsman_rpc::admin::cluster_service_server::{self, ClusterServiceServer};
 use raftsman_rpc::admin::config_service_server::{self, ConfigServiceServer};
 use raftsman_rpc::admin::group_service_server::{self, GroupServiceServer};
+use raftsman_rpc::admin::manifest_service_server::{self, ManifestServiceServer};
 use raftsman_rpc::admin::mirror_service_server::{self, MirrorServiceServer};
 use raftsman_rpc::admin::quota_service_server::{self, QuotaServiceServer};
 use raftsman_rpc::admin::reassignment_service_server::{self, ReassignmentServiceServer};
@@ -45,6 +46,7 @@ const SERVICES: &[&str] = &[
     cluster_service_server::SERVICE_NAME,
     config_service_server::SERVICE_NAME,
     group_service_server::SERVICE_NAME,
+    manifest_service_server::SERVICE_NAME,
     mirror_service_server::SERVICE_NAME,
     quota_service_server::SERVICE_NAME,
     reassignment_service_server::SERVICE_NAME,
@@ -55,6 +57,8 @@ const SERVICES: &[&str] = &[
 
 /// The largest gRPC health request. Anyone may send one, and it holds only a name from [`SERVICES`].
 const MAX_HEALTH_REQUEST_BYTES: usize = 1024;
+/// The largest request with a manifest. It has room for the most topics and ACLs that a cluster can hold, at usual sizes.
+const MAX_MANIFEST_BYTES: usize = 32 << 20;
 
 /// Serves the admin port for as long as it is polled. `ready` is false while the node starts and stops.
 pub async fn serve(
@@ -86,6 +90,7 @@ fn guarded_routes(admin: &Admin, lag: Arc<Monitor>) -> io::Result<Router> {
         .add_service(ClientServiceServer::new(Guarded))
         .add_service(ConfigServiceServer::new(Guarded))
         .add_service(GroupServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(ManifestServiceServer::new(Guarded).max_decoding_message_size(MAX_MANIFEST_BYTES))
         .add_service(MirrorServiceServer::new(Guarded))
         .add_service(QuotaServiceServer::new(Guarded))
         .add_service(ReassignmentServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))

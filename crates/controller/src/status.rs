@@ -69,6 +69,11 @@ impl Controller {
         self.peers().call_at(leader, &address, DescribeProgress).await.is_ok_and(|progress| progress.leads_quorum)
     }
 
+    /// The Raft leader that this node follows.
+    pub fn raft_leader(&self) -> Option<NodeId> {
+        self.0.leader().map(|(leader, _)| leader.node)
+    }
+
     /// Whether a change of voters is under way. Until it is committed, a quorum may need most of the former ones and most of the new.
     pub fn voters_are_changing(&self) -> bool {
         self.0.read_metrics(|metrics| {

@@ -2,6 +2,8 @@
 
 use tonic::codegen::http::uri::Authority;
 
+use crate::units;
+
 /// Parses one `host:port` of an address list.
 pub(crate) fn address(text: &str) -> Result<String, String> {
     let text = text.trim();
@@ -17,6 +19,18 @@ pub(crate) fn key_value(text: &str) -> Result<(String, String), String> {
         Some((key, value)) if !key.trim().is_empty() => Ok((key.trim().into(), value.into())),
         _ => Err("expected key=value".into()),
     }
+}
+
+/// Parses a config's `key=value`. A duration or a size may have a unit.
+pub(crate) fn config(text: &str) -> Result<(String, String), String> {
+    let (key, value) = key_value(text)?;
+    Ok((key.to_ascii_lowercase(), units::in_unit_of(&key, &value)))
+}
+
+/// The one of the `known` names that a mistyped one may stand for.
+pub(crate) fn nearest<'a>(typed: &str, known: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let typos = |name: &str| strsim::damerau_levenshtein(&name.to_lowercase(), &typed.to_lowercase());
+    known.into_iter().min_by_key(|name| (typos(name), *name)).filter(|name| typos(name) <= name.len().div_ceil(3))
 }
 
 /// Parses one id of a list of nodes.
@@ -36,6 +50,15 @@ mod tests {
         for bad in ["", "node1", ":9644", "node1:", "node1:70000", "http://node1:9644", "a b:1", "me@node1:1"] {
             assert!(address(bad).is_err(), "{bad}");
         }
+    }
+
+    #[test]
+    fn only_a_near_name_is_suggested() {
+        let near = |typed| nearest(typed, ["orders", "payments"]);
+        assert_eq!(
+            ["ordres", "ORDERS", "payment", "logs"].map(near),
+            [Some("orders"), Some("orders"), Some("payments"), None]
+        );
     }
 
     #[test]

@@ -7,9 +7,8 @@ use raftsman_rpc::admin::config_service_client::ConfigServiceClient;
 use raftsman_rpc::admin::{AlterConfigsRequest, ListConfigsRequest, ListConfigsResponse, NodeConfig, NodeConfigSource};
 
 use crate::admin_client::{self, AdminClient};
-use crate::arguments::{key_value, node_id};
+use crate::arguments::{self, node_id};
 use crate::output::{self, Output, commas, table};
-use crate::units;
 
 const CHECK: &str = "raftsman config list";
 
@@ -40,7 +39,7 @@ enum Command {
     /// Change settings while the nodes run, such as log.level=debug. They outlast restarts
     Set {
         /// Durations and sizes may have units, as in 90d and 1GiB
-        #[arg(required = true, value_name = "KEY=VALUE", value_parser = key_value)]
+        #[arg(required = true, value_name = "KEY=VALUE", value_parser = arguments::config)]
         settings: Vec<(String, String)>,
     },
     /// Take back what `set` gave, with the same --node or none
@@ -59,8 +58,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
             list(admin, output, ListConfigsRequest { node, names, include_defaults: all }).await
         }
         Command::Set { settings } => {
-            let values = settings.iter().map(|(key, value)| (key.to_ascii_lowercase(), units::in_unit_of(key, value)));
-            let set_configs = BTreeMap::from_iter(values);
+            let set_configs = BTreeMap::from_iter(settings.clone());
             ensure!(set_configs.len() == settings.len(), "a setting is given twice");
             alter(admin, output, AlterConfigsRequest { node, set_configs, ..Default::default() }).await
         }

@@ -14,7 +14,9 @@ mod config;
 mod config_entries;
 mod dev;
 mod group;
+mod input;
 mod log;
+mod manifest;
 mod mirror;
 mod moves;
 #[cfg(any(test, not(feature = "client-commands")))]
@@ -22,6 +24,7 @@ mod no_client_commands;
 mod node;
 mod output;
 mod pod_settings;
+mod progress;
 mod quota;
 mod ready;
 mod reassign;
@@ -55,6 +58,10 @@ enum Command {
     Cluster(cluster::Args),
     /// Create, inspect, change and delete topics
     Topic(topic::Args),
+    /// Make the cluster's topics, configs, quotas and ACLs match a file
+    Apply(manifest::apply::Args),
+    /// Print the cluster's topics, configs, quotas and ACLs, as a file for `apply`
+    Export(manifest::export::Args),
     /// Write records to a topic: lines of standard input, or numbered ones
     Produce(produce::Args),
     /// Print a topic's records
@@ -102,6 +109,8 @@ fn main() -> ExitCode {
         Command::Dev(args) => dev::run(args),
         Command::Cluster(args) => cluster::run(args),
         Command::Topic(args) => topic::run(args),
+        Command::Apply(args) => manifest::apply::run(args),
+        Command::Export(args) => manifest::export::run(args),
         Command::Produce(args) => produce::run(args),
         Command::Consume(args) => consume::run(args),
         Command::Bench(args) => bench::run(args),
@@ -153,7 +162,8 @@ mod tests {
             "cluster status --admin a:1,b:2 --output json",
             "topic --admin a:1 list",
             "topic create t --replica-assignment 3:2,2:1 -c cleanup.policy=compact,delete -c retention.ms=-1",
-            "cluster rebalance --throttle 1000000 --no-wait",
+            "cluster rebalance --throttle 10MiB/s --no-wait",
+            "apply - --prune --dry-run",
             "cluster elect-leaders --unclean --topic t --partition 0",
             "reassign generate --topics-to-move-json-file - --broker-list 1,2",
             "reassign execute --reassignment-json-file f --throttle 5 --wait",

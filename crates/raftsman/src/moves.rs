@@ -3,13 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::{Duration, Instant};
 
-use clap::value_parser;
 use indicatif::{ProgressBar, ProgressStyle};
 use raftsman_rpc::admin::reassignment_service_client::ReassignmentServiceClient;
 use raftsman_rpc::admin::{ListReassignmentsRequest, ListReassignmentsResponse, MAX_MESSAGE_BYTES, Reassignment};
 
 use crate::admin_client::{AdminClient, Channel};
 use crate::output::{self, byte_size, counted, span};
+use crate::units;
 
 pub(crate) const POLL_INTERVAL: Duration = Duration::from_millis(250);
 /// The rate of copying is measured over this long, since throttled copying comes in bursts.
@@ -19,8 +19,8 @@ const RATE_WINDOW: Duration = Duration::from_secs(20);
 #[derive(clap::Args)]
 #[group(skip)]
 pub(crate) struct Throttle {
-    /// Let each broker copy at most this many bytes a second for the moves [default: no limit]
-    #[arg(long, value_name = "BYTES_PER_S", value_parser = value_parser!(i64).range(1..))]
+    /// Let each broker copy at most this many bytes a second for the moves, such as 10MiB [default: no limit]
+    #[arg(long, value_name = "BYTES_PER_S", value_parser = units::throttle)]
     throttle: Option<i64>,
 }
 

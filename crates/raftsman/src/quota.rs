@@ -156,10 +156,14 @@ fn kind(key: &str) -> Result<QuotaKind, String> {
 
 fn quota(text: &str) -> Result<(QuotaKind, f64), String> {
     let (key, rate) = key_value(text)?;
-    let (kind, rate) = (kind(&key)?, rate.trim());
-    match rate.parse() {
-        Ok(rate) => Ok((kind, rate)),
-        Err(_) if counts_bytes(kind.key()) => Ok((kind, units::bytes(rate.trim_end_matches("/s"))? as f64)),
+    let kind = kind(&key)?;
+    Ok((kind, self::rate(kind, rate.trim())?))
+}
+
+pub(crate) fn rate(kind: QuotaKind, text: &str) -> Result<f64, String> {
+    match text.parse() {
+        Ok(rate) => Ok(rate),
+        Err(_) if counts_bytes(kind.key()) => Ok(units::byte_rate(text)? as f64),
         Err(_) => Err("expected a number".into()),
     }
 }

@@ -8,6 +8,17 @@ pub fn bytes(text: &str) -> Result<u64, String> {
     parse_size::parse_size(text).map_err(|_| format!("{text:?} is no size, such as 500000, 10MB or 1GiB"))
 }
 
+/// Reads bytes a second: a size, with `/s` or without.
+pub fn byte_rate(text: &str) -> Result<i64, String> {
+    let text = text.trim();
+    bytes(text.strip_suffix("/s").unwrap_or(text))?.try_into().map_err(|_| format!("{text:?} is too large"))
+}
+
+/// Reads a `--throttle`. The API would take 0 for no limit.
+pub fn throttle(text: &str) -> Result<i64, String> {
+    Some(byte_rate(text)?).filter(|rate| *rate > 0).ok_or_else(|| "expected at least 1 byte a second".into())
+}
+
 /// Reads a time: RFC 3339, or an age such as `15m`. With no zone it is UTC, and a date alone is its midnight.
 /// Nothing is earlier than 1970, since Kafka gives negative timestamps other meanings.
 pub fn time(text: &str) -> Result<Timestamp, String> {
@@ -28,24 +39,64 @@ fn date_time(text: &str) -> Option<i64> {
     time.ok().map(|time| time.and_utc().timestamp_millis())
 }
 
-/// Reads a duration that has units, in either case but for a lone `M`, which may be meant as minutes or as months.
+/// Reads a duration of whole milliseconds. Its units may be in either case but for a lone `M`, which may be meant as minutes or as months.
 fn millis(text: &str) -> Option<i64> {
     let is_ambiguous = text.split(|c: char| !c.is_alphabetic()).any(|unit| unit == "M");
     let span = humantime::parse_duration(&text.to_lowercase()).ok().filter(|_| !is_ambiguous)?;
-    span.as_millis().try_into().ok().filter(|_| text.ends_with(char::is_alphabetic))
+    let is_whole = span.subsec_nanos() % 1_000_000 == 0;
+    span.as_millis().try_into().ok().filter(|_| is_whole && text.ends_with(char::is_alphabetic))
 }
 
 /// Writes a setting's value in the unit that its name gives, if it came with a unit of its own. Any other value is left
 /// for the cluster to judge.
 pub fn in_unit_of(key: &str, value: &str) -> String {
-    let (key, text) = (key.to_ascii_lowercase(), value.trim());
-    let converted = match key.rsplit('.').next() {
-        _ if !text.ends_with(char::is_alphabetic) => None,
-        Some("ms") => millis(text).map(|millis| millis.to_string()),
-        Some("bytes" | "rate") => bytes(text).ok().map(|size| size.to_string()),
-        _ => None,
+    let text = value.trim();
+    let converted = match Measure::of(key).filter(|_| text.ends_with(char::is_alphabetic)) {
+        Some(Measure::Millis) => millis(text).map(|millis| millis.to_string()),
+        Some(Measure::Bytes) => bytes(text).ok().map(|size| size.to_string()),
+        Some(Measure::ByteRate) => byte_rate(text).ok().map(|rate| rate.to_string()),
+        None => None,
     };
     converted.unwrap_or_else(|| value.to_owned())
+}
+
+/// Undoes [`in_unit_of`], with the largest unit that is exact, if any is.
+pub fn with_unit(key: &str, value: &str) -> Option<String> {
+    let units: &[(&str, i64)] = match Measure::of(key)? {
+        Measure::Millis => &[("d", 86_400_000), ("h", 3_600_000), ("m", 60_000), ("s", 1000)],
+        Measure::Bytes | Measure::ByteRate => &[
+            ("TiB", 1 << 40),
+            ("TB", 1_000_000_000_000),
+            ("GiB", 1 << 30),
+            ("GB", 1_000_000_000),
+            ("MiB", 1 << 20),
+            ("MB", 1_000_000),
+            ("KiB", 1 << 10),
+        ],
+    };
+    let number = value.parse::<i64>().ok().filter(|number| *number > 0)?;
+    units.iter().find(|(_, size)| number % size == 0).map(|(unit, size)| format!("{}{unit}", number / size))
+}
+
+/// What the value of a setting or a quota counts.
+enum Measure {
+    Millis,
+    Bytes,
+    ByteRate,
+}
+
+impl Measure {
+    fn of(key: &str) -> Option<Self> {
+        let key = key.to_ascii_lowercase();
+        let endings = [
+            (".ms", Self::Millis),
+            (".bytes", Self::Bytes),
+            (".buffer.size", Self::Bytes),
+            (".throttled.rate", Self::ByteRate),
+            ("_byte_rate", Self::ByteRate),
+        ];
+        endings.into_iter().find(|(ending, _)| key.ends_with(ending)).map(|(_, measure)| measure)
+    }
 }
 
 #[cfg(test)]
@@ -85,8 +136,28 @@ mod tests {
             ("Log.Segment.Bytes", " 1 GiB ", "1073741824"),
             ("leader.replication.throttled.rate", "1.5MB", "1500000"),
             ("log.retention.hours", "2d", "2d"),
+            ("retention.ms", "1M", "1M"),
+            ("retention.ms", "500us", "500us"),
+            ("log.cleaner.dedupe.buffer.size", "1mib", "1048576"),
         ] {
             assert_eq!(in_unit_of(key, value), expected);
+        }
+    }
+
+    #[test]
+    fn a_value_is_shown_with_a_unit_only_if_that_is_exact() {
+        for (key, value, expected) in [
+            ("retention.ms", "7776000000", Some("90d")),
+            ("retention.ms", "90000", Some("90s")),
+            ("retention.ms", "9223372036854775000", Some("9223372036854775s")),
+            ("retention.ms", "1500", None),
+            ("retention.ms", "0", None),
+            ("segment.bytes", "1073741824", Some("1GiB")),
+            ("producer_byte_rate", "5000000", Some("5MB")),
+            ("connection_creation_rate", "1024", None),
+        ] {
+            assert_eq!(with_unit(key, value).as_deref(), expected);
+            assert_eq!(in_unit_of(key, expected.unwrap_or(value)), value);
         }
     }
 }

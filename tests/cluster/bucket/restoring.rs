@@ -79,6 +79,8 @@ fn a_restore_that_stops_halfway_shows_clients_nothing_and_resumes_after_a_crash(
     target[1].start();
     wait_for_problem(&target, &["not fully restored", "long, short"]);
     ["long", "short"].into_iter().for_each(|topic| assert_closed(&target, topic));
+    fs::write(target.path("none.toml"), "[topics]").unwrap();
+    assert_contains(&target.run("apply none.toml --prune --yes"), "topic long: it is being restored");
 
     // It goes on with the backup that it began with, and does not need again what it has.
     fs::rename(&aside, &block).unwrap();

@@ -56,6 +56,10 @@ fn batches_keep_their_bytes_offsets_and_gaps_and_only_a_promotion_lets_writers_i
     for line in ["topic delete-records plain --partition 0 --before-offset 3", "topic alter plain --partitions 2"] {
         assert_contains(&target.try_run(line).unwrap_err(), "mirror");
     }
+    std::fs::write(target.path("none.toml"), "[topics]").unwrap();
+    let pruned = target.run("apply none.toml --prune --yes");
+    assert_contains(&pruned, "topic plain: it is mirrored");
+    assert_contains(&pruned, "There is nothing to change.");
 
     assert_contains(&target.run("mirror promote m"), "Promoted 4 topics, with all that the source has");
     assert_eq!(target[1].client().append("plain", batch("first here")), 11);

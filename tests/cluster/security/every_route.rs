@@ -10,6 +10,7 @@ use raftsman_rpc::admin::client_service_client::ClientServiceClient as Clients;
 use raftsman_rpc::admin::cluster_service_client::ClusterServiceClient as Nodes;
 use raftsman_rpc::admin::config_service_client::ConfigServiceClient as Configs;
 use raftsman_rpc::admin::group_service_client::GroupServiceClient as Groups;
+use raftsman_rpc::admin::manifest_service_client::ManifestServiceClient as Manifests;
 use raftsman_rpc::admin::mirror_service_client::MirrorServiceClient as Mirrors;
 use raftsman_rpc::admin::quota_service_client::QuotaServiceClient as Quotas;
 use raftsman_rpc::admin::reassignment_service_client::ReassignmentServiceClient as Moves;
@@ -165,6 +166,9 @@ fn calls() -> Vec<Probe> {
         call!(SEE_CLUSTER, Acls.list_acls(ListAclsRequest)),
         call!(ALTER_CLUSTER, Acls.create_acls(CreateAclsRequest)),
         call!(ALTER_CLUSTER, Acls.delete_acls(DeleteAclsRequest)),
+        call!(topic_and_configs, Manifests.export_manifest(ExportManifestRequest)).hiding("flush.ms"),
+        call!(&["Describe topic", "Create topic"], Manifests.apply_manifest(ApplyManifestRequest, manifest: new_topic()))
+            .hiding("applied: 1"),
         call!(&["Describe transaction"], Transactions.list_transactions(ListTransactionsRequest)).hiding(HIDDEN),
         call!(transaction_and_topic, Transactions.list_transactions(ListTransactionsRequest)).hiding(in_topic),
         call!(&["Describe transaction"], Transactions.describe_transaction(DescribeTransactionRequest, id: HIDDEN)),
@@ -196,6 +200,10 @@ fn calls() -> Vec<Probe> {
         call!(&["Delete topic"], Topics.delete_records(DeleteRecordsRequest, name: HIDDEN)),
         call!(&["Delete topic"], Topics.delete_topic(DeleteTopicRequest, name: HIDDEN)),
     ]
+}
+
+fn new_topic() -> Manifest {
+    Manifest { topics: [("hidden-applied".into(), ManifestTopic::default())].into(), ..Manifest::default() }
 }
 
 impl Probe {

@@ -38,7 +38,7 @@ fn with_nothing_set() -> anyhow::Result<()> {
     let brokers = Client::try_connect(container.address(9092)?)?.call(&requests::metadata("first")).brokers;
     let told = Vec::from_iter(brokers.iter().map(|broker| format!("{}:{}", broker.host, broker.port)));
     ensure!(told == ["127.0.0.1:9092"], "a client on the host is told to connect to {told:?}");
-    let inside = &["docker", "exec", "--interactive", SINGLE, "raftsman", "produce", "first"];
+    let inside = &["docker", "exec", "--interactive", SINGLE, "raftsman", "produce", "first", "--create"];
     output_given(&mut command(inside), "hello\n")?;
     println!("  with nothing set, it sends clients to 127.0.0.1:9092, and was ready {waited:.2?} after `docker run`");
     Ok(())
@@ -64,7 +64,7 @@ fn on_a_network() -> anyhow::Result<()> {
         let mut run = command(&["docker", "run", "--rm", "--interactive", "--network", SINGLE, PROJECT]);
         output_given(run.args(line.split(' ')).args(["--bootstrap-server", &format!("{SINGLE}:9092")]), "hello\n")
     };
-    client("produce first")?;
+    client("produce first --create")?;
     let read = client("consume first --from-beginning --max-messages 1")?;
     ensure!(read == "hello", "another container read {read:?}");
     println!("  on a network of its own, it serves other containers");

@@ -23,6 +23,12 @@ impl Admin {
         self.image().await
     }
 
+    /// As [`Self::latest_image`], for a call that must not go by a stale one. It fails without a quorum.
+    pub(crate) async fn fresh_image(&self) -> Result<Image, Status> {
+        self.image().await?;
+        self.controller.fresh_image().await.map_err(refused)
+    }
+
     pub(crate) async fn quorum_warning(&self) -> Option<String> {
         let node = self.controller.node_id();
         let warning =

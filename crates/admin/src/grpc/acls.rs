@@ -75,7 +75,7 @@ fn parse_all(acls: Vec<api::Acl>) -> Result<Vec<Acl>, Status> {
     acls.into_iter().map(parse).collect()
 }
 
-fn parse(given: api::Acl) -> Result<Acl, Status> {
+pub(super) fn parse(given: api::Acl) -> Result<Acl, Status> {
     let host = if given.host.is_empty() { WILDCARD } else { &given.host };
     let entry = AccessControlEntry {
         host: AccessControlEntry::parse_host(host).map_err(|error| Status::invalid_argument(error.to_string()))?,
@@ -95,7 +95,7 @@ fn parse(given: api::Acl) -> Result<Acl, Status> {
     CreateAcls::check(&acl).map(|()| acl).map_err(refused)
 }
 
-fn describe(Acl { resource, pattern, name, entry }: Acl) -> api::Acl {
+pub(super) fn describe(Acl { resource, pattern, name, entry }: Acl) -> api::Acl {
     api::Acl {
         permission: encode(PERMISSIONS, entry.permission),
         host: entry.host_text(),

@@ -1,4 +1,4 @@
-//! The gRPC services, one module each. They check no ACLs: every call reaches them through `guard`.
+//! The gRPC services, one module each. Every call reaches them through `guard`, so only `manifests` checks ACLs.
 
 mod acls;
 mod backups;
@@ -6,6 +6,7 @@ mod clients;
 mod cluster;
 mod configs;
 mod groups;
+mod manifests;
 mod mirrors;
 mod quotas;
 mod reassignments;

@@ -1,5 +1,7 @@
 //! `QuotaService`.
 
+use std::collections::BTreeMap;
+
 use raftsman_decisions::AlterQuotas;
 use raftsman_metadata::quota::{EntityName, QuotaEntity, QuotaKind, Rates};
 use raftsman_rpc::admin::quota_service_server::QuotaService;
@@ -35,17 +37,18 @@ impl QuotaService for Admin {
     }
 }
 
-fn parsed(entity: Option<api::QuotaEntity>) -> QuotaEntity {
+pub(super) fn parsed(entity: Option<api::QuotaEntity>) -> QuotaEntity {
     let api::QuotaEntity { user, client_id, ip } = entity.unwrap_or_default();
     let part = |name: String| if name.is_empty() { EntityName::Default } else { EntityName::Named(name) };
     QuotaEntity { user: user.map(part), client_id: client_id.map(part), ip: ip.map(part) }.canonical()
 }
 
-fn described((QuotaEntity { user, client_id, ip }, rates): (&QuotaEntity, &Rates)) -> EntityQuotas {
+pub(super) fn described((QuotaEntity { user, client_id, ip }, rates): (&QuotaEntity, &Rates)) -> EntityQuotas {
     let [user, client_id, ip] =
         [user, client_id, ip].map(|part| Some(part.as_ref()?.name().unwrap_or_default().into()));
-    EntityQuotas {
-        entity: Some(api::QuotaEntity { user, client_id, ip }),
-        quotas: rates.iter().map(|(kind, rate)| (kind.key().to_owned(), *rate)).collect(),
-    }
+    EntityQuotas { entity: Some(api::QuotaEntity { user, client_id, ip }), quotas: by_key(rates) }
+}
+
+pub(super) fn by_key(rates: &Rates) -> BTreeMap<String, f64> {
+    rates.iter().map(|(kind, rate)| (kind.key().to_owned(), *rate)).collect()
 }

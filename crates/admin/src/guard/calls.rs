@@ -8,6 +8,7 @@ use raftsman_rpc::admin::client_service_server::ClientService;
 use raftsman_rpc::admin::cluster_service_server::ClusterService;
 use raftsman_rpc::admin::config_service_server::ConfigService;
 use raftsman_rpc::admin::group_service_server::GroupService;
+use raftsman_rpc::admin::manifest_service_server::ManifestService;
 use raftsman_rpc::admin::mirror_service_server::MirrorService;
 use raftsman_rpc::admin::quota_service_server::QuotaService;
 use raftsman_rpc::admin::reassignment_service_server::ReassignmentService;
@@ -236,6 +237,15 @@ guard! {
     ConfigService {
         list_configs(ListConfigsRequest) -> ListConfigsResponse { needs: caller.needs(DescribeConfigs, Cluster), }
         alter_configs(AlterConfigsRequest) -> AlterConfigsResponse { needs: caller.needs(AlterConfigs, Cluster), }
+    }
+
+    // Each topic, config, quota and ACL in a manifest needs the right that its own call would, which the service checks.
+    ManifestService {
+        export_manifest(ExportManifestRequest) -> ExportManifestResponse {}
+        apply_manifest(ApplyManifestRequest) -> ApplyManifestResponse {
+            holds: keep_open,
+            runs: to_the_end,
+        }
     }
 
     AclService {

@@ -21,7 +21,7 @@ pub struct Configure {
     pub validate_only: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub enum ConfigTarget {
     Topic(String),
     Broker(NodeId),
@@ -84,7 +84,9 @@ impl Configure {
         check_consistent(draft, &configs)?;
         bucket::follow_configs(draft, &topic, &configs);
         check_compaction(draft, &*draft.topic_named(name)?, &configs)?;
-        put_topic_configs(draft, &topic, configs);
+        if configs != topic.configs || min_insync_replicas(draft, &configs) != topic.min_insync_replicas {
+            put_topic_configs(draft, &topic, configs);
+        }
         draft.warnings = warnings(&*draft.topic_named(name)?, &ignored);
         Ok(())
     }
@@ -235,6 +237,6 @@ pub(super) fn warnings(topic: &Topic, ignored: &[String]) -> Vec<String> {
     ignored.iter().map(|key| ignored_warning(key)).chain(too_high).collect()
 }
 
-fn ignored_warning(key: &str) -> String {
+pub fn ignored_warning(key: &str) -> String {
     format!("{key} has no meaning here, and is ignored")
 }

@@ -36,7 +36,7 @@ use crate::health::ClusterHealth;
 pub use access::{AlterUser, CreateAcls, DeleteAcls, UserEdit};
 pub use actions::NoteActions;
 pub use bucket::{AdvanceRemoteStart, ClaimBucket, CommitManifest, RecordBackup, TakeBucketTurn};
-pub use configs::{ConfigEdit, ConfigTarget, Configure};
+pub use configs::{ConfigEdit, ConfigTarget, Configure, ignored_warning};
 pub use directories::{FinishDirectoryTasks, StrayPaths};
 pub use elections::{ElectPreferred, ElectionStrategy, LeaderRecovery, LogReport, RecoverLeaders};
 pub use group_configs::{CopyGroupConfigs, MAX_CONFIGURED_GROUPS};

@@ -69,6 +69,16 @@ impl Kind {
         }
     }
 
+    /// Whether two normalized values mean the same. Lists keep the order that they were given in, and ratios their digits.
+    pub(super) fn equates(&self, one: &str, other: &str) -> bool {
+        match self {
+            Self::Ratio => one.parse::<f64>().ok() == other.parse().ok(),
+            Self::ResetStrategy => OffsetReset::parse(one) == OffsetReset::parse(other),
+            _ if self.is_list() => BTreeSet::from_iter(one.split(',')) == BTreeSet::from_iter(other.split(',')),
+            _ => one == other,
+        }
+    }
+
     pub fn is_list(&self) -> bool {
         matches!(self, Self::SomeOf(_) | Self::AnyOf(_) | Self::Replicas)
     }

@@ -136,6 +136,15 @@ impl Scope {
         Ok(())
     }
 
+    /// Whether `configs` give `key` this value already, however the two are spelt.
+    pub fn is_already_set(self, configs: &Configs, key: &str, value: &str) -> bool {
+        let key = canonical(key);
+        configs.get(&key).is_some_and(|stored| match self.named(&key) {
+            Some(Setting { kind, .. }) => kind.normalize(value).is_some_and(|value| kind.equates(&value, stored)),
+            None => stored == value.trim(),
+        })
+    }
+
     /// Bounds what one topic, group or broker holds after an edit.
     pub fn check_count(self, configs: &Configs) -> Result<(), InvalidSetting> {
         self.check_size(configs.len().saturating_sub(1), "", "")

@@ -66,9 +66,8 @@ impl AclFlags {
         let mut acls = Vec::new();
         for (kind, name) in resources.into_iter().flat_map(|(kind, names)| names.iter().map(move |name| (kind, name))) {
             let prefixed = self.prefixed && kind != Cluster;
-            // Such an ACL would match next to nothing, while it seems to match much.
             ensure!(
-                !name.ends_with('*') || name == "*" && !prefixed,
+                !seems_a_pattern(name, prefixed),
                 "{name:?} is no pattern\nGive * alone for every name, or the start of the names and --prefixed."
             );
             let resource = Acl { resource_type: kind.into(), resource_name: name.clone(), prefixed, ..Acl::default() };
@@ -103,6 +102,23 @@ impl AclFlags {
     }
 }
 
+/// Fails for an ACL that the cluster takes, but that does not do what it seems to.
+pub(crate) fn check(acl: &Acl) -> Result<(), String> {
+    let (kind, (possible, ..)) = (acl.resource_type(), operations(acl.resource_type()));
+    if seems_a_pattern(&acl.resource_name, acl.prefixed) {
+        Err(format!("{:?} is no pattern; give * alone, or the start of the names as a prefix", acl.resource_name))
+    } else if !possible.contains(&acl.operation()) {
+        Err(format!("a resource of type {kind:?} takes the operations {}", names(possible)))
+    } else {
+        Ok(())
+    }
+}
+
+/// Whether a name would match next to nothing, while it seems to match much.
+fn seems_a_pattern(name: &str, prefixed: bool) -> bool {
+    name.ends_with('*') && (name != "*" || prefixed)
+}
+
 type Operations = &'static [AclOperation];
 
 /// The operations that apply to a kind of resource: all of them, those of a producer, and those of a consumer.
@@ -113,13 +129,13 @@ fn operations(kind: AclResourceType) -> (Operations, Operations, Operations) {
             &[Write, Describe, Create],
             &[Read, Describe],
         ),
-        Group => (&[Read, Delete, Describe, All], &[], &[Read]),
+        Group => (&[Read, Delete, Describe, DescribeConfigs, AlterConfigs, All], &[], &[Read]),
         TransactionalId => (&[Write, Describe, All], &[Write, Describe], &[]),
         _ => (&[Create, Alter, Describe, DescribeConfigs, AlterConfigs, IdempotentWrite, ClusterAction, All], &[], &[]),
     }
 }
 
-fn operation(text: &str) -> Result<AclOperation, String> {
+pub(crate) fn operation(text: &str) -> Result<AclOperation, String> {
     let (word, all) = (text.trim().replace(['-', '_'], ""), (1..).map_while(|number| number.try_into().ok()));
     let all: Vec<AclOperation> = all.collect();
     let found = all.iter().find(|operation| format!("{operation:?}").eq_ignore_ascii_case(&word));
@@ -131,7 +147,7 @@ fn names(operations: &[AclOperation]) -> String {
 }
 
 /// Parses a principal, with Kafka's `User:` or without.
-pub(super) fn principal(text: &str) -> Result<String, &'static str> {
+pub(crate) fn principal(text: &str) -> Result<String, &'static str> {
     let name =
         text.split_once(':').filter(|(kind, _)| kind.eq_ignore_ascii_case("User")).map_or(text, |(_, name)| name);
     Some(name.trim()).filter(|name| !name.is_empty()).map(|name| format!("User:{name}")).ok_or("expected a name")

@@ -8,7 +8,8 @@ use raftsman_rpc::admin::{
     Acl, AclResourceType, CreateAclsRequest, DeleteAclsRequest, ListAclsRequest, MAX_MESSAGE_BYTES,
 };
 
-use self::flags::{AclFlags, principal};
+use self::flags::AclFlags;
+pub(crate) use self::flags::{check, operation, principal};
 use crate::admin_client::{self, AdminClient, Channel};
 use crate::output::{self, Output, table};
 

@@ -1,6 +1,5 @@
 //! `raftsman cluster recover`: works on a stopped node's directory, and calls no one.
 
-use std::io::{self, IsTerminal};
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
@@ -11,7 +10,8 @@ use raftsman_metadata::Partition;
 use raftsman_node::DataDir;
 use serde::Serialize;
 
-use crate::output::{self, Output, commas, counted};
+use crate::input;
+use crate::output::{Output, commas, counted};
 
 /// How many partitions the text names in one list. JSON has them all.
 const NAMED_AT_MOST: usize = 10;
@@ -53,7 +53,7 @@ impl Args {
         if !output.is_json() {
             output.result(&plan, Plan::text)?;
         }
-        plan.recovered = self.yes || is_confirmed()?;
+        plan.recovered = self.yes || input::is_confirmed()?;
         if plan.recovered {
             recovery.carry_out().context("cannot write the recovered state")?;
         }
@@ -63,15 +63,6 @@ impl Args {
         ensure!(plan.recovered, "nothing was changed\nAdd --yes to go ahead.");
         Ok(())
     }
-}
-
-fn is_confirmed() -> io::Result<bool> {
-    let mut answer = String::new();
-    if io::stdin().is_terminal() {
-        output::note("\nType yes to go ahead.");
-        io::stdin().read_line(&mut answer)?;
-    }
-    Ok(answer.trim().eq_ignore_ascii_case("yes"))
 }
 
 impl Plan {

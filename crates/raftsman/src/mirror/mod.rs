@@ -7,8 +7,6 @@ use std::path::PathBuf;
 
 use anyhow::{anyhow, ensure};
 use clap::builder::NonEmptyStringValueParser;
-use clap::value_parser;
-use indicatif::{ProgressBar, ProgressFinish};
 use raftsman_metadata::SourceTls;
 use raftsman_rpc::admin::mirror_service_client::MirrorServiceClient;
 use raftsman_rpc::admin::{
@@ -19,8 +17,9 @@ use raftsman_security::ClientProperties;
 use tonic::Code;
 
 use crate::admin_client::{self, AdminClient, Channel, Refusal};
-use crate::moves::POLL_INTERVAL;
 use crate::output::{self, Output, counted};
+use crate::progress::spinning;
+use crate::units;
 use crate::watch::watch;
 use crate::{arguments, client_security};
 
@@ -74,8 +73,8 @@ struct Create {
     /// Copy the ACLs too
     #[arg(long)]
     acls: bool,
-    /// Let each broker copy at most this many bytes a second [default: no limit]
-    #[arg(long, value_name = "BYTES_PER_S", value_parser = value_parser!(i64).range(1..))]
+    /// Let each broker copy at most this many bytes a second, such as 10MiB [default: no limit]
+    #[arg(long, value_name = "BYTES_PER_S", value_parser = units::throttle)]
     throttle: Option<i64>,
     /// Only say what would be copied, and what could not be
     #[arg(long)]
@@ -110,7 +109,7 @@ struct Alter {
     #[command(flatten)]
     source: SourceArgs,
     /// Let each broker copy at most this many bytes a second; 0 for no limit
-    #[arg(long, value_name = "BYTES_PER_S", value_parser = value_parser!(i64).range(0..), required_unless_present = "source")]
+    #[arg(long, value_name = "BYTES_PER_S", value_parser = units::byte_rate, required_unless_present = "source")]
     throttle: Option<i64>,
 }
 
@@ -218,13 +217,6 @@ async fn delete(admin: &mut AdminClient, output: Output, name: String) -> anyhow
         ));
     }
     output.result(&deleted, |_| format!("Deleted mirror {name}. Its topics keep their records, and take writes."))
-}
-
-/// Shows on a terminal that a long call is under way.
-async fn spinning<T>(message: &'static str, call: impl Future<Output = T>) -> T {
-    let spinner = ProgressBar::new_spinner().with_message(message).with_finish(ProgressFinish::AndClear);
-    spinner.enable_steady_tick(POLL_INTERVAL);
-    call.await
 }
 
 fn client(channel: Channel) -> MirrorServiceClient<Channel> {

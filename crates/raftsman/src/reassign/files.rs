@@ -1,9 +1,6 @@
 //! The two JSON files of `kafka-reassign-partitions`. What needs a cluster to check is left to the cluster.
 
-use std::io::{self, Read};
-use std::path::Path;
-
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
 use raftsman_rpc::admin::PartitionAssignment;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -40,18 +37,6 @@ struct PartitionEntry {
     partition: i32,
     replicas: Vec<i32>,
     log_dirs: Option<Vec<String>>,
-}
-
-/// Reads a file, or standard input for `-`, with `parse`.
-pub(super) fn read<T>(path: &Path, parse: fn(&[u8]) -> anyhow::Result<T>) -> anyhow::Result<T> {
-    let mut bytes = Vec::new();
-    let (name, read) = if path == Path::new("-") {
-        ("standard input".into(), io::stdin().read_to_end(&mut bytes))
-    } else {
-        (path.display().to_string(), std::fs::File::open(path).and_then(|mut file| file.read_to_end(&mut bytes)))
-    };
-    read.with_context(|| format!("cannot read {name}"))?;
-    parse(&bytes).context(name)
 }
 
 pub(super) fn topics(bytes: &[u8]) -> anyhow::Result<Vec<String>> {

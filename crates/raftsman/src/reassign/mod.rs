@@ -14,6 +14,7 @@ use raftsman_rpc::admin::{
 
 use crate::admin_client::{self, AdminClient};
 use crate::arguments;
+use crate::input;
 use crate::moves::{self, Throttle, TimeEstimator, client};
 use crate::output::{self, Output, byte_size, commas, counted, table};
 
@@ -74,15 +75,15 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     let (admin, output) = (&mut AdminClient::new(args.admin)?, args.output);
     match args.command {
         Command::Generate { topics_to_move_json_file: file, broker_list: brokers } => {
-            generate(admin, output, GenerateReassignmentRequest { topics: files::read(&file, files::topics)?, brokers })
+            generate(admin, output, GenerateReassignmentRequest { topics: input::read(&file, files::topics)?, brokers })
                 .await
         }
         Command::Execute { reassignment_json_file: file, throttle, wait } => {
-            let assignments = files::read(&file, files::assignments)?;
+            let assignments = input::read(&file, files::assignments)?;
             execute(admin, output, ExecuteReassignmentRequest { assignments, throttle: throttle.rate() }, wait).await
         }
         Command::Verify { reassignment_json_file: file } => {
-            let verified = verify(admin, files::read(&file, files::assignments)?).await?;
+            let verified = verify(admin, input::read(&file, files::assignments)?).await?;
             output.result(&verified, |verified| {
                 verified.partitions.iter().map(verification_line).collect::<Vec<_>>().join("\n")
             })?;
@@ -153,7 +154,7 @@ async fn list(admin: &mut AdminClient, output: Output) -> anyhow::Result<()> {
 }
 
 async fn cancel(admin: &mut AdminClient, output: Output, file: Option<&Path>) -> anyhow::Result<()> {
-    let partitions = file.map(|file| files::read(file, files::assignments)).transpose()?;
+    let partitions = file.map(|file| input::read(file, files::assignments)).transpose()?;
     let request = CancelReassignmentsRequest { all: partitions.is_none(), partitions: partitions.unwrap_or_default() };
     let done = admin.write(LIST_COMMAND, async |channel| client(channel).cancel_reassignments(request).await).await?;
     let line = |one: &PartitionAssignment| {

@@ -6,7 +6,7 @@ use raftsman_rpc::admin::{AdoptTopicRequest, AdoptedDirectory};
 
 use super::{client, describe_command, text};
 use crate::admin_client::AdminClient;
-use crate::arguments::key_value;
+use crate::arguments;
 use crate::output::{self, Output, table};
 
 #[derive(clap::Args)]
@@ -23,7 +23,7 @@ pub(super) struct Args {
     #[arg(short, long, value_name = "N", value_parser = value_parser!(i32).range(1..))]
     partitions: Option<i32>,
     /// Set a topic config; may be repeated. Unless retention is set here, the topic keeps everything
-    #[arg(short, long, value_name = "KEY=VALUE", value_parser = key_value)]
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = arguments::config)]
     config: Vec<(String, String)>,
     /// List the directories, and change nothing
     #[arg(long)]

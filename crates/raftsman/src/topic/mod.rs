@@ -18,7 +18,7 @@ use serde::Serialize;
 use tonic::Code;
 
 use crate::admin_client::{self, AdminClient, Channel, Refusal};
-use crate::arguments::key_value;
+use crate::arguments;
 use crate::output::{self, Output};
 
 #[derive(clap::Args)]
@@ -66,8 +66,8 @@ struct Create {
     #[arg(long, value_name = "ID:ID,...", value_delimiter = ',', value_parser = replicas)]
     #[arg(conflicts_with_all = ["partitions", "replication_factor"])]
     replica_assignment: Vec<ReplicaAssignment>,
-    /// Set a topic config, such as retention.ms=86400000; may be repeated
-    #[arg(short, long, value_name = "KEY=VALUE", value_parser = key_value)]
+    /// Set a topic config, such as retention.ms=7d; may be repeated
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = arguments::config)]
     config: Vec<(String, String)>,
     /// Succeed if the topic exists already, whatever its sizes and configs
     #[arg(long)]
@@ -94,7 +94,7 @@ struct Describe {
 struct Alter {
     name: TopicName,
     /// Set a topic config; may be repeated
-    #[arg(short, long, group = "change", value_name = "KEY=VALUE", value_parser = key_value)]
+    #[arg(short, long, group = "change", value_name = "KEY=VALUE", value_parser = arguments::config)]
     config: Vec<(String, String)>,
     /// Return a config to the cluster's default; may be repeated
     #[arg(long, group = "change", value_name = "KEY", value_delimiter = ',')]
@@ -204,8 +204,11 @@ impl Alter {
         let call = async |channel| client(channel).alter_topic(request).await;
         let altered = admin.write(&describe_command(&self.name), call).await?;
         altered.warnings.iter().for_each(output::warn);
-        let verb = if self.dry_run { "Would alter" } else { "Altered" };
-        output.result(&altered, |altered| text::changed(verb, &self.name, altered.topic.as_ref()))
+        output.result(&altered, |altered| match (altered.unchanged, self.dry_run) {
+            (true, _) => format!("Topic {} is so already.", self.name),
+            (false, true) => text::changed("Would alter", &self.name, altered.topic.as_ref()),
+            (false, false) => text::changed("Altered", &self.name, altered.topic.as_ref()),
+        })
     }
 }
 

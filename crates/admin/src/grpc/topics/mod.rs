@@ -6,9 +6,10 @@ mod write_record;
 
 use std::collections::BTreeSet;
 
-use raftsman_decisions::{AddPartitions, ConfigTarget, Configure, CreateTopic, DeleteTopic, Layout};
+use raftsman_decisions::{AddPartitions, ConfigEdit, ConfigTarget, Configure, CreateTopic, DeleteTopic, Layout};
 use raftsman_ids::{NodeId, PartitionId, TopicId};
 use raftsman_metadata as metadata;
+use raftsman_metadata::settings::{Configs, Scope};
 use raftsman_peer::broker::{ReplicaReport, ReplicaReports};
 use raftsman_rpc::admin::topic_service_server::TopicService;
 use raftsman_rpc::admin::{
@@ -80,8 +81,12 @@ impl TopicService for Admin {
 
     async fn alter_topic(&self, request: Request<AlterTopicRequest>) -> Reply<AlterTopicResponse> {
         let request = request.into_inner();
-        let (configure, grows) = (configure(&request)?, request.partitions != 0);
+        let mut configure = configure(&request)?;
         let AlterTopicRequest { name, partitions: total, validate_only, .. } = request;
+        let before = topic_named(&self.fresh_image().await?, &name)?.clone();
+        configure.edits.retain(|(key, edit)| !is_in_force(&before.configs, key, edit));
+        let grows = ![0, before.partitions.len() as i32].contains(&total);
+        let unchanged = !grows && configure.edits.is_empty();
         let grow = |validate_only| AddPartitions { topic: name.clone(), total, assigned: None, validate_only };
         // The count is checked first, so that a bad one does not leave the configs changed.
         if grows {
@@ -93,7 +98,7 @@ impl TopicService for Admin {
         }
         let mut topic = summary(&*self.topic(&name).await?);
         topic.partition_count = topic.partition_count.max(total);
-        Ok(Response::new(AlterTopicResponse { topic: Some(topic), warnings }))
+        Ok(Response::new(AlterTopicResponse { topic: Some(topic), warnings, unchanged }))
     }
 
     async fn delete_topic(&self, request: Request<DeleteTopicRequest>) -> Reply<DeleteTopicResponse> {
@@ -127,6 +132,17 @@ fn layout(request: &CreateTopicRequest) -> Result<Layout, Status> {
 fn configure(request: &AlterTopicRequest) -> Result<Configure, Status> {
     let target = ConfigTarget::Topic(request.name.clone());
     super::configs::alteration(target, &request.set_configs, &request.delete_configs, request.validate_only)
+}
+
+/// Whether an edit asks for what a topic has already. One that is not valid never does, and so is refused as usual.
+fn is_in_force(configs: &Configs, key: &str, edit: &ConfigEdit) -> bool {
+    match edit {
+        ConfigEdit::Set(value) => Scope::Topic.is_already_set(configs, key, value),
+        ConfigEdit::Delete => {
+            Scope::Topic.names_set_by(key).is_ok_and(|names| !names.iter().any(|name| configs.contains_key(name)))
+        }
+        ConfigEdit::Append(_) | ConfigEdit::Subtract(_) => false,
+    }
 }
 
 fn summary(topic: &metadata::Topic) -> TopicSummary {

@@ -4,7 +4,6 @@ mod payload;
 mod reading;
 mod report;
 mod topic;
-mod topic_admin;
 mod writing;
 
 use std::sync::OnceLock;

@@ -5,14 +5,10 @@ use clap::value_parser;
 use raftsman_ids::TopicName;
 use rdkafka::error::RDKafkaErrorCode;
 
-use super::topic_admin::TopicAdmin;
 use crate::client_commands::interrupt::Interrupt;
-use crate::client_commands::kafka_client::Brokers;
+use crate::client_commands::kafka_client::{Brokers, CLUSTER_DEFAULT, TopicAdmin};
 use crate::client_security::NO_RIGHT_HINT;
 use crate::{arguments, output};
-
-/// The replication factor that asks for the cluster's default.
-const CLUSTER_DEFAULT: i32 = -1;
 
 #[derive(clap::Args)]
 #[group(skip)]
@@ -28,7 +24,7 @@ pub(super) struct Args {
     #[arg(short, long, value_name = "R", value_parser = value_parser!(i32).range(1..))]
     replication_factor: Option<i32>,
     /// Set a topic config, such as min.insync.replicas=2; may be repeated
-    #[arg(short, long, value_name = "KEY=VALUE", value_parser = arguments::key_value)]
+    #[arg(short, long, value_name = "KEY=VALUE", value_parser = arguments::config)]
     config: Vec<(String, String)>,
     /// Do not delete it at the end
     #[arg(long)]

@@ -17,8 +17,8 @@ use super::payload::{self, Payloads};
 use super::report::Meter;
 use super::{Args, Clock, Run};
 use crate::client_commands::interrupt::{CHECK_INTERVAL, Interrupt};
+use crate::client_commands::kafka_client::Brokers;
 use crate::client_commands::kafka_client::token;
-use crate::client_commands::kafka_client::{self, Brokers};
 use crate::client_commands::produce::{self, ProducerErrors, QUEUE_PAUSE};
 
 /// The queue holds as much as that of Java's producer. librdkafka's own gigabyte would only add waiting.
@@ -48,7 +48,7 @@ struct Acknowledgements {
 
 impl Writer {
     pub(super) fn new(args: &Args, brokers: &Brokers) -> anyhow::Result<Self> {
-        let defaults = [&produce::DEFAULTS[..], &[QUEUE_SIZE, kafka_client::NO_AUTO_CREATION]].concat();
+        let defaults = [&produce::DEFAULTS[..], &[QUEUE_SIZE]].concat();
         let mut config = brokers.config(&defaults);
         if let Some(codec) = &args.compression {
             ensure!(config.get("compression.type").is_none(), "--compression and -X both name a codec");

@@ -3,6 +3,7 @@
 mod direct;
 mod security;
 pub(crate) mod token;
+mod topic_admin;
 
 use std::collections::HashSet;
 use std::error::Error;
@@ -22,6 +23,7 @@ use rdkafka::metadata::Metadata;
 use rdkafka::{ClientConfig, ClientContext};
 
 pub(crate) use self::direct::DirectConnector;
+pub(crate) use self::topic_admin::{CLUSTER_DEFAULT, TopicAdmin};
 use crate::client_commands::interrupt::{CHECK_INTERVAL, Interrupt};
 use crate::client_security::{NO_RIGHT_HINT, cannot_connect};
 use crate::{arguments, output};
@@ -173,7 +175,7 @@ impl Brokers {
                 (None, count @ 1..) => break i32::try_from(count)?,
                 (None | Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) if may_be_new => {}
                 (None | Some(RDKafkaErrorCode::UnknownTopicOrPartition), _) => {
-                    bail!("topic {topic} does not exist\nCreate it with `raftsman topic create {topic}`.")
+                    return Err(MissingTopic::new(client, topic).into());
                 }
                 (Some(RDKafkaErrorCode::LeaderNotAvailable), _) if start.elapsed() < CONTACT_TIMEOUT => {}
                 (Some(RDKafkaErrorCode::TopicAuthorizationFailed), _) => {
@@ -187,6 +189,22 @@ impl Brokers {
             ensure!(wanted < count, "topic {topic} has no partition {wanted}: its last is {}", count - 1);
         }
         Ok(count)
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+#[error("topic {topic} does not exist{suggestion}\nCreate it with `raftsman topic create {topic}`.")]
+pub(crate) struct MissingTopic {
+    topic: String,
+    suggestion: String,
+}
+
+impl MissingTopic {
+    fn new(client: &Client<impl ClientContext>, topic: &str) -> Self {
+        let all = client.fetch_metadata(None, ATTEMPT_TIMEOUT);
+        let names = all.iter().flat_map(Metadata::topics).filter(|one| one.error().is_none()).map(|one| one.name());
+        let suggestion = arguments::nearest(topic, names).map(|near| format!("; did you mean {near}?"));
+        Self { topic: topic.into(), suggestion: suggestion.unwrap_or_default() }
     }
 }
 

@@ -1,6 +1,5 @@
 //! The delivery report of each record, and their summary.
 
-use std::collections::BTreeMap;
 use std::error::Error;
 use std::fmt;
 use std::io::{self, Write};
@@ -15,6 +14,7 @@ use rdkafka::{ClientContext, Message};
 use serde::Serialize;
 
 use super::ProducerErrors;
+use super::failures::Failures;
 use crate::client_commands::interrupt::Interrupt;
 use crate::client_commands::kafka_client::token;
 use crate::output::{self, Output, counted, or_else};
@@ -37,7 +37,7 @@ struct Tally {
 
 /// What travels with a record through librdkafka.
 pub(super) struct Sent {
-    /// The record's number, from 1, which is its line number too.
+    /// The number of the record's line, from 1.
     number: u64,
     at: Instant,
 }
@@ -52,12 +52,11 @@ enum Receipt<'a> {
 #[derive(Clone, Default, Serialize)]
 pub(super) struct Summary {
     acknowledged: u64,
-    pub(super) failed: u64,
+    failed: u64,
     elapsed_ms: u128,
     /// The longest time from handing a record over to its acknowledgement. In a failover drill, this is the outage.
     longest_wait_ms: u128,
-    /// How many records failed for each cause.
-    failures: BTreeMap<String, u64>,
+    failures: Failures,
 }
 
 impl Deliveries {
@@ -65,11 +64,10 @@ impl Deliveries {
         Self { receipts, interrupt, errors, tally: Mutex::default() }
     }
 
-    /// Numbers the next record, which is outstanding until it is delivered or `failed`.
-    pub(super) fn begin(&self) -> Box<Sent> {
-        let mut tally = self.tally();
-        tally.begun += 1;
-        Box::new(Sent { number: tally.begun, at: Instant::now() })
+    /// Counts the record of a line, which is outstanding until it is delivered or `failed`.
+    pub(super) fn begin(&self, number: u64) -> Box<Sent> {
+        self.tally().begun += 1;
+        Box::new(Sent { number, at: Instant::now() })
     }
 
     /// Forgets the record last begun, which was never handed over.
@@ -80,11 +78,10 @@ impl Deliveries {
     pub(super) fn failed(&self, sent: &Sent, cause: String) {
         self.print(&Receipt::Failed { record: sent.number, error: &cause });
         let summary = &mut self.tally().summary;
-        if self.receipts.is_none() && !summary.failures.contains_key(&cause) {
+        if summary.failures.add(sent.number, &cause) && self.receipts.is_none() {
             output::warn(format_args!("line {} failed: {cause}", sent.number));
         }
         summary.failed += 1;
-        *summary.failures.entry(cause).or_default() += 1;
     }
 
     fn acknowledged(&self, sent: &Sent, partition: i32, offset: i64) {
@@ -157,9 +154,13 @@ impl ProducerContext for Deliveries {
 }
 
 impl Summary {
-    pub(super) fn causes(&self) -> String {
-        let lines = self.failures.iter().map(|(cause, count)| format!("  {}: {cause}", counted(count, "record")));
-        lines.collect::<Vec<_>>().join("\n")
+    /// Fails if any record did.
+    pub(super) fn check(&self) -> anyhow::Result<()> {
+        let Self { acknowledged, failed, failures, .. } = self;
+        let verb = if *acknowledged == 1 { "was" } else { "were" };
+        let outcome = format!("{} failed, and {acknowledged} {verb} written", counted(failed, "record"));
+        anyhow::ensure!(*failed == 0, "{outcome}\n{}", failures.list());
+        Ok(())
     }
 }
 
@@ -190,7 +191,7 @@ mod tests {
     #[test]
     fn the_summary_accounts_for_every_record() {
         let deliveries = Deliveries::new(None, Interrupt::default(), ProducerErrors::default());
-        let [slow, quick, lost] = [(); 3].map(|()| deliveries.begin());
+        let [slow, quick, lost] = [1, 2, 4].map(|line| deliveries.begin(line));
         deliveries.acknowledged(&Sent { at: slow.at - Duration::from_secs(2), ..*slow }, 0, 0);
         deliveries.acknowledged(&quick, 0, 1);
         assert!(deliveries.any_outstanding());
@@ -198,7 +199,7 @@ mod tests {
         assert!(!deliveries.any_outstanding());
 
         let summary = deliveries.summary(Duration::ZERO);
-        assert_eq!((summary.acknowledged, summary.failed, &*summary.causes()), (2, 1, "  1 record: refused"));
+        assert_eq!(summary.check().unwrap_err().to_string(), "1 record failed, and 2 were written\n  line 4: refused");
         assert!(summary.longest_wait_ms >= 2000);
     }
 }

@@ -1,12 +1,14 @@
 //! Where records come from. Each source ends early on an interrupt.
 
-use std::io::{self, BufRead, IsTerminal, Read};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Instant;
 use std::{iter, thread};
 
 use anyhow::{Context, ensure};
+use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use super::record::Format;
 use crate::client_commands::interrupt::{CHECK_INTERVAL, Interrupt};
 use crate::output;
 
@@ -14,18 +16,20 @@ use crate::output;
 const MAX_LINE_BYTES: u64 = 100 << 20;
 /// Lines read ahead of the producer, which has a queue of its own.
 const READ_AHEAD_LINES: usize = 64;
-/// Some Windows editors start a file with this mark.
-const BYTE_ORDER_MARK: &[u8] = "\u{feff}".as_bytes();
 
 type Lines<'a> = Box<dyn Iterator<Item = anyhow::Result<Vec<u8>>> + 'a>;
 
-pub(super) fn standard_input(interrupt: &Interrupt) -> Lines<'_> {
+pub(super) fn standard_input(format: Format, interrupt: &Interrupt) -> Lines<'_> {
     if io::stdin().is_terminal() {
-        output::note("Each line is a record. Ctrl-D ends the input.");
+        let unit = if format == Format::Binary { "All that you type" } else { "Each line" };
+        output::note(format_args!("{unit} is a record. Ctrl-D ends the input."));
     }
     // A read cannot be interrupted, so it gets a thread that nothing waits for.
     let (sender, receiver) = mpsc::sync_channel(READ_AHEAD_LINES);
-    thread::spawn(move || lines(io::stdin().lock(), MAX_LINE_BYTES).try_for_each(|line| sender.send(line)));
+    thread::spawn(move || match format {
+        Format::Binary => sender.send(whole(io::stdin(), MAX_LINE_BYTES)),
+        Format::Text | Format::Json => lines(io::stdin().lock(), MAX_LINE_BYTES).try_for_each(|line| sender.send(line)),
+    });
     Box::new(iter::from_fn(move || {
         while !interrupt.is_raised() {
             match receiver.recv_timeout(CHECK_INTERVAL) {
@@ -53,22 +57,30 @@ pub(super) fn numbered(count: u64, rate: Option<f64>, interrupt: &Interrupt) -> 
     }))
 }
 
-/// A line's key and value, or nothing if it lacks the separator.
-pub(super) fn split<'a>(line: &'a [u8], separator: Option<&str>) -> Option<(Option<&'a [u8]>, &'a [u8])> {
-    let Some(separator) = separator else { return Some((None, line)) };
-    let at = line.windows(separator.len()).position(|window| window == separator.as_bytes())?;
-    Some((Some(&line[..at]), &line[at + separator.len()..]))
+/// All of the input, as the only "line".
+fn whole(input: impl Read, max_bytes: u64) -> anyhow::Result<Vec<u8>> {
+    let mut bytes = Vec::new();
+    input.take(max_bytes + 1).read_to_end(&mut bytes).context("cannot read standard input")?;
+    ensure!(bytes.len() as u64 <= max_bytes, "the input is longer than {max_bytes} bytes, and would be one record");
+    Ok(bytes)
 }
 
-fn lines(mut input: impl BufRead, max_bytes: u64) -> impl Iterator<Item = anyhow::Result<Vec<u8>>> {
+/// The input as UTF-8 if it begins with a byte order mark, and otherwise byte for byte.
+fn decoded<'a>(mut input: impl BufRead + 'a) -> Box<dyn BufRead + 'a> {
+    // The decoder waits for three bytes, which would hold back a first line of two. Every mark begins with a high byte.
+    if input.fill_buf().is_ok_and(|start| start.first().is_none_or(u8::is_ascii)) {
+        return Box::new(input);
+    }
+    Box::new(BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)))
+}
+
+fn lines<'a>(input: impl BufRead + 'a, max_bytes: u64) -> impl Iterator<Item = anyhow::Result<Vec<u8>>> + 'a {
+    let mut input = decoded(input);
     let mut read = move |number: u64| {
         let mut line = Vec::new();
         let length = (&mut input).take(max_bytes + 1).read_until(b'\n', &mut line);
-        let length = length.context("cannot read standard input")?;
+        let length = length.with_context(|| format!("cannot read line {number} of standard input"))?;
         ensure!(length as u64 <= max_bytes, "line {number} is longer than {max_bytes} bytes: each line is one record");
-        if number == 1 && line.starts_with(BYTE_ORDER_MARK) {
-            line.drain(..BYTE_ORDER_MARK.len());
-        }
         if line.is_empty() {
             return Ok(None);
         }
@@ -101,14 +113,26 @@ mod tests {
 
     #[test]
     fn an_endless_line_is_an_error() {
-        let error = lines(io::BufReader::new(io::repeat(b'x')), 9).next().unwrap().unwrap_err();
+        let error = lines(BufReader::new(io::repeat(b'x')), 9).next().unwrap().unwrap_err();
         assert!(error.to_string().starts_with("line 1 is longer than 9 bytes"));
     }
 
     #[test]
-    fn a_key_ends_at_the_first_separator() {
-        assert_eq!(split(b"k::v::w", Some("::")), Some((Some(&b"k"[..]), &b"v::w"[..])));
-        assert_eq!(split(b"k:v", None), Some((None, &b"k:v"[..])));
-        assert_eq!(split(b"k", Some("::")), None);
+    fn only_a_byte_order_mark_has_the_input_decoded() {
+        let utf16 = |text: &str, order: fn(u16) -> [u8; 2]| Vec::from_iter(text.encode_utf16().flat_map(order));
+        let read = |bytes: &[u8]| Vec::from_iter(lines(bytes, 99).map(Result::unwrap));
+        for order in [u16::to_le_bytes, u16::to_be_bytes] {
+            // One of the bytes of U+010A is a line feed.
+            assert_eq!(read(&utf16("\u{feff}é\u{10a}\r\n🦀", order)), ["é\u{10a}".as_bytes(), "🦀".as_bytes()]);
+            assert!(read(&utf16("\u{feff}", order)).is_empty());
+        }
+        assert_eq!(read(b"\xe9\xff\n\xff\xfe"), [b"\xe9\xff", b"\xff\xfe"]);
+    }
+
+    #[test]
+    fn a_short_first_line_waits_for_no_more() {
+        let (reader, mut writer) = io::pipe().unwrap();
+        io::Write::write_all(&mut writer, b"a\n").unwrap();
+        assert_eq!(lines(BufReader::new(reader), 9).next().unwrap().unwrap(), b"a");
     }
 }

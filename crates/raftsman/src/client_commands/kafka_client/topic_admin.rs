@@ -13,18 +13,20 @@ use rdkafka::types::RDKafkaRespErr;
 use tokio::runtime::Builder;
 use tokio::time::timeout;
 
+use super::{Brokers, NO_AUTO_CREATION, Warnings, bad_option, consumer};
 use crate::client_commands::interrupt::Interrupt;
-use crate::client_commands::kafka_client::{self, Brokers, Warnings};
 
+/// In place of a number of partitions or replicas, leaves it to the cluster.
+pub(crate) const CLUSTER_DEFAULT: i32 = -1;
 /// How long the cluster has to create or delete the topic.
 const ADMIN_TIMEOUT: Duration = Duration::from_secs(30);
 /// The first version of CreateTopics that takes the cluster's default replication factor. DeleteTopics has it too.
 const VERSION: i16 = 4;
 
 /// The cluster's answer about the topic. The outer error is for a request that got none.
-pub(super) type Answer = anyhow::Result<Result<(), RDKafkaErrorCode>>;
+pub(crate) type Answer = anyhow::Result<Result<(), RDKafkaErrorCode>>;
 
-pub(super) enum TopicAdmin {
+pub(crate) enum TopicAdmin {
     /// This one follows every `-X` option.
     Librdkafka(AdminClient<Warnings>),
     /// For a login by token, since the `rdkafka` crate cannot give one to its admin client.
@@ -33,19 +35,18 @@ pub(super) enum TopicAdmin {
 
 impl TopicAdmin {
     /// Waits until the cluster answers.
-    pub(super) fn connect(brokers: &Brokers, interrupt: &Interrupt) -> anyhow::Result<Self> {
-        let config = brokers.config(&[kafka_client::NO_AUTO_CREATION]);
+    pub(crate) fn connect(brokers: &Brokers, interrupt: &Interrupt) -> anyhow::Result<Self> {
+        let config = brokers.config(&[NO_AUTO_CREATION]);
         if brokers.has_token() {
-            brokers.metadata(kafka_client::consumer(&config)?.client(), None, interrupt)?;
+            brokers.metadata(consumer(&config)?.client(), None, interrupt)?;
             return Ok(Self::Direct(brokers.clone()));
         }
-        let admin: AdminClient<_> =
-            config.create_with_context(Warnings::default()).map_err(kafka_client::bad_option)?;
+        let admin: AdminClient<_> = config.create_with_context(Warnings::default()).map_err(bad_option)?;
         brokers.metadata(admin.inner(), None, interrupt)?;
         Ok(Self::Librdkafka(admin))
     }
 
-    pub(super) fn create(&self, name: &str, partitions: i32, replicas: i32, configs: &[(String, String)]) -> Answer {
+    pub(crate) fn create(&self, name: &str, partitions: i32, replicas: i32, configs: &[(String, String)]) -> Answer {
         match self {
             Self::Librdkafka(admin) => {
                 let mut topic = NewTopic::new(name, partitions, TopicReplication::Fixed(replicas));
@@ -67,7 +68,7 @@ impl TopicAdmin {
         }
     }
 
-    pub(super) fn delete(&self, name: &str) -> Answer {
+    pub(crate) fn delete(&self, name: &str) -> Answer {
         match self {
             Self::Librdkafka(admin) => outcome(admin.delete_topics(&[name], &options())),
             Self::Direct(brokers) => {
