@@ -35,6 +35,7 @@ mod moves;
 mod produce;
 mod recover;
 mod replication;
+mod search;
 mod security;
 mod shares;
 mod sick_nodes;

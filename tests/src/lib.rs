@@ -35,4 +35,4 @@ pub use security::{Credentials, Login, TestCa};
 pub use stored::{Entry, Replica, entries};
 pub use tools::require;
 pub use txn_producer::TxnProducer;
-pub use wait::{until, until_eq, until_within};
+pub use wait::{block_on, until, until_eq, until_within};

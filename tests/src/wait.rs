@@ -47,7 +47,7 @@ pub fn until_eq<T: PartialEq<U> + Debug, U: Debug>(mut observe: impl FnMut() -> 
 
 /// Lets tests, which are plain functions, make an asynchronous call.
 #[track_caller]
-pub(crate) fn block_on<T>(call: impl Future<Output = T>) -> T {
+pub fn block_on<T>(call: impl Future<Output = T>) -> T {
     static RUNTIME: LazyLock<Runtime> =
         LazyLock::new(|| Builder::new_multi_thread().worker_threads(1).enable_all().build().unwrap());
     RUNTIME.block_on(async { tokio::time::timeout(TIMEOUT, call).await }).expect("a call got no answer")

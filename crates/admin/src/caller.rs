@@ -41,14 +41,19 @@ impl Caller {
     /// have followed much later.
     pub(crate) fn of(request: &Extensions) -> Result<Self, Status> {
         let caller: &Self = request.get().ok_or_else(|| Status::internal("the caller was not identified"))?;
-        match caller.expires {
+        caller.check_expiry().map(|()| caller.clone())
+    }
+
+    fn check_expiry(&self) -> Result<(), Status> {
+        match self.expires {
             Some(expires) if expires <= time::now() => Err(Status::unauthenticated("the token has expired")),
-            _ => Ok(caller.clone()),
+            _ => Ok(()),
         }
     }
 
     /// The same caller under the current users and ACLs, for a streaming call.
     pub(crate) fn refreshed(&self) -> Result<Self, Status> {
+        self.check_expiry()?;
         let image = self.admin.controller.image();
         if self.has_logged_in && !image.has_kept_user(self.identity.principal.name(), self.image.version()) {
             return Err(Status::unauthenticated("the user has been deleted"));

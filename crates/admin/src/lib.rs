@@ -22,6 +22,7 @@ mod listener;
 mod lookup;
 mod metrics;
 mod rights;
+mod search;
 mod server;
 mod status;
 mod views;

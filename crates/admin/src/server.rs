@@ -21,6 +21,7 @@ use raftsman_rpc::admin::manifest_service_server::{self, ManifestServiceServer};
 use raftsman_rpc::admin::mirror_service_server::{self, MirrorServiceServer};
 use raftsman_rpc::admin::quota_service_server::{self, QuotaServiceServer};
 use raftsman_rpc::admin::reassignment_service_server::{self, ReassignmentServiceServer};
+use raftsman_rpc::admin::record_service_server::{self, RecordServiceServer};
 use raftsman_rpc::admin::topic_service_server::{self, TopicServiceServer};
 use raftsman_rpc::admin::transaction_service_server::{self, TransactionServiceServer};
 use raftsman_rpc::admin::user_service_server::{self, UserServiceServer};
@@ -50,6 +51,7 @@ const SERVICES: &[&str] = &[
     mirror_service_server::SERVICE_NAME,
     quota_service_server::SERVICE_NAME,
     reassignment_service_server::SERVICE_NAME,
+    record_service_server::SERVICE_NAME,
     topic_service_server::SERVICE_NAME,
     transaction_service_server::SERVICE_NAME,
     user_service_server::SERVICE_NAME,
@@ -94,6 +96,7 @@ fn guarded_routes(admin: &Admin, lag: Arc<Monitor>) -> io::Result<Router> {
         .add_service(MirrorServiceServer::new(Guarded))
         .add_service(QuotaServiceServer::new(Guarded))
         .add_service(ReassignmentServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
+        .add_service(RecordServiceServer::new(Guarded))
         .add_service(TopicServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(TransactionServiceServer::new(Guarded).max_decoding_message_size(MAX_MESSAGE_BYTES))
         .add_service(UserServiceServer::new(Guarded));
@@ -117,6 +120,7 @@ fn public_routes() -> Router<Admin> {
         .route("/readyz/in-sync", crate::in_sync::check(readiness))
         .route("/assets/console.css", get(console::style))
         .route("/assets/live.js", get(console::script))
+        .route("/assets/records.js", get(console::records::script))
         .route("/assets/icon.svg", get(console::icon))
 }
 

@@ -3,7 +3,7 @@
 use std::io;
 use std::sync::Arc;
 
-use raftsman_host::task::blocking;
+use raftsman_host::task::{blocking, in_background};
 use raftsman_log::LogError;
 use raftsman_records::{Allowance, Malformed, ValidationError};
 use tokio::sync::Semaphore;
@@ -18,6 +18,8 @@ const LARGE: Allowance = Allowance(8 << 20);
 /// There are two lanes, so that a producer of large batches never waits behind one of huge batches.
 pub struct Decompression {
     lanes: [Lane; 2],
+    /// The turns of searches without a pattern and with one, which may take a thousand times as long.
+    searches: [Arc<Semaphore>; 2],
 }
 
 struct Lane {
@@ -34,7 +36,8 @@ impl Decompression {
     /// `threads` is how many threads serve sockets. As many large batches are decompressed at once, and one huge one.
     pub(crate) fn new(threads: usize) -> Self {
         let lane = |allowance, turns| Lane { allowance, turns: Arc::new(Semaphore::new(turns)) };
-        Self { lanes: [lane(LARGE, threads), lane(Allowance::FULL, 1)] }
+        let searches = [(); 2].map(|()| Arc::new(Semaphore::new(threads.div_ceil(2))));
+        Self { lanes: [lane(LARGE, threads), lane(Allowance::FULL, 1)], searches }
     }
 
     /// Runs a blocking job in the first lane that allows `expected` bytes, and in the next if that proves too little.
@@ -67,6 +70,24 @@ impl Decompression {
     ) -> Result<T, E> {
         match blocking(move || (job(UNQUEUED), job)).await {
             (Err(error), job) if error.is_over_allowance() => self.run(0, job).await,
+            (outcome, _) => outcome,
+        }
+    }
+
+    /// Runs a step of a search, in the background and in no producer's lane, unless it meets a huge batch.
+    pub(crate) async fn search<T: Send + 'static>(
+        &self,
+        has_pattern: bool,
+        mut job: impl FnMut(Allowance) -> io::Result<T> + Send + 'static,
+    ) -> io::Result<T> {
+        let turns = self.searches[usize::from(has_pattern)].clone();
+        let turn = turns.acquire_owned().await.expect("the turns are never closed");
+        let attempt = in_background(move || {
+            let _turn = turn;
+            (job(LARGE), job)
+        });
+        match attempt.await? {
+            (Err(error), job) if error.is_over_allowance() => self.run(usize::MAX, job).await,
             (outcome, _) => outcome,
         }
     }

@@ -46,7 +46,7 @@ pub use raftsman_log::{LocalSegment, TimestampAndOffset};
 pub use remote::RemoteStorage;
 pub use replica::{
     Acknowledgement, BackupPin, CopyExtent, Isolation, LeaderLog, PartitionFetch, ReadResult, ReadScope, Records,
-    Replica, Subscription, TxnVerification, Watcher, WriteError, Written,
+    Replica, Subscription, TimedScan, TxnVerification, Watcher, WriteError, Written,
 };
 pub use settings::{Retention, TopicSettings};
 pub use shares::{Acquisition, PendingAcknowledgement, ShareMember, ShareSubscription, Shares};

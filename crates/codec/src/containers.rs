@@ -145,9 +145,11 @@ pairs! {
     FoundRecord { position: Option<pb::RecordPosition>, failure: Option<pb::Failure> }
     FailedUpload { partition: Option<pb::PartitionId>, cause: String }
     GroupConfigs { group: String, configs: BTreeMap<String, String> }
+    HeaderCriterion { name: String, value: Option<bytes::Bytes> }
     KeyValue { key: String, value: String }
     LagSample { time: i64, lag: i64 }
     LastRebalance { began: i64, cause: String }
+    LocatedOffsets { offsets: Option<pb::Range>, failure: Option<pb::Failure> }
     Member { key: Option<pb::NodeKey>, address: Option<pb::Address> }
     NamedConfigEdit { key: String, edit: Option<pb::ConfigEdit> }
     NamedPartitionLag { partition: Option<pb::TopicPartition>, lag: Option<pb::PartitionLag> }

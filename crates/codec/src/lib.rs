@@ -9,6 +9,7 @@ mod macros;
 mod metadata;
 mod operations;
 mod proto;
+mod records;
 mod replication;
 mod scalars;
 

@@ -19,6 +19,7 @@ mod meters;
 mod produce;
 mod protocol;
 mod quota;
+mod search;
 mod server;
 mod settings;
 mod share;

@@ -10,6 +10,7 @@ use raftsman_host::net::{Closer, TcpListener};
 use raftsman_host::time;
 use raftsman_metadata::settings::Layers;
 use raftsman_peer::clients::ClientsService;
+use raftsman_peer::search::SearchService;
 use raftsman_security::{Authorizer, ListenerSecurity};
 use slab::Slab;
 use tokio::runtime::Handle;
@@ -23,6 +24,7 @@ use crate::fetch::{Admission, SessionCache};
 use crate::limits::Limits;
 use crate::meters::RequestMeters;
 use crate::quota::Accounts;
+use crate::search::Searches;
 use crate::settings::ServerSettings;
 use crate::share::ShareSessions;
 use crate::unserved::UnservedLog;
@@ -67,6 +69,9 @@ impl KafkaServer {
         let clients = Arc::new(Clients::new());
         clients.clone().provide(broker.cluster.controller.peers());
         broker.spawn(clients.clone().collect_periodically());
+        let searches =
+            Searches { cluster: broker.cluster.clone(), accounts: accounts.clone(), clients: clients.clone() };
+        Arc::new(searches).provide(broker.cluster.controller.peers());
         let shared = Arc::new(Shared {
             broker,
             authorizer,

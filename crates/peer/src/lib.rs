@@ -13,6 +13,7 @@ pub mod operations;
 mod pattern;
 mod peers;
 mod request;
+pub mod search;
 mod service;
 pub mod settings;
 pub mod transport;

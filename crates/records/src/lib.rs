@@ -1,9 +1,11 @@
-//! Kafka's v2 record batch: a view over bytes, the checks on a producer's batch, the codecs and a builder.
+//! Kafka's v2 record batch: a view over bytes, the checks on a producer's batch, the codecs, a builder, and the
+//! criteria of a search.
 
 mod allowance;
 mod batch;
 mod builder;
 mod codec;
+mod criteria;
 mod gzip;
 mod header;
 mod lz4;
@@ -20,6 +22,7 @@ pub use allowance::Allowance;
 pub use batch::{Batch, Batches};
 pub use builder::BatchBuilder;
 pub use codec::Codec;
+pub use criteria::{Criteria, InvalidCriteria, Matcher};
 pub use header::{Header, NO_TIMESTAMP, Producer, TimestampType};
 pub use malformed::Malformed;
 pub use marker::Marker;

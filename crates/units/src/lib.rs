@@ -32,11 +32,12 @@ pub fn time(text: &str) -> Result<Timestamp, String> {
 
 fn date_time(text: &str) -> Option<i64> {
     let text = text.replacen(' ', "T", 1).to_ascii_uppercase();
-    let zoned = DateTime::parse_from_str(&text, "%Y-%m-%dT%H:%M:%S%.f%#z").map(|time| time.naive_utc());
-    let time = zoned
-        .or_else(|_| text.parse::<NaiveDateTime>())
-        .or_else(|_| text.parse::<NaiveDate>().map(|date| date.and_time(NaiveTime::MIN)));
-    time.ok().map(|time| time.and_utc().timestamp_millis())
+    let in_form = |form: &str| {
+        let zoned = DateTime::parse_from_str(&text, &format!("{form}%#z")).map(|time| time.naive_utc());
+        zoned.or_else(|_| NaiveDateTime::parse_from_str(&text, form)).ok()
+    };
+    let midnight = || text.parse::<NaiveDate>().ok().map(|date| date.and_time(NaiveTime::MIN));
+    ["%FT%T%.f", "%FT%R"].into_iter().find_map(in_form).or_else(midnight).map(|time| time.and_utc().timestamp_millis())
 }
 
 /// Reads a duration of whole milliseconds. Its units may be in either case but for a lone `M`, which may be meant as minutes or as months.
@@ -112,6 +113,8 @@ mod tests {
             "1970-01-02t00:00:00z",
             "1970-01-02T01:00:00+01:00",
             "1970-01-01T22:00:00-02",
+            "1970-01-02 00:00",
+            "1970-01-02T01:00+01:00",
         ] {
             assert_eq!(time(text), Ok(Timestamp(86_400_000)), "{text}");
         }

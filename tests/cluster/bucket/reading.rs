@@ -58,6 +58,10 @@ fn a_blank_replica_copies_only_the_tail_and_then_leads_with_all_aborts_epochs_an
     until_eq(|| cluster.leader("t").id, 2);
     assert_eq!(read(&cluster, "t"), "abcd");
     assert_eq!(String::from_iter(read_uncommitted(&cluster, "t", 0).into_iter().map(|it| it.value)), "abcXdYZ");
+    let searched = |flags| cluster.run(&format!("consume t --to-end --grep [acdXZ]{flags}")).replace('\n', "");
+    assert_eq!(searched(""), "acdRead 3 records.");
+    assert_eq!(searched(" -X isolation.level=read_uncommitted"), "acXdZRead 5 records.");
+    assert!(cluster[2].get("/topics/t/records/0/4").body.contains(">aborted<"));
     assert_eq!(end_of_epoch(&cluster, first_epoch), (first_epoch, 2));
     assert_eq!(cluster[2].client().list_offset("t", EARLIEST).leader_epoch, first_epoch);
     assert_eq!(cluster[2].client().append("t", retried), 0);

@@ -1,8 +1,7 @@
 //! The console, in a browser and over plain HTTP.
 
 use anyhow::Context;
-use raftsman_ids::Timestamp;
-use raftsman_tests::requests::{batch_at, keyed};
+use raftsman_tests::requests::keyed;
 use raftsman_tests::shares::{self, ACCEPT, REJECT, ShareSession};
 use raftsman_tests::{Browser, until, until_eq};
 
@@ -112,28 +111,10 @@ fn topics_are_paged_and_found_and_a_move_shows_its_progress() {
 }
 
 #[test]
-fn records_are_found_by_offset_or_time_and_a_wrong_address_is_explained() {
+fn a_wrong_address_is_explained() {
     let cluster = running(1, &[]);
-    cluster.create_topic("t", "1", &["retention.ms=-1"]);
-    let mut client = cluster[1].client();
-    (0..60).for_each(|minute| _ = client.append("t", batch_at(Timestamp(minute * 60_000), format!("v{minute}"))));
-    let first = |query: &str| {
-        let page = cluster[1].get(&format!("/topics/t/records?{query}")).body;
-        page.split(['<', '>'])
-            .find(|text| text.strip_prefix('v').is_some_and(|n| n.parse::<u8>().is_ok()))
-            .map(String::from)
-    };
-    let queries = ["", "offset=7&time=", "offset=-9223372036854775808", "time=1970-01-01T00:09", "offset=60"];
-    assert_eq!(
-        queries.map(first).each_ref().map(Option::as_deref),
-        [Some("v35"), Some("v7"), Some("v0"), Some("v9"), None]
-    );
-
     for (path, status, cause) in [
         ("/topics/missing", 404, "missing"),
-        ("/topics/t/records?partition=1", 404, "has no partition 1"),
-        ("/topics/t/records?offset=%3Cb%3E", 400, "&lt;b&gt;&quot; is not an offset"),
-        ("/topics/t/records?offset=1&time=1970-01-01T00:09", 400, "not both"),
         ("/topics?page=x", 400, "invalid digit"),
         ("/group?id=%3Cb%3E", 404, "&lt;b&gt;&quot; does not exist"),
     ] {

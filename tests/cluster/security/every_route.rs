@@ -14,6 +14,7 @@ use raftsman_rpc::admin::manifest_service_client::ManifestServiceClient as Manif
 use raftsman_rpc::admin::mirror_service_client::MirrorServiceClient as Mirrors;
 use raftsman_rpc::admin::quota_service_client::QuotaServiceClient as Quotas;
 use raftsman_rpc::admin::reassignment_service_client::ReassignmentServiceClient as Moves;
+use raftsman_rpc::admin::record_service_client::RecordServiceClient as Records;
 use raftsman_rpc::admin::topic_service_client::TopicServiceClient as Topics;
 use raftsman_rpc::admin::transaction_service_client::TransactionServiceClient as Transactions;
 use raftsman_rpc::admin::user_service_client::UserServiceClient as Users;
@@ -26,8 +27,15 @@ use super::walk::{HIDDEN, Rights, callers_short_of_a_right, hide_things, state};
 use super::{add_acls, secured};
 
 /// All that is served with no identity, but for gRPC's health checks.
-const PUBLIC: [&str; 6] =
-    ["/healthz", "/readyz", "/readyz/in-sync", "/assets/console.css", "/assets/live.js", "/assets/icon.svg"];
+const PUBLIC: [&str; 7] = [
+    "/healthz",
+    "/readyz",
+    "/readyz/in-sync",
+    "/assets/console.css",
+    "/assets/live.js",
+    "/assets/records.js",
+    "/assets/icon.svg",
+];
 /// axum cannot list a router's paths, so they are read from the files that make routers.
 const ROUTERS: [&str; 2] =
     [include_str!("../../../crates/admin/src/server.rs"), include_str!("../../../crates/admin/src/guard/pages.rs")];
@@ -69,7 +77,8 @@ macro_rules! call {
 }
 
 fn page(needs: Rights, route: &'static str) -> Probe {
-    let path = format!("{}?id={HIDDEN}", route.replace("{name}", HIDDEN).replace("{id}", "1"));
+    let path = route.replace("{name}", HIDDEN).replace("{id}", "1").replace("{partition}/{offset}", "0/0");
+    let path = format!("{path}?id={HIDDEN}&order=oldest");
     Probe { name: route, needs, secret: None, send: Box::new(move |node, who| access(node.get_as(who, &path))) }
 }
 
@@ -96,6 +105,8 @@ fn pages() -> Vec<Probe> {
         page(&["Describe topic"], "/topics/{name}"),
         page(&["Describe topic", "DescribeConfigs topic"], "/topics/{name}").hiding("flush.ms"),
         page(&["Read topic"], "/topics/{name}/records"),
+        page(&["Read topic"], "/topics/{name}/records/stream"),
+        page(&["Read topic"], "/topics/{name}/records/{partition}/{offset}"),
         page(&["Describe group"], "/groups").hiding(HIDDEN),
         page(&["Describe group"], "/group"),
         page(&["Describe group", "Describe topic"], "/group").hiding("/topics/hidden"),
@@ -187,6 +198,7 @@ fn calls() -> Vec<Probe> {
         call!(&["Read group", "Read topic"], Groups.reset_offsets(ResetOffsetsRequest, id: HIDDEN, plan: [OffsetReset { topic: HIDDEN.into(), ..OffsetReset::default() }])),
         call!(&["Delete group", "Read topic"], Groups.delete_offsets(DeleteOffsetsRequest, id: HIDDEN, topic: HIDDEN)),
         call!(&["Delete group"], Groups.delete_group(DeleteGroupRequest, id: HIDDEN)),
+        call!(&["Read topic"], Records.search_records(SearchRecordsRequest, topic: HIDDEN)),
         call!(&["Describe topic"], Topics.list_topics(ListTopicsRequest)).hiding(HIDDEN),
         call!(&["Describe topic"], Topics.describe_topic(DescribeTopicRequest, name: HIDDEN)),
         call!(topic_and_configs, Topics.describe_topic(DescribeTopicRequest, name: HIDDEN)).hiding("flush.ms"),

@@ -86,23 +86,38 @@ impl Admin {
         self.controller.peers().describe_replicas(image, replicas).await
     }
 
-    /// Runs the queries with one call to each leader, and returns the results in the order of the queries.
+    /// Looks up a record for each query, and returns the results in the order of the queries.
     pub(crate) async fn find_records(
         &self,
         image: &Image,
         queries: Vec<(PartitionId, RecordQuery)>,
     ) -> Vec<FoundRecord> {
-        let leaders: Vec<_> = queries.iter().map(|(id, _)| leader_of(image, *id)).collect();
+        self.call_leaders(image, queries, |(id, _)| *id, FindRecords).await
+    }
+
+    /// Makes one call to each leader, with its share of `items`, and returns the results in the order of the items.
+    pub(crate) async fn call_leaders<I, T, Q: PeerRequest<Reply = Vec<Result<T, Failure>>>>(
+        &self,
+        image: &Image,
+        items: Vec<I>,
+        partition: impl Fn(&I) -> PartitionId,
+        request: impl Fn(Vec<I>) -> Q,
+    ) -> Vec<Result<T, Failure>> {
+        let leaders: Vec<_> = items.iter().map(|item| leader_of(image, partition(item))).collect();
         let mut by_leader = BTreeMap::<NodeId, Vec<_>>::new();
-        for (leader, one) in leaders.iter().zip(queries) {
-            leader.iter().for_each(|leader| by_leader.entry(*leader).or_default().push(one));
+        for (leader, item) in leaders.iter().zip(items) {
+            if let Ok(leader) = leader {
+                by_leader.entry(*leader).or_default().push(item);
+            }
         }
-        let calls = by_leader.into_iter().map(async |(leader, queries)| {
-            (leader, self.call_broker(leader, FindRecords(queries)).await.map(Vec::into_iter))
-        });
+        let mut calls = Vec::new();
+        for (leader, items) in by_leader {
+            let call = self.call_broker(leader, request(items));
+            calls.push(async move { (leader, call.await.map(Vec::into_iter)) });
+        }
         let mut replies: BTreeMap<_, _> = join_all(calls).await.into_iter().collect();
         let next_of = |leader: Result<NodeId, Failure>| match replies.get_mut(&leader?).expect("it was asked") {
-            Ok(results) => results.next().unwrap_or(Ok(None)),
+            Ok(results) => results.next().unwrap_or_else(|| Err(Failure::Unavailable("a reply is cut short".into()))),
             Err(failure) => Err(failure.clone()),
         };
         leaders.into_iter().map(next_of).collect()

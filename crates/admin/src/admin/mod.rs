@@ -12,7 +12,7 @@ use raftsman_metadata::settings::{CONSOLE_READ_ONLY, Layers};
 use raftsman_metadata::{Action, Author, Image, Topic};
 use raftsman_peer::operations::RemoteOperation;
 use raftsman_security::Authorizer;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 use tokio::time::timeout;
 use tonic::Status;
 
@@ -24,6 +24,8 @@ use crate::status::refused;
 /// How long a request waits for the node to be ready. It covers an ordinary start, and is short enough that a client
 /// soon tries another node.
 const READY_WAIT: Duration = Duration::from_secs(3);
+/// The most searches that one node runs for its callers at once. One whose matches are not read holds up to 16 MiB.
+const MAX_SEARCHES: usize = 16;
 
 /// The state that the gRPC services, the console and the metrics share.
 #[derive(Clone)]
@@ -31,13 +33,15 @@ pub(crate) struct Admin {
     pub(crate) controller: Controller,
     pub(crate) authorizer: Arc<Authorizer>,
     ready: watch::Receiver<bool>,
+    /// A permit for each search that this node may be running.
+    pub(crate) searches: Arc<Semaphore>,
     /// Whose request this handle serves. The audit trail names them for the changes that are made through it.
     pub(crate) author: Option<Author>,
 }
 
 impl Admin {
     pub(crate) fn new(controller: Controller, authorizer: Arc<Authorizer>, ready: watch::Receiver<bool>) -> Self {
-        Self { controller, authorizer, ready, author: None }
+        Self { controller, authorizer, ready, searches: Semaphore::new(MAX_SEARCHES).into(), author: None }
     }
 
     pub(crate) fn acting_for(&self, author: Author) -> Self {

@@ -47,7 +47,7 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
                       form-action 'self'; base-uri 'none'; frame-ancestors 'none'";
 
 pub(crate) async fn style() -> Response {
-    respond("text/css; charset=utf-8", include_str!("assets/console.css"))
+    respond("text/css; charset=utf-8", concat!(include_str!("assets/console.css"), include_str!("assets/records.css")))
 }
 
 pub(crate) async fn script() -> Response {

@@ -10,6 +10,7 @@ mod manifests;
 mod mirrors;
 mod quotas;
 mod reassignments;
+mod records;
 mod topics;
 mod transactions;
 mod users;
@@ -19,6 +20,7 @@ use tonic::{Response, Status};
 pub(crate) use self::cluster::Events;
 pub(crate) use self::groups::no_offsets;
 pub(crate) use self::mirrors::Verifications;
+pub(crate) use self::records::SearchSteps;
 
 pub(crate) type Reply<T> = Result<Response<T>, Status>;
 

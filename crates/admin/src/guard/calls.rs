@@ -1,6 +1,7 @@
 //! The ACL that each gRPC call needs. Only [`Guarded`] is served, so a call that is missing here does not compile.
 
 use futures_util::StreamExt;
+use futures_util::stream::BoxStream;
 use raftsman_metadata::acl::AclOperation::{Alter, AlterConfigs, Delete, Describe, DescribeConfigs, Read, Write};
 use raftsman_rpc::admin::acl_service_server::AclService;
 use raftsman_rpc::admin::backup_service_server::BackupService;
@@ -12,6 +13,7 @@ use raftsman_rpc::admin::manifest_service_server::ManifestService;
 use raftsman_rpc::admin::mirror_service_server::MirrorService;
 use raftsman_rpc::admin::quota_service_server::QuotaService;
 use raftsman_rpc::admin::reassignment_service_server::ReassignmentService;
+use raftsman_rpc::admin::record_service_server::RecordService;
 use raftsman_rpc::admin::topic_service_server::TopicService;
 use raftsman_rpc::admin::transaction_service_server::TransactionService;
 use raftsman_rpc::admin::user_service_server::UserService;
@@ -21,7 +23,7 @@ use tonic::{Request, Status};
 
 use super::connection::keep_open;
 use crate::caller::Caller;
-use crate::grpc::{Events, Reply, Verifications, no_offsets};
+use crate::grpc::{Events, Reply, SearchSteps, Verifications, no_offsets};
 use crate::rights::Right;
 use crate::views;
 
@@ -30,7 +32,7 @@ use crate::views;
 pub(crate) struct Guarded;
 
 /// Implements the services from a table. Each row is a method, what it `needs` of the caller, and what the response
-/// then `hides`. A long call `holds` something while it runs. A call that `runs` in a task of its own goes on though its
+/// then `hides`, for which it `keeps` what it must of the request. A long call `holds` something while it runs. A call that `runs` in a task of its own goes on though its
 /// caller leaves, who could otherwise keep a change out of the audit trail. A name in brackets is bound to the request or the
 /// response.
 macro_rules! guard {
@@ -38,6 +40,7 @@ macro_rules! guard {
         $service:ident $(with $stream:ident = $items:ty)? {$(
             $method:ident($request:ty) -> $response:ty {
                 $(needs $(($asked:ident))?: $needs:expr,)?
+                $(keeps($kept:ident): $keeps:expr,)?
                 $(holds: $holds:expr,)?
                 $(runs: $runs:expr,)?
                 $(hides($answer:ident): $hides:expr,)?
@@ -53,6 +56,7 @@ macro_rules! guard {
                     $(let mut request = request; let $asked = request.get_mut();)?
                     $needs?;
                 )?
+                $(let $kept = $keeps;)?
                 $(let _held = $holds(request.extensions());)?
                 let admin = $caller.acting_admin();
                 let call = async move { $service::$method(&admin, request).await };
@@ -76,7 +80,7 @@ guard! {
         check_health(CheckHealthRequest) -> CheckHealthResponse { needs: caller.needs(Describe, Cluster), }
         watch_cluster(WatchClusterRequest) -> Events {
             needs: caller.needs(Describe, Cluster),
-            hides(answer): end_when_denied(caller, answer),
+            hides(answer): end_when_denied(caller, answer, |caller| caller.needs(Describe, Cluster)),
         }
         elect_leaders(ElectLeadersRequest) -> ElectLeadersResponse { needs: caller.require(Right::MovePartitions), }
         rebalance(RebalanceRequest) -> RebalanceResponse {
@@ -111,6 +115,14 @@ guard! {
         write_record(WriteRecordRequest) -> WriteRecordResponse {
             needs(asked): caller.require(Right::WriteRecord(&asked.name)),
             runs: to_the_end,
+        }
+    }
+
+    RecordService with SearchRecordsStream = SearchSteps {
+        search_records(SearchRecordsRequest) -> SearchSteps {
+            needs(asked): caller.needs(Read, Topic(&asked.topic)),
+            keeps(topic): asked.topic.clone(),
+            hides(answer): end_when_denied(caller, answer, move |caller| caller.needs(Read, Topic(&topic))),
         }
     }
 
@@ -259,9 +271,13 @@ async fn to_the_end<T: Send + 'static>(call: impl Future<Output = Reply<T>> + Se
     tokio::spawn(call).await.map_err(|_| Status::unavailable("the node is stopping"))?
 }
 
-fn end_when_denied(caller: Caller, events: &mut Events) {
-    let unguarded = std::mem::replace(events, futures_util::stream::empty().boxed());
-    *events = unguarded.map(move |event| caller.refreshed()?.needs(Describe, Cluster).and(event)).boxed();
+fn end_when_denied<T: Send + 'static>(
+    caller: Caller,
+    items: &mut BoxStream<'static, Result<T, Status>>,
+    needs: impl Fn(&Caller) -> Result<(), Status> + Send + 'static,
+) {
+    let unguarded = std::mem::replace(items, futures_util::stream::empty().boxed());
+    *items = unguarded.map(move |item| needs(&caller.refreshed()?).and(item)).boxed();
 }
 
 /// Authorizes AdoptTopic. The directories may hold any topic's records, so an ACL on the new name is not enough.

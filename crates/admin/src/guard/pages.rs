@@ -38,6 +38,11 @@ enum Needs {
     GroupRight(fn(&str) -> Right<'_>),
 }
 
+#[derive(serde::Deserialize)]
+struct TopicPath {
+    name: String,
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Client {
     Browser,
@@ -64,6 +69,8 @@ pub(crate) fn pages(admin: &Admin, lag: Arc<Monitor>) -> Router {
         ("/topics", get(console::topics::list), Browser, Needs::Nothing),
         ("/topics/{name}", get(console::topic::show), Browser, Needs::Topic(Describe)),
         ("/topics/{name}/records", get(console::records::show), Browser, Needs::Topic(Read)),
+        ("/topics/{name}/records/stream", get(console::records::stream), Browser, Needs::Topic(Read)),
+        ("/topics/{name}/records/{partition}/{offset}", get(console::records::one::show), Browser, Needs::Topic(Read)),
         ("/groups", get(console::groups::list), Browser, Needs::Nothing),
         ("/group", get(console::groups::show), Browser, Needs::Group(Describe)),
         ("/clients", get(console::clients::list), Browser, Needs::Cluster(Describe)),
@@ -122,8 +129,8 @@ impl Needs {
 }
 
 async fn topic_of(request: &mut Parts) -> Result<String, Status> {
-    let name = request.extract::<Path<String>>().await;
-    name.map(|Path(name)| name).map_err(|rejection| Status::invalid_argument(rejection.body_text()))
+    let path = request.extract().await;
+    path.map(|Path(TopicPath { name })| name).map_err(|rejection| Status::invalid_argument(rejection.body_text()))
 }
 
 async fn group_of(request: &mut Parts) -> Result<String, ErrorPage> {

@@ -2,7 +2,6 @@
 
 mod groups;
 mod measurements;
-mod record_preview;
 mod replicas;
 mod shares;
 mod transactions;

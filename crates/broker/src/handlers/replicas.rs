@@ -115,11 +115,7 @@ async fn find_record(
 ) -> Result<Option<(Offset, Timestamp)>, ResponseError> {
     let replica = cluster.view().replica(partition)?.clone();
     match sought {
-        RecordQuery::Offset(offset) => {
-            let first =
-                replica.find_records(offset, 1, Isolation::ReadCommitted, |record| (record.offset, record.timestamp));
-            Ok(first.await?.pop())
-        }
+        RecordQuery::Offset(offset) => replica.find_by_offset(offset).await,
         RecordQuery::Time(time) => Ok(replica
             .find_by_time(None, Some(time), Isolation::ReadUncommitted)
             .await?

@@ -25,8 +25,13 @@ impl Stopwatch {
             return work();
         }
         let (began, output) = (time::now(), work());
-        self.0.nanos.fetch_add(time::since(began).as_nanos() as u64, Relaxed);
+        self.add(time::since(began));
         output
+    }
+
+    /// Counts work that was timed elsewhere.
+    pub(crate) fn add(&self, work: Duration) {
+        self.0.nanos.fetch_add(work.as_nanos() as u64, Relaxed);
     }
 
     pub(crate) fn time_polls<F: Future>(&self, mut future: Pin<&mut F>) -> impl Future<Output = F::Output> {

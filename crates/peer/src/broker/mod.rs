@@ -38,7 +38,6 @@ service! {
 
         ReadProducerState -> Bytes as ReadProducerStateReply { state }, COMMIT;
         FindRecords -> Vec<FoundRecord> as FindRecordsReply { found }, COMMIT;
-        PreviewRecords -> RecordPreview as PreviewRecordsReply { preview }, Duration::from_secs(10);
         DeleteRecords -> Offset as DeleteRecordsReply { log_start }, COMMIT;
 
         WriteRecord -> WriteOutcome as WriteRecordReply { outcome }, COMMIT;

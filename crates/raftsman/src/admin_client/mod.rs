@@ -23,9 +23,11 @@ pub(crate) use self::channel::Channel;
 use self::probe::{Node, ProbeError, probe};
 pub(crate) use self::status::Refusal;
 use self::status::{cause, outcome_is_unknown, within};
-use crate::client_security::{LoginArgs, TlsArgs, Transport, cannot_connect};
+use crate::client_security::{Credentials, LoginArgs, TlsArgs, Transport, cannot_connect};
 use crate::{arguments, output};
 
+/// The admin addresses of `raftsman dev`.
+pub(crate) const DEV_ADDRESSES: &str = "127.0.0.1:9644,127.0.0.1:9645,127.0.0.1:9646";
 /// How long a node has to answer before the next is asked too. A working one needs a few milliseconds.
 const HEAD_START: Duration = Duration::from_millis(250);
 /// A call may take longer than a node waits for an election, so that the node's own error arrives first.
@@ -39,7 +41,7 @@ const LONG_CALL_SILENCE: Duration = Duration::from_secs(30);
 pub(crate) struct Args {
     /// Admin addresses of one or more nodes
     #[arg(long, global = true, env = "RAFTSMAN_ADMIN", value_name = "HOST:PORT,...", value_delimiter = ',')]
-    #[arg(value_parser = arguments::address, default_value = "127.0.0.1:9644,127.0.0.1:9645,127.0.0.1:9646")]
+    #[arg(value_parser = arguments::address, default_value = DEV_ADDRESSES)]
     admin: Vec<String>,
     #[command(flatten)]
     tls: TlsArgs,
@@ -63,9 +65,17 @@ pub(crate) struct AdminClient {
 impl AdminClient {
     pub(crate) fn new(args: Args) -> anyhow::Result<Self> {
         let (transport, file) = args.tls.open()?;
-        let authorization = Authorization::new(args.login.read(&file, None)?)?;
+        Self::with_access(args.admin, transport, args.login.read(&file, None)?)
+    }
+
+    pub(crate) fn with_access(
+        addresses: Vec<String>,
+        transport: Transport,
+        credentials: Option<Credentials>,
+    ) -> anyhow::Result<Self> {
+        let authorization = Authorization::new(credentials)?;
         Ok(Self {
-            addresses: args.admin,
+            addresses,
             failures: BTreeMap::new(),
             chosen: None,
             staleness: None,

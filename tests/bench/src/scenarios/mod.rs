@@ -7,6 +7,7 @@ mod false_alarms;
 mod greedy_clients;
 mod nearest;
 mod queue;
+mod search;
 mod size;
 mod speed;
 mod tenants;
@@ -45,6 +46,8 @@ pub(crate) enum Scenario {
     Nearest,
     /// One tenant flat out, with and without a quota, beside another that writes a record at a time
     Tenants,
+    /// Finding one key among a million small records and among ten million, and what that costs a producer
+    Search,
     /// Throughput and latency again, with TLS to clients and between nodes
     Tls,
     /// Throughput of a single node, with one serving thread and with two
@@ -88,7 +91,13 @@ impl Scenario {
             Contender::RaftsmanCaching => !matches!(self, Self::Bucket | Self::GreedyClients),
             Contender::Kafka => !matches!(
                 self,
-                Self::Tls | Self::Threads | Self::Bucket | Self::Connections | Self::FalseAlarms | Self::GreedyClients
+                Self::Search
+                    | Self::Tls
+                    | Self::Threads
+                    | Self::Bucket
+                    | Self::Connections
+                    | Self::FalseAlarms
+                    | Self::GreedyClients
             ),
             Contender::KafkaFlushing => self.shares_nodes(),
         }
@@ -132,6 +141,7 @@ impl Scenario {
             Self::Wide => speed::wide(cluster, plan),
             Self::Nearest => nearest::run(cluster, plan),
             Self::Tenants => tenants::run(cluster, plan),
+            Self::Search => search::run(cluster, plan),
             Self::Tls => speed::tls(cluster, plan),
             Self::Failover => failover::run(cluster, plan),
             Self::Footprint => size::footprint(cluster, plan),

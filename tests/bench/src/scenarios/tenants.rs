@@ -52,7 +52,7 @@ pub(super) fn run(cluster: &mut Cluster, plan: &Plan) -> Vec<Figure> {
 }
 
 /// Writes for as long as `work` takes. Returns the writes' p99 in milliseconds, what `work` returns, and its time.
-fn p99_beside(client: &mut Client, topic: &str, work: impl FnOnce() -> u64 + Send) -> (f64, u64, Duration) {
+pub(super) fn p99_beside(client: &mut Client, topic: &str, work: impl FnOnce() -> u64 + Send) -> (f64, u64, Duration) {
     let (mut micros, began) = (Histogram::<u64>::new(3).unwrap(), Instant::now());
     thread::scope(|scope| {
         let work = scope.spawn(work);

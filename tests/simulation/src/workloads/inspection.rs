@@ -1,14 +1,19 @@
 //! What operators and their tools ask in the middle of a fault. Any answer will do that can be decoded, but no
 //! request may stop a node.
 
+use std::collections::BTreeMap;
+
 use kafka_protocol::messages::describe_configs_request::DescribeConfigsResource;
 use kafka_protocol::messages::offset_for_leader_epoch_request::{OffsetForLeaderPartition, OffsetForLeaderTopic};
 use kafka_protocol::messages::*;
 use raftsman_ids::Timestamp;
 use raftsman_rpc::admin::group_service_client::GroupServiceClient;
+use raftsman_rpc::admin::record_service_client::RecordServiceClient;
 use raftsman_rpc::admin::topic_service_client::TopicServiceClient;
 use raftsman_rpc::admin::transaction_service_client::TransactionServiceClient;
 use raftsman_rpc::admin::{self as grpc};
+use tonic::transport::Channel;
+use tonic::{Response, Status};
 
 use super::Context;
 use super::members::GROUP;
@@ -101,7 +106,7 @@ async fn ask_admin_port(cx: &Context, topic: &str) {
     let node = pick(&cx.cluster.nodes()).id;
     let (mut groups, mut topics) =
         (GroupServiceClient::new(channel(&cx.cluster, node)), TopicServiceClient::new(channel(&cx.cluster, node)));
-    let _ = match number(0..=5) {
+    let _ = match number(0..=6) {
         0 => answer(cluster_service(&cx.cluster, node).check_health(grpc::CheckHealthRequest {})).await.map(drop),
         1 => {
             answer(cluster_service(&cx.cluster, node).rebalance(grpc::RebalanceRequest { dry_run: true, throttle: 0 }))
@@ -113,6 +118,7 @@ async fn ask_admin_port(cx: &Context, topic: &str) {
         4 => answer(topics.describe_topic(grpc::DescribeTopicRequest { name: topic.to_owned(), ..Default::default() }))
             .await
             .map(drop),
+        5 => answer(search(channel(&cx.cluster, node), topic)).await,
         _ => answer(
             TransactionServiceClient::new(channel(&cx.cluster, node))
                 .list_transactions(grpc::ListTransactionsRequest::default()),
@@ -120,4 +126,17 @@ async fn ask_admin_port(cx: &Context, topic: &str) {
         .await
         .map(drop),
     };
+}
+
+/// Searches a topic. Whatever faults it meets, a search never goes back in a partition.
+async fn search(channel: Channel, topic: &str) -> Result<Response<()>, Status> {
+    let request = grpc::SearchRecordsRequest { topic: topic.to_owned(), ..Default::default() };
+    let (mut steps, mut reached) =
+        (RecordServiceClient::new(channel).search_records(request).await?.into_inner(), BTreeMap::new());
+    while let Some(step) = steps.message().await? {
+        let from = reached.insert(step.partition, step.next_offset).unwrap_or(0);
+        let offsets = step.records.iter().map(|record| record.offset);
+        assert!([from - 1].into_iter().chain(offsets).chain([step.next_offset]).is_sorted_by(|a, b| a < b), "{step:?}");
+    }
+    Ok(Response::new(()))
 }

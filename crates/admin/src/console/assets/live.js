@@ -40,7 +40,7 @@ function copyAttributes(shown, fresh) {
  * @param {Node} shown
  * @param {Node} fresh
  */
-function update(shown, fresh) {
+export function update(shown, fresh) {
   if (shown.isEqualNode(fresh) || shown instanceof HTMLFormElement) {
     return;
   }

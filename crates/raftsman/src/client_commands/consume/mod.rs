@@ -1,27 +1,38 @@
 //! `raftsman consume`: prints a topic's records. Unless it is given a group, it needs no group coordinator.
 
 mod epochs;
+mod extent;
 mod format;
+mod offset_lookup;
+mod search;
+mod selection;
 mod sink;
 
 use std::io::{self, IsTerminal};
+use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
 use anyhow::bail;
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
-use raftsman_ids::TopicName;
+use raftsman_ids::{Timestamp, TopicName};
+use raftsman_records::Matcher;
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use self::epochs::Epochs;
-use self::format::{Field, Style};
+use self::extent::Extent;
+use self::format::Field;
+use self::offset_lookup::OffsetLookup;
+use self::selection::Selection;
 use self::sink::Sink;
+use crate::arguments;
 use crate::client_commands::interrupt::{CHECK_INTERVAL, Interrupt};
 use crate::client_commands::kafka_client::{self, Brokers, Warnings};
 use crate::client_security::NO_RIGHT_HINT;
-use crate::output::{self, Output, counted};
+use crate::output::{self, Output, commas, counted};
 
 /// librdkafka's own pause of a second, each time its queue fills, would set the pace of a long read.
 const SHORT_BACKOFF: (&str, &str) = ("fetch.queue.backoff.ms", "10");
@@ -35,6 +46,9 @@ pub(crate) const WITHOUT_GROUP: [(&str, &str); 4] = [
     SHORT_BACKOFF,
 ];
 
+const ISOLATION: &str = "isolation.level";
+const READ_UNCOMMITTED: &str = "read_uncommitted";
+
 /// How many polls it takes to hear of every broker that could not be reached.
 const BACKLOG_POLLS: usize = 100;
 
@@ -43,12 +57,9 @@ type Consumer = BaseConsumer<Warnings>;
 #[derive(clap::Args)]
 pub(crate) struct Args {
     topic: TopicName,
-    /// Share the partitions with this group's members, go on from its offsets, and commit what is printed
+    /// Share the partitions with this group's members, go on from its offsets, and commit what is read
     #[arg(short, long, value_name = "G", conflicts_with = "partition", value_parser = NonEmptyStringValueParser::new())]
     group: Option<String>,
-    /// Start at the oldest record, where the group has no offset [default: only those written from now on]
-    #[arg(long)]
-    from_beginning: bool,
     /// Read only this partition
     #[arg(short, long, value_name = "P", value_parser = value_parser!(i32).range(0..))]
     partition: Option<i32>,
@@ -61,83 +72,171 @@ pub(crate) struct Args {
     /// Print these before each value, with tabs between
     #[arg(long, value_name = "FIELD,...", value_delimiter = ',')]
     print: Vec<Field>,
+    /// Admin addresses of one or more nodes, through which the brokers apply the filters themselves
+    #[arg(long, env = "RAFTSMAN_ADMIN", value_name = "HOST:PORT,...", value_delimiter = ',')]
+    #[arg(value_parser = arguments::address)]
+    admin: Vec<String>,
     #[command(flatten)]
     kafka: kafka_client::Args,
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    selection: Selection,
+}
+
+impl Args {
+    fn prints_epochs(&self) -> bool {
+        self.print.contains(&Field::Epoch)
+    }
+}
+
+/// One run of the command.
+struct Reader<'a> {
+    args: &'a Args,
+    consumer: &'a Consumer,
+    interrupt: &'a Interrupt,
+    matcher: Matcher,
+    extent: Extent,
+    sink: Sink<'a>,
 }
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
+    let matcher = args.selection.criteria().compile()?;
     let brokers = args.kafka.open()?;
-    let interrupt = Interrupt::on_signal()?;
-    let config = match &args.group {
+    let interrupt = &Interrupt::on_signal()?;
+    let config = configure(&brokers, &args);
+    let consumer = &kafka_client::consumer(&config)?;
+    let count = brokers.partition_count(consumer.client(), &args.topic, args.partition, interrupt);
+    // librdkafka tells why it could not connect only when polled, and goes on telling for as long as it is.
+    let count = count.inspect_err(|_| (0..BACKLOG_POLLS).for_each(|_| drop(consumer.poll(Duration::ZERO))))?;
+
+    let partitions = args.partition.map_or(0..count, |only| only..only + 1);
+    let lookup = OffsetLookup { consumer, topic: &args.topic, partitions, interrupt };
+    if args.selection.stops_at_end() && reads_committed(&config) {
+        warn_of_open_transactions(&config, &lookup)?;
+    }
+    let extent = Extent::find(&args.selection, &lookup)?;
+    let mut reader = Reader { args: &args, consumer, interrupt, matcher, extent, sink: Sink::new(consumer, &args) };
+    let has_backlog = reader.extent.backlog().next().is_some();
+    if args.group.is_none() && has_backlog && args.selection.is_search() && reader.wants_more() {
+        reader.search(&brokers, &config)?;
+    } else if args.group.is_none() && !has_backlog && reader.wants_more() && io::stderr().is_terminal() {
+        output::note("Waiting for new records. --from-beginning reads the earlier ones too, and Ctrl-C stops.");
+    }
+    if reader.wants_more() {
+        reader.consume(&brokers, &lookup)?;
+    }
+    output::note(format_args!("Read {}.", counted(reader.sink.close()?, "record")));
+    Ok(())
+}
+
+fn configure(brokers: &Brokers, args: &Args) -> ClientConfig {
+    let mut config = match &args.group {
         None => brokers.config(&WITHOUT_GROUP),
         Some(group) => brokers.config(&[
             ("group.id", group),
             ("enable.auto.offset.store", "false"),
-            ("auto.offset.reset", if args.from_beginning { "earliest" } else { "latest" }),
+            ("auto.offset.reset", if args.selection.defaults_to_oldest() { "earliest" } else { "latest" }),
             SHORT_BACKOFF,
         ]),
     };
-    let consumer = kafka_client::consumer(&config)?;
-    let count = brokers.partition_count(consumer.client(), &args.topic, args.partition, &interrupt);
-    // librdkafka tells why it could not connect only when polled, and goes on telling for as long as it is.
-    let count = count.inspect_err(|_| (0..BACKLOG_POLLS).for_each(|_| drop(consumer.poll(Duration::ZERO))))?;
+    // A partition's last offsets may hold no record to print, so only librdkafka can tell that they have been reached.
+    config.set("enable.partition.eof", "true");
+    config
+}
 
-    if args.group.is_some() {
-        consumer.subscribe(&[&args.topic])?;
-    } else {
-        assign(&consumer, &args, count)?;
+fn reads_committed(config: &ClientConfig) -> bool {
+    !config.get(ISOLATION).is_some_and(|level| level.eq_ignore_ascii_case(READ_UNCOMMITTED))
+}
+
+/// Says so if the end at which the command will stop is not that of the log.
+fn warn_of_open_transactions(config: &ClientConfig, lookup: &OffsetLookup<'_>) -> anyhow::Result<()> {
+    let consumer = &kafka_client::consumer(config.clone().set(ISOLATION, READ_UNCOMMITTED))?;
+    let ends = OffsetLookup { consumer, partitions: lookup.partitions.clone(), ..*lookup }.offsets(Offset::End)?;
+    let stable_ends = lookup.offsets(Offset::End)?;
+    let held = Vec::from_iter(ends.keys().filter(|partition| stable_ends[partition] < ends[partition]));
+    if !held.is_empty() {
+        output::warn(format_args!(
+            "an open transaction hides the newest records of {} ({}); -X {ISOLATION}={READ_UNCOMMITTED} reads them too",
+            counted(held.len(), "partition"),
+            commas(held.iter().take(10)),
+        ));
     }
-
-    let printed = print_records(&brokers, &consumer, &args, &interrupt)?;
-    output::note(format_args!("Read {}.", counted(printed, "record")));
     Ok(())
 }
 
-fn assign(consumer: &Consumer, args: &Args, partition_count: i32) -> anyhow::Result<()> {
-    let start = if args.from_beginning { Offset::Beginning } else { Offset::End };
-    let mut assignment = TopicPartitionList::new();
-    for partition in args.partition.map_or(0..partition_count, |only| only..only + 1) {
-        assignment.add_partition_offset(&args.topic, partition, start)?;
+impl Reader<'_> {
+    fn wants_more(&self) -> bool {
+        !self.extent.is_empty() && self.args.max_messages != Some(self.sink.printed) && !self.interrupt.is_raised()
     }
-    if !args.from_beginning && io::stderr().is_terminal() {
-        output::note("Waiting for new records. --from-beginning reads the earlier ones too, and Ctrl-C stops.");
-    }
-    Ok(consumer.assign(&assignment)?)
-}
 
-fn print_records(brokers: &Brokers, consumer: &Consumer, args: &Args, interrupt: &Interrupt) -> anyhow::Result<u64> {
-    let style = match (args.output.is_json(), io::stdout().is_terminal()) {
-        (true, _) => Style::Json,
-        (false, true) => Style::Escaped,
-        (false, false) => Style::Raw,
-    };
-    let mut epochs =
-        args.print.contains(&Field::Epoch).then(|| Epochs::new(brokers, consumer, &args.topic)).transpose()?;
-    let mut sink = Sink::new(consumer, args, style);
-    let mut printed = 0;
-    let mut last_record = Instant::now();
-    while args.max_messages != Some(printed) && !interrupt.is_raised() {
-        let mut polled = consumer.poll(Duration::ZERO);
-        if polled.is_none() {
-            sink.flush()?;
-            polled = consumer.poll(CHECK_INTERVAL);
+    /// Reads the rest of the extent through Kafka's protocol.
+    fn consume(&mut self, brokers: &Brokers, lookup: &OffsetLookup<'_>) -> anyhow::Result<()> {
+        let Args { topic, group, selection, .. } = self.args;
+        match group {
+            Some(_) => self.consumer.subscribe(&[topic])?,
+            None => self.consumer.assign(&self.extent.assignment(topic)?)?,
         }
-        match polled {
-            Some(Ok(message)) => {
-                let epoch = epochs.as_mut().map(|epochs| epochs.of(message.partition(), message.offset(), interrupt));
-                sink.write(&message, epoch.flatten())?;
-                printed += 1;
-                last_record = Instant::now();
+        let mut epochs = self.args.prints_epochs().then(|| Epochs::new(brokers, self.consumer, topic)).transpose()?;
+        let (mut last_record, mut deadline) = (Instant::now(), selection.until.filter(|_| !selection.to_end));
+        while self.wants_more() {
+            if deadline.take_if(|until| *until <= Timestamp::now()).is_some() {
+                self.extent.stop_at(&lookup.offsets(Offset::End)?);
+                // A new assignment makes librdkafka forget the ends that it had reached before.
+                self.consumer.assign(&self.extent.assignment(topic)?)?;
             }
-            Some(Err(error)) => fail_if_fatal(error, &args.topic, args.group.as_deref())?,
-            None if args.timeout_ms.is_some_and(|limit| last_record.elapsed() >= Duration::from_millis(limit)) => break,
-            None => {}
+            let mut polled = self.consumer.poll(Duration::ZERO);
+            if polled.is_none() {
+                self.sink.flush()?;
+                polled = self.consumer.poll(CHECK_INTERVAL);
+            }
+            let is_idle = |limit| last_record.elapsed() >= Duration::from_millis(limit);
+            match polled {
+                Some(Ok(message)) => {
+                    self.take(&message, epochs.as_mut())?;
+                    last_record = Instant::now();
+                }
+                Some(Err(KafkaError::PartitionEOF(partition))) => self.reach_end(partition)?,
+                Some(Err(error)) => fail_if_fatal(error, topic, group.as_deref())?,
+                None if self.args.timeout_ms.is_some_and(is_idle) || self.has_read_its_share()? => break,
+                None => {}
+            }
         }
+        Ok(())
     }
-    sink.close()?;
-    Ok(printed)
+
+    fn take(&mut self, message: &BorrowedMessage<'_>, epochs: Option<&mut Epochs<'_>>) -> anyhow::Result<()> {
+        let (partition, offset) = (message.partition(), message.offset());
+        if self.extent.holds(partition, offset) {
+            let timestamp = Timestamp(message.timestamp().to_millis().unwrap_or(-1));
+            let headers = message.headers().into_iter().flat_map(|all| (0..all.count()).map(move |at| all.get(at)));
+            let headers = headers.map(|header| (header.key.as_bytes(), header.value));
+            if self.matcher.matches(timestamp, message.key(), message.payload(), headers) {
+                self.sink.write(message, epochs.and_then(|epochs| epochs.of(partition, offset, self.interrupt)))?;
+            } else {
+                self.sink.pass(message)?;
+            }
+        }
+        if self.extent.advance(partition, offset + 1) { self.pause(partition) } else { Ok(()) }
+    }
+
+    fn reach_end(&mut self, partition: i32) -> anyhow::Result<()> {
+        if self.extent.reach_end(partition) { self.pause(partition) } else { Ok(()) }
+    }
+
+    fn pause(&self, partition: i32) -> anyhow::Result<()> {
+        let mut finished = TopicPartitionList::new();
+        finished.add_partition(&self.args.topic, partition);
+        Ok(self.consumer.pause(&finished)?)
+    }
+
+    /// Whether a member of a group that is to stop has finished all the partitions that it was given.
+    fn has_read_its_share(&self) -> anyhow::Result<bool> {
+        let is_assigned = self.consumer.context().is_assigned.load(Ordering::Relaxed);
+        Ok(is_assigned
+            && self.extent.has_end()
+            && self.consumer.assignment()?.elements().iter().all(|one| self.extent.is_finished(one.partition())))
+    }
 }
 
 /// Fails on an error that ends a consumer. librdkafka recovers from the others, and `Warnings` has printed them.

@@ -1,7 +1,7 @@
 //! Where consumed records go, and when their offsets may be committed.
 
 use std::collections::BTreeMap;
-use std::io::{self, BufWriter, StdoutLock, Write};
+use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::time::{Duration, Instant};
 
 use raftsman_ids::LeaderEpoch;
@@ -25,16 +25,28 @@ pub(super) struct Sink<'a> {
     /// The offset after each partition's last record since the last flush.
     unflushed: BTreeMap<i32, i64>,
     flushed_at: Instant,
+    pub(super) printed: u64,
 }
 
 impl<'a> Sink<'a> {
-    pub(super) fn new(consumer: &'a Consumer, args: &'a Args, style: Style) -> Self {
+    pub(super) fn new(consumer: &'a Consumer, args: &'a Args) -> Self {
+        let style = match (args.output.is_json(), io::stdout().is_terminal()) {
+            (true, _) => Style::Json,
+            (false, true) => Style::Escaped,
+            (false, false) => Style::Raw,
+        };
         let stdout = BufWriter::new(io::stdout().lock());
-        Self { consumer, args, style, stdout, unflushed: BTreeMap::new(), flushed_at: Instant::now() }
+        Self { consumer, args, style, stdout, unflushed: BTreeMap::new(), flushed_at: Instant::now(), printed: 0 }
     }
 
     pub(super) fn write(&mut self, message: &impl Message, epoch: Option<LeaderEpoch>) -> anyhow::Result<()> {
         Record { message, epoch }.write(&mut self.stdout, &self.args.print, self.style).map_err(write_error)?;
+        self.printed += 1;
+        self.pass(message)
+    }
+
+    /// Counts a record as read by the group, whether or not it was printed.
+    pub(super) fn pass(&mut self, message: &impl Message) -> anyhow::Result<()> {
         if self.args.group.is_some() {
             self.unflushed.insert(message.partition(), message.offset() + 1);
         }
@@ -55,8 +67,9 @@ impl<'a> Sink<'a> {
         Ok(())
     }
 
-    /// Flushes and commits. librdkafka commits when it closes, too, but tells no one if that fails.
-    pub(super) fn close(mut self) -> anyhow::Result<()> {
+    /// Flushes, commits, and returns how many records were printed. librdkafka commits when it closes, too, but tells no
+    /// one if that fails.
+    pub(super) fn close(mut self) -> anyhow::Result<u64> {
         self.flush()?;
         if self.args.group.is_some() {
             match self.consumer.commit_consumer_state(CommitMode::Sync) {
@@ -64,6 +77,6 @@ impl<'a> Sink<'a> {
                 Err(error) => output::warn(format_args!("the group may read the last records again: {error}")),
             }
         }
-        Ok(())
+        Ok(self.printed)
     }
 }

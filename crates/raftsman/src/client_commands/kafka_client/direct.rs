@@ -15,6 +15,7 @@ use tokio::time::timeout;
 
 use super::security::{self, MECHANISM, PASSWORD, PROTOCOL, USER};
 use super::token;
+use crate::admin_client::AdminClient;
 use crate::client_security::{Credentials, TlsProblem, Transport, cannot_connect};
 use crate::output::commas;
 
@@ -65,6 +66,11 @@ impl DirectConnector {
             anyhow::Ok((mechanism, credentials))
         };
         Ok(Self { transport, login: protocol.has_sasl().then(login).transpose()? })
+    }
+
+    /// A client of the admin API that gets in the same way.
+    pub(crate) fn admin_client(self, addresses: Vec<String>) -> anyhow::Result<AdminClient> {
+        AdminClient::with_access(addresses, self.transport, self.login.map(|(_, credentials)| credentials))
     }
 
     pub(crate) async fn connect(&self, address: &Address) -> io::Result<Connection> {

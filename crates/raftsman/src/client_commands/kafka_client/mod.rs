@@ -17,7 +17,7 @@ use raftsman_metadata::Address;
 use raftsman_wire::Connection;
 use rdkafka::client::{Client, OAuthToken};
 use rdkafka::config::RDKafkaLogLevel;
-use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext};
+use rdkafka::consumer::{BaseConsumer, Consumer, ConsumerContext, Rebalance};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
 use rdkafka::metadata::Metadata;
 use rdkafka::{ClientConfig, ClientContext};
@@ -28,8 +28,10 @@ use crate::client_commands::interrupt::{CHECK_INTERVAL, Interrupt};
 use crate::client_security::{NO_RIGHT_HINT, cannot_connect};
 use crate::{arguments, output};
 
+/// The Kafka addresses of `raftsman dev`.
+const DEV_ADDRESSES: &str = "127.0.0.1:9092,127.0.0.1:9093,127.0.0.1:9094";
 /// How long the brokers have to give a first answer.
-const CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
+pub(crate) const CONTACT_TIMEOUT: Duration = Duration::from_secs(10);
 /// How long one broker has. librdkafka turns from a frozen broker to the next only when asked again.
 const ATTEMPT_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long a topic that was just created may take to reach the broker that is asked.
@@ -58,7 +60,7 @@ const ALIASES: [(&str, &str); 5] = [
 pub(crate) struct Args {
     /// Kafka addresses of one or more nodes
     #[arg(short, long, env = "RAFTSMAN_BOOTSTRAP_SERVER", value_name = "HOST:PORT,...", value_delimiter = ',')]
-    #[arg(value_parser = arguments::address, default_value = "127.0.0.1:9092,127.0.0.1:9093,127.0.0.1:9094")]
+    #[arg(value_parser = arguments::address, default_value = DEV_ADDRESSES)]
     bootstrap_server: Vec<String>,
     /// Set a librdkafka option, such as compression.type=zstd; may be repeated
     #[arg(short = 'X', value_name = "OPTION=VALUE", value_parser = arguments::key_value)]
@@ -101,6 +103,11 @@ impl Brokers {
 
     pub(crate) fn direct_connector(&self) -> anyhow::Result<DirectConnector> {
         DirectConnector::new(&self.0)
+    }
+
+    /// Whether the brokers are those that a command turns to when it is told of none.
+    pub(crate) fn are_default(&self) -> bool {
+        self.0.get("bootstrap.servers") == Some(DEV_ADDRESSES)
     }
 
     pub(crate) fn has_token(&self) -> bool {
@@ -234,6 +241,8 @@ pub(crate) fn bad_option(error: KafkaError) -> anyhow::Error {
 pub(crate) struct Warnings {
     said: Mutex<HashSet<String>>,
     has_asked_for_token: AtomicBool,
+    /// Whether the consumer holds what its group last assigned to it, be that nothing.
+    pub(crate) is_assigned: AtomicBool,
 }
 
 impl Warnings {
@@ -268,7 +277,11 @@ impl ClientContext for Warnings {
     }
 }
 
-impl ConsumerContext for Warnings {}
+impl ConsumerContext for Warnings {
+    fn post_rebalance(&self, _: &BaseConsumer<Self>, rebalance: &Rebalance<'_>) {
+        self.is_assigned.store(matches!(rebalance, Rebalance::Assign(_)), Ordering::Relaxed);
+    }
+}
 
 /// Drops the timings and counts that make each repetition differ.
 fn without_timings(warning: &str) -> &str {

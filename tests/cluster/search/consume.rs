@@ -1,0 +1,109 @@
+//! Where `consume` starts and stops, and what it lets through.
+
+use raftsman_ids::Timestamp;
+use raftsman_tests::requests::{batch_at, keyed};
+use raftsman_tests::{Cluster, until_eq};
+
+use super::{ORDERS, orders_in, sorted, write_ledger, write_orders};
+use crate::{assert_contains, running, transactions};
+
+const READS_ALL: &str = "Reading every record";
+
+/// Runs a command with the brokers' help and without, and returns the orders that both print.
+#[track_caller]
+fn both_ways(cluster: &Cluster, line: &str) -> Vec<i64> {
+    let searched = cluster.run(line);
+    assert!(!searched.contains(READS_ALL), "{searched}");
+    // The port is kept for this cluster, which has no such node.
+    let filtered = cluster.run(&format!("{line} --admin {}", cluster.ports().admin(9)));
+    let records = |output: &str| {
+        let mut lines = Vec::from_iter(output.lines().filter(|line| line.contains("order ")).map(String::from));
+        lines.sort();
+        lines
+    };
+    assert_eq!(records(&searched), records(&filtered), "{line}");
+    sorted(orders_in(&searched))
+}
+
+#[test]
+fn the_brokers_and_the_command_find_the_same_records() {
+    let cluster = running(1, &[]);
+    write_orders(&cluster, "1,1,1");
+    let cases = [
+        ("--to-end", (|_| true) as fn(i64) -> bool),
+        ("--to-end --key k7 --output json --print epoch", |n| n % 10 == 7),
+        ("--to-end --key k", |_| false),
+        ("--to-end --header lucky --grep 1$", |n| n % 7 == 0 && n % 10 == 1),
+        ("--to-end --header lucky=14 --header lucky", |n| n == 14),
+        ("--offset 97 --to-end", |n| n >= 291),
+        ("--offset -2 --to-end --grep .", |n| n >= 294),
+        ("--offset 500 --to-end --key k1", |_| false),
+        ("--partition 1 --offset 3 --until-offset 12 --grep order", |n| n % 3 == 1 && (9..36).contains(&n)),
+        ("--since 1970-01-01T01:00:00Z --until 1970-01-01T02:10:00+01:00", |n| (60..70).contains(&n)),
+        ("--since 15m --to-end", |_| false),
+    ];
+    for (flags, is_expected) in cases {
+        let expected = Vec::from_iter((0..ORDERS).filter(|number| is_expected(*number)));
+        assert_eq!(both_ways(&cluster, &format!("consume orders {flags}")), expected, "{flags}");
+    }
+    assert_eq!(orders_in(&cluster.run("consume orders --from-beginning --key k3 --max-messages 4")).len(), 4);
+
+    // A producer's clock decides a timestamp, so a late record can lie anywhere.
+    cluster[1].client().append("orders", batch_at(Timestamp(1), "order 1000"));
+    assert_eq!(both_ways(&cluster, "consume orders --until 1970-01-01T00:01:00Z"), [0, 1000]);
+    assert_eq!(both_ways(&cluster, "consume orders --since 1970-01-01T04:57:00Z --to-end"), [297, 298, 299]);
+
+    cluster.run("topic delete-records orders --partition 0 --before-offset 99");
+    let clipped = cluster.run("consume orders --partition 0 --offset 5 --to-end --grep order");
+    assert_eq!(orders_in(&clipped), [297, 1000]);
+    assert_contains(&clipped, "partition 0 starts at offset 99");
+    assert_contains(&cluster.try_run("consume orders --grep (").unwrap_err(), "unclosed group");
+}
+
+#[test]
+fn the_end_is_reached_past_markers_and_an_open_transaction_is_named() {
+    let cluster = running(1, &[]);
+    let mut producer = write_ledger(&cluster);
+    assert_contains(&cluster.run("consume ledger --to-end"), "an open transaction hides the newest records");
+    assert_eq!(both_ways(&cluster, "consume ledger --to-end --grep order"), [0]);
+    let uncommitted = "consume ledger --to-end --grep order -X isolation.level=read_uncommitted";
+    assert_eq!(both_ways(&cluster, uncommitted), [0, 1, 2, 3]);
+    transactions::end(&cluster, &mut producer, true);
+    until_eq(|| orders_in(&cluster.run("consume ledger --to-end")), [0, 2, 3]);
+    assert_eq!(both_ways(&cluster, "consume ledger --to-end --grep order"), [0, 2, 3]);
+}
+
+#[test]
+fn a_search_goes_on_with_new_records_and_a_group_commits_what_it_passed_over() {
+    let cluster = running(1, &["group.initial.rebalance.delay.ms=0"]);
+    cluster.create_topic("t", "1,1", &[]);
+    let write = |key, number: i64| _ = cluster[1].client().append("t", keyed(key, Some(&format!("order {number}"))));
+    (0..4).for_each(|number| write(if number % 2 == 0 { "even" } else { "odd" }, number));
+
+    let mut following = cluster.spawn("consume t --from-beginning --key even --max-messages 3");
+    let mut waiting = cluster.spawn("consume t --partition 0 --offset 5 --until-offset 6");
+    following.wait_for_output("order 2");
+    (5..7).for_each(|number| write(if number % 2 == 0 { "even" } else { "odd" }, number));
+    assert!(following.wait().success() && waiting.wait().success());
+    assert_eq!([following, waiting].map(|process| orders_in(&process.output())), [&[0, 2, 6][..], &[6]]);
+
+    assert_eq!(orders_in(&cluster.run("consume t --group g --to-end --key odd")), [1, 3, 5]);
+    write("odd", 7);
+    assert_eq!(orders_in(&cluster.run("consume t --group g --to-end")), [7]);
+    assert_eq!(orders_in(&cluster.run("consume t --group g --to-end")), [0; 0]);
+
+    let soon = chrono::DateTime::from_timestamp_millis(Timestamp::now().0 + 1500).unwrap().to_rfc3339();
+    assert_eq!(orders_in(&cluster.run(&format!("consume t --key odd --until {soon}"))), [1, 3, 5, 7]);
+}
+
+#[test]
+fn another_clusters_admin_port_is_not_searched() {
+    let (cluster, other) = (running(1, &[]), running(1, &[]));
+    for (cluster, value) in [(&cluster, "order 1"), (&other, "order 2")] {
+        cluster.create_topic("t", "1", &[]);
+        cluster[1].client().append("t", keyed("k", Some(value)));
+    }
+    let output = cluster.run(&format!("consume t --to-end --key k --admin {}", other[1].admin_address()));
+    assert_eq!(orders_in(&output), [1]);
+    assert_contains(&output, "another cluster");
+}
