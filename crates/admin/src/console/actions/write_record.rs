@@ -130,7 +130,7 @@ fn page(caller: &Caller, name: &str, form: &Form, written: Option<(i32, i64)>) -
             section.banner.good role="status" {
                 p { "The record is in partition " (partition) ", at offset " (count(offset)) "." }
                 @if caller.may(Read, Resource::Topic(name)) {
-                    a href={ "/topics/" (name) "/records?partition=" (partition) "&offset=" (offset) } { "See the record" }
+                    a href={ "/topics/" (name) "/records/" (partition) "/" (offset) } { "See the record" }
                 }
             }
         }
