@@ -27,8 +27,8 @@ fn a_browser_opens_each_page_and_sees_a_node_die() {
     browser.see("tbody tr", "rdkafka");
     browser.screenshot("group");
     browser.click("a[href*=records]");
-    browser.see("footer", "starts at offset 0 and ends at 31");
-    browser.click("footer a[href$='offset=0']");
+    browser.see(".records li:first-child .place", "0 · 1");
+    browser.open(console, "/topics/orders/records");
     browser.see(".records", "<script>alert(2)</script>");
     assert_eq!(browser.evaluate("document.querySelectorAll('main img, main script').length").unwrap(), 0);
     browser.screenshot("records");

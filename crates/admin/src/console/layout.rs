@@ -94,6 +94,7 @@ fn document(content: &Content, caller: Option<&Caller>, address: Option<&Uri>) -
                 link rel="icon" href="/assets/icon.svg";
                 link rel="stylesheet" href="/assets/console.css";
                 script type="module" src="/assets/live.js" {}
+                script type="module" src="/assets/records.js" {}
             }
             body {
                 a.skip href="#main" { "Skip to the content" }

@@ -47,7 +47,6 @@ pub(crate) async fn show(
         (no_quorum)
         (query.form(topic.partitions.len()))
         (results)
-        script type="module" src="/assets/records.js" {}
     };
     let content =
         Content { section: Section::Topics, title: format!("{name} records"), head, body, refresh: Refresh::Never };
