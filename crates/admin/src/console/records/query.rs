@@ -123,10 +123,10 @@ impl RecordsQuery {
         html! {
             form.card.finder role="search" {
                 (field("Key is", "key", &self.key, "the whole key"))
-                (field("Value matches", "grep", &self.grep, "regular expression"))
-                (field("Has header", "header", &self.header, "name, or name=value"))
-                (field("Since, UTC", "time", &self.time, "15m, or 2026-01-31 09:30"))
-                (field("Until, UTC", "until", &self.until, "now"))
+                (field("Value matches", "grep", &self.grep, "a regex"))
+                (field("Has header", "header", &self.header, "name=value"))
+                (field("Since, UTC", "time", &self.time, "15m, or a time"))
+                (field("Until, UTC", "until", &self.until, "2026-01-31 09:30"))
                 (field("Partition", "partition", &self.partition, &any_partition))
                 (field("From offset", "offset", &self.offset, "the first"))
                 div.field.order {
