@@ -6,6 +6,7 @@ mod cleanup;
 mod clocks;
 mod command_line;
 mod configs;
+mod console;
 mod consumer_groups;
 mod control_plane;
 mod disks;

@@ -53,6 +53,8 @@ fn batches_keep_their_bytes_offsets_and_gaps_and_only_a_promotion_lets_writers_i
     let refusal = target[1].client().produce("plain", batch("early"), ALL);
     assert_eq!(refusal.error_code, PolicyViolation.code());
     assert_contains(&refusal.error_message.unwrap(), "raftsman mirror promote");
+    let refusal = crate::console::writing::write(&target[1], "plain", "early").unwrap_err();
+    assert_contains(refusal.message(), "raftsman mirror promote");
     for line in ["topic delete-records plain --partition 0 --before-offset 3", "topic alter plain --partitions 2"] {
         assert_contains(&target.try_run(line).unwrap_err(), "mirror");
     }

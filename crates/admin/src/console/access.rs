@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use axum::extract::State;
 use maud::{Markup, html};
 use raftsman_metadata::acl::AclOperation::DescribeConfigs;
-use raftsman_metadata::acl::{Acl, EVERYONE, PatternType, Permission, ResourceType};
+use raftsman_metadata::acl::{Acl, EVERYONE, PatternType, Permission, ResourceType, WILDCARD};
 use raftsman_security::Resource;
 use serde::Deserialize;
 
@@ -101,7 +101,10 @@ pub(crate) async fn acls(
     let (image, principal) = (admin.image().await?, format!("{USER_PREFIX}{user}"));
     let binds = |acl: &Acl| user.is_empty() || [&principal, EVERYONE].contains(&&*acl.entry.principal);
     let is_found = |acl: &Acl| {
-        let covers = acl.pattern == PatternType::Prefixed && paging.search_text().starts_with(&acl.name);
+        let covers = match acl.pattern {
+            PatternType::Prefixed => paging.search_text().starts_with(&acl.name),
+            PatternType::Literal => acl.name == WILDCARD,
+        };
         covers || paging.matches(&acl.name) || paging.matches(&acl.entry.principal)
     };
     let mut all = Vec::from_iter(image.acls().iter().filter(|acl| binds(acl) && is_found(acl)));

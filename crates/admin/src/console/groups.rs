@@ -119,7 +119,7 @@ pub(crate) async fn show(
     let head = html! {
         h1 { a href="/groups" { "Groups" } (visible(&id)) }
         @if is_shared { (badge(Tone::Plain, "share group")) }
-        div.actions { (actions::reset_offsets::button(&caller, &id)) }
+        div.actions { (actions::reset_offsets::button(&caller, &group)) }
     };
     Ok(Page { section: Section::Groups, title: visible(&id), head, live })
 }

@@ -13,6 +13,7 @@ pub(crate) mod queue;
 mod quotas;
 mod records;
 pub(crate) mod restored;
+mod single_writes;
 mod transactions;
 
 use std::sync::Arc;

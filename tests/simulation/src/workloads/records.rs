@@ -10,7 +10,7 @@ use kafka_protocol::messages::DeleteRecordsRequest;
 use kafka_protocol::messages::delete_records_request::{DeleteRecordsPartition, DeleteRecordsTopic};
 use raftsman_host::simulated::elapsed;
 
-use super::{Context, audit};
+use super::{Context, audit, single_writes};
 use crate::chance::{number, percent, pick};
 use crate::client::admin::TIMEOUT_MS;
 use crate::client::{Consumer, Isolation, Record, batch_of, check, topic_name};
@@ -32,9 +32,16 @@ struct InFlight {
 }
 
 pub(super) async fn run(cx: Context, ledger: Arc<Ledger>) {
-    tokio::join!(produce(&cx, &ledger), consume(&cx, &ledger), delete_records(&cx, &ledger), audit::run(&cx, &ledger));
+    let (.., refused) = tokio::join!(
+        produce(&cx, &ledger),
+        consume(&cx, &ledger),
+        delete_records(&cx, &ledger),
+        audit::run(&cx, &ledger),
+        single_writes::run(&cx, &ledger)
+    );
     let (start, log) = cx.read_all(&ledger.partition, Isolation::Uncommitted).await;
     ledger.check_log(start, &log);
+    single_writes::check(&ledger, &log, refused);
     let agrees = |replica: &[Record]| {
         // A probe that was given up on may have arrived since.
         let is_late = |record: &&Record| record.key == PROBE_KEY && record.offset >= start + log.len() as i64;

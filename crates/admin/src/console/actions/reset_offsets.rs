@@ -28,12 +28,19 @@ const TARGETS: [(&str, &str); 5] = [
     ("shift", "Some records back or forward"),
 ];
 
-pub(crate) fn button(caller: &Caller, id: &str) -> Markup {
+pub(crate) fn button(caller: &Caller, group: &Group) -> Markup {
     html! {
-        @if is_offered(caller, caller.has(Right::ResetGroup(id))) {
-            a.button href={ "/group/reset" (query(&[("id", id)])) } { "Reset offsets" }
+        @if is_offered(caller, caller.has(Right::ResetGroup(&group.id)) && !topics(caller, group).is_empty()) {
+            a.button href={ "/group/reset" (query(&[("id", &group.id)])) } { "Reset offsets" }
         }
     }
+}
+
+/// The topics of a group in which the caller may reset it.
+fn topics<'a>(caller: &Caller, group: &'a Group) -> BTreeSet<&'a str> {
+    let mut topics = BTreeSet::from_iter(group.partitions.iter().map(|partition| &*partition.topic));
+    topics.retain(|name| caller.has(Right::ResetInTopic(name)));
+    topics
 }
 
 pub(crate) async fn show(api: Api, Query(GroupQuery { id }): Query<GroupQuery>) -> Answer {
@@ -104,8 +111,7 @@ fn target(form: &Form) -> Result<To, Status> {
 }
 
 fn editing(caller: &Caller, group: &Group, form: &Form) -> FormPage {
-    let topics = BTreeSet::from_iter(group.partitions.iter().map(|partition| &*partition.topic));
-    let topics = topics.into_iter().filter(|name| caller.has(Right::ResetInTopic(name))).map(|name| (name, name));
+    let topics = topics(caller, group).into_iter().map(|name| (name, name));
     let content = html! {
         @if !group.members.is_empty() {
             section.banner.warning {
