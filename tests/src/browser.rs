@@ -99,7 +99,8 @@ impl Browser {
         });
     }
 
-    /// Waits until the visible text of some element that `selector` matches has `text` in it.
+    /// Waits until the visible text of some element that `selector` matches has `text` in it. Any run of white space counts
+    /// as one space.
     #[track_caller]
     pub fn see(&mut self, selector: &str, text: &str) {
         let script = format!(
@@ -108,7 +109,8 @@ impl Browser {
         until(&format!("{selector} shows {text:?}"), || {
             let shown = self.evaluate(&script)?;
             let mut texts = shown.as_array().into_iter().flatten().filter_map(Value::as_str);
-            ensure!(texts.any(|shown| shown.contains(text)), "it shows {shown}");
+            let words = |text: &str| Vec::from_iter(text.split_whitespace()).join(" ");
+            ensure!(texts.any(|shown| words(shown).contains(&words(text))), "it shows {shown}");
             Ok(())
         });
     }

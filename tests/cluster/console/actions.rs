@@ -44,14 +44,14 @@ fn create(cluster: &Cluster, browser: &mut Browser) {
     browser.fill("config.retention.ms", "ninety days");
     browser.fill("config.compression.type", "zstd");
     browser.follow("Create the topic");
-    browser.see("[role=alert]", r#"invalid value "ninety days" for retention.ms"#);
+    browser.see("[role=alert]", r#""ninety days" cannot be retention.ms"#);
     assert_eq!(["partitions", "config.compression.type"].map(|name| browser.value(name)), ["2", "zstd"]);
     browser.assert_usable();
 
     browser.fill("config.retention.ms", "90d");
     browser.follow("Create the topic");
     browser.see(".done", "The topic has been created");
-    browser.see(".changed tr", "retention.ms\t90 days 7776000000\t7 days");
+    browser.see(".changed tr", "retention.ms 90 days 7776000000 7 days");
     assert_contains(&cluster.run("topic describe orders"), "compression.type=zstd,retention.ms=7776000000");
 }
 
@@ -66,7 +66,7 @@ fn configure(cluster: &Cluster, browser: &mut Browser) {
     browser.follow("Back");
     assert_eq!(browser.value("config.retention.ms"), "1h");
     browser.follow("Review the changes");
-    browser.see("tr", "90 days 7776000000\t1 hour 3600000");
+    browser.see("tr", "90 days 7776000000 1 hour 3600000");
     browser.see("#consequences", "Records older than 1 hour will be deleted");
     browser.assert_usable();
 
@@ -117,7 +117,7 @@ fn reset(cluster: &Cluster, browser: &mut Browser) {
     browser.follow("Reset offsets");
     browser.fill("to", "latest");
     browser.follow("Preview");
-    browser.see("#preview tr", "piled 0\t0\t3\tskips 3");
+    browser.see("#preview tr", "piled 0 0 3 skips 3");
     browser.assert_usable();
     assert_eq!(committed(cluster, "a&b"), ["piled@0"]);
 

@@ -40,14 +40,14 @@ fn every_page_fits_a_phone_and_shows_names_as_text() {
         assert_eq!(browser.count("main img"), 0);
     };
     for (path, selector, text) in [
-        ("/", "#events", &*name),
+        ("/", "#events", "<img/src=x>"),
         ("/topics", "#topics", &topic),
         ("/topics?view=replicas", ".map", &topic),
         ("/topics/TOPIC", "#producers", &name),
         ("/topics/TOPIC", ".changed", "1 GiB"),
         ("/topics/TOPIC/records?partition=0&offset=0", "main", &name),
         ("/topics/TOPIC/producers", "tbody", "open from offset 1"),
-        ("/topics/TOPIC/configure", "label", "segment.bytes"),
+        ("/topics/TOPIC/configure", "label", "retention.bytes"),
         ("/topics/TOPIC/write", "label", "Headers"),
         ("/topics/TOPIC/delete", ".stats", "1 group"),
         ("/create-topic", "label", "Replication factor"),
@@ -56,7 +56,7 @@ fn every_page_fits_a_phone_and_shows_names_as_text() {
         ("/clients", "tbody", &name),
         ("/nodes", "#nodes", "Raft leader"),
         ("/nodes/1", "#largest", &topic),
-        ("/nodes/1", ".changed tr", "broker.session.timeout.ms\t10 seconds"),
+        ("/nodes/1", ".changed tr", "10 seconds 10000"),
         ("/rebalance", ".banner", "Balanced"),
         ("/topics/TOPIC0", "h1", "Not found"),
         ("/acls", "#acls", &name),
@@ -98,15 +98,20 @@ fn the_keyboard_alone_creates_a_topic_and_a_refresh_disturbs_nothing() {
 
     browser.open(console, "/topics");
     browser.fill("q", "half typed");
-    browser.tab_to(".scroll");
-    browser.press("ArrowRight");
-    browser.wait_for("document.querySelector('.scroll').scrollLeft > 0");
     browser.tab_to("a[href='/topics/keys']");
-    browser.evaluate("document.querySelector('.scroll').scrollTo({ left: 99, behavior: 'instant' })").unwrap();
     cluster.create_topic("before-keys", "1", &[]);
     browser.see("tbody tr:first-child", "before-keys");
-    browser.wait_for("document.activeElement.text === 'keys' && document.querySelector('.scroll').scrollLeft > 0");
+    browser.wait_for("document.activeElement.text === 'keys'");
     assert_eq!(browser.value("q"), "half typed");
+
+    let is_scrolled = "document.activeElement.matches('.scroll') && document.activeElement.scrollLeft > 0";
+    browser.leave_by(|browser| browser.press("Enter"));
+    browser.tab_to("#partitions .scroll");
+    browser.press("ArrowRight");
+    browser.wait_for(is_scrolled);
+    commit(&cluster, "readers", "keys", 0);
+    browser.see("#groups", "readers");
+    assert_eq!(browser.evaluate(is_scrolled).unwrap(), true);
 
     browser.open(console, "/topics/later");
     cluster.create_topic("later", "1", &[]);

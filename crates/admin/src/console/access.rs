@@ -10,8 +10,9 @@ use raftsman_security::Resource;
 use serde::Deserialize;
 
 use super::figures::{counted, visible};
-use super::frame::{Page, PageResult, Section, Tone, badge, no_quorum, nothing, scrolling};
+use super::frame::{Page, PageResult, Section, Tone, badge, no_quorum, nothing};
 use super::paging::Paging;
+use super::table::Table;
 use super::{Query, query};
 use crate::admin::Admin;
 use crate::caller::Caller;
@@ -40,8 +41,7 @@ pub(crate) async fn users(State(admin): State<Admin>, caller: Caller, Query(pagi
         all.entry(name.clone()).or_default().mechanisms = credentials.keys().map(|scram| scram.name()).collect();
     }
     for acl in image.acls().iter().filter(|acl| acl.entry.principal != EVERYONE) {
-        let name = acl.entry.principal.strip_prefix(USER_PREFIX).unwrap_or(&acl.entry.principal);
-        all.entry(name.into()).or_default().acls += 1;
+        all.entry(user_of(&acl).into()).or_default().acls += 1;
     }
     // The superusers are a setting.
     if caller.may(DescribeConfigs, Resource::Cluster) {
@@ -60,12 +60,7 @@ pub(crate) async fn users(State(admin): State<Admin>, caller: Caller, Query(pagi
         (not_enforced(&admin))
         section.card #users {
             @if users.is_empty() { (nothing("No user matches.")) } @else {
-                (scrolling("Users", html! {
-                    table {
-                        thead { tr { th { "User" } th { "Rights" } th { "Password" } } }
-                        tbody { @for (name, user) in users { (user_row(name, user)) } }
-                    }
-                }))
+                (users_table(users))
             }
             (links)
         }
@@ -74,23 +69,29 @@ pub(crate) async fn users(State(admin): State<Admin>, caller: Caller, Query(pagi
     Ok(Page { section: Section::Users, title: "Users".into(), head, live })
 }
 
-fn user_row(name: &str, user: &User) -> Markup {
-    html! {
-        tr {
-            td { a.name href=(acls_of(name)) { (visible(name)) } }
-            td.nowrap {
+fn users_table(users: &[(String, User)]) -> Table<&(String, User)> {
+    Table::of("Users", users)
+        .long("User", |(name, _)| link(name))
+        .short("Rights", |(_, user)| {
+            html! {
                 @if user.is_superuser { (badge(Tone::Notice, "superuser")) } @else { (counted(user.acls, "ACL")) }
             }
-            td.quiet.nowrap {
-                @if user.mechanisms.is_empty() { "none, so only by a certificate or a token" }
+        })
+        .long("Password", |(_, user)| {
+            html! {
+                @if user.mechanisms.is_empty() { span.quiet { "None, so it needs a certificate or a token" } }
                 (user.mechanisms.join(", "))
             }
-        }
-    }
+        })
 }
 
-fn acls_of(user: &str) -> String {
-    format!("/acls{}", query(&[("user", user)]))
+/// A user's name, which leads to its ACLs.
+fn link(user: &str) -> Markup {
+    html! { a.name href={ "/acls" (query(&[("user", user)])) } { (visible(user)) } }
+}
+
+fn user_of(acl: &Acl) -> &str {
+    acl.entry.principal.strip_prefix(USER_PREFIX).unwrap_or(&acl.entry.principal)
 }
 
 pub(crate) async fn acls(
@@ -117,14 +118,7 @@ pub(crate) async fn acls(
         (not_enforced(&admin))
         section.card #acls {
             @if acls.is_empty() { (nothing("No ACL matches.")) } @else {
-                (scrolling("ACLs", html! {
-                    table {
-                        thead {
-                            tr { th { "User" } th { "Right" } th { "Resource" } th { "Name" } th { "From" } }
-                        }
-                        tbody { @for acl in acls { (acl_row(acl)) } }
-                    }
-                }))
+                (acls_table(acls))
             }
             (links)
         }
@@ -136,36 +130,30 @@ pub(crate) async fn acls(
     Ok(Page { section: Section::Acls, title: "ACLs".into(), head, live })
 }
 
-fn acl_row(Acl { resource, pattern, name, entry }: &Acl) -> Markup {
-    let user = entry.principal.strip_prefix(USER_PREFIX).unwrap_or(&entry.principal);
-    html! {
-        tr {
-            td {
-                @if entry.principal == EVERYONE { span.quiet { "everyone" } } @else {
-                    a.name href=(acls_of(user)) { (visible(user)) }
-                }
-            }
-            td.nowrap {
-                @match entry.permission {
-                    Permission::Allow => (badge(Tone::Good, "allow")),
-                    Permission::Deny => (badge(Tone::Bad, "deny")),
-                }
-                " " (format!("{:?}", entry.operation))
-            }
-            td.nowrap {
-                @match resource {
-                    ResourceType::Topic => "Topic",
-                    ResourceType::Group => "Group",
-                    ResourceType::Cluster => "Cluster",
-                    ResourceType::TransactionalId => "Transactional id",
-                }
-            }
-            td.nowrap {
-                @if *pattern == PatternType::Prefixed { span.quiet { "begins with " } }
-                code.text { (visible(name)) }
-            }
-            td.nowrap { @if entry.host.is_some() { (entry.host_text()) } @else { span.quiet { "any host" } } }
-        }
+fn acls_table(acls: &[Acl]) -> Table<&Acl> {
+    Table::of("ACLs", acls)
+        .long("User", |acl| if acl.entry.principal == EVERYONE { html! { span.name { "Everyone" } } } else { link(user_of(acl)) })
+        .short("Permission", |acl| match acl.entry.permission {
+            Permission::Allow => badge(Tone::Good, "allow"),
+            Permission::Deny => badge(Tone::Bad, "deny"),
+        })
+        .short("Operation", |acl| format!("{:?}", acl.entry.operation))
+        .short("From", |acl| html! { @if let Some(host) = acl.entry.host { (host.to_string()) } @else { span.quiet { "any host" } } })
+        .long("Resource", resource)
+}
+
+fn resource(acl: &Acl) -> Markup {
+    let kind = match acl.resource {
+        ResourceType::Cluster => return html! { "The cluster" },
+        ResourceType::Topic => "Topic",
+        ResourceType::Group => "Group",
+        ResourceType::TransactionalId => "Transactional id",
+    };
+    let name = html! { code.text { (visible(&acl.name)) } };
+    match acl.pattern {
+        PatternType::Literal if acl.name == WILDCARD => html! { "Every " (kind.to_lowercase()) },
+        PatternType::Literal => html! { (kind) " " (name) },
+        PatternType::Prefixed => html! { (kind) "s that begin with " (name) },
     }
 }
 

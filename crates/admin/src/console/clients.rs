@@ -7,8 +7,9 @@ use raftsman_rpc::admin::Client;
 
 use super::Query;
 use super::figures::{bytes, count, span, visible};
-use super::frame::{Page, PageResult, Section, Tone, badge, nothing, scrolling, silent};
+use super::frame::{Page, PageResult, Section, Tone, badge, nothing, silent};
 use super::paging::Paging;
+use super::table::Table;
 use crate::admin::Admin;
 use crate::views;
 
@@ -19,24 +20,7 @@ pub(crate) async fn list(State(admin): State<Admin>, Query(paging): Query<Paging
         (silent(&Vec::from_iter(listed.silent_nodes.iter().copied().map(NodeId))))
         section.card {
             @if clients.is_empty() { (nothing("No client matches.")) } @else {
-                (scrolling("Clients", html! {
-                    table {
-                        thead {
-                            tr {
-                                th { "Client" }
-                                th { "User" }
-                                th { "Address" }
-                                th.number { "Connections" }
-                                th.number { "In/s" }
-                                th.number { "Out/s" }
-                                th.number { "Requests/s" }
-                                th.number { "Errors" }
-                                th.number { "Throttled" }
-                            }
-                        }
-                        tbody { @for client in clients { (row(client)) } }
-                    }
-                }))
+                (table(clients))
             }
             (links)
         }
@@ -45,28 +29,34 @@ pub(crate) async fn list(State(admin): State<Admin>, Query(paging): Query<Paging
     Ok(Page { section: Section::Clients, title: "Clients".into(), head, live })
 }
 
-fn row(client: &Client) -> Markup {
-    let (rate, total) = (client.rate.unwrap_or_default(), client.total.unwrap_or_default());
-    html! {
-        tr {
-            td {
-                @if client.client_id.is_empty() { span.quiet { "no id" } } @else { span.name { (visible(&client.client_id)) } }
-                div.quiet { span.text { (visible(&client.software)) } }
-            }
-            td { span.text { (visible(&client.principal)) } }
-            td { (client.address) }
-            td.number {
+fn table(clients: &[Client]) -> Table<&Client> {
+    let (rate, total) =
+        (|client: &Client| client.rate.unwrap_or_default(), |client: &Client| client.total.unwrap_or_default());
+    Table::of("Clients", clients)
+        .long(
+            "Client",
+            |client| html! { (name(&client.client_id)) div.quiet { span.text { (visible(&client.software)) } } },
+        )
+        .short("User", |client| html! { span.text { (visible(&client.principal)) } })
+        .short("Address", |client| &client.address)
+        .number("Connections", |client| {
+            html! {
                 (count(client.connections))
                 @if client.connections == 0 { div.quiet { "quiet for " (span(client.idle_ms)) } }
             }
-            td.number { (bytes(rate.bytes_in)) }
-            td.number { (bytes(rate.bytes_out)) }
-            td.number { (count(rate.requests)) }
-            td.number { (count(total.errors)) div.quiet { (client.last_error) } }
-            td.number {
-                @if rate.throttled_ms > 0 { (badge(Tone::Warning, "now")) " " }
-                (span(total.throttled_ms))
+        })
+        .number("In/s", |client| bytes(rate(client).bytes_in))
+        .number("Out/s", |client| bytes(rate(client).bytes_out))
+        .number("Requests/s", |client| count(rate(client).requests))
+        .number("Errors", |client| html! { (count(total(client).errors)) div.quiet { (client.last_error) } })
+        .number("Throttled", |client| {
+            html! {
+                @if rate(client).throttled_ms > 0 { (badge(Tone::Warning, "now")) " " }
+                (span(total(client).throttled_ms))
             }
-        }
-    }
+        })
+}
+
+pub(super) fn name(client_id: &str) -> Markup {
+    html! { @if client_id.is_empty() { span.quiet { "no id" } } @else { span.name { (visible(client_id)) } } }
 }

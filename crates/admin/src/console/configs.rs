@@ -5,7 +5,8 @@ use raftsman_metadata::settings::Scope;
 use raftsman_rpc::admin::{ConfigEntry, ConfigSource, NodeConfig, NodeConfigSource};
 
 use super::figures::{count, counted, visible};
-use super::frame::{Tone, badge, scrolling};
+use super::frame::{Tone, badge};
+use super::table::Table;
 
 const DURATIONS: [(u64, &str); 5] =
     [(86_400_000, "day"), (3_600_000, "hour"), (60_000, "minute"), (1000, "second"), (1, "millisecond")];
@@ -70,12 +71,7 @@ pub(super) fn card(configs: impl IntoIterator<Item = impl Into<Config>>) -> Mark
             h2 { "Configs" }
             h3 { @if changed.is_empty() { "None differs from its default" } @else { "Different from the default" } }
             @if !changed.is_empty() {
-                (scrolling("Configs that differ from the default", html! {
-                    table.changed {
-                        thead { tr { th { "Config" } th { "Value" } th { "Default" } th { "Set by" } } }
-                        tbody { @for config in &changed { (row(config)) } }
-                    }
-                }))
+                div.changed { (table(&changed)) }
                 h3 { "At the default" }
             }
             dl.configs {
@@ -93,22 +89,20 @@ pub(super) fn card(configs: impl IntoIterator<Item = impl Into<Config>>) -> Mark
     }
 }
 
-fn row(config: &Config) -> Markup {
-    html! {
-        tr {
-            td { span.name { (visible(&config.name)) } }
-            td { span.text { (config.shown()) } }
-            td.quiet { span.text { @if let Some(default) = config.default { (in_words(&config.name, default)) } } }
-            td.quiet { span.text { (visible(config.source.as_deref().unwrap_or_default())) } }
-        }
-    }
+fn table(changed: &[Config]) -> Table<&Config> {
+    let quiet = |text: Option<String>| html! { span.text.quiet { (text.unwrap_or_default()) } };
+    Table::of("Configs that differ from the default", changed)
+        .long("Config", |config| html! { span.name { (visible(&config.name)) } })
+        .long("Value", |config| html! { span.text { (config.shown()) } })
+        .short("Default", |config| quiet(config.default.map(|default| in_words(&config.name, default))))
+        .short("Set by", |config| quiet(config.source.as_deref().map(visible)))
 }
 
 /// A value in words, and beside it as Kafka writes it.
 pub(super) fn shown(key: &str, value: &str) -> Markup {
     let words = in_words(key, value);
     let is_exact_already = words.replace(',', "").starts_with(value) || value.parse() == Ok(i64::MAX);
-    html! { span.value { (words) } @if !is_exact_already && words != value { " " code.quiet { (visible(value)) } } }
+    html! { span.value { (words) } @if !is_exact_already && words != value { " " code.quiet.raw { (visible(value)) } } }
 }
 
 /// A value as a person would say it, such as `7 days`.

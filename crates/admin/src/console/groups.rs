@@ -15,6 +15,7 @@ use super::chart::{Series, sparkline, stacked};
 use super::figures::{ago, count, counted, rounded, span, visible};
 use super::frame::{Page, PageResult, Section, Tone, badge, missing, no_quorum, nothing, scrolling, stat, topic_link};
 use super::paging::Paging;
+use super::table::Table;
 use super::{Query, actions, query};
 use crate::admin::Admin;
 use crate::caller::Caller;
@@ -41,18 +42,7 @@ pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(pagin
         (missing("groups", &listed.warnings))
         section.card {
             @if groups.is_empty() { (nothing("There is no such group yet.")) } @else {
-                (scrolling("Groups", html! {
-                    table {
-                        thead {
-                            tr {
-                                th { "Group" } th { "Health" } th { "Type" } th { "State" } th.number { "Members" }
-                                th.number { "Lag" } th { "Trend" } th.number { "Catches up in" }
-                                th.number { "Coordinator" }
-                            }
-                        }
-                        tbody { @for group in groups { (summary(group, histories.get(&*group.id))) } }
-                    }
-                }))
+                (summaries(groups, &histories))
             }
             (links)
         }
@@ -91,7 +81,8 @@ pub(crate) async fn show(
             (stat("Coordinator", format!("Node {}", group.coordinator)))
         }
         (stacked("Lag, in records", &[series(history.get(&*id), group.health())], rounded))
-        section.card {
+        section.card #partitions {
+            h2 { "Partitions" }
             (scrolling("Partitions", html! {
                 table {
                     thead {
@@ -153,23 +144,22 @@ fn series(history: Option<&LagHistory>, health: LagHealth) -> Series {
     }
 }
 
-fn summary(group: &GroupSummary, history: Option<&LagHistory>) -> Markup {
-    html! {
-        tr {
-            td { (link(&group.id)) }
-            td.nowrap {
+fn summaries<'a>(groups: &'a [GroupSummary], histories: &BTreeMap<&str, LagHistory>) -> Table<&'a GroupSummary> {
+    Table::of("Groups", groups)
+        .long("Group", |group| link(&group.id))
+        .short("Health", |group| {
+            html! {
                 (health(group.health()))
                 @if group.dead_letters_stuck { " " (badge(Tone::Bad, "dead letters stuck")) }
             }
-            td { (group.group_protocol) }
-            td { (group.state) }
-            td.number { (count(group.member_count)) }
-            td.number { (total(group.total_lag, group.uncommitted_partitions, group.uncounted_partitions)) }
-            td { (sparkline(series(history, group.health()))) }
-            td.number { (catch_up(group.catch_up_ms)) }
-            td.number { "Node " (group.coordinator) }
-        }
-    }
+        })
+        .number("Lag", |group| total(group.total_lag, group.uncommitted_partitions, group.uncounted_partitions))
+        .short("Trend", |group| sparkline(series(histories.get(&*group.id), group.health())))
+        .number("Catches up in", |group| catch_up(group.catch_up_ms))
+        .short("State", |group| &group.state)
+        .number("Members", |group| count(group.member_count))
+        .short("Type", |group| &group.group_protocol)
+        .number("Coordinator", |group| format!("Node {}", group.coordinator))
 }
 
 fn partition(lag: &PartitionLag, is_shared: bool) -> Markup {
@@ -192,7 +182,7 @@ fn partition(lag: &PartitionLag, is_shared: bool) -> Markup {
                 td.number { (count(lag.dead_letters)) }
                 td.number { (count(lag.member_ids.len())) }
             } @else {
-                td { code.quiet.text { (visible(&lag.member_id)) } }
+                td { code.quiet.clipped title=(visible(&lag.member_id)) { (visible(&lag.member_id)) } }
             }
         }
     }

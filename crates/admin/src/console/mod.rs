@@ -21,6 +21,7 @@ mod paging;
 mod reassignments;
 pub(crate) mod records;
 mod replicas;
+mod table;
 mod throughput;
 pub(crate) mod topic;
 mod topic_clients;

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use axum::extract::{Path, State};
 use futures_util::future::join_all;
-use maud::{Markup, html};
+use maud::{Markup, Render, html};
 use raftsman_ids::{NodeId, TopicPartition};
 use raftsman_metadata::acl::AclOperation::DescribeConfigs;
 use raftsman_peer::broker::{DescribeLogDir, DiskSpace, LogDirHealth, Measure, Measurements};
@@ -14,7 +14,8 @@ use tonic::Status;
 
 use super::api::Api;
 use super::figures::{bytes, count, counted, visible};
-use super::frame::{Page, PageResult, Section, Tone, badge, no_quorum, nothing, scrolling, stat, topic_link};
+use super::frame::{Page, PageResult, Section, Tone, badge, no_quorum, nothing, stat, topic_link};
+use super::table::Table;
 use super::{actions, configs, reassignments};
 use crate::admin::Admin;
 use crate::caller::Caller;
@@ -38,20 +39,7 @@ pub(crate) async fn list(State(admin): State<Admin>, caller: Caller) -> Page {
     let live = html! {
         (no_quorum)
         section.card #nodes {
-            (scrolling("Nodes", html! {
-                table {
-                    thead {
-                        tr {
-                            th { "Node" } th { "State" } th { "Disk" } th.number { "Logs" } th.number { "Leads" }
-                            th.number { "Replicas" } th.number { "Connections" } th { "Roles" } th { "Rack" }
-                            th { "Version" }
-                        }
-                    }
-                    tbody {
-                        @for (node, disk) in nodes.iter().zip(&disks) { (row(node, disk.as_ref(), status.leader)) }
-                    }
-                }
-            }))
+            (table(&nodes, &disks, status.leader))
         }
         (reassignments::table(&moving))
     };
@@ -59,26 +47,31 @@ pub(crate) async fn list(State(admin): State<Admin>, caller: Caller) -> Page {
     Page { section: Section::Nodes, title: "Nodes".into(), head, live }
 }
 
-fn row(node: &Node, disk: Option<&Disk>, raft_leader: Option<NodeId>) -> Markup {
-    let problems = disk.map_or(0, |disk| disk.problems(node).len());
-    html! {
-        tr {
-            td { a.name href={ "/nodes/" (node.id) } { "Node " (node.id) } }
-            td.nowrap {
+fn table(nodes: &[Node], disks: &[Option<Disk>], raft_leader: Option<NodeId>) -> Markup {
+    let unknown = || count(-1);
+    Table::of("Nodes", nodes.iter().zip(disks.iter().map(Option::as_ref)))
+        .long("Node", |(node, _)| html! { a.name href={ "/nodes/" (node.id) } { "Node " (node.id) } })
+        .long("State", |(node, disk)| {
+            html! {
                 (state(node))
-                @if problems > 0 { " " (badge(Tone::Bad, counted(problems, "disk problem"))) }
+                @if let Some(problems @ 1..) = disk.map(|disk| disk.problems(node).len()) {
+                    " " (badge(Tone::Bad, counted(problems, "disk problem")))
+                }
                 @if raft_leader == Some(NodeId(node.id)) { " " (badge(Tone::Notice, "Raft leader")) }
             }
-            td.nowrap { @if let Some(space) = disk.and_then(|disk| disk.measured.disk) { (gauge(space)) } @else { (bytes(-1)) } }
-            td.number { (disk.map_or(bytes(-1), |disk| bytes(disk.log_bytes()))) }
-            td.number { (count(node.leader_count)) }
-            td.number { (count(node.replica_count)) }
-            td.number { (disk.map_or(count(-1), |disk| count(disk.measured.connections))) }
-            td.nowrap { (roles(node)) }
-            td { span.text { (visible(&node.rack)) } }
-            td { (visible(&node.version)) }
-        }
-    }
+        })
+        .long("Disk", |(_, disk)| disk.and_then(|disk| disk.measured.disk).map_or(unknown().render(), gauge))
+        .number("Logs", |(_, disk)| disk.map_or(unknown(), |disk| bytes(disk.log_bytes())))
+        .number("Leads", |(node, _)| count(node.leader_count))
+        .number("Replicas", |(node, _)| count(node.replica_count))
+        .number("Connections", |(_, disk)| disk.map_or(unknown(), |disk| count(disk.measured.connections)))
+        .short(
+            "Rack",
+            |(node, _)| html! { span.text { @if node.rack.is_empty() { (unknown()) } (visible(&node.rack)) } },
+        )
+        .short("Version", |(node, _)| visible(&node.version))
+        .long("Roles", |(node, _)| roles(node))
+        .render()
 }
 
 pub(crate) async fn show(State(admin): State<Admin>, api: Api, Path(id): Path<String>) -> PageResult {

@@ -32,23 +32,25 @@ pub(super) async fn charts(admin: &Admin, history: &Throughput, nodes: &[NodeId]
     }
     known.retain(|(slot, _), _| slots.contains(slot));
     let first = known.keys().next().map_or(end, |(slot, _)| *slot);
-    draw(&known, nodes, first..end)
-}
-
-/// Draws one topic's traffic in these slots of time, with a layer for each broker.
-pub(super) fn of_topic(activity: &[(NodeId, TopicActivity)], nodes: &[NodeId], slots: Range<i64>) -> Markup {
-    let of_broker = |(node, activity): &(NodeId, TopicActivity)| {
-        Vec::from_iter(activity.traffic.iter().map(|(slot, traffic)| ((*slot, *node), *traffic)))
-    };
-    draw(&activity.iter().flat_map(of_broker).collect(), nodes, slots)
-}
-
-fn draw(known: &BTreeMap<(i64, NodeId), Traffic>, nodes: &[NodeId], slots: Range<i64>) -> Markup {
     let brokers = nodes.iter().enumerate().filter(|(_, node)| known.keys().any(|(_, broker)| broker == *node));
-    let series = |figure: fn(&Traffic) -> u64| -> Vec<Series> {
-        let values = |node| slots.clone().map(|slot| known.get(&(slot, node)).map_or(0, figure)).collect();
+    draw(|figure| {
+        let values = |node| (first..end).map(|slot| known.get(&(slot, node)).map_or(0, figure)).collect();
         brokers.clone().map(|(colour, node)| Series { colour, values: values(*node) }).collect()
-    };
+    })
+}
+
+/// Draws one topic's traffic in these slots of time, summed over the brokers.
+pub(super) fn of_topic(activity: &[(NodeId, TopicActivity)], slots: Range<i64>) -> Markup {
+    let mut sums = BTreeMap::<i64, Traffic>::new();
+    for (slot, traffic) in activity.iter().flat_map(|(_, activity)| &activity.traffic) {
+        sums.entry(*slot).and_modify(|sum| *sum = *sum + *traffic).or_insert(*traffic);
+    }
+    draw(|figure| {
+        vec![Series { colour: 0, values: slots.clone().map(|slot| sums.get(&slot).map_or(0, figure)).collect() }]
+    })
+}
+
+fn draw(series: impl Fn(fn(&Traffic) -> u64) -> Vec<Series>) -> Markup {
     html! {
         div.grid {
             (stacked("Records in", &series(|traffic| traffic.records_in), |rate| rounded(rate) + "/s"))

@@ -35,7 +35,7 @@ pub(crate) async fn show(
     let all: Vec<PartitionId> = topic.partitions().map(|(id, _)| id).collect();
     let (ids, links) = paging.cut(&all, "partition", &[]);
     let (brokers, topics, end) = (map.brokers_up(), [&**topic], views::topics::end_slot());
-    let slots = end - MeasureTopics::SLOTS as i64 + 1..end;
+    let slots = end - MeasureTopics::SLOTS as i64..end;
     let (reports, activity, clients, mut moving, no_quorum) = tokio::join!(
         admin.replica_reports(&map.image, ids.to_vec()),
         views::topics::activity(&admin, &brokers, Some(topic.id), slots.start),
@@ -60,7 +60,7 @@ pub(crate) async fn show(
             @if is_tiered { (stat("In the bucket", bytes(remote_bytes(topic)))) }
             @if sees_configs { (stat("Keeps", kept(views::configs::own_layers(&admin, &map.image).topic(&topic.configs)))) }
         }
-        (throughput::of_topic(activity.of(topic.id), &Vec::from_iter(map.image.nodes().map(|node| node.id)), slots))
+        (throughput::of_topic(activity.of(topic.id), slots))
         (clients.cards(topic))
         (reassignments::table(&moving))
         section.card #partitions {

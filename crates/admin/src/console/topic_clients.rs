@@ -10,8 +10,9 @@ use raftsman_peer::clients::TopicProducer;
 use raftsman_security::Resource;
 
 use super::figures::{bytes, count, counted, span, visible};
-use super::frame::{nothing, scrolling};
-use super::groups;
+use super::frame::nothing;
+use super::table::Table;
+use super::{clients, groups};
 use crate::caller::Caller;
 use crate::lag::TopicGroup;
 use crate::views;
@@ -68,59 +69,39 @@ impl<'a> TopicClients<'a> {
 
 fn producers_card(mut producers: Vec<TopicProducer>) -> Markup {
     producers.sort_by_key(|producer| Reverse(producer.byte_rate));
-    let row = |producer: &TopicProducer| {
-        html! {
-            tr {
-                td {
-                    @if producer.client_id.is_empty() { span.quiet { "no id" } }
-                    span.name { (visible(&producer.client_id)) }
-                    div.quiet { span.text { (visible(&producer.principal)) " from " (producer.host.to_string()) } }
-                }
-                td.number { (bytes(producer.byte_rate)) }
-                td.number { (span(producer.idle.as_millis() as i64)) " ago" }
+    let table = Table::of("Producers", producers.iter().take(SHOWN_AT_MOST))
+        .long("Client", |producer| {
+            html! {
+                (clients::name(&producer.client_id))
+                div.quiet { span.text { (visible(&producer.principal)) " from " (producer.host.to_string()) } }
             }
-        }
-    };
+        })
+        .number("In/s", |producer| bytes(producer.byte_rate))
+        .number("Last wrote", |producer| match producer.idle.as_secs() {
+            ..3 => "just now".into(),
+            _ => span(producer.idle.as_millis() as i64) + " ago",
+        });
     html! {
         section.card #producers {
             h2 { "Producers" }
-            @if producers.is_empty() { (nothing("No client has written to it in the last 10 minutes.")) } @else {
-                (scrolling("Producers", html! {
-                    table {
-                        thead { tr { th { "Client" } th.number { "In/s" } th.number { "Last wrote" } } }
-                        tbody { @for producer in producers.iter().take(SHOWN_AT_MOST) { (row(producer)) } }
-                    }
-                }))
-                (rest(producers.len(), "producer"))
-            }
+            @if producers.is_empty() { (nothing("No client has written to it in the last 10 minutes.")) } @else { (table) }
+            (rest(producers.len(), "producer"))
         }
     }
 }
 
 fn groups_card(mut all: Vec<&TopicGroup>) -> Markup {
     all.sort_by_key(|group| (Reverse(groups::tone(group.status.health.into())), &group.listing.id));
-    let row = |TopicGroup { listing, members, total, status, .. }: &TopicGroup| {
-        html! {
-            tr {
-                td { (groups::link(&listing.id)) }
-                td { (groups::health(status.health.into())) }
-                td.number { (groups::total(total.lag, 0, total.uncounted)) }
-                td.number { (count(*members)) }
-            }
-        }
-    };
+    let table = Table::of("Groups", all.iter().take(SHOWN_AT_MOST))
+        .long("Group", |group| groups::link(&group.listing.id))
+        .short("Health", |group| groups::health(group.status.health.into()))
+        .number("Lag", |group| groups::total(group.total.lag, 0, group.total.uncounted))
+        .number("Members", |group| count(group.members));
     html! {
         section.card #groups {
             h2 { "Groups" }
-            @if all.is_empty() { (nothing("No group reads it.")) } @else {
-                (scrolling("Groups", html! {
-                    table {
-                        thead { tr { th { "Group" } th { "Health" } th.number { "Lag" } th.number { "Members" } } }
-                        tbody { @for group in all.iter().take(SHOWN_AT_MOST) { (row(group)) } }
-                    }
-                }))
-                (rest(all.len(), "group"))
-            }
+            @if all.is_empty() { (nothing("No group reads it.")) } @else { (table) }
+            (rest(all.len(), "group"))
         }
     }
 }

@@ -9,9 +9,10 @@ use raftsman_metadata::Topic;
 use serde::Deserialize;
 
 use super::figures::{bytes, count, rounded};
-use super::frame::{Page, PageResult, Section, no_quorum, nothing, scrolling, silent, topic_link};
+use super::frame::{Page, PageResult, Section, no_quorum, nothing, silent, topic_link};
 use super::paging::Paging;
 use super::replicas::{ReplicaMap, legend};
+use super::table::Table;
 use super::topic_clients::TopicClients;
 use super::{Query, actions, query, reassignments};
 use crate::admin::Admin;
@@ -23,13 +24,14 @@ use crate::views::topics::{RATE_SLOTS, Totals};
 /// The most partitions that are drawn for one topic in the list. The topic's own page has the rest.
 const TILES_AT_MOST: usize = 64;
 
-/// The columns that the list can be sorted by, the greatest first: each one's name in the query, heading and figure.
-type Column = (&'static str, &'static str, fn(&Totals) -> u64);
-const SORTABLE: [Column; 4] = [
-    ("size", "Size", |totals| totals.bytes),
-    ("records", "Records/s", |totals| totals.rates.records_in),
-    ("in", "In/s", |totals| totals.rates.bytes_in),
-    ("out", "Out/s", |totals| totals.rates.bytes_out),
+/// A column that the list can be sorted by, the greatest first: its name in the query, its heading, and its figure as a
+/// number and as text.
+type Sortable = (&'static str, &'static str, fn(&Totals) -> u64, fn(&Topic, &Totals) -> String);
+const SORTABLE: [Sortable; 4] = [
+    ("size", "Size", |totals| totals.bytes, size),
+    ("records", "Records/s", |totals| totals.rates.records_in, |_, totals| rounded(totals.rates.records_in)),
+    ("in", "In/s", |totals| totals.rates.bytes_in, |_, totals| bytes(totals.rates.bytes_in)),
+    ("out", "Out/s", |totals| totals.rates.bytes_out, |_, totals| bytes(totals.rates.bytes_out)),
 ];
 
 #[derive(Default, Deserialize)]
@@ -90,56 +92,33 @@ async fn traffic(caller: &Caller, map: &ReplicaMap, mut all: Vec<&Topic>, paging
     let (brokers, end) = (map.brokers_up(), views::topics::end_slot());
     let activity = views::topics::activity(&caller.admin, &brokers, None, end - RATE_SLOTS).await;
     let order = SORTABLE.iter().find(|(key, ..)| *key == sort);
-    if let Some((.., figure)) = order {
+    if let Some((_, _, figure, _)) = order {
         all.sort_by_cached_key(|topic| Reverse(figure(&activity.totals(topic.id, end))));
     }
     let (topics, links) = paging.cut(&all, "topic", &[("sort", sort)]);
     let answering = Vec::from_iter(brokers.iter().copied().filter(|node| !activity.silent.contains(node)));
     let clients = TopicClients::of(caller, &answering, topics).await;
-    let heading =
-        |key: &str, name: &str| html! { a href=(query(&[("sort", key), ("q", paging.search_text())])) { (name) } };
-    let row = |topic: &Topic| {
-        let totals = activity.totals(topic.id, end);
-        html! {
-            tr {
-                td { (name(topic)) }
-                td { (map.health(topic, &topic.partitions)) }
-                td.number { (count(topic.partitions.len())) span.quiet { " × " (topic.replication_factor()) } }
-                td.number { (size(topic, &totals)) }
-                (figure(totals.rates.records_in, rounded))
-                (figure(totals.rates.bytes_in, bytes))
-                (figure(totals.rates.bytes_out, bytes))
-                @if let Some(producers) = clients.producers(topic) { (figure(producers.len() as u64, count)) }
-                (figure(clients.groups(topic).len() as u64, count))
-            }
-        }
-    };
-    html! {
-        (silent(activity.silent.iter().chain(clients.silent())))
-        (scrolling("Topics", html! {
-            table {
-                thead {
-                    tr {
-                        th aria-sort=[order.is_none().then_some("ascending")] { (heading("", "Topic")) }
-                        th { "Health" }
-                        th.number { "Partitions × replicas" }
-                        @for (key, name, _) in SORTABLE {
-                            th.number aria-sort=[(key == sort).then_some("descending")] { (heading(key, name)) }
-                        }
-                        @if clients.shows_producers() { th.number { "Producers" } }
-                        th.number { "Groups" }
-                    }
-                }
-                tbody { @for topic in topics { (row(topic)) } }
-            }
-        }))
-        (links)
+    let address = |key| query(&[("sort", key), ("q", paging.search_text())]);
+    let mut table = Table::of("Topics", topics.iter().copied())
+        .long("Topic", name)
+        .sorted_at(address(""), order.is_none().then_some("ascending"))
+        .short("Health", |topic| map.health(topic, &topic.partitions))
+        .number("Partitions", |topic| count(topic.partitions.len()))
+        .number("Replicas", Topic::replication_factor);
+    for (key, heading, _, format) in SORTABLE {
+        let cell = |topic: &Topic| faint_if_zero(format(topic, &activity.totals(topic.id, end)));
+        table = table.number(heading, cell).sorted_at(address(key), (key == sort).then_some("descending"));
     }
+    if clients.shows_producers() {
+        let producers = |topic| clients.producers(topic).map_or(0, |producers| producers.len());
+        table = table.number("Producers", |topic| faint_if_zero(count(producers(topic))));
+    }
+    let table = table.number("Groups", |topic| faint_if_zero(count(clients.groups(topic).len())));
+    html! { (silent(activity.silent.iter().chain(clients.silent()))) (table) (links) }
 }
 
-/// A cell whose zero stays in the background.
-fn figure(value: u64, format: fn(u64) -> String) -> Markup {
-    html! { td.number.quiet[value == 0] { (format(value)) } }
+fn faint_if_zero(figure: String) -> Markup {
+    html! { span.quiet[figure.starts_with('0')] { (figure) } }
 }
 
 /// The size of one copy of a topic. It ends in `+` if some of its leaders have not been counted.
@@ -162,23 +141,14 @@ fn name(topic: &Topic) -> Markup {
 
 fn replicas(map: &ReplicaMap, all: &[&Topic], paging: &Paging) -> Markup {
     let (topics, links) = paging.cut(all, "topic", &[("view", "replicas")]);
-    html! {
-        (scrolling("Replicas", html! {
-            table.map {
-                thead { tr { th { "Topic" } th { "Health" } (map.broker_headings()) } }
-                tbody {
-                    @for topic in topics {
-                        tr {
-                            td { (name(topic)) }
-                            td { (map.health(topic, &topic.partitions)) }
-                            @for node in map.brokers() { td { (tiles(map, topic, node)) } }
-                        }
-                    }
-                }
-            }
-        }))
-        (links)
+    let mut table = Table::of("Replicas", topics.iter().copied())
+        .long("Topic", name)
+        .short("Health", |topic| map.health(topic, &topic.partitions));
+    for node in map.brokers() {
+        let heading = format!("Node {node}{}", if map.is_up(node) { "" } else { ", down" });
+        table = table.long(&heading, |topic| tiles(map, topic, node));
     }
+    html! { div.map { (table) } (links) }
 }
 
 /// Draws one broker's replicas of a topic. A partition has the same position in each broker's column.

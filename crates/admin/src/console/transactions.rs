@@ -6,14 +6,15 @@ use std::collections::BTreeMap;
 use axum::extract::Path;
 use maud::{Markup, html};
 use raftsman_ids::Timestamp;
-use raftsman_rpc::admin::{DescribeProducersRequest, ListTransactionsRequest, PartitionProducer, Transaction};
+use raftsman_rpc::admin::{DescribeProducersRequest, ListTransactionsRequest, Transaction};
 use serde::Deserialize;
 
 use super::Query;
 use super::api::Api;
 use super::figures::{ago, count, counted, span, visible};
-use super::frame::{Page, PageResult, Section, Tone, badge, missing, no_quorum, nothing, scrolling, topic_link};
+use super::frame::{Page, PageResult, Section, Tone, badge, missing, no_quorum, nothing, topic_link};
 use super::paging::Paging;
+use super::table::Table;
 use super::topic::heading;
 
 const TOPICS_AT_MOST: usize = 5;
@@ -39,18 +40,7 @@ pub(crate) async fn list(api: Api, Query(paging): Query<Paging>) -> PageResult {
         (missing("transactions", &listed.warnings))
         section.card #transactions {
             @if transactions.is_empty() { (nothing("No transactional id matches.")) } @else {
-                (scrolling("Transactions", html! {
-                    table {
-                        thead {
-                            tr {
-                                th { "Transactional id" } th { "State" } th.number { "Open for" } th.number { "Timeout" }
-                                th { "Writes to" } th.number { "Producer id" } th.number { "Epoch" }
-                                th.number { "Coordinator" }
-                            }
-                        }
-                        tbody { @for transaction in transactions { (row(transaction)) } }
-                    }
-                }))
+                (table(transactions))
             }
             (links)
         }
@@ -63,31 +53,35 @@ fn open_ms(transaction: &Transaction) -> Option<i64> {
     (transaction.start_timestamp_ms >= 0).then(|| (Timestamp::now().0 - transaction.start_timestamp_ms).max(0))
 }
 
-fn row(transaction: &Transaction) -> Markup {
-    let tone = match open_ms(transaction) {
+fn table(transactions: &[Transaction]) -> Table<&Transaction> {
+    Table::of("Transactions", transactions)
+        .long("Transactional id", |transaction| html! { span.name { (visible(&transaction.id)) } })
+        .short("State", |transaction| badge(tone(transaction), &transaction.state))
+        .number("Open for", |transaction| span(open_ms(transaction).unwrap_or(-1)))
+        .number("Timeout", |transaction| span(transaction.timeout_ms))
+        .long("Writes to", topics)
+        .number("Coordinator", |transaction| format!("Node {}", transaction.coordinator))
+        .number("Epoch", |transaction| transaction.producer_epoch)
+        .number("Producer id", |transaction| transaction.producer_id)
+}
+
+fn tone(transaction: &Transaction) -> Tone {
+    match open_ms(transaction) {
         Some(open) if open > transaction.timeout_ms => Tone::Warning,
         Some(_) => Tone::Notice,
         None if transaction.state == "CompleteCommit" => Tone::Good,
         None => Tone::Plain,
-    };
+    }
+}
+
+fn topics(transaction: &Transaction) -> Markup {
     let mut topics = BTreeMap::<&str, usize>::new();
     transaction.partitions.iter().for_each(|partition| *topics.entry(&partition.topic).or_default() += 1);
     html! {
-        tr {
-            td { span.name { (visible(&transaction.id)) } }
-            td { (badge(tone, &transaction.state)) }
-            td.number { (span(open_ms(transaction).unwrap_or(-1))) }
-            td.number { (span(transaction.timeout_ms)) }
-            td {
-                @for (topic, partitions) in topics.iter().take(TOPICS_AT_MOST) {
-                    div.nowrap { (topic_link(topic)) span.quiet { " " (counted(*partitions, "partition")) } }
-                }
-                @if topics.len() > TOPICS_AT_MOST { div.quiet { "and " (count(topics.len() - TOPICS_AT_MOST)) " more" } }
-            }
-            td.number { (transaction.producer_id) }
-            td.number { (transaction.producer_epoch) }
-            td.number { "Node " (transaction.coordinator) }
+        @for (topic, partitions) in topics.iter().take(TOPICS_AT_MOST) {
+            div { (topic_link(topic)) span.quiet { " " (counted(*partitions, "partition")) } }
         }
+        @if topics.len() > TOPICS_AT_MOST { div.quiet { "and " (count(topics.len() - TOPICS_AT_MOST)) " more" } }
     }
 }
 
@@ -102,35 +96,22 @@ pub(crate) async fn of_partition(
     let mut all = api.services.describe_producers(request).await?.into_inner().producers;
     all.sort_by_key(|producer| (producer.transaction_start_offset < 0, producer.transaction_start_offset));
     let (producers, links) = paging.cut(&all, "producer id", &[("partition", &partition.to_string())]);
-    let row = |producer: &PartitionProducer| {
-        html! {
-            tr {
-                td { (producer.producer_id) }
-                td.nowrap {
-                    @if producer.transaction_start_offset < 0 { span.quiet { "none" } } @else {
-                        (badge(Tone::Notice, "open")) " from offset " (count(producer.transaction_start_offset))
-                    }
-                }
-                td.number { (producer.producer_epoch) }
-                td.number { (count(producer.last_sequence)) }
-                td.number { @if producer.last_timestamp_ms >= 0 { (ago(Timestamp(producer.last_timestamp_ms))) } }
-            }
-        }
-    };
+    let table = Table::of("Producer ids", producers)
+        .long("Producer id", |producer| html! { span.name { (producer.producer_id) } })
+        .long("Transaction", |producer| match producer.transaction_start_offset {
+            ..0 => html! { span.quiet { "none" } },
+            start => html! { (badge(Tone::Notice, "open")) " from offset " (count(start)) },
+        })
+        .number("Epoch", |producer| producer.producer_epoch)
+        .number("Last sequence", |producer| count(producer.last_sequence))
+        .number("Last timestamp", |producer| match producer.last_timestamp_ms {
+            ..0 => span(-1),
+            time => ago(Timestamp(time)),
+        });
     let live = html! {
         section.card {
             @if producers.is_empty() { (nothing("The partition knows no idempotent or transactional producer.")) } @else {
-                (scrolling("Producer ids", html! {
-                    table {
-                        thead {
-                            tr {
-                                th { "Producer id" } th { "Transaction" } th.number { "Epoch" }
-                                th.number { "Last sequence" } th.number { "Last timestamp" }
-                            }
-                        }
-                        tbody { @for producer in producers { (row(producer)) } }
-                    }
-                }))
+                (table)
             }
             (links)
         }

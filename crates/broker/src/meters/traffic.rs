@@ -115,7 +115,8 @@ impl Registry {
                 history.rates.push_back((slot, rates(history.counted, counted, seconds)));
                 history.counted = counted;
             }
-            let is_kept = |kept: i64| (0..=MeasureTopics::SLOTS as i64).contains(&(slot - kept));
+            // A reader leaves out the newest slots, which not every broker has noted yet.
+            let is_kept = |kept: i64| (0..=MeasureTopics::SLOTS as i64 + 1).contains(&(slot - kept));
             history.rates.retain(|(kept, _)| is_kept(*kept));
             if history.rates.is_empty() {
                 history.rates.shrink_to_fit();
@@ -155,6 +156,6 @@ mod tests {
         assert_eq!(end_slot(1, 10), [(1, 5)]);
         assert_eq!(end_slot(2, 0), [(1, 5)]);
         assert_eq!(end_slot(3, 40), [(1, 5), (3, 20)]);
-        assert_eq!(end_slot(MeasureTopics::SLOTS as i64 + 2, 0), [(3, 20)]);
+        assert_eq!(end_slot(MeasureTopics::SLOTS as i64 + 3, 0), [(3, 20)]);
     }
 }

@@ -7,6 +7,7 @@ use raftsman_metadata::settings::{
     CLEANUP_POLICY, COMPRESSION_TYPE, Configs, Kind, Layers, MAX_MESSAGE_BYTES, MIN_INSYNC_REPLICAS, RETENTION_BYTES,
     RETENTION_MS, Scope, Setting,
 };
+use tonic::Status;
 
 use super::form::Form;
 use crate::console::configs::{editable, in_words};
@@ -33,16 +34,28 @@ pub(super) fn fill(form: &mut Form, configs: &Configs) {
     }
 }
 
-pub(super) fn edits(form: &Form) -> Edits {
+pub(super) fn edits(form: &Form) -> Result<Edits, Status> {
     let mut edits = Edits::default();
     for (key, typed) in form.with_prefix(FIELD).filter(|(key, typed)| *typed != form.text(&format!("{ORIGINAL}{key}")))
     {
         match typed {
             "" => edits.deleted.push(key.into()),
-            _ => _ = edits.set.insert(key.into(), raftsman_units::in_unit_of(key, typed)),
+            _ => _ = edits.set.insert(key.into(), in_kafkas_unit(key, typed)?),
         }
     }
-    edits
+    Ok(edits)
+}
+
+/// The cluster would refuse a mistyped unit by asking for an integer, so that is caught here.
+fn in_kafkas_unit(key: &str, typed: &str) -> Result<String, Status> {
+    let value = raftsman_units::in_unit_of(key, typed);
+    let expected = match key.rsplit('.').next() {
+        _ if value.parse::<i128>().is_ok() => return Ok(value),
+        Some("ms") => "a duration such as 30min, 12h or 90d, or milliseconds",
+        Some("bytes") => "a size such as 500MB or 1GiB, or bytes",
+        _ => return Ok(value),
+    };
+    Err(Status::invalid_argument(format!("{typed:?} cannot be {key}: give {expected}")))
 }
 
 /// `inherited` gives the value of each config that the topic does not set.

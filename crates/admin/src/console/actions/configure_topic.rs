@@ -15,7 +15,8 @@ use super::{Answer, FormPage, consequences, done, is_offered, warnings};
 use crate::caller::Caller;
 use crate::console::api::Api;
 use crate::console::configs::shown;
-use crate::console::frame::{Section, scrolling};
+use crate::console::frame::Section;
+use crate::console::table::Table;
 use crate::console::topic::heading;
 use crate::lookup::check_same_topic;
 use crate::rights::Right;
@@ -80,7 +81,7 @@ pub(crate) async fn submit(api: Api, Path(name): Path<String>, form: Form) -> An
 }
 
 async fn review(api: &Api, name: &str, form: &Form) -> Result<Review, Status> {
-    let (admin, Edits { set, deleted }) = (&api.caller.admin, config_fields::edits(form));
+    let (admin, Edits { set, deleted }) = (&api.caller.admin, config_fields::edits(form)?);
     let total = form.number::<i32>("partitions", "a number of partitions")?;
     let total = total.filter(|_| form.text("partitions") != form.text("original-partitions"));
     if total.is_some_and(|total| total <= 0) {
@@ -150,21 +151,16 @@ fn editing(caller: &Caller, name: &str, form: &Form) -> FormPage {
 
 fn reviewing(name: &str, form: &Form, review: &Review) -> FormPage {
     let is_final = !review.consequences.is_empty();
+    let differences = Table::of("Changes", &review.differences)
+        .long("What", |(what, ..)| html! { span.name { (what) } })
+        .long("Now", |(_, now, _)| now)
+        .long("Afterwards", |(.., afterwards)| afterwards);
     let content = html! {
         (form.carried())
         (warnings(&review.warnings))
         section.card {
             h2 { "Review the changes" }
-            (scrolling("Changes", html! {
-                table {
-                    thead { tr { th { "What" } th { "Now" } th { "Afterwards" } } }
-                    tbody {
-                        @for (what, now, afterwards) in &review.differences {
-                            tr { td { span.name { (what) } } td { (now) } td { (afterwards) } }
-                        }
-                    }
-                }
-            }))
+            (differences)
         }
         @if is_final {
             section.banner.bad #consequences {

@@ -50,7 +50,7 @@ async fn create(api: &Api, form: &Form) -> Result<Option<Vec<String>>, Status> {
         name: form.text("name").into(),
         partitions: count("partitions", "a number of partitions")?,
         replication_factor: count("replicas", "a replication factor")?,
-        configs: config_fields::edits(form).set,
+        configs: config_fields::edits(form)?.set,
         ..CreateTopicRequest::default()
     };
     let trial = api.request(CreateTopicRequest { validate_only: true, ..request.clone() });
