@@ -80,14 +80,15 @@ pub fn with_unit(key: &str, value: &str) -> Option<String> {
 }
 
 /// What the value of a setting or a quota counts.
-enum Measure {
+#[derive(Clone, Copy)]
+pub enum Measure {
     Millis,
     Bytes,
     ByteRate,
 }
 
 impl Measure {
-    fn of(key: &str) -> Option<Self> {
+    pub fn of(key: &str) -> Option<Self> {
         let key = key.to_ascii_lowercase();
         let endings = [
             (".ms", Self::Millis),

@@ -49,7 +49,7 @@ fn every_page_fits_a_phone_and_shows_names_as_text() {
         ("/topics/TOPIC/producers", "tbody", "open from offset 1"),
         ("/topics/TOPIC/configure", "label", "retention.bytes"),
         ("/topics/TOPIC/write", "label", "Headers"),
-        ("/topics/TOPIC/delete", ".stats", "1 group"),
+        ("/topics/TOPIC/delete", ".stats", "Groups that read it 1"),
         ("/create-topic", "label", "Replication factor"),
         ("/groups", "tbody", &name),
         ("/transactions", "tbody", &name),
@@ -147,5 +147,6 @@ fn topics_are_sorted_by_traffic_and_every_page_outlives_the_quorum() {
     for path in ["/topics", "/topics/busy", "/transactions", "/nodes", "/nodes/1", "/nodes/2", "/users", "/acls"] {
         until_eq(|| page(&cluster, path).contains("No quorum"), true);
     }
+    assert_contains(&page(&cluster, "/topics/a-quiet"), "Groups may be missing");
     assert_contains(&page(&cluster, "/nodes/1"), "log.retention.ms");
 }

@@ -72,7 +72,7 @@ pub(crate) async fn users(State(admin): State<Admin>, caller: Caller, Query(pagi
 fn users_table(users: &[(String, User)]) -> Table<&(String, User)> {
     Table::of("Users", users)
         .long("User", |(name, _)| link(name))
-        .short("Rights", |(_, user)| {
+        .long("Rights", |(_, user)| {
             html! {
                 @if user.is_superuser { (badge(Tone::Notice, "superuser")) } @else { (counted(user.acls, "ACL")) }
             }

@@ -48,13 +48,13 @@ fn table(clients: &[Client]) -> Table<&Client> {
         .number("In/s", |client| bytes(rate(client).bytes_in))
         .number("Out/s", |client| bytes(rate(client).bytes_out))
         .number("Requests/s", |client| count(rate(client).requests))
-        .number("Errors", |client| html! { (count(total(client).errors)) div.quiet { (client.last_error) } })
         .number("Throttled", |client| {
             html! {
                 @if rate(client).throttled_ms > 0 { (badge(Tone::Warning, "now")) " " }
                 (span(total(client).throttled_ms))
             }
         })
+        .long("Errors", |client| html! { (count(total(client).errors)) " " span.quiet { (client.last_error) } })
 }
 
 pub(super) fn name(client_id: &str) -> Markup {

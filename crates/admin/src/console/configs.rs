@@ -3,6 +3,7 @@
 use maud::{Markup, html};
 use raftsman_metadata::settings::Scope;
 use raftsman_rpc::admin::{ConfigEntry, ConfigSource, NodeConfig, NodeConfigSource};
+use raftsman_units::Measure;
 
 use super::figures::{count, counted, visible};
 use super::frame::{Tone, badge};
@@ -94,8 +95,8 @@ fn table(changed: &[Config]) -> Table<&Config> {
     Table::of("Configs that differ from the default", changed)
         .long("Config", |config| html! { span.name { (visible(&config.name)) } })
         .long("Value", |config| html! { span.text { (config.shown()) } })
-        .short("Default", |config| quiet(config.default.map(|default| in_words(&config.name, default))))
-        .short("Set by", |config| quiet(config.source.as_deref().map(visible)))
+        .long("Default", |config| quiet(config.default.map(|default| in_words(&config.name, default))))
+        .long("Set by", |config| quiet(config.source.as_deref().map(visible)))
 }
 
 /// A value in words, and beside it as Kafka writes it.
@@ -108,19 +109,18 @@ pub(super) fn shown(key: &str, value: &str) -> Markup {
 /// A value as a person would say it, such as `7 days`.
 pub(super) fn in_words(key: &str, value: &str) -> String {
     let unit = key.rsplit('.').next().unwrap_or_default();
-    let is_size = unit == "bytes" || key.ends_with("buffer.size");
     match value.parse::<i64>() {
         _ if value.is_empty() => "none".into(),
         Ok(i64::MAX) => "no limit".into(),
         Ok(-1) if key.contains("retention") => "no limit".into(),
         Ok(-2) if key.contains("local.retention") => format!("as retention.{unit}"),
-        Ok(number @ 0..) => match (unit, number.unsigned_abs()) {
-            ("ms", millis) => duration(millis),
-            ("seconds", seconds) => duration(seconds.saturating_mul(1000)),
-            ("minutes", minutes) => duration(minutes.saturating_mul(60_000)),
-            ("hours", hours) => duration(hours.saturating_mul(3_600_000)),
-            (_, bytes) if is_size => size(bytes),
-            (_, rate) if key.ends_with("throttled.rate") || key.ends_with("bytes.per.second") => size(rate) + "/s",
+        Ok(number @ 0..) => match (Measure::of(key), unit, number.unsigned_abs()) {
+            (Some(Measure::Millis), _, millis) => duration(millis),
+            (Some(Measure::Bytes), _, bytes) => size(bytes),
+            (Some(Measure::ByteRate), _, rate) => size(rate) + "/s",
+            (None, "seconds", seconds) => duration(seconds.saturating_mul(1000)),
+            (None, "minutes", minutes) => duration(minutes.saturating_mul(60_000)),
+            (None, "hours", hours) => duration(hours.saturating_mul(3_600_000)),
             _ => value.into(),
         },
         _ => visible(value),

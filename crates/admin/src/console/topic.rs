@@ -39,7 +39,7 @@ pub(crate) async fn show(
     let (reports, activity, clients, mut moving, no_quorum) = tokio::join!(
         admin.replica_reports(&map.image, ids.to_vec()),
         views::topics::activity(&admin, &brokers, Some(topic.id), slots.start),
-        TopicClients::of(&caller, &brokers, &topics),
+        TopicClients::of(&caller, &map.image, &brokers, &topics),
         views::reassignments::list(&admin, &map.image),
         no_quorum(&admin)
     );

@@ -4,8 +4,8 @@ use std::cmp::Reverse;
 
 use maud::{Markup, html};
 use raftsman_ids::NodeId;
-use raftsman_metadata::Topic;
 use raftsman_metadata::acl::AclOperation::Describe;
+use raftsman_metadata::{Image, OFFSETS_TOPIC, Topic};
 use raftsman_peer::clients::TopicProducer;
 use raftsman_security::Resource;
 
@@ -25,10 +25,12 @@ pub(super) struct TopicClients<'a> {
     /// `None` if the caller may not list the cluster's clients.
     producers: Option<ByTopic<TopicProducer>>,
     groups: ByTopic<TopicGroup>,
+    /// Whether every group coordinator has answered.
+    has_all_groups: bool,
 }
 
 impl<'a> TopicClients<'a> {
-    pub(super) async fn of(caller: &'a Caller, brokers: &[NodeId], topics: &[&Topic]) -> Self {
+    pub(super) async fn of(caller: &'a Caller, image: &Image, brokers: &[NodeId], topics: &[&Topic]) -> Self {
         let producers = async {
             match caller.may(Describe, Resource::Cluster) {
                 true => Some(views::topics::producers(&caller.admin, brokers, topics).await),
@@ -36,12 +38,15 @@ impl<'a> TopicClients<'a> {
             }
         };
         let (producers, groups) = tokio::join!(producers, views::topics::groups(&caller.admin, brokers, topics));
-        Self { caller, producers, groups }
+        let has_answered = |node: NodeId| brokers.contains(&node) && !groups.silent.contains(&node);
+        let mut shards = image.topic_named(OFFSETS_TOPIC).into_iter().flat_map(|offsets| &offsets.partitions);
+        let has_all_groups = shards.all(|shard| shard.leader.is_some_and(has_answered));
+        Self { caller, producers, groups, has_all_groups }
     }
 
-    /// The brokers whose share is missing.
+    /// The brokers whose producers are missing.
     pub(super) fn silent(&self) -> impl Iterator<Item = &NodeId> {
-        self.producers.iter().flat_map(|producers| &producers.silent).chain(&self.groups.silent)
+        self.producers.iter().flat_map(|producers| &producers.silent)
     }
 
     pub(super) fn shows_producers(&self) -> bool {
@@ -52,7 +57,16 @@ impl<'a> TopicClients<'a> {
         Some(self.producers.as_ref()?.summed(topic.id))
     }
 
-    pub(super) fn groups(&self, topic: &Topic) -> Vec<&TopicGroup> {
+    pub(super) fn missing_groups(&self) -> Markup {
+        html! { @if !self.has_all_groups { p.banner.warning { "Groups may be missing, since a coordinator is not at hand." } } }
+    }
+
+    /// How many groups read a topic. The number ends in `+` if there may be more.
+    pub(super) fn count_groups(&self, topic: &Topic) -> String {
+        count(self.groups(topic).len()) + if self.has_all_groups { "" } else { "+" }
+    }
+
+    fn groups(&self, topic: &Topic) -> Vec<&TopicGroup> {
         let groups = self.groups.of(topic.id).iter().map(|(_, group)| group);
         groups.filter(|group| self.caller.may(Describe, Resource::Group(&group.listing.id))).collect()
     }
@@ -61,7 +75,7 @@ impl<'a> TopicClients<'a> {
         html! {
             div.grid.halves {
                 @if let Some(producers) = self.producers(topic) { (producers_card(producers)) }
-                (groups_card(self.groups(topic)))
+                (groups_card(self.groups(topic), self.missing_groups()))
             }
         }
     }
@@ -90,7 +104,7 @@ fn producers_card(mut producers: Vec<TopicProducer>) -> Markup {
     }
 }
 
-fn groups_card(mut all: Vec<&TopicGroup>) -> Markup {
+fn groups_card(mut all: Vec<&TopicGroup>, missing: Markup) -> Markup {
     all.sort_by_key(|group| (Reverse(groups::tone(group.status.health.into())), &group.listing.id));
     let table = Table::of("Groups", all.iter().take(SHOWN_AT_MOST))
         .long("Group", |group| groups::link(&group.listing.id))
@@ -100,7 +114,8 @@ fn groups_card(mut all: Vec<&TopicGroup>) -> Markup {
     html! {
         section.card #groups {
             h2 { "Groups" }
-            @if all.is_empty() { (nothing("No group reads it.")) } @else { (table) }
+            (missing)
+            @if !all.is_empty() { (table) } @else if missing.0.is_empty() { (nothing("No group reads it.")) }
             (rest(all.len(), "group"))
         }
     }

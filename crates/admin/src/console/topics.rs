@@ -97,12 +97,12 @@ async fn traffic(caller: &Caller, map: &ReplicaMap, mut all: Vec<&Topic>, paging
     }
     let (topics, links) = paging.cut(&all, "topic", &[("sort", sort)]);
     let answering = Vec::from_iter(brokers.iter().copied().filter(|node| !activity.silent.contains(node)));
-    let clients = TopicClients::of(caller, &answering, topics).await;
+    let clients = TopicClients::of(caller, &map.image, &answering, topics).await;
     let address = |key| query(&[("sort", key), ("q", paging.search_text())]);
     let mut table = Table::of("Topics", topics.iter().copied())
         .long("Topic", name)
         .sorted_at(address(""), order.is_none().then_some("ascending"))
-        .short("Health", |topic| map.health(topic, &topic.partitions))
+        .long("Health", |topic| map.health(topic, &topic.partitions))
         .number("Partitions", |topic| count(topic.partitions.len()))
         .number("Replicas", Topic::replication_factor);
     for (key, heading, _, format) in SORTABLE {
@@ -113,12 +113,12 @@ async fn traffic(caller: &Caller, map: &ReplicaMap, mut all: Vec<&Topic>, paging
         let producers = |topic| clients.producers(topic).map_or(0, |producers| producers.len());
         table = table.number("Producers", |topic| faint_if_zero(count(producers(topic))));
     }
-    let table = table.number("Groups", |topic| faint_if_zero(count(clients.groups(topic).len())));
-    html! { (silent(activity.silent.iter().chain(clients.silent()))) (table) (links) }
+    let table = table.number("Groups", |topic| faint_if_zero(clients.count_groups(topic)));
+    html! { (silent(activity.silent.iter().chain(clients.silent()))) (clients.missing_groups()) (table) (links) }
 }
 
 fn faint_if_zero(figure: String) -> Markup {
-    html! { span.quiet[figure.starts_with('0')] { (figure) } }
+    html! { span.quiet[matches!(&*figure, "0" | "0 B")] { (figure) } }
 }
 
 /// The size of one copy of a topic. It ends in `+` if some of its leaders have not been counted.
@@ -143,7 +143,7 @@ fn replicas(map: &ReplicaMap, all: &[&Topic], paging: &Paging) -> Markup {
     let (topics, links) = paging.cut(all, "topic", &[("view", "replicas")]);
     let mut table = Table::of("Replicas", topics.iter().copied())
         .long("Topic", name)
-        .short("Health", |topic| map.health(topic, &topic.partitions));
+        .long("Health", |topic| map.health(topic, &topic.partitions));
     for node in map.brokers() {
         let heading = format!("Node {node}{}", if map.is_up(node) { "" } else { ", down" });
         table = table.long(&heading, |topic| tiles(map, topic, node));

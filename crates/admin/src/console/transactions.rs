@@ -56,13 +56,16 @@ fn open_ms(transaction: &Transaction) -> Option<i64> {
 fn table(transactions: &[Transaction]) -> Table<&Transaction> {
     Table::of("Transactions", transactions)
         .long("Transactional id", |transaction| html! { span.name { (visible(&transaction.id)) } })
-        .short("State", |transaction| badge(tone(transaction), &transaction.state))
+        .long("State", |transaction| badge(tone(transaction), &transaction.state))
         .number("Open for", |transaction| span(open_ms(transaction).unwrap_or(-1)))
         .number("Timeout", |transaction| span(transaction.timeout_ms))
-        .long("Writes to", topics)
         .number("Coordinator", |transaction| format!("Node {}", transaction.coordinator))
-        .number("Epoch", |transaction| transaction.producer_epoch)
-        .number("Producer id", |transaction| transaction.producer_id)
+        .long("Writes to", topics)
+        .long("Producer id", |transaction| {
+            html! {
+                (transaction.producer_id) span.quiet { " epoch " (transaction.producer_epoch) }
+            }
+        })
 }
 
 fn tone(transaction: &Transaction) -> Tone {

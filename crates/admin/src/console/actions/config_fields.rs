@@ -7,6 +7,7 @@ use raftsman_metadata::settings::{
     CLEANUP_POLICY, COMPRESSION_TYPE, Configs, Kind, Layers, MAX_MESSAGE_BYTES, MIN_INSYNC_REPLICAS, RETENTION_BYTES,
     RETENTION_MS, Scope, Setting,
 };
+use raftsman_units::Measure;
 use tonic::Status;
 
 use super::form::Form;
@@ -49,10 +50,10 @@ pub(super) fn edits(form: &Form) -> Result<Edits, Status> {
 /// The cluster would refuse a mistyped unit by asking for an integer, so that is caught here.
 fn in_kafkas_unit(key: &str, typed: &str) -> Result<String, Status> {
     let value = raftsman_units::in_unit_of(key, typed);
-    let expected = match key.rsplit('.').next() {
+    let expected = match Measure::of(key) {
         _ if value.parse::<i128>().is_ok() => return Ok(value),
-        Some("ms") => "a duration such as 30min, 12h or 90d, or milliseconds",
-        Some("bytes") => "a size such as 500MB or 1GiB, or bytes",
+        Some(Measure::Millis) => "a duration such as 30min, 12h or 90d, or milliseconds",
+        Some(Measure::Bytes) => "a size such as 500MB or 1GiB, or bytes",
         _ => return Ok(value),
     };
     Err(Status::invalid_argument(format!("{typed:?} cannot be {key}: give {expected}")))

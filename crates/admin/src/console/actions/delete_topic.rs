@@ -10,7 +10,7 @@ use super::form::Form;
 use super::{Answer, FormPage, done, is_offered};
 use crate::caller::Caller;
 use crate::console::api::Api;
-use crate::console::figures::counted;
+use crate::console::figures::count;
 use crate::console::frame::{Section, silent, stat};
 use crate::console::replicas::ReplicaMap;
 use crate::console::topic::heading;
@@ -53,7 +53,7 @@ async fn page(caller: &Caller, name: &str, typed: &Form) -> Result<FormPage, Sta
     let topics = [topic];
     let (activity, clients) = tokio::join!(
         views::topics::activity(&caller.admin, &brokers, Some(topic.id), end),
-        TopicClients::of(caller, &brokers, &topics)
+        TopicClients::of(caller, &map.image, &brokers, &topics)
     );
     // A name that was typed for an earlier topic does not count for this one.
     let (blank, id) = (Form::default(), topic.id.to_string());
@@ -66,13 +66,14 @@ async fn page(caller: &Caller, name: &str, typed: &Form) -> Result<FormPage, Sta
         }
         section.card {
             (silent(activity.silent.iter().chain(clients.silent())))
+            (clients.missing_groups())
             dl.stats {
                 (stat("Size", size(topic, &activity.totals(topic.id, end))))
                 (stat("Partitions", topic.partitions.len()))
                 @if let Some(producers) = clients.producers(topic) {
-                    (stat("Lately written by", counted(producers.len(), "client")))
+                    (stat("Recent producers", count(producers.len())))
                 }
-                (stat("Read by", counted(clients.groups(topic).len(), "group")))
+                (stat("Groups that read it", clients.count_groups(topic)))
             }
             (typed.field("name", "Type the topic's name to confirm").required().line())
         }

@@ -44,13 +44,12 @@ async fn start(api: &Api, form: &Form) -> Result<(), Status> {
     api.services.elect_leaders(api.request(ElectLeadersRequest::default())).await.map(drop)
 }
 
-/// Reads bytes a second, where 0 is no limit.
+/// Reads bytes a second. An empty field gives 0, which is no limit.
 fn throttle(text: &str) -> Result<i64, Status> {
     if text.is_empty() {
         return Ok(0);
     }
-    let rate = raftsman_units::bytes(text.trim_end_matches("/s")).map_err(Status::invalid_argument)?;
-    Ok(rate.try_into().unwrap_or(i64::MAX))
+    raftsman_units::throttle(text).map_err(|cause| Status::invalid_argument(format!("The throttle is wrong: {cause}")))
 }
 
 /// Checks that the brokers of a plan are still up, and its partitions still where it found them.
