@@ -13,16 +13,18 @@ use crate::security::secured;
 #[ignore = "needs Chromium"]
 fn an_administrator_does_each_action_and_is_named_in_the_audit_trail() {
     let (cluster, _) = secured(2, SecurityProtocol::SaslPlaintext, &["group.initial.rebalance.delay.ms=0"]);
-    let watch = cluster.spawn("cluster watch --recent 100");
+    cluster.create_topic("piled", "1,1,1,1,1,1", &[]);
+    // The browser uses the node that the checks ask, since another may not yet show a change.
     let mut browser = logged_in(&cluster, cluster.credentials());
     browser.narrow();
-    browser.open(cluster.ports().admin(2), "/topics");
+    browser.open(cluster.ports().admin(1), "/topics");
     browser.see(".user", "admin");
     for action in [create, configure, write, reset, rebalance, delete] {
         action(&cluster, &mut browser);
     }
     assert!(browser.errors.is_empty(), "{:?}", browser.errors);
 
+    let logs = || cluster[1].log() + &cluster[2].log();
     for event in [
         "topic orders has 2 partitions",
         "retention.ms=3600000",
@@ -31,10 +33,11 @@ fn an_administrator_does_each_action_and_is_named_in_the_audit_trail() {
         "piled-",
         "topic orders is gone",
     ] {
-        let is_named = |line: &str| line.contains(event) && line.contains(r#"by "User:admin" from 127.0.0.1"#);
-        until_eq(|| watch.output().lines().any(is_named).then_some(event).ok_or_else(|| watch.output()), Ok(event));
+        let is_named =
+            |line: &str| line.contains(event) && line.contains(r#"principal="User:admin" address=127.0.0.1"#);
+        until_eq(|| logs().lines().any(is_named).then_some(event), Some(event));
     }
-    assert!(![watch.output(), cluster[1].log(), cluster[2].log()].concat().contains("confidential"));
+    assert!(!logs().contains("confidential"));
 }
 
 fn create(cluster: &Cluster, browser: &mut Browser) {
@@ -108,11 +111,10 @@ fn write(cluster: &Cluster, browser: &mut Browser) {
 }
 
 fn reset(cluster: &Cluster, browser: &mut Browser) {
-    cluster.create_topic("piled", "1,1,1,1,1,1", &[]);
     let append = |records| (0..records).for_each(|_| _ = cluster.leader("piled").client().append("piled", batch("v")));
     append(3);
     commit(cluster, "a&b", "piled", 0);
-    browser.open(cluster.ports().admin(2), "/groups");
+    browser.open(cluster.ports().admin(1), "/groups");
     browser.follow("a&b");
     browser.follow("Reset offsets");
     browser.fill("to", "latest");
@@ -143,7 +145,7 @@ fn reset(cluster: &Cluster, browser: &mut Browser) {
 
 fn rebalance(cluster: &Cluster, browser: &mut Browser) {
     let replicas = || Vec::from_iter(cluster.admin().partitions("piled").unwrap().into_iter().map(|one| one.replicas));
-    browser.open(cluster.ports().admin(2), "/nodes");
+    browser.open(cluster.ports().admin(1), "/nodes");
     browser.follow("Rebalance");
     browser.click("summary");
     browser.see("details tr", "1 → 2");
@@ -166,7 +168,7 @@ fn rebalance(cluster: &Cluster, browser: &mut Browser) {
 }
 
 fn delete(cluster: &Cluster, browser: &mut Browser) {
-    browser.open(cluster.ports().admin(2), "/topics/orders");
+    browser.open(cluster.ports().admin(1), "/topics/orders");
     browser.follow("Delete");
     browser.fill("name", "order");
     browser.follow("Delete the topic");
@@ -176,7 +178,7 @@ fn delete(cluster: &Cluster, browser: &mut Browser) {
     cluster.run("topic delete orders");
     cluster.create_topic("orders", "1", &[]);
     let id = topic_id(cluster, "orders");
-    until_eq(|| cluster[2].get("/topics/orders/delete").body.contains(&id), true);
+    until_eq(|| cluster[1].get("/topics/orders/delete").body.contains(&id), true);
     browser.fill("name", "orders");
     browser.follow("Delete the topic");
     browser.see("[role=alert]", "has been created again");
@@ -186,5 +188,5 @@ fn delete(cluster: &Cluster, browser: &mut Browser) {
     browser.fill("name", "orders");
     browser.follow("Delete the topic");
     browser.see(".done", "The topic has been deleted");
-    assert_eq!(cluster[2].get("/topics/orders").status, 404);
+    assert_eq!(cluster[1].get("/topics/orders").status, 404);
 }

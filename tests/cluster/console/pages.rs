@@ -45,7 +45,7 @@ fn every_page_fits_a_phone_and_shows_names_as_text() {
         ("/topics?view=replicas", ".map", &topic),
         ("/topics/TOPIC", "#producers", &name),
         ("/topics/TOPIC", ".changed", "1 GiB"),
-        ("/topics/TOPIC/records?partition=0&offset=0", "main", &name),
+        ("/topics/TOPIC/records?partition=0&offset=0", "main", "<img/src=x>"),
         ("/topics/TOPIC/producers", "tbody", "open from offset 1"),
         ("/topics/TOPIC/configure", "label", "retention.bytes"),
         ("/topics/TOPIC/write", "label", "Headers"),

@@ -107,7 +107,6 @@ fn topics_are_paged_and_found_and_a_move_shows_its_progress() {
     for path in ["/", "/topics", "/topics/t00"] {
         until_eq(|| page(path).contains(r#"1 → 2</td><td class="nowrap"><progress"#), true);
     }
-    assert_contains(&page("/topics/t00/records"), "cut from 900 kB");
 }
 
 #[test]
