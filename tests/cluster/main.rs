@@ -51,6 +51,7 @@ mod upgrades;
 mod versions;
 mod watching;
 
+use raftsman_tests::requests::batch;
 use raftsman_tests::{Cluster, read_all};
 
 const SETTINGS: &[&str] = &[
@@ -85,6 +86,13 @@ fn with_one_voter(nodes: i32, settings: &[&str]) -> Cluster {
     (2..=nodes).for_each(|id| _ = cluster.add_broker(id));
     cluster.start();
     cluster
+}
+
+/// Writes a record for each letter of `letters`.
+#[track_caller]
+fn write(cluster: &Cluster, topic: &str, letters: &str) {
+    let mut client = cluster.leader(topic).client();
+    letters.chars().for_each(|letter| _ = client.append(topic, batch(letter.to_string())));
 }
 
 /// What a consumer reads from a topic's first partition, once that has a leader.

@@ -21,12 +21,12 @@ use anyhow::{Context, ensure};
 use kafka_protocol::messages::DeleteTopicsRequest;
 use raftsman_rpc::admin::backup_service_client::BackupServiceClient;
 use raftsman_rpc::admin::{Backup, Bucket, CreateBackupRequest, DescribeBucketRequest, ListBackupsRequest};
-use raftsman_tests::requests::{EARLIEST, LATEST, batch, text};
+use raftsman_tests::requests::{EARLIEST, LATEST, text};
 use raftsman_tests::{Admin, Cluster, entries, until, until_eq};
 
-use crate::{planned, values};
+use crate::{planned, values, write};
 
-const BRISK: &str = "remote.log.manager.task.interval.ms=50";
+pub(crate) const BRISK: &str = "remote.log.manager.task.interval.ms=50";
 const TINY_SEGMENTS: &str = "segment.bytes=100";
 /// A topic that keeps only its last batch on the disks.
 const TIERED: [&str; 3] = [TINY_SEGMENTS, "remote.storage.enable=true", "local.retention.bytes=1"];
@@ -55,27 +55,20 @@ fn with_bucket(nodes: i32, settings: &[&str]) -> Cluster {
     cluster
 }
 
-fn url(cluster: &Cluster) -> String {
+pub(crate) fn url(cluster: &Cluster) -> String {
     format!("file://{}", cluster.path("bucket").display())
-}
-
-/// Writes a record for each letter of `letters`.
-#[track_caller]
-fn write(cluster: &Cluster, topic: &str, letters: &str) {
-    let mut client = cluster.leader(topic).client();
-    letters.chars().for_each(|letter| _ = client.append(topic, batch(letter.to_string())));
 }
 
 /// Creates a [`TIERED`] topic, and returns once all but the last of `letters` are only in the bucket.
 #[track_caller]
-fn fill_tiered(cluster: &Cluster, topic: &str, replicas: &str, letters: &str) {
+pub(crate) fn fill_tiered(cluster: &Cluster, topic: &str, replicas: &str, letters: &str) {
     cluster.create_topic(topic, replicas, &TIERED);
     write(cluster, topic, letters);
     wait_for_local_start(cluster, topic, letters.len() as i64 - 1);
 }
 
 #[track_caller]
-fn read(cluster: &Cluster, topic: &str) -> String {
+pub(crate) fn read(cluster: &Cluster, topic: &str) -> String {
     values(cluster, topic).concat()
 }
 
@@ -160,12 +153,12 @@ fn status(cluster: &Cluster) -> Bucket {
 }
 
 /// The command that restores from a cluster's bucket, with any more flags.
-fn restore(source: &Cluster, flags: &str) -> String {
+pub(crate) fn restore(source: &Cluster, flags: &str) -> String {
     format!("backup restore --from {} {flags}", url(source)).trim_end().to_owned()
 }
 
 #[track_caller]
-fn delete_topics(cluster: &Cluster, names: &[&str]) {
+pub(crate) fn delete_topics(cluster: &Cluster, names: &[&str]) {
     let topics = names.iter().map(|name| text(name)).collect();
     let request = DeleteTopicsRequest::default().with_topic_names(topics).with_timeout_ms(60_000);
     let deleted = cluster[1].client().call_at(5, &request).responses;

@@ -8,10 +8,9 @@ mod promoting;
 use anyhow::{Context, ensure};
 use raftsman_rpc::admin::mirror_service_client::MirrorServiceClient;
 use raftsman_rpc::admin::{DescribeMirrorRequest, Mirror};
-use raftsman_tests::requests::batch;
 use raftsman_tests::{Cluster, until, until_eq};
 
-use crate::running;
+use crate::{running, write};
 
 /// A source and a target of one node each.
 fn pair() -> (Cluster, Cluster) {
@@ -22,13 +21,6 @@ fn pair() -> (Cluster, Cluster) {
 fn create(source: &Cluster, words: &str) -> String {
     let addresses = Vec::from_iter(source.live().map(|node| node.kafka_address().to_string()));
     format!("mirror create {words} --source {}", addresses.join(","))
-}
-
-/// Writes a record for each letter of `letters`.
-#[track_caller]
-fn write(cluster: &Cluster, topic: &str, letters: &str) {
-    let mut client = cluster.leader(topic).client();
-    letters.chars().for_each(|letter| _ = client.append(topic, batch(letter.to_string())));
 }
 
 /// Creates a topic on node 1, and writes to it.

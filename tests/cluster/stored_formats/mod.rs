@@ -1,5 +1,6 @@
 //! Data directories that releases wrote. Each must open, whole, in every later release.
 
+mod level_2;
 mod migration;
 mod one_node;
 mod three_nodes;
