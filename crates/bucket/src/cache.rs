@@ -34,7 +34,7 @@ pub(crate) struct ByteBudget {
 
 struct Entry<V> {
     outcome: watch::Receiver<Option<Result<V>>>,
-    /// Its share of the room, once it has been downloaded.
+    /// The object's share of the cache's memory, once it has been downloaded.
     share: Option<OwnedSemaphorePermit>,
     used: Instant,
     /// Whether a reader has reached its end.

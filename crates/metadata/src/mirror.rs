@@ -16,7 +16,7 @@ pub struct Mirror {
     pub source_cluster_id: String,
     /// A regular expression for the whole names of the topics to copy.
     pub topics: String,
-    /// The same for groups.
+    /// A regular expression for the whole names of the groups to copy.
     pub groups: String,
     pub copies_acls: bool,
     /// The source's ACLs as they were last copied.

@@ -129,6 +129,11 @@ pub(crate) fn span(span: Duration) -> String {
     }
 }
 
+/// Milliseconds as a [`span`], or `absent` for a negative number, which is how the API writes "not known".
+pub(crate) fn span_or(millis: i64, absent: &str) -> String {
+    millis.try_into().map_or(absent.into(), |millis| span(Duration::from_millis(millis)))
+}
+
 /// A number, or `absent` for a negative one, which is how the protocols write "no node" and "no offset".
 pub(crate) fn or_else(number: impl Into<i64>, absent: &str) -> String {
     let number = number.into();

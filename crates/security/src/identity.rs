@@ -54,7 +54,7 @@ impl Principal {
         self.spellings.iter().map(String::as_str)
     }
 
-    /// The same, without `User:`.
+    /// The principal's spellings, without `User:`.
     pub(crate) fn names(&self) -> impl Iterator<Item = &str> {
         self.spellings().map(|spelling| &spelling[KIND.len()..])
     }

@@ -8,7 +8,7 @@
 
 mod monitor;
 #[cfg(test)]
-mod sweep;
+mod scenarios;
 mod tracked;
 mod trend;
 mod window;

@@ -1,4 +1,4 @@
-//! PartitionFiller one partition from a backup, as its leader. It goes on from the end of the log, so it can be resumed.
+//! Filling one partition from a backup, as its leader. It goes on from the end of the log, so it can be resumed.
 
 use std::ops::Range;
 use std::sync::Arc;

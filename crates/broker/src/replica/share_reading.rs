@@ -10,7 +10,7 @@ use raftsman_ids::{LeaderEpoch, Offset};
 use raftsman_records::{Allowance, Batch, Batches, Record};
 use raftsman_replication::LogPosition;
 
-use super::record_search::visit_records;
+use super::record_lookup::visit_records;
 use super::{Isolation, PartitionFetch, ReadResult, Records, Replica};
 
 /// Batches that have been read into memory and checked.

@@ -27,8 +27,13 @@ pub enum Isolation {
 }
 
 impl Isolation {
+    /// From a Kafka request's `isolation_level`.
     pub fn of_level(level: i8) -> Self {
-        if level == 1 { Self::ReadCommitted } else { Self::ReadUncommitted }
+        Self::committed_if(level == 1)
+    }
+
+    pub(crate) fn committed_if(reads_committed: bool) -> Self {
+        if reads_committed { Self::ReadCommitted } else { Self::ReadUncommitted }
     }
 
     /// Where such a consumer must stop.

@@ -91,7 +91,7 @@ impl LedGroup {
     /// Where `share.auto.offset.reset` has the group begin.
     async fn first_offset(&self, partition: &LedPartition) -> Result<Offset, ResponseError> {
         let (settings, replica, epoch) = (self.settings(), &partition.replica, Some(partition.epoch));
-        let isolation = Isolation::of_level(settings.read_committed.into());
+        let isolation = Isolation::committed_if(settings.read_committed);
         let latest = replica.latest(epoch, isolation)?;
         let first = match settings.auto_offset_reset {
             OffsetReset::Latest => latest,

@@ -203,5 +203,5 @@ impl Drop for ShareSubscription {
 }
 
 fn isolation(settings: &ShareSettings) -> Isolation {
-    Isolation::of_level(settings.read_committed.into())
+    Isolation::committed_if(settings.read_committed)
 }

@@ -57,7 +57,7 @@ struct Serving {
     asked: Instant,
     /// Whether members wait for a write that begins from now on, to renew the lease.
     needs_lease: bool,
-    /// Those who wait for a version to be stored.
+    /// The requests that wait for a version to be stored, each with that version.
     waiters: Vec<(u64, oneshot::Sender<()>)>,
 }
 

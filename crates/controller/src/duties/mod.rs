@@ -1,7 +1,7 @@
 //! What the Raft leader does unasked. Each duty runs by itself, so that a slow one holds up no other.
 
+mod elections_by_log;
 mod membership;
-mod recovery;
 mod review;
 
 use std::time::Duration;
@@ -24,7 +24,7 @@ trait Duty: Default + Send + 'static {
 
 pub(crate) fn spawn(controller: &Controller) {
     tokio::spawn(while_leading::<review::Review>(controller.clone()));
-    tokio::spawn(while_leading::<recovery::ElectByLogs>(controller.clone()));
+    tokio::spawn(while_leading::<elections_by_log::ElectByLogs>(controller.clone()));
     tokio::spawn(while_leading::<membership::FollowImage>(controller.clone()));
 }
 

@@ -17,7 +17,7 @@ use crate::controller::{Controller, Shared};
 
 /// How long a new cluster waits for its voters to register before topics are placed without them.
 const ARRIVAL_WAIT: Duration = Duration::from_secs(5);
-/// It also waits the time of this many decisions, since voters register one at a time and first sync files of their own.
+/// The wait also gets the time of this many decisions, since voters register one at a time and first sync their own files.
 const ARRIVAL_DECISIONS: u32 = 10;
 
 /// Fences and unfences nodes by their heartbeats, has sick leaders give way, reconciles, and balances leaders.

@@ -1,6 +1,7 @@
 //! The records of a coordinator's topic, and the primitive types that Kafka's schemas build them from.
 
 pub(crate) mod reader;
+pub(crate) mod value;
 pub(crate) mod writer;
 
 use std::time::Duration;

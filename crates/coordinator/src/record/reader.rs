@@ -19,7 +19,7 @@ pub enum MalformedRecord {
     UnknownVersion(i16),
 }
 
-type Read<T> = Result<T, MalformedRecord>;
+pub(crate) type Read<T> = Result<T, MalformedRecord>;
 
 impl<'a> Reader<'a> {
     pub(crate) fn new(bytes: &'a [u8]) -> Self {

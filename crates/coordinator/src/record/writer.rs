@@ -2,6 +2,9 @@
 
 use bytes::BufMut;
 
+/// The end of a struct that has no tagged fields.
+pub(crate) const NO_TAGS: u8 = 0;
+
 pub(crate) fn put_string(out: &mut Vec<u8>, text: Option<&str>) {
     out.put_i16(text.map_or(-1, |text| text.len().try_into().expect("a string is measured when it arrives")));
     out.put_slice(text.unwrap_or_default().as_bytes());

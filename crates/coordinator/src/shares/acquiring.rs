@@ -28,7 +28,7 @@ pub struct Demand {
 pub struct LogRead {
     /// The offsets that the read covers, from [`NextRead::from`] on.
     pub offsets: Range<Offset>,
-    /// Those of them that have a record to deliver, in order. A range ends where its batch does.
+    /// The offsets among them that have a record to deliver, in order. A range ends where its batch does.
     pub records: Vec<Range<Offset>>,
 }
 

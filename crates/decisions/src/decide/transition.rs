@@ -202,7 +202,7 @@ impl<'a> Transition<'a> {
         self.next.replicas = replicas;
     }
 
-    /// Only test builds check these. In a release, a decision that broke one would stop each Raft leader in turn.
+    /// Checks the next state of the partition, in test builds only. In a release, a decision that broke one would stop each Raft leader in turn.
     fn assert_invariants(&self) {
         let Partition { leader, replicas, isr, elr, failed, .. } = &self.next;
         debug_assert!(leader.is_none_or(|leader| isr.contains(&leader)), "the leader is not in sync: {:?}", self.next);

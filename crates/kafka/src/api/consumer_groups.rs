@@ -15,7 +15,7 @@ use raftsman_metadata::Image;
 
 use crate::caller::Call;
 use crate::guard::MemberAuthorizer;
-use crate::translate::{GROUP_OPERATIONS, distinct, millis, operations, text, topic_name};
+use crate::translate::{GROUP_OPERATIONS, distinct, explain, millis, operations, text, topic_name};
 
 /// The member types. A group has classic members while it changes protocol.
 const CLASSIC_MEMBER: i8 = 0;
@@ -48,16 +48,13 @@ pub(super) async fn heartbeat(
         assignor: request.server_assignor.as_deref(),
         owned,
     };
-    let refuse = |code| ConsumerGroupHeartbeatResponse::default().with_error_code(code);
-    match call
-        .broker
-        .groups
-        .heartbeat(heartbeat.group, |shard, now| shard.handle_consumer_heartbeat(now, &heartbeat))
-        .await
-    {
-        Ok(Ok(response)) => to_wire(response),
-        Ok(Err(refused)) => refuse(refused.error.code()).with_error_message(Some(text(&refused.message))),
-        Err(error) => refuse(error.code()),
+    let outcome =
+        call.broker.groups.heartbeat(heartbeat.group, |shard, now| shard.handle_consumer_heartbeat(now, &heartbeat));
+    match explain(outcome.await) {
+        Ok(response) => to_wire(response),
+        Err((code, message)) => {
+            ConsumerGroupHeartbeatResponse::default().with_error_code(code).with_error_message(message)
+        }
     }
 }
 

@@ -21,7 +21,7 @@ use crate::translate::{code, existing};
 const FIRST_RENEWING_VERSION: i16 = 5;
 /// The first version of InitProducerId that knows `PRODUCER_FENCED`.
 const FIRST_INIT_WITH_FENCED: i16 = 4;
-/// The same for the steps of a transaction: AddPartitionsToTxn, AddOffsetsToTxn and EndTxn.
+/// The first version of AddPartitionsToTxn, AddOffsetsToTxn and EndTxn that knows `PRODUCER_FENCED`.
 const FIRST_STEP_WITH_FENCED: i16 = 2;
 
 fn identity(id: messages::ProducerId, epoch: i16) -> ProducerIdAndEpoch {

@@ -52,10 +52,10 @@ enum Pass {
 
 /// Where a slot stands once it has been looked at.
 enum Turn {
-    /// It stays at the front, and no slot behind it is served first.
+    /// The slot stays at the front, and none behind it is served first.
     Kept,
     Back,
-    /// It has nothing to say until its watcher is told.
+    /// The slot has nothing to say until its watcher is told.
     Over,
 }
 

@@ -7,7 +7,7 @@
 //! 2. `meta.properties` is replaced. From here on the directory is of format 2, which 0.1.0 refuses.
 //! 3. The staged files take the places of the old. Whoever opens the directory next finishes this step.
 
-mod evidence;
+mod lost_entries;
 mod metadata;
 mod old_nodes;
 mod raft;
@@ -45,7 +45,7 @@ impl Migration {
         // It holds users' credentials.
         fs::create_private_dir(&staged)?;
         let (state, damage) = raft::read(&data_dir.join(RAFT_DIRECTORY), &staged)?;
-        let lost_entries = evidence::of_lost_entries(data_dir, &state)?;
+        let lost_entries = lost_entries::find_sign(data_dir, &state)?;
         migration.damage = damage.or(state.write(&staged)?).or(lost_entries);
         Ok(migration)
     }

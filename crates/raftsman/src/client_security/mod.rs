@@ -72,7 +72,7 @@ pub(crate) struct Transport {
 }
 
 impl TlsArgs {
-    /// Also returns what `--command-config` holds.
+    /// The transport that the flags ask for, and what `--command-config` holds.
     pub(crate) fn open(&self) -> anyhow::Result<(Transport, ClientProperties)> {
         let file = read_properties(self.command_config.as_deref())?;
         let [authorities, certificate, key] =

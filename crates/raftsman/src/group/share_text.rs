@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 
 use raftsman_rpc::admin::{Group, GroupMember, GroupSummary, PartitionLag};
 
-use super::text::time;
-use crate::output::{or_else, table};
+use crate::output::{or_else, span_or, table};
 
 const HEADER: [&str; 11] = [
     "GROUP",
@@ -32,9 +31,9 @@ pub(super) fn tables(group: &Group) -> String {
             or_else(one.lag, ""),
             one.dead_letters.to_string(),
             one.member_ids.len().to_string(),
-            time(one.oldest_unread_age_ms),
+            span_or(one.oldest_unread_age_ms, ""),
             one.health().word().into(),
-            time(one.catch_up_ms),
+            span_or(one.catch_up_ms, ""),
         ]
     };
     let partitions = table(HEADER, group.partitions.iter().map(row));

@@ -1,13 +1,12 @@
 //! Groups as people read them. `kafka-consumer-groups` sets the shape, and what it lacks goes on the right or below.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::time::Duration;
 
 use raftsman_ids::Timestamp;
 use raftsman_rpc::admin::{Group, GroupMember, GroupSummary, ListGroupsResponse, PartitionLag};
 
 use super::share_text;
-use crate::output::{counted, or_else, span, table};
+use crate::output::{counted, or_else, span, span_or, table};
 
 const HEADER: [&str; 12] = [
     "GROUP",
@@ -28,7 +27,7 @@ pub(super) fn list(listed: &ListGroupsResponse) -> String {
     let row = |group: &GroupSummary| {
         let GroupSummary { id, state, protocol_type, coordinator, group_protocol, .. } = group.clone();
         let (lag, health) = (total(group.total_lag, group.uncounted_partitions), group.health().word().into());
-        [id, state, protocol_type, coordinator.to_string(), group_protocol, lag, health, time(group.catch_up_ms)]
+        [id, state, protocol_type, coordinator.to_string(), group_protocol, lag, health, span_or(group.catch_up_ms, "")]
     };
     let header = ["GROUP", "STATE", "TYPE", "COORDINATOR", "PROTOCOL", "LAG", "HEALTH", "CATCH-UP"];
     if listed.groups.iter().all(|group| group.group_protocol != Group::SHARE) {
@@ -68,7 +67,7 @@ pub(super) fn describe(group: &Group, now: Timestamp) -> String {
         total(group.total_lag, group.uncounted_partitions),
         group.members.len(),
         group.health().word(),
-        if group.catch_up_ms < 0 { "-".into() } else { time(group.catch_up_ms) },
+        span_or(group.catch_up_ms, "-"),
         group.state,
         group.coordinator,
         group.group_protocol,
@@ -98,20 +97,15 @@ fn row(group: &Group, lag: Option<&PartitionLag>, member: Option<&GroupMember>) 
         id,
         host,
         client_id,
-        time(lag.map_or(-1, |lag| lag.oldest_unread_age_ms)),
+        span_or(lag.map_or(-1, |lag| lag.oldest_unread_age_ms), ""),
         lag.map_or("", |lag| lag.health().word()).into(),
-        time(lag.map_or(-1, |lag| lag.catch_up_ms)),
+        span_or(lag.map_or(-1, |lag| lag.catch_up_ms), ""),
     ]
 }
 
 /// A total lag: `12`, or `12+` if some partitions are not counted.
 fn total(lag: i64, uncounted: i32) -> String {
     or_else(lag, "") + if uncounted > 0 { "+" } else { "" }
-}
-
-/// A duration, or nothing if it is not known.
-pub(super) fn time(millis: i64) -> String {
-    u64::try_from(millis).map(|millis| span(Duration::from_millis(millis))).unwrap_or_default()
 }
 
 #[cfg(test)]

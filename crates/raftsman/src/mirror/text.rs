@@ -1,13 +1,11 @@
 //! Mirrors as tables and sentences.
 
-use std::time::Duration;
-
 use raftsman_rpc::admin::{
     CreateMirrorResponse, DescribeMirrorResponse, ListMirrorsResponse, Mirror, MirrorState, MirrorTopic,
     PromoteMirrorResponse, SourceTopic,
 };
 
-use crate::output::{byte_size, commas, counted, or_else, span, table};
+use crate::output::{byte_size, commas, counted, or_else, span_or, table};
 
 pub(super) fn created(name: &str, created: &CreateMirrorResponse, is_dry_run: bool) -> String {
     let CreateMirrorResponse { topics, groups, acls, notes, .. } = created;
@@ -48,8 +46,8 @@ pub(super) fn list(listed: &ListMirrorsResponse) -> String {
             state,
             topics,
             or_else(mirror.lag_records, "unknown"),
-            time(mirror.lag_ms),
-            time(mirror.time_left_ms),
+            span_or(mirror.lag_ms, "unknown"),
+            span_or(mirror.time_left_ms, "unknown"),
             commas(&mirror.source_addresses),
         ]
     };
@@ -67,7 +65,7 @@ pub(super) fn status(described: &DescribeMirrorResponse) -> String {
                 state,
                 topic.partitions.len().to_string(),
                 or_else(topic.lag_records, "unknown"),
-                time(topic.lag_ms),
+                span_or(topic.lag_ms, "unknown"),
             ],
         }
     };
@@ -77,13 +75,13 @@ pub(super) fn status(described: &DescribeMirrorResponse) -> String {
         let records = if mirror.lag_records < 0 { "unknown".into() } else { counted(mirror.lag_records, "record") };
         lines.push(format!(
             "Lag: {records}, {} behind. Time left: {}.",
-            time(mirror.lag_ms),
-            time(mirror.time_left_ms)
+            span_or(mirror.lag_ms, "unknown"),
+            span_or(mirror.time_left_ms, "unknown")
         ));
         let copied = if mirror.offsets_age_ms < 0 {
             "not copied yet".into()
         } else {
-            format!("copied {} ago", time(mirror.offsets_age_ms))
+            format!("copied {} ago", span_or(mirror.offsets_age_ms, "unknown"))
         };
         lines.push(format!("Offsets: {}, {copied}.", counted(mirror.groups, "group")));
         lines.extend(
@@ -116,8 +114,4 @@ pub(super) fn promoted(PromoteMirrorResponse { topics, missing, notes }: &Promot
 /// One line for each, even if it quotes what the source said.
 fn labelled<'a>(label: &'a str, lines: &'a [String]) -> impl Iterator<Item = String> {
     lines.iter().map(move |line| format!("{label}: {}", line.replace('\n', "\\n")))
-}
-
-fn time(millis: i64) -> String {
-    millis.try_into().map_or("unknown".into(), |millis| span(Duration::from_millis(millis)))
 }

@@ -11,8 +11,9 @@ use super::current_assignment::{CurrentAssignment, MemberState};
 use super::{GroupEpoch, Member, Partitions, Subscription};
 use crate::Record;
 use crate::record::millis;
-use crate::record::reader::{MalformedRecord, Reader};
-use crate::record::writer::{put_compact_length, put_compact_string, put_string, put_varint};
+use crate::record::reader::{MalformedRecord, Read, Reader};
+use crate::record::value::{decode, encode};
+use crate::record::writer::{NO_TAGS, put_compact_length, put_compact_string, put_string, put_varint};
 
 // Type 4 is Kafka's copy of the topics' metadata. A load looks at the topics themselves, and has no need of it.
 const GROUP_EPOCH_KEY: i16 = 3;
@@ -20,7 +21,6 @@ const MEMBER_KEY: i16 = 5;
 const TARGET_EPOCH_KEY: i16 = 6;
 const TARGET_ASSIGNMENT_KEY: i16 = 7;
 const CURRENT_ASSIGNMENT_KEY: i16 = 8;
-const VALUE_VERSION: i16 = 0;
 /// Our own tag for the time at which an epoch began, from which an empty group's offsets expire. Kafka's tags count up
 /// from 0.
 const BEGAN_TAG: usize = 10_000;
@@ -31,7 +31,6 @@ const CLASSIC_TAG: usize = 0;
 const PRESENT: i8 = 1;
 /// Kafka's tag for the assignment epochs of one topic's partitions.
 const ASSIGNMENT_EPOCHS_TAG: usize = 0;
-const NO_TAGS: u8 = 0;
 
 /// One decoded record of a consumer group. `None` is a tombstone.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -42,8 +41,6 @@ pub(crate) enum ConsumerGroupRecord {
     TargetAssignment(Arc<str>, Option<Partitions>),
     CurrentAssignment(Arc<str>, Option<CurrentAssignment>),
 }
-
-type Read<T> = Result<T, MalformedRecord>;
 
 impl ConsumerGroupRecord {
     pub(crate) fn encode(&self, group: &str) -> Record {
@@ -76,19 +73,6 @@ impl ConsumerGroupRecord {
             _ => return Ok(None),
         }))
     }
-}
-
-fn encode<T>(value: &Option<T>, put: fn(&mut Vec<u8>, &T)) -> Option<Vec<u8>> {
-    let value = value.as_ref()?;
-    let mut out = VALUE_VERSION.to_be_bytes().to_vec();
-    put(&mut out, value);
-    Some(out)
-}
-
-fn decode<T>(value: Option<&[u8]>, read: fn(&mut Reader) -> Read<T>) -> Read<Option<T>> {
-    let Some(value) = value else { return Ok(None) };
-    let (_, mut value) = Reader::versioned(value, VALUE_VERSION)?;
-    read(&mut value).map(Some)
 }
 
 fn put_epoch(out: &mut Vec<u8>, epoch: &GroupEpoch) {

@@ -7,19 +7,18 @@ use raftsman_ids::{LeaderEpoch, PartitionId};
 
 use super::{Member, StoredPartition};
 use crate::Record;
-use crate::record::reader::{MalformedRecord, Reader};
-use crate::record::writer::{put_compact_length, put_compact_string, put_string};
+use crate::record::reader::{Read, Reader};
+use crate::record::value::{decode, encode};
+use crate::record::writer::{NO_TAGS, put_compact_length, put_compact_string, put_string};
 use crate::shares::ShareState;
 
 const MEMBER_KEY: i16 = 10;
 const GROUP_EPOCH_KEY: i16 = 11;
 /// Far above Kafka's types, whose tools skip what they do not know.
 const PARTITION_KEY: i16 = 100;
-const VALUE_VERSION: i16 = 0;
 /// Stands for Kafka's hash of the topics' metadata. A load begins a new epoch, and has no need of it.
 const NO_HASH: i64 = 0;
 const NO_STATE_EPOCH: i64 = -1;
-const NO_TAGS: u8 = 0;
 
 /// One decoded record of a share group. `None` is a tombstone.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -28,8 +27,6 @@ pub(crate) enum ShareGroupRecord {
     Member(Arc<str>, Option<Member>),
     Partition(PartitionId, Option<StoredPartition>),
 }
-
-type Read<T> = Result<T, MalformedRecord>;
 
 impl ShareGroupRecord {
     pub(crate) fn encode(&self, group: &str) -> Record {
@@ -67,21 +64,10 @@ impl ShareGroupRecord {
     }
 }
 
-fn encode<T>(value: &Option<T>, put: fn(&mut Vec<u8>, &T)) -> Option<Vec<u8>> {
-    let value = value.as_ref()?;
-    let mut out = VALUE_VERSION.to_be_bytes().to_vec();
-    put(&mut out, value);
-    out.put_u8(NO_TAGS);
-    Some(out)
-}
-
-fn decode<T>(value: Option<&[u8]>, read: fn(&mut Reader) -> Read<T>) -> Read<Option<T>> {
-    value.map(|value| read(&mut Reader::versioned(value, VALUE_VERSION)?.1)).transpose()
-}
-
 fn put_epoch(out: &mut Vec<u8>, epoch: &i32) {
     out.put_i32(*epoch);
     out.put_i64(NO_HASH);
+    out.put_u8(NO_TAGS);
 }
 
 fn put_member(out: &mut Vec<u8>, member: &Member) {
@@ -90,6 +76,7 @@ fn put_member(out: &mut Vec<u8>, member: &Member) {
     put_compact_string(out, Some(&member.client_host));
     put_compact_length(out, member.topics.len());
     member.topics.iter().for_each(|topic| put_compact_string(out, Some(topic)));
+    out.put_u8(NO_TAGS);
 }
 
 fn member(value: &mut Reader) -> Read<Member> {
@@ -108,6 +95,7 @@ fn put_partition(out: &mut Vec<u8>, stored: &StoredPartition) {
     let state = stored.state.as_ref().map(ShareState::encode).unwrap_or_default();
     put_compact_length(out, state.len());
     out.put_slice(&state);
+    out.put_u8(NO_TAGS);
 }
 
 fn partition(value: &mut Reader) -> Read<StoredPartition> {

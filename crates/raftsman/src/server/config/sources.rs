@@ -122,7 +122,7 @@ impl Sources {
         if self.origin(setting) == SET_FLAG { T::default() } else { given }
     }
 
-    /// The same for a list, where `otherwise` stands in for an empty one.
+    /// As [`Self::flag`] for a list, where `otherwise` stands in for an empty one.
     pub(super) fn flags_or<T>(&self, setting: &Setting, given: Vec<T>, otherwise: Vec<T>) -> Vec<T> {
         let given = self.flag(setting, given);
         if given.is_empty() { otherwise } else { given }

@@ -20,7 +20,7 @@ use super::raft::LogId;
 const ENTRY_START: [u8; 3] = [0x92; 3];
 
 /// Says why `state` cannot be all that the node had, if anything shows that.
-pub(super) fn of_lost_entries(data_dir: &Path, state: &RaftImport) -> anyhow::Result<Option<String>> {
+pub(super) fn find_sign(data_dir: &Path, state: &RaftImport) -> anyhow::Result<Option<String>> {
     Ok(entry_beyond_the_end(data_dir, state)?.or(partition_of_unknown_topic(data_dir, state)?))
 }
 

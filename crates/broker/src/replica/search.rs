@@ -33,7 +33,7 @@ impl Replica {
         reads_committed: bool,
     ) -> Result<Range<Offset>, Failure> {
         let locate = async {
-            let (isolation, start) = (isolation(reads_committed), self.earliest(None)?.offset);
+            let (isolation, start) = (Isolation::committed_if(reads_committed), self.earliest(None)?.offset);
             let end = self.latest(None, isolation)?.offset.max(start);
             let Some(since) = since else { return Ok(start..end) };
             let first = self.find_by_time(None, Some(since.max(Timestamp(0))), isolation).await?;
@@ -48,7 +48,7 @@ impl Replica {
         let wanted = PartitionFetch {
             leader_epoch: None,
             position: LogPosition { end: start, last_epoch: None, reached_epoch: None },
-            isolation: isolation(request.reads_committed),
+            isolation: Isolation::committed_if(request.reads_committed),
             takes_empty_batch: true,
             max_remote_bytes: max_bytes,
         };
@@ -83,10 +83,6 @@ impl Replica {
     fn unsearchable(&self, cause: std::fmt::Arguments<'_>) -> Failure {
         Failure::Unavailable(format!("{} cannot be searched: {cause}", self.name))
     }
-}
-
-fn isolation(reads_committed: bool) -> Isolation {
-    if reads_committed { Isolation::ReadCommitted } else { Isolation::ReadUncommitted }
 }
 
 struct Scanner<'a> {

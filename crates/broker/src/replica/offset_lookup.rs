@@ -14,7 +14,7 @@ use raftsman_log::{Log, LogError, TimestampAndOffset};
 use raftsman_records::{Batches, NO_TIMESTAMP, Record};
 use tokio::time::timeout;
 
-use super::record_search::visit_records;
+use super::record_lookup::visit_records;
 use super::remote_reading::RemoteLogReader;
 use super::{Isolation, Replica};
 
