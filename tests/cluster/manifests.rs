@@ -80,7 +80,7 @@ fn a_file_is_applied_once_and_its_export_makes_another_cluster_the_same() {
             assert_contains(&apply(&cluster, "--prune", text).unwrap(), "There is nothing to change.");
         }
         let same = "-p 2 -c retention.ms=2160h -c cleanup.policy=delete,compact --delete-config flush.ms";
-        assert_contains(&cluster.run(&format!("topic alter orders.eu {same}")), "is so already");
+        assert_contains(&cluster.run(&format!("topic alter orders.eu {same}")), "so nothing was changed");
         assert_contains(&cluster.try_run("topic alter orders.eu -p 1").unwrap_err(), "can only rise");
         assert_contains(
             &cluster.try_run("topic alter orders.eu --delete-config flush").unwrap_err(),
@@ -153,6 +153,10 @@ fn only_prune_deletes_and_only_in_the_sections_of_a_whole_file() {
     let only_orders = "[topics.'orders.eu']\nconfigs.retention.ms = '90d'";
     changing_nothing(&cluster, || {
         assert_contains(&apply(&cluster, "", only_orders).unwrap(), "Kept 3 items");
+        let forgetful = apply(&cluster, "--prune --dry-run", "[topics.'orders.eu']\n[topics.stray]").unwrap();
+        assert_contains(&forgetful, "topic orders.eu: Records older than 7 days will be deleted.");
+        std::fs::write(cluster.path("latin1.toml"), b"# j\xfcrgen\n[acls.\"User:j\xfcrgen\"]").unwrap();
+        assert_contains(&cluster.try_run("apply latin1.toml --prune").unwrap_err(), "line 2 is not UTF-8");
         let cut = &export[..export.find("[topics.stray]").unwrap()];
         for (text, cause) in [("", "describes nothing"), (cut, "cut off"), ("[topics]", "would delete every one")] {
             assert_contains(&apply(&cluster, "--prune", text).unwrap_err(), cause);

@@ -14,6 +14,7 @@
 mod admin;
 mod caller;
 mod console;
+mod figures;
 mod grpc;
 mod guard;
 mod in_sync;

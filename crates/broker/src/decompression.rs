@@ -18,8 +18,14 @@ const LARGE: Allowance = Allowance(8 << 20);
 /// There are two lanes, so that a producer of large batches never waits behind one of huge batches.
 pub struct Decompression {
     lanes: [Lane; 2],
-    /// The turns of searches without a pattern and with one, which may take a thousand times as long.
-    searches: [Arc<Semaphore>; 2],
+    searches: SearchLanes,
+}
+
+/// A pattern may take a thousand times as long as a key, so it has a lane of its own.
+struct SearchLanes {
+    plain: Lane,
+    with_pattern: Lane,
+    huge: Lane,
 }
 
 struct Lane {
@@ -36,7 +42,9 @@ impl Decompression {
     /// `threads` is how many threads serve sockets. As many large batches are decompressed at once, and one huge one.
     pub(crate) fn new(threads: usize) -> Self {
         let lane = |allowance, turns| Lane { allowance, turns: Arc::new(Semaphore::new(turns)) };
-        let searches = [(); 2].map(|()| Arc::new(Semaphore::new(threads.div_ceil(2))));
+        let half = threads.div_ceil(2);
+        let searches =
+            SearchLanes { plain: lane(LARGE, half), with_pattern: lane(LARGE, half), huge: lane(Allowance::FULL, 1) };
         Self { lanes: [lane(LARGE, threads), lane(Allowance::FULL, 1)], searches }
     }
 
@@ -74,22 +82,26 @@ impl Decompression {
         }
     }
 
-    /// Runs a step of a search, in the background and in no producer's lane, unless it meets a huge batch.
+    /// Runs a step of a search, in the background and in no producer's lane.
     pub(crate) async fn search<T: Send + 'static>(
         &self,
         has_pattern: bool,
         mut job: impl FnMut(Allowance) -> io::Result<T> + Send + 'static,
     ) -> io::Result<T> {
-        let turns = self.searches[usize::from(has_pattern)].clone();
-        let turn = turns.acquire_owned().await.expect("the turns are never closed");
-        let attempt = in_background(move || {
-            let _turn = turn;
-            (job(LARGE), job)
-        });
-        match attempt.await? {
-            (Err(error), job) if error.is_over_allowance() => self.run(usize::MAX, job).await,
-            (outcome, _) => outcome,
+        let SearchLanes { plain, with_pattern, huge } = &self.searches;
+        for &Lane { allowance, ref turns } in [if has_pattern { with_pattern } else { plain }, huge] {
+            let turn = turns.clone().acquire_owned().await.expect("a lane is never closed");
+            let outcome;
+            (outcome, job) = in_background(move || {
+                let _turn = turn;
+                (job(allowance), job)
+            })
+            .await?;
+            if !outcome.as_ref().is_err_and(io::Error::is_over_allowance) {
+                return outcome;
+            }
         }
+        unreachable!("no batch is over the full allowance")
     }
 }
 

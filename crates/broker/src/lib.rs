@@ -26,6 +26,7 @@ mod sender;
 mod settings;
 mod shards;
 mod shares;
+mod single_write;
 mod space;
 mod storage;
 mod stream;
@@ -46,7 +47,7 @@ pub use raftsman_log::{LocalSegment, TimestampAndOffset};
 pub use remote::RemoteStorage;
 pub use replica::{
     Acknowledgement, BackupPin, CopyExtent, Isolation, LeaderLog, PartitionFetch, ReadResult, ReadScope, Records,
-    Replica, Subscription, TimedScan, TxnVerification, Watcher, WriteError, Written,
+    Replica, Subscription, TxnVerification, Watcher, WriteError, Written,
 };
 pub use settings::{Retention, TopicSettings};
 pub use shares::{Acquisition, PendingAcknowledgement, ShareMember, ShareSubscription, Shares};

@@ -21,7 +21,8 @@ pub async fn blocking<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'stati
 
 /// Runs a blocking job that yields the CPU to the node's other work, and waits for its output.
 ///
-/// The job gets a thread of its own, since a thread cannot take its priority back. It must hold no lock that others need.
+/// The job gets a thread of its own, since a thread cannot take its priority back. Others must not have to
+/// wait for it, so it may hold a lock only for a moment.
 pub async fn in_background<T: Send + 'static>(job: impl FnOnce() -> T + Send + 'static) -> io::Result<T> {
     if_simulated!(Ok(blocking(job).await));
     let (sender, output) = oneshot::channel();

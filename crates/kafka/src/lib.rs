@@ -4,6 +4,7 @@
 //! the rest through `guard` to `api`. All of them only translate: the work is done by the broker or the controller, and no file is
 //! opened here. `workarounds` lists what is done for the sake of particular clients.
 
+mod admin_records;
 mod api;
 mod caller;
 mod clients;
@@ -19,7 +20,6 @@ mod meters;
 mod produce;
 mod protocol;
 mod quota;
-mod search;
 mod server;
 mod settings;
 mod share;

@@ -10,13 +10,14 @@ use raftsman_host::net::{Closer, TcpListener};
 use raftsman_host::time;
 use raftsman_metadata::settings::Layers;
 use raftsman_peer::clients::ClientsService;
-use raftsman_peer::search::SearchService;
+use raftsman_peer::records::RecordsService;
 use raftsman_security::{Authorizer, ListenerSecurity};
 use slab::Slab;
 use tokio::runtime::Handle;
 use tokio::time::sleep;
 use tracing::{debug, warn};
 
+use crate::admin_records::AdminRecords;
 use crate::clients::Clients;
 use crate::connection::{self, Shared};
 use crate::connection_counts::ConnectionCounts;
@@ -24,7 +25,6 @@ use crate::fetch::{Admission, SessionCache};
 use crate::limits::Limits;
 use crate::meters::RequestMeters;
 use crate::quota::Accounts;
-use crate::search::Searches;
 use crate::settings::ServerSettings;
 use crate::share::ShareSessions;
 use crate::unserved::UnservedLog;
@@ -69,9 +69,8 @@ impl KafkaServer {
         let clients = Arc::new(Clients::new());
         clients.clone().provide(broker.cluster.controller.peers());
         broker.spawn(clients.clone().collect_periodically());
-        let searches =
-            Searches { cluster: broker.cluster.clone(), accounts: accounts.clone(), clients: clients.clone() };
-        Arc::new(searches).provide(broker.cluster.controller.peers());
+        let records = AdminRecords { broker: broker.clone(), accounts: accounts.clone(), clients: clients.clone() };
+        Arc::new(records).provide(broker.cluster.controller.peers());
         let shared = Arc::new(Shared {
             broker,
             authorizer,

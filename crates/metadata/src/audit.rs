@@ -13,13 +13,6 @@ pub struct Author {
     pub host: IpAddr,
 }
 
-impl Author {
-    /// The principal without `User:`, as quotas name it.
-    pub fn user(&self) -> &str {
-        self.principal.strip_prefix("User:").unwrap_or(&self.principal)
-    }
-}
-
 /// A change that a broker has made to records, groups, transactions or backups.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Action {

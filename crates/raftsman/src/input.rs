@@ -1,7 +1,7 @@
 //! What commands read: a file that the user names, and the answer to a question.
 
 use std::fs;
-use std::io::{self, IsTerminal, Read};
+use std::io::{self, BufRead, BufReader, IsTerminal, Read};
 use std::path::Path;
 
 use anyhow::Context;
@@ -26,10 +26,17 @@ pub(crate) fn name(path: &Path) -> String {
 
 /// Asks the user to go ahead. Without a terminal, the answer is no.
 pub(crate) fn is_confirmed() -> io::Result<bool> {
+    if io::stdin().is_terminal() { ask(io::stdin().lock()) } else { Ok(false) }
+}
+
+/// As [`is_confirmed`], for a command whose standard input was a file. It fails without a terminal.
+pub(crate) fn is_confirmed_at_terminal() -> io::Result<bool> {
+    ask(BufReader::new(fs::File::open("/dev/tty")?))
+}
+
+fn ask(mut terminal: impl BufRead) -> io::Result<bool> {
+    output::note("\nType yes to go ahead.");
     let mut answer = String::new();
-    if io::stdin().is_terminal() {
-        output::note("\nType yes to go ahead.");
-        io::stdin().read_line(&mut answer)?;
-    }
+    terminal.read_line(&mut answer)?;
     Ok(answer.trim().eq_ignore_ascii_case("yes"))
 }

@@ -146,7 +146,7 @@ fn name(text: &str) -> Result<String, String> {
 
 /// Takes a user as `raftsman client list` shows one too, with `User:` in front.
 fn user_name(text: &str) -> Result<String, String> {
-    name(text.strip_prefix("User:").unwrap_or(text))
+    name(raftsman_metadata::acl::user_name(text))
 }
 
 fn kind(key: &str) -> Result<QuotaKind, String> {

@@ -3,8 +3,10 @@
 use raftsman_ids::Timestamp;
 use regex::bytes::{Regex, RegexBuilder};
 
-/// The most bytes of a key, headers and a pattern together. They travel with every step of a search.
+/// The most bytes of a key and headers together. They travel with every step of a search.
 const MAX_CRITERIA_BYTES: usize = 64 << 10;
+/// The longest pattern. A pattern is expanded before its size is known, and `\w` alone grows to kilobytes.
+const MAX_PATTERN_BYTES: usize = 1024;
 /// The most memory for a compiled pattern, which also bounds the time that it takes for each byte.
 const MAX_COMPILED_BYTES: usize = 2 << 20;
 
@@ -31,8 +33,10 @@ pub struct Matcher {
 
 #[derive(Debug, thiserror::Error)]
 pub enum InvalidCriteria {
-    #[error("the key, the headers and the pattern are longer than {MAX_CRITERIA_BYTES} bytes together")]
+    #[error("the key and the headers are longer than {MAX_CRITERIA_BYTES} bytes together")]
     TooLong,
+    #[error("the pattern is longer than {MAX_PATTERN_BYTES} bytes")]
+    PatternTooLong,
     #[error(r"the pattern is too large; [a-z0-9] takes far less room than \w, which covers all of Unicode")]
     TooLarge,
     #[error("the pattern is no regular expression: {0}")]
@@ -42,11 +46,14 @@ pub enum InvalidCriteria {
 }
 
 impl Criteria {
+    /// It may take as long as a second, for a pattern that is made to.
     pub fn compile(self) -> Result<Matcher, InvalidCriteria> {
         let headers = self.headers.iter().map(|(name, value)| 1 + name.len() + value.as_ref().map_or(0, Vec::len));
-        let rest = self.key.as_ref().map_or(0, Vec::len) + self.pattern.as_ref().map_or(0, String::len);
-        if headers.sum::<usize>() + rest > MAX_CRITERIA_BYTES {
+        if headers.sum::<usize>() + self.key.as_ref().map_or(0, Vec::len) > MAX_CRITERIA_BYTES {
             return Err(InvalidCriteria::TooLong);
+        }
+        if self.pattern.as_ref().is_some_and(|pattern| pattern.len() > MAX_PATTERN_BYTES) {
+            return Err(InvalidCriteria::PatternTooLong);
         }
         if self.since.zip(self.until).is_some_and(|(since, until)| since >= until) {
             return Err(InvalidCriteria::NoTime);
@@ -123,7 +130,7 @@ mod tests {
     #[test]
     fn a_refusal_is_one_line_that_names_the_cause() {
         for (pattern, cause) in
-            [("a(", "expression: unclosed group"), (r"\w{1000}", "too large"), (&"a".repeat(70_000), "longer than")]
+            [("a(", "expression: unclosed group"), (r"\w{1000}", "too large"), (&"a".repeat(1025), "longer than")]
         {
             let refusal = Criteria { pattern: Some(pattern.into()), ..Criteria::default() }.compile().err().unwrap();
             assert!(refusal.to_string().contains(cause), "{refusal}");

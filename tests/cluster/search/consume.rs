@@ -16,6 +16,8 @@ fn both_ways(cluster: &Cluster, line: &str) -> Vec<i64> {
     assert!(!searched.contains(READS_ALL), "{searched}");
     // The port is kept for this cluster, which has no such node.
     let filtered = cluster.run(&format!("{line} --admin {}", cluster.ports().admin(9)));
+    let is_search = ["--key", "--header", "--grep", "--until "].iter().any(|flag| line.contains(flag));
+    assert!(filtered.contains(READS_ALL) || !is_search || orders_in(&searched).is_empty(), "{filtered}");
     let records = |output: &str| {
         let mut lines = Vec::from_iter(output.lines().filter(|line| line.contains("order ")).map(String::from));
         lines.sort();
@@ -85,6 +87,7 @@ fn a_search_goes_on_with_new_records_and_a_group_commits_what_it_passed_over() {
     following.wait_for_output("order 2");
     (5..7).for_each(|number| write(if number % 2 == 0 { "even" } else { "odd" }, number));
     assert!(following.wait().success() && waiting.wait().success());
+    assert_eq!(waiting.output(), "order 6\nRead 1 record.\n");
     assert_eq!([following, waiting].map(|process| orders_in(&process.output())), [&[0, 2, 6][..], &[6]]);
 
     assert_eq!(orders_in(&cluster.run("consume t --group g --to-end --key odd")), [1, 3, 5]);
@@ -92,8 +95,15 @@ fn a_search_goes_on_with_new_records_and_a_group_commits_what_it_passed_over() {
     assert_eq!(orders_in(&cluster.run("consume t --group g --to-end")), [7]);
     assert_eq!(orders_in(&cluster.run("consume t --group g --to-end")), [0; 0]);
 
-    let soon = chrono::DateTime::from_timestamp_millis(Timestamp::now().0 + 1500).unwrap().to_rfc3339();
-    assert_eq!(orders_in(&cluster.run(&format!("consume t --key odd --until {soon}"))), [1, 3, 5, 7]);
+    // A time that is still to come is waited for, and is a filter too.
+    let mut waiting = cluster.spawn("consume t --key odd --until 9999-01-01 --max-messages 5");
+    waiting.wait_for_output("order 7");
+    write("odd", 9);
+    assert!(waiting.wait().success());
+    assert_eq!(orders_in(&waiting.output()), [1, 3, 5, 7, 9]);
+    let soon = chrono::DateTime::from_timestamp_millis(Timestamp::now().0 + 1000).unwrap();
+    assert_eq!(orders_in(&cluster.run(&format!("consume t --key odd --until {}", soon.to_rfc3339()))), [1, 3, 5, 7, 9]);
+    assert!(Timestamp::now().0 >= soon.timestamp_millis(), "the command ended before its time");
 }
 
 #[test]

@@ -3,7 +3,8 @@
 use std::fs;
 
 use raftsman_rpc::admin::record_service_client::RecordServiceClient;
-use raftsman_rpc::admin::{SearchRange, SearchRecordsRequest, SearchRecordsResponse};
+use raftsman_rpc::admin::topic_service_client::TopicServiceClient;
+use raftsman_rpc::admin::{SearchRange, SearchRecordsRequest, SearchRecordsResponse, WriteRecordRequest};
 use raftsman_security::SecurityProtocol;
 use raftsman_tests::requests::keyed;
 use raftsman_tests::{Admin, block_on, until_eq};
@@ -126,7 +127,7 @@ fn a_search_waits_for_its_quota_follows_a_new_leader_and_ends_with_its_right() {
     let (rest, error) = read_until(&mut steps, |_| false);
     assert!(error.is_none() && orders(&rest) == Vec::from_iter(1..10), "{error:?}, {:?}", orders(&rest));
 
-    // Searches that are held up fill the node's places, and give them back when their callers leave.
+    // Searches that are held up fill their user's places, and give them back when their callers leave.
     cluster.run(limit);
     until_eq(
         || read_until(&mut begin(&ann, by_key("t", "none")).unwrap(), is_throttled).0.iter().any(is_throttled),
@@ -137,8 +138,16 @@ fn a_search_waits_for_its_quota_follows_a_new_leader_and_ends_with_its_right() {
         || begin(&ann, by_key("t", "none")).map(|steps| held.push(steps)).err().map(|status| status.code()),
         Some(Code::ResourceExhausted),
     );
+    assert!(begin(&cluster[1].admin(), by_key("t", "none")).is_ok(), "another user is kept out");
     held.truncate(1);
     until_eq(|| begin(&ann, by_key("t", "none")).is_ok(), true);
+
+    cluster.run("quota set --for-user ann producer_byte_rate=100");
+    add_acls(&cluster, &["allow ann Write topic t"]);
+    let large = WriteRecordRequest { name: "t".into(), value: Some(vec![0; 100_000]), ..WriteRecordRequest::default() };
+    let write = || ann.call(async |channel| TopicServiceClient::new(channel).write_record(large.clone()).await);
+    write().unwrap();
+    assert_contains(write().unwrap_err().message(), "not written: you are over your producer_byte_rate");
 
     cluster.run("acl remove --allow ann --operation Read --topic t");
     assert_eq!(read_until(&mut held[0], |_| false).1.unwrap().code(), Code::PermissionDenied);

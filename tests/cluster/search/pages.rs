@@ -48,7 +48,7 @@ fn the_partitions_are_paged_together_and_a_wrong_address_is_explained() {
         ("/topics/large/records", 200, "cut from 900 kB"),
         ("/topics/large/records/0/0", 200, "vvv&quot;</span>\n  ]\n}"),
         ("/topics/orders/records?partition=3", 404, "has no partition 3"),
-        ("/topics/orders/records?offset=%3Cb%3E", 400, "&lt;b&gt;&quot; is not an offset"),
+        ("/topics/orders/records?offset=%3Cb%3E", 400, "&lt;b&gt;&quot; cannot be an offset"),
         ("/topics/orders/records?grep=(", 400, "unclosed group"),
         ("/topics/orders/records?time=soon", 400, "is no time"),
         ("/topics/orders/records?past=x", 400, "is not where a page ends"),

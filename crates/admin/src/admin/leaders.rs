@@ -56,6 +56,30 @@ impl Admin {
         }
     }
 
+    /// Makes a call that may take long, and may be repeated. It goes to the next leader as soon as there is one, and is
+    /// retried for a failover's time from its first failure.
+    pub(crate) async fn call_leader_patiently<Q: PeerRequest>(
+        &self,
+        partition: PartitionId,
+        request: impl Fn() -> Q,
+    ) -> Result<Q::Reply, Failure> {
+        let mut retry = None;
+        loop {
+            let outcome = match leader_of(&self.controller.image(), partition) {
+                Ok(leader) => {
+                    let leads = |image: &Image| leader_of(image, partition) == Ok(leader);
+                    self.controller.peers().call_while_leading(leader, request(), leads).await
+                }
+                Err(leaderless) => Err(leaderless),
+            };
+            if !matches!(outcome, Err(Failure::Unavailable(_)))
+                || !retry.get_or_insert_with(RetryDeadline::new).pause().await
+            {
+                return outcome;
+            }
+        }
+    }
+
     pub(crate) async fn call_broker<Q: PeerRequest>(&self, node: NodeId, request: Q) -> Result<Q::Reply, Failure> {
         self.controller.peers().call_while_active(node, request).await
     }

@@ -2,30 +2,32 @@
 
 mod coordinators;
 mod leaders;
+mod places;
 pub(crate) mod quorum;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use raftsman_controller::{Controller, NotReadyReason};
+use raftsman_metadata::acl::user_name;
 use raftsman_metadata::settings::{CONSOLE_READ_ONLY, Layers};
 use raftsman_metadata::{Action, Author, Image, Topic};
 use raftsman_peer::operations::RemoteOperation;
+use raftsman_peer::records::Requester;
 use raftsman_security::Authorizer;
-use tokio::sync::{Semaphore, watch};
+use tokio::sync::watch;
 use tokio::time::timeout;
 use tonic::Status;
 
 pub(crate) use self::coordinators::Listing;
 pub(crate) use self::leaders::RetryDeadline;
+pub(crate) use self::places::{Place, Places};
 use crate::lookup::topic_named;
 use crate::status::refused;
 
 /// How long a request waits for the node to be ready. It covers an ordinary start, and is short enough that a client
 /// soon tries another node.
 const READY_WAIT: Duration = Duration::from_secs(3);
-/// The most searches that one node runs for its callers at once. One whose matches are not read holds up to 16 MiB.
-const MAX_SEARCHES: usize = 16;
 
 /// The state that the gRPC services, the console and the metrics share.
 #[derive(Clone)]
@@ -33,19 +35,24 @@ pub(crate) struct Admin {
     pub(crate) controller: Controller,
     pub(crate) authorizer: Arc<Authorizer>,
     ready: watch::Receiver<bool>,
-    /// A permit for each search that this node may be running.
-    pub(crate) searches: Arc<Semaphore>,
+    pub(crate) searches: Places,
     /// Whose request this handle serves. The audit trail names them for the changes that are made through it.
     pub(crate) author: Option<Author>,
 }
 
 impl Admin {
     pub(crate) fn new(controller: Controller, authorizer: Arc<Authorizer>, ready: watch::Receiver<bool>) -> Self {
-        Self { controller, authorizer, ready, searches: Semaphore::new(MAX_SEARCHES).into(), author: None }
+        Self { controller, authorizer, ready, searches: Places::default(), author: None }
     }
 
     pub(crate) fn acting_for(&self, author: Author) -> Self {
         Self { author: Some(author), ..self.clone() }
+    }
+
+    /// This handle's author, as the client whose quotas pay for a search or a write.
+    pub(crate) fn requester(&self, client_id: &str) -> Result<Requester, Status> {
+        let author = self.author.as_ref().ok_or_else(|| Status::internal("the caller was not identified"))?;
+        Ok(Requester { user: user_name(&author.principal).into(), host: author.host, client_id: client_id.into() })
     }
 
     /// Whether the node has started and is not stopping. It may still be unfit to serve.

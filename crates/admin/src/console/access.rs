@@ -5,19 +5,17 @@ use std::collections::BTreeMap;
 use axum::extract::State;
 use maud::{Markup, html};
 use raftsman_metadata::acl::AclOperation::DescribeConfigs;
-use raftsman_metadata::acl::{Acl, EVERYONE, PatternType, Permission, ResourceType, WILDCARD};
+use raftsman_metadata::acl::{Acl, EVERYONE, PatternType, Permission, ResourceType, WILDCARD, user_name};
 use raftsman_security::Resource;
 use serde::Deserialize;
 
-use super::figures::{counted, visible};
 use super::frame::{Page, PageResult, Section, Tone, badge, no_quorum, nothing};
 use super::paging::Paging;
 use super::table::Table;
 use super::{Query, query};
 use crate::admin::Admin;
 use crate::caller::Caller;
-
-const USER_PREFIX: &str = "User:";
+use crate::figures::{counted, visible};
 
 /// A name that has a password, is a superuser's, or is in an ACL.
 #[derive(Default)]
@@ -91,7 +89,7 @@ fn link(user: &str) -> Markup {
 }
 
 fn user_of(acl: &Acl) -> &str {
-    acl.entry.principal.strip_prefix(USER_PREFIX).unwrap_or(&acl.entry.principal)
+    user_name(&acl.entry.principal)
 }
 
 pub(crate) async fn acls(
@@ -99,7 +97,7 @@ pub(crate) async fn acls(
     Query(AclQuery { user }): Query<AclQuery>,
     Query(paging): Query<Paging>,
 ) -> PageResult {
-    let (image, principal) = (admin.image().await?, format!("{USER_PREFIX}{user}"));
+    let (image, principal) = (admin.image().await?, format!("User:{user}"));
     let binds = |acl: &Acl| user.is_empty() || [&principal, EVERYONE].contains(&&*acl.entry.principal);
     let is_found = |acl: &Acl| {
         let covers = match acl.pattern {

@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 use raftsman_rpc::admin::Bucket;
 
-use super::figures::{bytes, span, visible};
 use super::frame::{Tone, badge, stat};
+use crate::figures::{bytes, span, visible};
 use crate::views::bucket_health;
 
 pub(super) fn card(bucket: &Bucket) -> Markup {

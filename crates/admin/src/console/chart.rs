@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use raftsman_peer::broker::RecentTraffic;
 
-use super::figures::span;
+use crate::figures::span;
 
 /// How many colours the style sheet has for series.
 const COLOURS: usize = 6;

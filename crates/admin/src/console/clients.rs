@@ -6,11 +6,11 @@ use raftsman_ids::NodeId;
 use raftsman_rpc::admin::Client;
 
 use super::Query;
-use super::figures::{bytes, count, span, visible};
 use super::frame::{Page, PageResult, Section, Tone, badge, nothing, silent};
 use super::paging::Paging;
 use super::table::Table;
 use crate::admin::Admin;
+use crate::figures::{bytes, count, span, visible};
 use crate::views;
 
 pub(crate) async fn list(State(admin): State<Admin>, Query(paging): Query<Paging>) -> PageResult {

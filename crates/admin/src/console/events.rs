@@ -4,9 +4,9 @@ use maud::{Markup, html};
 use raftsman_decisions::events::{Event, HistoryEntry};
 use raftsman_metadata::{INTERNAL_TOPICS, NodeState};
 
-use super::figures::{ago, counted, utc, visible};
 use super::frame::{Tone, nothing};
 use crate::admin::Admin;
+use crate::figures::{ago, counted, utc, visible};
 
 const DECISIONS: usize = 12;
 const EVENTS_OF_EACH: usize = 3;

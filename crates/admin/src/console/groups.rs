@@ -12,13 +12,13 @@ use raftsman_rpc::admin::{Group, GroupSummary, LagHealth, PartitionLag};
 use serde::Deserialize;
 
 use super::chart::{Series, sparkline, stacked};
-use super::figures::{ago, count, counted, rounded, span, visible};
 use super::frame::{Page, PageResult, Section, Tone, badge, missing, no_quorum, nothing, scrolling, stat, topic_link};
 use super::paging::Paging;
 use super::table::Table;
 use super::{Query, actions, query};
 use crate::admin::Admin;
 use crate::caller::Caller;
+use crate::figures::{ago, count, counted, rounded, span, visible};
 use crate::lag::{LagHistory, RecentLag};
 use crate::views;
 

@@ -9,9 +9,9 @@ use raftsman_metadata::acl::AclOperation::Describe;
 use raftsman_security::Resource::Cluster;
 use serde::Deserialize;
 
-use super::figures::visible;
 use super::respond;
 use crate::caller::Caller;
+use crate::figures::visible;
 
 /// What a handler has made. It travels in its response until [`framed`] puts the document around it.
 pub(super) struct Content {

@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 use raftsman_rpc::admin::{Mirror, MirrorState};
 
-use super::figures::{count, span, visible};
 use super::frame::{Tone, badge, scrolling};
+use crate::figures::{count, span, visible};
 
 const PROBLEMS_SHOWN: usize = 5;
 

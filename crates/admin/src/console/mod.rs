@@ -10,7 +10,6 @@ mod chart;
 pub(crate) mod clients;
 mod configs;
 mod events;
-mod figures;
 mod frame;
 pub(crate) mod groups;
 mod layout;
@@ -27,6 +26,7 @@ pub(crate) mod topic;
 mod topic_clients;
 pub(crate) mod topics;
 pub(crate) mod transactions;
+mod typed;
 
 use axum::extract::FromRequestParts;
 use axum::http::header::{

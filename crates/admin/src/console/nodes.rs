@@ -13,12 +13,12 @@ use raftsman_security::Resource;
 use tonic::Status;
 
 use super::api::Api;
-use super::figures::{bytes, count, counted, visible};
 use super::frame::{Page, PageResult, Section, Tone, badge, no_quorum, nothing, stat, topic_link};
 use super::table::Table;
 use super::{actions, configs, reassignments};
 use crate::admin::Admin;
 use crate::caller::Caller;
+use crate::figures::{bytes, count, counted, visible};
 use crate::views;
 
 const LARGEST_TOPICS: usize = 10;

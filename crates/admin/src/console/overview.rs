@@ -9,11 +9,11 @@ use raftsman_metadata::Image;
 use raftsman_rpc::admin::{Node, NodeState, Problem, ProblemKind};
 
 use super::chart::colour;
-use super::figures::{count, counted};
 use super::frame::{Page, Section, Tone, answered_by, badge, stat};
 use super::nodes::{roles, state, vote};
 use super::{Throughput, bucket, events, mirrors, reassignments, throughput};
 use crate::admin::Admin;
+use crate::figures::{count, counted};
 use crate::views::{self, nodes};
 
 /// Shows the overview. It works with no quorum and before the node is ready, since that is when it is needed.

@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 use serde::Deserialize;
 
-use super::figures::{count, counted};
 use super::query;
+use crate::figures::{count, counted};
 
 const PAGE_SIZE: usize = 50;
 

@@ -3,8 +3,8 @@
 use maud::{Markup, html};
 use raftsman_rpc::admin::Reassignment;
 
-use super::figures::{bytes, counted, listed};
 use super::frame::{Tone, badge, scrolling, topic_link};
+use crate::figures::{bytes, counted, listed};
 
 const SHOWN_AT_MOST: usize = 20;
 

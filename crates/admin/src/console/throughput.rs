@@ -10,8 +10,8 @@ use raftsman_ids::NodeId;
 use raftsman_peer::broker::{RecentTraffic, TopicActivity, Traffic};
 
 use super::chart::{Series, stacked};
-use super::figures::{bytes, rounded};
 use crate::admin::Admin;
+use crate::figures::{bytes, rounded};
 use crate::views::topics::end_slot;
 
 /// The traffic that each broker has reported for each time slot, kept so that its past stays in the charts when it

@@ -11,7 +11,6 @@ use raftsman_metadata::settings::{CLEANUP_POLICY, Layers, RETENTION_BYTES, RETEN
 use raftsman_peer::broker::{MeasureTopics, ReplicaReports};
 use raftsman_security::Resource;
 
-use super::figures::{bytes, count, counted};
 use super::frame::{Page, PageResult, Section, Tone, no_quorum, scrolling, silent, stat};
 use super::paging::Paging;
 use super::replicas::ReplicaMap;
@@ -20,9 +19,11 @@ use super::topics::size;
 use super::{Query, actions, configs, reassignments, throughput};
 use crate::admin::Admin;
 use crate::caller::Caller;
+use crate::figures::{bytes, count, counted};
 use crate::lookup::topic_named;
 use crate::views;
 use crate::views::bucket::{is_tiered, remote_bytes, remote_log};
+use crate::views::config_values::in_words;
 
 pub(crate) async fn show(
     State(admin): State<Admin>,
@@ -110,7 +111,7 @@ pub(super) fn heading(topic: &str, page: &str) -> Markup {
 
 /// What a topic's cleanup leaves, in a few words.
 fn kept(layers: Layers<'_>) -> String {
-    let limit = |key, setting| layers.limit(setting).map(|limit| configs::in_words(key, &limit.to_string()));
+    let limit = |key, setting| layers.limit(setting).map(|limit| in_words(key, &limit.to_string()));
     let limits = [
         limit("retention.ms", RETENTION_MS),
         limit("retention.bytes", RETENTION_BYTES).map(|size| size + " a partition"),

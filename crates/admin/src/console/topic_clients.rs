@@ -9,11 +9,11 @@ use raftsman_metadata::{Image, OFFSETS_TOPIC, Topic};
 use raftsman_peer::clients::TopicProducer;
 use raftsman_security::Resource;
 
-use super::figures::{bytes, count, counted, span, visible};
 use super::frame::nothing;
 use super::table::Table;
 use super::{clients, groups};
 use crate::caller::Caller;
+use crate::figures::{bytes, count, counted, span, visible};
 use crate::lag::TopicGroup;
 use crate::views;
 use crate::views::topics::ByTopic;

@@ -8,7 +8,6 @@ use raftsman_ids::NodeId;
 use raftsman_metadata::Topic;
 use serde::Deserialize;
 
-use super::figures::{bytes, count, rounded};
 use super::frame::{Page, PageResult, Section, no_quorum, nothing, silent, topic_link};
 use super::paging::Paging;
 use super::replicas::{ReplicaMap, legend};
@@ -17,6 +16,7 @@ use super::topic_clients::TopicClients;
 use super::{Query, actions, query, reassignments};
 use crate::admin::Admin;
 use crate::caller::Caller;
+use crate::figures::{bytes, count, rounded};
 use crate::views;
 use crate::views::bucket::remote_bytes;
 use crate::views::topics::{RATE_SLOTS, Totals};

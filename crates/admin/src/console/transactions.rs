@@ -11,11 +11,11 @@ use serde::Deserialize;
 
 use super::Query;
 use super::api::Api;
-use super::figures::{ago, count, counted, span, visible};
 use super::frame::{Page, PageResult, Section, Tone, badge, missing, no_quorum, nothing, topic_link};
 use super::paging::Paging;
 use super::table::Table;
 use super::topic::heading;
+use crate::figures::{ago, count, counted, span, visible};
 
 const TOPICS_AT_MOST: usize = 5;
 

@@ -8,7 +8,7 @@ use futures_util::stream::{self, BoxStream};
 use raftsman_ids::{Offset, PartitionId, Timestamp};
 use raftsman_metadata::Topic;
 use raftsman_peer::Failure;
-use raftsman_peer::search::{Clipped, MatchLimit, MatchedRecord, Visibility};
+use raftsman_peer::records::{Clipped, MatchLimit, MatchedRecord, Visibility};
 use raftsman_records::Criteria;
 use raftsman_rpc::admin::record_service_server::RecordService;
 use raftsman_rpc::admin::{Record, RecordHeader, SearchRange, SearchRecordsRequest, SearchRecordsResponse};
@@ -17,7 +17,7 @@ use tonic::{Request, Response, Status};
 use crate::admin::{Admin, RetryDeadline};
 use crate::grpc::Reply;
 use crate::lookup::partition_of;
-use crate::search::{Scanned, Scans, Search, SearchProgress, overlap};
+use crate::search::{Scanned, Scans, Search, SearchOptions, SearchProgress, overlap};
 use crate::status::failed;
 
 pub(crate) type SearchSteps = BoxStream<'static, Result<SearchRecordsResponse, Status>>;
@@ -45,8 +45,9 @@ impl RecordService for Admin {
             since: request.since.map(Timestamp),
             until: request.until.map(Timestamp),
         };
-        let mut search = Search::new(self, criteria, &request.client_id)?;
-        search.reads_committed = !request.read_uncommitted;
+        let options =
+            SearchOptions { client_id: &request.client_id, reads_committed: !request.read_uncommitted, clip: None };
+        let search = Search::new(self, criteria, options).await?;
         let wanted = usize::try_from(request.max_records).ok().filter(|max| *max > 0).unwrap_or(usize::MAX);
 
         let mut full =

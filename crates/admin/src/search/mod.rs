@@ -5,16 +5,16 @@ mod page;
 use std::collections::VecDeque;
 use std::ops::Range;
 
+use raftsman_host::task::in_background;
 use raftsman_ids::{Offset, PartitionId};
 use raftsman_peer::Failure;
-use raftsman_peer::search::{LocateRecords, MatchLimit, RecordScan, ScanRecords, Searcher};
+use raftsman_peer::records::{LocateRecords, MatchLimit, RecordScan, Requester, ScanRecords};
 use raftsman_records::Criteria;
-use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
 use tonic::Status;
 
 pub(crate) use self::page::{Order, PAGE_RECORDS, PageSearch};
-use crate::admin::{Admin, RetryDeadline};
+use crate::admin::{Admin, Place};
 
 /// How many of a search's partitions are being scanned at once.
 const SCANS_AT_ONCE: usize = 8;
@@ -25,8 +25,14 @@ const MAX_CLIENT_ID_BYTES: usize = i16::MAX as usize;
 #[derive(Clone)]
 pub(crate) struct Search {
     admin: Admin,
-    searcher: Searcher,
+    requester: Requester,
     criteria: Criteria,
+    reads_committed: bool,
+    clip: Option<usize>,
+}
+
+pub(crate) struct SearchOptions<'a> {
+    pub(crate) client_id: &'a str,
     pub(crate) reads_committed: bool,
     /// How many bytes of each field the leaders return, if not all.
     pub(crate) clip: Option<usize>,
@@ -38,7 +44,7 @@ pub(crate) struct Scans {
     waiting: VecDeque<(PartitionId, Range<Offset>, MatchLimit)>,
     /// Each scan is a task, so that its reply leaves the connection between the nodes however slowly the caller reads.
     running: JoinSet<Scanned>,
-    _permit: OwnedSemaphorePermit,
+    _place: Place,
 }
 
 pub(crate) struct Scanned {
@@ -57,15 +63,20 @@ pub(crate) struct SearchProgress {
 }
 
 impl Search {
-    /// A search of committed records, for the author of `admin`.
-    pub(crate) fn new(admin: &Admin, criteria: Criteria, client_id: &str) -> Result<Self, Status> {
-        criteria.clone().compile().map_err(|error| Status::invalid_argument(error.to_string()))?;
+    /// A search for the author of `admin`. It fails if the criteria are wrong.
+    pub(crate) async fn new(admin: &Admin, criteria: Criteria, options: SearchOptions<'_>) -> Result<Self, Status> {
+        let SearchOptions { client_id, reads_committed, clip } = options;
         if client_id.len() > MAX_CLIENT_ID_BYTES {
             return Err(Status::invalid_argument(format!("the client id is longer than {MAX_CLIENT_ID_BYTES} bytes")));
         }
-        let author = admin.author.as_ref().ok_or_else(|| Status::internal("the caller was not identified"))?;
-        let searcher = Searcher { user: author.user().into(), host: author.host, client_id: client_id.into() };
-        Ok(Self { admin: admin.clone(), searcher, criteria, reads_committed: true, clip: None })
+        let requester = admin.requester(client_id)?;
+        let (place, unchecked) = (admin.searches.take(&requester.user)?, criteria.clone());
+        let check = in_background(move || {
+            let _place = place;
+            unchecked.compile().map(drop)
+        });
+        check.await?.map_err(|error| Status::invalid_argument(error.to_string()))?;
+        Ok(Self { admin: admin.clone(), requester, criteria, reads_committed, clip })
     }
 
     /// The offsets of each partition in which there may be matches, in the order of `partitions`.
@@ -76,12 +87,8 @@ impl Search {
     }
 
     pub(crate) fn begin(&self) -> Result<Scans, Status> {
-        let permit = self.admin.searches.clone().try_acquire_owned().map_err(|_| {
-            Status::resource_exhausted(
-                "this node is running as many searches as it may; try again, or ask another node",
-            )
-        })?;
-        Ok(Scans { search: self.clone(), waiting: VecDeque::new(), running: JoinSet::new(), _permit: permit })
+        let place = self.admin.searches.take(&self.requester.user)?;
+        Ok(Scans { search: self.clone(), waiting: VecDeque::new(), running: JoinSet::new(), _place: place })
     }
 }
 
@@ -98,8 +105,8 @@ impl Scans {
         while self.running.len() < SCANS_AT_ONCE
             && let Some((partition, offsets, limit)) = self.waiting.pop_front()
         {
-            let Search { admin, searcher, criteria, reads_committed, clip } = self.search.clone();
-            let request = ScanRecords { searcher, partition, offsets, criteria, reads_committed, limit, clip };
+            let Search { admin, requester, criteria, reads_committed, clip } = self.search.clone();
+            let request = ScanRecords { requester, partition, offsets, criteria, reads_committed, limit, clip };
             self.running.spawn(scan(admin, request));
         }
         Some(self.running.join_next().await?.expect("a scan is cancelled only with its search"))
@@ -107,8 +114,7 @@ impl Scans {
 }
 
 async fn scan(admin: Admin, request: ScanRecords) -> Scanned {
-    let outcome = admin.call_leader(request.partition, &RetryDeadline::new(), || request.clone()).await;
-    let outcome = outcome.map(|(scan, _)| scan);
+    let outcome = admin.call_leader_patiently(request.partition, || request.clone()).await;
     if let Ok(RecordScan { throttle, .. }) = outcome
         && !throttle.is_zero()
     {

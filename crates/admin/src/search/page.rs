@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use raftsman_ids::{Offset, PartitionId};
 use raftsman_peer::Failure;
-use raftsman_peer::search::{MatchLimit, MatchedRecord, RecordScan};
+use raftsman_peer::records::{MatchLimit, MatchedRecord, RecordScan};
 
 use super::{Scanned, Scans, SearchProgress};
 
@@ -161,7 +161,9 @@ impl Ranking {
             Order::Oldest => (unread.clone(), MatchLimit::First((size as usize).min(PAGE_RECORDS + 1))),
             Order::Newest => {
                 let start = (unread.end - size).max(unread.start);
-                (start..std::mem::replace(&mut unread.end, start), MatchLimit::Last(PAGE_RECORDS + 1))
+                let newest = start..unread.end;
+                unread.end = start;
+                (newest, MatchLimit::Last(PAGE_RECORDS + 1))
             }
         })
     }
@@ -170,7 +172,7 @@ impl Ranking {
 #[cfg(test)]
 mod tests {
     use raftsman_ids::{LeaderEpoch, Timestamp};
-    use raftsman_peer::search::Visibility;
+    use raftsman_peer::records::Visibility;
 
     use super::*;
 

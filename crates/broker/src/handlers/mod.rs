@@ -5,7 +5,6 @@ mod measurements;
 mod replicas;
 mod shares;
 mod transactions;
-mod writing;
 
 use kafka_protocol::ResponseError;
 use raftsman_peer::Failure;

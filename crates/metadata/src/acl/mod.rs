@@ -93,3 +93,8 @@ impl fmt::Display for Acl {
         write!(f, "{permission:?} {principal:?} from {host} to {operation:?} {pattern:?} {resource:?} {name:?}")
     }
 }
+
+/// A principal without `User:`, as logins and quotas name it.
+pub fn user_name(principal: &str) -> &str {
+    principal.strip_prefix("User:").unwrap_or(principal)
+}

@@ -6,7 +6,6 @@ mod records;
 mod replicas;
 mod shares;
 mod transactions;
-mod writing;
 
 use std::time::Duration;
 
@@ -18,14 +17,13 @@ pub use records::*;
 pub use replicas::*;
 pub use shares::*;
 pub use transactions::*;
-pub use writing::*;
 
 use crate::service;
 
 /// The timeout of a call that is answered from memory.
 const QUICK: Duration = Duration::from_secs(2);
 /// The timeout of a call that waits for a commit, which is longer than a write waits for its replicas.
-const COMMIT: Duration = Duration::from_secs(12);
+pub(crate) const COMMIT: Duration = Duration::from_secs(12);
 
 service! {
     pub trait BrokerService = Broker(BrokerCall in broker_call) {
@@ -40,7 +38,6 @@ service! {
         FindRecords -> Vec<FoundRecord> as FindRecordsReply { found }, COMMIT;
         DeleteRecords -> Offset as DeleteRecordsReply { log_start }, COMMIT;
 
-        WriteRecord -> WriteOutcome as WriteRecordReply { outcome }, COMMIT;
 
         Measure -> Measurements as MeasureReply { measurements }, QUICK;
         RecentTraffic -> Vec<(i64, Traffic)> as RecentTrafficReply { slots }, QUICK;

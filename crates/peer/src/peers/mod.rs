@@ -51,7 +51,7 @@ pub enum ServiceKind {
     Archive,
     Clients,
     Settings,
-    Search,
+    Records,
 }
 
 impl Peers {
@@ -120,7 +120,7 @@ impl ServiceKind {
             pb::peer_call::Service::Archive(_) => Self::Archive,
             pb::peer_call::Service::Clients(_) => Self::Clients,
             pb::peer_call::Service::Settings(_) => Self::Settings,
-            pb::peer_call::Service::Search(_) => Self::Search,
+            pb::peer_call::Service::Records(_) => Self::Records,
         }
     }
 }

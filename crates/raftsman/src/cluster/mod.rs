@@ -165,8 +165,8 @@ fn no_quorum_advice(cluster: &DescribeClusterResponse) -> String {
         count => format!("{} of the voters {} are", count / 2 + 1, commas(voters.iter().map(|node| node.id))),
     };
     format!(
-        "node {} sees no Raft quorum, so this is only what it last knew\nLeaders that are up keep serving, but no \
-         leader can be elected and no topic changed. Start the stopped nodes, or repair the network between them, \
+        "node {} sees no Raft quorum, so this is only what it last knew\nA leader takes writes only while all of its \
+         ISR is up, no leader can be elected, and no topic changed. Start the stopped nodes, or repair the network between them, \
          until {needed} in touch.",
         cluster.answering_node
     )

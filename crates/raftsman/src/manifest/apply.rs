@@ -1,7 +1,7 @@
 //! `raftsman apply`.
 
 use std::io::{self, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use raftsman_rpc::admin::{ApplyManifestRequest, ApplyManifestResponse, ManifestAction, ManifestSection};
@@ -24,7 +24,7 @@ pub(crate) struct Args {
     /// Also delete what the file leaves out, in the sections that it has. That includes topics and their records
     #[arg(long)]
     prune: bool,
-    /// Delete topics without asking on a terminal, and even if the file names none
+    /// Do not ask on a terminal before records are lost, and delete topics even if the file names none
     #[arg(long)]
     yes: bool,
     #[command(flatten)]
@@ -51,6 +51,7 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     }
     if dry_run || plan.changes.is_empty() {
         output.result(&plan, diff::text)?;
+        plan.losses.iter().for_each(output::warn);
         if !plan.changes.is_empty() {
             output::note("This was a dry run, so nothing was changed.");
         }
@@ -64,8 +65,9 @@ pub(crate) async fn run(args: Args) -> anyhow::Result<()> {
     } else {
         output.result(&plan, diff::text)?
     }
+    plan.losses.iter().for_each(output::warn);
     if !yes {
-        confirm_deletions(&plan, names_no_topic)?;
+        confirm_losses(&plan, &path, names_no_topic)?;
     }
     let request = ApplyManifestRequest { validate_only: false, plan_id: plan.plan_id, ..request };
     let call = admin.long_call(RESUME.into(), async |channel| client(channel).apply_manifest(request).await).await?;
@@ -106,19 +108,28 @@ async fn check(
     Ok((request, plan))
 }
 
-/// Asks on a terminal before topics are deleted. A script has said enough with `--prune`, unless its file names no topic.
-fn confirm_deletions(plan: &ApplyManifestResponse, names_no_topic: bool) -> anyhow::Result<()> {
+/// Asks on a terminal before records are lost. A script has said enough with its file and `--prune`, unless the file names
+/// no topic.
+fn confirm_losses(plan: &ApplyManifestResponse, path: &Path, names_no_topic: bool) -> anyhow::Result<()> {
     let kinds = plan.changes.iter().map(|change| (change.action(), change.section()));
     let deleted = kinds.filter(|kind| *kind == (ManifestAction::Delete, ManifestSection::Topics)).count();
-    if deleted > 0 && io::stdin().is_terminal() {
-        output::note(format_args!("\nThis deletes the records of {} for good.", counted(deleted, "topic")));
-        ensure!(input::is_confirmed().context("cannot read the answer")?, "nothing was changed");
-    } else if deleted > 0 {
+    let ask: fn() -> io::Result<bool> = if deleted == 0 && plan.losses.is_empty() {
+        return Ok(());
+    } else if io::stdin().is_terminal() {
+        input::is_confirmed
+    } else if path == Path::new("-") && io::stderr().is_terminal() {
+        input::is_confirmed_at_terminal
+    } else {
         ensure!(
-            !names_no_topic,
+            deleted == 0 || !names_no_topic,
             "the file names no topic, so --prune would delete every one; nothing was changed\nAdd --yes if that is meant."
         );
+        return Ok(());
+    };
+    if deleted > 0 {
+        output::note(format_args!("\nThis deletes the records of {} for good.", counted(deleted, "topic")));
     }
+    ensure!(ask().context("cannot ask whether to go ahead; --yes does without")?, "nothing was changed");
     Ok(())
 }
 

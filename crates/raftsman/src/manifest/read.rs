@@ -67,6 +67,11 @@ pub(super) fn file(text: &str) -> anyhow::Result<File> {
         }
         walk.problem_at(span.start, twice(&text[span]));
     }
+    // A garbled name would be created, and the real one pruned.
+    let is_garbled = |line: &str| !line.trim_start().starts_with('#') && line.contains(char::REPLACEMENT_CHARACTER);
+    if let Some(index) = text.lines().position(is_garbled) {
+        bail!("line {} is not UTF-8; save the file as UTF-8", index + 1);
+    }
     let mut reader = Reader { walk, manifest: Manifest::default(), warnings: Vec::new() };
     reader.sections(Entry::root(&DeValue::Table(root.into_inner())));
     let Reader { walk, manifest, warnings } = reader;

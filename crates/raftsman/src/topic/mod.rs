@@ -205,7 +205,7 @@ impl Alter {
         let altered = admin.write(&describe_command(&self.name), call).await?;
         altered.warnings.iter().for_each(output::warn);
         output.result(&altered, |altered| match (altered.unchanged, self.dry_run) {
-            (true, _) => format!("Topic {} is so already.", self.name),
+            (true, _) => format!("Topic {} already has those settings, so nothing was changed.", self.name),
             (false, true) => text::changed("Would alter", &self.name, altered.topic.as_ref()),
             (false, false) => text::changed("Altered", &self.name, altered.topic.as_ref()),
         })

@@ -11,7 +11,7 @@ use raftsman_units::Measure;
 use tonic::Status;
 
 use super::form::Form;
-use crate::console::configs::{editable, in_words};
+use crate::views::config_values::{editable, in_words};
 
 const FIELD: &str = "config.";
 /// Holds what a field had when the form was opened. Only the fields that differ from that are sent to the cluster, so a

@@ -11,7 +11,7 @@ use tonic::Status;
 
 use super::config_fields::{self, Edits};
 use super::form::{Form, Step};
-use super::{Answer, FormPage, consequences, done, is_offered, warnings};
+use super::{Answer, FormPage, done, is_offered, warnings};
 use crate::caller::Caller;
 use crate::console::api::Api;
 use crate::console::configs::shown;
@@ -21,6 +21,7 @@ use crate::console::topic::heading;
 use crate::lookup::check_same_topic;
 use crate::rights::Right;
 use crate::views::configs::own_layers;
+use crate::views::losses::losses;
 
 const GROWTH: &str = "Partitions cannot be removed again, and a key's new records may go to another one than its old.";
 
@@ -105,7 +106,7 @@ async fn review(api: &Api, name: &str, form: &Form) -> Result<Review, Status> {
     let keys = request.set_configs.keys().chain(&request.delete_configs);
     let mut differences =
         Vec::from_iter(keys.map(|key| (key.clone(), value(key, before, &topic.configs), value(key, after, &configs))));
-    let mut consequences = consequences::losses(before, after);
+    let mut consequences = losses(before, after);
     if let Some(total) = total {
         differences.push(("Partitions".into(), html! { (topic.partitions.len()) }, html! { (total) }));
         consequences.push(GROWTH.into());

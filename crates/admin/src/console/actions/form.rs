@@ -11,7 +11,7 @@ use maud::{Markup, html};
 use prost::Message;
 use tonic::Status;
 
-use crate::console::ErrorPage;
+use crate::console::{ErrorPage, typed};
 
 /// The largest form. It holds a record of 5 MiB though every byte is escaped, or a plan for 200,000 partitions.
 const MAX_BYTES: usize = 16 << 20;
@@ -67,9 +67,7 @@ impl Form {
 
     /// A whole number, or `None` if the field is empty. `what` names the field in the error.
     pub(super) fn number<T: FromStr>(&self, name: &str, what: &str) -> Result<Option<T>, Status> {
-        let text = self.text(name);
-        let wrong = |_| Status::invalid_argument(format!("{text:?} cannot be {what}"));
-        (!text.is_empty()).then(|| text.parse().map_err(wrong)).transpose()
+        typed::number(self.text(name), what)
     }
 
     pub(super) fn step(&self) -> Step {

@@ -5,7 +5,6 @@
 
 mod config_fields;
 pub(crate) mod configure_topic;
-mod consequences;
 pub(crate) mod create_topic;
 pub(crate) mod delete_topic;
 mod form;

@@ -13,8 +13,8 @@ use super::form::{self, Form};
 use super::{Answer, FormPage, done, is_offered};
 use crate::caller::Caller;
 use crate::console::api::Api;
-use crate::console::figures::{bytes, count, counted, listed};
 use crate::console::frame::{Section, no_quorum, scrolling, stat};
+use crate::figures::{bytes, count, counted, listed};
 use crate::rights::Right;
 
 const SHOWN_AT_MOST: usize = 1000;

@@ -13,10 +13,10 @@ use super::form::{self, Form, Step};
 use super::{Answer, FormPage, done, is_offered};
 use crate::caller::Caller;
 use crate::console::api::Api;
-use crate::console::figures::{count, counted, visible};
 use crate::console::frame::{Section, Tone, badge, scrolling, stat};
 use crate::console::groups::{GroupQuery, address};
 use crate::console::{Query, query};
+use crate::figures::{count, counted, visible};
 use crate::rights::Right;
 
 const SHOWN_AT_MOST: usize = 1000;

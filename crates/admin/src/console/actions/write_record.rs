@@ -25,9 +25,10 @@ use super::{Answer, FormPage, done, is_offered};
 use crate::caller::Caller;
 use crate::console::Query;
 use crate::console::api::Api;
-use crate::console::figures::count;
 use crate::console::frame::Section;
 use crate::console::topic::heading;
+use crate::console::typed;
+use crate::figures::count;
 use crate::rights::Right;
 
 /// How many forms a node remembers the outcome of.
@@ -114,11 +115,10 @@ fn request(name: &str, form: &Form) -> Result<WriteRecordRequest, Status> {
 }
 
 fn headers(text: &str) -> Result<Vec<Header>, Status> {
-    let header =
-        |(line, number): (&str, usize)| match line.split_once('=').map(|(name, value)| (name.trim(), value.trim())) {
-            Some((name, value)) if !name.is_empty() => Ok(Header { name: name.into(), value: Some(value.into()) }),
-            _ => Err(Status::invalid_argument(format!("Line {number} of the headers is not NAME=VALUE"))),
-        };
+    let header = |(line, number): (&str, usize)| match typed::header(line) {
+        Some((name, Some(value))) if !name.is_empty() => Ok(Header { name: name.into(), value: Some(value.into()) }),
+        _ => Err(Status::invalid_argument(format!("Line {number} of the headers is not NAME=VALUE"))),
+    };
     text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()).map(header).collect()
 }
 

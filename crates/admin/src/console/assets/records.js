@@ -1,5 +1,5 @@
 // Keeps the records page's results up to date, while its search runs and while new records arrive. The server sends them
-// whole each time, and searches only for as long as the connection is open.
+// whole each time, and searches only for as long as the connection is open. A new connection begins the search again.
 
 import { update } from "./live.js";
 
@@ -7,7 +7,9 @@ import { update } from "./live.js";
 function follow(results) {
   /** @type {EventSource | null} */
   let source = null;
-  const isHalted = () => document.body.classList.contains("halted");
+  /** @type {HTMLElement | null} The latest results, if they came during a pause. */
+  let heldBack = null;
+  const { classList } = document.body;
   const isFollowing = () => results.dataset.stage === "following";
 
   function disconnect() {
@@ -15,58 +17,65 @@ function follow(results) {
       source.close();
       source = null;
     }
-    document.body.classList.remove("disconnected");
+    classList.remove("disconnected");
   }
 
   function connect() {
-    disconnect();
     source = new EventSource(`${location.origin}${location.pathname}/stream${location.search}`);
-    source.onerror = () => document.body.classList.add("disconnected");
+    source.onerror = () => classList.add("disconnected");
     source.onmessage = (event) => {
-      document.body.classList.remove("disconnected");
-      const fresh = new DOMParser().parseFromString(event.data, "text/html").getElementById("results");
-      if (fresh) {
-        update(results, fresh);
+      classList.remove("disconnected");
+      heldBack = new DOMParser().parseFromString(event.data, "text/html").getElementById("results");
+      if (heldBack && heldBack.dataset.stage === "done") {
+        classList.remove("halted");
+        disconnect();
       }
-      if (results.dataset.stage === "done" || (isFollowing() && (document.hidden || isBeingRead()))) {
-        halt(!document.hidden && isFollowing());
-      }
+      show();
     };
   }
 
-  /** @param {boolean} untilResumed */
-  function halt(untilResumed) {
-    disconnect();
-    document.body.classList.toggle("halted", untilResumed);
-  }
-
-  function isBeingRead() {
-    return results.querySelector("details[open]") !== null;
-  }
-
-  results.addEventListener("click", (event) => {
-    if (!(event.target instanceof Element && event.target.closest("#control"))) {
-      return;
+  function show() {
+    if (heldBack && !classList.contains("halted")) {
+      update(results, heldBack);
+      heldBack = null;
+      pauseForReader();
     }
-    if (isHalted()) {
-      results.querySelectorAll("details").forEach((details) => (details.open = false));
-      document.body.classList.remove("halted");
-      connect();
-    } else {
-      halt(true);
-    }
-  });
+  }
 
   // A record that is being read must not be pushed off the page.
-  results.addEventListener("toggle", () => isFollowing() && isBeingRead() && halt(true), { capture: true });
+  function pauseForReader() {
+    if (isFollowing() && results.querySelector("details[open]")) {
+      classList.add("halted");
+    }
+  }
 
-  // A browser opens only six connections to a node, which hidden tabs would use up.
-  document.addEventListener("visibilitychange", () => {
-    if (isFollowing() && !isHalted()) {
-      (document.hidden ? disconnect : connect)();
+  function stopOrResume() {
+    if (!classList.toggle("halted")) {
+      results.querySelectorAll("details").forEach((details) => (details.open = false));
+      show();
+      if (!source) {
+        connect();
+      }
+    } else if (!isFollowing()) {
+      disconnect();
+    }
+  }
+
+  results.addEventListener("toggle", pauseForReader, { capture: true });
+  results.addEventListener("click", (event) => {
+    if (event.target instanceof Element && event.target.closest("#control")) {
+      stopOrResume();
     }
   });
-
+  // A browser opens only six connections to a node, so a hidden tab gives up its own, unless a search would be lost.
+  document.addEventListener("visibilitychange", () => {
+    if (isFollowing() && !("costly" in results.dataset)) {
+      disconnect();
+      if (!document.hidden) {
+        connect();
+      }
+    }
+  });
   connect();
 }
 

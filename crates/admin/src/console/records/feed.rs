@@ -1,6 +1,6 @@
 //! Runs a page's search and, for a live tail, searches again each second among the records that have arrived.
 //!
-//! Each round fetches only the newest page of its matches, so the tail of a busy topic costs no more than that of a quiet one.
+//! Each round fetches only the newest page of its matches, so the tail of a busy topic sends no more than that of a quiet one.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
@@ -9,6 +9,7 @@ use maud::Markup;
 use raftsman_ids::{Offset, TopicId, TopicName};
 use raftsman_metadata::Topic;
 use raftsman_metadata::acl::AclOperation::Read;
+use raftsman_records::Criteria;
 use raftsman_security::Resource;
 use tokio::time::{sleep, timeout};
 use tonic::{Code, Status};
@@ -16,9 +17,9 @@ use tonic::{Code, Status};
 use super::query::RecordsQuery;
 use super::results::{Results, Row, Stage};
 use crate::caller::Caller;
-use crate::search::{PAGE_RECORDS, PageSearch, Search, overlap};
+use crate::search::{PAGE_RECORDS, PageSearch, Search, SearchOptions, overlap};
 
-pub(super) const CLIENT_ID: &str = "raftsman-console";
+const CLIENT_ID: &str = "raftsman-console";
 /// How much of a key, a value or the headers a list shows. The record's own page shows more.
 const LISTED_BYTES: usize = 4096;
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(250);
@@ -43,10 +44,9 @@ struct Round {
 }
 
 impl Feed {
-    pub(super) fn new(caller: Caller, topic: &Topic, query: RecordsQuery) -> Result<Self, Status> {
+    pub(super) async fn new(caller: Caller, topic: &Topic, query: RecordsQuery) -> Result<Self, Status> {
         query.ranges(topic)?;
-        let mut search = Search::new(&caller.acting_admin(), query.criteria()?, CLIENT_ID)?;
-        (search.reads_committed, search.clip) = (false, Some(LISTED_BYTES));
+        let search = search_for(&caller, query.criteria()?, LISTED_BYTES).await?;
         let (topic, results) = ((topic.id, topic.name.clone()), Results::default());
         Ok(Self { caller, topic, query, search, round: None, searched_to: BTreeMap::new(), results, last_sent: None })
     }
@@ -156,4 +156,10 @@ impl Feed {
             None => self.results.render(&self.query),
         }
     }
+}
+
+/// A search that finds aborted and unstable records too, since the console marks them.
+pub(super) async fn search_for(caller: &Caller, criteria: Criteria, clip: usize) -> Result<Search, Status> {
+    let options = SearchOptions { client_id: CLIENT_ID, reads_committed: false, clip: Some(clip) };
+    Search::new(&caller.acting_admin(), criteria, options).await
 }

@@ -3,11 +3,11 @@
 use std::fmt::Write;
 
 use maud::{Markup, html};
-use raftsman_peer::search::{Clipped, MatchedRecord, Visibility};
+use raftsman_peer::records::{Clipped, MatchedRecord, Visibility};
 
 use super::json;
-use crate::console::figures::{bytes, count, visible};
 use crate::console::frame::{Tone, badge};
+use crate::figures::{bytes, count, visible};
 
 /// More than the widest line of a list can show.
 const PREVIEW_CHARS: usize = 160;

@@ -3,7 +3,7 @@
 use maud::{Markup, html};
 use serde::de::IgnoredAny;
 
-use crate::console::figures::visible;
+use crate::figures::visible;
 
 /// Deeper levels are indented no further.
 const MAX_INDENT: usize = 16;

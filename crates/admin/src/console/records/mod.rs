@@ -36,7 +36,7 @@ pub(crate) async fn show(
     let topic = caller.admin.topic(&name).await?;
     let no_quorum = no_quorum(&caller.admin).await;
     // A mistake in the form is shown under it, so that nothing has to be typed again.
-    let (code, results) = match Feed::new(caller, &topic, query.clone()) {
+    let (code, results) = match Feed::new(caller, &topic, query.clone()).await {
         Ok(mut feed) => {
             (None, feed.after(if query.is_search() { SEARCHING_PATIENCE } else { BROWSING_PATIENCE }).await)
         }
@@ -61,7 +61,7 @@ pub(crate) async fn stream(
 ) -> Result<Response, ErrorPage> {
     let topic = caller.admin.topic(&name).await?;
     let changes =
-        stream::unfold(Feed::new(caller, &topic, query)?, async |mut feed| Some((feed.changed().await?, feed)));
+        stream::unfold(Feed::new(caller, &topic, query).await?, async |mut feed| Some((feed.changed().await?, feed)));
     let events = changes.map(|results| Ok::<_, Infallible>(Event::default().data(results.into_string())));
     Ok(respond("text/event-stream", Sse::new(events).keep_alive(KeepAlive::default())))
 }

@@ -4,18 +4,17 @@ use axum::extract::Path;
 use axum::response::{IntoResponse, Response};
 use maud::html;
 use raftsman_ids::{Offset, PartitionId};
-use raftsman_peer::search::{MatchLimit, MatchedRecord};
+use raftsman_peer::records::{MatchLimit, MatchedRecord};
 use raftsman_records::Criteria;
 use tonic::Status;
 
-use super::feed::CLIENT_ID;
+use super::feed::search_for;
 use super::field::{details, marks};
 use crate::caller::Caller;
-use crate::console::figures::{count, utc};
 use crate::console::frame::{ErrorPage, Section, stat};
 use crate::console::layout::{Content, Refresh};
+use crate::figures::{count, utc};
 use crate::lookup::partition_of;
-use crate::search::Search;
 use crate::status::failed;
 
 /// All of a record that a topic takes by default.
@@ -51,8 +50,7 @@ pub(crate) async fn show(
 }
 
 async fn fetch(caller: &Caller, id: PartitionId, offset: Offset) -> Result<MatchedRecord, Status> {
-    let mut search = Search::new(&caller.acting_admin(), Criteria::default(), CLIENT_ID)?;
-    (search.reads_committed, search.clip) = (false, Some(SHOWN_BYTES));
+    let search = search_for(caller, Criteria::default(), SHOWN_BYTES).await?;
     let log = search.locate(vec![id]).await.remove(0).map_err(failed)?;
     let missing =
         |why: String| Status::not_found(format!("partition {} has no record at offset {offset}: {why}", id.index));

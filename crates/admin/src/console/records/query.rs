@@ -10,7 +10,7 @@ use raftsman_records::Criteria;
 use serde::Deserialize;
 use tonic::Status;
 
-use crate::console::query;
+use crate::console::{query, typed};
 use crate::lookup::partitions_of;
 use crate::search::Order;
 
@@ -50,30 +50,20 @@ impl RecordsQuery {
     }
 
     pub(super) fn criteria(&self) -> Result<Criteria, Status> {
-        let header = |text: &str| match text.split_once('=') {
-            Some((name, value)) => (name.to_owned(), Some(value.into())),
-            None => (text.to_owned(), None),
-        };
-        let time = |text: &str| {
-            let parse = |text| {
-                raftsman_units::time(text)
-                    .map_err(|why| Status::invalid_argument(format!("{text:?} is no time: {why}")))
-            };
-            given(text.trim()).map(parse).transpose()
-        };
+        let header = typed::header(&self.header).map(|(name, value)| (name.to_owned(), value.map(Vec::from)));
         Ok(Criteria {
             key: given(&self.key).map(Vec::from),
-            headers: given(&self.header).map(header).into_iter().collect(),
+            headers: header.into_iter().collect(),
             pattern: given(&self.grep).map(String::from),
-            since: time(&self.time)?,
-            until: time(&self.until)?,
+            since: typed::time(&self.time)?,
+            until: typed::time(&self.until)?,
         })
     }
 
     /// The partitions to search, each with the offsets that the query allows.
     pub(super) fn ranges(&self, topic: &Topic) -> Result<Vec<(PartitionId, Range<Offset>)>, Status> {
-        let partitions = partitions_of(topic, number(&self.partition, "a partition")?.as_slice())?;
-        let (start, past) = (number(&self.offset, "an offset")?.unwrap_or(Offset(0)), self.past()?);
+        let partitions = partitions_of(topic, typed::number(&self.partition, "a partition")?.as_slice())?;
+        let (start, past) = (typed::number(&self.offset, "an offset")?.unwrap_or(Offset(0)), self.past()?);
         let offsets = |id: &PartitionId| match (past.get(&id.index), self.order()) {
             (None, _) => start..Offset(i64::MAX),
             (Some(&shown), Order::Newest) => start..shown,
@@ -144,10 +134,4 @@ impl RecordsQuery {
 
 fn given(text: &str) -> Option<&str> {
     Some(text).filter(|text| !text.is_empty())
-}
-
-/// Reads a number, which may have the commas that the console shows it with.
-fn number<T: std::str::FromStr>(text: &str, what: &str) -> Result<Option<T>, Status> {
-    let wrong = |_| Status::invalid_argument(format!("{text:?} is not {what}"));
-    given(text.trim()).map(|digits| digits.replace(',', "").parse().map_err(wrong)).transpose()
 }

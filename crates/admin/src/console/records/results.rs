@@ -2,12 +2,12 @@
 
 use maud::{Markup, html};
 use raftsman_ids::Offset;
-use raftsman_peer::search::MatchedRecord;
+use raftsman_peer::records::MatchedRecord;
 
 use super::field::{details, marks, preview};
 use super::query::RecordsQuery;
-use crate::console::figures::{bytes, count, counted, utc};
 use crate::console::frame::nothing;
+use crate::figures::{bytes, count, counted, utc};
 use crate::search::{Order, SearchProgress};
 
 const SHOWN_PROBLEMS: usize = 5;
@@ -72,7 +72,7 @@ impl Results {
         let next_page = (self.has_more && self.stage != Stage::Searching)
             .then(|| query.next_page(self.rows.iter().map(|row| row.place)));
         html! {
-            section.card #results data-stage=(stage) aria-label="Records" {
+            section.card #results data-stage=(stage) data-costly[query.is_search()] aria-label="Records" {
                 div.activity { (self.activity(query)) }
                 @if !self.problems.is_empty() {
                     div.banner.warning role="alert" {

@@ -60,7 +60,7 @@ impl ManifestService for Admin {
 
 /// Defaults come before the topics that inherit them. Topics are deleted last, so a failure on the way deletes none.
 fn plan(caller: Caller, image: Image, settings: Configs, manifest: &Manifest, prune: bool) -> Plan {
-    let mut planner = Planner::new(caller, image, settings, manifest.sections().collect(), prune);
+    let mut planner = Planner::new(caller, image.clone(), settings, manifest.sections().collect(), prune);
     planner.cluster(&manifest.cluster);
     planner.nodes(&manifest.nodes);
     manifest.topics.iter().for_each(|(name, topic)| planner.topic(name, topic));
@@ -68,7 +68,7 @@ fn plan(caller: Caller, image: Image, settings: Configs, manifest: &Manifest, pr
     planner.quotas(&manifest.quotas);
     planner.acls(&manifest.acls);
     planner.other_topics(&manifest.topics);
-    planner.finish()
+    planner.finish(&image)
 }
 
 impl Admin {

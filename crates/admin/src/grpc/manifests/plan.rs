@@ -3,16 +3,17 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt::Display;
-use std::hash::{DefaultHasher, Hasher};
+use std::hash::{DefaultHasher, Hash, Hasher};
 
 use futures_util::FutureExt;
 use futures_util::future::BoxFuture;
 use prost::Message;
 use raftsman_decisions::health::ClusterHealth;
 use raftsman_decisions::{Facts, Operation, check_feature, decide};
+use raftsman_ids::TopicId;
 use raftsman_metadata::Image;
 use raftsman_metadata::acl::AclOperation;
-use raftsman_metadata::settings::{Configs, Scope};
+use raftsman_metadata::settings::{Configs, Layers, Scope};
 use raftsman_peer::operations::RemoteOperation;
 use raftsman_rpc::admin::{ApplyManifestResponse, ManifestAction, ManifestChange, ManifestSection, ValueChange};
 use raftsman_security::Resource;
@@ -20,6 +21,11 @@ use tonic::Status;
 
 use crate::admin::Admin;
 use crate::caller::Caller;
+use crate::rights::Right;
+use crate::views::losses::losses;
+
+/// A request can hold millions of mistakes.
+const MAX_PROBLEMS: usize = 1000;
 
 #[derive(Default)]
 pub(super) struct Plan {
@@ -28,6 +34,9 @@ pub(super) struct Plan {
     warnings: BTreeSet<String>,
     /// How many things are left in place only because pruning was not asked for.
     kept: i32,
+    losses: Vec<String>,
+    /// The topics to delete. One that is created again under its name makes another plan.
+    topic_ids: Vec<TopicId>,
 }
 
 /// One operation, with what it changes.
@@ -59,7 +68,9 @@ impl Plan {
         let changes = Vec::from_iter(steps.iter().flat_map(|step| step.changes.clone()));
         let mut digest = DefaultHasher::new();
         changes.iter().for_each(|change| digest.write(&change.encode_length_delimited_to_vec()));
+        self.topic_ids.hash(&mut digest);
         ApplyManifestResponse {
+            losses: self.losses.clone(),
             problems: self.problems.clone(),
             changes,
             plan_id: format!("{:016x}", digest.finish()),
@@ -81,7 +92,17 @@ impl Planner {
         Self { caller, image, settings, sections, prune, plan: Plan::default() }
     }
 
-    pub(super) fn finish(self) -> Plan {
+    /// `before` is the image that planning began with.
+    pub(super) fn finish(mut self, before: &Image) -> Plan {
+        let inherited = |image| Layers::new(&self.settings).running(image, None);
+        for old in before.topics().filter(|topic| self.caller.sees_topic(&topic.name)) {
+            let Some(new) = self.image.topic(old.id) else {
+                self.plan.topic_ids.push(old.id);
+                continue;
+            };
+            let losses = losses(inherited(before).topic(&old.configs), inherited(&self.image).topic(&new.configs));
+            self.plan.losses.extend(losses.iter().map(|loss| format!("topic {}: {loss}", old.name)));
+        }
         self.plan
     }
 
@@ -100,13 +121,25 @@ impl Planner {
         self.caller.needs(operation, resource).map_err(|denied| self.problem(subject, denied.message())).is_ok()
     }
 
+    /// As [`Self::needs`], for a change that a single call makes too.
+    pub(super) fn requires(&mut self, subject: &Subject, right: Right<'_>) -> bool {
+        self.caller.require(right).map_err(|denied| self.problem(subject, denied.message())).is_ok()
+    }
+
+    /// Whether there are as many problems as are reported, so that no more need be sought.
+    pub(super) fn is_hopeless(&self) -> bool {
+        self.plan.problems.len() == MAX_PROBLEMS
+    }
+
     /// Whether the caller may see something. That is needed if the manifest `names` it. Otherwise it is only left alone.
     pub(super) fn sees(&mut self, subject: &Subject, right: AclOperation, resource: Resource<'_>, names: bool) -> bool {
         if names { self.needs(subject, right, resource) } else { self.caller.may(right, resource) }
     }
 
     pub(super) fn problem(&mut self, subject: &Subject, problem: impl Display) {
-        self.plan.problems.push(format!("{}: {problem}", subject.name));
+        if self.plan.problems.len() < MAX_PROBLEMS {
+            self.plan.problems.push(format!("{}: {problem}", subject.name));
+        }
     }
 
     pub(super) fn warn(&mut self, subject: &Subject, warning: impl Display) {

@@ -3,13 +3,14 @@
 use std::collections::BTreeMap;
 
 use raftsman_decisions::{AddPartitions, ConfigTarget, CreateTopic, DeleteTopic, Layout};
-use raftsman_metadata::acl::AclOperation::{self, Alter, Create, Delete, Describe};
+use raftsman_metadata::acl::AclOperation::Describe;
 use raftsman_metadata::settings::{Configs, Scope};
 use raftsman_metadata::{INTERNAL_TOPICS, Topic};
 use raftsman_rpc::admin::{ManifestAction, ManifestSection, ManifestTopic, ValueChange};
 use raftsman_security::Resource;
 
 use super::plan::{Planner, Subject, differences};
+use crate::rights::Right;
 
 impl Planner {
     pub(super) fn topic(&mut self, name: &str, given: &ManifestTopic) {
@@ -17,7 +18,7 @@ impl Planner {
         if INTERNAL_TOPICS.contains(&name) {
             return self.problem(subject, "the cluster keeps this topic for itself, so leave it out");
         }
-        if !self.needs(subject, Describe, Resource::Topic(name)) {
+        if self.is_hopeless() || !self.needs(subject, Describe, Resource::Topic(name)) {
             return;
         }
         match self.image.topic_named(name).cloned() {
@@ -40,7 +41,7 @@ impl Planner {
                 self.spare(subject, "it is mirrored, and so is not pruned");
             } else if topic.restoring_from.is_some() {
                 self.spare(subject, "it is being restored, and so is not pruned");
-            } else if self.prunes_one(subject.section) && self.needs_on_cluster_or(subject, Delete, &topic.name) {
+            } else if self.prunes_one(subject.section) && self.requires(subject, Right::DeleteTopic(&topic.name)) {
                 self.step(subject, DeleteTopic(topic.id), |()| {
                     vec![subject.change(ManifestAction::Delete, Vec::new())]
                 });
@@ -50,7 +51,7 @@ impl Planner {
 
     fn create(&mut self, subject: &Subject, name: &str, given: &ManifestTopic) {
         let configs = self.validate(subject, Scope::Topic, &Configs::new(), &given.configs);
-        if !self.needs_on_cluster_or(subject, Create, name) {
+        if !self.requires(subject, Right::CreateTopic(name)) {
             return;
         }
         let count = |count: i32| (count != 0).then_some(count);
@@ -78,15 +79,11 @@ impl Planner {
         let total = given.partitions;
         if total != 0 && total < has as i32 {
             self.problem(subject, format_args!("it has {has} partitions, not {total}, and the count can only rise"));
-        } else if total > has as i32 && self.needs(subject, Alter, Resource::Topic(&topic.name)) {
+        } else if total > has as i32 && self.requires(subject, Right::AddPartitions(&topic.name)) {
             let grow = AddPartitions { topic: topic.name.to_string(), total, assigned: None, validate_only: false };
             let change = subject.change(ManifestAction::Alter, vec![size("partitions", Some(has), total)]);
             self.step(subject, grow, |()| vec![change]);
         }
-    }
-
-    fn needs_on_cluster_or(&mut self, subject: &Subject, operation: AclOperation, topic: &str) -> bool {
-        self.caller.may(operation, Resource::Cluster) || self.needs(subject, operation, Resource::Topic(topic))
     }
 }
 

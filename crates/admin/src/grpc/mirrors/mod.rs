@@ -125,12 +125,8 @@ async fn compare(
     name: TopicPartition,
     total_partitions: i32,
 ) -> Result<VerifyMirrorResponse, Status> {
-    let mut outcome = admin.call_leader(id, &RetryDeadline::new(), || ComparePartition(id)).await;
-    // A leader may fail long after the call began, and so after its retries have run out.
-    if matches!(outcome, Err(Failure::Unavailable(_))) {
-        outcome = admin.call_leader(id, &RetryDeadline::new(), || ComparePartition(id)).await;
-    }
-    let (Comparison { records, difference }, _) = outcome.map_err(|failure| {
+    let outcome = admin.call_leader_patiently(id, || ComparePartition(id)).await;
+    let Comparison { records, difference } = outcome.map_err(|failure| {
         let status = failed(failure);
         Status::new(status.code(), format!("{name} cannot be compared: {}", status.message()))
     })?;

@@ -1,10 +1,10 @@
 //! `TopicService.WriteRecord`.
 
 use raftsman_host::random;
-use raftsman_ids::{NodeId, Offset, PartitionId};
+use raftsman_ids::{NodeId, PartitionId};
 use raftsman_metadata::{ActionKind, Topic};
 use raftsman_peer::Failure;
-use raftsman_peer::broker::{WriteOutcome, WriteRecord, WrittenHeader};
+use raftsman_peer::records::{WriteOutcome, WriteRecord, WrittenHeader};
 use raftsman_rpc::admin::{WriteRecordRequest, WriteRecordResponse};
 use tonic::Status;
 
@@ -12,21 +12,32 @@ use crate::admin::{Admin, RetryDeadline};
 use crate::lookup::partition_of;
 use crate::status::failed;
 
+/// The client id under which quotas and the list of clients know these writes.
+const CLIENT_ID: &str = "raftsman-admin";
+
 pub(super) async fn write(admin: &Admin, request: WriteRecordRequest) -> Result<WriteRecordResponse, Status> {
     let WriteRecordRequest { name, partition, key, value, headers } = request;
     let topic = admin.topic(&name).await?;
     let index = partition.unwrap_or_else(|| choose_partition(&topic, key.as_deref()));
     let headers = headers.into_iter().map(|header| WrittenHeader { name: header.name, value: header.value }).collect();
-    let record = WriteRecord { partition: partition_of(&topic, index)?.0, key, value, headers };
+    let record = WriteRecord {
+        requester: admin.requester(CLIENT_ID)?,
+        partition: partition_of(&topic, index)?.0,
+        key,
+        value,
+        headers,
+    };
     let audit = async |outcome: &str| {
         admin.audit([ActionKind::WriteRecord.on(&name).with_detail(&format!("partition {index}, {outcome}"))]).await;
     };
     match write_once(admin, record).await {
-        Ok(Ok(offset)) => {
+        Ok(WriteOutcome::Committed(offset)) => {
             audit(&format!("offset {offset}")).await;
             Ok(WriteRecordResponse { partition: index, offset: offset.0 })
         }
-        Ok(Err(cause)) => Err(Status::unavailable(format!("the record was not written: {cause}"))),
+        Ok(WriteOutcome::NotAppended(cause)) => {
+            Err(Status::unavailable(format!("the record was not written: {cause}")))
+        }
         Err(Failure::Unavailable(cause)) => {
             audit("unconfirmed").await;
             Err(Status::unavailable(format!(
@@ -37,19 +48,16 @@ pub(super) async fn write(admin: &Admin, request: WriteRecordRequest) -> Result<
     }
 }
 
-/// Waits out a failover, but sends the record again only to a leader that is known not to have appended it. The inner
-/// error says why none has.
-async fn write_once(admin: &Admin, record: WriteRecord) -> Result<Result<Offset, String>, Failure> {
+/// Waits out a failover, but sends the record again only to a leader that is known not to have appended it.
+async fn write_once(admin: &Admin, record: WriteRecord) -> Result<WriteOutcome, Failure> {
     let retry = RetryDeadline::new();
     loop {
         let outcome = match answering_leader(admin, record.partition).await {
             Some(leader) => admin.call_broker(leader, record.clone()).await?,
             None => WriteOutcome::NotAppended("its partition has no leader that answers".into()),
         };
-        match outcome {
-            WriteOutcome::Committed(offset) => return Ok(Ok(offset)),
-            WriteOutcome::NotAppended(cause) if !retry.pause().await => return Ok(Err(cause)),
-            WriteOutcome::NotAppended(_) => {}
+        if matches!(outcome, WriteOutcome::Committed(_)) || !retry.pause().await {
+            return Ok(outcome);
         }
     }
 }

@@ -151,7 +151,7 @@ fn reads_committed(config: &ClientConfig) -> bool {
 
 /// Says so if the end at which the command will stop is not that of the log.
 fn warn_of_open_transactions(config: &ClientConfig, lookup: &OffsetLookup<'_>) -> anyhow::Result<()> {
-    let consumer = &kafka_client::consumer(config.clone().set(ISOLATION, READ_UNCOMMITTED))?;
+    let consumer = &kafka_client::consumer(config.clone().remove("group.id").set(ISOLATION, READ_UNCOMMITTED))?;
     let ends = OffsetLookup { consumer, partitions: lookup.partitions.clone(), ..*lookup }.offsets(Offset::End)?;
     let stable_ends = lookup.offsets(Offset::End)?;
     let held = Vec::from_iter(ends.keys().filter(|partition| stable_ends[partition] < ends[partition]));

@@ -36,7 +36,7 @@ pub(super) struct Selection {
     #[arg(short = 'e', long, help_heading = RANGE)]
     pub(super) to_end: bool,
     /// The whole key
-    #[arg(short, long, value_name = "K", allow_hyphen_values = true, help_heading = FILTERS)]
+    #[arg(long, value_name = "K", allow_hyphen_values = true, help_heading = FILTERS)]
     key: Option<OsString>,
     /// A header, with its whole value or with any; may be repeated
     #[arg(short = 'H', long, value_name = "NAME[=VALUE]", help_heading = FILTERS)]

@@ -262,9 +262,14 @@ impl ClientContext for Warnings {
         token::current(source)
     }
 
-    fn error(&self, _: KafkaError, reason: &str) {
+    fn error(&self, error: KafkaError, reason: &str) {
+        // The reader itself acts on these.
+        let is_handled = matches!(
+            error.rdkafka_error_code(),
+            Some(RDKafkaErrorCode::PartitionEOF | RDKafkaErrorCode::GroupAuthorizationFailed)
+        );
         // Without --group the coordinator is a formality. With it, the same broker is reported under its own name.
-        if !reason.starts_with("GroupCoordinator") {
+        if !is_handled && !reason.starts_with("GroupCoordinator") {
             self.once(reason);
         }
     }

@@ -1,20 +1,18 @@
 //! Writing one record for the admin API, under the rules of a Produce with `acks=all`.
 
-use std::sync::Arc;
-
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
 use raftsman_ids::Timestamp;
-use raftsman_peer::broker::{WriteOutcome, WriteRecord};
-use raftsman_peer::{Failure, Handler};
+use raftsman_peer::Failure;
+use raftsman_peer::records::{WriteOutcome, WriteRecord};
 use raftsman_records::{BatchBuilder, Codec, validate_within};
 use raftsman_replication::Acks;
 
 use crate::broker::Broker;
 use crate::replica::WriteError;
 
-impl Handler<WriteRecord> for Broker {
-    async fn handle(self: Arc<Self>, record: WriteRecord) -> Result<WriteOutcome, Failure> {
+impl Broker {
+    pub async fn write_record(&self, record: &WriteRecord) -> Result<WriteOutcome, Failure> {
         let (view, node) = (self.cluster.view(), self.cluster.controller.node_id());
         let (Ok(topic), Ok(replica)) = (view.topic(record.partition.topic), view.replica(record.partition)) else {
             return Ok(WriteOutcome::NotAppended(format!("broker {node} does not hold the partition")));
@@ -23,7 +21,7 @@ impl Handler<WriteRecord> for Broker {
             return Err(Failure::Invalid(format!("only brokers write to {}", topic.topic.name)));
         }
         let (rules, now) = (topic.settings.rules.clone(), self.services.clock.now());
-        let batch = batch_of(&record, now);
+        let batch = batch_of(record, now);
         let validated =
             self.services.decompression.read(move |allowance| validate_within(batch.clone(), &rules, now, allowance));
         let batch = validated.await.map_err(|error| Failure::Invalid(error.to_string()))?;

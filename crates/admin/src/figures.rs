@@ -6,30 +6,30 @@ use raftsman_ids::Timestamp;
 const UNKNOWN: &str = "–";
 
 /// Formats a number as in `1,234,567`.
-pub(super) fn count(number: impl TryInto<u64>) -> String {
+pub(crate) fn count(number: impl TryInto<u64>) -> String {
     let Ok(digits) = number.try_into().map(|number| number.to_string()) else { return UNKNOWN.into() };
     let groups = digits.as_bytes().rchunks(3).rev().map(String::from_utf8_lossy);
     groups.collect::<Vec<_>>().join(",")
 }
 
 /// Formats a number of things, as in `1 partition` or `2,000 partitions`.
-pub(super) fn counted(number: impl TryInto<u64>, noun: &str) -> String {
+pub(crate) fn counted(number: impl TryInto<u64>, noun: &str) -> String {
     let number = count(number);
     format!("{number} {noun}{}", if number == "1" { "" } else { "s" })
 }
 
 /// Formats node ids as in `1, 2, 3`.
-pub(super) fn listed(nodes: &[i32]) -> String {
+pub(crate) fn listed(nodes: &[i32]) -> String {
     Vec::from_iter(nodes.iter().map(i32::to_string)).join(", ")
 }
 
 /// Formats a number as in `1.2M`.
-pub(super) fn rounded(number: u64) -> String {
+pub(crate) fn rounded(number: u64) -> String {
     scaled(number, ["", "k", "M", "G", "T"])
 }
 
 /// Formats a size as in `1.2 MB`.
-pub(super) fn bytes(number: impl TryInto<u64>) -> String {
+pub(crate) fn bytes(number: impl TryInto<u64>) -> String {
     number.try_into().map_or(UNKNOWN.into(), |number| scaled(number, [" B", " kB", " MB", " GB", " TB"]))
 }
 
@@ -41,7 +41,7 @@ fn scaled(number: u64, units: [&str; 5]) -> String {
 }
 
 /// Formats a duration as in `12 s`, `3 min` or `5 h`.
-pub(super) fn span(millis: i64) -> String {
+pub(crate) fn span(millis: i64) -> String {
     match millis / 1000 {
         _ if millis < 0 => UNKNOWN.into(),
         seconds @ ..120 => format!("{seconds} s"),
@@ -51,17 +51,17 @@ pub(super) fn span(millis: i64) -> String {
     }
 }
 
-pub(super) fn ago(time: Timestamp) -> String {
+pub(crate) fn ago(time: Timestamp) -> String {
     span(Timestamp::now().since(time).as_millis() as i64) + " ago"
 }
 
-pub(super) fn utc(time: Timestamp) -> String {
+pub(crate) fn utc(time: Timestamp) -> String {
     let time = DateTime::from_timestamp_millis(time.0).filter(|_| time.0 >= 0);
     time.map_or(UNKNOWN.into(), |time| time.format("%F %T%.3f").to_string())
 }
 
 /// Escapes the characters that would be invisible, or would reorder the text around them.
-pub(super) fn visible(text: &str) -> String {
+pub(crate) fn visible(text: &str) -> String {
     let is_hidden = |c: char| c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     text.chars().map(|c| if is_hidden(c) { c.escape_default().to_string() } else { c.into() }).collect()
 }

@@ -5,10 +5,10 @@ use raftsman_metadata::settings::{
     REMOTE_STORAGE_ENABLE, RETENTION_BYTES, RETENTION_MS, Setting, UNCLEAN_LEADER_ELECTION_ENABLE, WRITE_CACHING,
 };
 
-use crate::console::configs::in_words;
+use super::config_values::in_words;
 
 /// A sentence for each way in which a topic loses records under `after` that it kept under `before`.
-pub(super) fn losses(before: Layers<'_>, after: Layers<'_>) -> Vec<String> {
+pub(crate) fn losses(before: Layers<'_>, after: Layers<'_>) -> Vec<String> {
     // The limit that a policy enforces. Without the policy there is none.
     let limit = |layers: Layers<'_>, policy, setting| {
         layers.limit(setting).filter(|_| layers.lists(CLEANUP_POLICY, policy)).unwrap_or(u64::MAX)

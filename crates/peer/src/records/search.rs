@@ -1,9 +1,8 @@
-//! The calls of a search, each for the partitions' leader.
+//! The calls of a search.
 //!
 //! A search is a series of short scans, and the leader keeps nothing between them. So it follows a failover, and ends when
 //! its caller stops asking.
 
-use std::net::IpAddr;
 use std::ops::Range;
 use std::time::Duration;
 
@@ -12,18 +11,7 @@ use raftsman_codec::{enums, oneofs, structs};
 use raftsman_ids::{LeaderEpoch, Offset, PartitionId, Timestamp};
 use raftsman_records::Criteria;
 
-use crate::failure::Failure;
-use crate::service;
-
-/// The timeout of a call that may wait for the bucket, or behind other searches.
-const TIMEOUT: Duration = Duration::from_secs(30);
-
-service! {
-    pub trait SearchService = Search(SearchCall in search_call) {
-        LocateRecords -> Vec<Result<Range<Offset>, Failure>> as LocateRecordsReply { located }, TIMEOUT;
-        ScanRecords -> RecordScan as ScanRecordsReply { scan }, TIMEOUT;
-    }
-}
+use super::Requester;
 
 /// Asks which offsets of each partition a consumer could read. The results are in the same order.
 pub struct LocateRecords {
@@ -36,7 +24,7 @@ pub struct LocateRecords {
 /// Looks for matches among the first few megabytes of `offsets`.
 #[derive(Clone)]
 pub struct ScanRecords {
-    pub searcher: Searcher,
+    pub requester: Requester,
     pub partition: PartitionId,
     pub offsets: Range<Offset>,
     pub criteria: Criteria,
@@ -44,14 +32,6 @@ pub struct ScanRecords {
     pub limit: MatchLimit,
     /// How many bytes to return of a match's key, of its value, and of its headers together. `None` is all of them.
     pub clip: Option<usize>,
-}
-
-/// The client whose quotas pay for a search.
-#[derive(Clone)]
-pub struct Searcher {
-    pub user: String,
-    pub host: IpAddr,
-    pub client_id: String,
 }
 
 #[derive(Clone, Copy)]
@@ -69,7 +49,7 @@ pub struct RecordScan {
     pub next: Offset,
     /// How much of the log was scanned.
     pub bytes: usize,
-    /// How long the searcher is over a quota, if that is why nothing was scanned.
+    /// How long the requester is over a quota, if that is why nothing was scanned.
     pub throttle: Duration,
 }
 
@@ -110,8 +90,7 @@ pub struct Clipped {
 
 structs! {
     LocateRecords { partitions, since, reads_committed };
-    ScanRecords { searcher, partition, offsets, criteria, reads_committed, limit, clip };
-    Searcher { user, host, client_id };
+    ScanRecords { requester, partition, offsets, criteria, reads_committed, limit, clip };
     RecordScan { matches, next, bytes, throttle };
     MatchedRecord {
         offset, timestamp, has_log_append_time, leader_epoch, visibility, key, value, headers, header_count

@@ -3,10 +3,13 @@
 use raftsman_codec::{oneofs, structs};
 use raftsman_ids::{Offset, PartitionId};
 
+use super::Requester;
+
 /// Has a leader append a record and commit it. The call is not idempotent: after `Failure::Unavailable` the record may
 /// be in the log.
 #[derive(Clone)]
 pub struct WriteRecord {
+    pub requester: Requester,
     pub partition: PartitionId,
     pub key: Option<Vec<u8>>,
     pub value: Option<Vec<u8>>,
@@ -25,8 +28,17 @@ pub enum WriteOutcome {
     NotAppended(String),
 }
 
+impl WriteRecord {
+    /// About the size of the record's batch.
+    pub fn size(&self) -> usize {
+        let length = |field: &Option<Vec<u8>>| field.as_ref().map_or(0, Vec::len);
+        let headers = self.headers.iter().map(|header| 2 + header.name.len() + length(&header.value));
+        raftsman_records::Header::SIZE + length(&self.key) + length(&self.value) + headers.sum::<usize>()
+    }
+}
+
 structs! {
-    WriteRecord { partition, key, value, headers };
+    WriteRecord { requester, partition, key, value, headers };
     WrittenHeader { name, value };
 }
 
