@@ -48,7 +48,7 @@ fn costly_batches_keep_their_place_among_ordinary_ones_and_can_be_looked_up() {
         assert_eq!(sent.map(|sent| client.produced(&sent).base_offset), [0, 1, 2, 202, 203], "{codec}");
         assert_eq!(client.list_offset(topic, 0).offset, 0, "{codec}");
     }
-    assert_contains(&cluster[1].get("/topics/zstd/records?offset=0").body, "zeros");
+    cluster[1].see("/topics/zstd/records?offset=0", "zeros");
     assert_contains(&cluster.run("consume zstd --to-end --grep ^v$"), "v\nv\nRead 2 records");
 }
 

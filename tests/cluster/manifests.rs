@@ -157,6 +157,8 @@ fn only_prune_deletes_and_only_in_the_sections_of_a_whole_file() {
         assert_contains(&forgetful, "topic orders.eu: Records older than 7 days will be deleted.");
         std::fs::write(cluster.path("latin1.toml"), b"# j\xfcrgen\n[acls.\"User:j\xfcrgen\"]").unwrap();
         assert_contains(&cluster.try_run("apply latin1.toml --prune").unwrap_err(), "line 2 is not UTF-8");
+        let both = "[cluster]\nconfigs = { 'log.retention.hours' = 720, 'log.retention.ms' = '2d' }";
+        assert_contains(&apply(&cluster, "--dry-run", both).unwrap(), "log.retention.hours has no effect");
         let cut = &export[..export.find("[topics.stray]").unwrap()];
         for (text, cause) in [("", "describes nothing"), (cut, "cut off"), ("[topics]", "would delete every one")] {
             assert_contains(&apply(&cluster, "--prune", text).unwrap_err(), cause);

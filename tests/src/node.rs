@@ -239,6 +239,16 @@ impl Node {
         self.get_as(&self.credentials, path)
     }
 
+    /// Waits until a page has `text`. A page of records that is slow to fill leaves the rest to the browser's script.
+    #[track_caller]
+    pub fn see(&self, path: &str, text: &str) -> http::Response {
+        until(&format!("{path} shows {text:?}"), || {
+            let response = self.get(path);
+            anyhow::ensure!(response.body.contains(text), "it is {response:?}");
+            Ok(response)
+        })
+    }
+
     #[track_caller]
     pub fn get_as(&self, credentials: &Credentials, path: &str) -> http::Response {
         let address = self.addresses.admin;

@@ -19,11 +19,14 @@ pub fn throttle(text: &str) -> Result<i64, String> {
     Some(byte_rate(text)?).filter(|rate| *rate > 0).ok_or_else(|| "expected at least 1 byte a second".into())
 }
 
-/// Reads a time: RFC 3339, or an age such as `15m`. With no zone it is UTC, and a date alone is its midnight.
+/// Reads a time: RFC 3339, milliseconds since 1970, `now`, or an age such as `15m`. With no zone it is UTC, and a date alone is its midnight.
 /// Nothing is earlier than 1970, since Kafka gives negative timestamps other meanings.
 pub fn time(text: &str) -> Result<Timestamp, String> {
     let text = text.trim();
-    let millis = date_time(text).or_else(|| Some(Timestamp::now().0 - millis(text)?));
+    let age = || if text.eq_ignore_ascii_case("now") { Some(0) } else { millis(text) };
+    // A shorter number may be meant as seconds, or as an age.
+    let printed = || text.parse().ok().filter(|millis| (10_i64.pow(11)..10_i64.pow(14)).contains(millis));
+    let millis = date_time(text).or_else(printed).or_else(|| Some(Timestamp::now().0 - age()?));
     millis.map(|millis| Timestamp(millis.max(0))).ok_or_else(|| {
         "expected an age such as 15m, or a time such as 2026-01-31, 2026-01-31T09:30:00 or 2026-01-31T09:30:00+01:00"
             .into()
@@ -119,7 +122,8 @@ mod tests {
         ] {
             assert_eq!(time(text), Ok(Timestamp(86_400_000)), "{text}");
         }
-        for text in ["", "0", "15", "15M", "02/01/1970", "1970-02-30", "yesterday"] {
+        assert_eq!(time("1799076202414"), Ok(Timestamp(1_799_076_202_414)));
+        for text in ["", "0", "1799076202", "15", "15M", "02/01/1970", "1970-02-30", "yesterday"] {
             assert!(time(text).is_err(), "{text}");
         }
     }

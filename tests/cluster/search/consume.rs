@@ -1,8 +1,10 @@
 //! Where `consume` starts and stops, and what it lets through.
 
 use raftsman_ids::Timestamp;
+use raftsman_records::{BatchBuilder, Codec};
 use raftsman_tests::requests::{batch_at, keyed};
-use raftsman_tests::{Cluster, until_eq};
+use raftsman_tests::{Cluster, until, until_eq};
+use rustix::process::Signal;
 
 use super::{ORDERS, orders_in, sorted, write_ledger, write_orders};
 use crate::{assert_contains, running, transactions};
@@ -59,6 +61,11 @@ fn the_brokers_and_the_command_find_the_same_records() {
     let clipped = cluster.run("consume orders --partition 0 --offset 5 --to-end --grep order");
     assert_eq!(orders_in(&clipped), [297, 1000]);
     assert_contains(&clipped, "partition 0 starts at offset 99");
+    let mut odd = BatchBuilder::new(Codec::None);
+    odd.push_with_headers(Timestamp(1), None, None, &[(b"\xff", None)]);
+    cluster[1].client().append("orders", odd.finish());
+    let unreadable = cluster.try_run("consume orders --partition 0 --to-end --output json").unwrap_err();
+    assert_contains(&unreadable, "offset 101 of partition 0 has a header whose name is not UTF-8");
     assert_contains(&cluster.try_run("consume orders --grep (").unwrap_err(), "unclosed group");
 }
 
@@ -116,4 +123,33 @@ fn another_clusters_admin_port_is_not_searched() {
     let output = cluster.run(&format!("consume t --to-end --key k --admin {}", other[1].admin_address()));
     assert_eq!(orders_in(&output), [1]);
     assert_contains(&output, "another cluster");
+}
+
+#[test]
+fn a_search_outlives_its_node_and_one_that_is_interrupted_says_so() {
+    let mut cluster = running(3, &["broker.session.timeout.ms=3000"]);
+    cluster.create_topic("t", "1:2:3", &[]);
+    let padding = " ".repeat(100_000);
+    (0..4)
+        .for_each(|number| _ = cluster[1].client().append("t", keyed("k", Some(&format!("order {number}{padding}")))));
+    // Each search gets its first record, and then waits.
+    cluster.run("quota set --default-client-id consumer_byte_rate=100");
+    let [mut interrupted, mut outliving] = ["a", "b"].map(|id| {
+        let search = cluster
+            .spawn(&format!("consume t --to-end --key k -X client.id={id} --admin {}", cluster[1].admin_address()));
+        search.wait_for_output("order 0");
+        search
+    });
+    interrupted.signal(Signal::INT);
+    assert!(!interrupted.wait().success());
+    assert_contains(&interrupted.output(), "interrupted before the end");
+
+    cluster[1].freeze();
+    let mut late = cluster.spawn("consume t --offset 3 --to-end");
+    until("the quota is lifted", || {
+        cluster.try_run("quota delete --default-client-id consumer_byte_rate").map_err(anyhow::Error::msg)
+    });
+    assert!(outliving.wait().success() && late.wait().success());
+    assert_contains(&outliving.output(), READS_ALL);
+    assert_eq!([outliving, late].map(|process| orders_in(&process.output())), [&[0, 1, 2, 3][..], &[3]]);
 }

@@ -4,7 +4,7 @@ use raftsman_tests::requests::keyed;
 use raftsman_tests::{Cluster, until};
 
 use super::{ORDERS, orders_in, write_ledger, write_orders};
-use crate::{assert_contains, running};
+use crate::running;
 
 /// A page's orders, each once, and the address of the next page.
 fn page(cluster: &Cluster, query: &str) -> (Vec<i64>, Option<String>) {
@@ -53,8 +53,6 @@ fn the_partitions_are_paged_together_and_a_wrong_address_is_explained() {
         ("/topics/orders/records?time=soon", 400, "is no time"),
         ("/topics/orders/records?past=x", 400, "is not where a page ends"),
     ] {
-        let response = cluster[1].get(path);
-        assert_eq!(response.status, status, "{path}");
-        assert_contains(&response.body, text);
+        assert_eq!(cluster[1].see(path, text).status, status, "{path}");
     }
 }

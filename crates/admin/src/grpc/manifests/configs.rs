@@ -44,6 +44,7 @@ impl Planner {
             return;
         }
         let wanted = self.validate(subject, scope, &current, given);
+        self.warn_of_overruled(subject, scope, &current, &wanted);
         let mut after = current.clone();
         after.retain(|key, _| {
             let is_named = wanted.contains_key(key) || given.contains_key(key);
@@ -59,6 +60,18 @@ impl Planner {
             let configure = Configure { target: target.clone(), edits, replace_all: false, validate_only: false };
             let change = subject.change(ManifestAction::Alter, differences(&current, &after));
             self.step(subject, configure, |_| vec![change]);
+        }
+    }
+
+    /// Warns of a changed alias, such as `log.retention.hours`, that is without effect since its setting is given too.
+    fn warn_of_overruled(&mut self, subject: &Subject, scope: Scope, current: &Configs, wanted: &Configs) {
+        for (key, value) in wanted.iter().filter(|(key, value)| current.get(*key) != Some(value)) {
+            let alone = scope.validate([(key.as_str(), value.as_str())]).map(|alone| alone.configs).unwrap_or_default();
+            if let Some((setting, _)) =
+                alone.iter().find(|(other, value)| *other != key && wanted.get(*other) != Some(value))
+            {
+                self.warn(subject, format_args!("{key} has no effect, since {setting} is given too"));
+            }
         }
     }
 

@@ -48,6 +48,9 @@ impl Extent {
         {
             output::warn(format_args!("partition {partition} starts at offset {first}; what came before is deleted"));
         }
+        if let Some((offset, &end)) = selection.offset.zip(ends.values().max()).filter(|(offset, end)| offset > *end) {
+            output::warn(format_args!("offset {offset} has not been written; the next to be is {end}"));
+        }
         for (partition, unread) in &mut extent.unread {
             let end = ends[partition];
             let first = firsts[partition].min(end);

@@ -4,7 +4,6 @@ use std::io::{self, Write};
 
 use raftsman_ids::LeaderEpoch;
 use rdkafka::Message;
-use rdkafka::message::Headers;
 use serde_json::{Value, json};
 
 use crate::output::{json_bytes, printable};
@@ -88,7 +87,7 @@ impl<M: Message> Record<'_, M> {
     }
 
     fn headers(&self) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
-        self.message.headers().into_iter().flat_map(Headers::iter).map(|header| (header.key, header.value))
+        super::headers::of(self.message)
     }
 }
 

@@ -3,6 +3,7 @@
 mod epochs;
 mod extent;
 mod format;
+mod headers;
 mod offset_lookup;
 mod search;
 mod selection;
@@ -12,14 +13,14 @@ use std::io::{self, IsTerminal};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use anyhow::bail;
+use anyhow::{bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
 use raftsman_ids::{Timestamp, TopicName};
 use raftsman_records::Matcher;
 use rdkafka::consumer::{BaseConsumer, Consumer as _};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::message::{BorrowedMessage, Headers};
+use rdkafka::message::BorrowedMessage;
 use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use self::epochs::Epochs;
@@ -102,6 +103,7 @@ struct Reader<'a> {
 
 pub(crate) fn run(args: Args) -> anyhow::Result<()> {
     let matcher = args.selection.criteria().compile()?;
+    headers::explain_unreadable_names();
     let brokers = args.kafka.open()?;
     let interrupt = &Interrupt::on_signal()?;
     let config = configure(&brokers, &args);
@@ -112,10 +114,10 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
     let partitions = args.partition.map_or(0..count, |only| only..only + 1);
     let lookup = OffsetLookup { consumer, topic: &args.topic, partitions, interrupt };
+    let extent = Extent::find(&args.selection, &lookup)?;
     if args.selection.stops_at_end() && reads_committed(&config) {
         warn_of_open_transactions(&config, &lookup)?;
     }
-    let extent = Extent::find(&args.selection, &lookup)?;
     let mut reader = Reader { args: &args, consumer, interrupt, matcher, extent, sink: Sink::new(consumer, &args) };
     let has_backlog = reader.extent.backlog().next().is_some();
     if args.group.is_none() && has_backlog && args.selection.is_search() && reader.wants_more() {
@@ -127,6 +129,8 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
         reader.consume(&brokers, &lookup)?;
     }
     output::note(format_args!("Read {}.", counted(reader.sink.close()?, "record")));
+    let is_cut_short = interrupt.is_raised() && reader.extent.has_end() && !reader.extent.is_empty();
+    ensure!(!is_cut_short, "interrupted before the end, so there may be more");
     Ok(())
 }
 
@@ -209,8 +213,7 @@ impl Reader<'_> {
         let (partition, offset) = (message.partition(), message.offset());
         if self.extent.holds(partition, offset) {
             let timestamp = Timestamp(message.timestamp().to_millis().unwrap_or(-1));
-            let headers = message.headers().into_iter().flat_map(|all| (0..all.count()).map(move |at| all.get(at)));
-            let headers = headers.map(|header| (header.key.as_bytes(), header.value));
+            let headers = headers::of(message).map(|(name, value)| (name.as_bytes(), value));
             if self.matcher.matches(timestamp, message.key(), message.payload(), headers) {
                 self.sink.write(message, epochs.and_then(|epochs| epochs.of(partition, offset, self.interrupt)))?;
             } else {

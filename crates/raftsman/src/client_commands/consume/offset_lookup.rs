@@ -16,8 +16,9 @@ use crate::client_commands::interrupt::{CHECK_INTERVAL, Interrupt};
 
 /// How long one request for offsets may take. A lookup by time may wait for the bucket.
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(6);
+const METADATA_TIMEOUT: Duration = Duration::from_secs(2);
 /// How long to keep asking: enough for a failover of Kafka's.
-const RETRY_TIMEOUT: Duration = Duration::from_secs(15);
+const RETRY_TIMEOUT: Duration = Duration::from_secs(20);
 
 pub(super) struct OffsetLookup<'a> {
     pub(super) consumer: &'a Consumer,
@@ -47,6 +48,8 @@ impl OffsetLookup<'_> {
                 );
             }
             thread::sleep(CHECK_INTERVAL);
+            // librdkafka would go on asking a leader that is gone.
+            let _ = self.consumer.fetch_metadata(Some(self.topic), METADATA_TIMEOUT);
         }
     }
 

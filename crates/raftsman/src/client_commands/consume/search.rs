@@ -14,10 +14,10 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::message::{Header, OwnedHeaders, OwnedMessage};
 use rdkafka::{ClientConfig, Timestamp};
 use tokio::time::timeout;
-use tonic::Streaming;
+use tonic::{Status, Streaming};
 
 use super::Reader;
-use crate::admin_client::DEV_ADDRESSES;
+use crate::admin_client::{AdminClient, DEV_ADDRESSES};
 use crate::client_commands::interrupt::CHECK_INTERVAL;
 use crate::client_commands::kafka_client::{Brokers, CONTACT_TIMEOUT};
 use crate::output::{self, byte_size};
@@ -27,11 +27,12 @@ impl Reader<'_> {
     /// search, or break off, the rest is left for the consumer, which gives the same result more slowly.
     #[tokio::main(flavor = "current_thread")]
     pub(super) async fn search(&mut self, brokers: &Brokers, config: &ClientConfig) -> anyhow::Result<()> {
-        let outcome = match self.begin_search(brokers, config).await {
-            Ok(steps) => self.print_steps(steps).await?,
-            Err(error) => Err(error),
+        let failure = match self.begin_search(brokers, config).await {
+            // Only while the client lives is its connection pinged, by which a node that has frozen is noticed.
+            Ok((_admin, steps)) => self.print_steps(steps).await?.map(|status| anyhow!("{}", status.message())),
+            Err(error) => Some(error),
         };
-        if let Err(error) = outcome {
+        if let Some(error) = failure {
             let cause = format!("{error:#}");
             let cause = cause.lines().next().unwrap_or_default();
             output::note(format_args!("Reading every record, since the brokers cannot search them: {cause}."));
@@ -43,7 +44,7 @@ impl Reader<'_> {
         &self,
         brokers: &Brokers,
         config: &ClientConfig,
-    ) -> anyhow::Result<Streaming<SearchRecordsResponse>> {
+    ) -> anyhow::Result<(AdminClient, Streaming<SearchRecordsResponse>)> {
         // A login that is meant for another cluster must not go to whatever listens on this machine.
         let addresses = match &self.args.admin[..] {
             [] if brokers.are_default() => DEV_ADDRESSES.split(',').map(String::from).collect(),
@@ -74,18 +75,19 @@ impl Reader<'_> {
             let mut client = RecordServiceClient::new(channel).max_decoding_message_size(MAX_MESSAGE_BYTES);
             client.search_records(request.clone()).await
         };
-        admin.read(search).await
+        let steps = admin.read(search).await?;
+        Ok((admin, steps))
     }
 
-    /// The inner error is the search's, and the outer one that of printing.
-    async fn print_steps(&mut self, mut steps: Streaming<SearchRecordsResponse>) -> anyhow::Result<anyhow::Result<()>> {
+    /// Returns why the search broke off, if it did.
+    async fn print_steps(&mut self, mut steps: Streaming<SearchRecordsResponse>) -> anyhow::Result<Option<Status>> {
         let style = ProgressStyle::with_template("{bar:30} {percent}%  {wide_msg}")?;
         let bar = ProgressBar::new(1).with_style(style).with_finish(ProgressFinish::AndClear);
         while self.wants_more() {
             let step = match timeout(CHECK_INTERVAL, steps.message()).await {
                 Ok(Ok(Some(step))) => step,
                 Ok(Ok(None)) => break,
-                Ok(Err(status)) => return Ok(Err(anyhow!("{}", status.message()))),
+                Ok(Err(status)) => return Ok(Some(status)),
                 Err(_) => continue,
             };
             let waits = if step.throttle_time_ms > 0 { ", waiting for a quota" } else { "" };
@@ -97,7 +99,7 @@ impl Reader<'_> {
             }
             self.extent.advance(step.partition, step.next_offset);
         }
-        Ok(Ok(()))
+        Ok(None)
     }
 
     fn print_matches(&mut self, partition: i32, records: Vec<Record>) -> anyhow::Result<()> {

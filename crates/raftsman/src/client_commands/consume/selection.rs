@@ -21,7 +21,7 @@ pub(super) struct Selection {
     pub(super) from_beginning: bool,
     /// Start at this offset in each partition, or with -N that many before its end
     #[arg(long, value_name = "N", allow_negative_numbers = true, help_heading = RANGE)]
-    #[arg(conflicts_with_all = ["group", "from_beginning", "since"])]
+    #[arg(conflicts_with = "group")]
     pub(super) offset: Option<i64>,
     /// Only records of this time or later: RFC 3339, or an age such as 15m
     #[arg(long, value_name = "TIME", value_parser = units::time, conflicts_with = "group", help_heading = RANGE)]
@@ -74,5 +74,5 @@ impl Selection {
 fn header(text: OsString) -> Result<(String, Option<Vec<u8>>), &'static str> {
     let mut parts = text.as_bytes().splitn(2, |byte| *byte == b'=');
     let name = parts.next().and_then(|name| str::from_utf8(name).ok()).ok_or("a header's name must be UTF-8")?;
-    Ok((name.to_owned(), parts.next().map(Vec::from)))
+    Ok((name.trim().to_owned(), parts.next().map(Vec::from)))
 }

@@ -89,7 +89,22 @@ fn lines<'a>(input: impl BufRead + 'a, max_bytes: u64) -> impl Iterator<Item = a
         }
         Ok(Some(line))
     };
-    (1..).map_while(move |number| read(number).transpose())
+    without_empty_tail((1..).map_while(move |number| read(number).transpose()))
+}
+
+/// Holds empty lines back until another follows, since editors and shells leave them at the end of a file.
+fn without_empty_tail(
+    lines: impl Iterator<Item = anyhow::Result<Vec<u8>>>,
+) -> impl Iterator<Item = anyhow::Result<Vec<u8>>> {
+    let mut held = 0;
+    let released = lines.filter_map(move |line| {
+        if line.as_ref().is_ok_and(Vec::is_empty) {
+            held += 1;
+            return None;
+        }
+        Some(iter::repeat_with(|| Ok(Vec::new())).take(std::mem::take(&mut held)).chain([line]))
+    });
+    released.flatten()
 }
 
 #[cfg(test)]
@@ -102,6 +117,7 @@ mod tests {
             ("", &[][..]),
             ("\u{feff}", &[]),
             ("a\n\nb", &["a", "", "b"]),
+            ("\na\r\n\r\n\n", &["", "a"]),
             ("\u{feff}a\r\n\u{feff}b\r\n", &["a", "\u{feff}b"]),
             ("a\rb\r", &["a\rb\r"]),
         ] {
