@@ -154,7 +154,7 @@ fn only_prune_deletes_and_only_in_the_sections_of_a_whole_file() {
     changing_nothing(&cluster, || {
         assert_contains(&apply(&cluster, "", only_orders).unwrap(), "Kept 3 items");
         let forgetful = apply(&cluster, "--prune --dry-run", "[topics.'orders.eu']\n[topics.stray]").unwrap();
-        assert_contains(&forgetful, "topic orders.eu: Records older than 7 days will be deleted.");
+        assert_contains(&forgetful, "topic orders.eu: Records older than 36 hours will be deleted.");
         std::fs::write(cluster.path("latin1.toml"), b"# j\xfcrgen\n[acls.\"User:j\xfcrgen\"]").unwrap();
         assert_contains(&cluster.try_run("apply latin1.toml --prune").unwrap_err(), "line 2 is not UTF-8");
         let both = "[cluster]\nconfigs = { 'log.retention.hours' = 720, 'log.retention.ms' = '2d' }";

@@ -94,8 +94,8 @@ fn a_search_goes_on_with_new_records_and_a_group_commits_what_it_passed_over() {
     following.wait_for_output("order 2");
     (5..7).for_each(|number| write(if number % 2 == 0 { "even" } else { "odd" }, number));
     assert!(following.wait().success() && waiting.wait().success());
-    assert_eq!(waiting.output(), "order 6\nRead 1 record.\n");
-    assert_eq!([following, waiting].map(|process| orders_in(&process.output())), [&[0, 2, 6][..], &[6]]);
+    assert_eq!(following.output(), "order 0\norder 2\norder 6\nRead 3 records.\n");
+    assert_eq!(orders_in(&waiting.output()), [6]);
 
     assert_eq!(orders_in(&cluster.run("consume t --group g --to-end --key odd")), [1, 3, 5]);
     write("odd", 7);

@@ -38,6 +38,9 @@ use crate::output::{self, Output, commas, counted};
 /// librdkafka's own pause of a second, each time its queue fills, would set the pace of a long read.
 const SHORT_BACKOFF: (&str, &str) = ("fetch.queue.backoff.ms", "10");
 
+/// librdkafka would wait a minute for a broker that has frozen.
+const SHORT_TIMEOUT: (&str, &str) = ("socket.timeout.ms", "10000");
+
 pub(crate) const WITHOUT_GROUP: [(&str, &str); 4] = [
     // librdkafka assigns nothing without a group id. The group is never joined, and nothing is committed to it.
     ("group.id", "raftsman-consume"),
@@ -136,12 +139,13 @@ pub(crate) fn run(args: Args) -> anyhow::Result<()> {
 
 fn configure(brokers: &Brokers, args: &Args) -> ClientConfig {
     let mut config = match &args.group {
-        None => brokers.config(&WITHOUT_GROUP),
+        None => brokers.config(&[&WITHOUT_GROUP[..], &[SHORT_TIMEOUT]].concat()),
         Some(group) => brokers.config(&[
             ("group.id", group),
             ("enable.auto.offset.store", "false"),
             ("auto.offset.reset", if args.selection.defaults_to_oldest() { "earliest" } else { "latest" }),
             SHORT_BACKOFF,
+            SHORT_TIMEOUT,
         ]),
     };
     // A partition's last offsets may hold no record to print, so only librdkafka can tell that they have been reached.
