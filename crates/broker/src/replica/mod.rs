@@ -56,7 +56,6 @@ pub use mirroring::CopyExtent;
 pub(crate) use reading::file_ranges;
 pub use reading::{PartitionFetch, ReadResult, Records};
 use scrubbing::LogFaults;
-pub use search::TimedScan;
 pub(crate) use sending::{Cursor, Follower, FollowerRead};
 pub(crate) use services::{Queues, Services};
 pub(crate) use share_reading::ShareRead;
