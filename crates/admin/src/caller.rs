@@ -1,17 +1,22 @@
 //! Who made a request, and what the ACLs let them do and see.
 
+use std::collections::BTreeSet;
 use std::time::Instant;
 
 use axum::http::Extensions;
+use futures_util::{StreamExt, stream};
 use raftsman_host::time;
 use raftsman_metadata::acl::AclOperation;
 use raftsman_metadata::{Author, Image};
-use raftsman_rpc::admin::Group;
+use raftsman_rpc::admin::{Group, GroupSummary};
 use raftsman_security::{Access, Identity, Resource};
 use tonic::Status;
 
 use crate::admin::Admin;
 use crate::views;
+
+/// How many groups are described at once, to learn which topics their totals hold.
+const GROUPS_AT_ONCE: usize = 16;
 
 /// The principal behind a request, with the users and ACLs as they were when it arrived.
 #[derive(Clone)]
@@ -101,6 +106,30 @@ impl Caller {
         if !self.access().is_unrestricted() {
             views::groups::hide_topics(group, |topic| self.sees_topic(topic));
         }
+    }
+
+    /// Takes the topics that the caller may not describe out of the groups' totals, and returns the groups that had any.
+    /// Describe on the cluster shows every lag, in the metrics.
+    pub(crate) async fn hide_lag_of(&self, summaries: &mut [GroupSummary]) -> BTreeSet<String> {
+        if self.may(AclOperation::Describe, Resource::Cluster) {
+            return BTreeSet::new();
+        }
+        let hide = async |summary: &mut GroupSummary| {
+            let unknown = Group { total_lag: -1, ..Group::default() };
+            let mut group = views::groups::describe(&self.admin, &summary.id).await.unwrap_or(unknown);
+            if group.total_lag >= 0 && group.partitions.iter().all(|partition| self.sees_topic(&partition.topic)) {
+                return None;
+            } else if group.total_lag >= 0 {
+                self.hide_topics_of(&mut group);
+            }
+            summary.total_lag = group.total_lag;
+            summary.uncommitted_partitions = group.uncommitted_partitions;
+            summary.uncounted_partitions = group.uncounted_partitions;
+            summary.dead_letters = group.dead_letters;
+            Some(summary.id.clone())
+        };
+        let hidden = stream::iter(Vec::from_iter(summaries.iter_mut().map(hide))).buffer_unordered(GROUPS_AT_ONCE);
+        hidden.collect::<Vec<_>>().await.into_iter().flatten().collect()
     }
 
     pub(crate) fn access(&self) -> Access<'_> {

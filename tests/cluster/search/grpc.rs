@@ -88,7 +88,7 @@ fn every_leader_searches_and_one_that_is_lost_is_reported_after_the_rest() {
     let (steps, error) = search(&admin, by_key("orders", "k4"));
     assert_eq!(orders(&steps), Vec::from_iter((4..ORDERS).step_by(10).filter(|number| number % 3 != 2)));
     assert_contains(error.unwrap().message(), "orders-2");
-    cluster[1].see("/topics/orders/records", "orders-2");
+    cluster[1].see("/topics/orders/records", "Partition 2: orders-2");
 }
 
 #[test]

@@ -8,7 +8,7 @@ use kafka_protocol::messages::offset_fetch_request::{OffsetFetchRequestGroup, Of
 use kafka_protocol::messages::*;
 use raftsman_security::SecurityProtocol;
 use raftsman_tests::requests::{self, ALL, FETCH_BY_NAME, OFFSETS_BY_NAME, PRODUCE_BY_NAME, batch, text};
-use raftsman_tests::{Client, Cluster};
+use raftsman_tests::{Client, Cluster, until_eq};
 
 use super::{add_acls, add_user, all_acls, secured};
 use crate::running;
@@ -125,4 +125,26 @@ fn a_fetch_session_is_its_owners_and_ends_with_the_right_to_read() {
 #[test]
 fn with_no_authorizer_kafkas_tools_are_told_that_security_is_off() {
     assert_eq!(running(1, &[])[1].client().call(&all_acls()).error_code, SecurityDisabled.code());
+}
+
+#[test]
+fn a_hidden_topic_is_in_no_total_and_no_refusal() {
+    let (cluster, _) = secured(1, SecurityProtocol::SaslPlaintext, &[]);
+    for (topic, records) in [("own", 2), ("secret", 7)] {
+        cluster.create_topic(topic, "1", &[]);
+        (0..records).for_each(|_| _ = cluster[1].client().append(topic, batch("v")));
+        cluster.coordinator("g").client().call(&requests::offset_commit("g", topic, 0));
+    }
+    let ann = add_user(&cluster, "ann");
+    add_acls(&cluster, &["allow ann All topic own", "allow ann Read group g"]);
+    let lag_for = |credentials: &_| {
+        let listed = cluster.try_run_as(credentials, "group list --output json").unwrap();
+        listed.lines().find(|line| line.contains("total_lag")).map(|line| line.trim().to_owned())
+    };
+    until_eq(|| lag_for(&cluster.credentials()), Some(r#""total_lag": 9,"#.to_owned()));
+    assert_eq!(lag_for(&ann).unwrap(), r#""total_lag": 2,"#);
+    assert!(!cluster[1].get_as(&ann, "/group?id=g").body.contains("Lag, in records"));
+    let refusal = cluster.try_run_as(&ann, "group reset-offsets g --to-earliest --dry-run").unwrap_err();
+    assert!(refusal.contains("name the topics") && !refusal.contains("secret"), "{refusal}");
+    assert!(cluster[1].get_as(&ann, "/topics/own/delete").body.contains("that you may not see"));
 }

@@ -35,7 +35,10 @@ pub(crate) async fn list(State(admin): State<Admin>, caller: Caller, Query(pagin
     listed.groups.retain(|group| paging.matches(&group.id) && caller.lists_group(&group.id));
     listed.groups.sort_by_key(|group| Reverse(if group.dead_letters_stuck { Tone::Bad } else { tone(group.health()) }));
     let (groups, links) = paging.cut(&listed.groups, "group", &[]);
-    let histories = histories(&admin, groups.iter().map(|group| (&*group.id, group.coordinator)).collect()).await;
+    let groups = &mut groups.to_vec();
+    let partial = caller.hide_lag_of(groups).await;
+    let whole = groups.iter().filter(|group| !partial.contains(&group.id));
+    let histories = histories(&admin, whole.map(|group| (&*group.id, group.coordinator)).collect()).await;
     let no_quorum = no_quorum(&admin).await;
     let live = html! {
         (no_quorum)
@@ -58,6 +61,8 @@ pub(crate) async fn show(
     Query(paging): Query<Paging>,
 ) -> PageResult {
     let mut group = views::groups::describe(&admin, &id).await?;
+    // The history is of the group's whole lag.
+    let sees_all = group.partitions.iter().all(|partition| caller.sees_topic(&partition.topic));
     caller.hide_topics_of(&mut group);
     let history = histories(&admin, vec![(&id, group.coordinator)]).await;
     let (partitions, links) = paging.cut(&group.partitions, "partition", &[("id", &id)]);
@@ -80,7 +85,7 @@ pub(crate) async fn show(
             (stat("Members", count(group.members.len())))
             (stat("Coordinator", format!("Node {}", group.coordinator)))
         }
-        (stacked("Lag, in records", &[series(history.get(&*id), group.health())], rounded))
+        @if sees_all { (stacked("Lag, in records", &[series(history.get(&*id), group.health())], rounded)) }
         section.card #partitions {
             h2 { "Partitions" }
             (scrolling("Partitions", html! {

@@ -63,19 +63,23 @@ impl<'a> TopicClients<'a> {
 
     /// How many groups read a topic. The number ends in `+` if there may be more.
     pub(super) fn count_groups(&self, topic: &Topic) -> String {
-        count(self.groups(topic).len()) + if self.has_all_groups { "" } else { "+" }
+        count(self.groups(topic).len()) + if self.has_all_groups && !self.may_hide_groups() { "" } else { "+" }
+    }
+
+    pub(super) fn may_hide_groups(&self) -> bool {
+        !self.caller.access().is_unrestricted() && !self.caller.may(Describe, Resource::Cluster)
     }
 
     fn groups(&self, topic: &Topic) -> Vec<&TopicGroup> {
         let groups = self.groups.of(topic.id).iter().map(|(_, group)| group);
-        groups.filter(|group| self.caller.may(Describe, Resource::Group(&group.listing.id))).collect()
+        groups.filter(|group| self.caller.lists_group(&group.listing.id)).collect()
     }
 
     pub(super) fn cards(&self, topic: &Topic) -> Markup {
         html! {
             div.grid.halves {
                 @if let Some(producers) = self.producers(topic) { (producers_card(producers)) }
-                (groups_card(self.groups(topic), self.missing_groups()))
+                (groups_card(self.groups(topic), self.missing_groups(), self.may_hide_groups()))
             }
         }
     }
@@ -104,7 +108,8 @@ fn producers_card(mut producers: Vec<TopicProducer>) -> Markup {
     }
 }
 
-fn groups_card(mut all: Vec<&TopicGroup>, missing: Markup) -> Markup {
+fn groups_card(mut all: Vec<&TopicGroup>, missing: Markup, may_be_hidden: bool) -> Markup {
+    let none = if may_be_hidden { "No group that you may see reads it." } else { "No group reads it." };
     all.sort_by_key(|group| (Reverse(groups::tone(group.status.health.into())), &group.listing.id));
     let table = Table::of("Groups", all.iter().take(SHOWN_AT_MOST))
         .long("Group", |group| groups::link(&group.listing.id))
@@ -115,7 +120,7 @@ fn groups_card(mut all: Vec<&TopicGroup>, missing: Markup) -> Markup {
         section.card #groups {
             h2 { "Groups" }
             (missing)
-            @if !all.is_empty() { (table) } @else if missing.0.is_empty() { (nothing("No group reads it.")) }
+            @if !all.is_empty() { (table) } @else if missing.0.is_empty() { (nothing(none)) }
             (rest(all.len(), "group"))
         }
     }

@@ -19,8 +19,10 @@ pub(super) fn time(text: &str) -> Result<Option<Timestamp>, Status> {
     (!text.trim().is_empty()).then(|| raftsman_units::time(text).map_err(wrong)).transpose()
 }
 
-/// Reads a header's name, and its value if there is a `=`.
+/// Reads a header's name, and its value if there is a `=`. The value keeps its spaces, unless the `=` has one before it too.
 pub(super) fn header(text: &str) -> Option<(&str, Option<&str>)> {
-    let (name, value) = text.split_once('=').map_or((text, None), |(name, value)| (name, Some(value.trim())));
+    let (name, value) = text
+        .split_once('=')
+        .map_or((text, None), |(name, value)| (name, Some(if name.ends_with(' ') { value.trim() } else { value })));
     (!text.trim().is_empty()).then_some((name.trim(), value))
 }

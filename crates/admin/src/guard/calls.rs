@@ -128,7 +128,10 @@ guard! {
 
     GroupService {
         list_groups(ListGroupsRequest) -> ListGroupsResponse {
-            hides(answer): answer.groups.retain(|group| caller.lists_group(&group.id)),
+            hides(answer): {
+                answer.groups.retain(|group| caller.lists_group(&group.id));
+                caller.hide_lag_of(&mut answer.groups).await
+            },
         }
         describe_group(DescribeGroupRequest) -> DescribeGroupResponse {
             needs(asked): caller.needs(Describe, Group(&asked.id)),
@@ -326,6 +329,9 @@ async fn reset_offsets(caller: &Caller, asked: &mut ResetOffsetsRequest) -> Resu
         asked.topics.extend(committed.map(|at| TopicPartitions { name: at.topic, partitions: vec![at.partition] }));
         if asked.topics.is_empty() {
             return Err(no_offsets(&asked.id));
+        } else if !asked.topics.iter().all(|topic| caller.sees_topic(&topic.name)) {
+            let message = "the group has offsets in a topic that you may not describe, so name the topics to reset";
+            return Err(Status::permission_denied(message));
         }
     }
     let mut topics = asked.topics.iter().map(|topic| &topic.name).chain(asked.plan.iter().map(|one| &one.topic));

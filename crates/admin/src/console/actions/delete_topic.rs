@@ -67,6 +67,7 @@ async fn page(caller: &Caller, name: &str, typed: &Form) -> Result<FormPage, Sta
         section.card {
             (silent(activity.silent.iter().chain(clients.silent())))
             (clients.missing_groups())
+            @if clients.may_hide_groups() { p.banner.warning { "Clients and groups that you may not see could be using it." } }
             dl.stats {
                 (stat("Size", size(topic, &activity.totals(topic.id, end))))
                 (stat("Partitions", topic.partitions.len()))

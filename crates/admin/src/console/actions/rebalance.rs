@@ -91,8 +91,11 @@ async fn page(api: &Api, form: &Form) -> Result<FormPage, Status> {
     let plan = api.services.rebalance(request).await?.into_inner();
     let (leads, no_quorum) = (misplaced_leads(&admin.controller.image()), no_quorum(admin).await);
     let is_even = plan.moves.is_empty() && leads == 0;
+    let image = admin.controller.image();
+    let down = Vec::from_iter(image.brokers().filter(|node| image.active_epoch(node.id).is_none()));
     let form = html! {
         (no_quorum)
+        @for node in down { p.banner.warning { "Node " (node.id.0) " is down, so the plan leaves it out." } }
         @if is_even { section.banner.good { h2 { "Balanced" } p { "No partition needs to move." } } }
         section.card #plan {
             h2 { @if is_even { "Brokers" } @else { "The plan" } }

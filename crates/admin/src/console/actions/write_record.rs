@@ -116,7 +116,9 @@ fn request(name: &str, form: &Form) -> Result<WriteRecordRequest, Status> {
 
 fn headers(text: &str) -> Result<Vec<Header>, Status> {
     let header = |(line, number): (&str, usize)| match typed::header(line) {
-        Some((name, Some(value))) if !name.is_empty() => Ok(Header { name: name.into(), value: Some(value.into()) }),
+        Some((name, Some(value))) if !name.is_empty() => {
+            Ok(Header { name: name.into(), value: Some(value.trim().into()) })
+        }
         _ => Err(Status::invalid_argument(format!("Line {number} of the headers is not NAME=VALUE"))),
     };
     text.lines().zip(1..).filter(|(line, _)| !line.trim().is_empty()).map(header).collect()

@@ -31,6 +31,7 @@ function follow(results) {
         disconnect();
       }
       show();
+      yieldIfHidden();
     };
   }
 
@@ -67,13 +68,21 @@ function follow(results) {
       stopOrResume();
     }
   });
-  // A browser opens only six connections to a node, so a hidden tab gives up its own, unless a search would be lost.
-  document.addEventListener("visibilitychange", () => {
-    if (isFollowing() && !("costly" in results.dataset)) {
+  // A browser opens only six connections to a node, so a hidden tab that only follows gives up its own.
+  function yieldIfHidden() {
+    if (document.hidden && isFollowing()) {
       disconnect();
-      if (!document.hidden) {
-        connect();
+      // To go on would be to search the whole topic again, which is for the reader to ask.
+      if ("costly" in results.dataset) {
+        classList.add("halted");
       }
+    }
+  }
+
+  document.addEventListener("visibilitychange", () => {
+    yieldIfHidden();
+    if (!document.hidden && isFollowing() && !source && !classList.contains("halted")) {
+      connect();
     }
   });
   connect();

@@ -146,7 +146,7 @@ impl Feed {
             has_more,
             stage: self.results.stage,
             progress: Some((page.progress, page.is_throttled)),
-            problems: page.failures.values().map(ToString::to_string).collect(),
+            problems: page.failures.iter().map(|(partition, why)| format!("Partition {partition}: {why}")).collect(),
         }
     }
 

@@ -31,7 +31,7 @@ pub(crate) async fn show(
     let record = fetch(&caller, id, offset).await?;
     let records = format!("/topics/{name}/records");
     let head = html! {
-        h1 { a href="/topics" { "Topics" } a href={ "/topics/" (name) } { (name) } a href=(records) { "Records" } (count(offset.0)) }
+        h1 { a href="/topics" { "Topics" } a href={ "/topics/" (name) } { (name) } a href=(records) { "Records" } "Offset " (count(offset.0)) }
         (marks(&record))
         a.button href={ (records) "?partition=" (partition) "&offset=" (offset.0) } { "Read on from here" }
     };

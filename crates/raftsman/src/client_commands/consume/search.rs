@@ -14,10 +14,10 @@ use rdkafka::consumer::Consumer as _;
 use rdkafka::message::{Header, OwnedHeaders, OwnedMessage};
 use rdkafka::{ClientConfig, Timestamp};
 use tokio::time::timeout;
-use tonic::{Status, Streaming};
+use tonic::{Code, Status, Streaming};
 
 use super::Reader;
-use crate::admin_client::{AdminClient, DEV_ADDRESSES};
+use crate::admin_client::{AdminClient, DEV_ADDRESSES, Refusal};
 use crate::client_commands::interrupt::CHECK_INTERVAL;
 use crate::client_commands::kafka_client::{Brokers, CONTACT_TIMEOUT};
 use crate::output::{self, byte_size};
@@ -32,7 +32,8 @@ impl Reader<'_> {
             Ok((_admin, steps)) => self.print_steps(steps).await?.map(|status| anyhow!("{}", status.message())),
             Err(error) => Some(error),
         };
-        if let Some(error) = failure {
+        // The consumer would be refused too, and says so itself.
+        if let Some(error) = failure.filter(|error| !Refusal::is(error, Code::PermissionDenied)) {
             let cause = format!("{error:#}");
             let cause = cause.lines().next().unwrap_or_default();
             output::note(format_args!("Reading every record, since the brokers cannot search them: {cause}."));
