@@ -1,10 +1,10 @@
 //! One step of a search: reading a part of the log, and picking out the records that match.
 
 use std::collections::VecDeque;
-use std::io;
 use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{io, thread};
 
 use bytes::Bytes;
 use kafka_protocol::ResponseError;
@@ -24,6 +24,8 @@ const SCAN_BYTES: usize = 2 << 20;
 const SCAN_TIME: Duration = Duration::from_millis(50);
 /// To read the clock takes longer than to judge a small record.
 const BYTES_BETWEEN_CLOCKS: usize = 4096;
+/// A scan offers its core this often. A low priority alone lets it finish a time slice while a write waits.
+const YIELD_INTERVAL: Duration = Duration::from_micros(200);
 
 impl Replica {
     /// The offsets that a consumer could read, from the first record of `since` or later.
@@ -118,6 +120,7 @@ struct Scanner<'a> {
     /// When the scan is to stop. It counts from the first record, which may lie deep in a compressed batch.
     deadline: Option<Instant>,
     bytes_since_clock: usize,
+    yielded_at: Instant,
 }
 
 impl<'a> Scanner<'a> {
@@ -132,6 +135,7 @@ impl<'a> Scanner<'a> {
             next: request.offsets.start,
             deadline: None,
             bytes_since_clock: 0,
+            yielded_at: time::now(),
         })
     }
 
@@ -191,6 +195,10 @@ impl<'a> Scanner<'a> {
         }
         self.bytes_since_clock = 0;
         let now = time::now();
+        if now > self.yielded_at + YIELD_INTERVAL {
+            thread::yield_now();
+            self.yielded_at = time::now();
+        }
         if now < *self.deadline.get_or_insert(now + SCAN_TIME) {
             ControlFlow::Continue(())
         } else {
