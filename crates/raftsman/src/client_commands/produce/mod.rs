@@ -1,5 +1,6 @@
 //! `raftsman produce`: writes the records of standard input, or numbered ones at a steady rate.
 
+mod decoding;
 mod deliveries;
 mod errors;
 mod failures;

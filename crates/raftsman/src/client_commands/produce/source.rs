@@ -1,13 +1,13 @@
 //! Where records come from. Each source ends early on an interrupt.
 
-use std::io::{self, BufRead, BufReader, IsTerminal, Read};
+use std::io::{self, BufRead, IsTerminal, Read};
 use std::sync::mpsc::{self, RecvTimeoutError};
 use std::time::Instant;
 use std::{iter, thread};
 
 use anyhow::{Context, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 
+use super::decoding::decoded;
 use super::record::Format;
 use crate::client_commands::interrupt::{CHECK_INTERVAL, Interrupt};
 use crate::output;
@@ -65,17 +65,11 @@ fn whole(input: impl Read, max_bytes: u64) -> anyhow::Result<Vec<u8>> {
     Ok(bytes)
 }
 
-/// The input as UTF-8 if it begins with a byte order mark, and otherwise byte for byte.
-fn decoded<'a>(mut input: impl BufRead + 'a) -> Box<dyn BufRead + 'a> {
-    // The decoder waits for three bytes, which would hold back a first line of two. Every mark begins with a high byte.
-    if input.fill_buf().is_ok_and(|start| start.first().is_none_or(u8::is_ascii)) {
-        return Box::new(input);
-    }
-    Box::new(BufReader::new(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(input)))
-}
-
-fn lines<'a>(input: impl BufRead + 'a, max_bytes: u64) -> impl Iterator<Item = anyhow::Result<Vec<u8>>> + 'a {
-    let mut input = decoded(input);
+fn lines<'a>(input: impl BufRead + 'a, max_bytes: u64) -> Lines<'a> {
+    let mut input = match decoded(input) {
+        Ok(input) => input,
+        Err(error) => return Box::new(iter::once(Err(error).context("cannot read standard input"))),
+    };
     let mut read = move |number: u64| {
         let mut line = Vec::new();
         let length = (&mut input).take(max_bytes + 1).read_until(b'\n', &mut line);
@@ -89,7 +83,7 @@ fn lines<'a>(input: impl BufRead + 'a, max_bytes: u64) -> impl Iterator<Item = a
         }
         Ok(Some(line))
     };
-    without_empty_tail((1..).map_while(move |number| read(number).transpose()))
+    Box::new(without_empty_tail((1..).map_while(move |number| read(number).transpose())))
 }
 
 /// Holds empty lines back until another follows, since editors and shells leave them at the end of a file.
@@ -109,6 +103,8 @@ fn without_empty_tail(
 
 #[cfg(test)]
 mod tests {
+    use std::io::BufReader;
+
     use super::*;
 
     #[test]
@@ -143,6 +139,25 @@ mod tests {
             assert!(read(&utf16("\u{feff}", order)).is_empty());
         }
         assert_eq!(read(b"\xe9\xff\n\xff\xfe"), [b"\xe9\xff", b"\xff\xfe"]);
+    }
+
+    #[test]
+    fn broken_utf16_is_an_error_at_its_line() {
+        // Half a surrogate pair, and then half a code unit.
+        for input in [&b"\xff\xfea\0\n\0b\0\0\xd8\n\0c\0"[..], b"\xff\xfea\0\n\0b"] {
+            for capacity in [1, 99] {
+                let mut lines = lines(BufReader::with_capacity(capacity, input), 99);
+                assert_eq!(lines.next().unwrap().unwrap(), b"a");
+                let error = format!("{:#}", lines.next().unwrap().unwrap_err());
+                assert!(error.contains("line 2") && error.contains("not valid UTF-16LE"), "{error}");
+            }
+        }
+    }
+
+    #[test]
+    fn utf32_is_not_taken_for_utf16() {
+        let error = lines(&b"\xff\xfe\0\0a\0\0\0"[..], 99).next().unwrap().unwrap_err();
+        assert!(format!("{error:#}").contains("UTF-32"));
     }
 
     #[test]
