@@ -61,12 +61,31 @@ fn the_brokers_and_the_command_find_the_same_records() {
     let clipped = cluster.run("consume orders --partition 0 --offset 5 --to-end --grep order");
     assert_eq!(orders_in(&clipped), [297, 1000]);
     assert_contains(&clipped, "partition 0 starts at offset 99");
-    let mut odd = BatchBuilder::new(Codec::None);
-    odd.push_with_headers(Timestamp(1), None, None, &[(b"\xff", None)]);
-    cluster[1].client().append("orders", odd.finish());
-    let unreadable = cluster.try_run("consume orders --partition 0 --to-end --output json").unwrap_err();
-    assert_contains(&unreadable, "offset 101 of partition 0 has a header whose name is not UTF-8");
     assert_contains(&cluster.try_run("consume orders --grep (").unwrap_err(), "unclosed group");
+}
+
+#[test]
+fn a_headers_name_is_never_changed() {
+    let cluster = running(1, &[]);
+    cluster.create_topic("t", "1", &[]);
+    let mut batch = BatchBuilder::new(Codec::Lz4);
+    batch.push_with_headers(Timestamp::now(), None, Some(b"order 0"), &[(b"a\0b", Some(b"1"))]);
+    batch.push_with_headers(Timestamp::now(), None, Some(b"order 1"), &[(b"a", Some(b"1"))]);
+    batch.push_with_headers(Timestamp::now(), None, Some(b"order 2"), &[(b"b", Some(b"1")), (b"a\0", None)]);
+    cluster[1].client().append("t", batch.finish());
+    assert_eq!(both_ways(&cluster, "consume t --to-end --header a"), [1]);
+    for flags in ["--to-end", "--to-end --grep order"] {
+        let json = cluster.run(&format!("consume t --output json {flags}"));
+        assert_contains(&json, r#"[{"key":"a\u0000b","value":"1"}]"#);
+        assert_contains(&json, r#"[{"key":"b","value":"1"},{"key":"a\u0000","value":null}]"#);
+    }
+
+    let mut batch = BatchBuilder::new(Codec::None);
+    batch.push_with_headers(Timestamp::now(), None, Some(b"order 3"), &[(b"\xff", None)]);
+    cluster[1].client().append("t", batch.finish());
+    assert_contains(&cluster.run("consume t --to-end --output json --grep 3"), r#""key":{"base64":"/w=="}"#);
+    let unreadable = cluster.try_run("consume t --to-end --output json").unwrap_err();
+    assert_contains(&unreadable, "offset 3 of partition 0 has a header whose name is not UTF-8");
 }
 
 #[test]

@@ -131,10 +131,8 @@ async fn locate(search: &Search, partitions: Vec<PartitionId>) -> Vec<Result<Ran
 
 fn record(matched: MatchedRecord) -> Record {
     let whole = |field: Clipped| Vec::from(field.head);
-    let header = |(name, value): (Clipped, Option<Clipped>)| RecordHeader {
-        name: String::from_utf8_lossy(&name.head).into(),
-        value: value.map(whole),
-    };
+    let header =
+        |(name, value): (Clipped, Option<Clipped>)| RecordHeader { name: whole(name), value: value.map(whole) };
     Record {
         offset: matched.offset.0,
         timestamp: matched.timestamp.0,

@@ -6,6 +6,7 @@ use raftsman_ids::LeaderEpoch;
 use rdkafka::Message;
 use serde_json::{Value, json};
 
+use super::headers::RecordHeader;
 use crate::output::{json_bytes, printable};
 
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
@@ -29,12 +30,30 @@ pub(super) enum Style {
     Json,
 }
 
-pub(super) struct Record<'a, M> {
-    pub(super) message: &'a M,
+pub(super) struct Record<'a> {
+    pub(super) partition: i32,
+    pub(super) offset: i64,
     pub(super) epoch: Option<LeaderEpoch>,
+    pub(super) timestamp: rdkafka::Timestamp,
+    pub(super) headers: Vec<RecordHeader<'a>>,
+    pub(super) key: Option<&'a [u8]>,
+    pub(super) value: Option<&'a [u8]>,
 }
 
-impl<M: Message> Record<'_, M> {
+impl<'a> Record<'a> {
+    /// The record without its epoch and headers, which can cost a request each.
+    pub(super) fn bare(message: &'a impl Message) -> Self {
+        Self {
+            partition: message.partition(),
+            offset: message.offset(),
+            epoch: None,
+            timestamp: message.timestamp(),
+            headers: Vec::new(),
+            key: message.key(),
+            value: message.payload(),
+        }
+    }
+
     pub(super) fn write(&self, out: &mut impl Write, fields: &[Field], style: Style) -> io::Result<()> {
         if let Style::Json = style {
             return writeln!(out, "{}", self.json());
@@ -43,51 +62,52 @@ impl<M: Message> Record<'_, M> {
             self.write_field(out, field, style)?;
             out.write_all(b"\t")?;
         }
-        write_bytes(out, self.message.payload(), style)?;
+        write_bytes(out, self.value, style)?;
         out.write_all(b"\n")
     }
 
     /// Writes a field with the label of `kafka-console-consumer`.
     fn write_field(&self, out: &mut impl Write, field: Field, style: Style) -> io::Result<()> {
         match field {
-            Field::Partition => write!(out, "Partition:{}", self.message.partition()),
-            Field::Offset => write!(out, "Offset:{}", self.message.offset()),
+            Field::Partition => write!(out, "Partition:{}", self.partition),
+            Field::Offset => write!(out, "Offset:{}", self.offset),
             Field::Epoch => match self.epoch {
                 Some(epoch) => write!(out, "Epoch:{epoch}"),
                 None => write!(out, "Epoch:unknown"),
             },
-            Field::Timestamp => match self.message.timestamp() {
+            Field::Timestamp => match self.timestamp {
                 rdkafka::Timestamp::CreateTime(ms) => write!(out, "CreateTime:{ms}"),
                 rdkafka::Timestamp::LogAppendTime(ms) => write!(out, "LogAppendTime:{ms}"),
                 rdkafka::Timestamp::NotAvailable => write!(out, "NO_TIMESTAMP"),
             },
-            Field::Headers if self.headers().next().is_none() => write!(out, "NO_HEADERS"),
-            Field::Headers => self.headers().enumerate().try_for_each(|(index, (key, value))| {
-                write!(out, "{}{}:", if index == 0 { "" } else { "," }, printable(key))?;
+            Field::Headers if self.headers.is_empty() => write!(out, "NO_HEADERS"),
+            Field::Headers => self.headers.iter().enumerate().try_for_each(|(index, &(name, value))| {
+                out.write_all(if index == 0 { b"" } else { b"," })?;
+                write_bytes(out, Some(name), Style::Escaped)?;
+                out.write_all(b":")?;
                 write_bytes(out, value, style)
             }),
-            Field::Key => write_bytes(out, self.message.key(), style),
+            Field::Key => write_bytes(out, self.key, style),
         }
     }
 
     fn json(&self) -> Value {
-        let headers = self.headers().map(|(key, value)| json!({ "key": key, "value": json_bytes(value) }));
+        let headers = self
+            .headers
+            .iter()
+            .map(|&(name, value)| json!({ "key": json_bytes(Some(name)), "value": json_bytes(value) }));
         let mut record = json!({
-            "partition": self.message.partition(),
-            "offset": self.message.offset(),
-            "timestamp": self.message.timestamp().to_millis(),
+            "partition": self.partition,
+            "offset": self.offset,
+            "timestamp": self.timestamp.to_millis(),
             "headers": headers.collect::<Vec<_>>(),
-            "key": json_bytes(self.message.key()),
-            "value": json_bytes(self.message.payload()),
+            "key": json_bytes(self.key),
+            "value": json_bytes(self.value),
         });
         if let Some(epoch) = self.epoch {
             record["epoch"] = epoch.0.into();
         }
         record
-    }
-
-    fn headers(&self) -> impl Iterator<Item = (&str, Option<&[u8]>)> {
-        super::headers::of(self.message)
     }
 }
 
@@ -103,16 +123,20 @@ fn write_bytes(out: &mut impl Write, bytes: Option<&[u8]>, style: Style) -> io::
 
 #[cfg(test)]
 mod tests {
-    use rdkafka::message::{Header, OwnedHeaders, OwnedMessage};
-
     use super::Field::*;
     use super::*;
 
     #[test]
     fn a_record_is_one_line_in_each_style() {
-        let headers = OwnedHeaders::new().insert(Header { key: "h", value: Some("é") });
-        let time = rdkafka::Timestamp::CreateTime(5);
-        let message = OwnedMessage::new(Some(b"v\x1b\xff".into()), None, "t".into(), time, 2, 7, Some(headers));
+        let record = Record {
+            partition: 2,
+            offset: 7,
+            epoch: Some(LeaderEpoch(3)),
+            timestamp: rdkafka::Timestamp::CreateTime(5),
+            headers: vec![(b"h", Some("é".as_bytes()))],
+            key: None,
+            value: Some(b"v\x1b\xff"),
+        };
         let json = r#"{"epoch":3,"headers":[{"key":"h","value":"é"}],"key":null,"offset":7,"partition":2,"timestamp":5,"value":{"base64":"dhv/"}}"#;
         for (fields, style, expected) in [
             (&[][..], Style::Raw, &b"v\x1b\xff"[..]),
@@ -121,7 +145,7 @@ mod tests {
             (&[], Style::Json, json.as_bytes()),
         ] {
             let mut line = Vec::new();
-            Record { message: &message, epoch: Some(LeaderEpoch(3)) }.write(&mut line, fields, style).unwrap();
+            record.write(&mut line, fields, style).unwrap();
             assert_eq!(line, [expected, b"\n"].concat(), "{}", line.escape_ascii());
         }
     }

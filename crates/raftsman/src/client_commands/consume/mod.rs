@@ -5,6 +5,7 @@ mod extent;
 mod format;
 mod headers;
 mod offset_lookup;
+mod refetch;
 mod search;
 mod selection;
 mod sink;
@@ -13,7 +14,7 @@ use std::io::{self, IsTerminal};
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
-use anyhow::{bail, ensure};
+use anyhow::{Context, bail, ensure};
 use clap::builder::NonEmptyStringValueParser;
 use clap::value_parser;
 use raftsman_ids::{Timestamp, TopicName};
@@ -25,8 +26,10 @@ use rdkafka::{ClientConfig, Message, Offset, TopicPartitionList};
 
 use self::epochs::Epochs;
 use self::extent::Extent;
-use self::format::Field;
+use self::format::{Field, Record};
+use self::headers::{Names, RecordHeader, WholeNames};
 use self::offset_lookup::OffsetLookup;
+use self::refetch::Refetcher;
 use self::selection::Selection;
 use self::sink::Sink;
 use crate::arguments;
@@ -91,6 +94,10 @@ pub(crate) struct Args {
 impl Args {
     fn prints_epochs(&self) -> bool {
         self.print.contains(&Field::Epoch)
+    }
+
+    fn prints_headers(&self) -> bool {
+        self.output.is_json() || self.print.contains(&Field::Headers)
     }
 }
 
@@ -185,7 +192,10 @@ impl Reader<'_> {
             Some(_) => self.consumer.subscribe(&[topic])?,
             None => self.consumer.assign(&self.extent.assignment(topic)?)?,
         }
-        let mut epochs = self.args.prints_epochs().then(|| Epochs::new(brokers, self.consumer, topic)).transpose()?;
+        let refetcher = || Refetcher::new(brokers, self.consumer, topic, self.interrupt);
+        let mut names = WholeNames::new(refetcher());
+        let epochs = self.args.prints_epochs().then(|| refetcher().map(Epochs::new));
+        let mut epochs = epochs.transpose().context("--print epoch makes connections of its own")?;
         let (mut last_record, mut deadline) = (Instant::now(), selection.until.filter(|_| !selection.to_end));
         while self.wants_more() {
             if deadline.take_if(|until| *until <= Timestamp::now()).is_some() {
@@ -201,7 +211,7 @@ impl Reader<'_> {
             let is_idle = |limit| last_record.elapsed() >= Duration::from_millis(limit);
             match polled {
                 Some(Ok(message)) => {
-                    self.take(&message, epochs.as_mut())?;
+                    self.take(&message, &mut names, epochs.as_mut())?;
                     last_record = Instant::now();
                 }
                 Some(Err(KafkaError::PartitionEOF(partition))) => self.reach_end(partition)?,
@@ -213,18 +223,59 @@ impl Reader<'_> {
         Ok(())
     }
 
-    fn take(&mut self, message: &BorrowedMessage<'_>, epochs: Option<&mut Epochs<'_>>) -> anyhow::Result<()> {
-        let (partition, offset) = (message.partition(), message.offset());
+    fn take(
+        &mut self,
+        message: &BorrowedMessage<'_>,
+        names: &mut WholeNames<'_>,
+        epochs: Option<&mut Epochs<'_>>,
+    ) -> anyhow::Result<()> {
+        let mut record = Record::bare(message);
+        let Record { partition, offset, key, value, .. } = record;
         if self.extent.holds(partition, offset) {
-            let timestamp = Timestamp(message.timestamp().to_millis().unwrap_or(-1));
-            let headers = headers::of(message).map(|(name, value)| (name.as_bytes(), value));
-            if self.matcher.matches(timestamp, message.key(), message.payload(), headers) {
-                self.sink.write(message, epochs.and_then(|epochs| epochs.of(partition, offset, self.interrupt)))?;
+            let filters_headers = !self.matcher.criteria().headers.is_empty();
+            let mut unread = Some(names);
+            if let Some(names) = unread.take_if(|_| filters_headers) {
+                record.headers = self.headers(message, names)?;
+            }
+            let timestamp = Timestamp(record.timestamp.to_millis().unwrap_or(-1));
+            if self.matcher.matches(timestamp, key, value, record.headers.iter().copied()) {
+                if let Some(names) = unread.filter(|_| self.args.prints_headers()) {
+                    record.headers = self.headers(message, names)?;
+                }
+                record.epoch =
+                    epochs.and_then(|epochs| self.or_warn(epochs.of(partition, offset), "an epoch", partition));
+                self.sink.write(&record)?;
             } else {
-                self.sink.pass(message)?;
+                self.sink.pass(&record)?;
             }
         }
         if self.extent.advance(partition, offset + 1) { self.pause(partition) } else { Ok(()) }
+    }
+
+    fn headers<'m>(
+        &self,
+        message: &'m BorrowedMessage<'_>,
+        whole: &'m mut WholeNames<'_>,
+    ) -> anyhow::Result<Vec<RecordHeader<'m>>> {
+        let (partition, offset) = (message.partition(), message.offset());
+        let (mut headers, names) = headers::of(message);
+        match names {
+            Names::Whole => {}
+            // This is nearly always an ordinary name with no value, which must not end the command in an outage.
+            Names::Unknown => {
+                self.or_warn(whole.mend(partition, offset, &mut headers), "whether a name holds a NUL", partition);
+            }
+            Names::Cut => whole.mend(partition, offset, &mut headers).with_context(|| {
+                format!("cannot read a header's name that holds a NUL, at offset {offset} of partition {partition}")
+            })?,
+        }
+        Ok(headers)
+    }
+
+    fn or_warn<T>(&self, learned: anyhow::Result<T>, what: &str, partition: i32) -> Option<T> {
+        let warn =
+            |error| self.consumer.context().once(&format!("cannot learn {what} in partition {partition}: {error}"));
+        learned.map_err(warn).ok()
     }
 
     fn reach_end(&mut self, partition: i32) -> anyhow::Result<()> {

@@ -11,12 +11,11 @@ use raftsman_rpc::admin::{
     SearchRecordsResponse,
 };
 use rdkafka::consumer::Consumer as _;
-use rdkafka::message::{Header, OwnedHeaders, OwnedMessage};
 use rdkafka::{ClientConfig, Timestamp};
 use tokio::time::timeout;
 use tonic::{Code, Status, Streaming};
 
-use super::Reader;
+use super::{Reader, format};
 use crate::admin_client::{AdminClient, DEV_ADDRESSES, Refusal};
 use crate::client_commands::interrupt::CHECK_INTERVAL;
 use crate::client_commands::kafka_client::{Brokers, CONTACT_TIMEOUT};
@@ -105,23 +104,20 @@ impl Reader<'_> {
 
     fn print_matches(&mut self, partition: i32, records: Vec<Record>) -> anyhow::Result<()> {
         for record in records {
-            let headers = record.headers.iter().map(|one| Header { key: &one.name, value: one.value.as_ref() });
-            let headers = headers.fold(OwnedHeaders::new(), OwnedHeaders::insert);
-            let time = match record.timestamp {
+            let timestamp = match record.timestamp {
                 -1 => Timestamp::NotAvailable,
                 millis if record.has_log_append_time => Timestamp::LogAppendTime(millis),
                 millis => Timestamp::CreateTime(millis),
             };
-            let message = OwnedMessage::new(
-                record.value,
-                record.key,
-                String::new(),
-                time,
+            self.sink.write(&format::Record {
                 partition,
-                record.offset,
-                Some(headers),
-            );
-            self.sink.write(&message, self.args.prints_epochs().then_some(LeaderEpoch(record.leader_epoch)))?;
+                offset: record.offset,
+                epoch: self.args.prints_epochs().then_some(LeaderEpoch(record.leader_epoch)),
+                timestamp,
+                headers: record.headers.iter().map(|header| (&header.name[..], header.value.as_deref())).collect(),
+                key: record.key.as_deref(),
+                value: record.value.as_deref(),
+            })?;
         }
         self.sink.flush()
     }

@@ -4,10 +4,9 @@ use std::collections::BTreeMap;
 use std::io::{self, BufWriter, IsTerminal, StdoutLock, Write};
 use std::time::{Duration, Instant};
 
-use raftsman_ids::LeaderEpoch;
 use rdkafka::consumer::{CommitMode, Consumer as _};
 use rdkafka::error::{KafkaError, RDKafkaErrorCode};
-use rdkafka::{Message, Offset, TopicPartitionList};
+use rdkafka::{Offset, TopicPartitionList};
 
 use super::format::{Record, Style};
 use super::{Args, Consumer};
@@ -39,16 +38,16 @@ impl<'a> Sink<'a> {
         Self { consumer, args, style, stdout, unflushed: BTreeMap::new(), flushed_at: Instant::now(), printed: 0 }
     }
 
-    pub(super) fn write(&mut self, message: &impl Message, epoch: Option<LeaderEpoch>) -> anyhow::Result<()> {
-        Record { message, epoch }.write(&mut self.stdout, &self.args.print, self.style).map_err(write_error)?;
+    pub(super) fn write(&mut self, record: &Record<'_>) -> anyhow::Result<()> {
+        record.write(&mut self.stdout, &self.args.print, self.style).map_err(write_error)?;
         self.printed += 1;
-        self.pass(message)
+        self.pass(record)
     }
 
     /// Counts a record as read by the group, whether or not it was printed.
-    pub(super) fn pass(&mut self, message: &impl Message) -> anyhow::Result<()> {
+    pub(super) fn pass(&mut self, record: &Record<'_>) -> anyhow::Result<()> {
         if self.args.group.is_some() {
-            self.unflushed.insert(message.partition(), message.offset() + 1);
+            self.unflushed.insert(record.partition, record.offset + 1);
         }
         if self.flushed_at.elapsed() < FLUSH_INTERVAL { Ok(()) } else { self.flush() }
     }

@@ -76,7 +76,7 @@ struct JsonRecord {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields, expecting = r#"a header such as {"key":"name","value":"text"}"#)]
 struct JsonHeader {
-    key: String,
+    key: Value,
     value: Value,
 }
 
@@ -142,7 +142,10 @@ fn from_json(line: &[u8]) -> Result<Record, String> {
     if partition.is_some_and(|partition| partition < 0) {
         return Err("the partition is negative".into());
     }
-    let header = |JsonHeader { key, value }| Ok((key, bytes("a header's value", value)?));
+    let header = |JsonHeader { key, value }| match key {
+        Value::String(name) => Ok((name, bytes("a header's value", value)?)),
+        _ => Err("a header's name must be a string, since only UTF-8 can be written there".into()),
+    };
     Ok(Record {
         key: bytes("the key", key)?,
         value: bytes("the value", value)?,
@@ -239,6 +242,7 @@ mod tests {
             (r#"{"value":"v","value":"w"}"#, "duplicate field"),
             (r#"{"value":{"id":1}}"#, "put JSON or a number in a string"),
             (r#"{"value":"v","key":7}"#, "the key must be a string"),
+            (r#"{"value":"v","headers":[{"key":{"base64":"/w=="},"value":null}]}"#, "only UTF-8"),
             (r#"{"value":{"base64":"?"}}"#, "not valid base64"),
             (r#"{"value":"v","timestamp":1.5}"#, "milliseconds"),
             (r#"{"value":"v","partition":-1}"#, "negative"),
